@@ -1,8 +1,8 @@
 //! The built-in topology that a TOML file describes. It uses only the public API.
 
 use crate::{
-    Bolt, CassandraBolt, CheckJson, Config, Dedup, Emitter, Error, FieldPath, FileBolt, Json,
-    KafkaSpout, Message, Result, Section, Topology, Tuple,
+    CassandraBolt, CheckJson, Config, Dedup, Error, FieldPath, FileBolt, Json, KafkaSpout, Message,
+    Result, Section, Topology,
 };
 
 const KEYS: [&str; 9] =
@@ -23,7 +23,7 @@ pub fn ingest(config: &Config) -> Result<Topology> {
     }
 
     let mut records = if is_text(config.optional_section("parse")?)? {
-        messages.bolt("parse", || WrapText)
+        messages.try_map("parse", wrap_text)
     } else {
         let keys = dedup.iter().flat_map(|(keys, _)| keys);
         let check = CheckJson::new(keys.chain(files.iter().flat_map(|(_, sink)| sink.fields())));
@@ -77,16 +77,7 @@ fn named<S>(
 }
 
 /// Makes `{"value": ...}` of a text, so that sinks treat it like any record.
-struct WrapText;
-
-impl Bolt<Message> for WrapText {
-    type Out = Json;
-
-    fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Json>) -> Result<()> {
-        let text = std::str::from_utf8(input.value().unwrap_or_default()).map_err(|error| {
-            Error::reject(format!("the value is not UTF-8: see byte {}", error.valid_up_to()))
-        })?;
-        out.emit(Json::parse(format!("{{\"value\":{}}}", serde_json::to_string(text)?))?);
-        Ok(())
-    }
+fn wrap_text(message: &Message) -> Result<Json> {
+    let text = serde_json::to_string(message.text()?)?;
+    Json::parse(format!("{{\"value\":{text}}}"))
 }

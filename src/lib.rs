@@ -28,8 +28,8 @@
 //! }
 //! ```
 //!
-//! Write your own steps as a [`Bolt`], a [`StatefulBolt`] or a [`Sink`]. Their [`Error`]s say what
-//! the engine should do.
+//! Start with the [`guide`]. A [`Stream`] has a method for each kind of bolt, an [`Error`] says what
+//! the engine should do, and [`test`](mod@test) runs a topology with no servers.
 
 #![warn(missing_docs)]
 
@@ -44,6 +44,7 @@ mod ledger;
 mod local;
 mod runtime;
 mod scheduler;
+mod setup;
 mod state;
 mod topology;
 mod tracking;
@@ -51,7 +52,8 @@ mod tracking;
 pub use bolts::{CheckJson, Dedup, ParseJson, ParseText};
 pub use cli::{main, topology_main};
 pub use component::{
-    Bolt, Context, Emitter, Error, ErrorKind, Message, Record, Result, Sink, SinkOptions, Spout,
+    AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush, Gauge,
+    ManualBolt, Message, NewMessage, Output, QueueSpout, Record, Result, Sink, SinkOptions, Spout,
     Tuple, Unacked,
 };
 pub use config::{Config, Section};
@@ -61,4 +63,41 @@ pub use connectors::kafka::KafkaSpout;
 pub use ingest::ingest;
 pub use json::{FieldPath, Json};
 pub use state::{State, StatefulBolt};
-pub use topology::{Builder, Destination, Stream, Topology};
+pub use topology::{
+    Builder, ByPartition, Destination, Grouped, IntoSpout, KeepsPartitions, Stream, Topology,
+};
+
+/// The test driver: a topology on the real engine, in an ordinary `#[test]` and with no servers.
+///
+/// Each driver has its own Kafka, Cassandra, files and clock, in memory. It runs on the test's
+/// thread, and one seed always gives the same run.
+///
+/// ```
+/// use rainband::test::Test;
+/// use rainband::{Config, FileBolt, KafkaSpout, ParseText, Result, Topology};
+///
+/// fn lengths(config: &Config) -> Result<Topology> {
+///     let t = Topology::builder("lengths");
+///     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
+///         .bolt("text", ParseText::new)
+///         .map("measure", |line| line.len())
+///         .sink("files", FileBolt::new(config.section("files")?));
+///     t.build()
+/// }
+///
+/// let test = Test::new(lengths).settings("kafka.topics = 'lines'\nfiles.url = 'file:///data'");
+/// let mut run = test.start();
+/// run.send(0, "rain");
+/// run.restart();
+/// run.finish();
+/// assert_eq!(run.lines("files"), ["4"]);
+///
+/// test.check_crashes(10, [(0, "rain"), (1, "band"), (0, "storm")]);
+/// ```
+pub mod test {
+    pub use crate::local::DeadLetter;
+    pub use crate::local::driver::{Driver, Partition, Test};
+}
+
+#[doc = include_str!("../docs/guide.md")]
+pub mod guide {}

@@ -7,10 +7,10 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::component::{Emitter, Error, Record, Result, Tuple};
-use crate::json::{FieldPath, Json, Value};
+use crate::json::{FieldPath, Json, Lossless, Value};
 use crate::state::seen::{BYTES_PER_KEY, Seen};
 use crate::topology::stateful::{Step, stepper};
-use crate::topology::{Kind, StatefulNode, Stream};
+use crate::topology::{KeepsPartitions, Kind, StatefulNode, Stream};
 
 /// How deeply a key may nest.
 const KEY_DEPTH: usize = 32;
@@ -73,7 +73,7 @@ impl Dedup<Json> {
 }
 
 fn write_json(key: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> {
-    serde_json::to_writer(out, key)
+    serde_json::to_writer(out, &Lossless(key))
         .map_err(|error| Error::reject(format!("the dedup key has no JSON form: {error}")))
 }
 
@@ -107,23 +107,29 @@ impl<T: Record> Step<T> for Filter<T> {
     fn step(&mut self, input: Tuple<'_, T>, seen: &mut Seen, _: &mut Emitter<()>) -> Result<bool> {
         self.key.clear();
         (self.write_key)(input, &mut self.key)?;
-        Ok(seen.insert(xxh3_128(&self.key), input.message().write_timestamp()))
+        Ok(seen.insert(xxh3_128(&self.key), input.record_time()))
     }
 }
 
-impl<'a, T: Record> Stream<'a, T> {
+impl<'a, T: Record, G> Stream<'a, T, G> {
     /// Drops records whose key was seen within `window`. See [`Dedup`].
     pub fn dedup<K: Serialize + ?Sized>(
         self,
         name: &str,
         key: impl Fn(&T) -> &K + Send + Sync + 'static,
         window: Duration,
-    ) -> Self {
+    ) -> Stream<'a, T>
+    where
+        G: KeepsPartitions,
+    {
         self.dedup_with(name, Dedup::by(key).window(window))
     }
 
     /// The same, with all of [`Dedup`]'s choices.
-    pub fn dedup_with(self, name: &str, dedup: Dedup<T>) -> Self {
+    pub fn dedup_with(self, name: &str, dedup: Dedup<T>) -> Stream<'a, T>
+    where
+        G: KeepsPartitions,
+    {
         let Dedup { write_key, window, max_keys } = dedup;
         let window_us = i64::try_from(window.as_micros()).unwrap_or(i64::MAX);
         let node = StatefulNode {

@@ -79,10 +79,7 @@ impl Bolt<Message> for ParseText {
     type Out = String;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<String>) -> Result<()> {
-        let text = std::str::from_utf8(input.value().unwrap_or_default()).map_err(|error| {
-            Error::reject(format!("the value is not UTF-8: see byte {}", error.valid_up_to()))
-        })?;
-        out.emit(text.to_owned());
+        out.emit(input.text()?.to_owned());
         Ok(())
     }
 }

@@ -2,13 +2,43 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::config::DEFAULT_FILE;
+
 /// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
 #[derive(Parser)]
 #[command(name = "topology", version)]
 #[command(after_help = "Exit status: 0 fine, 1 failed, 2 wrong usage or settings.")]
-pub(super) struct Arguments<L: Locate> {
+pub(super) struct Arguments<C: Subcommand> {
     #[command(subcommand)]
-    pub command: Command<L>,
+    pub command: C,
+}
+
+/// The commands of a program that has its topology built in.
+pub(super) type Own = Command<ConfigFlag>;
+
+/// The commands of `topology` itself.
+#[derive(Subcommand)]
+pub(super) enum Tool {
+    /// Make a crate with a topology, its settings, a sample and a test
+    New(New),
+    #[command(flatten)]
+    For(Command<Target>),
+}
+
+#[derive(Args)]
+pub(super) struct New {
+    /// A folder that is new or empty
+    #[arg(value_name = "DIR")]
+    pub dir: PathBuf,
+    /// The name of the crate and of its topology [default: the folder's]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Where the source of rainband is [default: where this program was built from]
+    #[arg(long, value_name = "DIR")]
+    pub source: Option<PathBuf>,
+    /// Report as one line of JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +68,9 @@ pub(super) enum Command<L: Locate> {
         /// Contact no server
         #[arg(long)]
         offline: bool,
+        /// Print only the graph, as Mermaid
+        #[arg(long)]
+        mermaid: bool,
     },
     /// Send input to the topology's Kafka topic
     Produce {
@@ -94,13 +127,16 @@ pub(super) trait Locate: Args {
 }
 
 #[derive(Args)]
-pub(super) struct TomlFile {
-    /// The topology's TOML file
+pub(super) struct Target {
+    /// A TOML file, a crate's folder or a built binary
     #[arg(value_name = "TOPOLOGY")]
-    topology: PathBuf,
+    pub topology: PathBuf,
+    /// The settings of a crate or a binary [default: its topology.toml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 }
 
-impl Locate for TomlFile {
+impl Locate for Target {
     fn path(&self) -> &Path {
         &self.topology
     }
@@ -109,7 +145,7 @@ impl Locate for TomlFile {
 #[derive(Args)]
 pub(super) struct ConfigFlag {
     /// The settings
-    #[arg(long, value_name = "FILE", default_value = "topology.toml")]
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_FILE)]
     config: PathBuf,
 }
 

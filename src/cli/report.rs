@@ -53,6 +53,11 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
     ];
     rows.extend(rare.iter().filter(|(_, count)| *count > 0).map(|&(name, count)| row(name, count)));
     rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);
+    let own = |name: &str, value: String| format!("{name:<12} {value:>13}");
+    rows.extend(
+        summary.counters.iter().map(|(name, &count)| own(name, HumanCount(count).to_string())),
+    );
+    rows.extend(summary.gauges.iter().map(|(name, level)| own(name, level.to_string())));
     rows.extend(out.map(|out| format!("\nThe output is in {}", out.display())));
     print(rows.join("\n"));
 }

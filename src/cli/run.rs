@@ -1,5 +1,6 @@
 //! `local`, `run` and `produce`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,14 +8,17 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Input;
 use super::report;
-use super::setup::Setup;
+
 use super::terminal::Terminal;
+use crate::component::message::OwnedMessage;
 use crate::component::source::Connection;
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Mode, Result};
-use crate::connectors::{files, kafka};
+use crate::connectors::files;
+use crate::local::input::Reader;
 use crate::runtime::{Progress, Summary, Worker};
 use crate::scheduler::Scheduler;
+use crate::setup::Setup;
 
 pub(super) async fn local(
     mut setup: Setup,
@@ -25,14 +29,16 @@ pub(super) async fn local(
 ) -> Result<()> {
     let out = out.unwrap_or_else(|| Path::new("out").join(&setup.topology.name));
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
-    let messages = setup.read_input(input)?;
+    let needs_input = setup.topology.fed_spouts().next().is_some() || !input.files.is_empty();
+    let messages = if needs_input { read_input(&setup, input)? } else { Vec::new() };
     // Before the last run's output is cleared away.
-    let offline = Context::new(&setup.topology.name, Mode::Offline);
+    let offline = setup.topology.context(Mode::Offline, scheduler.clock());
     super::validate::check_sinks(&setup.topology, &offline).await.into_iter().try_for_each(Err)?;
-    let servers = crate::local::stand_ins(&mut setup.topology, &scheduler, messages, &out)?;
     setup.options.until_end = true;
-    let (summary, result) =
-        work(setup, Mode::Local(out.clone()), scheduler, servers, terminal).await?;
+    let mode = Mode::Local(Some(out.clone()), Arc::default());
+    let context = setup.topology.context(mode, scheduler.clock());
+    let servers = crate::local::stand_ins(&mut setup, &context, &scheduler, messages, &out)?;
+    let (summary, result) = work(setup, context, scheduler, servers, terminal).await?;
     conclude(&summary, Some(&out), result, json)
 }
 
@@ -42,13 +48,30 @@ pub(super) async fn on_servers(
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
-    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
-    let connection =
-        setup.topology.spout.connector.connect(setup.options.needs(&setup.topology))?;
-    let servers = (connection, files::opener(&setup.topology));
     setup.options.until_end = until_end;
-    let (summary, result) = work(setup, Mode::Servers, scheduler, servers, terminal).await?;
+    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    let context = setup.topology.context(Mode::Servers, scheduler.clock());
+    let open = files::opener(&setup.topology);
+    let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
+    let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
+    let (summary, result) = work(setup, context, scheduler, (connections, open), terminal).await?;
     conclude(&summary, None, result, json)
+}
+
+/// The messages of each input file.
+fn read_input(setup: &Setup, input: &Input) -> Result<Vec<Vec<OwnedMessage>>> {
+    if setup.topology.fed_spouts().next().is_none() {
+        return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
+    }
+    let (files, envelope) = match &input.files[..] {
+        [] => (&setup.sample.0[..], input.envelope || setup.sample.1),
+        files => (files, input.envelope),
+    };
+    if files.is_empty() {
+        return Err(Error::settings("there is no input; give --input FILE, or set `local.input`"));
+    }
+    let reader = Reader { topology: &setup.topology, topic: input.topic.as_deref(), envelope };
+    files.iter().map(|file| reader.read(file)).collect()
 }
 
 /// A failure before anything was read needs no summary.
@@ -61,9 +84,9 @@ fn conclude(summary: &Summary, out: Option<&Path>, result: Result<()>, json: boo
 
 async fn work(
     setup: Setup,
-    mode: Mode,
+    context: Context,
     scheduler: Scheduler,
-    (connection, open_store): (Connection, OpenStore),
+    (connections, open_store): (Vec<Connection>, OpenStore),
     terminal: &Terminal,
 ) -> Result<(Summary, Result<()>)> {
     let (mut interrupts, mut terminations) =
@@ -79,15 +102,16 @@ async fn work(
         interrupts.recv().await;
     };
     let Setup { topology, options, .. } = setup;
-    let (context, progress) = (Context::new(&topology.name, mode), Arc::new(Progress::default()));
+    let progress = Arc::new(Progress::default());
     let worker = Worker {
         topology,
         options,
         context,
         scheduler,
-        connection,
+        connections,
         open_store,
         progress: progress.clone(),
+        probe: None,
     };
     let result = tokio::select! {
         result = worker.run(futures::FutureExt::map(stopped, drop)) => result,
@@ -105,11 +129,19 @@ pub(super) async fn produce(
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
-    let files = setup.read_input(input)?;
+    let files = read_input(&setup, input)?;
     terminal.expect(files.iter().map(|messages| messages.len() as u64).sum());
-    let (section, needs) = (setup.config.section("kafka")?, setup.options.needs(&setup.topology));
-    let sent = kafka::produce(&section, needs, &files, partitions, |count| terminal.advance(count))
-        .await?;
+    let mut sent = BTreeMap::new();
+    for (spout, connector) in setup.topology.fed_spouts() {
+        let own = |file: &Vec<OwnedMessage>| {
+            file.iter().filter(|m| connector.reads(&m.topic)).cloned().collect()
+        };
+        let (files, needs) =
+            (Vec::from_iter(files.iter().map(own)), setup.options.needs(&setup.topology, spout));
+        sent.extend(
+            connector.produce(needs, &files, partitions, &|count| terminal.advance(count)).await?,
+        );
+    }
     terminal.clear();
     if json {
         report::print(serde_json::json!({ "sent": sent.values().sum::<u64>(), "topics": sent }));

@@ -8,12 +8,13 @@ use futures::future::join_all;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::report;
-use super::setup::Setup;
+use super::{drawing, report};
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
 use crate::ledger::Layout;
-use crate::topology::{Kind, SPOUT, Topology};
+use crate::scheduler::Scheduler;
+use crate::setup::Setup;
+use crate::topology::{Kind, Topology};
 
 #[derive(Serialize)]
 struct Findings {
@@ -24,6 +25,10 @@ struct Findings {
     topics: BTreeMap<String, Option<i32>>,
     internal_topics: Vec<String>,
     ledger: Option<String>,
+    /// Where spouts of the user's own keep positions, state and dead letters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    storage: Option<String>,
+    mermaid: String,
     memory: usize,
     warnings: Vec<String>,
     errors: Vec<String>,
@@ -33,7 +38,11 @@ struct Findings {
 struct Component {
     name: String,
     kind: &'static str,
-    input: Option<String>,
+    inputs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grouping: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tasks: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     guarantee: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,45 +51,48 @@ struct Component {
     max_bytes_per_partition: Option<u64>,
 }
 
-pub(super) async fn validate(setup: Setup, offline: bool, json: bool) -> Result<()> {
+pub(super) async fn validate(setup: Setup, offline: bool, mermaid: bool, json: bool) -> Result<()> {
     let Setup { topology, options, .. } = &setup;
-    let context = Context::new(&topology.name, if offline { Mode::Offline } else { Mode::Servers });
-    let spout = &topology.spout.connector;
-    let partitions = async {
-        if offline { Ok(BTreeMap::new()) } else { spout.check(options.needs(topology)).await }
-    };
-    let (partitions, mut errors) = tokio::join!(partitions, check_sinks(topology, &context));
-    let mut topics: BTreeMap<_, _> =
-        spout.topics().iter().map(|topic| (topic.clone(), None)).collect();
-    match partitions {
-        Ok(found) => topics.extend(found.into_iter().map(|(topic, count)| (topic, Some(count)))),
-        Err(error) => errors.insert(0, error.context(format!("`{}`", topology.nodes[SPOUT].name))),
+    let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
+    let context = topology.context(if offline { Mode::Offline } else { Mode::Servers }, clock);
+    let spouts =
+        join_all((0..topology.spouts.len()).map(|spout| check_spout(&setup, spout, &context)));
+    let (spouts, sink_errors) = tokio::join!(spouts, check_sinks(topology, &context));
+    let (mut topics, mut internal_topics, mut errors) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for (spout, (own, error)) in spouts.into_iter().enumerate() {
+        let untaken = own.keys().filter_map(|topic| topology.check_taken(spout, topic).err());
+        errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
+        let needs = options.needs(topology, spout);
+        if needs.changelog && !topology.spouts[spout].1.connector.is_own() {
+            let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
+            internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
+        }
+        topics.extend(own);
     }
-    errors.extend(
-        topics.keys().filter_map(|topic| topology.check_taken(topic).err()).map(Error::settings),
-    );
+    let fed = topology.fed_spouts().next();
+    internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
+    errors.extend(sink_errors);
     topology.warn(&context);
-    if topics.is_empty() && !offline && errors.is_empty() {
-        context.warn("no topic matches `kafka.pattern` at present");
-    }
-    let needs = options.needs(topology);
-    let sources = topics.keys().map(String::as_str).chain(topics.is_empty().then_some("TOPIC"));
-    let changelogs = sources.filter(|_| needs.changelog).map(|topic| needs.changelog_topic(topic));
+    let has_own = topology.fed_spouts().count() < topology.spouts.len();
     let findings = Findings {
         name: topology.name.clone(),
         valid: errors.is_empty(),
         components: (0..topology.nodes.len()).map(|id| component(topology, id)).collect(),
-        internal_topics: changelogs.chain([needs.dead_letter_topic.clone()]).collect(),
+        internal_topics,
+        storage: has_own.then(|| setup.storage.clone()),
+        mermaid: drawing::mermaid(topology),
         topics,
         ledger: topology
             .ledger_url()
             .map(|url| format!("{url}/{}", Layout::new(&topology.name, "").ledger())),
         memory: options.memory,
-        warnings: context.take_warnings(),
+        warnings: context.warnings(),
         errors: errors.iter().map(Error::to_string).collect(),
     };
     report::print(if json {
         serde_json::to_string(&findings)?
+    } else if mermaid {
+        findings.mermaid.clone()
     } else {
         findings.describe(topology, offline)?
     });
@@ -91,11 +103,39 @@ pub(super) async fn validate(setup: Setup, offline: bool, json: bool) -> Result<
     }
 }
 
+/// Gives its topics, with their partitions where the servers were asked.
+async fn check_spout(
+    setup: &Setup,
+    spout: usize,
+    context: &Context,
+) -> (BTreeMap<String, Option<i32>>, Option<Error>) {
+    let Setup { topology, options, storage, .. } = setup;
+    let (node, spec) = &topology.spouts[spout];
+    let listed = spec.connector.topics().iter();
+    let mut topics: BTreeMap<_, _> = listed.map(|topic| (topic.clone(), None)).collect();
+    let check = async {
+        if !context.has_servers() {
+            return Ok(());
+        }
+        if spec.connector.is_own() {
+            files::opener(topology)(storage)?.list(&topology.name).await?;
+        }
+        let found = spec.connector.check(options.needs(topology, spout)).await?;
+        topics.extend(found.into_iter().map(|(topic, count)| (topic, Some(count))));
+        if topics.is_empty() {
+            context.warn("no topic matches `kafka.pattern` at present");
+        }
+        Ok(())
+    };
+    let checked: Result<()> = check.await;
+    (topics, checked.err().map(|error| error.context(format!("`{}`", topology.nodes[*node].name))))
+}
+
 pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<Error> {
     let open = &files::opener(topology);
-    let checks = topology.nodes.iter().map(|node| async move {
+    let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
         let checked = match &node.kind {
-            Kind::Sink(sink) => sink.check(context).await,
+            Kind::Sink(sink) => sink.check(&context.seated(topology.seat(id))).await,
             Kind::Files(sink) if context.has_servers() => {
                 async { open(&sink.spec.url)?.list("_ledger").await.map(drop) }.await
             }
@@ -113,16 +153,26 @@ fn component(topology: &Topology, id: usize) -> Component {
     let (kind, guarantee, state) = match &node.kind {
         Kind::Spout => ("spout", None, None),
         Kind::Bolt(_) => ("bolt", None, None),
+        Kind::Async(_) => ("async", None, None),
+        Kind::Manual(_) => ("manual", None, None),
         Kind::Stateful(bolt) => ("stateful", None, Some(bolt)),
         Kind::Sink(sink) => ("sink", Some(sink.options().guarantee), None),
         Kind::Files(_) => {
             ("sink", Some("exactly once, in offset order within a partition".into()), None)
         }
     };
+    let repeats = topology.repeats(id).filter(|_| matches!(kind, "sink" | "stateful"));
+    let guarantee = repeats.map(|why| format!("at least once: {why}")).or(guarantee);
     Component {
         name: node.name.to_string(),
         kind,
-        input: node.parent.map(|parent| topology.nodes[parent].name.to_string()),
+        inputs: node
+            .inputs
+            .iter()
+            .map(|&(input, _)| topology.nodes[input].name.to_string())
+            .collect(),
+        grouping: node.grouping.as_ref().map(|grouping| grouping.name),
+        tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),
         guarantee,
         max_keys_per_partition: state.map(|bolt| bolt.max_keys),
         max_bytes_per_partition: state.and_then(|bolt| bolt.max_bytes),
@@ -131,8 +181,7 @@ fn component(topology: &Topology, id: usize) -> Component {
 
 impl Findings {
     fn describe(&self, topology: &Topology, offline: bool) -> Result<String> {
-        let mut out = String::new();
-        self.draw(topology, SPOUT, "", "", &mut out)?;
+        let mut out = drawing::tree(topology, &|id| self.components[id].note());
         let topic = |(name, count): (&String, &Option<i32>)| {
             count.map_or(name.clone(), |count| format!("{name} ({count} partitions)"))
         };
@@ -143,7 +192,12 @@ impl Findings {
             Vec::from_iter(topics).join(", ")
         };
         writeln!(out, "\ntopics           {topics}")?;
-        writeln!(out, "internal topics  {}", self.internal_topics.join(", "))?;
+        if !self.internal_topics.is_empty() {
+            writeln!(out, "internal topics  {}", self.internal_topics.join(", "))?;
+        }
+        if let Some(storage) = &self.storage {
+            writeln!(out, "storage          {storage}")?;
+        }
         if let Some(ledger) = &self.ledger {
             writeln!(out, "ledger           {ledger}")?;
         }
@@ -166,36 +220,17 @@ impl Findings {
         }
         Ok(out)
     }
+}
 
-    fn draw(
-        &self,
-        topology: &Topology,
-        id: usize,
-        branch: &str,
-        indent: &str,
-        out: &mut String,
-    ) -> Result<()> {
-        let component = &self.components[id];
-        let keys = component.max_keys_per_partition.map(|keys| {
+impl Component {
+    fn note(&self) -> String {
+        let keys = self.max_keys_per_partition.map(|keys| {
             format!("state of up to {} keys for each partition", HumanCount(keys as u64))
         });
-        let note = component.guarantee.clone().or(keys).unwrap_or(component.kind.to_owned());
-        writeln!(out, "{:<24} {note}", format!("{branch}{}", component.name))?;
-        let children = &topology.nodes[id].children;
-        for &child in children {
-            let (fork, trunk) = if Some(&child) == children.last() {
-                ("└─ ", "   ")
-            } else {
-                ("├─ ", "│  ")
-            };
-            self.draw(
-                topology,
-                child,
-                &format!("{indent}{fork}"),
-                &format!("{indent}{trunk}"),
-                out,
-            )?;
-        }
-        Ok(())
+        let mut notes = Vec::from_iter(keys.into_iter().chain(self.guarantee.clone()));
+        notes.extend(notes.is_empty().then(|| self.kind.to_owned()));
+        notes
+            .extend(self.grouping.zip(self.tasks).map(|(name, tasks)| format!("{name} × {tasks}")));
+        notes.join(", ")
     }
 }

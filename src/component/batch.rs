@@ -4,18 +4,31 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::feed::Charge;
+use super::lineage::{Lineage, Step};
 use super::{Message, Record, Tuple};
 
 /// Consecutive messages of one partition. Each is the root of a tuple tree.
 pub(crate) struct Block {
     pub topic: Arc<str>,
     pub partition: i32,
-    /// Roots are numbered from 0 without holes, unlike offsets.
+    /// Its lane numbers roots from 0 without holes, unlike offsets.
     pub first_root: u64,
     pub messages: Arc<Vec<Message>>,
     /// The position after this block, which may lie past a hole.
     pub end: i64,
-    pub _charge: Charge,
+    /// Set if its one message stands for a tick of the clock.
+    pub tick: Option<Tick>,
+    pub _charge: Option<Charge>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tick {
+    /// The bolt that it is for.
+    pub node: usize,
+    /// Counts the bolt's periods since the worker began. The last tick of a partition has none.
+    pub number: Option<u64>,
+    /// The write timestamp of the record before it.
+    pub record_time: i64,
 }
 
 impl Block {
@@ -54,17 +67,26 @@ pub(crate) struct Batch {
     /// Usually a `Vec` of the stream's type, shared by all batches that select from it.
     pub records: Arc<dyn Any + Send + Sync>,
     pub items: Vec<Item>,
+    /// Kept only in topologies whose tuples can overtake one another.
+    pub lineage: Option<Arc<Lineage>>,
 }
 
 impl Batch {
     /// Other tuples over the same records.
     pub fn select(&self, items: Vec<Item>) -> Self {
-        Self { block: self.block.clone(), stage: self.stage, records: self.records.clone(), items }
+        let (block, records) = (self.block.clone(), self.records.clone());
+        Self { block, stage: self.stage, records, items, lineage: self.lineage.clone() }
     }
 
-    /// New records under the same roots.
-    pub fn derive(&self, records: impl Any + Send + Sync, items: Vec<Item>) -> Self {
-        Self { block: self.block.clone(), stage: self.stage, records: Arc::new(records), items }
+    /// The same, as the output of a bolt that lets them through.
+    pub fn pass(&self, step: Step, items: Vec<Item>) -> Self {
+        let lineage = self.lineage.as_ref().map(|parent| Lineage::passing(parent, step));
+        Self { lineage, ..self.select(items) }
+    }
+
+    /// Whether this is the tick itself on its way to `node`, and not something that it caused.
+    pub fn is_tick_for(&self, node: usize) -> bool {
+        self.block.tick.is_some_and(|tick| tick.node == node)
     }
 
     pub fn records<R: Any>(&self) -> &R {

@@ -1,52 +1,157 @@
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Where a topology runs, as its components need to know.
+use super::lineage::Step;
+use super::metrics::Metrics;
+use super::{Clock, Counter, Gauge};
+
+/// Where a component runs. Its `open` hook gets one, and may keep a clone.
+#[derive(Clone)]
 pub struct Context {
+    worker: Arc<Surroundings>,
+    seat: Seat,
+}
+
+struct Surroundings {
     topology: String,
     mode: Mode,
-    warnings: Mutex<Vec<String>>,
+    clock: Clock,
+    metrics: Arc<Metrics>,
+    warnings: Mutex<Warnings>,
+}
+
+/// One copy of one component.
+#[derive(Clone, Default)]
+pub(crate) struct Seat {
+    pub node: usize,
+    pub name: Arc<str>,
+    pub task: usize,
+    pub tasks: usize,
+    pub partition: Option<(Arc<str>, i32)>,
+}
+
+#[derive(Default)]
+struct Warnings {
+    given: Vec<String>,
+    go_to_log: bool,
 }
 
 pub(crate) enum Mode {
     Servers,
     /// `validate --offline`.
     Offline,
-    /// Local mode, with its output folder.
-    Local(PathBuf),
+    /// Local mode with its output folder, or the test driver with none.
+    Local(Option<PathBuf>, Arc<StandIns>),
+}
+
+/// What connectors keep in place of their servers, by name.
+#[derive(Default)]
+pub(crate) struct StandIns(Mutex<BTreeMap<String, Arc<dyn Any + Send + Sync>>>);
+
+impl StandIns {
+    pub fn get_or_default<T: Any + Default + Send + Sync>(&self, name: &str) -> Arc<T> {
+        let mut all = self.0.lock();
+        let found = all.entry(name.to_owned()).or_insert_with(|| Arc::new(T::default()));
+        found.clone().downcast().expect("each connector has names of its own")
+    }
+
+    pub fn all<T: Any + Send + Sync>(&self) -> BTreeMap<String, Arc<T>> {
+        let all = self.0.lock().clone().into_iter();
+        all.filter_map(|(name, any)| Some((name, any.downcast().ok()?))).collect()
+    }
 }
 
 impl Context {
-    pub(crate) fn new(topology: &str, mode: Mode) -> Self {
-        Self { topology: topology.to_owned(), mode, warnings: Mutex::default() }
+    pub(crate) fn new(topology: &str, metrics: Arc<Metrics>, mode: Mode, clock: Clock) -> Self {
+        let (topology, warnings) = (topology.to_owned(), Mutex::default());
+        let worker = Arc::new(Surroundings { topology, mode, clock, metrics, warnings });
+        Self { worker, seat: Seat::default() }
+    }
+
+    pub(crate) fn seated(&self, seat: Seat) -> Self {
+        Self { worker: self.worker.clone(), seat }
     }
 
     /// The name of the topology.
     pub fn topology(&self) -> &str {
-        &self.topology
+        &self.worker.topology
     }
 
-    /// Whether servers may be contacted: not in local mode, nor in `validate --offline`.
+    /// The name of the component.
+    pub fn component(&self) -> &str {
+        &self.seat.name
+    }
+
+    /// Which of the [`tasks`](Self::tasks) this is, counted from 0.
+    pub fn task(&self) -> usize {
+        self.seat.task
+    }
+
+    /// How many tasks the bolt's grouping gave it in this worker. Without a grouping, 1.
+    pub fn tasks(&self) -> usize {
+        self.seat.tasks
+    }
+
+    /// The topic and the partition that this copy of a bolt serves, unless it has a grouping.
+    /// Spouts, sinks and async bolts serve all partitions.
+    pub fn partition(&self) -> Option<(&str, i32)> {
+        self.seat.partition.as_ref().map(|(topic, partition)| (&**topic, *partition))
+    }
+
+    /// The clock that timeouts and ticks run on.
+    pub fn clock(&self) -> Clock {
+        self.worker.clock.clone()
+    }
+
+    /// The topology's counter of this name.
+    pub fn counter(&self, name: &str) -> Counter {
+        self.worker.metrics.counter(name)
+    }
+
+    /// The topology's gauge of this name.
+    pub fn gauge(&self, name: &str) -> Gauge {
+        self.worker.metrics.gauge(name)
+    }
+
+    /// Whether servers may be contacted: not in local mode, in a test, or in `validate --offline`.
     pub fn has_servers(&self) -> bool {
-        matches!(self.mode, Mode::Servers)
+        matches!(self.worker.mode, Mode::Servers)
     }
 
     /// In local mode, the folder where a sink should leave what it would have sent.
     pub fn local_dir(&self) -> Option<&Path> {
-        match &self.mode {
-            Mode::Local(dir) => Some(dir),
-            _ => None,
+        if let Mode::Local(dir, _) = &self.worker.mode { dir.as_deref() } else { None }
+    }
+
+    /// Tells the user of a risk, once, in the log or in the report of `validate`.
+    pub fn warn(&self, warning: impl Display) {
+        let (warning, mut warnings) = (warning.to_string(), self.worker.warnings.lock());
+        if !warnings.given.contains(&warning) {
+            if warnings.go_to_log {
+                tracing::warn!("{warning}");
+            }
+            warnings.given.push(warning);
         }
     }
 
-    /// Tells the user of a risk, in the log or in the report of `validate`.
-    pub fn warn(&self, warning: impl Display) {
-        self.warnings.lock().push(warning.to_string());
+    pub(crate) fn log_warnings(&self) {
+        self.worker.warnings.lock().go_to_log = true;
     }
 
-    pub(crate) fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.warnings.lock())
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.worker.warnings.lock().given.clone()
+    }
+
+    pub(crate) fn stand_ins(&self) -> Option<&StandIns> {
+        if let Mode::Local(_, stand_ins) = &self.worker.mode { Some(stand_ins) } else { None }
+    }
+
+    pub(crate) fn step(&self, stage: usize) -> Step {
+        Step { node: self.seat.node, stage, task: self.seat.task, output: "" }
     }
 }

@@ -63,6 +63,16 @@ impl Gate {
         }
     }
 
+    /// Whether its partition has to pause.
+    pub fn is_full(&self) -> bool {
+        let used = self.used.load(SeqCst);
+        used > 0 && used + self.block_cost() > self.budget.share()
+    }
+
+    fn block_cost(&self) -> usize {
+        BLOCK_COST.min(self.budget.share() / 4)
+    }
+
     /// The position up to which messages were admitted.
     pub fn position(&self) -> i64 {
         self.position.load(SeqCst)
@@ -85,6 +95,8 @@ impl Drop for Charge {
 /// What a source has to tell about one partition.
 pub(crate) enum Reading {
     Block(Block),
+    /// A source with an open end has reached it.
+    Ended(i64),
     /// The position is no longer in the log.
     OutOfRange,
     /// Reading on would pass over messages.
@@ -99,7 +111,7 @@ pub(crate) struct Feed {
     /// The position at which to stop.
     pub until: i64,
     pub write_timestamp: i64,
-    pub next_root: u64,
+
     pub deliver: Box<dyn Fn(Reading) + Send + Sync>,
 }
 
@@ -117,12 +129,7 @@ impl Feed {
     /// Whether a block may be admitted. If not, `waker` is woken when that may have changed.
     pub fn has_room(&self, waker: &Waker) -> bool {
         self.gate.source.register(waker);
-        let used = self.gate.used.load(SeqCst);
-        used == 0 || used + self.block_cost() <= self.gate.budget.share()
-    }
-
-    fn block_cost(&self) -> usize {
-        BLOCK_COST.min(self.gate.budget.share() / 4)
+        !self.gate.is_full()
     }
 
     /// Admits one block from the front of `messages`, and returns how many it is done with.
@@ -135,7 +142,7 @@ impl Feed {
         if seen > 0 {
             return seen;
         }
-        let (limit, mut count, mut size, mut charge) = (self.block_cost(), 0, 0, 0);
+        let (limit, mut count, mut size, mut charge) = (self.gate.block_cost(), 0, 0, 0);
         for message in messages.iter().take_while(|message| message.offset() < self.until) {
             let bytes = message.size();
             if count > 0 && charge + cost(bytes) > limit {
@@ -159,6 +166,14 @@ impl Feed {
         }
     }
 
+    /// Ends the feed where it is.
+    pub fn end(&mut self) {
+        if !self.is_over() {
+            self.until = self.position();
+            (self.deliver)(Reading::Ended(self.until));
+        }
+    }
+
     /// Ends the feed with bad news.
     pub fn interrupt(&self, news: Reading) {
         self.gate.close();
@@ -171,12 +186,13 @@ impl Feed {
         let block = Block {
             topic: self.topic.clone(),
             partition: self.partition,
-            first_root: self.next_root,
+            first_root: 0,
             messages: Arc::new(messages),
             end,
-            _charge: Charge { gate: self.gate.clone(), bytes },
+            tick: None,
+            _charge: Some(Charge { gate: self.gate.clone(), bytes }),
         };
-        self.next_root = block.end_root();
+
         (self.deliver)(Reading::Block(block));
     }
 }

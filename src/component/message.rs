@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::{Error, NewMessage, Result};
+
 /// A timestamp further ahead of the clock than this is taken to be wrong.
 const CLOCK_SKEW_MS: i64 = 3_600_000;
 
@@ -43,6 +45,13 @@ impl Message {
         self.layout.value_len.map(|_| &self.data[self.value_range()])
     }
 
+    /// The value as text, or a `reject` error if it is not UTF-8.
+    pub fn text(&self) -> Result<&str> {
+        std::str::from_utf8(self.value().unwrap_or_default()).map_err(|error| {
+            Error::reject(format!("the value is not UTF-8: see byte {}", error.valid_up_to()))
+        })
+    }
+
     /// The value without a copy, to keep in a record. Empty for a tombstone.
     pub fn shared_value(&self) -> Bytes {
         self.data.slice(self.value_range())
@@ -64,6 +73,18 @@ impl Message {
     /// keeps the newest write converges.
     pub fn write_timestamp(&self) -> i64 {
         self.layout.write_timestamp
+    }
+
+    /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
+    pub(crate) fn tick(
+        bolt: &str,
+        position: i64,
+        mut write_timestamp: i64,
+        now_ms: i64,
+    ) -> Vec<Self> {
+        let tick = NewMessage::new("").header("rainband.tick", bolt).timestamp(now_ms);
+        let tick = [Placed(position, tick.0)];
+        pack(&tick, tick[0].size(), &mut write_timestamp, now_ms)
     }
 
     /// Its timestamp, unless that is missing or far ahead of the clock.
@@ -155,4 +176,29 @@ pub(crate) struct OwnedMessage {
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+/// A message with its offset.
+pub(crate) struct Placed(pub i64, pub OwnedMessage);
+
+impl RawMessage for Placed {
+    fn offset(&self) -> i64 {
+        self.0
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.1.timestamp
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.1.key.as_deref()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.1.value.as_deref()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.1.headers.iter().for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
+    }
 }

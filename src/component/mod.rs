@@ -1,27 +1,39 @@
-//! What users implement and handle: bolts, sinks, tuples and errors. Also the traits through
-//! which the engine sees a source and a file sink.
+//! What users implement and handle: spouts, bolts, sinks, tuples and errors. Also the traits
+//! through which the engine sees a source and a file sink.
 
 pub(crate) mod batch;
 mod bolt;
+pub(crate) mod clock;
 mod context;
+pub(crate) mod emitter;
 mod error;
 pub(crate) mod feed;
 pub(crate) mod files;
+pub(crate) mod lineage;
+pub(crate) mod manual;
 pub(crate) mod message;
+pub(crate) mod metrics;
+mod new_message;
 mod sink;
 pub(crate) mod source;
+mod spout;
 pub(crate) mod store;
 mod tuple;
 pub(crate) mod unacked;
 
-pub use bolt::{Bolt, Emitter};
+pub use bolt::{AsyncBolt, Bolt};
+pub use clock::Clock;
 pub use context::Context;
-pub(crate) use context::Mode;
+pub(crate) use context::{Mode, Seat, StandIns};
+pub use emitter::{Emitter, Output};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{catch_panic, panic_error};
+pub use manual::{Collector, Flush, ManualBolt};
 pub use message::Message;
-pub(crate) use sink::{AnySink, Rejection, erase_sink};
+pub use metrics::{Counter, Gauge};
+pub use new_message::NewMessage;
+pub(crate) use sink::{AnySink, Rejection, erase_sink, guarded};
 pub use sink::{Sink, SinkOptions};
-pub use source::Spout;
+pub use spout::{QueueSpout, Spout};
 pub use tuple::{Record, Tuple};
 pub use unacked::Unacked;

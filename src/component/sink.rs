@@ -23,6 +23,7 @@ use super::{Context, Error, Message, Record, Result, Tuple, Unacked, panic_error
 ///     }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a sink for a stream of `{T}`")]
 pub trait Sink<T: Record>: Send + Sync + 'static {
     /// Stores one tuple. `Ok` acks it.
     fn write(&self, tuple: Tuple<'_, T>) -> impl Future<Output = Result<()>> + Send;
@@ -69,7 +70,8 @@ pub trait Sink<T: Record>: Send + Sync + 'static {
     }
 }
 
-async fn guarded(work: impl Future<Output = Result<()>>) -> Result<()> {
+/// Turns a panic of the user's code into an error.
+pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panic_error(panic)))
 }
 
@@ -139,7 +141,7 @@ impl Rejection {
     }
 }
 
-/// A [`Sink`] with its record type hidden.
+/// A [`Sink`] or an async bolt, with its record type hidden.
 #[async_trait]
 pub(crate) trait AnySink: Send + Sync {
     fn options(&self) -> SinkOptions;

@@ -5,21 +5,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
-use super::{AnySink, Error, Result};
-
-/// Where a topology's messages come from, such as [`KafkaSpout`](crate::KafkaSpout).
-/// Only this crate implements it.
-pub trait Spout {
-    #[doc(hidden)]
-    fn into_spec(self) -> Result<SpoutSpec>;
-}
+use super::message::OwnedMessage;
+use super::store::Store;
+use super::{AnySink, Context, Error, Result};
 
 /// A spout, as the builder keeps it.
 pub struct SpoutSpec {
     pub(crate) start: Start,
     pub(crate) on_gap: OnGap,
+    /// Whether a message has the same offset each time that it is read.
+    pub(crate) has_positions: bool,
     pub(crate) connector: Arc<dyn Connector>,
 }
 
@@ -69,12 +68,41 @@ pub(crate) trait Connector: Send + Sync {
     /// Whether this topic would be read.
     fn reads(&self, topic: &str) -> bool;
 
+    /// Whether it is the user's own code, which local mode and tests run as it is.
+    fn is_own(&self) -> bool {
+        false
+    }
+
     /// Makes clients, without waiting for a server.
-    fn connect(&self, needs: Needs) -> Result<Connection>;
+    fn connect(&self, needs: Needs, host: Host) -> Result<Connection>;
 
     /// Checks the servers and changes nothing. Gives the partitions of each topic to read.
     async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>>;
+
+    /// Sends files of messages, and makes their topics with so many partitions if they are missing.
+    /// Tells `advance` of progress, and gives the count for each topic.
+    async fn produce(
+        &self,
+        _needs: Needs,
+        _files: &[Vec<OwnedMessage>],
+        _partitions: i32,
+        _advance: &(dyn Fn(u64) + Sync),
+    ) -> Result<BTreeMap<String, u64>> {
+        Err(Error::settings("this spout has no topic to send to"))
+    }
 }
+
+/// What a worker lends to a spout that has no servers to keep positions and state.
+pub(crate) struct Host {
+    pub context: Context,
+    pub storage: Box<dyn FnOnce() -> Result<Arc<dyn Store>>>,
+    /// Starts a task, which is cancelled when the future that awaits it is dropped.
+    pub spawn: Spawn,
+    /// Whether reading ends where the spout has nothing more for now.
+    pub until_end: bool,
+}
+
+pub(crate) type Spawn = Arc<dyn Fn(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub(crate) struct Connection {
     pub source: Arc<dyn Source>,
@@ -82,6 +110,8 @@ pub(crate) struct Connection {
     /// A sink of [`Rejection`](super::Rejection)s.
     pub dead_letters: Box<dyn AnySink>,
 }
+
+pub(crate) const OPEN_END: i64 = i64::MAX;
 
 /// Partitions by topic.
 pub(crate) type Assignment = BTreeMap<String, BTreeSet<i32>>;
@@ -96,6 +126,8 @@ pub(crate) enum GroupEvent {
     Assigned(Assignment, Release),
     /// The same, but others may be reading the rest already.
     Lost(Assignment),
+    /// Commit what is settled now, and do not wait for files to fill.
+    Publish,
     Failed(Error),
 }
 
@@ -107,7 +139,7 @@ pub(crate) struct TopicInfo {
 }
 
 /// A position that the group has stored.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GroupOffset {
     pub offset: i64,
     pub metadata: String,
@@ -121,7 +153,8 @@ pub(crate) trait Source: Send + Sync {
 
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
 
-    /// The offset at `point` in each of the first `partitions` partitions.
+    /// The offset at `point` in each of the first `partitions` partitions. An end that is not
+    /// known before it is reached is [`OPEN_END`].
     async fn offsets(&self, topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>>;
 
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>>;
@@ -130,7 +163,15 @@ pub(crate) trait Source: Send + Sync {
 
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()>;
 
-    async fn leave(&self);
+    async fn leave(&self) -> Result<()>;
+
+    /// Says that all feeds are closed, and what they read and is not committed never will be.
+    async fn abandon(&self) {}
+
+    /// For a source with an open end: whether all that it has at present is committed.
+    fn is_caught_up(&self, _partition: i32) -> bool {
+        false
+    }
 
     /// Reads into the feed until it is over.
     fn read(&self, feed: Feed);

@@ -30,6 +30,11 @@ impl<'a, T> Tuple<'a, T> {
         &self.block.messages[self.root as usize]
     }
 
+    /// The time of the partition in microseconds, which a tick does not move.
+    pub(crate) fn record_time(self) -> i64 {
+        self.block.tick.map_or(self.message().write_timestamp(), |tick| tick.record_time)
+    }
+
     /// The topic of the message.
     pub fn topic(self) -> &'a str {
         &self.block.topic

@@ -1,23 +1,27 @@
-//! Tuples that are out with a sink, and the verdicts on them.
+//! Tuples that are out with a sink or a manual bolt, and the verdicts on them.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::task::Poll;
+use std::time::Duration;
 
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::batch::Batch;
-use super::{Error, Record, Result, Tuple};
+use super::emitter::Emitted;
+use super::{Clock, Error, Record, Result, Tuple};
 
 const OPEN: u8 = 0;
 const ACKED: u8 = 1;
 const FAILED: u8 = 2;
 const DROPPED: u8 = 3;
 
-/// A tuple that its holder must ack or fail. Dropping it fails it.
+/// A tuple that its holder must ack or fail, on any thread. Dropping it fails it. It derefs to
+/// the record.
 #[must_use = "a tuple that is dropped without an ack fails"]
 pub struct Unacked<T> {
     call: Arc<Call>,
@@ -32,7 +36,16 @@ impl<T: Record> Unacked<T> {
         self.call.batch.tuples()(self.call.batch.items[self.index])
     }
 
-    /// Says that the tuple is safely stored.
+    /// Starts its message timeout anew.
+    pub fn extend_timeout(&self) {
+        self.call.extended.lock().insert(self.index, self.call.clock.0.now());
+    }
+
+    pub(crate) fn ticket(&self) -> Ticket {
+        Ticket { call: self.call.bell.as_ref().map_or(0, |(call, _)| *call), index: self.index }
+    }
+
+    /// Says that the work on it is done.
     pub fn ack(mut self) {
         self.verdict = ACKED;
     }
@@ -52,9 +65,20 @@ impl<T: Record> Unacked<T> {
     }
 }
 
+impl<T: Record> Deref for Unacked<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.tuple().record()
+    }
+}
+
 impl<T> Drop for Unacked<T> {
     fn drop(&mut self) {
         self.call.verdicts[self.index].store(self.verdict, Ordering::Release);
+        if let Some((call, bell)) = &self.call.bell {
+            bell.ring(Ticket { call: *call, index: self.index });
+        }
         if self.call.open.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.call.waker.wake();
         }
@@ -67,22 +91,71 @@ pub(crate) enum Verdict {
     Dropped,
 }
 
-/// One call of a sink with one batch.
+/// Names a tuple that a manual bolt was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    /// No two calls in a process have the same number, and none has 0.
+    pub call: u64,
+    pub index: usize,
+}
+
+/// Tells of each verdict of a manual bolt, since those come one by one and at any time.
+pub(crate) struct Bell {
+    rung: Mutex<Vec<Ticket>>,
+    wake: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Bell {
+    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { rung: Mutex::default(), wake: Box::new(wake) })
+    }
+
+    fn ring(&self, ticket: Ticket) {
+        let mut rung = self.rung.lock();
+        rung.push(ticket);
+        let is_first = rung.len() == 1;
+        drop(rung);
+        if is_first {
+            (self.wake)();
+        }
+    }
+
+    /// How many tickets wait to be taken.
+    pub fn count(&self) -> usize {
+        self.rung.lock().len()
+    }
+
+    pub fn take(&self) -> Vec<Ticket> {
+        std::mem::take(&mut self.rung.lock())
+    }
+}
+
+/// One call of a sink, an async bolt or a manual bolt with one batch.
 pub(crate) struct Call {
     pub batch: Batch,
     verdicts: Vec<AtomicU8>,
     errors: Mutex<BTreeMap<usize, Error>>,
     open: AtomicUsize,
     waker: AtomicWaker,
+    clock: Clock,
+    /// By tuple, when its timeout was last started anew.
+    extended: Mutex<BTreeMap<usize, Duration>>,
+    bell: Option<(u64, Arc<Bell>)>,
+    /// What an async bolt emitted. Each of its calls has one tuple.
+    pub emitted: Mutex<Option<Emitted>>,
 }
 
 impl Call {
-    pub fn new(batch: Batch) -> Arc<Self> {
+    pub fn new(batch: Batch, clock: Clock, bell: Option<(u64, Arc<Bell>)>) -> Arc<Self> {
         Arc::new(Self {
             verdicts: batch.items.iter().map(|_| AtomicU8::new(OPEN)).collect(),
             open: AtomicUsize::new(batch.items.len()),
             errors: Mutex::default(),
             waker: AtomicWaker::new(),
+            extended: Mutex::default(),
+            emitted: Mutex::default(),
+            clock,
+            bell,
             batch,
         })
     }
@@ -92,6 +165,12 @@ impl Call {
         let unacked =
             |index| Unacked { call: self.clone(), index, verdict: DROPPED, record: PhantomData };
         (0..self.batch.items.len()).map(unacked).collect()
+    }
+
+    /// When a tuple's message timeout ends, if it first started at `began`.
+    pub fn deadline(&self, index: usize, began: Duration, timeout: Duration) -> Duration {
+        let extended = self.extended.lock().get(&index).copied();
+        began.max(extended.unwrap_or_default()).saturating_add(timeout)
     }
 
     pub fn verdict(&self, index: usize) -> Option<Verdict> {

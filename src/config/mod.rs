@@ -17,6 +17,9 @@ pub use section::Section;
 use self::tree::{Node, Origin, Value};
 use crate::component::{Error, Result};
 
+/// Where a crate keeps its settings.
+pub(crate) const DEFAULT_FILE: &str = "topology.toml";
+
 /// A topology's settings.
 pub struct Config {
     root: Section,
@@ -74,6 +77,10 @@ impl Config {
             _ => Err(self.root.error(name, format!("must be a section; write `[{name}]`"))),
         };
         nodes.iter().map(section).collect()
+    }
+
+    pub(crate) fn path(&self) -> Arc<Path> {
+        self.root.file()
     }
 
     /// The sections that nobody has asked for.

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,6 +70,26 @@ impl Section {
             Some(Value::Text(text)) => Ok(Some(text)),
             Some(_) => Err(self.error(key, "must be a single value, not a list or a table")),
         }
+    }
+
+    /// A single value of any type that parses from text, such as a number.
+    ///
+    /// ```
+    /// # use rainband::Config;
+    /// let config = Config::parse("[alerts]\nlimit = 0.5", "topology.toml".as_ref(), &[])?;
+    /// let alerts = config.section("alerts")?;
+    /// alerts.allow(&["limit", "repeats"])?;
+    /// assert_eq!(alerts.require::<f64>("limit")?, 0.5);
+    /// assert_eq!(alerts.get("repeats")?.unwrap_or(3), 3);
+    /// # Ok::<(), rainband::Error>(())
+    /// ```
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
+        self.parse(key, str::parse)
+    }
+
+    /// The same for a key that must be there.
+    pub fn require<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
+        self.get(key)?.ok_or_else(|| self.missing(key, "..."))
     }
 
     /// A single value, through a parser whose error says what to write instead.

@@ -1,5 +1,6 @@
-//! Kafka, Cassandra and file systems, behind the engine's traits.
+//! Kafka, Cassandra, file systems and users' own spouts, behind the engine's traits.
 
 pub(crate) mod cassandra;
 pub(crate) mod files;
 pub(crate) mod kafka;
+pub(crate) mod own;

@@ -2,11 +2,13 @@
 //! every digit.
 
 mod field;
+mod lossless;
 mod path;
 mod record;
 pub(crate) mod time;
 
 pub(crate) use field::{Field, Value};
+pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub use record::Json;
 pub(crate) use record::{View, check_text};

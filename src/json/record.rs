@@ -100,7 +100,7 @@ impl<'a> View<'a> {
             return Ok(json.view());
         }
         scratch.clear();
-        serde_json::to_writer(&mut *scratch, record)
+        serde_json::to_writer(&mut *scratch, &super::Lossless(record))
             .map_err(|error| Error::reject(format!("the record has no JSON form: {error}")))?;
         Ok(Self { text: scratch, hints: &[] })
     }

@@ -89,6 +89,16 @@ pub(crate) struct FileRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run(pub i32, pub i64, pub i64);
 
+impl Run {
+    /// Stands in place of the offset for lines that ticks emitted.
+    pub const TICKS: i64 = -1;
+
+    pub fn goes_on_with(&self, partition: i32, offset: i64) -> bool {
+        let Self(own, first, count) = *self;
+        own == partition && offset == if first == Self::TICKS { first } else { first + count }
+    }
+}
+
 /// Offsets that were passed over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Gap {

@@ -7,7 +7,7 @@ use super::rules::Standing;
 use super::*;
 use crate::component::Result;
 use crate::component::store::Store;
-use crate::local::simulation::{MemoryStore, Network};
+use crate::local::{memory_store::MemoryStore, network::Network};
 use crate::scheduler::{Scheduler, seeded};
 use crate::tracking::{Chain, Checkpoint, Position};
 

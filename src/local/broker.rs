@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use crate::component::Result;
 use crate::component::feed::{Feed, Reading};
-use crate::component::message::{OwnedMessage, RawMessage};
+use crate::component::message::{OwnedMessage, Placed};
 use crate::component::source::{
-    Assignment, Changelog, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
+    Assignment, Changelog, Connector, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
 };
 use crate::scheduler::{Scheduler, Task, yield_now};
 
@@ -29,37 +29,13 @@ pub(super) struct Topic {
 
 #[derive(Default)]
 pub(super) struct Partition {
-    pub messages: Vec<Stored>,
+    pub messages: Vec<Placed>,
     pub earliest: i64,
     pub end: i64,
     pub committed: Option<GroupOffset>,
     pub changelog: BTreeMap<i64, Bytes>,
     pub changelog_end: i64,
     pub reader: Vec<Waker>,
-}
-
-pub(super) struct Stored(pub i64, pub OwnedMessage);
-
-impl RawMessage for Stored {
-    fn offset(&self) -> i64 {
-        self.0
-    }
-
-    fn timestamp(&self) -> Option<i64> {
-        self.1.timestamp
-    }
-
-    fn key(&self) -> Option<&[u8]> {
-        self.1.key.as_deref()
-    }
-
-    fn value(&self) -> Option<&[u8]> {
-        self.1.value.as_deref()
-    }
-
-    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
-        self.1.headers.iter().for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
-    }
 }
 
 impl Broker {
@@ -83,18 +59,11 @@ impl Broker {
 
     pub fn send(&self, partition: i32, message: OwnedMessage) {
         let readers = self.with(&message.topic.clone(), partition, |log| {
-            log.messages.push(Stored(log.end, message));
+            log.messages.push(Placed(log.end, message));
             log.end += 1;
             std::mem::take(&mut log.reader)
         });
         readers.into_iter().for_each(Waker::wake);
-    }
-
-    pub(super) fn all_partitions(&self) -> Assignment {
-        let all = |(name, topic): (&String, &Topic)| {
-            (name.clone(), (0..topic.partitions.len() as i32).collect())
-        };
-        self.topics.lock().iter().map(all).collect()
     }
 
     async fn pump(self: Arc<Self>, mut feed: Feed) {
@@ -115,7 +84,9 @@ impl Broker {
                     } else if position < log.end {
                         feed.pass_to(log.end);
                     } else if !feed.is_over() {
-                        log.reader.push(context.waker().clone());
+                        if !log.reader.iter().any(|known| known.will_wake(context.waker())) {
+                            log.reader.push(context.waker().clone());
+                        }
                         return Poll::Pending;
                     }
                     Poll::Ready(())
@@ -161,13 +132,27 @@ impl Changelog for Broker {
 /// One worker's connection to the broker.
 pub(crate) struct Member {
     broker: Arc<Broker>,
+    spout: Arc<dyn Connector>,
     pumps: Mutex<Vec<Task<()>>>,
 }
 
 impl Member {
-    /// The only member of its group, which gets every partition.
-    pub fn alone(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { broker, pumps: Mutex::default() })
+    /// The only member of its group, which gets every partition of the spout's topics.
+    pub fn alone(broker: Arc<Broker>, spout: Arc<dyn Connector>) -> Arc<Self> {
+        Arc::new(Self { broker, spout, pumps: Mutex::default() })
+    }
+
+    fn all_partitions(&self) -> Assignment {
+        let all = |(name, topic): (&String, &Topic)| {
+            (name.clone(), (0..topic.partitions.len() as i32).collect())
+        };
+        self.broker
+            .topics
+            .lock()
+            .iter()
+            .filter(|(name, _)| self.spout.reads(name))
+            .map(all)
+            .collect()
     }
 
     fn each<T>(
@@ -183,7 +168,7 @@ impl Member {
 #[async_trait]
 impl Source for Member {
     async fn topics(&self) -> Result<Vec<String>> {
-        Ok(self.broker.all_partitions().into_keys().collect())
+        Ok(self.all_partitions().into_keys().collect())
     }
 
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
@@ -217,11 +202,13 @@ impl Source for Member {
     }
 
     fn join(&self, _: Vec<String>, events: Listener) -> Result<()> {
-        events(GroupEvent::Assigned(self.broker.all_partitions(), Arc::new(())));
+        events(GroupEvent::Assigned(self.all_partitions(), Arc::new(())));
         Ok(())
     }
 
-    async fn leave(&self) {}
+    async fn leave(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn read(&self, feed: Feed) {
         self.pumps.lock().push(self.broker.scheduler.spawn(self.broker.clone().pump(feed)));

@@ -1,71 +1,96 @@
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+//! Dead letters in memory, for a test to read or for local mode to save.
 
-use base64::prelude::*;
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
 
 use crate::component::{Error, Rejection, Result, Sink, Tuple};
+use crate::connectors::own::dead_letters::envelope;
 
-/// Topic, partition and offset.
-type Place = (String, i32, i64);
-
-/// Dead letters as lines that `--envelope` reads, so that they can be run again after a fix.
-pub(super) struct DeadLetterFile {
-    path: PathBuf,
-    lines: Mutex<Vec<(Place, String)>>,
+/// A message that a component rejected, or gave up on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeadLetter {
+    topic: String,
+    partition: i32,
+    offset: i64,
+    component: String,
+    error: String,
+    value: Option<Vec<u8>>,
 }
 
-impl DeadLetterFile {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = Self { path: path.to_owned(), lines: Mutex::default() };
-        file.save().map(|()| file)
+impl DeadLetter {
+    /// The topic of the message.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The partition of the message.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+
+    /// The offset of the message.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// The name of the component that failed on it.
+    pub fn component(&self) -> &str {
+        &self.component
+    }
+
+    /// Why it failed.
+    pub fn error(&self) -> &str {
+        &self.error
+    }
+
+    /// The value of the message, as the spout read it.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct DeadLetters {
+    /// Where they are saved at the end, each as its envelope.
+    path: Option<PathBuf>,
+    letters: Arc<Mutex<Vec<(DeadLetter, String)>>>,
+}
+
+impl DeadLetters {
+    pub fn saved_at(path: PathBuf) -> Result<Self> {
+        let letters = Self { path: Some(path), ..Self::default() };
+        letters.save().map(|()| letters)
+    }
+
+    /// In the order of their topics, partitions and offsets.
+    pub fn all(&self) -> Vec<DeadLetter> {
+        let mut letters = self.letters.lock();
+        letters.sort();
+        letters.iter().map(|(letter, _)| letter.clone()).collect()
     }
 
     fn save(&self) -> Result<()> {
-        let mut lines = self.lines.lock();
-        lines.sort();
-        let text: String = lines.iter().map(|(_, line)| format!("{line}\n")).collect();
-        let saved = File::create(&self.path).and_then(|mut file| file.write_all(text.as_bytes()));
-        saved.map_err(|error| Error::fatal(format!("{}: {error}", self.path.display())))
+        let Some(path) = &self.path else { return Ok(()) };
+        let mut letters = self.letters.lock();
+        letters.sort();
+        let text: String = letters.iter().map(|(_, line)| format!("{line}\n")).collect();
+        std::fs::write(path, text).map_err(|e| Error::fatal(format!("{}: {e}", path.display())))
     }
 }
 
-/// Text as it is, and other bytes as Base64 under a longer name.
-fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
-    match bytes.map(|bytes| std::str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
-        Ok(text) => object.insert(name.to_owned(), json!(text)),
-        Err(bytes) => object.insert(format!("{name}_base64"), json!(BASE64_STANDARD.encode(bytes))),
-    };
-}
-
-impl Sink<Rejection> for DeadLetterFile {
-    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
-        let message = letter.message();
-        let mut headers = Map::new();
-        for (name, value) in message.headers() {
-            headers.insert(
-                String::from_utf8_lossy(name).into(),
-                json!(value.map(String::from_utf8_lossy)),
-            );
-        }
-        headers.extend(
-            Rejection::headers(letter).map(|(name, value)| (name.to_owned(), json!(value))),
-        );
-        let mut line = Map::from_iter([
-            ("topic".to_owned(), json!(letter.topic())),
-            ("partition".to_owned(), json!(letter.partition())),
-            ("offset".to_owned(), json!(message.offset())),
-            ("timestamp".to_owned(), json!(message.timestamp())),
-            ("component".to_owned(), json!(&*letter.component)),
-            ("error".to_owned(), json!(letter.error.to_string())),
-            ("headers".to_owned(), Value::Object(headers)),
-        ]);
-        put_bytes(&mut line, "key", message.key());
-        put_bytes(&mut line, "value", message.value());
-        let place = (letter.topic().to_owned(), letter.partition(), message.offset());
-        self.lines.lock().push((place, Value::Object(line).to_string()));
+impl Sink<Rejection> for DeadLetters {
+    async fn write(&self, tuple: Tuple<'_, Rejection>) -> Result<()> {
+        let letter = DeadLetter {
+            topic: tuple.topic().to_owned(),
+            partition: tuple.partition(),
+            offset: tuple.message().offset(),
+            component: tuple.component.to_string(),
+            error: tuple.error.to_string(),
+            value: tuple.message().value().map(Vec::from),
+        };
+        self.letters.lock().push((letter, envelope(tuple)));
         Ok(())
     }
 

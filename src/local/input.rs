@@ -12,16 +12,17 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::component::message::OwnedMessage;
-use crate::component::source::Connector;
+
 use crate::component::{Error, Result};
 use crate::config::text;
 use crate::json::{Field, time};
+use crate::topology::Topology;
 
 /// Each partition up to the highest is made, so a stray number must not be huge.
 const MOST_PARTITIONS: u32 = 10_000;
 
 pub(crate) struct Reader<'a> {
-    pub spout: &'a dyn Connector,
+    pub topology: &'a Topology,
     /// For messages that name none. By default the spout's first, or the file's name.
     pub topic: Option<&'a str>,
     pub envelope: bool,
@@ -32,7 +33,9 @@ impl Reader<'_> {
     pub fn read(&self, path: &Path) -> Result<Vec<OwnedMessage>> {
         let content = Bytes::from(text::read_bytes(path)?);
         let stem = path.file_stem().and_then(|stem| stem.to_str());
-        let topic = self.topic.or(self.spout.topics().first().map(String::as_str)).or(stem);
+        let spouts = || self.topology.fed_spouts().map(|(_, spout)| spout);
+        let first = spouts().next().and_then(|spout| spout.topics().first());
+        let topic = self.topic.or(first.map(String::as_str)).or(stem);
         let topic: Arc<str> = topic.unwrap_or_default().into();
         let now = jiff::Timestamp::now().as_millisecond();
         // Old Macs and some spreadsheets end lines with a carriage return alone.
@@ -50,7 +53,7 @@ impl Reader<'_> {
             } else {
                 message.value = Some(content.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)));
             }
-            if !self.spout.reads(&message.topic) {
+            if !spouts().any(|spout| spout.reads(&message.topic)) {
                 let topic = &message.topic;
                 return Err(fail(format!(
                     "the topology does not read `{topic}`; name its topic with --topic, or in the envelope"

@@ -1,51 +1,92 @@
-//! Local mode: the same engine, with a log in memory and a folder in place of the servers.
+//! Local mode and the test driver: the same engine, with stand-ins for the servers.
 
-pub(crate) mod broker;
+mod broker;
 mod dead_letters;
+pub(crate) mod driver;
 pub(crate) mod input;
+pub(crate) mod memory_store;
+pub(crate) mod network;
 mod output;
+mod pilot;
 #[cfg(test)]
-pub(crate) mod simulation;
+mod simulation;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use self::broker::{Broker, Member};
-use self::dead_letters::DeadLetterFile;
+pub use self::dead_letters::DeadLetter;
+use self::dead_letters::DeadLetters;
+use self::memory_store::MemoryStore;
+use self::network::Network;
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, Point, Start};
 use crate::component::store::OpenStore;
-use crate::component::{Result, erase_sink};
+use crate::component::{Context, Result, erase_sink};
 use crate::connectors::files::Disk;
 use crate::scheduler::Scheduler;
-use crate::topology::Topology;
+use crate::setup::Setup;
+
+/// What spouts are connected to in place of their servers.
+struct Servers {
+    scheduler: Scheduler,
+    broker: Arc<Broker>,
+    /// For spouts of the user's own.
+    storage: MemoryStore,
+    letters: DeadLetters,
+}
+
+impl Servers {
+    fn new(network: &Network, letters: DeadLetters) -> Self {
+        let (scheduler, storage) = (network.scheduler.clone(), MemoryStore::new(network.clone()));
+        Self { broker: Broker::new(scheduler.clone()), scheduler, storage, letters }
+    }
+
+    /// Kafka spouts read the broker from its start, and the user's own run as they are.
+    fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
+        let (storage, mut connections) = (self.storage.clone(), Vec::new());
+        let open: OpenStore = Arc::new(move |_| Ok(Arc::new(storage.clone())));
+        for spout in 0..setup.topology.spouts.len() {
+            let (spec, dead_letters) =
+                (&mut setup.topology.spouts[spout].1, erase_sink(self.letters.clone()));
+            spec.start = Start::At(Point::Earliest);
+            connections.push(if spec.connector.is_own() {
+                Connection {
+                    dead_letters,
+                    ..setup.connect(spout, context, &self.scheduler, &open)?
+                }
+            } else {
+                let source = Member::alone(self.broker.clone(), spec.connector.clone());
+                Connection { source, changelog: self.broker.clone(), dead_letters }
+            });
+        }
+        Ok(connections)
+    }
+}
 
 /// Empties the output folder, and gives what stands in for the servers. Each file is a partition,
 /// but for the messages that name their own.
 pub(crate) fn stand_ins(
-    topology: &mut Topology,
+    setup: &mut Setup,
+    context: &Context,
     scheduler: &Scheduler,
     files: Vec<Vec<OwnedMessage>>,
     out: &Path,
-) -> Result<(Connection, OpenStore)> {
+) -> Result<(Vec<Connection>, OpenStore)> {
     output::prepare(out)?;
-    topology.spout.start = Start::At(Point::Earliest);
-    let broker = Broker::new(scheduler.clone());
+    let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS))?;
+    let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
     for (file, messages) in (0..).zip(files) {
         for message in messages {
-            broker.send(message.partition.unwrap_or(file), message);
+            servers.broker.send(message.partition.unwrap_or(file), message);
         }
     }
-    let connection = Connection {
-        source: Member::alone(broker.clone()),
-        changelog: broker,
-        dead_letters: erase_sink(DeadLetterFile::create(&out.join(output::DEAD_LETTERS))?),
-    };
     // Sinks with different URLs could otherwise mix their files in one folder.
-    let sinks: Vec<_> = topology
+    let sinks: Vec<_> = setup
+        .topology
         .file_sinks()
-        .map(|(id, spec)| (spec.url.clone(), topology.nodes[id].name.clone()))
+        .map(|(id, spec)| (spec.url.clone(), setup.topology.nodes[id].name.clone()))
         .collect();
     let has_several = sinks.iter().map(|(url, _)| url).collect::<BTreeSet<_>>().len() > 1;
     let root = out.join(output::FILES);
@@ -53,5 +94,5 @@ pub(crate) fn stand_ins(
         let sink = sinks.iter().find(|(own, _)| has_several && own == url);
         Ok(Arc::new(Disk::new(sink.map_or(root.clone(), |(_, name)| root.join(&**name)))))
     });
-    Ok((connection, open))
+    Ok((servers.connect(setup, context)?, open))
 }

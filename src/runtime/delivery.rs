@@ -1,4 +1,4 @@
-//! Calls a sink with batches, within its concurrency, and reports the verdicts to the lanes.
+//! Calls a sink or an async bolt with batches, within its concurrency, and reports the verdicts to the lanes.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -11,11 +11,13 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
 use super::Engine;
-use super::lane::{LaneLink, News};
+use super::lane::{LaneLink, News, Report};
 use crate::component::batch::{Batch, Item};
 use crate::component::unacked::{Call, Verdict};
 use crate::component::{AnySink, Error, ErrorKind, SinkOptions, panic_error};
 use crate::scheduler::{Mailbox, Outage, backoff};
+use crate::topology::Kind;
+use crate::topology::operator::Outcome;
 use crate::tracking::NodeId;
 
 /// How long an ack may wait for the rest of its batch. It doubles while nothing happens.
@@ -25,13 +27,6 @@ const SLOWEST_REPORT: Duration = Duration::from_millis(800);
 pub(super) struct Delivery {
     pub lane: LaneLink,
     pub batch: Batch,
-    pub tombstones: bool,
-}
-
-pub(super) struct Report {
-    pub node: NodeId,
-    pub acked: Batch,
-    pub failed: Vec<(Item, Error)>,
     pub tombstones: bool,
 }
 
@@ -47,7 +42,10 @@ pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         options,
     };
     // Small calls keep the sink busy while the slowest tuple of another is still out.
-    let call_size = (courier.options.concurrency as usize).div_ceil(4);
+    let call_size = match engine.topology.nodes.get(node).map(|node| &node.kind) {
+        Some(Kind::Async(_)) => 1,
+        _ => (courier.options.concurrency as usize).div_ceil(4),
+    };
     let mut calls = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -104,11 +102,16 @@ impl Courier<'_> {
     /// Calls the sink once, and gives the tuples that met an outage.
     async fn call(&self, delivery: &Delivery, items: Vec<Item>) -> Vec<Item> {
         let scheduler = &self.engine.scheduler;
-        let timeout = self.engine.options.message_timeout;
-        let deadline =
-            (!self.options.own_deadlines).then(|| scheduler.now().saturating_add(timeout));
+        if self.engine.probe.as_ref().is_some_and(|probe| probe.is_down(self.node)) {
+            return items;
+        }
         let mut rest = Rest { open: (0..items.len()).collect(), ..Rest::default() };
-        let call = Call::new(delivery.batch.select(items));
+        let call = Call::new(delivery.batch.select(items), scheduler.clock(), None);
+        let (began, timeout) = (scheduler.now(), self.engine.options.message_timeout);
+        let deadline = |index| match self.options.own_deadlines {
+            true => Duration::MAX,
+            false => call.deadline(index, began, timeout),
+        };
         let mut work = pin!(async {
             let write = if delivery.tombstones {
                 self.sink.delete(call.clone())
@@ -119,20 +122,20 @@ impl Courier<'_> {
             call.judged().await;
             Ok(())
         });
-        let mut patience = FIRST_REPORT;
+        let (mut patience, mut due) = (FIRST_REPORT, deadline(0));
         let ending: Result<(), Error> = loop {
-            let next = (scheduler.now() + patience).min(deadline.unwrap_or(Duration::MAX));
+            let next = (scheduler.now() + patience).min(due);
             let ending = scheduler.before(Some(next), work.as_mut()).await;
-            let overdue = ending.is_none() && Some(next) == deadline;
-            let late = overdue.then(|| {
-                let name = self.engine.name(self.node);
-                Error::retry(format!("`{name}` kept it past the message timeout of {timeout:?}"))
-            });
-            let panic = ending.as_ref().and_then(|ending| ending.as_ref().err());
-            self.report(delivery, &call, &mut rest, late.as_ref(), panic.is_some());
+            let panicked = matches!(ending, Some(Err(_)));
+            let is_overdue = ending.is_none() && next == due;
+            let is_late = |index| is_overdue && deadline(index) <= next;
+            self.report(delivery, &call, &mut rest, is_late, panicked);
             match ending {
                 Some(ending) => break ending,
-                None if overdue => break Ok(()),
+                None if is_overdue => match rest.open.iter().map(|&index| deadline(index)).min() {
+                    Some(extended) => due = extended,
+                    None => break Ok(()),
+                },
                 None => patience = (patience * 2).min(SLOWEST_REPORT),
             }
         };
@@ -142,27 +145,28 @@ impl Courier<'_> {
         } else {
             let error = ending.err().unwrap_or_else(|| Error::retry("it was dropped with no ack"));
             let failed = rest.dropped.iter().map(|&item| (item, error.clone())).collect();
-            self.send(delivery, Vec::new(), failed);
+            self.send(delivery, &call, Vec::new(), failed);
         }
         rest.unavailable.sort_by_key(|item| (item.root, item.record));
         rest.unavailable
     }
 
-    /// Reports new verdicts. Tuples that have none yet fail if they are `late`.
+    /// Reports new verdicts. Tuples that have none yet fail if they are late.
     fn report(
         &self,
         delivery: &Delivery,
         call: &Call,
         rest: &mut Rest,
-        late: Option<&Error>,
+        is_late: impl Fn(usize) -> bool,
         panicked: bool,
     ) {
         let (mut acked, mut failed) = (Vec::with_capacity(rest.open.len()), Vec::new());
         // A dead letter has nowhere else to go.
-        let must_succeed = self.node == self.engine.dead_letter_node();
+        let must_succeed = self.engine.is_dead_letters(self.node);
         rest.open.retain(|&index| {
             let item = call.batch.items[index];
-            match call.verdict(index).or_else(|| late.cloned().map(Verdict::Failed)) {
+            let late = || is_late(index).then(|| Verdict::Failed(self.engine.overdue(self.node)));
+            match call.verdict(index).or_else(late) {
                 Some(Verdict::Acked) => acked.push(item),
                 Some(Verdict::Failed(error))
                     if must_succeed && error.kind() == ErrorKind::Fatal =>
@@ -180,13 +184,19 @@ impl Courier<'_> {
             }
             false
         });
-        self.send(delivery, acked, failed);
+        self.send(delivery, call, acked, failed);
     }
 
-    fn send(&self, delivery: &Delivery, acked: Vec<Item>, failed: Vec<(Item, Error)>) {
-        if !acked.is_empty() || !failed.is_empty() {
-            let (acked, tombstones) = (delivery.batch.select(acked), delivery.tombstones);
-            delivery.lane.tell(News::Report(Report { node: self.node, acked, failed, tombstones }));
+    fn send(&self, delivery: &Delivery, call: &Call, acked: Vec<Item>, failed: Vec<(Item, Error)>) {
+        if acked.is_empty() && failed.is_empty() {
+            return;
         }
+        let mut outcome = Outcome { failed, ..Outcome::default() };
+        match call.emitted.lock().take() {
+            Some(emitted) if emitted.is_empty() => outcome.dropped.clone_from(&acked),
+            emitted => outcome.emitted = emitted.unwrap_or_default(),
+        }
+        let report = Report::new(self.node, call.batch.select(acked), outcome);
+        delivery.lane.tell(News::Report(Report { tombstones: delivery.tombstones, ..report }));
     }
 }

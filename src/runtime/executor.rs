@@ -1,5 +1,5 @@
-//! An executor runs the bolts for some of the worker's lanes, and tracks their trees. Bolts that
-//! follow one another are fused: a batch passes through all of them in one step.
+//! An executor runs some of the worker's lanes. Bolts that follow one another without a grouping
+//! are fused: a batch passes through all of them in one step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,60 +8,52 @@ use std::time::Duration;
 use super::Engine;
 use super::delivery::Delivery;
 use super::lane::{Lane, LaneId, News};
+use super::task::Work;
+use crate::component::source::Release;
 use crate::scheduler::{Mailbox, Outage, Sender, yield_now};
-use crate::topology::Kind;
-use crate::topology::operator::Operator;
-use crate::topology::stateful::StatefulOperator;
+use crate::tracking::NodeId;
 
 pub(super) enum Job {
     Open(Box<Lane>),
     Tell(LaneId, News),
     Close(LaneId),
+    /// Close every lane, and end.
+    Stop(Release),
 }
 
-/// What stands for a node on one executor.
-pub(super) enum Instance {
-    Spout,
-    /// A basic bolt, or a file sink's encoder.
-    Basic(Box<dyn Operator>),
-    Stateful(Box<dyn StatefulOperator>),
-    Sink(Sender<Delivery>),
+/// The ways to the components that do not run in a lane.
+#[derive(Clone, Default)]
+pub(super) struct Addresses {
+    /// Sinks, async bolts and dead letters.
+    pub sinks: BTreeMap<NodeId, Sender<Delivery>>,
+    pub tasks: BTreeMap<NodeId, Vec<Sender<Work>>>,
 }
 
 /// What the lanes of one executor share.
 pub(super) struct Workshop {
     pub engine: Arc<Engine>,
-    /// By node, and then one for the dead letters.
-    pub instances: Vec<Instance>,
+    pub addresses: Addresses,
+    /// By node.
     pub outages: Vec<Outage>,
     parked: BTreeMap<(Duration, u64), (LaneId, News)>,
     parked_so_far: u64,
 }
 
 impl Workshop {
-    /// `sinks` has a sender for each node that is a sink, and for the dead letters.
-    pub fn new(engine: Arc<Engine>, sinks: &BTreeMap<usize, Sender<Delivery>>) -> Self {
-        let nodes = 0..=engine.dead_letter_node();
-        let instance = |id: usize| match engine.topology.nodes.get(id).map(|node| &node.kind) {
-            Some(Kind::Spout) => Instance::Spout,
-            Some(Kind::Bolt(bolt)) => Instance::Basic(bolt()),
-            Some(Kind::Files(files)) => Instance::Basic((files.encoder)()),
-            Some(Kind::Stateful(bolt)) => Instance::Stateful((bolt.operator)()),
-            Some(Kind::Sink(_)) | None => Instance::Sink(sinks[&id].clone()),
-        };
-        Self {
-            instances: nodes.clone().map(instance).collect(),
-            outages: nodes.map(|id| Outage::new(format!("`{}`", engine.name(id)))).collect(),
-            parked: BTreeMap::new(),
-            parked_so_far: 0,
-            engine,
-        }
+    pub fn new(engine: Arc<Engine>, addresses: Addresses) -> Self {
+        let outage = |node| Outage::new(format!("`{}`", engine.name(node)));
+        let outages = engine.nodes_and_dead_letters().map(outage).collect();
+        Self { engine, addresses, outages, parked: BTreeMap::new(), parked_so_far: 0 }
     }
 
     /// Tells a lane something later. Back-off parks a tuple, never a thread.
     pub fn park(&mut self, delay: Duration, lane: LaneId, news: News) {
+        self.park_until(self.engine.scheduler.now() + delay, lane, news);
+    }
+
+    pub fn park_until(&mut self, time: Duration, lane: LaneId, news: News) {
         self.parked_so_far += 1;
-        self.parked.insert((self.engine.scheduler.now() + delay, self.parked_so_far), (lane, news));
+        self.parked.insert((time, self.parked_so_far), (lane, news));
     }
 
     async fn next_job(&mut self, mailbox: &mut Mailbox<Job>) -> Job {
@@ -84,13 +76,19 @@ pub(super) async fn serve(mut workshop: Workshop, mut mailbox: Mailbox<Job>) {
     let mut lanes: BTreeMap<LaneId, Box<Lane>> = BTreeMap::new();
     loop {
         match workshop.next_job(&mut mailbox).await {
-            Job::Open(lane) => drop(lanes.insert(lane.id(), lane)),
-            Job::Close(id) => drop(lanes.remove(&id)),
+            Job::Open(lane) => lanes.entry(lane.id()).or_insert(lane).start(&mut workshop),
+            Job::Close(id) => {
+                lanes.remove(&id).into_iter().for_each(|lane| lane.close(&workshop.engine));
+                workshop.parked.retain(|_, (lane, _)| *lane != id);
+            }
             // News for a partition that was revoked finds no lane, or a closed one.
             Job::Tell(id, news) => {
                 if let Some(lane) = lanes.get_mut(&id).filter(|lane| !lane.is_closed()) {
                     lane.hear(news, &mut workshop);
                 }
+            }
+            Job::Stop(_release) => {
+                return lanes.into_values().for_each(|lane| lane.close(&workshop.engine));
             }
         }
         yield_now().await;

@@ -1,14 +1,19 @@
 //! A worker: one process that runs the whole topology over its share of the partitions.
 //!
-//! The source feeds blocks to [`lane`]s, one for each partition, which live on [`executor`]s and
-//! run the bolts. Sinks get tuples through [`delivery`]. What a lane has settled goes to its
-//! [`topic`], which writes the files and commits.
+//! Sources feed blocks to [`lane`]s, one for each partition, which live on [`executor`]s and run
+//! the bolts. A bolt behind a grouping runs as [`task`]s instead, and a manual bolt sits at a
+//! [`desk`]. Sinks and async bolts get tuples through [`delivery`]. What a lane has settled goes
+//! to its [`topic`], which writes the files and commits.
 
 mod delivery;
+mod desk;
 mod executor;
 mod lane;
 mod options;
+mod probe;
 mod progress;
+mod task;
+mod tie;
 mod topic;
 mod worker;
 
@@ -17,37 +22,51 @@ use std::sync::Arc;
 pub(crate) use options::Options;
 #[cfg(test)]
 pub(crate) use options::Tuning;
+pub(crate) use probe::Probe;
 pub(crate) use progress::{Progress, Summary};
+pub(crate) use topic::committed_position;
 pub(crate) use worker::Worker;
 
-use crate::component::source::{Changelog, Source};
-use crate::component::{AnySink, Error};
+use crate::component::source::Connection;
+use crate::component::{AnySink, Context, Error, Result};
 use crate::scheduler::{Scheduler, Sender};
-use crate::topology::{Kind, Topology};
+use crate::topology::operator::Hooks;
+use crate::topology::{Kind, SpoutId, Topology};
 use crate::tracking::NodeId;
 
 /// What all tasks of a worker share.
 struct Engine {
     topology: Topology,
     options: Options,
+    context: Context,
     scheduler: Scheduler,
-    source: Arc<dyn Source>,
-    changelog: Arc<dyn Changelog>,
-    dead_letters: Box<dyn AnySink>,
+    /// By spout.
+    connections: Vec<Connection>,
     progress: Arc<Progress>,
+    probe: Option<Arc<dyn Probe>>,
     worker: Sender<worker::Event>,
 }
 
 impl Engine {
-    /// Dead letters are an ordinary branch, to a sink that is numbered after all nodes.
-    fn dead_letter_node(&self) -> NodeId {
-        self.topology.nodes.len()
+    /// Dead letters are an ordinary branch, to sinks that are numbered after all nodes.
+    fn dead_letter_node(&self, spout: SpoutId) -> NodeId {
+        self.topology.nodes.len() + spout
     }
 
+    fn is_dead_letters(&self, node: NodeId) -> bool {
+        node >= self.topology.nodes.len()
+    }
+
+    fn nodes_and_dead_letters(&self) -> std::ops::Range<NodeId> {
+        0..self.dead_letter_node(self.connections.len())
+    }
+
+    /// An async bolt counts as one.
     fn sink(&self, node: NodeId) -> Option<&dyn AnySink> {
-        match self.topology.nodes.get(node).map(|node| &node.kind) {
-            None => Some(&*self.dead_letters),
-            Some(Kind::Sink(sink)) => Some(&**sink),
+        let nodes = &self.topology.nodes;
+        match nodes.get(node).map(|node| &node.kind) {
+            None => Some(&*self.connections[node - nodes.len()].dead_letters),
+            Some(Kind::Sink(sink) | Kind::Async(sink)) => Some(&**sink),
             Some(_) => None,
         }
     }
@@ -59,5 +78,24 @@ impl Engine {
     /// Stops the worker.
     fn fail(&self, error: Error) {
         self.worker.send(worker::Event::Failed(error));
+    }
+
+    fn fail_at(&self, node: NodeId, result: Result<()>) {
+        if let Err(error) = result {
+            self.fail(error.context(format!("`{}`", self.name(node))));
+        }
+    }
+
+    /// A bolt that meets an outage is opened again for its first tuple.
+    fn open(&self, node: NodeId, bolt: &mut dyn Hooks) {
+        self.fail_at(
+            node,
+            bolt.open().or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) }),
+        );
+    }
+
+    fn overdue(&self, node: NodeId) -> Error {
+        let (name, timeout) = (self.name(node), self.options.message_timeout);
+        Error::retry(format!("`{name}` kept it past the message timeout of {timeout:?}"))
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::component::source::Needs;
-use crate::topology::Topology;
+use crate::topology::{SpoutId, Topology};
 
 /// How a worker runs.
 #[derive(Clone, Debug)]
@@ -54,13 +54,13 @@ impl Options {
         self.memory / 4
     }
 
-    pub fn needs(&self, topology: &Topology) -> Needs {
+    pub fn needs(&self, topology: &Topology, spout: SpoutId) -> Needs {
         let default = || format!("{}.dead-letters", topology.name);
         Needs {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
-            changelog: topology.has_state(),
-            prefetch: self.memory_quarter(),
+            changelog: topology.has_state(spout),
+            prefetch: self.memory_quarter() / topology.spouts.len(),
         }
     }
 }

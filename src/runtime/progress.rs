@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use metrics::counter;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::topology::{Kind, Topology};
+use crate::component::metrics::Metrics;
+use crate::topology::{Kind, SpoutId, Topology};
 use crate::tracking::Account;
 
 /// Counts of what is committed, so a replay adds nothing twice.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Summary {
     pub read: u64,
     /// By sink.
@@ -24,6 +26,11 @@ pub(crate) struct Summary {
     pub files: u64,
     /// Offsets that retention removed before they were read.
     pub missed: u64,
+    /// The topology's own metrics, which count replays too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gauges: BTreeMap<String, f64>,
 }
 
 #[derive(Default)]
@@ -32,11 +39,16 @@ pub(crate) struct Progress {
     /// With `--until-end`, the offsets that each topic had left when it was first claimed.
     backlog: Mutex<BTreeMap<String, u64>>,
     summary: Mutex<Summary>,
+    metrics: OnceLock<Arc<Metrics>>,
 }
 
 impl Progress {
     pub fn summary(&self) -> Summary {
-        self.summary.lock().clone()
+        let mut summary = self.summary.lock().clone();
+        if let Some(metrics) = self.metrics.get() {
+            (summary.counters, summary.gauges) = (metrics.counts(), metrics.levels());
+        }
+        summary
     }
 
     /// Records read so far, committed or not.
@@ -49,6 +61,7 @@ impl Progress {
     }
 
     pub(super) fn begin(&self, topology: &Topology) {
+        self.metrics.get_or_init(|| topology.metrics.clone());
         let sinks = topology.nodes.iter().filter(|node| node.is_sink());
         self.summary.lock().written = sinks.map(|node| (node.name.to_string(), 0)).collect();
     }
@@ -71,15 +84,16 @@ impl Progress {
         counter!("rainband_files_total").increment(files as u64);
     }
 
-    pub(super) fn commit(&self, topology: &Topology, account: &Account) {
+    pub(super) fn commit(&self, topology: &Topology, spout: SpoutId, account: &Account) {
         let count = |metric: &'static str, node: usize, records: u64| {
             let component = topology.nodes[node].name.to_string();
             counter!(metric, "component" => component).increment(records);
             records
         };
-        let mut summary = self.summary.lock();
-        summary.read += count("rainband_read_total", 0, account.read);
-        summary.tombstones += count("rainband_tombstones_total", 0, account.tombstones);
+        let (mut summary, (spout, _)) = (self.summary.lock(), &topology.spouts[spout]);
+        summary.dead_letters += account.rejected_ticks;
+        summary.read += count("rainband_read_total", *spout, account.read);
+        summary.tombstones += count("rainband_tombstones_total", *spout, account.tombstones);
         for (&node, &records) in &account.written {
             let written = summary.written.entry(topology.nodes[node].name.to_string());
             *written.or_default() += count("rainband_written_total", node, records);
@@ -91,7 +105,11 @@ impl Progress {
             let records = count("rainband_dropped_total", node, offsets.count());
             match &topology.nodes[node].kind {
                 Kind::Stateful(bolt) if bolt.is_dedup => summary.duplicates += records,
-                Kind::Stateful(_) | Kind::Bolt(_) => summary.dropped += records,
+                // Most of these went on as a part of an earlier record's output.
+                Kind::Manual(bolt) if bolt.joins => {}
+                Kind::Stateful(_) | Kind::Bolt(_) | Kind::Async(_) | Kind::Manual(_) => {
+                    summary.dropped += records
+                }
                 // Tombstones, and topics that are meant for other sinks.
                 Kind::Spout | Kind::Sink(_) | Kind::Files(_) => {}
             }

@@ -8,25 +8,26 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{Either, select};
+use futures::future::{Either, join_all, select};
 use tokio::sync::Semaphore;
 
-use super::executor::{self, Workshop};
+use super::executor::{self, Addresses, Job, Workshop};
+use super::task::{self, Work};
 use super::topic::{self, Commons, Order, Topic};
-use super::{Engine, Options, Progress, delivery};
+use super::{Engine, Options, Probe, Progress, delivery};
 use crate::component::feed::Budget;
 use crate::component::source::{Assignment, Connection, GroupEvent, Point, Release};
 use crate::component::store::OpenStore;
 use crate::component::{AnySink, Context, Error, Result, panic_error};
 use crate::ledger::Stores;
 use crate::scheduler::{Mailbox, Scheduler, Sender, Task, mailbox};
-use crate::topology::{Kind, Topology};
+use crate::topology::{Kind, SpoutId, Topology};
 
 /// A revoke has 10 s. Records in flight get this much of it, and the roll the rest.
 pub(super) const REVOKE_DRAIN: Duration = Duration::from_secs(5);
 const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);
 const SHUTDOWN: Duration = Duration::from_secs(20);
-/// The time to leave the group, and for each sink to close.
+/// The time to leave the group, for the bolts to close, and for each sink to.
 const FAREWELL: Duration = Duration::from_secs(4);
 /// How often `--until-end` looks at how far other workers have come.
 const GROUP_WATCH: Duration = Duration::from_millis(500);
@@ -34,9 +35,22 @@ const GROUP_WATCH: Duration = Duration::from_millis(500);
 const SMALL_UPLOADS: usize = 64;
 
 pub(super) enum Event {
-    Group(GroupEvent),
-    Committed { topic: String, offsets: BTreeMap<i32, i64> },
-    Stopped { topic: String, partitions: BTreeSet<i32>, error: Error },
+    Group(SpoutId, GroupEvent),
+    /// A partition with an open end has reached it.
+    Ended {
+        topic: String,
+        partition: i32,
+        offset: i64,
+    },
+    Committed {
+        topic: String,
+        offsets: BTreeMap<i32, i64>,
+    },
+    Stopped {
+        topic: String,
+        partitions: BTreeSet<i32>,
+        error: Error,
+    },
     Failed(Error),
 }
 
@@ -45,9 +59,11 @@ pub(crate) struct Worker {
     pub options: Options,
     pub context: Context,
     pub scheduler: Scheduler,
-    pub connection: Connection,
+    /// By spout.
+    pub connections: Vec<Connection>,
     pub open_store: OpenStore,
     pub progress: Arc<Progress>,
+    pub probe: Option<Arc<dyn Probe>>,
 }
 
 impl Worker {
@@ -69,45 +85,52 @@ impl Worker {
     }
 
     async fn start(self) -> Result<Running> {
-        let Self { mut topology, options, context, scheduler, connection, .. } = self;
-        let Connection { source, changelog, mut dead_letters } = connection;
+        let Self { mut topology, options, context, scheduler, mut connections, .. } = self;
         self.progress.begin(&topology);
-        let topics = scheduler.outlast("the spout", || source.topics()).await?;
-        let mut ends = options.until_end.then(BTreeMap::new);
-        if let Some(ends) = &mut ends {
-            for topic in &topics {
+        context.log_warnings();
+        let (mut topics, mut ends) = (Vec::new(), options.until_end.then(BTreeMap::new));
+        for (Connection { source, .. }, (node, _)) in connections.iter().zip(&topology.spouts) {
+            let name = format!("the spout `{}`", topology.nodes[*node].name);
+            let own = scheduler.outlast(&name, || source.topics()).await?;
+            for topic in &own {
                 let latest = || async {
                     let partitions = source.describe(topic).await?.map_or(0, |t| t.partitions);
                     source.offsets(topic, partitions, Point::Latest).await
                 };
-                ends.insert(topic.clone(), scheduler.outlast("the spout", latest).await?);
+                if let Some(ends) = &mut ends {
+                    ends.insert(topic.clone(), scheduler.outlast(&name, latest).await?);
+                }
             }
+            topics.push(own);
         }
-        for node in &mut topology.nodes {
-            if let Kind::Sink(sink) = &mut node.kind {
+        for id in 0..topology.nodes.len() {
+            let (context, node) = (context.seated(topology.seat(id)), &mut topology.nodes[id]);
+            if let Kind::Sink(sink) | Kind::Async(sink) = &mut node.kind {
                 open(&scheduler, &format!("`{}`", node.name), &mut **sink, &context).await?;
             }
         }
-        open(&scheduler, "the dead letters", &mut *dead_letters, &context).await?;
+        for Connection { dead_letters, .. } in &mut connections {
+            open(&scheduler, "the dead letters", &mut **dead_letters, &context).await?;
+        }
         topology.warn(&context);
-        context.take_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
-        let (worker, events) = mailbox();
-        let progress = self.progress;
-        let engine = Engine {
+        let ((worker, events), progress, probe) = (mailbox(), self.progress, self.probe);
+        let engine = Arc::new(Engine {
             topology,
             options,
+            context,
             scheduler,
-            source,
-            changelog,
-            dead_letters,
+            connections,
             progress,
+            probe,
             worker,
-        };
-        let running = Running::start(Arc::new(engine), events, self.open_store, ends)?;
-        let engine = &running.commons.engine;
-        let worker = engine.worker.clone();
-        engine.source.join(topics, Arc::new(move |event| worker.send(Event::Group(event))))?;
+        });
+        let running = Running::start(engine.clone(), events, self.open_store, ends)?;
+        for (spout, topics) in topics.into_iter().enumerate() {
+            let worker = engine.worker.clone();
+            let listener = Arc::new(move |event| worker.send(Event::Group(spout, event)));
+            engine.connections[spout].source.join(topics, listener)?;
+        }
         Ok(running)
     }
 }
@@ -134,9 +157,11 @@ struct Running {
     commons: Arc<Commons>,
     events: Mailbox<Event>,
     tasks: Vec<Task<()>>,
-    topics: BTreeMap<String, Sender<topic::Event>>,
-    /// `None` until the group has answered.
-    assignment: Option<Assignment>,
+    addresses: Addresses,
+    topics: BTreeMap<(SpoutId, String), Sender<topic::Event>>,
+    /// By spout. `None` until its group has answered.
+    assignments: Vec<Option<Assignment>>,
+    committed: BTreeMap<(String, i32), i64>,
     stopped: BTreeMap<(String, i32), Error>,
     /// With `--until-end`, the ends that no commit has reached.
     unfinished: Option<BTreeMap<(String, i32), i64>>,
@@ -150,16 +175,26 @@ impl Running {
         ends: Option<BTreeMap<String, Vec<i64>>>,
     ) -> Result<Self> {
         let (scheduler, topology) = (&engine.scheduler, &engine.topology);
-        let (mut tasks, mut sinks, mut executors) = (Vec::new(), BTreeMap::new(), Vec::new());
-        for node in (0..=engine.dead_letter_node()).filter(|&node| engine.sink(node).is_some()) {
+        let (mut tasks, mut addresses, mut executors) =
+            (Vec::new(), Addresses::default(), Vec::new());
+        for node in engine.nodes_and_dead_letters().filter(|&node| engine.sink(node).is_some()) {
             let (sender, deliveries) = mailbox();
             let serve = delivery::serve(engine.clone(), node, deliveries);
             tasks.push(scheduler.spawn(supervised(engine.clone(), serve)));
-            sinks.insert(node, sender);
+            addresses.sinks.insert(node, sender);
+        }
+        for (id, node) in topology.nodes.iter().enumerate() {
+            for index in 0..node.grouping.as_ref().map_or(0, |grouping| grouping.tasks) {
+                let (sender, work) = mailbox();
+                let serve = task::serve(engine.clone(), (id, index), (sender.clone(), work));
+                let serve = supervised(engine.clone(), serve);
+                tasks.push(scheduler.spawn_executor(format!("{}-{index}", node.name), serve)?);
+                addresses.tasks.entry(id).or_default().push(sender);
+            }
         }
         for index in 0..engine.options.tuning.executors {
             let (sender, jobs) = mailbox();
-            let serve = executor::serve(Workshop::new(engine.clone(), &sinks), jobs);
+            let serve = executor::serve(Workshop::new(engine.clone(), addresses.clone()), jobs);
             let serve = supervised(engine.clone(), serve);
             tasks.push(scheduler.spawn_executor(format!("executor-{index}"), serve)?);
             executors.push(sender);
@@ -173,6 +208,7 @@ impl Running {
             });
             each.collect()
         });
+        let assignments = vec![None; topology.spouts.len()];
         let quarter = engine.options.memory_quarter();
         let commons = Arc::new(Commons {
             executors,
@@ -185,14 +221,25 @@ impl Running {
             lanes_so_far: 0.into(),
             engine,
         });
-        let (topics, stopped) = (BTreeMap::new(), BTreeMap::new());
-        Ok(Self { commons, events, tasks, topics, assignment: None, stopped, unfinished })
+        let (topics, committed, stopped) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        Ok(Self {
+            commons,
+            events,
+            tasks,
+            addresses,
+            topics,
+            assignments,
+            committed,
+            stopped,
+            unfinished,
+        })
     }
 
     async fn follow(&mut self) -> Result<()> {
         let scheduler = self.commons.engine.scheduler.clone();
         loop {
-            let is_idle = self.assignment.is_some() && self.held().all(|key| self.is_over(&key));
+            let is_idle = self.assignments.iter().all(Option::is_some)
+                && self.held().all(|key| self.is_over(&key));
             let is_waiting = is_idle && self.unfinished.is_some();
             if is_waiting {
                 self.watch_others().await;
@@ -213,7 +260,7 @@ impl Running {
     }
 
     fn held(&self) -> impl Iterator<Item = (String, i32)> {
-        let topics = self.assignment.iter().flatten();
+        let topics = self.assignments.iter().flatten().flatten();
         topics.flat_map(|(topic, partitions)| partitions.iter().map(|&p| (topic.clone(), p)))
     }
 
@@ -228,7 +275,11 @@ impl Running {
         for (topic, ends) in commons.ends.iter().flatten() {
             let is_open = |partition| !self.is_over(&(topic.clone(), partition));
             if (0..ends.len() as i32).any(is_open)
-                && let Ok(stored) = commons.engine.source.committed(topic, ends.len() as i32).await
+                && let Some(spout) = commons.engine.topology.reader_of(topic)
+                && let Ok(stored) = commons.engine.connections[spout]
+                    .source
+                    .committed(topic, ends.len() as i32)
+                    .await
             {
                 let offsets = (0..).zip(stored).filter_map(|(p, s)| Some((p, s?.offset)));
                 self.note_commits(topic, offsets.collect());
@@ -243,51 +294,72 @@ impl Running {
             if unfinished.get(&key).is_some_and(|&end| offset >= end) {
                 unfinished.remove(&key);
             }
+            self.committed.insert(key, offset);
         }
     }
 
     fn take_event(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Group(GroupEvent::Assigned(assignment, release)) => {
-                self.assign(assignment, REVOKE_DRAIN, &release);
+            Event::Group(spout, GroupEvent::Assigned(assignment, release)) => {
+                self.assign(spout, assignment, REVOKE_DRAIN, &release);
             }
-            Event::Group(GroupEvent::Lost(assignment)) => {
+            Event::Group(spout, GroupEvent::Lost(assignment)) => {
                 // A ledger refuses a commit that comes too late. The group might not.
                 if self.commons.stores.is_none() {
-                    self.topics.values().for_each(|topic| topic.send(topic::Event::Lost));
-                    self.assignment = None;
-                    self.stopped.clear();
+                    self.topics_of(spout).for_each(|topic| topic.send(topic::Event::Lost));
+                    let lost = self.assignments[spout].take().unwrap_or_default();
+                    self.stopped.retain(|(topic, _), _| !lost.contains_key(topic));
                 }
-                self.assign(assignment, Duration::ZERO, &(Arc::new(()) as Release));
+                self.assign(spout, assignment, Duration::ZERO, &(Arc::new(()) as Release));
+            }
+            Event::Group(_, GroupEvent::Publish) => {
+                self.topics.values().for_each(|topic| topic.send(topic::Event::Roll(None)));
+            }
+            Event::Ended { topic, partition, offset } => {
+                let key = (topic, partition);
+                if let Some(end) = self.unfinished.as_mut().and_then(|ends| ends.get_mut(&key)) {
+                    *end = offset;
+                }
+                let committed = self.committed.get(&key).map(|&offset| (partition, offset));
+                self.note_commits(&key.0, committed.into_iter().collect());
             }
             Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),
             Event::Stopped { topic, partitions, error } => {
                 let error =
                     error.context(format!("`{topic}` has stopped at partitions {partitions:?}"));
                 tracing::error!("{error}");
-                let held = self.assignment.as_ref().and_then(|held| held.get(&topic));
-                for &partition in held.iter().flat_map(|held| held.intersection(&partitions)) {
-                    self.stopped.insert((topic.clone(), partition), error.clone());
-                }
+                let is_meant = |(name, p): &(String, i32)| *name == topic && partitions.contains(p);
+                let keys: Vec<_> = self.held().filter(is_meant).collect();
+                self.stopped.extend(keys.into_iter().map(|key| (key, error.clone())));
             }
-            Event::Group(GroupEvent::Failed(error)) | Event::Failed(error) => return Err(error),
+            Event::Group(_, GroupEvent::Failed(error)) | Event::Failed(error) => return Err(error),
         }
         Ok(())
     }
 
+    fn topics_of(&self, spout: SpoutId) -> impl Iterator<Item = &Sender<topic::Event>> {
+        self.topics.iter().filter(move |((own, _), _)| *own == spout).map(|(_, topic)| topic)
+    }
+
     /// Tells each topic whose partitions have changed.
-    fn assign(&mut self, assignment: Assignment, drain: Duration, release: &Release) {
+    fn assign(
+        &mut self,
+        spout: SpoutId,
+        assignment: Assignment,
+        drain: Duration,
+        release: &Release,
+    ) {
         let engine = &self.commons.engine;
-        let before = self.assignment.take().unwrap_or_default();
+        let before = self.assignments[spout].take().unwrap_or_default();
         for name in before.keys().chain(assignment.keys()).collect::<BTreeSet<_>>() {
             if before.get(name) == assignment.get(name) {
                 continue;
             }
             self.stopped.retain(|(topic, _), _| topic != name);
-            let topic = self.topics.entry(name.clone()).or_insert_with(|| {
+            let topic = self.topics.entry((spout, name.clone())).or_insert_with(|| {
                 let (sender, events) = mailbox();
-                let serve = Topic::new(self.commons.clone(), name, sender.clone(), events).serve();
-                self.tasks.push(engine.scheduler.spawn(supervised(engine.clone(), serve)));
+                let topic = Topic::new(self.commons.clone(), spout, name, sender.clone(), events);
+                self.tasks.push(engine.scheduler.spawn(supervised(engine.clone(), topic.serve())));
                 sender
             });
             topic.send(topic::Event::Assigned(Order {
@@ -296,10 +368,21 @@ impl Running {
                 release: release.clone(),
             }));
         }
-        self.assignment = Some(assignment);
+        self.assignments[spout] = Some(assignment);
     }
 
-    /// Commits what can be settled in time, leaves the group and closes the sinks.
+    async fn close_bolts(&self) {
+        let (release, released) = oneshot::channel::<()>();
+        let release: Release = Arc::new(release);
+        self.commons.executors.iter().for_each(|e| e.send(Job::Stop(release.clone())));
+        self.addresses.tasks.values().flatten().for_each(|t| t.send(Work::Stop(release.clone())));
+        drop(release);
+        if self.commons.engine.scheduler.within(FAREWELL, released).await.is_none() {
+            tracing::warn!("a bolt did not close in {FAREWELL:?}");
+        }
+    }
+
+    /// Commits what can be settled in time, leaves the group and closes the components.
     async fn shut_down(mut self, drain: Duration) -> Result<()> {
         let engine = self.commons.engine.clone();
         let (release, released) = oneshot::channel::<()>();
@@ -316,6 +399,7 @@ impl Running {
                 "no commit within {SHUTDOWN:?}; the next worker will read the rest again"
             );
         }
+        self.close_bolts().await;
         self.tasks.clear();
         let mut result = Ok(());
         while let Some(event) = self.events.next().now_or_never() {
@@ -325,8 +409,10 @@ impl Running {
         }
         // A revoke that waits in the mailbox would hold up leaving.
         drop(self.events);
-        engine.scheduler.within(FAREWELL, engine.source.leave()).await;
-        for node in 0..=engine.dead_letter_node() {
+        let leaving = engine.connections.iter().map(|connection| connection.source.leave());
+        let left = engine.scheduler.within(FAREWELL, join_all(leaving)).await;
+        result = left.into_iter().flatten().fold(result, Result::and);
+        for node in engine.nodes_and_dead_letters() {
             if let Some(sink) = engine.sink(node) {
                 let late = || Err(Error::fatal(format!("it did not close in {FAREWELL:?}")));
                 let closed =

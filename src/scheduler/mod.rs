@@ -3,7 +3,6 @@
 
 mod backoff;
 mod mailbox;
-#[cfg(test)]
 pub(crate) mod seeded;
 mod threaded;
 
@@ -15,18 +14,18 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Either, RemoteHandle, select};
 
+use crate::component::Clock;
+use crate::component::clock::Time;
+
 pub(crate) use backoff::{Outage, backoff};
 pub(crate) use mailbox::{Mailbox, Sender, mailbox};
 
 /// A running task, which gives its result when awaited and is cancelled when dropped.
 pub(crate) type Task<T> = RemoteHandle<T>;
 
-trait Drive: Send + Sync {
+trait Drive: Time {
     fn spawn(&self, task: BoxFuture<'static, ()>);
     fn spawn_executor(&self, name: String, task: BoxFuture<'static, ()>) -> std::io::Result<()>;
-    fn now(&self) -> Duration;
-    fn wall_ms(&self) -> i64;
-    fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()>;
     fn random(&self) -> u64;
 }
 
@@ -58,6 +57,10 @@ impl Scheduler {
     /// The time since the scheduler began. It never goes back.
     pub fn now(&self) -> Duration {
         self.0.now()
+    }
+
+    pub fn clock(&self) -> Clock {
+        Clock(self.0.clone())
     }
 
     /// Milliseconds since the epoch.

@@ -12,16 +12,14 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Drive, Scheduler};
+use super::{Drive, Scheduler, Time};
 
 /// What the wall clock shows at the start: 2031-03-09T12:00:00Z.
 pub(crate) const EPOCH_MS: i64 = 1_930_824_000_000;
 
-/// A run that is still going after this much simulated time is stuck.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
-
 struct World {
     rng: fastrand::Rng,
+    epoch_ms: i64,
     now: Duration,
     next_id: u64,
     tasks: BTreeMap<u64, BoxFuture<'static, ()>>,
@@ -40,47 +38,76 @@ impl World {
 #[derive(Clone)]
 struct Seeded(Arc<Mutex<World>>);
 
+/// Owns the tasks, and runs them when it is told to.
+pub(crate) struct Runner(Seeded);
+
+impl Runner {
+    pub fn new(seed: u64, epoch_ms: i64) -> Self {
+        Self(Seeded(Arc::new(Mutex::new(World {
+            rng: fastrand::Rng::with_seed(seed),
+            epoch_ms,
+            now: Duration::ZERO,
+            next_id: 0,
+            tasks: BTreeMap::new(),
+            ready: Vec::new(),
+            timers: BTreeMap::new(),
+            trace: 0,
+        }))))
+    }
+
+    pub fn scheduler(&self) -> Scheduler {
+        Scheduler(Arc::new(self.0.clone()))
+    }
+
+    /// Polls one task. Says whether any was ready.
+    pub fn step(&self) -> bool {
+        self.0.step()
+    }
+
+    /// Moves the clock to the next timer, or to `limit` if that is sooner. Says whether a timer
+    /// went off.
+    pub fn wait(&self, limit: Duration) -> bool {
+        let mut world = self.0.0.lock();
+        let next = world.timers.first_key_value().map_or(limit, |(&(time, _), _)| time.min(limit));
+        world.now = world.now.max(next);
+        let later = world.timers.split_off(&(next, u64::MAX));
+        let due = std::mem::replace(&mut world.timers, later);
+        drop(world);
+        due.into_values().map(Waker::wake).count() > 0
+    }
+}
+
+impl Drop for Runner {
+    /// Tasks hold the scheduler, and may wake others as they are dropped.
+    fn drop(&mut self) {
+        let tasks = std::mem::take(&mut self.0.0.lock().tasks);
+        drop(tasks);
+    }
+}
+
 /// Runs `main` to its end. Gives its result, and a digest of which task ran when.
+#[cfg(test)]
 pub(crate) fn run<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     seed: u64,
     main: impl FnOnce(Scheduler) -> F,
 ) -> (T, u64) {
-    let seeded = Seeded(Arc::new(Mutex::new(World {
-        rng: fastrand::Rng::with_seed(seed),
-        now: Duration::ZERO,
-        next_id: 0,
-        tasks: BTreeMap::new(),
-        ready: Vec::new(),
-        timers: BTreeMap::new(),
-        trace: 0,
-    })));
-    let scheduler = Scheduler(Arc::new(seeded.clone()));
-    let mut main = scheduler.spawn(main(scheduler.clone()));
-    let result = loop {
+    const A_DAY: Duration = Duration::from_secs(24 * 3600);
+    let runner = Runner::new(seed, EPOCH_MS);
+    let mut main = runner.scheduler().spawn(main(runner.scheduler()));
+    loop {
         if let Some(result) = (&mut main).now_or_never() {
-            break result;
+            let trace = runner.0.0.lock().trace;
+            return (result, trace);
         }
-        assert!(seeded.step(), "seed {seed}: every task is waiting, and will be for ever");
-        assert!(seeded.now() < PATIENCE, "seed {seed}: no end after a simulated day");
-    };
-    // Tasks hold the scheduler, and may wake others as they are dropped.
-    let tasks = std::mem::take(&mut seeded.0.lock().tasks);
-    drop(tasks);
-    let trace = seeded.0.lock().trace;
-    (result, trace)
+        assert!(runner.step() || runner.wait(A_DAY), "seed {seed}: no end after a simulated day");
+    }
 }
 
 impl Seeded {
     fn step(&self) -> bool {
         let mut world = self.0.lock();
         if world.ready.is_empty() {
-            let Some((&(time, _), _)) = world.timers.first_key_value() else { return false };
-            world.now = time;
-            let later = world.timers.split_off(&(time, u64::MAX));
-            let due = std::mem::replace(&mut world.timers, later);
-            drop(world);
-            due.into_values().for_each(Waker::wake);
-            return true;
+            return false;
         }
         let choices = world.ready.len();
         let choice = world.rng.usize(..choices);
@@ -151,21 +178,24 @@ impl Drive for Seeded {
         Ok(())
     }
 
+    fn random(&self) -> u64 {
+        self.0.lock().rng.u64(..)
+    }
+}
+
+impl Time for Seeded {
     fn now(&self) -> Duration {
         self.0.lock().now
     }
 
     fn wall_ms(&self) -> i64 {
-        EPOCH_MS + self.now().as_millis() as i64
+        let world = self.0.lock();
+        world.epoch_ms.saturating_add(world.now.as_millis() as i64)
     }
 
     fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()> {
         let id = self.0.lock().id();
         Sleep { seeded: self.clone(), timer: (time, id) }.boxed()
-    }
-
-    fn random(&self) -> u64 {
-        self.0.lock().rng.u64(..)
     }
 }
 

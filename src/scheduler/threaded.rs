@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::{Drive, Scheduler};
+use super::{Drive, Scheduler, Time};
 
 /// Further off than any wait matters, and near enough not to overflow an `Instant`.
 const FAR: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -33,6 +33,14 @@ impl Drive for Threaded {
         Ok(())
     }
 
+    fn random(&self) -> u64 {
+        // Each half of a UUID has a few fixed bits, at different places.
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
+    }
+}
+
+impl Time for Threaded {
     fn now(&self) -> Duration {
         self.began.elapsed()
     }
@@ -44,11 +52,5 @@ impl Drive for Threaded {
     fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()> {
         let _inside = self.runtime.enter();
         tokio::time::sleep_until(self.began + time.min(FAR)).boxed()
-    }
-
-    fn random(&self) -> u64 {
-        // Each half of a UUID has a few fixed bits, at different places.
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        high ^ low
     }
 }

@@ -1,17 +1,18 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::PartitionState;
-use crate::component::{Emitter, Error, Record, Result, Tuple};
+use crate::component::{Context, Emitter, Error, Record, Result, Tuple};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
 ///
 /// State belongs to a partition. It survives crashes and moves with the partition, as it was at
 /// the committed position. If a call fails, all that the same message did to the state is undone.
-/// Keep nothing that matters in the bolt itself: one bolt serves many partitions.
+/// Keep nothing that matters in the bolt itself: only its [`State`] is stored.
 ///
 /// ```
 /// use rainband::{Emitter, Result, State, StatefulBolt, Tuple};
@@ -29,13 +30,17 @@ use crate::component::{Emitter, Error, Record, Result, Tuple};
 ///         counts: &mut State<String, u64>,
 ///         out: &mut Emitter<(String, u64)>,
 ///     ) -> Result<()> {
-///         let count = counts.get(word.as_str()).unwrap_or(&0) + 1;
-///         counts.put(word.to_string(), count)?;
-///         out.emit((word.to_string(), count));
+///         let count = counts.update(word.to_string(), |count| *count += 1)?;
+///         out.emit((word.to_string(), *count));
 ///         Ok(())
 ///     }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a stateful bolt for a stream of `{In}`",
+    label = "this stream carries `{In}`",
+    note = "other kinds of bolt are added with `.bolt`, `.async_bolt` and `.manual`"
+)]
 pub trait StatefulBolt<In>: Send + 'static {
     /// What the state is looked up by.
     type Key: Ord + Clone + Serialize + DeserializeOwned + Send + 'static;
@@ -55,6 +60,31 @@ pub trait StatefulBolt<In>: Send + 'static {
     /// The most keys that one partition may have. One more stops the worker.
     fn max_keys(&self) -> usize {
         1_000_000
+    }
+
+    /// How often [`tick`](Self::tick) is called in each partition. By default it never is.
+    fn tick_every(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Is called by the clock between two records, and once more where the input ends. What it
+    /// changes and emits counts once. After a crash, ticks fall between other records.
+    fn tick(
+        &mut self,
+        _state: &mut State<Self::Key, Self::Value>,
+        _out: &mut Emitter<Self::Out>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// As [`Bolt::open`](crate::Bolt::open).
+    fn open(&mut self, _context: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    /// As [`Bolt::close`](crate::Bolt::close).
+    fn close(&mut self) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -109,6 +139,28 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
             self.undo.push((stored, self.entries.remove(key)));
         }
         Ok(())
+    }
+
+    /// Changes the value of a key, which starts from its default, and gives the new value.
+    pub fn update(&mut self, key: K, change: impl FnOnce(&mut V)) -> Result<&V>
+    where
+        V: Clone + Default,
+    {
+        let mut value = self.entries.get(&key).cloned().unwrap_or_default();
+        change(&mut value);
+        self.put(key.clone(), value)?;
+        Ok(&self.entries[&key])
+    }
+
+    /// Removes the keys for which `keep` is false.
+    pub fn retain(&mut self, mut keep: impl FnMut(&K, &V) -> bool) -> Result<()> {
+        let gone = self.entries.iter().filter(|(key, value)| !keep(key, value));
+        let gone: Vec<K> = gone.map(|(key, _)| key.clone()).collect();
+        gone.iter().try_for_each(|key| self.remove(key))
+    }
+
+    pub(crate) fn into_entries(self) -> BTreeMap<K, V> {
+        self.entries
     }
 
     /// All keys and values, in the order of the keys.

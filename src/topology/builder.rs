@@ -1,139 +1,159 @@
 use std::cell::RefCell;
-use std::marker::PhantomData;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::graph::{Kind, Node, Topology};
-use super::{operator, stateful};
+use super::Stream;
+use super::graph::{Kind, Node, Outlet, Topology};
+use super::grouping::Grouping;
+use crate::component::emitter::Port;
+use crate::component::metrics::Metrics;
 use crate::component::source::SpoutSpec;
-use crate::component::{Bolt, Error, Message, Record, Result, Sink, Spout, erase_sink};
-use crate::state::StatefulBolt;
+use crate::component::{Counter, Error, Gauge, Message, Result};
 use crate::tracking::NodeId;
 
 impl Topology {
     /// Begins a topology. Its name is the default consumer group, and a part of the names of its
     /// ledger and its internal topics.
     pub fn builder(name: impl Into<String>) -> Builder {
-        Builder { name: name.into(), draft: RefCell::default() }
+        Builder { name: name.into(), metrics: Arc::default(), draft: RefCell::default() }
     }
 }
 
 /// A topology in the making. Mistakes that types cannot catch are kept for [`build`](Self::build).
+///
+/// ```
+/// use rainband::{Config, FileBolt, KafkaSpout, ParseText, Result, Topology};
+///
+/// fn shout(config: &Config) -> Result<Topology> {
+///     let t = Topology::builder("shout");
+///     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
+///         .bolt("text", ParseText::new)
+///         .map("upper", |line| line.to_uppercase())
+///         .sink("files", FileBolt::new(config.section("files")?));
+///     t.build()
+/// }
+/// ```
 pub struct Builder {
     name: String,
+    metrics: Arc<Metrics>,
     draft: RefCell<Draft>,
 }
 
 #[derive(Default)]
 struct Draft {
-    spout: Option<SpoutSpec>,
+    spouts: Vec<(NodeId, SpoutSpec)>,
     nodes: Vec<Node>,
+    wires: Vec<Wire>,
     stages: usize,
     first_error: Option<Error>,
 }
 
+/// What a [`Stream`] stands for.
+#[derive(Clone, Default)]
+pub(super) struct Wire {
+    pub inputs: Vec<(NodeId, Port)>,
+    pub grouping: Option<Grouping>,
+}
+
+/// A component before it is wired.
+pub(crate) struct Part {
+    pub kind: Kind,
+    pub tick: Option<Duration>,
+}
+
+impl From<Kind> for Part {
+    fn from(kind: Kind) -> Self {
+        Self { kind, tick: None }
+    }
+}
+
+/// What [`Builder::spout`] takes: a [`KafkaSpout`](crate::KafkaSpout), a [`Spout`](crate::Spout)
+/// or a [`QueueSpout`](crate::QueueSpout). `Which` is inferred, and only keeps those apart.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a spout",
+    note = "use `KafkaSpout`, or implement `Spout` or `QueueSpout`"
+)]
+pub trait IntoSpout<Which> {
+    #[doc(hidden)]
+    fn into_spec(self, name: &str) -> Result<SpoutSpec>;
+}
+
 impl Builder {
-    /// Adds the spout, and gives the stream of its messages.
-    pub fn spout(&self, name: &str, spout: impl Spout) -> Stream<'_, Message> {
-        let is_second = !self.draft.borrow().nodes.is_empty();
-        let kind = spout.into_spec().and_then(|spec| {
-            if is_second {
-                let why = format!("`{name}` is a second spout; give one spout several topics");
-                return Err(Error::settings(why));
-            }
-            self.draft.borrow_mut().spout = Some(spec);
-            Ok(Kind::Spout)
+    /// Adds a spout, and gives the stream of its messages. No two spouts may read one topic.
+    pub fn spout<Which>(&self, name: &str, spout: impl IntoSpout<Which>) -> Stream<'_, Message> {
+        let part = spout.into_spec(name).map(|spec| {
+            let draft = &mut *self.draft.borrow_mut();
+            draft.spouts.push((draft.nodes.len(), spec));
+            Kind::Spout.into()
         });
-        self.add(name, None, kind)
+        Stream::new(self, self.add(name, Wire::default(), part, false))
+    }
+
+    /// The topology's counter of this name, for a closure to capture. The closing summary shows it.
+    pub fn counter(&self, name: &str) -> Counter {
+        self.metrics.counter(name)
+    }
+
+    /// The topology's gauge of this name, for a closure to capture. The closing summary shows it.
+    pub fn gauge(&self, name: &str) -> Gauge {
+        self.metrics.gauge(name)
     }
 
     /// Checks the wiring and the components' settings.
     pub fn build(self) -> Result<Topology> {
-        let draft = self.draft.into_inner();
-        if let Some(error) = draft.first_error {
-            return Err(error);
-        }
-        let spout = draft.spout.ok_or_else(|| Error::settings("the topology has no spout"))?;
-        let topology = Topology { name: self.name, spout, nodes: draft.nodes };
+        let Draft { spouts, nodes, first_error, .. } = self.draft.into_inner();
+        first_error.map_or(Ok(()), Err)?;
+        let topology = Topology { name: self.name, spouts, nodes, metrics: self.metrics };
         topology.check()?;
         Ok(topology)
     }
 
-    fn add<T>(&self, name: &str, parent: Option<NodeId>, kind: Result<Kind>) -> Stream<'_, T> {
-        let draft = &mut *self.draft.borrow_mut();
-        let node = draft.nodes.len();
-        let mut kind = kind.unwrap_or_else(|error| {
+    pub(super) fn refuse(&self, why: impl std::fmt::Display) {
+        self.draft.borrow_mut().first_error.get_or_insert(Error::settings(why));
+    }
+
+    pub(super) fn wire(&self, id: usize) -> Wire {
+        self.draft.borrow().wires[id].clone()
+    }
+
+    pub(super) fn add_wire(&self, wire: Wire) -> usize {
+        let wires = &mut self.draft.borrow_mut().wires;
+        wires.push(wire);
+        wires.len() - 1
+    }
+
+    pub(super) fn with_node<R>(&self, id: NodeId, call: impl FnOnce(&mut Node) -> R) -> R {
+        call(&mut self.draft.borrow_mut().nodes[id])
+    }
+
+    /// Adds a node at the end of a wire, and gives the wire of its main output.
+    pub(super) fn add(&self, name: &str, wire: Wire, part: Result<Part>, is_end: bool) -> usize {
+        let mut draft = self.draft.borrow_mut();
+        let id = draft.nodes.len();
+        let Part { mut kind, tick } = part.unwrap_or_else(|error| {
             draft.first_error.get_or_insert(error);
-            Kind::Spout
+            Kind::Spout.into()
         });
         if let Kind::Stateful(stateful) = &mut kind {
             draft.stages += 1;
             stateful.stage = draft.stages;
         }
-        let stage = parent.map_or(0, |parent| {
-            let parent = &mut draft.nodes[parent];
-            parent.children.push(node);
-            if let Kind::Stateful(stateful) = &parent.kind { stateful.stage } else { parent.stage }
-        });
-        draft.nodes.push(Node { name: name.into(), parent, children: Vec::new(), stage, kind });
-        Stream { builder: self, node, record: PhantomData }
-    }
-}
-
-/// The output of a component. It is `Copy`: use it twice, and both branches get every record.
-pub struct Stream<'a, T> {
-    builder: &'a Builder,
-    node: NodeId,
-    record: PhantomData<fn() -> T>,
-}
-
-impl<T> Clone for Stream<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Stream<'_, T> {}
-
-impl<'a, T: Record> Stream<'a, T> {
-    /// Adds a basic bolt. The factory is called for each executor, and again after a panic.
-    pub fn bolt<B: Bolt<T>>(
-        self,
-        name: &str,
-        factory: impl Fn() -> B + Send + Sync + 'static,
-    ) -> Stream<'a, B::Out> {
-        self.add(name, Ok(Kind::Bolt(operator::basic(factory))))
-    }
-
-    /// Adds a stateful bolt. Its state is stored under `name`, so a new name means empty state.
-    pub fn stateful<B: StatefulBolt<T>>(
-        self,
-        name: &str,
-        factory: impl Fn() -> B + Send + Sync + 'static,
-    ) -> Stream<'a, B::Out> {
-        let node = stateful::keyed(factory).map_err(|error| error.context(format!("`{name}`")));
-        self.add(name, node.map(Kind::Stateful))
-    }
-
-    /// Ends this branch in a [`Sink`] or a [`FileBolt`](crate::FileBolt).
-    pub fn sink<Which>(self, name: &str, sink: impl Destination<T, Which>) {
-        sink.attach(name, self);
-    }
-
-    pub(crate) fn add<Out>(self, name: &str, kind: Result<Kind>) -> Stream<'a, Out> {
-        self.builder.add(name, Some(self.node), kind)
-    }
-}
-
-/// What [`Stream::sink`] takes. `Which` is inferred, and only keeps the implementations apart.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not a sink for records of type `{T}`")]
-pub trait Destination<T, Which> {
-    #[doc(hidden)]
-    fn attach(self, name: &str, stream: Stream<'_, T>);
-}
-
-pub enum AnyUserSink {}
-
-impl<T: Record, S: Sink<T>> Destination<T, AnyUserSink> for S {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
-        stream.add::<()>(name, Ok(Kind::Sink(erase_sink(self))));
+        let (mut origins, mut upstream) = (BTreeSet::new(), BTreeSet::from([id]));
+        for &(from, port) in &wire.inputs {
+            let input = &mut draft.nodes[from];
+            input.outlet_mut(port).takers.push(id);
+            upstream.extend(&input.upstream);
+            match &input.kind {
+                Kind::Spout | Kind::Stateful(_) => origins.extend([from]),
+                _ => origins.extend(&input.origins),
+            }
+        }
+        let main = Outlet { port: Port::MAIN, takers: Vec::new(), may_end: is_end };
+        let Wire { inputs, grouping } = wire;
+        let (name, outlets) = (name.into(), vec![main]);
+        draft.nodes.push(Node { name, inputs, grouping, outlets, origins, upstream, tick, kind });
+        drop(draft);
+        self.add_wire(Wire { inputs: vec![(id, Port::MAIN)], grouping: None })
     }
 }

@@ -1,46 +1,73 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::grouping::Grouping;
+use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::stateful::StatefulOperator;
+use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
-use crate::component::source::SpoutSpec;
-use crate::component::{AnySink, Context, Error, Result};
+use crate::component::metrics::Metrics;
+use crate::component::source::{Connector, SpoutSpec};
+use crate::component::{AnySink, Clock, Context, Mode, Seat};
 use crate::state::PartitionState;
 use crate::tracking::NodeId;
 
-/// The spout is the first node.
-pub(crate) const SPOUT: NodeId = 0;
+/// A spout's index among the spouts.
+pub(crate) type SpoutId = usize;
 
-pub(crate) type Factory<T> = Arc<dyn Fn() -> Box<T> + Send + Sync>;
+pub(crate) type Factory<T> = Arc<dyn Fn(Context) -> Box<T> + Send + Sync>;
 
-/// A spout, bolts and sinks, wired and checked. Make one with [`Topology::builder`].
+/// Spouts, bolts and sinks, wired and checked. Make one with [`Topology::builder`].
 pub struct Topology {
     pub(crate) name: String,
-    pub(crate) spout: SpoutSpec,
-    /// Parents come before their children.
+    pub(crate) spouts: Vec<(NodeId, SpoutSpec)>,
+    /// Each comes after its inputs.
     pub(crate) nodes: Vec<Node>,
+    pub(crate) metrics: Arc<Metrics>,
 }
 
 pub(crate) struct Node {
     pub name: Arc<str>,
-    pub parent: Option<NodeId>,
-    pub children: Vec<NodeId>,
-    /// The stage of its input.
-    pub stage: usize,
+    pub inputs: Vec<(NodeId, Port)>,
+    /// Without one, each partition has a copy of the bolt.
+    pub grouping: Option<Grouping>,
+    pub outlets: Vec<Outlet>,
+    /// The spouts and the stateful bolts that start the trees of its inputs.
+    pub origins: BTreeSet<NodeId>,
+    /// Itself, and all that feeds it.
+    pub upstream: BTreeSet<NodeId>,
+    pub tick: Option<Duration>,
     pub kind: Kind,
+}
+
+pub(crate) struct Outlet {
+    pub port: Port,
+    pub takers: Vec<NodeId>,
+    /// Whether it may do without takers.
+    pub may_end: bool,
 }
 
 pub(crate) enum Kind {
     Spout,
     Bolt(Factory<dyn Operator>),
+    Async(Box<dyn AnySink>),
+    Manual(ManualNode),
     Stateful(StatefulNode),
     Sink(Box<dyn AnySink>),
     Files(FileNode),
 }
 
+pub(crate) struct ManualNode {
+    pub operator: Factory<dyn ManualOperator>,
+    /// Whether it may anchor one output to several roots.
+    pub joins: bool,
+}
+
 pub(crate) struct StatefulNode {
     pub operator: Factory<dyn StatefulOperator>,
-    pub state: Factory<dyn PartitionState>,
+    pub state: Arc<dyn Fn() -> Box<dyn PartitionState> + Send + Sync>,
     /// The stage that its output starts.
     pub stage: usize,
     pub max_keys: usize,
@@ -67,9 +94,49 @@ impl Node {
     pub fn is_sink(&self) -> bool {
         matches!(self.kind, Kind::Sink(_) | Kind::Files(_))
     }
+
+    /// Whether it may anchor one output to several roots.
+    pub fn joins(&self) -> bool {
+        matches!(&self.kind, Kind::Manual(manual) if manual.joins)
+    }
+
+    pub(super) fn outlet_mut(&mut self, port: Port) -> &mut Outlet {
+        let index =
+            self.outlets.iter().position(|outlet| outlet.port == port).unwrap_or_else(|| {
+                self.outlets.push(Outlet { port, takers: Vec::new(), may_end: false });
+                self.outlets.len() - 1
+            });
+        &mut self.outlets[index]
+    }
 }
 
 impl Topology {
+    pub(crate) fn context(&self, mode: Mode, clock: Clock) -> Context {
+        Context::new(&self.name, self.metrics.clone(), mode, clock)
+    }
+
+    /// That of the node's first task.
+    pub(crate) fn seat(&self, node: NodeId) -> Seat {
+        let Node { name, grouping, .. } = &self.nodes[node];
+        let tasks = grouping.as_ref().map_or(1, |grouping| grouping.tasks);
+        Seat { node, name: name.clone(), task: 0, tasks, partition: None }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().position(|node| &*node.name == name)
+    }
+
+    /// The spouts that read a broker, and so can be given input.
+    pub(crate) fn fed_spouts(&self) -> impl Iterator<Item = (SpoutId, &dyn Connector)> {
+        let connectors = self.spouts.iter().map(|(_, spout)| &*spout.connector);
+        connectors.enumerate().filter(|(_, connector)| !connector.is_own())
+    }
+
+    /// The first spout that would read a topic.
+    pub(crate) fn reader_of(&self, topic: &str) -> Option<SpoutId> {
+        self.spouts.iter().position(|(_, spout)| spout.connector.reads(topic))
+    }
+
     /// Stateful bolts, in the order of the stages that they start.
     pub(crate) fn stateful(&self) -> impl Iterator<Item = (NodeId, &StatefulNode)> {
         self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
@@ -78,8 +145,19 @@ impl Topology {
         })
     }
 
-    pub(crate) fn has_state(&self) -> bool {
-        self.stateful().next().is_some()
+    /// The stages in which a spout's roots come to a node, in rising order.
+    pub(crate) fn stages_at(&self, node: NodeId, spout: SpoutId) -> BTreeSet<usize> {
+        let origins = self.nodes[node].origins.iter();
+        let reached = origins.filter(|&&origin| self.is_downstream(origin, self.spouts[spout].0));
+        let stage = |&origin: &NodeId| match &self.nodes[origin].kind {
+            Kind::Stateful(stateful) => stateful.stage,
+            _ => 0,
+        };
+        reached.map(stage).collect()
+    }
+
+    pub(crate) fn has_state(&self, spout: SpoutId) -> bool {
+        self.stateful().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0))
     }
 
     pub(crate) fn file_sinks(&self) -> impl Iterator<Item = (NodeId, &FileSpec)> {
@@ -98,86 +176,29 @@ impl Topology {
 
     /// Whether `node` is `from`, or is fed by it.
     pub(crate) fn is_downstream(&self, node: NodeId, from: NodeId) -> bool {
-        std::iter::successors(Some(node), |&id| self.nodes[id].parent).any(|id| id == from)
+        self.nodes[node].upstream.contains(&from)
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        check_name(&self.name).map_err(|why| Error::settings(format!("the topology's {why}")))?;
-        for (id, node) in self.nodes.iter().enumerate() {
-            let name = &node.name;
-            check_name(name).map_err(|why| Error::settings(format!("a component's {why}")))?;
-            if self.nodes[..id].iter().any(|earlier| earlier.name == *name) {
-                return Err(Error::settings(format!(
-                    "two components are named `{name}`; rename one"
-                )));
-            }
-            if node.children.is_empty() && matches!(node.kind, Kind::Spout | Kind::Bolt(_)) {
-                return Err(Error::settings(format!(
-                    "nothing takes the output of `{name}`; end its stream in a sink"
-                )));
-            }
-        }
-        let topics = self.spout.connector.topics();
-        topics.iter().try_for_each(|topic| self.check_taken(topic)).map_err(Error::settings)?;
-        let is_idle =
-            |node: &&Node| !topics.is_empty() && !topics.iter().any(|t| node.takes_topic(t));
-        if let Some(Node { name, .. }) = self.nodes.iter().find(is_idle) {
-            return Err(Error::settings(format!(
-                "the `topics` of `{name}` match none of {topics:?}; write a regular expression, such as \"a|b\""
-            )));
-        }
-        self.check_ledger_choice()
+    /// The node itself, and all that feeds it.
+    pub(crate) fn upstream(&self, node: NodeId) -> impl Iterator<Item = &Node> {
+        self.nodes[node].upstream.iter().map(|&id| &self.nodes[id])
     }
 
-    /// The offsets of a topic that no sink takes would be committed with nothing written.
-    pub(crate) fn check_taken(&self, topic: &str) -> Result<(), String> {
-        let mut sinks = self.nodes.iter().filter(|node| node.is_sink()).peekable();
-        if sinks.peek().is_none() || sinks.any(|sink| sink.takes_topic(topic)) {
-            return Ok(());
-        }
-        Err(format!(
-            "no sink takes the topic `{topic}`; widen a sink's `topics`, or do not read it"
-        ))
+    /// Whether tuples of one root can reach a node in another order than they were emitted in.
+    pub(crate) fn can_reorder(&self) -> bool {
+        self.nodes.iter().any(|node| {
+            let waits = matches!(node.kind, Kind::Async(_) | Kind::Manual(_));
+            waits || node.grouping.is_some() || node.inputs.len() > 1
+        })
     }
 
-    /// Tells of wiring that is allowed, but may surprise.
-    pub(crate) fn warn(&self, context: &Context) {
-        for (id, node) in self.nodes.iter().enumerate() {
-            let deletes = matches!(&node.kind, Kind::Sink(sink) if sink.options().tombstones);
-            if deletes
-                && self.stateful().any(|(by, bolt)| bolt.is_dedup && self.is_downstream(id, by))
-            {
-                context.warn(format!(
-                    "`{}` deletes on tombstones, but dedup drops a record that brings the same key \
-                     back within its window. Dedup by an event's id, not by the row's",
-                    node.name
-                ));
-            }
+    /// Why a node may get a record twice even if it is a holder.
+    pub(crate) fn repeats(&self, node: NodeId) -> Option<String> {
+        let mut queues = self.spouts.iter().filter(|(_, spout)| !spout.has_positions);
+        if let Some((queue, _)) = queues.find(|(id, _)| self.is_downstream(node, *id)) {
+            return Some(format!("`{}` has no positions", self.nodes[*queue].name));
         }
+        let joiner = self.upstream(node).find(|node| node.joins())?;
+        Some(format!("`{}` may anchor to several messages", joiner.name))
     }
-
-    fn check_ledger_choice(&self) -> Result<()> {
-        let specs: Vec<_> = self.file_sinks().map(|(_, spec)| spec).collect();
-        let chosen: Vec<_> = specs.iter().copied().filter(|spec| spec.holds_ledger).collect();
-        let candidates = if chosen.is_empty() { &specs } else { &chosen };
-        if candidates.windows(2).all(|pair| pair[0].url == pair[1].url) {
-            return Ok(());
-        }
-        Err(Error::settings(
-            "the file sinks have several URLs; set `ledger = true` on the one that keeps the ledger",
-        ))
-    }
-}
-
-/// Names become parts of paths and of topics' names, where a dot separates them.
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= 100 && name.chars().all(is_plain) {
-        return Ok(());
-    }
-    Err(format!(
-        "name {name:?} must be up to 100 letters, digits, `-` and `_`, and begin with a letter or \
-         a digit"
-    ))
 }

@@ -1,10 +1,20 @@
 //! The typed builder, and the untyped graph that it hands to the runtime.
 
+mod asynchronous;
 mod builder;
+mod check;
+mod closures;
 mod graph;
+pub(crate) mod grouping;
+pub(crate) mod manual;
 pub(crate) mod operator;
+mod rebuilt;
 pub(crate) mod stateful;
+mod stream;
 
-pub use builder::{Builder, Destination, Stream};
+pub use builder::{Builder, IntoSpout};
+pub(crate) use check::check_name;
 pub use graph::Topology;
-pub(crate) use graph::{FileNode, Kind, SPOUT, StatefulNode, check_name};
+pub(crate) use graph::{FileNode, Kind, ManualNode, Node, SpoutId, StatefulNode};
+pub use grouping::{ByPartition, Grouped, KeepsPartitions};
+pub use stream::{Destination, Stream};

@@ -3,23 +3,24 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::graph::Factory;
+use super::builder::Part;
+use super::graph::{Factory, Kind};
+pub(crate) use super::rebuilt::Hooks;
+use super::rebuilt::{Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item};
+use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
-use crate::component::{Bolt, Emitter, Error, Record, Result, catch_panic};
+use crate::component::{Bolt, Emitter, Error, Record, Result};
 
 pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch) -> Outcome;
+    fn hooks(&mut self) -> &mut dyn Hooks;
 }
 
 /// What became of a batch. Tuples that are listed nowhere were acked.
-pub(crate) struct Outcome {
-    pub emitted: Batch,
-    pub leftovers: Leftovers,
-}
-
 #[derive(Default)]
-pub(crate) struct Leftovers {
+pub(crate) struct Outcome {
+    pub emitted: Emitted,
     /// Tuples for which nothing was emitted.
     pub dropped: Vec<Item>,
     pub failed: Vec<(Item, Error)>,
@@ -27,76 +28,91 @@ pub(crate) struct Leftovers {
     pub waiting: Option<(Vec<Item>, Error)>,
 }
 
-/// Calls `process` for each tuple. It gives the number of records emitted so far.
-fn run_each(
-    input: &Batch,
-    mut process: impl FnMut(Item) -> Result<usize>,
-) -> (Vec<Item>, Leftovers) {
-    let mut emitted = Vec::with_capacity(input.items.len());
-    let mut leftovers = Leftovers::default();
+/// Calls `process` for each tuple and its index. It says whether it emitted anything.
+fn run_each(input: &Batch, mut process: impl FnMut(usize, Item) -> Result<bool>) -> Outcome {
+    let mut outcome = Outcome::default();
     for (index, &item) in input.items.iter().enumerate() {
-        match process(item) {
-            Ok(end) if end == emitted.len() => leftovers.dropped.push(item),
-            Ok(end) => {
-                let records = emitted.len() as u32..end as u32;
-                emitted.extend(records.map(|record| Item { record, ..item }));
-            }
+        match process(index, item) {
+            Ok(true) => {}
+            Ok(false) => outcome.dropped.push(item),
             Err(error) if error.is_unavailable() => {
-                leftovers.waiting = Some((input.items[index..].to_vec(), error));
+                outcome.waiting = Some((input.items[index..].to_vec(), error));
                 break;
             }
-            Err(error) => leftovers.failed.push((item, error)),
+            Err(error) => outcome.failed.push((item, error)),
         }
     }
-    (emitted, leftovers)
-}
-
-/// A bolt that is built when it is first needed, and again after a panic.
-pub(crate) struct Rebuilt<B> {
-    factory: Arc<dyn Fn() -> B + Send + Sync>,
-    bolt: Option<B>,
-}
-
-impl<B> Rebuilt<B> {
-    pub fn new(factory: Arc<dyn Fn() -> B + Send + Sync>) -> Self {
-        Self { factory, bolt: None }
-    }
-
-    pub fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
-        let bolt = match &mut self.bolt {
-            Some(bolt) => bolt,
-            None => {
-                let built = catch_panic(|| (self.factory)());
-                self.bolt.insert(built.map_err(|e| Error::fatal(format!("its factory {e}")))?)
-            }
-        };
-        catch_panic(|| call(bolt)).unwrap_or_else(|panic| {
-            self.bolt = None;
-            Err(panic)
-        })
-    }
+    outcome
 }
 
 struct Basic<B, In>(Rebuilt<B>, PhantomData<fn(In)>);
 
-pub(crate) fn basic<In: Record, B: Bolt<In>>(
+pub(super) fn basic<In: Record, B: Bolt<In>>(
+    name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,
-) -> Factory<dyn Operator> {
-    let factory = Arc::new(factory);
-    Arc::new(move || Box::new(Basic(Rebuilt::new(factory.clone()), PhantomData)))
+) -> Result<Part> {
+    let recipe = Arc::new(Recipe { factory: Box::new(factory), open: B::open, close: B::close });
+    let tick = recipe.ask(name, B::tick_every)?;
+    let kind = Kind::Bolt(Arc::new(move |context| {
+        Box::new(Basic(Rebuilt::new(&recipe, context), PhantomData))
+    }));
+    Ok(Part { kind, tick })
+}
+
+impl<In: Record, B: Bolt<In>> Basic<B, In> {
+    fn run_with(
+        &mut self,
+        input: &Batch,
+        call: impl Fn(&mut B, Item, &mut Emitter<B::Out>) -> Result<()>,
+    ) -> Outcome {
+        let mut out = Emitter::with_capacity(input.items.len());
+        let outcome = run_each(input, |index, item| {
+            self.0.call(|bolt| call(bolt, item, &mut out)).inspect_err(|_| out.discard())?;
+            Ok(out.keep(index))
+        });
+        Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }
+    }
 }
 
 impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
     fn run(&mut self, input: &Batch) -> Outcome {
+        if input.is_tick_for(self.0.context.step(input.stage).node) {
+            return self.run_with(input, |bolt, _, out| bolt.tick(out));
+        }
         let tuple = input.tuples::<In>();
-        let mut out = Emitter::with_capacity(input.items.len());
-        let (items, leftovers) = run_each(input, |item| {
-            let before = out.records.len();
-            let result = self.0.call(|bolt| bolt.process(tuple(item), &mut out));
-            result.inspect_err(|_| out.records.truncate(before))?;
-            Ok(out.records.len())
+        self.run_with(input, |bolt, item, out| bolt.process(tuple(item), out))
+    }
+
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.0
+    }
+}
+
+/// Its output selects from its input, so records need no copy.
+struct Filter<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
+
+pub(super) fn filter<In: Record>(
+    keep: impl Fn(&In) -> bool + Send + Sync + 'static,
+) -> Factory<dyn Operator> {
+    let keep = Arc::new(keep);
+    let recipe = Arc::new(Recipe::without_hooks(move || keep.clone()));
+    Arc::new(move |context| Box::new(Filter(Rebuilt::new(&recipe, context), PhantomData)))
+}
+
+impl<In: Record, F: Fn(&In) -> bool + Send + Sync> Operator for Filter<F, In> {
+    fn run(&mut self, input: &Batch) -> Outcome {
+        let (tuple, mut kept) = (input.tuples::<In>(), Vec::with_capacity(input.items.len()));
+        let outcome = run_each(input, |_, item| {
+            let keeps = self.0.call(|keep| Ok(keep(&tuple(item))))?;
+            kept.extend(keeps.then_some(item));
+            Ok(keeps)
         });
-        Outcome { emitted: input.derive(out.records, items), leftovers }
+        let kept = input.pass(self.0.context.step(input.stage), kept);
+        Outcome { emitted: vec![(Port::MAIN, kept)], ..outcome }
+    }
+
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.0
     }
 }
 
@@ -110,9 +126,9 @@ struct Encoding<E, In> {
 pub(crate) fn encoding<In: Record, E: Encode<In>>(
     factory: impl Fn() -> E + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
-    let factory = Arc::new(factory);
-    Arc::new(move || {
-        let encoder = Rebuilt::new(factory.clone());
+    let recipe = Arc::new(Recipe::without_hooks(factory));
+    Arc::new(move |context| {
+        let encoder = Rebuilt::new(&recipe, context);
         Box::new(Encoding { encoder, line_length: 0, input: PhantomData })
     })
 }
@@ -121,16 +137,24 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
     fn run(&mut self, input: &Batch) -> Outcome {
         const MOST_RESERVED: usize = 1 << 20;
         let tuple = input.tuples::<In>();
-        let mut lines = Lines::default();
+        let (mut lines, mut sources) = (Lines::default(), Vec::with_capacity(input.items.len()));
         lines.places.reserve(input.items.len());
         lines.text.reserve((input.items.len() * self.line_length * 17 / 16).min(MOST_RESERVED));
-        let (items, leftovers) = run_each(input, |item| {
+        let outcome = run_each(input, |index, item| {
             let (folder, line) = (lines.folders.len(), lines.text.len());
             self.encoder.call(|e| e.encode(tuple(item), &mut lines.folders, &mut lines.text))?;
             lines.places.push((folder..lines.folders.len(), line..lines.text.len()));
-            Ok(lines.places.len())
+            sources.push(index as u32);
+            Ok(true)
         });
-        self.line_length = lines.text.len() / items.len().max(1);
-        Outcome { emitted: input.derive(lines, items), leftovers }
+        self.line_length = lines.text.len() / sources.len().max(1);
+        let (records, targets) = (Arc::new(lines), Arc::default());
+        let column = Column { port: Port::MAIN, records, sources, targets };
+        let lines = column.into_batch(input, self.encoder.context.step(input.stage));
+        Outcome { emitted: vec![lines], ..outcome }
+    }
+
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.encoder
     }
 }

@@ -50,6 +50,8 @@ pub(crate) struct Account {
     pub untimed: Offsets,
     pub dropped: BTreeMap<NodeId, Offsets>,
     pub rejected: BTreeMap<NodeId, Offsets>,
+    /// Dead letters of ticks, which have no offset.
+    pub rejected_ticks: u64,
     pub written: BTreeMap<NodeId, u64>,
 }
 
@@ -63,6 +65,7 @@ impl Account {
     pub fn append(&mut self, later: Self) {
         self.read += later.read;
         self.tombstones += later.tombstones;
+        self.rejected_ticks += later.rejected_ticks;
         if let Some((low, high)) = later.times {
             self.note_time(low);
             self.note_time(high);

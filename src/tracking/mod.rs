@@ -9,7 +9,7 @@ mod window;
 pub(crate) use account::{Account, Offsets};
 pub(crate) use position::{Chain, Checkpoint, Position};
 pub(crate) use trees::Trees;
-pub(crate) use window::{Mark, Window};
+pub(crate) use window::{Mark, Rejected, Window};
 
 /// A component's index in its topology.
 pub(crate) type NodeId = usize;

@@ -3,7 +3,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Account, NodeId};
+use crate::component::Error;
 use crate::component::batch::{Batch, Block, Item};
+use crate::component::emitter::{Emitted, Port};
 
 /// Something that a component did to a root, in one of its trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,15 +23,23 @@ impl Mark {
     }
 }
 
+#[derive(Clone)]
+pub(crate) struct Rejected {
+    pub error: Error,
+    /// The manual bolt that anchored the rejected tuple to this root besides an earlier one. That
+    /// tuple was the earlier root's, so nothing of this one is discarded.
+    pub via: Option<NodeId>,
+}
+
 /// A block in flight, with all that the newest attempts of its roots have left behind.
 pub(crate) struct Slab {
     pub block: Arc<Block>,
     /// Tuples that wait at a holder, or that a sink has acked.
     held: Vec<(NodeId, Batch)>,
     /// What stateful bolts emitted, from which their trees are replayed.
-    seeds: Vec<Batch>,
+    seeds: Emitted,
     pub dropped: Vec<Mark>,
-    pub rejected: BTreeSet<Mark>,
+    pub rejected: BTreeMap<Mark, Rejected>,
     /// Rejections whose dead letter is durable. A replay need not write those again.
     pub lettered: BTreeSet<Mark>,
     pub failures: BTreeMap<Mark, u32>,
@@ -40,17 +50,21 @@ impl Slab {
         self.held.push((node, batch));
     }
 
-    pub fn keep_seed(&mut self, batch: Batch) {
-        self.seeds.push(batch);
+    pub fn keep_seeds(&mut self, seeds: &Emitted) {
+        self.seeds.extend_from_slice(seeds);
     }
 
     /// The first tuples of a root's tree in a later stage, as a new attempt.
-    pub fn seeds(&self, stage: usize, root: u32, attempt: u32) -> Vec<Batch> {
-        let replay = |seed: &Batch| {
+    pub fn seeds(&self, stage: usize, root: u32, attempt: u32) -> Emitted {
+        let replay = |(port, seed): &(Port, Batch)| {
             let items = &seed.items[seed.span(root..root + 1)];
-            seed.select(items.iter().map(|&item| Item { attempt, ..item }).collect())
+            (*port, seed.select(items.iter().map(|&item| Item { attempt, ..item }).collect()))
         };
-        self.seeds.iter().filter(|seed| seed.stage == stage).map(replay).collect()
+        self.seeds.iter().filter(|(_, seed)| seed.stage == stage).map(replay).collect()
+    }
+
+    pub fn rejections(&self, roots: Range<u32>) -> impl Iterator<Item = (&Mark, &Rejected)> {
+        self.rejected.range(Mark::all_of(roots))
     }
 
     /// Forgets all that a failed attempt left.
@@ -61,35 +75,50 @@ impl Slab {
         self.held.retain(|(_, batch)| !batch.items.is_empty());
         let stands = |mark: &Mark| (mark.stage, mark.root) != (stage, root);
         self.dropped.retain(stands);
-        self.rejected.retain(stands);
+        self.rejected.retain(|mark, _| stands(mark));
     }
 
-    /// What `node` holds of `roots`, in root order, less the roots that were rejected by a
-    /// component for which `discards` is true.
+    /// How many tuples of `roots` a sink has acked.
+    pub fn count(&self, node: NodeId, roots: Range<u32>) -> usize {
+        let held = self.held.iter().filter(|(holder, _)| *holder == node);
+        held.map(|(_, batch)| batch.span(roots.clone()).len()).sum()
+    }
+
+    /// What `node` holds of `roots`, in order, less the tuples that have passed a component that
+    /// rejected their root. Without a lineage, they have passed all that `feeds` it.
     pub fn held(
         &self,
         node: NodeId,
         roots: Range<u32>,
-        discards: impl Fn(NodeId) -> bool,
+        feeds: impl Fn(NodeId) -> bool,
     ) -> Vec<Batch> {
-        let rejections = self.rejected.range(Mark::all_of(roots.clone()));
-        let rejected: Vec<u32> =
-            rejections.filter(|mark| discards(mark.node)).map(|mark| mark.root).collect();
+        let rejections = self.rejections(roots.clone()).filter(|(_, r)| r.via.is_none());
+        let marks: Vec<&Mark> =
+            rejections.map(|(mark, _)| mark).filter(|m| feeds(m.node)).collect();
         let mut batches = Vec::new();
         for (_, batch) in self.held.iter().filter(|(holder, _)| *holder == node) {
             let mut items = batch.items[batch.span(roots.clone())].to_vec();
-            if !rejected.is_empty() {
+            if !items.is_empty() && !marks.is_empty() {
+                let has_passed = |mark: &&&Mark| {
+                    let lineage = batch.lineage.as_ref().filter(|_| mark.node != node);
+                    lineage.is_none_or(|lineage| lineage.has_passed(mark.node, mark.stage))
+                };
+                let rejected: Vec<u32> = marks.iter().filter(has_passed).map(|m| m.root).collect();
                 items.retain(|item| rejected.binary_search(&item.root).is_err());
             }
             if !items.is_empty() {
                 batches.push(batch.select(items));
             }
         }
-        in_root_order(batches)
+        in_order(batches)
     }
 
     /// Adds what became of `roots` to the account, but for what sinks wrote.
     pub fn account(&mut self, roots: Range<u32>, account: &mut Account) {
+        if self.block.tick.is_some() {
+            account.rejected_ticks += self.rejections(roots).count() as u64;
+            return;
+        }
         let messages = &self.block.messages;
         for message in &messages[roots.start as usize..roots.end as usize] {
             account.read += 1;
@@ -105,16 +134,20 @@ impl Slab {
         for mark in self.dropped.drain(..settled) {
             account.dropped.entry(mark.node).or_default().push(offset(&mark));
         }
-        for mark in self.rejected.range(Mark::all_of(roots)) {
+        for (mark, _) in self.rejections(roots) {
             account.rejected.entry(mark.node).or_default().push(offset(mark));
         }
     }
 }
 
-/// Weaves replayed roots back in. Tuples of one root keep their order.
-fn in_root_order(batches: Vec<Batch>) -> Vec<Batch> {
+/// Weaves replayed roots back in, and puts the tuples of each into the order of their emitting.
+fn in_order(batches: Vec<Batch>) -> Vec<Batch> {
     let root = |item: Option<&Item>| item.map(|item| item.root);
-    if batches.windows(2).all(|pair| root(pair[0].items.last()) <= root(pair[1].items.first())) {
+    let follows = |pair: &[Batch]| {
+        let (last, first) = (root(pair[0].items.last()), root(pair[1].items.first()));
+        last < first || (last == first && pair[0].lineage.is_none())
+    };
+    if batches.windows(2).all(follows) {
         return batches;
     }
     let mut tuples: Vec<(usize, Item)> = Vec::new();
@@ -122,6 +155,13 @@ fn in_root_order(batches: Vec<Batch>) -> Vec<Batch> {
         tuples.extend(batch.items.iter().map(|&item| (index, item)));
     }
     tuples.sort_by_key(|(_, item)| item.root);
+    for tree in tuples.chunk_by_mut(|a, b| a.1.root == b.1.root) {
+        if tree[0].0 != tree[tree.len() - 1].0 {
+            tree.sort_by_cached_key(|&(index, item)| {
+                batches[index].lineage.as_ref().map(|lineage| lineage.path(item.record))
+            });
+        }
+    }
     let runs = tuples.chunk_by(|a, b| a.0 == b.0);
     runs.map(|run| batches[run[0].0].select(run.iter().map(|&(_, item)| item).collect())).collect()
 }
@@ -139,10 +179,18 @@ impl Window {
             held: Vec::new(),
             seeds: Vec::new(),
             dropped: Vec::new(),
-            rejected: BTreeSet::new(),
+            rejected: BTreeMap::new(),
             lettered: BTreeSet::new(),
             failures: BTreeMap::new(),
         });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slabs.is_empty()
+    }
+
+    pub fn ticks(&self) -> usize {
+        self.slabs.iter().filter(|slab| slab.block.tick.is_some()).count()
     }
 
     /// The slab of a root that is not settled.
@@ -157,7 +205,8 @@ impl Window {
         let (mut offset, mut write_timestamp) = (None, None);
         for Slab { block, .. } in &self.slabs {
             let (settled, rest) = block.messages.split_at(block.index(end) as usize);
-            write_timestamp = settled.last().map(|last| last.write_timestamp()).or(write_timestamp);
+            let last = settled.last().filter(|_| block.tick.is_none());
+            write_timestamp = last.map(|last| last.write_timestamp()).or(write_timestamp);
             if !rest.is_empty() {
                 return (settled.last().map(|last| last.offset() + 1).or(offset), write_timestamp);
             }
@@ -171,6 +220,9 @@ impl Window {
         while let Some(slab) = self.slabs.front_mut() {
             visit(slab, slab.block.index(roots.start)..slab.block.index(roots.end));
             if slab.block.end_root() > roots.end {
+                let end = slab.block.index(roots.end);
+                slab.held
+                    .retain(|(_, batch)| batch.items.last().is_some_and(|item| item.root >= end));
                 break;
             }
             self.slabs.pop_front();

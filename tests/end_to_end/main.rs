@@ -2,9 +2,11 @@
 //! starts the servers first.
 
 mod cassandra;
+mod crates;
 mod files;
 mod kafka;
 mod kills;
 mod local;
+mod rust;
 mod settings;
 mod support;

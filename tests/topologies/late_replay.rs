@@ -1,4 +1,4 @@
-//! Copies records to Cassandra, but the first lands over a second after all others.
+//! Copies records to Cassandra through four tasks, but the first lands over a second after all others.
 
 use std::process::ExitCode;
 
@@ -27,6 +27,8 @@ fn main() -> ExitCode {
         let t = Topology::builder("late");
         t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
             .bolt("late", FailFirst::default)
+            .shuffle(4)
+            .map("copy", Json::clone)
             .sink("cassandra", CassandraBolt::new(config.section("cassandra")?));
         t.build()
     })

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -30,8 +31,9 @@ pub enum Cassandra {}
 
 impl<T: Serialize + Record> Destination<T, Cassandra> for CassandraBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
-        let sink =
-            |settings| Kind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed }));
+        let sink = |settings| {
+            Kind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))
+        };
         stream.add::<()>(name, self.0.map(sink));
     }
 }
@@ -39,6 +41,8 @@ impl<T: Serialize + Record> Destination<T, Cassandra> for CassandraBolt {
 struct Writer {
     settings: Settings,
     target: Target,
+    /// The output folder of local mode.
+    out: Option<PathBuf>,
 }
 
 enum Target {
@@ -92,14 +96,16 @@ impl<T: Serialize + Record> Sink<T> for Writer {
 
     async fn open(&mut self, context: &Context) -> Result<()> {
         let (settings, name) = (&self.settings, &self.settings.table);
-        if let Some(dir) = context.local_dir() {
+        if let Some(stand_ins) = context.stand_ins() {
+            self.out = context.local_dir().map(Into::into);
             let mapping =
                 self.table_in_schema()?.map(|table| Mapping::new(table, settings, context));
             if mapping.is_none() {
                 context
                     .warn(format!("rows for {name} are not checked; set `schema` to a CQL file"));
             }
-            self.target = Target::Local(mapping.transpose()?, LocalTable::open(dir, name));
+            self.target =
+                Target::Local(mapping.transpose()?, stand_ins.get_or_default(&name.to_string()));
             return Ok(());
         }
         let server = Server::connect(settings).await?;
@@ -153,8 +159,8 @@ impl<T: Serialize + Record> Sink<T> for Writer {
                 );
             }
         }
-        match &self.target {
-            Target::Local(mapping, local) => local.save(mapping.as_ref().map(|m| &m.table)),
+        match (&self.target, &self.out) {
+            (Target::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
             _ => Ok(()),
         }
     }

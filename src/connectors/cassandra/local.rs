@@ -1,8 +1,8 @@
-//! A table in local mode: the newest write of each cell wins, and the rows end in a file.
+//! A table in local mode and in tests: the newest write of each cell wins.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::OnceLock;
 
 use bigdecimal::BigDecimal;
 use parking_lot::Mutex;
@@ -16,10 +16,10 @@ use crate::component::{Error, Result};
 type Key = Vec<(Option<BigDecimal>, String)>;
 
 /// Sinks that write to one table share it.
-static OPEN: Mutex<BTreeMap<PathBuf, Weak<LocalTable>>> = Mutex::new(BTreeMap::new());
-
-pub(super) struct LocalTable {
-    path: PathBuf,
+#[derive(Default)]
+pub(crate) struct LocalTable {
+    /// Set by the first write that is checked against a schema.
+    table: OnceLock<Table>,
     /// Static cells are in a row of their own, under the partition key alone.
     rows: Mutex<BTreeMap<Key, Stored>>,
     /// Without a schema, each record as it came.
@@ -57,21 +57,8 @@ fn partition_length(table: &Table) -> usize {
 }
 
 impl LocalTable {
-    pub fn open(dir: &Path, name: &TableName) -> Arc<Self> {
-        let path = dir.join("tables").join(format!("{name}.jsonl"));
-        let mut open = OPEN.lock();
-        open.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let table = Arc::new(Self {
-                path: path.clone(),
-                rows: Mutex::default(),
-                unchecked: Mutex::default(),
-            });
-            open.insert(path, Arc::downgrade(&table));
-            table
-        })
-    }
-
-    pub fn write(&self, table: &Table, row: &Row) {
+    pub(super) fn write(&self, table: &Table, row: &Row) {
+        self.table.get_or_init(|| table.clone());
         let (key, mut rows) = (key_of(table, row), self.rows.lock());
         let stored = rows.entry(key.clone()).or_default();
         stored.written = stored.written.max(Some(row.timestamp));
@@ -100,22 +87,26 @@ impl LocalTable {
         }
     }
 
-    pub fn delete(&self, table: &Table, row: &Row) {
+    pub(super) fn delete(&self, table: &Table, row: &Row) {
         let mut rows = self.rows.lock();
         let stored = rows.entry(key_of(table, row)).or_default();
         stored.deleted = stored.deleted.max(Some(row.timestamp));
     }
 
-    pub fn write_unchecked(&self, record: &[u8]) {
+    pub(super) fn write_unchecked(&self, record: &[u8]) {
         let line = record.iter().filter(|byte| !matches!(byte, b'\r' | b'\n')).chain(b"\n");
         self.unchecked.lock().extend(line);
     }
 
-    /// Writes the rows in the order of their keys, with null for a cell that is not there.
-    pub fn save(&self, table: Option<&Table>) -> Result<()> {
+    pub fn is_checked(&self) -> bool {
+        self.table.get().is_some()
+    }
+
+    /// Lines of JSON in the order of their keys, with null for a cell that is not there.
+    pub fn lines(&self) -> Vec<u8> {
         let (mut text, rows) = (self.unchecked.lock().clone(), self.rows.lock());
         for (key, stored) in rows.iter().filter(|(_, stored)| stored.written > stored.deleted) {
-            let Some(table) = table else { break };
+            let Some(table) = self.table.get() else { break };
             let statics = rows.get(&key[..partition_length(table)]);
             let members = table.columns.iter().enumerate().map(|(index, column)| {
                 let json = match column.role {
@@ -127,8 +118,13 @@ impl LocalTable {
             });
             text.extend(object(members).bytes().chain(*b"\n"));
         }
-        let saved = std::fs::create_dir_all(self.path.with_file_name(""));
-        let saved = saved.and_then(|()| std::fs::write(&self.path, text));
-        saved.map_err(|error| Error::fatal(format!("{}: {error}", self.path.display())))
+        text
+    }
+
+    pub(super) fn save(&self, dir: &Path, name: &TableName) -> Result<()> {
+        let (folder, lines) = (dir.join("tables"), self.lines());
+        let path = folder.join(format!("{name}.jsonl"));
+        let saved = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, lines));
+        saved.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
     }
 }

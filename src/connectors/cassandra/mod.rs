@@ -12,3 +12,4 @@ mod settings;
 mod table;
 
 pub use bolt::CassandraBolt;
+pub(crate) use local::LocalTable;

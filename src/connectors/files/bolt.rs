@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::folders::Folders;
-use super::location::Location;
+use super::location::read_url;
 use crate::component::files::{Compression, Encode, FileSpec};
 use crate::component::{Error, Record, Result, Tuple};
 use crate::config::{Section, units};
@@ -48,12 +48,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     settings.allow(&KEYS)?;
     settings.choice("format", &[("jsonl", ())])?;
     let example = "\"hdfs://localhost:8020/data\"";
-    let url = settings.parse("url", Location::parse)?;
-    let mut location = url.ok_or_else(|| settings.missing("url", example))?;
-    if let Location::Disk(path) = &mut location {
-        *path = std::path::absolute(settings.resolve(&path.to_string_lossy()))
-            .map_err(|error| settings.error("url", format!("has no absolute form: {error}")))?;
-    }
+    let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
     let mut folders = match settings.parse("path", Folders::parse)? {
         Some(folders) => folders,
         None => Folders::parse("{topic}/dt={time:%Y-%m-%d}").map_err(Error::settings)?,
@@ -65,7 +60,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let compressions =
         [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
     let spec = FileSpec {
-        url: location.url(),
+        url,
         properties: settings.table("properties")?,
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
         topics: settings.parse("topics", units::pattern)?,

@@ -9,9 +9,9 @@ use percent_encoding::percent_decode_str;
 
 use super::Disk;
 use super::hdfs::Hdfs;
-use crate::component::Error;
 use crate::component::store::{OpenStore, Store};
-use crate::config::units;
+use crate::component::{Error, Result};
+use crate::config::{Section, units};
 use crate::topology::Topology;
 
 pub(super) enum Location {
@@ -68,6 +68,23 @@ impl Location {
         .replace('%', "%25")
         .replace('?', "%3F")
     }
+}
+
+/// A setting that is a URL, in its one spelling. A relative path is from the settings file.
+pub(crate) fn read_url(settings: &Section, key: &str) -> Result<Option<String>> {
+    let location = settings.parse(key, Location::parse)?;
+    location
+        .map(|location| match location {
+            Location::Disk(path) => disk_url(settings, key, &path.to_string_lossy()),
+            remote => Ok(remote.url()),
+        })
+        .transpose()
+}
+
+pub(crate) fn disk_url(settings: &Section, key: &str, path: &str) -> Result<String> {
+    let path = std::path::absolute(settings.resolve(path))
+        .map_err(|error| settings.error(key, format!("has no absolute form: {error}")))?;
+    Ok(Location::Disk(path).url())
 }
 
 /// Opens each URL once, with the properties of the sinks that write there.

@@ -8,7 +8,7 @@ mod location;
 
 pub use bolt::FileBolt;
 pub(crate) use disk::Disk;
-pub(crate) use location::opener;
+pub(crate) use location::{disk_url, opener, read_url};
 
 /// A hidden name beside `path`, never used before, under which to write it.
 fn draft_of(path: &str) -> String {

@@ -16,6 +16,5 @@ mod source;
 mod spout;
 mod topics;
 
-pub(crate) use produce::produce;
 pub(crate) use settings::topic_name;
 pub use spout::KafkaSpout;

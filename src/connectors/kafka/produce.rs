@@ -12,21 +12,20 @@ use super::settings::Settings;
 use crate::component::message::OwnedMessage;
 use crate::component::source::Needs;
 use crate::component::{Error, Result};
-use crate::config::Section;
 
 /// Sends messages in order. A topic that is absent is created with `partitions` partitions, or
 /// as many as the messages name. Gives how many each topic got.
 ///
 /// A message without a partition goes where Kafka's Java client would put its key. Without a key
 /// either, it goes to its file's partition, so that dedup finds what it does in local mode.
-pub(crate) async fn produce(
-    section: &Section,
+pub(super) async fn produce(
+    settings: &Settings,
     needs: Needs,
     files: &[Vec<OwnedMessage>],
     partitions: i32,
     progress: impl Fn(u64),
 ) -> Result<BTreeMap<String, u64>> {
-    let cluster = Cluster::new(Settings::read(section)?, needs)?;
+    let cluster = Cluster::new(settings.clone(), needs)?;
     let mut counts: BTreeMap<&str, i32> = BTreeMap::new();
     for message in files.iter().flatten() {
         let count = counts.entry(&message.topic).or_default();

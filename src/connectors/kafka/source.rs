@@ -163,7 +163,7 @@ impl Source for KafkaSource {
         Ok(())
     }
 
-    async fn leave(&self) {
+    async fn leave(&self) -> Result<()> {
         self.pattern_watch.lock().take().inspect(AbortHandle::abort);
         let member = &self.cluster.member;
         member.context().listen(None);
@@ -172,6 +172,7 @@ impl Source for KafkaSource {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
+        Ok(())
     }
 
     fn read(&self, feed: Feed) {

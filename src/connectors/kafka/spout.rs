@@ -8,9 +8,11 @@ use super::cluster::Cluster;
 use super::dead_letters::DeadLetters;
 use super::settings::Settings;
 use super::source::KafkaSource;
-use crate::component::source::{Connection, Connector, Needs, SpoutSpec};
-use crate::component::{Error, Result, Spout, erase_sink};
+use crate::component::message::OwnedMessage;
+use crate::component::source::{Connection, Connector, Host, Needs, SpoutSpec};
+use crate::component::{Error, Result, erase_sink};
 use crate::config::Section;
+use crate::topology::IntoSpout;
 
 /// Reads Kafka topics as a member of a consumer group, and commits an offset once its tuple tree
 /// and all earlier ones are done.
@@ -23,12 +25,15 @@ impl KafkaSpout {
     }
 }
 
-impl Spout for KafkaSpout {
-    fn into_spec(self) -> Result<SpoutSpec> {
+pub enum Kafka {}
+
+impl IntoSpout<Kafka> for KafkaSpout {
+    fn into_spec(self, _name: &str) -> Result<SpoutSpec> {
         let settings = self.0?;
         Ok(SpoutSpec {
             start: settings.start,
             on_gap: settings.on_gap,
+            has_positions: true,
             connector: Arc::new(settings),
         })
     }
@@ -44,7 +49,7 @@ impl Connector for Settings {
         Settings::reads(self, topic)
     }
 
-    fn connect(&self, needs: Needs) -> Result<Connection> {
+    fn connect(&self, needs: Needs, _host: Host) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
         Ok(Connection {
             source: Arc::new(KafkaSource::new(cluster.clone())?),
@@ -67,5 +72,15 @@ impl Connector for Settings {
             partitions.insert(topic, info.partitions);
         }
         Ok(partitions)
+    }
+
+    async fn produce(
+        &self,
+        needs: Needs,
+        files: &[Vec<OwnedMessage>],
+        partitions: i32,
+        advance: &(dyn Fn(u64) + Sync),
+    ) -> Result<BTreeMap<String, u64>> {
+        super::produce::produce(self, needs, files, partitions, advance).await
     }
 }

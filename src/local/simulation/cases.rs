@@ -212,7 +212,8 @@ fn a_panic_fails_one_root_and_rebuilds_the_bolt() {
         world.pass(1.0).await;
         worker.stop().await.unwrap();
         assert_eq!(world.lines("out"), text([0, 1, 2, 4, 5, 6]));
-        assert_eq!(built.load(Relaxed), 3);
+        // One to ask about ticks, the first to run, and one after each panic.
+        assert_eq!(built.load(Relaxed), 4);
         let [(0, 3, component, error)] = &world.letters.all()[..] else { panic!("one letter") };
         assert!(component == "shaky" && error.contains("panicked") && error.contains("three"));
     });

@@ -2,7 +2,7 @@
 
 mod cases;
 mod chaos;
-mod network;
+
 mod recovery;
 
 use std::collections::BTreeMap;
@@ -14,18 +14,17 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-pub(crate) use self::network::{MemoryStore, Network};
-
-use self::network::Pilot;
-use super::broker::Broker;
+use super::broker::{Broker, Member};
+use super::memory_store::MemoryStore;
+use super::network::Network;
+use super::pilot::Pilot;
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, GroupEvent};
 use crate::component::{Mode, Rejection, erase_sink};
 use crate::runtime::{self, Options, Progress, Tuning};
 use crate::scheduler::{Scheduler, Task, seeded};
 use crate::{
-    Builder, Config, Context, Error, FileBolt, KafkaSpout, Message, Result, Sink, Stream, Topology,
-    Tuple,
+    Builder, Config, Error, FileBolt, KafkaSpout, Message, Result, Sink, Stream, Topology, Tuple,
 };
 
 const TOPIC: &str = "in";
@@ -116,18 +115,20 @@ impl World {
     }
 
     async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
-        let pilot = Pilot::new(self.network.clone(), self.broker.clone());
+        let member = Member::alone(self.broker.clone(), topology.spouts[0].1.connector.clone());
+        let pilot = Pilot::new(self.network.clone(), member, self.broker.clone());
         let (store, progress) = (self.store.clone(), Arc::new(Progress::default()));
         let worker = runtime::Worker {
-            context: Context::new(&topology.name, Mode::Offline),
+            context: topology.context(Mode::Offline, self.scheduler.clock()),
             topology,
             options: self.options.clone(),
             scheduler: self.scheduler.clone(),
-            connection: Connection {
+            probe: None,
+            connections: vec![Connection {
                 source: pilot.clone(),
                 changelog: pilot.clone(),
                 dead_letters: erase_sink(self.letters.clone()),
-            },
+            }],
             open_store: Arc::new(move |_| Ok(Arc::new(store.clone()))),
             progress: progress.clone(),
         };
@@ -136,6 +137,16 @@ impl World {
         let worker = Worker { pilot, task, stop, progress };
         worker.assign(partitions).await;
         worker
+    }
+}
+
+impl Pilot {
+    /// Waits for the worker to join first.
+    async fn tell(&self, event: GroupEvent) {
+        while self.listener.get().is_none() {
+            self.network.scheduler.sleep(Duration::from_millis(10)).await;
+        }
+        self.listener.get().unwrap()(event);
     }
 }
 

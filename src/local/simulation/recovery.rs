@@ -34,12 +34,12 @@ fn processing_goes_on_while_a_roll_waits_for_the_store() {
         world.send(0, "\"a\"");
         let worker = world.start(copy("roll_age = '5s'"), &[0]).await;
         world.pass(4.0).await;
-        world.store.set_ledger_down(true);
+        world.store.set_down("_ledger", true);
         world.pass(2.0).await;
         (0..3000).for_each(|_| world.send(0, "\"b\""));
         world.pass(30.0).await;
         assert_eq!((worker.progress.admitted(), world.lines("out").len()), (3001, 0));
-        world.store.set_ledger_down(false);
+        world.store.set_down("_ledger", false);
         world.pass(60.0).await;
         assert_eq!((world.lines("out").len(), world.committed(0)), (3001, Some(3001)));
         assert_eq!(worker.stop().await.unwrap().read, 3001);
@@ -168,7 +168,7 @@ fn retention_that_overtakes_a_running_worker_is_one_recorded_gap() {
         simulate(seed, async |world| {
             (0..2).for_each(|partition| world.send(partition, "\"a\""));
             let mut topology = copy("");
-            topology.spout.on_gap = crate::component::source::OnGap::Record;
+            topology.spouts[0].1.on_gap = crate::component::source::OnGap::Record;
             let worker = world.start(topology, &[0, 1]).await;
             world.pass(1.0).await;
             world.network.set_stormy(true);

@@ -1,100 +1,193 @@
-//! Tuples on their way down the graph: routing, acks, failures, replays and rejects.
+//! Tuples on their way down the graph: routing, and acks.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Lane, News};
+use super::{Instance, Lane, News, Report};
 use crate::component::batch::{Batch, Block, Item};
-use crate::component::{Error, ErrorKind, Rejection};
-use crate::runtime::delivery::{Delivery, Report};
-use crate::runtime::executor::{Instance, Workshop};
+use crate::component::emitter::{Emitted, Port};
+use crate::component::{Error, Rejection};
+use crate::runtime::delivery::Delivery;
+use crate::runtime::executor::Workshop;
+use crate::runtime::task::Work;
 use crate::scheduler::backoff;
-use crate::topology::{Kind, SPOUT};
+use crate::topology::Kind;
+use crate::topology::grouping::{Grouping, Routes};
+use crate::topology::operator::Outcome;
 use crate::tracking::{Mark, NodeId};
 
+/// A node, and one of its tasks.
+pub(super) type Stop = (NodeId, usize);
+
 impl Lane {
-    pub(super) fn admit(&mut self, block: Block, workshop: &mut Workshop) {
+    pub(super) fn admit(&mut self, mut block: Block, workshop: &mut Workshop) {
+        block.first_root = self.trees[0].end();
         let block = Arc::new(block);
-        workshop.engine.progress.admit(block.messages.len());
         self.window.push(block.clone());
         self.trees[0].plant_to(block.end_root());
-        let roots = 0..block.messages.len() as u32;
-        self.spout(block, roots, 0, workshop);
+        if block.tick.is_some() {
+            return self.start_tick(&block, 0, 0, workshop);
+        }
+        workshop.engine.progress.admit(block.messages.len());
+        self.rhythm.note(&block);
+        self.spout(&block, 0..block.messages.len() as u32, 0, workshop);
     }
 
-    fn spout(
+    pub(super) fn messages(&self, block: &Arc<Block>, stage: usize, items: Vec<Item>) -> Batch {
+        let (records, lineage) = (block.messages.clone(), self.lineage.clone());
+        Batch { block: block.clone(), stage, records, items, lineage }
+    }
+
+    pub(super) fn spout(
         &mut self,
-        block: Arc<Block>,
-        roots: std::ops::Range<u32>,
+        block: &Arc<Block>,
+        roots: Range<u32>,
         attempt: u32,
         workshop: &mut Workshop,
     ) {
         let (tombstones, items): (Vec<_>, Vec<_>) = roots
             .map(|root| Item { root, record: root, attempt })
             .partition(|item| block.messages[item.root as usize].is_tombstone());
-        let batch = Batch { records: block.messages.clone(), block, stage: 0, items };
+        let (batch, (spout, _)) =
+            (self.messages(block, 0, items), &workshop.engine.topology.spouts[self.spout]);
+        let spout = *spout;
         if !tombstones.is_empty() {
             if self.tombstone_sinks.is_empty() {
-                self.note_dropped(SPOUT, &batch, &tombstones);
+                self.note_dropped(spout, &batch, &tombstones);
             }
             for node in self.tombstone_sinks.clone() {
                 self.deliver(node, batch.select(tombstones.clone()), true, workshop);
             }
         }
-        self.pass_on(SPOUT, batch, workshop);
+        self.pass_on(spout, vec![(Port::MAIN, batch)], workshop);
     }
 
-    /// Gives a node's output to each of its children.
-    pub(super) fn pass_on(&mut self, from: NodeId, batch: Batch, workshop: &mut Workshop) {
+    /// Gives each output of a node to all that take it.
+    pub(super) fn pass_on(&mut self, from: NodeId, emitted: Emitted, workshop: &mut Workshop) {
         let engine = workshop.engine.clone();
-        let children = &engine.topology.nodes[from].children;
-        for (&child, batch) in children.iter().zip(std::iter::repeat_n(batch, children.len())) {
-            self.enter(child, batch, 0, workshop);
+        for (port, batch) in emitted {
+            engine.probe.iter().for_each(|probe| probe.see(from, port, &batch));
+            match engine.topology.nodes[from].outlets.iter().find(|outlet| outlet.port == port) {
+                None => self.fail_all(from, &batch, &untaken(port), workshop),
+                Some(outlet) if outlet.takers.is_empty() => {
+                    self.note_dropped(from, &batch, &batch.items);
+                }
+                Some(outlet) => {
+                    let copies = std::iter::repeat_n(batch, outlet.takers.len());
+                    for (&node, batch) in outlet.takers.iter().zip(copies) {
+                        self.enter(node, batch, workshop);
+                    }
+                }
+            }
         }
     }
 
-    /// `failures` counts the outages that these tuples have met at this node.
-    fn enter(&mut self, node: NodeId, mut batch: Batch, failures: u32, workshop: &mut Workshop) {
-        // An earlier branch may have failed some of these roots.
-        let trees = &mut self.trees[batch.stage];
-        batch.items.retain(|item| trees.is_live(batch.block.root(item.root), item.attempt));
-        if batch.items.is_empty() {
-            return;
-        }
+    pub(super) fn enter(&mut self, node: NodeId, mut batch: Batch, workshop: &mut Workshop) {
+        let engine = workshop.engine.clone();
         if !self.takes[node] {
             return self.note_dropped(node, &batch, &batch.items);
         }
-        let outcome = match &mut workshop.instances[node] {
-            Instance::Basic(operator) => operator.run(&batch),
-            Instance::Stateful(_) => return self.hold(node, batch),
-            Instance::Sink(_) | Instance::Spout => {
-                return self.deliver(node, batch, false, workshop);
+        // An earlier branch may have failed some of these roots.
+        self.keep_live(&mut batch);
+        for (item, error) in
+            engine.probe.iter().flat_map(|p| p.sabotage(node, &batch)).collect::<Vec<_>>()
+        {
+            self.fail(node, &batch, item, error, workshop);
+            let trees = &mut self.trees[batch.stage];
+            batch
+                .items
+                .retain(|i| *i != item && trees.is_live(batch.block.root(i.root), i.attempt));
+        }
+        match &engine.topology.nodes[node].grouping {
+            _ if batch.items.is_empty() => {}
+            None => self.visit((node, 0), batch, 0, workshop),
+            Some(grouping) => self.share(node, grouping, &batch, workshop),
+        }
+    }
+
+    fn share(&mut self, node: NodeId, grouping: &Grouping, batch: &Batch, workshop: &mut Workshop) {
+        let Routes { by_task, dropped, failed } = match batch.is_tick_for(node) {
+            true => {
+                Routes { by_task: vec![batch.items.clone(); grouping.tasks], ..Routes::default() }
             }
+            false => grouping.route(batch, &mut self.shuffled[node]),
         };
-        self.note_dropped(node, &batch, &outcome.leftovers.dropped);
-        match outcome.leftovers.waiting {
-            None => workshop.outages[node].end(),
-            Some((items, cause)) => {
-                workshop.outages[node].note(&cause);
-                let failures = if items.len() < batch.items.len() { 1 } else { failures + 1 };
-                let batch = batch.select(items);
-                self.anchor(&batch);
-                workshop.park(backoff(failures), self.id(), News::Resume { node, batch, failures });
+        for (task, items) in by_task.into_iter().enumerate().filter(|(_, items)| !items.is_empty())
+        {
+            self.visit((node, task), batch.select(items), 0, workshop);
+        }
+        self.digest(
+            (node, 0),
+            batch,
+            Outcome { dropped, failed, ..Outcome::default() },
+            0,
+            workshop,
+        );
+    }
+
+    /// `outages` counts those that these tuples have met there.
+    fn visit(&mut self, stop: Stop, batch: Batch, outages: u32, workshop: &mut Workshop) {
+        let (node, task) = stop;
+        if matches!(workshop.engine.topology.nodes[node].kind, Kind::Manual(_)) {
+            self.rhythm.note_given(stop, workshop.engine.scheduler.now());
+        }
+        match &mut self.instances[node] {
+            Instance::Basic(bolt) => {
+                let outcome = bolt.run(&batch);
+                if outcome.waiting.is_none() {
+                    workshop.outages[node].end();
+                }
+                self.digest(stop, &batch, outcome, outages, workshop);
             }
+            Instance::Stateful(_) => self.hold(node, batch),
+            Instance::Manual(desk) => {
+                desk.take(self.link.clone(), batch.clone());
+                self.anchor(&batch);
+            }
+            Instance::None => match workshop.addresses.tasks.get(&node) {
+                Some(tasks) => {
+                    self.anchor(&batch);
+                    tasks[task].send(Work::Tuples { lane: self.link.clone(), batch, outages });
+                }
+                None => self.deliver(node, batch, false, workshop),
+            },
+        }
+    }
+
+    /// Acts on what a node made of tuples like those of `input`.
+    fn digest(
+        &mut self,
+        stop: Stop,
+        input: &Batch,
+        outcome: Outcome,
+        outages: u32,
+        workshop: &mut Workshop,
+    ) {
+        let ((node, task), Outcome { mut emitted, dropped, failed, waiting }) = (stop, outcome);
+        self.note_dropped(node, input, &dropped);
+        if let Some((items, cause)) = waiting {
+            workshop.outages[node].note(&cause);
+            let outages =
+                if items.len() < input.items.len() { 1 } else { outages.saturating_add(1) };
+            let batch = input.select(items);
+            self.anchor(&batch);
+            workshop.park(backoff(outages), self.id(), News::Resume { node, task, batch, outages });
         }
         // Before the failures, which must also clear away what is held here.
-        let is_file_sink = matches!(workshop.engine.topology.nodes[node].kind, Kind::Files(_));
-        let onward = if is_file_sink {
-            self.hold(node, outcome.emitted);
-            None
-        } else {
-            Some(outcome.emitted)
-        };
-        for (item, error) in outcome.leftovers.failed {
-            self.fail(node, &batch, item, error, workshop);
+        if workshop.engine.topology.file_sinks().any(|(sink, _)| sink == node) {
+            emitted.drain(..).for_each(|(_, lines)| self.hold(node, lines));
         }
-        if let Some(emitted) = onward {
+        for (item, error) in failed {
+            self.fail(node, input, item, error, workshop);
+        }
+        if !emitted.is_empty() {
             self.pass_on(node, emitted, workshop);
         }
+    }
+
+    fn keep_live(&mut self, batch: &mut Batch) {
+        let trees = &mut self.trees[batch.stage];
+        batch.items.retain(|item| trees.is_live(batch.block.root(item.root), item.attempt));
     }
 
     fn hold(&mut self, node: NodeId, batch: Batch) {
@@ -103,174 +196,83 @@ impl Lane {
         }
     }
 
-    fn note_dropped(&mut self, node: NodeId, batch: &Batch, items: &[Item]) {
-        if let Some(first) = items.first() {
-            let mark = |item: &Item| Mark { root: item.root, stage: batch.stage, node };
-            self.window.slab(batch.block.root(first.root)).dropped.extend(items.iter().map(mark));
+    pub(super) fn note_dropped(&mut self, node: NodeId, batch: &Batch, items: &[Item]) {
+        for item in items {
+            let root = batch.block.root(item.root);
+            if self.trees[batch.stage].is_live(root, item.attempt) {
+                let mark = Mark { root: item.root, stage: batch.stage, node };
+                self.window.slab(root).dropped.push(mark);
+            }
         }
     }
 
-    fn anchor(&mut self, batch: &Batch) {
+    pub(super) fn anchor(&mut self, batch: &Batch) {
         for item in &batch.items {
             self.trees[batch.stage].anchor(batch.block.root(item.root), item.attempt);
         }
     }
 
     /// Acks the tuples, and keeps those whose ack counted.
-    fn ack(&mut self, batch: &mut Batch) {
+    pub(super) fn ack(&mut self, batch: &mut Batch) {
         let trees = &mut self.trees[batch.stage];
         batch.items.retain(|item| trees.ack(batch.block.root(item.root), item.attempt));
     }
 
-    fn deliver(&mut self, node: NodeId, batch: Batch, tombstones: bool, workshop: &Workshop) {
+    pub(super) fn deliver(
+        &mut self,
+        node: NodeId,
+        batch: Batch,
+        tombstones: bool,
+        workshop: &Workshop,
+    ) {
         self.anchor(&batch);
-        if let Instance::Sink(sink) = &workshop.instances[node] {
-            sink.send(Delivery { lane: self.link.clone(), batch, tombstones });
-        }
+        workshop.addresses.sinks[&node].send(Delivery {
+            lane: self.link.clone(),
+            batch,
+            tombstones,
+        });
     }
 
     pub(super) fn take_report(&mut self, report: Report, workshop: &mut Workshop) {
-        let Report { node, mut acked, failed, tombstones } = report;
-        for (item, error) in failed {
-            self.fail(node, &acked, item, error, workshop);
-            self.trees[acked.stage].ack(acked.block.root(item.root), item.attempt);
+        let Report { node, task, mut done, outcome, outages, tombstones } = report;
+        let engine = workshop.engine.clone();
+        if outcome.waiting.is_none() && outcome.failed.is_empty() {
+            workshop.outages[node].end();
         }
-        self.ack(&mut acked);
-        if node == workshop.engine.dead_letter_node() {
-            for item in &acked.items {
-                let node = acked.records::<Vec<Rejection>>()[item.record as usize].node;
-                let mark = Mark { root: item.root, stage: acked.stage, node };
-                self.window.slab(acked.block.root(item.root)).lettered.insert(mark);
+        let mut failed = done.select(outcome.failed.iter().map(|&(item, _)| item).collect());
+        self.digest((node, task), &done, outcome, outages, workshop);
+        self.ack(&mut failed);
+        self.ack(&mut done);
+        if engine.is_dead_letters(node) {
+            for item in &done.items {
+                let node = done.records::<Vec<Rejection>>()[item.record as usize].node;
+                let mark = Mark { root: item.root, stage: done.stage, node };
+                self.window.slab(done.block.root(item.root)).lettered.insert(mark);
             }
-        } else if !tombstones {
-            self.hold(node, acked);
+        } else if engine.topology.nodes[node].is_sink() && !tombstones {
+            engine.probe.iter().for_each(|probe| probe.see(node, Port::MAIN, &done));
+            self.hold(node, done);
         }
     }
 
     pub(super) fn resume(
         &mut self,
-        node: NodeId,
+        stop: Stop,
         mut batch: Batch,
-        failures: u32,
+        outages: u32,
         workshop: &mut Workshop,
     ) {
         self.ack(&mut batch);
-        self.enter(node, batch, failures, workshop);
-    }
-
-    pub(super) fn replay(
-        &mut self,
-        stage: usize,
-        root: u64,
-        attempt: u32,
-        workshop: &mut Workshop,
-    ) {
-        if !self.trees[stage].ack(root, attempt) {
-            return;
+        if !batch.items.is_empty() {
+            self.visit(stop, batch, outages, workshop);
         }
-        let slab = self.window.slab(root);
-        let index = slab.block.index(root);
-        if stage == 0 {
-            let block = slab.block.clone();
-            return self.spout(block, index..index + 1, attempt, workshop);
-        }
-        for seed in slab.seeds(stage, index, attempt) {
-            self.pass_on(self.holders[stage - 1].node, seed, workshop);
-        }
-    }
-
-    /// Does what the error asks for one tuple of `batch`.
-    fn fail(
-        &mut self,
-        node: NodeId,
-        batch: &Batch,
-        item: Item,
-        error: Error,
-        workshop: &mut Workshop,
-    ) {
-        let (stage, root) = (batch.stage, batch.block.root(item.root));
-        if !self.trees[stage].is_live(root, item.attempt) {
-            return;
-        }
-        let mark = Mark { root: item.root, stage, node };
-        match self.judge(&batch.block, mark, error, workshop) {
-            Sentence::Reject(error) => {
-                self.reject(&batch.block, mark, item.attempt, error, workshop)
-            }
-            sentence => {
-                let attempt = self.trees[stage].fail(root, item.attempt);
-                self.window.slab(root).forget(stage, item.root);
-                // After a fatal error the replay stays pending, so no commit passes the root.
-                if let (Sentence::Retry(failures), Some(attempt)) = (sentence, attempt) {
-                    let replay = News::Replay { stage, root, attempt };
-                    workshop.park(backoff(failures), self.id(), replay);
-                }
-            }
-        }
-    }
-
-    /// Counts a failure against a root, for the component that reported it.
-    pub(super) fn judge(
-        &mut self,
-        block: &Block,
-        mark: Mark,
-        error: Error,
-        workshop: &Workshop,
-    ) -> Sentence {
-        let engine = &workshop.engine;
-        let offset = block.messages[mark.root as usize].offset();
-        let place = || {
-            let name = engine.name(mark.node);
-            format!("`{name}` failed on {}:{}:{offset}", block.topic, block.partition)
-        };
-        match error.kind() {
-            ErrorKind::Reject => Sentence::Reject(error),
-            ErrorKind::Fatal => {
-                engine.fail(error.context(place()));
-                Sentence::Stop
-            }
-            ErrorKind::Retry | ErrorKind::Unavailable => {
-                let slab = self.window.slab(block.root(mark.root));
-                let failures = slab.failures.entry(mark).or_default();
-                *failures = failures.saturating_add(1);
-                if *failures > engine.options.max_retries {
-                    return Sentence::Reject(
-                        error.context(format!("gave up after {failures} tries")),
-                    );
-                }
-                tracing::debug!("{}, and will try again: {error}", place());
-                Sentence::Retry(*failures)
-            }
-        }
-    }
-
-    /// Adds a dead letter to the tree, which cannot seal until that is durable.
-    pub(super) fn reject(
-        &mut self,
-        block: &Arc<Block>,
-        mark: Mark,
-        attempt: u32,
-        error: Error,
-        workshop: &Workshop,
-    ) {
-        let slab = self.window.slab(block.root(mark.root));
-        if !slab.rejected.insert(mark) || slab.lettered.contains(&mark) {
-            return;
-        }
-        let component = workshop.engine.topology.nodes[mark.node].name.clone();
-        let letter = Batch {
-            block: block.clone(),
-            stage: mark.stage,
-            records: Arc::new(vec![Rejection { node: mark.node, component, error }]),
-            items: vec![Item { root: mark.root, record: 0, attempt }],
-        };
-        self.deliver(workshop.engine.dead_letter_node(), letter, false, workshop);
     }
 }
 
-pub(super) enum Sentence {
-    /// With the number of failures so far.
-    Retry(u32),
-    Reject(Error),
-    Stop,
+fn untaken(port: Port) -> Error {
+    Error::fatal(format!(
+        "nothing takes its output {:?}, with that type. Add `.output(..)` to the bolt's stream, \
+         and end that in `.sink` or `.discard`",
+        port.name
+    ))
 }

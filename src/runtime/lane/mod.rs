@@ -1,92 +1,66 @@
-//! A lane is one partition for as long as this worker holds it: its roots in flight, their trees
-//! and its state. A partition that is assigned again gets a new lane, which nothing of the old
-//! one can reach.
+//! A lane is one partition for as long as this worker holds it: its roots in flight, their trees,
+//! its state and its copies of the bolts. A partition that is assigned again gets a new lane,
+//! which nothing of the old one can reach.
 
+mod failure;
 mod flow;
+mod link;
+mod rhythm;
 mod settle;
 mod stateful;
+mod ties;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+pub(super) use link::{LaneId, LaneLink, News, Report};
+pub(super) use rhythm::next_tick;
 pub(super) use settle::Settled;
 
+use self::rhythm::Rhythm;
 use self::settle::Writer;
 use self::stateful::Holder;
+use self::ties::Ties;
 use super::Engine;
-use super::delivery::Report;
-use super::executor::{Job, Workshop};
-use super::topic;
-use crate::component::Result;
-use crate::component::batch::{Batch, Block};
-use crate::scheduler::Sender;
+use super::desk::Desk;
+use super::executor::Workshop;
+use crate::component::feed::Gate;
+use crate::component::lineage::Lineage;
+use crate::component::{Result, Seat};
 use crate::state::changelog::{Loaded, PartitionLog};
-use crate::tracking::{Chain, NodeId, Position, Trees, Window};
+use crate::topology::operator::Operator;
+use crate::topology::stateful::StatefulOperator;
+use crate::topology::{Kind, SpoutId};
+use crate::tracking::{NodeId, Position, Trees, Window};
 
-pub(super) type LaneId = u64;
-
-/// The way to a lane from other tasks.
-#[derive(Clone)]
-pub(super) struct LaneLink {
-    pub id: LaneId,
-    executor: Sender<Job>,
-    closed: Arc<AtomicBool>,
-}
-
-impl LaneLink {
-    pub fn new(id: LaneId, executor: Sender<Job>) -> Self {
-        Self { id, executor, closed: Arc::default() }
-    }
-
-    pub fn tell(&self, news: News) {
-        self.executor.send(Job::Tell(self.id, news));
-    }
-
-    /// Abandons whatever is in flight.
-    pub fn close(&self) {
-        self.closed.store(true, Relaxed);
-        self.executor.send(Job::Close(self.id));
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(Relaxed)
-    }
-}
-
-pub(super) enum News {
-    Block(Block),
-    Report(Report),
-    /// A failed tree's back-off is over.
-    Replay {
-        stage: usize,
-        root: u64,
-        attempt: u32,
-    },
-    /// Tuples that met an outage in a basic bolt may try again.
-    Resume {
-        node: NodeId,
-        batch: Batch,
-        failures: u32,
-    },
-    /// The back-off of the stateful bolt that starts this stage is over.
-    Wake {
-        stage: usize,
-    },
-    /// The write to the changelog is durable.
-    Durable(Chain),
+/// What stands for a node in one lane.
+enum Instance {
+    /// A spout, a sink, a bolt that runs elsewhere, or a node that this lane does not reach.
+    None,
+    /// A basic bolt, or a file sink's encoder.
+    Basic(Box<dyn Operator>),
+    Stateful(Box<dyn StatefulOperator>),
+    Manual(Box<Desk>),
 }
 
 pub(super) struct Lane {
     link: LaneLink,
-    topic: Sender<topic::Event>,
-    /// Which nodes take this lane's topic.
+    spout: SpoutId,
+    /// By node, as the next two are.
+    instances: Vec<Instance>,
+    /// Whether it takes this lane's topic.
     takes: Vec<bool>,
+    /// Where its shuffle goes on.
+    shuffled: Vec<usize>,
     tombstone_sinks: Vec<NodeId>,
+    /// That of the spout's messages.
+    lineage: Option<Arc<Lineage>>,
     window: Window,
     /// By stage.
     trees: Vec<Trees>,
     /// The holder at index `n` starts stage `n + 1`.
     holders: Vec<Holder>,
+    ties: Ties,
+    rhythm: Rhythm,
     writer: Writer,
     /// Every root below this one is settled.
     settled: u64,
@@ -95,36 +69,53 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(
-        engine: &Engine,
+        engine: &Arc<Engine>,
+        spout: SpoutId,
         link: LaneLink,
-        topic: Sender<topic::Event>,
         log: PartitionLog,
         position: Position,
         loaded: Loaded,
     ) -> Result<Self> {
-        let nodes = &engine.topology.nodes;
-        let takes: Vec<bool> = nodes.iter().map(|node| node.takes_topic(&log.topic)).collect();
+        let topology = &engine.topology;
+        let reaches = |id| topology.is_downstream(id, topology.spouts[spout].0);
+        let nodes = topology.nodes.iter().enumerate();
+        let takes: Vec<bool> =
+            nodes.map(|(id, n)| reaches(id) && n.takes_topic(&log.topic)).collect();
         let asks = |&id: &NodeId| engine.sink(id).is_some_and(|sink| sink.options().tombstones);
-        let holders = Holder::restore_all(&engine.topology, &loaded.sections)?;
+        let holders = Holder::restore_all(topology, spout, &loaded.sections)?;
+        let instance = |id: NodeId| match takes[id] && topology.nodes[id].grouping.is_none() {
+            true => Instance::new(engine, id, &link, &log),
+            false => Instance::None,
+        };
         Ok(Self {
-            link,
-            topic,
-            tombstone_sinks: (0..nodes.len()).filter(|&id| takes[id]).filter(asks).collect(),
+            instances: (0..takes.len()).map(instance).collect(),
+            tombstone_sinks: (0..takes.len()).filter(|&id| takes[id]).filter(asks).collect(),
+            shuffled: vec![link.id as usize; takes.len()],
             takes,
+            link,
+            spout,
+            lineage: topology.can_reorder().then(Arc::default),
             window: Window::default(),
             trees: (0..=holders.len()).map(|_| Trees::default()).collect(),
             holders,
+            ties: Ties::default(),
+            rhythm: Rhythm::new(engine, spout, position),
             writer: Writer::new(log, loaded.bytes),
             settled: 0,
             position,
         })
     }
 
-    /// Moves the lane to its executor. Gives the way to it, and the position to read from.
-    pub fn open(self) -> (LaneLink, Position) {
-        let (link, position) = (self.link.clone(), self.position);
-        link.executor.send(Job::Open(Box::new(self)));
-        (link, position)
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Moves the lane to its executor, to read through `gate` up to `until`. Gives the way to it.
+    pub fn open(mut self, gate: Arc<Gate>, until: i64) -> LaneLink {
+        self.rhythm.read_through(gate, until);
+        let link = self.link.clone();
+        link.open(self);
+        link
     }
 
     pub fn id(&self) -> LaneId {
@@ -135,19 +126,81 @@ impl Lane {
         self.link.is_closed()
     }
 
+    /// Opens its bolts.
+    pub fn start(&mut self, workshop: &mut Workshop) {
+        for (node, instance) in self.instances.iter_mut().enumerate() {
+            match instance {
+                Instance::None => {}
+                Instance::Basic(bolt) => workshop.engine.open(node, bolt.hooks()),
+                Instance::Stateful(bolt) => workshop.engine.open(node, bolt.hooks()),
+                Instance::Manual(desk) => desk.open(),
+            }
+        }
+        self.keep_rhythm(workshop);
+    }
+
+    pub fn close(mut self: Box<Self>, engine: &Engine) {
+        for (node, instance) in self.instances.iter_mut().enumerate() {
+            match instance {
+                Instance::None => {}
+                Instance::Basic(bolt) => engine.fail_at(node, bolt.hooks().close()),
+                Instance::Stateful(bolt) => engine.fail_at(node, bolt.hooks().close()),
+                Instance::Manual(desk) => desk.close(),
+            }
+        }
+    }
+
     /// One step: takes the news, and goes as far as it allows.
     pub fn hear(&mut self, news: News, workshop: &mut Workshop) {
         match news {
             News::Block(block) => self.admit(block, workshop),
             News::Report(report) => self.take_report(report, workshop),
             News::Replay { stage, root, attempt } => self.replay(stage, root, attempt, workshop),
-            News::Resume { node, batch, failures } => self.resume(node, batch, failures, workshop),
+            News::Resume { node, task, batch, outages } => {
+                self.resume((node, task), batch, outages, workshop);
+            }
             News::Wake { stage } => self.holders[stage - 1].parked = false,
             News::Durable(chain) => self.finish_write(chain, &workshop.engine),
+            News::Tied(anchor) => self.anchor(&anchor),
+            News::Joint(joint) => self.lead(joint, workshop),
+            News::Untied { anchor, via, fate } => self.untie(anchor, via, fate, workshop),
+            News::Bell => self.desks().for_each(Desk::attend),
+            News::Alarm(time) => self.wake_up(time, workshop),
+            News::Drain => self.rhythm.drain(),
+            News::End => self.rhythm.end(self.trees[0].end() > 0),
+            News::Onward => {}
         }
         for index in 0..self.holders.len() {
             self.act(index, workshop);
         }
+        self.release_followers(&workshop.engine);
         self.settle_or_write(&workshop.engine);
+        self.keep_rhythm(workshop);
+    }
+
+    fn desks(&mut self) -> impl Iterator<Item = &mut Desk> {
+        self.instances.iter_mut().filter_map(|instance| match instance {
+            Instance::Manual(desk) => Some(&mut **desk),
+            _ => None,
+        })
+    }
+}
+
+impl Instance {
+    fn new(engine: &Arc<Engine>, node: NodeId, link: &LaneLink, log: &PartitionLog) -> Self {
+        let partition = Some((log.topic.clone(), log.partition));
+        let context = engine.context.seated(Seat { partition, ..engine.topology.seat(node) });
+        match &engine.topology.nodes[node].kind {
+            Kind::Bolt(bolt) => Self::Basic(bolt(context)),
+            Kind::Files(files) => Self::Basic((files.encoder)(context)),
+            Kind::Stateful(bolt) => Self::Stateful((bolt.operator)(context)),
+            Kind::Manual(bolt) => {
+                let link = link.clone();
+                Self::Manual(Box::new(Desk::new(engine, bolt, context, move || {
+                    link.tell(News::Bell)
+                })))
+            }
+            Kind::Spout | Kind::Sink(_) | Kind::Async(_) => Self::None,
+        }
     }
 }

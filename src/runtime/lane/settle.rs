@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::stateful::Holder;
 use super::{Lane, LaneId, News};
 use crate::component::batch::Batch;
+use crate::runtime::tie::Tie;
 use crate::runtime::{Engine, topic};
 use crate::scheduler::Task;
 use crate::state::changelog::{MESSAGE_OVERHEAD, PartitionLog, Sections};
@@ -21,11 +22,13 @@ pub(in crate::runtime) struct Settled {
     pub account: Account,
     /// What file sinks hold of them, in offset order for each sink.
     pub lines: Vec<(NodeId, Batch)>,
+    /// Trees of other lanes that may go on once those lines are in files.
+    pub followers: Vec<Tie>,
 }
 
 /// A lane's side of the changelog.
 pub(super) struct Writer {
-    log: PartitionLog,
+    pub log: PartitionLog,
     /// What the present chain costs to load.
     chain_bytes: usize,
     /// The write in flight, and the roots below which it covers all changes.
@@ -122,8 +125,9 @@ impl Lane {
 
     pub(super) fn finish_write(&mut self, chain: Chain, engine: &Engine) {
         if let Some((end, _)) = self.writer.writing.take() {
-            self.position.checkpoint.changelog = Some(chain);
-            self.hand_over(end, self.position_at(end), engine);
+            let mut position = self.position_at(end);
+            position.checkpoint.changelog = Some(chain);
+            self.hand_over(end, position, engine);
         }
     }
 
@@ -139,7 +143,7 @@ impl Lane {
     /// Settles roots that changed no state.
     fn settle(&mut self, end: u64, engine: &Engine) {
         let position = self.position_at(end);
-        if position != self.position {
+        if position != self.position || end > self.settled {
             self.hand_over(end, position, engine);
         }
     }
@@ -151,17 +155,28 @@ impl Lane {
             slab.account(roots.clone(), &mut account);
             for (id, node) in topology.nodes.iter().enumerate().filter(|(_, n)| n.is_sink()) {
                 // What another kind of sink has acked is written, whoever rejected the root.
-                let is_holder = matches!(node.kind, Kind::Files(_));
-                let discards = |by| is_holder && topology.is_downstream(id, by);
-                for batch in slab.held(id, roots.clone(), discards) {
-                    *account.written.entry(id).or_default() += batch.items.len() as u64;
-                    lines.extend(is_holder.then_some((id, batch)));
+                let count = if matches!(node.kind, Kind::Files(_)) {
+                    let held = slab.held(id, roots.clone(), |by| topology.is_downstream(id, by));
+                    let count = held.iter().map(|batch| batch.items.len()).sum();
+                    lines.extend(held.into_iter().map(|batch| (id, batch)));
+                    count
+                } else {
+                    slab.count(id, roots.clone())
+                };
+                if count > 0 {
+                    *account.written.entry(id).or_default() += count as u64;
                 }
             }
         });
-        (self.settled, self.position) = (end, position);
-        let (lane, partition) = (self.id(), self.writer.log.partition);
-        let settled = Settled { lane, partition, position, account, lines };
-        self.topic.send(topic::Event::Settled(settled));
+        let followers = self.ties.take_settled(end);
+        let has_moved = std::mem::replace(&mut self.position, position) != position;
+        self.settled = end;
+        // A tick that left nothing behind is worth no commit.
+        let has_output = !account.written.is_empty() || account.rejected_ticks > 0;
+        if has_moved || has_output || !followers.is_empty() {
+            let (lane, partition) = (self.id(), self.writer.log.partition);
+            let settled = Settled { lane, partition, position, account, lines, followers };
+            self.link.topic.send(topic::Event::Settled(settled));
+        }
     }
 }

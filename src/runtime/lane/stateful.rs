@@ -2,20 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::flow::Sentence;
-use super::{Lane, News};
+use super::failure::Sentence;
+use super::{Instance, Lane, News};
 use crate::component::Result;
-use crate::component::batch::Batch;
-use crate::runtime::executor::{Instance, Workshop};
+use crate::runtime::executor::Workshop;
 use crate::scheduler::backoff;
 use crate::state::changelog::Sections;
 use crate::state::{Journal, PartitionState};
-use crate::topology::Topology;
-use crate::tracking::{Mark, NodeId};
+use crate::topology::{SpoutId, Topology};
+use crate::tracking::{Mark, NodeId, Rejected};
 
 /// One stateful bolt in one lane.
 pub(super) struct Holder {
     pub node: NodeId,
+    /// The stages that it waits for. None if this lane does not reach it.
+    inputs: BTreeSet<usize>,
     pub state: Box<dyn PartitionState>,
     pub journal: Journal,
     /// It waits out a back-off, and later roots wait with it.
@@ -24,7 +25,11 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    pub fn restore_all(topology: &Topology, sections: &Sections) -> Result<Vec<Self>> {
+    pub fn restore_all(
+        topology: &Topology,
+        spout: SpoutId,
+        sections: &Sections,
+    ) -> Result<Vec<Self>> {
         let mut holders = Vec::new();
         let mut orphans: BTreeSet<&str> = sections.iter().map(|(name, _)| &**name).collect();
         for (node, bolt) in topology.stateful() {
@@ -34,8 +39,8 @@ impl Holder {
             for (_, changes) in sections.iter().filter(|(owner, _)| owner == name) {
                 state.restore(changes).map_err(|error| error.context(format!("`{name}`")))?;
             }
-            let journal = Journal::default();
-            holders.push(Self { node, state, journal, parked: false, outages: 0 });
+            let (inputs, journal) = (topology.stages_at(node, spout), Journal::default());
+            holders.push(Self { node, inputs, state, journal, parked: false, outages: 0 });
         }
         for name in orphans {
             tracing::warn!("there is state for `{name}`, but no such bolt; it will be let go");
@@ -48,8 +53,8 @@ impl Lane {
     /// Lets one holder act on all that is sealed before it.
     pub(super) fn act(&mut self, index: usize, workshop: &mut Workshop) {
         let engine = workshop.engine.clone();
-        let input_stage = engine.topology.nodes[self.holders[index].node].stage;
-        let sealed = self.trees[input_stage].seal();
+        let sealed = self.holders[index].inputs.iter().map(|&stage| self.trees[stage].seal()).min();
+        let sealed = sealed.unwrap_or(self.trees[0].end());
         loop {
             let next = self.trees[index + 1].end();
             let stop = self.writer.snapshot_stop(index, &self.holders[index], next, &engine);
@@ -74,12 +79,12 @@ impl Lane {
         let roots = block.index(roots.start)..block.index(roots.end);
         let topology = &workshop.engine.topology;
         let inputs = slab.held(node, roots.clone(), |by| topology.is_downstream(node, by));
-        let Instance::Stateful(operator) = &mut workshop.instances[node] else {
-            unreachable!("holders are made for stateful nodes");
+        let Instance::Stateful(operator) = &mut self.instances[node] else {
+            return self.trees[stage].plant_to(block.root(roots.end));
         };
-        let acted = operator.act(&inputs, &mut *holder.state, &mut holder.journal);
+        let acted = operator.act(&inputs, stage, &mut *holder.state, &mut holder.journal);
         // These belong to no tree of their own stage, which a replay would forget.
-        let input_stage = topology.nodes[node].stage;
+        let input_stage = holder.inputs.first().copied().unwrap_or(0);
         slab.dropped.extend(acted.dropped.iter().map(|&root| Mark {
             root,
             stage: input_stage,
@@ -88,11 +93,10 @@ impl Lane {
 
         let end = acted.failure.as_ref().map_or(roots.end, |&(root, _)| root);
         self.trees[stage].plant_to(block.root(end));
-        let seeds = acted.emitted.into_iter().filter(|batch| !batch.items.is_empty());
-        let seeds: Vec<_> = seeds.map(|batch| Batch { stage, ..batch }).collect();
-        seeds.iter().for_each(|seed| slab.keep_seed(seed.clone()));
-        for seed in seeds {
-            self.pass_on(node, seed, workshop);
+        slab.keep_seeds(&acted.emitted);
+        self.pass_on(node, acted.emitted, workshop);
+        if acted.failure.is_none() {
+            self.start_tick(&block, stage, 0, workshop);
         }
 
         let holder = &mut self.holders[index];
@@ -113,7 +117,13 @@ impl Lane {
                     Sentence::Stop => return self.holders[index].parked = true,
                     Sentence::Reject(error) => {
                         self.trees[stage].plant_to(block.root(root) + 1);
-                        return self.reject(&block, mark, 0, error, workshop);
+                        return self.reject(
+                            &block,
+                            mark,
+                            0,
+                            Rejected { error, via: None },
+                            workshop,
+                        );
                     }
                 }
             }

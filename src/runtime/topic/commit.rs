@@ -11,6 +11,7 @@ use crate::component::{Error, Result};
 use crate::ledger::{Appended, Claim, Commit, Entry, Gap, Layout, Ledger, Span};
 use crate::runtime::worker;
 use crate::scheduler::Outage;
+use crate::topology::SpoutId;
 use crate::tracking::{NodeId, Offsets, Position};
 
 /// A writer's id, and the number of its claim.
@@ -22,6 +23,7 @@ pub(super) struct Writer {
 
 pub(super) struct Committer {
     commons: Arc<Commons>,
+    spout: SpoutId,
     topic: Arc<str>,
     ledger: Option<Ledger>,
     writer: Writer,
@@ -36,7 +38,7 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub async fn open(commons: Arc<Commons>, topic: Arc<str>) -> Result<Self> {
+    pub async fn open(commons: Arc<Commons>, spout: SpoutId, topic: Arc<str>) -> Result<Self> {
         let engine = &commons.engine;
         let mut ledger = None;
         if let Some(stores) = commons.stores.clone() {
@@ -53,6 +55,7 @@ impl Committer {
             group_outage: Outage::new(format!("committing `{topic}` to the group")),
             upkeep_outage: Outage::new(format!("tidying up after `{topic}`")),
             commons,
+            spout,
             topic,
         })
     }
@@ -134,14 +137,19 @@ impl Committer {
     }
 
     /// Closes the files, commits, publishes, and tells the group.
-    pub async fn roll(&mut self, cut: Option<Cut>) -> Result<()> {
+    pub async fn roll(&mut self, mut cut: Option<Cut>) -> Result<()> {
         let engine = self.commons.engine.clone();
-        let Some(cut) = cut.filter(|cut| cut.due().is_some()) else {
+        if let Some(cut) = &mut cut {
+            cut.await_leaders().await?;
+        }
+        let Some(mut cut) = cut.filter(|cut| cut.due().is_some()) else {
             return self.tell_group().await;
         };
+        let waiters = cut.take_waiters();
         let (spans, files) = cut.close().await?;
+        engine.probe.iter().for_each(|probe| probe.see_files(&self.topic, &files));
         // Offsets that were read from a recreated topic must not pass as the old one's.
-        let describe = || engine.source.describe(&self.topic);
+        let describe = || engine.connections[self.spout].source.describe(&self.topic);
         if let Some(info) = engine.scheduler.outlast("checking the topic", describe).await? {
             self.check_topic_id(&info.id)?;
         }
@@ -169,13 +177,14 @@ impl Committer {
         });
         self.append(&entry).await?;
         for (&partition, span) in &spans {
-            engine.progress.commit(&engine.topology, &span.account);
+            engine.progress.commit(&engine.topology, self.spout, &span.account);
             self.owe_group(partition, span.to);
         }
         if let Some(ledger) = &self.ledger {
             ledger.publish(entry.files()).await?;
             engine.progress.publish(entry.files().len());
         }
+        waiters.map(|waiters| waiters.send(()));
         self.tell_group().await?;
         if let Some(ledger) = &mut self.ledger
             && let Err(error) = ledger.trim().await
@@ -201,7 +210,7 @@ impl Committer {
         for (&partition, &Position { offset, checkpoint }) in &self.owed {
             offsets.insert(partition, GroupOffset { offset, metadata: mark.encode(checkpoint)? });
         }
-        match engine.source.commit(&self.topic, offsets).await {
+        match engine.connections[self.spout].source.commit(&self.topic, offsets).await {
             Err(error) if error.is_unavailable() => {
                 self.group_outage.note(&error);
                 return Ok(());
@@ -212,8 +221,14 @@ impl Committer {
         let told = std::mem::take(&mut self.owed);
         for (&partition, position) in &told {
             let first = position.checkpoint.changelog.map_or(0, |chain| chain.first);
-            if engine.topology.has_state() && first > *self.trimmed.entry(partition).or_default() {
-                match engine.changelog.trim(&self.topic, partition, first).await {
+            if engine.topology.has_state(self.spout)
+                && first > *self.trimmed.entry(partition).or_default()
+            {
+                match engine.connections[self.spout]
+                    .changelog
+                    .trim(&self.topic, partition, first)
+                    .await
+                {
                     Ok(()) => drop(self.trimmed.insert(partition, first)),
                     Err(error) => self.upkeep_outage.note(&error),
                 }

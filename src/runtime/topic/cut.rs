@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::{Shared, try_join_all};
 
-use super::Commons;
 use super::commit::Writer;
 use super::file::{CHUNK, OpenFile};
-use crate::component::Result;
+use super::{Commons, Event};
 use crate::component::batch::Batch;
 use crate::component::files::{FileSpec, Lines};
-use crate::ledger::FileRecord;
+use crate::component::{Error, Result};
+use crate::ledger::{FileRecord, Run};
 use crate::runtime::lane::Settled;
+use crate::scheduler::Sender;
 use crate::topology::Kind;
 use crate::tracking::{Account, NodeId, Position};
 
@@ -32,6 +35,12 @@ pub(super) struct Progress {
     pub account: Account,
 }
 
+/// The publishing of one cut, as another topic waits for it.
+pub(in crate::runtime) struct Publication {
+    topic: Sender<Event>,
+    done: Shared<oneshot::Receiver<()>>,
+}
+
 pub(super) struct Cut {
     commons: Arc<Commons>,
     topic: Arc<str>,
@@ -47,6 +56,11 @@ pub(super) struct Cut {
     files_due: Option<Duration>,
     memory: usize,
     full: bool,
+    is_hurried: bool,
+    /// Set once another topic waits for this cut.
+    awaited: Option<(oneshot::Sender<()>, Arc<Publication>)>,
+    /// Cuts of other topics, with lines that are anchored to roots of this one.
+    leaders: Vec<Arc<Publication>>,
 }
 
 impl Cut {
@@ -63,6 +77,9 @@ impl Cut {
             files_due: None,
             memory: 0,
             full: false,
+            is_hurried: false,
+            awaited: None,
+            leaders: Vec::new(),
         }
     }
 
@@ -81,7 +98,43 @@ impl Cut {
     pub fn due(&self) -> Option<Duration> {
         let ages = self.commons.engine.topology.file_sinks().map(|(_, spec)| spec.roll_age);
         let age = ages.min().map_or(AGE_WITHOUT_LEDGER, |age| age.min(AGE_WITHOUT_FILES));
-        self.files_due.or(self.began.map(|began| began + age))
+        let due = self.files_due.or(self.began.map(|began| began + age));
+        due.map(|due| if self.is_hurried { Duration::ZERO } else { due })
+    }
+
+    pub fn publication(&mut self, topic: &Sender<Event>) -> Arc<Publication> {
+        let (_, publication) = self.awaited.get_or_insert_with(|| {
+            let (sender, done) = oneshot::channel();
+            (sender, Arc::new(Publication { topic: topic.clone(), done: done.shared() }))
+        });
+        publication.clone()
+    }
+
+    /// Makes it due, unless it is empty or another cut is meant.
+    pub fn hurry(&mut self, meant: Option<&Arc<Publication>>) {
+        let is_this = |meant| self.awaited.as_ref().is_some_and(|(_, own)| Arc::ptr_eq(own, meant));
+        self.is_hurried |= self.began.is_some() && meant.is_none_or(is_this);
+    }
+
+    pub fn follow(&mut self, leader: Arc<Publication>) {
+        if !self.leaders.iter().any(|known| Arc::ptr_eq(known, &leader)) {
+            self.leaders.push(leader);
+        }
+    }
+
+    /// Has the cuts that must come first published, and waits for that.
+    pub async fn await_leaders(&mut self) -> Result<()> {
+        for leader in std::mem::take(&mut self.leaders) {
+            leader.topic.send(Event::Roll(Some(leader.clone())));
+            let lost = |_| Error::unavailable("lines that it shares with another topic were lost");
+            leader.done.clone().await.map_err(lost)?;
+        }
+        Ok(())
+    }
+
+    /// To be sent on once the files are published.
+    pub fn take_waiters(&mut self) -> Option<oneshot::Sender<()>> {
+        self.awaited.take().map(|(sender, _)| sender)
     }
 
     /// Whether a file has reached its size, or the buffers their limit.
@@ -145,7 +198,10 @@ impl Cut {
             last = Some((folder, index));
             let file = &mut self.files[index];
             let before = file.memory();
-            let offset = batch.block.messages[item.root as usize].offset();
+            let offset = match batch.block.tick {
+                Some(_) => Run::TICKS,
+                None => batch.block.messages[item.root as usize].offset(),
+            };
             if file.append(line, batch.block.partition, offset) {
                 file.flush(&self.commons).await?;
             }

@@ -97,9 +97,7 @@ impl OpenFile {
     /// Says whether it is time to [`flush`](Self::flush).
     pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
         match self.record.runs.last_mut() {
-            Some(Run(same, first, count)) if *same == partition && *first + *count == offset => {
-                *count += 1;
-            }
+            Some(run) if run.goes_on_with(partition, offset) => run.2 += 1,
             _ => self.record.runs.push(Run(partition, offset, 1)),
         }
         self.buffer.extend_from_slice(line);

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::component::source::GroupOffset;
 use crate::component::{Error, Result};
-use crate::tracking::Checkpoint;
+use crate::tracking::{Checkpoint, Position};
 
 const VERSION: u32 = 1;
 
@@ -50,4 +51,13 @@ impl GroupMark {
         })?;
         Ok((mark.topology == topology).then_some(mark))
     }
+}
+
+/// The position that a worker of `topology` stored with the group.
+pub(crate) fn committed_position(stored: &GroupOffset, topology: &str) -> Result<Position> {
+    let mark = GroupMark::decode(&stored.metadata, topology)?;
+    Ok(Position {
+        offset: stored.offset,
+        checkpoint: mark.map(|m| m.checkpoint).unwrap_or_default(),
+    })
 }

@@ -16,15 +16,18 @@ use futures::future::{Either, select};
 use tokio::sync::Semaphore;
 
 use self::commit::Committer;
-use self::cut::Cut;
+use self::cut::{Cut, Publication};
+pub(crate) use self::group_mark::committed_position;
 use super::executor::Job;
-use super::lane::{LaneId, LaneLink, Settled};
+use super::lane::{LaneId, LaneLink, News, Settled};
+use super::tie::{Fate, Tie};
 use super::{Engine, worker};
 use crate::component::feed::{Budget, Gate};
-use crate::component::source::Release;
+use crate::component::source::{Connection, Release};
 use crate::component::{Error, Result};
 use crate::ledger::Stores;
 use crate::scheduler::{Mailbox, Outage, Sender, Task, backoff};
+use crate::topology::SpoutId;
 use crate::tracking::Position;
 
 /// How soon a failed commit to the group is tried again.
@@ -35,6 +38,12 @@ pub(super) enum Event {
     /// Drop everything and commit nothing: others may have the partitions already.
     Lost,
     Settled(Settled),
+    /// A lane that is at its end, or was told to drain, has nothing left in flight.
+    Drained(LaneId),
+    /// Commit nothing more before these files of another topic are published.
+    After(Arc<Publication>),
+    /// Roll now: whatever is open, or just these files.
+    Roll(Option<Arc<Publication>>),
     /// A lane's feed has ended. Without an error, the position is no longer in the log.
     Interrupted(LaneId, Option<Error>),
 }
@@ -68,6 +77,7 @@ struct Reader {
     /// All before it is in a file, open or not.
     position: Position,
     until: i64,
+    is_drained: bool,
 }
 
 impl Drop for Reader {
@@ -99,6 +109,7 @@ impl Drop for Busy {
 
 pub(super) struct Topic {
     commons: Arc<Commons>,
+    spout: SpoutId,
     name: Arc<str>,
     mailbox: Mailbox<Event>,
     sender: Sender<Event>,
@@ -124,12 +135,14 @@ struct Change {
 impl Topic {
     pub fn new(
         commons: Arc<Commons>,
+        spout: SpoutId,
         name: &str,
         sender: Sender<Event>,
         mailbox: Mailbox<Event>,
     ) -> Self {
         Self {
             commons,
+            spout,
             name: name.into(),
             mailbox,
             sender,
@@ -145,6 +158,10 @@ impl Topic {
 
     fn engine(&self) -> &Arc<Engine> {
         &self.commons.engine
+    }
+
+    fn connection(&self) -> &Connection {
+        &self.engine().connections[self.spout]
     }
 
     pub async fn serve(mut self) {
@@ -172,7 +189,7 @@ impl Topic {
         match self.commons.engine.scheduler.before(until, self.mailbox.next()).await {
             Some(Event::Assigned(order)) => self.take_order(order),
             Some(Event::Lost) => self.assigned.clear(),
-            Some(Event::Settled(_) | Event::Interrupted(..)) => {}
+            Some(_) => {}
             None => return false,
         }
         self.change = None;
@@ -215,7 +232,7 @@ impl Topic {
     /// Rolls if that is due, then waits for one thing to happen, but not past `limit`.
     async fn step(&mut self, tenure: &mut Tenure, limit: Option<Duration>) -> Result<()> {
         let scheduler = self.engine().scheduler.clone();
-        let at_end = tenure.readers.values().all(|reader| reader.position.offset >= reader.until);
+        let at_end = tenure.readers.values().all(|reader| reader.is_drained);
         let mut due = tenure.cut.due().map(|due| if at_end { Duration::ZERO } else { due });
         if tenure.cut.is_full() || due.is_some_and(|due| due <= scheduler.now()) {
             // The next files may grow during a roll, but once they are full, lanes must wait.
@@ -251,11 +268,19 @@ impl Topic {
                 self.assigned.clear();
                 return Err(Error::unavailable("the group has taken its partitions away"));
             }
-            Event::Settled(settled) => {
+            Event::Drained(lane) => {
+                let readers = tenure.readers.values_mut();
+                readers.filter(|reader| reader.link.id == lane).for_each(|r| r.is_drained = true);
+            }
+            Event::After(publication) => tenure.cut.follow(publication),
+            Event::Roll(publication) => tenure.cut.hurry(publication.as_ref()),
+            Event::Settled(mut settled) => {
                 let reader = tenure.readers.get_mut(&settled.partition);
                 if let Some(reader) = reader.filter(|reader| reader.link.id == settled.lane) {
                     let from = std::mem::replace(&mut reader.position, settled.position);
+                    let followers = std::mem::take(&mut settled.followers);
                     tenure.cut.add(from.offset, settled).await?;
+                    self.release(followers, &mut tenure.cut);
                 }
             }
             Event::Interrupted(lane, error) => {
@@ -267,6 +292,16 @@ impl Topic {
             }
         }
         Ok(())
+    }
+
+    /// Those of this topic come into the same cut or a later one. Other topics have to wait for it.
+    fn release(&self, followers: Vec<Tie>, cut: &mut Cut) {
+        for tie in followers {
+            if tie.anchor.block.topic != self.name {
+                tie.lane.topic.send(Event::After(cut.publication(&self.sender)));
+            }
+            tie.release(Fate::Stands);
+        }
     }
 
     /// Does nothing while another roll is going on. Without `cut`, only the group is told again.
@@ -303,9 +338,12 @@ impl Topic {
         let interrupted = std::mem::take(&mut self.interrupted);
         let goes = |p: &i32| !self.assigned.contains(p) || interrupted.contains_key(p);
         let leaving: Vec<i32> = tenure.readers.keys().copied().filter(goes).collect();
-        leaving.iter().for_each(|partition| tenure.readers[partition].gate.close());
+        for reader in leaving.iter().map(|partition| &tenure.readers[partition]) {
+            reader.gate.close();
+            reader.link.tell(News::Drain);
+        }
         loop {
-            let is_drained = |r: &Reader| r.position.offset >= r.gate.position();
+            let is_drained = |r: &Reader| r.is_drained && r.position.offset >= r.gate.position();
             let later = self.change.as_ref().map_or(Duration::MAX, |later| later.drain_until);
             let until = change.drain_until.min(later);
             if leaving.iter().all(|partition| is_drained(&tenure.readers[partition]))

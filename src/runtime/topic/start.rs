@@ -9,9 +9,10 @@ use super::cut::Cut;
 use super::group_mark::GroupMark;
 use super::{Busy, Event, RECOMMIT, Reader, Tenure, Topic};
 use crate::component::feed::{Feed, Gate, Reading};
-use crate::component::source::{OnGap, Point, Start, TopicInfo};
+use crate::component::source::{OPEN_END, OnGap, Point, Start, TopicInfo};
 use crate::component::{Error, Result};
 use crate::runtime::lane::{Lane, LaneLink, News};
+use crate::runtime::worker;
 use crate::state::changelog::{Loaded, PartitionLog};
 use crate::tracking::Position;
 
@@ -38,10 +39,13 @@ impl Survey {
 
 impl Topic {
     pub(super) async fn begin_tenure(&mut self) -> Result<Tenure> {
+        self.connection().source.abandon().await;
         self.commons.busy_topics.fetch_add(1, Relaxed);
         let busy = Busy(self.commons.clone());
         Ok(Tenure {
-            committer: Some(Committer::open(self.commons.clone(), self.name.clone()).await?),
+            committer: Some(
+                Committer::open(self.commons.clone(), self.spout, self.name.clone()).await?,
+            ),
             rolling: None,
             recommit: None,
             cut: Cut::new(self.commons.clone(), self.name.clone()),
@@ -55,13 +59,13 @@ impl Topic {
     pub(super) async fn claim(&mut self, tenure: &mut Tenure) -> Result<()> {
         let Some(committer) = &mut tenure.committer else { return Ok(()) };
         let engine = self.engine().clone();
-        engine.topology.check_taken(&self.name).map_err(Error::fatal)?;
+        engine.topology.check_taken(self.spout, &self.name).map_err(Error::fatal)?;
         let survey = self.survey().await?;
         let known = committer.known_partitions(&survey.info).await?;
         let first_partitions = self.first_partitions(&survey, &known)?;
         let starts = self.starts(&survey, &known, first_partitions).await?;
-        if engine.topology.has_state() {
-            engine.changelog.prepare(&self.name, survey.info.partitions).await?;
+        if engine.topology.has_state(self.spout) {
+            self.connection().changelog.prepare(&self.name, survey.info.partitions).await?;
         }
         let mark = GroupMark::new(&engine.topology.name, &survey.info.id, first_partitions);
         let positions = committer.claim(mark, &self.assigned, starts).await?;
@@ -102,7 +106,7 @@ impl Topic {
         // Every partition has its share of memory before any is read.
         let feeds: Vec<_> =
             lanes.into_iter().map(|(p, lane)| self.open_lane(tenure, p, lane)).collect();
-        feeds.into_iter().for_each(|feed| engine.source.read(feed));
+        feeds.into_iter().for_each(|feed| self.connection().source.read(feed));
         self.note_backlog(tenure);
         if self.failures <= 1 {
             self.outage.end();
@@ -113,24 +117,29 @@ impl Topic {
 
     fn note_backlog(&self, tenure: &Tenure) {
         if self.commons.ends.is_some() {
-            let left = tenure.readers.values().map(|r| (r.until - r.gate.position()).max(0) as u64);
+            let left = tenure
+                .readers
+                .values()
+                .filter(|r| r.until != OPEN_END)
+                .map(|r| (r.until - r.gate.position()).max(0) as u64);
             self.engine().progress.set_backlog(&self.name, left.sum());
         }
     }
 
     async fn survey(&self) -> Result<Survey> {
         let (engine, name) = (self.engine(), &*self.name);
-        let info = engine.source.describe(name).await?;
+        let info = self.connection().source.describe(name).await?;
         let info = info.ok_or_else(|| Error::unavailable("the topic does not exist"))?;
         let mut group = Vec::new();
-        for stored in engine.source.committed(name, info.partitions).await? {
+        for stored in self.connection().source.committed(name, info.partitions).await? {
             let mark =
                 stored.as_ref().map(|s| GroupMark::decode(&s.metadata, &engine.topology.name));
             let mark = mark.transpose()?.flatten();
             group.push(stored.map(|stored| (stored.offset, mark)));
         }
-        let earliest = engine.source.offsets(name, info.partitions, Point::Earliest).await?;
-        let latest = engine.source.offsets(name, info.partitions, Point::Latest).await?;
+        let earliest =
+            self.connection().source.offsets(name, info.partitions, Point::Earliest).await?;
+        let latest = self.connection().source.offsets(name, info.partitions, Point::Latest).await?;
         Ok(Survey { info, earliest, latest, group })
     }
 
@@ -156,7 +165,10 @@ impl Topic {
         let (mut starts, mut chosen) = (BTreeMap::new(), None);
         for partition in (0..survey.info.partitions).filter(|p| !known.contains(p)) {
             let index = partition as usize;
-            let position = match (survey.group_position(partition), engine.topology.spout.start) {
+            let position = match (
+                survey.group_position(partition),
+                engine.topology.spouts[self.spout].1.start,
+            ) {
                 (Some(position), _) => position,
                 _ if partition >= first_partitions => Position::at(survey.earliest[index]),
                 (None, Start::Require) if survey.latest[index] == 0 => Position::at(0),
@@ -172,7 +184,9 @@ impl Topic {
                         Some(offsets) => offsets,
                         None => {
                             let count = survey.info.partitions;
-                            chosen.insert(engine.source.offsets(&self.name, count, point).await?)
+                            chosen.insert(
+                                self.connection().source.offsets(&self.name, count, point).await?,
+                            )
                         }
                     };
                     Position::at(offsets[index])
@@ -203,7 +217,11 @@ impl Topic {
         }
         if offset > survey.latest[partition as usize] {
             // The survey is older than the claim, and the last holder may have gone on since.
-            let latest = engine.source.offsets(name, survey.info.partitions, Point::Latest).await?;
+            let latest = self
+                .connection()
+                .source
+                .offsets(name, survey.info.partitions, Point::Latest)
+                .await?;
             let end = latest[partition as usize];
             if offset > end {
                 return Err(Error::fatal(format!(
@@ -222,7 +240,7 @@ impl Topic {
         }
         if offset < earliest {
             let loss = format!("retention removed offsets {offset} to {} unread", earliest - 1);
-            if engine.topology.spout.on_gap == OnGap::Stop {
+            if engine.topology.spouts[self.spout].1.on_gap == OnGap::Stop {
                 return Err(Error::fatal(format!(
                     "{loss}. To go on without them, run with `--set kafka.on_gap=record`"
                 )));
@@ -244,7 +262,7 @@ impl Topic {
         let engine = self.engine();
         let log = PartitionLog {
             scheduler: engine.scheduler.clone(),
-            changelog: engine.changelog.clone(),
+            changelog: self.connection().changelog.clone(),
             topic: self.name.clone(),
             partition,
             part_size: engine.options.tuning.changelog_part,
@@ -255,13 +273,16 @@ impl Topic {
         }
         let id = self.commons.lanes_so_far.fetch_add(1, Relaxed);
         let executors = &self.commons.executors;
-        let link = LaneLink::new(id, executors[id as usize % executors.len()].clone());
-        Lane::new(engine, link, self.sender.clone(), log, position, loaded)
+        let link = LaneLink::new(
+            id,
+            self.sender.clone(),
+            executors[id as usize % executors.len()].clone(),
+        );
+        Lane::new(engine, self.spout, link, log, position, loaded)
     }
 
     fn open_lane(&self, tenure: &mut Tenure, partition: i32, lane: Lane) -> Feed {
-        let (link, position) = lane.open();
-
+        let position = lane.position();
         let end = |ends: &BTreeMap<String, Vec<i64>>| {
             ends.get(&*self.name)
                 .and_then(|ends| ends.get(partition as usize))
@@ -269,19 +290,31 @@ impl Topic {
         };
         let until = self.commons.ends.as_ref().map_or(i64::MAX, end);
         let gate = Gate::new(&self.commons.tuple_memory, position.offset);
-        let (id, lane, topic) = (link.id, link.clone(), self.sender.clone());
-        tenure.readers.insert(partition, Reader { link, gate: gate.clone(), position, until });
+        let link = lane.open(gate.clone(), until);
+        let (lane, name, worker) = (link.clone(), self.name.clone(), self.engine().worker.clone());
+        tenure.readers.insert(
+            partition,
+            Reader { link, gate: gate.clone(), position, until, is_drained: false },
+        );
         Feed {
             topic: self.name.clone(),
             partition,
             gate,
             until,
             write_timestamp: position.checkpoint.write_timestamp,
-            next_root: 0,
+
             deliver: Box::new(move |reading| match reading {
                 Reading::Block(block) => lane.tell(News::Block(block)),
-                Reading::OutOfRange => topic.send(Event::Interrupted(id, None)),
-                Reading::Broken(error) => topic.send(Event::Interrupted(id, Some(error))),
+                Reading::Ended(offset) => {
+                    lane.tell(News::End);
+                    worker.send(worker::Event::Ended {
+                        topic: name.to_string(),
+                        partition,
+                        offset,
+                    });
+                }
+                Reading::OutOfRange => lane.topic.send(Event::Interrupted(lane.id, None)),
+                Reading::Broken(error) => lane.topic.send(Event::Interrupted(lane.id, Some(error))),
             }),
         }
     }
@@ -293,7 +326,7 @@ impl Topic {
         has_ledger: bool,
     ) -> Result<(Position, Loaded)> {
         let (engine, name, partition) = (self.engine(), &self.name, log.partition);
-        if !engine.topology.has_state() {
+        if !engine.topology.has_state(self.spout) {
             position.checkpoint.changelog = None;
         } else if position.checkpoint.changelog.is_none() {
             tracing::info!("{name}:{partition}: no checkpoint, so its state starts empty");
@@ -305,7 +338,9 @@ impl Topic {
         let survey = if has_ledger { None } else { Some(self.survey().await?) };
         let present = match &survey {
             Some(survey) => survey.group_position(partition),
-            None => Committer::open(self.commons.clone(), name.clone()).await?.position(partition),
+            None => Committer::open(self.commons.clone(), self.spout, name.clone())
+                .await?
+                .position(partition),
         };
         if present.is_some_and(|present| present.checkpoint != position.checkpoint) {
             return Err(Error::unavailable(format!("partition {partition} was moved on")));
@@ -322,7 +357,7 @@ impl Topic {
             "its state cannot be loaded, because messages are missing from the changelog topic \
              `{}`. Restore that topic. To go on from the same position with empty state, take the \
              stateful bolts out for one run that reads a record",
-            engine.options.needs(&engine.topology).changelog_topic(name)
+            engine.options.needs(&engine.topology, self.spout).changelog_topic(name)
         )))
     }
 }

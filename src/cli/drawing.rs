@@ -1,0 +1,60 @@
+//! A topology's graph, as a tree for the terminal and as Mermaid.
+
+use std::collections::BTreeSet;
+
+use crate::component::emitter::Port;
+use crate::topology::{Kind, Node, Topology};
+use crate::tracking::NodeId;
+
+/// Each spout's tree, with `note` beside each node. Where streams merge, the rest is drawn once.
+pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> String {
+    let (mut lines, mut drawn) = (String::new(), BTreeSet::new());
+    let spouts = topology.spouts.iter().rev();
+    let mut stack: Vec<_> = spouts.map(|&(id, _)| (id, String::new(), String::new())).collect();
+    while let Some((id, branch, indent)) = stack.pop() {
+        let (node, is_new) = (&topology.nodes[id], drawn.insert(id));
+        let note = if is_new { note(id) } else { "as above".to_owned() };
+        lines += &format!("{:<24} {note}\n", format!("{branch}{}", node.name));
+        let outlets = node.outlets.iter().filter(|_| is_new);
+        let children = outlets.flat_map(|o| o.takers.iter().map(|&child| (child, o.port)));
+        for (from_last, (child, port)) in children.rev().enumerate() {
+            let (fork, trunk) =
+                if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            let output =
+                if port == Port::MAIN { String::new() } else { format!("{:?} → ", port.name) };
+            stack.push((child, format!("{indent}{fork}{output}"), format!("{indent}{trunk}")));
+        }
+    }
+    lines
+}
+
+pub(super) fn mermaid(topology: &Topology) -> String {
+    let mut lines = vec!["flowchart LR".to_owned()];
+    for (id, Node { name, kind, .. }) in topology.nodes.iter().enumerate() {
+        let (open, close) = match kind {
+            Kind::Spout => ("([", "])"),
+            Kind::Stateful(_) => ("[[", "]]"),
+            Kind::Sink(_) | Kind::Files(_) => ("[(", ")]"),
+            Kind::Bolt(_) | Kind::Async(_) | Kind::Manual(_) => ("[", "]"),
+        };
+        lines.push(format!("    n{id}{open}\"{}\"{close}", escape(name)));
+    }
+    for (id, node) in topology.nodes.iter().enumerate() {
+        for (from, port) in &node.inputs {
+            let grouping = node.grouping.as_ref().map(|g| format!("{} × {}", g.name, g.tasks));
+            let output = Some(escape(port.name)).filter(|name| !name.is_empty());
+            let label = Vec::from_iter(output.into_iter().chain(grouping)).join(", ");
+            let label = if label.is_empty() { label } else { format!("|\"{label}\"|") };
+            lines.push(format!("    n{from} -->{label} n{id}"));
+        }
+    }
+    lines.join("\n")
+}
+
+/// Mermaid reads a label as Markdown and HTML.
+fn escape(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '-' | ' ');
+    text.chars()
+        .map(|c| if is_plain(c) { c.into() } else { format!("#{};", u32::from(c)) })
+        .collect()
+}

@@ -1,0 +1,58 @@
+//! A topology's own metrics. They belong to it and not to the process, so tests can run side by side.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+/// A count that only grows, from [`Builder::counter`](crate::Builder::counter) or
+/// [`Context::counter`](crate::Context::counter). It starts at 0 with each worker, and a record
+/// that is replayed counts again.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    /// Adds to it.
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+}
+
+/// A value that goes up and down, from [`Builder::gauge`](crate::Builder::gauge) or
+/// [`Context::gauge`](crate::Context::gauge).
+#[derive(Clone, Debug, Default)]
+pub struct Gauge(Arc<AtomicU64>);
+
+impl Gauge {
+    /// Replaces the value.
+    pub fn set(&self, value: f64) {
+        self.0.store(value.to_bits(), Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    counters: Mutex<BTreeMap<String, Counter>>,
+    gauges: Mutex<BTreeMap<String, Gauge>>,
+}
+
+impl Metrics {
+    pub fn counter(&self, name: &str) -> Counter {
+        self.counters.lock().entry(name.to_owned()).or_default().clone()
+    }
+
+    pub fn gauge(&self, name: &str) -> Gauge {
+        self.gauges.lock().entry(name.to_owned()).or_default().clone()
+    }
+
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        let counters = self.counters.lock();
+        counters.iter().map(|(name, count)| (name.clone(), count.0.load(Relaxed))).collect()
+    }
+
+    pub fn levels(&self) -> BTreeMap<String, f64> {
+        let level = |gauge: &Gauge| f64::from_bits(gauge.0.load(Relaxed));
+        self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), level(gauge))).collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! Runs a topology once in calm and many times in a storm, and compares what comes out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ciborium::Value;
+
+use super::worker::stopped;
+use super::{Driver, Partition, Test, or_panic};
+use crate::component::{Error, NewMessage, Result};
+use crate::connectors::cassandra::LocalTable;
+use crate::ledger::Run;
+use crate::local::DeadLetter;
+use crate::local::network::Network;
+use crate::scheduler::seeded;
+use crate::topology::{Kind, Topology};
+use crate::tracking::NodeId;
+
+/// How many blows a storm has while input arrives, and again after that.
+const BLOWS: usize = 6;
+/// The most steps between two. A worker needs about half of them to start and commit once.
+const STEPS: u64 = 600;
+
+/// By a description of each part of the output, its lines.
+type Outputs = BTreeMap<String, Vec<String>>;
+
+impl Test {
+    /// Runs the input once calmly, and then under each of so many seeds with crashes, revokes,
+    /// replays and lost replies. Files, tables, state and dead letters must come out the same, but
+    /// for how partitions interleave. They do not if a bolt is not deterministic: if it reads the
+    /// clock, uses chance or the order of a `HashMap`, or counts outside a stateful bolt.
+    ///
+    /// What may differ by design is left out: all behind a tick, behind a
+    /// [`QueueSpout`](crate::QueueSpout), and behind a manual bolt that may join messages. So are
+    /// sinks of your own. It gives the names of what it has compared.
+    ///
+    /// # Panics
+    /// At the first difference, with the seed that `RAINBAND_SEEDS` repeats it with. Also if there
+    /// is nothing to compare.
+    #[track_caller]
+    pub fn check_crashes(
+        &self,
+        seeds: u64,
+        input: impl IntoIterator<Item = (impl Into<Partition>, impl Into<NewMessage>)>,
+    ) -> Vec<String> {
+        let stamp = |mut message: NewMessage| {
+            message.0.timestamp.get_or_insert(self.epoch_ms);
+            message
+        };
+        let input: Vec<_> =
+            input.into_iter().map(|(to, sent)| (to.into(), stamp(sent.into()))).collect();
+        let mut calm = self.clone().seed(self.seed.unwrap_or(0)).start();
+        for (partition, message) in input.clone() {
+            calm.send(partition, message);
+        }
+        calm.finish();
+        let expected = or_panic(calm.outputs());
+        assert!(
+            !expected.is_empty(),
+            "the calm run left no file, row, state or dead letter that must be the same in every run"
+        );
+        for seed in seeded::seeds(seeds) {
+            let found = self
+                .clone()
+                .seed(seed)
+                .start()
+                .weather(&input)
+                .and_then(|found| compare(&expected, &found));
+            if let Err(error) = found {
+                panic!("{error}\nTo repeat this run, set RAINBAND_SEEDS={seed}");
+            }
+        }
+        expected.into_keys().collect()
+    }
+}
+
+fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
+    for what in calm.keys().chain(stormy.keys()) {
+        let [calm, stormy] = [calm, stormy].map(|outputs| outputs.get(what).map_or(&[][..], |l| l));
+        if let Some(at) =
+            (0..calm.len().max(stormy.len())).find(|&at| calm.get(at) != stormy.get(at))
+        {
+            let [calm, stormy] =
+                [calm, stormy].map(|lines| lines.get(at).map_or("(nothing)", |l| l));
+            return Err(Error::fatal(format!(
+                "crashes change {what}, at line {}:\n  calm:    {calm}\n  crashed: {stormy}\n\
+                 A bolt before it is not deterministic. Does one read the clock, use chance or the \
+                 order of a hash map or set, or remember something outside its `State`?",
+                at + 1
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a node sees the same records in every run.
+fn is_repeatable(topology: &Topology, node: NodeId) -> bool {
+    let ticks =
+        topology.upstream(node).any(|n| n.tick.is_some() && !matches!(n.kind, Kind::Manual(_)));
+    !ticks && topology.repeats(node).is_none()
+}
+
+impl Driver {
+    fn weather(mut self, input: &[(Partition, NewMessage)]) -> Result<Outputs> {
+        self.network.set_stormy(true);
+        let mut parts = input.chunks(input.len().div_ceil(BLOWS).max(1));
+        for _ in 0..2 * BLOWS {
+            for (partition, message) in parts.next().into_iter().flatten().cloned() {
+                self.send(partition, message);
+            }
+            self.stumble().and_then(|()| self.strike()).map_err(stopped)?;
+        }
+        self.network.set_stormy(false);
+        self.revoked.clear();
+        // Calls that were given up may still take effect.
+        self.advance(2 * Network::LONGEST_DELAY);
+        self.restart();
+        self.try_finish()?;
+        self.outputs()
+    }
+
+    /// Runs a number of single steps, so that a blow can fall between any two.
+    fn stumble(&mut self) -> Result<()> {
+        let scheduler = self.runner.scheduler();
+        for _ in 0..scheduler.below(STEPS) {
+            if !self.runner.step() && !self.steer()? {
+                if scheduler.below(20) == 0 {
+                    self.ask_to_publish();
+                }
+                self.runner.wait(scheduler.now() + Duration::from_millis(200));
+            }
+        }
+        Ok(())
+    }
+
+    fn strike(&mut self) -> Result<()> {
+        let (scheduler, held) = (self.runner.scheduler(), self.held());
+        let chosen = held.get(scheduler.below(held.len().max(1) as u64) as usize);
+        match (scheduler.below(4), chosen) {
+            (0, Some((_, topic, number))) => drop(self.revoked.insert((topic.clone(), *number))),
+            (1, _) if !self.revoked.is_empty() => self.revoked.clear(),
+            _ => self.start_worker()?,
+        }
+        Ok(())
+    }
+
+    /// The worker's partitions, with their spouts.
+    fn held(&self) -> Vec<(usize, String, i32)> {
+        let mut held = Vec::new();
+        for (spout, (_, told)) in self.worker.pilots.iter().enumerate() {
+            for (topic, partitions) in told.iter().flatten() {
+                held.extend(partitions.iter().map(|&partition| (spout, topic.clone(), partition)));
+            }
+        }
+        held
+    }
+
+    fn outputs(&self) -> Result<Outputs> {
+        let (topology, mut outputs) = (&self.topology, Outputs::new());
+        let mut add = |what: String, line: String| outputs.entry(what).or_default().push(line);
+        for (sink, _) in topology.file_sinks().filter(|&(sink, _)| is_repeatable(topology, sink)) {
+            for (topic, file, text) in self.published(sink)? {
+                let folder = file.name.rsplit_once('/').map_or("", |(folder, _)| folder);
+                let each =
+                    |&Run(partition, _, count)| std::iter::repeat_n(partition, count as usize);
+                for (partition, line) in file.runs.iter().flat_map(each).zip(text.lines()) {
+                    let what = format!("the files of `{}` from {topic}:{partition}", file.sink);
+                    add(what, format!("{line} in {folder}/"));
+                }
+            }
+        }
+        let keyed =
+            topology.stateful().filter(|(id, bolt)| !bolt.is_dedup && is_repeatable(topology, *id));
+        for (bolt, _) in keyed {
+            for (spout, topic, partition) in self.held() {
+                let snapshot = self.load_state(bolt, spout, &topic, partition)?.snapshot()?;
+                let mut rest = &snapshot[..];
+                while !rest.is_empty() {
+                    let what = format!(
+                        "the state of `{}` in {topic}:{partition}",
+                        topology.nodes[bolt].name
+                    );
+                    add(what, render(&ciborium::from_reader(&mut rest)?));
+                }
+            }
+        }
+        let mut sinks = (0..topology.nodes.len())
+            .filter(|&id| matches!(topology.nodes[id].kind, Kind::Sink(_)));
+        let are_repeatable = sinks.all(|sink| is_repeatable(topology, sink));
+        for (name, table) in self.tables.all::<LocalTable>().into_iter().filter(|_| are_repeatable)
+        {
+            let text = String::from_utf8_lossy(&table.lines()).into_owned();
+            let mut rows: Vec<_> = text.lines().collect();
+            // Without a schema there are no keys, and a replay adds its record again.
+            if !table.is_checked() {
+                rows = BTreeSet::from_iter(rows).into_iter().collect();
+            }
+            rows.into_iter().for_each(|row| add(format!("the table `{name}`"), row.to_owned()));
+        }
+        let mut letters = self.servers.letters.all();
+        letters
+            .retain(|l| topology.find(l.component()).is_some_and(|id| is_repeatable(topology, id)));
+        let describe = |l: &DeadLetter| {
+            format!("{}:{}:{} from `{}`", l.topic(), l.partition(), l.offset(), l.component())
+        };
+        let letters: BTreeSet<_> = letters.iter().map(describe).collect();
+        letters.into_iter().for_each(|letter| add("the dead letters".to_owned(), letter));
+        Ok(outputs)
+    }
+}
+
+/// Text that does not depend on the order of a map's entries.
+fn render(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(render)).join(", ")),
+        Value::Map(entries) => {
+            let entry =
+                |(key, value): &(Value, Value)| format!("{}: {}", render(key), render(value));
+            let entries: BTreeSet<_> = entries.iter().map(entry).collect();
+            format!("{{{}}}", Vec::from_iter(entries).join(", "))
+        }
+        Value::Text(text) => format!("{text:?}"),
+        Value::Integer(number) => i128::from(*number).to_string(),
+        other => format!("{other:?}"),
+    }
+}

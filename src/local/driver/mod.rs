@@ -1,0 +1,221 @@
+//! The test driver: the real engine on one seeded thread, steered by an ordinary `#[test]`.
+
+mod crashes;
+mod outputs;
+mod stand_ins;
+mod steering;
+mod watch;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use self::watch::Watch;
+use self::worker::Worker;
+use super::Servers;
+use super::dead_letters::DeadLetters;
+use super::memory_store::MemoryStore;
+use super::network::Network;
+use crate::component::files::FileSpec;
+use crate::component::{Error, Result, StandIns};
+use crate::config::{Config, DEFAULT_FILE};
+use crate::scheduler::seeded::{self, Runner};
+use crate::setup::Setup;
+use crate::topology::Topology;
+use crate::tracking::NodeId;
+
+type Define = dyn Fn(&Config) -> Result<Topology>;
+
+/// A topology with its settings, ready to be [started](Self::start) in a test.
+#[derive(Clone)]
+#[must_use]
+pub struct Test {
+    define: Rc<Define>,
+    /// Relative paths in the settings are from here, even if they are given as text.
+    path: PathBuf,
+    text: Option<String>,
+    overrides: Vec<String>,
+    stand_ins: Vec<String>,
+    seed: Option<u64>,
+    epoch_ms: i64,
+}
+
+impl Test {
+    /// Takes what [`main`](crate::main) takes, and calls it again for each restart. The settings
+    /// are the crate's `topology.toml`, if there is one. No server in them is contacted.
+    pub fn new(define: impl Fn(&Config) -> Result<Topology> + 'static) -> Self {
+        Self {
+            define: Rc::new(define),
+            path: DEFAULT_FILE.into(),
+            text: (!Path::new(DEFAULT_FILE).exists()).then(String::new),
+            overrides: Vec::new(),
+            stand_ins: Vec::new(),
+            seed: None,
+            epoch_ms: seeded::EPOCH_MS,
+        }
+    }
+
+    /// Uses this TOML as the settings.
+    pub fn settings(self, toml: impl Into<String>) -> Self {
+        Self { text: Some(toml.into()), ..self }
+    }
+
+    /// Uses this file as the settings.
+    pub fn settings_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), text: None, ..self }
+    }
+
+    /// Overrides a setting, as `--set` does: `"worker.max_retries=2"`.
+    pub fn set(mut self, setting: impl Into<String>) -> Self {
+        self.overrides.push(setting.into());
+        self
+    }
+
+    /// Replaces a spout or a sink of your own that would need a server. The test then sends to
+    /// the spout as to a topic of its name, and the sink acks everything.
+    pub fn stand_in(mut self, component: impl Into<String>) -> Self {
+        self.stand_ins.push(component.into());
+        self
+    }
+
+    /// Chooses the order in which the engine's tasks run. By default the seed is 0, or the first
+    /// of the environment variable `RAINBAND_SEEDS`.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Sets the clock, in milliseconds since the epoch. It starts at 2031-03-09T12:00:00Z by
+    /// default, and a message's timestamp counts only up to an hour ahead of it.
+    pub fn clock(self, millis: i64) -> Self {
+        Self { epoch_ms: millis, ..self }
+    }
+
+    /// Starts a worker.
+    ///
+    /// # Panics
+    /// If the settings or the wiring are wrong.
+    #[track_caller]
+    pub fn start(&self) -> Driver {
+        or_panic(self.try_start())
+    }
+
+    /// The same, with wrong settings or wiring as an error.
+    pub fn try_start(&self) -> Result<Driver> {
+        let seed = self.seed.or_else(|| seeded::seeds(1).next()).unwrap_or(0);
+        let (topology, runner) = (self.setup()?.topology, Runner::new(seed, self.epoch_ms));
+        let network = Network::instant(runner.scheduler());
+        let servers = Servers::new(&network, DeadLetters::default());
+        for topic in topology.fed_spouts().flat_map(|(_, spout)| spout.topics()) {
+            servers.broker.with(topic, 0, |_| ());
+        }
+        let store =
+            |(_, spec): (_, &FileSpec)| (spec.url.clone(), MemoryStore::new(network.clone()));
+        let mut driver = Driver {
+            test: self.clone(),
+            stores: topology.file_sinks().map(store).collect(),
+            watch: Arc::new(Watch::new(network.clone())),
+            tables: Arc::default(),
+            revoked: BTreeSet::new(),
+            worker: Worker::default(),
+            topology,
+            network,
+            servers,
+            runner,
+        };
+        driver.start_worker()?;
+        Ok(driver)
+    }
+
+    fn setup(&self) -> Result<Setup> {
+        let config = match &self.text {
+            Some(text) => Config::parse(text, &self.path, &self.overrides),
+            None => Config::load(&self.path, &self.overrides),
+        };
+        let mut setup = Setup::new(&config?, &*self.define)?;
+        self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
+        // The same on every machine.
+        setup.options.tuning.executors = 2;
+        Ok(setup)
+    }
+}
+
+/// A worker in a test, with Kafka, Cassandra and file systems in memory.
+///
+/// Nothing runs between calls. Reading, moving the clock, revoking, stopping and crashing first
+/// let the worker do all that it can at the present time.
+///
+/// Its methods panic on a name that the topology does not have, and when the worker stops with an
+/// error that the test has not asked for with [`failure`](Self::failure).
+pub struct Driver {
+    test: Test,
+    /// A copy that never runs, to look names up in.
+    topology: Topology,
+    network: Network,
+    servers: Servers,
+    /// By URL.
+    stores: BTreeMap<String, MemoryStore>,
+    tables: Arc<StandIns>,
+    watch: Arc<Watch>,
+    revoked: BTreeSet<(String, i32)>,
+    worker: Worker,
+    runner: Runner,
+}
+
+/// A partition in a test: a number such as `0` for the first topic, or `("clicks", 0)`. A spout of
+/// your own is a topic of its name.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    topic: Option<String>,
+    number: i32,
+}
+
+impl From<i32> for Partition {
+    fn from(number: i32) -> Self {
+        Self { topic: None, number }
+    }
+}
+
+impl From<(&str, i32)> for Partition {
+    fn from((topic, number): (&str, i32)) -> Self {
+        Self { topic: Some(topic.to_owned()), number }
+    }
+}
+
+impl Driver {
+    #[track_caller]
+    fn node(&self, name: &str) -> NodeId {
+        or_panic(find(&self.topology, name))
+    }
+
+    /// Gives its spout, its topic and its number.
+    #[track_caller]
+    fn place(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
+        let Partition { topic, number } = partition.into();
+        assert!((0..10_000).contains(&number), "partitions are 0 to 9999, and not {number}");
+        let first = || self.topology.spouts[0].1.connector.topics().first().cloned();
+        let Some(topic) = topic.or_else(first) else {
+            panic!("the spout has a pattern, so name the topic: (\"clicks\", {number})");
+        };
+        let Some(spout) = self.topology.reader_of(&topic) else {
+            panic!("no spout of the topology reads `{topic}`");
+        };
+        (spout, topic, number)
+    }
+}
+
+fn find(topology: &Topology, name: &str) -> Result<NodeId> {
+    topology.find(name).ok_or_else(|| {
+        let names: Vec<_> = topology.nodes.iter().map(|node| &*node.name).collect();
+        Error::settings(format!("there is no component `{name}`; there are {}", names.join(", ")))
+    })
+}
+
+#[track_caller]
+fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}

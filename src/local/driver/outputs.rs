@@ -1,0 +1,228 @@
+//! What a test reads.
+
+use std::any::{Any, type_name};
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use futures::executor::block_on;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Driver, Partition, or_panic};
+use crate::component::emitter::Port;
+use crate::component::files::Compression;
+use crate::component::{Error, Output, Record, Result};
+use crate::connectors::cassandra::LocalTable;
+use crate::ledger::FileRecord;
+use crate::local::DeadLetter;
+use crate::runtime::committed_position;
+use crate::state::changelog::PartitionLog;
+use crate::state::{PartitionState, State};
+use crate::topology::Kind;
+use crate::tracking::{NodeId, Position};
+
+/// A published file, with its topic and its text.
+pub(super) type Published = (String, FileRecord, String);
+
+/// Output.
+impl Driver {
+    /// All that a component has emitted, or a sink has acked, in the order in which it went on.
+    /// Behind a grouping, that changes with the seed. Replays are in it, and so is what a crash has undone.
+    #[track_caller]
+    pub fn stream<T: Record + Clone>(&mut self, component: &str) -> Vec<T> {
+        self.stream_with(component, T::clone)
+    }
+
+    /// The same through a function, for records that are not `Clone`.
+    #[track_caller]
+    pub fn stream_with<T: Record, U>(
+        &mut self,
+        component: &str,
+        read: impl FnMut(&T) -> U,
+    ) -> Vec<U> {
+        self.seen(component, Port::MAIN, read)
+    }
+
+    /// The same for an extra output.
+    #[track_caller]
+    pub fn output<T: Record + Clone>(&mut self, bolt: &str, output: Output<T>) -> Vec<T> {
+        self.seen(bolt, output.port(), T::clone)
+    }
+
+    #[track_caller]
+    fn seen<T: Record, U>(
+        &mut self,
+        name: &str,
+        port: Port,
+        mut read: impl FnMut(&T) -> U,
+    ) -> Vec<U> {
+        self.catch_up();
+        let (node, mut all) = (self.node(name), Vec::new());
+        let is_file_sink = matches!(self.topology.nodes[node].kind, Kind::Files(_));
+        assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
+        for (records, chosen) in self.watch.streams.lock().get(&(node, port)).into_iter().flatten()
+        {
+            let Some(records) = records.downcast_ref::<Vec<T>>() else {
+                panic!("the records of `{name}` are not of the type `{}`", type_name::<T>());
+            };
+            all.extend(chosen.iter().map(|&index| read(&records[index as usize])));
+        }
+        all
+    }
+
+    /// The published files of a sink by their paths, uncompressed. Files are published by
+    /// [`finish`](Self::finish), or when they come of age or size.
+    #[track_caller]
+    pub fn files(&mut self, sink: &str) -> BTreeMap<String, String> {
+        self.catch_up();
+        let files = or_panic(self.published(self.node(sink)));
+        files.into_iter().map(|(_, file, text)| (file.name, text)).collect()
+    }
+
+    /// The lines of those files, in the order in which they were published.
+    #[track_caller]
+    pub fn lines(&mut self, sink: &str) -> Vec<String> {
+        self.catch_up();
+        let files = or_panic(self.published(self.node(sink)));
+        files.iter().flat_map(|(_, _, text)| text.lines().map(str::to_owned)).collect()
+    }
+
+    /// Those lines, parsed.
+    #[track_caller]
+    pub fn records<T: DeserializeOwned>(&mut self, sink: &str) -> Vec<T> {
+        or_panic(self.lines(sink).iter().map(|line| parse(line)).collect())
+    }
+
+    pub(super) fn published(&self, sink: NodeId) -> Result<Vec<Published>> {
+        let name = &*self.topology.nodes[sink].name;
+        let Kind::Files(node) = &self.topology.nodes[sink].kind else {
+            return Err(Error::fatal(format!(
+                "`{name}` is not a file sink; read it with `stream`"
+            )));
+        };
+        let (store, mut published) = (&self.stores[&node.spec.url], Vec::new());
+        for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
+            let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };
+            let mut reader: Box<dyn Read> = match node.spec.compression {
+                Compression::None => Box::new(&bytes[..]),
+                Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(&bytes[..])),
+                Compression::Zstd => Box::new(zstd::Decoder::new(&bytes[..])?),
+            };
+            let mut text = String::new();
+            reader.read_to_string(&mut text)?;
+            published.push((topic.clone(), file.clone(), text));
+        }
+        Ok(published)
+    }
+
+    /// The rows of a Cassandra table such as `"shop.orders"`, in the order of their keys. That
+    /// takes the sink's `schema` setting; without it, these are the records as they were written.
+    #[track_caller]
+    pub fn table<T: DeserializeOwned>(&mut self, name: &str) -> Vec<T> {
+        self.catch_up();
+        let tables = self.tables.all::<LocalTable>();
+        let Some(table) = tables.get(name) else {
+            panic!("no sink writes the table `{name}`; they write {:?}", tables.keys());
+        };
+        or_panic(String::from_utf8_lossy(&table.lines()).lines().map(parse).collect())
+    }
+
+    /// In the order of their topics, partitions and offsets. A crash may leave one twice.
+    #[track_caller]
+    pub fn dead_letters(&mut self) -> Vec<DeadLetter> {
+        self.catch_up();
+        self.servers.letters.all()
+    }
+
+    /// The next offset to read after a restart: all before it is done.
+    #[track_caller]
+    pub fn committed(&mut self, partition: impl Into<Partition>) -> i64 {
+        self.catch_up();
+        let (spout, topic, number) = self.place(partition);
+        or_panic(self.position(spout, &topic, number)).offset
+    }
+
+    fn position(&self, spout: usize, topic: &str, partition: i32) -> Result<Position> {
+        let source = &self.worker.pilots[spout].0.source;
+        let count = block_on(source.describe(topic))?.map_or(0, |info| info.partitions);
+        let stored = block_on(source.committed(topic, count))?.into_iter().nth(partition as usize);
+        stored
+            .flatten()
+            .map_or(Ok(Position::at(0)), |s| committed_position(&s, &self.topology.name))
+    }
+
+    /// The state of a stateful bolt in one partition, as it is at the committed offset.
+    #[track_caller]
+    pub fn state<K, V>(&mut self, bolt: &str, partition: impl Into<Partition>) -> BTreeMap<K, V>
+    where
+        K: Ord + Clone + Serialize + 'static,
+        V: Serialize + 'static,
+    {
+        self.catch_up();
+        let (spout, topic, number) = self.place(partition);
+        let state = or_panic(self.load_state(self.node(bolt), spout, &topic, number));
+        let Ok(state) = (state as Box<dyn Any>).downcast::<State<K, V>>() else {
+            panic!(
+                "the state of `{bolt}` is not from `{}` to `{}`",
+                type_name::<K>(),
+                type_name::<V>()
+            );
+        };
+        state.into_entries()
+    }
+
+    /// Reads it from the changelog, as a new worker would.
+    pub(super) fn load_state(
+        &self,
+        bolt: NodeId,
+        spout: usize,
+        topic: &str,
+        partition: i32,
+    ) -> Result<Box<dyn PartitionState>> {
+        let name = &self.topology.nodes[bolt].name;
+        let Kind::Stateful(node) = &self.topology.nodes[bolt].kind else {
+            return Err(Error::fatal(format!("`{name}` is not a stateful bolt")));
+        };
+        let log = PartitionLog {
+            scheduler: self.runner.scheduler(),
+            changelog: self.worker.pilots[spout].0.changelog.clone(),
+            topic: topic.into(),
+            partition,
+            part_size: usize::MAX,
+        };
+        let loaded = block_on(log.load(self.position(spout, topic, partition)?))?;
+        let loaded = loaded.ok_or_else(|| Error::fatal("the changelog is broken"))?;
+        let mut state = (node.state)();
+        for (_, changes) in loaded.sections.iter().filter(|(owner, _)| owner == name) {
+            state.restore(changes)?;
+        }
+        Ok(state)
+    }
+
+    /// A [`Counter`](crate::Counter) of the present worker.
+    #[track_caller]
+    pub fn counter(&mut self, name: &str) -> u64 {
+        self.catch_up();
+        metric(&self.worker.progress.summary().counters, "counter", name)
+    }
+
+    /// A [`Gauge`](crate::Gauge) of the present worker.
+    #[track_caller]
+    pub fn gauge(&mut self, name: &str) -> f64 {
+        self.catch_up();
+        metric(&self.worker.progress.summary().gauges, "gauge", name)
+    }
+}
+
+#[track_caller]
+fn metric<T: Copy>(all: &BTreeMap<String, T>, kind: &str, name: &str) -> T {
+    let Some(&value) = all.get(name) else {
+        panic!("there is no {kind} `{name}`, but {:?}", all.keys())
+    };
+    value
+}
+
+fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
+    let misfit = |error| Error::fatal(format!("{line} is not a `{}`: {error}", type_name::<T>()));
+    serde_json::from_str(line).map_err(misfit)
+}

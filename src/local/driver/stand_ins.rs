@@ -1,0 +1,85 @@
+//! What replaces a spout or a sink that a test must not run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::component::source::{Connection, Connector, Host, Needs};
+use crate::component::unacked::Call;
+use crate::component::{AnySink, Context, Error, Result, SinkOptions, Unacked, erase_sink};
+use crate::topology::{Kind, Topology};
+
+pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
+    let node = super::find(topology, name)?;
+    let spout =
+        topology.spouts.iter_mut().find(|(id, spec)| *id == node && spec.connector.is_own());
+    match (spout, &mut topology.nodes[node].kind) {
+        (Some((_, spec)), _) => spec.connector = Arc::new(Fed([name.to_owned()])),
+        (None, Kind::Sink(sink)) => {
+            let real = std::mem::replace(sink, erase_sink(super::DeadLetters::default()));
+            *sink = Box::new(Acks(real));
+        }
+        _ => {
+            let why = format!("`{name}` needs no stand-in: only spouts and sinks of your own do");
+            return Err(Error::settings(why));
+        }
+    }
+    Ok(())
+}
+
+/// A spout that reads the test's broker.
+struct Fed([String; 1]);
+
+#[async_trait]
+impl Connector for Fed {
+    fn topics(&self) -> &[String] {
+        &self.0
+    }
+
+    fn reads(&self, topic: &str) -> bool {
+        topic == self.0[0]
+    }
+
+    fn connect(&self, _: Needs, _: Host) -> Result<Connection> {
+        Err(Error::fatal("a stand-in has no servers"))
+    }
+
+    async fn check(&self, _: Needs) -> Result<BTreeMap<String, i32>> {
+        Ok(BTreeMap::new())
+    }
+}
+
+/// Takes what the real sink would take, and never calls it.
+struct Acks(Box<dyn AnySink>);
+
+#[async_trait]
+impl AnySink for Acks {
+    fn options(&self) -> SinkOptions {
+        self.0.options()
+    }
+
+    fn takes_topic(&self, topic: &str) -> bool {
+        self.0.takes_topic(topic)
+    }
+
+    async fn check(&self, _: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    async fn open(&mut self, _: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    async fn write(&self, call: Arc<Call>) {
+        call.tuples::<()>().into_iter().for_each(Unacked::ack);
+    }
+
+    async fn delete(&self, call: Arc<Call>) {
+        self.write(call).await;
+    }
+
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! What a test does to its worker.
+
+use std::time::Duration;
+
+use super::worker::stopped;
+use super::{Driver, Partition, or_panic};
+use crate::component::{Error, NewMessage, Result};
+use crate::topology::Kind;
+
+/// Input and time.
+impl Driver {
+    /// Adds a message to a partition, which is made if it is new, and gives its offset. Its
+    /// timestamp is the clock's, unless it has one.
+    #[track_caller]
+    pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
+        let ((spout, topic, number), NewMessage(mut message)) =
+            (self.place(partition), message.into());
+        let is_own = self.topology.spouts[spout].1.connector.is_own();
+        assert!(!is_own, "`{topic}` reads by itself; to send to it, use `Test::stand_in`");
+        message.topic = topic.as_str().into();
+        message.timestamp.get_or_insert(self.now_ms());
+        self.servers.broker.send(number, message);
+        self.servers.broker.with(&topic, number, |log| log.end - 1)
+    }
+
+    /// Sends the JSON of a record.
+    #[track_caller]
+    pub fn send_json(
+        &mut self,
+        partition: impl Into<Partition>,
+        record: &impl serde::Serialize,
+    ) -> i64 {
+        self.send(partition, or_panic(NewMessage::json(record)))
+    }
+
+    /// The clock, in milliseconds since the epoch.
+    pub fn now_ms(&self) -> i64 {
+        self.runner.scheduler().wall_ms()
+    }
+
+    /// Moves the clock, and runs all that falls due on the way: ticks, timeouts, replays and rolls.
+    #[track_caller]
+    pub fn advance(&mut self, time: Duration) {
+        let until = self.runner.scheduler().now().saturating_add(time);
+        self.catch_up();
+        while self.runner.wait(until) {
+            self.catch_up();
+        }
+    }
+
+    /// Runs until all input is in its sinks, its files are published and its offsets committed.
+    /// The clock moves only as far as replays and manual bolts need, and the worker runs on.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        or_panic(self.try_finish());
+    }
+
+    pub(super) fn try_finish(&mut self) -> Result<()> {
+        let is_done = |driver: &mut Self| {
+            if driver.worker.task.is_none() {
+                return Err(Error::fatal("call `restart` first"));
+            }
+            driver.ask_to_publish();
+            driver.try_catch_up().map(|()| driver.lagging().is_none())
+        };
+        if self.run_until(is_done).map_err(stopped)? {
+            return Ok(());
+        }
+        Err(Error::fatal(format!(
+            "{} is not committed after an hour on the test's clock. Is a sink down, or does a \
+             bolt keep a tuple, or answer `unavailable` for ever?",
+            self.lagging().unwrap_or_default()
+        )))
+    }
+}
+
+/// Trouble.
+impl Driver {
+    /// Fails the next tuple of a message that comes to a component, as if the component had
+    /// returned `error`. Call it again to fail the replay too.
+    #[track_caller]
+    pub fn fail(
+        &mut self,
+        component: &str,
+        partition: impl Into<Partition>,
+        offset: i64,
+        error: Error,
+    ) {
+        let (node, (_, topic, number)) = (self.node(component), self.place(partition));
+        let is_spout = matches!(self.topology.nodes[node].kind, Kind::Spout);
+        assert!(!is_spout, "no tuple comes to `{component}`; fail it in a bolt or a sink");
+        self.watch.failures.lock().push(((node, topic, number, offset), error));
+    }
+
+    /// Takes away the server of a sink or of an async bolt. File sinks with one URL share theirs.
+    #[track_caller]
+    pub fn take_down(&mut self, sink: &str) {
+        self.set_down(sink, true);
+    }
+
+    /// Brings it back.
+    #[track_caller]
+    pub fn bring_up(&mut self, sink: &str) {
+        self.set_down(sink, false);
+    }
+
+    #[track_caller]
+    fn set_down(&mut self, sink: &str, is_down: bool) {
+        let node = self.node(sink);
+        match &self.topology.nodes[node].kind {
+            Kind::Files(files) => self.stores[&files.spec.url].set_down("", is_down),
+            Kind::Sink(_) | Kind::Async(_) if is_down => drop(self.watch.down.lock().insert(node)),
+            Kind::Sink(_) | Kind::Async(_) => drop(self.watch.down.lock().remove(&node)),
+            _ => panic!("`{sink}` has no server; only a sink or an async bolt can be down"),
+        }
+    }
+
+    /// Takes a partition from the worker, which commits what it can settle within 5 seconds.
+    #[track_caller]
+    pub fn revoke(&mut self, partition: impl Into<Partition>) {
+        self.catch_up();
+        let (_, topic, number) = self.place(partition);
+        self.revoked.insert((topic, number));
+        self.catch_up();
+    }
+
+    /// Gives a partition back. Its state is loaded anew, as on another worker.
+    #[track_caller]
+    pub fn assign(&mut self, partition: impl Into<Partition>) {
+        let (_, topic, number) = self.place(partition);
+        self.revoked.remove(&(topic, number));
+    }
+
+    /// Kills the worker. All that is not committed is lost with it, and no hook is called.
+    #[track_caller]
+    pub fn crash(&mut self) {
+        self.catch_up();
+        self.worker.task = None;
+        self.catch_up();
+    }
+
+    /// Stops the worker as SIGTERM does: it drains, publishes, and closes its components.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.catch_up();
+        self.worker.stop = None;
+        let has_ended = self.run_until(|driver| Ok(driver.worker.task.is_none()));
+        assert!(or_panic(has_ended.map_err(stopped)), "the worker does not stop");
+    }
+
+    /// Starts a new worker from what is committed. One that still runs is crashed first.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.crash();
+        or_panic(self.start_worker());
+    }
+
+    /// Runs until the worker stops with an error, and gives that.
+    #[track_caller]
+    pub fn failure(&mut self) -> Error {
+        match self.run_until(|driver| Ok(driver.worker.task.is_none())) {
+            Err(error) => error,
+            Ok(_) => panic!("the worker has not failed"),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What the driver sees of a worker, and the trouble that it has ordered.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::component::Error;
+use crate::component::batch::{Batch, Item};
+use crate::component::emitter::Port;
+use crate::ledger::FileRecord;
+use crate::local::network::Network;
+use crate::runtime::Probe;
+use crate::tracking::NodeId;
+
+/// A batch's records, and those of them that it selects. The batch itself would hold on to its
+/// partition's memory.
+pub(super) type Seen = (Arc<dyn Any + Send + Sync>, Vec<u32>);
+
+/// A component, and the topic, partition and offset of a message.
+pub(super) type Target = (NodeId, String, i32, i64);
+
+pub(super) struct Watch {
+    network: Network,
+    pub streams: Mutex<BTreeMap<(NodeId, Port), Vec<Seen>>>,
+    /// With their topics, in the order of their commits. Some were never published.
+    pub files: Mutex<Vec<(String, FileRecord)>>,
+    pub failures: Mutex<Vec<(Target, Error)>>,
+    pub down: Mutex<BTreeSet<NodeId>>,
+}
+
+impl Watch {
+    pub fn new(network: Network) -> Self {
+        let (streams, files) = (Mutex::default(), Mutex::default());
+        Self { network, streams, files, failures: Mutex::default(), down: Mutex::default() }
+    }
+}
+
+impl Probe for Watch {
+    fn see(&self, node: NodeId, port: Port, batch: &Batch) {
+        let seen = (batch.records.clone(), batch.items.iter().map(|item| item.record).collect());
+        self.streams.lock().entry((node, port)).or_default().push(seen);
+    }
+
+    fn sabotage(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)> {
+        let (block, mut failures) = (&batch.block, self.failures.lock());
+        let fails = |tree: &[Item]| {
+            let item = tree[0];
+            let place =
+                (node, &*block.topic, block.partition, block.messages[item.root as usize].offset());
+            let is_meant =
+                |(target, _): &(Target, _)| (target.0, &*target.1, target.2, target.3) == place;
+            let ordered = failures.iter().position(is_meant).map(|index| failures.remove(index).1);
+            let strikes = || item.attempt == 0 && self.network.strikes(30);
+            let error =
+                ordered.or_else(|| strikes().then(|| Error::unavailable("the test struck")));
+            error.map(|error| (item, error))
+        };
+        let records = if block.tick.is_some() { &[][..] } else { &batch.items };
+        records.chunk_by(|a, b| a.root == b.root).filter_map(fails).collect()
+    }
+
+    fn is_down(&self, node: NodeId) -> bool {
+        self.down.lock().contains(&node)
+    }
+
+    fn see_files(&self, topic: &str, files: &[FileRecord]) {
+        self.files.lock().extend(files.iter().map(|file| (topic.to_owned(), file.clone())));
+    }
+}

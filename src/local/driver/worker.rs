@@ -1,0 +1,167 @@
+//! Starts the driver's worker, steers its groups, and runs its tasks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::executor::block_on;
+
+use super::{Driver, or_panic};
+use crate::component::source::{Assignment, GroupEvent};
+use crate::component::{Error, Mode, Result};
+use crate::local::network::Network;
+use crate::local::pilot::Pilot;
+use crate::runtime::{self, Progress};
+use crate::scheduler::Task;
+
+/// A wait that has not ended after this much of the test's time never will.
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// Far more steps than any input needs before the worker rests.
+const MOST_STEPS: u32 = 5_000_000;
+
+/// The present worker, or the last one.
+#[derive(Default)]
+pub(super) struct Worker {
+    /// Dropping it is a crash.
+    pub task: Option<Task<Result<()>>>,
+    pub stop: Option<oneshot::Sender<()>>,
+    /// By spout, with the assignment that it was last told.
+    pub pilots: Vec<(Arc<Pilot>, Option<Assignment>)>,
+    pub progress: Arc<Progress>,
+}
+
+impl Driver {
+    pub(super) fn start_worker(&mut self) -> Result<()> {
+        self.worker = Worker::default();
+        let (mut setup, scheduler) = (self.test.setup()?, self.runner.scheduler());
+        let context =
+            setup.topology.context(Mode::Local(None, self.tables.clone()), scheduler.clock());
+        let mut connections = self.servers.connect(&mut setup, &context)?;
+        for (connection, (_, spout)) in connections.iter_mut().zip(&setup.topology.spouts) {
+            // The network of a user's spout lies between it and its storage.
+            let network = match spout.connector.is_own() {
+                true => Network::instant(scheduler.clone()),
+                false => self.network.clone(),
+            };
+            let pilot =
+                Pilot::new(network, connection.source.clone(), connection.changelog.clone());
+            (connection.source, connection.changelog) = (pilot.clone(), pilot.clone());
+            self.worker.pilots.push((pilot, None));
+        }
+        let stores = self.stores.clone();
+        let worker = runtime::Worker {
+            topology: setup.topology,
+            options: setup.options,
+            context,
+            scheduler: scheduler.clone(),
+            connections,
+            open_store: Arc::new(move |url| match stores.get(url) {
+                Some(store) => Ok(Arc::new(store.clone())),
+                None => Err(Error::fatal(format!("the test began with no sink at {url}"))),
+            }),
+            progress: self.worker.progress.clone(),
+            probe: Some(self.watch.clone()),
+        };
+        let (stop, stopped) = oneshot::channel();
+        self.worker.task = Some(scheduler.spawn(worker.run(stopped.map(drop))));
+        self.worker.stop = Some(stop);
+        Ok(())
+    }
+
+    /// All partitions of a spout that the test has not revoked.
+    fn assignment(&self, pilot: &Pilot) -> Result<Assignment> {
+        let mut assignment = Assignment::new();
+        for topic in block_on(pilot.source.topics())? {
+            let count = block_on(pilot.source.describe(&topic))?.map_or(0, |info| info.partitions);
+            for partition in (0..count).filter(|&p| !self.revoked.contains(&(topic.clone(), p))) {
+                assignment.entry(topic.clone()).or_default().insert(partition);
+            }
+        }
+        Ok(assignment)
+    }
+
+    /// Tells a worker that has joined of changes to its partitions. Says whether there were any.
+    pub(super) fn steer(&mut self) -> Result<bool> {
+        if let Some(ended) = self.worker.task.as_mut().and_then(FutureExt::now_or_never) {
+            self.worker.task = None;
+            ended?;
+        }
+        let mut has_told = false;
+        for spout in 0..self.worker.pilots.len() {
+            let (pilot, told) = &self.worker.pilots[spout];
+            let Some(listener) = pilot.listener.get() else { continue };
+            let assignment = self.assignment(pilot)?;
+            if told.as_ref() != Some(&assignment) {
+                listener(GroupEvent::Assigned(assignment.clone(), Arc::new(())));
+                (self.worker.pilots[spout].1, has_told) = (Some(assignment), true);
+            }
+        }
+        Ok(has_told)
+    }
+
+    pub(super) fn ask_to_publish(&self) {
+        let listeners = self.worker.pilots.iter().filter_map(|(pilot, _)| pilot.listener.get());
+        listeners.take(1).for_each(|listener| listener(GroupEvent::Publish));
+    }
+
+    /// Runs until every task waits for the clock or for input.
+    pub(super) fn try_catch_up(&mut self) -> Result<()> {
+        self.steer()?;
+        for _ in 0..MOST_STEPS {
+            if !self.runner.step() && !self.steer()? {
+                return Ok(());
+            }
+        }
+        Err(Error::fatal(
+            "the worker never comes to rest. A spout with no end must wait on `Context::clock`",
+        ))
+    }
+
+    #[track_caller]
+    pub(super) fn catch_up(&mut self) {
+        or_panic(self.try_catch_up().map_err(stopped));
+    }
+
+    /// Moves the clock from timer to timer until `is_done`. Says whether that came about.
+    pub(super) fn run_until(
+        &mut self,
+        is_done: impl Fn(&mut Self) -> Result<bool>,
+    ) -> Result<bool> {
+        let limit = self.runner.scheduler().now() + PATIENCE;
+        loop {
+            self.try_catch_up()?;
+            if is_done(self)? {
+                return Ok(true);
+            }
+            if !self.runner.wait(limit) {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// A partition of the worker that has messages which are not committed.
+    pub(super) fn lagging(&self) -> Option<String> {
+        for ((pilot, told), (node, spout)) in self.worker.pilots.iter().zip(&self.topology.spouts) {
+            let Some(assignment) = told else {
+                return Some(self.topology.nodes[*node].name.to_string());
+            };
+            for (topic, partitions) in assignment {
+                let is_done = |&&partition: &&i32| match spout.connector.is_own() {
+                    true => pilot.source.is_caught_up(partition),
+                    false => self.servers.broker.with(topic, partition, |log| {
+                        log.committed.as_ref().is_some_and(|stored| stored.offset == log.end)
+                    }),
+                };
+                if let Some(partition) = partitions.iter().find(|partition| !is_done(partition)) {
+                    return Some(format!("{topic}:{partition}"));
+                }
+            }
+        }
+        None
+    }
+}
+
+pub(super) fn stopped(error: Error) -> Error {
+    error.context("the worker has stopped")
+}

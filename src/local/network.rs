@@ -1,0 +1,70 @@
+//! What lies between a simulated worker and its servers: delays, sleeps and lost replies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::component::{Error, Result};
+use crate::scheduler::{Scheduler, yield_now};
+
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub scheduler: Scheduler,
+    is_stormy: Arc<AtomicBool>,
+    /// Whether calls take no time in calm weather.
+    is_instant: bool,
+}
+
+impl Network {
+    /// No call is held up for longer than this.
+    pub const LONGEST_DELAY: Duration = Duration::from_secs(20);
+
+    #[cfg(test)]
+    pub fn new(scheduler: Scheduler) -> Self {
+        Self { is_instant: false, ..Self::instant(scheduler) }
+    }
+
+    pub fn instant(scheduler: Scheduler) -> Self {
+        Self { scheduler, is_stormy: Arc::default(), is_instant: true }
+    }
+
+    pub fn set_stormy(&self, is_stormy: bool) {
+        self.is_stormy.store(is_stormy, Relaxed);
+    }
+
+    /// Whether something with a chance of one in `odds` happens. In calm weather, nothing does.
+    pub fn strikes(&self, odds: u64) -> bool {
+        self.is_stormy.load(Relaxed) && self.scheduler.below(odds) == 0
+    }
+
+    async fn delay(&self, is_long: bool) {
+        if self.is_instant && !self.is_stormy.load(Relaxed) {
+            return yield_now().await;
+        }
+        let most = if is_long { Self::LONGEST_DELAY.as_millis() as u64 } else { 3 };
+        self.scheduler.sleep(Duration::from_millis(self.scheduler.below(most))).await;
+    }
+
+    /// A call may be lost, lose its reply, or take effect long after it was given up.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        effect: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.delay(self.strikes(150)).await;
+        if self.strikes(100) {
+            let network = self.clone();
+            let late = async move {
+                network.delay(true).await;
+                drop(effect.await);
+            };
+            let late = self.scheduler.spawn(late);
+            if self.strikes(2) {
+                late.forget();
+            }
+            return Err(Error::unavailable("no answer"));
+        }
+        let result = effect.await;
+        self.delay(self.strikes(150)).await;
+        if self.strikes(100) { Err(Error::unavailable("the reply was lost")) } else { result }
+    }
+}

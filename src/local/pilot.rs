@@ -1,0 +1,110 @@
+//! A worker's way to a source, through a [`Network`] and with a group that a test steers.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::network::Network;
+use crate::component::Result;
+use crate::component::feed::Feed;
+use crate::component::source::{
+    Changelog, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
+};
+
+pub(super) struct Pilot {
+    pub network: Network,
+    pub source: Arc<dyn Source>,
+    pub changelog: Arc<dyn Changelog>,
+    /// Set once the worker has joined.
+    pub listener: OnceLock<Listener>,
+}
+
+impl Pilot {
+    pub fn new(
+        network: Network,
+        source: Arc<dyn Source>,
+        changelog: Arc<dyn Changelog>,
+    ) -> Arc<Self> {
+        Arc::new(Self { network, source, changelog, listener: OnceLock::new() })
+    }
+}
+
+#[async_trait]
+impl Source for Pilot {
+    async fn topics(&self) -> Result<Vec<String>> {
+        self.source.topics().await
+    }
+
+    async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        let (source, topic) = (self.source.clone(), topic.to_owned());
+        self.network.call(async move { source.describe(&topic).await }).await
+    }
+
+    async fn offsets(&self, topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>> {
+        let (source, topic) = (self.source.clone(), topic.to_owned());
+        self.network.call(async move { source.offsets(&topic, partitions, point).await }).await
+    }
+
+    async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
+        let (source, topic) = (self.source.clone(), topic.to_owned());
+        self.network.call(async move { source.committed(&topic, partitions).await }).await
+    }
+
+    async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        let (source, topic) = (self.source.clone(), topic.to_owned());
+        self.network.call(async move { source.commit(&topic, offsets).await }).await
+    }
+
+    fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {
+        let events = self.listener.get_or_init(|| events).clone();
+        let only_failures = move |event| {
+            if matches!(event, GroupEvent::Failed(_)) {
+                events(event);
+            }
+        };
+        self.source.join(topics, Arc::new(only_failures))
+    }
+
+    async fn leave(&self) -> Result<()> {
+        self.source.leave().await
+    }
+
+    async fn abandon(&self) {
+        self.source.abandon().await;
+    }
+
+    fn read(&self, feed: Feed) {
+        self.source.read(feed);
+    }
+}
+
+#[async_trait]
+impl Changelog for Pilot {
+    async fn prepare(&self, _: &str, _: i32) -> Result<()> {
+        Ok(())
+    }
+
+    async fn append(&self, topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
+        let (changelog, topic, message) =
+            (self.changelog.clone(), topic.to_owned(), message.to_vec());
+        self.network.call(async move { changelog.append(&topic, partition, &message).await }).await
+    }
+
+    async fn read(
+        &self,
+        topic: &str,
+        partition: i32,
+        first: i64,
+        last: i64,
+    ) -> Result<BTreeMap<i64, Bytes>> {
+        let (changelog, topic) = (self.changelog.clone(), topic.to_owned());
+        self.network.call(async move { changelog.read(&topic, partition, first, last).await }).await
+    }
+
+    async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
+        let (changelog, topic) = (self.changelog.clone(), topic.to_owned());
+        self.network.call(async move { changelog.trim(&topic, partition, before).await }).await
+    }
+}

@@ -1,0 +1,161 @@
+//! What follows an error: a replay, a dead letter, or the end of the worker.
+
+use std::sync::Arc;
+
+use super::{Lane, News};
+use crate::component::batch::{Batch, Block, Item};
+use crate::component::{Error, ErrorKind, Rejection};
+use crate::runtime::executor::Workshop;
+use crate::scheduler::backoff;
+use crate::tracking::{Mark, NodeId, Rejected};
+
+pub(super) enum Sentence {
+    /// With the number of failures so far.
+    Retry(u32),
+    Reject(Error),
+    Stop,
+}
+
+impl Lane {
+    pub(super) fn fail_all(
+        &mut self,
+        node: NodeId,
+        batch: &Batch,
+        error: &Error,
+        workshop: &mut Workshop,
+    ) {
+        batch.items.iter().for_each(|&item| self.fail(node, batch, item, error.clone(), workshop));
+    }
+
+    /// Does what the error asks for one tuple of `batch`.
+    pub(super) fn fail(
+        &mut self,
+        node: NodeId,
+        batch: &Batch,
+        item: Item,
+        error: Error,
+        workshop: &mut Workshop,
+    ) {
+        if !self.trees[batch.stage].is_live(batch.block.root(item.root), item.attempt) {
+            return;
+        }
+        // The tuple cannot go on in place, since it may have emitted. But it is not to blame.
+        if error.is_unavailable() {
+            workshop.outages[node].note(&error);
+            return self.void(batch, item, Some(item.attempt.saturating_add(1)), workshop);
+        }
+        let mark = Mark { root: item.root, stage: batch.stage, node };
+        match self.judge(&batch.block, mark, error, workshop) {
+            Sentence::Retry(failures) => self.void(batch, item, Some(failures), workshop),
+            // The replay stays pending, so no commit passes the root.
+            Sentence::Stop => self.void(batch, item, None, workshop),
+            Sentence::Reject(error) => {
+                let rejected = Rejected { error, via: None };
+                self.reject(&batch.block, mark, item.attempt, rejected, workshop);
+            }
+        }
+    }
+
+    /// Ends a tuple's attempt, and replays its tree after the back-off for so many failures.
+    pub(super) fn void(
+        &mut self,
+        batch: &Batch,
+        item: Item,
+        failures: Option<u32>,
+        workshop: &mut Workshop,
+    ) {
+        let (stage, root) = (batch.stage, batch.block.root(item.root));
+        let Some(attempt) = self.trees[stage].fail(root, item.attempt) else { return };
+        self.window.slab(root).forget(stage, item.root);
+        self.ties.fail(stage, root, failures.unwrap_or(u32::MAX));
+        if let Some(failures) = failures {
+            workshop.park(backoff(failures), self.id(), News::Replay { stage, root, attempt });
+        }
+    }
+
+    pub(super) fn replay(
+        &mut self,
+        stage: usize,
+        root: u64,
+        attempt: u32,
+        workshop: &mut Workshop,
+    ) {
+        if !self.trees[stage].ack(root, attempt) {
+            return;
+        }
+        let slab = self.window.slab(root);
+        let (block, index) = (slab.block.clone(), slab.block.index(root));
+        if stage > 0 {
+            let seeds = slab.seeds(stage, index, attempt);
+            self.pass_on(self.holders[stage - 1].node, seeds, workshop);
+        } else if block.tick.is_none() {
+            self.spout(&block, index..index + 1, attempt, workshop);
+        }
+        self.start_tick(&block, stage, attempt, workshop);
+    }
+
+    /// Counts a failure against a root, for the component that reported it.
+    pub(super) fn judge(
+        &mut self,
+        block: &Block,
+        mark: Mark,
+        error: Error,
+        workshop: &Workshop,
+    ) -> Sentence {
+        let engine = &workshop.engine;
+        let offset = block.messages[mark.root as usize].offset();
+        let place = || {
+            let name = engine.name(mark.node);
+            format!("`{name}` failed on {}:{}:{offset}", block.topic, block.partition)
+        };
+        match error.kind() {
+            ErrorKind::Reject => Sentence::Reject(error),
+            ErrorKind::Fatal => {
+                engine.fail(error.context(place()));
+                Sentence::Stop
+            }
+            ErrorKind::Retry | ErrorKind::Unavailable => {
+                let slab = self.window.slab(block.root(mark.root));
+                let failures = slab.failures.entry(mark).or_default();
+                *failures = failures.saturating_add(1);
+                if *failures > engine.options.max_retries {
+                    return Sentence::Reject(
+                        error.context(format!("gave up after {failures} tries")),
+                    );
+                }
+                tracing::debug!("{}, and will try again: {error}", place());
+                Sentence::Retry(*failures)
+            }
+        }
+    }
+
+    /// Adds a dead letter to the tree, which cannot seal until that is durable.
+    pub(super) fn reject(
+        &mut self,
+        block: &Arc<Block>,
+        mark: Mark,
+        attempt: u32,
+        rejected: Rejected,
+        workshop: &Workshop,
+    ) {
+        let slab = self.window.slab(block.root(mark.root));
+        let error = rejected.error.clone();
+        if let Some(earlier) = slab.rejected.get_mut(&mark) {
+            earlier.via = earlier.via.zip(rejected.via).map(|(one, other)| one.max(other));
+            return;
+        }
+        slab.rejected.insert(mark, rejected);
+        if slab.lettered.contains(&mark) {
+            return;
+        }
+        let component = workshop.engine.topology.nodes[mark.node].name.clone();
+        let letter = Batch {
+            block: block.clone(),
+            stage: mark.stage,
+            records: Arc::new(vec![Rejection { node: mark.node, component, error }]),
+            items: vec![Item { root: mark.root, record: 0, attempt }],
+            lineage: None,
+        };
+        self.deliver(workshop.engine.dead_letter_node(self.spout), letter, false, workshop);
+    }
+}

@@ -1,0 +1,108 @@
+//! What a lane is told, and the way to it from other tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::Lane;
+use crate::component::batch::{Batch, Block};
+use crate::runtime::executor::Job;
+use crate::runtime::tie::{Fate, Joint};
+use crate::runtime::topic;
+use crate::scheduler::Sender;
+use crate::topology::operator::Outcome;
+use crate::tracking::{Chain, NodeId};
+
+pub(in crate::runtime) type LaneId = u64;
+
+#[derive(Clone)]
+pub(in crate::runtime) struct LaneLink {
+    pub id: LaneId,
+    pub topic: Sender<topic::Event>,
+    executor: Sender<Job>,
+    closed: Arc<AtomicBool>,
+}
+
+impl LaneLink {
+    pub fn new(id: LaneId, topic: Sender<topic::Event>, executor: Sender<Job>) -> Self {
+        Self { id, topic, executor, closed: Arc::default() }
+    }
+
+    pub(super) fn open(&self, lane: Lane) {
+        self.executor.send(Job::Open(Box::new(lane)));
+    }
+
+    pub fn tell(&self, news: News) {
+        self.executor.send(Job::Tell(self.id, news));
+    }
+
+    /// Abandons whatever is in flight.
+    pub fn close(&self) {
+        self.closed.store(true, Relaxed);
+        self.executor.send(Job::Close(self.id));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+}
+
+pub(in crate::runtime) enum News {
+    Block(Block),
+    Report(Report),
+    /// A failed tree's back-off is over.
+    Replay {
+        stage: usize,
+        root: u64,
+        attempt: u32,
+    },
+    /// Tuples that met an outage in a basic bolt may try again.
+    Resume {
+        node: NodeId,
+        task: usize,
+        batch: Batch,
+        outages: u32,
+    },
+    /// The back-off of the stateful bolt that starts this stage is over.
+    Wake {
+        stage: usize,
+    },
+    /// The write to the changelog is durable.
+    Durable(Chain),
+    /// A tie now keeps this tuple's tree open.
+    Tied(Batch),
+    Joint(Joint),
+    Untied {
+        anchor: Batch,
+        via: NodeId,
+        fate: Fate,
+    },
+    /// One of its manual bolts has acked or failed something.
+    Bell,
+    /// The time that it asked to be woken at.
+    Alarm(Duration),
+    /// The partition has to go. Finish what is in flight.
+    Drain,
+    /// The input has ended.
+    End,
+    /// It has left itself something to do.
+    Onward,
+}
+
+/// What became of tuples that had left the lane.
+pub(in crate::runtime) struct Report {
+    pub node: NodeId,
+    pub task: usize,
+    /// Those that are back, but for the ones that failed.
+    pub done: Batch,
+    pub outcome: Outcome,
+    /// How many they had met at this node before.
+    pub outages: u32,
+    pub tombstones: bool,
+}
+
+impl Report {
+    pub fn new(node: NodeId, done: Batch, outcome: Outcome) -> Self {
+        Self { node, task: 0, done, outcome, outages: 0, tombstones: false }
+    }
+}

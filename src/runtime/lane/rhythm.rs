@@ -1,0 +1,218 @@
+//! What a lane does by the clock and at its end: ticks, flushes of manual bolts, and draining.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::flow::Stop;
+use super::{Instance, Lane, News};
+use crate::component::batch::{Block, Item, Tick};
+use crate::component::feed::Gate;
+use crate::component::{Flush, Message};
+use crate::runtime::desk::Desk;
+use crate::runtime::executor::Workshop;
+use crate::runtime::task::Work;
+use crate::runtime::{Engine, topic};
+use crate::topology::{Kind, SpoutId};
+use crate::tracking::{NodeId, Position};
+
+/// How long a lane gives its manual bolts nothing before it counts as idle.
+const IDLE: Duration = Duration::from_secs(1);
+/// A partition that is stuck skips the ticks beyond these.
+const MOST_TICKS: usize = 1024;
+
+pub(super) struct Rhythm {
+    gate: Option<Arc<Gate>>,
+    until: i64,
+    /// The offset after the last block, and the write timestamp of the last record.
+    admitted: (i64, i64),
+    tickers: Vec<Ticker>,
+    /// The manual bolts that have had tuples from this lane.
+    given: BTreeSet<Stop>,
+    /// When they first and last got one since they were last flushed.
+    unflushed: Option<(Duration, Duration)>,
+    alarm: Option<Duration>,
+    phase: Phase,
+}
+
+struct Ticker {
+    node: NodeId,
+    period: Duration,
+    /// The stage that its ticks travel in: that of its inputs, so that they wait for the same.
+    stage: usize,
+    /// The number and the time of its next tick.
+    next: (u64, Duration),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Reading,
+    /// With the index of the next ticker that gets a last tick.
+    Draining(usize),
+    Drained,
+}
+
+/// Ticks fall on multiples of their period, so that all lanes agree on them.
+pub(in crate::runtime) fn next_tick(engine: &Engine, period: Duration) -> (u64, Duration) {
+    let (now, nanos) = (engine.scheduler.now(), period.as_nanos());
+    let past = Duration::from_nanos((now.as_nanos() % nanos) as u64);
+    ((now.as_nanos() / nanos) as u64 + 1, (now - past).saturating_add(period))
+}
+
+impl Rhythm {
+    pub fn new(engine: &Engine, spout: SpoutId, position: Position) -> Self {
+        // A manual bolt emits under the tuples that it keeps, so its ticks need no root.
+        let nodes = engine.topology.nodes.iter().enumerate();
+        let nodes = nodes.filter(|(_, node)| !matches!(node.kind, Kind::Manual(_)));
+        let tickers = nodes.filter_map(|(id, node)| {
+            let (period, stage) = (node.tick?, *engine.topology.stages_at(id, spout).last()?);
+            Some(Ticker { node: id, period, stage, next: next_tick(engine, period) })
+        });
+        Self {
+            gate: None,
+            until: i64::MAX,
+            admitted: (position.offset, position.checkpoint.write_timestamp),
+            tickers: tickers.collect(),
+            given: BTreeSet::new(),
+            unflushed: None,
+            alarm: None,
+            phase: Phase::Reading,
+        }
+    }
+
+    pub fn read_through(&mut self, gate: Arc<Gate>, until: i64) {
+        (self.gate, self.until) = (Some(gate), until);
+        if self.admitted.0 >= until {
+            self.drain();
+        }
+    }
+
+    pub fn note(&mut self, block: &Block) {
+        let last = block.messages.last().map(Message::write_timestamp);
+        self.admitted = (block.end, last.unwrap_or(self.admitted.1));
+        if block.end >= self.until {
+            self.finish(0);
+        }
+    }
+
+    pub fn note_given(&mut self, stop: Stop, now: Duration) {
+        self.given.insert(stop);
+        self.unflushed = Some((self.unflushed.map_or(now, |(first, _)| first), now));
+    }
+
+    pub fn drain(&mut self) {
+        self.finish(self.tickers.len());
+    }
+
+    pub fn end(&mut self, has_read: bool) {
+        self.finish(if has_read { 0 } else { self.tickers.len() });
+    }
+
+    fn finish(&mut self, next_ticker: usize) {
+        if self.phase == Phase::Reading {
+            self.phase = Phase::Draining(next_ticker);
+            self.unflushed.get_or_insert_default();
+        }
+    }
+
+    /// When the manual bolts are to be flushed, and why.
+    fn flush_due(&self, timeout: Duration) -> Option<(Duration, Flush)> {
+        let (first, last) = self.unflushed?;
+        if self.phase != Phase::Reading {
+            return Some((Duration::ZERO, Flush::Ending));
+        }
+        if self.gate.as_ref().is_some_and(|gate| gate.is_full()) {
+            return Some((Duration::ZERO, Flush::Paused));
+        }
+        let reasons =
+            [(last + IDLE, Flush::Idle), (first.saturating_add(timeout / 2), Flush::Aging)];
+        reasons.into_iter().min_by_key(|&(due, _)| due)
+    }
+}
+
+impl Lane {
+    pub(super) fn wake_up(&mut self, time: Duration, workshop: &mut Workshop) {
+        self.rhythm.alarm.take_if(|alarm| *alarm == time);
+        self.desks().for_each(Desk::attend);
+        for index in 0..self.rhythm.tickers.len() {
+            let Ticker { node, period, next: (number, due), .. } = self.rhythm.tickers[index];
+            if self.rhythm.phase == Phase::Reading && due <= workshop.engine.scheduler.now() {
+                if self.window.ticks() < MOST_TICKS {
+                    self.tick(node, Some(number), workshop);
+                }
+                self.rhythm.tickers[index].next = next_tick(&workshop.engine, period);
+            }
+        }
+    }
+
+    fn tick(&mut self, node: NodeId, number: Option<u64>, workshop: &mut Workshop) {
+        let (engine, (end, record_time)) = (&workshop.engine, self.rhythm.admitted);
+        let message =
+            Message::tick(engine.name(node), end, record_time, engine.scheduler.wall_ms());
+        let block = Block {
+            topic: self.writer.log.topic.clone(),
+            partition: self.writer.log.partition,
+            first_root: 0,
+            messages: Arc::new(message),
+            end,
+            tick: Some(Tick { node, number, record_time }),
+            _charge: None,
+        };
+        self.admit(block, workshop);
+    }
+
+    /// Gives a bolt its tick, if this block is one and this is the stage for it.
+    pub(super) fn start_tick(
+        &mut self,
+        block: &Arc<Block>,
+        stage: usize,
+        attempt: u32,
+        workshop: &mut Workshop,
+    ) {
+        let Some(Tick { node, .. }) = block.tick else { return };
+        if self.rhythm.tickers.iter().any(|ticker| (ticker.node, ticker.stage) == (node, stage)) {
+            let tick = self.messages(block, stage, vec![Item { root: 0, record: 0, attempt }]);
+            self.enter(node, tick, workshop);
+        }
+    }
+
+    /// Ends each step: does what has become due, and sets the alarm for the rest.
+    pub(super) fn keep_rhythm(&mut self, workshop: &mut Workshop) {
+        let mut flush = self.rhythm.flush_due(workshop.engine.options.message_timeout);
+        if let Some((_, why)) = flush.take_if(|(due, _)| *due <= workshop.engine.scheduler.now()) {
+            self.flush(why, workshop);
+        }
+        if let (Phase::Draining(next), true) = (self.rhythm.phase, self.window.is_empty()) {
+            self.go_on_draining(next, workshop);
+        }
+        let is_reading = self.rhythm.phase == Phase::Reading;
+        let tick = self.rhythm.tickers.iter().map(|t| t.next.1).min().filter(|_| is_reading);
+        let others = [tick, flush.map(|(due, _)| due)];
+        let due = self.desks().map(|desk| desk.due()).chain(others).flatten().min();
+        if let Some(due) = due.filter(|&due| self.rhythm.alarm.is_none_or(|alarm| due < alarm)) {
+            self.rhythm.alarm = Some(due);
+            workshop.park_until(due, self.id(), News::Alarm(due));
+        }
+    }
+
+    fn flush(&mut self, why: Flush, workshop: &Workshop) {
+        self.rhythm.unflushed = None;
+        for &(node, task) in &self.rhythm.given {
+            match &mut self.instances[node] {
+                Instance::Manual(desk) => desk.flush(why),
+                _ => workshop.addresses.tasks[&node][task].send(Work::Flush(why)),
+            }
+        }
+    }
+
+    /// Last ticks go one by one, so that each bolt has all that those before it emitted.
+    fn go_on_draining(&mut self, next: usize, workshop: &mut Workshop) {
+        let Some(node) = self.rhythm.tickers.get(next).map(|ticker| ticker.node) else {
+            self.rhythm.phase = Phase::Drained;
+            return self.link.topic.send(topic::Event::Drained(self.id()));
+        };
+        self.rhythm.phase = Phase::Draining(next + 1);
+        self.tick(node, None, workshop);
+        self.link.tell(News::Onward);
+    }
+}

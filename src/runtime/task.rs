@@ -1,0 +1,91 @@
+//! A task is one copy of a bolt behind a grouping. It has a thread of its own, takes tuples from
+//! all lanes, and reports back to each.
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::desk::Desk;
+use super::lane::{LaneLink, News, Report};
+use crate::component::batch::Batch;
+use crate::component::source::Release;
+use crate::component::{Flush, Seat};
+use crate::scheduler::{Mailbox, Sender, yield_now};
+use crate::topology::Kind;
+use crate::topology::operator::{Operator, Outcome};
+use crate::tracking::NodeId;
+
+pub(super) enum Work {
+    /// `outages` counts those that these tuples have met here.
+    Tuples {
+        lane: LaneLink,
+        batch: Batch,
+        outages: u32,
+    },
+    Flush(Flush),
+    /// A manual bolt has acked or failed something.
+    Bell,
+    Stop(Release),
+}
+
+pub(super) async fn serve(
+    engine: Arc<Engine>,
+    (node, task): (NodeId, usize),
+    (sender, mailbox): (Sender<Work>, Mailbox<Work>),
+) {
+    let context = engine.context.seated(Seat { task, ..engine.topology.seat(node) });
+    match &engine.topology.nodes[node].kind {
+        Kind::Bolt(bolt) => basic(&engine, (node, task), bolt(context), mailbox).await,
+        Kind::Manual(bolt) => {
+            let desk = Desk::new(&engine, bolt, context, move || sender.send(Work::Bell));
+            manual(&engine, desk, mailbox).await;
+        }
+        _ => unreachable!("the builder lets no other kind follow a grouping"),
+    }
+}
+
+async fn basic(
+    engine: &Engine,
+    (node, task): (NodeId, usize),
+    mut bolt: Box<dyn Operator>,
+    mut mailbox: Mailbox<Work>,
+) {
+    engine.open(node, bolt.hooks());
+    let mut last_tick = None;
+    loop {
+        match mailbox.next().await {
+            Work::Tuples { lane, mut batch, outages } if !lane.is_closed() => {
+                // Every lane sends every tick, and the first to arrive counts.
+                let is_new = outages == 0 && batch.items.iter().all(|item| item.attempt == 0);
+                let tick = batch.block.tick.filter(|tick| tick.node == node && is_new);
+                let number = tick.and_then(|tick| tick.number);
+                let is_repeat = number.is_some() && number <= last_tick;
+                last_tick = last_tick.max(number);
+                let outcome = if is_repeat { Outcome::default() } else { bolt.run(&batch) };
+                let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();
+                batch.items.retain(|item| failed.next_if_eq(&item).is_none());
+                lane.tell(News::Report(Report {
+                    task,
+                    outages,
+                    ..Report::new(node, batch, outcome)
+                }));
+            }
+            Work::Stop(_release) => return engine.fail_at(node, bolt.hooks().close()),
+            Work::Tuples { .. } | Work::Flush(_) | Work::Bell => {}
+        }
+        yield_now().await;
+    }
+}
+
+async fn manual(engine: &Engine, mut desk: Desk, mut mailbox: Mailbox<Work>) {
+    desk.open();
+    loop {
+        match engine.scheduler.before(desk.due(), mailbox.next()).await {
+            Some(Work::Tuples { lane, batch, .. }) if !lane.is_closed() => desk.take(lane, batch),
+            Some(Work::Flush(why)) => desk.flush(why),
+            Some(Work::Stop(_release)) => return desk.close(),
+            Some(Work::Tuples { .. } | Work::Bell) | None => {}
+        }
+        desk.attend();
+        yield_now().await;
+    }
+}

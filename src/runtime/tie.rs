@@ -1,0 +1,91 @@
+//! A tuple that is anchored to several roots travels in the tree of the earliest, its leader. The
+//! others are tied to that tree: they stay open until it is safe, and share its failure.
+//!
+//! Roots are ordered by topic, partition and number, and only ever wait for earlier ones. So no
+//! two can wait for each other.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::lane::{LaneLink, News};
+use crate::component::Error;
+use crate::component::batch::{Batch, Item};
+use crate::component::emitter::Port;
+use crate::component::lineage::{Lineage, Parents, Step};
+use crate::tracking::NodeId;
+
+/// Keeps one tuple's tree open. If it is dropped before its fate is known, that tree is replayed.
+pub(super) struct Tie {
+    pub lane: LaneLink,
+    /// A batch of the one tuple.
+    pub anchor: Batch,
+    /// The manual bolt.
+    pub via: NodeId,
+    fate: Fate,
+}
+
+#[derive(Clone)]
+pub(super) enum Fate {
+    /// It is the leader itself.
+    Leads,
+    Stands,
+    /// With the failures of the leader, so that they come back together.
+    Replay(u32),
+    Rejected(NodeId, Error),
+}
+
+impl Tie {
+    pub fn new(lane: LaneLink, anchor: Batch, via: NodeId) -> Self {
+        lane.tell(News::Tied(anchor.clone()));
+        Self { lane, anchor, via, fate: Fate::Replay(1) }
+    }
+
+    pub fn release(mut self, fate: Fate) {
+        self.fate = fate;
+    }
+}
+
+impl Drop for Tie {
+    fn drop(&mut self) {
+        let (anchor, via, fate) = (self.anchor.clone(), self.via, self.fate.clone());
+        self.lane.tell(News::Untied { anchor, via, fate });
+    }
+}
+
+/// A record that is anchored to several roots, on its way to the earliest that is still live.
+pub(super) struct Joint {
+    pub port: Port,
+    pub step: Step,
+    pub records: Arc<dyn Any + Send + Sync>,
+    pub record: u32,
+    pub first: u64,
+    pub targets: Arc<[(u32, usize)]>,
+    /// In the order of their roots.
+    pub ties: VecDeque<Tie>,
+}
+
+impl Joint {
+    pub fn send(self) {
+        if let Some(lane) = self.ties.front().map(|tie| tie.lane.clone()) {
+            lane.tell(News::Joint(self));
+        }
+    }
+
+    /// The record as a tuple in the leader's tree.
+    pub fn under(&self, leader: &Batch) -> Batch {
+        let item = leader.items[0];
+        let lineage = Lineage {
+            parent: leader.lineage.clone(),
+            step: Step { stage: leader.stage, output: self.port.name, ..self.step },
+            parents: Parents::One(item.record),
+            first: self.first,
+            targets: self.targets.clone(),
+        };
+        Batch {
+            records: self.records.clone(),
+            lineage: Some(Arc::new(lineage)),
+            ..leader.select(vec![Item { record: self.record, ..item }])
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! From a settings file to a topology and the options of its worker.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use crate::component::source::{Connection, Host};
+use crate::component::store::OpenStore;
+use crate::component::{Context, Error, Result};
+use crate::config::Config;
+use crate::connectors::files::{disk_url, read_url};
+use crate::connectors::kafka::topic_name;
+use crate::runtime::Options;
+use crate::scheduler::Scheduler;
+use crate::topology::{SpoutId, Topology, check_name};
+
+const LEAST_MEMORY: u64 = 16 << 20;
+
+pub(crate) struct Setup {
+    pub topology: Topology,
+    pub options: Options,
+    /// The URL under which spouts of the user's own keep positions, state and dead letters.
+    pub storage: String,
+    /// `local.input`, and whether it has envelopes.
+    pub sample: (Vec<PathBuf>, bool),
+}
+
+impl Setup {
+    pub fn new(config: &Config, define: impl FnOnce(&Config) -> Result<Topology>) -> Result<Self> {
+        let path = config.path();
+        let name = config.root().parse("name", |name| {
+            check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"))
+        })?;
+        let mut topology = define(config)?;
+        topology.name = name.unwrap_or(topology.name);
+
+        let mut options = Options { fingerprint: config.fingerprint(), ..Options::default() };
+        let mut storage = disk_url(config.root(), "worker", "storage")?;
+        if let Some(worker) = config.optional_section("worker")? {
+            worker.allow(&["memory", "message_timeout", "max_retries", "storage"])?;
+            storage = read_url(&worker, "storage")?.unwrap_or(storage);
+            match worker.size("memory")? {
+                Some(..LEAST_MEMORY) => {
+                    return Err(worker.error("memory", "is too small; give it 16MiB or more"));
+                }
+                Some(memory) => options.memory = usize::try_from(memory).unwrap_or(usize::MAX),
+                None => {}
+            }
+            options.message_timeout =
+                worker.duration("message_timeout")?.unwrap_or(options.message_timeout);
+            let retries = worker.number("max_retries", 0..=1_000_000_000)?;
+            options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
+        }
+        if let Some(letters) = config.optional_section("dead_letters")? {
+            letters.allow(&["topic"])?;
+            options.dead_letter_topic = letters.parse("topic", topic_name)?;
+        }
+        for (spout, (_, spec)) in topology.spouts.iter().enumerate() {
+            let (needs, topics) = (options.needs(&topology, spout), spec.connector.topics());
+            if topics.contains(&needs.dead_letter_topic) {
+                return Err(Error::settings(format!(
+                    "{}: the topology would read its own dead letters; set another `dead_letters.topic`",
+                    path.display()
+                )));
+            }
+            let is_too_long = |t: &&String| topic_name(&needs.changelog_topic(t)).is_err();
+            if let Some(topic) = topics.iter().find(is_too_long).filter(|_| needs.changelog) {
+                let why =
+                    format!("makes the name of the changelog of `{topic}` too long; shorten it");
+                return Err(config.root().error("name", why));
+            }
+        }
+        let mut sample = (Vec::new(), false);
+        if let Some(local) = config.optional_section("local")? {
+            local.allow(&["input", "envelope"])?;
+            let files = match local.path("input") {
+                Ok(file) => file.into_iter().collect(),
+                Err(_) => local
+                    .list("input", |path| Ok::<_, String>(local.resolve(path)))?
+                    .unwrap_or_default(),
+            };
+            sample = (files, local.flag("envelope")?.unwrap_or(false));
+        }
+        for section in config.unread_sections() {
+            tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
+        }
+        Ok(Self { topology, options, storage, sample })
+    }
+
+    /// Makes a spout's clients. `open` is used only by one that needs storage.
+    pub fn connect(
+        &self,
+        spout: SpoutId,
+        context: &Context,
+        scheduler: &Scheduler,
+        open: &OpenStore,
+    ) -> Result<Connection> {
+        let (node, spec) = &self.topology.spouts[spout];
+        let (open, url, scheduler) = (open.clone(), self.storage.clone(), scheduler.clone());
+        let host = Host {
+            context: context.seated(self.topology.seat(*node)),
+            storage: Box::new(move || open(&url)),
+            spawn: Arc::new(move |task| scheduler.spawn(task).boxed()),
+            until_end: self.options.until_end,
+        };
+        spec.connector.connect(self.options.needs(&self.topology, spout), host)
+    }
+}

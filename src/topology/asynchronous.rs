@@ -1,0 +1,102 @@
+//! Async bolts with their types hidden. The engine calls one as it calls a sink, but with one
+//! tuple at a time, so that a slow one holds up no other.
+
+use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use tokio::sync::Mutex;
+
+use super::rebuilt::failed_to_open;
+
+use crate::component::unacked::Call;
+use crate::component::{
+    AnySink, AsyncBolt, Context, Emitter, Error, Record, Result, SinkOptions, Unacked, guarded,
+    panic_error,
+};
+
+struct Shared<B, In> {
+    factory: Box<dyn Fn() -> B + Send + Sync>,
+    concurrency: u32,
+    context: Option<Context>,
+    /// After a panic it is built anew. Calls that are under way end on the old one.
+    bolt: Mutex<Option<Arc<B>>>,
+    input: PhantomData<fn(In)>,
+}
+
+pub(super) fn erase<In: Record, B: AsyncBolt<In>>(
+    concurrency: u32,
+    factory: impl Fn() -> B + Send + Sync + 'static,
+) -> Box<dyn AnySink> {
+    let (factory, bolt) = (Box::new(factory), Mutex::new(None));
+    Box::new(Shared { factory, concurrency, context: None, bolt, input: PhantomData })
+}
+
+impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
+    async fn bolt(&self) -> Result<Arc<B>> {
+        let mut slot = self.bolt.lock().await;
+        if let Some(bolt) = &*slot {
+            return Ok(bolt.clone());
+        }
+        let context = self.context.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
+        let built = guarded(async {
+            let mut bolt = (self.factory)();
+            bolt.open(context).await.map(|()| bolt)
+        });
+        Ok(slot.insert(Arc::new(built.await.map_err(failed_to_open)?)).clone())
+    }
+
+    async fn process(&self, input: &Unacked<In>) -> Result<Emitter<B::Out>> {
+        let (bolt, mut out) = (self.bolt().await?, Emitter::with_capacity(0));
+        let work = AssertUnwindSafe(async { bolt.process(input.tuple(), &mut out).await });
+        match work.catch_unwind().await {
+            Ok(result) => result.map(|()| out),
+            Err(panic) => {
+                self.bolt.lock().await.take_if(|present| Arc::ptr_eq(present, &bolt));
+                Err(panic_error(panic))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
+    fn options(&self) -> SinkOptions {
+        SinkOptions::default().concurrency(self.concurrency)
+    }
+
+    fn takes_topic(&self, _topic: &str) -> bool {
+        true
+    }
+
+    async fn check(&self, _context: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    async fn open(&mut self, context: &Context) -> Result<()> {
+        self.context = Some(context.clone());
+        self.bolt().await.map(drop)
+    }
+
+    async fn write(&self, call: Arc<Call>) {
+        let step = self.context.as_ref().map(|context| context.step(call.batch.stage));
+        for input in call.clone().tuples() {
+            let result = self.process(&input).await.map(|mut out| {
+                out.keep(0);
+                *call.emitted.lock() =
+                    Some(out.into_batches(&call.batch, step.unwrap_or_default()));
+            });
+            input.settle(result);
+        }
+    }
+
+    /// It asks for no tombstones.
+    async fn delete(&self, _call: Arc<Call>) {}
+
+    async fn close(&self) -> Result<()> {
+        let Some(bolt) = self.bolt.lock().await.take() else { return Ok(()) };
+        guarded(async { bolt.close().await }).await
+    }
+}

@@ -1,0 +1,74 @@
+//! Basic bolts that are written as closures.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::graph::Kind;
+use super::{Stream, operator};
+use crate::component::{Bolt, Emitter, Record, Result, Tuple};
+
+/// It names the closure's own type, so that a tuple costs no dynamic call.
+struct Closure<F, Out>(Arc<F>, PhantomData<fn() -> Out>);
+
+impl<In: Record, Out: Record, F> Bolt<In> for Closure<F, Out>
+where
+    F: Fn(Tuple<'_, In>, &mut Emitter<Out>) -> Result<()> + Send + Sync + 'static,
+{
+    type Out = Out;
+
+    fn process(&mut self, input: Tuple<'_, In>, out: &mut Emitter<Out>) -> Result<()> {
+        (self.0)(input, out)
+    }
+}
+
+impl<'a, T: Record, G> Stream<'a, T, G> {
+    /// Turns each record into another.
+    pub fn map<Out: Record>(
+        self,
+        name: &str,
+        map: impl Fn(&T) -> Out + Send + Sync + 'static,
+    ) -> Stream<'a, Out> {
+        self.try_map(name, move |record| Ok(map(record)))
+    }
+
+    /// The same, where that may fail. The [`Error`](crate::Error) says what happens then.
+    pub fn try_map<Out: Record>(
+        self,
+        name: &str,
+        map: impl Fn(&T) -> Result<Out> + Send + Sync + 'static,
+    ) -> Stream<'a, Out> {
+        self.bolt_fn(name, move |tuple, out| map(&tuple).map(|record| out.emit(record)))
+    }
+
+    /// Keeps the records for which `keep` is true, and drops the others on purpose.
+    pub fn filter(
+        self,
+        name: &str,
+        keep: impl Fn(&T) -> bool + Send + Sync + 'static,
+    ) -> Stream<'a, T> {
+        self.add(name, Ok(Kind::Bolt(operator::filter(keep))))
+    }
+
+    /// Turns each record into any number of others. What the closure returns cannot borrow from
+    /// the record, so end an iterator over it in `.collect::<Vec<_>>()`.
+    pub fn flat_map<I: IntoIterator<Item: Record>>(
+        self,
+        name: &str,
+        map: impl Fn(&T) -> I + Send + Sync + 'static,
+    ) -> Stream<'a, I::Item> {
+        self.bolt_fn(name, move |tuple, out| {
+            map(&tuple).into_iter().for_each(|record| out.emit(record));
+            Ok(())
+        })
+    }
+
+    /// Adds a basic bolt from a closure that does what [`Bolt::process`] does.
+    pub fn bolt_fn<Out: Record>(
+        self,
+        name: &str,
+        process: impl Fn(Tuple<'_, T>, &mut Emitter<Out>) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream<'a, Out> {
+        let process = Arc::new(process);
+        self.bolt(name, move || Closure(process.clone(), PhantomData))
+    }
+}

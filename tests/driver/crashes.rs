@@ -1,0 +1,80 @@
+//! `check_crashes` passes what is deterministic, and exposes what is not.
+
+use std::collections::HashMap;
+
+use rainband::test::Test;
+use rainband::*;
+
+use crate::support::*;
+
+fn check(test: &Test) -> Vec<String> {
+    test.check_crashes(50, (0..24).map(|n| (n % 2, format!("w{}", n % 5))))
+}
+
+#[test]
+fn a_stateful_count_passes() {
+    let test = of_words(|words| {
+        let good = words
+            .try_map("good", |w| if w == "w3" { Err(Error::reject("bad")) } else { Ok(w.clone()) });
+        good.stateful("count", || Count).sink("files", files());
+    });
+    let compared = [
+        "the dead letters",
+        "the files of `files` from in:0",
+        "the files of `files` from in:1",
+        "the state of `count` in in:0",
+        "the state of `count` in in:1",
+    ];
+    assert_eq!(check(&test), compared);
+}
+
+#[test]
+#[should_panic(expected = "crashes change the files of `files` from in:")]
+fn a_count_outside_the_state_is_exposed() {
+    check(&of_words(|words| words.bolt("count", PlainCount::default).sink("files", files())));
+}
+
+/// Keeps, for each word, a map and perhaps the time at which it was seen.
+struct Remember(Option<Clock>, bool);
+
+impl StatefulBolt<String> for Remember {
+    type Key = String;
+    type Value = (HashMap<u8, u8>, Option<i64>);
+    type Out = ();
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.0 = self.1.then(|| context.clock());
+        Ok(())
+    }
+
+    fn process(
+        &mut self,
+        word: Tuple<String>,
+        state: &mut State<String, Self::Value>,
+        _: &mut Emitter<()>,
+    ) -> Result<()> {
+        state
+            .put(word.to_string(), ((0..9).zip(0..9).collect(), self.0.as_ref().map(Clock::now_ms)))
+    }
+}
+
+#[test]
+fn the_order_of_a_map_in_state_does_not_count() {
+    assert_eq!(
+        check(&of_words(|words| words.stateful("keep", || Remember(None, false)).discard())).len(),
+        2
+    );
+}
+
+#[test]
+#[should_panic(expected = "crashes change the state of `keep` in in:0")]
+fn reading_the_clock_is_exposed() {
+    check(&of_words(|words| words.stateful("keep", || Remember(None, true)).discard()));
+}
+
+#[test]
+#[should_panic(expected = "the calm run left no file, row, state or dead letter")]
+fn a_check_with_nothing_to_compare_does_not_pass() {
+    let test = of_numbers(|numbers| numbers.manual("gather", Gather::of(2)).sink("files", files()));
+    test.check_crashes(1, [(0, "1")]);
+}

@@ -1,0 +1,344 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rainband::test::Test;
+use rainband::*;
+
+use crate::support::*;
+
+/// Keeps its tuples. Each tick extends the first, and the third acks it.
+#[derive(Default)]
+struct Keep(Vec<Unacked<String>>, u32);
+
+impl ManualBolt<String> for Keep {
+    type Out = ();
+
+    fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
+        self.0.push(input);
+        Ok(())
+    }
+
+    fn tick_every(&self) -> Option<Duration> {
+        Some(9 * SECOND)
+    }
+
+    fn tick(&mut self, _: &mut Collector<()>) -> Result<()> {
+        self.1 += 1;
+        match self.1 {
+            ..3 => self.0[0].extend_timeout(),
+            3 => self.0.drain(..).for_each(Unacked::ack),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_kept_tuple_times_out_unless_it_is_extended() {
+    let fused = of_words(|words| words.manual("keep", Keep::default).discard());
+    let grouped = of_words(|words| words.global().manual("keep", Keep::default).discard());
+    for test in [fused, grouped] {
+        let mut run = test.set("worker.message_timeout=10s").set("worker.max_retries=0").start();
+        send_all(&mut run, 0, ["extended", "forgotten"]);
+        run.advance(Duration::from_millis(9_999));
+        assert_eq!(letters(&mut run), []);
+        run.advance(Duration::from_millis(1));
+        let letter = &run.dead_letters()[0];
+        assert_eq!(letter.value(), Some(&b"forgotten"[..]));
+        assert!(letter.error().ends_with("`keep` kept it past the message timeout of 10s"));
+        run.advance(16 * SECOND);
+        assert_eq!(run.committed(0), 0);
+        run.advance(3 * SECOND);
+        assert_eq!((run.committed(0), letters(&mut run).len()), (2, 1));
+    }
+}
+
+fn two_branches_meet() -> Test {
+    of_numbers(|numbers| {
+        let even = numbers.filter("even", |number| number % 2 == 0);
+        let odd = numbers.filter("odd", |number| number % 2 == 1);
+        even.merge(odd).global().manual("gather", Gather::of(4)).sink("sink", Accept);
+    })
+}
+
+#[test]
+fn no_root_is_acked_before_the_output_that_is_anchored_to_it() {
+    for mut run in under_seeds(&two_branches_meet(), 10) {
+        run.take_down("sink");
+        send_all(&mut run, 0, [1, 2]);
+        send_all(&mut run, 1, [3, 4]);
+        run.advance(100 * SECOND);
+        assert_eq!(run.stream::<Vec<u64>>("gather"), [[1, 2, 3, 4]]);
+        assert_eq!((run.committed(0), run.committed(1)), (0, 0));
+        run.bring_up("sink");
+        run.finish();
+        assert_eq!(run.stream::<Vec<u64>>("sink"), [[1, 2, 3, 4]]);
+        assert_eq!((run.committed(0), run.committed(1)), (2, 2));
+    }
+}
+
+#[test]
+fn failing_an_output_replays_every_root_that_it_is_anchored_to() {
+    for mut run in under_seeds(&two_branches_meet(), 10) {
+        run.fail("sink", 0, 0, Error::retry("once"));
+        send_all(&mut run, 0, [1, 2]);
+        send_all(&mut run, 1, [3, 4]);
+        run.finish();
+        assert_eq!(sorted(run.stream::<u64>("number")), [1, 1, 2, 2, 3, 3, 4, 4]);
+        assert_eq!(run.stream::<Vec<u64>>("sink"), [[1, 2, 3, 4]]);
+    }
+}
+
+#[test]
+fn rejecting_an_output_makes_a_dead_letter_of_each_of_its_roots_and_of_no_other() {
+    let test = of_words(|lines| {
+        numbers(split(lines)).manual("gather", Gather::of(3)).sink("files", files())
+    });
+    let mut run = test.start();
+    run.fail("files", 0, 0, Error::reject("bad"));
+    send_all(&mut run, 0, ["1 2", "3 4", "5 6", "7 8 9"]);
+    run.finish();
+    assert_eq!(run.records::<Vec<u64>>("files"), [[4, 5, 6], [7, 8, 9]]);
+    assert_eq!(letters(&mut run), [(0, 0, "files".into()), (0, 1, "files".into())]);
+}
+
+#[test]
+fn a_bad_tuple_of_the_earliest_root_does_not_take_the_other_roots_with_it() {
+    let test = of_words(|lines| {
+        numbers(split(lines)).manual("gather", Gather::of(3)).sink("files", files())
+    });
+    let mut run = test.start();
+    send_all(&mut run, 0, ["1 x", "2", "3"]);
+    run.finish();
+    assert_eq!(run.records::<Vec<u64>>("files"), [[2, 3]]);
+    assert_eq!(letters(&mut run), [(0, 0, "number".into())]);
+}
+
+fn two_topics_meet() -> Test {
+    topology(|t| {
+        let numbers = numbers(split(text(t, "kafka").merge(text(t, "other"))));
+        numbers.shuffle(2).manual("gather", Gather::of(3)).sink("files", files());
+    })
+}
+
+#[test]
+fn a_topic_commits_only_after_the_line_that_it_shares_with_another_is_published() {
+    let test = topology(|t| {
+        let (first, second) = (text(t, "kafka"), text(t, "other"));
+        numbers(first.merge(second))
+            .global()
+            .manual("gather", Gather::of(2))
+            .sink("files", files());
+    });
+    for mut run in under_seeds(&test, 10) {
+        run.send(("in", 0), "1");
+        run.send(("other", 0), "2");
+        // The second topic has no file, so it would commit after 5 s; the first, after 5 minutes.
+        run.advance(10 * SECOND);
+        assert_eq!(run.committed(("other", 0)), 1);
+        assert_eq!(run.lines("files"), ["[1,2]"]);
+    }
+}
+
+#[test]
+fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happens() {
+    let places = [("in", 0), ("in", 1), ("other", 0), ("other", 1)];
+    for (seed, mut run) in under_seeds(&two_topics_meet(), 60).enumerate() {
+        let mut rng = fastrand::Rng::with_seed(seed as u64);
+        let mut sent = Vec::new();
+        for number in (0..120).step_by(2) {
+            let place = places[rng.usize(..4)];
+            let offset = run.send(place, format!("{number} {}", number + 1));
+            sent.push((place, offset, number));
+            match rng.u8(..16) {
+                0 => run.restart(),
+                1 => run.revoke(places[rng.usize(..4)]),
+                2 | 3 => places.into_iter().for_each(|place| run.assign(place)),
+                4..7 => run.fail(
+                    ["files", "gather", "number"][rng.usize(..3)],
+                    place,
+                    offset,
+                    Error::retry("x"),
+                ),
+                7..10 => run.advance(Duration::from_millis(rng.u64(..7000))),
+                _ => continue,
+            }
+            let committed = places.map(|place| (place, run.committed(place)));
+            let written = BTreeSet::from_iter(run.records::<Vec<u64>>("files").concat());
+            for &(place, offset, number) in &sent {
+                let is_done = committed.iter().any(|&(own, end)| own == place && offset < end);
+                assert!(!is_done || written.is_superset(&[number, number + 1].into()), "{number}");
+            }
+        }
+        places.into_iter().for_each(|place| run.assign(place));
+        run.finish();
+        assert_eq!(
+            BTreeSet::from_iter(run.records::<Vec<u64>>("files").concat()),
+            (0..120).collect()
+        );
+        assert_eq!(letters(&mut run), []);
+    }
+}
+
+/// Lets go of its tuples only for one reason to flush.
+struct Stubborn(Flush, Vec<Unacked<String>>);
+
+impl ManualBolt<String> for Stubborn {
+    type Out = String;
+
+    const ONE_ROOT: bool = true;
+
+    fn process(&mut self, input: Unacked<String>, _: &mut Collector<String>) -> Result<()> {
+        self.1.push(input);
+        Ok(())
+    }
+
+    fn flush(&mut self, why: Flush, out: &mut Collector<String>) -> Result<()> {
+        while let Some(input) = self.1.pop_if(|_| why == self.0) {
+            out.emit(&input, input.to_string());
+            input.ack();
+        }
+        Ok(())
+    }
+}
+
+fn stubborn(why: Flush) -> Test {
+    of_words(move |words| {
+        words.manual("keep", move || Stubborn(why, Vec::new())).sink("files", files())
+    })
+}
+
+#[test]
+fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked() {
+    let mut run = stubborn(Flush::Idle).start();
+    run.send(0, "a");
+    run.advance(Duration::from_millis(999));
+    assert_eq!(run.stream::<String>("keep").len(), 0);
+    run.advance(Duration::from_millis(1));
+    assert_eq!(run.stream::<String>("keep"), ["a"]);
+
+    let mut run = stubborn(Flush::Aging).start();
+    for _ in 0..30 {
+        run.send(0, "a");
+        run.advance(SECOND / 2);
+    }
+    assert_eq!(run.stream::<String>("keep").len(), 30);
+
+    let mut run = stubborn(Flush::Paused).set("worker.memory=16MiB").start();
+    send_all(&mut run, 0, vec!["x".repeat(100_000); 100]);
+    assert!(run.stream_with("keep", String::len).len() > 80);
+
+    let mut run = stubborn(Flush::Ending).start();
+    send_all(&mut run, 0, ["a", "b"]);
+    run.advance(5 * SECOND);
+    run.revoke(0);
+    assert_eq!(
+        (run.committed(0), run.records::<String>("files")),
+        (2, vec!["a".into(), "b".into()])
+    );
+}
+
+#[test]
+fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_root() {
+    let test = of_words(|words| {
+        let kept = words.shuffle(2).manual("keep", || Stubborn(Flush::Idle, Vec::new()));
+        kept.stateful("count", || Count).sink("files", files());
+    });
+    let compared = test.check_crashes(20, (0..40).map(|n| (n % 2, format!("w{}", n % 5))));
+    assert!(compared.contains(&"the state of `count` in in:1".to_owned()), "{compared:?}");
+}
+
+/// Keeps words until it is flushed, and misbehaves as they say.
+#[derive(Default)]
+struct Unruly(Vec<Unacked<String>>);
+
+impl ManualBolt<String> for Unruly {
+    type Out = String;
+
+    const ONE_ROOT: bool = true;
+
+    fn process(&mut self, input: Unacked<String>, out: &mut Collector<String>) -> Result<()> {
+        match input.as_str() {
+            "drop" => drop(input),
+            "panic" => panic!("on purpose"),
+            "fail" => input.fail(Error::reject("on purpose")),
+            "error" => return Err(Error::reject("on purpose")),
+            "thread" => std::thread::spawn(|| input.ack()).join().unwrap(),
+            "join" => out.anchored([&self.0[0], &input]).emit(String::new()),
+            "loose" => out.anchored(&self.0[..0]).emit(String::new()),
+            _ => self.0.push(input),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: Flush, out: &mut Collector<String>) -> Result<()> {
+        for input in self.0.drain(..) {
+            out.emit(&input, input.to_string());
+            input.ack();
+        }
+        Ok(())
+    }
+}
+
+fn unruly() -> Test {
+    of_words(|words| words.manual("unruly", Unruly::default).sink("files", files()))
+        .set("worker.max_retries=0")
+}
+
+#[test]
+fn a_drop_a_panic_and_an_error_each_cost_one_record_and_not_those_kept_beside_it() {
+    let mut run = unruly().start();
+    send_all(&mut run, 0, ["a", "drop", "panic", "fail", "error", "thread", "b"]);
+    run.finish();
+    assert_eq!(run.records::<String>("files"), ["a", "b"]);
+    assert_eq!(
+        Vec::from_iter(run.dead_letters().iter().map(|letter| (letter.offset(), letter.error()))),
+        [
+            (1, "gave up after 1 tries: it was dropped with no ack"),
+            (2, "gave up after 1 tries: panicked: on purpose"),
+            (3, "on purpose"),
+            (4, "on purpose")
+        ]
+    );
+}
+
+#[test]
+fn a_broken_promise_of_one_root_or_an_emit_with_no_anchor_stops_the_worker() {
+    for (word, fix) in [("join", "take out its `ONE_ROOT`"), ("loose", "give `anchored` a tuple")] {
+        let mut run = unruly().start();
+        send_all(&mut run, 0, ["a", word]);
+        assert!(run.failure().to_string().ends_with(fix));
+        assert_eq!(run.committed(0), 0);
+    }
+}
+
+/// Sends what it keeps to a server that is down for the first hundred calls.
+#[derive(Default)]
+struct Bulk(Vec<Unacked<String>>, u32);
+
+impl ManualBolt<String> for Bulk {
+    type Out = ();
+
+    fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
+        self.0.push(input);
+        Ok(())
+    }
+
+    fn flush(&mut self, _: Flush, _: &mut Collector<()>) -> Result<()> {
+        let tuples = std::mem::take(&mut self.0);
+        self.1 += 1;
+        if self.1 <= 100 {
+            return Err(Error::unavailable("down"));
+        }
+        tuples.into_iter().for_each(Unacked::ack);
+        Ok(())
+    }
+}
+
+#[test]
+fn an_outage_in_a_manual_bolt_blames_no_record() {
+    let mut run = of_words(|words| words.manual("bulk", Bulk::default).discard()).start();
+    send_all(&mut run, 0, ["a", "b"]);
+    run.finish();
+    assert_eq!((run.committed(0), letters(&mut run)), (2, vec![]));
+}

@@ -1,0 +1,95 @@
+//! `topology new`, the commands on a crate's folder, and what the compiler says to wrong wiring.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::json;
+
+use crate::support::{Job, TOPOLOGY, Tree, json, repository};
+
+/// New crates build into this one's folder, which has their dependencies already.
+fn run(program: &str, folder: &Path, arguments: &str) -> Output {
+    let mut command = Command::new(program);
+    let target = Path::new(TOPOLOGY).ancestors().nth(2).unwrap();
+    // Build scripts would see these change, and run again.
+    let of_this_test =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars().filter(|(name, _)| of_this_test(name)) {
+        command.env_remove(name);
+    }
+    command.args(arguments.split(' ')).current_dir(folder).env("CARGO_TARGET_DIR", target);
+    command.output().unwrap()
+}
+
+#[track_caller]
+fn succeed(program: &str, folder: &Path, arguments: &str) -> String {
+    let output = run(program, folder, arguments);
+    let [out, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{out}{log}");
+    out + if log.contains("warning") { &log } else { "" }
+}
+
+#[track_caller]
+fn refuse(folder: &Path, arguments: &str, status: i32, reason: &str) {
+    let output = run(TOPOLOGY, folder, arguments);
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(status) && log.contains(reason), "{log}");
+}
+
+#[test]
+fn a_new_crate_passes_its_tests_and_takes_the_commands() {
+    let job = Job::new("");
+    let (here, folder) = (job.path(""), job.path("local"));
+    // Its name is also that of a command.
+    assert_eq!(json(&succeed(TOPOLOGY, &here, "new local --json"))["name"], "local");
+    let tested = succeed("cargo", &folder, "test");
+    assert!(tested.contains("2 passed") && !tested.contains("warning"), "{tested}");
+    succeed("cargo", &folder, "fmt --check");
+
+    let report = json(&succeed(TOPOLOGY, &here, "local --json local --set files.path=all"));
+    assert_eq!((&report["written"]["files"], &report["dropped"]), (&json!(5), &json!(1)));
+    let tree = Tree::read(&job.path("out/local/files/all"));
+    assert_eq!(tree.lines().last(), Some(&r#"{"user":"ann","page":"/pricing","number":3}"#));
+    assert!(succeed(TOPOLOGY, &folder, "validate . --offline").contains("`local` is valid"));
+    refuse(&folder, "validate . --config missing.toml", 2, "missing.toml");
+
+    fs::write(folder.join("src/main.rs"), "fn main() { broken }").unwrap();
+    refuse(&folder, "local .", 1, "does not build");
+}
+
+#[test]
+fn new_overwrites_nothing_and_a_wrong_target_is_named() {
+    let job = Job::new("");
+    let here = job.path("");
+    refuse(&here, "new . --name fine", 2, "is there already");
+    refuse(&here, "new job.toml --name fine", 2, "is there already");
+    refuse(&here, "new 9lives", 2, "choose another with --name");
+    refuse(&here, "new a.b", 2, "choose another with --name");
+    refuse(&here, "new fine --source .", 2, "say where it is with --source");
+    assert_eq!(Vec::from_iter(Tree::read(&here).0.into_keys()), ["job.toml"]);
+    refuse(&here, "local .", 2, "has no Cargo.toml");
+    refuse(&here, "local job.toml --config job.toml", 2, "--config is for a crate or a binary");
+}
+
+/// Each file in `tests/mistakes` has one, and the words that the compiler must say after `//~`.
+#[test]
+fn wiring_mistakes_do_not_compile_and_the_message_says_why() {
+    let job = Job::new("");
+    succeed(TOPOLOGY, &job.path(""), "new mistakes");
+    let folder = job.path("mistakes");
+    let mistakes = Tree::read(&repository("tests/mistakes")).0;
+    assert!(mistakes.len() >= 9);
+    for (name, source) in mistakes {
+        let source = String::from_utf8(source).unwrap();
+        fs::write(
+            folder.join("src/main.rs"),
+            format!("use rainband::*;\nfn main() {{}}\n{source}"),
+        )
+        .unwrap();
+        let said = String::from_utf8(run("cargo", &folder, "build").stderr).unwrap();
+        assert!(said.contains("due to 1 previous error"), "{name}: {said}");
+        let phrases = Vec::from_iter(source.lines().filter_map(|line| line.strip_prefix("//~ ")));
+        assert!(!phrases.is_empty() && phrases.iter().all(|p| said.contains(p)), "{name}: {said}");
+    }
+}

@@ -1,0 +1,7 @@
+//~ Serialize
+
+struct Click;
+
+fn wire(clicks: Stream<Click>, settings: Section) {
+    clicks.sink("files", FileBolt::new(settings));
+}
