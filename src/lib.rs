@@ -52,9 +52,9 @@ mod tracking;
 pub use bolts::{CheckJson, Dedup, ParseJson, ParseText};
 pub use cli::{main, topology_main};
 pub use component::{
-    AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush, Gauge,
-    ManualBolt, Message, NewMessage, Output, QueueSpout, Record, Result, Sink, SinkOptions, Spout,
-    Tuple, Unacked,
+    AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,
+    FlushReason, Gauge, ManualBolt, Message, NewMessage, Output, QueueSpout, Record, Result, Sink,
+    SinkOptions, Spout, Tuple, Unacked,
 };
 pub use config::{Config, Section};
 pub use connectors::cassandra::CassandraBolt;
@@ -96,7 +96,7 @@ pub use topology::{
 /// ```
 pub mod test {
     pub use crate::local::DeadLetter;
-    pub use crate::local::driver::{Driver, Partition, Test};
+    pub use crate::local::driver::{Driver, NO_INPUT, Partition, Test};
 }
 
 #[doc = include_str!("../docs/guide.md")]

@@ -82,7 +82,7 @@ impl Setup {
             };
             sample = (files, local.flag("envelope")?.unwrap_or(false));
         }
-        for section in config.unread_sections() {
+        for section in config.unread_sections()? {
             tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
         }
         Ok(Self { topology, options, storage, sample })

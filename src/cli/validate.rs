@@ -205,13 +205,21 @@ impl Findings {
         let state: u64 = self.components.iter().filter_map(|c| c.max_bytes_per_partition).sum();
         let partitions: u64 = self.topics.values().flatten().map(|&count| count as u64).sum();
         match (state, partitions) {
-            (0, _) => writeln!(out)?,
-            (_, 0) => writeln!(out, ", and up to {} of state for each partition", ByteSize(state))?,
-            _ => writeln!(
+            (0, _) => {}
+            (_, 0) => write!(out, ", and up to {} of state for each partition", ByteSize(state))?,
+            _ => write!(
                 out,
                 ", and up to {} of state with all partitions",
                 ByteSize(state * partitions)
             )?,
+        }
+        let is_open = |c: &&Component| {
+            c.max_keys_per_partition.is_some() && c.max_bytes_per_partition.is_none()
+        };
+        let open = Vec::from_iter(self.components.iter().filter(is_open).map(|c| &*c.name));
+        match &open[..] {
+            [] => writeln!(out)?,
+            names => writeln!(out, ", besides the keys and values of {}", names.join(", "))?,
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "\nwarning: {warning}"))?;
         if self.valid {

@@ -1,7 +1,10 @@
 //! Tuples move in batches, so that none needs an allocation, a lock or a dynamic call of its own.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::feed::Charge;
 use super::lineage::{Lineage, Step};
@@ -18,6 +21,8 @@ pub(crate) struct Block {
     pub end: i64,
     /// Set if its one message stands for a tick of the clock.
     pub tick: Option<Tick>,
+    /// By stage and root, the present attempt of the trees that have failed.
+    pub attempts: Mutex<BTreeMap<(usize, u32), u32>>,
     pub _charge: Option<Charge>,
 }
 

@@ -190,6 +190,7 @@ impl Feed {
             messages: Arc::new(messages),
             end,
             tick: None,
+            attempts: Default::default(),
             _charge: Some(Charge { gate: self.gate.clone(), bytes }),
         };
 

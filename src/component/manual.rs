@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::emitter::Column;
@@ -8,7 +9,11 @@ use super::{Context, Emitter, Record, Result, Unacked};
 /// A bolt that keeps tuples, anchors what it emits, and acks or fails them itself, now or later.
 ///
 /// A tuple fails if it is dropped without an ack, or kept past the message timeout. When a call
-/// returns an error, the tuple in hand and those that the call dropped fail with it.
+/// returns an error, the tuple in hand and those that the call dropped fail with it. After
+/// `unavailable`, those that it keeps get more time, and a flush is tried again.
+///
+/// A replay brings a message's tuples again, while the bolt may still keep the old ones. Where that
+/// would change a result, drop those that are not [`is_live`](Unacked::is_live) first.
 ///
 /// ```
 /// use rainband::{Collector, Flush, ManualBolt, Result, Unacked};
@@ -35,7 +40,7 @@ use super::{Context, Emitter, Record, Result, Unacked};
 ///         Ok(())
 ///     }
 ///
-///     fn flush(&mut self, _why: Flush, out: &mut Collector<u64>) -> Result<()> {
+///     fn flush(&mut self, _flush: &Flush, out: &mut Collector<u64>) -> Result<()> {
 ///         if !self.0.is_empty() {
 ///             self.emit(out);
 ///         }
@@ -60,7 +65,7 @@ pub trait ManualBolt<In>: Send + 'static {
     fn process(&mut self, input: Unacked<In>, out: &mut Collector<Self::Out>) -> Result<()>;
 
     /// Asks it to finish the tuples that it keeps, since no more may come for now.
-    fn flush(&mut self, _why: Flush, _out: &mut Collector<Self::Out>) -> Result<()> {
+    fn flush(&mut self, _flush: &Flush, _out: &mut Collector<Self::Out>) -> Result<()> {
         Ok(())
     }
 
@@ -85,17 +90,37 @@ pub trait ManualBolt<In>: Send + 'static {
     }
 }
 
+/// A partition's request that a [`ManualBolt`] finish its tuples.
+#[derive(Clone, Debug)]
+pub struct Flush {
+    pub(crate) reason: FlushReason,
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+}
+
+impl Flush {
+    /// Why it asks.
+    pub fn reason(&self) -> FlushReason {
+        self.reason
+    }
+
+    /// Whether a tuple is of the partition that asks. Behind a grouping, a bolt has others too.
+    pub fn concerns<T: Record>(&self, tuple: &Unacked<T>) -> bool {
+        (tuple.tuple().topic(), tuple.tuple().partition()) == (&*self.topic, self.partition)
+    }
+}
+
 /// Why a [`ManualBolt`] is asked to flush.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Flush {
-    /// A partition has sent it nothing for a second.
+pub enum FlushReason {
+    /// The partition has given it nothing for a second.
     Idle,
-    /// Half the message timeout has passed since a partition last asked it to flush.
+    /// A tuple may have used up half its message timeout.
     Aging,
-    /// A partition has used up its memory, and reads nothing until tuples are acked.
+    /// The partition has used up its memory, and reads nothing until tuples are acked.
     Paused,
-    /// A partition is revoked or at its end, or the worker is stopping.
+    /// The partition is revoked or at its end, or the worker is stopping.
     Ending,
 }
 

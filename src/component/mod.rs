@@ -28,7 +28,7 @@ pub(crate) use context::{Mode, Seat, StandIns};
 pub use emitter::{Emitter, Output};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{catch_panic, panic_error};
-pub use manual::{Collector, Flush, ManualBolt};
+pub use manual::{Collector, Flush, FlushReason, ManualBolt};
 pub use message::Message;
 pub use metrics::{Counter, Gauge};
 pub use new_message::NewMessage;

@@ -22,7 +22,8 @@ use super::{Context, NewMessage, Result};
 /// ```
 pub trait Spout: Send + Sync + 'static {
     /// Gives some messages from `offset` on, with their offsets, which rise and may have holes.
-    /// The first time, `offset` is 0. The same offset must always hold the same message.
+    /// `offset` is 0 at first, and then one more than the last that it gave. So if offsets are places
+    /// in a file, give each line that of its last byte. An offset must always hold the same message.
     ///
     /// None means that there are none at present: it is asked again soon, but `local` and
     /// `--until-end` take that for the end. It may also wait for messages, and be cancelled.
@@ -38,7 +39,7 @@ pub trait Spout: Send + Sync + 'static {
         1
     }
 
-    /// Says that all before `offset` is done, and will not be read again.
+    /// Says that all before `offset` is done, and will not be read again. Local mode never does.
     fn commit(&self, _partition: i32, _offset: i64) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
@@ -92,7 +93,8 @@ pub trait QueueSpout: Send + Sync + 'static {
     fn next(&self) -> impl Future<Output = Result<Vec<(Self::Id, NewMessage)>>> + Send;
 
     /// The message is done: it is in its sinks and published files, in the dead letters, or
-    /// dropped on purpose. A `fatal` error stops the worker, and others are logged.
+    /// dropped on purpose. Calls may overlap, and each has 10 seconds. A `fatal` error stops the
+    /// worker, and others are logged. Local mode acks nothing, and fails it all at its end.
     fn ack(&self, id: Self::Id) -> impl Future<Output = Result<()>> + Send;
 
     /// The worker has let go of the message unfinished, so it should come again. That happens

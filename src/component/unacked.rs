@@ -1,10 +1,10 @@
 //! Tuples that are out with a sink or a manual bolt, and the verdicts on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -34,6 +34,12 @@ impl<T: Record> Unacked<T> {
     /// The record and its message.
     pub fn tuple(&self) -> Tuple<'_, T> {
         self.call.batch.tuples()(self.call.batch.items[self.index])
+    }
+
+    /// Whether it still counts. It does not once it has timed out, its partition has left, or its
+    /// message is being replayed, which brings the tuple again. Drop such a tuple: it holds memory.
+    pub fn is_live(&self) -> bool {
+        self.call.is_live(self.index)
     }
 
     /// Starts its message timeout anew.
@@ -141,12 +147,21 @@ pub(crate) struct Call {
     /// By tuple, when its timeout was last started anew.
     extended: Mutex<BTreeMap<usize, Duration>>,
     bell: Option<(u64, Arc<Bell>)>,
+    /// Whether its partition has left.
+    is_abandoned: Arc<AtomicBool>,
+    /// The tuples that have timed out.
+    pub expired: Mutex<BTreeSet<usize>>,
     /// What an async bolt emitted. Each of its calls has one tuple.
     pub emitted: Mutex<Option<Emitted>>,
 }
 
 impl Call {
-    pub fn new(batch: Batch, clock: Clock, bell: Option<(u64, Arc<Bell>)>) -> Arc<Self> {
+    pub fn new(
+        batch: Batch,
+        clock: Clock,
+        is_abandoned: Arc<AtomicBool>,
+        bell: Option<(u64, Arc<Bell>)>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             verdicts: batch.items.iter().map(|_| AtomicU8::new(OPEN)).collect(),
             open: AtomicUsize::new(batch.items.len()),
@@ -154,6 +169,8 @@ impl Call {
             waker: AtomicWaker::new(),
             extended: Mutex::default(),
             emitted: Mutex::default(),
+            expired: Mutex::default(),
+            is_abandoned,
             clock,
             bell,
             batch,
@@ -165,6 +182,14 @@ impl Call {
         let unacked =
             |index| Unacked { call: self.clone(), index, verdict: DROPPED, record: PhantomData };
         (0..self.batch.items.len()).map(unacked).collect()
+    }
+
+    fn is_live(&self, index: usize) -> bool {
+        let (Batch { block, stage, .. }, item) = (&self.batch, self.batch.items[index]);
+        let attempt = block.attempts.lock().get(&(*stage, item.root)).copied().unwrap_or(0);
+        let is_over =
+            self.is_abandoned.load(Ordering::Relaxed) || self.expired.lock().contains(&index);
+        attempt == item.attempt && !is_over
     }
 
     /// When a tuple's message timeout ends, if it first started at `began`.

@@ -83,18 +83,23 @@ impl Config {
         self.root.file()
     }
 
-    /// The sections that nobody has asked for.
-    pub(crate) fn unread_sections(&self) -> Vec<String> {
+    /// The sections that nobody has asked for. One that is a slip for another is an error.
+    pub(crate) fn unread_sections(&self) -> Result<Vec<String>> {
         let asked = self.asked.lock();
         let is_section = |key: &&str| {
             self.root.node(key).is_some_and(|node| matches!(node.value, Value::Table(_)))
         };
-        self.root
-            .keys()
-            .filter(is_section)
-            .filter(|key| !asked.contains(*key))
-            .map(Into::into)
-            .collect()
+        let unread = self.root.keys().filter(is_section).filter(|key| !asked.contains(*key));
+        let check = |key: &str| {
+            let mut absent = asked.iter().filter(|known| self.root.node(known).is_none());
+            match absent.find(|known| strsim::damerau_levenshtein(key, known) <= 2) {
+                Some(near) => Err(self
+                    .root
+                    .error(key, format!("is not a known section; did you mean `{near}`?"))),
+                None => Ok(key.to_owned()),
+            }
+        };
+        unread.map(check).collect()
     }
 
     /// A digest of the settings that shape the output. Secrets and addresses have no part in it.

@@ -1,5 +1,6 @@
 //! Dead letters in memory, for a test to read or for local mode to save.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::component::{Error, Rejection, Result, Sink, Tuple};
 use crate::connectors::own::dead_letters::envelope;
 
 /// A message that a component rejected, or gave up on.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeadLetter {
     topic: String,
     partition: i32,
@@ -17,6 +18,14 @@ pub struct DeadLetter {
     component: String,
     error: String,
     value: Option<Vec<u8>>,
+}
+
+impl fmt::Debug for DeadLetter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { topic, partition, offset, component, error, value } = self;
+        let value = String::from_utf8_lossy(value.as_deref().unwrap_or_default());
+        write!(f, "{topic}:{partition}:{offset} {value:?} from `{component}`: {error}")
+    }
 }
 
 impl DeadLetter {

@@ -106,7 +106,12 @@ impl Courier<'_> {
             return items;
         }
         let mut rest = Rest { open: (0..items.len()).collect(), ..Rest::default() };
-        let call = Call::new(delivery.batch.select(items), scheduler.clock(), None);
+        let call = Call::new(
+            delivery.batch.select(items),
+            scheduler.clock(),
+            delivery.lane.closed.clone(),
+            None,
+        );
         let (began, timeout) = (scheduler.now(), self.engine.options.message_timeout);
         let deadline = |index| match self.options.own_deadlines {
             true => Duration::MAX,
@@ -165,7 +170,12 @@ impl Courier<'_> {
         let must_succeed = self.engine.is_dead_letters(self.node);
         rest.open.retain(|&index| {
             let item = call.batch.items[index];
-            let late = || is_late(index).then(|| Verdict::Failed(self.engine.overdue(self.node)));
+            let late = || {
+                is_late(index).then(|| {
+                    call.expired.lock().insert(index);
+                    Verdict::Failed(self.engine.overdue(self.node))
+                })
+            };
             match call.verdict(index).or_else(late) {
                 Some(Verdict::Acked) => acked.push(item),
                 Some(Verdict::Failed(error))

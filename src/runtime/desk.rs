@@ -14,6 +14,7 @@ use crate::component::lineage::{Lineage, Parents, Step};
 use crate::component::manual::Anchoring;
 use crate::component::unacked::{Bell, Call, Ticket, Verdict};
 use crate::component::{Context, Error, ErrorKind, Flush, Result};
+use crate::scheduler::{Outage, backoff};
 use crate::topology::ManualNode;
 use crate::topology::manual::{Cue, Fault, ManualOperator, Round};
 use crate::topology::operator::Outcome;
@@ -30,6 +31,10 @@ pub(super) struct Desk {
     /// For each call, a time that is no later than its next timeout.
     deadlines: BTreeSet<(Duration, u64)>,
     next_tick: Option<Duration>,
+    /// When to repeat the flushes that met an outage, and the last of each partition.
+    reflush: Option<(Duration, Vec<Flush>)>,
+    outage: Outage,
+    outages: u32,
     emitted_so_far: u64,
     /// Once it has stopped the worker, no ack of it may let a commit pass.
     is_broken: bool,
@@ -65,6 +70,7 @@ impl Desk {
     ) -> Self {
         Self {
             engine: engine.clone(),
+            outage: Outage::new(format!("`{}`", context.component())),
             step: context.step(0),
             joins: node.joins,
             bolt: (node.operator)(context),
@@ -72,6 +78,8 @@ impl Desk {
             calls: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             next_tick: None,
+            reflush: None,
+            outages: 0,
             emitted_so_far: 0,
             is_broken: false,
         }
@@ -88,7 +96,8 @@ impl Desk {
 
     pub fn take(&mut self, lane: LaneLink, batch: Batch) {
         let (id, open) = (CALLS_SO_FAR.fetch_add(1, Relaxed) + 1, batch.items.len());
-        let call = Call::new(batch, self.engine.scheduler.clock(), Some((id, self.bell.clone())));
+        let bell = Some((id, self.bell.clone()));
+        let call = Call::new(batch, self.engine.scheduler.clock(), lane.closed.clone(), bell);
         let round = self.bolt.handle(Cue::Tuples(call.clone()), &self.bell);
         // The time that the bolt spent on the others is not held against any one.
         let began = self.engine.scheduler.now();
@@ -96,17 +105,43 @@ impl Desk {
         let tuples = vec![Standing::Kept; open];
         self.calls.insert(id, Kept { lane, call, began, due, tuples, open });
         self.deadlines.insert((due, id));
+        self.wait_out(&round);
         self.conclude(round, id);
     }
 
-    pub fn flush(&mut self, why: Flush) {
-        let round = self.bolt.handle(Cue::Flush(why), &self.bell);
+    pub fn flush(&mut self, flush: Flush) {
+        let round = self.bolt.handle(Cue::Flush(flush.clone()), &self.bell);
+        if let Some(again) = self.wait_out(&round) {
+            let (_, flushes) = self.reflush.get_or_insert((again, Vec::new()));
+            flushes.retain(|own| (&own.topic, own.partition) != (&flush.topic, flush.partition));
+            flushes.push(flush);
+        } else {
+            self.end_outage();
+        }
         self.conclude(round, 0);
+    }
+
+    /// If the round met an outage, holds every timeout until the next try, and gives its time.
+    fn wait_out(&mut self, round: &Round) -> Option<Duration> {
+        let fault = round.faults.iter().find(|fault| fault.error.is_unavailable())?;
+        if fault.input.is_none() {
+            self.outage.note(&fault.error);
+            self.outages = self.outages.saturating_add(1);
+        }
+        let again = self.engine.scheduler.now() + backoff(self.outages);
+        self.calls.values_mut().for_each(|kept| kept.began = again);
+        Some(again)
+    }
+
+    fn end_outage(&mut self) {
+        self.outages = 0;
+        self.outage.end();
     }
 
     /// When [`attend`](Self::attend) has something to do, even if the bell does not ring.
     pub fn due(&self) -> Option<Duration> {
-        self.deadlines.first().map(|&(due, _)| due).into_iter().chain(self.next_tick).min()
+        let (timeout, reflush) = (self.deadlines.first(), self.reflush.as_ref());
+        [timeout.map(|d| d.0), reflush.map(|r| r.0), self.next_tick].into_iter().flatten().min()
     }
 
     /// Ticks, passes on verdicts, and fails what is overdue.
@@ -115,8 +150,13 @@ impl Desk {
         if self.next_tick.is_some_and(|due| due <= now) {
             round = self.bolt.handle(Cue::Tick, &self.bell);
             self.plan_tick();
+            if self.wait_out(&round).is_none() && self.reflush.is_none() {
+                self.end_outage();
+            }
         }
         self.conclude(round, 0);
+        let due = self.reflush.take_if(|(due, _)| *due <= now);
+        due.into_iter().flat_map(|(_, flushes)| flushes).for_each(|flush| self.flush(flush));
         let mut reports = Reports::new();
         while let Some(&(_, call)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
             self.deadlines.pop_first();
@@ -141,6 +181,14 @@ impl Desk {
             }
         }
         self.deadlines.insert((kept.due, call));
+        kept.call.expired.lock().extend(&overdue);
+        if !overdue.is_empty() {
+            self.engine.context.warn(format!(
+                "`{}` has kept tuples past the message timeout. Each holds memory, and may pause its \
+                 partition, until the bolt drops it; `is_live` tells which they are",
+                self.engine.name(self.step.node)
+            ));
+        }
         for index in overdue {
             self.judge(Ticket { call, index }, Err(self.engine.overdue(self.step.node)), reports);
         }
@@ -183,6 +231,7 @@ impl Desk {
         let Fault { mut error, input, rings, panicked } = fault;
         match input.map(|index| Ticket { call, index }) {
             None if error.kind() == ErrorKind::Fatal => return self.stop_worker(error),
+            None if error.is_unavailable() => {}
             None => {
                 self.engine.context.warn(format!("`{}`: {error}", self.engine.name(self.step.node)))
             }
@@ -227,18 +276,24 @@ impl Desk {
         self.emitted_so_far += sources.len() as u64;
         let (mut parents, mut by_call) =
             (vec![0; sources.len()], BTreeMap::<u64, Vec<Item>>::new());
-        for (record, source) in (0..).zip(sources) {
-            match self.roots_of(anchoring.of(source))?[..] {
+        let mut next = 0;
+        for run in sources.chunk_by(|a, b| a == b) {
+            let chosen = next..next + run.len() as u32;
+            next = chosen.end;
+            match self.roots_of(anchoring.of(run[0]), reports)?[..] {
                 [] => {}
                 [Ticket { call, index }] => {
                     let item = self.calls[&call].call.batch.items[index];
-                    parents[record as usize] = item.record;
-                    by_call.entry(call).or_default().push(Item { record, ..item });
+                    parents[chosen.start as usize..chosen.end as usize].fill(item.record);
+                    by_call
+                        .entry(call)
+                        .or_default()
+                        .extend(chosen.map(|record| Item { record, ..item }));
                 }
                 ref several => {
                     let ties = several.iter().map(|&ticket| self.tie(ticket)).collect();
                     let (records, targets) = (records.clone(), targets.clone());
-                    Joint { port, step, records, record, first, targets, ties }.send();
+                    Joint { port, step, records, chosen, first, targets, ties }.send();
                 }
             }
         }
@@ -261,7 +316,7 @@ impl Desk {
 
     /// One anchor for each tree, earliest first. Those that have timed out or were revoked are
     /// on their way again, and are left out.
-    fn roots_of(&mut self, anchors: &[Ticket]) -> Result<Vec<Ticket>> {
+    fn roots_of(&mut self, anchors: &[Ticket], reports: &mut Reports) -> Result<Vec<Ticket>> {
         if anchors.is_empty() {
             return Err(Error::fatal("it emitted with no anchor; give `anchored` a tuple"));
         }
@@ -279,12 +334,19 @@ impl Desk {
             let (Batch { block, stage, .. }, item) = (&call.batch, call.batch.items[ticket.index]);
             ((&*block.topic, block.partition, lane.id, block.root(item.root)), *stage, item.attempt)
         };
+        let has_lapsed = live.len() < anchors.len();
         live.sort_by_key(tree);
         live.dedup_by_key(|ticket| tree(ticket));
         if !self.joins && live.windows(2).any(|pair| tree(&pair[0]).0 != tree(&pair[1]).0) {
             return Err(Error::fatal(
                 "it anchored one output to several messages; take out its `ONE_ROOT`",
             ));
+        }
+        let is_replayed = |pair: &[Ticket]| tree(&pair[0]).1 == tree(&pair[1]).1;
+        if !self.joins && (has_lapsed || live.windows(2).any(is_replayed)) {
+            let why =
+                "it made one output of tuples from two attempts; drop those that are not `is_live`";
+            live.drain(..).for_each(|ticket| self.judge(ticket, Err(Error::retry(why)), reports));
         }
         Ok(live)
     }

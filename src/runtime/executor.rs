@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::Engine;
 use super::delivery::Delivery;
 use super::lane::{Lane, LaneId, News};
@@ -37,13 +39,22 @@ pub(super) struct Workshop {
     pub outages: Vec<Outage>,
     parked: BTreeMap<(Duration, u64), (LaneId, News)>,
     parked_so_far: u64,
+    /// Whether the last job was a parked one. Slow ticks could otherwise shut out the mailbox.
+    was_parked: bool,
 }
 
 impl Workshop {
     pub fn new(engine: Arc<Engine>, addresses: Addresses) -> Self {
         let outage = |node| Outage::new(format!("`{}`", engine.name(node)));
         let outages = engine.nodes_and_dead_letters().map(outage).collect();
-        Self { engine, addresses, outages, parked: BTreeMap::new(), parked_so_far: 0 }
+        Self {
+            engine,
+            addresses,
+            outages,
+            parked: BTreeMap::new(),
+            parked_so_far: 0,
+            was_parked: false,
+        }
     }
 
     /// Tells a lane something later. Back-off parks a tuple, never a thread.
@@ -58,11 +69,17 @@ impl Workshop {
 
     async fn next_job(&mut self, mailbox: &mut Mailbox<Job>) -> Job {
         let scheduler = &self.engine.scheduler;
+        if std::mem::take(&mut self.was_parked)
+            && let Some(job) = mailbox.next().now_or_never()
+        {
+            return job;
+        }
         loop {
             let Some(first) = self.parked.first_entry() else { return mailbox.next().await };
             let (due, _) = *first.key();
             if due <= scheduler.now() {
                 let (lane, news) = first.remove();
+                self.was_parked = true;
                 return Job::Tell(lane, news);
             }
             if let Some(job) = scheduler.before(Some(due), mailbox.next()).await {

@@ -81,7 +81,7 @@ async fn manual(engine: &Engine, mut desk: Desk, mut mailbox: Mailbox<Work>) {
     loop {
         match engine.scheduler.before(desk.due(), mailbox.next()).await {
             Some(Work::Tuples { lane, batch, .. }) if !lane.is_closed() => desk.take(lane, batch),
-            Some(Work::Flush(why)) => desk.flush(why),
+            Some(Work::Flush(flush)) => desk.flush(flush),
             Some(Work::Stop(_release)) => return desk.close(),
             Some(Work::Tuples { .. } | Work::Bell) | None => {}
         }

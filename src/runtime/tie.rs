@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::lane::{LaneLink, News};
@@ -53,12 +54,12 @@ impl Drop for Tie {
     }
 }
 
-/// A record that is anchored to several roots, on its way to the earliest that is still live.
+/// Records that are anchored to the same several roots, on their way to the earliest that is still live.
 pub(super) struct Joint {
     pub port: Port,
     pub step: Step,
     pub records: Arc<dyn Any + Send + Sync>,
-    pub record: u32,
+    pub chosen: Range<u32>,
     pub first: u64,
     pub targets: Arc<[(u32, usize)]>,
     /// In the order of their roots.
@@ -72,7 +73,7 @@ impl Joint {
         }
     }
 
-    /// The record as a tuple in the leader's tree.
+    /// The records as tuples in the leader's tree.
     pub fn under(&self, leader: &Batch) -> Batch {
         let item = leader.items[0];
         let lineage = Lineage {
@@ -85,7 +86,7 @@ impl Joint {
         Batch {
             records: self.records.clone(),
             lineage: Some(Arc::new(lineage)),
-            ..leader.select(vec![Item { record: self.record, ..item }])
+            ..leader.select(self.chosen.clone().map(|record| Item { record, ..item }).collect())
         }
     }
 }

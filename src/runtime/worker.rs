@@ -36,6 +36,11 @@ const SMALL_UPLOADS: usize = 64;
 
 pub(super) enum Event {
     Group(SpoutId, GroupEvent),
+    /// A partition has nothing left in flight, not even its last ticks.
+    Drained {
+        topic: String,
+        partition: i32,
+    },
     /// A partition with an open end has reached it.
     Ended {
         topic: String,
@@ -162,6 +167,7 @@ struct Running {
     /// By spout. `None` until its group has answered.
     assignments: Vec<Option<Assignment>>,
     committed: BTreeMap<(String, i32), i64>,
+    drained: BTreeSet<(String, i32)>,
     stopped: BTreeMap<(String, i32), Error>,
     /// With `--until-end`, the ends that no commit has reached.
     unfinished: Option<BTreeMap<(String, i32), i64>>,
@@ -230,6 +236,7 @@ impl Running {
             topics,
             assignments,
             committed,
+            drained: BTreeSet::new(),
             stopped,
             unfinished,
         })
@@ -249,7 +256,8 @@ impl Running {
             {
                 return Err(error.clone());
             }
-            if self.unfinished.as_ref().is_some_and(BTreeMap::is_empty) {
+            let is_drained = || self.held().all(|key| self.drained.contains(&key));
+            if self.unfinished.as_ref().is_some_and(BTreeMap::is_empty) && is_drained() {
                 return Ok(());
             }
             let wake = is_waiting.then(|| scheduler.now() + GROUP_WATCH);
@@ -315,6 +323,7 @@ impl Running {
             Event::Group(_, GroupEvent::Publish) => {
                 self.topics.values().for_each(|topic| topic.send(topic::Event::Roll(None)));
             }
+            Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
             Event::Ended { topic, partition, offset } => {
                 let key = (topic, partition);
                 if let Some(end) = self.unfinished.as_mut().and_then(|ends| ends.get_mut(&key)) {

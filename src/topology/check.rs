@@ -111,6 +111,17 @@ impl Topology {
             ));
         }
         let fed = self.nodes.iter().filter(|node| node.upstream.contains(&own));
+        for sink in fed.clone().filter(|node| !node.takes_topic(topic)) {
+            let mixes = |n: &&Node| n.grouping.is_some() && (n.joins() || n.tick.is_some());
+            let before = sink.upstream.iter().map(|&id| &self.nodes[id]);
+            if let Some(bolt) = before.filter(mixes).find(|bolt| bolt.upstream.contains(&own)) {
+                return Err(format!(
+                    "what `{}` emits may stem from several topics, so the `topics` of `{}` cannot \
+                     leave out `{topic}`; take that setting away",
+                    bolt.name, sink.name
+                ));
+            }
+        }
         let mut sinks = fed.filter(|node| node.is_sink()).peekable();
         if sinks.peek().is_none() || sinks.any(|sink| sink.takes_topic(topic)) {
             return Ok(());
@@ -122,6 +133,7 @@ impl Topology {
 
     /// Tells of wiring that is allowed, but may surprise.
     pub(crate) fn warn(&self, context: &Context) {
+        let may_scale = self.fed_spouts().count() == self.spouts.len();
         for (id, node) in self.nodes.iter().enumerate() {
             let deletes = matches!(&node.kind, Kind::Sink(sink) if sink.options().tombstones);
             if deletes
@@ -133,7 +145,9 @@ impl Topology {
                     node.name
                 ));
             }
-            if let Some(grouping) = node.grouping.as_ref().filter(|g| g.needs_one_worker) {
+            if let Some(grouping) =
+                node.grouping.as_ref().filter(|g| g.needs_one_worker && may_scale)
+            {
                 context.warn(format!(
                     "the {} grouping of `{}` holds only within one worker. Run one, or add \
                      `.per_worker()` to the grouping if that is meant",

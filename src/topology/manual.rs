@@ -80,7 +80,9 @@ impl<In: Record, B: ManualBolt<In>> ManualOperator for Manual<B, In> {
                     faults.extend(self.attempt(bell, Some(index), |b| b.process(input, &mut out)));
                 }
             }
-            Cue::Flush(why) => faults.extend(self.attempt(bell, None, |b| b.flush(why, &mut out))),
+            Cue::Flush(flush) => {
+                faults.extend(self.attempt(bell, None, |b| b.flush(&flush, &mut out)))
+            }
             Cue::Tick => faults.extend(self.attempt(bell, None, |bolt| bolt.tick(&mut out))),
         }
         let (columns, anchoring) = out.finish();

@@ -189,8 +189,11 @@ impl Window {
         self.slabs.is_empty()
     }
 
-    pub fn ticks(&self) -> usize {
-        self.slabs.iter().filter(|slab| slab.block.tick.is_some()).count()
+    pub fn ticks(&self, node: NodeId) -> usize {
+        self.slabs
+            .iter()
+            .filter(|slab| slab.block.tick.is_some_and(|tick| tick.node == node))
+            .count()
     }
 
     /// The slab of a root that is not settled.

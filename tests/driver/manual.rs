@@ -171,7 +171,7 @@ fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happe
             }
         }
         places.into_iter().for_each(|place| run.assign(place));
-        run.finish();
+        run.advance(600 * SECOND);
         assert_eq!(
             BTreeSet::from_iter(run.records::<Vec<u64>>("files").concat()),
             (0..120).collect()
@@ -181,7 +181,7 @@ fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happe
 }
 
 /// Lets go of its tuples only for one reason to flush.
-struct Stubborn(Flush, Vec<Unacked<String>>);
+struct Stubborn(FlushReason, Vec<Unacked<String>>);
 
 impl ManualBolt<String> for Stubborn {
     type Out = String;
@@ -193,8 +193,10 @@ impl ManualBolt<String> for Stubborn {
         Ok(())
     }
 
-    fn flush(&mut self, why: Flush, out: &mut Collector<String>) -> Result<()> {
-        while let Some(input) = self.1.pop_if(|_| why == self.0) {
+    fn flush(&mut self, flush: &Flush, out: &mut Collector<String>) -> Result<()> {
+        for input in
+            self.1.extract_if(.., |input| flush.reason() == self.0 && flush.concerns(input))
+        {
             out.emit(&input, input.to_string());
             input.ack();
         }
@@ -202,7 +204,7 @@ impl ManualBolt<String> for Stubborn {
     }
 }
 
-fn stubborn(why: Flush) -> Test {
+fn stubborn(why: FlushReason) -> Test {
     of_words(move |words| {
         words.manual("keep", move || Stubborn(why, Vec::new())).sink("files", files())
     })
@@ -210,25 +212,29 @@ fn stubborn(why: Flush) -> Test {
 
 #[test]
 fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked() {
-    let mut run = stubborn(Flush::Idle).start();
+    let mut run = stubborn(FlushReason::Idle).start();
     run.send(0, "a");
     run.advance(Duration::from_millis(999));
     assert_eq!(run.stream::<String>("keep").len(), 0);
     run.advance(Duration::from_millis(1));
     assert_eq!(run.stream::<String>("keep"), ["a"]);
 
-    let mut run = stubborn(Flush::Aging).start();
+    let mut run = stubborn(FlushReason::Aging).start();
     for _ in 0..30 {
         run.send(0, "a");
         run.advance(SECOND / 2);
     }
     assert_eq!(run.stream::<String>("keep").len(), 30);
 
-    let mut run = stubborn(Flush::Paused).set("worker.memory=16MiB").start();
+    run.send(0, "after an idle flush");
+    run.advance(15 * SECOND);
+    assert_eq!(run.stream::<String>("keep").len(), 31);
+
+    let mut run = stubborn(FlushReason::Paused).set("worker.memory=16MiB").start();
     send_all(&mut run, 0, vec!["x".repeat(100_000); 100]);
     assert!(run.stream_with("keep", String::len).len() > 80);
 
-    let mut run = stubborn(Flush::Ending).start();
+    let mut run = stubborn(FlushReason::Ending).start();
     send_all(&mut run, 0, ["a", "b"]);
     run.advance(5 * SECOND);
     run.revoke(0);
@@ -241,7 +247,7 @@ fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked()
 #[test]
 fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_root() {
     let test = of_words(|words| {
-        let kept = words.shuffle(2).manual("keep", || Stubborn(Flush::Idle, Vec::new()));
+        let kept = words.shuffle(2).manual("keep", || Stubborn(FlushReason::Idle, Vec::new()));
         kept.stateful("count", || Count).sink("files", files());
     });
     let compared = test.check_crashes(20, (0..40).map(|n| (n % 2, format!("w{}", n % 5))));
@@ -271,7 +277,7 @@ impl ManualBolt<String> for Unruly {
         Ok(())
     }
 
-    fn flush(&mut self, _: Flush, out: &mut Collector<String>) -> Result<()> {
+    fn flush(&mut self, _: &Flush, out: &mut Collector<String>) -> Result<()> {
         for input in self.0.drain(..) {
             out.emit(&input, input.to_string());
             input.ack();
@@ -312,9 +318,9 @@ fn a_broken_promise_of_one_root_or_an_emit_with_no_anchor_stops_the_worker() {
     }
 }
 
-/// Sends what it keeps to a server that is down for the first hundred calls.
-#[derive(Default)]
-struct Bulk(Vec<Unacked<String>>, u32);
+/// Sends what it keeps to a server that is down for the first hundred calls. It may let go of its
+/// tuples first.
+struct Bulk(Vec<Unacked<String>>, u32, bool);
 
 impl ManualBolt<String> for Bulk {
     type Out = ();
@@ -324,21 +330,65 @@ impl ManualBolt<String> for Bulk {
         Ok(())
     }
 
-    fn flush(&mut self, _: Flush, _: &mut Collector<()>) -> Result<()> {
-        let tuples = std::mem::take(&mut self.0);
+    fn flush(&mut self, _: &Flush, _: &mut Collector<()>) -> Result<()> {
         self.1 += 1;
         if self.1 <= 100 {
+            self.0.retain(|_| self.2);
             return Err(Error::unavailable("down"));
         }
-        tuples.into_iter().for_each(Unacked::ack);
+        self.0.drain(..).for_each(Unacked::ack);
         Ok(())
     }
 }
 
 #[test]
 fn an_outage_in_a_manual_bolt_blames_no_record() {
-    let mut run = of_words(|words| words.manual("bulk", Bulk::default).discard()).start();
-    send_all(&mut run, 0, ["a", "b"]);
-    run.finish();
-    assert_eq!((run.committed(0), letters(&mut run)), (2, vec![]));
+    for keeps in [false, true] {
+        let test =
+            of_words(move |words| words.manual("bulk", move || Bulk(vec![], 0, keeps)).discard());
+        let mut run = test.set("worker.max_retries=0").start();
+        send_all(&mut run, 0, ["a", "b"]);
+        run.finish();
+        assert_eq!((run.committed(0), letters(&mut run)), (2, vec![]));
+    }
+}
+
+/// Adds up the numbers of one message. It may drop those that are no longer live first.
+struct Total(Vec<Unacked<u64>>, bool);
+
+impl ManualBolt<u64> for Total {
+    type Out = u64;
+
+    const ONE_ROOT: bool = true;
+
+    fn process(&mut self, input: Unacked<u64>, _: &mut Collector<u64>) -> Result<()> {
+        self.0.push(input);
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &Flush, out: &mut Collector<u64>) -> Result<()> {
+        self.0.retain(|number| !self.1 || number.is_live());
+        if !self.0.is_empty() {
+            out.anchored(&self.0).emit(self.0.iter().map(|number| **number).sum());
+        }
+        self.0.drain(..).for_each(Unacked::ack);
+        Ok(())
+    }
+}
+
+#[test]
+fn tuples_of_a_failed_attempt_never_count_in_a_file() {
+    for (purges, attempts) in [(true, 2), (false, 3)] {
+        let test = of_words(move |lines| {
+            let numbers = numbers(split(lines));
+            numbers.manual("total", move || Total(vec![], purges)).sink("files", files());
+            numbers.sink("sink", Accept);
+        });
+        let mut run = test.start();
+        run.fail("sink", 0, 0, Error::retry("once"));
+        run.send(0, "1 2 3");
+        run.finish();
+        assert_eq!(run.lines("files"), ["6"]);
+        assert_eq!(run.stream::<u64>("number").len(), 3 * attempts);
+    }
 }

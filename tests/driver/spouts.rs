@@ -47,7 +47,7 @@ fn files_and_state_are_exactly_once_behind_a_spout_with_positions() {
     run.finish();
     assert_eq!(run.lines("files").len(), 10);
     assert_eq!(run.state("count", 1), pairs([("1-0", 3), ("1-1", 2)]).into_iter().collect());
-    assert_eq!(counting(shelf).check_crashes(30, [(0, ""); 0]).len(), 4);
+    assert_eq!(counting(shelf).check_crashes(30, test::NO_INPUT).len(), 4);
 }
 
 #[test]

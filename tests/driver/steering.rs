@@ -132,3 +132,13 @@ fn a_worker_that_fails_unasked_fails_the_test() {
 fn a_wrong_name_is_told_with_the_right_ones() {
     word_count().start().stream::<Pair>("cuont");
 }
+
+#[test]
+#[should_panic(expected = "`fail` did nothing: no tuple of in:0:0 came to `split` after it")]
+fn a_failure_that_never_happens_fails_the_test() {
+    let mut run = word_count().start();
+    run.send(0, "a");
+    run.advance(SECOND);
+    run.fail("split", 0, 0, Error::retry("too late"));
+    run.finish();
+}

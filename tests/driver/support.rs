@@ -174,10 +174,16 @@ impl ManualBolt<u64> for Gather {
 
     fn process(&mut self, number: Unacked<u64>, out: &mut Collector<Vec<u64>>) -> Result<()> {
         self.kept.push(number);
-        if self.kept.len() == self.size { self.flush(Flush::Idle, out) } else { Ok(()) }
+        if self.kept.len() == self.size { self.emit(out) } else { Ok(()) }
     }
 
-    fn flush(&mut self, _: Flush, out: &mut Collector<Vec<u64>>) -> Result<()> {
+    fn flush(&mut self, _: &Flush, out: &mut Collector<Vec<u64>>) -> Result<()> {
+        self.emit(out)
+    }
+}
+
+impl Gather {
+    fn emit(&mut self, out: &mut Collector<Vec<u64>>) -> Result<()> {
         if !self.kept.is_empty() {
             out.anchored(&self.kept)
                 .emit(sorted(self.kept.iter().map(|number| **number).collect()));

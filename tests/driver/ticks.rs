@@ -131,3 +131,21 @@ fn a_tick_does_not_move_the_window_of_a_dedup_behind_it() {
     run.send(0, old());
     assert_eq!(run.stream::<String>("dedup"), ["a", "tick"]);
 }
+
+#[test]
+fn a_stuck_partition_skips_ticks() {
+    let mut run = of_words(|words| words.bolt("beat", Beat::default).sink("sink", Accept)).start();
+    run.take_down("sink");
+    run.advance(3000 * SECOND);
+    assert_eq!(run.stream::<(usize, u64)>("beat").len(), 8);
+}
+
+#[test]
+fn finish_waits_for_what_a_tick_has_emitted() {
+    let mut run = of_words(|words| words.bolt("beat", Beat::default).sink("sink", Accept)).start();
+    run.take_down("sink");
+    run.advance(31 * SECOND);
+    run.bring_up("sink");
+    run.finish();
+    assert_eq!(run.stream::<(usize, u64)>("sink"), [(0, 1)]);
+}

@@ -85,3 +85,22 @@ fn a_manual_bolt_may_not_join_streams_from_before_and_after_a_stateful_one() {
     run.finish();
     assert_eq!(run.lines("files"), ["[1,2]"]);
 }
+
+#[test]
+fn a_sink_may_not_choose_among_the_topics_of_joined_tuples() {
+    let test = topology(|t| {
+        let numbers = numbers(text(t, "kafka").merge(text(t, "other")));
+        let settings = "files = { url = 'file:///data', topics = 'other' }";
+        let config = Config::parse(settings, "test.toml".as_ref(), &[]).unwrap();
+        let picky = FileBolt::new(config.section("files").unwrap());
+        numbers.sink("all", Accept);
+        numbers.global().manual("gather", Gather::of(2)).sink("files", picky);
+    });
+    refuses(test, "the `topics` of `files` cannot leave out `in`");
+}
+
+#[test]
+fn a_misspelt_section_is_refused() {
+    let test = of_words(|words| words.discard()).set("worrker.max_retries=1");
+    refuses(test, "`worrker` is not a known section; did you mean `worker`?");
+}

@@ -115,7 +115,6 @@ fn validate_draws_merges_and_says_which_sinks_are_at_least_once() {
         "\"totals\" → totals exactly once",
         "joined at least once: `join` may anchor to several messages",
         "second spout └─ parse as above",
-        "warning: the global grouping of `join` holds only within one worker",
     ] {
         assert!(text.contains(part), "{part:?} is not in {text}");
     }
@@ -153,4 +152,16 @@ fn the_word_count_runs_on_its_sample() {
     command.args(["local", "--json", "--config"]).arg(repository("topologies/word_count.toml"));
     assert_eq!(job.start_program(&mut command).report()["written"]["files"], 14);
     assert!(Tree::read(&job.path("out/word-count/files")).lines().contains(&r#"["the",3]"#));
+}
+
+#[test]
+fn slow_ticks_starve_nothing_the_last_is_awaited_and_only_a_real_run_acks_a_queue() {
+    let job = Job::new("");
+    let runs = [("local --out out", "fail", "ack"), ("run --until-end", "ack", "fail")];
+    let runs = runs.map(|run| (start(&job, "slow_ticks", &format!("{} --json", run.0)), run));
+    for (mut process, (_, told, not_told)) in runs {
+        assert_eq!(process.report()["written"]["slow"], 1);
+        assert!(process.log().contains(&format!("{told} 0\n{told} 1\n{told} 2")));
+        assert!(!process.log().contains(&format!("{not_told} 0")));
+    }
 }

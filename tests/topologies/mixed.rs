@@ -75,10 +75,16 @@ impl ManualBolt<i64> for Join {
 
     fn process(&mut self, number: Unacked<i64>, out: &mut Collector<Vec<i64>>) -> Result<()> {
         self.0.push(number);
-        if self.0.len() == 7 { self.flush(Flush::Idle, out) } else { Ok(()) }
+        if self.0.len() == 7 { self.emit(out) } else { Ok(()) }
     }
 
-    fn flush(&mut self, _: Flush, out: &mut Collector<Vec<i64>>) -> Result<()> {
+    fn flush(&mut self, _: &Flush, out: &mut Collector<Vec<i64>>) -> Result<()> {
+        self.emit(out)
+    }
+}
+
+impl Join {
+    fn emit(&mut self, out: &mut Collector<Vec<i64>>) -> Result<()> {
         if !self.0.is_empty() {
             out.anchored(&self.0).emit(self.0.iter().map(|number| **number).collect());
             self.0.drain(..).for_each(Unacked::ack);

@@ -27,7 +27,7 @@ pub enum WithIds {}
 
 impl<S: Spout> IntoSpout<WithPositions> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
-        Ok(spec(name, Box::new(Positioned(self)), true))
+        Ok(spec(name, Box::new(Positioned(self, Default::default())), true))
     }
 }
 

@@ -1,14 +1,21 @@
 //! Both kinds of spout behind one trait. A queue's messages are numbered as they come.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Either, select};
+use futures::{FutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::component::{Context, Error, ErrorKind, NewMessage, QueueSpout, Result, Spout, guarded};
+use crate::component::{
+    Clock, Context, Error, ErrorKind, NewMessage, QueueSpout, Result, Spout, guarded,
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const ACKS_AT_ONCE: usize = 256;
 
 #[async_trait]
 pub(super) trait Reader: Send + Sync {
@@ -27,11 +34,12 @@ pub(super) trait Reader: Send + Sync {
     async fn close(&self) -> Result<()>;
 }
 
-pub(super) struct Positioned<S>(pub S);
+pub(super) struct Positioned<S>(pub S, pub Teller);
 
 #[async_trait]
 impl<S: Spout> Reader for Positioned<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
+        self.1 = Teller::new(context);
         guarded(async { self.0.open(context).await.map(|()| self.0.partitions()) }).await
     }
 
@@ -40,7 +48,10 @@ impl<S: Spout> Reader for Positioned<S> {
     }
 
     async fn commit(&self, partition: i32, offset: i64) -> Result<()> {
-        only_fatal("commit", guarded(async { self.0.commit(partition, offset).await }).await)
+        if self.1.is_local {
+            return Ok(());
+        }
+        self.1.tell("commit", async { self.0.commit(partition, offset).await }).await
     }
 
     async fn close(&self) -> Result<()> {
@@ -48,14 +59,33 @@ impl<S: Spout> Reader for Positioned<S> {
     }
 }
 
-/// A lost ack only brings a message again.
-fn only_fatal(call: &str, result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if error.kind() != ErrorKind::Fatal => {
-            tracing::warn!("a spout's `{call}` failed: {error}");
-            Ok(())
+/// Tells a spout what became of its messages.
+#[derive(Default)]
+pub(super) struct Teller {
+    clock: Option<Clock>,
+    /// Local mode's output is thrown away, so it must take nothing from a real source for good.
+    is_local: bool,
+}
+
+impl Teller {
+    fn new(context: &Context) -> Self {
+        Self { clock: Some(context.clock()), is_local: context.local_dir().is_some() }
+    }
+
+    /// A call that is lost only brings a message again.
+    async fn tell(&self, name: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
+        let Some(clock) = &self.clock else { return Ok(()) };
+        let result = match select(pin!(guarded(call)), pin!(clock.sleep(DEADLINE))).await {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => Err(Error::retry(format!("no answer in {DEADLINE:?}"))),
+        };
+        match result {
+            Err(error) if error.kind() != ErrorKind::Fatal => {
+                tracing::warn!("a spout's `{name}` failed: {error}");
+                Ok(())
+            }
+            result => result,
         }
-        result => result,
     }
 }
 
@@ -63,6 +93,7 @@ type Next<Id> = BoxFuture<'static, Result<Vec<(Id, NewMessage)>>>;
 
 pub(super) struct Queue<S: QueueSpout> {
     spout: Arc<S>,
+    teller: Teller,
     /// It outlives a read that is cancelled, since the spout may have taken messages for it.
     next: futures::lock::Mutex<Option<Next<S::Id>>>,
     /// By offset, those that are neither acked nor failed.
@@ -71,17 +102,30 @@ pub(super) struct Queue<S: QueueSpout> {
 
 impl<S: QueueSpout> Queue<S> {
     pub fn new(spout: S) -> Self {
-        Self { spout: Arc::new(spout), next: None.into(), pending: Mutex::default() }
+        Self {
+            spout: Arc::new(spout),
+            teller: Teller::default(),
+            next: None.into(),
+            pending: Mutex::default(),
+        }
     }
 
-    fn take_below(&self, end: i64) -> Option<S::Id> {
-        self.pending.lock().pop_front_if(|(offset, _)| *offset < end).map(|(_, id)| id)
+    /// The calls begin in order.
+    async fn each_below<F: Future<Output = Result<()>>>(
+        &self,
+        end: i64,
+        call: impl Fn(S::Id) -> F,
+    ) -> Result<()> {
+        let next = move || self.pending.lock().pop_front_if(|(offset, _)| *offset < end);
+        let ids = std::iter::from_fn(next).map(|(_, id)| Ok(id));
+        stream::iter(ids).try_for_each_concurrent(ACKS_AT_ONCE, call).await
     }
 }
 
 #[async_trait]
 impl<S: QueueSpout> Reader for Queue<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
+        self.teller = Teller::new(context);
         let spout = Arc::get_mut(&mut self.spout).ok_or_else(|| Error::fatal("it is in use"))?;
         guarded(async { spout.open(context).await.map(|()| 1) }).await
     }
@@ -100,17 +144,18 @@ impl<S: QueueSpout> Reader for Queue<S> {
     }
 
     async fn commit(&self, _partition: i32, offset: i64) -> Result<()> {
-        while let Some(id) = self.take_below(offset) {
-            only_fatal("ack", guarded(async { self.spout.ack(id).await }).await)?;
+        if self.teller.is_local {
+            return Ok(());
         }
-        Ok(())
+        self.each_below(offset, |id| self.teller.tell("ack", async { self.spout.ack(id).await }))
+            .await
     }
 
     async fn abandon(&self) -> Result<()> {
-        while let Some(id) = self.take_below(i64::MAX) {
-            only_fatal("fail", guarded(async { self.spout.fail(id).await }).await)?;
-        }
-        Ok(())
+        self.each_below(i64::MAX, |id| {
+            self.teller.tell("fail", async { self.spout.fail(id).await })
+        })
+        .await
     }
 
     async fn close(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::ledger::Run;
 use crate::local::DeadLetter;
 use crate::local::network::Network;
 use crate::scheduler::seeded;
-use crate::topology::{Kind, Topology};
+use crate::topology::{Kind, Node, Topology};
 use crate::tracking::NodeId;
 
 /// How many blows a storm has while input arrives, and again after that.
@@ -55,9 +55,11 @@ impl Test {
         }
         calm.finish();
         let expected = or_panic(calm.outputs());
+        let causes = (0..calm.topology.nodes.len()).filter_map(|id| may_differ(&calm.topology, id));
         assert!(
             !expected.is_empty(),
-            "the calm run left no file, row, state or dead letter that must be the same in every run"
+            "the calm run left no file, row, state or dead letter that must be the same in every run{}",
+            String::from_iter(BTreeSet::from_iter(causes).iter().map(|why| format!("; {why}")))
         );
         for seed in seeded::seeds(seeds) {
             let found = self
@@ -93,11 +95,15 @@ fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
     Ok(())
 }
 
-/// Whether a node sees the same records in every run.
+/// Why a node need not see the same records in every run.
+fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
+    let ticks = |node: &&Node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_));
+    let ticker = topology.upstream(node).find(ticks);
+    ticker.map(|bolt| format!("`{}` ticks", bolt.name)).or_else(|| topology.repeats(node))
+}
+
 fn is_repeatable(topology: &Topology, node: NodeId) -> bool {
-    let ticks =
-        topology.upstream(node).any(|n| n.tick.is_some() && !matches!(n.kind, Kind::Manual(_)));
-    !ticks && topology.repeats(node).is_none()
+    may_differ(topology, node).is_none()
 }
 
 impl Driver {

@@ -26,6 +26,9 @@ use crate::setup::Setup;
 use crate::topology::Topology;
 use crate::tracking::NodeId;
 
+/// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
+pub const NO_INPUT: [(i32, &str); 0] = [];
+
 type Define = dyn Fn(&Config) -> Result<Topology>;
 
 /// A topology with its settings, ready to be [started](Self::start) in a test.
@@ -163,7 +166,7 @@ pub struct Driver {
     runner: Runner,
 }
 
-/// A partition in a test: a number such as `0` for the first topic, or `("clicks", 0)`. A spout of
+/// A partition in a test: a number such as `0` if there is one topic, or `("clicks", 0)`. A spout of
 /// your own is a topic of its name.
 #[derive(Clone, Debug)]
 pub struct Partition {
@@ -194,9 +197,11 @@ impl Driver {
     fn place(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
         let Partition { topic, number } = partition.into();
         assert!((0..10_000).contains(&number), "partitions are 0 to 9999, and not {number}");
-        let first = || self.topology.spouts[0].1.connector.topics().first().cloned();
-        let Some(topic) = topic.or_else(first) else {
-            panic!("the spout has a pattern, so name the topic: (\"clicks\", {number})");
+        let lists = Vec::from_iter(self.topology.spouts.iter().map(|(_, s)| s.connector.topics()));
+        let topic = match (topic, &lists[..]) {
+            (Some(topic), _) => topic,
+            (None, [[only]]) => only.clone(),
+            (None, _) => panic!("there may be several topics, so name one: (\"clicks\", {number})"),
         };
         let Some(spout) = self.topology.reader_of(&topic) else {
             panic!("no spout of the topology reads `{topic}`");

@@ -48,20 +48,32 @@ impl Driver {
         }
     }
 
-    /// Runs until all input is in its sinks, its files are published and its offsets committed.
+    /// Runs until all input and all ticks so far are in their sinks, published and committed.
     /// The clock moves only as far as replays and manual bolts need, and the worker runs on.
     #[track_caller]
     pub fn finish(&mut self) {
         or_panic(self.try_finish());
+        let unused = self.watch.failures.lock().clone();
+        for ((node, topic, partition, offset), _) in unused {
+            assert!(
+                offset >= self.committed((&*topic, partition)),
+                "`fail` did nothing: no tuple of {topic}:{partition}:{offset} came to `{}` after it. One \
+                 with several anchors goes by the first, in the order of topic, partition and offset",
+                self.topology.nodes[node].name
+            );
+        }
     }
 
     pub(super) fn try_finish(&mut self) -> Result<()> {
+        self.try_catch_up().map_err(stopped)?;
+        let ticks = self.watch.ticks.lock().clone();
         let is_done = |driver: &mut Self| {
             if driver.worker.task.is_none() {
                 return Err(Error::fatal("call `restart` first"));
             }
+            let has_ticked = ticks.iter().all(|tick| tick.strong_count() == 0);
             driver.ask_to_publish();
-            driver.try_catch_up().map(|()| driver.lagging().is_none())
+            driver.try_catch_up().map(|()| has_ticked && driver.lagging().is_none())
         };
         if self.run_until(is_done).map_err(stopped)? {
             return Ok(());
@@ -69,7 +81,7 @@ impl Driver {
         Err(Error::fatal(format!(
             "{} is not committed after an hour on the test's clock. Is a sink down, or does a \
              bolt keep a tuple, or answer `unavailable` for ever?",
-            self.lagging().unwrap_or_default()
+            self.lagging().unwrap_or("a tick".to_owned())
         )))
     }
 }
@@ -77,7 +89,8 @@ impl Driver {
 /// Trouble.
 impl Driver {
     /// Fails the next tuple of a message that comes to a component, as if the component had
-    /// returned `error`. Call it again to fail the replay too.
+    /// returned `error`. Call it again to fail the replay too. If no such tuple comes,
+    /// [`finish`](Self::finish) panics.
     #[track_caller]
     pub fn fail(
         &mut self,

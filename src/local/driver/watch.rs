@@ -2,12 +2,12 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::component::Error;
-use crate::component::batch::{Batch, Item};
+use crate::component::batch::{Batch, Block, Item};
 use crate::component::emitter::Port;
 use crate::ledger::FileRecord;
 use crate::local::network::Network;
@@ -28,12 +28,21 @@ pub(super) struct Watch {
     pub files: Mutex<Vec<(String, FileRecord)>>,
     pub failures: Mutex<Vec<(Target, Error)>>,
     pub down: Mutex<BTreeSet<NodeId>>,
+    /// A tick is in flight for as long as its block lives.
+    pub ticks: Mutex<Vec<Weak<Block>>>,
 }
 
 impl Watch {
     pub fn new(network: Network) -> Self {
         let (streams, files) = (Mutex::default(), Mutex::default());
-        Self { network, streams, files, failures: Mutex::default(), down: Mutex::default() }
+        Self {
+            network,
+            streams,
+            files,
+            failures: Mutex::default(),
+            down: Mutex::default(),
+            ticks: Mutex::default(),
+        }
     }
 }
 
@@ -44,6 +53,12 @@ impl Probe for Watch {
     }
 
     fn sabotage(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)> {
+        if batch.block.tick.is_some() {
+            let mut ticks = self.ticks.lock();
+            ticks.retain(|tick| tick.strong_count() > 0);
+            ticks.push(Arc::downgrade(&batch.block));
+            return Vec::new();
+        }
         let (block, mut failures) = (&batch.block, self.failures.lock());
         let fails = |tree: &[Item]| {
             let item = tree[0];
@@ -57,8 +72,7 @@ impl Probe for Watch {
                 ordered.or_else(|| strikes().then(|| Error::unavailable("the test struck")));
             error.map(|error| (item, error))
         };
-        let records = if block.tick.is_some() { &[][..] } else { &batch.items };
-        records.chunk_by(|a, b| a.root == b.root).filter_map(fails).collect()
+        batch.items.chunk_by(|a, b| a.root == b.root).filter_map(fails).collect()
     }
 
     fn is_down(&self, node: NodeId) -> bool {

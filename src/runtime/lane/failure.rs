@@ -66,6 +66,7 @@ impl Lane {
     ) {
         let (stage, root) = (batch.stage, batch.block.root(item.root));
         let Some(attempt) = self.trees[stage].fail(root, item.attempt) else { return };
+        batch.block.attempts.lock().insert((stage, item.root), attempt);
         self.window.slab(root).forget(stage, item.root);
         self.ties.fail(stage, root, failures.unwrap_or(u32::MAX));
         if let Some(failures) = failures {

@@ -129,7 +129,7 @@ impl Lane {
     fn visit(&mut self, stop: Stop, batch: Batch, outages: u32, workshop: &mut Workshop) {
         let (node, task) = stop;
         if matches!(workshop.engine.topology.nodes[node].kind, Kind::Manual(_)) {
-            self.rhythm.note_given(stop, workshop.engine.scheduler.now());
+            self.rhythm.note_given(stop, &workshop.engine);
         }
         match &mut self.instances[node] {
             Instance::Basic(bolt) => {

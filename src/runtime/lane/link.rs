@@ -20,7 +20,7 @@ pub(in crate::runtime) struct LaneLink {
     pub id: LaneId,
     pub topic: Sender<topic::Event>,
     executor: Sender<Job>,
-    closed: Arc<AtomicBool>,
+    pub closed: Arc<AtomicBool>,
 }
 
 impl LaneLink {

@@ -8,7 +8,7 @@ use super::flow::Stop;
 use super::{Instance, Lane, News};
 use crate::component::batch::{Block, Item, Tick};
 use crate::component::feed::Gate;
-use crate::component::{Flush, Message};
+use crate::component::{Flush, FlushReason, Message};
 use crate::runtime::desk::Desk;
 use crate::runtime::executor::Workshop;
 use crate::runtime::task::Work;
@@ -18,8 +18,8 @@ use crate::tracking::{NodeId, Position};
 
 /// How long a lane gives its manual bolts nothing before it counts as idle.
 const IDLE: Duration = Duration::from_secs(1);
-/// A partition that is stuck skips the ticks beyond these.
-const MOST_TICKS: usize = 1024;
+/// What ticks emit is charged to no memory, so a partition that is stuck skips those beyond these.
+const MOST_TICKS: usize = 8;
 
 pub(super) struct Rhythm {
     gate: Option<Arc<Gate>>,
@@ -29,10 +29,18 @@ pub(super) struct Rhythm {
     tickers: Vec<Ticker>,
     /// The manual bolts that have had tuples from this lane.
     given: BTreeSet<Stop>,
-    /// When they first and last got one since they were last flushed.
-    unflushed: Option<(Duration, Duration)>,
+    owed: Owed,
     alarm: Option<Duration>,
     phase: Phase,
+}
+
+/// The flushes that those tuples are still owed. A bolt may wait through one, and needs the next.
+#[derive(Default)]
+struct Owed {
+    idle: Option<Duration>,
+    aging: Option<Duration>,
+    paused: bool,
+    ending: bool,
 }
 
 struct Ticker {
@@ -74,7 +82,7 @@ impl Rhythm {
             admitted: (position.offset, position.checkpoint.write_timestamp),
             tickers: tickers.collect(),
             given: BTreeSet::new(),
-            unflushed: None,
+            owed: Owed::default(),
             alarm: None,
             phase: Phase::Reading,
         }
@@ -95,9 +103,12 @@ impl Rhythm {
         }
     }
 
-    pub fn note_given(&mut self, stop: Stop, now: Duration) {
+    pub fn note_given(&mut self, stop: Stop, engine: &Engine) {
+        let now = engine.scheduler.now();
         self.given.insert(stop);
-        self.unflushed = Some((self.unflushed.map_or(now, |(first, _)| first), now));
+        let aging =
+            self.owed.aging.or(Some(now.saturating_add(engine.options.message_timeout / 2)));
+        self.owed = Owed { idle: Some(now + IDLE), aging, paused: true, ending: true };
     }
 
     pub fn drain(&mut self) {
@@ -111,22 +122,22 @@ impl Rhythm {
     fn finish(&mut self, next_ticker: usize) {
         if self.phase == Phase::Reading {
             self.phase = Phase::Draining(next_ticker);
-            self.unflushed.get_or_insert_default();
         }
     }
 
-    /// When the manual bolts are to be flushed, and why.
-    fn flush_due(&self, timeout: Duration) -> Option<(Duration, Flush)> {
-        let (first, last) = self.unflushed?;
+    /// Why the manual bolts are to be flushed now, if they are.
+    fn take_flush(&mut self, now: impl Fn() -> Duration) -> Option<FlushReason> {
+        let owed = &mut self.owed;
         if self.phase != Phase::Reading {
-            return Some((Duration::ZERO, Flush::Ending));
+            std::mem::take(owed).ending.then_some(FlushReason::Ending)
+        } else if owed.paused && self.gate.as_ref().is_some_and(|gate| gate.is_full()) {
+            owed.paused = false;
+            Some(FlushReason::Paused)
+        } else if owed.aging.take_if(|due| *due <= now()).is_some() {
+            Some(FlushReason::Aging)
+        } else {
+            owed.idle.take_if(|due| *due <= now()).map(|_| FlushReason::Idle)
         }
-        if self.gate.as_ref().is_some_and(|gate| gate.is_full()) {
-            return Some((Duration::ZERO, Flush::Paused));
-        }
-        let reasons =
-            [(last + IDLE, Flush::Idle), (first.saturating_add(timeout / 2), Flush::Aging)];
-        reasons.into_iter().min_by_key(|&(due, _)| due)
     }
 }
 
@@ -137,7 +148,7 @@ impl Lane {
         for index in 0..self.rhythm.tickers.len() {
             let Ticker { node, period, next: (number, due), .. } = self.rhythm.tickers[index];
             if self.rhythm.phase == Phase::Reading && due <= workshop.engine.scheduler.now() {
-                if self.window.ticks() < MOST_TICKS {
+                if self.window.ticks(node) < MOST_TICKS {
                     self.tick(node, Some(number), workshop);
                 }
                 self.rhythm.tickers[index].next = next_tick(&workshop.engine, period);
@@ -156,6 +167,7 @@ impl Lane {
             messages: Arc::new(message),
             end,
             tick: Some(Tick { node, number, record_time }),
+            attempts: Default::default(),
             _charge: None,
         };
         self.admit(block, workshop);
@@ -178,16 +190,15 @@ impl Lane {
 
     /// Ends each step: does what has become due, and sets the alarm for the rest.
     pub(super) fn keep_rhythm(&mut self, workshop: &mut Workshop) {
-        let mut flush = self.rhythm.flush_due(workshop.engine.options.message_timeout);
-        if let Some((_, why)) = flush.take_if(|(due, _)| *due <= workshop.engine.scheduler.now()) {
-            self.flush(why, workshop);
+        while let Some(reason) = self.rhythm.take_flush(|| workshop.engine.scheduler.now()) {
+            self.flush(reason, workshop);
         }
         if let (Phase::Draining(next), true) = (self.rhythm.phase, self.window.is_empty()) {
             self.go_on_draining(next, workshop);
         }
         let is_reading = self.rhythm.phase == Phase::Reading;
         let tick = self.rhythm.tickers.iter().map(|t| t.next.1).min().filter(|_| is_reading);
-        let others = [tick, flush.map(|(due, _)| due)];
+        let others = [tick, self.rhythm.owed.idle, self.rhythm.owed.aging];
         let due = self.desks().map(|desk| desk.due()).chain(others).flatten().min();
         if let Some(due) = due.filter(|&due| self.rhythm.alarm.is_none_or(|alarm| due < alarm)) {
             self.rhythm.alarm = Some(due);
@@ -195,12 +206,13 @@ impl Lane {
         }
     }
 
-    fn flush(&mut self, why: Flush, workshop: &Workshop) {
-        self.rhythm.unflushed = None;
+    fn flush(&mut self, reason: FlushReason, workshop: &Workshop) {
+        let log = &self.writer.log;
+        let flush = Flush { reason, topic: log.topic.clone(), partition: log.partition };
         for &(node, task) in &self.rhythm.given {
             match &mut self.instances[node] {
-                Instance::Manual(desk) => desk.flush(why),
-                _ => workshop.addresses.tasks[&node][task].send(Work::Flush(why)),
+                Instance::Manual(desk) => desk.flush(flush.clone()),
+                _ => workshop.addresses.tasks[&node][task].send(Work::Flush(flush.clone())),
             }
         }
     }

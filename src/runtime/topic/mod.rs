@@ -269,8 +269,14 @@ impl Topic {
                 return Err(Error::unavailable("the group has taken its partitions away"));
             }
             Event::Drained(lane) => {
-                let readers = tenure.readers.values_mut();
-                readers.filter(|reader| reader.link.id == lane).for_each(|r| r.is_drained = true);
+                let mut readers = tenure.readers.iter_mut();
+                if let Some((&partition, reader)) =
+                    readers.find(|(_, reader)| reader.link.id == lane)
+                {
+                    reader.is_drained = true;
+                    let topic = self.name.to_string();
+                    self.engine().worker.send(worker::Event::Drained { topic, partition });
+                }
             }
             Event::After(publication) => tenure.cut.follow(publication),
             Event::Roll(publication) => tenure.cut.hurry(publication.as_ref()),
