@@ -38,6 +38,7 @@ mod cli;
 mod component;
 mod config;
 mod connectors;
+mod deploy;
 mod ingest;
 mod json;
 mod ledger;
@@ -48,6 +49,7 @@ mod setup;
 mod state;
 mod topology;
 mod tracking;
+mod ui;
 
 pub use bolts::{CheckJson, Dedup, ParseJson, ParseText};
 pub use cli::{main, topology_main};

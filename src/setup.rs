@@ -1,14 +1,16 @@
 //! From a settings file to a topology and the options of its worker.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use serde::{Deserialize, Serialize};
 
 use crate::component::source::{Connection, Host};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Result};
-use crate::config::Config;
+use crate::config::{Config, Section};
 use crate::connectors::files::{disk_url, read_url};
 use crate::connectors::kafka::topic_name;
 use crate::runtime::Options;
@@ -20,10 +22,47 @@ const LEAST_MEMORY: u64 = 16 << 20;
 pub(crate) struct Setup {
     pub topology: Topology,
     pub options: Options,
+    pub operations: Operations,
     /// The URL under which spouts of the user's own keep positions, state and dead letters.
     pub storage: String,
     /// `local.input`, and whether it has envelopes.
     pub sample: (Vec<PathBuf>, bool),
+}
+
+/// The settings for those who watch a worker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Operations {
+    pub http: Option<SocketAddr>,
+    pub logs_json: bool,
+    /// When the log of a topology on a host is rotated.
+    pub log_size: u64,
+}
+
+impl Default for Operations {
+    fn default() -> Self {
+        Self { http: None, logs_json: false, log_size: 10 << 20 }
+    }
+}
+
+impl Operations {
+    fn read(worker: &Section) -> Result<Self> {
+        let address = |text: &str| {
+            let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+            let local = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+            local
+                .or(text.parse())
+                .map_err(|_| "write an address and a port, such as \"127.0.0.1:9100\"")
+        };
+        Ok(Self {
+            http: worker.parse("http", address)?,
+            logs_json: Self::logs_json(worker)?,
+            log_size: worker.size("log_size")?.unwrap_or(Self::default().log_size),
+        })
+    }
+
+    pub fn logs_json(worker: &Section) -> Result<bool> {
+        Ok(worker.choice("log", &[("text", false), ("json", true)])?.unwrap_or(false))
+    }
 }
 
 impl Setup {
@@ -36,9 +75,19 @@ impl Setup {
         topology.name = name.unwrap_or(topology.name);
 
         let mut options = Options { fingerprint: config.fingerprint(), ..Options::default() };
+        let mut operations = Operations::default();
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
-            worker.allow(&["memory", "message_timeout", "max_retries", "storage"])?;
+            worker.allow(&[
+                "memory",
+                "message_timeout",
+                "max_retries",
+                "storage",
+                "http",
+                "log",
+                "log_size",
+            ])?;
+            operations = Operations::read(&worker)?;
             storage = read_url(&worker, "storage")?.unwrap_or(storage);
             match worker.size("memory")? {
                 Some(..LEAST_MEMORY) => {
@@ -85,7 +134,7 @@ impl Setup {
         for section in config.unread_sections()? {
             tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
         }
-        Ok(Self { topology, options, storage, sample })
+        Ok(Self { topology, options, operations, storage, sample })
     }
 
     /// Makes a spout's clients. `open` is used only by one that needs storage.

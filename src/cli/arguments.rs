@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::operations::{Operation, Submit};
 use crate::config::DEFAULT_FILE;
 
 /// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
@@ -14,7 +15,13 @@ pub(super) struct Arguments<C: Subcommand> {
 }
 
 /// The commands of a program that has its topology built in.
-pub(super) type Own = Command<ConfigFlag>;
+#[derive(Subcommand)]
+pub(super) enum Own {
+    #[command(flatten)]
+    For(Command<ConfigFlag>),
+    #[command(flatten)]
+    Operate(Operation),
+}
 
 /// The commands of `topology` itself.
 #[derive(Subcommand)]
@@ -23,6 +30,8 @@ pub(super) enum Tool {
     New(New),
     #[command(flatten)]
     For(Command<Target>),
+    #[command(flatten)]
+    Operate(Operation),
 }
 
 #[derive(Args)]
@@ -60,6 +69,12 @@ pub(super) enum Command<L: Locate> {
         /// Stop at the offsets that are newest at the start
         #[arg(long)]
         until_end: bool,
+        /// The settings are those of a submitted version
+        #[arg(long, hide = true)]
+        submitted: bool,
+        /// Report to a supervisor in this file, and stop when standard input ends
+        #[arg(long, hide = true)]
+        leash: Option<PathBuf>,
     },
     /// Check the settings, the graph and the servers
     Validate {
@@ -71,6 +86,9 @@ pub(super) enum Command<L: Locate> {
         /// Print only the graph, as Mermaid
         #[arg(long)]
         mermaid: bool,
+        /// Check that it can run on this many workers
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        workers: u32,
     },
     /// Send input to the topology's Kafka topic
     Produce {
@@ -82,6 +100,13 @@ pub(super) enum Command<L: Locate> {
         #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: i32,
     },
+    /// Start it detached and supervised, or update it
+    Submit {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        submit: Submit,
+    },
 }
 
 impl<L: Locate> Command<L> {
@@ -90,7 +115,8 @@ impl<L: Locate> Command<L> {
             Self::Local { common, .. }
             | Self::Run { common, .. }
             | Self::Validate { common, .. }
-            | Self::Produce { common, .. } => common,
+            | Self::Produce { common, .. }
+            | Self::Submit { common, .. } => common,
         }
     }
 }
@@ -129,8 +155,8 @@ pub(super) trait Locate: Args {
 #[derive(Args)]
 pub(super) struct Target {
     /// A TOML file, a crate's folder or a built binary
-    #[arg(value_name = "TOPOLOGY")]
-    pub topology: PathBuf,
+    #[arg(value_name = "TOPOLOGY", required_unless_present = "config")]
+    pub topology: Option<PathBuf>,
     /// The settings of a crate or a binary [default: its topology.toml]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -138,7 +164,7 @@ pub(super) struct Target {
 
 impl Locate for Target {
     fn path(&self) -> &Path {
-        &self.topology
+        self.topology.as_deref().or(self.config.as_deref()).unwrap_or(Path::new(DEFAULT_FILE))
     }
 }
 

@@ -16,10 +16,15 @@ use crate::config::DEFAULT_FILE;
 
 /// Becomes the topology's own program. Returns only for a TOML file, or with an error.
 pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
-    let Target { topology, config } = &command.common().settings;
+    let Target { topology: Some(topology), config } = &command.common().settings else {
+        return Ok(());
+    };
     let (program, settings) = if topology.is_dir() {
         // A debug build is the one that `cargo test` has left, and quick to make.
-        let is_release = matches!(command, Command::Run { .. });
+        let is_release = match command {
+            Command::Submit { submit, .. } => !submit.place.is_kubernetes(),
+            command => matches!(command, Command::Run { .. }),
+        };
         (build(topology, is_release)?, topology.join(DEFAULT_FILE))
     } else if is_program(topology) {
         let beside = topology.with_file_name(DEFAULT_FILE);

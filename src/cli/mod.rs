@@ -1,9 +1,12 @@
 //! The commands of `topology`, and of any program made with [`main`].
 
 mod arguments;
+mod deploy;
 mod drawing;
 mod forward;
 mod new;
+mod operations;
+mod overview;
 mod report;
 mod run;
 mod terminal;
@@ -15,14 +18,19 @@ use clap::Parser;
 
 use self::arguments::{Arguments, Command, Locate, Own, Tool};
 use crate::component::Result;
-use crate::config::Config;
-use crate::setup::Setup;
+use crate::config::{Config, Stored};
+use crate::deploy::host::Leash;
+use crate::deploy::{Footprint, Version};
+use crate::setup::{Operations, Setup};
 use crate::topology::Topology;
 
-/// Gives a program the commands `local`, `run`, `validate` and `produce` for a topology. Its
+/// Gives a program the commands of `topology`, from `local` to `submit`, for its own topology. Its
 /// settings come from `--config FILE`, by default `topology.toml`.
 pub fn main(define: impl FnOnce(&Config) -> Result<Topology>) -> ExitCode {
-    execute(&Arguments::<Own>::parse().command, define)
+    match Arguments::<Own>::parse().command {
+        Own::For(command) => execute(&command, define),
+        Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+    }
 }
 
 /// The `topology` program, which runs TOML files, and hands crates and binaries their commands.
@@ -30,6 +38,7 @@ pub fn main(define: impl FnOnce(&Config) -> Result<Topology>) -> ExitCode {
 pub fn topology_main() -> ExitCode {
     match Arguments::<Tool>::parse().command {
         Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
+        Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
         Tool::For(command) => match forward::unless_toml(&command) {
             Ok(()) => execute(&command, crate::ingest),
             failed => conclude(failed, command.common().json),
@@ -41,39 +50,77 @@ fn execute<L: Locate>(
     command: &Command<L>,
     define: impl FnOnce(&Config) -> Result<Topology>,
 ) -> ExitCode {
-    let terminal = terminal::Terminal::start();
-    let common = command.common();
-    let json = common.json;
-    let work = || {
-        let setup = Setup::new(&Config::load(common.settings.path(), &common.set)?, define)?;
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(setup.options.tuning.executors.clamp(2, 8))
-            .thread_name("io")
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(async {
-            match command {
-                Command::Local { input, out, .. } => {
-                    run::local(setup, input, out.clone(), &terminal, json).await
-                }
-                Command::Run { until_end, .. } => {
-                    run::on_servers(setup, *until_end, &terminal, json).await
-                }
-                Command::Validate { offline, mermaid, .. } => {
-                    validate::validate(setup, *offline, *mermaid, json).await
-                }
-                Command::Produce { input, partitions, .. } => {
-                    run::produce(setup, input, *partitions, &terminal, json).await
-                }
-            }
-        });
-        // A call to a server that hangs must not keep the process alive.
-        runtime.shutdown_background();
-        result
+    let leash = match command {
+        Command::Run { leash: Some(path), .. } => Leash::hold(path).map(Some),
+        _ => Ok(None),
     };
-    let result = work();
+    let result = leash.and_then(|leash| {
+        let result = load_and_perform(command, define, leash.as_ref());
+        leash.into_iter().for_each(|leash| leash.tell_end(result.as_ref().err()));
+        result
+    });
+    conclude(result, command.common().json)
+}
+
+fn load_and_perform<L: Locate>(
+    command: &Command<L>,
+    define: impl FnOnce(&Config) -> Result<Topology>,
+    leash: Option<&Leash>,
+) -> Result<()> {
+    let common = command.common();
+    let (path, json) = (common.settings.path(), common.json);
+    let (mut stored, mut version) = (Stored::default(), None);
+    let config = match command {
+        Command::Submit { submit, .. } => {
+            let (settings, config) = Stored::read(path, &common.set, submit.place.is_kubernetes())?;
+            stored = settings;
+            config
+        }
+        Command::Run { submitted: true, .. } => {
+            let Version { settings, base, .. } =
+                version.insert(Version::read(&path.with_file_name(""))?);
+            Config::load_stored(path, settings, base.as_deref(), &common.set)?
+        }
+        _ => Config::load(path, &common.set)?,
+    };
+    let worker =
+        config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
+    let terminal =
+        terminal::Terminal::start(worker.as_ref().map_or(Ok(false), Operations::logs_json)?);
+    let setup = Setup::new(&config, define)?;
+    version
+        .iter()
+        .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(setup.options.tuning.executors.clamp(2, 8))
+        .thread_name("io")
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Local { input, out, .. } => {
+                run::local(setup, input, out.clone(), &terminal, json).await
+            }
+            Command::Run { until_end, .. } => {
+                run::on_servers(setup, *until_end, leash, &terminal, json).await
+            }
+            Command::Validate { offline, mermaid, workers, .. } => validate::examine(
+                &setup, *offline, *workers,
+            )
+            .await
+            .report(&setup.topology, *mermaid, json),
+            Command::Produce { input, partitions, .. } => {
+                run::produce(setup, input, *partitions, &terminal, json).await
+            }
+            Command::Submit { submit, .. } => {
+                deploy::submit(setup, (stored, path), submit, json).await
+            }
+        }
+    });
+    // A call to a server that hangs must not keep the process alive.
+    runtime.shutdown_background();
     terminal.clear();
-    conclude(result, json)
+    result
 }
 
 fn conclude(result: Result<()>, json: bool) -> ExitCode {

@@ -11,7 +11,9 @@ use super::report;
 use crate::component::{Error, Result};
 use crate::topology::check_name;
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 8] = [
+    ("Dockerfile", include_str!("../../template/Dockerfile")),
+    (".dockerignore", include_str!("../../template/dockerignore")),
     ("Cargo.toml", include_str!("../../template/Cargo.toml.in")),
     (".gitignore", include_str!("../../template/gitignore")),
     ("README.md", include_str!("../../template/README.md")),
@@ -42,7 +44,7 @@ pub(super) fn create(arguments: &New) -> Result<()> {
     let path = source
         .to_str()
         .ok_or_else(|| Error::settings("the source's path is not UTF-8; move it"))?;
-    let path = toml::Value::from(path).to_string();
+    let path = json!(path).to_string();
     let write = || -> io::Result<()> {
         fs::create_dir_all(dir.join("src"))?;
         for (file, content) in FILES {

@@ -19,11 +19,35 @@ pub(super) fn print(text: impl Display) {
     drop(writeln!(io::stdout(), "{text}"));
 }
 
+/// An error may quote a record, which must not steer the terminal.
+pub(super) fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub(super) fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows = Vec::from_iter(std::iter::once(head.map(str::to_owned)).chain(rows));
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  "));
+        plain(String::from_iter(cells).trim_end())
+    };
+    Vec::from_iter(rows.iter().map(line)).join("\n")
+}
+
 pub(super) fn failure(error: &Error, json: bool) {
     if json && !HAS_PRINTED.load(Relaxed) {
         print(json!({ "error": error.to_string() }));
     }
-    drop(writeln!(io::stderr(), "error: {error}"));
+    if super::terminal::logs_json() {
+        tracing::error!("{error}");
+    } else {
+        drop(writeln!(io::stderr(), "error: {error}"));
+    }
 }
 
 pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Error>, json: bool) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Input;
@@ -15,6 +16,7 @@ use crate::component::source::Connection;
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
+use crate::deploy::host::Leash;
 use crate::local::input::Reader;
 use crate::runtime::{Progress, Summary, Worker};
 use crate::scheduler::Scheduler;
@@ -38,23 +40,35 @@ pub(super) async fn local(
     let mode = Mode::Local(Some(out.clone()), Arc::default());
     let context = setup.topology.context(mode, scheduler.clock());
     let servers = crate::local::stand_ins(&mut setup, &context, &scheduler, messages, &out)?;
-    let (summary, result) = work(setup, context, scheduler, servers, terminal).await?;
+    let (summary, result) =
+        work(setup, (context, scheduler), servers, Arc::default(), None, terminal).await?;
     conclude(&summary, Some(&out), result, json)
 }
 
 pub(super) async fn on_servers(
     mut setup: Setup,
     until_end: bool,
+    leash: Option<&Leash>,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
     setup.options.until_end = until_end;
+    let progress = Arc::new(Progress::default());
+    if let Some(address) = setup.operations.http {
+        let address = crate::ui::serve(address, progress.clone()).await?;
+        tracing::info!("serving http://{address}/metrics");
+        leash.inspect(|leash| leash.tell_address(address));
+        setup.options.is_watched = true;
+    }
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let context = setup.topology.context(Mode::Servers, scheduler.clock());
     let open = files::opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
-    let (summary, result) = work(setup, context, scheduler, (connections, open), terminal).await?;
+    let logs_json = setup.operations.logs_json;
+    let (summary, result) =
+        work(setup, (context, scheduler), (connections, open), progress, leash, terminal).await?;
+    let json = json || logs_json || leash.is_some();
     conclude(&summary, None, result, json)
 }
 
@@ -84,9 +98,10 @@ fn conclude(summary: &Summary, out: Option<&Path>, result: Result<()>, json: boo
 
 async fn work(
     setup: Setup,
-    context: Context,
-    scheduler: Scheduler,
+    (context, scheduler): (Context, Scheduler),
     (connections, open_store): (Vec<Connection>, OpenStore),
+    progress: Arc<Progress>,
+    leash: Option<&Leash>,
     terminal: &Terminal,
 ) -> Result<(Summary, Result<()>)> {
     let (mut interrupts, mut terminations) =
@@ -94,15 +109,17 @@ async fn work(
     let (stop, stopped) = futures::channel::oneshot::channel::<()>();
     let signals = async {
         tokio::select! {
-            _ = interrupts.recv() => {}
-            _ = terminations.recv() => {}
-        }
-        tracing::info!("draining; press Ctrl-C to stop at once");
+                   _ = interrupts.recv() => {}
+                   _ = terminations.recv() => {}
+        Some(()) = OptionFuture::from(leash.map(Leash::released)) => {} }
+        tracing::info!(
+            "draining{}",
+            if leash.is_some() { "" } else { "; press Ctrl-C to stop at once" }
+        );
         drop(stop);
         interrupts.recv().await;
     };
     let Setup { topology, options, .. } = setup;
-    let progress = Arc::new(Progress::default());
     let worker = Worker {
         topology,
         options,

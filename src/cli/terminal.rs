@@ -1,6 +1,7 @@
 //! The log and the line of progress, which share standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
@@ -11,23 +12,30 @@ use crate::runtime::Progress;
 /// The clients' failures come back as errors, which say more than their own logs.
 const DEFAULT_LOG: &str = "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off";
 
+static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn logs_json() -> bool {
+    LOGS_JSON.load(Relaxed)
+}
+
 /// It draws nothing unless standard error is a terminal.
 #[derive(Clone)]
 pub(super) struct Terminal(ProgressBar);
 
 impl Terminal {
-    pub fn start() -> Self {
+    pub fn start(logs_json: bool) -> Self {
+        LOGS_JSON.store(logs_json, Relaxed);
         let terminal = Self(ProgressBar::no_length());
         terminal.style("{spinner} {human_pos} read, {per_sec}{msg}");
         let filter = EnvFilter::try_from_env("RAINBAND_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
         let writer = terminal.clone();
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+        let log = log.with_writer(move || writer.clone());
         // A program may have set up its own log already.
-        drop(
-            log.with_ansi(io::stderr().is_terminal())
-                .with_writer(move || writer.clone())
-                .try_init(),
-        );
+        drop(match logs_json {
+            true => log.json().flatten_event(true).try_init(),
+            false => log.with_ansi(io::stderr().is_terminal()).try_init(),
+        });
         terminal
     }
 

@@ -17,7 +17,7 @@ use crate::setup::Setup;
 use crate::topology::{Kind, Topology};
 
 #[derive(Serialize)]
-struct Findings {
+pub(super) struct Findings {
     name: String,
     valid: bool,
     components: Vec<Component>,
@@ -30,8 +30,12 @@ struct Findings {
     storage: Option<String>,
     mermaid: String,
     memory: usize,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
     errors: Vec<String>,
+    #[serde(skip)]
+    pub verdict: Result<()>,
+    #[serde(skip)]
+    is_offline: bool,
 }
 
 #[derive(Serialize)]
@@ -51,12 +55,12 @@ struct Component {
     max_bytes_per_partition: Option<u64>,
 }
 
-pub(super) async fn validate(setup: Setup, offline: bool, mermaid: bool, json: bool) -> Result<()> {
-    let Setup { topology, options, .. } = &setup;
+pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findings {
+    let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
     let context = topology.context(if offline { Mode::Offline } else { Mode::Servers }, clock);
     let spouts =
-        join_all((0..topology.spouts.len()).map(|spout| check_spout(&setup, spout, &context)));
+        join_all((0..topology.spouts.len()).map(|spout| check_spout(setup, spout, &context)));
     let (spouts, sink_errors) = tokio::join!(spouts, check_sinks(topology, &context));
     let (mut topics, mut internal_topics, mut errors) = (BTreeMap::new(), Vec::new(), Vec::new());
     for (spout, (own, error)) in spouts.into_iter().enumerate() {
@@ -72,9 +76,17 @@ pub(super) async fn validate(setup: Setup, offline: bool, mermaid: bool, json: b
     let fed = topology.fed_spouts().next();
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
     errors.extend(sink_errors);
+    let is_single = topology.needs_one_worker().filter(|_| workers > 1);
+    errors.extend(is_single.map(|why| Error::settings(format!("{why}; run it with --workers 1"))));
     topology.warn(&context);
     let has_own = topology.fed_spouts().count() < topology.spouts.len();
-    let findings = Findings {
+    let texts = Vec::from_iter(errors.iter().map(Error::to_string));
+    let verdict = match texts.join("\nerror: ") {
+        _ if errors.is_empty() => Ok(()),
+        all if errors.iter().any(Error::is_in_settings) => Err(Error::settings(all)),
+        all => Err(Error::fatal(all)),
+    };
+    Findings {
         name: topology.name.clone(),
         valid: errors.is_empty(),
         components: (0..topology.nodes.len()).map(|id| component(topology, id)).collect(),
@@ -87,19 +99,9 @@ pub(super) async fn validate(setup: Setup, offline: bool, mermaid: bool, json: b
             .map(|url| format!("{url}/{}", Layout::new(&topology.name, "").ledger())),
         memory: options.memory,
         warnings: context.warnings(),
-        errors: errors.iter().map(Error::to_string).collect(),
-    };
-    report::print(if json {
-        serde_json::to_string(&findings)?
-    } else if mermaid {
-        findings.mermaid.clone()
-    } else {
-        findings.describe(topology, offline)?
-    });
-    match findings.errors.join("\nerror: ") {
-        _ if errors.is_empty() => Ok(()),
-        all if errors.iter().any(Error::is_in_settings) => Err(Error::settings(all)),
-        all => Err(Error::fatal(all)),
+        errors: texts,
+        verdict,
+        is_offline: offline,
     }
 }
 
@@ -150,17 +152,13 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
 
 fn component(topology: &Topology, id: usize) -> Component {
     let node = &topology.nodes[id];
-    let (kind, guarantee, state) = match &node.kind {
-        Kind::Spout => ("spout", None, None),
-        Kind::Bolt(_) => ("bolt", None, None),
-        Kind::Async(_) => ("async", None, None),
-        Kind::Manual(_) => ("manual", None, None),
-        Kind::Stateful(bolt) => ("stateful", None, Some(bolt)),
-        Kind::Sink(sink) => ("sink", Some(sink.options().guarantee), None),
-        Kind::Files(_) => {
-            ("sink", Some("exactly once, in offset order within a partition".into()), None)
-        }
+    let (guarantee, state) = match &node.kind {
+        Kind::Stateful(bolt) => (None, Some(bolt)),
+        Kind::Sink(sink) => (Some(sink.options().guarantee), None),
+        Kind::Files(_) => (Some("exactly once, in offset order within a partition".into()), None),
+        _ => (None, None),
     };
+    let kind = node.kind.name();
     let repeats = topology.repeats(id).filter(|_| matches!(kind, "sink" | "stateful"));
     let guarantee = repeats.map(|why| format!("at least once: {why}")).or(guarantee);
     Component {
@@ -180,7 +178,16 @@ fn component(topology: &Topology, id: usize) -> Component {
 }
 
 impl Findings {
-    fn describe(&self, topology: &Topology, offline: bool) -> Result<String> {
+    pub fn report(self, topology: &Topology, mermaid: bool, json: bool) -> Result<()> {
+        report::print(match (json, mermaid) {
+            (true, _) => serde_json::to_string(&self)?,
+            (false, true) => self.mermaid,
+            (false, false) => self.describe(topology)?,
+        });
+        self.verdict
+    }
+
+    fn describe(&self, topology: &Topology) -> Result<String> {
         let mut out = drawing::tree(topology, &|id| self.components[id].note());
         let topic = |(name, count): (&String, &Option<i32>)| {
             count.map_or(name.clone(), |count| format!("{name} ({count} partitions)"))
@@ -223,7 +230,7 @@ impl Findings {
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "\nwarning: {warning}"))?;
         if self.valid {
-            let unasked = if offline { "; no server was asked" } else { "" };
+            let unasked = if self.is_offline { "; no server was asked" } else { "" };
             write!(out, "\n`{}` is valid{unasked}", self.name)?;
         }
         Ok(out)

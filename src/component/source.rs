@@ -68,6 +68,11 @@ pub(crate) trait Connector: Send + Sync {
     /// Whether this topic would be read.
     fn reads(&self, topic: &str) -> bool;
 
+    /// The consumer group, if the settings name one.
+    fn group(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether it is the user's own code, which local mode and tests run as it is.
     fn is_own(&self) -> bool {
         false

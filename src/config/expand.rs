@@ -2,12 +2,34 @@
 
 use std::path::Path;
 
+use super::stored::holds_secret;
 use super::tree::{Node, Value};
 use super::{is_secret, located, text};
 use crate::component::Result;
 
-pub(super) fn expand_all(node: &mut Node, key: &str, file: &Path) -> Result<()> {
+/// Whether some of it comes from a reference, and none of that from a default.
+pub(super) fn has_bare_reference(text: &str) -> bool {
+    let text = text.replace("$${", "");
+    let mut references = text.split("${").skip(1).peekable();
+    let is_bare = |rest: &str| {
+        let (reference, _) = rest.split_once('}').unwrap_or((rest, ""));
+        reference.split_once(":-").is_none_or(|(_, default)| default.is_empty())
+    };
+    references.peek().is_some() && references.all(is_bare)
+}
+
+/// With `lacks_secrets`, a secret that cannot be looked up gets a stand-in.
+pub(super) fn expand_all(
+    node: &mut Node,
+    key: &str,
+    file: &Path,
+    lacks_secrets: bool,
+) -> Result<()> {
     match &mut node.value {
+        Value::Text(text) if lacks_secrets && holds_secret(key) => {
+            *text = expand(text, file).unwrap_or("unknown".to_owned());
+            Ok(())
+        }
         Value::Text(text) => {
             // What looks like a variable within a password may be a part of that password.
             let is_reference = text.starts_with("${") && text.ends_with('}');
@@ -20,9 +42,11 @@ pub(super) fn expand_all(node: &mut Node, key: &str, file: &Path) -> Result<()> 
             *text = expand(text, file).map_err(|why| located(file, node.origin, discreet(why)))?;
             Ok(())
         }
-        Value::List(nodes) => nodes.iter_mut().try_for_each(|node| expand_all(node, key, file)),
+        Value::List(nodes) => {
+            nodes.iter_mut().try_for_each(|node| expand_all(node, key, file, lacks_secrets))
+        }
         Value::Table(table) => {
-            table.iter_mut().try_for_each(|(key, node)| expand_all(node, key, file))
+            table.iter_mut().try_for_each(|(key, node)| expand_all(node, key, file, lacks_secrets))
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod expand;
 mod section;
+mod stored;
 pub(crate) mod text;
 mod tree;
 pub(crate) mod units;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use section::Section;
+pub(crate) use stored::Stored;
 
 use self::tree::{Node, Origin, Value};
 use crate::component::{Error, Result};
@@ -40,8 +42,12 @@ impl Config {
         for setting in overrides {
             tree::set(&mut root, setting)?;
         }
-        expand::expand_all(&mut root, "", &file)?;
-        Ok(Self { root: Section::new(file, String::new(), root), asked: Mutex::default() })
+        expand::expand_all(&mut root, "", &file, false)?;
+        Ok(Self::new(file, root))
+    }
+
+    fn new(file: Arc<Path>, root: Node) -> Self {
+        Self { root: Section::new(file, String::new(), root), asked: Mutex::default() }
     }
 
     /// The top level of the file.

@@ -46,8 +46,9 @@ pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         Some(Kind::Async(_)) => 1,
         _ => (courier.options.concurrency as usize).div_ceil(4),
     };
-    let mut calls = FuturesUnordered::new();
+    let (mut calls, mut working) = (FuturesUnordered::new(), None);
     loop {
+        working = (!calls.is_empty()).then(|| working.unwrap_or_else(|| engine.live.work(node)));
         tokio::select! {
             biased;
             Some(()) = calls.next() => {}
@@ -185,6 +186,9 @@ impl Courier<'_> {
                 }
                 Some(Verdict::Failed(error)) if error.is_unavailable() || must_succeed => {
                     self.outage.note(&error);
+                    self.engine
+                        .live
+                        .note_error(format!("`{}`: {error}", self.engine.name(self.node)));
                     rest.unavailable.push(item);
                 }
                 Some(Verdict::Failed(error)) => failed.push((item, error)),

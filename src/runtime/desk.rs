@@ -98,7 +98,7 @@ impl Desk {
         let (id, open) = (CALLS_SO_FAR.fetch_add(1, Relaxed) + 1, batch.items.len());
         let bell = Some((id, self.bell.clone()));
         let call = Call::new(batch, self.engine.scheduler.clock(), lane.closed.clone(), bell);
-        let round = self.bolt.handle(Cue::Tuples(call.clone()), &self.bell);
+        let round = self.cue(Cue::Tuples(call.clone()));
         // The time that the bolt spent on the others is not held against any one.
         let began = self.engine.scheduler.now();
         let due = began.saturating_add(self.engine.options.message_timeout);
@@ -110,7 +110,7 @@ impl Desk {
     }
 
     pub fn flush(&mut self, flush: Flush) {
-        let round = self.bolt.handle(Cue::Flush(flush.clone()), &self.bell);
+        let round = self.cue(Cue::Flush(flush.clone()));
         if let Some(again) = self.wait_out(&round) {
             let (_, flushes) = self.reflush.get_or_insert((again, Vec::new()));
             flushes.retain(|own| (&own.topic, own.partition) != (&flush.topic, flush.partition));
@@ -119,6 +119,11 @@ impl Desk {
             self.end_outage();
         }
         self.conclude(round, 0);
+    }
+
+    fn cue(&mut self, cue: Cue) -> Round {
+        let _working = self.engine.live.work(self.step.node);
+        self.bolt.handle(cue, &self.bell)
     }
 
     /// If the round met an outage, holds every timeout until the next try, and gives its time.
@@ -148,7 +153,7 @@ impl Desk {
     pub fn attend(&mut self) {
         let (now, mut round) = (self.engine.scheduler.now(), Round::default());
         if self.next_tick.is_some_and(|due| due <= now) {
-            round = self.bolt.handle(Cue::Tick, &self.bell);
+            round = self.cue(Cue::Tick);
             self.plan_tick();
             if self.wait_out(&round).is_none() && self.reflush.is_none() {
                 self.end_outage();

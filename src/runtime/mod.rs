@@ -9,9 +9,12 @@ mod delivery;
 mod desk;
 mod executor;
 mod lane;
+mod live;
+mod meters;
 mod options;
 mod probe;
 mod progress;
+pub(crate) mod status;
 mod task;
 mod tie;
 mod topic;
@@ -24,6 +27,7 @@ pub(crate) use options::Options;
 pub(crate) use options::Tuning;
 pub(crate) use probe::Probe;
 pub(crate) use progress::{Progress, Summary};
+pub(crate) use status::Status;
 pub(crate) use topic::committed_position;
 pub(crate) use worker::Worker;
 
@@ -43,6 +47,7 @@ struct Engine {
     /// By spout.
     connections: Vec<Connection>,
     progress: Arc<Progress>,
+    live: Arc<live::Live>,
     probe: Option<Arc<dyn Probe>>,
     worker: Sender<worker::Event>,
 }

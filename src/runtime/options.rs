@@ -12,6 +12,8 @@ pub(crate) struct Options {
     pub dead_letter_topic: Option<String>,
     /// Stop at the offsets that are newest at the start.
     pub until_end: bool,
+    /// Whether someone may ask for its status, so that rates and lags must be kept fresh.
+    pub is_watched: bool,
     /// A fingerprint of the settings, for the ledger.
     pub fingerprint: String,
     pub tuning: Tuning,
@@ -37,6 +39,7 @@ impl Default for Options {
             max_retries: 10,
             dead_letter_topic: None,
             until_end: false,
+            is_watched: false,
             fingerprint: String::new(),
             tuning: Tuning {
                 executors: std::thread::available_parallelism().map_or(1, usize::from).min(16),

@@ -1,14 +1,14 @@
-//! What a worker has done, for the terminal, the closing summary and metrics.
+//! What a worker has done, for the terminal and the closing summary.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use metrics::counter;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::component::metrics::Metrics;
+use super::Status;
+use super::live::Live;
 use crate::topology::{Kind, SpoutId, Topology};
 use crate::tracking::Account;
 
@@ -39,16 +39,25 @@ pub(crate) struct Progress {
     /// With `--until-end`, the offsets that each topic had left when it was first claimed.
     backlog: Mutex<BTreeMap<String, u64>>,
     summary: Mutex<Summary>,
-    metrics: OnceLock<Arc<Metrics>>,
+    /// Set once the worker has begun.
+    pub(super) live: OnceLock<Arc<Live>>,
 }
 
 impl Progress {
     pub fn summary(&self) -> Summary {
         let mut summary = self.summary.lock().clone();
-        if let Some(metrics) = self.metrics.get() {
+        if let Some(metrics) = self.live.get().map(|live| &live.metrics) {
             (summary.counters, summary.gauges) = (metrics.counts(), metrics.levels());
         }
         summary
+    }
+
+    pub fn status(&self) -> Status {
+        let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
+        let status = self.live.get().map_or(starting, |live| live.status());
+        let Summary { files, missed, counters, gauges, .. } = self.summary();
+        let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
+        Status { files, missed_offsets: missed, counters, gauges, ..status }
     }
 
     /// Records read so far, committed or not.
@@ -60,8 +69,8 @@ impl Progress {
         self.backlog.lock().values().sum()
     }
 
-    pub(super) fn begin(&self, topology: &Topology) {
-        self.metrics.get_or_init(|| topology.metrics.clone());
+    pub(super) fn begin(&self, topology: &Topology, live: &Arc<Live>) {
+        self.live.get_or_init(|| live.clone());
         let sinks = topology.nodes.iter().filter(|node| node.is_sink());
         self.summary.lock().written = sinks.map(|node| (node.name.to_string(), 0)).collect();
     }
@@ -76,33 +85,31 @@ impl Progress {
 
     pub(super) fn miss(&self, offsets: u64) {
         self.summary.lock().missed += offsets;
-        counter!("rainband_missed_offsets_total").increment(offsets);
     }
 
     pub(super) fn publish(&self, files: usize) {
         self.summary.lock().files += files as u64;
-        counter!("rainband_files_total").increment(files as u64);
     }
 
     pub(super) fn commit(&self, topology: &Topology, spout: SpoutId, account: &Account) {
-        let count = |metric: &'static str, node: usize, records: u64| {
-            let component = topology.nodes[node].name.to_string();
-            counter!(metric, "component" => component).increment(records);
+        let Some(meters) = self.live.get().map(|live| &live.components) else { return };
+        let count = |counter: &AtomicU64, records: u64| {
+            counter.fetch_add(records, Relaxed);
             records
         };
-        let (mut summary, (spout, _)) = (self.summary.lock(), &topology.spouts[spout]);
+        let mut summary = self.summary.lock();
         summary.dead_letters += account.rejected_ticks;
-        summary.read += count("rainband_read_total", *spout, account.read);
-        summary.tombstones += count("rainband_tombstones_total", *spout, account.tombstones);
+        summary.read += count(&meters[topology.spouts[spout].0].written, account.read);
+        summary.tombstones += account.tombstones;
         for (&node, &records) in &account.written {
             let written = summary.written.entry(topology.nodes[node].name.to_string());
-            *written.or_default() += count("rainband_written_total", node, records);
+            *written.or_default() += count(&meters[node].written, records);
         }
         for (&node, offsets) in &account.rejected {
-            summary.dead_letters += count("rainband_dead_letters_total", node, offsets.count());
+            summary.dead_letters += count(&meters[node].dead_letters, offsets.count());
         }
         for (&node, offsets) in &account.dropped {
-            let records = count("rainband_dropped_total", node, offsets.count());
+            let records = count(&meters[node].dropped, offsets.count());
             match &topology.nodes[node].kind {
                 Kind::Stateful(bolt) if bolt.is_dedup => summary.duplicates += records,
                 // Most of these went on as a part of an earlier record's output.

@@ -60,7 +60,9 @@ async fn basic(
                 let number = tick.and_then(|tick| tick.number);
                 let is_repeat = number.is_some() && number <= last_tick;
                 last_tick = last_tick.max(number);
+                let working = engine.live.work(node);
                 let outcome = if is_repeat { Outcome::default() } else { bolt.run(&batch) };
+                drop(working);
                 let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();
                 batch.items.retain(|item| failed.next_if_eq(&item).is_none());
                 lane.tell(News::Report(Report {

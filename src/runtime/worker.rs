@@ -12,6 +12,7 @@ use futures::future::{Either, join_all, select};
 use tokio::sync::Semaphore;
 
 use super::executor::{self, Addresses, Job, Workshop};
+use super::live::{self, Live, Phase};
 use super::task::{self, Work};
 use super::topic::{self, Commons, Order, Topic};
 use super::{Engine, Options, Probe, Progress, delivery};
@@ -91,7 +92,8 @@ impl Worker {
 
     async fn start(self) -> Result<Running> {
         let Self { mut topology, options, context, scheduler, mut connections, .. } = self;
-        self.progress.begin(&topology);
+        let live = Live::new(&topology, options.tuning.executors, scheduler.clock());
+        self.progress.begin(&topology, &live);
         context.log_warnings();
         let (mut topics, mut ends) = (Vec::new(), options.until_end.then(BTreeMap::new));
         for (Connection { source, .. }, (node, _)) in connections.iter().zip(&topology.spouts) {
@@ -118,6 +120,7 @@ impl Worker {
             open(&scheduler, "the dead letters", &mut **dead_letters, &context).await?;
         }
         topology.warn(&context);
+        *live.phase.lock() = Phase::Joining;
 
         let ((worker, events), progress, probe) = (mailbox(), self.progress, self.probe);
         let engine = Arc::new(Engine {
@@ -127,6 +130,7 @@ impl Worker {
             scheduler,
             connections,
             progress,
+            live,
             probe,
             worker,
         });
@@ -204,6 +208,9 @@ impl Running {
             let serve = supervised(engine.clone(), serve);
             tasks.push(scheduler.spawn_executor(format!("executor-{index}"), serve)?);
             executors.push(sender);
+        }
+        if engine.options.is_watched {
+            tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
         }
         let urls: BTreeSet<_> = topology.file_sinks().map(|(_, spec)| spec.url.clone()).collect();
         let urls = urls.into_iter().collect();
@@ -316,6 +323,8 @@ impl Running {
                 if self.commons.stores.is_none() {
                     self.topics_of(spout).for_each(|topic| topic.send(topic::Event::Lost));
                     let lost = self.assignments[spout].take().unwrap_or_default();
+                    lost.keys()
+                        .for_each(|topic| self.commons.engine.live.hold(topic, &BTreeSet::new()));
                     self.stopped.retain(|(topic, _), _| !lost.contains_key(topic));
                 }
                 self.assign(spout, assignment, Duration::ZERO, &(Arc::new(()) as Release));
@@ -338,7 +347,12 @@ impl Running {
                     error.context(format!("`{topic}` has stopped at partitions {partitions:?}"));
                 tracing::error!("{error}");
                 let is_meant = |(name, p): &(String, i32)| *name == topic && partitions.contains(p);
-                let keys: Vec<_> = self.held().filter(is_meant).collect();
+                let (keys, live): (Vec<_>, _) =
+                    (self.held().filter(is_meant).collect(), &self.commons.engine.live);
+                live.note_error(error.to_string());
+                keys.iter().for_each(|(_, p)| {
+                    live.partition(&topic, *p).lock().stopped = Some(error.clone())
+                });
                 self.stopped.extend(keys.into_iter().map(|key| (key, error.clone())));
             }
             Event::Group(_, GroupEvent::Failed(error)) | Event::Failed(error) => return Err(error),
@@ -365,6 +379,8 @@ impl Running {
                 continue;
             }
             self.stopped.retain(|(topic, _), _| topic != name);
+            let partitions = assignment.get(name).cloned().unwrap_or_default();
+            engine.live.hold(name, &partitions);
             let topic = self.topics.entry((spout, name.clone())).or_insert_with(|| {
                 let (sender, events) = mailbox();
                 let topic = Topic::new(self.commons.clone(), spout, name, sender.clone(), events);
@@ -372,12 +388,15 @@ impl Running {
                 sender
             });
             topic.send(topic::Event::Assigned(Order {
-                partitions: assignment.get(name).cloned().unwrap_or_default(),
+                partitions,
                 drain_until: engine.scheduler.now() + drain,
                 release: release.clone(),
             }));
         }
         self.assignments[spout] = Some(assignment);
+        if self.assignments.iter().all(Option::is_some) {
+            *engine.live.phase.lock() = Phase::Running;
+        }
     }
 
     async fn close_bolts(&self) {
@@ -394,6 +413,7 @@ impl Running {
     /// Commits what can be settled in time, leaves the group and closes the components.
     async fn shut_down(mut self, drain: Duration) -> Result<()> {
         let engine = self.commons.engine.clone();
+        *engine.live.phase.lock() = Phase::Draining;
         let (release, released) = oneshot::channel::<()>();
         let release: Release = Arc::new(release);
         // All topics hear it, since one may still be busy with a revoke.

@@ -1,8 +1,7 @@
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Scheduler;
-use crate::component::{Error, Result};
+use super::{Outage, Scheduler};
+use crate::component::Result;
 
 const FIRST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(5);
@@ -10,30 +9,6 @@ const LONGEST: Duration = Duration::from_secs(5);
 /// How long to wait after this many failures in a row.
 pub(crate) fn backoff(failures: u32) -> Duration {
     FIRST.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST)
-}
-
-/// Logs an outage once with its cause, and again when it ends.
-pub(crate) struct Outage {
-    what: String,
-    ongoing: AtomicBool,
-}
-
-impl Outage {
-    pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), ongoing: AtomicBool::new(false) }
-    }
-
-    pub fn note(&self, cause: &Error) {
-        if !self.ongoing.swap(true, Relaxed) {
-            tracing::warn!("{} is waiting, and will try again: {cause}", self.what);
-        }
-    }
-
-    pub fn end(&self) {
-        if self.ongoing.load(Relaxed) && self.ongoing.swap(false, Relaxed) {
-            tracing::info!("{} is going on again", self.what);
-        }
-    }
 }
 
 impl Scheduler {

@@ -3,6 +3,7 @@
 
 mod backoff;
 mod mailbox;
+mod outage;
 pub(crate) mod seeded;
 mod threaded;
 
@@ -17,8 +18,9 @@ use futures::future::{BoxFuture, Either, RemoteHandle, select};
 use crate::component::Clock;
 use crate::component::clock::Time;
 
-pub(crate) use backoff::{Outage, backoff};
+pub(crate) use backoff::backoff;
 pub(crate) use mailbox::{Mailbox, Sender, mailbox};
+pub(crate) use outage::{Outage, outages};
 
 /// A running task, which gives its result when awaited and is cancelled when dropped.
 pub(crate) type Task<T> = RemoteHandle<T>;

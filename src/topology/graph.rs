@@ -82,6 +82,19 @@ pub(crate) struct FileNode {
     pub spec: FileSpec,
 }
 
+impl Kind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Spout => "spout",
+            Self::Bolt(_) => "bolt",
+            Self::Async(_) => "async",
+            Self::Manual(_) => "manual",
+            Self::Stateful(_) => "stateful",
+            Self::Sink(_) | Self::Files(_) => "sink",
+        }
+    }
+}
+
 impl Node {
     pub fn takes_topic(&self, topic: &str) -> bool {
         match &self.kind {
@@ -189,6 +202,20 @@ impl Topology {
         self.nodes.iter().any(|node| {
             let waits = matches!(node.kind, Kind::Async(_) | Kind::Manual(_));
             waits || node.grouping.is_some() || node.inputs.len() > 1
+        })
+    }
+
+    /// Why it must not run on two workers at once.
+    pub(crate) fn needs_one_worker(&self) -> Option<String> {
+        if let Some((own, _)) = self.spouts.iter().find(|(_, spout)| spout.connector.is_own()) {
+            return Some(format!("the spout `{}` is read by one worker", self.nodes[*own].name));
+        }
+        self.nodes.iter().find_map(|node| {
+            let grouping = node.grouping.as_ref().filter(|grouping| grouping.needs_one_worker)?;
+            Some(format!(
+                "the {} grouping of `{}` holds only within one worker, and has no `.per_worker()`",
+                grouping.name, node.name
+            ))
         })
     }
 

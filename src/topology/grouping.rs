@@ -208,7 +208,7 @@ impl<'a, T: Record> Stream<'a, T> {
 
 impl<T: Record> Stream<'_, T, Grouped> {
     /// Says that it is fine for `fields`, `all` or `global` to hold only within each worker.
-    /// Groupings never send a tuple to another worker, and without this `validate` warns of that.
+    /// Groupings never send a tuple to another worker, so without this, `submit` refuses several.
     pub fn per_worker(self) -> Self {
         let mut wire = self.wire();
         wire.grouping.iter_mut().for_each(|grouping| grouping.needs_one_worker = false);

@@ -3,9 +3,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Account, NodeId};
-use crate::component::Error;
 use crate::component::batch::{Batch, Block, Item};
 use crate::component::emitter::{Emitted, Port};
+use crate::component::{Error, Message};
 
 /// Something that a component did to a root, in one of its trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -194,6 +194,12 @@ impl Window {
             .iter()
             .filter(|slab| slab.block.tick.is_some_and(|tick| tick.node == node))
             .count()
+    }
+
+    /// The first message at or after a root.
+    pub fn first_from(&self, root: u64) -> Option<&Message> {
+        let mut blocks = self.slabs.iter().map(|slab| &slab.block).filter(|b| b.tick.is_none());
+        blocks.find_map(|block| block.messages.get(block.index(root) as usize))
     }
 
     /// The slab of a root that is not settled.

@@ -4,9 +4,11 @@
 mod cassandra;
 mod crates;
 mod files;
+mod host;
 mod kafka;
 mod kills;
 mod local;
+mod operations;
 mod rust;
 mod settings;
 mod support;

@@ -156,6 +156,12 @@ impl Server {
 
     async fn prepare_one(&self, statement: &str) -> Result<PreparedStatement> {
         in_time(&self.hosts, self.session.prepare(statement)).await?.map_err(|error| match error {
+            // A table that another worker is creating is listed a moment before it can be used.
+            PrepareError::AllAttemptsFailed {
+                first_attempt: RequestAttemptError::DbError(DbError::Invalid, why),
+            } if why.contains("does not exist") => {
+                Error::unavailable(format!("Cassandra at {}: {why}", self.hosts))
+            }
             PrepareError::AllAttemptsFailed {
                 first_attempt:
                     RequestAttemptError::DbError(DbError::Invalid | DbError::Unauthorized, why),

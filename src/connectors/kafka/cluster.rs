@@ -57,6 +57,8 @@ impl Cluster {
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "30000".to_owned())];
         if settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             defaults.push(("partition.assignment.strategy", "cooperative-sticky".to_owned()));
+            // A worker hears of a rebalance in the answer to a heartbeat, and partitions wait for that.
+            defaults.push(("heartbeat.interval.ms", "500".to_owned()));
         }
         let config = consumer_config(&settings, &needs, &defaults);
         let member = config.create_with_context(Member::new(&config)).map_err(refused)?;

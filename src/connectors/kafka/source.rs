@@ -105,7 +105,10 @@ impl Source for KafkaSource {
         match point {
             _ if partitions == 0 => Ok(Vec::new()),
             Point::Earliest => self.look_up(topic, partitions, Offset::Beginning).await,
-            Point::Latest => self.look_up(topic, partitions, Offset::End).await,
+            Point::Latest => {
+                let ends = self.look_up(topic, partitions, Offset::End).await;
+                ends.inspect(|_| self.cluster.member.context().end_outage())
+            }
             Point::Time(time) => {
                 // The ends come first, so that nothing sent in between is passed over.
                 let ends = self.look_up(topic, partitions, Offset::End).await?;

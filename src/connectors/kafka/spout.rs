@@ -49,6 +49,10 @@ impl Connector for Settings {
         Settings::reads(self, topic)
     }
 
+    fn group(&self) -> Option<&str> {
+        self.group.as_deref()
+    }
+
     fn connect(&self, needs: Needs, _host: Host) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
         Ok(Connection {

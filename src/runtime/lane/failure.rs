@@ -6,6 +6,7 @@ use super::{Lane, News};
 use crate::component::batch::{Batch, Block, Item};
 use crate::component::{Error, ErrorKind, Rejection};
 use crate::runtime::executor::Workshop;
+use crate::runtime::meters::add;
 use crate::scheduler::backoff;
 use crate::tracking::{Mark, NodeId, Rejected};
 
@@ -109,6 +110,8 @@ impl Lane {
             let name = engine.name(mark.node);
             format!("`{name}` failed on {}:{}:{offset}", block.topic, block.partition)
         };
+        add(&engine.live.components[mark.node].failures, 1);
+        engine.live.note_error(format!("{}: {error:.500}", place(), error = error.to_string()));
         match error.kind() {
             ErrorKind::Reject => Sentence::Reject(error),
             ErrorKind::Fatal => {

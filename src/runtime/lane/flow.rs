@@ -9,6 +9,7 @@ use crate::component::emitter::{Emitted, Port};
 use crate::component::{Error, Rejection};
 use crate::runtime::delivery::Delivery;
 use crate::runtime::executor::Workshop;
+use crate::runtime::meters::add;
 use crate::runtime::task::Work;
 use crate::scheduler::backoff;
 use crate::topology::Kind;
@@ -28,7 +29,9 @@ impl Lane {
         if block.tick.is_some() {
             return self.start_tick(&block, 0, 0, workshop);
         }
-        workshop.engine.progress.admit(block.messages.len());
+        let (engine, count) = (&workshop.engine, block.messages.len());
+        engine.progress.admit(count);
+        add(&engine.live.components[engine.topology.spouts[self.spout].0].received, count);
         self.rhythm.note(&block);
         self.spout(&block, 0..block.messages.len() as u32, 0, workshop);
     }
@@ -66,6 +69,7 @@ impl Lane {
     pub(super) fn pass_on(&mut self, from: NodeId, emitted: Emitted, workshop: &mut Workshop) {
         let engine = workshop.engine.clone();
         for (port, batch) in emitted {
+            add(&engine.live.components[from].emitted, batch.items.len());
             engine.probe.iter().for_each(|probe| probe.see(from, port, &batch));
             match engine.topology.nodes[from].outlets.iter().find(|outlet| outlet.port == port) {
                 None => self.fail_all(from, &batch, &untaken(port), workshop),
@@ -89,6 +93,7 @@ impl Lane {
         }
         // An earlier branch may have failed some of these roots.
         self.keep_live(&mut batch);
+        add(&engine.live.components[node].received, batch.items.len());
         for (item, error) in
             engine.probe.iter().flat_map(|p| p.sabotage(node, &batch)).collect::<Vec<_>>()
         {
@@ -133,7 +138,9 @@ impl Lane {
         }
         match &mut self.instances[node] {
             Instance::Basic(bolt) => {
+                let working = workshop.engine.live.work(node);
                 let outcome = bolt.run(&batch);
+                drop(working);
                 if outcome.waiting.is_none() {
                     workshop.outages[node].end();
                 }

@@ -23,6 +23,7 @@ use self::ties::Ties;
 use super::Engine;
 use super::desk::Desk;
 use super::executor::Workshop;
+use super::meters::SharedMeter;
 use crate::component::feed::Gate;
 use crate::component::lineage::Lineage;
 use crate::component::{Result, Seat};
@@ -62,6 +63,7 @@ pub(super) struct Lane {
     ties: Ties,
     rhythm: Rhythm,
     writer: Writer,
+    meter: SharedMeter,
     /// Every root below this one is settled.
     settled: u64,
     position: Position,
@@ -100,6 +102,7 @@ impl Lane {
             holders,
             ties: Ties::default(),
             rhythm: Rhythm::new(engine, spout, position),
+            meter: engine.live.partition(&log.topic, log.partition),
             writer: Writer::new(log, loaded.bytes),
             settled: 0,
             position,
@@ -136,7 +139,12 @@ impl Lane {
                 Instance::Manual(desk) => desk.open(),
             }
         }
+        let written = self.position.checkpoint.write_timestamp / 1000;
+        if written > 0 {
+            self.meter.lock().reached = written;
+        }
         self.keep_rhythm(workshop);
+        self.update_meter();
     }
 
     pub fn close(mut self: Box<Self>, engine: &Engine) {
@@ -176,6 +184,16 @@ impl Lane {
         self.release_followers(&workshop.engine);
         self.settle_or_write(&workshop.engine);
         self.keep_rhythm(workshop);
+        self.update_meter();
+    }
+
+    fn update_meter(&self) {
+        let mut meter = self.meter.lock();
+        meter.position = Some(self.position.offset);
+        meter.oldest = self.window.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
+        meter.reached = meter.reached.max(self.position.checkpoint.write_timestamp / 1000);
+        meter.end = meter.end.max(Some(self.rhythm.admitted_to()));
+        meter.is_paused = self.rhythm.is_paused();
     }
 
     fn desks(&mut self) -> impl Iterator<Item = &mut Desk> {

@@ -103,6 +103,14 @@ impl Rhythm {
         }
     }
 
+    pub fn admitted_to(&self) -> i64 {
+        self.admitted.0
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.is_full())
+    }
+
     pub fn note_given(&mut self, stop: Stop, engine: &Engine) {
         let now = engine.scheduler.now();
         self.given.insert(stop);

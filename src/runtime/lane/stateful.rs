@@ -82,7 +82,9 @@ impl Lane {
         let Instance::Stateful(operator) = &mut self.instances[node] else {
             return self.trees[stage].plant_to(block.root(roots.end));
         };
+        let working = workshop.engine.live.work(node);
         let acted = operator.act(&inputs, stage, &mut *holder.state, &mut holder.journal);
+        drop(working);
         // These belong to no tree of their own stage, which a replay would forget.
         let input_stage = holder.inputs.first().copied().unwrap_or(0);
         slab.dropped.extend(acted.dropped.iter().map(|&root| Mark {

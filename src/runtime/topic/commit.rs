@@ -220,6 +220,7 @@ impl Committer {
         self.group_outage.end();
         let told = std::mem::take(&mut self.owed);
         for (&partition, position) in &told {
+            engine.live.partition(&self.topic, partition).lock().committed = Some(position.offset);
             let first = position.checkpoint.changelog.map_or(0, |chain| chain.first);
             if engine.topology.has_state(self.spout)
                 && first > *self.trimmed.entry(partition).or_default()

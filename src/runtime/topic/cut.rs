@@ -163,6 +163,7 @@ impl Cut {
         }
         for (node, batch) in settled.lines {
             if let Kind::Files(sink) = &engine.topology.nodes[node].kind {
+                let _working = engine.live.work(node);
                 self.write(node, &sink.spec, &batch, ahead.entry(node).or_default()).await?;
             }
         }

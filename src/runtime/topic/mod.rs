@@ -167,12 +167,14 @@ impl Topic {
     pub async fn serve(mut self) {
         loop {
             while self.assigned.is_subset(&self.stopped) {
+                self.outage.ease();
                 self.idle(None).await;
             }
             match self.hold_partitions().await {
                 Ok(()) => {}
                 Err(error) if error.is_unavailable() => {
                     self.outage.note(&error);
+                    self.engine().live.note_error(format!("the topic `{}`: {error}", self.name));
                     self.failures = self.failures.saturating_add(1);
                     let until = self.engine().scheduler.now() + backoff(self.failures);
                     while self.idle(Some(until)).await {}
@@ -237,6 +239,9 @@ impl Topic {
         if tenure.cut.is_full() || due.is_some_and(|due| due <= scheduler.now()) {
             // The next files may grow during a roll, but once they are full, lanes must wait.
             if tenure.cut.is_full() {
+                let engine = self.engine().clone();
+                let _working =
+                    engine.topology.file_sinks().next().map(|(sink, _)| engine.live.work(sink));
                 self.finish_roll(tenure).await?;
             }
             self.begin_roll(tenure, true);

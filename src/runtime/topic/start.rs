@@ -108,8 +108,11 @@ impl Topic {
             lanes.into_iter().map(|(p, lane)| self.open_lane(tenure, p, lane)).collect();
         feeds.into_iter().for_each(|feed| self.connection().source.read(feed));
         self.note_backlog(tenure);
+        // A claim can succeed while every write fails. Only a commit shows that all is well.
         if self.failures <= 1 {
-            self.outage.end();
+            self.outage.end()
+        } else {
+            self.outage.ease()
         }
         tracing::info!("reading `{}`, partitions {:?}", self.name, tenure.readers.keys());
         Ok(())

@@ -1,5 +1,6 @@
 pub mod cassandra;
 pub mod kafka;
+pub mod submitted;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -33,6 +34,15 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(began.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// The status and the body.
+pub fn get(address: &str, path: &str) -> (u16, String) {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build();
+    match ureq::Agent::from(config).get(format!("http://{address}{path}")).call() {
+        Ok(mut answer) => (answer.status().as_u16(), answer.body_mut().read_to_string().unwrap()),
+        Err(error) => (0, error.to_string()),
     }
 }
 
@@ -225,6 +235,16 @@ impl Process {
 
     pub fn output(&self) -> String {
         fs::read_to_string(&self.out).unwrap()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits until a worker says where it listens.
+    pub fn http(&mut self) -> String {
+        self.await_log("/metrics");
+        self.log().split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned()
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -1,0 +1,114 @@
+"""Measures how long partitions stand still when one of two workers is stopped, and when it is killed."""
+
+import json
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+import uuid
+from pathlib import Path
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+
+import clicks
+
+PARTITIONS = 6
+RECORDS_PER_SECOND = 6000
+RUNS = 3
+SESSION_TIMEOUT = 45.0
+AIMS = {signal.SIGTERM: 5.0, signal.SIGKILL: SESSION_TIMEOUT + 5.0}
+
+
+class Worker:
+    def __init__(self, settings: Path) -> None:
+        command = ["target/release/topology", "run", str(settings)]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        log = iter(self.process.stderr or [])
+        self.url = next(line for line in log if "/metrics" in line).split()[-1].replace("/metrics", "/status")
+        threading.Thread(target=lambda: list(log), daemon=True).start()
+
+    def positions(self) -> dict[int, int]:
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url, timeout=5) as answer:
+                return {p["partition"]: p["position"] or 0 for p in json.load(answer)["partitions"]}
+        except OSError:
+            return {}
+
+
+def load(topic: str, is_over: threading.Event) -> None:
+    producer, number = Producer(clicks.BROKERS), 0
+    while not is_over.wait(0.02):
+        for _ in range(RECORDS_PER_SECOND // 50):
+            number += 1
+            producer.produce(topic, json.dumps({"id": number}), partition=number % PARTITIONS)
+        producer.poll(0)
+    producer.flush()
+
+
+def longest_standstill(survivor: Worker, victim: Worker, blow: signal.Signals) -> float:
+    """From the last step of any partition until it is further on than it has ever been."""
+    while len(survivor.positions()) != PARTITIONS // 2 or len(victim.positions()) != PARTITIONS // 2:
+        time.sleep(0.1)
+    time.sleep(10)
+    furthest = victim.positions() | survivor.positions()
+    moved, longest = dict.fromkeys(furthest, time.monotonic()), 0.0
+    # The first position after a move is only the one that was loaded, so it takes a few steps.
+    steps = dict.fromkeys(furthest, 0)
+    victim.process.send_signal(blow)
+    while min(steps.values()) < 5:
+        time.sleep(0.02)
+        held, now = survivor.positions(), time.monotonic()
+        for partition, position in (victim.positions() | held).items():
+            if position > furthest[partition]:
+                longest = max(longest, now - moved[partition])
+                furthest[partition], moved[partition] = position, now
+                steps[partition] += len(held) == PARTITIONS
+    victim.process.wait()
+    return longest
+
+
+def main() -> int:
+    name, admin, is_over = f"handover-{uuid.uuid4().hex[:8]}", AdminClient(clicks.BROKERS), threading.Event()
+    admin.create_topics([NewTopic(name, PARTITIONS, 1)])[name].result()
+    loader = threading.Thread(target=load, args=(name, is_over))
+    workers: list[Worker] = []
+    has_missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "topology.toml")
+        settings.write_text(
+            f"name = '{name}'\nkafka.topics = '{name}'\ndedup.key = 'id'\nworker.http = ':0'\n"
+            f"files.url = 'hdfs://127.0.0.1:8020/bench/{name}'\n"
+        )
+        loader.start()
+        try:
+            workers.append(Worker(settings))
+            for blow, aim in AIMS.items():
+                times = []
+                for _ in range(RUNS):
+                    workers.append(Worker(settings))
+                    times.append(longest_standstill(workers[0], workers[-1], blow))
+                has_missed |= max(times) > aim
+                print(
+                    f"{blow.name}: median {statistics.median(times):.1f} s, longest {max(times):.1f} s, aim {aim:.0f} s"
+                )
+        finally:
+            is_over.set()
+            loader.join()
+            for worker in workers:
+                worker.process.kill()
+                worker.process.wait()
+            for deletion in admin.delete_topics([name, f"{name}.{name}.changelog", f"{name}.dead-letters"]).values():
+                deletion.exception()
+            subprocess.run(
+                ["scripts/stack", "hdfs", "-rm", "-r", "-f", f"/bench/{name}"], check=False, capture_output=True
+            )
+    return int(has_missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

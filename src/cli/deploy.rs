@@ -1,0 +1,122 @@
+//! `submit`, and the commands that change a submitted topology.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::operations::{Changed, Operation, Submit};
+use super::{overview, report, validate};
+use crate::component::{Error, Result};
+use crate::config::Stored;
+use crate::deploy::host::{Host, supervisor};
+use crate::deploy::{Change, Goal, PodChoices, Version};
+use crate::setup::Setup;
+
+pub(super) async fn submit(
+    setup: Setup,
+    (settings, path): (Stored, &Path),
+    submit: &Submit,
+    json: bool,
+) -> Result<()> {
+    let Submit { place, image, secret, cpu, memory, dry_run, workers, .. } = submit;
+    let (platform, is_cluster) = (place.platform()?, place.is_kubernetes());
+    let pod = PodChoices { secret: secret.clone(), cpu: cpu.clone(), memory: memory.clone() };
+    let (program, base) = match image {
+        Some(image) if is_cluster => (image.clone(), None),
+        None if is_cluster => {
+            return Err(Error::settings(
+                "Kubernetes needs --image; build one from the Dockerfile, and push it",
+            ));
+        }
+        None if !dry_run && pod == PodChoices::default() => {
+            (Host::program()?, Some(std::path::absolute(path)?.with_file_name("")))
+        }
+        _ => {
+            return Err(Error::settings(
+                "--image, --secret, --cpu, --memory and --dry-run are for --to kubernetes",
+            ));
+        }
+    };
+    // A cluster's servers are seldom in reach from here. Its workers check them as they start.
+    let findings = validate::examine(&setup, is_cluster, workers.unwrap_or(1)).await;
+    findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    findings.verdict?;
+    let version = Version::new(&setup, settings, program, base, pod);
+    if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {
+        let why = format!("{url} would be inside a Pod, and lost with it");
+        match dry_run {
+            true => tracing::warn!("{why}; add a volume that all Pods share"),
+            false => {
+                return Err(Error::settings(format!(
+                    "{why}. Use HDFS, or add a volume to what --dry-run prints"
+                )));
+            }
+        }
+    }
+    if *dry_run {
+        let manifests = place.kubernetes().manifests(&version, workers.unwrap_or(1))?;
+        report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
+        return Ok(());
+    }
+    let name = &setup.topology.name;
+    tracing::info!("`{name}` is valid; waiting for its workers");
+    let change = Change::begin(&*platform, name, submit.patience.timeout)?;
+    tell(name, change.submit(version, *workers, submit.allow_orphans)?, json);
+    Ok(())
+}
+
+pub(super) fn operate(operation: &Operation) -> Result<()> {
+    match operation {
+        Operation::List { place, json } => overview::list(&*place.platform()?, *json),
+        Operation::Status(named) => {
+            overview::status(&*named.place.platform()?, &named.name, named.json)
+        }
+        Operation::History(named) => {
+            overview::history(&*named.place.platform()?, &named.name, named.json)
+        }
+        Operation::Logs { named, .. } if named.json => Err(Error::settings(
+            "a log is printed as it is; for JSON, submit with `--set worker.log=json`",
+        )),
+        Operation::Logs { named, follow, tail } => {
+            named.place.platform()?.print_logs(&named.name, *tail as usize, *follow)
+        }
+        Operation::Deactivate(changed) => change(changed, |c| c.adjust(|goal| goal.active = false)),
+        Operation::Activate(changed) => change(changed, |c| c.adjust(|goal| goal.active = true)),
+        Operation::Rebalance { changed, workers } => {
+            change(changed, |c| c.adjust(|goal| goal.workers = *workers))
+        }
+        Operation::Rollback { changed, version, allow_orphans } => {
+            change(changed, |c| c.roll_back(*version, *allow_orphans))
+        }
+        Operation::Kill(Changed { named, patience }) => {
+            let (platform, name) = (named.place.platform()?, &named.name);
+            let _lock = platform.lock(name)?;
+            platform.remove(name, patience.timeout)?;
+            let text = format!("`{name}` is killed. Its files, rows, offsets and state stay");
+            report::print(if named.json {
+                json!({ "name": name, "state": "killed" }).to_string()
+            } else {
+                text
+            });
+            Ok(())
+        }
+        Operation::Supervise { name, detached } => supervisor::run(&Host::new()?, name, *detached),
+    }
+}
+
+fn change(changed: &Changed, change: impl FnOnce(&Change) -> Result<Goal>) -> Result<()> {
+    let (named, platform) = (&changed.named, changed.named.place.platform()?);
+    let goal = change(&Change::begin(&*platform, &named.name, changed.patience.timeout)?)?;
+    tell(&named.name, goal, named.json);
+    Ok(())
+}
+
+fn tell(name: &str, Goal { version, workers, active }: Goal, json: bool) {
+    let (state, plural) =
+        (if active { "running" } else { "deactivated" }, if workers == 1 { "" } else { "s" });
+    report::print(match json {
+        true => json!({ "name": name, "state": state, "version": version, "workers": workers })
+            .to_string(),
+        false => format!("`{name}` is {state}: version {version}, {workers} worker{plural}"),
+    });
+}

@@ -1,0 +1,126 @@
+//! Settings as a submit stores them: with overrides applied, and with references left as they are.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::expand::{expand_all, has_bare_reference};
+use super::tree::{self, Node, Value};
+use super::{Config, located, text};
+use crate::component::{Error, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    /// With sorted keys and no comments, which might hold a password.
+    pub toml: String,
+    /// The files that `schema` settings name, by the names that `toml` has for them.
+    pub schemas: BTreeMap<String, String>,
+}
+
+/// Narrower than what is never printed, since a mistake here refuses a harmless value.
+pub(super) fn holds_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let words = [
+        "password",
+        "passphrase",
+        "secret",
+        "credentials",
+        "jaas",
+        "key.pem",
+        "oauthbearer.config",
+    ];
+    let is_place =
+        ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
+    let ends = ["token", "api_key", "apikey", "access_key", "private_key"];
+    !is_place
+        && (words.iter().any(|word| key.contains(word))
+            || ends.iter().any(|end| key.ends_with(end)))
+}
+
+impl Stored {
+    /// Also gives the settings as a worker will see them. With `lacks_secrets`, those that cannot be
+    /// looked up here get a stand-in.
+    pub fn read(path: &Path, overrides: &[String], lacks_secrets: bool) -> Result<(Self, Config)> {
+        let mut root = tree::parse(&text::read(path)?, path)?;
+        overrides.iter().try_for_each(|setting| tree::set(&mut root, setting))?;
+        let mut stored = Self::default();
+        stored.toml = stored
+            .convert(&root, "", path)?
+            .as_table()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        expand_all(&mut root, "", path, lacks_secrets)?;
+        Ok((stored, Config::new(path.into(), root)))
+    }
+
+    fn convert(&mut self, node: &Node, key: &str, file: &Path) -> Result<toml::Value> {
+        Ok(match &node.value {
+            Value::Text(text)
+                if holds_secret(key) && !text.is_empty() && !has_bare_reference(text) =>
+            {
+                let name = key.to_ascii_uppercase().replace(['.', '-'], "_");
+                return Err(located(
+                    file,
+                    node.origin,
+                    format!(
+                        "`{key}` is a secret, and a submit stores none. Write \"${{{name}}}\" or \
+                     \"${{file:PATH}}\" there, with no default"
+                    ),
+                ));
+            }
+            Value::Text(text)
+                if key == "schema" && file.with_file_name("").join(text).is_file() =>
+            {
+                let name = format!("schema-{}", self.schemas.len() + 1);
+                self.schemas.insert(name.clone(), text::read(&file.with_file_name("").join(text))?);
+                name.into()
+            }
+            Value::Text(text) => text.as_str().into(),
+            Value::List(nodes) => toml::Value::Array(
+                nodes.iter().map(|n| self.convert(n, key, file)).collect::<Result<_>>()?,
+            ),
+            Value::Table(table) => {
+                let entry = |(key, node): (&String, &Node)| {
+                    Ok((key.clone(), self.convert(node, key, file)?))
+                };
+                toml::Value::Table(table.iter().map(entry).collect::<Result<_, Error>>()?)
+            }
+        })
+    }
+}
+
+impl Config {
+    /// Reads stored settings. Their schemas lie beside them, and other paths are from `base`.
+    pub(crate) fn load_stored(
+        path: &Path,
+        stored: &Stored,
+        base: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<Self> {
+        fn find_schemas(node: &mut Node, key: &str, place: &dyn Fn(&str) -> Option<String>) {
+            match &mut node.value {
+                Value::Text(text) if key == "schema" => *text = place(text).unwrap_or(text.clone()),
+                Value::Text(_) => {}
+                Value::List(nodes) => {
+                    nodes.iter_mut().for_each(|node| find_schemas(node, key, place))
+                }
+                Value::Table(table) => {
+                    table.iter_mut().for_each(|(key, node)| find_schemas(node, key, place))
+                }
+            }
+        }
+        let (path, mut root) = (std::path::absolute(path)?, tree::parse(&text::read(path)?, path)?);
+        overrides.iter().try_for_each(|setting| tree::set(&mut root, setting))?;
+        let file = base.map_or(path.clone(), |base| base.join("(submitted settings)"));
+        expand_all(&mut root, "", &file, false)?;
+        let place = |name: &str| {
+            stored
+                .schemas
+                .contains_key(name)
+                .then(|| path.with_file_name(name).display().to_string())
+        };
+        find_schemas(&mut root, "", &place);
+        Ok(Self::new(file.into(), root))
+    }
+}

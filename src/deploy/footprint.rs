@@ -1,0 +1,128 @@
+//! Where a version keeps what must outlive it, and the updates that would leave that behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::component::{Error, Result};
+use crate::setup::Setup;
+
+/// What stands for the topics of a spout that has a pattern.
+const ANY_TOPIC: &str = "*";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Footprint {
+    name: String,
+    ledger: Option<String>,
+    /// That of spouts of the user's own.
+    storage: Option<String>,
+    /// The URLs of the file sinks.
+    files: BTreeSet<String>,
+    /// By topic.
+    groups: BTreeMap<String, String>,
+    own_spouts: BTreeSet<String>,
+    /// By stateful bolt, whether it is a dedup.
+    state: BTreeMap<String, bool>,
+}
+
+impl Footprint {
+    pub fn of(setup: &Setup) -> Self {
+        let topology = &setup.topology;
+        let (mut groups, mut own_spouts) = (BTreeMap::new(), BTreeSet::new());
+        for connector in topology.spouts.iter().map(|(_, spout)| &spout.connector) {
+            let (group, any) =
+                (connector.group().unwrap_or(&topology.name), [ANY_TOPIC.to_owned()]);
+            let topics =
+                Some(connector.topics()).filter(|topics| !topics.is_empty()).unwrap_or(&any);
+            match connector.is_own() {
+                true => own_spouts.extend(topics.iter().cloned()),
+                false => {
+                    groups.extend(topics.iter().map(|topic| (topic.clone(), group.to_owned())))
+                }
+            }
+        }
+        let state = topology
+            .stateful()
+            .map(|(id, bolt)| (topology.nodes[id].name.to_string(), bolt.is_dedup));
+        Self {
+            name: topology.name.clone(),
+            ledger: topology.ledger_url().map(str::to_owned),
+            storage: (!own_spouts.is_empty()).then(|| setup.storage.clone()),
+            files: topology.file_sinks().map(|(_, spec)| spec.url.clone()).collect(),
+            groups,
+            own_spouts,
+            state: state.collect(),
+        }
+    }
+
+    /// The URLs that only the machine that writes them can see.
+    pub fn local_urls(&self) -> impl Iterator<Item = &String> {
+        self.files.iter().chain(&self.storage).filter(|url| url.starts_with("file:"))
+    }
+
+    /// Each thing that `new` would leave behind, and how to keep it.
+    fn orphans(&self, new: &Self) -> Vec<String> {
+        let mut orphans = Vec::new();
+        if let Some(url) = self.ledger.as_ref().filter(|_| self.ledger != new.ledger) {
+            orphans.push(format!(
+                "the ledger at {url}, which alone knows what is published. To keep it, keep a file \
+                 sink there with `ledger = true`"
+            ));
+        }
+        if let Some(url) = self.storage.as_ref().filter(|_| self.storage != new.storage) {
+            orphans.push(format!(
+                "the positions and state at {url}. To keep them, set `worker.storage` to that"
+            ));
+        }
+        for spout in self.own_spouts.difference(&new.own_spouts) {
+            orphans
+                .push(format!("the position of the spout `{spout}`. To keep it, keep that name"));
+        }
+        for (bolt, _) in self.state.iter().filter(|&(bolt, kind)| new.state.get(bolt) != Some(kind))
+        {
+            orphans.push(format!(
+                "the state of `{bolt}`. To keep it, keep a bolt of that name and kind"
+            ));
+        }
+        let meets = |a: &str, b: &str| a == b || a == ANY_TOPIC || b == ANY_TOPIC;
+        let moves = |&(topic, group): &(&String, &String)| {
+            let mut groups = new.groups.iter().filter(|(other, _)| meets(topic, other)).peekable();
+            groups.peek().is_some() && groups.all(|(_, other)| other != group)
+        };
+        for group in BTreeSet::from_iter(self.groups.iter().filter(moves).map(|(_, group)| group)) {
+            orphans.push(format!(
+                "the offsets of the group `{group}`. To keep them, keep that `group`"
+            ));
+        }
+        orphans
+    }
+
+    pub(super) fn check_update(&self, new: &Self) -> Result<()> {
+        let orphans = self.orphans(new);
+        if orphans.is_empty() {
+            return Ok(());
+        }
+        Err(Error::settings(format!(
+            "this update would leave behind:\n- {}\nTo go on without, add --allow-orphans. To start \
+             afresh beside the running topology, submit under another `name`",
+            orphans.join("\n- ")
+        )))
+    }
+
+    /// A worker's variables may differ from those of its submit, after a reboot or in a cluster.
+    pub fn check_worker(&self, found: &Self) -> Result<()> {
+        if self == found {
+            return Ok(());
+        }
+        let [then, now] = [self, found].map(|footprint| serde_json::json!(footprint));
+        let parts =
+            then.as_object().into_iter().flatten().filter(|(part, value)| now[part] != **value);
+        let parts = Vec::from_iter(
+            parts.map(|(part, value)| format!("{part} {} in place of {value}", now[part])),
+        );
+        Err(Error::settings(format!(
+            "this worker has {}. Give it the program and the variables that were submitted",
+            parts.join(", and ")
+        )))
+    }
+}

@@ -1,0 +1,182 @@
+//! Topologies on this host. Each has a folder, and a [`supervisor`] that alone starts its workers.
+//!
+//! No command sends a signal, or trusts a process id. A supervisor is there if its pipe has a
+//! reader, and a worker if its report is locked.
+
+mod folder;
+mod leash;
+mod log;
+pub(crate) mod supervisor;
+mod worker;
+
+use std::any::Any;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use self::folder::{Folder, at};
+pub(crate) use self::leash::Leash;
+use self::supervisor::{Order, Request};
+use super::{Goal, Outcome, Platform, Standing, Version, WorkerState};
+use crate::component::{Error, Result};
+use crate::runtime::Status;
+
+const POLL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    pub fn new() -> Result<Self> {
+        let set =
+            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let state = set("XDG_STATE_HOME").or_else(|| Some(set("HOME")?.join(".local/state")));
+        let homeless =
+            || Error::settings("there is no home for records; set XDG_STATE_HOME or HOME");
+        Ok(Self { root: state.ok_or_else(homeless)?.join("rainband") })
+    }
+
+    /// A digest of the program that is running, by which its copy is stored.
+    pub fn program() -> Result<String> {
+        let path = std::env::current_exe()?;
+        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&at(&path, fs::read(&path))?)))
+    }
+
+    fn folder(&self, name: &str) -> Folder {
+        Folder(self.root.join(name))
+    }
+
+    fn start_supervisor(&self, name: &str) -> Result<()> {
+        let folder = self.folder(name);
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["supervise", "--detached", name])
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(at(&folder.supervisor_errors(), File::create(folder.supervisor_errors()))?)
+            .spawn()?;
+        while !folder.is_supervised() {
+            if child.try_wait()?.is_some() {
+                return Err(self.supervisor_gone(name));
+            }
+            sleep(POLL / 10);
+        }
+        Ok(())
+    }
+
+    fn supervisor_gone(&self, name: &str) -> Error {
+        let said = fs::read_to_string(self.folder(name).supervisor_errors()).unwrap_or_default();
+        Error::fatal(format!(
+            "the supervisor of `{name}` has ended; see `topology status {name}`. {}",
+            said.trim()
+        ))
+    }
+}
+
+impl Platform for Host {
+    fn names(&self) -> Result<Vec<String>> {
+        let mut names = folder::list(&self.root)?;
+        names.retain(|name| self.folder(name).exists());
+        Ok(names)
+    }
+
+    /// Locks lie outside the topology's folder, which a kill removes.
+    fn lock(&self, name: &str) -> Result<Box<dyn Any>> {
+        let busy = || {
+            Error::fatal(format!(
+                "another command is changing `{name}`; try again when it has ended"
+            ))
+        };
+        Ok(Box::new(folder::try_lock(&self.root.join(".locks").join(name))?.ok_or_else(busy)?))
+    }
+
+    fn standing(&self, name: &str) -> Result<Option<Standing>> {
+        let folder = self.folder(name);
+        if !folder.exists() {
+            return Ok(None);
+        }
+        let (is_supervised, mut state) = (folder.is_supervised(), folder.state()?);
+        if !is_supervised {
+            state.workers.retain(|worker| leash::is_held(&folder.report(&worker.id)));
+            state.workers.iter_mut().for_each(|worker| worker.state = "stopping".to_owned());
+        }
+        let unattended =
+            format!("its supervisor is not running; start it with `topology activate {name}`");
+        Ok(Some(Standing {
+            goal: state.goal,
+            is_changing: is_supervised && state.is_changing,
+            unattended: (!is_supervised).then_some(unattended),
+            workers: state.workers,
+        }))
+    }
+
+    fn status(&self, worker: &WorkerState) -> Result<Status> {
+        worker::status(
+            worker.address.as_deref().ok_or_else(|| Error::fatal("it does not listen yet"))?,
+        )
+    }
+
+    fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>> {
+        self.folder(name).history()
+    }
+
+    fn store(&self, version: &Version) -> Result<()> {
+        self.folder(&version.name).store(version)
+    }
+
+    fn pursue(&self, version: &Version, goal: Goal, timeout: Duration) -> Result<()> {
+        let (name, folder) = (&version.name, self.folder(&version.name));
+        if !folder.is_supervised() {
+            self.start_supervisor(name)?;
+        }
+        let id = fastrand::u64(..);
+        let environment = std::env::vars_os().collect();
+        folder.send(&Request::new(Order::Pursue { id, goal, timeout, environment }))?;
+        loop {
+            let (is_supervised, state) = (folder.is_supervised(), folder.state()?);
+            match state.answer.filter(|answer| answer.id == id) {
+                // With nothing to run it ends, and the next command must not find it half gone.
+                Some(_) if is_supervised && state.goal.is_none() => {}
+                Some(answer) => {
+                    return answer.error.map_or(Ok(()), |error| Err(Error::fatal(error)));
+                }
+                None if !is_supervised => return Err(self.supervisor_gone(name)),
+                None => {}
+            }
+            sleep(POLL);
+        }
+    }
+
+    fn remove(&self, name: &str, timeout: Duration) -> Result<()> {
+        let (folder, began) = (self.folder(name), Instant::now());
+        if !folder.exists() {
+            return Err(self.unknown(name));
+        }
+        if folder.is_supervised() {
+            folder.send(&Request::new(Order::Quit))?;
+        }
+        while folder.is_supervised() || folder.has_workers()? {
+            if began.elapsed() > timeout {
+                return Err(Error::fatal(format!(
+                    "`{name}` has not stopped in {timeout:?}; `topology status {name}` shows its processes"
+                )));
+            }
+            sleep(POLL);
+        }
+        at(&folder.0, fs::remove_dir_all(&folder.0))
+    }
+
+    fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {
+        let folder = self.folder(name);
+        if folder.exists() { log::print(&folder, tail, follows) } else { Err(self.unknown(name)) }
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        Error::fatal(format!(
+            "`{name}` is not submitted on this host; see `topology list`, or add --to kubernetes"
+        ))
+    }
+}

@@ -1,0 +1,135 @@
+//! The objects of one topology: a ConfigMap for each version, a Deployment, and a disruption budget.
+
+use serde_json::{Value, json};
+
+use crate::component::Result;
+use crate::config::DEFAULT_FILE;
+use crate::deploy::{GRACE, Goal, Version};
+
+pub(super) const OURS: &str = "app.kubernetes.io/managed-by=rainband";
+pub(super) const NAME: &str = "app.kubernetes.io/name";
+/// Labels of Pods and ConfigMaps, and an annotation of the Deployment.
+pub(super) const VERSION: &str = "rainband/version";
+/// Annotations: how many it has when it is active, and what became of a version.
+pub(super) const WORKERS: &str = "rainband/workers";
+pub(super) const OUTCOME: &str = "rainband/outcome";
+
+const SETTINGS: &str = "/etc/topology";
+const USER: u32 = 10001;
+
+pub(super) fn selector(name: &str) -> String {
+    format!("{OURS},{NAME}={name}")
+}
+
+pub(super) fn config_map_name(name: &str, number: u64) -> String {
+    format!("{name}-v{number}")
+}
+
+fn labels(version: &Version) -> Value {
+    json!({ NAME: version.name, "app.kubernetes.io/managed-by": "rainband" })
+}
+
+fn versioned_labels(version: &Version) -> Value {
+    let mut labels = labels(version);
+    labels[VERSION] = version.number.to_string().into();
+    labels
+}
+
+pub(super) fn config_map(version: &Version) -> Result<Value> {
+    Ok(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": config_map_name(&version.name, version.number), "labels": versioned_labels(version) },
+        "immutable": true,
+        "data": version.files()?,
+    }))
+}
+
+pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
+    let strategy = match version.one_worker {
+        Some(_) => json!({ "type": "Recreate" }),
+        None => {
+            json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1, "maxUnavailable": 0 } })
+        }
+    };
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": version.name,
+            "labels": labels(version),
+            "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string() },
+        },
+        "spec": {
+            "replicas": if goal.active { goal.workers } else { 0 },
+            "selector": { "matchLabels": labels(version) },
+            "strategy": strategy,
+            // A group hands partitions over in two rounds, so a worker is ready once before it has any.
+            "minReadySeconds": 5,
+            "revisionHistoryLimit": 2,
+            "template": pod(version),
+        },
+    });
+    let budget = json!({
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": { "name": version.name, "labels": labels(version) },
+        "spec": { "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": { "matchLabels": labels(version) } },
+    });
+    [deployment, budget]
+}
+
+fn pod(version: &Version) -> Value {
+    let set = version.operations.http.filter(|address| address.port() != 0);
+    // The kubelet's probes come from outside the Pod.
+    let host = if set.is_some_and(|address| address.is_ipv6()) { "[::]" } else { "0.0.0.0" };
+    let port = set.map_or(9100, |address| address.port());
+    let secret = version.pod.secret.as_ref().unwrap_or(&version.name);
+    let is_optional = version.pod.secret.is_none();
+    // Clients, allocator and state come on top of what `worker.memory` bounds.
+    let memory =
+        version.pod.memory.clone().unwrap_or(format!("{}Mi", (version.memory >> 20) * 2 + 512));
+    let probe = |path, period: u32, failures: u32| {
+        json!({
+            "httpGet": { "path": path, "port": "http" },
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
+    let container = json!({
+        "name": "worker",
+        "image": version.program,
+        "command": ["/usr/local/bin/topology"],
+        "args": ["run", "--submitted", "--json", format!("--config={SETTINGS}/{DEFAULT_FILE}"), format!("--set=worker.http={host}:{port}")],
+        "envFrom": [{ "secretRef": { "name": secret, "optional": is_optional } }],
+        "ports": [{ "name": "http", "containerPort": port }],
+        "readinessProbe": probe("/readyz", 2, 3),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "resources": {
+            "requests": { "cpu": version.pod.cpu.as_deref().unwrap_or("1"), "memory": memory },
+            "limits": { "memory": memory },
+        },
+        "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{ "name": "settings", "mountPath": SETTINGS, "readOnly": true }, { "name": "tmp", "mountPath": "/tmp" }],
+    });
+    let settings = [
+        json!({ "configMap": { "name": config_map_name(&version.name, version.number) } }),
+        json!({ "secret": { "name": secret, "optional": is_optional } }),
+    ];
+    json!({
+        "metadata": {
+            "labels": versioned_labels(version),
+            "annotations": { "prometheus.io/scrape": "true", "prometheus.io/port": port.to_string() },
+        },
+        "spec": {
+            "terminationGracePeriodSeconds": GRACE.as_secs(),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": { "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": { "type": "RuntimeDefault" } },
+            "containers": [container],
+            "volumes": [{ "name": "settings", "projected": { "sources": settings } }, { "name": "tmp", "emptyDir": {} }],
+        },
+    })
+}

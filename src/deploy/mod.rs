@@ -1,0 +1,174 @@
+//! Submitted topologies. The commands are the same on every [`Platform`], which stores their
+//! versions and runs their workers.
+
+mod footprint;
+pub(crate) mod host;
+pub(crate) mod kubernetes;
+mod version;
+
+use std::any::Any;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::footprint::Footprint;
+pub(crate) use self::version::{Outcome, PodChoices, Version};
+use crate::component::{Error, Result};
+use crate::runtime::Status;
+
+/// How long a worker has to stop: its drain, and the closing of all components.
+const GRACE: Duration = Duration::from_secs(45);
+
+/// What a topology is to be.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Goal {
+    pub version: u64,
+    pub workers: u32,
+    pub active: bool,
+}
+
+/// What it is.
+pub(crate) struct Standing {
+    /// `None` if no version has ever been ready.
+    pub goal: Option<Goal>,
+    pub is_changing: bool,
+    /// Why nothing keeps its workers running, and what to do about it.
+    pub unattended: Option<String>,
+    pub workers: Vec<WorkerState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WorkerState {
+    pub id: String,
+    pub version: u64,
+    /// `starting`, `running`, `stopping`, `restarting` or `crash loop`.
+    pub state: String,
+    pub pid: Option<u32>,
+    pub address: Option<String>,
+    pub restarts: u32,
+    /// Why it last ended, or cannot start.
+    pub error: Option<String>,
+}
+
+pub(crate) trait Platform: Sync {
+    fn names(&self) -> Result<Vec<String>>;
+
+    /// Keeps other commands from changing the topology, until the result is dropped.
+    fn lock(&self, name: &str) -> Result<Box<dyn Any>>;
+
+    /// `None` if it is not submitted.
+    fn standing(&self, name: &str) -> Result<Option<Standing>>;
+
+    fn status(&self, worker: &WorkerState) -> Result<Status>;
+
+    /// Oldest first.
+    fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>>;
+
+    fn store(&self, version: &Version) -> Result<()>;
+
+    /// Returns once the goal holds. If a new version fails, the one before it runs again.
+    fn pursue(&self, version: &Version, goal: Goal, timeout: Duration) -> Result<()>;
+
+    /// Stops its workers and forgets it.
+    fn remove(&self, name: &str, timeout: Duration) -> Result<()>;
+
+    fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()>;
+
+    fn unknown(&self, name: &str) -> Error;
+}
+
+/// One topology on one platform, locked for a change.
+pub(crate) struct Change<'a> {
+    platform: &'a dyn Platform,
+    name: String,
+    timeout: Duration,
+    standing: Option<Standing>,
+    history: Vec<(Version, Outcome)>,
+    _lock: Box<dyn Any>,
+}
+
+impl<'a> Change<'a> {
+    pub fn begin(platform: &'a dyn Platform, name: &str, timeout: Duration) -> Result<Self> {
+        let _lock = platform.lock(name)?;
+        let (standing, history) = (platform.standing(name)?, platform.history(name)?);
+        Ok(Self { platform, name: name.to_owned(), timeout, standing, history, _lock })
+    }
+
+    fn version(&self, number: u64) -> Result<&(Version, Outcome)> {
+        self.history.iter().find(|(version, _)| version.number == number).ok_or_else(|| {
+            Error::settings(format!(
+                "`{0}` has no version {number}; see `topology history {0}`",
+                self.name
+            ))
+        })
+    }
+
+    fn present(&self) -> Result<(&Version, Goal)> {
+        let standing = self.standing.as_ref().ok_or_else(|| self.platform.unknown(&self.name))?;
+        let never = || {
+            Error::fatal(format!("no version of `{}` has been ready; submit it again", self.name))
+        };
+        let goal = standing.goal.ok_or_else(never)?;
+        Ok((&self.version(goal.version)?.0, goal))
+    }
+
+    /// Without `workers`, their number stays as it is.
+    pub fn submit(
+        &self,
+        mut version: Version,
+        workers: Option<u32>,
+        allows_orphans: bool,
+    ) -> Result<Goal> {
+        let has_run = self.standing.as_ref().is_some_and(|standing| standing.goal.is_some());
+        let present = has_run.then(|| self.present()).transpose()?;
+        let workers = workers.or(present.map(|(_, goal)| goal.workers)).unwrap_or(1);
+        version.check_workers(workers)?;
+        if let Some((old, _)) = present {
+            version.pod = version.pod.or(&old.pod);
+            if !allows_orphans {
+                old.footprint.check_update(&version.footprint)?;
+            }
+        }
+        version.number = self.history.last().map_or(1, |(last, _)| last.number + 1);
+        self.platform.store(&version)?;
+        self.pursue(&version, Goal { version: version.number, workers, active: true })
+    }
+
+    /// By default, to the last version before the present one that was ready.
+    pub fn roll_back(&self, number: Option<u64>, allows_orphans: bool) -> Result<Goal> {
+        let (_, goal) = self.present()?;
+        let mut earlier =
+            self.history.iter().rev().filter(|(version, _)| version.number < goal.version);
+        let last_good = earlier.find(|(_, outcome)| *outcome == Outcome::Ready);
+        let none =
+            || Error::settings(format!("`{}` has no earlier version that was ready", self.name));
+        let (old, _) =
+            number.map_or_else(|| last_good.ok_or_else(none), |number| self.version(number))?;
+        self.submit(old.again(), None, allows_orphans)
+    }
+
+    pub fn adjust(&self, adjust: impl FnOnce(&mut Goal)) -> Result<Goal> {
+        let (version, mut goal) = self.present()?;
+        adjust(&mut goal);
+        version.check_workers(goal.workers)?;
+        self.pursue(version, goal)
+    }
+
+    fn pursue(&self, version: &Version, goal: Goal) -> Result<Goal> {
+        self.platform.pursue(version, goal, self.timeout).map(|()| goal)
+    }
+}
+
+/// What to say when a new version has failed, and `restored` tells of the way back.
+fn failed_update(goal: Goal, error: &Error, restored: Option<(Goal, Result<()>)>) -> Error {
+    let after = match restored {
+        None => "Nothing is left running".to_owned(),
+        Some((old, _)) if !old.active => format!("Version {} stays, deactivated", old.version),
+        Some((old, Ok(()))) => format!("Version {} is still running", old.version),
+        Some((old, Err(error))) => {
+            format!("Version {} is back, but is not ready either: {error}", old.version)
+        }
+    };
+    Error::fatal(format!("version {} did not become ready: {error}\n{after}", goal.version))
+}

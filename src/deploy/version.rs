@@ -1,0 +1,186 @@
+//! One submit, as it is stored beside its settings in `version.json`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+
+use super::Footprint;
+use crate::component::{Error, Result};
+use crate::config::{DEFAULT_FILE, Stored, text};
+use crate::setup::{Operations, Setup};
+
+const FORMAT: u32 = 1;
+const FILE: &str = "version.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Version {
+    format: u32,
+    pub name: String,
+    pub number: u64,
+    pub by: String,
+    pub at: String,
+    /// The version that it repeats, if it is a rollback.
+    pub rollback_to: Option<u64>,
+    /// A digest of the program on a host, and the image on Kubernetes.
+    pub program: String,
+    pub settings: Stored,
+    /// The folder that relative paths are from, if not its own.
+    pub base: Option<PathBuf>,
+    pub footprint: Footprint,
+    pub operations: Operations,
+    /// Why it must not run on two workers at once, not even during an update.
+    pub one_worker: Option<String>,
+    /// The setting `worker.memory`.
+    pub memory: u64,
+    pub pod: PodChoices,
+}
+
+/// What flags have said about its Pods. An update keeps what it does not say anew.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PodChoices {
+    pub secret: Option<String>,
+    pub cpu: Option<String>,
+    pub memory: Option<String>,
+}
+
+impl PodChoices {
+    pub(super) fn or(self, old: &Self) -> Self {
+        let old = old.clone();
+        Self {
+            secret: self.secret.or(old.secret),
+            cpu: self.cpu.or(old.cpu),
+            memory: self.memory.or(old.memory),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    /// It is on its way, or its submit was cut off.
+    #[default]
+    Unfinished,
+    Ready,
+    Failed(String),
+}
+
+fn who_and_when() -> (String, String) {
+    let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    (format!("{user}@{host}"), format!("{:.0}", jiff::Timestamp::now()))
+}
+
+impl Version {
+    pub fn new(
+        setup: &Setup,
+        settings: Stored,
+        program: String,
+        base: Option<PathBuf>,
+        pod: PodChoices,
+    ) -> Self {
+        let (by, at) = who_and_when();
+        Self {
+            format: FORMAT,
+            name: setup.topology.name.clone(),
+            number: 1,
+            by,
+            at,
+            rollback_to: None,
+            program,
+            settings,
+            base,
+            footprint: Footprint::of(setup),
+            operations: setup.operations.clone(),
+            one_worker: setup.topology.needs_one_worker(),
+            memory: setup.options.memory as u64,
+            pod,
+        }
+    }
+
+    pub(super) fn again(&self) -> Self {
+        let (by, at) = who_and_when();
+        Self { by, at, rollback_to: Some(self.number), ..self.clone() }
+    }
+
+    pub fn check_workers(&self, workers: u32) -> Result<()> {
+        match &self.one_worker {
+            Some(why) if workers > 1 => {
+                Err(Error::settings(format!("{why}; run it with --workers 1")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// By name, the files that a worker starts from.
+    pub(super) fn files(&self) -> Result<BTreeMap<String, String>> {
+        let mut files = self.settings.schemas.clone();
+        files.insert(DEFAULT_FILE.to_owned(), self.settings.toml.clone());
+        files.insert(FILE.to_owned(), serde_json::to_string_pretty(self).map_err(Error::settings)?);
+        Ok(files)
+    }
+
+    /// From the files of a version. `read` gives one by its name.
+    pub(super) fn decode(read: impl FnOnce(&str) -> Result<String>) -> Result<Self> {
+        decode(&read(FILE)?, FORMAT).map_err(|error| error.context(FILE))
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
+        let version = Self::decode(|name| text::read(&folder.join(name)));
+        version.map_err(|error| Error::fatal(format!("{}: {error}", folder.display())))
+    }
+
+    /// How it differs from an earlier one, as lines that begin with `-` or `+`.
+    pub fn changes_from(&self, old: &Self) -> Vec<String> {
+        let [old, new] = [old, self].map(Self::flat);
+        let diff = TextDiff::from_lines(&old, &new);
+        let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        changes.map(|change| format!("{} {}", change.tag(), change.value().trim_end())).collect()
+    }
+
+    /// Each setting on a line with its whole key.
+    fn flat(&self) -> String {
+        fn flatten(value: &toml::Value, path: &str, out: &mut String) {
+            match value {
+                toml::Value::Table(table) => table
+                    .iter()
+                    .for_each(|(key, value)| flatten(value, &format!("{path}.{key}"), out)),
+                toml::Value::Array(items) if items.iter().any(toml::Value::is_table) => {
+                    (1..).zip(items).for_each(|(number, item)| {
+                        flatten(item, &format!("{path}[{number}]"), out)
+                    });
+                }
+                value => *out += &format!("{} = {value}\n", path.trim_start_matches('.')),
+            }
+        }
+        let mut out = format!("program {}\n", self.program);
+        let PodChoices { secret, cpu, memory } = &self.pod;
+        for (flag, value) in [("secret", secret), ("cpu", cpu), ("memory", memory)] {
+            out.extend(value.iter().map(|value| format!("--{flag} {value}\n")));
+        }
+        flatten(&toml::Value::Table(self.settings.toml.parse().unwrap_or_default()), "", &mut out);
+        for (name, schema) in &self.settings.schemas {
+            out.extend(schema.lines().map(|line| format!("{name}: {line}\n")));
+        }
+        out
+    }
+}
+
+/// JSON with a `format`, of which `newest` is the last that this program knows.
+pub(super) fn decode<T: serde::de::DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let damaged = |error| {
+        Error::fatal(format!("it is damaged ({error}); restore it, or `kill` and submit again"))
+    };
+    match serde_json::from_str::<Versioned>(text).map_err(damaged)?.format {
+        format if format > newest => Err(Error::fatal(format!(
+            "its format is version {format}, which needs a newer program"
+        ))),
+        _ => serde_json::from_str(text).map_err(damaged),
+    }
+}

@@ -1,0 +1,270 @@
+//! A worker's meters, and the [`Status`] that is read from them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::meters::{ComponentMeter, PartitionMeter, PartitionMeters, SharedMeter, Working};
+use super::status::{BEHIND_SECONDS, ComponentStatus, Holdup, LastError, PartitionStatus, Status};
+use crate::component::metrics::Metrics;
+use crate::component::source::{OPEN_END, Point};
+use crate::component::{Clock, Error, Result};
+use crate::scheduler::outages;
+use crate::topology::{Kind, Node, Topology};
+use crate::tracking::NodeId;
+
+/// Rates are over this many samples, a second apart.
+const SAMPLES: usize = 10;
+/// How often the ends of the partitions are looked up.
+const END_WATCH: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Opening,
+    Joining,
+    Running,
+    Draining,
+}
+
+pub(super) struct Live {
+    topology: String,
+    clock: Clock,
+    began: Duration,
+    executors: usize,
+    pub metrics: Arc<Metrics>,
+    /// By node.
+    pub components: Vec<ComponentMeter>,
+    labels: Vec<Label>,
+    pub phase: Mutex<Phase>,
+    partitions: Mutex<PartitionMeters>,
+    last_error: Mutex<Option<LastError>>,
+    samples: Mutex<VecDeque<Sample>>,
+}
+
+struct Label {
+    name: String,
+    kind: &'static str,
+    /// How many copies can work at once. `None` for one in each partition.
+    copies: Option<usize>,
+    /// What the errors of its server mention.
+    server: Option<String>,
+}
+
+#[derive(Clone)]
+struct Sample {
+    time: Duration,
+    /// By node: tuples received, failures, and busy time.
+    counts: Vec<(u64, u64, Duration)>,
+}
+
+impl Live {
+    pub fn new(topology: &Topology, executors: usize, clock: Clock) -> Arc<Self> {
+        let label = |node: &Node| Label {
+            name: node.name.to_string(),
+            kind: node.kind.name(),
+            copies: match node.kind {
+                Kind::Sink(_) | Kind::Async(_) | Kind::Files(_) => Some(1),
+                _ => node.grouping.as_ref().map(|grouping| grouping.tasks),
+            },
+            server: match &node.kind {
+                Kind::Files(files) => Some(files.spec.url.trim_start_matches("file://").to_owned()),
+                Kind::Spout => Some("Kafka".to_owned()),
+                _ => None,
+            },
+        };
+        let live = Self {
+            topology: topology.name.clone(),
+            began: clock.0.now(),
+            clock,
+            executors,
+            metrics: topology.metrics.clone(),
+            components: topology.nodes.iter().map(|_| ComponentMeter::default()).collect(),
+            labels: topology.nodes.iter().map(label).collect(),
+            phase: Mutex::new(Phase::Opening),
+            partitions: Mutex::default(),
+            last_error: Mutex::default(),
+            samples: Mutex::default(),
+        };
+        live.samples.lock().push_back(live.sample());
+        Arc::new(live)
+    }
+
+    /// Counts the time until the result is dropped. Dead letters have no meter.
+    pub fn work(&self, node: NodeId) -> Option<Working<'_>> {
+        self.components.get(node).map(|meter| meter.work(&self.clock))
+    }
+
+    pub fn note_error(&self, message: String) {
+        *self.last_error.lock() = Some(LastError { at_ms: self.clock.now_ms(), message });
+    }
+
+    /// Sets the partitions that the worker holds of a topic. Any that was stopped is tried again.
+    pub fn hold(&self, topic: &str, partitions: &BTreeSet<i32>) {
+        let mut all = self.partitions.lock();
+        let meters = all.entry(topic.to_owned()).or_default();
+        meters.retain(|p, meter| partitions.contains(p) && meter.lock().stopped.is_none());
+        for &partition in partitions {
+            let new = PartitionMeter { reached: self.clock.now_ms(), ..PartitionMeter::default() };
+            meters.entry(partition).or_insert_with(|| Arc::new(Mutex::new(new)));
+        }
+    }
+
+    /// One that is no longer held gets a meter that nobody reads.
+    pub fn partition(&self, topic: &str, partition: i32) -> SharedMeter {
+        let all = self.partitions.lock();
+        all.get(topic).and_then(|meters| meters.get(&partition)).cloned().unwrap_or_default()
+    }
+
+    fn sample(&self) -> Sample {
+        let count = |meter: &ComponentMeter| {
+            (meter.received.load(Relaxed), meter.failures.load(Relaxed), meter.busy(&self.clock))
+        };
+        Sample { time: self.clock.0.now(), counts: self.components.iter().map(count).collect() }
+    }
+
+    pub fn status(&self) -> Status {
+        let (partitions, last_error) = (self.partition_statuses(), self.last_error.lock().clone());
+        let mut status = Status {
+            topology: self.topology.clone(),
+            uptime_seconds: (self.clock.0.now() - self.began).as_secs_f64(),
+            lag_records: partitions.iter().filter_map(|partition| partition.lag_records).sum(),
+            lag_seconds: partitions.iter().map(|p| p.lag_seconds).fold(0.0, f64::max),
+            components: self.component_statuses(partitions.len()),
+            last_error,
+            partitions,
+            ..Status::default()
+        };
+        let spouts = status.components.iter().filter(|component| component.kind == "spout");
+        status.records_per_second = spouts.map(|spout| spout.received_per_second).sum();
+        let stops: BTreeSet<_> =
+            status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
+        let stop = |reason| Holdup { component: None, reason, is_fault: true };
+        status.holdups = stops.into_iter().map(stop).collect();
+        for holdup in outages().iter().map(|(what, cause)| self.blame(what, cause)) {
+            let blamed =
+                status.components.iter_mut().find(|c| Some(&c.name) == holdup.component.as_ref());
+            blamed.into_iter().for_each(|component| component.is_waiting = true);
+            status.holdups.push(holdup);
+        }
+        status.unready = self.unready(&status);
+        if status.holdups.is_empty() && status.lag_seconds > BEHIND_SECONDS {
+            status.holdups.push(status.bottleneck());
+        }
+        status
+    }
+
+    /// An outage after the start does not count: another worker would do no better.
+    fn unready(&self, status: &Status) -> Option<String> {
+        let is_closed = |p: &&PartitionStatus| p.position.is_none() || p.stopped.is_some();
+        let doing = match (*self.phase.lock(), status.partitions.iter().find(is_closed)) {
+            (Phase::Opening, _) => "it is connecting".to_owned(),
+            (Phase::Joining, _) => "it is waiting for its consumer group".to_owned(),
+            (Phase::Draining, _) => return Some("it is stopping".to_owned()),
+            (Phase::Running, closed) => {
+                format!("it is not reading {}:{}", closed?.topic, closed?.partition)
+            }
+        };
+        Some(status.holdups.first().map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)))
+    }
+
+    fn blame(&self, what: &str, cause: &Error) -> Holdup {
+        let cause = cause.to_string();
+        let subject = what.trim_start_matches("the spout ");
+        let named = self.labels.iter().find(|label| subject == format!("`{}`", label.name));
+        let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
+        let label = named.or_else(|| self.labels.iter().rev().find(serves));
+        let reason = format!("{what} is waiting: {cause}");
+        Holdup { component: label.map(|label| label.name.clone()), reason, is_fault: true }
+    }
+
+    fn partition_statuses(&self) -> Vec<PartitionStatus> {
+        let (now_ms, mut statuses) = (self.clock.now_ms(), Vec::new());
+        for (topic, meters) in self.partitions.lock().iter() {
+            statuses.extend(meters.iter().map(|(&partition, meter)| {
+                let meter = meter.lock();
+                PartitionStatus {
+                    topic: topic.clone(),
+                    partition,
+                    position: meter.position,
+                    committed: meter.committed,
+                    end: meter.end,
+                    lag_records: meter.lag(),
+                    lag_seconds: meter.lag_ms(now_ms) as f64 / 1000.0,
+                    is_paused: meter.is_paused,
+                    stopped: meter.stopped.as_ref().map(Error::to_string),
+                }
+            }));
+        }
+        statuses
+    }
+
+    fn component_statuses(&self, partitions: usize) -> Vec<ComponentStatus> {
+        let (then, now) = (self.samples.lock()[0].clone(), self.sample());
+        let seconds = (now.time - then.time).as_secs_f64().max(1.0);
+        let status = |(node, (label, meter)): (usize, (&Label, &ComponentMeter))| {
+            let ((received, failures, busy), before) = (now.counts[node], then.counts[node]);
+            let copies = label.copies.unwrap_or(partitions.clamp(1, self.executors));
+            ComponentStatus {
+                name: label.name.clone(),
+                kind: label.kind.to_owned(),
+                received,
+                emitted: meter.emitted.load(Relaxed),
+                failures,
+                committed: meter.written.load(Relaxed),
+                dropped: meter.dropped.load(Relaxed),
+                dead_letters: meter.dead_letters.load(Relaxed),
+                busy_seconds: busy.as_secs_f64(),
+                received_per_second: (received - before.0) as f64 / seconds,
+                failures_per_second: (failures - before.1) as f64 / seconds,
+                busy: ((busy - before.2).as_secs_f64() / seconds / copies as f64).min(1.0),
+                is_waiting: false,
+            }
+        };
+        self.labels.iter().zip(&self.components).enumerate().map(status).collect()
+    }
+}
+
+/// Keeps rates and lags fresh, for a worker that someone may ask. It never ends.
+pub(super) async fn watch(engine: Arc<Engine>) {
+    let (live, scheduler) = (&engine.live, &engine.scheduler);
+    let rates = async {
+        loop {
+            scheduler.sleep(Duration::from_secs(1)).await;
+            let (sample, mut samples) = (live.sample(), live.samples.lock());
+            samples.push_back(sample);
+            if samples.len() > SAMPLES {
+                samples.pop_front();
+            }
+        }
+    };
+    let ends = async {
+        loop {
+            let held = live.partitions.lock().clone();
+            for (topic, meters) in held {
+                // An outage is reported by the spout, and the last ends stand.
+                drop(look_up_ends(&engine, &topic, meters.into_iter().collect()).await);
+            }
+            scheduler.sleep(END_WATCH).await;
+        }
+    };
+    futures::future::join(rates, ends).await;
+}
+
+async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMeter)>) -> Result<()> {
+    let (Some(spout), Some((last, _))) = (engine.topology.reader_of(topic), meters.last()) else {
+        return Ok(());
+    };
+    let asked_ms = engine.scheduler.wall_ms();
+    let ends = engine.connections[spout].source.offsets(topic, last + 1, Point::Latest).await?;
+    for (partition, meter) in meters {
+        let (end, mut meter) = (ends[partition as usize], meter.lock());
+        if let Some(end) = if end == OPEN_END { meter.position } else { Some(end) } {
+            meter.note_end(end, asked_ms);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! A worker's status in Prometheus's text format.
+
+use metrics::{Key, Label, Level, Metadata, Recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+
+use crate::runtime::Status;
+
+/// It is made anew for each scrape, so a partition that has left is gone from the next.
+struct Sheet(PrometheusRecorder);
+
+const ORIGIN: Metadata<'static> = Metadata::new("rainband", Level::INFO, None);
+
+impl Sheet {
+    fn counter(&self, name: &str, help: &'static str, labels: &[Label], value: u64) {
+        let name = format!("rainband_{name}_total");
+        self.0.describe_counter(name.clone().into(), None, help.into());
+        self.0.register_counter(&Key::from_parts(name, labels.to_vec()), &ORIGIN).absolute(value);
+    }
+
+    fn gauge(&self, name: &str, help: &'static str, labels: &[Label], value: impl Into<f64>) {
+        let name = format!("rainband_{name}");
+        self.0.describe_gauge(name.clone().into(), None, help.into());
+        self.0.register_gauge(&Key::from_parts(name, labels.to_vec()), &ORIGIN).set(value.into());
+    }
+}
+
+pub(super) fn render(status: &Status) -> String {
+    let sheet = Sheet(
+        PrometheusBuilder::new().add_global_label("topology", &status.topology).build_recorder(),
+    );
+    let version = [Label::new("version", env!("CARGO_PKG_VERSION"))];
+    sheet.gauge("build_info", "The version of rainband.", &version, 1);
+    sheet.gauge(
+        "ready",
+        "Whether the worker reads all its partitions.",
+        &[],
+        status.unready.is_none(),
+    );
+    sheet.gauge("uptime_seconds", "The age of the worker.", &[], status.uptime_seconds);
+    sheet.gauge(
+        "partitions",
+        "Partitions that the worker holds.",
+        &[],
+        status.partitions.len() as f64,
+    );
+    let outages = status.holdups.iter().filter(|holdup| holdup.is_fault).count();
+    sheet.gauge("faults", "Outages and stopped partitions at present.", &[], outages as f64);
+    sheet.counter("files", "Files published.", &[], status.files);
+    sheet.counter(
+        "missed_offsets",
+        "Offsets that retention removed unread.",
+        &[],
+        status.missed_offsets,
+    );
+    for c in &status.components {
+        let labels = [Label::new("component", c.name.clone())];
+        let counter = |name, help, value| sheet.counter(name, help, &labels, value);
+        counter("received", "Tuples that came to a component, replays too.", c.received);
+        counter("failures", "Tuples that a component failed or rejected.", c.failures);
+        counter("dropped", "Committed records that it emitted nothing for.", c.dropped);
+        counter("dead_letters", "Committed records that it rejected.", c.dead_letters);
+        match &*c.kind {
+            "spout" => counter("read", "Committed records of a spout.", c.committed),
+            "sink" => counter("written", "Committed tuples that a sink stored.", c.committed),
+            _ => counter("emitted", "Tuples that a bolt emitted, replays too.", c.emitted),
+        }
+        sheet.gauge(
+            "busy_ratio",
+            "The share of the last 10 s that it was at work.",
+            &labels,
+            c.busy,
+        );
+        sheet.gauge(
+            "waiting",
+            "Whether it waits for a server that is down.",
+            &labels,
+            c.is_waiting,
+        );
+    }
+    for p in &status.partitions {
+        let labels = [
+            Label::new("topic", p.topic.clone()),
+            Label::new("partition", p.partition.to_string()),
+        ];
+        let gauge =
+            |name, help, value: Option<f64>| value.map(|v| sheet.gauge(name, help, &labels, v));
+        gauge(
+            "lag_seconds",
+            "The age of the first record that is not settled.",
+            Some(p.lag_seconds),
+        );
+        gauge("lag_records", "Offsets that are not settled.", p.lag_records.map(|lag| lag as f64));
+        let uncommitted =
+            p.end.zip(p.committed).map(|(end, committed)| (end - committed).max(0) as f64);
+        gauge("uncommitted_records", "Offsets that are not committed.", uncommitted);
+        gauge(
+            "committed_offset",
+            "The offset that a restart would read from.",
+            p.committed.map(|o| o as f64),
+        );
+        gauge(
+            "partition_stopped",
+            "Whether it waits for a person.",
+            Some(p.stopped.is_some().into()),
+        );
+    }
+    // The name is a label, so that it may be any text and can clash with none of the above.
+    for (name, &count) in &status.counters {
+        sheet.counter(
+            "user",
+            "The topology's own counters.",
+            &[Label::new("name", name.clone())],
+            count,
+        );
+    }
+    for (name, level) in &status.gauges {
+        let labels = [Label::new("name", name.clone())];
+        sheet.gauge("user_value", "The topology's own gauges.", &labels, level.unwrap_or(f64::NAN));
+    }
+    sheet.0.handle().render()
+}

@@ -1,0 +1,14 @@
+# rainband is a path dependency, so its source comes as a second context:
+#   docker build --build-context rainband="SOURCE" --tag my-topology:1 .
+FROM rust:1-bookworm AS build
+COPY --from=rainband [".", "SOURCE"]
+WORKDIR /src/my-topology
+COPY . .
+RUN cargo build --release
+
+FROM debian:bookworm-slim
+RUN apt-get update && apt-get install -y --no-install-recommends tzdata && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --no-create-home topology
+COPY --from=build /src/my-topology/target/release/my-topology /usr/local/bin/topology
+USER 10001
+ENTRYPOINT ["topology"]

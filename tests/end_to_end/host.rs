@@ -1,0 +1,282 @@
+//! `submit` and the lifecycle on this host.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::cassandra::{Cassandra, KEYSPACE};
+use crate::support::kafka::Topic;
+use crate::support::submitted::*;
+use crate::support::{HDFS, Job, Tree, example, json, repository, wait_until};
+
+fn on_host(job: Job) -> Submitted {
+    Submitted::new(job, "", "")
+}
+
+/// With files on the local disk, by a relative path.
+fn small(settings: &str) -> (Submitted, Topic) {
+    let job = Job::new(&format!(
+        "[files]\nurl = 'file://./data'\nroll_age = '1s'\n{QUICK_GROUP}{settings}"
+    ));
+    let topic = Topic::create(&job.name, 2);
+    (on_host(job), topic)
+}
+
+fn records(topology: &Submitted) -> PathBuf {
+    topology.job.path("state/rainband").join(&topology.job.name)
+}
+
+fn supervisor(topology: &Submitted) -> Value {
+    json(&fs::read_to_string(records(topology).join("state.json")).unwrap())["pid"].take()
+}
+
+fn await_ids(topology: &Submitted, topic: &Topic, count: i64) {
+    wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
+    assert_eq!(Tree::read(&topology.job.path("data")).ids(), Vec::from_iter(0..count));
+}
+
+#[test]
+fn each_record_lands_once_through_every_command() {
+    live_through_every_command(&on_host(job_for_the_story()), |worker| worker["pid"].clone());
+}
+
+#[test]
+fn after_its_supervisor_dies_commands_tell_the_truth_and_signal_no_stranger() {
+    let (topology, topic) = small("");
+    topic.send_ids(0, 0..10);
+    topology.submit("--workers 2").report();
+    let pid = supervisor(&topology);
+    let session = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    assert_eq!(session.rsplit(") ").next().unwrap().split(' ').nth(3), Some(&*pid.to_string()));
+    send_signal("KILL", &pid);
+    let status = topology.await_status("the workers have gone too", |s| s["workers"] == json!([]));
+    assert_eq!(status["state"], "down");
+    assert!(status["holdups"][0]["reason"].as_str().unwrap().contains("topology activate"));
+
+    // As after a reboot, the stored ids are now another program's.
+    let mut stranger = topology.job.start_program(Command::new("sleep").arg("600"));
+    let make_stale = || {
+        let path = records(&topology).join("state.json");
+        let mut state = json(&fs::read_to_string(&path).unwrap());
+        state["pid"] = stranger.id().into();
+        state["workers"] =
+            json!([{ "id": "0", "version": 1, "state": "running", "pid": stranger.id() }]);
+        fs::write(path, state.to_string()).unwrap();
+    };
+    make_stale();
+    assert_eq!(topology.status()["workers"], json!([]));
+    topic.send_ids(1, 10..20);
+    topology.report("activate NAME");
+    topology.check_workers(2, 1);
+    await_ids(&topology, &topic, 20);
+
+    send_signal("KILL", &supervisor(&topology));
+    make_stale();
+    topology.report("kill NAME");
+    assert!(stranger.is_running() && !records(&topology).exists());
+}
+
+#[test]
+fn two_submits_at_once_a_bad_name_and_a_port_in_use_end_cleanly() {
+    let (topology, _topic) = small("");
+    for name in ["../up", "a/b", ".."] {
+        topology.submit(&format!("--set name={name}")).exits(2, &["must be up to 100 letters"]);
+        topology.start(&format!("kill {name}")).exits(2, &["must be up to 100 letters"]);
+    }
+    topology.start("rollback NAME").exits(1, &["is not submitted on this host"]);
+    topology.submit("--image x").exits(2, &["are for --to kubernetes"]);
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let in_use = format!("--set worker.http={}", taken.local_addr().unwrap());
+    topology.submit(&in_use).exits(
+        1,
+        &["cannot listen on 127.0.0.1:", "Set another `worker.http`", "Nothing is left running"],
+    );
+    assert_eq!(topology.status()["state"], "failed");
+
+    let mut both = [topology.submit(""), topology.submit("")];
+    let codes = both.each_mut().map(|submit| submit.status());
+    let loser = codes.iter().position(|&code| code == Some(1)).unwrap();
+    both[loser].exits(1, &["another command is changing"]);
+    assert_eq!(both[1 - loser].report()["version"], 2);
+    topology.start("rollback NAME").exits(2, &["no earlier version that was ready"]);
+
+    // This fails only once an old worker has gone, which must then come back.
+    topology.submit(&in_use).exits(1, &["cannot listen", "Version 2 is still running"]);
+    topology.check_workers(1, 2);
+}
+
+#[test]
+fn an_update_goes_on_without_its_command_and_workers_keep_their_ports() {
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let port = std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
+        .find(|&p| is_free(p) && is_free(p + 1))
+        .unwrap();
+    let (topology, _topic) = small(&format!("[worker]\nhttp = '127.0.0.1:{port}'\n[dedup]"));
+    topology.submit("--workers 2").report();
+    let settings = fs::read_to_string(topology.job.path("job.toml")).unwrap();
+    topology.job.write("job.toml", settings.trim_end_matches("[dedup]"));
+    topology.submit("").exits(2, &["the state of `dedup`"]);
+    let update = topology.submit("--allow-orphans");
+    topology.await_status("it changes", |status| status["state"] == "changing");
+    drop(update);
+    topology.await_status("it is updated", |status| status["version"] == 2);
+    let addresses =
+        Vec::from_iter(topology.check_workers(2, 2).iter().map(|w| w["address"].clone()));
+    assert_eq!(addresses, [format!("127.0.0.1:{port}"), format!("127.0.0.1:{}", port + 1)]);
+}
+
+#[test]
+fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
+    let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = '${file:user}'\npassword = '${PASS}'\ntable = 'tests.NAME'\nschema = 'schema.cql'";
+    let job = Job::new(&format!("group = '${{GROUP:-NAME}}' # was hunter2\n{table}"));
+    job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
+    job.write("user", "cassandra");
+    let (topic, topology) = (Topic::create(&job.name, 1), on_host(job));
+    let with = |variables: &[(&str, &str)], arguments| {
+        topology.job.start_program(topology.command(arguments).envs(variables.iter().copied()))
+    };
+    for literal in ["hunter2", "${PASS:-hunter2}"] {
+        let mut refused = topology.submit(&format!("--set cassandra.password={literal}"));
+        refused.exits(2, &["`password` is a secret", "${PASSWORD}"]);
+        assert!(!refused.log().contains("hunter2"));
+    }
+    drop(Cassandra::locked());
+    let secrets = [("PASS", "cassandra"), ("OTHER", "hunter2")];
+    with(&secrets, "submit job.toml --json").report();
+    // These commands have no variables.
+    topology.report("rebalance NAME --workers 2");
+    topic.send_ids(0, 0..5);
+    wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
+    let stored = Command::new("grep")
+        .args(["-rlE", "--devices=skip", "--exclude-dir=programs", "hunter2|= .?.cassandra\\W*$"])
+        .arg(records(&topology))
+        .output()
+        .unwrap();
+    assert_eq!((stored.status.code(), &*String::from_utf8_lossy(&stored.stdout)), (Some(1), ""));
+
+    for (variables, said) in [
+        (&[][..], "the variable PASS is not set"),
+        (&[secrets[0], ("GROUP", "other")], "Give it the program and the variables"),
+    ] {
+        send_signal("TERM", &supervisor(&topology));
+        topology.await_status("it is down", |status| {
+            status["holdups"].to_string().contains("supervisor is not running")
+        });
+        with(variables, "activate NAME").exits(1, &[said]);
+    }
+    let status = topology.await_status("it loops", |s| s["workers"][0]["state"] == "crash loop");
+    assert!(
+        status["holdups"][0]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("it is in a crash loop: this worker has groups")
+    );
+    // With the right variables, the command that `status` names is enough.
+    with(&secrets, "activate NAME --json").report();
+    topology.check_workers(2, 1);
+}
+
+#[test]
+fn logs_are_rotated_followed_and_may_be_json_and_systemd_can_take_over() {
+    let (topology, topic) = small("[worker]\nlog = 'json'\nlog_size = '300B'");
+    topology.submit("").report();
+    let mut follower = topology.start("logs NAME -f --tail 1000");
+    wait_until("it prints", || follower.output().contains("reading"));
+    let mut foreground = topology.start("supervise NAME");
+    wait_until("it has taken over", || supervisor(&topology) == foreground.id());
+    topology.await_status("it runs", |status| status["state"] == "running");
+    topology.start("supervise NAME").exits(1, &["has a supervisor already"]);
+    for workers in [3, 1] {
+        topology.report(&format!("rebalance NAME --workers {workers}"));
+    }
+    topic.send_ids(0, 0..5);
+    topic.send_ids(1, 5..10);
+    await_ids(&topology, &topic, 10);
+    assert!(
+        records(&topology).join("log.4").exists() && !records(&topology).join("log.5").exists()
+    );
+    topology.report("kill NAME");
+    foreground.exits(0, &[]);
+    follower.exits(0, &[]);
+    let lines = Vec::from_iter(follower.output().lines().map(json));
+    let starts = lines.iter().filter(|line| {
+        line["worker"] == "supervisor" && line["message"].as_str().unwrap().contains("is process")
+    });
+    assert_eq!(starts.count(), 4);
+    assert!(lines.iter().any(|line| line["worker"] == "2"
+        && line["level"] == "INFO"
+        && line["timestamp"].is_string()));
+}
+
+#[test]
+fn a_binary_is_copied_and_one_with_a_spout_of_its_own_runs_on_one_worker() {
+    let topology = on_host(Job::new(""));
+    fs::copy(example("slow_ticks"), topology.job.path("program")).unwrap();
+    let submit =
+        |flags: &str| topology.start(&format!("submit ./program --config job.toml --json {flags}"));
+    submit("--workers 2").exits(2, &["the spout `queue` is read by one worker"]);
+    submit("").report();
+    submit("").report();
+    fs::remove_file(topology.job.path("program")).unwrap();
+    topology.start("rebalance NAME --workers 2").exits(2, &["run it with --workers 1"]);
+    topology.report("rollback NAME");
+    topology.check_workers(1, 3);
+    assert!(!fs::read_to_string(records(&topology).join("log")).unwrap().contains("trial"));
+}
+
+#[test]
+fn a_dry_run_prints_manifests_with_no_cluster_and_no_secret() {
+    let table = "[cassandra]\ntable = 'a.b'\nusername = 'u'\npassword = '${PASS}'";
+    let topology = on_host(Job::new(&format!("{HDFS}{table}")));
+    let mut command = topology
+        .command("submit job.toml --to kubernetes --image example:1 --dry-run -n data --workers 3");
+    let mut printed =
+        topology.job.start_program(command.env("PASS", "hunter2").env("KUBECTL", "/nowhere"));
+    printed.exits(0, &[]);
+    let text = printed.output();
+    for part in [
+        "kind: ConfigMap",
+        "kind: Deployment",
+        "kind: PodDisruptionBudget",
+        "replicas: 3",
+        "namespace: data",
+        "${PASS}",
+    ] {
+        assert!(text.contains(part) && !text.contains("hunter2"), "{part} in {text}");
+    }
+    let kubernetes = "--to kubernetes --image x";
+    topology.submit("--to kubernetes").exits(2, &["needs --image"]);
+    topology
+        .submit(&format!("{kubernetes} --dry-run --set name=A_b"))
+        .exits(2, &["on Kubernetes a name is"]);
+    topology
+        .submit(&format!("{kubernetes} --set files.url=file:///data"))
+        .exits(2, &["would be inside a Pod"]);
+}
+
+#[test]
+fn records_of_format_1_open_and_those_of_a_later_one_are_refused() {
+    let topology = on_host(Job::new(""));
+    let folder = topology.job.path("state/rainband/clicks");
+    for (name, content) in Tree::read(&repository("tests/fixtures/submitted-1")).0 {
+        fs::create_dir_all(folder.join(&name).parent().unwrap()).unwrap();
+        fs::write(folder.join(name), content).unwrap();
+    }
+    let history = topology.report("history clicks")["versions"].take();
+    assert_eq!(
+        (&history[0]["state"], &history[1]["state"]),
+        (&json!("replaced"), &json!("current"))
+    );
+    assert_eq!(
+        history[1]["changes"],
+        json!(["- files.roll_age = \"1m\"", "+ files.roll_age = \"2m\""])
+    );
+    assert_eq!(topology.report("list")["topologies"][0]["state"], "down");
+    fs::write(folder.join("state.json"), r#"{"format": 2}"#).unwrap();
+    topology.start("status clicks").exits(1, &["state.json", "needs a newer program"]);
+    topology.report("kill clicks");
+}

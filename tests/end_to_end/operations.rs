@@ -1,0 +1,126 @@
+//! What a worker says of itself: health, readiness, metrics, and what holds it up.
+
+use std::net::TcpListener;
+
+use serde_json::Value;
+
+use crate::support::kafka::Topic;
+use crate::support::submitted::Submitted;
+use crate::support::{HDFS, Job, example, get, json, stack, wait_until};
+
+const HTTP: &str = "[worker]\nhttp = '127.0.0.1:0'\n";
+
+/// The value of the one sample that has this name and all these labels.
+fn metric(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
+    let (_, text) = get(address, "/metrics");
+    let is_meant = |line: &&str| {
+        line.starts_with(&format!("rainband_{name}{{")) && labels.iter().all(|l| line.contains(l))
+    };
+    text.lines().find(is_meant).map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+}
+
+#[test]
+fn metrics_count_by_component_and_by_partition() {
+    let job = Job::new(&format!("[dedup]\n{HDFS}roll_age = '1s'\n{HTTP}"));
+    let topic = Topic::create(&job.name, 2);
+    topic.send(1, [r#"{"id":1}"#, r#"{"id":1}"#, "bad", r#"{"id":2}"#]);
+    let mut worker = job.start("run --json");
+    let address = worker.http();
+    wait_until("it has committed", || {
+        metric(&address, "committed_offset", &[r#"partition="1""#]) == Some(4.0)
+    });
+    assert_eq!(
+        (get(&address, "/healthz").0, get(&address, "/readyz").0, get(&address, "/x").0),
+        (200, 200, 404)
+    );
+    let topology = format!(r#"topology="{}""#, job.name);
+    for (name, label, value) in [
+        ("read_total", r#"component="kafka""#, 4.0),
+        ("dead_letters_total", r#"component="parse""#, 1.0),
+        ("dropped_total", r#"component="dedup""#, 1.0),
+        ("written_total", r#"component="files""#, 2.0),
+        ("lag_seconds", r#"partition="1""#, 0.0),
+        ("lag_records", r#"partition="1""#, 0.0),
+        ("files_total", "", 1.0),
+    ] {
+        assert_eq!(metric(&address, name, &[&topology, label]), Some(value), "{name}");
+    }
+    let error = json(&get(&address, "/status").1)["last_error"]["message"].take();
+    assert!(error.as_str().unwrap().starts_with(&format!("`parse` failed on {}:1:2", job.name)));
+    worker.terminate();
+}
+
+#[test]
+fn a_worker_that_cannot_connect_is_healthy_but_not_ready_and_says_why() {
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let job =
+        Job::new(&format!("[cassandra]\nhosts = '{closed}'\ntable = 'a.b'\n{HTTP}log = 'json'"));
+    Topic::create(&job.name, 1);
+    let mut worker = job.start("run");
+    let address = worker.http();
+    worker.await_log("is waiting");
+    let (code, why) = get(&address, "/readyz");
+    assert!(code == 503 && why.starts_with("it is connecting: `cassandra` is waiting"), "{why}");
+    assert_eq!(get(&address, "/healthz").0, 200);
+    assert!(
+        worker
+            .log()
+            .lines()
+            .map(json)
+            .all(|line| line["level"].is_string() && line["message"].is_string())
+    );
+    worker.terminate();
+}
+
+fn holdup(status: &Value) -> (&str, &str) {
+    let text = |field| status["holdups"][0][field].as_str().unwrap_or_default();
+    (text("component"), text("reason"))
+}
+
+#[test]
+fn status_names_the_slow_bolt() {
+    let topology = Submitted::new(Job::new(""), "", "");
+    let topic = Topic::create(&topology.job.name, 1);
+    let program = example("slow_bolt");
+    topology.report(&format!("submit {} --config job.toml", program.display()));
+    assert_eq!(topology.status()["keeping_up"], true);
+    topic.send_ids(0, 0..1800);
+    let status = topology.await_status("it is behind", |status| status["keeping_up"] == false);
+    assert!(matches!(holdup(&status), ("think", reason) if reason.contains("is busy")), "{status}");
+    assert!(
+        status["lag_records"].as_u64() > Some(0) && status["lag_seconds"].as_f64() > Some(10.0)
+    );
+    let mut text = topology.start("status NAME");
+    text.exits(0, &[]);
+    assert!(
+        text.output().contains("Held up by `think`") || text.output().contains("It is keeping up")
+    );
+    let status = topology.await_status("it has caught up", |status| status["lag_records"] == 0);
+    let address = status["workers"][0]["address"].as_str().unwrap();
+    assert_eq!(metric(address, "user_total", &[r#"name="lines \"seen\"""#]), Some(1800.0));
+}
+
+#[test]
+fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
+    let (job, _alone) = Job::alone(&format!("{HDFS}roll_age = '1s'\n"));
+    let (topic, topology) = (Topic::create(&job.name, 1), Submitted::new(job, "", ""));
+    topology.submit("").report();
+    stack(&["down", "namenode"]);
+    topic.send_ids(0, 0..10);
+    let status = topology.await_status("it is degraded", |status| status["state"] == "degraded");
+    stack(&["up", "namenode"]);
+    assert!(
+        matches!(holdup(&status), ("files", reason) if reason.contains("hdfs://127.0.0.1:8020")),
+        "{status}"
+    );
+    assert_eq!(status["keeping_up"], false);
+    wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
+    topology.await_status("it runs", |status| status["keeping_up"] == true);
+    topology.report("deactivate NAME");
+    let mut logs = topology.start("logs NAME");
+    logs.exits(0, &[]);
+    let count = |text| {
+        logs.output().matches(&format!("the topic `{}` is {text}", topology.job.name)).count()
+    };
+    assert_eq!((count("waiting"), count("going on again")), (1, 1));
+}

@@ -1,0 +1,212 @@
+//! A topology that is submitted, and the story that it must live through on every platform.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::cassandra::{CASSANDRA, job_with_table};
+use super::kafka::Topic;
+use super::{HDFS, Job, Process, TOPOLOGY, json, wait_until};
+
+pub const QUICK_GROUP: &str = "[kafka.properties]\n'session.timeout.ms' = 3000\n";
+/// It passes `validate`, but the broker lets no worker join with it.
+pub const UNJOINABLE: &str = "--set kafka.properties.session.timeout.ms=900";
+
+/// Dropping it kills the topology.
+pub struct Submitted {
+    pub job: Job,
+    /// Flags for every command, and for `submit` besides.
+    place: String,
+    program: String,
+}
+
+impl Submitted {
+    pub fn new(job: Job, place: &str, program: &str) -> Self {
+        Self { job, place: place.to_owned(), program: program.to_owned() }
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let arguments = format!("{arguments} {}", self.place).replace("NAME", &self.job.name);
+        let mut command = Command::new(TOPOLOGY);
+        command.args(arguments.split_whitespace()).env("XDG_STATE_HOME", self.job.path("state"));
+        command
+    }
+
+    pub fn start(&self, arguments: &str) -> Process {
+        self.job.start_program(&mut self.command(arguments))
+    }
+
+    pub fn submit(&self, flags: &str) -> Process {
+        self.start(&format!("submit job.toml --json {} {flags}", self.program))
+    }
+
+    #[track_caller]
+    pub fn report(&self, arguments: &str) -> Value {
+        self.start(&format!("{arguments} --json")).report()
+    }
+
+    pub fn status(&self) -> Value {
+        let mut process = self.start("status NAME --json");
+        let (code, status) = (process.status(), json(&process.output()));
+        let is_fault = ["down", "degraded", "failed"].contains(&status["state"].as_str().unwrap());
+        assert_eq!(code, Some(is_fault.into()));
+        status
+    }
+
+    pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let mut status = Value::Null;
+        wait_until(what, || {
+            std::thread::sleep(Duration::from_millis(200));
+            status = self.status();
+            holds(&status)
+        });
+        status
+    }
+
+    /// Checks that just so many workers run, all of one version, and gives them.
+    #[track_caller]
+    pub fn check_workers(&self, count: usize, version: u64) -> Vec<Value> {
+        let status = self.status();
+        let workers = status["workers"].as_array().unwrap().clone();
+        let is_right =
+            |worker: &Value| worker["version"] == version && worker["state"] == "running";
+        assert!(
+            workers.len() == count && workers.iter().all(is_right) && status["version"] == version,
+            "{status}"
+        );
+        workers
+    }
+}
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.command("logs NAME").output().unwrap().stdout;
+            println!("{}", String::from_utf8_lossy(&log));
+        }
+        drop(self.command("kill NAME").output());
+    }
+}
+
+pub fn send_signal(name: &str, pid: &Value) {
+    let kill = Command::new("sh")
+        .args(["-c", "kill -s $0 $1", name, &pid.as_u64().unwrap().to_string()])
+        .status();
+    assert!(kill.unwrap().success());
+}
+
+pub fn job_for_the_story() -> Job {
+    job_with_table(
+        "id bigint PRIMARY KEY",
+        &format!("[dedup]\n{HDFS}path = 'a'\nroll_age = '2s'\n{QUICK_GROUP}"),
+    )
+}
+
+/// `pid_of` gives the process of a worker in a status.
+pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
+    let (job, is_over) = (&topology.job, AtomicBool::new(false));
+    let topic = Topic::create(&job.name, 6);
+    let rounds = std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            // The limit ends this thread if the other one fails.
+            let rounds = (0..2400).take_while(|_| !is_over.load(Relaxed)).inspect(|round| {
+                // Each round repeats the first record, which only state that is kept can drop.
+                for partition in 0..6 {
+                    let ids = [round * 6 + partition, partition];
+                    topic.send(partition as i32, ids.map(|id: i64| json!({ "id": id })));
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            });
+            rounds.count() as i64
+        });
+        let story =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| steer(topology, &pid_of)));
+        is_over.store(true, Relaxed);
+        story.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        load.join().unwrap()
+    });
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert_eq!(topology.report("kill NAME")["state"], "killed");
+    assert_eq!(topology.report("list")["topologies"], json!([]));
+    topology.start("status NAME").exits(1, &["is not submitted"]);
+
+    let tree = job.hdfs();
+    assert!(
+        tree.ids() == Vec::from_iter(0..rounds * 6),
+        "{} lines for {rounds} rounds",
+        tree.lines().len()
+    );
+    assert!(
+        tree.folders().values().any(|folder| *folder == "b")
+            && tree.folders()[&(rounds * 6 - 1)] == "a"
+    );
+    assert_eq!(CASSANDRA.rows(job, "id").len() as i64, rounds * 6);
+}
+
+fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
+    let submitted = topology.submit("--workers 2").report();
+    assert_eq!(
+        submitted,
+        json!({ "name": topology.job.name, "state": "running", "version": 1, "workers": 2 })
+    );
+    topology.check_workers(2, 1);
+    // From here on, only the stored copy of the schema is there.
+    let schema = topology.job.path("schema.cql");
+    std::fs::rename(&schema, schema.with_extension("away")).unwrap();
+    topology.report("rebalance NAME --workers 3");
+    topology.check_workers(3, 1);
+    let status = topology.await_status("all three read", |status| {
+        let reads = |w: &Value| w["status"]["partitions"].as_array().is_some_and(|p| p.len() == 2);
+        status["workers"].as_array().unwrap().iter().all(reads) && status["keeping_up"] == true
+    });
+    assert!(status["records_per_second"].as_f64() > Some(0.0));
+    topology.report("rebalance NAME --workers 1");
+
+    send_signal("KILL", &pid_of(&topology.check_workers(1, 1)[0]));
+    topology.await_status("it is back", |s| {
+        s["workers"][0]["restarts"] == 1 && s["state"] == "running"
+    });
+
+    std::fs::rename(schema.with_extension("away"), &schema).unwrap();
+    topology.submit("--set files.path=b --workers 2").report();
+    let workers = topology.check_workers(2, 2);
+    topology.submit(UNJOINABLE).exits(
+        1,
+        &[
+            "version 3 did not become ready",
+            "Kafka refuses this worker",
+            "Version 2 is still running",
+        ],
+    );
+    assert_eq!(
+        Vec::from_iter(topology.check_workers(2, 2).iter().map(pid_of)),
+        Vec::from_iter(workers.iter().map(pid_of))
+    );
+    topology
+        .submit("--set files.url=hdfs://127.0.0.1:8020/tests/NAME-b")
+        .exits(2, &["would leave behind", "the ledger at hdfs://", "--allow-orphans"]);
+    assert_eq!(topology.report("rollback NAME")["version"], 4);
+    topology.check_workers(2, 4);
+    let history = topology.report("history NAME")["versions"].take();
+    let of_each = |field: &str| {
+        Value::from_iter(history.as_array().unwrap().iter().map(|entry| entry[field].clone()))
+    };
+    assert_eq!(of_each("state"), json!(["replaced", "replaced", "failed", "current"]));
+    assert_eq!(of_each("rollback_to"), json!([null, null, null, 1]));
+    assert_eq!(history[1]["changes"], json!(["- files.path = \"a\"", "+ files.path = \"b\""]));
+    assert!(
+        history[0]["by"].as_str().unwrap().contains('@')
+            && history[0]["at"].as_str().unwrap().ends_with('Z')
+    );
+
+    topology.report("deactivate NAME");
+    topology.check_workers(0, 4);
+    assert_eq!(topology.report("list")["topologies"][0]["state"], "deactivated");
+    assert_eq!(topology.report("activate NAME")["workers"], 2);
+    topology.check_workers(2, 4);
+    let mut logs = topology.start("logs NAME");
+    logs.exits(0, &[]);
+    assert!(logs.output().contains(&format!("reading `{}`", topology.job.name)));
+}

@@ -1,0 +1,131 @@
+//! `submit` and the lifecycle on a real control plane, with `kubelet.py` in place of nodes.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::program;
+use crate::support::cassandra::{Cassandra, KEYSPACE};
+use crate::support::kafka::Topic;
+use crate::support::submitted::*;
+use crate::support::{HDFS, Job, TOPOLOGY, json, repository, wait_until};
+
+/// Its folder, and the process, which ends with this one.
+static KUBELET: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+    let home = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("kubelet");
+    drop(fs::remove_dir_all(&home));
+    let folder = home.join("images/topology:1/usr/local/bin");
+    fs::create_dir_all(&folder).unwrap();
+    std::os::unix::fs::symlink(TOPOLOGY, folder.join("topology")).unwrap();
+    let mut command = Command::new("python3");
+    command.arg(repository("tests/extra/kubelet.py")).arg(&home);
+    let mut kubelet = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(kubelet.stdout.take().unwrap()).lines().next();
+    assert_eq!(said.unwrap().unwrap(), "ready");
+    (home, kubelet)
+});
+
+/// Each job has a namespace of its name.
+fn kubectl(job: &Job, arguments: &str) -> String {
+    let mut command = Command::new(program("KUBECTL"));
+    command.args(format!("--namespace=NAME {arguments}").replace("NAME", &job.name).split(' '));
+    let mut process = job.start_program(&mut command);
+    process.exits(0, &[]);
+    process.output()
+}
+
+fn in_cluster(job: Job) -> Submitted {
+    LazyLock::force(&KUBELET);
+    kubectl(&job, "create namespace NAME");
+    // The strictest of the standard policies, so that the API server judges the Pods.
+    kubectl(&job, "label namespace NAME pod-security.kubernetes.io/enforce=restricted");
+    wait_until("Pods may be made", || kubectl(&job, "get serviceaccounts").contains("default"));
+    Submitted::new(job, "--to kubernetes --namespace NAME --context test", "--image topology:1")
+}
+
+#[test]
+fn each_record_lands_once_through_every_command() {
+    let topology = in_cluster(job_for_the_story());
+    live_through_every_command(&topology, |worker| {
+        json(
+            &fs::read_to_string(
+                KUBELET.0.join("pods").join(worker["id"].as_str().unwrap()).join("pid"),
+            )
+            .unwrap(),
+        )
+    });
+    let left = kubectl(
+        &topology.job,
+        "get deployments,pods,configmaps,poddisruptionbudgets --output=name",
+    );
+    assert_eq!(left.trim(), "configmap/kube-root-ca.crt");
+}
+
+#[test]
+fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
+    let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = 'cassandra'\npassword = '${PASS}'\ntable = 'tests.NAME'\nschema = 'schema.cql'";
+    let job = Job::new(table);
+    job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
+    let (topic, topology) = (Topic::create(&job.name, 1), in_cluster(job));
+    let job = &topology.job;
+    drop(Cassandra::locked());
+    topology.submit("").exits(1, &["the variable PASS is not set", "Nothing is left running"]);
+    assert_eq!(
+        (topology.status()["state"].clone(), kubectl(job, "get pods --output=name")),
+        (json!("failed"), String::new())
+    );
+
+    kubectl(job, "create secret generic keys --from-literal=PASS=cassandra");
+    topology.submit("--secret keys --memory 2Gi").report();
+    topic.send_ids(0, 0..5);
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert!(kubectl(job, "get configmap NAME-v2 --output=yaml").contains("password = \"${PASS}\""));
+
+    topology
+        .start("submit job.toml --image absent:1")
+        .exits(1, &["ErrImagePull", "Version 2 is still running"]);
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    topology.submit(&format!("--timeout 8s --set cassandra.hosts={closed}")).exits(
+        1,
+        &["is not ready: it is connecting: `cassandra` is waiting", "Version 2 is still"],
+    );
+    topology.check_workers(1, 2);
+
+    // As a file this time. The Secret and the memory are kept from the last submit.
+    topology.submit("--set cassandra.password=${file:PASS}").report();
+    let pod =
+        json(&kubectl(job, "get deployment NAME --output=json"))["spec"]["template"]["spec"].take();
+    assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], "2Gi");
+    assert!(pod["terminationGracePeriodSeconds"].as_u64() > Some(20));
+    wait_until("one Pod may be evicted", || {
+        json(&kubectl(job, "get poddisruptionbudget NAME --output=json"))["status"]["disruptionsAllowed"]
+            == 1
+    });
+}
+
+#[test]
+fn a_dry_run_applies_and_two_submits_at_once_or_a_foreign_deployment_end_cleanly() {
+    let topology = in_cluster(Job::new(HDFS));
+    let job = &topology.job;
+    Topic::create(&job.name, 1);
+    kubectl(job, "create deployment NAME --image=other --replicas=0");
+    topology.submit("").exits(2, &["is there already, and is no topology"]);
+    topology.start("kill NAME").exits(1, &["is not submitted"]);
+    kubectl(job, "delete deployment NAME");
+
+    let manifests = topology.submit("--dry-run").report()["manifests"].take();
+    fs::write(job.path("manifests.yaml"), manifests.as_str().unwrap()).unwrap();
+    kubectl(job, "apply --validate=strict --filename=manifests.yaml");
+    topology.await_status("it runs", |status| status["state"] == "running");
+
+    let mut both = [topology.submit(""), topology.submit("")];
+    let codes = both.each_mut().map(|submit| submit.status());
+    let loser = codes.iter().position(|&code| code == Some(1)).unwrap();
+    both[loser].exits(1, &["another command"]);
+    let version: Value = both[1 - loser].report()["version"].take();
+    topology.check_workers(1, version.as_u64().unwrap());
+}

@@ -1,0 +1,37 @@
+use std::net::TcpListener;
+use std::process::Command;
+
+use crate::program;
+use crate::support::kafka::Topic;
+use crate::support::{Job, get, json, repository, wait_until};
+
+#[test]
+fn prometheus_scrapes_a_worker_and_the_example_rules_raise_an_alert() {
+    let job = Job::new("[files]\nurl = 'file://./data'\nroll_age = '1s'\n[worker]\nhttp = ':0'");
+    let topic = Topic::create(&job.name, 2);
+    topic.send_ids(0, 0..10);
+    topic.commit(&job.name, &[2, 0]);
+    topic.remove_below(5);
+    let mut worker = job.start("run");
+    let (rules, target) = (repository("docs/alerts.yml"), worker.http());
+    let settings = format!(
+        "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: [{rules:?}]\n\
+         scrape_configs: [{{ job_name: test, static_configs: [{{ targets: [{target:?}] }}] }}]"
+    );
+    job.write("prometheus.yml", &settings);
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let _server = job.start_program(
+        Command::new(program("PROMETHEUS")).arg(format!("--web.listen-address={address}")),
+    );
+    wait_until("an alert fires", || get(&address, "/api/v1/alerts").1.contains("firing"));
+    let alert = json(&get(&address, "/api/v1/alerts").1)["data"]["alerts"][0].take();
+    assert_eq!(alert["annotations"]["summary"], format!("{}:0 waits for a person", job.name));
+
+    let rules = json(&get(&address, "/api/v1/rules").1)["data"]["groups"][0]["rules"].take();
+    let (metrics, name) = (get(&target, "/metrics").1, regex::Regex::new(r"rainband_\w+").unwrap());
+    for rule in rules.as_array().unwrap() {
+        assert_eq!(rule["health"], "ok");
+        let mut used = name.find_iter(rule["query"].as_str().unwrap());
+        assert!(used.all(|name| metrics.contains(&format!("\n{}{{", name.as_str()))), "{rule}");
+    }
+}
