@@ -115,8 +115,10 @@ fn tell(name: &str, Goal { version, workers, active }: Goal, json: bool) {
     let (state, plural) =
         (if active { "running" } else { "deactivated" }, if workers == 1 { "" } else { "s" });
     report::print(match json {
-        true => json!({ "name": name, "state": state, "version": version, "workers": workers })
-            .to_string(),
+        true => {
+            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers })
+                .to_string()
+        }
         false => format!("`{name}` is {state}: version {version}, {workers} worker{plural}"),
     });
 }

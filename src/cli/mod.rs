@@ -12,6 +12,7 @@ mod run;
 mod terminal;
 mod validate;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -68,7 +69,11 @@ fn load_and_perform<L: Locate>(
     leash: Option<&Leash>,
 ) -> Result<()> {
     let common = command.common();
-    let (path, json) = (common.settings.path(), common.json);
+    let (mut path, json) = (common.settings.path().to_owned(), common.json);
+    if matches!(command, Command::Submit { .. }) {
+        path = in_real_folder(path);
+    }
+    let path = &*path;
     let (mut stored, mut version) = (Stored::default(), None);
     let config = match command {
         Command::Submit { submit, .. } => {
@@ -121,6 +126,12 @@ fn load_and_perform<L: Locate>(
     runtime.shutdown_background();
     terminal.clear();
     result
+}
+
+/// So that relative paths in the settings have one spelling, from wherever they are submitted.
+fn in_real_folder(file: PathBuf) -> PathBuf {
+    let folder = file.with_file_name(".").canonicalize();
+    folder.ok().zip(file.file_name()).map_or(file.clone(), |(folder, name)| folder.join(name))
 }
 
 fn conclude(result: Result<()>, json: bool) -> ExitCode {

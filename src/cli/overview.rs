@@ -23,10 +23,11 @@ struct Overview {
     version: Option<u64>,
     wanted_workers: u32,
     ready_workers: usize,
-    keeping_up: bool,
-    records_per_second: f64,
-    lag_records: u64,
-    lag_seconds: f64,
+    /// These four are null where no worker could be asked.
+    keeping_up: Option<bool>,
+    records_per_second: Option<f64>,
+    lag_records: Option<u64>,
+    lag_seconds: Option<f64>,
     holdups: Vec<Holdup>,
     last_error: Option<LastError>,
     workers: Vec<Worker>,
@@ -38,6 +39,8 @@ struct Worker {
     state: WorkerState,
     /// Why it is not ready, if it is not.
     unready: Option<String>,
+    /// Why there is no status, if there is none.
+    unreachable: Option<String>,
     status: Option<Status>,
 }
 
@@ -46,8 +49,10 @@ impl Worker {
         let status = platform.status(&state);
         let unready = match (&*state.state, &status) {
             ("running", Ok(status)) => status.unready.clone(),
-            ("running", Err(error)) => Some(error.to_string()),
-            ("crash loop", _) => Some(format!(
+            // A firewall may keep the API server from a Pod that is well.
+            ("running", Err(error)) => (!state.passes_probes).then(|| error.to_string()),
+            ("cannot_start", _) => state.error.clone(),
+            ("crash_loop", _) => Some(format!(
                 "it is in a crash loop: {}",
                 state.error.as_deref().unwrap_or_default()
             )),
@@ -58,7 +63,12 @@ impl Worker {
                     .map_or(format!("it is {other}"), |e| format!("it is {other}: {e}")),
             ),
         };
-        Self { state, unready, status: status.ok() }
+        Self {
+            state,
+            unready,
+            unreachable: status.as_ref().err().map(Error::to_string),
+            status: status.ok(),
+        }
     }
 }
 
@@ -74,7 +84,7 @@ impl Overview {
         let statuses = || workers.iter().filter_map(|worker| worker.status.as_ref());
         let (wanted, is_active) = goal.map_or((0, false), |goal| (goal.workers, goal.active));
         let ready = workers.iter().filter(|worker| worker.unready.is_none()).count();
-        let fault = |reason| Holdup { component: None, reason, is_fault: true };
+        let fault = |reason| Holdup { component: None, reason, fault: true };
         let mut holdups = Vec::from_iter(unattended.filter(|_| is_active).map(fault));
         let unready = |w: &Worker| {
             Some(format!("worker {} is not ready: {}", w.state.id, w.unready.as_ref()?))
@@ -83,7 +93,7 @@ impl Overview {
             workers
                 .iter()
                 .filter_map(unready)
-                .map(|why| Holdup { is_fault: !is_changing, ..fault(why) }),
+                .map(|why| Holdup { fault: !is_changing, ..fault(why) }),
         );
         for holdup in statuses().flat_map(|status| &status.holdups) {
             holdups.extend((!holdups.contains(holdup)).then(|| holdup.clone()));
@@ -93,26 +103,31 @@ impl Overview {
             None => "failed",
             Some(_) if !is_active => "deactivated",
             Some(_) if ready == 0 => "down",
-            Some(_) if ready < wanted as usize || holdups.iter().any(|h| h.is_fault) => "degraded",
+            Some(_) if ready < wanted as usize || holdups.iter().any(|h| h.fault) => "degraded",
             Some(_) => "running",
         };
-        let lag_seconds = statuses().map(|status| status.lag_seconds).fold(0.0, f64::max);
+        let lag_seconds = statuses().map(|status| status.lag_seconds).reduce(f64::max);
+        let is_well = ready > 0 && !holdups.iter().any(|holdup| holdup.fault);
         Self {
             name: name.to_owned(),
             state,
             version: goal.map(|goal| goal.version),
             wanted_workers: wanted,
             ready_workers: ready,
-            keeping_up: ready > 0
-                && lag_seconds <= BEHIND_SECONDS
-                && !holdups.iter().any(|h| h.is_fault),
-            records_per_second: statuses().fold(0.0, |sum, status| sum + status.records_per_second),
-            lag_records: statuses().map(|status| status.lag_records).sum(),
+            keeping_up: if is_well {
+                lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
+            } else {
+                Some(false)
+            },
+            records_per_second: statuses()
+                .map(|status| status.records_per_second)
+                .reduce(|a, b| a + b),
+            lag_records: statuses().map(|status| status.lag_records).reduce(|a, b| a + b),
             lag_seconds,
             holdups,
             last_error: statuses()
                 .filter_map(|s| s.last_error.clone())
-                .max_by_key(|error| error.at_ms),
+                .max_by_key(|error| error.at.clone()),
             workers,
         }
     }
@@ -127,31 +142,32 @@ impl Overview {
         let mut lines = vec![format!(
             "`{name}` is {state}: version {version}, {ready_workers} of {wanted_workers} workers ready"
         )];
-        if self.workers.iter().any(|worker| worker.status.is_some()) {
+        if let (Some(rate), Some(records), Some(seconds)) =
+            (self.records_per_second, self.lag_records, self.lag_seconds)
+        {
             lines.push(format!(
                 "It is {}keeping up: {} records/s, and {} records or {:.1} s behind",
-                if self.keeping_up { "" } else { "NOT " },
-                whole(self.records_per_second),
-                HumanCount(self.lag_records),
-                self.lag_seconds
+                if self.keeping_up == Some(true) { "" } else { "NOT " },
+                whole(rate),
+                HumanCount(records),
+                seconds
             ));
         }
         for Holdup { component, reason, .. } in &self.holdups {
             let by = component.as_ref().map_or(String::new(), |name| format!(" by `{name}`"));
             lines.push(report::plain(&format!("Held up{by}: {reason}")));
         }
-        if let Some(LastError { at_ms, message }) = &self.last_error {
-            let time = jiff::Timestamp::from_millisecond(*at_ms).unwrap_or_default();
-            lines.push(report::plain(&format!("Last error, at {time:.0}: {message}")));
+        if let Some(LastError { at, message }) = &self.last_error {
+            lines.push(report::plain(&format!("Last error, at {at}: {message}")));
         }
-        for WorkerState { id, error, .. } in
-            self.workers.iter().filter(|w| w.unready.is_none()).map(|w| &w.state)
-        {
-            lines.extend(
-                error
-                    .iter()
-                    .map(|error| report::plain(&format!("Worker {id} last ended so: {error}"))),
-            );
+        for worker in self.workers.iter().filter(|worker| worker.unready.is_none()) {
+            let notes =
+                [("last ended so", &worker.state.error), ("cannot be asked", &worker.unreachable)];
+            for (what, why) in notes {
+                lines.extend(why.iter().map(|why| {
+                    report::plain(&format!("Worker {} {what}: {why}", worker.state.id))
+                }));
+            }
         }
         let tables = [self.worker_table(), self.component_table(), self.partition_table()];
         [lines.join("\n")]
@@ -166,7 +182,7 @@ impl Overview {
             [
                 state.id.clone(),
                 state.version.to_string(),
-                state.state.clone(),
+                state.state.replace('_', " "),
                 state.restarts.to_string(),
                 or_dash(status.as_ref().map(|status| status.partitions.len())),
                 or_dash(status.as_ref().map(|status| whole(status.records_per_second))),
@@ -223,7 +239,7 @@ impl Overview {
         let rows = all.into_iter().take(SHOWN_PARTITIONS).map(|(p, worker)| {
             let note = if p.stopped.is_some() {
                 "stopped"
-            } else if p.is_paused {
+            } else if p.paused {
                 "paused"
             } else {
                 ""
@@ -289,8 +305,8 @@ pub(super) fn list(platform: &dyn Platform, json: bool) -> Result<()> {
             o.state.to_owned(),
             or_dash(o.version),
             format!("{}/{}", o.ready_workers, o.wanted_workers),
-            whole(o.records_per_second),
-            or_dash((o.ready_workers > 0).then(|| format!("{:.1}", o.lag_seconds))),
+            or_dash(o.records_per_second.map(whole)),
+            or_dash(o.lag_seconds.map(|lag| format!("{lag:.1}"))),
         ]
     };
     report::print(match json {

@@ -3,22 +3,23 @@
 use std::path::Path;
 
 use super::stored::holds_secret;
-use super::tree::{Node, Value};
+use super::tree::{Node, Value, inner_key};
 use super::{is_secret, located, text};
 use crate::component::Result;
 
-/// Whether some of it comes from a reference, and none of that from a default.
-pub(super) fn has_bare_reference(text: &str) -> bool {
-    let text = text.replace("$${", "");
-    let mut references = text.split("${").skip(1).peekable();
-    let is_bare = |rest: &str| {
-        let (reference, _) = rest.split_once('}').unwrap_or((rest, ""));
-        reference.split_once(":-").is_none_or(|(_, default)| default.is_empty())
+/// Whether it is one reference and nothing else, not even a default.
+pub(super) fn is_bare_reference(text: &str) -> bool {
+    let Some((reference, "")) = text.strip_prefix("${").and_then(split_at_close) else {
+        return false;
     };
-    references.peek().is_some() && references.all(is_bare)
+    reference.starts_with("file:") || is_name(reference.strip_suffix(":-").unwrap_or(reference))
 }
 
-/// With `lacks_secrets`, a secret that cannot be looked up gets a stand-in.
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// With `lacks_secrets`, a secret or a user's name that cannot be looked up gets a stand-in.
 pub(super) fn expand_all(
     node: &mut Node,
     key: &str,
@@ -26,7 +27,11 @@ pub(super) fn expand_all(
     lacks_secrets: bool,
 ) -> Result<()> {
     match &mut node.value {
-        Value::Text(text) if lacks_secrets && holds_secret(key) => {
+        Value::Text(text)
+            if lacks_secrets
+                && is_bare_reference(text)
+                && (holds_secret(key) || key.ends_with("username") || key.ends_with("user")) =>
+        {
             *text = expand(text, file).unwrap_or("unknown".to_owned());
             Ok(())
         }
@@ -45,9 +50,9 @@ pub(super) fn expand_all(
         Value::List(nodes) => {
             nodes.iter_mut().try_for_each(|node| expand_all(node, key, file, lacks_secrets))
         }
-        Value::Table(table) => {
-            table.iter_mut().try_for_each(|(key, node)| expand_all(node, key, file, lacks_secrets))
-        }
+        Value::Table(table) => table.iter_mut().try_for_each(|(name, node)| {
+            expand_all(node, &inner_key(key, name), file, lacks_secrets)
+        }),
     }
 }
 
@@ -61,7 +66,7 @@ fn split_at_close(text: &str) -> Option<(&str, &str)> {
 }
 
 /// What a variable holds is not expanded again.
-fn expand(mut rest: &str, file: &Path) -> Result<String, String> {
+pub(super) fn expand(mut rest: &str, file: &Path) -> Result<String, String> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         out.push_str(before);
@@ -85,7 +90,7 @@ fn look_up(reference: &str, file: &Path) -> Result<String, String> {
     }
     let (name, default) =
         reference.split_once(":-").map_or((reference, None), |(n, d)| (n, Some(d)));
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+    if !is_name(name) {
         return Err("a `${` is followed by no variable's name; write `$${` to keep it".to_owned());
     }
     match (std::env::var(name).ok(), default) {

@@ -1,12 +1,12 @@
 //! Settings as a submit stores them: with overrides applied, and with references left as they are.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::expand::{expand_all, has_bare_reference};
-use super::tree::{self, Node, Value};
+use super::expand::{expand, expand_all, is_bare_reference};
+use super::tree::{self, Node, Value, inner_key};
 use super::{Config, located, text};
 use crate::component::{Error, Result};
 
@@ -21,21 +21,26 @@ pub(crate) struct Stored {
 /// Narrower than what is never printed, since a mistake here refuses a harmless value.
 pub(super) fn holds_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    let words = [
-        "password",
-        "passphrase",
-        "secret",
-        "credentials",
-        "jaas",
-        "key.pem",
-        "oauthbearer.config",
-    ];
+    let words =
+        ["password", "passphrase", "secret", "credential", "jaas", "key.pem", "oauthbearer.config"];
     let is_place =
         ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
     let ends = ["token", "api_key", "apikey", "access_key", "private_key"];
     !is_place
         && (words.iter().any(|word| key.contains(word))
             || ends.iter().any(|end| key.ends_with(end)))
+}
+
+/// Whether a URL in it has a literal password before its `@`.
+fn has_password(text: &str) -> bool {
+    let users = text.split("://").skip(1).filter_map(|rest| Some(rest.split_once('@')?.0));
+    let mut passwords =
+        users.filter(|user| !user.contains('/')).filter_map(|user| user.split_once(':'));
+    passwords.any(|(_, password)| !password.is_empty() && !is_bare_reference(password))
+}
+
+fn schema_path(text: &str, file: &Path) -> Option<PathBuf> {
+    Some(file.with_file_name("").join(expand(text, file).ok()?)).filter(|path| path.is_file())
 }
 
 impl Stored {
@@ -57,23 +62,28 @@ impl Stored {
     fn convert(&mut self, node: &Node, key: &str, file: &Path) -> Result<toml::Value> {
         Ok(match &node.value {
             Value::Text(text)
-                if holds_secret(key) && !text.is_empty() && !has_bare_reference(text) =>
+                if (holds_secret(key) && !text.is_empty() && !is_bare_reference(text))
+                    || has_password(text) =>
             {
-                let name = key.to_ascii_uppercase().replace(['.', '-'], "_");
+                let name = key
+                    .trim_start_matches("properties.")
+                    .to_ascii_uppercase()
+                    .replace(['.', '-'], "_");
                 return Err(located(
                     file,
                     node.origin,
                     format!(
-                        "`{key}` is a secret, and a submit stores none. Write \"${{{name}}}\" or \
-                     \"${{file:PATH}}\" there, with no default"
+                        "`{key}` holds a secret, and a submit stores none. Write \"${{{name}}}\" or \
+                     \"${{file:PATH}}\" there, and nothing else"
                     ),
                 ));
             }
             Value::Text(text)
-                if key == "schema" && file.with_file_name("").join(text).is_file() =>
+                if key == "schema"
+                    && let Some(path) = schema_path(text, file) =>
             {
                 let name = format!("schema-{}", self.schemas.len() + 1);
-                self.schemas.insert(name.clone(), text::read(&file.with_file_name("").join(text))?);
+                self.schemas.insert(name.clone(), text::read(&path)?);
                 name.into()
             }
             Value::Text(text) => text.as_str().into(),
@@ -81,8 +91,8 @@ impl Stored {
                 nodes.iter().map(|n| self.convert(n, key, file)).collect::<Result<_>>()?,
             ),
             Value::Table(table) => {
-                let entry = |(key, node): (&String, &Node)| {
-                    Ok((key.clone(), self.convert(node, key, file)?))
+                let entry = |(name, node): (&String, &Node)| {
+                    Ok((name.clone(), self.convert(node, &inner_key(key, name), file)?))
                 };
                 toml::Value::Table(table.iter().map(entry).collect::<Result<_, Error>>()?)
             }

@@ -124,3 +124,12 @@ fn is_named(node: &Node, name: &str) -> bool {
     let Value::Table(table) = &node.value else { return false };
     matches!(table.get("name"), Some(Node { value: Value::Text(text), .. }) if text == name)
 }
+
+/// What a setting is called. Under `properties` that is its whole path, quoted or not.
+pub(super) fn inner_key(outer: &str, name: &str) -> String {
+    if outer.split('.').next() == Some("properties") {
+        format!("{outer}.{name}")
+    } else {
+        name.to_owned()
+    }
+}

@@ -42,13 +42,16 @@ pub(crate) struct Standing {
 pub(crate) struct WorkerState {
     pub id: String,
     pub version: u64,
-    /// `starting`, `running`, `stopping`, `restarting` or `crash loop`.
+    /// `starting`, `running`, `stopping`, `restarting`, `crash_loop` or `cannot_start`.
     pub state: String,
     pub pid: Option<u32>,
     pub address: Option<String>,
     pub restarts: u32,
     /// Why it last ended, or cannot start.
     pub error: Option<String>,
+    /// Whether the platform's own probes find it ready.
+    #[serde(skip)]
+    pub passes_probes: bool,
 }
 
 pub(crate) trait Platform: Sync {
@@ -67,8 +70,15 @@ pub(crate) trait Platform: Sync {
 
     fn store(&self, version: &Version) -> Result<()>;
 
-    /// Returns once the goal holds. If a new version fails, the one before it runs again.
-    fn pursue(&self, version: &Version, goal: Goal, timeout: Duration) -> Result<()>;
+    /// Returns once the goal holds. If a new version fails, the one before it runs again. It does
+    /// nothing unless `from` is still the present version.
+    fn pursue(
+        &self,
+        version: &Version,
+        from: Option<u64>,
+        goal: Goal,
+        timeout: Duration,
+    ) -> Result<()>;
 
     /// Stops its workers and forgets it.
     fn remove(&self, name: &str, timeout: Duration) -> Result<()>;
@@ -152,11 +162,18 @@ impl<'a> Change<'a> {
         let (version, mut goal) = self.present()?;
         adjust(&mut goal);
         version.check_workers(goal.workers)?;
-        self.pursue(version, goal)
+        let next = |error| {
+            Error::fatal(format!(
+                "{error}\nNothing was undone; see `topology status {}`",
+                self.name
+            ))
+        };
+        self.pursue(version, goal).map_err(next)
     }
 
     fn pursue(&self, version: &Version, goal: Goal) -> Result<Goal> {
-        self.platform.pursue(version, goal, self.timeout).map(|()| goal)
+        let from = self.standing.as_ref().and_then(|standing| Some(standing.goal?.version));
+        self.platform.pursue(version, from, goal, self.timeout).map(|()| goal)
     }
 }
 
@@ -165,10 +182,14 @@ fn failed_update(goal: Goal, error: &Error, restored: Option<(Goal, Result<()>)>
     let after = match restored {
         None => "Nothing is left running".to_owned(),
         Some((old, _)) if !old.active => format!("Version {} stays, deactivated", old.version),
-        Some((old, Ok(()))) => format!("Version {} is still running", old.version),
+        Some((old, Ok(()))) => format!("Version {} is running", old.version),
         Some((old, Err(error))) => {
             format!("Version {} is back, but is not ready either: {error}", old.version)
         }
     };
     Error::fatal(format!("version {} did not become ready: {error}\n{after}", goal.version))
+}
+
+fn overtaken() -> Error {
+    Error::fatal("another command has changed it meanwhile; look at its status, and try again")
 }

@@ -41,7 +41,8 @@ pub(super) struct Live {
     labels: Vec<Label>,
     pub phase: Mutex<Phase>,
     partitions: Mutex<PartitionMeters>,
-    last_error: Mutex<Option<LastError>>,
+    /// With its time in milliseconds since the epoch.
+    last_error: Mutex<Option<(i64, String)>>,
     samples: Mutex<VecDeque<Sample>>,
 }
 
@@ -99,7 +100,7 @@ impl Live {
     }
 
     pub fn note_error(&self, message: String) {
-        *self.last_error.lock() = Some(LastError { at_ms: self.clock.now_ms(), message });
+        *self.last_error.lock() = Some((self.clock.now_ms(), message));
     }
 
     /// Sets the partitions that the worker holds of a topic. Any that was stopped is tried again.
@@ -134,7 +135,10 @@ impl Live {
             lag_records: partitions.iter().filter_map(|partition| partition.lag_records).sum(),
             lag_seconds: partitions.iter().map(|p| p.lag_seconds).fold(0.0, f64::max),
             components: self.component_statuses(partitions.len()),
-            last_error,
+            last_error: last_error.map(|(at, message)| {
+                let at = jiff::Timestamp::from_millisecond(at).unwrap_or_default();
+                LastError { at: format!("{at:.0}"), message }
+            }),
             partitions,
             ..Status::default()
         };
@@ -142,12 +146,12 @@ impl Live {
         status.records_per_second = spouts.map(|spout| spout.received_per_second).sum();
         let stops: BTreeSet<_> =
             status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
-        let stop = |reason| Holdup { component: None, reason, is_fault: true };
+        let stop = |reason| Holdup { component: None, reason, fault: true };
         status.holdups = stops.into_iter().map(stop).collect();
         for holdup in outages().iter().map(|(what, cause)| self.blame(what, cause)) {
             let blamed =
                 status.components.iter_mut().find(|c| Some(&c.name) == holdup.component.as_ref());
-            blamed.into_iter().for_each(|component| component.is_waiting = true);
+            blamed.into_iter().for_each(|component| component.waiting = true);
             status.holdups.push(holdup);
         }
         status.unready = self.unready(&status);
@@ -178,7 +182,7 @@ impl Live {
         let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
         let label = named.or_else(|| self.labels.iter().rev().find(serves));
         let reason = format!("{what} is waiting: {cause}");
-        Holdup { component: label.map(|label| label.name.clone()), reason, is_fault: true }
+        Holdup { component: label.map(|label| label.name.clone()), reason, fault: true }
     }
 
     fn partition_statuses(&self) -> Vec<PartitionStatus> {
@@ -194,7 +198,7 @@ impl Live {
                     end: meter.end,
                     lag_records: meter.lag(),
                     lag_seconds: meter.lag_ms(now_ms) as f64 / 1000.0,
-                    is_paused: meter.is_paused,
+                    paused: meter.is_paused,
                     stopped: meter.stopped.as_ref().map(Error::to_string),
                 }
             }));
@@ -214,14 +218,14 @@ impl Live {
                 received,
                 emitted: meter.emitted.load(Relaxed),
                 failures,
-                committed: meter.written.load(Relaxed),
+                committed_records: meter.written.load(Relaxed),
                 dropped: meter.dropped.load(Relaxed),
                 dead_letters: meter.dead_letters.load(Relaxed),
                 busy_seconds: busy.as_secs_f64(),
                 received_per_second: (received - before.0) as f64 / seconds,
                 failures_per_second: (failures - before.1) as f64 / seconds,
                 busy: ((busy - before.2).as_secs_f64() / seconds / copies as f64).min(1.0),
-                is_waiting: false,
+                waiting: false,
             }
         };
         self.labels.iter().zip(&self.components).enumerate().map(status).collect()

@@ -36,13 +36,14 @@ pub(crate) struct Holdup {
     pub component: Option<String>,
     pub reason: String,
     /// Whether something is broken, and not only slow.
-    pub is_fault: bool,
+    pub fault: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LastError {
-    pub at_ms: i64,
+    /// In RFC 3339 and UTC, so it sorts as text.
+    pub at: String,
     pub message: String,
 }
 
@@ -56,7 +57,7 @@ pub(crate) struct ComponentStatus {
     pub emitted: u64,
     pub failures: u64,
     /// At commits: what a sink has stored, or a spout has read.
-    pub committed: u64,
+    pub committed_records: u64,
     pub dropped: u64,
     pub dead_letters: u64,
     pub busy_seconds: f64,
@@ -64,7 +65,7 @@ pub(crate) struct ComponentStatus {
     pub received_per_second: f64,
     pub failures_per_second: f64,
     pub busy: f64,
-    pub is_waiting: bool,
+    pub waiting: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,7 +78,7 @@ pub(crate) struct PartitionStatus {
     pub end: Option<i64>,
     pub lag_records: Option<u64>,
     pub lag_seconds: f64,
-    pub is_paused: bool,
+    pub paused: bool,
     pub stopped: Option<String>,
 }
 
@@ -91,7 +92,7 @@ impl Status {
         let busiest = most(|c| (c.busy * 10.0).round()).filter(|c| c.busy >= 0.5);
         let failing = most(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
         let keeper = self.components.iter().find(|c| c.kind == "manual");
-        let is_paused = self.partitions.iter().any(|partition| partition.is_paused);
+        let is_paused = self.partitions.iter().any(|partition| partition.paused);
         let bolts: f64 = self.components.iter().filter(|c| c.kind != "sink").map(|c| c.busy).sum();
         let (component, reason) = match (busiest, failing, keeper.filter(|_| is_paused)) {
             (Some(busiest), ..) => {
@@ -111,6 +112,6 @@ impl Status {
         };
         let name = component.map(|component| component.name.clone());
         let reason = format!("`{}` {reason}", name.as_deref().unwrap_or_default());
-        Holdup { component: name, reason, is_fault: false }
+        Holdup { component: name, reason, fault: false }
     }
 }

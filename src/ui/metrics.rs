@@ -43,7 +43,7 @@ pub(super) fn render(status: &Status) -> String {
         &[],
         status.partitions.len() as f64,
     );
-    let outages = status.holdups.iter().filter(|holdup| holdup.is_fault).count();
+    let outages = status.holdups.iter().filter(|holdup| holdup.fault).count();
     sheet.gauge("faults", "Outages and stopped partitions at present.", &[], outages as f64);
     sheet.counter("files", "Files published.", &[], status.files);
     sheet.counter(
@@ -60,8 +60,10 @@ pub(super) fn render(status: &Status) -> String {
         counter("dropped", "Committed records that it emitted nothing for.", c.dropped);
         counter("dead_letters", "Committed records that it rejected.", c.dead_letters);
         match &*c.kind {
-            "spout" => counter("read", "Committed records of a spout.", c.committed),
-            "sink" => counter("written", "Committed tuples that a sink stored.", c.committed),
+            "spout" => counter("read", "Committed records of a spout.", c.committed_records),
+            "sink" => {
+                counter("written", "Committed tuples that a sink stored.", c.committed_records)
+            }
             _ => counter("emitted", "Tuples that a bolt emitted, replays too.", c.emitted),
         }
         sheet.gauge(
@@ -70,12 +72,7 @@ pub(super) fn render(status: &Status) -> String {
             &labels,
             c.busy,
         );
-        sheet.gauge(
-            "waiting",
-            "Whether it waits for a server that is down.",
-            &labels,
-            c.is_waiting,
-        );
+        sheet.gauge("waiting", "Whether it waits for a server that is down.", &labels, c.waiting);
     }
     for p in &status.partitions {
         let labels = [

@@ -53,7 +53,7 @@ fn after_its_supervisor_dies_commands_tell_the_truth_and_signal_no_stranger() {
     assert_eq!(session.rsplit(") ").next().unwrap().split(' ').nth(3), Some(&*pid.to_string()));
     send_signal("KILL", &pid);
     let status = topology.await_status("the workers have gone too", |s| s["workers"] == json!([]));
-    assert_eq!(status["state"], "down");
+    assert_eq!((&status["state"], &status["lag_seconds"]), (&json!("down"), &Value::Null));
     assert!(status["holdups"][0]["reason"].as_str().unwrap().contains("topology activate"));
 
     // As after a reboot, the stored ids are now another program's.
@@ -97,16 +97,25 @@ fn two_submits_at_once_a_bad_name_and_a_port_in_use_end_cleanly() {
     );
     assert_eq!(topology.status()["state"], "failed");
 
+    let mut foreground = topology.start("supervise NAME");
+    wait_until("it supervises", || supervisor(&topology) == foreground.id());
+    wait_until("it lets commands in", || {
+        let said = topology.command("rollback NAME").output().unwrap().stderr;
+        String::from_utf8_lossy(&said).contains("has been ready")
+    });
+    assert!(foreground.is_running());
+    topology.submit(&in_use).exits(1, &["Nothing is left running"]);
+
     let mut both = [topology.submit(""), topology.submit("")];
     let codes = both.each_mut().map(|submit| submit.status());
     let loser = codes.iter().position(|&code| code == Some(1)).unwrap();
     both[loser].exits(1, &["another command is changing"]);
-    assert_eq!(both[1 - loser].report()["version"], 2);
+    assert_eq!(both[1 - loser].report()["version"], 3);
     topology.start("rollback NAME").exits(2, &["no earlier version that was ready"]);
 
     // This fails only once an old worker has gone, which must then come back.
-    topology.submit(&in_use).exits(1, &["cannot listen", "Version 2 is still running"]);
-    topology.check_workers(1, 2);
+    topology.submit(&in_use).exits(1, &["cannot listen", "Version 3 is running"]);
+    topology.check_workers(1, 3);
 }
 
 #[test]
@@ -123,7 +132,7 @@ fn an_update_goes_on_without_its_command_and_workers_keep_their_ports() {
     let update = topology.submit("--allow-orphans");
     topology.await_status("it changes", |status| status["state"] == "changing");
     drop(update);
-    topology.await_status("it is updated", |status| status["version"] == 2);
+    topology.start("deactivate NAME").exits(1, &["another command has changed it"]);
     let addresses =
         Vec::from_iter(topology.check_workers(2, 2).iter().map(|w| w["address"].clone()));
     assert_eq!(addresses, [format!("127.0.0.1:{port}"), format!("127.0.0.1:{}", port + 1)]);
@@ -139,9 +148,15 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
     let with = |variables: &[(&str, &str)], arguments| {
         topology.job.start_program(topology.command(arguments).envs(variables.iter().copied()))
     };
-    for literal in ["hunter2", "${PASS:-hunter2}"] {
-        let mut refused = topology.submit(&format!("--set cassandra.password={literal}"));
-        refused.exits(2, &["`password` is a secret", "${PASSWORD}"]);
+    for setting in [
+        "cassandra.password=hunter2",
+        "cassandra.password=${PASS:-hunter2}",
+        "cassandra.password=${PASS}hunter2",
+        "kafka.properties={ssl.key.pem='hunter2'}",
+        "mine.url=postgres://ann:hunter2@db/x",
+    ] {
+        let mut refused = topology.submit(&format!("--set {setting}"));
+        refused.exits(2, &["` holds a secret", "${file:PATH}"]);
         assert!(!refused.log().contains("hunter2"));
     }
     drop(Cassandra::locked());
@@ -168,13 +183,14 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
         });
         with(variables, "activate NAME").exits(1, &[said]);
     }
-    let status = topology.await_status("it loops", |s| s["workers"][0]["state"] == "crash loop");
+    let status = topology.await_status("it loops", |s| s["workers"][0]["state"] == "crash_loop");
     assert!(
         status["holdups"][0]["reason"]
             .as_str()
             .unwrap()
             .contains("it is in a crash loop: this worker has groups")
     );
+    with(&[("PASS", "wrong")], "activate NAME").exits(1, &["Cassandra"]);
     // With the right variables, the command that `status` names is enough.
     with(&secrets, "activate NAME --json").report();
     topology.check_workers(2, 1);

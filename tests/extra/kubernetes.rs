@@ -87,11 +87,11 @@ fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
 
     topology
         .start("submit job.toml --image absent:1")
-        .exits(1, &["ErrImagePull", "Version 2 is still running"]);
+        .exits(1, &["ErrImagePull", "Version 2 is running"]);
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     topology.submit(&format!("--timeout 8s --set cassandra.hosts={closed}")).exits(
         1,
-        &["is not ready: it is connecting: `cassandra` is waiting", "Version 2 is still"],
+        &["is not ready: it is connecting: `cassandra` is waiting", "Version 2 is running"],
     );
     topology.check_workers(1, 2);
 
@@ -121,6 +121,10 @@ fn a_dry_run_applies_and_two_submits_at_once_or_a_foreign_deployment_end_cleanly
     fs::write(job.path("manifests.yaml"), manifests.as_str().unwrap()).unwrap();
     kubectl(job, "apply --validate=strict --filename=manifests.yaml");
     topology.await_status("it runs", |status| status["state"] == "running");
+
+    kubectl(job, "set env deployment/NAME MINE=kept");
+    topology.report("rebalance NAME --workers 1");
+    assert!(kubectl(job, "get pods --output=yaml").contains("MINE"));
 
     let mut both = [topology.submit(""), topology.submit("")];
     let codes = both.each_mut().map(|submit| submit.status());

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use self::folder::{Folder, at};
 pub(crate) use self::leash::Leash;
 use self::supervisor::{Order, Request};
-use super::{Goal, Outcome, Platform, Standing, Version, WorkerState};
+use super::{GRACE, Goal, Outcome, Platform, Standing, Version, WorkerState};
 use crate::component::{Error, Result};
 use crate::runtime::Status;
 
@@ -127,23 +127,37 @@ impl Platform for Host {
         self.folder(&version.name).store(version)
     }
 
-    fn pursue(&self, version: &Version, goal: Goal, timeout: Duration) -> Result<()> {
+    fn pursue(
+        &self,
+        version: &Version,
+        from: Option<u64>,
+        goal: Goal,
+        timeout: Duration,
+    ) -> Result<()> {
         let (name, folder) = (&version.name, self.folder(&version.name));
         if !folder.is_supervised() {
             self.start_supervisor(name)?;
         }
-        let id = fastrand::u64(..);
+        let (id, mut heard) = (fastrand::u64(..), Instant::now());
         let environment = std::env::vars_os().collect();
-        folder.send(&Request::new(Order::Pursue { id, goal, timeout, environment }))?;
+        folder.send(&Request::new(Order::Pursue { id, from, goal, timeout, environment }))?;
         loop {
             let (is_supervised, state) = (folder.is_supervised(), folder.state()?);
             match state.answer.filter(|answer| answer.id == id) {
                 // With nothing to run it ends, and the next command must not find it half gone.
-                Some(_) if is_supervised && state.goal.is_none() => {}
+                Some(_) if is_supervised && state.goal.is_none() && state.is_detached => {}
                 Some(answer) => {
                     return answer.error.map_or(Ok(()), |error| Err(Error::fatal(error)));
                 }
                 None if !is_supervised => return Err(self.supervisor_gone(name)),
+                None if state.is_changing => heard = Instant::now(),
+                None if heard.elapsed() > GRACE => {
+                    return Err(Error::fatal(format!(
+                        "the supervisor, process {}, does not answer; is the disk of {} full?",
+                        state.pid,
+                        folder.0.display()
+                    )));
+                }
                 None => {}
             }
             sleep(POLL);

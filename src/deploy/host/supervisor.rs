@@ -20,11 +20,13 @@ use super::log::Log;
 use super::worker::{Launch, Worker};
 use super::{Host, POLL};
 use crate::component::{Error, Result};
-use crate::deploy::{GRACE, Goal, Outcome, Platform, Version, failed_update};
+use crate::deploy::{GRACE, Goal, Outcome, Platform, Version, failed_update, overtaken};
 
 /// How long all workers must stay ready. A group hands partitions over in two rounds, so a worker
 /// is ready once before it has any.
 const STEADY: Duration = Duration::from_secs(3);
+/// The same before the first old worker is stopped, with time for that to drain what it hands over.
+const TRIAL: Duration = Duration::from_secs(8);
 /// How long a detached supervisor waits for the command that started it.
 const FIRST_REQUEST: Duration = Duration::from_secs(30);
 
@@ -43,7 +45,13 @@ impl Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Order {
-    Pursue { id: u64, goal: Goal, timeout: Duration, environment: Vec<(OsString, OsString)> },
+    Pursue {
+        id: u64,
+        from: Option<u64>,
+        goal: Goal,
+        timeout: Duration,
+        environment: Vec<(OsString, OsString)>,
+    },
     Quit,
 }
 
@@ -130,23 +138,25 @@ impl Supervisor {
         if self.state.is_detached {
             first = Some(orders.recv_timeout(FIRST_REQUEST)?);
         } else if let Some(goal) = self.state.goal {
-            let launch = self.launch(goal.version, None)?;
+            let launch = self.launch(goal.version, Vec::new())?;
             (0..goal.workers)
                 .filter(|_| goal.active)
                 .for_each(|slot| self.start(Some(slot), &launch));
         }
         while !self.is_quitting.load(Relaxed) {
             let order = first.take().or_else(|| orders.recv_timeout(POLL * 2).ok());
-            if let Some(Order::Pursue { id, goal, timeout, environment }) = order {
+            if let Some(Order::Pursue { id, from, goal, timeout, environment }) = order {
                 self.state.is_changing = true;
-                self.forget_if_hopeless(goal.version);
-                let result = self
-                    .launch(goal.version, Some(environment))
-                    .and_then(|_| self.pursue(goal, timeout));
+                let result = if from == self.state.goal.map(|goal| goal.version) {
+                    self.forget_if_hopeless(goal.version);
+                    self.launch(goal.version, environment).and_then(|_| self.pursue(goal, timeout))
+                } else {
+                    Err(overtaken())
+                };
                 let error = result.err().map(|error| error.to_string());
                 error.iter().for_each(|error| self.log.say("ERROR", error));
                 (self.state.is_changing, self.state.answer) = (false, Some(Answer { id, error }));
-                self.folder.save(&self.state)?;
+                self.tend();
                 if self.state.goal.is_none() && self.state.is_detached {
                     break;
                 }
@@ -158,11 +168,7 @@ impl Supervisor {
 
     /// A version keeps the variables that it first got, and a rollback those of its model. So a
     /// later command needs no secrets.
-    fn launch(
-        &mut self,
-        number: u64,
-        offered: Option<Vec<(OsString, OsString)>>,
-    ) -> Result<Rc<Launch>> {
+    fn launch(&mut self, number: u64, offered: Vec<(OsString, OsString)>) -> Result<Rc<Launch>> {
         if let Some(launch) = self.launches.get(&number) {
             return Ok(launch.clone());
         }
@@ -171,8 +177,10 @@ impl Supervisor {
             .rollback_to
             .and_then(|model| self.launches.get(&model))
             .filter(|model| model.has_worked.get());
-        let environment = model.map(|model| model.environment.clone()).or(offered);
-        let environment = environment.unwrap_or_else(|| std::env::vars_os().collect());
+        // Under systemd, its own come from the unit, and a command adds to them.
+        let uses_own = offered.is_empty() || !self.state.is_detached;
+        let fresh = || std::env::vars_os().filter(|_| uses_own).chain(offered).collect();
+        let environment = model.map_or_else(fresh, |model| model.environment.clone());
         Ok(self
             .launches
             .entry(number)
@@ -180,9 +188,12 @@ impl Supervisor {
             .clone())
     }
 
-    /// Variables with which no worker has ever started give way to those of the next command.
+    /// Variables with which no worker has been ready give way to those of the next command.
     fn forget_if_hopeless(&mut self, number: u64) {
-        if self.launches.get(&number).is_some_and(|launch| !launch.has_worked.get()) {
+        let is_ready = |w: &Worker| w.launch.version.number == number && w.unready().is_none();
+        if self.launches.get(&number).is_some_and(|launch| !launch.has_worked.get())
+            && !self.workers.iter().any(is_ready)
+        {
             self.stop_where(|worker| worker.launch.version.number == number);
             self.launches.remove(&number);
         }
@@ -207,7 +218,7 @@ impl Supervisor {
     /// A trial worker stands in while the others are replaced one by one, so each keeps its port.
     fn reach(&mut self, goal: Goal, timeout: Duration, is_update: bool) -> Result<()> {
         let (launch, wanted) =
-            (self.launch(goal.version, None)?, if goal.active { goal.workers } else { 0 });
+            (self.launch(goal.version, Vec::new())?, if goal.active { goal.workers } else { 0 });
         let is_old = |worker: &Worker| worker.launch.version.number != goal.version;
         let is_exclusive = |launch: &Launch| launch.version.one_worker.is_some();
         if !is_update
@@ -218,7 +229,7 @@ impl Supervisor {
         }
         if self.workers.iter().any(is_old) {
             self.start(None, &launch);
-            self.await_ready(goal, timeout, STEADY)?;
+            self.await_ready(goal, timeout, TRIAL)?;
         }
         self.stop_where(|worker| worker.slot.is_some_and(|slot| slot >= wanted));
         for slot in 0..wanted {

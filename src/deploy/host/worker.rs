@@ -28,7 +28,7 @@ const CRASH_LOOP: u32 = 3;
 pub(super) struct Launch {
     pub version: Version,
     pub environment: Vec<(OsString, OsString)>,
-    /// Whether a worker has accepted the settings with them.
+    /// Whether a worker has been ready with them.
     pub has_worked: Cell<bool>,
 }
 
@@ -106,15 +106,17 @@ impl Worker {
     /// Why it is not ready, if it is not.
     pub fn unready(&self) -> Option<String> {
         let Some(address) = self.address else { return Some("it is starting".to_owned()) };
-        status(&address.to_string())
-            .map_or_else(|error| Some(error.to_string()), |status| status.unready)
+        let why = status(&address.to_string())
+            .map_or_else(|error| Some(error.to_string()), |status| status.unready);
+        self.launch.has_worked.update(|has| has || why.is_none());
+        why
     }
 
     pub fn state(&self) -> WorkerState {
         let is_young = self.child.is_none() || self.start.elapsed() < HEALTHY;
         let state = match (&self.child, self.address) {
             _ if self.is_stopping() => "stopping",
-            _ if self.short_lives >= CRASH_LOOP && is_young => "crash loop",
+            _ if self.short_lives >= CRASH_LOOP && is_young => "crash_loop",
             (None, _) if self.exits > 0 => "restarting",
             (_, None) => "starting",
             (_, Some(_)) => "running",
@@ -127,6 +129,7 @@ impl Worker {
             address: self.address.map(|address| address.to_string()),
             restarts: self.exits,
             error: self.error.clone(),
+            passes_probes: false,
         }
     }
 
@@ -152,7 +155,7 @@ impl Worker {
         if ended.is_some() || self.address.is_none() {
             let report = Report::read(&folder.report(&id), child.id());
             self.address = report.address.filter(|_| ended.is_none()).map(reachable);
-            self.launch.has_worked.update(|has| has || self.address.is_some());
+
             self.child.take_if(|_| ended.is_some());
             match ended {
                 Some(_) if self.is_stopping() => {

@@ -1,11 +1,15 @@
 //! The way to a cluster. `kubectl` knows every kind of kubeconfig and of login.
 
-use std::io::{self, Write};
-use std::process::{Command, Stdio};
+use std::io::{self, Read, Write};
+use std::process::{Child, Command, Output, Stdio};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::component::{Error, Result};
+
+const DEADLINE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Kubectl {
     pub namespace: Option<String>,
@@ -14,6 +18,28 @@ pub(crate) struct Kubectl {
 
 pub(super) fn not_run(error: io::Error) -> Error {
     Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
+}
+
+/// Its own `--request-timeout` would turn off the login of a Pod that has no kubeconfig.
+fn finish(mut child: Child) -> Result<Output> {
+    fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
+        std::thread::Builder::new().spawn(|| {
+            let mut bytes = Vec::new();
+            drop(pipe.map(|mut pipe| pipe.read_to_end(&mut bytes)));
+            bytes
+        })
+    }
+    let (began, readers) =
+        (Instant::now(), [read(child.stdout.take())?, read(child.stderr.take())?]);
+    while began.elapsed() < DEADLINE {
+        if let Some(status) = child.try_wait()? {
+            let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
+            return Ok(Output { status, stdout, stderr });
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().and_then(|()| child.wait())?;
+    Err(Error::fatal(format!("kubectl has not answered in {DEADLINE:?}; is the cluster in reach?")))
 }
 
 impl Kubectl {
@@ -26,11 +52,7 @@ impl Kubectl {
 
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
         let mut command = self.command();
-        command
-            .arg("--request-timeout=30s")
-            .args(arguments)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Without input, a login may ask the user.
         let mut child = command
             .stdin(input.map_or(Stdio::inherit(), |_| Stdio::piped()))
@@ -40,7 +62,7 @@ impl Kubectl {
             // If it has ended early, its own words say why.
             drop(stdin.write_all(input.to_string().as_bytes()));
         }
-        let output = child.wait_with_output()?;
+        let output = finish(child)?;
         if output.status.success() {
             return Ok(output.stdout);
         }

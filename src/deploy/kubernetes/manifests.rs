@@ -61,11 +61,12 @@ pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
             "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string() },
         },
         "spec": {
-            "replicas": if goal.active { goal.workers } else { 0 },
+            "replicas": replicas(goal),
             "selector": { "matchLabels": labels(version) },
             "strategy": strategy,
-            // A group hands partitions over in two rounds, so a worker is ready once before it has any.
-            "minReadySeconds": 5,
+            // A group hands partitions over in two rounds, so a worker is ready once before it has any. This
+            // outlasts the old holder's drain and the next probe.
+    "minReadySeconds": 10,
             "revisionHistoryLimit": 2,
             "template": pod(version),
         },
@@ -77,6 +78,18 @@ pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
         "spec": { "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": { "matchLabels": labels(version) } },
     });
     [deployment, budget]
+}
+
+/// A patch for a goal of the same version.
+pub(super) fn scale(goal: Goal) -> Value {
+    json!({
+        "metadata": { "annotations": { WORKERS: goal.workers.to_string() } },
+        "spec": { "replicas": replicas(goal) },
+    })
+}
+
+fn replicas(goal: Goal) -> u32 {
+    if goal.active { goal.workers } else { 0 }
 }
 
 fn pod(version: &Version) -> Value {
@@ -104,7 +117,7 @@ fn pod(version: &Version) -> Value {
         "args": ["run", "--submitted", "--json", format!("--config={SETTINGS}/{DEFAULT_FILE}"), format!("--set=worker.http={host}:{port}")],
         "envFrom": [{ "secretRef": { "name": secret, "optional": is_optional } }],
         "ports": [{ "name": "http", "containerPort": port }],
-        "readinessProbe": probe("/readyz", 2, 3),
+        "readinessProbe": probe("/readyz", 2, 1),
         "livenessProbe": probe("/healthz", 10, 6),
         "resources": {
             "requests": { "cpu": version.pod.cpu.as_deref().unwrap_or("1"), "memory": memory },

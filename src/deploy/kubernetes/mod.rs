@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 pub(crate) use self::kubectl::Kubectl;
 use self::manifests::{NAME, OURS, OUTCOME, config_map_name, selector};
 use self::objects::Objects;
-use super::{Goal, Outcome, Platform, Standing, Version, WorkerState, failed_update};
+use super::{Goal, Outcome, Platform, Standing, Version, WorkerState, failed_update, overtaken};
 use crate::component::{Error, Result};
 use crate::runtime::Status;
 
@@ -82,13 +82,20 @@ impl Kubernetes {
     ) -> Result<Waited> {
         let (mut began, mut seen) = (Instant::now(), BTreeSet::new());
         loop {
-            let objects = self.objects(name)?;
+            let objects = match self.objects(name) {
+                Err(_) if began.elapsed() < timeout => {
+                    sleep(POLL);
+                    continue;
+                }
+                objects => objects?,
+            };
             if objects.goal() != Some(goal) {
                 return Ok(Waited::Overtaken);
             }
             let has_ended = |worker: &&WorkerState| {
                 let before = known.iter().find(|old| old.id == worker.id);
-                let is_down = matches!(&*worker.state, "crash loop" | "restarting");
+                let is_down =
+                    matches!(&*worker.state, "crash_loop" | "cannot_start" | "restarting");
                 worker.version == goal.version
                     && worker.state != "stopping"
                     && before.map_or(is_down || worker.restarts > 0, |before| {
@@ -177,13 +184,11 @@ enum Waited {
 }
 
 impl Waited {
-    fn into_result(self, name: &str) -> Result<()> {
+    fn into_result(self) -> Result<()> {
         match self {
             Self::Reached => Ok(()),
             Self::Failed(error) => Err(error),
-            Self::Overtaken => Err(Error::fatal(format!(
-                "another command has changed `{name}` meanwhile; see its status"
-            ))),
+            Self::Overtaken => Err(overtaken()),
         }
     }
 }
@@ -210,7 +215,7 @@ impl Platform for Kubernetes {
         let unattended = objects.refusal().map(str::to_owned);
         Ok(Some(Standing {
             goal: objects.goal(),
-            is_changing: !objects.is_rolled_out(),
+            is_changing: !objects.is_rolled_out() && unattended.is_none(),
             unattended,
             workers: objects.workers(),
         }))
@@ -271,11 +276,23 @@ impl Platform for Kubernetes {
         }
     }
 
-    fn pursue(&self, version: &Version, goal: Goal, timeout: Duration) -> Result<()> {
+    fn pursue(
+        &self,
+        version: &Version,
+        from: Option<u64>,
+        goal: Goal,
+        timeout: Duration,
+    ) -> Result<()> {
         let (name, before) = (&version.name, self.objects(&version.name)?);
         let old = before.goal();
-        if old.is_some_and(|old| old.version == goal.version) {
-            return self.reach(version, goal, false, timeout)?.into_result(name);
+        if old.map(|old| old.version) != from {
+            return Err(overtaken());
+        }
+        if from == Some(goal.version) {
+            // What the user has added to the Deployment stays.
+            let patch = format!("--patch={}", manifests::scale(goal));
+            self.0.run(&["patch", "deployment", name, "--type=merge", &patch], None)?;
+            return self.await_goal(name, goal, timeout, &before.workers())?.into_result();
         }
         let history = self.history(name)?;
         let present =
@@ -290,7 +307,7 @@ impl Platform for Kubernetes {
         let error = match self.reach(version, goal, is_exclusive, timeout)? {
             Waited::Reached => return self.conclude(version, &Outcome::Ready),
             Waited::Failed(error) => error,
-            overtaken => return overtaken.into_result(name),
+            Waited::Overtaken => return Err(overtaken()),
         };
         self.conclude(version, &Outcome::Failed(error.to_string()))?;
         let restored = old.zip(finished.or(last_ready).or(present)).map(|(old, (fallback, _))| {
@@ -298,7 +315,7 @@ impl Platform for Kubernetes {
             (
                 old,
                 self.reach(fallback, old, is_exclusive, timeout)
-                    .and_then(|waited| waited.into_result(name)),
+                    .and_then(|waited| waited.into_result()),
             )
         });
         if old.is_none() {

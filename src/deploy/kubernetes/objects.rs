@@ -1,5 +1,6 @@
 //! What a Deployment and its Pods say about a topology.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::manifests::{VERSION, WORKERS};
@@ -38,6 +39,12 @@ impl Objects {
             objects.into_iter().partition(|o| o["kind"] == "Deployment");
         // One that was evicted stays listed, and has been replaced.
         pods.retain(|pod| !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded")));
+        // So does one on a dead node, long after its grace period has ended.
+        let due =
+            |pod: &Value| pod["metadata"]["deletionTimestamp"].as_str()?.parse::<Timestamp>().ok();
+        pods.retain(|pod| {
+            due(pod).is_none_or(|due| Timestamp::now().duration_since(due).as_secs() < 30)
+        });
         Self { deployment: deployments.pop(), pods }
     }
 
@@ -74,14 +81,14 @@ impl Objects {
     }
 
     pub fn unready(&self) -> Option<WorkerState> {
-        let is_ready =
-            |pod: &&Value| condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True");
-        self.pods.iter().find(|pod| !is_ready(pod)).map(worker)
+        self.pods.iter().map(worker).find(|worker| !worker.passes_probes)
     }
 
-    /// Why no Pod can be made, such as a quota.
+    /// Why it makes no progress, such as a quota.
     pub fn refusal(&self) -> Option<&str> {
-        condition(self.deployment.as_ref()?, "ReplicaFailure")?["message"].as_str()
+        let deployment = self.deployment.as_ref()?;
+        let stalled = condition(deployment, "Progressing").filter(|c| c["status"] == "False");
+        condition(deployment, "ReplicaFailure").or(stalled)?["message"].as_str()
     }
 
     pub fn workers(&self) -> Vec<WorkerState> {
@@ -112,8 +119,8 @@ fn worker(pod: &Value) -> WorkerState {
     };
     let name = match waits_for {
         _ if metadata["deletionTimestamp"].is_string() => "stopping",
-        _ if is_hopeless => "crash loop",
-        "CrashLoopBackOff" if count(&container["restartCount"]) >= 2 => "crash loop",
+        _ if is_hopeless => "cannot_start",
+        "CrashLoopBackOff" if count(&container["restartCount"]) >= 2 => "crash_loop",
         _ if state["running"].is_object() => "running",
         _ if ending.is_some() => "restarting",
         _ => "starting",
@@ -132,6 +139,7 @@ fn worker(pod: &Value) -> WorkerState {
             .then(|| format!("/api/v1/namespaces/{namespace}/pods/{id}:{port}/proxy")),
         restarts: count(&container["restartCount"]) as u32,
         error,
+        passes_probes: condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True"),
     }
 }
 

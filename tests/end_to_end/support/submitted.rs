@@ -149,7 +149,7 @@ fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     let submitted = topology.submit("--workers 2").report();
     assert_eq!(
         submitted,
-        json!({ "name": topology.job.name, "state": "running", "version": 1, "workers": 2 })
+        json!({ "name": topology.job.name, "state": "running", "version": 1, "wanted_workers": 2 })
     );
     topology.check_workers(2, 1);
     // From here on, only the stored copy of the schema is there.
@@ -174,11 +174,7 @@ fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     let workers = topology.check_workers(2, 2);
     topology.submit(UNJOINABLE).exits(
         1,
-        &[
-            "version 3 did not become ready",
-            "Kafka refuses this worker",
-            "Version 2 is still running",
-        ],
+        &["version 3 did not become ready", "Kafka refuses this worker", "Version 2 is running"],
     );
     assert_eq!(
         Vec::from_iter(topology.check_workers(2, 2).iter().map(pid_of)),
@@ -204,7 +200,7 @@ fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     topology.report("deactivate NAME");
     topology.check_workers(0, 4);
     assert_eq!(topology.report("list")["topologies"][0]["state"], "deactivated");
-    assert_eq!(topology.report("activate NAME")["workers"], 2);
+    assert_eq!(topology.report("activate NAME")["wanted_workers"], 2);
     topology.check_workers(2, 4);
     let mut logs = topology.start("logs NAME");
     logs.exits(0, &[]);
