@@ -97,6 +97,7 @@ class Pod:
         if not program.exists():
             raise CannotStart("ErrImagePull", f"there is no image {self.container['image']}")
         arguments = [argument.replace("0.0.0.0", self.real_address) for argument in self.container["args"]]
+        mounts = {}
         for mount in self.container["volumeMounts"]:
             [volume] = [volume for volume in self.spec["volumes"] if volume["name"] == mount["name"]]
             folder = self.folder / volume["name"]
@@ -105,7 +106,9 @@ class Pod:
                 [(kind, reference)] = source.items()
                 for name, content in self.data(kind.lower(), reference).items():
                     (folder / name).write_text(content)
-            arguments = [a.replace(f"={mount['mountPath']}/", f"={folder}/") for a in arguments]
+            mounts[mount["mountPath"]] = str(folder)
+        mounted = re.compile(f"(?<==)({'|'.join(map(re.escape, mounts))})(?=/)")
+        arguments = [mounted.sub(lambda path: mounts[path[0]], argument) for argument in arguments]
         variables = {"PATH": os.environ["PATH"]}
         for source in self.container["envFrom"]:
             variables |= self.data("secret", source["secretRef"])

@@ -1,0 +1,168 @@
+//! Follows the groups' assignments and the topics' progress, and decides when to stop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Event, REVOKE_DRAIN, Running, supervised};
+use crate::component::Result;
+use crate::component::source::{Assignment, GroupEvent, Release};
+use crate::runtime::live::Phase;
+use crate::runtime::topic::{self, Order, Topic};
+use crate::scheduler::{Sender, mailbox};
+use crate::topology::SpoutId;
+
+/// How often `--until-end` looks at how far other workers have come.
+const GROUP_WATCH: Duration = Duration::from_millis(500);
+
+impl Running {
+    pub(super) async fn follow(&mut self) -> Result<()> {
+        let scheduler = self.commons.engine.scheduler.clone();
+        loop {
+            let is_idle = self.assignments.iter().all(Option::is_some)
+                && self.held().all(|key| self.is_over(&key));
+            let is_waiting = is_idle && self.unfinished.is_some();
+            if is_waiting {
+                self.watch_others().await;
+            }
+            let all_stopped = self.held().all(|key| self.stopped.contains_key(&key));
+            if let Some(error) = self.stopped.values().next().filter(|_| is_waiting || all_stopped)
+            {
+                return Err(error.clone());
+            }
+            let is_drained = || self.held().all(|key| self.drained.contains(&key));
+            if self.unfinished.as_ref().is_some_and(BTreeMap::is_empty) && is_drained() {
+                return Ok(());
+            }
+            let wake = is_waiting.then(|| scheduler.now() + GROUP_WATCH);
+            if let Some(event) = scheduler.before(wake, self.events.next()).await {
+                self.take_event(event)?;
+            }
+        }
+    }
+
+    fn held(&self) -> impl Iterator<Item = (String, i32)> {
+        let topics = self.assignments.iter().flatten().flatten();
+        topics.flat_map(|(topic, partitions)| partitions.iter().map(|&p| (topic.clone(), p)))
+    }
+
+    fn is_over(&self, key: &(String, i32)) -> bool {
+        let is_finished = self.unfinished.as_ref().is_some_and(|ends| !ends.contains_key(key));
+        is_finished || self.stopped.contains_key(key)
+    }
+
+    /// Notes which partitions other workers have finished. A failure only delays the end.
+    async fn watch_others(&mut self) {
+        let commons = self.commons.clone();
+        for (topic, ends) in commons.ends.iter().flatten() {
+            let is_open = |partition| !self.is_over(&(topic.clone(), partition));
+            if (0..ends.len() as i32).any(is_open)
+                && let Some(spout) = commons.engine.topology.reader_of(topic)
+                && let Ok(stored) = commons.engine.connections[spout]
+                    .source
+                    .committed(topic, ends.len() as i32)
+                    .await
+            {
+                let offsets = (0..).zip(stored).filter_map(|(p, s)| Some((p, s?.offset)));
+                self.note_commits(topic, offsets.collect());
+            }
+        }
+    }
+
+    fn note_commits(&mut self, topic: &str, offsets: BTreeMap<i32, i64>) {
+        let Some(unfinished) = &mut self.unfinished else { return };
+        for (partition, offset) in offsets {
+            let key = (topic.to_owned(), partition);
+            if unfinished.get(&key).is_some_and(|&end| offset >= end) {
+                unfinished.remove(&key);
+            }
+            self.committed.insert(key, offset);
+        }
+    }
+
+    fn take_event(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Group(spout, GroupEvent::Assigned(assignment, release)) => {
+                self.assign(spout, assignment, REVOKE_DRAIN, &release);
+            }
+            Event::Group(spout, GroupEvent::Lost(assignment)) => {
+                // A ledger refuses a commit that comes too late. The group might not.
+                if self.commons.stores.is_none() {
+                    self.topics_of(spout).for_each(|topic| topic.send(topic::Event::Lost));
+                    let lost = self.assignments[spout].take().unwrap_or_default();
+                    lost.keys()
+                        .for_each(|topic| self.commons.engine.live.hold(topic, &BTreeSet::new()));
+                    self.stopped.retain(|(topic, _), _| !lost.contains_key(topic));
+                }
+                self.assign(spout, assignment, Duration::ZERO, &(Arc::new(()) as Release));
+            }
+            Event::Group(_, GroupEvent::Publish) => {
+                self.topics.values().for_each(|topic| topic.send(topic::Event::Roll(None)));
+            }
+            Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
+            Event::Ended { topic, partition, offset } => {
+                let key = (topic, partition);
+                if let Some(end) = self.unfinished.as_mut().and_then(|ends| ends.get_mut(&key)) {
+                    *end = offset;
+                }
+                let committed = self.committed.get(&key).map(|&offset| (partition, offset));
+                self.note_commits(&key.0, committed.into_iter().collect());
+            }
+            Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),
+            Event::Stopped { topic, partitions, error } => {
+                let error =
+                    error.context(format!("`{topic}` has stopped at partitions {partitions:?}"));
+                tracing::error!("{error}");
+                let is_meant = |(name, p): &(String, i32)| *name == topic && partitions.contains(p);
+                let (keys, live): (Vec<_>, _) =
+                    (self.held().filter(is_meant).collect(), &self.commons.engine.live);
+                live.note_error(error.to_string());
+                keys.iter().for_each(|(_, p)| {
+                    live.partition(&topic, *p).lock().stopped = Some(error.clone())
+                });
+                self.stopped.extend(keys.into_iter().map(|key| (key, error.clone())));
+            }
+            Event::Group(_, GroupEvent::Failed(error)) | Event::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn topics_of(&self, spout: SpoutId) -> impl Iterator<Item = &Sender<topic::Event>> {
+        self.topics.iter().filter(move |((own, _), _)| *own == spout).map(|(_, topic)| topic)
+    }
+
+    /// Tells each topic whose partitions have changed.
+    fn assign(
+        &mut self,
+        spout: SpoutId,
+        assignment: Assignment,
+        drain: Duration,
+        release: &Release,
+    ) {
+        let engine = &self.commons.engine;
+        let before = self.assignments[spout].take().unwrap_or_default();
+        for name in before.keys().chain(assignment.keys()).collect::<BTreeSet<_>>() {
+            if before.get(name) == assignment.get(name) {
+                continue;
+            }
+            self.stopped.retain(|(topic, _), _| topic != name);
+            let partitions = assignment.get(name).cloned().unwrap_or_default();
+            engine.live.hold(name, &partitions);
+            let topic = self.topics.entry((spout, name.clone())).or_insert_with(|| {
+                let (sender, events) = mailbox();
+                let topic = Topic::new(self.commons.clone(), spout, name, sender.clone(), events);
+                self.tasks.push(engine.scheduler.spawn(supervised(engine.clone(), topic.serve())));
+                sender
+            });
+            topic.send(topic::Event::Assigned(Order {
+                partitions,
+                drain_until: engine.scheduler.now() + drain,
+                release: release.clone(),
+            }));
+        }
+        self.assignments[spout] = Some(assignment);
+        if self.assignments.iter().all(Option::is_some) {
+            *engine.live.phase.lock() = Phase::Running;
+        }
+    }
+}
