@@ -1,0 +1,198 @@
+"""Checks that memory does not grow with the backlog, nor the time to start with the ledger."""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from confluent_kafka import Producer
+
+import clicks
+from chaos import servers
+from chaos.support import Failure, background, build, pause, say, wait_for
+from chaos.watch import resident_mib
+
+MEMORY_MIB = 64
+PARTITIONS = 4
+# About 67 MiB.
+BACKLOG = 250_000
+# Past the deadlines of both sinks, so that their retries count too.
+OUTAGE = 40
+# The server to freeze, and the sink that needs it.
+SINKS = {
+    "cassandra": "cassandra = { hosts = '127.0.0.1:19042', table = 'limits.clicks' }",
+    "datanode": "files.url = 'hdfs://ha/limits'",
+}
+FEW_COMMITS = 100
+STARTS = 9
+SLOWER_BY, SLOWER_BY_SECONDS = 1.25, 0.05
+
+
+class Worker:
+    def __init__(self, program: Path, settings: Path) -> None:
+        self.began, self.reading_after = time.monotonic(), 0.0
+        self.log: list[str] = []
+        self.process = subprocess.Popen(
+            [program, "run", settings], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        background("the worker's log", self.follow)
+
+    def follow(self) -> None:
+        for line in self.process.stderr or []:
+            self.log.append(line)
+            if " reading `" in line and not self.reading_after:
+                self.reading_after = time.monotonic() - self.began
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise Failure(f"the worker exited:\n{''.join(self.log[-20:])}")
+
+    def is_reading(self) -> bool:
+        self.check()
+        return bool(self.reading_after)
+
+
+@contextmanager
+def reading(program: Path, settings: Path) -> Iterator[Worker]:
+    worker = Worker(program, settings)
+    try:
+        wait_for("the worker to read", worker.is_reading)
+        yield worker
+    finally:
+        worker.process.terminate()
+        worker.process.wait()
+
+
+def job(folder: Path, name: str, *lines: str) -> Path:
+    settings = folder / f"{name}.toml"
+    common = f"name = '{name}'", f"kafka.brokers = '{servers.BROKERS}'", f"kafka.topics = '{name}'"
+    settings.write_text("\n".join(common + lines))
+    return settings
+
+
+def send(topic: str, count: int) -> int:
+    """Gives the bytes of the values."""
+    producer = Producer(servers.CLIENT | {"compression.type": "lz4", "linger.ms": 50, "enable.idempotence": True})
+    size = 0
+    for n, (key, value) in enumerate(clicks.clicks(count)):
+        while n % 1000 == 0 and len(producer) > 50_000:
+            producer.poll(0.01)
+        producer.produce(topic, value, key)
+        size += len(value)
+    if producer.flush(60):
+        raise Failure("some records were not sent")
+    return size
+
+
+def memory(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
+    with servers.cassandra() as session:
+        session.execute(
+            "CREATE KEYSPACE limits WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}"
+        )
+        session.execute("CREATE TABLE limits.clicks (id text PRIMARY KEY, page text, agent text, cart text)")
+    print(f"| Frozen | Backlog MiB | Idle MiB | Peak MiB | Above idle, of {MEMORY_MIB} |\n|---|---|---|---|---|")
+    # The session outlasts the time that the worker is frozen.
+    patient = f"worker.memory = '{MEMORY_MIB}MiB'", "kafka.properties.'session.timeout.ms' = '290000'"
+    most = 0.0
+    for (server, sink), times in itertools.product(SINKS.items(), (1, 10)):
+        name = f"memory-{server}-{times}"
+        kafka.create(name, PARTITIONS)
+        with reading(program, job(folder, name, sink, *patient)) as worker:
+            pause(3)
+            idle = resident_mib(worker.process.pid)
+            with servers.frozen(int(servers.stack("pid", server))):
+                # The worker wakes to the whole backlog, so that its fetches are as large as they get.
+                with servers.frozen(worker.process.pid):
+                    size = send(name, BACKLOG * times)
+                pause(OUTAGE)
+                worker.check()
+                peak = resident_mib(worker.process.pid, "VmHWM")
+                if not any("is waiting" in line or "has not answered" in line for line in worker.log):
+                    raise Failure(f"the worker did not wait for {server}:\n{''.join(worker.log)}")
+                worker.process.kill()
+        print(f"| {server} | {size / 2**20:.0f} | {idle:.0f} | {peak:.0f} | {peak - idle:.0f} |", flush=True)
+        most = max(most, peak - idle)
+    return most <= MEMORY_MIB
+
+
+def grow(program: Path, settings: Path, ledger: Path, commits: int) -> int:
+    """Runs a worker under a steady trickle until it has made this many commits, and gives their number."""
+
+    def head() -> int:
+        return max((int(path.stem) for path in ledger.glob("[0-9]*.json")), default=0)
+
+    def trickle() -> None:
+        producer = Producer(servers.CLIENT | {"linger.ms": 0, "acks": 1})
+        while not is_over.wait(0.002):
+            producer.produce(settings.stem, json.dumps({"at": time.time()}), partition=0)
+            producer.poll(0)
+        producer.flush(60)
+
+    is_over = threading.Event()
+    with reading(program, settings) as worker:
+        # Every entry after the claim is a commit.
+        claim, told = head(), time.monotonic()
+        producer = background("the producer", trickle)
+        while (made := head() - claim) < commits:
+            worker.check()
+            pause(0.02)
+            if time.monotonic() > told + 60:
+                told = time.monotonic()
+                say(f"{made:,} of {commits:,} commits")
+        is_over.set()
+        producer.join()
+        pause(1)
+    return head() - claim
+
+
+def start_up(program: Path, folder: Path, kafka: servers.Kafka, many: int) -> bool:
+    jobs = {}
+    for name, commits in ("start-few", FEW_COMMITS), ("start-many", many):
+        kafka.create(name, 1)
+        settings = job(folder, name, f"files = {{ url = 'file://{folder}/{name}', roll_age = '1ms' }}")
+        jobs[settings] = grow(program, settings, folder / name / "_ledger" / name / name, commits)
+    times: dict[Path, list[float]] = {settings: [] for settings in jobs}
+    # In turns, so that both meet the same servers on the same machine.
+    for _, settings in itertools.product(range(STARTS), jobs):
+        with reading(program, settings) as worker:
+            times[settings].append(worker.reading_after)
+    print("| Commits | Median s to start | Least | Most |\n|---|---|---|---|")
+    for settings, each in times.items():
+        print(f"| {jobs[settings]:,} | {statistics.median(each):.3f} | {min(each):.3f} | {max(each):.3f} |")
+    early, late = map(statistics.median, times.values())
+    print(f"\nThe limit is {early * SLOWER_BY + SLOWER_BY_SECONDS:.3f} s.")
+    return late <= early * SLOWER_BY + SLOWER_BY_SECONDS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench limits", description=__doc__)
+    parser.add_argument("--only", choices=["memory", "start-up"])
+    parser.add_argument("--commits", type=int, default=100_000)
+    parser.add_argument("--program", type=Path, help="a built `topology`, instead of building one")
+    given = parser.parse_args()
+    program = given.program or build(is_release=True)
+    missed = []
+    # On a disk, the syncs of so many commits would take hours.
+    with servers.running(), tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        os.environ["HADOOP_CONF_DIR"] = servers.stack("hadoop-conf")
+        kafka = servers.Kafka()
+        if given.only != "start-up" and not memory(program, Path(folder), kafka):
+            missed.append("memory")
+        print()
+        if given.only != "memory" and not start_up(program, Path(folder), kafka, given.commits):
+            missed.append("start-up")
+    print(f"Missed: {', '.join(missed)}." if missed else "Within the limits.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

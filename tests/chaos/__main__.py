@@ -1,0 +1,156 @@
+"""Breaks real servers and workers under load, and then accounts for every record."""
+
+import argparse
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from . import schedule, servers, verify
+from .faults import Faults
+from .load import TOPICS, Load
+from .servers import Hdfs, Kafka
+from .support import BEGAN, Failure, build, give_up, pause, say, wait_for
+from .watch import Gauge, Reader, quarters
+from .workers import GROUP, Crew
+
+# From the second quarter of the run to the last. The first is for warming up.
+MOST_GROWTH = {"memory, MiB": 16, "descriptors": 12}
+# A run shorter than this is all warming up, and shows only a gross leak: three times the above.
+WARM_SECONDS = 600
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser.add_argument("--long", action="store_true", help="a release build, and faults of full length")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="decides the order of the faults")
+    parser.add_argument("--minutes", type=float, help="the least time of faults (1; with --long, 30)")
+    parser.add_argument("--records", type=int, help="to send in that time (100,000; with --long, 10,000,000)")
+    parser.add_argument("--faults", type=int, help="the least number (each kind once; with --long, 200 in 30 minutes)")
+    parser.add_argument("--program", type=Path, help="a built `topology`, instead of building one")
+    given = parser.parse_args()
+    given.minutes = given.minutes or (30 if given.long else 1)
+    given.records = given.records or int(given.minutes * 10_000_000 / 30 if given.long else given.minutes * 100_000)
+    given.faults = given.faults or (int(given.minutes * 200 / 30) if given.long else 0)
+    return given
+
+
+def prepare(kafka: Kafka, hdfs: Hdfs) -> None:
+    # The workers are three users, and the folders that they make later inherit this mode.
+    for folder in "", "/_ledger", "/_staging", *(f"/{topic}" for topic in TOPICS):
+        hdfs.call("PUT", f"/chaos{folder}", "MKDIRS&permission=777")
+    for topic, partitions in TOPICS.items():
+        kafka.create(topic, partitions)
+    with servers.cassandra() as session:
+        session.execute("CREATE KEYSPACE chaos WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}")
+        session.execute("CREATE TABLE chaos.rows (p int, k int, n int, v int, PRIMARY KEY ((p, k)))")
+
+
+def report(played: Counter[str], records: int, tallies: dict[str, verify.Tally], gauge: Gauge) -> list[str]:
+    """Prints the figures, and gives what is wrong with them."""
+    wrong = []
+    audits = played.pop(schedule.AUDIT)
+    print(f"\n{played.total()} faults, {records:,} records; clean audits beside the workers: {audits}\n")
+    for kind, count in sorted(played.items()):
+        print(f"{kind:28}{count:>12}")
+    print(f"\n{'':28}{'found':>12}{'lost':>9}{'doubled':>9}{'other':>9}")
+    for name, tally in tallies.items():
+        lost, doubled = tally.faults["lost"], tally.faults["doubled"]
+        print(f"{name:28}{tally.found:>12,}{lost:>9}{doubled:>9}{tally.faults.total() - lost - doubled:>9}")
+        wrong += [f"{name}: {tally.faults[fault]} {fault}, such as {each}" for fault, each in tally.examples.items()]
+    print(f"\n{'the steady worker':28}{'medians of the quarters':>24}{'peak':>9}")
+    for (name, most), samples in zip(MOST_GROWTH.items(), (gauge.memory, gauge.descriptors), strict=True):
+        medians = quarters(samples)
+        most *= 1 if len(samples) >= WARM_SECONDS else 3
+        print(f"{name:28}{''.join(f'{median:>6.0f}' for median in medians)}{max(samples):>9.0f}")
+        if medians[3] - medians[1] > most:
+            wrong.append(f"{name}: grew by more than {most}")
+    return wrong
+
+
+def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
+    kafka, hdfs = Kafka(), Hdfs()
+    prepare(kafka, hdfs)
+    load = Load(given.records / given.minutes / 60)
+    until = time.monotonic() + given.minutes * 60
+    crew.start()
+    wait_for("the first commits", lambda: len(kafka.committed(GROUP)) == len(load.sent))
+    reader, gauge = Reader(hdfs), Gauge(crew.steady.pid)
+
+    def is_enough(faults: int) -> bool:
+        return bool(time.monotonic() > until and faults >= given.faults and load.total >= given.records)
+
+    played = schedule.play(Faults(crew, kafka, hdfs, disk / "ballast", given.long), given.seed, is_enough)
+    gauge.finish()
+    sent = load.finish()
+    say("all is healed; waiting for the lag to reach zero")
+    wait_for("the lag to reach zero", lambda: kafka.committed(GROUP) == sent, 600 if given.long else 120)
+    first_seen = reader.finish()
+    for worker in crew.all:
+        worker.stop(signal.SIGTERM)
+    pause(0)
+
+    say("reading everything back")
+    tallies = {
+        "lines on HDFS": verify.on_hdfs(hdfs, sent, first_seen),
+        "lines on disk": verify.on_disk(disk / "files", sent),
+        "rows": verify.rows(sent),
+        "dead letters": verify.dead_letters(kafka, sent),
+    }
+    wrong = report(played, load.total, tallies, gauge)
+    print(f"\n{len(first_seen):,} files were read as they appeared")
+    wrong += [f"`{worker.name}` panicked" for worker in crew.all if worker.said("panicked")]
+    wrong += [f"nothing passed the proxy of {name}" for name, proxy in crew.proxies.items() if not proxy.carried]
+    wrong += [] if first_seen else ["the reader saw no file"]
+    try:
+        crew.audit("--deep")
+        print("the deep audit is clean")
+    except Failure as failure:
+        wrong.append(str(failure))
+    return wrong
+
+
+def main() -> int:
+    given = options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    built = given.program or build(given.long)
+    folder = Path(tempfile.mkdtemp(prefix="rainband-chaos-"))
+    say(f"seed {given.seed}; the workers' logs are in {folder}")
+    # A build meanwhile must not change what is restarted.
+    program, disk = Path(shutil.copy(built, folder / "topology")), folder / "disk"
+    disk.mkdir()
+    size = (64 << 20) + given.records * 20
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk], check=True)
+    wrong = ["interrupted"]
+    try:
+        with servers.running():
+            crew = Crew(program, folder, disk / "files")
+            try:
+                wrong = run(given, crew, disk)
+            finally:
+                give_up("the run is over")
+                crew.kill()
+    except Failure as failure:
+        wrong = [str(failure)]
+    finally:
+        if wrong and (disk / "files").exists():
+            shutil.copytree(disk / "files", folder / "files")
+        subprocess.run(["umount", "--lazy", disk], check=True)
+        program.unlink()
+    for each in wrong:
+        print(f"FAILED: {each}")
+    if wrong:
+        print(f"Seed {given.seed}. See {folder}; `scripts/stack --cluster up` brings the servers back as they were.")
+        return 1
+    shutil.rmtree(folder)
+    print(f"Passed in {time.monotonic() - BEGAN:.0f} s, with seed {given.seed}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,195 @@
+"""The faults. Each does its harm, checks what must happen meanwhile, and heals."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .load import PARTITIONS
+from .servers import Hdfs, Kafka, Partition, frozen, stack
+from .support import Failure, pause, wait_for, within
+from .workers import GROUP, Crew, Worker
+
+
+@dataclass
+class Faults:
+    crew: Crew
+    kafka: Kafka
+    hdfs: Hdfs
+    ballast: Path
+    is_long: bool
+
+    def seconds(self, short: float, long: float) -> float:
+        return long if self.is_long else short
+
+    def explanation(self, cause: str) -> Callable[[], bool]:
+        """Whether a worker has since given this as its reason to wait."""
+        marks = [(worker, worker.mark()) for worker in self.crew.all]
+
+        def is_given() -> bool:
+            # The log has only the first cause of an outage. Where faults overlap, the status has the latest.
+            return any(worker.said(f"(?i)(?=.*is waiting).*{cause}", mark) for worker, mark in marks) or any(
+                holdup["fault"] and re.search(f"(?i){cause}", holdup["reason"])
+                for worker in self.crew.all
+                for holdup in worker.status()["holdups"]
+            )
+
+        return is_given
+
+    def share(self, worker: Worker) -> set[Partition]:
+        return self.kafka.members(GROUP).get(worker.name, ("", set()))[1]
+
+    def await_rejoining(self, worker: Worker, mark: int) -> None:
+        wait_for(f"`{worker.name}` to rejoin", lambda: self.share(worker))
+        # While HDFS is away it cannot read, and the next fault may as well find it waiting.
+        within(5, lambda: worker.said("reading `", mark))
+
+    def restart_worker(self, worker: Worker, blow: signal.Signals) -> None:
+        worker.restart(blow)
+        self.await_rejoining(worker, worker.began_at)
+
+    def freeze_worker(self, worker: Worker) -> None:
+        held = wait_for(f"`{worker.name}` to hold partitions", lambda: self.share(worker))
+        others = [(other, other.mark()) for other in self.crew.all if other is not worker]
+        taken = "|".join(rf"reading `{topic}`, partitions .*\b{n}\b" for topic, n in held)
+        with frozen(worker.pid):
+            wait_for(f"the group to drop `{worker.name}`", lambda: self.is_dropped(worker))
+            wait_for("another worker to take over", lambda: any(other.said(taken, mark) for other, mark in others))
+            pause(self.seconds(0, 4))
+            mark = worker.mark()
+        self.await_rejoining(worker, mark)
+
+    def is_dropped(self, worker: Worker) -> bool:
+        members = self.kafka.members(GROUP)
+        return bool(members) and worker.name not in members
+
+    def cut_off(self, server: str) -> None:
+        proxy = self.crew.proxies[server]
+        with proxy.cut():
+            # The longer time is past the deadlines of both clients.
+            pause(self.seconds(8, 35))
+
+    def cut_off_from_namenode(self) -> None:
+        self.cut_off(self.hdfs.active)
+
+    def cut_off_from_broker(self) -> None:
+        held = wait_for("`remote` to hold partitions", lambda: self.share(self.crew.remote))
+        self.cut_off(f"broker{wait_for('a leader', lambda: self.kafka.leader(min(held)))}")
+
+    def skew_clock(self, hours: int) -> None:
+        """The worker reads again by the wrong clock what it had half done by the right one, which then jumps back."""
+        worker = self.crew.skewed
+        with worker.lock:
+            worker.stop(signal.SIGKILL)
+            self.crew.skew(hours)
+            worker.start()
+        self.await_rejoining(worker, worker.began_at)
+        pause(self.seconds(5, 15))
+        there = [time.gmtime(time.time() + hours * 3600 - ago) for ago in (0, 3600)]
+        if not worker.said("|".join(time.strftime("%dT%H:", hour) for hour in there), worker.began_at):
+            raise Failure(f"the clock was not moved: see {worker.log}")
+        self.crew.skew(0)
+        pause(2)
+
+    def deny_folder(self, worker: Worker) -> None:
+        first, mark, worker.is_denied = worker.process, worker.mark(), True
+        self.change_acl("MODIFYACLENTRIES", f"user:{worker.name}:---")
+        wait_for("the log to name the denial", lambda: worker.said("Permission denied", mark))
+        within(self.seconds(5, 15), lambda: worker.process is not first)
+        self.change_acl("REMOVEACLENTRIES", f"user:{worker.name}:")
+        # A worker that still had a topic left is still running, with the other one stopped.
+        self.restart_worker(worker, signal.SIGTERM)
+        worker.is_denied = False
+
+    def change_acl(self, operation: str, entry: str) -> None:
+        def change() -> bool:
+            with suppress(OSError):
+                self.hdfs.call("PUT", "/chaos", f"{operation}&aclspec={entry}")
+                return True
+            return False
+
+        wait_for("HDFS to change an ACL", change)
+
+    def freeze_datanode(self) -> None:
+        def whole_group() -> object:
+            members = self.kafka.members(GROUP)
+            shares = [len(share) for _, share in members.values()]
+            return shares == [len(PARTITIONS) // 3] * 3 and members
+
+        before = wait_for("the group to settle", whole_group)
+        marks = [(worker, worker.mark()) for worker in self.crew.all]
+        with frozen(int(stack("pid", "datanode"))):
+            # Both times are past max.poll.interval.ms.
+            pause(self.seconds(13, 40))
+        if wait_for("the group to settle", whole_group) != before or any(
+            worker.said("taken partitions away", mark) for worker, mark in marks
+        ):
+            raise Failure("the group rebalanced while the DataNode was frozen")
+
+    def enter_safe_mode(self) -> None:
+        is_explained = self.explanation("safe ?mode")
+        stack("dfsadmin", "-safemode", "enter")
+        pause(self.seconds(4, 60))
+        wait_for("a worker to say that it waits for safe mode", is_explained)
+        stack("dfsadmin", "-safemode", "leave")
+
+    def start_namenode(self, name: str) -> None:
+        stack("up", name)
+        wait_for(f"{name} to leave safe mode", lambda: self.hdfs.is_ready(name))
+
+    def restart_namenode(self) -> None:
+        stack("down", self.hdfs.active)
+        self.start_namenode(self.hdfs.active)
+        stack("haadmin", "-transitionToActive", self.hdfs.active)
+
+    def fail_over(self, is_killed: bool) -> None:
+        old, new = self.hdfs.active, self.hdfs.standby
+        if is_killed:
+            stack("down", old)
+        stack("haadmin", "-failover", old, new)
+        self.hdfs.active = new
+        if is_killed:
+            self.start_namenode(old)
+
+    def start_broker(self, broker: int) -> None:
+        stack("up", f"broker{broker}")
+        wait_for("all replicas to be in sync", self.kafka.is_in_sync)
+
+    def kill_leader(self, partition: Partition) -> None:
+        leader = wait_for("a leader", lambda: self.kafka.leader(partition))
+        stack("down", f"broker{leader}")
+        wait_for("another leader", lambda: self.kafka.leader(partition) not in (None, leader))
+        pause(self.seconds(0, 10))
+        self.start_broker(leader)
+
+    def restart_coordinator(self) -> None:
+        broker = wait_for("the group's coordinator", lambda: self.kafka.describe(GROUP)).coordinator.id
+        pid = int(stack("pid", f"broker{broker}"))
+        os.kill(pid, signal.SIGTERM)
+        within(self.seconds(5, 30), lambda: not Path(f"/proc/{pid}/fd/0").exists())
+        stack("down", f"broker{broker}")
+        self.start_broker(broker)
+
+    def restart_cassandra(self) -> None:
+        is_explained = self.explanation("`rows`")
+        stack("down", "cassandra")
+        wait_for("a worker to say that it waits for Cassandra", is_explained)
+        stack("up", "cassandra")
+
+    def fill_disk(self) -> None:
+        is_explained, until = self.explanation("No space left"), time.monotonic() + self.seconds(5, 20)
+        with self.ballast.open("wb", buffering=0) as ballast:
+
+            def keep_full() -> bool:
+                # Workers free some space as they discard their staged files.
+                with suppress(OSError):
+                    while True:
+                        ballast.write(bytes(1 << 20))
+                return time.monotonic() > until and is_explained()
+
+            wait_for("a worker to say that it waits for space", keep_full)
+        self.ballast.unlink()

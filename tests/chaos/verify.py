@@ -1,0 +1,134 @@
+"""Compares what the sinks hold with what was sent."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+from .load import TOPICS, is_broken, is_good, record, row_key, row_value
+from .servers import CLIENT, Hdfs, Kafka, Partition, cassandra
+from .support import Failure
+
+PLACE = re.compile(rb'"p":(\d+),"n":(\d+),')
+Sent = dict[Partition, int]
+# A topic, and a file's name and content.
+File = tuple[str, str, bytes]
+
+
+@dataclass
+class Tally:
+    found: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, object] = field(default_factory=dict)
+
+    def note(self, fault: str, example: object) -> None:
+        self.faults[fault] += 1
+        self.examples.setdefault(fault, example)
+
+
+def lines(files: Iterable[File], sent: Sent) -> Tally:
+    """The files must come in the order of their names."""
+    tally = Tally()
+    seen = {partition: bytearray(count) for partition, count in sent.items()}
+    last = dict.fromkeys(sent, -1)
+    for topic, name, content in files:
+        if not content.endswith(b"\n"):
+            tally.note("cut short", name)
+        for line in content.splitlines():
+            tally.found += 1
+            place = PLACE.search(line)
+            number, offset = (int(place[1]), int(place[2])) if place else (-1, 0)
+            partition = topic, number
+            if offset >= sent.get(partition, 0) or not is_good(offset) or line != record(number, offset):
+                tally.note("wrong", (name, line))
+            elif seen[partition][offset]:
+                tally.note("doubled", (name, line))
+            else:
+                if offset < last[partition]:
+                    tally.note("out of order", (name, line))
+                seen[partition][offset], last[partition] = 1, offset
+    for partition, marks in seen.items():
+        for missing in re.finditer(b"\0", marks):
+            if is_good(missing.start()):
+                tally.note("lost", (partition, missing.start()))
+    return tally
+
+
+def on_hdfs(hdfs: Hdfs, sent: Sent, first_seen: dict[str, int]) -> Tally:
+    checksums = {}
+
+    def files() -> Iterator[File]:
+        for topic in TOPICS:
+            for path in sorted(hdfs.files(f"/chaos/{topic}")):
+                content = hdfs.read(path)
+                checksums[path] = zlib.crc32(content)
+                yield topic, path, content
+
+    tally = lines(files(), sent)
+    for path, checksum in first_seen.items():
+        if checksums.get(path) != checksum:
+            tally.note("changed since first read", path)
+    for path in hdfs.files("/chaos/_staging"):
+        tally.note("left staged", path)
+    return tally
+
+
+def on_disk(root: Path, sent: Sent) -> Tally:
+    paths = sorted(path for path in root.rglob("*") if path.is_file())
+    staged = {path for path in paths if path.is_relative_to(root / "_staging")}
+    files = ((path.parent.name, str(path), path.read_bytes()) for path in paths if path not in staged)
+    tally = lines(files, {partition: count for partition, count in sent.items() if partition[0] == "side"})
+    for path in staged:
+        tally.note("left staged", path)
+    return tally
+
+
+def rows(sent: Sent) -> Tally:
+    right = {
+        (number, row_key(offset)): (offset, row_value(offset))
+        for number in range(TOPICS["side"])
+        for offset in range(sent["side", number])
+        if is_good(offset)
+    }
+    tally = Tally()
+    with cassandra() as session:
+        for row in session.execute("SELECT p, k, n, v, writetime(n) FROM chaos.rows"):
+            tally.found += 1
+            if (last := right.pop((row.p, row.k), None)) != (row.n, row.v):
+                tally.note("wrong", f"{row}, whose last record has (n, v) = {last}")
+    for key in right:
+        tally.note("lost", key)
+    return tally
+
+
+def dead_letters(kafka: Kafka, sent: Sent) -> Tally:
+    """A crash may write a letter twice, so a repeat is no fault."""
+    right = {(t, n, offset) for (t, n), count in sent.items() for offset in range(count) if is_broken(offset)}
+    unread = [TopicPartition(t, n, OFFSET_BEGINNING) for t, n in kafka.partitions() if t == "chaos.dead-letters"]
+    consumer = Consumer(CLIENT | {"group.id": "verify", "enable.auto.commit": False, "enable.partition.eof": True})
+    consumer.assign(unread)
+    tally, found, ended = Tally(), set(), set[int | None]()
+    while len(ended) < len(unread):
+        message = consumer.poll(60)
+        error = message.error() if message is not None else None
+        if message is None or (error and error.code() != KafkaError._PARTITION_EOF):
+            raise Failure(f"the dead letters cannot be read: {error or 'no answer'}")
+        if error:
+            ended.add(message.partition())
+            continue
+        headers = {
+            name: value.decode() for name, value in dict(message.headers() or []).items() if isinstance(value, bytes)
+        }
+        origin = headers["rainband.topic"], int(headers["rainband.partition"]), int(headers["rainband.offset"])
+        found.add(origin)
+        if origin not in right or message.value() != record(*origin[1:]):
+            tally.note("wrong", headers)
+    consumer.close()
+    tally.found = len(found)
+    for origin in right - found:
+        tally.note("lost", origin)
+    return tally

@@ -1,0 +1,155 @@
+"""Three workers, kept running as a supervisor would."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+from .proxy import Proxy
+from .servers import BROKERS, HTTP_ERRORS, stack
+from .support import Failure, background, http, pause, wait_for
+
+HERE = Path(__file__).parent
+JOB = HERE / "job.toml"
+GROUP = "chaos"
+
+
+class Worker:
+    def __init__(self, name: str, program: Path, folder: Path, variables: dict[str, str]) -> None:
+        self.name, self.program, self.log = name, program, folder / f"{name}.log"
+        # Each is a user of its own in HDFS, so that one can be denied alone.
+        self.variables = os.environ | variables | {"CHAOS_WORKER": name, "HADOOP_USER_NAME": name}
+        self.is_denied = False
+        self.lock = threading.RLock()
+        self.process: subprocess.Popen[bytes] | None = None
+        self.began_at, self.url = 0, ""
+
+    def start(self) -> None:
+        with self.lock, self.log.open("ab") as log:
+            self.began_at = log.tell()
+            self.process = subprocess.Popen([self.program, "run", JOB], env=self.variables, stdout=log, stderr=log)
+            served = wait_for(f"`{self.name}` to start", lambda: self.said(r"serving (\S+)/metrics", self.began_at), 60)
+            self.url = served[1]
+
+    def stop(self, blow: signal.Signals) -> None:
+        with self.lock:
+            if self.process:
+                self.process.send_signal(blow)
+                status = self.process.wait(60)
+                self.process = None
+                self.judge(status, expected=0 if blow == signal.SIGTERM else -blow)
+
+    def restart(self, blow: signal.Signals) -> None:
+        with self.lock:
+            self.stop(blow)
+            self.start()
+
+    def supervise(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                if self.process and (status := self.process.poll()) is not None:
+                    self.judge(status, expected=None)
+                    self.start()
+            finally:
+                self.lock.release()
+
+    def judge(self, status: int, expected: int | None) -> None:
+        if status != expected and not (status == 1 and self.is_denied and self.was_denied()):
+            raise Failure(f"`{self.name}` exited with {status}: see {self.log}")
+
+    def was_denied(self) -> bool:
+        return bool(self.said("Permission denied", self.began_at))
+
+    def mark(self) -> int:
+        return self.log.stat().st_size
+
+    def said(self, pattern: str, since: int = 0) -> re.Match[str] | None:
+        with self.log.open("rb") as log:
+            log.seek(since)
+            return re.search(pattern, log.read().decode(errors="replace"))
+
+    def status(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(http(f"{self.url}/status", timeout=1)))
+        except HTTP_ERRORS:
+            return {"holdups": []}
+
+    @property
+    def pid(self) -> int:
+        if not self.process:
+            raise Failure(f"`{self.name}` is not running")
+        return self.process.pid
+
+
+class Crew:
+    """`steady` is never harmed, `remote` reaches Kafka and the NameNodes by proxies, and `skewed` has its own clock."""
+
+    def __init__(self, program: Path, folder: Path, disk: Path) -> None:
+        self.program, self.folder, self.clock = program, folder, folder / "clock"
+        conf = Path(stack("hadoop-conf"))
+        self.variables = {"CHAOS_BROKERS": BROKERS, "CHAOS_DISK": str(disk), "HADOOP_CONF_DIR": str(conf)}
+        self.proxies = {f"broker{n}": Proxy(19390 + n, 19290 + n) for n in (1, 2, 3)}
+        self.proxies |= {f"namenode{n}": Proxy(19030 + n, 19020 + n) for n in (1, 2)}
+        self.steady = Worker("steady", program, folder, self.variables)
+        self.remote = Worker("remote", program, folder, self.variables | self.by_proxies(conf))
+        self.skewed = Worker("skewed", program, folder, self.variables | self.with_own_clock())
+        self.all = [self.steady, self.remote, self.skewed]
+
+    def by_proxies(self, conf: Path) -> dict[str, str]:
+        own = self.folder / "proxied-conf"
+        own.mkdir()
+        for file in conf.glob("*.xml"):
+            text = file.read_text()
+            for proxy in self.proxies.values():
+                text = text.replace(f":{proxy.target}<", f":{proxy.port}<")
+            (own / file.name).write_text(text)
+        brokers = ",".join(f"127.0.0.1:{proxy.port}" for name, proxy in self.proxies.items() if "broker" in name)
+        return {"CHAOS_BROKERS": brokers, "HADOOP_CONF_DIR": str(own)}
+
+    def with_own_clock(self) -> dict[str, str]:
+        shim = self.folder / "timedwait.so"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, HERE / "timedwait.c"], check=True)
+        self.skew(0)
+        return {
+            "LD_PRELOAD": f"{shim} {os.environ['LIBFAKETIME']}",
+            "FAKETIME_TIMESTAMP_FILE": str(self.clock),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        }
+
+    def skew(self, hours: int) -> None:
+        draft = self.clock.with_suffix(".new")
+        draft.write_text(f"{hours:+}h\n")
+        draft.replace(self.clock)
+
+    def start(self) -> None:
+        for worker in self.all:
+            worker.start()
+        background("the supervisor", self.supervise)
+
+    def supervise(self) -> None:
+        while True:
+            pause(0.5)
+            for worker in self.all:
+                worker.supervise()
+
+    def kill(self) -> None:
+        for worker in self.all:
+            with worker.lock:
+                if worker.process:
+                    worker.process.kill()
+                    worker.process.wait()
+                    worker.process = None
+
+    def audit(self, *options: str) -> None:
+        variables = self.steady.variables | {"CHAOS_WORKER": "audit"}
+        command = [str(self.program), "audit", str(JOB), "--json", *options]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=900, check=False)
+        with (self.folder / "audit.log").open("a") as log:
+            log.write(done.stderr + done.stdout)
+        if done.returncode or json.loads(done.stdout)["faults"]:
+            raise Failure(f"the audit exited with {done.returncode}: {(done.stdout + done.stderr)[-2000:]}")
