@@ -137,14 +137,15 @@ class Faults:
         wait_for("a worker to say that it waits for safe mode", is_explained)
         stack("dfsadmin", "-safemode", "leave")
 
-    def start_namenode(self, name: str) -> None:
-        stack("up", name)
+    def await_namenode(self, name: str) -> None:
         wait_for(f"{name} to leave safe mode", lambda: self.hdfs.is_ready(name))
 
     def restart_namenode(self) -> None:
         stack("down", self.hdfs.active)
-        self.start_namenode(self.hdfs.active)
+        stack("up", self.hdfs.active)
+        # As a standby with no active one, it might never see the last edits, and so never leave safe mode.
         stack("haadmin", "-transitionToActive", self.hdfs.active)
+        self.await_namenode(self.hdfs.active)
 
     def fail_over(self, is_killed: bool) -> None:
         old, new = self.hdfs.active, self.hdfs.standby
@@ -153,7 +154,8 @@ class Faults:
         stack("haadmin", "-failover", old, new)
         self.hdfs.active = new
         if is_killed:
-            self.start_namenode(old)
+            stack("up", old)
+            self.await_namenode(old)
 
     def start_broker(self, broker: int) -> None:
         stack("up", f"broker{broker}")
