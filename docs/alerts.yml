@@ -50,3 +50,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.topology }} has no worker that is ready"
+      # These two need `topology audit --every`.
+      - alert: TopologyAuditFault
+        expr: rainband_audit_faults > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The audit of {{ $labels.topology }} has found a fault: {{ $labels.kind }}"
+      - alert: TopologyNotAudited
+        expr: time() - rainband_audit_timestamp_seconds > 6 * 3600
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "No audit of {{ $labels.topology }} has been finished for hours"

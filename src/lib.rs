@@ -33,12 +33,15 @@
 
 #![warn(missing_docs)]
 
+mod admin;
 mod bolts;
 mod cli;
 mod component;
 mod config;
 mod connectors;
 mod deploy;
+#[cfg(test)]
+mod fuzz;
 mod ingest;
 mod json;
 mod ledger;

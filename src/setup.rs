@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::component::source::{Connection, Host};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Result};
-use crate::config::{Config, Section};
+use crate::config::{Config, Section, units};
 use crate::connectors::files::{disk_url, read_url};
 use crate::connectors::kafka::topic_name;
 use crate::runtime::Options;
 use crate::scheduler::Scheduler;
 use crate::topology::{SpoutId, Topology, check_name};
+use crate::tracking::RejectLimit;
 
 const LEAST_MEMORY: u64 = 16 << 20;
 
@@ -44,17 +45,17 @@ impl Default for Operations {
     }
 }
 
+/// A port alone is on loopback.
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let local = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    local.or(text.parse()).map_err(|_| "write an address and a port, such as \"127.0.0.1:9100\"")
+}
+
 impl Operations {
     fn read(worker: &Section) -> Result<Self> {
-        let address = |text: &str| {
-            let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-            let local = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-            local
-                .or(text.parse())
-                .map_err(|_| "write an address and a port, such as \"127.0.0.1:9100\"")
-        };
         Ok(Self {
-            http: worker.parse("http", address)?,
+            http: worker.parse("http", listen_address)?,
             logs_json: Self::logs_json(worker)?,
             log_size: worker.size("log_size")?.unwrap_or(Self::default().log_size),
         })
@@ -74,7 +75,8 @@ impl Setup {
         let mut topology = define(config)?;
         topology.name = name.unwrap_or(topology.name);
 
-        let mut options = Options { fingerprint: config.fingerprint(), ..Options::default() };
+        let mut options = Options::default();
+        options.maker.settings = config.fingerprint();
         let mut operations = Operations::default();
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
@@ -82,6 +84,7 @@ impl Setup {
                 "memory",
                 "message_timeout",
                 "max_retries",
+                "max_message_size",
                 "storage",
                 "http",
                 "log",
@@ -98,11 +101,17 @@ impl Setup {
             }
             options.message_timeout =
                 worker.duration("message_timeout")?.unwrap_or(options.message_timeout);
+            let largest = worker.size("max_message_size")?;
+            options.max_message_size =
+                largest.map_or(options.max_message_size, |size| size as usize);
             let retries = worker.number("max_retries", 0..=1_000_000_000)?;
             options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
         }
         if let Some(letters) = config.optional_section("dead_letters")? {
-            letters.allow(&["topic"])?;
+            letters.allow(&["topic", "max_share", "burst"])?;
+            let burst = letters.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
+            let share = letters.parse("max_share", units::share)?;
+            options.reject_limit = share.map(|share| RejectLimit { share, burst });
             options.dead_letter_topic = letters.parse("topic", topic_name)?;
         }
         for (spout, (_, spec)) in topology.spouts.iter().enumerate() {

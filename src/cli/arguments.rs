@@ -2,13 +2,16 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::admin::arguments as admin;
 use super::operations::{Operation, Submit};
 use crate::config::DEFAULT_FILE;
 
 /// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
 #[derive(Parser)]
 #[command(name = "topology", version)]
-#[command(after_help = "Exit status: 0 fine, 1 failed, 2 wrong usage or settings.")]
+#[command(
+    after_help = "Exit status: 0 fine, 1 failed or found a fault, 2 wrong usage or settings."
+)]
 pub(super) struct Arguments<C: Subcommand> {
     #[command(subcommand)]
     pub command: C,
@@ -107,6 +110,42 @@ pub(super) enum Command<L: Locate> {
         #[command(flatten)]
         submit: Submit,
     },
+    /// Account for every offset, and check the files against the ledger
+    Audit {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        audit: admin::Audit,
+    },
+    /// Tell what became of one record
+    #[command(allow_missing_positional = true)]
+    Trace {
+        #[command(flatten)]
+        common: Common<L>,
+        #[arg(value_name = "TOPIC:PARTITION:OFFSET", value_parser = admin::record)]
+        record: (String, i32, i64),
+    },
+    /// Run records again: a range, the missing files, or the dead letters
+    Replay {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        replay: admin::Replay,
+    },
+    /// Move positions, or take over from another consumer
+    Seek {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        seek: admin::Seek,
+    },
+    /// List the rejected records by component and error
+    DeadLetters {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        letters: admin::DeadLetters,
+    },
 }
 
 impl<L: Locate> Command<L> {
@@ -116,7 +155,12 @@ impl<L: Locate> Command<L> {
             | Self::Run { common, .. }
             | Self::Validate { common, .. }
             | Self::Produce { common, .. }
-            | Self::Submit { common, .. } => common,
+            | Self::Submit { common, .. }
+            | Self::Audit { common, .. }
+            | Self::Trace { common, .. }
+            | Self::Replay { common, .. }
+            | Self::Seek { common, .. }
+            | Self::DeadLetters { common, .. } => common,
         }
     }
 }

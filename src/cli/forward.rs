@@ -23,7 +23,7 @@ pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
         // A debug build is the one that `cargo test` has left, and quick to make.
         let is_release = match command {
             Command::Submit { submit, .. } => !submit.place.is_kubernetes(),
-            command => matches!(command, Command::Run { .. }),
+            command => matches!(command, Command::Run { .. } | Command::Replay { .. }),
         };
         (build(topology, is_release)?, topology.join(DEFAULT_FILE))
     } else if is_program(topology) {

@@ -1,5 +1,6 @@
 //! The commands of `topology`, and of any program made with [`main`].
 
+pub(crate) mod admin;
 mod arguments;
 mod deploy;
 mod drawing;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use self::admin::open_site;
 use self::arguments::{Arguments, Command, Locate, Own, Tool};
 use crate::component::Result;
 use crate::config::{Config, Stored};
@@ -27,7 +29,7 @@ use crate::topology::Topology;
 
 /// Gives a program the commands of `topology`, from `local` to `submit`, for its own topology. Its
 /// settings come from `--config FILE`, by default `topology.toml`.
-pub fn main(define: impl FnOnce(&Config) -> Result<Topology>) -> ExitCode {
+pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
     match Arguments::<Own>::parse().command {
         Own::For(command) => execute(&command, define),
         Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
@@ -49,7 +51,7 @@ pub fn topology_main() -> ExitCode {
 
 fn execute<L: Locate>(
     command: &Command<L>,
-    define: impl FnOnce(&Config) -> Result<Topology>,
+    define: impl Fn(&Config) -> Result<Topology>,
 ) -> ExitCode {
     let leash = match command {
         Command::Run { leash: Some(path), .. } => Leash::hold(path).map(Some),
@@ -65,7 +67,7 @@ fn execute<L: Locate>(
 
 fn load_and_perform<L: Locate>(
     command: &Command<L>,
-    define: impl FnOnce(&Config) -> Result<Topology>,
+    define: impl Fn(&Config) -> Result<Topology>,
     leash: Option<&Leash>,
 ) -> Result<()> {
     let common = command.common();
@@ -92,7 +94,8 @@ fn load_and_perform<L: Locate>(
         config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
     let terminal =
         terminal::Terminal::start(worker.as_ref().map_or(Ok(false), Operations::logs_json)?);
-    let setup = Setup::new(&config, define)?;
+    let mut setup = Setup::new(&config, &define)?;
+    setup.options.maker.version = version.as_ref().map(|version| version.number);
     version
         .iter()
         .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;
@@ -119,6 +122,15 @@ fn load_and_perform<L: Locate>(
             }
             Command::Submit { submit, .. } => {
                 deploy::submit(setup, (stored, path), submit, json).await
+            }
+            Command::Audit { audit, .. } => admin::audit(&open_site(setup)?, audit, json).await,
+            Command::Trace { record, .. } => admin::trace(&open_site(setup)?, record, json).await,
+            Command::Replay { replay, .. } => {
+                admin::replay(|| Setup::new(&config, &define), replay, &terminal, json).await
+            }
+            Command::Seek { seek, .. } => admin::seek(&open_site(setup)?, seek, json).await,
+            Command::DeadLetters { letters, .. } => {
+                admin::dead_letters(&open_site(setup)?, letters, json).await
             }
         }
     });

@@ -28,12 +28,16 @@ pub(super) fn table<const N: usize>(
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let rows = Vec::from_iter(std::iter::once(head.map(str::to_owned)).chain(rows));
+    table_of(std::iter::once(head.map(str::to_owned)).chain(rows).map(Vec::from).collect())
+}
+
+/// All rows are equally long.
+pub(super) fn table_of(rows: Vec<Vec<String>>) -> String {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  "));
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  "));
         plain(String::from_iter(cells).trim_end())
     };
     Vec::from_iter(rows.iter().map(line)).join("\n")

@@ -18,7 +18,7 @@ use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
 use crate::deploy::host::Leash;
 use crate::local::input::Reader;
-use crate::runtime::{Progress, Summary, Worker};
+use crate::runtime::{Options, Progress, Summary, Worker};
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
 
@@ -56,7 +56,7 @@ pub(super) async fn on_servers(
     let progress = Arc::new(Progress::default());
     if let Some(address) = setup.operations.http {
         let address = crate::ui::serve(address, progress.clone()).await?;
-        tracing::info!("serving http://{address}/metrics");
+
         leash.inspect(|leash| leash.tell_address(address));
         setup.options.is_watched = true;
     }
@@ -109,9 +109,10 @@ async fn work(
     let (stop, stopped) = futures::channel::oneshot::channel::<()>();
     let signals = async {
         tokio::select! {
-                   _ = interrupts.recv() => {}
-                   _ = terminations.recv() => {}
-        Some(()) = OptionFuture::from(leash.map(Leash::released)) => {} }
+            _ = interrupts.recv() => {}
+            _ = terminations.recv() => {}
+            Some(()) = OptionFuture::from(leash.map(Leash::released)) => {}
+        }
         tracing::info!(
             "draining{}",
             if leash.is_some() { "" } else { "; press Ctrl-C to stop at once" }
@@ -122,7 +123,7 @@ async fn work(
     let Setup { topology, options, .. } = setup;
     let worker = Worker {
         topology,
-        options,
+        options: Options { is_guarded: true, ..options },
         context,
         scheduler,
         connections,

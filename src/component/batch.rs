@@ -46,6 +46,11 @@ impl Block {
         self.first_root + u64::from(index)
     }
 
+    /// The offset to blame if a call for this root hangs or crashes. A tick has none.
+    pub fn suspect(&self, root: u32) -> Option<i64> {
+        self.tick.is_none().then(|| self.messages[root as usize].offset())
+    }
+
     /// Where `root` is in this block, or the nearer end of the block.
     pub fn index(&self, root: u64) -> u32 {
         (root.clamp(self.first_root, self.end_root()) - self.first_root) as u32

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::lineage::Step;
 use super::metrics::Metrics;
+use super::rerun::Rerun;
 use super::{Clock, Counter, Gauge};
 
 /// Where a component runs. Its `open` hook gets one, and may keep a clone.
@@ -15,6 +16,8 @@ use super::{Clock, Counter, Gauge};
 pub struct Context {
     worker: Arc<Surroundings>,
     seat: Seat,
+    /// Set in a replay.
+    pub(crate) rerun: Option<Arc<dyn Rerun>>,
 }
 
 struct Surroundings {
@@ -70,11 +73,11 @@ impl Context {
     pub(crate) fn new(topology: &str, metrics: Arc<Metrics>, mode: Mode, clock: Clock) -> Self {
         let (topology, warnings) = (topology.to_owned(), Mutex::default());
         let worker = Arc::new(Surroundings { topology, mode, clock, metrics, warnings });
-        Self { worker, seat: Seat::default() }
+        Self { worker, seat: Seat::default(), rerun: None }
     }
 
     pub(crate) fn seated(&self, seat: Seat) -> Self {
-        Self { worker: self.worker.clone(), seat }
+        Self { worker: self.worker.clone(), seat, rerun: self.rerun.clone() }
     }
 
     /// The name of the topology.

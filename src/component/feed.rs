@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
 
@@ -130,6 +130,15 @@ impl Feed {
     pub fn has_room(&self, waker: &Waker) -> bool {
         self.gate.source.register(waker);
         !self.gate.is_full()
+    }
+
+    /// Waits for room, or gives false once the feed is over.
+    pub async fn room(&self) -> bool {
+        std::future::poll_fn(|context| match (self.has_room(context.waker()), self.is_over()) {
+            (false, false) => Poll::Pending,
+            (_, is_over) => Poll::Ready(!is_over),
+        })
+        .await
     }
 
     /// Admits one block from the front of `messages`, and returns how many it is done with.

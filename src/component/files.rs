@@ -15,6 +15,8 @@ pub(crate) struct FileSpec {
     /// Whether the settings put the ledger under this URL.
     pub holds_ledger: bool,
     pub topics: Option<Regex>,
+    /// How its top-level folders begin, if their names vary with the record.
+    pub top_prefix: Option<String>,
     pub compression: Compression,
     pub roll_size: u64,
     pub roll_age: Duration,
@@ -25,6 +27,21 @@ pub(crate) enum Compression {
     None,
     Gzip,
     Zstd,
+}
+
+impl Compression {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::None => "jsonl",
+            Self::Gzip => "jsonl.gz",
+            Self::Zstd => "jsonl.zst",
+        }
+    }
+
+    pub fn of_file(name: &str) -> Self {
+        let fits = |kind: &Self| name.ends_with(kind.extension());
+        [Self::Gzip, Self::Zstd].into_iter().find(fits).unwrap_or(Self::None)
+    }
 }
 
 /// Encodes records before their trees seal, so that a bad one can still be rejected.

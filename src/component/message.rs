@@ -5,7 +5,9 @@ use bytes::Bytes;
 
 use super::{Error, NewMessage, Result};
 
-/// A timestamp further ahead of the clock than this is taken to be wrong.
+/// A timestamp is taken to be wrong if it is further than this ahead of both the clock and its
+/// predecessor. By the clock alone, a worker whose clock is slow would give records lower write
+/// timestamps than the worker before it gave to older ones.
 const CLOCK_SKEW_MS: i64 = 3_600_000;
 
 /// Stands for the length of a null header value.
@@ -92,6 +94,25 @@ impl Message {
         self.layout.timestamp.filter(|_| self.layout.timestamp_is_sound)
     }
 
+    /// A copy that keeps no block alive.
+    pub(crate) fn to_owned(&self) -> OwnedMessage {
+        let header = |(name, value): (&[u8], Option<&[u8]>)| {
+            (String::from_utf8_lossy(name).into_owned(), value.map(Vec::from))
+        };
+        OwnedMessage {
+            timestamp: self.timestamp(),
+            key: self.key().map(Bytes::copy_from_slice),
+            value: self.value().map(Bytes::copy_from_slice),
+            headers: self.headers().map(header).collect(),
+            ..OwnedMessage::default()
+        }
+    }
+
+    /// The bytes of its key, value and headers.
+    pub(crate) fn size(&self) -> usize {
+        self.data.len()
+    }
+
     pub(crate) fn is_tombstone(&self) -> bool {
         self.layout.value_len.is_none()
     }
@@ -110,12 +131,21 @@ pub(crate) trait RawMessage {
     fn value(&self) -> Option<&[u8]>;
     fn for_each_header(&self, visit: impl FnMut(&[u8], Option<&[u8]>));
 
+    /// For a message that is read again: its first write timestamp, and whether its timestamp was sound.
+    fn first_timing(&self) -> Option<(i64, bool)> {
+        None
+    }
+
     fn size(&self) -> usize {
         let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
         let mut size = len(self.key()) + len(self.value());
         self.for_each_header(|name, value| size += 2 * size_of::<u32>() + name.len() + len(value));
         size
     }
+}
+
+pub(crate) fn next_write_timestamp(previous: i64, sound_timestamp: Option<i64>) -> i64 {
+    previous.saturating_add(1).max(sound_timestamp.unwrap_or(0).saturating_mul(1000))
 }
 
 /// Copies messages of `size` bytes in all into one buffer, and gives each its write timestamp.
@@ -140,13 +170,18 @@ pub(crate) fn pack(
     let mut start = 0;
     let unpack = |(message, end): (&_, usize)| {
         let timestamp = RawMessage::timestamp(message);
-        let sound = timestamp.filter(|&time| time > 0 && time <= now_ms + CLOCK_SKEW_MS);
-        *write_timestamp = (*write_timestamp + 1).max(sound.unwrap_or(0) * 1000);
+        let timestamp_is_sound;
+        (*write_timestamp, timestamp_is_sound) =
+            RawMessage::first_timing(message).unwrap_or_else(|| {
+                let latest = now_ms.max(*write_timestamp / 1000) + CLOCK_SKEW_MS;
+                let sound = timestamp.filter(|time| (1..=latest).contains(time));
+                (next_write_timestamp(*write_timestamp, sound), sound.is_some())
+            });
         let layout = Layout {
             offset: RawMessage::offset(message),
             timestamp,
             write_timestamp: *write_timestamp,
-            timestamp_is_sound: sound.is_some(),
+            timestamp_is_sound,
             key_len: RawMessage::key(message).map(|key| key.len() as u32),
             value_len: RawMessage::value(message).map(|value| value.len() as u32),
         };
@@ -200,5 +235,22 @@ impl RawMessage for Placed {
 
     fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
         self.1.headers.iter().for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_clock_changes_no_write_timestamp_and_a_wild_timestamp_raises_none() {
+        const NOON: i64 = 1_930_824_000_000;
+        let at = |ms| Placed(0, OwnedMessage { timestamp: Some(NOON + ms), ..Default::default() });
+        for clock in [NOON, NOON - 30 * CLOCK_SKEW_MS] {
+            let messages = pack(&[5, 2 * CLOCK_SKEW_MS, 9].map(at), 0, &mut (NOON * 1000), clock);
+            assert!(
+                messages.iter().map(|m| m.write_timestamp() - NOON * 1000).eq([5000, 5001, 9000])
+            );
+        }
     }
 }

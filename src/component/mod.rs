@@ -14,12 +14,14 @@ pub(crate) mod manual;
 pub(crate) mod message;
 pub(crate) mod metrics;
 mod new_message;
+pub(crate) mod rerun;
 mod sink;
 pub(crate) mod source;
 mod spout;
 pub(crate) mod store;
 mod tuple;
 pub(crate) mod unacked;
+pub(crate) mod whereabouts;
 
 pub use bolt::{AsyncBolt, Bolt};
 pub use clock::Clock;

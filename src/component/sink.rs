@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::unacked::Call;
-use super::{Context, Error, Message, Record, Result, Tuple, Unacked, panic_error};
+use super::{Context, Error, Message, Record, Result, Tuple, Unacked, panic_error, whereabouts};
 
 /// The end of a stream: writes tuples somewhere, many at a time and at least once.
 ///
@@ -32,7 +32,8 @@ pub trait Sink<T: Record>: Send + Sync + 'static {
     /// to [`write`](Self::write), side by side.
     fn write_batch(&self, tuples: Vec<Unacked<T>>) -> impl Future<Output = ()> + Send {
         let write = |tuple: Unacked<T>| async move {
-            let result = guarded(async { self.write(tuple.tuple()).await }).await;
+            let write = guarded(async { self.write(tuple.tuple()).await });
+            let result = whereabouts::polling(tuple.tuple().suspect(), write).await;
             tuple.settle(result);
         };
         tuples.into_iter().map(write).collect::<FuturesUnordered<_>>().collect()
@@ -119,18 +120,20 @@ impl SinkOptions {
 pub(crate) struct Rejection {
     pub node: usize,
     pub component: Arc<str>,
+    pub topic_id: Arc<str>,
     pub error: Error,
 }
 
 impl Rejection {
     /// What a dead letter gets besides the message's own headers.
-    pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 8] {
+    pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {
         /// An error may quote a record, and the letter must still fit its topic.
         const LONGEST_ERROR: usize = 4000;
         let message = letter.message();
         [
             ("rainband.version", "1".to_owned()),
             ("rainband.topic", letter.topic().to_owned()),
+            ("rainband.topic_id", letter.topic_id.to_string()),
             ("rainband.partition", letter.partition().to_string()),
             ("rainband.offset", message.offset().to_string()),
             ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
@@ -183,7 +186,8 @@ impl<S: Sink<T>, T: Record> AnySink for Typed<S, T> {
 
     async fn delete(&self, call: Arc<Call>) {
         let delete = |tuple: Unacked<Message>| async move {
-            let result = guarded(async { self.0.delete(tuple.tuple()).await }).await;
+            let delete = guarded(async { self.0.delete(tuple.tuple()).await });
+            let result = whereabouts::polling(tuple.tuple().suspect(), delete).await;
             tuple.settle(result);
         };
         call.tuples().into_iter().map(delete).collect::<FuturesUnordered<_>>().collect().await

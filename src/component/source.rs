@@ -166,6 +166,26 @@ pub(crate) trait Source: Send + Sync {
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()>;
 
+    /// Commits as no member, which a group refuses unless it is empty.
+    async fn reset(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        self.commit(topic, offsets).await
+    }
+
+    /// How many consumers are in a group, by default the topology's own.
+    async fn members(&self, _group: Option<&str>) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// As [`committed`](Self::committed), for another group.
+    async fn committed_by(
+        &self,
+        _group: &str,
+        _topic: &str,
+        _partitions: i32,
+    ) -> Result<Vec<Option<GroupOffset>>> {
+        Err(Error::settings("this spout has no consumer groups; give offsets instead"))
+    }
+
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()>;
 
     async fn leave(&self) -> Result<()>;

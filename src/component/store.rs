@@ -14,10 +14,16 @@ use super::Result;
 pub(crate) trait Store: Send + Sync {
     async fn read(&self, path: &str) -> Result<Option<Bytes>>;
 
+    /// At most `length` bytes, from `start` on.
+    async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>>;
+
     async fn size(&self, path: &str) -> Result<Option<u64>>;
 
     /// The names in a folder; none if it is missing.
     async fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    /// The same with each file's size. A folder has none.
+    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>>;
 
     /// Creates a small file, whole, durable and only if the name is free. Says whether it was.
     /// A crash may leave a file beside it, named with a dot and then the same name.
@@ -31,6 +37,27 @@ pub(crate) trait Store: Send + Sync {
 
     /// Deletes a file or a whole folder, if it is there.
     async fn delete(&self, path: &str) -> Result<()>;
+}
+
+impl dyn Store {
+    /// The paths and sizes of the files in a folder and, where `enters` agrees to a path, below it.
+    pub async fn walk(
+        &self,
+        folder: &str,
+        enters: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, u64)>> {
+        let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            for (name, size) in self.list_sizes(&folder).await? {
+                let path = if folder.is_empty() { name } else { format!("{folder}/{name}") };
+                match size {
+                    Some(size) => files.push((path, size)),
+                    None => folders.extend(Some(path).filter(|path| enters(path))),
+                }
+            }
+        }
+        Ok(files)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

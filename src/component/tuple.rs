@@ -35,6 +35,10 @@ impl<'a, T> Tuple<'a, T> {
         self.block.tick.map_or(self.message().write_timestamp(), |tick| tick.record_time)
     }
 
+    pub(crate) fn suspect(self) -> Option<i64> {
+        self.block.suspect(self.root)
+    }
+
     /// The topic of the message.
     pub fn topic(self) -> &'a str {
         &self.block.topic

@@ -20,6 +20,17 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
     size.filter(|&size| size > 0).ok_or_else(|| fix.to_owned())
 }
 
+pub(crate) fn share(text: &str) -> Result<f64, &'static str> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    share
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("write a share, such as \"5%\" or 0.05")
+}
+
 /// A regular expression that has to match a whole name.
 pub(crate) fn pattern(text: &str) -> Result<Regex, String> {
     Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|error| {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
-pub(crate) use self::version::{Outcome, PodChoices, Version};
+pub(crate) use self::version::{Outcome, PodChoices, Version, user};
 use crate::component::{Error, Result};
 use crate::runtime::Status;
 

@@ -66,11 +66,16 @@ pub(crate) enum Outcome {
     Failed(String),
 }
 
-fn who_and_when() -> (String, String) {
+/// Who runs this command, and on which host.
+pub(crate) fn user() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    (format!("{user}@{host}"), format!("{:.0}", jiff::Timestamp::now()))
+    format!("{user}@{host}")
+}
+
+fn who_and_when() -> (String, String) {
+    (user(), format!("{:.0}", jiff::Timestamp::now()))
 }
 
 impl Version {

@@ -11,6 +11,9 @@ use crate::component::{Error, Result};
 /// How many members' places a record remembers. Others take another pass to find.
 const HINTS: usize = 3;
 
+/// Jackson's limit, so Hive, Spark and Trino can read all that lands.
+const DEEPEST: usize = 1000;
+
 /// A JSON object, kept as the text that it came as. Sinks write that text, so no digit is lost.
 #[derive(Clone, Debug)]
 pub struct Json {
@@ -38,6 +41,7 @@ impl Json {
             let start = (part.as_ptr().addr() - text.as_ptr().addr()) as u32;
             (start, start + part.len() as u32)
         };
+        check_depth(text.as_bytes())?;
         let mut hints = [None; HINTS];
         let wanted = |name: &str| names.iter().take(HINTS).position(|wanted| wanted == name);
         let scanned = scan(text, wanted, |index, name, value| {
@@ -71,6 +75,27 @@ impl Serialize for Json {
             serde_json::from_slice(&self.text).map_err(serde::ser::Error::custom)?;
         raw.serialize(serializer)
     }
+}
+
+fn check_depth(text: &[u8]) -> Result<()> {
+    if text.len() <= 2 * DEEPEST || memchr::memchr2_iter(b'[', b'{', text).nth(DEEPEST).is_none() {
+        return Ok(());
+    }
+    let (mut depth, mut is_quoted, mut bytes) = (0usize, false, text.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => drop(bytes.next()),
+            _ if is_quoted => {}
+            b'[' | b'{' if depth == DEEPEST => {
+                return Err(Error::reject(format!("the value nests more than {DEEPEST} deep")));
+            }
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// A message's value as text, without a byte order mark or white space around it.

@@ -1,6 +1,7 @@
 //! The stored form of the ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -46,12 +47,21 @@ pub(crate) struct Claim {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub writer: String,
-    /// The version of the program.
-    pub program: String,
-    /// A fingerprint of the settings that shape the output.
-    pub settings: String,
+    pub by: Maker,
     pub partitions: BTreeMap<i32, Span>,
     pub files: Vec<FileRecord>,
+}
+
+/// What wrote some files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Maker {
+    /// The version of rainband.
+    pub program: String,
+    /// The topology's version in `history`, if it was submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
+    /// A fingerprint of the settings that shape the output.
+    pub settings: String,
 }
 
 /// The offsets from `from` up to but without `to`, and what became of them.
@@ -65,6 +75,12 @@ pub(crate) struct Span {
     /// Records whose timestamp counted as their predecessor's.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub untimed: Offsets,
+    /// Offsets that held no message.
+    #[serde(default, skip_serializing_if = "Offsets::is_empty")]
+    pub absent: Offsets,
+    /// By sink, what others than file sinks have stored.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stored: BTreeMap<String, Offsets>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dropped: BTreeMap<String, Offsets>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -81,8 +97,31 @@ pub(crate) struct FileRecord {
     pub name: String,
     pub size: u64,
     pub crc32: u32,
+    /// That of its lines, if they are compressed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plain_crc32: Option<u32>,
     /// Where its lines came from, in line order.
     pub runs: Vec<Run>,
+}
+
+impl FileRecord {
+    pub fn folder(&self) -> &str {
+        self.name.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    pub fn lines(&self) -> u64 {
+        self.runs.iter().fold(0, |lines, run| lines.saturating_add(run.lines()))
+    }
+
+    /// By partition, the offsets that have lines in it.
+    pub fn offsets(&self) -> BTreeMap<i32, Offsets> {
+        let mut ranges: BTreeMap<i32, Vec<_>> = BTreeMap::new();
+        self.runs.iter().for_each(|run| ranges.entry(run.0).or_default().push(run.offsets()));
+        ranges
+            .into_iter()
+            .map(|(partition, ranges)| (partition, ranges.into_iter().collect()))
+            .collect()
+    }
 }
 
 /// A partition, a first offset, and a count of lines with consecutive offsets.
@@ -92,6 +131,15 @@ pub(crate) struct Run(pub i32, pub i64, pub i64);
 impl Run {
     /// Stands in place of the offset for lines that ticks emitted.
     pub const TICKS: i64 = -1;
+
+    pub fn lines(self) -> u64 {
+        self.2.max(0) as u64
+    }
+
+    /// Ticks have none.
+    pub fn offsets(self) -> Range<i64> {
+        if self.1 == Self::TICKS { 0..0 } else { self.1..self.1.saturating_add(self.2) }
+    }
 
     pub fn goes_on_with(&self, partition: i32, offset: i64) -> bool {
         let Self(own, first, count) = *self;
@@ -114,25 +162,29 @@ pub(crate) struct Gap {
 pub(crate) struct Seek {
     pub topic_id: String,
     pub offsets: BTreeMap<i32, i64>,
+    /// Whether even a seek forward does.
+    pub empties_state: bool,
     pub reason: String,
 }
 
 /// Replaces a published file that went missing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repair {
+    /// Its staged name, which unlike the final one is never used twice.
     pub missing: String,
+    pub by: Maker,
     pub replacement: FileRecord,
 }
 
-/// What is stored around an entry or a snapshot.
+/// What is stored around an entry, a snapshot or a replay's plan.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Envelope<T> {
+pub(crate) struct Envelope<T> {
     version: u32,
     pub number: u64,
     /// Lets a writer that got no reply know its own entry.
     token: String,
     /// For people only: no rule depends on a clock.
-    written_ms: i64,
+    pub written_ms: i64,
     pub body: T,
 }
 
@@ -151,7 +203,7 @@ impl<T> Envelope<T> {
         Ok(line.into())
     }
 
-    pub fn decode(number: u64, bytes: &[u8]) -> Result<T, String>
+    pub fn decode(number: u64, bytes: &[u8]) -> Result<Self, String>
     where
         T: DeserializeOwned,
     {
@@ -167,6 +219,6 @@ impl<T> Envelope<T> {
         if envelope.number != number {
             return Err(format!("it calls itself number {}", envelope.number));
         }
-        Ok(envelope.body)
+        Ok(envelope)
     }
 }

@@ -1,5 +1,6 @@
 //! Reading the ledger to its end, and appending to it.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use super::{Entry, FileRecord, Layout};
 use crate::component::store::{OpenStore, Store};
 use crate::component::{Error, Result};
 use crate::scheduler::Scheduler;
+use crate::scheduler::rule::Rule;
 
 /// The places where a topology's files go.
 #[derive(Clone)]
@@ -55,7 +57,7 @@ impl Ledger {
         segment: u64,
     ) -> Result<Self> {
         let store = (stores.open)(&stores.home)?;
-        let names = store.list(&layout.ledger()).await?;
+        let last = highest_number(&*store, &layout.ledger()).await?;
         let mut ledger = Self {
             scheduler,
             stores,
@@ -69,7 +71,7 @@ impl Ledger {
         };
         ledger.catch_up().await?;
         // Writing into a hole would fork the history.
-        if names.iter().filter_map(|name| Layout::number(name)).any(|last| last > ledger.head) {
+        if last > ledger.head {
             let path = ledger.layout.entry(ledger.head + 1);
             return Err(ledger.damaged(&path, "it is missing, though later entries exist"));
         }
@@ -86,7 +88,7 @@ impl Ledger {
             let found = self.store.read(&self.layout.entry(number)).await?;
             // A trimmed number looks free, or holds what a sleeper wrote there since.
             let snapshot = self.newest_snapshot().await?;
-            if snapshot >= number {
+            if snapshot >= number && (Rule::Snapshot.holds() || self.head == 0) {
                 self.load_snapshot(snapshot).await?;
                 continue;
             }
@@ -103,10 +105,20 @@ impl Ledger {
     ///
     /// After an error it is unknown whether the entry counts, and the caller must claim again.
     pub async fn append(&mut self, entry: &Entry) -> Result<Appended> {
+        self.append_with(|_| Ok(entry)).await
+    }
+
+    /// The same for an entry that depends on all before it.
+    pub async fn append_with<E: Borrow<Entry>>(
+        &mut self,
+        make: impl Fn(&Standing) -> Result<E>,
+    ) -> Result<Appended> {
         let scheduler = self.scheduler.clone();
         let what = format!("the ledger {}", self.layout.ledger());
         loop {
             self.catch_up_patiently(&what).await?;
+            let entry = make(&self.standing)?;
+            let entry = entry.borrow();
             if let Err(why) = self.standing.allows(entry) {
                 return Ok(Appended::Refused(why));
             }
@@ -120,7 +132,8 @@ impl Ledger {
                     || self.store.read(&path).await?.is_some_and(|found| found == bytes))
             };
             let won = scheduler.outlast(&what, send).await?;
-            if scheduler.outlast(&what, || self.newest_snapshot()).await? >= number {
+            let snapshot = scheduler.outlast(&what, || self.newest_snapshot()).await?;
+            if snapshot >= number && Rule::Snapshot.holds() {
                 return Err(Error::unavailable(format!("{path} was trimmed as it was written")));
             }
             if won {
@@ -150,8 +163,7 @@ impl Ledger {
     }
 
     pub(super) async fn newest_snapshot(&self) -> Result<u64> {
-        let names = self.store.list(&self.layout.snapshots()).await?;
-        Ok(names.iter().filter_map(|name| Layout::number(name)).max().unwrap_or(0))
+        highest_number(&*self.store, &self.layout.snapshots()).await
     }
 
     async fn load_snapshot(&mut self, number: u64) -> Result<()> {
@@ -184,7 +196,9 @@ impl Ledger {
         number: u64,
         bytes: &[u8],
     ) -> Result<T> {
-        Envelope::decode(number, bytes).map_err(|why| self.damaged(path, &why))
+        Envelope::decode(number, bytes)
+            .map(|envelope| envelope.body)
+            .map_err(|why| self.damaged(path, &why))
     }
 
     pub(super) fn damaged(&self, path: &str, why: &str) -> Error {
@@ -193,5 +207,20 @@ impl Ledger {
              records, so restore that file, then start the worker again",
             self.stores.home
         ))
+    }
+}
+
+/// Of the entries or the snapshots in a folder, or 0.
+pub(super) async fn highest_number(store: &dyn Store, folder: &str) -> Result<u64> {
+    Ok(store.list(folder).await?.iter().filter_map(|name| Layout::number(name)).max().unwrap_or(0))
+}
+
+impl Layout {
+    /// Whether a worker has kept this ledger in a store, or staged files there.
+    pub async fn is_in_use(&self, store: &dyn Store) -> Result<bool> {
+        let staging = self.staging();
+        let (folder, own) = staging.rsplit_once('/').unwrap_or_default();
+        Ok(highest_number(store, &self.ledger()).await? > 0
+            || store.list(folder).await?.iter().any(|name| name == own))
     }
 }

@@ -2,6 +2,7 @@
 //! `docs/architecture.md` states the protocol.
 
 mod entry;
+mod history;
 mod layout;
 mod log;
 mod publish;
@@ -10,6 +11,10 @@ mod rules;
 pub(crate) mod tests;
 mod trim;
 
-pub(crate) use entry::{Claim, Commit, Entry, FileRecord, Gap, Run, Span};
+pub(crate) use entry::{
+    Claim, Commit, Entry, Envelope, FileRecord, Gap, Maker, Repair, Run, Seek, Span,
+};
+pub(crate) use history::{History, Page};
 pub(crate) use layout::Layout;
 pub(crate) use log::{Appended, Ledger, Stores};
+pub(crate) use rules::Standing;

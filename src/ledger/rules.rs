@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use crate::tracking::{Checkpoint, Position};
+use crate::scheduler::rule::Rule;
+use crate::tracking::Position;
 
 /// All that follows from the entries so far. A snapshot stores it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +15,7 @@ pub(crate) struct Standing {
     pub positions: BTreeMap<i32, Position>,
     /// The writer with the newest claim on each partition.
     pub holders: BTreeMap<i32, String>,
-    /// Missing files that have a replacement.
+    /// The staged names of the missing files that have a replacement.
     pub replaced: BTreeSet<String>,
 }
 
@@ -28,18 +29,21 @@ impl Standing {
             }),
             Entry::Gap(gap) => self.allows_move(&gap.writer, gap.partition, gap.from, gap.to),
             Entry::Repair(repair) if self.replaced.contains(&repair.missing) => {
-                Err(format!("{} has a replacement already", repair.missing))
+                Err(format!("{} has been rebuilt already", repair.replacement.name))
             }
             Entry::Repair(_) => Ok(()),
         }
     }
 
     fn allows_move(&self, writer: &str, partition: i32, from: i64, to: i64) -> Result<(), String> {
-        if self.holders.get(&partition).is_none_or(|holder| holder != writer) {
+        if Rule::Fencing.holds()
+            && self.holders.get(&partition).is_none_or(|holder| holder != writer)
+        {
             return Err(format!("partition {partition} was claimed by another writer, or moved"));
         }
         match self.positions.get(&partition) {
             Some(position) if position.offset == from && from <= to => Ok(()),
+            _ if !Rule::From.holds() => Ok(()),
             _ => Err(format!("offsets {from} to {to} of partition {partition} do not come next")),
         }
     }
@@ -73,10 +77,8 @@ impl Standing {
                 }
                 for (&partition, &offset) in &seek.offsets {
                     let old = before.get(&partition).copied().unwrap_or_default();
-                    let forward = same_topic && offset >= old.offset;
-                    let kept = if forward { old.checkpoint } else { Checkpoint::default() };
-                    let checkpoint = Checkpoint { seeks: old.checkpoint.seeks + 1, ..kept };
-                    self.positions.insert(partition, Position { offset, checkpoint });
+                    let position = old.sought(offset, same_topic && !seek.empties_state);
+                    self.positions.insert(partition, position);
                     self.holders.remove(&partition);
                 }
             }

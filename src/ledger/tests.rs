@@ -2,8 +2,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entry::{Envelope, Repair, Seek};
-use super::rules::Standing;
 use super::*;
 use crate::component::Result;
 use crate::component::store::Store;
@@ -19,7 +17,7 @@ pub(crate) fn history(files: &BTreeMap<String, Vec<u8>>, folder: &str) -> Vec<En
     while let Some(line) = files.get(&format!("{folder}/{:020}.json", lines.len() + 1)) {
         lines.push(line);
     }
-    (1..).zip(lines).map(|(number, line)| Envelope::decode(number, line).unwrap()).collect()
+    (1..).zip(lines).map(|(number, line)| Envelope::decode(number, line).unwrap().body).collect()
 }
 
 async fn open(scheduler: &Scheduler, store: &MemoryStore) -> Result<Ledger> {
@@ -40,10 +38,10 @@ fn claim(writer: &str, partitions: impl IntoIterator<Item = i32>) -> Entry {
 
 fn commit(writer: &str, partition: i32, from: i64, to: i64, files: Vec<FileRecord>) -> Entry {
     let changelog = Some(Chain { first: 0, last: to });
-    let checkpoint = Checkpoint { changelog, write_timestamp: to, seeks: 0 };
+    let checkpoint = Checkpoint { changelog, write_timestamp: to, ..Checkpoint::default() };
     let partitions = [(partition, Span { from, to, checkpoint, ..Span::default() })].into();
-    let (program, settings) = (String::new(), String::new());
-    Entry::Commit(Commit { writer: writer.into(), program, settings, partitions, files })
+
+    Entry::Commit(Commit { writer: writer.into(), by: Maker::default(), partitions, files })
 }
 
 type Receipts = Arc<parking_lot::Mutex<Vec<(u64, Entry)>>>;
@@ -179,6 +177,7 @@ fn a_seek_voids_claims_and_keeps_state_only_when_it_goes_forward() {
         standing.apply(&Entry::Seek(Seek {
             topic_id: topic_id.into(),
             offsets,
+            empties_state: false,
             reason: String::new(),
         }));
         let Position { offset: now, checkpoint } = standing.positions[&0];
@@ -197,7 +196,8 @@ fn a_repair_is_published_by_clean_up_and_allowed_once() {
         store.create("_staging/replay/1", "x\n".into()).await.unwrap();
         let (staged, name) = ("_staging/replay/1".into(), "data/new".into());
         let replacement = FileRecord { staged, name, size: 2, ..FileRecord::default() };
-        let repair = Entry::Repair(Repair { missing: "data/old".into(), replacement });
+        let repair =
+            Entry::Repair(Repair { missing: "old".into(), by: Maker::default(), replacement });
         let mut ledger = open(&dice, &store).await.unwrap();
         assert_eq!(ledger.append(&repair).await.unwrap(), Appended::At(1));
         assert!(matches!(ledger.append(&repair).await.unwrap(), Appended::Refused(_)));

@@ -110,7 +110,7 @@ fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>,
     }
 }
 
-fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(), String> {
+pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(), String> {
     let envelope: Envelope<'_> = serde_json::from_slice(line).map_err(|error| {
         let why = error.to_string();
         format!("this is not an envelope: {}", why.split(" at line ").next().unwrap_or_default())

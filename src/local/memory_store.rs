@@ -1,6 +1,6 @@
 //! A file system in memory, behind a [`Network`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -17,13 +17,21 @@ type Files = BTreeMap<String, Vec<u8>>;
 pub(crate) struct MemoryStore {
     network: Network,
     files: Arc<Mutex<Files>>,
+    /// What all its paths begin with.
+    root: String,
     /// Calls fail for the paths that begin with this.
     down_under: Arc<Mutex<Option<&'static str>>>,
 }
 
 impl MemoryStore {
     pub fn new(network: Network) -> Self {
-        Self { network, files: Arc::default(), down_under: Arc::default() }
+        Self { network, files: Arc::default(), root: String::new(), down_under: Arc::default() }
+    }
+
+    /// A folder of the same files, which is empty or ends in `/`, through another network.
+    #[cfg(test)]
+    pub fn view(&self, root: &str, network: &Network) -> Self {
+        Self { root: root.to_owned(), network: network.clone(), ..self.clone() }
     }
 
     #[cfg(test)]
@@ -47,7 +55,7 @@ impl MemoryStore {
         if self.down_under.lock().is_some_and(|under| path.starts_with(under)) {
             return Err(Error::unavailable("the store is down"));
         }
-        let (files, path) = (self.files.clone(), path.to_owned());
+        let (files, path) = (self.files.clone(), format!("{}{path}", self.root));
         self.network.call(async move { Ok(effect(&mut files.lock(), path)) }).await
     }
 }
@@ -58,16 +66,34 @@ impl Store for MemoryStore {
         self.call(path, |files, path| files.get(&path).cloned().map(Bytes::from)).await
     }
 
+    async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
+        let part = |whole: Bytes| whole.into_iter().skip(start as usize).take(length).collect();
+        Ok(self.read(path).await?.map(part))
+    }
+
     async fn size(&self, path: &str) -> Result<Option<u64>> {
         self.call(path, |files, path| files.get(&path).map(|file| file.len() as u64)).await
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        self.call(&format!("{folder}/"), |files, folder| {
-            let inside =
-                files.range(folder.clone()..).map_while(|(path, _)| path.strip_prefix(&folder));
-            let names: BTreeSet<_> = inside.filter_map(|rest| rest.split('/').next()).collect();
-            names.into_iter().map(str::to_owned).collect()
+        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+        let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        self.call(&folder, |files, folder| {
+            let (mut found, mut from) = (Vec::new(), folder.clone());
+            while let Some((path, content)) = files.range(from..).next()
+                && let Some(rest) = path.strip_prefix(&folder)
+            {
+                let (name, size) = rest
+                    .split_once('/')
+                    .map_or((rest, Some(content.len() as u64)), |(name, _)| (name, None));
+                // `0` comes right after `/`, so this passes over all that is in a folder.
+                from = format!("{folder}{name}{}", if size.is_some() { '\0' } else { '0' });
+                found.push((name.to_owned(), size));
+            }
+            found
         })
         .await
     }
@@ -85,7 +111,7 @@ impl Store for MemoryStore {
     }
 
     async fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
-        let from = from.to_owned();
+        let from = format!("{}{from}", self.root);
         self.call(to, move |files, to| match files.get(&from) {
             None => Renamed::SourceMissing,
             Some(_) if files.contains_key(&to) => Renamed::TargetExists,
@@ -100,8 +126,8 @@ impl Store for MemoryStore {
 
     async fn delete(&self, path: &str) -> Result<()> {
         self.call(path, |files, path| {
-            let folder = format!("{path}/");
-            files.retain(|other, _| *other != path && !other.starts_with(&folder));
+            files.remove(&path);
+            files.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).for_each(drop);
         })
         .await
     }

@@ -11,21 +11,26 @@ use crate::scheduler::{Scheduler, yield_now};
 pub(crate) struct Network {
     pub scheduler: Scheduler,
     is_stormy: Arc<AtomicBool>,
-    /// Whether calls take no time in calm weather.
-    is_instant: bool,
+    /// The milliseconds that each way of a call may take in calm weather.
+    latency: u64,
 }
 
 impl Network {
     /// No call is held up for longer than this.
     pub const LONGEST_DELAY: Duration = Duration::from_secs(20);
+    const LATENCY: u64 = 3;
 
     #[cfg(test)]
     pub fn new(scheduler: Scheduler) -> Self {
-        Self { is_instant: false, ..Self::instant(scheduler) }
+        Self::with_latency(scheduler, Self::LATENCY)
+    }
+
+    pub fn with_latency(scheduler: Scheduler, latency: u64) -> Self {
+        Self { scheduler, is_stormy: Arc::default(), latency }
     }
 
     pub fn instant(scheduler: Scheduler) -> Self {
-        Self { scheduler, is_stormy: Arc::default(), is_instant: true }
+        Self::with_latency(scheduler, 0)
     }
 
     pub fn set_stormy(&self, is_stormy: bool) {
@@ -38,10 +43,14 @@ impl Network {
     }
 
     async fn delay(&self, is_long: bool) {
-        if self.is_instant && !self.is_stormy.load(Relaxed) {
+        if self.latency == 0 && !self.is_stormy.load(Relaxed) {
             return yield_now().await;
         }
-        let most = if is_long { Self::LONGEST_DELAY.as_millis() as u64 } else { 3 };
+        let most = if is_long {
+            Self::LONGEST_DELAY.as_millis() as u64
+        } else {
+            self.latency.max(Self::LATENCY)
+        };
         self.scheduler.sleep(Duration::from_millis(self.scheduler.below(most))).await;
     }
 

@@ -14,7 +14,7 @@ use super::Engine;
 use super::lane::{LaneLink, News, Report};
 use crate::component::batch::{Batch, Item};
 use crate::component::unacked::{Call, Verdict};
-use crate::component::{AnySink, Error, ErrorKind, SinkOptions, panic_error};
+use crate::component::{AnySink, Error, ErrorKind, SinkOptions, panic_error, whereabouts};
 use crate::scheduler::{Mailbox, Outage, backoff};
 use crate::topology::Kind;
 use crate::topology::operator::Outcome;
@@ -124,7 +124,12 @@ impl Courier<'_> {
             } else {
                 self.sink.write(call.clone())
             };
-            AssertUnwindSafe(write).catch_unwind().await.map_err(panic_error)?;
+            let (mut write, lane) =
+                (AssertUnwindSafe(write).catch_unwind(), Some(delivery.lane.id));
+            let poll = |context: &mut std::task::Context<'_>| {
+                whereabouts::visit(self.node, lane, || write.poll_unpin(context))
+            };
+            std::future::poll_fn(poll).await.map_err(panic_error)?;
             call.judged().await;
             Ok(())
         });

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Engine;
-use super::lane::{LaneLink, News, Report};
+use super::lane::{LaneId, LaneLink, News, Report};
 use super::tie::{Joint, Tie};
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::Column;
 use crate::component::lineage::{Lineage, Parents, Step};
 use crate::component::manual::Anchoring;
 use crate::component::unacked::{Bell, Call, Ticket, Verdict};
-use crate::component::{Context, Error, ErrorKind, Flush, Result};
+use crate::component::{Context, Error, ErrorKind, Flush, Result, whereabouts};
 use crate::scheduler::{Outage, backoff};
 use crate::topology::ManualNode;
 use crate::topology::manual::{Cue, Fault, ManualOperator, Round};
@@ -98,7 +98,7 @@ impl Desk {
         let (id, open) = (CALLS_SO_FAR.fetch_add(1, Relaxed) + 1, batch.items.len());
         let bell = Some((id, self.bell.clone()));
         let call = Call::new(batch, self.engine.scheduler.clock(), lane.closed.clone(), bell);
-        let round = self.cue(Cue::Tuples(call.clone()));
+        let round = self.cue(Cue::Tuples(call.clone()), Some(lane.id));
         // The time that the bolt spent on the others is not held against any one.
         let began = self.engine.scheduler.now();
         let due = began.saturating_add(self.engine.options.message_timeout);
@@ -110,7 +110,7 @@ impl Desk {
     }
 
     pub fn flush(&mut self, flush: Flush) {
-        let round = self.cue(Cue::Flush(flush.clone()));
+        let round = self.cue(Cue::Flush(flush.clone()), None);
         if let Some(again) = self.wait_out(&round) {
             let (_, flushes) = self.reflush.get_or_insert((again, Vec::new()));
             flushes.retain(|own| (&own.topic, own.partition) != (&flush.topic, flush.partition));
@@ -121,9 +121,9 @@ impl Desk {
         self.conclude(round, 0);
     }
 
-    fn cue(&mut self, cue: Cue) -> Round {
+    fn cue(&mut self, cue: Cue, lane: Option<LaneId>) -> Round {
         let _working = self.engine.live.work(self.step.node);
-        self.bolt.handle(cue, &self.bell)
+        whereabouts::visit(self.step.node, lane, || self.bolt.handle(cue, &self.bell))
     }
 
     /// If the round met an outage, holds every timeout until the next try, and gives its time.
@@ -153,7 +153,7 @@ impl Desk {
     pub fn attend(&mut self) {
         let (now, mut round) = (self.engine.scheduler.now(), Round::default());
         if self.next_tick.is_some_and(|due| due <= now) {
-            round = self.cue(Cue::Tick);
+            round = self.cue(Cue::Tick, None);
             self.plan_tick();
             if self.wait_out(&round).is_none() && self.reflush.is_none() {
                 self.end_outage();

@@ -40,6 +40,8 @@ pub(super) struct Live {
     pub components: Vec<ComponentMeter>,
     labels: Vec<Label>,
     pub phase: Mutex<Phase>,
+    /// Components whose call does not return, each with what to tell.
+    pub hangs: Mutex<Vec<(String, String)>>,
     partitions: Mutex<PartitionMeters>,
     /// With its time in milliseconds since the epoch.
     last_error: Mutex<Option<(i64, String)>>,
@@ -86,6 +88,7 @@ impl Live {
             components: topology.nodes.iter().map(|_| ComponentMeter::default()).collect(),
             labels: topology.nodes.iter().map(label).collect(),
             phase: Mutex::new(Phase::Opening),
+            hangs: Mutex::default(),
             partitions: Mutex::default(),
             last_error: Mutex::default(),
             samples: Mutex::default(),
@@ -120,6 +123,17 @@ impl Live {
         all.get(topic).and_then(|meters| meters.get(&partition)).cloned().unwrap_or_default()
     }
 
+    /// Whether a partition that it holds has yet to get its state.
+    pub fn is_loading(&self) -> bool {
+        let is_loading =
+            |meter: &PartitionMeter| meter.position.is_none() && meter.stopped.is_none();
+        self.partitions
+            .lock()
+            .values()
+            .flat_map(|meters| meters.values())
+            .any(|meter| is_loading(&meter.lock()))
+    }
+
     fn sample(&self) -> Sample {
         let count = |meter: &ComponentMeter| {
             (meter.received.load(Relaxed), meter.failures.load(Relaxed), meter.busy(&self.clock))
@@ -147,7 +161,10 @@ impl Live {
         let stops: BTreeSet<_> =
             status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
         let stop = |reason| Holdup { component: None, reason, fault: true };
-        status.holdups = stops.into_iter().map(stop).collect();
+        let hangs = self.hangs.lock().clone();
+        status.unhealthy = hangs.first().map(|(_, reason)| reason.clone());
+        let hang = |(name, reason)| Holdup { component: Some(name), reason, fault: true };
+        status.holdups = hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
         for holdup in outages().iter().map(|(what, cause)| self.blame(what, cause)) {
             let blamed =
                 status.components.iter_mut().find(|c| Some(&c.name) == holdup.component.as_ref());

@@ -12,6 +12,7 @@ mod lane;
 mod live;
 mod meters;
 mod options;
+mod poison;
 mod probe;
 mod progress;
 pub(crate) mod status;
@@ -20,19 +21,23 @@ mod tie;
 mod topic;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use options::Options;
+use parking_lot::Mutex;
+
 #[cfg(test)]
 pub(crate) use options::Tuning;
+pub(crate) use options::{Options, ReplayJob};
 pub(crate) use probe::Probe;
 pub(crate) use progress::{Progress, Summary};
 pub(crate) use status::Status;
-pub(crate) use topic::committed_position;
+pub(crate) use topic::{GroupMark, committed_position};
 pub(crate) use worker::Worker;
 
 use crate::component::source::Connection;
-use crate::component::{AnySink, Context, Error, Result};
+use crate::component::{AnySink, Context, Error, Result, whereabouts};
+use crate::ledger::Layout;
 use crate::scheduler::{Scheduler, Sender};
 use crate::topology::operator::Hooks;
 use crate::topology::{Kind, SpoutId, Topology};
@@ -50,6 +55,8 @@ struct Engine {
     live: Arc<live::Live>,
     probe: Option<Arc<dyn Probe>>,
     worker: Sender<worker::Event>,
+    /// The partition of each lane, and where to report a record of it that ends the process.
+    lanes: Mutex<BTreeMap<lane::LaneId, (Arc<topic::Group>, i32)>>,
 }
 
 impl Engine {
@@ -80,6 +87,11 @@ impl Engine {
         self.topology.nodes.get(node).map_or("dead letters", |node| &node.name)
     }
 
+    fn layout(&self, topic: &str) -> Layout {
+        let live = Layout::new(&self.topology.name, topic);
+        self.options.replay.as_ref().map_or(live.clone(), |job| live.replay(&job.name))
+    }
+
     /// Stops the worker.
     fn fail(&self, error: Error) {
         self.worker.send(worker::Event::Failed(error));
@@ -95,7 +107,8 @@ impl Engine {
     fn open(&self, node: NodeId, bolt: &mut dyn Hooks) {
         self.fail_at(
             node,
-            bolt.open().or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) }),
+            whereabouts::visit(node, None, || bolt.open())
+                .or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) }),
         );
     }
 

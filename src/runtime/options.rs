@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use crate::component::source::Needs;
+use crate::ledger::Maker;
 use crate::topology::{SpoutId, Topology};
+use crate::tracking::RejectLimit;
 
 /// How a worker runs.
 #[derive(Clone, Debug)]
@@ -9,14 +11,26 @@ pub(crate) struct Options {
     pub memory: usize,
     pub message_timeout: Duration,
     pub max_retries: u32,
+    pub max_message_size: usize,
     pub dead_letter_topic: Option<String>,
+    pub reject_limit: Option<RejectLimit>,
     /// Stop at the offsets that are newest at the start.
     pub until_end: bool,
     /// Whether someone may ask for its status, so that rates and lags must be kept fresh.
     pub is_watched: bool,
-    /// A fingerprint of the settings, for the ledger.
-    pub fingerprint: String,
+    /// Whether the process is this worker's, so that it may look out for hangs and crashes.
+    pub is_guarded: bool,
+    pub maker: Maker,
+    pub replay: Option<ReplayJob>,
     pub tuning: Tuning,
+}
+
+/// A replay has a ledger of its own, even without a file sink.
+#[derive(Clone, Debug)]
+pub(crate) struct ReplayJob {
+    pub name: String,
+    /// The URL under which that lives.
+    pub home: String,
 }
 
 /// Sizes that users need not know, and that simulations shrink to reach rare paths often.
@@ -37,10 +51,14 @@ impl Default for Options {
             memory: 256 << 20,
             message_timeout: Duration::from_secs(30),
             max_retries: 10,
+            max_message_size: 64 << 20,
             dead_letter_topic: None,
+            reject_limit: None,
             until_end: false,
             is_watched: false,
-            fingerprint: String::new(),
+            is_guarded: false,
+            maker: Maker { program: env!("CARGO_PKG_VERSION").to_owned(), ..Maker::default() },
+            replay: None,
             tuning: Tuning {
                 executors: std::thread::available_parallelism().map_or(1, usize::from).min(16),
                 ledger_segment: 64,

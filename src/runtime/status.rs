@@ -14,6 +14,8 @@ pub(crate) struct Status {
     pub topology: String,
     /// Why it is not ready, if it is not.
     pub unready: Option<String>,
+    /// The call that hangs, if one does.
+    pub unhealthy: Option<String>,
     pub uptime_seconds: f64,
     pub records_per_second: f64,
     pub lag_records: u64,

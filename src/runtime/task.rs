@@ -8,7 +8,7 @@ use super::desk::Desk;
 use super::lane::{LaneLink, News, Report};
 use crate::component::batch::Batch;
 use crate::component::source::Release;
-use crate::component::{Flush, Seat};
+use crate::component::{Flush, Seat, whereabouts};
 use crate::scheduler::{Mailbox, Sender, yield_now};
 use crate::topology::Kind;
 use crate::topology::operator::{Operator, Outcome};
@@ -61,7 +61,10 @@ async fn basic(
                 let is_repeat = number.is_some() && number <= last_tick;
                 last_tick = last_tick.max(number);
                 let working = engine.live.work(node);
-                let outcome = if is_repeat { Outcome::default() } else { bolt.run(&batch) };
+                let outcome = match is_repeat {
+                    true => Outcome::default(),
+                    false => whereabouts::visit(node, Some(lane.id), || bolt.run(&batch)),
+                };
                 drop(working);
                 let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();
                 batch.items.retain(|item| failed.next_if_eq(&item).is_none());

@@ -4,6 +4,9 @@
 mod backoff;
 mod mailbox;
 mod outage;
+#[cfg(test)]
+pub(crate) mod process;
+pub(crate) mod rule;
 pub(crate) mod seeded;
 mod threaded;
 

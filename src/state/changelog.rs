@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::component::source::Changelog;
 use crate::component::{Error, Result};
 use crate::scheduler::Scheduler;
+use crate::scheduler::rule::Rule;
 use crate::tracking::{Chain, Checkpoint, Position};
 
 const VERSION: u8 = 1;
@@ -142,7 +143,7 @@ impl PartitionLog {
             } else if let Some((first, parts)) = follow(&messages, last) {
                 let (offset, write_timestamp) = part.reach;
                 let changelog = Some(Chain { first, last });
-                let checkpoint = Checkpoint { changelog, write_timestamp, seeks: 0 };
+                let checkpoint = Checkpoint { changelog, write_timestamp, ..Checkpoint::default() };
                 return Ok(join(&parts).map(|loaded| (Position { offset, checkpoint }, loaded)));
             }
         }
@@ -162,6 +163,7 @@ fn follow(messages: &BTreeMap<i64, Bytes>, last: i64) -> Option<(i64, Vec<Part>)
         let predecessor = part.predecessor;
         parts.push(part);
         match predecessor {
+            Some(_) if !Rule::Chain.holds() => offset = *messages.range(..offset).next_back()?.0,
             Some(earlier) if earlier < offset => offset = earlier,
             Some(_) => return None,
             None => break,
@@ -189,4 +191,20 @@ fn join(parts: &[Part]) -> Option<Loaded> {
         }
     }
     Some(loaded)
+}
+
+#[cfg(test)]
+pub(crate) const SAMPLE: &[u8] = b"\x01\x01\xff\xff\xff\xff\xff\xff\xff\xff0123456789abcdef\x01\0\0\0\0\0\0\0b\x02\0\0\0\0\0\0\0xy";
+
+/// A message's content is read back as sections that fill it.
+#[cfg(test)]
+pub(crate) fn fuzz(message: &[u8]) -> bool {
+    let messages = [(0, Bytes::copy_from_slice(message))].into();
+    let loaded = follow(&messages, 0).and_then(|(_, parts)| join(&parts));
+    let size = |(bolt, changes): &(Arc<str>, Bytes)| 16 + bolt.len() + changes.len();
+    loaded
+        .inspect(|loaded| {
+            assert_eq!(HEADER + loaded.sections.iter().map(size).sum::<usize>(), message.len())
+        })
+        .is_some()
 }

@@ -88,6 +88,9 @@ pub trait StatefulBolt<In>: Send + 'static {
     }
 }
 
+/// In bytes, as it is stored.
+const LONGEST_KEY: usize = 64 << 10;
+
 /// The state of one [`StatefulBolt`] in one partition.
 pub struct State<K, V> {
     entries: BTreeMap<K, V>,
@@ -114,7 +117,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         self.entries.get(key)
     }
 
-    /// Sets the value of a key.
+    /// Sets the value of a key. A key of over 64 KiB is a `reject` error.
     pub fn put(&mut self, key: K, value: V) -> Result<()> {
         if self.entries.len() >= self.max_keys && !self.entries.contains_key(&key) {
             return Err(Error::fatal(format!(
@@ -122,6 +125,9 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
                  bolt's `max_keys`",
                 self.max_keys
             )));
+        }
+        if !self.entries.contains_key(&key) {
+            self.check_length(&key)?;
         }
         self.note(&(&key, &value))?;
         let old = self.entries.insert(key.clone(), value);
@@ -166,6 +172,18 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
     /// All keys and values, in the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.entries.iter()
+    }
+
+    fn check_length(&mut self, key: &K) -> Result<()> {
+        let before = self.changes.len();
+        let length = encode(key, &mut self.changes).map(|()| self.changes.len() - before);
+        self.changes.truncate(before);
+        match length? {
+            ..=LONGEST_KEY => Ok(()),
+            length => Err(Error::reject(format!(
+                "a key of its state has {length} bytes, and the limit is {LONGEST_KEY}"
+            ))),
+        }
     }
 
     fn note(&mut self, change: &impl Serialize) -> Result<()> {

@@ -47,7 +47,9 @@ impl Seen {
 
     /// Says whether the key is new. `time` never goes back. A repeat does not renew a key.
     pub fn insert(&mut self, hash: u128, time: i64) -> bool {
-        while self.keys.len() > self.fresh && time - self.keys[0].time >= self.window_us {
+        while self.keys.len() > self.fresh
+            && time.saturating_sub(self.keys[0].time) >= self.window_us
+        {
             self.drop_oldest();
         }
         let hash = [hash as u64, (hash >> 64) as u64];

@@ -14,7 +14,7 @@ use super::rebuilt::failed_to_open;
 use crate::component::unacked::Call;
 use crate::component::{
     AnySink, AsyncBolt, Context, Emitter, Error, Record, Result, SinkOptions, Unacked, guarded,
-    panic_error,
+    panic_error, whereabouts,
 };
 
 struct Shared<B, In> {
@@ -51,7 +51,7 @@ impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
     async fn process(&self, input: &Unacked<In>) -> Result<Emitter<B::Out>> {
         let (bolt, mut out) = (self.bolt().await?, Emitter::with_capacity(0));
         let work = AssertUnwindSafe(async { bolt.process(input.tuple(), &mut out).await });
-        match work.catch_unwind().await {
+        match whereabouts::polling(input.tuple().suspect(), work.catch_unwind()).await {
             Ok(result) => result.map(|()| out),
             Err(panic) => {
                 self.bolt.lock().await.take_if(|present| Arc::ptr_eq(present, &bolt));

@@ -108,6 +108,10 @@ impl Node {
         matches!(self.kind, Kind::Sink(_) | Kind::Files(_))
     }
 
+    pub fn is_dedup(&self) -> bool {
+        matches!(&self.kind, Kind::Stateful(bolt) if bolt.is_dedup)
+    }
+
     /// Whether it may anchor one output to several roots.
     pub fn joins(&self) -> bool {
         matches!(&self.kind, Kind::Manual(manual) if manual.joins)
@@ -178,6 +182,10 @@ impl Topology {
             Kind::Files(files) => Some((id, &files.spec)),
             _ => None,
         })
+    }
+
+    pub(crate) fn file_urls(&self) -> Vec<String> {
+        Vec::from_iter(BTreeSet::from_iter(self.file_sinks().map(|(_, spec)| spec.url.clone())))
     }
 
     /// The URL under which the ledger lives, if there is a file sink.

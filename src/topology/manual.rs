@@ -10,7 +10,7 @@ use super::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::component::emitter::Column;
 use crate::component::manual::Anchoring;
 use crate::component::unacked::{Bell, Call};
-use crate::component::{Collector, Error, Flush, ManualBolt, Record, Result};
+use crate::component::{Collector, Error, Flush, ManualBolt, Record, Result, whereabouts};
 
 pub(crate) trait ManualOperator: Send {
     fn handle(&mut self, cue: Cue, bell: &Bell) -> Round;
@@ -76,7 +76,8 @@ impl<In: Record, B: ManualBolt<In>> ManualOperator for Manual<B, In> {
         let (mut out, mut faults) = (Collector::new(), Vec::new());
         match cue {
             Cue::Tuples(call) => {
-                for (index, input) in call.tuples().into_iter().enumerate() {
+                for (index, input) in call.tuples::<In>().into_iter().enumerate() {
+                    whereabouts::take_up(input.tuple().suspect());
                     faults.extend(self.attempt(bell, Some(index), |b| b.process(input, &mut out)));
                 }
             }

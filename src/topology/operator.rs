@@ -10,7 +10,7 @@ use super::rebuilt::{Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
-use crate::component::{Bolt, Emitter, Error, Record, Result};
+use crate::component::{Bolt, Emitter, Error, Record, Result, whereabouts};
 
 pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch) -> Outcome;
@@ -32,6 +32,7 @@ pub(crate) struct Outcome {
 fn run_each(input: &Batch, mut process: impl FnMut(usize, Item) -> Result<bool>) -> Outcome {
     let mut outcome = Outcome::default();
     for (index, &item) in input.items.iter().enumerate() {
+        whereabouts::take_up(input.block.suspect(item.root));
         match process(index, item) {
             Ok(true) => {}
             Ok(false) => outcome.dropped.push(item),
@@ -42,6 +43,7 @@ fn run_each(input: &Batch, mut process: impl FnMut(usize, Item) -> Result<bool>)
             Err(error) => outcome.failed.push((item, error)),
         }
     }
+    whereabouts::take_up(None);
     outcome
 }
 

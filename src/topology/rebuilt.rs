@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::component::{Context, Error, Result, catch_panic};
+use crate::component::{Context, Error, Result, catch_panic, whereabouts};
 
 /// What every kind of operator has.
 pub(crate) trait Hooks: Send {
@@ -62,7 +62,8 @@ impl<B> Rebuilt<B> {
     pub fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
         let bolt = match &mut self.bolt {
             Some(bolt) => bolt,
-            None => self.build()?,
+            // No record is to blame for what `open` does.
+            None => whereabouts::aside(|| self.build())?,
         };
         catch_panic(|| call(bolt)).unwrap_or_else(|panic| {
             drop(catch_panic(|| self.bolt = None));

@@ -10,7 +10,7 @@ use super::graph::{Factory, Kind, StatefulNode};
 use super::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Emitted, Port};
-use crate::component::{Emitter, Error, Record, Result, Tuple};
+use crate::component::{Emitter, Error, Record, Result, Tuple, whereabouts};
 use crate::state::{Journal, PartitionState, State, StatefulBolt};
 
 pub(crate) trait StatefulOperator: Send {
@@ -81,13 +81,23 @@ impl<In: Record, S: Step<In>> StatefulOperator for Stepper<S, In> {
         let state: &mut S::State =
             (state as &mut dyn Any).downcast_mut().expect("a node makes its operator's state");
         let (mut acted, step) = (Acted::default(), self.0.context.step(stage));
+        let rerun = self.0.context.rerun.clone().filter(|_| S::FILTERS);
         for (index, input) in inputs.iter().enumerate() {
             let tuple = (!input.is_tick_for(step.node)).then(|| input.tuples::<In>());
             let following = inputs.get(index + 1).and_then(|next| next.items.first());
             let mut out = Emitter::with_capacity(0);
             let mut passed = Vec::with_capacity(if S::FILTERS { input.items.len() } else { 0 });
             for (place, &item @ Item { root, .. }) in input.items.iter().enumerate() {
+                whereabouts::take_up(input.block.suspect(root));
+                let first_time =
+                    rerun.as_ref().and_then(|r| r.passed(step.node, input.block.place(root)));
                 let goes_on = self.0.call(|bolt| match &tuple {
+                    Some(_) if first_time == Some(false) => Ok(false),
+                    // Its key is still noted, for the records that have no verdict.
+                    Some(tuple) if first_time == Some(true) => {
+                        drop(bolt.step(tuple(item), state, &mut out));
+                        Ok(true)
+                    }
                     Some(tuple) => bolt.step(tuple(item), state, &mut out),
                     None => bolt.tick(state, &mut out).map(|()| false),
                 });

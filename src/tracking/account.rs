@@ -1,43 +1,6 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::NodeId;
-
-/// A set of offsets, as ascending runs of a first offset and a count.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Offsets(Vec<(i64, i64)>);
-
-impl Offsets {
-    /// Adds an offset that is not below any added before.
-    pub fn push(&mut self, offset: i64) {
-        self.push_run(offset, 1);
-    }
-
-    fn push_run(&mut self, start: i64, length: i64) {
-        match self.0.last_mut() {
-            Some((first, count)) if start <= *first + *count => *count = start + length - *first,
-            _ => self.0.push((start, length)),
-        }
-    }
-
-    fn append(&mut self, later: Self) {
-        later.0.into_iter().for_each(|(first, count)| self.push_run(first, count));
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.iter().map(|&(_, count)| count as u64).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    #[cfg(test)]
-    pub fn iter(&self) -> impl Iterator<Item = i64> {
-        self.0.iter().flat_map(|&(first, count)| first..first + count)
-    }
-}
+use super::{NodeId, Offsets};
 
 /// What became of a range of settled roots.
 #[derive(Debug, Default)]
@@ -48,6 +11,12 @@ pub(crate) struct Account {
     pub times: Option<(i64, i64)>,
     /// Records whose timestamp was missing or far ahead.
     pub untimed: Offsets,
+    /// Offsets without a message.
+    pub absent: Offsets,
+    /// The offset after the last message so far.
+    pub next: i64,
+    /// What sinks other than files have acked.
+    pub stored: BTreeMap<NodeId, Offsets>,
     pub dropped: BTreeMap<NodeId, Offsets>,
     pub rejected: BTreeMap<NodeId, Offsets>,
     /// Dead letters of ticks, which have no offset.
@@ -70,12 +39,16 @@ impl Account {
             self.note_time(low);
             self.note_time(high);
         }
-        self.untimed.append(later.untimed);
-        for (node, offsets) in later.dropped {
-            self.dropped.entry(node).or_default().append(offsets);
-        }
-        for (node, offsets) in later.rejected {
-            self.rejected.entry(node).or_default().append(offsets);
+        self.untimed.add(&later.untimed);
+        self.absent.add(&later.absent);
+        for (own, later) in [
+            (&mut self.stored, later.stored),
+            (&mut self.dropped, later.dropped),
+            (&mut self.rejected, later.rejected),
+        ] {
+            later
+                .into_iter()
+                .for_each(|(node, offsets)| own.entry(node).or_default().add(&offsets));
         }
         for (node, count) in later.written {
             *self.written.entry(node).or_default() += count;
@@ -84,7 +57,8 @@ impl Account {
 
     /// The memory that its offsets take.
     pub fn bytes(&self) -> usize {
-        let sets = self.dropped.values().chain(self.rejected.values()).chain([&self.untimed]);
-        sets.map(|offsets| size_of_val(&offsets.0[..])).sum()
+        let sets =
+            [&self.stored, &self.dropped, &self.rejected].into_iter().flat_map(BTreeMap::values);
+        sets.chain([&self.untimed, &self.absent]).map(Offsets::bytes).sum()
     }
 }

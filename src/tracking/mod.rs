@@ -2,12 +2,16 @@
 //! positions that follow. Nothing here does I/O or reads a clock.
 
 mod account;
+mod offsets;
 mod position;
+mod reject_limit;
 mod trees;
 mod window;
 
-pub(crate) use account::{Account, Offsets};
+pub(crate) use account::Account;
+pub(crate) use offsets::Offsets;
 pub(crate) use position::{Chain, Checkpoint, Position};
+pub(crate) use reject_limit::RejectLimit;
 pub(crate) use trees::Trees;
 pub(crate) use window::{Mark, Rejected, Window};
 

@@ -1,5 +1,7 @@
 use std::collections::VecDeque;
 
+use crate::scheduler::rule::Rule;
+
 /// The tuple trees of one stage of one partition, one for each root.
 ///
 /// A tree counts only the tuples that have left the executor or are parked. Those that pass
@@ -30,7 +32,7 @@ impl Trees {
 
     fn live(&mut self, root: u64, attempt: u32) -> Option<&mut Tree> {
         let tree = self.open.get_mut(root.checked_sub(self.sealed)? as usize)?;
-        (tree.attempt == attempt).then_some(tree)
+        (tree.attempt == attempt || !Rule::Attempt.holds()).then_some(tree)
     }
 
     /// Whether a tuple of this attempt still matters.

@@ -78,10 +78,17 @@ impl Slab {
         self.rejected.retain(|mark, _| stands(mark));
     }
 
-    /// How many tuples of `roots` a sink has acked.
-    pub fn count(&self, node: NodeId, roots: Range<u32>) -> usize {
+    /// Adds the tuples of `roots` that a sink has acked to the account, and gives their number.
+    pub fn account_stored(&self, node: NodeId, roots: Range<u32>, account: &mut Account) -> usize {
         let held = self.held.iter().filter(|(holder, _)| *holder == node);
-        held.map(|(_, batch)| batch.span(roots.clone()).len()).sum()
+        let items = held.flat_map(|(_, batch)| &batch.items[batch.span(roots.clone())]);
+        let mut acked: Vec<u32> = items.map(|item| item.root).collect();
+        if self.block.tick.is_none() && !acked.is_empty() {
+            acked.sort();
+            let stored = account.stored.entry(node).or_default();
+            acked.iter().for_each(|&root| stored.push(self.block.messages[root as usize].offset()));
+        }
+        acked.len()
     }
 
     /// What `node` holds of `roots`, in order, less the tuples that have passed a component that
@@ -122,6 +129,8 @@ impl Slab {
         let messages = &self.block.messages;
         for message in &messages[roots.start as usize..roots.end as usize] {
             account.read += 1;
+            account.absent.push_range(account.next..message.offset());
+            account.next = message.offset() + 1;
             account.tombstones += u64::from(message.is_tombstone());
             match message.sound_timestamp() {
                 Some(time) => account.note_time(time),
@@ -187,6 +196,14 @@ impl Window {
 
     pub fn is_empty(&self) -> bool {
         self.slabs.is_empty()
+    }
+
+    /// Each slab of records with its part of `roots`.
+    pub fn parts(&self, roots: Range<u64>) -> impl Iterator<Item = (&Slab, Range<u32>)> {
+        let slabs = self.slabs.iter().take_while(move |slab| slab.block.first_root < roots.end);
+        slabs
+            .filter(|slab| slab.block.tick.is_none())
+            .map(move |slab| (slab, slab.block.index(roots.start)..slab.block.index(roots.end)))
     }
 
     pub fn ticks(&self, node: NodeId) -> usize {

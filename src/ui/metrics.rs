@@ -1,33 +1,44 @@
 //! A worker's status in Prometheus's text format.
 
+use axum::http::header;
+use axum::response::IntoResponse;
 use metrics::{Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use crate::runtime::Status;
 
 /// It is made anew for each scrape, so a partition that has left is gone from the next.
-struct Sheet(PrometheusRecorder);
+pub(super) struct Sheet(PrometheusRecorder);
 
 const ORIGIN: Metadata<'static> = Metadata::new("rainband", Level::INFO, None);
 
 impl Sheet {
-    fn counter(&self, name: &str, help: &'static str, labels: &[Label], value: u64) {
+    pub fn new(topology: &str) -> Self {
+        Self(PrometheusBuilder::new().add_global_label("topology", topology).build_recorder())
+    }
+
+    pub fn finish(self) -> impl IntoResponse {
+        (
+            [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+            self.0.handle().render(),
+        )
+    }
+
+    pub fn counter(&self, name: &str, help: &'static str, labels: &[Label], value: u64) {
         let name = format!("rainband_{name}_total");
         self.0.describe_counter(name.clone().into(), None, help.into());
         self.0.register_counter(&Key::from_parts(name, labels.to_vec()), &ORIGIN).absolute(value);
     }
 
-    fn gauge(&self, name: &str, help: &'static str, labels: &[Label], value: impl Into<f64>) {
+    pub fn gauge(&self, name: &str, help: &'static str, labels: &[Label], value: impl Into<f64>) {
         let name = format!("rainband_{name}");
         self.0.describe_gauge(name.clone().into(), None, help.into());
         self.0.register_gauge(&Key::from_parts(name, labels.to_vec()), &ORIGIN).set(value.into());
     }
 }
 
-pub(super) fn render(status: &Status) -> String {
-    let sheet = Sheet(
-        PrometheusBuilder::new().add_global_label("topology", &status.topology).build_recorder(),
-    );
+pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
+    let sheet = Sheet::new(&status.topology);
     let version = [Label::new("version", env!("CARGO_PKG_VERSION"))];
     sheet.gauge("build_info", "The version of rainband.", &version, 1);
     sheet.gauge(
@@ -44,7 +55,7 @@ pub(super) fn render(status: &Status) -> String {
         status.partitions.len() as f64,
     );
     let outages = status.holdups.iter().filter(|holdup| holdup.fault).count();
-    sheet.gauge("faults", "Outages and stopped partitions at present.", &[], outages as f64);
+    sheet.gauge("faults", "Outages, hangs and stopped partitions at present.", &[], outages as f64);
     sheet.counter("files", "Files published.", &[], status.files);
     sheet.counter(
         "missed_offsets",
@@ -114,5 +125,5 @@ pub(super) fn render(status: &Status) -> String {
         let labels = [Label::new("name", name.clone())];
         sheet.gauge("user_value", "The topology's own gauges.", &labels, level.unwrap_or(f64::NAN));
     }
-    sheet.0.handle().render()
+    sheet.finish()
 }

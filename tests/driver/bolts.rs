@@ -68,6 +68,16 @@ fn a_merge_keeps_one_order_and_a_reject_costs_only_its_own_branch() {
 }
 
 #[test]
+fn a_key_of_state_that_is_too_long_costs_only_its_record() {
+    let mut run =
+        of_words(|words| words.stateful("count", || Count).sink("files", files())).start();
+    send_all(&mut run, 0, [65_000, 66_000, 65_000].map(|length| "k".repeat(length)));
+    run.finish();
+    assert_eq!(Vec::from_iter(run.records::<Pair>("files").iter().map(|pair| pair.1)), [1, 2]);
+    assert!(run.dead_letters()[0].error().ends_with("and the limit is 65536"));
+}
+
+#[test]
 fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
     let test = topology(|t| {
         let (first, second) = (text(t, "kafka"), text(t, "other"));

@@ -204,10 +204,17 @@ fn a_recreated_topic_stops_the_worker_and_overwrites_nothing() {
     let before = job.hdfs();
     topic.delete();
     Topic::create(&job.name, 1).send_ids(0, 100..130);
-    let way_on = format!("--set name={0}-2 --set kafka.group={0}-2", job.name);
+    let way_on = format!("seek --topic {} --to earliest", job.name);
     job.start("run").exits(1, &["was deleted and recreated", &way_on]);
     assert!(job.hdfs().data().eq(before.data()));
-    job.report(&format!("run --until-end {way_on}"));
+    assert_eq!(job.failure("audit")["faults"][0]["kind"], "source");
+    job.report(&format!("{way_on} --execute"));
+    job.run_to_end();
+    job.report("audit");
+    assert!(
+        job.text("trace NAME:0:3")
+            .starts_with("NAME:0:3, in an earlier topic of that name, was delivered")
+    );
     assert_eq!(job.hdfs().ids(), Vec::from_iter((0..10).chain(100..130)));
 }
 

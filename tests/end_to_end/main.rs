@@ -1,6 +1,7 @@
 //! The programs as users run them. Tests that need a server fail without it: `scripts/test`
 //! starts the servers first.
 
+mod audit;
 mod cassandra;
 mod crates;
 mod files;
@@ -9,6 +10,9 @@ mod kafka;
 mod kills;
 mod local;
 mod operations;
+mod poison;
+mod replay;
 mod rust;
+mod seek;
 mod settings;
 mod support;

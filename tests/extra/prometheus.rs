@@ -28,7 +28,13 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_raise_an_alert() {
     assert_eq!(alert["annotations"]["summary"], format!("{}:0 waits for a person", job.name));
 
     let rules = json(&get(&address, "/api/v1/rules").1)["data"]["groups"][0]["rules"].take();
-    let (metrics, name) = (get(&target, "/metrics").1, regex::Regex::new(r"rainband_\w+").unwrap());
+    let mut auditor = job.start("audit --every 1h --http 0");
+    let auditor = auditor.http();
+    wait_until("it has audited", || get(&auditor, "/metrics").1.contains("audit_faults"));
+    let (metrics, name) = (
+        get(&target, "/metrics").1 + &get(&auditor, "/metrics").1,
+        regex::Regex::new(r"rainband_\w+").unwrap(),
+    );
     for rule in rules.as_array().unwrap() {
         assert_eq!(rule["health"], "ok");
         let mut used = name.find_iter(rule["query"].as_str().unwrap());

@@ -30,7 +30,11 @@ type Tokens<'a> = Vec<regex::Match<'a>>;
 
 impl Schema {
     pub fn read(path: &Path) -> Result<Self> {
-        let schema = Self { path: path.to_owned(), text: text::read(path)? };
+        Self::parse(path, text::read(path)?)
+    }
+
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
+        let schema = Self { path: path.to_owned(), text };
         for first in schema.split().iter().map(|tokens| tokens[0]) {
             let word = first.as_str().to_ascii_uppercase();
             if !matches!(&*word, "CREATE" | "USE") {

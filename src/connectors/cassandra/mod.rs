@@ -4,6 +4,8 @@
 mod bolt;
 mod convert;
 mod cql;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod local;
 mod render;
 mod row;

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::component::rerun::Rerun;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use scylla::value::{CqlValue, MaybeUnset};
+use std::sync::Arc;
 
 use super::convert::{convert, size};
 use super::settings::{Settings, WriteTime};
@@ -36,6 +38,7 @@ pub(super) struct Mapping {
     was_filled: Vec<AtomicBool>,
     write_time: WriteTime,
     writes_nulls: bool,
+    rerun: Option<Arc<dyn Rerun>>,
 }
 
 impl Mapping {
@@ -74,7 +77,14 @@ impl Mapping {
         }
         let (write_time, writes_nulls) = (settings.write_time.clone(), settings.writes_nulls);
         let was_filled = paths.iter().map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { table, paths, was_filled, write_time, writes_nulls })
+        Ok(Self {
+            table,
+            paths,
+            was_filled,
+            write_time,
+            writes_nulls,
+            rerun: context.rerun.clone(),
+        })
     }
 
     /// Paths in `columns` that no row so far has had, and that may be misspelt.
@@ -101,7 +111,7 @@ impl Mapping {
             }
             _ => self.time_of(tuple.message()),
         };
-        Ok(Row { cells, timestamp })
+        Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp) })
     }
 
     /// The row that a tombstone deletes. Its key is a JSON object with the primary key's fields,
@@ -123,14 +133,20 @@ impl Mapping {
             None => self.find(index, tombstone, &[]),
         });
         let cells = cells.map_err(|error| error.context("the tombstone's key names no row"))?;
-        Ok(Row { cells, timestamp: self.time_of(tombstone.message()) })
+        Ok(Row { cells, timestamp: self.in_replay(tombstone, self.time_of(tombstone.message())) })
     }
 
     fn time_of(&self, message: &Message) -> i64 {
         match self.write_time {
-            WriteTime::Now => Timestamp::now().as_microsecond(),
+            // A replay cannot know when the first write was, only that it came after the message.
+            WriteTime::Now if self.rerun.is_none() => Timestamp::now().as_microsecond(),
             _ => message.write_timestamp(),
         }
+    }
+
+    fn in_replay<T>(&self, tuple: Tuple<'_, T>, first: i64) -> i64 {
+        let place = (tuple.partition(), tuple.message().offset());
+        self.rerun.as_ref().map_or(first, |rerun| rerun.row_timestamp(place, first))
     }
 
     fn find<'a, T>(

@@ -62,6 +62,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let spec = FileSpec {
         url,
         properties: settings.table("properties")?,
+        top_prefix: folders.top_prefix(),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
         topics: settings.parse("topics", units::pattern)?,
         compression: settings.choice("compression", &compressions)?.unwrap_or(Compression::None),

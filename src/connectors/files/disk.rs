@@ -1,7 +1,7 @@
 //! A store on a local or mounted file system. Whatever it reports as done has been synced.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,6 +105,16 @@ impl Store for Disk {
         .await
     }
 
+    async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
+        call(self.root.join(path), move |path| {
+            let Some(mut file) = if_found(File::open(path))? else { return Ok(None) };
+            let mut part = Vec::new();
+            file.seek(SeekFrom::Start(start))?;
+            file.take(length as u64).read_to_end(&mut part).map(|_| Some(part.into()))
+        })
+        .await
+    }
+
     async fn size(&self, path: &str) -> Result<Option<u64>> {
         call(self.root.join(path), |path| if_found(fs::metadata(path).map(|file| file.len()))).await
     }
@@ -113,6 +123,20 @@ impl Store for Disk {
         call(self.root.join(folder), |folder| {
             let entries = if_found(fs::read_dir(folder))?.into_iter().flatten();
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        })
+        .await
+    }
+
+    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+        call(self.root.join(folder), |folder| {
+            let mut found = Vec::new();
+            for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let about = if_found(fs::metadata(entry.path()))?;
+                found.extend(about.map(|about| (name, (!about.is_dir()).then_some(about.len()))));
+            }
+            Ok(found)
         })
         .await
     }

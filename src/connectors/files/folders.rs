@@ -87,6 +87,18 @@ impl Folders {
         self.dating.field.iter().chain(named)
     }
 
+    /// How top-level folders begin, if their names vary with the record.
+    pub fn top_prefix(&self) -> Option<String> {
+        match &self.pieces[..] {
+            [Piece::Literal(text), Piece::Time { .. } | Piece::Field(_), ..]
+                if !text.contains('/') =>
+            {
+                Some(text.clone())
+            }
+            _ => None,
+        }
+    }
+
     /// Appends the folder of a record to `out`.
     pub fn write<T>(
         &mut self,

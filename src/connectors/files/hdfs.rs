@@ -10,6 +10,7 @@ use bytes::Bytes;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle, Runtime};
 use tokio::time::timeout;
 
 use crate::component::store::{Renamed, Store, Upload};
@@ -18,6 +19,7 @@ use crate::component::{Error, Result};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log says who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
+const THREADS: usize = 2;
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 
@@ -29,8 +31,21 @@ struct Inner {
     url: String,
     root: String,
     properties: BTreeMap<String, String>,
-    client: Mutex<Option<Arc<Client>>>,
+    client: Mutex<Option<Arc<Session>>>,
     last_complaint: Mutex<Option<std::time::Instant>>,
+}
+
+/// A client's tasks keep it and its connections alive for ever. So it gets a runtime of its own,
+/// and they end with that.
+struct Session {
+    client: Client,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
 }
 
 impl Hdfs {
@@ -48,32 +63,46 @@ impl Hdfs {
     }
 
     fn path(&self, path: &str) -> String {
-        format!("{}/{path}", self.0.root)
+        match path {
+            "" if !self.0.root.is_empty() => self.0.root.clone(),
+            _ => format!("{}/{path}", self.0.root),
+        }
     }
 
-    fn client(&self) -> Result<Arc<Client>> {
+    fn client(&self) -> Result<Arc<Session>> {
         let mut slot = self.0.client.lock();
         if let Some(client) = &*slot {
             return Ok(client.clone());
         }
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(THREADS)
+            .thread_name("hdfs")
+            .enable_all()
+            .build();
+        let runtime =
+            runtime.map_err(|error| Error::unavailable(format!("{}: {error}", self.0.url)))?;
         let builder = ClientBuilder::new()
             .with_url(&self.0.url)
             .with_config(self.0.properties.clone())
-            .with_io_runtime(tokio::runtime::Handle::current());
-
-        let client = builder.build().map_err(|error| {
-            Error::fatal(format!(
-                "{}: {error}. Give the NameNode's port in `url`, or set HADOOP_CONF_DIR",
-                self.0.url
-            ))
-        })?;
-        Ok(slot.insert(Arc::new(client)).clone())
+            .with_io_runtime(runtime.handle().clone());
+        match builder.build() {
+            Ok(client) => {
+                Ok(slot.insert(Arc::new(Session { client, runtime: Some(runtime) })).clone())
+            }
+            Err(error) => {
+                runtime.shutdown_background();
+                Err(Error::fatal(format!(
+                    "{}: {error}. Give the NameNode's port in `url`, or set HADOOP_CONF_DIR",
+                    self.0.url
+                )))
+            }
+        }
     }
 
     /// The outer error is a missed deadline.
     async fn patiently<T>(
         &self,
-        client: &Arc<Client>,
+        client: &Arc<Session>,
         path: &str,
         call: impl Future<Output = T>,
     ) -> Result<T> {
@@ -129,7 +158,9 @@ impl Hdfs {
         call: impl AsyncFnOnce(&Client) -> hdfs_native::Result<T>,
     ) -> Result<T> {
         let client = self.client()?;
-        self.patiently(&client, path, call(&client)).await?.map_err(|e| self.explain(path, &e))
+        self.patiently(&client, path, call(&client.client))
+            .await?
+            .map_err(|e| self.explain(path, &e))
     }
 }
 
@@ -152,11 +183,17 @@ async fn rename(client: &Client, from: &str, to: &str) -> hdfs_native::Result<Re
 #[async_trait]
 impl Store for Hdfs {
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
+        self.read_part(path, 0, usize::MAX).await
+    }
+
+    async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
         let path = self.path(path);
-        self.call(&path, async |client| match if_found(client.read(&path).await)? {
-            Some(file) if file.file_length() == 0 => Ok(Some(Bytes::new())),
-            Some(file) => file.read_range(0, file.file_length()).await.map(Some),
-            None => Ok(None),
+        self.call(&path, async |client| {
+            let Some(file) = if_found(client.read(&path).await)? else { return Ok(None) };
+            match length.min(file.file_length().saturating_sub(start as usize)) {
+                0 => Ok(Some(Bytes::new())),
+                length => file.read_range(start as usize, length).await.map(Some),
+            }
         })
         .await
     }
@@ -168,11 +205,18 @@ impl Store for Hdfs {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
         let path = self.path(folder);
         let files =
             self.call(&path, async |client| if_found(client.list_status(&path, false).await));
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-        Ok(files.await?.iter().flatten().map(|file| name(&file.path)).collect())
+        let files = files.await?.into_iter().flatten();
+        Ok(files
+            .map(|file| (name(&file.path), (!file.isdir).then_some(file.length as u64)))
+            .collect())
     }
 
     /// Creating a file shows it at once, still empty. So it is written aside and renamed.
@@ -195,10 +239,10 @@ impl Store for Hdfs {
 
     async fn stage(&self, path: &str) -> Result<Box<dyn Upload>> {
         let (path, client) = (self.path(path), self.client()?);
-        let writer =
-            self.call(&path, async |client| client.create(&path, WriteOptions::default()).await);
-        let writer = Some(writer.await?);
-        let runtime = tokio::runtime::Handle::current();
+        let created =
+            self.patiently(&client, &path, client.client.create(&path, WriteOptions::default()));
+        let writer = Some(created.await?.map_err(|error| self.explain(&path, &error))?);
+        let runtime = Handle::current();
         Ok(Box::new(HdfsUpload { hdfs: self.clone(), client, path, writer, runtime }))
     }
 
@@ -226,11 +270,11 @@ impl Store for Hdfs {
 
 struct HdfsUpload {
     hdfs: Hdfs,
-    client: Arc<Client>,
+    client: Arc<Session>,
     path: String,
     /// `None` once it is closed.
     writer: Option<FileWriter>,
-    runtime: tokio::runtime::Handle,
+    runtime: Handle,
 }
 
 #[async_trait]
@@ -254,7 +298,10 @@ impl Upload for HdfsUpload {
 impl Drop for HdfsUpload {
     fn drop(&mut self) {
         if let Some(mut writer) = self.writer.take() {
-            self.runtime.spawn(async move { drop(timeout(DEADLINE, writer.close()).await) });
+            let session = self.client.clone();
+            self.runtime.spawn(async move {
+                drop((timeout(DEADLINE, writer.close()).await, writer, session))
+            });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::Disk;
 use super::hdfs::Hdfs;
@@ -59,14 +59,17 @@ impl Location {
 
     /// One spelling for each place, which [`parse`](Self::parse) reads back.
     pub fn url(&self) -> String {
-        match self {
+        let url = match self {
             Self::Disk(path) => {
                 format!("file://{}", path.components().collect::<PathBuf>().display())
             }
             Self::Hdfs { authority, root } => format!("hdfs://{authority}{root}"),
         }
         .replace('%', "%25")
-        .replace('?', "%3F")
+        .replace('?', "%3F");
+        // Reading trims white space.
+        let (kept, end) = url.split_at(url.trim_end().len());
+        format!("{kept}{}", utf8_percent_encode(end, NON_ALPHANUMERIC))
     }
 }
 
@@ -87,7 +90,17 @@ pub(crate) fn disk_url(settings: &Section, key: &str, path: &str) -> Result<Stri
     Ok(Location::Disk(path).url())
 }
 
-/// Opens each URL once, with the properties of the sinks that write there.
+/// A URL from the command line, in its one spelling.
+pub(crate) fn parse_url(url: &str) -> Result<String, String> {
+    Ok(match Location::parse(url)? {
+        Location::Disk(path) => {
+            Location::Disk(std::path::absolute(path).map_err(|e| e.to_string())?).url()
+        }
+        remote => remote.url(),
+    })
+}
+
+/// Opens each URL once, with the properties of the sinks that write there, or else to its server.
 pub(crate) fn opener(topology: &Topology) -> OpenStore {
     let mut properties: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
     for (_, spec) in topology.file_sinks() {
@@ -101,11 +114,12 @@ pub(crate) fn opener(topology: &Topology) -> OpenStore {
         }
         let store: Arc<dyn Store> = match Location::parse(url).map_err(Error::fatal)? {
             Location::Disk(root) => Arc::new(Disk::new(root)),
-            Location::Hdfs { authority, root } => Arc::new(Hdfs::new(
-                &authority,
-                root,
-                properties.get(url).cloned().unwrap_or_default(),
-            )),
+            Location::Hdfs { authority, root } => {
+                let shares_server = |own: &str| own.split('/').nth(2) == Some(&*authority);
+                let near = properties.iter().find(|(own, _)| shares_server(own));
+                let chosen = properties.get(url).or(near.map(|(_, chosen)| chosen));
+                Arc::new(Hdfs::new(&authority, root, chosen.cloned().unwrap_or_default()))
+            }
         };
         opened.insert(url.to_owned(), store.clone());
         Ok(store)

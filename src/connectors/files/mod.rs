@@ -3,12 +3,14 @@
 mod bolt;
 mod disk;
 mod folders;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod hdfs;
 mod location;
 
 pub use bolt::FileBolt;
 pub(crate) use disk::Disk;
-pub(crate) use location::{disk_url, opener, read_url};
+pub(crate) use location::{disk_url, opener, parse_url, read_url};
 
 /// A hidden name beside `path`, never used before, under which to write it.
 fn draft_of(path: &str) -> String {

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::native::Queue;
-use super::topics::{KEEP_ALL, options};
+use super::topics::{BROKER_TIME, KEEP_ALL, options};
 use crate::component::message::RawMessage;
 use crate::component::source::Changelog;
 use crate::component::{Error, Result};
@@ -39,7 +39,7 @@ impl KafkaChangelog {
 impl Changelog for KafkaChangelog {
     async fn prepare(&self, topic: &str, partitions: i32) -> Result<()> {
         let name = self.cluster.needs.changelog_topic(topic);
-        let config = [&KEEP_ALL[..], &[("max.message.bytes", "1048588")]].concat();
+        let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", "1048588")]].concat();
         if !self.cluster.create(&name, partitions, &config).await? {
             self.cluster.check_changelog(&name).await?;
         }

@@ -73,6 +73,12 @@ impl Cluster {
         config.remove("group.instance.id").create().map_err(refused)
     }
 
+    /// Reads the offsets of another group, and never joins it.
+    pub fn onlooker(&self, group: &str) -> Result<Detached<BaseConsumer>> {
+        let mut config = consumer_config(&self.settings, &self.needs, &[]);
+        client(config.remove("group.instance.id").set("group.id", group))
+    }
+
     pub fn producer(&self, defaults: &[(&str, &str)]) -> Result<Detached<FutureProducer>> {
         let mut all = vec![("message.timeout.ms", "30000".to_owned())];
         all.extend(defaults.iter().map(|&(key, value)| (key, value.to_owned())));

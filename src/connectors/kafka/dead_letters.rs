@@ -5,7 +5,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
-use super::topics::KEEP_ALL;
+use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple};
 
 /// Kafka's default for `max.message.bytes`.
@@ -38,7 +38,7 @@ impl Sink<Rejection> for DeadLetters {
             }
             // Limits count compressed bytes, and the sender may have compressed better.
             let limit = (2 * largest + DEFAULT_LIMIT).min(i32::MAX as u64).to_string();
-            let config = [&KEEP_ALL[..], &[("max.message.bytes", &limit)]].concat();
+            let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", &limit)]].concat();
             cluster.create(topic, 1, &config).await?;
         }
         let defaults = [("compression.type", "zstd"), ("queue.buffering.max.kbytes", "2097151")];

@@ -1,4 +1,4 @@
-//! The calls of librdkafka that rdkafka does not wrap: a topic's id, and fetching by the batch,
+//! The calls of librdkafka that rdkafka does not wrap: a topic's id, a group's members, and fetching by the batch,
 //! which also tells the partition of an error.
 
 use std::ffi::{CStr, CString};
@@ -33,20 +33,16 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// `None` if there is no such topic.
-pub(super) fn describe<C: ConsumerContext>(
+/// Makes an admin request with a client, its options and a queue, and gives the answer.
+fn ask<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
-    topic: &str,
     deadline: Duration,
-) -> KafkaResult<Option<TopicInfo>> {
-    let name = CString::new(topic)?;
+    request: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
     let (client, millis) = (consumer.client().native_ptr(), deadline.as_millis() as i32);
-    // SAFETY: the client outlives this call. Each object is owned by an `Owned` or by the event,
-    // and what is read from the event is copied before that is freed.
+    // SAFETY: the client outlives this call, and each object is owned by an `Owned`.
     unsafe {
         let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy)?;
-        let names = c::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
-        let names = Owned::new(names, c::rd_kafka_TopicCollection_destroy)?;
         let options =
             c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy)?;
@@ -56,13 +52,63 @@ pub(super) fn describe<C: ConsumerContext>(
             ptr::null_mut(),
             0,
         );
-        c::rd_kafka_DescribeTopics(client, names.0.as_ptr(), options.0.as_ptr(), queue.0.as_ptr());
+        request(client, options.0.as_ptr(), queue.0.as_ptr());
         let event = c::rd_kafka_queue_poll(queue.0.as_ptr(), millis + 1000);
         let event = Owned::new(event, c::rd_kafka_event_destroy)?;
         match c::rd_kafka_event_error(event.0.as_ptr()) {
-            NO_ERROR => {}
-            error => return Err(KafkaError::MetadataFetch(error.into())),
+            NO_ERROR => Ok(event),
+            error => Err(KafkaError::MetadataFetch(error.into())),
         }
+    }
+}
+
+/// Unlike rdkafka's list of groups, it knows those of the newer protocol too.
+pub(super) fn count_members<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    group: &str,
+    deadline: Duration,
+) -> KafkaResult<usize> {
+    let name = CString::new(group)?;
+    // SAFETY: the request copies the name, and the descriptions belong to the event.
+    unsafe {
+        let event = ask(consumer, deadline, |client, options, queue| {
+            c::rd_kafka_DescribeConsumerGroups(
+                client,
+                [name.as_ptr()].as_mut_ptr(),
+                1,
+                options,
+                queue,
+            );
+        })?;
+        let (result, mut count) =
+            (c::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr()), 0);
+        let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+        if count == 0 {
+            return Ok(0);
+        }
+        match c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(*groups)) {
+            NO_ERROR => Ok(c::rd_kafka_ConsumerGroupDescription_member_count(*groups)),
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(0),
+            error => Err(KafkaError::MetadataFetch(error.into())),
+        }
+    }
+}
+
+/// `None` if there is no such topic.
+pub(super) fn describe<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    topic: &str,
+    deadline: Duration,
+) -> KafkaResult<Option<TopicInfo>> {
+    let name = CString::new(topic)?;
+    // SAFETY: each object is owned by an `Owned` or by the event, and what is read from the event
+    // is copied before that is freed.
+    unsafe {
+        let names = c::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
+        let names = Owned::new(names, c::rd_kafka_TopicCollection_destroy)?;
+        let event = ask(consumer, deadline, |client, options, queue| {
+            c::rd_kafka_DescribeTopics(client, names.0.as_ptr(), options, queue);
+        })?;
         let result = c::rd_kafka_event_DescribeTopics_result(event.0.as_ptr());
         let mut count = 0;
         let topics = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
 use super::cluster::{Cluster, DEADLINE};
 use super::fetch::Fetcher;
+use super::native;
 use crate::component::Result;
 use crate::component::feed::Feed;
 use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
@@ -68,6 +69,32 @@ fn each<T>(
     (0..partitions).map(one).collect()
 }
 
+fn read_offsets(
+    consumer: &BaseConsumer<impl ConsumerContext>,
+    topic: &str,
+    partitions: i32,
+) -> KafkaResult<Vec<Option<GroupOffset>>> {
+    let asked = list(topic, partitions, Offset::Invalid)?;
+    each(&consumer.committed_offsets(asked, DEADLINE)?, topic, partitions, |element| {
+        let Offset::Offset(offset) = element.offset() else { return Ok(None) };
+        Ok(Some(GroupOffset { offset, metadata: element.metadata().to_owned() }))
+    })
+}
+
+fn write_offsets(
+    consumer: &BaseConsumer<impl ConsumerContext>,
+    topic: &str,
+    offsets: BTreeMap<i32, GroupOffset>,
+) -> KafkaResult<()> {
+    let mut list = TopicPartitionList::new();
+    for (partition, GroupOffset { offset, metadata }) in offsets {
+        let mut element = list.add_partition(topic, partition);
+        element.set_offset(Offset::Offset(offset))?;
+        element.set_metadata(metadata);
+    }
+    consumer.commit(&list, CommitMode::Sync)
+}
+
 fn subscribe(cluster: &Cluster, topics: &[String]) -> Result<()> {
     if topics.is_empty() {
         tracing::warn!("no topic matches `kafka.pattern` at present");
@@ -123,14 +150,13 @@ impl Source for KafkaSource {
     }
 
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
+        if partitions == 0 {
+            return Ok(Vec::new());
+        }
         let name = topic.to_owned();
         self.cluster
             .ask("reading the Kafka group's offsets", move |member| {
-                let asked = list(&name, partitions, Offset::Invalid)?;
-                each(&member.committed_offsets(asked, DEADLINE)?, &name, partitions, |element| {
-                    let Offset::Offset(offset) = element.offset() else { return Ok(None) };
-                    Ok(Some(GroupOffset { offset, metadata: element.metadata().to_owned() }))
-                })
+                read_offsets(member, &name, partitions)
             })
             .await
     }
@@ -139,17 +165,40 @@ impl Source for KafkaSource {
         let name = topic.to_owned();
         self.cluster
             .ask("committing to the Kafka group", move |member| {
-                let mut list = TopicPartitionList::new();
-                for (partition, GroupOffset { offset, metadata }) in offsets {
-                    if !member.context().may_commit(&name, partition) {
-                        return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
-                    }
-                    let mut element = list.add_partition(&name, partition);
-                    element.set_offset(Offset::Offset(offset))?;
-                    element.set_metadata(metadata);
+                if !offsets.keys().all(|&partition| member.context().may_commit(&name, partition)) {
+                    return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
                 }
-                member.commit(&list, CommitMode::Sync).inspect(|()| member.context().end_outage())
+                write_offsets(member, &name, offsets).inspect(|()| member.context().end_outage())
             })
+            .await
+    }
+
+    async fn reset(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        let name = topic.to_owned();
+        self.cluster
+            .ask("committing to the Kafka group", move |member| {
+                write_offsets(member, &name, offsets)
+            })
+            .await
+    }
+
+    async fn members(&self, group: Option<&str>) -> Result<usize> {
+        let Cluster { settings, needs, .. } = &*self.cluster;
+        let group = group.or(settings.group.as_deref()).unwrap_or(&needs.topology).to_owned();
+        let what = format!("describing the Kafka group `{group}`");
+        self.cluster.ask(&what, move |member| native::count_members(member, &group, DEADLINE)).await
+    }
+
+    async fn committed_by(
+        &self,
+        group: &str,
+        topic: &str,
+        partitions: i32,
+    ) -> Result<Vec<Option<GroupOffset>>> {
+        let (reader, name) = (self.cluster.onlooker(group)?, topic.to_owned());
+        let what = format!("reading the offsets of the Kafka group `{group}`");
+        self.cluster
+            .blocking(&what, 2 * DEADLINE, move || read_offsets(&reader, &name, partitions))
             .await
     }
 

@@ -14,6 +14,9 @@ use crate::component::{Error, Result};
 pub(super) const KEEP_ALL: [(&str, &str); 3] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
+/// The broker stamps each message, since it would refuse those of a worker whose clock is fast.
+pub(super) const BROKER_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
+
 pub(super) fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(DEADLINE)).operation_timeout(Some(DEADLINE))
 }

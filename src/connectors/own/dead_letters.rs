@@ -3,6 +3,7 @@ use std::sync::Arc;
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
 
+use crate::component::message::OwnedMessage;
 use crate::component::store::Store;
 use crate::component::{Clock, Rejection, Result, Sink, SinkOptions, Tuple};
 
@@ -24,7 +25,7 @@ impl Sink<Rejection> for StoredLetters {
             (self.clock.now_ms(), letter.partition(), letter.message().offset());
         let name = format!("{time}-{partition}-{offset}-{}", letter.component);
         let line = bytes::Bytes::from(envelope(letter) + "\n");
-        let path = |copy| format!("{}/dead-letters/{name}-{copy}.jsonl", self.folder);
+        let path = |copy| format!("{}/{name}-{copy}.jsonl", self.folder);
         let mut copy = 0u32;
         while !self.store.create(&path(copy), line.clone()).await? {
             copy += 1;
@@ -56,6 +57,27 @@ pub(crate) fn envelope(letter: Tuple<'_, Rejection>) -> String {
     put_bytes(&mut line, "key", message.key());
     put_bytes(&mut line, "value", message.value());
     Value::Object(line).to_string()
+}
+
+pub(crate) fn folder(topology: &str, spout: &str) -> String {
+    format!("{topology}/{spout}/dead-letters")
+}
+
+/// The message in an [`envelope`], with the headers that it got there.
+pub(crate) fn open_envelope(line: &[u8]) -> Option<OwnedMessage> {
+    let line: Value = serde_json::from_slice(line).ok()?;
+    let bytes = |name: &str| match line[format!("{name}_base64")].as_str() {
+        Some(encoded) => BASE64_STANDARD.decode(encoded).ok().map(Into::into),
+        None => line[name].as_str().map(|text| text.to_owned().into()),
+    };
+    let header = |(name, value): (&String, &Value)| (name.clone(), value.as_str().map(Vec::from));
+    let headers = line["headers"].as_object()?.iter().map(header).collect();
+    Some(OwnedMessage {
+        key: bytes("key"),
+        value: bytes("value"),
+        headers,
+        ..OwnedMessage::default()
+    })
 }
 
 /// Text as it is, and other bytes as Base64 under a longer name.

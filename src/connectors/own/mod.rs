@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use self::dead_letters::StoredLetters;
 use self::reader::{Positioned, Queue, Reader};
 use self::source::OwnSource;
-use self::storage::Storage;
+pub(crate) use self::storage::Storage;
 use crate::component::source::{
     Connection, Connector, Host, Needs, OnGap, Point, SpoutSpec, Start,
 };
@@ -64,7 +64,8 @@ impl Connector for Own {
     fn connect(&self, needs: Needs, host: Host) -> Result<Connection> {
         let reader = self.reader.lock().take().ok_or_else(|| Error::fatal("it is in use"))?;
         let (store, folder) = ((host.storage)()?, format!("{}/{}", needs.topology, self.name[0]));
-        let storage = Arc::new(Storage::new(store.clone(), folder.clone()));
+        let storage = Arc::new(Storage::new(store.clone(), folder));
+        let folder = dead_letters::folder(&needs.topology, &self.name[0]);
         let letters = StoredLetters { store, folder, clock: host.context.clock() };
         let source =
             OwnSource::new(reader, storage.clone(), host.context, host.spawn, host.until_end);

@@ -89,7 +89,7 @@ impl Running {
 
     async fn pump(&self, feed: &mut Feed) -> Result<()> {
         let (clock, outage, mut failures) = (self.context.clock(), Outage::new(self.name()), 0u32);
-        while has_room(feed).await {
+        while feed.room().await {
             let (partition, position) = (feed.partition, feed.position());
             self.note_end(partition, Some(position).filter(|_| failures == 0));
             let Some(read) = unless_over(feed, self.reader()?.read(partition, position)).await
@@ -142,21 +142,12 @@ impl Running {
             placed.push(Placed(offset, message));
         }
         let mut rest = &placed[..];
-        while !rest.is_empty() && has_room(feed).await {
+        while !rest.is_empty() && feed.room().await {
             rest = &rest[feed.admit(rest, now)..];
             yield_now().await;
         }
         Ok(())
     }
-}
-
-/// Waits for room, or gives false once the feed is over.
-async fn has_room(feed: &Feed) -> bool {
-    poll_fn(|context| match (feed.has_room(context.waker()), feed.is_over()) {
-        (false, false) => Poll::Pending,
-        (_, is_over) => Poll::Ready(!is_over),
-    })
-    .await
 }
 
 async fn unless_over<T>(feed: &Feed, work: impl Future<Output = T>) -> Option<T> {

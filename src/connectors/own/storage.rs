@@ -1,4 +1,4 @@
-//! A spout's positions and its changelog, as numbered files that are never overwritten:
+//! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
 //! `positions/N` holds all positions, and `changelog/PARTITION/N` one message.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ use crate::component::{Error, Result};
 const VERSION: u32 = 1;
 const READS_AT_ONCE: usize = 16;
 
-pub(super) struct Storage {
+pub(crate) struct Storage {
     store: Arc<dyn Store>,
     folder: String,
     /// By partition, the first number that may be free.

@@ -1,9 +1,12 @@
 //! The real engine on one seeded thread, against servers in memory that can misbehave.
 
+mod audits;
 mod cases;
-mod chaos;
-
+mod job;
 mod recovery;
+mod replays;
+mod seeks;
+mod storm;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,16 +21,21 @@ use super::broker::{Broker, Member};
 use super::memory_store::MemoryStore;
 use super::network::Network;
 use super::pilot::Pilot;
+use crate::admin::Site;
+use crate::admin::audit::{self, Audit};
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, GroupEvent};
+use crate::component::store::OpenStore;
 use crate::component::{Mode, Rejection, erase_sink};
 use crate::runtime::{self, Options, Progress, Tuning};
+use crate::scheduler::process::Process;
 use crate::scheduler::{Scheduler, Task, seeded};
 use crate::{
     Builder, Config, Error, FileBolt, KafkaSpout, Message, Result, Sink, Stream, Topology, Tuple,
 };
 
 const TOPIC: &str = "in";
+const URL: &str = "hdfs://x:1";
 
 /// Partition, offset, component and error.
 type Letter = (i32, i64, String, String);
@@ -48,13 +56,17 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     scenario: impl FnOnce(World) -> F,
 ) -> (T, u64) {
     seeded::run(seed, |scheduler| {
-        let network = Network::new(scheduler.clone());
+        let (network, broker) = (Network::new(scheduler.clone()), Broker::new(scheduler.clone()));
         let tuning =
             Tuning { executors: 2, ledger_segment: 4, changelog_part: 200, shortest_chain: 500 };
         scenario(World {
-            broker: Broker::new(scheduler.clone()),
+            broker: broker.clone(),
             store: MemoryStore::new(network.clone()),
-            letters: Letters::default(),
+            letters: Letters {
+                written: Arc::default(),
+                is_down: Arc::default(),
+                broker: broker.clone(),
+            },
             options: Options { tuning, ..Options::default() },
             network,
             scheduler,
@@ -82,7 +94,7 @@ fn topology(wire: impl FnOnce(Stream<'_, Message>)) -> Topology {
 }
 
 fn files(folder: &str, settings: &str) -> FileBolt {
-    FileBolt::new(section("files", &format!("url = 'hdfs://x:1/'\npath = '{folder}'\n{settings}")))
+    FileBolt::new(section("files", &format!("url = '{URL}'\npath = '{folder}'\n{settings}")))
 }
 
 impl World {
@@ -114,39 +126,82 @@ impl World {
         self.published(folder).values().flat_map(|text| text.lines().map(str::to_owned)).collect()
     }
 
-    async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
+    fn pilot(&self, topology: &Topology, network: &Network) -> Arc<Pilot> {
         let member = Member::alone(self.broker.clone(), topology.spouts[0].1.connector.clone());
-        let pilot = Pilot::new(self.network.clone(), member, self.broker.clone());
-        let (store, progress) = (self.store.clone(), Arc::new(Progress::default()));
+        Pilot::new(network.clone(), member, self.broker.clone())
+    }
+
+    fn connections(&self, pilot: &Arc<Pilot>) -> Vec<Connection> {
+        let dead_letters = erase_sink(self.letters.clone());
+        vec![Connection { source: pilot.clone(), changelog: pilot.clone(), dead_letters }]
+    }
+
+    /// Each URL under [`URL`] is a folder of the one store.
+    fn opener(&self, network: &Network) -> OpenStore {
+        let (store, network) = (self.store.clone(), network.clone());
+        Arc::new(move |url| {
+            let folder = url[URL.len()..].trim_matches('/');
+            Ok(Arc::new(store.view(
+                &if folder.is_empty() { String::new() } else { format!("{folder}/") },
+                &network,
+            )))
+        })
+    }
+
+    /// What a command gets, as a part of the process that `scheduler` belongs to.
+    fn site_in(&self, topology: Topology, scheduler: &Scheduler, network: &Network) -> Site {
+        Site {
+            context: topology.context(Mode::Offline, scheduler.clock()),
+            connections: self.connections(&self.pilot(&topology, network)),
+            topology,
+            options: self.options.clone(),
+            storage: format!("{URL}/storage"),
+            scheduler: scheduler.clone(),
+            open: self.opener(network),
+            progress: Arc::default(),
+        }
+    }
+
+    fn site(&self, topology: Topology) -> Site {
+        self.site_in(topology, &self.scheduler, &self.network)
+    }
+
+    async fn audit(&self, topology: Topology) -> Audit {
+        let request = audit::Request { is_deep: true, ..Default::default() };
+        audit::audit(&self.site(topology), &request).await.unwrap()
+    }
+
+    /// Runs a worker on all partitions until it has caught up.
+    async fn catch_up(&self, topology: Topology) -> runtime::Summary {
+        let partitions =
+            Vec::from_iter(0..self.broker.topics.lock()[TOPIC].partitions.len() as i32);
+        let worker = self.start(topology, &partitions).await;
+        self.pass(30.0).await;
+        worker.stop().await.unwrap()
+    }
+
+    async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
+        self.start_in(Process::new(&self.scheduler), topology, partitions).await
+    }
+
+    async fn start_in(&self, process: Process, topology: Topology, partitions: &[i32]) -> Worker {
+        let (pilot, progress) =
+            (self.pilot(&topology, &self.network), Arc::new(Progress::default()));
         let worker = runtime::Worker {
             context: topology.context(Mode::Offline, self.scheduler.clock()),
             topology,
             options: self.options.clone(),
-            scheduler: self.scheduler.clone(),
+            scheduler: process.scheduler(),
             probe: None,
-            connections: vec![Connection {
-                source: pilot.clone(),
-                changelog: pilot.clone(),
-                dead_letters: erase_sink(self.letters.clone()),
-            }],
-            open_store: Arc::new(move |_| Ok(Arc::new(store.clone()))),
+            connections: self.connections(&pilot),
+            open_store: self.opener(&self.network),
             progress: progress.clone(),
         };
         let (stop, stopped) = oneshot::channel();
-        let task = self.scheduler.spawn(worker.run(stopped.map(drop)));
-        let worker = Worker { pilot, task, stop, progress };
+        let task = process.scheduler().spawn(worker.run(stopped.map(drop)));
+        let worker = Worker { pilot, task, stop, progress, process: Killer(process) };
         worker.assign(partitions).await;
         worker
-    }
-}
-
-impl Pilot {
-    /// Waits for the worker to join first.
-    async fn tell(&self, event: GroupEvent) {
-        while self.listener.get().is_none() {
-            self.network.scheduler.sleep(Duration::from_millis(10)).await;
-        }
-        self.listener.get().unwrap()(event);
     }
 }
 
@@ -156,13 +211,30 @@ struct Worker {
     task: Task<Result<()>>,
     stop: oneshot::Sender<()>,
     progress: Arc<Progress>,
+    process: Killer,
+}
+
+struct Killer(Process);
+
+impl Drop for Killer {
+    fn drop(&mut self) {
+        self.0.kill_after(0);
+    }
 }
 
 impl Worker {
+    /// Waits for the worker to join first.
+    async fn tell(&self, event: GroupEvent) {
+        while self.pilot.listener.get().is_none() && !self.process.0.is_dead() {
+            self.pilot.network.scheduler.sleep(Duration::from_millis(10)).await;
+        }
+        self.pilot.listener.get().inspect(|listener| listener(event));
+    }
+
     /// Ends when the worker has let go of the other partitions, or has run out of time for it.
     async fn assign(&self, partitions: &[i32]) {
         let (release, released) = oneshot::channel::<()>();
-        self.pilot.tell(GroupEvent::Assigned(assignment(partitions), Arc::new(release))).await;
+        self.tell(GroupEvent::Assigned(assignment(partitions), Arc::new(release))).await;
         self.pilot.network.scheduler.within(Duration::from_secs(10), released).await;
     }
 
@@ -177,8 +249,9 @@ fn assignment(partitions: &[i32]) -> crate::component::source::Assignment {
     (!partitions.is_empty()).then_some(held).into_iter().collect()
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Letters {
+    broker: Arc<Broker>,
     written: Arc<Mutex<Vec<Letter>>>,
     is_down: Arc<Mutex<bool>>,
 }
@@ -194,6 +267,12 @@ impl Sink<Rejection> for Letters {
         if *self.is_down.lock() {
             return Err(Error::retry("the topic is gone"));
         }
+        let mut message =
+            OwnedMessage { topic: "test.dead-letters".into(), ..letter.message().to_owned() };
+        message.headers.extend(
+            Rejection::headers(letter).map(|(name, value)| (name.to_owned(), Some(value.into()))),
+        );
+        self.broker.send(0, message);
         let (component, error) = (letter.component.to_string(), letter.error.to_string());
         self.written.lock().push((letter.partition(), letter.message().offset(), component, error));
         Ok(())

@@ -1,10 +1,10 @@
 //! Rolls, and what a worker does when it finds its ledger or its changelog damaged.
 
-use super::chaos::Count;
+use super::job::{Count, Luck};
 use super::*;
 use crate::ParseJson;
 
-fn copy(settings: &str) -> Topology {
+pub(super) fn copy(settings: &str) -> Topology {
     topology(|m| m.bolt("parse", ParseJson::<String>::new).sink("files", files("out", settings)))
 }
 
@@ -103,9 +103,9 @@ fn a_broken_chain_stops_a_ledger_topology_and_rewinds_another_to_its_first_snaps
             let last = Last::default();
             let counting = || {
                 topology(|messages| {
-                    let network = world.network.clone();
+                    let luck = Luck { network: world.network.clone(), blames: false };
                     let numbers = messages.bolt("parse", ParseJson::<u32>::new);
-                    let counts = numbers.stateful("count", move || Count(network.clone()));
+                    let counts = numbers.stateful("count", move || Count(luck.clone()));
                     counts.sink("last", last.clone());
                     if has_ledger {
                         counts.sink("files", files("out", ""));

@@ -7,8 +7,11 @@ use crate::component::batch::{Batch, Block, Item};
 use crate::component::{Error, ErrorKind, Rejection};
 use crate::runtime::executor::Workshop;
 use crate::runtime::meters::add;
+use crate::runtime::{Engine, topic};
 use crate::scheduler::backoff;
 use crate::tracking::{Mark, NodeId, Rejected};
+
+const LETTERS_BETWEEN_CHECKS: u64 = 64;
 
 pub(super) enum Sentence {
     /// With the number of failures so far.
@@ -18,6 +21,18 @@ pub(super) enum Sentence {
 }
 
 impl Lane {
+    /// The tuples that must not reach a component, because their records kept ending the process there.
+    pub(super) fn condemned(
+        &self,
+        node: NodeId,
+        batch: &Batch,
+    ) -> impl Iterator<Item = (Item, Error)> {
+        let items = if self.condemned.is_empty() { &[][..] } else { &batch.items };
+        items.iter().filter_map(move |&item| {
+            Some((item, self.condemned.get(&(node, batch.block.suspect(item.root)?))?.clone()))
+        })
+    }
+
     pub(super) fn fail_all(
         &mut self,
         node: NodeId,
@@ -133,6 +148,39 @@ impl Lane {
         }
     }
 
+    /// The level of the limit on rejects once the roots below `end` are settled. If they are too
+    /// many, the lane halts and its partition stops.
+    pub(super) fn check_reject_limit(&mut self, end: u64, engine: &Engine) -> Option<u64> {
+        let Some(limit) = engine.options.reject_limit.filter(|limit| limit.share < 1.0) else {
+            return Some(0);
+        };
+        let mut level = self.position.checkpoint.rejects;
+        for (slab, roots) in self.window.parts(self.settled..end) {
+            let rejects = slab.rejections(roots.clone()).map(|(mark, _)| mark.root - roots.start);
+            let root = match limit.pour(level, roots.len() as u32, rejects) {
+                Ok(after) => {
+                    level = after;
+                    continue;
+                }
+                Err(index) => roots.start + index,
+            };
+            let causes = slab.rejections(root..root + 1).map(|(mark, rejected)| {
+                format!("by `{}`: {:.300}", engine.name(mark.node), rejected.error.to_string())
+            });
+            let error = Error::fatal(format!(
+                "more records are rejected than `dead_letters.max_share` allows. The last is offset {}, {}. \
+                 Fix the cause or roll back. To let them go to the dead letters, run with `--set dead_letters.max_share=100%`",
+                slab.block.place(root).1,
+                Vec::from_iter(causes).join("; ")
+            ));
+            if !std::mem::replace(&mut self.is_halted, true) {
+                self.link.topic.send(topic::Event::Interrupted(self.link.id, Some(error)));
+            }
+            return None;
+        }
+        Some(level)
+    }
+
     /// Adds a dead letter to the tree, which cannot seal until that is durable.
     pub(super) fn reject(
         &mut self,
@@ -152,11 +200,24 @@ impl Lane {
         if slab.lettered.contains(&mark) {
             return;
         }
+        // Each restart would otherwise write letters for all that fits in memory.
+        self.rejects_so_far += 1;
+        if self.rejects_so_far.is_multiple_of(LETTERS_BETWEEN_CHECKS) {
+            self.check_reject_limit(block.root(mark.root) + 1, &workshop.engine);
+        }
+        if self.is_halted {
+            return;
+        }
         let component = workshop.engine.topology.nodes[mark.node].name.clone();
         let letter = Batch {
             block: block.clone(),
             stage: mark.stage,
-            records: Arc::new(vec![Rejection { node: mark.node, component, error }]),
+            records: Arc::new(vec![Rejection {
+                node: mark.node,
+                component,
+                topic_id: self.topic_id.clone(),
+                error,
+            }]),
             items: vec![Item { root: mark.root, record: 0, attempt }],
             lineage: None,
         };

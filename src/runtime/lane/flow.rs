@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Instance, Lane, News, Report};
 use crate::component::batch::{Batch, Block, Item};
 use crate::component::emitter::{Emitted, Port};
-use crate::component::{Error, Rejection};
+use crate::component::{Error, Rejection, whereabouts};
+use crate::runtime::Engine;
 use crate::runtime::delivery::Delivery;
 use crate::runtime::executor::Workshop;
 use crate::runtime::meters::add;
@@ -48,18 +49,26 @@ impl Lane {
         attempt: u32,
         workshop: &mut Workshop,
     ) {
-        let (tombstones, items): (Vec<_>, Vec<_>) = roots
+        let (engine, message) =
+            (workshop.engine.clone(), |item: &Item| &block.messages[item.root as usize]);
+        let (spout, largest) =
+            (engine.topology.spouts[self.spout].0, engine.options.max_message_size);
+        let (items, mut rest): (Vec<_>, Vec<_>) = roots
             .map(|root| Item { root, record: root, attempt })
-            .partition(|item| block.messages[item.root as usize].is_tombstone());
-        let (batch, (spout, _)) =
-            (self.messages(block, 0, items), &workshop.engine.topology.spouts[self.spout]);
-        let spout = *spout;
-        if !tombstones.is_empty() {
-            if self.tombstone_sinks.is_empty() {
-                self.note_dropped(spout, &batch, &tombstones);
-            }
+            .partition(|item| !message(item).is_tombstone() && message(item).size() <= largest);
+        let batch = self.messages(block, 0, items);
+        for item in rest.extract_if(.., |item| message(item).size() > largest) {
+            let size = message(&item).size();
+            let why =
+                format!("the message has {size} bytes, and `worker.max_message_size` is {largest}");
+            self.fail(spout, &batch, item, Error::reject(why), workshop);
+        }
+        if !rest.is_empty() {
+            self.note_dropped(spout, &batch, &rest);
             for node in self.tombstone_sinks.clone() {
-                self.deliver(node, batch.select(tombstones.clone()), true, workshop);
+                let mut tombstones = batch.select(rest.clone());
+                keep_routed(&engine, spout, node, &mut tombstones);
+                self.deliver(node, tombstones, true, workshop);
             }
         }
         self.pass_on(spout, vec![(Port::MAIN, batch)], workshop);
@@ -78,7 +87,8 @@ impl Lane {
                 }
                 Some(outlet) => {
                     let copies = std::iter::repeat_n(batch, outlet.takers.len());
-                    for (&node, batch) in outlet.takers.iter().zip(copies) {
+                    for (&node, mut batch) in outlet.takers.iter().zip(copies) {
+                        keep_routed(&engine, from, node, &mut batch);
                         self.enter(node, batch, workshop);
                     }
                 }
@@ -94,9 +104,8 @@ impl Lane {
         // An earlier branch may have failed some of these roots.
         self.keep_live(&mut batch);
         add(&engine.live.components[node].received, batch.items.len());
-        for (item, error) in
-            engine.probe.iter().flat_map(|p| p.sabotage(node, &batch)).collect::<Vec<_>>()
-        {
+        let sabotaged = engine.probe.iter().flat_map(|probe| probe.sabotage(node, &batch));
+        for (item, error) in Vec::from_iter(self.condemned(node, &batch).chain(sabotaged)) {
             self.fail(node, &batch, item, error, workshop);
             let trees = &mut self.trees[batch.stage];
             batch
@@ -139,7 +148,7 @@ impl Lane {
         match &mut self.instances[node] {
             Instance::Basic(bolt) => {
                 let working = workshop.engine.live.work(node);
-                let outcome = bolt.run(&batch);
+                let outcome = whereabouts::visit(node, Some(self.link.id), || bolt.run(&batch));
                 drop(working);
                 if outcome.waiting.is_none() {
                     workshop.outages[node].end();
@@ -273,6 +282,13 @@ impl Lane {
         if !batch.items.is_empty() {
             self.visit(stop, batch, outages, workshop);
         }
+    }
+}
+
+/// A replay may keep a record from the sinks that have it.
+fn keep_routed(engine: &Engine, from: NodeId, to: NodeId, batch: &mut Batch) {
+    if let Some(rerun) = &engine.context.rerun {
+        batch.items.retain(|item| rerun.routes(from, to, batch.block.place(item.root)));
     }
 }
 

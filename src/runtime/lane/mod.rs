@@ -10,6 +10,7 @@ mod settle;
 mod stateful;
 mod ties;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use link::{LaneId, LaneLink, News, Report};
@@ -26,7 +27,7 @@ use super::executor::Workshop;
 use super::meters::SharedMeter;
 use crate::component::feed::Gate;
 use crate::component::lineage::Lineage;
-use crate::component::{Result, Seat};
+use crate::component::{Error, Result, Seat};
 use crate::state::changelog::{Loaded, PartitionLog};
 use crate::topology::operator::Operator;
 use crate::topology::stateful::StatefulOperator;
@@ -46,6 +47,9 @@ enum Instance {
 pub(super) struct Lane {
     link: LaneLink,
     spout: SpoutId,
+    pub topic_id: Arc<str>,
+    /// By component and offset, why a record is rejected unseen.
+    pub condemned: BTreeMap<(NodeId, i64), Error>,
     /// By node, as the next two are.
     instances: Vec<Instance>,
     /// Whether it takes this lane's topic.
@@ -66,6 +70,10 @@ pub(super) struct Lane {
     meter: SharedMeter,
     /// Every root below this one is settled.
     settled: u64,
+    /// Set once too many records were rejected. Nothing more is committed.
+    is_halted: bool,
+    rejects_so_far: u64,
+
     position: Position,
 }
 
@@ -105,6 +113,10 @@ impl Lane {
             meter: engine.live.partition(&log.topic, log.partition),
             writer: Writer::new(log, loaded.bytes),
             settled: 0,
+            is_halted: false,
+            rejects_so_far: 0,
+            topic_id: Arc::default(),
+            condemned: BTreeMap::new(),
             position,
         })
     }
@@ -160,6 +172,9 @@ impl Lane {
 
     /// One step: takes the news, and goes as far as it allows.
     pub fn hear(&mut self, news: News, workshop: &mut Workshop) {
+        if self.is_halted {
+            return;
+        }
         match news {
             News::Block(block) => self.admit(block, workshop),
             News::Report(report) => self.take_report(report, workshop),

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::stateful::Holder;
 use super::{Lane, LaneId, News};
 use crate::component::batch::Batch;
+
 use crate::runtime::tie::Tie;
 use crate::runtime::{Engine, topic};
 use crate::scheduler::Task;
@@ -71,7 +72,7 @@ impl Writer {
 impl Lane {
     pub(super) fn settle_or_write(&mut self, engine: &Arc<Engine>) {
         let sealed = self.trees.iter_mut().map(|trees| trees.seal()).min().unwrap_or(0);
-        if self.writer.writing.is_some() {
+        if self.writer.writing.is_some() || self.is_halted {
             return;
         }
         self.plan_snapshot(engine);
@@ -148,9 +149,13 @@ impl Lane {
         }
     }
 
-    fn hand_over(&mut self, end: u64, position: Position, engine: &Engine) {
+    fn hand_over(&mut self, end: u64, mut position: Position, engine: &Engine) {
+        let Some(level) = self.check_reject_limit(end, engine) else { return };
+        position.checkpoint.rejects = level;
         let topology = &engine.topology;
-        let (mut account, mut lines) = (Account::default(), Vec::new());
+        let (mut account, mut lines) =
+            (Account { next: self.position.offset, ..Account::default() }, Vec::new());
+
         self.window.settle(self.settled..end, |slab, roots| {
             slab.account(roots.clone(), &mut account);
             for (id, node) in topology.nodes.iter().enumerate().filter(|(_, n)| n.is_sink()) {
@@ -161,13 +166,14 @@ impl Lane {
                     lines.extend(held.into_iter().map(|batch| (id, batch)));
                     count
                 } else {
-                    slab.count(id, roots.clone())
+                    slab.account_stored(id, roots.clone(), &mut account)
                 };
                 if count > 0 {
                     *account.written.entry(id).or_default() += count as u64;
                 }
             }
         });
+        account.absent.push_range(account.next..position.offset);
         let followers = self.ties.take_settled(end);
         let has_moved = std::mem::replace(&mut self.position, position) != position;
         self.settled = end;
@@ -176,7 +182,7 @@ impl Lane {
         if has_moved || has_output || !followers.is_empty() {
             let (lane, partition) = (self.id(), self.writer.log.partition);
             let settled = Settled { lane, partition, position, account, lines, followers };
-            self.link.topic.send(topic::Event::Settled(settled));
+            self.link.topic.send(topic::Event::Settled(Box::new(settled)));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::failure::Sentence;
 use super::{Instance, Lane, News};
-use crate::component::Result;
+use crate::component::{Result, whereabouts};
 use crate::runtime::executor::Workshop;
 use crate::scheduler::backoff;
 use crate::state::changelog::Sections;
@@ -83,7 +83,9 @@ impl Lane {
             return self.trees[stage].plant_to(block.root(roots.end));
         };
         let working = workshop.engine.live.work(node);
-        let acted = operator.act(&inputs, stage, &mut *holder.state, &mut holder.journal);
+        let acted = whereabouts::visit(node, Some(self.link.id), || {
+            operator.act(&inputs, stage, &mut *holder.state, &mut holder.journal)
+        });
         drop(working);
         // These belong to no tree of their own stage, which a replay would forget.
         let input_stage = holder.inputs.first().copied().unwrap_or(0);

@@ -2,17 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Commons;
 use super::cut::Cut;
+use super::group::Group;
 use super::group_mark::GroupMark;
-use crate::component::source::{GroupOffset, TopicInfo};
+use crate::component::source::TopicInfo;
 use crate::component::{Error, Result};
-use crate::ledger::{Appended, Claim, Commit, Entry, Gap, Layout, Ledger, Span};
+use crate::ledger::{Appended, Claim, Commit, Entry, Gap, Ledger, Span};
 use crate::runtime::worker;
 use crate::scheduler::Outage;
 use crate::topology::SpoutId;
 use crate::tracking::{NodeId, Offsets, Position};
+
+/// How soon a failed commit to the group is tried again.
+const RECOMMIT: Duration = Duration::from_secs(1);
+/// How often the ledger is read between commits.
+const SEEK_WATCH: Duration = Duration::from_secs(15);
 
 /// A writer's id, and the number of its claim.
 #[derive(Clone, Default)]
@@ -29,8 +36,11 @@ pub(super) struct Committer {
     writer: Writer,
     /// It is set by the first claim.
     mark: Option<GroupMark>,
-    /// Positions that the group does not have yet.
-    owed: BTreeMap<i32, Position>,
+    pub group: Arc<Group>,
+    /// Partitions whose position the group does not have yet.
+    owed: BTreeSet<i32>,
+    /// By partition, the count of seeks at the claim.
+    seeks: BTreeMap<i32, u32>,
     /// By partition, the changelog offset below which all is trimmed.
     trimmed: BTreeMap<i32, i64>,
     group_outage: Outage,
@@ -42,7 +52,7 @@ impl Committer {
         let engine = &commons.engine;
         let mut ledger = None;
         if let Some(stores) = commons.stores.clone() {
-            let layout = Layout::new(&engine.topology.name, &topic);
+            let layout = engine.layout(&topic);
             let segment = engine.options.tuning.ledger_segment;
             ledger = Some(Ledger::open(engine.scheduler.clone(), stores, layout, segment).await?);
         }
@@ -50,7 +60,9 @@ impl Committer {
             ledger,
             writer: Writer::default(),
             mark: None,
-            owed: BTreeMap::new(),
+            group: Group::new(spout, topic.clone(), engine.connections[spout].source.clone()),
+            owed: BTreeSet::new(),
+            seeks: BTreeMap::new(),
             trimmed: BTreeMap::new(),
             group_outage: Outage::new(format!("committing `{topic}` to the group")),
             upkeep_outage: Outage::new(format!("tidying up after `{topic}`")),
@@ -89,7 +101,7 @@ impl Committer {
             None => self.mark.as_ref().map(|mark| &mark.topic_id),
         };
         if known.is_some_and(|known| known != id) {
-            return Err(recreated(&self.commons.engine.topology.name, &self.topic));
+            return Err(recreated(&self.topic));
         }
         Ok(())
     }
@@ -107,13 +119,22 @@ impl Committer {
             return Ok(starts);
         }
         let id = self.commons.engine.scheduler.unique_id();
-        let (writer, partitions) = (id.clone(), partitions.clone());
-        let claim = Claim { writer, topic_id: topic_id.clone(), partitions, starts };
+        let claim = Claim {
+            writer: id.clone(),
+            topic_id: topic_id.clone(),
+            partitions: partitions.clone(),
+            starts,
+        };
         self.writer = Writer { id, claim: self.append(&Entry::Claim(claim)).await? };
         self.check_topic_id(&topic_id)?;
         let Some(ledger) = &mut self.ledger else { return Ok(BTreeMap::new()) };
         // Taken before clean-up reads on: only what held at the claim is this writer's.
         let positions = ledger.standing().positions.clone();
+        self.seeks = positions
+            .iter()
+            .filter(|(p, _)| partitions.contains(p))
+            .map(|(&p, position)| (p, position.checkpoint.seeks))
+            .collect();
         ledger.clean_up().await?;
         if let Err(error) = ledger.clean_up_elsewhere().await {
             self.upkeep_outage.note(&error);
@@ -125,6 +146,10 @@ impl Committer {
         let Some(ledger) = &mut self.ledger else { return Ok(0) };
         match ledger.append(entry).await? {
             Appended::At(number) => Ok(number),
+            // Two runs of one replay would take its partitions from each other for ever.
+            Appended::Refused(_) if self.commons.engine.options.replay.is_some() => {
+                Err(Error::fatal("another run of this replay has taken over"))
+            }
             Appended::Refused(why) => Err(Error::unavailable(format!("the ledger refused: {why}"))),
         }
     }
@@ -143,7 +168,8 @@ impl Committer {
             cut.await_leaders().await?;
         }
         let Some(mut cut) = cut.filter(|cut| cut.due().is_some()) else {
-            return self.tell_group().await;
+            self.tell_group().await?;
+            return self.look_for_seeks().await;
         };
         let waiters = cut.take_waiters();
         let (spans, files) = cut.close().await?;
@@ -163,6 +189,8 @@ impl Committer {
                 checkpoint: span.to.checkpoint,
                 times: span.account.times,
                 untimed: span.account.untimed.clone(),
+                absent: span.account.absent.clone(),
+                stored: by_name(&span.account.stored),
                 dropped: by_name(&span.account.dropped),
                 rejected: by_name(&span.account.rejected),
             };
@@ -170,8 +198,7 @@ impl Committer {
         });
         let entry = Entry::Commit(Commit {
             writer: self.writer.id.clone(),
-            program: env!("CARGO_PKG_VERSION").to_owned(),
-            settings: engine.options.fingerprint.clone(),
+            by: engine.options.maker.clone(),
             partitions: partitions.collect(),
             files,
         });
@@ -194,31 +221,52 @@ impl Committer {
         Ok(())
     }
 
-    pub fn owe_group(&mut self, partition: i32, position: Position) {
-        self.owed.insert(partition, position);
+    /// A worker with nothing to commit would otherwise never hear of one.
+    async fn look_for_seeks(&mut self) -> Result<()> {
+        let Some(ledger) = &mut self.ledger else { return Ok(()) };
+        // An outage is reported by the next commit.
+        ledger.catch_up().await.or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) })?;
+        let positions = &ledger.standing().positions;
+        let was_moved = |(p, seeks): &(&i32, &u32)| {
+            positions.get(p).is_none_or(|now| now.checkpoint.seeks != **seeks)
+        };
+        match self.seeks.iter().find(was_moved) {
+            Some((partition, _)) => {
+                Err(Error::unavailable(format!("a seek has moved partition {partition}")))
+            }
+            None => Ok(()),
+        }
     }
 
-    pub fn owes_group(&self) -> bool {
-        !self.owed.is_empty()
+    pub fn owe_group(&mut self, partition: i32, position: Position) {
+        if let Some(mark) = &self.mark {
+            self.group.advance(partition, position, mark);
+            self.owed.insert(partition);
+        }
+    }
+
+    /// When it has to roll again, even with nothing new.
+    pub fn next_round(&self) -> Option<Duration> {
+        let pause =
+            if self.owed.is_empty() { self.has_ledger().then_some(SEEK_WATCH)? } else { RECOMMIT };
+        Some(self.commons.engine.scheduler.now() + pause)
     }
 
     /// Tries once. What an outage keeps from the group stays owed.
     pub async fn tell_group(&mut self) -> Result<()> {
         let engine = self.commons.engine.clone();
-        let Some(mark) = self.mark.as_ref().filter(|_| self.owes_group()) else { return Ok(()) };
-        let mut offsets = BTreeMap::new();
-        for (&partition, &Position { offset, checkpoint }) in &self.owed {
-            offsets.insert(partition, GroupOffset { offset, metadata: mark.encode(checkpoint)? });
+        if self.owed.is_empty() {
+            return Ok(());
         }
-        match engine.connections[self.spout].source.commit(&self.topic, offsets).await {
+        let told = match self.group.commit(&self.owed).await {
             Err(error) if error.is_unavailable() => {
                 self.group_outage.note(&error);
                 return Ok(());
             }
             result => result?,
-        }
+        };
         self.group_outage.end();
-        let told = std::mem::take(&mut self.owed);
+        self.owed.clear();
         for (&partition, position) in &told {
             engine.live.partition(&self.topic, partition).lock().committed = Some(position.offset);
             let first = position.checkpoint.changelog.map_or(0, |chain| chain.first);
@@ -242,7 +290,8 @@ impl Committer {
 
     /// Forgets partitions. With the last one, it also clears away what dead writers left.
     pub async fn let_go(&mut self, partitions: &[i32], is_last: bool) {
-        self.owed.retain(|partition, _| !partitions.contains(partition));
+        self.owed.retain(|partition| !partitions.contains(partition));
+        self.group.let_go(partitions);
         if let Some(ledger) = self.ledger.as_mut().filter(|_| is_last)
             && let Err(error) = ledger.clean_up().await
         {
@@ -251,17 +300,9 @@ impl Committer {
     }
 }
 
-pub(super) fn recreated(topology: &str, topic: &str) -> Error {
+pub(super) fn recreated(topic: &str) -> Error {
     Error::fatal(format!(
         "the topic `{topic}` was deleted and recreated, so its offsets no longer mean what they \
-         did. {}",
-        fresh_start(topology)
+         did. To read it from its start and keep all earlier files, run `seek --topic {topic} --to earliest`"
     ))
-}
-
-pub(super) fn fresh_start(topology: &str) -> String {
-    format!(
-        "To read it from its start and keep all earlier files, run under a new name and group: \
-         `--set name={topology}-2 --set kafka.group={topology}-2`"
-    )
 }

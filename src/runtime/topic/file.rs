@@ -14,7 +14,7 @@ use super::commit::Writer;
 use crate::component::files::{Compression, FileSpec};
 use crate::component::store::Store;
 use crate::component::{Error, Result};
-use crate::ledger::{FileRecord, Layout, Run};
+use crate::ledger::{FileRecord, Run};
 use crate::scheduler::{Sender, Task, mailbox};
 use crate::tracking::NodeId;
 
@@ -35,6 +35,9 @@ pub(super) struct OpenFile {
     /// The bytes of the lines that are, before compression.
     flushed: u64,
     checksum: crc32fast::Hasher,
+    /// Of the lines, if they are compressed.
+    plain_checksum: Option<crc32fast::Hasher>,
+
     upload: Option<Upload>,
 }
 
@@ -67,14 +70,10 @@ impl OpenFile {
         folder: &str,
     ) -> Result<Self> {
         let stores = commons.stores.as_ref().ok_or_else(|| Error::fatal("files need a store"))?;
-        let extension = match spec.compression {
-            Compression::None => "jsonl",
-            Compression::Gzip => "jsonl.gz",
-            Compression::Zstd => "jsonl.zst",
-        };
+        let extension = spec.compression.extension();
         // For any one partition, names sort in the order of offsets.
         let name = format!("part-{:08}-{number:08}-{}.{extension}", writer.claim, writer.id);
-        let staging = Layout::new(&commons.engine.topology.name, topic).writer(&writer.id);
+        let staging = commons.engine.layout(topic).writer(&writer.id);
         let record = FileRecord {
             sink: commons.engine.name(sink).to_owned(),
             url: (spec.url != stores.home).then(|| spec.url.clone()),
@@ -90,6 +89,7 @@ impl OpenFile {
             flush_at: CHUNK.min(spec.roll_size as usize),
             flushed: 0,
             checksum: crc32fast::Hasher::new(),
+            plain_checksum: (spec.compression != Compression::None).then(crc32fast::Hasher::new),
             upload: None,
         })
     }
@@ -142,6 +142,7 @@ impl OpenFile {
         let next = Vec::with_capacity(self.flush_at + self.flush_at / 16);
         let lines = std::mem::replace(&mut self.buffer, next);
         self.flushed += lines.len() as u64;
+        self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&lines));
         let Some(upload) = &mut self.upload else { return Ok(()) };
         let encoded = upload.encoder.encode(lines)?;
         self.send(commons, encoded).await
@@ -197,6 +198,7 @@ impl OpenFile {
             }
         };
         if let Some(upload) = &mut self.upload {
+            self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&self.buffer));
             let encoder = std::mem::replace(&mut upload.encoder, Encoder::Plain);
             let rest = encoder.finish(std::mem::take(&mut self.buffer))?;
             self.send(commons, rest).await?;
@@ -210,7 +212,8 @@ impl OpenFile {
         if self.store.size(staged).await? != Some(size) {
             return Err(Error::unavailable(format!("{staged} lacks some of its {size} bytes")));
         }
-        Ok(FileRecord { crc32: self.checksum.finalize(), ..self.record })
+        let plain_crc32 = self.plain_checksum.map(crc32fast::Hasher::finalize);
+        Ok(FileRecord { crc32: self.checksum.finalize(), plain_crc32, ..self.record })
     }
 }
 

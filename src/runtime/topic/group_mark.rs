@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::source::GroupOffset;
 use crate::component::{Error, Result};
+use crate::runtime::poison::Suspects;
 use crate::tracking::{Checkpoint, Position};
 
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct GroupMark {
+pub(crate) struct GroupMark {
     /// The version of this format.
     rainband: u32,
     pub topology: String,
@@ -17,6 +18,8 @@ pub(super) struct GroupMark {
     /// How many partitions the topic had when it was first read. `start` is for those only.
     pub first_partitions: i32,
     pub checkpoint: Checkpoint,
+    #[serde(default, skip_serializing_if = "Suspects::is_empty")]
+    pub(super) suspects: Suspects,
 }
 
 impl GroupMark {
@@ -27,11 +30,13 @@ impl GroupMark {
             topic_id: topic_id.to_owned(),
             first_partitions,
             checkpoint: Checkpoint::default(),
+            suspects: Suspects::default(),
         }
     }
 
-    pub fn encode(&self, checkpoint: Checkpoint) -> Result<String> {
-        serde_json::to_string(&Self { checkpoint, ..self.clone() }).map_err(Error::fatal)
+    pub fn at(&self, Position { offset, checkpoint }: Position) -> Result<GroupOffset> {
+        let metadata = serde_json::to_string(&Self { checkpoint, ..self.clone() });
+        Ok(GroupOffset { offset, metadata: metadata.map_err(Error::fatal)? })
     }
 
     /// Gives `None` for what another program or another topology wrote.

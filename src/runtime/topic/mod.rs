@@ -4,6 +4,7 @@
 mod commit;
 mod cut;
 mod file;
+mod group;
 mod group_mark;
 mod start;
 
@@ -17,9 +18,11 @@ use tokio::sync::Semaphore;
 
 use self::commit::Committer;
 use self::cut::{Cut, Publication};
-pub(crate) use self::group_mark::committed_position;
+pub(super) use self::group::Group;
+pub(crate) use self::group_mark::{GroupMark, committed_position};
 use super::executor::Job;
 use super::lane::{LaneId, LaneLink, News, Settled};
+use super::poison::Suspects;
 use super::tie::{Fate, Tie};
 use super::{Engine, worker};
 use crate::component::feed::{Budget, Gate};
@@ -30,14 +33,11 @@ use crate::scheduler::{Mailbox, Outage, Sender, Task, backoff};
 use crate::topology::SpoutId;
 use crate::tracking::Position;
 
-/// How soon a failed commit to the group is tried again.
-const RECOMMIT: Duration = Duration::from_secs(1);
-
 pub(super) enum Event {
     Assigned(Order),
     /// Drop everything and commit nothing: others may have the partitions already.
     Lost,
-    Settled(Settled),
+    Settled(Box<Settled>),
     /// A lane that is at its end, or was told to drain, has nothing left in flight.
     Drained(LaneId),
     /// Commit nothing more before these files of another topic are published.
@@ -78,12 +78,15 @@ struct Reader {
     position: Position,
     until: i64,
     is_drained: bool,
+    group: Arc<Group>,
+    engine: Arc<Engine>,
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
         self.gate.close();
         self.link.close();
+        self.engine.lanes.lock().remove(&self.link.id);
     }
 }
 
@@ -92,7 +95,7 @@ struct Tenure {
     /// It is away while a roll is going on.
     committer: Option<Committer>,
     rolling: Option<Task<(Committer, Result<()>)>>,
-    /// When to try the group again.
+    /// When to try the group again, or to look for seeks.
     recommit: Option<Duration>,
     cut: Cut,
     readers: BTreeMap<i32, Reader>,
@@ -290,7 +293,14 @@ impl Topic {
                 if let Some(reader) = reader.filter(|reader| reader.link.id == settled.lane) {
                     let from = std::mem::replace(&mut reader.position, settled.position);
                     let followers = std::mem::take(&mut settled.followers);
-                    tenure.cut.add(from.offset, settled).await?;
+                    let passes =
+                        |suspects: &mut Suspects| suspects.any_before(reader.position.offset);
+                    let passes_suspect = reader.group.edit_suspects(settled.partition, passes);
+                    tenure.cut.add(from.offset, *settled).await?;
+                    // The next such record must not take this progress back.
+                    if passes_suspect == Some(true) {
+                        tenure.cut.hurry(None);
+                    }
                     self.release(followers, &mut tenure.cut);
                 }
             }
@@ -339,7 +349,7 @@ impl Topic {
         result?;
         self.failures = 0;
         self.outage.end();
-        tenure.recommit = committer.owes_group().then(|| self.engine().scheduler.now() + RECOMMIT);
+        tenure.recommit = committer.next_round();
         tenure.committer = Some(committer);
         Ok(())
     }

@@ -2,17 +2,19 @@
 //! state, and read from there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::commit::{Committer, recreated};
 use super::cut::Cut;
 use super::group_mark::GroupMark;
-use super::{Busy, Event, RECOMMIT, Reader, Tenure, Topic};
+use super::{Busy, Event, Group, Reader, Tenure, Topic};
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::{OPEN_END, OnGap, Point, Start, TopicInfo};
 use crate::component::{Error, Result};
 use crate::runtime::lane::{Lane, LaneLink, News};
 use crate::runtime::worker;
+use crate::scheduler::rule::Rule;
 use crate::state::changelog::{Loaded, PartitionLog};
 use crate::tracking::Position;
 
@@ -79,7 +81,9 @@ impl Topic {
             })?;
             match tenure.readers.get(&partition) {
                 Some(reader)
-                    if committer.has_ledger() && place(reader.position) != place(position) =>
+                    if committer.has_ledger()
+                        && place(reader.position) != place(position)
+                        && Rule::From.holds() =>
                 {
                     return Err(Error::unavailable(format!("partition {partition} was moved on")));
                 }
@@ -97,15 +101,19 @@ impl Topic {
         let mut lanes = Vec::new();
         for (partition, position) in opening {
             match self.load_lane(committer, partition, position).await {
-                Ok(lane) => lanes.push((partition, lane)),
+                Ok(mut lane) => {
+                    lane.topic_id = survey.info.id.as_str().into();
+                    lanes.push((partition, lane))
+                }
                 Err(error) if error.is_unavailable() => return Err(error),
                 Err(error) => self.stop([partition].into(), &error),
             }
         }
-        tenure.recommit = committer.owes_group().then(|| engine.scheduler.now() + RECOMMIT);
+        tenure.recommit = committer.next_round();
         // Every partition has its share of memory before any is read.
+        let group = committer.group.clone();
         let feeds: Vec<_> =
-            lanes.into_iter().map(|(p, lane)| self.open_lane(tenure, p, lane)).collect();
+            lanes.into_iter().map(|(p, lane)| self.open_lane(tenure, &group, p, lane)).collect();
         feeds.into_iter().for_each(|feed| self.connection().source.read(feed));
         self.note_backlog(tenure);
         // A claim can succeed while every write fails. Only a commit shows that all is well.
@@ -152,7 +160,7 @@ impl Topic {
             return Ok(last + 1);
         }
         if survey.marks().any(|mark| mark.topic_id != survey.info.id) {
-            return Err(recreated(&self.engine().topology.name, &self.name));
+            return Err(recreated(&self.name));
         }
         Ok(survey.marks().map(|mark| mark.first_partitions).max().unwrap_or(survey.info.partitions))
     }
@@ -229,8 +237,7 @@ impl Topic {
             if offset > end {
                 return Err(Error::fatal(format!(
                     "the position {offset} is past the end of the log, {end}, so the log was cut \
-                     back. {}",
-                    super::commit::fresh_start(&engine.topology.name)
+                     back. To go on from its end, run `seek --topic {name} --partition {partition} --to latest`"
                 )));
             }
         }
@@ -253,6 +260,16 @@ impl Topic {
             position.offset = earliest;
         }
         committer.owe_group(partition, position);
+        let stored = survey.group[partition as usize].as_ref().and_then(|(_, mark)| mark.as_ref());
+        let is_current = |mark: &&GroupMark| {
+            mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
+        };
+        if let Some(mark) = stored.filter(is_current) {
+            committer.group.edit_suspects(partition, |suspects| {
+                suspects.clone_from(&mark.suspects);
+                suspects.forget_before(position.offset);
+            });
+        }
         Ok(position)
     }
 
@@ -284,8 +301,23 @@ impl Topic {
         Lane::new(engine, self.spout, link, log, position, loaded)
     }
 
-    fn open_lane(&self, tenure: &mut Tenure, partition: i32, lane: Lane) -> Feed {
-        let position = lane.position();
+    fn open_lane(
+        &self,
+        tenure: &mut Tenure,
+        group: &Arc<Group>,
+        partition: i32,
+        mut lane: Lane,
+    ) -> Feed {
+        let (position, engine) = (lane.position(), self.engine().clone());
+        let suspects =
+            group.edit_suspects(partition, |suspects| suspects.clone()).unwrap_or_default();
+        for (offset, component, why) in suspects.condemned() {
+            tracing::warn!("{}:{partition}:{offset} is kept from `{component}`: {why}", self.name);
+            lane.condemned.extend(
+                engine.topology.find(component).map(|node| ((node, offset), Error::reject(why))),
+            );
+        }
+        engine.lanes.lock().insert(lane.id(), (group.clone(), partition));
         let end = |ends: &BTreeMap<String, Vec<i64>>| {
             ends.get(&*self.name)
                 .and_then(|ends| ends.get(partition as usize))
@@ -297,7 +329,15 @@ impl Topic {
         let (lane, name, worker) = (link.clone(), self.name.clone(), self.engine().worker.clone());
         tenure.readers.insert(
             partition,
-            Reader { link, gate: gate.clone(), position, until, is_drained: false },
+            Reader {
+                link,
+                gate: gate.clone(),
+                position,
+                until,
+                is_drained: false,
+                group: group.clone(),
+                engine,
+            },
         );
         Feed {
             topic: self.name.clone(),
@@ -358,8 +398,8 @@ impl Topic {
         }
         Err(Error::fatal(format!(
             "its state cannot be loaded, because messages are missing from the changelog topic \
-             `{}`. Restore that topic. To go on from the same position with empty state, take the \
-             stateful bolts out for one run that reads a record",
+             `{}`. Restore that topic. To go on from the same position with empty state, run \
+             `seek --topic {name} --partition {partition} --empty-state`",
             engine.options.needs(&engine.topology, self.spout).changelog_topic(name)
         )))
     }

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use super::executor::{self, Addresses, Job, Workshop};
 use super::live::{self, Live, Phase};
+use super::poison::Watchdog;
 use super::task::{self, Work};
 use super::topic::{self, Commons, Order};
 use super::{Engine, Options, Probe, Progress, delivery};
@@ -133,6 +134,7 @@ impl Worker {
             live,
             probe,
             worker,
+            lanes: Default::default(),
         });
         let running = Running::start(engine.clone(), events, self.open_store, ends)?;
         for (spout, topics) in topics.into_iter().enumerate() {
@@ -175,6 +177,7 @@ struct Running {
     stopped: BTreeMap<(String, i32), Error>,
     /// With `--until-end`, the ends that no commit has reached.
     unfinished: Option<BTreeMap<(String, i32), i64>>,
+    _watchdog: Option<Watchdog>,
 }
 
 impl Running {
@@ -212,9 +215,11 @@ impl Running {
         if engine.options.is_watched {
             tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
         }
-        let urls: BTreeSet<_> = topology.file_sinks().map(|(_, spec)| spec.url.clone()).collect();
-        let urls = urls.into_iter().collect();
-        let stores = topology.ledger_url().map(|home| Stores { home: home.to_owned(), urls, open });
+        let urls = topology.file_urls();
+        let home = engine.options.replay.as_ref().map(|job| &*job.home).or(topology.ledger_url());
+        let stores = home.map(|home| Stores { home: home.to_owned(), urls, open });
+        let watchdog =
+            engine.options.is_guarded.then(|| Watchdog::start(engine.clone())).transpose()?;
         let unfinished = ends.as_ref().map(|ends| {
             let each = ends.iter().flat_map(|(topic, ends)| {
                 (0..).zip(ends).map(|(partition, &end)| ((topic.clone(), partition), end))
@@ -246,6 +251,7 @@ impl Running {
             drained: BTreeSet::new(),
             stopped,
             unfinished,
+            _watchdog: watchdog,
         })
     }
 

@@ -180,7 +180,32 @@ impl Job {
     /// `arguments` are a command and its flags, with spaces between them.
     pub fn start(&self, arguments: &str) -> Process {
         let arguments = arguments.replace("NAME", &self.name);
-        self.start_program(Command::new(TOPOLOGY).args(arguments.split(' ')).arg("job.toml"))
+        let (command, flags) = arguments.split_once(' ').unwrap_or((&arguments, ""));
+        self.start_program(
+            Command::new(TOPOLOGY).args([command, "job.toml"]).args(flags.split_whitespace()),
+        )
+    }
+
+    /// The same with one of the examples.
+    pub fn start_example(&self, name: &str, arguments: &str) -> Process {
+        let arguments = arguments.replace("NAME", &self.name);
+        self.start_program(
+            Command::new(example(name)).args(arguments.split(' ')).args(["--config", "job.toml"]),
+        )
+    }
+
+    /// Gives the report of a command that must exit 1.
+    pub fn failure(&self, arguments: &str) -> Value {
+        let mut process = self.start(&format!("{arguments} --json"));
+        assert_eq!(process.status(), Some(1));
+        json(&process.output())
+    }
+
+    /// What a command that must succeed prints for people.
+    pub fn text(&self, arguments: &str) -> String {
+        let mut process = self.start(arguments);
+        assert_eq!(process.status(), Some(0));
+        process.output().replace(&self.name, "NAME")
     }
 
     /// Gives the report of a command that must succeed.

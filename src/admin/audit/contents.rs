@@ -1,0 +1,51 @@
+//! Reading a published file through, in bounded memory.
+
+use std::io::{self, Write};
+
+use crate::component::Result;
+use crate::component::files::Compression;
+use crate::component::store::Store;
+
+const PART: usize = 4 << 20;
+
+/// Gives the file's text to `visit`, piece by piece, and then the CRC-32 of its stored bytes.
+/// The inner error is for a file that is gone, or cannot be unpacked.
+pub(in crate::admin) async fn read_through(
+    store: &dyn Store,
+    path: &str,
+    compression: Compression,
+    visit: impl FnMut(&[u8]) + Send,
+) -> Result<io::Result<u32>> {
+    let mut text: Box<dyn Write + Send + '_> = match compression {
+        Compression::None => Box::new(Visitor(visit)),
+        Compression::Gzip => Box::new(flate2::write::MultiGzDecoder::new(Visitor(visit))),
+        Compression::Zstd => Box::new(zstd::stream::write::Decoder::new(Visitor(visit))?),
+    };
+    let (mut checksum, mut start) = (crc32fast::Hasher::new(), 0);
+    loop {
+        let Some(part) = store.read_part(path, start, PART).await? else {
+            return Ok(Err(io::ErrorKind::NotFound.into()));
+        };
+        checksum.update(&part);
+        start += part.len() as u64;
+        match text.write_all(&part) {
+            Ok(()) if part.len() == PART => {}
+            written => {
+                return Ok(written.and_then(|()| text.flush()).map(|()| checksum.finalize()));
+            }
+        }
+    }
+}
+
+struct Visitor<F>(F);
+
+impl<F: FnMut(&[u8])> Write for Visitor<F> {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        (self.0)(text);
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

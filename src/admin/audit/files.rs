@@ -1,0 +1,300 @@
+//! Compares the files that ledgers name with those that are there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Audit, Fault, FaultKind, Request, contents};
+use crate::admin::letters::Round;
+use crate::admin::{Period, Site};
+use crate::component::files::Compression;
+use crate::component::store::Store;
+use crate::component::{ErrorKind, Result};
+use crate::ledger::{Entry, FileRecord, History, Layout, Page};
+
+const FILES_AT_ONCE: usize = 4;
+
+/// What a ledger says of a file, but for its runs.
+struct Expected {
+    topic: String,
+    staged: String,
+    size: u64,
+    crc32: u32,
+    lines: u64,
+    is_in_period: bool,
+}
+
+#[derive(Default)]
+pub(in crate::admin) struct Inventory {
+    /// By URL and name.
+    files: BTreeMap<String, BTreeMap<String, Expected>>,
+    /// Set if a ledger could not be read to its end. No file can then be called foreign.
+    pub is_partial: bool,
+}
+
+/// Where a committed file is.
+#[derive(PartialEq)]
+pub(in crate::admin) enum Presence {
+    Published(u64),
+    Staged,
+    Missing,
+}
+
+/// A file only ever moves from its staged name to its final one, so they are tried in that order.
+pub(in crate::admin) async fn locate(
+    store: &dyn Store,
+    staged: &str,
+    name: &str,
+) -> Result<Presence> {
+    let is_staged = store.size(staged).await?.is_some();
+    Ok(match store.size(name).await? {
+        Some(size) => Presence::Published(size),
+        None if is_staged => Presence::Staged,
+        None => Presence::Missing,
+    })
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn is_visible(path: &str) -> bool {
+    !path.rsplit('/').next().unwrap_or(path).starts_with(['_', '.'])
+}
+
+impl Inventory {
+    /// `home` is the URL of the page's ledger.
+    pub fn add(&mut self, home: &str, topic: &str, page: &Page, period: Period, audit: &mut Audit) {
+        for file in page.entry.files() {
+            let FileRecord { name, size, crc32, .. } = file;
+            let files =
+                self.files.entry(file.url.as_deref().unwrap_or(home).to_owned()).or_default();
+            let is_in_period = match (&page.entry, files.get(name)) {
+                (Entry::Repair(_), Some(lost)) => lost.is_in_period,
+                (_, None) => page.is_in(period),
+                (_, Some(_)) => {
+                    audit.fault(
+                        FaultKind::Overlap,
+                        topic,
+                        format!("{name} is committed again by entry {}", page.number),
+                    );
+                    continue;
+                }
+            };
+            let (topic, staged, lines) = (topic.to_owned(), file.staged.clone(), file.lines());
+            files.insert(
+                name.clone(),
+                Expected { topic, staged, size: *size, crc32: *crc32, lines, is_in_period },
+            );
+        }
+    }
+
+    /// By URL and name, the staged names of the period's files that are under neither.
+    pub async fn missing(&self, site: &Site) -> Result<BTreeMap<(String, String), String>> {
+        let mut missing = BTreeMap::new();
+        for (url, files) in &self.files {
+            let store = (site.open)(url)?;
+            let listed = list(&*store, files, false).await?;
+            for (name, file) in
+                files.iter().filter(|(name, file)| file.is_in_period && !listed.contains_key(*name))
+            {
+                if locate(&*store, &file.staged, name).await? == Presence::Missing {
+                    missing.insert((url.clone(), name.clone()), file.staged.clone());
+                }
+            }
+        }
+        Ok(missing)
+    }
+
+    pub(super) async fn check(
+        &self,
+        site: &Site,
+        request: &Request,
+        audit: &mut Audit,
+    ) -> Result<()> {
+        let (mut strangers, mut staged) = (BTreeMap::new(), 0);
+        for (url, files) in &self.files {
+            let store = (site.open)(url)?;
+            let mut listed = list(&*store, files, request.period.is_all()).await?;
+            if request.period.is_all() {
+                listed.extend(list_other_trees(site, url, files).await?);
+            }
+            let checks = files.iter().filter(|(_, file)| file.is_in_period).map(|(name, file)| {
+                let checked =
+                    check_file(&*store, name, file, listed.get(name).copied(), request.is_deep);
+                async move { checked.await.map(|finding| (name, file, finding)) }
+            });
+            let mut checks = stream::iter(Vec::from_iter(checks)).buffered(FILES_AT_ONCE);
+            while let Some((name, file, finding)) = checks.try_next().await? {
+                match finding {
+                    Finding::Fine => {}
+                    Finding::Staged => staged += 1,
+                    Finding::Fault(kind, what) => {
+                        audit.faults.push(file_fault(kind, &file.topic, url, name, &what))
+                    }
+                }
+            }
+            for name in listed.keys().filter(|name| !self.is_partial && !files.contains_key(*name))
+            {
+                let neighbour = files.range(name.clone()..).next().or(files.last_key_value());
+                strangers
+                    .extend(neighbour.map(|(_, file)| ((url.clone(), name.clone()), &file.topic)));
+            }
+        }
+        if staged > 0 {
+            audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its own now or when it starts, and `replay --dead-letters` its own"));
+        }
+        rule_out(site, &mut strangers).await?;
+        for ((url, name), topic) in strangers {
+            audit.faults.push(file_fault(
+                FaultKind::Foreign,
+                topic,
+                &url,
+                &name,
+                "is in no ledger, but readers see it",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -> Fault {
+    let file = format!("{url}/{name}");
+    Fault { kind, topic: topic.to_owned(), message: format!("{file} {what}"), file: Some(file) }
+}
+
+/// The visible files in the folders of the period, or in the whole trees that those are part of.
+async fn list(
+    store: &(dyn Store + 'static),
+    files: &BTreeMap<String, Expected>,
+    whole_trees: bool,
+) -> Result<BTreeMap<String, u64>> {
+    let folders =
+        files.iter().filter(|(_, file)| file.is_in_period).map(|(name, _)| folder_of(name));
+    let top = |folder| {
+        if whole_trees { str::split(folder, '/').next().unwrap_or(folder) } else { folder }
+    };
+    let mut listed = BTreeMap::new();
+    for folder in BTreeSet::from_iter(folders.map(top)) {
+        let found = store
+            .walk(folder, |path| whole_trees && !folder.is_empty() && is_visible(path))
+            .await?;
+        listed.extend(found.into_iter().filter(|(path, _)| is_visible(path)));
+    }
+    Ok(listed)
+}
+
+/// The visible files in top-level folders that a sink could have made, and has not.
+async fn list_other_trees(
+    site: &Site,
+    url: &str,
+    files: &BTreeMap<String, Expected>,
+) -> Result<Vec<(String, u64)>> {
+    let specs = site.topology.file_sinks().filter(|(_, spec)| spec.url == url);
+    let prefixes = Vec::from_iter(specs.filter_map(|(_, spec)| spec.top_prefix.as_ref()));
+    let is_other = |path: &str| {
+        let top = format!("{}/", path.split('/').next().unwrap_or(path));
+        let is_known =
+            files.range(top.clone()..).next().is_some_and(|(name, _)| name.starts_with(&top));
+        !is_known && prefixes.iter().any(|prefix| top.starts_with(*prefix)) && is_visible(path)
+    };
+    let mut found =
+        if prefixes.is_empty() { Vec::new() } else { (site.open)(url)?.walk("", is_other).await? };
+    found.retain(|(path, _)| path.contains('/') && is_visible(path));
+    Ok(found)
+}
+
+enum Finding {
+    Fine,
+    Staged,
+    Fault(FaultKind, String),
+}
+
+async fn check_file(
+    store: &dyn Store,
+    name: &str,
+    file: &Expected,
+    listed: Option<u64>,
+    is_deep: bool,
+) -> Result<Finding> {
+    let presence = match listed {
+        Some(size) => Presence::Published(size),
+        None => locate(store, &file.staged, name).await?,
+    };
+    let missing = || {
+        Finding::Fault(
+            FaultKind::Missing,
+            format!("is missing, with {} lines; `replay --missing` rebuilds it", file.lines),
+        )
+    };
+    let changed = |what| Finding::Fault(FaultKind::Changed, what);
+    let mut lines = 0;
+    let count = |text: &[u8]| lines += memchr::memchr_iter(b'\n', text).count() as u64;
+    Ok(match presence {
+        Presence::Missing => missing(),
+        Presence::Staged => Finding::Staged,
+        Presence::Published(size) if size != file.size => {
+            changed(format!("has {size} bytes, and was written with {}", file.size))
+        }
+        Presence::Published(_) if !is_deep => Finding::Fine,
+        Presence::Published(_) => {
+            match contents::read_through(store, name, Compression::of_file(name), count).await? {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
+                Err(error) => changed(format!("cannot be unpacked: {error}")),
+                Ok(crc32) if crc32 != file.crc32 => {
+                    changed("has other bytes than it was written with".to_owned())
+                }
+                Ok(_) if lines != file.lines => {
+                    changed(format!("has {lines} lines, and its ledger lists {}", file.lines))
+                }
+                Ok(_) => Finding::Fine,
+            }
+        }
+    })
+}
+
+/// Takes out the files that any ledger under these URLs names by now: a worker has published
+/// them since, or they are another topology's or a replay's.
+async fn rule_out<T>(site: &Site, strangers: &mut BTreeMap<(String, String), T>) -> Result<()> {
+    for url in site.topology.file_urls() {
+        if strangers.is_empty() {
+            break;
+        }
+        let (store, mut layouts) = ((site.open)(&url)?, Vec::new());
+        for topology in store.list(Layout::LEDGERS).await? {
+            for topic in
+                list_if_allowed(&*store, &format!("{}/{topology}", Layout::LEDGERS)).await?
+            {
+                let live = Layout::new(&topology, &topic);
+                let mut replays = list_if_allowed(&*store, &live.replays()).await?;
+                // A range of this topology's own has no business among its live files.
+                replays
+                    .retain(|job| topology != site.topology.name || job.starts_with(Round::PREFIX));
+                layouts.extend(replays.iter().map(|job| live.replay(job)).chain([live.clone()]));
+            }
+        }
+        for layout in layouts {
+            let mut history = History::new(store.clone(), layout);
+            while !strangers.is_empty()
+                && let Some(page) = unless_fatal(history.next().await)?
+            {
+                for file in page.entry.files() {
+                    strangers.remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn list_if_allowed(store: &dyn Store, folder: &str) -> Result<Vec<String>> {
+    unless_fatal(store.list(folder).await)
+}
+
+/// Another's ledger that is damaged or denied is not this audit's to report.
+fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
+    result.or_else(
+        |error| if error.kind() == ErrorKind::Fatal { Ok(T::default()) } else { Err(error) },
+    )
+}

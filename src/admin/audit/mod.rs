@@ -1,0 +1,240 @@
+//! Accounts for every offset, and checks the files against the ledger. It only reads.
+
+pub(super) mod contents;
+pub(super) mod files;
+pub(super) mod tally;
+
+use serde::Serialize;
+
+use self::files::Inventory;
+pub(crate) use self::tally::{PartitionTally, Tally};
+use super::letters::Round;
+use super::site::Log;
+use super::{Period, Site};
+use crate::component::source::GroupOffset;
+use crate::component::{ErrorKind, Result};
+use crate::ledger::{History, Standing};
+use crate::runtime::GroupMark;
+
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    /// All, if there is none.
+    pub topics: Vec<String>,
+    pub period: Period,
+    pub is_deep: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Audit {
+    pub topics: Vec<Tally>,
+    pub faults: Vec<Fault>,
+    /// What it cannot know, and what is no fault but worth knowing.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub topic: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub(crate) enum FaultKind {
+    /// Committed offsets that nothing accounts for.
+    Hole,
+    /// Offsets that were committed twice.
+    Overlap,
+    Missing,
+    Changed,
+    Foreign,
+    Ledger,
+    /// The source no longer has what comes next.
+    Source,
+}
+
+impl FaultKind {
+    pub const ALL: [Self; 7] = [
+        Self::Hole,
+        Self::Overlap,
+        Self::Missing,
+        Self::Changed,
+        Self::Foreign,
+        Self::Ledger,
+        Self::Source,
+    ];
+}
+
+impl From<FaultKind> for &str {
+    fn from(kind: FaultKind) -> Self {
+        ["hole", "overlap", "missing", "changed", "foreign", "ledger", "source"][kind as usize]
+    }
+}
+
+impl Audit {
+    fn fault(&mut self, kind: FaultKind, topic: &str, message: String) {
+        self.faults.push(Fault { kind, topic: topic.to_owned(), file: None, message });
+    }
+}
+
+pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
+    let (mut audit, mut inventory) = (Audit::default(), Inventory::default());
+    if site.topology.ledger_url().is_none() {
+        audit.notes.push(
+            "without a file sink there is no ledger. All below a committed offset was stored, dropped or \
+             rejected, but which of these, and whether a gap or a seek passed it over, cannot be known".to_owned(),
+        );
+    }
+    if !request.period.is_all() {
+        let time = |ms: Option<i64>| {
+            ms.and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
+                .map(|time| time.to_string())
+        };
+        let (since, until) = (
+            time(request.period.since).unwrap_or("the start".into()),
+            time(request.period.until).unwrap_or("now".into()),
+        );
+        audit.notes.push(format!(
+            "only commits with records from {since} to {until} are counted and checked"
+        ));
+    }
+    for topic in site.topics(&request.topics).await? {
+        // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
+        let before = site.peek(&topic).await?;
+        let marks = marks(site, &topic, before.as_ref().map_or(0, Log::partitions)).await?;
+        let mut tally = Tally::new(&topic, request.period);
+        let topic_id = match site.history(&topic)? {
+            Some(history) => {
+                match read_ledgers(site, history, &mut tally, &mut inventory, &mut audit).await {
+                    Err(error) if error.kind() == ErrorKind::Fatal => {
+                        audit.fault(
+                            FaultKind::Ledger,
+                            &topic,
+                            format!("under {}: {error}", site.home()),
+                        );
+                        inventory.is_partial = true;
+                        continue;
+                    }
+                    read => {
+                        let standing = read?;
+                        check_marks(site, &topic, marks, &standing, &mut audit);
+                        standing.topic_id
+                    }
+                }
+            }
+            None => read_group(site, before.as_ref(), &mut tally).await?,
+        };
+        match before.zip(site.peek(&topic).await?) {
+            Some((_, after)) if topic_id.is_some_and(|id| id != after.id) => {
+                let fix =
+                    format!("To read it from its start, run `seek --topic {topic} --to earliest`");
+                audit.fault(
+                    FaultKind::Source,
+                    &topic,
+                    format!("`{topic}` was deleted and recreated. {fix}"),
+                );
+            }
+            Some((before, after)) => {
+                compare(&Log { earliest: before.earliest, ..after }, &mut tally, &mut audit)
+            }
+            None if site.is_own(&topic) => audit.notes.push(format!(
+                "`{topic}` is a spout of your own, so what it has still to give is not known"
+            )),
+            None => audit.notes.push(format!("the topic `{topic}` does not exist")),
+        }
+        audit.topics.push(tally);
+    }
+    inventory.check(site, request, &mut audit).await?;
+    Ok(audit)
+}
+
+async fn read_ledgers(
+    site: &Site,
+    mut history: History,
+    tally: &mut Tally,
+    inventory: &mut Inventory,
+    audit: &mut Audit,
+) -> Result<Standing> {
+    let topic = tally.topic.clone();
+    while let Some(page) = history.next().await? {
+        tally.add(&page, audit);
+        inventory.add(site.home(), &topic, &page, tally.period, audit);
+    }
+    tally.set_positions(history.standing().positions.iter().map(|(&p, at)| (p, at.offset)));
+    for round in Round::all(site, &topic).await? {
+        let (mut history, mut again) = (round.history(site)?, Tally::new(&topic, tally.period));
+        while let Some(page) = history.next().await? {
+            again.add(&page, audit);
+            inventory.add(site.home(), &topic, &page, tally.period, audit);
+        }
+        tally.replayed += again.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
+        (tally.files, tally.lines, tally.bytes) =
+            (tally.files + again.files, tally.lines + again.lines, tally.bytes + again.bytes);
+    }
+    Ok(history.standing().clone())
+}
+
+/// What workers of this topology have told the group, by partition.
+async fn marks(site: &Site, topic: &str, partitions: i32) -> Result<Vec<(i32, i64, GroupMark)>> {
+    let mut marks = Vec::new();
+    for (partition, stored) in (0..).zip(site.source(topic)?.committed(topic, partitions).await?) {
+        let Some(GroupOffset { offset, metadata }) = stored else { continue };
+        marks.extend(
+            GroupMark::decode(&metadata, &site.topology.name)?
+                .map(|mark| (partition, offset, mark)),
+        );
+    }
+    Ok(marks)
+}
+
+/// The group hears only what a ledger has. So one that is ahead shows that entries are lost.
+fn check_marks(
+    site: &Site,
+    topic: &str,
+    marks: Vec<(i32, i64, GroupMark)>,
+    standing: &Standing,
+    audit: &mut Audit,
+) {
+    let is_ahead = |(partition, offset, mark): &&(i32, i64, GroupMark)| {
+        let known = standing.positions.get(partition).map(|at| (at.checkpoint.seeks, at.offset));
+        standing.topic_id.as_ref().is_none_or(|id| *id == mark.topic_id)
+            && known < Some((mark.checkpoint.seeks, *offset))
+    };
+    if let Some((partition, offset, _)) = marks.iter().find(is_ahead) {
+        audit.fault(FaultKind::Ledger, topic, format!(
+            "{topic}:{partition}: a worker has committed up to {offset}, but the ledger under {} has not. Check the sink's `url`, or restore the ledger", site.home()
+        ));
+    }
+}
+
+async fn read_group(site: &Site, log: Option<&Log>, tally: &mut Tally) -> Result<Option<String>> {
+    let (topic, partitions) = (tally.topic.clone(), log.map_or(0, Log::partitions));
+    let (topic_id, positions) = super::seek::group_positions(site, &topic, partitions).await?;
+    tally.set_positions(positions.into_iter().map(|(partition, at)| (partition, at.offset)));
+    Ok(topic_id)
+}
+
+fn compare(log: &Log, tally: &mut Tally, audit: &mut Audit) {
+    for (partition, (&earliest, &latest)) in (0..).zip(log.earliest.iter().zip(&log.latest)) {
+        let (name, own) = (
+            format!("{}:{partition}", tally.topic),
+            tally.partitions.entry(partition).or_default(),
+        );
+        own.end = Some(latest);
+        own.uncommitted = (latest - own.position.unwrap_or(earliest)).max(0) as u64;
+        let message = match own.position {
+            Some(position) if position < earliest => format!(
+                "{name}: retention removed offsets {position}-{} before they were committed. To go on without them, run with `--set kafka.on_gap=record`",
+                earliest - 1
+            ),
+            Some(position) if position > latest => format!(
+                "{name}: the log was cut back to {latest}, below the position {position}. To go on, run `seek`"
+            ),
+            _ => continue,
+        };
+        audit.fault(FaultKind::Source, &tally.topic, message);
+    }
+}

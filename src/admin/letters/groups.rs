@@ -1,0 +1,186 @@
+//! Dead letters by component and error.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Serialize;
+
+use super::{Letter, Letters, Rejects, Standing};
+use crate::admin::{Period, Site};
+use crate::component::Result;
+use crate::component::rerun::Place;
+
+/// Errors may differ in ways that no pattern catches. Those past this many go into one group.
+const MOST_GROUPS: usize = 1000;
+const EXAMPLE_BYTES: usize = 300;
+
+#[derive(Default)]
+pub(crate) struct Request {
+    pub topics: Vec<String>,
+    pub component: Option<String>,
+    pub period: Period,
+    pub examples: usize,
+}
+
+/// Each reject counts once, however many letters it has.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Listing {
+    /// The open ones, most first.
+    pub groups: Vec<Group>,
+    pub open: u64,
+    pub replayed: u64,
+    pub unconfirmed: u64,
+    /// Open rejects whose letters are gone.
+    pub missing: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Group {
+    pub component: String,
+    /// With numbers and quoted text left out.
+    pub error: String,
+    pub count: u64,
+    pub examples: Vec<Example>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Example {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub error: String,
+    /// Its start, as text.
+    pub value: Option<String>,
+    #[serde(skip)]
+    key: Key,
+}
+
+/// A digest of the topic, its id and the component, and the record's place.
+type Key = (u64, Place);
+
+pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
+    site.check_component(request.component.as_deref())?;
+    let mut rejects = BTreeMap::new();
+    for topic in site.topics(&request.topics).await? {
+        rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
+    }
+    let mut sorter = Sorter::default();
+    for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| site.spout(topic).ok())) {
+        let mut letters = Letters::open(site, spout).await?;
+        while let Some(letter) = letters.next().await? {
+            if let Some(rejects) =
+                rejects.get(&letter.topic).filter(|_| site.spout(&letter.topic).ok() == Some(spout))
+            {
+                sorter.take(letter, rejects, request);
+            }
+        }
+    }
+    let confirmed: u64 =
+        rejects.values().filter(|rejects| rejects.has_ledger).map(Rejects::count_open).sum();
+    Ok(Listing { missing: confirmed.saturating_sub(sorter.open_records), ..sorter.finish() })
+}
+
+#[derive(Default)]
+struct Sorter {
+    listing: Listing,
+    /// By component and error, the index of the group.
+    indexes: BTreeMap<(String, String), usize>,
+    /// The group of each reject's newest letter.
+    seen: BTreeMap<Key, Option<usize>>,
+    open_records: u64,
+}
+
+impl Sorter {
+    fn take(&mut self, letter: Letter, rejects: &Rejects, request: &Request) {
+        let names = [
+            &*letter.topic,
+            &letter.topic_id,
+            &letter.component,
+            if letter.is_tick { "tick" } else { "" },
+        ];
+        let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), letter.place);
+        let (standing, is_new) = (rejects.standing(&letter), !self.seen.contains_key(&key));
+        let time = letter.write_timestamp / 1000;
+        let is_wanted = request.period.meets((time, time))
+            && request.component.as_ref().is_none_or(|name| *name == letter.component);
+        self.open_records += u64::from(is_new && standing == Standing::Open && !letter.is_tick);
+        *match standing {
+            Standing::Open => &mut self.listing.open,
+            Standing::Replayed => &mut self.listing.replayed,
+            Standing::Unconfirmed => &mut self.listing.unconfirmed,
+        } += u64::from(is_new && is_wanted);
+        let index = (is_wanted && standing == Standing::Open).then(|| self.group_of(&letter));
+        let groups = &mut self.listing.groups;
+        if let Some(Some(former)) = self.seen.insert(key, index) {
+            groups[former].count -= 1;
+            groups[former].examples.retain(|example| example.key != key);
+        }
+        let Some(group) = index.map(|index| &mut groups[index]) else { return };
+        group.count += 1;
+        if group.examples.len() < request.examples {
+            let Letter { topic, place: (partition, offset), error, message, .. } = letter;
+            let value = message.value.map(|value| {
+                String::from_utf8_lossy(&value[..value.len().min(EXAMPLE_BYTES)]).into_owned()
+            });
+            group.examples.push(Example { topic, partition, offset, error, value, key });
+        }
+    }
+
+    fn group_of(&mut self, letter: &Letter) -> usize {
+        let (groups, mut name) =
+            (&mut self.listing.groups, (letter.component.clone(), pattern(&letter.error)));
+        if groups.len() >= MOST_GROUPS && !self.indexes.contains_key(&name) {
+            name.1 = "(other errors)".to_owned();
+        }
+        *self.indexes.entry(name).or_insert_with_key(|(component, error)| {
+            groups.push(Group {
+                component: component.clone(),
+                error: error.clone(),
+                ..Group::default()
+            });
+            groups.len() - 1
+        })
+    }
+
+    fn finish(mut self) -> Listing {
+        self.listing.groups.retain(|group| group.count > 0);
+        self.listing.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        self.listing
+    }
+}
+
+/// Leaves out what differs from record to record: quoted text, and words that begin with a digit
+/// or are long and have one, as ids do.
+fn pattern(error: &str) -> String {
+    static VARYING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*(?:"|$)|(?:^|[\s(=:`])(?:-?\d[\w.-]*|[\w-]{7,}\d[\w-]*)"#)
+            .expect("it is valid")
+    });
+    let blank = |found: &regex::Captures<'_>| match found[0].chars().next() {
+        Some('"') => "\"…\"".to_owned(),
+        Some(before) if !before.is_alphanumeric() && !matches!(before, '-' | '_') => {
+            format!("{before}…")
+        }
+        _ => "…".to_owned(),
+    };
+    VARYING.replace_all(error, blank).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn errors_that_differ_only_in_their_records_have_one_pattern() {
+        for (error, expected) in [
+            ("the value is not UTF-8: see byte 17", "the value is not UTF-8: see byte …"),
+            (
+                r#"the column `qty2` is an int, not "a \" b" or -1.5e9"#,
+                r#"the column `qty2` is an int, not "…" or …"#,
+            ),
+            ("invalid type: integer `5`, expected u32", "invalid type: integer `…`, expected u32"),
+            ("no user (id=f81d4fae-7dec-11d0): \"cut off", "no user (id=…): \"…\""),
+        ] {
+            assert_eq!(super::pattern(error), expected);
+        }
+    }
+}

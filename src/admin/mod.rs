@@ -1,0 +1,12 @@
+//! What an operator does beside the workers: audit, trace, replay, seek, and look into the dead
+//! letters. All of it goes through the same traits as the engine, so it runs in the simulation too.
+
+pub(crate) mod audit;
+pub(crate) mod letters;
+pub(crate) mod replay;
+mod scan;
+pub(crate) mod seek;
+mod site;
+pub(crate) mod trace;
+
+pub(crate) use site::{Period, Site};

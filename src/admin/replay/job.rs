@@ -1,0 +1,120 @@
+//! Runs one plan to its end.
+
+use std::sync::Arc;
+
+use super::Plan;
+use super::course::Course;
+use super::past::Past;
+use super::source::{Records, ReplaySource, Supply};
+use crate::admin::audit::{Audit, Tally};
+use crate::admin::{Period, Site};
+use crate::component::feed::Budget;
+use crate::component::source::{Connection, OnGap, Point, Start};
+use crate::component::{Error, Result, Sink, Tuple, erase_sink};
+use crate::connectors::own::Storage;
+use crate::ledger::History;
+use crate::runtime::{Options, ReplayJob, Worker};
+use crate::topology::{Kind, Topology};
+
+pub(super) struct Job {
+    pub topic: String,
+    pub name: String,
+    /// The URL of its ledger.
+    pub home: String,
+    pub plan: Plan,
+    pub supply: Supply,
+    pub past: Past,
+    pub bypasses_dedup: bool,
+}
+
+impl Job {
+    /// Gives what its ledger then holds. It goes on from wherever an earlier run has come to.
+    pub async fn run(self, site: Site) -> Result<Tally> {
+        let (reader, layout) =
+            (site.spout(&self.topic)?, site.layout(&self.topic).replay(&self.name));
+        let Site {
+            mut topology, options, mut context, scheduler, connections, open, progress, ..
+        } = site;
+        let (store, past) = (open(&self.home)?, Arc::new(self.past));
+        let course = Course::new(&topology, &self.plan, past.clone(), self.bypasses_dedup)?;
+        prepare(&mut topology, &course);
+        context.rerun = Some(Arc::new(course));
+
+        let storage =
+            Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
+        let (mut supply, read_ahead) =
+            (Some(self.supply), Budget::new(options.memory_quarter() / 4));
+        let reconnect = |(spout, live): (usize, Connection)| {
+            let supply = supply.take_if(|_| spout == reader).unwrap_or(Supply::Nothing);
+            let (topic, plan, past, read_ahead) =
+                (self.topic.clone(), self.plan.clone(), past.clone(), read_ahead.clone());
+            let records =
+                Arc::new(Records { topic, plan, supply, past, live: live.source, read_ahead });
+            let source = ReplaySource {
+                records,
+                storage: storage.clone(),
+                scheduler: scheduler.clone(),
+                pumps: Default::default(),
+            };
+            Connection {
+                source: Arc::new(source),
+                changelog: storage.clone(),
+                dead_letters: live.dead_letters,
+            }
+        };
+        let connections = connections.into_iter().enumerate().map(reconnect).collect();
+        let replay = Some(ReplayJob { name: self.name, home: self.home });
+        let options = Options { until_end: true, reject_limit: None, replay, ..options };
+        let worker = Worker {
+            topology,
+            options,
+            context,
+            scheduler,
+            connections,
+            open_store: open,
+            progress,
+            probe: None,
+        };
+        worker.run(std::future::pending()).await?;
+
+        let (mut history, mut tally) =
+            (History::new(store, layout), Tally::new(&self.topic, Period::default()));
+        while let Some(page) = history.next().await? {
+            tally.add(&page, &mut Audit::default());
+        }
+        // Those are the offsets between the plan's.
+        tally.partitions.retain(|partition, _| self.plan.offsets.contains_key(partition));
+        tally.partitions.values_mut().for_each(|partition| partition.no_message = 0);
+        match self.plan.is_done(history.standing()) {
+            true => Ok(tally),
+            false => Err(Error::fatal("the replay has not come to its end; run it again")),
+        }
+    }
+}
+
+/// Sinks that get nothing are not even opened, so their servers may be down.
+fn prepare(topology: &mut Topology, course: &Course) {
+    for (_, spout) in &mut topology.spouts {
+        (spout.start, spout.on_gap) = (Start::At(Point::Earliest), OnGap::Stop);
+    }
+    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !course.reaches(*id)) {
+        node.tick = None;
+        if let Kind::Sink(sink) | Kind::Async(sink) = &mut node.kind {
+            *sink = erase_sink(Unused);
+        }
+    }
+}
+
+/// A replay into the live sinks adds nothing that its records do not cause.
+pub(super) fn stop_ticks(topology: &mut Topology) {
+    let nodes = topology.nodes.iter_mut().filter(|node| !matches!(node.kind, Kind::Manual(_)));
+    nodes.for_each(|node| node.tick = None);
+}
+
+struct Unused;
+
+impl Sink<()> for Unused {
+    async fn write(&self, _: Tuple<'_, ()>) -> Result<()> {
+        Ok(())
+    }
+}

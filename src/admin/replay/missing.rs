@@ -1,0 +1,259 @@
+//! Rebuilds lost files from the offsets that the ledger lists. A new file takes the place of the
+//! lost one only if its lines are the same, by the checksum in the ledger.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crc32fast::Hasher;
+
+use super::course::depends_on_others;
+use super::job::{Job, stop_ticks};
+use super::past::Past;
+use super::source::Supply;
+use super::{Plan, Reopen, Replayed};
+use crate::admin::audit::files::Inventory;
+use crate::admin::audit::{Audit, contents};
+use crate::admin::letters::Round;
+use crate::admin::{Period, Site};
+use crate::component::files::Compression;
+use crate::component::store::Store;
+use crate::component::{Error, Result};
+use crate::ledger::{Appended, Commit, Entry, FileRecord, History, Ledger, Page, Repair, Run};
+use crate::topology::Kind;
+
+const JOB: &str = "repair";
+
+pub(crate) async fn rebuild_missing(
+    reopen: impl Reopen,
+    topics: &[String],
+    period: Period,
+) -> Result<Replayed> {
+    let (site, mut replayed) = (reopen()?, Replayed::default());
+    for topic in site.topics(topics).await? {
+        let none = || Error::settings("the topology has no file sink, so no file can be missing");
+        let mut ledger = site.ledger(&topic).await?.ok_or_else(none)?;
+        // What an earlier run has recorded is published before its folder goes.
+        ledger.clean_up().await?;
+        ledger.clean_up_elsewhere().await?;
+        for url in site.topology.file_urls() {
+            (site.open)(&url)?.delete(&site.layout(&topic).replay(JOB).staging()).await?;
+        }
+        let history = || site.history(&topic)?.ok_or_else(none);
+        let inventory = take_inventory(&site, &topic, history()?, period).await?;
+        let (mut missing, mut history) = (inventory.missing(&site).await?, history()?);
+        while !missing.is_empty()
+            && let Some(page) = history.next().await?
+        {
+            let Entry::Commit(commit) = &page.entry else { continue };
+            for file in &commit.files {
+                let url = file.url.as_deref().unwrap_or(site.home());
+                let Some(lost) = missing.remove(&(url.to_owned(), file.name.clone())) else {
+                    continue;
+                };
+                let loss = Loss {
+                    site: &site,
+                    topic: &topic,
+                    page: &page,
+                    commit,
+                    file,
+                    url,
+                    staged: lost,
+                };
+                match loss.repair(&reopen, &mut ledger).await? {
+                    Ok(()) => replayed.rebuilt.push(format!("{url}/{}", file.name)),
+                    Err(why) => replayed.refused.push(format!("{url}/{}: {why}", file.name)),
+                }
+            }
+        }
+        for round in Round::all(&site, &topic).await? {
+            let missing = take_inventory(&site, &topic, round.history(&site)?, period)
+                .await?
+                .missing(&site)
+                .await?;
+            let why = "it came from dead letters, whose replay cannot be repeated";
+            replayed
+                .refused
+                .extend(missing.keys().map(|(url, name)| format!("{url}/{name}: {why}")));
+        }
+    }
+    Ok(replayed)
+}
+
+async fn take_inventory(
+    site: &Site,
+    topic: &str,
+    mut history: History,
+    period: Period,
+) -> Result<Inventory> {
+    let mut inventory = Inventory::default();
+    while let Some(page) = history.next().await? {
+        inventory.add(site.home(), topic, &page, period, &mut Audit::default());
+    }
+    Ok(inventory)
+}
+
+/// The error is why a file cannot be rebuilt.
+type Verdict<T> = std::result::Result<T, String>;
+
+struct Loss<'a> {
+    site: &'a Site,
+    topic: &'a str,
+    /// Where it was first committed.
+    page: &'a Page,
+    commit: &'a Commit,
+    file: &'a FileRecord,
+    url: &'a str,
+    /// That of its latest replacement, if it has been lost before.
+    staged: String,
+}
+
+impl Loss<'_> {
+    async fn repair(&self, reopen: &impl Reopen, ledger: &mut Ledger) -> Result<Verdict<()>> {
+        let (store, scratch) =
+            ((self.site.open)(self.url)?, self.site.layout(self.topic).replay(JOB).staging());
+        let mut verdict = self.rebuild(reopen()?, &*store, &scratch).await?;
+        if let Ok(replacement) = verdict.clone() {
+            let by = self.site.options.maker.clone();
+            let entry = Entry::Repair(Repair { missing: self.staged.clone(), by, replacement });
+            match ledger.append(&entry).await? {
+                Appended::At(_) => ledger.publish(entry.files()).await?,
+                Appended::Refused(why) => return Ok(Err(why)),
+            }
+            if store.size(&self.file.name).await?.is_none() {
+                verdict =
+                    Err("another run of this replay has cleared it away; try again".to_owned());
+            }
+        }
+        store.delete(&scratch).await?;
+        Ok(verdict.map(drop))
+    }
+
+    /// Runs the file's records into a hidden folder.
+    async fn rebuild(
+        &self,
+        mut site: Site,
+        store: &dyn Store,
+        scratch: &str,
+    ) -> Result<Verdict<FileRecord>> {
+        let (file, home) = (self.file, format!("{}/{scratch}", self.url));
+        let plan = Plan {
+            topic_id: self.page.topic_id.clone(),
+            offsets: file.offsets(),
+            sinks: vec![file.sink.clone()],
+            ..Plan::default()
+        };
+        let earliest = match self.check(&site, &plan).await? {
+            Ok(earliest) => earliest,
+            Err(why) => return Ok(Err(why)),
+        };
+        stop_ticks(&mut site.topology);
+        for node in &mut site.topology.nodes {
+            if let Kind::Files(files) = &mut node.kind {
+                let spec = &mut files.spec;
+                (spec.url, spec.compression) = (home.clone(), Compression::of_file(&file.name));
+                (spec.roll_size, spec.roll_age) = (u64::MAX, Duration::MAX);
+            }
+        }
+        let mut past = Past::default();
+        past.learn(&site.topology, &plan, self.page, |_| false);
+        let (topic, name, supply) = (self.topic.to_owned(), JOB.to_owned(), Supply::Log(earliest));
+        Job { topic, name, home: home.clone(), plan, supply, past, bypasses_dedup: true }
+            .run(site)
+            .await?;
+
+        let layout = self.site.layout(self.topic).replay(JOB);
+        let (mut history, mut made) = (History::new((self.site.open)(&home)?, layout), Vec::new());
+        while let Some(page) = history.next().await? {
+            made.extend(
+                page.entry.files().iter().filter(|new| new.folder() == file.folder()).cloned(),
+            );
+        }
+        if let Ok([new]) = <[FileRecord; 1]>::try_from(made) {
+            let staged = format!("{scratch}/{}", new.name);
+            let new = FileRecord { url: file.url.clone(), staged, name: file.name.clone(), ..new };
+            if has_same_lines(store, &new, file).await? {
+                return Ok(Ok(new));
+            }
+        }
+        let (then, now) = (&self.commit.by, &self.site.options.maker);
+        let version =
+            then.version.map_or(String::new(), |version| format!(", by version {version}"));
+        Ok(Err(match then.settings == now.settings {
+            false => format!(
+                "its lines would differ, since the settings have changed. Run with those that it was written with{version}"
+            ),
+            true => format!(
+                "its lines would differ from those written{version}: a bolt has changed or is not deterministic, or compaction has removed records"
+            ),
+        }))
+    }
+
+    /// Gives the earliest offset of each partition.
+    async fn check(&self, site: &Site, plan: &Plan) -> Result<Verdict<Vec<i64>>> {
+        let (topology, topic, sink) = (&site.topology, self.topic, &self.file.sink);
+        let Some(node) =
+            topology.find(sink).filter(|&node| matches!(topology.nodes[node].kind, Kind::Files(_)))
+        else {
+            return Ok(Err(format!("the topology has no file sink `{sink}` now")));
+        };
+        let has_ticks = self.file.runs.iter().any(|run| run.1 == Run::TICKS);
+        let is_queue = site.need_positions(topic).err().map(|error| error.to_string());
+        let why = depends_on_others(topology.upstream(node)).or(is_queue);
+        if let Some(why) =
+            why.or(has_ticks.then(|| "it has lines of ticks, which do not come again".to_owned()))
+        {
+            return Ok(Err(why));
+        }
+        let log = site.log(topic).await?;
+        if log.id != plan.topic_id {
+            return Ok(Err(format!(
+                "its records were in an earlier topic `{topic}`, which was deleted"
+            )));
+        }
+        for (&partition, offsets) in &plan.offsets {
+            let (earliest, latest) = log.bounds(topic, partition)?;
+            let gone = offsets.without(&(earliest..latest).into());
+            if !gone.is_empty() {
+                return Ok(Err(format!(
+                    "retention has removed offsets {gone} of {topic}:{partition}"
+                )));
+            }
+        }
+        Ok(Ok(log.earliest))
+    }
+}
+
+/// Partitions may interleave in another way. So the new lines are summed up by the runs of the
+/// lost file, and those sums are joined in its order.
+async fn has_same_lines(store: &dyn Store, new: &FileRecord, lost: &FileRecord) -> Result<bool> {
+    // By partition, the index of each of its runs, and the lines that it still lacks.
+    let mut lacking: BTreeMap<i32, VecDeque<(usize, u64)>> = BTreeMap::new();
+    for (index, run) in lost.runs.iter().enumerate() {
+        lacking.entry(run.0).or_default().push_back((index, run.lines()));
+    }
+    let mut sums = vec![Hasher::new(); lost.runs.len()];
+    let partitions = new.runs.iter().map(|run| std::iter::repeat_n(run.0, run.lines() as usize));
+    let mut partitions = Vec::from_iter(partitions).into_iter().flatten().peekable();
+    let sum_up = |text: &[u8]| {
+        for piece in text.split_inclusive(|&byte| byte == b'\n') {
+            let Some(runs) = partitions.peek().and_then(|partition| lacking.get_mut(partition))
+            else {
+                return;
+            };
+            let Some((index, lines)) = runs.front_mut() else { return };
+            sums[*index].update(piece);
+            if piece.ends_with(b"\n") {
+                *lines = lines.saturating_sub(1);
+                runs.pop_front_if(|(_, lines)| *lines == 0);
+                partitions.next();
+            }
+        }
+    };
+    let read =
+        contents::read_through(store, &new.staged, Compression::of_file(&new.name), sum_up).await?;
+    let mut whole = Hasher::new();
+    sums.iter().for_each(|sum| whole.combine(sum));
+    let is_whole = read.is_ok_and(|crc32| crc32 == new.crc32)
+        && (new.lines(), new.offsets()) == (lost.lines(), lost.offsets());
+    Ok(is_whole && whole.finalize() == lost.plain_crc32.unwrap_or(lost.crc32))
+}

@@ -1,0 +1,37 @@
+//! Runs records again. A replay is a worker of the same topology with a source that gives only
+//! those records, and with a ledger of its own. It joins no group.
+
+mod course;
+mod job;
+mod letters;
+mod missing;
+mod past;
+mod plan;
+mod range;
+mod source;
+
+use serde::Serialize;
+
+pub(crate) use self::letters::{Letters, replay_letters};
+pub(crate) use self::missing::rebuild_missing;
+pub(super) use self::plan::Plan;
+pub(crate) use self::range::{Range, replay_range};
+use super::Site;
+use super::audit::Tally;
+use crate::component::Result;
+
+/// Builds the topology anew, since each job uses one up.
+pub(crate) trait Reopen: Fn() -> Result<Site> {}
+
+impl<F: Fn() -> Result<Site>> Reopen for F {}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Replayed {
+    /// What each job's ledger holds, from this run and from earlier ones.
+    pub jobs: Vec<Tally>,
+    /// Files that were missing.
+    pub rebuilt: Vec<String>,
+    /// What it would not do, and why.
+    pub refused: Vec<String>,
+    pub notes: Vec<String>,
+}

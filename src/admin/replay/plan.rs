@@ -1,0 +1,78 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::admin::Period;
+use crate::admin::letters::Marks;
+use crate::component::rerun::Place;
+use crate::component::store::Store;
+use crate::component::{Error, Result};
+use crate::ledger::{Envelope, Layout, Standing};
+use crate::scheduler::Scheduler;
+use crate::tracking::Offsets;
+
+/// What a job runs. It is stored beside the job's ledger and never changes, so a job that is
+/// resumed has the same records.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::admin) struct Plan {
+    pub topic_id: String,
+    /// By partition.
+    pub offsets: BTreeMap<i32, Offsets>,
+    /// Of those, only the records with a timestamp in this.
+    pub period: Period,
+    /// The sinks that it writes to. All, if there is none.
+    pub sinks: Vec<String>,
+    /// For dead letters: who has rejected them, and by component, itself and all that feeds it.
+    pub rejects: Marks,
+    pub upstream: BTreeMap<String, BTreeSet<String>>,
+    /// With `--overwrite`, when it was planned, in microseconds since the epoch.
+    pub overwrites_at: Option<i64>,
+}
+
+impl Plan {
+    fn path(layout: &Layout) -> String {
+        format!("{}/plan.json", layout.ledger())
+    }
+
+    pub async fn read(store: &dyn Store, layout: &Layout) -> Result<Option<Self>> {
+        let path = Self::path(layout);
+        let plan = store.read(&path).await?.map(|bytes| Envelope::decode(0, &bytes)).transpose();
+        let plan =
+            plan.map_err(|why| Error::fatal(format!("{path} cannot be used: {why}. Restore it")))?;
+        Ok(plan.map(|envelope| envelope.body))
+    }
+
+    pub(super) async fn store(
+        &self,
+        store: &dyn Store,
+        layout: &Layout,
+        scheduler: &Scheduler,
+    ) -> Result<()> {
+        let bytes = Envelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self).encode()?;
+        match store.create(&Self::path(layout), bytes).await? {
+            true => Ok(()),
+            false => Err(Error::fatal(
+                "another run of this replay has just begun. Let it end, then try again",
+            )),
+        }
+    }
+
+    pub fn has(&self, (partition, offset): Place) -> bool {
+        self.offsets.get(&partition).is_some_and(|offsets| offsets.contains(offset))
+    }
+
+    pub fn feeds(&self, from: &str, to: &str) -> bool {
+        self.upstream.get(to).is_some_and(|upstream| upstream.contains(from))
+    }
+
+    pub(super) fn bounds(&self, partition: i32) -> std::ops::Range<i64> {
+        self.offsets.get(&partition).map_or(0..0, Offsets::bounds)
+    }
+
+    /// Whether a ledger has come to its end.
+    pub fn is_done(&self, standing: &Standing) -> bool {
+        self.offsets.iter().all(|(partition, offsets)| {
+            standing.positions.get(partition).is_some_and(|at| at.offset >= offsets.bounds().end)
+        })
+    }
+}

@@ -1,0 +1,282 @@
+//! A replay by offsets or by time, into another URL.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::course::{depends_on_others, find_sink};
+use super::job::Job;
+use super::past::Past;
+use super::source::Supply;
+use super::{Plan, Reopen, Replayed};
+use crate::admin::site::Log;
+use crate::admin::{Period, Site};
+use crate::component::source::Point;
+use crate::component::store::Store;
+use crate::component::{Error, Result};
+use crate::ledger::{Commit, Entry, History};
+use crate::topology::{Kind, Topology};
+use crate::tracking::{NodeId, Offsets};
+
+#[derive(Clone, Default)]
+pub(crate) struct Range {
+    /// By topic and partition. If there is none, `period` says which.
+    pub offsets: BTreeMap<String, BTreeMap<i32, Offsets>>,
+    pub period: Period,
+    pub topics: Vec<String>,
+    pub into: String,
+    pub sinks: Vec<String>,
+    pub overwrites: bool,
+    /// Whether dedup judges anew, and not as the ledger says.
+    pub dedups_anew: bool,
+}
+
+pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<Replayed> {
+    let (site, mut replayed) = (reopen()?, Replayed::default());
+    check_sinks(&site.topology, range, &mut replayed)?;
+    let named = if range.offsets.is_empty() {
+        range.topics.clone()
+    } else {
+        range.offsets.keys().cloned().collect()
+    };
+    for topic in site.topics(&named).await? {
+        // Its own, since a spout that is open here could not be read there.
+        let mut site = reopen()?;
+        let log = site.log(&topic).await?;
+        refuse_live(&site, &topic, &range.into).await?;
+        let (name, plan) = find_plan(&site, &topic, &log, range, &mut replayed).await?;
+        if plan.offsets.is_empty() {
+            replayed.notes.push(format!("`{topic}` has no records in that period"));
+            continue;
+        }
+        let past = read_past(&site, &topic, &plan, range, &mut replayed).await?;
+        divert(&mut site.topology, &range.into);
+        let (home, supply) = (range.into.clone(), Supply::Log(log.earliest));
+        let job = Job { topic, name, home, plan, supply, past, bypasses_dedup: false };
+        replayed.jobs.push(job.run(site).await?);
+    }
+    Ok(replayed)
+}
+
+fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> Result<()> {
+    range.sinks.iter().try_for_each(|name| find_sink(topology, name).map(drop))?;
+    let is_chosen =
+        |name: &str| range.sinks.is_empty() || range.sinks.iter().any(|chosen| chosen == name);
+    for (id, sink) in topology
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| node.is_sink() && is_chosen(&node.name))
+    {
+        let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
+        let name = &sink.name;
+        if !matches!(sink.kind, Kind::Files(_)) {
+            return Err(Error::fatal(format!(
+                "`{name}` would get other records than the first time: {why}. Name the other sinks with --sink"
+            )));
+        }
+        replayed.notes.push(format!("the lines of `{name}` may differ from the first ones: {why}"));
+    }
+    Ok(())
+}
+
+/// The same request has the same job, which is how it is resumed.
+async fn find_plan(
+    site: &Site,
+    topic: &str,
+    log: &Log,
+    range: &Range,
+    replayed: &mut Replayed,
+) -> Result<(String, Plan)> {
+    let mut sinks = range.sinks.clone();
+    sinks.sort();
+    let asked = range.offsets.get(topic).cloned().unwrap_or_default();
+    let request = serde_json::to_vec(&(
+        &log.id,
+        &asked,
+        range.period,
+        &sinks,
+        range.overwrites,
+        range.dedups_anew,
+    ))?;
+    let name = format!("range-{:016x}", xxhash_rust::xxh3::xxh3_64(&request));
+    let (store, layout) = ((site.open)(&range.into)?, site.layout(topic).replay(&name));
+    if let Some(plan) = Plan::read(&*store, &layout).await? {
+        replayed.notes.push(format!(
+            "this replay of `{topic}` was begun before; what is done is not done again"
+        ));
+        return Ok((name, plan));
+    }
+    for (&partition, offsets) in &asked {
+        let ((earliest, latest), wanted) = (log.bounds(topic, partition)?, offsets.bounds());
+        if wanted.start < earliest || wanted.end > latest {
+            let (outside, held) =
+                (offsets.without(&(earliest..latest).into()), Offsets::from(earliest..latest));
+            let held = if held.is_empty() { "none".to_owned() } else { held.to_string() };
+            let why = if wanted.start < earliest {
+                "retention has removed them"
+            } else {
+                "they are past its end"
+            };
+            return Err(Error::fatal(format!(
+                "{topic}:{partition} lacks offsets {outside}: {why}. It has {held}"
+            )));
+        }
+    }
+    let offsets = if asked.is_empty() {
+        offsets_in(site, topic, log, range.period, replayed).await?
+    } else {
+        asked
+    };
+    let overwrites_at = range.overwrites.then(|| site.scheduler.wall_ms() * 1000);
+    let plan = Plan {
+        topic_id: log.id.clone(),
+        offsets,
+        period: range.period,
+        sinks,
+        overwrites_at,
+        ..Plan::default()
+    };
+    if !plan.offsets.is_empty() {
+        refuse_overlap(site, &*store, topic, &plan, range).await?;
+        plan.store(&*store, &layout, &site.scheduler).await?;
+    }
+    Ok((name, plan))
+}
+
+/// Kafka finds the first record at or after a time. Late ones lie beyond it, so all is read that
+/// the ledger does not rule out.
+async fn offsets_in(
+    site: &Site,
+    topic: &str,
+    log: &Log,
+    period: Period,
+    replayed: &mut Replayed,
+) -> Result<BTreeMap<i32, Offsets>> {
+    if site.is_own(topic) {
+        return Err(Error::settings(format!(
+            "the spout `{topic}` cannot be searched by time; give --offsets"
+        )));
+    }
+    let at =
+        |point| site.source(topic).map(|source| source.offsets(topic, log.partitions(), point));
+    let starts = at(period.since.map_or(Point::Earliest, Point::Time))?.await?;
+    let mut ends = at(period.until.map_or(Point::Latest, |until| Point::Time(until + 1)))?.await?;
+    let (mut history, mut is_cut) = (site.history(topic)?, false);
+    while let Some(history) = &mut history
+        && let Some(page) = history.next().await?
+    {
+        let Entry::Commit(commit) = &page.entry else { continue };
+        let spans = commit.partitions.iter().filter(|(_, span)| {
+            page.topic_id == log.id && span.times.is_some_and(|times| period.meets(times))
+        });
+        for (&partition, span) in spans {
+            let (earliest, latest) = log.bounds(topic, partition)?;
+            ends[partition as usize] = ends[partition as usize].max(span.to.min(latest));
+            is_cut |= span.from < earliest;
+        }
+    }
+    replayed.notes.extend(
+        is_cut.then(|| {
+            format!("retention has removed records of `{topic}` that may be in that period")
+        }),
+    );
+    let standing = history
+        .as_ref()
+        .map(History::standing)
+        .filter(|own| own.topic_id.as_ref() == Some(&log.id));
+    let wanted = (0..).zip(starts.into_iter().zip(ends)).map(|(partition, (start, end))| {
+        let known = standing
+            .and_then(|own| own.positions.get(&partition))
+            .map_or(start, |at| at.offset.max(start));
+        (partition, Offsets::from_iter([start..end, known..log.latest[partition as usize]]))
+    });
+    Ok(wanted.filter(|(_, offsets)| !offsets.is_empty()).collect())
+}
+
+/// A URL holds each record once, whichever replays have filled it.
+async fn refuse_overlap(
+    site: &Site,
+    store: &dyn Store,
+    topic: &str,
+    plan: &Plan,
+    range: &Range,
+) -> Result<()> {
+    let (live, topology) = (site.layout(topic), &site.topology);
+    let writes =
+        |plan: &Plan, sink: &str| plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink);
+    for job in store.list(&live.replays()).await? {
+        let Some(other) = Plan::read(store, &live.replay(&job)).await? else { continue };
+        let mut files = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
+        let is_apart = other.topic_id != plan.topic_id
+            || !plan.period.meets((
+                other.period.since.unwrap_or(i64::MIN),
+                other.period.until.unwrap_or(i64::MAX),
+            ))
+            || !files.any(|sink| writes(plan, sink) && writes(&other, sink));
+        for (partition, offsets) in plan.offsets.iter().filter(|_| !is_apart) {
+            let both =
+                offsets.shared_with(other.offsets.get(partition).unwrap_or(&Offsets::default()));
+            if !both.is_empty() {
+                return Err(Error::fatal(format!(
+                    "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
+                    range.into
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn read_past(
+    site: &Site,
+    topic: &str,
+    plan: &Plan,
+    range: &Range,
+    replayed: &mut Replayed,
+) -> Result<Past> {
+    let (mut past, mut history) = (Past::default(), site.history(topic)?);
+    let trusts =
+        |commit: &Commit| !range.dedups_anew && commit.by.settings == site.options.maker.settings;
+    while let Some(history) = &mut history
+        && let Some(page) = history.next().await?
+    {
+        past.learn(&site.topology, plan, &page, trusts);
+    }
+    let mut dedups = site.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
+    if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !past.has_verdicts(dedup)) {
+        replayed.notes.push(format!(
+            "`{}` starts empty, so it lets through what repeats a record before the range",
+            dedup.name
+        ));
+    }
+    Ok(past)
+}
+
+/// A place may have many names, so it is also known by what a worker leaves there.
+async fn refuse_live(site: &Site, topic: &str, into: &str) -> Result<()> {
+    let (topology, live) = (&site.topology, site.layout(topic));
+    let urls = topology.file_sinks().map(|(sink, _)| diverted(topology, sink, into));
+    for url in BTreeSet::from_iter(urls.chain([into.to_owned()])) {
+        if topology.file_urls().contains(&url) || live.is_in_use(&*(site.open)(&url)?).await? {
+            return Err(Error::settings(format!(
+                "{url} is where the topology writes, and would have these records twice. Give --into another URL, or use --missing or --dead-letters"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Sinks with different URLs get a folder each, since their paths may be the same.
+fn diverted(topology: &Topology, sink: NodeId, into: &str) -> String {
+    let has_several = topology.file_urls().len() > 1;
+    if has_several { format!("{into}/{}", topology.nodes[sink].name) } else { into.to_owned() }
+}
+
+fn divert(topology: &mut Topology, into: &str) {
+    for (sink, url) in Vec::from_iter(
+        topology.file_sinks().map(|(sink, _)| (sink, diverted(topology, sink, into))),
+    ) {
+        if let Kind::Files(files) = &mut topology.nodes[sink].kind {
+            files.spec.url = url;
+        }
+    }
+}

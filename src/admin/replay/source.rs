@@ -1,0 +1,225 @@
+//! A plan's records, as a source with a group of one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::Plan;
+use super::past::Past;
+use crate::admin::letters::Letter;
+use crate::admin::scan::Scan;
+use crate::component::feed::{Budget, Feed, Reading};
+use crate::component::message::RawMessage;
+use crate::component::rerun::Place;
+use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
+use crate::component::{Message, Result};
+use crate::connectors::own::Storage;
+use crate::scheduler::{Scheduler, Task, yield_now};
+
+/// So many offsets take longer to read than a new fetch takes to begin.
+const WORTH_A_JUMP: i64 = 10_000;
+
+pub(super) enum Supply {
+    /// The topic itself, with the earliest offset of each partition.
+    Log(Vec<i64>),
+    Letters(BTreeMap<Place, Letter>),
+    /// For the topology's other spouts.
+    Nothing,
+}
+
+pub(super) struct Records {
+    pub topic: String,
+    pub plan: Plan,
+    pub supply: Supply,
+    pub past: Arc<Past>,
+    pub live: Arc<dyn Source>,
+    pub read_ahead: Arc<Budget>,
+}
+
+pub(super) struct ReplaySource {
+    pub records: Arc<Records>,
+    pub storage: Arc<Storage>,
+    pub scheduler: Scheduler,
+    pub pumps: Mutex<BTreeMap<i32, Task<()>>>,
+}
+
+impl Records {
+    fn partitions(&self) -> i32 {
+        self.plan.offsets.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
+    async fn pump(&self, feed: &mut Feed) -> Result<()> {
+        let (partition, position) = (feed.partition, feed.position());
+        match &self.supply {
+            Supply::Log(earliest) => {
+                while !feed.is_over() {
+                    self.read_on(feed, earliest.get(partition as usize).copied().unwrap_or(0))
+                        .await?;
+                }
+            }
+            Supply::Letters(letters) => {
+                let own = letters.range((partition, position)..(partition, i64::MAX));
+                admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
+            }
+            Supply::Nothing => {}
+        }
+        Ok(())
+    }
+
+    /// Reads the log up to the plan's end, or to a long stretch that it has no use for.
+    async fn read_on(&self, feed: &mut Feed, earliest: i64) -> Result<()> {
+        let partition = feed.partition;
+        let wanted_from =
+            |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
+        feed.pass_to(wanted_from(feed.position()).unwrap_or(feed.until));
+        let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_timestamp);
+        let range = clockwork.next.0.max(earliest.min(feed.position()))..feed.until;
+        let mut scan = Scan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
+        while !feed.is_over()
+            && let Some(block) = scan.next().await?
+        {
+            let timed =
+                block.messages.iter().map(|message| Timed(message, clockwork.time(message)));
+            admit(feed, &Vec::from_iter(timed.filter(|timed| self.wants(partition, timed)))).await;
+            feed.pass_to(block.end);
+            if wanted_from(block.end).is_some_and(|next| {
+                self.past.clockwork(partition, next, 0).next.0 - block.end > WORTH_A_JUMP
+            }) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn wants(&self, partition: i32, Timed(message, (write_timestamp, _)): &Timed<'_>) -> bool {
+        let time = message.timestamp().unwrap_or(write_timestamp / 1000);
+        self.plan.has((partition, message.offset())) && self.plan.period.meets((time, time))
+    }
+}
+
+async fn admit(feed: &mut Feed, mut messages: &[impl RawMessage]) {
+    while !messages.is_empty() && feed.room().await {
+        messages = &messages[feed.admit(messages, 0)..];
+        yield_now().await;
+    }
+}
+
+#[async_trait]
+impl Source for ReplaySource {
+    async fn topics(&self) -> Result<Vec<String>> {
+        let has_records = !matches!(self.records.supply, Supply::Nothing);
+        Ok(Vec::from_iter(has_records.then(|| self.records.topic.clone())))
+    }
+
+    async fn describe(&self, _topic: &str) -> Result<Option<TopicInfo>> {
+        Ok(Some(TopicInfo {
+            id: self.records.plan.topic_id.clone(),
+            partitions: self.records.partitions(),
+        }))
+    }
+
+    async fn offsets(&self, _topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>> {
+        let bounds = (0..partitions).map(|partition| self.records.plan.bounds(partition));
+        Ok(bounds
+            .map(|bounds| if point == Point::Latest { bounds.end } else { bounds.start })
+            .collect())
+    }
+
+    async fn committed(&self, _topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
+        let mut stored = self.storage.positions().await?;
+        Ok((0..partitions).map(|partition| stored.remove(&partition)).collect())
+    }
+
+    async fn commit(&self, _topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        self.storage.commit(offsets).await
+    }
+
+    fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {
+        let all = |topic| (topic, (0..self.records.partitions()).collect());
+        events(GroupEvent::Assigned(topics.into_iter().map(all).collect(), Arc::new(())));
+        Ok(())
+    }
+
+    async fn leave(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn abandon(&self) {
+        self.pumps.lock().clear();
+    }
+
+    fn read(&self, mut feed: Feed) {
+        let (records, partition) = (self.records.clone(), feed.partition);
+        let pump = async move {
+            if let Err(error) = records.pump(&mut feed).await {
+                feed.interrupt(Reading::Broken(error));
+            }
+        };
+        self.pumps.lock().insert(partition, self.scheduler.spawn(pump));
+    }
+}
+
+/// A message with its first timing.
+struct Timed<'a>(&'a Message, (i64, bool));
+
+impl RawMessage for Timed<'_> {
+    fn offset(&self) -> i64 {
+        self.0.offset()
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.0.timestamp()
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.0.key()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.0.value()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.0.headers().for_each(|(name, value)| visit(name, value));
+    }
+
+    fn first_timing(&self) -> Option<(i64, bool)> {
+        Some(self.1)
+    }
+}
+
+impl RawMessage for &Letter {
+    fn offset(&self) -> i64 {
+        self.place.1
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.message.timestamp
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.message.key.as_deref()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.message.value.as_deref()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.message
+            .headers
+            .iter()
+            .for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
+    }
+
+    /// A timestamp that was far ahead has not raised the write timestamp.
+    fn first_timing(&self) -> Option<(i64, bool)> {
+        let is_sound = self
+            .message
+            .timestamp
+            .is_some_and(|time| time > 0 && time <= self.write_timestamp / 1000);
+        Some((self.write_timestamp, is_sound))
+    }
+}

@@ -1,0 +1,260 @@
+//! Moves positions: in the ledger if there is one, and else in the group.
+
+pub(crate) mod connect;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Site;
+use super::site::Log;
+use crate::component::source::{OPEN_END, Point};
+use crate::component::{Error, Result};
+use crate::ledger::{Entry, Ledger, Seek, Standing};
+use crate::runtime::GroupMark;
+use crate::tracking::Position;
+
+#[derive(Clone, Default)]
+pub(crate) enum Target {
+    /// For a seek that only empties the state.
+    #[default]
+    Stay,
+    Point(Point),
+    Offset(i64),
+    /// Where another consumer group has come to.
+    Group(String),
+    /// Where Kafka Connect's files under this URL end.
+    Connect(String),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    /// All, where there is none.
+    pub topics: Vec<String>,
+    pub partitions: Vec<i32>,
+    pub target: Target,
+    pub empties_state: bool,
+    pub reason: String,
+    /// Without it, nothing changes.
+    pub executes: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Sought {
+    pub moves: Vec<Move>,
+    pub executed: bool,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Move {
+    pub topic: String,
+    pub partition: i32,
+    /// None where it has no position in this topic.
+    pub from: Option<i64>,
+    pub to: i64,
+    pub empties_state: bool,
+}
+
+/// One topic's part of a seek.
+struct Change {
+    topic: String,
+    log: Log,
+    ledger: Option<Ledger>,
+    before: BTreeMap<i32, Position>,
+    offsets: BTreeMap<i32, i64>,
+}
+
+pub(crate) async fn seek(site: &Site, request: &Request) -> Result<Sought> {
+    let (topics, mut sought, mut changes) =
+        (site.topics(&request.topics).await?, Sought::default(), Vec::new());
+    if topics.len() > 1
+        && (matches!(request.target, Target::Offset(_)) || !request.partitions.is_empty())
+    {
+        return Err(Error::settings("the topology reads several topics; name one with --topic"));
+    }
+    for topic in topics {
+        let change = plan(site, topic, request, &mut sought).await?;
+        let has_state = site.topology.has_state(site.spout(&change.topic)?);
+        sought.moves.extend(change.offsets.iter().map(|(&partition, &to)| {
+            let from = change.before.get(&partition).map(|before| before.offset);
+            let empties_state =
+                has_state && from.is_some_and(|from| request.empties_state || to < from);
+            Move { topic: change.topic.clone(), partition, from, to, empties_state }
+        }));
+        changes.push(change);
+    }
+    for change in changes.into_iter().filter(|_| request.executes) {
+        carry_out(site, change, request).await?;
+    }
+    Ok(Sought { executed: request.executes, ..sought })
+}
+
+async fn plan(
+    site: &Site,
+    topic: String,
+    request: &Request,
+    sought: &mut Sought,
+) -> Result<Change> {
+    let (log, ledger) = (site.log(&topic).await?, site.ledger(&topic).await?);
+    let (known_id, mut before) = match ledger.as_ref().map(Ledger::standing) {
+        Some(Standing { topic_id, positions, .. }) => (topic_id.clone(), positions.clone()),
+        None => group_positions(site, &topic, log.partitions()).await?,
+    };
+    if ledger.is_none()
+        && let members @ 1.. = site.source(&topic)?.members(None).await?
+    {
+        let busy = format!(
+            "the group has {members} members. Without a file sink, a seek needs all workers to be stopped"
+        );
+        if request.executes {
+            return Err(Error::fatal(busy));
+        }
+        sought.notes.push(busy);
+    }
+    let is_new = known_id.as_ref().map_or(ledger.is_some(), |known| *known != log.id);
+    if is_new {
+        before.clear();
+        sought.notes.extend(
+            known_id.map(|_| format!("`{topic}` was recreated; from now on the new one is read")),
+        );
+    }
+    if is_new && (!request.partitions.is_empty() || matches!(request.target, Target::Stay)) {
+        return Err(Error::settings(format!(
+            "`{topic}` has no positions yet, so all its partitions need one. Give --to, and leave out --partition"
+        )));
+    }
+    let mut offsets = targets(site, &topic, &log, &before, request, sought).await?;
+    request.partitions.iter().try_for_each(|&partition| log.bounds(&topic, partition).map(drop))?;
+    offsets.retain(|partition, _| {
+        request.partitions.is_empty() || request.partitions.contains(partition)
+    });
+    for (&partition, &offset) in offsets.iter().filter(|_| !matches!(request.target, Target::Stay))
+    {
+        let (earliest, latest) = log.bounds(&topic, partition)?;
+        if !(earliest..=latest).contains(&offset) {
+            return Err(Error::fatal(format!(
+                "{topic}:{partition} cannot go to offset {offset}, since it holds {earliest} up to {latest}. Choose other partitions with --partition, or move to `earliest` or `latest`"
+            )));
+        }
+    }
+    Ok(Change { topic, log, ledger, before, offsets })
+}
+
+async fn targets(
+    site: &Site,
+    topic: &str,
+    log: &Log,
+    before: &BTreeMap<i32, Position>,
+    request: &Request,
+    sought: &mut Sought,
+) -> Result<BTreeMap<i32, i64>> {
+    let (source, partitions) = (site.source(topic)?, log.partitions());
+    let (mut found, whose): (BTreeMap<i32, i64>, _) = match &request.target {
+        Target::Stay => {
+            return Ok(before.iter().map(|(&partition, at)| (partition, at.offset)).collect());
+        }
+        Target::Offset(offset) => {
+            return Ok((0..partitions).map(|partition| (partition, *offset)).collect());
+        }
+        Target::Point(point) if *point != Point::Earliest && log.latest.contains(&OPEN_END) => {
+            return Err(Error::settings(format!(
+                "the spout `{topic}` knows neither its end nor times; give an offset"
+            )));
+        }
+        Target::Point(point) => {
+            return Ok((0..).zip(source.offsets(topic, partitions, *point).await?).collect());
+        }
+        Target::Group(group) => {
+            if let members @ 1.. = source.members(Some(group)).await? {
+                return Err(Error::fatal(format!(
+                    "the group `{group}` has {members} members, and would read on. Stop them first"
+                )));
+            }
+            let stored = (0..).zip(source.committed_by(group, topic, partitions).await?);
+            (
+                stored
+                    .filter_map(|(partition, stored)| Some((partition, stored?.offset)))
+                    .collect(),
+                format!("the group `{group}`"),
+            )
+        }
+        Target::Connect(url) => (connect::positions(site, url, topic).await?, url.clone()),
+    };
+    if found.is_empty() {
+        return Err(Error::fatal(format!(
+            "{whose} has nothing of `{topic}`. Check the name, or leave that topic out with --topic"
+        )));
+    }
+    for (partition, &earliest) in (0..).zip(&log.earliest) {
+        found.entry(partition).or_insert_with(|| {
+            sought.notes.push(format!(
+                "{whose} has nothing of {topic}:{partition}, so it is read from its start"
+            ));
+            earliest
+        });
+    }
+    Ok(found)
+}
+
+async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()> {
+    let Change { topic, log, ledger, before, offsets } = change;
+    if let Some(mut ledger) = ledger {
+        let entry = |standing: &Standing| {
+            let mut offsets = offsets.clone();
+            // A worker may have committed since the plan, and a seek forward must not become one back.
+            for (partition, offset) in &mut offsets {
+                let (Some(then), Some(now)) =
+                    (before.get(partition), standing.positions.get(partition))
+                else {
+                    continue;
+                };
+                match request.target {
+                    Target::Stay => *offset = now.offset,
+                    _ if !(then.offset..now.offset).contains(offset) => {}
+                    Target::Point(Point::Latest) => *offset = now.offset,
+                    _ => {
+                        return Err(Error::fatal(format!(
+                            "a worker has just passed offset {offset} of {topic}:{partition}; look at the preview again"
+                        )));
+                    }
+                }
+            }
+            let (topic_id, reason) = (log.id.clone(), request.reason.clone());
+            Ok(Entry::Seek(Seek {
+                topic_id,
+                offsets,
+                empties_state: request.empties_state,
+                reason,
+            }))
+        };
+        return ledger.append_with(entry).await.map(drop);
+    }
+    let mark = GroupMark::new(&site.topology.name, &log.id, log.partitions());
+    let stored = offsets.iter().map(|(&partition, &offset)| {
+        let position = before
+            .get(&partition)
+            .copied()
+            .unwrap_or_default()
+            .sought(offset, !request.empties_state);
+        Ok((partition, mark.at(position)?))
+    });
+    site.source(&topic)?.reset(&topic, stored.collect::<Result<_>>()?).await
+}
+
+/// The positions of a topology without a ledger, and the id of the topic that they are in.
+pub(super) async fn group_positions(
+    site: &Site,
+    topic: &str,
+    partitions: i32,
+) -> Result<(Option<String>, BTreeMap<i32, Position>)> {
+    let (mut topic_id, mut positions) = (None, BTreeMap::new());
+    for (partition, stored) in (0..).zip(site.source(topic)?.committed(topic, partitions).await?) {
+        let Some(stored) = stored else { continue };
+        let mark = GroupMark::decode(&stored.metadata, &site.topology.name)?;
+        let checkpoint = mark.as_ref().map(|mark| mark.checkpoint).unwrap_or_default();
+        positions.insert(partition, Position { offset: stored.offset, checkpoint });
+        topic_id = topic_id.or(mark.map(|mark| mark.topic_id));
+    }
+    Ok((topic_id, positions))
+}

@@ -1,0 +1,264 @@
+//! What became of one record.
+
+use serde::Serialize;
+
+use super::Site;
+use super::audit::files::{Presence, locate};
+use super::letters::{Letters, Round};
+use crate::component::Result;
+use crate::component::rerun::Place;
+use crate::ledger::{Commit, Entry, FileRecord, Maker, Page};
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Trace {
+    /// In the order in which they happened. There are several for a record that was read again.
+    pub passes: Vec<Pass>,
+    /// Where its partition is committed, and where it ends.
+    pub position: Option<i64>,
+    pub end: Option<i64>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Pass {
+    pub fate: Fate,
+    /// The number of the ledger's entry, when it was written, and by what.
+    pub entry: Option<u64>,
+    pub written_ms: Option<i64>,
+    pub by: Option<Maker>,
+    /// The replay of dead letters whose ledger that is.
+    pub replay: Option<String>,
+    /// Whether it was in an earlier topic of this name.
+    pub earlier_topic: bool,
+    #[serde(skip)]
+    topic_id: String,
+    pub files: Vec<Lines>,
+    pub stored: Vec<String>,
+    pub dropped: Vec<String>,
+    pub rejected: Vec<Reject>,
+    /// For a gap or a seek.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fate {
+    Rejected,
+    Delivered,
+    Dropped,
+    NoMessage,
+    Gap,
+    Skipped,
+    #[default]
+    Unaccounted,
+    /// Without a ledger, this is all that is known.
+    Committed,
+    BeforeStart,
+    Uncommitted,
+    /// The source has no such offset yet.
+    Unwritten,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Lines {
+    pub sink: String,
+    pub file: String,
+    /// Counted from 1.
+    pub lines: Vec<u64>,
+    /// What has rebuilt it, if it was lost.
+    pub rebuilt_by: Option<Maker>,
+    pub is_staged: bool,
+    pub is_missing: bool,
+    #[serde(skip)]
+    paths: (String, String, String),
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Reject {
+    pub component: String,
+    /// From its dead letter.
+    pub error: Option<String>,
+}
+
+impl Trace {
+    pub fn has_fault(&self) -> bool {
+        self.passes.iter().any(|pass| {
+            pass.fate == Fate::Unaccounted || pass.files.iter().any(|file| file.is_missing)
+        })
+    }
+}
+
+pub(crate) async fn trace(
+    site: &Site,
+    topic: &str,
+    place @ (partition, offset): Place,
+) -> Result<Trace> {
+    let (log, mut trace) = (site.peek(topic).await?, Trace::default());
+    let mut topic_id = log.as_ref().map(|log| log.id.clone());
+    trace.end =
+        log.as_ref().map(|log| log.bounds(topic, partition)).transpose()?.map(|(_, end)| end);
+    let history = site.history(topic)?;
+    let has_ledger = history.is_some();
+    if let Some(mut history) = history {
+        while let Some(page) = history.next().await? {
+            follow(site, &page, place, &mut trace.passes);
+        }
+        let standing = history.standing();
+        topic_id = topic_id.or(standing.topic_id.clone());
+        trace.position = standing
+            .positions
+            .get(&partition)
+            .filter(|_| standing.topic_id == topic_id)
+            .map(|at| at.offset);
+    } else {
+        // A spout of the user's own is not asked, but can have no more.
+        let unknown = if site.is_own(topic) { partition.min(u16::MAX.into()) + 1 } else { 0 };
+        let partitions = log.as_ref().map_or(unknown, |log| log.partitions());
+        let (_, positions) = super::seek::group_positions(site, topic, partitions).await?;
+        trace.position = positions.get(&partition).map(|at| at.offset);
+    }
+    trace
+        .passes
+        .iter_mut()
+        .for_each(|pass| pass.earlier_topic = Some(&pass.topic_id) != topic_id.as_ref());
+    let fate = match trace.position.is_some_and(|position| offset < position) {
+        true if trace.passes.iter().any(|pass| !pass.earlier_topic) => None,
+        true if has_ledger => Some(Fate::BeforeStart),
+        true => Some(Fate::Committed),
+        false if trace.end.is_some_and(|end| offset >= end) => Some(Fate::Unwritten),
+        false => Some(Fate::Uncommitted),
+    };
+    trace.passes.extend(fate.map(|fate| Pass {
+        fate,
+        topic_id: topic_id.unwrap_or_default(),
+        ..Pass::default()
+    }));
+    add_replays(site, topic, place, &mut trace.passes).await?;
+    add_errors(site, topic, place, &mut trace.passes).await?;
+    for file in trace.passes.iter_mut().flat_map(|pass| &mut pass.files) {
+        let (url, staged, name) = &file.paths;
+        let presence = locate(&*(site.open)(url)?, staged, name).await?;
+        (file.is_staged, file.is_missing) =
+            (presence == Presence::Staged, presence == Presence::Missing);
+    }
+    Ok(trace)
+}
+
+fn follow(site: &Site, page: &Page, place @ (partition, offset): Place, passes: &mut Vec<Pass>) {
+    let mut pass = Pass {
+        entry: Some(page.number),
+        written_ms: Some(page.written_ms),
+        topic_id: page.topic_id.clone(),
+        ..Pass::default()
+    };
+    let from = page.before.get(&partition).map_or(i64::MAX, |before| before.offset);
+    match &page.entry {
+        Entry::Commit(commit)
+            if commit
+                .partitions
+                .get(&partition)
+                .is_some_and(|span| (from.min(span.from)..span.to).contains(&offset)) =>
+        {
+            read_commit(site, commit, place, &mut pass);
+        }
+        Entry::Gap(gap) if gap.partition == partition && (gap.from..gap.to).contains(&offset) => {
+            (pass.fate, pass.reason) = (Fate::Gap, Some(gap.reason.clone()));
+        }
+        Entry::Seek(seek)
+            if seek.offsets.get(&partition).is_some_and(|&to| (from..to).contains(&offset)) =>
+        {
+            (pass.fate, pass.reason) = (Fate::Skipped, Some(seek.reason.clone()));
+        }
+        Entry::Repair(repair) => {
+            let mut files = passes.iter_mut().flat_map(|pass| &mut pass.files);
+            if let Some(lost) = files.find(|file| file.paths.1 == repair.missing) {
+                *lost = Lines {
+                    rebuilt_by: Some(repair.by.clone()),
+                    ..lines_in(site, &repair.replacement, place)
+                };
+            }
+            return;
+        }
+        _ => return,
+    }
+    passes.push(pass);
+}
+
+fn read_commit(site: &Site, commit: &Commit, place @ (partition, offset): Place, pass: &mut Pass) {
+    let span = &commit.partitions[&partition];
+    let [stored, dropped, rejected] = [&span.stored, &span.dropped, &span.rejected].map(|sets| {
+        Vec::from_iter(
+            sets.iter()
+                .filter(|(_, offsets)| offsets.contains(offset))
+                .map(|(component, _)| component.clone()),
+        )
+    });
+    let files = commit.files.iter().map(|file| lines_in(site, file, place));
+    pass.files = files.filter(|file| !file.lines.is_empty()).collect();
+    pass.fate = match () {
+        () if !rejected.is_empty() => Fate::Rejected,
+        () if !stored.is_empty() || !pass.files.is_empty() => Fate::Delivered,
+        () if !dropped.is_empty() => Fate::Dropped,
+        () if span.absent.contains(offset) => Fate::NoMessage,
+        () => Fate::Unaccounted,
+    };
+    pass.rejected =
+        rejected.into_iter().map(|component| Reject { component, error: None }).collect();
+    (pass.stored, pass.dropped, pass.by) = (stored, dropped, Some(commit.by.clone()));
+}
+
+fn lines_in(site: &Site, file: &FileRecord, (partition, offset): Place) -> Lines {
+    let (mut lines, mut first_line) = (Vec::new(), 1u64);
+    for run in &file.runs {
+        if run.0 == partition && run.offsets().contains(&offset) {
+            lines.push(first_line.saturating_add(offset.abs_diff(run.1)));
+        }
+        first_line = first_line.saturating_add(run.lines());
+    }
+    let url = file.url.as_deref().unwrap_or(site.home());
+    Lines {
+        sink: file.sink.clone(),
+        file: format!("{url}/{}", file.name),
+        lines,
+        rebuilt_by: None,
+        is_staged: false,
+        is_missing: false,
+        paths: (url.to_owned(), file.staged.clone(), file.name.clone()),
+    }
+}
+
+async fn add_replays(site: &Site, topic: &str, place: Place, passes: &mut Vec<Pass>) -> Result<()> {
+    for round in Round::all(site, topic).await?.into_iter().filter(|round| round.plan.has(place)) {
+        let (mut history, known) = (round.history(site)?, passes.len());
+        while let Some(page) = history.next().await? {
+            follow(site, &page, place, passes);
+        }
+        passes[known..].iter_mut().for_each(|pass| pass.replay = Some(round.name.clone()));
+    }
+    Ok(())
+}
+
+/// The first pass gets the oldest letter's error, and replays get the newest one's.
+async fn add_errors(site: &Site, topic: &str, place: Place, passes: &mut [Pass]) -> Result<()> {
+    if !passes.iter().any(|pass| matches!(pass.fate, Fate::Rejected | Fate::Committed)) {
+        return Ok(());
+    }
+    let mut letters = Letters::open(site, site.spout(topic)?).await?;
+    while let Some(letter) = letters.next().await? {
+        let is_meant = letter.topic == topic && letter.place == place && !letter.is_tick;
+        for pass in passes.iter_mut().filter(|pass| is_meant && pass.topic_id == letter.topic_id) {
+            match pass.rejected.iter_mut().find(|reject| reject.component == letter.component) {
+                Some(reject) if reject.error.is_none() || pass.replay.is_some() => {
+                    reject.error = Some(letter.error.clone())
+                }
+                None if pass.fate == Fate::Committed => {
+                    pass.rejected.push(Reject {
+                        component: letter.component.clone(),
+                        error: Some(letter.error.clone()),
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! `audit`, `trace`, `replay`, `seek` and `dead-letters`.
+
+pub(crate) mod arguments;
+mod text;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::arguments::{Destination, Moment, Selection};
+use super::report;
+use super::terminal::Terminal;
+use crate::admin::seek::Target;
+use crate::admin::{Period, Site, audit, letters, replay, seek, trace};
+use crate::component::source::Point;
+use crate::component::{Error, Mode, Result};
+use crate::connectors::files;
+use crate::scheduler::Scheduler;
+use crate::setup::Setup;
+use crate::ui::Findings;
+
+pub(super) fn open_site(setup: Setup) -> Result<Site> {
+    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    let context = setup.topology.context(Mode::Servers, scheduler.clock());
+    let open = files::opener(&setup.topology);
+    let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
+    let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
+    let Setup { topology, options, storage, .. } = setup;
+    Ok(Site {
+        topology,
+        options,
+        storage,
+        context,
+        scheduler,
+        connections,
+        open,
+        progress: Arc::default(),
+    })
+}
+
+fn show<T: Serialize>(found: &T, json: bool, as_text: impl FnOnce(&T) -> String) -> Result<()> {
+    report::print(if json { serde_json::to_string(found)? } else { as_text(found) });
+    Ok(())
+}
+
+impl Moment {
+    fn millis(self) -> i64 {
+        let before = |ago: Duration| {
+            (jiff::Timestamp::now().as_millisecond() as u128).saturating_sub(ago.as_millis())
+        };
+        match self {
+            Self::At(time) => time,
+            Self::Ago(ago) => before(ago) as i64,
+        }
+    }
+}
+
+impl Selection {
+    fn period(&self) -> Result<Period> {
+        match (self.since.map(Moment::millis), self.until.map(Moment::millis)) {
+            (Some(since), Some(until)) if since > until => {
+                Err(Error::settings("--since is after --until; swap them"))
+            }
+            (since, until) => Ok(Period { since, until }),
+        }
+    }
+}
+
+pub(super) async fn audit(site: &Site, arguments: &arguments::Audit, json: bool) -> Result<()> {
+    let once = async || {
+        let (topics, period) = (arguments.selection.topics.clone(), arguments.selection.period()?);
+        let found =
+            audit::audit(site, &audit::Request { topics, period, is_deep: arguments.deep }).await?;
+        show(&found, json, |found| text::audit(found, site.topology.ledger_url().is_some()))
+            .map(|()| found)
+    };
+    let Some(every) = arguments.every else {
+        return match once().await?.faults.len() {
+            0 => Ok(()),
+            faults => Err(Error::fatal(format!(
+                "the audit has found {}",
+                text::counted(faults as u64, "fault")
+            ))),
+        };
+    };
+    let findings = Findings::serve(arguments.http, &site.topology.name).await?;
+    let repeat = async {
+        loop {
+            match once().await {
+                Ok(found) => findings.set(found),
+                Err(error) if error.is_in_settings() => return Err(error),
+                Err(error) => {
+                    tracing::error!("the audit could not be finished: {error}");
+                    findings.count_failure();
+                }
+            }
+            site.scheduler.sleep(every).await;
+        }
+    };
+    let (mut interrupts, mut terminations) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        result = repeat => result,
+        _ = interrupts.recv() => Ok(()),
+        _ = terminations.recv() => Ok(()),
+    }
+}
+
+pub(super) async fn trace(
+    site: &Site,
+    (topic, partition, offset): &(String, i32, i64),
+    json: bool,
+) -> Result<()> {
+    site.spout(topic)?;
+    let found = trace::trace(site, topic, (*partition, *offset)).await?;
+    show(&found, json, |found| text::trace(found, &format!("{topic}:{partition}:{offset}")))?;
+    if found.has_fault() {
+        Err(Error::fatal("the record is not where it should be; run `audit`"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) async fn replay(
+    set_up: impl Fn() -> Result<Setup>,
+    arguments: &arguments::Replay,
+    terminal: &Terminal,
+    json: bool,
+) -> Result<()> {
+    let shown = std::cell::Cell::new(None);
+    let reopen = || {
+        let mut site = open_site(set_up()?)?;
+        site.options.is_guarded = true;
+        let (terminal, progress) = (terminal.clone(), site.progress.clone());
+        shown.set(Some(site.scheduler.spawn(async move { terminal.show(&progress).await })));
+        Ok(site)
+    };
+    let Selection { topics, since, until } = &arguments.selection;
+    let (topics, period, overwrites) =
+        (topics.clone(), arguments.selection.period()?, arguments.overwrite);
+    let replayed = match &arguments.into {
+        Some(_) if [since, until].iter().any(|moment| matches!(moment, Some(Moment::Ago(_)))) => {
+            return Err(Error::settings(
+                "give --since and --until as times, so that the same command can resume the same replay",
+            ));
+        }
+        Some(into) => {
+            let (into, sinks, dedups_anew) =
+                (into.clone(), arguments.sinks.clone(), arguments.dedup_anew);
+            let mut range = replay::Range {
+                period,
+                topics,
+                into,
+                sinks,
+                overwrites,
+                dedups_anew,
+                ..Default::default()
+            };
+            for (topic, partition, offsets) in arguments.offsets.iter().cloned() {
+                range
+                    .offsets
+                    .entry(topic)
+                    .or_default()
+                    .entry(partition)
+                    .or_default()
+                    .add(&offsets.into());
+            }
+            replay::replay_range(reopen, &range).await
+        }
+        None if arguments.missing => replay::rebuild_missing(reopen, &topics, period).await,
+        None => {
+            let component = arguments.component.clone();
+            replay::replay_letters(
+                reopen,
+                &replay::Letters { topics, component, period, overwrites },
+            )
+            .await
+        }
+    };
+    drop(shown);
+    terminal.clear();
+    let replayed = replayed?;
+    show(&replayed, json, text::replay)?;
+    if replayed.refused.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::fatal("some of the replay was refused"))
+    }
+}
+
+pub(super) async fn seek(site: &Site, arguments: &arguments::Seek, json: bool) -> Result<()> {
+    let (target, asked) = match (&arguments.to, &arguments.from_group, &arguments.from_connect_dir)
+    {
+        (Some((text, Destination::Known(target))), ..) => (target.clone(), format!("--to {text}")),
+        (Some((text, Destination::Time(time))), ..) => {
+            (Target::Point(Point::Time(time.millis())), format!("--to {text}"))
+        }
+        (_, Some(group), _) => (Target::Group(group.clone()), format!("--from-group {group}")),
+        (.., Some(url)) => (Target::Connect(url.clone()), format!("--from-connect-dir {url}")),
+        _ => (Target::Stay, "--empty-state".to_owned()),
+    };
+    let why = arguments.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    let request = seek::Request {
+        topics: arguments.topics.clone(),
+        partitions: arguments.partitions.clone(),
+        target,
+        empties_state: arguments.empty_state,
+        reason: format!("seek {asked}, by {}{why}", crate::deploy::user()),
+        executes: arguments.execute,
+    };
+    show(&seek::seek(site, &request).await?, json, |sought| {
+        text::seek(sought, site.topology.ledger_url().is_some())
+    })
+}
+
+pub(super) async fn dead_letters(
+    site: &Site,
+    arguments: &arguments::DeadLetters,
+    json: bool,
+) -> Result<()> {
+    let arguments::DeadLetters { selection, component, examples } = arguments;
+    let request = letters::Request {
+        topics: selection.topics.clone(),
+        component: component.clone(),
+        period: selection.period()?,
+        examples: *examples,
+    };
+    show(&letters::list(site, &request).await?, json, text::dead_letters)
+}

@@ -1,0 +1,242 @@
+//! What these commands find, for people.
+
+use std::collections::BTreeMap;
+
+use indicatif::{HumanBytes, HumanCount};
+
+use crate::admin::audit::{Audit, PartitionTally, Tally};
+use crate::admin::letters::{Group, Listing};
+use crate::admin::replay::Replayed;
+use crate::admin::seek::{Move, Sought};
+use crate::admin::trace::{Fate, Pass, Trace};
+use crate::cli::report::{plain, table, table_of};
+use crate::ledger::Maker;
+
+/// Longer lists are whole in `--json`.
+const SHOWN: usize = 50;
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+fn or_dash(number: Option<i64>) -> String {
+    number.map_or("-".to_owned(), |number| number.to_string())
+}
+
+fn labelled(label: &str, items: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
+    let more = items.len().saturating_sub(SHOWN);
+    let mut lines =
+        Vec::from_iter(items.take(SHOWN).map(|item| format!("{label}: {}", plain(item.as_ref()))));
+    lines.extend((more > 0).then(|| format!("and {more} more, which --json lists")));
+    lines.join("\n")
+}
+
+fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+}
+
+pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
+    let topics = audit.topics.iter().map(|tally| {
+        let head = if has_ledger { files(tally) } else { tally.topic.clone() };
+        format!("{head}\n{}\n{}", partitions(tally, has_ledger), components(tally))
+            .trim_end()
+            .to_owned()
+    });
+    let notes = labelled("note", audit.notes.iter());
+    let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
+    let verdict = if has_ledger { "Every offset is accounted for." } else { "No fault was found." };
+    paragraphs(topics.chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]))
+}
+
+fn files(tally: &Tally) -> String {
+    format!(
+        "{}: {}, {}, {}",
+        tally.topic,
+        counted(tally.files, "file"),
+        counted(tally.lines, "line"),
+        HumanBytes(tally.bytes)
+    )
+}
+
+/// A rare fate gets a column only where it occurs.
+fn partitions(tally: &Tally, has_ledger: bool) -> String {
+    let fates = PartitionTally::default().fates().map(|(name, _)| name);
+    let occurs =
+        |fate: usize| tally.partitions.values().any(|partition| partition.fates()[fate].1 > 0);
+    let shown =
+        Vec::from_iter((0..fates.len()).filter(|&fate| {
+            (has_ledger && fate < 3) || fates[fate] == "uncommitted" || occurs(fate)
+        }));
+    let head = ["partition", "start", "position", "end"]
+        .into_iter()
+        .chain(shown.iter().map(|&fate| fates[fate]));
+    let rows = tally.partitions.iter().map(|(number, own)| {
+        let counts = shown.iter().map(|&fate| HumanCount(own.fates()[fate].1).to_string());
+        [number.to_string()]
+            .into_iter()
+            .chain([own.start, own.position, own.end].map(or_dash))
+            .chain(counts)
+            .collect()
+    });
+    table_of(
+        std::iter::once(head.map(|name| name.replace('_', " ").to_uppercase()).collect())
+            .chain(rows)
+            .collect(),
+    )
+}
+
+fn components(tally: &Tally) -> String {
+    let rows = |verb: &'static str, word: &'static str, counts: &BTreeMap<String, u64>| {
+        Vec::from_iter(counts.iter().map(|(name, &count)| {
+            format!("{verb:<9}{:>13}  {word} {}", HumanCount(count).to_string(), plain(name))
+        }))
+    };
+    let replayed = BTreeMap::from_iter(
+        (tally.replayed > 0).then(|| ("the dead letters".to_owned(), tally.replayed)),
+    );
+    [
+        rows("written", "to", &tally.written),
+        rows("dropped", "by", &tally.dropped),
+        rows("rejected", "by", &tally.rejected),
+        rows("replayed", "from", &replayed),
+    ]
+    .concat()
+    .join("\n")
+}
+
+pub(super) fn trace(trace: &Trace, record: &str) -> String {
+    paragraphs(trace.passes.iter().map(|pass| {
+        let (position, reason) =
+            (or_dash(trace.position), pass.reason.as_deref().unwrap_or_default());
+        let fate = match pass.fate {
+            Fate::Rejected => "was rejected".to_owned(),
+            Fate::Delivered => "was delivered".to_owned(),
+            Fate::Dropped => "was dropped".to_owned(),
+            Fate::NoMessage => {
+                "held no record: it was compacted away or aborted, or marks a transaction"
+                    .to_owned()
+            }
+            Fate::Gap => format!("is in a recorded gap ({reason})"),
+            Fate::Skipped => format!("was skipped ({reason})"),
+            Fate::Unaccounted => {
+                "was committed, but the ledger does not say what became of it".to_owned()
+            }
+            Fate::Committed => "is committed. Without a file sink, no ledger says more".to_owned(),
+            Fate::BeforeStart => "is before the offset at which the topology began".to_owned(),
+            Fate::Uncommitted if trace.position.is_none() => {
+                "is not committed yet, nor is anything of its partition".to_owned()
+            }
+            Fate::Uncommitted => format!("is not committed yet; the position is {position}"),
+            Fate::Unwritten => {
+                format!("does not exist yet; the partition ends before {}", or_dash(trace.end))
+            }
+        };
+        let setting = match (&pass.replay, pass.earlier_topic) {
+            (Some(_), _) => ", from its dead letter,",
+            (_, true) => ", in an earlier topic of that name,",
+            _ => "",
+        };
+        let details = details(pass).into_iter().map(|line| format!("\n  {}", plain(&line)));
+        plain(&format!("{record}{setting} {fate}")) + &String::from_iter(details)
+    }))
+}
+
+fn details(pass: &Pass) -> Vec<String> {
+    let mut lines = Vec::new();
+    for file in &pass.files {
+        let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
+        let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
+            (true, ..) => ", which is MISSING".to_owned(),
+            (_, true, _) => ", which is still staged".to_owned(),
+            (.., Some(by)) => format!(", rebuilt by {}", maker(by)),
+            _ => String::new(),
+        };
+        lines.push(format!("`{}` has it in line {numbers} of {}{state}", file.sink, file.file));
+    }
+    lines.extend(pass.stored.iter().map(|sink| format!("`{sink}` stored it")));
+    lines.extend(pass.dropped.iter().map(|component| format!("`{component}` dropped it")));
+    lines.extend(pass.rejected.iter().map(|reject| {
+        format!(
+            "`{}` rejected it: {}",
+            reject.component,
+            reject.error.as_deref().unwrap_or("its dead letter is gone")
+        )
+    }));
+    if let Some((entry, written)) = pass.entry.zip(pass.written_ms) {
+        let by = pass.by.as_ref().map_or(String::new(), |by| format!(", by {}", maker(by)));
+        let written = jiff::Timestamp::from_millisecond(written).unwrap_or_default();
+        lines.push(format!(
+            "entry {entry} of {}, at {written:.0}{by}",
+            pass.replay.as_deref().unwrap_or("the ledger")
+        ));
+    }
+    lines
+}
+
+fn maker(Maker { program, version, settings }: &Maker) -> String {
+    let version = version.map_or(String::new(), |version| format!("version {version} on "));
+    format!("{version}rainband {program} with settings {settings}")
+}
+
+pub(super) fn replay(replayed: &Replayed) -> String {
+    let jobs = replayed
+        .jobs
+        .iter()
+        .map(|job| format!("{}\n{}", files(job), components(job)).trim_end().to_owned());
+    let lists =
+        [("rebuilt", &replayed.rebuilt), ("note", &replayed.notes), ("refused", &replayed.refused)];
+    let text = paragraphs(jobs.chain(lists.map(|(label, items)| labelled(label, items.iter()))));
+    if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
+}
+
+pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
+    let row = |&Move { ref topic, partition, from, to, empties_state }: &Move| {
+        let effect = match from.map(|from| (from < to, from.abs_diff(to))) {
+            None => "begins there".to_owned(),
+            Some((_, 0)) => "stays".to_owned(),
+            Some((true, count)) => format!("skips {}", counted(count, "offset")),
+            Some((false, count)) => format!("repeats {}", counted(count, "offset")),
+        };
+        let state = if empties_state { ", and empties the state" } else { "" };
+        [topic.clone(), partition.to_string(), or_dash(from), to.to_string(), effect + state]
+    };
+    let outcome = match sought.executed {
+        true if !has_ledger => "The group's offsets are moved. Start the workers again.",
+        true => {
+            "The seek is recorded. Workers follow it within 15 s; one that has stopped must be started again."
+        }
+        false => "Nothing has changed. To do this, add --execute.",
+    };
+    let moves = table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], sought.moves.iter().map(row));
+    paragraphs([moves, labelled("note", sought.notes.iter()), outcome.to_owned()])
+}
+
+pub(super) fn dead_letters(listing: &Listing) -> String {
+    let group = |Group { component, error, count, examples }: &Group| {
+        let examples = examples.iter().map(|example| {
+            let value = example.value.as_deref().unwrap_or("(a tombstone)");
+            format!(
+                "\n    {}:{}:{}  {}",
+                example.topic,
+                example.partition,
+                example.offset,
+                plain(&format!("{value:.100}"))
+            )
+        });
+        plain(&format!("{} by `{component}`: {error}", HumanCount(*count)))
+            + &String::from_iter(examples)
+    };
+    let rest = [
+        (listing.groups.len().saturating_sub(SHOWN) as u64, "more groups are in --json"),
+        (listing.replayed, "have been replayed"),
+        (listing.unconfirmed, "are not confirmed by the ledger, or not yet"),
+        (listing.missing, "are in the ledger, but their letters are gone"),
+    ];
+    let rest = rest
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("; {} {what}", HumanCount(*count)));
+    let total =
+        format!("{}{}.", counted(listing.open, "open dead letter"), String::from_iter(rest));
+    paragraphs(listing.groups.iter().take(SHOWN).map(group).chain([total]))
+}

@@ -1,0 +1,145 @@
+//! Reading a ledger from its first entry, through the archive. It only reads, and workers may
+//! append and trim meanwhile.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Cursor};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::log::highest_number;
+use super::{Entry, Envelope, Layout, Standing};
+use crate::component::store::Store;
+use crate::component::{Error, Result};
+use crate::tracking::Position;
+
+/// An entry, and how things stood when it came.
+pub(crate) struct Page {
+    pub number: u64,
+    pub written_ms: i64,
+    pub entry: Entry,
+    /// That of the topic which its offsets are in.
+    pub topic_id: String,
+    /// The positions that it moves. A seek to a recreated topic has none.
+    pub before: BTreeMap<i32, Position>,
+    /// Why the rules should have refused it.
+    pub breach: Option<String>,
+}
+
+type Lines = BufReader<zstd::Decoder<'static, Cursor<Bytes>>>;
+
+pub(crate) struct History {
+    store: Arc<dyn Store>,
+    layout: Layout,
+    /// The number of the last entry that was given.
+    head: u64,
+    standing: Standing,
+    /// The highest number that had been written at the start.
+    known: Option<u64>,
+    /// By its first number, the last of each archive.
+    archives: BTreeMap<u64, u64>,
+    /// The archive that is being read: its path, its last number, and the rest of it.
+    open: Option<(String, u64, Lines)>,
+}
+
+impl History {
+    pub fn new(store: Arc<dyn Store>, layout: Layout) -> Self {
+        let (standing, archives) = Default::default();
+        Self { store, layout, head: 0, standing, known: None, archives, open: None }
+    }
+
+    /// After the entries so far.
+    pub fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    /// A fatal error means that the ledger is damaged, or cannot be read by this user.
+    pub async fn next(&mut self) -> Result<Option<Page>> {
+        let number = self.head + 1;
+        let Some((path, bytes)) = self.read(number).await? else { return Ok(None) };
+        let Envelope { written_ms, body: entry, .. } =
+            Envelope::<Entry>::decode(number, &bytes).map_err(|why| damaged(&path, why))?;
+        let moved: Vec<i32> = match &entry {
+            Entry::Commit(commit) => commit.partitions.keys().copied().collect(),
+            Entry::Gap(gap) => vec![gap.partition],
+            Entry::Seek(seek) if self.standing.topic_id.as_ref() == Some(&seek.topic_id) => {
+                seek.offsets.keys().copied().collect()
+            }
+            Entry::Claim(_) | Entry::Seek(_) | Entry::Repair(_) => Vec::new(),
+        };
+        let position = |partition| Some((partition, *self.standing.positions.get(&partition)?));
+        let before = moved.into_iter().filter_map(position).collect();
+        let breach = self.standing.allows(&entry).err();
+        self.standing.apply(&entry);
+        self.head = number;
+        if self.open.take_if(|(_, last, _)| *last == number).is_some() {
+            self.check_snapshot().await?;
+        }
+        let topic_id = self.standing.topic_id.clone().unwrap_or_default();
+        Ok(Some(Page { number, written_ms, entry, topic_id, before, breach }))
+    }
+
+    async fn read(&mut self, number: u64) -> Result<Option<(String, Bytes)>> {
+        if self.known.is_none() {
+            self.known = Some(highest_number(&*self.store, &self.layout.ledger()).await?);
+        }
+        if self.open.is_none() && !self.archives.contains_key(&number) {
+            let path = self.layout.entry(number);
+            let found = self.store.read(&path).await?;
+            // A trimmed number looks free, or holds what a sleeper wrote there since.
+            if highest_number(&*self.store, &self.layout.snapshots()).await? < number {
+                if found.is_none() && self.known >= Some(number) {
+                    return Err(damaged(&path, "it is missing, though later entries exist"));
+                }
+                return Ok(found.map(|bytes| (path, bytes)));
+            }
+            let names = self.store.list(&self.layout.archives()).await?;
+            self.archives = names.iter().filter_map(|name| Layout::archived(name)).collect();
+        }
+        let (path, _, lines) = match &mut self.open {
+            Some(open) => open,
+            None => self
+                .open
+                .insert(open_archive(&*self.store, &self.layout, &self.archives, number).await?),
+        };
+        let mut line = Vec::new();
+        lines.read_until(b'\n', &mut line).map_err(|error| damaged(path, error))?;
+        Ok(Some((path.clone(), line.into())))
+    }
+
+    /// Workers start from a snapshot, so it has to say what the entries say.
+    async fn check_snapshot(&self) -> Result<()> {
+        let path = self.layout.snapshot(self.head);
+        let Some(bytes) = self.store.read(&path).await? else { return Ok(()) };
+        match Envelope::<Standing>::decode(self.head, &bytes) {
+            Ok(snapshot) if snapshot.body == self.standing => Ok(()),
+            Ok(_) => Err(damaged(&path, "it differs from the entries that it stands for")),
+            Err(why) => Err(damaged(&path, why)),
+        }
+    }
+}
+
+/// Opens the archive that has `number`, at that entry.
+async fn open_archive(
+    store: &dyn Store,
+    layout: &Layout,
+    archives: &BTreeMap<u64, u64>,
+    number: u64,
+) -> Result<(String, u64, Lines)> {
+    let missing =
+        || damaged(&layout.archives(), format!("the archive with entry {number} is missing"));
+    let found = archives.range(..=number).next_back().filter(|&(_, &last)| last >= number);
+    let (&first, &last) = found.ok_or_else(missing)?;
+    let path = layout.archive(first, last);
+    let bytes = store.read(&path).await?.ok_or_else(missing)?;
+    let skip = || {
+        let mut lines = BufReader::new(zstd::Decoder::with_buffer(Cursor::new(bytes))?);
+        (first..number).try_for_each(|_| lines.skip_until(b'\n').map(drop)).map(|()| lines)
+    };
+    let lines = skip().map_err(|error| damaged(&path, error))?;
+    Ok((path, last, lines))
+}
+
+fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
+    Error::fatal(format!("{path} cannot be used: {why}. Restore it"))
+}

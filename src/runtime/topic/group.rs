@@ -1,0 +1,65 @@
+//! What one tenure tells the group of its partitions. The watchdog tells it too, at any moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::GroupMark;
+use crate::component::Result;
+use crate::component::source::Source;
+use crate::runtime::poison::Suspects;
+use crate::topology::SpoutId;
+use crate::tracking::Position;
+
+pub(in crate::runtime) struct Group {
+    pub spout: SpoutId,
+    pub topic: Arc<str>,
+    source: Arc<dyn Source>,
+    /// Positions that are safe to commit.
+    held: Mutex<BTreeMap<i32, (Position, GroupMark)>>,
+    /// Keeps an older position from overtaking a newer one.
+    turn: futures::lock::Mutex<()>,
+}
+
+impl Group {
+    pub(super) fn new(spout: SpoutId, topic: Arc<str>, source: Arc<dyn Source>) -> Arc<Self> {
+        Arc::new(Self { spout, topic, source, held: Mutex::default(), turn: Default::default() })
+    }
+
+    pub(super) fn advance(&self, partition: i32, position: Position, mark: &GroupMark) {
+        let mut held = self.held.lock();
+        let (own, mark) = held.entry(partition).or_insert_with(|| (position, mark.clone()));
+        mark.suspects.forget_before(position.offset);
+        *own = position;
+    }
+
+    pub(super) fn let_go(&self, partitions: &[i32]) {
+        self.held.lock().retain(|partition, _| !partitions.contains(partition));
+    }
+
+    /// `None` if the partition is not held.
+    pub fn edit_suspects<T>(
+        &self,
+        partition: i32,
+        edit: impl FnOnce(&mut Suspects) -> T,
+    ) -> Option<T> {
+        self.held.lock().get_mut(&partition).map(|(_, mark)| edit(&mut mark.suspects))
+    }
+
+    /// Gives the positions that it has committed.
+    pub async fn commit(&self, partitions: &BTreeSet<i32>) -> Result<BTreeMap<i32, Position>> {
+        let _turn = self.turn.lock().await;
+        let (mut told, mut offsets) = (BTreeMap::new(), BTreeMap::new());
+        for (&partition, (position, mark)) in
+            self.held.lock().iter().filter(|(p, _)| partitions.contains(p))
+        {
+            offsets.insert(partition, mark.at(*position)?);
+            told.insert(partition, *position);
+        }
+        if !offsets.is_empty() {
+            self.source.commit(&self.topic, offsets).await?;
+        }
+        Ok(told)
+    }
+}

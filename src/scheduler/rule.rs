@@ -1,0 +1,31 @@
+//! The safety rules by name, so that the simulation can take each away and see what it guards.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    /// Only the writer with the newest claim commits.
+    Fencing,
+    /// A writer goes on only from the ledger's position.
+    From,
+    /// A number that a snapshot covers is not free, and what stands there does not count.
+    Snapshot,
+    /// State is loaded along the chain of predecessors.
+    Chain,
+    /// Tuples and acks of older attempts are ignored.
+    Attempt,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub(crate) static REMOVED: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+}
+
+impl Rule {
+    /// Always, but in this crate's own tests.
+    #[inline]
+    pub fn holds(self) -> bool {
+        #[cfg(test)]
+        return REMOVED.get() != Some(self);
+        #[cfg(not(test))]
+        true
+    }
+}

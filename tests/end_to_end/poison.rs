@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::{Job, Process, Tree, get, wait_until};
+
+/// The middle one of five records does harm.
+fn job(at: &str, does: &str) -> Job {
+    let job = Job::new(
+        "[kafka.properties]\n'session.timeout.ms' = 1500\n[files]\nurl = 'file://./data'\n\
+         [worker]\nmemory = '32MiB'\nmessage_timeout = '3s'\nhttp = '0'",
+    );
+    let record = |id| {
+        if id == 2 { json!({ "id": id, "at": at, "does": does }) } else { json!({ "id": id }) }
+    };
+    Topic::create(&job.name, 1).send(0, (0..5).map(record));
+    job
+}
+
+fn start(job: &Job) -> Process {
+    job.start_example("poison", "run --until-end --json")
+}
+
+fn assert_blamed(job: &Job, at: &str, deed: &str) {
+    assert_eq!(start(job).report()["dead_letters"], 1);
+    let letter = &dead_letters(&job.name)[&2];
+    assert_eq!(header(letter, "rainband.component"), at);
+    assert_eq!(
+        header(letter, "rainband.error"),
+        format!("the call for this record {deed} 3 times")
+    );
+    let landed = if at == "sink" { vec![0, 1, 2, 3, 4] } else { vec![0, 1, 3, 4] };
+    assert_eq!(Tree::read(&job.path("data")).ids(), landed);
+}
+
+#[test]
+fn a_record_that_keeps_ending_the_process_becomes_a_dead_letter() {
+    let cases = [
+        ("bolt", "overflow", "crashed the process"),
+        ("sink", "abort", "crashed the process"),
+        ("stateful", "exit", "made the process exit"),
+        ("bolt", "grow", "took more memory than `worker.memory`"),
+    ];
+    std::thread::scope(|scope| {
+        for (at, does, deed) in cases {
+            scope.spawn(move || {
+                let job = job(at, does);
+                for _ in 0..3 {
+                    let mut worker = start(&job);
+                    assert_eq!(worker.status(), (does == "exit").then_some(3));
+                    assert!(worker.log().contains(&format!("`{at}` on {}:0:2 {deed}", job.name)));
+                }
+                assert_blamed(&job, at, deed);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_bolt_that_hangs_is_named_fails_the_health_check_and_ends_the_worker() {
+    let job = job("bolt", "hang");
+    let named = format!("`bolt` on {}:0:2", job.name);
+    let mut worker = start(&job);
+    let address = worker.http();
+    assert_eq!(get(&address, "/healthz").0, 200);
+    wait_until("it is unhealthy", || get(&address, "/healthz").0 == 503);
+    assert!(get(&address, "/healthz").1.starts_with(&named));
+    worker.exits(1, &[&format!("{named} has hung for")]);
+    (0..2).for_each(|_| start(&job).exits(1, &["has hung for"]));
+    assert_blamed(&job, "bolt", "hung");
+}
+
+#[test]
+fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_record() {
+    let job = job("bolt", "dawdle");
+    let in_the_call = || {
+        let mut worker = start(&job);
+        worker.await_log("reading");
+        std::thread::sleep(Duration::from_millis(700));
+        worker
+    };
+    for signal in ["KILL", "ABRT", "KILL", "ABRT", "KILL", "ABRT"] {
+        let mut worker = in_the_call();
+        worker.signal(signal);
+        assert!(worker.status().is_none() && !worker.log().contains("`bolt`"));
+    }
+    let mut worker = in_the_call();
+    worker.signal("STOP");
+    std::thread::sleep(Duration::from_secs(7));
+    worker.signal("CONT");
+    assert!(worker.report()["dead_letters"] == 0 && !worker.log().contains("`bolt`"));
+    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1, 2, 3, 4]);
+}

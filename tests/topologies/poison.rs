@@ -1,0 +1,88 @@
+//! Each record says where it is harmful and how, such as `{"id":1,"at":"bolt","does":"abort"}`.
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rainband::{
+    Config, Emitter, FileBolt, KafkaSpout, ParseJson, Result, Sink, State, StatefulBolt, Topology,
+    Tuple,
+};
+
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
+struct Record {
+    id: u32,
+    at: Option<String>,
+    does: Option<String>,
+}
+
+fn recurse(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box([recurse(depth + 1); 64])[1] + 1 }
+}
+
+fn visit(record: &Record, place: &str) -> Record {
+    match record.does.as_deref().filter(|_| record.at.as_deref() == Some(place)) {
+        Some("abort") => std::process::abort(),
+        Some("exit") => std::process::exit(3),
+        Some("overflow") => drop(recurse(0)),
+        Some("hang") => sleep(Duration::MAX),
+        Some("dawdle") => sleep(Duration::from_secs(2)),
+        Some("grow") => {
+            let grow = |_| {
+                sleep(Duration::from_millis(50));
+                black_box(vec![1u8; 4 << 20])
+            };
+            let _hoard = Vec::from_iter((0..40).map(grow));
+            // As the kernel would, were there a limit.
+            let killed = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
+            killed.expect("a process may signal itself");
+        }
+        _ => {}
+    }
+    record.clone()
+}
+
+struct Harmed;
+
+impl StatefulBolt<Record> for Harmed {
+    type Key = ();
+    type Value = ();
+    type Out = Record;
+
+    fn process(
+        &mut self,
+        record: Tuple<'_, Record>,
+        _: &mut State<(), ()>,
+        out: &mut Emitter<Record>,
+    ) -> Result<()> {
+        out.emit(visit(&record, "stateful"));
+        Ok(())
+    }
+}
+
+impl Sink<Record> for Harmed {
+    async fn write(&self, record: Tuple<'_, Record>) -> Result<()> {
+        visit(&record, "sink");
+        Ok(())
+    }
+}
+
+fn poison(config: &Config) -> Result<Topology> {
+    let t = Topology::builder("poison");
+    let records = t
+        .spout("kafka", KafkaSpout::new(config.section("kafka")?))
+        .bolt("parse", ParseJson::<Record>::new)
+        .map("bolt", |record| visit(record, "bolt"))
+        .stateful("stateful", || Harmed);
+    records.sink("sink", Harmed);
+    records.sink("files", FileBolt::new(config.section("files")?));
+    t.build()
+}
+
+fn main() -> ExitCode {
+    rainband::main(poison)
+}
