@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::Site;
 use super::audit::files::{Presence, locate};
 use super::letters::{Letters, Round};
-use crate::component::Result;
 use crate::component::rerun::Place;
+use crate::component::{Error, Result};
 use crate::ledger::{Commit, Entry, FileRecord, Maker, Page};
 
 #[derive(Debug, Default, Serialize)]
@@ -115,6 +115,9 @@ pub(crate) async fn trace(
         let partitions = log.as_ref().map_or(unknown, |log| log.partitions());
         let (_, positions) = super::seek::group_positions(site, topic, partitions).await?;
         trace.position = positions.get(&partition).map(|at| at.offset);
+    }
+    if topic_id.is_none() && !site.is_own(topic) {
+        return Err(Error::fatal(format!("the topic `{topic}` does not exist")));
     }
     trace
         .passes

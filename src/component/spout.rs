@@ -39,7 +39,7 @@ pub trait Spout: Send + Sync + 'static {
         1
     }
 
-    /// Says that all before `offset` is done, and will not be read again. Local mode never does.
+    /// Says that all before `offset` is done. Only a replay or a seek reads it again. Local mode never says so.
     fn commit(&self, _partition: i32, _offset: i64) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }

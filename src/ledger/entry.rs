@@ -53,7 +53,7 @@ pub(crate) struct Commit {
 }
 
 /// What wrote some files.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Maker {
     /// The version of rainband.
     pub program: String,

@@ -169,7 +169,7 @@ class Faults:
         self.start_broker(leader)
 
     def restart_coordinator(self) -> None:
-        broker = wait_for("the group's coordinator", lambda: self.kafka.describe(GROUP)).coordinator.id
+        broker = wait_for("the group's coordinator", lambda: self.kafka.describe(GROUP)).coordinator
         pid = int(stack("pid", f"broker{broker}"))
         os.kill(pid, signal.SIGTERM)
         within(self.seconds(5, 30), lambda: not Path(f"/proc/{pid}/fd/0").exists())

@@ -12,18 +12,18 @@ from http.client import HTTPException
 from typing import Any
 
 from cassandra.cluster import Cluster  # type: ignore[import-untyped]
-from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
+from . import group
+from .group import Partition as Partition
 from .support import REPOSITORY, Failure, http, say, wait_for
 
 BROKERS = "127.0.0.1:19091,127.0.0.1:19092,127.0.0.1:19093"
 CLIENT: dict[str, Any] = {"bootstrap.servers": BROKERS, "log_level": 0, "reconnect.backoff.max.ms": 1000}
 WEB_PORTS = {"namenode1": 19871, "namenode2": 19872}
 HTTP_ERRORS = (OSError, HTTPException)
-
-Partition = tuple[str, int]
 
 
 def stack(*arguments: str) -> str:
@@ -105,6 +105,7 @@ class Hdfs:
 class Kafka:
     def __init__(self) -> None:
         self.admin = AdminClient(CLIENT)
+        self.asker = group.Asker(BROKERS)
 
     def create(self, topic: str, partitions: int) -> None:
         wait_for("three brokers", lambda: len(self.admin.list_topics(timeout=30).brokers) == 3)
@@ -124,33 +125,12 @@ class Kafka:
     def is_in_sync(self) -> bool:
         return {len(partition.isrs) for partition in self.partitions().values()} == {3}
 
-    def reconnect(self) -> None:
-        """An admin client keeps asking a broker that is no longer the group's coordinator."""
-        self.admin = AdminClient(CLIENT)
+    def describe(self, name: str) -> group.Description | None:
+        return self.asker.ask(group.describe, name)
 
-    def describe(self, group: str) -> Any:
-        admin = self.admin
-        try:
-            return admin.describe_consumer_groups([group], request_timeout=5)[group].result()
-        except KafkaException:
-            self.reconnect()
-            return None
+    def members(self, name: str) -> dict[str, tuple[str, set[Partition]]]:
+        found = self.describe(name)
+        return found.members if found else {}
 
-    def members(self, group: str) -> dict[str, tuple[str, set[Partition]]]:
-        """The member id and the partitions of each client. It is empty during a rebalance."""
-        found = self.describe(group)
-        if not found or found.state != ConsumerGroupState.STABLE:
-            return {}
-        return {
-            member.client_id: (member.member_id, {(p.topic, p.partition) for p in member.assignment.topic_partitions})
-            for member in found.members
-        }
-
-    def committed(self, group: str) -> dict[Partition, int]:
-        admin = self.admin
-        try:
-            asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=5)
-            return {(p.topic, p.partition): p.offset for p in asked[group].result().topic_partitions}
-        except KafkaException:
-            self.reconnect()
-            return {}
+    def committed(self, name: str) -> dict[Partition, int]:
+        return self.asker.ask(group.committed, name) or {}

@@ -7,6 +7,7 @@ use super::job::Job;
 use super::past::Past;
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
+use crate::admin::seek::group_positions;
 use crate::admin::site::Log;
 use crate::admin::{Period, Site};
 use crate::component::source::Point;
@@ -40,7 +41,14 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
     for topic in site.topics(&named).await? {
         // Its own, since a spout that is open here could not be read there.
         let mut site = reopen()?;
-        let log = site.log(&topic).await?;
+        let mut log = site.log(&topic).await?;
+        if site.is_own(&topic) {
+            // It does not know its end, but has at least what is committed.
+            let (_, positions) = group_positions(&site, &topic, log.partitions()).await?;
+            log.latest = (0..log.partitions())
+                .map(|p| positions.get(&p).map_or(0, |at| at.offset))
+                .collect();
+        }
         refuse_live(&site, &topic, &range.into).await?;
         let (name, plan) = find_plan(&site, &topic, &log, range, &mut replayed).await?;
         if plan.offsets.is_empty() {

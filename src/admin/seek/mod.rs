@@ -112,6 +112,11 @@ async fn plan(
         }
         sought.notes.push(busy);
     }
+    if ledger.is_none() && site.is_own(&topic) {
+        sought.notes.push(format!(
+            "a worker that is running cannot be seen, and would undo the seek of `{topic}`"
+        ));
+    }
     let is_new = known_id.as_ref().map_or(ledger.is_some(), |known| *known != log.id);
     if is_new {
         before.clear();

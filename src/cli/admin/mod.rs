@@ -21,7 +21,9 @@ use crate::scheduler::Scheduler;
 use crate::setup::Setup;
 use crate::ui::Findings;
 
-pub(super) fn open_site(setup: Setup) -> Result<Site> {
+pub(super) fn open_site(mut setup: Setup) -> Result<Site> {
+    // A spout of the user's own must not wait for records that it does not have.
+    setup.options.until_end = true;
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let context = setup.topology.context(Mode::Servers, scheduler.clock());
     let open = files::opener(&setup.topology);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::reader::Reader;
 use super::storage::Storage;
-use crate::component::feed::Feed;
+use crate::component::feed::{Feed, Reading};
 use crate::component::message::Placed;
 use crate::component::source::{
     GroupEvent, GroupOffset, Listener, OPEN_END, Point, Source, Spawn, TopicInfo,
@@ -223,7 +223,15 @@ impl Source for OwnSource {
 
     fn read(&self, mut feed: Feed) {
         let (spout, partition) = (self.spout.clone(), feed.partition);
-        let pump = async move { spout.stop_worker(spout.pump(&mut feed).await) };
+        let pump = async move {
+            match spout.pump(&mut feed).await {
+                // A replay reads it without joining.
+                Err(error) if spout.listener.get().is_none() => {
+                    feed.interrupt(Reading::Broken(error))
+                }
+                result => spout.stop_worker(result),
+            }
+        };
         self.pumps.lock().insert(partition, (self.spawn)(pump.boxed()));
     }
 }

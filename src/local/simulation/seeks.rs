@@ -99,6 +99,34 @@ fn an_idle_worker_follows_a_seek() {
 }
 
 #[test]
+fn a_seek_of_an_idle_partition_is_followed_while_another_is_busy() {
+    under_seeds(async |world| {
+        let job = || unique(&Numbers::default(), true);
+        world.send(1, 1000);
+        let _worker = world.start(job(), &[0, 1]).await;
+        world.pass(5.0).await;
+        let request = Request {
+            target: Target::Offset(0),
+            partitions: vec![1],
+            executes: true,
+            ..Request::default()
+        };
+        seek::seek(&world.site(job()), &request).await.unwrap();
+        for number in 0..8 {
+            world.send(0, number);
+            world.pass(2.0).await;
+        }
+        assert_eq!(
+            (
+                world.lines("out").iter().filter(|line| *line == "1000").count(),
+                world.lines("out").len()
+            ),
+            (2, 10)
+        );
+    });
+}
+
+#[test]
 fn a_seek_that_races_with_commits_never_goes_back_unasked() {
     for seed in seeded::seeds(30) {
         simulate(seed, async move |world| {

@@ -8,11 +8,13 @@ mod watchdog;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::watchdog::Watchdog;
+use crate::component::{Error, Result};
+use crate::ledger::Maker;
 
 /// After so many times, a record is rejected unseen.
 const STRIKES: u32 = 3;
-/// Kafka keeps 4 KiB of metadata with an offset.
-const MOST_BYTES: usize = 3000;
+/// Kafka keeps 4 KiB of metadata with an offset, and a component's name may have 100 bytes.
+const MOST_SUSPECTS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,42 +42,58 @@ struct Suspect(i64, String, Harm, u32);
 
 /// Those of one partition, at or after its position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Suspects(Vec<Suspect>);
+pub(super) struct Suspects {
+    /// What they did their harm in. Another version gives them another chance.
+    of: Maker,
+    records: Vec<Suspect>,
+}
 
 impl Suspects {
+    /// Those that a worker begins with. If no more can be noted, it would die for ever.
+    pub fn carry_over(stored: Option<&Self>, position: i64, maker: &Maker) -> Result<Self> {
+        let blank = Self { of: maker.clone(), records: Vec::new() };
+        let mut suspects = stored.filter(|stored| stored.of == *maker).cloned().unwrap_or(blank);
+        suspects.forget_before(position);
+        match suspects.records.get(MOST_SUSPECTS - 1) {
+            None => Ok(suspects),
+            Some(Suspect(offset, component, ..)) => Err(Error::fatal(format!(
+                "{MOST_SUSPECTS} records since the last commit have ended the process, the last at offset {offset} in `{component}`. \
+                 Fix that component, and submit it or run `seek --partition N --to {position}`"
+            ))),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.records.is_empty()
     }
 
     pub fn any_before(&self, position: i64) -> bool {
-        self.0.first().is_some_and(|first| first.0 < position)
+        self.records.first().is_some_and(|first| first.0 < position)
     }
 
     pub fn forget_before(&mut self, position: i64) {
-        self.0.retain(|suspect| suspect.0 >= position);
+        self.records.retain(|suspect| suspect.0 >= position);
     }
 
     pub fn strike(&mut self, offset: i64, component: &str, harm: Harm) {
-        match self.0.iter_mut().find(|known| known.0 == offset && known.1 == component) {
+        match self.records.iter_mut().find(|known| known.0 == offset && known.1 == component) {
             Some(known) => (known.2, known.3) = (harm, known.3.saturating_add(1)),
-            None => self.0.push(Suspect(offset, component.to_owned(), harm, 1)),
+            None => self.records.push(Suspect(offset, component.to_owned(), harm, 1)),
         }
-        self.0.sort_by_key(|suspect| suspect.0);
-        while self.0.iter().map(|suspect| suspect.1.len() + 40).sum::<usize>() > MOST_BYTES {
-            self.0.pop();
-        }
+        self.records.sort_by_key(|suspect| suspect.0);
+        self.records.truncate(MOST_SUSPECTS);
     }
 
     /// Takes back one strike, whose call has returned after all.
     pub fn acquit(&mut self, offset: i64, component: &str) {
-        let own = self.0.iter_mut().filter(|known| known.0 == offset && known.1 == component);
+        let own = self.records.iter_mut().filter(|known| known.0 == offset && known.1 == component);
         own.for_each(|known| known.3 = known.3.saturating_sub(1));
-        self.0.retain(|known| known.3 > 0);
+        self.records.retain(|known| known.3 > 0);
     }
 
     /// Each with its component, and the error for its dead letter.
     pub fn condemned(&self) -> impl Iterator<Item = (i64, &str, String)> {
-        self.0.iter().filter(|suspect| suspect.3 >= STRIKES).map(
+        self.records.iter().filter(|suspect| suspect.3 >= STRIKES).map(
             |Suspect(offset, component, harm, times)| {
                 (
                     *offset,
@@ -84,5 +102,34 @@ impl Suspects {
                 )
             },
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suspects_fit_the_metadata_and_hold_for_one_version_until_they_are_too_many() {
+        let (maker, name) = (Maker::default(), "n".repeat(100));
+        let mut suspects = Suspects::carry_over(None, 0, &maker).unwrap();
+        [7, 7, 7, 8, 8, 8]
+            .into_iter()
+            .for_each(|offset| suspects.strike(offset, &name, Harm::Hang));
+        suspects.acquit(8, &name);
+        let condemned = |position, maker: &Maker| {
+            Suspects::carry_over(Some(&suspects), position, maker).unwrap().condemned().count()
+        };
+        assert_eq!(
+            [
+                condemned(7, &maker),
+                condemned(8, &maker),
+                condemned(7, &Maker { version: Some(2), ..maker.clone() })
+            ],
+            [1, 0, 0]
+        );
+        (0..50).for_each(|back| suspects.strike(i64::MAX - back, &name, Harm::Memory));
+        assert!(serde_json::to_string(&suspects).unwrap().len() < 3200);
+        assert!(Suspects::carry_over(Some(&suspects), 0, &maker).is_err());
     }
 }

@@ -169,7 +169,14 @@ impl Committer {
         }
         let Some(mut cut) = cut.filter(|cut| cut.due().is_some()) else {
             self.tell_group().await?;
-            return self.look_for_seeks().await;
+            // An outage is reported by the next commit.
+            if let Some(ledger) = &mut self.ledger
+                && let Err(error) = ledger.catch_up().await
+                && !error.is_unavailable()
+            {
+                return Err(error);
+            }
+            return self.check_seeks();
         };
         let waiters = cut.take_waiters();
         let (spans, files) = cut.close().await?;
@@ -218,14 +225,12 @@ impl Committer {
         {
             self.upkeep_outage.note(&error);
         }
-        Ok(())
+        self.check_seeks()
     }
 
-    /// A worker with nothing to commit would otherwise never hear of one.
-    async fn look_for_seeks(&mut self) -> Result<()> {
-        let Some(ledger) = &mut self.ledger else { return Ok(()) };
-        // An outage is reported by the next commit.
-        ledger.catch_up().await.or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) })?;
+    /// No commit is refused for a seek of a partition that has nothing to commit.
+    fn check_seeks(&self) -> Result<()> {
+        let Some(ledger) = &self.ledger else { return Ok(()) };
         let positions = &ledger.standing().positions;
         let was_moved = |(p, seeks): &(&i32, &u32)| {
             positions.get(p).is_none_or(|now| now.checkpoint.seeks != **seeks)

@@ -95,6 +95,8 @@ struct Tenure {
     /// It is away while a roll is going on.
     committer: Option<Committer>,
     rolling: Option<Task<(Committer, Result<()>)>>,
+    /// Whether that has anything to commit.
+    is_committing: bool,
     /// When to try the group again, or to look for seeks.
     recommit: Option<Duration>,
     cut: Cut,
@@ -330,6 +332,7 @@ impl Topic {
         if let Some(mut committer) = tenure.committer.take() {
             let cut = cut.then(|| tenure.cut.take());
             tenure.recommit = None;
+            tenure.is_committing = cut.as_ref().is_some_and(|cut| cut.due().is_some());
             tenure.rolling = Some(self.engine().scheduler.spawn(async move {
                 let result = committer.roll(cut).await;
                 (committer, result)
@@ -347,8 +350,10 @@ impl Topic {
         let (committer, result) = rolled;
         tenure.rolling = None;
         result?;
-        self.failures = 0;
-        self.outage.end();
+        if tenure.is_committing {
+            self.failures = 0;
+            self.outage.end();
+        }
         tenure.recommit = committer.next_round();
         tenure.committer = Some(committer);
         Ok(())

@@ -13,6 +13,7 @@ use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::{OPEN_END, OnGap, Point, Start, TopicInfo};
 use crate::component::{Error, Result};
 use crate::runtime::lane::{Lane, LaneLink, News};
+use crate::runtime::poison::Suspects;
 use crate::runtime::worker;
 use crate::scheduler::rule::Rule;
 use crate::state::changelog::{Loaded, PartitionLog};
@@ -50,6 +51,7 @@ impl Topic {
             ),
             rolling: None,
             recommit: None,
+            is_committing: false,
             cut: Cut::new(self.commons.clone(), self.name.clone()),
             readers: BTreeMap::new(),
             _busy: busy,
@@ -259,17 +261,14 @@ impl Topic {
             tracing::warn!("{name}:{partition}: {loss}; going on from {earliest}");
             position.offset = earliest;
         }
-        committer.owe_group(partition, position);
         let stored = survey.group[partition as usize].as_ref().and_then(|(_, mark)| mark.as_ref());
         let is_current = |mark: &&GroupMark| {
             mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
         };
-        if let Some(mark) = stored.filter(is_current) {
-            committer.group.edit_suspects(partition, |suspects| {
-                suspects.clone_from(&mark.suspects);
-                suspects.forget_before(position.offset);
-            });
-        }
+        let stored = stored.filter(is_current).map(|mark| &mark.suspects);
+        let suspects = Suspects::carry_over(stored, position.offset, &engine.options.maker)?;
+        committer.owe_group(partition, position);
+        committer.group.edit_suspects(partition, |own| *own = suspects);
         Ok(position)
     }
 
