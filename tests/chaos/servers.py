@@ -17,13 +17,14 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from . import group
-from .group import Partition as Partition
 from .support import REPOSITORY, Failure, http, say, wait_for
 
 BROKERS = "127.0.0.1:19091,127.0.0.1:19092,127.0.0.1:19093"
 CLIENT: dict[str, Any] = {"bootstrap.servers": BROKERS, "log_level": 0, "reconnect.backoff.max.ms": 1000}
 WEB_PORTS = {"namenode1": 19871, "namenode2": 19872}
 HTTP_ERRORS = (OSError, HTTPException)
+
+Partition = group.Partition
 
 
 def stack(*arguments: str) -> str:
