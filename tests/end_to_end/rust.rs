@@ -89,7 +89,10 @@ fn every_kind_of_component_keeps_its_promise_through_kills() {
     assert_eq!(ask("dead-letters").report()["groups"][0]["examples"][0]["value"], "bad");
     let again = "--sink parts --into file://./again";
     ask(&format!("replay --offsets own:0:1990-2001 {again}")).exits(1, &["lacks offsets 2001"]);
-    assert_eq!(ask(&format!("replay --offsets own:0:1990-2000 {again}")).report()["jobs"][0]["lines"], 30);
+    assert_eq!(
+        ask(&format!("replay --offsets own:0:1990-2000 {again}")).report()["jobs"][0]["lines"],
+        30
+    );
 }
 
 #[test]

@@ -5,13 +5,13 @@ use std::io;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::strangers::rule_out;
 use super::{Audit, Fault, FaultKind, Request, contents};
-use crate::admin::letters::Round;
 use crate::admin::{Period, Site};
+use crate::component::Result;
 use crate::component::files::Compression;
 use crate::component::store::Store;
-use crate::component::{ErrorKind, Result};
-use crate::ledger::{Entry, FileRecord, History, Layout, Page};
+use crate::ledger::{Entry, FileRecord, Page};
 
 const FILES_AT_ONCE: usize = 4;
 
@@ -252,49 +252,4 @@ async fn check_file(
             }
         }
     })
-}
-
-/// Takes out the files that any ledger under these URLs names by now: a worker has published
-/// them since, or they are another topology's or a replay's.
-async fn rule_out<T>(site: &Site, strangers: &mut BTreeMap<(String, String), T>) -> Result<()> {
-    for url in site.topology.file_urls() {
-        if strangers.is_empty() {
-            break;
-        }
-        let (store, mut layouts) = ((site.open)(&url)?, Vec::new());
-        for topology in store.list(Layout::LEDGERS).await? {
-            for topic in
-                list_if_allowed(&*store, &format!("{}/{topology}", Layout::LEDGERS)).await?
-            {
-                let live = Layout::new(&topology, &topic);
-                let mut replays = list_if_allowed(&*store, &live.replays()).await?;
-                // A range of this topology's own has no business among its live files.
-                replays
-                    .retain(|job| topology != site.topology.name || job.starts_with(Round::PREFIX));
-                layouts.extend(replays.iter().map(|job| live.replay(job)).chain([live.clone()]));
-            }
-        }
-        for layout in layouts {
-            let mut history = History::new(store.clone(), layout);
-            while !strangers.is_empty()
-                && let Some(page) = unless_fatal(history.next().await)?
-            {
-                for file in page.entry.files() {
-                    strangers.remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-async fn list_if_allowed(store: &dyn Store, folder: &str) -> Result<Vec<String>> {
-    unless_fatal(store.list(folder).await)
-}
-
-/// Another's ledger that is damaged or denied is not this audit's to report.
-fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
-    result.or_else(
-        |error| if error.kind() == ErrorKind::Fatal { Ok(T::default()) } else { Err(error) },
-    )
 }

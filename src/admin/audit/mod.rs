@@ -2,6 +2,7 @@
 
 pub(super) mod contents;
 pub(super) mod files;
+mod strangers;
 pub(super) mod tally;
 
 use serde::Serialize;

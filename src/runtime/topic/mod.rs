@@ -7,6 +7,7 @@ mod file;
 mod group;
 mod group_mark;
 mod start;
+mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,0 +1,167 @@
+//! Where each partition is to be read from, by what the source, the group and the ledger say.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Topic;
+use super::commit::{Committer, recreated};
+use super::group_mark::GroupMark;
+use crate::component::source::{OnGap, Point, Start, TopicInfo};
+use crate::component::{Error, Result};
+use crate::runtime::poison::Suspects;
+use crate::tracking::Position;
+
+/// What the source says about a topic.
+pub(super) struct Survey {
+    pub info: TopicInfo,
+    /// By partition.
+    pub earliest: Vec<i64>,
+    latest: Vec<i64>,
+    group: Vec<Option<(i64, Option<GroupMark>)>>,
+}
+
+impl Survey {
+    fn marks(&self) -> impl Iterator<Item = &GroupMark> {
+        self.group.iter().flatten().filter_map(|(_, mark)| mark.as_ref())
+    }
+
+    pub fn group_position(&self, partition: i32) -> Option<Position> {
+        let (offset, mark) = self.group.get(partition as usize)?.as_ref()?;
+        let checkpoint = mark.as_ref().map(|mark| mark.checkpoint).unwrap_or_default();
+        Some(Position { offset: *offset, checkpoint })
+    }
+}
+
+impl Topic {
+    pub(super) async fn survey(&self) -> Result<Survey> {
+        let (engine, name) = (self.engine(), &*self.name);
+        let info = self.connection().source.describe(name).await?;
+        let info = info.ok_or_else(|| Error::unavailable("the topic does not exist"))?;
+        let mut group = Vec::new();
+        for stored in self.connection().source.committed(name, info.partitions).await? {
+            let mark =
+                stored.as_ref().map(|s| GroupMark::decode(&s.metadata, &engine.topology.name));
+            let mark = mark.transpose()?.flatten();
+            group.push(stored.map(|stored| (stored.offset, mark)));
+        }
+        let earliest =
+            self.connection().source.offsets(name, info.partitions, Point::Earliest).await?;
+        let latest = self.connection().source.offsets(name, info.partitions, Point::Latest).await?;
+        Ok(Survey { info, earliest, latest, group })
+    }
+
+    /// How many partitions `start` applies to. Those added later are read from their beginning.
+    pub(super) fn first_partitions(&self, survey: &Survey, known: &BTreeSet<i32>) -> Result<i32> {
+        if let Some(last) = known.last() {
+            return Ok(last + 1);
+        }
+        if survey.marks().any(|mark| mark.topic_id != survey.info.id) {
+            return Err(recreated(&self.name));
+        }
+        Ok(survey.marks().map(|mark| mark.first_partitions).max().unwrap_or(survey.info.partitions))
+    }
+
+    /// Positions for the partitions that the ledger does not know.
+    pub(super) async fn starts(
+        &self,
+        survey: &Survey,
+        known: &BTreeSet<i32>,
+        first_partitions: i32,
+    ) -> Result<BTreeMap<i32, Position>> {
+        let engine = self.engine();
+        let (mut starts, mut chosen) = (BTreeMap::new(), None);
+        for partition in (0..survey.info.partitions).filter(|p| !known.contains(p)) {
+            let index = partition as usize;
+            let position = match (
+                survey.group_position(partition),
+                engine.topology.spouts[self.spout].1.start,
+            ) {
+                (Some(position), _) => position,
+                _ if partition >= first_partitions => Position::at(survey.earliest[index]),
+                (None, Start::Require) if survey.latest[index] == 0 => Position::at(0),
+                (None, Start::Require) => {
+                    return Err(Error::fatal(format!(
+                        "the group has no offset for partition {partition}, and `start` is \
+                         \"require\". Commit one, or set `kafka.start` to \"earliest\", \"latest\" \
+                         or a time"
+                    )));
+                }
+                (None, Start::At(point)) => {
+                    let offsets: &Vec<i64> = match &mut chosen {
+                        Some(offsets) => offsets,
+                        None => {
+                            let count = survey.info.partitions;
+                            chosen.insert(
+                                self.connection().source.offsets(&self.name, count, point).await?,
+                            )
+                        }
+                    };
+                    Position::at(offsets[index])
+                }
+            };
+            starts.insert(partition, position);
+        }
+        Ok(starts)
+    }
+
+    /// Checks a position against the log, and gives the one to read from.
+    pub(super) async fn admit(
+        &mut self,
+        committer: &mut Committer,
+        survey: &Survey,
+        partition: i32,
+        mut position: Position,
+    ) -> Result<Position> {
+        let was_refused = self.out_of_range.remove(&partition) == Some(position.offset);
+        let (engine, name, offset) = (self.engine(), &self.name, position.offset);
+        let group = survey.group_position(partition).map(|group| group.offset);
+        let is_new = offset == survey.earliest[partition as usize] && group.is_none();
+        if committer.has_ledger() && group != Some(offset) && !is_new {
+            let group = group.map_or("no offset".to_owned(), |group| format!("offset {group}"));
+            tracing::info!(
+                "{name}:{partition}: the group has {group}; the ledger wins, at {offset}"
+            );
+        }
+        if offset > survey.latest[partition as usize] {
+            // The survey is older than the claim, and the last holder may have gone on since.
+            let latest = self
+                .connection()
+                .source
+                .offsets(name, survey.info.partitions, Point::Latest)
+                .await?;
+            let end = latest[partition as usize];
+            if offset > end {
+                return Err(Error::fatal(format!(
+                    "the position {offset} is past the end of the log, {end}, so the log was cut \
+                     back. To go on from its end, run `seek --topic {name} --partition {partition} --to latest`"
+                )));
+            }
+        }
+        let earliest = survey.earliest[partition as usize];
+        if was_refused && offset >= earliest {
+            return Err(Error::fatal(format!(
+                "the log was cut back below the position {offset} and has grown again, so some \
+                 offsets now hold other records. To go on without those, start the worker again"
+            )));
+        }
+        if offset < earliest {
+            let loss = format!("retention removed offsets {offset} to {} unread", earliest - 1);
+            if engine.topology.spouts[self.spout].1.on_gap == OnGap::Stop {
+                return Err(Error::fatal(format!(
+                    "{loss}. To go on without them, run with `--set kafka.on_gap=record`"
+                )));
+            }
+            committer.record_gap(partition, offset, earliest).await?;
+            tracing::warn!("{name}:{partition}: {loss}; going on from {earliest}");
+            position.offset = earliest;
+        }
+        let stored = survey.group[partition as usize].as_ref().and_then(|(_, mark)| mark.as_ref());
+        let is_current = |mark: &&GroupMark| {
+            mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
+        };
+        let stored = stored.filter(is_current).map(|mark| &mark.suspects);
+        let suspects = Suspects::carry_over(stored, position.offset, &engine.options.maker)?;
+        committer.owe_group(partition, position);
+        committer.group.edit_suspects(partition, |own| *own = suspects);
+        Ok(position)
+    }
+}
