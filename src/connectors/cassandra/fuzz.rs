@@ -16,6 +16,7 @@ pub(crate) const TARGETS: &[Target] = &[
         check: cell,
         samples: &[
             b"-12.50e1",
+            b"0e3",
             br#""2031-03-09T12:00:00.123Z""#,
             br#""12:30:01.5""#,
             br#""1mo2d3h""#,
@@ -55,7 +56,8 @@ fn cell(input: &[u8]) -> bool {
         .columns
         .iter()
         .filter_map(|column| Some((column, render(&convert(&value, &column.kind).ok()?))));
-    let checked = fitting.map(|(column, text)| {
+    // Written out, a large exponent makes more digits than may be read.
+    let checked = fitting.filter(|(_, text)| text.len() < 4000).map(|(column, text)| {
         let again = convert(&Value::Json(Field::parse(text.as_bytes()).unwrap()), &column.kind);
         assert_eq!(again.map(|cell| render(&cell)), Ok(text), "{}", column.name);
     });

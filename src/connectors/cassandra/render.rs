@@ -56,7 +56,9 @@ pub(super) fn render(value: &CqlValue) -> String {
         }
         CqlValue::Decimal(number) => {
             let (digits, scale) = number.as_signed_be_bytes_slice_and_exponent();
-            BigDecimal::new(BigInt::from_signed_bytes_be(digits), scale.into()).to_plain_string()
+            // Without this, `0e3` would be `0000`, which is no JSON.
+            let number = BigDecimal::new(BigInt::from_signed_bytes_be(digits), scale.into());
+            number.with_scale(scale.max(0).into()).to_plain_string()
         }
         CqlValue::Timestamp(time) => {
             Timestamp::from_millisecond(time.0).map_or(time.0.to_string(), string)

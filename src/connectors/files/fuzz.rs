@@ -17,7 +17,12 @@ pub(crate) const TARGETS: &[Target] = &[
     Target {
         name: "url",
         check: url,
-        samples: &[b"hdfs://nn:8020/a%20b/c", b"file:///var/%3F", b"file://./out"],
+        samples: &[
+            b"hdfs://nn:8020/a%20b/c",
+            b"file:///var/%3F",
+            b"file://./out",
+            b"hdfs://n1\r/a%20",
+        ],
     },
 ];
 

@@ -43,7 +43,7 @@ impl Location {
                 if authority.contains('@') {
                     return Err("leave the user out, and set HADOOP_USER_NAME instead".to_owned());
                 }
-                units::address(authority)
+                let authority = units::address(authority)
                     .map_err(|_| "name the NameNode with its port, or a nameservice")?;
                 let path = decode(path)?;
                 let names: Vec<_> = path.split('/').filter(|name| !name.is_empty()).collect();
@@ -51,7 +51,7 @@ impl Location {
                     return Err("an HDFS path cannot hold `:`, `.` or `..`".to_owned());
                 }
                 let root = names.iter().map(|name| format!("/{name}")).collect();
-                Ok(Self::Hdfs { authority: authority.to_owned(), root })
+                Ok(Self::Hdfs { authority, root })
             }
             _ => Err(fix.to_owned()),
         }
