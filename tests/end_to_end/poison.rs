@@ -3,7 +3,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, Process, Tree, get, wait_until};
+use crate::support::submitted::send_signal;
+use crate::support::{Job, Process, Tree, get, json, wait_until};
 
 /// The middle one of five records does harm.
 fn job(at: &str, does: &str) -> Job {
@@ -82,7 +83,14 @@ fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_recor
     };
     for signal in ["KILL", "ABRT", "KILL", "ABRT", "KILL", "ABRT"] {
         let mut worker = in_the_call();
-        worker.signal(signal);
+        // The kernel gives a signal to the thread that it is addressed to: here, the one in the call.
+        let threads = std::fs::read_dir(format!("/proc/{}/task", worker.id())).unwrap().flatten();
+        let is_executor = |name: String| name == "executor-0\n";
+        let mut threads = threads.filter(|thread| {
+            std::fs::read_to_string(thread.path().join("comm")).is_ok_and(is_executor)
+        });
+        let thread = threads.next().unwrap().file_name();
+        send_signal(signal, &json(thread.to_str().unwrap()));
         assert!(worker.status().is_none() && !worker.log().contains("`bolt`"));
     }
     let mut worker = in_the_call();
