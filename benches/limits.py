@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -124,42 +123,36 @@ def memory(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
     return most <= MEMORY_MIB
 
 
-def grow(program: Path, settings: Path, ledger: Path, commits: int) -> int:
-    """Runs a worker under a steady trickle until it has made this many commits, and gives their number."""
+def grow(program: Path, settings: Path, out: Path, commits: int) -> int:
+    """Makes a ledger of at least this many commits, and gives their number.
 
-    def head() -> int:
-        return max((int(path.stem) for path in ledger.glob("[0-9]*.json")), default=0)
-
-    def trickle() -> None:
-        producer = Producer(servers.CLIENT | {"linger.ms": 0, "acks": 1})
-        while not is_over.wait(0.002):
-            producer.produce(settings.stem, json.dumps({"at": time.time()}), partition=0)
-            producer.poll(0)
-        producer.flush(60)
-
-    is_over = threading.Event()
-    with reading(program, settings) as worker:
-        # Every entry after the claim is a commit.
-        claim, told = head(), time.monotonic()
-        producer = background("the producer", trickle)
-        while (made := head() - claim) < commits:
-            worker.check()
-            pause(0.02)
-            if time.monotonic() > told + 60:
-                told = time.monotonic()
-                say(f"{made:,} of {commits:,} commits")
-        is_over.set()
-        producer.join()
-        pause(1)
-    return head() - claim
+    Local mode does it, which needs no round trip to Kafka. With so many partitions in so little memory,
+    each record settles alone, fills a file and gets a commit.
+    """
+    records = out.with_suffix(".jsonl")
+    with records.open("w") as file:
+        for n in range(commits):
+            print(json.dumps({"partition": n % 1000, "value": {"pad": "x" * 1100}}), file=file)
+    small = "--set", "worker.memory=16MiB", "--set", "files.roll_size=1KiB"
+    local = [program, "local", settings, "--envelope", "--input", records, "--out", out, *small]
+    for command in local, [program, "seek", settings, "--to", "earliest", "--execute"]:
+        ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        if ended.returncode:
+            raise Failure(ended.stderr)
+    # All entries but a claim and the seek are commits.
+    made = max(int(path.stem) for path in out.glob("files/_ledger/*/*/[0-9]*.json")) - 2
+    if made < commits:
+        raise Failure(f"only {made:,} of {commits:,} commits were made")
+    return made
 
 
 def start_up(program: Path, folder: Path, kafka: servers.Kafka, many: int) -> bool:
     jobs = {}
     for name, commits in ("start-few", FEW_COMMITS), ("start-many", many):
         kafka.create(name, 1)
-        settings = job(folder, name, f"files = {{ url = 'file://{folder}/{name}', roll_age = '1ms' }}")
-        jobs[settings] = grow(program, settings, folder / name / "_ledger" / name / name, commits)
+        settings = job(folder, name, f"files.url = 'file://{folder}/{name}/files'")
+        say(f"making {commits:,} commits")
+        jobs[settings] = grow(program, settings, folder / name, commits)
     times: dict[Path, list[float]] = {settings: [] for settings in jobs}
     # In turns, so that both meet the same servers on the same machine.
     for _, settings in itertools.product(range(STARTS), jobs):
