@@ -18,6 +18,14 @@ JOB = HERE / "job.toml"
 GROUP = "chaos"
 
 
+def reap(process: "subprocess.Popen[bytes]") -> int:
+    """What libfaketime leaves of a killed process would keep a later one with its id from starting."""
+    status = process.wait(60)
+    for name in "faketime_shm", "sem.faketime_sem":
+        Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
+    return status
+
+
 class Worker:
     def __init__(self, name: str, program: Path, folder: Path, variables: dict[str, str]) -> None:
         self.name, self.program, self.log = name, program, folder / f"{name}.log"
@@ -39,7 +47,7 @@ class Worker:
         with self.lock:
             if self.process:
                 self.process.send_signal(blow)
-                status = self.process.wait(60)
+                status = reap(self.process)
                 self.process = None
                 self.judge(status, expected=0 if blow == signal.SIGTERM else -blow)
 
@@ -142,7 +150,7 @@ class Crew:
             with worker.lock:
                 if worker.process:
                     worker.process.kill()
-                    worker.process.wait()
+                    reap(worker.process)
                     worker.process = None
 
     def audit(self, *options: str) -> None:
