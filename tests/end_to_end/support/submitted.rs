@@ -143,8 +143,8 @@ pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) 
             && tree.folders()[&(rounds * 6 - 1)] == "a"
     );
     assert_eq!(CASSANDRA.rows(job, "id").len() as i64, rounds * 6);
-    topology.report("audit job.toml");
-    let last = topology.report(&format!("trace job.toml NAME:0:{}", topic.bounds()[0].1 - 1));
+    job.report("audit");
+    let last = job.report(&format!("trace NAME:0:{}", topic.bounds()[0].1 - 1));
     assert_eq!(last["passes"][0]["by"]["version"], 4);
 }
 
