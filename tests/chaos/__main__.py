@@ -79,7 +79,8 @@ def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
     load = Load(given.records / given.minutes / 60)
     until = time.monotonic() + given.minutes * 60
     crew.start()
-    wait_for("the first commits", lambda: len(kafka.committed(GROUP)) == len(load.sent))
+    # A slow clock is borne only once a partition has a timestamp to go by: see docs/guarantees.md.
+    wait_for("the first commits", lambda: sum(at > 0 for at in kafka.committed(GROUP).values()) == len(load.sent))
     reader, gauge = Reader(hdfs), Gauge(crew.steady.pid)
 
     def is_enough(faults: int) -> bool:
