@@ -222,7 +222,7 @@ fn logs_are_rotated_followed_and_may_be_json_and_systemd_can_take_over() {
     let starts = lines.iter().filter(|line| {
         line["worker"] == "supervisor" && line["message"].as_str().unwrap().contains("is process")
     });
-    assert_eq!(starts.count(), 4);
+    assert_eq!(starts.count(), 4, "{}", follower.output());
     assert!(lines.iter().any(|line| line["worker"] == "2"
         && line["level"] == "INFO"
         && line["timestamp"].is_string()));

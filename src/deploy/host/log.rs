@@ -101,10 +101,40 @@ impl Writer {
     }
 }
 
+/// Opens the log's files, newest first. A rotation meanwhile would show one twice or out of turn,
+/// so they count once two looks agree.
+fn open_all(folder: &Folder) -> Vec<File> {
+    let look = || Vec::from_iter((0..FILES).filter_map(|age| File::open(folder.log(age)).ok()));
+    let mut files = look();
+    loop {
+        let again = look();
+        if files.iter().map(inode).eq(again.iter().map(inode)) {
+            return files;
+        }
+        files = again;
+    }
+}
+
+fn inode(file: &File) -> Option<u64> {
+    file.metadata().map(|metadata| metadata.ino()).ok()
+}
+
+/// Copies the rest of `newest` and all files after it, and leaves the last of them in its place.
+fn copy_news(folder: &Folder, newest: &mut Option<File>, out: &mut impl Write) -> io::Result<()> {
+    let mut files = open_all(folder);
+    let known = newest.as_ref().and_then(inode);
+    files.truncate(files.iter().take_while(|file| inode(file) != known).count());
+    for mut file in newest.take().into_iter().chain(files.into_iter().rev()) {
+        io::copy(&mut file, out)?;
+        *newest = Some(file);
+    }
+    Ok(())
+}
+
 /// Prints the last lines, and follows across rotations until the topology is killed.
 pub(super) fn print(folder: &Folder, tail: usize, follows: bool) -> Result<()> {
     let (mut lines, mut newest) = (VecDeque::new(), None);
-    for file in (0..FILES).rev().filter_map(|age| File::open(folder.log(age)).ok()) {
+    for file in open_all(folder).into_iter().rev() {
         for line in BufReader::new(&file).split(b'\n') {
             lines.push_back(line?);
             if lines.len() > tail {
@@ -120,26 +150,36 @@ pub(super) fn print(folder: &Folder, tail: usize, follows: bool) -> Result<()> {
         while goes_on {
             std::thread::sleep(POLL);
             goes_on = folder.exists();
-            let inode = |file: &File| file.metadata().map(|metadata| metadata.ino()).ok();
-            let present =
-                Vec::from_iter((0..FILES).filter_map(|age| File::open(folder.log(age)).ok()));
-            let later = present
-                .into_iter()
-                .take_while(|file| inode(file) != newest.as_ref().and_then(inode));
-            for mut file in newest
-                .iter()
-                .flat_map(File::try_clone)
-                .chain(Vec::from_iter(later).into_iter().rev())
-                .collect::<Vec<_>>()
-            {
-                io::copy(&mut file, &mut out)?;
-                newest = Some(file);
-            }
+            copy_news(folder, &mut newest, &mut out)?;
         }
         Ok(())
     };
     match print() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_sees_no_line_twice_or_out_of_turn_however_fast_the_log_rotates() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Folder(dir.path().to_owned());
+        let log = Log::new(folder.clone());
+        log.set(&Operations { log_size: 1, ..Operations::default() });
+        let writer = std::thread::spawn(move || {
+            (0..5000).for_each(|line| log.0.lock().write("w", &line.to_string()));
+        });
+        let (mut newest, mut out, mut goes_on) = (None, Vec::new(), true);
+        while goes_on {
+            goes_on = !writer.is_finished();
+            copy_news(&folder, &mut newest, &mut out).unwrap();
+        }
+        let number = |line: &str| line["[w] ".len()..].parse::<u32>().unwrap();
+        let numbers = Vec::from_iter(str::from_utf8(&out).unwrap().lines().map(number));
+        assert!(numbers.is_sorted_by(|a, b| a < b) && numbers.ends_with(&[4999]), "{numbers:?}");
     }
 }
