@@ -180,7 +180,11 @@ impl Platform for Host {
             }
             sleep(POLL);
         }
-        at(&folder.0, fs::remove_dir_all(&folder.0))
+        // It goes in one step. To a follower, what is left of a log would look like news.
+        let aside = self.root.join(format!(".killed-{name}"));
+        drop(fs::remove_dir_all(&aside));
+        at(&folder.0, fs::rename(&folder.0, &aside))?;
+        at(&aside, fs::remove_dir_all(&aside))
     }
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {
