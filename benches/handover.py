@@ -15,7 +15,7 @@ from pathlib import Path
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
-import clicks
+from topics import BROKERS
 
 PARTITIONS = 6
 RECORDS_PER_SECOND = 6000
@@ -41,7 +41,7 @@ class Worker:
 
 
 def load(topic: str, is_over: threading.Event) -> None:
-    producer, number = Producer(clicks.BROKERS), 0
+    producer, number = Producer(BROKERS), 0
     while not is_over.wait(0.02):
         for _ in range(RECORDS_PER_SECOND // 50):
             number += 1
@@ -73,7 +73,7 @@ def longest_standstill(survivor: Worker, victim: Worker, blow: signal.Signals) -
 
 
 def main() -> int:
-    name, admin, is_over = f"handover-{uuid.uuid4().hex[:8]}", AdminClient(clicks.BROKERS), threading.Event()
+    name, admin, is_over = f"handover-{uuid.uuid4().hex[:8]}", AdminClient(BROKERS), threading.Event()
     admin.create_topics([NewTopic(name, PARTITIONS, 1)])[name].result()
     loader = threading.Thread(target=load, args=(name, is_over))
     workers: list[Worker] = []

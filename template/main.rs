@@ -51,6 +51,10 @@ fn topology(config: &Config) -> Result<Topology> {
     t.build()
 }
 
+/// It makes reading from Kafka much cheaper than the system's allocator does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     rainband::main(topology)
 }

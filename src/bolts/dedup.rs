@@ -6,10 +6,14 @@ use std::time::Duration;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::component::{Emitter, Error, Record, Result, Tuple};
+use crate::component::batch::Batch;
+use crate::component::emitter::Port;
+use crate::component::{Error, Record, Result, Tuple, whereabouts};
 use crate::json::{FieldPath, Json, Lossless, Value};
-use crate::state::seen::{BYTES_PER_KEY, Seen};
-use crate::topology::stateful::{Step, stepper};
+use crate::state::seen::{BYTES_PER_KEY, Key, Seen};
+use crate::state::{Journal, PartitionState};
+use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
+use crate::topology::stateful::{Acted, StatefulOperator, own_state};
 use crate::topology::{KeepsPartitions, Kind, StatefulNode, Stream};
 
 /// How deeply a key may nest.
@@ -93,21 +97,90 @@ fn write_field(path: &FieldPath, tuple: Tuple<'_, Json>, out: &mut Vec<u8>) -> R
     }
 }
 
-struct Filter<T> {
-    write_key: WriteKey<T>,
-    key: Vec<u8>,
+/// Hashes all keys before it looks any up, so that the look-ups can overlap. Only the hashing can
+/// fail, so there is never a change to undo.
+struct Filter<T>(Rebuilt<WriteKey<T>>);
+
+/// The tuples of one batch, up to the first that fails.
+struct Hashed {
+    /// By tuple, whether it goes on. At first only a replay knows that, and only of some.
+    verdicts: Vec<Option<bool>>,
+    keys: Vec<Key>,
+    /// By key, the index of its tuple.
+    owners: Vec<usize>,
 }
 
-impl<T: Record> Step<T> for Filter<T> {
-    type State = Seen;
-    type Out = ();
+impl<T: Record> Filter<T> {
+    fn hash(&mut self, input: &Batch, failure: &mut Option<(u32, Error)>) -> Hashed {
+        let (rerun, node) = (self.0.context.rerun.clone(), self.0.context.step(input.stage).node);
+        let (tuple, count, mut text) = (input.tuples::<T>(), input.items.len(), Vec::new());
+        let mut hashed = Hashed {
+            verdicts: Vec::with_capacity(count),
+            keys: Vec::with_capacity(count),
+            owners: Vec::with_capacity(count),
+        };
+        for (index, &item) in input.items.iter().enumerate() {
+            whereabouts::take_up(input.block.suspect(item.root));
+            let verdict = rerun.as_ref().and_then(|r| r.passed(node, input.block.place(item.root)));
+            // The key of one that passed is still noted, for the records that have no verdict.
+            if verdict != Some(false) {
+                text.clear();
+                match self.0.call(|write_key| write_key(tuple(item), &mut text)) {
+                    Ok(()) => {
+                        hashed.keys.push(Key::new(xxh3_128(&text), tuple(item).record_time()));
+                        hashed.owners.push(index);
+                    }
+                    Err(_) if verdict.is_some() => {}
+                    Err(error) => {
+                        *failure = Some((item.root, error));
+                        break;
+                    }
+                }
+            }
+            hashed.verdicts.push(verdict);
+        }
+        whereabouts::take_up(None);
+        hashed
+    }
+}
 
-    const FILTERS: bool = true;
+impl<T: Record> StatefulOperator for Filter<T> {
+    fn act(
+        &mut self,
+        inputs: &[Batch],
+        stage: usize,
+        state: &mut dyn PartitionState,
+        journal: &mut Journal,
+    ) -> Acted {
+        let (seen, mut acted): (&mut Seen, _) = (own_state(state), Acted::default());
+        let hash = |input| acted.failure.is_none().then(|| self.hash(input, &mut acted.failure));
+        let hashed = Vec::from_iter(inputs.iter().map_while(hash));
+        let end = acted.failure.as_ref().map_or(u32::MAX, |&(root, _)| root);
+        for (input, Hashed { mut verdicts, keys, owners }) in inputs.iter().zip(hashed) {
+            let items = &input.items[input.span(0..end)];
+            let keys = &keys[..owners.partition_point(|&owner| owner < items.len())];
+            seen.insert_all(keys, |place, is_new| {
+                verdicts[owners[place]].get_or_insert(is_new);
+                if is_new {
+                    journal
+                        .note(input.block.root(items[owners[place]].root), &keys[place].encode());
+                }
+            });
+            let mut passed = Vec::with_capacity(items.len());
+            for (&item, verdict) in items.iter().zip(verdicts) {
+                if verdict == Some(true) {
+                    passed.push(item)
+                } else {
+                    acted.dropped.push(item.root)
+                }
+            }
+            acted.emitted.push((Port::MAIN, input.pass(self.0.context.step(stage), passed)));
+        }
+        acted.conclude(stage)
+    }
 
-    fn step(&mut self, input: Tuple<'_, T>, seen: &mut Seen, _: &mut Emitter<()>) -> Result<bool> {
-        self.key.clear();
-        (self.write_key)(input, &mut self.key)?;
-        Ok(seen.insert(xxh3_128(&self.key), input.record_time()))
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.0
     }
 }
 
@@ -132,8 +205,9 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     {
         let Dedup { write_key, window, max_keys } = dedup;
         let window_us = i64::try_from(window.as_micros()).unwrap_or(i64::MAX);
+        let recipe = Arc::new(Recipe::without_hooks(move || write_key.clone()));
         let node = StatefulNode {
-            operator: stepper(move || Filter { write_key: write_key.clone(), key: Vec::new() }),
+            operator: Arc::new(move |context| Box::new(Filter(Rebuilt::new(&recipe, context)))),
             state: Arc::new(move || Box::new(Seen::new(window_us, max_keys))),
             stage: 0,
             max_keys,

@@ -37,16 +37,19 @@ pub(crate) struct Tick {
 }
 
 impl Block {
+    #[inline]
     pub fn end_root(&self) -> u64 {
         self.first_root + self.messages.len() as u64
     }
 
     /// The number of the root at `index` in this block.
+    #[inline]
     pub fn root(&self, index: u32) -> u64 {
         self.first_root + u64::from(index)
     }
 
     /// The offset to blame if a call for this root hangs or crashes. A tick has none.
+    #[inline]
     pub fn suspect(&self, root: u32) -> Option<i64> {
         self.tick.is_none().then(|| self.messages[root as usize].offset())
     }

@@ -132,10 +132,11 @@ impl<T: Record> Emitter<T> {
     }
 
     /// Credits what is new to the input at `source`. Says whether there was any.
+    #[inline]
     pub(crate) fn keep(&mut self, source: usize) -> bool {
         let credit = |sources: &mut Vec<u32>, count: usize| {
             let before = sources.len();
-            sources.resize(count, source as u32);
+            (before..count).for_each(|_| sources.push(source as u32));
             count > before
         };
         let mut any = credit(&mut self.sources, self.records.len());

@@ -21,16 +21,19 @@ pub enum ErrorKind {
 }
 
 /// A failure, and what to do about it. `?` turns any standard error into [`ErrorKind::Retry`].
+// One pointer, so that each tuple's `Result` stays in a register.
 #[derive(Clone)]
-pub struct Error {
+pub struct Error(Arc<Details>);
+
+struct Details {
     kind: ErrorKind,
-    message: Arc<str>,
+    message: String,
     in_settings: bool,
 }
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string().into(), in_settings: false }
+        Self(Details { kind, message: message.to_string(), in_settings: false }.into())
     }
 
     /// The record may succeed next time.
@@ -55,26 +58,27 @@ impl Error {
 
     /// A fatal error in settings or usage, for which the program exits with status 2.
     pub fn settings(message: impl Display) -> Self {
-        Self { in_settings: true, ..Self::fatal(message) }
+        let (kind, message) = (ErrorKind::Fatal, message.to_string());
+        Self(Details { kind, message, in_settings: true }.into())
     }
 
     /// What the engine does about this error.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// Puts `what` in front of the message, and keeps the kind.
     #[must_use]
     pub fn context(self, what: impl Display) -> Self {
-        Self { message: format!("{what}: {}", self.message).into(), ..self }
+        Self(Details { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {
-        self.kind == ErrorKind::Unavailable
+        self.0.kind == ErrorKind::Unavailable
     }
 
     pub(crate) fn is_in_settings(&self) -> bool {
-        self.in_settings
+        self.0.in_settings
     }
 }
 
@@ -93,17 +97,18 @@ impl<E: std::error::Error> From<E> for Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
     }
 }
 
 /// Runs users' code. The caller must rebuild or roll back whatever the call may have half changed.
+#[inline]
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).map_err(panic_error)
 }

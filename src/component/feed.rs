@@ -151,20 +151,19 @@ impl Feed {
         if seen > 0 {
             return seen;
         }
-        let (limit, mut count, mut size, mut charge) = (self.gate.block_cost(), 0, 0, 0);
-        for message in messages.iter().take_while(|message| message.offset() < self.until) {
-            let bytes = message.size();
-            if count > 0 && charge + cost(bytes) > limit {
-                break;
-            }
-            (count, size, charge) = (count + 1, size + bytes, charge + cost(bytes));
-        }
-        let Some(last) = messages[..count].last() else {
+        let due = &messages[..messages.partition_point(|message| message.offset() < self.until)];
+        let (limit, mut wanted) = (self.gate.block_cost(), 0);
+        let fits = |size| {
+            wanted += cost(size);
+            wanted <= limit
+        };
+        let packed = pack(due, fits, &mut self.write_timestamp, now_ms);
+        let Some(end) = packed.last().map(|last| last.offset() + 1) else {
             self.pass_to(messages.first().map_or(position, RawMessage::offset));
             return messages.len();
         };
-        let packed = pack(&messages[..count], size, &mut self.write_timestamp, now_ms);
-        self.send(packed, last.offset() + 1, charge);
+        let (count, charge) = (packed.len(), packed.iter().map(|m| cost(m.size())).sum());
+        self.send(packed, end, charge);
         count
     }
 

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,15 +15,11 @@ const CLOCK_SKEW_MS: i64 = 3_600_000;
 const NULL: u32 = u32::MAX;
 
 /// One message as the spout read it.
-#[derive(Debug)]
 pub struct Message {
-    /// Key, value and headers, cut from the buffer of the whole block.
-    data: Bytes,
-    layout: Layout,
-}
-
-#[derive(Debug)]
-struct Layout {
+    /// The bytes of its whole block.
+    buffer: Arc<Bytes>,
+    /// Where its key, value and headers lie in them.
+    place: Range<usize>,
     offset: i64,
     timestamp: Option<i64>,
     write_timestamp: i64,
@@ -33,18 +30,20 @@ struct Layout {
 
 impl Message {
     /// Its place in its partition.
+    #[inline]
     pub fn offset(&self) -> i64 {
-        self.layout.offset
+        self.offset
     }
 
     /// The key, if it has one.
     pub fn key(&self) -> Option<&[u8]> {
-        self.layout.key_len.map(|len| &self.data[..len as usize])
+        self.key_len.map(|len| &self.data()[..len as usize])
     }
 
     /// The value. Only a tombstone has none, and only sinks that ask for tombstones see those.
+    #[inline]
     pub fn value(&self) -> Option<&[u8]> {
-        self.layout.value_len.map(|_| &self.data[self.value_range()])
+        self.value_len.map(|_| &self.data()[self.value_range()])
     }
 
     /// The value as text, or a `reject` error if it is not UTF-8.
@@ -56,25 +55,25 @@ impl Message {
 
     /// The value without a copy, to keep in a record. Empty for a tombstone.
     pub fn shared_value(&self) -> Bytes {
-        self.data.slice(self.value_range())
+        self.buffer.slice_ref(&self.data()[self.value_range()])
     }
 
     /// Names and values, in the order in which they were sent.
     pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let mut rest = &self.data[self.value_range().end..];
+        let mut rest = &self.data()[self.value_range().end..];
         std::iter::from_fn(move || Some((take_sized(&mut rest)??, take_sized(&mut rest)?)))
     }
 
     /// The timestamp that it came with, in milliseconds since the epoch.
     pub fn timestamp(&self) -> Option<i64> {
-        self.layout.timestamp
+        self.timestamp
     }
 
     /// Microseconds since the epoch: its timestamp, raised where needed to one more than its
     /// predecessor's. It grows with the offset and is the same on a replay, so a store that
     /// keeps the newest write converges.
     pub fn write_timestamp(&self) -> i64 {
-        self.layout.write_timestamp
+        self.write_timestamp
     }
 
     /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
@@ -85,13 +84,13 @@ impl Message {
         now_ms: i64,
     ) -> Vec<Self> {
         let tick = NewMessage::new("").header("rainband.tick", bolt).timestamp(now_ms);
-        let tick = [Placed(position, tick.0)];
-        pack(&tick, tick[0].size(), &mut write_timestamp, now_ms)
+        pack(&[(position, tick)], |_| true, &mut write_timestamp, now_ms)
     }
 
     /// Its timestamp, unless that is missing or far ahead of the clock.
+    #[inline]
     pub(crate) fn sound_timestamp(&self) -> Option<i64> {
-        self.layout.timestamp.filter(|_| self.layout.timestamp_is_sound)
+        self.timestamp.filter(|_| self.timestamp_is_sound)
     }
 
     /// A copy that keeps no block alive.
@@ -109,17 +108,36 @@ impl Message {
     }
 
     /// The bytes of its key, value and headers.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.data.len()
+        self.place.len()
     }
 
+    #[inline]
     pub(crate) fn is_tombstone(&self) -> bool {
-        self.layout.value_len.is_none()
+        self.value_len.is_none()
+    }
+
+    #[inline]
+    fn data(&self) -> &[u8] {
+        &self.buffer[self.place.clone()]
     }
 
     fn value_range(&self) -> Range<usize> {
-        let start = self.layout.key_len.unwrap_or(0) as usize;
-        start..start + self.layout.value_len.unwrap_or(0) as usize
+        let start = self.key_len.unwrap_or(0) as usize;
+        start..start + self.value_len.unwrap_or(0) as usize
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (key, value) = (self.key().map(Bytes::copy_from_slice), self.shared_value());
+        f.debug_struct("Message")
+            .field("offset", &self.offset)
+            .field("timestamp", &self.timestamp)
+            .field("key", &key)
+            .field("value", &self.value_len.map(|_| value))
+            .finish_non_exhaustive()
     }
 }
 
@@ -131,16 +149,25 @@ pub(crate) trait RawMessage {
     fn value(&self) -> Option<&[u8]>;
     fn for_each_header(&self, visit: impl FnMut(&[u8], Option<&[u8]>));
 
+    /// A quick way to know that it has no headers, given the message after it.
+    fn is_surely_without_headers(&self, _next: &Self) -> bool {
+        false
+    }
+
     /// For a message that is read again: its first write timestamp, and whether its timestamp was sound.
     fn first_timing(&self) -> Option<(i64, bool)> {
         None
     }
 
     fn size(&self) -> usize {
-        let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-        let mut size = len(self.key()) + len(self.value());
-        self.for_each_header(|name, value| size += 2 * size_of::<u32>() + name.len() + len(value));
+        let mut size = self.body().map(<[u8]>::len).iter().sum();
+        self.for_each_header(|name, value| size += name.len() + value.map_or(0, <[u8]>::len));
         size
+    }
+
+    /// Its key and its value.
+    fn body(&self) -> [&[u8]; 2] {
+        [self.key().unwrap_or_default(), self.value().unwrap_or_default()]
     }
 }
 
@@ -148,27 +175,41 @@ pub(crate) fn next_write_timestamp(previous: i64, sound_timestamp: Option<i64>) 
     previous.saturating_add(1).max(sound_timestamp.unwrap_or(0).saturating_mul(1000))
 }
 
-/// Copies messages of `size` bytes in all into one buffer, and gives each its write timestamp.
+/// Copies messages into one buffer, and gives each its write timestamp. It takes the first, and
+/// then others as long as they fit: `fits` is asked with the size of each.
 pub(crate) fn pack(
     raw: &[impl RawMessage],
-    size: usize,
+    mut fits: impl FnMut(usize) -> bool,
     write_timestamp: &mut i64,
     now_ms: i64,
 ) -> Vec<Message> {
-    let mut buffer = Vec::with_capacity(size);
-    let mut ends = Vec::with_capacity(raw.len());
-    for message in raw {
-        buffer.extend_from_slice(message.key().unwrap_or_default());
-        buffer.extend_from_slice(message.value().unwrap_or_default());
-        message.for_each_header(|name, value| {
-            put_sized(&mut buffer, Some(name));
-            put_sized(&mut buffer, value);
-        });
-        ends.push(buffer.len());
+    // librdkafka parses headers anew whenever it is asked, so they are asked for once, and kept aside.
+    let (mut headers, mut sizes) = (Vec::new(), Vec::with_capacity(raw.len()));
+    for (index, message) in raw.iter().enumerate() {
+        let before = headers.len();
+        if !raw.get(index + 1).is_some_and(|next| message.is_surely_without_headers(next)) {
+            message.for_each_header(|name, value| {
+                put_sized(&mut headers, Some(name));
+                put_sized(&mut headers, value);
+            });
+        }
+        let size =
+            message.body().iter().map(|part| part.len()).sum::<usize>() + headers.len() - before;
+        if !fits(size) && !sizes.is_empty() {
+            break;
+        }
+        sizes.push((size, before..headers.len()));
     }
-    let buffer = Bytes::from(buffer);
+    let mut buffer = Vec::with_capacity(sizes.iter().map(|(size, _)| size).sum());
+    for (message, (_, place)) in raw.iter().zip(&sizes) {
+        message.body().iter().for_each(|part| buffer.extend_from_slice(part));
+        if !place.is_empty() {
+            buffer.extend_from_slice(&headers[place.clone()]);
+        }
+    }
+    let buffer = Arc::new(Bytes::from(buffer));
     let mut start = 0;
-    let unpack = |(message, end): (&_, usize)| {
+    let unpack = |(message, (size, _)): (&_, (usize, _))| {
         let timestamp = RawMessage::timestamp(message);
         let timestamp_is_sound;
         (*write_timestamp, timestamp_is_sound) =
@@ -177,17 +218,19 @@ pub(crate) fn pack(
                 let sound = timestamp.filter(|time| (1..=latest).contains(time));
                 (next_write_timestamp(*write_timestamp, sound), sound.is_some())
             });
-        let layout = Layout {
+        start += size;
+        Message {
+            buffer: buffer.clone(),
+            place: start - size..start,
             offset: RawMessage::offset(message),
             timestamp,
             write_timestamp: *write_timestamp,
             timestamp_is_sound,
             key_len: RawMessage::key(message).map(|key| key.len() as u32),
             value_len: RawMessage::value(message).map(|value| value.len() as u32),
-        };
-        Message { data: buffer.slice(std::mem::replace(&mut start, end)..end), layout }
+        }
     };
-    raw.iter().zip(ends).map(unpack).collect()
+    raw.iter().zip(sizes).map(unpack).collect()
 }
 
 fn put_sized(buffer: &mut Vec<u8>, bytes: Option<&[u8]>) {
@@ -247,7 +290,8 @@ mod tests {
         const NOON: i64 = 1_930_824_000_000;
         let at = |ms| Placed(0, OwnedMessage { timestamp: Some(NOON + ms), ..Default::default() });
         for clock in [NOON, NOON - 30 * CLOCK_SKEW_MS] {
-            let messages = pack(&[5, 2 * CLOCK_SKEW_MS, 9].map(at), 0, &mut (NOON * 1000), clock);
+            let messages =
+                pack(&[5, 2 * CLOCK_SKEW_MS, 9].map(at), |_| true, &mut (NOON * 1000), clock);
             assert!(
                 messages.iter().map(|m| m.write_timestamp() - NOON * 1000).eq([5000, 5001, 9000])
             );

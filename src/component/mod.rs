@@ -34,7 +34,7 @@ pub use manual::{Collector, Flush, FlushReason, ManualBolt};
 pub use message::Message;
 pub use metrics::{Counter, Gauge};
 pub use new_message::NewMessage;
-pub(crate) use sink::{AnySink, Rejection, erase_sink, guarded};
+pub(crate) use sink::{AnySink, Rejection, erase_sink, guarded, write_each};
 pub use sink::{Sink, SinkOptions};
 pub use spout::{QueueSpout, Spout};
 pub use tuple::{Record, Tuple};

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use super::message::OwnedMessage;
+use super::message::{OwnedMessage, RawMessage};
 use super::{Error, Result};
 
 /// A message that a spout of your own emits, or a test sends. Text and bytes convert into one.
@@ -10,12 +10,17 @@ use super::{Error, Result};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct NewMessage(pub(crate) OwnedMessage);
+pub struct NewMessage {
+    pub(crate) timestamp: Option<i64>,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Vec<(String, Option<Vec<u8>>)>,
+}
 
 impl NewMessage {
     /// With this value.
     pub fn new(value: impl Into<Vec<u8>>) -> Self {
-        Self(OwnedMessage { value: Some(value.into().into()), ..OwnedMessage::default() })
+        Self { timestamp: None, key: None, value: Some(value.into()), headers: Vec::new() }
     }
 
     /// With the JSON of a record as its value.
@@ -25,26 +30,55 @@ impl NewMessage {
 
     /// With a key and no value, which deletes that key.
     pub fn tombstone(key: impl Into<Vec<u8>>) -> Self {
-        Self(OwnedMessage::default()).key(key)
+        Self { value: None, ..Self::new([]).key(key) }
     }
 
     /// Sets the key.
     pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
-        self.0.key = Some(key.into().into());
+        self.key = Some(key.into());
         self
     }
 
     /// Adds a header.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
-        self.0.headers.push((name.into(), Some(value.into())));
+        self.headers.push((name.into(), Some(value.into())));
         self
     }
 
     /// Sets the time, in milliseconds since the epoch. By default it is the time of reading, so
     /// it differs when the message is read again, and so do the folders that are named after it.
     pub fn timestamp(mut self, millis: i64) -> Self {
-        self.0.timestamp = Some(millis);
+        self.timestamp = Some(millis);
         self
+    }
+
+    pub(crate) fn for_topic(self, topic: &str) -> OwnedMessage {
+        let Self { timestamp, key, value, headers } = self;
+        let (key, value) = (key.map(Into::into), value.map(Into::into));
+        OwnedMessage { topic: topic.into(), partition: None, timestamp, key, value, headers }
+    }
+}
+
+/// With its offset, as a spout gives it.
+impl RawMessage for (i64, NewMessage) {
+    fn offset(&self) -> i64 {
+        self.0
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.1.timestamp
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.1.key.as_deref()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.1.value.as_deref()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.1.headers.iter().for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
     }
 }
 

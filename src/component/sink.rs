@@ -1,8 +1,10 @@
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::join;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
@@ -31,12 +33,7 @@ pub trait Sink<T: Record>: Send + Sync + 'static {
     /// Stores tuples of one partition, and acks or fails each, now or later. By default they go
     /// to [`write`](Self::write), side by side.
     fn write_batch(&self, tuples: Vec<Unacked<T>>) -> impl Future<Output = ()> + Send {
-        let write = |tuple: Unacked<T>| async move {
-            let write = guarded(async { self.write(tuple.tuple()).await });
-            let result = whereabouts::polling(tuple.tuple().suspect(), write).await;
-            tuple.settle(result);
-        };
-        tuples.into_iter().map(write).collect::<FuturesUnordered<_>>().collect()
+        write_each(self, tuples)
     }
 
     /// Handles a message with no value, if [`SinkOptions::tombstones`] asks for them. It comes
@@ -69,6 +66,29 @@ pub trait Sink<T: Record>: Send + Sync + 'static {
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
+}
+
+pub(crate) fn write_each<T: Record>(
+    sink: &(impl Sink<T> + ?Sized),
+    tuples: Vec<Unacked<T>>,
+) -> impl Future<Output = ()> + Send {
+    let write = move |unacked: Unacked<T>| async move {
+        let tuple = unacked.tuple();
+        let result =
+            whereabouts::polling(tuple.suspect(), pin!(async { sink.write(tuple).await })).await;
+        unacked.settle(result);
+    };
+    side_by_side(tuples.into_iter().map(write))
+}
+
+/// Runs all of them at once. As long as they end without waiting, they need no allocation each.
+async fn side_by_side(mut works: impl Iterator<Item: Future<Output = ()>>) {
+    let Some(mut work) = works.next().map(Box::pin) else { return };
+    while futures::poll!(&mut work).is_ready() {
+        let Some(next) = works.next() else { return };
+        work.set(next);
+    }
+    join(work, works.collect::<FuturesUnordered<_>>().collect::<()>()).await;
 }
 
 /// Turns a panic of the user's code into an error.
@@ -185,12 +205,14 @@ impl<S: Sink<T>, T: Record> AnySink for Typed<S, T> {
     }
 
     async fn delete(&self, call: Arc<Call>) {
-        let delete = |tuple: Unacked<Message>| async move {
-            let delete = guarded(async { self.0.delete(tuple.tuple()).await });
-            let result = whereabouts::polling(tuple.tuple().suspect(), delete).await;
-            tuple.settle(result);
+        let delete = |unacked: Unacked<Message>| async move {
+            let tuple = unacked.tuple();
+            let result =
+                whereabouts::polling(tuple.suspect(), pin!(async { self.0.delete(tuple).await }))
+                    .await;
+            unacked.settle(result);
         };
-        call.tuples().into_iter().map(delete).collect::<FuturesUnordered<_>>().collect().await
+        side_by_side(call.tuples().into_iter().map(delete)).await
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,4 +1,5 @@
 use std::ops::Deref;
+use std::sync::Arc;
 
 use super::Message;
 use super::batch::Block;
@@ -42,6 +43,10 @@ impl<'a, T> Tuple<'a, T> {
     /// The topic of the message.
     pub fn topic(self) -> &'a str {
         &self.block.topic
+    }
+
+    pub(crate) fn shared_topic(self) -> Arc<str> {
+        self.block.topic.clone()
     }
 
     /// The partition of the message.

@@ -198,6 +198,7 @@ impl Call {
         began.max(extended.unwrap_or_default()).saturating_add(timeout)
     }
 
+    #[inline]
     pub fn verdict(&self, index: usize) -> Option<Verdict> {
         match self.verdicts[index].load(Ordering::Acquire) {
             ACKED => Some(Verdict::Acked),

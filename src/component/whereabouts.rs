@@ -2,10 +2,12 @@
 //! component and its record. Only the thread itself writes, so it costs a few plain stores.
 
 use std::cell::Cell;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64, AtomicUsize, Ordering::*};
 
 use parking_lot::Mutex;
+
+use super::{Result, catch_panic};
 
 const NO_NODE: usize = usize::MAX;
 const NO_LANE: u64 = u64::MAX;
@@ -96,14 +98,15 @@ pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Makes each poll of `work` a call for one record.
-pub(crate) async fn polling<T>(offset: Option<i64>, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    std::future::poll_fn(|context| {
+/// Makes each poll of users' `work` a call for one record, and turns its panic into an error.
+pub(crate) fn polling<T>(
+    offset: Option<i64>,
+    mut work: Pin<&mut impl Future<Output = Result<T>>>,
+) -> impl Future<Output = Result<T>> {
+    std::future::poll_fn(move |context| {
         take_up(offset);
-        let polled = work.as_mut().poll(context);
+        let polled = catch_panic(|| work.as_mut().poll(context));
         take_up(None);
-        polled
+        polled?
     })
-    .await
 }

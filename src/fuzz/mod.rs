@@ -6,7 +6,7 @@ mod guided;
 mod targets;
 
 use crate::component::batch::Block;
-use crate::component::message::{OwnedMessage, Placed, RawMessage, pack};
+use crate::component::message::{OwnedMessage, Placed, pack};
 use crate::scheduler::seeded::seeds;
 
 pub(crate) struct Target {
@@ -31,7 +31,7 @@ pub(crate) fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
 /// A block of one message.
 pub(crate) fn block_of(message: OwnedMessage) -> Block {
     let raw = [Placed(7, message)];
-    let messages = pack(&raw, raw[0].size(), &mut 0, i64::MAX / 2).into();
+    let messages = pack(&raw, |_| true, &mut 0, i64::MAX / 2).into();
     Block {
         topic: "in".into(),
         partition: 0,

@@ -44,15 +44,17 @@ url = "hdfs://localhost:8020/data"
 
 /// It takes what serde_json takes, and the canonical form is the same value.
 fn json(input: &[u8]) -> bool {
+    crate::json::skim_agrees(&String::from_utf8_lossy(input));
     let ours = Json::parse(input.to_vec());
     let theirs =
         serde_json::from_slice::<Value>(input.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input));
     if let Ok(value) = theirs {
         assert_eq!(ours.is_ok(), value.is_object());
         let mut canonical = Vec::new();
-        if ours.as_ref().is_ok_and(|json| {
-            json.view().whole().unwrap().write_canonical(&mut canonical, 32).is_some()
-        }) {
+        if ours
+            .as_ref()
+            .is_ok_and(|json| json.view().whole().write_canonical(&mut canonical, 32).is_some())
+        {
             assert_eq!(serde_json::from_slice::<Value>(&canonical).unwrap(), value);
         }
     }

@@ -2,8 +2,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::skim::skim;
 
 /// The text of one valid JSON value, with no white space around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +29,7 @@ impl<'a> Field<'a> {
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             None => Some(Cow::Borrowed(self.0)),
-            Some(content) if !content.contains('\\') => Some(Cow::Borrowed(content)),
+            Some(content) if !has_escape(content) => Some(Cow::Borrowed(content)),
             Some(_) => serde_json::from_str(self.0).ok().map(Cow::Owned),
         }
     }
@@ -40,8 +42,14 @@ impl<'a> Field<'a> {
 
     /// `None` if it is not an object.
     pub fn members(self) -> Option<Vec<(Cow<'a, str>, Self)>> {
-        let mut members = Vec::new();
-        scan(self.0, |_| Some(()), |(), name, value| members.push((name, value))).ok()?;
+        const USUAL: usize = 16;
+        let mut members = Vec::with_capacity(USUAL);
+        let push = |name, value| members.push((Cow::Borrowed(&self.0[name]), Self(&self.0[value])));
+        if skim(self.0, push).is_some() {
+            return Some(members);
+        }
+        members.clear();
+        scan(self.0, |name, value| members.push((name, value))).ok()?;
         Some(members)
     }
 
@@ -51,7 +59,12 @@ impl<'a> Field<'a> {
             return self.elements()?.get(name.parse::<usize>().ok()?).copied();
         }
         let mut found = None;
-        scan(self.0, |key| (key == name).then_some(()), |(), _, value| found = Some(value)).ok()?;
+        let look =
+            |key, value| found = (&self.0[key] == name).then(|| Self(&self.0[value])).or(found);
+        if skim(self.0, look).is_some() {
+            return found;
+        }
+        scan(self.0, |key, value| found = (key == name).then_some(value).or(found)).ok()?;
         found
     }
 
@@ -60,7 +73,7 @@ impl<'a> Field<'a> {
     pub fn write_canonical(self, out: &mut Vec<u8>, depth: usize) -> Option<()> {
         let depth = depth.checked_sub(1)?;
         match self.0.as_bytes().first()? {
-            b'"' if self.0.contains('\\') => serde_json::to_writer(out, &self.text()?).ok()?,
+            b'"' if has_escape(self.0) => serde_json::to_writer(out, &self.text()?).ok()?,
             b'[' => {
                 out.push(b'[');
                 for (index, element) in self.elements()?.into_iter().enumerate() {
@@ -85,6 +98,11 @@ impl<'a> Field<'a> {
         }
         Some(())
     }
+}
+
+/// Unlike `contains`, it needs no call, and has no branch for each byte.
+fn has_escape(text: &str) -> bool {
+    text.bytes().fold(false, |has, byte| has | (byte == b'\\'))
 }
 
 /// What a [`FieldPath`](super::FieldPath) finds.
@@ -127,27 +145,19 @@ impl fmt::Display for Value<'_> {
     }
 }
 
-/// Checks that `text` is one JSON object, in one pass, and gives the members that are `wanted`.
-pub(crate) fn scan<'a, Tag>(
+/// Checks that `text` is one JSON object, and gives its members. It is for what [`skim`] does not take.
+pub(super) fn scan<'a>(
     text: &'a str,
-    wanted: impl FnMut(&str) -> Option<Tag>,
-    found: impl FnMut(Tag, Cow<'a, str>, Field<'a>),
+    found: impl FnMut(Cow<'a, str>, Field<'a>),
 ) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(Members { wanted, found })?;
+    parser.deserialize_map(Members(found))?;
     parser.end()
 }
 
-struct Members<W, F> {
-    wanted: W,
-    found: F,
-}
+struct Members<F>(F);
 
-impl<'a, Tag, W, F> Visitor<'a> for Members<W, F>
-where
-    W: FnMut(&str) -> Option<Tag>,
-    F: FnMut(Tag, Cow<'a, str>, Field<'a>),
-{
+impl<'a, F: FnMut(Cow<'a, str>, Field<'a>)> Visitor<'a> for Members<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -156,13 +166,7 @@ where
 
     fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         while let Some(Name(name)) = map.next_key()? {
-            match (self.wanted)(&name) {
-                Some(tag) => {
-                    let value = map.next_value::<&RawValue>()?.get();
-                    (self.found)(tag, name, Field(value));
-                }
-                None => drop(map.next_value::<IgnoredAny>()?),
-            }
+            (self.0)(name, Field(map.next_value::<&RawValue>()?.get()));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod field;
 mod lossless;
 mod path;
 mod record;
+mod skim;
 pub(crate) mod time;
 
 pub(crate) use field::{Field, Value};
@@ -12,3 +13,5 @@ pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub use record::Json;
 pub(crate) use record::{View, check_text};
+#[cfg(test)]
+pub(crate) use skim::tests::agrees as skim_agrees;

@@ -1,11 +1,12 @@
 use std::any::Any;
-use std::borrow::Cow;
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::field::{Field, scan};
+use super::skim::skim;
 use crate::component::{Error, Result};
 
 /// How many members' places a record remembers. Others take another pass to find.
@@ -37,24 +38,18 @@ impl Json {
     /// The same, and remembers where the first few of `names` are.
     pub(crate) fn parse_finding(bytes: Bytes, names: &[String]) -> Result<Self> {
         let text = check_text(&bytes)?;
-        let place = |part: &str| {
-            let start = (part.as_ptr().addr() - text.as_ptr().addr()) as u32;
-            (start, start + part.len() as u32)
+        let (mut hints, names) = ([None; HINTS], &names[..names.len().min(HINTS)]);
+        let note = |name: Range<usize>, value: Range<usize>| {
+            let found = &text.as_bytes()[name.clone()];
+            if let Some(index) = names.iter().position(|wanted| is_same(wanted.as_bytes(), found)) {
+                let narrow = |place: Range<usize>| (place.start as u32, place.end as u32);
+                hints[index] = Some(Hint { name: narrow(name), value: narrow(value) });
+            }
         };
-        check_depth(text.as_bytes())?;
-        let mut hints = [None; HINTS];
-        let wanted = |name: &str| names.iter().take(HINTS).position(|wanted| wanted == name);
-        let scanned = scan(text, wanted, |index, name, value| {
-            hints[index] = match name {
-                Cow::Borrowed(name) => Some(Hint { name: place(name), value: place(value.0) }),
-                Cow::Owned(_) => None,
-            };
-        });
-        scanned.map_err(|error| match text {
-            "null" => Error::reject("the value is JSON null, not an object"),
-            _ if error.is_data() => Error::reject("the value is not a JSON object"),
-            _ => Error::reject(format!("the value is not valid JSON: {error}")),
-        })?;
+        if skim(text, note).is_none() {
+            check_slowly(text)?;
+            hints = [None; HINTS];
+        }
         let text = if text.len() == bytes.len() { bytes } else { bytes.slice_ref(text.as_bytes()) };
         Ok(Self { text, hints })
     }
@@ -65,7 +60,9 @@ impl Json {
     }
 
     pub(crate) fn view(&self) -> View<'_> {
-        View { text: &self.text, hints: &self.hints }
+        // SAFETY: only `parse_finding` makes a `Json`, of text that it has checked. A second check
+        // of only the dedup key would take 1% of the benchmark's time.
+        View { text: unsafe { str::from_utf8_unchecked(&self.text) }, hints: &self.hints }
     }
 }
 
@@ -75,6 +72,21 @@ impl Serialize for Json {
             serde_json::from_slice(&self.text).map_err(serde::ser::Error::custom)?;
         raw.serialize(serializer)
     }
+}
+
+/// Names are short, and most differ at once, so a call of `memcmp` would cost more than this.
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a == b)
+}
+
+#[cold]
+fn check_slowly(text: &str) -> Result<()> {
+    check_depth(text.as_bytes())?;
+    scan(text, |_, _| {}).map_err(|error| match text {
+        "null" => Error::reject("the value is JSON null, not an object"),
+        _ if error.is_data() => Error::reject("the value is not a JSON object"),
+        _ => Error::reject(format!("the value is not valid JSON: {error}")),
+    })
 }
 
 fn check_depth(text: &[u8]) -> Result<()> {
@@ -114,7 +126,7 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
 /// Any record, as JSON.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
-    pub text: &'a [u8],
+    pub text: &'a str,
     hints: &'a [Option<Hint>],
 }
 
@@ -127,18 +139,23 @@ impl<'a> View<'a> {
         scratch.clear();
         serde_json::to_writer(&mut *scratch, &super::Lossless(record))
             .map_err(|error| Error::reject(format!("the record has no JSON form: {error}")))?;
-        Ok(Self { text: scratch, hints: &[] })
+        Ok(Self { text: check_text(scratch)?, hints: &[] })
     }
 
-    pub fn whole(self) -> Option<Field<'a>> {
-        simdutf8::basic::from_utf8(self.text).ok().map(Field)
+    pub fn whole(self) -> Field<'a> {
+        Field(self.text)
     }
 
     pub fn member(self, name: &str) -> Option<Field<'a>> {
         let part = |(start, end): (u32, u32)| &self.text[start as usize..end as usize];
-        match self.hints.iter().flatten().find(|hint| part(hint.name) == name.as_bytes()) {
-            Some(hint) => std::str::from_utf8(part(hint.value)).ok().map(Field),
-            None => self.whole()?.get(name),
+        match self
+            .hints
+            .iter()
+            .flatten()
+            .find(|hint| is_same(part(hint.name).as_bytes(), name.as_bytes()))
+        {
+            Some(hint) => Some(Field(part(hint.value))),
+            None => self.whole().get(name),
         }
     }
 }

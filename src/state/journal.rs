@@ -1,7 +1,5 @@
 use std::collections::VecDeque;
 
-use super::PartitionState;
-
 /// One bolt's changes to one partition's state that are not in the changelog yet, by root.
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -11,12 +9,12 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Commits what `root` did to `state`.
-    pub fn commit(&mut self, root: u64, state: &mut impl PartitionState) {
-        let before = self.changes.len();
-        state.commit(&mut self.changes);
-        if self.changes.len() > before {
-            self.roots.push_back((root, self.changes.len() - before));
+    /// Roots come in order.
+    #[inline]
+    pub fn note(&mut self, root: u64, changes: &[u8]) {
+        if !changes.is_empty() {
+            self.changes.extend_from_slice(changes);
+            self.roots.push_back((root, changes.len()));
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::PartitionState;
+use super::{Journal, PartitionState};
 use crate::component::{Context, Emitter, Error, Record, Result, Tuple};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
@@ -202,17 +202,16 @@ fn encode(change: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
 /// How CBOR begins an array of one.
 const REMOVAL: u8 = 0x81;
 
-impl<K, V> PartitionState for State<K, V>
-where
-    K: Ord + Clone + Serialize + DeserializeOwned + Send + 'static,
-    V: Serialize + DeserializeOwned + Send + 'static,
-{
-    fn commit(&mut self, changes: &mut Vec<u8>) {
-        changes.append(&mut self.changes);
+impl<K: Ord, V> State<K, V> {
+    /// Keeps the changes since the last commit, and notes them as those of `root`.
+    pub(crate) fn commit(&mut self, root: u64, journal: &mut Journal) {
+        journal.note(root, &self.changes);
+        self.changes.clear();
         self.undo.clear();
     }
 
-    fn roll_back(&mut self) {
+    /// Undoes the changes since the last commit.
+    pub(crate) fn roll_back(&mut self) {
         self.changes.clear();
         while let Some((key, old)) = self.undo.pop() {
             match old {
@@ -221,7 +220,13 @@ where
             };
         }
     }
+}
 
+impl<K, V> PartitionState for State<K, V>
+where
+    K: Ord + Clone + Serialize + DeserializeOwned + Send + 'static,
+    V: Serialize + DeserializeOwned + Send + 'static,
+{
     fn snapshot(&self) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         self.entries.iter().try_for_each(|entry| encode(&entry, &mut out))?;

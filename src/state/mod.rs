@@ -4,6 +4,7 @@ pub(crate) mod changelog;
 mod journal;
 mod keyed;
 pub(crate) mod seen;
+mod serials;
 
 use std::any::Any;
 
@@ -16,12 +17,6 @@ use crate::component::Result;
 ///
 /// A snapshot has the form of changes: those that lead to it from empty state.
 pub(crate) trait PartitionState: Any + Send {
-    /// Keeps the changes since the last commit, and appends them to `changes`.
-    fn commit(&mut self, changes: &mut Vec<u8>);
-
-    /// Undoes the changes since the last commit.
-    fn roll_back(&mut self);
-
     fn snapshot(&self) -> Result<Vec<u8>>;
 
     /// About how long a snapshot would be.

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use hashbrown::HashTable;
-
 use super::PartitionState;
+use super::serials::{Serials, Tag};
 use crate::component::{Error, Result};
 
 /// In the changelog: the hash, then the time in microseconds, both little-endian.
@@ -13,104 +12,149 @@ const ENCODED: usize = 24;
 /// The most memory that a key takes, with its place in the index and room to grow.
 pub(crate) const BYTES_PER_KEY: u64 = 48;
 
+/// The slots of this many keys are fetched at once.
+const AHEAD: usize = 32;
+/// Keys are kept in pages of this many, so that none is ever moved.
+const PAGE: usize = 256;
+
 #[derive(Clone, Copy)]
-struct Key {
+pub(crate) struct Key {
     /// Not a `u128`, whose alignment would add a third to the size.
     hash: [u64; 2],
     time: i64,
 }
 
 impl Key {
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub fn new(hash: u128, time: i64) -> Self {
+        Self { hash: [hash as u64, (hash >> 64) as u64], time }
+    }
+
+    pub fn encode(&self) -> [u8; ENCODED] {
+        let mut bytes = [0; ENCODED];
         let words = [self.hash[0], self.hash[1], self.time as u64];
-        out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    fn tag(&self) -> Tag {
+        Tag::of(self.hash[0])
+    }
+}
+
+/// Keys, oldest first. Their serial numbers wrap.
+#[derive(Default)]
+struct Queue {
+    pages: VecDeque<Vec<Key>>,
+    /// How many keys of the first page are gone.
+    gone: usize,
+    len: usize,
+    oldest_serial: u32,
+}
+
+impl Queue {
+    fn get(&self, index: usize) -> &Key {
+        &self.pages[(self.gone + index) / PAGE][(self.gone + index) % PAGE]
+    }
+
+    fn push(&mut self, key: Key) {
+        match self.pages.back_mut() {
+            Some(page) if page.len() < PAGE => page.push(key),
+            _ => {
+                let mut page = Vec::with_capacity(PAGE);
+                page.push(key);
+                self.pages.push_back(page);
+            }
+        }
+        self.len += 1;
+    }
+
+    fn pop(&mut self) {
+        (self.gone, self.len) = ((self.gone + 1) % PAGE, self.len - 1);
+        self.oldest_serial = self.oldest_serial.wrapping_add(1);
+        if self.gone == 0 {
+            self.pages.pop_front();
+        }
     }
 }
 
 pub(crate) struct Seen {
     window_us: i64,
     max_keys: usize,
-    /// Oldest first.
-    keys: VecDeque<Key>,
-    /// Holds serial numbers, which wrap. That of `keys[0]` is `oldest`.
-    index: HashTable<u32>,
-    oldest: u32,
-    /// How many of the newest keys are not committed.
-    fresh: usize,
+    keys: Queue,
+    index: Serials,
+    /// How many keys the index has room for.
+    room: usize,
 }
 
 impl Seen {
     pub fn new(window_us: i64, max_keys: usize) -> Self {
-        let (keys, index) = (VecDeque::new(), HashTable::new());
-        Self { window_us, max_keys, keys, index, oldest: 0, fresh: 0 }
+        Self { window_us, max_keys, keys: Queue::default(), index: Serials::new(), room: 0 }
     }
 
-    /// Says whether the key is new. `time` never goes back. A repeat does not renew a key.
-    pub fn insert(&mut self, hash: u128, time: i64) -> bool {
-        while self.keys.len() > self.fresh
-            && time.saturating_sub(self.keys[0].time) >= self.window_us
-        {
-            self.drop_oldest();
-        }
-        let hash = [hash as u64, (hash >> 64) as u64];
-        let (keys, oldest) = (&self.keys, self.oldest);
-        let hash_of = |serial: &u32| keys[serial.wrapping_sub(oldest) as usize].hash;
-        let entry = self.index.entry(hash[0], |s| hash_of(s) == hash, |s| hash_of(s)[0]);
-        let hashbrown::hash_table::Entry::Vacant(vacant) = entry else { return false };
-        vacant.insert(oldest.wrapping_add(keys.len() as u32));
-        if self.keys.len() == self.keys.capacity() {
-            // Doubling past the cap would waste up to half of the memory.
-            let left = (self.max_keys + 1).saturating_sub(self.keys.len());
-            self.keys.reserve_exact(self.keys.len().min(left).max(64));
-        }
-        self.keys.push_back(Key { hash, time });
-        self.fresh += 1;
-        true
-    }
-
-    fn drop_oldest(&mut self) {
-        if let Some(key) = self.keys.pop_front() {
-            self.unindex(key, self.oldest);
-            self.oldest = self.oldest.wrapping_add(1);
-        }
-    }
-
-    fn unindex(&mut self, key: Key, serial: u32) {
-        if let Ok(entry) = self.index.find_entry(key.hash[0], |&found| found == serial) {
-            entry.remove();
-        }
-    }
-
-    fn keep_fresh(&mut self) {
-        self.fresh = 0;
-        while self.keys.len() > self.max_keys {
-            self.drop_oldest();
-        }
-    }
-}
-
-impl PartitionState for Seen {
-    fn commit(&mut self, changes: &mut Vec<u8>) {
-        self.keys.range(self.keys.len() - self.fresh..).for_each(|key| key.encode(changes));
-        self.keep_fresh();
-    }
-
-    fn roll_back(&mut self) {
-        for _ in 0..std::mem::take(&mut self.fresh) {
-            if let Some(key) = self.keys.pop_back() {
-                self.unindex(key, self.oldest.wrapping_add(self.keys.len() as u32));
+    /// Tells for each key, by its place, whether it is new. Times never go back. A repeat does not
+    /// renew a key.
+    pub fn insert_all(&mut self, keys: &[Key], mut tell: impl FnMut(usize, bool)) {
+        for (number, chunk) in keys.chunks(AHEAD).enumerate() {
+            self.index.warm(chunk.iter().map(Key::tag));
+            if self.keys.len == self.max_keys || self.has_expired(chunk[chunk.len() - 1].time) {
+                let leaving = 0..chunk.len().min(self.keys.len);
+                self.index.warm(leaving.map(|index| self.keys.get(index).tag()));
+            }
+            for (place, &key) in (number * AHEAD..).zip(chunk) {
+                tell(place, self.insert(key));
             }
         }
     }
 
+    fn insert(&mut self, key: Key) -> bool {
+        while self.has_expired(key.time) {
+            self.drop_oldest();
+        }
+        if self.keys.len == self.room {
+            self.grow();
+        }
+        let (keys, oldest) = (&self.keys, self.keys.oldest_serial);
+        let is_same = |serial: u32| keys.get(serial.wrapping_sub(oldest) as usize).hash == key.hash;
+        let is_new =
+            self.index.add_unless(key.tag(), oldest.wrapping_add(keys.len as u32), is_same);
+        if is_new {
+            self.keys.push(key);
+            if self.keys.len > self.max_keys {
+                self.drop_oldest();
+            }
+        }
+        is_new
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        // It halves down from the cap, so that the last step is a whole one.
+        let sizes = std::iter::successors(Some(self.max_keys + 1), |size| Some(size / 2));
+        let least = (self.room + 1).max(AHEAD.min(self.max_keys));
+        self.room = sizes.take_while(|&size| size >= least).last().unwrap_or(least);
+        self.index.resize(self.room);
+    }
+
+    fn has_expired(&self, now: i64) -> bool {
+        self.keys.len > 0 && now.saturating_sub(self.keys.get(0).time) >= self.window_us
+    }
+
+    fn drop_oldest(&mut self) {
+        self.index.remove(self.keys.get(0).tag(), self.keys.oldest_serial);
+        self.keys.pop();
+    }
+}
+
+impl PartitionState for Seen {
     fn snapshot(&self) -> Result<Vec<u8>> {
         let mut out = Vec::with_capacity(self.snapshot_size());
-        self.keys.iter().for_each(|key| key.encode(&mut out));
+        let keys = self.keys.pages.iter().flatten().skip(self.keys.gone);
+        keys.for_each(|key| out.extend_from_slice(&key.encode()));
         Ok(out)
     }
 
     fn snapshot_size(&self) -> usize {
-        self.keys.len() * ENCODED
+        self.keys.len * ENCODED
     }
 
     fn restore(&mut self, changes: &[u8]) -> Result<()> {
@@ -119,10 +163,12 @@ impl PartitionState for Seen {
         if !rest.is_empty() || !odd_words.is_empty() {
             return Err(Error::fatal("its stored state is not that of a dedup"));
         }
-        for key in keys {
+        let decode = |key: &[[u8; 8]; 3]| {
             let [low, high, time] = key.map(u64::from_le_bytes);
-            self.insert(u128::from(high) << 64 | u128::from(low), time as i64);
-            self.keep_fresh();
+            Key { hash: [low, high], time: time as i64 }
+        };
+        for keys in keys.chunks(PAGE) {
+            self.insert_all(&Vec::from_iter(keys.iter().map(decode)), |_, _| {});
         }
         Ok(())
     }
@@ -134,32 +180,37 @@ mod tests {
     use crate::scheduler::seeded::seeds;
 
     #[test]
-    fn agrees_with_a_plain_list_through_roll_backs_and_restores() {
+    fn agrees_with_a_plain_list_through_restores() {
         for seed in seeds(200) {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (window, cap) = (rng.i64(1..200), rng.usize(1..40));
+            let scale = [40, 40, 40, 3 * PAGE][seed as usize % 4];
+            let (window, cap) = (rng.i64(1..5 * scale as i64), rng.usize(1..scale));
+            // Keys collide in their tags, and some are at home in the last slot.
+            let mut tags = Vec::from_iter((0..rng.usize(..scale)).map(|_| rng.u32(..)));
+            tags.push(u32::MAX);
             let mut seen = Seen::new(window, cap);
-            seen.oldest = u32::MAX - 50;
-            let (mut model, mut log, mut time): (Vec<(u128, i64)>, _, _) = (vec![], vec![], 0);
-            for _ in 0..500 {
-                time += rng.i64(1..5);
-                model.retain(|&(_, at)| time - at < window);
-                let before = model.clone();
-                for _ in 0..rng.u8(1..4) {
-                    // Keys collide in the half that the index uses.
-                    let hash = rng.u128(..30) << 64 | rng.u128(..2);
-                    let new = model.iter().all(|&(known, _)| known != hash);
-                    assert_eq!(seen.insert(hash, time), new);
-                    model.extend(new.then_some((hash, time)));
-                }
-                if rng.u8(..5) == 0 {
-                    seen.roll_back();
-                    model = before;
-                } else {
-                    seen.commit(&mut log);
-                    model.drain(..model.len().saturating_sub(cap));
-                }
-                if rng.u8(..30) == 0 {
+            seen.keys.oldest_serial = u32::MAX - 50;
+            let (mut model, mut log, mut time): (Vec<Key>, Vec<u8>, _) = (vec![], vec![], 0);
+            for _ in 0..40 {
+                let keys = Vec::from_iter((0..rng.usize(..2 * AHEAD)).map(|_| {
+                    time += rng.i64(0..3);
+                    Key::new(rng.u128(..4) << 64 | u128::from(tags[rng.usize(..tags.len())]), time)
+                }));
+                let mut told = 0;
+                seen.insert_all(&keys, |place, is_new| {
+                    let key = keys[place];
+                    model.retain(|known| key.time - known.time < window);
+                    assert_eq!(is_new, model.iter().all(|known| known.hash != key.hash));
+                    assert_eq!(place, told);
+                    told += 1;
+                    if is_new {
+                        log.extend(key.encode());
+                        model.push(key);
+                        model.drain(..model.len().saturating_sub(cap));
+                    }
+                });
+                assert_eq!(told, keys.len());
+                if rng.u8(..10) == 0 {
                     log = if rng.bool() { seen.snapshot().unwrap() } else { log };
                     seen = Seen::new(window, cap);
                     seen.restore(&log).unwrap();

@@ -2,11 +2,10 @@
 //! tuple at a time, so that a slow one holds up no other.
 
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use tokio::sync::Mutex;
 
 use super::rebuilt::failed_to_open;
@@ -14,7 +13,7 @@ use super::rebuilt::failed_to_open;
 use crate::component::unacked::Call;
 use crate::component::{
     AnySink, AsyncBolt, Context, Emitter, Error, Record, Result, SinkOptions, Unacked, guarded,
-    panic_error, whereabouts,
+    whereabouts,
 };
 
 struct Shared<B, In> {
@@ -50,12 +49,13 @@ impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
 
     async fn process(&self, input: &Unacked<In>) -> Result<Emitter<B::Out>> {
         let (bolt, mut out) = (self.bolt().await?, Emitter::with_capacity(0));
-        let work = AssertUnwindSafe(async { bolt.process(input.tuple(), &mut out).await });
-        match whereabouts::polling(input.tuple().suspect(), work.catch_unwind()).await {
+        let work = async { Ok(bolt.process(input.tuple(), &mut out).await) };
+        let ending = whereabouts::polling(input.tuple().suspect(), pin!(work)).await;
+        match ending {
             Ok(result) => result.map(|()| out),
             Err(panic) => {
                 self.bolt.lock().await.take_if(|present| Arc::ptr_eq(present, &bolt));
-                Err(panic_error(panic))
+                Err(panic)
             }
         }
     }

@@ -8,7 +8,7 @@ mod graph;
 pub(crate) mod grouping;
 pub(crate) mod manual;
 pub(crate) mod operator;
-mod rebuilt;
+pub(crate) mod rebuilt;
 pub(crate) mod stateful;
 mod stream;
 

@@ -139,17 +139,16 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
     fn run(&mut self, input: &Batch) -> Outcome {
         const MOST_RESERVED: usize = 1 << 20;
         let tuple = input.tuples::<In>();
-        let (mut lines, mut sources) = (Lines::default(), Vec::with_capacity(input.items.len()));
-        lines.places.reserve(input.items.len());
-        lines.text.reserve((input.items.len() * self.line_length * 17 / 16).min(MOST_RESERVED));
+        let count = input.items.len();
+        let bytes = (count * self.line_length * 17 / 16).min(MOST_RESERVED);
+        let (mut lines, mut sources) =
+            (Lines::with_capacity(count, bytes), Vec::with_capacity(count));
         let outcome = run_each(input, |index, item| {
-            let (folder, line) = (lines.folders.len(), lines.text.len());
-            self.encoder.call(|e| e.encode(tuple(item), &mut lines.folders, &mut lines.text))?;
-            lines.places.push((folder..lines.folders.len(), line..lines.text.len()));
+            self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
             sources.push(index as u32);
             Ok(true)
         });
-        self.line_length = lines.text.len() / sources.len().max(1);
+        self.line_length = lines.mean_length();
         let (records, targets) = (Arc::new(lines), Arc::default());
         let column = Column { port: Port::MAIN, records, sources, targets };
         let lines = column.into_batch(input, self.encoder.context.step(input.stage));

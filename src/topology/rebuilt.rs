@@ -11,7 +11,7 @@ pub(crate) trait Hooks: Send {
     fn close(&mut self) -> Result<()>;
 }
 
-pub(super) struct Recipe<B> {
+pub(crate) struct Recipe<B> {
     pub factory: Box<dyn Fn() -> B + Send + Sync>,
     pub open: fn(&mut B, &Context) -> Result<()>,
     pub close: fn(&mut B) -> Result<()>,
@@ -35,7 +35,7 @@ pub(super) fn failed_to_open(error: Error) -> Error {
     if is_final { Error::fatal(format!("it could not start: {error}")) } else { error }
 }
 
-pub(super) struct Rebuilt<B> {
+pub(crate) struct Rebuilt<B> {
     recipe: Arc<Recipe<B>>,
     pub context: Context,
     bolt: Option<B>,
@@ -59,6 +59,7 @@ impl<B> Rebuilt<B> {
         Ok(self.bolt.insert(built.flatten().map_err(failed_to_open)?))
     }
 
+    #[inline]
     pub fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
         let bolt = match &mut self.bolt {
             Some(bolt) => bolt,

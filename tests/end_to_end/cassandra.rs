@@ -128,6 +128,41 @@ fn large_rows_land_over_many_keys_and_under_one() {
 }
 
 #[test]
+fn rows_that_share_a_partition_keep_their_timestamps_and_a_refused_one_costs_only_itself() {
+    let job = job_with_table("", "");
+    // Only the server knows that such a table takes no empty clustering key.
+    let table = "CREATE TABLE NAME (shop int, id text, n int, PRIMARY KEY (shop, id))
+                 WITH COMPACT STORAGE";
+    job.write("schema.cql", &format!("{KEYSPACE}\n{table}"));
+    let id = |n: i64| if n % 250 == 7 { String::new() } else { format!("{:02}", n % 50) };
+    let record = |n| json!({ "shop": n % 2, "id": id(n), "n": n }).to_string();
+    let (topic, records) = (Topic::create(&job.name, 1), Vec::from_iter((0..1000).map(record)));
+    let send = |record| topic.record(0, String::as_bytes(record)).timestamp(1_700_000_000_000);
+    topic.send_records(records.iter().map(send));
+    assert_eq!(job.run_to_end()["written"]["cassandra"], 996);
+    let row = |n| json!({ "id": id(n), "n": n, "at": 1_700_000_000_000_000 + n });
+    let rows = CASSANDRA.rows(&job, "id, n, writetime(n) AS at");
+    assert_eq!(rows, Vec::from_iter((950..1000).map(row)));
+    let letters = dead_letters(&job.name);
+    assert!(letters.keys().eq(&[7, 257, 507, 757]), "{:?}", letters.keys());
+    assert!(header(&letters[&7], "rainband.error").starts_with("Cassandra refuses the row"));
+}
+
+#[test]
+fn of_two_rows_in_one_batch_the_later_wins_by_the_clock_too() {
+    let job =
+        job_with_table("shop int, id int, n int, PRIMARY KEY (shop, id)", "timestamp = 'now'");
+    // Of equal timestamps, Cassandra would keep the greater value.
+    let record = |id, n| json!({ "shop": 1, "id": id, "n": n }).to_string();
+    let records = Vec::from_iter((0..500).flat_map(|id| [record(id, 2), record(id, 1)]));
+    let topic = Topic::create(&job.name, 1);
+    topic.send_records(records.iter().map(|record| topic.record(0, record.as_bytes())));
+    job.run_to_end();
+    let rows = Vec::from_iter((0..500).map(|id| json!({ "id": id, "n": 1 })));
+    assert_eq!(CASSANDRA.rows(&job, "id, n"), rows);
+}
+
+#[test]
 fn the_highest_offset_wins_even_when_the_first_record_lands_last() {
     let job = job_with_table("id int PRIMARY KEY, n int", "");
     let topic = Topic::create(&job.name, 4);

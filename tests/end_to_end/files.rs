@@ -25,6 +25,20 @@ fn a_line_is_the_original_text_without_its_line_breaks() {
 }
 
 #[test]
+fn large_and_small_batches_fill_files_in_order() {
+    let job = Job::new(&format!("{HDFS}roll_size = '3MiB'\n[dedup]\nkey = ['id']"));
+    // The second 5,000 are nearly all repeats, so their batches are small.
+    let id = |n: i64| if (5000..10_000).contains(&n) && n % 50 != 0 { 0 } else { n };
+    let record = |n| json!({ "id": id(n), "pad": "x".repeat(300) }).to_string();
+    Topic::create(&job.name, 1).send(0, (0..30_000).map(record));
+    job.run_to_end();
+    let tree = job.hdfs();
+    assert!(tree.lines() == Vec::from_iter((0..30_000).filter(|&n| id(n) == n).map(record)));
+    assert!(tree.data().all(|(_, content)| content.len() < 9 << 19));
+    assert_eq!(job.report("audit --deep")["topics"][0]["files"], 3);
+}
+
+#[test]
 fn daily_folders_follow_the_time_field_and_never_fall_in_1970() {
     let job = Job::new(&format!("{HDFS}path = '{{time:%Y-%m-%d}}'\ntime_field = 'at'"));
     let topic = Topic::create(&job.name, 1);

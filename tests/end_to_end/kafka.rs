@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use rdkafka::Message;
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::Producer;
 use serde_json::json;
 
@@ -14,6 +14,30 @@ const DISK: &str = "[files]\nurl = 'file://./lake'\n";
 
 fn lake(job: &Job) -> Tree {
     Tree::read(&job.path("lake"))
+}
+
+#[test]
+fn each_message_keeps_its_own_headers_whatever_lies_beside_it() {
+    let job = Job::new(DISK);
+    let (topic, mut rng) = (Topic::create(&job.name, 1), fastrand::Rng::with_seed(1));
+    let mut pick = |choices: &[usize]| *rng.choice(choices).unwrap();
+    // The lengths of key and value, and the count of headers. None of the values is JSON.
+    let shapes = Vec::from_iter((0..600).map(|_| {
+        (pick(&[0, 1, 2, 40]).checked_sub(1), pick(&[0, 1, 300]), pick(&[0, 0, 1, 2, 64]))
+    }));
+    topic.send_records(shapes.iter().map(|&(key, value, count)| {
+        let add = |all: OwnedHeaders, _| all.insert(Header { key: "h", value: Some("") });
+        let mut record = topic.record(0, &[0; 300][..value]);
+        record.key = key.map(|length| &[0; 40][..length]);
+        record.headers((0..count).fold(OwnedHeaders::new(), add))
+    }));
+    job.run_to_end();
+    let letters = dead_letters(&job.name);
+    let found = letters.values().map(|letter| {
+        let count = letter.headers().unwrap().iter().filter(|header| header.key == "h").count();
+        (letter.key().map(<[u8]>::len), letter.payload().unwrap().len(), count)
+    });
+    assert_eq!(Vec::from_iter(found), shapes);
 }
 
 #[test]

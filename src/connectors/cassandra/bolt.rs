@@ -2,18 +2,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
+use tokio::task::coop::unconstrained;
 
+use super::batches;
 use super::local::LocalTable;
 use super::row::Mapping;
 use super::server::{Server, Statements};
 use super::settings::{Settings, WriteTime};
 use super::table::Table;
 use crate::component::{
-    Context, Error, Message, Record, Result, Sink, SinkOptions, Tuple, erase_sink,
+    Context, Error, Message, Record, Result, Sink, SinkOptions, Tuple, Unacked, erase_sink,
+    write_each,
 };
 use crate::config::Section;
 use crate::json::View;
 use crate::topology::{Destination, Kind, Stream};
+
+/// More than the server gets requests, so that enough rows meet to make batches.
+const ROWS_AT_ONCE: u32 = 4096;
 
 /// Writes each record as a row. Fields fill the columns of the same name, and an absent field
 /// leaves its column alone. It takes any record that is `Serialize`.
@@ -76,6 +82,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
             WriteTime::Now => "at least once: a replay may overwrite newer data".into(),
         };
         SinkOptions::default()
+            .concurrency(ROWS_AT_ONCE)
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
             .guarantee(guarantee)
@@ -124,22 +131,33 @@ impl<T: Serialize + Record> Sink<T> for Writer {
         let mut scratch = Vec::new();
         let record = View::of(tuple.record(), &mut scratch)?;
         match &self.target {
-            Target::Server(mapping, to) => {
-                return to.0.write(&to.1, mapping.row(tuple, record)?).await;
-            }
+            Target::Server(..) => return Err(Error::fatal("a server's rows go to `write_batch`")),
             Target::Local(Some(mapping), local) => {
                 local.write(&mapping.table, &mapping.row(tuple, record)?)
             }
-            Target::Local(None, local) => local.write_unchecked(record.text),
+            Target::Local(None, local) => local.write_unchecked(record.text.as_bytes()),
             Target::Closed => return Err(Error::fatal("it is not open")),
         }
         Ok(())
     }
 
+    async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
+        match &self.target {
+            Target::Server(mapping, to) => {
+                // Past its budget, tokio would have every answered request polled in vain.
+                unconstrained(batches::write(&to.0, &to.1, mapping, tuples)).await;
+            }
+            _ => write_each(self, tuples).await,
+        }
+    }
+
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
         match &self.target {
             Target::Server(mapping, to) => {
-                return to.0.delete(&to.1, mapping.key(tombstone)?).await;
+                // It must have its timestamp before later rows have theirs.
+                let key = mapping.key(tombstone)?;
+                let _turn = to.0.turn().await;
+                return to.0.delete(&to.1, key).await;
             }
             Target::Local(Some(mapping), local) => {
                 local.delete(&mapping.table, &mapping.key(tombstone)?)

@@ -1,6 +1,7 @@
 //! The Cassandra sink. Records become [`row`]s by the table's own column types, and go to the
 //! [`server`], or in local mode to a [`local`] table that follows the same rules.
 
+mod batches;
 mod bolt;
 mod convert;
 mod cql;

@@ -1,17 +1,17 @@
 //! From a tuple to the cells of a row, with the checks that Cassandra would make.
 
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-use crate::component::rerun::Rerun;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use scylla::value::{CqlValue, MaybeUnset};
-use std::sync::Arc;
 
 use super::convert::{convert, size};
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
+use crate::component::rerun::Rerun;
 use crate::component::{Context, Error, Message, Result, Tuple};
 use crate::json::{Field, FieldPath, Json, Value, View, time};
 
@@ -29,6 +29,16 @@ pub(super) struct Row {
     pub timestamp: i64,
 }
 
+impl Row {
+    pub fn size(&self) -> usize {
+        let values = self.cells.iter().filter_map(|cell| match cell {
+            Cell::Set(value) => value.as_ref(),
+            Cell::Unset => None,
+        });
+        values.map(size).sum()
+    }
+}
+
 /// Where each column of a table gets its value.
 pub(super) struct Mapping {
     pub table: Table,
@@ -37,6 +47,7 @@ pub(super) struct Mapping {
     /// By column, whether any row has had a value for it.
     was_filled: Vec<AtomicBool>,
     write_time: WriteTime,
+    last_now: AtomicI64,
     writes_nulls: bool,
     rerun: Option<Arc<dyn Rerun>>,
 }
@@ -80,6 +91,7 @@ impl Mapping {
         Ok(Self {
             table,
             paths,
+            last_now: AtomicI64::new(0),
             was_filled,
             write_time,
             writes_nulls,
@@ -97,7 +109,7 @@ impl Mapping {
     }
 
     pub fn row<T>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
-        let members = record.whole().and_then(Field::members).unwrap_or_default();
+        let members = record.whole().members().unwrap_or_default();
         let cells = self.cells(&self.table.columns, |index| self.find(index, tuple, &members))?;
         let timestamp = match &self.write_time {
             WriteTime::Field(path) => {
@@ -119,7 +131,7 @@ impl Mapping {
     pub fn key(&self, tombstone: Tuple<'_, Message>) -> Result<Row> {
         let key = tombstone.message().key();
         let object = key.and_then(|key| Json::parse(key.to_vec()).ok());
-        let members = object.as_ref().and_then(|object| object.view().whole()?.members());
+        let members = object.as_ref().and_then(|object| object.view().whole().members());
         // A JSON serializer puts quotes around a key.
         let quoted = key.and_then(Field::parse).filter(|json| json.is_string());
         let whole = quoted.map(Value::Json).or(key.map(Value::Bytes));
@@ -139,7 +151,12 @@ impl Mapping {
     fn time_of(&self, message: &Message) -> i64 {
         match self.write_time {
             // A replay cannot know when the first write was, only that it came after the message.
-            WriteTime::Now if self.rerun.is_none() => Timestamp::now().as_microsecond(),
+            WriteTime::Now if self.rerun.is_none() => {
+                // Several rows are made in a microsecond, and of two for one key the later must win.
+                let now = Timestamp::now().as_microsecond();
+                let next = |last: i64| now.max(last + 1);
+                next(self.last_now.update(Relaxed, Relaxed, next))
+            }
             _ => message.write_timestamp(),
         }
     }

@@ -6,8 +6,10 @@ use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
 use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
+use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlValue;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::cql::Schema;
 use super::row::{Cell, Row};
@@ -17,10 +19,16 @@ use crate::component::{Error, Result};
 
 /// For the calls that the driver gives no deadline.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// The driver breaks a connection on which twice as many have timed out.
+const REQUESTS_AT_ONCE: usize = 512;
+
+/// Whoever writes or deletes holds one meanwhile.
+pub(super) type Turn<'a> = Option<SemaphorePermit<'a>>;
 
 pub(super) struct Server {
     session: Session,
     hosts: String,
+    turns: Semaphore,
 }
 
 pub(super) struct Statements {
@@ -28,6 +36,17 @@ pub(super) struct Statements {
     delete: PreparedStatement,
     /// A table of counters is updated, with the key last and no timestamp.
     counter_key_length: Option<usize>,
+}
+
+impl Statements {
+    /// A row's values, in the order in which a write binds them.
+    pub fn values(&self, mut row: Row) -> Vec<Cell> {
+        match self.counter_key_length {
+            Some(length) => row.cells.rotate_left(length),
+            None => row.cells.push(Cell::Set(Some(CqlValue::BigInt(row.timestamp)))),
+        }
+        row.cells
+    }
 }
 
 async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
@@ -62,7 +81,11 @@ impl Server {
                 return Err(settings.section.error("local_dc", format!("is not one of {known:?}")));
             }
         }
-        Ok(Self { session, hosts })
+        Ok(Self { session, hosts, turns: Semaphore::new(REQUESTS_AT_ONCE) })
+    }
+
+    pub async fn turn(&self) -> Turn<'_> {
+        self.turns.acquire().await.ok()
     }
 
     pub async fn table(&self, name: &TableName) -> Result<Option<Table>> {
@@ -170,23 +193,35 @@ impl Server {
         })
     }
 
-    pub async fn write(&self, statements: &Statements, mut row: Row) -> Result<()> {
-        match statements.counter_key_length {
-            Some(length) => row.cells.rotate_left(length),
-            None => row.cells.push(Cell::Set(Some(CqlValue::BigInt(row.timestamp)))),
-        }
-        self.execute(&statements.write, row.cells).await
+    pub async fn write(&self, statements: &Statements, values: &[Cell]) -> Result<()> {
+        self.execute(&statements.write, values).await
+    }
+
+    /// Writes rows of one partition. `None` if they must go one by one to find out whose fault it is.
+    pub async fn write_together(
+        &self,
+        statements: &Statements,
+        values: Vec<&[Cell]>,
+    ) -> Option<Result<()>> {
+        let mut batch = Batch::new(BatchType::Unlogged);
+        values.iter().for_each(|_| batch.append_statement(statements.write.clone()));
+        batch.set_consistency(statements.write.get_consistency().unwrap_or_default());
+        batch.set_is_idempotent(true);
+        let Err(error) = self.session.batch(&batch, values).await else { return Some(Ok(())) };
+        let is_refusal = matches!(server_error(&error), Some((DbError::Invalid, _)));
+        Some(self.explain(&error)).filter(|error| error.is_unavailable() && !is_refusal).map(Err)
     }
 
     pub async fn delete(&self, statements: &Statements, mut row: Row) -> Result<()> {
         if statements.counter_key_length.is_none() {
             row.cells.insert(0, Cell::Set(Some(CqlValue::BigInt(row.timestamp))));
         }
-        self.execute(&statements.delete, row.cells).await
+        self.execute(&statements.delete, &row.cells).await
     }
 
-    async fn execute(&self, statement: &PreparedStatement, cells: Vec<Cell>) -> Result<()> {
-        let Err(error) = self.session.execute_unpaged(statement, cells).await else {
+    async fn execute(&self, statement: &PreparedStatement, cells: &[Cell]) -> Result<()> {
+        // The driver's futures are large, and unboxed they would be copied with each of ours.
+        let Err(error) = Box::pin(self.session.execute_unpaged(statement, cells)).await else {
             return Ok(());
         };
         let Some((DbError::Invalid, why)) = server_error(&error) else {

@@ -98,18 +98,13 @@ struct Encoder {
 }
 
 impl<T: Serialize + Record> Encode<T> for Encoder {
-    fn encode(
-        &mut self,
-        tuple: Tuple<'_, T>,
-        folder: &mut String,
-        line: &mut Vec<u8>,
-    ) -> Result<()> {
+    fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<&str> {
         let record = View::of(tuple.record(), &mut self.scratch)?;
-        self.folders.write(tuple, record, folder)?;
+        let folder = self.folders.of(tuple, record)?;
         if !self.provenance {
-            copy_without_line_breaks(record.text, line);
+            copy_without_line_breaks(record.text.as_bytes(), line);
         } else {
-            let open = record.text.strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
+            let open = record.text.as_bytes().strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
             let open =
                 open.ok_or_else(|| Error::reject("provenance needs a record with fields"))?;
             // A name that stands twice is read differently by different readers.
@@ -129,7 +124,7 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
             write!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?;
         }
         line.push(b'\n');
-        Ok(())
+        Ok(folder)
     }
 }
 

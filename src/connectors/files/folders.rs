@@ -34,7 +34,11 @@ enum Piece {
 #[derive(Clone)]
 pub(super) struct Folders {
     pieces: Vec<Piece>,
+    is_dated: bool,
     pub dating: Dating,
+    /// The last record's folder, and the topic and the second, if it depends on nothing else.
+    last: String,
+    last_holds_for: Option<(Arc<str>, i64)>,
 }
 
 /// How a record gets its time.
@@ -76,7 +80,8 @@ impl Folders {
             );
         }
         let dating = Dating { field: None, zone: TimeZone::UTC, has_warned: Arc::default() };
-        Ok(Self { pieces, dating })
+        let is_dated = pieces.iter().any(|piece| matches!(piece, Piece::Time { .. }));
+        Ok(Self { pieces, is_dated, dating, last: String::new(), last_holds_for: None })
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
@@ -99,25 +104,35 @@ impl Folders {
         }
     }
 
-    /// Appends the folder of a record to `out`.
-    pub fn write<T>(
-        &mut self,
-        tuple: Tuple<'_, T>,
-        record: View<'_>,
-        out: &mut String,
-    ) -> Result<()> {
-        let start = out.len();
-        let mut time = None;
+    /// The folder of a record.
+    #[inline]
+    pub fn of<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<&str> {
+        let time = match self.is_dated {
+            true => self.dating.time_of(tuple, record)?,
+            false => Timestamp::UNIX_EPOCH,
+        };
+        let fits = |(topic, second): &(Arc<str>, i64)| {
+            *second == time.as_second() && std::ptr::eq(&**topic, tuple.topic())
+        };
+        if !self.last_holds_for.as_ref().is_some_and(fits) {
+            self.last_holds_for = None;
+            self.spell(tuple, record, time)?;
+            if !self.pieces.iter().any(|piece| matches!(piece, Piece::Field(_))) {
+                self.last_holds_for = Some((tuple.shared_topic(), time.as_second()));
+            }
+        }
+        Ok(&self.last)
+    }
+
+    fn spell<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>, time: Timestamp) -> Result<()> {
+        let out = &mut self.last;
+        out.clear();
         for piece in &mut self.pieces {
-            let begins_name = out.len() == start || out.ends_with('/');
+            let begins_name = out.is_empty() || out.ends_with('/');
             match piece {
                 Piece::Literal(text) => out.push_str(text),
                 Piece::Topic => escape(tuple.topic(), begins_name, out),
                 Piece::Time { format, last, text } => {
-                    let time = match time {
-                        Some(time) => time,
-                        None => *time.insert(self.dating.time_of(tuple, record)?),
-                    };
                     if *last != Some(time.as_second()) {
                         *text =
                             format_time(format, time, &self.dating.zone).map_err(Error::reject)?;
@@ -135,7 +150,7 @@ impl Folders {
                 }
             }
         }
-        let folder = &out[start..];
+        let folder = &self.last;
         if folder.len() > LONGEST_NAME
             && let Some(name) = folder.split('/').find(|name| name.len() > LONGEST_NAME)
         {

@@ -34,18 +34,15 @@ fn folder(input: &[u8]) -> bool {
         return false;
     };
     folders.dating.field = "at".parse().ok();
-    let (block, mut folder) = (
-        block_of(OwnedMessage { timestamp: Some(1 << 40), ..OwnedMessage::default() }),
-        String::new(),
-    );
-    let is_written = folders.write(Tuple::new(&(), &block, 0), record.view(), &mut folder).is_ok();
+    let block = block_of(OwnedMessage { timestamp: Some(1 << 40), ..OwnedMessage::default() });
+    let Ok(folder) = folders.of(Tuple::new(&(), &block, 0), record.view()) else { return false };
     let is_sound = |name: &str| {
         (1..=255).contains(&name.len())
             && !name.starts_with(['_', '.'])
             && !name.contains([':', '\0'])
     };
-    assert!(!is_written || folder.is_empty() || folder.split('/').all(is_sound), "{folder:?}");
-    is_written
+    assert!(folder.is_empty() || folder.split('/').all(is_sound), "{folder:?}");
+    true
 }
 
 /// A place's one spelling is read back as that place.

@@ -19,7 +19,8 @@ use crate::component::{Error, Result};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log says who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
-const THREADS: usize = 2;
+/// The client has one thread for every two cores, up to this many. More would only pass work around.
+const MOST_THREADS: usize = 4;
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 
@@ -74,8 +75,9 @@ impl Hdfs {
         if let Some(client) = &*slot {
             return Ok(client.clone());
         }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads(THREADS)
+            .worker_threads((cores / 2).clamp(1, MOST_THREADS))
             .thread_name("hdfs")
             .enable_all()
             .build();

@@ -212,6 +212,21 @@ impl RawMessage for Fetched<'_> {
         self.bytes(self.fields().payload, self.fields().len)
     }
 
+    /// To ask librdkafka costs as much as to decompress the message. It leaves values in place in
+    /// their batch, where the count of headers follows each. Older formats have no headers at all.
+    fn is_surely_without_headers(&self, next: &Self) -> bool {
+        /// Neighbours in a batch are nearer than this. In the older formats, no two messages are.
+        const NEAR: usize = 20;
+        // An empty value does not lie in the batch.
+        let Some(value) = self.value().filter(|value| !value.is_empty()) else { return false };
+        let end = value.as_ptr_range().end;
+        let is_in_place = next.key().or(next.value()).is_some_and(|following| {
+            (1..NEAR).contains(&following.as_ptr().addr().wrapping_sub(end.addr()))
+        });
+        // SAFETY: the byte is the end of this message, or within the start of the next. Both are alive.
+        is_in_place && unsafe { *end } == 0
+    }
+
     fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
         let (mut headers, mut name, mut value, mut size) =
             (ptr::null_mut(), ptr::null(), ptr::null(), 0);

@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 use super::reader::Reader;
 use super::storage::Storage;
 use crate::component::feed::{Feed, Reading};
-use crate::component::message::Placed;
 use crate::component::source::{
     GroupEvent, GroupOffset, Listener, OPEN_END, Point, Source, Spawn, TopicInfo,
 };
@@ -126,10 +125,9 @@ impl Running {
         Ok(())
     }
 
-    async fn admit(&self, feed: &mut Feed, messages: Vec<(i64, NewMessage)>) -> Result<()> {
+    async fn admit(&self, feed: &mut Feed, mut messages: Vec<(i64, NewMessage)>) -> Result<()> {
         let (now, mut least) = (self.context.clock().now_ms(), feed.position());
-        let mut placed = Vec::with_capacity(messages.len());
-        for (offset, NewMessage(mut message)) in messages {
+        for &mut (offset, ref mut message) in &mut messages {
             if !(least..OPEN_END - 1).contains(&offset) {
                 return Err(Error::fatal(format!(
                     "it gave offset {offset} in partition {} where {least} or more was due. Let \
@@ -139,9 +137,8 @@ impl Running {
             }
             least = offset + 1;
             message.timestamp.get_or_insert(now);
-            placed.push(Placed(offset, message));
         }
-        let mut rest = &placed[..];
+        let mut rest = &messages[..];
         while !rest.is_empty() && feed.room().await {
             rest = &rest[feed.admit(rest, now)..];
             yield_now().await;

@@ -44,7 +44,7 @@ impl Test {
         input: impl IntoIterator<Item = (impl Into<Partition>, impl Into<NewMessage>)>,
     ) -> Vec<String> {
         let stamp = |mut message: NewMessage| {
-            message.0.timestamp.get_or_insert(self.epoch_ms);
+            message.timestamp.get_or_insert(self.epoch_ms);
             message
         };
         let input: Vec<_> =

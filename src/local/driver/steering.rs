@@ -13,11 +13,10 @@ impl Driver {
     /// timestamp is the clock's, unless it has one.
     #[track_caller]
     pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
-        let ((spout, topic, number), NewMessage(mut message)) =
-            (self.place(partition), message.into());
+        let (spout, topic, number) = self.place(partition);
         let is_own = self.topology.spouts[spout].1.connector.is_own();
         assert!(!is_own, "`{topic}` reads by itself; to send to it, use `Test::stand_in`");
-        message.topic = topic.as_str().into();
+        let mut message = message.into().for_topic(&topic);
         message.timestamp.get_or_insert(self.now_ms());
         self.servers.broker.send(number, message);
         self.servers.broker.with(&topic, number, |log| log.end - 1)

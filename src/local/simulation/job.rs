@@ -146,12 +146,12 @@ fn expected(partition: i32, sent: &[(i64, u32)]) -> (Vec<Line>, BTreeSet<i64>) {
         for number in fan(input).unwrap_or_default() {
             if !seen.contains(&number) {
                 seen.push(number);
+                seen.drain(..seen.len().saturating_sub(REMEMBERED));
                 let count = &mut counts[number as usize % 10];
                 *count = *count % 9 + 1;
                 lines.push(Line { partition, offset, number, count: *count });
             }
         }
-        seen.drain(..seen.len().saturating_sub(REMEMBERED));
     }
     (lines, rejected)
 }

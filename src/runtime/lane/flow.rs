@@ -53,9 +53,10 @@ impl Lane {
             (workshop.engine.clone(), |item: &Item| &block.messages[item.root as usize]);
         let (spout, largest) =
             (engine.topology.spouts[self.spout].0, engine.options.max_message_size);
-        let (items, mut rest): (Vec<_>, Vec<_>) = roots
-            .map(|root| Item { root, record: root, attempt })
-            .partition(|item| !message(item).is_tombstone() && message(item).size() <= largest);
+        let mut items = Vec::from_iter(roots.map(|root| Item { root, record: root, attempt }));
+        let is_odd =
+            |item: &mut Item| message(item).is_tombstone() || message(item).size() > largest;
+        let mut rest = Vec::from_iter(items.extract_if(.., is_odd));
         let batch = self.messages(block, 0, items);
         for item in rest.extract_if(.., |item| message(item).size() > largest) {
             let size = message(&item).size();

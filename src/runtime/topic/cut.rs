@@ -12,7 +12,7 @@ use futures::future::{Shared, try_join_all};
 use super::commit::Writer;
 use super::file::{CHUNK, OpenFile};
 use super::{Commons, Event};
-use crate::component::batch::Batch;
+use crate::component::batch::{Batch, Item};
 use crate::component::files::{FileSpec, Lines};
 use crate::component::{Error, Result};
 use crate::ledger::{FileRecord, Run};
@@ -178,13 +178,25 @@ impl Cut {
         batch: &Batch,
         ahead: &mut u64,
     ) -> Result<()> {
+        let offset = |item: &Item| batch.block.suspect(item.root).unwrap_or(Run::TICKS);
+        if let Some((folder, text)) = Lines::whole(batch)
+            && let Some(file) = self.current_file(node, folder).map(|index| &mut self.files[index])
+            && file.takes_whole(text.len())
+            && file.size() + (text.len() as u64) < spec.roll_size
+        {
+            let (before, offsets) = (file.memory(), batch.items.iter().map(offset));
+            *ahead -= text.len() as u64;
+            file.append_whole(&self.commons, text, batch.block.partition, offsets).await?;
+            self.memory += file.memory() - before;
+            return Ok(());
+        }
         let lines = batch.records::<Lines>();
         let mut last: Option<(&str, usize)> = None;
         for item in &batch.items {
             let (folder, line) = lines.get(item.record);
             let mut index = match last {
-                Some((same, index)) if same == folder => Some(index),
-                _ => self.current.get(&node).and_then(|folders| folders.get(folder)).copied(),
+                Some((same, index)) if std::ptr::eq(same, folder) || same == folder => Some(index),
+                _ => self.current_file(node, folder),
             };
             // A roll can only fall after these roots. Until then a full file may run over by
             // half, which is better than a tiny file beside it.
@@ -199,11 +211,7 @@ impl Cut {
             last = Some((folder, index));
             let file = &mut self.files[index];
             let before = file.memory();
-            let offset = match batch.block.tick {
-                Some(_) => Run::TICKS,
-                None => batch.block.messages[item.root as usize].offset(),
-            };
-            if file.append(line, batch.block.partition, offset) {
+            if file.append(line, batch.block.partition, offset(item)) {
                 file.flush(&self.commons).await?;
             }
             self.memory = self.memory + file.memory() - before;
@@ -211,6 +219,10 @@ impl Cut {
             *ahead -= line.len() as u64;
         }
         Ok(())
+    }
+
+    fn current_file(&self, node: NodeId, folder: &str) -> Option<usize> {
+        self.current.get(&node)?.get(folder).copied()
     }
 
     fn begin_file(&mut self, node: NodeId, spec: &FileSpec, folder: &str) -> Result<usize> {

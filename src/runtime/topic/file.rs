@@ -22,6 +22,9 @@ use crate::tracking::NodeId;
 pub(super) const CHUNK: usize = 256 << 10;
 /// The most bytes of one file that are on their way to the store.
 const IN_FLIGHT: usize = 4 * CHUNK;
+/// The same while uploads have `PLENTY` of memory left. Threads then wake one another less often.
+const WIDE: usize = 4 * IN_FLIGHT;
+const PLENTY: usize = 56 << 20;
 /// A client that queues its writes tells of a dead server only by keeping them.
 const STALL: Duration = Duration::from_secs(30);
 
@@ -96,12 +99,37 @@ impl OpenFile {
 
     /// Says whether it is time to [`flush`](Self::flush).
     pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
+        self.note(partition, offset);
+        self.buffer.extend_from_slice(line);
+        self.buffer.len() >= self.flush_at
+    }
+
+    /// Whether lines of this size are better uploaded as they lie than copied into the buffer.
+    pub fn takes_whole(&self, bytes: usize) -> bool {
+        self.is_uploading() && self.compression == Compression::None && bytes >= self.flush_at / 4
+    }
+
+    /// For lines that it [`takes_whole`](Self::takes_whole).
+    pub async fn append_whole(
+        &mut self,
+        commons: &Commons,
+        lines: Bytes,
+        partition: i32,
+        offsets: impl Iterator<Item = i64>,
+    ) -> Result<()> {
+        offsets.for_each(|offset| self.note(partition, offset));
+        let earlier = Bytes::copy_from_slice(&self.buffer);
+        self.buffer.clear();
+        self.send(commons, earlier).await?;
+        self.send(commons, lines).await
+    }
+
+    #[inline]
+    fn note(&mut self, partition: i32, offset: i64) {
         match self.record.runs.last_mut() {
             Some(run) if run.goes_on_with(partition, offset) => run.2 += 1,
             _ => self.record.runs.push(Run(partition, offset, 1)),
         }
-        self.buffer.extend_from_slice(line);
-        self.buffer.len() >= self.flush_at
     }
 
     /// About what it would measure if it were closed now.
@@ -132,9 +160,11 @@ impl OpenFile {
     /// Uploads the buffer, unless too many other files are being uploaded.
     pub async fn flush(&mut self, commons: &Commons) -> Result<()> {
         if self.upload.is_none() {
-            let kib = (IN_FLIGHT + Encoder::memory(self.compression)) >> 10;
+            let left = commons.upload_memory.available_permits() << 10;
+            let window = if left >= PLENTY { WIDE } else { IN_FLIGHT };
+            let kib = (window + Encoder::memory(self.compression)) >> 10;
             match commons.upload_memory.clone().try_acquire_many_owned(kib as u32) {
-                Ok(memory) => self.begin_upload(commons, Some(memory))?,
+                Ok(memory) => self.begin_upload(commons, window, Some(memory))?,
                 Err(_) => return Ok(()),
             }
         }
@@ -151,6 +181,7 @@ impl OpenFile {
     fn begin_upload(
         &mut self,
         commons: &Commons,
+        window: usize,
         memory: Option<OwnedSemaphorePermit>,
     ) -> Result<()> {
         let (store, path) = (self.store.clone(), self.record.staged.clone());
@@ -162,7 +193,7 @@ impl OpenFile {
             }
             file.finish().await
         });
-        let (encoder, window) = (Encoder::new(self.compression)?, Semaphore::new(IN_FLIGHT).into());
+        let (encoder, window) = (Encoder::new(self.compression)?, Semaphore::new(window).into());
         self.upload = Some(Upload { encoder, chunks, window, task, _memory: memory });
         Ok(())
     }
@@ -193,7 +224,7 @@ impl OpenFile {
             Some(_) => None,
             None => {
                 let turn = commons.small_uploads.acquire().await?;
-                self.begin_upload(commons, None)?;
+                self.begin_upload(commons, IN_FLIGHT, None)?;
                 Some(turn)
             }
         };

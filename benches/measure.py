@@ -1,0 +1,113 @@
+"""Running a program for its cost, and setting a figure against its target."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import topics
+
+TOPOLOGY = "target/release/topology"
+PEERS = "target/floor/release"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu: float
+    wall: float
+    peak_mib: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu:.2f} s of CPU in {self.wall:.1f} s, {self.peak_mib:.0f} MiB"
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    least: float = 0
+    most: float = float("inf")
+    detail: str = ""
+
+    @property
+    def is_met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        target = f"at least {self.least:.3g}" if self.least else f"at most {self.most:.3g}"
+        reached = f"{self.value:.3g}" + ("" if self.is_met else ", **missed**")
+        return f"| {self.what} | {target} | {reached} | {self.detail} |"
+
+
+def measure(command: list[str]) -> Cost:
+    """A child's peak would include this process's own memory, so GNU time starts it."""
+    began = time.monotonic()
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as peak:
+        process = subprocess.Popen(["time", "-f", "%M", "-o", peak.name, *command], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{command[0]} failed:\n{log.read().decode()}")
+        return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, int(peak.read()) / 1024)
+
+
+@contextmanager
+def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is not None:
+                log.seek(0)
+                sys.exit(f"{command[0]} ended:\n{log.read().decode()}")
+            process.terminate()
+
+
+@contextmanager
+def fresh_name() -> Iterator[str]:
+    """For one run's topology. Its topics are deleted afterwards."""
+    name = f"bench-{uuid.uuid4().hex[:8]}"
+    try:
+        yield name
+    finally:
+        topics.delete_all(name)
+
+
+def settings(name: str, topic: str, *others: str) -> list[str]:
+    return [f"--set={setting}" for setting in (f"name={name}", f"kafka.topics={topic}", *others)]
+
+
+def in_turns(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[str, list[T]]:
+    """So that the machine's moods hit all alike."""
+    results: dict[str, list[T]] = {name: [] for name in programs}
+    for _ in range(rounds):
+        for name, run in programs.items():
+            results[name].append(run())
+            print(f"{name}: {results[name][-1]}", file=sys.stderr)
+    return results
+
+
+def median_costs(rounds: int, programs: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
+    """The peak is the highest of all runs."""
+    return {
+        name: Cost(
+            statistics.median(run.cpu for run in runs),
+            statistics.median(run.wall for run in runs),
+            max(run.peak_mib for run in runs),
+        )
+        for name, runs in in_turns(rounds, programs).items()
+    }
+
+
+def check(program: str, found: topics.Output, right: topics.Output) -> None:
+    if found != right:
+        sys.exit(f"{program} wrote {found}, not {right}")

@@ -1,0 +1,83 @@
+"""Kafka to Cassandra: the rate from a backlog, and the delay at a steady rate."""
+
+import statistics
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from cassandra.cluster import Cluster, Session  # type: ignore[import-untyped]
+
+import topics
+from measure import PEERS, TOPOLOGY, Cost, Figure, check, fresh_name, in_turns, measure, median_costs, running, settings
+from topics import KAFKA, Topic, digest, row_line
+
+CASSANDRA = "127.0.0.1:9042"
+BACKLOG = Topic(1_000_000)
+INGEST = [TOPOLOGY, "run", "benches/cassandra.toml"]
+OWN_PARTITIONS, SHARED_PARTITIONS = "id", "country, id"
+
+
+@contextmanager
+def empty_table(key: str) -> Iterator[Session]:
+    replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
+    with Cluster(["127.0.0.1"]) as cluster:
+        session = cluster.connect()
+        session.default_timeout = 120
+        session.execute("DROP KEYSPACE IF EXISTS bench")
+        session.execute(f"CREATE KEYSPACE bench WITH replication = {replication}")
+        session.execute(
+            f"CREATE TABLE bench.clicks (id text, user_id bigint, page text, country text, PRIMARY KEY ({key}))"
+        )
+        yield session
+        session.execute("DROP KEYSPACE bench")
+
+
+def load(program: str, key: str) -> Cost:
+    with empty_table(key) as session, fresh_name() as name:
+        if program == "floor":
+            cost = measure([f"{PEERS}/floor", "cassandra", KAFKA, BACKLOG.name, str(BACKLOG.records), CASSANDRA])
+        else:
+            cost = measure([*INGEST, "--until-end", *settings(name, BACKLOG.name)])
+        rows = session.execute("SELECT id, user_id, page, country FROM bench.clicks")
+        check(program, digest(row_line(*row) for row in rows), BACKLOG.expected("rows"))
+    return cost
+
+
+def rows(rounds: int) -> list[Figure]:
+    count = BACKLOG.ensure().expected("rows").lines
+    keys = (OWN_PARTITIONS, SHARED_PARTITIONS)
+    runs = {f"{program} by {key}": partial(load, program, key) for key in keys for program in ("floor", "ingest")}
+    # Cassandra's first million rows warm up its compiler.
+    load("floor", OWN_PARTITIONS)
+    floor, ingest, floor_shared, ingest_shared = median_costs(rounds, dict(runs)).values()
+
+    def rate(what: str, ours: Cost, theirs: Cost, least: float) -> Figure:
+        detail = f"{count / ours.wall:,.0f} against {count / theirs.wall:,.0f} rows a second"
+        return Figure(what, theirs.wall / ours.wall, least=least, detail=detail)
+
+    per_million = 1e6 / BACKLOG.records
+    cpu = f"{ingest.cpu * per_million:.2f} against {floor.cpu * per_million:.2f} CPU s per million"
+    return [
+        rate("To Cassandra: rate / the floor's", ingest, floor, 0.9),
+        Figure("To Cassandra: CPU / the floor's", ingest.cpu / floor.cpu, most=1.25, detail=cpu),
+        rate("Rows that share partitions: rate / the floor's", ingest_shared, floor_shared, 2),
+    ]
+
+
+def p99_ms(program: str) -> float:
+    with empty_table(OWN_PARTITIONS) as session, fresh_name() as name:
+        topics.create(name, 8)
+        relay = [f"{PEERS}/relay", KAFKA, name, CASSANDRA]
+        with running(relay if program == "bare loop" else [*INGEST, *settings(name, name)]):
+            sent, p99 = subprocess.check_output([f"{PEERS}/probe", KAFKA, name, CASSANDRA]).split()
+        found = digest(row_line(*row) for row in session.execute("SELECT id, user_id FROM bench.clicks"))
+        check(program, found, digest(row_line(number, number) for number in range(int(sent))))
+    return float(p99)
+
+
+def latency(rounds: int) -> list[Figure]:
+    runs = in_turns(rounds, {program: partial(p99_ms, program) for program in ("bare loop", "ingest")})
+    bare, ingest = map(statistics.median, runs.values())
+    detail = f"{ingest:.1f} against {bare:.1f} ms"
+    return [Figure("Kafka to a row: ms above a bare loop, at p99", max(ingest - bare, 0), most=10, detail=detail)]

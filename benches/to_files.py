@@ -1,0 +1,109 @@
+"""The job: Kafka to files on HDFS, by each program and at each scale."""
+
+import subprocess
+from collections.abc import Callable
+from functools import partial
+
+import chart
+from measure import PEERS, TOPOLOGY, Cost, Figure, check, fresh_name, measure, median_costs, settings
+from topics import KAFKA, Output, Topic, digest
+
+HDFS = "hdfs://127.0.0.1:8020"
+JOB = Topic(8_000_000)
+INGEST = [TOPOLOGY, "run", "benches/ingest.toml"]
+TYPED = ["target/release/examples/typed_job", "run", "--config", "benches/ingest.toml"]
+SMALL = [TOPOLOGY, "run", "benches/small.toml"]
+
+
+def remove(name: str) -> None:
+    subprocess.run(["scripts/stack", "hdfs", "-rm", "-r", f"/{name}"], check=True, stdout=subprocess.DEVNULL)
+
+
+def run(command: Callable[[str], list[str]], files: str, right: Output) -> Cost:
+    """Hadoop's own client reads the files back."""
+    with fresh_name() as name:
+        cost = measure(command(name))
+    with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{files}"], stdout=subprocess.PIPE) as cat:
+        found = digest(cat.stdout or [])
+    remove(name)
+    check(command(name)[0], found, right)
+    return cost
+
+
+def rainband(program: list[str], topic: Topic, right: Output) -> Cost:
+    def command(name: str) -> list[str]:
+        return [*program, "--until-end", *settings(name, topic.name, f"files.url={HDFS}/{name}")]
+
+    return run(command, f"{topic.name}/*/*.jsonl", right)
+
+
+def floor() -> Cost:
+    def command(name: str) -> list[str]:
+        return [f"{PEERS}/floor", "hdfs", KAFKA, JOB.name, str(JOB.records), f"{HDFS}/{name}/floor.jsonl"]
+
+    return run(command, "floor.jsonl", JOB.expected())
+
+
+def flink() -> Cost:
+    return run(lambda name: ["benches/flink/run", "dedup", JOB.name, f"{HDFS}/{name}", "1"], "*/part-*", JOB.expected())
+
+
+def job(rounds: int) -> list[Figure]:
+    JOB.ensure()
+    subprocess.run(["benches/flink/run"], check=True)
+    costs = median_costs(
+        rounds,
+        {
+            "floor": floor,
+            "ingest": partial(rainband, INGEST, JOB, JOB.expected()),
+            "typed": partial(rainband, TYPED, JOB, JOB.expected("typed")),
+            "Flink": flink,
+            "without dedup": partial(rainband, SMALL, JOB, JOB.expected(dedup=False)),
+        },
+    )
+    cpu = {program: cost.cpu / JOB.records * 1e6 for program, cost in costs.items()}
+    chart.draw(
+        {
+            "rainband, ingest": cpu["ingest"],
+            "A bare loop, with no guarantee": cpu["floor"],
+            "rainband, typed in Rust": cpu["typed"],
+            "Flink 2.2.1": cpu["Flink"],
+        }
+    )
+
+    def ratio(one: str, other: str) -> tuple[float, str]:
+        return cpu[one] / cpu[other], f"{cpu[one]:.2f} against {cpu[other]:.2f} CPU s per million"
+
+    (to_floor, of_floor), (to_flink, of_flink) = ratio("ingest", "floor"), ratio("Flink", "ingest")
+    to_typed, of_typed = ratio("Flink", "typed")
+    peaks = f"floor {costs['floor'].peak_mib:.0f}, Flink {costs['Flink'].peak_mib:,.0f}"
+    return [
+        Figure("The job: CPU of `ingest` / the floor's", to_floor, most=1.2, detail=of_floor),
+        Figure("CPU of Flink / that of `ingest`", to_flink, least=7, detail=of_flink),
+        Figure("CPU of Flink / that of the typed job", to_typed, least=4, detail=of_typed),
+        Figure("Peak MiB of `ingest`", costs["ingest"].peak_mib, most=512, detail=peaks),
+        Figure('Peak MiB without dedup, at `memory = "64MiB"`', costs["without dedup"].peak_mib, most=128),
+    ]
+
+
+def scale(rounds: int) -> list[Figure]:
+    topics = {
+        "base": Topic(2_000_000),
+        "records": Topic(20_000_000),
+        "partitions": Topic(2_000_000, partitions=80),
+        "message size": Topic(200_000, times_the_size=10),
+    }
+    runs = {what: partial(rainband, INGEST, topic.ensure(), topic.expected()) for what, topic in topics.items()}
+    cpu = {
+        what: cost.cpu / topics[what].expected().size * 1e9 for what, cost in median_costs(rounds, dict(runs)).items()
+    }
+    base = cpu.pop("base")
+    return [
+        Figure(
+            f"Ten times the {what}: CPU per byte / before",
+            cost / base,
+            most=1.25,
+            detail=f"{cost:.2f} against {base:.2f} CPU s per GB",
+        )
+        for what, cost in cpu.items()
+    ]

@@ -1,0 +1,242 @@
+//! Checks an ordinary JSON object and finds its members, with the widest vector instructions that
+//! the processor has. It never says why a text is wrong: what it does not accept goes to serde_json.
+
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+
+/// How many bytes are searched at once.
+const WINDOW: usize = 64;
+/// The open brackets are the bits of one word.
+const DEEPEST: u32 = u64::BITS - 1;
+
+/// Gives the places of each member's name and value. `None` if `text` is not one object, nests
+/// deeply, or has an escape in one of those names. Some members may have been given by then.
+pub(super) fn skim(text: &str, found: impl FnMut(Range<usize>, Range<usize>)) -> Option<()> {
+    skim_with(Level::new(), text, found)
+}
+
+fn skim_with(
+    level: Level,
+    text: &str,
+    found: impl FnMut(Range<usize>, Range<usize>),
+) -> Option<()> {
+    dispatch!(level, simd => Cursor::new(simd, text.as_bytes()).object(found))
+}
+
+/// Its methods must be inlined, to be compiled for the instructions of `S`.
+struct Cursor<'a, S> {
+    simd: S,
+    text: &'a [u8],
+    at: usize,
+    /// Where the window ends.
+    searched: usize,
+    /// A bit for each quote, backslash and control character in the window.
+    stops: u64,
+}
+
+impl<'a, S: Simd> Cursor<'a, S> {
+    #[inline(always)]
+    fn new(simd: S, text: &'a [u8]) -> Self {
+        Self { simd, text, at: 0, searched: 0, stops: 0 }
+    }
+
+    #[inline(always)]
+    fn object(mut self, mut found: impl FnMut(Range<usize>, Range<usize>)) -> Option<()> {
+        self.expect(b'{')?;
+        let mut goes_on = !self.takes(b'}');
+        while goes_on {
+            self.expect(b'"')?;
+            let name = self.at..self.next_stop()?;
+            (self.text[name.end] == b'"').then_some(())?;
+            self.expect(b':')?;
+            self.peek()?;
+            let start = self.at;
+            self.value()?;
+            found(name, start..self.at);
+            goes_on = self.takes(b',');
+            if !goes_on {
+                self.expect(b'}')?;
+            }
+        }
+        self.peek().is_none().then_some(())
+    }
+
+    #[inline(always)]
+    fn value(&mut self) -> Option<()> {
+        // Below a leading 1, a 1 for each open object and a 0 for each open array.
+        let mut open = 1u64;
+        loop {
+            match self.next()? {
+                b'"' => self.string()?,
+                b'{' if self.takes(b'}') => {}
+                b'[' if self.takes(b']') => {}
+                b'{' | b'[' if open >> DEEPEST != 0 => return None,
+                b'{' => {
+                    open = open << 1 | 1;
+                    self.name()?;
+                    continue;
+                }
+                b'[' => {
+                    open <<= 1;
+                    continue;
+                }
+                b't' => self.word(b"rue")?,
+                b'f' => self.word(b"alse")?,
+                b'n' => self.word(b"ull")?,
+                first => self.number(first)?,
+            }
+            loop {
+                if open == 1 {
+                    return Some(());
+                }
+                match (self.next()?, open & 1) {
+                    (b',', 0) => break,
+                    (b',', _) => break self.name()?,
+                    (b']', 0) | (b'}', 1) => open >>= 1,
+                    _ => return None,
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn name(&mut self) -> Option<()> {
+        self.expect(b'"')?;
+        self.string()?;
+        self.expect(b':')
+    }
+
+    /// The rest of a string.
+    #[inline(always)]
+    fn string(&mut self) -> Option<()> {
+        loop {
+            let stop = self.next_stop()?;
+            match self.text[stop] {
+                b'"' => return Some(()),
+                b'\\' => self.at += escape_length(&self.text[self.at..])?,
+                _ => return None,
+            }
+        }
+    }
+
+    /// Passes the next byte that has a meaning in a string, and gives its place.
+    #[inline(always)]
+    fn next_stop(&mut self) -> Option<usize> {
+        loop {
+            if self.at < self.searched {
+                let ahead = self.stops >> (self.at + WINDOW - self.searched);
+                if ahead != 0 {
+                    self.at += ahead.trailing_zeros() as usize + 1;
+                    return Some(self.at - 1);
+                }
+                self.at = self.searched;
+            }
+            self.search()?;
+        }
+    }
+
+    /// Moves the window to begin here, or at the least to end with the text.
+    #[inline(always)]
+    fn search(&mut self) -> Option<()> {
+        (self.at < self.text.len()).then_some(())?;
+        self.searched = (self.at + WINDOW).min(self.text.len());
+        let bytes = match self.text[..self.searched].last_chunk::<WINDOW>() {
+            Some(window) => u8x64::from_slice(self.simd, window),
+            None => {
+                let mut padded = [b' '; WINDOW];
+                padded[WINDOW - self.text.len()..].copy_from_slice(self.text);
+                u8x64::from_slice(self.simd, &padded)
+            }
+        };
+        self.stops =
+            (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_lt(b' ')).to_bitmask();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn number(&mut self, mut first: u8) -> Option<()> {
+        if first == b'-' {
+            first = *self.text.get(self.at)?;
+            self.at += 1;
+        }
+        match first {
+            b'0' => {}
+            b'1'..=b'9' => drop(self.digits()),
+            _ => return None,
+        }
+        if self.takes_one_of(b".") {
+            self.digits()?;
+        }
+        if self.takes_one_of(b"eE") {
+            self.takes_one_of(b"+-");
+            self.digits()?;
+        }
+        Some(())
+    }
+
+    /// `None` if there is none.
+    #[inline(always)]
+    fn digits(&mut self) -> Option<()> {
+        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        (count > 0).then_some(())
+    }
+
+    #[inline(always)]
+    fn takes_one_of<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        let is_there = self.text.get(self.at).is_some_and(|next| bytes.iter().any(|b| b == next));
+        if is_there {
+            self.at += 1;
+        }
+        is_there
+    }
+
+    #[inline(always)]
+    fn word<const N: usize>(&mut self, rest: &[u8; N]) -> Option<()> {
+        (self.text[self.at..].first_chunk()? == rest).then(|| self.at += N)
+    }
+
+    /// The next byte after white space.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.text.get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\n' | b'\r') {
+                return Some(byte);
+            }
+            self.at += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<u8> {
+        self.peek().inspect(|_| self.at += 1)
+    }
+
+    #[inline(always)]
+    fn takes(&mut self, byte: u8) -> bool {
+        let is_there = self.text.get(self.at) == Some(&byte) || self.peek() == Some(byte);
+        if is_there {
+            self.at += 1;
+        }
+        is_there
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Option<()> {
+        self.takes(byte).then_some(())
+    }
+}
+
+/// Of what follows a backslash.
+fn escape_length(rest: &[u8]) -> Option<usize> {
+    match rest.first()? {
+        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(1),
+        b'u' => rest.get(1..5)?.iter().all(u8::is_ascii_hexdigit).then_some(5),
+        _ => None,
+    }
+}
