@@ -1,10 +1,10 @@
 """Kafka to Cassandra: the rate from a backlog, and the delay at a steady rate."""
 
-import statistics
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from cassandra.cluster import Cluster, Session  # type: ignore[import-untyped]
 
@@ -15,26 +15,28 @@ from topics import KAFKA, Topic, digest, row_line
 CASSANDRA = "127.0.0.1:9042"
 BACKLOG = Topic(1_000_000)
 INGEST = [TOPOLOGY, "run", "benches/cassandra.toml"]
+TABLES = ("bench.bare", "bench.clicks")
 OWN_PARTITIONS, SHARED_PARTITIONS = "id", "country, id"
 
 
 @contextmanager
-def empty_table(key: str) -> Iterator[Session]:
+def empty_tables(key: str) -> Iterator[Session]:
     replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
     with Cluster(["127.0.0.1"]) as cluster:
         session = cluster.connect()
         session.default_timeout = 120
         session.execute("DROP KEYSPACE IF EXISTS bench")
         session.execute(f"CREATE KEYSPACE bench WITH replication = {replication}")
-        session.execute(
-            f"CREATE TABLE bench.clicks (id text, user_id bigint, page text, country text, PRIMARY KEY ({key}))"
-        )
+        for table in TABLES:
+            session.execute(
+                f"CREATE TABLE {table} (id text, user_id bigint, page text, country text, PRIMARY KEY ({key}))"
+            )
         yield session
         session.execute("DROP KEYSPACE bench")
 
 
 def load(program: str, key: str) -> Cost:
-    with empty_table(key) as session, fresh_name() as name:
+    with empty_tables(key) as session, fresh_name() as name:
         if program == "floor":
             cost = measure([f"{PEERS}/floor", "cassandra", KAFKA, BACKLOG.name, str(BACKLOG.records), CASSANDRA])
         else:
@@ -65,19 +67,35 @@ def rows(rounds: int) -> list[Figure]:
     ]
 
 
-def p99_ms(program: str) -> float:
-    with empty_table(OWN_PARTITIONS) as session, fresh_name() as name:
+class Delays(NamedTuple):
+    """In milliseconds."""
+
+    bare_median: float
+    bare_p99: float
+    median: float
+    p99: float
+    later_median: float
+    later_p99: float
+
+
+def delays() -> Delays:
+    """Both programs read one topic at once, so that a pause of a server hits them alike."""
+    with empty_tables(OWN_PARTITIONS) as session, fresh_name() as name:
         topics.create(name, 8)
-        relay = [f"{PEERS}/relay", KAFKA, name, CASSANDRA]
-        with running(relay if program == "bare loop" else [*INGEST, *settings(name, name)]):
-            sent, p99 = subprocess.check_output([f"{PEERS}/probe", KAFKA, name, CASSANDRA]).split()
-        found = digest(row_line(*row) for row in session.execute("SELECT id, user_id FROM bench.clicks"))
-        check(program, found, digest(row_line(number, number) for number in range(int(sent))))
-    return float(p99)
+        with running([f"{PEERS}/relay", KAFKA, name, CASSANDRA]), running([*INGEST, *settings(name, name)]):
+            sent, *ms = subprocess.check_output([f"{PEERS}/probe", KAFKA, name, CASSANDRA]).split()
+        for table in TABLES:
+            found = digest(row_line(*row) for row in session.execute(f"SELECT id, user_id FROM {table}"))
+            check(table, found, digest(row_line(number, number) for number in range(int(sent))))
+    return Delays(*map(float, ms))
 
 
 def latency(rounds: int) -> list[Figure]:
-    runs = in_turns(rounds, {program: partial(p99_ms, program) for program in ("bare loop", "ingest")})
-    bare, ingest = map(statistics.median, runs.values())
-    detail = f"{ingest:.1f} against {bare:.1f} ms"
-    return [Figure("Kafka to a row: ms above a bare loop, at p99", max(ingest - bare, 0), most=10, detail=detail)]
+    runs = sorted(in_turns(rounds, {"delays": delays})["delays"], key=lambda run: run.p99 - run.bare_p99)
+    run = runs[len(runs) // 2]
+    detail = (
+        f"{run.p99:.1f} against {run.bare_p99:.1f} ms; medians {run.median:.1f} and {run.bare_median:.1f}; "
+        f"99% of rows are at most {run.later_p99:.1f} ms behind the loop's"
+    )
+    above = max(run.p99 - run.bare_p99, 0)
+    return [Figure("Kafka to a row: ms above a bare loop, at p99", above, most=10, detail=detail)]

@@ -1,5 +1,6 @@
-//! Sends 5,000 records a second to Kafka, and times some of them until Cassandra has their row.
-//! Prints how many it sent, and the 99th percentile in milliseconds.
+//! Sends 5,000 records a second to Kafka, and times some of them until each of two tables has their row.
+//! Prints how many it sent, and the median and the 99th percentile in milliseconds: of each table, and of
+//! how much later a row is in the second than in the first.
 //!
 //! probe BROKERS TOPIC NODE
 
@@ -15,6 +16,7 @@ use scylla::client::session_builder::SessionBuilder;
 use scylla::statement::prepared::PreparedStatement;
 use tokio::time::{interval, sleep};
 
+const TABLES: [&str; 2] = ["bench.bare", "bench.clicks"];
 const TICK: Duration = Duration::from_millis(2);
 const PER_TICK: usize = 10;
 const RECORDS: usize = 150_000;
@@ -22,23 +24,30 @@ const WARM_UP: usize = 50_000;
 /// It shares no factor with `PER_TICK`, so every place in a tick is timed.
 const TIMED_EVERY: usize = 49;
 
-async fn await_row(table: Arc<(Session, PreparedStatement)>, id: String, sent: Instant) -> Result<Duration> {
+type Table = (Arc<Session>, PreparedStatement);
+
+async fn await_row(table: &Table, id: &str, sent: Instant) -> Result<Duration> {
     // Asking more often after a long wait would only add to the jam.
     loop {
-        sleep(sent.elapsed() / 10).await;
-        if table.0.execute_unpaged(&table.1, (&id,)).await?.into_rows_result()?.rows_num() > 0 {
+        sleep(sent.elapsed() / 20).await;
+        if table.0.execute_unpaged(&table.1, (id,)).await?.into_rows_result()?.rows_num() > 0 {
             return Ok(sent.elapsed());
         }
         ensure!(sent.elapsed() < Duration::from_secs(60), "the row {id} does not come");
     }
 }
 
+async fn await_rows(tables: Arc<Vec<Table>>, id: String, sent: Instant) -> Result<Vec<Duration>> {
+    try_join_all(tables.iter().map(|table| await_row(table, &id, sent))).await
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let [brokers, topic, node] = &Vec::from_iter(std::env::args().skip(1))[..] else { bail!("see the top of probe.rs") };
-    let session = SessionBuilder::new().known_node(node).build().await?;
-    let select = session.prepare("SELECT id FROM bench.clicks WHERE id = ?").await?;
-    let table = Arc::new((session, select));
+    let session = Arc::new(SessionBuilder::new().known_node(node).build().await?);
+    let selects = TABLES.map(|table| session.prepare(format!("SELECT id FROM {table} WHERE id = ?")));
+    let tables = try_join_all(selects).await?.into_iter().map(|select| (session.clone(), select));
+    let tables = Arc::new(Vec::from_iter(tables));
     let producer: ThreadedProducer<DefaultProducerContext> =
         ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "1").create()?;
     let (mut ticks, mut timed) = (interval(TICK), Vec::new());
@@ -52,16 +61,23 @@ async fn main() -> Result<()> {
         let record = BaseRecord::<(), _>::to(topic).partition((number / PER_TICK % 8) as i32).payload(&value);
         producer.send(record).map_err(|(error, _)| error)?;
         if number == 0 {
-            await_row(table.clone(), id, Instant::now()).await?;
+            await_rows(tables.clone(), id, Instant::now()).await?;
             ticks.reset();
         } else if number >= WARM_UP && number % TIMED_EVERY == 0 {
-            timed.push(tokio::spawn(await_row(table.clone(), id, Instant::now())));
+            timed.push(tokio::spawn(await_rows(tables.clone(), id, Instant::now())));
         }
     }
-    let mut delays = try_join_all(timed).await?.into_iter().collect::<Result<Vec<_>>>()?;
-    delays.sort();
+    let delays = try_join_all(timed).await?.into_iter().collect::<Result<Vec<_>>>()?;
     // For the last rows, which are not timed.
     sleep(Duration::from_secs(1)).await;
-    println!("{RECORDS} {}", delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0);
+    println!("{RECORDS}");
+    let report = |delay: fn(&Vec<Duration>) -> Duration| {
+        let mut ms = Vec::from_iter(delays.iter().map(|delays| delay(delays).as_secs_f64() * 1000.0));
+        ms.sort_by(f64::total_cmp);
+        println!("{} {}", ms[ms.len() / 2], ms[ms.len() * 99 / 100]);
+    };
+    report(|delays| delays[0]);
+    report(|delays| delays[1]);
+    report(|delays| delays[1].saturating_sub(delays[0]));
     Ok(())
 }

@@ -23,10 +23,10 @@ struct Row {
 async fn main() -> Result<()> {
     let [brokers, topic, node] = &Vec::from_iter(std::env::args().skip(1))[..] else { bail!("see the top of relay.rs") };
     let session = &SessionBuilder::new().known_node(node).build().await?;
-    let insert = &session.prepare("INSERT INTO bench.clicks (id, user_id, page, country) VALUES (?, ?, ?, ?)").await?;
+    let insert = &session.prepare("INSERT INTO bench.bare (id, user_id, page, country) VALUES (?, ?, ?, ?)").await?;
     let consumer: StreamConsumer = ClientConfig::new()
         .set("bootstrap.servers", brokers)
-        .set("group.id", topic)
+        .set("group.id", format!("{topic}-bare"))
         .set("enable.auto.commit", "false")
         .set("auto.offset.reset", "earliest")
         .create()?;
