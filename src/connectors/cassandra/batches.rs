@@ -1,17 +1,19 @@
 //! Rows of one Cassandra partition go together, as an unlogged batch, which is one write to the server.
 //! Each keeps its own timestamp, so the result is that of single writes. No row waits for company.
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::pin::pin;
 
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use scylla::serialize::value::SerializeValue;
-use scylla::serialize::writers::CellWriter;
+use parking_lot::Mutex;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::row::{Cell, Mapping, Row};
+use super::bound::Bound;
+use super::row::Mapping;
 use super::server::{Server, Statements, Turn};
 use super::table::Role;
 use crate::component::{Record, Unacked, catch_panic, whereabouts};
@@ -19,13 +21,24 @@ use crate::json::View;
 
 /// Below the size at which servers refuse a batch by default.
 const MOST_BYTES: usize = 40 << 10;
+/// For one call. The driver's futures are large, so each is used for one request after another.
+const MOST_SENDERS: usize = 128;
 
 struct Write<T> {
     tuple: Unacked<T>,
-    values: Vec<Cell>,
+    /// Where it is in the outbox's values.
+    place: Range<usize>,
     /// Rows of different partitions in one batch would be slower, but still right.
     partition: u64,
-    bytes: usize,
+}
+
+/// The rows of one call.
+struct Outbox<'a, T> {
+    server: &'a Server,
+    statements: &'a Statements,
+    values: Vec<u8>,
+    unsent: Mutex<VecDeque<Write<T>>>,
+    most_bytes: usize,
 }
 
 pub(super) async fn write<T: Serialize + Record>(
@@ -34,95 +47,98 @@ pub(super) async fn write<T: Serialize + Record>(
     mapping: &Mapping,
     tuples: Vec<Unacked<T>>,
 ) {
-    let mut writes = prepare(statements, mapping, tuples);
-    writes.sort_by_key(|write| write.partition);
-    let mut writes = writes.into_iter().peekable();
-    // A counter must not be sent twice, as it is after a batch is refused.
-    let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
-    let batches = std::iter::from_fn(move || {
-        let first = writes.next()?;
-        let (partition, mut bytes, mut batch) = (first.partition, first.bytes, vec![first]);
-        batch.extend(std::iter::from_fn(|| {
-            writes.next_if(|next| {
-                bytes += next.bytes;
-                next.partition == partition && bytes < most_bytes
-            })
-        }));
-        Some(batch)
-    });
-    let mut sending = FuturesUnordered::new();
-    for batch in batches {
+    let outbox = Outbox::new(server, statements, mapping, tuples);
+    let mut senders = FuturesUnordered::new();
+    while senders.len() < MOST_SENDERS && !outbox.unsent.lock().is_empty() {
         let mut waiting = pin!(server.turn());
         let turn = loop {
             tokio::select! {
                 biased;
                 turn = &mut waiting => break turn,
-                Some(()) = sending.next() => {}
+                Some(()) = senders.next() => {}
             }
         };
-        sending.push(send(server, statements, batch, turn));
+        senders.push(outbox.send(outbox.take_batch(Vec::new()), turn));
     }
-    sending.collect().await
+    senders.collect().await
 }
 
-/// Fails the tuples that make no row.
-fn prepare<T: Serialize + Record>(
-    statements: &Statements,
-    mapping: &Mapping,
-    tuples: Vec<Unacked<T>>,
-) -> Vec<Write<T>> {
-    let (mut writes, mut scratch) = (Vec::with_capacity(tuples.len()), Vec::new());
-    for unacked in tuples {
-        let tuple = unacked.tuple();
-        whereabouts::take_up(tuple.suspect());
-        match catch_panic(|| mapping.row(tuple, View::of(tuple.record(), &mut scratch)?)).flatten()
-        {
-            Ok(row) => writes.push(Write {
-                tuple: unacked,
-                partition: hash_partition_key(mapping, &row, &mut scratch),
-                bytes: row.size(),
-                values: statements.values(row),
-            }),
-            Err(error) => unacked.fail(error),
+impl<'a, T: Serialize + Record> Outbox<'a, T> {
+    /// Fails the tuples that make no row.
+    fn new(
+        server: &'a Server,
+        statements: &'a Statements,
+        mapping: &Mapping,
+        tuples: Vec<Unacked<T>>,
+    ) -> Self {
+        let key_length =
+            mapping.table.key().iter().filter(|c| c.role == Role::PartitionKey).count();
+        let (mut writes, mut values, mut scratch) =
+            (Vec::with_capacity(tuples.len()), Vec::new(), Vec::new());
+        for unacked in tuples {
+            let (tuple, start) = (unacked.tuple(), values.len());
+            whereabouts::take_up(tuple.suspect());
+            let row = catch_panic(|| mapping.row(tuple, View::of(tuple.record(), &mut scratch)?));
+            match row.flatten().and_then(|row| statements.bind(row, &mut values)) {
+                Ok(()) => {
+                    let partition = xxh3_64(Bound(&values[start..]).first(key_length));
+                    writes.push(Write { tuple: unacked, place: start..values.len(), partition });
+                }
+                Err(error) => unacked.fail(error),
+            }
         }
+        whereabouts::take_up(None);
+        // A counter must not be sent twice, as it is after a batch is refused.
+        let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
+        writes.sort_unstable_by_key(|write| (write.partition, write.place.start));
+        Self { server, statements, values, unsent: Mutex::new(writes.into()), most_bytes }
     }
-    whereabouts::take_up(None);
-    writes
-}
 
-async fn send<T: Record>(
-    server: &Server,
-    statements: &Statements,
-    mut batch: Vec<Write<T>>,
-    turn: Turn<'_>,
-) {
-    // Its partition may have left while it waited.
-    batch.retain(|write| write.tuple.is_live());
-    let result = match &batch[..] {
-        [] => return,
-        [only] => Some(server.write(statements, &only.values).await),
-        several => {
-            let values = several.iter().map(|write| &write.values[..]).collect();
-            Box::pin(server.write_together(statements, values)).await
+    /// Fills an empty batch, unless no row is left.
+    fn take_batch(&self, mut batch: Vec<Write<T>>) -> Vec<Write<T>> {
+        let (mut unsent, mut bytes) = (self.unsent.lock(), 0);
+        while let Some(write) = unsent.pop_front_if(|next| {
+            bytes += next.place.len();
+            batch
+                .first()
+                .is_none_or(|first| first.partition == next.partition && bytes < self.most_bytes)
+        }) {
+            // Its partition may have left while it waited.
+            batch.extend(write.tuple.is_live().then_some(write));
         }
-    };
-    drop(turn);
-    if let Some(result) = result {
-        return batch.into_iter().for_each(|write| write.tuple.settle(result.clone()));
+        batch
     }
-    let alone = |Write::<T> { tuple, values, .. }| async move {
-        let _turn = server.turn().await;
-        tuple.settle(server.write(statements, &values).await);
-    };
-    join_all(batch.into_iter().map(alone)).await;
-}
 
-fn hash_partition_key(mapping: &Mapping, row: &Row, bytes: &mut Vec<u8>) -> u64 {
-    bytes.clear();
-    for (column, cell) in mapping.table.columns.iter().zip(&row.cells) {
-        if column.role == Role::PartitionKey {
-            drop(cell.serialize(&column.kind, CellWriter::new(bytes)));
+    fn bound(&self, write: &Write<T>) -> Bound<'_> {
+        Bound(&self.values[write.place.clone()])
+    }
+
+    /// Sends this batch, and then others until none is left.
+    async fn send(&self, mut batch: Vec<Write<T>>, mut turn: Turn<'a>) {
+        let Self { server, statements, .. } = *self;
+        loop {
+            let result = match &batch[..] {
+                [] => return,
+                [only] => Some(server.write(statements, self.bound(only)).await),
+                several => {
+                    let rows = several.iter().map(|write| self.bound(write)).collect();
+                    Box::pin(server.write_together(statements, rows)).await
+                }
+            };
+            if let Some(result) = result {
+                batch.drain(..).for_each(|write| write.tuple.settle(result.clone()));
+            } else {
+                drop(turn);
+                join_all(batch.drain(..).map(|write| self.send_alone(write))).await;
+                turn = server.turn().await;
+            }
+            batch = self.take_batch(batch);
         }
     }
-    xxh3_64(bytes)
+
+    async fn send_alone(&self, write: Write<T>) {
+        let _turn = self.server.turn().await;
+        let result = self.server.write(self.statements, self.bound(&write)).await;
+        write.tuple.settle(result);
+    }
 }

@@ -3,6 +3,7 @@
 
 mod batches;
 mod bolt;
+mod bound;
 mod convert;
 mod cql;
 #[cfg(test)]

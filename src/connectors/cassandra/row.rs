@@ -29,16 +29,6 @@ pub(super) struct Row {
     pub timestamp: i64,
 }
 
-impl Row {
-    pub fn size(&self) -> usize {
-        let values = self.cells.iter().filter_map(|cell| match cell {
-            Cell::Set(value) => value.as_ref(),
-            Cell::Unset => None,
-        });
-        values.map(size).sum()
-    }
-}
-
 /// Where each column of a table gets its value.
 pub(super) struct Mapping {
     pub table: Table,

@@ -1,16 +1,21 @@
 //! Prepared, token-aware writes to a real cluster.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
 use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
+use scylla::serialize::row::SerializeRow;
+use scylla::serialize::value::SerializeValue;
+use scylla::serialize::writers::CellWriter;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlValue;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::bound::Bound;
 use super::cql::Schema;
 use super::row::{Cell, Row};
 use super::settings::Settings;
@@ -39,14 +44,21 @@ pub(super) struct Statements {
 }
 
 impl Statements {
-    /// A row's values, in the order in which a write binds them.
-    pub fn values(&self, mut row: Row) -> Vec<Cell> {
+    /// Appends a row's values, as a write binds them.
+    pub fn bind(&self, mut row: Row, values: &mut Vec<u8>) -> Result<()> {
         match self.counter_key_length {
             Some(length) => row.cells.rotate_left(length),
             None => row.cells.push(Cell::Set(Some(CqlValue::BigInt(row.timestamp)))),
         }
-        row.cells
+        for (cell, column) in row.cells.iter().zip(self.write.get_variable_col_specs().iter()) {
+            cell.serialize(column.typ(), CellWriter::new(values)).map_err(table_has_changed)?;
+        }
+        Ok(())
     }
+}
+
+fn table_has_changed(error: impl Display) -> Error {
+    Error::fatal(format!("{error}. If the table has changed, start the worker again"))
 }
 
 async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
@@ -193,7 +205,7 @@ impl Server {
         })
     }
 
-    pub async fn write(&self, statements: &Statements, values: &[Cell]) -> Result<()> {
+    pub async fn write(&self, statements: &Statements, values: Bound<'_>) -> Result<()> {
         self.execute(&statements.write, values).await
     }
 
@@ -201,7 +213,7 @@ impl Server {
     pub async fn write_together(
         &self,
         statements: &Statements,
-        values: Vec<&[Cell]>,
+        values: Vec<Bound<'_>>,
     ) -> Option<Result<()>> {
         let mut batch = Batch::new(BatchType::Unlogged);
         values.iter().for_each(|_| batch.append_statement(statements.write.clone()));
@@ -216,12 +228,16 @@ impl Server {
         if statements.counter_key_length.is_none() {
             row.cells.insert(0, Cell::Set(Some(CqlValue::BigInt(row.timestamp))));
         }
-        self.execute(&statements.delete, &row.cells).await
+        // The driver's futures are large, and each tombstone of a call would have room for one.
+        Box::pin(self.execute(&statements.delete, &row.cells)).await
     }
 
-    async fn execute(&self, statement: &PreparedStatement, cells: &[Cell]) -> Result<()> {
-        // The driver's futures are large, and unboxed they would be copied with each of ours.
-        let Err(error) = Box::pin(self.session.execute_unpaged(statement, cells)).await else {
+    async fn execute(
+        &self,
+        statement: &PreparedStatement,
+        values: impl SerializeRow,
+    ) -> Result<()> {
+        let Err(error) = self.session.execute_unpaged(statement, values).await else {
             return Ok(());
         };
         let Some((DbError::Invalid, why)) = server_error(&error) else {
@@ -252,7 +268,7 @@ impl Server {
                     | RequestAttemptError::RepreparedIdChanged { .. },
                 ),
                 _,
-            ) => Error::fatal(format!("{error}. If the table has changed, start the worker again")),
+            ) => table_has_changed(error),
             _ => Error::unavailable(format!("Cassandra at {}: {error}", self.hosts)),
         }
     }
