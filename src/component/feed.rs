@@ -18,19 +18,30 @@ fn cost(size: usize) -> usize {
     2 * size + 384
 }
 
-/// The memory for tuples, shared equally by the partitions that are being read.
+/// The memory for tuples, shared by the partitions that are being read.
 pub(crate) struct Budget {
     bytes: usize,
+    used: AtomicUsize,
     partitions: AtomicUsize,
 }
 
 impl Budget {
+    /// Up to this many partitions get equal shares, and no more.
+    const FEW: usize = 8;
+
     pub fn new(bytes: usize) -> Arc<Self> {
-        Arc::new(Self { bytes, partitions: AtomicUsize::new(0) })
+        Arc::new(Self { bytes, used: AtomicUsize::new(0), partitions: AtomicUsize::new(0) })
     }
 
+    /// How much one partition may hold now. Kafka sends a backlog in long runs of one partition,
+    /// which small shares would chop into many small writes. So many partitions share half of
+    /// the memory equally, and borrow from the other half.
     fn share(&self) -> usize {
-        self.bytes / self.partitions.load(SeqCst).max(1)
+        match self.partitions.load(SeqCst) {
+            partitions @ ..=Self::FEW => self.bytes / partitions.max(1),
+            _ if self.used.load(SeqCst) < self.bytes / 2 => self.bytes / Self::FEW,
+            partitions => self.bytes / 2 / partitions,
+        }
     }
 }
 
@@ -88,6 +99,7 @@ pub(crate) struct Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.gate.used.fetch_sub(self.bytes, SeqCst);
+        self.gate.budget.used.fetch_sub(self.bytes, SeqCst);
         self.gate.source.wake();
     }
 }
@@ -190,6 +202,7 @@ impl Feed {
 
     fn send(&mut self, messages: Vec<super::Message>, end: i64, bytes: usize) {
         self.gate.used.fetch_add(bytes, SeqCst);
+        self.gate.budget.used.fetch_add(bytes, SeqCst);
         self.gate.position.store(end, SeqCst);
         let block = Block {
             topic: self.topic.clone(),
@@ -203,5 +216,52 @@ impl Feed {
         };
 
         (self.deliver)(Reading::Block(block));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::component::NewMessage;
+    use crate::scheduler::seeded::seeds;
+
+    /// Partitions get runs of messages, and some of them never give their memory back.
+    #[test]
+    fn partitions_that_borrow_stay_within_the_budget_and_starve_no_other() {
+        const BYTES: usize = 1 << 20;
+        let run = Vec::from_iter((0..).zip(vec![NewMessage::new([0; 100]); 100]));
+        for seed in seeds(20) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (budget, held) = (Budget::new(BYTES), Arc::new(Mutex::new(Vec::new())));
+            let mut feeds = Vec::from_iter((0..rng.i32(1..100)).map(|partition| {
+                let held = held.clone();
+                Feed {
+                    topic: "clicks".into(),
+                    partition,
+                    gate: Gate::new(&budget, 0),
+                    until: i64::MAX,
+                    write_timestamp: 0,
+                    deliver: Box::new(move |reading| held.lock().push((partition, reading))),
+                }
+            }));
+            let (partitions, stuck) = (feeds.len(), rng.i32(0..feeds.len() as i32));
+            for _ in 0..300 {
+                let feed = &mut feeds[rng.usize(..partitions)];
+                while !feed.gate.is_full() {
+                    feed.gate.position.store(0, SeqCst);
+                    feed.admit(&run, 0);
+                }
+                let (partition, own) = (feed.partition, feed.gate.used.load(SeqCst));
+                assert!(own >= BYTES / partitions / 4, "{own} bytes for one of {partitions}");
+                let all: usize = feeds.iter().map(|feed| feed.gate.used.load(SeqCst)).sum();
+                assert!(all <= BYTES, "{all} bytes for {partitions} partitions");
+                assert_eq!(all, budget.used.load(SeqCst));
+                if partition >= stuck && rng.u8(..4) == 0 {
+                    held.lock().retain(|(holder, _)| *holder != partition);
+                }
+            }
+        }
     }
 }
