@@ -97,6 +97,15 @@ impl Batch {
         Self { lineage, ..self.select(items) }
     }
 
+    /// Whether the items of `later` could be appended to these.
+    pub fn goes_on_in(&self, later: &Self) -> bool {
+        let lineage = |batch: &Self| batch.lineage.as_ref().map(Arc::as_ptr);
+        Arc::ptr_eq(&self.block, &later.block)
+            && Arc::ptr_eq(&self.records, &later.records)
+            && (self.stage, lineage(self)) == (later.stage, lineage(later))
+            && self.items.last().map(|item| item.root) <= later.items.first().map(|item| item.root)
+    }
+
     /// Whether this is the tick itself on its way to `node`, and not something that it caused.
     pub fn is_tick_for(&self, node: usize) -> bool {
         self.block.tick.is_some_and(|tick| tick.node == node)

@@ -202,9 +202,11 @@ pub(crate) fn pack(
     }
     let mut buffer = Vec::with_capacity(sizes.iter().map(|(size, _)| size).sum());
     for (message, (_, place)) in raw.iter().zip(&sizes) {
-        message.body().iter().for_each(|part| buffer.extend_from_slice(part));
-        if !place.is_empty() {
-            buffer.extend_from_slice(&headers[place.clone()]);
+        let [key, value] = message.body();
+        for part in [key, value, &headers[place.clone()]] {
+            if !part.is_empty() {
+                buffer.extend_from_slice(part);
+            }
         }
     }
     let buffer = Arc::new(Bytes::from(buffer));

@@ -68,27 +68,24 @@ pub trait Sink<T: Record>: Send + Sync + 'static {
     }
 }
 
-pub(crate) fn write_each<T: Record>(
-    sink: &(impl Sink<T> + ?Sized),
-    tuples: Vec<Unacked<T>>,
-) -> impl Future<Output = ()> + Send {
-    let write = move |unacked: Unacked<T>| async move {
-        let tuple = unacked.tuple();
-        let result =
-            whereabouts::polling(tuple.suspect(), pin!(async { sink.write(tuple).await })).await;
-        unacked.settle(result);
-    };
-    side_by_side(tuples.into_iter().map(write))
+pub(crate) async fn write_each<T: Record>(sink: &(impl Sink<T> + ?Sized), tuples: Vec<Unacked<T>>) {
+    let mut tuples = tuples.into_iter();
+    // As long as writes end without waiting, they need no allocation each.
+    while let Some(unacked) = tuples.next() {
+        let mut write = pin!(write_one(sink, unacked));
+        if futures::poll!(&mut write).is_pending() {
+            let others = FuturesUnordered::from_iter(tuples.map(|other| write_one(sink, other)));
+            join(write, others.collect::<()>()).await;
+            return;
+        }
+    }
 }
 
-/// Runs all of them at once. As long as they end without waiting, they need no allocation each.
-async fn side_by_side(mut works: impl Iterator<Item: Future<Output = ()>>) {
-    let Some(mut work) = works.next().map(Box::pin) else { return };
-    while futures::poll!(&mut work).is_ready() {
-        let Some(next) = works.next() else { return };
-        work.set(next);
-    }
-    join(work, works.collect::<FuturesUnordered<_>>().collect::<()>()).await;
+async fn write_one<T: Record>(sink: &(impl Sink<T> + ?Sized), unacked: Unacked<T>) {
+    let tuple = unacked.tuple();
+    let result =
+        whereabouts::polling(tuple.suspect(), pin!(async { sink.write(tuple).await })).await;
+    unacked.settle(result);
 }
 
 /// Turns a panic of the user's code into an error.
@@ -212,7 +209,7 @@ impl<S: Sink<T>, T: Record> AnySink for Typed<S, T> {
                     .await;
             unacked.settle(result);
         };
-        side_by_side(call.tuples().into_iter().map(delete)).await
+        FuturesUnordered::from_iter(call.tuples().into_iter().map(delete)).collect().await
     }
 
     async fn close(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ const DROPPED: u8 = 3;
 /// the record.
 #[must_use = "a tuple that is dropped without an ack fails"]
 pub struct Unacked<T> {
-    call: Arc<Call>,
+    call: Arc<Loan>,
     index: usize,
     verdict: u8,
     record: PhantomData<fn() -> T>,
@@ -85,9 +85,25 @@ impl<T> Drop for Unacked<T> {
         if let Some((call, bell)) = &self.call.bell {
             bell.ring(Ticket { call: *call, index: self.index });
         }
-        if self.call.open.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.call.waker.wake();
-        }
+    }
+}
+
+/// A call as its tuples share it. Their count of references says when all have their verdict.
+struct Loan(Arc<Call>);
+
+impl Deref for Loan {
+    type Target = Call;
+
+    #[inline]
+    fn deref(&self) -> &Call {
+        &self.0
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.is_judged.store(true, Ordering::Release);
+        self.waker.wake();
     }
 }
 
@@ -141,7 +157,7 @@ pub(crate) struct Call {
     pub batch: Batch,
     verdicts: Vec<AtomicU8>,
     errors: Mutex<BTreeMap<usize, Error>>,
-    open: AtomicUsize,
+    is_judged: AtomicBool,
     waker: AtomicWaker,
     clock: Clock,
     /// By tuple, when its timeout was last started anew.
@@ -164,7 +180,7 @@ impl Call {
     ) -> Arc<Self> {
         Arc::new(Self {
             verdicts: batch.items.iter().map(|_| AtomicU8::new(OPEN)).collect(),
-            open: AtomicUsize::new(batch.items.len()),
+            is_judged: AtomicBool::new(false),
             errors: Mutex::default(),
             waker: AtomicWaker::new(),
             extended: Mutex::default(),
@@ -179,9 +195,10 @@ impl Call {
 
     /// Hands the tuples out. Once per call.
     pub fn tuples<T>(self: Arc<Self>) -> Vec<Unacked<T>> {
+        let loan = Arc::new(Loan(self));
         let unacked =
-            |index| Unacked { call: self.clone(), index, verdict: DROPPED, record: PhantomData };
-        (0..self.batch.items.len()).map(unacked).collect()
+            |index| Unacked { call: loan.clone(), index, verdict: DROPPED, record: PhantomData };
+        (0..loan.batch.items.len()).map(unacked).collect()
     }
 
     fn is_live(&self, index: usize) -> bool {
@@ -212,7 +229,7 @@ impl Call {
     pub async fn judged(&self) {
         std::future::poll_fn(|context| {
             self.waker.register(context.waker());
-            if self.open.load(Ordering::Acquire) == 0 { Poll::Ready(()) } else { Poll::Pending }
+            if self.is_judged.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }

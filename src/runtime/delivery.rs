@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Engine;
@@ -40,6 +41,7 @@ pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         room: Semaphore::new(options.concurrency as usize),
         outage: Outage::new(format!("`{}`", engine.name(node))),
         options,
+        unsent: Mutex::default(),
     };
     // Small calls keep the sink busy while the slowest tuple of another is still out.
     let call_size = match engine.topology.nodes.get(node).map(|node| &node.kind) {
@@ -49,10 +51,15 @@ pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
     let (mut calls, mut working) = (FuturesUnordered::new(), None);
     loop {
         working = (!calls.is_empty()).then(|| working.unwrap_or_else(|| engine.live.work(node)));
+        let mut next = pin!(mailbox.next());
+        let next = std::future::poll_fn(|context| {
+            courier.flush();
+            next.as_mut().poll(context)
+        });
         tokio::select! {
             biased;
             Some(()) = calls.next() => {}
-            delivery = mailbox.next() => {
+            delivery = next => {
                 let delivery = Arc::new(delivery);
                 for items in delivery.batch.items.chunks(call_size) {
                     calls.push(courier.deliver_in_turn(delivery.clone(), items.to_vec()));
@@ -69,6 +76,8 @@ struct Courier<'a> {
     options: SinkOptions,
     room: Semaphore,
     outage: Outage,
+    /// Waking a lane costs more than a quick call, so a report waits while calls can go on.
+    unsent: Mutex<Option<(LaneLink, Report)>>,
 }
 
 /// The tuples of a call that are not reported yet, by their index in it.
@@ -216,6 +225,20 @@ impl Courier<'_> {
             emitted => outcome.emitted = emitted.unwrap_or_default(),
         }
         let report = Report::new(self.node, call.batch.select(acked), outcome);
-        delivery.lane.tell(News::Report(Report { tombstones: delivery.tombstones, ..report }));
+        let report = Report { tombstones: delivery.tombstones, ..report };
+        let mut unsent = self.unsent.lock();
+        if !unsent.as_mut().is_some_and(|(_, earlier)| earlier.absorb(&report)) {
+            tell(unsent.replace((delivery.lane.clone(), report)));
+        }
+    }
+
+    fn flush(&self) {
+        tell(self.unsent.lock().take());
+    }
+}
+
+fn tell(report: Option<(LaneLink, Report)>) {
+    if let Some((lane, report)) = report {
+        lane.tell(News::Report(report));
     }
 }

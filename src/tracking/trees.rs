@@ -10,6 +10,8 @@ use crate::scheduler::rule::Rule;
 pub(crate) struct Trees {
     /// Every root below this one is sealed.
     sealed: u64,
+    /// No root from this one on has failed.
+    unfailed: u64,
     open: VecDeque<Tree>,
 }
 
@@ -30,6 +32,7 @@ impl Trees {
         self.open.resize((end - self.sealed) as usize, Tree::default());
     }
 
+    #[inline]
     fn live(&mut self, root: u64, attempt: u32) -> Option<&mut Tree> {
         let tree = self.open.get_mut(root.checked_sub(self.sealed)? as usize)?;
         (tree.attempt == attempt || !Rule::Attempt.holds()).then_some(tree)
@@ -40,6 +43,11 @@ impl Trees {
         self.live(root, attempt).is_some()
     }
 
+    /// A quick way to know that every tuple of this root and the later ones is live.
+    pub fn are_all_live_from(&self, root: u64) -> bool {
+        root >= self.sealed.max(self.unfailed)
+    }
+
     /// Keeps the tree open until a matching [`ack`](Self::ack).
     pub fn anchor(&mut self, root: u64, attempt: u32) {
         if let Some(tree) = self.live(root, attempt) {
@@ -48,6 +56,7 @@ impl Trees {
     }
 
     /// Says whether the ack counted.
+    #[inline]
     pub fn ack(&mut self, root: u64, attempt: u32) -> bool {
         self.live(root, attempt).map(|tree| tree.pending -= 1).is_some()
     }
@@ -55,8 +64,10 @@ impl Trees {
     /// Voids an attempt and gives the next one, whose replay is pending.
     pub fn fail(&mut self, root: u64, attempt: u32) -> Option<u32> {
         let tree = self.live(root, attempt)?;
-        *tree = Tree { pending: 1, attempt: attempt.wrapping_add(1) };
-        Some(tree.attempt)
+        let attempt = attempt.wrapping_add(1);
+        *tree = Tree { pending: 1, attempt };
+        self.unfailed = self.unfailed.max(root + 1);
+        Some(attempt)
     }
 
     /// Seals what it can, in order, and gives the first root that is not sealed.
@@ -95,6 +106,9 @@ mod tests {
                 } else {
                     let (root, attempt) = out.swap_remove(rng.usize(..out.len()));
                     let live = newest[root as usize] == attempt;
+                    if trees.are_all_live_from(root) {
+                        assert!(newest[root as usize..].iter().all(|&attempt| attempt == 0));
+                    }
                     if busy && rng.u8(..4) == 0 {
                         let next = trees.fail(root, attempt);
                         assert_eq!(next, live.then_some(attempt + 1));

@@ -204,7 +204,10 @@ impl Lane {
 
     fn keep_live(&mut self, batch: &mut Batch) {
         let trees = &mut self.trees[batch.stage];
-        batch.items.retain(|item| trees.is_live(batch.block.root(item.root), item.attempt));
+        let root = |item: &Item| batch.block.root(item.root);
+        if !batch.items.first().is_some_and(|first| trees.are_all_live_from(root(first))) {
+            batch.items.retain(|item| trees.is_live(root(item), item.attempt));
+        }
     }
 
     fn hold(&mut self, node: NodeId, batch: Batch) {
@@ -224,8 +227,9 @@ impl Lane {
     }
 
     pub(super) fn anchor(&mut self, batch: &Batch) {
+        let trees = &mut self.trees[batch.stage];
         for item in &batch.items {
-            self.trees[batch.stage].anchor(batch.block.root(item.root), item.attempt);
+            trees.anchor(batch.block.root(item.root), item.attempt);
         }
     }
 

@@ -105,4 +105,19 @@ impl Report {
     pub fn new(node: NodeId, done: Batch, outcome: Outcome) -> Self {
         Self { node, task: 0, done, outcome, outages: 0, tombstones: false }
     }
+
+    /// Takes in a later report of the same node, if both have only acks that make one batch.
+    pub fn absorb(&mut self, later: &Self) -> bool {
+        let only_acks = |Self { outcome, .. }: &Self| {
+            outcome.emitted.is_empty() && outcome.dropped.is_empty() && outcome.failed.is_empty()
+        };
+        let fits = only_acks(self)
+            && only_acks(later)
+            && self.tombstones == later.tombstones
+            && self.done.goes_on_in(&later.done);
+        if fits {
+            self.done.items.extend_from_slice(&later.done.items);
+        }
+        fits
+    }
 }
