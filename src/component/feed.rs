@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 
 use super::Error;
 use super::batch::Block;
@@ -19,36 +20,52 @@ fn cost(size: usize) -> usize {
 }
 
 /// The memory for tuples, shared by the partitions that are being read.
+///
+/// Kafka sends a backlog in long runs of one partition, which small shares would chop into many
+/// small writes. So if there are many partitions, they share only half of it equally. The other
+/// half is a few loans, each as large as the share of one of few partitions.
 pub(crate) struct Budget {
     bytes: usize,
-    used: AtomicUsize,
     partitions: AtomicUsize,
+    spare_loans: AtomicUsize,
 }
 
 impl Budget {
-    /// Up to this many partitions get equal shares, and no more.
     const FEW: usize = 8;
 
     pub fn new(bytes: usize) -> Arc<Self> {
-        Arc::new(Self { bytes, used: AtomicUsize::new(0), partitions: AtomicUsize::new(0) })
+        Arc::new(Self { bytes, partitions: 0.into(), spare_loans: (Self::FEW / 2).into() })
     }
 
-    /// How much one partition may hold now. Kafka sends a backlog in long runs of one partition,
-    /// which small shares would chop into many small writes. So many partitions share half of
-    /// the memory equally, and borrow from the other half.
-    fn share(&self) -> usize {
+    fn share(&self, has_loan: bool) -> usize {
         match self.partitions.load(SeqCst) {
             partitions @ ..=Self::FEW => self.bytes / partitions.max(1),
-            _ if self.used.load(SeqCst) < self.bytes / 2 => self.bytes / Self::FEW,
+            _ if has_loan => self.bytes / Self::FEW,
             partitions => self.bytes / 2 / partitions,
         }
     }
+
+    fn block_cost(&self, has_loan: bool) -> usize {
+        BLOCK_COST.min(self.share(has_loan) / 4)
+    }
+
+    fn is_used_up(&self, Holding { bytes, has_loan }: Holding) -> bool {
+        bytes > 0 && bytes + self.block_cost(has_loan) > self.share(has_loan)
+    }
+}
+
+/// What one partition has of the budget. It changes only as the partition's own blocks come and
+/// go, so others' use of memory cannot pause it unnoticed by its lane, or leave its source asleep.
+#[derive(Clone, Copy, Default)]
+struct Holding {
+    bytes: usize,
+    has_loan: bool,
 }
 
 /// The part of a [`Feed`] that the engine keeps.
 pub(crate) struct Gate {
     budget: Arc<Budget>,
-    used: AtomicUsize,
+    holding: Mutex<Holding>,
     position: AtomicI64,
     closed: AtomicBool,
     source: AtomicWaker,
@@ -59,7 +76,7 @@ impl Gate {
         budget.partitions.fetch_add(1, SeqCst);
         Arc::new(Self {
             budget: budget.clone(),
-            used: AtomicUsize::new(0),
+            holding: Mutex::default(),
             position: AtomicI64::new(position),
             closed: AtomicBool::new(false),
             source: AtomicWaker::new(),
@@ -76,12 +93,21 @@ impl Gate {
 
     /// Whether its partition has to pause.
     pub fn is_full(&self) -> bool {
-        let used = self.used.load(SeqCst);
-        used > 0 && used + self.block_cost() > self.budget.share()
+        self.budget.is_used_up(*self.holding.lock())
     }
 
     fn block_cost(&self) -> usize {
-        BLOCK_COST.min(self.budget.share() / 4)
+        self.budget.block_cost(self.holding.lock().has_loan)
+    }
+
+    fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        let (budget, mut holding) = (&self.budget, self.holding.lock());
+        holding.bytes += bytes;
+        if bytes > 0 && !holding.has_loan && budget.is_used_up(*holding) {
+            let take = |loans: usize| loans.checked_sub(1);
+            holding.has_loan = budget.spare_loans.try_update(SeqCst, SeqCst, take).is_ok();
+        }
+        Charge { gate: self.clone(), bytes }
     }
 
     /// The position up to which messages were admitted.
@@ -98,8 +124,13 @@ pub(crate) struct Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.gate.used.fetch_sub(self.bytes, SeqCst);
-        self.gate.budget.used.fetch_sub(self.bytes, SeqCst);
+        let (budget, mut holding) = (&self.gate.budget, self.gate.holding.lock());
+        holding.bytes -= self.bytes;
+        if holding.has_loan && holding.bytes <= budget.share(false) / 2 {
+            holding.has_loan = false;
+            budget.spare_loans.fetch_add(1, SeqCst);
+        }
+        drop(holding);
         self.gate.source.wake();
     }
 }
@@ -201,8 +232,7 @@ impl Feed {
     }
 
     fn send(&mut self, messages: Vec<super::Message>, end: i64, bytes: usize) {
-        self.gate.used.fetch_add(bytes, SeqCst);
-        self.gate.budget.used.fetch_add(bytes, SeqCst);
+        let charge = self.gate.charge(bytes);
         self.gate.position.store(end, SeqCst);
         let block = Block {
             topic: self.topic.clone(),
@@ -212,7 +242,7 @@ impl Feed {
             end,
             tick: None,
             attempts: Default::default(),
-            _charge: Some(Charge { gate: self.gate.clone(), bytes }),
+            _charge: Some(charge),
         };
 
         (self.deliver)(Reading::Block(block));
@@ -221,15 +251,13 @@ impl Feed {
 
 #[cfg(test)]
 mod tests {
-    use parking_lot::Mutex;
-
     use super::*;
     use crate::component::NewMessage;
     use crate::scheduler::seeded::seeds;
 
     /// Partitions get runs of messages, and some of them never give their memory back.
     #[test]
-    fn partitions_that_borrow_stay_within_the_budget_and_starve_no_other() {
+    fn partitions_that_borrow_stay_within_the_budget_and_neither_pause_nor_starve_others() {
         const BYTES: usize = 1 << 20;
         let run = Vec::from_iter((0..).zip(vec![NewMessage::new([0; 100]); 100]));
         for seed in seeds(20) {
@@ -247,21 +275,27 @@ mod tests {
                 }
             }));
             let (partitions, stuck) = (feeds.len(), rng.i32(0..feeds.len() as i32));
-            for _ in 0..300 {
-                let feed = &mut feeds[rng.usize(..partitions)];
+            let bytes = |feed: &Feed| feed.gate.holding.lock().bytes;
+            let mut are_full = vec![false; partitions];
+            for step in 0..300 {
+                let partition = rng.i32(0..partitions as i32);
+                let feed = &mut feeds[partition as usize];
                 while !feed.gate.is_full() {
                     feed.gate.position.store(0, SeqCst);
                     feed.admit(&run, 0);
                 }
-                let (partition, own) = (feed.partition, feed.gate.used.load(SeqCst));
-                assert!(own >= BYTES / partitions / 4, "{own} bytes for one of {partitions}");
-                let all: usize = feeds.iter().map(|feed| feed.gate.used.load(SeqCst)).sum();
-                assert!(all <= BYTES, "{all} bytes for {partitions} partitions");
-                assert_eq!(all, budget.used.load(SeqCst));
+                are_full[partition as usize] = true;
+                let sharers = if step == 0 { partitions.min(Budget::FEW) } else { 2 * partitions };
+                assert!(bytes(feed) >= BYTES / sharers / 2, "too little for one of {partitions}");
+                assert!(feeds.iter().map(bytes).sum::<usize>() <= BYTES);
                 if partition >= stuck && rng.u8(..4) == 0 {
                     held.lock().retain(|(holder, _)| *holder != partition);
+                    are_full[partition as usize] = false;
                 }
+                assert_eq!(Vec::from_iter(feeds.iter().map(|feed| feed.gate.is_full())), are_full);
             }
+            held.lock().clear();
+            assert_eq!(budget.spare_loans.load(SeqCst), Budget::FEW / 2);
         }
     }
 }
