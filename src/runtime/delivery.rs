@@ -24,6 +24,8 @@ use crate::tracking::NodeId;
 /// How long an ack may wait for the rest of its batch. It doubles while nothing happens.
 const FIRST_REPORT: Duration = Duration::from_millis(50);
 const SLOWEST_REPORT: Duration = Duration::from_millis(800);
+/// Waking a lane costs more than a call that is this quick, so its report waits for the next one's.
+const QUICK_CALL: Duration = Duration::from_millis(1);
 
 pub(super) struct Delivery {
     pub lane: LaneLink,
@@ -76,7 +78,7 @@ struct Courier<'a> {
     options: SinkOptions,
     room: Semaphore,
     outage: Outage,
-    /// Waking a lane costs more than a quick call, so a report waits while calls can go on.
+    /// It is sent before this task waits, and after a call that was not quick.
     unsent: Mutex<Option<(LaneLink, Report)>>,
 }
 
@@ -166,6 +168,9 @@ impl Courier<'_> {
             let error = ending.err().unwrap_or_else(|| Error::retry("it was dropped with no ack"));
             let failed = rest.dropped.iter().map(|&item| (item, error.clone())).collect();
             self.send(delivery, &call, Vec::new(), failed);
+        }
+        if scheduler.now() > began + QUICK_CALL {
+            self.flush();
         }
         rest.unavailable.sort_by_key(|item| (item.root, item.record));
         rest.unavailable

@@ -32,7 +32,6 @@ impl Trees {
         self.open.resize((end - self.sealed) as usize, Tree::default());
     }
 
-    #[inline]
     fn live(&mut self, root: u64, attempt: u32) -> Option<&mut Tree> {
         let tree = self.open.get_mut(root.checked_sub(self.sealed)? as usize)?;
         (tree.attempt == attempt || !Rule::Attempt.holds()).then_some(tree)
@@ -56,7 +55,6 @@ impl Trees {
     }
 
     /// Says whether the ack counted.
-    #[inline]
     pub fn ack(&mut self, root: u64, attempt: u32) -> bool {
         self.live(root, attempt).map(|tree| tree.pending -= 1).is_some()
     }
