@@ -4,12 +4,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::bound::Bound;
@@ -22,55 +24,37 @@ use crate::json::View;
 /// Below the size at which servers refuse a batch by default.
 const MOST_BYTES: usize = 40 << 10;
 /// For one call. The driver's futures are large, so each is used for one request after another.
-const MOST_SENDERS: usize = 128;
+const MOST_SENDERS: usize = 256;
 
 struct Write<T> {
     tuple: Unacked<T>,
     /// Where it is in the outbox's values.
     place: Range<usize>,
-    /// Rows of different partitions in one batch would be slower, but still right.
+    /// A hash, which means nothing for counters. Rows of different partitions in one batch would
+    /// be slower, but still right.
     partition: u64,
 }
 
 /// The rows of one call.
-struct Outbox<'a, T> {
-    server: &'a Server,
-    statements: &'a Statements,
+struct Outbox<T> {
+    to: Arc<(Server, Statements)>,
     values: Vec<u8>,
     unsent: Mutex<VecDeque<Write<T>>>,
     most_bytes: usize,
 }
 
 pub(super) async fn write<T: Serialize + Record>(
-    server: &Server,
-    statements: &Statements,
+    to: &Arc<(Server, Statements)>,
     mapping: &Mapping,
     tuples: Vec<Unacked<T>>,
 ) {
-    let outbox = Outbox::new(server, statements, mapping, tuples);
-    let mut senders = FuturesUnordered::new();
-    while senders.len() < MOST_SENDERS && !outbox.unsent.lock().is_empty() {
-        let mut waiting = pin!(server.turn());
-        let turn = loop {
-            tokio::select! {
-                biased;
-                turn = &mut waiting => break turn,
-                Some(()) = senders.next() => {}
-            }
-        };
-        senders.push(outbox.send(outbox.take_batch(Vec::new()), turn));
-    }
-    senders.collect().await
+    // Past its budget, tokio would have every answered request polled in vain.
+    to.0.runtime.run(unconstrained(Outbox::new(to, mapping, tuples).send_all())).await;
 }
 
-impl<'a, T: Serialize + Record> Outbox<'a, T> {
+impl<T: Serialize + Record> Outbox<T> {
     /// Fails the tuples that make no row.
-    fn new(
-        server: &'a Server,
-        statements: &'a Statements,
-        mapping: &Mapping,
-        tuples: Vec<Unacked<T>>,
-    ) -> Self {
+    fn new(to: &Arc<(Server, Statements)>, mapping: &Mapping, tuples: Vec<Unacked<T>>) -> Self {
         let key_length =
             mapping.table.key().iter().filter(|c| c.role == Role::PartitionKey).count();
         let (mut writes, mut values, mut scratch) =
@@ -79,7 +63,7 @@ impl<'a, T: Serialize + Record> Outbox<'a, T> {
             let (tuple, start) = (unacked.tuple(), values.len());
             whereabouts::take_up(tuple.suspect());
             let row = catch_panic(|| mapping.row(tuple, View::of(tuple.record(), &mut scratch)?));
-            match row.flatten().and_then(|row| statements.bind(row, &mut values)) {
+            match row.flatten().and_then(|row| to.1.bind(row, &mut values)) {
                 Ok(()) => {
                     let partition = xxh3_64(Bound(&values[start..]).first(key_length));
                     writes.push(Write { tuple: unacked, place: start..values.len(), partition });
@@ -88,10 +72,26 @@ impl<'a, T: Serialize + Record> Outbox<'a, T> {
             }
         }
         whereabouts::take_up(None);
-        // A counter must not be sent twice, as it is after a batch is refused.
+        // Counters go alone: after a batch is refused, they would be sent twice.
         let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
         writes.sort_unstable_by_key(|write| (write.partition, write.place.start));
-        Self { server, statements, values, unsent: Mutex::new(writes.into()), most_bytes }
+        Self { to: to.clone(), values, unsent: Mutex::new(writes.into()), most_bytes }
+    }
+
+    async fn send_all(self) {
+        let mut senders = FuturesUnordered::new();
+        while senders.len() < MOST_SENDERS && !self.unsent.lock().is_empty() {
+            let mut waiting = pin!(self.to.0.turn());
+            let turn = loop {
+                tokio::select! {
+                    biased;
+                    turn = &mut waiting => break turn,
+                    Some(()) = senders.next() => {}
+                }
+            };
+            senders.push(self.send(self.take_batch(Vec::new()), turn));
+        }
+        senders.collect().await
     }
 
     /// Fills an empty batch, unless no row is left.
@@ -114,8 +114,8 @@ impl<'a, T: Serialize + Record> Outbox<'a, T> {
     }
 
     /// Sends this batch, and then others until none is left.
-    async fn send(&self, mut batch: Vec<Write<T>>, mut turn: Turn<'a>) {
-        let Self { server, statements, .. } = *self;
+    async fn send<'a>(&'a self, mut batch: Vec<Write<T>>, mut turn: Turn<'a>) {
+        let (server, statements) = &*self.to;
         loop {
             let result = match &batch[..] {
                 [] => return,
@@ -137,8 +137,9 @@ impl<'a, T: Serialize + Record> Outbox<'a, T> {
     }
 
     async fn send_alone(&self, write: Write<T>) {
-        let _turn = self.server.turn().await;
-        let result = self.server.write(self.statements, self.bound(&write)).await;
+        let (server, statements) = &*self.to;
+        let _turn = server.turn().await;
+        let result = server.write(statements, self.bound(&write)).await;
         write.tuple.settle(result);
     }
 }

@@ -2,7 +2,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokio::task::coop::unconstrained;
 
 use super::batches;
 use super::local::LocalTable;
@@ -53,7 +52,7 @@ struct Writer {
 
 enum Target {
     Closed,
-    Server(Mapping, Box<(Server, Statements)>),
+    Server(Mapping, Arc<(Server, Statements)>),
     /// It has no mapping if there is no schema to check rows against.
     Local(Option<Mapping>, Arc<LocalTable>),
 }
@@ -123,7 +122,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
         }
         let mapping = Mapping::new(table.ok_or_else(|| self.no_table())?, settings, context)?;
         let statements = server.prepare(&mapping.table, settings).await?;
-        self.target = Target::Server(mapping, Box::new((server, statements)));
+        self.target = Target::Server(mapping, Arc::new((server, statements)));
         Ok(())
     }
 
@@ -143,10 +142,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
         match &self.target {
-            Target::Server(mapping, to) => {
-                // Past its budget, tokio would have every answered request polled in vain.
-                unconstrained(batches::write(&to.0, &to.1, mapping, tuples)).await;
-            }
+            Target::Server(mapping, to) => batches::write(to, mapping, tuples).await,
             _ => write_each(self, tuples).await,
         }
     }

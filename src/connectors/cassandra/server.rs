@@ -21,6 +21,7 @@ use super::row::{Cell, Row};
 use super::settings::Settings;
 use super::table::{Column, Role, Table, TableName, quote};
 use crate::component::{Error, Result};
+use crate::connectors::client_runtime::ClientRuntime;
 
 /// For the calls that the driver gives no deadline.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -34,6 +35,8 @@ pub(super) struct Server {
     session: Session,
     hosts: String,
     turns: Semaphore,
+    /// Requests that are made beside the connections go out together, and wake no other thread.
+    pub runtime: ClientRuntime,
 }
 
 pub(super) struct Statements {
@@ -77,7 +80,10 @@ impl Server {
         if let Some(datacenter) = &settings.local_dc {
             builder = builder.prefer_datacenter(datacenter.clone());
         }
-        let session = in_time(&hosts, builder.build()).await?.map_err(|error| {
+        let runtime = ClientRuntime::new("cassandra")
+            .map_err(|error| Error::unavailable(format!("Cassandra at {hosts}: {error}")))?;
+        let connecting = runtime.run(async move { builder.build().await });
+        let session = in_time(&hosts, connecting).await?.map_err(|error| {
             // The driver tells a refused login from an outage only in its text.
             if error.to_string().to_lowercase().contains("authentication") {
                 let fix = "Check `username` and `password`";
@@ -93,7 +99,7 @@ impl Server {
                 return Err(settings.section.error("local_dc", format!("is not one of {known:?}")));
             }
         }
-        Ok(Self { session, hosts, turns: Semaphore::new(REQUESTS_AT_ONCE) })
+        Ok(Self { session, hosts, turns: Semaphore::new(REQUESTS_AT_ONCE), runtime })
     }
 
     pub async fn turn(&self) -> Turn<'_> {

@@ -10,17 +10,16 @@ use bytes::Bytes;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
-use tokio::runtime::{self, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::component::store::{Renamed, Store, Upload};
 use crate::component::{Error, Result};
+use crate::connectors::client_runtime::ClientRuntime;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log says who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
-/// The client has one thread for every two cores, up to this many. More would only pass work around.
-const MOST_THREADS: usize = 4;
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 
@@ -40,13 +39,7 @@ struct Inner {
 /// and they end with that.
 struct Session {
     client: Client,
-    runtime: Option<Runtime>,
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
+    _runtime: ClientRuntime,
 }
 
 impl Hdfs {
@@ -75,30 +68,17 @@ impl Hdfs {
         if let Some(client) = &*slot {
             return Ok(client.clone());
         }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads((cores / 2).clamp(1, MOST_THREADS))
-            .thread_name("hdfs")
-            .enable_all()
-            .build();
-        let runtime =
-            runtime.map_err(|error| Error::unavailable(format!("{}: {error}", self.0.url)))?;
+        let runtime = ClientRuntime::new("hdfs")
+            .map_err(|error| Error::unavailable(format!("{}: {error}", self.0.url)))?;
         let builder = ClientBuilder::new()
             .with_url(&self.0.url)
             .with_config(self.0.properties.clone())
-            .with_io_runtime(runtime.handle().clone());
-        match builder.build() {
-            Ok(client) => {
-                Ok(slot.insert(Arc::new(Session { client, runtime: Some(runtime) })).clone())
-            }
-            Err(error) => {
-                runtime.shutdown_background();
-                Err(Error::fatal(format!(
-                    "{}: {error}. Give the NameNode's port in `url`, or set HADOOP_CONF_DIR",
-                    self.0.url
-                )))
-            }
-        }
+            .with_io_runtime(runtime.handle.clone());
+        let client = builder.build().map_err(|error| {
+            let fix = "Give the NameNode's port in `url`, or set HADOOP_CONF_DIR";
+            Error::fatal(format!("{}: {error}. {fix}", self.0.url))
+        })?;
+        Ok(slot.insert(Arc::new(Session { client, _runtime: runtime })).clone())
     }
 
     /// The outer error is a missed deadline.
