@@ -1,5 +1,6 @@
 """Kafka to Cassandra: the rate from a backlog, and the delay at a steady rate."""
 
+import statistics
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,11 +92,12 @@ def delays() -> Delays:
 
 
 def latency(rounds: int) -> list[Figure]:
-    runs = sorted(in_turns(rounds, {"delays": delays})["delays"], key=lambda run: run.p99 - run.bare_p99)
-    run = runs[len(runs) // 2]
-    detail = (
-        f"{run.p99:.1f} against {run.bare_p99:.1f} ms; medians {run.median:.1f} and {run.bare_median:.1f}; "
-        f"99% of rows are at most {run.later_p99:.1f} ms behind the loop's"
-    )
-    above = max(run.p99 - run.bare_p99, 0)
-    return [Figure("Kafka to a row: ms above a bare loop, at p99", above, most=10, detail=detail)]
+    runs = in_turns(rounds, {"delays": delays})["delays"]
+    run = sorted(runs, key=lambda run: run.p99 - run.bare_p99)[len(runs) // 2]
+    detail = f"{run.p99:.1f} against {run.bare_p99:.1f} ms; medians {run.median:.1f} and {run.bare_median:.1f}"
+    # A long pause of a server sets both p99s, and would hide a steady lag.
+    lag = statistics.median(run.later_p99 for run in runs)
+    return [
+        Figure("Kafka to a row: ms above a bare loop, at p99", max(run.p99 - run.bare_p99, 0), most=10, detail=detail),
+        Figure("The same, row by row: p99 of the ms behind the loop", lag, most=10),
+    ]
