@@ -4,7 +4,8 @@ COPY . .
 RUN cargo build --release --locked --bin topology
 
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends tzdata && rm -rf /var/lib/apt/lists/* \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 tzdata \
+    && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home topology
 COPY --from=build /src/target/release/topology /usr/local/bin/
 USER 10001

@@ -7,7 +7,8 @@ COPY . .
 RUN cargo build --release
 
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends tzdata && rm -rf /var/lib/apt/lists/* \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 tzdata \
+    && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home topology
 COPY --from=build /src/my-topology/target/release/my-topology /usr/local/bin/topology
 USER 10001

@@ -10,7 +10,8 @@ use tracing_subscriber::EnvFilter;
 use crate::runtime::Progress;
 
 /// The clients' failures come back as errors, which say more than their own logs.
-const DEFAULT_LOG: &str = "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off";
+const DEFAULT_LOG: &str =
+    "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off,object_store=off";
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 

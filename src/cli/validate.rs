@@ -9,6 +9,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::{drawing, report};
+use crate::component::store::Store;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
 use crate::ledger::Layout;
@@ -120,7 +121,7 @@ async fn check_spout(
             return Ok(());
         }
         if spec.connector.is_own() {
-            files::opener(topology)(storage)?.list(&topology.name).await?;
+            check_store(&*files::opener(topology)(storage)?, &topology.name).await?;
         }
         let found = spec.connector.check(options.needs(topology, spout)).await?;
         topics.extend(found.into_iter().map(|(topic, count)| (topic, Some(count))));
@@ -139,7 +140,7 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
         let checked = match &node.kind {
             Kind::Sink(sink) => sink.check(&context.seated(topology.seat(id))).await,
             Kind::Files(sink) if context.has_servers() => {
-                async { open(&sink.spec.url)?.list("_ledger").await.map(drop) }.await
+                async { check_store(&*open(&sink.spec.url)?, Layout::LEDGERS).await }.await
             }
             _ => Ok(()),
         };
@@ -148,6 +149,11 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
             .map(|e| if e.is_in_settings() { e } else { e.context(format!("`{}`", node.name)) })
     });
     join_all(checks).await.into_iter().flatten().collect()
+}
+
+async fn check_store(store: &dyn Store, folder: &str) -> Result<()> {
+    store.list(folder).await?;
+    store.check().await
 }
 
 fn component(topology: &Topology, id: usize) -> Component {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,10 @@ use regex::Regex;
 use super::batch::Batch;
 use super::{Result, Tuple};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct FileSpec {
     pub url: String,
-    pub properties: BTreeMap<String, String>,
+    pub access: Access,
     /// Whether the settings put the ledger under this URL.
     pub holds_ledger: bool,
     pub topics: Option<Regex>,
@@ -23,6 +24,20 @@ pub(crate) struct FileSpec {
     pub compression: Compression,
     pub roll_size: u64,
     pub roll_age: Duration,
+}
+
+/// How to reach the server of a URL. It holds secrets, and so has no `Debug`.
+#[derive(Clone, Default)]
+pub(crate) struct Access {
+    pub properties: BTreeMap<String, String>,
+    pub login: Option<Login>,
+}
+
+/// For Kerberos. Without a keytab, the cache must have a ticket.
+#[derive(Clone)]
+pub(crate) struct Login {
+    pub principal: String,
+    pub keytab: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,14 +4,28 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::Result;
+
+/// How the name of a staged file ends. No other name does.
+pub(crate) const STAGED: &str = ".staged";
 
 /// The files under one URL. Paths are relative to it, and every call has a deadline.
 ///
 /// A call that fails as `unavailable` may have taken effect, or may take effect later.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
+    /// Fails if the server could not keep the promises below. It may write, and tidies up.
+    async fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How many bytes an upload gathers before it sends them.
+    fn part_size(&self) -> usize {
+        0
+    }
+
     async fn read(&self, path: &str) -> Result<Option<Bytes>>;
 
     /// At most `length` bytes, from `start` on.
@@ -20,7 +34,9 @@ pub(crate) trait Store: Send + Sync {
     async fn size(&self, path: &str) -> Result<Option<u64>>;
 
     /// The names in a folder; none if it is missing.
-    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
+    }
 
     /// The same with each file's size. A folder has none.
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>>;
@@ -29,13 +45,18 @@ pub(crate) trait Store: Send + Sync {
     /// A crash may leave a file beside it, named with a dot and then the same name.
     async fn create(&self, path: &str, content: Bytes) -> Result<bool>;
 
-    /// Starts a new file.
-    async fn stage(&self, path: &str) -> Result<Box<dyn Upload>>;
+    /// Starts a new file, which is found at `path` until it is published as `name`.
+    async fn stage(&self, path: &str, name: &str) -> Result<Box<dyn Upload>>;
 
-    /// Moves a finished file in one step, and never over another.
-    async fn rename(&self, from: &str, to: &str) -> Result<Renamed>;
+    /// Shows a finished file in one step, and never over another.
+    async fn publish(
+        &self,
+        staged: &str,
+        name: &str,
+        upload: Option<&Multipart>,
+    ) -> Result<Published>;
 
-    /// Deletes a file or a whole folder, if it is there.
+    /// Deletes a file or a whole folder, if it is there, with all that is staged in it.
     async fn delete(&self, path: &str) -> Result<()>;
 }
 
@@ -61,7 +82,7 @@ impl dyn Store {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Renamed {
+pub(crate) enum Published {
     Done,
     TargetExists,
     SourceMissing,
@@ -72,8 +93,15 @@ pub(crate) enum Renamed {
 pub(crate) trait Upload: Send {
     async fn write(&mut self, chunk: Bytes) -> Result<()>;
 
-    /// Makes it durable.
-    async fn finish(&mut self) -> Result<()>;
+    /// Makes it durable. A store that cannot rename gives what it needs to publish it.
+    async fn finish(&mut self) -> Result<Option<Multipart>>;
+}
+
+/// An upload that lacks only its completion. The staged name then holds a marker, not the bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Multipart {
+    pub id: String,
+    pub parts: Vec<String>,
 }
 
 /// Gives the store at a URL, without waiting for a server.

@@ -110,13 +110,16 @@ impl Config {
 
     /// A digest of the settings that shape the output. Secrets and addresses have no part in it.
     pub(crate) fn fingerprint(&self) -> String {
-        const IGNORED: [&str; 9] = [
+        const IGNORED: [&str; 12] = [
             "kafka",
             "worker",
             "local",
             "dead_letters",
             "hosts",
             "username",
+            "tls",
+            "principal",
+            "keytab",
             "properties",
             "roll_size",
             "roll_age",
@@ -130,7 +133,16 @@ impl Config {
 /// Whether the value of a key with this name must never be shown.
 pub(crate) fn is_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    let words = ["password", "secret", "token", "credential", "jaas", "key.pem", "oauthbearer"];
+    let words = [
+        "password",
+        "secret",
+        "token",
+        "credential",
+        "jaas",
+        "key.pem",
+        "oauthbearer",
+        "customer_key",
+    ];
     words.iter().any(|word| key.contains(word))
 }
 

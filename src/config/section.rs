@@ -41,6 +41,17 @@ impl Section {
         table.into_iter().flat_map(BTreeMap::keys).map(String::as_str)
     }
 
+    /// The table under a key. It is empty if something else is there, or nothing.
+    pub(crate) fn inner(&self, key: &str) -> Self {
+        let nothing = Node { value: Value::Text(String::new()), origin: self.node.origin };
+        let node = self.node(key).cloned().unwrap_or(nothing);
+        Self::new(self.file(), format!("{}.{key}", self.name), node)
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.node.value, Value::Table(_))
+    }
+
     /// An error at the line of `key`. The message goes on from the key's name: "is too long".
     pub fn error(&self, key: &str, message: impl Display) -> Error {
         let origin = self.node(key).unwrap_or(&self.node).origin;

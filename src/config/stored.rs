@@ -21,8 +21,16 @@ pub(crate) struct Stored {
 /// Narrower than what is never printed, since a mistake here refuses a harmless value.
 pub(super) fn holds_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    let words =
-        ["password", "passphrase", "secret", "credential", "jaas", "key.pem", "oauthbearer.config"];
+    let words = [
+        "password",
+        "passphrase",
+        "secret",
+        "credential",
+        "jaas",
+        "key.pem",
+        "oauthbearer.config",
+        "customer_key",
+    ];
     let is_place =
         ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
     let ends = ["token", "api_key", "apikey", "access_key", "private_key"];

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::component::store::Multipart;
 use crate::component::{Error, Result};
 use crate::tracking::{Checkpoint, Offsets, Position};
 
@@ -100,6 +101,9 @@ pub(crate) struct FileRecord {
     /// That of its lines, if they are compressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plain_crc32: Option<u32>,
+    /// On a store that cannot rename, what publishing completes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upload: Option<Multipart>,
     /// Where its lines came from, in line order.
     pub runs: Vec<Run>,
 }

@@ -157,6 +157,7 @@ impl Ledger {
             staged: file.staged.clone(),
             name: file.name.clone(),
             size: file.size,
+            upload: file.upload.clone(),
             ..FileRecord::default()
         };
         self.files.insert(self.head, entry.files().iter().map(brief).collect());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{FileRecord, Ledger};
-use crate::component::store::{Renamed, Store};
+use crate::component::store::{Published, Store};
 use crate::component::{Error, Result};
 
 const RENAMES_AT_ONCE: usize = 16;
@@ -75,19 +75,23 @@ impl Ledger {
 
 /// Anyone may do this, any number of times.
 async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
-    let renamed = store.rename(&file.staged, &file.name).await?;
-    if renamed == Renamed::Done {
+    let published = store.publish(&file.staged, &file.name, file.upload.as_ref()).await?;
+    if published == Published::Done {
         return Ok(());
     }
-    match (renamed, store.size(&file.name).await?) {
-        (Renamed::TargetExists, Some(size)) if size != file.size => {
+    match (published, store.size(&file.name).await?) {
+        (Published::TargetExists, Some(size)) if size != file.size => {
             return Err(Error::fatal(format!(
                 "{} cannot be published, because another file has the name {}. Move that file \
                  away, then start the worker again",
                 file.staged, file.name
             )));
         }
-        (Renamed::TargetExists, None) => {
+        // The answer to its completion was lost. With its marker, the file would pass as staged.
+        (Published::TargetExists, Some(_)) if file.upload.is_some() => {
+            store.delete(&file.staged).await?
+        }
+        (Published::TargetExists, None) => {
             return Err(Error::unavailable(format!("{} is being moved", file.name)));
         }
         // Users move and delete finished files, so this is no reason to stop.
@@ -95,6 +99,11 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
             "the committed file {} is neither there nor at {}",
             file.name,
             file.staged
+        ),
+        (_, Some(size)) if size != file.size => tracing::warn!(
+            "the committed file {} of {} bytes is gone, and one of {size} has its name",
+            file.name,
+            file.size
         ),
         (_, Some(_)) => {}
     }

@@ -62,7 +62,7 @@ async fn write(dice: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Re
             size: content.len() as u64,
             ..FileRecord::default()
         };
-        store.stage(&file.staged).await?.write(content.into()).await?;
+        store.stage(&file.staged, &file.name).await?.write(content.into()).await?;
         let entry = commit(&writer, partition, from, to, vec![file]);
         let Appended::At(number) = ledger.append(&entry).await? else { return Ok(()) };
         receipts.lock().push((number, entry.clone()));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::network::Network;
-use crate::component::store::{Renamed, Store, Upload};
+use crate::component::store::{Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 
 type Files = BTreeMap<String, Vec<u8>>;
@@ -75,10 +75,6 @@ impl Store for MemoryStore {
         self.call(path, |files, path| files.get(&path).map(|file| file.len() as u64)).await
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
-    }
-
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
         let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.call(&folder, |files, folder| {
@@ -105,20 +101,20 @@ impl Store for MemoryStore {
         .await
     }
 
-    async fn stage(&self, path: &str) -> Result<Box<dyn Upload>> {
+    async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
         assert!(self.create(path, Bytes::new()).await?, "the staged name {path} is used twice");
         Ok(Box::new(MemoryUpload(self.clone(), path.to_owned())))
     }
 
-    async fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
         let from = format!("{}{from}", self.root);
         self.call(to, move |files, to| match files.get(&from) {
-            None => Renamed::SourceMissing,
-            Some(_) if files.contains_key(&to) => Renamed::TargetExists,
+            None => Published::SourceMissing,
+            Some(_) if files.contains_key(&to) => Published::TargetExists,
             Some(_) => {
                 let content = files.remove(&from).unwrap_or_default();
                 files.insert(to, content);
-                Renamed::Done
+                Published::Done
             }
         })
         .await
@@ -145,7 +141,7 @@ impl Upload for MemoryUpload {
             .map(drop)
     }
 
-    async fn finish(&mut self) -> Result<()> {
-        self.0.call(&self.1, |_, _| ()).await
+    async fn finish(&mut self) -> Result<Option<Multipart>> {
+        self.0.call(&self.1, |_, _| None).await
     }
 }

@@ -94,7 +94,7 @@ fn a_datanode_that_dies_under_a_file_costs_only_time() {
     worker.await_log("reading");
     let root = format!("/tests/{}", job.name);
     wait_until("a file is being written", || {
-        stack(&["hdfs", "-ls", "-R", &root]).lines().any(|l| l.ends_with("/00000001"))
+        stack(&["hdfs", "-ls", "-R", &root]).lines().any(|l| l.ends_with("/00000001.staged"))
     });
     stack(&["down", "datanode"]);
     send(200..1000);

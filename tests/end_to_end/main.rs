@@ -13,6 +13,7 @@ mod operations;
 mod poison;
 mod replay;
 mod rust;
+mod security;
 mod seek;
 mod settings;
 mod support;

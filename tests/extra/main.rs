@@ -1,7 +1,11 @@
 //! The tests that need programs from conda-forge. `scripts/test --extra` starts what they need.
 
+#[cfg(feature = "gssapi")]
+mod gssapi;
+mod kerberos;
 mod kubernetes;
 mod prometheus;
+mod s3;
 #[allow(dead_code, reason = "the other suite uses the rest")]
 #[path = "../end_to_end/support/mod.rs"]
 mod support;

@@ -16,12 +16,13 @@ use crate::admin::audit::{Audit, contents};
 use crate::admin::letters::Round;
 use crate::admin::{Period, Site};
 use crate::component::files::Compression;
-use crate::component::store::Store;
+use crate::component::store::{STAGED, Store};
 use crate::component::{Error, Result};
 use crate::ledger::{Appended, Commit, Entry, FileRecord, History, Ledger, Page, Repair, Run};
 use crate::topology::Kind;
 
 const JOB: &str = "repair";
+const CLEARED: &str = "another run of this replay has cleared it away; try again";
 
 pub(crate) async fn rebuild_missing(
     reopen: impl Reopen,
@@ -120,8 +121,7 @@ impl Loss<'_> {
                 Appended::Refused(why) => return Ok(Err(why)),
             }
             if store.size(&self.file.name).await?.is_none() {
-                verdict =
-                    Err("another run of this replay has cleared it away; try again".to_owned());
+                verdict = Err(CLEARED.to_owned());
             }
         }
         store.delete(&scratch).await?;
@@ -172,7 +172,11 @@ impl Loss<'_> {
             let staged = format!("{scratch}/{}", new.name);
             let new = FileRecord { url: file.url.clone(), staged, name: file.name.clone(), ..new };
             if has_same_lines(store, &new, file).await? {
-                return Ok(Ok(new));
+                return if new.upload.is_some() {
+                    stage_again(store, new).await
+                } else {
+                    Ok(Ok(new))
+                };
             }
         }
         let (then, now) = (&self.commit.by, &self.site.options.maker);
@@ -221,6 +225,21 @@ impl Loss<'_> {
         }
         Ok(Ok(log.earliest))
     }
+}
+
+/// An upload can only be published under the name that it began with.
+async fn stage_again(store: &dyn Store, file: FileRecord) -> Result<Verdict<FileRecord>> {
+    let (staged, mut copied) = (format!("{}{STAGED}", file.staged), 0);
+    let mut upload = store.stage(&staged, &file.name).await?;
+    while copied < file.size {
+        let part = store.read_part(&file.staged, copied, store.part_size()).await?;
+        let Some(part) = part.filter(|part| !part.is_empty()) else {
+            return Ok(Err(CLEARED.to_owned()));
+        };
+        copied += part.len() as u64;
+        upload.write(part).await?;
+    }
+    Ok(Ok(FileRecord { staged, upload: upload.finish().await?, ..file }))
 }
 
 /// Partitions may interleave in another way. So the new lines are summed up by the runs of the

@@ -14,6 +14,7 @@ mod row;
 mod server;
 mod settings;
 mod table;
+mod tls;
 
 pub use bolt::CassandraBolt;
 pub(crate) use local::LocalTable;

@@ -20,6 +20,7 @@ use super::cql::Schema;
 use super::row::{Cell, Row};
 use super::settings::Settings;
 use super::table::{Column, Role, Table, TableName, quote};
+use super::tls::{self, Tls};
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
 
@@ -73,7 +74,8 @@ async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
 impl Server {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let hosts = settings.hosts.join(",");
-        let mut builder = SessionBuilder::new().known_nodes(&settings.hosts);
+        let tls = settings.tls.as_ref().map(Tls::context).transpose()?;
+        let mut builder = SessionBuilder::new().known_nodes(&settings.hosts).tls_context(tls);
         if let Some((user, password)) = &settings.login {
             builder = builder.user(user, password);
         }
@@ -84,12 +86,19 @@ impl Server {
             .map_err(|error| Error::unavailable(format!("Cassandra at {hosts}: {error}")))?;
         let connecting = runtime.run(async move { builder.build().await });
         let session = in_time(&hosts, connecting).await?.map_err(|error| {
+            if let Some(fix) = tls::fix(&error.to_string()) {
+                return Error::fatal(format!(
+                    "TLS with Cassandra at {hosts} fails: {error}. {fix}"
+                ));
+            }
             // The driver tells a refused login from an outage only in its text.
             if error.to_string().to_lowercase().contains("authentication") {
                 let fix = "Check `username` and `password`";
                 return Error::fatal(format!("Cassandra at {hosts} refuses the login. {fix}"));
             }
-            Error::unavailable(format!("Cassandra at {hosts} cannot be reached: {error}"))
+            let hint =
+                if settings.tls.is_none() { ". If it is running, it may need `tls`" } else { "" };
+            Error::unavailable(format!("Cassandra at {hosts} cannot be reached: {error}{hint}"))
         })?;
         if let Some(wanted) = &settings.local_dc {
             let state = session.get_cluster_state();

@@ -5,11 +5,12 @@ use scylla::statement::Consistency;
 
 use super::cql::{Schema, table_name};
 use super::table::TableName;
+use super::tls::Tls;
 use crate::component::Result;
 use crate::config::{Section, units};
 use crate::json::FieldPath;
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "name",
     "topics",
     "hosts",
@@ -24,6 +25,7 @@ const KEYS: [&str; 14] = [
     "local_dc",
     "username",
     "password",
+    "tls",
 ];
 
 const CONSISTENCIES: [(&str, Consistency); 9] = [
@@ -63,6 +65,7 @@ pub(super) struct Settings {
     pub ttl_seconds: Option<u64>,
     pub local_dc: Option<String>,
     pub login: Option<(String, String)>,
+    pub tls: Option<Tls>,
 }
 
 impl Settings {
@@ -102,6 +105,7 @@ impl Settings {
             ttl_seconds: section.parse("ttl", ttl)?,
             local_dc: section.text("local_dc")?.map(str::to_owned),
             login,
+            tls: Tls::read(&section)?,
             section,
         })
     }

@@ -5,14 +5,15 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::folders::Folders;
-use super::location::read_url;
-use crate::component::files::{Compression, Encode, FileSpec};
+use super::location::{Location, read_url};
+use super::s3;
+use crate::component::files::{Access, Compression, Encode, FileSpec, Login};
 use crate::component::{Error, Record, Result, Tuple};
 use crate::config::{Section, units};
 use crate::json::{FieldPath, View};
 use crate::topology::{Destination, FileNode, Kind, Stream, operator};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 15] = [
     "name",
     "topics",
     "url",
@@ -26,6 +27,8 @@ const KEYS: [&str; 13] = [
     "provenance",
     "properties",
     "ledger",
+    "principal",
+    "keytab",
 ];
 
 /// Writes records as lines of JSON, exactly once, into files that are merged across partitions.
@@ -60,8 +63,11 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let compressions =
         [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
     let spec = FileSpec {
+        access: Access {
+            properties: settings.table("properties")?,
+            login: read_login(settings, &url)?,
+        },
         url,
-        properties: settings.table("properties")?,
         top_prefix: folders.top_prefix(),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
         topics: settings.parse("topics", units::pattern)?,
@@ -72,8 +78,39 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     if spec.roll_size < 1024 {
         return Err(settings.error("roll_size", "is below 1KiB; did you leave out the unit?"));
     }
+    if let Ok(Location::S3 { root, .. }) = Location::parse(&spec.url) {
+        folders.longest = fit_s3(settings, &spec, &root)?;
+    }
     let provenance = settings.flag("provenance")?.unwrap_or(false);
     Ok((spec, Encoder { folders, provenance, scratch: Vec::new() }))
+}
+
+fn read_login(settings: &Section, url: &str) -> Result<Option<Login>> {
+    let name = |text: &str| match text.trim() {
+        "" => Err("write a name such as \"etl@EXAMPLE.COM\""),
+        text => Ok(text.to_owned()),
+    };
+    match (settings.parse("principal", name)?, settings.path("keytab")?) {
+        (None, None) => Ok(None),
+        (None, Some(_)) => Err(settings.missing("principal", "\"etl@EXAMPLE.COM\"")),
+        (Some(_), _) if url.starts_with("s3:") => {
+            Err(settings.error("principal", "is for HDFS; put the keys of S3 in `properties`"))
+        }
+        (Some(principal), keytab) => Ok(Some(Login { principal, keytab })),
+    }
+}
+
+/// Checks the limits of S3, and gives the bytes that are left for a folder's path.
+fn fit_s3(settings: &Section, spec: &FileSpec, root: &str) -> Result<usize> {
+    s3::read_properties(&spec.access.properties)
+        .map_err(|why| settings.error("properties", why))?;
+    if spec.roll_size > s3::LARGEST_ROLL {
+        return Err(settings.error("roll_size", "can be at most 32GiB on S3"));
+    }
+    if root.len() > s3::LONGEST_FOLDER / 2 {
+        return Err(settings.error("url", "leaves too little of an S3 key for folders; shorten it"));
+    }
+    Ok(s3::LONGEST_FOLDER - root.len())
 }
 
 pub enum Files {}

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use crate::component::store::{Renamed, Store, Upload};
+use crate::component::store::{Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 
 /// A mount may hang like any server.
@@ -157,21 +157,21 @@ impl Store for Disk {
         .await
     }
 
-    async fn stage(&self, path: &str) -> Result<Box<dyn Upload>> {
+    async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
         let path = self.root.join(path);
         let create = |path: &Path| make_folder(parent(path)).and_then(|()| File::create_new(path));
         Ok(Box::new(DiskUpload { file: Arc::new(call(path.clone(), create).await?), path }))
     }
 
-    async fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
         let from = self.root.join(from);
         call(self.root.join(to), move |to| {
             make_folder(parent(to))?;
             Ok(match if_found(rename_if_free(&from, to))? {
-                Some(true) => Renamed::Done,
-                Some(false) => Renamed::TargetExists,
+                Some(true) => Published::Done,
+                Some(false) => Published::TargetExists,
                 None if from.try_exists()? => return Err(io::Error::other("its folder vanished")),
-                None => Renamed::SourceMissing,
+                None => Published::SourceMissing,
             })
         })
         .await
@@ -198,8 +198,10 @@ impl Upload for DiskUpload {
         call(self.path.clone(), move |_| (&*file).write_all(&chunk)).await
     }
 
-    async fn finish(&mut self) -> Result<()> {
+    async fn finish(&mut self) -> Result<Option<Multipart>> {
         let file = self.file.clone();
-        call(self.path.clone(), move |path| file.sync_all().and_then(|()| sync_parent(path))).await
+        call(self.path.clone(), move |path| file.sync_all().and_then(|()| sync_parent(path)))
+            .await?;
+        Ok(None)
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Folders {
     pieces: Vec<Piece>,
     is_dated: bool,
     pub dating: Dating,
+    /// The most bytes of a whole path.
+    pub longest: usize,
     /// The last record's folder, and the topic and the second, if it depends on nothing else.
     last: String,
     last_holds_for: Option<(Arc<str>, i64)>,
@@ -81,7 +83,14 @@ impl Folders {
         }
         let dating = Dating { field: None, zone: TimeZone::UTC, has_warned: Arc::default() };
         let is_dated = pieces.iter().any(|piece| matches!(piece, Piece::Time { .. }));
-        Ok(Self { pieces, is_dated, dating, last: String::new(), last_holds_for: None })
+        Ok(Self {
+            pieces,
+            is_dated,
+            dating,
+            longest: usize::MAX,
+            last: String::new(),
+            last_holds_for: None,
+        })
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
@@ -128,7 +137,7 @@ impl Folders {
         let out = &mut self.last;
         out.clear();
         for piece in &mut self.pieces {
-            let begins_name = out.is_empty() || out.ends_with('/');
+            let begins_name = out.trim_end().chars().next_back().is_none_or(|last| last == '/');
             match piece {
                 Piece::Literal(text) => out.push_str(text),
                 Piece::Topic => escape(tuple.topic(), begins_name, out),
@@ -151,15 +160,20 @@ impl Folders {
             }
         }
         let folder = &self.last;
+        let too_long = |what, length, limit| {
+            let fields: Vec<_> = self.fields().map(|path| format!("`{path}`")).collect();
+            Err(Error::reject(format!(
+                "the folder from {} would have a {what} of {length} bytes; the limit is {limit}",
+                fields.join(" and ")
+            )))
+        };
         if folder.len() > LONGEST_NAME
             && let Some(name) = folder.split('/').find(|name| name.len() > LONGEST_NAME)
         {
-            let fields: Vec<_> = self.fields().map(|path| format!("`{path}`")).collect();
-            return Err(Error::reject(format!(
-                "the folder from {} would have a name of {} bytes; the limit is {LONGEST_NAME}",
-                fields.join(" and "),
-                name.len()
-            )));
+            return too_long("name", name.len(), LONGEST_NAME);
+        }
+        if folder.len() > self.longest {
+            return too_long("path", folder.len(), self.longest);
         }
         Ok(())
     }
@@ -237,6 +251,8 @@ fn message_time(message: &Message) -> Option<Timestamp> {
 
 /// Escapes as Hive does, and also a first character that would hide the folder.
 fn escape(text: &str, begins_name: bool, out: &mut String) {
+    // MinIO takes ` ..` for `..`.
+    let first = text.len() - text.trim_start().len();
     for (index, c) in text.char_indices() {
         let is_special = matches!(
             c,
@@ -257,7 +273,7 @@ fn escape(text: &str, begins_name: bool, out: &mut String) {
                 | ']'
                 | '^'
         );
-        if is_special || (begins_name && index == 0 && matches!(c, '_' | '.')) {
+        if is_special || (begins_name && index == first && matches!(c, '_' | '.')) {
             // Writing to a `String` cannot fail.
             let _ = write!(out, "%{:02X}", c as u32);
         } else {

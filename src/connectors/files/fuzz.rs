@@ -21,6 +21,7 @@ pub(crate) const TARGETS: &[Target] = &[
             b"hdfs://nn:8020/a%20b/c",
             b"file:///var/%3F",
             b"file://./out",
+            b"s3a://bucket/a%20b//c",
             b"hdfs://n1\r/a%20",
         ],
     },

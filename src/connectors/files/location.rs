@@ -1,5 +1,6 @@
 //! From a URL to a store.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 
 use super::Disk;
 use super::hdfs::Hdfs;
+use super::s3::S3;
+use crate::component::files::Access;
 use crate::component::store::{OpenStore, Store};
 use crate::component::{Error, Result};
 use crate::config::{Section, units};
@@ -17,11 +20,12 @@ use crate::topology::Topology;
 pub(super) enum Location {
     Disk(PathBuf),
     Hdfs { authority: String, root: String },
+    S3 { bucket: String, root: String },
 }
 
 impl Location {
     pub fn parse(url: &str) -> Result<Self, String> {
-        let fix = "write a URL such as \"hdfs://localhost:8020/data\" or \"file:///var/data\"";
+        let fix = "write a URL such as \"hdfs://localhost:8020/data\", \"s3://bucket/data\" or \"file:///var/data\"";
         let decode = |path| percent_decode_str(path).decode_utf8().map_err(|_| fix.to_owned());
         let (scheme, rest) = url.trim().split_once("://").ok_or(fix)?;
         if rest.contains('?') {
@@ -45,13 +49,27 @@ impl Location {
                 }
                 let authority = units::address(authority)
                     .map_err(|_| "name the NameNode with its port, or a nameservice")?;
-                let path = decode(path)?;
-                let names: Vec<_> = path.split('/').filter(|name| !name.is_empty()).collect();
-                if names.iter().any(|name| matches!(*name, "." | "..") || name.contains(':')) {
-                    return Err("an HDFS path cannot hold `:`, `.` or `..`".to_owned());
+                let root = root_of(&decode(path)?, |c| c == ':');
+                Ok(Self::Hdfs {
+                    authority,
+                    root: root.ok_or("an HDFS path cannot hold `:`, `.` or `..`")?,
+                })
+            }
+            // The second is Hadoop's name for the same.
+            "s3" | "s3a" => {
+                let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+                let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+                if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    || !bucket.chars().all(is_legal)
+                {
+                    return Err(
+                        "name only the bucket, and put the endpoint and the keys in `properties`"
+                            .to_owned(),
+                    );
                 }
-                let root = names.iter().map(|name| format!("/{name}")).collect();
-                Ok(Self::Hdfs { authority, root })
+                let root = root_of(&decode(path)?, |c| c.is_ascii_control());
+                let root = root.ok_or("an S3 path cannot hold a control character, `.` or `..`")?;
+                Ok(Self::S3 { bucket: bucket.to_owned(), root })
             }
             _ => Err(fix.to_owned()),
         }
@@ -64,6 +82,7 @@ impl Location {
                 format!("file://{}", path.components().collect::<PathBuf>().display())
             }
             Self::Hdfs { authority, root } => format!("hdfs://{authority}{root}"),
+            Self::S3 { bucket, root } => format!("s3://{bucket}{root}"),
         }
         .replace('%', "%25")
         .replace('?', "%3F");
@@ -71,6 +90,13 @@ impl Location {
         let (kept, end) = url.split_at(url.trim_end().len());
         format!("{kept}{}", utf8_percent_encode(end, NON_ALPHANUMERIC))
     }
+}
+
+/// Empty, or with a slash before each name.
+fn root_of(path: &str, is_forbidden: fn(char) -> bool) -> Option<String> {
+    let is_sound = |name: &str| !matches!(name, "." | "..") && !name.contains(is_forbidden);
+    let names = path.split('/').filter(|name| !name.is_empty());
+    names.map(|name| is_sound(name).then(|| format!("/{name}"))).collect()
 }
 
 /// A setting that is a URL, in its one spelling. A relative path is from the settings file.
@@ -100,11 +126,13 @@ pub(crate) fn parse_url(url: &str) -> Result<String, String> {
     })
 }
 
-/// Opens each URL once, with the properties of the sinks that write there, or else to its server.
+/// Opens each URL once.
 pub(crate) fn opener(topology: &Topology) -> OpenStore {
-    let mut properties: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+    let mut known: BTreeMap<String, Access> = BTreeMap::new();
     for (_, spec) in topology.file_sinks() {
-        properties.entry(spec.url.clone()).or_default().extend(spec.properties.clone());
+        let access = known.entry(spec.url.clone()).or_default();
+        access.properties.extend(spec.access.properties.clone());
+        access.login = spec.access.login.clone().or(access.login.take());
     }
     let opened: Mutex<BTreeMap<String, Arc<dyn Store>>> = Mutex::default();
     Arc::new(move |url| {
@@ -112,16 +140,23 @@ pub(crate) fn opener(topology: &Topology) -> OpenStore {
         if let Some(store) = opened.get(url) {
             return Ok(store.clone());
         }
+        let access = access_to(url, &known).cloned().unwrap_or_default();
         let store: Arc<dyn Store> = match Location::parse(url).map_err(Error::fatal)? {
             Location::Disk(root) => Arc::new(Disk::new(root)),
-            Location::Hdfs { authority, root } => {
-                let shares_server = |own: &str| own.split('/').nth(2) == Some(&*authority);
-                let near = properties.iter().find(|(own, _)| shares_server(own));
-                let chosen = properties.get(url).or(near.map(|(_, chosen)| chosen));
-                Arc::new(Hdfs::new(&authority, root, chosen.cloned().unwrap_or_default()))
-            }
+            Location::Hdfs { authority, root } => Arc::new(Hdfs::new(&authority, root, access)),
+            Location::S3 { bucket, root } => Arc::new(S3::new(bucket, root, &access.properties)?),
         };
         opened.insert(url.to_owned(), store.clone());
         Ok(store)
     })
+}
+
+/// That of the sink with the nearest URL on the same server. Any bucket counts as the same S3, so
+/// that a replay into another does not go to another endpoint.
+fn access_to<'a>(url: &str, known: &'a BTreeMap<String, Access>) -> Option<&'a Access> {
+    // In `hdfs://host`, the host is the third name.
+    let least = if url.starts_with("s3:") { 2 } else { 3 };
+    let shared = |own: &str| own.split('/').zip(url.split('/')).take_while(|(a, b)| a == b).count();
+    let near = known.iter().filter(|(own, _)| shared(own) >= least);
+    near.max_by_key(|(own, _)| (shared(own), Reverse(own.len()))).map(|(_, access)| access)
 }

@@ -1,4 +1,4 @@
-//! The file sink: lines of JSON in folders, on HDFS or a local disk.
+//! The file sink: lines of JSON in folders, on HDFS, S3 or a local disk.
 
 mod bolt;
 mod disk;
@@ -7,6 +7,7 @@ mod folders;
 pub(crate) mod fuzz;
 mod hdfs;
 mod location;
+mod s3;
 
 pub use bolt::FileBolt;
 pub(crate) use disk::Disk;

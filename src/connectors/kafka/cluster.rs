@@ -110,7 +110,8 @@ impl Cluster {
             Ok(joined) => joined.map_err(Error::fatal)?,
             Err(_) => Err(KafkaError::Global(Code::OperationTimedOut)),
         };
-        result.map_err(|error| self.explain(what, &error))
+        let answer = result.inspect(|_| self.member.context().note_answer());
+        answer.map_err(|error| self.explain(what, &error))
     }
 
     /// Only a refusal that a person has to lift is fatal. The rest is an outage.
@@ -124,10 +125,7 @@ impl Cluster {
         if code.is_some_and(is_denial) {
             return Error::fatal(format!("{message}. Check this client's credentials and rights"));
         }
-        match self.member.context().recent_complaint() {
-            Some(complaint) => Error::unavailable(format!("{message} ({complaint})")),
-            None => Error::unavailable(message),
-        }
+        self.member.context().blame(&message)
     }
 
     pub async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
@@ -167,8 +165,6 @@ pub(super) fn is_denial(code: Code) -> bool {
         Code::TopicAuthorizationFailed
             | Code::GroupAuthorizationFailed
             | Code::ClusterAuthorizationFailed
-            | Code::Authentication
-            | Code::SaslAuthenticationFailed
     )
 }
 
@@ -177,6 +173,8 @@ fn config_with(settings: &Settings, defaults: &[(&str, String)]) -> ClientConfig
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &settings.brokers).set("client.id", "rainband");
     config.set("reconnect.backoff.max.ms", "2000").set("allow.auto.create.topics", "false");
+    // The OpenSSL that is built in does not know where this system keeps its authorities.
+    config.set("ssl.ca.location", "probe");
     config.extend(defaults.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
     config.extend(settings.properties.clone());
     // Failures come back as errors. The client's own log would repeat them many times a second.
@@ -205,6 +203,12 @@ fn refused(error: KafkaError) -> Error {
         // The other form would show the value.
         KafkaError::ClientConfig(_, _, key, _) => {
             Error::settings(format!("librdkafka refuses `{key}` in `kafka.properties`"))
+        }
+        error if error.to_string().contains("No provider for SASL mechanism GSSAPI") => {
+            Error::settings(
+                "this program has no Kerberos for Kafka. Set another `sasl.mechanism` in \
+             `kafka.properties`, or build it with the cargo feature `gssapi`",
+            )
         }
         error => Error::settings(format!("librdkafka refuses `kafka.properties`: {error}")),
     }

@@ -1,5 +1,6 @@
 //! The worker's place in the consumer group.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::cluster::is_denial;
+use super::refusal;
 use crate::component::source::{Assignment, GroupEvent, Listener};
 use crate::component::{Error, Result};
 use crate::scheduler::Outage;
@@ -26,6 +28,9 @@ pub(super) struct Member {
     revoke_limit: Duration,
     /// The last thing that the client said about a connection, and when.
     complaint: Mutex<Option<(Instant, String)>>,
+    /// Why a broker has refused a credential since the last answer, and what to check.
+    refusal: Mutex<Option<String>>,
+    has_answered: AtomicBool,
     outage: Outage,
 }
 
@@ -39,6 +44,8 @@ impl Member {
             leaving: Mutex::default(),
             revoke_limit: REVOKE.min(poll_limit / 5 * 4),
             complaint: Mutex::default(),
+            refusal: Mutex::default(),
+            has_answered: AtomicBool::new(false),
             outage: Outage::new("the spout"),
         }
     }
@@ -47,9 +54,30 @@ impl Member {
         *self.listener.lock() = listener;
     }
 
-    pub fn recent_complaint(&self) -> Option<String> {
+    fn recent_complaint(&self) -> Option<String> {
         let complaint = self.complaint.lock().clone();
-        complaint.filter(|(at, _)| at.elapsed() < Duration::from_secs(45)).map(|(_, text)| text)
+        let recent = complaint.filter(|(at, _)| at.elapsed() < Duration::from_secs(45));
+        self.refusal.lock().clone().or(recent.map(|(_, text)| text))
+    }
+
+    pub fn note_answer(&self) {
+        self.has_answered.store(true, Relaxed);
+        *self.refusal.lock() = None;
+    }
+
+    /// Adds what is known of the connections to a failure. A credential that has worked may work
+    /// again, as when a broker has not loaded its users yet.
+    pub fn blame(&self, failure: &str) -> Error {
+        let (refusal, is_first) = (self.refusal.lock().clone(), !self.has_answered.load(Relaxed));
+        match (refusal, self.recent_complaint()) {
+            (Some(refusal), _) if is_first => Error::fatal(format!("{failure}: {refusal}")),
+            (_, Some(complaint)) => Error::unavailable(format!("{failure} ({complaint})")),
+            // A listener of another protocol only hangs up.
+            _ if is_first => Error::unavailable(format!(
+                "{failure}. If the broker is running, check `security.protocol`"
+            )),
+            _ => Error::unavailable(failure),
+        }
     }
 
     /// The broker takes a member's commit for any partition, even one that has moved on.
@@ -117,6 +145,9 @@ impl Member {
 
 impl ClientContext for Member {
     fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(fix) = refusal::fix(error.rdkafka_error_code(), reason) {
+            *self.refusal.lock() = Some(format!("{reason}. {fix}"));
+        }
         match error.rdkafka_error_code() {
             Some(Code::AllBrokersDown) => {
                 if self.listener.lock().is_some() {

@@ -11,6 +11,7 @@ mod fetch;
 mod group;
 mod native;
 mod produce;
+mod refusal;
 mod settings;
 mod source;
 mod spout;

@@ -27,6 +27,16 @@ const RESERVED: [(&str, &str); 11] = [
     ("transactional.id", "take it out"),
 ];
 
+/// Properties that name a file, which like any path is relative to the settings.
+const PATHS: [&str; 6] = [
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.crl.location",
+    "ssl.key.location",
+    "ssl.keystore.location",
+    "sasl.kerberos.keytab",
+];
+
 #[derive(Clone)]
 pub(super) struct Settings {
     pub brokers: String,
@@ -58,9 +68,12 @@ impl Settings {
         }
         let on_gap =
             section.choice("on_gap", &[("stop", OnGap::Stop), ("record", OnGap::Record)])?;
-        let properties = section.table("properties")?;
-        for (key, value) in &properties {
+        let mut properties = section.table("properties")?;
+        for (key, value) in &mut properties {
             check_property(key, value).map_err(|why| section.error("properties", why))?;
+            if PATHS.contains(&key.as_str()) && !matches!(value.as_str(), "" | "probe") {
+                *value = section.resolve(value).display().to_string();
+            }
         }
         Ok(Self {
             brokers: section

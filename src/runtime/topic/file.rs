@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::Commons;
 use super::commit::Writer;
 use crate::component::files::{Compression, FileSpec};
-use crate::component::store::Store;
+use crate::component::store::{Multipart, STAGED, Store};
 use crate::component::{Error, Result};
 use crate::ledger::{FileRecord, Run};
 use crate::scheduler::{Sender, Task, mailbox};
@@ -49,7 +49,7 @@ struct Upload {
     /// `None` ends the file.
     chunks: Sender<Option<Bytes>>,
     window: Arc<Semaphore>,
-    task: Task<Result<()>>,
+    task: Task<Result<Option<Multipart>>>,
     _memory: Option<OwnedSemaphorePermit>,
 }
 
@@ -80,7 +80,7 @@ impl OpenFile {
         let record = FileRecord {
             sink: commons.engine.name(sink).to_owned(),
             url: (spec.url != stores.home).then(|| spec.url.clone()),
-            staged: format!("{staging}/{number:08}"),
+            staged: format!("{staging}/{number:08}{STAGED}"),
             name: if folder.is_empty() { name } else { format!("{folder}/{name}") },
             ..FileRecord::default()
         };
@@ -162,7 +162,7 @@ impl OpenFile {
         if self.upload.is_none() {
             let left = commons.upload_memory.available_permits() << 10;
             let window = if left >= PLENTY { WIDE } else { IN_FLIGHT };
-            let kib = (window + Encoder::memory(self.compression)) >> 10;
+            let kib = (window + Encoder::memory(self.compression) + self.store.part_size()) >> 10;
             match commons.upload_memory.clone().try_acquire_many_owned(kib as u32) {
                 Ok(memory) => self.begin_upload(commons, window, Some(memory))?,
                 Err(_) => return Ok(()),
@@ -185,9 +185,9 @@ impl OpenFile {
         memory: Option<OwnedSemaphorePermit>,
     ) -> Result<()> {
         let (store, path) = (self.store.clone(), self.record.staged.clone());
-        let (chunks, mut queue) = mailbox();
+        let (name, (chunks, mut queue)) = (self.record.name.clone(), mailbox());
         let task = commons.engine.scheduler.spawn(async move {
-            let mut file = store.stage(&path).await?;
+            let mut file = store.stage(&path, &name).await?;
             while let Some(chunk) = queue.next().await {
                 file.write(chunk).await?;
             }
@@ -236,11 +236,11 @@ impl OpenFile {
         }
         if let Some(upload) = self.upload.take() {
             upload.chunks.send(None);
-            upload.task.await?;
+            self.record.upload = upload.task.await?;
         }
-        // A client may close a file that it has lost a part of.
+        // A client may close a file that it has lost a part of. An upload lists its parts.
         let (staged, size) = (&self.record.staged, self.record.size);
-        if self.store.size(staged).await? != Some(size) {
+        if self.record.upload.is_none() && self.store.size(staged).await? != Some(size) {
             return Err(Error::unavailable(format!("{staged} lacks some of its {size} bytes")));
         }
         let plain_crc32 = self.plain_checksum.map(crc32fast::Hasher::finalize);

@@ -120,6 +120,10 @@ impl Worker {
         for Connection { dead_letters, .. } in &mut connections {
             open(&scheduler, "the dead letters", &mut **dead_letters, &context).await?;
         }
+        for url in topology.file_urls() {
+            let store = (self.open_store)(&url)?;
+            scheduler.outlast(&url, || store.check()).await?;
+        }
         topology.warn(&context);
         *live.phase.lock() = Phase::Joining;
 
@@ -217,6 +221,9 @@ impl Running {
         }
         let urls = topology.file_urls();
         let home = engine.options.replay.as_ref().map(|job| &*job.home).or(topology.ledger_url());
+        let parts = urls.iter().filter_map(|url| Some(open(url).ok()?.part_size()));
+        // With less, no file could be uploaded before it rolls.
+        let one_upload = (4 << 20) + parts.max().unwrap_or(0);
         let stores = home.map(|home| Stores { home: home.to_owned(), urls, open });
         let watchdog =
             engine.options.is_guarded.then(|| Watchdog::start(engine.clone())).transpose()?;
@@ -233,7 +240,7 @@ impl Running {
             stores,
             ends,
             tuple_memory: Budget::new(quarter),
-            upload_memory: Semaphore::new(quarter.clamp(4 << 20, 128 << 20) >> 10).into(),
+            upload_memory: Semaphore::new(quarter.clamp(one_upload, 128 << 20) >> 10).into(),
             small_uploads: Semaphore::new(SMALL_UPLOADS),
             busy_topics: 0.into(),
             lanes_so_far: 0.into(),

@@ -22,11 +22,24 @@ pub fn example(name: &str) -> PathBuf {
     Path::new(TOPOLOGY).with_file_name("examples").join(name)
 }
 
-/// Runs `scripts/stack`, and gives what it printed.
-pub fn stack(arguments: &[&str]) -> String {
-    let output = Command::new(repository("scripts/stack")).args(arguments).output().unwrap();
-    assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+/// What a program that must succeed has printed.
+pub fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn stack(arguments: &[&str]) -> String {
+    printed(Command::new(repository("scripts/stack")).args(arguments))
+}
+
+/// The folder that `scripts/certificates` describes.
+pub fn certificates() -> PathBuf {
+    printed(&mut Command::new(repository("scripts/certificates"))).trim_end().into()
+}
+
+pub fn signal(process: u32, name: &str) {
+    printed(Command::new("sh").args(["-c", "kill -s $0 $1", name, &process.to_string()]));
 }
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -179,11 +192,16 @@ impl Job {
 
     /// `arguments` are a command and its flags, with spaces between them.
     pub fn start(&self, arguments: &str) -> Process {
+        self.start_with(arguments, &[])
+    }
+
+    /// The same with variables.
+    pub fn start_with(&self, arguments: &str, variables: &[(&str, &Path)]) -> Process {
         let arguments = arguments.replace("NAME", &self.name);
         let (command, flags) = arguments.split_once(' ').unwrap_or((&arguments, ""));
-        self.start_program(
-            Command::new(TOPOLOGY).args([command, "job.toml"]).args(flags.split_whitespace()),
-        )
+        let mut program = Command::new(TOPOLOGY);
+        program.args([command, "job.toml"]).args(flags.split_whitespace());
+        self.start_program(program.envs(variables.iter().copied()))
     }
 
     /// The same with one of the examples.
@@ -282,10 +300,7 @@ impl Process {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = Command::new("sh")
-            .args(["-c", "kill -s $0 $1", name, &self.child.id().to_string()])
-            .status();
-        assert!(kill.unwrap().success());
+        signal(self.id(), name);
     }
 
     pub fn status(&mut self) -> Option<i32> {

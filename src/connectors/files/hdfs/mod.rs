@@ -1,8 +1,10 @@
 //! A store on HDFS. The client has no deadlines of its own, and a hung call blocks all others, so
 //! each call gets one here and the client is replaced when one passes.
 
-use std::collections::BTreeMap;
+mod explain;
+
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,13 +15,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::component::store::{Renamed, Store, Upload};
+use crate::component::files::Access;
+use crate::component::store::{Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log says who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
+const PROTECTION: &str = "dfs.data.transfer.protection";
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 
@@ -30,7 +34,8 @@ struct Inner {
     /// `hdfs://` and the NameNode or nameservice.
     url: String,
     root: String,
-    properties: BTreeMap<String, String>,
+    access: Access,
+    has_answered: AtomicBool,
     client: Mutex<Option<Arc<Session>>>,
     last_complaint: Mutex<Option<std::time::Instant>>,
 }
@@ -43,7 +48,8 @@ struct Session {
 }
 
 impl Hdfs {
-    pub fn new(authority: &str, root: String, mut properties: BTreeMap<String, String>) -> Self {
+    pub fn new(authority: &str, root: String, mut access: Access) -> Self {
+        let properties = &mut access.properties;
         // An observer's stale answer could make a taken ledger number look free.
         let provider = format!("dfs.client.failover.proxy.provider.{authority}");
         properties.insert(provider, FAILOVER_PROVIDER.to_owned());
@@ -51,9 +57,15 @@ impl Hdfs {
         properties
             .entry(format!("dfs.client.failover.random.order.{authority}"))
             .or_insert("true".into());
-        let url = format!("hdfs://{authority}");
+        // This asks the NameNode how to log in. A client that does not ask hangs on a secure one.
+        properties.entry("hadoop.security.authentication".into()).or_insert("kerberos".into());
+        if access.login.is_some() {
+            // The client only looks whether it is set, and takes the best that a DataNode offers.
+            properties.entry(PROTECTION.into()).or_insert("privacy".into());
+        }
+        let (url, has_answered) = (format!("hdfs://{authority}"), AtomicBool::new(false));
         let (client, last_complaint) = (Mutex::default(), Mutex::default());
-        Self(Arc::new(Inner { url, root, properties, client, last_complaint }))
+        Self(Arc::new(Inner { url, root, access, has_answered, client, last_complaint }))
     }
 
     fn path(&self, path: &str) -> String {
@@ -70,10 +82,16 @@ impl Hdfs {
         }
         let runtime = ClientRuntime::new("hdfs")
             .map_err(|error| Error::unavailable(format!("{}: {error}", self.0.url)))?;
-        let builder = ClientBuilder::new()
+        let mut builder = ClientBuilder::new()
             .with_url(&self.0.url)
-            .with_config(self.0.properties.clone())
+            .with_config(self.0.access.properties.clone())
             .with_io_runtime(runtime.handle.clone());
+        if let Some(login) = &self.0.access.login {
+            builder = builder.with_kerberos_principal(&login.principal);
+            if let Some(keytab) = &login.keytab {
+                builder = builder.with_kerberos_keytab(format!("FILE:{}", keytab.display()));
+            }
+        }
         let client = builder.build().map_err(|error| {
             let fix = "Give the NameNode's port in `url`, or set HADOOP_CONF_DIR";
             Error::fatal(format!("{}: {error}. {fix}", self.0.url))
@@ -107,30 +125,22 @@ impl Hdfs {
         }
     }
 
+    /// A login that has worked may work again, once the KDC is back or a ticket is renewed.
     fn explain(&self, path: &str, error: &HdfsError) -> Error {
         let place = format!("{}{path}", self.0.url);
-        let (class, message) = match error {
-            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
-                (class.rsplit('.').next().unwrap_or_default(), message.lines().next().unwrap_or(""))
+        match explain::refusal(error, self.0.access.login.as_ref()) {
+            Some(why) if self.0.has_answered.load(Relaxed) => {
+                Error::unavailable(format!("{place}: {why}"))
             }
-            HdfsError::InvalidPath(_)
-            | HdfsError::InvalidArgument(_)
-            | HdfsError::NoSASLMechanism => {
-                return Error::fatal(format!("{place}: {error:?}"));
+            Some(why) => Error::fatal(format!("{place}: {why}")),
+            None if explain::is_hang_up(error)
+                && !self.0.access.properties.contains_key(PROTECTION) =>
+            {
+                let fix =
+                    format!("With Kerberos, DataNodes need HADOOP_CONF_DIR or `{PROTECTION}`");
+                Error::unavailable(format!("{}. {fix}", explain::explain(&place, error)))
             }
-            HdfsError::IOError(error) => return Error::unavailable(format!("{place}: {error}")),
-            _ => return Error::unavailable(format!("{place}: {error:?}")),
-        };
-        match class {
-            "AccessControlException" => Error::fatal(format!(
-                "{place}: {message}. Let this user write there, or set HADOOP_USER_NAME"
-            )),
-            "ParentNotDirectoryException"
-            | "InvalidPathException"
-            | "PathComponentTooLongException" => Error::fatal(format!(
-                "{place}: {message}. Move what is in the way, or change `url`"
-            )),
-            _ => Error::unavailable(format!("{place}: {class}: {message}")),
+            None => explain::explain(&place, error),
         }
     }
 
@@ -140,9 +150,9 @@ impl Hdfs {
         call: impl AsyncFnOnce(&Client) -> hdfs_native::Result<T>,
     ) -> Result<T> {
         let client = self.client()?;
-        self.patiently(&client, path, call(&client.client))
-            .await?
-            .map_err(|e| self.explain(path, &e))
+        let answer = self.patiently(&client, path, call(&client.client)).await?;
+        self.0.has_answered.fetch_or(answer.is_ok(), Relaxed);
+        answer.map_err(|error| self.explain(path, &error))
     }
 }
 
@@ -155,10 +165,10 @@ fn if_found<T>(result: hdfs_native::Result<T>) -> hdfs_native::Result<Option<T>>
 }
 
 /// A missing source and a missing folder for the target give the same error.
-async fn rename(client: &Client, from: &str, to: &str) -> hdfs_native::Result<Renamed> {
+async fn rename(client: &Client, from: &str, to: &str) -> hdfs_native::Result<Published> {
     match if_found(client.rename(from, to, false).await) {
-        Err(HdfsError::AlreadyExists(_)) => Ok(Renamed::TargetExists),
-        result => result.map(|done| done.map_or(Renamed::SourceMissing, |()| Renamed::Done)),
+        Err(HdfsError::AlreadyExists(_)) => Ok(Published::TargetExists),
+        result => result.map(|done| done.map_or(Published::SourceMissing, |()| Published::Done)),
     }
 }
 
@@ -186,10 +196,6 @@ impl Store for Hdfs {
         Ok(status.await?.map(|status| status.length as u64))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
-    }
-
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
         let path = self.path(folder);
         let files =
@@ -204,7 +210,7 @@ impl Store for Hdfs {
     /// Creating a file shows it at once, still empty. So it is written aside and renamed.
     async fn create(&self, path: &str, content: Bytes) -> Result<bool> {
         let (draft, length) = (super::draft_of(path), content.len() as u64);
-        let mut file = self.stage(&draft).await?;
+        let mut file = self.stage(&draft, path).await?;
         file.write(content).await?;
         file.finish().await?;
         let (from, to) = (self.path(&draft), self.path(path));
@@ -213,13 +219,13 @@ impl Store for Hdfs {
             return Err(lost());
         }
         match self.call(&to, async |client| rename(client, &from, &to).await).await? {
-            Renamed::Done => Ok(true),
-            Renamed::TargetExists => self.delete(&draft).await.map(|()| false),
-            Renamed::SourceMissing => Err(lost()),
+            Published::Done => Ok(true),
+            Published::TargetExists => self.delete(&draft).await.map(|()| false),
+            Published::SourceMissing => Err(lost()),
         }
     }
 
-    async fn stage(&self, path: &str) -> Result<Box<dyn Upload>> {
+    async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
         let (path, client) = (self.path(path), self.client()?);
         let created =
             self.patiently(&client, &path, client.client.create(&path, WriteOptions::default()));
@@ -228,11 +234,11 @@ impl Store for Hdfs {
         Ok(Box::new(HdfsUpload { hdfs: self.clone(), client, path, writer, runtime }))
     }
 
-    async fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
         let (from, to) = (self.path(from), self.path(to));
         self.call(&to, async |client| {
             let renamed = rename(client, &from, &to).await?;
-            if renamed != Renamed::SourceMissing
+            if renamed != Published::SourceMissing
                 || if_found(client.get_file_info(&from).await)?.is_none()
             {
                 return Ok(renamed);
@@ -268,11 +274,11 @@ impl Upload for HdfsUpload {
         written.map(drop).map_err(|error| self.hdfs.explain(&self.path, &error))
     }
 
-    async fn finish(&mut self) -> Result<()> {
-        let Some(writer) = &mut self.writer else { return Ok(()) };
+    async fn finish(&mut self) -> Result<Option<Multipart>> {
+        let Some(writer) = &mut self.writer else { return Ok(None) };
         let closed = self.hdfs.patiently(&self.client, &self.path, writer.close()).await?;
         self.writer = None;
-        closed.map_err(|error| self.hdfs.explain(&self.path, &error))
+        closed.map(|()| None).map_err(|error| self.hdfs.explain(&self.path, &error))
     }
 }
 

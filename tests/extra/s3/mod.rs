@@ -1,0 +1,264 @@
+//! Files on a real MinIO, read back with boto3.
+
+mod fakes;
+
+use std::ops::Range;
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use serde_json::json;
+
+use self::fakes::{Line, Loss, careless_store};
+use crate::program;
+use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::{Job, Tree, certificates, json, printed, repository, signal, wait_until};
+
+const PLAIN: &str = "http://127.0.0.1:19000";
+const TLS: &str = "https://127.0.0.1:19443";
+
+/// One test freezes it.
+static MINIO: RwLock<()> = RwLock::new(());
+
+/// `settings` go on from within `[files]`.
+fn new_job(settings: &str) -> Job {
+    let job = Job::new(&format!(
+        "properties = {{ 'session.timeout.ms' = 3000 }}\n[dedup]\n[files]\nurl = 's3://tests/NAME'\n\
+         properties = {{ endpoint = '{PLAIN}', access_key_id = 'rainband', secret_access_key = 'rainband-secret' }}\n\
+         {settings}"
+    ));
+    bucket(PLAIN, &["create", ""]);
+    job
+}
+
+fn bucket(endpoint: &str, arguments: &[&str]) -> String {
+    let mut python = Command::new(program("PYTHON"));
+    python.arg(repository("tests/extra/s3/bucket.py")).args(arguments);
+    printed(python.env("ENDPOINT", endpoint).env("CA", certificates().join("ca.pem")))
+}
+
+fn fetch_from(endpoint: &str, folder: &str) -> Tree {
+    let copy = tempfile::tempdir().unwrap();
+    bucket(endpoint, &["fetch", &format!("{folder}/"), copy.path().to_str().unwrap()]);
+    Tree::read(copy.path())
+}
+
+/// How many parts each unfinished upload has.
+fn unfinished(job: &Job) -> Vec<usize> {
+    bucket(PLAIN, &["parts", &job.name]).lines().map(|count| count.parse().unwrap()).collect()
+}
+
+/// Each id is there once, nothing is left over, and the audit agrees.
+#[track_caller]
+fn check(job: &Job, ids: Range<i64>) -> Tree {
+    let tree = fetch_from(PLAIN, &job.name);
+    assert!(tree.ids() == Vec::from_iter(ids.clone()), "{} lines for {ids:?}", tree.lines().len());
+    assert_eq!((tree.staged(), unfinished(job)), (vec![], vec![]));
+    job.report("audit --deep");
+    tree
+}
+
+/// Each line has 16 KiB.
+fn send_large(topic: &Topic, ids: Range<i64>) {
+    topic.send(0, ids.map(|id| format!("{:<16382}}}", format!("{{\"id\":{id}"))));
+}
+
+#[test]
+fn folders_keep_their_escapes_and_audit_trace_and_replay_work() {
+    let _shared = MINIO.read();
+    let job = new_job("path = 'k={field:a}/{field:b}/{field:c}'");
+    let (topic, long) = (Topic::create(&job.name, 1), "x".repeat(250));
+    let kinds = ["a/b", "100%", "é ü+&<", " ..", "<Code>\n"];
+    topic.send(0, (0..5).map(|id| json!({ "id": id, "a": kinds[id], "b": kinds[id], "c": 1 })));
+    topic.send(0, [json!({ "id": 5, "a": long, "b": long, "c": long })]);
+    assert!(job.text("validate").contains("s3://tests/NAME/_ledger"));
+    job.run_to_end();
+    let tree = check(&job, 0..5);
+    let folders = [
+        "k=a%2Fb/a%2Fb/1",
+        "k=100%25/100%25/1",
+        "k=é ü+&</é ü+&</1",
+        "k= ../ %2E./1",
+        "k=<Code>%0A/<Code>%0A/1",
+    ];
+    assert_eq!(Vec::from_iter(tree.folders().into_values()), folders);
+    assert!(tree.0.keys().all(|key| key.starts_with(['k', '_'])), "{:?}", tree.0.keys());
+    assert!(header(&dead_letters(&job.name)[&5], "rainband.error").contains("a path of 754 bytes"));
+    assert!(job.text("trace NAME:0:1").contains("s3://tests/NAME/k=100%25/100%25/1/part-"));
+
+    job.report("replay --offsets NAME:0:1-3 --into s3a://tests/NAME-again");
+    assert_eq!(fetch_from(PLAIN, &format!("{}-again", job.name)).ids(), [1, 2, 3]);
+    job.report("replay --dead-letters --set files.path=short");
+    check(&job, 0..6);
+}
+
+#[test]
+fn a_kill_leaves_no_upload_and_a_file_of_many_parts_is_rebuilt() {
+    let _shared = MINIO.read();
+    let job = new_job("path = 'all'\nroll_age = '1h'\n[worker]\nmemory = '16MiB'");
+    // Four whole parts, and five whole reads of the audit.
+    send_large(&Topic::create(&job.name, 1), 0..1280);
+    let worker = job.start("run");
+    wait_until("parts are uploaded", || unfinished(&job).iter().any(|&parts| parts >= 2));
+    drop(worker);
+    assert_eq!(fetch_from(PLAIN, &job.name).data().count(), 0);
+    job.run_to_end();
+    let before = check(&job, 0..1280);
+    assert_eq!(Vec::from_iter(before.data().map(|(_, data)| data.len())), [20 << 20]);
+
+    bucket(PLAIN, &["remove", &format!("{}/all/", job.name)]);
+    job.failure("audit");
+    job.report("replay --missing");
+    assert!(check(&job, 0..1280).data().eq(before.data()));
+}
+
+#[test]
+fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
+    let _shared = MINIO.read();
+    let job = new_job("");
+    let topic = Topic::create(&job.name, 1);
+    let die_before_publishing = |ids| {
+        topic.send_ids(0, ids);
+        let (line, url) = Line::open(Loss::Request);
+        let _killed = job.start(&format!("run --until-end --set files.properties.endpoint={url}"));
+        wait_until("it has tried to publish", || line.has_lost.load(SeqCst));
+    };
+    die_before_publishing(0..100);
+    assert_eq!(fetch_from(PLAIN, &job.name).data().count(), 0);
+    assert!(job.text("audit").contains("1 committed files are still staged"));
+    bucket(PLAIN, &["squat", &job.name]);
+    job.start("run --until-end").exits(1, &["another file has the name"]);
+    assert_eq!(fetch_from(PLAIN, &job.name).lines(), ["another's"]);
+    bucket(PLAIN, &["remove", &format!("{0}/{0}/", job.name)]);
+    assert_eq!(job.run_to_end()["read"], 0);
+    check(&job, 0..100);
+
+    // As a bucket's rule for old uploads would.
+    die_before_publishing(100..200);
+    bucket(PLAIN, &["abort", &job.name]);
+    job.start("run --until-end").exits(0, &["is neither there nor at"]);
+    assert!(job.failure("audit").to_string().contains("is missing, with 100 lines"));
+    job.report("replay --missing");
+    check(&job, 0..200);
+
+    topic.send_ids(0, 200..300);
+    let (line, url) = Line::open(Loss::Reply);
+    let mut worker = job.start(&format!("run --until-end --set files.properties.endpoint={url}"));
+    assert!(worker.status() == Some(0) && line.has_lost.load(SeqCst));
+    assert!(!worker.log().contains("neither"));
+    check(&job, 0..300);
+}
+
+#[test]
+fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
+    let (_alone, seed) = (MINIO.write(), fastrand::u64(..));
+    println!("seed {seed}");
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let job = new_job("path = 'all'\nroll_age = '100ms'\nprovenance = true");
+    let (topic, mut sent) = (Topic::create(&job.name, 4), 0);
+    let mut send_for = |rounds| {
+        for _ in 0..rounds {
+            topic.send_ids((sent / 10 % 4) as i32, sent..sent + 10);
+            topic.send_ids((sent / 20 % 4) as i32, sent / 20 * 10..sent / 20 * 10 + 2);
+            sent += 10;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    };
+    let minio = printed(Command::new(repository("scripts/s3")).arg("pid")).trim().parse().unwrap();
+    let mut workers = [job.start("run --json"), job.start("run --json")];
+    for fault in 0..8 {
+        workers.iter_mut().for_each(|worker| worker.await_log("reading"));
+        send_for(dice.u32(10..50));
+        let frozen = match fault {
+            2 | 5 => workers[fault % 2].id(),
+            3 => minio,
+            _ => {
+                workers[fault % 2] = job.start("run --json");
+                continue;
+            }
+        };
+        signal(frozen, "STOP");
+        send_for(100);
+        signal(frozen, "CONT");
+    }
+    workers.iter_mut().for_each(|worker| worker.await_log("reading"));
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    workers.into_iter().for_each(|worker| drop(worker.terminate()));
+    job.run_to_end();
+
+    let tree = fetch_from(PLAIN, &job.name);
+    assert!(tree.ids() == Vec::from_iter(0..sent), "{} lines for {sent} ids", tree.lines().len());
+    // A kill between the start of an upload and its marker leaves one with no data.
+    assert!(tree.staged().is_empty() && unfinished(&job).iter().all(|&parts| parts == 0));
+    assert!(tree.0.keys().any(|key| key.contains("/archive/")), "the ledger was never trimmed");
+    let lines = Vec::from_iter(tree.lines().into_iter().map(json));
+    for partition in 0..4 {
+        let own = lines.iter().filter(|line| line["_partition"] == partition);
+        assert!(own.map(|line| line["_offset"].as_i64()).is_sorted(), "partition {partition}");
+    }
+    job.report("audit --deep");
+}
+
+#[test]
+fn a_store_that_ignores_conditions_is_refused_before_it_gets_a_ledger() {
+    let _shared = MINIO.read();
+    let (job, (url, puts)) = (new_job(""), careless_store());
+    Topic::create(&job.name, 1).send_ids(0, 0..1);
+    for command in ["validate", "run"] {
+        job.start(&format!("{command} --set files.properties.endpoint={url}"))
+            .exits(1, &["ignores `If-None-Match`"]);
+    }
+    assert!(puts.lock().iter().all(|path| path.contains("/.probe.")), "{puts:?}");
+}
+
+#[test]
+fn wrong_keys_and_settings_are_named_and_tls_checks_the_server() {
+    let _shared = MINIO.read();
+    let job = new_job("");
+    Topic::create(&job.name, 1).send_ids(0, 0..10);
+    let tls = format!("properties.endpoint={TLS}");
+    let wrongs = [
+        ("properties.secret_access_key=hunter2", 1, "`secret_access_key`"),
+        ("properties.access_key_id=nobody", 1, "`access_key_id`"),
+        ("properties.session_token=hunter2", 1, "`session_token`"),
+        ("url=s3://absent/x", 1, "Create the bucket"),
+        (&tls, 1, "SSL_CERT_FILE"),
+        ("url=s3://ann:hunter2@tests/x", 2, "name only the bucket"),
+        ("properties.endpoint=http://ann:hunter2@127.0.0.1:19000", 2, "is no URL such as"),
+        ("properties.fs.s3a.secret.key=hunter2", 2, "is no option of S3"),
+        ("properties.conditional_put=disabled", 2, "take it out"),
+        ("properties.virtual_hosted_style_request=true", 1, "must begin with `tests.`"),
+        ("roll_size=1TiB", 2, "at most 32GiB"),
+    ];
+    for (setting, status, named) in wrongs {
+        let mut run = job.start(&format!("run --set files.{setting}"));
+        run.exits(status, &[named]);
+        assert!(!(run.log() + &run.output()).contains("hunter2"));
+    }
+
+    bucket(TLS, &["create", ""]);
+    let ca = certificates().join("ca.pem");
+    // What the settings give is not mixed with these.
+    let others = [("AWS_SESSION_TOKEN", "stale".as_ref()), ("AWS_ENDPOINT_URL_S3", PLAIN.as_ref())];
+    let variables = [&[("SSL_CERT_FILE", &*ca)], &others[..]].concat();
+    job.start_with(&format!("run --until-end --json --set files.{tls}"), &variables).report();
+    assert_eq!(fetch_from(TLS, &job.name).ids(), Vec::from_iter(0..10));
+}
+
+#[test]
+fn the_variables_of_aws_are_honoured() {
+    let _shared = MINIO.read();
+    let job = Job::new("[files]\nurl = 's3://tests/NAME'\ncompression = 'zstd'");
+    bucket(PLAIN, &["create", ""]);
+    Topic::create(&job.name, 1).send_ids(0, 0..10);
+    let variables = [
+        ("AWS_ENDPOINT_URL", PLAIN.as_ref()),
+        ("AWS_ACCESS_KEY_ID", "rainband".as_ref()),
+        ("AWS_SECRET_ACCESS_KEY", "rainband-secret".as_ref()),
+    ];
+    job.start_with("run --until-end --json", &variables).report();
+    let tree = fetch_from(PLAIN, &job.name);
+    let text = zstd::decode_all(tree.data().next().unwrap().1).unwrap();
+    assert_eq!(String::from_utf8(text).unwrap().lines().count(), 10);
+}
