@@ -16,4 +16,5 @@ mod rust;
 mod security;
 mod seek;
 mod settings;
+mod stopped_servers;
 mod support;

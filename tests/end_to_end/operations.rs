@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
-use crate::support::{HDFS, Job, example, get, json, stack, wait_until};
+use crate::support::{HDFS, Job, example, get, json, wait_until};
 
 const HTTP: &str = "[worker]\nhttp = '127.0.0.1:0'\n";
 
@@ -72,7 +72,7 @@ fn a_worker_that_cannot_connect_is_healthy_but_not_ready_and_says_why() {
     worker.terminate();
 }
 
-fn holdup(status: &Value) -> (&str, &str) {
+pub fn holdup(status: &Value) -> (&str, &str) {
     let text = |field| status["holdups"][0][field].as_str().unwrap_or_default();
     (text("component"), text("reason"))
 }
@@ -98,29 +98,4 @@ fn status_names_the_slow_bolt() {
     let status = topology.await_status("it has caught up", |status| status["lag_records"] == 0);
     let address = status["workers"][0]["address"].as_str().unwrap();
     assert_eq!(metric(address, "user_total", &[r#"name="lines \"seen\"""#]), Some(1800.0));
-}
-
-#[test]
-fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
-    let (job, _alone) = Job::alone(&format!("{HDFS}roll_age = '1s'\n"));
-    let (topic, topology) = (Topic::create(&job.name, 1), Submitted::new(job, "", ""));
-    topology.submit("").report();
-    stack(&["down", "namenode"]);
-    topic.send_ids(0, 0..10);
-    let status = topology.await_status("it is degraded", |status| status["state"] == "degraded");
-    stack(&["up", "namenode"]);
-    assert!(
-        matches!(holdup(&status), ("files", reason) if reason.contains("hdfs://127.0.0.1:8020")),
-        "{status}"
-    );
-    assert_eq!(status["keeping_up"], false);
-    wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
-    topology.await_status("it runs", |status| status["keeping_up"] == true);
-    topology.report("deactivate NAME");
-    let mut logs = topology.start("logs NAME");
-    logs.exits(0, &[]);
-    let count = |text| {
-        logs.output().matches(&format!("the topic `{}` is {text}", topology.job.name)).count()
-    };
-    assert_eq!((count("waiting"), count("going on again")), (1, 1));
 }
