@@ -1,6 +1,6 @@
 """Counts the instructions that a record costs, under Valgrind, and fails if they have left their known number.
 
-Unlike a time, the count is the same on a busy machine. It covers neither the servers' clients nor the kernel.
+Unlike a time, the count hardly moves on a busy machine. It covers neither the servers' clients nor the kernel.
 """
 
 import json
