@@ -56,6 +56,7 @@ impl Budget {
 
 /// What one partition has of the budget. It changes only as the partition's own blocks come and
 /// go, so others' use of memory cannot pause it unnoticed by its lane, or leave its source asleep.
+/// Only a new assignment moves the shares, and the lane sees that at its next event or alarm.
 #[derive(Clone, Copy, Default)]
 struct Holding {
     bytes: usize,
