@@ -170,6 +170,8 @@ pub(super) fn is_denial(code: Code) -> bool {
 
 /// The user's properties go over `defaults`.
 fn config_with(settings: &Settings, defaults: &[(&str, String)]) -> ClientConfig {
+    // Set up by librdkafka, OpenSSL 3 would free itself at exit, under threads that still use it.
+    openssl::init();
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &settings.brokers).set("client.id", "rainband");
     config.set("reconnect.backoff.max.ms", "2000").set("allow.auto.create.topics", "false");
