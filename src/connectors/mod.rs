@@ -5,3 +5,4 @@ mod client_runtime;
 pub(crate) mod files;
 pub(crate) mod kafka;
 pub(crate) mod own;
+mod tls_failure;

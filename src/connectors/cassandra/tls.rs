@@ -10,6 +10,7 @@ use scylla::client::session::{OpenSsl010Config, TlsContext};
 
 use crate::component::{Error, Result};
 use crate::config::Section;
+use crate::connectors::tls_failure;
 
 /// OpenSSL's `X509_V_ERR_IP_ADDRESS_MISMATCH`.
 const OTHER_ADDRESS: i32 = 64;
@@ -105,14 +106,7 @@ impl Tls {
 
 /// What to check, if the driver's error tells of a refusal. It does so only in its text.
 pub(super) fn fix(error: &str) -> Option<&'static str> {
-    let ours = [
-        "certificate required",
-        "bad certificate",
-        "certificate unknown",
-        "certificate expired",
-        "unknown ca",
-    ];
-    if error.contains("certificate verify failed") {
+    if tls_failure::server_is_untrusted(error) {
         Some(
             "Check `tls.ca`. Each node's certificate must also name its IP address, unless \
              `tls.check_address` is false",
@@ -120,11 +114,9 @@ pub(super) fn fix(error: &str) -> Option<&'static str> {
     } else if error.contains("alert handshake failure") || error.contains("alert internal error") {
         // Cassandra sends the second for a certificate that it does not trust.
         Some("Check `tls.certificate` and `tls.key`, and that it has TLS 1.2 or later")
-    } else if error.contains("wrong version number") {
+    } else if tls_failure::server_has_no_tls(error) {
         Some("It has no TLS on this port; check `hosts` and `tls`")
     } else {
-        ours.iter()
-            .any(|sign| error.contains(sign))
-            .then_some("Check `tls.certificate` and `tls.key`")
+        tls_failure::client_is_untrusted(error).then_some("Check `tls.certificate` and `tls.key`")
     }
 }

@@ -2,17 +2,9 @@
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-const CLIENT_CERTIFICATE: &str = "Check `ssl.certificate.location` and `ssl.key.location`";
-const SIGNS: [(&str, &str); 9] = [
-    (
-        "certificate verify failed",
-        "Check `ssl.ca.location`, and that the certificate names this broker",
-    ),
-    ("certificate required", CLIENT_CERTIFICATE),
-    ("bad certificate", CLIENT_CERTIFICATE),
-    ("certificate unknown", CLIENT_CERTIFICATE),
-    ("certificate expired", CLIENT_CERTIFICATE),
-    ("unknown ca", CLIENT_CERTIFICATE),
+use crate::connectors::tls_failure;
+
+const SIGNS: [(&str, &str); 3] = [
     ("Unsupported SASL mechanism", "Check `sasl.mechanism`"),
     ("not valid in current SASL state", "Check `security.protocol`"),
     ("GSSAPI Error", "Check `sasl.kerberos.principal` and `sasl.kerberos.keytab`"),
@@ -20,6 +12,12 @@ const SIGNS: [(&str, &str); 9] = [
 
 /// What to check, if this error is a refusal.
 pub(super) fn fix(code: Option<Code>, reason: &str) -> Option<&'static str> {
+    if tls_failure::server_is_untrusted(reason) {
+        return Some("Check `ssl.ca.location`, and that the certificate names this broker");
+    }
+    if tls_failure::client_is_untrusted(reason) {
+        return Some("Check `ssl.certificate.location` and `ssl.key.location`");
+    }
     let known = SIGNS.iter().find(|(sign, _)| reason.contains(sign)).map(|(_, fix)| *fix);
     // A connection that breaks during the login has the same code.
     let is_cut_off = ["Local: ", "Disconnected"].iter().any(|sign| reason.contains(sign));

@@ -6,6 +6,7 @@ use std::error::Error as _;
 use object_store::Error as S3Error;
 
 use crate::component::Error;
+use crate::connectors::tls_failure;
 
 fn element(error: &S3Error, name: &str) -> Option<String> {
     let text = root_cause(error);
@@ -58,17 +59,16 @@ fn explain_silence(place: &str, error: &S3Error) -> Error {
     let root = root_cause(error);
     // A proxy's page may follow.
     let cause = format!("{place}: {}", root.split(['<', '\n']).next().unwrap_or_default());
-    let fixes = [
-        (
-            "certificate verify failed",
-            "Name the server's authority in SSL_CERT_FILE, or correct `endpoint`",
-        ),
-        ("wrong version number", "Begin `endpoint` with http:// if the server has no TLS"),
-        ("incorrectly configured region", "Check `region`, or AWS_REGION"),
-    ];
-    match (error, fixes.iter().find(|(sign, _)| root.contains(sign))) {
+    let fix = if tls_failure::server_is_untrusted(&root) {
+        Some("Name the server's authority in SSL_CERT_FILE, or correct `endpoint`")
+    } else if tls_failure::server_has_no_tls(&root) {
+        Some("Begin `endpoint` with http:// if the server has no TLS")
+    } else {
+        root.contains("incorrectly configured region").then_some("Check `region`, or AWS_REGION")
+    };
+    match (error, fix) {
         (S3Error::InvalidPath { .. }, _) => Error::fatal(format!("{cause}. Rename that object")),
-        (_, Some((_, fix))) => Error::fatal(format!("{cause}. {fix}")),
+        (_, Some(fix)) => Error::fatal(format!("{cause}. {fix}")),
         _ if error.to_string().contains("/latest/api/token") => Error::unavailable(format!(
             "{place}: no keys were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )),

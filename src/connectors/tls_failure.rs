@@ -1,0 +1,22 @@
+//! Why a TLS handshake has failed. All clients use OpenSSL, and pass on only its text.
+
+/// What a server sends when it wants a client's certificate, and gets none that it trusts.
+const ALERTS_OF_A_CERTIFICATE: [&str; 5] = [
+    "certificate required",
+    "bad certificate",
+    "certificate unknown",
+    "certificate expired",
+    "unknown ca",
+];
+
+pub(super) fn server_is_untrusted(error: &str) -> bool {
+    error.contains("certificate verify failed")
+}
+
+pub(super) fn server_has_no_tls(error: &str) -> bool {
+    error.contains("wrong version number")
+}
+
+pub(super) fn client_is_untrusted(error: &str) -> bool {
+    ALERTS_OF_A_CERTIFICATE.iter().any(|alert| error.contains(alert))
+}
