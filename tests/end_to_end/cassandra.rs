@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, Cassandra, KEYSPACE, job_with_table};
 use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, TOPOLOGY, example, json};
+use crate::support::{Job, example, json};
 
 type Case = (&'static str, &'static str, Option<(&'static str, &'static str)>);
 
@@ -281,10 +281,9 @@ fn a_password_is_used_and_never_shown() {
         job_with_table("id int PRIMARY KEY", "username = 'cassandra'\npassword = '${SECRET}'");
     Topic::create(&job.name, 1).send_ids(0, 0..2);
     let locked = Cassandra::locked();
-    let run = |password| {
-        let arguments =
-            ["run", "job.toml", "--until-end", "--json", "--set", "cassandra.hosts=127.0.0.1:9142"];
-        job.start_program(Command::new(TOPOLOGY).args(arguments).env("SECRET", password))
+    let run = |password: &str| {
+        let arguments = "run --until-end --json --set cassandra.hosts=127.0.0.1:9142";
+        job.start_with(arguments, &[("SECRET", password.as_ref())])
     };
     let mut refused = run("hunter2");
     refused.exits(1, &["refuses the login", "`password`"]);

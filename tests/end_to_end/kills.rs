@@ -66,12 +66,8 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     let (rounds, tree) = (rounds.into_inner(), job.hdfs());
     let ids: Vec<_> = (0..rounds * ROUND * PARTITIONS).collect();
     assert!(tree.ids() == ids, "{} lines for {} ids", tree.lines().len(), ids.len());
-    let lines: Vec<_> = tree.lines().into_iter().map(json).collect();
-    assert!(lines.iter().all(|line| line["copy"] == false));
-    for partition in 0..PARTITIONS {
-        let own = lines.iter().filter(|line| line["_partition"] == partition);
-        assert!(own.map(|line| line["_offset"].as_i64()).is_sorted(), "partition {partition}");
-    }
+    assert!(tree.lines().into_iter().all(|line| json(line)["copy"] == false));
+    tree.assert_in_offset_order(PARTITIONS);
     assert_eq!(tree.staged(), Vec::<&String>::new());
     let rows: Vec<_> = ids.iter().map(|id| json!({ "id": id, "copy": false })).collect();
     assert!(CASSANDRA.rows(&job, "*") == rows, "the table differs");

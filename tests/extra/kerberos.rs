@@ -37,9 +37,7 @@ fn login(principal: &str, keytab: &str) -> String {
 }
 
 fn fetch(job: &Job) -> Tree {
-    let copy = job.path("copy");
-    stack(&["--secure", "hdfs", "-get", &format!("/{}", job.name), copy.to_str().unwrap()]);
-    Tree::read(&copy)
+    Tree::fetch(&["--secure"], &format!("/{}", job.name))
 }
 
 #[test]

@@ -83,6 +83,14 @@ impl Tree {
         Self(files)
     }
 
+    /// A folder in the HDFS that `flags` of `scripts/stack` choose.
+    pub fn fetch(flags: &[&str], folder: &str) -> Self {
+        let copy = tempfile::tempdir().unwrap();
+        let target = copy.path().join("copy");
+        stack(&[flags, &["hdfs", "-get", "-t", "8", folder, target.to_str().unwrap()]].concat());
+        Self::read(&target)
+    }
+
     /// What a reader such as Hive sees.
     pub fn data(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let is_visible = |path: &str| path.split('/').all(|name| !name.starts_with(['_', '.']));
@@ -121,6 +129,16 @@ impl Tree {
             }
         }
         folders
+    }
+
+    /// For lines with provenance.
+    #[track_caller]
+    pub fn assert_in_offset_order(&self, partitions: i64) {
+        let lines = Vec::from_iter(self.lines().into_iter().map(json));
+        for partition in 0..partitions {
+            let own = lines.iter().filter(|line| line["_partition"] == partition);
+            assert!(own.map(|line| line["_offset"].as_i64()).is_sorted(), "partition {partition}");
+        }
     }
 
     pub fn staged(&self) -> Vec<&String> {
@@ -250,17 +268,7 @@ impl Job {
 
     /// The job's folder in HDFS, fetched by Hadoop's own client.
     pub fn hdfs(&self) -> Tree {
-        let copy = tempfile::tempdir().unwrap();
-        let target = copy.path().join("copy");
-        stack(&[
-            "hdfs",
-            "-get",
-            "-t",
-            "8",
-            &format!("/tests/{}", self.name),
-            target.to_str().unwrap(),
-        ]);
-        Tree::read(&target)
+        Tree::fetch(&[], &format!("/tests/{}", self.name))
     }
 }
 

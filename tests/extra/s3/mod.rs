@@ -13,7 +13,7 @@ use serde_json::json;
 use self::fakes::{Line, Loss, careless_store};
 use crate::program;
 use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, Tree, certificates, json, printed, repository, signal, wait_until};
+use crate::support::{Job, Tree, certificates, printed, repository, signal, wait_until};
 
 const PLAIN: &str = "http://127.0.0.1:19000";
 const TLS: &str = "https://127.0.0.1:19443";
@@ -192,11 +192,7 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
     // A kill between the start of an upload and its marker leaves one with no data.
     assert!(tree.staged().is_empty() && unfinished(&job).iter().all(|&parts| parts == 0));
     assert!(tree.0.keys().any(|key| key.contains("/archive/")), "the ledger was never trimmed");
-    let lines = Vec::from_iter(tree.lines().into_iter().map(json));
-    for partition in 0..4 {
-        let own = lines.iter().filter(|line| line["_partition"] == partition);
-        assert!(own.map(|line| line["_offset"].as_i64()).is_sorted(), "partition {partition}");
-    }
+    tree.assert_in_offset_order(4);
     job.report("audit --deep");
 }
 
