@@ -1,53 +1,168 @@
 //! The built-in topology that a TOML file describes. It uses only the public API.
 
+use serde::Serialize;
+
 use crate::{
-    CassandraBolt, CheckJson, Config, Dedup, Error, FieldPath, FileBolt, Json, KafkaSpout, Message,
-    Result, Section, Topology,
+    Bolt, CassandraBolt, CheckAvro, CheckJson, Condition, Config, Dedup, Error, FieldPath,
+    FileBolt, Json, KafkaSpout, Message, Record, Result, Section, Shape, Stream, Topology,
 };
 
-const KEYS: [&str; 9] =
-    ["name", "kafka", "parse", "dedup", "cassandra", "files", "dead_letters", "local", "worker"];
+const KEYS: [&str; 11] = [
+    "name",
+    "kafka",
+    "parse",
+    "filter",
+    "dedup",
+    "shape",
+    "cassandra",
+    "files",
+    "dead_letters",
+    "local",
+    "worker",
+];
 
-/// Kafka, parse, an optional dedup, and any number of Cassandra and file sinks.
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Text,
+    Avro,
+}
+
+/// Kafka, parse, an optional filter, dedup and shape, and any number of Cassandra and file sinks.
 pub fn ingest(config: &Config) -> Result<Topology> {
     let root = config.root();
     root.allow(&KEYS)?;
     let topology =
         Topology::builder(root.text("name")?.ok_or_else(|| root.missing("name", "\"clicks\""))?);
     let messages = topology.spout("kafka", KafkaSpout::new(config.section("kafka")?));
-    let dedup = config.optional_section("dedup")?.map(read_dedup).transpose()?;
-    let tables = named(config.sections("cassandra")?, "cassandra", CassandraBolt::new)?;
-    let files = named(config.sections("files")?, "files", FileBolt::new)?;
-    if tables.is_empty() && files.is_empty() {
-        return Err(root.error("files", "is missing; add a `[files]` or a `[cassandra]` section"));
-    }
-
-    let mut records = if is_text(config.optional_section("parse")?)? {
-        messages.try_map("parse", wrap_text)
-    } else {
-        let keys = dedup.iter().flat_map(|(keys, _)| keys);
-        let check = CheckJson::new(keys.chain(files.iter().flat_map(|(_, sink)| sink.fields())));
-        messages.bolt("parse", move || check.clone())
-    };
-    if let Some((_, dedup)) = dedup {
-        records = records.dedup_with("dedup", dedup);
-    }
-    for (name, sink) in tables {
-        records.sink(&name, sink);
-    }
-    for (name, sink) in files {
-        records.sink(&name, sink);
+    let parse = config.optional_section("parse")?;
+    match parse.as_ref().map_or(Ok(Format::Json), read_format)? {
+        Format::Text => Rest::read(config)?.attach(messages.try_map("parse", wrap_text)),
+        Format::Json => {
+            let rest = Rest::read(config)?;
+            let check = CheckJson::new(rest.fields());
+            rest.attach(messages.bolt("parse", move || check.clone()));
+        }
+        Format::Avro => {
+            let check = CheckAvro::new(config.section("parse")?)?;
+            Rest::read(config)?.attach(messages.bolt("parse", move || check.clone()));
+        }
     }
     topology.build()
 }
 
-fn is_text(section: Option<Section>) -> Result<bool> {
-    let Some(section) = section else { return Ok(false) };
-    section.allow(&["format"])?;
-    Ok(section.choice("format", &[("json", false), ("text", true)])?.unwrap_or(false))
+/// All that comes after `parse`.
+struct Rest<T> {
+    filter: Option<Condition>,
+    dedup: Option<(Vec<FieldPath>, Dedup<T>)>,
+    shape: Option<Shape>,
+    tables: Vec<Route<CassandraBolt>>,
+    files: Vec<Route<FileBolt>>,
 }
 
-fn read_dedup(section: Section) -> Result<(Vec<FieldPath>, Dedup<Json>)> {
+struct Route<S> {
+    name: String,
+    when: Option<Condition>,
+    sink: S,
+}
+
+impl<T: Serialize + Clone + Record> Rest<T>
+where
+    Shape: Bolt<T, Out = T>,
+{
+    fn read(config: &Config) -> Result<Self> {
+        let rest = Self {
+            filter: config.optional_section("filter")?.map(read_filter).transpose()?,
+            dedup: config.optional_section("dedup")?.map(read_dedup).transpose()?,
+            shape: config.optional_section("shape")?.map(Shape::new).transpose()?,
+            tables: routes(config.sections("cassandra")?, "cassandra", CassandraBolt::new)?,
+            files: routes(config.sections("files")?, "files", FileBolt::new)?,
+        };
+        if rest.tables.is_empty() && rest.files.is_empty() {
+            return Err(config
+                .root()
+                .error("files", "is missing; add a `[files]` or a `[cassandra]` section"));
+        }
+        let whens = rest
+            .tables
+            .iter()
+            .map(|route| &route.when)
+            .chain(rest.files.iter().map(|route| &route.when));
+        if let Some(shape) = &rest.shape {
+            whens.flatten().try_for_each(|when| shape.check_before(when))?;
+        }
+        for (section, route) in config.sections("cassandra")?.iter().zip(&rest.tables) {
+            let deletes = section
+                .text("on_tombstone")?
+                .is_some_and(|word| word.eq_ignore_ascii_case("delete"));
+            if deletes && (rest.filter.is_some() || rest.shape.is_some() || route.when.is_some()) {
+                tracing::warn!(
+                    "tombstones pass no filter, shape or `when`: each deletes in `{}` by its key as it came",
+                    route.name
+                );
+            }
+        }
+        Ok(rest)
+    }
+
+    /// Those that are worth finding while a record is checked.
+    fn fields(&self) -> impl Iterator<Item = &FieldPath> {
+        let keys = self.dedup.iter().flat_map(|(keys, _)| keys);
+        keys.chain(self.files.iter().flat_map(|route| route.sink.fields()))
+    }
+
+    fn attach(self, records: Stream<'_, T>) {
+        let mut records = pass(records, "filter", self.filter);
+        if let Some((_, dedup)) = self.dedup {
+            records = records.dedup_with("dedup", dedup);
+        }
+        if let Some(shape) = self.shape {
+            records = records.bolt("shape", move || shape.clone());
+        }
+        for Route { name, when, sink } in self.tables {
+            pass(records, &format!("{name}-when"), when).sink(&name, sink);
+        }
+        for Route { name, when, sink } in self.files {
+            pass(records, &format!("{name}-when"), when).sink(&name, sink);
+        }
+    }
+}
+
+fn pass<'a, T: Serialize + Clone + Record>(
+    records: Stream<'a, T>,
+    name: &str,
+    condition: Option<Condition>,
+) -> Stream<'a, T> {
+    condition.map_or(records, |condition| records.bolt(name, move || condition.clone()))
+}
+
+fn read_format(section: &Section) -> Result<Format> {
+    let formats = [("json", Format::Json), ("text", Format::Text), ("avro", Format::Avro)];
+    match section.choice("format", &formats)?.unwrap_or(Format::Json) {
+        Format::Avro => Ok(Format::Avro),
+        other => match ["registry", "schema"]
+            .into_iter()
+            .find(|key| !matches!(section.text(key), Ok(None)))
+        {
+            Some(key) => Err(section.error(key, "is for Avro; add `format = \"avro\"`")),
+            None => section.allow(&["format"]).map(|()| other),
+        },
+    }
+}
+
+fn read_filter(section: Section) -> Result<Condition> {
+    section.allow(&["keep", "drop"])?;
+    match (Condition::read(&section, "keep")?, Condition::read(&section, "drop")?) {
+        (Some(keep), None) => Ok(keep),
+        (None, Some(drop)) => Ok(drop.negated()),
+        (None, None) => Err(section.missing("keep", "\"record.country == 'DE'\"")),
+        (Some(_), Some(_)) => {
+            Err(section.error("drop", "cannot go with `keep`; join them with `&&` and `!`"))
+        }
+    }
+}
+
+fn read_dedup<T: Serialize + Record>(section: Section) -> Result<(Vec<FieldPath>, Dedup<T>)> {
     section.allow(&["key", "window", "max_keys", "scope"])?;
     section.choice("scope", &[("partition", ())])?;
     let keys = section.list("key", str::parse)?;
@@ -63,17 +178,18 @@ fn read_dedup(section: Section) -> Result<(Vec<FieldPath>, Dedup<Json>)> {
 }
 
 /// A lone sink is named after its section. Several need names of their own.
-fn named<S>(
-    sections: Vec<Section>,
-    kind: &str,
-    sink: fn(Section) -> S,
-) -> Result<Vec<(String, S)>> {
+fn routes<S>(sections: Vec<Section>, kind: &str, sink: fn(Section) -> S) -> Result<Vec<Route<S>>> {
     let is_alone = sections.len() == 1;
-    let name = |section: Section| {
+    let route = |section: Section| {
         let name = section.text("name")?.or(is_alone.then_some(kind)).map(str::to_owned);
-        Ok((name.ok_or_else(|| section.missing("name", "\"archive\""))?, sink(section)))
+        let name = name.ok_or_else(|| section.missing("name", "\"archive\""))?;
+        Ok(Route {
+            name,
+            when: Condition::read(&section, "when")?,
+            sink: sink(section.without("when")),
+        })
     };
-    sections.into_iter().map(name).collect()
+    sections.into_iter().map(route).collect()
 }
 
 /// Makes `{"value": ...}` of a text, so that sinks treat it like any record.

@@ -34,6 +34,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod avro;
 mod bolts;
 mod cli;
 mod component;
@@ -54,7 +55,8 @@ mod topology;
 mod tracking;
 mod ui;
 
-pub use bolts::{CheckJson, Dedup, ParseJson, ParseText};
+pub use avro::Avro;
+pub use bolts::{CheckJson, Condition, Dedup, ParseJson, ParseText, Shape};
 pub use cli::{main, topology_main};
 pub use component::{
     AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,
@@ -65,6 +67,7 @@ pub use config::{Config, Section};
 pub use connectors::cassandra::CassandraBolt;
 pub use connectors::files::FileBolt;
 pub use connectors::kafka::KafkaSpout;
+pub use connectors::registry::{CheckAvro, ParseAvro};
 pub use ingest::ingest;
 pub use json::{FieldPath, Json};
 pub use state::{State, StatefulBolt};

@@ -15,7 +15,7 @@ use crate::connectors::files::{disk_url, read_url};
 use crate::connectors::kafka::topic_name;
 use crate::runtime::Options;
 use crate::scheduler::Scheduler;
-use crate::topology::{SpoutId, Topology, check_name};
+use crate::topology::{Kind, SpoutId, Topology, check_name};
 use crate::tracking::RejectLimit;
 
 const LEAST_MEMORY: u64 = 16 << 20;
@@ -68,6 +68,19 @@ impl Operations {
 
 impl Setup {
     pub fn new(config: &Config, define: impl FnOnce(&Config) -> Result<Topology>) -> Result<Self> {
+        let setup = Self::with_flaws(config, define)?;
+        let flaw = setup.topology.nodes.iter().find_map(|node| match &node.kind {
+            Kind::Files(files) => files.flaw.clone(),
+            _ => None,
+        });
+        flaw.map_or(Ok(setup), Err)
+    }
+
+    /// Its file sinks may still lack their schemas.
+    pub fn with_flaws(
+        config: &Config,
+        define: impl FnOnce(&Config) -> Result<Topology>,
+    ) -> Result<Self> {
         let path = config.path();
         let name = config.root().parse("name", |name| {
             check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"))

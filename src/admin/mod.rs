@@ -4,6 +4,7 @@
 pub(crate) mod audit;
 pub(crate) mod letters;
 pub(crate) mod replay;
+pub(crate) mod sample;
 mod scan;
 pub(crate) mod seek;
 mod site;

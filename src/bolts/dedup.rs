@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::avro::BytesAs;
 use crate::component::batch::Batch;
 use crate::component::emitter::Port;
 use crate::component::{Error, Record, Result, Tuple, whereabouts};
-use crate::json::{FieldPath, Json, Lossless, Value};
+use crate::json::{FieldPath, Lossless, Value, View};
 use crate::state::seen::{BYTES_PER_KEY, Key, Seen};
 use crate::state::{Journal, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
@@ -59,16 +60,19 @@ impl<T: Record> Dedup<T> {
     }
 }
 
-impl Dedup<Json> {
+impl<T: Serialize + Record> Dedup<T> {
     /// By one or more fields. A record in which one is absent or null is rejected.
     pub fn by_fields(fields: Vec<FieldPath>) -> Self {
         Self::new(Arc::new(move |tuple, out| {
+            let is_wanted = |name: &str| fields.iter().any(|path| path.member() == Some(name));
+            let mut scratch = Vec::new();
+            let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
             if let [only] = &fields[..] {
-                return write_field(only, tuple, out);
+                return write_field(only, tuple, record, out);
             }
             for (index, path) in fields.iter().enumerate() {
                 out.push(if index == 0 { b'[' } else { b',' });
-                write_field(path, tuple, out)?;
+                write_field(path, tuple, record, out)?;
             }
             out.push(b']');
             Ok(())
@@ -81,9 +85,14 @@ fn write_json(key: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> 
         .map_err(|error| Error::reject(format!("the dedup key has no JSON form: {error}")))
 }
 
-fn write_field(path: &FieldPath, tuple: Tuple<'_, Json>, out: &mut Vec<u8>) -> Result<()> {
+fn write_field<T>(
+    path: &FieldPath,
+    tuple: Tuple<'_, T>,
+    record: View<'_>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let reject = |why: &str| Error::reject(format!("the dedup key `{path}` {why}"));
-    match path.find(tuple, tuple.record().view()) {
+    match path.find(tuple, record) {
         None => Err(reject("is missing")),
         Some(value) if value.is_null() => Err(reject("is null")),
         Some(Value::Json(field)) => field

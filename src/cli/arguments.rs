@@ -93,6 +93,13 @@ pub(super) enum Command<L: Locate> {
         #[arg(long, value_name = "N", default_value_t = 1)]
         workers: u32,
     },
+    /// Propose an Avro schema for a file sink from a sample, or print its CREATE TABLE
+    Schema {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        request: super::schema::Request,
+    },
     /// Send input to the topology's Kafka topic
     Produce {
         #[command(flatten)]
@@ -154,6 +161,7 @@ impl<L: Locate> Command<L> {
             Self::Local { common, .. }
             | Self::Run { common, .. }
             | Self::Validate { common, .. }
+            | Self::Schema { common, .. }
             | Self::Produce { common, .. }
             | Self::Submit { common, .. }
             | Self::Audit { common, .. }

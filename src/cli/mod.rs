@@ -10,6 +10,7 @@ mod operations;
 mod overview;
 mod report;
 mod run;
+mod schema;
 mod terminal;
 mod validate;
 
@@ -94,7 +95,10 @@ fn load_and_perform<L: Locate>(
         config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
     let terminal =
         terminal::Terminal::start(worker.as_ref().map_or(Ok(false), Operations::logs_json)?);
-    let mut setup = Setup::new(&config, &define)?;
+    let mut setup = match command {
+        Command::Schema { .. } => Setup::with_flaws(&config, &define)?,
+        _ => Setup::new(&config, &define)?,
+    };
     setup.options.maker.version = version.as_ref().map(|version| version.number);
     version
         .iter()
@@ -117,6 +121,9 @@ fn load_and_perform<L: Locate>(
             )
             .await
             .report(&setup.topology, *mermaid, json),
+            Command::Schema { request, .. } => {
+                schema::describe(|| Setup::with_flaws(&config, &define), request, json).await
+            }
             Command::Produce { input, partitions, .. } => {
                 run::produce(setup, input, *partitions, &terminal, json).await
             }

@@ -78,6 +78,7 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
         ("dropped", summary.dropped),
         ("tombstones", summary.tombstones),
         ("missed", summary.missed),
+        ("late", summary.late),
     ];
     rows.extend(rare.iter().filter(|(_, count)| *count > 0).map(|&(name, count)| row(name, count)));
     rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);

@@ -73,7 +73,7 @@ pub(super) async fn on_servers(
 }
 
 /// The messages of each input file.
-fn read_input(setup: &Setup, input: &Input) -> Result<Vec<Vec<OwnedMessage>>> {
+pub(super) fn read_input(setup: &Setup, input: &Input) -> Result<Vec<Vec<OwnedMessage>>> {
     if setup.topology.fed_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }

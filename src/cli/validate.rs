@@ -139,6 +139,7 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
     let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
         let checked = match &node.kind {
             Kind::Sink(sink) => sink.check(&context.seated(topology.seat(id))).await,
+            Kind::Bolt(bolt) => bolt(context.seated(topology.seat(id))).check(),
             Kind::Files(sink) if context.has_servers() => {
                 async { check_store(&*open(&sink.spec.url)?, Layout::LEDGERS).await }.await
             }

@@ -46,6 +46,11 @@ pub trait Bolt<In>: Send + 'static {
         Ok(())
     }
 
+    /// Checks servers for `validate`, on a bolt that is never opened.
+    fn check(&self, _context: &Context) -> Result<()> {
+        Ok(())
+    }
+
     /// Is called before the first tuple. After an `unavailable` error it is tried again on a new
     /// bolt, and any other error stops the worker.
     fn open(&mut self, _context: &Context) -> Result<()> {

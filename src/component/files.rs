@@ -10,6 +10,7 @@ use bytes::Bytes;
 use regex::Regex;
 
 use super::batch::Batch;
+use super::format::{Format, RowSchema};
 use super::{Result, Tuple};
 
 #[derive(Clone)]
@@ -19,11 +20,32 @@ pub(crate) struct FileSpec {
     /// Whether the settings put the ledger under this URL.
     pub holds_ledger: bool,
     pub topics: Option<Regex>,
+    /// The template of its folders.
+    pub path: String,
     /// How its top-level folders begin, if their names vary with the record.
     pub top_prefix: Option<String>,
-    pub compression: Compression,
+    pub format: Format,
+    pub completeness: Option<Completeness>,
     pub roll_size: u64,
     pub roll_age: Duration,
+}
+
+impl FileSpec {
+    /// Whether its files may lie below the first `depth` names of another's path.
+    pub fn may_write_into(&self, other: &Self, depth: usize, share_a_topic: bool) -> bool {
+        let names = |spec: &Self| {
+            Vec::from_iter(format!("{}/{}", spec.url, spec.path).split('/').map(str::to_owned))
+        };
+        let (own, others) = (names(self), names(other));
+        let differ = |(a, b): (&String, &String)| match (a.split_once('{'), b.split_once('{')) {
+            (None, None) => a != b,
+            (Some((_, "topic}")), Some((_, "topic}"))) if a == b => !share_a_topic,
+            // Nobody names a folder of their own like a topic or a date.
+            (None, Some(_)) | (Some(_), None) => true,
+            (Some((a, _)), Some((b, _))) => !a.starts_with(b) && !b.starts_with(a),
+        };
+        !own.iter().zip(&others).take(other.url.split('/').count() + depth).any(differ)
+    }
 }
 
 /// How to reach the server of a URL. It holds secrets, and so has no `Debug`.
@@ -40,59 +62,70 @@ pub(crate) struct Login {
     pub keytab: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compression {
-    None,
-    Gzip,
-    Zstd,
+/// When a time folder gets its `_SUCCESS`.
+#[derive(Clone)]
+pub(crate) struct Completeness {
+    pub grace_ms: i64,
+    /// How many names of a folder's path make up its time folder.
+    pub depth: usize,
+    /// Whether several topics may write into one.
+    pub is_shared: bool,
+    /// Where the time folder of a time ends, both in milliseconds since the epoch.
+    pub end_of: Arc<dyn Fn(i64) -> i64 + Send + Sync>,
 }
 
-impl Compression {
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::None => "jsonl",
-            Self::Gzip => "jsonl.gz",
-            Self::Zstd => "jsonl.zst",
-        }
-    }
-
-    pub fn of_file(name: &str) -> Self {
-        let fits = |kind: &Self| name.ends_with(kind.extension());
-        [Self::Gzip, Self::Zstd].into_iter().find(fits).unwrap_or(Self::None)
-    }
+/// Where a line goes.
+pub(crate) struct Place<'a> {
+    pub folder: &'a str,
+    /// That of a row.
+    pub schema: Option<&'a RowSchema>,
+    /// Where completeness is asked for, the time that chose the folder.
+    pub time_ms: Option<i64>,
 }
 
 /// Encodes records before their trees seal, so that a bad one can still be rejected.
 pub(crate) trait Encode<T>: Send + 'static {
-    /// Appends the record's line, with the line break, and gives its folder.
-    fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<&str>;
+    /// Appends the record's line with its line break, or its row.
+    fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<Place<'_>>;
 }
 
 /// The records of a batch that a file sink holds.
 #[derive(Default)]
 pub(crate) struct Lines {
-    /// The folder of each run of lines that share one.
-    folders: Vec<Box<str>>,
+    /// That of each run of lines that share one.
+    targets: Vec<Target>,
     text: Vec<u8>,
-    /// Each line's index in `folders`, and its place in `text`.
+    /// Each line's index in `targets`, and its place in `text`.
     places: Vec<(usize, Range<usize>)>,
+    /// By line, or empty.
+    times_ms: Vec<i64>,
+}
+
+pub(crate) struct Target {
+    pub folder: Box<str>,
+    pub schema: Option<RowSchema>,
 }
 
 impl Lines {
     pub fn with_capacity(lines: usize, bytes: usize) -> Self {
         let (text, places) = (Vec::with_capacity(bytes), Vec::with_capacity(lines));
-        Self { folders: Vec::new(), text, places }
+        Self { text, places, ..Self::default() }
     }
 
     pub fn push<T>(&mut self, encoder: &mut impl Encode<T>, tuple: Tuple<'_, T>) -> Result<()> {
         // A record that failed may have left a part of its line.
         let start = self.end();
         self.text.truncate(start);
-        let folder = encoder.encode(tuple, &mut self.text)?;
-        if self.folders.last().is_none_or(|last| **last != *folder) {
-            self.folders.push(folder.into());
+        let Place { folder, schema, time_ms } = encoder.encode(tuple, &mut self.text)?;
+        let address = |schema: &RowSchema| Arc::as_ptr(schema).cast::<()>();
+        let is_same = |last: &Target| {
+            *last.folder == *folder && last.schema.as_ref().map(address) == schema.map(address)
+        };
+        if !self.targets.last().is_some_and(is_same) {
+            self.targets.push(Target { folder: folder.into(), schema: schema.cloned() });
         }
-        self.places.push((self.folders.len() - 1, start..self.text.len()));
+        self.places.push((self.targets.len() - 1, start..self.text.len()));
+        self.times_ms.extend(time_ms);
         Ok(())
     }
 
@@ -113,17 +146,20 @@ impl Lines {
             }
         }
         let lines = batch.records::<Self>();
-        let [folder] = &lines.folders[..] else { return None };
+        let [Target { folder, schema: None }] = &lines.targets[..] else { return None };
         let records = batch.items.iter().map(|item| item.record as usize);
         let is_whole = records.eq(0..lines.places.len());
         let text = Text(is_whole.then(|| batch.records.clone())?.downcast().ok()?);
         Some((folder, Bytes::from_owner(text)))
     }
 
-    /// A line's folder and its text.
+    pub fn time_ms(&self, index: u32) -> Option<i64> {
+        self.times_ms.get(index as usize).copied()
+    }
+
     #[inline]
-    pub fn get(&self, index: u32) -> (&str, &[u8]) {
-        let (folder, line) = self.places[index as usize].clone();
-        (&self.folders[folder], &self.text[line])
+    pub fn get(&self, index: u32) -> (&Target, &[u8]) {
+        let (target, line) = self.places[index as usize].clone();
+        (&self.targets[target], &self.text[line])
     }
 }

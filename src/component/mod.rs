@@ -9,6 +9,7 @@ pub(crate) mod emitter;
 mod error;
 pub(crate) mod feed;
 pub(crate) mod files;
+pub(crate) mod format;
 pub(crate) mod lineage;
 pub(crate) mod manual;
 pub(crate) mod message;

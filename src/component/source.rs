@@ -162,6 +162,11 @@ pub(crate) trait Source: Send + Sync {
     /// known before it is reached is [`OPEN_END`].
     async fn offsets(&self, topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>>;
 
+    /// The latest offsets, with all that waits behind an open transaction.
+    async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+        self.offsets(topic, partitions, Point::Latest).await
+    }
+
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>>;
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()>;

@@ -110,7 +110,8 @@ impl Config {
 
     /// A digest of the settings that shape the output. Secrets and addresses have no part in it.
     pub(crate) fn fingerprint(&self) -> String {
-        const IGNORED: [&str; 12] = [
+        const IGNORED: [&str; 13] = [
+            "registry",
             "kafka",
             "worker",
             "local",

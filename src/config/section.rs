@@ -48,6 +48,19 @@ impl Section {
         Self::new(self.file(), format!("{}.{key}", self.name), node)
     }
 
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.node(key).is_some()
+    }
+
+    /// The same section without a key, for a component that does not know it.
+    #[must_use]
+    pub fn without(mut self, key: &str) -> Self {
+        if let Value::Table(table) = &mut self.node.value {
+            table.remove(key);
+        }
+        self
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         matches!(self.node.value, Value::Table(_))
     }
@@ -55,8 +68,11 @@ impl Section {
     /// An error at the line of `key`. The message goes on from the key's name: "is too long".
     pub fn error(&self, key: &str, message: impl Display) -> Error {
         let origin = self.node(key).unwrap_or(&self.node).origin;
-        let dot = if self.name.is_empty() { "" } else { "." };
-        located(&self.file, origin, format!("`{}{dot}{key}` {message}", self.name))
+        located(&self.file, origin, format!("`{}` {message}", self.full_name(key)))
+    }
+
+    pub(crate) fn full_name(&self, key: &str) -> String {
+        if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) }
     }
 
     /// An error for a required key, with an example of its value.

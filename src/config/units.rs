@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use regex::Regex;
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
     let days = jiff::SpanRelativeTo::days_are_24_hours();
     let signed = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days));
     let duration = signed.ok().and_then(|signed| Duration::try_from(signed).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| {
+    duration.ok_or("write a time with its unit, such as \"0s\", \"15m\" or \"1h\"")
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    duration_or_zero(text).ok().filter(|duration| !duration.is_zero()).ok_or_else(|| {
         "write a time above zero with its unit, such as \"500ms\", \"30s\", \"5m\", \"1h\" or \"7d\""
             .to_owned()
     })

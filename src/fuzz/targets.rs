@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Target, block_of, two_texts};
 use crate::admin::letters::Letter;
+use crate::avro::{Schema, Writer};
 use crate::cli::admin::arguments;
 use crate::component::message::OwnedMessage;
 use crate::component::{Rejection, Tuple};
@@ -29,6 +30,11 @@ pub(super) const TARGETS: &[Target] = &[
     },
     Target { name: "letter", check: letter, samples: &[b"rainband.offset\n12", b"trace\nvalue"] },
     Target { name: "ledger", check: ledger, samples: &[include_bytes!("../../tests/fixtures/ledger-1.jsonl")] },
+    Target {
+        name: "avro",
+        check: avro,
+        samples: &[b"{\"type\":\"record\",\"name\":\"a.R\",\"fields\":[{\"name\":\"n\",\"type\":[\"null\",\"R\"],\"default\":null},{\"name\":\"m\",\"type\":{\"type\":\"map\",\"values\":{\"type\":\"bytes\",\"logicalType\":\"decimal\",\"precision\":4}}}]}\n\0\x02\x02k\x02\x07\0", b"[\"long\",\"string\"]\n\x02\x02x"],
+    },
     Target { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
     Target { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
 ];
@@ -60,6 +66,22 @@ fn json(input: &[u8]) -> bool {
     }
     // serde_json refuses huge numbers, half characters and deep nesting only when it builds a value.
     ours.is_ok_and(|json| Field::parse(json.as_bytes()).expect("it is JSON").0.starts_with('{'))
+}
+
+/// A schema's text reads back, and what passes its check has a JSON form.
+fn avro(input: &[u8]) -> bool {
+    let Some((text, bytes)) =
+        input.iter().position(|&byte| byte == b'\n').map(|at| input.split_at(at))
+    else {
+        return false;
+    };
+    let Ok(writer) = Writer::parse(&String::from_utf8_lossy(text), &[]) else { return false };
+    let Ok(record) = writer.read(bytes[1..].to_vec().into()) else { return false };
+    Schema::parse(&record.schema.text)
+        .expect("it is a schema")
+        .check(&record.bytes)
+        .expect("it still fits");
+    Json::parse(serde_json::to_string(&record).unwrap()).is_ok()
 }
 
 /// A path prints as it was written, and what it finds is JSON.

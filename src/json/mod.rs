@@ -1,13 +1,16 @@
 //! JSON that stays text: checked once, and looked into only where a field is needed. Numbers keep
 //! every digit.
 
+mod change;
 mod field;
 mod lossless;
+pub(crate) mod number;
 mod path;
 mod record;
 mod skim;
 pub(crate) mod time;
 
+pub(crate) use change::{Change, MASK, NAME_IS_TAKEN};
 pub(crate) use field::{Field, Value};
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;

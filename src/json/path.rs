@@ -80,6 +80,12 @@ impl FieldPath {
         if let Target::Field { first, .. } = &self.target { Some(first) } else { None }
     }
 
+    /// The names on the way to it, if it names a field.
+    pub(crate) fn names(&self) -> Option<Vec<String>> {
+        let Target::Field { first, rest } = &self.target else { return None };
+        Some(std::iter::once(first).chain(rest).cloned().collect())
+    }
+
     /// `None` if it is absent.
     pub(crate) fn find<'a, T>(&self, tuple: Tuple<'a, T>, record: View<'a>) -> Option<Value<'a>> {
         self.find_with(tuple, |name| record.member(name))

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use super::field::{Field, scan};
 use super::skim::skim;
+use crate::avro::{Avro, BytesAs, Misfit};
 use crate::component::{Error, Result};
 
 /// How many members' places a record remembers. Others take another pass to find.
@@ -131,14 +132,32 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    /// Stands for a record that nobody looks into.
+    pub const NOTHING: Self = Self { text: "{}", hints: &[] };
+
     /// A [`Json`] is used as it is. Any other record is serialized into `scratch`.
+    #[inline]
     pub fn of<T: Serialize + Any>(record: &'a T, scratch: &'a mut Vec<u8>) -> Result<Self> {
+        Self::of_part(record, &|_| true, BytesAs::Base64, scratch)
+    }
+
+    /// The same, but it may lack the top-level members that are not wanted.
+    #[inline]
+    pub fn of_part<T: Serialize + Any>(
+        record: &'a T,
+        is_wanted: &dyn Fn(&str) -> bool,
+        bytes_as: BytesAs,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Self> {
         if let Some(json) = (record as &dyn Any).downcast_ref::<Json>() {
             return Ok(json.view());
         }
         scratch.clear();
-        serde_json::to_writer(&mut *scratch, &super::Lossless(record))
-            .map_err(|error| Error::reject(format!("the record has no JSON form: {error}")))?;
+        match (record as &dyn Any).downcast_ref::<Avro>() {
+            Some(avro) => avro.write_json(is_wanted, bytes_as, scratch).map_err(Misfit::reject)?,
+            None => serde_json::to_writer(&mut *scratch, &super::Lossless(record))
+                .map_err(|error| Error::reject(format!("the record has no JSON form: {error}")))?,
+        }
         Ok(Self { text: check_text(scratch)?, hints: &[] })
     }
 

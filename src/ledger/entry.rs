@@ -45,12 +45,28 @@ pub(crate) struct Claim {
     pub starts: BTreeMap<i32, Position>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub writer: String,
     pub by: Maker,
     pub partitions: BTreeMap<i32, Span>,
     pub files: Vec<FileRecord>,
+    /// Time folders that have got their `_SUCCESS`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marked: Vec<TimeFolder>,
+}
+
+/// A folder that gets a `_SUCCESS` once all partitions have reached `due_ms`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TimeFolder {
+    /// Its end, plus the grace period.
+    pub due_ms: i64,
+    /// As that of a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    pub path: String,
+    /// Whether other topics may write into it.
+    pub is_shared: bool,
 }
 
 /// What wrote some files.
@@ -73,6 +89,9 @@ pub(crate) struct Span {
     pub checkpoint: Checkpoint,
     /// The lowest and the highest record time, in milliseconds since the epoch.
     pub times: Option<(i64, i64)>,
+    /// Where folders are marked, the time up to which the partition counts as complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached_ms: Option<i64>,
     /// Records whose timestamp counted as their predecessor's.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub untimed: Offsets,
@@ -101,6 +120,14 @@ pub(crate) struct FileRecord {
     /// That of its lines, if they are compressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plain_crc32: Option<u32>,
+    /// For Parquet and Avro, the sum of a hash of each row and its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_sum: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_folder: Option<TimeFolder>,
+    /// Whether its topic had passed that folder already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_late: bool,
     /// On a store that cannot rename, what publishing completes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upload: Option<Multipart>,

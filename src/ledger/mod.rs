@@ -12,7 +12,7 @@ pub(crate) mod tests;
 mod trim;
 
 pub(crate) use entry::{
-    Claim, Commit, Entry, Envelope, FileRecord, Gap, Maker, Repair, Run, Seek, Span,
+    Claim, Commit, Entry, Envelope, FileRecord, Gap, Maker, Repair, Run, Seek, Span, TimeFolder,
 };
 pub(crate) use history::{History, Page};
 pub(crate) use layout::Layout;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::{Entry, TimeFolder};
 use crate::scheduler::rule::Rule;
 use crate::tracking::Position;
 
@@ -17,6 +17,15 @@ pub(crate) struct Standing {
     pub holders: BTreeMap<i32, String>,
     /// The staged names of the missing files that have a replacement.
     pub replaced: BTreeSet<String>,
+    /// By partition, the time up to which it is complete.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reached_ms: BTreeMap<i32, i64>,
+    /// The latest time that all partitions have ever reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_ms: Option<i64>,
+    /// Time folders that have files, and may lack their `_SUCCESS`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unmarked: BTreeSet<TimeFolder>,
 }
 
 impl Standing {
@@ -64,7 +73,14 @@ impl Standing {
                 for (&partition, span) in &commit.partitions {
                     let position = Position { offset: span.to, checkpoint: span.checkpoint };
                     self.positions.insert(partition, position);
+                    let reached = span.reached_ms.max(self.reached_ms.get(&partition).copied());
+                    self.reached_ms.extend(reached.map(|time| (partition, time)));
                 }
+                self.passed_ms =
+                    self.passed_ms.max(self.reached_by(self.positions.keys().copied()));
+                commit.marked.iter().for_each(|folder| _ = self.unmarked.remove(folder));
+                self.unmarked
+                    .extend(commit.files.iter().filter_map(|file| file.time_folder.clone()));
             }
             Entry::Gap(gap) => self.positions.entry(gap.partition).or_default().offset = gap.to,
             Entry::Seek(seek) => {
@@ -74,18 +90,25 @@ impl Standing {
                     self.topic_id = Some(seek.topic_id.clone());
                     self.positions.clear();
                     self.holders.clear();
+                    self.reached_ms.clear();
                 }
                 for (&partition, &offset) in &seek.offsets {
                     let old = before.get(&partition).copied().unwrap_or_default();
                     let position = old.sought(offset, same_topic && !seek.empties_state);
                     self.positions.insert(partition, position);
                     self.holders.remove(&partition);
+                    self.reached_ms.remove(&partition);
                 }
             }
             Entry::Repair(repair) => {
                 self.replaced.insert(repair.missing.clone());
             }
         }
+    }
+
+    /// The time that each of these partitions has reached.
+    pub fn reached_by(&self, partitions: impl Iterator<Item = i32>) -> Option<i64> {
+        partitions.map(|partition| self.reached_ms.get(&partition).copied()).min().flatten()
     }
 
     pub fn holds_any(&self, writer: &str) -> bool {

@@ -41,7 +41,13 @@ fn commit(writer: &str, partition: i32, from: i64, to: i64, files: Vec<FileRecor
     let checkpoint = Checkpoint { changelog, write_timestamp: to, ..Checkpoint::default() };
     let partitions = [(partition, Span { from, to, checkpoint, ..Span::default() })].into();
 
-    Entry::Commit(Commit { writer: writer.into(), by: Maker::default(), partitions, files })
+    Entry::Commit(Commit {
+        marked: Vec::new(),
+        writer: writer.into(),
+        by: Maker::default(),
+        partitions,
+        files,
+    })
 }
 
 type Receipts = Arc<parking_lot::Mutex<Vec<(u64, Entry)>>>;

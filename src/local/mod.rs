@@ -18,6 +18,7 @@ use std::sync::Arc;
 use self::broker::{Broker, Member};
 pub use self::dead_letters::DeadLetter;
 use self::dead_letters::DeadLetters;
+pub(crate) use self::driver::stand_ins::acking;
 use self::memory_store::MemoryStore;
 use self::network::Network;
 use crate::component::message::OwnedMessage;
@@ -43,6 +44,15 @@ impl Servers {
         Self { broker: Broker::new(scheduler.clone()), scheduler, storage, letters }
     }
 
+    /// Each file is a partition, but for the messages that name their own.
+    fn fill(&self, files: Vec<Vec<OwnedMessage>>) {
+        for (file, messages) in (0..).zip(files) {
+            for message in messages {
+                self.broker.send(message.partition.unwrap_or(file), message);
+            }
+        }
+    }
+
     /// Kafka spouts read the broker from its start, and the user's own run as they are.
     fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
         let (storage, mut connections) = (self.storage.clone(), Vec::new());
@@ -65,8 +75,19 @@ impl Servers {
     }
 }
 
-/// Empties the output folder, and gives what stands in for the servers. Each file is a partition,
-/// but for the messages that name their own.
+/// What stands in for the servers of a run that leaves nothing behind.
+pub(crate) fn in_memory(
+    setup: &mut Setup,
+    context: &Context,
+    scheduler: &Scheduler,
+    files: Vec<Vec<OwnedMessage>>,
+) -> Result<Vec<Connection>> {
+    let servers = Servers::new(&Network::instant(scheduler.clone()), DeadLetters::default());
+    servers.fill(files);
+    servers.connect(setup, context)
+}
+
+/// Empties the output folder, and gives what stands in for the servers.
 pub(crate) fn stand_ins(
     setup: &mut Setup,
     context: &Context,
@@ -77,11 +98,7 @@ pub(crate) fn stand_ins(
     output::prepare(out)?;
     let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS))?;
     let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
-    for (file, messages) in (0..).zip(files) {
-        for message in messages {
-            servers.broker.send(message.partition.unwrap_or(file), message);
-        }
-    }
+    servers.fill(files);
     // Sinks with different URLs could otherwise mix their files in one folder.
     let sinks: Vec<_> = setup
         .topology

@@ -26,6 +26,8 @@ pub(crate) struct Summary {
     pub files: u64,
     /// Offsets that retention removed before they were read.
     pub missed: u64,
+    /// Records that were filed after their topic had passed their time folder.
+    pub late: u64,
     /// The topology's own metrics, which count replays too.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
@@ -55,9 +57,9 @@ impl Progress {
     pub fn status(&self) -> Status {
         let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
         let status = self.live.get().map_or(starting, |live| live.status());
-        let Summary { files, missed, counters, gauges, .. } = self.summary();
+        let Summary { files, missed, late, counters, gauges, .. } = self.summary();
         let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
-        Status { files, missed_offsets: missed, counters, gauges, ..status }
+        Status { files, missed_offsets: missed, late_records: late, counters, gauges, ..status }
     }
 
     /// Records read so far, committed or not.
@@ -85,6 +87,10 @@ impl Progress {
 
     pub(super) fn miss(&self, offsets: u64) {
         self.summary.lock().missed += offsets;
+    }
+
+    pub(super) fn note_late(&self, records: u64) {
+        self.summary.lock().late += records;
     }
 
     pub(super) fn publish(&self, files: usize) {

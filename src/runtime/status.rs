@@ -27,6 +27,7 @@ pub(crate) struct Status {
     pub partitions: Vec<PartitionStatus>,
     pub files: u64,
     pub missed_offsets: u64,
+    pub late_records: u64,
     pub counters: BTreeMap<String, u64>,
     /// JSON has no NaN, and null stands for it.
     pub gauges: BTreeMap<String, Option<f64>>,

@@ -12,6 +12,10 @@ pub(crate) enum Rule {
     Chain,
     /// Tuples and acks of older attempts are ignored.
     Attempt,
+    /// A partition that has nothing to commit moves on in time only if it is at its end.
+    CaughtUp,
+    /// A folder is marked only once its committed files are published.
+    PublishFirst,
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::graph::{Kind, Node, SpoutId, Topology};
 use super::grouping::MOST_TASKS;
 use crate::component::emitter::Port;
+use crate::component::files::FileSpec;
 use crate::component::{Context, Error, Result};
 use crate::tracking::NodeId;
 
@@ -20,9 +21,42 @@ impl Topology {
             (0..self.nodes.len()).try_for_each(|id| self.check_node(id))?;
             (0..self.nodes.len()).try_for_each(|id| self.check_joins(id))?;
             self.check_topics()?;
+            self.check_markers()?;
             self.check_ledger_choice()
         };
         check().map_err(Error::settings)
+    }
+
+    /// A sink that says nothing of its progress could still be writing into a marked folder.
+    fn check_markers(&self) -> Result<(), String> {
+        for (id, spec) in self.file_sinks() {
+            let Some(rule) = &spec.completeness else { continue };
+            let clashes = |&(other_id, other): &(_, &FileSpec)| {
+                let grace = other.completeness.as_ref().map(|other| other.grace_ms);
+                let is_alike = (&other.url, &other.path, grace)
+                    == (&spec.url, &spec.path, Some(rule.grace_ms));
+                !is_alike
+                    && other.may_write_into(spec, rule.depth, self.share_a_topic(id, other_id))
+            };
+            if let Some((other, _)) = self.file_sinks().find(clashes) {
+                return Err(format!(
+                    "`{}` may write into folders that `{}` marks as complete. Give them other \
+                     folders, or the same `url`, `path` and `success_after`",
+                    self.nodes[other].name, self.nodes[id].name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Two patterns are taken to mean other topics, where the spout's topics are not listed.
+    fn share_a_topic(&self, one: NodeId, other: NodeId) -> bool {
+        let takes_all =
+            |id| self.file_sinks().any(|(own, spec)| own == id && spec.topics.is_none());
+        let mut listed = self.spouts.iter().flat_map(|(_, spout)| spout.connector.topics());
+        takes_all(one)
+            || takes_all(other)
+            || listed.any(|topic| [one, other].iter().all(|&id| self.nodes[id].takes_topic(topic)))
     }
 
     fn check_node(&self, id: NodeId) -> Result<(), String> {

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
 use crate::component::metrics::Metrics;
 use crate::component::source::{Connector, SpoutSpec};
-use crate::component::{AnySink, Clock, Context, Mode, Seat};
+use crate::component::{AnySink, Clock, Context, Error, Mode, Seat};
 use crate::state::PartitionState;
 use crate::tracking::NodeId;
 
@@ -56,7 +57,7 @@ pub(crate) enum Kind {
     Manual(ManualNode),
     Stateful(StatefulNode),
     Sink(Box<dyn AnySink>),
-    Files(FileNode),
+    Files(Box<FileNode>),
 }
 
 pub(crate) struct ManualNode {
@@ -80,6 +81,10 @@ pub(crate) struct StatefulNode {
 pub(crate) struct FileNode {
     pub encoder: Factory<dyn Operator>,
     pub spec: FileSpec,
+    /// Why it cannot run, though `schema` can propose what it lacks.
+    pub flaw: Option<Error>,
+    /// What that command needs of the connector.
+    pub table: Box<dyn Any + Send + Sync>,
 }
 
 impl Kind {

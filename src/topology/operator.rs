@@ -15,6 +15,10 @@ use crate::component::{Bolt, Emitter, Error, Record, Result, whereabouts};
 pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch) -> Outcome;
     fn hooks(&mut self) -> &mut dyn Hooks;
+
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What became of a batch. Tuples that are listed nowhere were acked.
@@ -83,6 +87,10 @@ impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
         }
         let tuple = input.tuples::<In>();
         self.run_with(input, |bolt, item, out| bolt.process(tuple(item), out))
+    }
+
+    fn check(&self) -> Result<()> {
+        self.0.ask(B::check)
     }
 
     fn hooks(&mut self) -> &mut dyn Hooks {

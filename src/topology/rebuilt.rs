@@ -46,6 +46,11 @@ impl<B> Rebuilt<B> {
         Self { recipe: recipe.clone(), context, bolt: None }
     }
 
+    /// Asks a bolt that is never opened.
+    pub fn ask(&self, question: impl FnOnce(&B, &Context) -> Result<()>) -> Result<()> {
+        self.recipe.ask(self.context.component(), |bolt| question(bolt, &self.context)).flatten()
+    }
+
     pub fn is_built(&self) -> bool {
         self.bolt.is_some()
     }

@@ -63,6 +63,8 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
         &[],
         status.missed_offsets,
     );
+    let help = "Records filed after their topic had passed their time folder.";
+    sheet.counter("late_records", help, &[], status.late_records);
     for c in &status.components {
         let labels = [Label::new("component", c.name.clone())];
         let counter = |name, help, value| sheet.counter(name, help, &labels, value);

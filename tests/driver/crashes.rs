@@ -78,3 +78,24 @@ fn a_check_with_nothing_to_compare_does_not_pass() {
     let test = of_numbers(|numbers| numbers.manual("gather", Gather::of(2)).sink("files", files()));
     test.check_crashes(1, [(0, "1")]);
 }
+
+#[test]
+fn rows_of_parquet_are_checked_and_read_as_json() {
+    let folder = tempfile::tempdir().unwrap();
+    let schema = folder.path().join("row.avsc");
+    let fields = r#"[{"name": "id", "type": "int"}, {"name": "n", "type": "int", "default": 7}]"#;
+    std::fs::write(&schema, format!(r#"{{"type": "record", "name": "Row", "fields": {fields}}}"#))
+        .unwrap();
+    let test = Test::new(rainband::ingest)
+        .settings(
+            "name = 't'\nkafka.topics = 'in'\nfiles = { url = 'file:///data', format = 'parquet' }",
+        )
+        .set(format!("files.schema={}", schema.display()));
+    let input = [(0, r#"{"id":1}"#), (0, r#"{"id":"2"}"#), (0, r#"{"id":3,"n":0,"x":1}"#)];
+    let mut run = test.start();
+    input.iter().for_each(|&(partition, value)| _ = run.send(partition, value));
+    run.finish();
+    assert_eq!(run.lines("files"), [r#"{"id":1,"n":7}"#, r#"{"id":3,"n":0,"_extra":"{\"x\":1}"}"#]);
+    assert_eq!(run.dead_letters().len(), 1);
+    test.check_crashes(20, input);
+}

@@ -3,6 +3,7 @@
 
 mod audit;
 mod cassandra;
+mod completeness;
 mod crates;
 mod files;
 mod host;
@@ -16,5 +17,6 @@ mod rust;
 mod security;
 mod seek;
 mod settings;
+mod shaping;
 mod stopped_servers;
 mod support;

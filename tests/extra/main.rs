@@ -4,6 +4,7 @@
 mod gssapi;
 mod kerberos;
 mod kubernetes;
+mod lake;
 mod prometheus;
 mod s3;
 #[allow(dead_code, reason = "the other suite uses the rest")]

@@ -3,10 +3,31 @@
 use std::io::{self, Write};
 
 use crate::component::Result;
-use crate::component::files::Compression;
+use crate::component::format::Compression;
 use crate::component::store::Store;
+use crate::connectors::files::{BlockCounter, count_parquet_rows};
 
 const PART: usize = 4 << 20;
+
+/// The CRC-32 of a file of any format, and how many records it holds.
+pub(super) async fn count(
+    store: &dyn Store,
+    path: &str,
+    size: u64,
+) -> Result<io::Result<(u32, u64)>> {
+    let (mut lines, mut blocks) = (0, path.ends_with(".avro").then(BlockCounter::default));
+    let visit = |piece: &[u8]| match &mut blocks {
+        Some(blocks) => blocks.feed(piece),
+        None => lines += memchr::memchr_iter(b'\n', piece).count() as u64,
+    };
+    let crc32 = read_through(store, path, Compression::of_file(path), visit).await?;
+    let records = match blocks {
+        Some(blocks) => blocks.finish(),
+        None if path.ends_with(".parquet") => count_parquet_rows(store, path, size).await?,
+        None => Ok(lines),
+    };
+    Ok(crc32.and_then(|crc32| Ok((crc32, records?))))
+}
 
 /// Gives the file's text to `visit`, piece by piece, and then the CRC-32 of its stored bytes.
 /// The inner error is for a file that is gone, or cannot be unpacked.

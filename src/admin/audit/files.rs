@@ -9,7 +9,6 @@ use super::strangers::rule_out;
 use super::{Audit, Fault, FaultKind, Request, contents};
 use crate::admin::{Period, Site};
 use crate::component::Result;
-use crate::component::files::Compression;
 use crate::component::store::Store;
 use crate::ledger::{Entry, FileRecord, Page};
 
@@ -229,8 +228,6 @@ async fn check_file(
         )
     };
     let changed = |what| Finding::Fault(FaultKind::Changed, what);
-    let mut lines = 0;
-    let count = |text: &[u8]| lines += memchr::memchr_iter(b'\n', text).count() as u64;
     Ok(match presence {
         Presence::Missing => missing(),
         Presence::Staged => Finding::Staged,
@@ -238,18 +235,16 @@ async fn check_file(
             changed(format!("has {size} bytes, and was written with {}", file.size))
         }
         Presence::Published(_) if !is_deep => Finding::Fine,
-        Presence::Published(_) => {
-            match contents::read_through(store, name, Compression::of_file(name), count).await? {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
-                Err(error) => changed(format!("cannot be unpacked: {error}")),
-                Ok(crc32) if crc32 != file.crc32 => {
-                    changed("has other bytes than it was written with".to_owned())
-                }
-                Ok(_) if lines != file.lines => {
-                    changed(format!("has {lines} lines, and its ledger lists {}", file.lines))
-                }
-                Ok(_) => Finding::Fine,
+        Presence::Published(_) => match contents::count(store, name, file.size).await? {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
+            Err(error) => changed(format!("cannot be unpacked: {error}")),
+            Ok((crc32, _)) if crc32 != file.crc32 => {
+                changed("has other bytes than it was written with".to_owned())
             }
-        }
+            Ok((_, lines)) if lines != file.lines => {
+                changed(format!("has {lines} lines, and its ledger lists {}", file.lines))
+            }
+            Ok(_) => Finding::Fine,
+        },
     })
 }

@@ -22,6 +22,8 @@ pub(crate) struct Tally {
     pub rejected: BTreeMap<String, u64>,
     /// Rejected records that a replay has since brought through.
     pub replayed: u64,
+    /// Lines that were filed after the topic had passed their time folder.
+    pub late: u64,
     pub files: u64,
     pub lines: u64,
     pub bytes: u64,
@@ -103,6 +105,8 @@ impl Tally {
                     .for_each(|(&p, span)| self.check_from(page, p, span.from, audit));
                 if counts {
                     self.add_commit(number, commit, audit);
+                    self.late +=
+                        commit.files.iter().filter(|f| f.is_late).map(|f| f.lines()).sum::<u64>();
                 }
             }
             Entry::Gap(gap) => {

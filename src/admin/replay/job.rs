@@ -97,6 +97,12 @@ fn prepare(topology: &mut Topology, course: &Course) {
     for (_, spout) in &mut topology.spouts {
         (spout.start, spout.on_gap) = (Start::At(Point::Earliest), OnGap::Stop);
     }
+    // A range of offsets says nothing of whether a folder is complete.
+    for node in &mut topology.nodes {
+        if let Kind::Files(files) = &mut node.kind {
+            files.spec.completeness = None;
+        }
+    }
     for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !course.reaches(*id)) {
         node.tick = None;
         if let Kind::Sink(sink) | Kind::Async(sink) = &mut node.kind {

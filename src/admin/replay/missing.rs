@@ -15,7 +15,7 @@ use crate::admin::audit::files::Inventory;
 use crate::admin::audit::{Audit, contents};
 use crate::admin::letters::Round;
 use crate::admin::{Period, Site};
-use crate::component::files::Compression;
+use crate::component::format::{Compression, Format};
 use crate::component::store::{STAGED, Store};
 use crate::component::{Error, Result};
 use crate::ledger::{Appended, Commit, Entry, FileRecord, History, Ledger, Page, Repair, Run};
@@ -112,7 +112,7 @@ impl Loss<'_> {
     async fn repair(&self, reopen: &impl Reopen, ledger: &mut Ledger) -> Result<Verdict<()>> {
         let (store, scratch) =
             ((self.site.open)(self.url)?, self.site.layout(self.topic).replay(JOB).staging());
-        let mut verdict = self.rebuild(reopen()?, &*store, &scratch).await?;
+        let mut verdict = self.rebuild(reopen, &*store, &scratch).await?;
         if let Ok(replacement) = verdict.clone() {
             let by = self.site.options.maker.clone();
             let entry = Entry::Repair(Repair { missing: self.staged.clone(), by, replacement });
@@ -128,13 +128,13 @@ impl Loss<'_> {
         Ok(verdict.map(drop))
     }
 
-    /// Runs the file's records into a hidden folder.
-    async fn rebuild(
+    /// Runs the file's records into a hidden folder, and gives the files of its own folder.
+    async fn rerun(
         &self,
         mut site: Site,
-        store: &dyn Store,
         scratch: &str,
-    ) -> Result<Verdict<FileRecord>> {
+        format: &Format,
+    ) -> Result<Verdict<Vec<FileRecord>>> {
         let (file, home) = (self.file, format!("{}/{scratch}", self.url));
         let plan = Plan {
             topic_id: self.page.topic_id.clone(),
@@ -150,8 +150,10 @@ impl Loss<'_> {
         for node in &mut site.topology.nodes {
             if let Kind::Files(files) = &mut node.kind {
                 let spec = &mut files.spec;
-                (spec.url, spec.compression) = (home.clone(), Compression::of_file(&file.name));
-                (spec.roll_size, spec.roll_age) = (u64::MAX, Duration::MAX);
+                (spec.url, spec.roll_size, spec.roll_age) = (home.clone(), u64::MAX, Duration::MAX);
+                if *node.name == file.sink {
+                    spec.format = format.clone();
+                }
             }
         }
         let mut past = Past::default();
@@ -168,7 +170,36 @@ impl Loss<'_> {
                 page.entry.files().iter().filter(|new| new.folder() == file.folder()).cloned(),
             );
         }
-        if let Ok([new]) = <[FileRecord; 1]>::try_from(made) {
+        Ok(Ok(made))
+    }
+
+    async fn rebuild(
+        &self,
+        reopen: &impl Reopen,
+        store: &dyn Store,
+        scratch: &str,
+    ) -> Result<Verdict<FileRecord>> {
+        let (file, site) = (self.file, reopen()?);
+        let mut sinks = site.topology.file_sinks();
+        let own = sinks.find(|(id, _)| *site.topology.nodes[*id].name == file.sink);
+        let format = match own.map(|(_, spec)| spec.format.clone()) {
+            Some(Format::Rows(rows)) => Format::Rows(rows),
+            _ => Format::Lines(Compression::of_file(&file.name)),
+        };
+        drop(sinks);
+        let mut made = self.rerun(site, scratch, &format).await?;
+        // A new version of the schema has begun another file. Now the format knows them all.
+        if matches!((&made, &format), (Ok(files), Format::Rows(_)) if files.len() > 1) {
+            store.delete(scratch).await?;
+            made = self.rerun(reopen()?, scratch, &format).await?;
+        }
+        let made = match made {
+            Ok(made) => made,
+            Err(why) => return Ok(Err(why)),
+        };
+        if let Ok([new]) = <[FileRecord; 1]>::try_from(made)
+            && new.name.rsplit('.').next() == file.name.rsplit('.').next()
+        {
             let staged = format!("{scratch}/{}", new.name);
             let new = FileRecord { url: file.url.clone(), staged, name: file.name.clone(), ..new };
             if has_same_lines(store, &new, file).await? {
@@ -245,6 +276,10 @@ async fn stage_again(store: &dyn Store, file: FileRecord) -> Result<Verdict<File
 /// Partitions may interleave in another way. So the new lines are summed up by the runs of the
 /// lost file, and those sums are joined in its order.
 async fn has_same_lines(store: &dyn Store, new: &FileRecord, lost: &FileRecord) -> Result<bool> {
+    if new.rows_sum.is_some() {
+        return Ok((new.rows_sum, new.lines(), new.offsets())
+            == (lost.rows_sum, lost.lines(), lost.offsets()));
+    }
     // By partition, the index of each of its runs, and the lines that it still lacks.
     let mut lacking: BTreeMap<i32, VecDeque<(usize, u64)>> = BTreeMap::new();
     for (index, run) in lost.runs.iter().enumerate() {

@@ -94,11 +94,14 @@ fn components(tally: &Tally) -> String {
     let replayed = BTreeMap::from_iter(
         (tally.replayed > 0).then(|| ("the dead letters".to_owned(), tally.replayed)),
     );
+    let late =
+        BTreeMap::from_iter((tally.late > 0).then(|| ("their folders".to_owned(), tally.late)));
     [
         rows("written", "to", &tally.written),
         rows("dropped", "by", &tally.dropped),
         rows("rejected", "by", &tally.rejected),
         rows("replayed", "from", &replayed),
+        rows("late", "for", &late),
     ]
     .concat()
     .join("\n")

@@ -19,7 +19,6 @@ use super::row::Mapping;
 use super::server::{Server, Statements, Turn};
 use super::table::Role;
 use crate::component::{Record, Unacked, catch_panic, whereabouts};
-use crate::json::View;
 
 /// Below the size at which servers refuse a batch by default.
 const MOST_BYTES: usize = 40 << 10;
@@ -62,7 +61,8 @@ impl<T: Serialize + Record> Outbox<T> {
         for unacked in tuples {
             let (tuple, start) = (unacked.tuple(), values.len());
             whereabouts::take_up(tuple.suspect());
-            let row = catch_panic(|| mapping.row(tuple, View::of(tuple.record(), &mut scratch)?));
+            let row =
+                catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
             match row.flatten().and_then(|row| to.1.bind(row, &mut values)) {
                 Ok(()) => {
                     let partition = xxh3_64(Bound(&values[start..]).first(key_length));

@@ -14,7 +14,6 @@ use crate::component::{
     write_each,
 };
 use crate::config::Section;
-use crate::json::View;
 use crate::topology::{Destination, Kind, Stream};
 
 /// More than the server gets requests, so that enough rows meet to make batches.
@@ -128,7 +127,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
 
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
         let mut scratch = Vec::new();
-        let record = View::of(tuple.record(), &mut scratch)?;
+        let record = super::row::view(tuple.record(), &mut scratch)?;
         match &self.target {
             Target::Server(..) => return Err(Error::fatal("a server's rows go to `write_batch`")),
             Target::Local(Some(mapping), local) => {

@@ -2,12 +2,8 @@
 //! number is refused.
 
 use std::borrow::Cow;
-use std::fmt::Display;
-use std::str::FromStr;
 
 use base64::prelude::*;
-use bigdecimal::BigDecimal;
-use bigdecimal::num_bigint::BigInt;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 use scylla::frame::response::result::{CollectionType, ColumnType, NativeType, UserDefinedType};
@@ -16,10 +12,9 @@ use scylla::value::{
 };
 
 use super::table::{Type, type_name};
+use crate::json::number::{big_integer, decimal, float, integer};
 use crate::json::{Field, Value, time};
 
-/// The most digits in a number, so that a huge exponent cannot exhaust memory or time.
-const DIGITS: i64 = 4096;
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 /// How Cassandra stores 1970-01-01.
 pub(super) const EPOCH_DAY: i64 = 1 << 31;
@@ -138,7 +133,10 @@ fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
             None if text.contains(['+', '-']) => return None,
             None => text.parse::<Time>().ok()?.duration_since(Time::midnight()).as_nanos() as i64,
         })),
-        NativeType::Duration => CqlValue::Duration(duration(&text)?),
+        NativeType::Duration => {
+            let (months, days, nanoseconds) = time::duration(&text)?;
+            CqlValue::Duration(CqlDuration { months, days, nanoseconds })
+        }
         NativeType::Inet => CqlValue::Inet(text.parse().ok()?),
         NativeType::Uuid => CqlValue::Uuid(text.parse().ok()?),
         NativeType::Timeuuid => {
@@ -148,38 +146,6 @@ fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
         }
         _ => return None,
     })
-}
-
-fn decimal(text: &str) -> Option<BigDecimal> {
-    let is_short = text.len() as i64 <= DIGITS && !text.contains('_');
-    let number = is_short.then(|| text.parse::<BigDecimal>().ok())??;
-    (-DIGITS..=DIGITS).contains(&number.fractional_digit_count()).then_some(number)
-}
-
-fn big_integer(text: &str) -> Option<BigInt> {
-    let number = decimal(text)?;
-    let whole = number.with_scale(0);
-    (whole == number).then(|| whole.into_bigint_and_scale().0)
-}
-
-/// Also `7.0` and `1e3`.
-fn integer(text: &str) -> Option<i64> {
-    text.parse().ok().or_else(|| big_integer(text)?.try_into().ok())
-}
-
-/// A fraction takes the nearest value, as it must. A whole number has to read back the same.
-fn float<F: FromStr + Display + Into<f64> + Copy>(text: &str) -> Option<F> {
-    let number: F = text.parse().ok()?;
-    let (mantissa, size) = (text.split(['e', 'E']).next()?, number.into().abs());
-    if !mantissa.contains(|c| ('1'..='9').contains(&c)) {
-        return Some(number);
-    }
-    // Below 2^24, every whole number is exact.
-    let whole = (size >= 16_777_216.0 && mantissa == text).then(|| big_integer(text)).flatten();
-    let reads_back =
-        |whole: String| whole == number.to_string() || whole == format!("{:.0}", number.into());
-    (size.is_finite() && size > 0.0 && whole.is_none_or(|whole| reads_back(whole.to_string())))
-        .then_some(number)
 }
 
 /// A number is milliseconds, as in CQL, unless it looks like a date, or today in another unit.
@@ -220,17 +186,6 @@ fn forms(kind: &NativeType) -> &'static str {
         NativeType::Timeuuid => "a UUID of version 1",
         _ => "a UUID",
     }
-}
-
-/// As CQL writes it, such as `1h30m`, or ISO 8601.
-fn duration(text: &str) -> Option<CqlDuration> {
-    let span: jiff::Span = text.parse().ok()?;
-    let clock = span.years(0).months(0).weeks(0).days(0);
-    Some(CqlDuration {
-        months: i32::from(span.get_years()) * 12 + span.get_months(),
-        days: span.get_weeks() * 7 + span.get_days(),
-        nanoseconds: jiff::SignedDuration::try_from(clock).ok()?.as_nanos().try_into().ok()?,
-    })
 }
 
 fn blob(value: &Value<'_>) -> Option<Vec<u8>> {

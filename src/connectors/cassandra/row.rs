@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use scylla::value::{CqlValue, MaybeUnset};
+use serde::Serialize;
 
 use super::convert::{convert, size};
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
+use crate::avro::BytesAs;
 use crate::component::rerun::Rerun;
-use crate::component::{Context, Error, Message, Result, Tuple};
+use crate::component::{Context, Error, Message, Record, Result, Tuple};
 use crate::json::{Field, FieldPath, Json, Value, View, time};
 
 const LONGEST_KEY: usize = 65_535;
@@ -27,6 +29,13 @@ pub(super) struct Row {
     pub cells: Vec<Cell>,
     /// Microseconds since the epoch.
     pub timestamp: i64,
+}
+
+pub(super) fn view<'a, T: Serialize + Record>(
+    record: &'a T,
+    scratch: &'a mut Vec<u8>,
+) -> Result<View<'a>> {
+    View::of_part(record, &|_| true, BytesAs::Hexadecimal, scratch)
 }
 
 /// Where each column of a table gets its value.

@@ -20,7 +20,7 @@ use super::cql::Schema;
 use super::row::{Cell, Row};
 use super::settings::Settings;
 use super::table::{Column, Role, Table, TableName, quote};
-use super::tls::{self, Tls};
+use super::tls;
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
 
@@ -74,7 +74,7 @@ async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
 impl Server {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let hosts = settings.hosts.join(",");
-        let tls = settings.tls.as_ref().map(Tls::context).transpose()?;
+        let tls = settings.tls.as_ref().map(tls::context).transpose()?;
         let mut builder = SessionBuilder::new().known_nodes(&settings.hosts).tls_context(tls);
         if let Some((user, password)) = &settings.login {
             builder = builder.user(user, password);

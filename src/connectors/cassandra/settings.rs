@@ -5,9 +5,9 @@ use scylla::statement::Consistency;
 
 use super::cql::{Schema, table_name};
 use super::table::TableName;
-use super::tls::Tls;
 use crate::component::Result;
 use crate::config::{Section, units};
+use crate::connectors::tls::Tls;
 use crate::json::FieldPath;
 
 const KEYS: [&str; 15] = [

@@ -1,19 +1,26 @@
-use std::io::Write;
+use std::any::TypeId;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::encoder::{Encoder, Rows};
 use super::folders::Folders;
 use super::location::{Location, read_url};
-use super::s3;
-use crate::component::files::{Access, Compression, Encode, FileSpec, Login};
-use crate::component::{Error, Record, Result, Tuple};
-use crate::config::{Section, units};
-use crate::json::{FieldPath, View};
+use super::rows::{Codec, Container, RowFiles};
+use super::table::Table;
+use super::{periods, s3};
+use crate::avro::{Avro, FromJson, OnUnknown, Schema};
+use crate::component::files::{Access, FileSpec, Login};
+use crate::component::format::{Compression, Format};
+use crate::component::{Error, Record, Result};
+use crate::config::{Section, text, units};
+use crate::json::FieldPath;
 use crate::topology::{Destination, FileNode, Kind, Stream, operator};
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 18] = [
     "name",
     "topics",
     "url",
@@ -21,24 +28,28 @@ const KEYS: [&str; 15] = [
     "time_field",
     "timezone",
     "format",
+    "schema",
+    "on_unknown_field",
     "compression",
     "roll_size",
     "roll_age",
     "provenance",
+    "success_after",
     "properties",
     "ledger",
     "principal",
     "keytab",
 ];
 
-/// Writes records as lines of JSON, exactly once, into files that are merged across partitions.
-/// It takes any record that is `Serialize`.
-pub struct FileBolt(Result<(FileSpec, Encoder)>);
+/// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
+/// partitions. It takes any record that is `Serialize`. For Parquet and Avro, any but an [`Avro`]
+/// needs the setting `schema`.
+pub struct FileBolt(Result<(FileSpec, Encoder)>, Section);
 
 impl FileBolt {
     /// From a `[files]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(read(&settings))
+        Self(read(&settings), settings)
     }
 
     /// The fields that name folders, for [`CheckJson::new`](crate::CheckJson::new).
@@ -49,19 +60,21 @@ impl FileBolt {
 
 fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     settings.allow(&KEYS)?;
-    settings.choice("format", &[("jsonl", ())])?;
     let example = "\"hdfs://localhost:8020/data\"";
     let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
+    let path = settings.text("path")?.unwrap_or("{topic}/dt={time:%Y-%m-%d}").trim_matches('/');
     let mut folders = match settings.parse("path", Folders::parse)? {
         Some(folders) => folders,
-        None => Folders::parse("{topic}/dt={time:%Y-%m-%d}").map_err(Error::settings)?,
+        None => Folders::parse(path).map_err(Error::settings)?,
     };
     folders.dating.field = settings.parse("time_field", str::parse)?;
     let zone =
         |name: &str| TimeZone::get(name).map_err(|_| "write a zone such as \"Europe/Berlin\"");
     folders.dating.zone = settings.parse("timezone", zone)?.unwrap_or(TimeZone::UTC);
-    let compressions =
-        [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
+    let provenance = settings.flag("provenance")?.unwrap_or(false);
+    let (format, rows) = read_format(settings, &folders.dating.zone, provenance)?;
+    let grace = settings.parse("success_after", units::duration_or_zero)?;
+    let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
     let spec = FileSpec {
         access: Access {
             properties: settings.table("properties")?,
@@ -71,7 +84,9 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
         top_prefix: folders.top_prefix(),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
         topics: settings.parse("topics", units::pattern)?,
-        compression: settings.choice("compression", &compressions)?.unwrap_or(Compression::None),
+        path: path.to_owned(),
+        format,
+        completeness: completeness.map_err(|why| settings.error("success_after", why))?,
         roll_size: settings.size("roll_size")?.unwrap_or(128 << 20),
         roll_age: settings.duration("roll_age")?.unwrap_or(Duration::from_secs(300)),
     };
@@ -81,8 +96,56 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     if let Ok(Location::S3 { root, .. }) = Location::parse(&spec.url) {
         folders.longest = fit_s3(settings, &spec, &root)?;
     }
-    let provenance = settings.flag("provenance")?.unwrap_or(false);
-    Ok((spec, Encoder { folders, provenance, scratch: Vec::new() }))
+    let encoder = Encoder::new(folders, provenance, spec.completeness.is_some(), rows);
+    Ok((spec, encoder))
+}
+
+fn read_format(
+    settings: &Section,
+    zone: &TimeZone,
+    provenance: bool,
+) -> Result<(Format, Option<Rows>)> {
+    let formats =
+        [("jsonl", None), ("parquet", Some(Container::Parquet)), ("avro", Some(Container::Avro))];
+    let Some(container) = settings.choice("format", &formats)?.flatten() else {
+        if let Some(key) = ["schema", "on_unknown_field"].into_iter().find(|key| settings.has(key))
+        {
+            return Err(settings
+                .error(key, "is not for JSON lines; set `format` to \"parquet\" or \"avro\""));
+        }
+        let kinds =
+            [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
+        return Ok((
+            Format::Lines(settings.choice("compression", &kinds)?.unwrap_or(Compression::None)),
+            None,
+        ));
+    };
+    let codecs = [
+        ("snappy", Codec::Snappy),
+        ("zstd", Codec::Zstd),
+        ("gzip", Codec::Gzip),
+        ("none", Codec::None),
+    ];
+    let codec = settings.choice("compression", &codecs)?.unwrap_or(Codec::Snappy);
+    let choices =
+        [("keep", OnUnknown::Keep), ("reject", OnUnknown::Reject), ("drop", OnUnknown::Drop)];
+    let on_unknown = settings.choice("on_unknown_field", &choices)?.unwrap_or(OnUnknown::Keep);
+    let with_schema = |path: PathBuf| {
+        let text = text::read(&path).map_err(|error| error.to_string())?;
+        let given = Schema::parse(&text)
+            .map(|schema| FromJson::new(schema.into(), on_unknown, zone.clone()));
+        let rows = given.and_then(|given| Rows::of_json(container, provenance, given));
+        rows.map_err(|why| format!("{}: {why}", path.display()))
+    };
+    let mut rows = Rows::of_avro(container, provenance);
+    match settings.path("schema")?.map(with_schema) {
+        Some(Ok(given)) => rows = given,
+        Some(Err(why)) => {
+            rows.flaw = Some(settings.error("schema", format!("cannot be used: {why}")))
+        }
+        None => {}
+    }
+    Ok((Format::Rows(Arc::new(RowFiles::new(container, codec))), Some(rows)))
 }
 
 fn read_login(settings: &Section, url: &str) -> Result<Option<Login>> {
@@ -118,58 +181,18 @@ pub enum Files {}
 impl<T: Serialize + Record> Destination<T, Files> for FileBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
         let node = |(spec, encoder): (FileSpec, Encoder)| {
-            Kind::Files(FileNode {
+            let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.given.is_none())
+                && TypeId::of::<T>() != TypeId::of::<Avro>();
+            let fix =
+                "is missing; only Avro records bring their own. `topology schema` proposes one";
+            let unusable = encoder.rows.as_ref().and_then(|rows| rows.flaw.clone());
+            Kind::Files(Box::new(FileNode {
+                flaw: unusable.or(lacks_schema.then(|| self.1.error("schema", fix))),
+                table: Box::new(Table::new::<T>(&spec, &encoder)),
                 encoder: operator::encoding::<T, _>(move || encoder.clone()),
                 spec,
-            })
+            }))
         };
         stream.add::<()>(name, self.0.map(node));
     }
-}
-
-#[derive(Clone)]
-struct Encoder {
-    folders: Folders,
-    provenance: bool,
-    scratch: Vec<u8>,
-}
-
-impl<T: Serialize + Record> Encode<T> for Encoder {
-    fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<&str> {
-        let record = View::of(tuple.record(), &mut self.scratch)?;
-        let folder = self.folders.of(tuple, record)?;
-        if !self.provenance {
-            copy_without_line_breaks(record.text.as_bytes(), line);
-        } else {
-            let open = record.text.as_bytes().strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
-            let open =
-                open.ok_or_else(|| Error::reject("provenance needs a record with fields"))?;
-            // A name that stands twice is read differently by different readers.
-            let has = |name: &&str| {
-                memchr::memmem::find(open, name.as_bytes()).is_some()
-                    && record.member(name).is_some()
-            };
-            if let Some(name) = ["_topic", "_partition", "_offset"].into_iter().find(has) {
-                return Err(Error::reject(format!(
-                    "provenance would overwrite the field `{name}`"
-                )));
-            }
-            copy_without_line_breaks(open, line);
-            line.extend_from_slice(if open == b"{" { b"\"_topic\":" } else { b",\"_topic\":" });
-            serde_json::to_writer(&mut *line, tuple.topic())?;
-            let (partition, offset) = (tuple.partition(), tuple.message().offset());
-            write!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?;
-        }
-        line.push(b'\n');
-        Ok(folder)
-    }
-}
-
-/// In valid JSON they can only be white space.
-fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
-    while let Some(at) = memchr::memchr2(b'\n', b'\r', text) {
-        out.extend_from_slice(&text[..at]);
-        text = &text[at + 1..];
-    }
-    out.extend_from_slice(text);
 }

@@ -19,7 +19,7 @@ const LONGEST_NAME: usize = 255;
 const YEAR_1971_MS: i64 = 365 * 24 * 3_600_000;
 
 #[derive(Clone)]
-enum Piece {
+pub(super) enum Piece {
     Literal(String),
     Topic,
     /// With the last second that was formatted, and its text.
@@ -33,7 +33,7 @@ enum Piece {
 
 #[derive(Clone)]
 pub(super) struct Folders {
-    pieces: Vec<Piece>,
+    pub pieces: Vec<Piece>,
     is_dated: bool,
     pub dating: Dating,
     /// The most bytes of a whole path.
@@ -113,9 +113,9 @@ impl Folders {
         }
     }
 
-    /// The folder of a record.
+    /// The folder of a record, and the time that has chosen it.
     #[inline]
-    pub fn of<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<&str> {
+    pub fn of<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<(&str, Timestamp)> {
         let time = match self.is_dated {
             true => self.dating.time_of(tuple, record)?,
             false => Timestamp::UNIX_EPOCH,
@@ -130,7 +130,7 @@ impl Folders {
                 self.last_holds_for = Some((tuple.shared_topic(), time.as_second()));
             }
         }
-        Ok(&self.last)
+        Ok((&self.last, time))
     }
 
     fn spell<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>, time: Timestamp) -> Result<()> {
@@ -201,7 +201,11 @@ impl Piece {
 }
 
 /// To the second. A slash in the format begins another folder.
-fn format_time(format: &str, time: Timestamp, zone: &TimeZone) -> Result<String, String> {
+pub(super) fn format_time(
+    format: &str,
+    time: Timestamp,
+    zone: &TimeZone,
+) -> Result<String, String> {
     let whole =
         Timestamp::from_second(time.as_second()).unwrap_or(time).to_zoned_datetime(zone.clone());
     let text =
@@ -250,7 +254,7 @@ fn message_time(message: &Message) -> Option<Timestamp> {
 }
 
 /// Escapes as Hive does, and also a first character that would hide the folder.
-fn escape(text: &str, begins_name: bool, out: &mut String) {
+pub(super) fn escape(text: &str, begins_name: bool, out: &mut String) {
     // MinIO takes ` ..` for `..`.
     let first = text.len() - text.trim_start().len();
     for (index, c) in text.char_indices() {

@@ -36,7 +36,9 @@ fn folder(input: &[u8]) -> bool {
     };
     folders.dating.field = "at".parse().ok();
     let block = block_of(OwnedMessage { timestamp: Some(1 << 40), ..OwnedMessage::default() });
-    let Ok(folder) = folders.of(Tuple::new(&(), &block, 0), record.view()) else { return false };
+    let Ok((folder, _)) = folders.of(Tuple::new(&(), &block, 0), record.view()) else {
+        return false;
+    };
     let is_sound = |name: &str| {
         (1..=255).contains(&name.len())
             && !name.starts_with(['_', '.'])

@@ -1,17 +1,23 @@
-//! The file sink: lines of JSON in folders, on HDFS, S3 or a local disk.
+//! The file sink: JSON lines, Parquet or Avro in folders, on HDFS, S3 or a local disk.
 
 mod bolt;
 mod disk;
+mod encoder;
 mod folders;
 #[cfg(test)]
 pub(crate) mod fuzz;
 mod hdfs;
 mod location;
+mod periods;
+mod rows;
 mod s3;
+mod table;
 
 pub use bolt::FileBolt;
 pub(crate) use disk::Disk;
 pub(crate) use location::{disk_url, opener, parse_url, read_url};
+pub(crate) use rows::{BlockCounter, count_parquet_rows};
+pub(crate) use table::{Dialect, Table};
 
 /// A hidden name beside `path`, never used before, under which to write it.
 fn draft_of(path: &str) -> String {

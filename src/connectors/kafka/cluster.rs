@@ -79,6 +79,12 @@ impl Cluster {
         client(config.remove("group.instance.id").set("group.id", group))
     }
 
+    /// To others, a partition ends where its oldest open transaction begins.
+    pub fn uncommitted_reader(&self) -> Result<Detached<BaseConsumer>> {
+        let mut config = consumer_config(&self.settings, &self.needs, &[]);
+        client(config.remove("group.instance.id").set("isolation.level", "read_uncommitted"))
+    }
+
     pub fn producer(&self, defaults: &[(&str, &str)]) -> Result<Detached<FutureProducer>> {
         let mut all = vec![("message.timeout.ms", "30000".to_owned())];
         all.extend(defaults.iter().map(|&(key, value)| (key, value.to_owned())));

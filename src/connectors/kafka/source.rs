@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
-use super::cluster::{Cluster, DEADLINE};
+use super::cluster::{Cluster, DEADLINE, Detached};
 use super::fetch::Fetcher;
 use super::native;
 use crate::component::Result;
@@ -23,28 +23,39 @@ pub(super) struct KafkaSource {
     cluster: Arc<Cluster>,
     fetcher: Fetcher,
     pattern_watch: Mutex<Option<AbortHandle>>,
+    uncommitted: OnceLock<Result<Detached<BaseConsumer>>>,
 }
 
 impl KafkaSource {
     pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
-        Ok(Self { fetcher: Fetcher::start(&cluster)?, cluster, pattern_watch: Mutex::default() })
+        Ok(Self {
+            fetcher: Fetcher::start(&cluster)?,
+            cluster,
+            pattern_watch: Mutex::default(),
+            uncommitted: OnceLock::new(),
+        })
     }
 
     /// -1 where a time is past the end.
     async fn look_up(&self, topic: &str, partitions: i32, target: Offset) -> Result<Vec<i64>> {
         let name = topic.to_owned();
         let what = format!("finding offsets of the Kafka topic `{topic}`");
-        self.cluster
-            .ask(&what, move |member| {
-                let found = member.offsets_for_times(list(&name, partitions, target)?, DEADLINE)?;
-                each(&found, &name, partitions, |element| match (element.offset(), target) {
-                    (Offset::Offset(offset), _) => Ok(offset),
-                    (Offset::End, Offset::Offset(_)) => Ok(-1),
-                    _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
-                })
-            })
-            .await
+        self.cluster.ask(&what, move |member| find_offsets(member, &name, partitions, target)).await
     }
+}
+
+fn find_offsets(
+    consumer: &BaseConsumer<impl ConsumerContext>,
+    topic: &str,
+    partitions: i32,
+    target: Offset,
+) -> KafkaResult<Vec<i64>> {
+    let found = consumer.offsets_for_times(list(topic, partitions, target)?, DEADLINE)?;
+    each(&found, topic, partitions, |element| match (element.offset(), target) {
+        (Offset::Offset(offset), _) => Ok(offset),
+        (Offset::End, Offset::Offset(_)) => Ok(-1),
+        _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
+    })
 }
 
 fn list(topic: &str, partitions: i32, offset: Offset) -> KafkaResult<TopicPartitionList> {
@@ -147,6 +158,24 @@ impl Source for KafkaSource {
                     .collect())
             }
         }
+    }
+
+    async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+        let consumer = self.uncommitted.get_or_init(|| self.cluster.uncommitted_reader());
+        let (consumer, name) =
+            (Arc::clone(consumer.as_ref().map_err(Clone::clone)?), topic.to_owned());
+        let find = move || {
+            // Its errors and logs would pile up.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            find_offsets(&consumer, &name, partitions, Offset::End)
+        };
+        self.cluster
+            .blocking(
+                &format!("finding the ends of the Kafka topic `{topic}`"),
+                DEADLINE * 3 / 2,
+                find,
+            )
+            .await
     }
 
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {

@@ -2,7 +2,7 @@
 
 mod crashes;
 mod outputs;
-mod stand_ins;
+pub(super) mod stand_ins;
 mod steering;
 mod watch;
 mod worker;
@@ -19,11 +19,12 @@ use super::dead_letters::DeadLetters;
 use super::memory_store::MemoryStore;
 use super::network::Network;
 use crate::component::files::FileSpec;
+use crate::component::format::Format;
 use crate::component::{Error, Result, StandIns};
 use crate::config::{Config, DEFAULT_FILE};
 use crate::scheduler::seeded::{self, Runner};
 use crate::setup::Setup;
-use crate::topology::Topology;
+use crate::topology::{Kind, Topology};
 use crate::tracking::NodeId;
 
 /// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
@@ -138,6 +139,13 @@ impl Test {
         };
         let mut setup = Setup::new(&config?, &*self.define)?;
         self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
+        for node in &mut setup.topology.nodes {
+            if let Kind::Files(files) = &mut node.kind
+                && let Format::Rows(rows) = &mut files.spec.format
+            {
+                *rows = rows.as_json();
+            }
+        }
         // The same on every machine.
         setup.options.tuning.executors = 2;
         Ok(setup)

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Driver, Partition, or_panic};
 use crate::component::emitter::Port;
-use crate::component::files::Compression;
+use crate::component::format::Compression;
 use crate::component::{Error, Output, Record, Result};
 use crate::connectors::cassandra::LocalTable;
 use crate::ledger::FileRecord;
@@ -70,7 +70,7 @@ impl Driver {
         all
     }
 
-    /// The published files of a sink by their paths, uncompressed. Files are published by
+    /// The published files of a sink by their paths, as lines of JSON in any format. Files are published by
     /// [`finish`](Self::finish), or when they come of age or size.
     #[track_caller]
     pub fn files(&mut self, sink: &str) -> BTreeMap<String, String> {
@@ -103,7 +103,7 @@ impl Driver {
         let (store, mut published) = (&self.stores[&node.spec.url], Vec::new());
         for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
             let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };
-            let mut reader: Box<dyn Read> = match node.spec.compression {
+            let mut reader: Box<dyn Read> = match Compression::of_file(&file.name) {
                 Compression::None => Box::new(&bytes[..]),
                 Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(&bytes[..])),
                 Compression::Zstd => Box::new(zstd::Decoder::new(&bytes[..])?),

@@ -18,7 +18,7 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
         (Some((_, spec)), _) => spec.connector = Arc::new(Fed([name.to_owned()])),
         (None, Kind::Sink(sink)) => {
             let real = std::mem::replace(sink, erase_sink(super::DeadLetters::default()));
-            *sink = Box::new(Acks(real));
+            *sink = acking(real);
         }
         _ => {
             let why = format!("`{name}` needs no stand-in: only spouts and sinks of your own do");
@@ -51,6 +51,10 @@ impl Connector for Fed {
 }
 
 /// Takes what the real sink would take, and never calls it.
+pub(crate) fn acking(real: Box<dyn AnySink>) -> Box<dyn AnySink> {
+    Box::new(Acks(real))
+}
+
 struct Acks(Box<dyn AnySink>);
 
 #[async_trait]

@@ -2,6 +2,7 @@
 
 mod audits;
 mod cases;
+mod completeness;
 mod job;
 mod recovery;
 mod replays;

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::Commons;
+use super::completeness::Marker;
 use super::cut::Cut;
 use super::group::Group;
 use super::group_mark::GroupMark;
 use crate::component::source::TopicInfo;
 use crate::component::{Error, Result};
-use crate::ledger::{Appended, Claim, Commit, Entry, Gap, Ledger, Span};
+use crate::ledger::{Appended, Claim, Commit, Entry, FileRecord, Gap, Ledger, Span, Standing};
 use crate::runtime::worker;
 use crate::scheduler::Outage;
 use crate::topology::SpoutId;
@@ -33,6 +36,8 @@ pub(super) struct Committer {
     spout: SpoutId,
     topic: Arc<str>,
     ledger: Option<Ledger>,
+    /// Set if a sink marks its time folders.
+    marker: Option<Marker>,
     writer: Writer,
     /// It is set by the first claim.
     mark: Option<GroupMark>,
@@ -58,6 +63,7 @@ impl Committer {
         }
         Ok(Self {
             ledger,
+            marker: Marker::new(&commons, spout, &topic),
             writer: Writer::default(),
             mark: None,
             group: Group::new(spout, topic.clone(), engine.connections[spout].source.clone()),
@@ -144,7 +150,12 @@ impl Committer {
 
     async fn append(&mut self, entry: &Entry) -> Result<u64> {
         let Some(ledger) = &mut self.ledger else { return Ok(0) };
-        match ledger.append(entry).await? {
+        let appended = ledger.append(entry).await?;
+        self.number_of(appended)
+    }
+
+    fn number_of(&self, appended: Appended) -> Result<u64> {
+        match appended {
             Appended::At(number) => Ok(number),
             // Two runs of one replay would take its partitions from each other for ever.
             Appended::Refused(_) if self.commons.engine.options.replay.is_some() => {
@@ -176,7 +187,8 @@ impl Committer {
             {
                 return Err(error);
             }
-            return self.check_seeks();
+            self.check_seeks()?;
+            return self.mark_folders().await;
         };
         let waiters = cut.take_waiters();
         let (spans, files) = cut.close().await?;
@@ -186,6 +198,10 @@ impl Committer {
         if let Some(info) = engine.scheduler.outlast("checking the topic", describe).await? {
             self.check_topic_id(&info.id)?;
         }
+        let mut reached = match &mut self.marker {
+            Some(marker) => marker.reached_with(&spans).await,
+            None => BTreeMap::new(),
+        };
         let by_name = |offsets: &BTreeMap<NodeId, Offsets>| {
             offsets.iter().map(|(&node, set)| (engine.name(node).to_owned(), set.clone())).collect()
         };
@@ -195,6 +211,7 @@ impl Committer {
                 to: span.to.offset,
                 checkpoint: span.to.checkpoint,
                 times: span.account.times,
+                reached_ms: reached.remove(&partition),
                 untimed: span.account.untimed.clone(),
                 absent: span.account.absent.clone(),
                 stored: by_name(&span.account.stored),
@@ -203,13 +220,8 @@ impl Committer {
             };
             (partition, span)
         });
-        let entry = Entry::Commit(Commit {
-            writer: self.writer.id.clone(),
-            by: engine.options.maker.clone(),
-            partitions: partitions.collect(),
-            files,
-        });
-        self.append(&entry).await?;
+        let partitions = partitions.collect();
+        let entry = self.commit(Commit { partitions, files, ..self.empty_commit() }).await?;
         for (&partition, span) in &spans {
             engine.progress.commit(&engine.topology, self.spout, &span.account);
             self.owe_group(partition, span.to);
@@ -220,12 +232,62 @@ impl Committer {
         }
         waiters.map(|waiters| waiters.send(()));
         self.tell_group().await?;
+        self.check_seeks()?;
+        self.mark_folders().await?;
+        self.trim().await;
+        Ok(())
+    }
+
+    fn empty_commit(&self) -> Commit {
+        let (writer, by) = (self.writer.id.clone(), self.commons.engine.options.maker.clone());
+        Commit { writer, by, ..Commit::default() }
+    }
+
+    /// Whether a file is late depends on all entries before its own.
+    async fn commit(&mut self, commit: Commit) -> Result<Entry> {
+        let (Some(ledger), Some(_)) = (&mut self.ledger, &self.marker) else {
+            let entry = Entry::Commit(commit);
+            return self.append(&entry).await.map(|_| entry);
+        };
+        let late = Mutex::new(Vec::new());
+        let with_lateness = |standing: &Standing| {
+            let mut commit = commit.clone();
+            for file in &mut commit.files {
+                let due = file.time_folder.as_ref().map(|folder| folder.due_ms);
+                file.is_late = due.is_some() && due <= standing.passed_ms;
+            }
+            *late.lock() =
+                Vec::from_iter(commit.files.iter().filter(|f| f.is_late).map(FileRecord::lines));
+            Ok(Entry::Commit(commit))
+        };
+        let appended = ledger.append_with(with_lateness).await?;
+        self.number_of(appended)?;
+        self.commons.engine.progress.note_late(late.into_inner().iter().sum());
+        Ok(Entry::Commit(commit))
+    }
+
+    /// Says in an empty commit which partitions have caught up, and marks what is complete.
+    async fn mark_folders(&mut self) -> Result<()> {
+        let (Some(ledger), Some(marker)) = (&self.ledger, &mut self.marker) else { return Ok(()) };
+        let partitions = marker.caught_up(ledger.standing(), self.seeks.keys()).await;
+        if !partitions.is_empty() {
+            self.append(&Entry::Commit(Commit { partitions, ..self.empty_commit() })).await?;
+            self.trim().await;
+        }
+        let (Some(ledger), Some(marker)) = (&mut self.ledger, &self.marker) else { return Ok(()) };
+        let marked = marker.mark(ledger).await;
+        if !marked.is_empty() {
+            self.append(&Entry::Commit(Commit { marked, ..self.empty_commit() })).await?;
+        }
+        Ok(())
+    }
+
+    async fn trim(&mut self) {
         if let Some(ledger) = &mut self.ledger
             && let Err(error) = ledger.trim().await
         {
             self.upkeep_outage.note(&error);
         }
-        self.check_seeks()
     }
 
     /// No commit is refused for a seek of a partition that has nothing to commit.
@@ -254,6 +316,7 @@ impl Committer {
     pub fn next_round(&self) -> Option<Duration> {
         let pause =
             if self.owed.is_empty() { self.has_ledger().then_some(SEEK_WATCH)? } else { RECOMMIT };
+        let pause = self.marker.as_ref().map_or(pause, |marker| pause.min(marker.pause()));
         Some(self.commons.engine.scheduler.now() + pause)
     }
 
@@ -296,6 +359,7 @@ impl Committer {
     /// Forgets partitions. With the last one, it also clears away what dead writers left.
     pub async fn let_go(&mut self, partitions: &[i32], is_last: bool) {
         self.owed.retain(|partition| !partitions.contains(partition));
+        self.seeks.retain(|partition, _| !partitions.contains(partition));
         self.group.let_go(partitions);
         if let Some(ledger) = self.ledger.as_mut().filter(|_| is_last)
             && let Err(error) = ledger.clean_up().await

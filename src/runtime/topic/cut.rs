@@ -13,7 +13,8 @@ use super::commit::Writer;
 use super::file::{CHUNK, OpenFile};
 use super::{Commons, Event};
 use crate::component::batch::{Batch, Item};
-use crate::component::files::{FileSpec, Lines};
+use crate::component::files::{FileSpec, Lines, Target};
+use crate::component::format::RowSchema;
 use crate::component::{Error, Result};
 use crate::ledger::{FileRecord, Run};
 use crate::runtime::lane::Settled;
@@ -33,6 +34,8 @@ pub(super) struct Progress {
     pub from: i64,
     pub to: Position,
     pub account: Account,
+    /// By sink that marks its folders, the earliest time among its lines.
+    pub earliest_ms: BTreeMap<NodeId, i64>,
 }
 
 /// The publishing of one cut, as another topic waits for it.
@@ -48,8 +51,9 @@ pub(super) struct Cut {
     /// How many files the writer has begun.
     files_so_far: u64,
     files: Vec<OpenFile>,
-    /// By sink and folder, the index of the file that takes new lines.
-    current: BTreeMap<NodeId, BTreeMap<String, usize>>,
+    /// By sink and folder, the indexes of its files. The last takes new lines, unless their schema
+    /// does not go with its own.
+    current: BTreeMap<NodeId, BTreeMap<String, Vec<usize>>>,
     spans: BTreeMap<i32, Progress>,
     began: Option<Duration>,
     /// When the first file comes of age.
@@ -151,6 +155,7 @@ impl Cut {
             from,
             to: settled.position,
             account: Account::default(),
+            earliest_ms: BTreeMap::new(),
         });
         span.to = settled.position;
         span.account.append(settled.account);
@@ -160,6 +165,12 @@ impl Cut {
             let lines = batch.records::<Lines>();
             let lengths = batch.items.iter().map(|item| lines.get(item.record).1.len() as u64);
             *ahead.entry(*node).or_default() += lengths.sum::<u64>();
+            if let Some(time) =
+                batch.items.iter().map_while(|item| lines.time_ms(item.record)).min()
+            {
+                let earliest = span.earliest_ms.entry(*node).or_insert(time);
+                *earliest = time.min(*earliest);
+            }
         }
         for (node, batch) in settled.lines {
             if let Kind::Files(sink) = &engine.topology.nodes[node].kind {
@@ -180,23 +191,24 @@ impl Cut {
     ) -> Result<()> {
         let offset = |item: &Item| batch.block.suspect(item.root).unwrap_or(Run::TICKS);
         if let Some((folder, text)) = Lines::whole(batch)
-            && let Some(file) = self.current_file(node, folder).map(|index| &mut self.files[index])
+            && let Some(file) =
+                self.current_file(node, folder, None).map(|index| &mut self.files[index])
             && file.takes_whole(text.len())
             && file.size() + (text.len() as u64) < spec.roll_size
         {
             let (before, offsets) = (file.memory(), batch.items.iter().map(offset));
             *ahead -= text.len() as u64;
             file.append_whole(&self.commons, text, batch.block.partition, offsets).await?;
-            self.memory += file.memory() - before;
+            self.memory = self.memory + file.memory() - before;
             return Ok(());
         }
         let lines = batch.records::<Lines>();
-        let mut last: Option<(&str, usize)> = None;
+        let mut last: Option<(&Target, usize)> = None;
         for item in &batch.items {
-            let (folder, line) = lines.get(item.record);
+            let (target, line) = lines.get(item.record);
             let mut index = match last {
-                Some((same, index)) if std::ptr::eq(same, folder) || same == folder => Some(index),
-                _ => self.current_file(node, folder),
+                Some((same, index)) if std::ptr::eq(same, target) => Some(index),
+                _ => self.current_file(node, &target.folder, target.schema.as_ref()),
             };
             // A roll can only fall after these roots. Until then a full file may run over by
             // half, which is better than a tiny file beside it.
@@ -206,9 +218,9 @@ impl Cut {
             });
             let index = match index {
                 Some(index) => index,
-                None => self.begin_file(node, spec, folder)?,
+                None => self.begin_file(node, spec, target, lines.time_ms(item.record))?,
             };
-            last = Some((folder, index));
+            last = Some((target, index));
             let file = &mut self.files[index];
             let before = file.memory();
             if file.append(line, batch.block.partition, offset(item)) {
@@ -221,18 +233,42 @@ impl Cut {
         Ok(())
     }
 
-    fn current_file(&self, node: NodeId, folder: &str) -> Option<usize> {
-        self.current.get(&node)?.get(folder).copied()
+    fn current_file(
+        &mut self,
+        node: NodeId,
+        folder: &str,
+        schema: Option<&RowSchema>,
+    ) -> Option<usize> {
+        let mut open = self.current.get(&node)?.get(folder)?.iter().copied();
+        open.rfind(|&index| self.files[index].admit(schema))
     }
 
-    fn begin_file(&mut self, node: NodeId, spec: &FileSpec, folder: &str) -> Result<usize> {
+    fn begin_file(
+        &mut self,
+        node: NodeId,
+        spec: &FileSpec,
+        Target { folder, schema }: &Target,
+        time_ms: Option<i64>,
+    ) -> Result<usize> {
         self.files_so_far += 1;
         let (commons, number) = (&self.commons, self.files_so_far);
-        let file = OpenFile::new(commons, &self.topic, &self.writer, number, node, spec, folder)?;
+        let mut file =
+            OpenFile::new(commons, &self.topic, &self.writer, number, node, spec, folder)?;
+        if !file.admit(schema.as_ref()) {
+            return Err(Error::fatal("a new file has refused its first row"));
+        }
+        if let Some((rule, time_ms)) = spec.completeness.as_ref().zip(time_ms) {
+            file.note_time(rule, time_ms, commons.engine.scheduler.wall_ms());
+        }
         let due = commons.engine.scheduler.now().saturating_add(spec.roll_age);
         self.files_due = Some(self.files_due.map_or(due, |earlier| earlier.min(due)));
         self.memory += FILE_OVERHEAD;
-        self.current.entry(node).or_default().insert(folder.to_owned(), self.files.len());
+        self.current
+            .entry(node)
+            .or_default()
+            .entry(folder.to_string())
+            .or_default()
+            .push(self.files.len());
         self.files.push(file);
         Ok(self.files.len() - 1)
     }
@@ -248,8 +284,7 @@ impl Cut {
         for file in &mut self.files {
             if file.is_uploading() || file.memory() >= CHUNK / 4 {
                 self.memory -= file.memory();
-                file.flush(&self.commons).await?;
-                file.shrink();
+                file.relieve(&self.commons).await?;
                 self.memory += file.memory();
             }
         }

@@ -1,20 +1,21 @@
 //! One staged file. It grows in memory, and takes a connection or a descriptor only once it is
 //! large or is closed, so thousands can be open at once.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flate2::write::GzEncoder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Commons;
 use super::commit::Writer;
-use crate::component::files::{Compression, FileSpec};
+use super::compressor::Compressor;
+use crate::component::files::{Completeness, FileSpec};
+use crate::component::format::{Compression, Format, Held, Packer, RowSchema};
 use crate::component::store::{Multipart, STAGED, Store};
 use crate::component::{Error, Result};
-use crate::ledger::{FileRecord, Run};
+use crate::ledger::{FileRecord, Run, TimeFolder};
 use crate::scheduler::{Sender, Task, mailbox};
 use crate::tracking::NodeId;
 
@@ -27,11 +28,18 @@ const WIDE: usize = 4 * IN_FLIGHT;
 const PLENTY: usize = 56 << 20;
 /// A client that queues its writes tells of a dead server only by keeping them.
 const STALL: Duration = Duration::from_secs(30);
+/// Folders further ahead stem from wrong times. Each would stay in every snapshot of the ledger.
+const FORESEEN_MS: i64 = 7 * 86_400_000;
 
 pub(super) struct OpenFile {
     store: Arc<dyn Store>,
     record: FileRecord,
-    compression: Compression,
+    packer: Box<dyn Packer>,
+    /// Whether it holds its lines as they are.
+    is_plain: bool,
+    /// What the packer takes of the uploads' memory.
+    packer_memory: usize,
+    held: Held,
     /// Lines that are not uploaded yet.
     buffer: Vec<u8>,
     flush_at: usize,
@@ -45,7 +53,6 @@ pub(super) struct OpenFile {
 }
 
 struct Upload {
-    encoder: Encoder,
     /// `None` ends the file.
     chunks: Sender<Option<Bytes>>,
     window: Arc<Semaphore>,
@@ -73,7 +80,13 @@ impl OpenFile {
         folder: &str,
     ) -> Result<Self> {
         let stores = commons.stores.as_ref().ok_or_else(|| Error::fatal("files need a store"))?;
-        let extension = spec.compression.extension();
+        let (extension, packer, compression) = match &spec.format {
+            &Format::Lines(kind) => {
+                (kind.extension(), Box::new(Compressor::new(kind)) as _, Some(kind))
+            }
+            Format::Rows(format) => (format.extension(), format.clone().begin(topic), None),
+        };
+        let is_plain = compression == Some(Compression::None);
         // For any one partition, names sort in the order of offsets.
         let name = format!("part-{:08}-{number:08}-{}.{extension}", writer.claim, writer.id);
         let staging = commons.engine.layout(topic).writer(&writer.id);
@@ -82,31 +95,57 @@ impl OpenFile {
             url: (spec.url != stores.home).then(|| spec.url.clone()),
             staged: format!("{staging}/{number:08}{STAGED}"),
             name: if folder.is_empty() { name } else { format!("{folder}/{name}") },
+            rows_sum: compression.is_none().then_some(0),
             ..FileRecord::default()
         };
         Ok(Self {
             store: (stores.open)(&spec.url)?,
             record,
-            compression: spec.compression,
+            packer,
+            is_plain,
+            packer_memory: compression.map_or(0, Compressor::memory),
+            held: Held::default(),
             buffer: Vec::new(),
             flush_at: CHUNK.min(spec.roll_size as usize),
             flushed: 0,
             checksum: crc32fast::Hasher::new(),
-            plain_checksum: (spec.compression != Compression::None).then(crc32fast::Hasher::new),
+            plain_checksum: (compression.is_some() && !is_plain).then(crc32fast::Hasher::new),
             upload: None,
         })
+    }
+
+    /// Finds its time folder from the time of a line.
+    pub fn note_time(&mut self, rule: &Completeness, time_ms: i64, now_ms: i64) {
+        let end_ms = (rule.end_of)(time_ms);
+        if time_ms <= now_ms || end_ms <= (rule.end_of)(now_ms + FORESEEN_MS) {
+            self.record.time_folder = Some(TimeFolder {
+                due_ms: end_ms.saturating_add(rule.grace_ms),
+                url: self.record.url.clone(),
+                path: Vec::from_iter(self.record.folder().split('/').take(rule.depth)).join("/"),
+                is_shared: rule.is_shared,
+            });
+        }
+    }
+
+    /// Says whether rows of this schema may be appended from now on.
+    pub fn admit(&mut self, schema: Option<&RowSchema>) -> bool {
+        schema.is_none_or(|schema| self.packer.admit(schema))
     }
 
     /// Says whether it is time to [`flush`](Self::flush).
     pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
         self.note(partition, offset);
+        if let Some(sum) = &mut self.record.rows_sum {
+            let place = offset as u64 ^ (partition as u64) << 48;
+            *sum = sum.wrapping_add(xxh3_64_with_seed(line, place) as u32);
+        }
         self.buffer.extend_from_slice(line);
         self.buffer.len() >= self.flush_at
     }
 
     /// Whether lines of this size are better uploaded as they lie than copied into the buffer.
     pub fn takes_whole(&self, bytes: usize) -> bool {
-        self.is_uploading() && self.compression == Compression::None && bytes >= self.flush_at / 4
+        self.is_uploading() && self.is_plain && bytes >= self.flush_at / 4
     }
 
     /// For lines that it [`takes_whole`](Self::takes_whole).
@@ -134,23 +173,31 @@ impl OpenFile {
 
     /// About what it would measure if it were closed now.
     pub fn size(&self) -> u64 {
-        self.record.size + self.expected(self.buffer.len() as u64)
+        self.record.size + self.held.size + self.expected(self.buffer.len() as u64)
     }
 
     /// About what so many bytes of lines add to it.
     pub fn expected(&self, bytes: u64) -> u64 {
-        match self.compression {
-            Compression::None => bytes,
-            _ => bytes * self.record.size / self.flushed.max(1),
+        if self.is_plain {
+            bytes
+        } else {
+            bytes * (self.record.size + self.held.size) / self.flushed.max(1)
         }
     }
 
     pub fn memory(&self) -> usize {
-        self.buffer.capacity() + size_of_val(&self.record.runs[..])
+        self.buffer.capacity() + size_of_val(&self.record.runs[..]) + self.held.memory
     }
 
-    pub fn shrink(&mut self) {
+    /// Uploads all that it can, and gives back the memory.
+    pub async fn relieve(&mut self, commons: &Commons) -> Result<()> {
+        self.flush(commons).await?;
         self.buffer.shrink_to_fit();
+        if self.is_uploading() {
+            let rest = self.packer.spill()?;
+            self.send(commons, rest).await?;
+        }
+        Ok(())
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -162,9 +209,9 @@ impl OpenFile {
         if self.upload.is_none() {
             let left = commons.upload_memory.available_permits() << 10;
             let window = if left >= PLENTY { WIDE } else { IN_FLIGHT };
-            let kib = (window + Encoder::memory(self.compression) + self.store.part_size()) >> 10;
+            let kib = (window + self.packer_memory + self.store.part_size()) >> 10;
             match commons.upload_memory.clone().try_acquire_many_owned(kib as u32) {
-                Ok(memory) => self.begin_upload(commons, window, Some(memory))?,
+                Ok(memory) => self.begin_upload(commons, window, Some(memory)),
                 Err(_) => return Ok(()),
             }
         }
@@ -173,9 +220,8 @@ impl OpenFile {
         let lines = std::mem::replace(&mut self.buffer, next);
         self.flushed += lines.len() as u64;
         self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&lines));
-        let Some(upload) = &mut self.upload else { return Ok(()) };
-        let encoded = upload.encoder.encode(lines)?;
-        self.send(commons, encoded).await
+        let packed = self.packer.pack(lines)?;
+        self.send(commons, packed).await
     }
 
     fn begin_upload(
@@ -183,7 +229,7 @@ impl OpenFile {
         commons: &Commons,
         window: usize,
         memory: Option<OwnedSemaphorePermit>,
-    ) -> Result<()> {
+    ) {
         let (store, path) = (self.store.clone(), self.record.staged.clone());
         let (name, (chunks, mut queue)) = (self.record.name.clone(), mailbox());
         let task = commons.engine.scheduler.spawn(async move {
@@ -193,13 +239,13 @@ impl OpenFile {
             }
             file.finish().await
         });
-        let (encoder, window) = (Encoder::new(self.compression)?, Semaphore::new(window).into());
-        self.upload = Some(Upload { encoder, chunks, window, task, _memory: memory });
-        Ok(())
+        let window = Semaphore::new(window).into();
+        self.upload = Some(Upload { chunks, window, task, _memory: memory });
     }
 
     async fn send(&mut self, commons: &Commons, mut bytes: Bytes) -> Result<()> {
         let Some(upload) = &mut self.upload else { return Ok(()) };
+        self.held = self.packer.held();
         self.checksum.update(&bytes);
         self.record.size += bytes.len() as u64;
         while !bytes.is_empty() {
@@ -224,16 +270,13 @@ impl OpenFile {
             Some(_) => None,
             None => {
                 let turn = commons.small_uploads.acquire().await?;
-                self.begin_upload(commons, IN_FLIGHT, None)?;
+                self.begin_upload(commons, IN_FLIGHT, None);
                 Some(turn)
             }
         };
-        if let Some(upload) = &mut self.upload {
-            self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&self.buffer));
-            let encoder = std::mem::replace(&mut upload.encoder, Encoder::Plain);
-            let rest = encoder.finish(std::mem::take(&mut self.buffer))?;
-            self.send(commons, rest).await?;
-        }
+        self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&self.buffer));
+        let rest = self.packer.finish(std::mem::take(&mut self.buffer))?;
+        self.send(commons, rest).await?;
         if let Some(upload) = self.upload.take() {
             upload.chunks.send(None);
             self.record.upload = upload.task.await?;
@@ -245,57 +288,5 @@ impl OpenFile {
         }
         let plain_crc32 = self.plain_checksum.map(crc32fast::Hasher::finalize);
         Ok(FileRecord { crc32: self.checksum.finalize(), plain_crc32, ..self.record })
-    }
-}
-
-enum Encoder {
-    Plain,
-    Gzip(Box<GzEncoder<Vec<u8>>>),
-    Zstd(zstd::Encoder<'static, Vec<u8>>),
-}
-
-impl Encoder {
-    fn memory(compression: Compression) -> usize {
-        match compression {
-            Compression::None => 0,
-            Compression::Gzip => 512 << 10,
-            Compression::Zstd => 2 << 20,
-        }
-    }
-
-    fn new(compression: Compression) -> Result<Self> {
-        Ok(match compression {
-            Compression::None => Self::Plain,
-            Compression::Gzip => Self::Gzip(GzEncoder::new(Vec::new(), Default::default()).into()),
-            Compression::Zstd => {
-                let mut encoder = zstd::Encoder::new(Vec::new(), 0)?;
-                encoder.window_log(19)?;
-                encoder.include_checksum(true)?;
-                Self::Zstd(encoder)
-            }
-        })
-    }
-
-    /// Flushes too, so that the file's size is known.
-    fn encode(&mut self, lines: Vec<u8>) -> Result<Bytes> {
-        Ok(Bytes::from(match self {
-            Self::Plain => lines,
-            Self::Gzip(gzip) => {
-                gzip.write_all(&lines).and_then(|()| gzip.flush())?;
-                std::mem::take(gzip.get_mut())
-            }
-            Self::Zstd(zstd) => {
-                zstd.write_all(&lines).and_then(|()| zstd.flush())?;
-                std::mem::take(zstd.get_mut())
-            }
-        }))
-    }
-
-    fn finish(self, lines: Vec<u8>) -> Result<Bytes> {
-        Ok(Bytes::from(match self {
-            Self::Plain => lines,
-            Self::Gzip(mut gzip) => gzip.write_all(&lines).and_then(|()| gzip.finish())?,
-            Self::Zstd(mut zstd) => zstd.write_all(&lines).and_then(|()| zstd.finish())?,
-        }))
     }
 }

@@ -2,6 +2,8 @@
 //! into open files, rolls, and lets partitions go.
 
 mod commit;
+mod completeness;
+mod compressor;
 mod cut;
 mod file;
 mod group;

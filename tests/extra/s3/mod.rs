@@ -15,11 +15,11 @@ use crate::program;
 use crate::support::kafka::{Topic, dead_letters, header};
 use crate::support::{Job, Tree, certificates, printed, repository, signal, wait_until};
 
-const PLAIN: &str = "http://127.0.0.1:19000";
+pub const PLAIN: &str = "http://127.0.0.1:19000";
 const TLS: &str = "https://127.0.0.1:19443";
 
 /// One test freezes it.
-static MINIO: RwLock<()> = RwLock::new(());
+pub static MINIO: RwLock<()> = RwLock::new(());
 
 /// `settings` go on from within `[files]`.
 fn new_job(settings: &str) -> Job {
@@ -32,13 +32,13 @@ fn new_job(settings: &str) -> Job {
     job
 }
 
-fn bucket(endpoint: &str, arguments: &[&str]) -> String {
+pub fn bucket(endpoint: &str, arguments: &[&str]) -> String {
     let mut python = Command::new(program("PYTHON"));
     python.arg(repository("tests/extra/s3/bucket.py")).args(arguments);
     printed(python.env("ENDPOINT", endpoint).env("CA", certificates().join("ca.pem")))
 }
 
-fn fetch_from(endpoint: &str, folder: &str) -> Tree {
+pub fn fetch_from(endpoint: &str, folder: &str) -> Tree {
     let copy = tempfile::tempdir().unwrap();
     bucket(endpoint, &["fetch", &format!("{folder}/"), copy.path().to_str().unwrap()]);
     Tree::read(copy.path())

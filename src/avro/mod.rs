@@ -1,0 +1,36 @@
+//! Avro that stays bytes: checked once, and looked into only where a field is needed. It is also
+//! the form in which rows wait for Parquet and Avro files, whatever they came as.
+//!
+//! The crates for Avro decode whole batches or build a tree for each record. Here one bad record
+//! has to be found and named before its tree seals, at a small part of the cost of writing it.
+
+mod binary;
+mod check;
+mod default;
+mod deserialize;
+mod edit;
+mod from_json;
+mod infer;
+mod merge;
+mod misfit;
+mod parse;
+mod print;
+mod record;
+mod schema;
+#[cfg(test)]
+pub(crate) mod tests;
+mod to_json;
+mod translate;
+mod value;
+
+pub(crate) use binary::{Reader, write_bytes, write_long};
+pub(crate) use edit::Edit;
+pub(crate) use from_json::{FromJson, OnUnknown};
+pub(crate) use infer::Guess;
+pub(crate) use misfit::{Fit, Misfit};
+pub use record::Avro;
+pub(crate) use record::Writer;
+pub(crate) use schema::{Id, Schema, Type, Unit};
+pub(crate) use to_json::{BytesAs, ToJson};
+pub(crate) use translate::{Absent, Translation};
+pub(crate) use value::Value;

@@ -1,0 +1,134 @@
+//! A schema's JSON, in one fixed spelling. Fingerprints are of this text, so it must not change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use serde_json::Value as Json;
+
+use super::schema::{Field, Id, Schema, Type};
+
+pub(super) fn print(schema: &Schema) -> String {
+    let mut printer = Printer { schema, out: String::new(), names: BTreeMap::new() };
+    printer.print(schema.root, false);
+    printer.out
+}
+
+struct Printer<'a> {
+    schema: &'a Schema,
+    out: String,
+    /// Of the types that are defined so far.
+    names: BTreeMap<Id, String>,
+}
+
+// Writing to a `String` cannot fail.
+macro_rules! put {
+    ($printer:expr, $($text:tt)*) => { _ = write!($printer.out, $($text)*) };
+}
+
+impl Printer<'_> {
+    fn print(&mut self, id: Id, in_namespace: bool) {
+        let kind = &self.schema[id];
+        // Within a namespace, a name that has none cannot be referred to.
+        let usable = |name: &&String| name.contains('.') || !in_namespace;
+        let is_same = |(known, _): &(&Id, _)| self.is_same(**known, id, &mut BTreeSet::new());
+        let known = kind.name().and_then(|_| {
+            self.names.iter().filter(is_same).map(|(_, name)| name).find(usable).cloned()
+        });
+        match kind {
+            _ if let Some(name) = known => put!(self, "{}", Json::from(name)),
+            Type::Union(branches) => {
+                for (index, &branch) in branches.iter().enumerate() {
+                    self.out.push(if index == 0 { '[' } else { ',' });
+                    self.print(branch, in_namespace);
+                }
+                self.out.push(']');
+            }
+            Type::Array(of) | Type::Map(of) => {
+                let key = if matches!(kind, Type::Map(_)) { "values" } else { "items" };
+                put!(self, r#"{{"type":"{}","{key}":"#, kind.base());
+                self.print(*of, in_namespace);
+                self.out.push('}');
+            }
+            _ if kind.name().is_none() && kind.logical().is_none() => {
+                put!(self, "\"{}\"", kind.base())
+            }
+            _ => self.define(id, in_namespace),
+        }
+    }
+
+    fn define(&mut self, id: Id, mut in_namespace: bool) {
+        let kind = &self.schema[id];
+        put!(self, r#"{{"type":"{}""#, kind.base());
+        if let Some(name) = kind.name() {
+            let name = match in_namespace && !name.contains('.') {
+                true => self.free_name(&format!("global.{name}")),
+                false => self.free_name(name),
+            };
+            in_namespace = name.contains('.');
+            put!(self, r#","name":{}"#, Json::from(&*name));
+            self.names.insert(id, name);
+        }
+        kind.fixed().inspect(|fixed| put!(self, r#","size":{}"#, fixed.size));
+        kind.logical().inspect(|logical| put!(self, r#","logicalType":"{logical}""#));
+        match kind {
+            Type::Decimal { precision, scale, .. } => {
+                put!(self, r#","precision":{precision},"scale":{scale}"#)
+            }
+            Type::Enum { symbols, .. } => put!(self, r#","symbols":{}"#, Json::from(&symbols[..])),
+            Type::Record { fields, .. } => self.fields(fields, in_namespace),
+            _ => {}
+        }
+        self.out.push('}');
+    }
+
+    fn fields(&mut self, fields: &[Field], in_namespace: bool) {
+        self.out.push_str(r#","fields":["#);
+        for (index, field) in fields.iter().enumerate() {
+            let comma = if index == 0 { "" } else { "," };
+            put!(self, r#"{comma}{{"name":{},"type":"#, Json::from(&*field.name));
+            self.print(field.kind, in_namespace);
+            // Most readers refuse a default that is not of a union's first branch.
+            let first = self.schema.branches(&field.kind)[0];
+            if let Some(default) = &field.default
+                && self.schema.encode_default(first, default).is_some()
+            {
+                put!(self, r#","default":{default}"#);
+            }
+            self.out.push('}');
+        }
+        self.out.push(']');
+    }
+
+    /// `assumed` are the pairs that are being compared already.
+    fn is_same(&self, one: Id, other: Id, assumed: &mut BTreeSet<(Id, Id)>) -> bool {
+        if one == other || !assumed.insert((one, other)) {
+            return true;
+        }
+        match (&self.schema[one], &self.schema[other]) {
+            (Type::Array(a), Type::Array(b)) | (Type::Map(a), Type::Map(b)) => {
+                self.is_same(*a, *b, assumed)
+            }
+            (Type::Union(a), Type::Union(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.is_same(*a, *b, assumed))
+            }
+            (Type::Record { name, fields: a }, Type::Record { name: same, fields: b }) => {
+                let mut is_same = |(a, b): (&Field, &Field)| {
+                    (&a.name, &a.default) == (&b.name, &b.default)
+                        && self.is_same(a.kind, b.kind, assumed)
+                };
+                name == same && a.len() == b.len() && a.iter().zip(b).all(&mut is_same)
+            }
+            (a, b) => a == b,
+        }
+    }
+
+    /// Merging and editing can make two types of one.
+    fn free_name(&self, name: &str) -> String {
+        let taken = BTreeSet::from_iter(self.names.values());
+        let numbered = (2..).map(|number| format!("{name}_{number}"));
+        std::iter::once(name.to_owned())
+            .chain(numbered)
+            .find(|n| !taken.contains(n))
+            .unwrap_or_default()
+    }
+}

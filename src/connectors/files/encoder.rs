@@ -1,0 +1,182 @@
+//! From a record to its folder, and its line or its row.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::folders::Folders;
+use super::rows::{self, Cells, Container};
+use crate::avro::{Avro, BytesAs, Fit, FromJson, Misfit, Schema, Type, write_bytes, write_long};
+use crate::component::files::{Encode, Place};
+use crate::component::format::RowSchema;
+use crate::component::{Error, Record, Result, Tuple};
+use crate::json::View;
+
+const PROVENANCE: [(&str, Type); 3] =
+    [("_topic", Type::String), ("_partition", Type::Int), ("_offset", Type::Long)];
+/// The column for the fields that a given schema lacks.
+const EXTRA: (&str, Type) = ("_extra", Type::String);
+
+#[derive(Clone)]
+pub(super) struct Encoder {
+    pub folders: Folders,
+    /// `None` for lines of JSON.
+    pub rows: Option<Rows>,
+    provenance: bool,
+    tells_time: bool,
+    scratch: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new(folders: Folders, provenance: bool, tells_time: bool, rows: Option<Rows>) -> Self {
+        Self { folders, rows, provenance, tells_time, scratch: Vec::new() }
+    }
+}
+
+impl<T: Serialize + Record> Encode<T> for Encoder {
+    fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<Place<'_>> {
+        let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.given.is_none());
+        let members = || self.folders.fields().filter_map(|path| path.member());
+        let record = match stays_avro {
+            false => View::of(tuple.record(), &mut self.scratch)?,
+            true if members().next().is_none() => View::NOTHING,
+            true => {
+                let is_wanted = |name: &str| members().any(|member| member == name);
+                View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut self.scratch)?
+            }
+        };
+        let (folder, time) = self.folders.of(tuple, record)?;
+        let schema = match &mut self.rows {
+            Some(rows) => Some(rows.write(tuple, record, line).map_err(Misfit::reject)?),
+            None if self.provenance => write_with_provenance(tuple, record, line).map(|()| None)?,
+            None => {
+                copy_without_line_breaks(record.text.as_bytes(), line);
+                line.push(b'\n');
+                None
+            }
+        };
+        Ok(Place { folder, schema, time_ms: self.tells_time.then(|| time.as_millisecond()) })
+    }
+}
+
+fn write_with_provenance<T>(
+    tuple: Tuple<'_, T>,
+    record: View<'_>,
+    line: &mut Vec<u8>,
+) -> Result<()> {
+    let open = record.text.as_bytes().strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
+    let open = open.ok_or_else(|| Error::reject("provenance needs a record with fields"))?;
+    // A name that stands twice is read differently by different readers.
+    let has = |name: &&str| {
+        memchr::memmem::find(open, name.as_bytes()).is_some() && record.member(name).is_some()
+    };
+    if let Some(name) = PROVENANCE.iter().map(|(name, _)| *name).find(has) {
+        return Err(Error::reject(format!("provenance would overwrite the field `{name}`")));
+    }
+    copy_without_line_breaks(open, line);
+    line.extend_from_slice(if open == b"{" { b"\"_topic\":" } else { b",\"_topic\":" });
+    serde_json::to_writer(&mut *line, tuple.topic())?;
+    let (partition, offset) = (tuple.partition(), tuple.message().offset());
+    Ok(writeln!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?)
+}
+
+/// In valid JSON they can only be white space.
+fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', text) {
+        out.extend_from_slice(&text[..at]);
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub container: Container,
+    /// Without it, each record brings its schema.
+    pub given: Option<FromJson>,
+    /// Why that could not be read. `topology schema` may be about to write it.
+    pub flaw: Option<Error>,
+    provenance: bool,
+    /// By a record's fingerprint, and whether it has unknown fields.
+    known: BTreeMap<(u64, bool), Known>,
+}
+
+/// Of a row.
+#[derive(Clone)]
+struct Known {
+    fingerprint: u64,
+    schema: RowSchema,
+    cells: Option<Cells>,
+}
+
+impl Rows {
+    pub fn of_avro(container: Container, provenance: bool) -> Self {
+        Self { container, given: None, flaw: None, provenance, known: BTreeMap::new() }
+    }
+
+    pub fn of_json(
+        container: Container,
+        provenance: bool,
+        given: FromJson,
+    ) -> Result<Self, String> {
+        let rows = Self::of_avro(container, provenance);
+        rows.schema_for(&given.schema, given.keeps_unknown()).map_err(|why| why.to_string())?;
+        Ok(Self { given: Some(given), ..rows })
+    }
+
+    /// That of the rows which records of a schema become.
+    pub fn schema_for(&self, schema: &Arc<Schema>, has_extra: bool) -> Fit<Arc<Schema>> {
+        let provenance = PROVENANCE.into_iter().filter(|_| self.provenance);
+        let more = Vec::from_iter(has_extra.then_some(EXTRA).into_iter().chain(provenance));
+        let taken =
+            |name| Misfit::new("would be overwritten by a column of the sink's own").within(name);
+        let schema = if more.is_empty() {
+            schema.clone()
+        } else {
+            schema.with_fields(&more).map_err(taken)?
+        };
+        self.container.check(&schema).map(|()| schema)
+    }
+
+    fn write<T: Record>(
+        &mut self,
+        tuple: Tuple<'_, T>,
+        record: View<'_>,
+        line: &mut Vec<u8>,
+    ) -> Fit<&RowSchema> {
+        let start = rows::begin_row(line);
+        let (own, has_extra) =
+            match (&mut self.given, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {
+                (Some(given), _) => {
+                    let extra =
+                        given.encode(record.whole(), line)?.map(|extra| write_bytes(extra, line));
+                    (&given.schema, extra.is_some())
+                }
+                (None, Some(avro)) => {
+                    line.extend_from_slice(&avro.bytes);
+                    (&avro.schema, false)
+                }
+                (None, None) => return Err(Misfit::new("has no schema")),
+            };
+        if self.provenance {
+            write_bytes(tuple.topic().as_bytes(), line);
+            write_long(tuple.partition().into(), line);
+            write_long(tuple.message().offset(), line);
+        }
+        let key = (own.fingerprint, has_extra);
+        if !self.known.contains_key(&key) {
+            let own = own.clone();
+            let schema = self.schema_for(&own, has_extra)?;
+            let cells =
+                (self.container == Container::Parquet).then(|| Cells::of(&schema)).transpose()?;
+            self.known.insert(key, Known { fingerprint: schema.fingerprint, schema, cells });
+        }
+        let Known { fingerprint, schema, cells } = &self.known[&key];
+        cells.iter().try_for_each(|cells| cells.check(&line[start + rows::HEAD..]))?;
+        rows::end_row(&mut line[start..], *fingerprint)?;
+        Ok(schema)
+    }
+}

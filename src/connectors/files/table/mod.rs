@@ -1,0 +1,124 @@
+//! What `topology schema` says of a file sink.
+
+mod ddl;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub(crate) use self::ddl::Dialect;
+use super::encoder::Encoder;
+use crate::avro::{Absent, Avro, Guess, Misfit, Schema};
+use crate::component::files::FileSpec;
+use crate::component::{AnySink, Error, Record, Result, Sink, Tuple, erase_sink};
+use crate::json::View;
+
+pub(crate) struct Table {
+    spec: FileSpec,
+    encoder: Encoder,
+    sample: Sampler,
+    /// Erases the sampler for the type of the sink's records.
+    erase: fn(Sampler) -> Box<dyn AnySink>,
+}
+
+#[derive(Clone)]
+struct Sampler {
+    topics: Option<regex::Regex>,
+    absent: Absent,
+    seen: Arc<Mutex<Sample>>,
+}
+
+#[derive(Default)]
+struct Sample {
+    records: u64,
+    topic: Option<String>,
+    guess: Guess,
+    /// Of Avro records, with all versions that go with the first.
+    schema: Option<Arc<Schema>>,
+}
+
+impl<T: Serialize + Record> Sink<T> for Sampler {
+    async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
+        let seen = &mut *self.seen.lock();
+        match ((tuple.record() as &dyn Any).downcast_ref::<Avro>(), &seen.schema) {
+            (Some(avro), Some(known)) if known.fingerprint == avro.schema.fingerprint => {}
+            (Some(avro), Some(known)) => match known.merge(&avro.schema, self.absent) {
+                Some(merged) => seen.schema = Some(merged.into()),
+                None => {
+                    return Err(Error::reject("its schema does not go with that of the others"));
+                }
+            },
+            (Some(avro), None) => seen.schema = Some(avro.schema.clone()),
+            (None, _) => seen.guess.see(View::of(tuple.record(), &mut Vec::new())?.whole()),
+        }
+        seen.topic.get_or_insert_with(|| tuple.topic().to_owned());
+        seen.records += 1;
+        Ok(())
+    }
+
+    fn takes_topic(&self, topic: &str) -> bool {
+        self.topics.as_ref().is_none_or(|topics| topics.is_match(topic))
+    }
+}
+
+impl Table {
+    pub(super) fn new<T: Serialize + Record>(spec: &FileSpec, encoder: &Encoder) -> Self {
+        let absent = encoder.rows.as_ref().map_or(Absent::Null, |rows| rows.container.absent());
+        let sample = Sampler { topics: spec.topics.clone(), absent, seen: Arc::default() };
+        Self { spec: spec.clone(), encoder: encoder.clone(), sample, erase: erase_sink::<T> }
+    }
+
+    /// To be run in place of the file sink.
+    pub fn sampler(&self) -> Box<dyn AnySink> {
+        (self.erase)(self.sample.clone())
+    }
+
+    pub fn records(&self) -> u64 {
+        self.sample.seen.lock().records
+    }
+
+    pub fn has_schema(&self) -> bool {
+        self.encoder.rows.as_ref().is_some_and(|rows| rows.given.is_some())
+    }
+
+    /// One that fits the sample.
+    pub fn proposal(&self, name: &str) -> Result<Arc<Schema>> {
+        let seen = self.sample.seen.lock();
+        seen.schema.clone().or_else(|| seen.guess.schema(name).map(Arc::new)).ok_or_else(|| {
+            Error::fatal(match seen.records {
+                0 => "no record of the sample reaches the sink; `local` tells what becomes of them",
+                _ => "the sink's records are not all objects with fields, so they make no table",
+            })
+        })
+    }
+
+    /// Why the sink would refuse a schema.
+    pub fn objection(&self, schema: &Arc<Schema>) -> Option<Misfit> {
+        self.encoder.rows.as_ref()?.schema_for(schema, false).err()
+    }
+
+    /// The statements that make a table of the files of a topic, by default the sample's.
+    pub fn ddl(&self, dialect: Dialect, name: &str, topic: Option<&str>) -> Result<String> {
+        let no_rows = || {
+            Error::settings("a table is printed for a `format` of \"parquet\" or \"avro\"; set one")
+        };
+        let rows = self.encoder.rows.as_ref().ok_or_else(no_rows)?;
+        rows.flaw.clone().map_or(Ok(()), Err)?;
+        let is_avro = self.sample.seen.lock().schema.is_some();
+        let (own, has_extra) = match &rows.given {
+            Some(given) => (given.schema.clone(), given.keeps_unknown()),
+            None => (self.proposal(name)?, !is_avro),
+        };
+        let unfit = |why: Misfit| Error::fatal(why);
+        let (plain, full) = (rows.schema_for(&own, false), rows.schema_for(&own, has_extra));
+        let (plain, full) = (plain.map_err(unfit)?, full.map_err(unfit)?);
+        // Files lack the column for unknown fields until they need it.
+        let schema =
+            full.merge(&plain, Absent::Default).filter(|_| has_extra).map_or(full, Arc::new);
+        let topic = topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone());
+        let table = ddl::Definition { name, schema: &schema, container: rows.container, dialect };
+        table.statements(&self.spec, topic.as_deref())
+    }
+}

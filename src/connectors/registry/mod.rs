@@ -1,0 +1,7 @@
+//! Avro messages, whose schemas are in a Schema Registry or in a file.
+
+mod bolts;
+mod cache;
+mod client;
+
+pub use bolts::{CheckAvro, ParseAvro};

@@ -1,0 +1,117 @@
+//! `_SUCCESS` on HDFS. The simulation has the races.
+
+use std::time::Duration;
+
+use rdkafka::producer::Producer;
+use serde_json::json;
+
+use crate::support::kafka::{PATIENCE, Topic, client};
+use crate::support::{HDFS, Job, Tree, get, wait_until};
+
+const DAYS: &str = "[files]\nurl = 'file://./data'\npath = '{time:%F}'\ntime_field = 'at'\nsuccess_after = '0s'\nroll_age = '1s'\n";
+
+fn marked(tree: &Tree) -> Vec<&str> {
+    tree.0.keys().filter_map(|path| path.strip_suffix("/_SUCCESS")).collect()
+}
+
+fn click(id: i64, day: &str) -> String {
+    json!({ "id": id, "at": format!("{day}T12:00:00Z"), "k": id % 2 }).to_string()
+}
+
+#[test]
+fn a_folder_is_marked_when_all_partitions_have_passed_it_and_late_records_are_counted() {
+    let job = Job::new(&format!(
+        "properties = {{ 'session.timeout.ms' = 3000 }}\n[worker]\nhttp = '127.0.0.1:0'\n{HDFS}\
+         path = '{{time:%F}}/k={{field:k}}'\ntime_field = 'at'\nsuccess_after = '1h'\nroll_age = '1s'"
+    ));
+    let topic = Topic::create(&job.name, 3);
+    // Retention has passed the position of partition 0, so it stops. Partition 2 stays empty.
+    topic.commit(&job.name, &[0, 0, 0]);
+    topic.send(0, [click(9, "2020-01-01"), click(0, "2020-01-01")]);
+    topic.remove_below(1);
+    topic.send(1, [click(1, "2020-01-01"), click(2, "2020-01-02"), click(3, "2200-01-01")]);
+    let worker = job.start("run");
+    wait_until("partition 1 is published", || topic.committed(&job.name)[1] == 3);
+    std::thread::sleep(Duration::from_secs(4));
+    drop(worker);
+    assert_eq!(marked(&job.hdfs()), [""; 0]);
+
+    let mut worker = job.start("run --json --set kafka.on_gap=record");
+    worker.await_log("2020-01-02 is complete");
+    topic.send(2, [click(4, "2020-01-01"), click(5, "2200-01-01")]);
+    let address = worker.http();
+    let is_counted =
+        |line: &str| line.starts_with("rainband_late_records_total") && line.ends_with(" 1");
+    wait_until("the late record is counted", || {
+        get(&address, "/metrics").1.lines().any(is_counted)
+    });
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert_eq!(worker.terminate()["late"], 1);
+    let tree = job.hdfs();
+    assert_eq!(
+        (marked(&tree), tree.ids()),
+        (vec!["2020-01-01", "2020-01-02"], Vec::from_iter(0..6))
+    );
+    assert_eq!(tree.folders()[&4], "2020-01-01/k=0");
+    assert_eq!(job.report("audit --deep")["topics"][0]["late"], 1);
+    job.report("replay --offsets NAME:1:0-1 --into file://./again");
+    assert_eq!(marked(&Tree::read(&job.path("again"))), [""; 0]);
+}
+
+#[test]
+fn a_folder_that_topics_share_waits_for_all_of_them() {
+    let job = Job::new(&format!("pattern = 'NAME-.'\n{DAYS}"));
+    let [first, second] = ["a", "b"].map(|end| Topic::create(&format!("{}-{end}", job.name), 1));
+    first.send(0, [click(0, "2020-01-01")]);
+    second.commit(&job.name, &[0]);
+    second.send(0, [click(9, "2020-01-01"), click(1, "2020-01-01")]);
+    second.remove_below(1);
+    let worker = job.start("run");
+    wait_until("the first is published", || first.has_no_lag(&job.name));
+    std::thread::sleep(Duration::from_secs(3));
+    drop(worker);
+    assert_eq!(marked(&Tree::read(&job.path("data"))), [""; 0]);
+    job.report("run --until-end --set kafka.on_gap=record");
+    let tree = Tree::read(&job.path("data"));
+    assert_eq!((marked(&tree), tree.ids()), (vec!["2020-01-01"], vec![0, 1]));
+}
+
+#[test]
+fn an_open_transaction_holds_a_folder_back() {
+    let job = Job::new(DAYS);
+    let mut topic = Topic::create(&job.name, 1);
+    topic.send(0, [click(0, "2020-01-01")]);
+    topic.producer = client(&[("transactional.id", &job.name)]);
+    topic.producer.init_transactions(PATIENCE).unwrap();
+    topic.producer.begin_transaction().unwrap();
+    topic.send(0, [click(1, "2020-01-01")]);
+    job.run_to_end();
+    assert_eq!(marked(&Tree::read(&job.path("data"))), [""; 0]);
+    topic.producer.commit_transaction(PATIENCE).unwrap();
+    job.start("run").await_log("2020-01-01 is complete");
+    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1]);
+}
+
+#[test]
+fn a_wrong_time_or_another_sink_completes_no_folder_of_a_backlog() {
+    let job = Job::new(&format!(
+        "{}name = 'rare'\nroll_size = '1KiB'\nwhen = 'record.id % 500 < 50'\n\
+         [[files]]\nname = 'raw'\nurl = 'file://./data'\npath = 'raw/{{time:%F}}'\nsuccess_after = '0s'\nroll_size = '1KiB'\n\
+         [worker]\nmemory = '16MiB'",
+        DAYS.replace("[files]", "[[files]]")
+    ));
+    let day = |id| {
+        if id == 3 {
+            "2200-01-01"
+        } else if id < 10_000 {
+            "2020-01-01"
+        } else {
+            "2020-01-02"
+        }
+    };
+    let report = job.local("", &Vec::from_iter((0..20_000).map(|id| click(id, day(id)))));
+    assert!(report["late"] == 0 && report["files"].as_u64() > Some(10), "{report}");
+    assert_eq!(marked(&Tree::read(&job.path("out/files"))), ["2020-01-01", "2020-01-02"]);
+    job.start("validate --offline --set files.raw.path={time:%Y-%m-%d}/x")
+        .exits(2, &["may write into folders that"]);
+}

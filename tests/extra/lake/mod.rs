@@ -1,0 +1,107 @@
+//! Avro from Confluent's own serializer, and Parquet and Avro files read back with pyarrow, DuckDB
+//! and fastavro. The registry is a stand-in.
+
+mod faults;
+mod formats;
+mod registry;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::program;
+use crate::support::{Job, Process, Tree, certificates, printed, repository, wait_until};
+
+fn python(script: &str) -> Command {
+    let mut python = Command::new(program("PYTHON"));
+    python.arg("-B").arg(repository("tests/extra/lake").join(script));
+    python
+}
+
+fn clients(arguments: &[&str]) -> String {
+    printed(python("clients.py").args(arguments))
+}
+
+/// A job that reads Avro. `settings` go on from within `[parse]`.
+struct Lake {
+    job: Job,
+    url: String,
+    _registry: Process,
+}
+
+impl Lake {
+    fn new(settings: &str) -> Self {
+        Self::serving(&[], settings)
+    }
+
+    /// `tls` are the last arguments of `registry.py`.
+    fn serving(tls: &[&Path], settings: &str) -> Self {
+        let job = Job::new(&format!(
+            "properties = {{ 'session.timeout.ms' = 3000 }}\n[parse]\nformat = 'avro'\nregistry = 'REGISTRY'\n{settings}"
+        ));
+        let registry = job.start_program(python("registry.py").arg(job.path("")).args(tls));
+        wait_until("the registry listens", || registry.output().ends_with('\n'));
+        let scheme = if tls.is_empty() { "http" } else { "https" };
+        let url = format!("{scheme}://127.0.0.1:{}", registry.output().trim());
+        job.write(
+            "job.toml",
+            &fs::read_to_string(job.path("job.toml")).unwrap().replace("REGISTRY", &url),
+        );
+        Self { job, url, _registry: registry }
+    }
+
+    /// Each record comes with the index of its schema, and its partition.
+    fn send(&self, schemas: &[Value], records: impl IntoIterator<Item = (usize, i32, Value)>) {
+        let plan = json!({ "schemas": schemas, "records": Vec::from_iter(records) });
+        self.job.write("plan.json", &plan.to_string());
+        let mut send = python("clients.py");
+        send.args(["send", &self.url, &self.job.name]).arg(self.job.path("plan.json"));
+        printed(send.args(self.url.starts_with("https").then(|| certificates().join("ca.pem"))));
+    }
+}
+
+fn record(name: &str, fields: &[(&str, Value)]) -> Value {
+    let fields = fields.iter().map(|(name, kind)| json!({ "name": name, "type": kind }));
+    json!({ "type": "record", "name": name, "fields": Vec::from_iter(fields) })
+}
+
+#[derive(Debug, Deserialize)]
+struct File {
+    codec: String,
+    rows: Vec<Value>,
+    groups: Option<usize>,
+}
+
+/// The Parquet and Avro files below a folder, by their paths.
+fn read(folder: &Path) -> BTreeMap<String, File> {
+    serde_json::from_str(&clients(&["read", folder.to_str().unwrap()])).unwrap()
+}
+
+fn read_tree(tree: &Tree) -> BTreeMap<String, File> {
+    let copy = tempfile::tempdir().unwrap();
+    for (name, content) in tree.data() {
+        fs::create_dir_all(copy.path().join(name).parent().unwrap()).unwrap();
+        fs::write(copy.path().join(name), content).unwrap();
+    }
+    read(copy.path())
+}
+
+/// Those of the files whose paths begin so, in the order of their names.
+fn rows<'a>(files: &'a BTreeMap<String, File>, prefix: &str) -> Vec<&'a Value> {
+    files
+        .iter()
+        .filter(|(name, _)| name.starts_with(prefix))
+        .flat_map(|(_, file)| &file.rows)
+        .collect()
+}
+
+/// A sink into the folder `data/NAME` beside the job.
+fn sink(name: &str, format: &str, more: &str) -> String {
+    format!(
+        "[[files]]\nname = '{name}'\nurl = 'file://./data'\npath = '{name}'\nformat = '{format}'\n{more}\n"
+    )
+}

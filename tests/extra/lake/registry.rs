@@ -1,0 +1,158 @@
+use std::fs;
+use std::time::Duration;
+
+use base64::prelude::*;
+use serde_json::json;
+
+use super::formats::{click, versions};
+use super::{Lake, record, sink};
+use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::{Job, Tree, certificates, wait_until};
+
+#[test]
+fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each() {
+    let worker = "[worker]\nmessage_timeout = '3s'\nmax_retries = 0\n";
+    let lake = Lake::new(&format!("{worker}{}", sink("lines", "jsonl", "roll_age = '1s'")));
+    let (job, topic) = (&lake.job, Topic::create(&lake.job.name, 2));
+    lake.send(&versions(), [(0, 1, click(0, 0))]);
+    let mut worker = job.start("run --json");
+    wait_until("it knows the first version", || topic.committed(&job.name)[1] == 1);
+
+    lake.send(&versions(), [(1, 0, click(1, 1))]);
+    wait_until("it knows the second", || topic.has_no_lag(&job.name));
+    worker.terminate();
+    lake.send(&[record("Other", &[("id", json!("long"))])], [(0, 0, json!({ "id": 2 }))]);
+    let bad: [&[u8]; 5] = [
+        b"\0\0\0\x03\xe7\x02",
+        b"\0\xff\xff\xff\xff",
+        b"{\"id\":1}",
+        b"\0\0\0\0\x01\x02\x08ab",
+        b"\0\0\0\0\x01\x02\x02a!",
+    ];
+    topic.send_records(bad.map(|value| topic.record(0, value)));
+    lake.send(&versions(), [(0, 0, click(3, 0))]);
+
+    job.write("hung", "");
+    worker = job.start("run --json");
+    worker.await_log("is waiting");
+    job.write("down", "");
+    // Longer than a request may take, and many times as long as a tuple may.
+    std::thread::sleep(Duration::from_secs(12));
+    fs::remove_file(job.path("hung")).unwrap();
+    std::thread::sleep(Duration::from_secs(6));
+    assert_eq!((topic.committed(&job.name), dead_letters(&job.name).len()), (vec![1, 1], 0));
+    job.start("validate").exits(1, &["the schema registry", "503"]);
+    fs::remove_file(job.path("down")).unwrap();
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1, 2, 3]);
+    let errors =
+        dead_letters(&job.name).into_values().map(|letter| header(&letter, "rainband.error"));
+    assert_eq!(
+        Vec::from_iter(errors),
+        [
+            "the schema with the id 999 is not in the registry",
+            "the schema with the id 4294967295 is not in the registry",
+            "the value does not begin with a zero and a schema's id, as Confluent's serializers write",
+            "the value is not Avro of schema 1: the field `page` is cut short",
+            "the value is not Avro of schema 1: the record is followed by 1 more bytes",
+        ]
+    );
+
+    // What it has fetched outlasts an outage.
+    job.write("down", "");
+    job.write("asked", "");
+    topic.send_records([topic.record(1, b"\0\0\0\0\x01\x08\x00")]);
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert_eq!(fs::read_to_string(job.path("asked")).unwrap(), "");
+    assert_eq!(worker.terminate()["dead_letters"], 5);
+}
+
+#[test]
+fn the_registry_takes_tls_and_logins_and_a_wrong_one_is_named() {
+    let (folder, sinks) = (certificates(), sink("lines", "jsonl", ""));
+    let file = |setting: &str, name: &str| {
+        format!("--set parse.tls.{setting}={}", folder.join(name).display())
+    };
+    let lake = Lake::serving(&[&folder], &sinks);
+    let (job, ca) = (&lake.job, file("ca", "ca.pem"));
+    Topic::create(&job.name, 1);
+    lake.send(&versions(), [(0, 0, click(0, 0))]);
+    job.write("login", &format!("Basic {}", BASE64_STANDARD.encode("etl:right")));
+    let wrongs = [
+        (String::new(), "`parse.tls.ca`"),
+        (file("ca", "stranger.pem"), "`parse.tls.ca`"),
+        (ca.clone(), "set `parse.username`"),
+        (
+            format!("{ca} --set parse.username=etl --set parse.password=hunter2"),
+            "check `parse.username` and `parse.password`",
+        ),
+        (format!("{ca} --set parse.token=hunter2"), "check `parse.token`"),
+    ];
+    for (index, (flags, named)) in wrongs.iter().enumerate() {
+        let mut run =
+            job.start(&format!("{} {flags}", if index % 3 == 0 { "run" } else { "validate" }));
+        run.exits(1, &[named]);
+        assert!(!(run.log() + &run.output()).contains("hunter2"));
+    }
+    assert_eq!(
+        job.report(&format!(
+            "run --until-end {ca} --set parse.username=etl --set parse.password=right"
+        ))["written"]["lines"],
+        1
+    );
+    job.write("login", "Bearer right");
+    job.report(&format!(
+        "validate {ca} --set parse.token=right --set parse.registry=https://127.0.0.1:1,{}",
+        lake.url
+    ));
+
+    let mutual = Lake::serving(&[&folder, "mutual".as_ref()], &sinks);
+    Topic::create(&mutual.job.name, 1);
+    let identity = |name: &str| {
+        format!(
+            "validate {ca} {} {}",
+            file("certificate", &format!("{name}.pem")),
+            file("key", &format!("{name}.key"))
+        )
+    };
+    mutual.job.start(&identity("stranger")).exits(1, &["`parse.tls.certificate`"]);
+    mutual.job.report(&identity("client"));
+}
+
+#[test]
+fn a_schema_file_reads_messages_with_and_without_a_frame() {
+    let job = Job::new(&format!(
+        "[parse]\nformat = 'avro'\nschema = 'x.avsc'\n{}",
+        sink("lines", "jsonl", "")
+    ));
+    job.write("x.avsc", &json!([record("A", &[("id", json!("long"))]), "string"]).to_string());
+    let input = |values: &[&[u8]]| {
+        Vec::from_iter(
+            values.iter().map(|value| json!({ "value_base64": BASE64_STANDARD.encode(value) })),
+        )
+    };
+    job.local("--envelope", &input(&[b"\0\x02", b"\0\0\0\0\x09\0\x04", b"\x02\x02x", b"\x04"]));
+    assert_eq!(
+        Tree::read(&job.path("out/files")).lines(),
+        [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"value":"x"}"#]
+    );
+    assert_eq!(
+        job.local_lines("dead-letters.jsonl")[0]["error"],
+        "the value is not Avro of `parse.schema`: the record has choice 2, of 2"
+    );
+
+    job.write(
+        "x.avsc",
+        &record(
+            "B",
+            &[
+                ("four", json!({ "type": "fixed", "name": "F", "size": 4 })),
+                ("rest", json!("bytes")),
+            ],
+        )
+        .to_string(),
+    );
+    let both = input(&[b"\0\0\0\0\x0aabcd\0"]);
+    assert_eq!(job.local("--envelope", &both)["dead_letters"], 1);
+    assert_eq!(job.local("--envelope --set parse.framing=none", &both)["dead_letters"], 0);
+}
