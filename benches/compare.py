@@ -6,9 +6,11 @@ import sys
 import alone
 import to_cassandra
 import to_files
+import to_parquet
 
 PARTS = {
     "job": to_files.job,
+    "parquet": to_parquet.job,
     "cassandra": to_cassandra.rows,
     "engine": alone.engine,
     "latency": to_cassandra.latency,

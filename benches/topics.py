@@ -70,6 +70,9 @@ class Topic:
             return clicks.clicks(self.records)
         return clicks.large_clicks(self.records, self.times_the_size)
 
+    def payloads(self) -> Iterator[tuple[str, str | bytes]]:
+        return self.messages()
+
     def expected(self, form: Form = "lines", dedup: bool = True) -> Output:
         known = KNOWN_OUTPUTS / f"{self.name}-{form}-{dedup}.json"
         if not known.exists():
@@ -103,7 +106,7 @@ class Topic:
         print(f"filling {self.name}", file=sys.stderr)
         create(self.name, self.partitions)
         producer = Producer({**BROKERS, "compression.type": "lz4", "linger.ms": 50, "enable.idempotence": True})
-        for n, (key, value) in enumerate(self.messages()):
+        for n, (key, value) in enumerate(self.payloads()):
             while n % 1000 == 0 and len(producer) > 50_000:
                 producer.poll(0.01)
             producer.produce(self.name, value, key)
