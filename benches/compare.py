@@ -4,6 +4,8 @@ import argparse
 import sys
 
 import alone
+import many_topics
+import skew
 import to_cassandra
 import to_files
 import to_parquet
@@ -16,6 +18,9 @@ PARTS = {
     "latency": to_cassandra.latency,
     "idle": alone.idle,
     "scale": to_files.scale,
+    "topics": many_topics.many_topics,
+    "skew": skew.skew,
+    "global": to_files.across,
 }
 
 

@@ -44,6 +44,7 @@ class Figure:
 
     def __str__(self) -> str:
         target = f"at least {self.least:.3g}" if self.least else f"at most {self.most:.3g}"
+        target = "none" if (self.least, self.most) == (0, float("inf")) else target
         reached = f"{self.value:.3g}" + ("" if self.is_met else ", **missed**")
         return f"| {self.what} | {target} | {reached} | {self.detail} |"
 

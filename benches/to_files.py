@@ -107,3 +107,12 @@ def scale(rounds: int) -> list[Figure]:
         )
         for what, cost in cpu.items()
     ]
+
+
+def across(rounds: int) -> list[Figure]:
+    topic = Topic(2_000_000).ensure()
+    programs = {scope: [*INGEST, f"--set=dedup.scope={scope}"] for scope in ("partition", "global")}
+    costs = median_costs(rounds, {s: partial(rainband, p, topic, topic.expected()) for s, p in programs.items()})
+    within, across = (costs[scope].cpu / topic.records * 1e6 for scope in programs)
+    detail = f"{across:.2f} against {within:.2f} CPU s per million; {costs['global'].peak_mib:.0f} MiB"
+    return [Figure("Global dedup: CPU / that of dedup within partitions", across / within, detail=detail)]

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use crate::{
     Bolt, CassandraBolt, CheckAvro, CheckJson, Condition, Config, Dedup, Error, FieldPath,
-    FileBolt, Json, KafkaSpout, Message, Record, Result, Section, Shape, Stream, Topology,
+    FileBolt, Json, KafkaSpout, Message, Record, Repartition, Result, Section, Shape, Stream,
+    Topology,
 };
 
 const KEYS: [&str; 11] = [
@@ -37,27 +38,45 @@ pub fn ingest(config: &Config) -> Result<Topology> {
     let messages = topology.spout("kafka", KafkaSpout::new(config.section("kafka")?));
     let parse = config.optional_section("parse")?;
     match parse.as_ref().map_or(Ok(Format::Json), read_format)? {
-        Format::Text => Rest::read(config)?.attach(messages.try_map("parse", wrap_text)),
+        Format::Text => {
+            Rest::read(config)?.attach(messages, |messages, name| messages.try_map(name, wrap_text))
+        }
         Format::Json => {
             let rest = Rest::read(config)?;
             let check = CheckJson::new(rest.fields());
-            rest.attach(messages.bolt("parse", move || check.clone()));
+            rest.attach(messages, |messages, name| parse_with(messages, name, check.clone()));
         }
         Format::Avro => {
             let check = CheckAvro::new(config.section("parse")?)?;
-            Rest::read(config)?.attach(messages.bolt("parse", move || check.clone()));
+            Rest::read(config)?
+                .attach(messages, |messages, name| parse_with(messages, name, check.clone()));
         }
     }
     topology.build()
 }
 
+fn parse_with<'a, B: Bolt<Message> + Clone + Sync>(
+    messages: Stream<'a, Message>,
+    name: &str,
+    parser: B,
+) -> Stream<'a, B::Out> {
+    messages.bolt(name, move || parser.clone())
+}
+
 /// All that comes after `parse`.
 struct Rest<T> {
     filter: Option<Condition>,
-    dedup: Option<(Vec<FieldPath>, Dedup<T>)>,
+    dedup: Option<Distinct<T>>,
     shape: Option<Shape>,
     tables: Vec<Route<CassandraBolt>>,
     files: Vec<Route<FileBolt>>,
+}
+
+struct Distinct<T> {
+    keys: Vec<FieldPath>,
+    dedup: Dedup<T>,
+    /// Set if its scope is global.
+    repartition: Option<Repartition<T>>,
 }
 
 struct Route<S> {
@@ -107,13 +126,20 @@ where
 
     /// Those that are worth finding while a record is checked.
     fn fields(&self) -> impl Iterator<Item = &FieldPath> {
-        let keys = self.dedup.iter().flat_map(|(keys, _)| keys);
+        let keys = self.dedup.iter().flat_map(|dedup| &dedup.keys);
         keys.chain(self.files.iter().flat_map(|route| route.sink.fields()))
     }
 
-    fn attach(self, records: Stream<'_, T>) {
-        let mut records = pass(records, "filter", self.filter);
-        if let Some((_, dedup)) = self.dedup {
+    fn attach<'a>(
+        self,
+        messages: Stream<'a, Message>,
+        parse: impl Fn(Stream<'a, Message>, &str) -> Stream<'a, T>,
+    ) {
+        let mut records = pass(parse(messages, "parse"), "filter", self.filter);
+        if let Some(Distinct { dedup, repartition, .. }) = self.dedup {
+            if let Some(repartition) = repartition {
+                records = parse(records.repartition_messages("by-key", repartition), "parse-again");
+            }
             records = records.dedup_with("dedup", dedup);
         }
         if let Some(shape) = self.shape {
@@ -162,9 +188,8 @@ fn read_filter(section: Section) -> Result<Condition> {
     }
 }
 
-fn read_dedup<T: Serialize + Record>(section: Section) -> Result<(Vec<FieldPath>, Dedup<T>)> {
-    section.allow(&["key", "window", "max_keys", "scope"])?;
-    section.choice("scope", &[("partition", ())])?;
+fn read_dedup<T: Serialize + Record>(section: Section) -> Result<Distinct<T>> {
+    section.allow(&["key", "window", "max_keys", "scope", "partitions"])?;
     let keys = section.list("key", str::parse)?;
     let keys = keys.unwrap_or(vec!["id".parse().map_err(Error::settings)?]);
     let mut dedup = Dedup::by_fields(keys.clone());
@@ -174,7 +199,15 @@ fn read_dedup<T: Serialize + Record>(section: Section) -> Result<(Vec<FieldPath>
     if let Some(max_keys) = section.number("max_keys", 1..=2_000_000_000)? {
         dedup = dedup.max_keys(max_keys as usize);
     }
-    Ok((keys, dedup))
+    let is_global =
+        section.choice("scope", &[("partition", false), ("global", true)])? == Some(true);
+    let repartition = is_global.then(|| Repartition::by_fields(keys.clone()));
+    let repartition = match (repartition, section.number("partitions", 1..=10_000)?) {
+        (Some(repartition), Some(count)) => Some(repartition.partitions(count as u32)),
+        (None, Some(_)) => return Err(section.error("partitions", "needs `scope = \"global\"`")),
+        (repartition, None) => repartition,
+    };
+    Ok(Distinct { keys, dedup, repartition })
 }
 
 /// A lone sink is named after its section. Several need names of their own.

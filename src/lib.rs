@@ -56,7 +56,7 @@ mod tracking;
 mod ui;
 
 pub use avro::Avro;
-pub use bolts::{CheckJson, Condition, Dedup, ParseJson, ParseText, Shape};
+pub use bolts::{CheckJson, Condition, Dedup, ParseJson, ParseText, Repartition, Shape};
 pub use cli::{main, topology_main};
 pub use component::{
     AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,

@@ -86,7 +86,7 @@ impl Setup {
             check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"))
         })?;
         let mut topology = define(config)?;
-        topology.name = name.unwrap_or(topology.name);
+        name.into_iter().for_each(|name| topology.rename(name));
 
         let mut options = Options::default();
         options.maker.settings = config.fingerprint();

@@ -53,7 +53,7 @@ impl Period {
 }
 
 impl Site {
-    /// Those that are `named`, or else all that it reads or has a ledger for.
+    /// Those that are `named`, or else all that it reads or has a ledger for, but for repartitions.
     pub(super) async fn topics(&self, named: &[String]) -> Result<BTreeSet<String>> {
         if !named.is_empty() {
             return named.iter().map(|topic| self.spout(topic).map(|_| topic.clone())).collect();
@@ -69,6 +69,22 @@ impl Site {
             let folder = format!("{}/{}", Layout::LEDGERS, self.topology.name);
             let known = (self.open)(url)?.list(&folder).await?;
             topics.extend(known.into_iter().filter(|topic| self.spout(topic).is_ok()));
+        }
+        topics.retain(|topic| self.topology.hop_through(topic).is_none());
+        Ok(topics)
+    }
+
+    /// The same, and after them the repartitions that their records go through.
+    pub(super) async fn topics_and_hops(&self, named: &[String]) -> Result<Vec<String>> {
+        let mut topics = Vec::from_iter(self.topics(named).await?);
+        for hop in &self.topology.hops {
+            let (own, is_fed) = (
+                self.topology.topic_of(hop),
+                topics.iter().any(|topic| self.topology.sends_to(topic, hop)),
+            );
+            if (is_fed || named.is_empty()) && !topics.iter().any(|topic| topic == own) {
+                topics.push(own.to_owned());
+            }
         }
         Ok(topics)
     }

@@ -5,9 +5,11 @@ use serde::Serialize;
 use super::Site;
 use super::audit::files::{Presence, locate};
 use super::letters::{Letters, Round};
+use crate::component::hop::Course;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
 use crate::ledger::{Commit, Entry, FileRecord, Maker, Page};
+use crate::topology::Hop;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Trace {
@@ -16,6 +18,20 @@ pub(crate) struct Trace {
     /// Where its partition is committed, and where it ends.
     pub position: Option<i64>,
     pub end: Option<i64>,
+    /// In the topic of a repartition, the record that sent it, as `TOPIC:PARTITION:OFFSET`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_by: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub onward: Vec<Onward>,
+}
+
+/// A tuple of the record behind a repartition.
+#[derive(Debug, Serialize)]
+pub(crate) struct Onward {
+    pub repartition: String,
+    /// Both are known once the other side has committed it.
+    pub record: Option<String>,
+    pub trace: Option<Trace>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -81,9 +97,10 @@ pub(crate) struct Reject {
 
 impl Trace {
     pub fn has_fault(&self) -> bool {
-        self.passes.iter().any(|pass| {
-            pass.fate == Fate::Unaccounted || pass.files.iter().any(|file| file.is_missing)
-        })
+        self.onward.iter().filter_map(|onward| onward.trace.as_ref()).any(Self::has_fault)
+            || self.passes.iter().any(|pass| {
+                pass.fate == Fate::Unaccounted || pass.files.iter().any(|file| file.is_missing)
+            })
     }
 }
 
@@ -101,6 +118,7 @@ pub(crate) async fn trace(
     if let Some(mut history) = history {
         while let Some(page) = history.next().await? {
             follow(site, &page, place, &mut trace.passes);
+            trace.sent_by = sender(&page, place).or(trace.sent_by);
         }
         let standing = history.standing();
         topic_id = topic_id.or(standing.topic_id.clone());
@@ -132,7 +150,7 @@ pub(crate) async fn trace(
     };
     trace.passes.extend(fate.map(|fate| Pass {
         fate,
-        topic_id: topic_id.unwrap_or_default(),
+        topic_id: topic_id.clone().unwrap_or_default(),
         ..Pass::default()
     }));
     add_replays(site, topic, place, &mut trace.passes).await?;
@@ -143,7 +161,63 @@ pub(crate) async fn trace(
         (file.is_staged, file.is_missing) =
             (presence == Presence::Staged, presence == Presence::Missing);
     }
+    for hop in site.topology.hops.iter().filter(|hop| site.topology.sends_to(topic, hop)) {
+        cross(site, hop, (topic, topic_id.as_deref(), place), &mut trace).await?;
+    }
     Ok(trace)
+}
+
+fn sender(page: &Page, (partition, offset): Place) -> Option<String> {
+    let Entry::Commit(commit) = &page.entry else { return None };
+    let span =
+        commit.partitions.get(&partition).filter(|span| (span.from..span.to).contains(&offset))?;
+    span.arrivals.iter().find_map(|(course, arrivals)| {
+        let (from, course) = (
+            arrivals.iter().find(|arrival| arrival.offset == offset)?.from,
+            Course::parse(course)?,
+        );
+        Some(format!("{}:{}:{from}", course.topic, course.partition))
+    })
+}
+
+/// Finds the record's tuples in the ledger of a repartition, and traces each.
+async fn cross(
+    site: &Site,
+    hop: &Hop,
+    (topic, topic_id, (partition, offset)): (&str, Option<&str>, Place),
+    so_far: &mut Trace,
+) -> Result<()> {
+    let (own, repartition) =
+        (site.topology.topic_of(hop), site.topology.nodes[hop.sender].name.to_string());
+    let Some(mut history) = site.history(own)? else { return Ok(()) };
+    let is_meant = |course: Course<'_>| {
+        (course.topic, Some(course.topic_id), course.partition) == (topic, topic_id, partition)
+    };
+    let mut places = Vec::new();
+    while let Some(page) = history.next().await? {
+        let Entry::Commit(commit) = &page.entry else { continue };
+        for (&there, span) in &commit.partitions {
+            let meant = span
+                .arrivals
+                .iter()
+                .filter(|(course, _)| Course::parse(course).is_some_and(is_meant));
+            let arrivals = meant
+                .flat_map(|(_, arrivals)| arrivals.iter())
+                .filter(|arrival| arrival.from == offset);
+            places.extend(arrivals.map(|arrival| (there, arrival.offset)));
+        }
+    }
+    if places.is_empty() && so_far.passes.iter().any(|pass| pass.stored.contains(&repartition)) {
+        so_far.onward.push(Onward { repartition: repartition.clone(), record: None, trace: None });
+    }
+    for place in places {
+        let (record, trace) = (
+            Some(format!("{own}:{}:{}", place.0, place.1)),
+            Some(Box::pin(trace(site, own, place)).await?),
+        );
+        so_far.onward.push(Onward { repartition: repartition.clone(), record, trace });
+    }
+    Ok(())
 }
 
 fn follow(site: &Site, page: &Page, place @ (partition, offset): Place, passes: &mut Vec<Pass>) {

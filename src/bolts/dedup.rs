@@ -1,4 +1,4 @@
-//! A key is stored as the 128-bit XXH3 of its compact JSON, and several fields as that of an array.
+//! A key is stored as the 128-bit XXH3 of its JSON.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,27 +6,25 @@ use std::time::Duration;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::avro::BytesAs;
+use super::key::{KeyOf, WriteKey};
 use crate::component::batch::Batch;
 use crate::component::emitter::Port;
-use crate::component::{Error, Record, Result, Tuple, whereabouts};
-use crate::json::{FieldPath, Lossless, Value, View};
+use crate::component::{Error, Record, whereabouts};
+use crate::json::FieldPath;
 use crate::state::seen::{BYTES_PER_KEY, Key, Seen};
 use crate::state::{Journal, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
 use crate::topology::{KeepsPartitions, Kind, StatefulNode, Stream};
 
-/// How deeply a key may nest.
-const KEY_DEPTH: usize = 32;
+const KEY: KeyOf = KeyOf("dedup");
 /// Keys have 32-bit serial numbers.
 const MOST_KEYS: usize = 1 << 31;
 
-type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
-
 /// Drops a record whose key was seen in the same partition within a window of record time.
 ///
-/// The first record of a key goes on, and a repeat does not renew the window.
+/// The first record of a key goes on, and a repeat does not renew the window. To find repeats across
+/// partitions, put a [`Repartition`](crate::Repartition) by the same key before it.
 #[must_use]
 pub struct Dedup<T> {
     write_key: WriteKey<T>,
@@ -41,12 +39,12 @@ impl<T: Record> Dedup<T> {
 
     /// By a part of the record.
     pub fn by<K: Serialize + ?Sized>(key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
-        Self::new(Arc::new(move |tuple, out| write_json(key(&tuple), out)))
+        Self::new(KEY.part(key))
     }
 
     /// By a computed key, such as a tuple of several fields.
     pub fn by_value<K: Serialize>(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
-        Self::new(Arc::new(move |tuple, out| write_json(&key(&tuple), out)))
+        Self::new(KEY.value(key))
     }
 
     /// How long a key is remembered. The default is an hour.
@@ -63,46 +61,7 @@ impl<T: Record> Dedup<T> {
 impl<T: Serialize + Record> Dedup<T> {
     /// By one or more fields. A record in which one is absent or null is rejected.
     pub fn by_fields(fields: Vec<FieldPath>) -> Self {
-        Self::new(Arc::new(move |tuple, out| {
-            let is_wanted = |name: &str| fields.iter().any(|path| path.member() == Some(name));
-            let mut scratch = Vec::new();
-            let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
-            if let [only] = &fields[..] {
-                return write_field(only, tuple, record, out);
-            }
-            for (index, path) in fields.iter().enumerate() {
-                out.push(if index == 0 { b'[' } else { b',' });
-                write_field(path, tuple, record, out)?;
-            }
-            out.push(b']');
-            Ok(())
-        }))
-    }
-}
-
-fn write_json(key: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> {
-    serde_json::to_writer(out, &Lossless(key))
-        .map_err(|error| Error::reject(format!("the dedup key has no JSON form: {error}")))
-}
-
-fn write_field<T>(
-    path: &FieldPath,
-    tuple: Tuple<'_, T>,
-    record: View<'_>,
-    out: &mut Vec<u8>,
-) -> Result<()> {
-    let reject = |why: &str| Error::reject(format!("the dedup key `{path}` {why}"));
-    match path.find(tuple, record) {
-        None => Err(reject("is missing")),
-        Some(value) if value.is_null() => Err(reject("is null")),
-        Some(Value::Json(field)) => field
-            .write_canonical(out, KEY_DEPTH)
-            .ok_or_else(|| reject("nests too deeply, or has an escape that is half a character")),
-        Some(Value::Integer(number)) => write_json(&number, out),
-        Some(Value::Bytes(bytes)) => match std::str::from_utf8(bytes) {
-            Ok(text) => write_json(text, out),
-            Err(_) => write_json(bytes, out),
-        },
+        Self::new(KEY.fields(fields))
     }
 }
 
@@ -222,6 +181,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             max_keys,
             max_bytes: Some(max_keys as u64 * BYTES_PER_KEY),
             is_dedup: true,
+            is_gate: false,
         };
         self.add(name, Ok(Kind::Stateful(node)))
     }

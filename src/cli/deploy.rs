@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::operations::{Changed, Operation, Submit};
+use super::operations::{Changed, Operation, Submit, choose};
 use super::{overview, report, validate};
 use crate::component::{Error, Result};
 use crate::config::Stored;
 use crate::deploy::host::{Host, supervisor};
-use crate::deploy::{Change, Goal, PodChoices, Version};
+use crate::deploy::{Autoscale, Change, Goal, PodChoices, Version};
 use crate::setup::Setup;
 
 pub(super) async fn submit(
@@ -18,7 +18,8 @@ pub(super) async fn submit(
     submit: &Submit,
     json: bool,
 ) -> Result<()> {
-    let Submit { place, image, secret, cpu, memory, dry_run, workers, .. } = submit;
+    let Submit { place, image, secret, cpu, memory, dry_run, .. } = submit;
+    let workers = choose(submit.workers, submit.scale_on, place)?;
     let (platform, is_cluster) = (place.platform()?, place.is_kubernetes());
     let pod = PodChoices { secret: secret.clone(), cpu: cpu.clone(), memory: memory.clone() };
     let (program, base) = match image {
@@ -38,7 +39,8 @@ pub(super) async fn submit(
         }
     };
     // A cluster's servers are seldom in reach from here. Its workers check them as they start.
-    let findings = validate::examine(&setup, is_cluster, workers.unwrap_or(1)).await;
+    let findings =
+        validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
     findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     findings.verdict?;
     let version = Version::new(&setup, settings, program, base, pod);
@@ -54,14 +56,15 @@ pub(super) async fn submit(
         }
     }
     if *dry_run {
-        let manifests = place.kubernetes().manifests(&version, workers.unwrap_or(1))?;
+        let goal = workers.into_iter().fold(Goal::first(version.number), Goal::with);
+        let manifests = place.kubernetes().manifests(&version, goal)?;
         report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
         return Ok(());
     }
     let name = &setup.topology.name;
     tracing::info!("`{name}` is valid; waiting for its workers");
     let change = Change::begin(&*platform, name, submit.patience.timeout)?;
-    tell(name, change.submit(version, *workers, submit.allow_orphans)?, json);
+    tell(name, change.submit(version, workers, submit.allow_orphans)?, json);
     Ok(())
 }
 
@@ -82,8 +85,11 @@ pub(super) fn operate(operation: &Operation) -> Result<()> {
         }
         Operation::Deactivate(changed) => change(changed, |c| c.adjust(|goal| goal.active = false)),
         Operation::Activate(changed) => change(changed, |c| c.adjust(|goal| goal.active = true)),
-        Operation::Rebalance { changed, workers } => {
-            change(changed, |c| c.adjust(|goal| goal.workers = *workers))
+        Operation::Rebalance { changed, workers, scale_on } => {
+            let workers = choose(Some(*workers), *scale_on, &changed.named.place)?;
+            change(changed, |c| {
+                c.adjust(|goal| *goal = workers.into_iter().fold(*goal, Goal::with))
+            })
         }
         Operation::Rollback { changed, version, allow_orphans } => {
             change(changed, |c| c.roll_back(*version, *allow_orphans))
@@ -111,13 +117,16 @@ fn change(changed: &Changed, change: impl FnOnce(&Change) -> Result<Goal>) -> Re
     Ok(())
 }
 
-fn tell(name: &str, Goal { version, workers, active }: Goal, json: bool) {
+fn tell(name: &str, Goal { version, workers, autoscale, active }: Goal, json: bool) {
     let (state, plural) =
         (if active { "running" } else { "deactivated" }, if workers == 1 { "" } else { "s" });
     report::print(match json {
         true => {
-            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers })
+            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale })
                 .to_string()
+        }
+        false if let Some(Autoscale { most, signal }) = autoscale => {
+            format!("`{name}` is {state}: version {version}, {workers} to {most} workers, for {signal}")
         }
         false => format!("`{name}` is {state}: version {version}, {workers} worker{plural}"),
     });

@@ -9,7 +9,7 @@ use crate::tracking::NodeId;
 /// Each spout's tree, with `note` beside each node. Where streams merge, the rest is drawn once.
 pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> String {
     let (mut lines, mut drawn) = (String::new(), BTreeSet::new());
-    let spouts = topology.spouts.iter().rev();
+    let spouts = topology.spouts.iter().rev().filter(|(id, _)| topology.sender_to(*id).is_none());
     let mut stack: Vec<_> = spouts.map(|&(id, _)| (id, String::new(), String::new())).collect();
     while let Some((id, branch, indent)) = stack.pop() {
         let (node, is_new) = (&topology.nodes[id], drawn.insert(id));
@@ -17,7 +17,11 @@ pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> Stri
         lines += &format!("{:<24} {note}\n", format!("{branch}{}", node.name));
         let outlets = node.outlets.iter().filter(|_| is_new);
         let children = outlets.flat_map(|o| o.takers.iter().map(|&child| (child, o.port)));
-        for (from_last, (child, port)) in children.rev().enumerate() {
+        let across = (0..topology.nodes.len())
+            .find(|&spout| is_new && topology.sender_to(spout) == Some(id));
+        for (from_last, (child, port)) in
+            children.chain(across.map(|spout| (spout, Port::MAIN))).rev().enumerate()
+        {
             let (fork, trunk) =
                 if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
             let output =
@@ -35,11 +39,13 @@ pub(super) fn mermaid(topology: &Topology) -> String {
             Kind::Spout => ("([", "])"),
             Kind::Stateful(_) => ("[[", "]]"),
             Kind::Sink(_) | Kind::Files(_) => ("[(", ")]"),
+            Kind::Repartition(_) => ("{{", "}}"),
             Kind::Bolt(_) | Kind::Async(_) | Kind::Manual(_) => ("[", "]"),
         };
         lines.push(format!("    n{id}{open}\"{}\"{close}", escape(name)));
     }
     for (id, node) in topology.nodes.iter().enumerate() {
+        lines.extend(topology.sender_to(id).map(|from| format!("    n{from} -.-> n{id}")));
         for (from, port) in &node.inputs {
             let grouping = node.grouping.as_ref().map(|g| format!("{} × {}", g.name, g.tasks));
             let output = Some(escape(port.name)).filter(|name| !name.is_empty());

@@ -2,26 +2,41 @@
 
 use std::time::Duration;
 
-use clap::builder::RangedI64ValueParser;
-use clap::{Args, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Subcommand, ValueEnum};
 
 use crate::component::{Error, Result};
 use crate::config::units;
-use crate::deploy::Platform;
 use crate::deploy::host::Host;
 use crate::deploy::kubernetes::{Kubectl, Kubernetes};
+use crate::deploy::{Platform, Signal, Workers};
 use crate::topology::check_name;
 
-fn workers() -> RangedI64ValueParser<u32> {
-    value_parser!(u32).range(1..=1000)
+/// An autoscaler is Kubernetes' own, and a signal needs a range.
+pub(super) fn choose(
+    workers: Option<Workers>,
+    signal: Option<Signal>,
+    place: &Place,
+) -> Result<Option<Workers>> {
+    match (workers.is_some_and(|workers| workers.most > workers.least), signal) {
+        (true, _) if !place.is_kubernetes() => {
+            Err(Error::settings("a range of workers is for --to kubernetes; give one number"))
+        }
+        (false, Some(_)) => {
+            Err(Error::settings("--scale-on needs a range, such as --workers 2..10"))
+        }
+        _ => Ok(workers.map(|workers| Workers { signal, ..workers })),
+    }
 }
 
 #[derive(Args)]
 #[group(skip)]
 pub(super) struct Submit {
-    /// How many workers [default: as before, or 1]
-    #[arg(long, value_name = "N", value_parser = workers())]
-    pub workers: Option<u32>,
+    /// How many workers, or on Kubernetes a range for an autoscaler [default: as before, or 1]
+    #[arg(long, value_name = "N|MIN..MAX")]
+    pub workers: Option<Workers>,
+    /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
+    #[arg(long, value_name = "SIGNAL")]
+    pub scale_on: Option<Signal>,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
@@ -79,9 +94,12 @@ pub(super) enum Operation {
     Rebalance {
         #[command(flatten)]
         changed: Changed,
-        /// How many workers
-        #[arg(long, value_name = "N", value_parser = workers())]
-        workers: u32,
+        /// How many workers, or on Kubernetes a range for an autoscaler
+        #[arg(long, value_name = "N|MIN..MAX")]
+        workers: Workers,
+        /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
+        #[arg(long, value_name = "SIGNAL")]
+        scale_on: Option<Signal>,
     },
     /// Submit an earlier version again
     Rollback {

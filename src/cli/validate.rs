@@ -72,7 +72,14 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findi
             let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
             internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
         }
-        topics.extend(own);
+        internal_topics.extend(
+            topology.spouts[spout].1.connector.balances_by_load().then(|| needs.slot_topic()),
+        );
+        if topology.hop_into(spout).is_some() {
+            internal_topics.extend(own.into_keys())
+        } else {
+            topics.extend(own)
+        }
     }
     let fed = topology.fed_spouts().next();
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
@@ -80,7 +87,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findi
     let is_single = topology.needs_one_worker().filter(|_| workers > 1);
     errors.extend(is_single.map(|why| Error::settings(format!("{why}; run it with --workers 1"))));
     topology.warn(&context);
-    let has_own = topology.fed_spouts().count() < topology.spouts.len();
+    let has_own = topology.has_own_spout();
     let texts = Vec::from_iter(errors.iter().map(Error::to_string));
     let verdict = match texts.join("\nerror: ") {
         _ if errors.is_empty() => Ok(()),
@@ -160,13 +167,22 @@ async fn check_store(store: &dyn Store, folder: &str) -> Result<()> {
 fn component(topology: &Topology, id: usize) -> Component {
     let node = &topology.nodes[id];
     let (guarantee, state) = match &node.kind {
+        Kind::Stateful(bolt) if bolt.is_gate => (Some("drops what was sent twice".into()), None),
         Kind::Stateful(bolt) => (None, Some(bolt)),
+        Kind::Repartition(_) => {
+            let ticks = topology
+                .upstream(id)
+                .any(|node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_)));
+            let but = if ticks { "; what ticks emit, at least once" } else { "" };
+            (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
+        }
         Kind::Sink(sink) => (Some(sink.options().guarantee), None),
         Kind::Files(_) => (Some("exactly once, in offset order within a partition".into()), None),
         _ => (None, None),
     };
     let kind = node.kind.name();
-    let repeats = topology.repeats(id).filter(|_| matches!(kind, "sink" | "stateful"));
+    let repeats =
+        topology.repeats(id).filter(|_| matches!(kind, "sink" | "stateful" | "repartition"));
     let guarantee = repeats.map(|why| format!("at least once: {why}")).or(guarantee);
     Component {
         name: node.name.to_string(),
@@ -174,7 +190,9 @@ fn component(topology: &Topology, id: usize) -> Component {
         inputs: node
             .inputs
             .iter()
-            .map(|&(input, _)| topology.nodes[input].name.to_string())
+            .map(|&(input, _)| input)
+            .chain(topology.sender_to(id))
+            .map(|input| topology.nodes[input].name.to_string())
             .collect(),
         grouping: node.grouping.as_ref().map(|grouping| grouping.name),
         tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),

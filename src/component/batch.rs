@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::feed::Charge;
+use super::hop::Origins;
 use super::lineage::{Lineage, Step};
 use super::{Message, Record, Tuple};
 
@@ -17,6 +18,8 @@ pub(crate) struct Block {
     /// Its lane numbers roots from 0 without holes, unlike offsets.
     pub first_root: u64,
     pub messages: Arc<Vec<Message>>,
+    /// Set in the topic of a repartition.
+    pub origins: Option<Origins>,
     /// The position after this block, which may lie past a hole.
     pub end: i64,
     /// Set if its one message stands for a tick of the clock.
@@ -52,6 +55,21 @@ impl Block {
     #[inline]
     pub fn suspect(&self, root: u32) -> Option<i64> {
         self.tick.is_none().then(|| self.messages[root as usize].offset())
+    }
+
+    /// Its messages as components see them.
+    #[inline]
+    pub fn shown(&self) -> &Arc<Vec<Message>> {
+        self.origins.as_ref().map_or(&self.messages, |origins| &origins.messages)
+    }
+
+    /// The topic and the partition that components see.
+    #[inline]
+    pub fn source(&self, root: u32) -> (&Arc<str>, i32) {
+        match &self.origins {
+            Some(origins) => (&origins.places[root as usize].0, origins.places[root as usize].1),
+            None => (&self.topic, self.partition),
+        }
     }
 
     /// Where `root` is in this block, or the nearer end of the block.

@@ -36,6 +36,8 @@ pub(crate) struct Seat {
     pub task: usize,
     pub tasks: usize,
     pub partition: Option<(Arc<str>, i32)>,
+    /// How many that partition has had.
+    pub seeks: u32,
 }
 
 #[derive(Default)]
@@ -140,6 +142,10 @@ impl Context {
             }
             warnings.given.push(warning);
         }
+    }
+
+    pub(crate) fn seeks(&self) -> u32 {
+        self.seat.seeks
     }
 
     pub(crate) fn log_warnings(&self) {

@@ -9,10 +9,13 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::batch::Block;
+use super::hop::{Carried, Origins};
 use super::message::{RawMessage, pack};
 
 /// Blocks of this size stay in the processor's cache from bolt to bolt.
 const BLOCK_COST: usize = 1 << 20;
+/// No more than fit into a block.
+const MOST_CARRIED: usize = 2048;
 
 /// What a message is charged: its bytes, one encoded copy, and the engine's bookkeeping.
 fn cost(size: usize) -> usize {
@@ -68,6 +71,8 @@ pub(crate) struct Gate {
     budget: Arc<Budget>,
     holding: Mutex<Holding>,
     position: AtomicI64,
+    /// All before it has left the lane.
+    pub settled: AtomicI64,
     closed: AtomicBool,
     source: AtomicWaker,
 }
@@ -79,6 +84,7 @@ impl Gate {
             budget: budget.clone(),
             holding: Mutex::default(),
             position: AtomicI64::new(position),
+            settled: AtomicI64::new(position),
             closed: AtomicBool::new(false),
             source: AtomicWaker::new(),
         })
@@ -155,6 +161,8 @@ pub(crate) struct Feed {
     /// The position at which to stop.
     pub until: i64,
     pub write_timestamp: i64,
+    /// Whether the topic is that of a repartition.
+    pub is_hop: bool,
 
     pub deliver: Box<dyn Fn(Reading) + Send + Sync>,
 }
@@ -201,7 +209,15 @@ impl Feed {
             wanted += cost(size);
             wanted <= limit
         };
-        let packed = pack(due, fits, &mut self.write_timestamp, now_ms);
+        let packed = match self.is_hop {
+            true => pack(
+                &Vec::from_iter(due.iter().take(MOST_CARRIED).map(Carried)),
+                fits,
+                &mut self.write_timestamp,
+                now_ms,
+            ),
+            false => pack(due, fits, &mut self.write_timestamp, now_ms),
+        };
         let Some(end) = packed.last().map(|last| last.offset() + 1) else {
             self.pass_to(messages.first().map_or(position, RawMessage::offset));
             return messages.len();
@@ -239,6 +255,7 @@ impl Feed {
             topic: self.topic.clone(),
             partition: self.partition,
             first_root: 0,
+            origins: self.is_hop.then(|| Origins::of(&messages, &self.topic, self.partition)),
             messages: Arc::new(messages),
             end,
             tick: None,
@@ -267,6 +284,7 @@ mod tests {
             let mut feeds = Vec::from_iter((0..rng.i32(1..100)).map(|partition| {
                 let held = held.clone();
                 Feed {
+                    is_hop: false,
                     topic: "clicks".into(),
                     partition,
                     gate: Gate::new(&budget, 0),

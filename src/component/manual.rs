@@ -106,7 +106,8 @@ impl Flush {
 
     /// Whether a tuple is of the partition that asks. Behind a grouping, a bolt has others too.
     pub fn concerns<T: Record>(&self, tuple: &Unacked<T>) -> bool {
-        (tuple.tuple().topic(), tuple.tuple().partition()) == (&*self.topic, self.partition)
+        let (topic, partition, _) = tuple.tuple().carrier();
+        (topic, partition) == (&*self.topic, self.partition)
     }
 }
 

@@ -14,7 +14,8 @@ const CLOCK_SKEW_MS: i64 = 3_600_000;
 /// Stands for the length of a null header value.
 const NULL: u32 = u32::MAX;
 
-/// One message as the spout read it.
+/// One message as the spout read it. Behind a repartition it has the same offset, key, headers and
+/// timestamp, but its value is what was sent across.
 pub struct Message {
     /// The bytes of its whole block.
     buffer: Arc<Bytes>,
@@ -93,15 +94,28 @@ impl Message {
         self.timestamp.filter(|_| self.timestamp_is_sound)
     }
 
+    /// The same message at another offset, and without its last `unwanted` headers.
+    pub(crate) fn moved_to(&self, offset: i64, unwanted: usize) -> Self {
+        let size = |(name, value): (&[u8], Option<&[u8]>)| {
+            2 * size_of::<u32>() + name.len() + value.map_or(0, <[u8]>::len)
+        };
+        let kept = self.headers().count().saturating_sub(unwanted);
+        let end = self.place.end - self.headers().skip(kept).map(size).sum::<usize>();
+        Self { buffer: self.buffer.clone(), place: self.place.start..end, offset, ..*self }
+    }
+
     /// A copy that keeps no block alive.
     pub(crate) fn to_owned(&self) -> OwnedMessage {
+        OwnedMessage { value: self.value().map(Bytes::copy_from_slice), ..self.without_value() }
+    }
+
+    pub(crate) fn without_value(&self) -> OwnedMessage {
         let header = |(name, value): (&[u8], Option<&[u8]>)| {
             (String::from_utf8_lossy(name).into_owned(), value.map(Vec::from))
         };
         OwnedMessage {
             timestamp: self.timestamp(),
             key: self.key().map(Bytes::copy_from_slice),
-            value: self.value().map(Bytes::copy_from_slice),
             headers: self.headers().map(header).collect(),
             ..OwnedMessage::default()
         }

@@ -10,6 +10,7 @@ mod error;
 pub(crate) mod feed;
 pub(crate) mod files;
 pub(crate) mod format;
+pub(crate) mod hop;
 pub(crate) mod lineage;
 pub(crate) mod manual;
 pub(crate) mod message;

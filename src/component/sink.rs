@@ -146,12 +146,12 @@ impl Rejection {
     pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {
         /// An error may quote a record, and the letter must still fit its topic.
         const LONGEST_ERROR: usize = 4000;
-        let message = letter.message();
+        let (topic, partition, message) = letter.carrier();
         [
             ("rainband.version", "1".to_owned()),
-            ("rainband.topic", letter.topic().to_owned()),
+            ("rainband.topic", topic.to_owned()),
             ("rainband.topic_id", letter.topic_id.to_string()),
-            ("rainband.partition", letter.partition().to_string()),
+            ("rainband.partition", partition.to_string()),
             ("rainband.offset", message.offset().to_string()),
             ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
             ("rainband.write_timestamp", message.write_timestamp().to_string()),

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
+use super::hop::{self, HopLog};
 use super::message::OwnedMessage;
 use super::store::Store;
 use super::{AnySink, Context, Error, Result};
@@ -55,8 +56,18 @@ pub(crate) struct Needs {
 }
 
 impl Needs {
+    pub fn slot_topic(&self) -> String {
+        format!("{}.slots", self.topology)
+    }
+
     pub fn changelog_topic(&self, topic: &str) -> String {
-        format!("{}.{topic}.changelog", self.topology)
+        match topic
+            .strip_prefix(&self.topology)
+            .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(hop::SUFFIX))
+        {
+            true => format!("{topic}.changelog"),
+            false => format!("{}.{topic}.changelog", self.topology),
+        }
     }
 }
 
@@ -70,6 +81,16 @@ pub(crate) trait Connector: Send + Sync {
 
     /// The consumer group, if the settings name one.
     fn group(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether two workers may read one partition for a while, which only a ledger can bear.
+    fn balances_by_load(&self) -> bool {
+        false
+    }
+
+    /// What reads the topic of a repartition on the same servers, if they can have one.
+    fn hop(&self, _topology: &str, _name: &str, _partitions: i32) -> Option<Arc<dyn Connector>> {
         None
     }
 
@@ -114,6 +135,8 @@ pub(crate) struct Connection {
     pub changelog: Arc<dyn Changelog>,
     /// A sink of [`Rejection`](super::Rejection)s.
     pub dead_letters: Box<dyn AnySink>,
+    /// Set if the spout reads a repartition.
+    pub hop: Option<Arc<dyn HopLog>>,
 }
 
 pub(crate) const OPEN_END: i64 = i64::MAX;
@@ -133,7 +156,20 @@ pub(crate) enum GroupEvent {
     Lost(Assignment),
     /// Commit what is settled now, and do not wait for files to fill.
     Publish,
+    Planned(PlanStatus),
     Failed(Error),
+}
+
+/// The plan that a worker follows, where partitions are placed by load.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PlanStatus {
+    pub number: u64,
+    pub reason: String,
+    /// The partitions that have a worker to themselves, as `TOPIC:PARTITION`.
+    pub isolated: Vec<String>,
+    /// How many the worker holds.
+    pub slots: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

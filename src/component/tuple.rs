@@ -28,7 +28,12 @@ impl<'a, T> Tuple<'a, T> {
 
     /// The message that the spout read, with its key, headers, offset and timestamp.
     pub fn message(self) -> &'a Message {
-        &self.block.messages[self.root as usize]
+        &self.block.shown()[self.root as usize]
+    }
+
+    /// The topic, partition and message that the ledger knows it by. Behind a repartition, those are the hop's.
+    pub(crate) fn carrier(self) -> (&'a str, i32, &'a Message) {
+        (&self.block.topic, self.block.partition, &self.block.messages[self.root as usize])
     }
 
     /// The time of the partition in microseconds, which a tick does not move.
@@ -42,16 +47,16 @@ impl<'a, T> Tuple<'a, T> {
 
     /// The topic of the message.
     pub fn topic(self) -> &'a str {
-        &self.block.topic
+        self.block.source(self.root).0
     }
 
     pub(crate) fn shared_topic(self) -> Arc<str> {
-        self.block.topic.clone()
+        self.block.source(self.root).0.clone()
     }
 
     /// The partition of the message.
     pub fn partition(self) -> i32 {
-        self.block.partition
+        self.block.source(self.root).1
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::component::{Error, Result};
+use crate::component::{Error, Result, hop};
 use crate::setup::Setup;
 
 /// What stands for the topics of a spout that has a pattern.
@@ -41,9 +41,16 @@ impl Footprint {
                 }
             }
         }
+        // State belongs to partitions, so it does not follow a bolt across a repartition.
+        let place = |id: usize| {
+            let hops =
+                topology.hops_before(id).map(|hop| format!("@{}", topology.nodes[hop.sender].name));
+            topology.nodes[id].name.to_string() + &String::from_iter(hops)
+        };
         let state = topology
             .stateful()
-            .map(|(id, bolt)| (topology.nodes[id].name.to_string(), bolt.is_dedup));
+            .filter(|(_, bolt)| !bolt.is_gate)
+            .map(|(id, bolt)| (place(id), bolt.is_dedup));
         Self {
             name: topology.name.clone(),
             ledger: topology.ledger_url().map(str::to_owned),
@@ -84,7 +91,15 @@ impl Footprint {
                 "the state of `{bolt}`. To keep it, keep a bolt of that name and kind"
             ));
         }
-        let meets = |a: &str, b: &str| a == b || a == ANY_TOPIC || b == ANY_TOPIC;
+        for topic in self
+            .groups
+            .keys()
+            .filter(|topic| topic.ends_with(hop::SUFFIX) && !new.groups.contains_key(*topic))
+        {
+            orphans.push(format!("the records that wait in `{topic}`. To keep them, keep that repartition, or first kill the topology and run it with --until-end"));
+        }
+        let matches = |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(hop::SUFFIX);
+        let meets = |a: &str, b: &str| a == b || matches(a, b) || matches(b, a);
         let moves = |&(topic, group): &(&String, &String)| {
             let mut groups = new.groups.iter().filter(|(other, _)| meets(topic, other)).peekable();
             groups.peek().is_some() && groups.all(|(_, other)| other != group)

@@ -5,6 +5,7 @@ mod footprint;
 pub(crate) mod host;
 pub(crate) mod kubernetes;
 mod version;
+mod workers;
 
 use std::any::Any;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::version::{Outcome, PodChoices, Version, user};
+pub(crate) use self::workers::{Autoscale, Signal, Workers};
 use crate::component::{Error, Result};
 use crate::runtime::Status;
 
@@ -23,8 +25,31 @@ const GRACE: Duration = Duration::from_secs(45);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Goal {
     pub version: u64,
+    /// With an autoscaler, the least.
     pub workers: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<Autoscale>,
     pub active: bool,
+}
+
+impl Goal {
+    pub fn first(version: u64) -> Self {
+        Self { version, workers: 1, autoscale: None, active: true }
+    }
+
+    /// An autoscaler keeps its signal, unless another is given.
+    pub fn with(self, Workers { least, most, signal }: Workers) -> Self {
+        let signal = signal.or(self.autoscale.map(|old| old.signal)).unwrap_or(Signal::CPU);
+        Self {
+            workers: least,
+            autoscale: (most > least).then_some(Autoscale { most, signal }),
+            ..self
+        }
+    }
+
+    pub fn most_workers(self) -> u32 {
+        self.autoscale.map_or(self.workers, |scale| scale.most)
+    }
 }
 
 /// What it is.
@@ -127,13 +152,14 @@ impl<'a> Change<'a> {
     pub fn submit(
         &self,
         mut version: Version,
-        workers: Option<u32>,
+        workers: Option<Workers>,
         allows_orphans: bool,
     ) -> Result<Goal> {
         let has_run = self.standing.as_ref().is_some_and(|standing| standing.goal.is_some());
         let present = has_run.then(|| self.present()).transpose()?;
-        let workers = workers.or(present.map(|(_, goal)| goal.workers)).unwrap_or(1);
-        version.check_workers(workers)?;
+        let goal = present.map_or(Goal::first(0), |(_, goal)| goal);
+        let goal = workers.map_or(goal, |workers| goal.with(workers));
+        version.check_workers(goal.most_workers())?;
         if let Some((old, _)) = present {
             version.pod = version.pod.or(&old.pod);
             if !allows_orphans {
@@ -142,7 +168,7 @@ impl<'a> Change<'a> {
         }
         version.number = self.history.last().map_or(1, |(last, _)| last.number + 1);
         self.platform.store(&version)?;
-        self.pursue(&version, Goal { version: version.number, workers, active: true })
+        self.pursue(&version, Goal { version: version.number, active: true, ..goal })
     }
 
     /// By default, to the last version before the present one that was ready.
@@ -161,7 +187,7 @@ impl<'a> Change<'a> {
     pub fn adjust(&self, adjust: impl FnOnce(&mut Goal)) -> Result<Goal> {
         let (version, mut goal) = self.present()?;
         adjust(&mut goal);
-        version.check_workers(goal.workers)?;
+        version.check_workers(goal.most_workers())?;
         let next = |error| {
             Error::fatal(format!(
                 "{error}\nNothing was undone; see `topology status {}`",

@@ -38,6 +38,7 @@ pub(crate) fn block_of(message: OwnedMessage) -> Block {
         first_root: 0,
         messages,
         end: 8,
+        origins: None,
         tick: None,
         attempts: Default::default(),
         _charge: None,

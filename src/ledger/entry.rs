@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::store::Multipart;
 use crate::component::{Error, Result};
-use crate::tracking::{Checkpoint, Offsets, Position};
+use crate::tracking::{Arrivals, Checkpoint, Offsets, Position};
 
 const VERSION: u32 = 1;
 
@@ -54,6 +54,9 @@ pub(crate) struct Commit {
     /// Time folders that have got their `_SUCCESS`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marked: Vec<TimeFolder>,
+    /// By repartition and partition of its topic, an offset below which all its tuples lie.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sent: BTreeMap<String, BTreeMap<i32, i64>>,
 }
 
 /// A folder that gets a `_SUCCESS` once all partitions have reached `due_ms`.
@@ -105,6 +108,9 @@ pub(crate) struct Span {
     pub dropped: BTreeMap<String, Offsets>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rejected: BTreeMap<String, Offsets>,
+    /// In the topic of a repartition, where the records came from, by course.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub arrivals: BTreeMap<String, Arrivals>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,7 @@ fn commit(writer: &str, partition: i32, from: i64, to: i64, files: Vec<FileRecor
     let partitions = [(partition, Span { from, to, checkpoint, ..Span::default() })].into();
 
     Entry::Commit(Commit {
+        sent: BTreeMap::new(),
         marked: Vec::new(),
         writer: writer.into(),
         by: Maker::default(),

@@ -3,6 +3,7 @@
 mod broker;
 mod dead_letters;
 pub(crate) mod driver;
+mod hop;
 pub(crate) mod input;
 pub(crate) mod memory_store;
 pub(crate) mod network;
@@ -19,6 +20,7 @@ use self::broker::{Broker, Member};
 pub use self::dead_letters::DeadLetter;
 use self::dead_letters::DeadLetters;
 pub(crate) use self::driver::stand_ins::acking;
+use self::hop::LocalHop;
 use self::memory_store::MemoryStore;
 use self::network::Network;
 use crate::component::message::OwnedMessage;
@@ -31,7 +33,7 @@ use crate::setup::Setup;
 
 /// What spouts are connected to in place of their servers.
 struct Servers {
-    scheduler: Scheduler,
+    network: Network,
     broker: Arc<Broker>,
     /// For spouts of the user's own.
     storage: MemoryStore,
@@ -40,8 +42,9 @@ struct Servers {
 
 impl Servers {
     fn new(network: &Network, letters: DeadLetters) -> Self {
-        let (scheduler, storage) = (network.scheduler.clone(), MemoryStore::new(network.clone()));
-        Self { broker: Broker::new(scheduler.clone()), scheduler, storage, letters }
+        let (broker, storage) =
+            (Broker::new(network.scheduler.clone()), MemoryStore::new(network.clone()));
+        Self { network: network.clone(), broker, storage, letters }
     }
 
     /// Each file is a partition, but for the messages that name their own.
@@ -64,11 +67,12 @@ impl Servers {
             connections.push(if spec.connector.is_own() {
                 Connection {
                     dead_letters,
-                    ..setup.connect(spout, context, &self.scheduler, &open)?
+                    ..setup.connect(spout, context, &self.network.scheduler, &open)?
                 }
             } else {
                 let source = Member::alone(self.broker.clone(), spec.connector.clone());
-                Connection { source, changelog: self.broker.clone(), dead_letters }
+                let hop = LocalHop::of(&setup.topology, spout, &self.broker, &self.network);
+                Connection { source, changelog: self.broker.clone(), dead_letters, hop }
             });
         }
         Ok(connections)

@@ -1,7 +1,7 @@
 //! What lies between a simulated worker and its servers: delays, sleeps and lost replies.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::component::{Error, Result};
@@ -13,6 +13,7 @@ pub(crate) struct Network {
     is_stormy: Arc<AtomicBool>,
     /// The milliseconds that each way of a call may take in calm weather.
     latency: u64,
+    calls: Arc<AtomicU64>,
 }
 
 impl Network {
@@ -26,11 +27,16 @@ impl Network {
     }
 
     pub fn with_latency(scheduler: Scheduler, latency: u64) -> Self {
-        Self { scheduler, is_stormy: Arc::default(), latency }
+        Self { scheduler, is_stormy: Arc::default(), latency, calls: Arc::default() }
     }
 
     pub fn instant(scheduler: Scheduler) -> Self {
         Self::with_latency(scheduler, 0)
+    }
+
+    #[cfg(test)]
+    pub fn calls(&self) -> u64 {
+        self.calls.load(Relaxed)
     }
 
     pub fn set_stormy(&self, is_stormy: bool) {
@@ -59,6 +65,7 @@ impl Network {
         &self,
         effect: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
+        self.calls.fetch_add(1, Relaxed);
         self.delay(self.strikes(150)).await;
         if self.strikes(100) {
             let network = self.clone();

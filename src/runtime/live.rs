@@ -55,6 +55,8 @@ struct Label {
     copies: Option<usize>,
     /// What the errors of its server mention.
     server: Option<String>,
+    /// Whether its records come from outside the topology.
+    is_input: bool,
 }
 
 #[derive(Clone)]
@@ -66,7 +68,8 @@ struct Sample {
 
 impl Live {
     pub fn new(topology: &Topology, executors: usize, clock: Clock) -> Arc<Self> {
-        let label = |node: &Node| Label {
+        let label = |(id, node): (NodeId, &Node)| Label {
+            is_input: matches!(node.kind, Kind::Spout) && topology.sender_to(id).is_none(),
             name: node.name.to_string(),
             kind: node.kind.name(),
             copies: match node.kind {
@@ -86,7 +89,7 @@ impl Live {
             executors,
             metrics: topology.metrics.clone(),
             components: topology.nodes.iter().map(|_| ComponentMeter::default()).collect(),
-            labels: topology.nodes.iter().map(label).collect(),
+            labels: topology.nodes.iter().enumerate().map(label).collect(),
             phase: Mutex::new(Phase::Opening),
             hangs: Mutex::default(),
             partitions: Mutex::default(),
@@ -156,8 +159,8 @@ impl Live {
             partitions,
             ..Status::default()
         };
-        let spouts = status.components.iter().filter(|component| component.kind == "spout");
-        status.records_per_second = spouts.map(|spout| spout.received_per_second).sum();
+        let inputs = status.components.iter().zip(&self.labels).filter(|(_, label)| label.is_input);
+        status.records_per_second = inputs.map(|(spout, _)| spout.received_per_second).sum();
         let stops: BTreeSet<_> =
             status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
         let stop = |reason| Holdup { component: None, reason, fault: true };

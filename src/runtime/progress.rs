@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Status;
 use super::live::Live;
+use crate::component::source::PlanStatus;
 use crate::topology::{Kind, SpoutId, Topology};
 use crate::tracking::Account;
 
@@ -41,6 +42,7 @@ pub(crate) struct Progress {
     /// With `--until-end`, the offsets that each topic had left when it was first claimed.
     backlog: Mutex<BTreeMap<String, u64>>,
     summary: Mutex<Summary>,
+    pub(super) plan: Mutex<Option<PlanStatus>>,
     /// Set once the worker has begun.
     pub(super) live: OnceLock<Arc<Live>>,
 }
@@ -59,7 +61,15 @@ impl Progress {
         let status = self.live.get().map_or(starting, |live| live.status());
         let Summary { files, missed, late, counters, gauges, .. } = self.summary();
         let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
-        Status { files, missed_offsets: missed, late_records: late, counters, gauges, ..status }
+        Status {
+            files,
+            missed_offsets: missed,
+            late_records: late,
+            plan: self.plan.lock().clone(),
+            counters,
+            gauges,
+            ..status
+        }
     }
 
     /// Records read so far, committed or not.
@@ -105,11 +115,15 @@ impl Progress {
         };
         let mut summary = self.summary.lock();
         summary.dead_letters += account.rejected_ticks;
-        summary.read += count(&meters[topology.spouts[spout].0].written, account.read);
+        let read = count(&meters[topology.spouts[spout].0].written, account.read);
+        summary.read += if topology.hop_into(spout).is_some() { 0 } else { read };
         summary.tombstones += account.tombstones;
         for (&node, &records) in &account.written {
-            let written = summary.written.entry(topology.nodes[node].name.to_string());
-            *written.or_default() += count(&meters[node].written, records);
+            count(&meters[node].written, records);
+            summary
+                .written
+                .entry(topology.nodes[node].name.to_string())
+                .and_modify(|all| *all += records);
         }
         for (&node, offsets) in &account.rejected {
             summary.dead_letters += count(&meters[node].dead_letters, offsets.count());
@@ -120,11 +134,12 @@ impl Progress {
                 Kind::Stateful(bolt) if bolt.is_dedup => summary.duplicates += records,
                 // Most of these went on as a part of an earlier record's output.
                 Kind::Manual(bolt) if bolt.joins => {}
+                Kind::Stateful(bolt) if bolt.is_gate => {}
                 Kind::Stateful(_) | Kind::Bolt(_) | Kind::Async(_) | Kind::Manual(_) => {
                     summary.dropped += records
                 }
                 // Tombstones, and topics that are meant for other sinks.
-                Kind::Spout | Kind::Sink(_) | Kind::Files(_) => {}
+                Kind::Spout | Kind::Sink(_) | Kind::Files(_) | Kind::Repartition(_) => {}
             }
         }
     }

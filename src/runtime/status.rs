@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::component::source::PlanStatus;
+
 /// A worker that is further behind than this is not keeping up.
 pub(crate) const BEHIND_SECONDS: f64 = 10.0;
 
@@ -28,6 +30,7 @@ pub(crate) struct Status {
     pub files: u64,
     pub missed_offsets: u64,
     pub late_records: u64,
+    pub plan: Option<PlanStatus>,
     pub counters: BTreeMap<String, u64>,
     /// JSON has no NaN, and null stands for it.
     pub gauges: BTreeMap<String, Option<f64>>,

@@ -16,6 +16,12 @@ pub(crate) enum Rule {
     CaughtUp,
     /// A folder is marked only once its committed files are published.
     PublishFirst,
+    /// A repartitioned tuple counts only if its turn is higher than all before it.
+    Turn,
+    /// It counts only if the one before it has come.
+    Gapless,
+    /// Tuples are durable in a repartition's topic before their root is settled.
+    SendFirst,
 }
 
 #[cfg(test)]

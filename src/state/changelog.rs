@@ -129,19 +129,22 @@ impl PartitionLog {
         Ok(parts.and_then(|(_, parts)| join(&parts)))
     }
 
-    /// The oldest complete snapshot, and the position at which it was taken.
-    pub async fn load_first_snapshot(&self) -> Result<Option<(Position, Loaded)>> {
+    /// The oldest complete state from which a log that begins at `earliest` can be read on, and its
+    /// position. That is the first snapshot, unless the log has been trimmed past it.
+    pub async fn load_first(&self, earliest: i64) -> Result<Option<(Position, Loaded)>> {
         let messages = self.read(0, i64::MAX).await?;
-        let mut unfinished = std::collections::BTreeSet::new();
+        let mut whole = std::collections::BTreeSet::new();
         for (&last, message) in &messages {
             let Some(part) = Part::decode(message.clone()) else { continue };
-            if part.predecessor.is_some_and(|offset| !unfinished.contains(&offset)) {
+            if part.predecessor.is_some_and(|offset| !whole.contains(&offset)) {
                 continue;
             }
-            if !part.ends_write {
-                unfinished.insert(last);
-            } else if let Some((first, parts)) = follow(&messages, last) {
-                let (offset, write_timestamp) = part.reach;
+            whole.insert(last);
+            let (offset, write_timestamp) = part.reach;
+            if part.ends_write
+                && offset >= earliest
+                && let Some((first, parts)) = follow(&messages, last)
+            {
                 let changelog = Some(Chain { first, last });
                 let checkpoint = Checkpoint { changelog, write_timestamp, ..Checkpoint::default() };
                 return Ok(join(&parts).map(|loaded| (Position { offset, checkpoint }, loaded)));

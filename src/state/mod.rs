@@ -3,6 +3,7 @@
 pub(crate) mod changelog;
 mod journal;
 mod keyed;
+pub(crate) mod marks;
 pub(crate) mod seen;
 mod serials;
 

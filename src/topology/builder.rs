@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::Stream;
 use super::graph::{Kind, Node, Outlet, Topology};
 use super::grouping::Grouping;
+use super::hops::Hop;
 use crate::component::emitter::Port;
 use crate::component::metrics::Metrics;
-use crate::component::source::SpoutSpec;
+use crate::component::source::{Point, SpoutSpec, Start};
 use crate::component::{Counter, Error, Gauge, Message, Result};
 use crate::tracking::NodeId;
 
@@ -44,6 +45,7 @@ pub struct Builder {
 struct Draft {
     spouts: Vec<(NodeId, SpoutSpec)>,
     nodes: Vec<Node>,
+    hops: Vec<Hop>,
     wires: Vec<Wire>,
     stages: usize,
     first_error: Option<Error>,
@@ -82,12 +84,35 @@ pub trait IntoSpout<Which> {
 impl Builder {
     /// Adds a spout, and gives the stream of its messages. No two spouts may read one topic.
     pub fn spout<Which>(&self, name: &str, spout: impl IntoSpout<Which>) -> Stream<'_, Message> {
-        let part = spout.into_spec(name).map(|spec| {
+        self.add_spout(name, spout.into_spec(name))
+    }
+
+    fn add_spout(&self, name: &str, spec: Result<SpoutSpec>) -> Stream<'_, Message> {
+        let part = spec.map(|spec| {
             let draft = &mut *self.draft.borrow_mut();
             draft.spouts.push((draft.nodes.len(), spec));
             Kind::Spout.into()
         });
         Stream::new(self, self.add(name, Wire::default(), part, false))
+    }
+
+    /// Adds the spout that reads what the last node sends.
+    pub(crate) fn add_hop(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
+        let mut draft = self.draft.borrow_mut();
+        let found = draft.spouts.iter().enumerate().find_map(|(host, (_, spec))| {
+            let (connector, start) =
+                (spec.connector.hop(&self.name, name, partitions)?, Start::At(Point::Earliest));
+            Some((host, SpoutSpec { start, on_gap: spec.on_gap, has_positions: true, connector }))
+        });
+        let (sender, spout) = (draft.nodes.len() - 1, draft.spouts.len());
+        draft.hops.extend(found.iter().map(|&(host, _)| Hop { sender, spout, host, partitions }));
+        drop(draft);
+        let none = || {
+            Error::settings(format!(
+                "the repartition `{name}` goes through Kafka; add a `KafkaSpout` before it"
+            ))
+        };
+        self.add_spout(&format!("{name}-in"), found.map(|(_, spec)| spec).ok_or_else(none))
     }
 
     /// The topology's counter of this name, for a closure to capture. The closing summary shows it.
@@ -102,9 +127,9 @@ impl Builder {
 
     /// Checks the wiring and the components' settings.
     pub fn build(self) -> Result<Topology> {
-        let Draft { spouts, nodes, first_error, .. } = self.draft.into_inner();
+        let Draft { spouts, nodes, hops, first_error, .. } = self.draft.into_inner();
         first_error.map_or(Ok(()), Err)?;
-        let topology = Topology { name: self.name, spouts, nodes, metrics: self.metrics };
+        let topology = Topology { name: self.name, spouts, nodes, hops, metrics: self.metrics };
         topology.check()?;
         Ok(topology)
     }

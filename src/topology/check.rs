@@ -20,11 +20,23 @@ impl Topology {
             }
             (0..self.nodes.len()).try_for_each(|id| self.check_node(id))?;
             (0..self.nodes.len()).try_for_each(|id| self.check_joins(id))?;
+            (0..self.nodes.len()).try_for_each(|id| self.check_behind_hop(id))?;
             self.check_topics()?;
             self.check_markers()?;
+            self.check_balance()?;
             self.check_ledger_choice()
         };
         check().map_err(Error::settings)
+    }
+
+    fn check_balance(&self) -> Result<(), String> {
+        match self.spouts.iter().filter(|(_, spout)| spout.connector.balances_by_load()).count() {
+            1 if self.ledger_url().is_none() => {
+                Err("`balance = \"load\"` needs a file sink, whose ledger fences a worker with an old plan".to_owned())
+            }
+            2.. => Err("only one spout can have `balance = \"load\"`; let it read all those topics".to_owned()),
+            _ => Ok(()),
+        }
     }
 
     /// A sink that says nothing of its progress could still be writing into a marked folder.
@@ -117,7 +129,9 @@ impl Topology {
             spec.connector.topics().iter().try_for_each(|topic| self.check_taken(spout, topic))?;
         }
         for (id, node) in self.nodes.iter().enumerate() {
-            let spouts = self.spouts.iter().filter(|(spout, _)| self.is_downstream(id, *spout));
+            let spouts = self.spouts.iter().filter(|&&(spout, _)| {
+                self.sender_to(spout).is_none() && self.is_fed_by(id, spout)
+            });
             let lists: Vec<_> = spouts.map(|(_, spec)| spec.connector.topics()).collect();
             let topics = lists.concat();
             // A pattern lists no topic, and may match any.
@@ -144,19 +158,25 @@ impl Topology {
                 self.nodes[own].name, self.nodes[*other].name
             ));
         }
-        let fed = self.nodes.iter().filter(|node| node.upstream.contains(&own));
-        for sink in fed.clone().filter(|node| !node.takes_topic(topic)) {
-            let mixes = |n: &&Node| n.grouping.is_some() && (n.joins() || n.tick.is_some());
-            let before = sink.upstream.iter().map(|&id| &self.nodes[id]);
-            if let Some(bolt) = before.filter(mixes).find(|bolt| bolt.upstream.contains(&own)) {
+        if self.hop_into(spout).is_some() {
+            return Ok(());
+        }
+        let fed = (0..self.nodes.len()).filter(|&id| self.is_fed_by(id, own));
+        for sink in fed.clone().filter(|&id| !self.nodes[id].takes_topic(topic)) {
+            let mixes = |&id: &NodeId| {
+                let node = &self.nodes[id];
+                let is_shared = node.grouping.is_some() || self.hops_before(id).next().is_some();
+                is_shared && (node.joins() || node.tick.is_some()) && self.is_fed_by(sink, id)
+            };
+            if let Some(bolt) = fed.clone().find(mixes) {
                 return Err(format!(
                     "what `{}` emits may stem from several topics, so the `topics` of `{}` cannot \
                      leave out `{topic}`; take that setting away",
-                    bolt.name, sink.name
+                    self.nodes[bolt].name, self.nodes[sink].name
                 ));
             }
         }
-        let mut sinks = fed.filter(|node| node.is_sink()).peekable();
+        let mut sinks = fed.map(|id| &self.nodes[id]).filter(|node| node.is_sink()).peekable();
         if sinks.peek().is_none() || sinks.any(|sink| sink.takes_topic(topic)) {
             return Ok(());
         }
@@ -167,7 +187,7 @@ impl Topology {
 
     /// Tells of wiring that is allowed, but may surprise.
     pub(crate) fn warn(&self, context: &Context) {
-        let may_scale = self.fed_spouts().count() == self.spouts.len();
+        let may_scale = !self.has_own_spout();
         for (id, node) in self.nodes.iter().enumerate() {
             let deletes = matches!(&node.kind, Kind::Sink(sink) if sink.options().tombstones);
             if deletes
@@ -183,7 +203,7 @@ impl Topology {
                 node.grouping.as_ref().filter(|g| g.needs_one_worker && may_scale)
             {
                 context.warn(format!(
-                    "the {} grouping of `{}` holds only within one worker. Run one, or add \
+                    "the {} grouping of `{}` holds only within one worker. Run one, use `.repartition`, or add \
                      `.per_worker()` to the grouping if that is meant",
                     grouping.name, node.name
                 ));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::grouping::Grouping;
+use super::hops::Hop;
 use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::stateful::StatefulOperator;
@@ -26,6 +27,7 @@ pub struct Topology {
     pub(crate) spouts: Vec<(NodeId, SpoutSpec)>,
     /// Each comes after its inputs.
     pub(crate) nodes: Vec<Node>,
+    pub(crate) hops: Vec<Hop>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -58,6 +60,8 @@ pub(crate) enum Kind {
     Stateful(StatefulNode),
     Sink(Box<dyn AnySink>),
     Files(Box<FileNode>),
+    /// The sending end of a repartition. Its operator makes parcels.
+    Repartition(Factory<dyn Operator>),
 }
 
 pub(crate) struct ManualNode {
@@ -76,6 +80,8 @@ pub(crate) struct StatefulNode {
     pub max_bytes: Option<u64>,
     /// Whether what it drops counts as duplicates.
     pub is_dedup: bool,
+    /// Whether it drops what a repartition has sent twice.
+    pub is_gate: bool,
 }
 
 pub(crate) struct FileNode {
@@ -96,6 +102,7 @@ impl Kind {
             Self::Manual(_) => "manual",
             Self::Stateful(_) => "stateful",
             Self::Sink(_) | Self::Files(_) => "sink",
+            Self::Repartition(_) => "repartition",
         }
     }
 }
@@ -115,6 +122,15 @@ impl Node {
 
     pub fn is_dedup(&self) -> bool {
         matches!(&self.kind, Kind::Stateful(bolt) if bolt.is_dedup)
+    }
+
+    pub fn is_gate(&self) -> bool {
+        matches!(&self.kind, Kind::Stateful(bolt) if bolt.is_gate)
+    }
+
+    /// Whether its output is held for the engine to write.
+    pub fn encodes(&self) -> bool {
+        matches!(self.kind, Kind::Files(_) | Kind::Repartition(_))
     }
 
     /// Whether it may anchor one output to several roots.
@@ -141,7 +157,7 @@ impl Topology {
     pub(crate) fn seat(&self, node: NodeId) -> Seat {
         let Node { name, grouping, .. } = &self.nodes[node];
         let tasks = grouping.as_ref().map_or(1, |grouping| grouping.tasks);
-        Seat { node, name: name.clone(), task: 0, tasks, partition: None }
+        Seat { node, name: name.clone(), task: 0, tasks, ..Seat::default() }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
@@ -151,7 +167,13 @@ impl Topology {
     /// The spouts that read a broker, and so can be given input.
     pub(crate) fn fed_spouts(&self) -> impl Iterator<Item = (SpoutId, &dyn Connector)> {
         let connectors = self.spouts.iter().map(|(_, spout)| &*spout.connector);
-        connectors.enumerate().filter(|(_, connector)| !connector.is_own())
+        connectors
+            .enumerate()
+            .filter(|&(spout, connector)| !connector.is_own() && self.hop_into(spout).is_none())
+    }
+
+    pub(crate) fn has_own_spout(&self) -> bool {
+        self.spouts.iter().any(|(_, spout)| spout.connector.is_own())
     }
 
     /// The first spout that would read a topic.
@@ -237,6 +259,9 @@ impl Topology {
         let mut queues = self.spouts.iter().filter(|(_, spout)| !spout.has_positions);
         if let Some((queue, _)) = queues.find(|(id, _)| self.is_downstream(node, *id)) {
             return Some(format!("`{}` has no positions", self.nodes[*queue].name));
+        }
+        if let Some(why) = self.hops_before(node).find_map(|hop| self.repeats(hop.sender)) {
+            return Some(why);
         }
         let joiner = self.upstream(node).find(|node| node.joins())?;
         Some(format!("`{}` may anchor to several messages", joiner.name))

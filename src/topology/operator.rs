@@ -10,7 +10,8 @@ use super::rebuilt::{Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
-use crate::component::{Bolt, Emitter, Error, Record, Result, whereabouts};
+use crate::component::hop::Parcel;
+use crate::component::{Bolt, Emitter, Error, Record, Result, Tuple, whereabouts};
 
 pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch) -> Outcome;
@@ -165,5 +166,35 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
 
     fn hooks(&mut self) -> &mut dyn Hooks {
         &mut self.encoder
+    }
+}
+
+struct Packing<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
+
+/// The operator of a repartition. `pack` gets a buffer to use as it likes.
+pub(crate) fn packing<In: Record>(
+    pack: impl Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<Parcel> + Send + Sync + 'static,
+) -> Factory<dyn Operator> {
+    let pack = Arc::new(pack);
+    let recipe = Arc::new(Recipe::without_hooks(move || pack.clone()));
+    Arc::new(move |context| Box::new(Packing(Rebuilt::new(&recipe, context), PhantomData)))
+}
+
+impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<Parcel> + Send + Sync> Operator
+    for Packing<F, In>
+{
+    fn run(&mut self, input: &Batch) -> Outcome {
+        let (tuple, mut out, mut buffer) =
+            (input.tuples::<In>(), Emitter::with_capacity(input.items.len()), Vec::new());
+        let outcome = run_each(input, |index, item| {
+            buffer.clear();
+            out.emit(self.0.call(|pack| pack(tuple(item), &mut buffer))?);
+            Ok(out.keep(index))
+        });
+        Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }
+    }
+
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.0
     }
 }

@@ -122,6 +122,7 @@ pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
         max_keys,
         max_bytes: None,
         is_dedup: false,
+        is_gate: false,
     };
     Ok(Part { kind: Kind::Stateful(node), tick })
 }

@@ -25,7 +25,7 @@ use crate::state::StatefulBolt;
 /// }
 /// ```
 pub struct Stream<'a, T, G = ByPartition> {
-    pub(super) builder: &'a Builder,
+    pub(crate) builder: &'a Builder,
     wire: usize,
     types: PhantomData<fn() -> (T, G)>,
 }

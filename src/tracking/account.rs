@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{NodeId, Offsets};
+use super::{Arrivals, NodeId, Offsets};
 
 /// What became of a range of settled roots.
 #[derive(Debug, Default)]
@@ -22,6 +22,10 @@ pub(crate) struct Account {
     /// Dead letters of ticks, which have no offset.
     pub rejected_ticks: u64,
     pub written: BTreeMap<NodeId, u64>,
+    /// By repartition and partition of its topic, the offset after the last tuple that was sent there.
+    pub sent: BTreeMap<(NodeId, i32), i64>,
+    /// In the topic of a repartition, by course.
+    pub arrivals: BTreeMap<String, Arrivals>,
 }
 
 impl Account {
@@ -50,6 +54,11 @@ impl Account {
                 .into_iter()
                 .for_each(|(node, offsets)| own.entry(node).or_default().add(&offsets));
         }
+        self.sent.extend(later.sent);
+        for (course, arrivals) in later.arrivals {
+            let own = self.arrivals.entry(course).or_default();
+            arrivals.iter().for_each(|arrival| own.push(arrival));
+        }
         for (node, count) in later.written {
             *self.written.entry(node).or_default() += count;
         }
@@ -59,6 +68,9 @@ impl Account {
     pub fn bytes(&self) -> usize {
         let sets =
             [&self.stored, &self.dropped, &self.rejected].into_iter().flat_map(BTreeMap::values);
-        sets.chain([&self.untimed, &self.absent]).map(Offsets::bytes).sum()
+        sets.chain([&self.untimed, &self.absent])
+            .map(Offsets::bytes)
+            .chain(self.arrivals.values().map(Arrivals::bytes))
+            .sum()
     }
 }

@@ -2,6 +2,7 @@
 //! positions that follow. Nothing here does I/O or reads a clock.
 
 mod account;
+mod arrivals;
 mod offsets;
 mod position;
 mod reject_limit;
@@ -9,6 +10,7 @@ mod trees;
 mod window;
 
 pub(crate) use account::Account;
+pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use offsets::Offsets;
 pub(crate) use position::{Chain, Checkpoint, Position};
 pub(crate) use reject_limit::RejectLimit;

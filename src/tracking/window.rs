@@ -198,12 +198,10 @@ impl Window {
         self.slabs.is_empty()
     }
 
-    /// Each slab of records with its part of `roots`.
+    /// Each slab with its part of `roots`.
     pub fn parts(&self, roots: Range<u64>) -> impl Iterator<Item = (&Slab, Range<u32>)> {
         let slabs = self.slabs.iter().take_while(move |slab| slab.block.first_root < roots.end);
-        slabs
-            .filter(|slab| slab.block.tick.is_none())
-            .map(move |slab| (slab, slab.block.index(roots.start)..slab.block.index(roots.end)))
+        slabs.map(move |slab| (slab, slab.block.index(roots.start)..slab.block.index(roots.end)))
     }
 
     pub fn ticks(&self, node: NodeId) -> usize {

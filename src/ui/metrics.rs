@@ -54,6 +54,12 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
         &[],
         status.partitions.len() as f64,
     );
+    sheet.gauge(
+        "worker_lag_seconds",
+        "The highest `lag_seconds` of its partitions.",
+        &[],
+        status.lag_seconds,
+    );
     let outages = status.holdups.iter().filter(|holdup| holdup.fault).count();
     sheet.gauge("faults", "Outages, hangs and stopped partitions at present.", &[], outages as f64);
     sheet.counter("files", "Files published.", &[], status.files);
@@ -74,7 +80,7 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
         counter("dead_letters", "Committed records that it rejected.", c.dead_letters);
         match &*c.kind {
             "spout" => counter("read", "Committed records of a spout.", c.committed_records),
-            "sink" => {
+            "sink" | "repartition" => {
                 counter("written", "Committed tuples that a sink stored.", c.committed_records)
             }
             _ => counter("emitted", "Tuples that a bolt emitted, replays too.", c.emitted),

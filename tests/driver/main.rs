@@ -4,6 +4,7 @@ mod bolts;
 mod crashes;
 mod groupings;
 mod manual;
+mod repartition;
 mod spouts;
 mod steering;
 mod support;

@@ -1,12 +1,11 @@
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde_json::json;
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::{Topic, header};
-use crate::support::{HDFS, json, wait_until};
+use crate::support::{HDFS, json, under_load, wait_until};
 
 const PARTITIONS: i64 = 4;
 const ROUND: i64 = 20;
@@ -41,29 +40,24 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     workers[0].await_log("reading");
     workers.push(job.start("run --json"));
 
-    let (rounds, is_over) = (AtomicI64::new(0), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            // The limit ends this thread if the other one fails.
-            while !is_over.load(Relaxed) && rounds.load(Relaxed) < 2000 {
-                send_round(&topic, rounds.fetch_add(1, Relaxed));
-                std::thread::sleep(Duration::from_millis(150));
+    let rounds = under_load(
+        Duration::from_millis(150),
+        |round| send_round(&topic, round),
+        || {
+            for kill in 0..10 {
+                workers.iter_mut().for_each(|worker| worker.await_log("reading"));
+                // Long enough to be anywhere in a roll, or in the one after.
+                std::thread::sleep(Duration::from_millis(dice.u64(..3500)));
+                let victims = if kill == 5 { 0..2 } else { kill % 2..kill % 2 + 1 };
+                victims.for_each(|victim| workers[victim] = job.start("run --json"));
             }
-        });
-        for kill in 0..10 {
-            workers.iter_mut().for_each(|worker| worker.await_log("reading"));
-            // Long enough to be anywhere in a roll, or in the one after.
-            std::thread::sleep(Duration::from_millis(dice.u64(..3500)));
-            let victims = if kill == 5 { 0..2 } else { kill % 2..kill % 2 + 1 };
-            victims.for_each(|victim| workers[victim] = job.start("run --json"));
-        }
-        is_over.store(true, Relaxed);
-    });
+        },
+    );
     workers.iter_mut().for_each(|worker| worker.await_log("reading"));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     workers.into_iter().for_each(|worker| drop(worker.terminate()));
 
-    let (rounds, tree) = (rounds.into_inner(), job.hdfs());
+    let tree = job.hdfs();
     let ids: Vec<_> = (0..rounds * ROUND * PARTITIONS).collect();
     assert!(tree.ids() == ids, "{} lines for {} ids", tree.lines().len(), ids.len());
     assert!(tree.lines().into_iter().all(|line| json(line)["copy"] == false));

@@ -2,6 +2,7 @@
 //! starts the servers first.
 
 mod audit;
+mod balance;
 mod cassandra;
 mod completeness;
 mod crates;
@@ -12,6 +13,7 @@ mod kills;
 mod local;
 mod operations;
 mod poison;
+mod repartition;
 mod replay;
 mod rust;
 mod security;
@@ -20,3 +22,4 @@ mod settings;
 mod shaping;
 mod stopped_servers;
 mod support;
+mod topics;

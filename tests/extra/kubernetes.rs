@@ -133,3 +133,44 @@ fn a_dry_run_applies_and_two_submits_at_once_or_a_foreign_deployment_end_cleanly
     let version: Value = both[1 - loser].report()["version"].take();
     topology.check_workers(1, version.as_u64().unwrap());
 }
+
+/// There is no metrics API here, so the autoscaler only enforces its bounds.
+#[test]
+fn a_range_of_workers_makes_an_autoscaler_whose_choice_outlasts_an_update() {
+    let topology = in_cluster(Job::new(HDFS));
+    let job = &topology.job;
+    Topic::create(&job.name, 2);
+    job.start("submit --workers 1..2").exits(2, &["is for --to kubernetes"]);
+    topology.submit("--workers 2 --scale-on lag").exits(2, &["needs a range"]);
+    topology.submit("--workers 3..2").exits(2, &["a range such as 2..10"]);
+    assert!(
+        topology
+            .submit("--workers 1..2 --dry-run")
+            .report()
+            .to_string()
+            .contains("averageUtilization: 70")
+    );
+
+    topology.submit("--workers 1..2 --scale-on lag=1m").report();
+    let autoscalers =
+        || json(&kubectl(job, "get horizontalpodautoscalers --output=json"))["items"].take();
+    let replicas =
+        || json(&kubectl(job, "get deployment NAME --output=json"))["spec"]["replicas"].take();
+    kubectl(job, "scale deployment NAME --replicas=3");
+    wait_until("the autoscaler has stepped in", || replicas() == 2);
+    let report = topology.submit("--set files.roll_age=1m").report();
+    assert_eq!(report["autoscale"], json!({ "most": 2, "signal": { "lag_seconds": 60 } }));
+    assert_eq!(
+        autoscalers()[0]["spec"]["metrics"][0]["pods"]["metric"]["name"],
+        "rainband_worker_lag_seconds"
+    );
+    assert_eq!((replicas(), topology.status()["state"].take()), (json!(2), json!("running")));
+
+    topology.report("rebalance NAME --workers 1");
+    assert_eq!((replicas(), autoscalers()), (json!(1), json!([])));
+    topology.report("rebalance NAME --workers 1..3");
+    topology.report("deactivate NAME");
+    assert_eq!((replicas(), autoscalers()[0]["spec"]["maxReplicas"].take()), (json!(0), json!(3)));
+    topology.report("kill NAME");
+    assert_eq!(autoscalers(), json!([]));
+}

@@ -1,23 +1,28 @@
-//! Three bolts, of which the second takes 20 ms for each record.
+//! Two bolts, of which the second takes 20 ms for each record that does not say that it is quick.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use rainband::{KafkaSpout, ParseText, Topology};
+use rainband::{FileBolt, Json, KafkaSpout, ParseText, Topology};
 
 fn main() -> ExitCode {
     rainband::main(|config| {
         let t = Topology::builder("slow");
         let seen = t.counter("lines \"seen\"");
-        t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
-            .bolt("text", ParseText::new)
-            .shuffle(2)
-            .map("think", move |_| {
-                seen.add(1);
+        let lines = t
+            .spout("kafka", KafkaSpout::new(config.section("kafka")?))
+            .bolt("text", ParseText::new);
+        let records = lines.shuffle(2).try_map("think", move |line| {
+            seen.add(1);
+            if !line.contains("quick") {
                 std::thread::sleep(Duration::from_millis(20));
-            })
-            .filter("none", |()| false)
-            .discard();
+            }
+            Json::parse(line.clone())
+        });
+        match config.optional_section("files")? {
+            Some(files) => records.sink("files", FileBolt::new(files)),
+            None => records.discard(),
+        }
         t.build()
     })
 }

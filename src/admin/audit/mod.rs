@@ -2,12 +2,14 @@
 
 pub(super) mod contents;
 pub(super) mod files;
+mod hops;
 mod strangers;
 pub(super) mod tally;
 
 use serde::Serialize;
 
 use self::files::Inventory;
+use self::hops::Crossing;
 pub(crate) use self::tally::{PartitionTally, Tally};
 use super::letters::Round;
 use super::site::Log;
@@ -28,6 +30,8 @@ pub(crate) struct Request {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Audit {
     pub topics: Vec<Tally>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repartitions: Vec<Crossing>,
     pub faults: Vec<Fault>,
     /// What it cannot know, and what is no fault but worth knowing.
     pub notes: Vec<String>,
@@ -102,7 +106,7 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
             "only commits with records from {since} to {until} are counted and checked"
         ));
     }
-    for topic in site.topics(&request.topics).await? {
+    for topic in site.topics_and_hops(&request.topics).await? {
         // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
         let before = site.peek(&topic).await?;
         let marks = marks(site, &topic, before.as_ref().map_or(0, Log::partitions)).await?;
@@ -147,6 +151,9 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
             None => audit.notes.push(format!("the topic `{topic}` does not exist")),
         }
         audit.topics.push(tally);
+    }
+    for hop in site.topology.hops.iter().filter(|_| request.period.is_all()) {
+        hops::follow(site, hop, &mut audit).await?;
     }
     inventory.check(site, request, &mut audit).await?;
     Ok(audit)

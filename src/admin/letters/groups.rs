@@ -62,7 +62,7 @@ type Key = (u64, Place);
 pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
     site.check_component(request.component.as_deref())?;
     let mut rejects = BTreeMap::new();
-    for topic in site.topics(&request.topics).await? {
+    for topic in site.topics_and_hops(&request.topics).await? {
         rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
     }
     let mut sorter = Sorter::default();

@@ -7,7 +7,7 @@ use super::Plan;
 use super::past::Past;
 use crate::component::rerun::{Place, Rerun};
 use crate::component::{Error, Result};
-use crate::topology::{Kind, Node, Topology};
+use crate::topology::{Hop, Kind, Node, Topology};
 use crate::tracking::NodeId;
 
 pub(super) struct Course {
@@ -30,9 +30,18 @@ impl Course {
             plan.sinks.iter().map(|name| find_sink(topology, name)).collect::<Result<Vec<_>>>()?;
         let leads =
             |node| sinks.is_empty() || sinks.iter().any(|&sink| topology.is_downstream(sink, node));
+        // The other side of a repartition is live, and lacks only dead letters.
+        let may_send = !plan.rejects.0.is_empty();
         let nodes = topology.nodes.iter().enumerate();
-        let nodes =
-            nodes.map(|(id, node)| (node.name.clone(), node.upstream.clone(), leads(id))).collect();
+        let nodes = nodes
+            .map(|(id, node)| {
+                (
+                    node.name.clone(),
+                    node.upstream.clone(),
+                    leads(id) && (may_send || !matches!(node.kind, Kind::Repartition(_))),
+                )
+            })
+            .collect();
         Ok(Self { plan: plan.clone(), past, nodes, bypasses_dedup })
     }
 
@@ -94,11 +103,18 @@ pub(super) fn find_sink(topology: &Topology, name: &str) -> Result<NodeId> {
 /// Why one of these would not do with a record what it did, or would have done, the first time.
 pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     nodes.find_map(|node| match node.kind {
-        Kind::Stateful(_) if !node.is_dedup() => {
+        Kind::Stateful(_) if !node.is_dedup() && !node.is_gate() => {
             Some(format!("`{}` has state, which is not what it was", node.name))
         }
         _ => node
             .joins()
             .then(|| format!("`{}` joins records, which would not meet as they did", node.name)),
     })
+}
+
+pub(super) fn trimmed(topology: &Topology, hop: &Hop) -> String {
+    format!(
+        "its records come through the repartition `{}`, whose topic is trimmed once read",
+        topology.nodes[hop.sender].name
+    )
 }

@@ -60,6 +60,7 @@ impl Job {
                 source: Arc::new(source),
                 changelog: storage.clone(),
                 dead_letters: live.dead_letters,
+                hop: live.hop,
             }
         };
         let connections = connections.into_iter().enumerate().map(reconnect).collect();

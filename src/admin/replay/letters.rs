@@ -30,7 +30,7 @@ pub(crate) struct Letters {
 pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
     site.check_component(request.component.as_deref())?;
-    for topic in site.topics(&request.topics).await? {
+    for topic in site.topics_and_hops(&request.topics).await? {
         let mut rejects = Rejects::read(&site, &topic).await?;
         if let Some((round, true)) = &rejects.last {
             // It may have been cut off between its last commit and the publishing.

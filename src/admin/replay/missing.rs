@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crc32fast::Hasher;
 
-use super::course::depends_on_others;
+use super::course::{depends_on_others, trimmed};
 use super::job::{Job, stop_ticks};
 use super::past::Past;
 use super::source::Supply;
@@ -30,7 +30,7 @@ pub(crate) async fn rebuild_missing(
     period: Period,
 ) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
-    for topic in site.topics(topics).await? {
+    for topic in site.topics_and_hops(topics).await? {
         let none = || Error::settings("the topology has no file sink, so no file can be missing");
         let mut ledger = site.ledger(&topic).await?.ok_or_else(none)?;
         // What an earlier run has recorded is published before its folder goes.
@@ -233,7 +233,8 @@ impl Loss<'_> {
         };
         let has_ticks = self.file.runs.iter().any(|run| run.1 == Run::TICKS);
         let is_queue = site.need_positions(topic).err().map(|error| error.to_string());
-        let why = depends_on_others(topology.upstream(node)).or(is_queue);
+        let trimmed = topology.hop_through(topic).map(|hop| trimmed(topology, hop));
+        let why = trimmed.or(depends_on_others(topology.upstream(node))).or(is_queue);
         if let Some(why) =
             why.or(has_ticks.then(|| "it has lines of ticks, which do not come again".to_owned()))
         {

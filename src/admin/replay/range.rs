@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::course::{depends_on_others, find_sink};
+use super::course::{depends_on_others, find_sink, trimmed};
 use super::job::Job;
 use super::past::Past;
 use super::source::Supply;
@@ -39,6 +39,13 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
         range.offsets.keys().cloned().collect()
     };
     for topic in site.topics(&named).await? {
+        if let Some(hop) = site.topology.hop_through(&topic) {
+            return Err(Error::settings(format!(
+                "`{topic}` cannot be replayed: {}",
+                trimmed(&site.topology, hop)
+            )));
+        }
+
         // Its own, since a spout that is open here could not be read there.
         let mut site = reopen()?;
         let mut log = site.log(&topic).await?;
@@ -74,6 +81,13 @@ fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> R
         .enumerate()
         .filter(|(_, node)| node.is_sink() && is_chosen(&node.name))
     {
+        if let Some(hop) = topology.hops_before(id).next() {
+            return Err(Error::fatal(format!(
+                "a range cannot be replayed into `{}`: {}. Name other sinks with --sink, or replay without the repartition, as with --set dedup.scope=partition",
+                sink.name,
+                trimmed(topology, hop)
+            )));
+        }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
         let name = &sink.name;
         if !matches!(sink.kind, Kind::Files(_)) {

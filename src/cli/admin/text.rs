@@ -45,7 +45,19 @@ pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
     let notes = labelled("note", audit.notes.iter());
     let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
     let verdict = if has_ledger { "Every offset is accounted for." } else { "No fault was found." };
-    paragraphs(topics.chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]))
+    let crossings = audit.repartitions.iter().map(|crossing| {
+        format!(
+            "`{}`: {} arrived once, and {} are on the way",
+            crossing.repartition,
+            counted(crossing.arrived, "record"),
+            HumanCount(crossing.on_the_way)
+        )
+    });
+    paragraphs(
+        topics
+            .chain(crossings)
+            .chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]),
+    )
 }
 
 fn files(tally: &Tally) -> String {
@@ -108,6 +120,17 @@ fn components(tally: &Tally) -> String {
 }
 
 pub(super) fn trace(trace: &Trace, record: &str) -> String {
+    let sent_by =
+        trace.sent_by.iter().map(|sender| plain(&format!("{sender} went on as {record}")));
+    let onward =
+        trace.onward.iter().map(|onward| match onward.trace.as_ref().zip(onward.record.as_ref()) {
+            Some((trace, record)) => self::trace(trace, record),
+            None => format!("It is not committed behind `{}` yet", onward.repartition),
+        });
+    paragraphs(sent_by.chain([passes(trace, record)]).chain(onward))
+}
+
+fn passes(trace: &Trace, record: &str) -> String {
     paragraphs(trace.passes.iter().map(|pass| {
         let (position, reason) =
             (or_dash(trace.position), pass.reason.as_deref().unwrap_or_default());

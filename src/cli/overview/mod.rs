@@ -7,8 +7,9 @@ use serde_json::json;
 
 use self::text::{or_dash, whole};
 use super::report::{self, table};
+use crate::component::source::PlanStatus;
 use crate::component::{Error, Result};
-use crate::deploy::{Outcome, Platform, Standing, WorkerState};
+use crate::deploy::{Autoscale, Outcome, Platform, Standing, WorkerState};
 use crate::runtime::Status;
 use crate::runtime::status::{BEHIND_SECONDS, Holdup, LastError};
 
@@ -18,13 +19,17 @@ struct Overview {
     /// `running`, `degraded`, `down`, `changing`, `deactivated` or `failed`.
     state: &'static str,
     version: Option<u64>,
+    /// With an autoscaler, the least.
     wanted_workers: u32,
+    autoscale: Option<Autoscale>,
     ready_workers: usize,
     /// These four are null where no worker could be asked.
     keeping_up: Option<bool>,
     records_per_second: Option<f64>,
     lag_records: Option<u64>,
     lag_seconds: Option<f64>,
+    /// The newest that a worker follows.
+    plan: Option<PlanStatus>,
     holdups: Vec<Holdup>,
     last_error: Option<LastError>,
     workers: Vec<Worker>,
@@ -110,6 +115,7 @@ impl Overview {
             state,
             version: goal.map(|goal| goal.version),
             wanted_workers: wanted,
+            autoscale: goal.and_then(|goal| goal.autoscale),
             ready_workers: ready,
             keeping_up: if is_well {
                 lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
@@ -121,6 +127,9 @@ impl Overview {
                 .reduce(|a, b| a + b),
             lag_records: statuses().map(|status| status.lag_records).reduce(|a, b| a + b),
             lag_seconds,
+            plan: statuses()
+                .filter_map(|status| status.plan.clone())
+                .max_by_key(|plan| plan.number),
             holdups,
             last_error: statuses()
                 .filter_map(|s| s.last_error.clone())

@@ -6,6 +6,7 @@ use indicatif::HumanCount;
 
 use super::{Overview, Worker};
 use crate::cli::report::{self, table};
+use crate::component::source::PlanStatus;
 use crate::runtime::status::{ComponentStatus, Holdup, LastError};
 
 /// The text shows those that are furthest behind. JSON has them all.
@@ -13,14 +14,15 @@ const SHOWN_PARTITIONS: usize = 20;
 
 impl Overview {
     pub(super) fn describe(&self) -> String {
-        let Self { name, state, ready_workers, wanted_workers, .. } = self;
+        let Self { name, state, ready_workers, wanted_workers, autoscale, .. } = self;
+        let most = autoscale.map_or(String::new(), |scale| format!("..{}", scale.most));
         let Some(version) =
             self.version.filter(|_| !self.workers.is_empty() || !self.holdups.is_empty())
         else {
             return format!("`{name}` is {state}; see `topology history {name}`");
         };
         let mut lines = vec![format!(
-            "`{name}` is {state}: version {version}, {ready_workers} of {wanted_workers} workers ready"
+            "`{name}` is {state}: version {version}, {ready_workers} of {wanted_workers}{most} workers ready"
         )];
         if let (Some(rate), Some(records), Some(seconds)) =
             (self.records_per_second, self.lag_records, self.lag_seconds)
@@ -32,6 +34,12 @@ impl Overview {
                 HumanCount(records),
                 seconds
             ));
+        }
+        if let Some(PlanStatus { number, reason, isolated, .. }) = &self.plan {
+            lines.push(report::plain(&format!("Plan {number}: {reason}")));
+            lines.extend((!isolated.is_empty()).then(|| {
+                report::plain(&format!("On workers of their own: {}", isolated.join(", ")))
+            }));
         }
         for Holdup { component, reason, .. } in &self.holdups {
             let by = component.as_ref().map_or(String::new(), |name| format!(" by `{name}`"));

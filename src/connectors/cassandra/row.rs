@@ -161,7 +161,8 @@ impl Mapping {
     }
 
     fn in_replay<T>(&self, tuple: Tuple<'_, T>, first: i64) -> i64 {
-        let place = (tuple.partition(), tuple.message().offset());
+        let (_, partition, message) = tuple.carrier();
+        let place = (partition, message.offset());
         self.rerun.as_ref().map_or(first, |rerun| rerun.row_timestamp(place, first))
     }
 

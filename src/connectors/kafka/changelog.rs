@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::native::Queue;
-use super::topics::{BROKER_TIME, KEEP_ALL, options};
+use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::component::message::RawMessage;
 use crate::component::source::Changelog;
 use crate::component::{Error, Result};
@@ -41,7 +41,7 @@ impl Changelog for KafkaChangelog {
         let name = self.cluster.needs.changelog_topic(topic);
         let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", "1048588")]].concat();
         if !self.cluster.create(&name, partitions, &config).await? {
-            self.cluster.check_changelog(&name).await?;
+            self.cluster.check_keeps_all(&name, "state").await?;
         }
         self.cluster.grow(&name, partitions).await?;
         // The producer would take minutes to learn of new partitions by itself.
@@ -87,13 +87,7 @@ impl Changelog for KafkaChangelog {
 
     async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
         let name = self.cluster.needs.changelog_topic(topic);
-        let explain = |error| self.cluster.explain(&format!("trimming `{name}`"), &error);
-        let answer = {
-            let list = one_partition(&name, partition, before).map_err(explain)?;
-            self.cluster.admin.delete_records(&list, &options())
-        };
-        let answer = answer.await.map_err(explain)?;
-        answer.elements().iter().try_for_each(|element| element.error()).map_err(explain)
+        self.cluster.trim(&name, [(partition, before)].into()).await
     }
 }
 

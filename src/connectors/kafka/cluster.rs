@@ -1,5 +1,6 @@
 //! What all Kafka clients of a worker share: settings, the group's consumer, and deadlines.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::FutureProducer;
+use tokio::sync::Semaphore;
 
 use super::group::Member;
 use super::native;
@@ -19,6 +21,8 @@ use crate::component::{Error, Result};
 
 /// The time that a request gets.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+/// Each takes a thread, and there may be one for every topic.
+const BLOCKING_CALLS: usize = 8;
 
 /// A client whose drop may wait for a broker without end, and so happens on a thread of its own.
 pub(super) struct Detached<T: Send + Sync + 'static>(Option<Arc<T>>);
@@ -50,6 +54,7 @@ pub(super) struct Cluster {
     /// It also serves questions about topics and offsets.
     pub member: Detached<BaseConsumer<Member>>,
     pub admin: Detached<AdminClient<DefaultClientContext>>,
+    calls: Semaphore,
 }
 
 impl Cluster {
@@ -64,7 +69,7 @@ impl Cluster {
         let member = config.create_with_context(Member::new(&config)).map_err(refused)?;
         let (member, admin) = (Detached::new(member), client(&config_with(&settings, &[]))?);
         super::group::keep_polling(Arc::downgrade(&member))?;
-        Ok(Arc::new(Self { settings, needs, member, admin }))
+        Ok(Arc::new(Self { settings, needs, member, admin, calls: Semaphore::new(BLOCKING_CALLS) }))
     }
 
     pub fn consumer(&self, defaults: &[(&str, String)]) -> Result<BaseConsumer> {
@@ -86,14 +91,26 @@ impl Cluster {
     }
 
     pub fn producer(&self, defaults: &[(&str, &str)]) -> Result<Detached<FutureProducer>> {
+        client(&self.producer_config(defaults))
+    }
+
+    /// Its retries keep the order. Its queue has no limit, since it gets only tuples that are charged for.
+    pub fn ordered_producer(&self) -> Result<Detached<FutureProducer>> {
+        let mut config = self.producer_config(&[
+            ("compression.type", "lz4"),
+            ("queue.buffering.max.messages", "0"),
+            ("queue.buffering.max.kbytes", "2097151"),
+        ]);
+        client(config.set("enable.idempotence", "true"))
+    }
+
+    fn producer_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut all = vec![("message.timeout.ms", "30000".to_owned())];
         all.extend(defaults.iter().map(|&(key, value)| (key, value.to_owned())));
+        let mut config = config_with(&self.settings, &all);
         // The topic's own limit decides what is too large.
-        client(
-            config_with(&self.settings, &all)
-                .set("acks", "all")
-                .set("message.max.bytes", "1000000000"),
-        )
+        config.set("acks", "all").set("message.max.bytes", "1000000000");
+        config
     }
 
     /// Runs a blocking call of the group's consumer.
@@ -112,6 +129,7 @@ impl Cluster {
         deadline: Duration,
         call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
+        let _turn = self.calls.acquire().await?;
         let result = match tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await {
             Ok(joined) => joined.map_err(Error::fatal)?,
             Err(_) => Err(KafkaError::Global(Code::OperationTimedOut)),
@@ -134,6 +152,16 @@ impl Cluster {
         self.member.context().blame(&message)
     }
 
+    pub fn explain_write(&self, topic: &str, error: &KafkaError) -> Error {
+        let explained = self.explain(&format!("writing to `{topic}`"), error);
+        match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge) => {
+                Error::unavailable(format!("{explained}. Raise that topic's max.message.bytes"))
+            }
+            _ => explained,
+        }
+    }
+
     pub async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         let name = topic.to_owned();
         let describe =
@@ -141,16 +169,24 @@ impl Cluster {
         self.ask(&format!("describing the Kafka topic `{topic}`"), describe).await
     }
 
+    /// Of those topics to read that exist.
+    pub async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
+        let list = |member: &BaseConsumer<Member>| {
+            let metadata = member.fetch_metadata(None, DEADLINE)?;
+            Ok(metadata
+                .topics()
+                .iter()
+                .map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32))
+                .collect())
+        };
+        let mut topics: BTreeMap<String, i32> = self.ask("listing Kafka's topics", list).await?;
+        topics.retain(|t, _| self.settings.reads(t) && *t != self.needs.dead_letter_topic);
+        Ok(topics)
+    }
+
     pub async fn topics_to_read(&self) -> Result<Vec<String>> {
         if self.settings.pattern.is_some() {
-            let list = |member: &BaseConsumer<Member>| {
-                let metadata = member.fetch_metadata(None, DEADLINE)?;
-                Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
-            };
-            let mut topics: Vec<String> = self.ask("listing Kafka's topics", list).await?;
-            topics.retain(|t| self.settings.reads(t) && *t != self.needs.dead_letter_topic);
-            topics.sort();
-            return Ok(topics);
+            return Ok(self.partition_counts().await?.into_keys().collect());
         }
         for topic in &self.settings.topics {
             if self.describe(topic).await?.is_none() {

@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
@@ -48,7 +47,7 @@ impl Sink<Rejection> for DeadLetters {
 
     async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
         let producer = self.producer.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
-        let (topic, message) = (&self.cluster.needs.dead_letter_topic, letter.message());
+        let (topic, message) = (&self.cluster.needs.dead_letter_topic, letter.carrier().2);
         let mut headers = OwnedHeaders::new();
         for (name, value) in message.headers() {
             headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
@@ -59,12 +58,6 @@ impl Sink<Rejection> for DeadLetters {
         let mut record = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
         (record.key, record.payload) = (message.key(), message.value());
         let Err((error, _)) = producer.send(record, DEADLINE).await else { return Ok(()) };
-        let explained = self.cluster.explain(&format!("writing to `{topic}`"), &error);
-        Err(match error.rdkafka_error_code() {
-            Some(Code::MessageSizeTooLarge) => {
-                Error::unavailable(format!("{explained}. Raise that topic's max.message.bytes"))
-            }
-            _ => explained,
-        })
+        Err(self.cluster.explain_write(topic, &error))
     }
 }

@@ -21,6 +21,8 @@ const BATCH: usize = 1024;
 /// How long a full partition may hold up the others before it is paused. A pause throws away
 /// what was fetched ahead, so brief back-pressure is better waited out.
 const STALL: Duration = Duration::from_millis(500);
+/// For so long after that, its topic holds up no other topic at all.
+const DISTRUST: Duration = Duration::from_secs(30);
 /// How often a busy thread looks for feeds that are over or have room again.
 const SWEEP: Duration = Duration::from_millis(20);
 
@@ -56,7 +58,14 @@ impl Fetcher {
             let thread = thread::current();
             consumer.set_nonempty_callback(move || thread.unpark());
             let waker = Waker::from(Arc::new(Unpark(thread::current())));
-            Pump { consumer: &consumer, requests, waker, slots: BTreeMap::new() }.serve();
+            Pump {
+                consumer: &consumer,
+                requests,
+                waker,
+                slots: BTreeMap::new(),
+                stalled: BTreeMap::new(),
+            }
+            .serve();
         };
         let thread = thread::Builder::new().name("kafka-fetch".to_owned()).spawn(serve);
         Ok(Self { feeds: Some(feeds), thread: thread.map_err(Error::fatal)?.thread().clone() })
@@ -97,6 +106,8 @@ struct Pump<'a> {
     requests: Receiver<Feed>,
     waker: Waker,
     slots: BTreeMap<Arc<str>, BTreeMap<i32, Slot>>,
+    /// By topic, when a partition last had to be paused.
+    stalled: BTreeMap<Arc<str>, Instant>,
 }
 
 impl Pump<'_> {
@@ -146,11 +157,13 @@ impl Pump<'_> {
                 !is_over
             });
         }
+        self.slots.retain(|_, slots| !slots.is_empty());
+        self.stalled.retain(|_, since| since.elapsed() < DISTRUST);
     }
 
     /// Takes one error, or consecutive messages of one partition.
     fn take_run(&mut self, mut run: &[Fetched<'_>]) {
-        let first = &run[0];
+        let (first, has_others) = (&run[0], self.slots.len() > 1);
         let slot = self.slots.get_mut(first.topic()).and_then(|s| s.get_mut(&first.partition()));
         let Some(slot) = slot.filter(|slot| slot.is_assigned) else { return };
         if let Some(code) = first.error() {
@@ -159,7 +172,13 @@ impl Pump<'_> {
         slot.last_error = None;
         let now_ms = jiff::Timestamp::now().as_millisecond();
         while !run.is_empty() {
-            if !slot.wait_for_room(&self.waker) {
+            let patience = if has_others && self.stalled.contains_key(&slot.feed.topic) {
+                Duration::ZERO
+            } else {
+                STALL
+            };
+            if !slot.wait_for_room(&self.waker, patience) {
+                self.stalled.entry(slot.feed.topic.clone()).or_insert_with(Instant::now);
                 return slot.set_assigned(self.consumer, false);
             }
             run = &run[slot.feed.admit(run, now_ms)..];
@@ -187,11 +206,15 @@ impl Slot {
         }
     }
 
-    fn wait_for_room(&self, waker: &Waker) -> bool {
+    fn wait_for_room(&self, waker: &Waker, patience: Duration) -> bool {
         let mut deadline = None;
         while !self.feed.is_over() && !self.feed.has_room(waker) {
             let now = Instant::now();
-            match deadline.get_or_insert(now + STALL).checked_duration_since(now) {
+            match deadline
+                .get_or_insert(now + patience)
+                .checked_duration_since(now)
+                .filter(|left| !left.is_zero())
+            {
                 Some(left) => thread::park_timeout(left),
                 None => return false,
             }

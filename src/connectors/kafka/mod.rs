@@ -4,11 +4,13 @@
 //! by hand, once their positions are known. So back-pressure can never cost the membership, and a
 //! rebalance never stops the reading of partitions that stay.
 
+mod balance;
 mod changelog;
 mod cluster;
 mod dead_letters;
 mod fetch;
 mod group;
+mod hop;
 mod native;
 mod produce;
 mod refusal;

@@ -61,15 +61,9 @@ pub(super) async fn produce(
     };
     for (file, messages) in (0..).zip(files) {
         for message in messages {
-            let mut record = FutureRecord::<[u8], [u8]>::to(&message.topic);
-            (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
+            let mut record = record(&message.topic, message);
             let of_file = message.key.is_none().then(|| file % counts[&*message.topic]);
-            (record.partition, record.timestamp) =
-                (message.partition.or(of_file), message.timestamp);
-            let add = |all: OwnedHeaders, (key, value): &(String, Option<Vec<u8>>)| {
-                all.insert(Header { key, value: value.as_deref() })
-            };
-            record = record.headers(message.headers.iter().fold(OwnedHeaders::new(), add));
+            record.partition = message.partition.or(of_file);
             loop {
                 match producer.send_result(record) {
                     Ok(delivery) => break pending.push_back(delivery),
@@ -90,4 +84,26 @@ pub(super) async fn produce(
         confirm(delivery).await?;
     }
     Ok(sent)
+}
+
+pub(super) fn record<'a>(
+    topic: &'a str,
+    message: &'a OwnedMessage,
+) -> FutureRecord<'a, [u8], [u8]> {
+    let add = |all: OwnedHeaders, (key, value): &(String, Option<Vec<u8>>)| {
+        all.insert(Header { key, value: value.as_deref() })
+    };
+    FutureRecord {
+        topic,
+        partition: message.partition,
+        payload: message.value.as_deref(),
+        key: message.key.as_deref(),
+        timestamp: message.timestamp,
+        headers: Some(
+            message
+                .headers
+                .iter()
+                .fold(OwnedHeaders::new_with_capacity(message.headers.len()), add),
+        ),
+    }
 }

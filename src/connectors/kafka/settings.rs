@@ -1,16 +1,29 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use regex::Regex;
 
-use crate::component::Result;
+use super::balance::Balance;
 use crate::component::source::{OnGap, Point, Start};
+use crate::component::{Result, hop};
 use crate::config::{Section, is_secret, units};
 use crate::json::time;
 
-const KEYS: [&str; 7] = ["brokers", "topics", "pattern", "group", "start", "on_gap", "properties"];
+const KEYS: [&str; 10] = [
+    "brokers",
+    "topics",
+    "pattern",
+    "group",
+    "start",
+    "on_gap",
+    "balance",
+    "slots",
+    "isolate_after",
+    "properties",
+];
 
 /// Properties that a guarantee depends on, with what to do instead.
 const RESERVED: [(&str, &str); 11] = [
@@ -45,6 +58,10 @@ pub(super) struct Settings {
     pub group: Option<String>,
     pub start: Start,
     pub on_gap: OnGap,
+    /// `None` leaves the placing of partitions to Kafka.
+    pub balance: Option<Balance>,
+    /// Set if its one topic is a repartition's, with so many partitions.
+    pub hop: Option<i32>,
     pub properties: BTreeMap<String, String>,
 }
 
@@ -84,6 +101,8 @@ impl Settings {
             group: section.parse("group", filled)?,
             start: section.parse("start", start)?.unwrap_or(Start::At(Point::Earliest)),
             on_gap: on_gap.unwrap_or(OnGap::Stop),
+            balance: read_balance(section)?,
+            hop: None,
             properties,
         })
     }
@@ -92,12 +111,25 @@ impl Settings {
     pub fn reads(&self, topic: &str) -> bool {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")
+            || topic.ends_with(".slots")
+            || topic.ends_with(hop::SUFFIX)
             || topic.ends_with(".dead-letters");
         match &self.pattern {
             Some(pattern) => !is_internal && pattern.is_match(topic),
             None => self.topics.iter().any(|listed| listed == topic),
         }
     }
+}
+
+fn read_balance(section: &Section) -> Result<Option<Balance>> {
+    let (slots, isolate_after) =
+        (section.number("slots", 2..=10_000)?, section.duration("isolate_after")?);
+    if section.choice("balance", &[("count", false), ("load", true)])? == Some(true) {
+        let isolate_after = isolate_after.unwrap_or(Duration::from_secs(60));
+        return Ok(Some(Balance { slots: slots.unwrap_or(64) as i32, isolate_after }));
+    }
+    let stray = ["slots", "isolate_after"].into_iter().find(|key| section.has(key));
+    stray.map_or(Ok(None), |key| Err(section.error(key, "needs `balance = \"load\"`")))
 }
 
 pub(crate) fn topic_name(text: &str) -> Result<String, &'static str> {

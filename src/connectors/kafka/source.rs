@@ -9,6 +9,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
+use super::balance::{self, Share};
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::fetch::Fetcher;
 use super::native;
@@ -22,7 +23,9 @@ const PATTERN_REFRESH: Duration = Duration::from_secs(5);
 pub(super) struct KafkaSource {
     cluster: Arc<Cluster>,
     fetcher: Fetcher,
-    pattern_watch: Mutex<Option<AbortHandle>>,
+    /// It watches the pattern, or balances by load.
+    background: Mutex<Option<AbortHandle>>,
+    share: Option<Arc<Share>>,
     uncommitted: OnceLock<Result<Detached<BaseConsumer>>>,
 }
 
@@ -30,8 +33,9 @@ impl KafkaSource {
     pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
         Ok(Self {
             fetcher: Fetcher::start(&cluster)?,
+            share: cluster.settings.balance.map(|_| Arc::default()),
             cluster,
-            pattern_watch: Mutex::default(),
+            background: Mutex::default(),
             uncommitted: OnceLock::new(),
         })
     }
@@ -191,10 +195,14 @@ impl Source for KafkaSource {
     }
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        let name = topic.to_owned();
+        let (name, share) = (topic.to_owned(), self.share.clone());
         self.cluster
             .ask("committing to the Kafka group", move |member| {
-                if !offsets.keys().all(|&partition| member.context().may_commit(&name, partition)) {
+                let is_own = |&partition| match &share {
+                    Some(share) => share.may_commit(&name, partition),
+                    None => member.context().may_commit(&name, partition),
+                };
+                if !offsets.keys().all(is_own) {
                     return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
                 }
                 write_offsets(member, &name, offsets).inspect(|()| member.context().end_outage())
@@ -232,6 +240,11 @@ impl Source for KafkaSource {
     }
 
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {
+        if let Some((balance, share)) = self.cluster.settings.balance.zip(self.share.clone()) {
+            let serve = tokio::spawn(balance::serve(self.cluster.clone(), balance, share, events));
+            *self.background.lock() = Some(serve.abort_handle());
+            return Ok(());
+        }
         if topics.is_empty() {
             events(GroupEvent::Assigned(BTreeMap::new(), Arc::new(())));
         }
@@ -239,13 +252,13 @@ impl Source for KafkaSource {
         subscribe(&self.cluster, &topics)?;
         if self.cluster.settings.pattern.is_some() {
             let watch = tokio::spawn(watch_pattern(self.cluster.clone(), topics));
-            *self.pattern_watch.lock() = Some(watch.abort_handle());
+            *self.background.lock() = Some(watch.abort_handle());
         }
         Ok(())
     }
 
     async fn leave(&self) -> Result<()> {
-        self.pattern_watch.lock().take().inspect(AbortHandle::abort);
+        self.background.lock().take().inspect(AbortHandle::abort);
         let member = &self.cluster.member;
         member.context().listen(None);
         if member.close_queue().is_ok() {
@@ -256,7 +269,8 @@ impl Source for KafkaSource {
         Ok(())
     }
 
-    fn read(&self, feed: Feed) {
+    fn read(&self, mut feed: Feed) {
+        self.share.iter().for_each(|share| share.meter(&mut feed));
         self.fetcher.read(feed);
     }
 }

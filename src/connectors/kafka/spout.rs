@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use super::changelog::KafkaChangelog;
 use super::cluster::Cluster;
 use super::dead_letters::DeadLetters;
+use super::hop::KafkaHop;
 use super::settings::Settings;
 use super::source::KafkaSource;
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, Connector, Host, Needs, SpoutSpec};
-use crate::component::{Error, Result, erase_sink};
+use crate::component::{Error, Result, erase_sink, hop};
 use crate::config::Section;
 use crate::topology::IntoSpout;
 
@@ -53,17 +54,42 @@ impl Connector for Settings {
         self.group.as_deref()
     }
 
+    fn balances_by_load(&self) -> bool {
+        self.balance.is_some()
+    }
+
+    /// It has a group of its own, so that one `group.instance.id` can serve both.
+    fn hop(&self, topology: &str, name: &str, partitions: i32) -> Option<Arc<dyn Connector>> {
+        Some(Arc::new(Self {
+            topics: vec![format!("{topology}.{name}{}", hop::SUFFIX)],
+            pattern: None,
+            group: Some(format!("{}.{name}", self.group.as_deref().unwrap_or(topology))),
+            balance: None,
+            hop: Some(partitions),
+            ..self.clone()
+        }))
+    }
+
     fn connect(&self, needs: Needs, _host: Host) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
         Ok(Connection {
             source: Arc::new(KafkaSource::new(cluster.clone())?),
             changelog: Arc::new(KafkaChangelog::new(cluster.clone())),
+            hop: self
+                .hop
+                .map(|partitions| Arc::new(KafkaHop::new(cluster.clone(), partitions)) as _),
             dead_letters: erase_sink(DeadLetters::new(cluster)),
         })
     }
 
     async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>> {
         let cluster = Cluster::new(self.clone(), needs)?;
+        if let Some(partitions) = self.hop {
+            return KafkaHop::new(cluster, partitions)
+                .check()
+                .await
+                .map(|()| [(self.topics[0].clone(), partitions)].into());
+        }
         let mut partitions = BTreeMap::new();
         for topic in cluster.topics_to_read().await? {
             let info = cluster.describe(&topic).await?;
@@ -71,7 +97,7 @@ impl Connector for Settings {
                 info.ok_or_else(|| Error::unavailable(format!("`{topic}` was just deleted")))?;
             let changelog = cluster.needs.changelog_topic(&topic);
             if cluster.needs.changelog && cluster.describe(&changelog).await?.is_some() {
-                cluster.check_changelog(&changelog).await?;
+                cluster.check_keeps_all(&changelog, "state").await?;
             }
             partitions.insert(topic, info.partitions);
         }

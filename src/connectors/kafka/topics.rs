@@ -6,6 +6,7 @@ use std::time::Duration;
 use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::cluster::{Cluster, DEADLINE, is_denial};
 use crate::component::{Error, Result};
@@ -17,7 +18,7 @@ pub(super) const KEEP_ALL: [(&str, &str); 3] =
 /// The broker stamps each message, since it would refuse those of a worker whose clock is fast.
 pub(super) const BROKER_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 
-pub(super) fn options() -> AdminOptions {
+fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(DEADLINE)).operation_timeout(Some(DEADLINE))
 }
 
@@ -103,7 +104,23 @@ impl Cluster {
         Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
     }
 
-    pub async fn check_changelog(&self, topic: &str) -> Result<()> {
+    /// Deletes what lies below these offsets.
+    pub async fn trim(&self, topic: &str, before: BTreeMap<i32, i64>) -> Result<()> {
+        let explain = |error| self.explain(&format!("trimming `{topic}`"), &error);
+        let answer = {
+            let mut list = TopicPartitionList::new();
+            for (partition, offset) in before {
+                list.add_partition_offset(topic, partition, Offset::Offset(offset))
+                    .map_err(explain)?;
+            }
+            self.admin.delete_records(&list, &options())
+        };
+        let answer = answer.await.map_err(explain)?;
+        answer.elements().iter().try_for_each(|element| element.error()).map_err(explain)
+    }
+
+    /// `content` is what it could otherwise lose.
+    pub async fn check_keeps_all(&self, topic: &str, content: &str) -> Result<()> {
         let config = self.config(topic).await?;
         let is_wrong = |(key, value): &&(&str, &str)| config.get(*key).is_some_and(|v| v != value);
         let wrong: Vec<_> =
@@ -112,7 +129,7 @@ impl Cluster {
             return Ok(());
         }
         Err(Error::fatal(format!(
-            "the changelog topic `{topic}` could lose state. Change it with: kafka-configs.sh \
+            "the topic `{topic}` could lose {content}. Change it with: kafka-configs.sh \
              --bootstrap-server {} --alter --topic {topic} --add-config {}",
             self.settings.brokers,
             wrong.join(",")

@@ -69,7 +69,7 @@ impl Connector for Own {
         let letters = StoredLetters { store, folder, clock: host.context.clock() };
         let source =
             OwnSource::new(reader, storage.clone(), host.context, host.spawn, host.until_end);
-        Ok(Connection { source, changelog: storage, dead_letters: erase_sink(letters) })
+        Ok(Connection { hop: None, source, changelog: storage, dead_letters: erase_sink(letters) })
     }
 
     /// Opening it could take messages, so its partitions stay unknown.

@@ -1,10 +1,11 @@
-//! The objects of one topology: a ConfigMap for each version, a Deployment, and a disruption budget.
+//! The objects of one topology: a ConfigMap for each version, a Deployment, a disruption budget,
+//! and perhaps an autoscaler.
 
 use serde_json::{Value, json};
 
 use crate::component::Result;
 use crate::config::DEFAULT_FILE;
-use crate::deploy::{GRACE, Goal, Version};
+use crate::deploy::{GRACE, Goal, Signal, Version};
 
 pub(super) const OURS: &str = "app.kubernetes.io/managed-by=rainband";
 pub(super) const NAME: &str = "app.kubernetes.io/name";
@@ -12,6 +13,7 @@ pub(super) const NAME: &str = "app.kubernetes.io/name";
 pub(super) const VERSION: &str = "rainband/version";
 /// Annotations: how many it has when it is active, and what became of a version.
 pub(super) const WORKERS: &str = "rainband/workers";
+pub(super) const AUTOSCALE: &str = "rainband/autoscale";
 pub(super) const OUTCOME: &str = "rainband/outcome";
 
 const SETTINGS: &str = "/etc/topology";
@@ -45,7 +47,8 @@ pub(super) fn config_map(version: &Version) -> Result<Value> {
     }))
 }
 
-pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
+/// `present` is how many replicas it has.
+pub(super) fn workload(version: &Version, goal: Goal, present: u32) -> [Value; 2] {
     let strategy = match version.one_worker {
         Some(_) => json!({ "type": "Recreate" }),
         None => {
@@ -58,15 +61,15 @@ pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
         "metadata": {
             "name": version.name,
             "labels": labels(version),
-            "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string() },
+            "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() },
         },
         "spec": {
-            "replicas": replicas(goal),
+            "replicas": replicas(goal, present),
             "selector": { "matchLabels": labels(version) },
             "strategy": strategy,
             // A group hands partitions over in two rounds, so a worker is ready once before it has any. This
             // outlasts the old holder's drain and the next probe.
-    "minReadySeconds": 10,
+            "minReadySeconds": 10,
             "revisionHistoryLimit": 2,
             "template": pod(version),
         },
@@ -81,15 +84,46 @@ pub(super) fn workload(version: &Version, goal: Goal) -> [Value; 2] {
 }
 
 /// A patch for a goal of the same version.
-pub(super) fn scale(goal: Goal) -> Value {
+pub(super) fn scale(goal: Goal, present: u32) -> Value {
     json!({
-        "metadata": { "annotations": { WORKERS: goal.workers.to_string() } },
-        "spec": { "replicas": replicas(goal) },
+        "metadata": { "annotations": { WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() } },
+        "spec": { "replicas": replicas(goal, present) },
     })
 }
 
-fn replicas(goal: Goal) -> u32 {
-    if goal.active { goal.workers } else { 0 }
+/// What an autoscaler has chosen stays. It leaves a Deployment with no replicas alone.
+fn replicas(goal: Goal, present: u32) -> u32 {
+    if goal.active { present.min(goal.most_workers()).max(goal.workers) } else { 0 }
+}
+
+pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
+    let scale = goal.autoscale?;
+    let metric = match scale.signal {
+        Signal::CpuPercent(percent) => json!({
+            "type": "Resource",
+            "resource": { "name": "cpu", "target": { "type": "Utilization", "averageUtilization": percent } },
+        }),
+        Signal::LagSeconds(seconds) => json!({
+            "type": "Pods",
+            "pods": { "metric": { "name": "rainband_worker_lag_seconds" }, "target": { "type": "AverageValue", "averageValue": seconds.to_string() } },
+        }),
+    };
+    Some(json!({
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": { "name": version.name, "labels": labels(version) },
+        "spec": {
+            "scaleTargetRef": { "apiVersion": "apps/v1", "kind": "Deployment", "name": version.name },
+            "minReplicas": goal.workers,
+            "maxReplicas": scale.most,
+            "metrics": [metric],
+            // Each change rolls files and moves state, and itself adds to the lag for a moment.
+            "behavior": {
+                "scaleUp": { "stabilizationWindowSeconds": 60, "policies": [{ "type": "Percent", "value": 100, "periodSeconds": 120 }] },
+                "scaleDown": { "stabilizationWindowSeconds": 900, "policies": [{ "type": "Percent", "value": 20, "periodSeconds": 300 }] },
+            },
+        },
+    }))
 }
 
 fn pod(version: &Version) -> Value {

@@ -37,11 +37,12 @@ fn check_name(name: &str) -> Result<()> {
 
 impl Kubernetes {
     /// What a first submit would make, as YAML. No cluster is asked.
-    pub fn manifests(&self, version: &Version, workers: u32) -> Result<String> {
+    pub fn manifests(&self, version: &Version, goal: Goal) -> Result<String> {
         check_name(&version.name)?;
-        version.check_workers(workers)?;
-        let workload =
-            manifests::workload(version, Goal { version: version.number, workers, active: true });
+        version.check_workers(goal.most_workers())?;
+        let workload = manifests::workload(version, goal, 0)
+            .into_iter()
+            .chain(manifests::autoscaler(version, goal));
         let document = |mut object: Value| {
             if let Some(namespace) = &self.0.namespace {
                 object["metadata"]["namespace"] = namespace.as_str().into();
@@ -56,12 +57,38 @@ impl Kubernetes {
         self.0.get("deployments,pods", &selector(name)).map(Objects::new)
     }
 
-    fn apply(&self, version: &Version, goal: Goal, is_exclusive: bool) -> Result<()> {
-        let [mut deployment, budget] = manifests::workload(version, goal);
+    fn apply(
+        &self,
+        version: &Version,
+        goal: Goal,
+        before: &Objects,
+        is_exclusive: bool,
+    ) -> Result<()> {
+        let [mut deployment, budget] = manifests::workload(version, goal, before.replicas());
         if is_exclusive {
             deployment["spec"]["strategy"] = json!({ "type": "Recreate" });
         }
-        let list = json!({ "apiVersion": "v1", "kind": "List", "items": [deployment, budget] });
+        self.set_autoscaler(version, goal, before)?;
+        self.apply_object(
+            &json!({ "apiVersion": "v1", "kind": "List", "items": [deployment, budget] }),
+        )
+    }
+
+    /// It comes before the Deployment, or the old one could undo a change. Those who use none need
+    /// no right to autoscalers.
+    fn set_autoscaler(&self, version: &Version, goal: Goal, before: &Objects) -> Result<()> {
+        match manifests::autoscaler(version, goal) {
+            Some(autoscaler) => self.apply_object(&autoscaler),
+            None => self.delete_autoscaler(&version.name, before),
+        }
+    }
+
+    fn delete_autoscaler(&self, name: &str, before: &Objects) -> Result<()> {
+        let has_one = before.goal().is_some_and(|goal| goal.autoscale.is_some());
+        if has_one { self.delete("horizontalpodautoscalers", name) } else { Ok(()) }
+    }
+
+    fn apply_object(&self, object: &Value) -> Result<()> {
         let apply = [
             "apply",
             "--server-side",
@@ -69,7 +96,7 @@ impl Kubernetes {
             "--field-manager=rainband",
             "--filename=-",
         ];
-        self.0.run(&apply, Some(&list)).map(drop)
+        self.0.run(&apply, Some(object)).map(drop)
     }
 
     /// The wait begins anew whenever a Pod comes or goes, so `timeout` is for each step.
@@ -140,9 +167,9 @@ impl Kubernetes {
         is_exclusive: bool,
         timeout: Duration,
     ) -> Result<Waited> {
-        let known = self.objects(&version.name)?.workers();
-        match self.apply(version, goal, is_exclusive) {
-            Ok(()) => self.await_goal(&version.name, goal, timeout, &known),
+        let before = self.objects(&version.name)?;
+        match self.apply(version, goal, &before, is_exclusive) {
+            Ok(()) => self.await_goal(&version.name, goal, timeout, &before.workers()),
             Err(error) => Ok(Waited::Failed(error)),
         }
     }
@@ -162,6 +189,7 @@ impl Kubernetes {
     }
 
     fn stop(&self, name: &str, timeout: Duration) -> Result<()> {
+        self.delete_autoscaler(name, &self.objects(name)?)?;
         self.delete("deployments,poddisruptionbudgets", name)?;
         let began = Instant::now();
         while !self.objects(name)?.pods.is_empty() {
@@ -290,7 +318,8 @@ impl Platform for Kubernetes {
         }
         if from == Some(goal.version) {
             // What the user has added to the Deployment stays.
-            let patch = format!("--patch={}", manifests::scale(goal));
+            self.set_autoscaler(version, goal, &before)?;
+            let patch = format!("--patch={}", manifests::scale(goal, before.replicas()));
             self.0.run(&["patch", "deployment", name, "--type=merge", &patch], None)?;
             return self.await_goal(name, goal, timeout, &before.workers())?.into_result();
         }

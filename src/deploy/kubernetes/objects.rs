@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::manifests::{VERSION, WORKERS};
+use super::manifests::{AUTOSCALE, VERSION, WORKERS};
 use crate::deploy::{Goal, WorkerState};
 
 /// Reasons to wait that no time will lift.
@@ -48,14 +48,22 @@ impl Objects {
         Self { deployment: deployments.pop(), pods }
     }
 
-    /// The replicas count, in case someone has scaled it by other means.
+    pub fn replicas(&self) -> u32 {
+        self.deployment
+            .as_ref()
+            .map_or(0, |deployment| count(&deployment["spec"]["replicas"]) as u32)
+    }
+
+    /// Without an autoscaler the replicas count, in case someone has scaled it by other means.
     pub fn goal(&self) -> Option<Goal> {
         let deployment = self.deployment.as_ref()?;
-        let (notes, replicas) =
-            (&deployment["metadata"]["annotations"], count(&deployment["spec"]["replicas"]));
-        let workers = if replicas > 0 { replicas } else { number(&notes[WORKERS]).unwrap_or(1) };
+        let (notes, active) = (&deployment["metadata"]["annotations"], self.replicas() > 0);
+        let autoscale: Option<_> =
+            notes[AUTOSCALE].as_str().and_then(|text| serde_json::from_str(text).ok());
+        let noted = number(&notes[WORKERS]).unwrap_or(1) as u32;
+        let workers = if active && autoscale.is_none() { self.replicas() } else { noted };
         let version = number(&deployment["spec"]["template"]["metadata"]["labels"][VERSION])?;
-        Some(Goal { version, workers: workers as u32, active: replicas > 0 })
+        Some(Goal { version, workers, autoscale, active })
     }
 
     /// Whether it has just the Pods that it should have, ready or not.

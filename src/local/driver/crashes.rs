@@ -7,13 +7,14 @@ use ciborium::Value;
 
 use super::worker::stopped;
 use super::{Driver, Partition, Test, or_panic};
-use crate::component::{Error, NewMessage, Result};
+use crate::component::emitter::Port;
+use crate::component::{Error, Message, NewMessage, Result};
 use crate::connectors::cassandra::LocalTable;
 use crate::ledger::Run;
 use crate::local::DeadLetter;
 use crate::local::network::Network;
 use crate::scheduler::seeded;
-use crate::topology::{Kind, Node, Topology};
+use crate::topology::{Hop, Kind, Node, Topology};
 use crate::tracking::NodeId;
 
 /// How many blows a storm has while input arrives, and again after that.
@@ -32,7 +33,8 @@ impl Test {
     ///
     /// What may differ by design is left out: all behind a tick, behind a
     /// [`QueueSpout`](crate::QueueSpout), and behind a manual bolt that may join messages. So are
-    /// sinks of your own. It gives the names of what it has compared.
+    /// sinks of your own. Of a repartition it compares what is sent, and nothing behind it, where
+    /// the order is open. It gives the names of what it has compared.
     ///
     /// # Panics
     /// At the first difference, with the seed that `RAINBAND_SEEDS` repeats it with. Also if there
@@ -99,7 +101,11 @@ fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
 fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
     let ticks = |node: &&Node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_));
     let ticker = topology.upstream(node).find(ticks);
-    ticker.map(|bolt| format!("`{}` ticks", bolt.name)).or_else(|| topology.repeats(node))
+    let mixes = |hop: &Hop| format!("`{}` mixes partitions", topology.nodes[hop.sender].name);
+    ticker
+        .map(|bolt| format!("`{}` ticks", bolt.name))
+        .or_else(|| topology.repeats(node))
+        .or_else(|| topology.hops_before(node).next().map(mixes))
 }
 
 fn is_repeatable(topology: &Topology, node: NodeId) -> bool {
@@ -190,6 +196,26 @@ impl Driver {
                 }
             }
         }
+        for hop in topology.hops.iter().filter(|hop| is_repeatable(topology, hop.sender)) {
+            let (streams, mut sent) = (self.watch.streams.lock(), BTreeSet::new());
+            for (records, chosen) in
+                streams.get(&(topology.spouts[hop.spout].0, Port::MAIN)).into_iter().flatten()
+            {
+                let messages = records
+                    .downcast_ref::<Vec<Message>>()
+                    .into_iter()
+                    .flat_map(|all| chosen.iter().map(|&index| &all[index as usize]));
+                sent.extend(messages.map(|message| {
+                    (message.offset(), render_sent(message.value().unwrap_or_default()))
+                }));
+            }
+            for (offset, value) in sent {
+                add(
+                    format!("what `{}` sends", topology.nodes[hop.sender].name),
+                    format!("{value} from offset {offset}"),
+                );
+            }
+        }
         let mut sinks = (0..topology.nodes.len())
             .filter(|&id| matches!(topology.nodes[id].kind, Kind::Sink(_)));
         let are_repeatable = sinks.all(|sink| is_repeatable(topology, sink));
@@ -213,6 +239,13 @@ impl Driver {
         letters.into_iter().for_each(|letter| add("the dead letters".to_owned(), letter));
         Ok(outputs)
     }
+}
+
+/// A record is CBOR, and a message as it came may be anything.
+fn render_sent(value: &[u8]) -> String {
+    let mut rest = value;
+    let record = ciborium::from_reader(&mut rest).ok().filter(|_| rest.is_empty());
+    record.map_or_else(|| value.escape_ascii().to_string(), |record| render(&record))
 }
 
 /// Text that does not depend on the order of a map's entries.

@@ -175,7 +175,7 @@ pub struct Driver {
 }
 
 /// A partition in a test: a number such as `0` if there is one topic, or `("clicks", 0)`. A spout of
-/// your own is a topic of its name.
+/// your own is a topic of its name, and so is a repartition.
 #[derive(Clone, Debug)]
 pub struct Partition {
     topic: Option<String>,
@@ -205,12 +205,18 @@ impl Driver {
     fn place(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
         let Partition { topic, number } = partition.into();
         assert!((0..10_000).contains(&number), "partitions are 0 to 9999, and not {number}");
-        let lists = Vec::from_iter(self.topology.spouts.iter().map(|(_, s)| s.connector.topics()));
+        let inputs = (0..self.topology.spouts.len())
+            .filter(|&spout| self.topology.hop_into(spout).is_none());
+        let lists =
+            Vec::from_iter(inputs.map(|spout| self.topology.spouts[spout].1.connector.topics()));
         let topic = match (topic, &lists[..]) {
             (Some(topic), _) => topic,
             (None, [[only]]) => only.clone(),
             (None, _) => panic!("there may be several topics, so name one: (\"clicks\", {number})"),
         };
+        let hop =
+            self.topology.hops.iter().find(|hop| *self.topology.nodes[hop.sender].name == topic);
+        let topic = hop.map_or(topic, |hop| self.topology.topic_of(hop).to_owned());
         let Some(spout) = self.topology.reader_of(&topic) else {
             panic!("no spout of the topology reads `{topic}`");
         };

@@ -3,11 +3,13 @@
 mod audits;
 mod cases;
 mod completeness;
+mod hops;
 mod job;
 mod recovery;
 mod replays;
 mod seeks;
 mod storm;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,13 +21,14 @@ use futures::channel::oneshot;
 use parking_lot::Mutex;
 
 use super::broker::{Broker, Member};
+use super::hop::LocalHop;
 use super::memory_store::MemoryStore;
 use super::network::Network;
 use super::pilot::Pilot;
 use crate::admin::Site;
 use crate::admin::audit::{self, Audit};
 use crate::component::message::OwnedMessage;
-use crate::component::source::{Connection, GroupEvent};
+use crate::component::source::{Assignment, Connection, GroupEvent};
 use crate::component::store::OpenStore;
 use crate::component::{Mode, Rejection, erase_sink};
 use crate::runtime::{self, Options, Progress, Tuning};
@@ -127,14 +130,23 @@ impl World {
         self.published(folder).values().flat_map(|text| text.lines().map(str::to_owned)).collect()
     }
 
-    fn pilot(&self, topology: &Topology, network: &Network) -> Arc<Pilot> {
-        let member = Member::alone(self.broker.clone(), topology.spouts[0].1.connector.clone());
-        Pilot::new(network.clone(), member, self.broker.clone())
+    /// By spout.
+    fn pilots(&self, topology: &Topology, network: &Network) -> Vec<Arc<Pilot>> {
+        let members = topology
+            .spouts
+            .iter()
+            .map(|(_, spout)| Member::alone(self.broker.clone(), spout.connector.clone()));
+        members.map(|member| Pilot::new(network.clone(), member, self.broker.clone())).collect()
     }
 
-    fn connections(&self, pilot: &Arc<Pilot>) -> Vec<Connection> {
-        let dead_letters = erase_sink(self.letters.clone());
-        vec![Connection { source: pilot.clone(), changelog: pilot.clone(), dead_letters }]
+    fn connections(&self, topology: &Topology, pilots: &[Arc<Pilot>]) -> Vec<Connection> {
+        let connect = |(spout, pilot): (usize, &Arc<Pilot>)| Connection {
+            source: pilot.clone(),
+            changelog: pilot.clone(),
+            dead_letters: erase_sink(self.letters.clone()),
+            hop: LocalHop::of(topology, spout, &self.broker, &pilot.network),
+        };
+        pilots.iter().enumerate().map(connect).collect()
     }
 
     /// Each URL under [`URL`] is a folder of the one store.
@@ -153,7 +165,7 @@ impl World {
     fn site_in(&self, topology: Topology, scheduler: &Scheduler, network: &Network) -> Site {
         Site {
             context: topology.context(Mode::Offline, scheduler.clock()),
-            connections: self.connections(&self.pilot(&topology, network)),
+            connections: self.connections(&topology, &self.pilots(&topology, network)),
             topology,
             options: self.options.clone(),
             storage: format!("{URL}/storage"),
@@ -186,21 +198,22 @@ impl World {
     }
 
     async fn start_in(&self, process: Process, topology: Topology, partitions: &[i32]) -> Worker {
-        let (pilot, progress) =
-            (self.pilot(&topology, &self.network), Arc::new(Progress::default()));
+        let (pilots, progress) =
+            (self.pilots(&topology, &self.network), Arc::new(Progress::default()));
         let worker = runtime::Worker {
             context: topology.context(Mode::Offline, self.scheduler.clock()),
+            connections: self.connections(&topology, &pilots),
             topology,
             options: self.options.clone(),
             scheduler: process.scheduler(),
             probe: None,
-            connections: self.connections(&pilot),
+
             open_store: self.opener(&self.network),
             progress: progress.clone(),
         };
         let (stop, stopped) = oneshot::channel();
         let task = process.scheduler().spawn(worker.run(stopped.map(drop)));
-        let worker = Worker { pilot, task, stop, progress, process: Killer(process) };
+        let worker = Worker { pilots, task, stop, progress, process: Killer(process) };
         worker.assign(partitions).await;
         worker
     }
@@ -208,7 +221,7 @@ impl World {
 
 /// Dropping it is a crash.
 struct Worker {
-    pilot: Arc<Pilot>,
+    pilots: Vec<Arc<Pilot>>,
     task: Task<Result<()>>,
     stop: oneshot::Sender<()>,
     progress: Arc<Progress>,
@@ -224,19 +237,28 @@ impl Drop for Killer {
 }
 
 impl Worker {
-    /// Waits for the worker to join first.
     async fn tell(&self, event: GroupEvent) {
-        while self.pilot.listener.get().is_none() && !self.process.0.is_dead() {
-            self.pilot.network.scheduler.sleep(Duration::from_millis(10)).await;
+        self.tell_spout(0, event).await
+    }
+
+    /// Waits for the worker to join first.
+    async fn tell_spout(&self, spout: usize, event: GroupEvent) {
+        let pilot = &self.pilots[spout];
+        while pilot.listener.get().is_none() && !self.process.0.is_dead() {
+            pilot.network.scheduler.sleep(Duration::from_millis(10)).await;
         }
-        self.pilot.listener.get().inspect(|listener| listener(event));
+        pilot.listener.get().inspect(|listener| listener(event));
+    }
+
+    async fn assign(&self, partitions: &[i32]) {
+        self.assign_spout(0, assignment(partitions)).await
     }
 
     /// Ends when the worker has let go of the other partitions, or has run out of time for it.
-    async fn assign(&self, partitions: &[i32]) {
+    async fn assign_spout(&self, spout: usize, assignment: Assignment) {
         let (release, released) = oneshot::channel::<()>();
-        self.tell(GroupEvent::Assigned(assignment(partitions), Arc::new(release))).await;
-        self.pilot.network.scheduler.within(Duration::from_secs(10), released).await;
+        self.tell_spout(spout, GroupEvent::Assigned(assignment, Arc::new(release))).await;
+        self.pilots[spout].network.scheduler.within(Duration::from_secs(10), released).await;
     }
 
     async fn stop(self) -> Result<runtime::Summary> {
@@ -245,8 +267,12 @@ impl Worker {
     }
 }
 
-fn assignment(partitions: &[i32]) -> crate::component::source::Assignment {
-    let held = (TOPIC.to_owned(), partitions.iter().copied().collect());
+fn assignment(partitions: &[i32]) -> Assignment {
+    assignment_of(TOPIC, partitions)
+}
+
+fn assignment_of(topic: &str, partitions: &[i32]) -> Assignment {
+    let held = (topic.to_owned(), partitions.iter().copied().collect());
     (!partitions.is_empty()).then_some(held).into_iter().collect()
 }
 
@@ -269,7 +295,7 @@ impl Sink<Rejection> for Letters {
             return Err(Error::retry("the topic is gone"));
         }
         let mut message =
-            OwnedMessage { topic: "test.dead-letters".into(), ..letter.message().to_owned() };
+            OwnedMessage { topic: "test.dead-letters".into(), ..letter.carrier().2.to_owned() };
         message.headers.extend(
             Rejection::headers(letter).map(|(name, value)| (name.to_owned(), Some(value.into()))),
         );

@@ -50,7 +50,7 @@ async fn storm(mut world: World, seed: u64) -> BTreeMap<String, Vec<u8>> {
 }
 
 impl Worker {
-    async fn stop_unless_killed(self, dice: &Scheduler) {
+    pub(super) async fn stop_unless_killed(self, dice: &Scheduler) {
         let Self { stop, task, process, .. } = self;
         drop(stop);
         // A task that is killed gives no result.

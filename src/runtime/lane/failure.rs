@@ -155,7 +155,9 @@ impl Lane {
             return Some(0);
         };
         let mut level = self.position.checkpoint.rejects;
-        for (slab, roots) in self.window.parts(self.settled..end) {
+        for (slab, roots) in
+            self.window.parts(self.settled..end).filter(|(slab, _)| slab.block.tick.is_none())
+        {
             let rejects = slab.rejections(roots.clone()).map(|(mark, _)| mark.root - roots.start);
             let root = match limit.pour(level, roots.len() as u32, rejects) {
                 Ok(after) => {

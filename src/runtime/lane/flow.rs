@@ -13,9 +13,9 @@ use crate::runtime::executor::Workshop;
 use crate::runtime::meters::add;
 use crate::runtime::task::Work;
 use crate::scheduler::backoff;
-use crate::topology::Kind;
 use crate::topology::grouping::{Grouping, Routes};
 use crate::topology::operator::Outcome;
+use crate::topology::{Kind, Node};
 use crate::tracking::{Mark, NodeId};
 
 /// A node, and one of its tasks.
@@ -31,14 +31,14 @@ impl Lane {
             return self.start_tick(&block, 0, 0, workshop);
         }
         let (engine, count) = (&workshop.engine, block.messages.len());
-        engine.progress.admit(count);
+        engine.progress.admit(if block.origins.is_some() { 0 } else { count });
         add(&engine.live.components[engine.topology.spouts[self.spout].0].received, count);
         self.rhythm.note(&block);
         self.spout(&block, 0..block.messages.len() as u32, 0, workshop);
     }
 
     pub(super) fn messages(&self, block: &Arc<Block>, stage: usize, items: Vec<Item>) -> Batch {
-        let (records, lineage) = (block.messages.clone(), self.lineage.clone());
+        let (records, lineage) = (block.shown().clone(), self.lineage.clone());
         Batch { block: block.clone(), stage, records, items, lineage }
     }
 
@@ -51,8 +51,10 @@ impl Lane {
     ) {
         let (engine, message) =
             (workshop.engine.clone(), |item: &Item| &block.messages[item.root as usize]);
-        let (spout, largest) =
-            (engine.topology.spouts[self.spout].0, engine.options.max_message_size);
+        // To reject a repartitioned message before its gate would leave its turn out.
+        let largest =
+            if block.origins.is_some() { usize::MAX } else { engine.options.max_message_size };
+        let spout = engine.topology.spouts[self.spout].0;
         let mut items = Vec::from_iter(roots.map(|root| Item { root, record: root, attempt }));
         let is_odd =
             |item: &mut Item| message(item).is_tombstone() || message(item).size() > largest;
@@ -104,6 +106,9 @@ impl Lane {
         }
         // An earlier branch may have failed some of these roots.
         self.keep_live(&mut batch);
+        if batch.block.origins.is_some() && engine.topology.nodes[node].is_sink() {
+            self.keep_taken(node, &mut batch, &engine);
+        }
         add(&engine.live.components[node].received, batch.items.len());
         let sabotaged = engine.probe.iter().flat_map(|probe| probe.sabotage(node, &batch));
         for (item, error) in Vec::from_iter(self.condemned(node, &batch).chain(sabotaged)) {
@@ -191,7 +196,7 @@ impl Lane {
             workshop.park(backoff(outages), self.id(), News::Resume { node, task, batch, outages });
         }
         // Before the failures, which must also clear away what is held here.
-        if workshop.engine.topology.file_sinks().any(|(sink, _)| sink == node) {
+        if workshop.engine.topology.nodes.get(node).is_some_and(Node::encodes) {
             emitted.drain(..).for_each(|(_, lines)| self.hold(node, lines));
         }
         for (item, error) in failed {
@@ -208,6 +213,16 @@ impl Lane {
         if !batch.items.first().is_some_and(|first| trees.are_all_live_from(root(first))) {
             batch.items.retain(|item| trees.is_live(root(item), item.attempt));
         }
+    }
+
+    fn keep_taken(&mut self, sink: NodeId, batch: &mut Batch, engine: &Engine) {
+        let mut last: Option<(&Arc<str>, bool)> = None;
+        let others = Vec::from_iter(batch.items.extract_if(.., |item| {
+            let (topic, _) = batch.block.source(item.root);
+            last.take_if(|(known, _)| !Arc::ptr_eq(known, topic));
+            !last.get_or_insert_with(|| (topic, engine.topology.nodes[sink].takes_topic(topic))).1
+        }));
+        self.note_dropped(sink, batch, &others);
     }
 
     fn hold(&mut self, node: NodeId, batch: Batch) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Lane;
+use super::hop::Sent;
 use crate::component::batch::{Batch, Block};
 use crate::runtime::executor::Job;
 use crate::runtime::tie::{Fate, Joint};
@@ -67,8 +68,8 @@ pub(in crate::runtime) enum News {
     Wake {
         stage: usize,
     },
-    /// The write to the changelog is durable.
-    Durable(Chain),
+    /// The write to repartitions and to the changelog is durable.
+    Durable(Option<Chain>, Sent),
     /// A tie now keeps this tuple's tree open.
     Tied(Batch),
     Joint(Joint),
@@ -85,6 +86,8 @@ pub(in crate::runtime) enum News {
     Drain,
     /// The input has ended.
     End,
+    /// The end of a repartition is known now.
+    EndsAt(i64),
     /// It has left itself something to do.
     Onward,
 }

@@ -4,6 +4,7 @@
 
 mod failure;
 mod flow;
+mod hop;
 mod link;
 mod rhythm;
 mod settle;
@@ -38,7 +39,7 @@ use crate::tracking::{NodeId, Position, Trees, Window};
 enum Instance {
     /// A spout, a sink, a bolt that runs elsewhere, or a node that this lane does not reach.
     None,
-    /// A basic bolt, or a file sink's encoder.
+    /// A basic bolt, or the encoder of a file sink or a repartition.
     Basic(Box<dyn Operator>),
     Stateful(Box<dyn StatefulOperator>),
     Manual(Box<Desk>),
@@ -88,13 +89,15 @@ impl Lane {
     ) -> Result<Self> {
         let topology = &engine.topology;
         let reaches = |id| topology.is_downstream(id, topology.spouts[spout].0);
+        // Behind a repartition, each tuple has a topic of its own.
+        let is_hop = topology.hop_into(spout).is_some();
         let nodes = topology.nodes.iter().enumerate();
         let takes: Vec<bool> =
-            nodes.map(|(id, n)| reaches(id) && n.takes_topic(&log.topic)).collect();
+            nodes.map(|(id, n)| reaches(id) && (is_hop || n.takes_topic(&log.topic))).collect();
         let asks = |&id: &NodeId| engine.sink(id).is_some_and(|sink| sink.options().tombstones);
         let holders = Holder::restore_all(topology, spout, &loaded.sections)?;
         let instance = |id: NodeId| match takes[id] && topology.nodes[id].grouping.is_none() {
-            true => Instance::new(engine, id, &link, &log),
+            true => Instance::new(engine, id, &link, &log, position),
             false => Instance::None,
         };
         Ok(Self {
@@ -183,7 +186,7 @@ impl Lane {
                 self.resume((node, task), batch, outages, workshop);
             }
             News::Wake { stage } => self.holders[stage - 1].parked = false,
-            News::Durable(chain) => self.finish_write(chain, &workshop.engine),
+            News::Durable(chain, sent) => self.finish_write(chain, sent, &workshop.engine),
             News::Tied(anchor) => self.anchor(&anchor),
             News::Joint(joint) => self.lead(joint, workshop),
             News::Untied { anchor, via, fate } => self.untie(anchor, via, fate, workshop),
@@ -191,6 +194,7 @@ impl Lane {
             News::Alarm(time) => self.wake_up(time, workshop),
             News::Drain => self.rhythm.drain(),
             News::End => self.rhythm.end(self.trees[0].end() > 0),
+            News::EndsAt(end) => self.rhythm.end_at(end, self.trees[0].end() > 0),
             News::Onward => {}
         }
         for index in 0..self.holders.len() {
@@ -203,6 +207,7 @@ impl Lane {
     }
 
     fn update_meter(&self) {
+        self.rhythm.note_settled(self.position.offset);
         let mut meter = self.meter.lock();
         meter.position = Some(self.position.offset);
         meter.oldest = self.window.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
@@ -220,11 +225,19 @@ impl Lane {
 }
 
 impl Instance {
-    fn new(engine: &Arc<Engine>, node: NodeId, link: &LaneLink, log: &PartitionLog) -> Self {
+    fn new(
+        engine: &Arc<Engine>,
+        node: NodeId,
+        link: &LaneLink,
+        log: &PartitionLog,
+        position: Position,
+    ) -> Self {
         let partition = Some((log.topic.clone(), log.partition));
-        let context = engine.context.seated(Seat { partition, ..engine.topology.seat(node) });
+        let seeks = position.checkpoint.seeks;
+        let context =
+            engine.context.seated(Seat { partition, seeks, ..engine.topology.seat(node) });
         match &engine.topology.nodes[node].kind {
-            Kind::Bolt(bolt) => Self::Basic(bolt(context)),
+            Kind::Bolt(bolt) | Kind::Repartition(bolt) => Self::Basic(bolt(context)),
             Kind::Files(files) => Self::Basic((files.encoder)(context)),
             Kind::Stateful(bolt) => Self::Stateful((bolt.operator)(context)),
             Kind::Manual(bolt) => {

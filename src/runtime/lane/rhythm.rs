@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::flow::Stop;
@@ -98,13 +99,23 @@ impl Rhythm {
     pub fn note(&mut self, block: &Block) {
         let last = block.messages.last().map(Message::write_timestamp);
         self.admitted = (block.end, last.unwrap_or(self.admitted.1));
-        if block.end >= self.until {
-            self.finish(0);
+        self.end_at(self.until, true);
+    }
+
+    pub fn end_at(&mut self, until: i64, has_read: bool) {
+        self.until = until;
+        if self.admitted.0 >= until {
+            self.gate.iter().for_each(|gate| gate.close());
+            self.end(has_read);
         }
     }
 
     pub fn admitted_to(&self) -> i64 {
         self.admitted.0
+    }
+
+    pub fn note_settled(&self, offset: i64) {
+        self.gate.iter().for_each(|gate| gate.settled.store(offset, Relaxed));
     }
 
     pub fn is_paused(&self) -> bool {
@@ -173,6 +184,7 @@ impl Lane {
             partition: self.writer.log.partition,
             first_root: 0,
             messages: Arc::new(message),
+            origins: None,
             end,
             tick: Some(Tick { node, number, record_time }),
             attempts: Default::default(),

@@ -1,9 +1,11 @@
-//! From sealed to settled: changes to state become durable, and the roots leave the lane.
+//! From sealed to settled: repartitioned tuples and then changes to state become durable,
+//! and the roots leave the lane.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::hop::{self, Sent};
 use super::stateful::Holder;
 use super::{Lane, LaneId, News};
 use crate::component::batch::Batch;
@@ -91,7 +93,8 @@ impl Lane {
                 sections.push((engine.topology.nodes[holder.node].name.clone(), content));
             }
         }
-        if sections.is_empty() {
+        let shipments = self.shipments(end, engine);
+        if sections.is_empty() && shipments.is_empty() {
             return self.settle(end, engine);
         }
         let mut position = self.position_at(end);
@@ -99,12 +102,21 @@ impl Lane {
             (position.checkpoint.changelog, self.writer.chain_bytes) = (None, 0);
         }
         let bytes: usize = sections.iter().map(|(_, content)| content.len()).sum();
-        self.writer.chain_bytes += bytes + MESSAGE_OVERHEAD;
+        self.writer.chain_bytes += if sections.is_empty() { 0 } else { bytes + MESSAGE_OVERHEAD };
         let (log, link, shared) = (self.writer.log.clone(), self.link.clone(), engine.clone());
         let write = engine.scheduler.spawn(async move {
-            match log.write(position, sections).await {
-                Ok(chain) => link.tell(News::Durable(chain)),
-                Err(error) => shared.fail(error),
+            let write = async {
+                let sent = hop::ship(&shared, shipments).await?;
+                let chain = if sections.is_empty() {
+                    None
+                } else {
+                    Some(log.write(position, sections).await?)
+                };
+                Ok(News::Durable(chain, sent))
+            };
+            match write.await {
+                Ok(news) => link.tell(news),
+                Err(error) => link.topic.send(topic::Event::Interrupted(link.id, Some(error))),
             }
         });
         self.writer.writing = Some((end, write));
@@ -124,11 +136,11 @@ impl Lane {
         }
     }
 
-    pub(super) fn finish_write(&mut self, chain: Chain, engine: &Engine) {
+    pub(super) fn finish_write(&mut self, chain: Option<Chain>, sent: Sent, engine: &Engine) {
         if let Some((end, _)) = self.writer.writing.take() {
             let mut position = self.position_at(end);
-            position.checkpoint.changelog = Some(chain);
-            self.hand_over(end, position, engine);
+            position.checkpoint.changelog = chain.or(position.checkpoint.changelog);
+            self.hand_over(end, position, sent, engine);
         }
     }
 
@@ -145,25 +157,38 @@ impl Lane {
     fn settle(&mut self, end: u64, engine: &Engine) {
         let position = self.position_at(end);
         if position != self.position || end > self.settled {
-            self.hand_over(end, position, engine);
+            self.hand_over(end, position, Sent::new(), engine);
         }
     }
 
-    fn hand_over(&mut self, end: u64, mut position: Position, engine: &Engine) {
+    fn hand_over(&mut self, end: u64, mut position: Position, sent: Sent, engine: &Engine) {
         let Some(level) = self.check_reject_limit(end, engine) else { return };
         position.checkpoint.rejects = level;
         let topology = &engine.topology;
         let (mut account, mut lines) =
-            (Account { next: self.position.offset, ..Account::default() }, Vec::new());
+            (Account { next: self.position.offset, sent, ..Account::default() }, Vec::new());
 
         self.window.settle(self.settled..end, |slab, roots| {
             slab.account(roots.clone(), &mut account);
-            for (id, node) in topology.nodes.iter().enumerate().filter(|(_, n)| n.is_sink()) {
+            if let Some(hop) = topology.hop_into(self.spout) {
+                hop::note_arrivals(&slab.block, roots.clone(), hop.gate(), &mut account);
+            }
+            for (id, node) in
+                topology.nodes.iter().enumerate().filter(|(_, n)| n.is_sink() || n.encodes())
+            {
                 // What another kind of sink has acked is written, whoever rejected the root.
-                let count = if matches!(node.kind, Kind::Files(_)) {
+                let count = if node.encodes() {
                     let held = slab.held(id, roots.clone(), |by| topology.is_downstream(id, by));
                     let count = held.iter().map(|batch| batch.items.len()).sum();
-                    lines.extend(held.into_iter().map(|batch| (id, batch)));
+                    if matches!(node.kind, Kind::Files(_)) {
+                        lines.extend(held.into_iter().map(|batch| (id, batch)));
+                    } else {
+                        let sent = held
+                            .iter()
+                            .flat_map(|batch| &batch.items)
+                            .filter_map(|item| slab.block.suspect(item.root));
+                        sent.for_each(|offset| account.stored.entry(id).or_default().push(offset));
+                    }
                     count
                 } else {
                     slab.account_stored(id, roots.clone(), &mut account)

@@ -7,7 +7,7 @@ use crate::component::batch::Batch;
 use crate::runtime::Engine;
 use crate::runtime::executor::Workshop;
 use crate::runtime::tie::{Fate, Joint, Tie};
-use crate::topology::Topology;
+use crate::topology::{Node, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
 
 /// The trees that follow this lane's roots.
@@ -96,8 +96,8 @@ impl Lane {
                             consequence(topology, tie.via, mark, rejected)
                         })
                         .min_by_key(|fate| matches!(fate, Fate::Rejected(..)));
-                    let feeds = |(sink, _)| topology.is_downstream(sink, tie.via);
-                    let waits = tie.lane.id != self.link.id && topology.file_sinks().any(feeds);
+                    let feeds = |node: &Node| node.encodes() && node.upstream.contains(&tie.via);
+                    let waits = tie.lane.id != self.link.id && topology.nodes.iter().any(feeds);
                     match fate {
                         Some(fate) => tie.release(fate),
                         None if waits => self.ties.sealed.entry(root).or_default().push(tie),

@@ -21,7 +21,7 @@ use crate::tracking::{NodeId, Offsets, Position};
 
 /// How soon a failed commit to the group is tried again.
 const RECOMMIT: Duration = Duration::from_secs(1);
-/// How often the ledger is read between commits.
+/// The ledger is read at least this often between commits.
 const SEEK_WATCH: Duration = Duration::from_secs(15);
 
 /// A writer's id, and the number of its claim.
@@ -217,11 +217,18 @@ impl Committer {
                 stored: by_name(&span.account.stored),
                 dropped: by_name(&span.account.dropped),
                 rejected: by_name(&span.account.rejected),
+                arrivals: span.account.arrivals.clone(),
             };
             (partition, span)
         });
         let partitions = partitions.collect();
-        let entry = self.commit(Commit { partitions, files, ..self.empty_commit() }).await?;
+        let mut sent: BTreeMap<String, BTreeMap<i32, i64>> = BTreeMap::new();
+        for (&(node, partition), &end) in spans.values().flat_map(|span| &span.account.sent) {
+            let known =
+                sent.entry(engine.name(node).to_owned()).or_default().entry(partition).or_default();
+            *known = end.max(*known);
+        }
+        let entry = self.commit(Commit { partitions, files, sent, ..self.empty_commit() }).await?;
         for (&partition, span) in &spans {
             engine.progress.commit(&engine.topology, self.spout, &span.account);
             self.owe_group(partition, span.to);
@@ -314,8 +321,12 @@ impl Committer {
 
     /// When it has to roll again, even with nothing new.
     pub fn next_round(&self) -> Option<Duration> {
-        let pause =
-            if self.owed.is_empty() { self.has_ledger().then_some(SEEK_WATCH)? } else { RECOMMIT };
+        let pause = if self.owed.is_empty() {
+            self.has_ledger()
+                .then_some(SEEK_WATCH - self.commons.rota.stagger(&self.topic, SEEK_WATCH / 3))?
+        } else {
+            RECOMMIT
+        };
         let pause = self.marker.as_ref().map_or(pause, |marker| pause.min(marker.pause()));
         Some(self.commons.engine.scheduler.now() + pause)
     }
@@ -351,7 +362,14 @@ impl Committer {
                 }
             }
         }
-        let offsets = told.into_iter().map(|(partition, told)| (partition, told.offset)).collect();
+        let offsets =
+            BTreeMap::from_iter(told.into_iter().map(|(partition, told)| (partition, told.offset)));
+        if let Some(hop) =
+            engine.connections[self.spout].hop.as_ref().filter(|_| engine.options.replay.is_none())
+            && let Err(error) = hop.trim(offsets.clone()).await
+        {
+            self.upkeep_outage.note(&error);
+        }
         engine.worker.send(worker::Event::Committed { topic: self.topic.to_string(), offsets });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,6 +11,7 @@ use futures::future::{Shared, try_join_all};
 
 use super::commit::Writer;
 use super::file::{CHUNK, OpenFile};
+use super::rota::Booking;
 use super::{Commons, Event};
 use crate::component::batch::{Batch, Item};
 use crate::component::files::{FileSpec, Lines, Target};
@@ -55,10 +56,12 @@ pub(super) struct Cut {
     /// does not go with its own.
     current: BTreeMap<NodeId, BTreeMap<String, Vec<usize>>>,
     spans: BTreeMap<i32, Progress>,
-    began: Option<Duration>,
+    /// When it rolls if it gets no file.
+    bare_due: Option<Booking>,
     /// When the first file comes of age.
-    files_due: Option<Duration>,
+    files_due: Option<Booking>,
     memory: usize,
+    declared: Declared,
     full: bool,
     is_hurried: bool,
     /// Set once another topic waits for this cut.
@@ -67,9 +70,27 @@ pub(super) struct Cut {
     leaders: Vec<Arc<Publication>>,
 }
 
+/// What the worker's count of all cuts' memory has of one.
+struct Declared(Arc<AtomicUsize>, usize);
+
+impl Declared {
+    /// Gives the new count.
+    fn set(&mut self, bytes: usize) -> usize {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.1, bytes));
+        self.0.fetch_add(change, Relaxed).wrapping_add(change)
+    }
+}
+
+impl Drop for Declared {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
 impl Cut {
     pub fn new(commons: Arc<Commons>, topic: Arc<str>) -> Self {
         Self {
+            declared: Declared(commons.file_memory.clone(), 0),
             commons,
             topic,
             writer: Writer::default(),
@@ -77,7 +98,7 @@ impl Cut {
             files: Vec::new(),
             current: BTreeMap::new(),
             spans: BTreeMap::new(),
-            began: None,
+            bare_due: None,
             files_due: None,
             memory: 0,
             full: false,
@@ -100,9 +121,7 @@ impl Cut {
 
     /// When it should roll. `None` if there is nothing to commit.
     pub fn due(&self) -> Option<Duration> {
-        let ages = self.commons.engine.topology.file_sinks().map(|(_, spec)| spec.roll_age);
-        let age = ages.min().map_or(AGE_WITHOUT_LEDGER, |age| age.min(AGE_WITHOUT_FILES));
-        let due = self.files_due.or(self.began.map(|began| began + age));
+        let due = self.files_due.as_ref().or(self.bare_due.as_ref()).map(|booking| booking.time);
         due.map(|due| if self.is_hurried { Duration::ZERO } else { due })
     }
 
@@ -117,7 +136,7 @@ impl Cut {
     /// Makes it due, unless it is empty or another cut is meant.
     pub fn hurry(&mut self, meant: Option<&Arc<Publication>>) {
         let is_this = |meant| self.awaited.as_ref().is_some_and(|(_, own)| Arc::ptr_eq(own, meant));
-        self.is_hurried |= self.began.is_some() && meant.is_none_or(is_this);
+        self.is_hurried |= self.due().is_some() && meant.is_none_or(is_this);
     }
 
     pub fn follow(&mut self, leader: Arc<Publication>) {
@@ -149,7 +168,7 @@ impl Cut {
     /// Writes settled roots that begin at the offset `from`.
     pub async fn add(&mut self, from: i64, settled: Settled) -> Result<()> {
         let engine = self.commons.engine.clone();
-        self.began.get_or_insert_with(|| engine.scheduler.now());
+
         self.memory += settled.account.bytes();
         let span = self.spans.entry(settled.partition).or_insert_with(|| Progress {
             from,
@@ -177,6 +196,11 @@ impl Cut {
                 let _working = engine.live.work(node);
                 self.write(node, &sink.spec, &batch, ahead.entry(node).or_default()).await?;
             }
+        }
+        if self.due().is_none() {
+            let ages = engine.topology.file_sinks().map(|(_, spec)| spec.roll_age);
+            let age = ages.min().map_or(AGE_WITHOUT_LEDGER, |age| age.min(AGE_WITHOUT_FILES));
+            self.bare_due = Some(self.commons.rota.book(engine.scheduler.now(), age));
         }
         self.relieve_memory().await
     }
@@ -260,8 +284,15 @@ impl Cut {
         if let Some((rule, time_ms)) = spec.completeness.as_ref().zip(time_ms) {
             file.note_time(rule, time_ms, commons.engine.scheduler.wall_ms());
         }
-        let due = commons.engine.scheduler.now().saturating_add(spec.roll_age);
-        self.files_due = Some(self.files_due.map_or(due, |earlier| earlier.min(due)));
+        let now = commons.engine.scheduler.now();
+        if self
+            .files_due
+            .as_ref()
+            .is_none_or(|booking| now.saturating_add(spec.roll_age) < booking.time)
+        {
+            self.bare_due = None;
+            self.files_due = Some(commons.rota.book(now, spec.roll_age));
+        }
         self.memory += FILE_OVERHEAD;
         self.current
             .entry(node)
@@ -276,9 +307,10 @@ impl Cut {
     /// Past its share of memory, a cut uploads what is worth it. If that does not help, it rolls.
     async fn relieve_memory(&mut self) -> Result<()> {
         // Half is for the cut that may still be rolling.
-        let topics = self.commons.busy_topics.load(Relaxed).max(1);
-        let share = self.commons.engine.options.memory_quarter() / 2 / topics;
-        if self.memory <= share {
+        let half = self.commons.engine.options.memory_quarter() / 2;
+        let share = half / self.commons.rota.topics();
+        // Topics are uneven, so one may have more for as long as the others leave it.
+        if self.declared.set(self.memory) <= half || self.memory <= share {
             return Ok(());
         }
         for file in &mut self.files {
@@ -288,7 +320,7 @@ impl Cut {
                 self.memory += file.memory();
             }
         }
-        self.full |= self.memory > share * 3 / 4;
+        self.full |= self.declared.set(self.memory) > half * 3 / 4 && self.memory > share * 3 / 4;
         Ok(())
     }
 

@@ -23,6 +23,8 @@ use crate::tracking::NodeId;
 pub(super) const CHUNK: usize = 256 << 10;
 /// The most bytes of one file that are on their way to the store.
 const IN_FLIGHT: usize = 4 * CHUNK;
+/// The least, where many topics share the memory. A quarter of it fills a packet of HDFS.
+const NARROW: usize = CHUNK;
 /// The same while uploads have `PLENTY` of memory left. Threads then wake one another less often.
 const WIDE: usize = 4 * IN_FLIGHT;
 const PLENTY: usize = 56 << 20;
@@ -56,6 +58,7 @@ struct Upload {
     /// `None` ends the file.
     chunks: Sender<Option<Bytes>>,
     window: Arc<Semaphore>,
+    piece: usize,
     task: Task<Result<Option<Multipart>>>,
     _memory: Option<OwnedSemaphorePermit>,
 }
@@ -208,7 +211,9 @@ impl OpenFile {
     pub async fn flush(&mut self, commons: &Commons) -> Result<()> {
         if self.upload.is_none() {
             let left = commons.upload_memory.available_permits() << 10;
-            let window = if left >= PLENTY { WIDE } else { IN_FLIGHT };
+            let fair = commons.engine.options.memory_quarter() / 2 / commons.rota.topics();
+            let window =
+                if left >= PLENTY && fair >= WIDE { WIDE } else { fair.clamp(NARROW, IN_FLIGHT) };
             let kib = (window + self.packer_memory + self.store.part_size()) >> 10;
             match commons.upload_memory.clone().try_acquire_many_owned(kib as u32) {
                 Ok(memory) => self.begin_upload(commons, window, Some(memory)),
@@ -239,8 +244,10 @@ impl OpenFile {
             }
             file.finish().await
         });
+        let piece = CHUNK.min(window / 4);
+        self.flush_at = self.flush_at.min(piece);
         let window = Semaphore::new(window).into();
-        self.upload = Some(Upload { chunks, window, task, _memory: memory });
+        self.upload = Some(Upload { chunks, window, piece, task, _memory: memory });
     }
 
     async fn send(&mut self, commons: &Commons, mut bytes: Bytes) -> Result<()> {
@@ -250,7 +257,7 @@ impl OpenFile {
         self.record.size += bytes.len() as u64;
         while !bytes.is_empty() {
             // A client may keep the last two pieces until it gets more, so a third has to fit.
-            let piece = bytes.split_to(bytes.len().min(CHUNK));
+            let piece = bytes.split_to(bytes.len().min(upload.piece));
             let room = upload.window.clone().acquire_many_owned(piece.len() as u32);
             let stalled =
                 || Error::unavailable(format!("{} took no data for {STALL:?}", self.record.staged));

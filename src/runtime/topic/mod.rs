@@ -8,28 +8,31 @@ mod cut;
 mod file;
 mod group;
 mod group_mark;
+mod rota;
 mod start;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures::future::{Either, select};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use self::commit::Committer;
 use self::cut::{Cut, Publication};
 pub(super) use self::group::Group;
 pub(crate) use self::group_mark::{GroupMark, committed_position};
+use self::rota::Rota;
 use super::executor::Job;
 use super::lane::{LaneId, LaneLink, News, Settled};
 use super::poison::Suspects;
 use super::tie::{Fate, Tie};
 use super::{Engine, worker};
 use crate::component::feed::{Budget, Gate};
-use crate::component::source::{Connection, Release};
+use crate::component::source::{Connection, OPEN_END, Release};
 use crate::component::{Error, Result};
 use crate::ledger::Stores;
 use crate::scheduler::{Mailbox, Outage, Sender, Task, backoff};
@@ -47,6 +50,8 @@ pub(super) enum Event {
     After(Arc<Publication>),
     /// Roll now: whatever is open, or just these files.
     Roll(Option<Arc<Publication>>),
+    /// The topic is that of a repartition, and its ends are known now.
+    EndsKnown,
     /// A lane's feed has ended. Without an error, the position is no longer in the log.
     Interrupted(LaneId, Option<Error>),
 }
@@ -64,12 +69,14 @@ pub(super) struct Commons {
     pub executors: Vec<Sender<Job>>,
     pub stores: Option<Stores>,
     /// With `--until-end`, where each partition ends.
-    pub ends: Option<BTreeMap<String, Vec<i64>>>,
+    pub ends: Option<Mutex<BTreeMap<String, Vec<i64>>>>,
     pub tuple_memory: Arc<Budget>,
     /// In KiB.
     pub upload_memory: Arc<Semaphore>,
     pub small_uploads: Semaphore,
-    pub busy_topics: AtomicUsize,
+    /// The bytes that all cuts hold.
+    pub file_memory: Arc<AtomicUsize>,
+    pub rota: Arc<Rota>,
     pub lanes_so_far: AtomicU64,
 }
 
@@ -104,15 +111,7 @@ struct Tenure {
     recommit: Option<Duration>,
     cut: Cut,
     readers: BTreeMap<i32, Reader>,
-    _busy: Busy,
-}
-
-struct Busy(Arc<Commons>);
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.busy_topics.fetch_sub(1, Relaxed);
-    }
+    _member: rota::Member,
 }
 
 pub(super) struct Topic {
@@ -170,6 +169,18 @@ impl Topic {
 
     fn connection(&self) -> &Connection {
         &self.engine().connections[self.spout]
+    }
+
+    fn is_hop(&self) -> bool {
+        self.engine().topology.hop_into(self.spout).is_some()
+    }
+
+    fn end_of(&self, partition: i32) -> i64 {
+        let Some(ends) = &self.commons.ends else { return OPEN_END };
+        ends.lock()
+            .get(&*self.name)
+            .and_then(|ends| ends.get(partition as usize))
+            .map_or(0, |&end| end)
     }
 
     pub async fn serve(mut self) {
@@ -289,6 +300,12 @@ impl Topic {
                     reader.is_drained = true;
                     let topic = self.name.to_string();
                     self.engine().worker.send(worker::Event::Drained { topic, partition });
+                }
+            }
+            Event::EndsKnown => {
+                for (&partition, reader) in &mut tenure.readers {
+                    reader.until = self.end_of(partition);
+                    reader.link.tell(News::EndsAt(reader.until));
                 }
             }
             Event::After(publication) => tenure.cut.follow(publication),

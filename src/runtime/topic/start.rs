@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::commit::Committer;
 use super::cut::Cut;
 use super::group_mark::GroupMark;
-use super::{Busy, Event, Group, Reader, Tenure, Topic};
+use super::survey::Survey;
+use super::{Event, Group, Reader, Tenure, Topic};
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::OPEN_END;
 use crate::component::{Error, Result};
@@ -22,8 +23,7 @@ use crate::tracking::Position;
 impl Topic {
     pub(super) async fn begin_tenure(&mut self) -> Result<Tenure> {
         self.connection().source.abandon().await;
-        self.commons.busy_topics.fetch_add(1, Relaxed);
-        let busy = Busy(self.commons.clone());
+        let member = self.commons.rota.join();
         Ok(Tenure {
             committer: Some(
                 Committer::open(self.commons.clone(), self.spout, self.name.clone()).await?,
@@ -33,7 +33,7 @@ impl Topic {
             is_committing: false,
             cut: Cut::new(self.commons.clone(), self.name.clone()),
             readers: BTreeMap::new(),
-            _busy: busy,
+            _member: member,
         })
     }
 
@@ -81,7 +81,7 @@ impl Topic {
 
         let mut lanes = Vec::new();
         for (partition, position) in opening {
-            match self.load_lane(committer, partition, position).await {
+            match self.load_lane(committer, &survey, partition, position).await {
                 Ok(mut lane) => {
                     lane.topic_id = survey.info.id.as_str().into();
                     lanes.push((partition, lane))
@@ -108,7 +108,8 @@ impl Topic {
     }
 
     fn note_backlog(&self, tenure: &Tenure) {
-        if self.commons.ends.is_some() {
+        if self.commons.ends.is_some() && (!self.is_hop() || self.engine().options.replay.is_some())
+        {
             let left = tenure
                 .readers
                 .values()
@@ -121,6 +122,7 @@ impl Topic {
     async fn load_lane(
         &self,
         committer: &mut Committer,
+        survey: &Survey,
         partition: i32,
         committed: Position,
     ) -> Result<Lane> {
@@ -132,7 +134,14 @@ impl Topic {
             partition,
             part_size: engine.options.tuning.changelog_part,
         };
-        let (position, loaded) = self.load_state(&log, committed, committer.has_ledger()).await?;
+        let (position, loaded) = self
+            .load_state(
+                &log,
+                committed,
+                survey.earliest[partition as usize],
+                committer.has_ledger(),
+            )
+            .await?;
         if position != committed && !committer.has_ledger() {
             committer.owe_group(partition, position);
         }
@@ -163,12 +172,7 @@ impl Topic {
             );
         }
         engine.lanes.lock().insert(lane.id(), (group.clone(), partition));
-        let end = |ends: &BTreeMap<String, Vec<i64>>| {
-            ends.get(&*self.name)
-                .and_then(|ends| ends.get(partition as usize))
-                .map_or(0, |&end| end)
-        };
-        let until = self.commons.ends.as_ref().map_or(i64::MAX, end);
+        let until = self.end_of(partition);
         let gate = Gate::new(&self.commons.tuple_memory, position.offset);
         let link = lane.open(gate.clone(), until);
         let (lane, name, worker) = (link.clone(), self.name.clone(), self.engine().worker.clone());
@@ -190,6 +194,7 @@ impl Topic {
             gate,
             until,
             write_timestamp: position.checkpoint.write_timestamp,
+            is_hop: self.is_hop(),
 
             deliver: Box::new(move |reading| match reading {
                 Reading::Block(block) => lane.tell(News::Block(block)),
@@ -211,6 +216,7 @@ impl Topic {
         &self,
         log: &PartitionLog,
         mut position: Position,
+        earliest: i64,
         has_ledger: bool,
     ) -> Result<(Position, Loaded)> {
         let (engine, name, partition) = (self.engine(), &self.name, log.partition);
@@ -219,7 +225,9 @@ impl Topic {
         } else if position.checkpoint.changelog.is_none() {
             tracing::info!("{name}:{partition}: no checkpoint, so its state starts empty");
         }
-        if let Some(loaded) = log.load(position).await? {
+        if position.offset >= earliest
+            && let Some(loaded) = log.load(position).await?
+        {
             return Ok((position, loaded));
         }
         // Another worker may have committed and trimmed since the checkpoint was read.
@@ -233,12 +241,14 @@ impl Topic {
         if present.is_some_and(|present| present.checkpoint != position.checkpoint) {
             return Err(Error::unavailable(format!("partition {partition} was moved on")));
         }
+        let seeks = position.checkpoint.seeks;
         if let Some(survey) = survey
-            && let Some((position, loaded)) = log.load_first_snapshot().await?
-            && position.offset >= survey.earliest[partition as usize]
+            && let Some((mut position, loaded)) =
+                log.load_first(survey.earliest[partition as usize]).await?
         {
+            position.checkpoint.seeks = seeks;
             let offset = position.offset;
-            tracing::warn!("{name}:{partition}: its changelog is broken; resuming from {offset}");
+            tracing::warn!("{name}:{partition}: its checkpoint is broken; resuming from {offset}");
             return Ok((position, loaded));
         }
         Err(Error::fatal(format!(

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::{Event, REVOKE_DRAIN, Running, supervised};
 use crate::component::Result;
-use crate::component::source::{Assignment, GroupEvent, Release};
+use crate::component::source::{Assignment, GroupEvent, OPEN_END, Point, Release};
 use crate::runtime::live::Phase;
 use crate::runtime::topic::{self, Order, Topic};
 use crate::scheduler::{Sender, mailbox};
-use crate::topology::SpoutId;
+use crate::topology::{Hop, SpoutId};
 
 /// How often `--until-end` looks at how far other workers have come.
 const GROUP_WATCH: Duration = Duration::from_millis(500);
@@ -19,8 +19,9 @@ impl Running {
     pub(super) async fn follow(&mut self) -> Result<()> {
         let scheduler = self.commons.engine.scheduler.clone();
         loop {
+            self.close_hops().await;
             let is_idle = self.assignments.iter().all(Option::is_some)
-                && self.held().all(|key| self.is_over(&key));
+                && self.held().all(|key| self.is_over(&key) || self.is_open_hop(&key.0));
             let is_waiting = is_idle && self.unfinished.is_some();
             if is_waiting {
                 self.watch_others().await;
@@ -51,10 +52,64 @@ impl Running {
         is_finished || self.stopped.contains_key(key)
     }
 
+    /// Whether the end of a repartition's topic has yet to be fixed.
+    fn is_open_hop(&self, topic: &str) -> bool {
+        let is_open = |ends: &Vec<i64>| ends.contains(&OPEN_END);
+        self.commons.engine.topology.hop_through(topic).is_some()
+            && self
+                .commons
+                .ends
+                .as_ref()
+                .is_some_and(|ends| ends.lock().get(topic).is_some_and(is_open))
+    }
+
+    /// Whether all workers have sent what they will, and this one its last ticks too.
+    fn has_sent_all(&self, hop: &Hop) -> bool {
+        let topology = &self.commons.engine.topology;
+        let is_busy =
+            |key: &(String, i32)| !self.stopped.contains_key(key) && topology.sends_to(&key.0, hop);
+        !self.unfinished.iter().flatten().any(|(key, _)| is_busy(key))
+            && !self.held().any(|key| !self.drained.contains(&key) && is_busy(&key))
+    }
+
+    /// Fixes the ends of the repartitions that have got all their input. A failure only delays that.
+    async fn close_hops(&mut self) {
+        let commons = self.commons.clone();
+        for hop in &commons.engine.topology.hops {
+            let (topic, source) = (
+                commons.engine.topology.topic_of(hop),
+                &commons.engine.connections[hop.spout].source,
+            );
+            if self.is_open_hop(topic)
+                && self.has_sent_all(hop)
+                && let Ok(ends) = source.offsets(topic, hop.partitions, Point::Latest).await
+            {
+                commons
+                    .ends
+                    .iter()
+                    .for_each(|all| drop(all.lock().insert(topic.to_owned(), ends.clone())));
+                self.topics_of(hop.spout).for_each(|topic| topic.send(topic::Event::EndsKnown));
+                (0..)
+                    .zip(ends)
+                    .for_each(|(partition, end)| self.note_end((topic.to_owned(), partition), end));
+            }
+        }
+    }
+
+    fn note_end(&mut self, key: (String, i32), offset: i64) {
+        if let Some(end) = self.unfinished.as_mut().and_then(|ends| ends.get_mut(&key)) {
+            *end = offset;
+        }
+        let committed = self.committed.get(&key).map(|&offset| (key.1, offset));
+        self.note_commits(&key.0, committed.into_iter().collect());
+    }
+
     /// Notes which partitions other workers have finished. A failure only delays the end.
     async fn watch_others(&mut self) {
         let commons = self.commons.clone();
-        for (topic, ends) in commons.ends.iter().flatten() {
+        for (topic, ends) in
+            &commons.ends.as_ref().map(|ends| ends.lock().clone()).unwrap_or_default()
+        {
             let is_open = |partition| !self.is_over(&(topic.clone(), partition));
             if (0..ends.len() as i32).any(is_open)
                 && let Some(spout) = commons.engine.topology.reader_of(topic)
@@ -99,15 +154,11 @@ impl Running {
             Event::Group(_, GroupEvent::Publish) => {
                 self.topics.values().for_each(|topic| topic.send(topic::Event::Roll(None)));
             }
-            Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
-            Event::Ended { topic, partition, offset } => {
-                let key = (topic, partition);
-                if let Some(end) = self.unfinished.as_mut().and_then(|ends| ends.get_mut(&key)) {
-                    *end = offset;
-                }
-                let committed = self.committed.get(&key).map(|&offset| (partition, offset));
-                self.note_commits(&key.0, committed.into_iter().collect());
+            Event::Group(_, GroupEvent::Planned(plan)) => {
+                *self.commons.engine.progress.plan.lock() = Some(plan)
             }
+            Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
+            Event::Ended { topic, partition, offset } => self.note_end((topic, partition), offset),
             Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),
             Event::Stopped { topic, partitions, error } => {
                 let error =

@@ -20,7 +20,7 @@ use super::task::{self, Work};
 use super::topic::{self, Commons, Order};
 use super::{Engine, Options, Probe, Progress, delivery};
 use crate::component::feed::Budget;
-use crate::component::source::{Assignment, Connection, GroupEvent, Point, Release};
+use crate::component::source::{Assignment, Connection, GroupEvent, OPEN_END, Point, Release};
 use crate::component::store::OpenStore;
 use crate::component::{AnySink, Context, Error, Result, panic_error};
 use crate::ledger::Stores;
@@ -97,8 +97,12 @@ impl Worker {
         self.progress.begin(&topology, &live);
         context.log_warnings();
         let (mut topics, mut ends) = (Vec::new(), options.until_end.then(BTreeMap::new));
-        for (Connection { source, .. }, (node, _)) in connections.iter().zip(&topology.spouts) {
+        for (Connection { source, hop, .. }, (node, _)) in connections.iter().zip(&topology.spouts)
+        {
             let name = format!("the spout `{}`", topology.nodes[*node].name);
+            if let Some(hop) = hop {
+                scheduler.outlast(&name, || hop.prepare()).await?;
+            }
             let own = scheduler.outlast(&name, || source.topics()).await?;
             for topic in &own {
                 let latest = || async {
@@ -110,6 +114,12 @@ impl Worker {
                 }
             }
             topics.push(own);
+        }
+        // These end where they are once all before them is finished.
+        for hop in topology.hops.iter().filter(|_| options.replay.is_none()) {
+            ends.iter_mut()
+                .filter_map(|ends| ends.get_mut(topology.topic_of(hop)))
+                .for_each(|ends| ends.fill(OPEN_END));
         }
         for id in 0..topology.nodes.len() {
             let (context, node) = (context.seated(topology.seat(id)), &mut topology.nodes[id]);
@@ -238,11 +248,12 @@ impl Running {
         let commons = Arc::new(Commons {
             executors,
             stores,
-            ends,
+            ends: ends.map(Into::into),
             tuple_memory: Budget::new(quarter),
             upload_memory: Semaphore::new(quarter.clamp(one_upload, 128 << 20) >> 10).into(),
             small_uploads: Semaphore::new(SMALL_UPLOADS),
-            busy_topics: 0.into(),
+            file_memory: Arc::default(),
+            rota: Arc::default(),
             lanes_so_far: 0.into(),
             engine,
         });

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -48,6 +48,25 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// Sends numbered rounds for as long as `story` goes on, and gives their count.
+pub fn under_load(pause: Duration, send: impl Fn(i64) + Sync, story: impl FnOnce()) -> i64 {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let rounds = (0..).take_while(|_| !is_over.load(Relaxed));
+            rounds.fold(0, |_, round| {
+                send(round);
+                std::thread::sleep(pause);
+                round + 1
+            })
+        });
+        let ending = std::panic::catch_unwind(std::panic::AssertUnwindSafe(story));
+        is_over.store(true, Relaxed);
+        ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        load.join().unwrap()
+    })
 }
 
 /// The status and the body.

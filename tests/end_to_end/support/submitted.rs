@@ -1,14 +1,13 @@
 //! A topology that is submitted, and the story that it must live through on every platform.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::cassandra::{CASSANDRA, job_with_table};
 use super::kafka::Topic;
-use super::{HDFS, Job, Process, TOPOLOGY, json, wait_until};
+use super::{HDFS, Job, Process, TOPOLOGY, json, under_load, wait_until};
 
 pub const QUICK_GROUP: &str = "[kafka.properties]\n'session.timeout.ms' = 3000\n";
 /// It passes `validate`, but the broker lets no worker join with it.
@@ -106,27 +105,14 @@ pub fn job_for_the_story() -> Job {
 
 /// `pid_of` gives the process of a worker in a status.
 pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
-    let (job, is_over) = (&topology.job, AtomicBool::new(false));
-    let topic = Topic::create(&job.name, 6);
-    let rounds = std::thread::scope(|scope| {
-        let load = scope.spawn(|| {
-            // The limit ends this thread if the other one fails.
-            let rounds = (0..2400).take_while(|_| !is_over.load(Relaxed)).inspect(|round| {
-                // Each round repeats the first record, which only state that is kept can drop.
-                for partition in 0..6 {
-                    let ids = [round * 6 + partition, partition];
-                    topic.send(partition as i32, ids.map(|id: i64| json!({ "id": id })));
-                }
-                std::thread::sleep(Duration::from_millis(100));
-            });
-            rounds.count() as i64
-        });
-        let story =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| steer(topology, &pid_of)));
-        is_over.store(true, Relaxed);
-        story.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        load.join().unwrap()
-    });
+    let (job, topic) = (&topology.job, Topic::create(&topology.job.name, 6));
+    // Each round repeats the first record, which only state that is kept can drop.
+    let send = |round| {
+        (0..6).for_each(|p| {
+            topic.send(p as i32, [round * 6 + p, p].map(|id: i64| json!({ "id": id })))
+        })
+    };
+    let rounds = under_load(Duration::from_millis(100), send, || steer(topology, &pid_of));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     assert_eq!(topology.report("kill NAME")["state"], "killed");
     assert_eq!(topology.report("list")["topologies"], json!([]));

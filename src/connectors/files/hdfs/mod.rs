@@ -13,6 +13,7 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::component::files::Access;
@@ -23,6 +24,8 @@ use crate::connectors::client_runtime::ClientRuntime;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log says who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
+/// How many files of ledgers are read or written at once. Each takes a connection to a DataNode.
+const SMALL_FILES: usize = 32;
 const PROTECTION: &str = "dfs.data.transfer.protection";
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
@@ -36,6 +39,7 @@ struct Inner {
     root: String,
     access: Access,
     has_answered: AtomicBool,
+    small_files: Semaphore,
     client: Mutex<Option<Arc<Session>>>,
     last_complaint: Mutex<Option<std::time::Instant>>,
 }
@@ -65,7 +69,15 @@ impl Hdfs {
         }
         let (url, has_answered) = (format!("hdfs://{authority}"), AtomicBool::new(false));
         let (client, last_complaint) = (Mutex::default(), Mutex::default());
-        Self(Arc::new(Inner { url, root, access, has_answered, client, last_complaint }))
+        Self(Arc::new(Inner {
+            url,
+            root,
+            access,
+            has_answered,
+            small_files: Semaphore::new(SMALL_FILES),
+            client,
+            last_complaint,
+        }))
     }
 
     fn path(&self, path: &str) -> String {
@@ -179,6 +191,7 @@ impl Store for Hdfs {
     }
 
     async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
+        let _turn = self.0.small_files.acquire().await?;
         let path = self.path(path);
         self.call(&path, async |client| {
             let Some(file) = if_found(client.read(&path).await)? else { return Ok(None) };
@@ -209,6 +222,7 @@ impl Store for Hdfs {
 
     /// Creating a file shows it at once, still empty. So it is written aside and renamed.
     async fn create(&self, path: &str, content: Bytes) -> Result<bool> {
+        let _turn = self.0.small_files.acquire().await?;
         let (draft, length) = (super::draft_of(path), content.len() as u64);
         let mut file = self.stage(&draft, path).await?;
         file.write(content).await?;

@@ -1,0 +1,78 @@
+//! The key of a dedup or a repartition, as the compact JSON that is hashed. Several fields are an array.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::avro::BytesAs;
+use crate::component::{Error, Record, Result, Tuple};
+use crate::json::{FieldPath, Lossless, Value, View};
+
+/// How deeply a key may nest.
+const DEPTH: usize = 32;
+
+pub(super) type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
+
+/// What errors call the key.
+#[derive(Clone, Copy)]
+pub(super) struct KeyOf(pub &'static str);
+
+impl KeyOf {
+    pub fn part<T: Record, K: Serialize + ?Sized>(
+        self,
+        key: impl Fn(&T) -> &K + Send + Sync + 'static,
+    ) -> WriteKey<T> {
+        Arc::new(move |tuple, out| self.write_json(key(&tuple), out))
+    }
+
+    pub fn value<T: Record, K: Serialize>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> WriteKey<T> {
+        Arc::new(move |tuple, out| self.write_json(&key(&tuple), out))
+    }
+
+    pub fn fields<T: Serialize + Record>(self, fields: Vec<FieldPath>) -> WriteKey<T> {
+        Arc::new(move |tuple, out| {
+            let is_wanted = |name: &str| fields.iter().any(|path| path.member() == Some(name));
+            let mut scratch = Vec::new();
+            let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
+            if let [only] = &fields[..] {
+                return self.write_field(only, tuple, record, out);
+            }
+            for (index, path) in fields.iter().enumerate() {
+                out.push(if index == 0 { b'[' } else { b',' });
+                self.write_field(path, tuple, record, out)?;
+            }
+            out.push(b']');
+            Ok(())
+        })
+    }
+
+    fn write_json(self, key: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> {
+        serde_json::to_writer(out, &Lossless(key))
+            .map_err(|error| Error::reject(format!("the {} key has no JSON form: {error}", self.0)))
+    }
+
+    fn write_field<T>(
+        self,
+        path: &FieldPath,
+        tuple: Tuple<'_, T>,
+        record: View<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let reject = |why: &str| Error::reject(format!("the {} key `{path}` {why}", self.0));
+        match path.find(tuple, record) {
+            None => Err(reject("is missing")),
+            Some(value) if value.is_null() => Err(reject("is null")),
+            Some(Value::Json(field)) => field.write_canonical(out, DEPTH).ok_or_else(|| {
+                reject("nests too deeply, or has an escape that is half a character")
+            }),
+            Some(Value::Integer(number)) => self.write_json(&number, out),
+            Some(Value::Bytes(bytes)) => match std::str::from_utf8(bytes) {
+                Ok(text) => self.write_json(text, out),
+                Err(_) => self.write_json(bytes, out),
+            },
+        }
+    }
+}

@@ -1,0 +1,126 @@
+use std::collections::BTreeSet;
+
+use super::super::messages::{decode, encode};
+use super::*;
+use crate::scheduler::seeded::seeds;
+
+const SLOTS: i32 = 8;
+
+/// Workers that follow each plan at once, and keep up.
+struct Crew {
+    leader: Leader,
+    plan: Option<Plan>,
+    ends: Vec<i64>,
+    seconds: u64,
+}
+
+impl Crew {
+    fn new(partitions: usize) -> Self {
+        Self {
+            leader: Leader::new(SLOTS, Duration::from_secs(60), Duration::ZERO),
+            plan: None,
+            ends: vec![0; partitions],
+            seconds: 0,
+        }
+    }
+
+    fn slots(worker: i32, workers: i32) -> BTreeSet<i32> {
+        (0..SLOTS).filter(|slot| slot % workers == worker).collect()
+    }
+
+    fn held(&self, worker: i32, workers: i32) -> BTreeSet<i32> {
+        self.plan
+            .as_ref()
+            .and_then(|plan| plan.share_of(&Self::slots(worker, workers)).remove("in"))
+            .unwrap_or_default()
+    }
+
+    /// Gives how many plans have moved partitions.
+    fn run(&mut self, seconds: u64, workers: i32, mut rate: impl FnMut(usize) -> i64) -> usize {
+        let mut moves = 0;
+        for _ in 0..seconds / 2 {
+            self.seconds += 2;
+            let now = Duration::from_secs(self.seconds);
+            self.ends
+                .iter_mut()
+                .enumerate()
+                .for_each(|(partition, end)| *end += 2 * rate(partition));
+            for worker in 0..workers {
+                let read = |&p: &i32| {
+                    (
+                        p,
+                        Reading {
+                            position: self.ends[p as usize],
+                            end: self.ends[p as usize],
+                            size: Some(100),
+                        },
+                    )
+                };
+                let report = Report {
+                    worker: worker.to_string(),
+                    slots: Self::slots(worker, workers),
+                    follows: self.plan.as_ref().map_or(0, |plan| plan.number),
+                    at_ms: self.seconds * 1000,
+                    partitions: [(
+                        "in".to_owned(),
+                        self.held(worker, workers).iter().map(read).collect(),
+                    )]
+                    .into(),
+                };
+                self.leader.hear(report, now);
+            }
+            let topics = [("in".to_owned(), self.ends.len() as i32)].into();
+            if let Some(plan) = self.leader.decide(self.plan.as_ref(), &topics, now) {
+                moves += usize::from(!plan.moving.is_empty());
+                self.plan = decode(&encode(&plan).unwrap()).unwrap();
+            }
+        }
+        moves
+    }
+}
+
+#[test]
+fn noisy_loads_are_evened_out_once_and_again_when_a_worker_joins() {
+    for seed in seeds(20) {
+        let (dice, mut crew) = (&mut fastrand::Rng::with_seed(seed), Crew::new(60));
+        let rates = Vec::from_iter((0..60).map(|_| 10 + (dice.f64().powi(3) * 5000.0) as i64));
+        for workers in [3, 4] {
+            let moves =
+                crew.run(3600, workers, |partition| rates[partition] * dice.i64(80..=120) / 100);
+            assert!((1..=2).contains(&moves), "{moves} plans in an hour");
+            let loads = (0..workers).map(|worker| {
+                crew.held(worker, workers).iter().map(|&p| rates[p as usize]).sum::<i64>()
+            });
+            let (loads, total) = (Vec::from_iter(loads), rates.iter().sum::<i64>());
+            assert_eq!(loads.iter().sum::<i64>(), total, "a partition has no worker, or two");
+            assert!(
+                loads.iter().all(|load| load * i64::from(workers) * 100 <= total * 115),
+                "{loads:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_new_leader_keeps_the_plan_and_new_partitions_get_a_slot() {
+    let mut crew = Crew::new(8);
+    crew.run(60, 2, |_| 100);
+    crew.leader = Leader::new(SLOTS, Duration::from_secs(60), Duration::from_secs(crew.seconds));
+    assert_eq!(crew.run(600, 2, |_| 100), 0);
+    crew.ends.push(0);
+    crew.run(2, 2, |_| 100);
+    assert_eq!(crew.held(0, 2).len() + crew.held(1, 2).len(), 9);
+}
+
+#[test]
+fn a_plan_of_version_1_is_read_and_a_newer_one_refused() {
+    let stored = br#"{"version":1,"body":{"number":3,"reason":"","slots":{"in":[0,1,1]},"isolated":{},"moving":{"in":[2]}}}"#;
+    let plan: Plan = decode(stored).unwrap().unwrap();
+    assert_eq!(plan.share_of(&[1].into()), [("in".to_owned(), [1].into())].into());
+    assert!(
+        decode::<Plan>(br#"{"version":2,"body":0}"#)
+            .unwrap_err()
+            .to_string()
+            .contains("newer program")
+    );
+}

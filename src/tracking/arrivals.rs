@@ -1,0 +1,77 @@
+use base64::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::avro::{Reader, write_long};
+
+/// A tuple that has come through a repartition, and was no repeat.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Arrival {
+    /// In the repartition's topic.
+    pub offset: i64,
+    /// The offset of the root that sent it.
+    pub from: i64,
+    /// Whether it is the first tuple of that root, and numbered.
+    pub leads: bool,
+}
+
+/// The arrivals from one course, in about two bytes each: the zigzag varints of how far both
+/// offsets have moved, the first doubled to make room for `leads`. It is stored as Base64.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Arrivals {
+    steps: Vec<u8>,
+    last: Arrival,
+}
+
+impl Arrivals {
+    pub fn push(&mut self, arrival: Arrival) {
+        let last = std::mem::replace(&mut self.last, arrival);
+        write_long(
+            arrival.offset.wrapping_sub(last.offset) << 1 | i64::from(arrival.leads),
+            &mut self.steps,
+        );
+        write_long(arrival.from.wrapping_sub(last.from), &mut self.steps);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Arrival> {
+        let (mut steps, mut last) = (Reader(&self.steps), Arrival::default());
+        std::iter::from_fn(move || {
+            let (step, from) = (steps.long().ok()?, last.from.wrapping_add(steps.long().ok()?));
+            last =
+                Arrival { offset: last.offset.wrapping_add(step >> 1), from, leads: step & 1 == 1 };
+            Some(last)
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.steps.capacity()
+    }
+}
+
+impl From<Arrivals> for String {
+    fn from(arrivals: Arrivals) -> Self {
+        BASE64_STANDARD.encode(arrivals.steps)
+    }
+}
+
+impl TryFrom<String> for Arrivals {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let read = Self { steps: BASE64_STANDARD.decode(text)?, last: Arrival::default() };
+        Ok(Self { last: read.iter().last().unwrap_or_default(), ..read })
+    }
+}
+
+#[test]
+fn arrivals_of_version_1_are_read() {
+    let all = [(0, 7, true), (1, 7, false), (300, 2, true)].map(|(offset, from, leads)| Arrival {
+        offset,
+        from,
+        leads,
+    });
+    let mut arrivals = Arrivals::default();
+    all.into_iter().for_each(|arrival| arrivals.push(arrival));
+    assert!(arrivals.iter().eq(all));
+    assert_eq!(Arrivals::try_from("Ag4EAK4JCQ==".to_owned()), Ok(arrivals));
+}

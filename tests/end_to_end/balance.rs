@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::kafka::Topic;
+use crate::support::submitted::{QUICK_GROUP, Submitted, send_signal};
+use crate::support::{HDFS, Job, example, under_load, wait_until};
+
+/// Of each partition's records, in 100 bytes. They can be shared out evenly among four.
+const SIZES: [usize; 16] = [40, 30, 30, 20, 20, 10, 10, 10, 5, 5, 5, 5, 4, 3, 2, 1];
+const SPIKE: i64 = 2500;
+
+/// Each worker's process, and its partitions.
+fn placing(status: &Value) -> Vec<(&Value, Vec<usize>)> {
+    let workers = status["workers"].as_array().unwrap().iter();
+    let partitions = |worker: &Value| {
+        let held = worker["status"]["partitions"].as_array().into_iter().flatten();
+        held.map(|partition| partition["partition"].as_u64().unwrap() as usize).collect()
+    };
+    workers.map(|worker| (&worker["pid"], partitions(worker))).collect()
+}
+
+fn is_even(status: &Value) -> bool {
+    let loads = Vec::from_iter(
+        placing(status).iter().map(|(_, held)| held.iter().map(|&p| SIZES[p]).sum::<usize>()),
+    );
+    status["state"] == "running"
+        && loads.iter().sum::<usize>() == 200
+        && loads.iter().all(|load| load * 100 <= 50 * 115)
+}
+
+#[test]
+fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
+    let settings = format!(
+        "balance = 'load'\nslots = 8\nisolate_after = '8s'\n{HDFS}roll_age = '2s'\n{QUICK_GROUP}"
+    );
+    let topology = Submitted::new(Job::new(&settings), "", "");
+    let (job, topic) = (&topology.job, Topic::create(&topology.job.name, 16));
+    let send = |round: i64| {
+        let record = |(p, size): (i64, usize)| {
+            format!("{:<1$}", json!({ "id": round * 16 + p, "quick": 1 }).to_string(), size * 100)
+        };
+        let values = Vec::from_iter((0..).zip(SIZES).map(record));
+        topic.send_records(
+            (0..).zip(&values).map(|(partition, value)| topic.record(partition, value.as_bytes())),
+        );
+    };
+    let rounds = under_load(Duration::from_millis(100), send, || {
+        topology.report(&format!(
+            "submit {} --config job.toml --workers 4",
+            example("slow_bolt").display()
+        ));
+        topology.await_status("the loads are even", is_even);
+        let mut text = topology.start("status NAME");
+        assert!(
+            text.status() == Some(0) && text.output().contains(": the busiest worker had"),
+            "{}",
+            text.output()
+        );
+
+        topic.send(15, (-SPIKE..0).map(|id| format!("{:<2000}", json!({ "id": id }).to_string())));
+        let status = topology.await_status("the spike is isolated", |status| {
+            status["plan"]["isolated"] == json!([format!("{}:15", job.name)])
+                && placing(status).iter().any(|(_, held)| held == &[15])
+        });
+        send_signal("KILL", placing(&status).iter().find(|(_, held)| held != &[15]).unwrap().0);
+        let status = topology.await_status("it has returned", |status| {
+            status["plan"]["isolated"] == json!([])
+                && placing(status).iter().any(|(_, held)| held.len() > 1 && held.contains(&15))
+        });
+        // One of them leads.
+        placing(&status)
+            .iter()
+            .filter(|(pid, _)| !pid.is_null())
+            .for_each(|(pid, _)| send_signal("KILL", pid));
+    });
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    topology.report("kill NAME");
+    assert!(job.hdfs().ids() == Vec::from_iter(-SPIKE..rounds * 16), "records are lost or doubled");
+}
