@@ -199,13 +199,15 @@ fn read_dedup<T: Serialize + Record>(section: Section) -> Result<Distinct<T>> {
     if let Some(max_keys) = section.number("max_keys", 1..=2_000_000_000)? {
         dedup = dedup.max_keys(max_keys as usize);
     }
-    let is_global =
-        section.choice("scope", &[("partition", false), ("global", true)])? == Some(true);
-    let repartition = is_global.then(|| Repartition::by_fields(keys.clone()));
+    let is_global = section.choice("scope", &[("partition", false), ("global", true)])?;
+    let repartition = (is_global == Some(true)).then(|| Repartition::by_fields(keys.clone()));
     let repartition = match (repartition, section.number("partitions", 1..=10_000)?) {
         (Some(repartition), Some(count)) => Some(repartition.partitions(count as u32)),
-        (None, Some(_)) => return Err(section.error("partitions", "needs `scope = \"global\"`")),
-        (repartition, None) => repartition,
+        // A replay of a range sets the scope back, and leaves the rest as it is.
+        (None, Some(_)) if is_global.is_none() => {
+            return Err(section.error("partitions", "needs `scope = \"global\"`"));
+        }
+        (repartition, _) => repartition,
     };
     Ok(Distinct { keys, dedup, repartition })
 }

@@ -32,7 +32,7 @@ impl Scan {
             gate: gate.clone(),
             until: range.end,
             write_timestamp: 0,
-            is_hop: false,
+            hop: None,
             deliver,
         });
         Self { gate, readings, rest: range, name: format!("{topic}:{partition}") }

@@ -27,7 +27,7 @@ const MOST_PARTITIONS: u32 = 10_000;
 ///
 /// Each arrives exactly once **if the bolts before it are deterministic**: after a crash, a message
 /// must give the same tuples in the same order. What a tick emits, or a bolt that joins messages,
-/// arrives at least once. Tuples of one partition keep their order.
+/// arrives at least once. Tuples of one partition with the same key keep their order.
 ///
 /// ```
 /// use std::time::Duration;

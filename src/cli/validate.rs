@@ -68,13 +68,17 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findi
         let untaken = own.keys().filter_map(|topic| topology.check_taken(spout, topic).err());
         errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
         let needs = options.needs(topology, spout);
-        if needs.changelog && !topology.spouts[spout].1.connector.is_own() {
+        let connector = &topology.spouts[spout].1.connector;
+        if let Some(slots) = connector.slots().filter(|&slots| slots < workers) {
+            errors.push(Error::settings(format!(
+                "only {slots} of {workers} workers would get partitions; raise `kafka.slots`"
+            )));
+        }
+        if needs.changelog && !connector.is_own() {
             let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
             internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
         }
-        internal_topics.extend(
-            topology.spouts[spout].1.connector.balances_by_load().then(|| needs.slot_topic()),
-        );
+        internal_topics.extend(connector.slots().map(|_| needs.slot_topic(connector.group())));
         if topology.hop_into(spout).is_some() {
             internal_topics.extend(own.into_keys())
         } else {

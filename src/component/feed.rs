@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::batch::Block;
-use super::hop::{Carried, Origins};
+use super::hop::{Carried, Origins, Timing};
 use super::message::{RawMessage, pack};
 
 /// Blocks of this size stay in the processor's cache from bolt to bolt.
@@ -161,8 +161,8 @@ pub(crate) struct Feed {
     /// The position at which to stop.
     pub until: i64,
     pub write_timestamp: i64,
-    /// Whether the topic is that of a repartition.
-    pub is_hop: bool,
+    /// Set if the topic is that of a repartition.
+    pub hop: Option<Timing>,
 
     pub deliver: Box<dyn Fn(Reading) + Send + Sync>,
 }
@@ -209,7 +209,7 @@ impl Feed {
             wanted += cost(size);
             wanted <= limit
         };
-        let packed = match self.is_hop {
+        let packed = match self.hop.is_some() {
             true => pack(
                 &Vec::from_iter(due.iter().take(MOST_CARRIED).map(Carried)),
                 fits,
@@ -255,7 +255,9 @@ impl Feed {
             topic: self.topic.clone(),
             partition: self.partition,
             first_root: 0,
-            origins: self.is_hop.then(|| Origins::of(&messages, &self.topic, self.partition)),
+            origins: self
+                .hop
+                .map(|timing| Origins::of(&messages, &self.topic, self.partition, timing)),
             messages: Arc::new(messages),
             end,
             tick: None,
@@ -284,7 +286,7 @@ mod tests {
             let mut feeds = Vec::from_iter((0..rng.i32(1..100)).map(|partition| {
                 let held = held.clone();
                 Feed {
-                    is_hop: false,
+                    hop: None,
                     topic: "clicks".into(),
                     partition,
                     gate: Gate::new(&budget, 0),

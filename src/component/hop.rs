@@ -11,6 +11,8 @@ use super::message::{OwnedMessage, RawMessage};
 use super::{Error, Message, Result};
 
 const VERSION: u8 = 1;
+/// The bytes of a stamp before its two names.
+const FIXED: usize = 55;
 /// A message may have come with such a header too. The stamp is the last.
 pub(crate) const HEADER: &str = "rainband.hop";
 /// How the names of these topics end.
@@ -80,13 +82,14 @@ pub(crate) struct Stamp<'a> {
     /// The topic, partition and offset of the message that the first spout read.
     pub origin: (&'a str, i32, i64),
     pub timestamp: Option<i64>,
+    pub write_timestamp: i64,
 }
 
 impl<'a> Stamp<'a> {
     /// Integers are little-endian.
     pub fn encode(&self) -> Vec<u8> {
         let (topic, partition, offset) = self.origin;
-        let mut out = Vec::with_capacity(47 + topic.len() + self.course.len());
+        let mut out = Vec::with_capacity(FIXED + topic.len() + self.course.len());
         out.put_slice(&[VERSION, self.is_numbered.into()]);
         for (offset, index) in [self.turn, self.after] {
             out.put_i64_le(offset);
@@ -95,6 +98,7 @@ impl<'a> Stamp<'a> {
         out.put_i32_le(partition);
         out.put_i64_le(offset);
         out.put_i64_le(self.timestamp.unwrap_or(-1));
+        out.put_i64_le(self.write_timestamp);
         out.put_u8(topic.len() as u8);
         out.put_slice(topic.as_bytes());
         out.put_slice(self.course.as_bytes());
@@ -102,14 +106,15 @@ impl<'a> Stamp<'a> {
     }
 
     pub fn decode(mut bytes: &'a [u8]) -> Option<Self> {
-        let mut fixed = bytes.split_off(..47).filter(|fixed| fixed[0] == VERSION)?;
+        let mut fixed = bytes.split_off(..FIXED).filter(|fixed| fixed[0] == VERSION)?;
         let (_, is_numbered) = (fixed.get_u8(), fixed.get_u8() != 0);
         let [turn, after] = [(); 2].map(|()| (fixed.get_i64_le(), fixed.get_u32_le()));
         let (partition, offset) = (fixed.get_i32_le(), fixed.get_i64_le());
         let timestamp = Some(fixed.get_i64_le()).filter(|&time| time >= 0);
+        let write_timestamp = fixed.get_i64_le();
         let topic = str::from_utf8(bytes.split_off(..usize::from(fixed.get_u8()))?).ok()?;
         let (course, origin) = (str::from_utf8(bytes).ok()?, (topic, partition, offset));
-        Some(Self { course, turn, is_numbered, after, origin, timestamp })
+        Some(Self { course, turn, is_numbered, after, origin, timestamp, write_timestamp })
     }
 
     pub fn of(message: &'a Message) -> Result<Self> {
@@ -124,6 +129,15 @@ impl<'a> Stamp<'a> {
     }
 }
 
+/// Which write timestamps components see behind a repartition.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Timing {
+    /// Those from before it, so that a partition's highest offset wins wherever its records went.
+    Origin,
+    /// Those of its own topic, so that what a stateful bolt has emitted last wins.
+    Arrival,
+}
+
 /// The messages of a block as components see them: as they were before the hop.
 pub(crate) struct Origins {
     pub messages: Arc<Vec<Message>>,
@@ -132,16 +146,17 @@ pub(crate) struct Origins {
 }
 
 impl Origins {
-    pub fn of(messages: &[Message], topic: &Arc<str>, partition: i32) -> Self {
+    pub fn of(messages: &[Message], topic: &Arc<str>, partition: i32, timing: Timing) -> Self {
         let mut last = topic.clone();
         let restore = |message: &Message| match Stamp::of(message) {
-            Ok(Stamp { origin: (topic, partition, offset), .. }) => {
+            Ok(Stamp { origin: (topic, partition, offset), write_timestamp, .. }) => {
                 if *last != *topic {
                     last = topic.into();
                 }
-                (message.moved_to(offset, 1), (last.clone(), partition))
+                let kept = (timing == Timing::Origin).then_some(write_timestamp);
+                (message.moved_to(offset, kept, 1), (last.clone(), partition))
             }
-            Err(_) => (message.moved_to(message.offset(), 0), (topic.clone(), partition)),
+            Err(_) => (message.moved_to(message.offset(), None, 0), (topic.clone(), partition)),
         };
         let (messages, places): (Vec<_>, _) = messages.iter().map(restore).unzip();
         Self { messages: messages.into(), places }
@@ -185,16 +200,23 @@ impl<M: RawMessage> RawMessage for Carried<'_, M> {
 #[cfg(test)]
 pub(crate) const SAMPLE: &[u8] =
     b"\x01\x01\x07\0\0\0\0\0\0\0\x02\0\0\0\x05\0\0\0\0\0\0\0\x01\0\0\0\
-    \x03\0\0\0\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0\x02inin/a1/3/0/";
+    \x03\0\0\0\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0\x28\x23\0\0\0\0\0\0\x02inin/a1/3/0/";
 
 #[test]
 fn a_stamp_of_version_1_is_read() {
     let course =
         Course { topic: "in", topic_id: "a1", partition: 3, seeks: 0, replay: None }.name();
     let (turn, after, origin) = ((7, 2), (5, 1), ("in", 3, 7));
-    let stamp =
-        Stamp { course: &course, turn, is_numbered: true, after, origin, timestamp: Some(9) };
+    let stamp = Stamp {
+        course: &course,
+        turn,
+        is_numbered: true,
+        after,
+        origin,
+        timestamp: Some(9),
+        write_timestamp: 9000,
+    };
     assert_eq!(stamp.encode(), SAMPLE);
     assert_eq!(Stamp::decode(SAMPLE), Some(stamp));
-    assert!((0..49).all(|length| Stamp::decode(&SAMPLE[..length]).is_none()));
+    assert!((0..FIXED + 2).all(|length| Stamp::decode(&SAMPLE[..length]).is_none()));
 }

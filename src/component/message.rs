@@ -72,7 +72,8 @@ impl Message {
 
     /// Microseconds since the epoch: its timestamp, raised where needed to one more than its
     /// predecessor's. It grows with the offset and is the same on a replay, so a store that
-    /// keeps the newest write converges.
+    /// keeps the newest write converges. Behind a repartition that feeds a stateful bolt other than
+    /// dedup, it grows in the order of arrival instead.
     pub fn write_timestamp(&self) -> i64 {
         self.write_timestamp
     }
@@ -95,13 +96,25 @@ impl Message {
     }
 
     /// The same message at another offset, and without its last `unwanted` headers.
-    pub(crate) fn moved_to(&self, offset: i64, unwanted: usize) -> Self {
+    pub(crate) fn moved_to(
+        &self,
+        offset: i64,
+        write_timestamp: Option<i64>,
+        unwanted: usize,
+    ) -> Self {
         let size = |(name, value): (&[u8], Option<&[u8]>)| {
             2 * size_of::<u32>() + name.len() + value.map_or(0, <[u8]>::len)
         };
         let kept = self.headers().count().saturating_sub(unwanted);
         let end = self.place.end - self.headers().skip(kept).map(size).sum::<usize>();
-        Self { buffer: self.buffer.clone(), place: self.place.start..end, offset, ..*self }
+        let write_timestamp = write_timestamp.unwrap_or(self.write_timestamp);
+        Self {
+            buffer: self.buffer.clone(),
+            place: self.place.start..end,
+            offset,
+            write_timestamp,
+            ..*self
+        }
     }
 
     /// A copy that keeps no block alive.

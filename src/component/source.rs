@@ -51,13 +51,15 @@ pub(crate) struct Needs {
     pub topology: String,
     pub dead_letter_topic: String,
     pub changelog: bool,
+    pub has_hops: bool,
     /// The bytes that may be read ahead.
     pub prefetch: usize,
 }
 
 impl Needs {
-    pub fn slot_topic(&self) -> String {
-        format!("{}.slots", self.topology)
+    /// Each group has its own, since plans are for one group's workers.
+    pub fn slot_topic(&self, group: Option<&str>) -> String {
+        format!("{}.slots", group.unwrap_or(&self.topology))
     }
 
     pub fn changelog_topic(&self, topic: &str) -> String {
@@ -84,9 +86,10 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
-    /// Whether two workers may read one partition for a while, which only a ledger can bear.
-    fn balances_by_load(&self) -> bool {
-        false
+    /// The most workers, if it balances by load. Two may then read one partition for a while,
+    /// which only a ledger can bear.
+    fn slots(&self) -> Option<u32> {
+        None
     }
 
     /// What reads the topic of a repartition on the same servers, if they can have one.

@@ -38,7 +38,7 @@ impl<'a, T> Tuple<'a, T> {
 
     /// The time of the partition in microseconds, which a tick does not move.
     pub(crate) fn record_time(self) -> i64 {
-        self.block.tick.map_or(self.message().write_timestamp(), |tick| tick.record_time)
+        self.block.tick.map_or(self.carrier().2.write_timestamp(), |tick| tick.record_time)
     }
 
     pub(crate) fn suspect(self) -> Option<i64> {

@@ -7,6 +7,7 @@ use super::{Target, block_of, two_texts};
 use crate::admin::letters::Letter;
 use crate::avro::{Schema, Writer};
 use crate::cli::admin::arguments;
+use crate::component::hop::Stamp;
 use crate::component::message::OwnedMessage;
 use crate::component::{Rejection, Tuple};
 use crate::config::units;
@@ -36,6 +37,7 @@ pub(super) const TARGETS: &[Target] = &[
         samples: &[b"{\"type\":\"record\",\"name\":\"a.R\",\"fields\":[{\"name\":\"n\",\"type\":[\"null\",\"R\"],\"default\":null},{\"name\":\"m\",\"type\":{\"type\":\"map\",\"values\":{\"type\":\"bytes\",\"logicalType\":\"decimal\",\"precision\":4}}}]}\n\0\x02\x02k\x02\x07\0", b"[\"long\",\"string\"]\n\x02\x02x"],
     },
     Target { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
+    Target { name: "stamp", check: stamp, samples: &[crate::component::hop::SAMPLE] },
     Target { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
 ];
 
@@ -225,4 +227,11 @@ fn state(input: &[u8]) -> bool {
             .is_ok()
     });
     restores.contains(&true)
+}
+
+/// A stamp that is read is written as the same.
+fn stamp(input: &[u8]) -> bool {
+    Stamp::decode(input)
+        .inspect(|stamp| assert_eq!(Stamp::decode(&stamp.encode()).as_ref(), Some(stamp)))
+        .is_some()
 }

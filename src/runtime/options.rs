@@ -29,6 +29,7 @@ pub(crate) struct Options {
 #[derive(Clone, Debug)]
 pub(crate) struct ReplayJob {
     pub name: String,
+    pub id: String,
     /// The URL under which that lives.
     pub home: String,
 }
@@ -81,6 +82,7 @@ impl Options {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
             changelog: topology.has_state(spout),
+            has_hops: !topology.hops.is_empty(),
             prefetch: self.memory_quarter() / topology.spouts.len(),
         }
     }

@@ -30,7 +30,7 @@ impl Topology {
     }
 
     fn check_balance(&self) -> Result<(), String> {
-        match self.spouts.iter().filter(|(_, spout)| spout.connector.balances_by_load()).count() {
+        match self.spouts.iter().filter(|(_, spout)| spout.connector.slots().is_some()).count() {
             1 if self.ledger_url().is_none() => {
                 Err("`balance = \"load\"` needs a file sink, whose ledger fences a worker with an old plan".to_owned())
             }

@@ -1,6 +1,7 @@
 //! A repartition cuts the graph in two: one node sends to a topic, and a spout reads that.
 
 use super::graph::{Kind, SpoutId, Topology};
+use crate::component::hop::Timing;
 use crate::tracking::NodeId;
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,14 @@ impl Topology {
 
     pub(crate) fn hop_into(&self, spout: SpoutId) -> Option<&Hop> {
         self.hops.iter().find(|hop| hop.spout == spout)
+    }
+
+    /// For a spout that reads a repartition.
+    pub(crate) fn timing_behind(&self, spout: SpoutId) -> Option<Timing> {
+        let gate = self.hop_into(spout)?.gate();
+        let mut behind = self.stateful().filter(|&(node, _)| self.is_downstream(node, gate));
+        let aggregates = behind.any(|(_, bolt)| !bolt.is_gate && !bolt.is_dedup);
+        Some(if aggregates { Timing::Arrival } else { Timing::Origin })
     }
 
     /// For the node of a spout that reads a repartition.

@@ -56,9 +56,14 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
     );
     sheet.gauge(
         "worker_lag_seconds",
-        "The highest `lag_seconds` of its partitions.",
+        "The highest `lag_seconds` of its partitions that are not stopped.",
         &[],
-        status.lag_seconds,
+        status
+            .partitions
+            .iter()
+            .filter(|p| p.stopped.is_none())
+            .map(|p| p.lag_seconds)
+            .fold(0.0, f64::max),
     );
     let outages = status.holdups.iter().filter(|holdup| holdup.fault).count();
     sheet.gauge("faults", "Outages, hangs and stopped partitions at present.", &[], outages as f64);

@@ -132,3 +132,29 @@ fn what_cannot_work_behind_it_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+/// The write timestamps that a sink sees for messages of a later and then an earlier time.
+fn write_timestamps(counts: bool) -> Vec<u64> {
+    let test = of_words(move |words| {
+        let words = words.repartition_with("across", by_word().partitions(1));
+        if counts {
+            words.stateful("count", || Count).discard();
+        }
+        let time = |word: Tuple<String>, out: &mut Emitter<u64>| {
+            out.emit(word.message().write_timestamp() as u64);
+            Ok(())
+        };
+        words.bolt_fn("time", time).sink("files", files());
+    });
+    let mut run = test.start();
+    for (partition, timestamp) in [(0, 9), (1, 5)] {
+        run.send(partition, NewMessage::new("a").timestamp(timestamp));
+        run.finish();
+    }
+    sorted(run.records("files"))
+}
+
+#[test]
+fn write_timestamps_are_the_origins_unless_a_stateful_bolt_sets_the_order() {
+    assert_eq!([false, true].map(write_timestamps), [[5000, 9000], [9000, 9001]]);
+}

@@ -64,7 +64,7 @@ impl Job {
             }
         };
         let connections = connections.into_iter().enumerate().map(reconnect).collect();
-        let replay = Some(ReplayJob { name: self.name, home: self.home });
+        let replay = Some(ReplayJob { id: self.plan.id.clone(), name: self.name, home: self.home });
         let options = Options { until_end: true, reject_limit: None, replay, ..options };
         let worker = Worker {
             topology,

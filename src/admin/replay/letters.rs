@@ -216,6 +216,7 @@ impl Rounds<'_> {
     async fn run_next(&mut self, reopen: &impl Reopen, replayed: &mut Replayed) -> Result<()> {
         let (site, mut letters) = (self.site, BTreeMap::new());
         let mut plan = Plan {
+            id: site.scheduler.unique_id(),
             overwrites_at: self.request.overwrites.then(|| site.scheduler.wall_ms() * 1000),
             ..Plan::default()
         };

@@ -15,6 +15,9 @@ use crate::tracking::Offsets;
 /// resumed has the same records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::admin) struct Plan {
+    /// Tells it from a job of the same name that has its ledger on another machine.
+    #[serde(default)]
+    pub id: String,
     pub topic_id: String,
     /// By partition.
     pub offsets: BTreeMap<i32, Offsets>,

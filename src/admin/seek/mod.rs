@@ -75,6 +75,12 @@ pub(crate) async fn seek(site: &Site, request: &Request) -> Result<Sought> {
     }
     for topic in topics {
         let change = plan(site, topic, request, &mut sought).await?;
+        for hop in
+            site.topology.hops.iter().filter(|hop| site.topology.sends_to(&change.topic, hop))
+        {
+            let name = &site.topology.nodes[hop.sender].name;
+            sought.notes.push(format!("what has crossed `{name}` and is read again will cross again, even if it was not committed. Stop the workers in good order first"));
+        }
         let has_state = site.topology.has_state(site.spout(&change.topic)?);
         sought.moves.extend(change.offsets.iter().map(|(&partition, &to)| {
             let from = change.before.get(&partition).map(|before| before.offset);

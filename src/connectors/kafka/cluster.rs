@@ -96,11 +96,10 @@ impl Cluster {
 
     /// Its retries keep the order. Its queue has no limit, since it gets only tuples that are charged for.
     pub fn ordered_producer(&self) -> Result<Detached<FutureProducer>> {
-        let mut config = self.producer_config(&[
-            ("compression.type", "lz4"),
-            ("queue.buffering.max.messages", "0"),
-            ("queue.buffering.max.kbytes", "2097151"),
-        ]);
+        let mut config = self.producer_config(&[("compression.type", "lz4")]);
+        config
+            .set("queue.buffering.max.messages", "0")
+            .set("queue.buffering.max.kbytes", "2097151");
         client(config.set("enable.idempotence", "true"))
     }
 

@@ -21,6 +21,8 @@ const BATCH: usize = 1024;
 /// How long a full partition may hold up the others before it is paused. A pause throws away
 /// what was fetched ahead, so brief back-pressure is better waited out.
 const STALL: Duration = Duration::from_millis(500);
+/// The same among several topics, where a slow one must not set the pace for all.
+const STALL_OF_TOPICS: Duration = Duration::from_millis(100);
 /// For so long after that, its topic holds up no other topic at all.
 const DISTRUST: Duration = Duration::from_secs(30);
 /// How often a busy thread looks for feeds that are over or have room again.
@@ -172,10 +174,10 @@ impl Pump<'_> {
         slot.last_error = None;
         let now_ms = jiff::Timestamp::now().as_millisecond();
         while !run.is_empty() {
-            let patience = if has_others && self.stalled.contains_key(&slot.feed.topic) {
-                Duration::ZERO
-            } else {
-                STALL
+            let patience = match (has_others, self.stalled.contains_key(&slot.feed.topic)) {
+                (false, _) => STALL,
+                (true, false) => STALL_OF_TOPICS,
+                (true, true) => Duration::ZERO,
             };
             if !slot.wait_for_room(&self.waker, patience) {
                 self.stalled.entry(slot.feed.topic.clone()).or_insert_with(Instant::now);

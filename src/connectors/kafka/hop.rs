@@ -35,6 +35,8 @@ impl KafkaHop {
 
     /// A topic that is missing will be made.
     pub async fn check(&self) -> Result<()> {
+        // Some properties do not go with its producer.
+        self.producer()?;
         let (topic, wanted) = (self.topic(), self.partitions);
         match self.cluster.describe(topic).await?.map(|info| info.partitions) {
             None => Ok(()),

@@ -125,6 +125,10 @@ fn read_balance(section: &Section) -> Result<Option<Balance>> {
     let (slots, isolate_after) =
         (section.number("slots", 2..=10_000)?, section.duration("isolate_after")?);
     if section.choice("balance", &[("count", false), ("load", true)])? == Some(true) {
+        section.parse("group", |group| {
+            topic_name(&format!("{}.slots", group.trim()))
+                .map_err(|why| format!("it also names the topic of slots, and {why}"))
+        })?;
         let isolate_after = isolate_after.unwrap_or(Duration::from_secs(60));
         return Ok(Some(Balance { slots: slots.unwrap_or(64) as i32, isolate_after }));
     }

@@ -33,7 +33,7 @@ impl KafkaSource {
     pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
         Ok(Self {
             fetcher: Fetcher::start(&cluster)?,
-            share: cluster.settings.balance.map(|_| Arc::default()),
+            share: cluster.settings.balance.map(|_| Arc::new(Share::new(cluster.settings.clone()))),
             cluster,
             background: Mutex::default(),
             uncommitted: OnceLock::new(),

@@ -54,8 +54,8 @@ impl Connector for Settings {
         self.group.as_deref()
     }
 
-    fn balances_by_load(&self) -> bool {
-        self.balance.is_some()
+    fn slots(&self) -> Option<u32> {
+        self.balance.map(|balance| balance.slots as u32)
     }
 
     /// It has a group of its own, so that one `group.instance.id` can serve both.

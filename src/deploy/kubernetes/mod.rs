@@ -78,14 +78,35 @@ impl Kubernetes {
     /// no right to autoscalers.
     fn set_autoscaler(&self, version: &Version, goal: Goal, before: &Objects) -> Result<()> {
         match manifests::autoscaler(version, goal) {
-            Some(autoscaler) => self.apply_object(&autoscaler),
+            Some(autoscaler) => {
+                self.refuse_namesakes("horizontalpodautoscalers", &version.name)?;
+                self.apply_object(&autoscaler)
+            }
             None => self.delete_autoscaler(&version.name, before),
         }
     }
 
     fn delete_autoscaler(&self, name: &str, before: &Objects) -> Result<()> {
         let has_one = before.goal().is_some_and(|goal| goal.autoscale.is_some());
-        if has_one { self.delete("horizontalpodautoscalers", name) } else { Ok(()) }
+        // A command that was cut off may have left one that the Deployment does not know of.
+        self.delete("horizontalpodautoscalers", name)
+            .or_else(|error| if has_one { Err(error) } else { Ok(()) })
+    }
+
+    fn refuse_namesakes(&self, kinds: &str, name: &str) -> Result<()> {
+        let namesakes = [
+            "get",
+            kinds,
+            "--output=name",
+            &format!("--field-selector=metadata.name={name}"),
+            &format!("--selector={}", OURS.replace('=', "!=")),
+        ];
+        match String::from_utf8_lossy(&self.0.run(&namesakes, None)?).lines().next() {
+            Some(other) => Err(Error::settings(format!(
+                "{other} is there already, and is no topology; set another `name`, or --namespace"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn apply_object(&self, object: &Value) -> Result<()> {
@@ -280,19 +301,7 @@ impl Platform for Kubernetes {
 
     fn store(&self, version: &Version) -> Result<()> {
         let name = &version.name;
-        let namesakes = [
-            "get",
-            "deployments,poddisruptionbudgets",
-            "--output=name",
-            &format!("--field-selector=metadata.name={name}"),
-            &format!("--selector={}", OURS.replace('=', "!=")),
-        ];
-        if let Some(other) = String::from_utf8_lossy(&self.0.run(&namesakes, None)?).lines().next()
-        {
-            return Err(Error::settings(format!(
-                "{other} is there already, and is no topology; set another `name`, or --namespace"
-            )));
-        }
+        self.refuse_namesakes("deployments,poddisruptionbudgets", name)?;
         match self.0.run(&["create", "--filename=-"], Some(&manifests::config_map(version)?)) {
             Err(error) if error.to_string().contains("AlreadyExists") => {
                 Err(Error::fatal(format!(

@@ -329,3 +329,16 @@ fn the_audit_finds_what_a_bolt_that_is_not_deterministic_has_lost() {
         assert!(faults[0].message.contains("has sent 2 records, and 1 have arrived"));
     });
 }
+
+#[test]
+fn a_record_that_halts_its_partition_crosses_once_it_is_mended() {
+    under_seeds(async |mut world| {
+        world.broker.with(TOPIC, 2, |_| ());
+        (1..=9).for_each(|number| world.send(0, number));
+        world.options.reject_limit = Some(crate::tracking::RejectLimit { share: 0.0, burst: 0 });
+        let halted = world.start_both(picky(2, 0), &PARTITIONS[..1], &[]).await;
+        assert!(halted.task.await.unwrap_err().to_string().contains("max_share"));
+        world.run_to_end(picky(0, 0)).await;
+        assert_eq!(sorted_lines(&world), Vec::from_iter((1..=9).map(|number| number.to_string())));
+    });
+}

@@ -36,7 +36,7 @@ impl Lane {
             topic_id: &self.topic_id,
             partition: log.partition,
             seeks: self.position.checkpoint.seeks,
-            replay: engine.options.replay.as_ref().map(|job| &*job.name),
+            replay: engine.options.replay.as_ref().map(|job| &*job.id),
         }
         .name();
         let (may_number, mut lasts, mut messages) =
@@ -65,7 +65,15 @@ impl Lane {
                         None => (shown.without_value(), shown.timestamp()),
                     };
                     let origin = (&**topic, source, shown.offset());
-                    let stamp = Stamp { course, turn, is_numbered, after, origin, timestamp };
+                    let stamp = Stamp {
+                        course,
+                        turn,
+                        is_numbered,
+                        after,
+                        origin,
+                        timestamp,
+                        write_timestamp: shown.write_timestamp(),
+                    };
                     message.headers.push((HEADER.to_owned(), Some(stamp.encode())));
                     messages.push(OwnedMessage {
                         partition: Some(*partition),

@@ -97,6 +97,10 @@ impl Lane {
         if sections.is_empty() && shipments.is_empty() {
             return self.settle(end, engine);
         }
+        // Once later turns have crossed, a record that halts the lane could not follow when it is mended.
+        if !shipments.is_empty() && self.check_reject_limit(end, engine).is_none() {
+            return;
+        }
         let mut position = self.position_at(end);
         if snapshot.is_some() {
             (position.checkpoint.changelog, self.writer.chain_bytes) = (None, 0);

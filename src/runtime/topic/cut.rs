@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{Shared, try_join_all};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::commit::Writer;
 use super::file::{CHUNK, OpenFile};
@@ -60,6 +61,8 @@ pub(super) struct Cut {
     bare_due: Option<Booking>,
     /// When the first file comes of age.
     files_due: Option<Booking>,
+    /// The share of `roll_age` by which it rolls early.
+    haste: f64,
     memory: usize,
     declared: Declared,
     full: bool,
@@ -100,6 +103,7 @@ impl Cut {
             spans: BTreeMap::new(),
             bare_due: None,
             files_due: None,
+            haste: 0.0,
             memory: 0,
             full: false,
             is_hurried: false,
@@ -108,7 +112,10 @@ impl Cut {
         }
     }
 
-    pub fn set_writer(&mut self, writer: Writer) {
+    /// The workers that share a topic all claim at a rebalance, and would go on rolling together.
+    pub fn set_writer(&mut self, writer: Writer, shares_topic: bool) {
+        self.haste =
+            if shares_topic { (xxh3_64(writer.id.as_bytes()) % 500) as f64 / 1000.0 } else { 0.0 };
         (self.writer, self.files_so_far) = (writer, 0);
     }
 
@@ -291,7 +298,8 @@ impl Cut {
             .is_none_or(|booking| now.saturating_add(spec.roll_age) < booking.time)
         {
             self.bare_due = None;
-            self.files_due = Some(commons.rota.book(now, spec.roll_age));
+            self.files_due =
+                Some(commons.rota.book(now, spec.roll_age - spec.roll_age.mul_f64(self.haste)));
         }
         self.memory += FILE_OVERHEAD;
         self.current

@@ -52,7 +52,9 @@ impl Topic {
         }
         let mark = GroupMark::new(&engine.topology.name, &survey.info.id, first_partitions);
         let positions = committer.claim(mark, &self.assigned, starts).await?;
-        tenure.cut.set_writer(committer.writer());
+        tenure
+            .cut
+            .set_writer(committer.writer(), self.assigned.len() < survey.info.partitions as usize);
 
         let place = |position: Position| (position.offset, position.checkpoint.seeks);
         let mut opening = Vec::new();
@@ -172,6 +174,7 @@ impl Topic {
             );
         }
         engine.lanes.lock().insert(lane.id(), (group.clone(), partition));
+        engine.worker.send(worker::Event::Opened { topic: self.name.to_string(), partition });
         let until = self.end_of(partition);
         let gate = Gate::new(&self.commons.tuple_memory, position.offset);
         let link = lane.open(gate.clone(), until);
@@ -194,7 +197,7 @@ impl Topic {
             gate,
             until,
             write_timestamp: position.checkpoint.write_timestamp,
-            is_hop: self.is_hop(),
+            hop: self.engine().topology.timing_behind(self.spout),
 
             deliver: Box::new(move |reading| match reading {
                 Reading::Block(block) => lane.tell(News::Block(block)),

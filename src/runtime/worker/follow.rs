@@ -26,8 +26,9 @@ impl Running {
             if is_waiting {
                 self.watch_others().await;
             }
-            let all_stopped = self.held().all(|key| self.stopped.contains_key(&key));
-            if let Some(error) = self.stopped.values().next().filter(|_| is_waiting || all_stopped)
+
+            if let Some(error) =
+                self.stopped.values().next().filter(|_| is_waiting || self.is_useless())
             {
                 return Err(error.clone());
             }
@@ -45,6 +46,21 @@ impl Running {
     fn held(&self) -> impl Iterator<Item = (String, i32)> {
         let topics = self.assignments.iter().flatten().flatten();
         topics.flat_map(|(topic, partitions)| partitions.iter().map(|&p| (topic.clone(), p)))
+    }
+
+    /// Whether all that it reads has stopped, or all that would feed its repartitions. A plan may
+    /// give a worker nothing else, and would pass that on to the next if this one ended.
+    fn is_useless(&self) -> bool {
+        let engine = &self.commons.engine;
+        let is_stopped = |key| self.stopped.contains_key(&key);
+        let mut inputs =
+            self.held().filter(|key| engine.topology.hop_through(&key.0).is_none()).peekable();
+        let all_stopped = if inputs.peek().is_some() {
+            inputs.all(is_stopped)
+        } else {
+            self.held().all(is_stopped)
+        };
+        all_stopped && engine.progress.plan.lock().is_none()
     }
 
     fn is_over(&self, key: &(String, i32)) -> bool {
@@ -157,6 +173,7 @@ impl Running {
             Event::Group(_, GroupEvent::Planned(plan)) => {
                 *self.commons.engine.progress.plan.lock() = Some(plan)
             }
+            Event::Opened { topic, partition } => drop(self.drained.remove(&(topic, partition))),
             Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
             Event::Ended { topic, partition, offset } => self.note_end((topic, partition), offset),
             Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),

@@ -38,6 +38,11 @@ const SMALL_UPLOADS: usize = 64;
 
 pub(super) enum Event {
     Group(SpoutId, GroupEvent),
+    /// A partition has a new lane.
+    Opened {
+        topic: String,
+        partition: i32,
+    },
     /// A partition has nothing left in flight, not even its last ticks.
     Drained {
         topic: String,

@@ -9,7 +9,6 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::REPORT_EVERY;
 use super::messages::{Plan, Reading, Report, holds};
 use super::planner::{Load, Reason, plan};
-use crate::component::source::Assignment;
 
 /// A worker that has been silent for so long has no say.
 const SILENCE: Duration = REPORT_EVERY.saturating_mul(4);
@@ -18,7 +17,9 @@ const HANDOVER: Duration = Duration::from_secs(15);
 /// How long loads are watched before partitions first move, and how long between such moves.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
 const REST: Duration = Duration::from_secs(60);
-/// The topic's retention must never take the newest plan.
+/// One that falls behind again within this time then keeps its worker for as long.
+const RELAPSE: Duration = Duration::from_secs(600);
+/// A topic that was made by hand may have a limit on age, which must never take the newest plan.
 const REPEAT: Duration = Duration::from_secs(600);
 /// Rates are means over about this many seconds.
 const MEMORY: f64 = 30.0;
@@ -26,7 +27,7 @@ const MEMORY: f64 = 30.0;
 const UPKEEP: u64 = 100;
 
 pub(super) struct Leader {
-    slots: i32,
+    pub slots: i32,
     isolate_after: Duration,
     /// By worker, when its last report came, and that without its partitions.
     workers: BTreeMap<String, (Duration, Report)>,
@@ -51,6 +52,11 @@ struct Watch {
     last_lag: Duration,
     lag: Duration,
     behind: u64,
+    /// Its position, and when that last moved or was at the end.
+    moved: (i64, Duration),
+    /// When it last left a worker of its own, and until when it keeps the present one.
+    returned: Option<Duration>,
+    stays_until: Duration,
 }
 
 impl Watch {
@@ -68,12 +74,38 @@ impl Watch {
             .size
             .map_or(self.size, |size| if self.size == 0 { size } else { size.midpoint(self.size) });
         self.behind = reading.end.saturating_sub(reading.position).max(0) as u64;
+        if self.behind == 0 || reading.position != self.moved.0 {
+            self.moved = (reading.position, now);
+        }
         let (since, end) = *self.goal.get_or_insert((now, reading.end));
         if self.behind == 0 || reading.position >= end {
             self.last_lag = if self.behind == 0 { Duration::ZERO } else { now - since };
             self.goal = (self.behind > 0).then_some((now, reading.end));
         }
         self.lag = self.last_lag.max(self.goal.map_or(Duration::ZERO, |(since, _)| now - since));
+    }
+
+    /// The lag that a worker of its own could mend. That does nothing for one that stands still.
+    fn curable_lag(&self, is_isolated: bool, isolate_after: Duration, now: Duration) -> Duration {
+        let patience =
+            (isolate_after / 2).max(SILENCE).saturating_mul(if is_isolated { 4 } else { 1 });
+        // A new leader has yet to see how far behind it is.
+        let is_unknown = self.behind > 0 && self.last_lag.is_zero();
+        if now - self.moved.1 > patience {
+            Duration::ZERO
+        } else if is_isolated && (is_unknown || now < self.stays_until) {
+            isolate_after
+        } else {
+            self.lag
+        }
+    }
+
+    fn note_isolation(&mut self, is_isolated: bool, now: Duration) {
+        match self.returned {
+            _ if !is_isolated => self.returned = Some(now),
+            Some(returned) if now - returned < RELAPSE => self.stays_until = now + RELAPSE,
+            _ => {}
+        }
     }
 
     fn weight(&self) -> u64 {
@@ -98,6 +130,7 @@ impl Leader {
 
     pub fn hear(&mut self, mut report: Report, now: Duration) {
         let worker = xxh3_64(report.worker.as_bytes());
+        report.slots.retain(|slot| (0..self.slots).contains(slot));
         for (topic, partitions) in std::mem::take(&mut report.partitions) {
             let watches = self.watches.entry(topic).or_default();
             partitions.into_iter().for_each(|(p, reading)| {
@@ -133,7 +166,7 @@ impl Leader {
             return None;
         }
         self.published = now;
-        Some(Plan { number: next.number + 1, ..next })
+        Some(Plan { number: next.number.saturating_add(1), ..next })
     }
 
     /// A new partition goes to the slot of its topic. Says whether anything has changed.
@@ -145,7 +178,8 @@ impl Leader {
                 plan.slots.entry(topic.clone()).or_default(),
                 slot_of(topic, self.slots as usize) as i32,
             );
-            slots.resize(count as usize, home);
+            // A broker may list a topic with no partitions for a moment.
+            slots.resize(if count > 0 { count as usize } else { slots.len() }, home);
             slots
                 .iter_mut()
                 .filter(|slot| !(0..self.slots).contains(slot))
@@ -177,9 +211,7 @@ impl Leader {
                 let watch =
                     self.watches.get(topic).and_then(|all| all.get(&partition)).unwrap_or(&unseen);
                 let is_isolated = holds(&next.isolated, topic, partition);
-                // A new leader has yet to see how far behind it is.
-                let is_unknown = is_isolated && watch.behind > 0 && watch.last_lag.is_zero();
-                let lag = if is_unknown { self.isolate_after } else { watch.lag };
+                let lag = watch.curable_lag(is_isolated, self.isolate_after, now);
                 let (weight, backlog) =
                     (watch.weight(), watch.behind.saturating_mul(watch.size.max(1)));
                 loads.push(Load {
@@ -215,7 +247,7 @@ impl Leader {
         };
         let slots_of =
             Vec::from_iter(self.workers.values().map(|(_, report)| Vec::from_iter(&report.slots)));
-        next.isolated = Assignment::new();
+        let was_isolated = std::mem::take(&mut next.isolated);
         for ((topic, partition), load) in places.into_iter().zip(loads) {
             let Some(slot) = next.slots.get_mut(&topic).map(|all| &mut all[partition as usize])
             else {
@@ -225,6 +257,11 @@ impl Leader {
                 // If the worker dies, its topics go to several others.
                 *slot = *slots_of[load.worker][slot_of(&topic, slots_of[load.worker].len())];
                 next.moving.entry(topic.clone()).or_default().insert(partition);
+            }
+            if load.is_isolated != holds(&was_isolated, &topic, partition) {
+                let watch =
+                    self.watches.entry(topic.clone()).or_default().entry(partition).or_default();
+                watch.note_isolation(load.is_isolated, now);
             }
             if load.is_isolated {
                 next.isolated.entry(topic).or_default().insert(partition);

@@ -8,27 +8,32 @@ mod planner;
 mod share;
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult};
+use futures::FutureExt;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::Serialize;
 
 use self::leader::Leader;
-use self::messages::{PLANS, REPORTS, Reading, Report, decode, encode};
+use self::messages::{PLANS, Plan, REPORTS, Reading, Report, decode, encode};
+use self::share::Metered;
 pub(super) use self::share::Share;
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::BROKER_TIME;
-use crate::component::Result;
 use crate::component::source::{GroupEvent, Listener};
+use crate::component::{Error, Result, panic_error};
 use crate::scheduler::Outage;
 
 const TICK: Duration = Duration::from_millis(250);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 const LIST_EVERY: Duration = Duration::from_secs(5);
+/// The last messages among the plans may be another program's.
+const LOOK_BACK: i64 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Balance {
@@ -45,6 +50,13 @@ pub(super) async fn serve(
     events: Listener,
 ) {
     share.listen(events.clone());
+    let ended = AssertUnwindSafe(keep_balance(cluster, balance, share)).catch_unwind().await;
+    events(GroupEvent::Failed(
+        ended.unwrap_or_else(|panic| Error::fatal(format!("balancing {}", panic_error(panic)))),
+    ));
+}
+
+async fn keep_balance(cluster: Arc<Cluster>, balance: Balance, share: Arc<Share>) -> Error {
     let (outage, mut balancer) = (Outage::new("balancing by load"), None);
     loop {
         let result = match &mut balancer {
@@ -53,11 +65,29 @@ pub(super) async fn serve(
         };
         match result {
             Ok(()) => outage.end(),
-            Err(error) if error.is_unavailable() => outage.note(&error),
-            Err(error) => return events(GroupEvent::Failed(error)),
+            Err(error) if error.is_unavailable() => {
+                outage.note(&error);
+                // The topic may have been deleted.
+                drop(create_topic(&cluster, balance.slots).await);
+            }
+            Err(error) => return error,
         }
         tokio::time::sleep(TICK).await;
     }
+}
+
+/// It is limited by size and not by age, so the newest plan outlasts any stop.
+async fn create_topic(cluster: &Cluster, slots: i32) -> Result<String> {
+    let topic = cluster.needs.slot_topic(cluster.settings.group.as_deref());
+    let config = [
+        BROKER_TIME,
+        ("cleanup.policy", "delete"),
+        ("retention.ms", "-1"),
+        ("retention.bytes", "67108864"),
+        ("segment.bytes", "16777216"),
+    ];
+    cluster.create(&topic, slots, &config).await?;
+    cluster.grow(&topic, slots).await.map(|()| topic)
 }
 
 struct Balancer {
@@ -72,6 +102,10 @@ struct Balancer {
     report: Report,
     /// Whether the newest plan has been read, or it is known that there is none.
     has_read_plans: bool,
+    /// Until then, the last plan that was read.
+    newest: Option<Plan>,
+    /// Retention has passed its reader.
+    is_lost: bool,
     lead: Option<Lead>,
 }
 
@@ -86,15 +120,7 @@ struct Lead {
 
 impl Balancer {
     async fn join(cluster: &Arc<Cluster>, balance: Balance, share: &Arc<Share>) -> Result<Self> {
-        let topic = cluster.needs.slot_topic();
-        let config = [
-            BROKER_TIME,
-            ("cleanup.policy", "delete"),
-            ("retention.ms", "3600000"),
-            ("segment.ms", "3600000"),
-        ];
-        cluster.create(&topic, balance.slots, &config).await?;
-        cluster.grow(&topic, balance.slots).await?;
+        let topic = create_topic(cluster, balance.slots).await?;
         let config = [("fetch.wait.max.ms", "250".to_owned())];
         let balancer = Self {
             reader: Detached::new(cluster.consumer(&config)?),
@@ -105,6 +131,8 @@ impl Balancer {
             share: share.clone(),
             began: Instant::now(),
             has_read_plans: false,
+            newest: None,
+            is_lost: false,
             lead: None,
             balance,
             topic,
@@ -119,7 +147,7 @@ impl Balancer {
         Ok(balancer)
     }
 
-    /// Begins to read a partition at its newest message, or stops.
+    /// Begins to read a partition at its newest messages, or stops.
     async fn watch(&self, partition: i32, is_wanted: bool) -> Result<()> {
         let (reader, topic) = (Arc::clone(&self.reader), self.topic.clone());
         let change = move || -> KafkaResult<()> {
@@ -130,7 +158,9 @@ impl Balancer {
             }
             if is_wanted {
                 let (low, high) = reader.fetch_watermarks(&topic, partition, DEADLINE)?;
-                list.set_all_offsets(Offset::Offset(low.max(high - 1)))?;
+                list.set_all_offsets(Offset::Offset(
+                    low.max(high - if partition == PLANS { LOOK_BACK } else { 1 }),
+                ))?;
                 reader.incremental_assign(&list)?;
             }
             Ok(())
@@ -150,26 +180,21 @@ impl Balancer {
             };
         }
         let is_due = now >= Duration::from_millis(self.report.at_ms) + REPORT_EVERY;
+        let mut reported = Ok(0);
         if is_due || (&slots, follows) != (&self.report.slots, self.report.follows) {
             (self.report.slots, self.report.follows, self.report.at_ms) =
                 (slots, follows, now.as_millis() as u64);
-            self.send(
-                REPORTS,
-                &Report { partitions: self.measure().await?, ..self.report.clone() },
-            )
-            .await?;
+            reported = self
+                .send(REPORTS, &Report { partitions: self.measure().await, ..self.report.clone() })
+                .await;
         }
-        self.lead().await
+        self.lead().await.and(reported.map(drop))
     }
 
     async fn take_lead(&self) -> Result<Lead> {
-        let slots = self
-            .cluster
-            .describe(&self.topic)
-            .await?
-            .map_or(self.balance.slots, |info| info.partitions);
         self.watch(REPORTS, true).await?;
-        let leader = Leader::new(slots, self.balance.isolate_after, self.began.elapsed());
+        let leader =
+            Leader::new(self.balance.slots, self.balance.isolate_after, self.began.elapsed());
         Ok(Lead {
             leader,
             topics: BTreeMap::new(),
@@ -180,20 +205,19 @@ impl Balancer {
     }
 
     async fn read(&mut self) -> Result<()> {
-        let mut is_lost = false;
         while let Some(polled) = self.reader.poll(Duration::ZERO) {
             match polled {
                 Ok(message) if message.partition() == PLANS => {
-                    decode(message.payload().unwrap_or_default())?
-                        .into_iter()
-                        .for_each(|plan| self.share.follow(plan));
+                    self.newest =
+                        decode(message.payload().unwrap_or_default())?.or(self.newest.take());
                     self.lead.iter_mut().for_each(|lead| {
                         _ = lead.awaited.take_if(|offset| *offset <= message.offset())
                     });
                 }
+                // A worker whose reports cannot be read keeps what it has.
                 Ok(message) => {
-                    if let (Some(lead), Some(report)) =
-                        (&mut self.lead, decode(message.payload().unwrap_or_default())?)
+                    if let (Some(lead), Ok(Some(report))) =
+                        (&mut self.lead, decode(message.payload().unwrap_or_default()))
                     {
                         lead.leader.hear(report, self.began.elapsed());
                     }
@@ -202,42 +226,40 @@ impl Balancer {
                     self.has_read_plans |= partition == PLANS
                 }
                 Err(error) => {
-                    is_lost |= error.rdkafka_error_code()
-                        == Some(rdkafka::error::RDKafkaErrorCode::AutoOffsetReset)
+                    self.is_lost |=
+                        error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset)
                 }
             }
         }
-        // Retention has passed a reader that slept.
-        if is_lost {
+        if let Some(plan) = self.newest.take_if(|_| self.has_read_plans) {
+            self.share.follow(plan);
+        }
+        if self.is_lost {
             (self.lead, self.has_read_plans) = (None, false);
             self.watch(PLANS, true).await?;
+            self.is_lost = false;
         }
         Ok(())
     }
 
-    async fn measure(&self) -> Result<BTreeMap<String, BTreeMap<i32, Reading>>> {
+    /// It leaves out what it cannot find: without a report, the leader would wait for this worker's slots.
+    async fn measure(&self) -> Readings {
         let meters = self.share.read_meters();
         let measure = move |member: &BaseConsumer<_>| {
-            let (mut list, mut all) =
-                (TopicPartitionList::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
-            meters.iter().try_for_each(|(topic, partition, ..)| {
-                list.add_partition_offset(topic, *partition, Offset::End)
-            })?;
-            let ends =
-                if meters.is_empty() { list } else { member.offsets_for_times(list, DEADLINE)? };
-            for (found, (topic, partition, position, size)) in ends.elements().iter().zip(meters) {
-                if let Offset::Offset(end) = found.offset() {
-                    all.entry(topic.to_string())
-                        .or_default()
-                        .insert(partition, Reading { position, end, size });
+            let mut all = Readings::new();
+            // One topic that is denied or has no leader fails the whole request.
+            if find_ends(member, &meters, &mut all).is_err() {
+                let began = Instant::now();
+                for topic in meters
+                    .chunk_by(|a, b| a.0 == b.0)
+                    .take_while(|_| began.elapsed() < 2 * REPORT_EVERY)
+                {
+                    drop(find_ends(member, topic, &mut all));
                 }
             }
-            Ok(all)
+            if all.is_empty() { Err(KafkaError::Canceled) } else { Ok(all) }
         };
-        // Without its report, the leader would wait for this worker's slots.
-        let measured = self.cluster.ask("finding the ends of the partitions", measure).await;
-        measured
-            .or_else(|error| if error.is_unavailable() { Ok(BTreeMap::new()) } else { Err(error) })
+        self.cluster.ask("finding the ends of the partitions", measure).await.unwrap_or_default()
     }
 
     async fn lead(&mut self) -> Result<()> {
@@ -252,6 +274,11 @@ impl Balancer {
         };
         let Some(lead) = self.lead.as_mut().filter(is_ready) else { return Ok(()) };
         if lead.listed.is_none_or(|listed| listed.elapsed() >= LIST_EVERY) {
+            // A newer worker may have added some.
+            self.cluster
+                .describe(&self.topic)
+                .await?
+                .inspect(|info| lead.leader.slots = info.partitions.max(1));
             (lead.topics, lead.listed) =
                 (self.cluster.partition_counts().await?, Some(Instant::now()));
         }
@@ -272,4 +299,27 @@ impl Balancer {
             self.cluster.explain(&format!("writing to `{}`", self.topic), &error)
         })
     }
+}
+
+type Readings = BTreeMap<String, BTreeMap<i32, Reading>>;
+
+fn find_ends(
+    member: &BaseConsumer<impl ConsumerContext>,
+    meters: &[Metered],
+    all: &mut Readings,
+) -> KafkaResult<()> {
+    let mut list = TopicPartitionList::new();
+    meters.iter().try_for_each(|(topic, partition, ..)| {
+        list.add_partition_offset(topic, *partition, Offset::End)
+    })?;
+    let ends =
+        if meters.is_empty() { list } else { member.offsets_for_times(list, REPORT_EVERY)? };
+    for (found, &(ref topic, partition, position, size)) in ends.elements().iter().zip(meters) {
+        if let Offset::Offset(end) = found.offset() {
+            all.entry(topic.to_string())
+                .or_default()
+                .insert(partition, Reading { position, end, size });
+        }
+    }
+    Ok(())
 }

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::messages::{Plan, holds};
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::{Assignment, GroupEvent, Listener, PlanStatus, Release};
+use crate::connectors::kafka::settings::Settings;
 
-#[derive(Default)]
-pub(in crate::connectors::kafka) struct Share(Mutex<State>);
+pub(in crate::connectors::kafka) struct Share(Mutex<State>, Settings);
 
 #[derive(Default)]
 struct State {
@@ -35,6 +35,10 @@ struct Meter {
 pub(super) type Metered = (Arc<str>, i32, i64, Option<u64>);
 
 impl Share {
+    pub fn new(settings: Settings) -> Self {
+        Self(Mutex::default(), settings)
+    }
+
     pub(super) fn listen(&self, listener: Listener) {
         self.0.lock().listener = Some(listener);
     }
@@ -46,11 +50,11 @@ impl Share {
         match event {
             GroupEvent::Assigned(assignment, release) => {
                 state.slots = slots(assignment);
-                state.update(Some(release));
+                state.update(Some(release), &self.1);
             }
             GroupEvent::Lost(assignment) => {
                 state.slots = slots(assignment);
-                state.update(None);
+                state.update(None, &self.1);
             }
             other => state.tell(other),
         }
@@ -62,7 +66,7 @@ impl Share {
             tracing::info!("plan {}: {}", plan.number, plan.reason);
         }
         state.plan = Some(plan.into());
-        state.update(Some(Arc::new(())));
+        state.update(Some(Arc::new(())), &self.1);
     }
 
     pub(super) fn plan(&self) -> Option<Arc<Plan>> {
@@ -125,9 +129,11 @@ impl State {
     }
 
     /// Without a `release`, others may be reading already.
-    fn update(&mut self, release: Option<Release>) {
+    fn update(&mut self, release: Option<Release>, settings: &Settings) {
         let (Some(slots), Some(plan)) = (&self.slots, &self.plan) else { return };
         let before = std::mem::replace(&mut self.held, plan.share_of(slots));
+        // During an update, the plan may be of a worker that reads other topics.
+        self.held.retain(|topic, _| settings.reads(topic));
         let isolated = plan
             .isolated
             .iter()

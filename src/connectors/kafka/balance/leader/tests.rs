@@ -6,11 +6,13 @@ use crate::scheduler::seeded::seeds;
 
 const SLOTS: i32 = 8;
 
-/// Workers that follow each plan at once, and keep up.
+/// Workers that follow each plan at once.
 struct Crew {
     leader: Leader,
     plan: Option<Plan>,
     ends: Vec<i64>,
+    /// How far partition 0 is behind.
+    behind: i64,
     seconds: u64,
 }
 
@@ -20,6 +22,7 @@ impl Crew {
             leader: Leader::new(SLOTS, Duration::from_secs(60), Duration::ZERO),
             plan: None,
             ends: vec![0; partitions],
+            behind: 0,
             seconds: 0,
         }
     }
@@ -50,7 +53,7 @@ impl Crew {
                     (
                         p,
                         Reading {
-                            position: self.ends[p as usize],
+                            position: self.ends[p as usize] - if p == 0 { self.behind } else { 0 },
                             end: self.ends[p as usize],
                             size: Some(100),
                         },
@@ -123,4 +126,40 @@ fn a_plan_of_version_1_is_read_and_a_newer_one_refused() {
             .to_string()
             .contains("newer program")
     );
+}
+
+impl Crew {
+    /// Partition 0 reads so many of its 200 messages each time. Gives whether it was ever isolated, and is now.
+    fn read_slowly(&mut self, seconds: u64, read: i64) -> (bool, bool) {
+        let states = Vec::from_iter((0..seconds / 2).map(|_| {
+            self.behind = (self.behind + 200 - read).max(0);
+            self.run(2, 4, |_| 100);
+            self.plan.as_ref().is_some_and(|plan| !plan.isolated.is_empty())
+        }));
+        (states.contains(&true), states.last() == Some(&true))
+    }
+}
+
+#[test]
+fn a_partition_that_stands_still_is_not_isolated_and_one_that_relapses_stays_longer() {
+    let mut crew = Crew::new(16);
+    crew.read_slowly(100, 200);
+    assert_eq!(crew.read_slowly(600, 0), (false, false));
+    crew.read_slowly(2, i32::MAX.into());
+    for stays in [false, true] {
+        assert_eq!(crew.read_slowly(200, 50), (true, true));
+        assert_eq!(crew.read_slowly(60, i32::MAX.into()).1, stays);
+    }
+    assert!(!crew.read_slowly(600, 200).1);
+}
+
+#[test]
+fn slots_that_the_leader_does_not_know_and_a_topic_without_partitions_move_nothing() {
+    let mut crew = Crew::new(8);
+    crew.run(60, 2, |_| 100);
+    let now = Duration::from_secs(crew.seconds);
+    crew.leader
+        .hear(Report { worker: "new".into(), slots: [SLOTS].into(), ..Report::default() }, now);
+    assert_eq!(crew.leader.decide(crew.plan.as_ref(), &[("in".to_owned(), 0)].into(), now), None);
+    assert_eq!(crew.leader.workers.len(), 2);
 }
