@@ -3,24 +3,14 @@
 use serde::Serialize;
 
 use crate::{
-    Bolt, CassandraBolt, CheckAvro, CheckJson, Condition, Config, Dedup, Error, FieldPath,
-    FileBolt, Json, KafkaSpout, Message, Record, Repartition, Result, Section, Shape, Stream,
-    Topology,
+    Bolt, CheckAvro, CheckJson, Condition, Config, Dedup, Destination, Error, FieldPath, FileBolt,
+    Json, KafkaBolt, KafkaSpout, LiveBolt, Message, Record, Repartition, RestBolt, Result, Section,
+    Shape, SqlBolt, Stream, Topology,
 };
 
-const KEYS: [&str; 11] = [
-    "name",
-    "kafka",
-    "parse",
-    "filter",
-    "dedup",
-    "shape",
-    "cassandra",
-    "files",
-    "dead_letters",
-    "local",
-    "worker",
-];
+const STEPS: [&str; 5] = ["expire", "parse", "filter", "dedup", "shape"];
+const SINKS: [&str; 6] = ["cassandra", "files", "kafka_out", "rest", "sql", "live"];
+const OTHERS: [&str; 6] = ["name", "kafka", "listen", "dead_letters", "local", "worker"];
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -29,13 +19,27 @@ enum Format {
     Avro,
 }
 
-/// Kafka, parse, an optional filter, dedup and shape, and any number of Cassandra and file sinks.
+/// Kafka, an optional expiry, parse, an optional filter, dedup and shape, and any number of sinks.
+/// A file with `[[listen]]` and nothing of that gives the topology of `topology listen`.
 pub fn ingest(config: &Config) -> Result<Topology> {
     let root = config.root();
-    root.allow(&KEYS)?;
+    root.allow(&[&OTHERS[..], &STEPS, &SINKS].concat())?;
+    let count = |names: &[&str]| {
+        names.iter().map(|name| Ok(config.sections(name)?.len())).sum::<Result<usize>>()
+    };
+    if count(&["listen"])? > 0 && count(&STEPS)? + count(&SINKS)? == 0 {
+        return crate::listen::listen(config);
+    }
     let topology =
         Topology::builder(root.text("name")?.ok_or_else(|| root.missing("name", "\"clicks\""))?);
-    let messages = topology.spout("kafka", KafkaSpout::new(config.section("kafka")?));
+    let mut messages = topology.spout("kafka", KafkaSpout::new(config.section("kafka")?));
+    if let Some(expire) = config.optional_section("expire")? {
+        expire.allow(&["after"])?;
+        messages = messages.expire(
+            "expire",
+            expire.duration("after")?.ok_or_else(|| expire.missing("after", "\"1h\""))?,
+        );
+    }
     let parse = config.optional_section("parse")?;
     match parse.as_ref().map_or(Ok(Format::Json), read_format)? {
         Format::Text => {
@@ -68,8 +72,9 @@ struct Rest<T> {
     filter: Option<Condition>,
     dedup: Option<Distinct<T>>,
     shape: Option<Shape>,
-    tables: Vec<Route<CassandraBolt>>,
-    files: Vec<Route<FileBolt>>,
+    routes: Vec<Route<T>>,
+    /// Those that name folders.
+    folder_fields: Vec<FieldPath>,
 }
 
 struct Distinct<T> {
@@ -79,10 +84,13 @@ struct Distinct<T> {
     repartition: Option<Repartition<T>>,
 }
 
-struct Route<S> {
+type Attach<T> = Box<dyn FnOnce(&str, Stream<'_, T>)>;
+
+struct Route<T> {
     name: String,
     when: Option<Condition>,
-    sink: S,
+    deletes: bool,
+    attach: Attach<T>,
 }
 
 impl<T: Serialize + Clone + Record> Rest<T>
@@ -90,34 +98,45 @@ where
     Shape: Bolt<T, Out = T>,
 {
     fn read(config: &Config) -> Result<Self> {
-        let rest = Self {
+        let mut rest = Self {
             filter: config.optional_section("filter")?.map(read_filter).transpose()?,
             dedup: config.optional_section("dedup")?.map(read_dedup).transpose()?,
             shape: config.optional_section("shape")?.map(Shape::new).transpose()?,
-            tables: routes(config.sections("cassandra")?, "cassandra", CassandraBolt::new)?,
-            files: routes(config.sections("files")?, "files", FileBolt::new)?,
+            routes: Vec::new(),
+            folder_fields: Vec::new(),
         };
-        if rest.tables.is_empty() && rest.files.is_empty() {
-            return Err(config
-                .root()
-                .error("files", "is missing; add a `[files]` or a `[cassandra]` section"));
+        let (kafka, Self { routes: all, folder_fields, .. }) =
+            (config.section("kafka")?, &mut rest);
+        #[cfg(feature = "cassandra")]
+        all.extend(routes(config, "cassandra", crate::CassandraBolt::new)?);
+        crate::connectors::needs_feature(
+            "cassandra",
+            cfg!(feature = "cassandra") || config.sections("cassandra")?.is_empty(),
+        )
+        .map_err(|why| config.root().error("cassandra", format!("cannot be used; {why}")))?;
+        all.extend(routes(config, "files", |section| {
+            let files = FileBolt::new(section);
+            folder_fields.extend(files.fields().cloned());
+            files
+        })?);
+        all.extend(routes(config, "kafka_out", |section| KafkaBolt::beside(&kafka, section))?);
+        all.extend(routes(config, "rest", RestBolt::new)?);
+        all.extend(routes(config, "sql", SqlBolt::new)?);
+        all.extend(routes(config, "live", LiveBolt::new)?);
+        if rest.routes.is_empty() {
+            return Err(config.root().error(
+                "files",
+                "is missing; add a `[files]` or a `[cassandra]` section, or another sink",
+            ));
         }
-        let whens = rest
-            .tables
-            .iter()
-            .map(|route| &route.when)
-            .chain(rest.files.iter().map(|route| &route.when));
-        if let Some(shape) = &rest.shape {
-            whens.flatten().try_for_each(|when| shape.check_before(when))?;
-        }
-        for (section, route) in config.sections("cassandra")?.iter().zip(&rest.tables) {
-            let deletes = section
-                .text("on_tombstone")?
-                .is_some_and(|word| word.eq_ignore_ascii_case("delete"));
-            if deletes && (rest.filter.is_some() || rest.shape.is_some() || route.when.is_some()) {
+        for Route { name, when, deletes, .. } in &rest.routes {
+            rest.shape
+                .as_ref()
+                .zip(when.as_ref())
+                .map_or(Ok(()), |(shape, when)| shape.check_before(when))?;
+            if *deletes && (rest.filter.is_some() || rest.shape.is_some() || when.is_some()) {
                 tracing::warn!(
-                    "tombstones pass no filter, shape or `when`: each deletes in `{}` by its key as it came",
-                    route.name
+                    "tombstones pass no filter, shape or `when`: each deletes in `{name}` by its key as it came"
                 );
             }
         }
@@ -127,7 +146,7 @@ where
     /// Those that are worth finding while a record is checked.
     fn fields(&self) -> impl Iterator<Item = &FieldPath> {
         let keys = self.dedup.iter().flat_map(|dedup| &dedup.keys);
-        keys.chain(self.files.iter().flat_map(|route| route.sink.fields()))
+        keys.chain(&self.folder_fields)
     }
 
     fn attach<'a>(
@@ -145,11 +164,8 @@ where
         if let Some(shape) = self.shape {
             records = records.bolt("shape", move || shape.clone());
         }
-        for Route { name, when, sink } in self.tables {
-            pass(records, &format!("{name}-when"), when).sink(&name, sink);
-        }
-        for Route { name, when, sink } in self.files {
-            pass(records, &format!("{name}-when"), when).sink(&name, sink);
+        for Route { name, when, attach, .. } in self.routes {
+            attach(&name, pass(records, &format!("{name}-when"), when));
         }
     }
 }
@@ -213,15 +229,24 @@ fn read_dedup<T: Serialize + Record>(section: Section) -> Result<Distinct<T>> {
 }
 
 /// A lone sink is named after its section. Several need names of their own.
-fn routes<S>(sections: Vec<Section>, kind: &str, sink: fn(Section) -> S) -> Result<Vec<Route<S>>> {
+fn routes<T: Record, S: Destination<T, Which> + 'static, Which>(
+    config: &Config,
+    kind: &str,
+    mut sink: impl FnMut(Section) -> S,
+) -> Result<Vec<Route<T>>> {
+    let sections = config.sections(kind)?;
     let is_alone = sections.len() == 1;
     let route = |section: Section| {
         let name = section.text("name")?.or(is_alone.then_some(kind)).map(str::to_owned);
         let name = name.ok_or_else(|| section.missing("name", "\"archive\""))?;
+        let deletes =
+            section.text("on_tombstone")?.is_some_and(|word| word.eq_ignore_ascii_case("delete"));
+        let (when, sink) = (Condition::read(&section, "when")?, sink(section.without("when")));
         Ok(Route {
             name,
-            when: Condition::read(&section, "when")?,
-            sink: sink(section.without("when")),
+            when,
+            deletes,
+            attach: Box::new(move |name, records| records.sink(name, sink)),
         })
     };
     sections.into_iter().map(route).collect()

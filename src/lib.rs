@@ -32,6 +32,20 @@
 //! the engine should do, and [`test`](mod@test) runs a topology with no servers.
 
 #![warn(missing_docs)]
+// Connectors share their helpers.
+#![cfg_attr(
+    not(all(
+        feature = "cassandra",
+        feature = "hdfs",
+        feature = "s3",
+        feature = "parquet",
+        feature = "postgres",
+        feature = "mysql",
+        feature = "ftp",
+        feature = "sftp"
+    )),
+    allow(unused)
+)]
 
 mod admin;
 mod avro;
@@ -46,6 +60,7 @@ mod fuzz;
 mod ingest;
 mod json;
 mod ledger;
+mod listen;
 mod local;
 mod runtime;
 mod scheduler;
@@ -56,21 +71,28 @@ mod tracking;
 mod ui;
 
 pub use avro::Avro;
-pub use bolts::{CheckJson, Condition, Dedup, ParseJson, ParseText, Repartition, Shape};
-pub use cli::{main, topology_main};
+pub use bolts::{
+    CheckJson, Condition, Dedup, Join, ParseJson, ParseText, Repartition, Shape, Total, Totals,
+    Window, Windowed, Windowing,
+};
+pub use cli::{main, main_with_settings, topology_main};
 pub use component::{
     AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,
-    FlushReason, Gauge, ManualBolt, Message, NewMessage, Output, QueueSpout, Record, Result, Sink,
-    SinkOptions, Spout, Tuple, Unacked,
+    FlushReason, Gauge, ManualBolt, Message, NewMessage, Notebook, Output, QueueSpout, Record,
+    Result, Sink, SinkOptions, Spout, SpoutOptions, Tuple, Unacked,
 };
 pub use config::{Config, Section};
+#[cfg(feature = "cassandra")]
 pub use connectors::cassandra::CassandraBolt;
 pub use connectors::files::FileBolt;
-pub use connectors::kafka::KafkaSpout;
+pub use connectors::http::{Drpc, HttpSpout, LiveBolt, RestBolt};
+pub use connectors::kafka::{KafkaBolt, KafkaSpout};
+pub use connectors::lines::{LogSpout, UploadSpout};
 pub use connectors::registry::{CheckAvro, ParseAvro};
+pub use connectors::sql::SqlBolt;
 pub use ingest::ingest;
 pub use json::{FieldPath, Json};
-pub use state::{State, StatefulBolt};
+pub use state::{State, StatefulBolt, Storable};
 pub use topology::{
     Builder, ByPartition, Destination, Grouped, IntoSpout, KeepsPartitions, Stream, Topology,
 };
@@ -109,3 +131,7 @@ pub mod test {
 
 #[doc = include_str!("../docs/guide.md")]
 pub mod guide {}
+
+#[doc = include_str!("../docs/computing.md")]
+#[cfg(doctest)]
+mod computing {}

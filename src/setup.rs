@@ -1,6 +1,6 @@
 //! From a settings file to a topology and the options of its worker.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -45,17 +45,10 @@ impl Default for Operations {
     }
 }
 
-/// A port alone is on loopback.
-pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-    let local = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    local.or(text.parse()).map_err(|_| "write an address and a port, such as \"127.0.0.1:9100\"")
-}
-
 impl Operations {
     fn read(worker: &Section) -> Result<Self> {
         Ok(Self {
-            http: worker.parse("http", listen_address)?,
+            http: worker.parse("http", units::listen_address)?,
             logs_json: Self::logs_json(worker)?,
             log_size: worker.size("log_size")?.unwrap_or(Self::default().log_size),
         })
@@ -98,6 +91,8 @@ impl Setup {
                 "message_timeout",
                 "max_retries",
                 "max_message_size",
+                "max_rate",
+                "priority",
                 "storage",
                 "http",
                 "log",
@@ -117,6 +112,8 @@ impl Setup {
             let largest = worker.size("max_message_size")?;
             options.max_message_size =
                 largest.map_or(options.max_message_size, |size| size as usize);
+            options.max_rate = worker.number("max_rate", 1..=1_000_000_000)?;
+            options.priority = worker.list("priority", units::pattern)?.unwrap_or_default();
             let retries = worker.number("max_retries", 0..=1_000_000_000)?;
             options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
         }

@@ -1,46 +1,44 @@
-//! Counts words: `cargo run --example word_count -- local --config topologies/word_count.toml`.
+//! Counts words exactly, over all partitions and workers: `cargo run --example word_count -- local`.
 
-use rainband::{Config, Emitter, FileBolt, KafkaSpout, ParseText, Result};
-use rainband::{State, StatefulBolt, Topology, Tuple};
+use rainband::{CassandraBolt, Config, KafkaSpout, ParseText, Result, Topology, Totals};
 
-struct Count;
+#[derive(serde::Serialize)]
+struct Row {
+    word: String,
+    count: i64,
+}
 
-impl StatefulBolt<String> for Count {
-    type Key = String;
-    type Value = u64;
-    type Out = (String, u64);
-
-    fn process(
-        &mut self,
-        word: Tuple<String>,
-        counts: &mut State<String, u64>,
-        out: &mut Emitter<Self::Out>,
-    ) -> Result<()> {
-        out.emit((word.to_string(), *counts.update(word.to_string(), |count| *count += 1)?));
-        Ok(())
-    }
+fn words(line: &str) -> Vec<String> {
+    let words =
+        line.split(|c: char| !c.is_alphanumeric() && c != '\'').map(|word| word.trim_matches('\''));
+    words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
 }
 
 fn word_count(config: &Config) -> Result<Topology> {
     let t = Topology::builder("word-count");
     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("text", ParseText::new)
-        .flat_map("split", |line| Vec::from_iter(line.split_whitespace().map(str::to_lowercase)))
-        .stateful("count", || Count)
-        .sink("files", FileBolt::new(config.section("files")?));
+        .flat_map("split", |line| words(line))
+        .totals("count", Totals::count(String::clone))
+        .map("row", |total| Row { word: total.key.clone(), count: total.total })
+        .sink("cassandra", CassandraBolt::new(config.section("cassandra")?));
     t.build()
 }
 
+const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/topologies/word_count.toml");
+
 fn main() -> std::process::ExitCode {
-    rainband::main(word_count)
+    rainband::main_with_settings(SETTINGS, word_count)
 }
 
 #[test]
 fn counts_go_on_after_a_crash() {
-    let test = rainband::test::Test::new(word_count).settings(include_str!("word_count.toml"));
-    let mut run = test.start();
-    run.send(0, "Rain and rain");
+    let mut run = rainband::test::Test::new(word_count).settings_file(SETTINGS).start();
+    run.send(0, "Rain, and rain");
     run.restart();
+    run.send(1, "rain");
     run.finish();
-    assert_eq!(run.lines("files"), [r#"["rain",1]"#, r#"["and",1]"#, r#"["rain",2]"#]);
+    let rows = [("and", 1), ("rain", 3)]
+        .map(|(word, count)| serde_json::json!({ "word": word, "count": count }));
+    assert_eq!(run.table::<serde_json::Value>("words.counts"), rows);
 }

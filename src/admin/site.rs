@@ -144,14 +144,20 @@ impl Site {
         Layout::new(&self.topology.name, topic)
     }
 
+    fn ledger_url(&self, topic: &str) -> Option<&str> {
+        self.topology
+            .ledger_url()
+            .filter(|_| !self.spout(topic).is_ok_and(|spout| self.topology.is_transient(spout)))
+    }
+
     /// `None` without a file sink.
     pub(super) fn history(&self, topic: &str) -> Result<Option<History>> {
-        let store = self.topology.ledger_url().map(|url| (self.open)(url)).transpose()?;
+        let store = self.ledger_url(topic).map(|url| (self.open)(url)).transpose()?;
         Ok(store.map(|store| History::new(store, self.layout(topic))))
     }
 
     pub(super) async fn ledger(&self, topic: &str) -> Result<Option<Ledger>> {
-        match self.topology.ledger_url() {
+        match self.ledger_url(topic) {
             Some(_) => self.ledger_at(self.layout(topic)).await.map(Some),
             None => Ok(None),
         }

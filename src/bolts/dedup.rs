@@ -15,7 +15,7 @@ use crate::state::seen::{BYTES_PER_KEY, Key, Seen};
 use crate::state::{Journal, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
-use crate::topology::{KeepsPartitions, Kind, StatefulNode, Stream};
+use crate::topology::{KeepsPartitions, Kind, Role, StatefulNode, Stream};
 
 const KEY: KeyOf = KeyOf("dedup");
 /// Keys have 32-bit serial numbers.
@@ -180,8 +180,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             stage: 0,
             max_keys,
             max_bytes: Some(max_keys as u64 * BYTES_PER_KEY),
-            is_dedup: true,
-            is_gate: false,
+            role: Role::Dedup,
         };
         self.add(name, Ok(Kind::Stateful(node)))
     }

@@ -17,7 +17,7 @@ use crate::state::marks::Marks;
 use crate::state::{Journal, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
-use crate::topology::{KeepsPartitions, Kind, StatefulNode, Stream, operator};
+use crate::topology::{KeepsPartitions, Kind, Role, StatefulNode, Stream, operator};
 
 const KEY: KeyOf = KeyOf("repartition");
 const MOST_PARTITIONS: u32 = 10_000;
@@ -156,8 +156,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             stage: 0,
             max_keys: 0,
             max_bytes: None,
-            is_dedup: false,
-            is_gate: true,
+            role: Role::Gate,
         };
         self.builder
             .add_hop(name, partitions as i32)

@@ -3,8 +3,12 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand};
 
 use super::admin::arguments as admin;
+use super::call::Call;
 use super::operations::{Operation, Submit};
 use crate::config::DEFAULT_FILE;
+
+/// Where a program has its settings, if not in the usual place.
+pub(super) static OWN_SETTINGS: std::sync::OnceLock<&str> = std::sync::OnceLock::new();
 
 /// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
 #[derive(Parser)]
@@ -22,6 +26,8 @@ pub(super) struct Arguments<C: Subcommand> {
 pub(super) enum Own {
     #[command(flatten)]
     For(Command<ConfigFlag>),
+    /// Call a DRPC function, and print its result
+    Call(Call),
     #[command(flatten)]
     Operate(Operation),
 }
@@ -33,6 +39,16 @@ pub(super) enum Tool {
     New(New),
     #[command(flatten)]
     For(Command<Target>),
+    /// Feed Kafka from the [[listen]] sections of a TOML file: HTTP, logs and uploads
+    Listen {
+        #[command(flatten)]
+        common: Common<Target>,
+        /// Stop when the logs and uploads that are there have been read
+        #[arg(long)]
+        until_end: bool,
+    },
+    /// Call a DRPC function, and print its result
+    Call(Call),
     #[command(flatten)]
     Operate(Operation),
 }
@@ -223,7 +239,7 @@ impl Locate for Target {
 #[derive(Args)]
 pub(super) struct ConfigFlag {
     /// The settings
-    #[arg(long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    #[arg(long, value_name = "FILE", default_value = OWN_SETTINGS.get().copied().unwrap_or(DEFAULT_FILE))]
     config: PathBuf,
 }
 

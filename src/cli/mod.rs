@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 mod arguments;
+mod call;
 mod deploy;
 mod drawing;
 mod forward;
@@ -33,8 +34,18 @@ use crate::topology::Topology;
 pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
     match Arguments::<Own>::parse().command {
         Own::For(command) => execute(&command, define),
+        Own::Call(call) => conclude(call.perform(), call.json),
         Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
     }
+}
+
+/// The same as [`main`], with another default for `--config`.
+pub fn main_with_settings(
+    path: &'static str,
+    define: impl Fn(&Config) -> Result<Topology>,
+) -> ExitCode {
+    arguments::OWN_SETTINGS.get_or_init(|| path);
+    main(define)
 }
 
 /// The `topology` program, which runs TOML files, and hands crates and binaries their commands.
@@ -43,6 +54,12 @@ pub fn topology_main() -> ExitCode {
     match Arguments::<Tool>::parse().command {
         Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
         Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+        Tool::Call(call) => conclude(call.perform(), call.json),
+        Tool::Listen { common, until_end } => {
+            let define =
+                |config: &Config| crate::listen::listen(config).inspect(|_| config.excuse_unread());
+            execute(&Command::Run { common, until_end, submitted: false, leash: None }, define)
+        }
         Tool::For(command) => match forward::unless_toml(&command) {
             Ok(()) => execute(&command, crate::ingest),
             failed => conclude(failed, command.common().json),

@@ -31,6 +31,7 @@ pub(super) async fn local(
 ) -> Result<()> {
     let out = out.unwrap_or_else(|| Path::new("out").join(&setup.topology.name));
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    crate::local::feed_listeners(&mut setup.topology);
     let needs_input = setup.topology.fed_spouts().next().is_some() || !input.files.is_empty();
     let messages = if needs_input { read_input(&setup, input)? } else { Vec::new() };
     // Before the last run's output is cleared away.

@@ -15,7 +15,7 @@ use crate::connectors::files;
 use crate::ledger::Layout;
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
-use crate::topology::{Kind, Topology};
+use crate::topology::{Kind, Role, Topology};
 
 #[derive(Serialize)]
 pub(super) struct Findings {
@@ -171,7 +171,10 @@ async fn check_store(store: &dyn Store, folder: &str) -> Result<()> {
 fn component(topology: &Topology, id: usize) -> Component {
     let node = &topology.nodes[id];
     let (guarantee, state) = match &node.kind {
-        Kind::Stateful(bolt) if bolt.is_gate => (Some("drops what was sent twice".into()), None),
+        Kind::Stateful(bolt) if bolt.role == Role::Gather => (None, None),
+        Kind::Stateful(bolt) if bolt.role == Role::Gate => {
+            (Some("drops what was sent twice".into()), None)
+        }
         Kind::Stateful(bolt) => (None, Some(bolt)),
         Kind::Repartition(_) => {
             let ticks = topology

@@ -35,6 +35,8 @@ pub(crate) struct Tick {
     pub node: usize,
     /// Counts the bolt's periods since the worker began. The last tick of a partition has none.
     pub number: Option<u64>,
+    /// Whether the partition was just found to have nothing more to read.
+    pub is_idle: bool,
     /// The write timestamp of the record before it.
     pub record_time: i64,
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::lineage::Step;
 use super::metrics::Metrics;
 use super::rerun::Rerun;
-use super::{Clock, Counter, Gauge};
+use super::{Clock, Counter, Gauge, Notebook};
 
 /// Where a component runs. Its `open` hook gets one, and may keep a clone.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Context {
     seat: Seat,
     /// Set in a replay.
     pub(crate) rerun: Option<Arc<dyn Rerun>>,
+    pub(crate) notebook: Option<Arc<Notebook>>,
 }
 
 struct Surroundings {
@@ -75,11 +76,11 @@ impl Context {
     pub(crate) fn new(topology: &str, metrics: Arc<Metrics>, mode: Mode, clock: Clock) -> Self {
         let (topology, warnings) = (topology.to_owned(), Mutex::default());
         let worker = Arc::new(Surroundings { topology, mode, clock, metrics, warnings });
-        Self { worker, seat: Seat::default(), rerun: None }
+        Self { worker, seat: Seat::default(), rerun: None, notebook: None }
     }
 
     pub(crate) fn seated(&self, seat: Seat) -> Self {
-        Self { worker: self.worker.clone(), seat, rerun: self.rerun.clone() }
+        Self { worker: self.worker.clone(), seat, rerun: self.rerun.clone(), notebook: None }
     }
 
     /// The name of the topology.
@@ -121,6 +122,11 @@ impl Context {
     /// The topology's gauge of this name.
     pub fn gauge(&self, name: &str) -> Gauge {
         self.worker.metrics.gauge(name)
+    }
+
+    /// A spout's own storage. Other components have none.
+    pub fn notebook(&self) -> Option<&Notebook> {
+        self.notebook.as_deref()
     }
 
     /// Whether servers may be contacted: not in local mode, in a test, or in `validate --offline`.

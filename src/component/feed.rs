@@ -1,7 +1,7 @@
 //! Admission: how a source's messages enter the engine, within a budget of memory.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
@@ -11,6 +11,7 @@ use super::Error;
 use super::batch::Block;
 use super::hop::{Carried, Origins, Timing};
 use super::message::{RawMessage, pack};
+use super::valve::Valve;
 
 /// Blocks of this size stay in the processor's cache from bolt to bolt.
 const BLOCK_COST: usize = 1 << 20;
@@ -74,6 +75,8 @@ pub(crate) struct Gate {
     /// All before it has left the lane.
     pub settled: AtomicI64,
     closed: AtomicBool,
+    /// With the rank of its topic.
+    valve: OnceLock<(Arc<Valve>, usize)>,
     source: AtomicWaker,
 }
 
@@ -86,8 +89,18 @@ impl Gate {
             position: AtomicI64::new(position),
             settled: AtomicI64::new(position),
             closed: AtomicBool::new(false),
+            valve: OnceLock::new(),
             source: AtomicWaker::new(),
         })
+    }
+
+    pub fn obey(self: &Arc<Self>, valve: &Arc<Valve>, rank: usize) {
+        valve.govern(Arc::downgrade(self));
+        self.valve.get_or_init(|| (valve.clone(), rank));
+    }
+
+    pub(super) fn wake(&self) {
+        self.source.wake();
     }
 
     /// Admits nothing more.
@@ -181,7 +194,17 @@ impl Feed {
     /// Whether a block may be admitted. If not, `waker` is woken when that may have changed.
     pub fn has_room(&self, waker: &Waker) -> bool {
         self.gate.source.register(waker);
+        self.is_welcome() && self.allowance() > 0
+    }
+
+    /// Whether it has room, or waits only for the limit on the rate, as all other feeds do.
+    pub fn is_welcome(&self) -> bool {
         !self.gate.is_full()
+            && self.gate.valve.get().is_none_or(|(valve, rank)| valve.admits(*rank))
+    }
+
+    fn allowance(&self) -> usize {
+        self.gate.valve.get().map_or(usize::MAX, |(valve, _)| valve.allowance())
     }
 
     /// Waits for room, or gives false once the feed is over.
@@ -204,6 +227,7 @@ impl Feed {
             return seen;
         }
         let due = &messages[..messages.partition_point(|message| message.offset() < self.until)];
+        let due = &due[..due.len().min(self.allowance().max(1))];
         let (limit, mut wanted) = (self.gate.block_cost(), 0);
         let fits = |size| {
             wanted += cost(size);
@@ -223,6 +247,7 @@ impl Feed {
             return messages.len();
         };
         let (count, charge) = (packed.len(), packed.iter().map(|m| cost(m.size())).sum());
+        self.gate.valve.get().inspect(|(valve, _)| valve.spend(count));
         self.send(packed, end, charge);
         count
     }

@@ -78,6 +78,12 @@ impl Message {
         self.write_timestamp
     }
 
+    /// Its record time, in milliseconds since the epoch: its timestamp, or if that is missing or over
+    /// an hour ahead, the time of the messages before it.
+    pub fn time(&self) -> i64 {
+        self.sound_timestamp().unwrap_or(self.write_timestamp / 1000)
+    }
+
     /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
     pub(crate) fn tick(
         bolt: &str,

@@ -100,13 +100,20 @@ pub struct SinkOptions {
     pub(crate) concurrency: u32,
     pub(crate) own_deadlines: bool,
     pub(crate) tombstones: bool,
+    pub(crate) needs_one_worker: bool,
     pub(crate) guarantee: String,
 }
 
 impl Default for SinkOptions {
     fn default() -> Self {
         let guarantee = "at least once".to_owned();
-        Self { concurrency: 512, own_deadlines: false, tombstones: false, guarantee }
+        Self {
+            concurrency: 512,
+            own_deadlines: false,
+            tombstones: false,
+            needs_one_worker: false,
+            guarantee,
+        }
     }
 }
 
@@ -125,6 +132,11 @@ impl SinkOptions {
     /// Asks for tombstones, through [`Sink::delete`].
     pub fn tombstones(self, wanted: bool) -> Self {
         Self { tombstones: wanted, ..self }
+    }
+
+    /// Says that it must get all tuples, so that `submit` refuses several workers.
+    pub fn one_worker(self) -> Self {
+        Self { needs_one_worker: true, ..self }
     }
 
     /// What `validate` prints as this sink's guarantee.

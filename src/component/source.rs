@@ -12,7 +12,7 @@ use super::feed::Feed;
 use super::hop::{self, HopLog};
 use super::message::OwnedMessage;
 use super::store::Store;
-use super::{AnySink, Context, Error, Result};
+use super::{AnySink, Context, Error, Result, SpoutOptions};
 
 /// A spout, as the builder keeps it.
 pub struct SpoutSpec {
@@ -47,11 +47,14 @@ pub(crate) enum OnGap {
 }
 
 /// What a spout's servers have to provide.
+#[derive(Default)]
 pub(crate) struct Needs {
     pub topology: String,
     pub dead_letter_topic: String,
     pub changelog: bool,
     pub has_hops: bool,
+    /// Whether its positions are worth nothing to another process.
+    pub is_transient: bool,
     /// The bytes that may be read ahead.
     pub prefetch: usize,
 }
@@ -100,6 +103,10 @@ pub(crate) trait Connector: Send + Sync {
     /// Whether it is the user's own code, which local mode and tests run as it is.
     fn is_own(&self) -> bool {
         false
+    }
+
+    fn spout_options(&self) -> SpoutOptions {
+        SpoutOptions::default()
     }
 
     /// Makes clients, without waiting for a server.
@@ -239,6 +246,11 @@ pub(crate) trait Source: Send + Sync {
 
     /// For a source with an open end: whether all that it has at present is committed.
     fn is_caught_up(&self, _partition: i32) -> bool {
+        false
+    }
+
+    /// The same for all that it has at present being read.
+    fn has_nothing_new(&self, _partition: i32) -> bool {
         false
     }
 

@@ -1,12 +1,12 @@
 //! Spouts of the user's own.
 
-use super::{Context, NewMessage, Result};
+use super::{Context, Error, NewMessage, Result};
 
 /// A source that can be read again from a position, as a log, a table or a file can. Files and
 /// state behind it are exactly once.
 ///
-/// Its name in the topology stands where Kafka has a topic. One worker reads all its partitions,
-/// and keeps its positions, state and dead letters under the setting `worker.storage`.
+/// Its name in the topology stands where Kafka has a topic. By [default](SpoutOptions) one worker reads
+/// all its partitions, and keeps its positions, state and dead letters under the setting `worker.storage`.
 ///
 /// ```
 /// use rainband::{NewMessage, Result, Spout};
@@ -38,6 +38,14 @@ pub trait Spout: Send + Sync + 'static {
     fn partitions(&self) -> u16 {
         1
     }
+
+    /// Where and how the engine runs it.
+    fn options(&self) -> SpoutOptions {
+        SpoutOptions::default()
+    }
+
+    /// Takes the place of a dead letter, if [`SpoutOptions::takes_rejects`] asks for that.
+    fn reject(&self, _partition: i32, _offset: i64, _error: &Error) {}
 
     /// Says that all before `offset` is done. Only a replay or a seek reads it again. Local mode never says so.
     fn commit(&self, _partition: i32, _offset: i64) -> impl Future<Output = Result<()>> + Send {
@@ -102,6 +110,11 @@ pub trait QueueSpout: Send + Sync + 'static {
     /// needs no help from the spout: the worker replays the message from memory.
     fn fail(&self, id: Self::Id) -> impl Future<Output = Result<()>> + Send;
 
+    /// Where and how the engine runs it.
+    fn options(&self) -> SpoutOptions {
+        SpoutOptions::default()
+    }
+
     /// Connects, before the first read. It is called again after an `unavailable` error.
     fn open(&mut self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
@@ -110,5 +123,48 @@ pub trait QueueSpout: Send + Sync + 'static {
     /// Is called when the worker stops in good order, after the last `ack` and `fail`.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
+    }
+}
+
+/// Where and how the engine runs a [`Spout`] or a [`QueueSpout`]. By default, its topology runs on
+/// one worker only.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct SpoutOptions {
+    pub(crate) placement: Placement,
+    pub(crate) needs_stand_in: bool,
+    pub(crate) takes_rejects: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Placement {
+    #[default]
+    OneWorker,
+    FailsOver,
+    EveryWorker,
+}
+
+impl SpoutOptions {
+    /// The topology may have many workers, and one at a time reads this spout. If that one is
+    /// silent for 10 seconds, another takes over. All open it, and all must see one `worker.storage`.
+    pub fn fails_over(self) -> Self {
+        Self { placement: Placement::FailsOver, ..self }
+    }
+
+    /// Each worker reads a spout of its own, as for requests that wait for an answer. No position
+    /// is stored, and a message is done as soon as its tuples are. If it feeds files or state, the
+    /// topology runs on one worker, and those files are published every second.
+    pub fn every_worker(self) -> Self {
+        Self { placement: Placement::EveryWorker, ..self }
+    }
+
+    /// Local mode and tests do not run it, but give it their input, as they do for Kafka.
+    pub fn stand_in(self, wanted: bool) -> Self {
+        Self { needs_stand_in: wanted, ..self }
+    }
+
+    /// Its rejected messages go to [`Spout::reject`], and are no dead letters. It is not for a queue.
+    pub fn takes_rejects(self) -> Self {
+        Self { takes_rejects: true, ..self }
     }
 }

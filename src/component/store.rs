@@ -41,6 +41,21 @@ pub(crate) trait Store: Send + Sync {
     /// The same with each file's size. A folder has none.
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>>;
 
+    /// The same with times of change, for a store that others upload to.
+    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
+        Ok(self
+            .list_sizes(folder)
+            .await?
+            .into_iter()
+            .map(|(name, size)| Listed { name, size, modified_ms: 0 })
+            .collect())
+    }
+
+    /// A file's size and time of change.
+    async fn stamp(&self, path: &str) -> Result<Option<(u64, i64)>> {
+        Ok(self.size(path).await?.map(|size| (size, 0)))
+    }
+
     /// Creates a small file, whole, durable and only if the name is free. Says whether it was.
     /// A crash may leave a file beside it, named with a dot and then the same name.
     async fn create(&self, path: &str, content: Bytes) -> Result<bool>;
@@ -79,6 +94,13 @@ impl dyn Store {
         }
         Ok(files)
     }
+}
+
+pub(crate) struct Listed {
+    pub name: String,
+    /// A folder has none.
+    pub size: Option<u64>,
+    pub modified_ms: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -89,6 +89,11 @@ impl Config {
         self.root.file()
     }
 
+    /// Says that the other sections are another topology's.
+    pub(crate) fn excuse_unread(&self) {
+        self.asked.lock().extend(self.root.keys().map(str::to_owned));
+    }
+
     /// The sections that nobody has asked for. One that is a slip for another is an error.
     pub(crate) fn unread_sections(&self) -> Result<Vec<String>> {
         let asked = self.asked.lock();
@@ -110,7 +115,10 @@ impl Config {
 
     /// A digest of the settings that shape the output. Secrets and addresses have no part in it.
     pub(crate) fn fingerprint(&self) -> String {
-        const IGNORED: [&str; 13] = [
+        const IGNORED: [&str; 16] = [
+            "headers",
+            "brokers",
+            "http",
             "registry",
             "kafka",
             "worker",
@@ -133,7 +141,7 @@ impl Config {
 
 /// Whether the value of a key with this name must never be shown.
 pub(crate) fn is_secret(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
+    let key = key.to_ascii_lowercase().replace('-', "_");
     let words = [
         "password",
         "secret",
@@ -143,6 +151,10 @@ pub(crate) fn is_secret(key: &str) -> bool {
         "key.pem",
         "oauthbearer",
         "customer_key",
+        "authorization",
+        "cookie",
+        "api_key",
+        "apikey",
     ];
     words.iter().any(|word| key.contains(word))
 }

@@ -61,6 +61,15 @@ impl Section {
         self
     }
 
+    /// The same section with only these keys.
+    #[must_use]
+    pub fn only(mut self, keys: &[&str]) -> Self {
+        if let Value::Table(table) = &mut self.node.value {
+            table.retain(|key, _| keys.contains(&key.as_str()));
+        }
+        self
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         matches!(self.node.value, Value::Table(_))
     }
@@ -69,6 +78,10 @@ impl Section {
     pub fn error(&self, key: &str, message: impl Display) -> Error {
         let origin = self.node(key).unwrap_or(&self.node).origin;
         located(&self.file, origin, format!("`{}` {message}", self.full_name(key)))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
 
     pub(crate) fn full_name(&self, key: &str) -> String {

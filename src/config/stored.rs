@@ -20,7 +20,7 @@ pub(crate) struct Stored {
 
 /// Narrower than what is never printed, since a mistake here refuses a harmless value.
 pub(super) fn holds_secret(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
+    let key = key.to_ascii_lowercase().replace('-', "_");
     let words = [
         "password",
         "passphrase",
@@ -30,11 +30,15 @@ pub(super) fn holds_secret(key: &str) -> bool {
         "key.pem",
         "oauthbearer.config",
         "customer_key",
+        "headers.authorization",
+        "headers.cookie",
     ];
     let is_place =
         ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
     let ends = ["token", "api_key", "apikey", "access_key", "private_key"];
+    let is_column = key.starts_with("columns.");
     !is_place
+        && !is_column
         && (words.iter().any(|word| key.contains(word))
             || ends.iter().any(|end| key.ends_with(end)))
 }

@@ -7,20 +7,39 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::component::{Error, Result};
 
-/// The content of a file as UTF-8, if it has a byte order mark; else as it is.
-pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let fail = |why: &dyn std::fmt::Display| Error::settings(format!("{}: {why}", path.display()));
-    let mut bytes = std::fs::read(path).map_err(|error| fail(&error))?;
+/// How a gzipped file begins.
+pub(crate) const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+/// As UTF-8 if it has a byte order mark; else as it is.
+pub(crate) fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     match Encoding::for_bom(&bytes) {
         Some((encoding, mark)) if encoding == UTF_8 => drop(bytes.drain(..mark)),
         Some((encoding, mark)) => {
             let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-            let broken = || fail(&format!("it is not valid {}; save it as UTF-8", encoding.name()));
+            let broken = || format!("it is not valid {}; save it as UTF-8", encoding.name());
             return text.map(|text| Cow::into_owned(text).into_bytes()).ok_or_else(broken);
         }
         None => {}
     }
     Ok(bytes)
+}
+
+/// Old Macs and some spreadsheets end lines with a carriage return alone.
+pub(crate) fn line_end(text: &[u8]) -> u8 {
+    if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' }
+}
+
+/// Those that are not blank, with their numbers from 1.
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let end = line_end(text);
+    let lines =
+        text.split(move |&byte| byte == end).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    (1..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty())
+}
+
+pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let content = std::fs::read(path).map_err(|error| error.to_string()).and_then(decode);
+    content.map_err(|why| Error::settings(format!("{}: {why}", path.display())))
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {

@@ -125,9 +125,9 @@ fn is_named(node: &Node, name: &str) -> bool {
     matches!(table.get("name"), Some(Node { value: Value::Text(text), .. }) if text == name)
 }
 
-/// What a setting is called. Under `properties` that is its whole path, quoted or not.
+/// What a setting is called. Under the tables whose keys users choose, that is its whole path, quoted or not.
 pub(super) fn inner_key(outer: &str, name: &str) -> String {
-    if outer.split('.').next() == Some("properties") {
+    if matches!(outer.split('.').next(), Some("properties" | "headers" | "columns")) {
         format!("{outer}.{name}")
     } else {
         name.to_owned()

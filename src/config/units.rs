@@ -1,5 +1,6 @@
 //! Parsers for the values of settings. Their errors complete "`key` is not valid: ...".
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use regex::Regex;
@@ -56,4 +57,11 @@ pub(crate) fn address(text: &str) -> Result<String, &'static str> {
         return Ok(text.trim().to_owned());
     }
     Err("write a host and a port, such as \"localhost:1234\"")
+}
+
+/// A port alone is on loopback.
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let local = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    local.or(text.parse()).map_err(|_| "write an address and a port, such as \"127.0.0.1:9100\"")
 }

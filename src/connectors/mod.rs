@@ -1,10 +1,23 @@
-//! Kafka, Cassandra, file systems, schema registries and users' own spouts, behind the engine's traits.
+//! Kafka, file systems, databases, HTTP and users' own spouts, behind the engine's traits.
 
+mod batched;
+#[cfg(feature = "cassandra")]
 pub(crate) mod cassandra;
 mod client_runtime;
 pub(crate) mod files;
+pub(crate) mod http;
 pub(crate) mod kafka;
+pub(crate) mod lines;
+pub(crate) mod outbox;
 pub(crate) mod own;
 pub(crate) mod registry;
+pub(crate) mod sql;
 mod tls;
 mod tls_failure;
+
+/// Fails unless `is_built`. The error goes on from the name of a setting.
+pub(crate) fn needs_feature(feature: &str, is_built: bool) -> Result<(), String> {
+    is_built
+        .then_some(())
+        .ok_or_else(|| format!("that needs a program built with the cargo feature `{feature}`"))
+}

@@ -7,6 +7,9 @@ use openssl::x509::X509;
 
 use crate::component::Result;
 use crate::config::Section;
+use openssl::error::ErrorStack;
+use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod};
+use openssl::x509::store::X509StoreBuilder;
 
 #[derive(Clone)]
 pub(super) struct Tls {
@@ -71,6 +74,30 @@ impl Tls {
             return Err(self.section.error("key", "is not that of `certificate`"));
         }
         Ok(Some(Identity { chain, key }))
+    }
+
+    pub fn connector(&self) -> Result<SslConnectorBuilder> {
+        let (authorities, identity) = (self.authorities()?, self.identity()?);
+        let build = || -> Result<_, ErrorStack> {
+            let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+            if let Some(authorities) = authorities {
+                let mut store = X509StoreBuilder::new()?;
+                authorities.into_iter().try_for_each(|authority| store.add_cert(authority))?;
+                builder.set_cert_store(store.build());
+            // The OpenSSL that is built in does not know where this system keeps its authorities.
+            } else if let Some(file) = openssl_probe::probe().cert_file {
+                builder.set_ca_file(file)?;
+            }
+            if let Some(Identity { mut chain, key }) = identity {
+                builder.set_certificate(&chain.remove(0))?;
+                chain.into_iter().try_for_each(|voucher| builder.add_extra_chain_cert(voucher))?;
+                builder.set_private_key(&key)?;
+            }
+            Ok(builder)
+        };
+        build().map_err(|error| {
+            self.section.error("certificate", format!("or `ca` cannot be used: {error}"))
+        })
     }
 
     /// There is at least one.

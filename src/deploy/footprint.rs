@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::{Error, Result, hop};
 use crate::setup::Setup;
+use crate::topology::Role;
 
 /// What stands for the topics of a spout that has a pattern.
 const ANY_TOPIC: &str = "*";
@@ -29,12 +30,18 @@ impl Footprint {
     pub fn of(setup: &Setup) -> Self {
         let topology = &setup.topology;
         let (mut groups, mut own_spouts) = (BTreeMap::new(), BTreeSet::new());
-        for connector in topology.spouts.iter().map(|(_, spout)| &spout.connector) {
+        let mut stores = false;
+        for (spout, connector) in
+            topology.spouts.iter().map(|(_, spout)| &spout.connector).enumerate()
+        {
+            stores |= connector.is_own()
+                && !(topology.is_transient(spout) && connector.spout_options().takes_rejects);
             let (group, any) =
                 (connector.group().unwrap_or(&topology.name), [ANY_TOPIC.to_owned()]);
             let topics =
                 Some(connector.topics()).filter(|topics| !topics.is_empty()).unwrap_or(&any);
             match connector.is_own() {
+                true if topology.is_transient(spout) => {}
                 true => own_spouts.extend(topics.iter().cloned()),
                 false => {
                     groups.extend(topics.iter().map(|topic| (topic.clone(), group.to_owned())))
@@ -49,12 +56,12 @@ impl Footprint {
         };
         let state = topology
             .stateful()
-            .filter(|(_, bolt)| !bolt.is_gate)
-            .map(|(id, bolt)| (place(id), bolt.is_dedup));
+            .filter(|(_, bolt)| matches!(bolt.role, Role::Keyed | Role::Dedup))
+            .map(|(id, bolt)| (place(id), bolt.role == Role::Dedup));
         Self {
             name: topology.name.clone(),
             ledger: topology.ledger_url().map(str::to_owned),
-            storage: (!own_spouts.is_empty()).then(|| setup.storage.clone()),
+            storage: stores.then(|| setup.storage.clone()),
             files: topology.file_sinks().map(|(_, spec)| spec.url.clone()).collect(),
             groups,
             own_spouts,

@@ -18,8 +18,11 @@ pub(crate) struct Target {
 }
 
 fn all() -> impl Iterator<Item = &'static Target> {
-    let connectors =
-        [crate::connectors::cassandra::fuzz::TARGETS, crate::connectors::files::fuzz::TARGETS];
+    let connectors = [
+        #[cfg(feature = "cassandra")]
+        crate::connectors::cassandra::fuzz::TARGETS,
+        crate::connectors::files::fuzz::TARGETS,
+    ];
     targets::TARGETS.iter().chain(connectors.into_iter().flatten())
 }
 

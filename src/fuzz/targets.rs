@@ -23,7 +23,7 @@ pub(super) const TARGETS: &[Target] = &[
     Target { name: "field", check: field, samples: &[b"a\\.b.1.c\n{\"a.b\":[0,{\"c\":\"x\"}]}", b"$header.h\n{}", b"$offset\n{}"] },
     Target { name: "time", check: time, samples: &[b"2031-03-10T01:30:00.5+02:00", b"2031-03-09 23:59:59 UTC", b"1930824000.25", b"2031-03-09"] },
     Target { name: "words", check: words, samples: &[b"1h 30m", b"128MiB", b"2.5%", b"[::1]:9092", b"clicks:0:100-199", b"in+3+0005+0009.avro"] },
-    Target { name: "settings", check: settings, samples: &[include_bytes!("../../topologies/word_count.toml"), SETTINGS] },
+    Target { name: "settings", check: settings, samples: &[b"[kafka]\ntopics = [\"in\"]\n[files]\nurl = \"file:///data\"\n[local]\ninput = \"in.txt\"", SETTINGS] },
     Target {
         name: "envelope",
         check: envelope,

@@ -1,3 +1,4 @@
+use base64::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -127,6 +128,23 @@ impl<'a> Value<'a> {
             Self::Integer(number) => Some(Cow::Owned(number.to_string())),
         }
     }
+
+    /// As binary: text is hexadecimal after `0x` and otherwise Base64, and an array has the numbers of the bytes.
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes.to_vec()),
+            Self::Json(field) if field.is_string() => blob_from_text(&field.text()?),
+            Self::Json(field) => serde_json::from_str(field.0).ok(),
+            Self::Integer(_) => None,
+        }
+    }
+}
+
+pub(crate) fn blob_from_text(text: &str) -> Option<Vec<u8>> {
+    let Some(digits) = text.strip_prefix("0x") else { return BASE64_STANDARD.decode(text).ok() };
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let byte = |pair: &[u8]| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8);
+    digits.as_bytes().chunks(2).map(byte).collect()
 }
 
 /// The start of it, for an error message.

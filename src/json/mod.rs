@@ -11,6 +11,8 @@ mod skim;
 pub(crate) mod time;
 
 pub(crate) use change::{Change, MASK, NAME_IS_TAKEN};
+#[cfg(feature = "cassandra")]
+pub(crate) use field::blob_from_text;
 pub(crate) use field::{Field, Value};
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;

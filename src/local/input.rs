@@ -38,20 +38,15 @@ impl Reader<'_> {
         let topic = self.topic.or(first.map(String::as_str)).or(stem);
         let topic: Arc<str> = topic.unwrap_or_default().into();
         let now = jiff::Timestamp::now().as_millisecond();
-        // Old Macs and some spreadsheets end lines with a carriage return alone.
-        let separator = if content.contains(&b'\n') { b'\n' } else { b'\r' };
         let mut messages = Vec::new();
-        for (number, line) in (1..).zip(content.split(|&byte| byte == separator)) {
-            if line.trim_ascii().is_empty() {
-                continue;
-            }
+        for (number, line) in text::lines(&content) {
             let fail = |why| Error::settings(format!("{}:{number}: {why}", path.display()));
             let mut message =
                 OwnedMessage { topic: topic.clone(), timestamp: Some(now), ..Default::default() };
             if self.envelope {
                 open_envelope(line, &mut message).map_err(fail)?;
             } else {
-                message.value = Some(content.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)));
+                message.value = Some(content.slice_ref(line));
             }
             if !spouts().any(|spout| spout.reads(&message.topic)) {
                 let topic = &message.topic;

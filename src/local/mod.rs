@@ -3,6 +3,7 @@
 mod broker;
 mod dead_letters;
 pub(crate) mod driver;
+mod fed;
 mod hop;
 pub(crate) mod input;
 pub(crate) mod memory_store;
@@ -20,6 +21,7 @@ use self::broker::{Broker, Member};
 pub use self::dead_letters::DeadLetter;
 use self::dead_letters::DeadLetters;
 pub(crate) use self::driver::stand_ins::acking;
+pub(crate) use self::fed::feed_listeners;
 use self::hop::LocalHop;
 use self::memory_store::MemoryStore;
 use self::network::Network;

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use crate::component::{Error, Result};
+use crate::connectors::outbox::SENT;
 
 pub(super) const FILES: &str = "files";
 pub(super) const DEAD_LETTERS: &str = "dead-letters.jsonl";
@@ -14,7 +15,7 @@ const MARKER: &str = ".rainband-local";
 
 /// Deletes the outputs of an earlier run, and nothing that anyone else put there.
 pub(super) fn prepare(out: &Path) -> Result<()> {
-    let outputs = [FILES, TABLES, DEAD_LETTERS].map(|name| out.join(name));
+    let outputs = [FILES, TABLES, SENT, DEAD_LETTERS].map(|name| out.join(name));
     let mut present = outputs.iter().filter(|path| path.symlink_metadata().is_ok()).peekable();
     if let Some(path) = present.peek().filter(|_| !out.join(MARKER).exists()) {
         return Err(Error::settings(format!(

@@ -75,6 +75,10 @@ impl Source for Pilot {
         self.source.abandon().await;
     }
 
+    fn has_nothing_new(&self, partition: i32) -> bool {
+        self.source.has_nothing_new(partition)
+    }
+
     fn read(&self, feed: Feed) {
         self.source.read(feed);
     }

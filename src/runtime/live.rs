@@ -115,7 +115,12 @@ impl Live {
         let meters = all.entry(topic.to_owned()).or_default();
         meters.retain(|p, meter| partitions.contains(p) && meter.lock().stopped.is_none());
         for &partition in partitions {
-            let new = PartitionMeter { reached: self.clock.now_ms(), ..PartitionMeter::default() };
+            let now_ms = self.clock.now_ms();
+            let new = PartitionMeter {
+                reached: now_ms,
+                moved: (None, now_ms),
+                ..PartitionMeter::default()
+            };
             meters.entry(partition).or_insert_with(|| Arc::new(Mutex::new(new)));
         }
     }
@@ -124,6 +129,14 @@ impl Live {
     pub fn partition(&self, topic: &str, partition: i32) -> SharedMeter {
         let all = self.partitions.lock();
         all.get(topic).and_then(|meters| meters.get(&partition)).cloned().unwrap_or_default()
+    }
+
+    pub fn topics_behind(&self) -> Vec<String> {
+        let (now_ms, all) = (self.clock.now_ms(), self.partitions.lock());
+        let behind = all
+            .iter()
+            .filter(|(_, meters)| meters.values().any(|meter| meter.lock().is_behind(now_ms)));
+        behind.map(|(topic, _)| topic.clone()).collect()
     }
 
     /// Whether a partition that it holds has yet to get its state.
@@ -272,7 +285,9 @@ pub(super) async fn watch(engine: Arc<Engine>) {
                 // An outage is reported by the spout, and the last ends stand.
                 drop(look_up_ends(&engine, &topic, meters.into_iter().collect()).await);
             }
-            scheduler.sleep(END_WATCH).await;
+            scheduler
+                .sleep(if engine.options.priority.is_empty() { END_WATCH } else { END_WATCH / 4 })
+                .await;
         }
     };
     futures::future::join(rates, ends).await;
@@ -283,11 +298,16 @@ async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMete
         return Ok(());
     };
     let asked_ms = engine.scheduler.wall_ms();
-    let ends = engine.connections[spout].source.offsets(topic, last + 1, Point::Latest).await?;
+    let source = &engine.connections[spout].source;
+    let ends = source.offsets(topic, last + 1, Point::Latest).await?;
     for (partition, meter) in meters {
         let (end, mut meter) = (ends[partition as usize], meter.lock());
-        if let Some(end) = if end == OPEN_END { meter.position } else { Some(end) } {
-            meter.note_end(end, asked_ms);
+        match meter.position {
+            _ if end != OPEN_END => meter.note_end(end, asked_ms),
+            Some(position) if source.has_nothing_new(partition) => {
+                meter.note_end(position, asked_ms)
+            }
+            _ => meter.note_progress(false, asked_ms),
         }
     }
     Ok(())

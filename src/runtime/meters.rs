@@ -61,18 +61,31 @@ impl Drop for Working<'_> {
     }
 }
 
+/// For so long, what was last seen of a partition is taken to hold.
+const FRESH_MS: i64 = 10_000;
+
 /// Times are milliseconds since the epoch.
 #[derive(Clone, Default)]
 pub(super) struct PartitionMeter {
     /// All before it is settled. `None` until its state is loaded.
     pub position: Option<i64>,
     pub committed: Option<i64>,
+    /// All before it has been read.
+    pub admitted: Option<i64>,
     /// As far as the worker knows.
     pub end: Option<i64>,
     /// The time of the first record in flight.
     pub oldest: Option<i64>,
     /// No record that is still to be read is known to be older.
     pub reached: i64,
+    /// When it was last found to be read to its end.
+    pub caught_up: i64,
+    /// Whether it has reached the end that it had at the look before the last.
+    pub keeps_up: bool,
+    /// Its position at the last look, and since when it has had that.
+    pub moved: (Option<i64>, i64),
+    /// The end at the last look.
+    pub goal: Option<i64>,
     pub is_paused: bool,
     pub stopped: Option<Error>,
 }
@@ -91,8 +104,26 @@ impl PartitionMeter {
     pub fn note_end(&mut self, end: i64, now_ms: i64) {
         self.end = self.end.max(Some(end));
         if self.lag() == Some(0) {
-            self.reached = now_ms;
+            (self.reached, self.caught_up) = (now_ms, now_ms);
         }
+        let goal = self.goal.replace(end).unwrap_or(end);
+        self.note_progress(self.admitted >= Some(goal), now_ms);
+    }
+
+    pub fn note_progress(&mut self, keeps_up: bool, now_ms: i64) {
+        self.keeps_up = keeps_up;
+        if self.moved.0 != self.position || self.keeps_up {
+            self.moved = (self.position, now_ms);
+        }
+    }
+
+    pub fn is_idle(&self, now_ms: i64) -> bool {
+        self.lag() == Some(0) && now_ms - self.caught_up < FRESH_MS
+    }
+
+    /// Whether it could use more of the worker. One that stands still cannot.
+    pub fn is_behind(&self, now_ms: i64) -> bool {
+        !self.keeps_up && self.stopped.is_none() && now_ms - self.moved.1 < FRESH_MS
     }
 }
 

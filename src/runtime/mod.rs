@@ -12,6 +12,7 @@ mod lane;
 mod live;
 mod meters;
 mod options;
+mod pace;
 mod poison;
 mod probe;
 mod progress;

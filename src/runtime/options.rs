@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use regex::Regex;
+
 use crate::component::source::Needs;
 use crate::ledger::Maker;
 use crate::topology::{SpoutId, Topology};
@@ -12,6 +14,10 @@ pub(crate) struct Options {
     pub message_timeout: Duration,
     pub max_retries: u32,
     pub max_message_size: usize,
+    /// Messages a second, from all spouts together.
+    pub max_rate: Option<u64>,
+    /// Patterns of topics, the most urgent first.
+    pub priority: Vec<Regex>,
     pub dead_letter_topic: Option<String>,
     pub reject_limit: Option<RejectLimit>,
     /// Stop at the offsets that are newest at the start.
@@ -53,6 +59,8 @@ impl Default for Options {
             message_timeout: Duration::from_secs(30),
             max_retries: 10,
             max_message_size: 64 << 20,
+            max_rate: None,
+            priority: Vec::new(),
             dead_letter_topic: None,
             reject_limit: None,
             until_end: false,
@@ -82,6 +90,7 @@ impl Options {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
             changelog: topology.has_state(spout),
+            is_transient: topology.is_transient(spout),
             has_hops: !topology.hops.is_empty(),
             prefetch: self.memory_quarter() / topology.spouts.len(),
         }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Status;
 use super::live::Live;
 use crate::component::source::PlanStatus;
-use crate::topology::{Kind, SpoutId, Topology};
+use crate::topology::{Kind, Role, SpoutId, Topology};
 use crate::tracking::Account;
 
 /// Counts of what is committed, so a replay adds nothing twice.
@@ -131,10 +131,10 @@ impl Progress {
         for (&node, offsets) in &account.dropped {
             let records = count(&meters[node].dropped, offsets.count());
             match &topology.nodes[node].kind {
-                Kind::Stateful(bolt) if bolt.is_dedup => summary.duplicates += records,
+                Kind::Stateful(bolt) if bolt.role == Role::Dedup => summary.duplicates += records,
                 // Most of these went on as a part of an earlier record's output.
                 Kind::Manual(bolt) if bolt.joins => {}
-                Kind::Stateful(bolt) if bolt.is_gate => {}
+                Kind::Stateful(bolt) if bolt.role == Role::Gate => {}
                 Kind::Stateful(_) | Kind::Bolt(_) | Kind::Async(_) | Kind::Manual(_) => {
                     summary.dropped += records
                 }

@@ -77,6 +77,25 @@ pub trait StatefulBolt<In>: Send + 'static {
         Ok(())
     }
 
+    /// Takes the place of a tick while the partition is read to its end. One that is paused, or
+    /// whose source is down, is not idle.
+    fn idle(
+        &mut self,
+        state: &mut State<Self::Key, Self::Value>,
+        out: &mut Emitter<Self::Out>,
+    ) -> Result<()> {
+        self.tick(state, out)
+    }
+
+    /// Takes the place of the last tick, where the input of local mode or of `--until-end` ends.
+    fn end(
+        &mut self,
+        state: &mut State<Self::Key, Self::Value>,
+        out: &mut Emitter<Self::Out>,
+    ) -> Result<()> {
+        self.tick(state, out)
+    }
+
     /// As [`Bolt::open`](crate::Bolt::open).
     fn open(&mut self, _context: &Context) -> Result<()> {
         Ok(())
@@ -87,6 +106,11 @@ pub trait StatefulBolt<In>: Send + 'static {
         Ok(())
     }
 }
+
+/// What the stock bolts can keep in their state: any record that has `Clone` and serde's traits.
+pub trait Storable: Record + Clone + Serialize + DeserializeOwned {}
+
+impl<T: Record + Clone + Serialize + DeserializeOwned> Storable for T {}
 
 /// In bytes, as it is stored.
 const LONGEST_KEY: usize = 64 << 10;
@@ -165,6 +189,10 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         gone.iter().try_for_each(|key| self.remove(key))
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub(crate) fn into_entries(self) -> BTreeMap<K, V> {
         self.entries
     }
@@ -172,6 +200,16 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
     /// All keys and values, in the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.entries.iter()
+    }
+
+    /// The same from a key on.
+    pub fn iter_from(&self, first: &K) -> impl Iterator<Item = (&K, &V)> + use<'_, K, V> {
+        self.entries.range(first..)
+    }
+
+    /// The last key below `end`, with its value.
+    pub fn last_before(&self, end: &K) -> Option<(&K, &V)> {
+        self.entries.range(..end).next_back()
     }
 
     fn check_length(&mut self, key: &K) -> Result<()> {

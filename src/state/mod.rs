@@ -10,7 +10,7 @@ mod serials;
 use std::any::Any;
 
 pub(crate) use journal::Journal;
-pub use keyed::{State, StatefulBolt};
+pub use keyed::{State, StatefulBolt, Storable};
 
 use crate::component::Result;
 

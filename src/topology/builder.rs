@@ -134,12 +134,17 @@ impl Builder {
         Ok(topology)
     }
 
-    pub(super) fn refuse(&self, why: impl std::fmt::Display) {
+    pub(crate) fn refuse(&self, why: impl std::fmt::Display) {
         self.draft.borrow_mut().first_error.get_or_insert(Error::settings(why));
     }
 
     pub(super) fn wire(&self, id: usize) -> Wire {
         self.draft.borrow().wires[id].clone()
+    }
+
+    pub(super) fn is_behind_hop(&self, node: NodeId) -> bool {
+        let Draft { spouts, nodes, hops, .. } = &*self.draft.borrow();
+        hops.iter().any(|hop| nodes[node].upstream.contains(&spouts[hop.spout].0))
     }
 
     pub(super) fn add_wire(&self, wire: Wire) -> usize {
@@ -177,7 +182,17 @@ impl Builder {
         let main = Outlet { port: Port::MAIN, takers: Vec::new(), may_end: is_end };
         let Wire { inputs, grouping } = wire;
         let (name, outlets) = (name.into(), vec![main]);
-        draft.nodes.push(Node { name, inputs, grouping, outlets, origins, upstream, tick, kind });
+        draft.nodes.push(Node {
+            name,
+            inputs,
+            grouping,
+            outlets,
+            origins,
+            upstream,
+            tick,
+            expires: false,
+            kind,
+        });
         drop(draft);
         self.add_wire(Wire { inputs: vec![(id, Port::MAIN)], grouping: None })
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::graph::{Kind, Node, SpoutId, Topology};
+use super::graph::{Kind, Node, Role, SpoutId, Topology};
 use super::grouping::MOST_TASKS;
 use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
@@ -91,6 +91,14 @@ impl Topology {
             && !(1..=MOST_TASKS).contains(&tasks)
         {
             return Err(format!("`{name}` has {tasks} tasks; give it from 1 to {MOST_TASKS}"));
+        }
+        let outlives = matches!(node.kind, Kind::Repartition(_))
+            || matches!(node.role(), Some(Role::Keyed | Role::Dedup))
+            || node.joins();
+        if let Some(function) = self.requester(id).filter(|_| outlives) {
+            return Err(format!(
+                "a request to `{function}` runs alone and in one worker, so `{name}` cannot keep state, join messages or repartition; use a grouping, and gather the parts"
+            ));
         }
         if node.tick.is_some_and(|period| period < SHORTEST_TICK) {
             return Err(format!("`{name}` ticks too often; let `tick_every` give 1 ms or more"));
@@ -187,11 +195,21 @@ impl Topology {
 
     /// Tells of wiring that is allowed, but may surprise.
     pub(crate) fn warn(&self, context: &Context) {
-        let may_scale = !self.has_own_spout();
+        for (spout, &(node, _)) in self.spouts.iter().enumerate() {
+            if let Some((sink, _)) = self
+                .file_sinks()
+                .find(|&(sink, _)| self.is_awaited(spout) && self.is_downstream(sink, node))
+            {
+                context.warn(format!("`{}` publishes a file every second, since the senders of `{}` wait for that. For large files, put Kafka between them", self.nodes[sink].name, self.nodes[node].name));
+            }
+        }
+        let may_scale = self.lone_spout().is_none();
         for (id, node) in self.nodes.iter().enumerate() {
             let deletes = matches!(&node.kind, Kind::Sink(sink) if sink.options().tombstones);
             if deletes
-                && self.stateful().any(|(by, bolt)| bolt.is_dedup && self.is_downstream(id, by))
+                && self
+                    .stateful()
+                    .any(|(by, bolt)| bolt.role == Role::Dedup && self.is_downstream(id, by))
             {
                 context.warn(format!(
                     "`{}` deletes on tombstones, but dedup drops a record that brings the same key \
@@ -199,8 +217,10 @@ impl Topology {
                     node.name
                 ));
             }
-            if let Some(grouping) =
-                node.grouping.as_ref().filter(|g| g.needs_one_worker && may_scale)
+            if let Some(grouping) = node
+                .grouping
+                .as_ref()
+                .filter(|g| g.needs_one_worker && may_scale && self.requester(id).is_none())
             {
                 context.warn(format!(
                     "the {} grouping of `{}` holds only within one worker. Run one, use `.repartition`, or add \

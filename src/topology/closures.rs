@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::graph::Kind;
 use super::{Stream, operator};
@@ -46,7 +47,23 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         name: &str,
         keep: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> Stream<'a, T> {
-        self.add(name, Ok(Kind::Bolt(operator::filter(keep))))
+        self.add(name, Ok(Kind::Bolt(operator::filter::<T>(move |tuple, _| keep(&tuple)))))
+    }
+
+    /// Drops the records whose [time](crate::Message::time) is over `age` behind the clock. The audit
+    /// counts them under `name`. In `topology replay`, only what has expired before does so again.
+    pub fn expire(self, name: &str, age: Duration) -> Stream<'a, T> {
+        let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+        let is_fresh = operator::filter::<T>(move |tuple, context| match &context.rerun {
+            Some(rerun) => {
+                let (_, partition, message) = tuple.carrier();
+                rerun.passed(context.step(0).node, (partition, message.offset())).unwrap_or(true)
+            }
+            None => context.clock().now_ms().saturating_sub(tuple.message().time()) <= age_ms,
+        });
+        let fresh: Stream<'a, T> = self.add(name, Ok(Kind::Bolt(is_fresh)));
+        self.builder.with_node(fresh.wire().inputs[0].0, |node| node.expires = true);
+        fresh
     }
 
     /// Turns each record into any number of others. What the closure returns cannot borrow from

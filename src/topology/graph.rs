@@ -12,7 +12,7 @@ use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
 use crate::component::metrics::Metrics;
 use crate::component::source::{Connector, SpoutSpec};
-use crate::component::{AnySink, Clock, Context, Error, Mode, Seat};
+use crate::component::{AnySink, Clock, Context, Error, Mode, Placement, Seat};
 use crate::state::PartitionState;
 use crate::tracking::NodeId;
 
@@ -42,6 +42,8 @@ pub(crate) struct Node {
     /// Itself, and all that feeds it.
     pub upstream: BTreeSet<NodeId>,
     pub tick: Option<Duration>,
+    /// Whether it drops records by the clock, so that a replay has to ask the ledger.
+    pub expires: bool,
     pub kind: Kind,
 }
 
@@ -78,10 +80,18 @@ pub(crate) struct StatefulNode {
     pub max_keys: usize,
     /// The most memory for one partition, where the keys' size is known.
     pub max_bytes: Option<u64>,
-    /// Whether what it drops counts as duplicates.
-    pub is_dedup: bool,
-    /// Whether it drops what a repartition has sent twice.
-    pub is_gate: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Keyed,
+    /// What it drops counts as duplicates.
+    Dedup,
+    /// It drops what a repartition has sent twice.
+    Gate,
+    /// It only waits for whole trees, and has no state.
+    Gather,
 }
 
 pub(crate) struct FileNode {
@@ -100,6 +110,7 @@ impl Kind {
             Self::Bolt(_) => "bolt",
             Self::Async(_) => "async",
             Self::Manual(_) => "manual",
+            Self::Stateful(bolt) if bolt.role == Role::Gather => "gather",
             Self::Stateful(_) => "stateful",
             Self::Sink(_) | Self::Files(_) => "sink",
             Self::Repartition(_) => "repartition",
@@ -120,12 +131,12 @@ impl Node {
         matches!(self.kind, Kind::Sink(_) | Kind::Files(_))
     }
 
-    pub fn is_dedup(&self) -> bool {
-        matches!(&self.kind, Kind::Stateful(bolt) if bolt.is_dedup)
+    pub fn role(&self) -> Option<Role> {
+        if let Kind::Stateful(bolt) = &self.kind { Some(bolt.role) } else { None }
     }
 
-    pub fn is_gate(&self) -> bool {
-        matches!(&self.kind, Kind::Stateful(bolt) if bolt.is_gate)
+    pub fn is_dedup(&self) -> bool {
+        self.role() == Some(Role::Dedup)
     }
 
     /// Whether its output is held for the engine to write.
@@ -201,7 +212,41 @@ impl Topology {
     }
 
     pub(crate) fn has_state(&self, spout: SpoutId) -> bool {
-        self.stateful().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0))
+        self.stateful().any(|(id, bolt)| {
+            bolt.role != Role::Gather && self.is_downstream(id, self.spouts[spout].0)
+        })
+    }
+
+    /// Whether someone waits for each of its messages to be done.
+    pub(crate) fn is_awaited(&self, spout: SpoutId) -> bool {
+        self.spouts[spout].1.connector.spout_options().placement == Placement::EveryWorker
+    }
+
+    /// The spout whose requests a node works on, if it answers them itself.
+    pub(super) fn requester(&self, node: NodeId) -> Option<&str> {
+        let answers = |&(spout, (id, spec)): &(_, &(NodeId, SpoutSpec))| {
+            self.is_awaited(spout)
+                && spec.connector.spout_options().takes_rejects
+                && self.is_downstream(node, *id)
+        };
+        self.spouts.iter().enumerate().find(answers).map(|(_, (id, _))| &*self.nodes[*id].name)
+    }
+
+    /// Whether it leaves nothing that another worker would have to go on from.
+    pub(crate) fn is_transient(&self, spout: SpoutId) -> bool {
+        let feeds_files =
+            || self.file_sinks().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0));
+        self.is_awaited(spout) && !self.has_state(spout) && !feeds_files()
+    }
+
+    /// A spout that cannot share its topology with other workers.
+    pub(super) fn lone_spout(&self) -> Option<SpoutId> {
+        (0..self.spouts.len()).find(|&spout| {
+            let connector = &self.spouts[spout].1.connector;
+            connector.is_own()
+                && connector.spout_options().placement != Placement::FailsOver
+                && !self.is_transient(spout)
+        })
     }
 
     pub(crate) fn file_sinks(&self) -> impl Iterator<Item = (NodeId, &FileSpec)> {
@@ -242,11 +287,24 @@ impl Topology {
 
     /// Why it must not run on two workers at once.
     pub(crate) fn needs_one_worker(&self) -> Option<String> {
-        if let Some((own, _)) = self.spouts.iter().find(|(_, spout)| spout.connector.is_own()) {
-            return Some(format!("the spout `{}` is read by one worker", self.nodes[*own].name));
+        if let Some(spout) = self.lone_spout() {
+            let why = if self.is_awaited(spout) { "feeds files or state, and so " } else { "" };
+            return Some(format!(
+                "the spout `{}` {why}is read by one worker",
+                self.nodes[self.spouts[spout].0].name
+            ));
         }
-        self.nodes.iter().find_map(|node| {
-            let grouping = node.grouping.as_ref().filter(|grouping| grouping.needs_one_worker)?;
+        self.nodes.iter().enumerate().find_map(|(id, node)| {
+            if matches!(&node.kind, Kind::Sink(sink) if sink.options().needs_one_worker) {
+                return Some(format!(
+                    "the sink `{}` must get the tuples of all partitions",
+                    node.name
+                ));
+            }
+            let grouping = node
+                .grouping
+                .as_ref()
+                .filter(|grouping| grouping.needs_one_worker && self.requester(id).is_none())?;
             Some(format!(
                 "the {} grouping of `{}` holds only within one worker, and has no `.per_worker()`",
                 grouping.name, node.name

@@ -1,6 +1,6 @@
 //! A repartition cuts the graph in two: one node sends to a topic, and a spout reads that.
 
-use super::graph::{Kind, SpoutId, Topology};
+use super::graph::{Kind, Role, SpoutId, Topology};
 use crate::component::hop::Timing;
 use crate::tracking::NodeId;
 
@@ -41,7 +41,7 @@ impl Topology {
     pub(crate) fn timing_behind(&self, spout: SpoutId) -> Option<Timing> {
         let gate = self.hop_into(spout)?.gate();
         let mut behind = self.stateful().filter(|&(node, _)| self.is_downstream(node, gate));
-        let aggregates = behind.any(|(_, bolt)| !bolt.is_gate && !bolt.is_dedup);
+        let aggregates = behind.any(|(_, bolt)| bolt.role == Role::Keyed);
         Some(if aggregates { Timing::Arrival } else { Timing::Origin })
     }
 
@@ -83,6 +83,9 @@ impl Topology {
             Kind::Files(files) if files.spec.completeness.is_some() => Err(format!(
                 "`{name}` cannot know when a folder is complete, since the repartition `{hop}` hides \
                  which partitions lag; take out `success_after`"
+            )),
+            Kind::Stateful(bolt) if bolt.role == Role::Gather => Err(format!(
+                "`{name}` gathers the tuples of a message, which the repartition `{hop}` scatters; use a grouping instead"
             )),
             Kind::Sink(sink) if sink.options().tombstones => Err(format!(
                 "`{name}` deletes on tombstones, which have no record to take them through the \

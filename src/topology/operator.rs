@@ -11,7 +11,7 @@ use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
 use crate::component::hop::Parcel;
-use crate::component::{Bolt, Emitter, Error, Record, Result, Tuple, whereabouts};
+use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple, whereabouts};
 
 pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch) -> Outcome;
@@ -103,18 +103,19 @@ impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
 struct Filter<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
 
 pub(super) fn filter<In: Record>(
-    keep: impl Fn(&In) -> bool + Send + Sync + 'static,
+    keep: impl Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
     let keep = Arc::new(keep);
     let recipe = Arc::new(Recipe::without_hooks(move || keep.clone()));
     Arc::new(move |context| Box::new(Filter(Rebuilt::new(&recipe, context), PhantomData)))
 }
 
-impl<In: Record, F: Fn(&In) -> bool + Send + Sync> Operator for Filter<F, In> {
+impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator for Filter<F, In> {
     fn run(&mut self, input: &Batch) -> Outcome {
         let (tuple, mut kept) = (input.tuples::<In>(), Vec::with_capacity(input.items.len()));
+        let context = self.0.context.clone();
         let outcome = run_each(input, |_, item| {
-            let keeps = self.0.call(|keep| Ok(keep(&tuple(item))))?;
+            let keeps = self.0.call(|keep| Ok(keep(tuple(item), &context)))?;
             kept.extend(keeps.then_some(item));
             Ok(keeps)
         });

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::builder::Part;
-use super::graph::{Kind, StatefulNode};
+use super::graph::{Kind, Role, StatefulNode};
 use super::rebuilt::{Hooks, Rebuilt, Recipe};
-use crate::component::batch::{Batch, Item};
+use crate::component::batch::{Batch, Item, Tick};
 use crate::component::emitter::Emitted;
 use crate::component::{Emitter, Error, Record, Result, whereabouts};
 use crate::state::{Journal, PartitionState, State, StatefulBolt};
@@ -78,7 +78,11 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
                 whereabouts::take_up(input.block.suspect(root));
                 let called = self.0.call(|bolt| match &tuple {
                     Some(tuple) => bolt.process(tuple(item), state, &mut out),
-                    None => bolt.tick(state, &mut out),
+                    None => match input.block.tick {
+                        Some(Tick { number: None, .. }) => bolt.end(state, &mut out),
+                        Some(Tick { is_idle: true, .. }) => bolt.idle(state, &mut out),
+                        _ => bolt.tick(state, &mut out),
+                    },
                 });
                 match called {
                     Ok(()) if out.keep(place) => {}
@@ -121,8 +125,7 @@ pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
         stage: 0,
         max_keys,
         max_bytes: None,
-        is_dedup: false,
-        is_gate: false,
+        role: Role::Keyed,
     };
     Ok(Part { kind: Kind::Stateful(node), tick })
 }

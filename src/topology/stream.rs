@@ -91,7 +91,22 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     where
         G: KeepsPartitions,
     {
-        sink.attach(name, Stream::new(self.builder, self.wire));
+        sink.attach(name, self.ungrouped());
+    }
+
+    /// The same for a sink whose settings may be wrong. Their error comes from [`Builder::build`].
+    pub fn try_sink(self, name: &str, sink: Result<impl Sink<T>>)
+    where
+        G: KeepsPartitions,
+    {
+        self.add::<()>(name, sink.map(|sink| Kind::Sink(erase_sink(sink))));
+    }
+
+    pub(crate) fn ungrouped(self) -> Stream<'a, T>
+    where
+        G: KeepsPartitions,
+    {
+        Stream::new(self.builder, self.wire)
     }
 
     pub(super) fn new(builder: &'a Builder, wire: usize) -> Self {
@@ -100,6 +115,10 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 
     pub(super) fn wire(self) -> Wire {
         self.builder.wire(self.wire)
+    }
+
+    pub(crate) fn is_behind_hop(self) -> bool {
+        self.wire().inputs.iter().any(|&(node, _)| self.builder.is_behind_hop(node))
     }
 
     pub(super) fn rewire<U: Record, H>(self, wire: Wire) -> Stream<'a, U, H> {
@@ -181,6 +200,6 @@ pub enum AnyUserSink {}
 
 impl<T: Record, S: Sink<T>> Destination<T, AnyUserSink> for S {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
-        stream.add::<()>(name, Ok(Kind::Sink(erase_sink(self))));
+        stream.try_sink(name, Ok(self));
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
-use crate::support::{HDFS, Job, Process, TOPOLOGY, Tree, example, json, repository};
+use crate::support::{HDFS, Job, Process, TOPOLOGY, Tree, example, json};
 
 fn start(job: &Job, program: &str, arguments: &str) -> Process {
     let mut command = Command::new(TOPOLOGY);
@@ -153,15 +153,6 @@ fn a_typed_record_reaches_cassandra_and_files_with_every_value_intact() {
                    doubleAsBlob(shares[-1]) AS share, missing";
     let row = r#"{"huge": 340282366920938463463374607431768211455, "odd": "NaN", "colour": "red", "bytes": "0x00ff", "address": "10.0.0.1", "share": "0x7ff0000000000000", "missing": null}"#;
     assert_eq!(CASSANDRA.texts(&job, columns, ""), [row]);
-}
-
-#[test]
-fn the_word_count_runs_on_its_sample() {
-    let job = Job::new("");
-    let mut command = Command::new(example("word_count"));
-    command.args(["local", "--json", "--config"]).arg(repository("topologies/word_count.toml"));
-    assert_eq!(job.start_program(&mut command).report()["written"]["files"], 14);
-    assert!(Tree::read(&job.path("out/word-count/files")).lines().contains(&r#"["the",3]"#));
 }
 
 #[test]

@@ -48,6 +48,13 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
     worker.await_log("reading");
     // Cassandra syncs its log this often, and a kill would take back the new table.
     std::thread::sleep(Duration::from_secs(11));
+    let http = "[[listen]]\nhttp = 0\ntopic = 'NAME-http'\npartitions = 1\ntimeout = '2s'\nmax_body = 500\nmax_pending = 1000";
+    job.write("listen.toml", &format!("name = 'NAME'\nkafka.brokers = '127.0.0.1:9092'\n{http}"));
+    let mut listener = job.start_program(
+        std::process::Command::new(crate::support::TOPOLOGY).args(["listen", "listen.toml"]),
+    );
+    let url = listener.url();
+    let post = |body| crate::support::curl(&[&url, "-d", body]).0;
     let outages = [
         ("locked-cassandra", "`cassandra` is waiting"),
         ("namenode", "hdfs://127.0.0.1:8020"),
@@ -57,6 +64,7 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
         if server == "kafka" {
             topic.send_ids(0, first..first + 100);
             stack(&["down", server]);
+            assert_eq!([post("a\nb\nc"), post("d\ne")], [503, 429]);
         } else {
             stack(&["down", server]);
             topic.send_ids(0, first..first + 100);
@@ -67,6 +75,11 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
         wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     }
     assert_eq!(worker.terminate()["dead_letters"], 0);
+    wait_until("the listener takes more", || post("f\ng") == 200);
+    let sent = Topic::existing(&format!("{}-http", job.name)).messages();
+    let sent =
+        std::collections::BTreeSet::from_iter(sent.iter().filter_map(rdkafka::Message::payload));
+    assert!(sent.into_iter().eq([b"a", b"b", b"c", b"f", b"g"]));
     assert_eq!(job.hdfs().ids(), Vec::from_iter(0..600));
     assert_eq!(Cassandra::locked().rows(&job, "id").len(), 600);
 }

@@ -7,6 +7,7 @@ use super::Plan;
 use super::past::Past;
 use crate::component::rerun::{Place, Rerun};
 use crate::component::{Error, Result};
+use crate::topology::Role;
 use crate::topology::{Hop, Kind, Node, Topology};
 use crate::tracking::NodeId;
 
@@ -103,7 +104,7 @@ pub(super) fn find_sink(topology: &Topology, name: &str) -> Result<NodeId> {
 /// Why one of these would not do with a record what it did, or would have done, the first time.
 pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     nodes.find_map(|node| match node.kind {
-        Kind::Stateful(_) if !node.is_dedup() && !node.is_gate() => {
+        Kind::Stateful(ref bolt) if bolt.role == Role::Keyed => {
             Some(format!("`{}` has state, which is not what it was", node.name))
         }
         _ => node

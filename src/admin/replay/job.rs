@@ -65,7 +65,13 @@ impl Job {
         };
         let connections = connections.into_iter().enumerate().map(reconnect).collect();
         let replay = Some(ReplayJob { id: self.plan.id.clone(), name: self.name, home: self.home });
-        let options = Options { until_end: true, reject_limit: None, replay, ..options };
+        let options = Options {
+            until_end: true,
+            reject_limit: None,
+            priority: Vec::new(),
+            replay,
+            ..options
+        };
         let worker = Worker {
             topology,
             options,

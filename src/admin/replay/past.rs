@@ -57,13 +57,17 @@ impl Past {
             timeline.commits.insert(span.from, (span.to, before));
             timeline.untimed.remove(&passed);
             timeline.untimed.add(&span.untimed);
-            for (dedup, node) in
-                topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup())
+            for (dedup, node) in topology
+                .nodes
+                .iter()
+                .enumerate()
+                .filter(|(_, node)| node.is_dedup() || node.expires)
             {
                 let (dropped, through) = self.verdicts.entry((dedup, partition)).or_default();
                 dropped.remove(&passed);
                 through.remove(&passed);
-                if trusts(commit) {
+                // The clock decided what expired, so that cannot be judged anew.
+                if node.expires || trusts(commit) {
                     let beyond = seen_beyond(topology, dedup, commit, partition, span);
                     let drops = span.dropped.get(&*node.name).cloned().unwrap_or_default();
                     dropped.add(&drops.without(&beyond));

@@ -270,6 +270,12 @@ async fn read_past(
             dedup.name
         ));
     }
+    let mut expiries = site.topology.nodes.iter().enumerate().filter(|(_, node)| node.expires);
+    if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !past.has_verdicts(expiry)) {
+        replayed
+            .notes
+            .push(format!("no ledger tells what `{}` dropped, so it drops nothing", expiry.name));
+    }
     Ok(past)
 }
 

@@ -44,7 +44,7 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     pub every: Option<Duration>,
     /// Where --every serves /metrics
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9190", requires = "every", value_parser = crate::setup::listen_address)]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9190", requires = "every", value_parser = crate::config::units::listen_address)]
     pub http: SocketAddr,
 }
 

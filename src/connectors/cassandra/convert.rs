@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 
-use base64::prelude::*;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 use scylla::frame::response::result::{CollectionType, ColumnType, NativeType, UserDefinedType};
@@ -13,7 +12,7 @@ use scylla::value::{
 
 use super::table::{Type, type_name};
 use crate::json::number::{big_integer, decimal, float, integer};
-use crate::json::{Field, Value, time};
+use crate::json::{Field, Value, blob_from_text, time};
 
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 /// How Cassandra stores 1970-01-01.
@@ -47,7 +46,10 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type) -> Converted {
             };
             // A key is the text of its value, which for a blob is not the bytes themselves.
             let blob_entry = |(name, value): (Cow<'_, str>, _)| {
-                Ok((CqlValue::Blob(decode_blob(&name).ok_or_else(misfit)?), required(value, of)?))
+                Ok((
+                    CqlValue::Blob(blob_from_text(&name).ok_or_else(misfit)?),
+                    required(value, of)?,
+                ))
             };
             let members = field.members().ok_or_else(misfit)?.into_iter();
             let entries: Result<_, String> = match **key {
@@ -104,7 +106,7 @@ fn user_type(
 /// Any value may come as its text in a string.
 fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
     if *kind == NativeType::Blob {
-        return blob(value).map(CqlValue::Blob);
+        return value.bytes().map(CqlValue::Blob);
     }
     let text = value.text()?;
     Some(match kind {
@@ -186,25 +188,6 @@ fn forms(kind: &NativeType) -> &'static str {
         NativeType::Timeuuid => "a UUID of version 1",
         _ => "a UUID",
     }
-}
-
-fn blob(value: &Value<'_>) -> Option<Vec<u8>> {
-    match value {
-        Value::Bytes(bytes) => Some(bytes.to_vec()),
-        Value::Json(field) if field.is_string() => decode_blob(&field.text()?),
-        Value::Json(field) => serde_json::from_str(field.0).ok(),
-        Value::Integer(_) => None,
-    }
-}
-
-/// Hexadecimal after `0x`, and otherwise Base64.
-fn decode_blob(text: &str) -> Option<Vec<u8>> {
-    let hex = |digits: &str| {
-        let digit = |byte: &u8| char::from(*byte).to_digit(16);
-        let byte = |pair: &[u8]| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8);
-        digits.as_bytes().chunks(2).map(byte).collect()
-    };
-    text.strip_prefix("0x").map_or_else(|| BASE64_STANDARD.decode(text).ok(), hex)
 }
 
 /// The bytes that a value takes in a request, without its own length.

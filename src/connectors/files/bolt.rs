@@ -9,9 +9,11 @@ use serde::Serialize;
 use super::encoder::{Encoder, Rows};
 use super::folders::Folders;
 use super::location::{Location, read_url};
+use super::periods;
 use super::rows::{Codec, Container, RowFiles};
+#[cfg(feature = "s3")]
+use super::s3;
 use super::table::Table;
-use super::{periods, s3};
 use crate::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::component::files::{Access, FileSpec, Login};
 use crate::component::format::{Compression, Format};
@@ -76,10 +78,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let grace = settings.parse("success_after", units::duration_or_zero)?;
     let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
     let spec = FileSpec {
-        access: Access {
-            properties: settings.table("properties")?,
-            login: read_login(settings, &url)?,
-        },
+        access: read_access(settings, &url)?,
         url,
         top_prefix: folders.top_prefix(),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
@@ -93,6 +92,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     if spec.roll_size < 1024 {
         return Err(settings.error("roll_size", "is below 1KiB; did you leave out the unit?"));
     }
+    #[cfg(feature = "s3")]
     if let Ok(Location::S3 { root, .. }) = Location::parse(&spec.url) {
         folders.longest = fit_s3(settings, &spec, &root)?;
     }
@@ -120,6 +120,11 @@ fn read_format(
             None,
         ));
     };
+    crate::connectors::needs_feature(
+        "parquet",
+        cfg!(feature = "parquet") || container != Container::Parquet,
+    )
+    .map_err(|why| settings.error("format", format!("cannot be parquet; {why}")))?;
     let codecs = [
         ("snappy", Codec::Snappy),
         ("zstd", Codec::Zstd),
@@ -148,6 +153,10 @@ fn read_format(
     Ok((Format::Rows(Arc::new(RowFiles::new(container, codec))), Some(rows)))
 }
 
+pub(crate) fn read_access(settings: &Section, url: &str) -> Result<Access> {
+    Ok(Access { properties: settings.table("properties")?, login: read_login(settings, url)? })
+}
+
 fn read_login(settings: &Section, url: &str) -> Result<Option<Login>> {
     let name = |text: &str| match text.trim() {
         "" => Err("write a name such as \"etl@EXAMPLE.COM\""),
@@ -164,6 +173,7 @@ fn read_login(settings: &Section, url: &str) -> Result<Option<Login>> {
 }
 
 /// Checks the limits of S3, and gives the bytes that are left for a folder's path.
+#[cfg(feature = "s3")]
 fn fit_s3(settings: &Section, spec: &FileSpec, root: &str) -> Result<usize> {
     s3::read_properties(&spec.access.properties)
         .map_err(|why| settings.error("properties", why))?;

@@ -9,15 +9,14 @@ use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::Disk;
-use super::hdfs::Hdfs;
-use super::s3::S3;
 use crate::component::files::Access;
 use crate::component::store::{OpenStore, Store};
 use crate::component::{Error, Result};
 use crate::config::{Section, units};
+use crate::connectors::needs_feature;
 use crate::topology::Topology;
 
-pub(super) enum Location {
+pub(crate) enum Location {
     Disk(PathBuf),
     Hdfs { authority: String, root: String },
     S3 { bucket: String, root: String },
@@ -43,6 +42,7 @@ impl Location {
                 Ok(Self::Disk(decode(path)?.into_owned().into()))
             }
             "hdfs" => {
+                needs_feature("hdfs", cfg!(feature = "hdfs"))?;
                 let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
                 if authority.contains('@') {
                     return Err("leave the user out, and set HADOOP_USER_NAME instead".to_owned());
@@ -57,6 +57,7 @@ impl Location {
             }
             // The second is Hadoop's name for the same.
             "s3" | "s3a" => {
+                needs_feature("s3", cfg!(feature = "s3"))?;
                 let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
                 let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
                 if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -126,6 +127,23 @@ pub(crate) fn parse_url(url: &str) -> Result<String, String> {
     })
 }
 
+/// It waits for no server.
+pub(crate) fn open(url: &str, access: Access) -> Result<Arc<dyn Store>> {
+    match Location::parse(url).map_err(Error::fatal)? {
+        Location::Disk(root) => Ok(Arc::new(Disk::new(root))),
+        #[cfg(feature = "hdfs")]
+        Location::Hdfs { authority, root } => {
+            Ok(Arc::new(super::hdfs::Hdfs::new(&authority, root, access)))
+        }
+        #[cfg(feature = "s3")]
+        Location::S3 { bucket, root } => {
+            Ok(Arc::new(super::s3::S3::new(bucket, root, &access.properties)?))
+        }
+        #[allow(unreachable_patterns, reason = "parsing refuses what is not built")]
+        _ => Err(Error::fatal("this program cannot reach it")),
+    }
+}
+
 /// Opens each URL once.
 pub(crate) fn opener(topology: &Topology) -> OpenStore {
     let mut known: BTreeMap<String, Access> = BTreeMap::new();
@@ -140,12 +158,7 @@ pub(crate) fn opener(topology: &Topology) -> OpenStore {
         if let Some(store) = opened.get(url) {
             return Ok(store.clone());
         }
-        let access = access_to(url, &known).cloned().unwrap_or_default();
-        let store: Arc<dyn Store> = match Location::parse(url).map_err(Error::fatal)? {
-            Location::Disk(root) => Arc::new(Disk::new(root)),
-            Location::Hdfs { authority, root } => Arc::new(Hdfs::new(&authority, root, access)),
-            Location::S3 { bucket, root } => Arc::new(S3::new(bucket, root, &access.properties)?),
-        };
+        let store = open(url, access_to(url, &known).cloned().unwrap_or_default())?;
         opened.insert(url.to_owned(), store.clone());
         Ok(store)
     })

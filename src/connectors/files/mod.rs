@@ -6,16 +6,19 @@ mod encoder;
 mod folders;
 #[cfg(test)]
 pub(crate) mod fuzz;
+#[cfg(feature = "hdfs")]
 mod hdfs;
 mod location;
 mod periods;
 mod rows;
+#[cfg(feature = "s3")]
 mod s3;
 mod table;
 
 pub use bolt::FileBolt;
+pub(crate) use bolt::read_access;
 pub(crate) use disk::Disk;
-pub(crate) use location::{disk_url, opener, parse_url, read_url};
+pub(crate) use location::{Location, disk_url, open, opener, parse_url, read_url};
 pub(crate) use rows::{BlockCounter, count_parquet_rows};
 pub(crate) use table::{Dialect, Table};
 

@@ -95,8 +95,8 @@ impl Cluster {
     }
 
     /// Its retries keep the order. Its queue has no limit, since it gets only tuples that are charged for.
-    pub fn ordered_producer(&self) -> Result<Detached<FutureProducer>> {
-        let mut config = self.producer_config(&[("compression.type", "lz4")]);
+    pub fn ordered_producer(&self, defaults: &[(&str, &str)]) -> Result<Detached<FutureProducer>> {
+        let mut config = self.producer_config(&[&[("compression.type", "lz4")], defaults].concat());
         config
             .set("queue.buffering.max.messages", "0")
             .set("queue.buffering.max.kbytes", "2097151");

@@ -8,7 +8,7 @@ use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple, hop};
 
 /// Kafka's default for `max.message.bytes`.
-const DEFAULT_LIMIT: u64 = 1_048_588;
+pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
 
 /// Writes rejected messages as they came, with headers that say where from and why.
 pub(super) struct DeadLetters {

@@ -154,7 +154,10 @@ impl Pump<'_> {
         for slots in self.slots.values_mut() {
             slots.retain(|_, slot| {
                 let is_over = slot.feed.is_over();
-                let wanted = !is_over && (slot.is_assigned || slot.feed.has_room(&self.waker));
+                let wanted = !is_over
+                    && (slot.is_assigned
+                        || slot.feed.has_room(&self.waker)
+                        || slot.feed.is_welcome());
                 slot.set_assigned(self.consumer, wanted);
                 !is_over
             });
@@ -212,6 +215,10 @@ impl Slot {
         let mut deadline = None;
         while !self.feed.is_over() && !self.feed.has_room(waker) {
             let now = Instant::now();
+            if self.feed.is_welcome() {
+                thread::park_timeout(SWEEP);
+                continue;
+            }
             match deadline
                 .get_or_insert(now + patience)
                 .checked_duration_since(now)

@@ -4,29 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::FutureProducer;
 
-use super::cluster::{Cluster, Detached};
+use super::cluster::Cluster;
+use super::ordered::Ordered;
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::component::hop::HopLog;
 use crate::component::message::OwnedMessage;
 use crate::component::{Error, Result};
 
-type Producer = Arc<Detached<FutureProducer>>;
-
 pub(super) struct KafkaHop {
     cluster: Arc<Cluster>,
     partitions: i32,
-    /// It is replaced after a failure, since some leave it useless for good.
-    producer: Mutex<Option<Producer>>,
+    producer: Ordered,
 }
 
 impl KafkaHop {
     pub fn new(cluster: Arc<Cluster>, partitions: i32) -> Self {
-        Self { cluster, partitions, producer: Mutex::default() }
+        Self { cluster, partitions, producer: Ordered::default() }
     }
 
     fn topic(&self) -> &str {
@@ -36,7 +33,7 @@ impl KafkaHop {
     /// A topic that is missing will be made.
     pub async fn check(&self) -> Result<()> {
         // Some properties do not go with its producer.
-        self.producer()?;
+        self.producer.get(&self.cluster, &[])?;
         let (topic, wanted) = (self.topic(), self.partitions);
         match self.cluster.describe(topic).await?.map(|info| info.partitions) {
             None => Ok(()),
@@ -45,14 +42,6 @@ impl KafkaHop {
                 "the topic `{topic}` has {found} partitions, and the repartition {wanted}, so keys would move. \
                  Set its `partitions` to {found}"
             ))),
-        }
-    }
-
-    fn producer(&self) -> Result<Producer> {
-        let mut slot = self.producer.lock();
-        match &*slot {
-            Some(producer) => Ok(producer.clone()),
-            None => Ok(slot.insert(Arc::new(self.cluster.ordered_producer()?)).clone()),
         }
     }
 
@@ -93,9 +82,9 @@ impl HopLog for KafkaHop {
     }
 
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
-        let producer = self.producer()?;
+        let producer = self.producer.get(&self.cluster, &[])?;
         self.send_by(&producer, messages).await.map_err(|error| {
-            self.producer.lock().take_if(|present| Arc::ptr_eq(present, &producer));
+            self.producer.discard(&producer);
             self.cluster.explain_write(self.topic(), &error)
         })
     }

@@ -1,10 +1,11 @@
-//! The Kafka spout, with its changelog and dead letters.
+//! The Kafka spout, with its changelog and dead letters, and the Kafka sink.
 //!
 //! One consumer holds the place in the group and fetches nothing; another is assigned partitions
 //! by hand, once their positions are known. So back-pressure can never cost the membership, and a
 //! rebalance never stops the reading of partitions that stay.
 
 mod balance;
+mod bolt;
 mod changelog;
 mod cluster;
 mod dead_letters;
@@ -12,6 +13,7 @@ mod fetch;
 mod group;
 mod hop;
 mod native;
+mod ordered;
 mod produce;
 mod refusal;
 mod settings;
@@ -19,5 +21,6 @@ mod source;
 mod spout;
 mod topics;
 
+pub use bolt::KafkaBolt;
 pub(crate) use settings::topic_name;
 pub use spout::KafkaSpout;

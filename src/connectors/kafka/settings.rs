@@ -85,6 +85,19 @@ impl Settings {
         }
         let on_gap =
             section.choice("on_gap", &[("stop", OnGap::Stop), ("record", OnGap::Record)])?;
+        Ok(Self {
+            topics,
+            pattern,
+            group: section.parse("group", filled)?,
+            start: section.parse("start", start)?.unwrap_or(Start::At(Point::Earliest)),
+            on_gap: on_gap.unwrap_or(OnGap::Stop),
+            balance: read_balance(section)?,
+            ..Self::of_client(section)?
+        })
+    }
+
+    /// Only `brokers` and `properties`.
+    pub fn of_client(section: &Section) -> Result<Self> {
         let mut properties = section.table("properties")?;
         for (key, value) in &mut properties {
             check_property(key, value).map_err(|why| section.error("properties", why))?;
@@ -96,12 +109,12 @@ impl Settings {
             brokers: section
                 .list("brokers", broker)?
                 .map_or("localhost:9092".into(), |b| b.join(",")),
-            topics,
-            pattern,
-            group: section.parse("group", filled)?,
-            start: section.parse("start", start)?.unwrap_or(Start::At(Point::Earliest)),
-            on_gap: on_gap.unwrap_or(OnGap::Stop),
-            balance: read_balance(section)?,
+            topics: Vec::new(),
+            pattern: None,
+            group: None,
+            start: Start::At(Point::Earliest),
+            on_gap: OnGap::Stop,
+            balance: None,
             hop: None,
             properties,
         })

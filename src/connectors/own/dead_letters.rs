@@ -81,7 +81,7 @@ pub(crate) fn open_envelope(line: &[u8]) -> Option<OwnedMessage> {
 }
 
 /// Text as it is, and other bytes as Base64 under a longer name.
-fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
+pub(crate) fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
     match bytes.map(|bytes| std::str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
         Ok(text) => object.insert(name.to_owned(), json!(text)),
         Err(bytes) => object.insert(format!("{name}_base64"), json!(BASE64_STANDARD.encode(bytes))),

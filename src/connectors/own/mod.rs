@@ -2,6 +2,7 @@
 //! letters, so those go to a store.
 
 pub(crate) mod dead_letters;
+mod lease;
 mod reader;
 mod source;
 mod storage;
@@ -14,12 +15,12 @@ use parking_lot::Mutex;
 
 use self::dead_letters::StoredLetters;
 use self::reader::{Positioned, Queue, Reader};
-use self::source::OwnSource;
+use self::source::{Ending, Keeping, OwnSource};
 pub(crate) use self::storage::Storage;
 use crate::component::source::{
     Connection, Connector, Host, Needs, OnGap, Point, SpoutSpec, Start,
 };
-use crate::component::{Error, QueueSpout, Result, Spout, erase_sink};
+use crate::component::{Error, Placement, QueueSpout, Result, Spout, SpoutOptions, erase_sink};
 use crate::topology::IntoSpout;
 
 pub enum WithPositions {}
@@ -27,23 +28,37 @@ pub enum WithIds {}
 
 impl<S: Spout> IntoSpout<WithPositions> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
-        Ok(spec(name, Box::new(Positioned(self, Default::default())), true))
+        let options = self.options();
+        Ok(spec(
+            name,
+            Box::new(Positioned(self, Default::default())),
+            options,
+            options.placement != Placement::EveryWorker,
+        ))
     }
 }
 
 impl<S: QueueSpout> IntoSpout<WithIds> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
-        Ok(spec(name, Box::new(Queue::new(self)), false))
+        let options = SpoutOptions { takes_rejects: false, ..self.options() };
+        Ok(spec(name, Box::new(Queue::new(self)), options, false))
     }
 }
 
-fn spec(name: &str, reader: Box<dyn Reader>, has_positions: bool) -> SpoutSpec {
-    let connector = Arc::new(Own { name: [name.to_owned()], reader: Mutex::new(Some(reader)) });
+fn spec(
+    name: &str,
+    reader: Box<dyn Reader>,
+    options: SpoutOptions,
+    has_positions: bool,
+) -> SpoutSpec {
+    let connector =
+        Arc::new(Own { name: [name.to_owned()], options, reader: Mutex::new(Some(reader)) });
     SpoutSpec { start: Start::At(Point::Earliest), on_gap: OnGap::Stop, has_positions, connector }
 }
 
 struct Own {
     name: [String; 1],
+    options: SpoutOptions,
     reader: Mutex<Option<Box<dyn Reader>>>,
 }
 
@@ -61,15 +76,39 @@ impl Connector for Own {
         true
     }
 
-    fn connect(&self, needs: Needs, host: Host) -> Result<Connection> {
+    fn spout_options(&self) -> SpoutOptions {
+        self.options
+    }
+
+    fn connect(&self, needs: Needs, mut host: Host) -> Result<Connection> {
         let reader = self.reader.lock().take().ok_or_else(|| Error::fatal("it is in use"))?;
         let (store, folder) = ((host.storage)()?, format!("{}/{}", needs.topology, self.name[0]));
         let storage = Arc::new(Storage::new(store.clone(), folder));
         let folder = dead_letters::folder(&needs.topology, &self.name[0]);
         let letters = StoredLetters { store, folder, clock: host.context.clock() };
+        host.context.notebook = Some(storage.notebook("notes").into());
+        let keeping = match self.options.placement {
+            _ if needs.is_transient => Keeping::Nowhere,
+            Placement::FailsOver if host.context.has_servers() => Keeping::Leased,
+            _ => Keeping::Stored,
+        };
+        let ending = match host.until_end {
+            false => Ending::Never,
+            true if self.options.placement == Placement::EveryWorker
+                && self.options.needs_stand_in =>
+            {
+                Ending::AtOnce
+            }
+            true => Ending::WhenEmpty,
+        };
         let source =
-            OwnSource::new(reader, storage.clone(), host.context, host.spawn, host.until_end);
-        Ok(Connection { hop: None, source, changelog: storage, dead_letters: erase_sink(letters) })
+            OwnSource::new(reader, (storage.clone(), keeping), host.context, host.spawn, ending);
+        let dead_letters = if self.options.takes_rejects {
+            erase_sink(source.rejects())
+        } else {
+            erase_sink(letters)
+        };
+        Ok(Connection { hop: None, source, changelog: storage, dead_letters })
     }
 
     /// Opening it could take messages, so its partitions stay unknown.

@@ -26,6 +26,8 @@ pub(super) trait Reader: Send + Sync {
 
     async fn commit(&self, partition: i32, offset: i64) -> Result<()>;
 
+    fn reject(&self, _partition: i32, _offset: i64, _error: &Error) {}
+
     /// What was read and is not committed never will be.
     async fn abandon(&self) -> Result<()> {
         Ok(())
@@ -52,6 +54,10 @@ impl<S: Spout> Reader for Positioned<S> {
             return Ok(());
         }
         self.1.tell("commit", async { self.0.commit(partition, offset).await }).await
+    }
+
+    fn reject(&self, partition: i32, offset: i64, error: &Error) {
+        self.0.reject(partition, offset, error);
     }
 
     async fn close(&self) -> Result<()> {

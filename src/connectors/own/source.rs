@@ -1,4 +1,4 @@
-//! Reads a user's spout into feeds. The worker is a group of one, which holds every partition.
+//! Reads a user's spout into feeds. One worker holds all its partitions.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -11,13 +11,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Either, join_all, poll_fn, select};
 use parking_lot::Mutex;
 
+use super::lease;
 use super::reader::Reader;
 use super::storage::Storage;
 use crate::component::feed::{Feed, Reading};
 use crate::component::source::{
-    GroupEvent, GroupOffset, Listener, OPEN_END, Point, Source, Spawn, TopicInfo,
+    Assignment, GroupEvent, GroupOffset, Listener, OPEN_END, Point, Source, Spawn, TopicInfo,
 };
-use crate::component::{Context, Error, ErrorKind, NewMessage, Result};
+use crate::component::{Context, Error, ErrorKind, NewMessage, Rejection, Result, Sink, Tuple};
 use crate::scheduler::{Outage, backoff, yield_now};
 
 /// How soon a spout that had nothing is asked again.
@@ -27,14 +28,44 @@ pub(super) struct OwnSource {
     spout: Arc<Running>,
     unopened: futures::lock::Mutex<Option<Box<dyn Reader>>>,
     storage: Arc<Storage>,
+    keeping: Keeping,
+    lease: Mutex<Option<BoxFuture<'static, ()>>>,
     spawn: Spawn,
     pumps: Mutex<BTreeMap<i32, BoxFuture<'static, ()>>>,
+}
+
+/// What becomes of its positions.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeping {
+    Nowhere,
+    Stored,
+    Leased,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Never,
+    WhenEmpty,
+    /// A listener has nothing from before the start.
+    AtOnce,
+}
+
+/// Gives a spout its rejected messages back.
+pub(super) struct Rejects(Arc<Running>);
+
+impl Sink<Rejection> for Rejects {
+    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
+        if let Some(offset) = letter.suspect() {
+            self.0.reader()?.reject(letter.partition(), offset, &letter.error);
+        }
+        Ok(())
+    }
 }
 
 /// What the pumps share.
 struct Running {
     context: Context,
-    until_end: bool,
+    ending: Ending,
     /// With its partitions, once it is open.
     reader: OnceLock<(Box<dyn Reader>, i32)>,
     listener: OnceLock<Listener>,
@@ -45,21 +76,26 @@ struct Running {
 impl OwnSource {
     pub fn new(
         reader: Box<dyn Reader>,
-        storage: Arc<Storage>,
+        (storage, keeping): (Arc<Storage>, Keeping),
         context: Context,
         spawn: Spawn,
-        until_end: bool,
+        ending: Ending,
     ) -> Arc<Self> {
         let (listener, marks) = (OnceLock::new(), Mutex::default());
-        let spout =
-            Arc::new(Running { context, until_end, reader: OnceLock::new(), listener, marks });
+        let spout = Arc::new(Running { context, ending, reader: OnceLock::new(), listener, marks });
         Arc::new(Self {
             spout,
             unopened: Some(reader).into(),
             storage,
+            keeping,
+            lease: Mutex::default(),
             spawn,
             pumps: Mutex::default(),
         })
+    }
+
+    pub fn rejects(&self) -> Rejects {
+        Rejects(self.spout.clone())
     }
 }
 
@@ -88,6 +124,9 @@ impl Running {
 
     async fn pump(&self, feed: &mut Feed) -> Result<()> {
         let (clock, outage, mut failures) = (self.context.clock(), Outage::new(self.name()), 0u32);
+        if self.ending == Ending::AtOnce {
+            feed.end();
+        }
         while feed.room().await {
             let (partition, position) = (feed.partition, feed.position());
             self.note_end(partition, Some(position).filter(|_| failures == 0));
@@ -114,7 +153,7 @@ impl Running {
                         continue;
                     }
                     self.note_end(partition, Some(position));
-                    if self.until_end {
+                    if self.ending == Ending::WhenEmpty {
                         feed.end();
                     }
                     POLL
@@ -182,12 +221,21 @@ impl Source for OwnSource {
     }
 
     async fn committed(&self, _topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
+        if self.keeping == Keeping::Nowhere {
+            let marks = self.spout.marks.lock();
+            let at = |partition| {
+                Some(GroupOffset { offset: marks.get(&partition)?.1, metadata: String::new() })
+            };
+            return Ok((0..partitions).map(at).collect());
+        }
         let mut stored = self.storage.positions().await?;
         Ok((0..partitions).map(|partition| stored.remove(&partition)).collect())
     }
 
     async fn commit(&self, _topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        self.storage.commit(offsets.clone()).await?;
+        if self.keeping != Keeping::Nowhere {
+            self.storage.commit(offsets.clone()).await?;
+        }
         for (partition, GroupOffset { offset, .. }) in offsets {
             self.spout.reader()?.commit(partition, offset).await?;
             self.spout.marks.lock().entry(partition).or_default().1 = offset;
@@ -198,12 +246,45 @@ impl Source for OwnSource {
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {
         let all = |topic| (topic, (0..self.spout.partitions()).collect());
         let events = self.spout.listener.get_or_init(|| events);
-        events(GroupEvent::Assigned(topics.into_iter().map(all).collect(), Arc::new(())));
+        let all: Assignment = topics.into_iter().map(all).collect();
+        if self.keeping != Keeping::Leased {
+            events(GroupEvent::Assigned(all, Arc::new(())));
+            return Ok(());
+        }
+        self.storage.candidate.get_or_init(|| uuid::Uuid::new_v4().to_string());
+        let (storage, spout, events) = (self.storage.clone(), self.spout.clone(), events.clone());
+        let compete = async move {
+            let tell = |holds| {
+                tracing::info!(
+                    "{} is read by {} worker",
+                    spout.name(),
+                    if holds { "this" } else { "another" }
+                );
+                events(if holds {
+                    GroupEvent::Assigned(all.clone(), Arc::new(()))
+                } else {
+                    GroupEvent::Lost(Assignment::new())
+                });
+            };
+            spout.stop_worker(Err(lease::compete(
+                &storage,
+                format!("the spout {}", spout.name()),
+                spout.context.clock(),
+                tell,
+            )
+            .await));
+        };
+        *self.lease.lock() = Some((self.spawn)(compete.boxed()));
         Ok(())
     }
 
     async fn leave(&self) -> Result<()> {
         self.abandon().await;
+        let has_competed = self.lease.lock().take().is_some();
+        if has_competed {
+            // Otherwise the next worker only has to wait.
+            drop(lease::give_up(&self.storage).await);
+        }
         self.spout.reader()?.close().await.map_err(|error| error.context(self.spout.name()))
     }
 
@@ -216,6 +297,10 @@ impl Source for OwnSource {
     fn is_caught_up(&self, partition: i32) -> bool {
         let marks = self.spout.marks.lock().get(&partition).copied();
         marks.is_some_and(|(end, committed)| end == Some(committed))
+    }
+
+    fn has_nothing_new(&self, partition: i32) -> bool {
+        self.spout.marks.lock().get(&partition).is_some_and(|(end, _)| end.is_some())
     }
 
     fn read(&self, mut feed: Feed) {

@@ -1,8 +1,8 @@
 //! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
 //! `positions/N` holds all positions, and `changelog/PARTITION/N` one message.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::source::{Changelog, GroupOffset};
 use crate::component::store::Store;
-use crate::component::{Error, Result};
+use crate::component::{Error, Notebook, Result};
 
 const VERSION: u32 = 1;
 const READS_AT_ONCE: usize = 16;
@@ -22,56 +22,50 @@ pub(crate) struct Storage {
     folder: String,
     /// By partition, the first number that may be free.
     changelog_ends: Mutex<BTreeMap<i32, i64>>,
+    /// Set in a worker that has to hold the lease to commit.
+    pub(super) candidate: OnceLock<String>,
+    turn: futures::lock::Mutex<()>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Positions {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Positions {
     version: u32,
     #[serde(default)]
     partitions: BTreeMap<i32, GroupOffset>,
-}
-
-fn numbered(folder: &str, number: i64) -> String {
-    format!("{folder}/{number:020}")
+    /// The worker that reads a spout which fails over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
 }
 
 impl Storage {
     pub fn new(store: Arc<dyn Store>, folder: String) -> Self {
-        Self { store, folder, changelog_ends: Mutex::default() }
-    }
-
-    fn positions_folder(&self) -> String {
-        format!("{}/positions", self.folder)
-    }
-
-    fn changelog_folder(&self, partition: i32) -> String {
-        format!("{}/changelog/{partition}", self.folder)
-    }
-
-    async fn numbers(&self, folder: &str) -> Result<BTreeSet<i64>> {
-        Ok(self.store.list(folder).await?.iter().filter_map(|name| name.parse().ok()).collect())
-    }
-
-    async fn delete_below(&self, folder: &str, end: i64) -> Result<()> {
-        for &number in self.numbers(folder).await?.range(..end) {
-            self.store.delete(&numbered(folder, number)).await?;
+        Self {
+            store,
+            folder,
+            changelog_ends: Mutex::default(),
+            candidate: OnceLock::new(),
+            turn: Default::default(),
         }
-        Ok(())
+    }
+
+    pub(super) fn notebook(&self, name: &str) -> Notebook {
+        Notebook { store: self.store.clone(), folder: format!("{}/{name}", self.folder) }
+    }
+
+    fn changelog(&self, partition: i32) -> Notebook {
+        self.notebook(&format!("changelog/{partition}"))
     }
 
     /// With the number that comes next.
-    async fn newest(&self) -> Result<(BTreeMap<i32, GroupOffset>, i64)> {
-        let folder = self.positions_folder();
-        let Some(&last) = self.numbers(&folder).await?.last() else {
-            return Ok(Default::default());
-        };
-        let path = numbered(&folder, last);
-        let content = self.store.read(&path).await?;
+    async fn newest(&self) -> Result<(Positions, i64)> {
+        let all = self.notebook("positions");
+        let Some(&last) = all.numbers().await?.last() else { return Ok(Default::default()) };
+        let (path, content) = (all.path(last), all.read(last).await?);
         let content =
             content.ok_or_else(|| Error::unavailable(format!("{path} was just replaced")))?;
         let unreadable = |why: String| Error::fatal(format!("`worker.storage`: {path} {why}"));
         match serde_json::from_slice(&content) {
-            Ok(Positions { version: ..=VERSION, partitions }) => Ok((partitions, last + 1)),
+            Ok(positions @ Positions { version: ..=VERSION, .. }) => Ok((positions, last + 1)),
             Ok(Positions { version, .. }) => Err(unreadable(format!(
                 "has format version {version}, which needs a newer program"
             ))),
@@ -80,21 +74,38 @@ impl Storage {
     }
 
     pub async fn positions(&self) -> Result<BTreeMap<i32, GroupOffset>> {
-        Ok(self.newest().await?.0)
+        Ok(self.newest().await?.0.partitions)
     }
 
-    pub async fn commit(&self, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        let (folder, (mut partitions, number)) = (self.positions_folder(), self.newest().await?);
-        partitions.extend(offsets);
-        let content = serde_json::to_vec(&Positions { version: VERSION, partitions });
-        if !self
-            .store
-            .create(&numbered(&folder, number), content.map_err(Error::fatal)?.into())
-            .await?
+    /// Stores the next version, if `edit` agrees. That is also told the version's number.
+    pub(super) async fn rewrite(
+        &self,
+        edit: impl FnOnce(&mut Positions, i64) -> bool,
+    ) -> Result<bool> {
+        let _turn = self.turn.lock().await;
+        let (all, (mut positions, number)) = (self.notebook("positions"), self.newest().await?);
+        if !edit(&mut positions, number) {
+            return Ok(false);
+        }
+        let content = serde_json::to_vec(&Positions { version: VERSION, ..positions });
+        // To a worker that has slept, a number that was deleted looks free.
+        if !all.create(number, content.map_err(Error::fatal)?).await?
+            || all.delete_below(number).await?.last() != Some(&number)
         {
             return Err(Error::unavailable("another write of its positions came first"));
         }
-        self.delete_below(&folder, number).await
+        Ok(true)
+    }
+
+    pub async fn commit(&self, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        let edit = |positions: &mut Positions, _| {
+            positions.partitions.extend(offsets);
+            self.candidate.get().is_none_or(|own| positions.holder.as_ref() == Some(own))
+        };
+        self.rewrite(edit)
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::unavailable("another worker reads it now"))
     }
 }
 
@@ -105,13 +116,14 @@ impl Changelog for Storage {
     }
 
     async fn append(&self, _topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
-        let (folder, message) = (self.changelog_folder(partition), Bytes::copy_from_slice(message));
-        let known = self.changelog_ends.lock().get(&partition).copied();
-        let mut number = match known {
+        let (log, known) =
+            (self.changelog(partition), self.changelog_ends.lock().get(&partition).copied());
+        // Another worker may have written and trimmed since.
+        let mut number = match known.filter(|_| self.candidate.get().is_none()) {
             Some(end) => end,
-            None => self.numbers(&folder).await?.last().map_or(0, |last| last + 1),
+            None => log.numbers().await?.last().map_or(0, |last| last + 1),
         };
-        while !self.store.create(&numbered(&folder, number), message.clone()).await? {
+        while !log.create(number, message).await? {
             number += 1;
         }
         self.changelog_ends.lock().insert(partition, number + 1);
@@ -125,18 +137,17 @@ impl Changelog for Storage {
         first: i64,
         last: i64,
     ) -> Result<BTreeMap<i64, Bytes>> {
-        let folder = &self.changelog_folder(partition);
-        let mut numbers = self.numbers(folder).await?;
+        let log = &self.changelog(partition);
+        let mut numbers = log.numbers().await?;
         numbers.retain(|number| (first..=last).contains(number));
         let read = |number| async move {
-            let message = self.store.read(&numbered(folder, number)).await?;
-            Ok::<_, Error>(message.map(|message| (number, message)))
+            Ok::<_, Error>(log.read(number).await?.map(|message| (number, message.into())))
         };
         let reads = futures::stream::iter(numbers).map(read).buffered(READS_AT_ONCE);
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
     async fn trim(&self, _topic: &str, partition: i32, before: i64) -> Result<()> {
-        self.delete_below(&self.changelog_folder(partition), before).await
+        self.changelog(partition).delete_below(before).await.map(drop)
     }
 }

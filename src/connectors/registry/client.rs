@@ -10,8 +10,7 @@ use url::Url;
 use crate::avro::Writer;
 use crate::component::{Error, Result};
 use crate::config::Section;
-use crate::connectors::tls::{Identity, Tls};
-use crate::connectors::tls_failure;
+use crate::connectors::http::client::{self, Access};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A node of the registry may learn of a schema a moment after its producer has used it.
@@ -21,54 +20,29 @@ const LIKELY_IDS: u32 = 1 << 20;
 /// No such subject, version or schema. Any other 404 is not the registry's own.
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40403;
 
-/// It holds secrets, and so has no `Debug`.
 #[derive(Clone)]
 pub(super) struct Settings {
     urls: Vec<Url>,
-    login: Login,
-    tls: Option<Tls>,
-}
-
-#[derive(Clone)]
-enum Login {
-    None,
-    Password(String, String),
-    Token(String),
+    access: Access,
 }
 
 impl Settings {
     pub fn read(parse: &Section) -> Result<Option<Self>> {
-        let url = |text: &str| match Url::parse(text.trim()) {
-            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-                Err("put the login in `username` and `password`")
-            }
-            Ok(url) if matches!(url.scheme(), "http" | "https") && url.query().is_none() => Ok(url),
-            _ => Err("write a URL such as \"http://localhost:8081\""),
+        let url = |text: &str| {
+            client::url(text).and_then(|url| {
+                if url.query().is_none() {
+                    Ok(url)
+                } else {
+                    Err("write a URL such as \"http://localhost:8081\"")
+                }
+            })
         };
         let Some(urls) = parse.list("registry", url)? else {
-            let stray =
-                ["username", "password", "token", "tls"].into_iter().find(|key| parse.has(key));
+            let stray = Access::KEYS.into_iter().find(|key| parse.has(key));
             return stray
                 .map_or(Ok(None), |key| Err(parse.error(key, "is for a `registry`; add one")));
         };
-        let login = match (parse.text("username")?, parse.text("password")?, parse.text("token")?) {
-            (None, None, None) => Login::None,
-            (Some(user), Some(password), None) => Login::Password(user.into(), password.into()),
-            (None, None, Some(token)) if token.trim().bytes().all(|b| b.is_ascii_graphic()) => {
-                Login::Token(token.trim().into())
-            }
-            (None, None, Some(_)) => return Err(parse.error("token", "must be one word of ASCII")),
-            (_, _, Some(_)) => {
-                return Err(parse.error("token", "cannot go with a password; keep one"));
-            }
-            (Some(_), None, _) => return Err(parse.missing("password", "\"${REGISTRY_PASSWORD}\"")),
-            (None, Some(_), _) => return Err(parse.missing("username", "\"etl\"")),
-        };
-        let tls = Tls::read(parse)?;
-        if tls.is_some() && urls.iter().any(|url| url.scheme() == "http") {
-            return Err(parse.error("tls", "needs a `registry` that begins with https://"));
-        }
-        Ok(Some(Self { urls, login, tls }))
+        Ok(Some(Self { access: Access::read(parse, "registry", &urls)?, urls }))
     }
 }
 
@@ -100,25 +74,7 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self> {
-        let mut http = reqwest::Client::builder().timeout(DEADLINE);
-        if let Some(tls) = &settings.tls {
-            http = http.tls_danger_accept_invalid_hostnames(!tls.checks_address);
-            if let Some(authorities) = tls.authorities()? {
-                let convert =
-                    |own: &openssl::x509::X509| Ok(reqwest::Certificate::from_der(&own.to_der()?)?);
-                http = http
-                    .tls_certs_only(authorities.iter().map(convert).collect::<Result<Vec<_>>>()?);
-            }
-            if let Some(Identity { chain, key }) = tls.identity()? {
-                let chain =
-                    chain.iter().map(|own| own.to_pem()).collect::<Result<Vec<_>, _>>()?.concat();
-                http = http.identity(reqwest::Identity::from_pkcs8_pem(
-                    &chain,
-                    &key.private_key_to_pem_pkcs8()?,
-                )?);
-            }
-        }
-        Ok(Self { settings, http: http.build()? })
+        Ok(Self { http: settings.access.client(DEADLINE)?.build()?, settings })
     }
 
     /// That it is there and lets us in.
@@ -196,50 +152,19 @@ impl Client {
             .for_each(|mut names| _ = names.pop_if_empty().extend(path));
         // Records outlive the versions that were deleted softly.
         url.set_query((path[0] == "subjects").then_some("deleted=true"));
-        let request = match &self.settings.login {
-            Login::None => self.http.get(url),
-            Login::Password(user, password) => self.http.get(url).basic_auth(user, Some(password)),
-            Login::Token(token) => self.http.get(url).bearer_auth(token),
-        };
-        let response = request.send().await.map_err(explain)?;
+        let (access, request) = (&self.settings.access, self.http.get(url));
+        let explain = |error| access.explain(error);
+        let response = access.sign(request).send().await.map_err(explain)?;
         let (status, body) = (response.status(), response.bytes().await.map_err(explain)?);
         let code = serde_json::from_slice(&body).ok().map(|refusal: Refusal| refusal.error_code);
         match status {
             StatusCode::OK if let Ok(found) = serde_json::from_slice(&body) => Ok(Some(found)),
             StatusCode::NOT_FOUND if code.is_some_and(|code| NOT_FOUND.contains(&code)) => Ok(None),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Err(Error::fatal(match self.settings.login {
-                    Login::None => format!(
-                        "it answers {status}; set `parse.username` and `parse.password`, or `parse.token`"
-                    ),
-                    Login::Password(..) => {
-                        format!(
-                            "it answers {status}; check `parse.username` and `parse.password`, and their rights"
-                        )
-                    }
-                    Login::Token(_) => {
-                        format!("it answers {status}; check `parse.token`, and its rights")
-                    }
-                }))
-            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(access.refusal(status)),
             // A proxy says 404 too, while it has nothing to pass requests on to.
             _ => Err(Error::unavailable(format!(
                 "it answers {status}, with no schema; check that `parse.registry` is its address"
             ))),
         }
     }
-}
-
-fn explain(error: reqwest::Error) -> Error {
-    let text = Error::from(error.without_url()).to_string();
-    let fix = if tls_failure::server_is_untrusted(&text) {
-        "`parse.tls.ca`, and that its certificate names this host"
-    } else if tls_failure::server_has_no_tls(&text) {
-        "whether it has TLS on this port"
-    } else if tls_failure::client_is_untrusted(&text) {
-        "`parse.tls.certificate` and `parse.tls.key`"
-    } else {
-        return Error::unavailable(text);
-    };
-    Error::fatal(format!("{text}; check {fix}"))
 }

@@ -9,12 +9,13 @@ use super::worker::stopped;
 use super::{Driver, Partition, Test, or_panic};
 use crate::component::emitter::Port;
 use crate::component::{Error, Message, NewMessage, Result};
+#[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
 use crate::ledger::Run;
 use crate::local::DeadLetter;
 use crate::local::network::Network;
 use crate::scheduler::seeded;
-use crate::topology::{Hop, Kind, Node, Topology};
+use crate::topology::{Hop, Kind, Node, Role, Topology};
 use crate::tracking::NodeId;
 
 /// How many blows a storm has while input arrives, and again after that.
@@ -181,8 +182,9 @@ impl Driver {
                 }
             }
         }
-        let keyed =
-            topology.stateful().filter(|(id, bolt)| !bolt.is_dedup && is_repeatable(topology, *id));
+        let keyed = topology
+            .stateful()
+            .filter(|(id, bolt)| bolt.role == Role::Keyed && is_repeatable(topology, *id));
         for (bolt, _) in keyed {
             for (spout, topic, partition) in self.held() {
                 let snapshot = self.load_state(bolt, spout, &topic, partition)?.snapshot()?;
@@ -219,6 +221,7 @@ impl Driver {
         let mut sinks = (0..topology.nodes.len())
             .filter(|&id| matches!(topology.nodes[id].kind, Kind::Sink(_)));
         let are_repeatable = sinks.all(|sink| is_repeatable(topology, sink));
+        #[cfg(feature = "cassandra")]
         for (name, table) in self.tables.all::<LocalTable>().into_iter().filter(|_| are_repeatable)
         {
             let text = String::from_utf8_lossy(&table.lines()).into_owned();

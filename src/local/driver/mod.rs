@@ -139,6 +139,7 @@ impl Test {
         };
         let mut setup = Setup::new(&config?, &*self.define)?;
         self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
+        super::feed_listeners(&mut setup.topology);
         for node in &mut setup.topology.nodes {
             if let Kind::Files(files) = &mut node.kind
                 && let Format::Rows(rows) = &mut files.spec.format

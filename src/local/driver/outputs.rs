@@ -12,6 +12,7 @@ use super::{Driver, Partition, or_panic};
 use crate::component::emitter::Port;
 use crate::component::format::Compression;
 use crate::component::{Error, Output, Record, Result};
+#[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
 use crate::ledger::FileRecord;
 use crate::local::DeadLetter;
@@ -118,6 +119,7 @@ impl Driver {
     /// The rows of a Cassandra table such as `"shop.orders"`, in the order of their keys. That
     /// takes the sink's `schema` setting; without it, these are the records as they were written.
     #[track_caller]
+    #[cfg(feature = "cassandra")]
     pub fn table<T: DeserializeOwned>(&mut self, name: &str) -> Vec<T> {
         self.catch_up();
         let tables = self.tables.all::<LocalTable>();

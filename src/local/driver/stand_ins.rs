@@ -1,13 +1,12 @@
 //! What replaces a spout or a sink that a test must not run.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::component::source::{Connection, Connector, Host, Needs};
 use crate::component::unacked::Call;
 use crate::component::{AnySink, Context, Error, Result, SinkOptions, Unacked, erase_sink};
+use crate::local::fed::Fed;
 use crate::topology::{Kind, Topology};
 
 pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
@@ -26,28 +25,6 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A spout that reads the test's broker.
-struct Fed([String; 1]);
-
-#[async_trait]
-impl Connector for Fed {
-    fn topics(&self) -> &[String] {
-        &self.0
-    }
-
-    fn reads(&self, topic: &str) -> bool {
-        topic == self.0[0]
-    }
-
-    fn connect(&self, _: Needs, _: Host) -> Result<Connection> {
-        Err(Error::fatal("a stand-in has no servers"))
-    }
-
-    async fn check(&self, _: Needs) -> Result<BTreeMap<String, i32>> {
-        Ok(BTreeMap::new())
-    }
 }
 
 /// Takes what the real sink would take, and never calls it.

@@ -151,7 +151,11 @@ impl Lane {
     /// The level of the limit on rejects once the roots below `end` are settled. If they are too
     /// many, the lane halts and its partition stops.
     pub(super) fn check_reject_limit(&mut self, end: u64, engine: &Engine) -> Option<u64> {
-        let Some(limit) = engine.options.reject_limit.filter(|limit| limit.share < 1.0) else {
+        let Some(limit) = engine
+            .options
+            .reject_limit
+            .filter(|limit| limit.share < 1.0 && !engine.topology.is_awaited(self.spout))
+        else {
             return Some(0);
         };
         let mut level = self.position.checkpoint.rejects;

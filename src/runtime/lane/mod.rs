@@ -210,6 +210,7 @@ impl Lane {
         self.rhythm.note_settled(self.position.offset);
         let mut meter = self.meter.lock();
         meter.position = Some(self.position.offset);
+        meter.admitted = Some(self.rhythm.admitted_to());
         meter.oldest = self.window.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
         meter.reached = meter.reached.max(self.position.checkpoint.write_timestamp / 1000);
         meter.end = meter.end.max(Some(self.rhythm.admitted_to()));

@@ -186,7 +186,12 @@ impl Lane {
             messages: Arc::new(message),
             origins: None,
             end,
-            tick: Some(Tick { node, number, record_time }),
+            tick: Some(Tick {
+                node,
+                number,
+                is_idle: self.meter.lock().is_idle(engine.scheduler.wall_ms()),
+                record_time,
+            }),
             attempts: Default::default(),
             _charge: None,
         };

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::failure::Sentence;
 use super::{Instance, Lane, News};
+use crate::component::batch::{Batch, Item};
 use crate::component::{Result, whereabouts};
 use crate::runtime::executor::Workshop;
 use crate::scheduler::backoff;
 use crate::state::changelog::Sections;
 use crate::state::{Journal, PartitionState};
-use crate::topology::{SpoutId, Topology};
+use crate::topology::{Role, SpoutId, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
 
 /// One stateful bolt in one lane.
@@ -78,7 +79,29 @@ impl Lane {
         let block = slab.block.clone();
         let roots = block.index(roots.start)..block.index(roots.end);
         let topology = &workshop.engine.topology;
-        let inputs = slab.held(node, roots.clone(), |by| topology.is_downstream(node, by));
+        let mut inputs = slab.held(node, roots.clone(), |by| topology.is_downstream(node, by));
+        if topology.nodes[node].role() == Some(Role::Gather)
+            && (block.tick.is_none() || !inputs.is_empty())
+        {
+            let rejecters = slab
+                .rejections(roots.clone())
+                .filter(|(mark, _)| topology.is_downstream(node, mark.node));
+            let rejected = BTreeSet::from_iter(rejecters.map(|(mark, _)| mark.root));
+            let whole = roots.clone().filter(|root| {
+                !rejected.contains(root) && !block.messages[*root as usize].is_tombstone()
+            });
+            let items = whole.map(|root| Item { root, record: root, attempt: 0 }).collect();
+            inputs.insert(
+                0,
+                Batch {
+                    block: block.clone(),
+                    stage: 0,
+                    records: block.shown().clone(),
+                    items,
+                    lineage: self.lineage.clone(),
+                },
+            );
+        }
         let Instance::Stateful(operator) = &mut self.instances[node] else {
             return self.trees[stage].plant_to(block.root(roots.end));
         };

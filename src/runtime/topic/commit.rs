@@ -56,7 +56,9 @@ impl Committer {
     pub async fn open(commons: Arc<Commons>, spout: SpoutId, topic: Arc<str>) -> Result<Self> {
         let engine = &commons.engine;
         let mut ledger = None;
-        if let Some(stores) = commons.stores.clone() {
+        if let Some(stores) =
+            commons.stores.clone().filter(|_| !engine.topology.is_transient(spout))
+        {
             let layout = engine.layout(&topic);
             let segment = engine.options.tuning.ledger_segment;
             ledger = Some(Ledger::open(engine.scheduler.clone(), stores, layout, segment).await?);

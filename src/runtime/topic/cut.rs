@@ -63,6 +63,8 @@ pub(super) struct Cut {
     files_due: Option<Booking>,
     /// The share of `roll_age` by which it rolls early.
     haste: f64,
+    /// Senders who wait for a commit make it come sooner.
+    longest_age: Duration,
     memory: usize,
     declared: Declared,
     full: bool,
@@ -92,8 +94,11 @@ impl Drop for Declared {
 
 impl Cut {
     pub fn new(commons: Arc<Commons>, topic: Arc<str>) -> Self {
+        let topology = &commons.engine.topology;
+        let is_awaited = topology.reader_of(&topic).is_some_and(|spout| topology.is_awaited(spout));
         Self {
             declared: Declared(commons.file_memory.clone(), 0),
+            longest_age: if is_awaited { AGE_WITHOUT_LEDGER } else { Duration::MAX },
             commons,
             topic,
             writer: Writer::default(),
@@ -207,7 +212,8 @@ impl Cut {
         if self.due().is_none() {
             let ages = engine.topology.file_sinks().map(|(_, spec)| spec.roll_age);
             let age = ages.min().map_or(AGE_WITHOUT_LEDGER, |age| age.min(AGE_WITHOUT_FILES));
-            self.bare_due = Some(self.commons.rota.book(engine.scheduler.now(), age));
+            self.bare_due =
+                Some(self.commons.rota.book(engine.scheduler.now(), age.min(self.longest_age)));
         }
         self.relieve_memory().await
     }
@@ -291,15 +297,10 @@ impl Cut {
         if let Some((rule, time_ms)) = spec.completeness.as_ref().zip(time_ms) {
             file.note_time(rule, time_ms, commons.engine.scheduler.wall_ms());
         }
-        let now = commons.engine.scheduler.now();
-        if self
-            .files_due
-            .as_ref()
-            .is_none_or(|booking| now.saturating_add(spec.roll_age) < booking.time)
-        {
+        let (now, age) = (commons.engine.scheduler.now(), spec.roll_age.min(self.longest_age));
+        if self.files_due.as_ref().is_none_or(|booking| now.saturating_add(age) < booking.time) {
             self.bare_due = None;
-            self.files_due =
-                Some(commons.rota.book(now, spec.roll_age - spec.roll_age.mul_f64(self.haste)));
+            self.files_due = Some(commons.rota.book(now, age - age.mul_f64(self.haste)));
         }
         self.memory += FILE_OVERHEAD;
         self.current

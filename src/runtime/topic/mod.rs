@@ -33,6 +33,7 @@ use super::tie::{Fate, Tie};
 use super::{Engine, worker};
 use crate::component::feed::{Budget, Gate};
 use crate::component::source::{Connection, OPEN_END, Release};
+use crate::component::valve::Valve;
 use crate::component::{Error, Result};
 use crate::ledger::Stores;
 use crate::scheduler::{Mailbox, Outage, Sender, Task, backoff};
@@ -77,6 +78,7 @@ pub(super) struct Commons {
     /// The bytes that all cuts hold.
     pub file_memory: Arc<AtomicUsize>,
     pub rota: Arc<Rota>,
+    pub valve: Option<Arc<Valve>>,
     pub lanes_so_far: AtomicU64,
 }
 
@@ -320,7 +322,9 @@ impl Topic {
                     let passes_suspect = reader.group.edit_suspects(settled.partition, passes);
                     tenure.cut.add(from.offset, *settled).await?;
                     // The next such record must not take this progress back.
-                    if passes_suspect == Some(true) {
+                    if passes_suspect == Some(true)
+                        || self.engine().topology.is_transient(self.spout)
+                    {
                         tenure.cut.hurry(None);
                     }
                     self.release(followers, &mut tenure.cut);

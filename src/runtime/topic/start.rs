@@ -177,6 +177,9 @@ impl Topic {
         engine.worker.send(worker::Event::Opened { topic: self.name.to_string(), partition });
         let until = self.end_of(partition);
         let gate = Gate::new(&self.commons.tuple_memory, position.offset);
+        if let Some(valve) = self.commons.valve.as_ref().filter(|_| !self.is_hop()) {
+            gate.obey(valve, engine.options.rank(&self.name));
+        }
         let link = lane.open(gate.clone(), until);
         let (lane, name, worker) = (link.clone(), self.name.clone(), self.engine().worker.clone());
         tenure.readers.insert(

@@ -18,7 +18,7 @@ use super::live::{self, Live, Phase};
 use super::poison::Watchdog;
 use super::task::{self, Work};
 use super::topic::{self, Commons, Order};
-use super::{Engine, Options, Probe, Progress, delivery};
+use super::{Engine, Options, Probe, Progress, delivery, pace};
 use crate::component::feed::Budget;
 use crate::component::source::{Assignment, Connection, GroupEvent, OPEN_END, Point, Release};
 use crate::component::store::OpenStore;
@@ -231,7 +231,12 @@ impl Running {
             tasks.push(scheduler.spawn_executor(format!("executor-{index}"), serve)?);
             executors.push(sender);
         }
-        if engine.options.is_watched {
+        let valve = engine.options.valve();
+        tasks.extend(valve.clone().map(|valve| {
+            scheduler.spawn(supervised(engine.clone(), pace::keep(engine.clone(), valve)))
+        }));
+        let may_idle = topology.stateful().any(|(node, _)| topology.nodes[node].tick.is_some());
+        if engine.options.is_watched || may_idle || !engine.options.priority.is_empty() {
             tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
         }
         let urls = topology.file_urls();
@@ -259,6 +264,7 @@ impl Running {
             small_uploads: Semaphore::new(SMALL_UPLOADS),
             file_memory: Arc::default(),
             rota: Arc::default(),
+            valve,
             lanes_so_far: 0.into(),
             engine,
         });

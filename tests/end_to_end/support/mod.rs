@@ -78,6 +78,27 @@ pub fn get(address: &str, path: &str) -> (u16, String) {
     }
 }
 
+/// Runs curl, and gives the status and the body. The status is 0 if there was no answer.
+pub fn curl(arguments: &[&str]) -> (u16, String) {
+    let output = Command::new("curl")
+        .args(["-s", "--noproxy", "*", "-m", "120", "-w", "\n%{http_code}"])
+        .args(arguments)
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    let (body, status) = text.rsplit_once('\n').unwrap();
+    (status.parse().unwrap(), body.trim_end().to_owned())
+}
+
+pub fn free_port() -> u16 {
+    // Below those that the kernel hands out, so that no connection takes it meanwhile.
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let next = || (20_000 + std::process::id() % 100 * 100 + NEXT.fetch_add(1, Relaxed)) as u16;
+    std::iter::repeat_with(next)
+        .find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
 pub fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in {text:?}"))
 }
@@ -315,6 +336,19 @@ impl Process {
     pub fn http(&mut self) -> String {
         self.await_log("/metrics");
         self.log().split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned()
+    }
+
+    /// Waits until a component says where it listens, and gives that URL.
+    pub fn url(&mut self) -> String {
+        self.await_log("listens on ");
+        self.log()
+            .split("listens on ")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn is_running(&mut self) -> bool {

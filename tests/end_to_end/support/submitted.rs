@@ -138,7 +138,7 @@ fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     let submitted = topology.submit("--workers 2").report();
     assert_eq!(
         submitted,
-        json!({ "name": topology.job.name, "state": "running", "version": 1, "wanted_workers": 2 })
+        json!({ "name": topology.job.name, "state": "running", "version": 1, "wanted_workers": 2, "autoscale": null })
     );
     topology.check_workers(2, 1);
     // From here on, only the stored copy of the schema is there.

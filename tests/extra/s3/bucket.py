@@ -42,6 +42,9 @@ match command:
             path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(s3.exceptions.NoSuchKey):
                 path.write_bytes(s3.get_object(Bucket=BUCKET, Key=key)["Body"].read())
+    case "put":
+        for path in Path(sys.argv[3]).rglob("*.*"):
+            s3.put_object(Bucket=BUCKET, Key=f"{prefix}{path.relative_to(sys.argv[3])}", Body=path.read_bytes())
     case "remove":
         for key in keys():
             s3.delete_object(Bucket=BUCKET, Key=key)

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::component::files::Access;
-use crate::component::store::{Multipart, Published, Store, Upload};
+use crate::component::store::{Listed, Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
 
@@ -204,19 +204,36 @@ impl Store for Hdfs {
     }
 
     async fn size(&self, path: &str) -> Result<Option<u64>> {
+        Ok(self.stamp(path).await?.map(|(size, _)| size))
+    }
+
+    async fn stamp(&self, path: &str) -> Result<Option<(u64, i64)>> {
         let path = self.path(path);
         let status = self.call(&path, async |client| if_found(client.get_file_info(&path).await));
-        Ok(status.await?.map(|status| status.length as u64))
+        Ok(status.await?.map(|status| (status.length as u64, status.modification_time as i64)))
     }
 
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+        Ok(self
+            .list_dated(folder)
+            .await?
+            .into_iter()
+            .map(|entry| (entry.name, entry.size))
+            .collect())
+    }
+
+    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
         let path = self.path(folder);
         let files =
             self.call(&path, async |client| if_found(client.list_status(&path, false).await));
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
         let files = files.await?.into_iter().flatten();
         Ok(files
-            .map(|file| (name(&file.path), (!file.isdir).then_some(file.length as u64)))
+            .map(|file| Listed {
+                name: name(&file.path),
+                size: (!file.isdir).then_some(file.length as u64),
+                modified_ms: file.modification_time as i64,
+            })
             .collect())
     }
 

@@ -1,9 +1,11 @@
 //! Parquet and Avro files. Until it is packed, a row is its schema's fingerprint, its length and
 //! its Avro.
 
+#[cfg(feature = "parquet")]
 mod arrays;
 mod avro_file;
 mod columns;
+#[cfg(feature = "parquet")]
 mod parquet_file;
 mod versions;
 
@@ -16,7 +18,9 @@ use parking_lot::Mutex;
 use self::avro_file::AvroFile;
 pub(crate) use self::avro_file::BlockCounter;
 pub(super) use self::columns::{Cells, columns};
+#[cfg(feature = "parquet")]
 use self::parquet_file::ParquetFile;
+#[cfg(feature = "parquet")]
 pub(crate) use self::parquet_file::count_parquet_rows;
 use self::versions::Versions;
 use crate::avro::{Absent, BytesAs, Fit, Misfit, Reader, Schema, ToJson};
@@ -108,14 +112,26 @@ impl RowFormat for RowFiles {
         let versions = Versions::new(self, topic);
         match (container, codec) {
             (_, None) => Box::new(JsonFile(versions)),
+            #[cfg(feature = "parquet")]
             (Container::Parquet, Some(codec)) => Box::new(ParquetFile::new(versions, codec)),
-            (Container::Avro, Some(codec)) => Box::new(AvroFile::new(versions, codec)),
+            (_, Some(codec)) => Box::new(AvroFile::new(versions, codec)),
         }
     }
 
     fn as_json(&self) -> Arc<dyn RowFormat> {
         Arc::new(Self { container: self.container, codec: None, widest: Mutex::default() })
     }
+}
+
+#[cfg(not(feature = "parquet"))]
+pub(crate) async fn count_parquet_rows(
+    _: &dyn crate::component::store::Store,
+    path: &str,
+    _: u64,
+) -> Result<std::io::Result<u64>> {
+    Err(Error::fatal(format!(
+        "reading {path} needs a program built with the cargo feature `parquet`"
+    )))
 }
 
 /// Rows were checked before their trees sealed, so this is a fault of the program.

@@ -21,7 +21,7 @@ use self::client::Clients;
 pub(super) use self::client::read_properties;
 use self::explain::{explain, has_code, if_found};
 use self::upload::{PART, S3Upload};
-use crate::component::store::{Multipart, Published, STAGED, Store, Upload};
+use crate::component::store::{Listed, Multipart, Published, STAGED, Store, Upload};
 use crate::component::{Error, Result};
 
 /// An upload has at most 10,000 parts, and a file may run over by half.
@@ -146,15 +146,37 @@ impl Store for S3 {
         self.head(&self.key(path)?).await
     }
 
+    async fn stamp(&self, path: &str) -> Result<Option<(u64, i64)>> {
+        let key = self.key(path)?;
+        Ok(self
+            .answer(&key, if_found(self.client().head(&key).await))?
+            .map(|object| (object.size, object.last_modified.timestamp_millis())))
+    }
+
     async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+        Ok(self
+            .list_dated(folder)
+            .await?
+            .into_iter()
+            .map(|entry| (entry.name, entry.size))
+            .collect())
+    }
+
+    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
         let folder = self.key(folder)?;
         let listed =
             self.answer(&folder, self.client().list_with_delimiter(Some(&folder)).await)?;
-        let folders = listed.common_prefixes.into_iter().map(|key| (key, None));
-        let files = listed.objects.into_iter().map(|object| (object.location, Some(object.size)));
+        let folders = listed.common_prefixes.into_iter().map(|key| (key, None, 0));
+        let files = listed.objects.into_iter().map(|object| {
+            (object.location, Some(object.size), object.last_modified.timestamp_millis())
+        });
         // Other tools mark a folder with an empty object of its own name.
-        let inside = folders.chain(files).filter(|(key, _)| *key != folder);
-        Ok(inside.filter_map(|(key, size)| Some((key.filename()?.to_owned(), size))).collect())
+        let inside = folders.chain(files).filter(|(key, ..)| *key != folder);
+        Ok(inside
+            .filter_map(|(key, size, modified_ms)| {
+                Some(Listed { name: key.filename()?.to_owned(), size, modified_ms })
+            })
+            .collect())
     }
 
     async fn create(&self, path: &str, content: Bytes) -> Result<bool> {

@@ -1,0 +1,133 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Aggregate, Read, Window, Windowed, emit_each};
+use crate::{Emitter, Repartition, Storable, Stream, Tuple};
+
+/// Joins two streams on a key, within windows. Both cross a [`Repartition`], so they may come from
+/// any topics and partitions. Late records are dead letters.
+///
+/// For each key of a window, it emits the records of both sides. One side may have none, so it serves
+/// as an outer join too. [`Windowed::pairs`] gives the inner one.
+///
+/// ```
+/// use std::time::Duration;
+/// use rainband::{Join, Stream, Window};
+///
+/// type Event = (String, u64);
+///
+/// fn meet<'a>(views: Stream<'a, Event>, clicks: Stream<'a, Event>) -> Stream<'a, (u64, u64)> {
+///     let hours = Window::tumbling(Duration::from_secs(3600));
+///     views
+///         .join("join", clicks, Join::on(|view: &Event| view.0.clone(), |click: &Event| click.0.clone(), hours))
+///         .flat_map("pairs", |both| Vec::from_iter(both.pairs().map(|(view, click)| (view.1, click.1))))
+/// }
+/// ```
+#[must_use]
+pub struct Join<L, R, K> {
+    left: Side<L, K>,
+    right: Side<R, K>,
+    window: Window,
+    partitions: u32,
+}
+
+struct Side<T, K> {
+    key: Read<T, K>,
+    time: Option<Read<T, i64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Either<L, R> {
+    Left(L),
+    Right(R),
+}
+
+/// The records of the left side, and those of the right.
+type Both<L, R> = (Vec<L>, Vec<R>);
+
+impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
+    /// With the key of each side.
+    pub fn on(
+        left: impl Fn(&L) -> K + Send + Sync + 'static,
+        right: impl Fn(&R) -> K + Send + Sync + 'static,
+        window: Window,
+    ) -> Self {
+        Self {
+            left: Side { key: Box::new(left), time: None },
+            right: Side { key: Box::new(right), time: None },
+            window,
+            partitions: 12,
+        }
+    }
+
+    /// As [`Windowing::time`](crate::Windowing::time), for each side.
+    pub fn times(
+        mut self,
+        left: impl Fn(&L) -> i64 + Send + Sync + 'static,
+        right: impl Fn(&R) -> i64 + Send + Sync + 'static,
+    ) -> Self {
+        self.left.time = Some(Box::new(left));
+        self.right.time = Some(Box::new(right));
+        self
+    }
+
+    /// As [`Repartition::partitions`].
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions, ..self }
+    }
+}
+
+impl<T: Storable, K: Storable> Side<T, K> {
+    fn label<'a, E: crate::Record>(
+        self,
+        name: &str,
+        stream: Stream<'a, T>,
+        wrap: fn(T) -> E,
+    ) -> Stream<'a, (K, i64, E)> {
+        stream.bolt_fn(name, move |tuple: Tuple<'_, T>, out: &mut Emitter<_>| {
+            let time = self.time.as_ref().map_or(tuple.message().time(), |time| time(&tuple));
+            out.emit(((self.key)(&tuple), time, wrap(tuple.record().clone())));
+            Ok(())
+        })
+    }
+}
+
+impl<'a, L: Storable> Stream<'a, L> {
+    /// Joins it with another stream. See [`Join`].
+    pub fn join<R: Storable, K: Storable + Ord>(
+        self,
+        name: &str,
+        other: Stream<'a, R>,
+        join: Join<L, R, K>,
+    ) -> Stream<'a, Windowed<K, Both<L, R>>> {
+        let Join { left, right, window, partitions } = join;
+        let by_key =
+            Repartition::by(|(key, ..): &(K, i64, Either<L, R>)| key).partitions(partitions);
+        left.label(&format!("{name}-left"), self, Either::Left)
+            .merge(right.label(&format!("{name}-right"), other, Either::Right))
+            .repartition_with(&format!("{name}-by-key"), by_key)
+            .window(name, window)
+            .key(|(key, ..)| key.clone())
+            .time(|&(_, time, _)| time)
+            .aggregate(Aggregate {
+                add: Box::new(|both: &mut Both<L, R>, (.., record): &(K, i64, Either<L, R>)| {
+                    match record {
+                        Either::Left(record) => both.0.push(record.clone()),
+                        Either::Right(record) => both.1.push(record.clone()),
+                    }
+                }),
+                merge: Box::new(|both, later| {
+                    both.0.extend_from_slice(&later.0);
+                    both.1.extend_from_slice(&later.1);
+                }),
+                finish: Box::new(emit_each),
+                grows: true,
+            })
+    }
+}
+
+impl<K, L, R> Windowed<K, Both<L, R>> {
+    /// Each record of the left side with each of the right.
+    pub fn pairs(&self) -> impl Iterator<Item = (&L, &R)> {
+        self.value.0.iter().flat_map(|left| self.value.1.iter().map(move |right| (left, right)))
+    }
+}

@@ -1,0 +1,330 @@
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use regex::Regex;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Method, Response, StatusCode};
+use serde::Serialize;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use url::Url;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+use super::client::{self, Access};
+use crate::config::units;
+use crate::connectors::batched::{Batched, Writer};
+use crate::connectors::outbox::one_line;
+use crate::json::{FieldPath, View};
+use crate::{
+    Context, Destination, Error, ErrorKind, Record, Result, Section, SinkOptions, Stream, Tuple,
+};
+
+const KEYS: [&str; 11] = [
+    "name",
+    "topics",
+    "url",
+    "method",
+    "headers",
+    "batch",
+    "format",
+    "key",
+    "statuses",
+    "concurrency",
+    "timeout",
+];
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// How much of a refusal's body an error quotes.
+const QUOTED: usize = 200;
+
+/// Sends records to a web service as JSON, singly or in batches, at least once and in no set order.
+///
+/// Each request has an `Idempotency-Key`. That of a single record is the same on every try, even
+/// after a crash, so a service that honours it takes each record once.
+pub struct RestBolt(Result<Rest>);
+
+impl RestBolt {
+    /// From a `[rest]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    pub fn new(settings: Section) -> Self {
+        Self(Rest::read(&settings))
+    }
+}
+
+pub enum ToRest {}
+
+impl<T: Serialize + Record> Destination<T, ToRest> for RestBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>) {
+        stream.try_sink(name, self.0.map(Batched::new))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Body {
+    Record,
+    Array,
+    Lines,
+}
+
+struct Rest {
+    url: Url,
+    method: Method,
+    headers: HeaderMap,
+    access: Access,
+    topics: Option<Regex>,
+    body: Body,
+    batch: usize,
+    key: Option<FieldPath>,
+    /// `None` is success.
+    statuses: BTreeMap<u16, Option<ErrorKind>>,
+    timeout: Duration,
+    concurrency: usize,
+    room: Semaphore,
+    /// With the name that sets this sink's keys apart from those of others.
+    client: OnceLock<(reqwest::Client, String)>,
+    not_before: Mutex<Option<Instant>>,
+}
+
+struct Row {
+    json: String,
+    offset: i64,
+    key: u128,
+}
+
+impl Rest {
+    fn read(section: &Section) -> Result<Self> {
+        section.allow(&[&KEYS[..], &Access::KEYS].concat())?;
+        let url = section
+            .parse("url", client::url)?
+            .ok_or_else(|| section.missing("url", "\"https://example.com/events\""))?;
+        let batch = section.number("batch", 1..=10_000)?;
+        let body = section.choice("format", &[("json", false), ("jsonl", true)])?;
+        let methods = [("post", &Method::POST), ("put", &Method::PUT), ("patch", &Method::PATCH)];
+        let header = |(name, value): (String, String)| {
+            let both = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+            both.ok_or_else(|| {
+                section.error(
+                    "headers",
+                    format!("has a `{name}` that is no header; write plain ASCII"),
+                )
+            })
+        };
+        let concurrency = section.number("concurrency", 1..=1000)?.unwrap_or(8) as usize;
+        Ok(Self {
+            method: section.choice("method", &methods)?.unwrap_or(&Method::POST).clone(),
+            headers: section.table("headers")?.into_iter().map(header).collect::<Result<_>>()?,
+            access: Access::read(section, "url", std::slice::from_ref(&url))?,
+            topics: section.parse("topics", units::pattern)?,
+            body: match (body, batch) {
+                (Some(true), _) => Body::Lines,
+                (_, Some(_)) => Body::Array,
+                (_, None) => Body::Record,
+            },
+            batch: batch.unwrap_or(1) as usize,
+            key: section.get("key")?,
+            statuses: read_statuses(section)?,
+            timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
+            room: Semaphore::new(concurrency),
+            client: OnceLock::new(),
+            not_before: Mutex::default(),
+            concurrency,
+            url,
+        })
+    }
+
+    fn client(&self) -> Result<&(reqwest::Client, String)> {
+        self.client.get().ok_or_else(|| Error::fatal("it is not open"))
+    }
+
+    async fn request(&self, rows: &[Row]) -> Result<()> {
+        let texts = Vec::from_iter(rows.iter().map(|row| &*row.json));
+        let (kind, body) = match self.body {
+            Body::Record => ("application/json", texts.concat()),
+            Body::Array => ("application/json", format!("[{}]", texts.join(","))),
+            Body::Lines => ("application/x-ndjson", texts.join("\n") + "\n"),
+        };
+        let key = xxh3_128(&Vec::from_iter(rows.iter().flat_map(|row| row.key.to_le_bytes())));
+        let _turn = self.room.acquire().await?;
+        while let Some(time) = self.pause() {
+            tokio::time::sleep_until(time).await;
+        }
+        let request = self
+            .client()?
+            .0
+            .request(self.method.clone(), self.url.clone())
+            .header(CONTENT_TYPE, kind);
+        let request = request
+            .header("idempotency-key", uuid::Uuid::from_u128(key).to_string())
+            .headers(self.headers.clone());
+        let response = self.access.sign(request).body(body).send().await;
+        self.judge(response.map_err(|error| self.access.explain(error))?).await
+    }
+
+    fn pause(&self) -> Option<Instant> {
+        self.not_before.lock().filter(|&time| time > Instant::now())
+    }
+
+    async fn judge(&self, mut response: Response) -> Result<()> {
+        let status = response.status();
+        if let Some(pause) = retry_after(response.headers()).filter(|_| !status.is_success()) {
+            let mut not_before = self.not_before.lock();
+            *not_before = (*not_before).max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
+        }
+        let start = response.chunk().await.ok().flatten().unwrap_or_default();
+        // Only a connection that is read to its end is used again.
+        while let Ok(Some(_)) = response.chunk().await {}
+        let answer = format!(
+            "it answers {status} {:?}",
+            String::from_utf8_lossy(&start[..start.len().min(QUOTED)]).trim()
+        );
+        Err(match self.statuses.get(&status.as_u16()).copied().unwrap_or(usual_kind(status)) {
+            None => return Ok(()),
+            Some(ErrorKind::Reject) => Error::reject(answer),
+            Some(ErrorKind::Retry) => Error::retry(answer),
+            Some(ErrorKind::Unavailable) => Error::unavailable(answer),
+            Some(ErrorKind::Fatal) if matches!(status.as_u16(), 401 | 403) => {
+                self.access.refusal(status)
+            }
+            Some(ErrorKind::Fatal) => Error::fatal(format!(
+                "{answer}; check `url`, `method` and `format`, or set `statuses`"
+            )),
+        })
+    }
+}
+
+fn usual_kind(status: StatusCode) -> Option<ErrorKind> {
+    Some(match status.as_u16() {
+        200..=299 => return None,
+        400 | 413 | 422 => ErrorKind::Reject,
+        409 | 500 => ErrorKind::Retry,
+        // A proxy says 404 too, while it has nothing to pass requests on to.
+        404 | 408 | 425 | 429 | 502.. => ErrorKind::Unavailable,
+        _ => ErrorKind::Fatal,
+    })
+}
+
+fn read_statuses(section: &Section) -> Result<BTreeMap<u16, Option<ErrorKind>>> {
+    let read = |(status, kind): (String, String)| {
+        let kind = match &*kind.to_ascii_lowercase() {
+            "ok" => None,
+            "reject" => Some(ErrorKind::Reject),
+            "retry" => Some(ErrorKind::Retry),
+            "unavailable" => Some(ErrorKind::Unavailable),
+            "fatal" => Some(ErrorKind::Fatal),
+            _ => return None,
+        };
+        Some((status.parse().ok().filter(|status| (200..600).contains(status))?, kind))
+    };
+    let all = section.table("statuses")?.into_iter().map(read).collect::<Option<_>>();
+    all.ok_or_else(|| {
+        section.error(
+            "statuses",
+            "must give statuses ok, reject, retry, unavailable or fatal, as in { 409 = \"ok\" }",
+        )
+    })
+}
+
+/// It is a number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until = || {
+        jiff::fmt::rfc2822::parse(text)
+            .ok()?
+            .timestamp()
+            .duration_since(jiff::Timestamp::now())
+            .try_into()
+            .ok()
+    };
+    text.parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+impl Writer for Rest {
+    type Row = Row;
+
+    fn options(&self) -> SinkOptions {
+        let guarantee = match self.batch {
+            1 => "at least once; once if the service honours Idempotency-Key",
+            _ => "at least once",
+        };
+        SinkOptions::default()
+            .concurrency((4 * self.concurrency * self.batch).min(40_000) as u32)
+            .guarantee(guarantee)
+    }
+
+    fn topics(&self) -> Option<&Regex> {
+        self.topics.as_ref()
+    }
+
+    /// It asks the service nothing, since any request might count.
+    async fn connect(&self, context: &Context) -> Result<()> {
+        // A redirect would turn the request into a GET, whose success means nothing.
+        let client = self
+            .access
+            .client(self.timeout)?
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(Error::fatal)?;
+        self.client
+            .get_or_init(|| (client, format!("{}/{}", context.topology(), context.component())));
+        Ok(())
+    }
+
+    fn show<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<String> {
+        Ok(View::of(tuple.record(), &mut Vec::new())?.text.to_owned())
+    }
+
+    fn row<T: Serialize + Record>(
+        &self,
+        tuple: Tuple<'_, T>,
+        earlier: &[Row],
+    ) -> Result<(Row, usize)> {
+        let (mut scratch, message, sink) = (Vec::new(), tuple.message(), &self.client()?.1);
+        let record = View::of(tuple.record(), &mut scratch)?;
+        let (json, offset) = (one_line(record.text), message.offset());
+        let key = match &self.key {
+            Some(path) => {
+                let key = path
+                    .find(tuple, record)
+                    .filter(|key| !key.is_null())
+                    .and_then(|key| key.text());
+                let key = key.ok_or_else(|| {
+                    Error::reject(format!("the key `{path}` is missing, or is no text"))
+                })?;
+                xxh3_128(format!("{sink}\0{key}").as_bytes())
+            }
+            None => {
+                let twins = earlier
+                    .iter()
+                    .rev()
+                    .take_while(|row| row.offset == offset)
+                    .filter(|row| row.json == json)
+                    .count();
+                // A queue's offsets are used again after a restart, but not with the same time.
+                let place = format!(
+                    "{sink}\0{}\0{}\0{offset}\0{}\0{json}",
+                    tuple.topic(),
+                    tuple.partition(),
+                    message.timestamp().unwrap_or(-1)
+                );
+                xxh3_128_with_seed(place.as_bytes(), twins as u64)
+            }
+        };
+        let size = json.len();
+        Ok((Row { json, offset, key }, size))
+    }
+
+    fn most_rows(&self) -> usize {
+        self.batch
+    }
+
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
+    async fn send(&self, rows: &[Row]) -> Result<()> {
+        // Its path and query may hold a secret.
+        self.request(rows)
+            .await
+            .map_err(|error| error.context(self.url.origin().ascii_serialization()))
+    }
+}

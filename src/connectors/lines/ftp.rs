@@ -1,0 +1,136 @@
+use std::io::{self, Read};
+
+use suppaftp::list::{File, ListParser};
+use suppaftp::types::FileType;
+use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
+
+use super::folder::Folder;
+use super::uploads::Remote;
+use crate::component::store::Listed;
+use crate::{Error, Result};
+
+pub(super) struct Ftp {
+    remote: Remote,
+    connection: Option<FtpStream>,
+}
+
+fn is_missing(error: &FtpError) -> bool {
+    matches!(error, FtpError::UnexpectedResponse(answer) if answer.status == Status::FileUnavailable)
+}
+
+impl Ftp {
+    pub fn new(remote: Remote) -> Self {
+        Self { remote, connection: None }
+    }
+
+    fn connect(&self) -> FtpResult<FtpStream> {
+        let Remote { host, port, username, password, .. } = &self.remote;
+        let stream = Remote::connect((&**host, *port)).map_err(FtpError::ConnectionError)?;
+        let server = stream.peer_addr().map_err(FtpError::ConnectionError)?.ip();
+        // The address that a server names for its data may be another host's, or of no use from here.
+        let mut ftp =
+            FtpStream::connect_with_stream(stream)?.passive_stream_builder(move |named| {
+                Remote::connect((server, named.port())).map_err(FtpError::ConnectionError)
+            });
+        ftp.set_mode(if server.is_ipv4() { Mode::Passive } else { Mode::ExtendedPassive });
+        ftp.login(
+            username.as_deref().unwrap_or("anonymous"),
+            password.as_deref().unwrap_or("anonymous"),
+        )?;
+        ftp.transfer_type(FileType::Binary).map(|()| ftp)
+    }
+
+    /// The connection is kept only after success.
+    fn call<T>(
+        &mut self,
+        path: &str,
+        call: impl FnOnce(&mut FtpStream, &str) -> FtpResult<T>,
+    ) -> Result<T> {
+        let path = format!("{}/{path}", self.remote.root);
+        let alive = self.connection.take().and_then(|mut ftp| ftp.noop().ok().map(|()| ftp));
+        let (ftp, result) = alive
+            .map_or_else(|| self.connect(), Ok)
+            .and_then(|mut ftp| call(&mut ftp, &path).map(|result| (ftp, result)))
+            .map_err(|error| {
+                let message = format!(
+                    "ftp://{}:{}{path}: {}",
+                    self.remote.host,
+                    self.remote.port,
+                    error.to_string().trim_end()
+                );
+                match error {
+                    FtpError::UnexpectedResponse(answer)
+                        if answer.status == Status::NotLoggedIn =>
+                    {
+                        Error::fatal(format!("{message}; check `username` and `password`"))
+                    }
+                    _ => Error::unavailable(message),
+                }
+            })?;
+        self.connection = Some(ftp);
+        Ok(result)
+    }
+}
+
+fn modified_ms(ftp: &mut FtpStream, path: &str) -> FtpResult<i64> {
+    Ok(jiff::tz::Offset::UTC
+        .to_timestamp(ftp.mdtm(path)?)
+        .map_err(|_| FtpError::BadResponse)?
+        .as_millisecond())
+}
+
+fn parse_line(line: &str) -> Option<File> {
+    // A mode may end in a sign of an ACL or a security label.
+    let plain = match line.split_at_checked(10) {
+        Some((mode, rest)) if rest.starts_with(['+', '.', '@']) => [mode, &rest[1..]].concat(),
+        _ => line.to_owned(),
+    };
+    ListParser::parse_posix(&plain).or_else(|_| ListParser::parse_dos(line)).ok()
+}
+
+impl Folder for Ftp {
+    /// The times in a listing lose their minutes after half a year, so each is asked for.
+    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+        self.call(folder, |ftp, path| {
+            ftp.cwd(path)?;
+            let mut listed = Vec::new();
+            for line in ftp.list(None)?.iter().filter(|line| !line.starts_with("total ")) {
+                let file = parse_line(line).ok_or_else(|| {
+                    FtpError::ConnectionError(io::Error::other(format!(
+                        "its listing has a line of an unknown form: {line:?}"
+                    )))
+                })?;
+                let name = file.name().to_owned();
+                match file
+                    .is_file()
+                    .then(|| modified_ms(ftp, &format!("{}/{name}", path.trim_end_matches('/'))))
+                {
+                    _ if name.contains(char::is_control)
+                        || name.contains('/')
+                        || file.is_symlink() => {}
+                    None => listed.push(Listed { name, size: None, modified_ms: 0 }),
+                    Some(Err(error)) if is_missing(&error) => {}
+                    Some(time) => listed.push(Listed {
+                        name,
+                        size: Some(file.size() as u64),
+                        modified_ms: time?,
+                    }),
+                }
+            }
+            Ok(listed)
+        })
+    }
+
+    fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
+        self.call(path, |ftp, path| {
+            match ftp.size(path).and_then(|size| Ok((size as u64, modified_ms(ftp, path)?))) {
+                Err(error) if is_missing(&error) => Ok(None),
+                stamp => stamp.map(Some),
+            }
+        })
+    }
+
+    fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {
+        Ok(Box::new(self.call(path, |ftp, path| ftp.retr_as_stream(path))?))
+    }
+}

@@ -1,0 +1,136 @@
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::*;
+use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
+
+use super::folder::Folder;
+use super::uploads::Remote;
+use crate::component::store::Listed;
+use crate::{Error, Result, Section};
+
+const NO_SUCH_FILE: ErrorCode = ErrorCode::SFTP(2);
+/// libssh2's codes for a key file that cannot be used, and for a login that is refused.
+const REFUSALS: [i32; 4] = [-16, -18, -19, -48];
+/// As OpenSSH ranks them, so that the key is the one that `ssh` shows.
+const HOST_KEYS: &str = "ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256";
+
+pub(super) struct Sftp {
+    remote: Remote,
+    private_key: Option<PathBuf>,
+    host_keys: Vec<String>,
+    connection: Option<ssh2::Sftp>,
+}
+
+impl Sftp {
+    pub fn new(remote: Remote, section: &Section) -> Result<Self> {
+        let fingerprint = |text: &str| {
+            Some(text.trim().trim_end_matches('=').to_owned())
+                .filter(|text| text.starts_with("SHA256:"))
+                .ok_or("write a fingerprint as `ssh-keygen -l` prints it: \"SHA256:...\"")
+        };
+        let host_keys = section.list("host_key", fingerprint)?;
+        let host_keys = host_keys.ok_or_else(|| section.error("host_key", "is missing; add the server's fingerprint, which `ssh-keyscan HOST | ssh-keygen -lf -` prints"))?;
+        let private_key = section.path("private_key_file")?;
+        match (&remote.username, &remote.password, &private_key) {
+            (None, ..) => Err(section.missing("username", "\"etl\"")),
+            (_, None, None) => {
+                Err(section.error("password", "is missing; add it, or a `private_key_file`"))
+            }
+            _ => Ok(Self { remote, private_key, host_keys, connection: None }),
+        }
+    }
+
+    fn connect(&self) -> Result<ssh2::Sftp> {
+        let Remote { host, port, username, password, .. } = &self.remote;
+        let mut session = Session::new()?;
+        session.set_tcp_stream(Remote::connect((&**host, *port))?);
+        session.set_timeout(Remote::DEADLINE.as_millis() as u32);
+        session.method_pref(MethodType::HostKey, HOST_KEYS)?;
+        session.handshake()?;
+        let shown = format!(
+            "SHA256:{}",
+            BASE64_STANDARD_NO_PAD
+                .encode(session.host_key_hash(HashType::Sha256).unwrap_or_default())
+        );
+        if !self.host_keys.contains(&shown) {
+            return Err(Error::fatal(format!(
+                "its key is {shown}; if that is the server's, put it in `host_key`"
+            )));
+        }
+        let (username, password) = (username.as_deref().unwrap_or_default(), password.as_deref());
+        let login = match &self.private_key {
+            Some(key) => session.userauth_pubkey_file(
+                username,
+                None,
+                key,
+                Some(password.unwrap_or_default()),
+            ),
+            None => session.userauth_password(username, password.unwrap_or_default()),
+        };
+        match login {
+            Err(error) if REFUSALS.map(ErrorCode::Session).contains(&error.code()) => {
+                Err(Error::fatal(format!(
+                    "{}; check `username`, `password` and `private_key_file`",
+                    error.message()
+                )))
+            }
+            login => Ok(login.and_then(|()| session.sftp())?),
+        }
+    }
+
+    /// The connection is kept only after success.
+    fn call<T>(
+        &mut self,
+        path: &str,
+        call: impl FnOnce(&ssh2::Sftp, &Path) -> Result<T, ssh2::Error>,
+    ) -> Result<T> {
+        let path = format!("{}/{path}", self.remote.root);
+        let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
+        let (result, connection) = connection
+            .and_then(|sftp| Ok((call(&sftp, path.as_ref())?, sftp)))
+            .map_err(|error| {
+                error.context(format!("sftp://{}:{}{path}", self.remote.host, self.remote.port))
+            })?;
+        self.connection = Some(connection);
+        Ok(result)
+    }
+}
+
+fn stamp(about: &FileStat) -> (u64, i64) {
+    (about.size.unwrap_or(0), (about.mtime.unwrap_or(0) as i64).saturating_mul(1000))
+}
+
+impl Folder for Sftp {
+    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+        let listed = |(path, about): (PathBuf, FileStat)| {
+            let (name, (size, modified_ms)) =
+                (path.file_name()?.to_str()?.to_owned(), stamp(&about));
+            (about.is_dir() || about.is_file()).then(|| Listed {
+                name,
+                size: about.is_file().then_some(size),
+                modified_ms,
+            })
+        };
+        Ok(self
+            .call(folder, |sftp, path| sftp.readdir(path))?
+            .into_iter()
+            .filter_map(listed)
+            .collect())
+    }
+
+    fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
+        self.call(path, |sftp, path| match sftp.stat(path) {
+            Err(error) if error.code() == NO_SUCH_FILE => Ok(None),
+            about => Ok(Some(stamp(&about?))),
+        })
+    }
+
+    /// Large reads keep many requests under way.
+    fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {
+        Ok(Box::new(io::BufReader::with_capacity(
+            1 << 20,
+            self.call(path, |sftp, path| sftp.open(path))?,
+        )))
+    }
+}

@@ -1,0 +1,186 @@
+//! The SQL sink. Records become [`row`]s by the table's own columns, and go to a [`Database`] as upserts.
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod row;
+mod settings;
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use regex::Regex;
+use serde::Serialize;
+use tokio::sync::Mutex;
+
+use self::row::{Column, Mapping, Row};
+use self::settings::{Dialect, Settings};
+use super::batched::{Batched, Writer};
+use crate::{Context, Destination, Error, Record, Result, Section, SinkOptions, Stream, Tuple};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Upserts each record as a row of PostgreSQL or MySQL, in batches. Fields fill the columns of the same
+/// name, and an absent field leaves its column alone. A row that the server refuses is one dead letter.
+///
+/// It is at least once. With the setting `version`, a replay never overwrites a newer row.
+pub struct SqlBolt(Result<Settings>);
+
+impl SqlBolt {
+    /// From a `[sql]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    pub fn new(settings: Section) -> Self {
+        Self(Settings::read(settings))
+    }
+}
+
+pub enum ToSql {}
+
+impl<T: Serialize + Record> Destination<T, ToSql> for SqlBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>) {
+        stream.try_sink(
+            name,
+            self.0.map(|settings| {
+                Batched::new(Sql {
+                    settings,
+                    mapping: OnceLock::new(),
+                    connection: Mutex::default(),
+                })
+            }),
+        )
+    }
+}
+
+/// One connection. Its errors are `reject` only where a row is to blame.
+#[async_trait]
+trait Database: Send {
+    /// Those that can be written; none if there is no such table.
+    async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
+    /// All or none of rows that fill the same columns. Of those with one key, the last of the highest version wins.
+    async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
+}
+
+struct Sql {
+    settings: Settings,
+    mapping: OnceLock<Mapping>,
+    connection: Mutex<Option<Box<dyn Database>>>,
+}
+
+async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(deadline, call)
+        .await
+        .unwrap_or_else(|_| Err(Error::unavailable(format!("no answer in {deadline:?}"))))
+}
+
+impl Sql {
+    async fn open(&self) -> Result<Box<dyn Database>> {
+        match self.settings.dialect {
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres => within(CONNECT_DEADLINE, postgres::connect(&self.settings)).await,
+            #[cfg(feature = "mysql")]
+            Dialect::MySql => within(CONNECT_DEADLINE, mysql::connect(&self.settings)).await,
+            #[allow(unreachable_patterns, reason = "the settings refuse what is not built")]
+            _ => Err(Error::fatal("this program cannot reach it")),
+        }
+    }
+
+    fn mapping(&self) -> Result<&Mapping> {
+        self.mapping.get().ok_or_else(|| Error::fatal("it is not open"))
+    }
+
+    /// A connection is kept only while it is known to be sound.
+    async fn upsert(&self, rows: &[Row]) -> Result<()> {
+        let (mapping, mut slot) = (self.mapping()?, self.connection.lock().await);
+        let mut database = match slot.take() {
+            Some(database) => database,
+            None => self.open().await?,
+        };
+        let mut result = Ok(());
+        for rows in row::statements(rows) {
+            result = within(DEADLINE, database.upsert(mapping, &rows)).await;
+            if result.is_err() {
+                break;
+            }
+        }
+        *slot = Some(database).filter(|_| !result.as_ref().is_err_and(Error::is_unavailable));
+        result
+    }
+}
+
+impl Writer for Sql {
+    type Row = Row;
+
+    fn options(&self) -> SinkOptions {
+        let guarantee = match &self.settings.version {
+            Some(column) => format!("converges: for one key, the highest `{column}` wins"),
+            None => "at least once: a replay or a retry may overwrite newer data, unless `version` is set"
+                .to_owned(),
+        };
+        SinkOptions::default().concurrency(4 * self.settings.batch as u32).guarantee(guarantee)
+    }
+
+    fn topics(&self) -> Option<&Regex> {
+        self.settings.topics.as_ref()
+    }
+
+    async fn connect(&self, _: &Context) -> Result<()> {
+        let columns =
+            async { within(DEADLINE, self.open().await?.columns(&self.settings.table)).await };
+        let mapping = Mapping::new(
+            columns.await.map_err(|error| error.context(&self.settings.place))?,
+            &self.settings,
+        )?;
+        self.mapping.get_or_init(|| mapping);
+        Ok(())
+    }
+
+    fn show<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<String> {
+        Ok(row::view(tuple.record(), &mut Vec::new())?.text.to_owned())
+    }
+
+    fn row<T: Serialize + Record>(&self, tuple: Tuple<'_, T>, _: &[Row]) -> Result<(Row, usize)> {
+        let row = self.mapping()?.row(tuple, row::view(tuple.record(), &mut Vec::new())?)?;
+        let size = row.size();
+        Ok((row, size))
+    }
+
+    /// MySQL takes no more values in one statement.
+    fn most_rows(&self) -> usize {
+        self.settings.batch.min(
+            usize::from(u16::MAX) / self.mapping.get().map_or(1, |mapping| mapping.columns.len()),
+        )
+    }
+
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
+    async fn send(&self, rows: &[Row]) -> Result<()> {
+        self.upsert(rows).await.map_err(|error| error.context(&self.settings.place))
+    }
+}
+
+/// By the class of an SQLSTATE, which both servers share.
+fn explain_state(state: &str, message: String) -> Error {
+    match state.get(..2).unwrap_or_default() {
+        "22" | "23" | "27" | "44" | "45" | "54" | "P0" => Error::reject(message),
+        "28" => {
+            Error::fatal(format!("{message}; check `sql.username`, `sql.password` and `sql.tls`"))
+        }
+        "0A" | "3D" | "3F" | "42" | "21" => Error::fatal(format!(
+            "{message}; check `sql.url`, `sql.table`, `sql.key` and this user's rights"
+        )),
+        _ => Error::unavailable(message),
+    }
+}
+
+/// A name as text, whatever is in it.
+fn quote(name: &str, mark: &str) -> String {
+    format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
+}
+
+fn listed(items: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(items).join(", ")
+}

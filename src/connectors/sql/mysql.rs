@@ -1,0 +1,141 @@
+use async_trait::async_trait;
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Conn, IoError, OptsBuilder, SslOpts, Value};
+use openssl::pkcs12::Pkcs12;
+use openssl::stack::Stack;
+
+use super::row::{Cell, Column, Kind, Mapping, Row};
+use super::settings::Settings;
+use super::{Database, explain_state, listed};
+use crate::connectors::tls::{Identity, Tls};
+use crate::connectors::tls_failure;
+use crate::{Error, Result};
+
+/// Unless it is strict, the server cuts a value down to what fits.
+const SESSION: &str = "SET time_zone = '+00:00', autocommit = 1, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO')";
+const COLUMNS: &str = "\
+    SELECT column_name, column_type, data_type, column_key = 'PRI' FROM information_schema.columns \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND COALESCE(generation_expression, '') = '' \
+    ORDER BY ordinal_position";
+/// Errors that a row is to blame for, although their SQLSTATE does not say so.
+const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988];
+const NEEDS_TLS: u16 = 3159;
+
+pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
+    let options = OptsBuilder::default()
+        .ip_or_hostname(&settings.host)
+        .tcp_port(settings.port)
+        .prefer_socket(false)
+        .db_name(Some(&settings.database))
+        .user(Some(&settings.username))
+        .pass(settings.password.as_ref())
+        .ssl_opts(settings.tls.as_ref().map(tls_options).transpose()?)
+        .init(vec![SESSION]);
+    Ok(Box::new(Conn::new(options).await.map_err(explain)?))
+}
+
+fn tls_options(tls: &Tls) -> Result<SslOpts> {
+    let mut options = SslOpts::default().with_danger_skip_domain_validation(!tls.checks_address);
+    if let Some(authorities) = tls.authorities()? {
+        let pems = authorities.iter().map(|authority| authority.to_pem().map(Into::into));
+        options = options
+            .with_root_certs(pems.collect::<Result<_, _>>()?)
+            .with_disable_built_in_roots(true);
+    }
+    if let Some(Identity { mut chain, key }) = tls.identity()? {
+        let (own, mut vouchers) = (chain.remove(0), Stack::new()?);
+        chain.into_iter().try_for_each(|voucher| vouchers.push(voucher))?;
+        let archive = Pkcs12::builder().cert(&own).pkey(&key).ca(vouchers).build2("")?.to_der()?;
+        options = options.with_client_identity(Some(ClientIdentity::new(archive.into())));
+    }
+    Ok(options)
+}
+
+fn explain(error: mysql_async::Error) -> Error {
+    match error {
+        mysql_async::Error::Server(error) if BAD_ROW.contains(&error.code) => {
+            Error::reject(error.message)
+        }
+        mysql_async::Error::Server(error) if error.code == NEEDS_TLS => {
+            explain_state("28", error.message)
+        }
+        mysql_async::Error::Server(error) => explain_state(&error.state, error.message),
+        mysql_async::Error::Io(IoError::Io(error))
+            if error.to_string().contains("packet too large") =>
+        {
+            Error::reject("the row is over the server's max_allowed_packet")
+        }
+        error @ mysql_async::Error::Driver(mysql_async::DriverError::NoClientSslFlagFromServer) => {
+            Error::fatal(format!("{error}; check `sql.tls`"))
+        }
+        error => tls_failure::explain("sql", &error.to_string()),
+    }
+}
+
+fn quote(name: &str) -> String {
+    super::quote(name, "`")
+}
+
+fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
+    let name = |index: usize| quote(&mapping.columns[index].name);
+    // Each assignment sees those before it, so that of the version is last.
+    let mut changed =
+        Vec::from_iter(filled.iter().copied().filter(|&index| !mapping.columns[index].is_key));
+    changed.sort_by_key(|&index| mapping.version == Some(index));
+    let change = |index| match mapping.version.map(name) {
+        Some(version) => {
+            format!("{0} = IF({version} > VALUES({version}), {0}, VALUES({0}))", name(index))
+        }
+        None => format!("{0} = VALUES({0})", name(index)),
+    };
+    // As text, a number would set the bits of its digits.
+    let place = |&index: &usize| {
+        if mapping.columns[index].sql_type.starts_with("bit") { "CAST(? AS UNSIGNED)" } else { "?" }
+            .to_owned()
+    };
+    format!(
+        "INSERT INTO {} ({}) VALUES {} ON DUPLICATE KEY UPDATE {}",
+        Vec::from_iter(mapping.table.iter().map(|name| quote(name))).join("."),
+        listed(filled.iter().copied().map(name)),
+        vec![format!("({})", listed(filled.iter().map(place))); rows].join(","),
+        if changed.is_empty() {
+            format!("{0} = {0}", name(filled[0]))
+        } else {
+            listed(changed.into_iter().map(change))
+        },
+    )
+}
+
+#[async_trait]
+impl Database for Conn {
+    async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
+        let rows: Vec<mysql_async::Row> =
+            self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(explain)?;
+        let column = |row| {
+            let (name, sql_type, plain_type, is_key): (String, String, String, bool) =
+                mysql_async::from_row_opt(row).map_err(Error::fatal)?;
+            let kind = match &*plain_type {
+                "json" => Kind::Json,
+                "datetime" | "timestamp" => Kind::Time,
+                "bit" | "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Kind::Integer,
+                other if other.ends_with("blob") || other.ends_with("binary") => Kind::Binary,
+                _ => Kind::Text,
+            };
+            Ok(Column { name, sql_type, kind, is_key })
+        };
+        rows.into_iter().map(column).collect()
+    }
+
+    async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
+        let value = |cell: &Cell| match cell {
+            Cell::Null => Value::NULL,
+            Cell::Text(text) | Cell::Json(text) => text.into(),
+            Cell::Bytes(bytes) => bytes.into(),
+        };
+        let values =
+            Vec::from_iter(rows.iter().flat_map(|row| row.cells.iter().flatten()).map(value));
+        self.exec_drop(statement(mapping, &Vec::from_iter(rows[0].filled()), rows.len()), values)
+            .await
+            .map_err(explain)
+    }
+}

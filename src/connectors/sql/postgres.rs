@@ -1,0 +1,177 @@
+//! A batch goes as one JSON value, which the server reads by the columns' own types.
+
+use std::fmt::Write;
+use tokio_postgres::error::SqlState;
+
+use async_trait::async_trait;
+use postgres_openssl::MakeTlsConnector;
+use tokio::task::JoinSet;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config, NoTls};
+
+use super::row::{Cell, Column, Kind, Mapping, Row};
+use super::settings::Settings;
+use super::{Database, explain_state, listed};
+use crate::connectors::tls_failure;
+use crate::{Error, Result};
+
+const COLUMNS: &str = "\
+    SELECT attname::text, format_type(atttypid, atttypmod), \
+        format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL), \
+        EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)) \
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
+    ORDER BY attnum";
+
+struct Postgres {
+    client: Client,
+    _connection: JoinSet<()>,
+}
+
+pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
+    let (mut config, mut task) = (Config::new(), JoinSet::new());
+    config
+        .host(&settings.host)
+        .port(settings.port)
+        .dbname(&settings.database)
+        .user(&settings.username)
+        .application_name("rainband");
+    if let Some(password) = &settings.password {
+        config.password(password);
+    }
+    let client = if let Some(tls) = &settings.tls {
+        let (mut connector, checks_address) =
+            (MakeTlsConnector::new(tls.connector()?.build()), tls.checks_address);
+        connector.set_callback(move |connection, _| {
+            connection.set_verify_hostname(checks_address);
+            Ok(())
+        });
+        let (client, connection) =
+            config.ssl_mode(SslMode::Require).connect(connector).await.map_err(explain)?;
+        task.spawn(async { drop(connection.await) });
+        client
+    } else {
+        let (client, connection) = config.connect(NoTls).await.map_err(explain)?;
+        task.spawn(async { drop(connection.await) });
+        client
+    };
+    client.batch_execute("SET TIME ZONE 'UTC'").await.map_err(explain)?;
+    Ok(Box::new(Postgres { client, _connection: task }))
+}
+
+fn explain(error: tokio_postgres::Error) -> Error {
+    if let Some(error) = error.as_db_error() {
+        return explain_state(error.code().code(), error.message().to_owned());
+    }
+    match Error::from(error).to_string() {
+        text if text.contains("password missing") => explain_state("28", text),
+        text if text.contains("does not support TLS") => {
+            Error::fatal(format!("{text}; check `sql.tls`"))
+        }
+        text => tls_failure::explain("sql", &text),
+    }
+}
+
+fn quote(name: &str) -> String {
+    super::quote(name, "\"")
+}
+
+fn table_name(table: &[String]) -> String {
+    Vec::from_iter(table.iter().map(|name| quote(name))).join(".")
+}
+
+/// Columns go by their indexes until the last moment, so that no name can clash with ours.
+fn statement(mapping: &Mapping, filled: &[usize]) -> String {
+    let name = |index: usize| quote(&mapping.columns[index].name);
+    let each = |indexes: &[usize], write: &dyn Fn(usize) -> String| {
+        listed(indexes.iter().copied().map(write))
+    };
+    let (key, rest): (Vec<_>, Vec<_>) =
+        filled.iter().partition(|&&index| mapping.columns[index].is_key);
+    let (value, version) = (|index| format!("c{index}"), mapping.version);
+    let change = match version.map(name) {
+        _ if rest.is_empty() => "NOTHING".to_owned(),
+        version => format!(
+            "UPDATE SET {}{}",
+            each(&rest, &|index| format!("{0} = excluded.{0}", name(index))),
+            version
+                .map(|name| format!(" WHERE (stored.{name} > excluded.{name}) IS NOT TRUE"))
+                .unwrap_or_default()
+        ),
+    };
+    format!(
+        "INSERT INTO {} AS stored ({}) OVERRIDING SYSTEM VALUE SELECT DISTINCT ON ({keys}) {} \
+         FROM ROWS FROM (json_to_recordset($1::json) AS ({})) WITH ORDINALITY \
+         ORDER BY {keys}, {}ordinality DESC ON CONFLICT ({}) DO {change}",
+        table_name(&mapping.table),
+        each(filled, &name),
+        each(filled, &value),
+        each(filled, &|index| format!("c{index} {}", mapping.columns[index].sql_type)),
+        version.map(|index| format!("c{index} DESC, ")).unwrap_or_default(),
+        each(&key, &name),
+        keys = each(&key, &value),
+    )
+}
+
+fn json(row: &Row) -> String {
+    let member = |(index, cell): (usize, &Option<Cell>)| {
+        let value = match cell.as_ref()? {
+            Cell::Null => return None,
+            Cell::Json(json) => json.clone(),
+            Cell::Text(text) => serde_json::Value::from(&**text).to_string(),
+            Cell::Bytes(bytes) => {
+                bytes.iter().fold(r#""\\x"#.to_owned(), |mut hex, byte| {
+                    _ = write!(hex, "{byte:02x}");
+                    hex
+                }) + "\""
+            }
+        };
+        Some(format!("\"c{index}\":{value}"))
+    };
+    format!("{{{}}}", listed(row.cells.iter().enumerate().filter_map(member)))
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
+        let rows = self
+            .client
+            .query_typed(COLUMNS, &[(&table_name(table), Type::TEXT)])
+            .await
+            .map_err(explain)?;
+        let column = |row: &tokio_postgres::Row| {
+            let kind = match row.try_get(2)? {
+                "text" | "character varying" | "character" => Kind::Text,
+                "smallint" | "integer" | "bigint" => Kind::Integer,
+                "json" | "jsonb" => Kind::Json,
+                "bytea" => Kind::Binary,
+                "timestamp with time zone" | "timestamp without time zone" => Kind::Time,
+                _ => Kind::Other,
+            };
+            Ok(Column {
+                name: row.try_get(0)?,
+                sql_type: row.try_get(1)?,
+                kind,
+                is_key: row.try_get(3)?,
+            })
+        };
+        rows.iter().map(column).collect::<Result<_, _>>().map_err(explain)
+    }
+
+    async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
+        let statement = statement(mapping, &Vec::from_iter(rows[0].filled()));
+        let batch = format!("[{}]", listed(rows.iter().map(|row| json(row))));
+        let run =
+            async |batch: &str| self.client.query_typed(&statement, &[(&batch, Type::TEXT)]).await;
+        let Err(error) = run(&batch).await else { return Ok(()) };
+        // Types such as tsvector say these of a bad value. The statement is sound if it takes no rows.
+        let is_unclear = matches!(error.code().map(SqlState::code), Some("42601" | "XX000"));
+        match error.as_db_error() {
+            Some(error) if is_unclear && run("[]").await.is_ok() => {
+                Err(Error::reject(error.message()))
+            }
+            _ => Err(explain(error)),
+        }
+    }
+}

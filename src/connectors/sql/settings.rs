@@ -1,0 +1,111 @@
+use std::collections::BTreeMap;
+
+use regex::Regex;
+
+use crate::config::units;
+use crate::connectors::needs_feature;
+use crate::connectors::tls::Tls;
+use crate::{FieldPath, Result, Section};
+
+const KEYS: [&str; 11] = [
+    "name", "topics", "url", "username", "password", "tls", "table", "columns", "key", "version",
+    "batch",
+];
+
+#[derive(Clone, Copy)]
+pub(super) enum Dialect {
+    Postgres,
+    MySql,
+}
+
+pub(super) struct Settings {
+    /// For errors that only the table can reveal.
+    pub section: Section,
+    pub dialect: Dialect,
+    pub host: String,
+    pub port: u16,
+    pub database: String,
+    /// The server, as errors name it.
+    pub place: String,
+    pub username: String,
+    pub password: Option<String>,
+    pub tls: Option<Tls>,
+    /// Its name, after that of its schema if that is given.
+    pub table: Vec<String>,
+    pub columns: BTreeMap<String, FieldPath>,
+    pub key: Option<Vec<String>>,
+    pub version: Option<String>,
+    pub batch: usize,
+    pub topics: Option<Regex>,
+}
+
+fn address(text: &str) -> Result<(Dialect, String, u16, String), String> {
+    let fix =
+        "write a URL such as \"postgres://localhost:5432/shop\" or \"mysql://localhost:3306/shop\"";
+    let url = url::Url::parse(text.trim().trim_start_matches("jdbc:")).map_err(|_| fix)?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        return Err(
+            "put the login in `username` and `password`, and leave out all after a `?`".to_owned()
+        );
+    }
+    let (dialect, port) = match url.scheme() {
+        "postgres" | "postgresql" => needs_feature("postgres", cfg!(feature = "postgres"))
+            .map(|()| (Dialect::Postgres, 5432))?,
+        "mysql" | "mariadb" => {
+            needs_feature("mysql", cfg!(feature = "mysql")).map(|()| (Dialect::MySql, 3306))?
+        }
+        _ => return Err(fix.to_owned()),
+    };
+    let database = percent_encoding::percent_decode_str(url.path().trim_matches('/'))
+        .decode_utf8()
+        .ok()
+        .filter(|name| !name.is_empty())
+        .ok_or(fix)?;
+    Ok((
+        dialect,
+        url.host_str().ok_or(fix)?.trim_matches(['[', ']']).to_owned(),
+        url.port().unwrap_or(port),
+        database.into_owned(),
+    ))
+}
+
+impl Settings {
+    pub fn read(section: Section) -> Result<Self> {
+        section.allow(&KEYS)?;
+        let url = section.parse("url", address)?;
+        let (dialect, host, port, database) =
+            url.ok_or_else(|| section.missing("url", "\"postgres://localhost:5432/shop\""))?;
+        let table = |text: &str| {
+            let names = Vec::from_iter(text.trim().splitn(2, '.').map(str::to_owned));
+            Some(names)
+                .filter(|names| !names.iter().any(String::is_empty))
+                .ok_or("write TABLE or SCHEMA.TABLE")
+        };
+        let column = |(name, path): (String, String)| match path.parse() {
+            Ok(path) => Ok((name, path)),
+            Err(why) => Err(section.error("columns", format!("has a bad `{name}`; {why}"))),
+        };
+        Ok(Self {
+            place: format!("the database at {host}:{port}"),
+            username: section
+                .text("username")?
+                .ok_or_else(|| section.missing("username", "\"etl\""))?
+                .to_owned(),
+            password: section.text("password")?.map(str::to_owned),
+            tls: Tls::read(&section)?,
+            table: section
+                .parse("table", table)?
+                .ok_or_else(|| section.missing("table", "\"clicks\""))?,
+            columns: section.table("columns")?.into_iter().map(column).collect::<Result<_>>()?,
+            key: section.list("key", str::parse)?,
+            version: section.get("version")?,
+            batch: section.number("batch", 1..=10_000)?.unwrap_or(500) as usize,
+            topics: section.parse("topics", units::pattern)?,
+            dialect,
+            host,
+            port,
+            database,
+            section,
+        })
+    }
+}

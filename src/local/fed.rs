@@ -1,0 +1,41 @@
+//! What stands in for a spout that local mode or a test must not run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::component::source::{Connection, Connector, Host, Needs};
+use crate::component::{Error, Result};
+use crate::topology::Topology;
+
+/// For the spouts that ask for it.
+pub(crate) fn feed_listeners(topology: &mut Topology) {
+    for (_, spec) in
+        topology.spouts.iter_mut().filter(|(_, spec)| spec.connector.spout_options().needs_stand_in)
+    {
+        spec.connector = Arc::new(Fed([spec.connector.topics().concat()]));
+    }
+}
+
+/// A spout that reads the broker in memory.
+pub(super) struct Fed(pub [String; 1]);
+
+#[async_trait]
+impl Connector for Fed {
+    fn topics(&self) -> &[String] {
+        &self.0
+    }
+
+    fn reads(&self, topic: &str) -> bool {
+        topic == self.0[0]
+    }
+
+    fn connect(&self, _: Needs, _: Host) -> Result<Connection> {
+        Err(Error::fatal("a stand-in has no servers"))
+    }
+
+    async fn check(&self, _: Needs) -> Result<BTreeMap<String, i32>> {
+        Ok(BTreeMap::new())
+    }
+}

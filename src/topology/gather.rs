@@ -1,0 +1,93 @@
+//! A bolt that gets all tuples of a message at once. It is a holder with no state.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::graph::{Kind, Role, StatefulNode};
+use super::rebuilt::{Hooks, Rebuilt, Recipe};
+use super::stateful::{Acted, StatefulOperator};
+use super::{KeepsPartitions, Stream};
+use crate::component::batch::Batch;
+use crate::component::{Emitter, Message, Record, Result, Tuple, whereabouts};
+use crate::state::{Journal, PartitionState, State};
+
+struct Gather<F, In, Out>(Rebuilt<Arc<F>>, PhantomData<fn(In) -> Out>);
+
+impl<In: Record, Out: Record, F> StatefulOperator for Gather<F, In, Out>
+where
+    F: Fn(Tuple<'_, Message>, Vec<&In>) -> Result<Out> + Send + Sync,
+{
+    /// The first input has the messages themselves.
+    fn act(
+        &mut self,
+        inputs: &[Batch],
+        stage: usize,
+        _: &mut dyn PartitionState,
+        _: &mut Journal,
+    ) -> Acted {
+        let (mut acted, mut by_root) = (Acted::default(), BTreeMap::<u32, Vec<&In>>::new());
+        let [messages, inputs @ ..] = inputs else { return acted };
+        for input in inputs {
+            let tuple = input.tuples::<In>();
+            input
+                .items
+                .iter()
+                .for_each(|&item| by_root.entry(item.root).or_default().push(tuple(item).record()));
+        }
+        let (message, mut out) = (messages.tuples::<Message>(), Emitter::with_capacity(0));
+        for (place, &item) in messages.items.iter().enumerate() {
+            whereabouts::take_up(messages.block.suspect(item.root));
+            let records = by_root.remove(&item.root).unwrap_or_default();
+            match self.0.call(|gather| gather(message(item), records)) {
+                Ok(record) => out.emit(record),
+                Err(error) => {
+                    acted.failure = Some((item.root, error));
+                    break;
+                }
+            }
+            out.keep(place);
+        }
+        whereabouts::take_up(None);
+        acted.emitted = out.into_batches(messages, self.0.context.step(stage));
+        acted.conclude(stage)
+    }
+
+    fn hooks(&mut self) -> &mut dyn Hooks {
+        &mut self.0
+    }
+}
+
+impl<'a, T: Record, G> Stream<'a, T, G> {
+    /// Makes one record of all that stem from a message, once the bolts before it have finished with
+    /// that message. It gets them in the order of emitting and each once, even if there are none. It
+    /// is not called for a message that one of those bolts has rejected.
+    ///
+    /// ```
+    /// fn longest(words: rainband::Stream<String>) -> rainband::Stream<usize> {
+    ///     words.gather("longest", |_message, words| Ok(words.iter().map(|word| word.len()).max().unwrap_or(0)))
+    /// }
+    /// ```
+    pub fn gather<Out: Record>(
+        self,
+        name: &str,
+        gather: impl Fn(Tuple<'_, Message>, Vec<&T>) -> Result<Out> + Send + Sync + 'static,
+    ) -> Stream<'a, Out>
+    where
+        G: KeepsPartitions,
+    {
+        let gather = Arc::new(gather);
+        let recipe = Arc::new(Recipe::without_hooks(move || gather.clone()));
+        let node = StatefulNode {
+            operator: Arc::new(move |context| {
+                Box::new(Gather(Rebuilt::new(&recipe, context), PhantomData))
+            }),
+            state: Arc::new(|| Box::new(State::<(), ()>::new(0))),
+            stage: 0,
+            max_keys: 0,
+            max_bytes: None,
+            role: Role::Gather,
+        };
+        self.add(name, Ok(Kind::Stateful(node)))
+    }
+}

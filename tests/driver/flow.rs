@@ -1,0 +1,53 @@
+//! The rate limit, expiry and priority.
+
+use rainband::*;
+
+use crate::support::*;
+
+#[test]
+fn a_worker_keeps_to_its_rate_and_starves_no_partition() {
+    let mut run = of_words(|words| words.sink("sink", Accept)).set("worker.max_rate=100").start();
+    send_all(&mut run, 0, ["a"; 1000]);
+    send_all(&mut run, 1, ["b"; 1000]);
+    run.advance(5 * SECOND);
+    let words = run.stream::<String>("sink");
+    assert!((480..=520).contains(&words.len()), "{}", words.len());
+    assert!((150..350).contains(&words.iter().filter(|word| *word == "a").count()));
+    run.finish();
+    assert_eq!(run.stream::<String>("sink").len(), 2000);
+}
+
+#[test]
+fn records_expire_by_their_time() {
+    let mut run =
+        of_words(|words| words.expire("expire", 60 * SECOND).sink("files", files())).start();
+    let now = run.now_ms();
+    for (word, age) in [("old", 61), ("fresh", 59), ("ahead", -5)] {
+        run.send(0, NewMessage::new(word).timestamp(now - 1000 * age));
+    }
+    run.finish();
+    assert_eq!(
+        (run.records::<String>("files"), run.committed(0)),
+        (vec!["fresh".to_owned(), "ahead".to_owned()], 3)
+    );
+}
+
+#[test]
+fn an_urgent_topic_goes_first_while_the_worker_is_behind() {
+    let test = topology(|t| text(t, "kafka").merge(text(t, "other")).sink("sink", Accept));
+    for mut run in under_seeds(&test.set("worker.max_rate=100").set("worker.priority=other"), 3) {
+        for _ in 0..2000 {
+            run.send(("in", 0), "bulk");
+            run.send(("other", 0), "urgent");
+        }
+        run.advance(15 * SECOND);
+        let words = run.stream::<String>("sink");
+        assert!(
+            words.len() > 1400 && words.iter().filter(|word| *word == "bulk").count() < 100,
+            "{} in all",
+            words.len()
+        );
+        run.finish();
+        assert_eq!(run.stream::<String>("sink").len(), 4000);
+    }
+}

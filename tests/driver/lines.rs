@@ -1,0 +1,134 @@
+//! Logs and uploads on a disk, into exactly-once files.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use rainband::test::{Driver, Test};
+use rainband::*;
+
+use crate::support::*;
+
+fn reading(folder: &Path, settings: &str) -> Test {
+    let path = folder.join("job.toml");
+    fs::write(&path, format!("[in]\n{settings}")).unwrap();
+    let define = |config: &Config| {
+        let (t, section) = (Topology::builder("test"), config.section("in")?);
+        let lines = if section.text("logs")?.is_some() {
+            t.spout("in", LogSpout::new(section))
+        } else {
+            t.spout("in", UploadSpout::new(section))
+        };
+        lines.bolt("text", ParseText::new).sink("files", files());
+        t.build()
+    };
+    Test::new(define).settings_file(path)
+}
+
+fn append(path: impl AsRef<Path>, text: &str) {
+    fs::File::options()
+        .append(true)
+        .create(true)
+        .open(path)
+        .unwrap()
+        .write_all(text.as_bytes())
+        .unwrap();
+}
+
+fn lines(run: &mut Driver) -> Vec<String> {
+    run.advance(11 * SECOND);
+    run.finish();
+    run.records("files")
+}
+
+#[test]
+fn each_line_lands_once_through_rotations_and_crashes() {
+    for seed in 0..30 {
+        println!("seed {seed}");
+        let (mut dice, folder) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let (log, glob) =
+            (folder.path().join("app.log"), ["app.log", "app.log*"][seed as usize % 2]);
+        let (mut run, mut written) =
+            (reading(folder.path(), &format!("logs = '{glob}'")).seed(seed).start(), 0);
+        for round in 0..25 {
+            for _ in 0..dice.u8(1..40) {
+                append(&log, &format!("{written:08}\n"));
+                written += 1;
+            }
+            if round == 0 || dice.bool() {
+                run.advance(SECOND);
+            }
+            let rotated = folder.path().join(format!("app.log.{round}"));
+            match dice.u8(..6) {
+                0 => fs::rename(&log, rotated).unwrap(),
+                1 => {
+                    fs::copy(&log, rotated).unwrap();
+                    run.advance(dice.u32(..2) * SECOND);
+                    fs::write(&log, "").unwrap();
+                }
+                2 => run.restart(),
+                3 => run.finish(),
+                _ => {}
+            }
+        }
+        assert_eq!(
+            sorted(lines(&mut run)),
+            Vec::from_iter((0..written).map(|line| format!("{line:08}")))
+        );
+    }
+}
+
+#[test]
+fn half_a_line_waits_and_a_truncated_log_is_read_from_its_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, mut run) =
+        (folder.path().join("app.log"), reading(folder.path(), "logs = '*.log'").start());
+    append(&log, "\u{feff}one\r\n\r\ntw");
+    assert_eq!(lines(&mut run), ["one"]);
+    append(&log, "o\n");
+    assert_eq!(lines(&mut run), ["one", "two"]);
+    fs::write(&log, "a longer line than all before\n").unwrap();
+    assert_eq!(lines(&mut run)[2..], ["a longer line than all before"]);
+}
+
+#[test]
+fn uploads_are_read_as_people_save_them_and_once_through_crashes() {
+    let folder = tempfile::tempdir().unwrap();
+    let put = |name: &str, bytes: &[u8]| {
+        let path = folder.path().join("in").join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
+    };
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(b"g1\ng2\n").unwrap();
+    let gzip = gzip.finish().unwrap();
+    put("a.txt", b"a1\r\n\r\na2");
+    put("day/mac.txt", b"m1\rm2\r");
+    put("windows.txt", &Vec::from_iter("\u{feff}wé\r\n".encode_utf16().flat_map(u16::to_le_bytes)));
+    put("packed.gz", &gzip);
+    put("broken.gz", &gzip[..12]);
+    put("blank.txt", b"\n\n");
+    for unfinished in [".hidden", "b.txt.tmp", "b._COPYING_", "_temporary/c"] {
+        put(unfinished, b"no\n");
+    }
+    let test = reading(folder.path(), "uploads = 'in'\nquiet = '0s'");
+    let mut run = test.start();
+    assert_eq!(sorted(lines(&mut run)), ["a1", "a2", "g1", "g2", "m1", "m2", "wé"]);
+    assert_eq!(run.counter("unfinished_files"), 1);
+    put("later.txt", b"later\n");
+    run.restart();
+    assert_eq!(lines(&mut run)[7..], ["later"]);
+    test.check_crashes(10, rainband::test::NO_INPUT);
+}
+
+#[test]
+fn a_marker_of_an_earlier_upload_lets_no_new_one_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, marker) = (folder.path().join("a.txt"), folder.path().join("a.txt.done"));
+    append(&file, "half\n");
+    fs::File::create(&marker).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut run = reading(folder.path(), "uploads = '.'\nmarker = '.done'").start();
+    run.advance(11 * SECOND);
+    append(&file, "whole\n");
+    append(&marker, "\n");
+    assert_eq!(lines(&mut run), ["half", "whole"]);
+}

@@ -1,0 +1,212 @@
+//! The Kafka and REST sinks, and expiry.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use parking_lot::Mutex;
+use rdkafka::Message;
+use rdkafka::message::{Header, OwnedHeaders};
+use serde_json::{Value, json};
+
+use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::{Job, free_port, json, wait_until};
+
+#[test]
+fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\non_tombstone = 'delete'");
+    let topic = Topic::create(&job.name, 1);
+    job.start("validate").exits(1, &["-out` does not exist", "set `partitions`"]);
+    job.start("validate --set kafka_out.topic=NAME").exits(2, &["would go round for ever"]);
+    let out = Topic::create_with(&format!("{}-out", job.name), 1, &[("max.message.bytes", "5000")]);
+    let (trace, time) = (
+        OwnedHeaders::new().insert(Header { key: "trace", value: Some("t1") }),
+        jiff::Timestamp::now().as_millisecond() - 5000,
+    );
+    topic.send_records([topic
+        .record(0, br#"{"n": 1.50}"#)
+        .key(&b"k"[..])
+        .headers(trace)
+        .timestamp(time)]);
+    topic.send(0, [json!({ "pad": "x".repeat(5000) })]);
+    topic.send_ids(0, 0..1000);
+    job.run_to_end();
+    topic.send_records([topic.tombstone("k")]);
+    job.run_to_end();
+
+    let all = out.messages();
+    let [first, rest @ .., last] = &all[..] else { panic!("{all:?}") };
+    assert_eq!(
+        (first.key(), first.payload(), first.timestamp().to_millis()),
+        (Some(&b"k"[..]), Some(&br#"{"n": 1.50}"#[..]), Some(time))
+    );
+    assert_eq!(
+        (header(first, "trace"), last.key(), last.payload()),
+        ("t1".to_owned(), first.key(), None)
+    );
+    assert!(
+        rest.iter()
+            .map(|message| json(str::from_utf8(message.payload().unwrap()).unwrap()))
+            .eq((0..1000).map(|id| json!({ "id": id })))
+    );
+    assert_eq!(Vec::from_iter(dead_letters(&job.name).into_keys()), [1]);
+}
+
+struct Request {
+    time: Instant,
+    key: String,
+    body: Value,
+    status: u16,
+}
+
+/// A web service. `judge` gives the status for a body and the number of requests before it.
+struct Service {
+    requests: Arc<Mutex<Vec<Request>>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Service {
+    fn start(
+        port: u16,
+        judge: impl Fn(&Value, usize) -> u16 + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let (runtime, requests) =
+            (tokio::runtime::Runtime::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let log = requests.clone();
+        let handle = async move |headers: HeaderMap, body: String| {
+            let (body, mut log) = (json(&body), log.lock());
+            let status = if headers["authorization"] == "Bearer sesame" {
+                judge(&body, log.len())
+            } else {
+                401
+            };
+            log.push(Request {
+                time: Instant::now(),
+                key: headers["idempotency-key"].to_str().unwrap().to_owned(),
+                body,
+                status,
+            });
+            (
+                StatusCode::from_u16(status).unwrap(),
+                (status == 429).then_some([("retry-after", "2")]),
+                "as it is",
+            )
+                .into_response()
+        };
+        let listener =
+            runtime.block_on(tokio::net::TcpListener::bind(("127.0.0.1", port))).unwrap();
+        runtime.spawn(
+            axum::serve(listener, axum::Router::new().route("/in", axum::routing::post(handle)))
+                .into_future(),
+        );
+        Self { requests, _runtime: runtime }
+    }
+}
+
+fn rest_job(port: u16, settings: &str) -> (Job, Topic) {
+    let job = Job::new(&format!(
+        "properties = {{ 'session.timeout.ms' = 3000 }}\n[rest]\nurl = 'http://127.0.0.1:{port}/in'\ntoken = 'sesame'\n{settings}"
+    ));
+    let topic = Topic::create(&job.name, 1);
+    (job, topic)
+}
+
+#[test]
+fn rest_outlasts_an_outage_obeys_retry_after_and_finds_the_bad_records_of_a_batch() {
+    let port = free_port();
+    let (job, topic) = rest_job(port, "batch = 20\nconcurrency = 1\n[worker]\nmax_retries = 1");
+    topic.send_ids(0, 0..100);
+    let mut worker = job.start("run --until-end --json");
+    worker.await_log("`rest` is waiting");
+    let service = Service::start(port, |body, earlier| {
+        let has = |id| body.as_array().unwrap().contains(&json!({ "id": id }));
+        [(earlier == 0, 429), (earlier == 1, 503), (has(13), 422), (has(77), 500), (true, 204)]
+            .iter()
+            .find(|(holds, _)| *holds)
+            .unwrap()
+            .1
+    });
+    assert_eq!(worker.report()["written"]["rest"], 98);
+    let letters = dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(letters.keys()), [&13, &77]);
+    assert!(
+        header(&letters[&13], "rainband.error").contains("422 Unprocessable Entity \"as it is\"")
+    );
+
+    let requests = std::mem::take(&mut *service.requests.lock());
+    let taken = requests
+        .iter()
+        .filter(|request| request.status == 204)
+        .flat_map(|request| request.body.as_array().unwrap());
+    let mut ids = Vec::from_iter(taken.map(|record| record["id"].as_i64().unwrap()));
+    ids.sort();
+    assert_eq!(ids, Vec::from_iter((0..100).filter(|id| ![13, 77].contains(id))));
+    assert!((requests[1].time - requests[0].time).as_secs() >= 2);
+    assert!(
+        requests[1..]
+            .iter()
+            .any(|again| (&again.key, &again.body) == (&requests[0].key, &requests[0].body))
+    );
+
+    topic.send_ids(0, 100..101);
+    job.start("run --until-end --set rest.token=wrong").exits(1, &["401", "check `rest.token`"]);
+}
+
+#[test]
+fn a_record_has_one_idempotency_key_through_a_kill() {
+    let port = free_port();
+    let (job, topic) = rest_job(port, "statuses = { 409 = 'ok' }");
+    topic.send(0, [r#"{"id":0}"#, r#"{"id":0}"#]);
+    topic.send_ids(0, 1..5);
+    let (stalling, worker) = (Service::start(port, |_, _| 503), job.start("run"));
+    let keys = |service: &Service| {
+        BTreeMap::from_iter(
+            service
+                .requests
+                .lock()
+                .iter()
+                .map(|request| (request.key.clone(), request.body.to_string())),
+        )
+    };
+    wait_until("each is tried", || keys(&stalling).len() == 6);
+    drop(worker);
+    let before = keys(&{ stalling });
+    let service = Service::start(port, |_, _| 409);
+    assert_eq!(job.run_to_end()["written"]["rest"], 6);
+    assert_eq!(keys(&service), before);
+    assert_eq!(BTreeSet::from_iter(before.values()).len(), 5);
+}
+
+#[test]
+fn local_mode_leaves_what_writers_would_send() {
+    let job = Job::new(
+        "[kafka_out]\ntopic = 'out'\nkey = 'id'\n[rest]\nurl = 'http://127.0.0.1:1'\n[live]\nkey = 'id'\n\
+        [sql]\nurl = 'postgres://127.0.0.1:1/db'\nusername = 'etl'\ntable = 't'\nwhen = 'record.n > 1'",
+    );
+    let records = [json!({ "id": "a", "n": 1 }), json!({ "id": "a", "n": 2 })];
+    job.local("", &records);
+    assert_eq!(job.local_lines("sent/rest.jsonl"), records);
+    assert_eq!(
+        [job.local_lines("sent/sql.jsonl"), job.local_lines("sent/live.jsonl")],
+        [&records[1..]; 2]
+    );
+    assert!(job.local_lines("sent/kafka_out.jsonl").iter().map(|line| &line["key"]).eq(["a", "a"]));
+    job.start("validate --offline --workers 2")
+        .exits(2, &["the sink `live` must get the tuples of all partitions"]);
+}
+
+#[test]
+fn expired_records_are_in_the_audit_and_a_replay_drops_only_those() {
+    let job = Job::new("[expire]\nafter = '1h'\n[files]\nurl = 'file://./data'");
+    let (topic, now) = (Topic::create(&job.name, 1), jiff::Timestamp::now().as_millisecond());
+    topic.send_records([7_200_000, 60_000].map(|age| topic.record(0, b"{}").timestamp(now - age)));
+    assert_eq!(job.run_to_end()["dropped"], 1);
+    let audit = job.report("audit").to_string();
+    assert!(audit.contains(r#""expire":1"#), "{audit}");
+    assert!(job.text("trace NAME:0:0").contains("`expire`"));
+    let again =
+        job.report("replay --offsets NAME:0:0-1 --into file://./again --set expire.after=1s");
+    assert_eq!(again["jobs"][0]["lines"], 1);
+}

@@ -1,0 +1,97 @@
+//! PostgreSQL and MySQL, read back with their own programs.
+
+use serde_json::json;
+
+use crate::services;
+use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::{Job, certificates, wait_until};
+
+/// `types` are the columns that the servers write differently, and `select` gives those as text.
+fn story(server: &str, port: u16, types: &str, select: &str) {
+    services(&["up", server]);
+    let job = Job::new(&format!(
+        "properties = {{ 'session.timeout.ms' = 3000 }}\n[worker]\nmax_retries = 0\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\n\
+         table = 'NAME'\nversion = 'v'\ncolumns = {{ 'a\"`; b' = 'user.name' }}"
+    ));
+    let sql = |text: &str| {
+        services(&["sql", server, &text.replace("NAME", &job.name)]).replace('\t', "|")
+    };
+    let topic = Topic::create(&job.name, 1);
+    job.start("validate").exits(1, &["has no table"]);
+    sql(&format!(
+        "CREATE TABLE NAME (id bigint PRIMARY KEY, v bigint, n int DEFAULT 7 CHECK (n >= 0), price decimal(30, 2), flag boolean, {types})"
+    ));
+    job.start("validate --set sql.password=wrong")
+        .exits(1, &["check `sql.username`, `sql.password`"]);
+    job.start("validate --set sql.version=w").exits(2, &["names `w`", "has only id, v"]);
+    let with_ca = |name: &str| {
+        job.start(&format!("validate --set sql.tls.ca={}", certificates().join(name).display()))
+    };
+    with_ca("ca.pem").exits(0, &[]);
+    with_ca("stranger.pem").exits(1, &["check `sql.tls.ca`"]);
+
+    topic.send(0, [r#"{"id":-1,"price":1234567890123456789012.25,"flag":true,"user":{"name":"');--\\é"},"at":"2031-03-09T14:00:00.5+02:00","doc":{"a": [1]},"raw":"0x00ff","n":1}"#]);
+    topic.send(
+        0,
+        [
+            json!({ "id": -1, "n": 2.0 }),
+            json!({ "id": -2, "at": 1_930_824_000_000_i64, "doc": "text", "flag": null }),
+        ],
+    );
+    topic.send_ids(0, 0..300);
+    let bad = [
+        json!({ "id": 1000, "n": -1 }),
+        json!({ "id": 1001, "user": { "name": "far too long a name" } }),
+        json!({ "id": 1002, "n": 1.5 }),
+        json!({ "id": 1003, "price": "x" }),
+        json!({ "n": 1 }),
+    ];
+    topic.send(0, &bad);
+    topic.send_ids(0, 300..600);
+    let mut worker = job.start("run --json");
+    wait_until("all is committed", || topic.has_no_lag(&job.name));
+    assert_eq!(
+        sql(&format!(
+            "SELECT CONCAT_WS('|', id, n, price, {select}) FROM NAME WHERE id < 0 ORDER BY id"
+        )),
+        "-2|7|2031-03-09 12:00:00.000000|\"text\"\n-1|2|1234567890123456789012.25|1|');--\\é|2031-03-09 12:00:00.500000|{\"a\": [1]}|00ff"
+    );
+
+    services(&["down", server]);
+    topic.send(0, (0..1000).map(|n| json!({ "id": n % 700, "n": n })));
+    worker.await_log("`sql` is waiting");
+    services(&["up", server]);
+    wait_until("all is committed", || topic.has_no_lag(&job.name));
+    drop(worker);
+    let totals = || sql("SELECT count(*), sum(n) FROM NAME WHERE id >= 0");
+    assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
+    let letters = dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(letters.keys().copied()), [303, 304, 305, 306, 307]);
+    assert!(header(&letters[&305], "rainband.error").contains("`n` is 1.5"));
+
+    // Older records come again, and change nothing.
+    job.report("replay --offsets NAME:0:608-707 --sink sql --into file://./again");
+    assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
+}
+
+#[test]
+fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
+    let select =
+        r#"flag::int, "a""`; b", to_char(at, 'YYYY-MM-DD HH24:MI:SS.US'), doc, encode(raw, 'hex')"#;
+    story(
+        "postgres",
+        15432,
+        r#""a""`; b" varchar(10), at timestamptz, doc jsonb, raw bytea"#,
+        select,
+    );
+}
+
+#[test]
+fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
+    story(
+        "mysql",
+        13306,
+        r#"`a"``; b` varchar(10), at datetime(6), doc json, raw blob"#,
+        r#"flag, `a"``; b`, at, doc, lower(hex(raw))"#,
+    );
+}
