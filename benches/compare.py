@@ -9,6 +9,7 @@ import skew
 import to_cassandra
 import to_files
 import to_parquet
+import watched
 
 PARTS = {
     "job": to_files.job,
@@ -21,6 +22,7 @@ PARTS = {
     "topics": many_topics.many_topics,
     "skew": skew.skew,
     "global": to_files.across,
+    "page": watched.page,
 }
 
 

@@ -12,6 +12,7 @@ use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Result};
 use crate::config::{Config, Section, units};
 use crate::connectors::files::{disk_url, read_url};
+use crate::connectors::http::caller::read_token;
 use crate::connectors::kafka::topic_name;
 use crate::runtime::Options;
 use crate::scheduler::Scheduler;
@@ -24,6 +25,8 @@ pub(crate) struct Setup {
     pub topology: Topology,
     pub options: Options,
     pub operations: Operations,
+    /// Lets the page and taps show payloads beyond loopback.
+    pub token: Option<String>,
     /// The URL under which spouts of the user's own keep positions, state and dead letters.
     pub storage: String,
     /// `local.input`, and whether it has envelopes.
@@ -83,7 +86,7 @@ impl Setup {
 
         let mut options = Options::default();
         options.maker.settings = config.fingerprint();
-        let mut operations = Operations::default();
+        let (mut operations, mut token) = (Operations::default(), None);
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
             worker.allow(&[
@@ -95,10 +98,12 @@ impl Setup {
                 "priority",
                 "storage",
                 "http",
+                "token",
                 "log",
                 "log_size",
             ])?;
             operations = Operations::read(&worker)?;
+            token = read_token(&worker)?;
             storage = read_url(&worker, "storage")?.unwrap_or(storage);
             match worker.size("memory")? {
                 Some(..LEAST_MEMORY) => {
@@ -153,7 +158,7 @@ impl Setup {
         for section in config.unread_sections()? {
             tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
         }
-        Ok(Self { topology, options, operations, storage, sample })
+        Ok(Self { topology, options, operations, token, storage, sample })
     }
 
     /// Makes a spout's clients. `open` is used only by one that needs storage.

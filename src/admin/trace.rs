@@ -13,6 +13,8 @@ use crate::topology::Hop;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Trace {
+    /// The component that reads its topic.
+    pub spout: String,
     /// In the order in which they happened. There are several for a record that was read again.
     pub passes: Vec<Pass>,
     /// Where its partition is committed, and where it ends.
@@ -110,6 +112,7 @@ pub(crate) async fn trace(
     place @ (partition, offset): Place,
 ) -> Result<Trace> {
     let (log, mut trace) = (site.peek(topic).await?, Trace::default());
+    trace.spout = site.topology.nodes[site.topology.spouts[site.spout(topic)?].0].name.to_string();
     let mut topic_id = log.as_ref().map(|log| log.id.clone());
     trace.end =
         log.as_ref().map(|log| log.bounds(topic, partition)).transpose()?.map(|(_, end)| end);

@@ -101,7 +101,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             })?;
             Ok(Bytes::copy_from_slice(buffer))
         };
-        self.cross(name, repartition, encode).try_map(
+        self.tappable().cross(name, repartition, encode).try_map(
             &format!("{name}-out"),
             |message: &Message| {
                 ciborium::from_reader(message.value().unwrap_or_default()).map_err(|error| {

@@ -1,3 +1,4 @@
+use super::watch::{DEFAULT_ADDRESS, Watch};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
@@ -30,6 +31,8 @@ pub(super) enum Own {
     Call(Call),
     #[command(flatten)]
     Operate(Operation),
+    #[command(flatten)]
+    Watch(Watch),
 }
 
 /// The commands of `topology` itself.
@@ -51,6 +54,8 @@ pub(super) enum Tool {
     Call(Call),
     #[command(flatten)]
     Operate(Operation),
+    #[command(flatten)]
+    Watch(Watch),
 }
 
 #[derive(Args)]
@@ -80,6 +85,12 @@ pub(super) enum Command<L: Locate> {
         /// Where files, tables and dead letters go [default: out/NAME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Serve the page, and keep doing so after the end, until Ctrl-C
+        #[arg(long)]
+        ui: bool,
+        /// Where --ui listens
+        #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, requires = "ui", value_parser = crate::config::units::listen_address)]
+        http: std::net::SocketAddr,
     },
     /// Run one worker; SIGTERM and Ctrl-C drain and publish
     Run {

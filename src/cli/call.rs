@@ -8,8 +8,7 @@ use super::report;
 use crate::component::{Error, Result};
 use crate::config::units;
 use crate::connectors::http::DRPC_ADDRESS;
-
-const TOKEN: &str = "RAINBAND_TOKEN";
+use crate::connectors::http::caller::TOKEN_VARIABLE;
 
 #[derive(Args)]
 #[command(
@@ -63,7 +62,7 @@ impl Call {
             .timeout(self.timeout)
             .build()?;
         let mut request = client.post(url).body(self.argument.clone());
-        if let Ok(token) = std::env::var(TOKEN) {
+        if let Ok(token) = std::env::var(TOKEN_VARIABLE) {
             request = request.bearer_auth(token.trim());
         }
         let unreached = |error: reqwest::Error| {
@@ -77,7 +76,7 @@ impl Call {
         match serde_json::from_str::<&serde_json::value::RawValue>(&body) {
             Ok(result) if status.is_success() => Ok(result.get().to_owned()),
             _ if status == reqwest::StatusCode::UNAUTHORIZED => Err(Error::fatal(format!(
-                "{place} answers {status}; put its token in the variable {TOKEN}"
+                "{place} answers {status}; put its token in the variable {TOKEN_VARIABLE}"
             ))),
             _ => {
                 let why = serde_json::from_str::<serde_json::Value>(&body)

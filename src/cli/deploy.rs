@@ -72,7 +72,7 @@ pub(super) fn operate(operation: &Operation) -> Result<()> {
     match operation {
         Operation::List { place, json } => overview::list(&*place.platform()?, *json),
         Operation::Status(named) => {
-            overview::status(&*named.place.platform()?, &named.name, named.json)
+            overview::status(named.place.platform()?, &named.name, named.json)
         }
         Operation::History(named) => {
             overview::history(&*named.place.platform()?, &named.name, named.json)

@@ -12,8 +12,12 @@ mod overview;
 mod report;
 mod run;
 mod schema;
+mod screen;
+mod tap;
 mod terminal;
+mod top;
 mod validate;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -34,6 +38,7 @@ use crate::topology::Topology;
 pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
     match Arguments::<Own>::parse().command {
         Own::For(command) => execute(&command, define),
+        Own::Watch(watch) => conclude(watch.perform(), watch.is_json()),
         Own::Call(call) => conclude(call.perform(), call.json),
         Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
     }
@@ -54,6 +59,7 @@ pub fn topology_main() -> ExitCode {
     match Arguments::<Tool>::parse().command {
         Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
         Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+        Tool::Watch(watch) => conclude(watch.perform(), watch.is_json()),
         Tool::Call(call) => conclude(call.perform(), call.json),
         Tool::Listen { common, until_end } => {
             let define =
@@ -125,13 +131,15 @@ fn load_and_perform<L: Locate>(
         .thread_name("io")
         .enable_all()
         .build()?;
+    let again = || Setup::new(&config, &define);
     let result = runtime.block_on(async {
         match command {
-            Command::Local { input, out, .. } => {
-                run::local(setup, input, out.clone(), &terminal, json).await
+            Command::Local { input, out, ui, http, .. } => {
+                run::local(setup, again, input, out.clone(), ui.then_some(*http), &terminal, json)
+                    .await
             }
             Command::Run { until_end, .. } => {
-                run::on_servers(setup, *until_end, leash, &terminal, json).await
+                run::on_servers(setup, again, *until_end, leash, &terminal, json).await
             }
             Command::Validate { offline, mermaid, workers, .. } => validate::examine(
                 &setup, *offline, *workers,
@@ -149,9 +157,7 @@ fn load_and_perform<L: Locate>(
             }
             Command::Audit { audit, .. } => admin::audit(&open_site(setup)?, audit, json).await,
             Command::Trace { record, .. } => admin::trace(&open_site(setup)?, record, json).await,
-            Command::Replay { replay, .. } => {
-                admin::replay(|| Setup::new(&config, &define), replay, &terminal, json).await
-            }
+            Command::Replay { replay, .. } => admin::replay(again, replay, &terminal, json).await,
             Command::Seek { seek, .. } => admin::seek(&open_site(setup)?, seek, json).await,
             Command::DeadLetters { letters, .. } => {
                 admin::dead_letters(&open_site(setup)?, letters, json).await

@@ -1,15 +1,16 @@
 //! `local`, `run` and `produce`.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::admin::{open_site, site_of};
 use super::arguments::Input;
 use super::report;
-
 use super::terminal::Terminal;
 use crate::component::message::OwnedMessage;
 use crate::component::source::Connection;
@@ -21,11 +22,14 @@ use crate::local::input::Reader;
 use crate::runtime::{Options, Progress, Summary, Worker};
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
+use crate::ui::{self, Own};
 
 pub(super) async fn local(
     mut setup: Setup,
+    again: impl Fn() -> Result<Setup>,
     input: &Input,
     out: Option<PathBuf>,
+    page: Option<SocketAddr>,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
@@ -40,24 +44,72 @@ pub(super) async fn local(
     setup.options.until_end = true;
     let mode = Mode::Local(Some(out.clone()), Arc::default());
     let context = setup.topology.context(mode, scheduler.clock());
-    let servers = crate::local::stand_ins(&mut setup, &context, &scheduler, messages, &out)?;
-    let (summary, result) =
-        work(setup, (context, scheduler), servers, Arc::default(), None, terminal).await?;
-    conclude(&summary, Some(&out), result, json)
+    let (progress, (inquirer, inquiries)) = (Arc::<Progress>::default(), ui::inquiries());
+    let own = page
+        .map(|_| Arc::new(Own::new(&setup.topology, progress.clone(), inquirer).keeping_samples()));
+    if let Some((address, own)) = page.zip(own.clone()) {
+        ui::serve_worker(address, setup.token.clone(), own, "Give another --http").await?;
+        setup.options.is_watched = true;
+    }
+    let (servers, open) = crate::local::stand_ins(&setup, &scheduler, messages, &out)?;
+    let connections = servers.connect(&mut setup, &context)?;
+    let site = || {
+        let mut setup = again()?;
+        crate::local::feed_listeners(&mut setup.topology);
+        let connections = servers.connect(&mut setup, &context)?;
+        Ok(site_of(setup, (context.clone(), scheduler.clone()), connections, open.clone()))
+    };
+    let run = async {
+        let (summary, result) = work(
+            setup,
+            (context.clone(), scheduler.clone()),
+            (connections, open.clone()),
+            progress,
+            None,
+            terminal,
+        )
+        .await?;
+        let (end, result) = (until_signal()?, conclude(&summary, Some(&out), result, json));
+        if let Some(own) = own {
+            own.end(result.as_ref().err());
+            tracing::info!("the page stays up until Ctrl-C");
+            end.await;
+        }
+        result
+    };
+    tokio::select! {
+        result = run => result,
+        never = inquiries.serve(site) => match never {},
+    }
+}
+
+/// Gives what waits for Ctrl-C or SIGTERM, from now on.
+pub(super) fn until_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupts, mut terminations) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupts.recv() => {}
+            _ = terminations.recv() => {}
+        }
+    })
 }
 
 pub(super) async fn on_servers(
     mut setup: Setup,
+    again: impl Fn() -> Result<Setup>,
     until_end: bool,
     leash: Option<&Leash>,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
     setup.options.until_end = until_end;
-    let progress = Arc::new(Progress::default());
+    let (progress, (inquirer, inquiries)) = (Arc::<Progress>::default(), ui::inquiries());
     if let Some(address) = setup.operations.http {
-        let address = crate::ui::serve(address, progress.clone()).await?;
-
+        let own = Arc::new(Own::new(&setup.topology, progress.clone(), inquirer));
+        let address =
+            ui::serve_worker(address, setup.token.clone(), own, "Set another `worker.http`")
+                .await?;
         leash.inspect(|leash| leash.tell_address(address));
         setup.options.is_watched = true;
     }
@@ -67,8 +119,10 @@ pub(super) async fn on_servers(
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     let logs_json = setup.operations.logs_json;
-    let (summary, result) =
-        work(setup, (context, scheduler), (connections, open), progress, leash, terminal).await?;
+    let (summary, result) = tokio::select! {
+        ending = work(setup, (context, scheduler), (connections, open), progress, leash, terminal) => ending?,
+        never = inquiries.serve(|| open_site(again()?)) => match never {},
+    };
     let json = json || logs_json || leash.is_some();
     conclude(&summary, None, result, json)
 }

@@ -111,6 +111,23 @@ impl Batch {
         Self { block, stage: self.stage, records, items, lineage: self.lineage.clone() }
     }
 
+    /// A copy that does not count against its partition's memory, and so holds nothing up.
+    pub fn detached(&self) -> Self {
+        let Block { topic, partition, first_root, messages, origins, end, tick, .. } = &*self.block;
+        let block = Block {
+            topic: topic.clone(),
+            partition: *partition,
+            first_root: *first_root,
+            messages: messages.clone(),
+            origins: origins.clone(),
+            end: *end,
+            tick: *tick,
+            attempts: Mutex::default(),
+            _charge: None,
+        };
+        Self { block: Arc::new(block), lineage: None, ..self.clone() }
+    }
+
     /// The same, as the output of a bolt that lets them through.
     pub fn pass(&self, step: Step, items: Vec<Item>) -> Self {
         let lineage = self.lineage.as_ref().map(|parent| Lineage::passing(parent, step));

@@ -116,6 +116,18 @@ impl Gate {
         self.budget.is_used_up(*self.holding.lock())
     }
 
+    /// How much of its memory the partition uses, from 0 to 1.
+    pub fn fill(&self) -> f64 {
+        let holding = *self.holding.lock();
+        let usable = self.budget.share(holding.has_loan) - self.budget.block_cost(holding.has_loan);
+        (holding.bytes as f64 / usable.max(1) as f64).min(1.0)
+    }
+
+    /// Whether it waits for a more urgent topic.
+    pub fn is_outranked(&self) -> bool {
+        self.valve.get().is_some_and(|(valve, rank)| !valve.admits(*rank))
+    }
+
     fn block_cost(&self) -> usize {
         self.budget.block_cost(self.holding.lock().has_loan)
     }
@@ -199,8 +211,7 @@ impl Feed {
 
     /// Whether it has room, or waits only for the limit on the rate, as all other feeds do.
     pub fn is_welcome(&self) -> bool {
-        !self.gate.is_full()
-            && self.gate.valve.get().is_none_or(|(valve, rank)| valve.admits(*rank))
+        !self.gate.is_full() && !self.gate.is_outranked()
     }
 
     fn allowance(&self) -> usize {

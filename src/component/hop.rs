@@ -139,6 +139,7 @@ pub(crate) enum Timing {
 }
 
 /// The messages of a block as components see them: as they were before the hop.
+#[derive(Clone)]
 pub(crate) struct Origins {
     pub messages: Arc<Vec<Message>>,
     /// By message, its topic and partition.

@@ -36,6 +36,11 @@ impl Message {
         self.offset
     }
 
+    /// The bytes that it keeps in memory.
+    pub(crate) fn block_size(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// The key, if it has one.
     pub fn key(&self) -> Option<&[u8]> {
         self.key_len.map(|len| &self.data()[..len as usize])

@@ -4,6 +4,7 @@
 mod footprint;
 pub(crate) mod host;
 pub(crate) mod kubernetes;
+mod overview;
 mod version;
 mod workers;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
+pub(crate) use self::overview::{Overview, Worker};
 pub(crate) use self::version::{Outcome, PodChoices, Version, user};
 pub(crate) use self::workers::{Autoscale, Signal, Workers};
 use crate::component::{Error, Result};
@@ -20,6 +22,8 @@ use crate::runtime::Status;
 
 /// How long a worker has to stop: its drain, and the closing of all components.
 const GRACE: Duration = Duration::from_secs(45);
+
+pub(crate) const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a topology is to be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +63,37 @@ pub(crate) struct Standing {
     pub is_changing: bool,
     /// Why nothing keeps its workers running, and what to do about it.
     pub unattended: Option<String>,
+    /// What commands on it need, to find its platform.
+    pub flags: Vec<String>,
     pub workers: Vec<WorkerState>,
+}
+
+impl Standing {
+    pub const LONE_WORKER: &str = "1";
+
+    /// That of a worker that is taken alone, whether or not it was submitted.
+    pub fn lone(address: Option<String>) -> Self {
+        let (id, state) = (Self::LONE_WORKER.to_owned(), "running".to_owned());
+        let workers = vec![WorkerState { id, state, address, ..WorkerState::default() }];
+        Self {
+            goal: Some(Goal::first(0)),
+            is_changing: false,
+            unattended: None,
+            flags: Vec::new(),
+            workers,
+        }
+    }
+}
+
+/// For calls that wait on other processes.
+pub(crate) fn at_once<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    call: impl Fn(&'a T) -> R + Sync,
+) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let calls = Vec::from_iter(items.iter().map(|item| scope.spawn(|| call(item))));
+        calls.into_iter().filter_map(|call| call.join().ok()).collect()
+    })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +113,7 @@ pub(crate) struct WorkerState {
     pub passes_probes: bool,
 }
 
-pub(crate) trait Platform: Sync {
+pub(crate) trait Platform: Send + Sync {
     fn names(&self) -> Result<Vec<String>>;
 
     /// Keeps other commands from changing the topology, until the result is dropped.
@@ -88,7 +122,12 @@ pub(crate) trait Platform: Sync {
     /// `None` if it is not submitted.
     fn standing(&self, name: &str) -> Result<Option<Standing>>;
 
-    fn status(&self, worker: &WorkerState) -> Result<Status>;
+    /// What a worker serves at a path.
+    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>>;
+
+    fn status(&self, worker: &WorkerState) -> Result<Status> {
+        Ok(serde_json::from_slice(&self.fetch(worker, "/status", STATUS_PATIENCE)?)?)
+    }
 
     /// Oldest first.
     fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>>;

@@ -1,6 +1,7 @@
 //! Dead letters in memory, for a test to read or for local mode to save.
 
 use std::fmt;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -99,7 +100,17 @@ impl Sink<Rejection> for DeadLetters {
             error: tuple.error.to_string(),
             value: tuple.message().value().map(Vec::from),
         };
-        self.letters.lock().push((letter, envelope(tuple)));
+        let (line, mut letters) = (envelope(tuple), self.letters.lock());
+        if let Some(path) = &self.path {
+            // So that the page has it at once. An error comes at the end, when all are saved in order.
+            drop(
+                std::fs::File::options()
+                    .append(true)
+                    .open(path)
+                    .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
+            );
+        }
+        letters.push((letter, line));
         Ok(())
     }
 

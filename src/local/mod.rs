@@ -34,7 +34,7 @@ use crate::scheduler::Scheduler;
 use crate::setup::Setup;
 
 /// What spouts are connected to in place of their servers.
-struct Servers {
+pub(crate) struct Servers {
     network: Network,
     broker: Arc<Broker>,
     /// For spouts of the user's own.
@@ -59,7 +59,7 @@ impl Servers {
     }
 
     /// Kafka spouts read the broker from its start, and the user's own run as they are.
-    fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
+    pub fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
         let (storage, mut connections) = (self.storage.clone(), Vec::new());
         let open: OpenStore = Arc::new(move |_| Ok(Arc::new(storage.clone())));
         for spout in 0..setup.topology.spouts.len() {
@@ -95,12 +95,11 @@ pub(crate) fn in_memory(
 
 /// Empties the output folder, and gives what stands in for the servers.
 pub(crate) fn stand_ins(
-    setup: &mut Setup,
-    context: &Context,
+    setup: &Setup,
     scheduler: &Scheduler,
     files: Vec<Vec<OwnedMessage>>,
     out: &Path,
-) -> Result<(Vec<Connection>, OpenStore)> {
+) -> Result<(Servers, OpenStore)> {
     output::prepare(out)?;
     let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS))?;
     let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
@@ -117,5 +116,5 @@ pub(crate) fn stand_ins(
         let sink = sinks.iter().find(|(own, _)| has_several && own == url);
         Ok(Arc::new(Disk::new(sink.map_or(root.clone(), |(_, name)| root.join(&**name)))))
     });
-    Ok((servers.connect(setup, context)?, open))
+    Ok((servers, open))
 }

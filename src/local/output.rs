@@ -8,7 +8,7 @@ use crate::component::{Error, Result};
 use crate::connectors::outbox::SENT;
 
 pub(super) const FILES: &str = "files";
-pub(super) const DEAD_LETTERS: &str = "dead-letters.jsonl";
+pub(super) const DEAD_LETTERS: &str = crate::connectors::own::dead_letters::LOCAL_FILE;
 const TABLES: &str = "tables";
 /// Says that the outputs in this folder are local mode's own.
 const MARKER: &str = ".rainband-local";

@@ -31,6 +31,7 @@ pub(super) struct Delivery {
     pub lane: LaneLink,
     pub batch: Batch,
     pub tombstones: bool,
+    pub _queued: super::meters::Queued,
 }
 
 pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbox<Delivery>) {

@@ -2,23 +2,27 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::Engine;
-use super::meters::{ComponentMeter, PartitionMeter, PartitionMeters, SharedMeter, Working};
+use super::figures::{Counts, Label, Period};
+use super::meters::{
+    ComponentMeter, PartitionMeter, PartitionMeters, Queued, SharedMeter, Working,
+};
+use super::recent;
 use super::status::{BEHIND_SECONDS, ComponentStatus, Holdup, LastError, PartitionStatus, Status};
 use crate::component::metrics::Metrics;
 use crate::component::source::{OPEN_END, Point};
 use crate::component::{Clock, Error, Result};
 use crate::scheduler::outages;
-use crate::topology::{Kind, Node, Topology};
+use crate::topology::Topology;
 use crate::tracking::NodeId;
 
 /// Rates are over this many samples, a second apart.
 const SAMPLES: usize = 10;
+const HISTORY_STEP: Duration = Duration::from_secs(2);
 /// How often the ends of the partitions are looked up.
 const END_WATCH: Duration = Duration::from_secs(2);
 
@@ -48,51 +52,31 @@ pub(super) struct Live {
     samples: Mutex<VecDeque<Sample>>,
 }
 
-struct Label {
-    name: String,
-    kind: &'static str,
-    /// How many copies can work at once. `None` for one in each partition.
-    copies: Option<usize>,
-    /// What the errors of its server mention.
-    server: Option<String>,
-    /// Whether its records come from outside the topology.
-    is_input: bool,
-}
-
 #[derive(Clone)]
 struct Sample {
     time: Duration,
-    /// By node: tuples received, failures, and busy time.
-    counts: Vec<(u64, u64, Duration)>,
+    /// By node.
+    counts: Vec<Counts>,
 }
 
 impl Live {
     pub fn new(topology: &Topology, executors: usize, clock: Clock) -> Arc<Self> {
-        let label = |(id, node): (NodeId, &Node)| Label {
-            is_input: matches!(node.kind, Kind::Spout) && topology.sender_to(id).is_none(),
-            name: node.name.to_string(),
-            kind: node.kind.name(),
-            copies: match node.kind {
-                Kind::Sink(_) | Kind::Async(_) | Kind::Files(_) => Some(1),
-                _ => node.grouping.as_ref().map(|grouping| grouping.tasks),
-            },
-            server: match &node.kind {
-                Kind::Files(files) => Some(files.spec.url.trim_start_matches("file://").to_owned()),
-                Kind::Spout => Some("Kafka".to_owned()),
-                _ => None,
-            },
-        };
         let live = Self {
             topology: topology.name.clone(),
             began: clock.0.now(),
             clock,
             executors,
             metrics: topology.metrics.clone(),
-            components: topology.nodes.iter().map(|_| ComponentMeter::default()).collect(),
-            labels: topology.nodes.iter().enumerate().map(label).collect(),
+            components: topology
+                .nodes
+                .iter()
+                .map(|node| ComponentMeter::new(node.outlets.len()))
+                .collect(),
+            labels: (0..topology.nodes.len()).map(|node| Label::of(topology, node)).collect(),
             phase: Mutex::new(Phase::Opening),
             hangs: Mutex::default(),
             partitions: Mutex::default(),
+
             last_error: Mutex::default(),
             samples: Mutex::default(),
         };
@@ -103,6 +87,10 @@ impl Live {
     /// Counts the time until the result is dropped. Dead letters have no meter.
     pub fn work(&self, node: NodeId) -> Option<Working<'_>> {
         self.components.get(node).map(|meter| meter.work(&self.clock))
+    }
+
+    pub fn queue(&self, node: NodeId, tuples: usize) -> Queued {
+        self.components.get(node).map(|meter| meter.queue(&self.clock, tuples)).unwrap_or_default()
     }
 
     pub fn note_error(&self, message: String) {
@@ -151,10 +139,10 @@ impl Live {
     }
 
     fn sample(&self) -> Sample {
-        let count = |meter: &ComponentMeter| {
-            (meter.received.load(Relaxed), meter.failures.load(Relaxed), meter.busy(&self.clock))
-        };
-        Sample { time: self.clock.0.now(), counts: self.components.iter().map(count).collect() }
+        Sample {
+            time: self.clock.0.now(),
+            counts: self.components.iter().map(|meter| Counts::of(meter, &self.clock)).collect(),
+        }
     }
 
     pub fn status(&self) -> Status {
@@ -231,7 +219,8 @@ impl Live {
                     end: meter.end,
                     lag_records: meter.lag(),
                     lag_seconds: meter.lag_ms(now_ms) as f64 / 1000.0,
-                    paused: meter.is_paused,
+                    paused: meter.gate.upgrade().is_some_and(|gate| gate.is_full()),
+                    why_paused: meter.why_paused().map(str::to_owned),
                     stopped: meter.stopped.as_ref().map(Error::to_string),
                 }
             }));
@@ -242,26 +231,31 @@ impl Live {
     fn component_statuses(&self, partitions: usize) -> Vec<ComponentStatus> {
         let (then, now) = (self.samples.lock()[0].clone(), self.sample());
         let seconds = (now.time - then.time).as_secs_f64().max(1.0);
-        let status = |(node, (label, meter)): (usize, (&Label, &ComponentMeter))| {
-            let ((received, failures, busy), before) = (now.counts[node], then.counts[node]);
-            let copies = label.copies.unwrap_or(partitions.clamp(1, self.executors));
-            ComponentStatus {
-                name: label.name.clone(),
-                kind: label.kind.to_owned(),
-                received,
-                emitted: meter.emitted.load(Relaxed),
-                failures,
-                committed_records: meter.written.load(Relaxed),
-                dropped: meter.dropped.load(Relaxed),
-                dead_letters: meter.dead_letters.load(Relaxed),
-                busy_seconds: busy.as_secs_f64(),
-                received_per_second: (received - before.0) as f64 / seconds,
-                failures_per_second: (failures - before.1) as f64 / seconds,
-                busy: ((busy - before.2).as_secs_f64() / seconds / copies as f64).min(1.0),
-                waiting: false,
-            }
+        let period = Period {
+            then: &then.counts,
+            now: &now.counts,
+            seconds,
+            copies: partitions.clamp(1, self.executors),
         };
-        self.labels.iter().zip(&self.components).enumerate().map(status).collect()
+        let describe =
+            |(node, (label, meter)): (_, (&Label, _))| label.status(node, meter, &period);
+        let mut all =
+            Vec::from_iter(self.labels.iter().zip(&self.components).enumerate().map(describe));
+        for (topic, meters) in self.partitions.lock().iter() {
+            let Some(spout) =
+                self.labels.iter().position(|label| label.reads(topic)).map(|node| &mut all[node])
+            else {
+                continue;
+            };
+            for meter in meters.values().map(|meter| meter.lock()) {
+                spout.queued += meter
+                    .admitted
+                    .zip(meter.position)
+                    .map_or(0, |(read, settled)| (read - settled).max(0) as u64);
+                spout.queue_fill = Some(spout.queue_fill.unwrap_or(0.0).max(meter.fill()));
+            }
+        }
+        all
     }
 }
 
@@ -290,7 +284,18 @@ pub(super) async fn watch(engine: Arc<Engine>) {
                 .await;
         }
     };
-    futures::future::join(rates, ends).await;
+    let history = async {
+        loop {
+            scheduler.sleep(HISTORY_STEP).await;
+            let Status { records_per_second, lag_seconds, .. } = live.status();
+            engine.progress.recent.note_point(recent::Point {
+                time_ms: scheduler.wall_ms(),
+                records_per_second,
+                lag_seconds,
+            });
+        }
+    };
+    futures::future::join3(rates, ends, history).await;
 }
 
 async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMeter)>) -> Result<()> {

@@ -1,31 +1,45 @@
 //! What a worker notes as it runs, for [`Status`](super::Status). Each note is for a whole batch.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::component::feed::Gate;
 use crate::component::{Clock, Error};
 
 #[derive(Default)]
 pub(super) struct ComponentMeter {
     pub received: AtomicU64,
-    pub emitted: AtomicU64,
+    /// By outlet.
+    pub emitted: Vec<AtomicU64>,
     pub failures: AtomicU64,
     /// These three count at commits.
     pub written: AtomicU64,
     pub dropped: AtomicU64,
     pub dead_letters: AtomicU64,
-    work: Mutex<Work>,
+    work: Mutex<Level>,
+    /// Tuples that have been handed to it, and that it has not finished.
+    queue: Arc<Mutex<Level>>,
 }
 
+/// A number of things that are under way, and the time that all of them have taken.
 #[derive(Default)]
-struct Work {
+struct Level {
     under_way: u32,
     total: Duration,
     counted_to: Duration,
+}
+
+impl Level {
+    fn change(&mut self, clock: &Clock, change: i32) -> Duration {
+        let now = clock.0.now();
+        self.total += now.saturating_sub(self.counted_to) * self.under_way;
+        (self.counted_to, self.under_way) = (now, self.under_way.saturating_add_signed(change));
+        self.total
+    }
 }
 
 pub(super) fn add(counter: &AtomicU64, amount: usize) {
@@ -33,23 +47,31 @@ pub(super) fn add(counter: &AtomicU64, amount: usize) {
 }
 
 impl ComponentMeter {
+    pub fn new(outlets: usize) -> Self {
+        Self { emitted: (0..outlets).map(|_| AtomicU64::new(0)).collect(), ..Self::default() }
+    }
+
     /// Counts the time until the result is dropped.
     pub fn work<'a>(&'a self, clock: &'a Clock) -> Working<'a> {
-        self.count_work(clock, 1);
+        self.work.lock().change(clock, 1);
         Working(self, clock)
     }
 
     /// All that its copies have spent, with the calls that are under way: one may hang.
     pub fn busy(&self, clock: &Clock) -> Duration {
-        self.count_work(clock, 0)
+        self.work.lock().change(clock, 0)
     }
 
-    fn count_work(&self, clock: &Clock, change: i32) -> Duration {
-        let work = &mut *self.work.lock();
-        let now = clock.0.now();
-        work.total += now.saturating_sub(work.counted_to) * work.under_way;
-        (work.counted_to, work.under_way) = (now, work.under_way.saturating_add_signed(change));
-        work.total
+    /// Counts the tuples until the result is dropped.
+    pub fn queue(&self, clock: &Clock, tuples: usize) -> Queued {
+        self.queue.lock().change(clock, tuples as i32);
+        Queued(Some((self.queue.clone(), clock.clone(), tuples as i32)))
+    }
+
+    /// The tuples in its queue, and the time that all have spent there.
+    pub fn queued(&self, clock: &Clock) -> (u32, Duration) {
+        let mut queue = self.queue.lock();
+        (queue.under_way, queue.change(clock, 0))
     }
 }
 
@@ -57,7 +79,18 @@ pub(super) struct Working<'a>(&'a ComponentMeter, &'a Clock);
 
 impl Drop for Working<'_> {
     fn drop(&mut self) {
-        self.0.count_work(self.1, -1);
+        self.0.work.lock().change(self.1, -1);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queued(Option<(Arc<Mutex<Level>>, Clock, i32)>);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        if let Some((queue, clock, tuples)) = &self.0 {
+            queue.lock().change(clock, -tuples);
+        }
     }
 }
 
@@ -86,7 +119,7 @@ pub(super) struct PartitionMeter {
     pub moved: (Option<i64>, i64),
     /// The end at the last look.
     pub goal: Option<i64>,
-    pub is_paused: bool,
+    pub gate: Weak<Gate>,
     pub stopped: Option<Error>,
 }
 
@@ -115,6 +148,19 @@ impl PartitionMeter {
         if self.moved.0 != self.position || self.keeps_up {
             self.moved = (self.position, now_ms);
         }
+    }
+
+    pub fn why_paused(&self) -> Option<&'static str> {
+        let gate = self.gate.upgrade().filter(|_| self.stopped.is_none())?;
+        let is_outranked = gate.is_outranked() && self.lag() != Some(0);
+        let outranked = is_outranked.then_some("a topic before it in `worker.priority` is behind");
+        gate.is_full()
+            .then_some("its share of `worker.memory` is full of records that are not done")
+            .or(outranked)
+    }
+
+    pub fn fill(&self) -> f64 {
+        self.gate.upgrade().map_or(0.0, |gate| gate.fill())
     }
 
     pub fn is_idle(&self, now_ms: i64) -> bool {

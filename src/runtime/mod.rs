@@ -8,6 +8,7 @@
 mod delivery;
 mod desk;
 mod executor;
+mod figures;
 mod lane;
 mod live;
 mod meters;
@@ -16,7 +17,9 @@ mod pace;
 mod poison;
 mod probe;
 mod progress;
+mod recent;
 pub(crate) mod status;
+pub(crate) mod tap;
 mod task;
 mod tie;
 mod topic;

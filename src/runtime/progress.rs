@@ -9,7 +9,10 @@ use serde::Serialize;
 
 use super::Status;
 use super::live::Live;
+use super::recent::Recent;
+use super::tap::Taps;
 use crate::component::source::PlanStatus;
+use crate::ledger::FileRecord;
 use crate::topology::{Kind, Role, SpoutId, Topology};
 use crate::tracking::Account;
 
@@ -38,6 +41,8 @@ pub(crate) struct Summary {
 
 #[derive(Default)]
 pub(crate) struct Progress {
+    pub taps: Arc<Taps>,
+    pub recent: Recent,
     admitted: AtomicU64,
     /// With `--until-end`, the offsets that each topic had left when it was first claimed.
     backlog: Mutex<BTreeMap<String, u64>>,
@@ -103,8 +108,9 @@ impl Progress {
         self.summary.lock().late += records;
     }
 
-    pub(super) fn publish(&self, files: usize) {
-        self.summary.lock().files += files as u64;
+    pub(super) fn publish(&self, now_ms: i64, topic: &str, files: &[FileRecord]) {
+        self.summary.lock().files += files.len() as u64;
+        files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
     }
 
     pub(super) fn commit(&self, topology: &Topology, spout: SpoutId, account: &Account) {

@@ -72,6 +72,56 @@ pub(crate) struct ComponentStatus {
     pub failures_per_second: f64,
     pub busy: f64,
     pub waiting: bool,
+    /// Tuples that wait for it or are in its hands, or for a spout, that are read and not settled.
+    pub queued: u64,
+    /// From 0 to 1: of a sink's concurrency, or of the memory of a spout's fullest partition.
+    pub queue_fill: Option<f64>,
+    /// How long a tuple is with it on average, with its time in the queue.
+    pub latency_seconds: Option<f64>,
+    pub inputs: Vec<InputStatus>,
+}
+
+/// An edge of the graph.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct InputStatus {
+    pub component: String,
+    /// `None` for the main one.
+    pub output: Option<String>,
+    pub grouping: Option<String>,
+    pub is_repartition: bool,
+    pub tuples: u64,
+    pub tuples_per_second: f64,
+}
+
+impl ComponentStatus {
+    /// Takes in the same of another worker. Counts add up, and of the rest the worst stands.
+    pub fn add(&mut self, other: &Self) {
+        let worst = |one: Option<f64>, other| [one, other].into_iter().flatten().reduce(f64::max);
+        self.received += other.received;
+        self.emitted += other.emitted;
+        self.failures += other.failures;
+        self.committed_records += other.committed_records;
+        self.dropped += other.dropped;
+        self.dead_letters += other.dead_letters;
+        self.busy_seconds += other.busy_seconds;
+        self.received_per_second += other.received_per_second;
+        self.failures_per_second += other.failures_per_second;
+        self.queued += other.queued;
+        self.busy = self.busy.max(other.busy);
+        self.waiting |= other.waiting;
+        self.queue_fill = worst(self.queue_fill, other.queue_fill);
+        self.latency_seconds = worst(self.latency_seconds, other.latency_seconds);
+        for input in &mut self.inputs {
+            let is_same = |same: &&InputStatus| {
+                (&same.component, &same.output) == (&input.component, &input.output)
+            };
+            if let Some(same) = other.inputs.iter().find(is_same) {
+                input.tuples += same.tuples;
+                input.tuples_per_second += same.tuples_per_second;
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,7 +134,10 @@ pub(crate) struct PartitionStatus {
     pub end: Option<i64>,
     pub lag_records: Option<u64>,
     pub lag_seconds: f64,
+    /// Whether its memory is full.
     pub paused: bool,
+    /// That, or another reason why it is not being read.
+    pub why_paused: Option<String>,
     pub stopped: Option<String>,
 }
 

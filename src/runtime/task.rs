@@ -20,6 +20,7 @@ pub(super) enum Work {
         lane: LaneLink,
         batch: Batch,
         outages: u32,
+        _queued: super::meters::Queued,
     },
     Flush(Flush),
     /// A manual bolt has acked or failed something.
@@ -53,7 +54,7 @@ async fn basic(
     let mut last_tick = None;
     loop {
         match mailbox.next().await {
-            Work::Tuples { lane, mut batch, outages } if !lane.is_closed() => {
+            Work::Tuples { lane, mut batch, outages, _queued } if !lane.is_closed() => {
                 // Every lane sends every tick, and the first to arrive counts.
                 let is_new = outages == 0 && batch.items.iter().all(|item| item.attempt == 0);
                 let tick = batch.block.tick.filter(|tick| tick.node == node && is_new);

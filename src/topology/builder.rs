@@ -17,7 +17,12 @@ impl Topology {
     /// Begins a topology. Its name is the default consumer group, and a part of the names of its
     /// ledger and its internal topics.
     pub fn builder(name: impl Into<String>) -> Builder {
-        Builder { name: name.into(), metrics: Arc::default(), draft: RefCell::default() }
+        Builder {
+            name: name.into(),
+            metrics: Arc::default(),
+            draft: RefCell::default(),
+            viewers: RefCell::default(),
+        }
     }
 }
 
@@ -39,6 +44,7 @@ pub struct Builder {
     name: String,
     metrics: Arc<Metrics>,
     draft: RefCell<Draft>,
+    pub(super) viewers: RefCell<super::Viewers>,
 }
 
 #[derive(Default)]
@@ -129,7 +135,14 @@ impl Builder {
     pub fn build(self) -> Result<Topology> {
         let Draft { spouts, nodes, hops, first_error, .. } = self.draft.into_inner();
         first_error.map_or(Ok(()), Err)?;
-        let topology = Topology { name: self.name, spouts, nodes, hops, metrics: self.metrics };
+        let topology = Topology {
+            name: self.name,
+            spouts,
+            nodes,
+            hops,
+            metrics: self.metrics,
+            viewers: self.viewers.into_inner(),
+        };
         topology.check()?;
         Ok(topology)
     }

@@ -29,6 +29,7 @@ pub struct Topology {
     pub(crate) nodes: Vec<Node>,
     pub(crate) hops: Vec<Hop>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) viewers: super::Viewers,
 }
 
 pub(crate) struct Node {

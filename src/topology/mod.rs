@@ -13,6 +13,7 @@ pub(crate) mod operator;
 pub(crate) mod rebuilt;
 pub(crate) mod stateful;
 mod stream;
+mod viewers;
 
 pub use builder::{Builder, IntoSpout};
 pub(crate) use check::check_name;
@@ -21,3 +22,4 @@ pub(crate) use graph::{FileNode, Kind, ManualNode, Node, Role, SpoutId, Stateful
 pub use grouping::{ByPartition, Grouped, KeepsPartitions};
 pub(crate) use hops::Hop;
 pub use stream::{Destination, Stream};
+pub(crate) use viewers::Viewers;

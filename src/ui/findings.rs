@@ -27,7 +27,10 @@ impl Findings {
         let findings = Arc::new(Self { topology: topology.to_owned(), ..Self::default() });
         let routes =
             Router::new().route("/healthz", get(async || "ok\n")).route("/metrics", get(render));
-        super::listen(address, routes.with_state(findings.clone()), "Give another --http").await?;
+        let address =
+            super::listen(address, routes.with_state(findings.clone()), "Give another --http")
+                .await?;
+        tracing::info!("serving http://{address}/metrics");
         Ok(findings)
     }
 

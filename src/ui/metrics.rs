@@ -97,6 +97,14 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
             c.busy,
         );
         sheet.gauge("waiting", "Whether it waits for a server that is down.", &labels, c.waiting);
+        let gauge =
+            |name, help, value: Option<f64>| value.map(|v| sheet.gauge(name, help, &labels, v));
+        gauge("queue_ratio", "How full its queue is.", c.queue_fill);
+        gauge(
+            "latency_seconds",
+            "How long a tuple was with it, in the last 10 s.",
+            c.latency_seconds,
+        );
     }
     for p in &status.partitions {
         let labels = [

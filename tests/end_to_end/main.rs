@@ -25,4 +25,5 @@ mod shipped;
 mod stopped_servers;
 mod support;
 mod topics;
+mod watching;
 mod writers;

@@ -1,11 +1,17 @@
 //! Headless Chromium, by WebDriver.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Command;
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::{Job, Process, curl, free_port, json, wait_until};
+
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
 
 pub struct Browser {
     session: String,
@@ -27,6 +33,8 @@ impl Browser {
         let mut flags = vec![
             "--headless",
             "--disable-gpu",
+            "--window-size=1360,900",
+            "--hide-scrollbars",
             "--disable-quic",
             "--no-first-run",
             "--disable-background-networking",
@@ -55,6 +63,50 @@ impl Browser {
 
     pub fn evaluate(&self, expression: &str) -> Value {
         self.send("execute/sync", &json!({ "script": format!("return {expression}"), "args": [] }))
+    }
+
+    pub fn go(&self, hash: &str) {
+        self.evaluate(&format!("location.hash = {hash:?}"));
+    }
+
+    fn element(&self, selector: &str) -> String {
+        wait_until(&format!("{selector} is there"), || self.count(selector) > 0);
+        let found = self.send("element", &json!({ "using": "css selector", "value": selector }));
+        format!("element/{}", found.as_object().unwrap().values().next().unwrap().as_str().unwrap())
+    }
+
+    pub fn count(&self, selector: &str) -> u64 {
+        self.evaluate(&format!("document.querySelectorAll({selector:?}).length")).as_u64().unwrap()
+    }
+
+    pub fn click(&self, selector: &str) {
+        self.send(&format!("{}/click", self.element(selector)), &json!({}));
+    }
+
+    pub fn type_into(&self, selector: &str, keys: &str) {
+        self.send(&format!("{}/value", self.element(selector)), &json!({ "text": keys }));
+    }
+
+    /// What the page has logged as errors: exceptions, and whatever its policy has blocked.
+    pub fn errors(&self) -> Vec<Value> {
+        let mut log =
+            self.send("se/log", &json!({ "type": "browser" })).as_array().unwrap().clone();
+        log.retain(|entry| entry["source"] != "network");
+        log
+    }
+
+    /// Leaves a picture for people to look at, in `target/tmp/screenshots`.
+    pub fn shoot(&self, name: &str) {
+        let size = self.evaluate("[innerWidth, Math.max(innerHeight, document.body.scrollHeight)]");
+        let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });
+        let order = json!({ "cmd": "Page.captureScreenshot", "params": { "captureBeyondViewport": true, "clip": clip } });
+        let picture = BASE64_STANDARD
+            .decode(self.send("goog/cdp/execute", &order)["data"].as_str().unwrap())
+            .unwrap();
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(folder.join(format!("{name}.png")), picture))
+            .unwrap();
     }
 
     /// Waits until an element's text has a part. White space counts as one space.

@@ -179,7 +179,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         status, body = 404, b"no such Pod"
         for pod in list(pods.values()):
             if proxied and proxied[1] == pod.path:
-                status, body = get(pod.real_address, int(proxied[2]), proxied[3])
+                query = "".join(self.path.partition("?")[1:])
+                status, body = get(pod.real_address, int(proxied[2]), proxied[3] + query)
             elif self.path.startswith(f"/containerLogs/{pod.namespace}/{pod.name}/"):
                 status, body = 200, pod.log.read_bytes()
         self.send_response(status)

@@ -96,7 +96,16 @@ fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
     topology.check_workers(1, 2);
 
     // As a file this time. The Secret and the memory are kept from the last submit.
-    topology.submit("--set cassandra.password=${file:PASS}").report();
+    topology.submit("--set cassandra.password=${file:PASS} --set worker.token=${PASS}").report();
+    topology.start("tap NAME kafka").exits(1, &["the token is missing"]);
+    let mut tap = job.start_program(
+        topology.command("tap NAME kafka --limit 1").env("RAINBAND_TOKEN", "cassandra"),
+    );
+    wait_until("a record is sampled", || {
+        topic.send_ids(0, 7..8);
+        !tap.is_running()
+    });
+    assert_eq!(tap.report()["record"]["id"], 7);
     let pod =
         json(&kubectl(job, "get deployment NAME --output=json"))["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], "2Gi");

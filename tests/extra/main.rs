@@ -6,6 +6,7 @@ mod gssapi;
 mod kerberos;
 mod kubernetes;
 mod lake;
+mod page;
 mod prometheus;
 mod s3;
 mod sql;

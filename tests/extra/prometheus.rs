@@ -3,10 +3,10 @@ use std::process::Command;
 
 use crate::program;
 use crate::support::kafka::Topic;
-use crate::support::{Job, get, json, repository, wait_until};
+use crate::support::{Job, curl, get, json, repository, wait_until};
 
 #[test]
-fn prometheus_scrapes_a_worker_and_the_example_rules_raise_an_alert() {
+fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     let job = Job::new("[files]\nurl = 'file://./data'\nroll_age = '1s'\n[worker]\nhttp = ':0'");
     let topic = Topic::create(&job.name, 2);
     topic.send_ids(0, 0..10);
@@ -39,5 +39,29 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_raise_an_alert() {
         assert_eq!(rule["health"], "ok");
         let mut used = name.find_iter(rule["query"].as_str().unwrap());
         assert!(used.all(|name| metrics.contains(&format!("\n{}{{", name.as_str()))), "{rule}");
+    }
+
+    let dashboard = json(&std::fs::read_to_string(repository("docs/grafana.json")).unwrap());
+    for target in dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let query = target["expr"]
+            .as_str()
+            .unwrap()
+            .replace("$topology", &job.name)
+            .replace("$__rate_interval", "1m");
+        wait_until(&format!("{query} has a result"), || {
+            topic.send_ids(1, 0..1);
+            let answer = curl(&[
+                &format!("http://{address}/api/v1/query"),
+                "--data-urlencode",
+                &format!("query={query}"),
+            ])
+            .1;
+            !json(&answer)["data"]["result"].as_array().unwrap().is_empty()
+        });
     }
 }

@@ -21,6 +21,8 @@ pub(crate) struct Request {
     pub component: Option<String>,
     pub period: Period,
     pub examples: usize,
+    /// It reads no more letters than this, since each takes memory.
+    pub most: Option<usize>,
 }
 
 /// Each reject counts once, however many letters it has.
@@ -33,6 +35,9 @@ pub(crate) struct Listing {
     pub unconfirmed: u64,
     /// Open rejects whose letters are gone.
     pub missing: u64,
+    /// Whether there are more than were read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -69,6 +74,9 @@ pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
     for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| site.spout(topic).ok())) {
         let mut letters = Letters::open(site, spout).await?;
         while let Some(letter) = letters.next().await? {
+            if request.most.is_some_and(|most| sorter.seen.len() >= most) {
+                return Ok(Listing { is_partial: true, ..sorter.finish() });
+            }
             if let Some(rejects) =
                 rejects.get(&letter.topic).filter(|_| site.spout(&letter.topic).ok() == Some(spout))
             {

@@ -85,7 +85,13 @@ impl<'a> Letters<'a> {
         let mut letters = Self { site, spout, name, partitions, scan: None, files, read };
         let (connector, source) =
             (&site.topology.spouts[spout].1.connector, &site.connections[spout].source);
-        if connector.is_own() {
+        if let Some(out) = site.context.local_dir() {
+            let saved = std::fs::read(out.join(dead_letters::LOCAL_FILE))?;
+            letters.read = saved
+                .split(|&byte| byte == b'\n')
+                .filter_map(dead_letters::open_envelope)
+                .collect();
+        } else if connector.is_own() {
             letters.name = dead_letters::folder(&site.topology.name, &connector.topics()[0]);
             let mut names = (site.open)(&site.storage)?.list(&letters.name).await?;
             names.sort();

@@ -17,10 +17,21 @@ pub struct Condition {
 impl Condition {
     /// From a setting such as `keep = "record.country == 'DE'"`, if it is there.
     pub fn read(settings: &Section, key: &str) -> Result<Option<Self>> {
-        let compile = |text| Expression::compile(settings.full_name(key), text);
-        let expression = settings.text(key)?.map(compile).transpose();
-        let expression = expression.map_err(|why| settings.error(key, why))?;
-        Ok(expression.map(|expression| Self { expression, passes_if: true }))
+        let compile = |text| Self::compile(&settings.full_name(key), text);
+        settings.text(key)?.map(compile).transpose().map_err(|why| settings.error(key, why))
+    }
+
+    pub(crate) fn compile(name: &str, text: &str) -> Result<Self, String> {
+        Ok(Self { expression: Expression::compile(name.to_owned(), text)?, passes_if: true })
+    }
+
+    pub(crate) fn passes<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<bool> {
+        match self.expression.evaluate(tuple)? {
+            Value::Bool(holds) => Ok(holds == self.passes_if),
+            other => Err(self
+                .expression
+                .reject(format!("it gives a {}, not true or false", other.type_of()))),
+        }
     }
 
     /// Passes those for which it is false instead.
@@ -33,15 +44,8 @@ impl<T: Serialize + Clone + Record> Bolt<T> for Condition {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, T>, out: &mut Emitter<T>) -> Result<()> {
-        match self.expression.evaluate(input)? {
-            Value::Bool(holds) if holds == self.passes_if => out.emit(input.record().clone()),
-            Value::Bool(_) => {}
-            other => {
-                let kind = other.type_of();
-                return Err(self
-                    .expression
-                    .reject(format!("it gives a {kind}, not true or false")));
-            }
+        if self.passes(input)? {
+            out.emit(input.record().clone());
         }
         Ok(())
     }

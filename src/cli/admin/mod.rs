@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::arguments::{Destination, Moment, Selection};
 use super::report;
 use super::terminal::Terminal;
 use crate::admin::seek::Target;
 use crate::admin::{Period, Site, audit, letters, replay, seek, trace};
-use crate::component::source::Point;
-use crate::component::{Error, Mode, Result};
+use crate::component::source::{Connection, Point};
+use crate::component::store::OpenStore;
+use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
@@ -29,8 +29,17 @@ pub(super) fn open_site(mut setup: Setup) -> Result<Site> {
     let open = files::opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
+    Ok(site_of(setup, (context, scheduler), connections, open))
+}
+
+pub(super) fn site_of(
+    setup: Setup,
+    (context, scheduler): (Context, Scheduler),
+    connections: Vec<Connection>,
+    open: OpenStore,
+) -> Site {
     let Setup { topology, options, storage, .. } = setup;
-    Ok(Site {
+    Site {
         topology,
         options,
         storage,
@@ -39,7 +48,7 @@ pub(super) fn open_site(mut setup: Setup) -> Result<Site> {
         connections,
         open,
         progress: Arc::default(),
-    })
+    }
 }
 
 fn show<T: Serialize>(found: &T, json: bool, as_text: impl FnOnce(&T) -> String) -> Result<()> {
@@ -101,12 +110,10 @@ pub(super) async fn audit(site: &Site, arguments: &arguments::Audit, json: bool)
             site.scheduler.sleep(every).await;
         }
     };
-    let (mut interrupts, mut terminations) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let end = super::run::until_signal()?;
     tokio::select! {
         result = repeat => result,
-        _ = interrupts.recv() => Ok(()),
-        _ = terminations.recv() => Ok(()),
+        () = end => Ok(()),
     }
 }
 
@@ -228,6 +235,7 @@ pub(super) async fn dead_letters(
         component: component.clone(),
         period: selection.period()?,
         examples: *examples,
+        most: None,
     };
     show(&letters::list(site, &request).await?, json, text::dead_letters)
 }

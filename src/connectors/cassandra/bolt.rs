@@ -35,6 +35,7 @@ pub enum Cassandra {}
 
 impl<T: Serialize + Record> Destination<T, Cassandra> for CassandraBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         let sink = |settings| {
             Kind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))
         };

@@ -190,6 +190,7 @@ pub enum Files {}
 
 impl<T: Serialize + Record> Destination<T, Files> for FileBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         let node = |(spec, encoder): (FileSpec, Encoder)| {
             let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.given.is_none())
                 && TypeId::of::<T>() != TypeId::of::<Avro>();

@@ -1,5 +1,6 @@
 //! How a client of ours reaches a web service and logs in.
 
+use super::caller::read_token;
 use std::time::Duration;
 
 use reqwest::{ClientBuilder, RequestBuilder, StatusCode};
@@ -31,15 +32,6 @@ pub(in crate::connectors) fn url(text: &str) -> Result<Url, &'static str> {
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err("write a URL such as \"http://localhost:8081\""),
-    }
-}
-
-pub(super) fn read_token(section: &Section) -> Result<Option<String>> {
-    let is_word =
-        |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    match section.text("token")?.map(str::trim) {
-        Some(token) if !is_word(token) => Err(section.error("token", "must be one word of ASCII")),
-        token => Ok(token.map(str::to_owned)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where a component takes requests: its address, its token, and which web pages may use it.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OnceCell, oneshot};
 use tokio::task::JoinHandle;
 
-use super::client::read_token;
+use super::caller::{self, read_token};
 use crate::config::units;
 use crate::{Context, Error, Result, Section};
 
@@ -168,11 +168,7 @@ impl Door {
 impl Guard {
     fn has_token(&self, request: &Request) -> bool {
         let Some(token) = &self.token else { return true };
-        let bearer =
-            text(request.headers(), header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let bearer = bearer
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, given)| given.trim().into());
+        let bearer = caller::bearer(request.headers()).map(Into::into);
         // A browser's EventSource cannot send a header.
         let query = request
             .uri()
@@ -183,26 +179,18 @@ impl Guard {
         let mut given = query
             .map(|given| percent_encoding::percent_decode_str(given).decode_utf8_lossy())
             .chain(bearer);
-        given.any(|given| {
-            given.len() == token.len() && openssl::memcmp::eq(given.as_bytes(), token.as_bytes())
-        })
+        given.any(|given| caller::is_same_secret(&given, token))
     }
 
     /// Why a page of another site must not get in. Such a site can also point a name of its own at loopback.
     fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
-        let host = text(headers, header::HOST).unwrap_or("localhost");
+        let host = caller::host(headers);
         let is_of_host = |origin: &str| {
             origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host))
         };
-        let name = host
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.ends_with(']'))
-            .map_or(host, |(name, _)| name);
-        let is_own = name.eq_ignore_ascii_case("localhost")
-            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         if self.is_loopback
             && self.token.is_none()
-            && !is_own
+            && !caller::is_address_or_localhost(host)
             && !self.origins.iter().any(|known| known == "*" || is_of_host(known))
         {
             return Some(
@@ -214,10 +202,6 @@ impl Guard {
             is_of_host(origin) || self.origins.iter().any(|known| known == "*" || known == origin);
         (!is_allowed).then_some("that site is not in `allow_origin`")
     }
-}
-
-pub(super) fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
-    headers.get(name)?.to_str().ok()
 }
 
 async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {

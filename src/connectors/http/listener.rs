@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::door::{self, Door, answer, failure};
+use super::caller;
+use super::door::{Door, answer, failure};
 use crate::component::source::SpoutSpec;
 use crate::config::text;
 use crate::{Context, IntoSpout, NewMessage, QueueSpout, Result, Section, SpoutOptions};
@@ -177,7 +178,7 @@ impl Inbox {
         let body = self.read_body(body, &mut room).await?;
         let body = text::decode(self.unpack(headers, body)?)
             .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-        let is_json = door::text(headers, header::CONTENT_TYPE)
+        let is_json = caller::text(headers, header::CONTENT_TYPE)
             .and_then(|kind| kind.split(';').next())
             .is_some_and(|kind| {
                 ["/json", "+json"].iter().any(|end| kind.trim().to_ascii_lowercase().ends_with(end))
@@ -263,7 +264,7 @@ impl Inbox {
     }
 
     fn unpack(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        match &*door::text(headers, header::CONTENT_ENCODING)
+        match &*caller::text(headers, header::CONTENT_ENCODING)
             .unwrap_or("identity")
             .trim()
             .to_ascii_lowercase()

@@ -51,6 +51,7 @@ pub enum ToBrowsers {}
 
 impl<T: Serialize + Record> Destination<T, ToBrowsers> for LiveBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         stream.try_sink(name, self.0)
     }
 }

@@ -1,5 +1,6 @@
 //! All that speaks HTTP: a listener, DRPC, live results and the REST writer.
 
+pub(crate) mod caller;
 pub(super) mod client;
 mod door;
 mod drpc;

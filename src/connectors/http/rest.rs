@@ -55,6 +55,7 @@ pub enum ToRest {}
 
 impl<T: Serialize + Record> Destination<T, ToRest> for RestBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         stream.try_sink(name, self.0.map(Batched::new))
     }
 }

@@ -49,6 +49,7 @@ pub enum KafkaMessages {}
 
 impl<T: Serialize + Record> Destination<T, KafkaRecords> for KafkaBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         stream.try_sink(
             name,
             self.0.map(|output| {

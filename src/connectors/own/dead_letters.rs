@@ -7,6 +7,9 @@ use crate::component::message::OwnedMessage;
 use crate::component::store::Store;
 use crate::component::{Clock, Rejection, Result, Sink, SinkOptions, Tuple};
 
+/// Where local mode leaves them all, in its output folder.
+pub(crate) const LOCAL_FILE: &str = "dead-letters.jsonl";
+
 /// Writes each dead letter as a file of one line.
 pub(super) struct StoredLetters {
     pub store: Arc<dyn Store>,

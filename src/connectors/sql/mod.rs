@@ -40,6 +40,7 @@ pub enum ToSql {}
 
 impl<T: Serialize + Record> Destination<T, ToSql> for SqlBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>) {
+        let stream = stream.tappable();
         stream.try_sink(
             name,
             self.0.map(|settings| {

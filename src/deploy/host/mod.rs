@@ -19,9 +19,9 @@ use std::time::{Duration, Instant};
 use self::folder::{Folder, at};
 pub(crate) use self::leash::Leash;
 use self::supervisor::{Order, Request};
+pub(crate) use self::worker::fetch;
 use super::{GRACE, Goal, Outcome, Platform, Standing, Version, WorkerState};
 use crate::component::{Error, Result};
-use crate::runtime::Status;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -109,13 +109,16 @@ impl Platform for Host {
             goal: state.goal,
             is_changing: is_supervised && state.is_changing,
             unattended: (!is_supervised).then_some(unattended),
+            flags: Vec::new(),
             workers: state.workers,
         }))
     }
 
-    fn status(&self, worker: &WorkerState) -> Result<Status> {
-        worker::status(
+    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>> {
+        fetch(
             worker.address.as_deref().ok_or_else(|| Error::fatal("it does not listen yet"))?,
+            path,
+            patience,
         )
     }
 

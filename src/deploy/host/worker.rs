@@ -47,19 +47,21 @@ pub(super) struct Worker {
     stop_by: Option<Instant>,
 }
 
-pub(super) fn status(address: &str) -> Result<Status> {
-    let config =
-        ureq::Agent::config_builder().proxy(None).timeout_global(Some(Duration::from_secs(3)));
+pub(crate) fn fetch(address: &str, path: &str, patience: Duration) -> Result<Vec<u8>> {
+    let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(patience));
     let ask = || {
         ureq::Agent::from(config.build())
-            .get(format!("http://{address}/status"))
+            .get(format!("http://{address}{path}"))
             .call()?
             .body_mut()
             .with_config()
             .read_to_vec()
     };
-    let answer = ask().map_err(|error| Error::fatal(format!("it does not answer: {error}")))?;
-    Ok(serde_json::from_slice(&answer)?)
+    ask().map_err(|error| Error::fatal(format!("it does not answer: {error}")))
+}
+
+fn status(address: &str) -> Result<Status> {
+    Ok(serde_json::from_slice(&fetch(address, "/status", crate::deploy::STATUS_PATIENCE)?)?)
 }
 
 impl Worker {

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::component::{Error, Result};
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// For starting and logging in.
+const START: Duration = Duration::from_secs(10);
 
 pub(crate) struct Kubectl {
     pub namespace: Option<String>,
@@ -21,7 +23,7 @@ pub(super) fn not_run(error: io::Error) -> Error {
 }
 
 /// Its own `--request-timeout` would turn off the login of a Pod that has no kubeconfig.
-fn finish(mut child: Child) -> Result<Output> {
+fn finish(mut child: Child, deadline: Duration) -> Result<Output> {
     fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
         std::thread::Builder::new().spawn(|| {
             let mut bytes = Vec::new();
@@ -31,7 +33,7 @@ fn finish(mut child: Child) -> Result<Output> {
     }
     let (began, readers) =
         (Instant::now(), [read(child.stdout.take())?, read(child.stderr.take())?]);
-    while began.elapsed() < DEADLINE {
+    while began.elapsed() < deadline {
         if let Some(status) = child.try_wait()? {
             let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
             return Ok(Output { status, stdout, stderr });
@@ -39,7 +41,7 @@ fn finish(mut child: Child) -> Result<Output> {
         std::thread::sleep(Duration::from_millis(10));
     }
     child.kill().and_then(|()| child.wait())?;
-    Err(Error::fatal(format!("kubectl has not answered in {DEADLINE:?}; is the cluster in reach?")))
+    Err(Error::fatal(format!("kubectl has not answered in {deadline:?}; is the cluster in reach?")))
 }
 
 impl Kubectl {
@@ -50,7 +52,38 @@ impl Kubectl {
         command
     }
 
+    /// Those of `topology` that lead to this cluster.
+    pub(super) fn flags(&self) -> Vec<String> {
+        let flag = |name, value: &Option<String>| Some(format!("--{name}={}", value.as_ref()?));
+        [
+            Some("--to=kubernetes".to_owned()),
+            flag("namespace", &self.namespace),
+            flag("context", &self.context),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// What the API server has at a path. Its errors may quote the query, which may have a ticket.
+    pub(super) fn fetch(&self, path: &str, patience: Duration) -> Result<Vec<u8>> {
+        let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
+        let hide = |error: Error| {
+            query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
+        };
+        self.run_within(START + patience, &["get", "--raw", path], None).map_err(hide)
+    }
+
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
+        self.run_within(DEADLINE, arguments, input)
+    }
+
+    fn run_within(
+        &self,
+        deadline: Duration,
+        arguments: &[&str],
+        input: Option<&Value>,
+    ) -> Result<Vec<u8>> {
         let mut command = self.command();
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Without input, a login may ask the user.
@@ -62,7 +95,7 @@ impl Kubectl {
             // If it has ended early, its own words say why.
             drop(stdin.write_all(input.to_string().as_bytes()));
         }
-        let output = finish(child)?;
+        let output = finish(child, deadline)?;
         if output.status.success() {
             return Ok(output.stdout);
         }

@@ -17,7 +17,6 @@ use self::manifests::{NAME, OURS, OUTCOME, config_map_name, selector};
 use self::objects::Objects;
 use super::{Goal, Outcome, Platform, Standing, Version, WorkerState, failed_update, overtaken};
 use crate::component::{Error, Result};
-use crate::runtime::Status;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -263,6 +262,7 @@ impl Platform for Kubernetes {
         }
         let unattended = objects.refusal().map(str::to_owned);
         Ok(Some(Standing {
+            flags: self.0.flags(),
             goal: objects.goal(),
             is_changing: !objects.is_rolled_out() && unattended.is_none(),
             unattended,
@@ -270,11 +270,9 @@ impl Platform for Kubernetes {
         }))
     }
 
-    fn status(&self, worker: &WorkerState) -> Result<Status> {
+    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>> {
         let address = worker.address.as_ref().ok_or_else(|| Error::fatal("it is not running"))?;
-        Ok(serde_json::from_slice(
-            &self.0.run(&["get", "--raw", &format!("{address}/status")], None)?,
-        )?)
+        self.0.fetch(&format!("{address}{path}"), patience)
     }
 
     fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>> {

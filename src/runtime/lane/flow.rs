@@ -81,9 +81,14 @@ impl Lane {
     pub(super) fn pass_on(&mut self, from: NodeId, emitted: Emitted, workshop: &mut Workshop) {
         let engine = workshop.engine.clone();
         for (port, batch) in emitted {
-            add(&engine.live.components[from].emitted, batch.items.len());
+            let outlets = &engine.topology.nodes[from].outlets;
+            let index = outlets.iter().position(|outlet| outlet.port == port);
+            index.inspect(|&index| {
+                add(&engine.live.components[from].emitted[index], batch.items.len())
+            });
+            engine.progress.taps.offer((from, port), &batch);
             engine.probe.iter().for_each(|probe| probe.see(from, port, &batch));
-            match engine.topology.nodes[from].outlets.iter().find(|outlet| outlet.port == port) {
+            match index.map(|index| &outlets[index]) {
                 None => self.fail_all(from, &batch, &untaken(port), workshop),
                 Some(outlet) if outlet.takers.is_empty() => {
                     self.note_dropped(from, &batch, &batch.items);
@@ -110,6 +115,9 @@ impl Lane {
             self.keep_taken(node, &mut batch, &engine);
         }
         add(&engine.live.components[node].received, batch.items.len());
+        if engine.topology.nodes[node].is_sink() || engine.topology.nodes[node].encodes() {
+            engine.progress.taps.offer((node, Port::MAIN), &batch);
+        }
         let sabotaged = engine.probe.iter().flat_map(|probe| probe.sabotage(node, &batch));
         for (item, error) in Vec::from_iter(self.condemned(node, &batch).chain(sabotaged)) {
             self.fail(node, &batch, item, error, workshop);
@@ -169,7 +177,13 @@ impl Lane {
             Instance::None => match workshop.addresses.tasks.get(&node) {
                 Some(tasks) => {
                     self.anchor(&batch);
-                    tasks[task].send(Work::Tuples { lane: self.link.clone(), batch, outages });
+                    let queued = workshop.engine.live.queue(node, batch.items.len());
+                    tasks[task].send(Work::Tuples {
+                        lane: self.link.clone(),
+                        batch,
+                        outages,
+                        _queued: queued,
+                    });
                 }
                 None => self.deliver(node, batch, false, workshop),
             },
@@ -263,6 +277,7 @@ impl Lane {
     ) {
         self.anchor(&batch);
         workshop.addresses.sinks[&node].send(Delivery {
+            _queued: workshop.engine.live.queue(node, batch.items.len()),
             lane: self.link.clone(),
             batch,
             tombstones,

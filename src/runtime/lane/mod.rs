@@ -214,7 +214,7 @@ impl Lane {
         meter.oldest = self.window.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
         meter.reached = meter.reached.max(self.position.checkpoint.write_timestamp / 1000);
         meter.end = meter.end.max(Some(self.rhythm.admitted_to()));
-        meter.is_paused = self.rhythm.is_paused();
+        meter.gate = self.rhythm.gate();
     }
 
     fn desks(&mut self) -> impl Iterator<Item = &mut Desk> {

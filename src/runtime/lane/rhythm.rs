@@ -118,8 +118,8 @@ impl Rhythm {
         self.gate.iter().for_each(|gate| gate.settled.store(offset, Relaxed));
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.gate.as_ref().is_some_and(|gate| gate.is_full())
+    pub fn gate(&self) -> std::sync::Weak<Gate> {
+        self.gate.as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 
     pub fn note_given(&mut self, stop: Stop, engine: &Engine) {

@@ -237,7 +237,7 @@ impl Committer {
         }
         if let Some(ledger) = &self.ledger {
             ledger.publish(entry.files()).await?;
-            engine.progress.publish(entry.files().len());
+            engine.progress.publish(engine.scheduler.wall_ms(), &self.topic, entry.files());
         }
         waiters.map(|waiters| waiters.send(()));
         self.tell_group().await?;

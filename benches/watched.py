@@ -1,0 +1,48 @@
+"""The job with its page open, and without."""
+
+import json
+import sys
+import threading
+import urllib.request
+from functools import partial
+
+from measure import Cost, Figure, median_costs
+from to_files import INGEST, JOB, rainband
+
+ADDRESS = "127.0.0.1:19180"
+# The page asks every two seconds. This is more often, so that a short run meets several rounds.
+PERIOD_SECONDS = 1
+
+
+def ask_as_the_page_does(is_over: threading.Event, answers: list[int]) -> None:
+    """A browser would take its own CPU from the worker and the servers, which share this machine."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    api = f"http://{ADDRESS}/api/topologies"
+    while not is_over.wait(PERIOD_SECONDS):
+        try:
+            name = json.load(opener.open(api))["topologies"][0]["name"]
+            answers += [opener.open(f"{api}/{name}{path}").status for path in ("", "/history")]
+        except OSError:
+            continue
+
+
+def with_page() -> Cost:
+    is_over, answers = threading.Event(), list[int]()
+    asker = threading.Thread(target=ask_as_the_page_does, args=(is_over, answers))
+    asker.start()
+    try:
+        cost = rainband([*INGEST, f"--set=worker.http={ADDRESS}"], JOB, JOB.expected())
+    finally:
+        is_over.set()
+        asker.join()
+    if not answers:
+        sys.exit("the worker has never answered the page")
+    return cost
+
+
+def page(rounds: int) -> list[Figure]:
+    JOB.ensure()
+    costs = median_costs(rounds, {"open": with_page, "off": partial(rainband, INGEST, JOB, JOB.expected())})
+    watched, plain = (cost.cpu / JOB.records * 1e6 for cost in costs.values())
+    detail = f"{watched:.2f} against {plain:.2f} CPU s per million"
+    return [Figure("The job with its page open: CPU / that without", watched / plain, most=1.03, detail=detail)]

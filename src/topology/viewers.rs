@@ -1,0 +1,52 @@
+//! How a tap shows records as JSON. Streams hide their types, so it knows only those that it was told of.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::Stream;
+use crate::avro::Avro;
+use crate::component::batch::{Batch, Item};
+use crate::component::{Record, Result};
+use crate::json::{Json, View};
+
+type Viewer = fn(&Batch, Item) -> Result<String>;
+
+/// By the type of a batch's records.
+#[derive(Clone)]
+pub(crate) struct Viewers(HashMap<TypeId, Viewer>);
+
+impl Default for Viewers {
+    fn default() -> Self {
+        let mut viewers = Self(HashMap::new());
+        viewers.add::<Json>();
+        viewers.add::<Avro>();
+        viewers.add::<String>();
+        viewers.add::<serde_json::Value>();
+        viewers
+    }
+}
+
+impl Viewers {
+    fn add<T: Serialize + Record>(&mut self) {
+        self.0.insert(TypeId::of::<Vec<T>>(), |batch, item| {
+            let record = &batch.records::<Vec<T>>()[item.record as usize];
+            Ok(View::of(record, &mut Vec::new())?.text.to_owned())
+        });
+    }
+
+    /// `None` for a type that it does not know.
+    pub fn show(&self, batch: &Batch, item: Item) -> Option<Result<String>> {
+        Some(self.0.get(&<dyn Any>::type_id(&*batch.records))?(batch, item))
+    }
+}
+
+impl<T: Serialize + Record, G> Stream<'_, T, G> {
+    /// Lets `topology tap` and the page show the records of this type. Otherwise they show the message
+    /// that a record stems from, unless its type also goes into a built-in sink or a repartition.
+    pub fn tappable(self) -> Self {
+        self.builder.viewers.borrow_mut().add::<T>();
+        self
+    }
+}

@@ -1,0 +1,78 @@
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Value, json};
+
+use super::Fleet;
+use crate::component::Error;
+use crate::deploy::{Overview, Standing};
+use crate::runtime::Progress;
+use crate::topology::Topology;
+use crate::ui::inquiries::Inquirer;
+use crate::ui::question::{Question, Refusal, Subject};
+use crate::ui::samples::Sampler;
+
+/// The worker of this process.
+pub(crate) struct Own {
+    name: String,
+    progress: Arc<Progress>,
+    sampler: Sampler,
+    inquirer: Inquirer,
+    /// In local mode, how the run has ended.
+    ending: OnceLock<Option<String>>,
+}
+
+impl Own {
+    pub fn new(topology: &Topology, progress: Arc<Progress>, inquirer: Inquirer) -> Self {
+        let sampler = Sampler::new(topology, progress.taps.clone());
+        Self { name: topology.name.clone(), progress, sampler, inquirer, ending: OnceLock::new() }
+    }
+
+    /// For a run that may be over before anyone looks.
+    pub fn keeping_samples(self) -> Self {
+        Self { sampler: self.sampler.keeping_first(), ..self }
+    }
+
+    pub fn end(&self, error: Option<&Error>) {
+        self.ending.get_or_init(|| error.map(Error::to_string));
+    }
+
+    pub fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
+    }
+
+    fn check(&self, name: &str) -> Result<(), Refusal> {
+        let other =
+            || Refusal::unknown(format!("this is a worker of `{}`, not of `{name}`", self.name));
+        (name == self.name).then_some(()).ok_or_else(other)
+    }
+}
+
+impl Fleet for Own {
+    fn names(&self) -> Result<Vec<String>, Refusal> {
+        Ok(vec![self.name.clone()])
+    }
+
+    fn overview(&self, name: &str) -> Result<Overview, Refusal> {
+        self.check(name)?;
+        let overview = Overview::gather(name, Standing::lone(None), |_| Ok(self.progress.status()));
+        Ok(match self.ending.get() {
+            Some(error) => overview.ended(error.clone()),
+            None => overview,
+        })
+    }
+
+    fn answer(&self, name: &str, question: &Question) -> Result<Value, Refusal> {
+        self.check(name)?;
+        let items = match question.subject {
+            Subject::History => {
+                json!(self.progress.recent.points_after(question.number("after")?.unwrap_or(0)))
+            }
+            Subject::Files => json!(self.progress.recent.files()),
+            Subject::Tap => json!(self.sampler.sample(question)?),
+            Subject::DeadLetters | Subject::Trace | Subject::Audit => {
+                return self.inquirer.ask(question);
+            }
+        };
+        Ok(json!({ "workers": [{ "id": Standing::LONE_WORKER, "items": items }] }))
+    }
+}

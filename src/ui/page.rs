@@ -1,0 +1,44 @@
+//! The page's files, which are built into the program as they are written.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+macro_rules! files {
+    ($($name:literal),*) => { [$((concat!("/", $name), include_str!(concat!("page/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files![
+    "style.css",
+    "icon.svg",
+    "main.js",
+    "api.js",
+    "dom.js",
+    "format.js",
+    "verdict.js",
+    "chart.js",
+    "graph.js",
+    "layout.js",
+    "sampler.js",
+    "views/topologies.js",
+    "views/flow.js",
+    "views/partitions.js",
+    "views/workers.js",
+    "views/files.js",
+    "views/letters.js",
+    "views/trace.js",
+    "views/audit.js"
+];
+
+pub(super) fn routes() -> Router {
+    let all = FILES.iter().chain(&[("/", include_str!("page/index.html"))]);
+    all.fold(Router::new(), |routes, &(path, text)| {
+        let kind = match path.rsplit_once('.') {
+            Some((_, "js")) => "text/javascript; charset=utf-8",
+            Some((_, "css")) => "text/css; charset=utf-8",
+            Some((_, "svg")) => "image/svg+xml",
+            _ => "text/html; charset=utf-8",
+        };
+        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+    })
+}

@@ -1,0 +1,133 @@
+// Follows the address, asks for the overview every two seconds, and has the chosen view drawn.
+
+import { get } from "./api.js";
+import { empty, h, prose, show } from "./dom.js";
+import { clock } from "./format.js";
+import { brief, headline, verdict } from "./verdict.js";
+import audit from "./views/audit.js";
+import files from "./views/files.js";
+import flow from "./views/flow.js";
+import letters from "./views/letters.js";
+import partitions from "./views/partitions.js";
+import topologies from "./views/topologies.js";
+import trace from "./views/trace.js";
+import workers from "./views/workers.js";
+
+/**
+ * @typedef {object} Page What a view is given.
+ * @property {string} name Of the topology.
+ * @property {string} argument What follows the view in the address.
+ * @property {any} overview The newest answer.
+ * @property {Map<string, any>} gone Workers that have died since the page was opened.
+ * @property {Map<string, any>} seen Those that have answered, and are still there.
+ * @property {(view: string, argument?: string) => string} link
+ * @property {() => void} draw
+ */
+/** @typedef {{render: () => any, refresh?: () => Promise<void>, query?: object}} View */
+
+const VIEWS = {
+  flow: ["Flow", flow], partitions: ["Partitions", partitions], workers: ["Workers", workers], files: ["Files", files],
+  "dead-letters": ["Dead letters", letters], trace: ["Trace", trace], audit: ["Audit", audit],
+};
+const PERIOD_MS = 2000;
+const element = id => document.getElementById(id);
+
+/** @type {Page} */
+let page;
+/** @type {View} */
+let view;
+let timer, failure, heard, isPaused = false;
+
+function route() {
+  const decode = part => { try { return decodeURIComponent(part); } catch { return part; } };
+  const [name = "", wanted, argument = ""] = location.hash.split("/").slice(1).map(decode);
+  const chosen = Object.hasOwn(VIEWS, wanted) ? wanted : "flow", kept = page?.name === name ? page : { gone: new Map(), seen: new Map() };
+  const link = (to, what) => ["#", ...[name, to, what].filter(Boolean).map(encodeURIComponent)].join("/");
+  const own = page = { name, argument, link, chosen, overview: kept.overview, gone: kept.gone, seen: kept.seen, draw: () => own === page && view && draw() };
+  view = null;
+  view = (name ? VIEWS[chosen][1] : topologies)(page);
+  show(element("title"), name || "Topologies");
+  show(element("views"), name && Object.entries(VIEWS).map(([to, [label]]) =>
+    h("a", { href: link(to), "aria-current": to === chosen && "page" }, label)));
+  const hadFocus = element("view").contains(document.activeElement);
+  // Within one view, a control keeps the focus. Its value is then what has led here.
+  if (kept.chosen !== chosen || !document.activeElement.matches("#view form *, #view select")) element("view").replaceChildren();
+  draw();
+  if (hadFocus && document.activeElement === document.body) element("view").focus({ preventScroll: true });
+  refresh();
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const [own, shown] = [page, view];
+  try {
+    const overview = await get(own.name ? [own.name] : [], shown.query);
+    noteGone(own, overview);
+    own.overview = overview;
+    [failure, heard] = [null, Date.now()];
+    own.draw();
+    // While no worker answers, the overview says so already.
+    await shown.refresh?.().catch(() => {});
+  } catch (error) {
+    failure = error;
+  }
+  if (own !== page) return;
+  draw();
+  clearTimeout(timer);
+  if (!isPaused && !document.hidden) timer = setTimeout(refresh, PERIOD_MS);
+}
+
+/** A platform soon forgets a dead worker, or starts another in its place. @param {Page} page @param {any} next */
+function noteGone({ overview, gone, seen }, next) {
+  const isPlanned = [overview?.state, next.state].some(state => state === "changing" || state === "deactivated");
+  for (const [key, old] of seen) {
+    const now = next.workers.find(worker => worker.id === old.id);
+    if (now?.restarts === old.restarts) continue;
+    seen.delete(key);
+    const hasLeft = isPlanned || old.state === "stopping" || next.ready_workers >= next.wanted_workers && !now && old.version !== next.version;
+    if (now?.restarts > old.restarts || !hasLeft) gone.set(key, { ...old, error: now?.error, time: Date.now() });
+  }
+  for (const worker of next.workers ?? []) {
+    const key = `${worker.id}/${worker.restarts}`;
+    if (worker.status || seen.has(key)) seen.set(key, { ...worker, status: null });
+  }
+}
+
+function draw() {
+  const { name, overview } = page, isUnknown = failure?.status === 404 || failure?.status === 400;
+  const title = failure ? "Disconnected" : name && overview ? headline(overview).text : "";
+  document.title = [title, name, "rainband"].filter(Boolean).join(" · ");
+  document.body.classList.toggle("stale", Boolean(failure) && !isUnknown);
+  // Figures change all the time, and must not be read out each time.
+  const reason = !failure && overview?.holdups?.[0]?.reason;
+  show(element("spoken"), title.replace(/^.* behind/, "Behind"), reason && `. ${brief(reason).replace(/\d+% of/, "most of")}`);
+  show(element("pulse"), isPaused ? `As of ${clock(heard)}` : !failure && heard && h("span.live", {}, "Live"));
+  show(element("offline"), failure && !isUnknown && [
+    h("strong", {}, "Disconnected. "), prose(`${failure.message}. `),
+    overview ? `What you see is from ${clock(heard)}. ` : "", "The page keeps trying.",
+  ]);
+  show(element("verdict"), name && overview && !isUnknown && verdict(page));
+  show(element("view"), isUnknown ? empty("No such topology", prose(`${failure.message}. `), h("a", { href: "#/" }, "See all"))
+    : overview ? view.render() : !failure && empty("", "Asking the workers…"));
+}
+
+element("pause").onclick = ({ target }) => {
+  target.setAttribute("aria-pressed", isPaused = !isPaused);
+  isPaused ? (clearTimeout(timer), draw()) : refresh();
+};
+
+/** @param {string?} theme */
+function setTheme(theme) {
+  const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  document.documentElement.dataset.theme = isDark ? "dark" : "light";
+  const other = isDark ? "light" : "dark";
+  element("theme").textContent = isDark ? "Light" : "Dark";
+  element("theme").onclick = () => (localStorage.setItem("theme", other), setTheme(other));
+}
+
+setTheme(localStorage.getItem("theme"));
+matchMedia("(prefers-color-scheme: dark)").onchange = () => setTheme(localStorage.getItem("theme"));
+addEventListener("hashchange", route);
+addEventListener("resize", draw);
+document.addEventListener("visibilitychange", () => document.hidden || isPaused || refresh());
+route();

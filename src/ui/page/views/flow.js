@@ -1,0 +1,115 @@
+import { get } from "../api.js";
+import { chart } from "../chart.js";
+import { card, empty, h, meter, prose } from "../dom.js";
+import { counted, duration, percent, short, whole } from "../format.js";
+import { graph } from "../graph.js";
+import { Sampler } from "../sampler.js";
+
+const STEP_MS = 2000, HOUR_MS = 3_600_000;
+/** With more components, the charts come first, or they would be out of sight. */
+const LARGE = 12;
+
+/** Workers note their figures at their own moments, so each point counts until their next. @param {any[][]} histories */
+function combine(histories) {
+  const steps = new Map();
+  for (const points of histories) {
+    const own = new Map();
+    points.forEach((point, index) => {
+      const step = Math.floor(point.time_ms / STEP_MS);
+      own.set(step, point);
+      if (!(points[index + 1]?.time_ms - point.time_ms > 3 * STEP_MS)) own.set(step + 1, point);
+    });
+    for (const [step, point] of own) {
+      const [rate, lag] = steps.get(step) ?? [0, 0];
+      steps.set(step, [rate + point.records_per_second, Math.max(lag, point.lag_seconds)]);
+    }
+  }
+  return [...steps].sort(([a], [b]) => a - b).slice(0, -1).map(([step, [rate, lag]]) => ({ time: step * STEP_MS, rate, lag }));
+}
+
+/** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
+export default function flow(page) {
+  const histories = new Map(), sampler = new Sampler(page), worker = page.argument;
+  const isOver = () => page.overview.state === "finished";
+  /** The topology's figures, or those of the chosen worker. */
+  const scope = () => (worker ? page.overview.workers.find(({ id }) => id === worker)?.status : page.overview) ?? { components: [] };
+  const holdupOf = name => scope().holdups.find(holdup => holdup.component === name);
+  const open = (component, output) => () => sampler.open({ component, output, worker });
+  let span = HOUR_MS / 4;
+
+  function nodeLook(c) {
+    const holdup = holdupOf(c.name), [fill, of] = c.queue_fill == null ? [c.busy, "busy"] : [c.queue_fill, "queue"];
+    const errors = c.failures_per_second > 0 && !isOver() ? `${short(c.failures_per_second)} errors/s` : c.failures > 0 && counted(c.failures, "error");
+    const amount = isOver() ? `${whole(c.received)} in` : `${short(c.received_per_second)}/s`;
+    const latency = !isOver() && c.latency_seconds != null && duration(c.latency_seconds);
+    return {
+      mood: holdup && (holdup.fault ? "bad" : "slow"),
+      tag: holdup ? (holdup.fault ? "stuck" : "slowest") : c.kind,
+      label: [`${c.name}, ${c.kind}`, holdup?.reason, amount, latency && `latency ${latency}`, `${of} ${percent(fill)}`, errors].filter(Boolean).join("; "),
+      pick: open(c.name),
+      body: [
+        h("span.row", {}, h("span", {}, amount), errors ? h("span.errors", {}, errors) : null, h("span.note", {}, latency)),
+        !isOver() && h("span.row.note", {}, of, meter(fill), percent(fill)),
+      ],
+    };
+  }
+
+  function edgeLook({ from, to, output, grouping, tuples, tuples_per_second }) {
+    const amount = isOver() ? tuples : tuples_per_second, text = isOver() ? whole(amount) : `${short(amount)}/s`;
+    return {
+      mood: amount > 0 ? (isOver() ? "taken" : "flowing") : "",
+      weight: 1.5 + Math.min(2, Math.log10(1 + amount) / 2.5),
+      text: output ? `${output} ${text}` : text,
+      label: `Sample the stream from ${from} to ${to}: ${[output, text, grouping].filter(Boolean).join(", ")}`,
+      pick: open(from, output),
+    };
+  }
+
+  function facts(name) {
+    const c = scope().components.find(component => component.name === name);
+    const all = c && {
+      Received: whole(c.received), Emitted: whole(c.emitted), Dropped: whole(c.dropped), Errors: whole(c.failures),
+      "Dead letters": whole(c.dead_letters), Busy: percent(c.busy), Queued: whole(c.queued), Latency: duration(c.latency_seconds),
+    };
+    return c && h("div", {},
+      holdupOf(name) && h("p", {}, prose(holdupOf(name).reason)),
+      h("dl", {}, Object.entries(all).map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value)))));
+  }
+
+  function charts() {
+    const points = combine([...histories].filter(([id]) => !worker || id === worker).map(([, points]) => points));
+    const to = points.at(-1)?.time ?? Date.now(), shown = points.filter(({ time }) => time >= to - span);
+    const period = [Math.min(to - 30_000, shown[0]?.time ?? to), to];
+    const choice = (label, ms) => h("button", { "aria-pressed": String(span === ms), onclick: () => (span = ms, page.draw()) }, label);
+    return card("History", [choice("5 min", HOUR_MS / 12), choice("15 min", HOUR_MS / 4), choice("1 h", HOUR_MS)], h("div.charts", {},
+      chart("Records a second", shown.map(({ time, rate }) => [time, rate]), period, short),
+      chart("Lag", shown.map(({ time, lag }) => [time, lag]), period, seconds => `${short(seconds)} s`)));
+  }
+
+  return {
+    async refresh() {
+      const known = page.overview.workers.filter(({ status }) => status).map(({ id }) => histories.get(id)?.at(-1)?.time_ms ?? 0);
+      for (const { id, items } of (await get([page.name, "history"], { after: known.length ? Math.min(...known) : 0 })).workers) {
+        const old = histories.get(id) ?? [], newest = old.at(-1)?.time_ms ?? 0;
+        histories.set(id, [...old.filter(point => point.time_ms > newest - HOUR_MS), ...items.filter(point => point.time_ms > newest)]);
+      }
+    },
+
+    render() {
+      const { components } = scope(), { workers } = page.overview;
+      const option = (value, label) => h("option", { value, selected: value === worker }, label);
+      const chooser = (workers.length > 1 || worker) && h("select", { "aria-label": "Worker", onchange: ({ target }) => location.hash = page.link("flow", target.value) },
+        option("", "All workers"), workers.map(({ id }) => option(id, `Worker ${id}`)));
+      const picture = components.length ? graph(components, nodeLook, edgeLook)
+        : empty(worker ? `Worker ${worker} does not answer` : "No worker answers", "The graph comes from the workers. ", h("a", { href: page.link("workers") }, "See why"));
+      const culprit = components.length > LARGE && components.find(({ name }) => holdupOf(name));
+      const tools = [
+        components.length > 0 && h("span.note", {}, "Click a stream to sample it"),
+        culprit && h("button", { onclick: () => document.querySelector(".node:is(.bad, .slow)").focus() }, `Go to ${culprit.name}`),
+        chooser,
+      ];
+      const cards = [card("Graph", tools, picture), !isOver() && charts()];
+      return [h("div", {}, components.length > LARGE ? cards.toReversed() : cards), sampler.render(facts)];
+    },
+  };
+}

@@ -1,0 +1,27 @@
+import { Inquiry } from "../api.js";
+import { badge, card, command, empty, h, prose } from "../dom.js";
+import { counted, place, whole } from "../format.js";
+
+const MOST_GROUPS = 50;
+
+/** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
+export default function letters(page) {
+  const inquiry = new Inquiry(page.draw), ask = () => inquiry.ask([page.name, "dead-letters"]);
+  const example = letter => h("li", {},
+    h("a", { href: page.link("trace", place(letter)) }, place(letter)), h("span.note", {}, " ", prose(letter.error)),
+    h("pre", {}, letter.value ?? "(no value)"));
+  const group = ({ component, error, count, examples }) => h("section.group", {},
+    h("h3", {}, badge("bad", whole(count)), h("code", {}, component), h("span", {}, prose(error))),
+    h("ol.samples", {}, examples.map(example)));
+  const listing = ({ groups, open, replayed, missing, is_partial }) => [
+    groups.length ? h("p.advice", {}, `${counted(open, "record")} open, ${whole(replayed)} replayed. Once the cause is fixed: `,
+      command("topology", "replay", "TOPOLOGY", "--dead-letters"))
+      : empty("No open dead letters", replayed ? `${counted(replayed, "record")} were replayed.` : "Records that a component rejects show here, by error."),
+    is_partial && h("p.advice", {}, "There are more; these are the first. For all: ", command("topology", "dead-letters", "TOPOLOGY")),
+    missing > 0 && h("p", {}, `The letters of ${counted(missing, "rejected record")} are gone from their topic.`),
+    groups.slice(0, MOST_GROUPS).map(group),
+    groups.length > MOST_GROUPS && h("p.advice", {}, `${groups.length - MOST_GROUPS} rarer errors: `, command("topology", "dead-letters", "TOPOLOGY")),
+  ];
+  ask();
+  return { render: () => card("Dead letters", h("button", { onclick: ask }, "Read again"), inquiry.show("Reading the dead letters", listing)) };
+}

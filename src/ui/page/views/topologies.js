@@ -1,0 +1,31 @@
+import { badge, card, command, empty, h, prose, table } from "../dom.js";
+import { duration, short } from "../format.js";
+import { headline } from "../verdict.js";
+
+const URGENCY = ["bad", "slow", "plain", "good"];
+
+/** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
+export default function topologies(page) {
+  const row = topology => {
+    const { mood, text } = headline(topology);
+    return [
+      h("a.name", { href: `#/${encodeURIComponent(topology.name)}` }, topology.name), badge(mood, text),
+      prose(topology.error ?? topology.holdups[0]?.reason ?? ""), short(topology.records_per_second), duration(topology.lag_seconds),
+      topology.error ? "–" : `${topology.ready_workers}/${topology.wanted_workers}`, topology.version ?? "–",
+    ];
+  };
+  return {
+    async refresh() {
+      const [only, other] = page.overview.topologies;
+      if (only && !other && location.hash === "") location.replace(`#/${encodeURIComponent(only.name)}`);
+    },
+
+    render() {
+      const urgency = topology => URGENCY.indexOf(headline(topology).mood);
+      const all = page.overview.topologies.toSorted((a, b) => urgency(a) - urgency(b));
+      return card("Submitted here", null, all.length
+        ? table(["Name", "State", "Why", "#Records/s", "#Behind", "#Workers", "#Version"], all.map(row))
+        : empty("No topology is submitted", "It shows here as soon as it is. ", command("topology", "submit", "TOPOLOGY")));
+    },
+  };
+}

@@ -1,0 +1,172 @@
+//! Turns what a tap catches into samples, within a small share of one core.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::StatusCode;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+
+use super::question::{Question, Refusal};
+use crate::bolts::Condition;
+use crate::component::batch::{Batch, Item};
+use crate::component::{Message, Tuple};
+use crate::json::Field;
+use crate::runtime::tap::{StreamId, Tap, Taps};
+use crate::topology::{Topology, Viewers};
+
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// It rests for this long, and then works for a fiftieth of it.
+const ROUND: Duration = Duration::from_millis(100);
+const WORK: Duration = Duration::from_millis(2);
+const MOST_TAPS: usize = 4;
+const MOST_SAMPLES: usize = 1000;
+const LONGEST_RECORD: usize = 64 << 10;
+const LONGEST_ANSWER: usize = 4 << 20;
+
+pub(super) struct Sampler {
+    /// By node: its name and its outputs. That of a sink stands for what comes to it.
+    components: Vec<(String, Vec<StreamId>)>,
+    viewers: Viewers,
+    taps: Arc<Taps>,
+    room: Semaphore,
+    /// In local mode, the first records of every stream.
+    first: Vec<(StreamId, Tap)>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Sample {
+    topic: String,
+    partition: i32,
+    offset: i64,
+    key: Option<String>,
+    /// JSON, as text, so that no reader rounds its numbers.
+    record: String,
+    /// Why `record` is not the whole record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+}
+
+impl Sampler {
+    pub fn new(topology: &Topology, taps: Arc<Taps>) -> Self {
+        let components = topology.nodes.iter().enumerate().map(|(id, node)| {
+            let outputs = node.outlets.iter().map(|outlet| (id, outlet.port));
+            (node.name.to_string(), outputs.collect())
+        });
+        let (viewers, room) = (topology.viewers.clone(), Semaphore::new(MOST_TAPS));
+        Self { components: components.collect(), viewers, taps, room, first: Vec::new() }
+    }
+
+    pub fn keeping_first(self) -> Self {
+        let streams = self.components.iter().flat_map(|(_, streams)| streams);
+        Self { first: streams.map(|&stream| (stream, self.taps.open(stream))).collect(), ..self }
+    }
+
+    fn stream(&self, question: &Question) -> Result<StreamId, Refusal> {
+        let (wanted, output) = (
+            question.text("component").unwrap_or_default(),
+            question.text("output").unwrap_or_default(),
+        );
+        let Some((_, streams)) = self.components.iter().find(|(name, ..)| name == wanted) else {
+            let known =
+                Vec::from_iter(self.components.iter().map(|(name, ..)| format!("`{name}`")))
+                    .join(", ");
+            return Err(Refusal::bad(format!(
+                "the topology has no component `{wanted}`; it has {known}"
+            )));
+        };
+        let found = streams.iter().find(|(_, port)| port.name == output);
+        found.copied().ok_or_else(|| Refusal::bad(format!("`{wanted}` has no output `{output}`")))
+    }
+
+    /// Returns at `limit` samples, or after `wait_ms`.
+    pub fn sample(&self, question: &Question) -> Result<Vec<Sample>, Refusal> {
+        let (stream, limit) =
+            (self.stream(question)?, question.number("limit")?.unwrap_or(20).min(MOST_SAMPLES));
+        let wait =
+            Duration::from_millis(question.number("wait_ms")?.unwrap_or(2000)).min(LONGEST_WAIT);
+        let filter =
+            question.text("filter").map(|text| Condition::compile("filter", text)).transpose();
+        let filter = filter.map_err(|why| Refusal::bad(format!("the filter {why}")))?;
+        let busy =
+            |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
+        let _room = self.room.try_acquire().map_err(busy)?;
+        let (mut samples, mut bytes) = (Vec::new(), 0);
+        let mut look = |batches: Vec<Batch>, time: Duration| {
+            let began = Instant::now();
+            let tuples =
+                batches.iter().flat_map(|batch| batch.items.iter().map(move |&item| (batch, item)));
+            for (batch, item) in tuples {
+                if samples.len() == limit || bytes > LONGEST_ANSWER || began.elapsed() > time {
+                    break;
+                }
+                samples.extend(
+                    self.examine(batch, item, filter.as_ref())
+                        .inspect(|sample| bytes += sample.record.len()),
+                );
+            }
+            samples.len() == limit || bytes > LONGEST_ANSWER
+        };
+        if let Some((_, first)) = self.first.iter().find(|(own, _)| *own == stream) {
+            look(first.peek(), wait);
+        } else {
+            let (tap, began) = (self.taps.open(stream), Instant::now());
+            loop {
+                std::thread::sleep(ROUND);
+                if look(tap.take(), WORK) || began.elapsed() >= wait {
+                    break;
+                }
+            }
+        }
+        Ok(samples)
+    }
+
+    fn examine(&self, batch: &Batch, item: Item, filter: Option<&Condition>) -> Option<Sample> {
+        let tuple = Tuple::new(&(), &batch.block, item.root);
+        let instead = |why: &str| {
+            (as_json(tuple.message()), Some(format!("this is its message, since {why}")))
+        };
+        // A `Serialize` of the user's own may panic.
+        let (mut record, mut note) =
+            match catch_unwind(AssertUnwindSafe(|| self.viewers.show(batch, item))) {
+                Ok(Some(Ok(record))) => (record, None),
+                Ok(Some(Err(error))) => instead(&error.to_string()),
+                Ok(None) if batch.records.is::<Vec<Message>>() => (as_json(tuple.message()), None),
+                Ok(None) => instead("its stream is not `.tappable()`"),
+                Err(_) => instead("serializing the record has panicked"),
+            };
+        if let Some(filter) = filter {
+            let raw = RawValue::from_string(record.clone()).ok()?;
+            filter
+                .passes(Tuple::new(&raw, &batch.block, item.root))
+                .ok()
+                .filter(|&passes| passes)?;
+        }
+        if record.len() > LONGEST_RECORD {
+            note = Some(format!("this is the start of its {} bytes, as text", record.len()));
+            record = serde_json::Value::from(&record[..record.floor_char_boundary(LONGEST_RECORD)])
+                .to_string();
+        }
+        let (message, text) = (tuple.message(), |key| String::from_utf8_lossy(key).into_owned());
+        let (topic, partition) = (tuple.topic().to_owned(), tuple.partition());
+        Some(Sample {
+            topic,
+            partition,
+            offset: message.offset(),
+            key: message.key().map(text),
+            record,
+            note,
+        })
+    }
+}
+
+/// Its value if that is JSON, and otherwise a string of it.
+fn as_json(message: &Message) -> String {
+    let value = message.value().unwrap_or_default();
+    match Field::parse(value) {
+        Some(json) => json.0.to_owned(),
+        None => serde_json::Value::from(String::from_utf8_lossy(value)).to_string(),
+    }
+}
