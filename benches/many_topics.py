@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import topics
@@ -34,7 +35,7 @@ def namenode_calls() -> int:
 
 
 def steps(counts: list[int]) -> list[int]:
-    return [later - earlier for earlier, later in zip(counts, counts[1:], strict=False)]
+    return [later - earlier for earlier, later in pairwise(counts)]
 
 
 def run(count: int, has_dedup: bool) -> Run:

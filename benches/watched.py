@@ -1,12 +1,13 @@
 """The job with its page open, and without."""
 
 import json
+import statistics
 import sys
 import threading
 import urllib.request
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
-from measure import Cost, Figure, median_costs
+from measure import Cost, Figure
 from to_files import INGEST, JOB, rainband
 
 ADDRESS = "127.0.0.1:19180"
@@ -41,8 +42,17 @@ def with_page() -> Cost:
 
 
 def page(rounds: int) -> list[Figure]:
+    """The two run at once. In turns, a shared machine's swings are several times the difference to be found."""
     JOB.ensure()
-    costs = median_costs(rounds, {"open": with_page, "off": partial(rainband, INGEST, JOB, JOB.expected())})
-    watched, plain = (cost.cpu / JOB.records * 1e6 for cost in costs.values())
-    detail = f"{watched:.2f} against {plain:.2f} CPU s per million"
-    return [Figure("The job with its page open: CPU / that without", watched / plain, most=1.03, detail=detail)]
+    ratios = []
+    with ThreadPoolExecutor() as pool:
+        for _ in range(rounds):
+            runs = [pool.submit(with_page), pool.submit(rainband, INGEST, JOB, JOB.expected())]
+            watched, plain = (run.result() for run in runs)
+            print(f"open: {watched}; off: {plain}", file=sys.stderr)
+            ratios.append(watched.cpu / plain.cpu)
+    what, detail = (
+        "The job with its page open: CPU / that without",
+        f"rounds from {min(ratios):.3f} to {max(ratios):.3f}",
+    )
+    return [Figure(what, statistics.median(ratios), most=1.03, detail=detail)]

@@ -49,7 +49,8 @@ pub(crate) async fn serve_worker(
     let guard = Arc::new(Guard::new(address, token).taking_tickets());
     let routes = worker::routes(own.progress(), guard.clone()).merge(api::routes(own, guard));
     let address = listen(address, routes.merge(page::routes()), fix).await?;
-    tracing::info!("serving http://{address}/ and /metrics");
+    tracing::info!("serving http://{address}/metrics");
+    tracing::info!("the page is at http://{address}/");
     Ok(address)
 }
 
