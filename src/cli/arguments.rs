@@ -40,6 +40,8 @@ pub(super) enum Own {
 pub(super) enum Tool {
     /// Make a crate with a topology, its settings, a sample and a test
     New(New),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     For(Command<Target>),
     /// Feed Kafka from the [[listen]] sections of a TOML file: HTTP, logs and uploads

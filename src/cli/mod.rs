@@ -22,7 +22,7 @@ mod watch;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::admin::open_site;
 use self::arguments::{Arguments, Command, Locate, Own, Tool};
@@ -57,6 +57,18 @@ pub fn main_with_settings(
 #[doc(hidden)]
 pub fn topology_main() -> ExitCode {
     match Arguments::<Tool>::parse().command {
+        Tool::Completions { shell } => {
+            // It would panic where the reader has gone.
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut Arguments::<Tool>::command(),
+                "topology",
+                &mut script,
+            );
+            report::print(String::from_utf8_lossy(&script));
+            ExitCode::SUCCESS
+        }
         Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
         Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
         Tool::Watch(watch) => conclude(watch.perform(), watch.is_json()),

@@ -93,3 +93,34 @@ fn wiring_mistakes_do_not_compile_and_the_message_says_why() {
         assert!(!phrases.is_empty() && phrases.iter().all(|p| said.contains(p)), "{name}: {said}");
     }
 }
+
+#[test]
+fn each_dependency_can_be_had_under_a_permissive_licence() {
+    let permissive = [
+        "MIT",
+        "MIT-0",
+        "Apache-2.0",
+        "BSD-2-Clause",
+        "BSD-3-Clause",
+        "ISC",
+        "Zlib",
+        "BSL-1.0",
+        "Unicode-3.0",
+        "CC0-1.0",
+        "CDLA-Permissive-2.0",
+    ];
+    let tree = succeed(
+        "cargo",
+        &repository(""),
+        "tree --locked --edges normal --prefix none --no-dedupe --format {l}|{p}",
+    );
+    let is_fine = |licence: &str| {
+        licence
+            .split(" AND ")
+            .all(|part| part.split([' ', '/', '(', ')']).any(|name| permissive.contains(&name)))
+    };
+    let others = std::collections::BTreeSet::from_iter(
+        tree.lines().filter(|line| !is_fine(line.split('|').next().unwrap())),
+    );
+    assert!(others.is_empty() && tree.lines().count() > 100, "{others:#?}");
+}

@@ -1,0 +1,49 @@
+"""Compares the signatures that `cargo doc` has listed with those promised in api.txt."""
+
+import html
+import os
+import re
+import sys
+from pathlib import Path
+
+RECORD = Path(__file__).with_name("api.txt")
+DOCS = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "doc/rainband"
+SIGNATURE = re.compile(r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class="code-header">(.*?)</h[34]>', re.DOTALL)
+
+
+def plain(markup: str) -> str:
+    markup = re.sub(r"<summary.*?</summary>|<a [^>]*tooltip.*?</a>", "", markup).replace("<div", " <div")
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
+
+
+def signatures() -> set[str]:
+    found = set()
+    for page in re.findall(r'<li><a href="([^"#]+\.html)"', (DOCS / "all.html").read_text()):
+        # What follows there stems from other crates.
+        text = (DOCS / page).read_text().split('id="blanket-implementations"')[0]
+        own, _, automatic = text.partition('id="synthetic-implementations"')
+        own, _, traits = own.partition('id="trait-implementations"')
+        # The methods of a trait that it implements are not its own, and may change with Rust's version.
+        name, impls = page.split(".")[1], "".join(re.findall(r'<h3 class="code-header">.*?</h3>', traits, re.DOTALL))
+        for declaration, member in SIGNATURE.findall(own + impls):
+            # A trait's members come again one by one, so that it may gain some.
+            line = plain(member) or (
+                plain(declaration).split("{")[0].strip() if "trait." in page else plain(declaration)
+            )
+            found.add(f"{name}: {line}")
+        found |= {f"{name}: {trait}" for trait in re.findall(r'id="impl-(Send|Sync)-for[^!]*?</h3>', automatic)}
+    return found
+
+
+def main() -> None:
+    found, promised = signatures(), set(RECORD.read_text().splitlines())
+    if broken := promised - found:
+        sys.exit("users rely on these, and they are gone:\n" + "\n".join(sorted(broken)))
+    if "RAINBAND_RECORD" in os.environ:
+        RECORD.write_text("".join(f"{line}\n" for line in sorted(found)))
+    elif new := found - promised:
+        sys.exit("to promise these for ever, run with RAINBAND_RECORD=1:\n" + "\n".join(sorted(new)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+//! It has written `tests/fixtures/stored-1`, so its names and types must stay as they are.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rainband::*;
+
+const FOR_EVER: Duration = Duration::from_secs(200 * 365 * 86_400);
+
+fn main() -> ExitCode {
+    rainband::main(|config| {
+        let t = Topology::builder("stored");
+        let words = t
+            .spout("in", UploadSpout::new(config.section("in")?))
+            .bolt("text", ParseText::new)
+            .dedup("dedup", |word| word, FOR_EVER);
+        words
+            .window("threes", Window::tumbling_count(3))
+            .list()
+            .map("words", |three| three.value.concat())
+            .sink("files", FileBolt::new(config.section("files")?));
+        t.build()
+    })
+}
