@@ -19,6 +19,8 @@ use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
 use crate::topology::{KeepsPartitions, Kind, Role, StatefulNode, Stream, operator};
 
+pub(super) const DEFAULT_PARTITIONS: u32 = 12;
+
 const KEY: KeyOf = KeyOf("repartition");
 const MOST_PARTITIONS: u32 = 10_000;
 
@@ -47,7 +49,7 @@ pub struct Repartition<T> {
 
 impl<T: Record> Repartition<T> {
     fn new(write_key: WriteKey<T>) -> Self {
-        Self { write_key, partitions: 12 }
+        Self { write_key, partitions: DEFAULT_PARTITIONS }
     }
 
     /// By a part of the record.

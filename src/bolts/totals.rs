@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bolts::repartition::DEFAULT_PARTITIONS;
 use crate::{
     Emitter, Error, KeepsPartitions, Record, Repartition, Result, State, StatefulBolt, Storable,
     Stream, Tuple,
@@ -51,7 +52,7 @@ impl<T: Record, K: Storable + Ord> Totals<T, K> {
     ) -> Self {
         Self {
             entry: Arc::new(move |record| (key(record), amount(record))),
-            partitions: 12,
+            partitions: DEFAULT_PARTITIONS,
             max_keys: 1_000_000,
         }
     }

@@ -9,7 +9,7 @@ use super::{Error, NewMessage, Result};
 /// A timestamp is taken to be wrong if it is further than this ahead of both the clock and its
 /// predecessor. By the clock alone, a worker whose clock is slow would give records lower write
 /// timestamps than the worker before it gave to older ones.
-const CLOCK_SKEW_MS: i64 = 3_600_000;
+pub(crate) const CLOCK_SKEW_MS: i64 = 3_600_000;
 
 /// Stands for the length of a null header value.
 const NULL: u32 = u32::MAX;

@@ -35,21 +35,11 @@ pub(crate) trait Store: Send + Sync {
 
     /// The names in a folder; none if it is missing.
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.list_sizes(folder).await?.into_iter().map(|(name, _)| name).collect())
+        Ok(self.entries(folder).await?.into_iter().map(|entry| entry.name).collect())
     }
 
-    /// The same with each file's size. A folder has none.
-    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>>;
-
-    /// The same with times of change, for a store that others upload to.
-    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
-        Ok(self
-            .list_sizes(folder)
-            .await?
-            .into_iter()
-            .map(|(name, size)| Listed { name, size, modified_ms: 0 })
-            .collect())
-    }
+    /// The same with sizes, and with times of change on a store that uploads are read from.
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>>;
 
     /// A file's size and time of change.
     async fn stamp(&self, path: &str) -> Result<Option<(u64, i64)>> {
@@ -84,7 +74,7 @@ impl dyn Store {
     ) -> Result<Vec<(String, u64)>> {
         let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
         while let Some(folder) = folders.pop() {
-            for (name, size) in self.list_sizes(&folder).await? {
+            for Listed { name, size, .. } in self.entries(&folder).await? {
                 let path = if folder.is_empty() { name } else { format!("{folder}/{name}") };
                 match size {
                     Some(size) => files.push((path, size)),

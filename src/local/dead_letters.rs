@@ -65,12 +65,14 @@ impl DeadLetter {
 pub(super) struct DeadLetters {
     /// Where they are saved at the end, each as its envelope.
     path: Option<PathBuf>,
+    /// Whether a page may read that file before the end.
+    is_watched: bool,
     letters: Arc<Mutex<Vec<(DeadLetter, String)>>>,
 }
 
 impl DeadLetters {
-    pub fn saved_at(path: PathBuf) -> Result<Self> {
-        let letters = Self { path: Some(path), ..Self::default() };
+    pub fn saved_at(path: PathBuf, is_watched: bool) -> Result<Self> {
+        let letters = Self { path: Some(path), is_watched, ..Self::default() };
         letters.save().map(|()| letters)
     }
 
@@ -101,8 +103,8 @@ impl Sink<Rejection> for DeadLetters {
             value: tuple.message().value().map(Vec::from),
         };
         let (line, mut letters) = (envelope(tuple), self.letters.lock());
-        if let Some(path) = &self.path {
-            // So that the page has it at once. An error comes at the end, when all are saved in order.
+        if let Some(path) = self.path.as_ref().filter(|_| self.is_watched) {
+            // An error comes at the end, when all are saved in order.
             drop(
                 std::fs::File::options()
                     .append(true)

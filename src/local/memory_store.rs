@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::network::Network;
-use crate::component::store::{Multipart, Published, Store, Upload};
+use crate::component::store::{Listed, Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 
 type Files = BTreeMap<String, Vec<u8>>;
@@ -75,7 +75,7 @@ impl Store for MemoryStore {
         self.call(path, |files, path| files.get(&path).map(|file| file.len() as u64)).await
     }
 
-    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
         let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.call(&folder, |files, folder| {
             let (mut found, mut from) = (Vec::new(), folder.clone());
@@ -87,7 +87,7 @@ impl Store for MemoryStore {
                     .map_or((rest, Some(content.len() as u64)), |(name, _)| (name, None));
                 // `0` comes right after `/`, so this passes over all that is in a folder.
                 from = format!("{folder}{name}{}", if size.is_some() { '\0' } else { '0' });
-                found.push((name.to_owned(), size));
+                found.push(Listed { name: name.to_owned(), size, modified_ms: 0 });
             }
             found
         })

@@ -101,7 +101,7 @@ pub(crate) fn stand_ins(
     out: &Path,
 ) -> Result<(Servers, OpenStore)> {
     output::prepare(out)?;
-    let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS))?;
+    let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS), setup.options.is_watched)?;
     let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
     servers.fill(files);
     // Sinks with different URLs could otherwise mix their files in one folder.

@@ -285,6 +285,10 @@ pub(super) async fn watch(engine: Arc<Engine>) {
         }
     };
     let history = async {
+        // Windows and priorities need the ends too, but only a page reads this.
+        if !engine.options.is_watched {
+            return;
+        }
         loop {
             scheduler.sleep(HISTORY_STEP).await;
             let Status { records_per_second, lag_seconds, .. } = live.status();

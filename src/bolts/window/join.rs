@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Read, Window, Windowed, emit_each};
+use crate::bolts::repartition::DEFAULT_PARTITIONS;
 use crate::{Emitter, Repartition, Storable, Stream, Tuple};
 
 /// Joins two streams on a key, within windows. Both cross a [`Repartition`], so they may come from
@@ -55,7 +56,7 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
             left: Side { key: Box::new(left), time: None },
             right: Side { key: Box::new(right), time: None },
             window,
-            partitions: 12,
+            partitions: DEFAULT_PARTITIONS,
         }
     }
 

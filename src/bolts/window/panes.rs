@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::shape::{Measure, millis};
 use super::watermark::Watermark;
 use super::{Aggregate, Rule};
+use crate::component::message::CLOCK_SKEW_MS;
 use crate::{Context, Emitter, Error, Record, Result, State, StatefulBolt, Storable, Tuple};
-
-const CLOCK_SKEW_MS: i64 = 3_600_000;
 
 /// The names of these variants are stored.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,11 +40,10 @@ pub(super) fn mark<K: Storable + Ord, V: Storable>(
     if let Content::Mark(mark) = state.get(slot)? { Some(*mark) } else { None }
 }
 
-fn panes_from<K: Storable + Ord, V: Storable>(
+fn panes<K: Storable + Ord, V: Storable>(
     state: &Kept<K, V>,
-    start: i64,
 ) -> impl Iterator<Item = (&Slot<K>, i64, &K, &V)> {
-    state.iter_from(&Slot::Pane(start, None, 0)).filter_map(|(slot, content)| {
+    state.iter_from(&Slot::Pane(i64::MIN, None, 0)).filter_map(|(slot, content)| {
         match (slot, content) {
             (Slot::Pane(start, Some((key,)), _), Content::Part(value)) => {
                 Some((slot, *start, key, value))
@@ -122,14 +120,13 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
     fn close_up_to(&self, time: i64, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {
         let window = &self.rule.window;
         loop {
-            let Some((_, first, ..)) = panes_from(state, i64::MIN).next() else { return Ok(()) };
+            let Some((_, first, ..)) = panes(state).next() else { return Ok(()) };
             let end = window.end_after(first.max(mark(state, &Slot::Closed).unwrap_or(i64::MIN)));
             if end > time {
                 return Ok(());
             }
             let (mut values, mut spent) = (BTreeMap::<K, V>::new(), Vec::new());
-            for (slot, start, key, value) in
-                panes_from(state, i64::MIN).take_while(|&(_, start, ..)| start < end)
+            for (slot, start, key, value) in panes(state).take_while(|&(_, start, ..)| start < end)
             {
                 match values.get_mut(key) {
                     Some(earlier) => (self.aggregate.merge)(earlier, value),

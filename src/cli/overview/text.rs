@@ -68,13 +68,13 @@ pub(in crate::cli) fn describe(overview: &Overview) -> String {
 }
 
 fn worker_table(overview: &Overview) -> String {
-    let row = |Worker { state, status, .. }: &Worker| {
+    let row = |Worker { state, status, partitions, .. }: &Worker| {
         [
             state.id.clone(),
             state.version.to_string(),
             state.state.replace('_', " "),
             state.restarts.to_string(),
-            or_dash(status.as_ref().map(|status| status.partitions.len())),
+            or_dash(*partitions),
             or_dash(status.as_ref().map(|status| whole(status.records_per_second))),
             or_dash(state.pid),
             or_dash(state.address.as_ref().filter(|_| state.pid.is_some())),

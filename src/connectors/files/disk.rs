@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use crate::component::store::{Multipart, Published, Store, Upload};
+use crate::component::store::{Listed, Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 
 /// A mount may hang like any server.
@@ -127,14 +127,18 @@ impl Store for Disk {
         .await
     }
 
-    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
         call(self.root.join(folder), |folder| {
             let mut found = Vec::new();
             for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
                 let entry = entry?;
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let about = if_found(fs::metadata(entry.path()))?;
-                found.extend(about.map(|about| (name, (!about.is_dir()).then_some(about.len()))));
+                found.extend(about.map(|about| Listed {
+                    name,
+                    size: (!about.is_dir()).then_some(about.len()),
+                    modified_ms: 0,
+                }));
             }
             Ok(found)
         })

@@ -80,7 +80,7 @@ pub(super) struct InStore(pub Arc<dyn Store>);
 
 impl Folder for InStore {
     fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
-        Handle::try_current()?.block_on(self.0.list_dated(folder))
+        Handle::try_current()?.block_on(self.0.entries(folder))
     }
 
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {

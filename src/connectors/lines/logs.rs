@@ -197,11 +197,14 @@ impl Logs {
         all
     }
 
-    fn wants(&self, file: &str) -> bool {
+    /// The followed files that a glob still matches.
+    fn wanted<'a>(&self, memory: &'a Memory) -> impl Iterator<Item = &'a str> {
         let plain = |path: &str| PathBuf::from_iter(Path::new(path).components());
-        let mut patterns =
-            self.globs.iter().flat_map(|glob| glob::Pattern::new(&plain(glob).to_string_lossy()));
-        patterns.any(|pattern| pattern.matches_path(&plain(file)))
+        let patterns = Vec::from_iter(
+            self.globs.iter().flat_map(|glob| glob::Pattern::new(&plain(glob).to_string_lossy())),
+        );
+        let files = memory.files.iter().map(|known| &*known.file);
+        files.filter(move |file| patterns.iter().any(|pattern| pattern.matches_path(&plain(file))))
     }
 
     fn is_same(&self, seen: &Seen, followed: &Followed) -> bool {
@@ -322,12 +325,7 @@ impl Shelf for Logs {
     }
 
     fn look(&mut self, memory: &mut Memory, context: &Context) -> Result<Found<Part>> {
-        let (now, all) = (
-            context.clock().now_ms(),
-            self.survey(
-                memory.files.iter().map(|known| &*known.file).filter(|file| self.wants(file)),
-            ),
-        );
+        let (now, all) = (context.clock().now_ms(), self.survey(self.wanted(memory)));
         if all.is_empty() {
             context.warn(format!(
                 "no file with content matches the `logs` of `{}` at present",

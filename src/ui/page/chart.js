@@ -4,7 +4,7 @@ import { clock } from "./format.js";
 /** A longer silence is drawn as a gap. */
 const GAP_MS = 7000;
 
-/** The next of 1, 2, 4 and 10 times a power of ten. @param {number} value */
+/** The next of 1, 2, 4, 6 and 10 times a power of ten. @param {number} value */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 4, 6, 10].find(step => step * power >= value);

@@ -213,16 +213,7 @@ impl Store for Hdfs {
         Ok(status.await?.map(|status| (status.length as u64, status.modification_time as i64)))
     }
 
-    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
-        Ok(self
-            .list_dated(folder)
-            .await?
-            .into_iter()
-            .map(|entry| (entry.name, entry.size))
-            .collect())
-    }
-
-    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
         let path = self.path(folder);
         let files =
             self.call(&path, async |client| if_found(client.list_status(&path, false).await));

@@ -153,16 +153,7 @@ impl Store for S3 {
             .map(|object| (object.size, object.last_modified.timestamp_millis())))
     }
 
-    async fn list_sizes(&self, folder: &str) -> Result<Vec<(String, Option<u64>)>> {
-        Ok(self
-            .list_dated(folder)
-            .await?
-            .into_iter()
-            .map(|entry| (entry.name, entry.size))
-            .collect())
-    }
-
-    async fn list_dated(&self, folder: &str) -> Result<Vec<Listed>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
         let folder = self.key(folder)?;
         let listed =
             self.answer(&folder, self.client().list_with_delimiter(Some(&folder)).await)?;
