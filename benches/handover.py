@@ -35,7 +35,7 @@ class Worker:
     def positions(self) -> dict[int, int]:
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url, timeout=5) as answer:
-                return {p["partition"]: p["position"] or 0 for p in json.load(answer)["partitions"]}
+                return {p["partition"]: p["settled"] or 0 for p in json.load(answer)["partitions"]}
         except OSError:
             return {}
 

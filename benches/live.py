@@ -81,7 +81,7 @@ class Worker:
         return fetch(self.url)
 
     def positions(self) -> dict[Place, int]:
-        return {(p["topic"], p["partition"]): p["position"] or 0 for p in self.status()["partitions"]}
+        return {(p["topic"], p["partition"]): p["settled"] or 0 for p in self.status()["partitions"]}
 
     def catch_up(self, load: Load) -> None:
         while any(position < load.sent[place] for place, position in self.positions().items()):

@@ -22,7 +22,7 @@ def ask_as_the_page_does(is_over: threading.Event, answers: list[int]) -> None:
     while not is_over.wait(PERIOD_SECONDS):
         try:
             name = json.load(opener.open(api))["topologies"][0]["name"]
-            answers += [opener.open(f"{api}/{name}{path}").status for path in ("", "/history")]
+            answers += [opener.open(f"{api}/{name}{path}").status for path in ("", "/series")]
         except OSError:
             continue
 

@@ -50,6 +50,7 @@
 mod admin;
 mod avro;
 mod bolts;
+mod builtin;
 mod cli;
 mod component;
 mod config;
@@ -57,10 +58,8 @@ mod connectors;
 mod deploy;
 #[cfg(test)]
 mod fuzz;
-mod ingest;
 mod json;
 mod ledger;
-mod listen;
 mod local;
 mod runtime;
 mod scheduler;
@@ -75,6 +74,7 @@ pub use bolts::{
     CheckJson, Condition, Dedup, Join, ParseJson, ParseText, Repartition, Shape, Total, Totals,
     Window, Windowed, Windowing,
 };
+pub use builtin::ingest;
 pub use cli::{main, main_with_settings, topology_main};
 pub use component::{
     AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,
@@ -90,11 +90,10 @@ pub use connectors::kafka::{KafkaBolt, KafkaSpout};
 pub use connectors::lines::{LogSpout, UploadSpout};
 pub use connectors::registry::{CheckAvro, ParseAvro};
 pub use connectors::sql::SqlBolt;
-pub use ingest::ingest;
 pub use json::{FieldPath, Json};
 pub use state::{State, StatefulBolt, Storable};
 pub use topology::{
-    Builder, ByPartition, Destination, Grouped, IntoSpout, KeepsPartitions, Stream, Topology,
+    Builder, Grouped, IntoSink, IntoSpout, KeepsPartitions, Stream, Topology, Ungrouped,
 };
 
 /// The test driver: a topology on the real engine, in an ordinary `#[test]` and with no servers.
@@ -129,9 +128,9 @@ pub mod test {
     pub use crate::local::driver::{Driver, NO_INPUT, Partition, Test};
 }
 
-#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/guide/rust.md")]
 pub mod guide {}
 
-#[doc = include_str!("../docs/computing.md")]
+#[doc = include_str!("../docs/guide/computing.md")]
 #[cfg(doctest)]
 mod computing {}

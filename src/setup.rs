@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::component::source::{Connection, Host};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Result};
+use crate::config::keys;
 use crate::config::{Config, Section, units};
 use crate::connectors::files::{disk_url, read_url};
 use crate::connectors::http::caller::read_token;
@@ -89,19 +90,7 @@ impl Setup {
         let (mut operations, mut token) = (Operations::default(), None);
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
-            worker.allow(&[
-                "memory",
-                "message_timeout",
-                "max_retries",
-                "max_message_size",
-                "max_rate",
-                "priority",
-                "storage",
-                "http",
-                "token",
-                "log",
-                "log_size",
-            ])?;
+            worker.allow_declared(&[keys::WORKER])?;
             operations = Operations::read(&worker)?;
             token = read_token(&worker)?;
             storage = read_url(&worker, "storage")?.unwrap_or(storage);
@@ -123,7 +112,7 @@ impl Setup {
             options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
         }
         if let Some(letters) = config.optional_section("dead_letters")? {
-            letters.allow(&["topic", "max_share", "burst"])?;
+            letters.allow_declared(&[keys::DEAD_LETTERS])?;
             let burst = letters.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
             let share = letters.parse("max_share", units::share)?;
             options.reject_limit = share.map(|share| RejectLimit { share, burst });
@@ -146,7 +135,7 @@ impl Setup {
         }
         let mut sample = (Vec::new(), false);
         if let Some(local) = config.optional_section("local")? {
-            local.allow(&["input", "envelope"])?;
+            local.allow_declared(&[keys::LOCAL])?;
             let files = match local.path("input") {
                 Ok(file) => file.into_iter().collect(),
                 Err(_) => local

@@ -1,5 +1,5 @@
-# rainband is a path dependency, so its source comes as a second context:
-#   docker build --build-context rainband="SOURCE" --tag my-topology:1 .
+# docker build --tag my-topology:1 .
+# Add `--build-context rainband="SOURCE"` to that, since rainband is a path dependency.
 FROM rust:1-bookworm AS build
 COPY --from=rainband [".", "SOURCE"]
 WORKDIR /src/my-topology

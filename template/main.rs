@@ -46,7 +46,7 @@ fn topology(config: &Config) -> Result<Topology> {
     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("parse", ParseJson::<View>::new)
         .filter("people", |view| view.page != "/health")
-        .stateful("number", || Number)
+        .stateful_bolt("number", || Number)
         .sink("files", FileBolt::new(config.section("files")?));
     t.build()
 }

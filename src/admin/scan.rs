@@ -32,7 +32,7 @@ impl Scan {
             gate: gate.clone(),
             until: range.end,
             write_timestamp: 0,
-            hop: None,
+            repartition: None,
             deliver,
         });
         Self { gate, readings, rest: range, name: format!("{topic}:{partition}") }

@@ -70,17 +70,17 @@ impl Site {
             let known = (self.open)(url)?.list(&folder).await?;
             topics.extend(known.into_iter().filter(|topic| self.spout(topic).is_ok()));
         }
-        topics.retain(|topic| self.topology.hop_through(topic).is_none());
+        topics.retain(|topic| self.topology.repartition_through(topic).is_none());
         Ok(topics)
     }
 
     /// The same, and after them the repartitions that their records go through.
-    pub(super) async fn topics_and_hops(&self, named: &[String]) -> Result<Vec<String>> {
+    pub(super) async fn topics_and_repartitions(&self, named: &[String]) -> Result<Vec<String>> {
         let mut topics = Vec::from_iter(self.topics(named).await?);
-        for hop in &self.topology.hops {
+        for repartition in &self.topology.repartitions {
             let (own, is_fed) = (
-                self.topology.topic_of(hop),
-                topics.iter().any(|topic| self.topology.sends_to(topic, hop)),
+                self.topology.topic_of(repartition),
+                topics.iter().any(|topic| self.topology.sends_to(topic, repartition)),
             );
             if (is_fed || named.is_empty()) && !topics.iter().any(|topic| topic == own) {
                 topics.push(own.to_owned());

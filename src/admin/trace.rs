@@ -5,11 +5,12 @@ use serde::Serialize;
 use super::Site;
 use super::audit::files::{Presence, locate};
 use super::letters::{Letters, Round};
-use crate::component::hop::Course;
+use crate::component::repartition::Course;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
 use crate::ledger::{Commit, Entry, FileRecord, Maker, Page};
-use crate::topology::Hop;
+use crate::runtime::status::time_text;
+use crate::topology::RepartitionSpec;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Trace {
@@ -41,8 +42,8 @@ pub(crate) struct Pass {
     pub fate: Fate,
     /// The number of the ledger's entry, when it was written, and by what.
     pub entry: Option<u64>,
-    pub written_ms: Option<i64>,
-    pub by: Option<Maker>,
+    pub at: Option<String>,
+    pub written_by: Option<WrittenBy>,
     /// The replay of dead letters whose ledger that is.
     pub replay: Option<String>,
     /// Whether it was in an earlier topic of this name.
@@ -83,11 +84,27 @@ pub(crate) struct Lines {
     /// Counted from 1.
     pub lines: Vec<u64>,
     /// What has rebuilt it, if it was lost.
-    pub rebuilt_by: Option<Maker>,
+    pub rebuilt_by: Option<WrittenBy>,
+    #[serde(rename = "staged")]
     pub is_staged: bool,
+    #[serde(rename = "missing")]
     pub is_missing: bool,
     #[serde(skip)]
     paths: (String, String, String),
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct WrittenBy {
+    pub rainband: String,
+    /// The topology's in `history`, if it was submitted.
+    pub version: Option<u64>,
+    pub settings: String,
+}
+
+impl WrittenBy {
+    fn of(Maker { program, version, settings }: &Maker) -> Self {
+        Self { rainband: program.clone(), version: *version, settings: settings.clone() }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -164,8 +181,13 @@ pub(crate) async fn trace(
         (file.is_staged, file.is_missing) =
             (presence == Presence::Staged, presence == Presence::Missing);
     }
-    for hop in site.topology.hops.iter().filter(|hop| site.topology.sends_to(topic, hop)) {
-        cross(site, hop, (topic, topic_id.as_deref(), place), &mut trace).await?;
+    for repartition in site
+        .topology
+        .repartitions
+        .iter()
+        .filter(|repartition| site.topology.sends_to(topic, repartition))
+    {
+        cross(site, repartition, (topic, topic_id.as_deref(), place), &mut trace).await?;
     }
     Ok(trace)
 }
@@ -186,12 +208,14 @@ fn sender(page: &Page, (partition, offset): Place) -> Option<String> {
 /// Finds the record's tuples in the ledger of a repartition, and traces each.
 async fn cross(
     site: &Site,
-    hop: &Hop,
+    repartition: &RepartitionSpec,
     (topic, topic_id, (partition, offset)): (&str, Option<&str>, Place),
     so_far: &mut Trace,
 ) -> Result<()> {
-    let (own, repartition) =
-        (site.topology.topic_of(hop), site.topology.nodes[hop.sender].name.to_string());
+    let (own, name) = (
+        site.topology.topic_of(repartition),
+        site.topology.nodes[repartition.sender].name.to_string(),
+    );
     let Some(mut history) = site.history(own)? else { return Ok(()) };
     let is_meant = |course: Course<'_>| {
         (course.topic, Some(course.topic_id), course.partition) == (topic, topic_id, partition)
@@ -210,15 +234,15 @@ async fn cross(
             places.extend(arrivals.map(|arrival| (there, arrival.offset)));
         }
     }
-    if places.is_empty() && so_far.passes.iter().any(|pass| pass.stored.contains(&repartition)) {
-        so_far.onward.push(Onward { repartition: repartition.clone(), record: None, trace: None });
+    if places.is_empty() && so_far.passes.iter().any(|pass| pass.stored.contains(&name)) {
+        so_far.onward.push(Onward { repartition: name.clone(), record: None, trace: None });
     }
     for place in places {
         let (record, trace) = (
             Some(format!("{own}:{}:{}", place.0, place.1)),
             Some(Box::pin(trace(site, own, place)).await?),
         );
-        so_far.onward.push(Onward { repartition: repartition.clone(), record, trace });
+        so_far.onward.push(Onward { repartition: name.clone(), record, trace });
     }
     Ok(())
 }
@@ -226,7 +250,7 @@ async fn cross(
 fn follow(site: &Site, page: &Page, place @ (partition, offset): Place, passes: &mut Vec<Pass>) {
     let mut pass = Pass {
         entry: Some(page.number),
-        written_ms: Some(page.written_ms),
+        at: Some(time_text(page.written_ms)),
         topic_id: page.topic_id.clone(),
         ..Pass::default()
     };
@@ -252,7 +276,7 @@ fn follow(site: &Site, page: &Page, place @ (partition, offset): Place, passes: 
             let mut files = passes.iter_mut().flat_map(|pass| &mut pass.files);
             if let Some(lost) = files.find(|file| file.paths.1 == repair.missing) {
                 *lost = Lines {
-                    rebuilt_by: Some(repair.by.clone()),
+                    rebuilt_by: Some(WrittenBy::of(&repair.by)),
                     ..lines_in(site, &repair.replacement, place)
                 };
             }
@@ -283,7 +307,8 @@ fn read_commit(site: &Site, commit: &Commit, place @ (partition, offset): Place,
     };
     pass.rejected =
         rejected.into_iter().map(|component| Reject { component, error: None }).collect();
-    (pass.stored, pass.dropped, pass.by) = (stored, dropped, Some(commit.by.clone()));
+    (pass.stored, pass.dropped, pass.written_by) =
+        (stored, dropped, Some(WrittenBy::of(&commit.by)));
 }
 
 fn lines_in(site: &Site, file: &FileRecord, (partition, offset): Place) -> Lines {

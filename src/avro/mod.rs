@@ -22,6 +22,7 @@ pub(crate) mod tests;
 mod to_json;
 mod translate;
 mod value;
+mod view;
 
 pub(crate) use binary::{Reader, write_bytes, write_long};
 pub(crate) use edit::Edit;

@@ -121,7 +121,11 @@ impl Parser {
             fields.push(Field {
                 name: own.to_owned(),
                 kind: kind.map_err(|why| format!("in the field `{own}`, {why}"))?,
-                default: field.get("default").cloned(),
+                default: field.get("default").cloned().map(|mut default| {
+                    // Any crate in a user's build can make serde_json keep the order, and fingerprints are stored.
+                    default.sort_all_objects();
+                    default
+                }),
             });
         }
         self.types[id] = Type::Record { name, fields };

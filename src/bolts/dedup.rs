@@ -12,7 +12,7 @@ use crate::component::emitter::Port;
 use crate::component::{Error, Record, whereabouts};
 use crate::json::FieldPath;
 use crate::state::seen::{BYTES_PER_KEY, Key, Seen};
-use crate::state::{Journal, PartitionState};
+use crate::state::{Changes, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
 use crate::topology::{KeepsPartitions, Kind, Role, StatefulNode, Stream};
@@ -118,7 +118,7 @@ impl<T: Record> StatefulOperator for Filter<T> {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        journal: &mut Journal,
+        unwritten: &mut Changes,
     ) -> Acted {
         let (seen, mut acted): (&mut Seen, _) = (own_state(state), Acted::default());
         let hash = |input| acted.failure.is_none().then(|| self.hash(input, &mut acted.failure));
@@ -130,7 +130,7 @@ impl<T: Record> StatefulOperator for Filter<T> {
             seen.insert_all(keys, |place, is_new| {
                 verdicts[owners[place]].get_or_insert(is_new);
                 if is_new {
-                    journal
+                    unwritten
                         .note(input.block.root(items[owners[place]].root), &keys[place].encode());
                 }
             });

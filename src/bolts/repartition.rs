@@ -10,11 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::key::{KeyOf, WriteKey};
 use crate::component::batch::Batch;
 use crate::component::emitter::Port;
-use crate::component::hop::{LARGEST, Parcel, Stamp};
+use crate::component::repartition::{LARGEST, Parcel, Stamp};
 use crate::component::{Error, Message, Record, Result, Tuple};
 use crate::json::FieldPath;
 use crate::state::marks::Marks;
-use crate::state::{Journal, PartitionState};
+use crate::state::{Changes, PartitionState};
 use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::topology::stateful::{Acted, StatefulOperator, own_state};
 use crate::topology::{KeepsPartitions, Kind, Role, StatefulNode, Stream, operator};
@@ -161,7 +161,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             role: Role::Gate,
         };
         self.builder
-            .add_hop(name, partitions as i32)
+            .add_repartition(name, partitions as i32)
             .add(&format!("{name}-repeats"), Ok(Kind::Stateful(gate)))
     }
 }
@@ -175,7 +175,7 @@ impl StatefulOperator for Gate {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        journal: &mut Journal,
+        unwritten: &mut Changes,
     ) -> Acted {
         let (marks, mut acted, context): (&mut Marks, _, _) =
             (own_state(state), Acted::default(), &self.0.context);
@@ -190,7 +190,7 @@ impl StatefulOperator for Gate {
                     }
                 };
                 // Even if it changes nothing, so that the changelog has each position that is trimmed to.
-                journal.note(input.block.root(item.root), &change);
+                unwritten.note(input.block.root(item.root), &change);
                 // A dead letter has come through before.
                 if is_new || context.rerun.is_some() {
                     passed.push(item)

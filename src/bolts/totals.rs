@@ -105,7 +105,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
                 &format!("{name}-by-key"),
                 Repartition::by(|(key, _): &(K, i64)| key).partitions(partitions),
             )
-            .stateful(name, move || Adder(max_keys, PhantomData))
+            .stateful_bolt(name, move || Adder(max_keys, PhantomData))
     }
 }
 

@@ -40,8 +40,8 @@ pub(super) enum Own {
 pub(super) enum Tool {
     /// Make a crate with a topology, its settings, a sample and a test
     New(New),
-    /// Print the script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print the completions for a shell, or for an editor the JSON Schema of the settings
+    Completions(super::completions::Completions),
     #[command(flatten)]
     For(Command<Target>),
     /// Feed Kafka from the [[listen]] sections of a TOML file: HTTP, logs and uploads
@@ -68,7 +68,7 @@ pub(super) struct New {
     /// The name of the crate and of its topology [default: the folder's]
     #[arg(long)]
     pub name: Option<String>,
-    /// Where the source of rainband is [default: where this program was built from]
+    /// A folder with the source of rainband [default: where this program was installed from]
     #[arg(long, value_name = "DIR")]
     pub source: Option<PathBuf>,
     /// Report as one line of JSON
@@ -101,9 +101,6 @@ pub(super) enum Command<L: Locate> {
         /// Stop at the offsets that are newest at the start
         #[arg(long)]
         until_end: bool,
-        /// The settings are those of a submitted version
-        #[arg(long, hide = true)]
-        submitted: bool,
         /// Report to a supervisor in this file, and stop when standard input ends
         #[arg(long, hide = true)]
         leash: Option<PathBuf>,
@@ -209,6 +206,9 @@ pub(super) struct Common<L: Locate> {
     /// Override a setting, such as kafka.brokers=host:9092
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// The settings are those of a submitted version. Later programs give it to stored ones
+    #[arg(long, hide = true)]
+    pub submitted: bool,
     /// Report as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -235,7 +235,7 @@ pub(super) trait Locate: Args {
 
 #[derive(Args)]
 pub(super) struct Target {
-    /// A TOML file, a crate's folder or a built binary
+    /// A TOML file, a crate's folder, a built binary, or the name of one that is submitted on this host
     #[arg(value_name = "TOPOLOGY", required_unless_present = "config")]
     pub topology: Option<PathBuf>,
     /// The settings of a crate or a binary [default: its topology.toml]

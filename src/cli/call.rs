@@ -22,7 +22,7 @@ pub(super) struct Call {
     #[arg(long, value_name = "ADDRESS", default_value_t = DRPC_ADDRESS.to_string())]
     at: String,
     /// How long to wait for the result
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = units::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = units::duration)]
     timeout: Duration,
     /// Report as one line of JSON
     #[arg(long)]

@@ -9,7 +9,7 @@ use super::{overview, report, validate};
 use crate::component::{Error, Result};
 use crate::config::Stored;
 use crate::deploy::host::{Host, supervisor};
-use crate::deploy::{Autoscale, Change, Goal, PodChoices, Version};
+use crate::deploy::{Autoscale, Change, Goal, PodChoices, Scaling, Version};
 use crate::setup::Setup;
 
 pub(super) async fn submit(
@@ -39,10 +39,10 @@ pub(super) async fn submit(
         }
     };
     // A cluster's servers are seldom in reach from here. Its workers check them as they start.
-    let findings =
+    let validation =
         validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
-    findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    findings.verdict?;
+    validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    validation.verdict?;
     let version = Version::new(&setup, settings, program, base, pod);
     if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {
         let why = format!("{url} would be inside a Pod, and lost with it");
@@ -70,7 +70,7 @@ pub(super) async fn submit(
 
 pub(super) fn operate(operation: &Operation) -> Result<()> {
     match operation {
-        Operation::List { place, json } => overview::list(&*place.platform()?, *json),
+        Operation::List { place, json } => overview::list(place.platform()?, *json),
         Operation::Status(named) => {
             overview::status(named.place.platform()?, &named.name, named.json)
         }
@@ -79,6 +79,9 @@ pub(super) fn operate(operation: &Operation) -> Result<()> {
         }
         Operation::Logs { named, .. } if named.json => Err(Error::settings(
             "a log is printed as it is; for JSON, submit with `--set worker.log=json`",
+        )),
+        Operation::Logs { named, .. } if named.place.is_a_count() => Err(Error::settings(
+            "-n is a namespace of Kubernetes; use --tail for the last lines, or add --to kubernetes",
         )),
         Operation::Logs { named, follow, tail } => {
             named.place.platform()?.print_logs(&named.name, *tail as usize, *follow)
@@ -122,7 +125,7 @@ fn tell(name: &str, Goal { version, workers, autoscale, active }: Goal, json: bo
         (if active { "running" } else { "deactivated" }, if workers == 1 { "" } else { "s" });
     report::print(match json {
         true => {
-            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale })
+            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale.map(Scaling::from) })
                 .to_string()
         }
         false if let Some(Autoscale { most, signal }) = autoscale => {

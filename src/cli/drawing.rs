@@ -8,13 +8,13 @@ use crate::tracking::NodeId;
 
 /// Each spout's tree, with `note` beside each node. Where streams merge, the rest is drawn once.
 pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> String {
-    let (mut lines, mut drawn) = (String::new(), BTreeSet::new());
+    let (mut lines, mut drawn) = (Vec::new(), BTreeSet::new());
     let spouts = topology.spouts.iter().rev().filter(|(id, _)| topology.sender_to(*id).is_none());
     let mut stack: Vec<_> = spouts.map(|&(id, _)| (id, String::new(), String::new())).collect();
     while let Some((id, branch, indent)) = stack.pop() {
         let (node, is_new) = (&topology.nodes[id], drawn.insert(id));
         let note = if is_new { note(id) } else { "as above".to_owned() };
-        lines += &format!("{:<24} {note}\n", format!("{branch}{}", node.name));
+        lines.push(vec![format!("{branch}{}", node.name), note]);
         let outlets = node.outlets.iter().filter(|_| is_new);
         let children = outlets.flat_map(|o| o.takers.iter().map(|&child| (child, o.port)));
         let across = (0..topology.nodes.len())
@@ -29,7 +29,7 @@ pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> Stri
             stack.push((child, format!("{indent}{fork}{output}"), format!("{indent}{trunk}")));
         }
     }
-    lines
+    super::report::table_of(lines) + "\n"
 }
 
 pub(super) fn mermaid(topology: &Topology) -> String {

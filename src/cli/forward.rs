@@ -13,13 +13,18 @@ use serde::Deserialize;
 use super::arguments::{Arguments, Command, Own, Target};
 use crate::component::{Error, Result};
 use crate::config::DEFAULT_FILE;
+use crate::deploy::host::Host;
+use crate::topology::check_name;
 
 /// Becomes the topology's own program. Returns only for a TOML file, or with an error.
 pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
     let Target { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());
     };
-    let (program, settings) = if topology.is_dir() {
+    let submitted = find_submitted(topology, command)?.filter(|_| config.is_none());
+    let (program, settings) = if let Some(submitted) = submitted.clone() {
+        submitted
+    } else if topology.is_dir() {
         // A debug build is the one that `cargo test` has left, and quick to make.
         let is_release = match command {
             Command::Submit { submit, .. } => !submit.place.is_kubernetes(),
@@ -44,11 +49,32 @@ pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
         flag.push(settings);
         arguments.insert(1, flag);
     }
+    arguments.splice(1..1, submitted.map(|_| "--submitted".into()));
     let error = process::Command::new(&program).args(arguments).exec();
     Err(Error::settings(format!(
         "{} cannot be run: {error}. It must be executable, and built for this system",
         program.display()
     )))
+}
+
+/// The program and the settings of the present version, if that is no path but a name.
+fn find_submitted(
+    topology: &Path,
+    command: &Command<Target>,
+) -> Result<Option<(PathBuf, PathBuf)>> {
+    let is_name = |name: &&str| {
+        check_name(name).is_ok() && !topology.is_file() && !topology.join("Cargo.toml").exists()
+    };
+    let Some(name) = topology.to_str().filter(is_name) else { return Ok(None) };
+    match (Host::new().map_or(Ok(None), |host| host.present(name))?, command) {
+        (None, _) if !topology.exists() => Err(Error::settings(format!(
+            "`{name}` is no file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
+        ))),
+        (Some(_), Command::Submit { .. }) => Err(Error::settings(format!(
+            "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
+        ))),
+        (found, _) => Ok(found),
+    }
 }
 
 /// By its first bytes, since a TOML file may be marked as executable too. A pipe is not read.

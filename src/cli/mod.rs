@@ -3,9 +3,12 @@
 pub(crate) mod admin;
 mod arguments;
 mod call;
+mod completions;
 mod deploy;
 mod drawing;
 mod forward;
+#[cfg(test)]
+mod manual;
 mod new;
 mod operations;
 mod overview;
@@ -22,7 +25,7 @@ mod watch;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 use self::admin::open_site;
 use self::arguments::{Arguments, Command, Locate, Own, Tool};
@@ -57,26 +60,16 @@ pub fn main_with_settings(
 #[doc(hidden)]
 pub fn topology_main() -> ExitCode {
     match Arguments::<Tool>::parse().command {
-        Tool::Completions { shell } => {
-            // It would panic where the reader has gone.
-            let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut Arguments::<Tool>::command(),
-                "topology",
-                &mut script,
-            );
-            report::print(String::from_utf8_lossy(&script));
-            ExitCode::SUCCESS
-        }
+        Tool::Completions(completions) => conclude(completions.print(), false),
         Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
         Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
         Tool::Watch(watch) => conclude(watch.perform(), watch.is_json()),
         Tool::Call(call) => conclude(call.perform(), call.json),
         Tool::Listen { common, until_end } => {
-            let define =
-                |config: &Config| crate::listen::listen(config).inspect(|_| config.excuse_unread());
-            execute(&Command::Run { common, until_end, submitted: false, leash: None }, define)
+            let define = |config: &Config| {
+                crate::builtin::listen(config).inspect(|_| config.excuse_unread())
+            };
+            execute(&Command::Run { common, until_end, leash: None }, define)
         }
         Tool::For(command) => match forward::unless_toml(&command) {
             Ok(()) => execute(&command, crate::ingest),
@@ -119,7 +112,7 @@ fn load_and_perform<L: Locate>(
             stored = settings;
             config
         }
-        Command::Run { submitted: true, .. } => {
+        _ if common.submitted => {
             let Version { settings, base, .. } =
                 version.insert(Version::read(&path.with_file_name(""))?);
             Config::load_stored(path, settings, base.as_deref(), &common.set)?
@@ -135,6 +128,7 @@ fn load_and_perform<L: Locate>(
         _ => Setup::new(&config, &define)?,
     };
     setup.options.maker.version = version.as_ref().map(|version| version.number);
+    setup.options.is_supervised = common.submitted;
     version
         .iter()
         .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;

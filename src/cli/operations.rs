@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand, ValueEnum};
 
 use crate::component::{Error, Result};
-use crate::config::units;
+use crate::config::{text, units};
 use crate::deploy::host::Host;
 use crate::deploy::kubernetes::{Kubectl, Kubernetes};
 use crate::deploy::{Platform, Signal, Workers};
@@ -74,6 +74,7 @@ pub(super) enum Operation {
     /// Say whether a topology is keeping up, and if not, why
     Status(Named),
     /// Print the log of its workers
+    #[command(mut_arg("json", |json| json.hide(true)))]
     Logs {
         #[command(flatten)]
         named: Named,
@@ -105,7 +106,7 @@ pub(super) enum Operation {
     Rollback {
         #[command(flatten)]
         changed: Changed,
-        /// Which [default: the last before the present one that was ready]
+        /// Which [default: the last that was ready, and differs from the present one]
         #[arg(long, value_name = "N")]
         version: Option<u64>,
         /// Go back even if that leaves state, positions or a ledger behind
@@ -138,13 +139,19 @@ impl Operation {
     }
 }
 
-fn name(text: &str) -> Result<String, String> {
-    check_name(text).map(|()| text.to_owned()).map_err(|why| format!("the {why}"))
+/// A name, or a TOML file that has one.
+pub(super) fn name(text: &str) -> Result<String, String> {
+    let in_file = || {
+        let settings: toml::Table = text::read(text.as_ref()).ok()?.parse().ok()?;
+        Some(settings.get("name")?.as_str()?.to_owned())
+    };
+    let name = text.ends_with(".toml").then(in_file).flatten().unwrap_or(text.to_owned());
+    check_name(&name).map_err(|why| format!("the {why}; see `topology list`")).map(|()| name)
 }
 
 #[derive(Args)]
 pub(super) struct Named {
-    /// The name of the topology
+    /// The name of the topology, or its TOML file
     #[arg(value_parser = name)]
     pub name: String,
     #[command(flatten)]
@@ -165,7 +172,7 @@ pub(super) struct Changed {
 #[derive(Args)]
 pub(super) struct Patience {
     /// How long a worker may take to be ready
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = units::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = units::duration)]
     pub timeout: Duration,
 }
 
@@ -178,7 +185,7 @@ enum Where {
 #[derive(Args)]
 pub(super) struct Place {
     /// Where it runs [default: host, or kubernetes with --namespace or --context]
-    #[arg(long)]
+    #[arg(long, value_name = "PLATFORM")]
     to: Option<Where>,
     /// The Kubernetes namespace [default: the context's]
     #[arg(long, short)]
@@ -191,6 +198,11 @@ pub(super) struct Place {
 impl Place {
     fn names_cluster(&self) -> bool {
         self.namespace.is_some() || self.context.is_some()
+    }
+
+    /// As when `-n 5` is meant as it is for `tail`.
+    pub fn is_a_count(&self) -> bool {
+        self.to.is_none() && self.namespace.as_ref().is_some_and(|name| name.parse::<u32>().is_ok())
     }
 
     pub fn is_kubernetes(&self) -> bool {

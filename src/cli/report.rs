@@ -24,6 +24,10 @@ pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+pub(super) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
 pub(super) fn table<const N: usize>(
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -77,8 +81,8 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
     let rare = [
         ("dropped", summary.dropped),
         ("tombstones", summary.tombstones),
-        ("missed", summary.missed),
-        ("late", summary.late),
+        ("gap offsets", summary.gap_offsets),
+        ("late", summary.late_records),
     ];
     rows.extend(rare.iter().filter(|(_, count)| *count > 0).map(|&(name, count)| row(name, count)));
     rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);

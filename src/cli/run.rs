@@ -69,6 +69,7 @@ pub(super) async fn local(
             terminal,
         )
         .await?;
+        let result = result.and(crate::local::list_own_files(&out));
         let (end, result) = (until_signal()?, conclude(&summary, Some(&out), result, json));
         if let Some(own) = own {
             own.end(result.as_ref().err());

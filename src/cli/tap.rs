@@ -19,7 +19,8 @@ const ROUND: Duration = Duration::from_secs(1);
     after_help = "If the topology has a `worker.token`, put it in the variable RAINBAND_TOKEN."
 )]
 pub(super) struct Tap {
-    /// The name of the topology
+    /// The name of the topology, or its TOML file
+    #[arg(value_parser = super::operations::name)]
     name: String,
     /// Shows what it emits, or for a sink, what comes to it
     component: String,
@@ -33,7 +34,7 @@ pub(super) struct Tap {
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     /// Stop after so long
-    #[arg(long = "for", value_name = "TIME", value_parser = units::duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     time: Option<Duration>,
     /// The most samples in a second, from each worker
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=1000))]

@@ -15,6 +15,7 @@ use crate::ui::{Fleet, Refusal, Relay};
 #[derive(Args)]
 pub(super) struct Top {
     /// The name of the topology [default: the only one, or a list of all]
+    #[arg(value_parser = super::operations::name)]
     name: Option<String>,
     /// The order of the components
     #[arg(long, value_enum, default_value_t = Order::Graph)]
@@ -48,7 +49,7 @@ impl Order {
         match self {
             Self::Graph => 0.0,
             Self::Rate => component.received_per_second,
-            Self::Busy => component.busy,
+            Self::Busy => component.busy_ratio,
             Self::Latency => component.latency_seconds.unwrap_or(0.0),
             Self::Failures => component.failures as f64,
         }

@@ -9,6 +9,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::{drawing, report};
+use crate::component::emitter::Port;
 use crate::component::store::Store;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
@@ -18,7 +19,7 @@ use crate::setup::Setup;
 use crate::topology::{Kind, Role, Topology};
 
 #[derive(Serialize)]
-pub(super) struct Findings {
+pub(super) struct Validation {
     name: String,
     valid: bool,
     components: Vec<Component>,
@@ -29,8 +30,9 @@ pub(super) struct Findings {
     /// Where spouts of the user's own keep positions, state and dead letters.
     #[serde(skip_serializing_if = "Option::is_none")]
     storage: Option<String>,
-    mermaid: String,
-    memory: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mermaid: Option<String>,
+    memory_bytes: usize,
     pub warnings: Vec<String>,
     errors: Vec<String>,
     #[serde(skip)]
@@ -43,7 +45,7 @@ pub(super) struct Findings {
 struct Component {
     name: String,
     kind: &'static str,
-    inputs: Vec<String>,
+    inputs: Vec<Input>,
     #[serde(skip_serializing_if = "Option::is_none")]
     grouping: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +58,14 @@ struct Component {
     max_bytes_per_partition: Option<u64>,
 }
 
-pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findings {
+#[derive(Serialize)]
+struct Input {
+    component: String,
+    /// `None` for the main one.
+    output: Option<&'static str>,
+}
+
+pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Validation {
     let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
     let context = topology.context(if offline { Mode::Offline } else { Mode::Servers }, clock);
@@ -79,7 +88,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findi
             internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
         }
         internal_topics.extend(connector.slots().map(|_| needs.slot_topic(connector.group())));
-        if topology.hop_into(spout).is_some() {
+        if topology.repartition_into(spout).is_some() {
             internal_topics.extend(own.into_keys())
         } else {
             topics.extend(own)
@@ -98,18 +107,18 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Findi
         all if errors.iter().any(Error::is_in_settings) => Err(Error::settings(all)),
         all => Err(Error::fatal(all)),
     };
-    Findings {
+    Validation {
         name: topology.name.clone(),
         valid: errors.is_empty(),
         components: (0..topology.nodes.len()).map(|id| component(topology, id)).collect(),
         internal_topics,
         storage: has_own.then(|| setup.storage.clone()),
-        mermaid: drawing::mermaid(topology),
+        mermaid: None,
         topics,
         ledger: topology
             .ledger_url()
             .map(|url| format!("{url}/{}", Layout::new(&topology.name, "").ledger())),
-        memory: options.memory,
+        memory_bytes: options.memory,
         warnings: context.warnings(),
         errors: texts,
         verdict,
@@ -197,9 +206,12 @@ fn component(topology: &Topology, id: usize) -> Component {
         inputs: node
             .inputs
             .iter()
-            .map(|&(input, _)| input)
-            .chain(topology.sender_to(id))
-            .map(|input| topology.nodes[input].name.to_string())
+            .map(|&(input, port)| (input, Some(port.name).filter(|_| port != Port::MAIN)))
+            .chain(topology.sender_to(id).map(|sender| (sender, None)))
+            .map(|(input, output)| Input {
+                component: topology.nodes[input].name.to_string(),
+                output,
+            })
             .collect(),
         grouping: node.grouping.as_ref().map(|grouping| grouping.name),
         tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),
@@ -209,12 +221,13 @@ fn component(topology: &Topology, id: usize) -> Component {
     }
 }
 
-impl Findings {
-    pub fn report(self, topology: &Topology, mermaid: bool, json: bool) -> Result<()> {
-        report::print(match (json, mermaid) {
-            (true, _) => serde_json::to_string(&self)?,
-            (false, true) => self.mermaid,
-            (false, false) => self.describe(topology)?,
+impl Validation {
+    pub fn report(mut self, topology: &Topology, mermaid: bool, json: bool) -> Result<()> {
+        self.mermaid = mermaid.then(|| drawing::mermaid(topology));
+        report::print(match &self.mermaid {
+            _ if json => serde_json::to_string(&self)?,
+            Some(graph) => graph.clone(),
+            None => self.describe(topology)?,
         });
         self.verdict
     }
@@ -240,7 +253,7 @@ impl Findings {
         if let Some(ledger) = &self.ledger {
             writeln!(out, "ledger           {ledger}")?;
         }
-        write!(out, "memory           {}", ByteSize(self.memory as u64))?;
+        write!(out, "memory           {}", ByteSize(self.memory_bytes as u64))?;
         let state: u64 = self.components.iter().filter_map(|c| c.max_bytes_per_partition).sum();
         let partitions: u64 = self.topics.values().flatten().map(|&count| count as u64).sum();
         match (state, partitions) {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::feed::Charge;
-use super::hop::Origins;
 use super::lineage::{Lineage, Step};
+use super::repartition::Origins;
 use super::{Message, Record, Tuple};
 
 /// Consecutive messages of one partition. Each is the root of a tuple tree.

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::batch::Block;
-use super::hop::{Carried, Origins, Timing};
 use super::message::{RawMessage, pack};
+use super::repartition::{Carried, Origins, Timing};
 use super::valve::Valve;
 
 /// Blocks of this size stay in the processor's cache from bolt to bolt.
@@ -187,7 +187,7 @@ pub(crate) struct Feed {
     pub until: i64,
     pub write_timestamp: i64,
     /// Set if the topic is that of a repartition.
-    pub hop: Option<Timing>,
+    pub repartition: Option<Timing>,
 
     pub deliver: Box<dyn Fn(Reading) + Send + Sync>,
 }
@@ -244,7 +244,7 @@ impl Feed {
             wanted += cost(size);
             wanted <= limit
         };
-        let packed = match self.hop.is_some() {
+        let packed = match self.repartition.is_some() {
             true => pack(
                 &Vec::from_iter(due.iter().take(MOST_CARRIED).map(Carried)),
                 fits,
@@ -292,7 +292,7 @@ impl Feed {
             partition: self.partition,
             first_root: 0,
             origins: self
-                .hop
+                .repartition
                 .map(|timing| Origins::of(&messages, &self.topic, self.partition, timing)),
             messages: Arc::new(messages),
             end,
@@ -322,7 +322,7 @@ mod tests {
             let mut feeds = Vec::from_iter((0..rng.i32(1..100)).map(|partition| {
                 let held = held.clone();
                 Feed {
-                    hop: None,
+                    repartition: None,
                     topic: "clicks".into(),
                     partition,
                     gate: Gate::new(&budget, 0),

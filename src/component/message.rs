@@ -60,7 +60,7 @@ impl Message {
     }
 
     /// The value without a copy, to keep in a record. Empty for a tombstone.
-    pub fn shared_value(&self) -> Bytes {
+    pub(crate) fn shared_value(&self) -> Bytes {
         self.buffer.slice_ref(&self.data()[self.value_range()])
     }
 
@@ -85,7 +85,7 @@ impl Message {
 
     /// Its record time, in milliseconds since the epoch: its timestamp, or if that is missing or over
     /// an hour ahead, the time of the messages before it.
-    pub fn time(&self) -> i64 {
+    pub fn record_time(&self) -> i64 {
         self.sound_timestamp().unwrap_or(self.write_timestamp / 1000)
     }
 

@@ -85,7 +85,7 @@ async fn write_one<T: Record>(sink: &(impl Sink<T> + ?Sized), unacked: Unacked<T
     let tuple = unacked.tuple();
     let result =
         whereabouts::polling(tuple.suspect(), pin!(async { sink.write(tuple).await })).await;
-    unacked.settle(result);
+    unacked.ack_or_fail(result);
 }
 
 /// Turns a panic of the user's code into an error.
@@ -145,34 +145,6 @@ impl SinkOptions {
     }
 }
 
-/// The record on the stream to the dead letters.
-pub(crate) struct Rejection {
-    pub node: usize,
-    pub component: Arc<str>,
-    pub topic_id: Arc<str>,
-    pub error: Error,
-}
-
-impl Rejection {
-    /// What a dead letter gets besides the message's own headers.
-    pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {
-        /// An error may quote a record, and the letter must still fit its topic.
-        const LONGEST_ERROR: usize = 4000;
-        let (topic, partition, message) = letter.carrier();
-        [
-            ("rainband.version", "1".to_owned()),
-            ("rainband.topic", topic.to_owned()),
-            ("rainband.topic_id", letter.topic_id.to_string()),
-            ("rainband.partition", partition.to_string()),
-            ("rainband.offset", message.offset().to_string()),
-            ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
-            ("rainband.write_timestamp", message.write_timestamp().to_string()),
-            ("rainband.component", letter.component.to_string()),
-            ("rainband.error", format!("{:.LONGEST_ERROR$}", letter.error.to_string())),
-        ]
-    }
-}
-
 /// A [`Sink`] or an async bolt, with its record type hidden.
 #[async_trait]
 pub(crate) trait AnySink: Send + Sync {
@@ -219,7 +191,7 @@ impl<S: Sink<T>, T: Record> AnySink for Typed<S, T> {
             let result =
                 whereabouts::polling(tuple.suspect(), pin!(async { self.0.delete(tuple).await }))
                     .await;
-            unacked.settle(result);
+            unacked.ack_or_fail(result);
         };
         FuturesUnordered::from_iter(call.tuples().into_iter().map(delete)).collect().await
     }

@@ -9,8 +9,8 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
-use super::hop::{self, HopLog};
 use super::message::OwnedMessage;
+use super::repartition::{self, RepartitionLog};
 use super::store::Store;
 use super::{AnySink, Context, Error, Result, SpoutOptions};
 
@@ -52,7 +52,7 @@ pub(crate) struct Needs {
     pub topology: String,
     pub dead_letter_topic: String,
     pub changelog: bool,
-    pub has_hops: bool,
+    pub has_repartitions: bool,
     /// Whether its positions are worth nothing to another process.
     pub is_transient: bool,
     /// The bytes that may be read ahead.
@@ -68,7 +68,7 @@ impl Needs {
     pub fn changelog_topic(&self, topic: &str) -> String {
         match topic
             .strip_prefix(&self.topology)
-            .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(hop::SUFFIX))
+            .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(repartition::SUFFIX))
         {
             true => format!("{topic}.changelog"),
             false => format!("{}.{topic}.changelog", self.topology),
@@ -96,7 +96,12 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     /// What reads the topic of a repartition on the same servers, if they can have one.
-    fn hop(&self, _topology: &str, _name: &str, _partitions: i32) -> Option<Arc<dyn Connector>> {
+    fn repartition(
+        &self,
+        _topology: &str,
+        _name: &str,
+        _partitions: i32,
+    ) -> Option<Arc<dyn Connector>> {
         None
     }
 
@@ -146,7 +151,7 @@ pub(crate) struct Connection {
     /// A sink of [`Rejection`](super::Rejection)s.
     pub dead_letters: Box<dyn AnySink>,
     /// Set if the spout reads a repartition.
-    pub hop: Option<Arc<dyn HopLog>>,
+    pub repartition: Option<Arc<dyn RepartitionLog>>,
 }
 
 pub(crate) const OPEN_END: i64 = i64::MAX;

@@ -128,7 +128,7 @@ pub trait QueueSpout: Send + Sync + 'static {
 
 /// Where and how the engine runs a [`Spout`] or a [`QueueSpout`]. By default, its topology runs on
 /// one worker only.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SpoutOptions {
     pub(crate) placement: Placement,

@@ -31,7 +31,7 @@ impl<'a, T> Tuple<'a, T> {
         &self.block.shown()[self.root as usize]
     }
 
-    /// The topic, partition and message that the ledger knows it by. Behind a repartition, those are the hop's.
+    /// The topic, partition and message that the ledger knows it by. Behind a repartition, those are the repartition's.
     pub(crate) fn carrier(self) -> (&'a str, i32, &'a Message) {
         (&self.block.topic, self.block.partition, &self.block.messages[self.root as usize])
     }

@@ -63,7 +63,7 @@ impl<T: Record> Unacked<T> {
     }
 
     /// Acks on `Ok` and fails on `Err`.
-    pub fn settle(self, result: Result<()>) {
+    pub(crate) fn ack_or_fail(self, result: Result<()>) {
         match result {
             Ok(()) => self.ack(),
             Err(error) => self.fail(error),

@@ -1,6 +1,7 @@
 //! Settings: a TOML file with variables and overrides, and errors that give the line and the fix.
 
 mod expand;
+pub(crate) mod keys;
 mod section;
 mod stored;
 pub(crate) mod text;
@@ -31,12 +32,17 @@ pub struct Config {
 
 impl Config {
     /// Reads a file, and applies overrides of the form `section.key=value`.
-    pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
-        Self::parse(&text::read(path)?, path, overrides)
+    pub(crate) fn load(path: &Path, overrides: &[String]) -> Result<Self> {
+        Self::parse_at(&text::read(path)?, path, overrides)
     }
 
-    /// The same for text. Paths in it are relative to the folder of `path`.
-    pub fn parse(text: &str, path: &Path, overrides: &[String]) -> Result<Self> {
+    /// Settings from TOML, as for a test of one component. Paths are relative to the present folder.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_at(text, Path::new(DEFAULT_FILE), &[])
+    }
+
+    /// Paths in it are relative to the folder of `path`.
+    pub(crate) fn parse_at(text: &str, path: &Path, overrides: &[String]) -> Result<Self> {
         let file: Arc<Path> = path.into();
         let mut root = tree::parse(text, &file)?;
         for setting in overrides {
@@ -134,7 +140,18 @@ impl Config {
             "roll_age",
         ];
         let mut text = String::new();
-        self.root.whole().describe(&mut text, &|key| IGNORED.contains(&key) || is_secret(key));
+        let recast = |key: &str, node: &Node| match &node.value {
+            _ if IGNORED.contains(&key) || is_secret(key) => None,
+            // Each submitted version has a copy of it in another place.
+            Value::Text(path)
+                if key == "schema"
+                    && let Ok(schema) = text::read(&self.root.resolve(path)) =>
+            {
+                Some(Node { value: Value::Text(schema), origin: node.origin })
+            }
+            _ => Some(node.clone()),
+        };
+        self.root.whole().describe(&mut text, &recast);
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
     }
 }
@@ -165,4 +182,12 @@ fn located(file: &Path, origin: Origin, message: impl std::fmt::Display) -> Erro
         Origin::Override => format!("--set: {message}"),
         Origin::File => format!("{}: {message}", file.display()),
     })
+}
+
+#[test]
+fn the_fingerprint_that_ledgers_hold_stays_the_same() {
+    let shaping = "name = 'a'\ndedup.key = ['id']\n[files]\nurl = 'file:///data'\nformat = 'avro'";
+    let tuned = format!("kafka.topics = 'a'\nworker.memory = '1GiB'\n{shaping}\nroll_age = '1s'");
+    let fingerprints = [shaping, &tuned].map(|text| Config::parse(text).unwrap().fingerprint());
+    assert_eq!(fingerprints, ["2536287677a4d194"; 2]);
 }

@@ -1,3 +1,4 @@
+use super::keys::Keys;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -103,6 +104,10 @@ impl Section {
         Err(self.error(key, format!("is not a known setting; {fix}")))
     }
 
+    pub(crate) fn allow_declared(&self, known: &[Keys]) -> Result<()> {
+        self.allow(&Vec::from_iter(known.iter().copied().flatten().map(|key| key.name)))
+    }
+
     /// A single value, as text.
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
         match self.node(key).map(|node| &node.value) {
@@ -116,7 +121,7 @@ impl Section {
     ///
     /// ```
     /// # use rainband::Config;
-    /// let config = Config::parse("[alerts]\nlimit = 0.5", "topology.toml".as_ref(), &[])?;
+    /// let config = Config::parse("[alerts]\nlimit = 0.5")?;
     /// let alerts = config.section("alerts")?;
     /// alerts.allow(&["limit", "repeats"])?;
     /// assert_eq!(alerts.require::<f64>("limit")?, 0.5);

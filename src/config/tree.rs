@@ -35,16 +35,18 @@ pub(super) enum Value {
 }
 
 impl Node {
-    /// Writes it in a form that does not depend on the file's layout.
-    pub fn describe(&self, out: &mut String, skips: &dyn Fn(&str) -> bool) {
+    /// Writes it in a form that does not depend on the file's layout. `recast` may leave a key out, or put another node for its own.
+    pub fn describe(&self, out: &mut String, recast: &dyn Fn(&str, &Self) -> Option<Self>) {
         out.push('(');
         match &self.value {
             Value::Text(text) => drop(write!(out, "{}:{text}", text.len())),
-            Value::List(nodes) => nodes.iter().for_each(|node| node.describe(out, skips)),
+            Value::List(nodes) => nodes.iter().for_each(|node| node.describe(out, recast)),
             Value::Table(table) => {
-                for (key, node) in table.iter().filter(|(key, _)| !skips(key)) {
+                for (key, node) in
+                    table.iter().filter_map(|(key, node)| Some((key, recast(key, node)?)))
+                {
                     out.push_str(key);
-                    node.describe(out, skips);
+                    node.describe(out, recast);
                 }
             }
         }
@@ -57,9 +59,22 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<Node> {
     // The parser's own report would quote the line, and with it perhaps a password.
     let table = DeTable::parse(text).map_err(|error| {
         let origin = error.span().map_or(Origin::File, |span| origin(span.start));
-        located(file, origin, format!("this is not valid TOML: {}", error.message().trim_end()))
+        let line = if let Origin::Line(line) = origin { text.lines().nth(line - 1) } else { None };
+        let why = line.and_then(lookalike).unwrap_or(error.message().trim_end());
+        located(file, origin, format!("this is not valid TOML: {why}"))
     })?;
     Ok(Node { origin: Origin::File, value: convert(&DeValue::Table(table.into_inner()), &origin) })
+}
+
+/// What text that was pasted from a page or a document brings along.
+fn lookalike(line: &str) -> Option<&'static str> {
+    line.split('#').next()?.chars().find_map(|c| match c {
+        '“' | '”' | '„' | '‘' | '’' => Some("it has curly quotes; write straight ones"),
+        c if c.is_whitespace() && !c.is_ascii() || c == '\u{200b}' => {
+            Some("it has a space that is not a plain one; type that anew")
+        }
+        _ => None,
+    })
 }
 
 fn convert(value: &DeValue<'_>, origin: &dyn Fn(usize) -> Origin) -> Value {
@@ -108,10 +123,15 @@ pub(super) fn set(root: &mut Node, setting: &str) -> Result<()> {
                 let empty = Node { origin: Origin::Override, value: Value::Table(BTreeMap::new()) };
                 (table.entry(key.trim_matches('"').to_owned()).or_insert(empty), after)
             }
-            Value::List(nodes) => match nodes.iter().position(|node| is_named(node, key)) {
+            Value::List(nodes) => match nodes.iter().position(|node| name_of(node) == Some(key)) {
                 Some(index) => (&mut nodes[index], after),
                 None if nodes.len() == 1 => (&mut nodes[0], rest),
-                None => return Err(fail("that section is repeated; put its name after it")),
+                None => {
+                    let names = Vec::from_iter(nodes.iter().filter_map(name_of)).join(", ");
+                    return Err(fail(&format!(
+                        "that section is repeated; put its name after it: {names}"
+                    )));
+                }
             },
             Value::Text(_) => return Err(fail("that is a value, not a section")),
         };
@@ -120,9 +140,9 @@ pub(super) fn set(root: &mut Node, setting: &str) -> Result<()> {
     Ok(())
 }
 
-fn is_named(node: &Node, name: &str) -> bool {
-    let Value::Table(table) = &node.value else { return false };
-    matches!(table.get("name"), Some(Node { value: Value::Text(text), .. }) if text == name)
+fn name_of(node: &Node) -> Option<&str> {
+    let Value::Table(table) = &node.value else { return None };
+    if let Value::Text(name) = &table.get("name")?.value { Some(name) } else { None }
 }
 
 /// What a setting is called. Under the tables whose keys users choose, that is its whole path, quoted or not.

@@ -65,7 +65,7 @@ impl<W: Writer> Batched<W> {
                 Err(ErrorKind::Unavailable | ErrorKind::Fatal) => *outage = result.clone().err(),
                 _ => {}
             }
-            tuples.into_iter().for_each(|tuple| tuple.settle(result.clone()));
+            tuples.into_iter().for_each(|tuple| tuple.ack_or_fail(result.clone()));
         })
     }
 }

@@ -7,6 +7,7 @@ use openssl::x509::X509;
 
 use crate::component::Result;
 use crate::config::Section;
+use crate::config::keys;
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod};
 use openssl::x509::store::X509StoreBuilder;
@@ -34,7 +35,7 @@ impl Tls {
         if !section.is_table() && outer.flag("tls")? != Some(true) {
             return Ok(None);
         }
-        section.allow(&["ca", "certificate", "key", "key_password", "check_address"])?;
+        section.allow_declared(&[keys::TLS])?;
         let identity = match (section.path("certificate")?, section.path("key")?) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,

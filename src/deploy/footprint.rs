@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::component::{Error, Result, hop};
+use crate::component::{Error, Result, repartition};
 use crate::setup::Setup;
 use crate::topology::Role;
 
@@ -50,9 +50,10 @@ impl Footprint {
         }
         // State belongs to partitions, so it does not follow a bolt across a repartition.
         let place = |id: usize| {
-            let hops =
-                topology.hops_before(id).map(|hop| format!("@{}", topology.nodes[hop.sender].name));
-            topology.nodes[id].name.to_string() + &String::from_iter(hops)
+            let repartitions = topology
+                .repartitions_before(id)
+                .map(|repartition| format!("@{}", topology.nodes[repartition.sender].name));
+            topology.nodes[id].name.to_string() + &String::from_iter(repartitions)
         };
         let state = topology
             .stateful()
@@ -98,14 +99,13 @@ impl Footprint {
                 "the state of `{bolt}`. To keep it, keep a bolt of that name and kind"
             ));
         }
-        for topic in self
-            .groups
-            .keys()
-            .filter(|topic| topic.ends_with(hop::SUFFIX) && !new.groups.contains_key(*topic))
-        {
+        for topic in self.groups.keys().filter(|topic| {
+            topic.ends_with(repartition::SUFFIX) && !new.groups.contains_key(*topic)
+        }) {
             orphans.push(format!("the records that wait in `{topic}`. To keep them, keep that repartition, or first kill the topology and run it with --until-end"));
         }
-        let matches = |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(hop::SUFFIX);
+        let matches =
+            |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(repartition::SUFFIX);
         let meets = |a: &str, b: &str| a == b || matches(a, b) || matches(b, a);
         let moves = |&(topic, group): &(&String, &String)| {
             let mut groups = new.groups.iter().filter(|(other, _)| meets(topic, other)).peekable();

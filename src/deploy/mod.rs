@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::overview::{Overview, Worker};
 pub(crate) use self::version::{Outcome, PodChoices, Version, user};
-pub(crate) use self::workers::{Autoscale, Signal, Workers};
+pub(crate) use self::workers::{Autoscale, Scaling, Signal, Workers};
 use crate::component::{Error, Result};
 use crate::runtime::Status;
 
@@ -57,7 +57,7 @@ impl Goal {
 }
 
 /// What it is.
-pub(crate) struct Standing {
+pub(crate) struct Deployment {
     /// `None` if no version has ever been ready.
     pub goal: Option<Goal>,
     pub is_changing: bool,
@@ -68,7 +68,7 @@ pub(crate) struct Standing {
     pub workers: Vec<WorkerState>,
 }
 
-impl Standing {
+impl Deployment {
     pub const LONE_WORKER: &str = "1";
 
     /// That of a worker that is taken alone, whether or not it was submitted.
@@ -83,6 +83,10 @@ impl Standing {
             workers,
         }
     }
+}
+
+pub(crate) fn ask_status(fetch: impl FnOnce(&str, Duration) -> Result<Vec<u8>>) -> Result<Status> {
+    Ok(serde_json::from_slice(&fetch("/status", STATUS_PATIENCE)?)?)
 }
 
 /// For calls that wait on other processes.
@@ -120,14 +124,10 @@ pub(crate) trait Platform: Send + Sync {
     fn lock(&self, name: &str) -> Result<Box<dyn Any>>;
 
     /// `None` if it is not submitted.
-    fn standing(&self, name: &str) -> Result<Option<Standing>>;
+    fn deployment(&self, name: &str) -> Result<Option<Deployment>>;
 
     /// What a worker serves at a path.
     fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>>;
-
-    fn status(&self, worker: &WorkerState) -> Result<Status> {
-        Ok(serde_json::from_slice(&self.fetch(worker, "/status", STATUS_PATIENCE)?)?)
-    }
 
     /// Oldest first.
     fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>>;
@@ -157,7 +157,7 @@ pub(crate) struct Change<'a> {
     platform: &'a dyn Platform,
     name: String,
     timeout: Duration,
-    standing: Option<Standing>,
+    deployment: Option<Deployment>,
     history: Vec<(Version, Outcome)>,
     _lock: Box<dyn Any>,
 }
@@ -165,8 +165,8 @@ pub(crate) struct Change<'a> {
 impl<'a> Change<'a> {
     pub fn begin(platform: &'a dyn Platform, name: &str, timeout: Duration) -> Result<Self> {
         let _lock = platform.lock(name)?;
-        let (standing, history) = (platform.standing(name)?, platform.history(name)?);
-        Ok(Self { platform, name: name.to_owned(), timeout, standing, history, _lock })
+        let (deployment, history) = (platform.deployment(name)?, platform.history(name)?);
+        Ok(Self { platform, name: name.to_owned(), timeout, deployment, history, _lock })
     }
 
     fn version(&self, number: u64) -> Result<&(Version, Outcome)> {
@@ -179,11 +179,12 @@ impl<'a> Change<'a> {
     }
 
     fn present(&self) -> Result<(&Version, Goal)> {
-        let standing = self.standing.as_ref().ok_or_else(|| self.platform.unknown(&self.name))?;
+        let deployment =
+            self.deployment.as_ref().ok_or_else(|| self.platform.unknown(&self.name))?;
         let never = || {
             Error::fatal(format!("no version of `{}` has been ready; submit it again", self.name))
         };
-        let goal = standing.goal.ok_or_else(never)?;
+        let goal = deployment.goal.ok_or_else(never)?;
         Ok((&self.version(goal.version)?.0, goal))
     }
 
@@ -194,7 +195,7 @@ impl<'a> Change<'a> {
         workers: Option<Workers>,
         allows_orphans: bool,
     ) -> Result<Goal> {
-        let has_run = self.standing.as_ref().is_some_and(|standing| standing.goal.is_some());
+        let has_run = self.deployment.as_ref().is_some_and(|deployment| deployment.goal.is_some());
         let present = has_run.then(|| self.present()).transpose()?;
         let goal = present.map_or(Goal::first(0), |(_, goal)| goal);
         let goal = workers.map_or(goal, |workers| goal.with(workers));
@@ -210,12 +211,16 @@ impl<'a> Change<'a> {
         self.pursue(&version, Goal { version: version.number, active: true, ..goal })
     }
 
-    /// By default, to the last version before the present one that was ready.
+    /// By default, to the last version before the present one that was ready, and differs if any does.
     pub fn roll_back(&self, number: Option<u64>, allows_orphans: bool) -> Result<Goal> {
-        let (_, goal) = self.present()?;
-        let mut earlier =
-            self.history.iter().rev().filter(|(version, _)| version.number < goal.version);
-        let last_good = earlier.find(|(_, outcome)| *outcome == Outcome::Ready);
+        let (present, _) = self.present()?;
+        let mut earlier = self
+            .history
+            .iter()
+            .rev()
+            .filter(|(old, outcome)| old.number < present.number && *outcome == Outcome::Ready);
+        let differs = |(old, _): &&(Version, _)| !present.changes_from(old).is_empty();
+        let last_good = earlier.clone().find(differs).or(earlier.next());
         let none =
             || Error::settings(format!("`{}` has no earlier version that was ready", self.name));
         let (old, _) =
@@ -237,7 +242,7 @@ impl<'a> Change<'a> {
     }
 
     fn pursue(&self, version: &Version, goal: Goal) -> Result<Goal> {
-        let from = self.standing.as_ref().and_then(|standing| Some(standing.goal?.version));
+        let from = self.deployment.as_ref().and_then(|deployment| Some(deployment.goal?.version));
         self.platform.pursue(version, from, goal, self.timeout).map(|()| goal)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Autoscale, Standing, WorkerState, at_once};
+use super::{Deployment, Scaling, WorkerState, at_once};
 use crate::component::source::PlanStatus;
 use crate::component::{Error, Result};
 use crate::runtime::Status;
@@ -13,11 +13,12 @@ pub(crate) struct Overview {
     pub name: String,
     /// `running`, `degraded`, `down`, `changing`, `deactivated`, `failed`, or in local mode `finished`.
     pub state: &'static str,
+    #[serde(rename = "submitted")]
     pub is_submitted: bool,
     pub version: Option<u64>,
     /// With an autoscaler, the least.
     pub wanted_workers: u32,
-    pub autoscale: Option<Autoscale>,
+    pub autoscale: Option<Scaling>,
     pub ready_workers: usize,
     /// These four are null where no worker could be asked.
     pub keeping_up: Option<bool>,
@@ -43,7 +44,7 @@ pub(crate) struct Worker {
     pub unready: Option<String>,
     /// Why there is no status, if there is none.
     pub unreachable: Option<String>,
-    pub partitions: Option<usize>,
+    pub partition_count: Option<usize>,
     pub status: Option<Status>,
 }
 
@@ -69,7 +70,7 @@ impl Worker {
             state,
             unready,
             unreachable: status.as_ref().err().map(Error::to_string),
-            partitions: status.as_ref().ok().map(|status| status.partitions.len()),
+            partition_count: status.as_ref().ok().map(|status| status.partitions.len()),
             status: status.ok(),
         }
     }
@@ -78,16 +79,16 @@ impl Worker {
 impl Overview {
     pub fn gather(
         name: &str,
-        standing: Standing,
+        deployment: Deployment,
         ask: impl Fn(&WorkerState) -> Result<Status> + Sync,
     ) -> Self {
-        let Standing { goal, is_changing, unattended, flags, workers } = standing;
+        let Deployment { goal, is_changing, unattended, flags, workers } = deployment;
         let workers = at_once(&workers, |worker| Worker::new(worker.clone(), ask(worker)));
         let statuses = || workers.iter().filter_map(|worker| worker.status.as_ref());
         let (wanted, is_active) = goal.map_or((0, false), |goal| (goal.workers, goal.active));
         let ready = workers.iter().filter(|worker| worker.unready.is_none()).count();
-        let fault = |reason| Holdup { component: None, reason, fault: true };
-        let mut holdups = Vec::from_iter(unattended.filter(|_| is_active).map(fault));
+        let broken = |reason| Holdup { component: None, reason, broken: true };
+        let mut holdups = Vec::from_iter(unattended.filter(|_| is_active).map(broken));
         let unready = |w: &Worker| {
             Some(format!("worker {} is not ready: {}", w.state.id, w.unready.as_ref()?))
         };
@@ -95,7 +96,7 @@ impl Overview {
             workers
                 .iter()
                 .filter_map(unready)
-                .map(|why| Holdup { fault: !is_changing, ..fault(why) }),
+                .map(|why| Holdup { broken: !is_changing, ..broken(why) }),
         );
         for holdup in statuses().flat_map(|status| &status.holdups) {
             holdups.extend((!holdups.contains(holdup)).then(|| holdup.clone()));
@@ -105,18 +106,18 @@ impl Overview {
             None => "failed",
             Some(_) if !is_active => "deactivated",
             Some(_) if ready == 0 => "down",
-            Some(_) if ready < wanted as usize || holdups.iter().any(|h| h.fault) => "degraded",
+            Some(_) if ready < wanted as usize || holdups.iter().any(|h| h.broken) => "degraded",
             Some(_) => "running",
         };
         let lag_seconds = statuses().map(|status| status.lag_seconds).reduce(f64::max);
-        let is_well = ready > 0 && !holdups.iter().any(|holdup| holdup.fault);
+        let is_well = ready > 0 && !holdups.iter().any(|holdup| holdup.broken);
         Self {
             name: name.to_owned(),
             state,
             is_submitted: goal.is_none_or(|goal| goal.version > 0),
             version: goal.map(|goal| goal.version).filter(|&version| version > 0),
             wanted_workers: wanted,
-            autoscale: goal.and_then(|goal| goal.autoscale),
+            autoscale: goal.and_then(|goal| goal.autoscale).map(Scaling::from),
             ready_workers: ready,
             keeping_up: if is_well {
                 lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
@@ -145,7 +146,7 @@ impl Overview {
     pub fn ended(self, error: Option<String>) -> Self {
         let state = if error.is_some() { "failed" } else { "finished" };
         let holdups =
-            Vec::from_iter(error.map(|reason| Holdup { component: None, reason, fault: true }));
+            Vec::from_iter(error.map(|reason| Holdup { component: None, reason, broken: true }));
         Self { state, holdups, keeping_up: None, ..self }
     }
 }

@@ -1,18 +1,22 @@
 //! One submit, as it is stored beside its settings in `version.json`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use similar::{ChangeTag, TextDiff};
 
 use super::Footprint;
+use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
 use crate::config::{DEFAULT_FILE, Stored, text};
 use crate::setup::{Operations, Setup};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "version.json";
+const REPAIR: &str = "Restore it, or `kill` and submit again";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Version {
@@ -129,7 +133,7 @@ impl Version {
 
     /// From the files of a version. `read` gives one by its name.
     pub(super) fn decode(read: impl FnOnce(&str) -> Result<String>) -> Result<Self> {
-        decode(&read(FILE)?, FORMAT).map_err(|error| error.context(FILE))
+        decode(FILE, read(FILE)?.as_bytes(), FORMAT)
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -173,19 +177,20 @@ impl Version {
     }
 }
 
+impl Outcome {
+    /// `None` is that of a version which has none yet. The format of the version covers it.
+    pub(super) fn decode(what: impl Display, json: Option<&[u8]>) -> Result<Self> {
+        let damaged =
+            |error: serde_json::Error| Unreadable::Damaged(error.to_string()).explain(what, REPAIR);
+        json.map_or(Ok(Self::Unfinished), serde_json::from_slice).map_err(damaged)
+    }
+}
+
 /// JSON with a `format`, of which `newest` is the last that this program knows.
-pub(super) fn decode<T: serde::de::DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let damaged = |error| {
-        Error::fatal(format!("it is damaged ({error}); restore it, or `kill` and submit again"))
-    };
-    match serde_json::from_str::<Versioned>(text).map_err(damaged)?.format {
-        format if format > newest => Err(Error::fatal(format!(
-            "its format is version {format}, which needs a newer program"
-        ))),
-        _ => serde_json::from_str(text).map_err(damaged),
-    }
+pub(super) fn decode<T: DeserializeOwned>(
+    what: impl Display,
+    json: &[u8],
+    newest: u32,
+) -> Result<T> {
+    versioned::decode(json, "format", newest).map_err(|why| why.explain(what, REPAIR))
 }

@@ -31,6 +31,23 @@ pub(crate) struct Autoscale {
     pub signal: Signal,
 }
 
+/// An [`Autoscale`] in reports, with the words of its flags.
+#[derive(Clone, Serialize)]
+pub(crate) struct Scaling {
+    pub max_workers: u32,
+    scale_on: String,
+}
+
+impl From<Autoscale> for Scaling {
+    fn from(Autoscale { most, signal }: Autoscale) -> Self {
+        let scale_on = match signal {
+            Signal::CpuPercent(percent) => format!("cpu={percent}%"),
+            Signal::LagSeconds(seconds) => format!("lag={seconds}s"),
+        };
+        Self { max_workers: most, scale_on }
+    }
+}
+
 impl Signal {
     pub const CPU: Self = Self::CpuPercent(70);
 }

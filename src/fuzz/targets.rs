@@ -7,8 +7,8 @@ use super::{Target, block_of, two_texts};
 use crate::admin::letters::Letter;
 use crate::avro::{Schema, Writer};
 use crate::cli::admin::arguments;
-use crate::component::hop::Stamp;
 use crate::component::message::OwnedMessage;
+use crate::component::repartition::Stamp;
 use crate::component::{Rejection, Tuple};
 use crate::config::units;
 use crate::json::{Field, time};
@@ -37,7 +37,7 @@ pub(super) const TARGETS: &[Target] = &[
         samples: &[b"{\"type\":\"record\",\"name\":\"a.R\",\"fields\":[{\"name\":\"n\",\"type\":[\"null\",\"R\"],\"default\":null},{\"name\":\"m\",\"type\":{\"type\":\"map\",\"values\":{\"type\":\"bytes\",\"logicalType\":\"decimal\",\"precision\":4}}}]}\n\0\x02\x02k\x02\x07\0", b"[\"long\",\"string\"]\n\x02\x02x"],
     },
     Target { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
-    Target { name: "stamp", check: stamp, samples: &[crate::component::hop::SAMPLE] },
+    Target { name: "stamp", check: stamp, samples: &[crate::component::repartition::SAMPLE] },
     Target { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
 ];
 
@@ -144,7 +144,7 @@ fn settings(input: &[u8]) -> bool {
         return false;
     }
     let check = |error: &Error| assert!(error.is_in_settings(), "{error:?}");
-    let config = Config::parse(&text, Path::new("fuzz.toml"), &[]).inspect_err(check);
+    let config = Config::parse_at(&text, Path::new("fuzz.toml"), &[]).inspect_err(check);
     let config = config.inspect_err(|error| assert!(error.to_string().starts_with("fuzz.toml")));
     config.inspect(|config| drop(Setup::new(config, crate::ingest).inspect_err(check))).is_ok()
 }
@@ -156,10 +156,9 @@ fn envelope(input: &[u8]) -> bool {
         return false;
     }
     let (block, mut again) = (block_of(message.clone()), OwnedMessage::default());
-    let line =
-        crate::connectors::own::dead_letters::envelope(Tuple::new(&rejection("error"), &block, 0));
+    let line = crate::connectors::envelope::of_letter(Tuple::new(&rejection("error"), &block, 0));
     crate::local::input::open_envelope(line.as_bytes(), &mut again).unwrap();
-    let stored = crate::connectors::own::dead_letters::open_envelope(line.as_bytes()).unwrap();
+    let stored = crate::connectors::envelope::open_letter(line.as_bytes()).unwrap();
     for copy in [again, Letter::open(stored).unwrap().unwrap().message] {
         assert_eq!(
             (&copy.key, &copy.value, copy.timestamp),

@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -7,7 +6,6 @@ use serde_json::value::RawValue;
 
 use super::field::{Field, scan};
 use super::skim::skim;
-use crate::avro::{Avro, BytesAs, Misfit};
 use crate::component::{Error, Result};
 
 /// How many members' places a record remembers. Others take another pass to find.
@@ -32,8 +30,8 @@ struct Hint {
 
 impl Json {
     /// Checks that `text` is one JSON object in UTF-8. Anything else is a `reject` error.
-    pub fn parse(text: impl Into<Bytes>) -> Result<Self> {
-        Self::parse_finding(text.into(), &[])
+    pub fn parse(text: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::parse_finding(text.into().into(), &[])
     }
 
     /// The same, and remembers where the first few of `names` are.
@@ -135,30 +133,9 @@ impl<'a> View<'a> {
     /// Stands for a record that nobody looks into.
     pub const NOTHING: Self = Self { text: "{}", hints: &[] };
 
-    /// A [`Json`] is used as it is. Any other record is serialized into `scratch`.
     #[inline]
-    pub fn of<T: Serialize + Any>(record: &'a T, scratch: &'a mut Vec<u8>) -> Result<Self> {
-        Self::of_part(record, &|_| true, BytesAs::Base64, scratch)
-    }
-
-    /// The same, but it may lack the top-level members that are not wanted.
-    #[inline]
-    pub fn of_part<T: Serialize + Any>(
-        record: &'a T,
-        is_wanted: &dyn Fn(&str) -> bool,
-        bytes_as: BytesAs,
-        scratch: &'a mut Vec<u8>,
-    ) -> Result<Self> {
-        if let Some(json) = (record as &dyn Any).downcast_ref::<Json>() {
-            return Ok(json.view());
-        }
-        scratch.clear();
-        match (record as &dyn Any).downcast_ref::<Avro>() {
-            Some(avro) => avro.write_json(is_wanted, bytes_as, scratch).map_err(Misfit::reject)?,
-            None => serde_json::to_writer(&mut *scratch, &super::Lossless(record))
-                .map_err(|error| Error::reject(format!("the record has no JSON form: {error}")))?,
-        }
-        Ok(Self { text: check_text(scratch)?, hints: &[] })
+    pub fn of_text(json: &'a [u8]) -> Result<Self> {
+        Ok(Self { text: check_text(json)?, hints: &[] })
     }
 
     pub fn whole(self) -> Field<'a> {

@@ -3,15 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::component::store::Multipart;
-use crate::component::{Error, Result};
 use crate::tracking::{Arrivals, Checkpoint, Offsets, Position};
-
-const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -211,51 +206,4 @@ pub(crate) struct Repair {
     pub missing: String,
     pub by: Maker,
     pub replacement: FileRecord,
-}
-
-/// What is stored around an entry, a snapshot or a replay's plan.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Envelope<T> {
-    version: u32,
-    pub number: u64,
-    /// Lets a writer that got no reply know its own entry.
-    token: String,
-    /// For people only: no rule depends on a clock.
-    pub written_ms: i64,
-    pub body: T,
-}
-
-impl<T> Envelope<T> {
-    pub fn new(number: u64, token: String, written_ms: i64, body: T) -> Self {
-        Self { version: VERSION, number, token, written_ms, body }
-    }
-
-    /// One line of JSON.
-    pub fn encode(&self) -> Result<Bytes>
-    where
-        T: Serialize,
-    {
-        let mut line = serde_json::to_vec(self).map_err(Error::fatal)?;
-        line.push(b'\n');
-        Ok(line.into())
-    }
-
-    pub fn decode(number: u64, bytes: &[u8]) -> Result<Self, String>
-    where
-        T: DeserializeOwned,
-    {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let Versioned { version } = serde_json::from_slice(bytes).map_err(|e| e.to_string())?;
-        if version > VERSION {
-            return Err(format!("its format is version {version}, which needs a newer program"));
-        }
-        let envelope: Self = serde_json::from_slice(bytes).map_err(|e| e.to_string())?;
-        if envelope.number != number {
-            return Err(format!("it calls itself number {}", envelope.number));
-        }
-        Ok(envelope)
-    }
 }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::log::highest_number;
 use super::{Entry, Envelope, Layout, Standing};
 use crate::component::store::Store;
+use crate::component::versioned::Unreadable;
 use crate::component::{Error, Result};
 use crate::tracking::Position;
 
@@ -25,6 +26,8 @@ pub(crate) struct Page {
     /// Why the rules should have refused it.
     pub breach: Option<String>,
 }
+
+const REPAIR: &str = "Restore it";
 
 type Lines = BufReader<zstd::Decoder<'static, Cursor<Bytes>>>;
 
@@ -58,7 +61,7 @@ impl History {
         let number = self.head + 1;
         let Some((path, bytes)) = self.read(number).await? else { return Ok(None) };
         let Envelope { written_ms, body: entry, .. } =
-            Envelope::<Entry>::decode(number, &bytes).map_err(|why| damaged(&path, why))?;
+            Envelope::<Entry>::decode(number, &bytes).map_err(|why| why.explain(&path, REPAIR))?;
         let moved: Vec<i32> = match &entry {
             Entry::Commit(commit) => commit.partitions.keys().copied().collect(),
             Entry::Gap(gap) => vec![gap.partition],
@@ -114,7 +117,7 @@ impl History {
         match Envelope::<Standing>::decode(self.head, &bytes) {
             Ok(snapshot) if snapshot.body == self.standing => Ok(()),
             Ok(_) => Err(damaged(&path, "it differs from the entries that it stands for")),
-            Err(why) => Err(damaged(&path, why)),
+            Err(why) => Err(why.explain(&path, REPAIR)),
         }
     }
 }
@@ -141,5 +144,5 @@ async fn open_archive(
 }
 
 fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
-    Error::fatal(format!("{path} cannot be used: {why}. Restore it"))
+    Unreadable::Damaged(why.to_string()).explain(path, REPAIR)
 }

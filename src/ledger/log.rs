@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::entry::Envelope;
+use super::Envelope;
 use super::rules::Standing;
 use super::{Entry, FileRecord, Layout};
 use crate::component::store::{OpenStore, Store};
+use crate::component::versioned::Unreadable;
 use crate::component::{Error, Result};
 use crate::scheduler::Scheduler;
 use crate::scheduler::rule::Rule;
@@ -199,15 +200,18 @@ impl Ledger {
     ) -> Result<T> {
         Envelope::decode(number, bytes)
             .map(|envelope| envelope.body)
-            .map_err(|why| self.damaged(path, &why))
+            .map_err(|why| self.unreadable(path, why))
     }
 
     pub(super) fn damaged(&self, path: &str, why: &str) -> Error {
-        Error::fatal(format!(
-            "the ledger file {}/{path} cannot be used: {why}. Going on could lose or repeat \
-             records, so restore that file, then start the worker again",
-            self.stores.home
-        ))
+        self.unreadable(path, Unreadable::Damaged(why.to_owned()))
+    }
+
+    fn unreadable(&self, path: &str, why: Unreadable) -> Error {
+        why.explain(
+            format!("the ledger file {}/{path}", self.stores.home),
+            "Going on could lose or repeat records, so restore that file, then start the worker again",
+        )
     }
 }
 

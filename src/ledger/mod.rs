@@ -2,6 +2,7 @@
 //! `docs/architecture.md` states the protocol.
 
 mod entry;
+pub(crate) mod envelope;
 mod history;
 mod layout;
 mod log;
@@ -12,8 +13,9 @@ pub(crate) mod tests;
 mod trim;
 
 pub(crate) use entry::{
-    Claim, Commit, Entry, Envelope, FileRecord, Gap, Maker, Repair, Run, Seek, Span, TimeFolder,
+    Claim, Commit, Entry, FileRecord, Gap, Maker, Repair, Run, Seek, Span, TimeFolder,
 };
+pub(crate) use envelope::Envelope;
 pub(crate) use history::{History, Page};
 pub(crate) use layout::Layout;
 pub(crate) use log::{Appended, Ledger, Stores};

@@ -1,6 +1,6 @@
 //! Trimming: old entries go into an archive, and a snapshot stands in for them.
 
-use super::entry::Envelope;
+use super::Envelope;
 use super::rules::Standing;
 use super::{Entry, Layout, Ledger};
 use crate::component::{Error, Result};

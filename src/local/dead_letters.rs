@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::component::{Error, Rejection, Result, Sink, Tuple};
-use crate::connectors::own::dead_letters::envelope;
+use crate::connectors::envelope;
 
 /// A message that a component rejected, or gave up on.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,7 +102,7 @@ impl Sink<Rejection> for DeadLetters {
             error: tuple.error.to_string(),
             value: tuple.message().value().map(Vec::from),
         };
-        let (line, mut letters) = (envelope(tuple), self.letters.lock());
+        let (line, mut letters) = (envelope::of_letter(tuple), self.letters.lock());
         if let Some(path) = self.path.as_ref().filter(|_| self.is_watched) {
             // An error comes at the end, when all are saved in order.
             drop(

@@ -32,6 +32,8 @@ impl Reader<'_> {
     /// Blank lines are skipped.
     pub fn read(&self, path: &Path) -> Result<Vec<OwnedMessage>> {
         let content = Bytes::from(text::read_bytes(path)?);
+        check_is_lines(&content)
+            .map_err(|why| Error::settings(format!("{}: {why}", path.display())))?;
         let stem = path.file_stem().and_then(|stem| stem.to_str());
         let spouts = || self.topology.fed_spouts().map(|(_, spout)| spout);
         let first = spouts().next().and_then(|spout| spout.topics().first());
@@ -137,4 +139,18 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
         message.timestamp = millis.filter(|&millis| millis >= 0);
     }
     Ok(())
+}
+
+/// Each line of these would become a dead letter, and `produce` cannot take that back.
+fn check_is_lines(content: &[u8]) -> Result<(), &'static str> {
+    let is_document = || serde_json::from_slice::<serde::de::IgnoredAny>(content).is_ok();
+    if content.starts_with(&text::GZIP) {
+        Err("it is gzipped; unpack it first")
+    } else if text::lines(content).nth(1).is_some() && is_document() {
+        Err(
+            "it is one JSON document, and each line must be a message; `jq -c '.[]'` makes lines of an array, and `jq -c .` one of an object",
+        )
+    } else {
+        Ok(())
+    }
 }

@@ -4,12 +4,12 @@ mod broker;
 mod dead_letters;
 pub(crate) mod driver;
 mod fed;
-mod hop;
 pub(crate) mod input;
 pub(crate) mod memory_store;
 pub(crate) mod network;
 mod output;
 mod pilot;
+mod repartition;
 #[cfg(test)]
 mod simulation;
 
@@ -22,9 +22,10 @@ pub use self::dead_letters::DeadLetter;
 use self::dead_letters::DeadLetters;
 pub(crate) use self::driver::stand_ins::acking;
 pub(crate) use self::fed::feed_listeners;
-use self::hop::LocalHop;
 use self::memory_store::MemoryStore;
 use self::network::Network;
+pub(crate) use self::output::list_own_files;
+use self::repartition::LocalRepartition;
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, Point, Start};
 use crate::component::store::OpenStore;
@@ -73,8 +74,9 @@ impl Servers {
                 }
             } else {
                 let source = Member::alone(self.broker.clone(), spec.connector.clone());
-                let hop = LocalHop::of(&setup.topology, spout, &self.broker, &self.network);
-                Connection { source, changelog: self.broker.clone(), dead_letters, hop }
+                let repartition =
+                    LocalRepartition::of(&setup.topology, spout, &self.broker, &self.network);
+                Connection { source, changelog: self.broker.clone(), dead_letters, repartition }
             });
         }
         Ok(connections)

@@ -1,36 +1,66 @@
 //! The output folder of local mode.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::component::{Error, Result};
 use crate::connectors::outbox::SENT;
 
 pub(super) const FILES: &str = "files";
-pub(super) const DEAD_LETTERS: &str = crate::connectors::own::dead_letters::LOCAL_FILE;
+pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_LETTERS;
 const TABLES: &str = "tables";
-/// Says that the outputs in this folder are local mode's own.
+/// Says that the outputs in this folder are local mode's own. After a run, it lists their files.
 const MARKER: &str = ".rainband-local";
+
+fn outputs(out: &Path) -> impl Iterator<Item = PathBuf> {
+    let all = [FILES, TABLES, SENT, DEAD_LETTERS].map(|name| out.join(name));
+    all.into_iter().filter(|path| path.symlink_metadata().is_ok())
+}
+
+/// Those in the outputs, by their paths below `out`. File managers leave hidden ones.
+fn files(out: &Path) -> io::Result<BTreeSet<String>> {
+    let (mut files, mut unseen) = (BTreeSet::new(), Vec::from_iter(outputs(out)));
+    while let Some(path) = unseen.pop() {
+        if path.symlink_metadata()?.is_dir() {
+            unseen.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
+        } else if !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".") {
+            files.insert(path.strip_prefix(out).unwrap_or(&path).to_string_lossy().into_owned());
+        }
+    }
+    Ok(files)
+}
+
+fn foreign(out: &Path) -> io::Result<Option<PathBuf>> {
+    let Ok(marker) = fs::read(out.join(MARKER)) else { return Ok(outputs(out).next()) };
+    // A run that was killed has listed nothing.
+    let Ok(own) = serde_json::from_slice::<BTreeSet<String>>(&marker) else { return Ok(None) };
+    Ok(files(out)?.difference(&own).next().map(|file| out.join(file)))
+}
 
 /// Deletes the outputs of an earlier run, and nothing that anyone else put there.
 pub(super) fn prepare(out: &Path) -> Result<()> {
-    let outputs = [FILES, TABLES, SENT, DEAD_LETTERS].map(|name| out.join(name));
-    let mut present = outputs.iter().filter(|path| path.symlink_metadata().is_ok()).peekable();
-    if let Some(path) = present.peek().filter(|_| !out.join(MARKER).exists()) {
+    let failed = |error| {
+        Error::fatal(format!("{}: {error}; choose another folder with --out", out.display()))
+    };
+    if let Some(path) = foreign(out).map_err(failed)? {
         return Err(Error::settings(format!(
-            "{} is not from local mode, and would be overwritten; choose another folder with --out",
+            "{} is not from local mode, and would be overwritten; move it, or choose another folder with --out",
             path.display()
         )));
     }
     let clear = || -> io::Result<()> {
-        for path in present {
+        for path in outputs(out) {
             if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
         }
         fs::create_dir_all(out)?;
         fs::write(out.join(MARKER), "")
     };
-    clear().map_err(|error| {
-        Error::fatal(format!("{}: {error}; choose another folder with --out", out.display()))
-    })
+    clear().map_err(failed)
+}
+
+pub(crate) fn list_own_files(out: &Path) -> Result<()> {
+    let list = || fs::write(out.join(MARKER), serde_json::to_vec(&files(out)?)?);
+    list().map_err(|error| Error::fatal(format!("{}: {error}", out.display())))
 }

@@ -122,23 +122,27 @@ impl Label {
             }
         };
         let time = Some(busy.max(queued).as_secs_f64()).filter(|&time| time > 0.0 && received > 0);
+        let (committed, is_spout) = (meter.written.load(Relaxed), self.kind == "spout");
         ComponentStatus {
             name: self.name.clone(),
             kind: self.kind.to_owned(),
             received: now.received,
             emitted: now.emitted.iter().sum(),
             failures: now.failures,
-            committed_records: meter.written.load(Relaxed),
+            read: if is_spout { committed } else { 0 },
+            written: if is_spout { 0 } else { committed },
             dropped: meter.dropped.load(Relaxed),
             dead_letters: meter.dead_letters.load(Relaxed),
             busy_seconds: now.busy.as_secs_f64(),
             received_per_second: received as f64 / seconds,
             failures_per_second: (now.failures - then.failures) as f64 / seconds,
-            busy: (busy.as_secs_f64() / seconds / self.copies.unwrap_or(period.copies) as f64)
+            busy_ratio: (busy.as_secs_f64()
+                / seconds
+                / self.copies.unwrap_or(period.copies) as f64)
                 .min(1.0),
             waiting: false,
             queued: now.queued.0.into(),
-            queue_fill: self
+            queue_ratio: self
                 .concurrency
                 .map(|most| (queued.as_secs_f64() / seconds / f64::from(most.max(1))).min(1.0)),
             latency_seconds: time.map(|time| time / received as f64),

@@ -1,5 +1,6 @@
 //! A worker's meters, and the [`Status`] that is read from them.
 
+use super::status::time_text;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -148,15 +149,12 @@ impl Live {
     pub fn status(&self) -> Status {
         let (partitions, last_error) = (self.partition_statuses(), self.last_error.lock().clone());
         let mut status = Status {
-            topology: self.topology.clone(),
+            name: self.topology.clone(),
             uptime_seconds: (self.clock.0.now() - self.began).as_secs_f64(),
             lag_records: partitions.iter().filter_map(|partition| partition.lag_records).sum(),
             lag_seconds: partitions.iter().map(|p| p.lag_seconds).fold(0.0, f64::max),
             components: self.component_statuses(partitions.len()),
-            last_error: last_error.map(|(at, message)| {
-                let at = jiff::Timestamp::from_millisecond(at).unwrap_or_default();
-                LastError { at: format!("{at:.0}"), message }
-            }),
+            last_error: last_error.map(|(at, message)| LastError { at: time_text(at), message }),
             partitions,
             ..Status::default()
         };
@@ -164,10 +162,10 @@ impl Live {
         status.records_per_second = inputs.map(|(spout, _)| spout.received_per_second).sum();
         let stops: BTreeSet<_> =
             status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
-        let stop = |reason| Holdup { component: None, reason, fault: true };
+        let stop = |reason| Holdup { component: None, reason, broken: true };
         let hangs = self.hangs.lock().clone();
         status.unhealthy = hangs.first().map(|(_, reason)| reason.clone());
-        let hang = |(name, reason)| Holdup { component: Some(name), reason, fault: true };
+        let hang = |(name, reason)| Holdup { component: Some(name), reason, broken: true };
         status.holdups = hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
         for holdup in outages().iter().map(|(what, cause)| self.blame(what, cause)) {
             let blamed =
@@ -184,7 +182,7 @@ impl Live {
 
     /// An outage after the start does not count: another worker would do no better.
     fn unready(&self, status: &Status) -> Option<String> {
-        let is_closed = |p: &&PartitionStatus| p.position.is_none() || p.stopped.is_some();
+        let is_closed = |p: &&PartitionStatus| p.settled.is_none() || p.stopped.is_some();
         let doing = match (*self.phase.lock(), status.partitions.iter().find(is_closed)) {
             (Phase::Opening, _) => "it is connecting".to_owned(),
             (Phase::Joining, _) => "it is waiting for its consumer group".to_owned(),
@@ -203,7 +201,7 @@ impl Live {
         let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
         let label = named.or_else(|| self.labels.iter().rev().find(serves));
         let reason = format!("{what} is waiting: {cause}");
-        Holdup { component: label.map(|label| label.name.clone()), reason, fault: true }
+        Holdup { component: label.map(|label| label.name.clone()), reason, broken: true }
     }
 
     fn partition_statuses(&self) -> Vec<PartitionStatus> {
@@ -214,13 +212,13 @@ impl Live {
                 PartitionStatus {
                     topic: topic.clone(),
                     partition,
-                    position: meter.position,
+                    settled: meter.position,
                     committed: meter.committed,
                     end: meter.end,
                     lag_records: meter.lag(),
                     lag_seconds: meter.lag_ms(now_ms) as f64 / 1000.0,
-                    paused: meter.gate.upgrade().is_some_and(|gate| gate.is_full()),
-                    why_paused: meter.why_paused().map(str::to_owned),
+                    is_memory_full: meter.gate.upgrade().is_some_and(|gate| gate.is_full()),
+                    paused: meter.why_paused().map(str::to_owned),
                     stopped: meter.stopped.as_ref().map(Error::to_string),
                 }
             }));
@@ -252,7 +250,7 @@ impl Live {
                     .admitted
                     .zip(meter.position)
                     .map_or(0, |(read, settled)| (read - settled).max(0) as u64);
-                spout.queue_fill = Some(spout.queue_fill.unwrap_or(0.0).max(meter.fill()));
+                spout.queue_ratio = Some(spout.queue_ratio.unwrap_or(0.0).max(meter.fill()));
             }
         }
         all

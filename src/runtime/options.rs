@@ -24,6 +24,8 @@ pub(crate) struct Options {
     pub until_end: bool,
     /// Whether someone may ask for its status, so that rates and lags must be kept fresh.
     pub is_watched: bool,
+    /// Whether something would start it again as soon as it ends.
+    pub is_supervised: bool,
     /// Whether the process is this worker's, so that it may look out for hangs and crashes.
     pub is_guarded: bool,
     pub maker: Maker,
@@ -65,6 +67,7 @@ impl Default for Options {
             reject_limit: None,
             until_end: false,
             is_watched: false,
+            is_supervised: false,
             is_guarded: false,
             maker: Maker { program: env!("CARGO_PKG_VERSION").to_owned(), ..Maker::default() },
             replay: None,
@@ -91,7 +94,7 @@ impl Options {
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
             changelog: topology.has_state(spout),
             is_transient: topology.is_transient(spout),
-            has_hops: !topology.hops.is_empty(),
+            has_repartitions: !topology.repartitions.is_empty(),
             prefetch: self.memory_quarter() / topology.spouts.len(),
         }
     }

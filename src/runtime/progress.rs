@@ -29,9 +29,9 @@ pub(crate) struct Summary {
     pub dead_letters: u64,
     pub files: u64,
     /// Offsets that retention removed before they were read.
-    pub missed: u64,
+    pub gap_offsets: u64,
     /// Records that were filed after their topic had passed their time folder.
-    pub late: u64,
+    pub late_records: u64,
     /// The topology's own metrics, which count replays too.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
@@ -64,12 +64,12 @@ impl Progress {
     pub fn status(&self) -> Status {
         let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
         let status = self.live.get().map_or(starting, |live| live.status());
-        let Summary { files, missed, late, counters, gauges, .. } = self.summary();
+        let Summary { files, gap_offsets, late_records, counters, gauges, .. } = self.summary();
         let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
         Status {
             files,
-            missed_offsets: missed,
-            late_records: late,
+            gap_offsets,
+            late_records,
             plan: self.plan.lock().clone(),
             counters,
             gauges,
@@ -101,11 +101,11 @@ impl Progress {
     }
 
     pub(super) fn miss(&self, offsets: u64) {
-        self.summary.lock().missed += offsets;
+        self.summary.lock().gap_offsets += offsets;
     }
 
     pub(super) fn note_late(&self, records: u64) {
-        self.summary.lock().late += records;
+        self.summary.lock().late_records += records;
     }
 
     pub(super) fn publish(&self, now_ms: i64, topic: &str, files: &[FileRecord]) {
@@ -122,7 +122,7 @@ impl Progress {
         let mut summary = self.summary.lock();
         summary.dead_letters += account.rejected_ticks;
         let read = count(&meters[topology.spouts[spout].0].written, account.read);
-        summary.read += if topology.hop_into(spout).is_some() { 0 } else { read };
+        summary.read += if topology.repartition_into(spout).is_some() { 0 } else { read };
         summary.tombstones += account.tombstones;
         for (&node, &records) in &account.written {
             count(&meters[node].written, records);

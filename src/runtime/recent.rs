@@ -1,5 +1,6 @@
 //! What a worker remembers for someone who looks only once there is trouble.
 
+use super::status::time_text;
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
@@ -19,11 +20,11 @@ pub(crate) struct Recent {
 
 #[derive(Clone, Serialize)]
 pub(crate) struct PublishedFile {
-    time_ms: i64,
+    at: String,
     sink: String,
     topic: String,
     /// Below its sink's URL.
-    name: String,
+    file: String,
     bytes: u64,
     records: u64,
 }
@@ -45,9 +46,14 @@ fn keep<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
 
 impl Recent {
     pub(super) fn note_file(&self, time_ms: i64, topic: &str, file: &FileRecord) {
-        let (sink, topic, name) = (file.sink.clone(), topic.to_owned(), file.name.clone());
-        let file =
-            PublishedFile { time_ms, sink, topic, name, bytes: file.size, records: file.lines() };
+        let file = PublishedFile {
+            at: time_text(time_ms),
+            sink: file.sink.clone(),
+            topic: topic.to_owned(),
+            file: file.name.clone(),
+            bytes: file.size,
+            records: file.lines(),
+        };
         keep(&self.files, FILES, file);
     }
 

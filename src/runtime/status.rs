@@ -10,10 +10,15 @@ use crate::component::source::PlanStatus;
 /// A worker that is further behind than this is not keeping up.
 pub(crate) const BEHIND_SECONDS: f64 = 10.0;
 
+/// As reports give a time: in RFC 3339 and UTC, so that it sorts as text.
+pub(crate) fn time_text(millis: i64) -> String {
+    format!("{:.0}", jiff::Timestamp::from_millisecond(millis).unwrap_or_default())
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
-    pub topology: String,
+    pub name: String,
     /// Why it is not ready, if it is not.
     pub unready: Option<String>,
     /// The call that hangs, if one does.
@@ -28,7 +33,7 @@ pub(crate) struct Status {
     pub components: Vec<ComponentStatus>,
     pub partitions: Vec<PartitionStatus>,
     pub files: u64,
-    pub missed_offsets: u64,
+    pub gap_offsets: u64,
     pub late_records: u64,
     pub plan: Option<PlanStatus>,
     pub counters: BTreeMap<String, u64>,
@@ -42,13 +47,12 @@ pub(crate) struct Holdup {
     pub component: Option<String>,
     pub reason: String,
     /// Whether something is broken, and not only slow.
-    pub fault: bool,
+    pub broken: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LastError {
-    /// In RFC 3339 and UTC, so it sorts as text.
     pub at: String,
     pub message: String,
 }
@@ -62,20 +66,21 @@ pub(crate) struct ComponentStatus {
     pub received: u64,
     pub emitted: u64,
     pub failures: u64,
-    /// At commits: what a sink has stored, or a spout has read.
-    pub committed_records: u64,
+    /// These four count at commits. Only a spout reads, and only a sink or a repartition writes.
+    pub read: u64,
+    pub written: u64,
     pub dropped: u64,
     pub dead_letters: u64,
     pub busy_seconds: f64,
-    /// These three are over the last ten seconds. `busy` is from 0 to 1.
+    /// These three are over the last ten seconds. `busy_ratio` is from 0 to 1.
     pub received_per_second: f64,
     pub failures_per_second: f64,
-    pub busy: f64,
+    pub busy_ratio: f64,
     pub waiting: bool,
     /// Tuples that wait for it or are in its hands, or for a spout, that are read and not settled.
     pub queued: u64,
     /// From 0 to 1: of a sink's concurrency, or of the memory of a spout's fullest partition.
-    pub queue_fill: Option<f64>,
+    pub queue_ratio: Option<f64>,
     /// How long a tuple is with it on average, with its time in the queue.
     pub latency_seconds: Option<f64>,
     pub inputs: Vec<InputStatus>,
@@ -89,6 +94,7 @@ pub(crate) struct InputStatus {
     /// `None` for the main one.
     pub output: Option<String>,
     pub grouping: Option<String>,
+    #[serde(rename = "repartition")]
     pub is_repartition: bool,
     pub tuples: u64,
     pub tuples_per_second: f64,
@@ -101,16 +107,17 @@ impl ComponentStatus {
         self.received += other.received;
         self.emitted += other.emitted;
         self.failures += other.failures;
-        self.committed_records += other.committed_records;
+        self.read += other.read;
+        self.written += other.written;
         self.dropped += other.dropped;
         self.dead_letters += other.dead_letters;
         self.busy_seconds += other.busy_seconds;
         self.received_per_second += other.received_per_second;
         self.failures_per_second += other.failures_per_second;
         self.queued += other.queued;
-        self.busy = self.busy.max(other.busy);
+        self.busy_ratio = self.busy_ratio.max(other.busy_ratio);
         self.waiting |= other.waiting;
-        self.queue_fill = worst(self.queue_fill, other.queue_fill);
+        self.queue_ratio = worst(self.queue_ratio, other.queue_ratio);
         self.latency_seconds = worst(self.latency_seconds, other.latency_seconds);
         for input in &mut self.inputs {
             let is_same = |same: &&InputStatus| {
@@ -129,15 +136,16 @@ impl ComponentStatus {
 pub(crate) struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
-    pub position: Option<i64>,
+    /// All before it is settled. `None` until its state is loaded.
+    pub settled: Option<i64>,
     pub committed: Option<i64>,
     pub end: Option<i64>,
     pub lag_records: Option<u64>,
     pub lag_seconds: f64,
-    /// Whether its memory is full.
-    pub paused: bool,
-    /// That, or another reason why it is not being read.
-    pub why_paused: Option<String>,
+    #[serde(skip)]
+    pub is_memory_full: bool,
+    /// Why it is not being read for the moment.
+    pub paused: Option<String>,
     pub stopped: Option<String>,
 }
 
@@ -148,22 +156,24 @@ impl Status {
             // The first of equals: a slow bolt also delays the acks of the sinks behind it.
             self.components.iter().rev().max_by(|a, b| measure(a).total_cmp(&measure(b)))
         };
-        let busiest = most(|c| (c.busy * 10.0).round()).filter(|c| c.busy >= 0.5);
+        let busiest = most(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5);
         let failing = most(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
         let keeper = self.components.iter().find(|c| c.kind == "manual");
-        let is_paused = self.partitions.iter().any(|partition| partition.paused);
-        let bolts: f64 = self.components.iter().filter(|c| c.kind != "sink").map(|c| c.busy).sum();
+        let is_paused = self.partitions.iter().any(|partition| partition.is_memory_full);
+        let bolts: f64 =
+            self.components.iter().filter(|c| c.kind != "sink").map(|c| c.busy_ratio).sum();
         let (component, reason) = match (busiest, failing, keeper.filter(|_| is_paused)) {
             (Some(busiest), ..) => {
-                (Some(busiest), format!("is busy {:.0}% of the time", busiest.busy * 100.0))
+                (Some(busiest), format!("is busy {:.0}% of the time", busiest.busy_ratio * 100.0))
             }
             (_, Some(failing), _) => {
                 (Some(failing), "fails records, and later ones wait for their replays".into())
             }
             (.., Some(keeper)) => (Some(keeper), "keeps tuples until the memory is full".into()),
-            _ if bolts >= 0.7 => {
-                (most(|c| c.busy), "is the busiest of the bolts, which use up the cores".into())
-            }
+            _ if bolts >= 0.7 => (
+                most(|c| c.busy_ratio),
+                "is the busiest of the bolts, which use up the cores".into(),
+            ),
             _ => (
                 self.components.first(),
                 "reads no faster, or its records have old timestamps".into(),
@@ -171,6 +181,6 @@ impl Status {
         };
         let name = component.map(|component| component.name.clone());
         let reason = format!("`{}` {reason}", name.as_deref().unwrap_or_default());
-        Holdup { component: name, reason, fault: false }
+        Holdup { component: name, reason, broken: false }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::component::source::Changelog;
-use crate::component::{Error, Result};
+use crate::component::{Result, versioned};
 use crate::scheduler::Scheduler;
 use crate::scheduler::rule::Rule;
 use crate::tracking::{Chain, Checkpoint, Position};
@@ -115,24 +115,22 @@ impl PartitionLog {
     pub async fn load(&self, position: Position) -> Result<Option<Loaded>> {
         let Some(chain) = position.checkpoint.changelog else { return Ok(Some(Loaded::default())) };
         let messages = self.read(chain.first, chain.last).await?;
-        if let Some(&version) = messages.get(&chain.last).and_then(|message| message.first())
-            && version > VERSION
-        {
-            return Err(Error::fatal(format!(
-                "its changelog has format version {version}, which needs a newer program"
-            )));
-        }
         let parts = follow(&messages, chain.last).filter(|(first, parts)| {
             let last = &parts[parts.len() - 1];
             *first == chain.first && last.ends_write && last.reach.0 <= position.offset
         });
-        Ok(parts.and_then(|(_, parts)| join(&parts)))
+        match parts.and_then(|(_, parts)| join(&parts)) {
+            // What a newer worker wrote beside a whole chain was never committed.
+            None => refuse_newer(&messages).map(|()| None),
+            loaded => Ok(loaded),
+        }
     }
 
     /// The oldest complete state from which a log that begins at `earliest` can be read on, and its
     /// position. That is the first snapshot, unless the log has been trimmed past it.
     pub async fn load_first(&self, earliest: i64) -> Result<Option<(Position, Loaded)>> {
         let messages = self.read(0, i64::MAX).await?;
+        refuse_newer(&messages)?;
         let mut whole = std::collections::BTreeSet::new();
         for (&last, message) in &messages {
             let Some(part) = Part::decode(message.clone()) else { continue };
@@ -155,6 +153,15 @@ impl PartitionLog {
 
     async fn read(&self, first: i64, last: i64) -> Result<BTreeMap<i64, Bytes>> {
         self.changelog.read(&self.topic, self.partition, first, last).await
+    }
+}
+
+fn refuse_newer(messages: &BTreeMap<i64, Bytes>) -> Result<()> {
+    match messages.values().filter_map(|message| message.first()).max() {
+        Some(&version) if version > VERSION => {
+            Err(versioned::newer("its changelog", version.into()))
+        }
+        _ => Ok(()),
     }
 }
 

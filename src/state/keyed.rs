@@ -1,11 +1,13 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included};
+use std::ops::RangeBounds;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Journal, PartitionState};
+use super::{Changes, PartitionState};
 use crate::component::{Context, Emitter, Error, Record, Result, Tuple};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
@@ -202,14 +204,15 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         self.entries.iter()
     }
 
-    /// The same from a key on.
-    pub fn iter_from(&self, first: &K) -> impl Iterator<Item = (&K, &V)> + use<'_, K, V> {
-        self.entries.range(first..)
-    }
-
-    /// The last key below `end`, with its value.
-    pub fn last_before(&self, end: &K) -> Option<(&K, &V)> {
-        self.entries.range(..end).next_back()
+    /// Those of its keys that lie in a range, in order.
+    pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        let is_empty = match (keys.start_bound(), keys.end_bound()) {
+            (Included(first), Included(last)) => first > last,
+            (Included(start) | Excluded(start), Included(end) | Excluded(end)) => start >= end,
+            _ => false,
+        };
+        // A map would panic on a range that runs backwards.
+        (!is_empty).then(|| self.entries.range(keys)).into_iter().flatten()
     }
 
     fn check_length(&mut self, key: &K) -> Result<()> {
@@ -242,8 +245,8 @@ const REMOVAL: u8 = 0x81;
 
 impl<K: Ord, V> State<K, V> {
     /// Keeps the changes since the last commit, and notes them as those of `root`.
-    pub(crate) fn commit(&mut self, root: u64, journal: &mut Journal) {
-        journal.note(root, &self.changes);
+    pub(crate) fn commit(&mut self, root: u64, unwritten: &mut Changes) {
+        unwritten.note(root, &self.changes);
         self.changes.clear();
         self.undo.clear();
     }
@@ -295,4 +298,16 @@ where
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_range_may_be_empty_or_run_backwards() {
+    let mut state = State::new(10);
+    (1..5).for_each(|key| state.put(key, ()).unwrap());
+    let keys = |range| Vec::from_iter(state.range(range).map(|(&key, _)| key));
+    assert_eq!(
+        [keys((Included(2), Included(3))), keys((Included(2), Included(2)))],
+        [&[2, 3][..], &[2]]
+    );
+    assert_eq!([keys((Included(3), Excluded(2))), keys((Excluded(2), Excluded(2)))], [[0; 0]; 2]);
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PartitionState;
-use crate::component::hop::{NO_TURN, Stamp, Turn};
+use crate::component::repartition::{NO_TURN, Stamp, Turn};
 use crate::component::{Error, Result};
 use crate::scheduler::rule::Rule;
 

@@ -1,7 +1,7 @@
 //! State that belongs to a partition, and the changelog through which it survives and moves.
 
 pub(crate) mod changelog;
-mod journal;
+mod changes;
 mod keyed;
 pub(crate) mod marks;
 pub(crate) mod seen;
@@ -9,7 +9,7 @@ mod serials;
 
 use std::any::Any;
 
-pub(crate) use journal::Journal;
+pub(crate) use changes::Changes;
 pub use keyed::{State, StatefulBolt, Storable};
 
 use crate::component::Result;

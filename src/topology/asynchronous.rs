@@ -88,7 +88,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
                 *call.emitted.lock() =
                     Some(out.into_batches(&call.batch, step.unwrap_or_default()));
             });
-            input.settle(result);
+            input.ack_or_fail(result);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Stream;
 use super::graph::{Kind, Node, Outlet, Topology};
 use super::grouping::Grouping;
-use super::hops::Hop;
+use super::repartitions::RepartitionSpec;
 use crate::component::emitter::Port;
 use crate::component::metrics::Metrics;
 use crate::component::source::{Point, SpoutSpec, Start};
@@ -51,7 +51,7 @@ pub struct Builder {
 struct Draft {
     spouts: Vec<(NodeId, SpoutSpec)>,
     nodes: Vec<Node>,
-    hops: Vec<Hop>,
+    repartitions: Vec<RepartitionSpec>,
     wires: Vec<Wire>,
     stages: usize,
     first_error: Option<Error>,
@@ -103,15 +103,22 @@ impl Builder {
     }
 
     /// Adds the spout that reads what the last node sends.
-    pub(crate) fn add_hop(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
+    pub(crate) fn add_repartition(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
         let mut draft = self.draft.borrow_mut();
         let found = draft.spouts.iter().enumerate().find_map(|(host, (_, spec))| {
-            let (connector, start) =
-                (spec.connector.hop(&self.name, name, partitions)?, Start::At(Point::Earliest));
+            let (connector, start) = (
+                spec.connector.repartition(&self.name, name, partitions)?,
+                Start::At(Point::Earliest),
+            );
             Some((host, SpoutSpec { start, on_gap: spec.on_gap, has_positions: true, connector }))
         });
         let (sender, spout) = (draft.nodes.len() - 1, draft.spouts.len());
-        draft.hops.extend(found.iter().map(|&(host, _)| Hop { sender, spout, host, partitions }));
+        draft.repartitions.extend(found.iter().map(|&(host, _)| RepartitionSpec {
+            sender,
+            spout,
+            host,
+            partitions,
+        }));
         drop(draft);
         let none = || {
             Error::settings(format!(
@@ -133,13 +140,13 @@ impl Builder {
 
     /// Checks the wiring and the components' settings.
     pub fn build(self) -> Result<Topology> {
-        let Draft { spouts, nodes, hops, first_error, .. } = self.draft.into_inner();
+        let Draft { spouts, nodes, repartitions, first_error, .. } = self.draft.into_inner();
         first_error.map_or(Ok(()), Err)?;
         let topology = Topology {
             name: self.name,
             spouts,
             nodes,
-            hops,
+            repartitions,
             metrics: self.metrics,
             viewers: self.viewers.into_inner(),
         };
@@ -155,9 +162,11 @@ impl Builder {
         self.draft.borrow().wires[id].clone()
     }
 
-    pub(super) fn is_behind_hop(&self, node: NodeId) -> bool {
-        let Draft { spouts, nodes, hops, .. } = &*self.draft.borrow();
-        hops.iter().any(|hop| nodes[node].upstream.contains(&spouts[hop.spout].0))
+    pub(super) fn is_behind_repartition(&self, node: NodeId) -> bool {
+        let Draft { spouts, nodes, repartitions, .. } = &*self.draft.borrow();
+        repartitions
+            .iter()
+            .any(|repartition| nodes[node].upstream.contains(&spouts[repartition.spout].0))
     }
 
     pub(super) fn add_wire(&self, wire: Wire) -> usize {

@@ -20,7 +20,7 @@ impl Topology {
             }
             (0..self.nodes.len()).try_for_each(|id| self.check_node(id))?;
             (0..self.nodes.len()).try_for_each(|id| self.check_joins(id))?;
-            (0..self.nodes.len()).try_for_each(|id| self.check_behind_hop(id))?;
+            (0..self.nodes.len()).try_for_each(|id| self.check_behind_repartition(id))?;
             self.check_topics()?;
             self.check_markers()?;
             self.check_balance()?;
@@ -166,14 +166,15 @@ impl Topology {
                 self.nodes[own].name, self.nodes[*other].name
             ));
         }
-        if self.hop_into(spout).is_some() {
+        if self.repartition_into(spout).is_some() {
             return Ok(());
         }
         let fed = (0..self.nodes.len()).filter(|&id| self.is_fed_by(id, own));
         for sink in fed.clone().filter(|&id| !self.nodes[id].takes_topic(topic)) {
             let mixes = |&id: &NodeId| {
                 let node = &self.nodes[id];
-                let is_shared = node.grouping.is_some() || self.hops_before(id).next().is_some();
+                let is_shared =
+                    node.grouping.is_some() || self.repartitions_before(id).next().is_some();
                 is_shared && (node.joins() || node.tick.is_some()) && self.is_fed_by(sink, id)
             };
             if let Some(bolt) = fed.clone().find(mixes) {

@@ -59,7 +59,9 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
                 let (_, partition, message) = tuple.carrier();
                 rerun.passed(context.step(0).node, (partition, message.offset())).unwrap_or(true)
             }
-            None => context.clock().now_ms().saturating_sub(tuple.message().time()) <= age_ms,
+            None => {
+                context.clock().now_ms().saturating_sub(tuple.message().record_time()) <= age_ms
+            }
         });
         let fresh: Stream<'a, T> = self.add(name, Ok(Kind::Bolt(is_fresh)));
         self.builder.with_node(fresh.wire().inputs[0].0, |node| node.expires = true);

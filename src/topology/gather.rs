@@ -10,7 +10,7 @@ use super::stateful::{Acted, StatefulOperator};
 use super::{KeepsPartitions, Stream};
 use crate::component::batch::Batch;
 use crate::component::{Emitter, Message, Record, Result, Tuple, whereabouts};
-use crate::state::{Journal, PartitionState, State};
+use crate::state::{Changes, PartitionState, State};
 
 struct Gather<F, In, Out>(Rebuilt<Arc<F>>, PhantomData<fn(In) -> Out>);
 
@@ -24,7 +24,7 @@ where
         inputs: &[Batch],
         stage: usize,
         _: &mut dyn PartitionState,
-        _: &mut Journal,
+        _: &mut Changes,
     ) -> Acted {
         let (mut acted, mut by_root) = (Acted::default(), BTreeMap::<u32, Vec<&In>>::new());
         let [messages, inputs @ ..] = inputs else { return acted };

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::grouping::Grouping;
-use super::hops::Hop;
 use super::manual::ManualOperator;
 use super::operator::Operator;
+use super::repartitions::RepartitionSpec;
 use super::stateful::StatefulOperator;
 use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
@@ -27,7 +27,7 @@ pub struct Topology {
     pub(crate) spouts: Vec<(NodeId, SpoutSpec)>,
     /// Each comes after its inputs.
     pub(crate) nodes: Vec<Node>,
-    pub(crate) hops: Vec<Hop>,
+    pub(crate) repartitions: Vec<RepartitionSpec>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) viewers: super::Viewers,
 }
@@ -179,9 +179,9 @@ impl Topology {
     /// The spouts that read a broker, and so can be given input.
     pub(crate) fn fed_spouts(&self) -> impl Iterator<Item = (SpoutId, &dyn Connector)> {
         let connectors = self.spouts.iter().map(|(_, spout)| &*spout.connector);
-        connectors
-            .enumerate()
-            .filter(|&(spout, connector)| !connector.is_own() && self.hop_into(spout).is_none())
+        connectors.enumerate().filter(|&(spout, connector)| {
+            !connector.is_own() && self.repartition_into(spout).is_none()
+        })
     }
 
     pub(crate) fn has_own_spout(&self) -> bool {
@@ -319,7 +319,9 @@ impl Topology {
         if let Some((queue, _)) = queues.find(|(id, _)| self.is_downstream(node, *id)) {
             return Some(format!("`{}` has no positions", self.nodes[*queue].name));
         }
-        if let Some(why) = self.hops_before(node).find_map(|hop| self.repeats(hop.sender)) {
+        if let Some(why) =
+            self.repartitions_before(node).find_map(|repartition| self.repeats(repartition.sender))
+        {
             return Some(why);
         }
         let joiner = self.upstream(node).find(|node| node.joins())?;

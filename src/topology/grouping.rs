@@ -15,12 +15,12 @@ pub(super) const MOST_TASKS: usize = 1024;
 
 /// Marks a [`Stream`] with the default grouping: each partition has its own copy of the next
 /// bolt, which gets its tuples in order.
-pub enum ByPartition {}
+pub enum Ungrouped {}
 
 /// Marks a [`Stream`] whose next bolt runs as several tasks, each on a thread of its own.
 pub enum Grouped {}
 
-/// The groupings that stateful bolts, async bolts and sinks take: [`ByPartition`] alone.
+/// The groupings that stateful bolts, async bolts and sinks take: [`Ungrouped`] alone.
 #[diagnostic::on_unimplemented(
     message = "a stateful bolt, an async bolt or a sink cannot follow a grouping",
     label = "take the grouping before this away",
@@ -28,12 +28,12 @@ pub enum Grouped {}
 )]
 pub trait KeepsPartitions: sealed::Sealed {}
 
-impl KeepsPartitions for ByPartition {}
+impl KeepsPartitions for Ungrouped {}
 
 mod sealed {
     pub trait Sealed {}
 
-    impl Sealed for super::ByPartition {}
+    impl Sealed for super::Ungrouped {}
 }
 
 #[derive(Clone)]
@@ -125,8 +125,8 @@ impl<'a, T: Record> Stream<'a, T> {
     }
 
     /// Sends all tuples of a partition to one task, for a bolt too costly to have one for each.
-    pub fn partition(self, tasks: usize) -> Stream<'a, T, Grouped> {
-        self.group("partition", tasks, move |batch, _, routes| {
+    pub fn by_partition(self, tasks: usize) -> Stream<'a, T, Grouped> {
+        self.group("by_partition", tasks, move |batch, _, routes| {
             let first = xxh3_64(batch.block.topic.as_bytes()) as u32 as usize;
             routes.by_task[(first + batch.block.partition as usize) % tasks].extend(&batch.items);
         })

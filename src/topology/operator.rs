@@ -10,7 +10,7 @@ use super::rebuilt::{Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
-use crate::component::hop::Parcel;
+use crate::component::repartition::Parcel;
 use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple, whereabouts};
 
 pub(crate) trait Operator: Send {

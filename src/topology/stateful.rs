@@ -11,7 +11,7 @@ use super::rebuilt::{Hooks, Rebuilt, Recipe};
 use crate::component::batch::{Batch, Item, Tick};
 use crate::component::emitter::Emitted;
 use crate::component::{Emitter, Error, Record, Result, whereabouts};
-use crate::state::{Journal, PartitionState, State, StatefulBolt};
+use crate::state::{Changes, PartitionState, State, StatefulBolt};
 
 pub(crate) trait StatefulOperator: Send {
     /// Acts on tuples of one block in root order, up to the first root that fails. What it emits
@@ -21,7 +21,7 @@ pub(crate) trait StatefulOperator: Send {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        journal: &mut Journal,
+        unwritten: &mut Changes,
     ) -> Acted;
 
     fn hooks(&mut self) -> &mut dyn Hooks;
@@ -66,7 +66,7 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        journal: &mut Journal,
+        unwritten: &mut Changes,
     ) -> Acted {
         let state: &mut State<B::Key, B::Value> = own_state(state);
         let (mut acted, step) = (Acted::default(), self.0.context.step(stage));
@@ -94,7 +94,7 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
                     }
                 }
                 if input.items.get(place + 1).or(following).is_none_or(|next| next.root != root) {
-                    state.commit(input.block.root(root), journal);
+                    state.commit(input.block.root(root), unwritten);
                 }
             }
             acted.emitted.extend(out.into_batches(input, step));

@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 
 use super::builder::{Part, Wire};
 use super::graph::Kind;
-use super::{Builder, ByPartition, KeepsPartitions, asynchronous, manual, operator, stateful};
+use super::{Builder, KeepsPartitions, Ungrouped, asynchronous, manual, operator, stateful};
 use crate::component::emitter::Port;
 use crate::component::{AsyncBolt, Bolt, ManualBolt, Output, Record, Result, Sink, erase_sink};
 use crate::state::StatefulBolt;
@@ -24,7 +24,7 @@ use crate::state::StatefulBolt;
 ///     short.merge(long.map("cut", |line| line.chars().take(1000).collect()))
 /// }
 /// ```
-pub struct Stream<'a, T, G = ByPartition> {
+pub struct Stream<'a, T, G = Ungrouped> {
     pub(crate) builder: &'a Builder,
     wire: usize,
     types: PhantomData<fn() -> (T, G)>,
@@ -49,7 +49,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     }
 
     /// Adds a manual bolt.
-    pub fn manual<B: ManualBolt<T>>(
+    pub fn manual_bolt<B: ManualBolt<T>>(
         self,
         name: &str,
         factory: impl Fn() -> B + Send + Sync + 'static,
@@ -74,7 +74,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     }
 
     /// Adds a stateful bolt. Its state is stored under `name`, so a new name means empty state.
-    pub fn stateful<B: StatefulBolt<T>>(
+    pub fn stateful_bolt<B: StatefulBolt<T>>(
         self,
         name: &str,
         factory: impl Fn() -> B + Send + Sync + 'static,
@@ -87,15 +87,15 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 
     /// Ends this branch in a [`Sink`], a [`FileBolt`](crate::FileBolt) or a
     /// [`CassandraBolt`](crate::CassandraBolt).
-    pub fn sink<Which>(self, name: &str, sink: impl Destination<T, Which>)
+    pub fn sink<Which>(self, name: &str, sink: impl IntoSink<T, Which>)
     where
         G: KeepsPartitions,
     {
-        sink.attach(name, self.ungrouped());
+        sink.attach(name, self.ungrouped(), Seal);
     }
 
     /// The same for a sink whose settings may be wrong. Their error comes from [`Builder::build`].
-    pub fn try_sink(self, name: &str, sink: Result<impl Sink<T>>)
+    pub(crate) fn try_sink(self, name: &str, sink: Result<impl Sink<T>>)
     where
         G: KeepsPartitions,
     {
@@ -117,8 +117,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.builder.wire(self.wire)
     }
 
-    pub(crate) fn is_behind_hop(self) -> bool {
-        self.wire().inputs.iter().any(|&(node, _)| self.builder.is_behind_hop(node))
+    pub(crate) fn is_behind_repartition(self) -> bool {
+        self.wire().inputs.iter().any(|&(node, _)| self.builder.is_behind_repartition(node))
     }
 
     pub(super) fn rewire<U: Record, H>(self, wire: Wire) -> Stream<'a, U, H> {
@@ -191,15 +191,18 @@ impl<'a, T: Record> Stream<'a, T> {
     label = "this stream carries `{T}`",
     note = "`FileBolt` and `CassandraBolt` take any record with `#[derive(serde::Serialize)]`"
 )]
-pub trait Destination<T, Which> {
+pub trait IntoSink<T, Which> {
     #[doc(hidden)]
-    fn attach(self, name: &str, stream: Stream<'_, T>);
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal);
 }
+
+/// Users cannot name it, and so cannot implement [`IntoSink`].
+pub struct Seal;
 
 pub enum AnyUserSink {}
 
-impl<T: Record, S: Sink<T>> Destination<T, AnyUserSink> for S {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Record, S: Sink<T>> IntoSink<T, AnyUserSink> for S {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         stream.try_sink(name, Ok(self));
     }
 }

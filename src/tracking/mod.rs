@@ -6,16 +6,16 @@ mod arrivals;
 mod offsets;
 mod position;
 mod reject_limit;
+mod roots;
 mod trees;
-mod window;
 
 pub(crate) use account::Account;
 pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use offsets::Offsets;
 pub(crate) use position::{Chain, Checkpoint, Position};
 pub(crate) use reject_limit::RejectLimit;
+pub(crate) use roots::{Mark, Rejected, Roots};
 pub(crate) use trees::Trees;
-pub(crate) use window::{Mark, Rejected, Window};
 
 /// A component's index in its topology.
 pub(crate) type NodeId = usize;

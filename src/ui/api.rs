@@ -1,4 +1,4 @@
-//! The JSON API of docs/watching.md.
+//! The JSON API of docs/operations/watching.md.
 
 use std::sync::Arc;
 
@@ -63,7 +63,13 @@ async fn list(State(api): State<Api>, headers: HeaderMap) -> Response {
     let list = move || {
         let brief = |name: &String| match api.overview(name, &headers) {
             Ok(overview) => {
-                json!(Overview { components: Vec::new(), workers: Vec::new(), ..overview })
+                let mut brief = json!(overview);
+                let is_detail = |field: &str| matches!(field, "components" | "workers");
+                brief
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|all| all.retain(|field, _| !is_detail(field)));
+                brief
             }
             Err(refusal) => json!({ "name": name, "state": "unknown", "error": refusal.error }),
         };
@@ -81,7 +87,7 @@ async fn overview(
     let overview = move || {
         let parameters = parameters(query);
         let mut overview = api.overview(&name, &headers)?;
-        if !parameters.contains_key("partitions") {
+        if parameters.get("partitions").is_none_or(|wanted| wanted != "yes") {
             let statuses = overview.workers.iter_mut().filter_map(|worker| worker.status.as_mut());
             statuses.for_each(|status| status.partitions.clear());
         }

@@ -7,10 +7,9 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use metrics::Label;
 use parking_lot::Mutex;
 
-use super::metrics::Sheet;
+use super::metrics::{Family, Sheet};
 use crate::admin::audit::{Audit, FaultKind, PartitionTally};
 use crate::component::Result;
 
@@ -43,39 +42,47 @@ impl Findings {
     }
 }
 
+const RUNS: Family<Findings> = Family::new(
+    &[],
+    &[
+        ("audit_failures_total", "Audits that could not be finished", |findings| {
+            Some(*findings.failures.lock() as f64)
+        }),
+        ("audit_finished_timestamp_seconds", "When the last audit was finished", |findings| {
+            Some(findings.last.lock().as_ref().map_or(0, |(_, ended)| *ended) as f64)
+        }),
+    ],
+);
+const FAULTS: Family<u64> =
+    Family::new(&["kind"], &[("audit_faults", "What the last audit found", count)]);
+const FATES: Family<u64> =
+    Family::new(&["topic", "fate"], &[("audit_offsets", "What became of the offsets", count)]);
+const FILES: Family<u64> =
+    Family::new(&["topic"], &[("audit_files", "Files that the ledger names", count)]);
+
+fn count(count: &u64) -> Option<f64> {
+    Some(*count as f64)
+}
+
+#[cfg(test)]
+pub(super) fn described() -> impl Iterator<Item = super::Described> {
+    FAULTS.described().chain(FATES.described()).chain(FILES.described()).chain(RUNS.described())
+}
+
 async fn render(State(findings): State<Arc<Findings>>) -> impl IntoResponse {
-    let (sheet, last) = (Sheet::new(&findings.topology), findings.last.lock());
-    sheet.counter(
-        "audit_failures",
-        "Audits that could not be finished.",
-        &[],
-        *findings.failures.lock(),
-    );
-    let ended = last.as_ref().map_or(0, |(_, ended)| *ended);
-    sheet.gauge("audit_timestamp_seconds", "When the last audit was finished.", &[], ended as f64);
-    let Some((audit, _)) = &*last else { return sheet.finish() };
+    let sheet = Sheet::new(&findings.topology);
+    sheet.add(&RUNS, &[], &findings);
+    let Some((audit, _)) = &*findings.last.lock() else { return sheet.finish() };
     for kind in FaultKind::ALL {
         let count = audit.faults.iter().filter(|fault| fault.kind == kind).count();
-        sheet.gauge(
-            "audit_faults",
-            "What the last audit found.",
-            &[Label::new("kind", <&str>::from(kind))],
-            count as f64,
-        );
+        sheet.add(&FAULTS, &[kind.into()], &(count as u64));
     }
     for tally in &audit.topics {
-        let topic = Label::new("topic", tally.topic.clone());
         for (index, (fate, _)) in PartitionTally::default().fates().into_iter().enumerate() {
-            let count: u64 =
-                tally.partitions.values().map(|partition| partition.fates()[index].1).sum();
-            sheet.gauge(
-                "audit_offsets",
-                "What became of the offsets.",
-                &[topic.clone(), Label::new("fate", fate)],
-                count as f64,
-            );
+            let count = tally.partitions.values().map(|partition| partition.fates()[index].1).sum();
+            sheet.add(&FATES, &[&tally.topic, fate], &count);
         }
-        sheet.gauge("audit_files", "Files that the ledger names.", &[topic], tally.files as f64);
+        sheet.add(&FILES, &[&tally.topic], &tally.files);
     }
     sheet.finish()
 }

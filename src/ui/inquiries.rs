@@ -68,7 +68,7 @@ async fn in_time(site: &Site, question: &Question) -> Result<Value, Refusal> {
 async fn answer(site: &Site, question: &Question) -> Result<Value, Refusal> {
     let topics = Vec::from_iter(question.text("topic").map(str::to_owned));
     topics.iter().try_for_each(|topic| check_topic(site, topic))?;
-    let period = Period { since: question.number("since")?, until: None };
+    let period = Period { since: question.number("since_ms")?, until: None };
     Ok(match question.subject {
         Subject::Trace => {
             let (partition, offset) =

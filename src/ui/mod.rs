@@ -81,3 +81,13 @@ async fn listen(address: SocketAddr, routes: Router, fix: &str) -> Result<Socket
     );
     Ok(address)
 }
+
+/// A metric's name without `rainband_`, its labels and its help.
+#[cfg(test)]
+pub(crate) type Described = (&'static str, &'static [&'static str], &'static str);
+
+/// Those of a worker, and those of `audit --every`.
+#[cfg(test)]
+pub(crate) fn described_metrics() -> [Vec<Described>; 2] {
+    [metrics::described().collect(), findings::described().collect()]
+}

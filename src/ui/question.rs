@@ -13,7 +13,7 @@ pub(super) type Parameters = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Subject {
-    History,
+    Series,
     Files,
     Tap,
     DeadLetters,
@@ -35,7 +35,7 @@ pub(crate) struct Refusal {
 
 impl Subject {
     const NAMES: [(Self, &str); 6] = [
-        (Self::History, "history"),
+        (Self::Series, "series"),
         (Self::Files, "files"),
         (Self::Tap, "tap"),
         (Self::DeadLetters, "dead-letters"),
@@ -53,12 +53,12 @@ impl Subject {
 
     /// Whether its answer may quote a record, or takes work of the servers.
     pub(super) fn is_guarded(self) -> bool {
-        !matches!(self, Self::History | Self::Files)
+        !matches!(self, Self::Series | Self::Files)
     }
 
     /// Whether each worker knows a part of the answer. Otherwise any knows all.
     pub(super) fn is_spread(self) -> bool {
-        matches!(self, Self::History | Self::Files | Self::Tap)
+        matches!(self, Self::Series | Self::Files | Self::Tap)
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::question::{Question, Refusal};
 use crate::bolts::Condition;
 use crate::component::batch::{Batch, Item};
-use crate::component::{Message, Tuple};
+use crate::component::{Message, Result, Tuple};
 use crate::json::Field;
 use crate::runtime::tap::{StreamId, Tap, Taps};
 use crate::topology::{Topology, Viewers};
@@ -81,8 +81,8 @@ impl Sampler {
         found.copied().ok_or_else(|| Refusal::bad(format!("`{wanted}` has no output `{output}`")))
     }
 
-    /// Returns at `limit` samples, or after `wait_ms`.
-    pub fn sample(&self, question: &Question) -> Result<Vec<Sample>, Refusal> {
+    /// Returns at `limit` samples, or after `wait_ms`. Also gives why the filter has failed, if it has on all.
+    pub fn sample(&self, question: &Question) -> Result<(Vec<Sample>, Option<String>), Refusal> {
         let (stream, limit) =
             (self.stream(question)?, question.number("limit")?.unwrap_or(20).min(MOST_SAMPLES));
         let wait =
@@ -93,7 +93,7 @@ impl Sampler {
         let busy =
             |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
         let _room = self.room.try_acquire().map_err(busy)?;
-        let (mut samples, mut bytes) = (Vec::new(), 0);
+        let (mut samples, mut bytes, mut failure, mut has_judged) = (Vec::new(), 0, None, false);
         let mut look = |batches: Vec<Batch>, time: Duration| {
             let began = Instant::now();
             let tuples =
@@ -102,10 +102,13 @@ impl Sampler {
                 if samples.len() == limit || bytes > LONGEST_ANSWER || began.elapsed() > time {
                     break;
                 }
-                samples.extend(
-                    self.examine(batch, item, filter.as_ref())
-                        .inspect(|sample| bytes += sample.record.len()),
-                );
+                match self.examine(batch, item, filter.as_ref()) {
+                    Ok(sample) => {
+                        has_judged = true;
+                        samples.extend(sample.inspect(|sample| bytes += sample.record.len()));
+                    }
+                    Err(error) => failure = Some(error),
+                }
             }
             samples.len() == limit || bytes > LONGEST_ANSWER
         };
@@ -120,10 +123,15 @@ impl Sampler {
                 }
             }
         }
-        Ok(samples)
+        Ok((samples, failure.filter(|_| !has_judged).map(|error| error.to_string())))
     }
 
-    fn examine(&self, batch: &Batch, item: Item, filter: Option<&Condition>) -> Option<Sample> {
+    fn examine(
+        &self,
+        batch: &Batch,
+        item: Item,
+        filter: Option<&Condition>,
+    ) -> Result<Option<Sample>> {
         let tuple = Tuple::new(&(), &batch.block, item.root);
         let instead = |why: &str| {
             (as_json(tuple.message()), Some(format!("this is its message, since {why}")))
@@ -138,11 +146,10 @@ impl Sampler {
                 Err(_) => instead("serializing the record has panicked"),
             };
         if let Some(filter) = filter {
-            let raw = RawValue::from_string(record.clone()).ok()?;
-            filter
-                .passes(Tuple::new(&raw, &batch.block, item.root))
-                .ok()
-                .filter(|&passes| passes)?;
+            let raw = RawValue::from_string(record.clone())?;
+            if !filter.passes(Tuple::new(&raw, &batch.block, item.root))? {
+                return Ok(None);
+            }
         }
         if record.len() > LONGEST_RECORD {
             note = Some(format!("this is the start of its {} bytes, as text", record.len()));
@@ -151,14 +158,14 @@ impl Sampler {
         }
         let (message, text) = (tuple.message(), |key| String::from_utf8_lossy(key).into_owned());
         let (topic, partition) = (tuple.topic().to_owned(), tuple.partition());
-        Some(Sample {
+        Ok(Some(Sample {
             topic,
             partition,
             offset: message.offset(),
             key: message.key().map(text),
             record,
             note,
-        })
+        }))
     }
 }
 

@@ -33,7 +33,7 @@ class Faults:
         def is_given() -> bool:
             # The log has only the first cause of an outage. Where faults overlap, the status has the latest.
             return any(worker.said(f"(?i)(?=.*is waiting).*{cause}", mark) for worker, mark in marks) or any(
-                holdup["fault"] and re.search(f"(?i){cause}", holdup["reason"])
+                holdup["broken"] and re.search(f"(?i){cause}", holdup["reason"])
                 for worker in self.crew.all
                 for holdup in worker.status()["holdups"]
             )

@@ -41,7 +41,7 @@ fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
     let mut run = of_words(|words| sort_out(words).sink("files", files())).start();
     send_all(&mut run, 0, ["rain", "a"]);
     assert!(
-        run.failure()
+        run.fatal_error()
             .to_string()
             .contains("`sort` failed on in:0:0: nothing takes its output \"long\"")
     );
@@ -52,7 +52,8 @@ fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
 fn a_merge_keeps_one_order_and_a_reject_costs_only_its_own_branch() {
     let test = of_words(|words| {
         let slow = words.async_bolt("dawdle", 4, Dawdle::default);
-        let counted = words.stateful("count", || Count).map("show", |(w, n)| format!("{w}={n}"));
+        let counted =
+            words.stateful_bolt("count", || Count).map("show", |(w, n)| format!("{w}={n}"));
         let upper = words.try_map("upper", |word| match word.as_str() {
             "b" => Err(Error::reject("not this one")),
             word => Ok(word.to_uppercase()),
@@ -70,7 +71,7 @@ fn a_merge_keeps_one_order_and_a_reject_costs_only_its_own_branch() {
 #[test]
 fn a_key_of_state_that_is_too_long_costs_only_its_record() {
     let mut run =
-        of_words(|words| words.stateful("count", || Count).sink("files", files())).start();
+        of_words(|words| words.stateful_bolt("count", || Count).sink("files", files())).start();
     send_all(&mut run, 0, [65_000, 66_000, 65_000].map(|length| "k".repeat(length)));
     run.finish();
     assert_eq!(Vec::from_iter(run.records::<Pair>("files").iter().map(|pair| pair.1)), [1, 2]);
@@ -83,7 +84,7 @@ fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
         let (first, second) = (text(t, "kafka"), text(t, "other"));
         first.sink("first", Accept);
         let second = second.dedup("dedup", |word| word, SECOND);
-        first.merge(second).stateful("count", || Count).sink("files", files());
+        first.merge(second).stateful_bolt("count", || Count).sink("files", files());
     });
     let mut run = test.start();
     run.take_down("first");
@@ -240,7 +241,7 @@ fn a_bolt_that_cannot_open_blames_no_record() {
     run.finish();
     assert_eq!((run.committed(0), letters(&mut run)), (1, vec![]));
     let mut run = start(ErrorKind::Retry);
-    assert_eq!(run.failure().to_string(), "`opens`: it could not start: no such file");
+    assert_eq!(run.fatal_error().to_string(), "`opens`: it could not start: no such file");
     assert_eq!((run.committed(0), letters(&mut run)), (0, vec![]));
 }
 

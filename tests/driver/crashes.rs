@@ -16,7 +16,7 @@ fn a_stateful_count_passes() {
     let test = of_words(|words| {
         let good = words
             .try_map("good", |w| if w == "w3" { Err(Error::reject("bad")) } else { Ok(w.clone()) });
-        good.stateful("count", || Count).sink("files", files());
+        good.stateful_bolt("count", || Count).sink("files", files());
     });
     let compared = [
         "the dead letters",
@@ -61,7 +61,8 @@ impl StatefulBolt<String> for Remember {
 #[test]
 fn the_order_of_a_map_in_state_does_not_count() {
     assert_eq!(
-        check(&of_words(|words| words.stateful("keep", || Remember(None, false)).discard())).len(),
+        check(&of_words(|words| words.stateful_bolt("keep", || Remember(None, false)).discard()))
+            .len(),
         2
     );
 }
@@ -69,13 +70,14 @@ fn the_order_of_a_map_in_state_does_not_count() {
 #[test]
 #[should_panic(expected = "crashes change the state of `keep` in in:0")]
 fn reading_the_clock_is_exposed() {
-    check(&of_words(|words| words.stateful("keep", || Remember(None, true)).discard()));
+    check(&of_words(|words| words.stateful_bolt("keep", || Remember(None, true)).discard()));
 }
 
 #[test]
 #[should_panic(expected = "the calm run left no file, row, state or dead letter")]
 fn a_check_with_nothing_to_compare_does_not_pass() {
-    let test = of_numbers(|numbers| numbers.manual("gather", Gather::of(2)).sink("files", files()));
+    let test =
+        of_numbers(|numbers| numbers.manual_bolt("gather", Gather::of(2)).sink("files", files()));
     test.check_crashes(1, [(0, "1")]);
 }
 

@@ -83,7 +83,7 @@ fn a_shuffle_is_even_for_a_flood_and_for_a_trickle() {
 
 #[test]
 fn a_partition_grouping_keeps_each_partition_together_and_in_order() {
-    let mut run = witnessed(|numbers| numbers.partition(2));
+    let mut run = witnessed(|numbers| numbers.by_partition(2));
     send_all(&mut run, 0, 0..5);
     send_all(&mut run, 1, 10..15);
     assert_eq!(
@@ -106,7 +106,7 @@ fn direct_and_custom_groupings_choose_their_tasks() {
     run.finish();
     run.send(0, "30");
     assert_eq!(
-        run.failure().to_string(),
+        run.fatal_error().to_string(),
         "`witness` failed on in:0:3: task 3 was chosen, but its tasks are 0 to 2"
     );
     assert_eq!(run.committed(0), 3);
@@ -121,7 +121,7 @@ fn direct_and_custom_groupings_choose_their_tasks() {
 fn a_direct_grouping_with_no_target_stops_the_worker_and_loses_nothing() {
     let mut run = witnessed(|numbers| numbers.direct(2));
     run.send(0, "1");
-    assert!(run.failure().to_string().ends_with("must use `emit_direct`"));
+    assert!(run.fatal_error().to_string().ends_with("must use `emit_direct`"));
     assert_eq!(run.committed(0), 0);
 }
 
@@ -132,7 +132,7 @@ fn files_and_state_behind_parallel_bolts_get_each_tuple_once_and_in_emit_order()
         let words = words.async_bolt("dawdle", 8, Dawdle::default);
         let words = words.fields(4, |word| word).filter("real", |word| word != "UM");
         words
-            .stateful("count", || Count)
+            .stateful_bolt("count", || Count)
             .shuffle(2)
             .map("copy", Pair::clone)
             .sink("files", files());

@@ -35,8 +35,8 @@ impl ManualBolt<String> for Keep {
 
 #[test]
 fn a_kept_tuple_times_out_unless_it_is_extended() {
-    let fused = of_words(|words| words.manual("keep", Keep::default).discard());
-    let grouped = of_words(|words| words.global().manual("keep", Keep::default).discard());
+    let fused = of_words(|words| words.manual_bolt("keep", Keep::default).discard());
+    let grouped = of_words(|words| words.global().manual_bolt("keep", Keep::default).discard());
     for test in [fused, grouped] {
         let mut run = test.set("worker.message_timeout=10s").set("worker.max_retries=0").start();
         send_all(&mut run, 0, ["extended", "forgotten"]);
@@ -57,7 +57,7 @@ fn two_branches_meet() -> Test {
     of_numbers(|numbers| {
         let even = numbers.filter("even", |number| number % 2 == 0);
         let odd = numbers.filter("odd", |number| number % 2 == 1);
-        even.merge(odd).global().manual("gather", Gather::of(4)).sink("sink", Accept);
+        even.merge(odd).global().manual_bolt("gather", Gather::of(4)).sink("sink", Accept);
     })
 }
 
@@ -92,7 +92,7 @@ fn failing_an_output_replays_every_root_that_it_is_anchored_to() {
 #[test]
 fn rejecting_an_output_makes_a_dead_letter_of_each_of_its_roots_and_of_no_other() {
     let test = of_words(|lines| {
-        numbers(split(lines)).manual("gather", Gather::of(3)).sink("files", files())
+        numbers(split(lines)).manual_bolt("gather", Gather::of(3)).sink("files", files())
     });
     let mut run = test.start();
     run.fail("files", 0, 0, Error::reject("bad"));
@@ -105,7 +105,7 @@ fn rejecting_an_output_makes_a_dead_letter_of_each_of_its_roots_and_of_no_other(
 #[test]
 fn a_bad_tuple_of_the_earliest_root_does_not_take_the_other_roots_with_it() {
     let test = of_words(|lines| {
-        numbers(split(lines)).manual("gather", Gather::of(3)).sink("files", files())
+        numbers(split(lines)).manual_bolt("gather", Gather::of(3)).sink("files", files())
     });
     let mut run = test.start();
     send_all(&mut run, 0, ["1 x", "2", "3"]);
@@ -117,7 +117,7 @@ fn a_bad_tuple_of_the_earliest_root_does_not_take_the_other_roots_with_it() {
 fn two_topics_meet() -> Test {
     topology(|t| {
         let numbers = numbers(split(text(t, "kafka").merge(text(t, "other"))));
-        numbers.shuffle(2).manual("gather", Gather::of(3)).sink("files", files());
+        numbers.shuffle(2).manual_bolt("gather", Gather::of(3)).sink("files", files());
     })
 }
 
@@ -127,7 +127,7 @@ fn a_topic_commits_only_after_the_line_that_it_shares_with_another_is_published(
         let (first, second) = (text(t, "kafka"), text(t, "other"));
         numbers(first.merge(second))
             .global()
-            .manual("gather", Gather::of(2))
+            .manual_bolt("gather", Gather::of(2))
             .sink("files", files());
     });
     for mut run in under_seeds(&test, 10) {
@@ -206,7 +206,7 @@ impl ManualBolt<String> for Stubborn {
 
 fn stubborn(why: FlushReason) -> Test {
     of_words(move |words| {
-        words.manual("keep", move || Stubborn(why, Vec::new())).sink("files", files())
+        words.manual_bolt("keep", move || Stubborn(why, Vec::new())).sink("files", files())
     })
 }
 
@@ -247,8 +247,8 @@ fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked()
 #[test]
 fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_root() {
     let test = of_words(|words| {
-        let kept = words.shuffle(2).manual("keep", || Stubborn(FlushReason::Idle, Vec::new()));
-        kept.stateful("count", || Count).sink("files", files());
+        let kept = words.shuffle(2).manual_bolt("keep", || Stubborn(FlushReason::Idle, Vec::new()));
+        kept.stateful_bolt("count", || Count).sink("files", files());
     });
     let compared = test.check_crashes(20, (0..40).map(|n| (n % 2, format!("w{}", n % 5))));
     assert!(compared.contains(&"the state of `count` in in:1".to_owned()), "{compared:?}");
@@ -287,7 +287,7 @@ impl ManualBolt<String> for Unruly {
 }
 
 fn unruly() -> Test {
-    of_words(|words| words.manual("unruly", Unruly::default).sink("files", files()))
+    of_words(|words| words.manual_bolt("unruly", Unruly::default).sink("files", files()))
         .set("worker.max_retries=0")
 }
 
@@ -313,7 +313,7 @@ fn a_broken_promise_of_one_root_or_an_emit_with_no_anchor_stops_the_worker() {
     for (word, fix) in [("join", "take out its `ONE_ROOT`"), ("loose", "give `anchored` a tuple")] {
         let mut run = unruly().start();
         send_all(&mut run, 0, ["a", word]);
-        assert!(run.failure().to_string().ends_with(fix));
+        assert!(run.fatal_error().to_string().ends_with(fix));
         assert_eq!(run.committed(0), 0);
     }
 }
@@ -344,8 +344,9 @@ impl ManualBolt<String> for Bulk {
 #[test]
 fn an_outage_in_a_manual_bolt_blames_no_record() {
     for keeps in [false, true] {
-        let test =
-            of_words(move |words| words.manual("bulk", move || Bulk(vec![], 0, keeps)).discard());
+        let test = of_words(move |words| {
+            words.manual_bolt("bulk", move || Bulk(vec![], 0, keeps)).discard()
+        });
         let mut run = test.set("worker.max_retries=0").start();
         send_all(&mut run, 0, ["a", "b"]);
         run.finish();
@@ -381,7 +382,7 @@ fn tuples_of_a_failed_attempt_never_count_in_a_file() {
     for (purges, attempts) in [(true, 2), (false, 3)] {
         let test = of_words(move |lines| {
             let numbers = numbers(split(lines));
-            numbers.manual("total", move || Total(vec![], purges)).sink("files", files());
+            numbers.manual_bolt("total", move || Total(vec![], purges)).sink("files", files());
             numbers.sink("sink", Accept);
         });
         let mut run = test.start();

@@ -14,7 +14,7 @@ fn counts_are_across_partitions_and_survive_a_crash() {
     let test = of_words(|lines| {
         split(lines)
             .repartition_with("by-word", by_word())
-            .stateful("count", || Count)
+            .stateful_bolt("count", || Count)
             .sink("files", files())
     });
     for mut run in under_seeds(&test, 10) {
@@ -52,9 +52,12 @@ fn a_tuple_keeps_its_message_through_two_repartitions() {
     });
     let mut run = test.start();
     run.send(4, NewMessage::tombstone("k"));
-    run.send(4, NewMessage::new("a").key("ann").header("rainband.hop", "x").timestamp(5));
+    run.send(4, NewMessage::new("a").key("ann").header("rainband.repartition", "x").timestamp(5));
     run.finish();
-    assert_eq!(run.records::<String>("files"), [r#"in:4:1 Some(5) Some("ann") ["rainband.hop"]"#]);
+    assert_eq!(
+        run.records::<String>("files"),
+        [r#"in:4:1 Some(5) Some("ann") ["rainband.repartition"]"#]
+    );
     assert!(run.files("files").keys().all(|path| path.starts_with("in/")));
 }
 
@@ -76,7 +79,7 @@ fn sinks_behind_it_take_the_topics_that_they_name() {
 #[test]
 fn what_a_join_emits_passes_and_holds_its_roots_until_it_is_sent() {
     let test = of_numbers(|numbers| {
-        let pairs = numbers.global().manual("pair", Gather::of(2));
+        let pairs = numbers.global().manual_bolt("pair", Gather::of(2));
         pairs.repartition_with("across", Repartition::by_value(|_| 0)).sink("files", files());
     });
     for mut run in under_seeds(&test, 10) {
@@ -138,7 +141,7 @@ fn write_timestamps(counts: bool) -> Vec<u64> {
     let test = of_words(move |words| {
         let words = words.repartition_with("across", by_word().partitions(1));
         if counts {
-            words.stateful("count", || Count).discard();
+            words.stateful_bolt("count", || Count).discard();
         }
         let time = |word: Tuple<String>, out: &mut Emitter<u64>| {
             out.emit(word.message().write_timestamp() as u64);

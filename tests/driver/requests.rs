@@ -34,7 +34,7 @@ fn a_function_cannot_keep_state() {
         Drpc::new(config.section("drpc")?)?.function(
             &t,
             "f",
-            |words| words.stateful("count", || Count),
+            |words| words.stateful_bolt("count", || Count),
             |_, counts| Ok(counts.len()),
         );
         t.build()

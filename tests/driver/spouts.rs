@@ -30,7 +30,7 @@ impl Spout for Shelf {
 fn counting<Which>(spout: impl IntoSpout<Which> + Clone + 'static) -> Test {
     topology(move |t| {
         let words = t.spout("own", spout.clone()).bolt("text", ParseText::new);
-        words.stateful("count", || Count).sink("files", files());
+        words.stateful_bolt("count", || Count).sink("files", files());
     })
 }
 
@@ -62,7 +62,7 @@ fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_aske
             if tries < 30 { Err(Error::retry("down")) } else { Ok(vec![(0, "a".into())]) }
         }
     }
-    let error = counting(Odd::default()).start().failure().to_string();
+    let error = counting(Odd::default()).start().fatal_error().to_string();
     assert!(
         error.starts_with("`own`: it gave offset 0 in partition 0 where 1 or more was due"),
         "{error}"

@@ -7,7 +7,8 @@ use crate::support::*;
 
 fn word_count() -> Test {
     of_words(|lines| {
-        let counts = split(lines).shuffle(3).map("same", String::clone).stateful("count", || Count);
+        let counts =
+            split(lines).shuffle(3).map("same", String::clone).stateful_bolt("count", || Count);
         counts.sink("sink", Accept);
         counts.sink("files", files());
     })
@@ -99,7 +100,7 @@ fn a_tuple_keeps_its_key_headers_and_time_and_compressed_files_are_read() {
     for compression in ["gzip", "zstd"] {
         let test =
             Test::new(define).settings(SETTINGS).set(format!("files.compression={compression}"));
-        let mut run = test.clock(5000).start();
+        let mut run = test.start_time(5000).start();
         run.send(0, NewMessage::new("a").key("k").header("h", "v").timestamp(7));
         run.send_json(0, &1);
         run.finish();

@@ -20,7 +20,7 @@ pub fn pairs<const N: usize>(pairs: [(&str, u64); N]) -> Vec<Pair> {
 }
 
 pub fn section(name: &str) -> Section {
-    Config::parse(SETTINGS, "test.toml".as_ref(), &[]).unwrap().section(name).unwrap()
+    Config::parse(SETTINGS).unwrap().section(name).unwrap()
 }
 
 pub fn files() -> FileBolt {

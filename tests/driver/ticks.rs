@@ -46,7 +46,7 @@ fn ninety_seconds_bring_three_ticks_of_thirty() {
 #[test]
 fn each_task_gets_each_tick_once_however_many_partitions_there_are() {
     let test = of_words(|words| {
-        let counts = words.stateful("count", || Count);
+        let counts = words.stateful_bolt("count", || Count);
         counts.shuffle(2).bolt("beat", Beat::default).sink("files", files());
     });
     for mut run in under_seeds(&test, 5) {
@@ -86,7 +86,7 @@ impl StatefulBolt<String> for Report {
 
 #[test]
 fn what_a_tick_emits_and_changes_counts_once_through_crashes() {
-    let test = of_words(|words| words.stateful("report", || Report).sink("files", files()));
+    let test = of_words(|words| words.stateful_bolt("report", || Report).sink("files", files()));
     for (seed, mut run) in under_seeds(&test, 30).enumerate() {
         let mut rng = fastrand::Rng::with_seed(seed as u64);
         for _ in 0..50 {

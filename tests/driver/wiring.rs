@@ -55,8 +55,8 @@ fn wrong_counts_merges_and_spouts_are_refused() {
 #[test]
 fn joined_tuples_may_not_reach_a_stateful_bolt() {
     let test = of_numbers(|numbers| {
-        let lists = numbers.manual("gather", Gather::of(2));
-        lists.map("show", |list| format!("{list:?}")).stateful("count", || Count);
+        let lists = numbers.manual_bolt("gather", Gather::of(2));
+        lists.map("show", |list| format!("{list:?}")).stateful_bolt("count", || Count);
     });
     refuses(
         test,
@@ -68,7 +68,7 @@ fn joined_tuples_may_not_reach_a_stateful_bolt() {
 fn a_manual_bolt_may_not_join_streams_from_before_and_after_a_stateful_one() {
     let test = of_numbers(|numbers| {
         let fresh = numbers.dedup("dedup", |number| number, SECOND);
-        numbers.merge(fresh).manual("gather", Gather::of(2)).discard();
+        numbers.merge(fresh).manual_bolt("gather", Gather::of(2)).discard();
     });
     refuses(test, "`gather` joins streams from before and after the stateful bolt `dedup`");
 
@@ -76,7 +76,7 @@ fn a_manual_bolt_may_not_join_streams_from_before_and_after_a_stateful_one() {
         let fresh = text(t, "other").dedup("dedup", |word| word, SECOND);
         numbers(text(t, "kafka").merge(fresh))
             .global()
-            .manual("gather", Gather::of(2))
+            .manual_bolt("gather", Gather::of(2))
             .sink("files", files());
     });
     let mut run = apart.start();
@@ -91,10 +91,10 @@ fn a_sink_may_not_choose_among_the_topics_of_joined_tuples() {
     let test = topology(|t| {
         let numbers = numbers(text(t, "kafka").merge(text(t, "other")));
         let settings = "files = { url = 'file:///data', topics = 'other' }";
-        let config = Config::parse(settings, "test.toml".as_ref(), &[]).unwrap();
+        let config = Config::parse(settings).unwrap();
         let picky = FileBolt::new(config.section("files").unwrap());
         numbers.sink("all", Accept);
-        numbers.global().manual("gather", Gather::of(2)).sink("files", picky);
+        numbers.global().manual_bolt("gather", Gather::of(2)).sink("files", picky);
     });
     refuses(test, "the `topics` of `files` cannot leave out `in`");
 }

@@ -28,11 +28,11 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
 
     let report = job.report("audit --deep");
     let expected = json!({
-        "start": 0, "position": 12, "end": 14, "delivered": 6, "dropped": 2, "rejected": 1, "no_message": 0,
+        "partition": 0, "start": 0, "position": 12, "end": 14, "delivered": 6, "dropped": 2, "rejected": 1, "no_message": 0,
         "gap": 3, "skipped": 0, "unaccounted": 0, "uncommitted": 2,
     });
     let tally = &report["topics"][0];
-    assert_eq!((&tally["partitions"]["0"], &tally["lines"]), (&expected, &json!(16)));
+    assert_eq!((&tally["partitions"][0], &tally["records"]), (&expected, &json!(16)));
     assert_eq!(tally["dropped"], json!({ "dedup": 1, "kafka": 1 }));
     let text = job.text("audit");
     assert!(
@@ -86,7 +86,7 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
     watcher.signal("TERM");
     assert_eq!(watcher.status(), Some(0));
     assert_eq!(kinds(&job.failure("audit")), ["missing", "foreign"]);
-    assert_eq!(job.failure("trace NAME:0:0")["passes"][0]["files"][0]["is_missing"], true);
+    assert_eq!(job.failure("trace NAME:0:0")["passes"][0]["files"][0]["missing"], true);
 }
 
 #[test]

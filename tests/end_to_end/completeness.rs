@@ -46,14 +46,14 @@ fn a_folder_is_marked_when_all_partitions_have_passed_it_and_late_records_are_co
         get(&address, "/metrics").1.lines().any(is_counted)
     });
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
-    assert_eq!(worker.terminate()["late"], 1);
+    assert_eq!(worker.terminate()["late_records"], 1);
     let tree = job.hdfs();
     assert_eq!(
         (marked(&tree), tree.ids()),
         (vec!["2020-01-01", "2020-01-02"], Vec::from_iter(0..6))
     );
     assert_eq!(tree.folders()[&4], "2020-01-01/k=0");
-    assert_eq!(job.report("audit --deep")["topics"][0]["late"], 1);
+    assert_eq!(job.report("audit --deep")["topics"][0]["late_records"], 1);
     job.report("replay --offsets NAME:1:0-1 --into file://./again");
     assert_eq!(marked(&Tree::read(&job.path("again"))), [""; 0]);
 }
@@ -110,7 +110,7 @@ fn a_wrong_time_or_another_sink_completes_no_folder_of_a_backlog() {
         }
     };
     let report = job.local("", &Vec::from_iter((0..20_000).map(|id| click(id, day(id)))));
-    assert!(report["late"] == 0 && report["files"].as_u64() > Some(10), "{report}");
+    assert!(report["late_records"] == 0 && report["files"].as_u64() > Some(10), "{report}");
     assert_eq!(marked(&Tree::read(&job.path("out/files"))), ["2020-01-01", "2020-01-02"]);
     job.start("validate --offline --set files.raw.path={time:%Y-%m-%d}/x")
         .exits(2, &["may write into folders that"]);

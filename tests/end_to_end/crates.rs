@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::{Job, TOPOLOGY, Tree, json, repository};
 
 /// New crates build into this one's folder, which has their dependencies already.
-fn run(program: &str, folder: &Path, arguments: &str) -> Output {
+fn run(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> Output {
     let mut command = Command::new(program);
     let target = Path::new(TOPOLOGY).ancestors().nth(2).unwrap();
     // Build scripts would see these change, and run again.
@@ -23,7 +23,7 @@ fn run(program: &str, folder: &Path, arguments: &str) -> Output {
 }
 
 #[track_caller]
-fn succeed(program: &str, folder: &Path, arguments: &str) -> String {
+fn succeed(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> String {
     let output = run(program, folder, arguments);
     let [out, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{out}{log}");
@@ -123,4 +123,29 @@ fn each_dependency_can_be_had_under_a_permissive_licence() {
         tree.lines().filter(|line| !is_fine(line.split('|').next().unwrap())),
     );
     assert!(others.is_empty() && tree.lines().count() > 100, "{others:#?}");
+}
+
+#[test]
+fn a_new_crate_depends_on_where_the_program_was_installed_from() {
+    let job = Job::new("");
+    let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = root.path().join("bin/topology");
+    fs::create_dir(root.path().join("bin")).unwrap();
+    fs::hard_link(TOPOLOGY, &program).unwrap();
+    let version = env!("CARGO_PKG_VERSION");
+    for (name, source, dependency) in [
+        (
+            "a",
+            "git+https://token@example.com/r.git?branch=main#5f0c",
+            r#"{ git = "https://example.com/r.git", rev = "5f0c" }"#,
+        ),
+        ("b", "registry+https://example.com/index", &format!("\"{version}\"")),
+    ] {
+        let list = format!("[v1]\n'rainband {version} ({source})' = ['topology']");
+        fs::write(root.path().join(".crates.toml"), list).unwrap();
+        succeed(&program, &job.path(""), &format!("new {name}"));
+        let read = |file: &str| fs::read_to_string(job.path(name).join(file)).unwrap();
+        assert!(read("Cargo.toml").contains(&format!("\nrainband = {dependency}\n")));
+        assert!(!read("Dockerfile").contains("rainband"));
+    }
 }

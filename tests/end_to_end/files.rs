@@ -35,7 +35,9 @@ fn large_and_small_batches_fill_files_in_order() {
     let tree = job.hdfs();
     assert!(tree.lines() == Vec::from_iter((0..30_000).filter(|&n| id(n) == n).map(record)));
     assert!(tree.data().all(|(_, content)| content.len() < 9 << 19));
-    assert_eq!(job.report("audit --deep")["topics"][0]["files"], 3);
+    // The last may take in what would make a third.
+    assert!((2..=3).contains(&tree.data().count()));
+    assert_eq!(job.report("audit --deep")["topics"][0]["files"], tree.data().count());
 }
 
 #[test]

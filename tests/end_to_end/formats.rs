@@ -7,13 +7,18 @@ use serde_json::json;
 
 use crate::support::{Job, Tree, repository};
 
-/// After `a.txt`: one file with "abc", an open window with "d", and a dead letter.
-fn restored() -> Job {
+fn restore(fixture: &str) -> Job {
     let job = Job::new("");
-    for (name, content) in Tree::read(&repository("tests/fixtures/stored-1")).0 {
+    for (name, content) in Tree::read(&repository("tests/fixtures").join(fixture)).0 {
         fs::create_dir_all(job.path(&name).parent().unwrap()).unwrap();
         fs::write(job.path(&name), content).unwrap();
     }
+    job
+}
+
+/// After `a.txt`: one file with "abc", an open window with "d", and a dead letter.
+fn restored() -> Job {
+    let job = restore("stored-1");
     let upload = fs::File::options().write(true).open(job.path("in/a.txt")).unwrap();
     upload.set_modified(UNIX_EPOCH + Duration::from_secs(1_700_000_000)).unwrap();
     job.write("in/b.txt", "b\ne\nf\n");
@@ -32,13 +37,39 @@ fn a_worker_goes_on_from_the_ledger_journal_positions_state_and_letters_of_forma
 }
 
 #[test]
-fn a_later_format_is_refused_by_name() {
-    for folder in ["_ledger", "positions", "notes"] {
+fn a_log_is_read_on_from_its_journal_of_format_1() {
+    let job = restore("stored-logs-1");
+    let page = "storage/stored/in/notes/00000000000000000000";
+    let here = job.path("app.txt").canonicalize().unwrap();
+    job.write(
+        page,
+        &fs::read_to_string(job.path(page))
+            .unwrap()
+            .replace("/var/log/app.txt", here.to_str().unwrap()),
+    );
+    job.write("app.txt", "a\nb\nc\nd\ne\nf\n");
+    assert_eq!(job.start_example("stored", "run --until-end --json").report()["read"], 2);
+    assert_eq!(Tree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
+}
+
+#[test]
+fn a_later_format_is_refused_by_name_whatever_its_shape() {
+    let json = br#"{"version":2,"partitions":0,"body":0,"pieces":0}"#;
+    let letter = br#"{"headers":{"rainband.version":"2"}}"#;
+    for (folder, later, command) in [
+        ("_ledger", &json[..], "run --until-end"),
+        ("_ledger", json, "trace in:0:0"),
+        ("positions", json, "run --until-end"),
+        ("notes", json, "run --until-end"),
+        ("changelog", b"\x02", "run --until-end"),
+        ("dead-letters", letter, "dead-letters"),
+    ] {
         let job = restored();
         let all = Tree::read(&job.path("")).0;
-        let (name, content) = all.iter().rfind(|(name, _)| name.contains(folder)).unwrap();
-        let later = str::from_utf8(content).unwrap().replacen("\"version\":1", "\"version\":2", 1);
-        fs::write(job.path(name), later).unwrap();
-        job.start_example("stored", "run --until-end").exits(1, &["version 2", "newer program"]);
+        fs::write(job.path(all.keys().rfind(|name| name.contains(folder)).unwrap()), later)
+            .unwrap();
+        let mut refusal = job.start_example("stored", command);
+        refusal.exits(1, &["version 2", "newer program"]);
+        assert!(!refusal.log().to_lowercase().contains("restore"), "{}", refusal.log());
     }
 }

@@ -296,3 +296,51 @@ fn records_of_format_1_open_and_those_of_a_later_one_are_refused() {
     topology.start("status clicks").exits(1, &["state.json", "needs a newer program"]);
     topology.report("kill clicks");
 }
+
+#[test]
+fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
+    let (topology, topic) = small("[dedup]\n");
+    let job = &topology.job;
+    job.write(
+        "id.avsc",
+        r#"{"type": "record", "name": "r", "fields": [{"name": "id", "type": "long"}]}"#,
+    );
+    let avro = "--set files.format=avro --set files.schema=id.avsc";
+    topic.send(0, [1, 2, 1, 2, 3].map(|id| json!({ "id": id })));
+    topology.start("audit NAME").exits(2, &["is no file or folder, and is not submitted"]);
+    topology.submit(avro).report();
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+
+    assert_eq!(topology.report("audit NAME --deep")["topics"][0]["records"], 3);
+    // Each has its schema in another place.
+    for (into, settings) in [("a", "NAME"), ("b", &format!("job.toml {avro}"))] {
+        let replay = topology
+            .report(&format!("replay {settings} --offsets NAME:0:2-4 --into file://./{into}"));
+        assert_eq!(replay["jobs"][0]["records"], 1, "{replay}");
+        assert!(Tree::read(&job.path(into)).data().all(|(name, _)| name.ends_with(".avro")));
+    }
+    let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
+    assert_eq!(topology.report(&format!("audit NAME --until {today}"))["topics"][0]["records"], 3);
+    assert_eq!(topology.report("status job.toml")["state"], "running");
+    topology.start("submit NAME").exits(2, &["topology activate"]);
+    topology.start("logs NAME -n 5").exits(2, &["use --tail"]);
+}
+
+#[test]
+fn a_stopped_partition_is_named_steadily_and_ends_no_worker() {
+    let (topology, topic) = small("[dead_letters]\nmax_share = '5%'\nburst = 3\n");
+    topology.submit("--workers 2").report();
+    topology
+        .await_status("each has one", |s| (0..2).all(|n| s["workers"][n]["partition_count"] == 1));
+    topic.send(0, ["broken"; 20]);
+    let status = topology.await_status("it has stopped", |status| status["state"] == "degraded");
+    let holdup = status["holdups"].as_array().unwrap().last().unwrap();
+    assert!(holdup["reason"].as_str().unwrap().contains("max_share"), "{status}");
+    assert_eq!((&holdup["broken"], holdup.get("component")), (&json!(true), Some(&Value::Null)));
+
+    topic.send_ids(1, 0..10);
+    wait_until("the other goes on", || topic.committed(&topology.job.name)[1] == 10);
+    assert!(topology.check_workers(2, 1).iter().all(|worker| worker["restarts"] == 0));
+    topology.submit("--set dead_letters.max_share=100%").report();
+    await_ids(&topology, &topic, 10);
+}

@@ -268,7 +268,7 @@ fn what_retention_removed_stops_the_worker_or_is_recorded_as_a_gap() {
     job.start("run").exits(1, &["offsets 100 to 249", "--set kafka.on_gap=record"]);
     assert_eq!(topic.committed(&job.name), [100]);
     let mut worker = job.start("run --until-end --json --set kafka.on_gap=record");
-    assert_eq!(worker.report()["missed"], 150);
+    assert_eq!(worker.report()["gap_offsets"], 150);
     assert!(worker.log().contains("offsets 100 to 249"));
     let tree = job.hdfs();
     assert_eq!(tree.ids(), Vec::from_iter((0..100).chain(250..300)));

@@ -22,7 +22,7 @@ fn values(topic: &Topic) -> Vec<String> {
 #[test]
 fn http_takes_json_lines_and_gzip_and_refuses_the_rest() {
     let job = Job::new(
-        "[[listen]]\nhttp = 0\ntopic = 'NAME'\npartitions = 1\ntoken = 'sesame'\nmax_body = '1KiB'\nallow_origin = 'https://shop.example'",
+        "[[listen]]\nhttp = 0\ntopic = 'NAME'\npartitions = 1\ntoken = 'sesame'\nmax_body_size = '1KiB'\nallow_origin = 'https://shop.example'",
     );
     let mut listener = job.start("listen --json");
     let url = listener.url();

@@ -125,6 +125,11 @@ fn an_output_folder_of_someone_elses_is_left_alone() {
     fs::create_dir_all(job.path("mine/files")).unwrap();
     job.write("mine/files/precious", "");
     job.start("local --input input.jsonl --out mine").exits(2, &["would be overwritten", "--out"]);
+    job.report("local --input input.jsonl --out ours");
+    job.write("ours/files/notes.txt", "mine");
+    job.start("local --input input.jsonl --out ours")
+        .exits(2, &["notes.txt is not from local mode"]);
+    assert!(job.path("ours/files/notes.txt").exists());
     assert!(job.path("mine/files/precious").exists());
 }
 

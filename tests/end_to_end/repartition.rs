@@ -42,8 +42,11 @@ fn global_dedup_is_exact_under_kills_and_can_be_followed() {
     assert!(tree.data().all(|(path, _)| path.starts_with(&format!("{}/dt=", job.name))));
     let first = tree.lines().into_iter().map(json).find(|line| line["id"] == -1).unwrap();
     assert_eq!(first, json!({ "id": -1, "_topic": job.name, "_partition": 0, "_offset": 0 }));
-    let hop = Topic::existing(&format!("{}.by-key.repartition", job.name));
-    assert!(hop.bounds().iter().all(|&(low, high)| low == high && high > 0), "it is not trimmed");
+    let repartition = Topic::existing(&format!("{}.by-key.repartition", job.name));
+    assert!(
+        repartition.bounds().iter().all(|&(low, high)| low == high && high > 0),
+        "it is not trimmed"
+    );
 
     let crossing =
         json!([{ "repartition": "by-key", "arrived": rounds * 60 + 501, "on_the_way": 0 }]);

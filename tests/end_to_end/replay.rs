@@ -34,7 +34,7 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
     for _ in 0..2 {
         let report = job.report(replay);
         assert_eq!(
-            (&report["jobs"][0]["lines"], &report["jobs"][0]["dropped"]["dedup"]),
+            (&report["jobs"][0]["records"], &report["jobs"][0]["dropped"]["dedup"]),
             (&json!(19_050), &json!(100))
         );
         let tree = Tree::read(&job.path("again"));
@@ -50,7 +50,7 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
     );
 
     let anew = job.report("replay --offsets NAME:0:20000-20199 --dedup-anew --into hdfs://127.0.0.1:8020/tests/NAME-2");
-    assert_eq!(anew["jobs"][0]["lines"], 200);
+    assert_eq!(anew["jobs"][0]["records"], 200);
     job.start("replay --offsets NAME:0:5-1000 --into file://./again")
         .exits(1, &["has put offsets 1000 of"]);
     job.start("replay --offsets NAME:0:5-20200 --into file://./other")
@@ -115,7 +115,10 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     let before = lines();
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all")]);
     let refused = |flags: &str| {
-        job.failure(&format!("replay --missing {flags}"))["refused"][0].as_str().unwrap().to_owned()
+        job.failure(&format!("replay --missing {flags}"))["refused"][0]["reason"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     assert!(refused("--set files.provenance=false").contains("the settings have changed"));
     assert_eq!(job.report("replay --missing")["rebuilt"].as_array().unwrap().len(), 2);

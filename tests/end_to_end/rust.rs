@@ -90,7 +90,7 @@ fn every_kind_of_component_keeps_its_promise_through_kills() {
     let again = "--sink parts --into file://./again";
     ask(&format!("replay --offsets own:0:1990-2001 {again}")).exits(1, &["lacks offsets 2001"]);
     assert_eq!(
-        ask(&format!("replay --offsets own:0:1990-2000 {again}")).report()["jobs"][0]["lines"],
+        ask(&format!("replay --offsets own:0:1990-2000 {again}")).report()["jobs"][0]["records"],
         30
     );
 }

@@ -137,3 +137,24 @@ fn validate_names_each_server_that_does_not_answer() {
         &["error: `kafka`: ", "error: `cassandra`: ", "error: `files`: ", &address.to_string()],
     );
 }
+
+#[test]
+fn files_from_other_editors_give_the_same_result_or_the_cause() {
+    let job = Job::new("[cassandra]\ntable = 'a.b'\nschema = 'b.cql'");
+    let settings = std::fs::read_to_string(job.path("job.toml")).unwrap();
+    job.write("job.toml", &settings.replace('\n', "\r"));
+    job.write("b.cql", "-- of ids\rCREATE TABLE a.b (id int PRIMARY KEY);\r");
+    job.local("", &[r#"{"id": "7"}"#]);
+    assert_eq!(job.local_lines("tables/a.b.jsonl"), [serde_json::json!({ "id": 7 })]);
+
+    job.write("array.json", "[\n  {\"id\": 1},\n  {\"id\": 2}\n]\n");
+    job.start("local --input array.json").exits(2, &["array.json: it is one JSON document"]);
+    std::fs::write(job.path("packed"), [0x1f, 0x8b, 8, 0]).unwrap();
+    job.start("produce --input packed").exits(2, &["it is gzipped"]);
+    for (line, cause) in
+        [("name = “a”", "curly quotes"), ("name\u{a0}= 'a'", "a space that is not a plain one")]
+    {
+        job.write("job.toml", line);
+        job.start("validate --offline").exits(2, &["job.toml:1", cause]);
+    }
+}

@@ -48,7 +48,7 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
     worker.await_log("reading");
     // Cassandra syncs its log this often, and a kill would take back the new table.
     std::thread::sleep(Duration::from_secs(11));
-    let http = "[[listen]]\nhttp = 0\ntopic = 'NAME-http'\npartitions = 1\ntimeout = '2s'\nmax_body = 500\nmax_pending = 1000";
+    let http = "[[listen]]\nhttp = 0\ntopic = 'NAME-http'\npartitions = 1\ntimeout = '2s'\nmax_body_size = 500\nmax_pending_size = 1000";
     job.write("listen.toml", &format!("name = 'NAME'\nkafka.brokers = '127.0.0.1:9092'\n{http}"));
     let mut listener = job.start_program(
         std::process::Command::new(crate::support::TOPOLOGY).args(["listen", "listen.toml"]),

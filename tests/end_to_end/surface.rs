@@ -1,6 +1,6 @@
 //! What scripts are written against. Each line in `tests/surface` is a promise.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 
@@ -11,20 +11,39 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
 use crate::support::{Job, TOPOLOGY, get, json, printed, repository, wait_until};
 
+/// By name, its kind where it has one.
+type Found = BTreeMap<String, Option<String>>;
+
+/// A field that was null has no kind, and any fits it.
 #[track_caller]
-fn check_record(name: &str, found: BTreeSet<String>) {
+fn check_record(name: &str, mut found: Found) {
     let path = repository(&format!("tests/surface/{name}.txt"));
-    let promised = BTreeSet::from_iter(
-        fs::read_to_string(&path).unwrap_or_default().lines().map(str::to_owned),
-    );
-    let broken = Vec::from_iter(promised.difference(&found));
+    let promised = fs::read_to_string(&path).unwrap();
+    let mut broken = Vec::new();
+    for line in promised.lines() {
+        let (name, kind) =
+            line.split_once(": ").map_or((line, None), |(name, kind)| (name, Some(kind)));
+        match (found.get_mut(name), kind) {
+            (None, _) => broken.push(line),
+            (Some(now), Some(kind)) => {
+                broken.extend((now.get_or_insert(kind.into()) != kind).then_some(line))
+            }
+            (Some(_), None) => {}
+        }
+    }
     assert!(broken.is_empty(), "users rely on these, and they are gone: {broken:#?}");
     if std::env::var_os("RAINBAND_RECORD").is_some() {
-        return fs::write(path, String::from_iter(found.iter().map(|line| format!("{line}\n"))))
-            .unwrap();
+        let line = |(name, kind): (String, Option<String>)| {
+            kind.map_or(format!("{name}\n"), |kind| format!("{name}: {kind}\n"))
+        };
+        return fs::write(path, String::from_iter(found.into_iter().map(line))).unwrap();
     }
-    let new = Vec::from_iter(found.difference(&promised));
-    assert!(new.is_empty(), "to promise these for ever, run with RAINBAND_RECORD=1: {new:#?}");
+    promised.lines().for_each(|line| drop(found.remove(line.split(": ").next().unwrap())));
+    assert!(found.is_empty(), "to promise these for ever, run with RAINBAND_RECORD=1: {found:#?}");
+}
+
+fn check_names(name: &str, found: impl IntoIterator<Item = String>) {
+    check_record(name, found.into_iter().map(|name| (name, None)).collect());
 }
 
 fn matches(pattern: &str, text: &str) -> Vec<String> {
@@ -38,13 +57,18 @@ fn commands_and_flags_are_kept_and_complete_in_bash() {
     for command in
         matches(r"(?m)^  ([a-z-]+)  ", &run(&["--help"])).iter().filter(|name| *name != "help")
     {
-        let items = matches(
-            r"(?m)^ {2,6}((?:-\w, )?--[a-z-]+(?: <[^>]+>)?|[<\[][A-Z:]+[>\]])",
-            &run(&[command, "-h"]),
+        let help = run(&[command, "-h"]);
+        // What help calls a value may change.
+        let flags = matches(r"(?m)^ {2,6}((?:-\w, )?--[a-z-]+(?: <)?)", &help);
+        found.extend(flags.iter().map(|flag| format!("{command} {}", flag.replace('<', "VALUE"))));
+        let positionals = (1..).zip(matches(r"(?m)^  ([<\[])[A-Z:]+[>\]]", &help));
+        let need = |bracket| if bracket == "<" { "required" } else { "optional" };
+        found.extend(
+            positionals
+                .map(|(place, bracket)| format!("{command} argument {place}, {}", need(bracket))),
         );
-        found.extend(items.iter().map(|item| format!("{command} {item}")));
     }
-    check_record("commands", found);
+    check_names("commands", found);
 
     let complete = r#"source <("$0" completions bash); COMP_WORDS=(topology tap --fi); COMP_CWORD=2; _topology topology --fi tap; echo "${COMPREPLY[@]}""#;
     assert_eq!(printed(Command::new("bash").args(["-c", complete, TOPOLOGY])), "--filter\n");
@@ -92,25 +116,31 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
         found.extend(keys.map(|key| format!("{section}.{key}")));
     }
     found.extend(known("rest.url = 'https://a'\nrest.tls.").iter().map(|key| format!("tls.{key}")));
+    job.write("job.toml", "drpc.zzzzzzzzzz = 1");
+    let mut validate = job.start_example("functions", "validate --offline");
+    validate.exits(2, &["the known ones are"]);
+    let drpc = matches("the known ones are (.*)", &validate.log()).remove(0);
+    found.extend(drpc.split(", ").map(|key| format!("drpc.{key}")).chain(["drpc".to_owned()]));
 
-    let schema = json(&fs::read_to_string(repository("docs/settings.schema.json")).unwrap());
-    let keys = |part: &Value| {
-        Vec::from_iter(
-            part["properties"].as_object().into_iter().flat_map(|all| all.keys().cloned()),
-        )
-    };
-    let parts = schema["$defs"].as_object().unwrap().iter();
-    let inner = parts
-        .flat_map(|(name, part)| keys(part).into_iter().map(move |key| format!("{name}.{key}")));
-    let described = BTreeSet::from_iter(inner.chain(keys(&schema)));
+    let schema = json(&printed(Command::new(TOPOLOGY).args(["completions", "editor"])));
+    let tls = &schema["$defs"]["rest"]["properties"]["tls"]["anyOf"][1];
+    let sections =
+        schema["$defs"].as_object().unwrap().iter().map(|(name, part)| (format!("{name}."), part));
+    let (mut described, mut choices) = (BTreeSet::new(), Vec::new());
+    for (section, part) in sections.chain([(String::new(), &schema), ("tls.".to_owned(), tls)]) {
+        for (key, value) in part["properties"].as_object().unwrap() {
+            described.insert(format!("{section}{key}"));
+            let words = value["anyOf"][0]["enum"].as_array().into_iter().flatten();
+            choices.extend(words.map(|word| format!("{section}{key} = {word}")));
+        }
+    }
     assert_eq!(Vec::from_iter(described.symmetric_difference(&found)), [""; 0]);
-    check_record("settings", found);
+    check_names("settings", found.into_iter().chain(choices));
 }
 
 /// The path of each field. Keys that are users' names or numbers become `*`.
-fn fields(path: &str, value: &Value, found: &mut BTreeSet<String>) {
-    let has_names =
-        ["written", "dropped", "rejected", "partitions", "sent", "topics", "counters", "gauges"];
+fn fields(path: &str, value: &Value, found: &mut Found) {
+    let has_names = ["written", "dropped", "rejected", "topics", "counters", "gauges"];
     match value {
         // Whether there is one at this moment depends on timing.
         _ if path.ends_with(".holdups") => {}
@@ -124,7 +154,16 @@ fn fields(path: &str, value: &Value, found: &mut BTreeSet<String>) {
                 } else {
                     key
                 };
-                found.insert(format!("{path}.{key}"));
+                let kind = match member {
+                    Value::Null => None,
+                    Value::Bool(_) => Some("boolean"),
+                    Value::Number(_) => Some("number"),
+                    Value::String(_) => Some("string"),
+                    Value::Array(_) => Some("array"),
+                    Value::Object(_) => Some("object"),
+                };
+                let known = found.entry(format!("{path}.{key}")).or_default();
+                *known = known.take().or(kind.map(str::to_owned));
                 fields(&format!("{path}.{key}"), member, found);
             }
         }
@@ -139,7 +178,7 @@ fn reports_routes_and_metrics_are_kept() {
     );
     job.write("sample", "{\"id\": 1}\n{\"id\": 1}\nbroken\n");
     let (topic, topology, mut found) =
-        (Topic::create(&job.name, 1), Submitted::new(job, "", ""), BTreeSet::new());
+        (Topic::create(&job.name, 1), Submitted::new(job, "", ""), Found::new());
     let job = &topology.job;
     let mut note = |name: &str, report: Value| {
         fields(&format!("{} ", name.split([' ', '?']).next().unwrap()), &report, &mut found)
@@ -154,14 +193,22 @@ fn reports_routes_and_metrics_are_kept() {
         "dead-letters",
         "replay --dead-letters",
         "seek --to earliest",
+        "schema --ddl hive --set files.format=parquet",
     ] {
         note(command, job.report(command));
     }
+    note(
+        "new",
+        job.start_program(Command::new(TOPOLOGY).args(["new", "pages", "--json"])).report(),
+    );
+    job.write(&format!("data/{}/foreign.jsonl", job.name), "");
+    note("audit", job.failure("audit"));
+    note("failure", job.failure("trace NAME:0:0 --set files.url=file://./sample"));
     note("submit", topology.submit("").report());
     let address = topology.status()["workers"][0]["address"].as_str().unwrap().to_owned();
     let ask = |path: &str| get(&address, &path.replace("NAME", &job.name));
     let (tap, history) =
-        ("/api/topologies/NAME/tap?component=parse&limit=1", "/api/topologies/NAME/history");
+        ("/api/topologies/NAME/tap?component=parse&limit=1", "/api/topologies/NAME/series");
     topic.send(0, ["broken"]);
     let mut ids = 2..;
     for path in [tap, history, "/api/topologies/NAME/files"] {
@@ -191,20 +238,27 @@ fn reports_routes_and_metrics_are_kept() {
     for command in [
         "status NAME",
         "list",
+        "top",
         "history NAME",
         "rebalance NAME --workers 1",
         "deactivate NAME",
+        "activate NAME",
         "kill NAME",
     ] {
         note(command, topology.report(command));
     }
     check_record("json", found);
-    // The latency is there only while records flow, and the dashboard's test asks for it.
-    let steady = metrics.iter().filter(|line| !line.contains("latency"));
-    check_record(
-        "metrics",
-        steady
-            .map(|line| Regex::new("=\"[^\"]*\"").unwrap().replace_all(line, "").into_owned())
-            .collect(),
+
+    let reference = fs::read_to_string(repository("docs/reference/metrics.md")).unwrap();
+    let signature =
+        |text: &String| matches(r"(\w+)(?:`|=|\{)", text).join(" ").replace(" topology", "");
+    let described = Vec::from_iter(
+        matches(r"(?m)^\| (`rainband_.*?\|.*?)\|", &reference).iter().map(signature),
     );
+    assert!(metrics.len() > 20);
+    metrics
+        .iter()
+        .map(signature)
+        .for_each(|served| assert!(described.contains(&served), "{served}"));
+    check_names("metrics", described);
 }

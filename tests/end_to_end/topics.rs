@@ -48,8 +48,8 @@ fn a_corrupt_batch_a_denied_folder_and_a_broken_ledger_stop_alone_and_are_named(
         late.committed(name) == [0, 3] && corrupt.committed(name) == [0, 3]
     });
     let causes = [
-        ("broken:0", "cannot be used"),
-        ("broken:1", "cannot be used"),
+        ("broken:0", "is damaged"),
+        ("broken:1", "is damaged"),
         ("corrupt:0", "cannot be read"),
         ("denied:0", "Permission denied"),
         ("denied:1", "Permission denied"),

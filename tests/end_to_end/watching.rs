@@ -26,7 +26,8 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
     };
     let rounds = under_load(Duration::from_millis(100), send, || {
         let reads = |worker: &Value| {
-            worker["status"]["records_per_second"].as_f64() > Some(0.0) && worker["partitions"] == 1
+            worker["status"]["records_per_second"].as_f64() > Some(0.0)
+                && worker["partition_count"] == 1
         };
         topology.await_status("both read", |status| {
             status["workers"].as_array().unwrap().iter().all(reads)
@@ -49,6 +50,10 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
             );
         }
         assert!(samples.iter().any(|sample| sample["worker"] != samples[0]["worker"]));
+        let mut misspelt = topology.start("tap job.toml dedup --filter record.di==1");
+        misspelt.await_log("no samples from worker");
+        assert!(misspelt.log().contains("di") && misspelt.output().is_empty());
+        drop(misspelt);
 
         let top = topology.report("top")["topologies"][0].take();
         let of_each = top["workers"]

@@ -16,7 +16,7 @@ use crate::support::{Job, free_port, json, wait_until};
 
 #[test]
 fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
-    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\non_tombstone = 'delete'");
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\non_tombstone = 'pass'");
     let topic = Topic::create(&job.name, 1);
     job.start("validate").exits(1, &["-out` does not exist", "set `partitions`"]);
     job.start("validate --set kafka_out.topic=NAME").exits(2, &["would go round for ever"]);
@@ -208,5 +208,5 @@ fn expired_records_are_in_the_audit_and_a_replay_drops_only_those() {
     assert!(job.text("trace NAME:0:0").contains("`expire`"));
     let again =
         job.report("replay --offsets NAME:0:0-1 --into file://./again --set expire.after=1s");
-    assert_eq!(again["jobs"][0]["lines"], 1);
+    assert_eq!(again["jobs"][0]["records"], 1);
 }

@@ -168,7 +168,7 @@ fn a_range_of_workers_makes_an_autoscaler_whose_choice_outlasts_an_update() {
     kubectl(job, "scale deployment NAME --replicas=3");
     wait_until("the autoscaler has stepped in", || replicas() == 2);
     let report = topology.submit("--set files.roll_age=1m").report();
-    assert_eq!(report["autoscale"], json!({ "most": 2, "signal": { "lag_seconds": 60 } }));
+    assert_eq!(report["autoscale"], json!({ "max_workers": 2, "scale_on": "lag=60s" }));
     assert_eq!(
         autoscalers()[0]["spec"]["metrics"][0]["pods"]["metric"]["name"],
         "rainband_worker_lag_seconds"

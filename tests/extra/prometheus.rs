@@ -13,7 +13,7 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     topic.commit(&job.name, &[2, 0]);
     topic.remove_below(5);
     let mut worker = job.start("run");
-    let (rules, target) = (repository("docs/alerts.yml"), worker.http());
+    let (rules, target) = (repository("docs/operations/alerts.yml"), worker.http());
     let settings = format!(
         "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: [{rules:?}]\n\
          scrape_configs: [{{ job_name: test, static_configs: [{{ targets: [{target:?}] }}] }}]"
@@ -41,7 +41,8 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
         assert!(used.all(|name| metrics.contains(&format!("\n{}{{", name.as_str()))), "{rule}");
     }
 
-    let dashboard = json(&std::fs::read_to_string(repository("docs/grafana.json")).unwrap());
+    let dashboard =
+        json(&std::fs::read_to_string(repository("docs/operations/grafana.json")).unwrap());
     for target in dashboard["panels"]
         .as_array()
         .unwrap()

@@ -11,7 +11,7 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     services(&["up", server]);
     let job = Job::new(&format!(
         "properties = {{ 'session.timeout.ms' = 3000 }}\n[worker]\nmax_retries = 0\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\n\
-         table = 'NAME'\nversion = 'v'\ncolumns = {{ 'a\"`; b' = 'user.name' }}"
+         table = 'NAME'\nversion_column = 'v'\ncolumns = {{ 'a\"`; b' = 'user.name' }}"
     ));
     let sql = |text: &str| {
         services(&["sql", server, &text.replace("NAME", &job.name)]).replace('\t', "|")

@@ -14,5 +14,5 @@ impl StatefulBolt<String> for Count {
 }
 
 fn wire(words: Stream<String>) {
-    words.fields(4, |word| word).stateful("count", || Count);
+    words.fields(4, |word| word).stateful_bolt("count", || Count);
 }

@@ -13,5 +13,5 @@ impl StatefulBolt<String> for Count {
 }
 
 fn wire(numbers: Stream<u64>) {
-    numbers.stateful("count", || Count);
+    numbers.stateful_bolt("count", || Count);
 }

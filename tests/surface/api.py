@@ -24,15 +24,17 @@ def signatures() -> set[str]:
         own, _, automatic = text.partition('id="synthetic-implementations"')
         own, _, traits = own.partition('id="trait-implementations"')
         # The methods of a trait that it implements are not its own, and may change with Rust's version.
-        name, impls = page.split(".")[1], "".join(re.findall(r'<h3 class="code-header">.*?</h3>', traits, re.DOTALL))
+        name = re.sub(r"\w+\.(\w+)\.html", r"\1", page).replace("/", "::")
+        impls = "".join(re.findall(r'<h3 class="code-header">.*?</h3>', traits, re.DOTALL))
         for declaration, member in SIGNATURE.findall(own + impls):
             # A trait's members come again one by one, so that it may gain some.
             line = plain(member) or (
                 plain(declaration).split("{")[0].strip() if "trait." in page else plain(declaration)
             )
-            found.add(f"{name}: {line}")
+            # No caller can rely on what an argument is called.
+            found.add(f"{name}: " + (re.sub(r"(?<=[(, ])_?[a-z][a-z_]*: ", "", line) if "fn " in line else line))
         found |= {f"{name}: {trait}" for trait in re.findall(r'id="impl-(Send|Sync)-for[^!]*?</h3>', automatic)}
-    return found
+    return {line for line in found if "StructuralPartialEq" not in line}
 
 
 def main() -> None:

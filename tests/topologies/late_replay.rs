@@ -17,7 +17,7 @@ impl Bolt<Message> for FailFirst {
             self.0 += 1;
             return Err(Error::retry("not yet"));
         }
-        out.emit(Json::parse(message.shared_value())?);
+        out.emit(Json::parse(message.text()?)?);
         Ok(())
     }
 }

@@ -109,10 +109,10 @@ fn mixed(config: &Config) -> Result<Topology> {
         .shuffle(3)
         .map("copy", |part| *part)
         .async_bolt("dawdle", 64, || Dawdle)
-        .stateful("count", || Count);
+        .stateful_bolt("count", || Count);
     parts.sink("parts", FileBolt::new(config.section("parts")?));
     parts.output(TOTALS).sink("totals", FileBolt::new(config.section("totals")?));
-    let joined = numbers.global().manual("join", Join::default);
+    let joined = numbers.global().manual_bolt("join", Join::default);
     joined.sink("joined", FileBolt::new(config.section("joined")?));
     t.build()
 }

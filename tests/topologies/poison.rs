@@ -77,7 +77,7 @@ fn poison(config: &Config) -> Result<Topology> {
         .spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("parse", ParseJson::<Record>::new)
         .map("bolt", |record| visit(record, "bolt"))
-        .stateful("stateful", || Harmed);
+        .stateful_bolt("stateful", || Harmed);
     records.sink("sink", Harmed);
     records.sink("files", FileBolt::new(config.section("files")?));
     t.build()

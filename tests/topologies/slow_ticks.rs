@@ -71,8 +71,8 @@ fn main() -> ExitCode {
     rainband::main(|_| {
         let t = Topology::builder("slow");
         let messages = t.spout("queue", Queue(0.into()));
-        messages.stateful("busy", || Count(Duration::from_millis(20)));
-        messages.stateful("count", || Count(Duration::ZERO)).sink("slow", Slow);
+        messages.stateful_bolt("busy", || Count(Duration::from_millis(20)));
+        messages.stateful_bolt("count", || Count(Duration::ZERO)).sink("slow", Slow);
         t.build()
     })
 }

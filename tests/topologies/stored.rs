@@ -1,4 +1,4 @@
-//! It has written `tests/fixtures/stored-1`, so its names and types must stay as they are.
+//! It has written `tests/fixtures/stored-1` and `stored-logs-1`, so its names and types must stay as they are.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,10 +10,11 @@ const FOR_EVER: Duration = Duration::from_secs(200 * 365 * 86_400);
 fn main() -> ExitCode {
     rainband::main(|config| {
         let t = Topology::builder("stored");
-        let words = t
-            .spout("in", UploadSpout::new(config.section("in")?))
-            .bolt("text", ParseText::new)
-            .dedup("dedup", |word| word, FOR_EVER);
+        let lines = match config.optional_section("logs")? {
+            Some(logs) => t.spout("in", LogSpout::new(logs)),
+            None => t.spout("in", UploadSpout::new(config.section("in")?)),
+        };
+        let words = lines.bolt("text", ParseText::new).dedup("dedup", |word| word, FOR_EVER);
         words
             .window("threes", Window::tumbling_count(3))
             .list()

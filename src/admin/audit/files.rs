@@ -224,7 +224,10 @@ async fn check_file(
     let missing = || {
         Finding::Fault(
             FaultKind::Missing,
-            format!("is missing, with {} lines; `replay --missing` rebuilds it", file.lines),
+            format!(
+                "is missing, with {} records. Restore it, or try `replay --missing`",
+                file.lines
+            ),
         )
     };
     let changed = |what| Finding::Fault(FaultKind::Changed, what);

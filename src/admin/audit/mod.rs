@@ -2,14 +2,14 @@
 
 pub(super) mod contents;
 pub(super) mod files;
-mod hops;
+mod repartitions;
 mod strangers;
 pub(super) mod tally;
 
 use serde::Serialize;
 
 use self::files::Inventory;
-use self::hops::Crossing;
+use self::repartitions::RepartitionTally;
 pub(crate) use self::tally::{PartitionTally, Tally};
 use super::letters::Round;
 use super::site::Log;
@@ -31,7 +31,7 @@ pub(crate) struct Request {
 pub(crate) struct Audit {
     pub topics: Vec<Tally>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub repartitions: Vec<Crossing>,
+    pub repartitions: Vec<RepartitionTally>,
     pub faults: Vec<Fault>,
     /// What it cannot know, and what is no fault but worth knowing.
     pub notes: Vec<String>,
@@ -106,7 +106,7 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
             "only commits with records from {since} to {until} are counted and checked"
         ));
     }
-    for topic in site.topics_and_hops(&request.topics).await? {
+    for topic in site.topics_and_repartitions(&request.topics).await? {
         // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
         let before = site.peek(&topic).await?;
         let marks = marks(site, &topic, before.as_ref().map_or(0, Log::partitions)).await?;
@@ -146,14 +146,14 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
                 compare(&Log { earliest: before.earliest, ..after }, &mut tally, &mut audit)
             }
             None if site.is_own(&topic) => audit.notes.push(format!(
-                "`{topic}` is a spout of your own, so what it has still to give is not known"
+                "`{topic}` is not in Kafka, so what it has still to give is not known"
             )),
             None => audit.notes.push(format!("the topic `{topic}` does not exist")),
         }
         audit.topics.push(tally);
     }
-    for hop in site.topology.hops.iter().filter(|_| request.period.is_all()) {
-        hops::follow(site, hop, &mut audit).await?;
+    for repartition in site.topology.repartitions.iter().filter(|_| request.period.is_all()) {
+        repartitions::follow(site, repartition, &mut audit).await?;
     }
     inventory.check(site, request, &mut audit).await?;
     Ok(audit)
@@ -179,8 +179,8 @@ async fn read_ledgers(
             inventory.add(site.home(), &topic, &page, tally.period, audit);
         }
         tally.replayed += again.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
-        (tally.files, tally.lines, tally.bytes) =
-            (tally.files + again.files, tally.lines + again.lines, tally.bytes + again.bytes);
+        (tally.files, tally.records, tally.bytes) =
+            (tally.files + again.files, tally.records + again.records, tally.bytes + again.bytes);
     }
     Ok(history.standing().clone())
 }

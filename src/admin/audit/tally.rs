@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{Audit, FaultKind};
 use crate::admin::Period;
@@ -15,6 +15,7 @@ pub(crate) struct Tally {
     pub topic: String,
     #[serde(skip)]
     pub period: Period,
+    #[serde(serialize_with = "as_list")]
     pub partitions: BTreeMap<i32, PartitionTally>,
     /// Records by component. One record may count under several.
     pub written: BTreeMap<String, u64>,
@@ -23,9 +24,10 @@ pub(crate) struct Tally {
     /// Rejected records that a replay has since brought through.
     pub replayed: u64,
     /// Lines that were filed after the topic had passed their time folder.
-    pub late: u64,
+    pub late_records: u64,
     pub files: u64,
-    pub lines: u64,
+    /// In those files.
+    pub records: u64,
     pub bytes: u64,
 }
 
@@ -47,6 +49,16 @@ pub(crate) struct PartitionTally {
     pub start: Option<i64>,
     pub position: Option<i64>,
     pub end: Option<i64>,
+}
+
+fn as_list<S: Serializer>(all: &BTreeMap<i32, PartitionTally>, out: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Numbered<'a> {
+        partition: i32,
+        #[serde(flatten)]
+        tally: &'a PartitionTally,
+    }
+    out.collect_seq(all.iter().map(|(&partition, tally)| Numbered { partition, tally }))
 }
 
 impl PartitionTally {
@@ -105,7 +117,7 @@ impl Tally {
                     .for_each(|(&p, span)| self.check_from(page, p, span.from, audit));
                 if counts {
                     self.add_commit(number, commit, audit);
-                    self.late +=
+                    self.late_records +=
                         commit.files.iter().filter(|f| f.is_late).map(|f| f.lines()).sum::<u64>();
                 }
             }
@@ -176,8 +188,8 @@ impl Tally {
         let mut filed: BTreeMap<i32, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
         for file in &commit.files {
             self.files += 1;
-            (self.lines, self.bytes) =
-                (self.lines.saturating_add(file.lines()), self.bytes.saturating_add(file.size));
+            (self.records, self.bytes) =
+                (self.records.saturating_add(file.lines()), self.bytes.saturating_add(file.size));
             let mut reached = BTreeMap::new();
             for &run in file.runs.iter().filter(|run| run.1 != Run::TICKS) {
                 let (offsets, span) = (run.offsets(), commit.partitions.get(&run.0));

@@ -34,9 +34,10 @@ pub(crate) struct Listing {
     pub replayed: u64,
     pub unconfirmed: u64,
     /// Open rejects whose letters are gone.
-    pub missing: u64,
+    pub without_letter: u64,
     /// Whether there are more than were read.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "partial")]
     pub is_partial: bool,
 }
 
@@ -67,7 +68,7 @@ type Key = (u64, Place);
 pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
     site.check_component(request.component.as_deref())?;
     let mut rejects = BTreeMap::new();
-    for topic in site.topics_and_hops(&request.topics).await? {
+    for topic in site.topics_and_repartitions(&request.topics).await? {
         rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
     }
     let mut sorter = Sorter::default();
@@ -86,7 +87,7 @@ pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
     }
     let confirmed: u64 =
         rejects.values().filter(|rejects| rejects.has_ledger).map(Rejects::count_open).sum();
-    Ok(Listing { missing: confirmed.saturating_sub(sorter.open_records), ..sorter.finish() })
+    Ok(Listing { without_letter: confirmed.saturating_sub(sorter.open_records), ..sorter.finish() })
 }
 
 #[derive(Default)]

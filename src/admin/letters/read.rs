@@ -8,11 +8,11 @@ use crate::component::feed::Budget;
 use crate::component::message::OwnedMessage;
 use crate::component::rerun::Place;
 use crate::component::source::Point;
-use crate::component::{Error, Result};
+use crate::component::{Error, Rejection, Result, versioned};
+use crate::connectors::envelope;
 use crate::connectors::own::dead_letters;
 use crate::topology::SpoutId;
 
-const VERSION: u32 = 1;
 /// A topic that gives nothing for this long is out of reach.
 const SILENCE: Duration = Duration::from_secs(60);
 const READ_AHEAD: usize = 8 << 20;
@@ -34,9 +34,9 @@ impl Letter {
     /// `None` for a message that is no dead letter.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
         match take::<u32>(&mut message, "version") {
-            Some(version) if version > VERSION => Err(Error::fatal(format!(
-                "a dead letter has format version {version}, which needs a newer program"
-            ))),
+            Some(version) if version > Rejection::VERSION => {
+                Err(versioned::newer("a dead letter", version))
+            }
             version => Ok(version.and_then(|_| Self::with_headers(message))),
         }
     }
@@ -86,11 +86,9 @@ impl<'a> Letters<'a> {
         let (connector, source) =
             (&site.topology.spouts[spout].1.connector, &site.connections[spout].source);
         if let Some(out) = site.context.local_dir() {
-            let saved = std::fs::read(out.join(dead_letters::LOCAL_FILE))?;
-            letters.read = saved
-                .split(|&byte| byte == b'\n')
-                .filter_map(dead_letters::open_envelope)
-                .collect();
+            let saved = std::fs::read(out.join(envelope::LOCAL_LETTERS))?;
+            letters.read =
+                saved.split(|&byte| byte == b'\n').filter_map(envelope::open_letter).collect();
         } else if connector.is_own() {
             letters.name = dead_letters::folder(&site.topology.name, &connector.topics()[0]);
             let mut names = (site.open)(&site.storage)?.list(&letters.name).await?;
@@ -130,9 +128,14 @@ impl<'a> Letters<'a> {
                     from..to,
                 ));
             } else if let Some(file) = self.files.pop_front() {
-                let line =
-                    (site.open)(&site.storage)?.read(&format!("{}/{file}", self.name)).await?;
-                self.read.extend(line.and_then(|line| dead_letters::open_envelope(&line)));
+                let path = format!("{}/{file}", self.name);
+                let Some(line) = (site.open)(&site.storage)?.read(&path).await? else { continue };
+                let unreadable = || {
+                    Error::fatal(format!(
+                        "`worker.storage`: {path} is no dead letter that this program can read. If no newer one has written it, move it away"
+                    ))
+                };
+                self.read.push_back(envelope::open_letter(&line).ok_or_else(unreadable)?);
             } else {
                 return Ok(None);
             }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Plan;
-use super::course::Course;
 use super::past::Past;
+use super::route::Route;
 use super::source::{Records, ReplaySource, Supply};
 use crate::admin::audit::{Audit, Tally};
 use crate::admin::{Period, Site};
@@ -36,9 +36,9 @@ impl Job {
             mut topology, options, mut context, scheduler, connections, open, progress, ..
         } = site;
         let (store, past) = (open(&self.home)?, Arc::new(self.past));
-        let course = Course::new(&topology, &self.plan, past.clone(), self.bypasses_dedup)?;
-        prepare(&mut topology, &course);
-        context.rerun = Some(Arc::new(course));
+        let route = Route::new(&topology, &self.plan, past.clone(), self.bypasses_dedup)?;
+        prepare(&mut topology, &route);
+        context.rerun = Some(Arc::new(route));
 
         let storage =
             Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
@@ -60,7 +60,7 @@ impl Job {
                 source: Arc::new(source),
                 changelog: storage.clone(),
                 dead_letters: live.dead_letters,
-                hop: live.hop,
+                repartition: live.repartition,
             }
         };
         let connections = connections.into_iter().enumerate().map(reconnect).collect();
@@ -100,7 +100,7 @@ impl Job {
 }
 
 /// Sinks that get nothing are not even opened, so their servers may be down.
-fn prepare(topology: &mut Topology, course: &Course) {
+fn prepare(topology: &mut Topology, route: &Route) {
     for (_, spout) in &mut topology.spouts {
         (spout.start, spout.on_gap) = (Start::At(Point::Earliest), OnGap::Stop);
     }
@@ -110,7 +110,7 @@ fn prepare(topology: &mut Topology, course: &Course) {
             files.spec.completeness = None;
         }
     }
-    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !course.reaches(*id)) {
+    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !route.reaches(*id)) {
         node.tick = None;
         if let Kind::Sink(sink) | Kind::Async(sink) = &mut node.kind {
             *sink = erase_sink(Unused);

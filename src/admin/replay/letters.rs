@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::course::depends_on_others;
 use super::job::{Job, stop_ticks};
 use super::past::Past;
+use super::route::depends_on_others;
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
 use crate::admin::letters::{self, Letter, Rejects, Round, Standing};
@@ -30,7 +30,7 @@ pub(crate) struct Letters {
 pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
     site.check_component(request.component.as_deref())?;
-    for topic in site.topics_and_hops(&request.topics).await? {
+    for topic in site.topics_and_repartitions(&request.topics).await? {
         let mut rejects = Rejects::read(&site, &topic).await?;
         if let Some((round, true)) = &rejects.last {
             // It may have been cut off between its last commit and the publishing.
@@ -61,6 +61,13 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
             .run_all(&reopen, &mut replayed)
             .await?;
         }
+    }
+    let partitions = replayed.jobs.iter().flat_map(|job| job.partitions.values());
+    let (through, again) = partitions.fold((0, 0), |(through, again), p| {
+        (through + p.delivered + p.dropped, again + p.rejected)
+    });
+    if again > 0 {
+        replayed.notes.push(format!("{through} came through, and {again} were rejected again and stay open; see `dead-letters`"));
     }
     Ok(replayed)
 }
@@ -167,21 +174,17 @@ impl Rounds<'_> {
             self.gather(letter);
         }
         self.run_next(reopen, replayed).await?;
-        let refused = self
-            .refused
-            .iter()
-            .map(|(why, places)| format!("{} dead letters of `{topic}`: {why}", places.len()));
-        replayed.refused.extend(refused);
+        for (why, places) in &self.refused {
+            replayed.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
+        }
         let is_all = self.request.component.is_none()
             && self.request.period.is_all()
             && self.refused.is_empty();
         if let gone @ 1.. = self.rejects.count_open()
             && is_all
         {
-            replayed.refused.push(format!(
-                "{gone} rejects of `{topic}`: their letters are gone from `{}`",
-                letters.name
-            ));
+            let why = format!("their letters are gone from `{}`", letters.name);
+            replayed.refuse(format!("{gone} rejects of `{topic}`"), why);
         }
         Ok(())
     }
@@ -196,7 +199,9 @@ impl Rounds<'_> {
             return;
         }
         let components = self.rejects.open_components(&letter);
-        let is_queue = self.site.need_positions(self.topic).err().map(|error| error.to_string());
+        let is_queue = self.site.need_positions(self.topic).err().map(|error| {
+            format!("{error}. Send it their values again, from the envelopes in `worker.storage`")
+        });
         match is_queue
             .or_else(|| components.iter().find_map(|name| obstacle(&self.site.topology, name)))
         {

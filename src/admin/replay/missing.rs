@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crc32fast::Hasher;
 
-use super::course::{depends_on_others, trimmed};
 use super::job::{Job, stop_ticks};
 use super::past::Past;
+use super::route::{depends_on_others, trimmed};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
 use crate::admin::audit::files::Inventory;
@@ -30,7 +30,7 @@ pub(crate) async fn rebuild_missing(
     period: Period,
 ) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
-    for topic in site.topics_and_hops(topics).await? {
+    for topic in site.topics_and_repartitions(topics).await? {
         let none = || Error::settings("the topology has no file sink, so no file can be missing");
         let mut ledger = site.ledger(&topic).await?.ok_or_else(none)?;
         // What an earlier run has recorded is published before its folder goes.
@@ -62,7 +62,7 @@ pub(crate) async fn rebuild_missing(
                 };
                 match loss.repair(&reopen, &mut ledger).await? {
                     Ok(()) => replayed.rebuilt.push(format!("{url}/{}", file.name)),
-                    Err(why) => replayed.refused.push(format!("{url}/{}: {why}", file.name)),
+                    Err(why) => replayed.refuse(format!("{url}/{}", file.name), why),
                 }
             }
         }
@@ -72,9 +72,7 @@ pub(crate) async fn rebuild_missing(
                 .missing(&site)
                 .await?;
             let why = "it came from dead letters, whose replay cannot be repeated";
-            replayed
-                .refused
-                .extend(missing.keys().map(|(url, name)| format!("{url}/{name}: {why}")));
+            missing.keys().for_each(|(url, name)| replayed.refuse(format!("{url}/{name}"), why));
         }
     }
     Ok(replayed)
@@ -233,7 +231,8 @@ impl Loss<'_> {
         };
         let has_ticks = self.file.runs.iter().any(|run| run.1 == Run::TICKS);
         let is_queue = site.need_positions(topic).err().map(|error| error.to_string());
-        let trimmed = topology.hop_through(topic).map(|hop| trimmed(topology, hop));
+        let trimmed =
+            topology.repartition_through(topic).map(|repartition| trimmed(topology, repartition));
         let why = trimmed.or(depends_on_others(topology.upstream(node))).or(is_queue);
         if let Some(why) =
             why.or(has_ticks.then(|| "it has lines of ticks, which do not come again".to_owned()))

@@ -1,13 +1,13 @@
 //! Runs records again. A replay is a worker of the same topology with a source that gives only
 //! those records, and with a ledger of its own. It joins no group.
 
-mod course;
 mod job;
 mod letters;
 mod missing;
 mod past;
 mod plan;
 mod range;
+mod route;
 mod source;
 
 use serde::Serialize;
@@ -31,7 +31,20 @@ pub(crate) struct Replayed {
     pub jobs: Vec<Tally>,
     /// Files that were missing.
     pub rebuilt: Vec<String>,
-    /// What it would not do, and why.
-    pub refused: Vec<String>,
+    pub refused: Vec<Refused>,
     pub notes: Vec<String>,
+}
+
+/// What it would not do.
+#[derive(Debug, Serialize)]
+pub(crate) struct Refused {
+    /// A file's URL, or some dead letters.
+    pub what: String,
+    pub reason: String,
+}
+
+impl Replayed {
+    fn refuse(&mut self, what: String, reason: impl ToString) {
+        self.refused.push(Refused { what, reason: reason.to_string() });
+    }
 }

@@ -40,8 +40,7 @@ impl Plan {
     pub async fn read(store: &dyn Store, layout: &Layout) -> Result<Option<Self>> {
         let path = Self::path(layout);
         let plan = store.read(&path).await?.map(|bytes| Envelope::decode(0, &bytes)).transpose();
-        let plan =
-            plan.map_err(|why| Error::fatal(format!("{path} cannot be used: {why}. Restore it")))?;
+        let plan = plan.map_err(|why| why.explain(&path, "Restore it"))?;
         Ok(plan.map(|envelope| envelope.body))
     }
 
@@ -78,4 +77,9 @@ impl Plan {
             standing.positions.get(partition).is_some_and(|at| at.offset >= offsets.bounds().end)
         })
     }
+}
+
+#[test]
+fn a_plan_of_format_1_opens_whole() {
+    crate::ledger::envelope::check_fixture::<Plan>("replay-plan-1.json");
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::course::{depends_on_others, find_sink, trimmed};
 use super::job::Job;
 use super::past::Past;
+use super::route::{depends_on_others, find_sink, trimmed};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
 use crate::admin::seek::group_positions;
@@ -39,10 +39,10 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
         range.offsets.keys().cloned().collect()
     };
     for topic in site.topics(&named).await? {
-        if let Some(hop) = site.topology.hop_through(&topic) {
+        if let Some(repartition) = site.topology.repartition_through(&topic) {
             return Err(Error::settings(format!(
                 "`{topic}` cannot be replayed: {}",
-                trimmed(&site.topology, hop)
+                trimmed(&site.topology, repartition)
             )));
         }
 
@@ -81,11 +81,11 @@ fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> R
         .enumerate()
         .filter(|(_, node)| node.is_sink() && is_chosen(&node.name))
     {
-        if let Some(hop) = topology.hops_before(id).next() {
+        if let Some(repartition) = topology.repartitions_before(id).next() {
             return Err(Error::fatal(format!(
                 "a range cannot be replayed into `{}`: {}. Name other sinks with --sink, or replay without the repartition, as with --set dedup.scope=partition",
                 sink.name,
-                trimmed(topology, hop)
+                trimmed(topology, repartition)
             )));
         }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
@@ -111,15 +111,8 @@ async fn find_plan(
     let mut sinks = range.sinks.clone();
     sinks.sort();
     let asked = range.offsets.get(topic).cloned().unwrap_or_default();
-    let request = serde_json::to_vec(&(
-        &log.id,
-        &asked,
-        range.period,
-        &sinks,
-        range.overwrites,
-        range.dedups_anew,
-    ))?;
-    let name = format!("range-{:016x}", xxhash_rust::xxh3::xxh3_64(&request));
+    let name =
+        job_name((&log.id, &asked, range.period, &sinks, range.overwrites, range.dedups_anew))?;
     let (store, layout) = ((site.open)(&range.into)?, site.layout(topic).replay(&name));
     if let Some(plan) = Plan::read(&*store, &layout).await? {
         replayed.notes.push(format!(
@@ -307,4 +300,21 @@ fn divert(topology: &mut Topology, into: &str) {
             files.spec.url = url;
         }
     }
+}
+
+/// The same request must find its job again, also in a later release.
+fn job_name(
+    request: (&str, &BTreeMap<i32, Offsets>, Period, &[String], bool, bool),
+) -> Result<String> {
+    Ok(format!("range-{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&request)?)))
+}
+
+#[test]
+fn the_name_of_a_job_stays_the_same() {
+    let (offsets, period) =
+        ([(0, Offsets::from(3..9))].into(), Period { since: Some(1), until: None });
+    assert_eq!(
+        job_name(("id", &offsets, period, &["files".into()], true, false)).unwrap(),
+        "range-9095cd7a952ebc49"
+    );
 }

@@ -75,10 +75,13 @@ pub(crate) async fn seek(site: &Site, request: &Request) -> Result<Sought> {
     }
     for topic in topics {
         let change = plan(site, topic, request, &mut sought).await?;
-        for hop in
-            site.topology.hops.iter().filter(|hop| site.topology.sends_to(&change.topic, hop))
+        for repartition in site
+            .topology
+            .repartitions
+            .iter()
+            .filter(|repartition| site.topology.sends_to(&change.topic, repartition))
         {
-            let name = &site.topology.nodes[hop.sender].name;
+            let name = &site.topology.nodes[repartition.sender].name;
             sought.notes.push(format!("what has crossed `{name}` and is read again will cross again, even if it was not committed. Stop the workers in good order first"));
         }
         let has_state = site.topology.has_state(site.spout(&change.topic)?);

@@ -35,7 +35,12 @@ impl Expression {
         let mut tree =
             parsed.map_err(|errors| match errors.errors.first().map(|first| first.pos) {
                 Some((line @ 1.., column)) => {
-                    format!("is not CEL: see line {line}, column {column}")
+                    let there = text
+                        .lines()
+                        .nth(line as usize - 1)
+                        .and_then(|line| line.chars().nth((column - 1).max(0) as usize));
+                    let hint = if there == Some('=') { "; to compare, write `==`" } else { "" };
+                    format!("is not CEL: see line {line}, column {column}{hint}")
                 }
                 _ => "is not CEL, or nests too deeply".to_owned(),
             })?;

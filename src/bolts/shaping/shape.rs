@@ -10,6 +10,7 @@ use super::expression::Expression;
 use crate::avro::{Avro, Edit, Fit, Misfit, Schema, Type, Unit, write_bytes, write_long};
 use crate::component::{Bolt, Emitter, Error, Result, Tuple};
 use crate::config::Section;
+use crate::config::keys;
 use crate::json::{Change, FieldPath, Json, Lossless};
 
 /// Masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that order. Each of
@@ -34,7 +35,7 @@ fn field_path(text: &str) -> Result<Vec<String>, String> {
 impl Shape {
     /// From a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow(&["mask", "drop", "rename", "add"])?;
+        settings.allow_declared(&[keys::SHAPE])?;
         let mut changes = Vec::new();
         for (key, change) in [("mask", Change::Mask), ("drop", Change::Drop)] {
             let paths = settings.list(key, field_path)?.into_iter().flatten();

@@ -85,7 +85,8 @@ impl<T: Storable, K: Storable> Side<T, K> {
         wrap: fn(T) -> E,
     ) -> Stream<'a, (K, i64, E)> {
         stream.bolt_fn(name, move |tuple: Tuple<'_, T>, out: &mut Emitter<_>| {
-            let time = self.time.as_ref().map_or(tuple.message().time(), |time| time(&tuple));
+            let time =
+                self.time.as_ref().map_or(tuple.message().record_time(), |time| time(&tuple));
             out.emit(((self.key)(&tuple), time, wrap(tuple.record().clone())));
             Ok(())
         })

@@ -46,7 +46,7 @@ pub struct Windowing<'a, T, K = ()> {
 
 struct Rule<T, K> {
     window: Window,
-    is_behind_hop: bool,
+    is_behind_repartition: bool,
     key: Read<T, K>,
     time: Option<Read<T, i64>>,
     late: Option<Late<T>>,
@@ -66,12 +66,17 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     where
         G: KeepsPartitions,
     {
-        let is_behind_hop = self.is_behind_hop();
-        if let Err(why) = window.check(is_behind_hop) {
+        let is_behind_repartition = self.is_behind_repartition();
+        if let Err(why) = window.check(is_behind_repartition) {
             self.builder.refuse(format!("the window `{name}` {why}"));
         }
-        let rule =
-            Rule { window, is_behind_hop, key: Box::new(|_: &T| ()), time: None, late: None };
+        let rule = Rule {
+            window,
+            is_behind_repartition,
+            key: Box::new(|_: &T| ()),
+            time: None,
+            late: None,
+        };
         Windowing { stream: self.ungrouped(), name: name.to_owned(), rule }
     }
 }
@@ -79,11 +84,12 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     /// Keeps an aggregate for each key. If a key can be in several partitions, repartition by it first.
     pub fn key<L>(self, key: impl Fn(&T) -> L + Send + Sync + 'static) -> Windowing<'a, T, L> {
-        let Self { stream, name, rule: Rule { window, is_behind_hop, time, late, .. } } = self;
+        let Self { stream, name, rule: Rule { window, is_behind_repartition, time, late, .. } } =
+            self;
         Windowing {
             stream,
             name,
-            rule: Rule { window, is_behind_hop, key: Box::new(key), time, late },
+            rule: Rule { window, is_behind_repartition, key: Box::new(key), time, late },
         }
     }
 
@@ -158,7 +164,7 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         aggregate: Aggregate<T, K, V, Out>,
     ) -> Stream<'a, Out> {
         let (rule, aggregate) = (Arc::new(self.rule), Arc::new(aggregate));
-        self.stream.stateful(&self.name, move || Panes::new(rule.clone(), aggregate.clone()))
+        self.stream.stateful_bolt(&self.name, move || Panes::new(rule.clone(), aggregate.clone()))
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) fn mark<K: Storable + Ord, V: Storable>(
 fn panes<K: Storable + Ord, V: Storable>(
     state: &Kept<K, V>,
 ) -> impl Iterator<Item = (&Slot<K>, i64, &K, &V)> {
-    state.iter_from(&Slot::Pane(i64::MIN, None, 0)).filter_map(|(slot, content)| {
+    state.range(Slot::Pane(i64::MIN, None, 0)..).filter_map(|(slot, content)| {
         match (slot, content) {
             (Slot::Pane(start, Some((key,)), _), Content::Part(value)) => {
                 Some((slot, *start, key, value))
@@ -54,7 +54,7 @@ fn panes<K: Storable + Ord, V: Storable>(
 }
 
 fn newest_pane<K: Storable + Ord, V: Storable>(state: &Kept<K, V>) -> Option<i64> {
-    match state.last_before(&Slot::Pane(i64::MAX, None, 0))? {
+    match state.range(..Slot::Pane(i64::MAX, None, 0)).next_back()? {
         (Slot::Pane(start, ..), _) => Some(*start),
         _ => None,
     }
@@ -83,10 +83,10 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
                 state.put(Slot::Counted, Content::Mark(before + 1)).map(|()| before)
             }
             (Measure::Clock, _) => Ok(self.now().max(closed)),
-            (Measure::RecordTime, None) => Ok(input.message().time()),
+            (Measure::RecordTime, None) => Ok(input.message().record_time()),
             // A wild one would make all after it late.
             (Measure::RecordTime, Some(time)) => match time(&input) {
-                time if (0..=self.now().max(input.message().time()) + CLOCK_SKEW_MS)
+                time if (0..=self.now().max(input.message().record_time()) + CLOCK_SKEW_MS)
                     .contains(&time) =>
                 {
                     Ok(time)
@@ -100,18 +100,19 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
 
     fn add(&self, record: &T, time: i64, state: &mut Kept<K, V>) -> Result<()> {
         let (pane, key) = (self.rule.window.pane_of(time), Some(((self.rule.key)(record),)));
-        let (part, mut value) = match state.last_before(&Slot::Pane(pane, key.clone(), u32::MAX)) {
-            Some((Slot::Pane(start, own, part), Content::Part(value)))
-                if (*start, own) == (pane, &key) =>
-            {
-                if self.aggregate.grows {
-                    (part + 1, V::default())
-                } else {
-                    (*part, value.clone())
+        let (part, mut value) =
+            match state.range(..Slot::Pane(pane, key.clone(), u32::MAX)).next_back() {
+                Some((Slot::Pane(start, own, part), Content::Part(value)))
+                    if (*start, own) == (pane, &key) =>
+                {
+                    if self.aggregate.grows {
+                        (part + 1, V::default())
+                    } else {
+                        (*part, value.clone())
+                    }
                 }
-            }
-            _ => (0, V::default()),
-        };
+                _ => (0, V::default()),
+            };
         (self.aggregate.add)(&mut value, record);
         state.put(Slot::Pane(pane, key, part), Content::Part(value))
     }
@@ -154,8 +155,9 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
         let by_clock = self.watermark.silence().map(|(idle, silence)| {
             // Behind a repartition, a partition is also silent while its inputs catch up on old records.
             let newest = self.watermark.newest().max(newest_pane(state));
-            let since =
-                newest.filter(|_| self.rule.is_behind_hop).map(|time| time + millis(silence));
+            let since = newest
+                .filter(|_| self.rule.is_behind_repartition)
+                .map(|time| time + millis(silence));
             since.unwrap_or(i64::MAX).min(self.now()) - millis(idle) - window.lateness
         });
         by_records.max(by_clock).map_or(Ok(()), |time| self.close_up_to(time, state, out))

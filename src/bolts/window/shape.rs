@@ -102,8 +102,8 @@ impl Window {
         Self { max_keys, ..self }
     }
 
-    pub(super) fn check(&self, is_behind_hop: bool) -> Result<(), String> {
-        if is_behind_hop && self.measure == Measure::RecordTime && self.idle.is_none() {
+    pub(super) fn check(&self, is_behind_repartition: bool) -> Result<(), String> {
+        if is_behind_repartition && self.measure == Measure::RecordTime && self.idle.is_none() {
             return Err("is behind a repartition, and needs an `idle` time to wait for its inputs"
                 .to_owned());
         }

@@ -22,7 +22,7 @@ pub(super) struct Watermark {
 }
 
 fn origins<K: Storable + Ord, V: Storable>(state: &Kept<K, V>) -> impl Iterator<Item = (u64, i64)> {
-    state.iter_from(&Slot::Origin(0)).map_while(|entry| match entry {
+    state.range(Slot::Origin(0)..).map_while(|entry| match entry {
         (Slot::Origin(origin), Content::Mark(time)) => Some((*origin, *time)),
         _ => None,
     })

@@ -24,11 +24,11 @@ pub(in crate::cli) struct Selection {
     /// Only this topic; repeat it for more
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic_name)]
     pub topics: Vec<String>,
-    /// From this record time on, such as 2031-03-09T12:00:00Z, or 2h for so long ago
+    /// From this Kafka timestamp on, such as 2031-03-09T12:00:00Z, or 2h for so long ago
     #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<Moment>,
-    /// Up to and with this record time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    /// Up to and with this Kafka timestamp, or this whole day in UTC
+    #[arg(long, value_name = "TIME", value_parser = last_moment)]
     pub until: Option<Moment>,
 }
 
@@ -135,6 +135,11 @@ pub(crate) fn moment(text: &str) -> Result<Moment, String> {
         .map(|time| Moment::At(time.as_millisecond().max(0)));
     at.or(units::duration(text).ok().map(Moment::Ago))
         .ok_or_else(|| format!("write {}, or 2h for so long ago", time::FORMS))
+}
+
+fn last_moment(text: &str) -> Result<Moment, String> {
+    let is_day = jiff::civil::Date::strptime("%Y-%m-%d", text.trim()).is_ok();
+    moment(&if is_day { format!("{}T23:59:59.999Z", text.trim()) } else { text.to_owned() })
 }
 
 pub(crate) fn destination(text: &str) -> Result<(String, Destination), String> {

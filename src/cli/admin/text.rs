@@ -8,19 +8,16 @@ use crate::admin::audit::{Audit, PartitionTally, Tally};
 use crate::admin::letters::{Group, Listing};
 use crate::admin::replay::Replayed;
 use crate::admin::seek::{Move, Sought};
+use crate::admin::trace::WrittenBy;
 use crate::admin::trace::{Fate, Pass, Trace};
+use crate::cli::report::or_dash;
 use crate::cli::report::{plain, table, table_of};
-use crate::ledger::Maker;
 
 /// Longer lists are whole in `--json`.
 const SHOWN: usize = 50;
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
-fn or_dash(number: Option<i64>) -> String {
-    number.map_or("-".to_owned(), |number| number.to_string())
 }
 
 fn labelled(label: &str, items: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
@@ -44,7 +41,13 @@ pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
     });
     let notes = labelled("note", audit.notes.iter());
     let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
-    let verdict = if has_ledger { "Every offset is accounted for." } else { "No fault was found." };
+    let verdict = match has_ledger {
+        _ if audit.topics.iter().all(|tally| tally.partitions.is_empty()) => {
+            "There was nothing to check."
+        }
+        true => "Every offset is accounted for.",
+        false => "No fault was found.",
+    };
     let crossings = audit.repartitions.iter().map(|crossing| {
         format!(
             "`{}`: {} arrived once, and {} are on the way",
@@ -65,7 +68,7 @@ fn files(tally: &Tally) -> String {
         "{}: {}, {}, {}",
         tally.topic,
         counted(tally.files, "file"),
-        counted(tally.lines, "line"),
+        counted(tally.records, "record"),
         HumanBytes(tally.bytes)
     )
 }
@@ -106,8 +109,9 @@ fn components(tally: &Tally) -> String {
     let replayed = BTreeMap::from_iter(
         (tally.replayed > 0).then(|| ("the dead letters".to_owned(), tally.replayed)),
     );
-    let late =
-        BTreeMap::from_iter((tally.late > 0).then(|| ("their folders".to_owned(), tally.late)));
+    let late = BTreeMap::from_iter(
+        (tally.late_records > 0).then(|| ("their folders".to_owned(), tally.late_records)),
+    );
     [
         rows("written", "to", &tally.written),
         rows("dropped", "by", &tally.dropped),
@@ -188,20 +192,19 @@ fn details(pass: &Pass) -> Vec<String> {
             reject.error.as_deref().unwrap_or("its dead letter is gone")
         )
     }));
-    if let Some((entry, written)) = pass.entry.zip(pass.written_ms) {
-        let by = pass.by.as_ref().map_or(String::new(), |by| format!(", by {}", maker(by)));
-        let written = jiff::Timestamp::from_millisecond(written).unwrap_or_default();
+    if let Some((entry, written)) = pass.entry.zip(pass.at.as_ref()) {
+        let by = pass.written_by.as_ref().map_or(String::new(), |by| format!(", by {}", maker(by)));
         lines.push(format!(
-            "entry {entry} of {}, at {written:.0}{by}",
+            "entry {entry} of {}, at {written}{by}",
             pass.replay.as_deref().unwrap_or("the ledger")
         ));
     }
     lines
 }
 
-fn maker(Maker { program, version, settings }: &Maker) -> String {
+fn maker(WrittenBy { rainband, version, settings }: &WrittenBy) -> String {
     let version = version.map_or(String::new(), |version| format!("version {version} on "));
-    format!("{version}rainband {program} with settings {settings}")
+    format!("{version}rainband {rainband} with settings {settings}")
 }
 
 pub(super) fn replay(replayed: &Replayed) -> String {
@@ -209,8 +212,12 @@ pub(super) fn replay(replayed: &Replayed) -> String {
         .jobs
         .iter()
         .map(|job| format!("{}\n{}", files(job), components(job)).trim_end().to_owned());
-    let lists =
-        [("rebuilt", &replayed.rebuilt), ("note", &replayed.notes), ("refused", &replayed.refused)];
+    let refused = replayed
+        .refused
+        .iter()
+        .map(|refused| format!("{}: {}", refused.what, refused.reason))
+        .collect();
+    let lists = [("rebuilt", &replayed.rebuilt), ("note", &replayed.notes), ("refused", &refused)];
     let text = paragraphs(jobs.chain(lists.map(|(label, items)| labelled(label, items.iter()))));
     if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
 }
@@ -239,6 +246,9 @@ pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
 
 pub(super) fn dead_letters(listing: &Listing) -> String {
     let group = |Group { component, error, count, examples }: &Group| {
+        // The group's own has its numbers left out, also those of any advice.
+        let whole = examples.first().map(|example| &example.error).filter(|whole| *whole != error);
+        let whole = whole.map_or(String::new(), |whole| format!("\n  such as: {}", plain(whole)));
         let examples = examples.iter().map(|example| {
             let value = example.value.as_deref().unwrap_or("(a tombstone)");
             format!(
@@ -250,13 +260,17 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
             )
         });
         plain(&format!("{} by `{component}`: {error}", HumanCount(*count)))
+            + &whole
             + &String::from_iter(examples)
     };
     let rest = [
         (listing.groups.len().saturating_sub(SHOWN) as u64, "more groups are in --json"),
         (listing.replayed, "have been replayed"),
-        (listing.unconfirmed, "are not confirmed by the ledger, or not yet"),
-        (listing.missing, "are in the ledger, but their letters are gone"),
+        (
+            listing.unconfirmed,
+            "are not confirmed, since they wait for the next commit, or their records were read again",
+        ),
+        (listing.without_letter, "are in the ledger, but their letters are gone"),
     ];
     let rest = rest
         .iter()

@@ -4,8 +4,8 @@ pub(super) mod text;
 
 use serde_json::json;
 
-use self::text::{or_dash, whole};
-use super::report::{self, table};
+use self::text::whole;
+use super::report::{self, or_dash, table};
 use crate::component::{Error, Result};
 use crate::deploy::{Outcome, Overview, Platform};
 use crate::ui::{Fleet, Refusal, Relay};
@@ -22,14 +22,14 @@ pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Res
 }
 
 /// One whose records are damaged hides no other.
-pub(super) fn list(platform: &dyn Platform, json: bool) -> Result<()> {
-    let (mut all, mut result) = (Vec::new(), Ok(()));
-    for name in platform.names()? {
-        match platform.standing(&name) {
-            Ok(standing) => all.extend(standing.map(|standing| {
-                Overview::gather(&name, standing, |worker| platform.status(worker))
-            })),
-            Err(error) => result = Err(error),
+pub(super) fn list(platform: Box<dyn Platform>, json: bool) -> Result<()> {
+    let (relay, mut all, mut result) = (Relay::submitted(platform), Vec::new(), Ok(()));
+    for name in relay.names().map_err(Refusal::into_error)? {
+        match relay.overview(&name) {
+            Ok(overview) => all.push(overview),
+            // It has just been killed.
+            Err(Refusal { status: 404, .. }) => {}
+            Err(refusal) => result = Err(refusal.into_error()),
         }
     }
     report::print(if json { json!({ "topologies": all }).to_string() } else { list_table(&all) });
@@ -57,7 +57,7 @@ pub(super) fn list_table(all: &[Overview]) -> String {
 }
 
 pub(super) fn history(platform: &dyn Platform, name: &str, json: bool) -> Result<()> {
-    let goal = platform.standing(name)?.ok_or_else(|| platform.unknown(name))?.goal;
+    let goal = platform.deployment(name)?.ok_or_else(|| platform.unknown(name))?.goal;
     let (history, mut entries, mut lines) = (platform.history(name)?, Vec::new(), Vec::new());
     for (index, (version, outcome)) in history.iter().enumerate() {
         // A failed version never was what the next one changed.

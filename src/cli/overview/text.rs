@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 
-use crate::cli::report::{self, table};
+use crate::cli::report::{self, or_dash, table};
 use crate::component::source::PlanStatus;
 use crate::deploy::{Overview, Worker};
 use crate::runtime::status::{ComponentStatus, Holdup, LastError};
@@ -15,7 +15,7 @@ const SHOWN_PARTITIONS: usize = 20;
 
 pub(in crate::cli) fn describe(overview: &Overview) -> String {
     let Overview { name, state, ready_workers, wanted_workers, autoscale, .. } = overview;
-    let most = autoscale.map_or(String::new(), |scale| format!("..{}", scale.most));
+    let most = autoscale.as_ref().map_or(String::new(), |scale| format!("..{}", scale.max_workers));
     if overview.workers.is_empty() && overview.holdups.is_empty() || *state == "failed" {
         return format!("`{name}` is {state}; see `topology history {name}`");
     }
@@ -43,10 +43,18 @@ pub(in crate::cli) fn describe(overview: &Overview) -> String {
         );
     }
     for Holdup { component, reason, .. } in &overview.holdups {
-        let by = component.as_ref().map_or(String::new(), |name| format!(" by `{name}`"));
-        lines.push(report::plain(&format!("Held up{by}: {reason}")));
+        let named =
+            component.as_ref().map(|name| (name, reason.strip_prefix(&format!("`{name}` "))));
+        lines.push(report::plain(&match named {
+            Some((name, Some(rest))) => format!("Held up by `{name}`, which {rest}"),
+            Some((name, None)) => format!("Held up by `{name}`: {reason}"),
+            None => format!("Held up: {reason}"),
+        }));
     }
-    if let Some(LastError { at, message }) = &overview.last_error {
+    let is_news = |error: &&LastError| {
+        overview.holdups.iter().all(|holdup| !holdup.reason.ends_with(&error.message))
+    };
+    if let Some(LastError { at, message }) = overview.last_error.as_ref().filter(is_news) {
         lines.push(report::plain(&format!("Last error, at {at}: {message}")));
     }
     for worker in overview.workers.iter().filter(|worker| worker.unready.is_none()) {
@@ -68,13 +76,13 @@ pub(in crate::cli) fn describe(overview: &Overview) -> String {
 }
 
 fn worker_table(overview: &Overview) -> String {
-    let row = |Worker { state, status, partitions, .. }: &Worker| {
+    let row = |Worker { state, status, partition_count, .. }: &Worker| {
         [
             state.id.clone(),
             state.version.to_string(),
             state.state.replace('_', " "),
             state.restarts.to_string(),
-            or_dash(*partitions),
+            or_dash(*partition_count),
             or_dash(status.as_ref().map(|status| whole(status.records_per_second))),
             or_dash(state.pid),
             or_dash(state.address.as_ref().filter(|_| state.pid.is_some())),
@@ -93,8 +101,8 @@ fn component_table(overview: &Overview) -> String {
         [
             c.name.clone(),
             whole(c.received_per_second),
-            percent(c.busy),
-            or_dash(c.queue_fill.map(percent)),
+            percent(c.busy_ratio),
+            or_dash(c.queue_ratio.map(percent)),
             or_dash(
                 c.latency_seconds
                     .and_then(|time| Duration::try_from_secs_f64(time).ok())
@@ -103,7 +111,7 @@ fn component_table(overview: &Overview) -> String {
             HumanCount(c.failures).to_string(),
             HumanCount(c.dead_letters).to_string(),
             holdup
-                .map_or("", |holdup| if holdup.fault { "<- stuck" } else { "<- slowest" })
+                .map_or("", |holdup| if holdup.broken { "<- stuck" } else { "<- slowest" })
                 .to_owned(),
         ]
     };
@@ -123,7 +131,7 @@ fn partition_table(overview: &Overview) -> String {
     let rows = all.into_iter().take(SHOWN_PARTITIONS).map(|(p, worker)| {
         let note = if p.stopped.is_some() {
             "stopped"
-        } else if p.paused {
+        } else if p.paused.is_some() {
             "paused"
         } else {
             ""
@@ -133,7 +141,7 @@ fn partition_table(overview: &Overview) -> String {
         let row = [
             place,
             worker.clone(),
-            or_dash(p.position),
+            or_dash(p.settled),
             or_dash(p.committed),
             lag,
             format!("{:.1}", p.lag_seconds),
@@ -142,7 +150,7 @@ fn partition_table(overview: &Overview) -> String {
         ((&p.topic, p.partition, worker), row)
     });
     let rows = BTreeMap::from_iter(rows).into_values();
-    let text = table(["PARTITION", "WORKER", "POSITION", "COMMITTED", "LAG", "LAG (S)", ""], rows);
+    let text = table(["PARTITION", "WORKER", "SETTLED", "COMMITTED", "LAG", "LAG (S)", ""], rows);
     if hidden == 0 {
         text
     } else {
@@ -156,8 +164,4 @@ fn percent(share: f64) -> String {
 
 pub(super) fn whole(number: f64) -> String {
     HumanCount(number.round() as u64).to_string()
-}
-
-pub(super) fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| value.to_string())
 }

@@ -126,7 +126,7 @@ impl<T: Serialize + Record> Outbox<T> {
                 }
             };
             if let Some(result) = result {
-                batch.drain(..).for_each(|write| write.tuple.settle(result.clone()));
+                batch.drain(..).for_each(|write| write.tuple.ack_or_fail(result.clone()));
             } else {
                 drop(turn);
                 join_all(batch.drain(..).map(|write| self.send_alone(write))).await;
@@ -140,6 +140,6 @@ impl<T: Serialize + Record> Outbox<T> {
         let (server, statements) = &*self.to;
         let _turn = server.turn().await;
         let result = server.write(statements, self.bound(&write)).await;
-        write.tuple.settle(result);
+        write.tuple.ack_or_fail(result);
     }
 }

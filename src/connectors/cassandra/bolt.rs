@@ -14,7 +14,8 @@ use crate::component::{
     write_each,
 };
 use crate::config::Section;
-use crate::topology::{Destination, Kind, Stream};
+use crate::topology::Seal;
+use crate::topology::{IntoSink, Kind, Stream};
 
 /// More than the server gets requests, so that enough rows meet to make batches.
 const ROWS_AT_ONCE: u32 = 4096;
@@ -33,8 +34,8 @@ impl CassandraBolt {
 
 pub enum Cassandra {}
 
-impl<T: Serialize + Record> Destination<T, Cassandra> for CassandraBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         let sink = |settings| {
             Kind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))

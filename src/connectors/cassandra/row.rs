@@ -100,7 +100,9 @@ impl Mapping {
 
     /// Paths in `columns` that no row so far has had, and that may be misspelt.
     pub fn unused_paths(&self) -> impl Iterator<Item = &FieldPath> {
-        let has_rows = self.was_filled.iter().any(|filled| filled.load(Relaxed));
+        // A replay may have only the records that lack something.
+        let has_rows =
+            self.rerun.is_none() && self.was_filled.iter().any(|filled| filled.load(Relaxed));
         let columns = self.paths.iter().zip(&self.was_filled);
         columns
             .filter(move |(_, filled)| has_rows && !filled.load(Relaxed))

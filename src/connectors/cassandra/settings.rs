@@ -6,27 +6,10 @@ use scylla::statement::Consistency;
 use super::cql::{Schema, table_name};
 use super::table::TableName;
 use crate::component::Result;
+use crate::config::keys;
 use crate::config::{Section, units};
 use crate::connectors::tls::Tls;
 use crate::json::FieldPath;
-
-const KEYS: [&str; 15] = [
-    "name",
-    "topics",
-    "hosts",
-    "table",
-    "schema",
-    "columns",
-    "consistency",
-    "timestamp",
-    "on_tombstone",
-    "on_null",
-    "ttl",
-    "local_dc",
-    "username",
-    "password",
-    "tls",
-];
 
 const CONSISTENCIES: [(&str, Consistency); 9] = [
     ("any", Consistency::Any),
@@ -70,7 +53,7 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn read(section: Section) -> Result<Self> {
-        section.allow(&KEYS)?;
+        section.allow_declared(&[keys::CASSANDRA, keys::LOGIN, keys::SINK])?;
         let table = section.parse("table", table_name)?;
         let table = table.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
         let schema = section.path("schema")?.map(|path| Schema::read(&path)).transpose();

@@ -18,30 +18,11 @@ use crate::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::component::files::{Access, FileSpec, Login};
 use crate::component::format::{Compression, Format};
 use crate::component::{Error, Record, Result};
+use crate::config::keys;
 use crate::config::{Section, text, units};
 use crate::json::FieldPath;
-use crate::topology::{Destination, FileNode, Kind, Stream, operator};
-
-const KEYS: [&str; 18] = [
-    "name",
-    "topics",
-    "url",
-    "path",
-    "time_field",
-    "timezone",
-    "format",
-    "schema",
-    "on_unknown_field",
-    "compression",
-    "roll_size",
-    "roll_age",
-    "provenance",
-    "success_after",
-    "properties",
-    "ledger",
-    "principal",
-    "keytab",
-];
+use crate::topology::Seal;
+use crate::topology::{FileNode, IntoSink, Kind, Stream, operator};
 
 /// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
 /// partitions. It takes any record that is `Serialize`. For Parquet and Avro, any but an [`Avro`]
@@ -61,7 +42,7 @@ impl FileBolt {
 }
 
 fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
-    settings.allow(&KEYS)?;
+    settings.allow_declared(&[keys::FILES, keys::STORE, keys::SINK])?;
     let example = "\"hdfs://localhost:8020/data\"";
     let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
     let path = settings.text("path")?.unwrap_or("{topic}/dt={time:%Y-%m-%d}").trim_matches('/');
@@ -188,8 +169,8 @@ fn fit_s3(settings: &Section, spec: &FileSpec, root: &str) -> Result<usize> {
 
 pub enum Files {}
 
-impl<T: Serialize + Record> Destination<T, Files> for FileBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, Files> for FileBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         let node = |(spec, encoder): (FileSpec, Encoder)| {
             let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.given.is_none())

@@ -36,8 +36,6 @@ pub(in crate::connectors) fn url(text: &str) -> Result<Url, &'static str> {
 }
 
 impl Access {
-    pub const KEYS: [&str; 4] = ["username", "password", "token", "tls"];
-
     /// `key` is the setting that has the `urls`.
     pub fn read(section: &Section, key: &str, urls: &[Url]) -> Result<Self> {
         let login =

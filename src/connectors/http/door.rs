@@ -65,8 +65,6 @@ struct Guard {
 }
 
 impl Door {
-    pub const KEYS: [&str; 3] = ["http", "token", "allow_origin"];
-
     pub fn read(section: &Section, default: SocketAddr) -> Result<Self> {
         let origin = |text: &str| match url::Url::parse(text) {
             _ if text == "*" => Ok(text.to_owned()),

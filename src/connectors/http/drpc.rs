@@ -17,6 +17,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use super::door::{Door, answer, failure};
+use crate::config::keys;
 use crate::connectors::outbox::Outbox;
 use crate::json::View;
 use crate::{
@@ -56,7 +57,7 @@ struct Server {
     door: Door,
     timeout: Duration,
     max_requests: u16,
-    max_body: usize,
+    max_body_size: usize,
     functions: Mutex<BTreeMap<String, Arc<Slots>>>,
 }
 
@@ -79,12 +80,12 @@ struct Call {
 impl Drpc {
     /// From a `[drpc]` section.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow(&[&Door::KEYS[..], &["timeout", "max_requests", "max_body"]].concat())?;
+        settings.allow_declared(&[keys::DRPC, keys::DOOR])?;
         Ok(Self(Arc::new(Server {
             door: Door::read(&settings, DEFAULT_ADDRESS)?,
             timeout: settings.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
             max_requests: settings.number("max_requests", 1..=4096)?.unwrap_or(32) as u16,
-            max_body: settings.size("max_body")?.unwrap_or(1 << 20) as usize,
+            max_body_size: settings.size("max_body_size")?.unwrap_or(1 << 20) as usize,
             functions: Mutex::default(),
         })))
     }
@@ -195,7 +196,7 @@ impl Spout for Requests {
             let routes = || {
                 Router::new()
                     .route("/drpc/{function}", post(serve))
-                    .layer(DefaultBodyLimit::max(server.max_body))
+                    .layer(DefaultBodyLimit::max(server.max_body_size))
                     .with_state(server.clone())
             };
             server.door.open(context, routes).await?;

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use super::caller;
 use super::door::{Door, answer, failure};
 use crate::component::source::SpoutSpec;
+use crate::config::keys;
 use crate::config::text;
 use crate::{Context, IntoSpout, NewMessage, QueueSpout, Result, Section, SpoutOptions};
 
@@ -54,8 +55,8 @@ struct Listener {
 }
 
 struct Inbox {
-    max_body: usize,
-    max_pending: usize,
+    max_body_size: usize,
+    max_pending_size: usize,
     timeout: Duration,
     room: Arc<Semaphore>,
     /// `None` once it is closed.
@@ -74,23 +75,24 @@ type Refusal = (StatusCode, String);
 
 impl Listener {
     fn read(section: &Section) -> Result<Self> {
-        section.allow(&[&Door::KEYS[..], &["max_body", "max_pending", "timeout"]].concat())?;
+        section.allow_declared(&[keys::HTTP, keys::DOOR])?;
         let size = |key, default| {
             Ok::<_, crate::Error>(
                 section.size(key)?.unwrap_or(default).min(u32::MAX.into()) as usize
             )
         };
-        let (max_body, max_pending) = (size("max_body", 8 << 20)?, size("max_pending", 64 << 20)?);
-        if max_pending < 2 * max_body {
-            return Err(section.error("max_pending", "must be at least twice `max_body`"));
+        let (max_body_size, max_pending_size) =
+            (size("max_body_size", 8 << 20)?, size("max_pending_size", 64 << 20)?);
+        if max_pending_size < 2 * max_body_size {
+            return Err(section.error("max_pending_size", "must be at least twice `max_body_size`"));
         }
         let inbox = Inbox {
             timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
-            room: Arc::new(Semaphore::new(max_pending)),
+            room: Arc::new(Semaphore::new(max_pending_size)),
             waiting: Mutex::new(Some(VecDeque::new())),
             arrival: Notify::new(),
-            max_body,
-            max_pending,
+            max_body_size,
+            max_pending_size,
         };
         Ok(Self {
             door: Door::read(section, DEFAULT_ADDRESS)?,
@@ -183,17 +185,17 @@ impl Inbox {
             .is_some_and(|kind| {
                 ["/json", "+json"].iter().any(|end| kind.trim().to_ascii_lowercase().ends_with(end))
             });
-        let most = self.max_pending / OVERHEAD;
+        let most = self.max_pending_size / OVERHEAD;
         let records = if is_json {
             split_json(&body, most)?
         } else {
             Vec::from_iter(text::lines(&body).map(|(_, line)| line).take(most + 1))
         };
         let (count, size) = (records.len(), body.len() + records.len() * OVERHEAD);
-        if size > self.max_pending {
+        if size > self.max_pending_size {
             return Err((
                 StatusCode::PAYLOAD_TOO_LARGE,
-                "it has more records than `max_pending` holds; send fewer".to_owned(),
+                "it has more records than `max_pending_size` holds; send fewer".to_owned(),
             ));
         }
         if count == 0 {
@@ -234,12 +236,12 @@ impl Inbox {
             (
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!(
-                    "it is over the {} bytes of `max_body`; send less at a time",
-                    self.max_body
+                    "it is over the {} bytes of `max_body_size`; send less at a time",
+                    self.max_body_size
                 ),
             )
         };
-        (size <= self.max_body).then_some(()).ok_or_else(too_large)
+        (size <= self.max_body_size).then_some(()).ok_or_else(too_large)
     }
 
     /// After a refusal it reads on for a while, since a sender that is cut off sees no answer.
@@ -249,7 +251,7 @@ impl Inbox {
         room: &mut OwnedSemaphorePermit,
     ) -> Result<Vec<u8>, Refusal> {
         let (mut chunks, mut whole, mut size) = (body.into_data_stream(), Ok(Vec::new()), 0);
-        while size <= 2 * self.max_body
+        while size <= 2 * self.max_body_size
             && let Some(chunk) = chunks.next().await
         {
             let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
@@ -273,7 +275,7 @@ impl Inbox {
             "identity" | "gzip" | "x-gzip" => {
                 let mut plain = Vec::new();
                 let unpacked = flate2::read::MultiGzDecoder::new(&body[..])
-                    .take(self.max_body as u64 + 1)
+                    .take(self.max_body_size as u64 + 1)
                     .read_to_end(&mut plain);
                 self.check_size(unpacked.map_err(|error| {
                     (StatusCode::BAD_REQUEST, format!("it is not whole gzip: {error}"))

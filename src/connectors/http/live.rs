@@ -14,11 +14,11 @@ use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 
 use super::door::{Door, failure};
+use crate::config::keys;
 use crate::connectors::outbox::{Outbox, one_line};
 use crate::json::{FieldPath, View};
-use crate::{
-    Context, Destination, Error, Record, Result, Section, Sink, SinkOptions, Stream, Tuple,
-};
+use crate::topology::Seal;
+use crate::{Context, Error, IntoSink, Record, Result, Section, Sink, SinkOptions, Stream, Tuple};
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8090);
@@ -49,8 +49,8 @@ impl LiveBolt {
 
 pub enum ToBrowsers {}
 
-impl<T: Serialize + Record> Destination<T, ToBrowsers> for LiveBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, ToBrowsers> for LiveBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         stream.try_sink(name, self.0)
     }
@@ -113,9 +113,7 @@ impl Board {
 
 impl Live {
     fn read(section: &Section) -> Result<Self> {
-        section.allow(
-            &[&Door::KEYS[..], &["name", "key", "page", "max_keys", "max_clients"]].concat(),
-        )?;
+        section.allow_declared(&[keys::LIVE, keys::DOOR])?;
         let page = section.path("page")?.map(|path| crate::config::text::read(&path)).transpose();
         Ok(Self {
             door: Door::read(section, DEFAULT_ADDRESS)?,

@@ -13,27 +13,16 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::client::{self, Access};
+use crate::config::keys;
 use crate::config::units;
 use crate::connectors::batched::{Batched, Writer};
 use crate::connectors::outbox::one_line;
 use crate::json::{FieldPath, View};
+use crate::topology::Seal;
 use crate::{
-    Context, Destination, Error, ErrorKind, Record, Result, Section, SinkOptions, Stream, Tuple,
+    Context, Error, ErrorKind, IntoSink, Record, Result, Section, SinkOptions, Stream, Tuple,
 };
 
-const KEYS: [&str; 11] = [
-    "name",
-    "topics",
-    "url",
-    "method",
-    "headers",
-    "batch",
-    "format",
-    "key",
-    "statuses",
-    "concurrency",
-    "timeout",
-];
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// How much of a refusal's body an error quotes.
 const QUOTED: usize = 200;
@@ -53,8 +42,8 @@ impl RestBolt {
 
 pub enum ToRest {}
 
-impl<T: Serialize + Record> Destination<T, ToRest> for RestBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, ToRest> for RestBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         stream.try_sink(name, self.0.map(Batched::new))
     }
@@ -94,7 +83,7 @@ struct Row {
 
 impl Rest {
     fn read(section: &Section) -> Result<Self> {
-        section.allow(&[&KEYS[..], &Access::KEYS].concat())?;
+        section.allow_declared(&[keys::REST, keys::LOGIN, keys::TOKEN, keys::SINK])?;
         let url = section
             .parse("url", client::url)?
             .ok_or_else(|| section.missing("url", "\"https://example.com/events\""))?;

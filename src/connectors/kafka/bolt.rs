@@ -13,16 +13,17 @@ use super::produce::record;
 use super::settings::{Settings, topic_name};
 use crate::component::message::OwnedMessage;
 use crate::component::source::Needs;
+use crate::config::keys;
 use crate::config::units;
+use crate::connectors::envelope;
 use crate::connectors::outbox::Outbox;
 use crate::json::{FieldPath, Value, View};
+use crate::topology::Seal;
 use crate::{
-    Context, Destination, Error, Message, Record, Result, Section, Sink, SinkOptions, Stream,
-    Tuple, Unacked,
+    Context, Error, IntoSink, Message, Record, Result, Section, Sink, SinkOptions, Stream, Tuple,
+    Unacked,
 };
 
-const KEYS: [&str; 8] =
-    ["name", "topics", "brokers", "properties", "topic", "partitions", "key", "on_tombstone"];
 /// What a batch of one message, and each header, takes besides their own bytes, at most.
 const FRAMING: (usize, usize) = (100, 10);
 
@@ -47,8 +48,8 @@ impl KafkaBolt {
 pub enum KafkaRecords {}
 pub enum KafkaMessages {}
 
-impl<T: Serialize + Record> Destination<T, KafkaRecords> for KafkaBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, KafkaRecords> for KafkaBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         stream.try_sink(
             name,
@@ -67,8 +68,8 @@ impl<T: Serialize + Record> Destination<T, KafkaRecords> for KafkaBolt {
     }
 }
 
-impl Destination<Message, KafkaMessages> for KafkaBolt {
-    fn attach(self, name: &str, stream: Stream<'_, Message>) {
+impl IntoSink<Message, KafkaMessages> for KafkaBolt {
+    fn attach(self, name: &str, stream: Stream<'_, Message>, _: Seal) {
         stream.try_sink(
             name,
             self.0.map(|output| {
@@ -102,7 +103,7 @@ enum Target {
 
 impl Output {
     fn read(section: &Section, kafka: Option<&Section>) -> Result<Self> {
-        section.allow(&KEYS)?;
+        section.allow_declared(&[keys::TARGET, keys::KAFKA_OUT, keys::SINK])?;
         let topic = section
             .parse("topic", topic_name)?
             .ok_or_else(|| section.missing("topic", "\"clicks\""))?;
@@ -128,7 +129,7 @@ impl Output {
             topics: section.parse("topics", units::pattern)?,
             key: section.get("key")?,
             passes_tombstones: section
-                .choice("on_tombstone", &[("skip", false), ("delete", true)])?
+                .choice("on_tombstone", &[("skip", false), ("pass", true)])?
                 .unwrap_or(false),
             producer: Ordered::default(),
             target: Target::Closed,
@@ -178,7 +179,9 @@ impl Output {
     fn send(&self, message: Result<OwnedMessage>) -> impl Future<Output = Result<()>> + Send {
         let queued = message.and_then(|message| match &self.target {
             Target::Closed => Err(Error::fatal("it is not open")),
-            Target::Local(outbox) => outbox.add(&envelope(&self.topic, &message)).map(|()| None),
+            Target::Local(outbox) => {
+                outbox.add(&envelope::of_message(&self.topic, &message)).map(|()| None)
+            }
             Target::Cluster(cluster, limit) => {
                 self.check_size(&message, *limit)?;
                 let producer = self.producer.get(
@@ -230,25 +233,9 @@ impl Output {
 
 fn hull(message: &Message) -> OwnedMessage {
     OwnedMessage {
-        timestamp: Some(message.time()).filter(|&time| time > 0),
+        timestamp: Some(message.record_time()).filter(|&time| time > 0),
         ..message.without_value()
     }
-}
-
-/// As `--envelope` reads it, so that it can be another topology's input.
-fn envelope(topic: &str, message: &OwnedMessage) -> String {
-    let headers = message
-        .headers
-        .iter()
-        .map(|(name, value)| (name.clone(), value.as_deref().map(String::from_utf8_lossy).into()));
-    let mut line = serde_json::Map::from_iter([
-        ("topic".to_owned(), topic.into()),
-        ("timestamp".to_owned(), message.timestamp.into()),
-        ("headers".to_owned(), serde_json::Value::Object(headers.collect())),
-    ]);
-    crate::connectors::own::dead_letters::put_bytes(&mut line, "key", message.key.as_deref());
-    crate::connectors::own::dead_letters::put_bytes(&mut line, "value", message.value.as_deref());
-    serde_json::Value::Object(line).to_string()
 }
 
 impl<T: Record> Sink<T> for Typed<T> {
@@ -294,7 +281,7 @@ impl<T: Record> Sink<T> for Typed<T> {
         let sent =
             Vec::from_iter(tuples.iter().map(|tuple| self.0.send(self.1(&self.0, tuple.tuple()))));
         for (tuple, sent) in tuples.into_iter().zip(sent) {
-            tuple.settle(sent.await);
+            tuple.ack_or_fail(sent.await);
         }
     }
 

@@ -5,7 +5,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple, hop};
+use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple, repartition};
 
 /// Kafka's default for `max.message.bytes`.
 pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
@@ -30,8 +30,11 @@ impl Sink<Rejection> for DeadLetters {
     async fn open(&mut self, _: &Context) -> Result<()> {
         let (cluster, topic) = (&self.cluster, &self.cluster.needs.dead_letter_topic);
         if cluster.describe(topic).await?.is_none() {
-            let mut largest =
-                if cluster.needs.has_hops { hop::LARGEST as u64 / 2 } else { DEFAULT_LIMIT };
+            let mut largest = if cluster.needs.has_repartitions {
+                repartition::LARGEST as u64 / 2
+            } else {
+                DEFAULT_LIMIT
+            };
             for source in cluster.topics_to_read().await? {
                 let limit = cluster.config(&source).await?.remove("max.message.bytes");
                 largest = largest.max(limit.and_then(|limit| limit.parse().ok()).unwrap_or(0));

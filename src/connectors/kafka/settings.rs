@@ -8,22 +8,10 @@ use regex::Regex;
 
 use super::balance::Balance;
 use crate::component::source::{OnGap, Point, Start};
-use crate::component::{Result, hop};
+use crate::component::{Result, repartition};
+use crate::config::keys;
 use crate::config::{Section, is_secret, units};
 use crate::json::time;
-
-const KEYS: [&str; 10] = [
-    "brokers",
-    "topics",
-    "pattern",
-    "group",
-    "start",
-    "on_gap",
-    "balance",
-    "slots",
-    "isolate_after",
-    "properties",
-];
 
 /// Properties that a guarantee depends on, with what to do instead.
 const RESERVED: [(&str, &str); 11] = [
@@ -61,13 +49,13 @@ pub(super) struct Settings {
     /// `None` leaves the placing of partitions to Kafka.
     pub balance: Option<Balance>,
     /// Set if its one topic is a repartition's, with so many partitions.
-    pub hop: Option<i32>,
+    pub repartition: Option<i32>,
     pub properties: BTreeMap<String, String>,
 }
 
 impl Settings {
     pub fn read(section: &Section) -> Result<Self> {
-        section.allow(&KEYS)?;
+        section.allow_declared(&[keys::KAFKA])?;
         let filled = |text: &str| match text.trim() {
             "" => Err("it must not be empty"),
             text => Ok(text.to_owned()),
@@ -115,7 +103,7 @@ impl Settings {
             start: Start::At(Point::Earliest),
             on_gap: OnGap::Stop,
             balance: None,
-            hop: None,
+            repartition: None,
             properties,
         })
     }
@@ -125,7 +113,7 @@ impl Settings {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")
             || topic.ends_with(".slots")
-            || topic.ends_with(hop::SUFFIX)
+            || topic.ends_with(repartition::SUFFIX)
             || topic.ends_with(".dead-letters");
         match &self.pattern {
             Some(pattern) => !is_internal && pattern.is_match(topic),

@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use super::changelog::KafkaChangelog;
 use super::cluster::Cluster;
 use super::dead_letters::DeadLetters;
-use super::hop::KafkaHop;
+use super::repartition::KafkaRepartition;
 use super::settings::Settings;
 use super::source::KafkaSource;
 use crate::component::message::OwnedMessage;
 use crate::component::source::{Connection, Connector, Host, Needs, SpoutSpec};
-use crate::component::{Error, Result, erase_sink, hop};
+use crate::component::{Error, Result, erase_sink, repartition};
 use crate::config::Section;
 use crate::topology::IntoSpout;
 
@@ -59,13 +59,18 @@ impl Connector for Settings {
     }
 
     /// It has a group of its own, so that one `group.instance.id` can serve both.
-    fn hop(&self, topology: &str, name: &str, partitions: i32) -> Option<Arc<dyn Connector>> {
+    fn repartition(
+        &self,
+        topology: &str,
+        name: &str,
+        partitions: i32,
+    ) -> Option<Arc<dyn Connector>> {
         Some(Arc::new(Self {
-            topics: vec![format!("{topology}.{name}{}", hop::SUFFIX)],
+            topics: vec![format!("{topology}.{name}{}", repartition::SUFFIX)],
             pattern: None,
             group: Some(format!("{}.{name}", self.group.as_deref().unwrap_or(topology))),
             balance: None,
-            hop: Some(partitions),
+            repartition: Some(partitions),
             ..self.clone()
         }))
     }
@@ -75,17 +80,17 @@ impl Connector for Settings {
         Ok(Connection {
             source: Arc::new(KafkaSource::new(cluster.clone())?),
             changelog: Arc::new(KafkaChangelog::new(cluster.clone())),
-            hop: self
-                .hop
-                .map(|partitions| Arc::new(KafkaHop::new(cluster.clone(), partitions)) as _),
+            repartition: self.repartition.map(|partitions| {
+                Arc::new(KafkaRepartition::new(cluster.clone(), partitions)) as _
+            }),
             dead_letters: erase_sink(DeadLetters::new(cluster)),
         })
     }
 
     async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>> {
         let cluster = Cluster::new(self.clone(), needs)?;
-        if let Some(partitions) = self.hop {
-            return KafkaHop::new(cluster, partitions)
+        if let Some(partitions) = self.repartition {
+            return KafkaRepartition::new(cluster, partitions)
                 .check()
                 .await
                 .map(|()| [(self.topics[0].clone(), partitions)].into());

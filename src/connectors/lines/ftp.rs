@@ -1,3 +1,4 @@
+use super::remote::Remote;
 use std::io::{self, Read};
 
 use suppaftp::list::{File, ListParser};
@@ -5,7 +6,6 @@ use suppaftp::types::FileType;
 use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
 
 use super::folder::Folder;
-use super::uploads::Remote;
 use crate::component::store::Listed;
 use crate::{Error, Result};
 

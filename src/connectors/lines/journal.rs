@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Piece, Shelf};
+use crate::component::versioned;
 use crate::{Error, Notebook, Result};
 
 const VERSION: u32 = 1;
@@ -37,11 +38,6 @@ pub(super) struct Journal<S: Shelf> {
 
 impl<S: Shelf> Journal<S> {
     pub async fn load(notebook: &Notebook) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let mut journal = Self {
             notebook: notebook.clone(),
             entries: Vec::new(),
@@ -53,17 +49,10 @@ impl<S: Shelf> Journal<S> {
                 .read(number)
                 .await?
                 .ok_or_else(|| Error::unavailable("its journal was just trimmed"))?;
-            let unreadable = |why: String| {
-                Error::fatal(format!("`worker.storage`: {} {why}", notebook.path(number)))
-            };
-            if let Ok(Versioned { version }) = serde_json::from_slice(&page)
-                && version > VERSION
-            {
-                return Err(unreadable(format!(
-                    "has format version {version}, which needs a newer program"
-                )));
-            }
-            let page = serde_json::from_slice(&page).map_err(|error| unreadable(format!("is damaged, or of another kind of spout ({error}); restore it, or rename the spout")))?;
+            let page = versioned::decode(&page, "version", VERSION).map_err(|why| {
+                let repair = "Restore it, or if it is of another kind of spout, rename this one";
+                why.explain(format!("`worker.storage`: {}", notebook.path(number)), repair)
+            })?;
             journal.take(number, page);
         }
         Ok(journal)

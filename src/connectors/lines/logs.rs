@@ -14,6 +14,7 @@ use super::cutter::LONGEST_LINE;
 use super::spout::Lines;
 use super::{Found, Piece, Rest, Shelf};
 use crate::component::source::SpoutSpec;
+use crate::config::keys;
 use crate::{Context, Error, IntoSpout, Result, Section};
 
 /// How many bytes a file is known by, at its start and before the place where reading goes on.
@@ -141,7 +142,7 @@ impl Seen {
 
 impl Logs {
     fn read(section: &Section) -> Result<Self> {
-        section.allow(&["logs", "start", "poll"])?;
+        section.allow_declared(&[keys::LOGS, keys::POLL])?;
         let glob = |text: &str| {
             let folder = std::path::absolute(section.resolve(".")).unwrap_or_default();
             let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy()))

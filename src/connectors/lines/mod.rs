@@ -9,6 +9,7 @@ mod folder;
 mod ftp;
 mod journal;
 mod logs;
+mod remote;
 #[cfg(feature = "sftp")]
 mod sftp;
 mod spout;

@@ -1,3 +1,4 @@
+use super::remote::Remote;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -5,7 +6,6 @@ use base64::prelude::*;
 use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
 
 use super::folder::Folder;
-use super::uploads::Remote;
 use crate::component::store::Listed;
 use crate::{Error, Result, Section};
 

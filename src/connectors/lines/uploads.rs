@@ -1,5 +1,6 @@
 //! Reads files once they are finished. An upload is known by its path, size and time of change.
 
+use super::remote::Remote;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::time::Duration;
@@ -11,12 +12,11 @@ use super::folder::{Folder, InStore, OnDisk};
 use super::spout::Lines;
 use super::{Found, Piece, Rest, Shelf};
 use crate::component::source::SpoutSpec;
+use crate::config::keys::{self, Keys};
 use crate::config::units;
 use crate::connectors::files::{self, Location};
-use crate::connectors::needs_feature;
 use crate::{Context, IntoSpout, Result, Section};
 
-const KEYS: [&str; 5] = ["uploads", "pattern", "marker", "quiet", "poll"];
 /// How programs end the name of a file that they are still writing.
 const UNFINISHED: [&str; 7] =
     [".tmp", ".part", ".partial", ".filepart", "._COPYING_", ".crdownload", ".inprogress"];
@@ -72,69 +72,11 @@ fn identity(path: &str, stamp: &Stamp) -> String {
     )
 }
 
-/// A server of files, with the login that FTP and SFTP share.
-pub(super) struct Remote {
-    pub host: String,
-    pub port: u16,
-    pub root: String,
-    pub username: Option<String>,
-    pub password: Option<String>,
-}
-
-impl Remote {
-    pub const DEADLINE: Duration = Duration::from_secs(30);
-
-    fn read(section: &Section, feature: (&str, bool), port: u16) -> Result<Self> {
-        let address = |text: &str| {
-            needs_feature(feature.0, feature.1)?;
-            let fix = || {
-                format!(
-                    "write a URL such as \"{}://files.example.com/incoming\", and put the login in `username`",
-                    feature.0
-                )
-            };
-            let url = url::Url::parse(text.trim())
-                .ok()
-                .filter(|url| {
-                    url.username().is_empty() && url.password().is_none() && url.query().is_none()
-                })
-                .ok_or_else(fix)?;
-            let root = percent_encoding::percent_decode_str(url.path())
-                .decode_utf8()
-                .ok()
-                .filter(|root| !root.contains(char::is_control))
-                .ok_or_else(fix)?;
-            Ok::<_, String>((
-                url.host_str().ok_or_else(fix)?.trim_matches(['[', ']']).to_owned(),
-                url.port().unwrap_or(port),
-                root.trim_end_matches('/').to_owned(),
-            ))
-        };
-        let (host, port, root) = section.parse("uploads", address)?.unwrap_or_default();
-        Ok(Self {
-            host,
-            port,
-            root,
-            username: section.get("username")?,
-            password: section.get("password")?,
-        })
-    }
-
-    pub fn connect(address: impl std::net::ToSocketAddrs) -> io::Result<std::net::TcpStream> {
-        let mut attempts = address
-            .to_socket_addrs()?
-            .map(|address| std::net::TcpStream::connect_timeout(&address, Self::DEADLINE));
-        let first = attempts.next().ok_or(io::ErrorKind::NotFound)?;
-        let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
-        stream.set_read_timeout(Some(Self::DEADLINE))?;
-        stream.set_write_timeout(Some(Self::DEADLINE)).map(|()| stream)
-    }
-}
-
 fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
     let place =
         section.text("uploads")?.ok_or_else(|| section.missing("uploads", "\"incoming\""))?;
-    let allow = |own: &[&str]| section.allow(&[&KEYS[..], own].concat());
+    let allow =
+        |own: &[Keys]| section.allow_declared(&[&[keys::UPLOADS, keys::POLL], own].concat());
     let remote: Box<dyn Folder> = match place
         .trim()
         .split_once("://")
@@ -143,7 +85,7 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
     {
         None => return allow(&[]).map(|()| (Box::new(OnDisk(section.resolve(place))) as _, false)),
         Some("ftp") => {
-            allow(&["username", "password"])?;
+            allow(&[keys::FTP])?;
             let _remote = Remote::read(section, ("ftp", cfg!(feature = "ftp")), 21)?;
             cfg_select! {
                 feature = "ftp" => Box::new(super::ftp::Ftp::new(_remote)),
@@ -151,7 +93,7 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
             }
         }
         Some("sftp") => {
-            allow(&["username", "password", "private_key_file", "host_key"])?;
+            allow(&[keys::FTP, keys::SFTP])?;
             let _remote = Remote::read(section, ("sftp", cfg!(feature = "sftp")), 22)?;
             cfg_select! {
                 feature = "sftp" => Box::new(super::sftp::Sftp::new(_remote, section)?),
@@ -159,7 +101,7 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
             }
         }
         Some(_) => {
-            allow(&["properties", "principal", "keytab"])?;
+            allow(&[keys::STORE])?;
             let url = files::read_url(section, "uploads")?.unwrap_or_default();
             if let Ok(Location::Disk(path)) = Location::parse(&url) {
                 return Ok((Box::new(OnDisk(path)), false));
@@ -183,7 +125,7 @@ impl Uploads {
         })?;
         let quiet = section.parse("quiet", units::duration_or_zero)?;
         Ok(Self {
-            pattern: section.parse("pattern", |text| {
+            pattern: section.parse("glob", |text| {
                 glob::Pattern::new(text)
                     .map_err(|error| format!("write a glob such as \"*.jsonl\" ({})", error.msg))
             })?,

@@ -29,12 +29,8 @@ pub enum WithIds {}
 impl<S: Spout> IntoSpout<WithPositions> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
         let options = self.options();
-        Ok(spec(
-            name,
-            Box::new(Positioned(self, Default::default())),
-            options,
-            options.placement != Placement::EveryWorker,
-        ))
+        let has_positions = options.placement != Placement::EveryWorker;
+        Ok(spec(name, Box::new(Positioned(self, Default::default())), options, has_positions))
     }
 }
 
@@ -77,7 +73,7 @@ impl Connector for Own {
     }
 
     fn spout_options(&self) -> SpoutOptions {
-        self.options
+        self.options.clone()
     }
 
     fn connect(&self, needs: Needs, mut host: Host) -> Result<Connection> {
@@ -108,7 +104,7 @@ impl Connector for Own {
         } else {
             erase_sink(letters)
         };
-        Ok(Connection { hop: None, source, changelog: storage, dead_letters })
+        Ok(Connection { repartition: None, source, changelog: storage, dead_letters })
     }
 
     /// Opening it could take messages, so its partitions stay unknown.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::source::{Changelog, GroupOffset};
 use crate::component::store::Store;
+use crate::component::versioned;
 use crate::component::{Error, Notebook, Result};
 
 const VERSION: u32 = 1;
@@ -35,6 +36,13 @@ pub(super) struct Positions {
     /// The worker that reads a spout which fails over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<String>,
+}
+
+impl Positions {
+    fn decode(path: &str, content: &[u8]) -> Result<Self> {
+        versioned::decode(content, "version", VERSION)
+            .map_err(|why| why.explain(format!("`worker.storage`: {path}"), "Restore it"))
+    }
 }
 
 impl Storage {
@@ -63,14 +71,7 @@ impl Storage {
         let (path, content) = (all.path(last), all.read(last).await?);
         let content =
             content.ok_or_else(|| Error::unavailable(format!("{path} was just replaced")))?;
-        let unreadable = |why: String| Error::fatal(format!("`worker.storage`: {path} {why}"));
-        match serde_json::from_slice(&content) {
-            Ok(positions @ Positions { version: ..=VERSION, .. }) => Ok((positions, last + 1)),
-            Ok(Positions { version, .. }) => Err(unreadable(format!(
-                "has format version {version}, which needs a newer program"
-            ))),
-            Err(error) => Err(unreadable(format!("is damaged ({error}); restore it"))),
-        }
+        Ok((Positions::decode(&path, &content)?, last + 1))
     }
 
     pub async fn positions(&self) -> Result<BTreeMap<i32, GroupOffset>> {
@@ -150,4 +151,11 @@ impl Changelog for Storage {
     async fn trim(&self, _topic: &str, partition: i32, before: i64) -> Result<()> {
         self.changelog(partition).delete_below(before).await.map(drop)
     }
+}
+
+#[test]
+fn positions_of_format_1_open_whole() {
+    versioned::check_fixture("positions-1.json", "version", |line| {
+        Ok(serde_json::to_vec(&Positions::decode("it", line)?)?)
+    });
 }

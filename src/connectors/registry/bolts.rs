@@ -9,10 +9,9 @@ use super::cache::Registry;
 use super::client::Settings;
 use crate::avro::{Avro, Misfit, Writer};
 use crate::component::{Bolt, Context, Emitter, Error, Message, Record, Result, Tuple};
+use crate::config::keys;
 use crate::config::{Section, text};
 
-const KEYS: [&str; 8] =
-    ["format", "registry", "schema", "framing", "username", "password", "token", "tls"];
 /// A zero, and the id of the schema.
 const FRAME: usize = 5;
 
@@ -40,7 +39,7 @@ enum Framing {
 impl CheckAvro {
     /// From a `[parse]` section with a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow(&KEYS)?;
+        settings.allow_declared(&[keys::PARSE, keys::AVRO, keys::LOGIN, keys::TOKEN])?;
         settings.choice("format", &[("avro", ())])?;
         let registry = Settings::read(&settings)?.map(|own| Arc::new(Registry::new(own)));
         let read = |path: std::path::PathBuf| {

@@ -10,6 +10,7 @@ use url::Url;
 use crate::avro::Writer;
 use crate::component::{Error, Result};
 use crate::config::Section;
+use crate::config::keys;
 use crate::connectors::http::client::{self, Access};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -38,7 +39,11 @@ impl Settings {
             })
         };
         let Some(urls) = parse.list("registry", url)? else {
-            let stray = Access::KEYS.into_iter().find(|key| parse.has(key));
+            let stray = keys::LOGIN
+                .iter()
+                .chain(keys::TOKEN)
+                .map(|key| key.name)
+                .find(|key| parse.has(key));
             return stray
                 .map_or(Ok(None), |key| Err(parse.error(key, "is for a `registry`; add one")));
         };

@@ -18,7 +18,8 @@ use tokio::sync::Mutex;
 use self::row::{Column, Mapping, Row};
 use self::settings::{Dialect, Settings};
 use super::batched::{Batched, Writer};
-use crate::{Context, Destination, Error, Record, Result, Section, SinkOptions, Stream, Tuple};
+use crate::topology::Seal;
+use crate::{Context, Error, IntoSink, Record, Result, Section, SinkOptions, Stream, Tuple};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -26,7 +27,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Upserts each record as a row of PostgreSQL or MySQL, in batches. Fields fill the columns of the same
 /// name, and an absent field leaves its column alone. A row that the server refuses is one dead letter.
 ///
-/// It is at least once. With the setting `version`, a replay never overwrites a newer row.
+/// It is at least once. With the setting `version_column`, a replay never overwrites a newer row.
 pub struct SqlBolt(Result<Settings>);
 
 impl SqlBolt {
@@ -38,8 +39,8 @@ impl SqlBolt {
 
 pub enum ToSql {}
 
-impl<T: Serialize + Record> Destination<T, ToSql> for SqlBolt {
-    fn attach(self, name: &str, stream: Stream<'_, T>) {
+impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
+    fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         stream.try_sink(
             name,
@@ -116,7 +117,7 @@ impl Writer for Sql {
     fn options(&self) -> SinkOptions {
         let guarantee = match &self.settings.version {
             Some(column) => format!("converges: for one key, the highest `{column}` wins"),
-            None => "at least once: a replay or a retry may overwrite newer data, unless `version` is set"
+            None => "at least once: a replay or a retry may overwrite newer data, unless `version_column` is set"
                 .to_owned(),
         };
         SinkOptions::default().concurrency(4 * self.settings.batch as u32).guarantee(guarantee)

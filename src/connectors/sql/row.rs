@@ -74,7 +74,8 @@ impl Mapping {
             })
         };
         settings.columns.keys().try_for_each(|name| find("columns", name).map(drop))?;
-        let version = settings.version.as_ref().map(|name| find("version", name)).transpose()?;
+        let version =
+            settings.version.as_ref().map(|name| find("version_column", name)).transpose()?;
         if let Some(key) = &settings.key {
             key.iter().try_for_each(|name| find("key", name).map(drop))?;
             columns.iter_mut().for_each(|column| column.is_key = key.contains(&column.name));

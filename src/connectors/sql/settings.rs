@@ -2,15 +2,11 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
+use crate::config::keys;
 use crate::config::units;
 use crate::connectors::needs_feature;
 use crate::connectors::tls::Tls;
 use crate::{FieldPath, Result, Section};
-
-const KEYS: [&str; 11] = [
-    "name", "topics", "url", "username", "password", "tls", "table", "columns", "key", "version",
-    "batch",
-];
 
 #[derive(Clone, Copy)]
 pub(super) enum Dialect {
@@ -71,7 +67,7 @@ fn address(text: &str) -> Result<(Dialect, String, u16, String), String> {
 
 impl Settings {
     pub fn read(section: Section) -> Result<Self> {
-        section.allow(&KEYS)?;
+        section.allow_declared(&[keys::SQL, keys::LOGIN, keys::SINK])?;
         let url = section.parse("url", address)?;
         let (dialect, host, port, database) =
             url.ok_or_else(|| section.missing("url", "\"postgres://localhost:5432/shop\""))?;
@@ -98,7 +94,7 @@ impl Settings {
                 .ok_or_else(|| section.missing("table", "\"clicks\""))?,
             columns: section.table("columns")?.into_iter().map(column).collect::<Result<_>>()?,
             key: section.list("key", str::parse)?,
-            version: section.get("version")?,
+            version: section.get("version_column")?,
             batch: section.number("batch", 1..=10_000)?.unwrap_or(500) as usize,
             topics: section.parse("topics", units::pattern)?,
             dialect,

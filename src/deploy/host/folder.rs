@@ -14,7 +14,8 @@ use crate::component::{Error, Result};
 use crate::deploy::version::decode;
 use crate::deploy::{Goal, Outcome, Version, WorkerState};
 
-const FORMAT: u32 = 1;
+/// Of the state, and of the requests that its supervisor takes.
+pub(super) const FORMAT: u32 = 1;
 /// A rollback can reach the programs of this many versions.
 const KEPT_PROGRAMS: usize = 10;
 
@@ -139,8 +140,7 @@ impl Folder {
                 workers,
             });
         }
-        decode(&at(&path, fs::read_to_string(&path))?, FORMAT)
-            .map_err(|error| error.context(path.display()))
+        decode(path.display(), &at(&path, fs::read(&path))?, FORMAT)
     }
 
     pub fn save(&self, state: &State) -> Result<()> {
@@ -153,11 +153,10 @@ impl Folder {
         let mut numbers = Vec::from_iter(names.iter().filter_map(|name| name.parse().ok()));
         numbers.sort_unstable();
         let read = |number| {
-            let outcome = fs::read(self.version(number).join("outcome.json")).unwrap_or_default();
-            Ok((
-                Version::read(&self.version(number))?,
-                serde_json::from_slice(&outcome).unwrap_or_default(),
-            ))
+            let (version, path) =
+                (Version::read(&self.version(number))?, self.version(number).join("outcome.json"));
+            let outcome = path.exists().then(|| at(&path, fs::read(&path))).transpose()?;
+            Ok((version, Outcome::decode(path.display(), outcome.as_deref())?))
         };
         numbers.into_iter().map(read).collect()
     }

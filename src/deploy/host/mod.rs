@@ -20,7 +20,7 @@ use self::folder::{Folder, at};
 pub(crate) use self::leash::Leash;
 use self::supervisor::{Order, Request};
 pub(crate) use self::worker::fetch;
-use super::{GRACE, Goal, Outcome, Platform, Standing, Version, WorkerState};
+use super::{Deployment, GRACE, Goal, Outcome, Platform, Version, WorkerState};
 use crate::component::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -43,6 +43,14 @@ impl Host {
     pub fn program() -> Result<String> {
         let path = std::env::current_exe()?;
         Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&at(&path, fs::read(&path))?)))
+    }
+
+    /// The program and the settings of the version that should be running.
+    pub fn present(&self, name: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+        let folder = self.folder(name);
+        let Some(goal) = folder.state()?.goal else { return Ok(None) };
+        let files = folder.version(goal.version);
+        Ok(Some((folder.program(&Version::read(&files)?), files.join(crate::config::DEFAULT_FILE))))
     }
 
     fn folder(&self, name: &str) -> Folder {
@@ -93,7 +101,7 @@ impl Platform for Host {
         Ok(Box::new(folder::try_lock(&self.root.join(".locks").join(name))?.ok_or_else(busy)?))
     }
 
-    fn standing(&self, name: &str) -> Result<Option<Standing>> {
+    fn deployment(&self, name: &str) -> Result<Option<Deployment>> {
         let folder = self.folder(name);
         if !folder.exists() {
             return Ok(None);
@@ -105,7 +113,7 @@ impl Platform for Host {
         }
         let unattended =
             format!("its supervisor is not running; start it with `topology activate {name}`");
-        Ok(Some(Standing {
+        Ok(Some(Deployment {
             goal: state.goal,
             is_changing: is_supervised && state.is_changing,
             unattended: (!is_supervised).then_some(unattended),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,6 +20,7 @@ use super::log::Log;
 use super::worker::{Launch, Worker};
 use super::{Host, POLL};
 use crate::component::{Error, Result};
+use crate::deploy::version::decode;
 use crate::deploy::{GRACE, Goal, Outcome, Platform, Version, failed_update, overtaken};
 
 /// How long all workers must stay ready. A group hands partitions over in two rounds, so a worker
@@ -38,7 +39,7 @@ pub(super) struct Request {
 
 impl Request {
     pub fn new(order: Order) -> Self {
-        Self { format: 1, order }
+        Self { format: folder::FORMAT, order }
     }
 }
 
@@ -121,10 +122,11 @@ fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<Order>> {
     let (sender, orders) = crossbeam_channel::unbounded();
     let read = move || {
         for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-            match serde_json::from_slice(&line) {
+            match decode("a command's request", &line, folder::FORMAT) {
                 Ok(Request { order: Order::Quit, .. }) => is_quitting.store(true, Relaxed),
                 Ok(Request { order, .. }) => drop(sender.send(order)),
-                Err(_) => {}
+                // A later program finds this one's format in its state, and so need never send another.
+                Err(error) => drop(writeln!(std::io::stderr(), "{error}")),
             }
         }
     };

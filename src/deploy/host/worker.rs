@@ -14,8 +14,7 @@ use super::leash::Report;
 use super::log::Log;
 use crate::component::{Error, Result};
 use crate::config::DEFAULT_FILE;
-use crate::deploy::{GRACE, Version, WorkerState};
-use crate::runtime::Status;
+use crate::deploy::{GRACE, Version, WorkerState, ask_status};
 
 const FIRST_RESTART: Duration = Duration::from_millis(500);
 const SLOWEST_RESTART: Duration = Duration::from_secs(30);
@@ -58,10 +57,6 @@ pub(crate) fn fetch(address: &str, path: &str, patience: Duration) -> Result<Vec
             .read_to_vec()
     };
     ask().map_err(|error| Error::fatal(format!("it does not answer: {error}")))
-}
-
-fn status(address: &str) -> Result<Status> {
-    Ok(serde_json::from_slice(&fetch(address, "/status", crate::deploy::STATUS_PATIENCE)?)?)
 }
 
 impl Worker {
@@ -108,7 +103,7 @@ impl Worker {
     /// Why it is not ready, if it is not.
     pub fn unready(&self) -> Option<String> {
         let Some(address) = self.address else { return Some("it is starting".to_owned()) };
-        let why = status(&address.to_string())
+        let why = ask_status(|path, patience| fetch(&address.to_string(), path, patience))
             .map_or_else(|error| Some(error.to_string()), |status| status.unready);
         self.launch.has_worked.update(|has| has || why.is_none());
         why

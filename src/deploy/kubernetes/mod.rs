@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 pub(crate) use self::kubectl::Kubectl;
 use self::manifests::{NAME, OURS, OUTCOME, config_map_name, selector};
 use self::objects::Objects;
-use super::{Goal, Outcome, Platform, Standing, Version, WorkerState, failed_update, overtaken};
+use super::{Deployment, Goal, Outcome, Platform, Version, WorkerState, failed_update, overtaken};
 use crate::component::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -176,7 +176,10 @@ impl Kubernetes {
         let Some(worker) = objects.unready() else {
             return objects.refusal().unwrap_or("its Pods are not all there").to_owned();
         };
-        let why = self.status(&worker).ok().and_then(|status| status.unready).or(worker.error);
+        let why = super::ask_status(|path, patience| self.fetch(&worker, path, patience))
+            .ok()
+            .and_then(|status| status.unready)
+            .or(worker.error);
         format!("{} is not ready: {}", worker.id, why.unwrap_or(worker.state))
     }
 
@@ -255,13 +258,13 @@ impl Platform for Kubernetes {
         Ok(Box::new(()))
     }
 
-    fn standing(&self, name: &str) -> Result<Option<Standing>> {
+    fn deployment(&self, name: &str) -> Result<Option<Deployment>> {
         let objects = self.objects(name)?;
         if objects.deployment.is_none() && self.history(name)?.is_empty() {
             return Ok(None);
         }
         let unattended = objects.refusal().map(str::to_owned);
-        Ok(Some(Standing {
+        Ok(Some(Deployment {
             flags: self.0.flags(),
             goal: objects.goal(),
             is_changing: !objects.is_rolled_out() && unattended.is_none(),
@@ -281,11 +284,9 @@ impl Platform for Kubernetes {
             let version = Version::decode(|file| {
                 Ok(map["data"][file].as_str().unwrap_or_default().to_owned())
             });
-            let outcome = map["metadata"]["annotations"][OUTCOME].as_str().unwrap_or_default();
-            let version = version.map_err(|error| {
-                error.context(format!("the ConfigMap {}", map["metadata"]["name"]))
-            })?;
-            Ok((version, serde_json::from_str(outcome).unwrap_or_default()))
+            let what = format!("the ConfigMap {}", map["metadata"]["name"]);
+            let outcome = map["metadata"]["annotations"][OUTCOME].as_str().map(str::as_bytes);
+            Ok((version.map_err(|error| error.context(&what))?, Outcome::decode(what, outcome)?))
         };
         let mut history = self
             .0
@@ -370,7 +371,7 @@ impl Platform for Kubernetes {
     }
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {
-        self.standing(name)?.ok_or_else(|| self.unknown(name))?;
+        self.deployment(name)?.ok_or_else(|| self.unknown(name))?;
         let mut command = self.0.command();
         command.args([
             "logs",

@@ -15,7 +15,7 @@ use crate::ledger::Run;
 use crate::local::DeadLetter;
 use crate::local::network::Network;
 use crate::scheduler::seeded;
-use crate::topology::{Hop, Kind, Node, Role, Topology};
+use crate::topology::{Kind, Node, RepartitionSpec, Role, Topology};
 use crate::tracking::NodeId;
 
 /// How many blows a storm has while input arrives, and again after that.
@@ -102,11 +102,13 @@ fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
 fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
     let ticks = |node: &&Node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_));
     let ticker = topology.upstream(node).find(ticks);
-    let mixes = |hop: &Hop| format!("`{}` mixes partitions", topology.nodes[hop.sender].name);
+    let mixes = |repartition: &RepartitionSpec| {
+        format!("`{}` mixes partitions", topology.nodes[repartition.sender].name)
+    };
     ticker
         .map(|bolt| format!("`{}` ticks", bolt.name))
         .or_else(|| topology.repeats(node))
-        .or_else(|| topology.hops_before(node).next().map(mixes))
+        .or_else(|| topology.repartitions_before(node).next().map(mixes))
 }
 
 fn is_repeatable(topology: &Topology, node: NodeId) -> bool {
@@ -198,10 +200,16 @@ impl Driver {
                 }
             }
         }
-        for hop in topology.hops.iter().filter(|hop| is_repeatable(topology, hop.sender)) {
+        for repartition in topology
+            .repartitions
+            .iter()
+            .filter(|repartition| is_repeatable(topology, repartition.sender))
+        {
             let (streams, mut sent) = (self.watch.streams.lock(), BTreeSet::new());
-            for (records, chosen) in
-                streams.get(&(topology.spouts[hop.spout].0, Port::MAIN)).into_iter().flatten()
+            for (records, chosen) in streams
+                .get(&(topology.spouts[repartition.spout].0, Port::MAIN))
+                .into_iter()
+                .flatten()
             {
                 let messages = records
                     .downcast_ref::<Vec<Message>>()
@@ -213,7 +221,7 @@ impl Driver {
             }
             for (offset, value) in sent {
                 add(
-                    format!("what `{}` sends", topology.nodes[hop.sender].name),
+                    format!("what `{}` sends", topology.nodes[repartition.sender].name),
                     format!("{value} from offset {offset}"),
                 );
             }

@@ -1,6 +1,8 @@
 //! The test driver: the real engine on one seeded thread, steered by an ordinary `#[test]`.
 
 mod crashes;
+#[cfg(test)]
+mod formats;
 mod outputs;
 pub(super) mod stand_ins;
 mod steering;
@@ -92,7 +94,7 @@ impl Test {
 
     /// Sets the clock, in milliseconds since the epoch. It starts at 2031-03-09T12:00:00Z by
     /// default, and a message's timestamp counts only up to an hour ahead of it.
-    pub fn clock(self, millis: i64) -> Self {
+    pub fn start_time(self, millis: i64) -> Self {
         Self { epoch_ms: millis, ..self }
     }
 
@@ -134,7 +136,7 @@ impl Test {
 
     fn setup(&self) -> Result<Setup> {
         let config = match &self.text {
-            Some(text) => Config::parse(text, &self.path, &self.overrides),
+            Some(text) => Config::parse_at(text, &self.path, &self.overrides),
             None => Config::load(&self.path, &self.overrides),
         };
         let mut setup = Setup::new(&config?, &*self.define)?;
@@ -159,7 +161,7 @@ impl Test {
 /// let the worker do all that it can at the present time.
 ///
 /// Its methods panic on a name that the topology does not have, and when the worker stops with an
-/// error that the test has not asked for with [`failure`](Self::failure).
+/// error that the test has not asked for with [`fatal_error`](Self::fatal_error).
 pub struct Driver {
     test: Test,
     /// A copy that never runs, to look names up in.
@@ -207,7 +209,7 @@ impl Driver {
         let Partition { topic, number } = partition.into();
         assert!((0..10_000).contains(&number), "partitions are 0 to 9999, and not {number}");
         let inputs = (0..self.topology.spouts.len())
-            .filter(|&spout| self.topology.hop_into(spout).is_none());
+            .filter(|&spout| self.topology.repartition_into(spout).is_none());
         let lists =
             Vec::from_iter(inputs.map(|spout| self.topology.spouts[spout].1.connector.topics()));
         let topic = match (topic, &lists[..]) {
@@ -215,9 +217,13 @@ impl Driver {
             (None, [[only]]) => only.clone(),
             (None, _) => panic!("there may be several topics, so name one: (\"clicks\", {number})"),
         };
-        let hop =
-            self.topology.hops.iter().find(|hop| *self.topology.nodes[hop.sender].name == topic);
-        let topic = hop.map_or(topic, |hop| self.topology.topic_of(hop).to_owned());
+        let repartition = self
+            .topology
+            .repartitions
+            .iter()
+            .find(|repartition| *self.topology.nodes[repartition.sender].name == topic);
+        let topic =
+            repartition.map_or(topic, |repartition| self.topology.topic_of(repartition).to_owned());
         let Some(spout) = self.topology.reader_of(&topic) else {
             panic!("no spout of the topology reads `{topic}`");
         };

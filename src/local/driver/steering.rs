@@ -169,7 +169,7 @@ impl Driver {
 
     /// Runs until the worker stops with an error, and gives that.
     #[track_caller]
-    pub fn failure(&mut self) -> Error {
+    pub fn fatal_error(&mut self) -> Error {
         match self.run_until(|driver| Ok(driver.worker.task.is_none())) {
             Err(error) => error,
             Ok(_) => panic!("the worker has not failed"),

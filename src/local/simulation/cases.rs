@@ -162,7 +162,7 @@ fn a_late_verdict_from_a_revoked_partition_changes_nothing_and_the_other_goes_on
             // Not even once the partition is back, and the same offset in flight again.
             worker.assign(&[0, 1]).await;
             world.pass(1.0).await;
-            desk.take(100).settle(if is_acked { Ok(()) } else { Err(Error::reject("late")) });
+            desk.take(100).ack_or_fail(if is_acked { Ok(()) } else { Err(Error::reject("late")) });
             desk.take(200).ack();
             world.pass(60.0).await;
             assert_eq!((world.committed(0), world.committed(1)), (Some(0), Some(1)));

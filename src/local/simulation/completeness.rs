@@ -77,7 +77,7 @@ async fn storm(world: World) {
     world.catch_up(minutes()).await;
     assert_eq!(check(&world, &sent), sent.len(), "a folder is never marked");
     let audit = world.audit(minutes()).await;
-    assert!(audit.faults.is_empty() && audit.topics[0].late == 0, "{audit:?}");
+    assert!(audit.faults.is_empty() && audit.topics[0].late_records == 0, "{audit:?}");
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn wire(table: &Table, has_files: bool) -> Topology {
             .bolt("parse", ParseJson::<u32>::new)
             .bolt("fan", move || Fan(first.clone()))
             .dedup_with("dedup", Dedup::by(|number: &u32| number).max_keys(REMEMBERED))
-            .stateful("count", move || Count(second.clone()))
+            .stateful_bolt("count", move || Count(second.clone()))
             .bolt("label", || Label);
         lines.sink("table", table.clone());
         if has_files {

@@ -3,9 +3,9 @@
 mod audits;
 mod cases;
 mod completeness;
-mod hops;
 mod job;
 mod recovery;
+mod repartitions;
 mod replays;
 mod seeks;
 mod storm;
@@ -21,10 +21,10 @@ use futures::channel::oneshot;
 use parking_lot::Mutex;
 
 use super::broker::{Broker, Member};
-use super::hop::LocalHop;
 use super::memory_store::MemoryStore;
 use super::network::Network;
 use super::pilot::Pilot;
+use super::repartition::LocalRepartition;
 use crate::admin::Site;
 use crate::admin::audit::{self, Audit};
 use crate::component::message::OwnedMessage;
@@ -86,7 +86,7 @@ fn under_seeds<F: Future<Output = ()> + Send + 'static>(scenario: impl Fn(World)
 }
 
 fn section(name: &str, body: &str) -> crate::Section {
-    let config = Config::parse(&format!("[{name}]\n{body}"), Path::new("test.toml"), &[]);
+    let config = Config::parse_at(&format!("[{name}]\n{body}"), Path::new("test.toml"), &[]);
     config.unwrap().section(name).unwrap()
 }
 
@@ -144,7 +144,7 @@ impl World {
             source: pilot.clone(),
             changelog: pilot.clone(),
             dead_letters: erase_sink(self.letters.clone()),
-            hop: LocalHop::of(topology, spout, &self.broker, &pilot.network),
+            repartition: LocalRepartition::of(topology, spout, &self.broker, &pilot.network),
         };
         pilots.iter().enumerate().map(connect).collect()
     }

@@ -105,7 +105,7 @@ fn a_broken_chain_stops_a_ledger_topology_and_rewinds_another_to_its_first_snaps
                 topology(|messages| {
                     let luck = Luck { network: world.network.clone(), blames: false };
                     let numbers = messages.bolt("parse", ParseJson::<u32>::new);
-                    let counts = numbers.stateful("count", move || Count(luck.clone()));
+                    let counts = numbers.stateful_bolt("count", move || Count(luck.clone()));
                     counts.sink("last", last.clone());
                     if has_ledger {
                         counts.sink("files", files("out", ""));
@@ -158,7 +158,7 @@ fn a_fatal_error_in_the_last_roll_is_the_workers_result() {
         world.pass(1.0).await;
         let next = "_ledger/test/in/00000000000000000002.json".to_owned();
         world.store.edit(|files| files.insert(next, b"junk".to_vec()));
-        assert!(worker.stop().await.unwrap_err().to_string().contains("cannot be used"));
+        assert!(worker.stop().await.unwrap_err().to_string().contains("is damaged"));
     });
 }
 

@@ -83,7 +83,7 @@ impl Lane {
         let (stage, root) = (batch.stage, batch.block.root(item.root));
         let Some(attempt) = self.trees[stage].fail(root, item.attempt) else { return };
         batch.block.attempts.lock().insert((stage, item.root), attempt);
-        self.window.slab(root).forget(stage, item.root);
+        self.roots.slab(root).forget(stage, item.root);
         self.ties.fail(stage, root, failures.unwrap_or(u32::MAX));
         if let Some(failures) = failures {
             workshop.park(backoff(failures), self.id(), News::Replay { stage, root, attempt });
@@ -100,7 +100,7 @@ impl Lane {
         if !self.trees[stage].ack(root, attempt) {
             return;
         }
-        let slab = self.window.slab(root);
+        let slab = self.roots.slab(root);
         let (block, index) = (slab.block.clone(), slab.block.index(root));
         if stage > 0 {
             let seeds = slab.seeds(stage, index, attempt);
@@ -134,7 +134,7 @@ impl Lane {
                 Sentence::Stop
             }
             ErrorKind::Retry | ErrorKind::Unavailable => {
-                let slab = self.window.slab(block.root(mark.root));
+                let slab = self.roots.slab(block.root(mark.root));
                 let failures = slab.failures.entry(mark).or_default();
                 *failures = failures.saturating_add(1);
                 if *failures > engine.options.max_retries {
@@ -160,7 +160,7 @@ impl Lane {
         };
         let mut level = self.position.checkpoint.rejects;
         for (slab, roots) in
-            self.window.parts(self.settled..end).filter(|(slab, _)| slab.block.tick.is_none())
+            self.roots.parts(self.settled..end).filter(|(slab, _)| slab.block.tick.is_none())
         {
             let rejects = slab.rejections(roots.clone()).map(|(mark, _)| mark.root - roots.start);
             let root = match limit.pour(level, roots.len() as u32, rejects) {
@@ -196,7 +196,7 @@ impl Lane {
         rejected: Rejected,
         workshop: &Workshop,
     ) {
-        let slab = self.window.slab(block.root(mark.root));
+        let slab = self.roots.slab(block.root(mark.root));
         let error = rejected.error.clone();
         if let Some(earlier) = slab.rejected.get_mut(&mark) {
             earlier.via = earlier.via.zip(rejected.via).map(|(one, other)| one.max(other));

@@ -25,7 +25,7 @@ impl Lane {
     pub(super) fn admit(&mut self, mut block: Block, workshop: &mut Workshop) {
         block.first_root = self.trees[0].end();
         let block = Arc::new(block);
-        self.window.push(block.clone());
+        self.roots.push(block.clone());
         self.trees[0].plant_to(block.end_root());
         if block.tick.is_some() {
             return self.start_tick(&block, 0, 0, workshop);
@@ -241,7 +241,7 @@ impl Lane {
 
     fn hold(&mut self, node: NodeId, batch: Batch) {
         if let Some(first) = batch.items.first() {
-            self.window.slab(batch.block.root(first.root)).hold(node, batch);
+            self.roots.slab(batch.block.root(first.root)).hold(node, batch);
         }
     }
 
@@ -250,7 +250,7 @@ impl Lane {
             let root = batch.block.root(item.root);
             if self.trees[batch.stage].is_live(root, item.attempt) {
                 let mark = Mark { root: item.root, stage: batch.stage, node };
-                self.window.slab(root).dropped.push(mark);
+                self.roots.slab(root).dropped.push(mark);
             }
         }
     }
@@ -298,7 +298,7 @@ impl Lane {
             for item in &done.items {
                 let node = done.records::<Vec<Rejection>>()[item.record as usize].node;
                 let mark = Mark { root: item.root, stage: done.stage, node };
-                self.window.slab(done.block.root(item.root)).lettered.insert(mark);
+                self.roots.slab(done.block.root(item.root)).lettered.insert(mark);
             }
         } else if engine.topology.nodes[node].is_sink() && !tombstones {
             engine.probe.iter().for_each(|probe| probe.see(node, Port::MAIN, &done));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Lane;
-use super::hop::Sent;
+use super::repartition::Sent;
 use crate::component::batch::{Batch, Block};
 use crate::runtime::executor::Job;
 use crate::runtime::tie::{Fate, Joint};

@@ -4,8 +4,8 @@
 
 mod failure;
 mod flow;
-mod hop;
 mod link;
+mod repartition;
 mod rhythm;
 mod settle;
 mod stateful;
@@ -33,7 +33,7 @@ use crate::state::changelog::{Loaded, PartitionLog};
 use crate::topology::operator::Operator;
 use crate::topology::stateful::StatefulOperator;
 use crate::topology::{Kind, SpoutId};
-use crate::tracking::{NodeId, Position, Trees, Window};
+use crate::tracking::{NodeId, Position, Roots, Trees};
 
 /// What stands for a node in one lane.
 enum Instance {
@@ -60,7 +60,7 @@ pub(super) struct Lane {
     tombstone_sinks: Vec<NodeId>,
     /// That of the spout's messages.
     lineage: Option<Arc<Lineage>>,
-    window: Window,
+    roots: Roots,
     /// By stage.
     trees: Vec<Trees>,
     /// The holder at index `n` starts stage `n + 1`.
@@ -90,10 +90,11 @@ impl Lane {
         let topology = &engine.topology;
         let reaches = |id| topology.is_downstream(id, topology.spouts[spout].0);
         // Behind a repartition, each tuple has a topic of its own.
-        let is_hop = topology.hop_into(spout).is_some();
+        let is_repartition = topology.repartition_into(spout).is_some();
         let nodes = topology.nodes.iter().enumerate();
-        let takes: Vec<bool> =
-            nodes.map(|(id, n)| reaches(id) && (is_hop || n.takes_topic(&log.topic))).collect();
+        let takes: Vec<bool> = nodes
+            .map(|(id, n)| reaches(id) && (is_repartition || n.takes_topic(&log.topic)))
+            .collect();
         let asks = |&id: &NodeId| engine.sink(id).is_some_and(|sink| sink.options().tombstones);
         let holders = Holder::restore_all(topology, spout, &loaded.sections)?;
         let instance = |id: NodeId| match takes[id] && topology.nodes[id].grouping.is_none() {
@@ -108,7 +109,7 @@ impl Lane {
             link,
             spout,
             lineage: topology.can_reorder().then(Arc::default),
-            window: Window::default(),
+            roots: Roots::default(),
             trees: (0..=holders.len()).map(|_| Trees::default()).collect(),
             holders,
             ties: Ties::default(),
@@ -211,7 +212,7 @@ impl Lane {
         let mut meter = self.meter.lock();
         meter.position = Some(self.position.offset);
         meter.admitted = Some(self.rhythm.admitted_to());
-        meter.oldest = self.window.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
+        meter.oldest = self.roots.first_from(self.settled).map(|m| m.write_timestamp() / 1000);
         meter.reached = meter.reached.max(self.position.checkpoint.write_timestamp / 1000);
         meter.end = meter.end.max(Some(self.rhythm.admitted_to()));
         meter.gate = self.rhythm.gate();

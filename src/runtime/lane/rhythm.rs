@@ -167,7 +167,7 @@ impl Lane {
         for index in 0..self.rhythm.tickers.len() {
             let Ticker { node, period, next: (number, due), .. } = self.rhythm.tickers[index];
             if self.rhythm.phase == Phase::Reading && due <= workshop.engine.scheduler.now() {
-                if self.window.ticks(node) < MOST_TICKS {
+                if self.roots.ticks(node) < MOST_TICKS {
                     self.tick(node, Some(number), workshop);
                 }
                 self.rhythm.tickers[index].next = next_tick(&workshop.engine, period);
@@ -218,7 +218,7 @@ impl Lane {
         while let Some(reason) = self.rhythm.take_flush(|| workshop.engine.scheduler.now()) {
             self.flush(reason, workshop);
         }
-        if let (Phase::Draining(next), true) = (self.rhythm.phase, self.window.is_empty()) {
+        if let (Phase::Draining(next), true) = (self.rhythm.phase, self.roots.is_empty()) {
             self.go_on_draining(next, workshop);
         }
         let is_reading = self.rhythm.phase == Phase::Reading;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::hop::{self, Sent};
+use super::repartition::{self, Sent};
 use super::stateful::Holder;
 use super::{Lane, LaneId, News};
 use crate::component::batch::Batch;
@@ -87,7 +87,7 @@ impl Lane {
         };
         let mut sections = Sections::new();
         for (index, holder) in self.holders.iter_mut().enumerate() {
-            let changes = Bytes::from(holder.journal.take_before(end));
+            let changes = Bytes::from(holder.unwritten.take_before(end));
             let part = snapshot.as_ref().and_then(|snapshot| snapshot.parts[index].clone());
             if let Some(content) = part.or((!changes.is_empty()).then_some(changes)) {
                 sections.push((engine.topology.nodes[holder.node].name.clone(), content));
@@ -110,7 +110,7 @@ impl Lane {
         let (log, link, shared) = (self.writer.log.clone(), self.link.clone(), engine.clone());
         let write = engine.scheduler.spawn(async move {
             let write = async {
-                let sent = hop::ship(&shared, shipments).await?;
+                let sent = repartition::ship(&shared, shipments).await?;
                 let chain = if sections.is_empty() {
                     None
                 } else {
@@ -149,7 +149,7 @@ impl Lane {
     }
 
     fn position_at(&self, end: u64) -> Position {
-        let (offset, write_timestamp) = self.window.reach(end);
+        let (offset, write_timestamp) = self.roots.reach(end);
         let mut position = self.position;
         position.offset = offset.unwrap_or(position.offset);
         let checkpoint = &mut position.checkpoint;
@@ -172,10 +172,15 @@ impl Lane {
         let (mut account, mut lines) =
             (Account { next: self.position.offset, sent, ..Account::default() }, Vec::new());
 
-        self.window.settle(self.settled..end, |slab, roots| {
+        self.roots.settle(self.settled..end, |slab, roots| {
             slab.account(roots.clone(), &mut account);
-            if let Some(hop) = topology.hop_into(self.spout) {
-                hop::note_arrivals(&slab.block, roots.clone(), hop.gate(), &mut account);
+            if let Some(repartition) = topology.repartition_into(self.spout) {
+                repartition::note_arrivals(
+                    &slab.block,
+                    roots.clone(),
+                    repartition.gate(),
+                    &mut account,
+                );
             }
             for (id, node) in
                 topology.nodes.iter().enumerate().filter(|(_, n)| n.is_sink() || n.encodes())

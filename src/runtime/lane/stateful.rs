@@ -9,7 +9,7 @@ use crate::component::{Result, whereabouts};
 use crate::runtime::executor::Workshop;
 use crate::scheduler::backoff;
 use crate::state::changelog::Sections;
-use crate::state::{Journal, PartitionState};
+use crate::state::{Changes, PartitionState};
 use crate::topology::{Role, SpoutId, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
 
@@ -19,7 +19,7 @@ pub(super) struct Holder {
     /// The stages that it waits for. None if this lane does not reach it.
     inputs: BTreeSet<usize>,
     pub state: Box<dyn PartitionState>,
-    pub journal: Journal,
+    pub unwritten: Changes,
     /// It waits out a back-off, and later roots wait with it.
     pub parked: bool,
     outages: u32,
@@ -40,8 +40,8 @@ impl Holder {
             for (_, changes) in sections.iter().filter(|(owner, _)| owner == name) {
                 state.restore(changes).map_err(|error| error.context(format!("`{name}`")))?;
             }
-            let (inputs, journal) = (topology.stages_at(node, spout), Journal::default());
-            holders.push(Self { node, inputs, state, journal, parked: false, outages: 0 });
+            let (inputs, unwritten) = (topology.stages_at(node, spout), Changes::default());
+            holders.push(Self { node, inputs, state, unwritten, parked: false, outages: 0 });
         }
         for name in orphans {
             tracing::warn!("there is state for `{name}`, but no such bolt; it will be let go");
@@ -75,7 +75,7 @@ impl Lane {
     ) {
         let (holder, stage) = (&mut self.holders[index], index + 1);
         let node = holder.node;
-        let slab = self.window.slab(roots.start);
+        let slab = self.roots.slab(roots.start);
         let block = slab.block.clone();
         let roots = block.index(roots.start)..block.index(roots.end);
         let topology = &workshop.engine.topology;
@@ -107,7 +107,7 @@ impl Lane {
         };
         let working = workshop.engine.live.work(node);
         let acted = whereabouts::visit(node, Some(self.link.id), || {
-            operator.act(&inputs, stage, &mut *holder.state, &mut holder.journal)
+            operator.act(&inputs, stage, &mut *holder.state, &mut holder.unwritten)
         });
         drop(working);
         // These belong to no tree of their own stage, which a replay would forget.

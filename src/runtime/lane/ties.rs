@@ -87,7 +87,7 @@ impl Lane {
             let leaders = (stage, 0)..(stage, self.trees[stage].seal());
             let sealed: Vec<_> = self.ties.open.extract_if(leaders, |_, _| true).collect();
             for ((_, root), followers) in sealed {
-                let slab = self.window.slab(root);
+                let slab = self.roots.slab(root);
                 let index = slab.block.index(root);
                 for tie in followers {
                     let fate = slab

@@ -366,9 +366,11 @@ impl Committer {
         }
         let offsets =
             BTreeMap::from_iter(told.into_iter().map(|(partition, told)| (partition, told.offset)));
-        if let Some(hop) =
-            engine.connections[self.spout].hop.as_ref().filter(|_| engine.options.replay.is_none())
-            && let Err(error) = hop.trim(offsets.clone()).await
+        if let Some(repartition) = engine.connections[self.spout]
+            .repartition
+            .as_ref()
+            .filter(|_| engine.options.replay.is_none())
+            && let Err(error) = repartition.trim(offsets.clone()).await
         {
             self.upkeep_outage.note(&error);
         }

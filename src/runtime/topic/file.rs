@@ -139,8 +139,7 @@ impl OpenFile {
     pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
         self.note(partition, offset);
         if let Some(sum) = &mut self.record.rows_sum {
-            let place = offset as u64 ^ (partition as u64) << 48;
-            *sum = sum.wrapping_add(xxh3_64_with_seed(line, place) as u32);
+            *sum = sum.wrapping_add(hash_row(line, partition, offset));
         }
         self.buffer.extend_from_slice(line);
         self.buffer.len() >= self.flush_at
@@ -296,4 +295,13 @@ impl OpenFile {
         let plain_crc32 = self.plain_checksum.map(crc32fast::Hasher::finalize);
         Ok(FileRecord { crc32: self.checksum.finalize(), plain_crc32, ..self.record })
     }
+}
+
+fn hash_row(row: &[u8], partition: i32, offset: i64) -> u32 {
+    xxh3_64_with_seed(row, offset as u64 ^ (partition as u64) << 48) as u32
+}
+
+#[test]
+fn the_hash_of_a_row_that_ledgers_sum_up_stays_the_same() {
+    assert_eq!(hash_row(b"row", 3, 17), 2_448_185_777);
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::component::source::GroupOffset;
+use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
 use crate::runtime::poison::Suspects;
 use crate::tracking::{Checkpoint, Position};
@@ -41,20 +42,14 @@ impl GroupMark {
 
     /// Gives `None` for what another program or another topology wrote.
     pub fn decode(metadata: &str, topology: &str) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            rainband: u32,
+        match versioned::decode::<Self>(metadata.as_bytes(), "rainband", VERSION) {
+            Ok(mark) => Ok((mark.topology == topology).then_some(mark)),
+            Err(Unreadable::Unversioned(_)) => Ok(None),
+            Err(why) => Err(why.explain(
+                "the metadata of the group's offset",
+                "Commit the same offset with kafka-consumer-groups.sh",
+            )),
         }
-        let Ok(Versioned { rainband }) = serde_json::from_str(metadata) else { return Ok(None) };
-        if rainband > VERSION {
-            return Err(Error::fatal(format!(
-                "the group's offsets have format version {rainband}, which needs a newer program"
-            )));
-        }
-        let mark: Self = serde_json::from_str(metadata).map_err(|error| {
-            Error::fatal(format!("the metadata of the group's offset is damaged: {error}"))
-        })?;
-        Ok((mark.topology == topology).then_some(mark))
     }
 }
 
@@ -65,4 +60,15 @@ pub(crate) fn committed_position(stored: &GroupOffset, topology: &str) -> Result
         offset: stored.offset,
         checkpoint: mark.map(|m| m.checkpoint).unwrap_or_default(),
     })
+}
+
+#[test]
+fn metadata_of_format_1_opens_whole_and_that_of_others_is_left_alone() {
+    versioned::check_fixture("offset-metadata-1.json", "rainband", |line| {
+        let mark = GroupMark::decode(str::from_utf8(line)?, "t")?.unwrap();
+        Ok(mark.at(Position { offset: 0, checkpoint: mark.checkpoint })?.metadata.into())
+    });
+    for foreign in ["", "AgAAAA==", r#"{"version":2}"#] {
+        assert_eq!(GroupMark::decode(foreign, "t").unwrap(), None);
+    }
 }

@@ -173,8 +173,8 @@ impl Topic {
         &self.engine().connections[self.spout]
     }
 
-    fn is_hop(&self) -> bool {
-        self.engine().topology.hop_into(self.spout).is_some()
+    fn is_repartition(&self) -> bool {
+        self.engine().topology.repartition_into(self.spout).is_some()
     }
 
     fn end_of(&self, partition: i32) -> i64 {

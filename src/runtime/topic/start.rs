@@ -110,7 +110,8 @@ impl Topic {
     }
 
     fn note_backlog(&self, tenure: &Tenure) {
-        if self.commons.ends.is_some() && (!self.is_hop() || self.engine().options.replay.is_some())
+        if self.commons.ends.is_some()
+            && (!self.is_repartition() || self.engine().options.replay.is_some())
         {
             let left = tenure
                 .readers
@@ -177,7 +178,7 @@ impl Topic {
         engine.worker.send(worker::Event::Opened { topic: self.name.to_string(), partition });
         let until = self.end_of(partition);
         let gate = Gate::new(&self.commons.tuple_memory, position.offset);
-        if let Some(valve) = self.commons.valve.as_ref().filter(|_| !self.is_hop()) {
+        if let Some(valve) = self.commons.valve.as_ref().filter(|_| !self.is_repartition()) {
             gate.obey(valve, engine.options.rank(&self.name));
         }
         let link = lane.open(gate.clone(), until);
@@ -200,7 +201,7 @@ impl Topic {
             gate,
             until,
             write_timestamp: position.checkpoint.write_timestamp,
-            hop: self.engine().topology.timing_behind(self.spout),
+            repartition: self.engine().topology.timing_behind(self.spout),
 
             deliver: Box::new(move |reading| match reading {
                 Reading::Block(block) => lane.tell(News::Block(block)),

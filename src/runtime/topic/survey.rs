@@ -144,7 +144,7 @@ impl Topic {
             )));
         }
         // A late commit can take the group back behind what was trimmed. The changelog knows where to go on.
-        let was_trimmed = self.is_hop() && !committer.has_ledger();
+        let was_trimmed = self.is_repartition() && !committer.has_ledger();
         if offset < earliest && !was_trimmed {
             let loss = format!("retention removed offsets {offset} to {} unread", earliest - 1);
             if engine.topology.spouts[self.spout].1.on_gap == OnGap::Stop {

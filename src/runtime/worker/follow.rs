@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Event, REVOKE_DRAIN, Running, supervised};
@@ -10,7 +11,7 @@ use crate::component::source::{Assignment, GroupEvent, OPEN_END, Point, Release}
 use crate::runtime::live::Phase;
 use crate::runtime::topic::{self, Order, Topic};
 use crate::scheduler::{Sender, mailbox};
-use crate::topology::{Hop, SpoutId};
+use crate::topology::{RepartitionSpec, SpoutId};
 
 /// How often `--until-end` looks at how far other workers have come.
 const GROUP_WATCH: Duration = Duration::from_millis(500);
@@ -19,9 +20,9 @@ impl Running {
     pub(super) async fn follow(&mut self) -> Result<()> {
         let scheduler = self.commons.engine.scheduler.clone();
         loop {
-            self.close_hops().await;
+            self.close_repartitions().await;
             let is_idle = self.assignments.iter().all(Option::is_some)
-                && self.held().all(|key| self.is_over(&key) || self.is_open_hop(&key.0));
+                && self.held().all(|key| self.is_over(&key) || self.is_open_repartition(&key.0));
             let is_waiting = is_idle && self.unfinished.is_some();
             if is_waiting {
                 self.watch_others().await;
@@ -48,19 +49,25 @@ impl Running {
         topics.flat_map(|(topic, partitions)| partitions.iter().map(|&p| (topic.clone(), p)))
     }
 
-    /// Whether all that it reads has stopped, or all that would feed its repartitions. A plan may
-    /// give a worker nothing else, and would pass that on to the next if this one ended.
+    /// Whether all that it reads has stopped, or all that would feed its repartitions. Under a plan or
+    /// a supervisor it stays, or those partitions would go round and end each worker in turn. One that
+    /// has never read does end, so that a submit fails at once.
     fn is_useless(&self) -> bool {
         let engine = &self.commons.engine;
         let is_stopped = |key| self.stopped.contains_key(&key);
-        let mut inputs =
-            self.held().filter(|key| engine.topology.hop_through(&key.0).is_none()).peekable();
+        let mut inputs = self
+            .held()
+            .filter(|key| engine.topology.repartition_through(&key.0).is_none())
+            .peekable();
         let all_stopped = if inputs.peek().is_some() {
             inputs.all(is_stopped)
         } else {
             self.held().all(is_stopped)
         };
-        all_stopped && engine.progress.plan.lock().is_none()
+        let has_read = self.commons.lanes_so_far.load(Relaxed) > 0;
+        all_stopped
+            && engine.progress.plan.lock().is_none()
+            && !(engine.options.is_supervised && has_read)
     }
 
     fn is_over(&self, key: &(String, i32)) -> bool {
@@ -69,9 +76,9 @@ impl Running {
     }
 
     /// Whether the end of a repartition's topic has yet to be fixed.
-    fn is_open_hop(&self, topic: &str) -> bool {
+    fn is_open_repartition(&self, topic: &str) -> bool {
         let is_open = |ends: &Vec<i64>| ends.contains(&OPEN_END);
-        self.commons.engine.topology.hop_through(topic).is_some()
+        self.commons.engine.topology.repartition_through(topic).is_some()
             && self
                 .commons
                 .ends
@@ -80,31 +87,33 @@ impl Running {
     }
 
     /// Whether all workers have sent what they will, and this one its last ticks too.
-    fn has_sent_all(&self, hop: &Hop) -> bool {
+    fn has_sent_all(&self, repartition: &RepartitionSpec) -> bool {
         let topology = &self.commons.engine.topology;
-        let is_busy =
-            |key: &(String, i32)| !self.stopped.contains_key(key) && topology.sends_to(&key.0, hop);
+        let is_busy = |key: &(String, i32)| {
+            !self.stopped.contains_key(key) && topology.sends_to(&key.0, repartition)
+        };
         !self.unfinished.iter().flatten().any(|(key, _)| is_busy(key))
             && !self.held().any(|key| !self.drained.contains(&key) && is_busy(&key))
     }
 
     /// Fixes the ends of the repartitions that have got all their input. A failure only delays that.
-    async fn close_hops(&mut self) {
+    async fn close_repartitions(&mut self) {
         let commons = self.commons.clone();
-        for hop in &commons.engine.topology.hops {
+        for repartition in &commons.engine.topology.repartitions {
             let (topic, source) = (
-                commons.engine.topology.topic_of(hop),
-                &commons.engine.connections[hop.spout].source,
+                commons.engine.topology.topic_of(repartition),
+                &commons.engine.connections[repartition.spout].source,
             );
-            if self.is_open_hop(topic)
-                && self.has_sent_all(hop)
-                && let Ok(ends) = source.offsets(topic, hop.partitions, Point::Latest).await
+            if self.is_open_repartition(topic)
+                && self.has_sent_all(repartition)
+                && let Ok(ends) = source.offsets(topic, repartition.partitions, Point::Latest).await
             {
                 commons
                     .ends
                     .iter()
                     .for_each(|all| drop(all.lock().insert(topic.to_owned(), ends.clone())));
-                self.topics_of(hop.spout).for_each(|topic| topic.send(topic::Event::EndsKnown));
+                self.topics_of(repartition.spout)
+                    .for_each(|topic| topic.send(topic::Event::EndsKnown));
                 (0..)
                     .zip(ends)
                     .for_each(|(partition, end)| self.note_end((topic.to_owned(), partition), end));
@@ -178,8 +187,9 @@ impl Running {
             Event::Ended { topic, partition, offset } => self.note_end((topic, partition), offset),
             Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),
             Event::Stopped { topic, partitions, error } => {
+                let numbers = Vec::from_iter(&partitions);
                 let error =
-                    error.context(format!("`{topic}` has stopped at partitions {partitions:?}"));
+                    error.context(format!("`{topic}` has stopped at partitions {numbers:?}"));
                 tracing::error!("{error}");
                 let is_meant = |(name, p): &(String, i32)| *name == topic && partitions.contains(p);
                 let (keys, live): (Vec<_>, _) =

@@ -102,11 +102,12 @@ impl Worker {
         self.progress.begin(&topology, &live);
         context.log_warnings();
         let (mut topics, mut ends) = (Vec::new(), options.until_end.then(BTreeMap::new));
-        for (Connection { source, hop, .. }, (node, _)) in connections.iter().zip(&topology.spouts)
+        for (Connection { source, repartition, .. }, (node, _)) in
+            connections.iter().zip(&topology.spouts)
         {
             let name = format!("the spout `{}`", topology.nodes[*node].name);
-            if let Some(hop) = hop {
-                scheduler.outlast(&name, || hop.prepare()).await?;
+            if let Some(repartition) = repartition {
+                scheduler.outlast(&name, || repartition.prepare()).await?;
             }
             let own = scheduler.outlast(&name, || source.topics()).await?;
             for topic in &own {
@@ -121,9 +122,9 @@ impl Worker {
             topics.push(own);
         }
         // These end where they are once all before them is finished.
-        for hop in topology.hops.iter().filter(|_| options.replay.is_none()) {
+        for repartition in topology.repartitions.iter().filter(|_| options.replay.is_none()) {
             ends.iter_mut()
-                .filter_map(|ends| ends.get_mut(topology.topic_of(hop)))
+                .filter_map(|ends| ends.get_mut(topology.topic_of(repartition)))
                 .for_each(|ends| ends.fill(OPEN_END));
         }
         for id in 0..topology.nodes.len() {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Fleet;
 use crate::component::Error;
-use crate::deploy::{Overview, Standing};
+use crate::deploy::{Deployment, Overview};
 use crate::runtime::Progress;
 use crate::topology::Topology;
 use crate::ui::inquiries::Inquirer;
@@ -54,7 +54,8 @@ impl Fleet for Own {
 
     fn overview(&self, name: &str) -> Result<Overview, Refusal> {
         self.check(name)?;
-        let overview = Overview::gather(name, Standing::lone(None), |_| Ok(self.progress.status()));
+        let overview =
+            Overview::gather(name, Deployment::lone(None), |_| Ok(self.progress.status()));
         Ok(match self.ending.get() {
             Some(error) => overview.ended(error.clone()),
             None => overview,
@@ -63,16 +64,21 @@ impl Fleet for Own {
 
     fn answer(&self, name: &str, question: &Question) -> Result<Value, Refusal> {
         self.check(name)?;
-        let items = match question.subject {
-            Subject::History => {
-                json!(self.progress.recent.points_after(question.number("after")?.unwrap_or(0)))
+        let mut part = json!({ "id": Deployment::LONE_WORKER });
+        part["items"] = match question.subject {
+            Subject::Series => {
+                json!(self.progress.recent.points_after(question.number("after_ms")?.unwrap_or(0)))
             }
             Subject::Files => json!(self.progress.recent.files()),
-            Subject::Tap => json!(self.sampler.sample(question)?),
+            Subject::Tap => {
+                let (samples, failure) = self.sampler.sample(question)?;
+                failure.into_iter().for_each(|failure| part["error"] = failure.into());
+                json!(samples)
+            }
             Subject::DeadLetters | Subject::Trace | Subject::Audit => {
                 return self.inquirer.ask(question);
             }
         };
-        Ok(json!({ "workers": [{ "id": Standing::LONE_WORKER, "items": items }] }))
+        Ok(json!({ "workers": [part] }))
     }
 }

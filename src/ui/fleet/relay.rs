@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Fleet;
 use crate::component::Result;
 use crate::connectors::http::caller::TOKEN_VARIABLE;
-use crate::deploy::{Overview, Platform, STATUS_PATIENCE, Standing, WorkerState, at_once, host};
+use crate::deploy::{Deployment, Overview, Platform, STATUS_PATIENCE, WorkerState, at_once, host};
 use crate::runtime::Status;
 use crate::topology::check_name;
 use crate::ui::guard::ticket;
@@ -45,13 +45,13 @@ impl Relay {
         Self { reach, token: token.filter(|token| !token.is_empty()), overviews: Mutex::default() }
     }
 
-    fn standing(&self, name: &str) -> Result<Standing, Refusal> {
+    fn deployment(&self, name: &str) -> Result<Deployment, Refusal> {
         check_name(name).map_err(|why| Refusal::bad(format!("the {why}")))?;
         match &self.reach {
             Reach::Submitted(platform) => {
-                platform.standing(name)?.ok_or_else(|| Refusal::unknown(platform.unknown(name)))
+                platform.deployment(name)?.ok_or_else(|| Refusal::unknown(platform.unknown(name)))
             }
-            Reach::Address(address) => Ok(Standing::lone(Some(address.clone()))),
+            Reach::Address(address) => Ok(Deployment::lone(Some(address.clone()))),
         }
     }
 
@@ -75,13 +75,13 @@ impl Relay {
     }
 
     fn status(&self, worker: &WorkerState) -> Result<Status> {
-        Ok(serde_json::from_slice(&self.fetch(worker, "/status", &[], STATUS_PATIENCE)?)?)
+        crate::deploy::ask_status(|path, patience| self.fetch(worker, path, &[], patience))
     }
 
     fn ask(&self, worker: &WorkerState, name: &str, question: &Question) -> Result<Value, Refusal> {
         let patience = STATUS_PATIENCE
             + match question.subject {
-                Subject::History | Subject::Files => Duration::ZERO,
+                Subject::Series | Subject::Files => Duration::ZERO,
                 Subject::Tap => LONGEST_WAIT,
                 Subject::DeadLetters | Subject::Trace | Subject::Audit => Question::PATIENCE,
             };
@@ -119,7 +119,11 @@ impl Relay {
             return Err(refusal.clone());
         }
         let part = |(worker, answer): (&WorkerState, Result<Value, Refusal>)| match answer {
-            Ok(answer) => json!({ "id": worker.id, "items": answer["workers"][0]["items"] }),
+            Ok(answer) => {
+                let mut part = answer["workers"][0].as_object().cloned().unwrap_or_default();
+                part.insert("id".to_owned(), json!(worker.id));
+                part.into()
+            }
             Err(refusal) => json!({ "id": worker.id, "items": [], "error": refusal.error }),
         };
         Ok(json!({ "workers": Value::from_iter(answers.into_iter().map(part)) }))
@@ -132,7 +136,7 @@ impl Fleet for Relay {
             Reach::Submitted(platform) => Ok(platform.names()?),
             Reach::Address(address) => {
                 let status = self.status(&WorkerState::default());
-                Ok(vec![status.map_err(|error| error.context(address))?.topology])
+                Ok(vec![status.map_err(|error| error.context(address))?.name])
             }
         }
     }
@@ -144,13 +148,18 @@ impl Fleet for Relay {
             return Ok(overview.clone());
         }
         drop(known);
-        let overview = Overview::gather(name, self.standing(name)?, |worker| self.status(worker));
+        let overview = Overview::gather(name, self.deployment(name)?, |worker| self.status(worker));
         self.overviews.lock().insert(name.to_owned(), (Instant::now(), overview.clone()));
         Ok(overview)
     }
 
     fn answer(&self, name: &str, question: &Question) -> Result<Value, Refusal> {
-        let mut workers = self.standing(name)?.workers;
+        let mut workers = self.deployment(name)?.workers;
+        if let Some(id) =
+            question.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
+        {
+            return Err(Refusal::unknown(format!("`{name}` has no worker {id}")));
+        }
         workers.retain(|worker| {
             worker.address.is_some() && question.text("worker").is_none_or(|id| id == worker.id)
         });

@@ -18,8 +18,8 @@ export function graph(components, nodeLook, edgeLook) {
   const drawn = edges.map((edge, index) => ({ ...edge, ...lines[index], look: edgeLook(edge) }));
   const at = ({ x, y }) => ({ left: `${x}px`, top: `${y}px` });
 
-  const line = ({ path, look, is_repartition }) => svg("path", {
-    d: path, class: `edge ${look.mood ?? ""} ${is_repartition ? "hop" : ""}`, "stroke-width": look.weight ?? 1.5, "marker-end": "url(#arrow)",
+  const line = ({ path, look, repartition }) => svg("path", {
+    d: path, class: `edge ${look.mood ?? ""} ${repartition ? "repartition" : ""}`, "stroke-width": look.weight ?? 1.5, "marker-end": "url(#arrow)",
   });
   const stream = ({ look, label }) =>
     look.text && h("button.rate", { style: at(label), onclick: look.pick, "aria-label": look.label, title: look.label }, look.text);

@@ -44,7 +44,7 @@ export class Sampler {
         : empty("No records came", filter ? "None that was looked at fits the filter." : "The stream was quiet, or is held up."),
     ];
     const flags = [...output ? ["--output", output] : [], ...filter ? ["--filter", filter] : []];
-    const where = overview.is_submitted ? overview.flags : ["--at", location.host];
+    const where = overview.submitted ? overview.flags : ["--at", location.host];
     return h("aside", { "aria-label": "Samples", onkeydown: event => { if (event.key === "Escape") this.close(); } },
       h("div.head", {}, h("h2", { tabindex: -1 }, component, output && ` → ${output}`), h("button", { onclick: () => this.close() }, "Close")),
       facts(component),

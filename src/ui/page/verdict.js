@@ -10,24 +10,24 @@ export const brief = text => text.replace(/(\w+:\/\/[^/\s]+)\/\S*(?=: )/g, "$1")
 
 /** @param {any} overview @returns {{mood: "good" | "slow" | "bad" | "plain", text: string}} */
 export function headline({ state, holdups = [], keeping_up, lag_seconds }) {
-  const cause = holdups.find(holdup => holdup.fault && holdup.component) ?? holdups.find(holdup => holdup.fault) ?? holdups[0];
+  const cause = holdups.find(holdup => holdup.broken && holdup.component) ?? holdups.find(holdup => holdup.broken) ?? holdups[0];
   const by = cause?.component ? ` by ${cause.component}` : "";
   if (state === "finished") return { mood: "good", text: "Finished" };
   if (state === "deactivated") return { mood: "plain", text: "Deactivated" };
   if (state === "changing") return { mood: "plain", text: "Being updated" };
-  if (state === "degraded" || by && cause.fault) return { mood: "bad", text: by ? `Held up${by}` : "Partly down" };
+  if (state === "degraded" || by && cause.broken) return { mood: "bad", text: by ? `Held up${by}` : "Partly down" };
   if (state !== "running") return { mood: "bad", text: { down: "Down", failed: "Failed" }[state] ?? "Unknown" };
   if (keeping_up === false) return { mood: "slow", text: `${duration(lag_seconds)} behind${by && `, held up${by}`}` };
   return keeping_up ? { mood: "good", text: "Keeping up" } : { mood: "plain", text: "Running, but out of reach" };
 }
 
 /** @param {import("./main.js").Page} page */
-function advice({ name, overview: { state, holdups, is_submitted, wanted_workers, flags } }) {
-  if (!is_submitted) return null;
+function advice({ name, overview: { state, holdups, submitted, wanted_workers, flags } }) {
+  if (!submitted) return null;
   const run = (verb, ...more) => command("topology", verb, name, ...more, ...flags);
   if (state === "deactivated") return run("activate");
   if (state === "failed") return run("history");
-  if (holdups.some(holdup => holdup.fault)) return run("logs");
+  if (holdups.some(holdup => holdup.broken)) return run("logs");
   return state === "running" && holdups.length > 0 && run("rebalance", "--workers", String(wanted_workers + 1));
 }
 
@@ -35,7 +35,7 @@ function advice({ name, overview: { state, holdups, is_submitted, wanted_workers
 export function verdict(page) {
   const { overview, link, gone } = page, { holdups, last_error, components } = overview, { mood, text } = headline(overview);
   // Each worker tells of the same outage, with a path of its own.
-  const sorted = holdups.toSorted((a, b) => b.fault - a.fault || Boolean(b.component) - Boolean(a.component));
+  const sorted = holdups.toSorted((a, b) => b.broken - a.broken || Boolean(b.component) - Boolean(a.component));
   const reasons = [...Map.groupBy(sorted, holdup => brief(holdup.reason))];
   const letters = components.reduce((sum, component) => sum + component.dead_letters, 0);
   const figure = (label, value, view) => h("a.figure", { href: link(view) }, h("b", {}, value), label);

@@ -1,6 +1,7 @@
+use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use rdkafka::admin::{
@@ -30,6 +31,17 @@ fn admin() -> AdminClient<DefaultClientContext> {
 
 fn consumer(group: &str) -> BaseConsumer {
     client(&[("group.id", group), ("enable.auto.commit", "false"), ("fetch.wait.max.ms", "10")])
+}
+
+#[track_caller]
+fn retried<T>(ask: impl Fn() -> KafkaResult<T>) -> T {
+    let began = Instant::now();
+    loop {
+        match ask() {
+            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(200)),
+            answer => return answer.unwrap(),
+        }
+    }
 }
 
 pub struct Topic {
@@ -126,7 +138,7 @@ impl Topic {
     pub fn bounds(&self) -> Vec<(i64, i64)> {
         let consumer = consumer("x");
         (0..self.partitions())
-            .map(|p| consumer.fetch_watermarks(&self.name, p, PATIENCE).unwrap())
+            .map(|p| retried(|| consumer.fetch_watermarks(&self.name, p, PATIENCE)))
             .collect()
     }
 
@@ -141,7 +153,8 @@ impl Topic {
     /// For each partition; -1 where there is none.
     pub fn committed(&self, group: &str) -> Vec<i64> {
         let asked = self.list((0..self.partitions()).map(|_| Offset::Invalid));
-        let answer = consumer(group).committed_offsets(asked, PATIENCE).unwrap();
+        // A broker that has just started is not the group's coordinator yet.
+        let answer = retried(|| consumer(group).committed_offsets(asked.clone(), PATIENCE));
         answer.elements().iter().map(|element| element.offset().to_raw().unwrap().max(-1)).collect()
     }
 

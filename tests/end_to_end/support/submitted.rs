@@ -131,7 +131,7 @@ pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) 
     assert_eq!(CASSANDRA.rows(job, "id").len() as i64, rounds * 6);
     job.report("audit");
     let last = job.report(&format!("trace NAME:0:{}", topic.bounds()[0].1 - 1));
-    assert_eq!(last["passes"][0]["by"]["version"], 4);
+    assert_eq!(last["passes"][0]["written_by"]["version"], 4);
 }
 
 fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {

@@ -97,8 +97,8 @@ impl S3 {
 
     /// A marker goes last, so that no upload is left without one.
     async fn discard(&self, key: Path) -> Result<()> {
-        if key.as_ref().ends_with(STAGED) {
-            upload::abort(self, &key).await?;
+        if key.as_ref().ends_with(STAGED) && !upload::abort(self, &key).await? {
+            return Ok(());
         }
         self.remove(&key).await
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::S3;
 use super::explain::if_found;
 use crate::component::store::{Multipart, Upload};
+use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
 
 /// The least that S3 takes. Some stores also want all parts but the last to be equal.
@@ -76,14 +77,30 @@ impl Upload for S3Upload {
     }
 }
 
-/// Aborts the upload that a marker names, unless it is completed or gone.
-pub(super) async fn abort(s3: &S3, staged: &Path) -> Result<()> {
-    let Some(bytes) = s3.get(staged).await? else { return Ok(()) };
-    let marker = serde_json::from_slice(&bytes).ok().filter(|m: &Marker| m.version <= VERSION);
-    let Some((Ok(key), id)) = marker.map(|marker| (Path::parse(marker.key), marker.upload_id))
-    else {
-        tracing::warn!("{} cannot be read, so its upload is left unfinished", s3.place(staged));
-        return Ok(());
-    };
-    s3.answer(&key, if_found(s3.client().abort_multipart(&key, &id).await)).map(drop)
+/// Aborts the upload that a marker names, unless it is completed or gone. Says whether the marker may go.
+pub(super) async fn abort(s3: &S3, staged: &Path) -> Result<bool> {
+    let Some(bytes) = s3.get(staged).await? else { return Ok(true) };
+    let marker = versioned::decode::<Marker>(&bytes, "version", VERSION);
+    match marker.map(|marker| (Path::parse(marker.key), marker.upload_id)) {
+        Ok((Ok(key), id)) => {
+            s3.answer(&key, if_found(s3.client().abort_multipart(&key, &id).await))?;
+        }
+        // It is of a file that was never committed, so it need not hold the topic up.
+        Err(Unreadable::Newer(version)) => {
+            tracing::warn!("{}. It is left as it is", versioned::newer(s3.place(staged), version));
+            return Ok(false);
+        }
+        _ => {
+            tracing::warn!("{} cannot be read, so its upload is left unfinished", s3.place(staged))
+        }
+    }
+    Ok(true)
+}
+
+#[test]
+fn a_marker_of_format_1_opens_whole() {
+    versioned::check_fixture("upload-marker-1.json", "version", |line| {
+        let marker = versioned::decode::<Marker>(line, "version", VERSION);
+        Ok(serde_json::to_vec(&marker.map_err(|why| why.explain("it", ""))?)?)
+    });
 }

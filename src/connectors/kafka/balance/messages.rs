@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::component::source::Assignment;
+use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -73,10 +74,20 @@ pub(super) fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
 
 /// `None` for what another program has written there.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
-    match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes) {
-        Ok(Envelope { version, .. }) if version > VERSION => Err(Error::fatal(format!(
-            "the topic of slots has format version {version}, which needs a newer program"
-        ))),
-        _ => Ok(serde_json::from_slice(bytes).ok().map(|envelope: Envelope<T>| envelope.body)),
+    match versioned::decode::<Envelope<T>>(bytes, "version", VERSION) {
+        Err(Unreadable::Newer(version)) => Err(versioned::newer("the topic of slots", version)),
+        other => Ok(other.ok().map(|envelope| envelope.body)),
     }
+}
+
+#[test]
+fn plans_and_reports_of_format_1_open_whole() {
+    versioned::check_fixture("balance-plan-1.json", "version", |line| {
+        encode(&decode::<Plan>(line)?)
+    });
+    versioned::check_fixture("balance-report-1.json", "version", |line| {
+        encode(&decode::<Report>(line)?)
+    });
+    let plan: Plan = decode(&versioned::fixture("balance-plan-1.json")).unwrap().unwrap();
+    assert_eq!(plan.share_of(&[1].into()), [("in".to_owned(), [1].into())].into());
 }

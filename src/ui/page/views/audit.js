@@ -22,17 +22,17 @@ function bar(tally, most) {
 export default function audit(page) {
   const inquiry = new Inquiry(page.draw);
   let period = null, shown = 0;
-  const ask = () => (shown = 0, inquiry.ask([page.name, "audit"], { since: period && Date.now() - period }));
+  const ask = () => (shown = 0, inquiry.ask([page.name, "audit"], { since_ms: period && Date.now() - period }));
 
   function findings({ topics, faults, notes }) {
     const isWrong = tally => tally.unaccounted + tally.gap > 0, sum = (list, key) => list.reduce((all, one) => all + one[key], 0);
-    const all = topics.flatMap(({ topic, partitions }) => Object.entries(partitions).map(([partition, tally]) => ({ name: `${topic}:${partition}`, ...tally })))
+    const all = topics.flatMap(({ topic, partitions }) => partitions.map(tally => ({ name: `${topic}:${tally.partition}`, ...tally })))
       .sort((a, b) => isWrong(b) - isWrong(a));
     const most = all.reduce((most, tally) => Math.max(most, total(tally)), 1);
     const row = tally => [h("code", {}, tally.name), whole(tally.start), bar(tally, most), whole(tally.position), whole(tally.end)];
     return h("div.audit", {},
       h("p", {}, faults.length ? badge("bad", counted(faults.length, "fault")) : badge("good", "No faults"),
-        h("span.note", {}, ` ${counted(sum(topics, "files"), "file")} with ${counted(sum(topics, "lines"), "record")} in ${bytes(sum(topics, "bytes"))}`)),
+        h("span.note", {}, ` ${counted(sum(topics, "files"), "file")} with ${counted(sum(topics, "records"), "record")} in ${bytes(sum(topics, "bytes"))}`)),
       faults.slice(0, MOST_FAULTS).map(({ kind, topic, file, message }) => h("p", {}, h("b", {}, `${kind} `), h("code", {}, file ?? topic), " ", prose(message))),
       faults.length > MOST_FAULTS && h("p.advice", {}, "For all of them: ", command("topology", "audit", "TOPOLOGY")),
       faults.some(fault => fault.kind === "missing") && h("p.advice", {}, "To rebuild missing files: ", command("topology", "replay", "TOPOLOGY", "--missing")),

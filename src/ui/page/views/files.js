@@ -5,12 +5,12 @@ import { bytes, clock, whole } from "../format.js";
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
 export default function files(page) {
   let recent = null, gaps = [];
-  const row = file => [clock(file.time_ms), h("code", {}, file.name), file.sink, file.topic, whole(file.records), bytes(file.bytes), file.worker];
+  const row = file => [clock(file.at), h("code", {}, file.file), file.sink, file.topic, whole(file.records), bytes(file.bytes), file.worker];
   return {
     async refresh() {
       const answer = await get([page.name, "files"]).catch(failure => ({ workers: [{ items: [], error: failure.message }] }));
       gaps = answer.workers.filter(part => part.error).map(({ id, error }) => h("span", {}, id && `Worker ${id}: `, prose(`${error}. `)));
-      recent = gathered(answer).sort((a, b) => b.time_ms - a.time_ms).slice(0, 100);
+      recent = gathered(answer).reverse().sort((a, b) => b.at.localeCompare(a.at)).slice(0, 100);
     },
 
     render: () => card("Recent files", h("span.note", {}, "The last that the running workers have published"), recent?.length

@@ -9,10 +9,10 @@ const STEP_MS = 2000, HOUR_MS = 3_600_000;
 /** With more components, the charts come first, or they would be out of sight. */
 const LARGE = 12;
 
-/** Workers note their figures at their own moments, so each point counts until their next. @param {any[][]} histories */
-function combine(histories) {
+/** Workers note their figures at their own moments, so each point counts until their next. @param {any[][]} series */
+function combine(series) {
   const steps = new Map();
-  for (const points of histories) {
+  for (const points of series) {
     const own = new Map();
     points.forEach((point, index) => {
       const step = Math.floor(point.time_ms / STEP_MS);
@@ -29,7 +29,7 @@ function combine(histories) {
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
 export default function flow(page) {
-  const histories = new Map(), sampler = new Sampler(page), worker = page.argument;
+  const series = new Map(), sampler = new Sampler(page), worker = page.argument;
   const isOver = () => page.overview.state === "finished";
   /** The topology's figures, or those of the chosen worker. */
   const scope = () => (worker ? page.overview.workers.find(({ id }) => id === worker)?.status : page.overview) ?? { components: [] };
@@ -38,13 +38,13 @@ export default function flow(page) {
   let span = HOUR_MS / 4;
 
   function nodeLook(c) {
-    const holdup = holdupOf(c.name), [fill, of] = c.queue_fill == null ? [c.busy, "busy"] : [c.queue_fill, "queue"];
+    const holdup = holdupOf(c.name), [fill, of] = c.queue_ratio == null ? [c.busy_ratio, "busy"] : [c.queue_ratio, "queue"];
     const errors = c.failures_per_second > 0 && !isOver() ? `${short(c.failures_per_second)} errors/s` : c.failures > 0 && counted(c.failures, "error");
     const amount = isOver() ? `${whole(c.received)} in` : `${short(c.received_per_second)}/s`;
     const latency = !isOver() && c.latency_seconds != null && duration(c.latency_seconds);
     return {
-      mood: holdup && (holdup.fault ? "bad" : "slow"),
-      tag: holdup ? (holdup.fault ? "stuck" : "slowest") : c.kind,
+      mood: holdup && (holdup.broken ? "bad" : "slow"),
+      tag: holdup ? (holdup.broken ? "stuck" : "slowest") : c.kind,
       label: [`${c.name}, ${c.kind}`, holdup?.reason, amount, latency && `latency ${latency}`, `${of} ${percent(fill)}`, errors].filter(Boolean).join("; "),
       pick: open(c.name),
       body: [
@@ -69,7 +69,7 @@ export default function flow(page) {
     const c = scope().components.find(component => component.name === name);
     const all = c && {
       Received: whole(c.received), Emitted: whole(c.emitted), Dropped: whole(c.dropped), Errors: whole(c.failures),
-      "Dead letters": whole(c.dead_letters), Busy: percent(c.busy), Queued: whole(c.queued), Latency: duration(c.latency_seconds),
+      "Dead letters": whole(c.dead_letters), Busy: percent(c.busy_ratio), Queued: whole(c.queued), Latency: duration(c.latency_seconds),
     };
     return c && h("div", {},
       holdupOf(name) && h("p", {}, prose(holdupOf(name).reason)),
@@ -77,7 +77,7 @@ export default function flow(page) {
   }
 
   function charts() {
-    const points = combine([...histories].filter(([id]) => !worker || id === worker).map(([, points]) => points));
+    const points = combine([...series].filter(([id]) => !worker || id === worker).map(([, points]) => points));
     const to = points.at(-1)?.time ?? Date.now(), shown = points.filter(({ time }) => time >= to - span);
     const period = [Math.min(to - 30_000, shown[0]?.time ?? to), to];
     const choice = (label, ms) => h("button", { "aria-pressed": String(span === ms), onclick: () => (span = ms, page.draw()) }, label);
@@ -88,10 +88,10 @@ export default function flow(page) {
 
   return {
     async refresh() {
-      const known = page.overview.workers.filter(({ status }) => status).map(({ id }) => histories.get(id)?.at(-1)?.time_ms ?? 0);
-      for (const { id, items } of (await get([page.name, "history"], { after: known.length ? Math.min(...known) : 0 })).workers) {
-        const old = histories.get(id) ?? [], newest = old.at(-1)?.time_ms ?? 0;
-        histories.set(id, [...old.filter(point => point.time_ms > newest - HOUR_MS), ...items.filter(point => point.time_ms > newest)]);
+      const known = page.overview.workers.filter(({ status }) => status).map(({ id }) => series.get(id)?.at(-1)?.time_ms ?? 0);
+      for (const { id, items } of (await get([page.name, "series"], { after_ms: known.length ? Math.min(...known) : 0 })).workers) {
+        const old = series.get(id) ?? [], newest = old.at(-1)?.time_ms ?? 0;
+        series.set(id, [...old.filter(point => point.time_ms > newest - HOUR_MS), ...items.filter(point => point.time_ms > newest)]);
       }
     },
 

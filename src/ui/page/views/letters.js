@@ -13,12 +13,12 @@ export default function letters(page) {
   const group = ({ component, error, count, examples }) => h("section.group", {},
     h("h3", {}, badge("bad", whole(count)), h("code", {}, component), h("span", {}, prose(error))),
     h("ol.samples", {}, examples.map(example)));
-  const listing = ({ groups, open, replayed, missing, is_partial }) => [
+  const listing = ({ groups, open, replayed, without_letter, partial }) => [
     groups.length ? h("p.advice", {}, `${counted(open, "record")} open, ${whole(replayed)} replayed. Once the cause is fixed: `,
       command("topology", "replay", "TOPOLOGY", "--dead-letters"))
       : empty("No open dead letters", replayed ? `${counted(replayed, "record")} were replayed.` : "Records that a component rejects show here, by error."),
-    is_partial && h("p.advice", {}, "There are more; these are the first. For all: ", command("topology", "dead-letters", "TOPOLOGY")),
-    missing > 0 && h("p", {}, `The letters of ${counted(missing, "rejected record")} are gone from their topic.`),
+    partial && h("p.advice", {}, "There are more; these are the first. For all: ", command("topology", "dead-letters", "TOPOLOGY")),
+    without_letter > 0 && h("p", {}, `The letters of ${counted(without_letter, "rejected record")} are gone from their topic.`),
     groups.slice(0, MOST_GROUPS).map(group),
     groups.length > MOST_GROUPS && h("p.advice", {}, `${groups.length - MOST_GROUPS} rarer errors: `, command("topology", "dead-letters", "TOPOLOGY")),
   ];

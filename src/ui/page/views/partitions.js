@@ -5,14 +5,14 @@ const BEHIND_SECONDS = 10;
 
 /** @param {any} partition @returns {[any, string]} */
 const stateOf = partition =>
-  partition.stopped ? ["bad", "stopped"] : partition.why_paused ? ["slow", "paused"] : partition.position == null ? ["plain", "loading"]
+  partition.stopped ? ["bad", "stopped"] : partition.paused ? ["slow", "paused"] : partition.settled == null ? ["plain", "loading"]
     : partition.lag_seconds > BEHIND_SECONDS ? ["slow", "behind"] : ["good", "reading"];
 
 const byName = (a, b) => a.topic.localeCompare(b.topic) || a.partition - b.partition;
 /** Small lags count as equal, so that rows stay in place. */
 const lagOf = partition => partition.lag_seconds > BEHIND_SECONDS ? partition.lag_seconds : 0;
 const ORDERS = {
-  "Worst first": (a, b) => Boolean(b.stopped) - Boolean(a.stopped) || Boolean(b.why_paused) - Boolean(a.why_paused) || lagOf(b) - lagOf(a) || byName(a, b),
+  "Worst first": (a, b) => Boolean(b.stopped) - Boolean(a.stopped) || Boolean(b.paused) - Boolean(a.paused) || lagOf(b) - lagOf(a) || byName(a, b),
   "By name": byName,
   "By worker": (a, b) => a.worker.localeCompare(b.worker) || byName(a, b),
 };
@@ -22,8 +22,8 @@ export default function partitions(page) {
   const choice = { words: [], order: "Worst first", page: 0 };
   const choose = change => (Object.assign(choice, { page: 0 }, change), page.draw());
   const row = p => [
-    h("code", {}, `${p.topic}:${p.partition}`), badge(...stateOf(p)), p.worker, whole(p.position), whole(p.committed), whole(p.end),
-    whole(p.lag_records), duration(p.lag_seconds), prose(p.stopped ?? p.why_paused ?? ""),
+    h("code", {}, `${p.topic}:${p.partition}`), badge(...stateOf(p)), p.worker, whole(p.settled), whole(p.committed), whole(p.end),
+    whole(p.lag_records), duration(p.lag_seconds), prose(p.stopped ?? p.paused ?? ""),
   ];
   return {
     query: { partitions: "yes" },
@@ -40,7 +40,7 @@ export default function partitions(page) {
       ];
       return card(counted(all.length, "partition"), tools,
         found.length
-          ? table(["Partition", "State", "Worker", "#Position", "#Committed", "#End", "#Lag", "#Behind", "Why"], found.slice(shown * PAGE, (shown + 1) * PAGE).map(row))
+          ? table(["Partition", "State", "Worker", "#Settled", "#Committed", "#End", "#Lag", "#Behind", "Why"], found.slice(shown * PAGE, (shown + 1) * PAGE).map(row))
           : all.length ? empty("None fits", "Try a part of a topic's name, or a state such as paused.")
             : empty("No partitions", "No worker that answers holds any at present."),
         pager(found.length, shown, page => choose({ page })));

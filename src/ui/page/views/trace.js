@@ -16,8 +16,8 @@ const endings = ({ passes, onward = [] }) => [
   ...passes.flatMap(pass => [
     ...pass.dropped.map(name => [name, "taken", "dropped here"]),
     ...pass.stored.map(name => [name, "good", "stored"]),
-    ...pass.files.map(({ sink, file, lines, is_missing }) =>
-      [sink, is_missing ? "bad" : "good", `${is_missing ? "missing: " : ""}line ${lines.join(", ")} of ${file}`]),
+    ...pass.files.map(({ sink, file, lines, missing }) =>
+      [sink, missing ? "bad" : "good", `${missing ? "missing: " : ""}line ${lines.join(", ")} of ${file}`]),
     ...pass.rejected.map(({ component, error }) => [component, "bad", `rejected${error ? `: ${error}` : ""}`]),
   ]),
   ...onward.flatMap(({ repartition, record, trace }) => [[repartition, "taken", `sent on${record ? ` as ${record}` : ""}`], ...trace ? endings(trace) : []]),
@@ -41,8 +41,8 @@ export default function trace(page) {
       const [mood, text] = ends.get(name) ?? (passed.has(name) ? ["taken", name === found.spout ? "read" : "passed"] : ["faded", "not on its way"]);
       return { mood, label: `${name}: ${text}`, body: h("span.ending", {}, text.replace(/ of \S+$/, " of its file")) };
     };
-    const pass = ({ fate, written_ms, entry, replay, reason, earlier_topic }) => h("p", {}, badge(...FATES[fate]), h("span.note", {}, " ", [
-      written_ms && `committed at ${clock(written_ms)}`, entry != null && `ledger entry ${entry}`, replay && `in the replay ${replay}`,
+    const pass = ({ fate, at, entry, replay, reason, earlier_topic }) => h("p", {}, badge(...FATES[fate]), h("span.note", {}, " ", [
+      at && `committed at ${clock(at)}`, entry != null && `ledger entry ${entry}`, replay && `in the replay ${replay}`,
       earlier_topic && "in an earlier topic of this name", reason,
     ].filter(Boolean).join(", ")));
     return h("div.trace", {},

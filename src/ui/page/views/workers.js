@@ -5,7 +5,7 @@ import { clock, duration, short, whole } from "../format.js";
 function stateOf({ state, status, unready }) {
   if (["starting", "stopping"].includes(state)) return ["plain", state];
   if (!status) return unready ? ["bad", "gone"] : ["plain", "out of reach"];
-  if (status.holdups.some(holdup => holdup.fault)) return ["bad", "held up"];
+  if (status.holdups.some(holdup => holdup.broken)) return ["bad", "held up"];
   return unready ? ["plain", "not ready"] : status.holdups.length ? ["slow", "behind"] : ["good", "running"];
 }
 
@@ -16,7 +16,7 @@ export default function workers(page) {
     const reasons = status?.holdups.length ? status.holdups.map(holdup => holdup.reason) : [unready ?? unreachable ?? (error && `it last ended so: ${error}`)];
     return [
       status ? h("a.name", { href: page.link("flow", id) }, id) : id, isOver ? badge("good", "finished") : badge(...stateOf(worker)),
-      short(status?.records_per_second), duration(status?.lag_seconds), whole(worker.partitions), duration(status?.uptime_seconds),
+      short(status?.records_per_second), duration(status?.lag_seconds), whole(worker.partition_count), duration(status?.uptime_seconds),
       restarts, worker.version || "–", !isOver && reasons.filter(Boolean).map(reason => h("p", {}, prose(reason))),
     ];
   };

@@ -1,0 +1,7 @@
+//! The topologies that TOML files describe. They are wired with the public API alone.
+
+mod ingest;
+mod listen;
+
+pub use ingest::ingest;
+pub(crate) use listen::listen;

@@ -1,0 +1,34 @@
+use std::sync::Arc;
+
+use super::{Error, Tuple};
+
+/// The record on the stream to the dead letters.
+pub(crate) struct Rejection {
+    pub node: usize,
+    pub component: Arc<str>,
+    pub topic_id: Arc<str>,
+    pub error: Error,
+}
+
+impl Rejection {
+    /// Of the headers.
+    pub const VERSION: u32 = 1;
+
+    /// What a dead letter gets besides the message's own headers.
+    pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {
+        /// An error may quote a record, and the letter must still fit its topic.
+        const LONGEST_ERROR: usize = 4000;
+        let (topic, partition, message) = letter.carrier();
+        [
+            ("rainband.version", Self::VERSION.to_string()),
+            ("rainband.topic", topic.to_owned()),
+            ("rainband.topic_id", letter.topic_id.to_string()),
+            ("rainband.partition", partition.to_string()),
+            ("rainband.offset", message.offset().to_string()),
+            ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
+            ("rainband.write_timestamp", message.write_timestamp().to_string()),
+            ("rainband.component", letter.component.to_string()),
+            ("rainband.error", format!("{:.LONGEST_ERROR$}", letter.error.to_string())),
+        ]
+    }
+}

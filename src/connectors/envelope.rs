@@ -1,0 +1,69 @@
+//! A message as a line of JSON, which `--envelope` reads.
+
+use base64::prelude::*;
+use serde_json::{Map, Value, json};
+
+use crate::component::message::OwnedMessage;
+use crate::component::{Rejection, Tuple};
+
+/// Where local mode leaves all dead letters, in its output folder.
+pub(crate) const LOCAL_LETTERS: &str = "dead-letters.jsonl";
+
+/// So that it can be another topology's input.
+pub(crate) fn of_message(topic: &str, message: &OwnedMessage) -> String {
+    Value::Object(members(topic, message)).to_string()
+}
+
+/// So that it can be run again after a fix.
+pub(crate) fn of_letter(letter: Tuple<'_, Rejection>) -> String {
+    let mut message = letter.message().to_owned();
+    let own = Rejection::headers(letter).map(|(name, value)| (name.to_owned(), Some(value.into())));
+    message.headers.extend(own);
+    let mut line = members(letter.topic(), &message);
+    line.extend([
+        ("partition".to_owned(), json!(letter.partition())),
+        ("offset".to_owned(), json!(letter.message().offset())),
+        ("component".to_owned(), json!(&*letter.component)),
+        ("error".to_owned(), json!(letter.error.to_string())),
+    ]);
+    Value::Object(line).to_string()
+}
+
+fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
+    let header = |(name, value): &(String, Option<Vec<u8>>)| {
+        (name.clone(), json!(value.as_deref().map(String::from_utf8_lossy)))
+    };
+    let mut line = Map::from_iter([
+        ("topic".to_owned(), json!(topic)),
+        ("timestamp".to_owned(), json!(message.timestamp)),
+        ("headers".to_owned(), Value::Object(message.headers.iter().map(header).collect())),
+    ]);
+    put_bytes(&mut line, "key", message.key.as_deref());
+    put_bytes(&mut line, "value", message.value.as_deref());
+    line
+}
+
+/// The message in a line of [`of_letter`], with the headers that it got there.
+pub(crate) fn open_letter(line: &[u8]) -> Option<OwnedMessage> {
+    let line: Value = serde_json::from_slice(line).ok()?;
+    let bytes = |name: &str| match line[format!("{name}_base64")].as_str() {
+        Some(encoded) => BASE64_STANDARD.decode(encoded).ok().map(Into::into),
+        None => line[name].as_str().map(|text| text.to_owned().into()),
+    };
+    let header = |(name, value): (&String, &Value)| (name.clone(), value.as_str().map(Vec::from));
+    let headers = line["headers"].as_object()?.iter().map(header).collect();
+    Some(OwnedMessage {
+        key: bytes("key"),
+        value: bytes("value"),
+        headers,
+        ..OwnedMessage::default()
+    })
+}
+
+/// Text as it is, and other bytes as Base64 under a longer name.
+fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
+    match bytes.map(|bytes| std::str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+        Ok(text) => object.insert(name.to_owned(), json!(text)),
+        Err(bytes) => object.insert(format!("{name}_base64"), json!(BASE64_STANDARD.encode(bytes))),
+    };
+}

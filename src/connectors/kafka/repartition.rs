@@ -1,0 +1,95 @@
+//! The topic of a repartition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::FutureProducer;
+
+use super::cluster::Cluster;
+use super::ordered::Ordered;
+use super::produce::record;
+use super::topics::{BROKER_TIME, KEEP_ALL};
+use crate::component::message::OwnedMessage;
+use crate::component::repartition::RepartitionLog;
+use crate::component::{Error, Result};
+
+pub(super) struct KafkaRepartition {
+    cluster: Arc<Cluster>,
+    partitions: i32,
+    producer: Ordered,
+}
+
+impl KafkaRepartition {
+    pub fn new(cluster: Arc<Cluster>, partitions: i32) -> Self {
+        Self { cluster, partitions, producer: Ordered::default() }
+    }
+
+    fn topic(&self) -> &str {
+        &self.cluster.settings.topics[0]
+    }
+
+    /// A topic that is missing will be made.
+    pub async fn check(&self) -> Result<()> {
+        // Some properties do not go with its producer.
+        self.producer.get(&self.cluster, &[])?;
+        let (topic, wanted) = (self.topic(), self.partitions);
+        match self.cluster.describe(topic).await?.map(|info| info.partitions) {
+            None => Ok(()),
+            Some(found) if found == wanted => self.cluster.check_keeps_all(topic, "records").await,
+            Some(found) => Err(Error::settings(format!(
+                "the topic `{topic}` has {found} partitions, and the repartition {wanted}, so keys would move. \
+                 Set its `partitions` to {found}"
+            ))),
+        }
+    }
+
+    async fn send_by(
+        &self,
+        producer: &FutureProducer,
+        messages: &[OwnedMessage],
+    ) -> Result<BTreeMap<i32, i64>, KafkaError> {
+        let send = |message| {
+            let mut record = record(self.topic(), message);
+            record.timestamp = None;
+            producer.send_result(record).map_err(|(error, _)| error)
+        };
+        let (deliveries, mut ends) =
+            (messages.iter().map(send).collect::<Result<Vec<_>, _>>()?, BTreeMap::new());
+        for delivery in deliveries {
+            let delivery =
+                delivery.await.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error)?;
+            // A broker that finds a batch repeated may not tell its offset.
+            if delivery.offset < 0 {
+                return Err(KafkaError::MessageProduction(Code::DuplicateSequenceNumber));
+            }
+            ends.insert(delivery.partition, delivery.offset + 1);
+        }
+        Ok(ends)
+    }
+}
+
+#[async_trait]
+impl RepartitionLog for KafkaRepartition {
+    async fn prepare(&self) -> Result<()> {
+        // Trimming frees whole segments only.
+        let sizes = [BROKER_TIME, ("max.message.bytes", "8388608"), ("segment.bytes", "134217728")];
+        self.cluster
+            .create(self.topic(), self.partitions, &[&KEEP_ALL[..], &sizes].concat())
+            .await?;
+        self.check().await
+    }
+
+    async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
+        let producer = self.producer.get(&self.cluster, &[])?;
+        self.send_by(&producer, messages).await.map_err(|error| {
+            self.producer.discard(&producer);
+            self.cluster.explain_write(self.topic(), &error)
+        })
+    }
+
+    async fn trim(&self, before: BTreeMap<i32, i64>) -> Result<()> {
+        self.cluster.trim(self.topic(), before).await
+    }
+}

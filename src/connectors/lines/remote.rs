@@ -1,0 +1,64 @@
+use std::io;
+use std::time::Duration;
+
+use crate::connectors::needs_feature;
+use crate::{Result, Section};
+
+/// A server of files, with the login that FTP and SFTP share.
+pub(super) struct Remote {
+    pub host: String,
+    pub port: u16,
+    pub root: String,
+    pub username: Option<String>,
+    pub password: Option<String>,
+}
+
+impl Remote {
+    pub const DEADLINE: Duration = Duration::from_secs(30);
+
+    pub fn read(section: &Section, feature: (&str, bool), port: u16) -> Result<Self> {
+        let address = |text: &str| {
+            needs_feature(feature.0, feature.1)?;
+            let fix = || {
+                format!(
+                    "write a URL such as \"{}://files.example.com/incoming\", and put the login in `username`",
+                    feature.0
+                )
+            };
+            let url = url::Url::parse(text.trim())
+                .ok()
+                .filter(|url| {
+                    url.username().is_empty() && url.password().is_none() && url.query().is_none()
+                })
+                .ok_or_else(fix)?;
+            let root = percent_encoding::percent_decode_str(url.path())
+                .decode_utf8()
+                .ok()
+                .filter(|root| !root.contains(char::is_control))
+                .ok_or_else(fix)?;
+            Ok::<_, String>((
+                url.host_str().ok_or_else(fix)?.trim_matches(['[', ']']).to_owned(),
+                url.port().unwrap_or(port),
+                root.trim_end_matches('/').to_owned(),
+            ))
+        };
+        let (host, port, root) = section.parse("uploads", address)?.unwrap_or_default();
+        Ok(Self {
+            host,
+            port,
+            root,
+            username: section.get("username")?,
+            password: section.get("password")?,
+        })
+    }
+
+    pub fn connect(address: impl std::net::ToSocketAddrs) -> io::Result<std::net::TcpStream> {
+        let mut attempts = address
+            .to_socket_addrs()?
+            .map(|address| std::net::TcpStream::connect_timeout(&address, Self::DEADLINE));
+        let first = attempts.next().ok_or(io::ErrorKind::NotFound)?;
+        let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+        stream.set_read_timeout(Some(Self::DEADLINE))?;
+        stream.set_write_timeout(Some(Self::DEADLINE)).map(|()| stream)
+    }
+}

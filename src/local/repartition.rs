@@ -1,0 +1,82 @@
+//! The topic of a repartition in the broker, behind a network that may lose any part of a write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::broker::Broker;
+use super::network::Network;
+use crate::component::message::OwnedMessage;
+use crate::component::repartition::RepartitionLog;
+use crate::component::{Error, Result};
+use crate::topology::{SpoutId, Topology};
+
+pub(super) struct LocalRepartition {
+    broker: Arc<Broker>,
+    network: Network,
+    topic: Arc<str>,
+    partitions: i32,
+}
+
+impl LocalRepartition {
+    /// For a spout that reads a repartition.
+    pub fn of(
+        topology: &Topology,
+        spout: SpoutId,
+        broker: &Arc<Broker>,
+        network: &Network,
+    ) -> Option<Arc<dyn RepartitionLog>> {
+        let (repartition, broker, network) =
+            (topology.repartition_into(spout)?, broker.clone(), network.clone());
+        Some(Arc::new(Self {
+            broker,
+            network,
+            topic: topology.topic_of(repartition).into(),
+            partitions: repartition.partitions,
+        }))
+    }
+}
+
+#[async_trait]
+impl RepartitionLog for LocalRepartition {
+    async fn prepare(&self) -> Result<()> {
+        self.broker.with(&self.topic, self.partitions - 1, |_| ());
+        Ok(())
+    }
+
+    async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
+        let (broker, topic, loses) =
+            (self.broker.clone(), self.topic.clone(), self.network.strikes(10));
+        let kept = Vec::from_iter(
+            messages.iter().filter(|_| !(loses && self.network.strikes(3))).cloned(),
+        );
+        let append = async move {
+            let mut ends = BTreeMap::new();
+            for message in kept {
+                let partition = message.partition.unwrap_or(0);
+                broker.send(
+                    partition,
+                    OwnedMessage { topic: topic.clone(), timestamp: None, ..message },
+                );
+                ends.insert(partition, broker.with(&topic, partition, |log| log.end));
+            }
+            if loses { Err(Error::unavailable("some messages timed out")) } else { Ok(ends) }
+        };
+        self.network.call(append).await
+    }
+
+    async fn trim(&self, before: BTreeMap<i32, i64>) -> Result<()> {
+        let (broker, topic) = (self.broker.clone(), self.topic.clone());
+        let trim = async move {
+            for (partition, offset) in before {
+                broker.with(&topic, partition, |log| {
+                    log.earliest = log.earliest.max(offset);
+                    log.messages.drain(..log.messages.partition_point(|stored| stored.0 < offset));
+                });
+            }
+            Ok(())
+        };
+        self.network.call(trim).await
+    }
+}
