@@ -21,8 +21,11 @@ pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
     let Target { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());
     };
-    let submitted = find_submitted(topology, command)?.filter(|_| config.is_none());
+    let submitted = find_submitted(topology, command)?;
     let (program, settings) = if let Some(submitted) = submitted.clone() {
+        if config.is_some() {
+            return Err(Error::settings("--config cannot go with a submitted name; use --set"));
+        }
         submitted
     } else if topology.is_dir() {
         // A debug build is the one that `cargo test` has left, and quick to make.

@@ -129,8 +129,10 @@ fn load_and_perform<L: Locate>(
     };
     setup.options.maker.version = version.as_ref().map(|version| version.number);
     setup.options.is_supervised = common.submitted;
+    // A person may change settings on purpose, as for a replay.
     version
         .iter()
+        .filter(|_| matches!(command, Command::Run { .. }) || common.set.is_empty())
         .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(setup.options.tuning.executors.clamp(2, 8))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand, ValueEnum};
 
 use crate::component::{Error, Result};
-use crate::config::{text, units};
+use crate::config::{Config, units};
 use crate::deploy::host::Host;
 use crate::deploy::kubernetes::{Kubectl, Kubernetes};
 use crate::deploy::{Platform, Signal, Workers};
@@ -141,11 +141,10 @@ impl Operation {
 
 /// A name, or a TOML file that has one.
 pub(super) fn name(text: &str) -> Result<String, String> {
-    let in_file = || {
-        let settings: toml::Table = text::read(text.as_ref()).ok()?.parse().ok()?;
-        Some(settings.get("name")?.as_str()?.to_owned())
+    let name = match text.ends_with(".toml") {
+        true => Config::name_in(text.as_ref()).map_err(|error| error.to_string())?,
+        false => text.to_owned(),
     };
-    let name = text.ends_with(".toml").then(in_file).flatten().unwrap_or(text.to_owned());
     check_name(&name).map_err(|why| format!("the {why}; see `topology list`")).map(|()| name)
 }
 

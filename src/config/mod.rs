@@ -52,6 +52,13 @@ impl Config {
         Ok(Self::new(file, root))
     }
 
+    /// It needs no variable but those of the name.
+    pub(crate) fn name_in(path: &Path) -> Result<String> {
+        let Self { root, .. } = Self::new(path.into(), tree::parse(&text::read(path)?, path)?);
+        let name = root.parse("name", |name| expand::expand(name, path))?;
+        name.ok_or_else(|| root.error("name", "is missing; give the topology's name instead"))
+    }
+
     fn new(file: Arc<Path>, root: Node) -> Self {
         Self { root: Section::new(file, String::new(), root), asked: Mutex::default() }
     }

@@ -219,7 +219,10 @@ impl<'a> Change<'a> {
             .iter()
             .rev()
             .filter(|(old, outcome)| old.number < present.number && *outcome == Outcome::Ready);
-        let differs = |(old, _): &&(Version, _)| !present.changes_from(old).is_empty();
+        // One that has never been ready may differ in what is not stored, such as a secret.
+        let has_worked = self.version(present.number)?.1 == Outcome::Ready;
+        let differs =
+            |(old, _): &&(Version, _)| !has_worked || !present.changes_from(old).is_empty();
         let last_good = earlier.clone().find(differs).or(earlier.next());
         let none =
             || Error::settings(format!("`{}` has no earlier version that was ready", self.name));

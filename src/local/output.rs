@@ -11,6 +11,8 @@ use crate::connectors::outbox::SENT;
 pub(super) const FILES: &str = "files";
 pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_LETTERS;
 const TABLES: &str = "tables";
+/// What file managers leave in any folder that they show.
+const LITTER: [&str; 3] = [".DS_Store", ".directory", "Thumbs.db"];
 /// Says that the outputs in this folder are local mode's own. After a run, it lists their files.
 const MARKER: &str = ".rainband-local";
 
@@ -19,13 +21,13 @@ fn outputs(out: &Path) -> impl Iterator<Item = PathBuf> {
     all.into_iter().filter(|path| path.symlink_metadata().is_ok())
 }
 
-/// Those in the outputs, by their paths below `out`. File managers leave hidden ones.
+/// Those in the outputs, by their paths below `out`.
 fn files(out: &Path) -> io::Result<BTreeSet<String>> {
     let (mut files, mut unseen) = (BTreeSet::new(), Vec::from_iter(outputs(out)));
     while let Some(path) = unseen.pop() {
         if path.symlink_metadata()?.is_dir() {
             unseen.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
-        } else if !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".") {
+        } else if !LITTER.iter().any(|name| path.ends_with(name)) {
             files.insert(path.strip_prefix(out).unwrap_or(&path).to_string_lossy().into_owned());
         }
     }

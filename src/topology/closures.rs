@@ -50,7 +50,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.add(name, Ok(Kind::Bolt(operator::filter::<T>(move |tuple, _| keep(&tuple)))))
     }
 
-    /// Drops the records whose [time](crate::Message::time) is over `age` behind the clock. The audit
+    /// Drops the records whose [time](crate::Message::record_time) is over `age` behind the clock. The audit
     /// counts them under `name`. In `topology replay`, only what has expired before does so again.
     pub fn expire(self, name: &str, age: Duration) -> Stream<'a, T> {
         let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);

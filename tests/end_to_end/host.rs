@@ -319,6 +319,7 @@ fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
         assert_eq!(replay["jobs"][0]["records"], 1, "{replay}");
         assert!(Tree::read(&job.path(into)).data().all(|(name, _)| name.ends_with(".avro")));
     }
+    topology.report("audit NAME --set kafka.group=other");
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
     assert_eq!(topology.report(&format!("audit NAME --until {today}"))["topics"][0]["records"], 3);
     assert_eq!(topology.report("status job.toml")["state"], "running");

@@ -23,7 +23,7 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     ));
     job.start("validate --set sql.password=wrong")
         .exits(1, &["check `sql.username`, `sql.password`"]);
-    job.start("validate --set sql.version=w").exits(2, &["names `w`", "has only id, v"]);
+    job.start("validate --set sql.version_column=w").exits(2, &["names `w`", "has only id, v"]);
     let with_ca = |name: &str| {
         job.start(&format!("validate --set sql.tls.ca={}", certificates().join(name).display()))
     };

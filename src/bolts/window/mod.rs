@@ -94,7 +94,7 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     }
 
     /// Takes each record's time from the record, in milliseconds since the epoch, and not from its
-    /// [message](crate::Message::time). A time before 1970 or over an hour ahead is rejected.
+    /// [message](crate::Message::record_time). A time before 1970 or over an hour ahead is rejected.
     pub fn time(mut self, time: impl Fn(&T) -> i64 + Send + Sync + 'static) -> Self {
         self.rule.time = Some(Box::new(time));
         self

@@ -108,8 +108,9 @@ fn set_up(settings: &str) -> Result<Setup> {
 
 #[test]
 fn settings_in_examples_are_valid() {
+    let variable = Regex::new(r"\$\{(\w+)\}").unwrap();
     for block in blocks("toml") {
-        let block = Regex::new(r"\$\{(\w+)\}").unwrap().replace_all(&block, "$1");
+        let block = variable.replace_all(&block, "$1");
         // The files that they name are the reader's own.
         let fault =
             set_up(&block).err().filter(|error| !error.to_string().contains("No such file"));

@@ -15,12 +15,10 @@ pub(super) enum Origin {
 
 impl Origin {
     pub fn find(given: Option<&Path>) -> Result<Self> {
-        let Some(given) = given else {
-            let built_from = || Self::folder(Path::new(env!("CARGO_MANIFEST_DIR")));
-            return Ok(Self::installed().or_else(built_from).unwrap_or(Self::Registry));
-        };
-        Self::folder(given).ok_or_else(|| {
-            Error::settings(format!(
+        let installed = given.is_none().then(Self::installed).flatten();
+        let given = given.unwrap_or(Path::new(env!("CARGO_MANIFEST_DIR")));
+        installed.or_else(|| Self::folder(given)).ok_or_else(|| {
+Error::settings(format!(
                 "the source of rainband is not in {}, or that path is not UTF-8; say where it is with --source",
                 given.display()
             ))

@@ -16,12 +16,12 @@ pub(crate) const WHEN: Keys = &[key(
 )];
 
 pub(crate) const LOGIN: Keys = &[
-    key("username", Text, "The user to log in as"),
+    key("username", Text, "The user to log in as. `[sql]` needs one"),
     key("password", Text, "Best written as `${VARIABLE}` or `${file:PATH}`"),
     key(
         "tls",
         Tls,
-        "`true`, or a [table](settings.md#tls). Without it only an `https://` URL has TLS",
+        "`true`, or a [table](settings.md#tls). A database gets no TLS without it; an `https://` URL does",
     ),
 ];
 

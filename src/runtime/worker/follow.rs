@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Event, REVOKE_DRAIN, Running, supervised};
@@ -64,10 +63,10 @@ impl Running {
         } else {
             self.held().all(is_stopped)
         };
-        let has_read = self.commons.lanes_so_far.load(Relaxed) > 0;
+
         all_stopped
             && engine.progress.plan.lock().is_none()
-            && !(engine.options.is_supervised && has_read)
+            && !(engine.options.is_supervised && self.has_read)
     }
 
     fn is_over(&self, key: &(String, i32)) -> bool {
@@ -182,7 +181,10 @@ impl Running {
             Event::Group(_, GroupEvent::Planned(plan)) => {
                 *self.commons.engine.progress.plan.lock() = Some(plan)
             }
-            Event::Opened { topic, partition } => drop(self.drained.remove(&(topic, partition))),
+            Event::Opened { topic, partition } => {
+                self.has_read = true;
+                self.drained.remove(&(topic, partition));
+            }
             Event::Drained { topic, partition } => drop(self.drained.insert((topic, partition))),
             Event::Ended { topic, partition, offset } => self.note_end((topic, partition), offset),
             Event::Committed { topic, offsets } => self.note_commits(&topic, offsets),

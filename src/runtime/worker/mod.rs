@@ -195,6 +195,7 @@ struct Running {
     committed: BTreeMap<(String, i32), i64>,
     drained: BTreeSet<(String, i32)>,
     stopped: BTreeMap<(String, i32), Error>,
+    has_read: bool,
     /// With `--until-end`, the ends that no commit has reached.
     unfinished: Option<BTreeMap<(String, i32), i64>>,
     _watchdog: Option<Watchdog>,
@@ -279,6 +280,7 @@ impl Running {
             assignments,
             committed,
             drained: BTreeSet::new(),
+            has_read: false,
             stopped,
             unfinished,
             _watchdog: watchdog,
