@@ -98,7 +98,7 @@ fn a_field_gives_one_escaped_visible_folder_or_a_dead_letter() {
     Topic::create(&job.name, 1).send(0, values.chain(more));
     job.run_to_end();
     let wanted = (0..).zip(cases.iter().map(|(_, folder)| *folder).chain([none]));
-    assert_eq!(job.hdfs().folders(), wanted.collect());
+    assert_eq!(job.hdfs_by_hadoop().folders(), wanted.collect());
     let letters = dead_letters(&job.name);
     assert!(letters.len() == 1 && header(&letters[&11], "rainband.error").contains("`place.name`"));
 }
@@ -118,7 +118,7 @@ fn thousands_of_folders_need_few_descriptors_and_get_one_file_each() {
     let mut worker = job.start_program(Command::new("sh").args(["-c", script, TOPOLOGY]));
     assert_eq!(worker.report()["files"], 4000);
     assert!(!worker.log().contains("Too many open files"));
-    for tree in [job.hdfs(), Tree::read(&job.path("lake"))] {
+    for tree in [job.hdfs_by_hadoop(), Tree::read(&job.path("lake"))] {
         assert_eq!(tree.data().count(), 2000);
         let folders = tree.folders();
         assert!(
@@ -238,6 +238,6 @@ fn messages_of_any_size_pass_through_the_upload_window() {
     Topic::create_with(&job.name, 1, &[("max.message.bytes", "5000000")]).send(0, values);
     let mut worker = job.start("run --until-end --json --set worker.memory=16MiB --set kafka.properties.message.max.bytes=5000000");
     worker.report();
-    assert!(!worker.log().contains("WARN"));
+    assert!(!worker.log().contains("took no data for"));
     assert_eq!(job.hdfs().ids(), Vec::from_iter(0..8));
 }

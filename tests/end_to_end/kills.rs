@@ -57,7 +57,7 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     workers.into_iter().for_each(|worker| drop(worker.terminate()));
 
-    let tree = job.hdfs();
+    let tree = job.hdfs_by_hadoop();
     let ids: Vec<_> = (0..rounds * ROUND * PARTITIONS).collect();
     assert!(tree.ids() == ids, "{} lines for {} ids", tree.lines().len(), ids.len());
     assert!(tree.lines().into_iter().all(|line| json(line)["copy"] == false));

@@ -114,6 +114,7 @@ fn one_worker_follows_the_logs_and_another_takes_over() {
     write(0..100);
     let mut first = job.start("listen --json");
     first.await_log("is read by this worker");
+    has(100);
     let mut second = job.start("listen --json");
     second.await_log("is read by another worker");
     write(100..200);
@@ -139,21 +140,21 @@ fn one_worker_follows_the_logs_and_another_takes_over() {
 #[test]
 fn an_upload_is_not_read_while_it_grows() {
     let job = Job::new(
-        "[[listen]]\nuploads = 'in'\ntopic = 'NAME'\npartitions = 1\npoll = '100ms'\nquiet = '4s'",
+        "[[listen]]\nuploads = 'in'\ntopic = 'NAME'\npartitions = 1\npoll = '100ms'\nquiet = '8s'",
     );
     let mut listener = job.start("listen --json");
     listener.await_log("No such file");
     fs::create_dir(job.path("in")).unwrap();
     let mut file = fs::File::create(job.path("in/a.txt")).unwrap();
-    for part in 0..60 {
+    for part in 0..100 {
         file.write_all(if part % 2 == 0 { b"half " } else { b"whole\n" }).unwrap();
         std::thread::sleep(Duration::from_millis(100));
     }
     let topic = Topic::existing(&job.name);
-    wait_until("it is read", || topic.bounds() == [(0, 30)]);
+    wait_until("it is read", || topic.bounds() == [(0, 50)]);
     listener.terminate();
     assert_eq!(job.report("listen --until-end")["read"], 0);
-    assert_eq!(values(&topic), ["half whole"; 30]);
+    assert_eq!(values(&topic), ["half whole"; 50]);
 }
 
 #[test]

@@ -83,19 +83,34 @@ fn status_names_the_slow_bolt() {
     let topic = Topic::create(&topology.job.name, 1);
     let program = example("slow_bolt");
     topology.report(&format!("submit {} --config job.toml", program.display()));
-    assert_eq!(topology.status()["keeping_up"], true);
-    topic.send_ids(0, 0..1800);
-    let status = topology.await_status("it is behind", |status| status["keeping_up"] == false);
-    assert!(matches!(holdup(&status), ("think", reason) if reason.contains("is busy")), "{status}");
+    topology.await_status("it keeps up", |status| status["keeping_up"] == true);
+    let mut sent = 0;
+    let mut await_backlog = |what, holds: &dyn Fn(&Value) -> bool| {
+        let mut status = Value::Null;
+        wait_until(what, || {
+            status = topology.status();
+            if topic.has_no_lag(&topology.job.name) {
+                topic.send_ids(0, sent..sent + 1800);
+                sent += 1800;
+            }
+            holds(&status)
+        });
+        status
+    };
+    let status = await_backlog(
+        "it is behind",
+        &|status| matches!(holdup(status), ("think", reason) if reason.contains("is busy")),
+    );
+    assert_eq!(status["keeping_up"], false);
     assert!(
         status["lag_records"].as_u64() > Some(0) && status["lag_seconds"].as_f64() > Some(10.0)
     );
-    let mut text = topology.start("status NAME");
-    text.exits(0, &[]);
-    assert!(
-        text.output().contains("Held up by `think`") || text.output().contains("It is keeping up")
-    );
+    await_backlog("the text says so", &|_| {
+        let mut text = topology.start("status NAME");
+        text.status() == Some(0) && text.output().contains("Held up by `think`")
+    });
+    wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
     let status = topology.await_status("it has caught up", |status| status["lag_records"] == 0);
     let address = status["workers"][0]["address"].as_str().unwrap();
-    assert_eq!(metric(address, "user_total", &[r#"name="lines \"seen\"""#]), Some(1800.0));
+    assert_eq!(metric(address, "user_total", &[r#"name="lines \"seen\"""#]), Some(sent as f64));
 }

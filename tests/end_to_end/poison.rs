@@ -4,14 +4,14 @@ use serde_json::json;
 
 use crate::support::kafka::{Topic, dead_letters, header};
 use crate::support::submitted::send_signal;
-use crate::support::{Job, Process, Tree, get, json, wait_until};
+use crate::support::{Job, ONE_MEMBER, Process, Tree, get, json, wait_until};
 
 /// The middle one of five records does harm.
 fn job(at: &str, does: &str) -> Job {
-    let job = Job::new(
-        "[kafka.properties]\n'session.timeout.ms' = 1500\n[files]\nurl = 'file://./data'\n\
+    let job = Job::new(&format!(
+        "{ONE_MEMBER}[files]\nurl = 'file://./data'\n\
          [worker]\nmemory = '32MiB'\nmessage_timeout = '3s'\nhttp = '0'",
-    );
+    ));
     let record = |id| {
         if id == 2 { json!({ "id": id, "at": at, "does": does }) } else { json!({ "id": id }) }
     };
@@ -75,14 +75,14 @@ fn a_bolt_that_hangs_is_named_fails_the_health_check_and_ends_the_worker() {
 #[test]
 fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_record() {
     let job = job("bolt", "dawdle");
-    let in_the_call = || {
-        let mut worker = start(&job);
-        worker.await_log("reading");
-        std::thread::sleep(Duration::from_millis(700));
+    let in_the_call = |timeout: &str| {
+        let run = format!("run --until-end --json --set worker.message_timeout={timeout}");
+        let mut worker = job.start_example("poison", &run);
+        worker.await_log("dawdling");
         worker
     };
     for signal in ["KILL", "ABRT", "KILL", "ABRT", "KILL", "ABRT"] {
-        let mut worker = in_the_call();
+        let mut worker = in_the_call("1h");
         // The kernel gives a signal to the thread that it is addressed to: here, the one in the call.
         let threads = std::fs::read_dir(format!("/proc/{}/task", worker.id())).unwrap().flatten();
         let is_executor = |name: String| name == "executor-0\n";
@@ -93,9 +93,10 @@ fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_recor
         send_signal(signal, &json(thread.to_str().unwrap()));
         assert!(worker.status().is_none() && !worker.log().contains("`bolt`"));
     }
-    let mut worker = in_the_call();
+    let mut worker = in_the_call("3s");
     worker.signal("STOP");
     std::thread::sleep(Duration::from_secs(7));
+    job.write("go", "");
     worker.signal("CONT");
     assert!(worker.report()["dead_letters"] == 0 && !worker.log().contains("`bolt`"));
     assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1, 2, 3, 4]);

@@ -6,14 +6,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::kafka::Topic;
-use crate::support::submitted::{QUICK_GROUP, Submitted};
+use crate::support::submitted::Submitted;
 use crate::support::{Job, TOPOLOGY, curl, get, json, under_load, wait_until};
 
 const FILES: &str = "[files]\nurl = 'file://./data'\nroll_age = '1s'\n";
 
 #[test]
 fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
-    let job = Job::new(&format!("[dedup]\n{FILES}{QUICK_GROUP}"));
+    let job = Job::new(&format!("[dedup]\n{FILES}"));
     let (topic, topology) = (Topic::create(&job.name, 2), Submitted::new(job, "", ""));
     topology.submit("--workers 2").report();
     let record = |id| {

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, free_port, json, wait_until};
+use crate::support::{Job, ONE_MEMBER, free_port, json, wait_until};
 
 #[test]
 fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
@@ -107,7 +108,7 @@ impl Service {
 
 fn rest_job(port: u16, settings: &str) -> (Job, Topic) {
     let job = Job::new(&format!(
-        "properties = {{ 'session.timeout.ms' = 3000 }}\n[rest]\nurl = 'http://127.0.0.1:{port}/in'\ntoken = 'sesame'\n{settings}"
+        "{ONE_MEMBER}[rest]\nurl = 'http://127.0.0.1:{port}/in'\ntoken = 'sesame'\n{settings}"
     ));
     let topic = Topic::create(&job.name, 1);
     (job, topic)
@@ -177,6 +178,18 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
     assert_eq!(job.run_to_end()["written"]["rest"], 6);
     assert_eq!(keys(&service), before);
     assert_eq!(BTreeSet::from_iter(before.values()).len(), 5);
+
+    // An update may come between two tries, so every release must derive the same keys.
+    let (name, time) = (&job.name, topic.messages()[1].timestamp().to_millis().unwrap());
+    let key = |text: String| {
+        uuid::Uuid::from_u128(xxh3_128(&xxh3_128(text.as_bytes()).to_le_bytes())).to_string()
+    };
+    assert!(
+        before.contains_key(&key(format!("{name}/rest\0{name}\x000\x001\0{time}\0{{\"id\":0}}")))
+    );
+    topic.send_ids(0, 5..6);
+    job.report("run --until-end --set rest.key=id");
+    assert_eq!(keys(&service)[&key(format!("{name}/rest\x005"))], r#"{"id":5}"#);
 }
 
 #[test]

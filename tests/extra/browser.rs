@@ -109,16 +109,15 @@ impl Browser {
             .unwrap();
     }
 
-    /// Waits until an element's text has a part. White space counts as one space.
+    /// White space counts as one space.
+    pub fn text(&self, selector: &str) -> String {
+        let text =
+            format!("document.querySelector({selector:?})?.innerText.replace(/\\s+/g, ' ') ?? ''");
+        self.evaluate(&text).as_str().unwrap().to_owned()
+    }
+
     pub fn await_text(&self, selector: &str, part: &str) {
-        let text = || {
-            self.evaluate(&format!(
-                "document.querySelector({selector:?})?.innerText.replace(/\\s+/g, ' ') ?? ''"
-            ))
-        };
-        wait_until(&format!("{selector} shows {part:?}"), || {
-            text().as_str().unwrap().contains(part)
-        });
+        wait_until(&format!("{selector} shows {part:?}"), || self.text(selector).contains(part));
     }
 }
 

@@ -25,6 +25,16 @@ fn send_clicks(topic: &Topic, partitions: i64, round: i64) {
     );
 }
 
+/// The page samples for a few seconds, in which a busy machine may bring no record.
+fn await_samples(browser: &Browser, part: &str) {
+    wait_until(&format!("a sample has {part:?}"), || {
+        if browser.text("aside").contains("No records came") {
+            browser.type_into("aside input", ENTER);
+        }
+        browser.text("aside .samples").contains(part)
+    });
+}
+
 fn assert_only_text(browser: &Browser) {
     browser.await_text("main", "<img src=x onerror=");
     assert_eq!(browser.count("main img, main pre *"), 0);
@@ -103,9 +113,10 @@ fn look_at_every_view(browser: &Browser, name: &str) {
 
     // By keyboard alone, and the focus comes back.
     browser.type_into(".rate[aria-label*='from dedup']", ENTER);
-    browser.await_text("aside .samples", "\"page\":");
+    await_samples(browser, "\"page\":");
     browser.type_into("aside input", &format!("record.id < 0{ENTER}"));
     browser.await_text("aside .command", "--filter 'record.id < 0'");
+    await_samples(browser, "<img");
     assert_only_text(browser);
     browser.shoot("samples");
     browser.type_into("aside input", ESCAPE);
@@ -155,7 +166,7 @@ fn forty_components_do_not_overlap_the_slow_one_stands_out_and_records_need_the_
 
             browser.click(".rate[aria-label*='to fraud-check']");
             browser.type_into("aside input[name=token]", &format!("sesame{ENTER}"));
-            browser.await_text("aside pre", "0}");
+            await_samples(&browser, "0}");
             browser.click("aside .head button");
             browser.click(".node[data-name=parity]");
             browser.await_text("aside", "not .tappable()");

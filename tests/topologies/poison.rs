@@ -27,7 +27,12 @@ fn visit(record: &Record, place: &str) -> Record {
         Some("exit") => std::process::exit(3),
         Some("overflow") => drop(recurse(0)),
         Some("hang") => sleep(Duration::MAX),
-        Some("dawdle") => sleep(Duration::from_secs(2)),
+        Some("dawdle") => {
+            eprintln!("dawdling");
+            while !std::path::Path::new("go").exists() {
+                sleep(Duration::from_millis(300));
+            }
+        }
         Some("grow") => {
             let grow = |_| {
                 sleep(Duration::from_millis(50));

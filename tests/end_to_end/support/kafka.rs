@@ -1,4 +1,3 @@
-use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -10,6 +9,7 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
 use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -87,7 +87,11 @@ impl Topic {
     }
 
     pub fn partitions(&self) -> i32 {
-        let metadata = consumer("x").fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+        self.partitions_by(&consumer("x"))
+    }
+
+    fn partitions_by(&self, consumer: &BaseConsumer) -> i32 {
+        let metadata = retried(|| consumer.fetch_metadata(Some(&self.name), PATIENCE));
         metadata.topics()[0].partitions().len() as i32
     }
 
@@ -137,7 +141,7 @@ impl Topic {
 
     pub fn bounds(&self) -> Vec<(i64, i64)> {
         let consumer = consumer("x");
-        (0..self.partitions())
+        (0..self.partitions_by(&consumer))
             .map(|p| retried(|| consumer.fetch_watermarks(&self.name, p, PATIENCE)))
             .collect()
     }
@@ -152,9 +156,10 @@ impl Topic {
 
     /// For each partition; -1 where there is none.
     pub fn committed(&self, group: &str) -> Vec<i64> {
-        let asked = self.list((0..self.partitions()).map(|_| Offset::Invalid));
+        let consumer = consumer(group);
+        let asked = self.list((0..self.partitions_by(&consumer)).map(|_| Offset::Invalid));
         // A broker that has just started is not the group's coordinator yet.
-        let answer = retried(|| consumer(group).committed_offsets(asked.clone(), PATIENCE));
+        let answer = retried(|| consumer.committed_offsets(asked.clone(), PATIENCE));
         answer.elements().iter().map(|element| element.offset().to_raw().unwrap().max(-1)).collect()
     }
 

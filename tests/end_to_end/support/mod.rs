@@ -1,6 +1,7 @@
 pub mod cassandra;
 pub mod kafka;
 pub mod submitted;
+mod webhdfs;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -200,6 +201,10 @@ static SERVERS: RwLock<()> = RwLock::new(());
 /// A `[files]` section on HDFS, to which a test may add lines.
 pub const HDFS: &str = "[files]\nurl = 'hdfs://127.0.0.1:8020/tests/NAME'\n";
 
+/// A line of `[kafka]` by which a worker takes a killed one's place at once. A short session would
+/// do that too, but a busy machine can lose one, and counts are then off.
+pub const ONE_MEMBER: &str = "properties = { 'group.instance.id' = 'one' }\n";
+
 impl Job {
     /// `settings` go on from within `[kafka]`, and `NAME` in them is replaced.
     pub fn new(settings: &str) -> Self {
@@ -306,8 +311,13 @@ impl Job {
         fs::read_to_string(self.path("out").join(name)).unwrap().lines().map(json).collect()
     }
 
-    /// The job's folder in HDFS, fetched by Hadoop's own client.
+    /// The job's folder in HDFS, as WebHDFS serves it.
     pub fn hdfs(&self) -> Tree {
+        webhdfs::fetch(&format!("/tests/{}", self.name))
+    }
+
+    /// The same by Hadoop's own client, which takes seconds to start, but any name and many files.
+    pub fn hdfs_by_hadoop(&self) -> Tree {
         Tree::fetch(&[], &format!("/tests/{}", self.name))
     }
 }

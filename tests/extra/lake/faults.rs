@@ -9,6 +9,7 @@ use super::formats::{click, versions};
 use super::{Lake, read_tree, rows};
 use crate::s3::{MINIO, PLAIN, bucket, fetch_from};
 use crate::support::kafka::Topic;
+use crate::support::submitted::QUICK_GROUP;
 use crate::support::{Job, Tree, printed, repository, signal, stack, wait_until};
 
 const PARTITIONS: i64 = 4;
@@ -37,7 +38,7 @@ fn storm(place: &str, server: u32, fetch: impl Fn(&Job) -> Tree) {
     println!("seed {seed}");
     let mut dice = fastrand::Rng::with_seed(seed);
     let lake = Lake::new(&format!(
-        "[dedup]\n[files]\n{place}\nformat = 'parquet'\npath = 'all'\nroll_age = '300ms'\nprovenance = true"
+        "[dedup]\n[files]\n{place}\nformat = 'parquet'\npath = 'all'\nroll_age = '300ms'\nprovenance = true\n{QUICK_GROUP}"
     ));
     let (job, topic, mut sent) = (&lake.job, Topic::create(&lake.job.name, PARTITIONS as i32), 2);
     let version = |id: i64| usize::from(id % 3 == 1);

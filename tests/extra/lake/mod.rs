@@ -40,9 +40,7 @@ impl Lake {
 
     /// `tls` are the last arguments of `registry.py`.
     fn serving(tls: &[&Path], settings: &str) -> Self {
-        let job = Job::new(&format!(
-            "properties = {{ 'session.timeout.ms' = 3000 }}\n[parse]\nformat = 'avro'\nregistry = 'REGISTRY'\n{settings}"
-        ));
+        let job = Job::new(&format!("[parse]\nformat = 'avro'\nregistry = 'REGISTRY'\n{settings}"));
         let registry = job.start_program(python("registry.py").arg(job.path("")).args(tls));
         wait_until("the registry listens", || registry.output().ends_with('\n'));
         let scheme = if tls.is_empty() { "http" } else { "https" };

@@ -13,7 +13,10 @@ use serde_json::json;
 use self::fakes::{Line, Loss, careless_store};
 use crate::program;
 use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, Tree, certificates, printed, repository, signal, wait_until};
+use crate::support::submitted::QUICK_GROUP;
+use crate::support::{
+    Job, ONE_MEMBER, Tree, certificates, printed, repository, signal, wait_until,
+};
 
 pub const PLAIN: &str = "http://127.0.0.1:19000";
 const TLS: &str = "https://127.0.0.1:19443";
@@ -23,8 +26,12 @@ pub static MINIO: RwLock<()> = RwLock::new(());
 
 /// `settings` go on from within `[files]`.
 fn new_job(settings: &str) -> Job {
+    job_in_group(ONE_MEMBER, settings)
+}
+
+fn job_in_group(group: &str, settings: &str) -> Job {
     let job = Job::new(&format!(
-        "properties = {{ 'session.timeout.ms' = 3000 }}\n[dedup]\n[files]\nurl = 's3://tests/NAME'\n\
+        "{group}[dedup]\n[files]\nurl = 's3://tests/NAME'\n\
          properties = {{ endpoint = '{PLAIN}', access_key_id = 'rainband', secret_access_key = 'rainband-secret' }}\n\
          {settings}"
     ));
@@ -155,7 +162,7 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
     let (_alone, seed) = (MINIO.write(), fastrand::u64(..));
     println!("seed {seed}");
     let mut dice = fastrand::Rng::with_seed(seed);
-    let job = new_job("path = 'all'\nroll_age = '100ms'\nprovenance = true");
+    let job = job_in_group(QUICK_GROUP, "path = 'all'\nroll_age = '100ms'\nprovenance = true");
     let (topic, mut sent) = (Topic::create(&job.name, 4), 0);
     let mut send_for = |rounds| {
         for _ in 0..rounds {
@@ -183,6 +190,11 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
         signal(frozen, "CONT");
     }
     workers.iter_mut().for_each(|worker| worker.await_log("reading"));
+    let archive = format!("{0}/_ledger/{0}/{0}/archive", job.name);
+    wait_until("the ledger is trimmed", || {
+        send_for(40);
+        !fetch_from(PLAIN, &archive).0.is_empty()
+    });
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     workers.into_iter().for_each(|worker| drop(worker.terminate()));
     job.run_to_end();
@@ -191,9 +203,31 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
     assert!(tree.ids() == Vec::from_iter(0..sent), "{} lines for {sent} ids", tree.lines().len());
     // A kill between the start of an upload and its marker leaves one with no data.
     assert!(tree.staged().is_empty() && unfinished(&job).iter().all(|&parts| parts == 0));
-    assert!(tree.0.keys().any(|key| key.contains("/archive/")), "the ledger was never trimmed");
     tree.assert_in_offset_order(4);
     job.report("audit --deep");
+}
+
+#[test]
+fn clean_up_leaves_a_marker_of_a_later_format_and_goes_on() {
+    let _shared = MINIO.read();
+    let job = new_job("");
+    Topic::create(&job.name, 1).send_ids(0, 0..10);
+    let folder = format!("_staging/{0}/{0}/00000000000000ff", job.name);
+    let planted = job.path("planted");
+    std::fs::create_dir_all(planted.join(&folder)).unwrap();
+    std::fs::write(planted.join(&folder).join("1.staged"), r#"{"version":2}"#).unwrap();
+    std::fs::copy(
+        repository("tests/fixtures/upload-marker-1.json"),
+        planted.join(&folder).join("2.staged"),
+    )
+    .unwrap();
+    bucket(PLAIN, &["put", &format!("{}/", job.name), planted.to_str().unwrap()]);
+    job.start("run --until-end").exits(0, &["version 2", "It is left as it is"]);
+    let tree = fetch_from(PLAIN, &job.name);
+    assert_eq!(
+        (tree.ids(), tree.staged()),
+        (Vec::from_iter(0..10), vec![&format!("{folder}/1.staged")])
+    );
 }
 
 #[test]

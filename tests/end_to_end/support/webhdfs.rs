@@ -1,0 +1,25 @@
+use std::collections::BTreeMap;
+
+use super::{Tree, json};
+
+pub fn fetch(root: &str) -> Tree {
+    let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
+    let ask = |path: &str, operation: &str| {
+        let url = format!("http://127.0.0.1:9870/webhdfs/v1{root}/{path}?op={operation}");
+        let mut answer = agent.get(&url).call().unwrap_or_else(|error| panic!("{url}: {error}"));
+        answer.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
+    };
+    let (mut files, mut folders) = (BTreeMap::new(), vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        let listing = json(str::from_utf8(&ask(&folder, "LISTSTATUS")).unwrap());
+        for entry in listing["FileStatuses"]["FileStatus"].as_array().unwrap() {
+            let path = folder.clone() + entry["pathSuffix"].as_str().unwrap();
+            if entry["type"] == "DIRECTORY" {
+                folders.push(path + "/");
+            } else {
+                files.insert(path.clone(), ask(&path, "OPEN"));
+            }
+        }
+    }
+    Tree(files)
+}
