@@ -132,6 +132,17 @@ impl Site {
         }
     }
 
+    /// For a command that reads again what is committed.
+    pub(super) fn need_past(&self, topic: &str) -> Result<()> {
+        self.need_positions(topic)?;
+        match self.topology.spouts[self.spout(topic)?].1.connector.spout_options().forgets {
+            false => Ok(()),
+            true => Err(Error::settings(format!(
+                "the spout `{topic}` cannot read again what is committed; give it that input anew"
+            ))),
+        }
+    }
+
     async fn describe(&self, topic: &str) -> Result<Option<Log>> {
         let source = self.source(topic)?;
         let Some(info) = source.describe(topic).await? else { return Ok(None) };

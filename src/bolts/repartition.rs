@@ -11,7 +11,7 @@ use super::key::{KeyOf, WriteKey};
 use crate::component::batch::Batch;
 use crate::component::emitter::Port;
 use crate::component::repartition::{LARGEST, Parcel, Stamp};
-use crate::component::{Error, Message, Record, Result, Tuple};
+use crate::component::{Error, Message, Record, Result, Tuple, cbor};
 use crate::json::FieldPath;
 use crate::state::marks::Marks;
 use crate::state::{Changes, PartitionState};
@@ -106,7 +106,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.tappable().cross(name, repartition, encode).try_map(
             &format!("{name}-out"),
             |message: &Message| {
-                ciborium::from_reader(message.value().unwrap_or_default()).map_err(|error| {
+                cbor::Reader::new(message.value().unwrap_or_default()).read().map_err(|error| {
                     Error::reject(format!("the record does not fit the stream's type: {error}"))
                 })
             },

@@ -42,6 +42,12 @@ pub(super) async fn submit(
     let validation =
         validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
     validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
+    if listens && !setup.topology.has_own_spout() {
+        tracing::warn!(
+            "its `[[listen]]` will not run; submit that from a file with no steps or sinks"
+        );
+    }
     validation.verdict?;
     let version = Version::new(&setup, settings, program, base, pod);
     if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {

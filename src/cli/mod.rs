@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod schema;
 mod screen;
+mod signals;
 mod tap;
 mod terminal;
 mod top;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::admin::{open_site, site_of};
 use super::arguments::Input;
 use super::report;
+use super::signals::Signals;
 use super::terminal::Terminal;
 use crate::component::message::OwnedMessage;
 use crate::component::source::Connection;
@@ -65,16 +65,16 @@ pub(super) async fn local(
             (context.clone(), scheduler.clone()),
             (connections, open.clone()),
             progress,
-            None,
+            (Signals::catch()?, None),
             terminal,
         )
         .await?;
         let result = result.and(crate::local::list_own_files(&out));
-        let (end, result) = (until_signal()?, conclude(&summary, Some(&out), result, json));
+        let (mut end, result) = (Signals::catch()?, conclude(&summary, Some(&out), result, json));
         if let Some(own) = own {
             own.end(result.as_ref().err());
             tracing::info!("the page stays up until Ctrl-C");
-            end.await;
+            end.any().await;
         }
         result
     };
@@ -82,18 +82,6 @@ pub(super) async fn local(
         result = run => result,
         never = inquiries.serve(site) => match never {},
     }
-}
-
-/// Gives what waits for Ctrl-C or SIGTERM, from now on.
-pub(super) fn until_signal() -> Result<impl Future<Output = ()>> {
-    let (mut interrupts, mut terminations) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupts.recv() => {}
-            _ = terminations.recv() => {}
-        }
-    })
 }
 
 pub(super) async fn on_servers(
@@ -105,6 +93,8 @@ pub(super) async fn on_servers(
     json: bool,
 ) -> Result<()> {
     setup.options.until_end = until_end;
+    // Whoever sees it serve may stop it, and expects status 0.
+    let signals = Signals::catch()?;
     let (progress, (inquirer, inquiries)) = (Arc::<Progress>::default(), ui::inquiries());
     if let Some(address) = setup.operations.http {
         let own = Arc::new(Own::new(&setup.topology, progress.clone(), inquirer));
@@ -121,7 +111,7 @@ pub(super) async fn on_servers(
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     let logs_json = setup.operations.logs_json;
     let (summary, result) = tokio::select! {
-        ending = work(setup, (context, scheduler), (connections, open), progress, leash, terminal) => ending?,
+        ending = work(setup, (context, scheduler), (connections, open), progress, (signals, leash), terminal) => ending?,
         never = inquiries.serve(|| open_site(again()?)) => match never {},
     };
     let json = json || logs_json || leash.is_some();
@@ -157,16 +147,13 @@ async fn work(
     (context, scheduler): (Context, Scheduler),
     (connections, open_store): (Vec<Connection>, OpenStore),
     progress: Arc<Progress>,
-    leash: Option<&Leash>,
+    (mut signals, leash): (Signals, Option<&Leash>),
     terminal: &Terminal,
 ) -> Result<(Summary, Result<()>)> {
-    let (mut interrupts, mut terminations) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (stop, stopped) = futures::channel::oneshot::channel::<()>();
-    let signals = async {
+    let stopped_twice = async {
         tokio::select! {
-            _ = interrupts.recv() => {}
-            _ = terminations.recv() => {}
+            () = signals.any() => {}
             Some(()) = OptionFuture::from(leash.map(Leash::released)) => {}
         }
         tracing::info!(
@@ -174,7 +161,7 @@ async fn work(
             if leash.is_some() { "" } else { "; press Ctrl-C to stop at once" }
         );
         drop(stop);
-        interrupts.recv().await;
+        signals.interrupt().await;
     };
     let Setup { topology, options, .. } = setup;
     let worker = Worker {
@@ -189,7 +176,7 @@ async fn work(
     };
     let result = tokio::select! {
         result = worker.run(futures::FutureExt::map(stopped, drop)) => result,
-        () = signals => Err(Error::fatal("stopped without draining; the next worker reads the rest again")),
+        () = stopped_twice => Err(Error::fatal("stopped without draining; the next worker reads the rest again")),
         () = terminal.show(&progress) => Ok(()),
     };
     terminal.clear();

@@ -13,6 +13,7 @@ use crate::component::emitter::Port;
 use crate::component::store::Store;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
+use crate::deploy::check_workers;
 use crate::ledger::Layout;
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
@@ -78,11 +79,6 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
         let needs = options.needs(topology, spout);
         let connector = &topology.spouts[spout].1.connector;
-        if let Some(slots) = connector.slots().filter(|&slots| slots < workers) {
-            errors.push(Error::settings(format!(
-                "only {slots} of {workers} workers would get partitions; raise `kafka.slots`"
-            )));
-        }
         if needs.changelog && !connector.is_own() {
             let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
             internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
@@ -97,8 +93,9 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
     let fed = topology.fed_spouts().next();
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
     errors.extend(sink_errors);
-    let is_single = topology.needs_one_worker().filter(|_| workers > 1);
-    errors.extend(is_single.map(|why| Error::settings(format!("{why}; run it with --workers 1"))));
+    errors.extend(
+        check_workers(topology.needs_one_worker().as_deref(), topology.slots(), workers).err(),
+    );
     topology.warn(&context);
     let has_own = topology.has_own_spout();
     let texts = Vec::from_iter(errors.iter().map(Error::to_string));
@@ -188,7 +185,7 @@ fn component(topology: &Topology, id: usize) -> Component {
         Kind::Repartition(_) => {
             let ticks = topology
                 .upstream(id)
-                .any(|node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_)));
+                .any(|node| node.ticks() && !matches!(node.kind, Kind::Manual(_)));
             let but = if ticks { "; what ticks emit, at least once" } else { "" };
             (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
         }

@@ -85,14 +85,14 @@ impl Watch {
 fn serve(address: SocketAddr, relay: Relay, json: bool) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
-        let end = super::run::until_signal()?;
+        let mut signals = super::signals::Signals::catch()?;
         let url = format!("http://{}/", ui::serve_relay(address, relay).await?);
         report::print(if json {
             json!({ "url": url }).to_string()
         } else {
             format!("The page is at {url}")
         });
-        end.await;
+        signals.any().await;
         Ok(())
     });
     runtime.shutdown_background();

@@ -3,6 +3,7 @@
 
 pub(crate) mod batch;
 mod bolt;
+pub(crate) mod cbor;
 pub(crate) mod clock;
 mod context;
 pub(crate) mod emitter;

@@ -13,6 +13,8 @@ pub(crate) struct Rejection {
 impl Rejection {
     /// Of the headers.
     pub const VERSION: u32 = 1;
+    /// What stands between an error and the tuple that it quotes.
+    pub const TUPLE: &str = ". The tuple is ";
 
     /// What a dead letter gets besides the message's own headers.
     pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {

@@ -134,6 +134,7 @@ pub struct SpoutOptions {
     pub(crate) placement: Placement,
     pub(crate) needs_stand_in: bool,
     pub(crate) takes_rejects: bool,
+    pub(crate) forgets: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -161,6 +162,12 @@ impl SpoutOptions {
     /// Local mode and tests do not run it, but give it their input, as they do for Kafka.
     pub fn stand_in(self, wanted: bool) -> Self {
         Self { needs_stand_in: wanted, ..self }
+    }
+
+    /// It cannot give a message again once that is committed. So a seek back is refused, as is a replay
+    /// of anything but dead letters.
+    pub fn forgets(self) -> Self {
+        Self { forgets: true, ..self }
     }
 
     /// Its rejected messages go to [`Spout::reject`], and are no dead letters. It is not for a queue.

@@ -236,8 +236,11 @@ impl Section {
     }
 
     fn invalid(&self, key: &str, text: &str, why: impl Display) -> Error {
-        // An address may hold a password before an `@`, or a token after a `?`.
-        if is_secret(key) || text.contains(['@', '?']) {
+        // What is no URL may be a connection string. An address may hold a password before an `@`, or a token after a `?`.
+        if is_secret(key)
+            || ["url", "uploads", "registry"].contains(&key)
+            || text.contains(['@', '?'])
+        {
             return self.error(key, format!("is not valid; {why}"));
         }
         self.error(key, format!("cannot be {text:?}; {why}"))

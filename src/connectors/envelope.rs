@@ -9,6 +9,8 @@ use crate::component::{Rejection, Tuple};
 /// Where local mode leaves all dead letters, in its output folder.
 pub(crate) const LOCAL_LETTERS: &str = "dead-letters.jsonl";
 
+type Header = (String, Option<Vec<u8>>);
+
 /// So that it can be another topology's input.
 pub(crate) fn of_message(topic: &str, message: &OwnedMessage) -> String {
     Value::Object(members(topic, message)).to_string()
@@ -30,14 +32,24 @@ pub(crate) fn of_letter(letter: Tuple<'_, Rejection>) -> String {
 }
 
 fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
-    let header = |(name, value): &(String, Option<Vec<u8>>)| {
+    let header = |(name, value): &Header| {
         (name.clone(), json!(value.as_deref().map(String::from_utf8_lossy)))
     };
+    let headers = Map::from_iter(message.headers.iter().map(header));
+    let is_text =
+        |(_, value): &Header| value.as_deref().is_none_or(|value| str::from_utf8(value).is_ok());
+    let is_whole = headers.len() == message.headers.len() && message.headers.iter().all(is_text);
     let mut line = Map::from_iter([
         ("topic".to_owned(), json!(topic)),
         ("timestamp".to_owned(), json!(message.timestamp)),
-        ("headers".to_owned(), Value::Object(message.headers.iter().map(header).collect())),
+        ("headers".to_owned(), Value::Object(headers)),
     ]);
+    if !is_whole {
+        let pair = |(name, value): &Header| {
+            json!([name, value.as_ref().map(|value| BASE64_STANDARD.encode(value))])
+        };
+        line.insert("headers_base64".to_owned(), message.headers.iter().map(pair).collect());
+    }
     put_bytes(&mut line, "key", message.key.as_deref());
     put_bytes(&mut line, "value", message.value.as_deref());
     line
@@ -51,13 +63,26 @@ pub(crate) fn open_letter(line: &[u8]) -> Option<OwnedMessage> {
         None => line[name].as_str().map(|text| text.to_owned().into()),
     };
     let header = |(name, value): (&String, &Value)| (name.clone(), value.as_str().map(Vec::from));
-    let headers = line["headers"].as_object()?.iter().map(header).collect();
+    let headers = match line.get("headers_base64") {
+        Some(pairs) => decode_headers(serde_json::from_value(pairs.clone()).ok()?).ok()?,
+        None => line["headers"].as_object()?.iter().map(header).collect(),
+    };
     Some(OwnedMessage {
         key: bytes("key"),
         value: bytes("value"),
         headers,
         ..OwnedMessage::default()
     })
+}
+
+/// Those of `headers_base64`, which a line has where an object of texts would lose something.
+pub(crate) fn decode_headers(
+    pairs: Vec<(String, Option<String>)>,
+) -> Result<Vec<Header>, base64::DecodeError> {
+    let decode = |(name, value): (_, Option<String>)| {
+        Ok((name, value.map(|value| BASE64_STANDARD.decode(value)).transpose()?))
+    };
+    pairs.into_iter().map(decode).collect()
 }
 
 /// Text as it is, and other bytes as Base64 under a longer name.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::overview::{Overview, Worker};
-pub(crate) use self::version::{Outcome, PodChoices, Version, user};
+pub(crate) use self::version::{Outcome, PodChoices, Version, check_workers, user};
 pub(crate) use self::workers::{Autoscale, Scaling, Signal, Workers};
 use crate::component::{Error, Result};
 use crate::runtime::Status;

@@ -36,6 +36,8 @@ pub(crate) struct Version {
     pub operations: Operations,
     /// Why it must not run on two workers at once, not even during an update.
     pub one_worker: Option<String>,
+    /// How many workers can get partitions, if they are balanced by load.
+    slots: Option<u32>,
     /// The setting `worker.memory`.
     pub memory: u64,
     pub pod: PodChoices,
@@ -82,6 +84,21 @@ fn who_and_when() -> (String, String) {
     (user(), format!("{:.0}", jiff::Timestamp::now()))
 }
 
+/// The first two are as in a [`Version`].
+pub(crate) fn check_workers(
+    one_worker: Option<&str>,
+    slots: Option<u32>,
+    workers: u32,
+) -> Result<()> {
+    Err(Error::settings(match (one_worker, slots) {
+        (Some(why), _) if workers > 1 => format!("{why}; run it with --workers 1"),
+        (_, Some(slots)) if workers > slots => {
+            format!("only {slots} of {workers} workers would get partitions; raise `kafka.slots`")
+        }
+        _ => return Ok(()),
+    }))
+}
+
 impl Version {
     pub fn new(
         setup: &Setup,
@@ -104,6 +121,7 @@ impl Version {
             footprint: Footprint::of(setup),
             operations: setup.operations.clone(),
             one_worker: setup.topology.needs_one_worker(),
+            slots: setup.topology.slots(),
             memory: setup.options.memory as u64,
             pod,
         }
@@ -115,12 +133,7 @@ impl Version {
     }
 
     pub fn check_workers(&self, workers: u32) -> Result<()> {
-        match &self.one_worker {
-            Some(why) if workers > 1 => {
-                Err(Error::settings(format!("{why}; run it with --workers 1")))
-            }
-            _ => Ok(()),
-        }
+        check_workers(self.one_worker.as_deref(), self.slots, workers)
     }
 
     /// By name, the files that a worker starts from.

@@ -15,6 +15,7 @@ use crate::component::message::OwnedMessage;
 
 use crate::component::{Error, Result};
 use crate::config::text;
+use crate::connectors::envelope::decode_headers;
 use crate::json::{Field, time};
 use crate::topology::Topology;
 
@@ -77,6 +78,7 @@ struct Envelope<'a> {
     value_base64: Option<String>,
     #[serde(borrow)]
     headers: Option<BTreeMap<String, &'a RawValue>>,
+    headers_base64: Option<Vec<(String, Option<String>)>>,
     // What a line of dead-letters.jsonl has besides.
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
@@ -122,8 +124,12 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
     message.partition = envelope.partition.map(|partition| partition as i32);
     message.key = bytes(envelope.key, envelope.key_base64.as_deref())?;
     message.value = bytes(envelope.value, envelope.value_base64.as_deref())?;
-    for (name, value) in envelope.headers.unwrap_or_default() {
-        message.headers.push((name, bytes(Some(value), None)?.map(Vec::from)));
+    if let Some(pairs) = envelope.headers_base64 {
+        message.headers = decode_headers(pairs).map_err(|error| format!("bad Base64: {error}"))?;
+    } else {
+        for (name, value) in envelope.headers.unwrap_or_default() {
+            message.headers.push((name, bytes(Some(value), None)?.map(Vec::from)));
+        }
     }
     if let Some(json) = envelope.timestamp.map(|json| Field(json.get())) {
         let text = json.text().unwrap_or_default();
@@ -153,4 +159,22 @@ fn check_is_lines(content: &[u8]) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
+}
+
+#[test]
+fn headers_that_are_binary_or_repeated_come_back_whole() {
+    use crate::connectors::envelope::{of_message, open_letter};
+    let header = |name: &str, value: &[u8]| (name.to_owned(), Some(value.to_vec()));
+    for headers in [vec![header("a", b"\xff")], vec![header("a", b"1"), ("a".to_owned(), None)]] {
+        let line =
+            of_message("t", &OwnedMessage { headers: headers.clone(), ..OwnedMessage::default() });
+        let mut read = OwnedMessage::default();
+        open_envelope(line.as_bytes(), &mut read).unwrap();
+        assert_eq!(
+            [read.headers, open_letter(line.as_bytes()).unwrap().headers],
+            [&headers[..]; 2]
+        );
+    }
+    let stored = br#"{"headers":{},"headers_base64":[["a","/w=="]]}"#;
+    assert_eq!(open_letter(stored).unwrap().headers, [header("a", b"\xff")]);
 }

@@ -36,6 +36,15 @@ impl Outage {
         Self { what: what.into(), is_witness: AtomicBool::new(false) }
     }
 
+    /// For a call that has no answer yet. It is shown until it is dropped, and is not logged.
+    pub fn of_call(what: String, cause: Error) -> Self {
+        let mut ongoing = ONGOING.lock();
+        let outage = ongoing.entry(what.clone()).or_insert(Ongoing { witnesses: 0, cause: None });
+        outage.witnesses += 1;
+        outage.cause = Some(cause);
+        Self { what, is_witness: AtomicBool::new(true) }
+    }
+
     pub fn note(&self, cause: &Error) {
         let mut ongoing = ONGOING.lock();
         let outage = ongoing.entry(self.what.clone()).or_insert_with(|| {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Changes, PartitionState};
-use crate::component::{Context, Emitter, Error, Record, Result, Tuple};
+use crate::component::{Context, Emitter, Error, Record, Result, Tuple, cbor};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
 ///
@@ -64,7 +64,8 @@ pub trait StatefulBolt<In>: Send + 'static {
         1_000_000
     }
 
-    /// How often [`tick`](Self::tick) is called in each partition. By default it never is.
+    /// How often [`tick`](Self::tick) is called in each partition. By default it never is. With
+    /// `Duration::MAX`, only [`end`](Self::end) is.
     fn tick_every(&self) -> Option<Duration> {
         None
     }
@@ -278,7 +279,7 @@ where
         self.entries.len() * (self.encoded.0 / self.encoded.1.max(1))
     }
 
-    fn restore(&mut self, mut changes: &[u8]) -> Result<()> {
+    fn restore(&mut self, changes: &[u8]) -> Result<()> {
         let misfit = |error| {
             Error::fatal(format!(
                 "its stored state does not fit its key and value types ({error}). Bring the old \
@@ -286,13 +287,14 @@ where
             ))
         };
         self.encoded.0 += changes.len();
-        while let Some(&first) = changes.first() {
+        let mut changes = cbor::Reader::new(changes);
+        while let Some(&first) = changes.rest.first() {
             self.encoded.1 += 1;
             if first == REMOVAL {
-                let (key,): (K,) = ciborium::from_reader(&mut changes).map_err(misfit)?;
+                let (key,): (K,) = changes.read().map_err(misfit)?;
                 self.entries.remove(&key);
             } else {
-                let (key, value) = ciborium::from_reader(&mut changes).map_err(misfit)?;
+                let (key, value) = changes.read().map_err(misfit)?;
                 self.entries.insert(key, value);
             }
         }

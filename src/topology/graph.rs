@@ -132,6 +132,11 @@ impl Node {
         matches!(self.kind, Kind::Sink(_) | Kind::Files(_))
     }
 
+    /// Whether the clock has a part in what it emits.
+    pub fn ticks(&self) -> bool {
+        self.tick.is_some_and(|period| period != Duration::MAX)
+    }
+
     pub fn role(&self) -> Option<Role> {
         if let Kind::Stateful(bolt) = &self.kind { Some(bolt.role) } else { None }
     }
@@ -284,6 +289,11 @@ impl Topology {
             let waits = matches!(node.kind, Kind::Async(_) | Kind::Manual(_));
             waits || node.grouping.is_some() || node.inputs.len() > 1
         })
+    }
+
+    /// Those of the spout that balances by load. At most one does.
+    pub(crate) fn slots(&self) -> Option<u32> {
+        self.spouts.iter().find_map(|(_, spout)| spout.connector.slots())
     }
 
     /// Why it must not run on two workers at once.

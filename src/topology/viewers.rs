@@ -2,13 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 
 use super::Stream;
 use crate::avro::Avro;
 use crate::component::batch::{Batch, Item};
-use crate::component::{Record, Result};
+use crate::component::{Error, Record, Result};
 use crate::json::{Json, View};
 
 type Viewer = fn(&Batch, Item) -> Result<String>;
@@ -38,7 +39,10 @@ impl Viewers {
 
     /// `None` for a type that it does not know.
     pub fn show(&self, batch: &Batch, item: Item) -> Option<Result<String>> {
-        Some(self.0.get(&<dyn Any>::type_id(&*batch.records))?(batch, item))
+        let viewer = self.0.get(&<dyn Any>::type_id(&*batch.records))?;
+        // A `Serialize` of the user's own may panic.
+        let shown = catch_unwind(AssertUnwindSafe(|| viewer(batch, item)));
+        Some(shown.unwrap_or_else(|_| Err(Error::reject("serializing the record has panicked"))))
     }
 }
 

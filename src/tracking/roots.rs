@@ -29,6 +29,9 @@ pub(crate) struct Rejected {
     /// The manual bolt that anchored the rejected tuple to this root besides an earlier one. That
     /// tuple was the earlier root's, so nothing of this one is discarded.
     pub via: Option<NodeId>,
+    /// The tuple stems from a bolt's state, as a window's results do. No replay could bring the others
+    /// of its root back, so they stand.
+    pub is_alone: bool,
 }
 
 /// A block in flight, with all that the newest attempts of its roots have left behind.
@@ -99,7 +102,8 @@ impl Slab {
         roots: Range<u32>,
         feeds: impl Fn(NodeId) -> bool,
     ) -> Vec<Batch> {
-        let rejections = self.rejections(roots.clone()).filter(|(_, r)| r.via.is_none());
+        let rejections =
+            self.rejections(roots.clone()).filter(|(_, r)| r.via.is_none() && !r.is_alone);
         let marks: Vec<&Mark> =
             rejections.map(|(mark, _)| mark).filter(|m| feeds(m.node)).collect();
         let mut batches = Vec::new();

@@ -1,6 +1,5 @@
 //! Turns what a tap catches into samples, within a small share of one core.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -136,15 +135,12 @@ impl Sampler {
         let instead = |why: &str| {
             (as_json(tuple.message()), Some(format!("this is its message, since {why}")))
         };
-        // A `Serialize` of the user's own may panic.
-        let (mut record, mut note) =
-            match catch_unwind(AssertUnwindSafe(|| self.viewers.show(batch, item))) {
-                Ok(Some(Ok(record))) => (record, None),
-                Ok(Some(Err(error))) => instead(&error.to_string()),
-                Ok(None) if batch.records.is::<Vec<Message>>() => (as_json(tuple.message()), None),
-                Ok(None) => instead("its stream is not `.tappable()`"),
-                Err(_) => instead("serializing the record has panicked"),
-            };
+        let (mut record, mut note) = match self.viewers.show(batch, item) {
+            Some(Ok(record)) => (record, None),
+            Some(Err(error)) => instead(&error.to_string()),
+            None if batch.records.is::<Vec<Message>>() => (as_json(tuple.message()), None),
+            None => instead("its stream is not `.tappable()`"),
+        };
         if let Some(filter) = filter {
             let raw = RawValue::from_string(record.clone())?;
             if !filter.passes(Tuple::new(&raw, &batch.block, item.root))? {

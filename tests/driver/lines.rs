@@ -92,6 +92,25 @@ fn half_a_line_waits_and_a_truncated_log_is_read_from_its_start() {
 }
 
 #[test]
+fn neither_a_log_of_a_similar_name_nor_an_old_one_that_is_unpacked_again_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let [log, rotated, packed, other] =
+        ["node1.log", "node1.log.1", "node1.log.1.gz", "node10.log"]
+            .map(|name| folder.path().join(name));
+    let mut run = reading(folder.path(), "logs = 'node1.log'\npoll = '10s'").start();
+    append(&log, "old\n");
+    assert_eq!(lines(&mut run), ["old"]);
+    append(&log, "older\n");
+    append(&other, "other\n");
+    assert_eq!(lines(&mut run), ["old", "older"]);
+    fs::rename(&log, &packed).unwrap();
+    append(&log, "new\n");
+    run.advance(86_500 * SECOND);
+    fs::rename(&packed, &rotated).unwrap();
+    assert_eq!(lines(&mut run), ["old", "older", "new"]);
+}
+
+#[test]
 fn uploads_are_read_as_people_save_them_and_once_through_crashes() {
     let folder = tempfile::tempdir().unwrap();
     let put = |name: &str, bytes: &[u8]| {

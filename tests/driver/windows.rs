@@ -168,6 +168,67 @@ fn a_join_waits_for_the_slower_topic() {
 }
 
 #[test]
+fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
+    let test = of_words(|words| {
+        let counts = words.window("window", Window::tumbling_count(5)).key(String::clone).count();
+        let check = |count: &Windowed<String, u64>| match count.key.starts_with("bad") {
+            true => Err(Error::reject("no")),
+            false => Ok(count.key.clone()),
+        };
+        counts.tappable().try_map("check", check).sink("files", files());
+    });
+    for mut run in under_seeds(&test, 3) {
+        send_all(&mut run, 0, ["a", "bad 1", "c", "bad 2", "e"]);
+        run.finish();
+        assert_eq!(run.records::<String>("files"), ["a", "c", "e"]);
+        let quoted =
+            |key| format!(r#"no. The tuple is {{"start":0,"end":5,"key":"{key}","value":1}}"#);
+        let errors = run.dead_letters().iter().map(|letter| letter.error().to_owned()).collect();
+        assert_eq!(sorted(errors), ["bad 1", "bad 2"].map(quoted));
+    }
+}
+
+#[test]
+fn a_key_of_a_long_text_crosses_a_repartition_and_comes_back_after_a_crash() {
+    let test = of_words(|lines| {
+        let urls = lines.map("url", |line| Borrowing(line.clone()));
+        urls.repartition("by-url", |url| url)
+            .window("window", Window::tumbling_count(2))
+            .key(Borrowing::clone)
+            .count()
+            .map("count", |count| count.value)
+            .sink("files", files())
+    });
+    let mut run = test.start();
+    for _ in 0..2 {
+        run.restart();
+        run.send(0, format!("https://example.com/{}", "x".repeat(9000)));
+        run.finish();
+    }
+    assert_eq!((run.records::<u64>("files"), letters(&mut run)), (vec![2], vec![]));
+}
+
+/// It is read as a `&str`, as URLs and most other parsed texts are.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+struct Borrowing(String);
+
+impl<'de> serde::Deserialize<'de> for Borrowing {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Text;
+        impl serde::de::Visitor<'_> for Text {
+            type Value = Borrowing;
+            fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.write_str("text")
+            }
+            fn visit_str<E>(self, text: &str) -> Result<Borrowing, E> {
+                Ok(Borrowing(text.to_owned()))
+            }
+        }
+        input.deserialize_str(Text)
+    }
+}
+
+#[test]
 fn a_window_with_no_step_is_refused() {
     let error = counts(Window::sliding(SECOND, 2 * SECOND)).try_start().err().unwrap();
     assert!(error.to_string().contains("the window `window` needs a step"), "{error}");

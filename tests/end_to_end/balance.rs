@@ -1,4 +1,5 @@
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -45,24 +46,32 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
             (0..).zip(&values).map(|(partition, value)| topic.record(partition, value.as_bytes())),
         );
     };
+    // A new leader starts the clock again, and a spike may then end before it is noticed.
+    let (spike, spiked) = (Cell::new(0), Cell::new(Instant::now()));
     let rounds = under_load(Duration::from_millis(100), send, || {
         topology.report(&format!(
             "submit {} --config job.toml --workers 4",
             example("slow_bolt").display()
         ));
         topology.await_status("the loads are even", is_even);
-        let mut text = topology.start("status NAME");
-        assert!(
-            text.status() == Some(0) && text.output().contains(": the busiest worker had"),
-            "{}",
-            text.output()
-        );
+        topology.start("rebalance NAME --workers 9").exits(2, &["only 8 of 9", "`kafka.slots`"]);
+        wait_until("the status gives the reason for the plan", || {
+            let mut text = topology.start("status NAME");
+            let reasons = [": the busiest worker had", "shares its worker again"];
+            text.status() == Some(0) && reasons.iter().any(|reason| text.output().contains(reason))
+        });
 
-        topic.send(15, (-SPIKE..0).map(|id| format!("{:<2000}", json!({ "id": id }).to_string())));
         let status = topology.await_status("the spike is isolated", |status| {
+            if spike.get() == 0 || spiked.get().elapsed() > Duration::from_secs(40) {
+                let ids = -spike.get() - SPIKE..-spike.replace(spike.get() + SPIKE);
+                topic.send(15, ids.map(|id| format!("{:<2000}", json!({ "id": id }).to_string())));
+                spiked.set(Instant::now());
+            }
             status["plan"]["isolated"] == json!([format!("{}:15", job.name)])
                 && placing(status).iter().any(|(_, held)| held == &[15])
         });
+        let plan = &status["plan"];
+        assert!(plan["number"].is_u64() && plan["reason"].is_string() && plan["slots"].is_u64());
         send_signal("KILL", placing(&status).iter().find(|(_, held)| held != &[15]).unwrap().0);
         let status = topology.await_status("it has returned", |status| {
             status["plan"]["isolated"] == json!([])
@@ -76,5 +85,8 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
     });
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     topology.report("kill NAME");
-    assert!(job.hdfs().ids() == Vec::from_iter(-SPIKE..rounds * 16), "records are lost or doubled");
+    assert!(
+        job.hdfs().ids() == Vec::from_iter(-spike.get()..rounds * 16),
+        "records are lost or doubled"
+    );
 }

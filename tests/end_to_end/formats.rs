@@ -34,6 +34,11 @@ fn a_worker_goes_on_from_the_ledger_journal_positions_state_and_letters_of_forma
     assert_eq!(Tree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
     assert_eq!(report("audit --deep")["faults"], json!([]));
     assert_eq!(report("dead-letters")["groups"][0]["component"], "text");
+    for command in
+        ["seek --to earliest --execute", "replay --offsets in:0:0-1 --into file://./again"]
+    {
+        job.start_example("stored", command).exits(2, &["cannot read again what is committed"]);
+    }
 }
 
 #[test]

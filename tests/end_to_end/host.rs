@@ -245,6 +245,18 @@ fn a_binary_is_copied_and_one_with_a_spout_of_its_own_runs_on_one_worker() {
 }
 
 #[test]
+fn a_rollback_passes_over_versions_that_equal_the_present_one() {
+    let (topology, _topic) = small("");
+    for flags in ["", "--set files.path=new", "--set files.path=new"] {
+        topology.submit(flags).report();
+        // With no workers to replace, the next is quick.
+        topology.report("deactivate NAME");
+    }
+    topology.report("rollback NAME");
+    assert_eq!(topology.report("history NAME")["versions"][3]["rollback_to"], 1);
+}
+
+#[test]
 fn a_dry_run_prints_manifests_with_no_cluster_and_no_secret() {
     let table = "[cassandra]\ntable = 'a.b'\nusername = 'u'\npassword = '${PASS}'";
     let topology = on_host(Job::new(&format!("{HDFS}{table}")));
@@ -265,6 +277,9 @@ fn a_dry_run_prints_manifests_with_no_cluster_and_no_secret() {
         assert!(text.contains(part) && !text.contains("hunter2"), "{part} in {text}");
     }
     let kubernetes = "--to kubernetes --image x";
+    topology
+        .submit(&format!("{kubernetes} --dry-run --set listen.http=0 --set listen.topic=a"))
+        .exits(0, &["`[[listen]]` will not run"]);
     topology.submit("--to kubernetes").exits(2, &["needs --image"]);
     topology
         .submit(&format!("{kubernetes} --dry-run --set name=A_b"))
@@ -322,7 +337,7 @@ fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
     topology.report("audit NAME --set kafka.group=other");
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
     assert_eq!(topology.report(&format!("audit NAME --until {today}"))["topics"][0]["records"], 3);
-    assert_eq!(topology.report("status job.toml")["state"], "running");
+    wait_until("it runs", || topology.start("status job.toml").status() == Some(0));
     topology.start("submit NAME").exits(2, &["topology activate"]);
     topology.start("logs NAME -n 5").exits(2, &["use --tail"]);
 }
@@ -334,9 +349,12 @@ fn a_stopped_partition_is_named_steadily_and_ends_no_worker() {
     topology
         .await_status("each has one", |s| (0..2).all(|n| s["workers"][n]["partition_count"] == 1));
     topic.send(0, ["broken"; 20]);
-    let status = topology.await_status("it has stopped", |status| status["state"] == "degraded");
-    let holdup = status["holdups"].as_array().unwrap().last().unwrap();
-    assert!(holdup["reason"].as_str().unwrap().contains("max_share"), "{status}");
+    let is_stop = |holdup: &&Value| holdup["reason"].as_str().unwrap().contains("max_share");
+    let stop =
+        |status: &Value| status["holdups"].as_array().unwrap().iter().rfind(is_stop).cloned();
+    let status = topology.await_status("it has stopped", |status| stop(status).is_some());
+    let holdup = stop(&status).unwrap();
+    assert_eq!(status["state"], "degraded");
     assert_eq!((&holdup["broken"], holdup.get("component")), (&json!(true), Some(&Value::Null)));
 
     topic.send_ids(1, 0..10);

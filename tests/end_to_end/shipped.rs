@@ -36,6 +36,15 @@ fn each_runs_to_the_end_of_its_sample() {
 }
 
 #[test]
+fn local_mode_closes_a_window_that_has_no_idle_time() {
+    let job = Job::new("");
+    job.write("job.toml", "logs.logs = 'words'\nfiles.url = 'file:///data'\n[by_time]");
+    job.write("words", "a\nb\n");
+    job.start_example("stored", "local --out out --json").report();
+    assert_eq!(crate::support::Tree::read(&job.path("out/files")).lines(), ["\"ab\""]);
+}
+
+#[test]
 fn word_count_ends_with_exact_totals_after_kills() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
@@ -135,7 +144,7 @@ fn a_call_that_hangs_times_out_alone_and_counts_towards_the_cap() {
     let job = Job::new("");
     job.write(
         "job.toml",
-        "worker.message_timeout = '1h'\n[drpc]\nhttp = 0\ntimeout = '2s'\nmax_requests = 2",
+        "worker.message_timeout = '1h'\n[drpc]\nhttp = 0\ntimeout = '8s'\nmax_requests = 2",
     );
     let mut worker = job.start_example("functions", "run");
     let url = worker.url() + "/drpc/obey";

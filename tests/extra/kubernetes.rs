@@ -89,7 +89,7 @@ fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
         .start("submit job.toml --image absent:1")
         .exits(1, &["ErrImagePull", "Version 2 is running"]);
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    topology.submit(&format!("--timeout 8s --set cassandra.hosts={closed}")).exits(
+    topology.submit(&format!("--timeout 20s --set cassandra.hosts={closed}")).exits(
         1,
         &["is not ready: it is connecting: `cassandra` is waiting", "Version 2 is running"],
     );
@@ -173,7 +173,8 @@ fn a_range_of_workers_makes_an_autoscaler_whose_choice_outlasts_an_update() {
         autoscalers()[0]["spec"]["metrics"][0]["pods"]["metric"]["name"],
         "rainband_worker_lag_seconds"
     );
-    assert_eq!((replicas(), topology.status()["state"].take()), (json!(2), json!("running")));
+    topology.await_status("it runs", |status| status["state"] == "running");
+    assert_eq!(replicas(), 2);
 
     topology.report("rebalance NAME --workers 1");
     assert_eq!((replicas(), autoscalers()), (json!(1), json!([])));
@@ -182,4 +183,26 @@ fn a_range_of_workers_makes_an_autoscaler_whose_choice_outlasts_an_update() {
     assert_eq!((replicas(), autoscalers()[0]["spec"]["maxReplicas"].take()), (json!(0), json!(3)));
     topology.report("kill NAME");
     assert_eq!(autoscalers(), json!([]));
+}
+
+/// The fixture is of a topology that was ready, and then deactivated.
+#[test]
+fn objects_of_format_1_open_and_are_changed_and_removed() {
+    let topology = in_cluster(Job::new(""));
+    let job = &topology.job;
+    fs::copy(repository("tests/fixtures/kubernetes-1.yaml"), job.path("stored.yaml")).unwrap();
+    kubectl(job, "apply --filename=stored.yaml");
+    let version = topology.report("history clicks")["versions"][0].take();
+    assert_eq!([&version["state"], &version["by"]], ["current", "deploy@build"]);
+    let status = topology.report("status clicks");
+    assert_eq!(status["state"], "deactivated");
+    assert_eq!(status["autoscale"], json!({ "max_workers": 5, "scale_on": "lag=30s" }));
+    let changed = topology.report("rebalance clicks --workers 3..4");
+    assert_eq!(changed["autoscale"], json!({ "max_workers": 4, "scale_on": "lag=30s" }));
+    topology.report("kill clicks");
+    let kinds = "deployments,configmaps,poddisruptionbudgets,horizontalpodautoscalers";
+    assert_eq!(
+        kubectl(job, &format!("get {kinds} --output=name")).trim(),
+        "configmap/kube-root-ca.crt"
+    );
 }

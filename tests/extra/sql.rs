@@ -10,7 +10,7 @@ use crate::support::{Job, certificates, wait_until};
 fn story(server: &str, port: u16, types: &str, select: &str) {
     services(&["up", server]);
     let job = Job::new(&format!(
-        "properties = {{ 'session.timeout.ms' = 3000 }}\n[worker]\nmax_retries = 0\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\n\
+        "[worker]\nmax_retries = 0\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\n\
          table = 'NAME'\nversion_column = 'v'\ncolumns = {{ 'a\"`; b' = 'user.name' }}"
     ));
     let sql = |text: &str| {
@@ -24,6 +24,12 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     job.start("validate --set sql.password=wrong")
         .exits(1, &["check `sql.username`, `sql.password`"]);
     job.start("validate --set sql.version_column=w").exits(2, &["names `w`", "has only id, v"]);
+    job.start("validate --set sql.key=n")
+        .exits(2, &["`sql.key` must be the columns of a unique index"]);
+    job.start("validate --set sql.key=id").exits(0, &[]);
+    let mut pasted = job.start("validate --set sql.url=host=db;password=hunter2");
+    pasted.exits(2, &["`sql.url` is not valid"]);
+    assert!(!pasted.log().contains("hunter2"));
     let with_ca = |name: &str| {
         job.start(&format!("validate --set sql.tls.ca={}", certificates().join(name).display()))
     };
@@ -74,6 +80,20 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
 }
 
+/// The table has `id`, which the server counts up, and `event`. A trigger refuses the event `no`.
+fn refusals(server: &str, port: u16, schema: &str) {
+    let job = Job::new(&format!(
+        "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'\nkey = 'event'"
+    ));
+    let sql = |text: &str| services(&["sql", server, &text.replace("NAME", &job.name)]);
+    sql(schema);
+    let record = |(id, event)| json!({ "id": id, "event": event });
+    Topic::create(&job.name, 1).send(0, [(7, "a"), (8, "no"), (7, "a"), (9, "b")].map(record));
+    job.run_to_end();
+    assert_eq!(sql("SELECT CONCAT(id, event) FROM NAME ORDER BY id"), "7a\n9b");
+    assert_eq!(Vec::from_iter(dead_letters(&job.name).into_keys()), [1]);
+}
+
 #[test]
 fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
     let select =
@@ -84,6 +104,10 @@ fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
         r#""a""`; b" varchar(10), at timestamptz, doc jsonb, raw bytea"#,
         select,
     );
+    let schema = "CREATE TABLE NAME (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, event text UNIQUE); \
+        CREATE FUNCTION NAME() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE 'U0001'; END$$; \
+        CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW WHEN (NEW.event = 'no') EXECUTE FUNCTION NAME()";
+    refusals("postgres", 15432, schema);
 }
 
 #[test]
@@ -94,4 +118,7 @@ fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
         r#"`a"``; b` varchar(10), at datetime(6), doc json, raw blob"#,
         r#"flag, `a"``; b`, at, doc, lower(hex(raw))"#,
     );
+    let schema = "CREATE TABLE NAME (id bigint AUTO_INCREMENT PRIMARY KEY, event varchar(9) UNIQUE);\nDELIMITER //\n\
+        CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW IF NEW.event = 'no' THEN SIGNAL SQLSTATE 'U0001'; END IF";
+    refusals("mysql", 13306, schema);
 }

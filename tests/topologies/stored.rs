@@ -15,8 +15,12 @@ fn main() -> ExitCode {
             None => t.spout("in", UploadSpout::new(config.section("in")?)),
         };
         let words = lines.bolt("text", ParseText::new).dedup("dedup", |word| word, FOR_EVER);
+        let window = match config.optional_section("by_time")? {
+            Some(_) => Window::tumbling(FOR_EVER).idle(None),
+            None => Window::tumbling_count(3),
+        };
         words
-            .window("threes", Window::tumbling_count(3))
+            .window("threes", window)
             .list()
             .map("words", |three| three.value.concat())
             .sink("files", FileBolt::new(config.section("files")?));

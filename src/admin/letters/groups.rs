@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::{Letter, Letters, Rejects, Standing};
 use crate::admin::{Period, Site};
-use crate::component::Result;
 use crate::component::rerun::Place;
+use crate::component::{Rejection, Result};
 
 /// Errors may differ in ways that no pattern catches. Those past this many go into one group.
 const MOST_GROUPS: usize = 1000;
@@ -173,6 +173,7 @@ fn pattern(error: &str) -> String {
         }
         _ => "…".to_owned(),
     };
+    let error = error.split_once(Rejection::TUPLE).map_or(error, |(cause, _)| cause);
     VARYING.replace_all(error, blank).into_owned()
 }
 
@@ -187,6 +188,7 @@ mod tests {
                 r#"the column `qty2` is an int, not "…" or …"#,
             ),
             ("invalid type: integer `5`, expected u32", "invalid type: integer `…`, expected u32"),
+            ("too long. The tuple is [true]", "too long"),
             ("no user (id=f81d4fae-7dec-11d0): \"cut off", "no user (id=…): \"…\""),
         ] {
             assert_eq!(super::pattern(error), expected);

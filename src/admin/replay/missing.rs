@@ -230,10 +230,10 @@ impl Loss<'_> {
             return Ok(Err(format!("the topology has no file sink `{sink}` now")));
         };
         let has_ticks = self.file.runs.iter().any(|run| run.1 == Run::TICKS);
-        let is_queue = site.need_positions(topic).err().map(|error| error.to_string());
+        let is_gone = site.need_past(topic).err().map(|error| error.to_string());
         let trimmed =
             topology.repartition_through(topic).map(|repartition| trimmed(topology, repartition));
-        let why = trimmed.or(depends_on_others(topology.upstream(node))).or(is_queue);
+        let why = trimmed.or(depends_on_others(topology.upstream(node))).or(is_gone);
         if let Some(why) =
             why.or(has_ticks.then(|| "it has lines of ticks, which do not come again".to_owned()))
         {

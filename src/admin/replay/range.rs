@@ -45,7 +45,7 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
                 trimmed(&site.topology, repartition)
             )));
         }
-
+        site.need_past(&topic)?;
         // Its own, since a spout that is open here could not be read there.
         let mut site = reopen()?;
         let mut log = site.log(&topic).await?;

@@ -145,6 +145,9 @@ async fn plan(
     });
     for (&partition, &offset) in offsets.iter().filter(|_| !matches!(request.target, Target::Stay))
     {
+        if before.get(&partition).is_some_and(|before| offset < before.offset) {
+            site.need_past(&topic)?;
+        }
         let (earliest, latest) = log.bounds(&topic, partition)?;
         if !(earliest..=latest).contains(&offset) {
             return Err(Error::fatal(format!(

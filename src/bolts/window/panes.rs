@@ -209,7 +209,10 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
     }
 
     fn tick_every(&self) -> Option<std::time::Duration> {
-        self.rule.window.tick()
+        let window = &self.rule.window;
+        window
+            .tick()
+            .or((window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX))
     }
 
     fn tick(&mut self, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {

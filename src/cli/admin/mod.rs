@@ -110,10 +110,10 @@ pub(super) async fn audit(site: &Site, arguments: &arguments::Audit, json: bool)
             site.scheduler.sleep(every).await;
         }
     };
-    let end = super::run::until_signal()?;
+    let mut signals = super::signals::Signals::catch()?;
     tokio::select! {
         result = repeat => result,
-        () = end => Ok(()),
+        () = signals.any() => Ok(()),
     }
 }
 

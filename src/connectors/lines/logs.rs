@@ -54,7 +54,7 @@ struct Logs {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Memory {
-    /// When it first looked.
+    /// A rotated file that is older was there before the first look, or has been read and forgotten.
     since: Option<i64>,
     files: Vec<Followed>,
 }
@@ -135,7 +135,8 @@ impl Seen {
         let (own, other) = (self.path.to_string_lossy(), original.to_string_lossy());
         let stem = original.with_extension("");
         own.len() > other.len()
-            && own.starts_with(&*stem.to_string_lossy())
+            // `node10.log` is another log than `node1.log`.
+            && own.strip_prefix(&*stem.to_string_lossy()).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
             && words(&self.path) == words(original)
     }
 }
@@ -398,9 +399,12 @@ impl Shelf for Logs {
             missed_since: known.missed_since.or(Some(now)),
             ..known.clone()
         });
-        files.extend(missed.filter(|known| known.missed_since > Some(now - FORGET_MS)));
+        let (kept, forgotten): (Vec<_>, Vec<_>) =
+            missed.partition(|known| known.missed_since > Some(now - FORGET_MS));
+        files.extend(kept);
         // Files are stamped by the system's clock, at its last coarse tick.
         let since = memory.since.or(Some(jiff::Timestamp::now().as_millisecond() - 50));
+        let since = forgotten.iter().map(|known| known.missed_since).fold(since, Option::max);
         (*memory, self.calm) = (Memory { since, files }, calm);
         Ok(found)
     }

@@ -151,7 +151,7 @@ fn read_on<S: Shelf>(
 
 impl<S: Shelf> Spout for Lines<S> {
     fn options(&self) -> SpoutOptions {
-        SpoutOptions::default().fails_over().stand_in(self.is_remote)
+        SpoutOptions::default().fails_over().forgets().stand_in(self.is_remote)
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {

@@ -60,6 +60,8 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
 trait Database: Send {
     /// Those that can be written; none if there is no such table.
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
+    /// Whether a unique index has just these columns.
+    async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool>;
     /// All or none of rows that fill the same columns. Of those with one key, the last of the highest version wins.
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
 }
@@ -128,12 +130,21 @@ impl Writer for Sql {
     }
 
     async fn connect(&self, _: &Context) -> Result<()> {
-        let columns =
-            async { within(DEADLINE, self.open().await?.columns(&self.settings.table)).await };
-        let mapping = Mapping::new(
-            columns.await.map_err(|error| error.context(&self.settings.place))?,
-            &self.settings,
-        )?;
+        let Settings { table, key, place, section, .. } = &self.settings;
+        let at_server = |error: Error| error.context(place);
+        let mut database = self.open().await.map_err(at_server)?;
+        let columns = within(DEADLINE, database.columns(table)).await.map_err(at_server)?;
+        let mapping = Mapping::new(columns, &self.settings)?;
+        // MySQL would add a row each time.
+        if let Some(key) = key
+            && !within(DEADLINE, database.is_unique(table, key)).await.map_err(at_server)?
+        {
+            let why = format!(
+                "must be the columns of a unique index of `{}`; create one",
+                table.join(".")
+            );
+            return Err(section.error("key", why));
+        }
         self.mapping.get_or_init(|| mapping);
         Ok(())
     }

@@ -17,8 +17,13 @@ const COLUMNS: &str = "\
     SELECT column_name, column_type, data_type, column_key = 'PRI' FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND COALESCE(generation_expression, '') = '' \
     ORDER BY ordinal_position";
+const UNIQUE_INDEXES: &str = "\
+    SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0 ORDER BY index_name";
 /// Errors that a row is to blame for, although their SQLSTATE does not say so.
-const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988];
+const BAD_ROW: [u16; 10] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 1644, 3819, 3988];
+/// The user's share of connections or queries is used up, which has the SQLSTATE of a wrong statement.
+const OVER_QUOTA: [u16; 2] = [1203, 1226];
 const NEEDS_TLS: u16 = 3159;
 
 pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
@@ -55,6 +60,9 @@ fn explain(error: mysql_async::Error) -> Error {
     match error {
         mysql_async::Error::Server(error) if BAD_ROW.contains(&error.code) => {
             Error::reject(error.message)
+        }
+        mysql_async::Error::Server(error) if OVER_QUOTA.contains(&error.code) => {
+            Error::unavailable(error.message)
         }
         mysql_async::Error::Server(error) if error.code == NEEDS_TLS => {
             explain_state("28", error.message)
@@ -121,9 +129,21 @@ impl Database for Conn {
                 other if other.ends_with("blob") || other.ends_with("binary") => Kind::Binary,
                 _ => Kind::Text,
             };
-            Ok(Column { name, sql_type, kind, is_key })
+            Ok(Column { name, sql_type, kind, is_key, is_fixed: false })
         };
         rows.into_iter().map(column).collect()
+    }
+
+    async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
+        let place = (table.iter().nth_back(1), table.last());
+        let rows: Vec<mysql_async::Row> =
+            self.exec(UNIQUE_INDEXES, place).await.map_err(explain)?;
+        let parts = rows.into_iter().map(mysql_async::from_row_opt);
+        let parts: Vec<(String, String)> = parts.collect::<Result<_, _>>().map_err(Error::fatal)?;
+        let mut indexes = parts.chunk_by(|one, other| one.0 == other.0);
+        Ok(indexes.any(|index| {
+            index.len() == key.len() && index.iter().all(|(_, column)| key.contains(column))
+        }))
     }
 
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {

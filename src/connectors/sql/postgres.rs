@@ -1,12 +1,12 @@
 //! A batch goes as one JSON value, which the server reads by the columns' own types.
 
 use std::fmt::Write;
-use tokio_postgres::error::SqlState;
 
 use async_trait::async_trait;
 use postgres_openssl::MakeTlsConnector;
 use tokio::task::JoinSet;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, NoTls};
 
@@ -19,7 +19,8 @@ use crate::{Error, Result};
 const COLUMNS: &str = "\
     SELECT attname::text, format_type(atttypid, atttypmod), \
         format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL), \
-        EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)) \
+        EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)), \
+        attidentity = 'a' \
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
     ORDER BY attnum";
@@ -73,6 +74,15 @@ fn explain(error: tokio_postgres::Error) -> Error {
     }
 }
 
+/// Types such as tsvector say the first two of a bad value, and row-level security the third. A
+/// trigger may raise any state.
+fn may_blame_a_row(error: &DbError) -> bool {
+    let state = error.code().code();
+    let is_passing = ["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class));
+    ["42601", "XX000", "42501"].contains(&state)
+        || error.routine() == Some("exec_stmt_raise") && !is_passing
+}
+
 fn quote(name: &str) -> String {
     super::quote(name, "\"")
 }
@@ -87,8 +97,9 @@ fn statement(mapping: &Mapping, filled: &[usize]) -> String {
     let each = |indexes: &[usize], write: &dyn Fn(usize) -> String| {
         listed(indexes.iter().copied().map(write))
     };
-    let (key, rest): (Vec<_>, Vec<_>) =
+    let (key, mut rest): (Vec<usize>, Vec<usize>) =
         filled.iter().partition(|&&index| mapping.columns[index].is_key);
+    rest.retain(|&index| !mapping.columns[index].is_fixed);
     let (value, version) = (|index| format!("c{index}"), mapping.version);
     let change = match version.map(name) {
         _ if rest.is_empty() => "NOTHING".to_owned(),
@@ -154,9 +165,20 @@ impl Database for Postgres {
                 sql_type: row.try_get(1)?,
                 kind,
                 is_key: row.try_get(3)?,
+                is_fixed: row.try_get(4)?,
             })
         };
         rows.iter().map(column).collect::<Result<_, _>>().map_err(explain)
+    }
+
+    async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
+        let (table, key) = (table_name(table), listed(key.iter().map(|name| quote(name))));
+        let plan =
+            format!("EXPLAIN INSERT INTO {table} DEFAULT VALUES ON CONFLICT ({key}) DO NOTHING");
+        match self.client.batch_execute(&plan).await {
+            Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => Ok(false),
+            planned => planned.map(|()| true).map_err(explain),
+        }
     }
 
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
@@ -165,10 +187,9 @@ impl Database for Postgres {
         let run =
             async |batch: &str| self.client.query_typed(&statement, &[(&batch, Type::TEXT)]).await;
         let Err(error) = run(&batch).await else { return Ok(()) };
-        // Types such as tsvector say these of a bad value. The statement is sound if it takes no rows.
-        let is_unclear = matches!(error.code().map(SqlState::code), Some("42601" | "XX000"));
+        // The statement is sound if it takes no rows.
         match error.as_db_error() {
-            Some(error) if is_unclear && run("[]").await.is_ok() => {
+            Some(error) if may_blame_a_row(error) && run("[]").await.is_ok() => {
                 Err(Error::reject(error.message()))
             }
             _ => Err(explain(error)),

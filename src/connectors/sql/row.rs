@@ -17,6 +17,8 @@ pub(super) struct Column {
     pub sql_type: String,
     pub kind: Kind,
     pub is_key: bool,
+    /// It takes a value only with a new row.
+    pub is_fixed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -100,7 +100,7 @@ fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
 
 /// Why a node need not see the same records in every run.
 fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
-    let ticks = |node: &&Node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_));
+    let ticks = |node: &&Node| node.ticks() && !matches!(node.kind, Kind::Manual(_));
     let ticker = topology.upstream(node).find(ticks);
     let mixes = |repartition: &RepartitionSpec| {
         format!("`{}` mixes partitions", topology.nodes[repartition.sender].name)

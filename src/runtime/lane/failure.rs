@@ -9,6 +9,7 @@ use crate::runtime::executor::Workshop;
 use crate::runtime::meters::add;
 use crate::runtime::{Engine, topic};
 use crate::scheduler::backoff;
+use crate::topology::{Role, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
 
 const LETTERS_BETWEEN_CHECKS: u64 = 64;
@@ -66,10 +67,25 @@ impl Lane {
             // The replay stays pending, so no commit passes the root.
             Sentence::Stop => self.void(batch, item, None, workshop),
             Sentence::Reject(error) => {
-                let rejected = Rejected { error, via: None };
+                let topology = &workshop.engine.topology;
+                let is_alone = self.stems_from_state(batch.stage, topology);
+                // The letter's message is only the one that came last. But serializing may be what
+                // has ended the process.
+                let quotes =
+                    is_alone && self.condemned(node, batch).all(|(other, _)| other != item);
+                let error = match quotes.then(|| topology.viewers.show(batch, item)).flatten() {
+                    Some(Ok(tuple)) => Error::reject(format!("{error}{}{tuple}", Rejection::TUPLE)),
+                    _ => error,
+                };
+                let rejected = Rejected { error, via: None, is_alone };
                 self.reject(&batch.block, mark, item.attempt, rejected, workshop);
             }
         }
+    }
+
+    fn stems_from_state(&self, stage: usize, topology: &Topology) -> bool {
+        let emitter = stage.checked_sub(1).map(|index| self.holders[index].node);
+        emitter.is_some_and(|by| topology.upstream(by).any(|node| node.role() == Some(Role::Keyed)))
     }
 
     /// Ends a tuple's attempt, and replays its tree after the back-off for so many failures.
@@ -197,13 +213,12 @@ impl Lane {
         workshop: &Workshop,
     ) {
         let slab = self.roots.slab(block.root(mark.root));
-        let error = rejected.error.clone();
-        if let Some(earlier) = slab.rejected.get_mut(&mark) {
-            earlier.via = earlier.via.zip(rejected.via).map(|(one, other)| one.max(other));
-            return;
-        }
-        slab.rejected.insert(mark, rejected);
-        if slab.lettered.contains(&mark) {
+        let has_letter = slab.rejected.contains_key(&mark) || slab.lettered.contains(&mark);
+        let Rejected { error, via, is_alone } = rejected.clone();
+        let known = slab.rejected.entry(mark).or_insert(rejected);
+        known.via = known.via.zip(via).map(|(one, other)| one.max(other));
+        known.is_alone |= is_alone;
+        if has_letter && !is_alone {
             return;
         }
         // Each restart would otherwise write letters for all that fits in memory.

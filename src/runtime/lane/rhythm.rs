@@ -222,7 +222,13 @@ impl Lane {
             self.go_on_draining(next, workshop);
         }
         let is_reading = self.rhythm.phase == Phase::Reading;
-        let tick = self.rhythm.tickers.iter().map(|t| t.next.1).min().filter(|_| is_reading);
+        let tick = self
+            .rhythm
+            .tickers
+            .iter()
+            .map(|t| t.next.1)
+            .min()
+            .filter(|&due| is_reading && due != Duration::MAX);
         let others = [tick, self.rhythm.owed.idle, self.rhythm.owed.aging];
         let due = self.desks().map(|desk| desk.due()).chain(others).flatten().min();
         if let Some(due) = due.filter(|&due| self.rhythm.alarm.is_none_or(|alarm| due < alarm)) {

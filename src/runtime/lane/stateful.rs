@@ -148,7 +148,7 @@ impl Lane {
                             &block,
                             mark,
                             0,
-                            Rejected { error, via: None },
+                            Rejected { error, via: None, is_alone: false },
                             workshop,
                         );
                     }

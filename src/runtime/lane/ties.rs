@@ -73,7 +73,7 @@ impl Lane {
             Fate::Replay(failures) => self.void(&anchor, item, Some(failures), workshop),
             Fate::Rejected(node, error) => {
                 let mark = Mark { root: item.root, stage: anchor.stage, node };
-                let rejected = Rejected { error, via: Some(via) };
+                let rejected = Rejected { error, via: Some(via), is_alone: false };
                 self.reject(&anchor.block, mark, item.attempt, rejected, workshop);
             }
         }

@@ -134,7 +134,7 @@ impl Worker {
             }
         }
         for Connection { dead_letters, .. } in &mut connections {
-            open(&scheduler, "the dead letters", &mut **dead_letters, &context).await?;
+            open(&scheduler, "the sink of dead letters", &mut **dead_letters, &context).await?;
         }
         for url in topology.file_urls() {
             let store = (self.open_store)(&url)?;
@@ -237,7 +237,7 @@ impl Running {
         tasks.extend(valve.clone().map(|valve| {
             scheduler.spawn(supervised(engine.clone(), pace::keep(engine.clone(), valve)))
         }));
-        let may_idle = topology.stateful().any(|(node, _)| topology.nodes[node].tick.is_some());
+        let may_idle = topology.stateful().any(|(node, _)| topology.nodes[node].ticks());
         if engine.options.is_watched || may_idle || !engine.options.priority.is_empty() {
             tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
         }

@@ -20,9 +20,10 @@ use crate::component::files::Access;
 use crate::component::store::{Listed, Multipart, Published, Store, Upload};
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
+use crate::scheduler::Outage;
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// After this long without an answer, the log says who is being waited for.
+/// After this long without an answer, the log and the status say who is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
 /// How many files of ledgers are read or written at once. Each takes a connection to a DataNode.
 const SMALL_FILES: usize = 32;
@@ -123,9 +124,12 @@ impl Hdfs {
             return Ok(answer);
         }
         self.complain();
+        let silence =
+            |time| Error::unavailable(format!("{}{path}: no answer in {time:?}", self.0.url));
+        let _shown = Outage::of_call("a call to HDFS".to_owned(), silence(SLOW));
         timeout(DEADLINE - SLOW, call).await.map_err(|_| {
             self.0.client.lock().take_if(|current| Arc::ptr_eq(current, client));
-            Error::unavailable(format!("{}{path}: no answer in {DEADLINE:?}", self.0.url))
+            silence(DEADLINE)
         })
     }
 
