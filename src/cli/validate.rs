@@ -185,7 +185,7 @@ fn component(topology: &Topology, id: usize) -> Component {
         Kind::Repartition(_) => {
             let ticks = topology
                 .upstream(id)
-                .any(|node| node.ticks() && !matches!(node.kind, Kind::Manual(_)));
+                .any(|node| node.tick.is_some() && !matches!(node.kind, Kind::Manual(_)));
             let but = if ticks { "; what ticks emit, at least once" } else { "" };
             (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
         }

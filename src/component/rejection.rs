@@ -13,13 +13,13 @@ pub(crate) struct Rejection {
 impl Rejection {
     /// Of the headers.
     pub const VERSION: u32 = 1;
+    /// An error may quote a record, and the letter must still fit its topic.
+    pub const LONGEST_ERROR: usize = 4000;
     /// What stands between an error and the tuple that it quotes.
     pub const TUPLE: &str = ". The tuple is ";
 
     /// What a dead letter gets besides the message's own headers.
     pub fn headers(letter: Tuple<'_, Self>) -> [(&'static str, String); 9] {
-        /// An error may quote a record, and the letter must still fit its topic.
-        const LONGEST_ERROR: usize = 4000;
         let (topic, partition, message) = letter.carrier();
         [
             ("rainband.version", Self::VERSION.to_string()),
@@ -30,7 +30,7 @@ impl Rejection {
             ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
             ("rainband.write_timestamp", message.write_timestamp().to_string()),
             ("rainband.component", letter.component.to_string()),
-            ("rainband.error", format!("{:.LONGEST_ERROR$}", letter.error.to_string())),
+            ("rainband.error", format!("{:.1$}", letter.error.to_string(), Self::LONGEST_ERROR)),
         ]
     }
 }

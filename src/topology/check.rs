@@ -175,7 +175,7 @@ impl Topology {
                 let node = &self.nodes[id];
                 let is_shared =
                     node.grouping.is_some() || self.repartitions_before(id).next().is_some();
-                is_shared && (node.joins() || node.ticks()) && self.is_fed_by(sink, id)
+                is_shared && (node.joins() || node.tick.is_some()) && self.is_fed_by(sink, id)
             };
             if let Some(bolt) = fed.clone().find(mixes) {
                 return Err(format!(

@@ -34,6 +34,13 @@ pub(crate) struct Rejected {
     pub is_alone: bool,
 }
 
+impl Rejected {
+    /// Whether it takes down what the root has held below the rejecting component.
+    pub fn discards(&self) -> bool {
+        self.via.is_none() && !self.is_alone
+    }
+}
+
 /// A block in flight, with all that the newest attempts of its roots have left behind.
 pub(crate) struct Slab {
     pub block: Arc<Block>,
@@ -43,8 +50,8 @@ pub(crate) struct Slab {
     seeds: Emitted,
     pub dropped: Vec<Mark>,
     pub rejected: BTreeMap<Mark, Rejected>,
-    /// Rejections whose dead letter is durable. A replay need not write those again.
-    pub lettered: BTreeSet<Mark>,
+    /// Rejections whose dead letter is durable, with their errors. A replay need not write those again.
+    pub lettered: BTreeMap<Mark, BTreeSet<String>>,
     pub failures: BTreeMap<Mark, u32>,
 }
 
@@ -102,8 +109,7 @@ impl Slab {
         roots: Range<u32>,
         feeds: impl Fn(NodeId) -> bool,
     ) -> Vec<Batch> {
-        let rejections =
-            self.rejections(roots.clone()).filter(|(_, r)| r.via.is_none() && !r.is_alone);
+        let rejections = self.rejections(roots.clone()).filter(|(_, r)| r.discards());
         let marks: Vec<&Mark> =
             rejections.map(|(mark, _)| mark).filter(|m| feeds(m.node)).collect();
         let mut batches = Vec::new();
@@ -193,7 +199,7 @@ impl Roots {
             seeds: Vec::new(),
             dropped: Vec::new(),
             rejected: BTreeMap::new(),
-            lettered: BTreeSet::new(),
+            lettered: BTreeMap::new(),
             failures: BTreeMap::new(),
         });
     }

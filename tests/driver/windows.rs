@@ -1,4 +1,5 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use rainband::test::{Driver, Test};
@@ -87,7 +88,7 @@ fn windows_equal_a_batch_computation_under_crashes() {
             if dice.bool() { run.finish() } else { run.restart() }
         }
         run.finish();
-        let late = Vec::from_iter(std::collections::BTreeSet::from_iter(
+        let late = Vec::from_iter(BTreeSet::from_iter(
             letters(&mut run).into_iter().map(|letter| letter.1),
         ));
         assert_eq!((run.records::<Value>("files"), late), batch(&times, size, step, lateness));
@@ -171,9 +172,11 @@ fn a_join_waits_for_the_slower_topic() {
 fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
     let test = of_words(|words| {
         let counts = words.window("window", Window::tumbling_count(5)).key(String::clone).count();
-        let check = |count: &Windowed<String, u64>| match count.key.starts_with("bad") {
-            true => Err(Error::reject("no")),
-            false => Ok(count.key.clone()),
+        let tries = AtomicU32::new(0);
+        let check = move |count: &Windowed<String, u64>| match &*count.key {
+            "bad 1" | "bad 2" => Err(Error::reject("no")),
+            "e" if tries.fetch_add(1, Relaxed) < 2 => Err(Error::retry("not yet")),
+            key => Ok(key.to_owned()),
         };
         counts.tappable().try_map("check", check).sink("files", files());
     });
@@ -184,7 +187,7 @@ fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
         let quoted =
             |key| format!(r#"no. The tuple is {{"start":0,"end":5,"key":"{key}","value":1}}"#);
         let errors = run.dead_letters().iter().map(|letter| letter.error().to_owned()).collect();
-        assert_eq!(sorted(errors), ["bad 1", "bad 2"].map(quoted));
+        assert_eq!(BTreeSet::from(["bad 1", "bad 2"].map(quoted)), errors);
     }
 }
 

@@ -133,10 +133,12 @@ impl Seen {
             )
         };
         let (own, other) = (self.path.to_string_lossy(), original.to_string_lossy());
-        let stem = original.with_extension("");
+        let stem = original.with_extension("").to_string_lossy().into_owned();
+        // `node10.log` is another log than `node1.log`.
+        let lengthens_number =
+            |rest: &str| stem.ends_with(char::is_numeric) && rest.starts_with(char::is_numeric);
         own.len() > other.len()
-            // `node10.log` is another log than `node1.log`.
-            && own.strip_prefix(&*stem.to_string_lossy()).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+            && own.strip_prefix(&*stem).is_some_and(|rest| !lengthens_number(rest))
             && words(&self.path) == words(original)
     }
 }
@@ -399,8 +401,9 @@ impl Shelf for Logs {
             missed_since: known.missed_since.or(Some(now)),
             ..known.clone()
         });
-        let (kept, forgotten): (Vec<_>, Vec<_>) =
-            missed.partition(|known| known.missed_since > Some(now - FORGET_MS));
+        // Forgetting would shut out the rotated files that wait behind a backlog.
+        let (kept, forgotten): (Vec<_>, Vec<_>) = missed
+            .partition(|known| known.missed_since > Some(now - FORGET_MS) || !backlogs.is_empty());
         files.extend(kept);
         // Files are stamped by the system's clock, at its last coarse tick.
         let since = memory.since.or(Some(jiff::Timestamp::now().as_millisecond() - 50));

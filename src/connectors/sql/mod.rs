@@ -189,6 +189,11 @@ fn explain_state(state: &str, message: String) -> Error {
     }
 }
 
+/// Whether a trigger that raises this state refuses its row, and does not ask to try again.
+fn is_refusal(state: &str) -> bool {
+    !["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class))
+}
+
 /// A name as text, whatever is in it.
 fn quote(name: &str, mark: &str) -> String {
     format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))

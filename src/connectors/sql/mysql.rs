@@ -6,7 +6,7 @@ use openssl::stack::Stack;
 
 use super::row::{Cell, Column, Kind, Mapping, Row};
 use super::settings::Settings;
-use super::{Database, explain_state, listed};
+use super::{Database, explain_state, is_refusal, listed};
 use crate::connectors::tls::{Identity, Tls};
 use crate::connectors::tls_failure;
 use crate::{Error, Result};
@@ -21,9 +21,10 @@ const UNIQUE_INDEXES: &str = "\
     SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0 ORDER BY index_name";
 /// Errors that a row is to blame for, although their SQLSTATE does not say so.
-const BAD_ROW: [u16; 10] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 1644, 3819, 3988];
+const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988];
 /// The user's share of connections or queries is used up, which has the SQLSTATE of a wrong statement.
 const OVER_QUOTA: [u16; 2] = [1203, 1226];
+const FROM_TRIGGER: u16 = 1644;
 const NEEDS_TLS: u16 = 3159;
 
 pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
@@ -58,7 +59,10 @@ fn tls_options(tls: &Tls) -> Result<SslOpts> {
 
 fn explain(error: mysql_async::Error) -> Error {
     match error {
-        mysql_async::Error::Server(error) if BAD_ROW.contains(&error.code) => {
+        mysql_async::Error::Server(error)
+            if BAD_ROW.contains(&error.code)
+                || error.code == FROM_TRIGGER && is_refusal(&error.state) =>
+        {
             Error::reject(error.message)
         }
         mysql_async::Error::Server(error) if OVER_QUOTA.contains(&error.code) => {

@@ -12,7 +12,7 @@ use tokio_postgres::{Client, Config, NoTls};
 
 use super::row::{Cell, Column, Kind, Mapping, Row};
 use super::settings::Settings;
-use super::{Database, explain_state, listed};
+use super::{Database, explain_state, is_refusal, listed};
 use crate::connectors::tls_failure;
 use crate::{Error, Result};
 
@@ -74,13 +74,15 @@ fn explain(error: tokio_postgres::Error) -> Error {
     }
 }
 
-/// Types such as tsvector say the first two of a bad value, and row-level security the third. A
-/// trigger may raise any state.
 fn may_blame_a_row(error: &DbError) -> bool {
-    let state = error.code().code();
-    let is_passing = ["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class));
-    ["42601", "XX000", "42501"].contains(&state)
-        || error.routine() == Some("exec_stmt_raise") && !is_passing
+    match (error.code().code(), error.routine()) {
+        // Types such as tsvector say these of a bad value.
+        ("42601" | "XX000", _) => true,
+        // Row-level security, unlike a right that is missing.
+        ("42501", Some("ExecWithCheckOptions")) => true,
+        (state, Some("exec_stmt_raise")) => is_refusal(state),
+        _ => false,
+    }
 }
 
 fn quote(name: &str) -> String {

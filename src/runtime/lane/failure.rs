@@ -74,7 +74,11 @@ impl Lane {
                 let quotes =
                     is_alone && self.condemned(node, batch).all(|(other, _)| other != item);
                 let error = match quotes.then(|| topology.viewers.show(batch, item)).flatten() {
-                    Some(Ok(tuple)) => Error::reject(format!("{error}{}{tuple}", Rejection::TUPLE)),
+                    Some(Ok(tuple)) => Error::reject(format!(
+                        "{error}{}{tuple:.1$}",
+                        Rejection::TUPLE,
+                        Rejection::LONGEST_ERROR
+                    )),
                     _ => error,
                 };
                 let rejected = Rejected { error, via: None, is_alone };
@@ -213,12 +217,19 @@ impl Lane {
         workshop: &Workshop,
     ) {
         let slab = self.roots.slab(block.root(mark.root));
-        let has_letter = slab.rejected.contains_key(&mark) || slab.lettered.contains(&mark);
         let Rejected { error, via, is_alone } = rejected.clone();
+        let (first, durable) = (slab.rejected.get(&mark), slab.lettered.get(&mark));
+        let has_letter = if is_alone {
+            let text = error.to_string();
+            first.is_some_and(|first| first.error.to_string() == text)
+                || durable.is_some_and(|errors| errors.contains(&text))
+        } else {
+            first.is_some() || durable.is_some()
+        };
         let known = slab.rejected.entry(mark).or_insert(rejected);
         known.via = known.via.zip(via).map(|(one, other)| one.max(other));
         known.is_alone |= is_alone;
-        if has_letter && !is_alone {
+        if has_letter {
             return;
         }
         // Each restart would otherwise write letters for all that fits in memory.

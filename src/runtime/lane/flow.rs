@@ -296,9 +296,10 @@ impl Lane {
         self.ack(&mut done);
         if engine.is_dead_letters(node) {
             for item in &done.items {
-                let node = done.records::<Vec<Rejection>>()[item.record as usize].node;
-                let mark = Mark { root: item.root, stage: done.stage, node };
-                self.roots.slab(done.block.root(item.root)).lettered.insert(mark);
+                let letter = &done.records::<Vec<Rejection>>()[item.record as usize];
+                let mark = Mark { root: item.root, stage: done.stage, node: letter.node };
+                let slab = self.roots.slab(done.block.root(item.root));
+                slab.lettered.entry(mark).or_default().insert(letter.error.to_string());
             }
         } else if engine.topology.nodes[node].is_sink() && !tombstones {
             engine.probe.iter().for_each(|probe| probe.see(node, Port::MAIN, &done));

@@ -38,7 +38,7 @@ fn consequence(topology: &Topology, via: NodeId, mark: &Mark, rejected: &Rejecte
         return Some(Fate::Rejected(mark.node, rejected.error.clone()));
     }
     // Another tuple of the leader was bad, and takes the joint one down with it.
-    (rejected.via.is_none() && topology.is_downstream(via, mark.node)).then_some(Fate::Replay(1))
+    (rejected.discards() && topology.is_downstream(via, mark.node)).then_some(Fate::Replay(1))
 }
 
 impl Lane {
