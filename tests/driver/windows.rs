@@ -172,13 +172,18 @@ fn a_join_waits_for_the_slower_topic() {
 fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
     let test = of_words(|words| {
         let counts = words.window("window", Window::tumbling_count(5)).key(String::clone).count();
-        let tries = AtomicU32::new(0);
-        let check = move |count: &Windowed<String, u64>| match &*count.key {
+        let check = |count: &Windowed<String, u64>| match &*count.key {
             "bad 1" | "bad 2" => Err(Error::reject("no")),
-            "e" if tries.fetch_add(1, Relaxed) < 2 => Err(Error::retry("not yet")),
             key => Ok(key.to_owned()),
         };
-        counts.tappable().try_map("check", check).sink("files", files());
+        // It fails when the letters are durable, so no try may write them again.
+        let tries = AtomicU32::new(0);
+        let stumble = move |key: &String| match &**key {
+            "e" if tries.fetch_add(1, Relaxed) % 3 < 2 => Err(Error::retry("not yet")),
+            key => Ok(key.to_owned()),
+        };
+        let keys = counts.tappable().try_map("check", check).async_bolt("wait", 1, Dawdle::default);
+        keys.try_map("stumble", stumble).sink("files", files());
     });
     for mut run in under_seeds(&test, 3) {
         send_all(&mut run, 0, ["a", "bad 1", "c", "bad 2", "e"]);
@@ -187,7 +192,7 @@ fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
         let quoted =
             |key| format!(r#"no. The tuple is {{"start":0,"end":5,"key":"{key}","value":1}}"#);
         let errors = run.dead_letters().iter().map(|letter| letter.error().to_owned()).collect();
-        assert_eq!(BTreeSet::from(["bad 1", "bad 2"].map(quoted)), errors);
+        assert_eq!(sorted(errors), ["bad 1", "bad 2"].map(quoted));
     }
 }
 

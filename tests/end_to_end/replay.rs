@@ -118,10 +118,9 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     let before = lines();
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all")]);
     let refused = |flags: &str| {
-        job.failure(&format!("replay --missing {flags}"))["refused"][0]["reason"]
-            .as_str()
-            .unwrap()
-            .to_owned()
+        let refusal = job.failure(&format!("replay --missing {flags}"))["refused"][0].take();
+        assert!(refusal["what"].is_string(), "{refusal}");
+        refusal["reason"].as_str().unwrap().to_owned()
     };
     assert!(refused("--set files.provenance=false").contains("the settings have changed"));
     assert_eq!(job.report("replay --missing")["rebuilt"].as_array().unwrap().len(), 2);
