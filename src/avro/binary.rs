@@ -61,6 +61,14 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    pub fn boolean(&mut self) -> Fit<bool> {
+        match self.array()? {
+            [byte @ (0 | 1)] => Ok(byte == 1),
+            [other] => Err(Misfit::new(format!("has {other} for a boolean"))),
+        }
+    }
+
+    #[inline]
     pub fn take(&mut self, length: usize) -> Fit<&'a [u8]> {
         self.0.split_off(..length).ok_or_else(cut_short)
     }

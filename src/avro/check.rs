@@ -55,7 +55,11 @@ impl<'a> Check<'a> {
                 // Most strings are short, and for those this is much cheaper than the full check.
                 if reader.bytes()?.is_ascii() { Ok(()) } else { again.text().map(drop) }
             }
-            Type::Long => reader.long().map(drop),
+            Type::Long | Type::Timestamp { .. } => reader.long().map(drop),
+            Type::Int => reader.int().map(drop),
+            Type::Double => reader.take(8).map(drop),
+            Type::Boolean => reader.boolean().map(drop),
+            Type::Null => Ok(()),
             kind => reader.value(kind).map(drop),
         }
     }

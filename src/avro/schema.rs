@@ -11,6 +11,8 @@ use super::print::print;
 pub(crate) type Id = usize;
 
 /// Its root is always a record.
+// Threads count its `Arc` up and down for each record. On the same cache line, reading it would wait.
+#[repr(align(128))]
 #[derive(Debug)]
 pub(crate) struct Schema {
     pub(super) types: Vec<Type>,

@@ -48,10 +48,7 @@ impl<'a> Reader<'a> {
     {
         Ok(match kind {
             Type::Null => Value::Null,
-            Type::Boolean => match self.array()? {
-                [byte @ (0 | 1)] => Value::Boolean(byte == 1),
-                [other] => return Err(Misfit::new(format!("has {other} for a boolean"))),
-            },
+            Type::Boolean => Value::Boolean(self.boolean()?),
             Type::Int => Value::Long(self.int()?.into()),
             Type::Long => Value::Long(self.long()?),
             Type::Float => Value::Float(f32::from_le_bytes(self.array()?)),

@@ -20,6 +20,7 @@ pub(super) struct Column {
 }
 
 /// Ends are where each value's bytes or items end.
+#[repr(u8)] // a tag of its own is quicker to match than one that hides in a `Vec`
 enum Values {
     Boolean(Vec<bool>),
     Int(Vec<i32>),
@@ -54,10 +55,10 @@ impl Column {
         Self { kind: kind.clone(), nulls: NullBufferBuilder::new(0), values }
     }
 
+    /// The commonest types are read without a call.
+    #[inline(always)]
     pub fn read(&mut self, schema: &Schema, id: Id, reader: &mut Reader<'_>) -> Fit<()> {
         match (&schema[id], &mut self.values) {
-            (Type::Null, _) => return self.push_null(),
-            (Type::Union(branches), _) => return self.read_union(schema, branches, reader),
             (Type::String, Values::Bytes { ends, bytes }) => {
                 bytes.extend_from_slice(reader.bytes()?);
                 push_end(ends, bytes.len())?;
@@ -66,6 +67,20 @@ impl Column {
                 values.push(reader.long()?)
             }
             (Type::Int, Values::Int(values)) => values.push(reader.int()?),
+            (Type::Double, Values::Double(values)) => {
+                values.push(f64::from_le_bytes(reader.array()?))
+            }
+            (Type::Boolean, Values::Boolean(values)) => values.push(reader.boolean()?),
+            _ => return self.read_other(schema, id, reader),
+        }
+        self.nulls.append_non_null();
+        Ok(())
+    }
+
+    fn read_other(&mut self, schema: &Schema, id: Id, reader: &mut Reader<'_>) -> Fit<()> {
+        match (&schema[id], &mut self.values) {
+            (Type::Null, _) => return self.push_null(),
+            (Type::Union(branches), _) => return self.read_union(schema, branches, reader),
             (Type::Record { fields, .. }, Values::Group(columns)) => {
                 for (field, column) in fields.iter().zip(columns) {
                     column.read(schema, field.kind, reader)?;
@@ -173,12 +188,10 @@ impl Values {
     fn push(&mut self, value: Value<'_>) -> Fit<()> {
         let count = || value.count().ok_or_else(other_type);
         match (self, value) {
-            (Self::Boolean(values), Value::Boolean(value)) => values.push(value),
             (Self::Int(values), _) => values.push(count()? as i32),
             (Self::Long(values), _) => values.push(count()? as i64),
             (Self::Decimal(values), _) => values.push(count()?),
             (Self::Float(values), Value::Float(number)) => values.push(number),
-            (Self::Double(values), Value::Double(number)) => values.push(number),
             (Self::Bytes { ends, bytes }, _) => {
                 match value {
                     Value::Bytes(own) => bytes.extend_from_slice(own),
