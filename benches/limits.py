@@ -127,11 +127,11 @@ def grow(program: Path, settings: Path, out: Path, commits: int) -> int:
     """Makes a ledger of at least this many commits, and gives their number.
 
     Local mode does it, which needs no round trip to Kafka. With so many partitions in so little memory,
-    each record settles alone, fills a file and gets a commit.
+    most records settle alone, fill a file and get a commit. About a quarter share one.
     """
     records = out.with_suffix(".jsonl")
     with records.open("w") as file:
-        for n in range(commits):
+        for n in range(commits * 3 // 2):
             print(json.dumps({"partition": n % 1000, "value": {"pad": "x" * 1100}}), file=file)
     small = "--set", "worker.memory=16MiB", "--set", "files.roll_size=1KiB"
     local = [program, "local", settings, "--envelope", "--input", records, "--out", out, *small]
