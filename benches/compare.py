@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import alone
+import large_state
 import many_topics
 import skew
 import to_cassandra
@@ -21,7 +22,11 @@ PARTS = {
     "scale": to_files.scale,
     "topics": many_topics.many_topics,
     "skew": skew.skew,
-    "global": to_files.across,
+    "across": to_files.across,
+    "release": to_files.against_release,
+    "keys": large_state.many_keys,
+    "totals": large_state.totals,
+    "stores": large_state.stores,
     "page": watched.page,
 }
 

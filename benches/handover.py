@@ -15,7 +15,7 @@ from pathlib import Path
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
-from topics import BROKERS
+from topics import BROKERS, delete_all
 
 PARTITIONS = 6
 RECORDS_PER_SECOND = 6000
@@ -102,8 +102,7 @@ def main() -> int:
             for worker in workers:
                 worker.process.kill()
                 worker.process.wait()
-            for deletion in admin.delete_topics([name, f"{name}.{name}.changelog", f"{name}.dead-letters"]).values():
-                deletion.exception()
+            delete_all(name)
             subprocess.run(
                 ["scripts/stack", "hdfs", "-rm", "-r", "-f", f"/bench/{name}"], check=False, capture_output=True
             )

@@ -1,6 +1,7 @@
 """Running a program for its cost, and setting a figure against its target."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import topics
@@ -75,12 +77,13 @@ def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
 
 @contextmanager
 def fresh_name() -> Iterator[str]:
-    """For one run's topology. Its topics are deleted afterwards."""
+    """For one run's topology. Its topics and its state are deleted afterwards."""
     name = f"bench-{uuid.uuid4().hex[:8]}"
     try:
         yield name
     finally:
         topics.delete_all(name)
+        shutil.rmtree(Path(os.environ["RAINBAND_STATE_DIR"], name), ignore_errors=True)
 
 
 def settings(name: str, topic: str, *others: str) -> list[str]:

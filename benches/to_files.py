@@ -3,12 +3,15 @@
 import subprocess
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from subprocess import PIPE
 
 import chart
 from measure import PEERS, TOPOLOGY, Cost, Figure, check, fresh_name, measure, median_costs, settings
 from topics import KAFKA, Output, Topic, digest
 
 HDFS = "hdfs://127.0.0.1:8020"
+LAST_RELEASE = "55acbe3"
 JOB = Topic(8_000_000)
 INGEST = [TOPOLOGY, "run", "benches/ingest.toml"]
 TYPED = ["target/release/examples/typed_job", "run", "--config", "benches/ingest.toml"]
@@ -23,7 +26,7 @@ def run(command: Callable[[str], list[str]], files: str, right: Output) -> Cost:
     """Hadoop's own client reads the files back."""
     with fresh_name() as name:
         cost = measure(command(name))
-    with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{files}"], stdout=subprocess.PIPE) as cat:
+    with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{files}"], stdout=PIPE) as cat:
         found = digest(cat.stdout or [])
     remove(name)
     check(command(name)[0], found, right)
@@ -110,9 +113,28 @@ def scale(rounds: int) -> list[Figure]:
 
 
 def across(rounds: int) -> list[Figure]:
-    topic = Topic(2_000_000).ensure()
+    JOB.ensure()
     programs = {scope: [*INGEST, f"--set=dedup.scope={scope}"] for scope in ("partition", "global")}
-    costs = median_costs(rounds, {s: partial(rainband, p, topic, topic.expected()) for s, p in programs.items()})
-    within, across = (costs[scope].cpu / topic.records * 1e6 for scope in programs)
+    costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected()) for s, p in programs.items()})
+    within, across = (costs[scope].cpu / JOB.records * 1e6 for scope in programs)
     detail = f"{across:.2f} against {within:.2f} CPU s per million; {costs['global'].peak_mib:.0f} MiB"
-    return [Figure("Global dedup: CPU / that of dedup within partitions", across / within, detail=detail)]
+    return [Figure("Dedup across partitions: CPU / that within them", across / within, most=2, detail=detail)]
+
+
+def build_release() -> str:
+    folder = f"target/release-{LAST_RELEASE}"
+    program = f"{folder}/target/release/topology"
+    if not Path(program).exists():
+        archive = subprocess.run(["git", "archive", f"--prefix={folder}/", LAST_RELEASE], check=True, stdout=PIPE)
+        subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
+        subprocess.run(["cargo", "build", "--locked", "--release", "--target-dir=target"], cwd=folder, check=True)
+    return program
+
+
+def against_release(rounds: int) -> list[Figure]:
+    JOB.ensure()
+    programs = {"now": INGEST, "released": [build_release(), *INGEST[1:]]}
+    costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected()) for s, p in programs.items()})
+    now, released = (costs[version].cpu / JOB.records * 1e6 for version in programs)
+    detail = f"{now:.2f} against {released:.2f} CPU s per million"
+    return [Figure("The job: CPU / that of the last release", now / released, most=1, detail=detail)]

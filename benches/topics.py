@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -22,6 +22,7 @@ KNOWN_OUTPUTS = Path("target/bench")
 
 # As they came; as a program writes them that has parsed `total` as a number; and the columns of the table.
 Form = Literal["lines", "typed", "rows"]
+AnyTopic = TypeVar("AnyTopic", bound="Topic")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Topic:
             known.write_text(json.dumps(astuple(digest(lines))))
         return Output(*json.loads(known.read_text()))
 
-    def ensure(self) -> "Topic":
+    def ensure(self: AnyTopic) -> AnyTopic:
         consumer = Consumer({**BROKERS, "group.id": "bench"})
         exists = self.name in consumer.list_topics(timeout=30).topics
         partitions = [TopicPartition(self.name, n) for n in range(self.partitions if exists else 0)]
@@ -106,9 +107,12 @@ class Topic:
         print(f"filling {self.name}", file=sys.stderr)
         create(self.name, self.partitions)
         producer = Producer({**BROKERS, "compression.type": "lz4", "linger.ms": 50, "enable.idempotence": True})
+        self.fill_partitions(producer)
+        if producer.flush(60):
+            sys.exit("some records were not sent")
+
+    def fill_partitions(self, producer: Producer) -> None:
         for n, (key, value) in enumerate(self.payloads()):
             while n % 1000 == 0 and len(producer) > 50_000:
                 producer.poll(0.01)
             producer.produce(self.name, value, key)
-        if producer.flush(60):
-            sys.exit("some records were not sent")

@@ -55,6 +55,7 @@ mod cli;
 mod component;
 mod config;
 mod connectors;
+mod dedup;
 mod deploy;
 #[cfg(test)]
 mod fuzz;
@@ -93,7 +94,7 @@ pub use connectors::sql::SqlBolt;
 pub use json::{FieldPath, Json};
 pub use state::{State, StatefulBolt, Storable};
 pub use topology::{
-    Builder, Grouped, IntoSink, IntoSpout, KeepsPartitions, Stream, Topology, Ungrouped,
+    Builder, DedupScope, Grouped, IntoSink, IntoSpout, KeepsPartitions, Stream, Topology, Ungrouped,
 };
 
 /// The test driver: a topology on the real engine, in an ordinary `#[test]` and with no servers.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use crate::component::source::{Connection, Host};
@@ -20,7 +21,8 @@ use crate::scheduler::Scheduler;
 use crate::topology::{Kind, SpoutId, Topology, check_name};
 use crate::tracking::RejectLimit;
 
-const LEAST_MEMORY: u64 = 16 << 20;
+/// The default of `worker.state_dir`, which a supervisor or a Pod sets.
+pub(crate) const STATE_DIR_VARIABLE: &str = "RAINBAND_STATE_DIR";
 
 pub(crate) struct Setup {
     pub topology: Topology,
@@ -88,19 +90,17 @@ impl Setup {
         let mut options = Options::default();
         options.maker.settings = config.fingerprint();
         let (mut operations, mut token) = (Operations::default(), None);
+        options.state_dir = default_state_dir();
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
             worker.allow_declared(&[keys::WORKER])?;
             operations = Operations::read(&worker)?;
             token = read_token(&worker)?;
             storage = read_url(&worker, "storage")?.unwrap_or(storage);
-            match worker.size("memory")? {
-                Some(..LEAST_MEMORY) => {
-                    return Err(worker.error("memory", "is too small; give it 16MiB or more"));
-                }
-                Some(memory) => options.memory = usize::try_from(memory).unwrap_or(usize::MAX),
-                None => {}
-            }
+            options.memory = read_memory(&worker, "memory", 16)?.unwrap_or(options.memory);
+            options.state_memory =
+                read_memory(&worker, "state_memory", 1)?.unwrap_or(options.state_memory);
+            options.state_dir = worker.path("state_dir")?.or(options.state_dir);
             options.message_timeout =
                 worker.duration("message_timeout")?.unwrap_or(options.message_timeout);
             let largest = worker.size("max_message_size")?;
@@ -111,6 +111,7 @@ impl Setup {
             let retries = worker.number("max_retries", 0..=1_000_000_000)?;
             options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
         }
+        options.state_dir = options.state_dir.map(|directory| directory.join(&topology.name));
         if let Some(letters) = config.optional_section("dead_letters")? {
             letters.allow_declared(&[keys::DEAD_LETTERS])?;
             let burst = letters.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
@@ -126,8 +127,10 @@ impl Setup {
                     path.display()
                 )));
             }
-            let is_too_long = |t: &&String| topic_name(&needs.changelog_topic(t)).is_err();
-            if let Some(topic) = topics.iter().find(is_too_long).filter(|_| needs.changelog) {
+            let is_too_long = |topic: &&String| {
+                needs.changelog_topics(topic).iter().any(|name| topic_name(name).is_err())
+            };
+            if let Some(topic) = topics.iter().find(is_too_long) {
                 let why =
                     format!("makes the name of the changelog of `{topic}` too long; shorten it");
                 return Err(config.root().error("name", why));
@@ -168,4 +171,23 @@ impl Setup {
         };
         spec.connector.connect(self.options.needs(&self.topology, spout), host)
     }
+}
+
+fn read_memory(worker: &Section, key: &str, least_mib: u64) -> Result<Option<usize>> {
+    match worker.size(key)? {
+        Some(bytes) if bytes < least_mib << 20 => {
+            Err(worker.error(key, format!("is too small; give it {least_mib}MiB or more")))
+        }
+        size => Ok(size.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))),
+    }
+}
+
+/// `None` for a process that may not write to a home folder, as in many containers. It then uses a
+/// temporary one.
+fn default_state_dir() -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let home = variable("HOME").filter(|home| access(home, Access::WRITE_OK).is_ok());
+    let cache = variable("XDG_CACHE_HOME").or(home.map(|home| home.join(".cache")));
+    variable(STATE_DIR_VARIABLE).or(cache.map(|cache| cache.join("rainband")))
 }

@@ -152,14 +152,11 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         };
         self.add::<()>(name, sender);
         let recipe = Arc::new(Recipe::without_hooks(|| ()));
-        let gate = StatefulNode {
-            operator: Arc::new(move |context| Box::new(Gate(Rebuilt::new(&recipe, context)))),
-            state: Arc::new(|| Box::<Marks>::default()),
-            stage: 0,
-            max_keys: 0,
-            max_bytes: None,
-            role: Role::Gate,
-        };
+        let gate = StatefulNode::bolt(
+            Role::Gate,
+            Arc::new(move |context| Box::new(Gate(Rebuilt::new(&recipe, context)))),
+            Arc::new(|_| Box::<Marks>::default()),
+        );
         self.builder
             .add_repartition(name, partitions as i32)
             .add(&format!("{name}-repeats"), Ok(Kind::Stateful(gate)))

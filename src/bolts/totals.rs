@@ -53,7 +53,7 @@ impl<T: Record, K: Storable + Ord> Totals<T, K> {
         Self {
             entry: Arc::new(move |record| (key(record), amount(record))),
             partitions: DEFAULT_PARTITIONS,
-            max_keys: 1_000_000,
+            max_keys: usize::MAX,
         }
     }
 

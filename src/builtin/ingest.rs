@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use crate::config::keys;
 use crate::{
-    Bolt, CheckAvro, CheckJson, Condition, Config, Dedup, Error, FieldPath, FileBolt, IntoSink,
-    Json, KafkaBolt, KafkaSpout, LiveBolt, Message, Record, Repartition, RestBolt, Result, Section,
-    Shape, SqlBolt, Stream, Topology,
+    Bolt, CheckAvro, CheckJson, Condition, Config, Dedup, DedupScope, Error, FieldPath, FileBolt,
+    IntoSink, Json, KafkaBolt, KafkaSpout, LiveBolt, Message, Record, Repartition, RestBolt,
+    Result, Section, Shape, SqlBolt, Stream, Topology,
 };
 
 const STEPS: [&str; 5] = ["expire", "parse", "filter", "dedup", "shape"];
@@ -80,8 +80,8 @@ struct AfterParse<T> {
 struct Distinct<T> {
     keys: Vec<FieldPath>,
     dedup: Dedup<T>,
-    /// Set if its scope is global.
-    repartition: Option<Repartition<T>>,
+    /// Set while the topic of the [retired](super::retired) repartition exists.
+    retired: Option<Repartition<T>>,
 }
 
 type Attach<T> = Box<dyn FnOnce(&str, Stream<'_, T>)>;
@@ -100,7 +100,10 @@ where
     fn read(config: &Config) -> Result<Self> {
         let mut rest = Self {
             filter: config.optional_section("filter")?.map(read_filter).transpose()?,
-            dedup: config.optional_section("dedup")?.map(read_dedup).transpose()?,
+            dedup: config
+                .optional_section("dedup")?
+                .map(|dedup| read_dedup(config, dedup))
+                .transpose()?,
             shape: config.optional_section("shape")?.map(Shape::new).transpose()?,
             routes: Vec::new(),
             folder_fields: Vec::new(),
@@ -155,9 +158,10 @@ where
         parse: impl Fn(Stream<'a, Message>, &str) -> Stream<'a, T>,
     ) {
         let mut records = pass(parse(messages, "parse"), "filter", self.filter);
-        if let Some(Distinct { dedup, repartition, .. }) = self.dedup {
-            if let Some(repartition) = repartition {
-                records = parse(records.repartition_messages("by-key", repartition), "parse-again");
+        if let Some(Distinct { dedup, retired, .. }) = self.dedup {
+            if let Some(repartition) = retired {
+                let left = super::retired::attach(records, repartition);
+                records = records.merge(parse(left, "parse-again"));
             }
             records = records.dedup_with("dedup", dedup);
         }
@@ -204,7 +208,7 @@ fn read_filter(section: Section) -> Result<Condition> {
     }
 }
 
-fn read_dedup<T: Serialize + Record>(section: Section) -> Result<Distinct<T>> {
+fn read_dedup<T: Serialize + Record>(config: &Config, section: Section) -> Result<Distinct<T>> {
     section.allow_declared(&[keys::DEDUP])?;
     let keys = section.list("key", str::parse)?;
     let keys = keys.unwrap_or(vec!["id".parse().map_err(Error::settings)?]);
@@ -215,17 +219,23 @@ fn read_dedup<T: Serialize + Record>(section: Section) -> Result<Distinct<T>> {
     if let Some(max_keys) = section.number("max_keys", 1..=2_000_000_000)? {
         dedup = dedup.max_keys(max_keys as usize);
     }
-    let is_global = section.choice("scope", &[("partition", false), ("global", true)])?;
-    let repartition = (is_global == Some(true)).then(|| Repartition::by_fields(keys.clone()));
-    let repartition = match (repartition, section.number("partitions", 1..=10_000)?) {
-        (Some(repartition), Some(count)) => Some(repartition.partitions(count as u32)),
-        // A replay of a range sets the scope back, and leaves the rest as it is.
-        (None, Some(_)) if is_global.is_none() => {
+    let scopes = [
+        ("auto", DedupScope::Auto),
+        ("partition", DedupScope::Partition),
+        ("global", DedupScope::Global),
+    ];
+    let scope = section.choice("scope", &scopes)?;
+    let mut repartition = Repartition::by_fields(keys.clone());
+    if let Some(count) = section.number("partitions", 1..=10_000)? {
+        // A replay of a range may set another scope, and leave the rest as it is.
+        if scope.is_none() {
             return Err(section.error("partitions", "needs `scope = \"global\"`"));
         }
-        (repartition, _) => repartition,
-    };
-    Ok(Distinct { keys, dedup, repartition })
+        repartition = repartition.partitions(count as u32);
+    }
+    let is_retired = scope == Some(DedupScope::Global) && config.has_retired_repartition;
+    let dedup = dedup.scope(scope.unwrap_or_default());
+    Ok(Distinct { keys, dedup, retired: is_retired.then_some(repartition) })
 }
 
 /// A lone sink is named after its section. Several need names of their own.

@@ -2,6 +2,7 @@
 
 mod ingest;
 mod listen;
+pub(crate) mod retired;
 
 pub use ingest::ingest;
 pub(crate) use listen::listen;

@@ -30,10 +30,13 @@ use clap::Parser;
 
 use self::admin::open_site;
 use self::arguments::{Arguments, Command, Locate, Own, Tool};
-use crate::component::Result;
+use crate::builtin::retired;
+use crate::component::{Mode, Result};
 use crate::config::{Config, Stored};
+use crate::connectors::files;
 use crate::deploy::host::Leash;
 use crate::deploy::{Footprint, Version};
+use crate::scheduler::Scheduler;
 use crate::setup::{Operations, Setup};
 use crate::topology::Topology;
 
@@ -107,7 +110,7 @@ fn load_and_perform<L: Locate>(
     }
     let path = &*path;
     let (mut stored, mut version) = (Stored::default(), None);
-    let config = match command {
+    let mut config = match command {
         Command::Submit { submit, .. } => {
             let (settings, config) = Stored::read(path, &common.set, submit.place.is_kubernetes())?;
             stored = settings;
@@ -140,6 +143,10 @@ fn load_and_perform<L: Locate>(
         .thread_name("io")
         .enable_all()
         .build()?;
+    if runtime.block_on(has_retired_repartition(command, &setup))? {
+        config.has_retired_repartition = true;
+        setup.topology = Setup::new(&config, &define)?.topology;
+    }
     let again = || Setup::new(&config, &define);
     let result = runtime.block_on(async {
         match command {
@@ -177,6 +184,26 @@ fn load_and_perform<L: Locate>(
     runtime.shutdown_background();
     terminal.clear();
     result
+}
+
+/// Only commands that read what the topology has stored ask Kafka for this, and only a worker waits.
+async fn has_retired_repartition<L: Locate>(command: &Command<L>, setup: &Setup) -> Result<bool> {
+    use Command::{Local, Produce, Run, Schema, Submit, Validate};
+    let is_unconcerned = matches!(
+        command,
+        Local { .. } | Validate { .. } | Schema { .. } | Produce { .. } | Submit { .. }
+    );
+    if is_unconcerned || !retired::may_exist(&setup.topology) {
+        return Ok(false);
+    }
+    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    let context = setup.topology.context(Mode::Servers, scheduler.clock());
+    let kafka = setup.connect(0, &context, &scheduler, &files::opener(&setup.topology))?;
+    let exists = || retired::exists(&setup.topology, &*kafka.source);
+    match command {
+        Run { .. } => scheduler.outlast("the spout `kafka`", exists).await,
+        _ => exists().await,
+    }
 }
 
 /// So that relative paths in the settings have one spelling, from wherever they are submitted.

@@ -53,7 +53,7 @@ pub(super) struct Submit {
     /// Kubernetes: the CPU that each Pod asks for [default: 1]
     #[arg(long, value_name = "QUANTITY")]
     pub cpu: Option<String>,
-    /// Kubernetes: each Pod's memory [default: twice worker.memory, and 512Mi]
+    /// Kubernetes: each Pod's memory [default: twice worker.memory, worker.state_memory, and 256Mi]
     #[arg(long, value_name = "QUANTITY")]
     pub memory: Option<String>,
     /// Kubernetes: print the manifests, and ask no cluster

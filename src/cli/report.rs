@@ -83,6 +83,7 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
         ("tombstones", summary.tombstones),
         ("gap offsets", summary.gap_offsets),
         ("late", summary.late_records),
+        ("evicted keys", summary.evicted_keys),
     ];
     rows.extend(rare.iter().filter(|(_, count)| *count > 0).map(|&(name, count)| row(name, count)));
     rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use futures::future::join_all;
@@ -13,11 +14,12 @@ use crate::component::emitter::Port;
 use crate::component::store::Store;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
+use crate::dedup::DISK_BYTES_PER_KEY;
 use crate::deploy::check_workers;
 use crate::ledger::Layout;
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
-use crate::topology::{Kind, Role, Topology};
+use crate::topology::{DedupScope, Kind, Logic, Role, StatefulNode, Topology};
 
 #[derive(Serialize)]
 pub(super) struct Validation {
@@ -34,6 +36,11 @@ pub(super) struct Validation {
     #[serde(skip_serializing_if = "Option::is_none")]
     mermaid: Option<String>,
     memory_bytes: usize,
+    /// Set if it has a dedup or a stateful bolt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_memory_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_dir: Option<PathBuf>,
     pub warnings: Vec<String>,
     errors: Vec<String>,
     #[serde(skip)]
@@ -79,9 +86,13 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
         let needs = options.needs(topology, spout);
         let connector = &topology.spouts[spout].1.connector;
-        if needs.changelog && !connector.is_own() {
+        if !connector.is_own() {
             let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
-            internal_topics.extend(sources.map(|topic| needs.changelog_topic(topic)));
+            for changelog in sources.flat_map(|topic| needs.changelog_topics(topic)) {
+                // All topics share that of a global dedup.
+                internal_topics
+                    .extend(Some(changelog).filter(|new| !internal_topics.contains(new)));
+            }
         }
         internal_topics.extend(connector.slots().map(|_| needs.slot_topic(connector.group())));
         if topology.repartition_into(spout).is_some() {
@@ -97,6 +108,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         check_workers(topology.needs_one_worker().as_deref(), topology.slots(), workers).err(),
     );
     topology.warn(&context);
+    let has_state = (0..topology.spouts.len()).any(|spout| topology.has_state(spout));
     let has_own = topology.has_own_spout();
     let texts = Vec::from_iter(errors.iter().map(Error::to_string));
     let verdict = match texts.join("\nerror: ") {
@@ -116,6 +128,8 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
             .ledger_url()
             .map(|url| format!("{url}/{}", Layout::new(&topology.name, "").ledger())),
         memory_bytes: options.memory,
+        state_memory_bytes: has_state.then_some(options.state_memory),
+        state_dir: options.state_dir.clone().filter(|_| has_state),
         warnings: context.warnings(),
         errors: texts,
         verdict,
@@ -181,6 +195,17 @@ fn component(topology: &Topology, id: usize) -> Component {
         Kind::Stateful(bolt) if bolt.role == Role::Gate => {
             (Some("drops what was sent twice".into()), None)
         }
+        Kind::Stateful(bolt @ StatefulNode { logic: Logic::Dedup(spec), .. }) => {
+            let is_moved = topology.repartitions_before(id).next().is_some();
+            let scope = match spec.scope {
+                DedupScope::Global => "across all partitions and topics",
+                DedupScope::Auto if !is_moved => {
+                    "within a partition, or across a topic if there is no Kafka key"
+                }
+                DedupScope::Auto | DedupScope::Partition => "within a partition",
+            };
+            (Some(format!("drops copies {scope}")), Some(bolt))
+        }
         Kind::Stateful(bolt) => (None, Some(bolt)),
         Kind::Repartition(_) => {
             let ticks = topology
@@ -213,8 +238,10 @@ fn component(topology: &Topology, id: usize) -> Component {
         grouping: node.grouping.as_ref().map(|grouping| grouping.name),
         tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),
         guarantee,
-        max_keys_per_partition: state.map(|bolt| bolt.max_keys),
-        max_bytes_per_partition: state.and_then(|bolt| bolt.max_bytes),
+        max_keys_per_partition: state.and_then(|bolt| bolt.max_keys),
+        max_bytes_per_partition: state
+            .and_then(|bolt| bolt.max_keys.filter(|_| bolt.role == Role::Dedup))
+            .map(|keys| (keys as u64).saturating_mul(DISK_BYTES_PER_KEY)),
     }
 }
 
@@ -250,25 +277,15 @@ impl Validation {
         if let Some(ledger) = &self.ledger {
             writeln!(out, "ledger           {ledger}")?;
         }
-        write!(out, "memory           {}", ByteSize(self.memory_bytes as u64))?;
-        let state: u64 = self.components.iter().filter_map(|c| c.max_bytes_per_partition).sum();
-        let partitions: u64 = self.topics.values().flatten().map(|&count| count as u64).sum();
-        match (state, partitions) {
-            (0, _) => {}
-            (_, 0) => write!(out, ", and up to {} of state for each partition", ByteSize(state))?,
-            _ => write!(
+        writeln!(out, "memory           {}", ByteSize(self.memory_bytes as u64))?;
+        if let Some(bytes) = self.state_memory_bytes {
+            let folder = self.state_dir.clone().unwrap_or_else(std::env::temp_dir);
+            let memory = ByteSize(bytes as u64);
+            writeln!(
                 out,
-                ", and up to {} of state with all partitions",
-                ByteSize(state * partitions)
-            )?,
-        }
-        let is_open = |c: &&Component| {
-            c.max_keys_per_partition.is_some() && c.max_bytes_per_partition.is_none()
-        };
-        let open = Vec::from_iter(self.components.iter().filter(is_open).map(|c| &*c.name));
-        match &open[..] {
-            [] => writeln!(out)?,
-            names => writeln!(out, ", besides the keys and values of {}", names.join(", "))?,
+                "state            {memory} in memory, and the rest in {}",
+                folder.display()
+            )?;
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "\nwarning: {warning}"))?;
         if self.valid {

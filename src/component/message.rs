@@ -151,6 +151,12 @@ impl Message {
         self.place.len()
     }
 
+    /// Producers differ on whether an empty key picks a partition, so only a longer one counts.
+    #[inline]
+    pub(crate) fn has_key(&self) -> bool {
+        self.key_len.is_some_and(|length| length > 0)
+    }
+
     #[inline]
     pub(crate) fn is_tombstone(&self) -> bool {
         self.value_len.is_none()

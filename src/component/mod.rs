@@ -4,6 +4,7 @@
 pub(crate) mod batch;
 mod bolt;
 pub(crate) mod cbor;
+pub(crate) mod changelog;
 pub(crate) mod clock;
 mod context;
 pub(crate) mod emitter;

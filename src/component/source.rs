@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use super::changelog::{Changelog, ChangelogId};
 use super::feed::Feed;
 use super::message::OwnedMessage;
-use super::repartition::{self, RepartitionLog};
+use super::repartition::RepartitionLog;
 use super::store::Store;
 use super::{AnySink, Context, Error, Result, SpoutOptions};
 
@@ -51,7 +51,10 @@ pub(crate) enum OnGap {
 pub(crate) struct Needs {
     pub topology: String,
     pub dead_letter_topic: String,
-    pub changelog: bool,
+    /// Whether the spout feeds bolts that keep their state in a changelog.
+    pub has_changelog: bool,
+    /// The dedups that the spout feeds, and whether the scope of each is global.
+    pub dedups: Vec<(Arc<str>, bool)>,
     pub has_repartitions: bool,
     /// Whether its positions are worth nothing to another process.
     pub is_transient: bool,
@@ -65,14 +68,14 @@ impl Needs {
         format!("{}.slots", group.unwrap_or(&self.topology))
     }
 
-    pub fn changelog_topic(&self, topic: &str) -> String {
-        match topic
-            .strip_prefix(&self.topology)
-            .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(repartition::SUFFIX))
-        {
-            true => format!("{topic}.changelog"),
-            false => format!("{}.{topic}.changelog", self.topology),
-        }
+    /// The Kafka topics that keep the state of a source topic.
+    pub fn changelog_topics(&self, topic: &str) -> Vec<String> {
+        let state = self.has_changelog.then(|| ChangelogId::State { topic: topic.into() });
+        let keys = self.dedups.iter().cloned().map(|(dedup, is_global)| match is_global {
+            true => ChangelogId::GlobalKeys { dedup },
+            false => ChangelogId::Keys { topic: topic.into(), dedup },
+        });
+        state.into_iter().chain(keys).map(|log| log.topic_name(&self.topology)).collect()
     }
 }
 
@@ -261,25 +264,4 @@ pub(crate) trait Source: Send + Sync {
 
     /// Reads into the feed until it is over.
     fn read(&self, feed: Feed);
-}
-
-/// The log of changes to state, with one partition for each partition of a source topic.
-#[async_trait]
-pub(crate) trait Changelog: Send + Sync {
-    /// Creates it, or lets it grow with its topic.
-    async fn prepare(&self, topic: &str, partitions: i32) -> Result<()>;
-
-    /// Makes a message durable and gives its offset.
-    async fn append(&self, topic: &str, partition: i32, message: &[u8]) -> Result<i64>;
-
-    /// What is left of the messages from `first` to `last`.
-    async fn read(
-        &self,
-        topic: &str,
-        partition: i32,
-        first: i64,
-        last: i64,
-    ) -> Result<BTreeMap<i64, Bytes>>;
-
-    async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()>;
 }

@@ -36,11 +36,6 @@ impl<'a, T> Tuple<'a, T> {
         (&self.block.topic, self.block.partition, &self.block.messages[self.root as usize])
     }
 
-    /// The time of the partition in microseconds, which a tick does not move.
-    pub(crate) fn record_time(self) -> i64 {
-        self.block.tick.map_or(self.carrier().2.write_timestamp(), |tick| tick.record_time)
-    }
-
     pub(crate) fn suspect(self) -> Option<i64> {
         self.block.suspect(self.root)
     }

@@ -28,6 +28,8 @@ pub struct Config {
     root: Section,
     /// The top-level keys that were asked for.
     asked: Mutex<BTreeSet<String>>,
+    /// Set once Kafka has shown the topic through which format 1 sent the records of a global dedup.
+    pub(crate) has_retired_repartition: bool,
 }
 
 impl Config {
@@ -60,7 +62,11 @@ impl Config {
     }
 
     fn new(file: Arc<Path>, root: Node) -> Self {
-        Self { root: Section::new(file, String::new(), root), asked: Mutex::default() }
+        Self {
+            root: Section::new(file, String::new(), root),
+            asked: Mutex::default(),
+            has_retired_repartition: false,
+        }
     }
 
     /// The top level of the file.

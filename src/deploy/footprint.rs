@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::{Error, Result, repartition};
 use crate::setup::Setup;
-use crate::topology::Role;
+use crate::topology::dedup::DedupSpec;
+use crate::topology::{DedupScope, Role};
 
 /// What stands for the topics of a spout that has a pattern.
 const ANY_TOPIC: &str = "*";
@@ -53,7 +54,12 @@ impl Footprint {
             let repartitions = topology
                 .repartitions_before(id)
                 .map(|repartition| format!("@{}", topology.nodes[repartition.sender].name));
-            topology.nodes[id].name.to_string() + &String::from_iter(repartitions)
+            let is_global =
+                |(dedup, spec): (_, &DedupSpec)| dedup == id && spec.scope == DedupScope::Global;
+            match topology.dedups().any(is_global) {
+                true => format!("{}@global", topology.nodes[id].name),
+                false => topology.nodes[id].name.to_string() + &String::from_iter(repartitions),
+            }
         };
         let state = topology
             .stateful()
@@ -73,6 +79,17 @@ impl Footprint {
     /// The URLs that only the machine that writes them can see.
     pub fn local_urls(&self) -> impl Iterator<Item = &String> {
         self.files.iter().chain(&self.storage).filter(|url| url.starts_with("file:"))
+    }
+
+    /// A footprint of format 1 in today's terms. A global dedup was behind a repartition then, whose
+    /// keys and waiting records `new` takes over.
+    fn migrated(&self, new: &Self) -> Self {
+        let mut old = self.clone();
+        if new.state.contains_key("dedup@global") && old.state.remove("dedup@by-key").is_some() {
+            old.state.insert("dedup@global".to_owned(), true);
+            old.groups.remove(&format!("{}.by-key{}", old.name, repartition::SUFFIX));
+        }
+        old
     }
 
     /// Each thing that `new` would leave behind, and how to keep it.
@@ -96,7 +113,7 @@ impl Footprint {
         for (bolt, _) in self.state.iter().filter(|&(bolt, kind)| new.state.get(bolt) != Some(kind))
         {
             orphans.push(format!(
-                "the state of `{bolt}`. To keep it, keep a bolt of that name and kind"
+                "the state of `{bolt}`. To keep it, keep a bolt of that name and kind, and the scope of a dedup"
             ));
         }
         for topic in self.groups.keys().filter(|topic| {
@@ -120,7 +137,7 @@ impl Footprint {
     }
 
     pub(super) fn check_update(&self, new: &Self) -> Result<()> {
-        let orphans = self.orphans(new);
+        let orphans = self.migrated(new).orphans(new);
         if orphans.is_empty() {
             return Ok(());
         }
@@ -133,7 +150,7 @@ impl Footprint {
 
     /// A worker's variables may differ from those of its submit, after a reboot or in a cluster.
     pub fn check_worker(&self, found: &Self) -> Result<()> {
-        if self == found {
+        if self.migrated(found) == *found {
             return Ok(());
         }
         let [then, now] = [self, found].map(|footprint| serde_json::json!(footprint));

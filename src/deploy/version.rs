@@ -40,6 +40,8 @@ pub(crate) struct Version {
     slots: Option<u32>,
     /// The setting `worker.memory`.
     pub memory: u64,
+    /// The setting `worker.state_memory`. The first release did not store it.
+    pub state_memory: Option<u64>,
     pub pod: PodChoices,
 }
 
@@ -123,6 +125,7 @@ impl Version {
             one_worker: setup.topology.needs_one_worker(),
             slots: setup.topology.slots(),
             memory: setup.options.memory as u64,
+            state_memory: Some(setup.options.state_memory as u64),
             pod,
         }
     }

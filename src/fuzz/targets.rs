@@ -14,7 +14,8 @@ use crate::config::units;
 use crate::json::{Field, time};
 use crate::ledger::{Entry, Envelope, Standing};
 use crate::setup::Setup;
-use crate::state::seen::Seen;
+use crate::state::local::LocalState;
+use crate::state::marks::Marks;
 use crate::state::{PartitionState, State};
 use crate::{Config, Error, FieldPath, Json};
 
@@ -38,6 +39,7 @@ pub(super) const TARGETS: &[Target] = &[
     },
     Target { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
     Target { name: "stamp", check: stamp, samples: &[crate::component::repartition::SAMPLE] },
+    Target { name: "key-log", check: crate::dedup::fuzz, samples: &[crate::dedup::entry::SAMPLE] },
     Target { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
 ];
 
@@ -213,15 +215,18 @@ fn ledger(input: &[u8]) -> bool {
 
 /// State that is restored gives a snapshot that restores to the same.
 fn state(input: &[u8]) -> bool {
-    let kinds: [fn() -> Box<dyn PartitionState>; 2] =
-        [|| Box::new(State::<String, u64>::new(1000)), || Box::new(Seen::new(i64::MAX, 1000))];
+    let kinds: [fn() -> Box<dyn PartitionState>; 2] = [
+        || Box::new(State::<String, u64>::new(&"bolt".into(), 1000, &LocalState::unbounded())),
+        || Box::<Marks>::default(),
+    ];
     let restores = kinds.map(|new| {
         let (mut first, mut second) = (new(), new());
         first
             .restore(input)
             .inspect(|()| {
-                second.restore(&first.snapshot().unwrap()).unwrap();
-                assert_eq!(second.snapshot().unwrap(), first.snapshot().unwrap());
+                let snapshot = crate::state::snapshot_bytes(&*first).unwrap();
+                second.restore(&snapshot).unwrap();
+                assert_eq!(crate::state::snapshot_bytes(&*second).unwrap(), snapshot);
             })
             .is_ok()
     });

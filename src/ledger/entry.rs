@@ -27,6 +27,16 @@ impl Entry {
             Self::Claim(_) | Self::Gap(_) | Self::Seek(_) => &[],
         }
     }
+
+    pub fn checkpoints(&self) -> Vec<Checkpoint> {
+        match self {
+            Self::Claim(claim) => claim.starts.values().map(|start| start.checkpoint).collect(),
+            Self::Commit(commit) => {
+                commit.partitions.values().map(|span| span.checkpoint).collect()
+            }
+            Self::Gap(_) | Self::Seek(_) | Self::Repair(_) => Vec::new(),
+        }
+    }
 }
 
 /// Takes partitions, and fences whoever held them before.

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
+use crate::tracking::Checkpoint;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// What is stored around an entry, a snapshot or a replay's plan.
 #[derive(Serialize, Deserialize)]
@@ -21,7 +22,13 @@ pub(crate) struct Envelope<T> {
 
 impl<T> Envelope<T> {
     pub fn new(number: u64, token: String, written_ms: i64, body: T) -> Self {
-        Self { version: VERSION, number, token, written_ms, body }
+        Self { version: 1, number, token, written_ms, body }
+    }
+
+    /// Raises the version to what these checkpoints of the body need.
+    pub fn holding(self, checkpoints: impl IntoIterator<Item = Checkpoint>) -> Self {
+        let versions = checkpoints.into_iter().map(|checkpoint| checkpoint.format_version());
+        Self { version: versions.fold(self.version, u32::max), ..self }
     }
 
     /// One line of JSON.
@@ -57,7 +64,9 @@ pub(crate) fn check_fixture<T: Serialize + DeserializeOwned>(name: &str) {
 }
 
 #[test]
-fn entries_and_snapshots_of_format_1_open_whole_and_keep_their_places() {
+fn entries_and_snapshots_of_each_format_open_whole_and_keep_their_places() {
+    check_fixture::<super::Entry>("ledger-2.jsonl");
+    check_fixture::<super::Standing>("ledger-snapshot-2.json");
     check_fixture::<super::Entry>("ledger-1.jsonl");
     check_fixture::<super::Entry>("ledger-lake-1.jsonl");
     check_fixture::<super::Standing>("ledger-snapshot-1.json");

@@ -126,6 +126,7 @@ impl Ledger {
             let number = self.head + 1;
             let path = self.layout.entry(number);
             let bytes = Envelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
+                .holding(entry.checkpoints())
                 .encode()?;
             // With no reply, send it again. If the number is then taken, it may be by ourselves.
             let send = || async {

@@ -1,6 +1,7 @@
 //! A log in memory, with a group's offsets and a changelog.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -9,16 +10,27 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::component::Result;
+use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
 use crate::component::feed::{Feed, Reading};
 use crate::component::message::{OwnedMessage, Placed};
 use crate::component::source::{
-    Assignment, Changelog, Connector, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
+    Assignment, Connector, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
 };
 use crate::scheduler::{Scheduler, Task, yield_now};
+
+/// The most messages in one read of a changelog. It is small, so that tests read several pages.
+const PAGE_MESSAGES: usize = 64;
 
 pub(crate) struct Broker {
     scheduler: Scheduler,
     pub(super) topics: Mutex<BTreeMap<String, Topic>>,
+    pub(super) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
+}
+
+#[derive(Default)]
+pub(super) struct ChangelogPartition {
+    pub messages: BTreeMap<i64, Bytes>,
+    pub end: i64,
 }
 
 #[derive(Default)]
@@ -33,14 +45,21 @@ pub(super) struct Partition {
     pub earliest: i64,
     pub end: i64,
     pub committed: Option<GroupOffset>,
-    pub changelog: BTreeMap<i64, Bytes>,
-    pub changelog_end: i64,
     pub reader: Vec<Waker>,
 }
 
 impl Broker {
     pub fn new(scheduler: Scheduler) -> Arc<Self> {
-        Arc::new(Self { scheduler, topics: Mutex::default() })
+        Arc::new(Self { scheduler, topics: Mutex::default(), changelogs: Mutex::default() })
+    }
+
+    pub(super) fn with_changelog<T>(
+        &self,
+        log: &ChangelogId,
+        partition: i32,
+        call: impl FnOnce(&mut ChangelogPartition) -> T,
+    ) -> T {
+        call(self.changelogs.lock().entry((log.clone(), partition)).or_default())
     }
 
     /// Makes the topic and the partition if they are not there.
@@ -100,31 +119,32 @@ impl Broker {
 
 #[async_trait]
 impl Changelog for Broker {
-    async fn prepare(&self, _topic: &str, _partitions: i32) -> Result<()> {
+    async fn prepare(&self, _log: &ChangelogId, _partitions: i32) -> Result<()> {
         Ok(())
     }
 
-    async fn append(&self, topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
-        self.with(topic, partition, |log| {
-            log.changelog.insert(log.changelog_end, Bytes::copy_from_slice(message));
-            log.changelog_end += 1;
-            Ok(log.changelog_end - 1)
+    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+        self.with_changelog(log, partition, |log| {
+            log.messages.insert(log.end, Bytes::copy_from_slice(message));
+            log.end += 1;
+            Ok(Appended { offset: log.end - 1, server_ms: Some(self.scheduler.wall_ms()) })
         })
     }
 
     async fn read(
         &self,
-        topic: &str,
+        log: &ChangelogId,
         partition: i32,
-        first: i64,
-        last: i64,
-    ) -> Result<BTreeMap<i64, Bytes>> {
-        let copy = |(&offset, message): (&i64, &Bytes)| (offset, message.clone());
-        Ok(self.with(topic, partition, |log| log.changelog.range(first..=last).map(copy).collect()))
+        offsets: RangeInclusive<i64>,
+    ) -> Result<Page> {
+        self.with_changelog(log, partition, |log| {
+            let page = log.messages.range(offsets).take(PAGE_MESSAGES);
+            Ok(page.map(|(&offset, message)| (offset, message.clone())).collect())
+        })
     }
 
-    async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
-        self.with(topic, partition, |log| log.changelog = log.changelog.split_off(&before));
+    async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()> {
+        self.with_changelog(log, partition, |log| log.messages = log.messages.split_off(&before));
         Ok(())
     }
 }

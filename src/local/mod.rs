@@ -61,6 +61,8 @@ impl Servers {
 
     /// Kafka spouts read the broker from its start, and the user's own run as they are.
     pub fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
+        // These changelogs end with the process, so a copy on disk must not outlive it.
+        setup.options.state_dir = None;
         let (storage, mut connections) = (self.storage.clone(), Vec::new());
         let open: OpenStore = Arc::new(move |_| Ok(Arc::new(storage.clone())));
         for spout in 0..setup.topology.spouts.len() {

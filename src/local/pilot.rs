@@ -1,17 +1,16 @@
 //! A worker's way to a source, through a [`Network`] and with a group that a test steers.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
 use super::network::Network;
 use crate::component::Result;
+use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
 use crate::component::feed::Feed;
-use crate::component::source::{
-    Changelog, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
-};
+use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
 
 pub(super) struct Pilot {
     pub network: Network,
@@ -75,6 +74,10 @@ impl Source for Pilot {
         self.source.abandon().await;
     }
 
+    fn is_caught_up(&self, partition: i32) -> bool {
+        self.source.is_caught_up(partition)
+    }
+
     fn has_nothing_new(&self, partition: i32) -> bool {
         self.source.has_nothing_new(partition)
     }
@@ -86,29 +89,31 @@ impl Source for Pilot {
 
 #[async_trait]
 impl Changelog for Pilot {
-    async fn prepare(&self, _: &str, _: i32) -> Result<()> {
+    async fn prepare(&self, _: &ChangelogId, _: i32) -> Result<()> {
         Ok(())
     }
 
-    async fn append(&self, topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
-        let (changelog, topic, message) =
-            (self.changelog.clone(), topic.to_owned(), message.to_vec());
-        self.network.call(async move { changelog.append(&topic, partition, &message).await }).await
+    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+        let changelog = self.changelog.clone();
+        let log = log.clone();
+        let message = message.to_vec();
+        self.network.call(async move { changelog.append(&log, partition, &message).await }).await
     }
 
     async fn read(
         &self,
-        topic: &str,
+        log: &ChangelogId,
         partition: i32,
-        first: i64,
-        last: i64,
-    ) -> Result<BTreeMap<i64, Bytes>> {
-        let (changelog, topic) = (self.changelog.clone(), topic.to_owned());
-        self.network.call(async move { changelog.read(&topic, partition, first, last).await }).await
+        offsets: RangeInclusive<i64>,
+    ) -> Result<Page> {
+        let changelog = self.changelog.clone();
+        let log = log.clone();
+        self.network.call(async move { changelog.read(&log, partition, offsets).await }).await
     }
 
-    async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
-        let (changelog, topic) = (self.changelog.clone(), topic.to_owned());
-        self.network.call(async move { changelog.trim(&topic, partition, before).await }).await
+    async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()> {
+        let changelog = self.changelog.clone();
+        let log = log.clone();
+        self.network.call(async move { changelog.trim(&log, partition, before).await }).await
     }
 }

@@ -9,6 +9,7 @@ mod delivery;
 mod desk;
 mod executor;
 mod figures;
+mod key_logs;
 mod lane;
 mod live;
 mod meters;
@@ -32,7 +33,7 @@ use parking_lot::Mutex;
 
 #[cfg(test)]
 pub(crate) use options::Tuning;
-pub(crate) use options::{Options, ReplayJob};
+pub(crate) use options::{Options, ReplayJob, ReplayKeys};
 pub(crate) use probe::Probe;
 pub(crate) use progress::{Progress, Summary};
 pub(crate) use status::Status;
@@ -43,6 +44,7 @@ use crate::component::source::Connection;
 use crate::component::{AnySink, Context, Error, Result, whereabouts};
 use crate::ledger::Layout;
 use crate::scheduler::{Scheduler, Sender};
+use crate::state::local::LocalState;
 use crate::topology::operator::Hooks;
 use crate::topology::{Kind, SpoutId, Topology};
 use crate::tracking::NodeId;
@@ -55,6 +57,7 @@ struct Engine {
     scheduler: Scheduler,
     /// By spout.
     connections: Vec<Connection>,
+    local_state: Arc<LocalState>,
     progress: Arc<Progress>,
     live: Arc<live::Live>,
     probe: Option<Arc<dyn Probe>>,

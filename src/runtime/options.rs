@@ -1,16 +1,23 @@
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Regex;
 
-use crate::component::source::Needs;
+use crate::component::changelog::Changelog;
+use crate::component::source::{Needs, Source};
 use crate::ledger::Maker;
-use crate::topology::{SpoutId, Topology};
+use crate::state::local::LocalState;
+use crate::topology::{DedupScope, Role, SpoutId, Topology};
 use crate::tracking::RejectLimit;
 
 /// How a worker runs.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Options {
     pub memory: usize,
+    pub state_memory: usize,
+    /// `None` stands for a temporary folder.
+    pub state_dir: Option<PathBuf>,
     pub message_timeout: Duration,
     pub max_retries: u32,
     pub max_message_size: usize,
@@ -34,12 +41,24 @@ pub(crate) struct Options {
 }
 
 /// A replay has a ledger of its own, even without a file sink.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct ReplayJob {
     pub name: String,
     pub id: String,
     /// The URL under which that lives.
     pub home: String,
+    pub keys: ReplayKeys,
+}
+
+/// Which keys the records of a replay meet in a dedup.
+#[derive(Clone)]
+pub(crate) enum ReplayKeys {
+    /// Those of the live topology, which they then join. These are its connections, by spout.
+    Live(Vec<(Arc<dyn Source>, Arc<dyn Changelog>)>),
+    /// Only those of the replay itself.
+    Private,
+    /// None, since each record is known to have passed.
+    Unused,
 }
 
 /// Sizes that users need not know, and that simulations shrink to reach rare paths often.
@@ -52,12 +71,16 @@ pub(crate) struct Tuning {
     pub changelog_part: usize,
     /// A chain shorter than this is never replaced by a snapshot.
     pub shortest_chain: usize,
+    /// For dedup, a partition's time is the median of this many records' timestamps.
+    pub time_sample: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             memory: 256 << 20,
+            state_memory: 256 << 20,
+            state_dir: None,
             message_timeout: Duration::from_secs(30),
             max_retries: 10,
             max_message_size: 64 << 20,
@@ -76,6 +99,7 @@ impl Default for Options {
                 ledger_segment: 64,
                 changelog_part: 512 << 10,
                 shortest_chain: 1 << 20,
+                time_sample: 1024,
             },
         }
     }
@@ -87,12 +111,28 @@ impl Options {
         self.memory / 4
     }
 
+    /// Dedups and stateful bolts get half of `state_memory` each, if the topology has both.
+    pub fn local_state(&self, topology: &Topology) -> Arc<LocalState> {
+        let has_bolts = topology.stateful().any(|(_, node)| node.role == Role::Keyed);
+        let kinds = if has_bolts && topology.dedups().next().is_some() { 2 } else { 1 };
+        // A private key log has the name of the live one, whose copy on disk it would discard.
+        let is_private = |job: &ReplayJob| matches!(job.keys, ReplayKeys::Private);
+        let directory = match self.replay.as_ref().is_some_and(is_private) {
+            true => self.state_dir.as_ref().map(|directory| directory.join("replays")),
+            false => self.state_dir.clone(),
+        };
+        LocalState::new(directory, self.state_memory / kinds)
+    }
+
     pub fn needs(&self, topology: &Topology, spout: SpoutId) -> Needs {
         let default = || format!("{}.dead-letters", topology.name);
         Needs {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
-            changelog: topology.has_state(spout),
+            has_changelog: topology.has_changelog(spout),
+            dedups: Vec::from_iter(topology.dedups_of(spout).map(|(id, spec)| {
+                (topology.nodes[id].name.clone(), spec.scope == DedupScope::Global)
+            })),
             is_transient: topology.is_transient(spout),
             has_repartitions: !topology.repartitions.is_empty(),
             prefetch: self.memory_quarter() / topology.spouts.len(),

@@ -32,6 +32,8 @@ pub(crate) struct Summary {
     pub gap_offsets: u64,
     /// Records that were filed after their topic had passed their time folder.
     pub late_records: u64,
+    /// Keys that a dedup's `max_keys` has evicted before their window was over.
+    pub evicted_keys: u64,
     /// The topology's own metrics, which count replays too.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
@@ -64,12 +66,14 @@ impl Progress {
     pub fn status(&self) -> Status {
         let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
         let status = self.live.get().map_or(starting, |live| live.status());
-        let Summary { files, gap_offsets, late_records, counters, gauges, .. } = self.summary();
+        let Summary { files, gap_offsets, late_records, evicted_keys, counters, gauges, .. } =
+            self.summary();
         let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
         Status {
             files,
             gap_offsets,
             late_records,
+            evicted_keys,
             plan: self.plan.lock().clone(),
             counters,
             gauges,
@@ -102,6 +106,13 @@ impl Progress {
 
     pub(super) fn miss(&self, offsets: u64) {
         self.summary.lock().gap_offsets += offsets;
+    }
+
+    /// Says whether these are the worker's first.
+    pub(super) fn note_evictions(&self, keys: u64) -> bool {
+        let mut summary = self.summary.lock();
+        summary.evicted_keys += keys;
+        summary.evicted_keys == keys
     }
 
     pub(super) fn note_late(&self, records: u64) {

@@ -35,6 +35,7 @@ pub(crate) struct Status {
     pub files: u64,
     pub gap_offsets: u64,
     pub late_records: u64,
+    pub evicted_keys: u64,
     pub plan: Option<PlanStatus>,
     pub counters: BTreeMap<String, u64>,
     /// JSON has no NaN, and null stands for it.

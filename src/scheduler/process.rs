@@ -14,6 +14,8 @@ use super::{Drive, Scheduler, Time};
 pub(crate) struct Process {
     host: Scheduler,
     life: Arc<Mutex<Life>>,
+    /// How far its wall clock is ahead of the host's.
+    pub clock_error_ms: i64,
 }
 
 #[derive(Default)]
@@ -29,7 +31,7 @@ struct Life {
 
 impl Process {
     pub fn new(host: &Scheduler) -> Self {
-        Self { host: host.clone(), life: Arc::default() }
+        Self { host: host.clone(), life: Arc::default(), clock_error_ms: 0 }
     }
 
     pub fn scheduler(&self) -> Scheduler {
@@ -105,7 +107,7 @@ impl Time for Process {
     }
 
     fn wall_ms(&self) -> i64 {
-        self.host.wall_ms()
+        self.host.wall_ms() + self.clock_error_ms
     }
 
     fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()> {

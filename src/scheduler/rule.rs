@@ -22,6 +22,14 @@ pub(crate) enum Rule {
     Gapless,
     /// Tuples are durable in a repartition's topic before their root is settled.
     SendFirst,
+    /// The keys of records that a partition reads again after a crash do not count against them.
+    Uncommitted,
+    /// A copy of a record that is still on its way to the sinks waits to see whether that is kept.
+    AwaitResolution,
+    /// The unresolved claims of a silent worker are withdrawn.
+    Eviction,
+    /// A key expires only when the slowest partition that could bring a copy has passed it.
+    SlowestPartition,
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::PartitionState;
+use super::{Chunks, PartitionState, one_chunk};
 use crate::component::repartition::{NO_TURN, Stamp, Turn};
 use crate::component::{Error, Result};
 use crate::scheduler::rule::Rule;
@@ -54,8 +54,8 @@ impl Marks {
 }
 
 impl PartitionState for Marks {
-    fn snapshot(&self) -> Result<Vec<u8>> {
-        Ok(self.0.iter().flat_map(|(&course, mark)| mark.encode(course)).collect())
+    fn snapshot(&self) -> Result<Chunks> {
+        Ok(one_chunk(Vec::from_iter(self.0.iter().flat_map(|(&course, mark)| mark.encode(course)))))
     }
 
     fn snapshot_size(&self) -> usize {

@@ -118,6 +118,7 @@ impl Builder {
             spout,
             host,
             partitions,
+            is_retired: false,
         }));
         drop(draft);
         let none = || {
@@ -126,6 +127,12 @@ impl Builder {
             ))
         };
         self.add_spout(&format!("{name}-in"), found.map(|(_, spec)| spec).ok_or_else(none))
+    }
+
+    pub(crate) fn retire_last_repartition(&self) {
+        if let Some(last) = self.draft.borrow_mut().repartitions.last_mut() {
+            last.is_retired = true;
+        }
     }
 
     /// The topology's counter of this name, for a closure to capture. The closing summary shows it.

@@ -10,7 +10,7 @@ use super::stateful::{Acted, StatefulOperator};
 use super::{KeepsPartitions, Stream};
 use crate::component::batch::Batch;
 use crate::component::{Emitter, Message, Record, Result, Tuple, whereabouts};
-use crate::state::{Changes, PartitionState, State};
+use crate::state::{Changes, NoState, PartitionState};
 
 struct Gather<F, In, Out>(Rebuilt<Arc<F>>, PhantomData<fn(In) -> Out>);
 
@@ -78,16 +78,11 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     {
         let gather = Arc::new(gather);
         let recipe = Arc::new(Recipe::without_hooks(move || gather.clone()));
-        let node = StatefulNode {
-            operator: Arc::new(move |context| {
-                Box::new(Gather(Rebuilt::new(&recipe, context), PhantomData))
-            }),
-            state: Arc::new(|| Box::new(State::<(), ()>::new(0))),
-            stage: 0,
-            max_keys: 0,
-            max_bytes: None,
-            role: Role::Gather,
-        };
+        let node = StatefulNode::bolt(
+            Role::Gather,
+            Arc::new(move |context| Box::new(Gather(Rebuilt::new(&recipe, context), PhantomData))),
+            Arc::new(|_| Box::new(NoState)),
+        );
         self.add(name, Ok(Kind::Stateful(node)))
     }
 }

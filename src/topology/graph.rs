@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::dedup::DedupSpec;
 use super::grouping::Grouping;
 use super::manual::ManualOperator;
 use super::operator::Operator;
@@ -13,7 +14,8 @@ use crate::component::files::FileSpec;
 use crate::component::metrics::Metrics;
 use crate::component::source::{Connector, SpoutSpec};
 use crate::component::{AnySink, Clock, Context, Error, Mode, Placement, Seat};
-use crate::state::PartitionState;
+use crate::state::local::LocalState;
+use crate::state::{NoState, PartitionState};
 use crate::tracking::NodeId;
 
 /// A spout's index among the spouts.
@@ -74,14 +76,36 @@ pub(crate) struct ManualNode {
 }
 
 pub(crate) struct StatefulNode {
-    pub operator: Factory<dyn StatefulOperator>,
-    pub state: Arc<dyn Fn() -> Box<dyn PartitionState> + Send + Sync>,
+    pub logic: Logic,
     /// The stage that its output starts.
     pub stage: usize,
-    pub max_keys: usize,
-    /// The most memory for one partition, where the keys' size is known.
-    pub max_bytes: Option<u64>,
+    /// The limit that the user has set for each partition.
+    pub max_keys: Option<usize>,
     pub role: Role,
+}
+
+pub(crate) type StateFactory =
+    Arc<dyn Fn(&Arc<LocalState>) -> Box<dyn PartitionState> + Send + Sync>;
+
+pub(crate) enum Logic {
+    /// A bolt that acts on the state of its own partition.
+    Bolt { operator: Factory<dyn StatefulOperator>, state: StateFactory },
+    /// A dedup, whose keys are in key logs that partitions may share.
+    Dedup(DedupSpec),
+}
+
+impl StatefulNode {
+    pub fn bolt(role: Role, operator: Factory<dyn StatefulOperator>, state: StateFactory) -> Self {
+        Self { logic: Logic::Bolt { operator, state }, stage: 0, max_keys: None, role }
+    }
+
+    /// The empty state that the partition's changelog is restored into.
+    pub fn new_state(&self, local: &Arc<LocalState>) -> Box<dyn PartitionState> {
+        match &self.logic {
+            Logic::Bolt { state, .. } => state(local),
+            Logic::Dedup(_) => Box::new(NoState),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -218,8 +242,14 @@ impl Topology {
     }
 
     pub(crate) fn has_state(&self, spout: SpoutId) -> bool {
+        self.has_changelog(spout) || self.dedups_of(spout).next().is_some()
+    }
+
+    /// Whether a spout feeds bolts that keep their state in its topics' changelogs.
+    pub(crate) fn has_changelog(&self, spout: SpoutId) -> bool {
         self.stateful().any(|(id, bolt)| {
-            bolt.role != Role::Gather && self.is_downstream(id, self.spouts[spout].0)
+            matches!(bolt.role, Role::Keyed | Role::Gate)
+                && self.is_downstream(id, self.spouts[spout].0)
         })
     }
 

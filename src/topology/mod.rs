@@ -4,6 +4,7 @@ mod asynchronous;
 mod builder;
 mod check;
 mod closures;
+pub(crate) mod dedup;
 mod gather;
 mod graph;
 pub(crate) mod grouping;
@@ -17,8 +18,9 @@ mod viewers;
 
 pub use builder::{Builder, IntoSpout};
 pub(crate) use check::check_name;
+pub use dedup::DedupScope;
 pub use graph::Topology;
-pub(crate) use graph::{FileNode, Kind, ManualNode, Node, Role, SpoutId, StatefulNode};
+pub(crate) use graph::{FileNode, Kind, Logic, ManualNode, Node, Role, SpoutId, StatefulNode};
 pub use grouping::{Grouped, KeepsPartitions, Ungrouped};
 pub(crate) use repartitions::RepartitionSpec;
 pub(crate) use stream::Seal;

@@ -11,6 +11,8 @@ pub(crate) struct RepartitionSpec {
     /// The spout whose servers have the topic.
     pub host: SpoutId,
     pub partitions: i32,
+    /// Whether it only reads what an earlier release has left in its topic, and feeds that to a dedup.
+    pub is_retired: bool,
 }
 
 impl RepartitionSpec {
@@ -23,7 +25,7 @@ impl RepartitionSpec {
 impl Topology {
     /// The topics of repartitions are named after the topology.
     pub(crate) fn rename(&mut self, name: String) {
-        for &RepartitionSpec { sender, spout, host, partitions } in &self.repartitions {
+        for &RepartitionSpec { sender, spout, host, partitions, .. } in &self.repartitions {
             if let Some(connector) = self.spouts[host].1.connector.repartition(
                 &name,
                 &self.nodes[sender].name,
@@ -90,8 +92,18 @@ impl Topology {
 
     pub(super) fn check_behind_repartition(&self, node: NodeId) -> Result<(), String> {
         let Some(repartition) = self.repartitions_before(node).next() else { return Ok(()) };
+        let retired_topic = repartition.is_retired.then(|| self.topic_of(repartition));
         let (name, repartition) = (&self.nodes[node].name, &self.nodes[repartition.sender].name);
         match &self.nodes[node].kind {
+            Kind::Files(files)
+                if let (Some(_), Some(topic)) = (&files.spec.completeness, retired_topic) =>
+            {
+                Err(format!(
+                    "`{name}` cannot know when a folder is complete while records may wait in `{topic}`. \
+                 Run without `success_after` until that topic has no lag, and then delete it"
+                ))
+            }
+            _ if retired_topic.is_some() => Ok(()),
             Kind::Files(files) if files.spec.completeness.is_some() => Err(format!(
                 "`{name}` cannot know when a folder is complete, since the repartition `{repartition}` hides \
                  which partitions lag; take out `success_after`"

@@ -117,15 +117,12 @@ pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
 ) -> Result<Part> {
     let recipe = Arc::new(Recipe { factory: Box::new(factory), open: B::open, close: B::close });
     let (max_keys, tick) = recipe.ask(name, |bolt| (bolt.max_keys(), bolt.tick_every()))?;
-    let node = StatefulNode {
-        operator: Arc::new(move |context| {
-            Box::new(Keyed(Rebuilt::new(&recipe, context), PhantomData))
-        }),
-        state: Arc::new(move || Box::new(State::<B::Key, B::Value>::new(max_keys))),
-        stage: 0,
-        max_keys,
-        max_bytes: None,
-        role: Role::Keyed,
-    };
+    let name = Arc::from(name);
+    let mut node = StatefulNode::bolt(
+        Role::Keyed,
+        Arc::new(move |context| Box::new(Keyed(Rebuilt::new(&recipe, context), PhantomData))),
+        Arc::new(move |local| Box::new(State::<B::Key, B::Value>::new(&name, max_keys, local))),
+    );
+    node.max_keys = Some(max_keys).filter(|&limit| limit != usize::MAX);
     Ok(Part { kind: Kind::Stateful(node), tick })
 }

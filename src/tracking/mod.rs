@@ -12,9 +12,9 @@ mod trees;
 pub(crate) use account::Account;
 pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use offsets::Offsets;
-pub(crate) use position::{Chain, Checkpoint, Position};
+pub(crate) use position::{Chain, Checkpoint, KeyMark, Position};
 pub(crate) use reject_limit::RejectLimit;
-pub(crate) use roots::{Mark, Rejected, Roots};
+pub(crate) use roots::{Mark, Rejected, Roots, Slab};
 pub(crate) use trees::Trees;
 
 /// A component's index in its topology.

@@ -88,6 +88,12 @@ impl Slab {
         self.rejected.retain(|mark, _| stands(mark));
     }
 
+    /// Whether a sink has acked any tuple of this root.
+    pub fn is_stored_by(&self, sink: NodeId, root: u32) -> bool {
+        let mut acked = self.held.iter().filter(|(holder, _)| *holder == sink);
+        acked.any(|(_, batch)| !batch.span(root..root + 1).is_empty())
+    }
+
     /// Adds the tuples of `roots` that a sink has acked to the account, and gives their number.
     pub fn account_stored(&self, node: NodeId, roots: Range<u32>, account: &mut Account) -> usize {
         let held = self.held.iter().filter(|(holder, _)| *holder == node);

@@ -13,6 +13,8 @@ pub(crate) struct Trees {
     /// No root from this one on has failed.
     unfailed: u64,
     open: VecDeque<Tree>,
+    /// The first root whose tuples a dedup still holds back. It cannot be sealed, nor can later ones.
+    pub first_withheld: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,7 +72,8 @@ impl Trees {
 
     /// Seals what it can, in order, and gives the first root that is not sealed.
     pub fn seal(&mut self) -> u64 {
-        let count = self.open.iter().take_while(|tree| tree.pending == 0).count();
+        let most = self.first_withheld.map_or(usize::MAX, |root| (root - self.sealed) as usize);
+        let count = self.open.iter().take(most).take_while(|tree| tree.pending == 0).count();
         self.open.drain(..count);
         self.sealed += count as u64;
         self.sealed

@@ -53,6 +53,9 @@ const WORKER: Family<Status> = Family::new(
         ("late_records_total", "Records that came after their time folder was complete", |s| {
             Some(s.late_records as f64)
         }),
+        ("evicted_keys_total", "Keys that dedup's `max_keys` evicted within their window", |s| {
+            Some(s.evicted_keys as f64)
+        }),
     ],
 );
 

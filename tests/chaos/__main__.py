@@ -11,9 +11,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from . import schedule, servers, verify
+from . import copies, schedule, servers, verify
 from .faults import Faults
-from .load import TOPICS, Load
+from .load import TOPICS, Load, window_ms
 from .servers import Hdfs, Kafka
 from .support import BEGAN, Failure, build, give_up, pause, say, wait_for
 from .watch import Gauge, Reader, quarters
@@ -37,6 +37,7 @@ def options() -> argparse.Namespace:
     given.minutes = given.minutes or (30 if given.long else 1)
     given.records = given.records or int(given.minutes * 10_000_000 / 30 if given.long else given.minutes * 100_000)
     given.faults = given.faults or (int(given.minutes * 200 / 30) if given.long else 0)
+    given.per_second = given.records / given.minutes / 60
     return given
 
 
@@ -76,7 +77,7 @@ def report(played: Counter[str], records: int, tallies: dict[str, verify.Tally],
 def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
     kafka, hdfs = Kafka(), Hdfs()
     prepare(kafka, hdfs)
-    load = Load(given.records / given.minutes / 60)
+    load = Load(given.per_second, given.seed)
     until = time.monotonic() + given.minutes * 60
     crew.start()
     # A slow clock is borne only once a partition has a timestamp to go by: see docs/guarantees.md.
@@ -97,11 +98,14 @@ def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
     pause(0)
 
     say("reading everything back")
+    letters = verify.read_letters(kafka)
+    sent = {partition: count for partition, count in sent.items() if partition[0] != copies.TOPIC}
     tallies = {
         "lines on HDFS": verify.on_hdfs(hdfs, sent, first_seen),
         "lines on disk": verify.on_disk(disk / "files", sent),
         "rows": verify.rows(sent),
-        "dead letters": verify.dead_letters(kafka, sent),
+        "dead letters": verify.dead_letters(letters, sent),
+        "copies across partitions": verify.across_partitions(hdfs, load.copies, letters),
     }
     wrong = report(played, load.total, tallies, gauge)
     print(f"\n{len(first_seen):,} files were read as they appeared")
@@ -130,7 +134,7 @@ def main() -> int:
     wrong = ["interrupted"]
     try:
         with servers.running():
-            crew = Crew(program, folder, disk / "files")
+            crew = Crew(program, folder, disk, window_ms(given.per_second))
             try:
                 wrong = run(given, crew, disk)
             finally:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -195,3 +196,16 @@ class Faults:
 
             wait_for("a worker to say that it waits for space", keep_full)
         self.ballast.unlink()
+
+    def state_files(self) -> list[Path]:
+        return wait_for("keys on the disk", lambda: list(self.crew.state.rglob("*.run")))
+
+    def lose_state(self) -> None:
+        self.state_files()
+        shutil.rmtree(self.crew.state, ignore_errors=True)
+
+    def damage_state(self) -> None:
+        for path in self.state_files():
+            # A merge may have deleted it.
+            with suppress(FileNotFoundError), path.open("r+b") as file:
+                file.write(bytes(path.stat().st_size // 2))

@@ -1,17 +1,25 @@
-"""The records, each a function of its partition and offset, and a producer that sends them at a steady rate."""
+"""A producer at a steady rate. A record of `main` or `side` is a function of its partition and offset."""
 
 import threading
 import time
 
 from confluent_kafka import Producer
 
+from . import copies
 from .servers import CLIENT, Partition
 from .support import Failure, background, give_up, pause
 
-TOPICS = {"main": 6, "side": 3}
+TOPICS = {"main": 6, "side": 3, copies.TOPIC: 3}
 PARTITIONS = [(topic, n) for topic, count in TOPICS.items() for n in range(count)]
-# Only `side` goes to Cassandra and to the disk, and it has a tenth of the records.
+# Only `side` has Kafka keys. It also goes to Cassandra and to the disk, and has about a tenth of the records.
 TURNS = [partition for partition in PARTITIONS for _ in range(9 if partition[0] == "main" else 2)]
+# The records of `loose` that are there before the workers start. They span twenty windows.
+BACKLOG = 20_000
+
+
+def window_ms(per_second: float) -> int:
+    """A duplicate in `main` or `side` is at most 1,000 records behind its original. This is three times that."""
+    return max(30_000, int(3_000_000 * len(TURNS) / 2 / per_second))
 
 
 def is_duplicate(offset: int) -> bool:
@@ -47,7 +55,8 @@ def record(partition: int, offset: int) -> bytes:
 
 
 class Load:
-    def __init__(self, per_second: float) -> None:
+    def __init__(self, per_second: float, seed: int) -> None:
+        self.copies = copies.Copies(seed, window_ms(per_second))
         self.per_second = per_second
         self.sent: dict[Partition, int] = dict.fromkeys(PARTITIONS, 0)
         self.total = 0
@@ -68,17 +77,32 @@ class Load:
                 "on_delivery": lambda error, _: give_up(f"the producer: {error}") if error else None,
             }
         )
+        for age in range(BACKLOG, 0, -1):
+            self.send_copy(producer, int(time.time() * 1000) - age * 20 * self.copies.window_ms // BACKLOG)
         began = time.monotonic()
         while not self.is_over.is_set():
             for _ in range(int(((time.monotonic() - began) * self.per_second - self.total) / len(TURNS))):
                 for turn in TURNS:
-                    producer.produce(turn[0], record(turn[1], self.sent[turn]), partition=turn[1])
-                    self.sent[turn] += 1
+                    self.send(producer, turn)
                 self.total += len(TURNS)
             producer.poll(0)
             pause(0.05)
         if producer.flush(120):
             raise Failure("some records were not sent")
+
+    def send(self, producer: Producer, turn: Partition) -> None:
+        topic, number = turn
+        if topic == copies.TOPIC:
+            self.send_copy(producer, int(time.time() * 1000))
+        else:
+            key = b"%d" % number if topic == "side" else None
+            producer.produce(topic, record(number, self.sent[turn]), key, partition=number)
+            self.sent[turn] += 1
+
+    def send_copy(self, producer: Producer, true_time: int) -> None:
+        made = self.copies.make(true_time, [self.sent[copies.TOPIC, n] for n in range(TOPICS[copies.TOPIC])])
+        producer.produce(copies.TOPIC, made.value, partition=made.partition, timestamp=made.timestamp)
+        self.sent[copies.TOPIC, made.partition] += 1
 
     def finish(self) -> dict[Partition, int]:
         self.is_over.set()

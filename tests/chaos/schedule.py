@@ -42,6 +42,8 @@ def deal(faults: Faults, chance: random.Random) -> list[Card]:
     add(1, 2, "broker restart", "kafka", faults.restart_coordinator)
     add(1, 2, "Cassandra restart", "cassandra", faults.restart_cassandra)
     add(1, 4, "disk full", "disk", faults.fill_disk)
+    add(1, 2, "state lost", "disk", faults.lose_state)
+    add(1, 2, "state damaged", "disk", faults.damage_state)
     remote, skewed = faults.crew.remote, faults.crew.skewed
     for worker in remote, skewed:
         once = int(worker is skewed)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
+from . import copies
 from .load import TOPICS, is_broken, is_good, record, row_key, row_value
 from .servers import CLIENT, Hdfs, Kafka, Partition, cassandra
 from .support import Failure
@@ -17,6 +18,8 @@ PLACE = re.compile(rb'"p":(\d+),"n":(\d+),')
 Sent = dict[Partition, int]
 # A topic, and a file's name and content.
 File = tuple[str, str, bytes]
+# The topic, partition and offset that each dead letter came from, and its value.
+Letters = list[tuple[tuple[str, int, int], bytes | None]]
 
 
 @dataclass
@@ -68,12 +71,21 @@ def on_hdfs(hdfs: Hdfs, sent: Sent, first_seen: dict[str, int]) -> Tally:
                 checksums[path] = zlib.crc32(content)
                 yield topic, path, content
 
-    tally = lines(files(), sent)
+    tally = lines((file for file in files() if file[0] != copies.TOPIC), sent)
     for path, checksum in first_seen.items():
         if checksums.get(path) != checksum:
             tally.note("changed since first read", path)
     for path in hdfs.files("/chaos/_staging"):
         tally.note("left staged", path)
+    return tally
+
+
+def across_partitions(hdfs: Hdfs, model: copies.Copies, letters: Letters) -> Tally:
+    written = [line for path in hdfs.files(f"/chaos/{copies.TOPIC}") for line in hdfs.read(path).splitlines()]
+    rejected = {(number, offset) for (topic, number, offset), _ in letters if topic == copies.TOPIC}
+    tally = Tally(len(written))
+    for fault, example in model.faults(written, rejected):
+        tally.note(fault, example)
     return tally
 
 
@@ -105,13 +117,12 @@ def rows(sent: Sent) -> Tally:
     return tally
 
 
-def dead_letters(kafka: Kafka, sent: Sent) -> Tally:
-    """A crash may write a letter twice, so a repeat is no fault."""
-    right = {(t, n, offset) for (t, n), count in sent.items() for offset in range(count) if is_broken(offset)}
+def read_letters(kafka: Kafka) -> Letters:
     unread = [TopicPartition(t, n, OFFSET_BEGINNING) for t, n in kafka.partitions() if t == "chaos.dead-letters"]
     consumer = Consumer(CLIENT | {"group.id": "verify", "enable.auto.commit": False, "enable.partition.eof": True})
     consumer.assign(unread)
-    tally, found, ended = Tally(), set(), set[int | None]()
+    letters: Letters = []
+    ended = set[int | None]()
     while len(ended) < len(unread):
         message = consumer.poll(60)
         error = message.error() if message is not None else None
@@ -124,11 +135,20 @@ def dead_letters(kafka: Kafka, sent: Sent) -> Tally:
             name: value.decode() for name, value in dict(message.headers() or []).items() if isinstance(value, bytes)
         }
         origin = headers["rainband.topic"], int(headers["rainband.partition"]), int(headers["rainband.offset"])
-        found.add(origin)
-        if origin not in right or message.value() != record(*origin[1:]):
-            tally.note("wrong", headers)
+        letters.append((origin, message.value()))
     consumer.close()
-    tally.found = len(found)
+    return letters
+
+
+def dead_letters(letters: Letters, sent: Sent) -> Tally:
+    """A crash may write a letter twice, so a repeat is no fault."""
+    right = {(t, n, offset) for (t, n), count in sent.items() for offset in range(count) if is_broken(offset)}
+    own = [(origin, value) for origin, value in letters if origin[0] != copies.TOPIC]
+    found = {origin for origin, _ in own}
+    tally = Tally(len(found))
+    for origin, value in own:
+        if origin not in right or value != record(*origin[1:]):
+            tally.note("wrong", origin)
     for origin in right - found:
         tally.note("lost", origin)
     return tally

@@ -96,13 +96,21 @@ class Worker:
 class Crew:
     """`steady` is never harmed, `remote` reaches Kafka and the NameNodes by proxies, and `skewed` has its own clock."""
 
-    def __init__(self, program: Path, folder: Path, disk: Path) -> None:
+    def __init__(self, program: Path, folder: Path, disk: Path, window_ms: int) -> None:
         self.program, self.folder, self.clock = program, folder, folder / "clock"
         conf = Path(stack("hadoop-conf"))
-        self.variables = {"CHAOS_BROKERS": BROKERS, "CHAOS_DISK": str(disk), "HADOOP_CONF_DIR": str(conf)}
+        # Two workers keep their state on the disk that fills up.
+        self.state = disk / "state"
+        self.variables = {
+            "CHAOS_BROKERS": BROKERS,
+            "CHAOS_DISK": str(disk / "files"),
+            "CHAOS_WINDOW": f"{window_ms}ms",
+            "HADOOP_CONF_DIR": str(conf),
+            "RAINBAND_STATE_DIR": str(self.state),
+        }
         self.proxies = {f"broker{n}": Proxy(19390 + n, 19290 + n) for n in (1, 2, 3)}
         self.proxies |= {f"namenode{n}": Proxy(19030 + n, 19020 + n) for n in (1, 2)}
-        self.steady = Worker("steady", program, folder, self.variables)
+        self.steady = Worker("steady", program, folder, self.variables | {"RAINBAND_STATE_DIR": str(folder / "state")})
         self.remote = Worker("remote", program, folder, self.variables | self.by_proxies(conf))
         self.skewed = Worker("skewed", program, folder, self.variables | self.with_own_clock())
         self.all = [self.steady, self.remote, self.skewed]

@@ -73,7 +73,7 @@ fn sinks_behind_it_take_the_topics_that_they_name() {
         run.finish();
     }
     assert_eq!([run.lines("a"), run.lines("b")], [[r#"{"id":1}"#], [r#"{"id": 2}"#]]);
-    assert_eq!(letters(&mut run), [(0, 1, "by-key".to_owned())]);
+    assert_eq!(letters(&mut run), [(0, 1, "dedup".to_owned())]);
 }
 
 #[test]

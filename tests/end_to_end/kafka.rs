@@ -330,13 +330,16 @@ fn dedup_moves_with_its_partition_and_needs_no_ledger() {
 }
 
 #[test]
-fn the_changelog_keeps_everything_grows_with_its_topic_and_is_trimmed_below_a_snapshot() {
-    let job = Job::new(&format!("[dedup]\nmax_keys = 1000\n{DISK}"));
+fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_keys() {
+    let job = Job::new(&format!("[dedup]\nscope = 'partition'\nmax_keys = 1000\n{DISK}"));
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..90_000);
+    let mut worker = job.start("run --json --set dedup.window=8s");
+    worker.await_log("has evicted keys within their window");
+    let changelog = Topic::existing(&format!("{0}.{0}.dedup-keys.changelog", job.name));
+    wait_until("the key log is trimmed", || changelog.bounds()[0].0 > 0);
+    assert!(worker.terminate()["evicted_keys"].as_u64() > Some(0));
     job.run_to_end();
-    let changelog = Topic::existing(&format!("{0}.{0}.changelog", job.name));
-    assert!(changelog.bounds()[0].0 > 0);
     assert_eq!(
         ["retention.ms", "retention.bytes", "cleanup.policy"].map(|key| changelog.config(key)),
         ["-1", "-1", "delete"]
@@ -352,7 +355,7 @@ fn the_changelog_keeps_everything_grows_with_its_topic_and_is_trimmed_below_a_sn
 
     let job = Job::new(&format!("[dedup]\n{DISK}"));
     Topic::create(&job.name, 1);
-    Topic::create(&format!("{0}.{0}.changelog", job.name), 1);
+    Topic::create(&format!("{0}.{0}.dedup-keys.changelog", job.name), 1);
     job.start("run").exits(1, &["could lose state", "--add-config retention.ms=-1"]);
 }
 
@@ -377,7 +380,8 @@ fn where_topics_may_not_be_created_the_error_says_what_to_create() {
     }
     let letters = format!("--create --topic {}.dead-letters --partitions 1", job.name);
     job.start("run").exits(1, &["not permitted", &letters]);
-    let changelog = format!("--create --topic {0}.{0}.changelog --partitions 3", job.name);
+    let changelog =
+        format!("--create --topic {0}.{0}.dedup-keys.changelog --partitions 4", job.name);
     job.start("run --set dead_letters.topic=NAME-letters")
         .exits(1, &[&changelog, "retention.ms=-1"]);
 }

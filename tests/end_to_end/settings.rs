@@ -117,7 +117,11 @@ fn variables_files_and_overrides_fill_the_settings() {
     assert_eq!(report["ledger"], "file:///srv/lake/${x}/_ledger/other/");
     assert_eq!(
         report["internal_topics"],
-        json!(["other.a.changelog", "other.b.changelog", "other.dead-letters"])
+        json!([
+            "other.a.dedup-keys.changelog",
+            "other.b.dedup-keys.changelog",
+            "other.dead-letters"
+        ])
     );
     assert_eq!(report["components"][2]["max_keys_per_partition"], 500);
     assert!(report["components"][3]["guarantee"].as_str().unwrap().starts_with("exactly once"));

@@ -112,6 +112,8 @@ class Pod:
         variables = {"PATH": os.environ["PATH"]}
         for source in self.container["envFrom"]:
             variables |= self.data("secret", source["secretRef"])
+        for variable in self.container.get("env", []):
+            variables[variable["name"]] = mounts.get(variable["value"], variable["value"])
         with self.log.open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.process = subprocess.Popen([program, *arguments], env=variables, cwd="/", **streams)

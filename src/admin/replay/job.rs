@@ -13,7 +13,7 @@ use crate::component::source::{Connection, OnGap, Point, Start};
 use crate::component::{Error, Result, Sink, Tuple, erase_sink};
 use crate::connectors::own::Storage;
 use crate::ledger::History;
-use crate::runtime::{Options, ReplayJob, Worker};
+use crate::runtime::{Options, ReplayJob, ReplayKeys, Worker};
 use crate::topology::{Kind, Topology};
 
 pub(super) struct Job {
@@ -44,6 +44,14 @@ impl Job {
             Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
         let (mut supply, read_ahead) =
             (Some(self.supply), Budget::new(options.memory_quarter() / 4));
+        let keys = match &supply {
+            _ if self.bypasses_dedup => ReplayKeys::Unused,
+            Some(Supply::Letters(_)) => {
+                let live = |live: &Connection| (live.source.clone(), live.changelog.clone());
+                ReplayKeys::Live(connections.iter().map(live).collect())
+            }
+            _ => ReplayKeys::Private,
+        };
         let reconnect = |(spout, live): (usize, Connection)| {
             let supply = supply.take_if(|_| spout == reader).unwrap_or(Supply::Nothing);
             let (topic, plan, past, read_ahead) =
@@ -64,7 +72,8 @@ impl Job {
             }
         };
         let connections = connections.into_iter().enumerate().map(reconnect).collect();
-        let replay = Some(ReplayJob { id: self.plan.id.clone(), name: self.name, home: self.home });
+        let replay =
+            Some(ReplayJob { id: self.plan.id.clone(), name: self.name, home: self.home, keys });
         let options = Options {
             until_end: true,
             reject_limit: None,

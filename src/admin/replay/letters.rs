@@ -107,15 +107,6 @@ async fn run(
             "a replay that was cut off cannot be finished: {why}. Run it with the topology that began it"
         )));
     }
-    for dedup in site.topology.nodes.iter().filter(|node| node.is_dedup()) {
-        let name = &dedup.name;
-        let note = format!(
-            "`{name}` knows only the letters here, so a record may repeat one that has landed"
-        );
-        let is_met =
-            round.plan.rejects.iter().any(|(_, rejecter, _)| round.plan.feeds(rejecter, name));
-        replayed.notes.extend(Some(note).filter(|note| is_met && !replayed.notes.contains(note)));
-    }
     stop_ticks(&mut site.topology);
     let (Round { name, plan, .. }, supply) = (round, Supply::Letters(letters));
     let job = Job {

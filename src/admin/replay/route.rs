@@ -1,6 +1,6 @@
 //! Where a replay's records go, and where they could not go as they did the first time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Plan;
@@ -14,8 +14,10 @@ use crate::tracking::NodeId;
 pub(super) struct Route {
     plan: Plan,
     past: Arc<Past>,
-    /// By node: its name, itself with all that feeds it, and whether it leads to a sink of the plan.
-    nodes: Vec<(Arc<str>, BTreeSet<NodeId>, bool)>,
+    /// By node: itself with all that feeds it, and whether it leads to a sink of the plan.
+    nodes: Vec<(BTreeSet<NodeId>, bool)>,
+    /// By the name in a dead letter, the node that the letter goes back to.
+    rejecters: BTreeMap<Arc<str>, NodeId>,
     /// Whether each record is known to have passed every dedup.
     bypasses_dedup: bool,
 }
@@ -37,28 +39,33 @@ impl Route {
         let nodes = nodes
             .map(|(id, node)| {
                 (
-                    node.name.clone(),
                     node.upstream.clone(),
                     leads(id) && (may_send || !matches!(node.kind, Kind::Repartition(_))),
                 )
             })
             .collect();
-        Ok(Self { plan: plan.clone(), past, nodes, bypasses_dedup })
+        let mut rejecters = BTreeMap::from_iter(
+            (0..).zip(&topology.nodes).map(|(id, node)| (node.name.clone(), id)),
+        );
+        // A retired repartition has rejected what has no key, which is the dedup's to judge now.
+        for retired in topology.repartitions.iter().filter(|repartition| repartition.is_retired) {
+            let name = &topology.nodes[retired.sender].name;
+            rejecters
+                .extend(topology.dedups_of(retired.spout).map(|(dedup, _)| (name.clone(), dedup)));
+        }
+        Ok(Self { plan: plan.clone(), past, nodes, rejecters, bypasses_dedup })
     }
 
     pub fn reaches(&self, node: NodeId) -> bool {
-        self.nodes[node].2
+        self.nodes[node].1
     }
 
     fn rejecters(&self, place: Place) -> impl Iterator<Item = NodeId> {
-        self.plan
-            .rejects
-            .components(place)
-            .filter_map(|name| self.nodes.iter().position(|node| &*node.0 == name))
+        self.plan.rejects.components(place).filter_map(|name| self.rejecters.get(name).copied())
     }
 
     fn feeds(&self, from: NodeId, to: NodeId) -> bool {
-        self.nodes[to].1.contains(&from)
+        self.nodes[to].0.contains(&from)
     }
 }
 

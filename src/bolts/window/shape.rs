@@ -51,7 +51,7 @@ impl Window {
             step,
             lateness: 0,
             idle: Some(Duration::from_secs(60)),
-            max_keys: 1_000_000,
+            max_keys: usize::MAX,
         }
     }
 
@@ -97,7 +97,7 @@ impl Window {
     }
 
     /// The most aggregates in one partition: one for each key and step of the open windows. One more
-    /// stops the worker. The default is a million.
+    /// stops the worker. By default there is no limit.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
     }

@@ -12,6 +12,8 @@ use crate::{Result, Storable};
 
 /// Stands for the input partitions that have not been heard of yet, until it counts as silent.
 const UNHEARD: u64 = 0;
+/// Windows wait for those partitions with at most this many aggregates, since all then close at once.
+const MOST_WAITING: usize = 500_000;
 
 pub(super) struct Watermark {
     window: Window,
@@ -53,7 +55,8 @@ impl Watermark {
         let origin = xxh3_64_with_seed(topic.as_bytes(), partition as u64);
         self.silences.remove(&origin);
         // Old records come faster than the wait ends, and must not fill the state meanwhile.
-        if state.len() > self.window.max_keys / 2 && mark(state, &Slot::Origin(UNHEARD)).is_some() {
+        let most_waiting = MOST_WAITING.min(self.window.max_keys / 2);
+        if state.len() > most_waiting && mark(state, &Slot::Origin(UNHEARD)).is_some() {
             state.remove(&Slot::Origin(UNHEARD))?;
         }
         if mark(state, &Slot::Origin(origin)) >= Some(reached) {

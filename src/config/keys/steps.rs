@@ -90,23 +90,28 @@ pub(crate) const DEDUP: Keys = &[
     key(
         "window",
         Duration,
-        "In Kafka timestamps, from a key's first record. A repeat does not renew it",
+        "Records with one key are [copies](../guide/toml.md#dedup) if their timestamps are less \
+         than this apart",
     )
     .or("1h"),
-    key("max_keys", Number, "For each partition; the oldest go first. A key takes up to 48 bytes")
-        .or("1000000"),
     key(
         "scope",
-        Choice(&["partition", "global"]),
-        "`global` finds duplicates [across partitions and \
-         topics](../operations/scaling.md#keys-across-workers)",
+        Choice(&["auto", "partition", "global"]),
+        "`auto` checks a message with a Kafka key in its partition, and one without across its \
+         topic. `global` checks across all topics",
     )
-    .or("partition"),
+    .or("auto"),
+    key(
+        "max_keys",
+        Number,
+        "Keeps only about this many of the newest keys for each partition. Copies of the others \
+         pass, and `evicted_keys` counts them. By default there is no limit",
+    ),
     key(
         "partitions",
         Number,
-        "With `global`, those of the topic that the records go through. `max_keys` is for each \
-         of them",
+        "Only for an [upgrade](../../CHANGELOG.md) with `global`: those of the topic \
+         `NAME.by-key.repartition`, while it exists",
     )
     .or("12"),
 ];

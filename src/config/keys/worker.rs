@@ -30,10 +30,22 @@ pub(crate) const WORKER: Keys = &[
     key(
         "memory",
         Size,
-        "A quarter each for prefetch, tuples in flight, files' buffers and uploads. [State \
-         comes on top](../operations/sizing.md#memory)",
+        "A quarter each for prefetch, tuples in flight, files' buffers and uploads",
     )
     .or("256MiB"),
+    key(
+        "state_memory",
+        Size,
+        "For dedup's keys and the state of bolts, windows and totals. [The rest is on \
+         disk](../operations/sizing.md#state)",
+    )
+    .or("256MiB"),
+    key(
+        "state_dir",
+        Text,
+        "The folder for that, on a local disk. It is a cache, and may be lost. By default \
+         `$RAINBAND_STATE_DIR`, or else `~/.cache/rainband`. `submit` provides one",
+    ),
     key(
         "message_timeout",
         Duration,

@@ -1,4 +1,6 @@
-use std::collections::BTreeMap;
+//! Changelogs and key logs as Kafka topics.
+
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,14 +9,14 @@ use bytes::Bytes;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset, Timestamp, TopicPartitionList};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::native::Queue;
 use super::topics::{BROKER_TIME, KEEP_ALL};
+use crate::component::changelog::{Appended, Changelog, ChangelogId, PAGE_BYTES, Page};
 use crate::component::message::RawMessage;
-use crate::component::source::Changelog;
 use crate::component::{Error, Result};
 
 /// The clients are made on first use, since many topologies have no state.
@@ -29,6 +31,10 @@ impl KafkaChangelog {
         Self { cluster, producer: OnceCell::new(), reader: Arc::default() }
     }
 
+    fn topic_name(&self, log: &ChangelogId) -> String {
+        log.topic_name(&self.cluster.needs.topology)
+    }
+
     async fn producer(&self) -> Result<&Arc<FutureProducer>> {
         let make = || async { self.cluster.producer(&[("linger.ms", "0")]) };
         Ok(self.producer.get_or_try_init(make).await?)
@@ -37,8 +43,8 @@ impl KafkaChangelog {
 
 #[async_trait]
 impl Changelog for KafkaChangelog {
-    async fn prepare(&self, topic: &str, partitions: i32) -> Result<()> {
-        let name = self.cluster.needs.changelog_topic(topic);
+    async fn prepare(&self, log: &ChangelogId, partitions: i32) -> Result<()> {
+        let name = self.topic_name(log);
         let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", "1048588")]].concat();
         if !self.cluster.create(&name, partitions, &config).await? {
             self.cluster.check_keeps_all(&name, "state").await?;
@@ -50,11 +56,17 @@ impl Changelog for KafkaChangelog {
         self.cluster.blocking("finding the changelog", 2 * DEADLINE, refresh).await
     }
 
-    async fn append(&self, topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
-        let name = self.cluster.needs.changelog_topic(topic);
+    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+        let name = self.topic_name(log);
         let record = FutureRecord::<(), _>::to(&name).partition(partition).payload(message);
         match self.producer().await?.send(record, DEADLINE).await {
-            Ok(delivery) if delivery.offset >= 0 => Ok(delivery.offset),
+            Ok(delivery) if delivery.offset >= 0 => {
+                let server_ms = match delivery.timestamp {
+                    Timestamp::LogAppendTime(time) => Some(time),
+                    Timestamp::CreateTime(_) | Timestamp::NotAvailable => None,
+                };
+                Ok(Appended { offset: delivery.offset, server_ms })
+            }
             Ok(_) => Err(Error::unavailable(format!("`{name}` did not tell a message's offset"))),
             Err((error, _)) => Err(self.cluster.explain(&format!("writing to `{name}`"), &error)),
         }
@@ -62,12 +74,11 @@ impl Changelog for KafkaChangelog {
 
     async fn read(
         &self,
-        topic: &str,
+        log: &ChangelogId,
         partition: i32,
-        first: i64,
-        last: i64,
-    ) -> Result<BTreeMap<i64, Bytes>> {
-        let name = self.cluster.needs.changelog_topic(topic);
+        offsets: RangeInclusive<i64>,
+    ) -> Result<Page> {
+        let name = self.topic_name(log);
         let what = format!("reading `{name}`");
         let mut slot = self.reader.clone().lock_owned().await;
         let reader = match slot.take() {
@@ -79,14 +90,13 @@ impl Changelog for KafkaChangelog {
             ])?),
         };
         // The read has a deadline for each message. After a failure the client is not used again.
-        let read = move || {
-            read_range(&reader, &name, partition, first, last).inspect(|_| *slot = Some(reader))
-        };
+        let read =
+            move || read_page(&reader, &name, partition, offsets).inspect(|_| *slot = Some(reader));
         self.cluster.blocking(&what, Duration::from_secs(24 * 3600), read).await
     }
 
-    async fn trim(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
-        let name = self.cluster.needs.changelog_topic(topic);
+    async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()> {
+        let name = self.topic_name(log);
         self.cluster.trim(&name, [(partition, before)].into()).await
     }
 }
@@ -97,23 +107,24 @@ fn one_partition(topic: &str, partition: i32, offset: i64) -> KafkaResult<TopicP
     Ok(list)
 }
 
-fn read_range(
+fn read_page(
     reader: &BaseConsumer,
     topic: &str,
     partition: i32,
-    first: i64,
-    last: i64,
-) -> KafkaResult<BTreeMap<i64, Bytes>> {
+    offsets: RangeInclusive<i64>,
+) -> KafkaResult<Page> {
     let (low, high) = reader.fetch_watermarks(topic, partition, DEADLINE)?;
-    let (mut next, last) = (first.max(low), last.min(high - 1));
-    let mut messages = BTreeMap::new();
+    let mut next = low.max(*offsets.start());
+    let last = (high - 1).min(*offsets.end());
+    let mut messages = Page::new();
+    let mut bytes = 0;
     if next > last {
         return Ok(messages);
     }
     let list = one_partition(topic, partition, next)?;
     reader.incremental_assign(&list)?;
     let (queue, mut fetched, mut heard) = (Queue::of(reader)?, Vec::new(), Instant::now());
-    while next <= last {
+    while next <= last && bytes < PAGE_BYTES {
         queue.take(1, Duration::from_millis(200), &mut fetched);
         let Some(message) = fetched.pop() else {
             if heard.elapsed() > 3 * DEADLINE {
@@ -127,8 +138,9 @@ fn read_range(
             None => {}
         }
         (next, heard) = (message.offset() + 1, Instant::now());
-        messages
-            .insert(message.offset(), Bytes::copy_from_slice(message.value().unwrap_or_default()));
+        let value = message.value().unwrap_or_default();
+        bytes += value.len();
+        messages.push((message.offset(), Bytes::copy_from_slice(value)));
     }
     reader.incremental_unassign(&list)?;
     Ok(messages)

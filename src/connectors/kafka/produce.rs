@@ -17,7 +17,7 @@ use crate::component::{Error, Result};
 /// as many as the messages name. Gives how many each topic got.
 ///
 /// A message without a partition goes where Kafka's Java client would put its key. Without a key
-/// either, it goes to its file's partition, so that dedup finds what it does in local mode.
+/// either, it goes to its file's partition, as in local mode.
 pub(super) async fn produce(
     settings: &Settings,
     needs: Needs,

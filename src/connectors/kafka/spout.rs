@@ -100,9 +100,10 @@ impl Connector for Settings {
             let info = cluster.describe(&topic).await?;
             let info =
                 info.ok_or_else(|| Error::unavailable(format!("`{topic}` was just deleted")))?;
-            let changelog = cluster.needs.changelog_topic(&topic);
-            if cluster.needs.changelog && cluster.describe(&changelog).await?.is_some() {
-                cluster.check_keeps_all(&changelog, "state").await?;
+            for changelog in cluster.needs.changelog_topics(&topic) {
+                if cluster.describe(&changelog).await?.is_some() {
+                    cluster.check_keeps_all(&changelog, "state").await?;
+                }
             }
             partitions.insert(topic, info.partitions);
         }

@@ -1,16 +1,18 @@
 //! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
-//! `positions/N` holds all positions, and `changelog/PARTITION/N` one message.
+//! `positions/N` holds all positions, and `changelog/PARTITION/N` one message. Key logs are alike, in
+//! `keys/DEDUP/PARTITION` and `global-keys/DEDUP`.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::component::source::{Changelog, GroupOffset};
+use crate::component::changelog::{Appended, Changelog, ChangelogId, PAGE_BYTES, Page};
+use crate::component::source::GroupOffset;
 use crate::component::store::Store;
 use crate::component::versioned;
 use crate::component::{Error, Notebook, Result};
@@ -21,8 +23,8 @@ const READS_AT_ONCE: usize = 16;
 pub(crate) struct Storage {
     store: Arc<dyn Store>,
     folder: String,
-    /// By partition, the first number that may be free.
-    changelog_ends: Mutex<BTreeMap<i32, i64>>,
+    /// By the folder of a changelog, the number of the last message that this worker wrote.
+    last_written: Mutex<BTreeMap<String, i64>>,
     /// Set in a worker that has to hold the lease to commit.
     pub(super) candidate: OnceLock<String>,
     turn: futures::lock::Mutex<()>,
@@ -50,7 +52,7 @@ impl Storage {
         Self {
             store,
             folder,
-            changelog_ends: Mutex::default(),
+            last_written: Mutex::default(),
             candidate: OnceLock::new(),
             turn: Default::default(),
         }
@@ -60,8 +62,12 @@ impl Storage {
         Notebook { store: self.store.clone(), folder: format!("{}/{name}", self.folder) }
     }
 
-    fn changelog(&self, partition: i32) -> Notebook {
-        self.notebook(&format!("changelog/{partition}"))
+    fn changelog(&self, log: &ChangelogId, partition: i32) -> Notebook {
+        self.notebook(&match log {
+            ChangelogId::State { .. } => format!("changelog/{partition}"),
+            ChangelogId::Keys { dedup, .. } => format!("keys/{dedup}/{partition}"),
+            ChangelogId::GlobalKeys { dedup } => format!("global-keys/{dedup}"),
+        })
     }
 
     /// With the number that comes next.
@@ -112,44 +118,57 @@ impl Storage {
 
 #[async_trait]
 impl Changelog for Storage {
-    async fn prepare(&self, _topic: &str, _partitions: i32) -> Result<()> {
+    async fn prepare(&self, _log: &ChangelogId, _partitions: i32) -> Result<()> {
         Ok(())
     }
 
-    async fn append(&self, _topic: &str, partition: i32, message: &[u8]) -> Result<i64> {
-        let (log, known) =
-            (self.changelog(partition), self.changelog_ends.lock().get(&partition).copied());
-        // Another worker may have written and trimmed since.
-        let mut number = match known.filter(|_| self.candidate.get().is_none()) {
-            Some(end) => end,
-            None => log.numbers().await?.last().map_or(0, |last| last + 1),
-        };
-        while !log.create(number, message).await? {
-            number += 1;
+    /// Another writer may have appended and trimmed, which makes a number look free. Trimming deletes
+    /// in rising order, so a new message counts only if the one before it is still there.
+    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+        let log = self.changelog(log, partition);
+        let mut last = self.last_written.lock().remove(&log.folder);
+        loop {
+            if last.is_none() {
+                last = log.numbers().await?.last().copied();
+            }
+            let offset = last.map_or(0, |last| last + 1);
+            if log.create(offset, message).await? {
+                if offset == 0 || self.store.size(&log.path(offset - 1)).await?.is_some() {
+                    self.last_written.lock().insert(log.folder, offset);
+                    return Ok(Appended { offset, server_ms: None });
+                }
+                // This message may be the newest of all, and its number must then stay taken.
+                if log.numbers().await?.last() != Some(&offset) {
+                    self.store.delete(&log.path(offset)).await?;
+                }
+            }
+            last = None;
         }
-        self.changelog_ends.lock().insert(partition, number + 1);
-        Ok(number)
     }
 
     async fn read(
         &self,
-        _topic: &str,
+        log: &ChangelogId,
         partition: i32,
-        first: i64,
-        last: i64,
-    ) -> Result<BTreeMap<i64, Bytes>> {
-        let log = &self.changelog(partition);
-        let mut numbers = log.numbers().await?;
-        numbers.retain(|number| (first..=last).contains(number));
-        let read = |number| async move {
-            Ok::<_, Error>(log.read(number).await?.map(|message| (number, message.into())))
-        };
-        let reads = futures::stream::iter(numbers).map(read).buffered(READS_AT_ONCE);
-        Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        offsets: RangeInclusive<i64>,
+    ) -> Result<Page> {
+        let log = &self.changelog(log, partition);
+        let numbers = Vec::from_iter(log.numbers().await?.range(offsets).copied());
+        let read = |number| async move { log.read(number).await.map(|note| (number, note)) };
+        let mut reads = futures::stream::iter(numbers).map(read).buffered(READS_AT_ONCE);
+        let mut page = Page::new();
+        let mut bytes = 0;
+        while bytes < PAGE_BYTES
+            && let Some((number, message)) = reads.try_next().await?
+        {
+            bytes += message.as_ref().map_or(0, Vec::len);
+            page.extend(message.map(|message| (number, message.into())));
+        }
+        Ok(page)
     }
 
-    async fn trim(&self, _topic: &str, partition: i32, before: i64) -> Result<()> {
-        self.changelog(partition).delete_below(before).await.map(drop)
+    async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()> {
+        self.changelog(log, partition).delete_below(before).await.map(drop)
     }
 }
 

@@ -1,4 +1,5 @@
 //! One topology's records: `versions/N/`, `programs/DIGEST`, `state.json`, `workers/ID` and `log`.
+//! Its workers keep state that outgrows their memory in `cache/`.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -107,6 +108,10 @@ impl Folder {
 
     pub fn report(&self, worker: &str) -> PathBuf {
         self.0.join("workers").join(worker)
+    }
+
+    pub fn state_cache(&self) -> PathBuf {
+        self.0.join("cache")
     }
 
     /// 0 is the newest.

@@ -15,6 +15,7 @@ use super::log::Log;
 use crate::component::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::deploy::{GRACE, Version, WorkerState, ask_status};
+use crate::setup::STATE_DIR_VARIABLE;
 
 const FIRST_RESTART: Duration = Duration::from_millis(500);
 const SLOWEST_RESTART: Duration = Duration::from_secs(30);
@@ -200,6 +201,7 @@ impl Worker {
             .arg("--leash")
             .arg(folder.report(&id))
             .env_clear()
+            .env(STATE_DIR_VARIABLE, folder.state_cache())
             .envs(environment.iter().cloned())
             .current_dir(version.base.as_ref().filter(|base| base.is_dir()).unwrap_or(&settings))
             .process_group(0)

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::component::Result;
 use crate::config::DEFAULT_FILE;
 use crate::deploy::{GRACE, Goal, Signal, Version};
+use crate::setup::STATE_DIR_VARIABLE;
 
 pub(super) const OURS: &str = "app.kubernetes.io/managed-by=rainband";
 pub(super) const NAME: &str = "app.kubernetes.io/name";
@@ -17,6 +18,7 @@ pub(super) const AUTOSCALE: &str = "rainband/autoscale";
 pub(super) const OUTCOME: &str = "rainband/outcome";
 
 const SETTINGS: &str = "/etc/topology";
+const STATE: &str = "/var/cache/rainband";
 const USER: u32 = 10001;
 
 pub(super) fn selector(name: &str) -> String {
@@ -133,9 +135,9 @@ fn pod(version: &Version) -> Value {
     let port = set.map_or(9100, |address| address.port());
     let secret = version.pod.secret.as_ref().unwrap_or(&version.name);
     let is_optional = version.pod.secret.is_none();
-    // Clients, allocator and state come on top of what `worker.memory` bounds.
-    let memory =
-        version.pod.memory.clone().unwrap_or(format!("{}Mi", (version.memory >> 20) * 2 + 512));
+    // Clients and the allocator come on top of what the two settings bound.
+    let bounded = version.memory * 2 + version.state_memory.unwrap_or(256 << 20);
+    let memory = version.pod.memory.clone().unwrap_or(format!("{}Mi", (bounded >> 20) + 256));
     let probe = |path, period: u32, failures: u32| {
         json!({
             "httpGet": { "path": path, "port": "http" },
@@ -149,6 +151,7 @@ fn pod(version: &Version) -> Value {
         "image": version.program,
         "command": ["/usr/local/bin/topology"],
         "args": ["run", "--submitted", "--json", format!("--config={SETTINGS}/{DEFAULT_FILE}"), format!("--set=worker.http={host}:{port}")],
+        "env": [{ "name": STATE_DIR_VARIABLE, "value": STATE }],
         "envFrom": [{ "secretRef": { "name": secret, "optional": is_optional } }],
         "ports": [{ "name": "http", "containerPort": port }],
         "readinessProbe": probe("/readyz", 2, 1),
@@ -159,7 +162,11 @@ fn pod(version: &Version) -> Value {
         },
         "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{ "name": "settings", "mountPath": SETTINGS, "readOnly": true }, { "name": "tmp", "mountPath": "/tmp" }],
+        "volumeMounts": [
+            { "name": "settings", "mountPath": SETTINGS, "readOnly": true },
+            { "name": "state", "mountPath": STATE },
+            { "name": "tmp", "mountPath": "/tmp" },
+        ],
     });
     let settings = [
         json!({ "configMap": { "name": config_map_name(&version.name, version.number) } }),
@@ -176,7 +183,12 @@ fn pod(version: &Version) -> Value {
             "enableServiceLinks": false,
             "securityContext": { "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": { "type": "RuntimeDefault" } },
             "containers": [container],
-            "volumes": [{ "name": "settings", "projected": { "sources": settings } }, { "name": "tmp", "emptyDir": {} }],
+            "volumes": [
+                { "name": "settings", "projected": { "sources": settings } },
+                // State on disk is a cache. This volume outlasts a container's restart, but not its Pod.
+                { "name": "state", "emptyDir": {} },
+                { "name": "tmp", "emptyDir": {} },
+            ],
         },
     })
 }

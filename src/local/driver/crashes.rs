@@ -189,7 +189,9 @@ impl Driver {
             .filter(|(id, bolt)| bolt.role == Role::Keyed && is_repeatable(topology, *id));
         for (bolt, _) in keyed {
             for (spout, topic, partition) in self.held() {
-                let snapshot = self.load_state(bolt, spout, &topic, partition)?.snapshot()?;
+                let snapshot = crate::state::snapshot_bytes(
+                    &*self.load_state(bolt, spout, &topic, partition)?,
+                )?;
                 let mut rest = &snapshot[..];
                 while !rest.is_empty() {
                     let what = format!(

@@ -4,11 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::*;
+use futures::executor::block_on;
 use serde::{Deserialize, Serialize};
 
-use super::Test;
+use super::{Driver, Test};
 use crate::component::versioned::fixture;
+use crate::runtime::GroupMark;
+use crate::state::changelog::PartitionLog;
+use crate::state::local::LocalState;
+use crate::state::{one_chunk, snapshot_bytes};
+use crate::topology::Role;
+use crate::tracking::Position;
 use crate::*;
+
+const DEDUPS: [&str; 2] = ["typed", "fields"];
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Shop {
@@ -49,22 +58,20 @@ fn everything(config: &Config) -> Result<Topology> {
 fn state_and_repartitioned_values_of_format_1_are_written_and_read() {
     let mut run = Test::new(everything).settings("kafka.topics = 'in'").start();
     run.servers.broker.topics.lock().entry("in".into()).or_default().id = "id".into();
-    for (number, town) in [(1, "Oslo"), (-2, "Lima"), (3, "Köln")] {
-        let order = Order { shop: Shop { town: town.into(), number }, price: 0.5, coupon: None };
-        run.send(0, NewMessage::json(&order).unwrap().timestamp(run.now_ms()));
-    }
+    send_orders(&mut run, &[(1, "Oslo"), (-2, "Lima"), (3, "Köln")]);
     run.finish();
     let mut written = BTreeMap::new();
-    for (node, bolt) in run.topology.stateful() {
+    for (node, bolt) in run.topology.stateful().filter(|(_, bolt)| bolt.role != Role::Dedup) {
         for (spout, (first, spec)) in run.topology.spouts.iter().enumerate() {
             let topic = &spec.connector.topics()[0];
             let partitions = if spout == 0 { 0..1 } else { 0..3 };
             for partition in partitions.filter(|_| run.topology.is_downstream(node, *first)) {
                 let state =
-                    run.load_state(node, spout, topic, partition).unwrap().snapshot().unwrap();
-                let mut again = (bolt.state)();
+                    snapshot_bytes(&*run.load_state(node, spout, topic, partition).unwrap())
+                        .unwrap();
+                let mut again = bolt.new_state(&LocalState::unbounded());
                 again.restore(&state).unwrap();
-                assert_eq!(again.snapshot().unwrap(), state);
+                assert_eq!(snapshot_bytes(&*again).unwrap(), state);
                 written.insert(
                     format!("{} {topic}:{partition}", run.topology.nodes[node].name),
                     state,
@@ -80,6 +87,46 @@ fn state_and_repartitioned_values_of_format_1_are_written_and_read() {
     }
     let lines =
         written.iter().map(|(what, bytes)| format!("{what} [{}]\n", BASE64_STANDARD.encode(bytes)));
-    let (found, stored) = (String::from_iter(lines), fixture("state-1.txt"));
-    assert!(found.as_bytes() == stored, "this release writes:\n{found}");
+    let found = String::from_iter(lines);
+    let stored = String::from_utf8(fixture("state-1.txt")).unwrap();
+    // Dedup writes key logs now. The next test reads what it wrote here.
+    let stored = stored.lines().filter(|line| DEDUPS.iter().all(|name| !line.starts_with(name)));
+    assert!(found.lines().eq(stored), "this release writes:\n{found}");
+}
+
+#[test]
+fn the_keys_of_dedup_in_format_1_still_drop_their_repeats() {
+    let mut run = Test::new(everything).settings("kafka.topics = 'in'").start();
+    run.crash();
+    let stored = String::from_utf8(fixture("state-1.txt")).unwrap();
+    let sections = DEDUPS.map(|name| {
+        let state = stored.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        let state = state.trim_start_matches(" in:0 [").trim_end_matches(']');
+        (name.into(), one_chunk(BASE64_STANDARD.decode(state).unwrap()))
+    });
+    let log = PartitionLog {
+        scheduler: run.runner.scheduler(),
+        changelog: run.servers.broker.clone(),
+        topic: "in".into(),
+        partition: 0,
+        part_size: usize::MAX,
+    };
+    let mut position = Position::at(0);
+    position.checkpoint.changelog = Some(block_on(log.write(position, sections.into())).unwrap().0);
+    run.servers.broker.topics.lock().entry("in".into()).or_default().id = "id".into();
+    let offset = GroupMark::new("t", "id", 1).at(position).unwrap();
+    run.servers.broker.with("in", 0, |log| log.committed = Some(offset));
+    run.restart();
+    send_orders(&mut run, &[(1, "Oslo"), (4, "Rome"), (3, "Köln")]);
+    run.finish();
+    for name in DEDUPS {
+        assert_eq!(run.stream_with(name, |order: &Order| order.shop.number), [4]);
+    }
+}
+
+fn send_orders(run: &mut Driver, shops: &[(i64, &str)]) {
+    for &(number, town) in shops {
+        let order = Order { shop: Shop { town: town.into(), number }, price: 0.5, coupon: None };
+        run.send(0, NewMessage::json(&order).unwrap().timestamp(run.now_ms()));
+    }
 }

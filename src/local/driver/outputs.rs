@@ -18,6 +18,7 @@ use crate::ledger::FileRecord;
 use crate::local::DeadLetter;
 use crate::runtime::committed_position;
 use crate::state::changelog::PartitionLog;
+use crate::state::local::LocalState;
 use crate::state::{PartitionState, State};
 use crate::topology::Kind;
 use crate::tracking::{NodeId, Position};
@@ -192,12 +193,15 @@ impl Driver {
             partition,
             part_size: usize::MAX,
         };
-        let loaded = block_on(log.load(self.position(spout, topic, partition)?))?;
-        let loaded = loaded.ok_or_else(|| Error::fatal("the changelog is broken"))?;
-        let mut state = (node.state)();
-        for (_, changes) in loaded.sections.iter().filter(|(owner, _)| owner == name) {
-            state.restore(changes)?;
-        }
+        let chain = block_on(log.find(self.position(spout, topic, partition)?))?;
+        let chain = chain.ok_or_else(|| Error::fatal("the changelog is broken"))?;
+        let mut state = node.new_state(&LocalState::unbounded());
+        block_on(log.load(
+            chain,
+            |owner, changes| {
+                if owner == &**name { state.restore(changes) } else { Ok(()) }
+            },
+        ))?;
         Ok(state)
     }
 

@@ -5,10 +5,15 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::{Bolt, Dedup, Emitter, ParseJson, SinkOptions, State, StatefulBolt};
+use crate::{Bolt, Dedup, DedupScope, Emitter, ParseJson, SinkOptions, State, StatefulBolt};
 
 pub(super) const PARTITIONS: [i32; 3] = [0, 1, 2];
-const REMEMBERED: usize = 25;
+
+/// Without a ledger nothing here fences the commits of a former holder, which may so move a partition
+/// back to where it needs keys that have expired. Those storms therefore outlast no window.
+fn window(has_files: bool) -> Duration {
+    Duration::from_secs(if has_files { 15 } else { 3600 })
+}
 
 /// What goes wrong in bolts and sinks during a storm.
 #[derive(Clone)]
@@ -114,19 +119,20 @@ pub(super) struct Job {
     world: World,
     table: Table,
     has_files: bool,
-    /// By partition: offsets and numbers.
-    sent: Vec<Vec<(i64, u32)>>,
+    /// By partition: offsets, timestamps and numbers.
+    sent: Vec<Vec<(i64, i64, u32)>>,
     /// Every file that a reader has seen, with its length.
     seen: BTreeMap<String, usize>,
 }
 
 fn wire(table: &Table, has_files: bool) -> Topology {
     let (first, second) = (table.0.clone(), table.0.clone());
+    let dedup = Dedup::by(|n: &u32| n).window(window(has_files)).scope(DedupScope::Partition);
     topology(|messages| {
         let lines = messages
             .bolt("parse", ParseJson::<u32>::new)
             .bolt("fan", move || Fan(first.clone()))
-            .dedup_with("dedup", Dedup::by(|number: &u32| number).max_keys(REMEMBERED))
+            .dedup_with("dedup", dedup)
             .stateful_bolt("count", move || Count(second.clone()))
             .bolt("label", || Label);
         lines.sink("table", table.clone());
@@ -138,15 +144,18 @@ fn wire(table: &Table, has_files: bool) -> Topology {
 }
 
 /// What one partition should give, by a plain loop: its lines, and its rejected offsets.
-fn expected(partition: i32, sent: &[(i64, u32)]) -> (Vec<Line>, BTreeSet<i64>) {
+fn expected(
+    partition: i32,
+    sent: &[(i64, i64, u32)],
+    window: Duration,
+) -> (Vec<Line>, BTreeSet<i64>) {
     let (mut lines, mut rejected, mut seen, mut counts) =
-        (vec![], BTreeSet::new(), vec![], [0; 10]);
-    for &(offset, input) in sent {
+        (vec![], BTreeSet::new(), BTreeMap::new(), [0; 10]);
+    for &(offset, time, input) in sent {
         rejected.extend(fan(input).is_none().then_some(offset));
         for number in fan(input).unwrap_or_default() {
-            if !seen.contains(&number) {
-                seen.push(number);
-                seen.drain(..seen.len().saturating_sub(REMEMBERED));
+            if seen.get(&number).is_none_or(|kept| time - kept >= window.as_millis() as i64) {
+                seen.insert(number, time);
                 let count = &mut counts[number as usize % 10];
                 *count = *count % 9 + 1;
                 lines.push(Line { partition, offset, number, count: *count });
@@ -172,13 +181,15 @@ impl Job {
     pub fn send(&mut self, count: u64) {
         let dice = &self.world.scheduler;
         for _ in 0..count {
-            let (partition, number) = (PARTITIONS[dice.below(3) as usize], dice.below(60) as u32);
+            let partition = PARTITIONS[dice.below(3) as usize];
+            // The range of numbers moves up, so that new ones keep coming.
+            let number = (self.sent[partition as usize].len() / 2) as u32 + dice.below(60) as u32;
             let offset = self.world.broker.with(TOPIC, partition, |log| {
                 log.end += i64::from(dice.below(10) == 0);
                 log.end
             });
             self.world.send(partition, number);
-            self.sent[partition as usize].push((offset, number));
+            self.sent[partition as usize].push((offset, dice.wall_ms(), number));
         }
     }
 
@@ -201,7 +212,7 @@ impl Job {
         let (filed, rows, letters) =
             (self.read("a/"), self.table.1.lock().clone(), world.letters.all());
         for (partition, sent) in (0..).zip(&self.sent) {
-            let (lines, rejected) = expected(partition, sent);
+            let (lines, rejected) = expected(partition, sent, window(self.has_files));
             let committed = world.committed(partition).unwrap_or(0);
             let done = &lines[..lines.partition_point(|line| line.offset < committed)];
             let is_stored =
@@ -232,7 +243,7 @@ impl Job {
                 Some(world.broker.with(TOPIC, partition, |log| log.end)),
                 "work did not finish"
             );
-            let (lines, _) = expected(partition, sent);
+            let (lines, _) = expected(partition, sent, window(self.has_files));
             let own = |all: &[Line]| {
                 Vec::from_iter(all.iter().copied().filter(|line| line.partition == partition))
             };

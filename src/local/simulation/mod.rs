@@ -3,6 +3,7 @@
 mod audits;
 mod cases;
 mod completeness;
+mod dedup;
 mod job;
 mod recovery;
 mod repartitions;
@@ -61,8 +62,13 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
 ) -> (T, u64) {
     seeded::run(seed, |scheduler| {
         let (network, broker) = (Network::new(scheduler.clone()), Broker::new(scheduler.clone()));
-        let tuning =
-            Tuning { executors: 2, ledger_segment: 4, changelog_part: 200, shortest_chain: 500 };
+        let tuning = Tuning {
+            executors: 2,
+            ledger_segment: 4,
+            changelog_part: 200,
+            shortest_chain: 500,
+            time_sample: 8,
+        };
         scenario(World {
             broker: broker.clone(),
             store: MemoryStore::new(network.clone()),

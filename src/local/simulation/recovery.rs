@@ -48,7 +48,7 @@ fn processing_goes_on_while_a_roll_waits_for_the_store() {
 
 #[test]
 fn a_damaged_missing_or_newer_ledger_entry_stops_the_topic_loudly() {
-    let newer = br#"{"version":2,"something":"else"}"#;
+    let newer = br#"{"version":3,"something":"else"}"#;
     let cases = [(Some(&b"{\"vers"[..]), "EOF"), (None, "missing"), (Some(newer), "newer program")];
     for (content, cause) in cases {
         under_seeds(move |world| async move {
@@ -120,7 +120,10 @@ fn a_broken_chain_stops_a_ledger_topology_and_rewinds_another_to_its_first_snaps
             }
             world.pass(2.0).await;
             worker.stop().await.unwrap();
-            assert!(world.broker.with(TOPIC, 0, |log| log.changelog.remove(&1).is_some()));
+            let changelog = crate::component::changelog::ChangelogId::State { topic: TOPIC.into() };
+            assert!(
+                world.broker.with_changelog(&changelog, 0, |log| log.messages.remove(&1).is_some())
+            );
             world.send(0, 7);
             let worker = world.start(counting(), &[0]).await;
             world.pass(5.0).await;

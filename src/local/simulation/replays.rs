@@ -82,7 +82,7 @@ impl Job {
         topology(|messages| {
             let numbers = messages
                 .bolt("parse", ParseJson::<u32>::new)
-                .dedup_with("dedup", Dedup::by(|n: &u32| n).max_keys(30));
+                .dedup_with("dedup", Dedup::by(|n: &u32| n));
             numbers.sink("raw", files("raw", "roll_age = '2s'\ncompression = 'zstd'"));
             let lines = numbers.bolt("label", move || Label(luck.clone(), faults.0));
             lines.sink("table", Table(self.table.0.clone(), faults.1));

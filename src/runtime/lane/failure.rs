@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{Lane, News};
 use crate::component::batch::{Batch, Block, Item};
 use crate::component::{Error, ErrorKind, Rejection};
+use crate::runtime::Engine;
 use crate::runtime::executor::Workshop;
 use crate::runtime::meters::add;
-use crate::runtime::{Engine, topic};
 use crate::scheduler::backoff;
 use crate::topology::{Role, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
@@ -22,6 +22,13 @@ pub(super) enum Sentence {
 }
 
 impl Lane {
+    /// Commits nothing more, and has the topic stop or restart the partition.
+    pub(super) fn halt(&mut self, error: Error) {
+        if !std::mem::replace(&mut self.is_halted, true) {
+            self.link.report(error);
+        }
+    }
+
     /// The tuples that must not reach a component, because their records kept ending the process there.
     pub(super) fn condemned(
         &self,
@@ -179,6 +186,7 @@ impl Lane {
             return Some(0);
         };
         let mut level = self.position.checkpoint.rejects;
+        let mut failure = None;
         for (slab, roots) in
             self.roots.parts(self.settled..end).filter(|(slab, _)| slab.block.tick.is_none())
         {
@@ -199,12 +207,12 @@ impl Lane {
                 slab.block.place(root).1,
                 Vec::from_iter(causes).join("; ")
             ));
-            if !std::mem::replace(&mut self.is_halted, true) {
-                self.link.topic.send(topic::Event::Interrupted(self.link.id, Some(error)));
-            }
-            return None;
+            failure = Some(error);
+            break;
         }
-        Some(level)
+        let Some(error) = failure else { return Some(level) };
+        self.halt(error);
+        None
     }
 
     /// Adds a dead letter to the tree, which cannot seal until that is durable.

@@ -34,6 +34,7 @@ impl Lane {
         engine.progress.admit(if block.origins.is_some() { 0 } else { count });
         add(&engine.live.components[engine.topology.spouts[self.spout].0].received, count);
         self.rhythm.note(&block);
+        self.observe_time(&block, engine);
         self.spout(&block, 0..block.messages.len() as u32, 0, workshop);
     }
 
@@ -169,7 +170,7 @@ impl Lane {
                 }
                 self.digest(stop, &batch, outcome, outages, workshop);
             }
-            Instance::Stateful(_) => self.hold(node, batch),
+            Instance::Stateful(_) | Instance::Dedup(_) => self.hold(node, batch),
             Instance::Manual(desk) => {
                 desk.take(self.link.clone(), batch.clone());
                 self.anchor(&batch);

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::Lane;
 use super::repartition::Sent;
+use crate::component::Error;
 use crate::component::batch::{Batch, Block};
+use crate::dedup::log::Notice;
 use crate::runtime::executor::Job;
 use crate::runtime::tie::{Fate, Joint};
 use crate::runtime::topic;
@@ -35,6 +37,14 @@ impl LaneLink {
 
     pub fn tell(&self, news: News) {
         self.executor.send(Job::Tell(self.id, news));
+    }
+
+    /// After an `unavailable` error the partition resumes from its checkpoint. After any other it stops.
+    pub fn report(&self, error: Error) {
+        self.topic.send(match error.is_unavailable() {
+            true => topic::Event::Restart(self.id, error),
+            false => topic::Event::Interrupted(self.id, Some(error)),
+        });
     }
 
     /// Abandons whatever is in flight.
@@ -68,8 +78,15 @@ pub(in crate::runtime) enum News {
     Wake {
         stage: usize,
     },
-    /// The write to repartitions and to the changelog is durable.
-    Durable(Option<Chain>, Sent),
+    /// The write to repartitions and to the changelog is durable. With the chain that it ends, and
+    /// what it adds to the cost of loading that.
+    Durable(Option<(Chain, usize)>, Sent),
+    /// From one of a dedup's key logs.
+    Keys {
+        node: NodeId,
+        log: usize,
+        notice: Notice,
+    },
     /// A tie now keeps this tuple's tree open.
     Tied(Batch),
     Joint(Joint),

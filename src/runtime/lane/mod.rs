@@ -2,6 +2,8 @@
 //! its state and its copies of the bolts. A partition that is assigned again gets a new lane,
 //! which nothing of the old one can reach.
 
+mod claims;
+mod dedup;
 mod failure;
 mod flow;
 mod link;
@@ -17,7 +19,9 @@ use std::sync::Arc;
 pub(super) use link::{LaneId, LaneLink, News, Report};
 pub(super) use rhythm::next_tick;
 pub(super) use settle::Settled;
+pub(super) use stateful::LoadedState;
 
+use self::claims::Claimer;
 use self::rhythm::Rhythm;
 use self::settle::Writer;
 use self::stateful::Holder;
@@ -25,15 +29,17 @@ use self::ties::Ties;
 use super::Engine;
 use super::desk::Desk;
 use super::executor::Workshop;
+use super::key_logs::Sessions;
 use super::meters::SharedMeter;
 use crate::component::feed::Gate;
 use crate::component::lineage::Lineage;
-use crate::component::{Error, Result, Seat};
-use crate::state::changelog::{Loaded, PartitionLog};
+use crate::component::{Error, Seat};
+use crate::dedup::time::PartitionTime;
+use crate::state::changelog::PartitionLog;
 use crate::topology::operator::Operator;
 use crate::topology::stateful::StatefulOperator;
-use crate::topology::{Kind, SpoutId};
-use crate::tracking::{NodeId, Position, Roots, Trees};
+use crate::topology::{Kind, Logic, SpoutId};
+use crate::tracking::{KeyMark, NodeId, Position, Roots, Trees};
 
 /// What stands for a node in one lane.
 enum Instance {
@@ -42,13 +48,25 @@ enum Instance {
     /// A basic bolt, or the encoder of a file sink or a repartition.
     Basic(Box<dyn Operator>),
     Stateful(Box<dyn StatefulOperator>),
+    Dedup(Box<Claimer>),
     Manual(Box<Desk>),
+}
+
+/// A partition at a committed position.
+#[derive(Clone)]
+pub(super) struct LaneStart {
+    pub spout: SpoutId,
+    pub topic_id: Arc<str>,
+    pub log: PartitionLog,
+    pub position: Position,
+    /// The offset that was found committed. `position` differs if the state there was broken.
+    pub committed_offset: i64,
 }
 
 pub(super) struct Lane {
     link: LaneLink,
     spout: SpoutId,
-    pub topic_id: Arc<str>,
+    topic_id: Arc<str>,
     /// By component and offset, why a record is rejected unseen.
     pub condemned: BTreeMap<(NodeId, i64), Error>,
     /// By node, as the next two are.
@@ -71,7 +89,11 @@ pub(super) struct Lane {
     meter: SharedMeter,
     /// Every root below this one is settled.
     settled: u64,
-    /// Set once too many records were rejected. Nothing more is committed.
+    /// Set if its records reach a dedup.
+    time: Option<PartitionTime>,
+    /// What its checkpoints name its sessions in the key logs by.
+    key_mark: Option<KeyMark>,
+    /// Set once too many records were rejected, or its state is lost. Nothing more is committed.
     is_halted: bool,
     rejects_so_far: u64,
 
@@ -81,13 +103,19 @@ pub(super) struct Lane {
 impl Lane {
     pub fn new(
         engine: &Arc<Engine>,
-        spout: SpoutId,
         link: LaneLink,
-        log: PartitionLog,
-        position: Position,
-        loaded: Loaded,
-    ) -> Result<Self> {
+        LaneStart { spout, topic_id, log, mut position, .. }: LaneStart,
+        LoadedState { holders, chain_bytes, .. }: LoadedState,
+        mut sessions: Sessions,
+    ) -> Self {
         let topology = &engine.topology;
+        let checkpoint = &mut position.checkpoint;
+        checkpoint.keys.take_if(|_| topology.dedups_of(spout).next().is_none());
+        checkpoint.time_ms.take_if(|_| !topology.feeds_dedup(spout));
+        let time = PartitionTime::resuming_at(
+            checkpoint.time_ms.unwrap_or(0),
+            engine.options.tuning.time_sample,
+        );
         let reaches = |id| topology.is_downstream(id, topology.spouts[spout].0);
         // Behind a repartition, each tuple has a topic of its own.
         let is_repartition = topology.repartition_into(spout).is_some();
@@ -96,12 +124,11 @@ impl Lane {
             .map(|(id, n)| reaches(id) && (is_repartition || n.takes_topic(&log.topic)))
             .collect();
         let asks = |&id: &NodeId| engine.sink(id).is_some_and(|sink| sink.options().tombstones);
-        let holders = Holder::restore_all(topology, spout, &loaded.sections)?;
         let instance = |id: NodeId| match takes[id] && topology.nodes[id].grouping.is_none() {
-            true => Instance::new(engine, id, &link, &log, position),
+            true => Instance::new(engine, id, &link, &log, position, &mut sessions),
             false => Instance::None,
         };
-        Ok(Self {
+        Self {
             instances: (0..takes.len()).map(instance).collect(),
             tombstone_sinks: (0..takes.len()).filter(|&id| takes[id]).filter(asks).collect(),
             shuffled: vec![link.id as usize; takes.len()],
@@ -115,14 +142,16 @@ impl Lane {
             ties: Ties::default(),
             rhythm: Rhythm::new(engine, spout, position),
             meter: engine.live.partition(&log.topic, log.partition),
-            writer: Writer::new(log, loaded.bytes),
+            writer: Writer::new(log, topology.has_changelog(spout).then_some(chain_bytes)),
+            time: topology.feeds_dedup(spout).then_some(time),
+            key_mark: sessions.mark,
             settled: 0,
             is_halted: false,
             rejects_so_far: 0,
-            topic_id: Arc::default(),
+            topic_id,
             condemned: BTreeMap::new(),
             position,
-        })
+        }
     }
 
     pub fn position(&self) -> Position {
@@ -152,6 +181,7 @@ impl Lane {
                 Instance::None => {}
                 Instance::Basic(bolt) => workshop.engine.open(node, bolt.hooks()),
                 Instance::Stateful(bolt) => workshop.engine.open(node, bolt.hooks()),
+                Instance::Dedup(claimer) => claimer.open(&self.link),
                 Instance::Manual(desk) => desk.open(),
             }
         }
@@ -166,7 +196,7 @@ impl Lane {
     pub fn close(mut self: Box<Self>, engine: &Engine) {
         for (node, instance) in self.instances.iter_mut().enumerate() {
             match instance {
-                Instance::None => {}
+                Instance::None | Instance::Dedup(_) => {}
                 Instance::Basic(bolt) => engine.fail_at(node, bolt.hooks().close()),
                 Instance::Stateful(bolt) => engine.fail_at(node, bolt.hooks().close()),
                 Instance::Manual(desk) => desk.close(),
@@ -188,6 +218,7 @@ impl Lane {
             }
             News::Wake { stage } => self.holders[stage - 1].parked = false,
             News::Durable(chain, sent) => self.finish_write(chain, sent, &workshop.engine),
+            News::Keys { node, log, notice } => self.take_notice(node, log, notice),
             News::Tied(anchor) => self.anchor(&anchor),
             News::Joint(joint) => self.lead(joint, workshop),
             News::Untied { anchor, via, fate } => self.untie(anchor, via, fate, workshop),
@@ -198,8 +229,12 @@ impl Lane {
             News::EndsAt(end) => self.rhythm.end_at(end, self.trees[0].end() > 0),
             News::Onward => {}
         }
-        for index in 0..self.holders.len() {
-            self.act(index, workshop);
+        let mut may_go_on = true;
+        while std::mem::take(&mut may_go_on) && !self.is_halted {
+            (0..self.holders.len()).for_each(|index| self.act(index, workshop));
+            for index in 0..self.holders.len() {
+                may_go_on |= self.advance_dedup(index, workshop);
+            }
         }
         self.release_followers(&workshop.engine);
         self.settle_or_write(&workshop.engine);
@@ -209,6 +244,9 @@ impl Lane {
 
     fn update_meter(&self) {
         self.rhythm.note_settled(self.position.offset);
+        if self.is_loading() {
+            return;
+        }
         let mut meter = self.meter.lock();
         meter.position = Some(self.position.offset);
         meter.admitted = Some(self.rhythm.admitted_to());
@@ -233,6 +271,7 @@ impl Instance {
         link: &LaneLink,
         log: &PartitionLog,
         position: Position,
+        sessions: &mut Sessions,
     ) -> Self {
         let partition = Some((log.topic.clone(), log.partition));
         let seeks = position.checkpoint.seeks;
@@ -241,7 +280,13 @@ impl Instance {
         match &engine.topology.nodes[node].kind {
             Kind::Bolt(bolt) | Kind::Repartition(bolt) => Self::Basic(bolt(context)),
             Kind::Files(files) => Self::Basic((files.encoder)(context)),
-            Kind::Stateful(bolt) => Self::Stateful((bolt.operator)(context)),
+            Kind::Stateful(bolt) => match &bolt.logic {
+                Logic::Bolt { operator, .. } => Self::Stateful(operator(context)),
+                Logic::Dedup(spec) => {
+                    let openings = sessions.by_dedup.remove(&node).unwrap_or_default();
+                    Self::Dedup(Box::new(Claimer::new(node, spec, context, openings)))
+                }
+            },
             Kind::Manual(bolt) => {
                 let link = link.clone();
                 Self::Manual(Box::new(Desk::new(engine, bolt, context, move || {

@@ -218,7 +218,10 @@ impl Lane {
         while let Some(reason) = self.rhythm.take_flush(|| workshop.engine.scheduler.now()) {
             self.flush(reason, workshop);
         }
-        if let (Phase::Draining(next), true) = (self.rhythm.phase, self.roots.is_empty()) {
+        if let Phase::Draining(next) = self.rhythm.phase
+            && self.roots.is_empty()
+            && !self.is_loading()
+        {
             self.go_on_draining(next, workshop);
         }
         let is_reading = self.rhythm.phase == Phase::Reading;

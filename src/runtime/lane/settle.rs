@@ -3,19 +3,20 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::repartition::{self, Sent};
 use super::stateful::Holder;
 use super::{Lane, LaneId, News};
 use crate::component::batch::Batch;
-
 use crate::runtime::tie::Tie;
 use crate::runtime::{Engine, topic};
 use crate::scheduler::Task;
-use crate::state::changelog::{MESSAGE_OVERHEAD, PartitionLog, Sections};
+use crate::state::changelog::{PartitionLog, Sections};
+use crate::state::{Chunks, one_chunk};
 use crate::topology::Kind;
-use crate::tracking::{Account, Chain, NodeId, Position};
+use crate::tracking::{Account, Chain, Checkpoint, KeyMark, NodeId, Position};
+
+/// The section of a write that has the key mark of its position. No bolt can have this name.
+pub(super) const KEY_MARK: &str = ".keys";
 
 /// Roots that nothing but a crash can take back. A commit may fall at `position`.
 pub(in crate::runtime) struct Settled {
@@ -32,8 +33,8 @@ pub(in crate::runtime) struct Settled {
 /// A lane's side of the changelog.
 pub(super) struct Writer {
     pub log: PartitionLog,
-    /// What the present chain costs to load.
-    chain_bytes: usize,
+    /// What the present chain costs to load. `None` if no bolt of the lane uses the changelog.
+    chain_bytes: Option<usize>,
     /// The write in flight, and the roots below which it covers all changes.
     writing: Option<(u64, Task<()>)>,
     snapshot: Option<Snapshot>,
@@ -43,11 +44,11 @@ pub(super) struct Writer {
 /// `root`, and the snapshot is written once all trees below `root` are sealed.
 struct Snapshot {
     root: u64,
-    parts: Vec<Option<Bytes>>,
+    parts: Vec<Option<Chunks>>,
 }
 
 impl Writer {
-    pub fn new(log: PartitionLog, chain_bytes: usize) -> Self {
+    pub fn new(log: PartitionLog, chain_bytes: Option<usize>) -> Self {
         Self { log, chain_bytes, writing: None, snapshot: None }
     }
 
@@ -63,7 +64,7 @@ impl Writer {
         let Some(snapshot) = &mut self.snapshot else { return u64::MAX };
         if snapshot.parts[index].is_none() && next == snapshot.root {
             match holder.state.snapshot() {
-                Ok(part) => snapshot.parts[index] = Some(part.into()),
+                Ok(part) => snapshot.parts[index] = Some(part),
                 Err(error) => engine.fail(error.context(format!("`{}`", engine.name(holder.node)))),
             }
         }
@@ -74,11 +75,13 @@ impl Writer {
 impl Lane {
     pub(super) fn settle_or_write(&mut self, engine: &Arc<Engine>) {
         let sealed = self.trees.iter_mut().map(|trees| trees.seal()).min().unwrap_or(0);
-        if self.writer.writing.is_some() || self.is_halted {
+        let sealed =
+            self.claimers().map(|dedup| dedup.verdicts.durable_root()).fold(sealed, u64::min);
+        if self.writer.writing.is_some() || self.is_halted || self.is_loading() {
             return;
         }
         self.plan_snapshot(engine);
-        let snapshot = self.writer.snapshot.take_if(|snapshot| {
+        let mut snapshot = self.writer.snapshot.take_if(|snapshot| {
             snapshot.root <= sealed && snapshot.parts.iter().all(Option::is_some)
         });
         let end = match (&snapshot, &self.writer.snapshot) {
@@ -87,9 +90,11 @@ impl Lane {
         };
         let mut sections = Sections::new();
         for (index, holder) in self.holders.iter_mut().enumerate() {
-            let changes = Bytes::from(holder.unwritten.take_before(end));
-            let part = snapshot.as_ref().and_then(|snapshot| snapshot.parts[index].clone());
-            if let Some(content) = part.or((!changes.is_empty()).then_some(changes)) {
+            let changes = holder.unwritten.take_before(end);
+            let part = snapshot.as_mut().and_then(|snapshot| snapshot.parts[index].take());
+            if let Some(content) =
+                part.or_else(|| (!changes.is_empty()).then(|| one_chunk(changes)))
+            {
                 sections.push((engine.topology.nodes[holder.node].name.clone(), content));
             }
         }
@@ -103,10 +108,15 @@ impl Lane {
         }
         let mut position = self.position_at(end);
         if snapshot.is_some() {
-            (position.checkpoint.changelog, self.writer.chain_bytes) = (None, 0);
+            position.checkpoint.changelog = None;
+            self.writer.chain_bytes = Some(0);
         }
-        let bytes: usize = sections.iter().map(|(_, content)| content.len()).sum();
-        self.writer.chain_bytes += if sections.is_empty() { 0 } else { bytes + MESSAGE_OVERHEAD };
+        // A partition that has to resume from this write needs to know its keys there.
+        if let Some(mark) = position.checkpoint.keys.filter(|_| !sections.is_empty())
+            && let Ok(mark) = postcard::to_stdvec(&mark)
+        {
+            sections.push((KEY_MARK.into(), one_chunk(mark)));
+        }
         let (log, link, shared) = (self.writer.log.clone(), self.link.clone(), engine.clone());
         let write = engine.scheduler.spawn(async move {
             let write = async {
@@ -120,7 +130,7 @@ impl Lane {
             };
             match write.await {
                 Ok(news) => link.tell(news),
-                Err(error) => link.topic.send(topic::Event::Interrupted(link.id, Some(error))),
+                Err(error) => link.report(error),
             }
         });
         self.writer.writing = Some((end, write));
@@ -130,20 +140,29 @@ impl Lane {
     fn plan_snapshot(&mut self, engine: &Engine) {
         let size: usize = self.holders.iter().map(|holder| holder.state.snapshot_size()).sum();
         let longest = 2 * size + engine.options.tuning.shortest_chain;
-        if self.writer.snapshot.is_some() || self.writer.chain_bytes <= longest {
+        if self.writer.snapshot.is_some() || self.writer.chain_bytes <= Some(longest) {
             return;
         }
         let root = self.trees[1..].iter().map(|trees| trees.end()).max().unwrap_or(0);
-        self.writer.snapshot = Some(Snapshot { root, parts: vec![None; self.holders.len()] });
+        self.writer.snapshot =
+            Some(Snapshot { root, parts: self.holders.iter().map(|_| None).collect() });
         for (index, holder) in self.holders.iter().enumerate() {
             self.writer.snapshot_stop(index, holder, self.trees[index + 1].end(), engine);
         }
     }
 
-    pub(super) fn finish_write(&mut self, chain: Option<Chain>, sent: Sent, engine: &Engine) {
+    pub(super) fn finish_write(
+        &mut self,
+        written: Option<(Chain, usize)>,
+        sent: Sent,
+        engine: &Engine,
+    ) {
         if let Some((end, _)) = self.writer.writing.take() {
             let mut position = self.position_at(end);
-            position.checkpoint.changelog = chain.or(position.checkpoint.changelog);
+            if let Some((chain, bytes)) = written {
+                position.checkpoint.changelog = Some(chain);
+                self.writer.chain_bytes = self.writer.chain_bytes.map(|before| before + bytes);
+            }
             self.hand_over(end, position, sent, engine);
         }
     }
@@ -154,6 +173,14 @@ impl Lane {
         position.offset = offset.unwrap_or(position.offset);
         let checkpoint = &mut position.checkpoint;
         checkpoint.write_timestamp = write_timestamp.unwrap_or(checkpoint.write_timestamp);
+        checkpoint.time_ms =
+            self.time.as_ref().and_then(|time| time.before(end)).or(checkpoint.time_ms);
+        // Keys that were imported from the chain get a commit at once, so that it is done only once.
+        let has_imported = checkpoint.keys.is_none() && checkpoint.changelog.is_some();
+        if let Some(mark) = self.key_mark.filter(|_| end > 0 || has_imported) {
+            checkpoint.keys = Some(KeyMark { roots: end, ..mark });
+            checkpoint.changelog.take_if(|_| self.writer.chain_bytes.is_none());
+        }
         position
     }
 
@@ -209,8 +236,9 @@ impl Lane {
         });
         account.absent.push_range(account.next..position.offset);
         let followers = self.ties.take_settled(end);
-        let has_moved = std::mem::replace(&mut self.position, position) != position;
+        let has_moved = has_moved(std::mem::replace(&mut self.position, position), position);
         self.settled = end;
+        self.time.iter_mut().for_each(|time| time.note_settled(end));
         // A tick that left nothing behind is worth no commit.
         let has_output = !account.written.is_empty() || account.rejected_ticks > 0;
         if has_moved || has_output || !followers.is_empty() {
@@ -219,4 +247,10 @@ impl Lane {
             self.link.topic.send(topic::Event::Settled(Box::new(settled)));
         }
     }
+}
+
+/// A key mark also counts ticks, so a later one alone is no progress.
+fn has_moved(from: Position, to: Position) -> bool {
+    let keys = to.checkpoint.keys.and(from.checkpoint.keys).or(to.checkpoint.keys);
+    from != Position { checkpoint: Checkpoint { keys, ..to.checkpoint }, ..to }
 }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use super::claims::ClaimContext;
 use super::failure::Sentence;
+use super::settle::KEY_MARK;
 use super::{Instance, Lane, News};
 use crate::component::batch::{Batch, Item};
-use crate::component::{Result, whereabouts};
+use crate::component::{Error, Result, whereabouts};
+use crate::runtime::Engine;
 use crate::runtime::executor::Workshop;
 use crate::scheduler::backoff;
-use crate::state::changelog::Sections;
+use crate::state::changelog::{PartitionLog, WholeChain};
 use crate::state::{Changes, PartitionState};
-use crate::topology::{Role, SpoutId, Topology};
-use crate::tracking::{Mark, NodeId, Rejected};
+use crate::topology::stateful::Acted;
+use crate::topology::{Role, SpoutId};
+use crate::tracking::{KeyMark, Mark, NodeId, Rejected};
 
 /// One stateful bolt in one lane.
 pub(super) struct Holder {
@@ -25,28 +29,48 @@ pub(super) struct Holder {
     outages: u32,
 }
 
-impl Holder {
-    pub fn restore_all(
-        topology: &Topology,
+/// What a partition's changelog holds.
+pub(in crate::runtime) struct LoadedState {
+    pub(super) holders: Vec<Holder>,
+    /// What the chain costs to load.
+    pub(super) chain_bytes: usize,
+    /// That of the position which the chain's last write reaches.
+    pub key_mark: Option<KeyMark>,
+}
+
+impl LoadedState {
+    pub async fn load(
+        engine: &Engine,
         spout: SpoutId,
-        sections: &Sections,
-    ) -> Result<Vec<Self>> {
-        let mut holders = Vec::new();
-        let mut orphans: BTreeSet<&str> = sections.iter().map(|(name, _)| &**name).collect();
-        for (node, bolt) in topology.stateful() {
-            let name = &topology.nodes[node].name;
-            orphans.remove(&**name);
-            let mut state = (bolt.state)();
-            for (_, changes) in sections.iter().filter(|(owner, _)| owner == name) {
-                state.restore(changes).map_err(|error| error.context(format!("`{name}`")))?;
+        log: &PartitionLog,
+        chain: WholeChain,
+    ) -> Result<Self> {
+        let topology = &engine.topology;
+        let mut holders = Vec::from_iter(topology.stateful().map(|(node, bolt)| Holder {
+            node,
+            inputs: topology.stages_at(node, spout),
+            state: bolt.new_state(&engine.local_state),
+            unwritten: Changes::default(),
+            parked: false,
+            outages: 0,
+        }));
+        let mut key_mark = None;
+        let mut orphans = BTreeSet::new();
+        let restore = |name: &str, changes: &[u8]| {
+            match holders.iter_mut().find(|holder| engine.name(holder.node) == name) {
+                Some(holder) => {
+                    holder.state.restore(changes).map_err(|e| e.context(format!("`{name}`")))?
+                }
+                None if name == KEY_MARK => key_mark = postcard::from_bytes(changes).ok(),
+                None => drop(orphans.insert(name.to_owned())),
             }
-            let (inputs, unwritten) = (topology.stages_at(node, spout), Changes::default());
-            holders.push(Self { node, inputs, state, unwritten, parked: false, outages: 0 });
-        }
+            Ok(())
+        };
+        let chain_bytes = log.load(chain, restore).await?;
         for name in orphans {
             tracing::warn!("there is state for `{name}`, but no such bolt; it will be let go");
         }
-        Ok(holders)
+        Ok(Self { holders, chain_bytes, key_mark })
     }
 }
 
@@ -60,11 +84,34 @@ impl Lane {
             let next = self.trees[index + 1].end();
             let stop = self.writer.snapshot_stop(index, &self.holders[index], next, &engine);
             let end = sealed.min(stop);
-            if self.holders[index].parked || next >= end {
+            if self.holders[index].parked || next >= end || self.is_halted || self.is_loading() {
                 return;
             }
-            self.act_within_block(index, next..end, workshop);
+            match self.holders[index].state.make_room() {
+                Ok(()) => self.act_within_block(index, next..end, workshop),
+                Err(full_disk) => self.wait_out(index, &full_disk, workshop),
+            }
         }
+    }
+
+    /// Parks a holder that has met an outage.
+    fn wait_out(&mut self, index: usize, cause: &Error, workshop: &mut Workshop) {
+        let holder = &mut self.holders[index];
+        workshop.outages[holder.node].note(cause);
+        holder.outages = holder.outages.saturating_add(1);
+        holder.parked = true;
+        workshop.park(backoff(holder.outages), self.link.id, News::Wake { stage: index + 1 });
+    }
+
+    /// Notes what a holder has dropped in the block of `root`, and starts the trees of what it has emitted.
+    pub(super) fn emit(&mut self, index: usize, root: u64, acted: Acted, workshop: &mut Workshop) {
+        let Holder { node, ref inputs, .. } = self.holders[index];
+        // These belong to no tree of their own stage, which a replay would forget.
+        let stage = inputs.first().copied().unwrap_or(0);
+        let slab = self.roots.slab(root);
+        slab.dropped.extend(acted.dropped.iter().map(|&root| Mark { root, stage, node }));
+        slab.keep_seeds(&acted.emitted);
+        self.pass_on(node, acted.emitted, workshop);
     }
 
     fn act_within_block(
@@ -102,60 +149,59 @@ impl Lane {
                 },
             );
         }
-        let Instance::Stateful(operator) = &mut self.instances[node] else {
-            return self.trees[stage].plant_to(block.root(roots.end));
+        let engine = &workshop.engine;
+        let working = engine.live.work(node);
+        let mut acted = match (&mut self.instances[node], &self.time) {
+            (Instance::Stateful(operator), _) => {
+                whereabouts::visit(node, Some(self.link.id), || {
+                    operator.act(&inputs, stage, &mut *holder.state, &mut holder.unwritten)
+                })
+            }
+            (Instance::Dedup(claimer), Some(time)) => {
+                let now_ms = engine.scheduler.wall_ms();
+                let has_letters = engine.joins_live_keys();
+                let lane = ClaimContext { topic_id: &self.topic_id, time, now_ms, has_letters };
+                let failure =
+                    whereabouts::visit(node, Some(self.link.id), || claimer.claim(inputs, &lane));
+                self.trees[stage].first_withheld = claimer.verdicts.first_undecided_root();
+                Acted { failure, ..Acted::default() }
+            }
+            _ => return self.trees[stage].plant_to(block.root(roots.end)),
         };
-        let working = workshop.engine.live.work(node);
-        let acted = whereabouts::visit(node, Some(self.link.id), || {
-            operator.act(&inputs, stage, &mut *holder.state, &mut holder.unwritten)
-        });
         drop(working);
-        // These belong to no tree of their own stage, which a replay would forget.
-        let input_stage = holder.inputs.first().copied().unwrap_or(0);
-        slab.dropped.extend(acted.dropped.iter().map(|&root| Mark {
-            root,
-            stage: input_stage,
-            node,
-        }));
-
-        let end = acted.failure.as_ref().map_or(roots.end, |&(root, _)| root);
-        self.trees[stage].plant_to(block.root(end));
-        slab.keep_seeds(&acted.emitted);
-        self.pass_on(node, acted.emitted, workshop);
-        if acted.failure.is_none() {
-            self.start_tick(&block, stage, 0, workshop);
+        if let Some(damage) = holder.state.damage() {
+            return self.halt(damage);
         }
 
-        let holder = &mut self.holders[index];
-        let failures = match acted.failure {
-            Some((_, cause)) if cause.is_unavailable() => {
-                workshop.outages[node].note(&cause);
-                holder.outages = holder.outages.saturating_add(1);
-                holder.outages
-            }
-            None => {
-                holder.outages = 0;
-                return workshop.outages[node].end();
-            }
-            Some((root, error)) => {
-                let mark = Mark { root, stage, node };
-                match self.judge(&block, mark, error, workshop) {
-                    Sentence::Retry(failures) => failures,
-                    Sentence::Stop => return self.holders[index].parked = true,
-                    Sentence::Reject(error) => {
-                        self.trees[stage].plant_to(block.root(root) + 1);
-                        return self.reject(
-                            &block,
-                            mark,
-                            0,
-                            Rejected { error, via: None, is_alone: false },
-                            workshop,
-                        );
-                    }
-                }
-            }
+        let failure = acted.failure.take();
+        let end = failure.as_ref().map_or(roots.end, |&(root, _)| root);
+        self.trees[stage].plant_to(block.root(end));
+        self.emit(index, block.root(roots.start), acted, workshop);
+        let Some((root, error)) = failure else {
+            self.start_tick(&block, stage, 0, workshop);
+            self.holders[index].outages = 0;
+            return workshop.outages[node].end();
         };
-        self.holders[index].parked = true;
-        workshop.park(backoff(failures), self.id(), News::Wake { stage });
+        if error.is_unavailable() {
+            return self.wait_out(index, &error, workshop);
+        }
+        let mark = Mark { root, stage, node };
+        match self.judge(&block, mark, error, workshop) {
+            Sentence::Retry(failures) => {
+                self.holders[index].parked = true;
+                workshop.park(backoff(failures), self.id(), News::Wake { stage });
+            }
+            Sentence::Stop => self.holders[index].parked = true,
+            Sentence::Reject(error) => {
+                self.trees[stage].plant_to(block.root(root) + 1);
+                self.reject(
+                    &block,
+                    mark,
+                    0,
+                    Rejected { error, via: None, is_alone: false },
+                    workshop,
+                );
+            }
+        }
     }
 }

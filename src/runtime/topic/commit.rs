@@ -11,6 +11,7 @@ use super::completeness::Marker;
 use super::cut::Cut;
 use super::group::Group;
 use super::group_mark::GroupMark;
+use crate::component::changelog::ChangelogId;
 use crate::component::source::TopicInfo;
 use crate::component::{Error, Result};
 use crate::ledger::{Appended, Claim, Commit, Entry, FileRecord, Gap, Ledger, Span, Standing};
@@ -351,12 +352,12 @@ impl Committer {
         for (&partition, position) in &told {
             engine.live.partition(&self.topic, partition).lock().committed = Some(position.offset);
             let first = position.checkpoint.changelog.map_or(0, |chain| chain.first);
-            if engine.topology.has_state(self.spout)
+            if engine.topology.has_changelog(self.spout)
                 && first > *self.trimmed.entry(partition).or_default()
             {
                 match engine.connections[self.spout]
                     .changelog
-                    .trim(&self.topic, partition, first)
+                    .trim(&ChangelogId::State { topic: self.topic.clone() }, partition, first)
                     .await
                 {
                     Ok(()) => drop(self.trimmed.insert(partition, first)),

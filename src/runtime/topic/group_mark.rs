@@ -8,7 +8,7 @@ use crate::component::{Error, Result};
 use crate::runtime::poison::Suspects;
 use crate::tracking::{Checkpoint, Position};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GroupMark {
@@ -36,7 +36,8 @@ impl GroupMark {
     }
 
     pub fn at(&self, Position { offset, checkpoint }: Position) -> Result<GroupOffset> {
-        let metadata = serde_json::to_string(&Self { checkpoint, ..self.clone() });
+        let rainband = checkpoint.format_version();
+        let metadata = serde_json::to_string(&Self { rainband, checkpoint, ..self.clone() });
         Ok(GroupOffset { offset, metadata: metadata.map_err(Error::fatal)? })
     }
 
@@ -63,11 +64,13 @@ pub(crate) fn committed_position(stored: &GroupOffset, topology: &str) -> Result
 }
 
 #[test]
-fn metadata_of_format_1_opens_whole_and_that_of_others_is_left_alone() {
-    versioned::check_fixture("offset-metadata-1.json", "rainband", |line| {
-        let mark = GroupMark::decode(str::from_utf8(line)?, "t")?.unwrap();
-        Ok(mark.at(Position { offset: 0, checkpoint: mark.checkpoint })?.metadata.into())
-    });
+fn metadata_of_each_format_opens_whole_and_that_of_others_is_left_alone() {
+    for fixture in ["offset-metadata-1.json", "offset-metadata-2.json"] {
+        versioned::check_fixture(fixture, "rainband", |line| {
+            let mark = GroupMark::decode(str::from_utf8(line)?, "t")?.unwrap();
+            Ok(mark.at(Position { offset: 0, checkpoint: mark.checkpoint })?.metadata.into())
+        });
+    }
     for foreign in ["", "AgAAAA==", r#"{"version":2}"#] {
         assert_eq!(GroupMark::decode(foreign, "t").unwrap(), None);
     }

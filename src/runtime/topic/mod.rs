@@ -27,6 +27,7 @@ pub(super) use self::group::Group;
 pub(crate) use self::group_mark::{GroupMark, committed_position};
 use self::rota::Rota;
 use super::executor::Job;
+use super::key_logs::KeyLogs;
 use super::lane::{LaneId, LaneLink, News, Settled};
 use super::poison::Suspects;
 use super::tie::{Fate, Tie};
@@ -55,6 +56,8 @@ pub(super) enum Event {
     EndsKnown,
     /// A lane's feed has ended. Without an error, the position is no longer in the log.
     Interrupted(LaneId, Option<Error>),
+    /// A lane can no longer trust its state, and has to begin again from its checkpoint.
+    Restart(LaneId, Error),
 }
 
 pub(super) struct Order {
@@ -69,6 +72,7 @@ pub(super) struct Commons {
     pub engine: Arc<Engine>,
     pub executors: Vec<Sender<Job>>,
     pub stores: Option<Stores>,
+    pub key_logs: KeyLogs,
     /// With `--until-end`, where each partition ends.
     pub ends: Option<Mutex<BTreeMap<String, Vec<i64>>>>,
     pub tuple_memory: Arc<Budget>,
@@ -328,6 +332,11 @@ impl Topic {
                         tenure.cut.hurry(None);
                     }
                     self.release(followers, &mut tenure.cut);
+                }
+            }
+            Event::Restart(lane, error) => {
+                if tenure.readers.values().any(|reader| reader.link.id == lane) {
+                    return Err(error);
                 }
             }
             Event::Interrupted(lane, error) => {

@@ -10,14 +10,15 @@ use super::cut::Cut;
 use super::group_mark::GroupMark;
 use super::survey::Survey;
 use super::{Event, Group, Reader, Tenure, Topic};
+use crate::component::changelog::ChangelogId;
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::OPEN_END;
 use crate::component::{Error, Result};
-use crate::runtime::lane::{Lane, LaneLink, News};
-
+use crate::runtime::key_logs::Sessions;
+use crate::runtime::lane::{Lane, LaneLink, LaneStart, LoadedState, News};
 use crate::runtime::worker;
 use crate::scheduler::rule::Rule;
-use crate::state::changelog::{Loaded, PartitionLog};
+use crate::state::changelog::{PartitionLog, WholeChain};
 use crate::tracking::Position;
 
 impl Topic {
@@ -47,9 +48,11 @@ impl Topic {
         let known = committer.known_partitions(&survey.info).await?;
         let first_partitions = self.first_partitions(&survey, &known)?;
         let starts = self.starts(&survey, &known, first_partitions).await?;
-        if engine.topology.has_state(self.spout) {
-            self.connection().changelog.prepare(&self.name, survey.info.partitions).await?;
+        if engine.topology.has_changelog(self.spout) {
+            let changelog = ChangelogId::State { topic: self.name.clone() };
+            self.connection().changelog.prepare(&changelog, survey.info.partitions).await?;
         }
+        self.commons.key_logs.prepare(self.spout, &self.name, survey.info.partitions).await?;
         let mark = GroupMark::new(&engine.topology.name, &survey.info.id, first_partitions);
         let positions = committer.claim(mark, &self.assigned, starts).await?;
         tenure
@@ -84,10 +87,7 @@ impl Topic {
         let mut lanes = Vec::new();
         for (partition, position) in opening {
             match self.load_lane(committer, &survey, partition, position).await {
-                Ok(mut lane) => {
-                    lane.topic_id = survey.info.id.as_str().into();
-                    lanes.push((partition, lane))
-                }
+                Ok(lane) => lanes.push((partition, lane)),
                 Err(error) if error.is_unavailable() => return Err(error),
                 Err(error) => self.stop([partition].into(), &error),
             }
@@ -137,14 +137,18 @@ impl Topic {
             partition,
             part_size: engine.options.tuning.changelog_part,
         };
-        let (position, loaded) = self
-            .load_state(
+        let (mut position, chain) = self
+            .find_state(
                 &log,
                 committed,
                 survey.earliest[partition as usize],
                 committer.has_ledger(),
             )
             .await?;
+        let state = LoadedState::load(engine, self.spout, &log, chain).await?;
+        if position.checkpoint.changelog != committed.checkpoint.changelog {
+            position.checkpoint.keys = state.key_mark;
+        }
         if position != committed && !committer.has_ledger() {
             committer.owe_group(partition, position);
         }
@@ -155,7 +159,22 @@ impl Topic {
             self.sender.clone(),
             executors[id as usize % executors.len()].clone(),
         );
-        Lane::new(engine, self.spout, link, log, position, loaded)
+        let topic_id: Arc<str> = survey.info.id.as_str().into();
+        let start = LaneStart {
+            spout: self.spout,
+            topic_id,
+            log,
+            position,
+            committed_offset: committed.offset,
+        };
+        // A replay has lanes for partitions of which it has no records.
+        let is_unused =
+            engine.options.replay.is_some() && self.end_of(partition) <= position.offset;
+        let sessions = match is_unused {
+            true => Sessions::default(),
+            false => self.commons.key_logs.sessions(&start).await?,
+        };
+        Ok(Lane::new(engine, link, start, state, sessions))
     }
 
     fn open_lane(
@@ -219,23 +238,24 @@ impl Topic {
         }
     }
 
-    async fn load_state(
+    /// Finds the chain of a committed position. If that is broken, gives an earlier position where it may.
+    async fn find_state(
         &self,
         log: &PartitionLog,
         mut position: Position,
         earliest: i64,
         has_ledger: bool,
-    ) -> Result<(Position, Loaded)> {
+    ) -> Result<(Position, WholeChain)> {
         let (engine, name, partition) = (self.engine(), &self.name, log.partition);
         if !engine.topology.has_state(self.spout) {
             position.checkpoint.changelog = None;
-        } else if position.checkpoint.changelog.is_none() {
+        } else if position.checkpoint.changelog.is_none() && position.checkpoint.keys.is_none() {
             tracing::info!("{name}:{partition}: no checkpoint, so its state starts empty");
         }
         if position.offset >= earliest
-            && let Some(loaded) = log.load(position).await?
+            && let Some(chain) = log.find(position).await?
         {
-            return Ok((position, loaded));
+            return Ok((position, chain));
         }
         // Another worker may have committed and trimmed since the checkpoint was read.
         let survey = if has_ledger { None } else { Some(self.survey().await?) };
@@ -250,19 +270,16 @@ impl Topic {
         }
         let seeks = position.checkpoint.seeks;
         if let Some(survey) = survey
-            && let Some((mut position, loaded)) =
-                log.load_first(survey.earliest[partition as usize]).await?
+            && let Some((mut position, chain)) =
+                log.find_first(survey.earliest[partition as usize]).await?
         {
             position.checkpoint.seeks = seeks;
             let offset = position.offset;
             tracing::warn!("{name}:{partition}: its checkpoint is broken; resuming from {offset}");
-            return Ok((position, loaded));
+            return Ok((position, chain));
         }
-        Err(Error::fatal(format!(
-            "its state cannot be loaded, because messages are missing from the changelog topic \
-             `{}`. Restore that topic. To go on from the same position with empty state, run \
-             `seek --topic {name} --partition {partition} --empty-state`",
-            engine.options.needs(&engine.topology, self.spout).changelog_topic(name)
-        )))
+        let changelog =
+            ChangelogId::State { topic: name.clone() }.topic_name(&engine.topology.name);
+        Err(log.lost_messages(&changelog))
     }
 }

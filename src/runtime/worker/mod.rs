@@ -14,6 +14,7 @@ use futures::future::{Either, join_all, select};
 use tokio::sync::Semaphore;
 
 use super::executor::{self, Addresses, Job, Workshop};
+use super::key_logs::KeyLogs;
 use super::live::{self, Live, Phase};
 use super::poison::Watchdog;
 use super::task::{self, Work};
@@ -33,6 +34,8 @@ const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);
 const SHUTDOWN: Duration = Duration::from_secs(20);
 /// The time to leave the group, for the bolts to close, and for each sink to.
 const FAREWELL: Duration = Duration::from_secs(4);
+/// The time for dedup to withdraw its open claims, and to forget what has expired.
+const LAST_EXPIRY: Duration = Duration::from_secs(2);
 /// How many small files are written at once. HDFS takes half a second to close one.
 const SMALL_UPLOADS: usize = 64;
 
@@ -144,7 +147,10 @@ impl Worker {
         *live.phase.lock() = Phase::Joining;
 
         let ((worker, events), progress, probe) = (mailbox(), self.progress, self.probe);
+        let local_state = options.local_state(&topology);
+        local_state.directory.delete_abandoned();
         let engine = Arc::new(Engine {
+            local_state,
             topology,
             options,
             context,
@@ -178,7 +184,7 @@ async fn open(
 }
 
 /// A task that panics would leave the others waiting for ever, so it stops the worker.
-async fn supervised(engine: Arc<Engine>, task: impl Future<Output = ()>) {
+pub(super) async fn supervised(engine: Arc<Engine>, task: impl Future<Output = ()>) {
     if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
         engine.fail(Error::fatal(format!("a task of the worker {}", panic_error(panic))));
     }
@@ -259,6 +265,7 @@ impl Running {
         let quarter = engine.options.memory_quarter();
         let commons = Arc::new(Commons {
             executors,
+            key_logs: KeyLogs::new(engine.clone(), stores.clone()),
             stores,
             ends: ends.map(Into::into),
             tuple_memory: Budget::new(quarter),
@@ -317,6 +324,8 @@ impl Running {
             );
         }
         self.close_bolts().await;
+        // Short runs with `--until-end` would otherwise never find their partitions idle.
+        engine.scheduler.within(LAST_EXPIRY, self.commons.key_logs.expire()).await;
         self.tasks.clear();
         let mut result = Ok(());
         while let Some(event) = self.events.next().now_or_never() {

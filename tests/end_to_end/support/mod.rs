@@ -249,6 +249,7 @@ impl Job {
         let number = STARTED.fetch_add(1, Relaxed);
         let (out, log) = (self.path(&format!("{number}.out")), self.path(&format!("{number}.log")));
         command.current_dir(self.dir.path()).stdin(Stdio::null());
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command.stdout(File::create(&out).unwrap()).stderr(File::create(&log).unwrap());
         Process { child: command.spawn().unwrap(), out, log }
     }

@@ -1,0 +1,87 @@
+//! A Bloom filter that needs one cache line for a look-up, and can be halved when memory is short.
+
+use crate::dedup::key::KeyHash;
+
+/// This gives under 1% of false positives.
+const BITS_PER_KEY: usize = 11;
+/// The number of blocks is a multiple of this, so that a filter can be halved six times.
+const BLOCK_MULTIPLE: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Block([u64; 4]);
+
+/// The eight bits that stand for a key, two in each word of a block. They are the same in all filters.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    prefix: u64,
+    bits: [u64; 4],
+}
+
+impl Probe {
+    #[inline]
+    pub fn of(hash: KeyHash) -> Self {
+        // The top of the prefix chooses the block, so only its low bits are of use here.
+        let spare = hash.prefix() << 32 | u64::from(hash.suffix());
+        let bit = |nth: usize| 1 << ((spare >> (6 * nth)) % 64);
+        Self { prefix: hash.prefix(), bits: [0, 2, 4, 6].map(|nth| bit(nth) | bit(nth + 1)) }
+    }
+}
+
+pub(super) struct Filter(Vec<Block>);
+
+impl Filter {
+    pub fn for_keys(count: usize) -> Self {
+        Self(vec![Block::default(); Self::blocks_for(count)])
+    }
+
+    fn blocks_for(keys: usize) -> usize {
+        (keys * BITS_PER_KEY).div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE)
+    }
+
+    /// The size of a filter that has not been halved.
+    pub fn bytes_for(keys: usize) -> usize {
+        Self::blocks_for(keys) * size_of::<Block>()
+    }
+
+    /// The index rises with the prefix, so sorted keys fill the filter from front to back.
+    #[inline]
+    fn block_of(&self, probe: &Probe) -> usize {
+        ((u128::from(probe.prefix) * self.0.len() as u128) >> 64) as usize
+    }
+
+    #[inline]
+    pub fn insert(&mut self, probe: &Probe) {
+        let index = self.block_of(probe);
+        self.0[index].0.iter_mut().zip(probe.bits).for_each(|(word, bits)| *word |= bits);
+    }
+
+    #[inline]
+    pub fn may_contain(&self, probe: &Probe) -> bool {
+        let words = self.0[self.block_of(probe)].0.iter().zip(probe.bits);
+        words.fold(0, |missing, (word, bits)| missing | (bits & !word)) == 0
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len() * size_of::<Block>()
+    }
+
+    pub fn can_be_halved(&self) -> bool {
+        self.0.len().is_multiple_of(2)
+    }
+
+    /// It still finds every key, with more false positives.
+    pub fn halve(&mut self) {
+        let join = |[a, b]: &[Block; 2]| Block(std::array::from_fn(|word| a.0[word] | b.0[word]));
+        self.0 = self.0.as_chunks().0.iter().map(join).collect();
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.0.iter().flat_map(|block| block.0).for_each(|word| out.extend(word.to_le_bytes()));
+    }
+
+    pub fn decode(bytes: &[u8]) -> Self {
+        let blocks = bytes.as_chunks::<8>().0.as_chunks::<4>().0;
+        Self(blocks.iter().map(|words| Block(words.map(u64::from_le_bytes))).collect())
+    }
+}

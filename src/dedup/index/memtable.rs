@@ -1,0 +1,358 @@
+//! The newest claims of a key log, resolved or not, in the order of the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use serde::{Deserialize, Serialize};
+
+use super::{Extent, Origin, SessionId, StoredKey};
+use crate::dedup::key::{Key, KeyHash};
+
+/// About what a member of `repeats` costs, with its share of the B-tree.
+const REPEAT_BYTES: usize = 48;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Status {
+    Unresolved,
+    Kept,
+    Discarded,
+}
+
+/// One claim. The fields of its key are spelled out, so that it takes 32 bytes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Slot {
+    hash: KeyHash,
+    time_ms: i64,
+    origin: Origin,
+    status: Status,
+    /// Whether an earlier slot has the same hash.
+    is_repeat: bool,
+}
+
+impl Slot {
+    #[inline]
+    fn key(&self) -> Key {
+        Key { hash: self.hash, time_ms: self.time_ms }
+    }
+}
+
+/// The claims of one entry of the log.
+#[derive(Clone, Serialize, Deserialize)]
+struct Batch {
+    session: SessionId,
+    /// The number that the session gave to the first of them.
+    first_claim: u64,
+    slots: Range<usize>,
+    /// The first of its slots that is not resolved.
+    unresolved_from: usize,
+    kept: usize,
+    extent: Extent,
+}
+
+impl Batch {
+    fn is_live(&self) -> bool {
+        self.kept > 0 || self.unresolved_from < self.slots.end
+    }
+}
+
+/// The claims that outlast a flush, and that a restart from the disk begins with.
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::dedup) struct UnresolvedClaims(Vec<(Batch, Vec<Slot>)>);
+
+/// An earlier claim that a claim repeats.
+pub(in crate::dedup) enum Conflict {
+    Kept,
+    /// With its session and its number there.
+    Unresolved(Origin, u64),
+}
+
+#[derive(Default)]
+pub(in crate::dedup) struct Memtable {
+    slots: Vec<Slot>,
+    batches: Vec<Batch>,
+    /// For each hash, the index of its first slot.
+    firsts: HashTable<u32>,
+    /// The other slots, by hash and time, so that a key which recurs often is still found quickly.
+    repeats: BTreeSet<(KeyHash, i64, usize)>,
+    /// By session and first claim, the index of each batch that is not wholly resolved.
+    unresolved: BTreeMap<(SessionId, u64), usize>,
+    kept: usize,
+    /// No batch before this one has a kept key that could be evicted.
+    oldest_batch: usize,
+}
+
+impl Memtable {
+    pub fn bytes(&self) -> usize {
+        self.slots.len() * (size_of::<Slot>() + 2 * size_of::<u32>())
+            + self.batches.len() * size_of::<Batch>()
+            + self.repeats.len() * REPEAT_BYTES
+    }
+
+    pub fn kept(&self) -> usize {
+        self.kept
+    }
+
+    /// Whether [`retain`](Self::retain) would free over half of it, if it kept `kept` keys.
+    pub fn is_mostly_garbage(&self, kept: usize) -> bool {
+        let batches = self.unresolved.values().map(|&index| &self.batches[index]);
+        let unresolved: usize = batches.map(|batch| batch.slots.end - batch.unresolved_from).sum();
+        2 * (kept + unresolved) < self.slots.len()
+    }
+
+    /// The extent and the number of kept keys of each batch that is still needed, oldest first.
+    pub fn extents(&self) -> impl Iterator<Item = (Extent, usize)> {
+        self.batches.iter().filter(|batch| batch.is_live()).map(|batch| (batch.extent, batch.kept))
+    }
+
+    /// Adds claims with their roots.
+    pub fn add_claims(
+        &mut self,
+        session: SessionId,
+        first_claim: u64,
+        extent: Extent,
+        claims: impl Iterator<Item = (Key, u64)>,
+    ) {
+        let batch =
+            Batch { session, first_claim, slots: 0..0, unresolved_from: 0, kept: 0, extent };
+        self.add_batch(batch, slots(session, Status::Unresolved, claims), false);
+    }
+
+    /// Adds keys that need no verdict, with their roots.
+    pub fn add_kept(
+        &mut self,
+        session: SessionId,
+        extent: Extent,
+        keys: impl Iterator<Item = (Key, u64)>,
+    ) {
+        let batch =
+            Batch { session, first_claim: 0, slots: 0..0, unresolved_from: 0, kept: 0, extent };
+        self.add_batch(batch, slots(session, Status::Kept, keys), true);
+    }
+
+    fn add_batch(&mut self, mut batch: Batch, new: impl Iterator<Item = Slot>, are_kept: bool) {
+        let start = self.slots.len();
+        self.slots.extend(new);
+        batch.slots = start..self.slots.len();
+        if batch.slots.is_empty() {
+            return;
+        }
+        batch.slots.clone().for_each(|index| self.index(index));
+        if are_kept {
+            (batch.unresolved_from, batch.kept) = (batch.slots.end, batch.slots.len());
+            self.kept += batch.kept;
+        } else {
+            (batch.unresolved_from, batch.kept) = (start, 0);
+            self.unresolved.insert((batch.session, batch.first_claim), self.batches.len());
+        }
+        self.batches.push(batch);
+    }
+
+    #[inline]
+    fn index(&mut self, index: usize) {
+        let Slot { hash, time_ms, status, .. } = self.slots[index];
+        let slots = &self.slots;
+        let is_same = |&first: &u32| slots[first as usize].hash == hash;
+        let rehash = |&first: &u32| slots[first as usize].hash.prefix();
+        self.slots[index].is_repeat = match self.firsts.entry(hash.prefix(), is_same, rehash) {
+            Entry::Vacant(vacant) => {
+                vacant.insert(index as u32);
+                false
+            }
+            Entry::Occupied(_) => {
+                self.repeats
+                    .extend((status != Status::Discarded).then_some((hash, time_ms, index)));
+                true
+            }
+        };
+    }
+
+    /// The slot of a claim that is not resolved. Those of one entry are consecutive. It holds until
+    /// the next flush or [`retain`](Self::retain).
+    pub fn slot_of(&self, session: SessionId, claim: u64) -> Option<usize> {
+        let (_, &index) = self.unresolved.range((session, 0)..=(session, claim)).next_back()?;
+        let batch = &self.batches[index];
+        let slot = batch.slots.start + (claim - batch.first_claim) as usize;
+        (batch.unresolved_from..batch.slots.end).contains(&slot).then_some(slot)
+    }
+
+    /// The first claim before this slot that it repeats, and whose origin `accepts` agrees to.
+    #[inline]
+    pub fn conflict_of(
+        &self,
+        slot: usize,
+        window_ms: i64,
+        accepts: impl Fn(Origin) -> bool,
+    ) -> Option<Conflict> {
+        let own = &self.slots[slot];
+        own.is_repeat.then(|| self.find_before(slot, own.key(), window_ms, accepts))?
+    }
+
+    pub fn has(&self, key: Key, window_ms: i64, accepts: impl Fn(Origin) -> bool) -> bool {
+        self.find_before(usize::MAX, key, window_ms, accepts).is_some()
+    }
+
+    fn find_before(
+        &self,
+        end: usize,
+        key: Key,
+        window_ms: i64,
+        accepts: impl Fn(Origin) -> bool,
+    ) -> Option<Conflict> {
+        let is_same = |&first: &u32| self.slots[first as usize].hash == key.hash;
+        let first = *self.firsts.find(key.hash.prefix(), is_same)? as usize;
+        let conflicts = |&index: &usize| {
+            let other = &self.slots[index];
+            index < end
+                && other.status != Status::Discarded
+                && key.is_repeat_of(other.key(), window_ms)
+                && accepts(other.origin)
+        };
+        let index = Some(first).filter(conflicts).or_else(|| {
+            let earliest = (key.hash, key.time_ms.saturating_sub(window_ms), 0);
+            let latest = (key.hash, key.time_ms.saturating_add(window_ms), usize::MAX);
+            self.repeats.range(earliest..=latest).map(|&(.., index)| index).find(conflicts)
+        })?;
+        if self.slots[index].status == Status::Kept {
+            return Some(Conflict::Kept);
+        }
+        let batch = &self.batches[self.batches.partition_point(|batch| batch.slots.end <= index)];
+        let claim = batch.first_claim + (index - batch.slots.start) as u64;
+        Some(Conflict::Unresolved(self.slots[index].origin, claim))
+    }
+
+    /// Takes out a claim that is known to be a duplicate, so that no later one waits for it.
+    pub fn discard(&mut self, slot: usize) {
+        let Slot { hash, time_ms, is_repeat, .. } = self.slots[slot];
+        self.slots[slot].status = Status::Discarded;
+        if is_repeat {
+            self.repeats.remove(&(hash, time_ms, slot));
+        }
+    }
+
+    /// Resolves a session's claims below `end`. They are kept, but for those that `is_kept` refuses.
+    pub fn resolve(&mut self, session: SessionId, end: u64, mut is_kept: impl FnMut(u64) -> bool) {
+        let batches = self.unresolved.range((session, 0)..(session, end));
+        for index in Vec::from_iter(batches.map(|(_, &index)| index)) {
+            let Batch { first_claim, slots, unresolved_from, .. } = self.batches[index].clone();
+            let count = (end - first_claim).min(slots.len() as u64) as usize;
+            let resolved = unresolved_from..unresolved_from.max(slots.start + count);
+            let mut kept = 0;
+            for slot in resolved.clone() {
+                if !is_kept(first_claim + (slot - slots.start) as u64) {
+                    self.discard(slot);
+                } else if self.slots[slot].status == Status::Unresolved {
+                    self.slots[slot].status = Status::Kept;
+                    kept += 1;
+                }
+            }
+            self.kept += kept;
+            self.batches[index].kept += kept;
+            self.batches[index].unresolved_from = resolved.end;
+            self.oldest_batch = self.oldest_batch.min(index);
+            if resolved.end == slots.end {
+                self.unresolved.remove(&(session, first_claim));
+            }
+        }
+    }
+
+    pub fn withdraw(&mut self, session: SessionId) {
+        self.resolve(session, u64::MAX, |_| false);
+    }
+
+    /// Forgets the oldest kept keys until `most` are left. Tells `evicted` the extent and count of each batch's.
+    pub fn evict_beyond(&mut self, most: usize, mut evicted: impl FnMut(Extent, usize)) {
+        while self.kept > most {
+            let Batch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
+            let count = kept.min(self.kept - most);
+            let oldest = slots.filter(|&slot| self.slots[slot].status == Status::Kept).take(count);
+            Vec::from_iter(oldest).into_iter().for_each(|slot| self.discard(slot));
+            self.kept -= count;
+            self.batches[self.oldest_batch].kept -= count;
+            self.oldest_batch += usize::from(count == kept);
+            evicted(extent, count);
+        }
+    }
+
+    /// All kept keys in the order of a run, with their extent and their range of timestamps.
+    pub fn sorted(&self) -> Option<(impl ExactSizeIterator<Item = StoredKey>, Extent, (i64, i64))> {
+        let extents = self.batches.iter().filter(|batch| batch.kept > 0).map(|batch| batch.extent);
+        let extent = extents.reduce(Extent::join)?;
+        // Words with the top of the hash above the slot's index sort twice as fast as whole keys.
+        let index_mask = self.slots.len().next_power_of_two() as u64 - 1;
+        let mut order = Vec::with_capacity(self.kept);
+        let mut times_ms = (i64::MAX, i64::MIN);
+        for (index, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.status == Status::Kept)
+        {
+            order.push(slot.hash.prefix() & !index_mask | index);
+            times_ms = (times_ms.0.min(slot.time_ms), times_ms.1.max(slot.time_ms));
+        }
+        order.sort_unstable();
+        let stored = move |word: u64| {
+            let slot = &self.slots[(word & index_mask) as usize];
+            StoredKey { key: slot.key(), origin: slot.origin }
+        };
+        for ties in order.chunk_by_mut(|a, b| a & !index_mask == b & !index_mask) {
+            if ties.len() > 1 {
+                ties.sort_unstable_by_key(|&word| stored(word).sort_key());
+            }
+        }
+        Some((order.into_iter().map(stored), extent, times_ms))
+    }
+
+    pub fn unresolved_claims(&self) -> UnresolvedClaims {
+        let mut indexes = Vec::from_iter(self.unresolved.values().copied());
+        indexes.sort_unstable();
+        let rest = indexes.into_iter().map(|index| self.unresolved_part(&self.batches[index]));
+        UnresolvedClaims(rest.collect())
+    }
+
+    fn unresolved_part(&self, batch: &Batch) -> (Batch, Vec<Slot>) {
+        let first_claim = batch.first_claim + (batch.unresolved_from - batch.slots.start) as u64;
+        let slots = self.slots[batch.unresolved_from..batch.slots.end].to_vec();
+        (Batch { first_claim, ..batch.clone() }, slots)
+    }
+
+    /// Empties it but for these claims, and gives back the memory beyond about `bytes`.
+    pub fn reset(&mut self, UnresolvedClaims(claims): UnresolvedClaims, bytes: usize) {
+        self.slots.clear();
+        self.slots.shrink_to(bytes / size_of::<Slot>());
+        self.firsts.clear();
+        self.firsts.shrink_to(bytes / size_of::<Slot>(), |_| 0);
+        self.batches = Vec::new();
+        self.repeats.clear();
+        self.unresolved.clear();
+        (self.kept, self.oldest_batch) = (0, 0);
+        for (batch, slots) in claims {
+            self.add_batch(batch, slots.into_iter(), false);
+        }
+    }
+
+    /// Frees all that is discarded, and the kept keys of the batches that `keeps` refuses.
+    pub fn retain(&mut self, keeps: impl Fn(Extent) -> bool) {
+        let old = std::mem::take(self);
+        for batch in &old.batches {
+            if batch.kept > 0 && keeps(batch.extent) {
+                let slots = old.slots[batch.slots.clone()].iter().copied();
+                self.add_batch(batch.clone(), slots.filter(|s| s.status == Status::Kept), true);
+            }
+            let (rest, slots) = old.unresolved_part(batch);
+            self.add_batch(rest, slots.into_iter(), false);
+        }
+    }
+}
+
+fn slots(
+    session: SessionId,
+    status: Status,
+    keys: impl Iterator<Item = (Key, u64)>,
+) -> impl Iterator<Item = Slot> {
+    keys.map(move |(Key { hash, time_ms }, root)| Slot {
+        hash,
+        time_ms,
+        origin: Origin::new(session, root),
+        status,
+        is_repeat: false,
+    })
+}

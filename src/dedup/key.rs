@@ -1,0 +1,95 @@
+//! A record's key as dedup stores it.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::component::{Error, Result};
+
+/// 96 bits of the XXH3 of a key's JSON. Among a billion keys, a new one matches by chance once in
+/// 10^20 times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct KeyHash(pub(super) [u8; 12]);
+
+impl KeyHash {
+    #[inline]
+    fn truncating(hash: u128) -> Self {
+        let mut bytes = [0; 12];
+        bytes.copy_from_slice(&hash.to_le_bytes()[..12]);
+        Self(bytes)
+    }
+
+    /// The first 64 bits, by which keys are sorted on disk.
+    #[inline]
+    pub(super) fn prefix(self) -> u64 {
+        let [a, b, c, d, e, f, g, h, ..] = self.0;
+        u64::from_le_bytes([a, b, c, d, e, f, g, h])
+    }
+
+    #[inline]
+    pub(super) fn suffix(self) -> u32 {
+        let [.., a, b, c, d] = self.0;
+        u32::from_le_bytes([a, b, c, d])
+    }
+}
+
+/// A digest of what a dedup takes as the key: its field paths, or the version of its closure. It is
+/// mixed into each hash, so no key that was stored under another definition matches.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyDefinition(u128);
+
+impl KeyDefinition {
+    pub fn new(fields: &[String], version: u32) -> Self {
+        Self(xxh3_128(serde_json::json!([fields, version]).to_string().as_bytes()))
+    }
+
+    #[inline]
+    pub fn hash(self, json: &[u8]) -> KeyHash {
+        KeyHash::truncating(xxh3_128(json) ^ self.0)
+    }
+
+    /// Reads the keys that format 1 of the changelog holds, and gives them this definition. Each is
+    /// the whole XXH3 and a time in microseconds, both little-endian.
+    pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = Key>> {
+        let (stored, []) = changes.as_chunks::<24>() else {
+            return Err(Error::fatal("its stored state is not that of a dedup"));
+        };
+        Ok(stored.iter().map(move |stored| {
+            let (mut hash, mut time) = (&stored[..16], &stored[16..]);
+            let hash = KeyHash::truncating(bytes::Buf::get_u128_le(&mut hash) ^ self.0);
+            Key { hash, time_ms: bytes::Buf::get_i64_le(&mut time) / 1000 }
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub hash: KeyHash,
+    /// The record's own timestamp.
+    pub time_ms: i64,
+}
+
+impl Key {
+    /// Is stored for a dead letter that has kept its key, because another sink took the record. A
+    /// replay of the letter finds it, and so knows that the stored key is the letter's own.
+    pub fn of_letter(topic: &str, topic_id: &str, place: (i32, i64), time_ms: i64) -> Self {
+        let (partition, offset) = place;
+        let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}");
+        Self { hash: KeyHash::truncating(xxh3_128(name.as_bytes())), time_ms }
+    }
+
+    #[inline]
+    pub(super) fn is_repeat_of(self, other: Self, window_ms: i64) -> bool {
+        self.hash == other.hash && self.time_ms.abs_diff(other.time_ms) < window_ms as u64
+    }
+}
+
+#[test]
+fn stored_hashes_stay_the_same_and_keys_of_format_1_take_the_definition() {
+    let by_id = KeyDefinition::new(&["id".to_owned()], 0);
+    let hash = by_id.hash(b"17");
+    assert_eq!((hash.prefix(), hash.suffix()), (9_011_569_364_448_299_371, 1_031_340_754));
+    assert_eq!(Key::of_letter("in", "a1", (2, 3), 0).hash.prefix(), 779_901_228_811_695_793);
+    let stored = [&xxh3_128(b"17").to_le_bytes()[..], &5_000_001i64.to_le_bytes()].concat();
+    assert!(by_id.adopt(&stored).unwrap().eq([Key { hash, time_ms: 5000 }]));
+    assert!(by_id.adopt(&stored[1..]).is_err());
+}

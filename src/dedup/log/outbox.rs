@@ -1,0 +1,114 @@
+//! The entries that wait to be appended to a key log, and how they are packed into messages.
+
+use std::collections::VecDeque;
+
+use crate::dedup::entry::{Entry, Resolution};
+
+/// An entry's own fields take about as much room as this many claims.
+const ENTRY_WEIGHT: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// All entries but claims. They go first, since others may be waiting for them.
+    urgent: VecDeque<Entry>,
+    claims: VecDeque<Entry>,
+}
+
+/// The entries of one message.
+#[derive(Default)]
+pub(super) struct Packed {
+    pub entries: Vec<Entry>,
+    /// The token of a session with a root whose claims did not all fit.
+    pub has_split_root: Option<u64>,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.urgent.is_empty() && self.claims.is_empty()
+    }
+
+    /// Joins the entry to the one before it where it can. None grows beyond `limit` by that.
+    pub fn push(&mut self, mut entry: Entry, limit: usize) {
+        let queue = match entry {
+            Entry::Claims { .. } => &mut self.claims,
+            _ => &mut self.urgent,
+        };
+        let last = queue.back_mut().filter(|last| weight(last) + weight(&entry) <= limit);
+        match (last, &mut entry) {
+            (
+                Some(Entry::Claims { session, arrival_ms, claims, .. }),
+                Entry::Claims { session: same, arrival_ms: later_ms, claims: later, .. },
+            ) if session.token == same.token => {
+                *arrival_ms = (*arrival_ms).max(*later_ms);
+                claims.append(later);
+            }
+            (
+                Some(Entry::Resolved { token, resolution }),
+                Entry::Resolved { token: same, resolution: Resolution { end, not_kept, letters } },
+            ) if token == same => {
+                resolution.end = *end;
+                resolution.not_kept.append(not_kept);
+                resolution.letters.append(letters);
+            }
+            _ => queue.push_back(entry),
+        }
+    }
+
+    pub fn drop_claims_of(&mut self, token: u64) {
+        let is_own = |entry: &Entry| matches!(entry, Entry::Claims { session, .. } if session.token == token);
+        self.claims.retain(|entry| !is_own(entry));
+    }
+
+    /// Takes entries that weigh about `limit` together.
+    pub fn take_message(&mut self, limit: usize) -> Packed {
+        let mut packed = Packed::default();
+        let mut total = 0;
+        for queue in [&mut self.urgent, &mut self.claims] {
+            while let Some(entry) = queue.pop_front_if(|entry| total + weight(entry) <= limit) {
+                total += weight(&entry);
+                packed.entries.push(entry);
+            }
+        }
+        if packed.entries.is_empty() {
+            match self.urgent.pop_front() {
+                Some(entry) => packed.entries.push(entry),
+                None => self.split_claims(limit, &mut packed),
+            }
+        }
+        packed
+    }
+
+    /// Takes the front of an entry that is too large. A root waits for all of its verdicts, so it
+    /// stays whole if it can: another session's claims must not come between its own.
+    fn split_claims(&mut self, limit: usize, packed: &mut Packed) {
+        let Some(Entry::Claims { session, first, arrival_ms, claims }) = self.claims.front_mut()
+        else {
+            return;
+        };
+        let mut count = limit.min(claims.len());
+        if let Some(next) = claims.get(count) {
+            match claims[..count].partition_point(|claim| claim.root < next.root) {
+                0 => packed.has_split_root = Some(session.token),
+                whole_roots => count = whole_roots,
+            }
+        }
+        let front = claims.drain(..count).collect();
+        let (session, arrival_ms) = (*session, *arrival_ms);
+        packed.entries.push(Entry::Claims { session, first: *first, arrival_ms, claims: front });
+        *first += count as u64;
+        if claims.is_empty() {
+            self.claims.pop_front();
+        }
+    }
+}
+
+fn weight(entry: &Entry) -> usize {
+    ENTRY_WEIGHT
+        + match entry {
+            Entry::Claims { claims, .. } => claims.len(),
+            Entry::Resolved { resolution, .. } => {
+                resolution.not_kept.len() + resolution.letters.len()
+            }
+            _ => 0,
+        }
+}

@@ -1,0 +1,134 @@
+//! Appends to a key log, reads what others have appended, and applies both to the replica in order.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{LogTask, POLL};
+use crate::component::changelog::Page;
+use crate::component::{Error, Result};
+use crate::dedup::entry::{Entry, LogMessage};
+use crate::dedup::log::LogSpec;
+use crate::scheduler::yield_now;
+
+/// The patience of a session that has had to split the claims of one root over several messages.
+const PATIENCE_AFTER_SPLIT: Duration = Duration::from_secs(60);
+
+impl LogTask<'_> {
+    pub(super) async fn append_from_outbox(&mut self) -> Result<()> {
+        let packed = self.outbox.take_message(self.spec.claims_per_message);
+        if let Some(client) = packed.has_split_root.and_then(|token| self.clients.get_mut(token)) {
+            client.patience.get_or_insert(PATIENCE_AFTER_SPLIT);
+        }
+        self.append(packed.entries).await?;
+        self.evict_overdue_sessions();
+        Ok(())
+    }
+
+    pub(super) async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {
+        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+        let message = LogMessage { clock_ms: self.clock.latest_ms(), entries };
+        let bytes = message.encode()?;
+        let append = || async {
+            let sent = scheduler.now();
+            Ok((changelog.append(id, *partition, &bytes).await?, sent))
+        };
+        let (appended, sent) = scheduler.outlast(&self.name, append).await?;
+        appended.server_ms.inspect(|&server_ms| self.clock.set(server_ms, sent));
+        if appended.offset < self.replica.position.next_offset {
+            return Err(self.start_over("it has been deleted and made again"));
+        }
+        self.read_up_to(appended.offset - 1).await?;
+        self.apply(appended.offset, &bytes, &message).await
+    }
+
+    pub(super) async fn read(&mut self, offsets: RangeInclusive<i64>) -> Result<Page> {
+        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+        scheduler.outlast(&self.name, || changelog.read(id, *partition, offsets.clone())).await
+    }
+
+    pub(super) async fn read_up_to(&mut self, last: i64) -> Result<()> {
+        while self.replica.position.next_offset <= last {
+            let page = self.read(self.replica.position.next_offset..=last).await?;
+            if page.is_empty() {
+                break;
+            }
+            for (offset, bytes) in page {
+                let message = LogMessage::decode(&bytes).map_err(|e| e.context(&self.name))?;
+                self.apply(offset, &bytes, &message).await?;
+                yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, offset: i64, bytes: &[u8], message: &LogMessage) -> Result<()> {
+        if offset > self.replica.position.next_offset {
+            self.first_found = offset;
+            for token in self.replica.skip_trimmed_messages() {
+                let error =
+                    Error::unavailable(format!("{} was trimmed under its claims", self.name));
+                self.clients
+                    .remove(token)
+                    .into_iter()
+                    .for_each(|client| client.fail(error.clone()));
+            }
+        }
+        for entry in &message.entries {
+            if self.replica.apply(offset, message.clock_ms, entry) {
+                self.after_entry(entry).map_err(|error| self.start_over(error))?;
+            }
+        }
+        self.replica.position.next_offset = offset + 1;
+        self.replica.position.last_message = xxh3_64(bytes);
+        self.clients
+            .after_message(offset, self.spec.scheduler.now(), &mut self.replica)
+            .map_err(|error| self.start_over(error))?;
+        self.make_room().await
+    }
+
+    fn after_entry(&mut self, entry: &Entry) -> io::Result<()> {
+        match entry {
+            Entry::Claims { session, first, claims, .. } => {
+                if let Some(client) = self.clients.get_mut(session.token) {
+                    client.judge(*first, claims, &mut self.replica)?;
+                }
+            }
+            Entry::Resolved { token, resolution } => match self.clients.get_mut(*token) {
+                Some(client) => {
+                    client.note_resolved(resolution.end);
+                    (self.spec.count_evictions)(self.replica.evict(client.arrival_ms));
+                }
+                // Another worker has counted these.
+                None => drop(self.replica.evict(0)),
+            },
+            Entry::Trimmed { before } => {
+                self.replica.sessions.forget_before(*before, |token| self.clients.contains(token));
+            }
+            Entry::Alive(_) | Entry::Evicted { .. } | Entry::Imported { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// Is called when the replica is at the end of the log. The time of an outage does not count as
+    /// waiting, since the other worker could not write then either.
+    pub(super) fn evict_overdue_sessions(&mut self) {
+        let now = self.spec.scheduler.now();
+        let elapsed = (now - std::mem::replace(&mut self.caught_up, now)).min(2 * *POLL.end());
+        for token in self.clients.overdue_sessions(elapsed, &self.replica) {
+            self.send(Entry::Evicted { token });
+        }
+    }
+
+    /// Discards the replica, and gives the error with which its sessions begin again.
+    pub(super) fn start_over(&mut self, why: impl std::fmt::Display) -> Error {
+        self.merge = None;
+        self.replica.discard();
+        Error::unavailable(format!(
+            "the local copy of {} is lost or damaged ({why}), so it is read again",
+            self.name
+        ))
+    }
+}

@@ -1,0 +1,206 @@
+//! The task of one key log. It has one append in flight, and applies what others have appended
+//! before it applies its own message. A worker that is the log's only writer never has to read it.
+
+mod append;
+mod open;
+mod upkeep;
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::poll_fn;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::clients::Clients;
+use super::clock::ServerClock;
+use super::outbox::Outbox;
+use super::{Listener, LogSpec, Notice, Opening, Request};
+use crate::component::Result;
+use crate::dedup::entry::Entry;
+use crate::dedup::index::{Merged, Runs};
+use crate::dedup::replica::{Limits, Replica};
+use crate::dedup::time::PartitionProgress;
+use crate::scheduler::{Mailbox, Outage, Task};
+
+/// A replica that no partition uses is kept this long, since a partition often comes straight back.
+const LINGER: Duration = Duration::from_secs(60);
+/// The interval between reads while a claim waits for another worker. It doubles up to the second.
+const POLL: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(250);
+
+pub(super) async fn serve(spec: LogSpec, mut requests: Mailbox<Request>) {
+    loop {
+        let Request::Open(opening, listener) = requests.next().await else { continue };
+        let mut task = LogTask::new(&spec);
+        task.openings.push((*opening, listener));
+        if let Err(error) = task.run(&mut requests).await {
+            task.clients.fail_all(&error);
+            task.openings.iter().for_each(|(_, listener)| listener(Notice::Failed(error.clone())));
+        }
+    }
+}
+
+struct LogTask<'a> {
+    spec: &'a LogSpec,
+    /// What logs and `status` call it.
+    name: String,
+    replica: Replica,
+    openings: Vec<(Opening, Listener)>,
+    clients: Clients,
+    outbox: Outbox,
+    clock: ServerClock,
+    /// The offset at which reading last went on after messages that were gone.
+    first_found: i64,
+    merge: Option<Task<io::Result<Merged>>>,
+    /// Set after a merge has failed, until the next upkeep.
+    has_merge_failed: bool,
+    progress: Option<Task<Result<Vec<PartitionProgress>>>>,
+    expiry_requests: Vec<oneshot::Sender<()>>,
+    next_upkeep: Duration,
+    /// When the replica was last at the end of the log.
+    caught_up: Duration,
+    poll_interval: Duration,
+    upkeep_outage: Outage,
+}
+
+enum Wakeup {
+    Request(Request),
+    Merged(io::Result<Merged>),
+    Progress(Result<Vec<PartitionProgress>>),
+}
+
+impl<'a> LogTask<'a> {
+    fn new(spec: &'a LogSpec) -> Self {
+        let name = format!("the key log {}:{}", spec.topic_name, spec.partition);
+        let folder = format!("{}-{}", spec.topic_name, spec.partition);
+        // A topic's name may have 249 characters, and a folder's 255.
+        let folder = format!("{:.200}-{:08x}", folder, xxh3_64(folder.as_bytes()) as u32);
+        let limits = Limits { window_ms: spec.window_ms, max_keys: spec.max_keys };
+        let runs = Runs::empty(&spec.local, &spec.scheduler, &folder);
+        Self {
+            spec,
+            replica: Replica::new(limits, runs, spec.local.memtables.share()),
+            openings: Vec::new(),
+            clients: Clients::default(),
+            outbox: Outbox::default(),
+            clock: ServerClock::new(spec.scheduler.clone()),
+            first_found: 0,
+            merge: None,
+            has_merge_failed: false,
+            progress: None,
+            expiry_requests: Vec::new(),
+            next_upkeep: Duration::ZERO,
+            caught_up: spec.scheduler.now(),
+            poll_interval: *POLL.start(),
+            upkeep_outage: Outage::new(format!("tidying up {name}")),
+            name,
+        }
+    }
+
+    /// Ends when no partition has used the log for a while.
+    async fn run(&mut self, requests: &mut Mailbox<Request>) -> Result<()> {
+        self.load_from_disk().await?;
+        let scheduler = &self.spec.scheduler;
+        let mut last_used = scheduler.now();
+        loop {
+            while let Some(wakeup) = self.next_wakeup(requests).now_or_never() {
+                self.handle(wakeup).await?;
+            }
+            if !self.openings.is_empty() {
+                self.open_sessions().await?;
+            }
+            let now = scheduler.now();
+            let must_watch = self.outbox.is_empty() && self.clients.must_watch_the_log();
+            if !self.clients.is_empty() {
+                last_used = now;
+            }
+            if self.outbox.is_empty() {
+                let heartbeats = self.clients.due_heartbeats(now, &self.replica);
+                heartbeats.into_iter().for_each(|entry| self.send(entry));
+            }
+            if !self.outbox.is_empty() {
+                self.poll_interval = *POLL.start();
+                self.append_from_outbox().await?;
+            } else if must_watch && now >= self.caught_up + self.poll_interval {
+                self.poll_interval = (2 * self.poll_interval).min(*POLL.end());
+                self.read_up_to(i64::MAX).await?;
+                self.evict_overdue_sessions();
+            } else if now >= last_used + LINGER {
+                return Ok(());
+            } else {
+                let poll = must_watch.then(|| self.caught_up + self.poll_interval);
+                let times = [poll, self.clients.next_heartbeat(&self.replica)];
+                let until = times.into_iter().flatten().fold(self.next_upkeep, Duration::min);
+                let is_due = !self.expiry_requests.is_empty();
+                let until = if is_due { now } else { until };
+                if let Some(wakeup) =
+                    scheduler.before(Some(until), self.next_wakeup(requests)).await
+                {
+                    self.handle(wakeup).await?;
+                }
+            }
+            if !self.expiry_requests.is_empty() || scheduler.now() >= self.next_upkeep {
+                self.upkeep().await?;
+            }
+        }
+    }
+
+    async fn next_wakeup(&mut self, requests: &mut Mailbox<Request>) -> Wakeup {
+        let mut request = std::pin::pin!(requests.next());
+        poll_fn(|context| {
+            if let Some(merged) = poll_task(&mut self.merge, context) {
+                return Wakeup::Merged(merged).into();
+            }
+            if let Some(progress) = poll_task(&mut self.progress, context) {
+                return Wakeup::Progress(progress).into();
+            }
+            request.poll_unpin(context).map(Wakeup::Request)
+        })
+        .await
+    }
+
+    async fn handle(&mut self, wakeup: Wakeup) -> Result<()> {
+        match wakeup {
+            Wakeup::Request(request) => self.take_request(request),
+            Wakeup::Merged(merged) => self.finish_merge(merged),
+            Wakeup::Progress(progress) => self.expire(progress).await?,
+        }
+        Ok(())
+    }
+
+    fn take_request(&mut self, request: Request) {
+        match request {
+            Request::Open(opening, listener) => self.openings.push((*opening, listener)),
+            Request::Claim(token, claims) => {
+                let entry = self.clients.get_mut(token).map(|client| client.entry_for(claims));
+                entry.into_iter().for_each(|entry| self.send(entry));
+            }
+            Request::Resolve(token, resolution) => self.send(Entry::Resolved { token, resolution }),
+            Request::Close(token) => {
+                self.openings.retain(|(opening, _)| opening.session.token != token);
+                self.outbox.drop_claims_of(token);
+                self.clients.remove(token);
+                if self.replica.sessions.get(token).is_some_and(|s| s.has_unresolved_claims()) {
+                    self.send(Entry::Evicted { token });
+                }
+            }
+            Request::Expire(done) => self.expiry_requests.push(done),
+        }
+    }
+
+    fn send(&mut self, entry: Entry) {
+        self.outbox.push(entry, self.spec.claims_per_message);
+    }
+}
+
+/// Takes the result of a task that has ended.
+fn poll_task<T: 'static>(
+    task: &mut Option<Task<T>>,
+    context: &mut std::task::Context<'_>,
+) -> Option<T> {
+    let std::task::Poll::Ready(result) = task.as_mut()?.poll_unpin(context) else { return None };
+    *task = None;
+    Some(result)
+}

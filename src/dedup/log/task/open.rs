@@ -1,0 +1,131 @@
+//! How a key log's task begins: it loads the replica, checks that the log is whole, and opens sessions.
+
+use futures::future::join_all;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::LogTask;
+use crate::component::Result;
+use crate::dedup::entry::{Claim, Entry, Resolution, Session, Writer};
+use crate::dedup::log::{Import, Notice};
+
+/// A session takes under 100 bytes.
+const SESSIONS_PER_MESSAGE: usize = 1000;
+
+impl LogTask<'_> {
+    /// Takes up the copy on the local disk, unless it is damaged or is not of this log.
+    pub(super) async fn load_from_disk(&mut self) -> Result<()> {
+        if let Err(error) = self.replica.load() {
+            tracing::warn!(
+                "{}: its copy on disk is damaged ({error}), so it is read again",
+                self.name
+            );
+            self.replica.discard();
+        }
+        if let Some(last) = Some(self.replica.position.next_offset - 1).filter(|&last| last >= 0) {
+            let page = self.read(last..=last).await?;
+            let hash = page.first().map(|(_, message)| xxh3_64(message));
+            if hash != Some(self.replica.position.last_message) {
+                self.replica.discard();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open_sessions(&mut self) -> Result<()> {
+        // An empty message finds the end of the log and the server's clock.
+        self.append(Vec::new()).await?;
+        if self.has_lost_messages() {
+            // The entry that accounts for a trim may lie just beyond that message.
+            self.read_up_to(i64::MAX).await?;
+        }
+        let has_lost_messages = self.has_lost_messages();
+        let accepts_loss = self.accepts_loss();
+        let mut index = 0;
+        while let Some((opening, _)) = self.openings.get_mut(index) {
+            let imports = std::mem::take(&mut opening.imports);
+            let imported = self.import(imports).await?;
+            match imported.and_then(|()| self.check_history(index, has_lost_messages)) {
+                Ok(()) => index += 1,
+                Err(error) => (self.openings.remove(index).1)(Notice::Failed(error)),
+            }
+        }
+        self.begin_sessions().await?;
+        if has_lost_messages && accepts_loss {
+            self.send(Entry::Trimmed { before: self.first_found });
+        }
+        Ok(())
+    }
+
+    /// Fails if the opening at this index needs keys that the log has lost.
+    fn check_history(&self, index: usize, has_lost_messages: bool) -> Result<()> {
+        let (opening, _) = &self.openings[index];
+        let is_unknown = |(token, _)| self.replica.sessions.get(token).is_none();
+        let was_replaced = self.replica.position.trimmed_to == 0
+            && opening.session.resumes.is_some_and(is_unknown);
+        match opening.expects_history && (has_lost_messages || was_replaced) {
+            true => Err(opening.error_if_lost.clone()),
+            false => Ok(()),
+        }
+    }
+
+    async fn begin_sessions(&mut self) -> Result<()> {
+        let number = self.replica.position.next_offset;
+        self.openings.iter_mut().for_each(|(opening, _)| opening.session.number = number);
+        let sessions = Vec::from_iter(self.openings.iter().map(|(opening, _)| opening.session));
+        for sessions in sessions.chunks(SESSIONS_PER_MESSAGE) {
+            self.append(sessions.iter().copied().map(Entry::Alive).collect()).await?;
+        }
+        let checks = self.openings.iter_mut().map(|(opening, _)| &mut opening.check_checkpoint);
+        let checks = join_all(checks).await;
+        for ((opening, listener), check) in self.openings.drain(..).zip(checks) {
+            match check {
+                Ok(()) => {
+                    self.clients.add(opening.session, opening.patience, listener, &self.replica)
+                }
+                Err(error) => listener(Notice::Failed(error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a person has accepted a loss with `seek --empty-state`, or the topology starts afresh.
+    fn accepts_loss(&self) -> bool {
+        let openings = || self.openings.iter().map(|(opening, _)| opening);
+        openings().any(|opening| opening.session.emptied_by_seek.is_some())
+            || openings().all(|o| o.session.writer == Writer::Live && !o.expects_history)
+    }
+
+    fn has_lost_messages(&self) -> bool {
+        self.first_found > self.replica.position.trimmed_to
+    }
+
+    /// The inner error is of the old changelog, and concerns only the session that asked.
+    async fn import(&mut self, imports: Vec<Import>) -> Result<Result<()>> {
+        for Import { token, source, keys } in imports {
+            if self.replica.sessions.get(token).is_some_and(|state| state.is_over) {
+                continue;
+            }
+            let keys = match keys.await {
+                Ok(keys) => keys,
+                Err(error) => return Ok(Err(error)),
+            };
+            let writer = Writer::Import(token);
+            let session =
+                Session { token, number: 0, source, writer, resumes: None, emptied_by_seek: None };
+            let mut first = 0;
+            for keys in keys.chunks(self.spec.claims_per_message) {
+                let claims = keys.iter().map(|&key| Claim { key, root: 0, is_guest: false });
+                let arrival_ms = keys.iter().map(|key| key.time_ms).max().unwrap_or(0);
+                let end = first + keys.len() as u64;
+                self.append(vec![
+                    Entry::Claims { session, first, arrival_ms, claims: claims.collect() },
+                    Entry::Resolved { token, resolution: Resolution { end, ..Default::default() } },
+                ])
+                .await?;
+                first = end;
+            }
+            self.append(vec![Entry::Alive(session), Entry::Imported { token }]).await?;
+        }
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,135 @@
+//! Keeps a key log within bounds: moves keys to the disk, merges runs, lets keys expire, and trims.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures::FutureExt;
+
+use super::LogTask;
+use crate::component::Result;
+use crate::dedup::entry::Entry;
+use crate::dedup::index::Merged;
+use crate::dedup::time::{Horizon, PartitionProgress};
+use crate::scheduler::rule::Rule;
+use crate::scheduler::{Outage, backoff};
+
+/// Expiry runs eight times in a window, within these bounds.
+const UPKEEP: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
+/// A session with unresolved claims that has been silent this long is evicted even if nobody waits
+/// for it, since its claims keep the log from being trimmed.
+const ABANDONED_MS: i64 = 60_000;
+/// The log is trimmed when keys have expired, or when this many messages before the first key are of no use.
+const USELESS_MESSAGES: i64 = 1000;
+
+impl LogTask<'_> {
+    /// Waits for as long as the disk is full. The log's partitions then get no verdicts, and so pause.
+    pub(super) async fn make_room(&mut self) -> Result<()> {
+        let mut outage = None;
+        let mut failures = 0u32;
+        while let Err(error) = self.replica.make_room() {
+            if self.replica.has_lost_its_folder() {
+                return Err(self.start_over(error));
+            }
+            let cause = self.spec.local.directory.write_error(&error);
+            outage.get_or_insert_with(|| Outage::new(&*self.name)).note(&cause);
+            failures = failures.saturating_add(1);
+            self.spec.scheduler.sleep(backoff(failures)).await;
+            // Expired keys may be what fills the disk.
+            if let Some(Ok(progress)) = self.find_progress().await {
+                self.replica.expire(&self.horizon(progress));
+            }
+        }
+        outage.iter().for_each(Outage::end);
+        if let Some(merged) = self.merge.as_mut().and_then(FutureExt::now_or_never) {
+            self.merge = None;
+            self.finish_merge(merged);
+        }
+        self.begin_merge();
+        Ok(())
+    }
+
+    fn begin_merge(&mut self) {
+        if self.merge.is_none() && !self.has_merge_failed {
+            self.merge = self.replica.plan_merge().map(|merge| self.spec.scheduler.spawn(merge));
+        }
+    }
+
+    /// A merge that fails only leaves more runs. If one of them is damaged, a look-up will find that.
+    pub(super) fn finish_merge(&mut self, merged: io::Result<Merged>) {
+        match merged {
+            Ok(merged) => self.replica.finish_merge(merged),
+            Err(error) => {
+                tracing::debug!("{}: a merge has failed: {error}", self.name);
+                self.has_merge_failed = true;
+            }
+        }
+        self.begin_merge();
+    }
+
+    pub(super) async fn upkeep(&mut self) -> Result<()> {
+        let interval = Duration::from_millis(self.spec.window_ms as u64 / 8);
+        self.next_upkeep =
+            self.spec.scheduler.now() + interval.clamp(*UPKEEP.start(), *UPKEEP.end());
+        self.has_merge_failed = false;
+        let requests = std::mem::take(&mut self.expiry_requests);
+        let Some(find_progress) = &self.spec.find_progress else { return Ok(()) };
+        if !self.abandoned_sessions().is_empty() && Rule::Eviction.holds() {
+            self.read_up_to(i64::MAX).await?;
+            self.abandoned_sessions()
+                .into_iter()
+                .for_each(|token| self.send(Entry::Evicted { token }));
+        }
+        self.make_room().await?;
+        let now_ms = self.clock.earliest_ms();
+        if !self.replica.may_expire(now_ms) {
+            self.trim().await?;
+        } else if !requests.is_empty() {
+            self.expire(find_progress(now_ms).await).await?;
+        } else if self.progress.is_none() {
+            self.progress = Some(self.spec.scheduler.spawn(find_progress(now_ms)));
+        }
+        Ok(())
+    }
+
+    fn abandoned_sessions(&self) -> Vec<u64> {
+        let silent_since = self.clock.earliest_ms() - ABANDONED_MS;
+        let abandoned = self.replica.sessions.all().filter(|state| {
+            state.has_unresolved_claims()
+                && state.last_clock_ms < silent_since
+                && !self.clients.contains(state.session.token)
+        });
+        abandoned.map(|state| state.session.token).collect()
+    }
+
+    async fn find_progress(&mut self) -> Option<Result<Vec<PartitionProgress>>> {
+        Some(self.spec.find_progress.as_ref()?(self.clock.earliest_ms()).await)
+    }
+
+    fn horizon(&self, partitions: Vec<PartitionProgress>) -> Horizon {
+        Horizon { partitions, now_ms: self.clock.earliest_ms(), window_ms: self.spec.window_ms }
+    }
+
+    pub(super) async fn expire(&mut self, progress: Result<Vec<PartitionProgress>>) -> Result<()> {
+        match progress {
+            Ok(partitions) => self.replica.expire(&self.horizon(partitions)),
+            // The spout reports its outage, and keys only stay longer.
+            Err(error) => tracing::debug!("{}: no key expires for now: {error}", self.name),
+        }
+        self.trim().await
+    }
+
+    async fn trim(&mut self) -> Result<()> {
+        let before = self.replica.first_needed_offset();
+        let useless = before - self.replica.position.trimmed_to;
+        if useless > 0 && self.replica.has_forgotten || useless > USELESS_MESSAGES {
+            self.replica.has_forgotten = false;
+            self.append(vec![Entry::Trimmed { before }]).await?;
+            match self.spec.changelog.trim(&self.spec.id, self.spec.partition, before).await {
+                Ok(()) => self.upkeep_outage.end(),
+                Err(error) => self.upkeep_outage.note(&error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! `worker.state_dir`: the folder in which a worker caches state that outgrows its memory.
+//!
+//! Each cache has a folder `NAME/SLOT` there. Workers on one host share the directory, so a worker
+//! takes the first slot whose lock is free.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::component::Error;
+
+const LOCK: &str = "rainband.lock";
+/// A cache that no worker holds or has changed for this long is deleted.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+
+/// Nothing is created before the first cache needs it.
+pub(crate) enum StateDir {
+    At(PathBuf),
+    /// For local mode and tests, which leave nothing behind.
+    Temporary(Mutex<Option<Arc<TempDir>>>),
+}
+
+/// A folder that no other worker uses until this is dropped.
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    _lock: File,
+    _temporary_root: Option<Arc<TempDir>>,
+}
+
+impl StateDir {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        path.map_or_else(|| Self::Temporary(Mutex::default()), Self::At)
+    }
+
+    /// The first free slot of a cache, with whatever an earlier worker left in it.
+    pub fn take(&self, name: &str) -> io::Result<Folder> {
+        let (root, temporary_root) = match self {
+            Self::At(path) => (path.clone(), None),
+            Self::Temporary(made) => {
+                let mut made = made.lock();
+                let root = made.take().map_or_else(|| TempDir::new().map(Arc::new), Ok)?;
+                (root.path().to_owned(), Some(made.insert(root).clone()))
+            }
+        };
+        let mut slot = 0;
+        loop {
+            let path = root.join(name).join(slot.to_string());
+            // State holds users' data.
+            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            if let Some(lock) = try_lock(&path)? {
+                return Ok(Folder { path, _lock: lock, _temporary_root: temporary_root });
+            }
+            slot += 1;
+        }
+    }
+
+    /// Whether an earlier worker may have left a cache of this name.
+    pub fn has(&self, name: &str) -> bool {
+        matches!(self, Self::At(root) if root.join(name).exists())
+    }
+
+    /// Deletes the caches of partitions that have gone to other hosts. A failure only leaves them.
+    pub fn delete_abandoned(&self) {
+        let Self::At(root) = self else { return };
+        let folders_in = |path: &Path| {
+            fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        for cache in folders_in(root) {
+            for slot in folders_in(&cache).filter(|slot| slot.join(LOCK).exists()) {
+                let changed = fs::metadata(&slot).and_then(|metadata| metadata.modified());
+                if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED))
+                    && let Ok(Some(_lock)) = try_lock(&slot)
+                {
+                    drop(fs::remove_dir_all(&slot).and_then(|()| fs::remove_dir(&cache)));
+                }
+            }
+        }
+    }
+
+    /// What a partition waits with while it cannot write here.
+    pub fn write_error(&self, error: &io::Error) -> Error {
+        let place = match self {
+            Self::At(path) => path.clone(),
+            Self::Temporary(_) => std::env::temp_dir(),
+        };
+        let place = place.display();
+        Error::unavailable(if is_full(error) {
+            format!("the disk of {place} is full. Free space, or set another `worker.state_dir`")
+        } else {
+            format!("state cannot be written to {place}: {error}. Check `worker.state_dir`")
+        })
+    }
+}
+
+impl Folder {
+    /// Deletes the files and folders in it, but for those that `is_needed` accepts by name.
+    pub fn clear(&self, is_needed: impl Fn(&str) -> bool) -> io::Result<()> {
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(|name| name == LOCK || is_needed(name)) {
+                continue;
+            }
+            match entry.file_type()?.is_dir() {
+                true => fs::remove_dir_all(entry.path())?,
+                false => fs::remove_file(entry.path())?,
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn try_lock(folder: &Path) -> io::Result<Option<File>> {
+    let file = File::options().create(true).append(true).open(folder.join(LOCK))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+#[test]
+fn workers_get_slots_of_their_own_and_only_old_free_caches_are_deleted() {
+    let root = TempDir::new().unwrap();
+    let directory = StateDir::new(Some(root.path().to_owned()));
+    let held = directory.take("a").unwrap();
+    let old = directory.take("a").unwrap().path;
+    let recent = directory.take("b").unwrap().path;
+    let foreign = root.path().join("photos/2030");
+    fs::create_dir_all(&foreign).unwrap();
+    assert_ne!(held.path, old);
+    for path in [&held.path, &old, &foreign] {
+        File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    directory.delete_abandoned();
+    assert_eq!(
+        [&held.path, &old, &recent, &foreign].map(|p| p.exists()),
+        [true, false, true, true]
+    );
+}

@@ -1,0 +1,161 @@
+//! The entries of one state that are on the local disk, in a keyspace of a fjall database.
+//!
+//! The database is never opened again: after a restart, state comes from the changelog. An entry's
+//! value is the CBOR of its key and value, as in the changelog. Its key is a [`DiskKey`].
+
+use std::io;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use fjall::config::PartitioningPolicy;
+use fjall::{Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::component::catch_panic;
+use crate::state::directory::Folder;
+use crate::state::local::LocalState;
+
+/// fjall takes keys of up to 65,535 bytes, and the hash needs 16 of them.
+const LONGEST_PREFIX: usize = 65_000;
+
+/// A key as bytes that sort as its derived `Ord` does. They end in a hash of its CBOR, since the
+/// sortable form has no field names, and so could be the same for keys that skip different fields.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct DiskKey(Vec<u8>);
+
+impl DiskKey {
+    /// `None` for a key with no sortable form, such as a map.
+    pub fn of(key: &(impl Serialize + ?Sized)) -> Option<Self> {
+        // memcomparable panics on an enum with over 256 variants.
+        let mut bytes = catch_panic(|| memcomparable::to_vec(&key)).ok()?.ok()?;
+        bytes.truncate(LONGEST_PREFIX);
+        let prefix = bytes.len();
+        ciborium::into_writer(key, &mut bytes).ok()?;
+        let hash = xxh3_128(&bytes[prefix..]);
+        bytes.truncate(prefix);
+        bytes.extend(hash.to_le_bytes());
+        Some(Self(bytes))
+    }
+}
+
+impl AsRef<[u8]> for DiskKey {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(in crate::state) struct Database {
+    fjall: fjall::Database,
+    keyspaces_so_far: AtomicU64,
+    /// Set after a failure that may concern every keyspace. New states then get a new database.
+    is_retired: AtomicBool,
+    _folder: Folder,
+}
+
+impl Database {
+    fn shared(local: &LocalState) -> io::Result<Arc<Self>> {
+        let mut known = local.database.lock();
+        if let Some(database) = known.upgrade().filter(|database| database.is_usable()) {
+            return Ok(database);
+        }
+        let folder = local.directory.take("bolts")?;
+        folder.clear(|_| false)?;
+        let fjall = fjall::Database::builder(folder.path.join("fjall"))
+            .temporary(true)
+            .cache_size(local.block_cache as u64)
+            .worker_threads(1)
+            .open()
+            .map_err(io_error)?;
+        let database = Arc::new(Self {
+            fjall,
+            keyspaces_so_far: 0.into(),
+            is_retired: false.into(),
+            _folder: folder,
+        });
+        *known = Arc::downgrade(&database);
+        Ok(database)
+    }
+
+    /// fjall stops compacting for good when a compaction fails, and says so only to a write.
+    fn is_usable(&self) -> bool {
+        !self.is_retired.load(Relaxed) && self.fjall.persist(PersistMode::Buffer).is_ok()
+    }
+}
+
+pub(super) struct DiskEntries {
+    keyspace: Keyspace,
+    database: Arc<Database>,
+}
+
+impl DiskEntries {
+    pub fn create(local: &LocalState) -> io::Result<Self> {
+        let database = Database::shared(local)?;
+        let name = database.keyspaces_so_far.fetch_add(1, Relaxed).to_string();
+        // A whole table's filter or index may be larger than the cache, and be read for each key.
+        let options = || {
+            let below_first_level = || PartitioningPolicy::new([false, true]);
+            KeyspaceCreateOptions::default()
+                .filter_block_partitioning_policy(below_first_level())
+                .index_block_partitioning_policy(below_first_level())
+        };
+        let keyspace = database.fjall.keyspace(&name, options).map_err(|error| {
+            database.is_retired.store(true, Relaxed);
+            io_error(error)
+        })?;
+        Ok(Self { keyspace, database })
+    }
+
+    pub fn get(&self, key: &DiskKey) -> io::Result<Option<Slice>> {
+        self.keyspace.get(key).map_err(io_error)
+    }
+
+    /// The entries as they are now, whatever is written later.
+    pub fn range(
+        &self,
+        keys: (Bound<DiskKey>, Bound<DiskKey>),
+    ) -> impl DoubleEndedIterator<Item = io::Result<Slice>> + Send + use<> {
+        self.keyspace.range(keys).map(|entry| entry.value().map_err(io_error))
+    }
+
+    /// Writes all of these entries and removals, or none. Their keys must ascend.
+    pub fn write(
+        &self,
+        entries: impl Iterator<Item = io::Result<(DiskKey, Option<Vec<u8>>)>>,
+    ) -> io::Result<()> {
+        // An ingestion makes a table at once, without fjall's journal and memtable.
+        let mut table = self.keyspace.start_ingestion().map_err(io_error)?;
+        for entry in entries {
+            match entry? {
+                (key, Some(entry)) => table.write(key.0, entry).map_err(io_error)?,
+                (key, None) => table.write_tombstone(key.0).map_err(io_error)?,
+            }
+        }
+        table.finish().map_err(io_error)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.database.is_usable()
+    }
+
+    pub fn retire_database(&self) {
+        self.database.is_retired.store(true, Relaxed);
+    }
+}
+
+impl Drop for DiskEntries {
+    fn drop(&mut self) {
+        drop(self.database.fjall.delete_keyspace(self.keyspace.clone()));
+    }
+}
+
+/// Keeps the kind of an I/O error, which tells a full disk from a damaged one.
+fn io_error(error: fjall::Error) -> io::Error {
+    let first: &dyn std::error::Error = &error;
+    let mut causes = std::iter::successors(Some(first), |cause| cause.source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(cause) => io::Error::new(cause.kind(), cause.to_string()),
+        None => io::Error::other(error.to_string()),
+    }
+}

@@ -1,0 +1,321 @@
+//! A sorted map that keeps its recent changes in memory, and moves them to disk when it has to.
+//!
+//! Reads cannot return errors. One that fails finds nothing and records the [damage](Entries::damage),
+//! which the engine checks after each call of the bolt, before anything of that call counts.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound::{self, Unbounded};
+use std::ops::RangeBounds;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::disk::{DiskEntries, DiskKey};
+use super::encode;
+use super::merge::merge;
+use crate::component::{Error, Result, cbor};
+use crate::state::Chunks;
+use crate::state::directory::is_full;
+use crate::state::local::LocalState;
+use crate::state::memory::Share;
+
+/// About how many bytes a chunk of a snapshot has.
+const CHUNK: usize = 256 << 10;
+
+pub(super) struct Entries<K, V> {
+    bolt: Arc<str>,
+    recent: BTreeMap<K, Recent<V>>,
+    recent_bytes: usize,
+    /// `None` until the entries first outgrow their memory.
+    disk: Option<OnDisk<K>>,
+    /// Entries that were read from disk. Callers hold references to them.
+    reads: boxcar::Vec<(K, V)>,
+    len: usize,
+    damage: OnceLock<Error>,
+    decode: fn(&[u8]) -> io::Result<(K, V)>,
+    memory: Share,
+    local: Arc<LocalState>,
+}
+
+struct Recent<V> {
+    /// `None` hides an entry on disk.
+    value: Option<V>,
+    /// The memory that the entry is taken to use.
+    bytes: u32,
+}
+
+struct OnDisk<K> {
+    entries: DiskEntries,
+    /// Any one key, to check that a borrowed form of the keys is encoded as they are.
+    sample: (K, DiskKey),
+}
+
+/// What [`Entries::put_back`] needs to undo a change.
+pub(super) struct Former<V> {
+    recent: Option<Recent<V>>,
+    len: usize,
+}
+
+impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
+    pub fn new(bolt: &Arc<str>, local: &Arc<LocalState>) -> Self
+    where
+        K: DeserializeOwned,
+        V: DeserializeOwned,
+    {
+        Self {
+            bolt: bolt.clone(),
+            recent: BTreeMap::new(),
+            recent_bytes: 0,
+            disk: None,
+            reads: boxcar::Vec::new(),
+            len: 0,
+            damage: OnceLock::new(),
+            decode: |entry| cbor::Reader::new(entry).read().map_err(io::Error::other),
+            memory: local.entries.share(),
+            local: local.clone(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn damage(&self) -> Option<Error> {
+        self.damage.get().cloned()
+    }
+
+    pub fn get<Q: Ord + Serialize + ?Sized>(&self, key: &Q) -> Option<(&K, &V)>
+    where
+        K: Borrow<Q>,
+    {
+        if let Some((key, recent)) = self.recent.get_key_value(key) {
+            return Some((key, recent.value.as_ref()?));
+        }
+        let OnDisk { entries, sample } = self.disk.as_ref()?;
+        // `[u8; 4]` can be borrowed as `[u8]`, for example, but serde sees a tuple and a sequence.
+        if DiskKey::of(Borrow::<Q>::borrow(&sample.0)).as_ref() != Some(&sample.1) {
+            self.keep_in_memory("is looked up by a type that serializes in another way");
+            return None;
+        }
+        let entry = entries.get(&DiskKey::of(key)?).transpose()?;
+        Some(self.lend(self.read(entry)?))
+    }
+
+    /// The range must not run backwards.
+    pub fn range<R: RangeBounds<K>>(
+        &self,
+        keys: R,
+    ) -> impl DoubleEndedIterator<Item = (&K, &V)> + use<'_, K, V, R> {
+        let bounds = (keys.start_bound(), keys.end_bound());
+        let recent = self.recent.range(bounds).map(|(key, recent)| (key, recent.value.as_ref()));
+        let on_disk = self.disk.as_ref().and_then(|disk| {
+            let range = disk_bound(bounds.0).zip(disk_bound(bounds.1));
+            if range.is_none() {
+                self.keep_in_memory("has a key with no sortable form");
+            }
+            Some(disk.entries.range(range?))
+        });
+        let on_disk = on_disk.into_iter().flatten().filter_map(|entry| {
+            let (key, value) = self.lend(self.read(entry)?);
+            Some((key, Some(value)))
+        });
+        merge(recent, on_disk, |a, b| a.0.cmp(b.0)).filter_map(|(key, value)| Some((key, value?)))
+    }
+
+    /// Visits all entries in the order of their keys, and keeps none of them in memory.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) {
+        let mut recent = self.recent.iter().peekable();
+        let on_disk = self.disk.iter().flat_map(|disk| disk.entries.range((Unbounded, Unbounded)));
+        for (key, value) in on_disk.filter_map(|entry| self.read(entry)) {
+            let mut is_replaced = false;
+            while let Some((earlier, recent)) = recent.next_if(|(other, _)| **other <= key) {
+                is_replaced = *earlier == key;
+                recent.value.iter().for_each(|value| visit(earlier, value));
+            }
+            if !is_replaced {
+                visit(&key, &value);
+            }
+        }
+        recent.for_each(|(key, recent)| recent.value.iter().for_each(|value| visit(key, value)));
+    }
+
+    fn read(&self, entry: io::Result<fjall::Slice>) -> Option<(K, V)> {
+        entry.and_then(|entry| (self.decode)(&entry)).map_err(|error| self.note_damage(error)).ok()
+    }
+
+    fn lend(&self, entry: (K, V)) -> (&K, &V) {
+        let (key, value) = &self.reads[self.reads.push(entry)];
+        (key, value)
+    }
+
+    pub fn forget_reads(&mut self) {
+        if self.disk.is_some() && !self.reads.is_empty() {
+            self.reads.clear();
+        }
+    }
+
+    /// `encoded` is the size of the change in the changelog.
+    pub fn insert(&mut self, key: K, value: V, encoded: usize, exists: bool) -> Former<V> {
+        let recent = self.replace(key, Some(Self::recent(Some(value), encoded)));
+        let former = Former { recent, len: self.len };
+        self.len += usize::from(!exists);
+        former
+    }
+
+    /// The key must exist.
+    pub fn remove(&mut self, key: K, encoded: usize) -> Former<V> {
+        let removal = self.disk.is_some().then(|| Self::recent(None, encoded));
+        let former = Former { recent: self.replace(key, removal), len: self.len };
+        self.len = self.len.saturating_sub(1);
+        former
+    }
+
+    pub fn put_back(&mut self, key: K, former: Former<V>) {
+        self.replace(key, former.recent);
+        self.len = former.len;
+    }
+
+    /// The heap memory of users' types is not known. Twice their CBOR stands for it, and the nodes
+    /// of a B-tree are half empty at worst.
+    fn recent(value: Option<V>, encoded: usize) -> Recent<V> {
+        let bytes = 2 * (size_of::<(K, Recent<V>)>() + encoded);
+        Recent { value, bytes: u32::try_from(bytes).unwrap_or(u32::MAX) }
+    }
+
+    fn replace(&mut self, key: K, new: Option<Recent<V>>) -> Option<Recent<V>> {
+        self.forget_reads();
+        let bytes = |recent: &Option<Recent<V>>| recent.as_ref().map_or(0, |r| r.bytes as usize);
+        self.recent_bytes += bytes(&new);
+        let old = match new {
+            Some(new) => self.recent.insert(key, new),
+            None => self.recent.remove(&key),
+        };
+        self.recent_bytes -= bytes(&old);
+        old
+    }
+
+    /// No change may be waiting to be undone.
+    pub fn make_room(&mut self) -> Result<()> {
+        self.memory.set(self.recent_bytes);
+        if !self.memory.must_shrink() || self.local.memory_only.lock().contains(&self.bolt) {
+            return Ok(());
+        }
+        let Some(sample) = self.check_order() else {
+            self.keep_in_memory("has keys whose `Ord` is not the order of their serialized fields");
+            return Ok(());
+        };
+        let write_error = |error| self.local.directory.write_error(&error);
+        if self.disk.is_none() {
+            let entries = DiskEntries::create(&self.local).map_err(write_error)?;
+            self.disk = Some(OnDisk { entries, sample });
+        }
+        match self.write_recent() {
+            Ok(()) => {
+                self.recent.clear();
+                self.recent_bytes = 0;
+                self.memory.set(0);
+            }
+            Err(error) if is_full(&error) => return Err(write_error(error)),
+            Err(error) => self.note_damage(error),
+        }
+        Ok(())
+    }
+
+    /// Gives the last recent key, if all of them have disk keys that sort as they do.
+    fn check_order(&self) -> Option<(K, DiskKey)> {
+        let mut last = None;
+        for key in self.recent.keys() {
+            let disk_key = DiskKey::of(key)?;
+            if last.is_some_and(|(_, before)| before >= disk_key) {
+                return None;
+            }
+            last = Some((key, disk_key));
+        }
+        last.map(|(key, disk_key)| (key.clone(), disk_key))
+    }
+
+    fn write_recent(&self) -> io::Result<()> {
+        let Some(disk) = self.disk.as_ref().filter(|disk| disk.entries.is_usable()) else {
+            return Err(io::Error::other("the database has failed"));
+        };
+        disk.entries.write(self.recent.iter().map(|(key, recent)| {
+            let entry = recent.value.as_ref().map(|value| {
+                let mut entry = Vec::new();
+                ciborium::into_writer(&(key, value), &mut entry).map(|()| entry)
+            });
+            let key = DiskKey::of(key).ok_or_else(|| io::Error::other("a key has changed"))?;
+            Ok((key, entry.transpose().map_err(io::Error::other)?))
+        }))
+    }
+
+    fn note_damage(&self, error: io::Error) {
+        self.disk.iter().for_each(|disk| disk.entries.retire_database());
+        self.damage.get_or_init(|| damaged(&self.bolt, &error));
+    }
+
+    /// The disk could give wrong answers for such keys. What is there already has to be loaded again.
+    fn keep_in_memory(&self, why: &str) {
+        let message = format!("the state of `{}` {why}, so all of it is kept in memory", self.bolt);
+        if self.local.memory_only.lock().insert(self.bolt.clone()) {
+            tracing::warn!("{message}");
+        }
+        if self.disk.is_some() {
+            self.damage.get_or_init(|| Error::unavailable(message));
+        }
+    }
+
+    /// The entries on disk come first, so that the recent changes overrule them when all is restored.
+    pub fn snapshot(&self) -> Result<Chunks> {
+        let mut recent = Vec::new();
+        let mut chunk = Vec::new();
+        for (key, Recent { value, .. }) in &self.recent {
+            match value {
+                Some(value) => encode(&(key, value), &mut chunk)?,
+                None => encode(&(key,), &mut chunk)?,
+            }
+            if chunk.len() >= CHUNK {
+                recent.push(Ok(Bytes::from(std::mem::take(&mut chunk))));
+            }
+        }
+        recent.push(Ok(chunk.into()));
+        let on_disk = self.disk.as_ref().map(|disk| disk.entries.range((Unbounded, Unbounded)));
+        let mut on_disk = on_disk.into_iter().flatten().fuse();
+        let bolt = self.bolt.clone();
+        let next_chunk = move || {
+            let mut chunk = Vec::new();
+            while chunk.len() < CHUNK
+                && let Some(entry) = on_disk.next()
+            {
+                match entry {
+                    Ok(entry) => chunk.extend_from_slice(&entry),
+                    Err(error) => return Some(Err(damaged(&bolt, &error))),
+                }
+            }
+            (!chunk.is_empty()).then(|| Ok(chunk.into()))
+        };
+        Ok(Box::new(std::iter::from_fn(next_chunk).chain(recent)))
+    }
+
+    pub fn into_map(self) -> BTreeMap<K, V> {
+        self.recent.into_iter().filter_map(|(key, recent)| Some((key, recent.value?))).collect()
+    }
+}
+
+fn disk_bound<K: Serialize>(bound: Bound<&K>) -> Option<Bound<DiskKey>> {
+    Some(match bound {
+        Bound::Included(key) => Bound::Included(DiskKey::of(key)?),
+        Bound::Excluded(key) => Bound::Excluded(DiskKey::of(key)?),
+        Unbounded => Unbounded,
+    })
+}
+
+fn damaged(bolt: &str, error: &io::Error) -> Error {
+    Error::unavailable(format!(
+        "the copy of the state of `{bolt}` on disk is lost or damaged ({error}), so it is loaded \
+         from the changelog again"
+    ))
+}

@@ -1,0 +1,238 @@
+//! [`State`]: what a stateful bolt reads and changes, and how a failed call is undone.
+
+mod disk;
+mod entries;
+mod merge;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included};
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(super) use self::disk::Database;
+use self::entries::{Entries, Former};
+use super::local::LocalState;
+use super::{Changes, Chunks, PartitionState};
+use crate::component::{Error, Result, cbor};
+
+/// In bytes, as it is stored.
+const LONGEST_KEY: usize = 64 << 10;
+/// How CBOR begins an array of one.
+const REMOVAL: u8 = 0x81;
+
+/// The state of one [`StatefulBolt`](crate::StatefulBolt) in one partition.
+///
+/// What outgrows `worker.state_memory` is kept on the local disk. Entries that a call reads from
+/// there stay in memory until the call changes the state or returns.
+pub struct State<K, V> {
+    entries: Entries<K, V>,
+    max_keys: usize,
+    /// What each change since the last commit has replaced, oldest first.
+    undo: Vec<(K, Former<V>)>,
+    /// Since the last commit: CBOR arrays of a key and a value, or of a removed key alone.
+    changes: Vec<u8>,
+    /// The bytes and the number of all changes, for their average.
+    encoded: (usize, usize),
+}
+
+impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
+    pub(crate) fn new(bolt: &Arc<str>, max_keys: usize, local: &Arc<LocalState>) -> Self
+    where
+        K: DeserializeOwned,
+        V: DeserializeOwned,
+    {
+        Self {
+            entries: Entries::new(bolt, local),
+            max_keys,
+            undo: Vec::new(),
+            changes: Vec::new(),
+            encoded: (0, 0),
+        }
+    }
+
+    /// The value of a key.
+    pub fn get<Q: Ord + Serialize + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.entries.get(key).map(|(_, value)| value)
+    }
+
+    /// Sets the value of a key. A key of over 64 KiB is a `reject` error.
+    pub fn put(&mut self, key: K, value: V) -> Result<()> {
+        let exists = self.entries.get(&key).is_some();
+        self.set(key, value, exists)
+    }
+
+    fn set(&mut self, key: K, value: V, exists: bool) -> Result<()> {
+        if !exists {
+            if self.entries.len() >= self.max_keys {
+                return Err(Error::fatal(format!(
+                    "its state has reached {} keys in one partition. Remove old keys, or raise the \
+                     bolt's `max_keys`",
+                    self.max_keys
+                )));
+            }
+            self.check_length(&key)?;
+        }
+        let size = self.note(&(&key, &value))?;
+        let former = self.entries.insert(key.clone(), value, size, exists);
+        self.undo.push((key, former));
+        Ok(())
+    }
+
+    /// Removes a key, if it is there.
+    pub fn remove<Q: Ord + Serialize + ?Sized>(&mut self, key: &Q) -> Result<()>
+    where
+        K: Borrow<Q>,
+    {
+        if let Some(stored) = self.entries.get(key).map(|(key, _)| key.clone()) {
+            let size = self.note(&(&stored,))?;
+            let former = self.entries.remove(stored.clone(), size);
+            self.undo.push((stored, former));
+        }
+        Ok(())
+    }
+
+    /// Changes the value of a key, which starts from its default, and gives the new value.
+    pub fn update(&mut self, key: K, change: impl FnOnce(&mut V)) -> Result<&V>
+    where
+        V: Clone + Default,
+    {
+        let old = self.get(&key).cloned();
+        let exists = old.is_some();
+        let mut value = old.unwrap_or_default();
+        change(&mut value);
+        self.set(key.clone(), value, exists)?;
+        Ok(self.get(&key).expect("it has just been set"))
+    }
+
+    /// Removes the keys for which `keep` is false. Only those are held in memory meanwhile.
+    pub fn retain(&mut self, mut keep: impl FnMut(&K, &V) -> bool) -> Result<()> {
+        let mut gone = Vec::new();
+        self.entries.for_each(|key, value| gone.extend((!keep(key, value)).then(|| key.clone())));
+        gone.iter().try_for_each(|key| self.remove(key))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// For a state with [unbounded](LocalState::unbounded) memory.
+    pub(crate) fn into_entries(self) -> BTreeMap<K, V> {
+        self.entries.into_map()
+    }
+
+    /// All keys and values, in the order of the keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.range(..)
+    }
+
+    /// Those of its keys that lie in a range, in order.
+    pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        let is_empty = match (keys.start_bound(), keys.end_bound()) {
+            (Included(first), Included(last)) => first > last,
+            (Included(start) | Excluded(start), Included(end) | Excluded(end)) => start >= end,
+            _ => false,
+        };
+        // A map would panic on a range that runs backwards.
+        (!is_empty).then(|| self.entries.range(keys)).into_iter().flatten()
+    }
+
+    fn check_length(&mut self, key: &K) -> Result<()> {
+        let before = self.changes.len();
+        let length = encode(key, &mut self.changes).map(|()| self.changes.len() - before);
+        self.changes.truncate(before);
+        match length? {
+            ..=LONGEST_KEY => Ok(()),
+            length => Err(Error::reject(format!(
+                "a key of its state has {length} bytes, and the limit is {LONGEST_KEY}"
+            ))),
+        }
+    }
+
+    /// Adds a change to those for the changelog, and gives its size there.
+    fn note(&mut self, change: &impl Serialize) -> Result<usize> {
+        let before = self.changes.len();
+        encode(change, &mut self.changes).inspect_err(|_| self.changes.truncate(before))?;
+        let size = self.changes.len() - before;
+        self.encoded = (self.encoded.0 + size, self.encoded.1 + 1);
+        Ok(size)
+    }
+
+    /// Keeps the changes since the last commit, and notes them as those of `root`.
+    pub(crate) fn commit(&mut self, root: u64, unwritten: &mut Changes) {
+        unwritten.note(root, &self.changes);
+        self.changes.clear();
+        self.undo.clear();
+        self.entries.forget_reads();
+    }
+
+    /// Undoes the changes since the last commit.
+    pub(crate) fn roll_back(&mut self) {
+        self.changes.clear();
+        while let Some((key, former)) = self.undo.pop() {
+            self.entries.put_back(key, former);
+        }
+    }
+}
+
+fn encode(change: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+    ciborium::into_writer(change, out)
+        .map_err(|error| Error::fatal(format!("its state cannot be stored: {error}")))
+}
+
+impl<K, V> PartitionState for State<K, V>
+where
+    K: Ord + Clone + Serialize + DeserializeOwned + Send + 'static,
+    V: Serialize + DeserializeOwned + Send + 'static,
+{
+    fn snapshot(&self) -> Result<Chunks> {
+        self.entries.snapshot()
+    }
+
+    fn snapshot_size(&self) -> usize {
+        self.entries.len() * (self.encoded.0 / self.encoded.1.max(1))
+    }
+
+    fn restore(&mut self, changes: &[u8]) -> Result<()> {
+        let mismatch = |error| {
+            Error::fatal(format!(
+                "its stored state does not fit its key and value types ({error}). Bring the old \
+                 types back, or rename the bolt to start from empty state"
+            ))
+        };
+        self.encoded.0 += changes.len();
+        let mut changes = cbor::Reader::new(changes);
+        while let Some(&first) = changes.rest.first() {
+            self.encoded.1 += 1;
+            let before = changes.rest.len();
+            if first == REMOVAL {
+                let (key,): (K,) = changes.read().map_err(mismatch)?;
+                if self.entries.get(&key).is_some() {
+                    self.entries.remove(key, before - changes.rest.len());
+                }
+            } else {
+                let (key, value): (K, V) = changes.read().map_err(mismatch)?;
+                let exists = self.entries.get(&key).is_some();
+                self.entries.insert(key, value, before - changes.rest.len(), exists);
+            }
+        }
+        self.make_room()?;
+        self.damage().map_or(Ok(()), Err)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        self.entries.make_room()
+    }
+
+    fn damage(&self) -> Option<Error> {
+        self.entries.damage()
+    }
+}

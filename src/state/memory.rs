@@ -1,0 +1,66 @@
+//! A limit on memory that the partitions of a worker share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Any share may grow while the pool has room. Once the pool is full, those above an equal share
+/// have to shrink. An idle share shrinks only when it is next used, so all together can reach twice
+/// the limit.
+pub(crate) struct MemoryPool {
+    limit: usize,
+    used: AtomicUsize,
+    shares: AtomicUsize,
+}
+
+impl MemoryPool {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: 0.into(), shares: 0.into() })
+    }
+
+    pub fn share(self: &Arc<Self>) -> Share {
+        self.shares.fetch_add(1, Relaxed);
+        Share { pool: self.clone(), bytes: 0 }
+    }
+}
+
+pub(crate) struct Share {
+    pool: Arc<MemoryPool>,
+    bytes: usize,
+}
+
+impl Share {
+    /// Records how many bytes the owner uses now.
+    pub fn set(&mut self, bytes: usize) {
+        self.pool.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        self.bytes = bytes;
+    }
+
+    /// The bytes that the owner may use even when the pool is full.
+    pub fn guaranteed(&self) -> usize {
+        self.pool.limit / self.pool.shares.load(Relaxed)
+    }
+
+    pub fn must_shrink(&self) -> bool {
+        self.pool.used.load(Relaxed) > self.pool.limit && self.bytes > self.guaranteed()
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+        self.pool.shares.fetch_sub(1, Relaxed);
+    }
+}
+
+#[test]
+fn only_a_large_share_of_a_full_pool_must_shrink() {
+    let pool = MemoryPool::new(100);
+    let mut large = pool.share();
+    let mut small = pool.share();
+    large.set(90);
+    assert!(!large.must_shrink());
+    small.set(20);
+    assert!(large.must_shrink() && !small.must_shrink());
+    drop(small);
+    assert!(!large.must_shrink());
+}

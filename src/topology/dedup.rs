@@ -1,0 +1,127 @@
+//! A dedup as a node of the graph: its settings, and the key logs that its partitions use.
+
+use std::sync::Arc;
+
+use super::graph::{Factory, Logic, SpoutId, Topology};
+use crate::component::Error;
+use crate::component::batch::{Batch, Item};
+use crate::component::changelog::ChangelogId;
+use crate::dedup::key::{KeyDefinition, KeyHash};
+use crate::tracking::NodeId;
+
+/// Where a [`Dedup`](crate::Dedup) looks for the copies of a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DedupScope {
+    /// A message with a Kafka key is checked in its partition, where its resends go too. One without
+    /// is checked across the partitions of its topic. Behind a repartition, all are checked in their
+    /// partition of that.
+    #[default]
+    Auto,
+    /// Every record is checked in its own partition.
+    Partition,
+    /// Every record is checked across all partitions of all topics that reach the dedup.
+    Global,
+}
+
+pub(crate) struct DedupSpec {
+    pub hasher: Factory<dyn KeyHasher>,
+    pub definition: KeyDefinition,
+    pub window_ms: i64,
+    pub scope: DedupScope,
+}
+
+/// Finds the keys of records, with their type hidden.
+pub(crate) trait KeyHasher: Send {
+    /// Adds the hash of each tuple's key to `hashes`, up to the first that has no key, and gives the
+    /// root and the error of that one. A tuple that `needs_no_key` accepts gets `None` instead.
+    fn hash(
+        &mut self,
+        input: &Batch,
+        needs_no_key: &dyn Fn(Item) -> bool,
+        hashes: &mut Vec<Option<KeyHash>>,
+    ) -> Option<(u32, Error)>;
+}
+
+/// One key log.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyLogId {
+    pub changelog: ChangelogId,
+    pub partition: i32,
+}
+
+impl KeyLogId {
+    /// The source partition that it belongs to, unless several share it.
+    pub fn own_partition(&self) -> Option<i32> {
+        (self.partition > 0).then(|| self.partition - 1)
+    }
+}
+
+impl Topology {
+    pub(crate) fn dedups(&self) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
+        self.stateful().filter_map(|(id, node)| match &node.logic {
+            Logic::Dedup(spec) => Some((id, spec)),
+            Logic::Bolt { .. } => None,
+        })
+    }
+
+    /// The dedups that a spout's messages reach with no repartition in between.
+    pub(crate) fn dedups_of(&self, spout: SpoutId) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
+        self.dedups().filter(move |&(id, _)| self.is_downstream(id, self.spouts[spout].0))
+    }
+
+    /// Whether a spout's records reach any dedup, even across a repartition.
+    pub(crate) fn feeds_dedup(&self, spout: SpoutId) -> bool {
+        self.dedups().any(|(id, _)| self.is_fed_by(id, self.spouts[spout].0))
+    }
+
+    /// The spouts whose messages reach a node with no repartition in between.
+    pub(crate) fn spouts_of(&self, node: NodeId) -> impl Iterator<Item = SpoutId> {
+        (0..self.spouts.len()).filter(move |&spout| self.is_downstream(node, self.spouts[spout].0))
+    }
+
+    /// The logs in which a partition claims a dedup's keys. Of two, the first is for messages with
+    /// Kafka keys, and the second for those without.
+    pub(crate) fn key_logs(
+        &self,
+        (dedup, spec): (NodeId, &DedupSpec),
+        spout: SpoutId,
+        topic: &Arc<str>,
+        partition: i32,
+    ) -> Vec<KeyLogId> {
+        let dedup = &self.nodes[dedup].name;
+        let of_topic = |partition| {
+            let changelog = ChangelogId::Keys { topic: topic.clone(), dedup: dedup.clone() };
+            KeyLogId { changelog, partition }
+        };
+        match spec.scope {
+            DedupScope::Global => {
+                let changelog = ChangelogId::GlobalKeys { dedup: dedup.clone() };
+                vec![KeyLogId { changelog, partition: 0 }]
+            }
+            DedupScope::Auto if self.repartition_into(spout).is_none() => {
+                vec![of_topic(partition + 1), of_topic(0)]
+            }
+            DedupScope::Auto | DedupScope::Partition => vec![of_topic(partition + 1)],
+        }
+    }
+
+    /// The spout whose servers keep a key log that `spout` uses. All spouts of a global dedup agree on one.
+    pub(crate) fn key_log_host(&self, dedup: NodeId, log: &KeyLogId, spout: SpoutId) -> SpoutId {
+        let is_own = |&spout: &SpoutId| self.spouts[spout].1.connector.is_own();
+        match log.changelog {
+            ChangelogId::GlobalKeys { .. } => {
+                self.spouts_of(dedup).min_by_key(is_own).unwrap_or(spout)
+            }
+            _ => spout,
+        }
+    }
+
+    /// Whether claims could wait for one another in a circle. Within one log they cannot, since a
+    /// claim waits only for earlier ones. But a second shared log has an order of its own, and a join
+    /// makes one partition's records wait for another's.
+    pub(crate) fn claims_may_deadlock(&self) -> bool {
+        let shared = self.dedups().filter(|(_, spec)| spec.scope != DedupScope::Partition);
+        shared.count() > 1 || self.nodes.iter().any(|node| node.joins())
+    }
+}
