@@ -73,6 +73,8 @@ pub(crate) struct Tuning {
     pub shortest_chain: usize,
     /// For dedup, a partition's time is the median of this many records' timestamps.
     pub time_sample: usize,
+    /// Whether dedup forgets keys whose window is over.
+    pub keys_expire: bool,
 }
 
 impl Default for Options {
@@ -100,6 +102,7 @@ impl Default for Options {
                 changelog_part: 512 << 10,
                 shortest_chain: 1 << 20,
                 time_sample: 1024,
+                keys_expire: true,
             },
         }
     }

@@ -122,17 +122,30 @@ fn check_crashes_finds_a_bolt_before_it_that_is_not_deterministic() {
 
 #[test]
 fn what_cannot_work_behind_it_is_refused() {
-    let cases = [
-        ("files = { url = 'file:///d', success_after = '1m' }", "take out `success_after`"),
-        ("cassandra = { table = 'a.b', on_tombstone = 'delete' }", "deletes on tombstones"),
-        ("files.url = 'file:///d'\ndedup.partitions = 0", "partitions"),
-    ];
-    for (settings, cause) in cases {
-        let test = Test::new(ingest).settings(format!(
-            "name = 'n'\nkafka.topics = 'a'\ndedup.scope = 'global'\n{settings}"
-        ));
-        let error = test.try_start().err().unwrap().to_string();
-        assert!(error.contains(cause), "{error}");
+    let settings = "files = { url = 'file:///d', success_after = '1m' }";
+    let test = Test::new(|config| {
+        let t = Topology::builder("test");
+        let words = text(&t, "kafka").repartition_with("across", by_word());
+        words.sink("files", FileBolt::new(config.section("files")?));
+        t.build()
+    });
+    let error = test.settings(settings).try_start().err().unwrap();
+    assert!(error.to_string().contains("take out `success_after`"), "{error}");
+
+    let test = of_words(|words| words.repartition_with("across", by_word()).sink("rows", Deletes));
+    let error = test.try_start().err().unwrap();
+    assert!(error.to_string().contains("deletes on tombstones"), "{error}");
+}
+
+struct Deletes;
+
+impl Sink<String> for Deletes {
+    fn options(&self) -> SinkOptions {
+        SinkOptions::default().tombstones(true)
+    }
+
+    async fn write(&self, _: Tuple<'_, String>) -> Result<()> {
+        Ok(())
     }
 }
 

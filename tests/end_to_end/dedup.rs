@@ -112,7 +112,7 @@ fn a_producer_without_keys_may_send_its_copies_to_any_partition() {
         worker.report();
     }
     assert_eq!(lake(&job).ids(), Vec::from_iter(0..10_000));
-    assert_eq!(job.report("audit --deep")["topics"][0]["dropped"], 10_000);
+    assert_eq!(job.report("audit --deep")["topics"][0]["dropped"]["dedup"], 10_000);
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repai
     let ids = Vec::from_iter(-1..rounds * 20 + 500);
     assert!(tree.ids() == ids, "{} lines for {rounds} rounds", tree.lines().len());
     tree.assert_in_offset_order(3);
-    assert_eq!(job.report("audit --deep")["topics"][0]["dropped"], rounds * 40 + 1);
+    assert_eq!(job.report("audit --deep")["topics"][0]["dropped"]["dedup"], rounds * 40 + 1);
     assert!(job.text("trace NAME:0:0").contains("`files` has it in line"));
     assert!(job.text("trace NAME:0:1").contains("`dedup` dropped it"));
     assert_eq!(job.report("dead-letters")["groups"][0]["error"], "the dedup key `id` is missing");
@@ -252,4 +252,18 @@ fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repai
         lines
     };
     assert!(sorted_lines(&job.hdfs()) == sorted_lines(&tree), "the rebuilt files differ");
+}
+
+#[test]
+fn local_mode_goes_across_partitions_and_validate_names_the_key_log() {
+    let job = Job::new("[dedup]\nscope = 'global'\n[files]\nurl = 'file://./lake'");
+    let lines = [(0, 1), (1, 1), (1, 2)]
+        .map(|(partition, id)| json!({ "partition": partition, "value": { "id": id } }));
+    let report = job.local("--envelope", &lines);
+    assert_eq!(
+        [&report["read"], &report["duplicates"], &report["written"]],
+        [&json!(3), &json!(1), &json!({ "files": 2 })]
+    );
+    let text = job.text("validate --offline");
+    assert!(text.contains("NAME.dedup-global-keys.changelog"), "{text}");
 }

@@ -28,6 +28,7 @@ mod shipped;
 mod support;
 mod surface;
 mod topics;
+mod upgrade;
 mod watching;
 mod writers;
 mod yanked_servers;

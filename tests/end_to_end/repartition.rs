@@ -6,30 +6,31 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::QUICK_GROUP;
 use crate::support::{HDFS, Job, json, under_load};
 
-const GLOBAL: &str = "[dedup]\nscope = 'global'\npartitions = 4\n";
+const ACROSS: &str = "[across]\npartitions = 4\n";
 
 #[test]
-fn global_dedup_is_exact_under_kills_and_can_be_followed() {
+fn a_repartition_is_exact_under_kills_and_can_be_followed() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
     let mut dice = fastrand::Rng::with_seed(seed);
-    let job = Job::new(&format!("{GLOBAL}{HDFS}roll_age = '1s'\nprovenance = true\n{QUICK_GROUP}"));
+    let job = Job::new(&format!("{ACROSS}{HDFS}roll_age = '1s'\nprovenance = true\n{QUICK_GROUP}"));
+    let start = |arguments: &str| job.start_example("repartitioned", arguments);
     let topic = Topic::create(&job.name, 3);
     topic.send(0, [r#"{"id":-1}"#, "{}"]);
     let send = |round: i64| {
         (0..3).for_each(|partition| topic.send_ids(partition, round * 20..round * 20 + 20))
     };
-    let mut workers = [(); 2].map(|()| job.start("run --json"));
+    let mut workers = [(); 2].map(|()| start("run --json"));
     let rounds = under_load(Duration::from_millis(100), send, || {
         for kill in 0..4 {
             workers.iter_mut().for_each(|worker| worker.await_log("repartition`, partitions"));
             std::thread::sleep(Duration::from_millis(dice.u64(..2500)));
-            workers[kill % 2] = job.start("run --json");
+            workers[kill % 2] = start("run --json");
         }
     });
     drop(workers);
     topic.send_ids(2, rounds * 20..rounds * 20 + 500);
-    for mut worker in [(); 2].map(|()| job.start("run --until-end --json")) {
+    for mut worker in [(); 2].map(|()| start("run --until-end --json")) {
         worker.report();
     }
 
@@ -50,38 +51,21 @@ fn global_dedup_is_exact_under_kills_and_can_be_followed() {
 
     let crossing =
         json!([{ "repartition": "by-key", "arrived": rounds * 60 + 501, "on_the_way": 0 }]);
-    assert_eq!(job.report("audit --deep")["repartitions"], crossing);
-    let trace = job.text("trace NAME:0:0");
+    assert_eq!(start("audit --deep --json").report()["repartitions"], crossing);
+    let mut tracing = start("trace NAME:0:0");
+    assert_eq!(tracing.status(), Some(0));
+    let trace = tracing.output().replace(&job.name, "NAME");
     assert!(
         trace.contains("NAME:0:0 went on as NAME.by-key.repartition:")
             && trace.contains("`files` has it in line"),
         "{trace}"
     );
     assert_eq!(
-        job.report("dead-letters")["groups"][0]["error"],
+        start("dead-letters --json").report()["groups"][0]["error"],
         "the repartition key `id` is missing"
     );
-    job.start("validate --set dedup.partitions=5")
+    start("validate --set across.partitions=5")
         .exits(2, &["has 4 partitions", "Set its `partitions` to 4"]);
-    job.start("replay --offsets NAME:0:0-1 --into file://./again")
-        .exits(1, &["--set dedup.scope=partition"]);
-}
-
-#[test]
-fn local_mode_and_validate_go_across() {
-    let job = Job::new("[dedup]\nscope = 'global'\n[files]\nurl = 'file://./lake'");
-    let lines = [(0, 1), (1, 1), (1, 2)]
-        .map(|(partition, id)| json!({ "partition": partition, "value": { "id": id } }));
-    let report = job.local("--envelope", &lines);
-    assert_eq!(
-        [&report["read"], &report["duplicates"], &report["written"]],
-        [&json!(3), &json!(1), &json!({ "files": 2 })]
-    );
-    let text = job.text("validate --offline");
-    for part in [
-        "exactly once if the bolts before it are deterministic",
-        "NAME.by-key.repartition.changelog",
-    ] {
-        assert!(text.contains(part), "{text}");
-    }
+    start("replay --offsets NAME:0:0-1 --into file://./again")
+        .exits(1, &["whose topic is trimmed"]);
 }

@@ -82,10 +82,14 @@ fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> R
         .filter(|(_, node)| node.is_sink() && is_chosen(&node.name))
     {
         if let Some(repartition) = topology.repartitions_before(id).next() {
+            let way_out = match repartition.is_retired {
+                true => "Replay without it, with --set dedup.scope=auto",
+                false => "Name other sinks with --sink",
+            };
+            let why = trimmed(topology, repartition);
             return Err(Error::fatal(format!(
-                "a range cannot be replayed into `{}`: {}. Name other sinks with --sink, or replay without the repartition, as with --set dedup.scope=partition",
-                sink.name,
-                trimmed(topology, repartition)
+                "a range cannot be replayed into `{}`: {why}. {way_out}",
+                sink.name
             )));
         }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };

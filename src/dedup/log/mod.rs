@@ -35,7 +35,7 @@ pub(crate) struct LogSpec {
     pub max_keys: Option<usize>,
     /// The most claims in one message.
     pub claims_per_message: usize,
-    /// `None` in a replay, which lets no key expire.
+    /// `None` where no key may expire, as in a replay.
     pub find_progress: Option<FindProgress>,
     /// Is told how many keys `max_keys` has evicted before their window was over.
     pub count_evictions: Box<dyn Fn(u64) + Send + Sync>,

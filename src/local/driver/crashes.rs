@@ -35,7 +35,8 @@ impl Test {
     /// What may differ by design is left out: all behind a tick, behind a
     /// [`QueueSpout`](crate::QueueSpout), and behind a manual bolt that may join messages. So are
     /// sinks of your own. Of a repartition it compares what is sent, and nothing behind it, where
-    /// the order is open. It gives the names of what it has compared.
+    /// the order is open. Each dedup checks within partitions here, and forgets no key, since
+    /// timing decides which of two partitions keeps a copy and when a key expires. It gives the names of what it has compared.
     ///
     /// # Panics
     /// At the first difference, with the seed that `RAINBAND_SEEDS` repeats it with. Also if there
@@ -52,7 +53,8 @@ impl Test {
         };
         let input: Vec<_> =
             input.into_iter().map(|(to, sent)| (to.into(), stamp(sent.into()))).collect();
-        let mut calm = self.clone().seed(self.seed.unwrap_or(0)).start();
+        let test = Self { has_repeatable_dedup: true, ..self.clone() };
+        let mut calm = test.clone().seed(self.seed.unwrap_or(0)).start();
         for (partition, message) in input.clone() {
             calm.send(partition, message);
         }
@@ -65,7 +67,7 @@ impl Test {
             String::from_iter(BTreeSet::from_iter(causes).iter().map(|why| format!("; {why}")))
         );
         for seed in seeded::seeds(seeds) {
-            let found = self
+            let found = test
                 .clone()
                 .seed(seed)
                 .start()

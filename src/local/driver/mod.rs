@@ -26,7 +26,7 @@ use crate::component::{Error, Result, StandIns};
 use crate::config::{Config, DEFAULT_FILE};
 use crate::scheduler::seeded::{self, Runner};
 use crate::setup::Setup;
-use crate::topology::{Kind, Topology};
+use crate::topology::{DedupScope, Kind, Logic, StatefulNode, Topology};
 use crate::tracking::NodeId;
 
 /// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
@@ -46,6 +46,8 @@ pub struct Test {
     stand_ins: Vec<String>,
     seed: Option<u64>,
     epoch_ms: i64,
+    /// Set by `check_crashes`. Dedups then check within partitions, and their keys never expire.
+    has_repeatable_dedup: bool,
 }
 
 impl Test {
@@ -60,6 +62,7 @@ impl Test {
             stand_ins: Vec::new(),
             seed: None,
             epoch_ms: seeded::EPOCH_MS,
+            has_repeatable_dedup: false,
         }
     }
 
@@ -148,7 +151,14 @@ impl Test {
             {
                 *rows = rows.as_json();
             }
+            if self.has_repeatable_dedup
+                && let Kind::Stateful(StatefulNode { logic: Logic::Dedup(spec), .. }) =
+                    &mut node.kind
+            {
+                spec.scope = DedupScope::Partition;
+            }
         }
+        setup.options.tuning.keys_expire = !self.has_repeatable_dedup;
         // The same on every machine.
         setup.options.tuning.executors = 2;
         Ok(setup)

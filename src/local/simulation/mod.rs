@@ -68,6 +68,7 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
             changelog_part: 200,
             shortest_chain: 500,
             time_sample: 8,
+            keys_expire: true,
         };
         scenario(World {
             broker: broker.clone(),

@@ -170,7 +170,7 @@ impl KeyLogs {
     fn spec(&self, (dedup, spec): (NodeId, &DedupSpec), spout: SpoutId, id: &KeyLogId) -> LogSpec {
         let engine = self.engine.clone();
         let (_, changelog) = engine.key_servers(engine.topology.key_log_host(dedup, id, spout));
-        let may_expire = engine.options.replay.is_none();
+        let may_expire = engine.options.replay.is_none() && engine.options.tuning.keys_expire;
         LogSpec {
             changelog: changelog.clone(),
             id: id.changelog.clone(),

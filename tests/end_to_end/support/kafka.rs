@@ -170,6 +170,16 @@ impl Topic {
         });
     }
 
+    pub fn commit_with_metadata(&self, group: &str, offsets: impl Iterator<Item = (i64, String)>) {
+        let mut list = TopicPartitionList::new();
+        for (partition, (offset, metadata)) in (0..).zip(offsets) {
+            let mut element = list.add_partition(&self.name, partition);
+            element.set_offset(Offset::Offset(offset)).unwrap();
+            element.set_metadata(metadata);
+        }
+        retried(|| consumer(group).commit(&list, CommitMode::Sync));
+    }
+
     pub fn has_no_lag(&self, group: &str) -> bool {
         self.bounds().iter().map(|bounds| bounds.1).eq(self.committed(group))
     }

@@ -1,0 +1,20 @@
+//! JSON records cross a repartition by `id`, and a dedup behind it keeps one of each.
+
+use std::process::ExitCode;
+
+use rainband::*;
+use serde_json::Value;
+
+fn main() -> ExitCode {
+    rainband::main(|config| {
+        let id = || vec!["id".parse().unwrap()];
+        let partitions = config.section("across")?.require("partitions")?;
+        let t = Topology::builder(&config.root().require::<String>("name")?);
+        t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
+            .bolt("parse", ParseJson::<Value>::new)
+            .repartition_with("by-key", Repartition::by_fields(id()).partitions(partitions))
+            .dedup_with("dedup", Dedup::by_fields(id()))
+            .sink("files", FileBolt::new(config.section("files")?));
+        t.build()
+    })
+}
