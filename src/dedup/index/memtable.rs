@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Serialize};
 
+use super::table::SlotTable;
 use super::{Extent, Origin, SessionId, StoredKey};
 use crate::dedup::key::{Key, KeyHash};
 
@@ -73,7 +72,7 @@ pub(in crate::dedup) struct Memtable {
     slots: Vec<Slot>,
     batches: Vec<Batch>,
     /// For each hash, the index of its first slot.
-    firsts: HashTable<u32>,
+    firsts: SlotTable,
     /// The other slots, by hash and time, so that a key which recurs often is still found quickly.
     repeats: BTreeSet<(KeyHash, i64, usize)>,
     /// By session and first claim, the index of each batch that is not wholly resolved.
@@ -85,7 +84,8 @@ pub(in crate::dedup) struct Memtable {
 
 impl Memtable {
     pub fn bytes(&self) -> usize {
-        self.slots.len() * (size_of::<Slot>() + 2 * size_of::<u32>())
+        self.slots.len() * size_of::<Slot>()
+            + self.firsts.bytes()
             + self.batches.len() * size_of::<Batch>()
             + self.repeats.len() * REPEAT_BYTES
     }
@@ -138,6 +138,7 @@ impl Memtable {
         if batch.slots.is_empty() {
             return;
         }
+        self.firsts.prepare(self.slots[start..].iter().map(|slot| slot.hash));
         batch.slots.clone().for_each(|index| self.index(index));
         if are_kept {
             (batch.unresolved_from, batch.kept) = (batch.slots.end, batch.slots.len());
@@ -152,20 +153,11 @@ impl Memtable {
     #[inline]
     fn index(&mut self, index: usize) {
         let Slot { hash, time_ms, status, .. } = self.slots[index];
-        let slots = &self.slots;
-        let is_same = |&first: &u32| slots[first as usize].hash == hash;
-        let rehash = |&first: &u32| slots[first as usize].hash.prefix();
-        self.slots[index].is_repeat = match self.firsts.entry(hash.prefix(), is_same, rehash) {
-            Entry::Vacant(vacant) => {
-                vacant.insert(index as u32);
-                false
-            }
-            Entry::Occupied(_) => {
-                self.repeats
-                    .extend((status != Status::Discarded).then_some((hash, time_ms, index)));
-                true
-            }
-        };
+        let is_first = self.firsts.insert(hash, index, |first| self.slots[first].hash == hash);
+        self.slots[index].is_repeat = !is_first;
+        if !is_first && status != Status::Discarded {
+            self.repeats.insert((hash, time_ms, index));
+        }
     }
 
     /// The slot of a claim that is not resolved. Those of one entry are consecutive. It holds until
@@ -200,8 +192,7 @@ impl Memtable {
         window_ms: i64,
         accepts: impl Fn(Origin) -> bool,
     ) -> Option<Conflict> {
-        let is_same = |&first: &u32| self.slots[first as usize].hash == key.hash;
-        let first = *self.firsts.find(key.hash.prefix(), is_same)? as usize;
+        let first = self.firsts.find(key.hash, |first| self.slots[first].hash == key.hash)?;
         let conflicts = |&index: &usize| {
             let other = &self.slots[index];
             index < end
@@ -276,29 +267,16 @@ impl Memtable {
     }
 
     /// All kept keys in the order of a run, with their extent and their range of timestamps.
-    pub fn sorted(&self) -> Option<(impl ExactSizeIterator<Item = StoredKey>, Extent, (i64, i64))> {
+    pub fn sorted(&self) -> Option<(Vec<StoredKey>, Extent, (i64, i64))> {
         let extents = self.batches.iter().filter(|batch| batch.kept > 0).map(|batch| batch.extent);
         let extent = extents.reduce(Extent::join)?;
-        // Words with the top of the hash above the slot's index sort twice as fast as whole keys.
-        let index_mask = self.slots.len().next_power_of_two() as u64 - 1;
-        let mut order = Vec::with_capacity(self.kept);
-        let mut times_ms = (i64::MAX, i64::MIN);
-        for (index, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.status == Status::Kept)
-        {
-            order.push(slot.hash.prefix() & !index_mask | index);
-            times_ms = (times_ms.0.min(slot.time_ms), times_ms.1.max(slot.time_ms));
-        }
-        order.sort_unstable();
-        let stored = move |word: u64| {
-            let slot = &self.slots[(word & index_mask) as usize];
-            StoredKey { key: slot.key(), origin: slot.origin }
-        };
-        for ties in order.chunk_by_mut(|a, b| a & !index_mask == b & !index_mask) {
-            if ties.len() > 1 {
-                ties.sort_unstable_by_key(|&word| stored(word).sort_key());
-            }
-        }
-        Some((order.into_iter().map(stored), extent, times_ms))
+        let kept = self.slots.iter().filter(|slot| slot.status == Status::Kept);
+        let kept = kept.map(|slot| StoredKey { key: slot.key(), origin: slot.origin });
+        let sorted = bucket_sort(kept, self.kept)?;
+        let times_ms = sorted.iter().fold((i64::MAX, i64::MIN), |(lowest, highest), stored| {
+            (lowest.min(stored.key.time_ms), highest.max(stored.key.time_ms))
+        });
+        Some((sorted, extent, times_ms))
     }
 
     pub fn unresolved_claims(&self) -> UnresolvedClaims {
@@ -318,8 +296,7 @@ impl Memtable {
     pub fn reset(&mut self, UnresolvedClaims(claims): UnresolvedClaims, bytes: usize) {
         self.slots.clear();
         self.slots.shrink_to(bytes / size_of::<Slot>());
-        self.firsts.clear();
-        self.firsts.shrink_to(bytes / size_of::<Slot>(), |_| 0);
+        self.firsts.clear(bytes / size_of::<Slot>());
         self.batches = Vec::new();
         self.repeats.clear();
         self.unresolved.clear();
@@ -341,6 +318,33 @@ impl Memtable {
             self.add_batch(rest, slots.into_iter(), false);
         }
     }
+}
+
+/// Hashes are even, so their top bits put `count` keys into buckets of a few each. That takes a
+/// quarter of the time of one large sort.
+fn bucket_sort(
+    keys: impl Iterator<Item = StoredKey> + Clone,
+    count: usize,
+) -> Option<Vec<StoredKey>> {
+    let buckets = count / 8 + 1;
+    let bucket_of =
+        |stored: &StoredKey| (((stored.key.hash.prefix() >> 32) * buckets as u64) >> 32) as usize;
+    // First each bucket's size, then its start, and once it is filled, its end.
+    let mut bounds = vec![0u32; buckets];
+    keys.clone().for_each(|stored| bounds[bucket_of(&stored)] += 1);
+    bounds.iter_mut().fold(0, |start, bound| start + std::mem::replace(bound, start));
+    let mut sorted = vec![keys.clone().next()?; count];
+    for stored in keys {
+        let next = &mut bounds[bucket_of(&stored)];
+        sorted[*next as usize] = stored;
+        *next += 1;
+    }
+    let mut start = 0;
+    for end in bounds {
+        sorted[start..end as usize].sort_unstable_by_key(StoredKey::sort_key);
+        start = end as usize;
+    }
+    Some(sorted)
 }
 
 fn slots(

@@ -8,6 +8,7 @@ mod filter;
 mod memtable;
 mod run;
 mod runs;
+mod table;
 #[cfg(test)]
 mod tests;
 

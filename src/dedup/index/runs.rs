@@ -154,7 +154,7 @@ impl Runs {
     /// Adds a run of sorted keys. After an error nothing has changed.
     pub fn add(
         &mut self,
-        keys: impl ExactSizeIterator<Item = StoredKey>,
+        keys: &[StoredKey],
         extent: Extent,
         times_ms: (i64, i64),
         checkpoint: Vec<u8>,
@@ -163,7 +163,7 @@ impl Runs {
         let info = RunInfo { file_name, keys: keys.len(), extent, times_ms, level: 0 };
         let mut writer = RunWriter::create(&self.folder()?.path, info)?;
         for key in keys {
-            writer.push(&key)?;
+            writer.push(key)?;
         }
         self.runs.push(writer.finish()?);
         self.checkpoint = checkpoint;
