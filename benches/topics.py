@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, Self
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -22,7 +22,6 @@ KNOWN_OUTPUTS = Path("target/bench")
 
 # As they came; as a program writes them that has parsed `total` as a number; and the columns of the table.
 Form = Literal["lines", "typed", "rows"]
-AnyTopic = TypeVar("AnyTopic", bound="Topic")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Topic:
             known.write_text(json.dumps(astuple(digest(lines))))
         return Output(*json.loads(known.read_text()))
 
-    def ensure(self: AnyTopic) -> AnyTopic:
+    def ensure(self) -> Self:
         consumer = Consumer({**BROKERS, "group.id": "bench"})
         exists = self.name in consumer.list_topics(timeout=30).topics
         partitions = [TopicPartition(self.name, n) for n in range(self.partitions if exists else 0)]

@@ -50,6 +50,11 @@ pub(crate) enum Entry {
     Trimmed {
         before: i64,
     },
+    /// The uncommitted keys of the writer's sessions before this one count no more. This session has
+    /// read their records again, or may treat them differently.
+    Superseded {
+        token: u64,
+    },
 }
 
 /// One stretch in which a writer reads a partition: from loading its checkpoint until it lets go.
@@ -65,6 +70,9 @@ pub(crate) struct Session {
     pub resumes: Option<(u64, u64)>,
     /// The count of seeks, if a seek has just emptied the partition's state.
     pub emptied_by_seek: Option<u32>,
+    /// A hash of the settings and the count of seeks. After a change, a record that was kept but not
+    /// committed may be skipped, filtered out or rejected.
+    pub epoch: u32,
 }
 
 /// The partition that a session reads.
@@ -105,7 +113,7 @@ pub(crate) struct Claim {
     pub root: u64,
     /// Whether the record belongs in the partition's other log. It is claimed here too because the
     /// partition has messages with and without Kafka keys, and meets only that partition's keys.
-    pub is_guest: bool,
+    pub is_secondary: bool,
 }
 
 /// What became of a session's oldest unresolved claims.
@@ -143,7 +151,7 @@ impl LogMessage {
 }
 
 /// A claim's hash, the step from the time before it, and twice the step from the root before it,
-/// plus 1 for a guest. That makes about 14 bytes.
+/// plus 1 for a secondary claim. That makes about 14 bytes.
 type PackedClaim = (KeyHash, i64, u64);
 
 fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Error> {
@@ -152,7 +160,7 @@ fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Erro
         let time_step = claim.key.time_ms.wrapping_sub(time);
         let root_step = claim.root.wrapping_sub(root);
         (time, root) = (claim.key.time_ms, claim.root);
-        (claim.key.hash, time_step, root_step << 1 | u64::from(claim.is_guest))
+        (claim.key.hash, time_step, root_step << 1 | u64::from(claim.is_secondary))
     }))
 }
 
@@ -161,7 +169,7 @@ fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::E
     let claim = |(hash, time_step, root_step): PackedClaim| {
         time_ms = time_ms.wrapping_add(time_step);
         root = root.wrapping_add(root_step >> 1);
-        Claim { key: Key { hash, time_ms }, root, is_guest: root_step & 1 == 1 }
+        Claim { key: Key { hash, time_ms }, root, is_secondary: root_step & 1 == 1 }
     };
     Ok(Vec::deserialize(deserializer)?.into_iter().map(claim).collect())
 }
@@ -179,10 +187,11 @@ fn a_message_of_format_1_opens_whole_and_a_newer_one_is_refused() {
         writer,
         resumes: Some((6, 1000)),
         emptied_by_seek: Some(2),
+        epoch: 9,
     };
     let claims = vec![
-        Claim { key: key(1, 1_900_000_000_000), root: 5, is_guest: false },
-        Claim { key: key(2, 17), root: 9, is_guest: true },
+        Claim { key: key(1, 1_900_000_000_000), root: 5, is_secondary: false },
+        Claim { key: key(2, 17), root: 9, is_secondary: true },
     ];
     let resolution = Resolution { end: 5, not_kept: vec![4], letters: vec![(key(3, 17), 5)] };
     let entries = vec![
@@ -193,6 +202,7 @@ fn a_message_of_format_1_opens_whole_and_a_newer_one_is_refused() {
         Entry::Evicted { token: 7 },
         Entry::Imported { token: 8 },
         Entry::Trimmed { before: 30 },
+        Entry::Superseded { token: 7 },
     ];
     let message = LogMessage { clock_ms: 1_900_000_000_001, entries };
     assert_eq!(message.encode().unwrap(), SAMPLE);

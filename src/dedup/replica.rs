@@ -100,6 +100,7 @@ impl Replica {
             Entry::Alive(session) | Entry::Claims { session, .. } => self.introduce(*session),
             Entry::Resolved { token, .. }
             | Entry::Evicted { token }
+            | Entry::Superseded { token }
             | Entry::Imported { token } => *token,
             Entry::Trimmed { before } => {
                 self.position.trimmed_to = self.position.trimmed_to.max(*before);
@@ -118,7 +119,7 @@ impl Replica {
                 let extent = extent(*arrival_ms);
                 let keys = claims.iter().map(|claim| (claim.key, claim.root));
                 self.memtable.add_claims(state.id, *first, extent, keys);
-                if claims.iter().any(|claim| !claim.is_guest) {
+                if claims.iter().any(|claim| !claim.is_secondary) {
                     self.sessions
                         .note_arrival(session.source.partition, extent.arrival.partition_ms);
                 }
@@ -140,6 +141,10 @@ impl Replica {
                 self.memtable.withdraw(state.id);
             }
             Entry::Imported { .. } => state.is_over = true,
+            Entry::Superseded { .. } => {
+                let session = state.session;
+                self.sessions.supersede_before(&session);
+            }
             Entry::Alive(_) => {}
             _ => return false,
         }
@@ -181,7 +186,7 @@ impl Replica {
         self.runs.find(
             claims.iter().map(|claim| claim.key),
             self.limits.window_ms,
-            |index, origin| self.sessions.counts(origin, claimant(index)),
+            |index, origin| self.sessions.is_visible(origin, claimant(index)),
             |index| is_on_disk[index] = true,
         )?;
         let mut findings = Vec::new();
@@ -213,7 +218,7 @@ impl Replica {
             self.runs.find(
                 [claim.key].into_iter(),
                 self.limits.window_ms,
-                |_, origin| self.sessions.counts(origin, claimant),
+                |_, origin| self.sessions.is_visible(origin, claimant),
                 |_| finding = Finding::Duplicate,
             )?;
         }
@@ -226,7 +231,7 @@ impl Replica {
 
     #[inline]
     fn finding<'a>(&self, slot: usize, root: u64, claimant: impl Fn() -> Claimant<'a>) -> Finding {
-        let counts = |origin| self.sessions.counts(origin, claimant());
+        let counts = |origin| self.sessions.is_visible(origin, claimant());
         match self.memtable.conflict_of(slot, self.limits.window_ms, counts) {
             None => Finding::First,
             Some(Conflict::Unresolved(origin, claim)) if Rule::AwaitResolution.holds() => {
@@ -249,7 +254,7 @@ impl Replica {
 
     /// Whether a dead letter's [marker](Key::of_letter) is stored.
     pub fn has_marker(&self, marker: Key, claimant: Claimant<'_>) -> io::Result<bool> {
-        let counts = |origin| self.sessions.counts(origin, claimant);
+        let counts = |origin| self.sessions.is_visible(origin, claimant);
         let mut is_found = self.memtable.has(marker, i64::MAX, counts);
         let accepts = |_, origin| counts(origin);
         self.runs.find([marker].into_iter(), i64::MAX, accepts, |_| is_found = true)?;

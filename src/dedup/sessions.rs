@@ -17,6 +17,9 @@ pub(super) struct Sessions {
     ids_by_token: BTreeMap<u64, SessionId>,
     /// By partition and writer, the number and the token of the newest session.
     newest: BTreeMap<(PartitionId, Writer), (i64, u64)>,
+    /// By partition and writer, the number and the ancestors of the last session that has superseded
+    /// those before it.
+    superseding: BTreeMap<(PartitionId, Writer), (i64, Ancestors)>,
     partitions: BTreeMap<PartitionId, PartitionState>,
     sessions_so_far: u32,
 }
@@ -46,7 +49,7 @@ impl SessionState {
 struct PartitionState {
     /// The count of seeks when its state was last emptied, and the number of the session that followed.
     emptied: (u32, i64),
-    /// When the latest of its claims arrived that was not a guest.
+    /// When the latest of its claims arrived that was not secondary.
     arrival_ms: Option<i64>,
 }
 
@@ -58,7 +61,7 @@ pub(super) type Ancestors = BTreeMap<u64, u64>;
 pub(super) struct Claimant<'a> {
     pub session: &'a Session,
     pub ancestors: &'a Ancestors,
-    pub is_guest: bool,
+    pub is_secondary: bool,
     /// Whether the record is a replayed dead letter that has passed this dedup before.
     pub has_passed_before: bool,
 }
@@ -111,6 +114,25 @@ impl Sessions {
         self.by_id.values()
     }
 
+    /// The earlier sessions of the same writer and partition.
+    pub fn before(&self, session: &Session) -> impl Iterator<Item = &Session> {
+        self.all().map(|state| &state.session).filter(move |other| {
+            (other.source.partition, other.writer) == (session.source.partition, session.writer)
+                && other.number < session.number
+        })
+    }
+
+    pub fn supersede_before(&mut self, session: &Session) {
+        let superseding = (session.number, self.ancestors(session));
+        self.superseding.insert((session.source.partition, session.writer), superseding);
+    }
+
+    fn is_superseded(&self, owner: &Session, origin: Origin) -> bool {
+        self.superseding.get(&(owner.source.partition, owner.writer)).is_some_and(
+            |(number, ancestors)| owner.number < *number && !is_committed(owner, origin, ancestors),
+        )
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partitions.len()
     }
@@ -137,8 +159,9 @@ impl Sessions {
     /// Whether a stored key can make a claim a duplicate.
     ///
     /// A writer reads again whatever it had not committed, so the keys of those records must not
-    /// count against itself. They do count against other writers, which keeps the verdicts the same.
-    pub fn counts(&self, origin: Origin, claimant: Claimant<'_>) -> bool {
+    /// count against itself. Until they are superseded they do count against other writers, which
+    /// keeps the verdicts the same.
+    pub fn is_visible(&self, origin: Origin, claimant: Claimant<'_>) -> bool {
         let Some(SessionState { session: owner, .. }) = self.by_id.get(&origin.session()) else {
             return false;
         };
@@ -151,8 +174,9 @@ impl Sessions {
         }
         let emptied_at = self.partitions.get(&owner.source.partition).map_or(0, |p| p.emptied.1);
         let is_void = owner.number < emptied_at
+            || self.is_superseded(owner, origin)
             || own.writer == Writer::Live && own.source.is_recreated(owner.source);
-        let is_out_of_scope = claimant.is_guest && !is_same_partition;
+        let is_out_of_scope = claimant.is_secondary && !is_same_partition;
         let is_own_letter =
             claimant.has_passed_before && self.may_be_letters_own(owner, origin, own);
         !is_void && !is_out_of_scope && !is_own_letter
@@ -183,6 +207,7 @@ impl Sessions {
         self.by_id.retain(|_, state| state.last_offset >= offset || is_open(state.session.token));
         self.ids_by_token.retain(|_, id| self.by_id.contains_key(id));
         self.newest.retain(|_, (_, token)| self.ids_by_token.contains_key(token));
+        self.superseding.retain(|writer, _| self.newest.contains_key(writer));
     }
 }
 

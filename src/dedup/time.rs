@@ -19,12 +19,25 @@ pub(crate) fn record_time_ms(message: &Message, now_ms: i64) -> i64 {
     }
 }
 
-/// Follows the bulk of a partition's timestamps. It never goes back, and never passes the clock.
+/// A slow partition's sample ends after this long, if it has [`SMALLEST_SAMPLE`] records by then.
+const LONGEST_SAMPLE_MS: i64 = 60_000;
+const SMALLEST_SAMPLE: usize = 16;
+/// A partition that has had no new message for this long has been idle.
+const IDLE_MS: i64 = 1000;
+
+/// Follows the bulk of a partition's recent timestamps, back as well as forth. It never passes the clock.
 pub(crate) struct PartitionTime {
+    /// The median of the last full sample.
     time_ms: i64,
-    /// The time is the median of this many consecutive records.
+    /// The highest that `time_ms` has been, or the clock when the partition was last idle.
+    furthest_ms: i64,
+    /// The clock when the last block of messages came.
+    last_block_ms: i64,
+    /// A sample has this many consecutive records.
     sample_size: usize,
     sample: Vec<i64>,
+    /// The clock when the sample got its first record.
+    sample_began_ms: i64,
     /// The highest timestamp of the last full sample, and of the one that is filling.
     highest_ms: [i64; 2],
     /// The roots that ended a sample and are not settled, each with the time that it brought.
@@ -35,20 +48,39 @@ impl PartitionTime {
     pub fn resuming_at(time_ms: i64, sample_size: usize) -> Self {
         Self {
             time_ms,
+            furthest_ms: time_ms,
+            last_block_ms: 0,
             sample_size,
             sample: Vec::new(),
+            sample_began_ms: 0,
             highest_ms: [0; 2],
             steps: VecDeque::new(),
         }
     }
 
+    /// `is_new` says whether the block was produced after reading began. An idle partition has
+    /// followed the clock, so keys that come after a pause arrive now, however old their records are.
+    pub fn note_block(&mut self, is_new: bool, now_ms: i64) {
+        if is_new && now_ms - self.last_block_ms >= IDLE_MS {
+            self.furthest_ms = self.furthest_ms.max(now_ms);
+        }
+        self.last_block_ms = now_ms;
+    }
+
     #[inline]
     pub fn observe(&mut self, root: u64, timestamp_ms: i64, now_ms: i64) {
+        if self.sample.is_empty() {
+            self.sample_began_ms = now_ms;
+        }
         self.sample.push(timestamp_ms);
         self.highest_ms[1] = self.highest_ms[1].max(timestamp_ms);
-        if self.sample.len() == self.sample_size {
-            let (_, &mut median, _) = self.sample.select_nth_unstable(self.sample_size / 2 - 1);
-            self.time_ms = self.time_ms.max(median.min(now_ms));
+        let count = self.sample.len();
+        let is_overdue =
+            count >= SMALLEST_SAMPLE && now_ms - self.sample_began_ms >= LONGEST_SAMPLE_MS;
+        if count == self.sample_size || is_overdue {
+            let (_, &mut median, _) = self.sample.select_nth_unstable(count / 2 - 1);
+            self.time_ms = median.min(now_ms);
+            self.furthest_ms = self.furthest_ms.max(self.time_ms);
             self.highest_ms = [self.highest_ms[1], 0];
             self.sample.clear();
             self.steps.push_back((root, self.time_ms));
@@ -69,10 +101,11 @@ impl PartitionTime {
         self.time_ms
     }
 
-    /// The time to count a new key's window from. The median lags behind the newest records, so
-    /// this is the highest recent timestamp. A stray one only makes its neighbours' keys stay longer.
+    /// The time to count a new key's window from. It is at least the highest recent timestamp, since
+    /// the median lags behind. It does not follow a backfill back, whose keys would then expire with
+    /// the next live records. If it is too high, keys only stay longer.
     pub fn arrival_ms(&self) -> i64 {
-        self.time_ms.max(self.highest_ms[0]).max(self.highest_ms[1])
+        self.furthest_ms.max(self.highest_ms[0]).max(self.highest_ms[1])
     }
 }
 
@@ -141,8 +174,15 @@ mod tests {
         (0..SAMPLE).for_each(|_| time.observe(2000, 50_000, 9000));
         assert_eq!((time.time_ms(), time.arrival_ms()), (9000, 50_000));
         (0..SAMPLE).for_each(|_| time.observe(3000, 2000, 9000));
-        assert_eq!((time.time_ms(), time.arrival_ms()), (9000, 9000));
+        assert_eq!((time.time_ms(), time.arrival_ms()), (2000, 9000));
         assert_eq!([1023, 1024, 2001].map(|end| time.before(end)), [None, Some(1000), Some(9000)]);
+    }
+
+    #[test]
+    fn a_slow_partitions_time_moves_after_a_few_records() {
+        let mut time = PartitionTime::resuming_at(0, SAMPLE);
+        (1..=16).for_each(|index| time.observe(index as u64, index * 10_000, index * 10_000));
+        assert_eq!(time.time_ms(), 80_000);
     }
 
     #[test]

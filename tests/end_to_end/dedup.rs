@@ -55,6 +55,16 @@ fn ids_at(time: i64, ids: Range<i64>) -> impl Iterator<Item = (i64, Value)> {
     ids.map(move |id| (time, json!({ "id": id })))
 }
 
+/// Starts a worker, lets it forget the keys that have expired, and then has it read what `send` sends.
+fn run_after_expiry(job: &Job, topic: &Topic, send: impl FnOnce()) -> Value {
+    let mut worker = job.start("run --json --set files.roll_age=1s");
+    worker.await_log("reading");
+    std::thread::sleep(Duration::from_secs(3));
+    send();
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    worker.terminate()
+}
+
 #[test]
 fn a_backfill_after_a_record_of_today_is_written_whole() {
     let (job, topic) = job_and_topic("", 1);
@@ -119,11 +129,14 @@ fn a_producer_without_keys_may_send_its_copies_to_any_partition() {
 fn a_record_from_the_future_makes_no_key_expire() {
     for (start, ahead) in [(now(), 11 * MINUTE), (now() - DAY, 2 * HOUR)] {
         let (job, topic) = job_and_topic("window = '10m'", 1);
-        send(&topic, 0, KafkaKey::Id, ids_at(start, 0..100).chain(ids_at(start + ahead, 100..101)));
+        // With so many records, the partition's time moves before and after the stray one.
+        let stray = ids_at(start + ahead, 1500..1501);
+        let records = ids_at(start, 0..1500).chain(stray).chain(ids_at(start, 1501..2048));
+        send(&topic, 0, KafkaKey::Id, records);
         job.run_to_end();
-        send(&topic, 0, KafkaKey::Id, ids_at(start + SECOND, 0..100));
-        assert_eq!(job.run_to_end()["duplicates"], 100);
-        assert_eq!(lake(&job).ids(), Vec::from_iter(0..101));
+        let copies = || send(&topic, 0, KafkaKey::Id, ids_at(start + SECOND, 0..100));
+        assert_eq!(run_after_expiry(&job, &topic, copies)["duplicates"], 100);
+        assert_eq!(lake(&job).ids(), Vec::from_iter(0..2048));
     }
 }
 
@@ -131,14 +144,18 @@ fn a_record_from_the_future_makes_no_key_expire() {
 fn a_days_backlog_has_its_copies_dropped_whichever_partition_is_read_first() {
     let (job, topic) = job_and_topic("scope = 'global'", 2);
     let start = now() - 2 * DAY;
-    // The second partition's records are larger, so it falls hours behind the first.
-    for (partition, pad) in [(0, String::new()), (1, "x".repeat(300))] {
-        let record = |id: i64| {
-            (start + id * DAY / 100_000 + partition * SECOND, json!({ "id": id, "pad": pad }))
-        };
-        send(&topic, partition as i32, KafkaKey::Id, (0..100_000).map(record));
-    }
-    assert_eq!(job.report("run --until-end --set files.roll_age=1s")["duplicates"], 100_000);
+    let send_ids = |partition: i32, ids: Range<i64>| {
+        let time = |id| start + id * DAY / 100_000 + i64::from(partition) * SECOND;
+        send(&topic, partition, KafkaKey::Id, ids.map(|id| (time(id), json!({ "id": id }))));
+    };
+    send_ids(0, 0..100_000);
+    send_ids(1, 0..30_000);
+    assert_eq!(job.run_to_end()["duplicates"], 30_000);
+    // The first partition is committed 17 hours further than the second.
+    assert_eq!(
+        run_after_expiry(&job, &topic, || send_ids(1, 30_000..100_000))["duplicates"],
+        70_000
+    );
     assert!(lake(&job).ids() == Vec::from_iter(0..100_000));
 }
 

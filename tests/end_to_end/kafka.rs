@@ -337,7 +337,7 @@ fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_
     let mut worker = job.start("run --json --set dedup.window=8s");
     worker.await_log("has evicted keys within their window");
     let changelog = Topic::existing(&format!("{0}.{0}.dedup-keys.changelog", job.name));
-    wait_until("the key log is trimmed", || changelog.bounds()[0].0 > 0);
+    wait_until("the key log is trimmed", || changelog.bounds()[1].0 > 0);
     assert!(worker.terminate()["evicted_keys"].as_u64() > Some(0));
     job.run_to_end();
     assert_eq!(
@@ -350,7 +350,7 @@ fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_
     let summary = job.run_to_end();
     assert_eq!(
         (changelog.partitions(), &summary["duplicates"], &summary["read"]),
-        (3, &json!(1000), &json!(1002))
+        (4, &json!(1000), &json!(1002))
     );
 
     let job = Job::new(&format!("[dedup]\n{DISK}"));

@@ -47,8 +47,9 @@ fn dedup_compares_values_of_several_fields_within_a_window_of_record_time() {
         (4, r#"{"id":4,"user":{"id":18446744073709551618},"page":"a"}"#, true),
         (9, r#"{"id":5,"user":{"id":1},"page":"a"}"#, false),
         (10, r#"{"id":6,"user":{"id":1},"page":"a"}"#, true),
-        // A timestamp far in the future must not empty the window.
-        (4_000_000_000, r#"{"id":7,"user":{"id":1},"page":"a"}"#, false),
+        // A timestamp far in the future is no copy, and does not empty the window.
+        (4_000_000_000, r#"{"id":7,"user":{"id":1},"page":"a"}"#, true),
+        (11, r#"{"id":9,"user":{"id":1},"page":"a"}"#, false),
         (11, r#"{"id":8,"user":{"id":null},"page":"a"}"#, false),
     ];
     let envelope = |(second, value, _): (i64, &str, bool)| json!({ "timestamp": (1_700_000_000 + second) * 1000, "value": value });
@@ -104,7 +105,7 @@ fn sinks_take_the_topics_that_they_name_and_folders_follow_the_zone() {
 
 #[test]
 fn each_input_file_is_a_partition_however_it_was_saved() {
-    let job = Job::new(&format!("[dedup]\n{HDFS}"));
+    let job = Job::new(&format!("[dedup]\nscope = 'partition'\n{HDFS}"));
     let text = "\u{feff}{\"id\":1,\"name\":\"é\"}\r\n\r\n{\"id\":1}\r\n";
     fs::write(job.path("utf8.jsonl"), text).unwrap();
     fs::write(

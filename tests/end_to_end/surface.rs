@@ -174,7 +174,7 @@ fn fields(path: &str, value: &Value, found: &mut Found) {
 #[test]
 fn reports_routes_and_metrics_are_kept() {
     let job = Job::new(
-        "[dedup]\n[files]\nurl = 'file://./data'\nroll_age = '1s'\n[local]\ninput = 'sample'",
+        "[dedup]\nmax_keys = 9\n[files]\nurl = 'file://./data'\nroll_age = '1s'\n[local]\ninput = 'sample'",
     );
     job.write("sample", "{\"id\": 1}\n{\"id\": 1}\nbroken\n");
     let (topic, topology, mut found) =

@@ -156,7 +156,7 @@ fn keys_that_were_stored_within_partitions_still_drop_their_repeats() {
     let upgraded = Upgraded::restore("partition");
     assert_eq!(upgraded.run_with(&[(0, 1), (1, 3), (1, 6)]), [1, 2, 2, 3, 6]);
     upgraded.delete("NAME.NAME.changelog");
-    assert_eq!(upgraded.run_with(&[(0, 2), (0, 3), (0, 6), (1, 7)]), [1, 2, 2, 3, 6, 7]);
+    assert_eq!(upgraded.run_with(&[(0, 2), (1, 3), (0, 6), (1, 7)]), [1, 2, 2, 3, 6, 7]);
 }
 
 #[test]

@@ -15,13 +15,13 @@ use crate::scheduler::rule::Rule;
 /// A session with unresolved claims writes to the log at least this often.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// A session that is waited for, and writes nothing for this long, is taken to be dead.
-const SILENCE: Duration = Duration::from_secs(10);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Client {
+pub(super) struct LocalSession {
     session: Session,
     ancestors: Ancestors,
     listener: Listener,
-    pub patience: Option<Duration>,
+    pub resolution_timeout: Option<Duration>,
     /// The number of its next claim.
     next_claim: u64,
     /// The time of its latest claims, by its partition.
@@ -52,18 +52,18 @@ struct Wait {
 }
 
 #[derive(Default)]
-pub(super) struct Clients {
-    by_token: BTreeMap<u64, Client>,
+pub(super) struct LocalSessions {
+    by_token: BTreeMap<u64, LocalSession>,
     /// By the token of the session that is waited for.
     waits: BTreeMap<u64, Wait>,
 }
 
-impl Client {
+impl LocalSession {
     fn claimant(&self, number: u64, claim: &Claim) -> Claimant<'_> {
         Claimant {
             session: &self.session,
             ancestors: &self.ancestors,
-            is_guest: claim.is_guest,
+            is_secondary: claim.is_secondary,
             has_passed_before: self.letters.contains_key(&number),
         }
     }
@@ -135,21 +135,21 @@ impl Client {
     }
 }
 
-impl Clients {
+impl LocalSessions {
     pub fn add(
         &mut self,
         session: Session,
-        patience: Option<Duration>,
+        resolution_timeout: Option<Duration>,
         listener: Listener,
         replica: &Replica,
     ) {
         let latest_arrival_ms = replica.sessions.latest_arrival_ms(session.source.partition);
         listener(Notice::Opened { latest_arrival_ms });
-        let client = Client {
+        let client = LocalSession {
             session,
             ancestors: replica.sessions.ancestors(&session),
             listener,
-            patience,
+            resolution_timeout,
             next_claim: 0,
             arrival_ms: 0,
             letters: BTreeMap::new(),
@@ -161,7 +161,7 @@ impl Clients {
         self.by_token.insert(session.token, client);
     }
 
-    pub fn get_mut(&mut self, token: u64) -> Option<&mut Client> {
+    pub fn get_mut(&mut self, token: u64) -> Option<&mut LocalSession> {
         self.by_token.get_mut(&token)
     }
 
@@ -169,7 +169,7 @@ impl Clients {
         self.by_token.contains_key(&token)
     }
 
-    pub fn remove(&mut self, token: u64) -> Option<Client> {
+    pub fn remove(&mut self, token: u64) -> Option<LocalSession> {
         self.by_token.remove(&token)
     }
 
@@ -188,7 +188,7 @@ impl Clients {
         now: Duration,
         replica: &mut Replica,
     ) -> io::Result<()> {
-        let is_over = |&token: &u64, _: &mut Client| {
+        let is_over = |&token: &u64, _: &mut LocalSession| {
             replica.sessions.get(token).is_some_and(|state| state.is_over)
         };
         for (_, client) in self.by_token.extract_if(.., is_over) {
@@ -218,7 +218,7 @@ impl Clients {
     fn with_unresolved_claims<'a>(
         &'a self,
         replica: &'a Replica,
-    ) -> impl Iterator<Item = &'a Client> {
+    ) -> impl Iterator<Item = &'a LocalSession> {
         self.by_token.values().filter(|client| {
             replica.sessions.get(client.session.token).is_some_and(|s| s.has_unresolved_claims())
         })
@@ -228,34 +228,39 @@ impl Clients {
         self.with_unresolved_claims(replica).map(|client| client.last_written + HEARTBEAT).min()
     }
 
-    pub fn due_heartbeats(&self, now: Duration, replica: &Replica) -> Vec<Entry> {
+    /// The heartbeats that are due. They then count as written.
+    pub fn take_heartbeats(&mut self, now: Duration, replica: &Replica) -> Vec<Entry> {
         let due =
             self.with_unresolved_claims(replica).filter(|c| c.last_written + HEARTBEAT <= now);
-        due.map(|client| Entry::Alive(client.session)).collect()
+        let sessions = Vec::from_iter(due.map(|client| client.session));
+        for session in &sessions {
+            self.by_token.entry(session.token).and_modify(|client| client.last_written = now);
+        }
+        sessions.into_iter().map(Entry::Alive).collect()
     }
 
-    /// Whether a claim waits for a session that only reading the log, or an eviction, can end the wait for.
+    /// Whether the log has to be polled: a claim waits for another worker's session, or with a timeout.
     pub fn must_watch_the_log(&self) -> bool {
         self.by_token.iter().any(|(token, client)| {
             client.waiting.values().any(|WaitingClaim { behind: (other, _), .. }| {
-                other != token && (client.patience.is_some() || !self.contains(*other))
+                other != token && (client.resolution_timeout.is_some() || !self.contains(*other))
             })
         })
     }
 
     /// Counts `elapsed` as time in which the log was read to its end. Gives the sessions to evict.
     pub fn overdue_sessions(&mut self, elapsed: Duration, replica: &Replica) -> Vec<u64> {
-        // By the session that is waited for, the least patience of those that wait.
-        let mut patience = BTreeMap::new();
+        // By the session that is waited for, the shortest timeout of those that wait.
+        let mut resolution_timeout = BTreeMap::new();
         for (&token, client) in &self.by_token {
             let others = client.waiting.values().map(|waiting| waiting.behind.0);
             for other in others.filter(|&other| other != token) {
-                let least = patience.entry(other).or_insert(Duration::MAX);
-                *least = client.patience.unwrap_or(Duration::MAX).min(*least);
+                let least = resolution_timeout.entry(other).or_insert(Duration::MAX);
+                *least = client.resolution_timeout.unwrap_or(Duration::MAX).min(*least);
             }
         }
-        self.waits.retain(|token, _| patience.contains_key(token));
-        let is_overdue = |&(token, patience): &(u64, Duration)| {
+        self.waits.retain(|token, _| resolution_timeout.contains_key(token));
+        let is_overdue = |&(token, resolution_timeout): &(u64, Duration)| {
             let Some(state) = replica.sessions.get(token) else { return false };
             let wait = self.waits.entry(token).or_default();
             wait.since_last_message += elapsed;
@@ -267,9 +272,10 @@ impl Clients {
                 wait.since_last_resolution = Duration::ZERO;
             }
             let is_silent =
-                wait.since_last_message >= SILENCE && !self.by_token.contains_key(&token);
-            Rule::Eviction.holds() && (is_silent || wait.since_last_resolution >= patience)
+                wait.since_last_message >= SESSION_TIMEOUT && !self.by_token.contains_key(&token);
+            Rule::Eviction.holds()
+                && (is_silent || wait.since_last_resolution >= resolution_timeout)
         };
-        patience.into_iter().filter(is_overdue).map(|(token, _)| token).collect()
+        resolution_timeout.into_iter().filter(is_overdue).map(|(token, _)| token).collect()
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct LogSpec {
     pub changelog: Arc<dyn Changelog>,
     pub id: ChangelogId,
     pub partition: i32,
+    /// Whether several source partitions use it.
+    pub is_shared: bool,
     /// The name of its Kafka topic, which also names its folder on the local disk.
     pub topic_name: String,
     pub window_ms: i64,
@@ -52,7 +54,7 @@ pub(crate) struct Opening {
     pub expects_history: bool,
     /// Set where claims could wait for one another in a circle, through a join or a second log.
     /// The session then evicts another that it has waited for this long, even one that is running.
-    pub patience: Option<Duration>,
+    pub resolution_timeout: Option<Duration>,
     pub imports: Vec<Import>,
     /// Runs once the session is in the log, and fails if its checkpoint is no longer the latest.
     pub check_checkpoint: BoxFuture<'static, Result<()>>,
@@ -112,6 +114,7 @@ enum Request {
     Open(Box<Opening>, Listener),
     Claim(u64, Claims),
     Resolve(u64, Resolution),
+    CaughtUp(u64),
     Close(u64),
     /// Forget what has expired now, and drop the sender when that is done.
     Expire(oneshot::Sender<()>),
@@ -153,6 +156,11 @@ pub(crate) struct OpenSession {
 impl OpenSession {
     pub fn claim(&self, claims: Claims) {
         self.log.send(Request::Claim(self.token, claims));
+    }
+
+    /// Says that the partition has settled all that its earlier sessions can have read.
+    pub fn note_caught_up(&self) {
+        self.log.send(Request::CaughtUp(self.token));
     }
 
     pub fn resolve(&self, resolution: Resolution) {

@@ -103,6 +103,7 @@ impl Imports {
         };
         let start = |(partition, position): (i32, Position)| LaneStart {
             committed_offset: position.offset,
+            end: position.offset,
             spout,
             topic_id: topic_id.as_str().into(),
             log: PartitionLog {

@@ -30,7 +30,7 @@ use crate::topology::{Kind, SpoutId};
 use crate::tracking::{KeyMark, NodeId};
 
 /// How long a session waits for another that is running, where the two may be waiting for each other.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RESOLUTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most bytes that one claim takes in a message.
 const CLAIM_BYTES: usize = 32;
 
@@ -44,7 +44,7 @@ pub(super) struct KeyLogs {
 
 /// The sessions that one lane is to open. They all have one token.
 #[derive(Default)]
-pub(super) struct Sessions {
+pub(super) struct LaneSessions {
     /// What the lane's checkpoints name them by. `None` if there are no sessions.
     pub mark: Option<KeyMark>,
     pub by_dedup: BTreeMap<NodeId, Vec<(KeyLog, Opening)>>,
@@ -105,13 +105,13 @@ impl KeyLogs {
         Ok(())
     }
 
-    pub async fn sessions(&self, start: &LaneStart) -> Result<Sessions> {
+    pub async fn sessions(&self, start: &LaneStart) -> Result<LaneSessions> {
         let topology = &self.engine.topology;
         let LaneStart { spout, log, position, .. } = start;
         let logs_of = |dedup| (dedup, topology.key_logs(dedup, *spout, &log.topic, log.partition));
         let dedups = Vec::from_iter(self.dedups_of(*spout).map(logs_of));
         if dedups.is_empty() {
-            return Ok(Sessions::default());
+            return Ok(LaneSessions::default());
         }
         let name = |id: &KeyLogId| {
             format!("{}:{};", id.changelog.topic_name(&topology.name), id.partition)
@@ -121,7 +121,7 @@ impl KeyLogs {
         let mark =
             KeyMark { session: session.token, roots: 0, logs: xxh3_64(names.as_bytes()) as u32 };
         // A replay may wait for a live partition that is stuck, and has a person waiting for it.
-        let is_impatient = topology.claims_may_deadlock() || self.engine.joins_live_keys();
+        let needs_timeout = topology.claims_may_deadlock() || self.engine.joins_live_keys();
 
         let mut by_dedup = BTreeMap::<NodeId, Vec<_>>::new();
         for (dedup, ids) in dedups {
@@ -130,7 +130,7 @@ impl KeyLogs {
                 let opening = Opening {
                     session,
                     expects_history: position.checkpoint.keys.is_some_and(|k| k.logs == mark.logs),
-                    patience: is_impatient.then_some(PATIENCE),
+                    resolution_timeout: needs_timeout.then_some(RESOLUTION_TIMEOUT),
                     imports: std::mem::take(&mut imports),
                     check_checkpoint: self.staleness.for_lane(start),
                     error_if_lost: log.lost_messages(&id.changelog.topic_name(&topology.name)),
@@ -138,13 +138,15 @@ impl KeyLogs {
                 by_dedup.entry(dedup.0).or_default().push((self.log(dedup, *spout, id), opening));
             }
         }
-        Ok(Sessions { mark: Some(mark), by_dedup })
+        Ok(LaneSessions { mark: Some(mark), by_dedup })
     }
 
     fn new_session(&self, LaneStart { topic_id, log, position, .. }: &LaneStart) -> Session {
         let checkpoint = position.checkpoint;
+        // A seek back leaves a checkpoint with no state, until the next commit.
         let is_empty = checkpoint.keys.is_none() && checkpoint.changelog.is_none();
         let replay = self.engine.options.replay.as_ref().filter(|_| self.engine.joins_live_keys());
+        let settings = &self.engine.options.maker.settings;
         Session {
             token: xxh3_64(self.engine.scheduler.unique_id().as_bytes()),
             number: 0,
@@ -154,6 +156,7 @@ impl KeyLogs {
             }),
             resumes: checkpoint.keys.map(|mark| (mark.session, mark.roots)),
             emptied_by_seek: Some(checkpoint.seeks).filter(|&seeks| seeks > 0 && is_empty),
+            epoch: xxh3_64(format!("{settings}/{}", checkpoint.seeks).as_bytes()) as u32,
         }
     }
 
@@ -175,6 +178,7 @@ impl KeyLogs {
             changelog: changelog.clone(),
             id: id.changelog.clone(),
             partition: id.partition,
+            is_shared: id.own_partition().is_none(),
             topic_name: id.changelog.topic_name(&engine.topology.name),
             window_ms: spec.window_ms,
             max_keys: match &engine.topology.nodes[dedup].kind {

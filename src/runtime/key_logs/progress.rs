@@ -115,7 +115,7 @@ impl ProgressWatch {
         .boxed()
     }
 
-    /// By partition.
+    /// The progress of each partition, indexed by its number.
     async fn of_topic(
         &self,
         spout: SpoutId,

@@ -24,7 +24,7 @@ pub(super) struct StalenessCheck {
     topics: Mutex<BTreeMap<Arc<str>, Arc<CommittedOffsets>>>,
 }
 
-/// Those of one topic. The partitions that open together share one look-up.
+/// The committed offsets of one topic. The partitions that open together share one look-up.
 struct CommittedOffsets {
     engine: Arc<Engine>,
     /// `None` where the group has the only positions.

@@ -26,6 +26,7 @@ pub(super) struct Claimer {
 struct LogSession {
     session: OpenSession,
     is_open: bool,
+    has_caught_up: bool,
     /// When the partition last brought a key that belongs in this log.
     latest_arrival_ms: Option<i64>,
 }
@@ -63,13 +64,26 @@ impl Claimer {
             let link = link.clone();
             let session =
                 key_log.open(opening, move |notice| link.tell(News::Keys { node, log, notice }));
-            self.logs.push(LogSession { session, is_open: false, latest_arrival_ms: None });
+            self.logs.push(LogSession {
+                session,
+                is_open: false,
+                has_caught_up: false,
+                latest_arrival_ms: None,
+            });
         }
     }
 
     /// Whether the keys of all its logs are loaded.
     pub fn is_open(&self) -> bool {
         self.logs.iter().all(|log| log.is_open)
+    }
+
+    /// Tells each open log, once, that the partition has settled all that was there at its start.
+    pub fn note_caught_up(&mut self) {
+        for log in self.logs.iter_mut().filter(|log| log.is_open && !log.has_caught_up) {
+            log.has_caught_up = true;
+            log.session.note_caught_up();
+        }
     }
 
     /// Gives the error if the session is over.
@@ -108,7 +122,8 @@ impl Claimer {
             inputs.iter_mut().for_each(|input| input.items.truncate(input.span(0..failed).end));
         }
 
-        let arrival_ms = lane.time.arrival_ms();
+        // A letter's key arrives now, however old the letter is. The log caps this by its own clock.
+        let arrival_ms = if lane.has_letters { i64::MAX } else { lane.time.arrival_ms() };
         let mut claims =
             Vec::from_iter(self.logs.iter().map(|_| Claims { arrival_ms, ..Claims::default() }));
         let mut numbered_hashes = (self.verdicts.next_tuple()..).zip(hashes);
@@ -142,7 +157,7 @@ impl Claimer {
     }
 
     /// Adds a tuple's claim for the log that it belongs in. While the partition's other log has recent
-    /// keys too, it is a guest there, so that copies with and without a Kafka key meet.
+    /// keys too, it is a secondary claim there, so that copies with and without a Kafka key meet.
     #[inline]
     fn add_claims(
         &mut self,
@@ -156,11 +171,12 @@ impl Claimer {
         let message = &block.shown()[item.root as usize];
         let key = Key { hash, time_ms: record_time_ms(message, lane.now_ms) };
         let home = usize::from(self.logs.len() > 1 && !message.has_key() && block.tick.is_none());
+        // The partition's time has been moved by all that is read, which may be far past this record.
+        let time_ms = key.time_ms.min(lane.time.time_ms());
         for (index, (log, claims)) in self.logs.iter_mut().zip(claims).enumerate() {
-            let is_guest = index != home;
-            let is_recent =
-                |arrival_ms: i64| lane.time.time_ms().saturating_sub(arrival_ms) < self.window_ms;
-            if !is_guest {
+            let is_secondary = index != home;
+            let is_recent = |arrival_ms: i64| time_ms.saturating_sub(arrival_ms) < self.window_ms;
+            if !is_secondary {
                 log.latest_arrival_ms = log.latest_arrival_ms.max(Some(claims.arrival_ms));
             } else if !log.latest_arrival_ms.is_some_and(is_recent) {
                 continue;
@@ -170,7 +186,7 @@ impl Claimer {
                     .letters
                     .push((claims.claims.len(), letter_marker(block, item.root, lane.topic_id)));
             }
-            claims.claims.push(Claim { key, root: block.root(item.root), is_guest });
+            claims.claims.push(Claim { key, root: block.root(item.root), is_secondary });
             self.verdicts.note_claim(index, tuple);
         }
     }

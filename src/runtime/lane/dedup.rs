@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::claims::{Claimer, letter_marker};
 use super::{Instance, Lane};
+use crate::component::Message;
 use crate::component::batch::Block;
 use crate::component::emitter::Port;
 use crate::dedup::log::Notice;
@@ -32,6 +33,8 @@ impl Lane {
     pub(super) fn observe_time(&mut self, block: &Block, engine: &Engine) {
         let Some(time) = &mut self.time else { return };
         let now_ms = engine.scheduler.wall_ms();
+        let is_new = |message: &Message| message.offset() >= self.end_at_start;
+        time.note_block(block.shown().first().is_some_and(is_new), now_ms);
         for (root, message) in (block.first_root..).zip(block.shown().iter()) {
             time.observe(root, record_time_ms(message, now_ms), now_ms);
         }
@@ -42,6 +45,15 @@ impl Lane {
             && let Some(error) = claimer.take_notice(log, notice)
         {
             self.halt(error);
+        }
+        self.check_caught_up();
+    }
+
+    pub(super) fn check_caught_up(&mut self) {
+        for holder in self.holders.iter().filter(|_| self.position.offset >= self.end_at_start) {
+            if let Instance::Dedup(claimer) = &mut self.instances[holder.node] {
+                claimer.note_caught_up();
+            }
         }
     }
 

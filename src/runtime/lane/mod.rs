@@ -29,7 +29,7 @@ use self::ties::Ties;
 use super::Engine;
 use super::desk::Desk;
 use super::executor::Workshop;
-use super::key_logs::Sessions;
+use super::key_logs::LaneSessions;
 use super::meters::SharedMeter;
 use crate::component::feed::Gate;
 use crate::component::lineage::Lineage;
@@ -61,6 +61,8 @@ pub(super) struct LaneStart {
     pub position: Position,
     /// The offset that was found committed. `position` differs if the state there was broken.
     pub committed_offset: i64,
+    /// The offset of the next message that the partition will get.
+    pub end: i64,
 }
 
 pub(super) struct Lane {
@@ -89,6 +91,8 @@ pub(super) struct Lane {
     meter: SharedMeter,
     /// Every root below this one is settled.
     settled: u64,
+    /// Where the partition ended when the lane began.
+    end_at_start: i64,
     /// Set if its records reach a dedup.
     time: Option<PartitionTime>,
     /// What its checkpoints name its sessions in the key logs by.
@@ -104,9 +108,9 @@ impl Lane {
     pub fn new(
         engine: &Arc<Engine>,
         link: LaneLink,
-        LaneStart { spout, topic_id, log, mut position, .. }: LaneStart,
+        LaneStart { spout, topic_id, log, mut position, end, .. }: LaneStart,
         LoadedState { holders, chain_bytes, .. }: LoadedState,
-        mut sessions: Sessions,
+        mut sessions: LaneSessions,
     ) -> Self {
         let topology = &engine.topology;
         let checkpoint = &mut position.checkpoint;
@@ -145,6 +149,7 @@ impl Lane {
             writer: Writer::new(log, topology.has_changelog(spout).then_some(chain_bytes)),
             time: topology.feeds_dedup(spout).then_some(time),
             key_mark: sessions.mark,
+            end_at_start: end,
             settled: 0,
             is_halted: false,
             rejects_so_far: 0,
@@ -271,7 +276,7 @@ impl Instance {
         link: &LaneLink,
         log: &PartitionLog,
         position: Position,
-        sessions: &mut Sessions,
+        sessions: &mut LaneSessions,
     ) -> Self {
         let partition = Some((log.topic.clone(), log.partition));
         let seeks = position.checkpoint.seeks;

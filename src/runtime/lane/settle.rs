@@ -238,6 +238,7 @@ impl Lane {
         let followers = self.ties.take_settled(end);
         let has_moved = has_moved(std::mem::replace(&mut self.position, position), position);
         self.settled = end;
+        self.check_caught_up();
         self.time.iter_mut().for_each(|time| time.note_settled(end));
         // A tick that left nothing behind is worth no commit.
         let has_output = !account.written.is_empty() || account.rejected_ticks > 0;

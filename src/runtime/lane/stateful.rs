@@ -34,7 +34,7 @@ pub(in crate::runtime) struct LoadedState {
     pub(super) holders: Vec<Holder>,
     /// What the chain costs to load.
     pub(super) chain_bytes: usize,
-    /// That of the position which the chain's last write reaches.
+    /// The key mark that was stored with the chain's last write.
     pub key_mark: Option<KeyMark>,
 }
 

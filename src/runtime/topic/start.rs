@@ -14,7 +14,7 @@ use crate::component::changelog::ChangelogId;
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::OPEN_END;
 use crate::component::{Error, Result};
-use crate::runtime::key_logs::Sessions;
+use crate::runtime::key_logs::LaneSessions;
 use crate::runtime::lane::{Lane, LaneLink, LaneStart, LoadedState, News};
 use crate::runtime::worker;
 use crate::scheduler::rule::Rule;
@@ -166,12 +166,13 @@ impl Topic {
             log,
             position,
             committed_offset: committed.offset,
+            end: survey.latest[partition as usize],
         };
         // A replay has lanes for partitions of which it has no records.
         let is_unused =
             engine.options.replay.is_some() && self.end_of(partition) <= position.offset;
         let sessions = match is_unused {
-            true => Sessions::default(),
+            true => LaneSessions::default(),
             false => self.commons.key_logs.sessions(&start).await?,
         };
         Ok(Lane::new(engine, link, start, state, sessions))

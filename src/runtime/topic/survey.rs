@@ -15,7 +15,7 @@ pub(super) struct Survey {
     pub info: TopicInfo,
     /// By partition.
     pub earliest: Vec<i64>,
-    latest: Vec<i64>,
+    pub latest: Vec<i64>,
     group: Vec<Option<(i64, Option<GroupMark>)>>,
 }
 

@@ -13,14 +13,14 @@ use crate::dedup::entry::{Entry, LogMessage};
 use crate::dedup::log::LogSpec;
 use crate::scheduler::yield_now;
 
-/// The patience of a session that has had to split the claims of one root over several messages.
-const PATIENCE_AFTER_SPLIT: Duration = Duration::from_secs(60);
+/// The resolution timeout of a session that has had to split the claims of one root over several messages.
+const TIMEOUT_AFTER_SPLIT: Duration = Duration::from_secs(60);
 
 impl LogTask<'_> {
     pub(super) async fn append_from_outbox(&mut self) -> Result<()> {
         let packed = self.outbox.take_message(self.spec.claims_per_message);
         if let Some(client) = packed.has_split_root.and_then(|token| self.clients.get_mut(token)) {
-            client.patience.get_or_insert(PATIENCE_AFTER_SPLIT);
+            client.resolution_timeout.get_or_insert(TIMEOUT_AFTER_SPLIT);
         }
         self.append(packed.entries).await?;
         self.evict_overdue_sessions();
@@ -66,7 +66,7 @@ impl LogTask<'_> {
 
     async fn apply(&mut self, offset: i64, bytes: &[u8], message: &LogMessage) -> Result<()> {
         if offset > self.replica.position.next_offset {
-            self.first_found = offset;
+            self.offset_after_gap = offset;
             for token in self.replica.skip_trimmed_messages() {
                 let error =
                     Error::unavailable(format!("{} was trimmed under its claims", self.name));
@@ -107,7 +107,10 @@ impl LogTask<'_> {
             Entry::Trimmed { before } => {
                 self.replica.sessions.forget_before(*before, |token| self.clients.contains(token));
             }
-            Entry::Alive(_) | Entry::Evicted { .. } | Entry::Imported { .. } => {}
+            Entry::Alive(_)
+            | Entry::Evicted { .. }
+            | Entry::Imported { .. }
+            | Entry::Superseded { .. } => {}
         }
         Ok(())
     }

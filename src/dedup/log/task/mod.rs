@@ -14,7 +14,7 @@ use futures::channel::oneshot;
 use futures::future::poll_fn;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::clients::Clients;
+use super::clients::LocalSessions;
 use super::clock::ServerClock;
 use super::outbox::Outbox;
 use super::{Listener, LogSpec, Notice, Opening, Request};
@@ -27,7 +27,7 @@ use crate::scheduler::{Mailbox, Outage, Task};
 
 /// A replica that no partition uses is kept this long, since a partition often comes straight back.
 const LINGER: Duration = Duration::from_secs(60);
-/// The interval between reads while a claim waits for another worker. It doubles up to the second.
+/// The interval between reads while a claim waits for another worker. It doubles after each read, up to the higher bound.
 const POLL: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(250);
 
 pub(super) async fn serve(spec: LogSpec, mut requests: Mailbox<Request>) {
@@ -48,11 +48,11 @@ struct LogTask<'a> {
     name: String,
     replica: Replica,
     openings: Vec<(Opening, Listener)>,
-    clients: Clients,
+    clients: LocalSessions,
     outbox: Outbox,
     clock: ServerClock,
     /// The offset at which reading last went on after messages that were gone.
-    first_found: i64,
+    offset_after_gap: i64,
     merge: Option<Task<io::Result<Merged>>>,
     /// Set after a merge has failed, until the next upkeep.
     has_merge_failed: bool,
@@ -83,10 +83,10 @@ impl<'a> LogTask<'a> {
             spec,
             replica: Replica::new(limits, runs, spec.local.memtables.share()),
             openings: Vec::new(),
-            clients: Clients::default(),
+            clients: LocalSessions::default(),
             outbox: Outbox::default(),
             clock: ServerClock::new(spec.scheduler.clone()),
-            first_found: 0,
+            offset_after_gap: 0,
             merge: None,
             has_merge_failed: false,
             progress: None,
@@ -116,10 +116,8 @@ impl<'a> LogTask<'a> {
             if !self.clients.is_empty() {
                 last_used = now;
             }
-            if self.outbox.is_empty() {
-                let heartbeats = self.clients.due_heartbeats(now, &self.replica);
-                heartbeats.into_iter().for_each(|entry| self.send(entry));
-            }
+            let heartbeats = self.clients.take_heartbeats(now, &self.replica);
+            heartbeats.into_iter().for_each(|entry| self.send(entry));
             if !self.outbox.is_empty() {
                 self.poll_interval = *POLL.start();
                 self.append_from_outbox().await?;
@@ -178,6 +176,13 @@ impl<'a> LogTask<'a> {
                 entry.into_iter().for_each(|entry| self.send(entry));
             }
             Request::Resolve(token, resolution) => self.send(Entry::Resolved { token, resolution }),
+            Request::CaughtUp(token) => {
+                let sessions = &self.replica.sessions;
+                if sessions.get(token).is_some_and(|own| sessions.before(&own.session).count() > 0)
+                {
+                    self.send(Entry::Superseded { token });
+                }
+            }
             Request::Close(token) => {
                 self.openings.retain(|(opening, _)| opening.session.token != token);
                 self.outbox.drop_claims_of(token);

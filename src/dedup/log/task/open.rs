@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::LogTask;
 use crate::component::Result;
 use crate::dedup::entry::{Claim, Entry, Resolution, Session, Writer};
-use crate::dedup::log::{Import, Notice};
+use crate::dedup::log::{Import, Notice, Opening};
 
 /// A session takes under 100 bytes.
 const SESSIONS_PER_MESSAGE: usize = 1000;
@@ -51,7 +51,7 @@ impl LogTask<'_> {
         }
         self.begin_sessions().await?;
         if has_lost_messages && accepts_loss {
-            self.send(Entry::Trimmed { before: self.first_found });
+            self.send(Entry::Trimmed { before: self.offset_after_gap });
         }
         Ok(())
     }
@@ -77,26 +77,36 @@ impl LogTask<'_> {
         }
         let checks = self.openings.iter_mut().map(|(opening, _)| &mut opening.check_checkpoint);
         let checks = join_all(checks).await;
-        for ((opening, listener), check) in self.openings.drain(..).zip(checks) {
-            match check {
-                Ok(()) => {
-                    self.clients.add(opening.session, opening.patience, listener, &self.replica)
-                }
-                Err(error) => listener(Notice::Failed(error)),
+        for ((opening, listener), check) in
+            std::mem::take(&mut self.openings).into_iter().zip(checks)
+        {
+            if let Err(error) = check {
+                listener(Notice::Failed(error));
+                continue;
             }
+            let Opening { session, resolution_timeout, .. } = opening;
+            let last = self.replica.sessions.before(&session).max_by_key(|earlier| earlier.number);
+            if last.is_some_and(|last| last.epoch != session.epoch) {
+                self.send(Entry::Superseded { token: session.token });
+            }
+            self.clients.add(session, resolution_timeout, listener, &self.replica);
         }
         Ok(())
     }
 
-    /// Whether a person has accepted a loss with `seek --empty-state`, or the topology starts afresh.
+    /// Whether a person has accepted a loss with `seek --empty-state`, or the log's only partition starts
+    /// afresh. A new partition cannot accept a loss for the others that share a log.
     fn accepts_loss(&self) -> bool {
-        let openings = || self.openings.iter().map(|(opening, _)| opening);
-        openings().any(|opening| opening.session.emptied_by_seek.is_some())
-            || openings().all(|o| o.session.writer == Writer::Live && !o.expects_history)
+        let starts_afresh =
+            |opening: &Opening| opening.session.writer == Writer::Live && !opening.expects_history;
+        self.openings.iter().any(|(opening, _)| {
+            opening.session.emptied_by_seek.is_some()
+                || !self.spec.is_shared && starts_afresh(opening)
+        })
     }
 
-    fn has_lost_messages(&self) -> bool {
-        self.first_found > self.replica.position.trimmed_to
+    pub(super) fn has_lost_messages(&self) -> bool {
+        self.offset_after_gap > self.replica.position.trimmed_to
     }
 
     /// The inner error is of the old changelog, and concerns only the session that asked.
@@ -110,11 +120,18 @@ impl LogTask<'_> {
                 Err(error) => return Ok(Err(error)),
             };
             let writer = Writer::Import(token);
-            let session =
-                Session { token, number: 0, source, writer, resumes: None, emptied_by_seek: None };
+            let session = Session {
+                token,
+                number: 0,
+                source,
+                writer,
+                resumes: None,
+                emptied_by_seek: None,
+                epoch: 0,
+            };
             let mut first = 0;
             for keys in keys.chunks(self.spec.claims_per_message) {
-                let claims = keys.iter().map(|&key| Claim { key, root: 0, is_guest: false });
+                let claims = keys.iter().map(|&key| Claim { key, root: 0, is_secondary: false });
                 let arrival_ms = keys.iter().map(|key| key.time_ms).max().unwrap_or(0);
                 let end = first + keys.len() as u64;
                 self.append(vec![

@@ -122,7 +122,9 @@ impl LogTask<'_> {
     async fn trim(&mut self) -> Result<()> {
         let before = self.replica.first_needed_offset();
         let useless = before - self.replica.position.trimmed_to;
-        if useless > 0 && self.replica.has_forgotten || useless > USELESS_MESSAGES {
+        // A trim would also cover up a loss, which is right only once later keys have expired.
+        let is_cluttered = useless > USELESS_MESSAGES && !self.has_lost_messages();
+        if useless > 0 && self.replica.has_forgotten || is_cluttered {
             self.replica.has_forgotten = false;
             self.append(vec![Entry::Trimmed { before }]).await?;
             match self.spec.changelog.trim(&self.spec.id, self.spec.partition, before).await {

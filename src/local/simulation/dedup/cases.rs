@@ -283,3 +283,122 @@ fn a_disk_that_cannot_be_written_pauses_the_partition_and_loses_nothing() {
         assert_eq!((worker.stop().await.unwrap().duplicates, world.lines("out").len()), (200, 200));
     });
 }
+
+#[test]
+fn a_new_partition_does_not_accept_the_loss_of_a_shared_log_for_the_others() {
+    under_seeds(async |world| {
+        world.send(0, 1);
+        world.catch_up(numbers(by_number())).await;
+        let keys = ChangelogId::Keys { topic: TOPIC.into(), dedup: "dedup".into() };
+        world.broker.with_changelog(&keys, 0, |log| log.messages.clear());
+        world.broker.with(TOPIC, 1, |_| ());
+        let _new = world.start(numbers(by_number()), &[1]).await;
+        world.pass(60.0).await;
+        let old = world.start(numbers(by_number()), &[0]).await;
+        world.pass(30.0).await;
+        assert!(old.stop().await.unwrap_err().to_string().contains("--empty-state"));
+    });
+}
+
+#[test]
+fn a_partition_that_goes_back_in_time_holds_expiry_back_again() {
+    under_seeds(async |world| {
+        let now = world.scheduler.wall_ms();
+        let backfill = |partition| {
+            let time = |number: i64| now - 86_400_000 + number * 900_000;
+            (0..96).for_each(|number| send_at(&world, partition, None, time(number), number));
+        };
+        world.broker.with(TOPIC, 1, |_| ());
+        (100..108).for_each(|number| send_at(&world, 0, None, now, number));
+        (108..116).for_each(|number| send_at(&world, 0, None, now - 86_400_000, number));
+        backfill(1);
+        let _worker = world.start(numbers(by_number()), &[0, 1]).await;
+        world.pass(300.0).await;
+        backfill(0);
+        world.pass(10.0).await;
+        assert_eq!(world.lines("out").len(), 16 + 96);
+    });
+}
+
+#[test]
+fn a_copy_without_a_kafka_key_meets_its_original_however_far_the_backlog_is_read_ahead() {
+    under_seeds(async |world| {
+        let day_ago = world.scheduler.wall_ms() - 86_400_000;
+        send_at(&world, 0, Some("k"), day_ago, 0);
+        world.catch_up(numbers(by_number())).await;
+        (0..96).for_each(|number| send_at(&world, 0, None, day_ago + number * 900_000, number));
+        assert_eq!(world.catch_up(numbers(by_number())).await.duplicates, 1);
+    });
+}
+
+#[test]
+fn the_key_of_an_old_letter_stays_for_a_window_after_its_replay() {
+    under_seeds(async |world| {
+        let sink = Picky::default();
+        let job = || picky_job(&sink, false);
+        let now = world.scheduler.wall_ms();
+        let last_week = now - 7 * 86_400_000;
+        send_at(&world, 0, None, last_week, "1!");
+        world.catch_up(job()).await;
+        sink.is_fixed.store(true, Relaxed);
+        replay::replay_letters(|| Ok(world.site(job())), &Default::default()).await.unwrap();
+        let worker = world.start(job(), &[0]).await;
+        (0..16).for_each(|_| send_at(&world, 0, None, now, "2"));
+        world.pass(300.0).await;
+        send_at(&world, 0, None, last_week, "1");
+        world.pass(10.0).await;
+        worker.stop().await.unwrap();
+        assert_eq!(*sink.rows.lock(), ["1!", "2"]);
+    });
+}
+
+#[test]
+fn a_backfill_into_an_idle_partition_is_remembered_for_a_window_of_the_clock() {
+    under_seeds(async |world| {
+        world.broker.with(TOPIC, 0, |_| ());
+        let worker = world.start(numbers(by_number()), &[0]).await;
+        world.pass(30.0).await;
+        let now = world.scheduler.wall_ms();
+        let backfill = || (0..20).for_each(|n| send_at(&world, 0, Some("k"), now - 86_400_000, n));
+        backfill();
+        world.pass(0.5).await;
+        (20..40).for_each(|number| send_at(&world, 0, None, now, number));
+        world.pass(300.0).await;
+        backfill();
+        world.pass(10.0).await;
+        assert_eq!(worker.stop().await.unwrap().duplicates, 20);
+    });
+}
+
+#[test]
+fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
+    for has_new_settings in [false, true] {
+        under_seeds(|mut world| async move {
+            let job = |keeps_bad: bool| {
+                topology(|messages| {
+                    let texts = messages.bolt("parse", crate::ParseText::new);
+                    let good = texts.filter("good", move |text| keeps_bad || !text.ends_with('!'));
+                    let by_digits = Dedup::by_value(|text: &String| text.replace('!', ""));
+                    good.dedup_with("dedup", by_digits).sink("files", files("out", ""));
+                })
+            };
+            world.broker.with(TOPIC, 1, |_| ());
+            world.send(0, "1!");
+            let killed = world.start(job(true), &[0, 1]).await;
+            world.pass(10.0).await;
+            drop(killed);
+            if has_new_settings {
+                world.options.maker.settings = "other".to_owned();
+                // These keep the first partition from catching up before the copy is read.
+                world.options.max_rate = Some(1);
+                (0..50).for_each(|_| world.send(0, "2!"));
+            }
+            let worker = world.start(job(false), &[0, 1]).await;
+            world.pass(10.0).await;
+            world.send(1, "1");
+            world.pass(100.0).await;
+            worker.stop().await.unwrap();
+            assert_eq!(world.lines("out"), ["\"1\""]);
+        });
+    }
+}
