@@ -100,6 +100,7 @@ fn each_dependency_can_be_had_under_a_permissive_licence() {
         "MIT",
         "MIT-0",
         "Apache-2.0",
+        "0BSD",
         "BSD-2-Clause",
         "BSD-3-Clause",
         "ISC",

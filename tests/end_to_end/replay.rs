@@ -104,7 +104,8 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     ));
     let topic = Topic::create(&job.name, 3);
     for partition in 0..3 {
-        topic.send(partition, (0..3000).map(|n| json!({ "id": n % 2900, "kind": n % 2 })));
+        let record = |n| json!({ "id": partition * 3000 + n % 2900, "kind": n % 2 });
+        topic.send(partition, (0..3000).map(record));
     }
     job.run_to_end();
     let root = format!("/tests/{}", job.name);
@@ -124,7 +125,7 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     };
     assert!(refused("--set files.provenance=false").contains("the settings have changed"));
     assert_eq!(job.report("replay --missing")["rebuilt"].as_array().unwrap().len(), 2);
-    assert!(before.len() == 2900 && lines() == before && job.hdfs().staged().is_empty());
+    assert!(before.len() == 8700 && lines() == before && job.hdfs().staged().is_empty());
     job.report("audit --deep");
     assert!(job.text("trace NAME:1:5").contains("rebuilt by rainband"));
     assert_eq!(job.text("replay --missing"), "There is nothing to replay.\n");

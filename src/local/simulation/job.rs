@@ -9,12 +9,6 @@ use crate::{Bolt, Dedup, DedupScope, Emitter, ParseJson, SinkOptions, State, Sta
 
 pub(super) const PARTITIONS: [i32; 3] = [0, 1, 2];
 
-/// Without a ledger nothing here fences the commits of a former holder, which may so move a partition
-/// back to where it needs keys that have expired. Those storms therefore outlast no window.
-fn window(has_files: bool) -> Duration {
-    Duration::from_secs(if has_files { 15 } else { 3600 })
-}
-
 /// What goes wrong in bolts and sinks during a storm.
 #[derive(Clone)]
 pub(super) struct Luck {
@@ -119,22 +113,25 @@ pub(super) struct Job {
     world: World,
     table: Table,
     has_files: bool,
+    /// The window of its dedup, if it has one.
+    window: Option<Duration>,
     /// By partition: offsets, timestamps and numbers.
     sent: Vec<Vec<(i64, i64, u32)>>,
     /// Every file that a reader has seen, with its length.
     seen: BTreeMap<String, usize>,
 }
 
-fn wire(table: &Table, has_files: bool) -> Topology {
+fn wire(table: &Table, has_files: bool, window: Option<Duration>) -> Topology {
     let (first, second) = (table.0.clone(), table.0.clone());
-    let dedup = Dedup::by(|n: &u32| n).window(window(has_files)).scope(DedupScope::Partition);
     topology(|messages| {
-        let lines = messages
-            .bolt("parse", ParseJson::<u32>::new)
-            .bolt("fan", move || Fan(first.clone()))
-            .dedup_with("dedup", dedup)
-            .stateful_bolt("count", move || Count(second.clone()))
-            .bolt("label", || Label);
+        let mut numbers =
+            messages.bolt("parse", ParseJson::<u32>::new).bolt("fan", move || Fan(first.clone()));
+        if let Some(window) = window {
+            let dedup = Dedup::by(|number: &u32| number).scope(DedupScope::Partition);
+            numbers = numbers.dedup_with("dedup", dedup.window(window));
+        }
+        let lines =
+            numbers.stateful_bolt("count", move || Count(second.clone())).bolt("label", || Label);
         lines.sink("table", table.clone());
         if has_files {
             lines.sink("a", files("a", "roll_size = 1024\nroll_age = '3s'"));
@@ -170,11 +167,18 @@ impl Job {
         world.broker.with(TOPIC, PARTITIONS[2], |_| ());
         let table = Table(Luck { network: world.network.clone(), blames }, Arc::default());
         let (sent, seen) = (vec![Vec::new(); PARTITIONS.len()], BTreeMap::new());
-        Self { world: world.clone(), table, has_files, sent, seen }
+        Self { world: world.clone(), table, has_files, window: None, sent, seen }
+    }
+
+    /// Without a ledger nothing here fences the commits of a former holder, which may so move a
+    /// partition back to where it needs keys that have expired. Those storms therefore outlast no window.
+    pub fn with_dedup(self) -> Self {
+        let window = Duration::from_secs(if self.has_files { 15 } else { 3600 });
+        Self { window: Some(window), ..self }
     }
 
     pub fn topology(&self) -> Topology {
-        wire(&self.table, self.has_files)
+        wire(&self.table, self.has_files, self.window)
     }
 
     /// Now and then it leaves a hole.
@@ -212,7 +216,7 @@ impl Job {
         let (filed, rows, letters) =
             (self.read("a/"), self.table.1.lock().clone(), world.letters.all());
         for (partition, sent) in (0..).zip(&self.sent) {
-            let (lines, rejected) = expected(partition, sent, window(self.has_files));
+            let (lines, rejected) = expected(partition, sent, self.window.unwrap_or_default());
             let committed = world.committed(partition).unwrap_or(0);
             let done = &lines[..lines.partition_point(|line| line.offset < committed)];
             let is_stored =
@@ -243,7 +247,7 @@ impl Job {
                 Some(world.broker.with(TOPIC, partition, |log| log.end)),
                 "work did not finish"
             );
-            let (lines, _) = expected(partition, sent, window(self.has_files));
+            let (lines, _) = expected(partition, sent, self.window.unwrap_or_default());
             let own = |all: &[Line]| {
                 Vec::from_iter(all.iter().copied().filter(|line| line.partition == partition))
             };

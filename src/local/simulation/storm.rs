@@ -10,10 +10,14 @@ use crate::scheduler::rule::{REMOVED, Rule};
 const SEEDS: u64 = 300;
 
 /// A quarter of the storms have no ledger. A third have only outages, and no retry to spare.
+/// Only half have a dedup, since its sessions stop a former holder too, and so hide faults of the ledger.
 async fn storm(mut world: World, seed: u64) -> BTreeMap<String, Vec<u8>> {
     let (has_files, blames) = (seed % 4 != 3, seed % 3 != 2);
     (world.options.max_retries, world.options.memory) = (if blames { 1000 } else { 0 }, 200_000);
     let (dice, mut job) = (world.scheduler.clone(), Job::new(&world, has_files, blames));
+    if seed % 2 == 1 {
+        job = job.with_dedup();
+    }
     let some = || Vec::from_iter(PARTITIONS.into_iter().filter(|_| dice.below(2) == 0));
     let (mut workers, mut auditor) = (Vec::<Worker>::new(), None);
     world.network.set_stormy(true);
@@ -96,7 +100,7 @@ fn a_crash_before_any_step_of_a_run_changes_nothing() {
     let run = |seed, death| {
         simulate(seed, async move |world| {
             let (mut job, process) =
-                (Job::new(&world, true, false), Process::new(&world.scheduler));
+                (Job::new(&world, true, false).with_dedup(), Process::new(&world.scheduler));
             process.kill_after(death);
             let worker = world.start_in(process.clone(), job.topology(), &PARTITIONS).await;
             // Enough rolls to trim the ledger.
