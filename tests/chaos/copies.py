@@ -38,7 +38,7 @@ class Copies:
         """A third repeat a recent id, in any partition. `offsets` has the next one of each partition."""
         chance = self.chance
         is_repeat = self.sent and chance.random() < 1 / 3
-        number = chance.choice(self.sent[-chance.choice([3, 300, 3000]) :]).id if is_repeat else len(self.sent)
+        number = chance.choice(self.sent[-chance.choice([3, 100, 1000]) :]).id if is_repeat else len(self.sent)
         errors = [2 * self.window_ms, -2 * self.window_ms, 3_000_000, -7_200_000]
         timestamp = true_time + (chance.choice(errors) if chance.random() < 0.05 else 0)
         partition = chance.choice(PARTITION_SHARES)

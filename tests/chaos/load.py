@@ -11,15 +11,16 @@ from .support import Failure, background, give_up, pause
 
 TOPICS = {"main": 6, "side": 3, copies.TOPIC: 3}
 PARTITIONS = [(topic, n) for topic, count in TOPICS.items() for n in range(count)]
-# Only `side` has Kafka keys. It also goes to Cassandra and to the disk, and has about a tenth of the records.
-TURNS = [partition for partition in PARTITIONS for _ in range(9 if partition[0] == "main" else 2)]
+SHARES = {"main": 45, "side": 10, copies.TOPIC: 1}
+# Only `loose` has no Kafka keys. Only `side` goes to Cassandra and to the disk, and has about a tenth of the records.
+TURNS = [partition for partition in PARTITIONS for _ in range(SHARES[partition[0]])]
 # The records of `loose` that are there before the workers start. They span twenty windows.
-BACKLOG = 20_000
+BACKLOG = 2000
 
 
 def window_ms(per_second: float) -> int:
     """A duplicate in `main` or `side` is at most 1,000 records behind its original. This is three times that."""
-    return max(30_000, int(3_000_000 * len(TURNS) / 2 / per_second))
+    return max(30_000, int(3_000_000 * len(TURNS) / SHARES["side"] / per_second))
 
 
 def is_duplicate(offset: int) -> bool:
@@ -95,8 +96,7 @@ class Load:
         if topic == copies.TOPIC:
             self.send_copy(producer, int(time.time() * 1000))
         else:
-            key = b"%d" % number if topic == "side" else None
-            producer.produce(topic, record(number, self.sent[turn]), key, partition=number)
+            producer.produce(topic, record(number, self.sent[turn]), b"%d" % number, partition=number)
             self.sent[turn] += 1
 
     def send_copy(self, producer: Producer, true_time: int) -> None:

@@ -13,6 +13,7 @@ mod fetch;
 mod group;
 mod native;
 mod ordered;
+mod page_reader;
 mod produce;
 mod refusal;
 mod repartition;
