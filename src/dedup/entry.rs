@@ -155,7 +155,8 @@ impl LogMessage {
 type PackedClaim = (KeyHash, i64, u64);
 
 fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Error> {
-    let (mut time, mut root) = (0i64, 0u64);
+    let mut time = 0i64;
+    let mut root = 0u64;
     serializer.collect_seq(claims.iter().map(|claim| -> PackedClaim {
         let time_step = claim.key.time_ms.wrapping_sub(time);
         let root_step = claim.root.wrapping_sub(root);
@@ -165,7 +166,8 @@ fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Erro
 }
 
 fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::Error> {
-    let (mut time_ms, mut root) = (0i64, 0u64);
+    let mut time_ms = 0i64;
+    let mut root = 0u64;
     let claim = |(hash, time_step, root_step): PackedClaim| {
         time_ms = time_ms.wrapping_add(time_step);
         root = root.wrapping_add(root_step >> 1);

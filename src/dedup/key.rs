@@ -54,7 +54,7 @@ impl KeyDefinition {
             return Err(Error::fatal("its stored state is not that of a dedup"));
         };
         Ok(stored.iter().map(move |stored| {
-            let (mut hash, mut time) = (&stored[..16], &stored[16..]);
+            let (mut hash, mut time) = stored.split_at(16);
             let hash = KeyHash::truncating(bytes::Buf::get_u128_le(&mut hash) ^ self.0);
             Key { hash, time_ms: bytes::Buf::get_i64_le(&mut time) / 1000 }
         }))

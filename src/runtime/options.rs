@@ -53,9 +53,10 @@ pub(crate) struct ReplayJob {
 /// Which keys the records of a replay meet in a dedup.
 #[derive(Clone)]
 pub(crate) enum ReplayKeys {
-    /// Those of the live topology, which they then join. These are its connections, by spout.
+    /// The live topology's keys, to which the replay adds its own. Holds that topology's source and
+    /// changelog for each spout.
     Live(Vec<(Arc<dyn Source>, Arc<dyn Changelog>)>),
-    /// Only those of the replay itself.
+    /// Only the keys of the replay itself.
     Private,
     /// None, since each record is known to have passed.
     Unused,

@@ -70,7 +70,7 @@ impl Filter {
         self.0.len().is_multiple_of(2)
     }
 
-    /// It still finds every key, with more false positives.
+    /// Halves the filter's memory. It then still finds every key, with more false positives.
     pub fn halve(&mut self) {
         let join = |[a, b]: &[Block; 2]| Block(std::array::from_fn(|word| a.0[word] | b.0[word]));
         self.0 = self.0.as_chunks().0.iter().map(join).collect();

@@ -191,7 +191,7 @@ impl Drop for Unfinished {
 }
 
 impl RunWriter {
-    /// It must then get exactly `info.keys` keys, in order.
+    /// Creates a run's file. The caller must push exactly `info.keys` keys, in order.
     pub fn create(folder: &Path, info: RunInfo) -> io::Result<Self> {
         let path = folder.join(&info.file_name);
         let page_starts = Vec::with_capacity(info.pages());

@@ -75,7 +75,8 @@ impl SlotTable {
         index
     }
 
-    /// It rises with the tag, so growing reads and writes in order.
+    /// The cell where the search for a tag begins. Its index rises with the tag, so a growing table
+    /// is read and written sequentially.
     #[inline]
     fn home(&self, tag: u64) -> usize {
         (((tag >> 32) * self.cells.len() as u64) >> 32) as usize

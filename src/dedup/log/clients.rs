@@ -81,7 +81,8 @@ impl LocalSession {
     pub fn judge(&mut self, first: u64, claims: &[Claim], replica: &mut Replica) -> io::Result<()> {
         let claimant = |index: usize| self.claimant(first + index as u64, &claims[index]);
         for (index, finding) in replica.judge(self.session.token, first, claims, claimant)? {
-            let (number, claim) = (first + index as u64, claims[index]);
+            let number = first + index as u64;
+            let claim = claims[index];
             let is_own_key = match self.letters.get(&number) {
                 Some(&marker) => replica.has_marker(marker, self.claimant(number, &claim))?,
                 None => false,

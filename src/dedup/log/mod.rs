@@ -21,7 +21,7 @@ use crate::scheduler::{Scheduler, Sender, mailbox};
 use crate::state::local::LocalState;
 
 /// Looks up how far the partitions have come that could bring a copy of one of the log's keys.
-/// It is given the clock.
+/// The argument is the time now, by the clock of the log's server.
 pub(crate) type FindProgress =
     Box<dyn Fn(i64) -> BoxFuture<'static, Result<Vec<PartitionProgress>>> + Send + Sync>;
 
@@ -64,7 +64,7 @@ pub(crate) struct Opening {
 
 /// Keys in a changelog of format 1, which go into the log before the session's first claim.
 pub(crate) struct Import {
-    /// The same in every worker, so that only one of them has to do it.
+    /// Names the import's session. Every worker derives the same token, so an import is done once.
     pub token: u64,
     pub source: Source,
     pub keys: BoxFuture<'static, Result<Vec<Key>>>,

@@ -93,7 +93,8 @@ impl Outbox {
             }
         }
         let front = claims.drain(..count).collect();
-        let (session, arrival_ms) = (*session, *arrival_ms);
+        let session = *session;
+        let arrival_ms = *arrival_ms;
         packed.entries.push(Entry::Claims { session, first: *first, arrival_ms, claims: front });
         *first += count as u64;
         if claims.is_empty() {

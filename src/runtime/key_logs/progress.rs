@@ -68,7 +68,7 @@ impl ProgressWatch {
         Self { engine, topics: Mutex::default() }
     }
 
-    /// Makes the next look ask the servers.
+    /// Makes the next look-up of progress ask the servers, however fresh the last answer is.
     pub fn refresh(&self) {
         let topics = self.topics.lock();
         topics.values().filter_map(|topic| topic.try_lock()).for_each(|mut t| t.asked_at = None);

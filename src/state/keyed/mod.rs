@@ -134,7 +134,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         self.range(..)
     }
 
-    /// Those of its keys that lie in a range, in order.
+    /// The keys that lie in a range, in order, with their values.
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
         let is_empty = match (keys.start_bound(), keys.end_bound()) {
             (Included(first), Included(last)) => first > last,

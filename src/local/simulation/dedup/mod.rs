@@ -37,7 +37,7 @@ fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     assignment
 }
 
-/// Its clock is hours off in half of the cases.
+/// Starts a worker, whose clock is hours off in half of the cases.
 async fn start(world: &World, scope: DedupScope, assignment: Assignment) -> Worker {
     let mut process = Process::new(&world.scheduler);
     process.clock_error_ms = [0, 0, 10_800_000, -10_800_000][world.scheduler.below(4) as usize];

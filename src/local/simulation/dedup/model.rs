@@ -13,7 +13,7 @@ pub(super) const PLACES: [(&str, i32); 4] = [("in", 0), ("in", 1), ("in", 2), ("
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Event {
-    /// Its index among all that were sent.
+    /// The event's index among all that were sent.
     pub serial: usize,
     pub id: u64,
     /// Whether the bolt behind dedup rejects it.
@@ -23,7 +23,7 @@ pub(super) struct Event {
 #[derive(Clone, Copy, Debug)]
 struct Sent {
     event: Event,
-    /// Its index in `PLACES`.
+    /// The index in `PLACES` of the event's topic and partition.
     place: usize,
     has_key: bool,
     timestamp: i64,
