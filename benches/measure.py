@@ -9,6 +9,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,13 @@ def measure(command: list[str]) -> Cost:
         return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, int(peak.read()) / 1024)
 
 
+def measure_together(command: list[str], copies: int) -> Cost:
+    """The CPU of all copies, the time of the slowest and the peak of the largest."""
+    with ThreadPoolExecutor(copies) as pool:
+        costs = list(pool.map(measure, [command] * copies))
+    return Cost(sum(c.cpu for c in costs), max(c.wall for c in costs), max(c.peak_mib for c in costs))
+
+
 @contextmanager
 def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
@@ -98,6 +106,23 @@ def in_turns(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[str, lis
             results[name].append(run())
             print(f"{name}: {results[name][-1]}", file=sys.stderr)
     return results
+
+
+def cpu_ratios(rounds: int, one: Callable[[], Cost], other: Callable[[], Cost]) -> list[float]:
+    """The two run at once. In turns, a shared machine's swings are several times the difference to be found."""
+    ratios = []
+    with ThreadPoolExecutor() as pool:
+        for _ in range(rounds):
+            runs = [pool.submit(one), pool.submit(other)]
+            first, second = (run.result() for run in runs)
+            print(f"{first}, beside {second}", file=sys.stderr)
+            ratios.append(first.cpu / second.cpu)
+    return ratios
+
+
+def figure_of_ratios(what: str, ratios: list[float], most: float) -> Figure:
+    detail = f"rounds from {min(ratios):.3f} to {max(ratios):.3f}"
+    return Figure(what, statistics.median(ratios), most=most, detail=detail)
 
 
 def median_costs(rounds: int, programs: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:

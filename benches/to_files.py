@@ -7,7 +7,19 @@ from pathlib import Path
 from subprocess import PIPE
 
 import chart
-from measure import PEERS, TOPOLOGY, Cost, Figure, check, fresh_name, measure, median_costs, settings
+from measure import (
+    PEERS,
+    TOPOLOGY,
+    Cost,
+    Figure,
+    check,
+    cpu_ratios,
+    figure_of_ratios,
+    fresh_name,
+    measure_together,
+    median_costs,
+    settings,
+)
 from topics import KAFKA, Output, Topic, digest
 
 HDFS = "hdfs://127.0.0.1:8020"
@@ -22,10 +34,10 @@ def remove(name: str) -> None:
     subprocess.run(["scripts/stack", "hdfs", "-rm", "-r", f"/{name}"], check=True, stdout=subprocess.DEVNULL)
 
 
-def run(command: Callable[[str], list[str]], files: str, right: Output) -> Cost:
+def run(command: Callable[[str], list[str]], files: str, right: Output, workers: int = 1) -> Cost:
     """Hadoop's own client reads the files back."""
     with fresh_name() as name:
-        cost = measure(command(name))
+        cost = measure_together(command(name), workers)
     with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{files}"], stdout=PIPE) as cat:
         found = digest(cat.stdout or [])
     remove(name)
@@ -33,11 +45,11 @@ def run(command: Callable[[str], list[str]], files: str, right: Output) -> Cost:
     return cost
 
 
-def rainband(program: list[str], topic: Topic, right: Output) -> Cost:
+def rainband(program: list[str], topic: Topic, right: Output, workers: int = 1) -> Cost:
     def command(name: str) -> list[str]:
         return [*program, "--until-end", *settings(name, topic.name, f"files.url={HDFS}/{name}")]
 
-    return run(command, f"{topic.name}/*/*.jsonl", right)
+    return run(command, f"{topic.name}/*/*.jsonl", right, workers)
 
 
 def floor() -> Cost:
@@ -114,11 +126,17 @@ def scale(rounds: int) -> list[Figure]:
 
 def across(rounds: int) -> list[Figure]:
     JOB.ensure()
+    return [across_on(1, "one worker", rounds), across_on(4, "four workers", rounds)]
+
+
+def across_on(workers: int, label: str, rounds: int) -> Figure:
     programs = {scope: [*INGEST, f"--set=dedup.scope={scope}"] for scope in ("partition", "global")}
-    costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected()) for s, p in programs.items()})
-    within, across = (costs[scope].cpu / JOB.records * 1e6 for scope in programs)
-    detail = f"{across:.2f} against {within:.2f} CPU s per million; {costs['global'].peak_mib:.0f} MiB"
-    return [Figure("Dedup across partitions: CPU / that within them", across / within, most=2, detail=detail)]
+    costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected(), workers) for s, p in programs.items()})
+    within, across = costs["partition"], costs["global"]
+    cpu = " against ".join(f"{cost.cpu / JOB.records * 1e6:.2f}" for cost in (across, within))
+    detail = f"{cpu} CPU s per million; {across.wall:.0f} against {within.wall:.0f} s by the clock"
+    what = f"Dedup across partitions, on {label}: CPU / that within them"
+    return Figure(what, across.cpu / within.cpu, most=2, detail=detail)
 
 
 def build_release() -> str:
@@ -133,8 +151,6 @@ def build_release() -> str:
 
 def against_release(rounds: int) -> list[Figure]:
     JOB.ensure()
-    programs = {"now": INGEST, "released": [build_release(), *INGEST[1:]]}
-    costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected()) for s, p in programs.items()})
-    now, released = (costs[version].cpu / JOB.records * 1e6 for version in programs)
-    detail = f"{now:.2f} against {released:.2f} CPU s per million"
-    return [Figure("The job: CPU / that of the last release", now / released, most=1, detail=detail)]
+    now = partial(rainband, INGEST, JOB, JOB.expected())
+    released = partial(rainband, [build_release(), *INGEST[1:]], JOB, JOB.expected())
+    return [figure_of_ratios("The job: CPU / that of the last release", cpu_ratios(rounds, now, released), most=1)]

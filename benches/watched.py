@@ -1,13 +1,12 @@
 """The job with its page open, and without."""
 
 import json
-import statistics
 import sys
 import threading
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from measure import Cost, Figure
+from measure import Cost, Figure, cpu_ratios, figure_of_ratios
 from to_files import INGEST, JOB, rainband
 
 ADDRESS = "127.0.0.1:19180"
@@ -42,17 +41,6 @@ def with_page() -> Cost:
 
 
 def page(rounds: int) -> list[Figure]:
-    """The two run at once. In turns, a shared machine's swings are several times the difference to be found."""
     JOB.ensure()
-    ratios = []
-    with ThreadPoolExecutor() as pool:
-        for _ in range(rounds):
-            runs = [pool.submit(with_page), pool.submit(rainband, INGEST, JOB, JOB.expected())]
-            watched, plain = (run.result() for run in runs)
-            print(f"open: {watched}; off: {plain}", file=sys.stderr)
-            ratios.append(watched.cpu / plain.cpu)
-    what, detail = (
-        "The job with its page open: CPU / that without",
-        f"rounds from {min(ratios):.3f} to {max(ratios):.3f}",
-    )
-    return [Figure(what, statistics.median(ratios), most=1.03, detail=detail)]
+    ratios = cpu_ratios(rounds, with_page, partial(rainband, INGEST, JOB, JOB.expected()))
+    return [figure_of_ratios("The job with its page open: CPU / that without", ratios, most=1.03)]

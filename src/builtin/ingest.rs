@@ -252,7 +252,8 @@ fn routes<T: Record, S: IntoSink<T, Which> + 'static, Which>(
         let deletes = section
             .text("on_tombstone")?
             .is_some_and(|word| !word.trim().eq_ignore_ascii_case("skip"));
-        let (when, sink) = (Condition::read(&section, "when")?, sink(section.without("when")));
+        let when = Condition::of_sink(&section)?;
+        let sink = sink(section.without("when"));
         Ok(Route {
             name,
             when,

@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 use crate::runtime::Progress;
 
 /// The clients' failures come back as errors, which say more than their own logs.
-const DEFAULT_LOG: &str = "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off,object_store=off,fjall=off,lsm_tree=off";
+const DEFAULT_LOG: &str = "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off,hadoop_native=off,object_store=off,fjall=off,lsm_tree=off";
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 

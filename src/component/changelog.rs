@@ -59,6 +59,9 @@ pub(crate) trait Changelog: Send + Sync {
     /// Makes a message durable. After an error it may be there, or may come later.
     async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended>;
 
+    /// The offset that the next message will get.
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64>;
+
     /// The first of the messages that are left at these offsets, up to about [`PAGE_BYTES`].
     async fn read(
         &self,

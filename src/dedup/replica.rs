@@ -308,10 +308,10 @@ impl Replica {
         if !self.memory.must_shrink() || !is_worth_a_run {
             return Ok(());
         }
-        let Some((keys, extent, times_ms)) = self.memtable.sorted() else { return Ok(()) };
+        let Some(keys) = self.memtable.sorted() else { return Ok(()) };
         let unresolved = self.memtable.unresolved_claims();
         let checkpoint = postcard::to_stdvec(&(&self.position, &self.sessions, &unresolved));
-        self.runs.add(&keys, extent, times_ms, checkpoint.map_err(io::Error::other)?)?;
+        self.runs.add(&keys, checkpoint.map_err(io::Error::other)?)?;
         self.memtable.reset(unresolved, self.memory.guaranteed() / 4 * 5);
         self.memory.set(self.memtable.bytes());
         Ok(())

@@ -19,6 +19,7 @@ const DEEPEST: usize = 1000;
 pub struct Json {
     text: Bytes,
     hints: [Option<Hint>; HINTS],
+    is_one_line: bool,
 }
 
 /// Where a member's name and its value start and end in the text.
@@ -35,6 +36,7 @@ impl Json {
     }
 
     /// The same, and remembers where the first few of `names` are.
+    #[inline]
     pub(crate) fn parse_finding(bytes: Bytes, names: &[String]) -> Result<Self> {
         let text = check_text(&bytes)?;
         let (mut hints, names) = ([None; HINTS], &names[..names.len().min(HINTS)]);
@@ -45,12 +47,13 @@ impl Json {
                 hints[index] = Some(Hint { name: narrow(name), value: narrow(value) });
             }
         };
-        if skim(text, note).is_none() {
+        let skimmed = skim(text, note);
+        if skimmed.is_none() {
             check_slowly(text)?;
             hints = [None; HINTS];
         }
         let text = if text.len() == bytes.len() { bytes } else { bytes.slice_ref(text.as_bytes()) };
-        Ok(Self { text, hints })
+        Ok(Self { text, hints, is_one_line: skimmed.is_some_and(|skimmed| skimmed.is_one_line) })
     }
 
     /// The text, which is UTF-8.
@@ -61,7 +64,8 @@ impl Json {
     pub(crate) fn view(&self) -> View<'_> {
         // SAFETY: only `parse_finding` makes a `Json`, of text that it has checked. A second check
         // of only the dedup key would take 1% of the benchmark's time.
-        View { text: unsafe { str::from_utf8_unchecked(&self.text) }, hints: &self.hints }
+        let text = unsafe { str::from_utf8_unchecked(&self.text) };
+        View { text, hints: &self.hints, is_one_line: self.is_one_line }
     }
 }
 
@@ -115,6 +119,10 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
         let at = std::str::from_utf8(value).err().map_or(0, |error| error.valid_up_to());
         return Err(Error::reject(format!("the value is not UTF-8: see byte {at}")));
     };
+    // Nearly all records are like this, and trimming by characters takes 0.3% of the benchmark's time.
+    if let [b'{', .., b'}'] = value {
+        return Ok(text);
+    }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text).trim_matches([' ', '\t', '\r', '\n']);
     if text.is_empty() {
         return Err(Error::reject("the value is empty"));
@@ -127,15 +135,17 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
 pub(crate) struct View<'a> {
     pub text: &'a str,
     hints: &'a [Option<Hint>],
+    /// Whether the text is known to have no line break.
+    pub is_one_line: bool,
 }
 
 impl<'a> View<'a> {
     /// Stands for a record that nobody looks into.
-    pub const NOTHING: Self = Self { text: "{}", hints: &[] };
+    pub const NOTHING: Self = Self { text: "{}", hints: &[], is_one_line: true };
 
     #[inline]
     pub fn of_text(json: &'a [u8]) -> Result<Self> {
-        Ok(Self { text: check_text(json)?, hints: &[] })
+        Ok(Self { text: check_text(json)?, hints: &[], is_one_line: false })
     }
 
     pub fn whole(self) -> Field<'a> {

@@ -131,6 +131,10 @@ impl Changelog for Broker {
         })
     }
 
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64> {
+        self.with_changelog(log, partition, |log| Ok(log.end))
+    }
+
     async fn read(
         &self,
         log: &ChangelogId,

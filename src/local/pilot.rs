@@ -100,6 +100,12 @@ impl Changelog for Pilot {
         self.network.call(async move { changelog.append(&log, partition, &message).await }).await
     }
 
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64> {
+        let changelog = self.changelog.clone();
+        let log = log.clone();
+        self.network.call(async move { changelog.end(&log, partition).await }).await
+    }
+
     async fn read(
         &self,
         log: &ChangelogId,

@@ -74,6 +74,18 @@ def report(played: Counter[str], records: int, tallies: dict[str, verify.Tally],
     return wrong
 
 
+def change_key_and_replay(crew: Crew, kafka: Kafka, load: Load) -> None:
+    """Rules 4 and 5 of dedup. The workers have stopped, and the last keys that they kept have not expired."""
+    say("changing the key, and replaying the dead letters beside a worker")
+    load.copies.key = crew.steady.variables["CHAOS_KEY"] = "order"
+    crew.steady.start()
+    load.send_more_copies(3000)
+    wait_for("the lag to reach zero again", lambda: kafka.committed(GROUP) == load.sent, 120)
+    load.copies.note_replay(int(time.time() * 1000))
+    crew.command("replay", "--dead-letters", f"--topic={copies.TOPIC}", "--set=files.copies.when=true")
+    crew.steady.stop(signal.SIGTERM)
+
+
 def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
     kafka, hdfs = Kafka(), Hdfs()
     prepare(kafka, hdfs)
@@ -95,6 +107,7 @@ def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
     first_seen = reader.finish()
     for worker in crew.all:
         worker.stop(signal.SIGTERM)
+    change_key_and_replay(crew, kafka, load)
     pause(0)
 
     say("reading everything back")

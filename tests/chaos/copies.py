@@ -4,7 +4,7 @@ import json
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 TOPIC = "loose"
 # The first partition gets most, so that a backlog is read unevenly.
@@ -19,39 +19,48 @@ class Record:
     timestamp: int
     # What the timestamp would be if the producer's clock were right.
     true_time: int
-    # Whether the sink's `when` rejects it, after dedup has let it pass.
+    # Whether the sink's `when` rejects it, after dedup has let it pass. A replay of its dead letter is accepted.
     is_bad: bool
+    # The field that was dedup's key when it last judged the record. `id` and `order` have the same value.
+    key: str
 
     @property
     def value(self) -> bytes:
         amount = b"" if self.is_bad else b',"amount":1'
-        return b'{"id":%d,"p":%d,"n":%d%b}' % (self.id, self.partition, self.offset, amount)
+        return b'{"id":%d,"order":%d,"p":%d,"n":%d%b}' % (self.id, self.id, self.partition, self.offset, amount)
 
 
 class Copies:
     def __init__(self, seed: int, window_ms: int) -> None:
         self.chance = random.Random(seed)
         self.window_ms = window_ms
+        self.key = "id"
         self.sent: list[Record] = []
 
     def make(self, true_time: int, offsets: list[int]) -> Record:
         """A third repeat a recent id, in any partition. `offsets` has the next one of each partition."""
         chance = self.chance
         is_repeat = self.sent and chance.random() < 1 / 3
-        number = chance.choice(self.sent[-chance.choice([3, 100, 1000]) :]).id if is_repeat else len(self.sent)
+        number = chance.choice(self.sent[-chance.choice([3, 300, 3000]) :]).id if is_repeat else len(self.sent)
         errors = [2 * self.window_ms, -2 * self.window_ms, 3_000_000, -7_200_000]
         timestamp = true_time + (chance.choice(errors) if chance.random() < 0.05 else 0)
         partition = chance.choice(PARTITION_SHARES)
-        self.sent.append(Record(partition, offsets[partition], number, timestamp, true_time, chance.random() < 0.01))
+        is_bad = chance.random() < 0.01
+        self.sent.append(Record(partition, offsets[partition], number, timestamp, true_time, is_bad, self.key))
         return self.sent[-1]
 
+    def note_replay(self, now_ms: int) -> None:
+        """The dead letters are judged again, as if they had arrived now."""
+        self.sent = [replace(each, true_time=now_ms, key=self.key) if each.is_bad else each for each in self.sent]
+
     def faults(self, lines: Iterable[bytes], letters: set[tuple[int, int]]) -> Iterator[tuple[str, object]]:
+        """Judges the sink's lines, once all is read and the dead letters are replayed."""
         by_place = {(record.partition, record.offset): record for record in self.sent}
         kept = defaultdict[int, list[Record]](list)
         for line in lines:
             fields = json.loads(line)
             record = by_place.get((fields["p"], fields["n"]))
-            if record is None or record.is_bad or record.value != line:
+            if record is None or record.value != line:
                 yield "wrong", line
             else:
                 yield from (("doubled", (record, other)) for other in kept[record.id] if self.must_meet(record, other))
@@ -59,17 +68,21 @@ class Copies:
         for place, record in by_place.items():
             if place in letters and not record.is_bad:
                 yield "wrong dead letter", record
-            elif place not in letters and not any(self.accounts_for(other, record) for other in kept[record.id]):
+            elif not any(self.accounts_for(other, record) for other in kept[record.id]):
                 yield "lost", record
 
     def are_copies(self, one: Record, other: Record) -> bool:
         return abs(one.timestamp - other.timestamp) < self.window_ms
 
     def must_meet(self, one: Record, other: Record) -> bool:
-        """A key may be forgotten once all partitions are a window past its arrival."""
-        return self.are_copies(one, other) and abs(one.true_time - other.true_time) < self.window_ms
+        """A key may be forgotten once all partitions are a window past its arrival, and after it changes."""
+        is_remembered = abs(one.true_time - other.true_time) < self.window_ms and one.key == other.key
+        return self.are_copies(one, other) and is_remembered
 
     def accounts_for(self, kept: Record, record: Record) -> bool:
         """Whether a kept record is this one, or a reason to drop it. Within a partition, the first is kept."""
         is_later = kept.partition == record.partition and kept.offset > record.offset
-        return self.are_copies(kept, record) and not is_later
+        # A bad record keeps no key until its replay, so it is a reason only for other bad ones.
+        # Those are judged twice, under either key and in any order.
+        is_reason = record.is_bad or not (kept.is_bad or is_later or kept.key != record.key)
+        return self.are_copies(kept, record) and is_reason

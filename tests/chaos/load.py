@@ -11,16 +11,15 @@ from .support import Failure, background, give_up, pause
 
 TOPICS = {"main": 6, "side": 3, copies.TOPIC: 3}
 PARTITIONS = [(topic, n) for topic, count in TOPICS.items() for n in range(count)]
-SHARES = {"main": 45, "side": 10, copies.TOPIC: 1}
-# Only `loose` has no Kafka keys. Only `side` goes to Cassandra and to the disk, and has about a tenth of the records.
-TURNS = [partition for partition in PARTITIONS for _ in range(SHARES[partition[0]])]
+# Only `side` has Kafka keys. It also goes to Cassandra and to the disk, and has about a tenth of the records.
+TURNS = [partition for partition in PARTITIONS for _ in range(9 if partition[0] == "main" else 2)]
 # The records of `loose` that are there before the workers start. They span twenty windows.
-BACKLOG = 2000
+BACKLOG = 20_000
 
 
 def window_ms(per_second: float) -> int:
     """A duplicate in `main` or `side` is at most 1,000 records behind its original. This is three times that."""
-    return max(30_000, int(3_000_000 * len(TURNS) / SHARES["side"] / per_second))
+    return max(30_000, int(3_000_000 * len(TURNS) / 2 / per_second))
 
 
 def is_duplicate(offset: int) -> bool:
@@ -55,6 +54,27 @@ def record(partition: int, offset: int) -> bytes:
     return b'{"id":"%d-%d",%b' % (partition, original, rest)
 
 
+def new_producer() -> Producer:
+    """Idempotence keeps each record at the offset that it was made for."""
+    return Producer(
+        CLIENT
+        | {
+            "enable.idempotence": True,
+            "compression.type": "lz4",
+            "linger.ms": 100,
+            "message.timeout.ms": 0,
+            "queue.buffering.max.messages": 0,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: give_up(f"the producer: {error}") if error else None,
+        }
+    )
+
+
+def flush(producer: Producer) -> None:
+    if producer.flush(120):
+        raise Failure("some records were not sent")
+
+
 class Load:
     def __init__(self, per_second: float, seed: int) -> None:
         self.copies = copies.Copies(seed, window_ms(per_second))
@@ -65,19 +85,7 @@ class Load:
         self.thread = background("the producer", self.produce)
 
     def produce(self) -> None:
-        # Idempotence keeps each record at the offset that it was made for.
-        producer = Producer(
-            CLIENT
-            | {
-                "enable.idempotence": True,
-                "compression.type": "lz4",
-                "linger.ms": 100,
-                "message.timeout.ms": 0,
-                "queue.buffering.max.messages": 0,
-                "delivery.report.only.error": True,
-                "on_delivery": lambda error, _: give_up(f"the producer: {error}") if error else None,
-            }
-        )
+        producer = new_producer()
         for age in range(BACKLOG, 0, -1):
             self.send_copy(producer, int(time.time() * 1000) - age * 20 * self.copies.window_ms // BACKLOG)
         began = time.monotonic()
@@ -88,15 +96,22 @@ class Load:
                 self.total += len(TURNS)
             producer.poll(0)
             pause(0.05)
-        if producer.flush(120):
-            raise Failure("some records were not sent")
+        flush(producer)
+
+    def send_more_copies(self, count: int) -> None:
+        """For the time after `finish`."""
+        producer = new_producer()
+        for _ in range(count):
+            self.send_copy(producer, int(time.time() * 1000))
+        flush(producer)
 
     def send(self, producer: Producer, turn: Partition) -> None:
         topic, number = turn
         if topic == copies.TOPIC:
             self.send_copy(producer, int(time.time() * 1000))
         else:
-            producer.produce(topic, record(number, self.sent[turn]), b"%d" % number, partition=number)
+            key = b"%d" % number if topic == "side" else None
+            producer.produce(topic, record(number, self.sent[turn]), key, partition=number)
             self.sent[turn] += 1
 
     def send_copy(self, producer: Producer, true_time: int) -> None:

@@ -104,6 +104,7 @@ class Crew:
         self.variables = {
             "CHAOS_BROKERS": BROKERS,
             "CHAOS_DISK": str(disk / "files"),
+            "CHAOS_KEY": "id",
             "CHAOS_WINDOW": f"{window_ms}ms",
             "HADOOP_CONF_DIR": str(conf),
             "RAINBAND_STATE_DIR": str(self.state),
@@ -162,10 +163,17 @@ class Crew:
                     worker.process = None
 
     def audit(self, *options: str) -> None:
-        variables = self.steady.variables | {"CHAOS_WORKER": "audit"}
-        command = [str(self.program), "audit", str(JOB), "--json", *options]
+        report = self.command("audit", *options)
+        if report["faults"]:
+            raise Failure(f"the audit has found {report['faults']}")
+
+    def command(self, name: str, *options: str) -> dict[str, Any]:
+        """Runs a command on the job, with the steady worker's settings, and gives its report."""
+        variables = self.steady.variables | {"CHAOS_WORKER": name}
+        command = [str(self.program), name, str(JOB), "--json", *options]
         done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=900, check=False)
-        with (self.folder / "audit.log").open("a") as log:
+        with (self.folder / f"{name}.log").open("a") as log:
             log.write(done.stderr + done.stdout)
-        if done.returncode or json.loads(done.stdout)["faults"]:
-            raise Failure(f"the audit exited with {done.returncode}: {(done.stdout + done.stderr)[-2000:]}")
+        if done.returncode:
+            raise Failure(f"`{name}` exited with {done.returncode}: {(done.stdout + done.stderr)[-2000:]}")
+        return dict(json.loads(done.stdout))

@@ -25,6 +25,13 @@ fn a_line_is_the_original_text_without_its_line_breaks() {
 }
 
 #[test]
+fn a_worker_that_insists_on_privacy_refuses_a_namenode_without_kerberos() {
+    let job = Job::new(&format!("{HDFS}properties = {{ 'hadoop.rpc.protection' = 'privacy' }}"));
+    Topic::create(&job.name, 1).send_ids(0, 0..1);
+    job.start("run --until-end").exits(1, &["the NameNode has no Kerberos"]);
+}
+
+#[test]
 fn large_and_small_batches_fill_files_in_order() {
     let job = Job::new(&format!("{HDFS}roll_size = '3MiB'\n[dedup]\nkey = ['id']"));
     // The second 5,000 are nearly all repeats, so their batches are small.

@@ -235,3 +235,24 @@ fn awkward_records_cost_one_dead_letter_each_and_change_no_value() {
         errors(&job)
     );
 }
+
+#[test]
+fn a_sinks_condition_rejects_no_record_of_a_topic_that_the_sink_does_not_take() {
+    let job = Job::new(
+        r#"
+        [[files]]
+        name = "all"
+        url = "file://./data"
+        path = "all"
+        [[files]]
+        name = "orders"
+        url = "file://./data"
+        path = "orders"
+        topics = "orders"
+        when = "record.total >= 100"
+        "#,
+    );
+    let report = job.local("", &[r#"{"id":1}"#]);
+    assert_eq!(report["dead_letters"], 0);
+    assert_eq!(Tree::read(&job.path("out/files/all")).lines(), [r#"{"id":1}"#]);
+}

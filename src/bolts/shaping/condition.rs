@@ -1,9 +1,10 @@
 use cel::Value;
+use regex::Regex;
 use serde::Serialize;
 
 use super::expression::Expression;
 use crate::component::{Bolt, Emitter, Record, Result, Tuple};
-use crate::config::Section;
+use crate::config::{Section, units};
 
 /// Passes the records for which an expression in [CEL](https://cel.dev) is true, and drops the
 /// others. One on which it fails is rejected.
@@ -12,6 +13,8 @@ use crate::config::Section;
 pub struct Condition {
     pub(super) expression: Expression,
     passes_if: bool,
+    /// The `topics` of the sink behind it. Other records go on unevaluated, and the sink drops them.
+    topics: Option<Regex>,
 }
 
 impl Condition {
@@ -22,7 +25,15 @@ impl Condition {
     }
 
     pub(crate) fn compile(name: &str, text: &str) -> Result<Self, String> {
-        Ok(Self { expression: Expression::compile(name.to_owned(), text)?, passes_if: true })
+        let expression = Expression::compile(name.to_owned(), text)?;
+        Ok(Self { expression, passes_if: true, topics: None })
+    }
+
+    /// A sink's `when`. The records of topics that the sink does not take may lack its fields, and
+    /// must not become dead letters for that.
+    pub(crate) fn of_sink(settings: &Section) -> Result<Option<Self>> {
+        let Some(when) = Self::read(settings, "when")? else { return Ok(None) };
+        Ok(Some(Self { topics: settings.parse("topics", units::pattern)?, ..when }))
     }
 
     pub(crate) fn passes<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<bool> {
@@ -44,7 +55,8 @@ impl<T: Serialize + Clone + Record> Bolt<T> for Condition {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, T>, out: &mut Emitter<T>) -> Result<()> {
-        if self.passes(input)? {
+        let is_exempt = self.topics.as_ref().is_some_and(|topics| !topics.is_match(input.topic()));
+        if is_exempt || self.passes(input)? {
             out.emit(input.record().clone());
         }
         Ok(())

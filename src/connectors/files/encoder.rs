@@ -53,7 +53,10 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
             Some(rows) => Some(rows.write(tuple, record, line).map_err(Misfit::reject)?),
             None if self.provenance => write_with_provenance(tuple, record, line).map(|()| None)?,
             None => {
-                copy_without_line_breaks(record.text.as_bytes(), line);
+                match record.is_one_line {
+                    true => line.extend_from_slice(record.text.as_bytes()),
+                    false => copy_without_line_breaks(record.text.as_bytes(), line),
+                }
                 line.push(b'\n');
                 None
             }

@@ -224,6 +224,7 @@ pub(super) fn format_time(
 
 impl Dating {
     /// The time field, or else the message's time.
+    #[inline(always)]
     fn time_of<T>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Timestamp> {
         if let Some(path) = &self.field {
             if let Some(value) = path.find(tuple, record).filter(|value| !value.is_null()) {

@@ -1,55 +1,34 @@
 //! Changelogs and key logs as Kafka topics.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use rdkafka::Timestamp;
+use bytes::Bytes;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{Offset, Timestamp, TopicPartitionList};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
-use super::page_reader::PageReader;
+use super::native::Queue;
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
+use crate::component::changelog::{Appended, Changelog, ChangelogId, PAGE_BYTES, Page};
+use crate::component::message::RawMessage;
 use crate::component::{Error, Result};
 
 /// The clients are made on first use, since many topologies have no state.
 pub(super) struct KafkaChangelog {
     cluster: Arc<Cluster>,
     producer: OnceCell<Detached<FutureProducer>>,
-    reader: ReaderSlot,
-    /// By shared key log, when it was last read, and the reader that follows it.
-    followers: parking_lot::Mutex<BTreeMap<ChangelogId, (Instant, ReaderSlot)>>,
+    reader: Arc<Mutex<Option<Detached<BaseConsumer>>>>,
 }
-
-type ReaderSlot = Arc<Mutex<Option<PageReader>>>;
-
-/// A shared key log that is read again within this time gets a reader of its own.
-const FOLLOW: Duration = Duration::from_secs(30);
 
 impl KafkaChangelog {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self {
-            cluster,
-            producer: OnceCell::new(),
-            reader: Arc::default(),
-            followers: Default::default(),
-        }
-    }
-
-    /// Workers that share a key log read it after each append, which a new assignment is too slow for.
-    fn follower_of(&self, log: &ChangelogId, partition: i32) -> Option<ReaderSlot> {
-        let mut followers = self.followers.lock();
-        followers.retain(|_, (last_read, _)| last_read.elapsed() < FOLLOW);
-        if partition != 0 || matches!(log, ChangelogId::State { .. }) {
-            return None;
-        }
-        let known = followers.remove(log).map(|(_, slot)| slot);
-        followers.insert(log.clone(), (Instant::now(), known.clone().unwrap_or_default()));
-        known
+        Self { cluster, producer: OnceCell::new(), reader: Arc::default() }
     }
 
     fn topic_name(&self, log: &ChangelogId) -> String {
@@ -93,6 +72,15 @@ impl Changelog for KafkaChangelog {
         }
     }
 
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64> {
+        let name = self.topic_name(log);
+        let what = format!("reading `{name}`");
+        let producer = self.producer().await?.clone();
+        let query = move || producer.client().fetch_watermarks(&name, partition, DEADLINE);
+        let (_, high) = self.cluster.blocking(&what, 2 * DEADLINE, query).await?;
+        Ok(high)
+    }
+
     async fn read(
         &self,
         log: &ChangelogId,
@@ -101,19 +89,18 @@ impl Changelog for KafkaChangelog {
     ) -> Result<Page> {
         let name = self.topic_name(log);
         let what = format!("reading `{name}`");
-        let follower = self.follower_of(log, partition);
-        let follows = follower.is_some();
-        let mut slot = follower.unwrap_or_else(|| self.reader.clone()).lock_owned().await;
-        let mut reader = match slot.take() {
+        let mut slot = self.reader.clone().lock_owned().await;
+        let reader = match slot.take() {
             Some(reader) => reader,
-            None => PageReader::new(&self.cluster)?,
+            None => Detached::new(self.cluster.consumer(&[
+                ("fetch.wait.max.ms", "10".to_owned()),
+                ("fetch.queue.backoff.ms", "5".to_owned()),
+                ("queued.max.messages.kbytes", "4096".to_owned()),
+            ])?),
         };
         // The read has a deadline for each message. After a failure the client is not used again.
-        let read = move || {
-            let page = reader.read(&name, partition, offsets, follows)?;
-            *slot = Some(reader);
-            Ok(page)
-        };
+        let read =
+            move || read_page(&reader, &name, partition, offsets).inspect(|_| *slot = Some(reader));
         self.cluster.blocking(&what, Duration::from_secs(24 * 3600), read).await
     }
 
@@ -121,4 +108,49 @@ impl Changelog for KafkaChangelog {
         let name = self.topic_name(log);
         self.cluster.trim(&name, [(partition, before)].into()).await
     }
+}
+
+fn one_partition(topic: &str, partition: i32, offset: i64) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+    Ok(list)
+}
+
+fn read_page(
+    reader: &BaseConsumer,
+    topic: &str,
+    partition: i32,
+    offsets: RangeInclusive<i64>,
+) -> KafkaResult<Page> {
+    let (low, high) = reader.fetch_watermarks(topic, partition, DEADLINE)?;
+    let mut next = low.max(*offsets.start());
+    let last = (high - 1).min(*offsets.end());
+    let mut messages = Page::new();
+    let mut bytes = 0;
+    if next > last {
+        return Ok(messages);
+    }
+    let list = one_partition(topic, partition, next)?;
+    reader.incremental_assign(&list)?;
+    let (queue, mut fetched, mut heard) = (Queue::of(reader)?, Vec::new(), Instant::now());
+    while next <= last && bytes < PAGE_BYTES {
+        queue.take(1, Duration::from_millis(200), &mut fetched);
+        let Some(message) = fetched.pop() else {
+            if heard.elapsed() > 3 * DEADLINE {
+                return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));
+            }
+            continue;
+        };
+        match message.error() {
+            Some(Code::PartitionEOF) => break,
+            Some(code) => return Err(KafkaError::MessageConsumption(code)),
+            None => {}
+        }
+        (next, heard) = (message.offset() + 1, Instant::now());
+        let value = message.value().unwrap_or_default();
+        bytes += value.len();
+        messages.push((message.offset(), Bytes::copy_from_slice(value)));
+    }
+    reader.incremental_unassign(&list)?;
+    Ok(messages)
 }

@@ -13,7 +13,6 @@ mod fetch;
 mod group;
 mod native;
 mod ordered;
-mod page_reader;
 mod produce;
 mod refusal;
 mod repartition;

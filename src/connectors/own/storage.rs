@@ -146,6 +146,10 @@ impl Changelog for Storage {
         }
     }
 
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64> {
+        Ok(self.changelog(log, partition).numbers().await?.last().map_or(0, |last| last + 1))
+    }
+
     async fn read(
         &self,
         log: &ChangelogId,

@@ -1,9 +1,8 @@
 //! A Bloom filter that needs one cache line for a look-up, and can be halved when memory is short.
 
+use super::prefetch::{DISTANCE, prefetch};
 use crate::dedup::key::KeyHash;
 
-/// This gives under 1% of false positives.
-const BITS_PER_KEY: usize = 11;
 /// The number of blocks is a multiple of this, so that a filter can be halved six times.
 const BLOCK_MULTIPLE: usize = 64;
 
@@ -31,17 +30,13 @@ impl Probe {
 pub(super) struct Filter(Vec<Block>);
 
 impl Filter {
-    pub fn for_keys(count: usize) -> Self {
-        Self(vec![Block::default(); Self::blocks_for(count)])
+    /// An empty filter. Its size is one that [`bytes_for`](Self::bytes_for) gave.
+    pub fn new(bytes: usize) -> Self {
+        Self(vec![Block::default(); bytes / size_of::<Block>()])
     }
 
-    fn blocks_for(keys: usize) -> usize {
-        (keys * BITS_PER_KEY).div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE)
-    }
-
-    /// The size of a filter that has not been halved.
-    pub fn bytes_for(keys: usize) -> usize {
-        Self::blocks_for(keys) * size_of::<Block>()
+    pub fn bytes_for(bits: usize) -> usize {
+        bits.div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE) * size_of::<Block>()
     }
 
     /// The index rises with the prefix, so sorted keys fill the filter from front to back.
@@ -56,8 +51,22 @@ impl Filter {
         self.0[index].0.iter_mut().zip(probe.bits).for_each(|(word, bits)| *word |= bits);
     }
 
+    /// The indexes of the probes whose keys may be in the filter.
+    pub fn candidates(&self, probes: &[Probe]) -> Vec<usize> {
+        let mut candidates = Vec::new();
+        for (index, probe) in probes.iter().enumerate() {
+            if let Some(later) = probes.get(index + DISTANCE) {
+                prefetch(&self.0[self.block_of(later)]);
+            }
+            if self.may_contain(probe) {
+                candidates.push(index);
+            }
+        }
+        candidates
+    }
+
     #[inline]
-    pub fn may_contain(&self, probe: &Probe) -> bool {
+    fn may_contain(&self, probe: &Probe) -> bool {
         let words = self.0[self.block_of(probe)].0.iter().zip(probe.bits);
         words.fold(0, |missing, (word, bits)| missing | (bits & !word)) == 0
     }

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::chunked::ChunkedVec;
+use super::prefetch::DISTANCE;
+use super::sorted::SortedKeys;
 use super::table::SlotTable;
 use super::{Extent, Origin, SessionId, StoredKey};
 use crate::dedup::key::{Key, KeyHash};
@@ -21,7 +24,7 @@ enum Status {
 
 /// One claim. The fields of its key are spelled out, so that it takes 32 bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Slot {
+pub(super) struct Slot {
     hash: KeyHash,
     time_ms: i64,
     origin: Origin,
@@ -34,6 +37,16 @@ impl Slot {
     #[inline]
     fn key(&self) -> Key {
         Key { hash: self.hash, time_ms: self.time_ms }
+    }
+
+    #[inline]
+    pub fn stored(&self) -> StoredKey {
+        StoredKey { key: self.key(), origin: self.origin }
+    }
+
+    #[inline]
+    pub fn is_kept(&self) -> bool {
+        self.status == Status::Kept
     }
 }
 
@@ -69,7 +82,7 @@ pub(in crate::dedup) enum Conflict {
 
 #[derive(Default)]
 pub(in crate::dedup) struct Memtable {
-    slots: Vec<Slot>,
+    slots: ChunkedVec<Slot>,
     batches: Vec<Batch>,
     /// For each hash, the index of its first slot.
     firsts: SlotTable,
@@ -138,8 +151,13 @@ impl Memtable {
         if batch.slots.is_empty() {
             return;
         }
-        self.firsts.prepare(self.slots[start..].iter().map(|slot| slot.hash));
-        batch.slots.clone().for_each(|index| self.index(index));
+        self.firsts.reserve(batch.slots.len());
+        for index in batch.slots.clone() {
+            if index + DISTANCE < batch.slots.end {
+                self.firsts.prefetch(self.slots[index + DISTANCE].hash);
+            }
+            self.index(index);
+        }
         if are_kept {
             (batch.unresolved_from, batch.kept) = (batch.slots.end, batch.slots.len());
             self.kept += batch.kept;
@@ -150,7 +168,7 @@ impl Memtable {
         self.batches.push(batch);
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&mut self, index: usize) {
         let Slot { hash, time_ms, status, .. } = self.slots[index];
         let is_first = self.firsts.insert(hash, index, |first| self.slots[first].hash == hash);
@@ -205,7 +223,7 @@ impl Memtable {
             let latest = (key.hash, key.time_ms.saturating_add(window_ms), usize::MAX);
             self.repeats.range(earliest..=latest).map(|&(.., index)| index).find(conflicts)
         })?;
-        if self.slots[index].status == Status::Kept {
+        if self.slots[index].is_kept() {
             return Some(Conflict::Kept);
         }
         let batch = &self.batches[self.batches.partition_point(|batch| batch.slots.end <= index)];
@@ -257,7 +275,7 @@ impl Memtable {
         while self.kept > most {
             let Batch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
             let count = kept.min(self.kept - most);
-            let oldest = slots.filter(|&slot| self.slots[slot].status == Status::Kept).take(count);
+            let oldest = slots.filter(|&slot| self.slots[slot].is_kept()).take(count);
             Vec::from_iter(oldest).into_iter().for_each(|slot| self.discard(slot));
             self.kept -= count;
             self.batches[self.oldest_batch].kept -= count;
@@ -266,17 +284,10 @@ impl Memtable {
         }
     }
 
-    /// All kept keys in the order of a run, with their extent and their range of timestamps.
-    pub fn sorted(&self) -> Option<(Vec<StoredKey>, Extent, (i64, i64))> {
+    /// `None` if it has no kept keys.
+    pub fn sorted(&self) -> Option<SortedKeys<'_>> {
         let extents = self.batches.iter().filter(|batch| batch.kept > 0).map(|batch| batch.extent);
-        let extent = extents.reduce(Extent::join)?;
-        let kept = self.slots.iter().filter(|slot| slot.status == Status::Kept);
-        let kept = kept.map(|slot| StoredKey { key: slot.key(), origin: slot.origin });
-        let sorted = bucket_sort(kept, self.kept)?;
-        let times_ms = sorted.iter().fold((i64::MAX, i64::MIN), |(lowest, highest), stored| {
-            (lowest.min(stored.key.time_ms), highest.max(stored.key.time_ms))
-        });
-        Some((sorted, extent, times_ms))
+        Some(SortedKeys::of(&self.slots, self.kept, extents.reduce(Extent::join)?))
     }
 
     pub fn unresolved_claims(&self) -> UnresolvedClaims {
@@ -288,14 +299,13 @@ impl Memtable {
 
     fn unresolved_part(&self, batch: &Batch) -> (Batch, Vec<Slot>) {
         let first_claim = batch.first_claim + (batch.unresolved_from - batch.slots.start) as u64;
-        let slots = self.slots[batch.unresolved_from..batch.slots.end].to_vec();
+        let slots = self.slots.range(batch.unresolved_from..batch.slots.end).collect();
         (Batch { first_claim, ..batch.clone() }, slots)
     }
 
     /// Empties it but for these claims, and gives back the memory beyond about `bytes`.
     pub fn reset(&mut self, UnresolvedClaims(claims): UnresolvedClaims, bytes: usize) {
-        self.slots.clear();
-        self.slots.shrink_to(bytes / size_of::<Slot>());
+        self.slots = ChunkedVec::default();
         self.firsts.clear(bytes / size_of::<Slot>());
         self.batches = Vec::new();
         self.repeats.clear();
@@ -311,40 +321,13 @@ impl Memtable {
         let old = std::mem::take(self);
         for batch in &old.batches {
             if batch.kept > 0 && keeps(batch.extent) {
-                let slots = old.slots[batch.slots.clone()].iter().copied();
-                self.add_batch(batch.clone(), slots.filter(|s| s.status == Status::Kept), true);
+                let slots = old.slots.range(batch.slots.clone());
+                self.add_batch(batch.clone(), slots.filter(Slot::is_kept), true);
             }
             let (rest, slots) = old.unresolved_part(batch);
             self.add_batch(rest, slots.into_iter(), false);
         }
     }
-}
-
-/// Hashes are even, so their top bits put `count` keys into buckets of a few each. That takes a
-/// quarter of the time of one large sort.
-fn bucket_sort(
-    keys: impl Iterator<Item = StoredKey> + Clone,
-    count: usize,
-) -> Option<Vec<StoredKey>> {
-    let buckets = count / 8 + 1;
-    let bucket_of =
-        |stored: &StoredKey| (((stored.key.hash.prefix() >> 32) * buckets as u64) >> 32) as usize;
-    // First each bucket's size, then its start, and once it is filled, its end.
-    let mut bounds = vec![0u32; buckets];
-    keys.clone().for_each(|stored| bounds[bucket_of(&stored)] += 1);
-    bounds.iter_mut().fold(0, |start, bound| start + std::mem::replace(bound, start));
-    let mut sorted = vec![keys.clone().next()?; count];
-    for stored in keys {
-        let next = &mut bounds[bucket_of(&stored)];
-        sorted[*next as usize] = stored;
-        *next += 1;
-    }
-    let mut start = 0;
-    for end in bounds {
-        sorted[start..end as usize].sort_unstable_by_key(StoredKey::sort_key);
-        start = end as usize;
-    }
-    Some(sorted)
 }
 
 fn slots(

@@ -4,10 +4,13 @@
 //! A kept key never changes, and keys expire in the order of arrival. So nothing is ever updated
 //! or deleted within a run, and a run is deleted whole.
 
+mod chunked;
 mod filter;
 mod memtable;
+mod prefetch;
 mod run;
 mod runs;
+mod sorted;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -66,6 +66,13 @@ impl RunInfo {
         self.keys.div_ceil(KEYS_PER_PAGE)
     }
 
+    /// The size of its filter before any halving. A false positive costs one read in a run of any
+    /// size, and the many runs that were never merged have few of the keys. So those get 18 bits a
+    /// key, for under 0.1% of false positives, and the others 11, for under 1%.
+    fn filter_bytes(&self) -> usize {
+        Filter::bytes_for(self.keys * if self.level == 0 { 18 } else { 11 })
+    }
+
     /// Where a page begins, or for any page past the last, where the filter does.
     fn start_of(&self, page: usize) -> usize {
         (page * PAGE_BYTES).min(self.keys * KEY_BYTES + self.pages() * CRC_BYTES)
@@ -87,7 +94,7 @@ pub(super) struct Run {
 
 impl Run {
     pub fn load(folder: &Path, info: RunInfo) -> io::Result<Self> {
-        let filter_bytes = Filter::bytes_for(info.keys);
+        let filter_bytes = info.filter_bytes();
         let mut bytes = vec![0; filter_bytes + info.pages() * size_of::<SortKey>() + CRC_BYTES];
         let file = File::open(folder.join(&info.file_name))?;
         file.read_exact_at(&mut bytes, info.start_of(info.pages()) as u64)?;
@@ -198,7 +205,7 @@ impl RunWriter {
         Ok(Self {
             file: File::create(&path)?,
             unfinished: Unfinished(Some(path)),
-            run: Run { filter: Filter::for_keys(info.keys), page_starts, info },
+            run: Run { filter: Filter::new(info.filter_bytes()), page_starts, info },
             buffer: Vec::with_capacity(PAGES_AT_ONCE * PAGE_BYTES),
             page_start: 0,
         })

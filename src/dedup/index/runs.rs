@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Probe;
 use super::run::{Run, RunInfo, RunReader, RunWriter, add_checksum, checked};
-use super::{Extent, Origin, StoredKey};
+use super::sorted::SortedKeys;
+use super::{Extent, Origin};
 use crate::dedup::key::Key;
 use crate::scheduler::{Scheduler, yield_now};
 use crate::state::directory::Folder;
@@ -129,14 +130,16 @@ impl Runs {
         let Some(folder) = self.folder.as_ref().filter(|_| !self.runs.is_empty()) else {
             return Ok(());
         };
-        let (keys, probes): (Vec<Key>, Vec<Probe>) = keys.map(|k| (k, Probe::of(k.hash))).unzip();
+        let keys = Vec::from_iter(keys);
+        let probes = Vec::from_iter(keys.iter().map(|key| Probe::of(key.hash)));
         for run in &self.runs {
             let (lowest, highest) = run.info.times_ms;
             let times = lowest.saturating_sub(window_ms)..=highest.saturating_add(window_ms);
-            let candidates = (0..keys.len()).filter(|&index| {
-                run.filter.may_contain(&probes[index]) && times.contains(&keys[index].time_ms)
-            });
-            let candidates = Vec::from_iter(candidates);
+            if !keys.iter().any(|key| times.contains(&key.time_ms)) {
+                continue;
+            }
+            let mut candidates = run.filter.candidates(&probes);
+            candidates.retain(|&index| times.contains(&keys[index].time_ms));
             if candidates.is_empty() {
                 continue;
             }
@@ -152,18 +155,14 @@ impl Runs {
     }
 
     /// Adds a run of sorted keys. After an error nothing has changed.
-    pub fn add(
-        &mut self,
-        keys: &[StoredKey],
-        extent: Extent,
-        times_ms: (i64, i64),
-        checkpoint: Vec<u8>,
-    ) -> io::Result<()> {
+    pub fn add(&mut self, sorted: &SortedKeys<'_>, checkpoint: Vec<u8>) -> io::Result<()> {
+        let SortedKeys { extent, times_ms, .. } = *sorted;
         let file_name = self.new_file_name();
+        let keys = sorted.iter();
         let info = RunInfo { file_name, keys: keys.len(), extent, times_ms, level: 0 };
         let mut writer = RunWriter::create(&self.folder()?.path, info)?;
         for key in keys {
-            writer.push(key)?;
+            writer.push(&key)?;
         }
         self.runs.push(writer.finish()?);
         self.checkpoint = checkpoint;

@@ -1,8 +1,9 @@
 //! The memtable's hash table: from a key's hash to the index of its first slot.
 //!
 //! Nearly every look-up misses the processor's caches. Unlike hashbrown, this table needs one cache
-//! line for a look-up, can fetch many such lines at once, and grows without reading any slot.
+//! line for a look-up, can prefetch that line, and grows without reading any slot.
 
+use super::prefetch::prefetch;
 use crate::dedup::key::KeyHash;
 
 /// Open addressing with linear probing. A cell holds a tag above a slot's index, or 0 if it is free.
@@ -24,9 +25,9 @@ impl SlotTable {
         self.len * 2 * size_of::<u64>()
     }
 
-    /// Makes room for these hashes, and brings their cells into the cache. No load waits for another.
-    pub fn prepare(&mut self, hashes: impl ExactSizeIterator<Item = KeyHash>) {
-        let needed = self.len + hashes.len();
+    /// Makes room for this many more hashes.
+    pub fn reserve(&mut self, count: usize) {
+        let needed = self.len + count;
         if 3 * needed >= 2 * self.cells.len() {
             let old = std::mem::replace(&mut self.cells, vec![0; 3 * needed + 1]);
             for cell in old.into_iter().filter(|&cell| cell != 0) {
@@ -34,11 +35,15 @@ impl SlotTable {
                 self.cells[free] = cell;
             }
         }
-        let cells = hashes.map(|hash| self.cells[self.home(tag_of(hash))]);
-        std::hint::black_box(cells.fold(0, |all, cell| all ^ cell));
     }
 
-    /// Adds a slot whose hash was [prepared](Self::prepare), unless one that `is_same` is there.
+    /// Prefetches the cell where a hash will be inserted.
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        prefetch(&self.cells[self.home(tag_of(hash))]);
+    }
+
+    /// Adds a slot for which room was [reserved](Self::reserve), unless one that `is_same` is there.
     /// Says whether it was added.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, slot: usize, is_same: impl Fn(usize) -> bool) -> bool {

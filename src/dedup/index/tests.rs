@@ -17,8 +17,7 @@ fn add(runs: &mut Runs, keys: &[Key]) {
     let extent = Extent { first_offset: 0, arrival: Arrival { partition_ms: 0, clock_ms: 0 } };
     let mut memtable = Memtable::default();
     memtable.add_kept(SessionId::nth(0), extent, keys.iter().map(|&key| (key, 0)));
-    let (sorted, extent, times_ms) = memtable.sorted().unwrap();
-    runs.add(&sorted, extent, times_ms, vec![1]).unwrap();
+    runs.add(&memtable.sorted().unwrap(), vec![1]).unwrap();
 }
 
 fn find(runs: &Runs, keys: &[Key]) -> std::io::Result<Vec<bool>> {

@@ -13,9 +13,15 @@ const WINDOW: usize = 64;
 /// The open brackets are the bits of one word.
 const DEEPEST: u32 = u64::BITS - 1;
 
+/// What else was seen of a text that is one object.
+pub(super) struct Skimmed {
+    /// Whether it has no line break, so that a file sink need not search it for any.
+    pub is_one_line: bool,
+}
+
 /// Gives the places of each member's name and value. `None` if `text` is not one object, nests
 /// deeply, or has an escape in one of those names. Some members may have been given by then.
-pub(super) fn skim(text: &str, found: impl FnMut(Range<usize>, Range<usize>)) -> Option<()> {
+pub(super) fn skim(text: &str, found: impl FnMut(Range<usize>, Range<usize>)) -> Option<Skimmed> {
     skim_with(Level::new(), text, found)
 }
 
@@ -23,7 +29,7 @@ fn skim_with(
     level: Level,
     text: &str,
     found: impl FnMut(Range<usize>, Range<usize>),
-) -> Option<()> {
+) -> Option<Skimmed> {
     dispatch!(level, simd => Cursor::new(simd, text.as_bytes()).object(found))
 }
 
@@ -36,16 +42,17 @@ struct Cursor<'a, S> {
     searched: usize,
     /// A bit for each quote, backslash and control character in the window.
     stops: u64,
+    has_line_break: bool,
 }
 
 impl<'a, S: Simd> Cursor<'a, S> {
     #[inline(always)]
     fn new(simd: S, text: &'a [u8]) -> Self {
-        Self { simd, text, at: 0, searched: 0, stops: 0 }
+        Self { simd, text, at: 0, searched: 0, stops: 0, has_line_break: false }
     }
 
     #[inline(always)]
-    fn object(mut self, mut found: impl FnMut(Range<usize>, Range<usize>)) -> Option<()> {
+    fn object(mut self, mut found: impl FnMut(Range<usize>, Range<usize>)) -> Option<Skimmed> {
         self.expect(b'{')?;
         let mut goes_on = !self.takes(b'}');
         while goes_on {
@@ -62,7 +69,7 @@ impl<'a, S: Simd> Cursor<'a, S> {
                 self.expect(b'}')?;
             }
         }
-        self.peek().is_none().then_some(())
+        self.peek().is_none().then_some(Skimmed { is_one_line: !self.has_line_break })
     }
 
     #[inline(always)]
@@ -208,6 +215,7 @@ impl<'a, S: Simd> Cursor<'a, S> {
             if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\n' | b'\r') {
                 return Some(byte);
             }
+            self.has_line_break |= matches!(byte, b'\n' | b'\r');
             self.at += 1;
         }
     }

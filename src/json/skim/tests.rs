@@ -23,7 +23,9 @@ pub(crate) fn agrees(text: &str) -> bool {
     let takes = |level| {
         let mut found = Vec::new();
         let note = |name, value| found.push((String::from(&text[name]), &text[value]));
-        let is_taken = skim_with(level, text, note).is_some();
+        let is_one_line = skim_with(level, text, note).map(|skimmed| skimmed.is_one_line);
+        assert_ne!(is_one_line, Some(text.contains(['\n', '\r'])), "{text:?}");
+        let is_taken = is_one_line.is_some();
         assert!(!is_taken || (is_object && found == right), "{level:?} errs on {text:?}");
         is_taken
     };

@@ -1,11 +1,9 @@
 //! Whenever a reader sees `_SUCCESS`, all that Kafka had for that folder can be read.
 
 use std::collections::BTreeSet;
-use std::panic::catch_unwind;
 
 use super::*;
 use crate::ParseJson;
-use crate::scheduler::rule::{REMOVED, Rule};
 
 const SEEDS: u64 = 40;
 const PARTITIONS: [i32; 3] = [0, 1, 2];
@@ -87,11 +85,9 @@ fn no_folder_is_marked_too_soon_in_a_storm_and_each_in_the_end() {
 
 #[test]
 fn a_folder_is_marked_too_soon_without_either_rule() {
-    for rule in [Rule::CaughtUp, Rule::PublishFirst] {
-        REMOVED.set(Some(rule));
-        let failed = (0..1000).find(|&seed| catch_unwind(|| simulate(seed, storm)).is_err());
-        println!("without {rule:?}, the first seed to fail is {failed:?}");
-        assert!(failed.is_some(), "no storm needs {rule:?}");
+    let rules = [(Rule::CaughtUp, 0), (Rule::PublishFirst, 0)];
+    for (rule, likely_seed) in rules {
+        assert_fails_without(rule, likely_seed, 1000, |seed| _ = simulate(seed, storm));
     }
 }
 

@@ -13,6 +13,7 @@ mod storm;
 mod topics;
 
 use std::collections::BTreeMap;
+use std::panic::{RefUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +35,7 @@ use crate::component::store::OpenStore;
 use crate::component::{Mode, Rejection, erase_sink};
 use crate::runtime::{self, Options, Progress, Tuning};
 use crate::scheduler::process::Process;
+use crate::scheduler::rule::{REMOVED, Rule};
 use crate::scheduler::{Scheduler, Task, seeded};
 use crate::{
     Builder, Config, Error, FileBolt, KafkaSpout, Message, Result, Sink, Stream, Topology, Tuple,
@@ -53,6 +55,21 @@ struct World {
     store: MemoryStore,
     letters: Letters,
     options: Options,
+}
+
+/// Takes a safety rule away, and asserts that `run` then fails with one of `seeds`. Most seeds pass,
+/// so the search begins with one that has failed before.
+fn assert_fails_without(
+    rule: Rule,
+    likely_seed: u64,
+    seeds: u64,
+    run: impl Fn(u64) + RefUnwindSafe,
+) {
+    REMOVED.set(Some(rule));
+    let mut seeds = (likely_seed..seeds).chain(0..likely_seed);
+    let failed = seeds.find(|&seed| catch_unwind(|| run(seed)).is_err());
+    println!("without {rule:?}, seed {failed:?} fails");
+    assert!(failed.is_some(), "no storm needs {rule:?}");
 }
 
 /// Runs a scenario, and gives its result with the digest of its trace.

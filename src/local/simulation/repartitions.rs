@@ -2,7 +2,6 @@
 //! part of a write to its topic may be lost, or come long after it was given up.
 
 use std::collections::BTreeSet;
-use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::job::{Luck, PARTITIONS};
@@ -12,7 +11,6 @@ use crate::admin::replay::{self, Range};
 use crate::admin::seek::{self, Target};
 use crate::admin::trace::{Fate, trace};
 use crate::component::source::Point;
-use crate::scheduler::rule::{REMOVED, Rule};
 use crate::{Bolt, Emitter, ParseJson, Repartition, SinkOptions, State, StatefulBolt};
 
 const SEEDS: u64 = 60;
@@ -220,12 +218,11 @@ fn each_tuple_crosses_a_repartition_once_in_a_storm() {
 
 #[test]
 fn a_repartition_fails_without_any_one_of_its_rules() {
-    for rule in [Rule::Turn, Rule::Gapless, Rule::SendFirst] {
-        REMOVED.set(Some(rule));
-        let failed = (0..SEEDS)
-            .find(|&seed| catch_unwind(|| simulate(seed, |world| storm(world, seed))).is_err());
-        println!("without {rule:?}, the first seed to fail is {failed:?}");
-        assert!(failed.is_some(), "no storm needs {rule:?}");
+    let rules = [(Rule::Turn, 0), (Rule::Gapless, 0), (Rule::SendFirst, 0)];
+    for (rule, likely_seed) in rules {
+        assert_fails_without(rule, likely_seed, SEEDS, |seed| {
+            _ = simulate(seed, |world| storm(world, seed))
+        });
     }
 }
 

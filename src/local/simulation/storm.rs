@@ -1,11 +1,10 @@
 //! Several workers through crashes, sleeps, lost replies and assignments that overlap, with an
 //! auditor beside them. Whatever happens, the output is that of a calm run.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 
 use super::job::{Job, PARTITIONS};
 use super::*;
-use crate::scheduler::rule::{REMOVED, Rule};
 
 const SEEDS: u64 = 300;
 
@@ -86,12 +85,17 @@ fn the_promises_hold_in_a_storm() {
 
 #[test]
 fn a_storm_fails_without_any_one_safety_rule() {
-    for rule in [Rule::Fencing, Rule::From, Rule::Snapshot, Rule::Chain, Rule::Attempt] {
-        REMOVED.set(Some(rule));
-        let failed = (0..SEEDS)
-            .find(|&seed| catch_unwind(|| simulate(seed, |world| storm(world, seed))).is_err());
-        println!("without {rule:?}, the first seed to fail is {failed:?}");
-        assert!(failed.is_some(), "no storm needs {rule:?}");
+    let rules = [
+        (Rule::Fencing, 0),
+        (Rule::From, 158),
+        (Rule::Snapshot, 0),
+        (Rule::Chain, 0),
+        (Rule::Attempt, 0),
+    ];
+    for (rule, likely_seed) in rules {
+        assert_fails_without(rule, likely_seed, SEEDS, |seed| {
+            _ = simulate(seed, |world| storm(world, seed))
+        });
     }
 }
 

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use futures::FutureExt;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::positions::TopicPositions;
 use crate::component::Result;
 use crate::dedup::entry::{Source, Writer};
 use crate::dedup::log::Import;
-use crate::ledger::{Layout, Ledger, Stores};
+use crate::ledger::{Layout, Stores};
+use crate::runtime::Engine;
 use crate::runtime::lane::LaneStart;
-use crate::runtime::{Engine, committed_position};
 use crate::state::changelog::PartitionLog;
 use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, SpoutId};
@@ -23,8 +24,16 @@ use crate::tracking::{NodeId, Position};
 pub(super) struct Imports {
     engine: Arc<Engine>,
     stores: Option<Stores>,
-    /// By topic, its partitions that had checkpoints of format 1 when this worker first looked.
-    found: futures::lock::Mutex<BTreeMap<String, Vec<LaneStart>>>,
+    /// By topic, its partitions that had no key mark when this worker first looked.
+    found: futures::lock::Mutex<BTreeMap<String, Vec<UnmarkedPartition>>>,
+}
+
+/// A partition whose checkpoint has no key mark, so that its changelog may hold keys.
+#[derive(Clone)]
+struct UnmarkedPartition {
+    topic_id: Arc<str>,
+    log: PartitionLog,
+    position: Position,
 }
 
 impl Imports {
@@ -42,7 +51,12 @@ impl Imports {
         if lane.position.checkpoint.keys.is_some() {
             return Ok(Vec::new());
         }
-        let mut imports = Vec::from_iter(self.import(lane, writer, dedup));
+        let own = UnmarkedPartition {
+            topic_id: lane.topic_id.clone(),
+            log: lane.log.clone(),
+            position: lane.position,
+        };
+        let mut imports = Vec::from_iter(self.import(own, writer, dedup));
         let is_live_or_joins =
             self.engine.options.replay.is_none() || self.engine.joins_live_keys();
         let mut others = Vec::new();
@@ -56,23 +70,22 @@ impl Imports {
             others = self.live_partitions(lane.spout, lane.log.topic.to_string()).await?;
             others.retain(|live| live.log.partition == lane.log.partition);
         }
-        imports.extend(others.iter().filter_map(|live| self.import(live, Writer::Live, dedup)));
+        imports
+            .extend(others.into_iter().filter_map(|live| self.import(live, Writer::Live, dedup)));
         Ok(imports)
     }
 
     fn import(
         &self,
-        LaneStart { topic_id, log, position, .. }: &LaneStart,
+        UnmarkedPartition { topic_id, log, position }: UnmarkedPartition,
         writer: Writer,
         (dedup, spec): (NodeId, &DedupSpec),
     ) -> Option<Import> {
         let chain = position.checkpoint.changelog?;
-        let source = Source::new(&log.topic, topic_id, log.partition);
+        let source = Source::new(&log.topic, &topic_id, log.partition);
         let token = xxh3_64(serde_json::json!([source, writer, chain]).to_string().as_bytes());
         let name = self.engine.topology.nodes[dedup].name.clone();
         let definition = spec.definition;
-        let log = log.clone();
-        let position = *position;
         let keys = async move {
             let mut keys = Vec::new();
             // A broken chain stops its own partition, and no other.
@@ -91,21 +104,21 @@ impl Imports {
         Some(Import { token, source, keys: keys.boxed() })
     }
 
-    /// The partitions of a live topic that have checkpoints of format 1.
-    async fn live_partitions(&self, spout: SpoutId, topic: String) -> Result<Vec<LaneStart>> {
+    /// The unmarked partitions of a topic, as the live workers have committed them.
+    async fn live_partitions(
+        &self,
+        spout: SpoutId,
+        topic: String,
+    ) -> Result<Vec<UnmarkedPartition>> {
         let mut found = self.found.lock().await;
         if let Some(partitions) = found.get(&topic) {
             return Ok(partitions.clone());
         }
-        let (topic_id, positions) = self.live_positions(spout, &topic).await?;
-        let is_old = |(_, position): &(i32, Position)| {
-            position.checkpoint.changelog.is_some() && position.checkpoint.keys.is_none()
-        };
-        let start = |(partition, position): (i32, Position)| LaneStart {
-            committed_offset: position.offset,
-            end: position.offset,
-            spout,
-            topic_id: topic_id.as_str().into(),
+        let TopicPositions { topic_id, by_partition } = self.live_positions(spout, &topic).await?;
+        let topic_id: Arc<str> = topic_id.unwrap_or_default().into();
+        let unmarked = by_partition.into_iter().filter(|(_, at)| at.checkpoint.keys.is_none());
+        let partitions = Vec::from_iter(unmarked.map(|(partition, position)| UnmarkedPartition {
+            topic_id: topic_id.clone(),
             log: PartitionLog {
                 scheduler: self.engine.scheduler.clone(),
                 changelog: self.engine.key_servers(spout).1.clone(),
@@ -114,35 +127,22 @@ impl Imports {
                 part_size: self.engine.options.tuning.changelog_part,
             },
             position,
-        };
-        let partitions = Vec::from_iter(positions.into_iter().filter(is_old).map(start));
+        }));
         found.insert(topic, partitions.clone());
         Ok(partitions)
     }
 
-    /// A topic's id, and its positions in the ledger or, where that has none, in the group.
-    async fn live_positions(
-        &self,
-        spout: SpoutId,
-        topic: &str,
-    ) -> Result<(String, BTreeMap<i32, Position>)> {
-        let Engine { topology, scheduler, options, .. } = &*self.engine;
+    /// A topic's positions in the ledger or, where that has none, in the group.
+    async fn live_positions(&self, spout: SpoutId, topic: &str) -> Result<TopicPositions> {
+        let engine = &*self.engine;
+        let topology = &engine.topology;
         if let Some(stores) = self.stores.clone().filter(|_| topology.ledger_url().is_some()) {
             let layout = Layout::new(&topology.name, topic);
-            let segment = options.tuning.ledger_segment;
-            let ledger = Ledger::open(scheduler.clone(), stores, layout, segment).await?;
-            if let Some(topic_id) = ledger.standing().topic_id.clone() {
-                return Ok((topic_id, ledger.standing().positions.clone()));
+            let positions = TopicPositions::in_ledger(engine, stores, layout).await?;
+            if positions.topic_id.is_some() {
+                return Ok(positions);
             }
         }
-        let (source, _) = self.engine.key_servers(spout);
-        let Some(info) = source.describe(topic).await? else { return Ok(Default::default()) };
-        let mut positions = BTreeMap::new();
-        for (partition, stored) in (0..).zip(source.committed(topic, info.partitions).await?) {
-            if let Some(stored) = stored {
-                positions.insert(partition, committed_position(&stored, &topology.name)?);
-            }
-        }
-        Ok((info.id, positions))
+        TopicPositions::in_group(engine, &**engine.key_servers(spout).0, topic).await
     }
 }

@@ -1,6 +1,7 @@
 //! The key logs that a worker's partitions use. Each log has one task, however many of them share it.
 
 mod imports;
+mod positions;
 mod progress;
 mod staleness;
 

@@ -12,8 +12,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::positions::TopicPositions;
 use crate::component::{Error, Result};
-use crate::ledger::{Ledger, Stores};
+use crate::ledger::Stores;
 use crate::runtime::Engine;
 use crate::runtime::lane::LaneStart;
 use crate::topology::SpoutId;
@@ -79,17 +80,11 @@ impl CommittedOffsets {
 
     async fn look_up(&self) -> Result<BTreeMap<i32, i64>> {
         let Self { engine, topic, .. } = self;
-        if let Some(stores) = self.stores.clone() {
-            let segment = engine.options.tuning.ledger_segment;
-            let ledger =
-                Ledger::open(engine.scheduler.clone(), stores, engine.layout(topic), segment)
-                    .await?;
-            let positions = ledger.standing().positions.iter();
-            return Ok(positions.map(|(&partition, at)| (partition, at.offset)).collect());
-        }
-        let source = &engine.connections[self.spout].source;
-        let partitions = source.describe(topic).await?.map_or(0, |info| info.partitions);
-        let committed = (0..).zip(source.committed(topic, partitions).await?);
-        Ok(committed.filter_map(|(partition, stored)| Some((partition, stored?.offset))).collect())
+        let source = &*engine.connections[self.spout].source;
+        let positions = match self.stores.clone() {
+            Some(stores) => TopicPositions::in_ledger(engine, stores, engine.layout(topic)).await?,
+            None => TopicPositions::in_group(engine, source, topic).await?,
+        };
+        Ok(positions.by_partition.iter().map(|(&partition, at)| (partition, at.offset)).collect())
     }
 }

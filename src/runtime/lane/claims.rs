@@ -124,8 +124,9 @@ impl Claimer {
 
         // A letter's key arrives now, however old the letter is. The log caps this by its own clock.
         let arrival_ms = if lane.has_letters { i64::MAX } else { lane.time.arrival_ms() };
-        let mut claims =
-            Vec::from_iter(self.logs.iter().map(|_| Claims { arrival_ms, ..Claims::default() }));
+        let no_claims =
+            || Claims { arrival_ms, claims: Vec::with_capacity(hashes.len()), letters: Vec::new() };
+        let mut claims = Vec::from_iter(self.logs.iter().map(|_| no_claims()));
         let mut numbered_hashes = (self.verdicts.next_tuple()..).zip(hashes);
         for input in &inputs {
             for (&item, (tuple, hash)) in input.items.iter().zip(&mut numbered_hashes) {

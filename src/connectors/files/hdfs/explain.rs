@@ -4,14 +4,19 @@ use std::io::ErrorKind;
 
 use hdfs_native::HdfsError;
 
+use super::FALLBACK;
 use crate::component::Error;
 use crate::component::files::Login;
 
 /// The short name of a Java exception, and the first line of its message.
 fn exception(error: &HdfsError) -> Option<(&str, &str)> {
-    let (HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message)) = error
-    else {
-        return None;
+    let (class, message) = match error {
+        HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+            (class.as_str(), message)
+        }
+        HdfsError::PermissionDenied(message) => ("AccessControlException", message),
+        HdfsError::FileNotFound(message) => ("FileNotFoundException", message),
+        _ => return None,
     };
     Some((class.rsplit('.').next().unwrap_or_default(), message.lines().next().unwrap_or("")))
 }
@@ -47,12 +52,20 @@ pub(super) fn explain(place: &str, error: &HdfsError) -> Error {
 /// Why a login has failed, and what to check.
 pub(super) fn refusal(error: &HdfsError, login: Option<&Login>) -> Option<String> {
     let cause = match (error, exception(error)) {
-        (HdfsError::OperationFailed(why), _) if why.contains("libgssapi") => {
+        (HdfsError::OperationFailed(why) | HdfsError::SASLError(why), _)
+            if why.contains("libgssapi") =>
+        {
             return Some("it needs Kerberos. Install libgssapi_krb5.so.2".to_owned());
+        }
+        (HdfsError::SASLError(why), _) if why.starts_with("SIMPLE authentication is disabled") => {
+            return Some(format!(
+                "the NameNode has no Kerberos, which `hadoop.rpc.protection` or `{FALLBACK}` insists on"
+            ));
         }
         (HdfsError::GSSAPIError(.., why), _) => why.rsplit("information: ").next().unwrap_or(why),
         (HdfsError::SASLError(why), _) => why,
-        (HdfsError::NoSASLMechanism, _) => "the server offers no way that this client knows",
+        // The client also says this when it could get no ticket.
+        (HdfsError::NoSASLMechanism, _) => "there are no credentials that the server accepts",
         (_, Some(("SaslException" | "GSSException" | "AuthorizationException", why))) => why,
         _ => return None,
     };

@@ -1,5 +1,5 @@
-//! A store on HDFS. The client has no deadlines of its own, and a hung call blocks all others, so
-//! each call gets one here and the client is replaced when one passes.
+//! A store on HDFS. The client waits minutes for a hung call, which blocks all others. So each call
+//! gets a deadline here, and the client is replaced when one passes.
 
 mod explain;
 
@@ -28,6 +28,7 @@ const SLOW: Duration = Duration::from_secs(5);
 /// How many files of ledgers are read or written at once. Each takes a connection to a DataNode.
 const SMALL_FILES: usize = 32;
 const PROTECTION: &str = "dfs.data.transfer.protection";
+const FALLBACK: &str = "ipc.client.fallback-to-simple-auth-allowed";
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 
@@ -64,6 +65,8 @@ impl Hdfs {
             .or_insert("true".into());
         // This asks the NameNode how to log in. A client that does not ask hangs on a secure one.
         properties.entry("hadoop.security.authentication".into()).or_insert("kerberos".into());
+        // The answer may be that it has no Kerberos.
+        properties.entry(FALLBACK.into()).or_insert("true".into());
         if access.login.is_some() {
             // The client only looks whether it is set, and takes the best that a DataNode offers.
             properties.entry(PROTECTION.into()).or_insert("privacy".into());
@@ -175,7 +178,6 @@ impl Hdfs {
 fn if_found<T>(result: hdfs_native::Result<T>) -> hdfs_native::Result<Option<T>> {
     match result {
         Err(HdfsError::FileNotFound(_)) => Ok(None),
-        Err(HdfsError::RPCError(class, _)) if class.ends_with(".FileNotFoundException") => Ok(None),
         result => result.map(Some),
     }
 }
@@ -270,7 +272,8 @@ impl Store for Hdfs {
                 return Ok(renamed);
             }
             let folder = to.rsplit_once('/').map_or("/", |(folder, _)| folder);
-            client.mkdirs(folder, 0o755, true).await?;
+            // The client applies Hadoop's umask, which by default leaves 755.
+            client.mkdirs(folder, 0o777, true).await?;
             rename(client, &from, &to).await
         })
         .await

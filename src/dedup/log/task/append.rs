@@ -49,7 +49,14 @@ impl LogTask<'_> {
         scheduler.outlast(&self.name, || changelog.read(id, *partition, offsets.clone())).await
     }
 
-    pub(super) async fn read_up_to(&mut self, last: i64) -> Result<()> {
+    /// Reads to where the log ends now. Busy workers may append faster than that is read.
+    pub(super) async fn read_to_end(&mut self) -> Result<()> {
+        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+        let end = scheduler.outlast(&self.name, || changelog.end(id, *partition)).await?;
+        self.read_up_to(end - 1).await
+    }
+
+    async fn read_up_to(&mut self, last: i64) -> Result<()> {
         while self.replica.position.next_offset <= last {
             let page = self.read(self.replica.position.next_offset..=last).await?;
             if page.is_empty() {

@@ -123,7 +123,7 @@ impl<'a> LogTask<'a> {
                 self.append_from_outbox().await?;
             } else if must_watch && now >= self.caught_up + self.poll_interval {
                 self.poll_interval = (2 * self.poll_interval).min(*POLL.end());
-                self.read_up_to(i64::MAX).await?;
+                self.read_to_end().await?;
                 self.evict_overdue_sessions();
             } else if now >= last_used + LINGER {
                 return Ok(());

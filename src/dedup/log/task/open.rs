@@ -36,7 +36,7 @@ impl LogTask<'_> {
         self.append(Vec::new()).await?;
         if self.has_lost_messages() {
             // The entry that accounts for a trim may lie just beyond that message.
-            self.read_up_to(i64::MAX).await?;
+            self.read_to_end().await?;
         }
         let has_lost_messages = self.has_lost_messages();
         let accepts_loss = self.accepts_loss();

@@ -75,7 +75,7 @@ impl LogTask<'_> {
         let requests = std::mem::take(&mut self.expiry_requests);
         let Some(find_progress) = &self.spec.find_progress else { return Ok(()) };
         if !self.abandoned_sessions().is_empty() && Rule::Eviction.holds() {
-            self.read_up_to(i64::MAX).await?;
+            self.read_to_end().await?;
             self.abandoned_sessions()
                 .into_iter()
                 .for_each(|token| self.send(Entry::Evicted { token }));

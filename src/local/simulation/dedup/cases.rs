@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::super::job::Count;
 use super::*;
-use crate::admin::{replay, seek};
+use crate::admin::seek;
 use crate::component::changelog::ChangelogId;
 use crate::{Json, Repartition};
 

@@ -16,7 +16,7 @@ pub(super) struct Event {
     /// The event's index among all that were sent.
     pub serial: usize,
     pub id: u64,
-    /// Whether the bolt behind dedup rejects it.
+    /// Whether the bolt behind dedup rejects it, until its dead letter is replayed.
     pub is_bad: bool,
 }
 
@@ -29,11 +29,14 @@ struct Sent {
     timestamp: i64,
     /// What the timestamp would be if the producer's clock were right.
     true_time: i64,
+    /// That of the key's definition when dedup last judged the event.
+    key_version: u32,
 }
 
 pub(super) struct Load {
     world: World,
     scope: DedupScope,
+    key_version: u32,
     sent: Vec<Sent>,
     /// By place, the records since the last stray one.
     since_stray: [usize; PLACES.len()],
@@ -42,10 +45,30 @@ pub(super) struct Load {
 impl Load {
     pub fn new(world: &World, scope: DedupScope) -> Self {
         PLACES.iter().for_each(|&(topic, partition)| world.broker.with(topic, partition, |_| ()));
-        Self { world: world.clone(), scope, sent: Vec::new(), since_stray: Default::default() }
+        Self {
+            world: world.clone(),
+            scope,
+            key_version: 0,
+            sent: Vec::new(),
+            since_stray: Default::default(),
+        }
+    }
+
+    /// Notes that all events so far are committed, and that later ones get another definition of the key.
+    pub fn change_key(&mut self) {
+        self.key_version += 1;
+    }
+
+    /// Notes that the dead letters are replayed now, under the present definition, and accepted.
+    pub fn replay_letters(&mut self) {
+        for letter in self.sent.iter_mut().filter(|sent| sent.event.is_bad) {
+            letter.true_time = self.world.scheduler.wall_ms();
+            letter.key_version = self.key_version;
+        }
     }
 
     /// Sends a new record or a recent one again. Every third id has a Kafka key, and so one partition.
+    /// Now and then a record has a key against that rule, or lacks one.
     pub fn send(&mut self, true_time: i64) {
         let dice = &self.world.scheduler;
         let recent = self.sent.iter().rev().nth(dice.below(40) as usize).copied();
@@ -56,6 +79,7 @@ impl Load {
             true => [(id / 3 % 3) as usize, 3][dice.below(2) as usize],
             false => [0, 0, 0, 1, 1, 2, 3][dice.below(7) as usize],
         };
+        let has_key = has_key != (dice.below(8) == 0);
         let id = if dice.below(2) == 0 { id } else { id + 9 * self.sent.len() as u64 };
         let is_stray = self.since_stray[place] >= 4 && dice.below(3) == 0;
         self.since_stray[place] = if is_stray { 0 } else { self.since_stray[place] + 1 };
@@ -71,17 +95,38 @@ impl Load {
             ..OwnedMessage::default()
         };
         self.world.broker.send(partition, message);
-        self.sent.push(Sent { event, place, has_key, timestamp, true_time });
+        let key_version = self.key_version;
+        self.sent.push(Sent { event, place, has_key, timestamp, true_time, key_version });
     }
 
-    /// Rules 1 and 3.
-    fn are_copies(&self, a: &Sent, b: &Sent) -> bool {
-        let is_in_scope = match self.scope {
+    /// Rule 3: whether `a` is checked in the partition of `b`.
+    fn is_in_scope(&self, a: &Sent, b: &Sent) -> bool {
+        match self.scope {
             DedupScope::Auto if !a.has_key => PLACES[a.place].0 == PLACES[b.place].0,
             DedupScope::Auto | DedupScope::Partition => a.place == b.place,
             DedupScope::Global => true,
-        };
-        is_in_scope && a.event.id == b.event.id && (a.timestamp - b.timestamp).abs() < WINDOW_MS
+        }
+    }
+
+    /// Whether a kept record is a reason to drop `sent`.
+    fn accounts_for(&self, kept: &Sent, sent: &Sent) -> bool {
+        // Rule 4: a bad record keeps no key until its replay, so it is a reason only for other bad ones.
+        // Those are judged twice, under either definition and in any order.
+        let is_first = kept.place != sent.place || kept.event.serial < sent.event.serial;
+        let is_same_key = kept.key_version == sent.key_version;
+        are_copies(kept, sent)
+            && self.is_in_scope(sent, kept)
+            && (sent.event.is_bad || !kept.event.is_bad && is_first && is_same_key)
+    }
+
+    /// Whether at most one of the two may be kept. By rule 2, a key may be forgotten once its copy's
+    /// partition is a window past it. By rule 5, keys of different definitions never match.
+    fn must_meet(&self, a: &Sent, b: &Sent) -> bool {
+        are_copies(a, b)
+            && self.is_in_scope(a, b)
+            && self.is_in_scope(b, a)
+            && (a.true_time - b.true_time).abs() < WINDOW_MS
+            && a.key_version == b.key_version
     }
 
     fn history(&self, id: u64, written: &BTreeSet<usize>) -> Vec<String> {
@@ -90,35 +135,29 @@ impl Load {
         self.sent.iter().filter(|sent| sent.event.id == id).map(describe).collect()
     }
 
-    /// Judges what the sink has got, once all is read.
+    /// Judges what the sink has got, once all is read and the dead letters are replayed.
     pub fn judge(&self, written: &[Event]) {
         let serials = BTreeSet::from_iter(written.iter().map(|event| event.serial));
         assert_eq!(serials.len(), written.len(), "a record is written twice");
         let kept = Vec::from_iter(serials.iter().map(|&serial| &self.sent[serial]));
         for sent in &self.sent {
-            let is_other = |other: &&&Sent| other.event.serial != sent.event.serial;
-            let mut copies =
-                kept.iter().filter(is_other).filter(|other| self.are_copies(sent, other));
-            if serials.contains(&sent.event.serial) {
-                // Rule 2: a key may be forgotten once its copy's partition is a window past it.
-                let missed =
-                    copies.find(|copy| (copy.true_time - sent.true_time).abs() < WINDOW_MS);
-                assert!(missed.is_none(), "both {sent:?} and {missed:?} are written");
-            } else {
-                // Rule 4 is in this: a bad record is never written, so it is no reason for a drop.
-                let is_first = |copy: &&&Sent| {
-                    copy.place != sent.place || copy.event.serial < sent.event.serial
-                };
-                assert!(
-                    sent.event.is_bad || copies.any(|copy| is_first(&copy)),
-                    "{sent:?} is lost. Its id has {:#?}",
-                    self.history(sent.event.id, &serials)
-                );
+            let mut others = kept.iter().filter(|other| other.event.serial != sent.event.serial);
+            let fault = match serials.contains(&sent.event.serial) {
+                true => others.any(|other| self.must_meet(sent, other)).then_some("is doubled"),
+                false => (!others.any(|other| self.accounts_for(other, sent))).then_some("is lost"),
+            };
+            if let Some(fault) = fault {
+                panic!("{sent:?} {fault}. Its id has {:#?}", self.history(sent.event.id, &serials));
             }
         }
         assert!(
-            kept.len() < self.sent.len() * 7 / 8,
+            kept.len() < self.sent.len() * 15 / 16,
             "the load has too few copies to tell anything"
         );
     }
+}
+
+/// Rule 1.
+fn are_copies(a: &Sent, b: &Sent) -> bool {
+    a.event.id == b.event.id && (a.timestamp - b.timestamp).abs() < WINDOW_MS
 }

@@ -1,0 +1,63 @@
+//! Puts the kept keys of a memtable into the order of a run.
+
+use super::chunked::ChunkedVec;
+use super::memtable::Slot;
+use super::prefetch::{DISTANCE, prefetch};
+use super::{Extent, StoredKey};
+
+pub(in crate::dedup) struct SortedKeys<'a> {
+    slots: &'a ChunkedVec<Slot>,
+    /// For each key, the top half of its hash's prefix above the index of its slot. The keys
+    /// themselves would take four times the memory.
+    order: Vec<u64>,
+    pub(super) extent: Extent,
+    /// The lowest and the highest timestamp.
+    pub(super) times_ms: (i64, i64),
+}
+
+impl<'a> SortedKeys<'a> {
+    /// Hashes are even, so their top bits put the `count` kept keys into buckets of about two each.
+    /// That takes a fraction of the time of one large sort.
+    pub(super) fn of(slots: &'a ChunkedVec<Slot>, count: usize, extent: Extent) -> Self {
+        let kept = || slots.iter().enumerate().filter(|(_, slot)| slot.is_kept());
+        let top_of = |slot: &Slot| slot.stored().key.hash.prefix() >> 32;
+        let buckets = count / 2 + 1;
+        let bucket_of = |slot: &Slot| ((top_of(slot) * buckets as u64) >> 32) as usize;
+
+        // First each bucket's size, then its start, and once it is filled, its end.
+        let mut bounds = vec![0u32; buckets];
+        let mut times_ms = (i64::MAX, i64::MIN);
+        kept().for_each(|(_, slot)| {
+            bounds[bucket_of(slot)] += 1;
+            let time_ms = slot.stored().key.time_ms;
+            times_ms = (times_ms.0.min(time_ms), times_ms.1.max(time_ms));
+        });
+        bounds.iter_mut().fold(0, |start, bound| start + std::mem::replace(bound, start));
+        let mut order = vec![0; count];
+        kept().for_each(|(index, slot)| {
+            let next = &mut bounds[bucket_of(slot)];
+            order[*next as usize] = top_of(slot) << 32 | index as u64;
+            *next += 1;
+        });
+
+        let sort_key = |entry: u64| slots[entry as u32 as usize].stored().sort_key();
+        let mut start = 0;
+        for end in bounds {
+            order[start..end as usize].sort_unstable_by(|&a, &b| {
+                (a >> 32).cmp(&(b >> 32)).then_with(|| sort_key(a).cmp(&sort_key(b)))
+            });
+            start = end as usize;
+        }
+        Self { slots, order, extent, times_ms }
+    }
+
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = StoredKey> {
+        let slot = |entry: u64| &self.slots[entry as u32 as usize];
+        self.order.iter().enumerate().map(move |(position, &entry)| {
+            if let Some(&later) = self.order.get(position + DISTANCE) {
+                prefetch(slot(later));
+            }
+            slot(entry).stored()
+        })
+    }
+}

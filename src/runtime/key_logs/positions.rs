@@ -1,0 +1,36 @@
+//! Reads the committed positions of a whole topic, also of partitions that other workers hold.
+
+use std::collections::BTreeMap;
+
+use crate::component::Result;
+use crate::component::source::Source;
+use crate::ledger::{Layout, Ledger, Stores};
+use crate::runtime::{Engine, committed_position};
+use crate::tracking::Position;
+
+#[derive(Default)]
+pub(super) struct TopicPositions {
+    /// `None` for a ledger that has no entry yet, and for a topic that does not exist.
+    pub topic_id: Option<String>,
+    pub by_partition: BTreeMap<i32, Position>,
+}
+
+impl TopicPositions {
+    pub async fn in_ledger(engine: &Engine, stores: Stores, layout: Layout) -> Result<Self> {
+        let segment = engine.options.tuning.ledger_segment;
+        let ledger = Ledger::open(engine.scheduler.clone(), stores, layout, segment).await?;
+        let standing = ledger.standing();
+        Ok(Self { topic_id: standing.topic_id.clone(), by_partition: standing.positions.clone() })
+    }
+
+    pub async fn in_group(engine: &Engine, source: &dyn Source, topic: &str) -> Result<Self> {
+        let Some(info) = source.describe(topic).await? else { return Ok(Self::default()) };
+        let mut by_partition = BTreeMap::new();
+        for (partition, stored) in (0..).zip(source.committed(topic, info.partitions).await?) {
+            if let Some(stored) = stored {
+                by_partition.insert(partition, committed_position(&stored, &engine.topology.name)?);
+            }
+        }
+        Ok(Self { topic_id: Some(info.id), by_partition })
+    }
+}
