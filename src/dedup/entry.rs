@@ -150,30 +150,44 @@ impl LogMessage {
     }
 }
 
-/// A claim's hash, the step from the time before it, and twice the step from the root before it,
-/// plus 1 for a secondary claim. That makes about 14 bytes.
-type PackedClaim = (KeyHash, i64, u64);
+/// Claims as they are stored, in about 14 bytes each.
+#[derive(Serialize, Deserialize)]
+struct PackedClaims {
+    /// All in one string of bytes, which postcard copies at once.
+    #[serde(with = "serde_bytes")]
+    hashes: Vec<u8>,
+    /// For each claim, the step from the time before it, and twice the step from the root before it,
+    /// plus 1 for a secondary claim.
+    steps: Vec<(i64, u64)>,
+}
 
 fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Error> {
-    let mut time = 0i64;
+    let mut time_ms = 0i64;
     let mut root = 0u64;
-    serializer.collect_seq(claims.iter().map(|claim| -> PackedClaim {
-        let time_step = claim.key.time_ms.wrapping_sub(time);
+    let steps = claims.iter().map(|claim| {
+        let time_step = claim.key.time_ms.wrapping_sub(time_ms);
         let root_step = claim.root.wrapping_sub(root);
-        (time, root) = (claim.key.time_ms, claim.root);
-        (claim.key.hash, time_step, root_step << 1 | u64::from(claim.is_secondary))
-    }))
+        (time_ms, root) = (claim.key.time_ms, claim.root);
+        (time_step, root_step << 1 | u64::from(claim.is_secondary))
+    });
+    let hashes = Vec::from_iter(claims.iter().map(|claim| claim.key.hash.0)).into_flattened();
+    PackedClaims { hashes, steps: steps.collect() }.serialize(serializer)
 }
 
 fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::Error> {
+    let PackedClaims { hashes, steps } = PackedClaims::deserialize(deserializer)?;
+    if hashes.len() != steps.len() * size_of::<KeyHash>() {
+        return Err(serde::de::Error::custom("the claims and their hashes differ in number"));
+    }
     let mut time_ms = 0i64;
     let mut root = 0u64;
-    let claim = |(hash, time_step, root_step): PackedClaim| {
+    let claim = |(&hash, (time_step, root_step)): (&[u8; 12], (i64, u64))| {
         time_ms = time_ms.wrapping_add(time_step);
         root = root.wrapping_add(root_step >> 1);
-        Claim { key: Key { hash, time_ms }, root, is_secondary: root_step & 1 == 1 }
+        let key = Key { hash: KeyHash(hash), time_ms };
+        Claim { key, root, is_secondary: root_step & 1 == 1 }
     };
-    Ok(Vec::deserialize(deserializer)?.into_iter().map(claim).collect())
+    Ok(hashes.as_chunks().0.iter().zip(steps).map(claim).collect())
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::memory::MemoryPool;
 
 pub(crate) struct LocalState {
     pub directory: StateDir,
-    /// For dedup's newest keys. They also get what the filters do not need yet.
+    /// For dedup's newest keys.
     pub memtables: Arc<MemoryPool>,
     /// For the Bloom filters over dedup's keys on disk.
     pub filters: Arc<MemoryPool>,
@@ -31,11 +31,10 @@ pub(crate) struct LocalState {
 impl LocalState {
     /// Dedup may use `memory` bytes, and so may stateful bolts.
     pub fn new(directory: Option<PathBuf>, memory: usize) -> Arc<Self> {
-        let filters = MemoryPool::new(memory / 8 * 5);
         Arc::new(Self {
             directory: StateDir::new(directory),
-            memtables: MemoryPool::borrowing(memory / 4, &filters),
-            filters,
+            memtables: MemoryPool::new(memory / 4),
+            filters: MemoryPool::new(memory / 8 * 5),
             entries: MemoryPool::new(memory / 8 * 3),
             merges: Default::default(),
             block_cache: memory / 4,

@@ -10,23 +10,11 @@ pub(crate) struct MemoryPool {
     limit: usize,
     used: AtomicUsize,
     shares: AtomicUsize,
-    /// A pool that fills slowly. Until it is half full, this one may use a part of its limit.
-    lender: Option<Arc<MemoryPool>>,
 }
 
 impl MemoryPool {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: 0.into(), shares: 0.into(), lender: None })
-    }
-
-    pub fn borrowing(limit: usize, lender: &Arc<Self>) -> Arc<Self> {
-        Arc::new(Self { limit, used: 0.into(), shares: 0.into(), lender: Some(lender.clone()) })
-    }
-
-    /// Memory goes back twice as fast as the lender needs it, since shares shrink only when they are used.
-    fn present_limit(&self) -> usize {
-        let spare = |lender: &Self| lender.limit.saturating_sub(2 * lender.used.load(Relaxed));
-        self.limit + self.lender.as_deref().map_or(0, spare)
+        Arc::new(Self { limit, used: 0.into(), shares: 0.into() })
     }
 
     pub fn share(self: &Arc<Self>) -> Share {
@@ -49,11 +37,11 @@ impl Share {
 
     /// The bytes that the owner may use even when the pool is full.
     pub fn guaranteed(&self) -> usize {
-        self.pool.present_limit() / self.pool.shares.load(Relaxed)
+        self.pool.limit / self.pool.shares.load(Relaxed)
     }
 
     pub fn must_shrink(&self) -> bool {
-        self.pool.used.load(Relaxed) > self.pool.present_limit() && self.bytes > self.guaranteed()
+        self.pool.used.load(Relaxed) > self.pool.limit && self.bytes > self.guaranteed()
     }
 }
 
@@ -75,17 +63,4 @@ fn only_a_large_share_of_a_full_pool_must_shrink() {
     assert!(large.must_shrink() && !small.must_shrink());
     drop(small);
     assert!(!large.must_shrink());
-}
-
-#[test]
-fn a_pool_gives_back_what_it_has_borrowed_as_the_lender_fills() {
-    let lender = MemoryPool::new(100);
-    let mut lent = lender.share();
-    let mut borrower = MemoryPool::borrowing(20, &lender).share();
-    borrower.set(110);
-    assert!(!borrower.must_shrink());
-    lent.set(10);
-    assert!(borrower.must_shrink());
-    lent.set(90);
-    assert_eq!(borrower.guaranteed(), 20);
 }

@@ -6,7 +6,7 @@ pub(crate) mod tests;
 
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 
 /// How many bytes are searched at once.
 const WINDOW: usize = 64;
@@ -188,9 +188,18 @@ impl<'a, S: Simd> Cursor<'a, S> {
     /// `None` if there is none.
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
-        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        (count > 0).then_some(())
+        let start = self.at;
+        // Numbers differ in length, so the processor would often mispredict the end of a loop by bytes.
+        while let Some(chunk) = self.text[self.at..].first_chunk::<16>() {
+            let values = u8x16::from_slice(self.simd, chunk) - b'0';
+            let count = values.simd_lt(10).to_bitmask().trailing_ones() as usize;
+            self.at += count;
+            if count < chunk.len() {
+                return (self.at > start).then_some(());
+            }
+        }
+        self.at += self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (self.at > start).then_some(())
     }
 
     #[inline(always)]

@@ -36,8 +36,20 @@ pub(crate) fn agrees(text: &str) -> bool {
 
 const PLAIN: [&str; 10] = ["a", " ", "é", "雨", "🌧", "\u{7f}", "{[", "]}", ",", ":"];
 const ESCAPES: [&str; 9] = ["\\\"", "\\\\", "\\/", "\\b", "\\f", "\\n", "\\r", "\\t", "\\u00eF"];
-const SCALARS: [&str; 10] =
-    ["true", "false", "null", "0", "-0", "-12", "3.50", "0e0", "1E+400", "-9.1e-07"];
+const SCALARS: [&str; 12] = [
+    "true",
+    "false",
+    "null",
+    "0",
+    "-0",
+    "-12",
+    "3.50",
+    "0e0",
+    "1E+400",
+    "-9.1e-07",
+    "12345678901234567",
+    "0.1234567890123456789012345678901234",
+];
 
 fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[rng.usize(..choices.len())]
