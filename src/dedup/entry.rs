@@ -112,7 +112,7 @@ pub(crate) struct Claim {
     /// The number of the record's message among those that the session has read.
     pub root: u64,
     /// Whether the record belongs in the partition's other log. It is claimed here too because the
-    /// partition has messages with and without Kafka keys, and meets only that partition's keys.
+    /// partition has messages with and without Kafka keys, and it meets only that partition's claims.
     pub is_secondary: bool,
 }
 

@@ -117,8 +117,7 @@ impl Replica {
                 }
                 state.claimed = first.saturating_add(claims.len() as u64);
                 let extent = extent(*arrival_ms);
-                let keys = claims.iter().map(|claim| (claim.key, claim.root));
-                self.memtable.add_claims(state.id, *first, extent, keys);
+                self.memtable.add_claims(state.id, *first, extent, claims);
                 if claims.iter().any(|claim| !claim.is_secondary) {
                     self.sessions
                         .note_arrival(session.source.partition, extent.arrival.partition_ms);
@@ -238,7 +237,7 @@ impl Replica {
                 let token = self.sessions.by_id(origin.session()).map_or(0, |s| s.session.token);
                 // The tuples of one message stand or fall together, so there is nothing to wait for.
                 let is_sibling = token == claimant().session.token
-                    && origin == Origin::new(origin.session(), root);
+                    && origin == Origin::new(origin.session(), root, origin.is_secondary());
                 if is_sibling { Finding::Duplicate } else { Finding::Behind { token, claim } }
             }
             Some(_) => Finding::Duplicate,

@@ -176,7 +176,10 @@ impl Sessions {
         let is_void = owner.number < emptied_at
             || self.is_superseded(owner, origin)
             || own.writer == Writer::Live && own.source.is_recreated(owner.source);
-        let is_out_of_scope = claimant.is_secondary && !is_same_partition;
+        // Two records must see each other or neither: if only one did, a record that was kept could be
+        // dropped when it is read again, after its own copies have been dropped and committed.
+        let is_out_of_scope =
+            (claimant.is_secondary || origin.is_secondary()) && !is_same_partition;
         let is_own_letter =
             claimant.has_passed_before && self.may_be_letters_own(owner, origin, own);
         !is_void && !is_out_of_scope && !is_own_letter
@@ -212,5 +215,5 @@ impl Sessions {
 }
 
 fn is_committed(owner: &Session, origin: Origin, ancestors: &Ancestors) -> bool {
-    ancestors.get(&owner.token).is_some_and(|&roots| origin.root() < roots)
+    ancestors.get(&owner.token).is_some_and(|&roots| origin.is_before(roots))
 }

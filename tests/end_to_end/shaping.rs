@@ -252,7 +252,7 @@ fn a_sinks_condition_rejects_no_record_of_a_topic_that_the_sink_does_not_take() 
         when = "record.total >= 100"
         "#,
     );
-    let report = job.local("", &[r#"{"id":1}"#]);
+    let report = job.local("--set kafka.topics=clicks,orders", &[r#"{"id":1}"#]);
     assert_eq!(report["dead_letters"], 0);
     assert_eq!(Tree::read(&job.path("out/files/all")).lines(), [r#"{"id":1}"#]);
 }

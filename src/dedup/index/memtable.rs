@@ -10,6 +10,7 @@ use super::prefetch::DISTANCE;
 use super::sorted::SortedKeys;
 use super::table::SlotTable;
 use super::{Extent, Origin, SessionId, StoredKey};
+use crate::dedup::entry::Claim;
 use crate::dedup::key::{Key, KeyHash};
 
 /// About what a member of `repeats` costs, with its share of the B-tree.
@@ -34,6 +35,11 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    #[inline]
+    fn new(Key { hash, time_ms }: Key, origin: Origin, status: Status) -> Self {
+        Self { hash, time_ms, origin, status, is_repeat: false }
+    }
+
     #[inline]
     fn key(&self) -> Key {
         Key { hash: self.hash, time_ms: self.time_ms }
@@ -119,17 +125,23 @@ impl Memtable {
         self.batches.iter().filter(|batch| batch.is_live()).map(|batch| (batch.extent, batch.kept))
     }
 
-    /// Adds claims with their roots.
     pub fn add_claims(
         &mut self,
         session: SessionId,
         first_claim: u64,
         extent: Extent,
-        claims: impl Iterator<Item = (Key, u64)>,
+        claims: &[Claim],
     ) {
+        let slot = |claim: &Claim| {
+            Slot::new(
+                claim.key,
+                Origin::new(session, claim.root, claim.is_secondary),
+                Status::Unresolved,
+            )
+        };
         let batch =
             Batch { session, first_claim, slots: 0..0, unresolved_from: 0, kept: 0, extent };
-        self.add_batch(batch, slots(session, Status::Unresolved, claims), false);
+        self.add_batch(batch, claims.iter().map(slot), false);
     }
 
     /// Adds keys that need no verdict, with their roots.
@@ -141,7 +153,8 @@ impl Memtable {
     ) {
         let batch =
             Batch { session, first_claim: 0, slots: 0..0, unresolved_from: 0, kept: 0, extent };
-        self.add_batch(batch, slots(session, Status::Kept, keys), true);
+        let slot = |(key, root)| Slot::new(key, Origin::new(session, root, false), Status::Kept);
+        self.add_batch(batch, keys.map(slot), true);
     }
 
     fn add_batch(&mut self, mut batch: Batch, new: impl Iterator<Item = Slot>, are_kept: bool) {
@@ -328,18 +341,4 @@ impl Memtable {
             self.add_batch(rest, slots.into_iter(), false);
         }
     }
-}
-
-fn slots(
-    session: SessionId,
-    status: Status,
-    keys: impl Iterator<Item = (Key, u64)>,
-) -> impl Iterator<Item = Slot> {
-    keys.map(move |(Key { hash, time_ms }, root)| Slot {
-        hash,
-        time_ms,
-        origin: Origin::new(session, root),
-        status,
-        is_repeat: false,
-    })
 }

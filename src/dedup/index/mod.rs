@@ -23,33 +23,41 @@ use super::key::Key;
 use super::time::Arrival;
 
 const ROOT_BITS: u32 = 40;
+const SESSION_BITS: u32 = 23;
+const SECONDARY: u64 = 1 << (ROOT_BITS + SESSION_BITS);
 
-/// A replica's own short name for a session. It has 24 bits, and is used again after 16 million sessions.
+/// A replica's own short name for a session. It is used again after 8 million sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct SessionId(u32);
 
 impl SessionId {
     pub fn nth(count: u32) -> Self {
-        Self(count % (1 << (64 - ROOT_BITS)))
+        Self(count % (1 << SESSION_BITS))
     }
 }
 
-/// The session and the root that a key came with.
+/// The session and the root that a key came with, and whether its claim was secondary.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Origin(u64);
 
 impl Origin {
     #[inline]
-    pub fn new(session: SessionId, root: u64) -> Self {
-        Self((u64::from(session.0) << ROOT_BITS) | (root % (1 << ROOT_BITS)))
+    pub fn new(session: SessionId, root: u64, is_secondary: bool) -> Self {
+        let flag = if is_secondary { SECONDARY } else { 0 };
+        Self(flag | (u64::from(session.0) << ROOT_BITS) | (root % (1 << ROOT_BITS)))
+    }
+
+    pub fn is_secondary(self) -> bool {
+        self.0 & SECONDARY != 0
     }
 
     pub fn session(self) -> SessionId {
-        SessionId((self.0 >> ROOT_BITS) as u32)
+        SessionId::nth((self.0 >> ROOT_BITS) as u32)
     }
 
-    pub fn root(self) -> u64 {
-        self.0 % (1 << ROOT_BITS)
+    /// Whether its root is below `end`. Only the low bits are stored, so the nearer root with them counts.
+    pub fn is_before(self, end: u64) -> bool {
+        (1..1 << (ROOT_BITS - 1)).contains(&(end.wrapping_sub(self.0) % (1 << ROOT_BITS)))
     }
 }
 

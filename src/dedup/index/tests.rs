@@ -59,6 +59,19 @@ fn runs_find_exactly_the_keys_that_a_plain_list_does() {
 }
 
 #[test]
+fn an_origin_keeps_its_parts_apart_also_when_its_root_has_wrapped() {
+    let session = SessionId::nth(u32::MAX);
+    for root in [0, (1 << ROOT_BITS) - 1, (1 << ROOT_BITS) + 5] {
+        for is_secondary in [false, true] {
+            let origin = Origin::new(session, root, is_secondary);
+            assert_eq!((origin.session(), origin.is_secondary()), (session, is_secondary));
+            assert!(origin.is_before(root + 1) && !origin.is_before(root));
+            assert!(!origin.is_before(root.saturating_sub(3)));
+        }
+    }
+}
+
+#[test]
 fn a_changed_byte_anywhere_in_a_run_is_an_error_and_never_a_wrong_answer() {
     let folder = tempfile::tempdir().unwrap();
     let local = LocalState::new(Some(folder.path().to_owned()), 1 << 20);

@@ -56,6 +56,12 @@ fn copies_with_and_without_a_kafka_key_meet_within_their_partition_even_across_a
         send_at(&world, 1, Some("other"), now, 1);
         world.catch_up(numbers(by_number())).await;
         assert_eq!(sorted(&world, "out"), ["1", "1", "2"]);
+        // Nor do other partitions see it, though its own has messages without a key too.
+        for (partition, key) in [(0, Some("k")), (1, None)] {
+            send_at(&world, partition, key, now, 3);
+            world.catch_up(numbers(by_number())).await;
+        }
+        assert_eq!(sorted(&world, "out"), ["1", "1", "2", "3", "3"]);
     });
 }
 

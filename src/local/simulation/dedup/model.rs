@@ -99,10 +99,10 @@ impl Load {
         self.sent.push(Sent { event, place, has_key, timestamp, true_time, key_version });
     }
 
-    /// Rule 3: whether `a` is checked in the partition of `b`.
+    /// Rule 3: whether the two are checked against each other.
     fn is_in_scope(&self, a: &Sent, b: &Sent) -> bool {
         match self.scope {
-            DedupScope::Auto if !a.has_key => PLACES[a.place].0 == PLACES[b.place].0,
+            DedupScope::Auto if !a.has_key && !b.has_key => PLACES[a.place].0 == PLACES[b.place].0,
             DedupScope::Auto | DedupScope::Partition => a.place == b.place,
             DedupScope::Global => true,
         }
@@ -124,7 +124,6 @@ impl Load {
     fn must_meet(&self, a: &Sent, b: &Sent) -> bool {
         are_copies(a, b)
             && self.is_in_scope(a, b)
-            && self.is_in_scope(b, a)
             && (a.true_time - b.true_time).abs() < WINDOW_MS
             && a.key_version == b.key_version
     }
