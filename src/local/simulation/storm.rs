@@ -86,7 +86,7 @@ fn the_promises_hold_in_a_storm() {
 #[test]
 fn a_storm_fails_without_any_one_safety_rule() {
     let rules = [
-        (Rule::Fencing, 0),
+        (Rule::Fencing, 2),
         (Rule::From, 158),
         (Rule::Snapshot, 0),
         (Rule::Chain, 0),

@@ -182,7 +182,7 @@ fn a_storm_fails_without_any_one_safety_rule_of_dedup() {
     let rules = [
         (Rule::Uncommitted, 0),
         (Rule::AwaitResolution, 0),
-        (Rule::Eviction, 0),
+        (Rule::Eviction, 20),
         (Rule::SlowestPartition, 0),
     ];
     for (rule, likely_seed) in rules {
