@@ -62,6 +62,8 @@ class Copies:
             record = by_place.get((fields["p"], fields["n"]))
             if record is None or record.value != line:
                 yield "wrong", line
+            elif record.is_bad and (record.partition, record.offset) not in letters:
+                yield "written without a dead letter", record
             else:
                 yield from (("doubled", (record, other)) for other in kept[record.id] if self.must_meet(record, other))
                 kept[record.id].append(record)
