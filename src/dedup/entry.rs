@@ -153,7 +153,7 @@ impl LogMessage {
 /// Claims as they are stored, in about 14 bytes each.
 #[derive(Serialize, Deserialize)]
 struct PackedClaims {
-    /// All in one string of bytes, which postcard copies at once.
+    /// The hashes end to end. postcard copies a byte string at once, but an array byte by byte.
     #[serde(with = "serde_bytes")]
     hashes: Vec<u8>,
     /// For each claim, the step from the time before it, and twice the step from the root before it,

@@ -119,7 +119,7 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
         let at = std::str::from_utf8(value).err().map_or(0, |error| error.valid_up_to());
         return Err(Error::reject(format!("the value is not UTF-8: see byte {at}")));
     };
-    // Nearly all records are like this, and trimming by characters takes 0.3% of the benchmark's time.
+    // Most values have nothing around their braces, and trimming takes 0.3% of the benchmark's time.
     if let [b'{', .., b'}'] = value {
         return Ok(text);
     }

@@ -132,11 +132,13 @@ fn read_page(
     }
     let list = one_partition(topic, partition, next)?;
     reader.incremental_assign(&list)?;
-    let (queue, mut fetched, mut heard) = (Queue::of(reader)?, Vec::new(), Instant::now());
+    let queue = Queue::of(reader)?;
+    let mut fetched = Vec::new();
+    let mut last_message_at = Instant::now();
     while next <= last && bytes < PAGE_BYTES {
         queue.take(1, Duration::from_millis(200), &mut fetched);
         let Some(message) = fetched.pop() else {
-            if heard.elapsed() > 3 * DEADLINE {
+            if last_message_at.elapsed() > 3 * DEADLINE {
                 return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));
             }
             continue;
@@ -146,7 +148,8 @@ fn read_page(
             Some(code) => return Err(KafkaError::MessageConsumption(code)),
             None => {}
         }
-        (next, heard) = (message.offset() + 1, Instant::now());
+        next = message.offset() + 1;
+        last_message_at = Instant::now();
         let value = message.value().unwrap_or_default();
         bytes += value.len();
         messages.push((message.offset(), Bytes::copy_from_slice(value)));

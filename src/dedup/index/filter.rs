@@ -35,6 +35,7 @@ impl Filter {
         Self(vec![Block::default(); bytes / size_of::<Block>()])
     }
 
+    /// The size of a filter with at least this many bits, before any halving.
     pub fn bytes_for(bits: usize) -> usize {
         bits.div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE) * size_of::<Block>()
     }

@@ -55,7 +55,8 @@ impl Origin {
         SessionId::nth((self.0 >> ROOT_BITS) as u32)
     }
 
-    /// Whether its root is below `end`. Only the low bits are stored, so the nearer root with them counts.
+    /// Whether the key's root is below `end`. Only a root's low bits are stored, so the two are
+    /// compared as sequence numbers that wrap.
     pub fn is_before(self, end: u64) -> bool {
         (1..1 << (ROOT_BITS - 1)).contains(&(end.wrapping_sub(self.0) % (1 << ROOT_BITS)))
     }

@@ -7,8 +7,8 @@ use super::{Extent, StoredKey};
 
 pub(in crate::dedup) struct SortedKeys<'a> {
     slots: &'a ChunkedVec<Slot>,
-    /// For each key, the top half of its hash's prefix above the index of its slot. The keys
-    /// themselves would take four times the memory.
+    /// One entry for each key: the high 32 bits are those of its hash's prefix, and the low 32 bits
+    /// are the index of its slot. The keys themselves would take four times the memory.
     order: Vec<u64>,
     pub(super) extent: Extent,
     /// The lowest and the highest timestamp.
@@ -16,8 +16,8 @@ pub(in crate::dedup) struct SortedKeys<'a> {
 }
 
 impl<'a> SortedKeys<'a> {
-    /// Hashes are even, so their top bits put the `count` kept keys into buckets of about two each.
-    /// That takes a fraction of the time of one large sort.
+    /// Sorts the `count` kept keys of `slots`. Hashes are uniformly distributed, so a bucket sort by
+    /// their top bits, with about two keys a bucket, is quicker than one comparison sort of all.
     pub(super) fn of(slots: &'a ChunkedVec<Slot>, count: usize, extent: Extent) -> Self {
         let kept = || slots.iter().enumerate().filter(|(_, slot)| slot.is_kept());
         let top_of = |slot: &Slot| slot.stored().key.hash.prefix() >> 32;

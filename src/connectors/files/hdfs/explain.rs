@@ -64,7 +64,7 @@ pub(super) fn refusal(error: &HdfsError, login: Option<&Login>) -> Option<String
         }
         (HdfsError::GSSAPIError(.., why), _) => why.rsplit("information: ").next().unwrap_or(why),
         (HdfsError::SASLError(why), _) => why,
-        // The client also says this when it could get no ticket.
+        // The client also gives this error when it could get no Kerberos ticket.
         (HdfsError::NoSASLMechanism, _) => "there are no credentials that the server accepts",
         (_, Some(("SaslException" | "GSSException" | "AuthorizationException", why))) => why,
         _ => return None,

@@ -65,7 +65,7 @@ impl Hdfs {
             .or_insert("true".into());
         // This asks the NameNode how to log in. A client that does not ask hangs on a secure one.
         properties.entry("hadoop.security.authentication".into()).or_insert("kerberos".into());
-        // The answer may be that it has no Kerberos.
+        // Without this fallback, the client refuses a NameNode that has no Kerberos.
         properties.entry(FALLBACK.into()).or_insert("true".into());
         if access.login.is_some() {
             // The client only looks whether it is set, and takes the best that a DataNode offers.

@@ -49,7 +49,8 @@ impl LogTask<'_> {
         scheduler.outlast(&self.name, || changelog.read(id, *partition, offsets.clone())).await
     }
 
-    /// Reads to where the log ends now. Busy workers may append faster than that is read.
+    /// Reads up to the log's present end offset. A read until nothing is left might never finish,
+    /// since other workers keep appending.
     pub(super) async fn read_to_end(&mut self) -> Result<()> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         let end = scheduler.outlast(&self.name, || changelog.end(id, *partition)).await?;

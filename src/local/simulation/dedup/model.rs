@@ -29,7 +29,7 @@ struct Sent {
     timestamp: i64,
     /// What the timestamp would be if the producer's clock were right.
     true_time: i64,
-    /// That of the key's definition when dedup last judged the event.
+    /// The version of dedup's key that was in force when dedup last judged the event.
     key_version: u32,
 }
 
