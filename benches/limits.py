@@ -1,4 +1,4 @@
-"""Checks that memory does not grow with the backlog, nor the time to start with the ledger."""
+"""Checks that memory stays within its setting, and that the time to start does not grow with the ledger."""
 
 import argparse
 import itertools
@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import Producer
@@ -31,6 +32,11 @@ SINKS = {
     "cassandra": "cassandra = { hosts = '127.0.0.1:19042', table = 'limits.clicks' }",
     "datanode": "files.url = 'hdfs://ha/limits'",
 }
+# `worker.memory` at its default, and what the program may take besides.
+PEAK_MIB = 256 + 96
+INPUT_BYTES = 500_000_000
+# The session outlasts the time that the worker is frozen.
+LONG_SESSION = "kafka.properties.'session.timeout.ms' = '290000'"
 FEW_COMMITS = 100
 STARTS = 9
 SLOWER_BY, SLOWER_BY_SECONDS = 1.25, 0.05
@@ -78,11 +84,11 @@ def job(folder: Path, name: str, *lines: str) -> Path:
     return settings
 
 
-def send(topic: str, count: int) -> int:
+def send(topic: str, records: Iterable[tuple[str, str]], codec: str) -> int:
     """Gives the bytes of the values."""
-    producer = Producer(servers.CLIENT | {"compression.type": "lz4", "linger.ms": 50, "enable.idempotence": True})
+    producer = Producer(servers.CLIENT | {"compression.type": codec, "linger.ms": 50, "enable.idempotence": True})
     size = 0
-    for n, (key, value) in enumerate(clicks.clicks(count)):
+    for n, (key, value) in enumerate(records):
         while n % 1000 == 0 and len(producer) > 50_000:
             producer.poll(0.01)
         producer.produce(topic, value, key)
@@ -92,6 +98,26 @@ def send(topic: str, count: int) -> int:
     return size
 
 
+def through_outage(
+    program: Path, settings: Path, server: str, records: Iterable[tuple[str, str]], codec: str = "lz4"
+) -> tuple[float, float, float]:
+    """Gives the MiB of the backlog, of the idle worker, and of its peak."""
+    with reading(program, settings) as worker:
+        pause(3)
+        idle = resident_mib(worker.process.pid)
+        with servers.frozen(int(servers.stack("pid", server))):
+            # The worker wakes to the whole backlog, so that its fetches are as large as they get.
+            with servers.frozen(worker.process.pid):
+                size = send(settings.stem, records, codec)
+            pause(OUTAGE)
+            worker.check()
+            peak = resident_mib(worker.process.pid, "VmHWM")
+        if not any("is waiting" in line or "has not answered" in line for line in worker.log):
+            raise Failure(f"the worker did not wait for {server}:\n{''.join(worker.log)}")
+        worker.process.kill()
+    return size / 2**20, idle, peak
+
+
 def memory(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
     with servers.cassandra() as session:
         session.execute(
@@ -99,28 +125,64 @@ def memory(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
         )
         session.execute("CREATE TABLE limits.clicks (id text PRIMARY KEY, page text, agent text, cart text)")
     print(f"| Frozen | Backlog MiB | Idle MiB | Peak MiB | Above idle, of {MEMORY_MIB} |\n|---|---|---|---|---|")
-    # The session outlasts the time that the worker is frozen.
-    patient = f"worker.memory = '{MEMORY_MIB}MiB'", "kafka.properties.'session.timeout.ms' = '290000'"
     most = 0.0
     for (server, sink), times in itertools.product(SINKS.items(), (1, 10)):
         name = f"memory-{server}-{times}"
         kafka.create(name, PARTITIONS)
-        with reading(program, job(folder, name, sink, *patient)) as worker:
-            pause(3)
-            idle = resident_mib(worker.process.pid)
-            with servers.frozen(int(servers.stack("pid", server))):
-                # The worker wakes to the whole backlog, so that its fetches are as large as they get.
-                with servers.frozen(worker.process.pid):
-                    size = send(name, BACKLOG * times)
-                pause(OUTAGE)
-                worker.check()
-                peak = resident_mib(worker.process.pid, "VmHWM")
-                if not any("is waiting" in line or "has not answered" in line for line in worker.log):
-                    raise Failure(f"the worker did not wait for {server}:\n{''.join(worker.log)}")
-                worker.process.kill()
-        print(f"| {server} | {size / 2**20:.0f} | {idle:.0f} | {peak:.0f} | {peak - idle:.0f} |", flush=True)
+        settings = job(folder, name, sink, f"worker.memory = '{MEMORY_MIB}MiB'", LONG_SESSION)
+        size, idle, peak = through_outage(program, settings, server, clicks.clicks(BACKLOG * times))
+        print(f"| {server} | {size:.0f} | {idle:.0f} | {peak:.0f} | {peak - idle:.0f} |", flush=True)
         most = max(most, peak - idle)
     return most <= MEMORY_MIB
+
+
+def peak_of_command(*command: str | Path) -> float:
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    peak = 0.0
+    while process.poll() is None:
+        # A process that has just ended has no memory to report.
+        with suppress(ValueError):
+            peak = resident_mib(process.pid, "VmHWM")
+        time.sleep(0.02)
+    if process.returncode:
+        raise Failure(f"{command} has failed")
+    return peak
+
+
+def write_input(path: Path) -> None:
+    size = 0
+    with path.open("w") as file:
+        for _, value in clicks.clicks(INPUT_BYTES // 200):
+            size += file.write(value + "\n")
+            if size >= INPUT_BYTES:
+                return
+
+
+def measure_peaks(program: Path, folder: Path, kafka: servers.Kafka) -> Iterator[tuple[str, float]]:
+    for name in "enlarged", "zstd", "input":
+        kafka.create(name, PARTITIONS)
+    hdfs = SINKS["datanode"], LONG_SESSION
+
+    settings = job(folder, "enlarged", *hdfs, f"shape.add.pad = \"'{'x' * 8192}'\"")
+    yield "8 KB added to each record", through_outage(program, settings, "datanode", clicks.clicks(4 * BACKLOG))[2]
+
+    padded = ((str(n), json.dumps({"id": n, "pad": "x" * 4096})) for n in range(2 * BACKLOG))
+    yield "A backlog in zstd", through_outage(program, job(folder, "zstd", *hdfs), "datanode", padded, "zstd")[2]
+
+    settings = job(folder, "input", *hdfs)
+    lines = folder / "input.jsonl"
+    write_input(lines)
+    yield "local", peak_of_command(program, "local", settings, "--input", lines, "--out", folder / "out")
+    yield "produce", peak_of_command(program, "produce", settings, "--input", lines)
+
+
+def peaks(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
+    print(f"| With default settings | Peak MiB, of {PEAK_MIB} |\n|---|---|")
+    most = 0.0
+    for case, peak in measure_peaks(program, folder, kafka):
+        print(f"| {case} | {peak:.0f} |", flush=True)
+        most = max(most, peak)
+    return most <= PEAK_MIB
 
 
 def grow(program: Path, settings: Path, out: Path, commits: int) -> int:
@@ -168,7 +230,7 @@ def start_up(program: Path, folder: Path, kafka: servers.Kafka, many: int) -> bo
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench limits", description=__doc__)
-    parser.add_argument("--only", choices=["memory", "start-up"])
+    parser.add_argument("--only", choices=["memory", "peaks", "start-up"])
     parser.add_argument("--commits", type=int, default=100_000)
     parser.add_argument("--program", type=Path, help="a built `topology`, instead of building one")
     given = parser.parse_args()
@@ -178,11 +240,15 @@ def main() -> int:
     with servers.running(), tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         os.environ["HADOOP_CONF_DIR"] = servers.stack("hadoop-conf")
         kafka = servers.Kafka()
-        if given.only != "start-up" and not memory(program, Path(folder), kafka):
-            missed.append("memory")
-        print()
-        if given.only != "memory" and not start_up(program, Path(folder), kafka, given.commits):
-            missed.append("start-up")
+        parts: dict[str, Callable[[Path, Path, servers.Kafka], bool]] = {
+            "memory": memory,
+            "peaks": peaks,
+            "start-up": partial(start_up, many=given.commits),
+        }
+        for name in [given.only] if given.only else parts:
+            if not parts[name](program, Path(folder), kafka):
+                missed.append(name)
+            print()
     print(f"Missed: {', '.join(missed)}." if missed else "Within the limits.")
     return int(bool(missed))
 

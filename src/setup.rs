@@ -81,12 +81,17 @@ impl Setup {
         define: impl FnOnce(&Config) -> Result<Topology>,
     ) -> Result<Self> {
         let path = config.path();
-        let name = config.root().parse("name", |name| {
+        let checked = |name: &str| {
             check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"))
-        })?;
+        };
+        let name = config.root().parse("name", checked)?;
+        let earlier_name = config.root().parse("renamed_from", checked)?;
         let mut topology = define(config)?;
         name.into_iter().for_each(|name| topology.rename(name));
-
+        if let Some(earlier_name) = earlier_name {
+            topology.new_name = Some(topology.name.clone());
+            topology.rename(earlier_name);
+        }
         let mut options = Options::default();
         options.maker.settings = config.fingerprint();
         let (mut operations, mut token) = (Operations::default(), None);

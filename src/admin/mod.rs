@@ -1,8 +1,11 @@
-//! What an operator does beside the workers: audit, trace, replay, seek, and look into the dead
+//! What an operator does beside the workers: audit, trace, replay, seek, adopt, and look into the dead
 //! letters. All of it goes through the same traits as the engine, so it runs in the simulation too.
 
+pub(crate) mod adopt;
 pub(crate) mod audit;
+mod file_selection;
 pub(crate) mod letters;
+pub(crate) mod removal;
 pub(crate) mod replay;
 pub(crate) mod sample;
 mod scan;
@@ -10,4 +13,5 @@ pub(crate) mod seek;
 mod site;
 pub(crate) mod trace;
 
+pub(crate) use file_selection::FileSelection;
 pub(crate) use site::{Period, Site};

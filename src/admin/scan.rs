@@ -31,7 +31,7 @@ impl Scan {
             partition,
             gate: gate.clone(),
             until: range.end,
-            write_timestamp: 0,
+            write_clock: Default::default(),
             repartition: None,
             deliver,
         });

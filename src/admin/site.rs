@@ -7,6 +7,7 @@ use crate::component::source::{Connection, Point, Source};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Result};
 use crate::ledger::{History, Layout, Ledger, Stores};
+use crate::runtime::resume::StoredOffsets;
 use crate::runtime::{Options, Progress};
 use crate::scheduler::Scheduler;
 use crate::topology::{SpoutId, Topology};
@@ -28,6 +29,7 @@ pub(crate) struct Site {
 
 /// What a source holds of a topic.
 pub(super) struct Log {
+    /// The id that the source reports. From [`Site::log`], the one that ledgers know the topic by.
     pub id: String,
     /// By partition.
     pub earliest: Vec<i64>,
@@ -115,12 +117,30 @@ impl Site {
     /// For a command that needs the source, and offsets that keep their meaning.
     pub(super) async fn log(&self, topic: &str) -> Result<Log> {
         self.need_positions(topic)?;
+        let mut log = self.open_log(topic).await?;
+        let stored = self.stored_offsets(topic, log.partitions()).await?;
+        let ledger = self.ledger(topic).await?;
+        if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) {
+            log.id = identity.id;
+        }
+        Ok(log)
+    }
+
+    /// Unlike [`peek`](Self::peek), it opens a spout of the user's own.
+    pub(super) async fn open_log(&self, topic: &str) -> Result<Log> {
         if self.is_own(topic) {
             self.source(topic)?.topics().await?;
         }
-        self.describe(topic)
-            .await?
-            .ok_or_else(|| Error::fatal(format!("the topic `{topic}` does not exist")))
+        let missing = || Error::fatal(format!("the topic `{topic}` does not exist"));
+        self.describe(topic).await?.ok_or_else(missing)
+    }
+
+    pub(super) async fn stored_offsets(
+        &self,
+        topic: &str,
+        partitions: i32,
+    ) -> Result<StoredOffsets> {
+        StoredOffsets::read(&**self.source(topic)?, &self.topology.name, topic, partitions).await
     }
 
     pub(super) fn need_positions(&self, topic: &str) -> Result<()> {

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::Site;
-use super::audit::files::{Presence, locate};
 use super::letters::{Letters, Round};
 use crate::component::repartition::Course;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
 use crate::ledger::{Commit, Entry, FileRecord, Maker, Page};
+use crate::ledger::{Presence, Removal, RemovalKind, locate};
 use crate::runtime::status::time_text;
 use crate::topology::RepartitionSpec;
 
@@ -89,8 +89,19 @@ pub(crate) struct Lines {
     pub is_staged: bool,
     #[serde(rename = "missing")]
     pub is_missing: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Removed>,
     #[serde(skip)]
     paths: (String, String, String),
+}
+
+/// Who has marked a file as removed on purpose, when and why.
+#[derive(Debug, Serialize)]
+pub(crate) struct Removed {
+    pub kind: RemovalKind,
+    pub user: String,
+    pub reason: String,
+    pub at: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -135,13 +146,22 @@ pub(crate) async fn trace(
         log.as_ref().map(|log| log.bounds(topic, partition)).transpose()?.map(|(_, end)| end);
     let history = site.history(topic)?;
     let has_ledger = history.is_some();
+    let mut removals = Vec::new();
     if let Some(mut history) = history {
         while let Some(page) = history.next().await? {
             follow(site, &page, place, &mut trace.passes);
             trace.sent_by = sender(&page, place).or(trace.sent_by);
+            if let Entry::Removal(removal) = page.entry {
+                removals.push((removal, page.written_ms));
+            }
         }
         let standing = history.standing();
-        topic_id = topic_id.or(standing.topic_id.clone());
+        if standing
+            .identity()
+            .is_some_and(|known| topic_id.as_ref().is_none_or(|id| known.matches(id)))
+        {
+            topic_id.clone_from(&standing.topic_id);
+        }
         trace.position = standing
             .positions
             .get(&partition)
@@ -151,8 +171,9 @@ pub(crate) async fn trace(
         // A spout of the user's own is not asked, but can have no more.
         let unknown = if site.is_own(topic) { partition.min(u16::MAX.into()) + 1 } else { 0 };
         let partitions = log.as_ref().map_or(unknown, |log| log.partitions());
-        let (_, positions) = super::seek::group_positions(site, topic, partitions).await?;
-        trace.position = positions.get(&partition).map(|at| at.offset);
+        let stored = site.stored_offsets(topic, partitions).await?;
+        trace.position = stored.position(partition).map(|at| at.offset);
+        topic_id = topic_id.map(|id| stored.identify(None, &id).map_or(id, |known| known.id));
     }
     if topic_id.is_none() && !site.is_own(topic) {
         return Err(Error::fatal(format!("the topic `{topic}` does not exist")));
@@ -180,6 +201,17 @@ pub(crate) async fn trace(
         let presence = locate(&*(site.open)(url)?, staged, name).await?;
         (file.is_staged, file.is_missing) =
             (presence == Presence::Staged, presence == Presence::Missing);
+        let names_it = |(removal, _): &&(Removal, i64)| {
+            removal.files.iter().any(|own| own.name == *name && own.under(site.home()).0 == *url)
+        };
+        if let Some((Removal { kind, user, reason, .. }, written_ms)) =
+            removals.iter().rfind(names_it)
+        {
+            let at = time_text(*written_ms);
+            file.removed =
+                Some(Removed { kind: *kind, user: user.clone(), reason: reason.clone(), at });
+            file.is_missing = false;
+        }
     }
     for repartition in site
         .topology
@@ -272,6 +304,14 @@ fn follow(site: &Site, page: &Page, place @ (partition, offset): Place, passes: 
         {
             (pass.fate, pass.reason) = (Fate::Skipped, Some(seek.reason.clone()));
         }
+        Entry::Adopt(adopt)
+            if adopt
+                .positions
+                .get(&partition)
+                .is_some_and(|to| (from..to.offset).contains(&offset)) =>
+        {
+            (pass.fate, pass.reason) = (Fate::Skipped, Some(adopt.reason.clone()));
+        }
         Entry::Repair(repair) => {
             let mut files = passes.iter_mut().flat_map(|pass| &mut pass.files);
             if let Some(lost) = files.find(|file| file.paths.1 == repair.missing) {
@@ -327,6 +367,7 @@ fn lines_in(site: &Site, file: &FileRecord, (partition, offset): Place) -> Lines
         rebuilt_by: None,
         is_staged: false,
         is_missing: false,
+        removed: None,
         paths: (url.to_owned(), file.staged.clone(), file.name.clone()),
     }
 }

@@ -11,7 +11,8 @@ use crate::{
 
 const STEPS: [&str; 5] = ["expire", "parse", "filter", "dedup", "shape"];
 const SINKS: [&str; 6] = ["cassandra", "files", "kafka_out", "rest", "sql", "live"];
-const OTHERS: [&str; 6] = ["name", "kafka", "listen", "dead_letters", "local", "worker"];
+const OTHERS: [&str; 7] =
+    ["name", "renamed_from", "kafka", "listen", "dead_letters", "local", "worker"];
 
 #[derive(Clone, Copy)]
 enum Format {

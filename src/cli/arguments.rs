@@ -172,6 +172,20 @@ pub(super) enum Command<L: Locate> {
         #[command(flatten)]
         seek: admin::Seek,
     },
+    /// Go on under this name although the topology now writes elsewhere
+    Adopt {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        adopt: admin::Adopt,
+    },
+    /// Record that missing or changed files were expired or replaced on purpose
+    MarkRemoved {
+        #[command(flatten)]
+        common: Common<L>,
+        #[command(flatten)]
+        removal: admin::MarkRemoved,
+    },
     /// List the rejected records by component and error
     DeadLetters {
         #[command(flatten)]
@@ -194,6 +208,8 @@ impl<L: Locate> Command<L> {
             | Self::Trace { common, .. }
             | Self::Replay { common, .. }
             | Self::Seek { common, .. }
+            | Self::Adopt { common, .. }
+            | Self::MarkRemoved { common, .. }
             | Self::DeadLetters { common, .. } => common,
         }
     }
@@ -216,7 +232,8 @@ pub(super) struct Common<L: Locate> {
 
 #[derive(Args)]
 pub(super) struct Input {
-    /// A file with one message on each line; repeat it for more partitions [default: local.input]
+    /// A file with one message on each line, perhaps gzipped, or - for standard input; repeat it for
+    /// more partitions [default: local.input]
     #[arg(long = "input", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// Each line is a JSON object with topic, partition, key, timestamp, headers, and value or

@@ -13,7 +13,8 @@ use crate::deploy::{Autoscale, Change, Goal, PodChoices, Scaling, Version};
 use crate::setup::Setup;
 
 pub(super) async fn submit(
-    setup: Setup,
+    mut setup: Setup,
+    again: impl Fn() -> Result<Setup>,
     (settings, path): (Stored, &Path),
     submit: &Submit,
     json: bool,
@@ -38,6 +39,8 @@ pub(super) async fn submit(
             ));
         }
     };
+    setup.options.is_supervised = true;
+    setup.options.allows_orphans = submit.allow_orphans;
     // A cluster's servers are seldom in reach from here. Its workers check them as they start.
     let validation =
         validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
@@ -67,9 +70,14 @@ pub(super) async fn submit(
         report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
         return Ok(());
     }
-    let name = &setup.topology.name;
-    tracing::info!("`{name}` is valid; waiting for its workers");
+    let name = setup.topology.shown_name();
     let change = Change::begin(&*platform, name, submit.patience.timeout)?;
+    // First, since this error lists all that the update would leave behind.
+    change.check_orphans(&version, submit.allow_orphans)?;
+    if !is_cluster {
+        validate::check_stored(&setup, again).await?;
+    }
+    tracing::info!("`{name}` is valid; waiting for its workers");
     tell(name, change.submit(version, workers, submit.allow_orphans)?, json);
     Ok(())
 }

@@ -34,6 +34,7 @@ use crate::builtin::retired;
 use crate::component::{Mode, Result};
 use crate::config::{Config, Stored};
 use crate::connectors::files;
+use crate::deploy::host::Host;
 use crate::deploy::host::Leash;
 use crate::deploy::{Footprint, Version};
 use crate::scheduler::Scheduler;
@@ -133,6 +134,7 @@ fn load_and_perform<L: Locate>(
     };
     setup.options.maker.version = version.as_ref().map(|version| version.number);
     setup.options.is_supervised = common.submitted;
+    setup.options.allows_orphans = version.as_ref().is_some_and(|version| version.allows_orphans);
     // A person may change settings on purpose, as for a replay.
     version
         .iter()
@@ -148,6 +150,12 @@ fn load_and_perform<L: Locate>(
         setup.topology = Setup::new(&config, &define)?.topology;
     }
     let again = || Setup::new(&config, &define);
+    let name = setup.topology.shown_name().to_owned();
+    let as_version = |number| {
+        let settings =
+            Host::new().map_or(Ok(None), |host| host.settings(&name, number, &common.set))?;
+        settings.map(|settings| Setup::new(&settings, &define)).transpose()
+    };
     let result = runtime.block_on(async {
         match command {
             Command::Local { input, out, ui, http, .. } => {
@@ -157,8 +165,8 @@ fn load_and_perform<L: Locate>(
             Command::Run { until_end, .. } => {
                 run::on_servers(setup, again, *until_end, leash, &terminal, json).await
             }
-            Command::Validate { offline, mermaid, workers, .. } => validate::examine(
-                &setup, *offline, *workers,
+            Command::Validate { offline, mermaid, workers, .. } => validate::validate(
+                &setup, again, *offline, *workers,
             )
             .await
             .report(&setup.topology, *mermaid, json),
@@ -169,12 +177,18 @@ fn load_and_perform<L: Locate>(
                 run::produce(setup, input, *partitions, &terminal, json).await
             }
             Command::Submit { submit, .. } => {
-                deploy::submit(setup, (stored, path), submit, json).await
+                deploy::submit(setup, again, (stored, path), submit, json).await
             }
             Command::Audit { audit, .. } => admin::audit(&open_site(setup)?, audit, json).await,
             Command::Trace { record, .. } => admin::trace(&open_site(setup)?, record, json).await,
-            Command::Replay { replay, .. } => admin::replay(again, replay, &terminal, json).await,
+            Command::Replay { replay, .. } => {
+                admin::replay(again, as_version, replay, &terminal, json).await
+            }
             Command::Seek { seek, .. } => admin::seek(&open_site(setup)?, seek, json).await,
+            Command::Adopt { adopt, .. } => admin::adopt(&open_site(setup)?, adopt, json).await,
+            Command::MarkRemoved { removal, .. } => {
+                admin::mark_removed(&open_site(setup)?, removal, json).await
+            }
             Command::DeadLetters { letters, .. } => {
                 admin::dead_letters(&open_site(setup)?, letters, json).await
             }

@@ -12,13 +12,14 @@ use super::arguments::Input;
 use super::report;
 use super::signals::Signals;
 use super::terminal::Terminal;
-use crate::component::message::OwnedMessage;
 use crate::component::source::Connection;
+use crate::component::source::InputMessages;
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
 use crate::deploy::host::Leash;
-use crate::local::input::Reader;
+use crate::local::Spool;
+use crate::local::input::Messages;
 use crate::runtime::{Options, Progress, Summary, Worker};
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
@@ -33,11 +34,15 @@ pub(super) async fn local(
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
-    let out = out.unwrap_or_else(|| Path::new("out").join(&setup.topology.name));
+    let out = out.unwrap_or_else(|| Path::new("out").join(setup.topology.shown_name()));
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     crate::local::feed_listeners(&mut setup.topology);
     let needs_input = setup.topology.fed_spouts().next().is_some() || !input.files.is_empty();
-    let messages = if needs_input { read_input(&setup, input)? } else { Vec::new() };
+    let messages = if needs_input {
+        Spool::fill(open_input(&setup, input)?.iter())?
+    } else {
+        Spool::default()
+    };
     // Before the last run's output is cleared away.
     let offline = setup.topology.context(Mode::Offline, scheduler.clock());
     super::validate::check_sinks(&setup.topology, &offline).await.into_iter().try_for_each(Err)?;
@@ -118,8 +123,7 @@ pub(super) async fn on_servers(
     conclude(&summary, None, result, json)
 }
 
-/// The messages of each input file.
-pub(super) fn read_input(setup: &Setup, input: &Input) -> Result<Vec<Vec<OwnedMessage>>> {
+pub(super) fn open_input(setup: &Setup, input: &Input) -> Result<Messages> {
     if setup.topology.fed_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }
@@ -130,8 +134,7 @@ pub(super) fn read_input(setup: &Setup, input: &Input) -> Result<Vec<Vec<OwnedMe
     if files.is_empty() {
         return Err(Error::settings("there is no input; give --input FILE, or set `local.input`"));
     }
-    let reader = Reader { topology: &setup.topology, topic: input.topic.as_deref(), envelope };
-    files.iter().map(|file| reader.read(file)).collect()
+    Messages::open(&setup.topology, files, input.topic.as_deref(), envelope)
 }
 
 /// A failure before anything was read needs no summary.
@@ -190,17 +193,28 @@ pub(super) async fn produce(
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
-    let files = read_input(&setup, input)?;
-    terminal.expect(files.iter().map(|messages| messages.len() as u64).sum());
+    let input = open_input(&setup, input)?;
+    // All lines are checked first, since nothing that is sent can be taken back.
+    let mut topics: BTreeMap<Arc<str>, i32> = BTreeMap::new();
+    let mut total = 0;
+    for message in input.iter() {
+        let (_, message) = message?;
+        let named = topics.entry(message.topic).or_default();
+        *named = message.partition.map_or(*named, |partition| (partition + 1).max(*named));
+        total += 1;
+    }
+    terminal.expect(total);
     let mut sent = BTreeMap::new();
     for (spout, connector) in setup.topology.fed_spouts() {
-        let own = |file: &Vec<OwnedMessage>| {
-            file.iter().filter(|m| connector.reads(&m.topic)).cloned().collect()
-        };
-        let (files, needs) =
-            (Vec::from_iter(files.iter().map(own)), setup.options.needs(&setup.topology, spout));
+        let mut topics = topics.clone();
+        topics.retain(|topic, _| connector.reads(topic));
+        let own = input.iter().filter(|read| {
+            read.as_ref().map_or(true, |(_, message)| connector.reads(&message.topic))
+        });
+        let own = InputMessages { topics, messages: Box::new(own) };
+        let needs = setup.options.needs(&setup.topology, spout);
         sent.extend(
-            connector.produce(needs, &files, partitions, &|count| terminal.advance(count)).await?,
+            connector.produce(needs, own, partitions, &|count| terminal.advance(count)).await?,
         );
     }
     terminal.clear();

@@ -11,6 +11,7 @@ use super::{report, run};
 use crate::admin::sample;
 use crate::component::{Error, Mode, Result};
 use crate::connectors::files::{Dialect, Table};
+use crate::local::Spool;
 use crate::runtime::{Progress, Worker};
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
@@ -41,7 +42,7 @@ pub(super) async fn describe(
 ) -> Result<()> {
     let mut setup = define()?;
     let (name, table) = (
-        setup.topology.name.replace('-', "_"),
+        setup.topology.shown_name().replace('-', "_"),
         take_table(&mut setup.topology, request.sink.as_deref())?,
     );
     let mut listed = setup.topology.fed_spouts().flat_map(|(_, spout)| spout.topics());
@@ -50,12 +51,14 @@ pub(super) async fn describe(
     let topic = request.input.topic.clone().or(only);
     if request.ddl.is_none() || !table.has_schema() {
         let messages = match request.newest {
-            Some(count) => vec![
-                sample::newest(&open_site(define()?)?, request.input.topic.as_slice(), count)
-                    .await?,
-            ],
-            None if setup.topology.fed_spouts().next().is_none() => Vec::new(),
-            None => run::read_input(&setup, &request.input)?,
+            Some(count) => {
+                let newest =
+                    sample::newest(&open_site(define()?)?, request.input.topic.as_slice(), count)
+                        .await?;
+                Spool::fill(newest.into_iter().map(|message| Ok((0, message))))?
+            }
+            None if setup.topology.fed_spouts().next().is_none() => Spool::default(),
+            None => Spool::fill(run::open_input(&setup, &request.input)?.iter())?,
         };
         let rejected = run_sample(setup, messages).await?;
         if rejected > 0 {
@@ -122,10 +125,7 @@ fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<Table
 }
 
 /// Gives how many records were rejected.
-async fn run_sample(
-    mut setup: Setup,
-    messages: Vec<Vec<crate::component::message::OwnedMessage>>,
-) -> Result<u64> {
+async fn run_sample(mut setup: Setup, messages: Spool) -> Result<u64> {
     let (scheduler, progress) =
         (Scheduler::threaded(tokio::runtime::Handle::current()), Arc::new(Progress::default()));
     (setup.options.until_end, setup.options.reject_limit) = (true, None);

@@ -9,7 +9,9 @@ use futures::future::join_all;
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::admin::open_site;
 use super::{drawing, report};
+use crate::admin::adopt::check_resumable;
 use crate::component::emitter::Port;
 use crate::component::store::Store;
 use crate::component::{Context, Error, Mode, Result};
@@ -73,6 +75,30 @@ struct Input {
     output: Option<&'static str>,
 }
 
+/// `again` builds the topology once more, since this check uses its spouts up.
+pub(super) async fn check_stored(setup: &Setup, again: impl Fn() -> Result<Setup>) -> Result<()> {
+    check_resumable(&open_site(Setup { options: setup.options.clone(), ..again()? })?).await
+}
+
+pub(super) async fn validate(
+    setup: &Setup,
+    again: impl Fn() -> Result<Setup>,
+    offline: bool,
+    workers: u32,
+) -> Validation {
+    let mut validation = examine(setup, offline, workers).await;
+    if validation.valid
+        && !offline
+        && let Err(error) = check_stored(setup, again).await
+    {
+        validation.valid = false;
+        validation.errors.push(error.to_string());
+        validation.verdict = Err(error);
+    }
+    validation
+}
+
+/// Checks all but what the topology has stored.
 pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Validation {
     let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
@@ -102,6 +128,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         }
     }
     let fed = topology.fed_spouts().next();
+    internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).offsets_topic()));
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
     errors.extend(sink_errors);
     errors.extend(
@@ -117,7 +144,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         all => Err(Error::fatal(all)),
     };
     Validation {
-        name: topology.name.clone(),
+        name: topology.shown_name().to_owned(),
         valid: errors.is_empty(),
         components: (0..topology.nodes.len()).map(|id| component(topology, id)).collect(),
         internal_topics,

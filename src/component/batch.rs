@@ -74,6 +74,12 @@ impl Block {
         }
     }
 
+    /// What the charge for so many of its messages has set aside for one parsed or encoded copy.
+    pub fn prepaid_copy(&self, messages: u32) -> usize {
+        let bytes = self.messages.first().map_or(0, Message::block_size);
+        messages as usize * (bytes / self.messages.len().max(1) + 192)
+    }
+
     /// Where `root` is in this block, or the nearer end of the block.
     pub fn index(&self, root: u64) -> u32 {
         (root.clamp(self.first_root, self.end_root()) - self.first_root) as u32
@@ -102,13 +108,22 @@ pub(crate) struct Batch {
     pub items: Vec<Item>,
     /// Kept only in topologies whose tuples can overtake one another.
     pub lineage: Option<Arc<Lineage>>,
+    /// For the memory of its records, where that is more than their messages were charged.
+    pub charge: Option<Arc<Charge>>,
 }
 
 impl Batch {
     /// Other tuples over the same records.
     pub fn select(&self, items: Vec<Item>) -> Self {
         let (block, records) = (self.block.clone(), self.records.clone());
-        Self { block, stage: self.stage, records, items, lineage: self.lineage.clone() }
+        Self {
+            block,
+            stage: self.stage,
+            records,
+            items,
+            lineage: self.lineage.clone(),
+            charge: self.charge.clone(),
+        }
     }
 
     /// A copy that does not count against its partition's memory, and so holds nothing up.
@@ -125,7 +140,7 @@ impl Batch {
             attempts: Mutex::default(),
             _charge: None,
         };
-        Self { block: Arc::new(block), lineage: None, ..self.clone() }
+        Self { block: Arc::new(block), lineage: None, charge: None, ..self.clone() }
     }
 
     /// The same, as the output of a bolt that lets them through.
@@ -146,6 +161,13 @@ impl Batch {
     /// Whether this is the tick itself on its way to `node`, and not something that it caused.
     pub fn is_tick_for(&self, node: usize) -> bool {
         self.block.tick.is_some_and(|tick| tick.node == node)
+    }
+
+    /// Whether it holds tombstones on their way to a sink. Such a batch has nothing else.
+    pub fn has_tombstones(&self) -> bool {
+        self.items
+            .first()
+            .is_some_and(|item| self.block.messages[item.root as usize].is_tombstone())
     }
 
     pub fn records<R: Any>(&self) -> &R {

@@ -83,7 +83,7 @@ impl Context {
         Self { worker: self.worker.clone(), seat, rerun: self.rerun.clone(), notebook: None }
     }
 
-    /// The name of the topology.
+    /// The name of the topology, or its `renamed_from` if that is set.
     pub fn topology(&self) -> &str {
         &self.worker.topology
     }

@@ -146,6 +146,12 @@ impl<T: Record> Emitter<T> {
         any
     }
 
+    /// What is new on the main output.
+    #[inline]
+    pub(crate) fn new_records(&self) -> &[T] {
+        &self.records[self.sources.len()..]
+    }
+
     /// Takes back what is new.
     pub(crate) fn discard(&mut self) {
         self.records.truncate(self.sources.len());
@@ -198,6 +204,6 @@ impl Column {
             })
         });
         let (block, stage) = (input.block.clone(), input.stage);
-        (self.port, Batch { block, stage, records: self.records, items, lineage })
+        (self.port, Batch { block, stage, records: self.records, items, lineage, charge: None })
     }
 }

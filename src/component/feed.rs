@@ -12,6 +12,7 @@ use super::batch::Block;
 use super::message::{RawMessage, pack};
 use super::repartition::{Carried, Origins, Timing};
 use super::valve::Valve;
+use super::write_clock::WriteClock;
 
 /// Blocks of this size stay in the processor's cache from bolt to bolt.
 const BLOCK_COST: usize = 1 << 20;
@@ -78,6 +79,7 @@ pub(crate) struct Gate {
     /// With the rank of its topic.
     valve: OnceLock<(Arc<Valve>, usize)>,
     source: AtomicWaker,
+    lane: AtomicWaker,
 }
 
 impl Gate {
@@ -91,6 +93,7 @@ impl Gate {
             closed: AtomicBool::new(false),
             valve: OnceLock::new(),
             source: AtomicWaker::new(),
+            lane: AtomicWaker::new(),
         })
     }
 
@@ -128,11 +131,21 @@ impl Gate {
         self.valve.get().is_some_and(|(valve, rank)| !valve.admits(*rank))
     }
 
-    fn block_cost(&self) -> usize {
+    /// How much its partition's bolts may make beyond copies of their messages.
+    pub fn room_for_output(&self) -> usize {
+        self.budget.share(false) / 4
+    }
+
+    /// Wakes `waker` once, when the next charge is given back.
+    pub fn wake_when_freed(&self, waker: &Waker) {
+        self.lane.register(waker);
+    }
+
+    pub fn block_cost(&self) -> usize {
         self.budget.block_cost(self.holding.lock().has_loan)
     }
 
-    fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         let (budget, mut holding) = (&self.budget, self.holding.lock());
         holding.bytes += bytes;
         if bytes > 0 && !holding.has_loan && budget.is_used_up(*holding) {
@@ -148,7 +161,7 @@ impl Gate {
     }
 }
 
-/// Memory that is given back when the last tuple of its block is gone.
+/// Memory that is given back when the last tuple that it is for is gone.
 pub(crate) struct Charge {
     gate: Arc<Gate>,
     bytes: usize,
@@ -164,6 +177,7 @@ impl Drop for Charge {
         }
         drop(holding);
         self.gate.source.wake();
+        self.gate.lane.wake();
     }
 }
 
@@ -185,7 +199,7 @@ pub(crate) struct Feed {
     pub gate: Arc<Gate>,
     /// The position at which to stop.
     pub until: i64,
-    pub write_timestamp: i64,
+    pub write_clock: WriteClock,
     /// Set if the topic is that of a repartition.
     pub repartition: Option<Timing>,
 
@@ -237,21 +251,23 @@ impl Feed {
         if seen > 0 {
             return seen;
         }
-        let due = &messages[..messages.partition_point(|message| message.offset() < self.until)];
-        let due = &due[..due.len().min(self.allowance().max(1))];
-        let (limit, mut wanted) = (self.gate.block_cost(), 0);
+        let due = messages.partition_point(|message| message.offset() < self.until);
+        let mut allowed = due.min(self.allowance().max(1));
+        let mut room = self.gate.block_cost();
         let fits = |size| {
-            wanted += cost(size);
-            wanted <= limit
+            let fits = allowed > 0 && cost(size) <= room;
+            allowed = allowed.saturating_sub(1);
+            room = room.saturating_sub(cost(size));
+            fits
         };
-        let packed = match self.repartition.is_some() {
-            true => pack(
-                &Vec::from_iter(due.iter().take(MOST_CARRIED).map(Carried)),
-                fits,
-                &mut self.write_timestamp,
-                now_ms,
-            ),
-            false => pack(due, fits, &mut self.write_timestamp, now_ms),
+        // The messages that are not admitted yet help to judge the timestamps of those that are.
+        let packed = match self.repartition {
+            _ if due == 0 => Vec::new(),
+            Some(_) => {
+                let carried = Vec::from_iter(messages.iter().take(MOST_CARRIED).map(Carried));
+                pack(&carried, fits, &mut self.write_clock, now_ms)
+            }
+            None => pack(messages, fits, &mut self.write_clock, now_ms),
         };
         let Some(end) = packed.last().map(|last| last.offset() + 1) else {
             self.pass_to(messages.first().map_or(position, RawMessage::offset));
@@ -327,7 +343,7 @@ mod tests {
                     partition,
                     gate: Gate::new(&budget, 0),
                     until: i64::MAX,
-                    write_timestamp: 0,
+                    write_clock: WriteClock::default(),
                     deliver: Box::new(move |reading| held.lock().push((partition, reading))),
                 }
             }));

@@ -31,6 +31,21 @@ pub(crate) struct FileSpec {
 }
 
 impl FileSpec {
+    /// Whether its files of a topic may lie in this folder, or below or above it.
+    pub fn may_share_folder(&self, topic: &str, folder: &str) -> bool {
+        let path = self.path.replace("{topic}", topic);
+        // A time's format may have slashes, so only the text before the first placeholder is sure.
+        let Some((fixed, _)) = path.split_once('{') else {
+            let [own, other] = [&*path, folder].map(|path| format!("{path}/"));
+            return own.starts_with(&other) || other.starts_with(&own);
+        };
+        match fixed.rsplit_once('/') {
+            // Readers of a table's folder see all folders in it, whatever they are called.
+            Some((table, _)) => format!("{folder}/").starts_with(&format!("{table}/")),
+            None => folder.starts_with(fixed),
+        }
+    }
+
     /// Whether its files may lie below the first `depth` names of another's path.
     pub fn may_write_into(&self, other: &Self, depth: usize, share_a_topic: bool) -> bool {
         let names = |spec: &Self| {
@@ -79,8 +94,10 @@ pub(crate) struct Place<'a> {
     pub folder: &'a str,
     /// That of a row.
     pub schema: Option<&'a RowSchema>,
-    /// Where completeness is asked for, the time that chose the folder.
-    pub time_ms: Option<i64>,
+    /// The time that chose the folder, or if folders do not go by time, the record time.
+    pub time_ms: i64,
+    /// Whether the folder gets a `_SUCCESS`.
+    pub is_marked: bool,
 }
 
 /// Encodes records before their trees seal, so that a bad one can still be rejected.
@@ -104,6 +121,8 @@ pub(crate) struct Lines {
 pub(crate) struct Target {
     pub folder: Box<str>,
     pub schema: Option<RowSchema>,
+    /// The lowest and the highest time of its lines.
+    pub times: (i64, i64),
 }
 
 impl Lines {
@@ -116,16 +135,23 @@ impl Lines {
         // A record that failed may have left a part of its line.
         let start = self.end();
         self.text.truncate(start);
-        let Place { folder, schema, time_ms } = encoder.encode(tuple, &mut self.text)?;
+        let Place { folder, schema, time_ms, is_marked } = encoder.encode(tuple, &mut self.text)?;
         let address = |schema: &RowSchema| Arc::as_ptr(schema).cast::<()>();
         let is_same = |last: &Target| {
             *last.folder == *folder && last.schema.as_ref().map(address) == schema.map(address)
         };
-        if !self.targets.last().is_some_and(is_same) {
-            self.targets.push(Target { folder: folder.into(), schema: schema.cloned() });
+        match self.targets.last_mut().filter(|last| is_same(last)) {
+            Some(Target { times, .. }) => *times = (times.0.min(time_ms), times.1.max(time_ms)),
+            None => self.targets.push(Target {
+                folder: folder.into(),
+                schema: schema.cloned(),
+                times: (time_ms, time_ms),
+            }),
         }
         self.places.push((self.targets.len() - 1, start..self.text.len()));
-        self.times_ms.extend(time_ms);
+        if is_marked {
+            self.times_ms.push(time_ms);
+        }
         Ok(())
     }
 
@@ -133,12 +159,17 @@ impl Lines {
         self.places.last().map_or(0, |(_, line)| line.end)
     }
 
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn mean_length(&self) -> usize {
         self.text.len() / self.places.len().max(1)
     }
 
-    /// The folder and the text of a batch that has kept all its lines, in order and in one folder.
-    pub fn whole(batch: &Batch) -> Option<(&str, Bytes)> {
+    /// The target and the text of a batch that has kept all its lines, in order and in one folder.
+    pub fn whole(batch: &Batch) -> Option<(&Target, Bytes)> {
         struct Text(Arc<Lines>);
         impl AsRef<[u8]> for Text {
             fn as_ref(&self) -> &[u8] {
@@ -146,11 +177,11 @@ impl Lines {
             }
         }
         let lines = batch.records::<Self>();
-        let [Target { folder, schema: None }] = &lines.targets[..] else { return None };
+        let [target @ Target { schema: None, .. }] = &lines.targets[..] else { return None };
         let records = batch.items.iter().map(|item| item.record as usize);
         let is_whole = records.eq(0..lines.places.len());
         let text = Text(is_whole.then(|| batch.records.clone())?.downcast().ok()?);
-        Some((folder, Bytes::from_owner(text)))
+        Some((target, Bytes::from_owner(text)))
     }
 
     pub fn time_ms(&self, index: u32) -> Option<i64> {

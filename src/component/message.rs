@@ -4,12 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::write_clock::WriteClock;
 use super::{Error, NewMessage, Result};
-
-/// A timestamp is taken to be wrong if it is further than this ahead of both the clock and its
-/// predecessor. By the clock alone, a worker whose clock is slow would give records lower write
-/// timestamps than the worker before it gave to older ones.
-pub(crate) const CLOCK_SKEW_MS: i64 = 3_600_000;
 
 /// Stands for the length of a null header value.
 const NULL: u32 = u32::MAX;
@@ -25,6 +21,8 @@ pub struct Message {
     timestamp: Option<i64>,
     write_timestamp: i64,
     timestamp_is_sound: bool,
+    /// Whether it was ahead of its partition, and got that one's time as its write timestamp.
+    pub(crate) is_retimed: bool,
     key_len: Option<u32>,
     value_len: Option<u32>,
 }
@@ -76,7 +74,8 @@ impl Message {
     }
 
     /// Microseconds since the epoch: its timestamp, raised where needed to one more than its
-    /// predecessor's. It grows with the offset and is the same on a replay, so a store that
+    /// predecessor's. A timestamp that is ahead of the clock or of the messages around it counts
+    /// as their time. It grows with the offset and never falls on a replay, so a store that
     /// keeps the newest write converges. Behind a repartition that feeds a stateful bolt other than
     /// dedup, it grows in the order of arrival instead.
     pub fn write_timestamp(&self) -> i64 {
@@ -90,14 +89,9 @@ impl Message {
     }
 
     /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
-    pub(crate) fn tick(
-        bolt: &str,
-        position: i64,
-        mut write_timestamp: i64,
-        now_ms: i64,
-    ) -> Vec<Self> {
+    pub(crate) fn tick(bolt: &str, position: i64, write_timestamp: i64, now_ms: i64) -> Vec<Self> {
         let tick = NewMessage::new("").header("rainband.tick", bolt).timestamp(now_ms);
-        pack(&[(position, tick)], |_| true, &mut write_timestamp, now_ms)
+        pack(&[(position, tick)], |_| true, &mut WriteClock::new(write_timestamp, 0), now_ms)
     }
 
     /// Its timestamp, unless that is missing or far ahead of the clock.
@@ -215,20 +209,16 @@ pub(crate) trait RawMessage {
     }
 }
 
-pub(crate) fn next_write_timestamp(previous: i64, sound_timestamp: Option<i64>) -> i64 {
-    previous.saturating_add(1).max(sound_timestamp.unwrap_or(0).saturating_mul(1000))
-}
-
 /// Copies messages into one buffer, and gives each its write timestamp. It takes the first, and
 /// then others as long as they fit: `fits` is asked with the size of each.
 pub(crate) fn pack(
     raw: &[impl RawMessage],
     mut fits: impl FnMut(usize) -> bool,
-    write_timestamp: &mut i64,
+    write_clock: &mut WriteClock,
     now_ms: i64,
 ) -> Vec<Message> {
     // librdkafka parses headers anew whenever it is asked, so they are asked for once, and kept aside.
-    let (mut headers, mut sizes) = (Vec::new(), Vec::with_capacity(raw.len()));
+    let (mut headers, mut sizes) = (Vec::new(), Vec::with_capacity(raw.len().min(4096)));
     for (index, message) in raw.iter().enumerate() {
         let before = headers.len();
         if !raw.get(index + 1).is_some_and(|next| message.is_surely_without_headers(next)) {
@@ -255,28 +245,24 @@ pub(crate) fn pack(
     }
     let buffer = Arc::new(Bytes::from(buffer));
     let mut start = 0;
-    let unpack = |(message, (size, _)): (&_, (usize, _))| {
+    let unpack = |(index, (size, _)): (usize, (usize, _))| {
+        let message = &raw[index];
         let timestamp = RawMessage::timestamp(message);
-        let timestamp_is_sound;
-        (*write_timestamp, timestamp_is_sound) =
-            RawMessage::first_timing(message).unwrap_or_else(|| {
-                let latest = now_ms.max(*write_timestamp / 1000) + CLOCK_SKEW_MS;
-                let sound = timestamp.filter(|time| (1..=latest).contains(time));
-                (next_write_timestamp(*write_timestamp, sound), sound.is_some())
-            });
+        let timing = write_clock.time(raw, index, timestamp, now_ms);
         start += size;
         Message {
             buffer: buffer.clone(),
             place: start - size..start,
             offset: RawMessage::offset(message),
             timestamp,
-            write_timestamp: *write_timestamp,
-            timestamp_is_sound,
+            write_timestamp: timing.write_timestamp,
+            timestamp_is_sound: timing.is_sound,
+            is_retimed: timing.is_retimed,
             key_len: RawMessage::key(message).map(|key| key.len() as u32),
             value_len: RawMessage::value(message).map(|value| value.len() as u32),
         }
     };
-    raw.iter().zip(sizes).map(unpack).collect()
+    sizes.into_iter().enumerate().map(unpack).collect()
 }
 
 fn put_sized(buffer: &mut Vec<u8>, bytes: Option<&[u8]>) {
@@ -324,23 +310,5 @@ impl RawMessage for Placed {
 
     fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
         self.1.headers.iter().for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_slow_clock_changes_no_write_timestamp_and_a_wild_timestamp_raises_none() {
-        const NOON: i64 = 1_930_824_000_000;
-        let at = |ms| Placed(0, OwnedMessage { timestamp: Some(NOON + ms), ..Default::default() });
-        for clock in [NOON, NOON - 30 * CLOCK_SKEW_MS] {
-            let messages =
-                pack(&[5, 2 * CLOCK_SKEW_MS, 9].map(at), |_| true, &mut (NOON * 1000), clock);
-            assert!(
-                messages.iter().map(|m| m.write_timestamp() - NOON * 1000).eq([5000, 5001, 9000])
-            );
-        }
     }
 }

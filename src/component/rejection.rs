@@ -11,8 +11,11 @@ pub(crate) struct Rejection {
 }
 
 impl Rejection {
-    /// Of the headers.
+    /// The version of a letter that has its message.
     pub const VERSION: u32 = 1;
+    /// The version of a letter that only points to its message, which was too large for the topic.
+    /// An older program would take it for a tombstone.
+    pub const POINTER_VERSION: u32 = 2;
     /// An error may quote a record, and the letter must still fit its topic.
     pub const LONGEST_ERROR: usize = 4000;
     /// What stands between an error and the tuple that it quotes.
@@ -32,5 +35,17 @@ impl Rejection {
             ("rainband.component", letter.component.to_string()),
             ("rainband.error", format!("{:.1$}", letter.error.to_string(), Self::LONGEST_ERROR)),
         ]
+    }
+
+    /// All that a letter has whose message is too large for the topic.
+    pub fn pointer_headers(letter: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
+        let adapt = |(name, value): (&'static str, String)| match name {
+            "rainband.version" => (name, Self::POINTER_VERSION.to_string()),
+            // The error may quote the message.
+            "rainband.error" => (name, format!("{value:.300}")),
+            _ => (name, value),
+        };
+        let size = ("rainband.omitted_bytes", letter.carrier().2.size().to_string());
+        Self::headers(letter).into_iter().map(adapt).chain([size]).collect()
     }
 }

@@ -13,6 +13,9 @@ use super::{Context, Error, Message, Record, Result, Tuple, Unacked, panic_error
 
 /// The end of a stream: writes tuples somewhere, many at a time and at least once.
 ///
+/// Of the messages that have one key in one partition, a sink gets each only when the earlier ones
+/// are done, so the last value is written last. [`SinkOptions::any_order`] turns that off.
+///
 /// ```
 /// use rainband::{Result, Sink, Tuple};
 ///
@@ -102,6 +105,33 @@ pub struct SinkOptions {
     pub(crate) tombstones: bool,
     pub(crate) needs_one_worker: bool,
     pub(crate) guarantee: String,
+    pub(crate) order: Order,
+    pub(crate) on_old_record: OnOldRecord,
+    pub(crate) destinations: Vec<String>,
+}
+
+/// How the engine keeps the updates of one key in order on their way to a sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Not at all.
+    Any,
+    /// A tuple waits until all earlier messages with its message's key are done.
+    ByMessageKey,
+    /// For a sink with keys of its own, which writes the tuples of a call in order. It gets all tuples
+    /// of a partition in offset order, and its next call when the last has ended.
+    Serial,
+    /// As `Serial`, but with several calls at once. Each must queue its tuples when first polled.
+    Pipelined,
+}
+
+/// What a sink does with a record that a replay brings long after newer ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OnOldRecord {
+    /// It passes the record on, or compares versions by itself.
+    Handles,
+    /// Its store keeps the value with the highest write timestamp.
+    KeepsHighestTimestamp,
+    ReplacesNewer,
 }
 
 impl Default for SinkOptions {
@@ -113,6 +143,9 @@ impl Default for SinkOptions {
             tombstones: false,
             needs_one_worker: false,
             guarantee,
+            order: Order::ByMessageKey,
+            on_old_record: OnOldRecord::Handles,
+            destinations: Vec::new(),
         }
     }
 }
@@ -137,6 +170,37 @@ impl SinkOptions {
     /// Says that it must get all tuples, so that `submit` refuses several workers.
     pub fn one_worker(self) -> Self {
         Self { needs_one_worker: true, ..self }
+    }
+
+    /// Lets messages with one key be written side by side and overtake one another. That is faster
+    /// where few keys have many messages, and right if the sink only appends or compares
+    /// [write timestamps](Message::write_timestamp).
+    pub fn any_order(self) -> Self {
+        Self { order: Order::Any, ..self }
+    }
+
+    /// Names a place that it writes to, without secrets; call it again for more. A topology that
+    /// keeps none of the destinations stored under its name is refused as another job. By default
+    /// the sink's name stands for its destination.
+    pub fn destination(mut self, place: impl Into<String>) -> Self {
+        self.destinations.push(place.into());
+        self
+    }
+
+    /// One destination for each of a cluster's hosts, since settings list other hosts over time.
+    pub(crate) fn destination_at<'a>(
+        self,
+        what: &str,
+        hosts: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let place = |host: &str| {
+            format!("{what} at {}", host.to_lowercase().replace("localhost", "127.0.0.1"))
+        };
+        hosts.into_iter().map(place).fold(self, Self::destination)
+    }
+
+    pub(crate) fn ordered(self, order: Order, on_old_record: OnOldRecord) -> Self {
+        Self { order, on_old_record, ..self }
     }
 
     /// What `validate` prints as this sink's guarantee.

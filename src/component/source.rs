@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,12 @@ impl Needs {
         format!("{}.slots", group.unwrap_or(&self.topology))
     }
 
+    /// The compacted topic with the job log and the copy of the group's offsets. Its ending keeps
+    /// every topology's `pattern` from reading it.
+    pub fn offsets_topic(&self) -> String {
+        format!("{}._offsets.changelog", self.topology)
+    }
+
     /// The Kafka topics that keep the state of a source topic.
     pub fn changelog_topics(&self, topic: &str) -> Vec<String> {
         let state = self.has_changelog.then(|| ChangelogId::State { topic: topic.into() });
@@ -123,17 +130,25 @@ pub(crate) trait Connector: Send + Sync {
     /// Checks the servers and changes nothing. Gives the partitions of each topic to read.
     async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>>;
 
-    /// Sends files of messages, and makes their topics with so many partitions if they are missing.
+    /// Sends messages, and makes their topics with so many partitions if they are missing.
     /// Tells `advance` of progress, and gives the count for each topic.
     async fn produce(
         &self,
         _needs: Needs,
-        _files: &[Vec<OwnedMessage>],
+        _input: InputMessages<'_>,
         _partitions: i32,
         _advance: &(dyn Fn(u64) + Sync),
     ) -> Result<BTreeMap<String, u64>> {
         Err(Error::settings("this spout has no topic to send to"))
     }
+}
+
+/// What `produce` sends through one spout.
+pub(crate) struct InputMessages<'a> {
+    /// By topic, the number of partitions that the messages name, or 0.
+    pub topics: BTreeMap<Arc<str>, i32>,
+    /// Each message with the index of its file.
+    pub messages: Box<dyn Iterator<Item = Result<(i32, OwnedMessage)>> + Send + 'a>,
 }
 
 /// What a worker lends to a spout that has no servers to keep positions and state.
@@ -197,6 +212,39 @@ pub(crate) struct TopicInfo {
     pub partitions: i32,
 }
 
+/// Tells a topic from an earlier one of the same name, also across brokers that have no topic ids.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TopicIdentity {
+    /// The id under which the topic was first read. Ledgers, dead letters and repartitions name the
+    /// topic by it, so it stays even if it is all zeros.
+    pub id: String,
+    /// Where `id` is all zeros, the first real id that a broker has reported since.
+    pub adopted_id: Option<String>,
+}
+
+impl TopicIdentity {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), adopted_id: None }
+    }
+
+    /// Whether a topic that a broker reports with this id may be the same one.
+    pub fn matches(&self, reported: &str) -> bool {
+        let known = self.adopted_id.as_ref().unwrap_or(&self.id);
+        known == reported || is_unknown(known) || is_unknown(reported)
+    }
+
+    pub fn adopt(&mut self, reported: &str) {
+        if is_unknown(&self.id) && !is_unknown(reported) {
+            self.adopted_id.get_or_insert_with(|| reported.to_owned());
+        }
+    }
+}
+
+/// Kafka before 2.8 and older Redpandas report an id of all zeros.
+fn is_unknown(topic_id: &str) -> bool {
+    topic_id.bytes().all(|digit| digit == b'0')
+}
+
 /// A position that the group has stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GroupOffset {
@@ -228,6 +276,35 @@ pub(crate) trait Source: Send + Sync {
     /// Commits as no member, which a group refuses unless it is empty.
     async fn reset(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         self.commit(topic, offsets).await
+    }
+
+    /// Keeps a copy of what was committed, where a group's offsets can expire or be deleted.
+    async fn back_up(&self, _topic: &str, _offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The newest copies that [`back_up`](Self::back_up) has kept, by partition.
+    async fn backed_up(&self, _topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// All entries of the log that tells which job has this topology's name, oldest first.
+    async fn job_log(&self) -> Result<Vec<Bytes>> {
+        Ok(Vec::new())
+    }
+
+    async fn append_to_job_log(&self, _entry: Bytes) -> Result<()> {
+        Ok(())
+    }
+
+    /// The present by the servers' clock, in milliseconds since the epoch, once they have told it.
+    fn server_time_ms(&self) -> Option<i64> {
+        None
+    }
+
+    /// Whether joining would share the partitions with a worker that is there already.
+    async fn has_other_worker(&self) -> Result<bool> {
+        Ok(false)
     }
 
     /// How many consumers are in a group, by default the topology's own.

@@ -154,7 +154,11 @@ impl Config {
         ];
         let mut text = String::new();
         let recast = |key: &str, node: &Node| match &node.value {
-            _ if IGNORED.contains(&key) || is_secret(key) => None,
+            _ if IGNORED.contains(&key) || is_secret(key) || key == "renamed_from" => None,
+            // A new name for the same job changes no output.
+            _ if self.root.node("name").is_some_and(|name| std::ptr::eq(name, node)) => {
+                Some(self.root.node("renamed_from").unwrap_or(node).clone())
+            }
             // Each submitted version has a copy of it in another place.
             Value::Text(path)
                 if key == "schema"
@@ -201,6 +205,8 @@ fn located(file: &Path, origin: Origin, message: impl std::fmt::Display) -> Erro
 fn the_fingerprint_that_ledgers_hold_stays_the_same() {
     let shaping = "name = 'a'\ndedup.key = ['id']\n[files]\nurl = 'file:///data'\nformat = 'avro'";
     let tuned = format!("kafka.topics = 'a'\nworker.memory = '1GiB'\n{shaping}\nroll_age = '1s'");
-    let fingerprints = [shaping, &tuned].map(|text| Config::parse(text).unwrap().fingerprint());
-    assert_eq!(fingerprints, ["2536287677a4d194"; 2]);
+    let renamed = shaping.replace("name = 'a'", "name = 'b'\nrenamed_from = 'a'");
+    let fingerprints =
+        [shaping, &tuned, &renamed].map(|text| Config::parse(text).unwrap().fingerprint());
+    assert_eq!(fingerprints, ["2536287677a4d194"; 3]);
 }

@@ -18,6 +18,11 @@ pub(super) trait Writer: Send + Sync + 'static {
     fn topics(&self) -> Option<&Regex>;
     /// Makes sure of the server, and learns from it what `row` needs.
     fn connect(&self, context: &Context) -> impl Future<Output = Result<()>> + Send;
+    /// Learns of changes on the server, before the rows of a call are made.
+    fn refresh(&self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// The JSON that local mode leaves for it.
     fn show<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<String>;
     /// With its size. `earlier` are the rows before it in the same call.
@@ -52,6 +57,8 @@ impl<W: Writer> Batched<W> {
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let result = match outage.clone() {
+                // Their partition has left, and its next holder may have written newer values.
+                None if !tuples.iter().any(Unacked::is_live) => return,
                 Some(error) => Err(error),
                 None => self.writer.send(rows).await,
             };
@@ -98,6 +105,9 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
         if self.outbox.is_some() {
             return crate::component::write_each(self, tuples).await;
+        }
+        if let Err(error) = self.writer.refresh().await {
+            return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
         }
         let (mut rows, mut batches, mut bytes) = (Vec::new(), Vec::<Vec<Unacked<T>>>::new(), 0);
         for tuple in tuples {

@@ -188,6 +188,18 @@ impl<'a> Change<'a> {
         Ok((&self.version(goal.version)?.0, goal))
     }
 
+    fn present_if_any(&self) -> Result<Option<(&Version, Goal)>> {
+        let has_run = self.deployment.as_ref().is_some_and(|deployment| deployment.goal.is_some());
+        has_run.then(|| self.present()).transpose()
+    }
+
+    pub fn check_orphans(&self, version: &Version, allows_orphans: bool) -> Result<()> {
+        match self.present_if_any()? {
+            Some((old, _)) if !allows_orphans => old.footprint.check_update(&version.footprint),
+            _ => Ok(()),
+        }
+    }
+
     /// Without `workers`, their number stays as it is.
     pub fn submit(
         &self,
@@ -195,17 +207,15 @@ impl<'a> Change<'a> {
         workers: Option<Workers>,
         allows_orphans: bool,
     ) -> Result<Goal> {
-        let has_run = self.deployment.as_ref().is_some_and(|deployment| deployment.goal.is_some());
-        let present = has_run.then(|| self.present()).transpose()?;
+        let present = self.present_if_any()?;
         let goal = present.map_or(Goal::first(0), |(_, goal)| goal);
         let goal = workers.map_or(goal, |workers| goal.with(workers));
         version.check_workers(goal.most_workers())?;
         if let Some((old, _)) = present {
             version.pod = version.pod.or(&old.pod);
-            if !allows_orphans {
-                old.footprint.check_update(&version.footprint)?;
-            }
         }
+        self.check_orphans(&version, allows_orphans)?;
+        version.allows_orphans = allows_orphans;
         version.number = self.history.last().map_or(1, |(last, _)| last.number + 1);
         self.platform.store(&version)?;
         self.pursue(&version, Goal { version: version.number, active: true, ..goal })

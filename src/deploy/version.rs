@@ -43,6 +43,9 @@ pub(crate) struct Version {
     /// The setting `worker.state_memory`. The first release did not store it.
     pub state_memory: Option<u64>,
     pub pod: PodChoices,
+    /// Whether it was submitted with `--allow-orphans`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allows_orphans: bool,
 }
 
 /// What flags have said about its Pods. An update keeps what it does not say anew.
@@ -112,7 +115,7 @@ impl Version {
         let (by, at) = who_and_when();
         Self {
             format: FORMAT,
-            name: setup.topology.name.clone(),
+            name: setup.topology.shown_name().to_owned(),
             number: 1,
             by,
             at,
@@ -127,6 +130,7 @@ impl Version {
             memory: setup.options.memory as u64,
             state_memory: Some(setup.options.state_memory as u64),
             pod,
+            allows_orphans: false,
         }
     }
 

@@ -34,7 +34,7 @@ pub(crate) fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
 /// A block of one message.
 pub(crate) fn block_of(message: OwnedMessage) -> Block {
     let raw = [Placed(7, message)];
-    let messages = pack(&raw, |_| true, &mut 0, i64::MAX / 2).into();
+    let messages = pack(&raw, |_| true, &mut Default::default(), i64::MAX / 2).into();
     Block {
         topic: "in".into(),
         partition: 0,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::component::store::Multipart;
-use crate::tracking::{Arrivals, Checkpoint, Offsets, Position};
+use crate::tracking::{Arrivals, Checkpoint, Offsets, Position, Retimed};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,6 +16,8 @@ pub(crate) enum Entry {
     Gap(Gap),
     Seek(Seek),
     Repair(Repair),
+    Adopt(Adopt),
+    Removal(Removal),
 }
 
 impl Entry {
@@ -24,18 +26,25 @@ impl Entry {
         match self {
             Self::Commit(commit) => &commit.files,
             Self::Repair(repair) => std::slice::from_ref(&repair.replacement),
-            Self::Claim(_) | Self::Gap(_) | Self::Seek(_) => &[],
+            Self::Claim(_) | Self::Gap(_) | Self::Seek(_) | Self::Adopt(_) | Self::Removal(_) => {
+                &[]
+            }
         }
     }
 
-    pub fn checkpoints(&self) -> Vec<Checkpoint> {
-        match self {
+    /// The oldest format that can hold it, so that older programs read as much as they can.
+    pub fn format_version(&self) -> u32 {
+        let checkpoints = match self {
+            Self::Adopt(_) | Self::Removal(_) | Self::Claim(Claim { adopted_id: Some(_), .. }) => {
+                return 3;
+            }
             Self::Claim(claim) => claim.starts.values().map(|start| start.checkpoint).collect(),
             Self::Commit(commit) => {
                 commit.partitions.values().map(|span| span.checkpoint).collect()
             }
             Self::Gap(_) | Self::Seek(_) | Self::Repair(_) => Vec::new(),
-        }
+        };
+        checkpoints.iter().map(Checkpoint::format_version).fold(1, u32::max)
     }
 }
 
@@ -44,6 +53,9 @@ impl Entry {
 pub(crate) struct Claim {
     pub writer: String,
     pub topic_id: String,
+    /// The topic's real id, where `topic_id` is all zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_id: Option<String>,
     pub partitions: BTreeSet<i32>,
     /// These count only where the ledger has no position. They cover the whole topic, so that
     /// `start` is settled once for all workers.
@@ -77,6 +89,13 @@ pub(crate) struct TimeFolder {
     pub is_shared: bool,
 }
 
+impl TimeFolder {
+    /// Names the folder, whatever its grace period.
+    pub fn place(&self) -> String {
+        format!("{}/{}", self.url.as_deref().unwrap_or_default(), self.path)
+    }
+}
+
 /// What wrote some files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Maker {
@@ -103,6 +122,9 @@ pub(crate) struct Span {
     /// Records whose timestamp counted as their predecessor's.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub untimed: Offsets,
+    /// Records that were ahead of their partition, with the write timestamps that they got.
+    #[serde(default, skip_serializing_if = "Retimed::is_empty")]
+    pub retimed: Retimed,
     /// Offsets that held no message.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub absent: Offsets,
@@ -136,6 +158,10 @@ pub(crate) struct FileRecord {
     pub rows_sum: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_folder: Option<TimeFolder>,
+    /// The lowest and the highest time of its records, in milliseconds since the epoch. Where
+    /// folders go by time, it is the time that chose the folder, and otherwise the Kafka timestamp.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub times: Option<(i64, i64)>,
     /// Whether its topic had passed that folder already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_late: bool,
@@ -216,4 +242,51 @@ pub(crate) struct Repair {
     pub missing: String,
     pub by: Maker,
     pub replacement: FileRecord,
+}
+
+/// Goes on from positions that were committed without this ledger, and voids the claims on them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Adopt {
+    pub topic_id: String,
+    pub positions: BTreeMap<i32, Position>,
+    pub reason: String,
+}
+
+/// Says that published files were taken away on purpose.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Removal {
+    pub kind: RemovalKind,
+    pub files: Vec<FileName>,
+    /// Files of other programs that stand in their place.
+    pub replacements: Vec<FileName>,
+    pub user: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RemovalKind {
+    Expired,
+    Replaced,
+}
+
+impl std::fmt::Display for RemovalKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Expired { "expired" } else { "replaced" })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FileName {
+    /// What `name` is relative to, if not the ledger's own URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    pub name: String,
+}
+
+impl FileName {
+    /// The URL and the name, where `home` is the URL of the ledger.
+    pub fn under(&self, home: &str) -> (String, String) {
+        (self.url.as_deref().unwrap_or(home).to_owned(), self.name.clone())
+    }
 }

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
-use crate::tracking::Checkpoint;
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// What is stored around an entry, a snapshot or a replay's plan.
 #[derive(Serialize, Deserialize)]
@@ -25,10 +24,8 @@ impl<T> Envelope<T> {
         Self { version: 1, number, token, written_ms, body }
     }
 
-    /// Raises the version to what these checkpoints of the body need.
-    pub fn holding(self, checkpoints: impl IntoIterator<Item = Checkpoint>) -> Self {
-        let versions = checkpoints.into_iter().map(|checkpoint| checkpoint.format_version());
-        Self { version: versions.fold(self.version, u32::max), ..self }
+    pub fn with_version(self, version: u32) -> Self {
+        Self { version, ..self }
     }
 
     /// One line of JSON.
@@ -65,6 +62,8 @@ pub(crate) fn check_fixture<T: Serialize + DeserializeOwned>(name: &str) {
 
 #[test]
 fn entries_and_snapshots_of_each_format_open_whole_and_keep_their_places() {
+    check_fixture::<super::Entry>("ledger-3.jsonl");
+    check_fixture::<super::Standing>("ledger-snapshot-3.json");
     check_fixture::<super::Entry>("ledger-2.jsonl");
     check_fixture::<super::Standing>("ledger-snapshot-2.json");
     check_fixture::<super::Entry>("ledger-1.jsonl");

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::log::highest_number;
 use super::{Entry, Envelope, Layout, Standing};
+use crate::component::ErrorKind;
 use crate::component::store::Store;
 use crate::component::versioned::Unreadable;
 use crate::component::{Error, Result};
@@ -68,7 +69,8 @@ impl History {
             Entry::Seek(seek) if self.standing.topic_id.as_ref() == Some(&seek.topic_id) => {
                 seek.offsets.keys().copied().collect()
             }
-            Entry::Claim(_) | Entry::Seek(_) | Entry::Repair(_) => Vec::new(),
+            Entry::Adopt(adopt) => adopt.positions.keys().copied().collect(),
+            Entry::Claim(_) | Entry::Seek(_) | Entry::Repair(_) | Entry::Removal(_) => Vec::new(),
         };
         let position = |partition| Some((partition, *self.standing.positions.get(&partition)?));
         let before = moved.into_iter().filter_map(position).collect();
@@ -114,8 +116,12 @@ impl History {
     async fn check_snapshot(&self) -> Result<()> {
         let path = self.layout.snapshot(self.head);
         let Some(bytes) = self.store.read(&path).await? else { return Ok(()) };
+        let without_counts =
+            |standing: &Standing| Standing { unmarked_files: BTreeMap::new(), ..standing.clone() };
         match Envelope::<Standing>::decode(self.head, &bytes) {
-            Ok(snapshot) if snapshot.body == self.standing => Ok(()),
+            Ok(snapshot) if without_counts(&snapshot.body) == without_counts(&self.standing) => {
+                Ok(())
+            }
             Ok(_) => Err(damaged(&path, "it differs from the entries that it stands for")),
             Err(why) => Err(why.explain(&path, REPAIR)),
         }
@@ -145,4 +151,11 @@ async fn open_archive(
 
 fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
     Unreadable::Damaged(why.to_string()).explain(path, REPAIR)
+}
+
+/// For reading another topology's ledger, which counts as empty where it is damaged or denied.
+pub(crate) fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
+    result.or_else(
+        |error| if error.kind() == ErrorKind::Fatal { Ok(T::default()) } else { Err(error) },
+    )
 }

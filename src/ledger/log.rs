@@ -83,6 +83,13 @@ impl Ledger {
         &self.standing
     }
 
+    /// Whether the last entry is still there. Appending does not notice a folder that was emptied.
+    pub async fn is_in_place(&self) -> Result<bool> {
+        Ok(self.head == 0
+            || self.store.size(&self.layout.entry(self.head)).await?.is_some()
+            || self.newest_snapshot().await? >= self.head)
+    }
+
     pub async fn catch_up(&mut self) -> Result<()> {
         loop {
             let number = self.head + 1;
@@ -126,7 +133,7 @@ impl Ledger {
             let number = self.head + 1;
             let path = self.layout.entry(number);
             let bytes = Envelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
-                .holding(entry.checkpoints())
+                .with_version(entry.format_version())
                 .encode()?;
             // With no reply, send it again. If the number is then taken, it may be by ourselves.
             let send = || async {

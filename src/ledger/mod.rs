@@ -3,6 +3,7 @@
 
 mod entry;
 pub(crate) mod envelope;
+mod folders;
 mod history;
 mod layout;
 mod log;
@@ -13,10 +14,13 @@ pub(crate) mod tests;
 mod trim;
 
 pub(crate) use entry::{
-    Claim, Commit, Entry, FileRecord, Gap, Maker, Repair, Run, Seek, Span, TimeFolder,
+    Adopt, Claim, Commit, Entry, FileName, FileRecord, Gap, Maker, Removal, RemovalKind, Repair,
+    Run, Seek, Span, TimeFolder,
 };
 pub(crate) use envelope::Envelope;
-pub(crate) use history::{History, Page};
+pub(crate) use folders::FolderState;
+pub(crate) use history::{History, Page, unless_fatal};
 pub(crate) use layout::Layout;
 pub(crate) use log::{Appended, Ledger, Stores};
+pub(crate) use publish::{Presence, locate};
 pub(crate) use rules::Standing;

@@ -109,3 +109,21 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
     }
     Ok(())
 }
+
+/// Where a committed file is.
+#[derive(PartialEq)]
+pub(crate) enum Presence {
+    Published(u64),
+    Staged,
+    Missing,
+}
+
+/// A file only ever moves from its staged name to its final one, so they are tried in that order.
+pub(crate) async fn locate(store: &dyn Store, staged: &str, name: &str) -> Result<Presence> {
+    let is_staged = store.size(staged).await?.is_some();
+    Ok(match store.size(name).await? {
+        Some(size) => Presence::Published(size),
+        None if is_staged => Presence::Staged,
+        None => Presence::Missing,
+    })
+}

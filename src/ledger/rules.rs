@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, TimeFolder};
+use crate::component::source::TopicIdentity;
 use crate::scheduler::rule::Rule;
 use crate::tracking::Position;
 
@@ -12,6 +13,9 @@ use crate::tracking::Position;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub topic_id: Option<String>,
+    /// The topic's real id, where `topic_id` is all zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_id: Option<String>,
     pub positions: BTreeMap<i32, Position>,
     /// The writer with the newest claim on each partition.
     pub holders: BTreeMap<i32, String>,
@@ -26,13 +30,17 @@ pub(crate) struct Standing {
     /// Time folders that have files, and may lack their `_SUCCESS`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unmarked: BTreeSet<TimeFolder>,
+    /// By the place of each of those folders, how many files were committed to it. A snapshot of an
+    /// older program lacks the counts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unmarked_files: BTreeMap<String, u64>,
 }
 
 impl Standing {
     /// Says why `entry` may not come next.
     pub fn allows(&self, entry: &Entry) -> Result<(), String> {
         match entry {
-            Entry::Claim(_) | Entry::Seek(_) => Ok(()),
+            Entry::Claim(_) | Entry::Seek(_) | Entry::Adopt(_) | Entry::Removal(_) => Ok(()),
             Entry::Commit(commit) => commit.partitions.iter().try_for_each(|(&partition, span)| {
                 self.allows_move(&commit.writer, partition, span.from, span.to)
             }),
@@ -63,6 +71,7 @@ impl Standing {
             Entry::Claim(claim) => {
                 // Offsets of a recreated topic must not mix with the old ones until a seek.
                 if *self.topic_id.get_or_insert_with(|| claim.topic_id.clone()) == claim.topic_id {
+                    self.adopted_id = self.adopted_id.take().or(claim.adopted_id.clone());
                     for (&partition, &start) in &claim.starts {
                         self.positions.entry(partition).or_insert(start);
                     }
@@ -78,9 +87,14 @@ impl Standing {
                 }
                 self.passed_ms =
                     self.passed_ms.max(self.reached_by(self.positions.keys().copied()));
-                commit.marked.iter().for_each(|folder| _ = self.unmarked.remove(folder));
-                self.unmarked
-                    .extend(commit.files.iter().filter_map(|file| file.time_folder.clone()));
+                for folder in &commit.marked {
+                    self.unmarked.remove(folder);
+                    self.unmarked_files.remove(&folder.place());
+                }
+                for folder in commit.files.iter().filter_map(|file| file.time_folder.as_ref()) {
+                    self.unmarked.insert(folder.clone());
+                    *self.unmarked_files.entry(folder.place()).or_default() += 1;
+                }
             }
             Entry::Gap(gap) => self.positions.entry(gap.partition).or_default().offset = gap.to,
             Entry::Seek(seek) => {
@@ -88,6 +102,7 @@ impl Standing {
                 let before = self.positions.clone();
                 if !same_topic {
                     self.topic_id = Some(seek.topic_id.clone());
+                    self.adopted_id = None;
                     self.positions.clear();
                     self.holders.clear();
                     self.reached_ms.clear();
@@ -103,7 +118,27 @@ impl Standing {
             Entry::Repair(repair) => {
                 self.replaced.insert(repair.missing.clone());
             }
+            Entry::Adopt(adopt) => {
+                self.topic_id.get_or_insert_with(|| adopt.topic_id.clone());
+                for (&partition, &position) in &adopt.positions {
+                    self.positions.insert(partition, position);
+                    self.holders.remove(&partition);
+                    self.reached_ms.remove(&partition);
+                }
+            }
+            Entry::Removal(_) => {}
         }
+    }
+
+    /// `None` until the first claim or seek.
+    pub fn identity(&self) -> Option<TopicIdentity> {
+        Some(TopicIdentity { id: self.topic_id.clone()?, adopted_id: self.adopted_id.clone() })
+    }
+
+    /// The oldest format of a snapshot that can hold it.
+    pub fn format_version(&self) -> u32 {
+        let least = if self.adopted_id.is_some() { 3 } else { 1 };
+        self.positions.values().map(|at| at.checkpoint.format_version()).fold(least, u32::max)
     }
 
     /// The time that each of these partitions has reached.

@@ -31,6 +31,7 @@ fn claim(writer: &str, partitions: impl IntoIterator<Item = i32>) -> Entry {
     Entry::Claim(Claim {
         writer: writer.into(),
         topic_id: "id".into(),
+        adopted_id: None,
         partitions: partitions.into_iter().collect(),
         starts: (0..2).map(|partition| (partition, Position::at(0))).collect(),
     })

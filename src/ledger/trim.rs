@@ -19,9 +19,9 @@ impl Ledger {
             let archive = zstd::encode_all(&lines[..], 0).map_err(Error::fatal)?;
             self.store.create(&self.layout.archive(base + 1, last), archive.into()).await?;
             let (token, now) = (self.scheduler.unique_id(), self.scheduler.wall_ms());
-            let checkpoints = Vec::from_iter(standing.positions.values().map(|at| at.checkpoint));
+            let version = standing.format_version();
             let snapshot =
-                Envelope::new(last, token, now, standing).holding(checkpoints).encode()?;
+                Envelope::new(last, token, now, standing).with_version(version).encode()?;
             self.store.create(&self.layout.snapshot(last), snapshot).await?;
             self.forget_through(last);
             self.delete_through(&self.layout.ledger(), last).await?;

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::Spool;
 use crate::component::Result;
 use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
 use crate::component::feed::{Feed, Reading};
@@ -25,6 +27,9 @@ pub(crate) struct Broker {
     scheduler: Scheduler,
     pub(super) topics: Mutex<BTreeMap<String, Topic>>,
     pub(super) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
+    job_log: Mutex<Vec<Bytes>>,
+    /// The messages that its partitions begin with, if they come from files.
+    spool: OnceLock<Spool>,
 }
 
 #[derive(Default)]
@@ -45,12 +50,19 @@ pub(super) struct Partition {
     pub earliest: i64,
     pub end: i64,
     pub committed: Option<GroupOffset>,
+    pub backed_up: Option<GroupOffset>,
     pub reader: Vec<Waker>,
 }
 
 impl Broker {
     pub fn new(scheduler: Scheduler) -> Arc<Self> {
-        Arc::new(Self { scheduler, topics: Mutex::default(), changelogs: Mutex::default() })
+        Arc::new(Self {
+            scheduler,
+            topics: Mutex::default(),
+            changelogs: Mutex::default(),
+            job_log: Mutex::default(),
+            spool: OnceLock::new(),
+        })
     }
 
     pub(super) fn with_changelog<T>(
@@ -85,8 +97,38 @@ impl Broker {
         readers.into_iter().for_each(Waker::wake);
     }
 
+    /// For a broker that is empty.
+    pub(super) fn load(&self, spool: Spool) {
+        for (topic, partition, end) in self.spool.get_or_init(|| spool).ends() {
+            self.with(topic, partition, |log| log.end = end);
+        }
+    }
+
+    /// Reads up to the end of the spool. A paused partition keeps no messages in memory.
+    async fn pump_spool(&self, spool: &Spool, feed: &mut Feed) -> Result<()> {
+        while feed.room().await {
+            let messages = spool.read(&feed.topic, feed.partition, feed.position())?;
+            if messages.is_empty() {
+                break;
+            }
+            let mut rest = &messages[..];
+            while !rest.is_empty() && feed.has_room(Waker::noop()) {
+                rest = &rest[feed.admit(rest, self.scheduler.wall_ms())..];
+            }
+            drop(messages);
+            yield_now().await;
+        }
+        Ok(())
+    }
+
     async fn pump(self: Arc<Self>, mut feed: Feed) {
-        let (topic, partition) = (feed.topic.clone(), feed.partition);
+        if let Some(spool) = self.spool.get()
+            && let Err(error) = self.pump_spool(spool, &mut feed).await
+        {
+            return feed.interrupt(Reading::Broken(error));
+        }
+        let topic = feed.topic.clone();
+        let partition = feed.partition;
         while !feed.is_over() {
             std::future::poll_fn(|context| {
                 if !feed.has_room(context.waker()) && !feed.is_over() {
@@ -222,6 +264,29 @@ impl Source for Member {
         for (partition, offset) in offsets {
             self.broker.with(topic, partition, |log| log.committed = Some(offset));
         }
+        Ok(())
+    }
+
+    async fn back_up(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        for (partition, offset) in offsets {
+            self.broker.with(topic, partition, |log| log.backed_up = Some(offset));
+        }
+        Ok(())
+    }
+
+    async fn backed_up(&self, topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
+        let topics = self.broker.topics.lock();
+        let partitions =
+            (0..).zip(topics.get(topic).into_iter().flat_map(|topic| &topic.partitions));
+        Ok(partitions.filter_map(|(number, log)| Some((number, log.backed_up.clone()?))).collect())
+    }
+
+    async fn job_log(&self) -> Result<Vec<Bytes>> {
+        Ok(self.broker.job_log.lock().clone())
+    }
+
+    async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        self.broker.job_log.lock().push(entry);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::component::spill::{RUN_BYTES, Spill};
 use crate::component::{Error, Rejection, Result, Sink, Tuple};
 use crate::connectors::envelope;
 
@@ -67,7 +68,40 @@ pub(super) struct DeadLetters {
     path: Option<PathBuf>,
     /// Whether a page may read that file before the end.
     is_watched: bool,
-    letters: Arc<Mutex<Vec<(DeadLetter, String)>>>,
+    /// For a test, which has no `path`.
+    letters: Arc<Mutex<Vec<DeadLetter>>>,
+    envelopes: Arc<Mutex<Envelopes>>,
+}
+
+/// The topic, partition, offset and component of a letter, and its line.
+type Envelope = (String, i32, i64, String, String);
+
+#[derive(Default)]
+struct Envelopes {
+    newest: Vec<Envelope>,
+    newest_bytes: usize,
+    spilled: Spill<Envelope>,
+}
+
+impl Envelopes {
+    fn push(&mut self, envelope: Envelope) -> Result<()> {
+        self.newest_bytes += size_of::<Envelope>() + envelope.4.len();
+        self.newest.push(envelope);
+        if self.newest_bytes >= RUN_BYTES {
+            self.newest_bytes = 0;
+            self.newest.sort();
+            self.spilled.push_run(self.newest.drain(..))?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, path: &std::path::Path) -> Result<()> {
+        let mut file = std::io::BufWriter::new(std::fs::File::create(path)?);
+        self.newest.sort();
+        let write = |(.., line): Envelope| Ok(writeln!(file, "{line}")?);
+        self.spilled.merge(self.newest.iter().cloned(), Envelope::clone, write)?;
+        Ok(file.flush()?)
+    }
 }
 
 impl DeadLetters {
@@ -80,15 +114,13 @@ impl DeadLetters {
     pub fn all(&self) -> Vec<DeadLetter> {
         let mut letters = self.letters.lock();
         letters.sort();
-        letters.iter().map(|(letter, _)| letter.clone()).collect()
+        letters.clone()
     }
 
     fn save(&self) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
-        let mut letters = self.letters.lock();
-        letters.sort();
-        let text: String = letters.iter().map(|(_, line)| format!("{line}\n")).collect();
-        std::fs::write(path, text).map_err(|e| Error::fatal(format!("{}: {e}", path.display())))
+        let saved = self.envelopes.lock().save(path);
+        saved.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
     }
 }
 
@@ -102,8 +134,13 @@ impl Sink<Rejection> for DeadLetters {
             error: tuple.error.to_string(),
             value: tuple.message().value().map(Vec::from),
         };
-        let (line, mut letters) = (envelope::of_letter(tuple), self.letters.lock());
-        if let Some(path) = self.path.as_ref().filter(|_| self.is_watched) {
+        let Some(path) = &self.path else {
+            self.letters.lock().push(letter);
+            return Ok(());
+        };
+        let line = envelope::of_letter(tuple);
+        let mut envelopes = self.envelopes.lock();
+        if self.is_watched {
             // An error comes at the end, when all are saved in order.
             drop(
                 std::fs::File::options()
@@ -112,8 +149,7 @@ impl Sink<Rejection> for DeadLetters {
                     .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
             );
         }
-        letters.push((letter, line));
-        Ok(())
+        envelopes.push((letter.topic, letter.partition, letter.offset, letter.component, line))
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,7 +1,10 @@
 //! Input files for `local` and `produce`: a message on each line, bare or in an envelope.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Seek;
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use base64::prelude::*;
@@ -12,9 +15,10 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::component::message::OwnedMessage;
+use crate::component::source::Connector;
+use crate::config::text::LineStream;
 
 use crate::component::{Error, Result};
-use crate::config::text;
 use crate::connectors::envelope::decode_headers;
 use crate::json::{Field, time};
 use crate::topology::Topology;
@@ -22,44 +26,149 @@ use crate::topology::Topology;
 /// Each partition up to the highest is made, so a stray number must not be huge.
 const MOST_PARTITIONS: u32 = 10_000;
 
-pub(crate) struct Reader<'a> {
-    pub topology: &'a Topology,
-    /// For messages that name none. By default the spout's first, or the file's name.
-    pub topic: Option<&'a str>,
-    pub envelope: bool,
+/// A longer line is refused, so that a file without line ends is not read into memory.
+const LONGEST_LINE: u64 = 128 << 20;
+
+/// A file that can be read several times, and never has to fit into memory.
+pub(crate) struct InputFile {
+    path: PathBuf,
+    file: File,
 }
 
-impl Reader<'_> {
-    /// Blank lines are skipped.
-    pub fn read(&self, path: &Path) -> Result<Vec<OwnedMessage>> {
-        let content = Bytes::from(text::read_bytes(path)?);
-        check_is_lines(&content)
-            .map_err(|why| Error::settings(format!("{}: {why}", path.display())))?;
-        let stem = path.file_stem().and_then(|stem| stem.to_str());
-        let spouts = || self.topology.fed_spouts().map(|(_, spout)| spout);
-        let first = spouts().next().and_then(|spout| spout.topics().first());
-        let topic = self.topic.or(first.map(String::as_str)).or(stem);
-        let topic: Arc<str> = topic.unwrap_or_default().into();
-        let now = jiff::Timestamp::now().as_millisecond();
-        let mut messages = Vec::new();
-        for (number, line) in text::lines(&content) {
-            let fail = |why| Error::settings(format!("{}:{number}: {why}", path.display()));
-            let mut message =
-                OwnedMessage { topic: topic.clone(), timestamp: Some(now), ..Default::default() };
-            if self.envelope {
-                open_envelope(line, &mut message).map_err(fail)?;
-            } else {
-                message.value = Some(content.slice_ref(line));
+impl InputFile {
+    /// `-` is standard input. That and any other pipe is copied into a temporary file first.
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let mut file =
+                File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
+            if file.metadata()?.is_file() {
+                return Ok(file);
             }
-            if !spouts().any(|spout| spout.reads(&message.topic)) {
-                let topic = &message.topic;
-                return Err(fail(format!(
-                    "the topology does not read `{topic}`; name its topic with --topic, or in the envelope"
-                )));
+            let mut copy = tempfile::tempfile()?;
+            std::io::copy(&mut file, &mut copy).map(|_| copy)
+        };
+        let file =
+            open().map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
+        let input = Self { path: path.to_owned(), file };
+        input.check_is_lines().map(|()| input)
+    }
+
+    fn error(&self, why: impl std::fmt::Display) -> Error {
+        Error::settings(format!("{}: {why}", self.path.display()))
+    }
+
+    fn error_at(&self, line: usize, why: impl std::fmt::Display) -> Error {
+        Error::settings(format!("{}:{line}: {why}", self.path.display()))
+    }
+
+    /// Only one of these can be read at a time.
+    fn stream(&self) -> Result<LineStream> {
+        let mut file = self.file.try_clone().map_err(|error| self.error(error))?;
+        file.rewind().map_err(|error| self.error(error))?;
+        Ok(LineStream::new(Box::new(file)))
+    }
+
+    /// Those that are not blank, with their numbers from 1.
+    fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
+        let mut stream = self.stream()?;
+        let read = move |number| match stream.line(LONGEST_LINE).transpose()? {
+            Err(error) => Some(Err(self.error_at(number, error))),
+            Ok((line, false)) if line.len() as u64 == LONGEST_LINE => Some(Err(self
+                .error_at(number, "the line is longer than 128 MiB; each line must be a message"))),
+            Ok((line, _))
+                if stream.is_utf16
+                    && memchr::memmem::find(&line, "\u{fffd}".as_bytes()).is_some() =>
+            {
+                Some(Err(self.error_at(number, "it is not valid UTF-16; save it as UTF-8")))
             }
-            messages.push(message);
+            Ok((line, _)) => Some(Ok((number, line))),
+        };
+        Ok((1..)
+            .map_while(read)
+            .filter(|line| !line.as_ref().is_ok_and(|(_, line)| line.trim_ascii().is_empty())))
+    }
+
+    /// Each line of a JSON document would become a dead letter, and `produce` cannot take that back.
+    fn check_is_lines(&self) -> Result<()> {
+        let has_several =
+            self.lines()?.take(2).try_fold(0, |count, line| line.map(|_| count + 1))? == 2;
+        if has_several
+            && serde_json::from_reader::<_, IgnoredAny>(self.stream()?.into_text()).is_ok()
+        {
+            return Err(self.error(
+                "it is one JSON document, and each line must be a message; `jq -c '.[]'` makes lines of an array, and `jq -c .` one of an object",
+            ));
         }
-        Ok(messages)
+        Ok(())
+    }
+}
+
+/// The messages of some input files.
+pub(crate) struct Messages {
+    files: Vec<InputFile>,
+    /// The spouts that take input.
+    spouts: Vec<Arc<dyn Connector>>,
+    /// For messages that name none. Without it, the file's name is their topic.
+    topic: Option<String>,
+    is_enveloped: bool,
+    now_ms: i64,
+}
+
+impl Messages {
+    pub fn open(
+        topology: &Topology,
+        paths: &[PathBuf],
+        topic: Option<&str>,
+        is_enveloped: bool,
+    ) -> Result<Self> {
+        let spouts = Vec::from_iter(
+            topology.fed_spouts().map(|(spout, _)| topology.spouts[spout].1.connector.clone()),
+        );
+        let first_topic = spouts.first().and_then(|spout| spout.topics().first()).cloned();
+        Ok(Self {
+            files: paths.iter().map(|path| InputFile::open(path)).collect::<Result<_>>()?,
+            topic: topic.map(str::to_owned).or(first_topic),
+            spouts,
+            is_enveloped,
+            now_ms: jiff::Timestamp::now().as_millisecond(),
+        })
+    }
+
+    /// Each with the index of its file. The files are read anew for each call.
+    pub fn iter(&self) -> impl Iterator<Item = Result<(i32, OwnedMessage)>> + Send {
+        (0..).zip(&self.files).flat_map(move |(index, file)| {
+            let stem = file.path.file_stem().and_then(|stem| stem.to_str());
+            let topic: Arc<str> = self.topic.as_deref().or(stem).unwrap_or_default().into();
+            let (lines, failure) = match file.lines() {
+                Ok(lines) => (Some(lines), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            let message = move |line: Result<(usize, Vec<u8>)>| {
+                let (number, line) = line?;
+                Ok((index, self.message(&topic, line).map_err(|why| file.error_at(number, why))?))
+            };
+            lines.into_iter().flatten().map(message).chain(failure)
+        })
+    }
+
+    fn message(&self, topic: &Arc<str>, line: Vec<u8>) -> Result<OwnedMessage, String> {
+        let mut message = OwnedMessage {
+            topic: topic.clone(),
+            timestamp: Some(self.now_ms),
+            ..Default::default()
+        };
+        if self.is_enveloped {
+            open_envelope(&line, &mut message)?;
+        } else {
+            message.value = Some(line.into());
+        }
+        match self.spouts.iter().any(|spout| spout.reads(&message.topic)) {
+            true => Ok(message),
+            false => Err(format!(
+                "the topology does not read `{}`; name its topic with --topic, or in the envelope",
+                message.topic
+            )),
+        }
     }
 }
 
@@ -145,20 +254,6 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
         message.timestamp = millis.filter(|&millis| millis >= 0);
     }
     Ok(())
-}
-
-/// Each line of these would become a dead letter, and `produce` cannot take that back.
-fn check_is_lines(content: &[u8]) -> Result<(), &'static str> {
-    let is_document = || serde_json::from_slice::<serde::de::IgnoredAny>(content).is_ok();
-    if content.starts_with(&text::GZIP) {
-        Err("it is gzipped; unpack it first")
-    } else if text::lines(content).nth(1).is_some() && is_document() {
-        Err(
-            "it is one JSON document, and each line must be a message; `jq -c '.[]'` makes lines of an array, and `jq -c .` one of an object",
-        )
-    } else {
-        Ok(())
-    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod pilot;
 mod repartition;
 #[cfg(test)]
 mod simulation;
+mod spool;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,7 +27,7 @@ use self::memory_store::MemoryStore;
 use self::network::Network;
 pub(crate) use self::output::list_own_files;
 use self::repartition::LocalRepartition;
-use crate::component::message::OwnedMessage;
+pub(crate) use self::spool::Spool;
 use crate::component::source::{Connection, Point, Start};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Result, erase_sink};
@@ -48,15 +49,6 @@ impl Servers {
         let (broker, storage) =
             (Broker::new(network.scheduler.clone()), MemoryStore::new(network.clone()));
         Self { network: network.clone(), broker, storage, letters }
-    }
-
-    /// Each file is a partition, but for the messages that name their own.
-    fn fill(&self, files: Vec<Vec<OwnedMessage>>) {
-        for (file, messages) in (0..).zip(files) {
-            for message in messages {
-                self.broker.send(message.partition.unwrap_or(file), message);
-            }
-        }
     }
 
     /// Kafka spouts read the broker from its start, and the user's own run as they are.
@@ -90,10 +82,10 @@ pub(crate) fn in_memory(
     setup: &mut Setup,
     context: &Context,
     scheduler: &Scheduler,
-    files: Vec<Vec<OwnedMessage>>,
+    input: Spool,
 ) -> Result<Vec<Connection>> {
     let servers = Servers::new(&Network::instant(scheduler.clone()), DeadLetters::default());
-    servers.fill(files);
+    servers.broker.load(input);
     servers.connect(setup, context)
 }
 
@@ -101,13 +93,13 @@ pub(crate) fn in_memory(
 pub(crate) fn stand_ins(
     setup: &Setup,
     scheduler: &Scheduler,
-    files: Vec<Vec<OwnedMessage>>,
+    input: Spool,
     out: &Path,
 ) -> Result<(Servers, OpenStore)> {
     output::prepare(out)?;
     let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS), setup.options.is_watched)?;
     let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
-    servers.fill(files);
+    servers.broker.load(input);
     // Sinks with different URLs could otherwise mix their files in one folder.
     let sinks: Vec<_> = setup
         .topology

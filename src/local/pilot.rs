@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use super::network::Network;
 use crate::component::Result;
@@ -54,6 +55,28 @@ impl Source for Pilot {
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         let (source, topic) = (self.source.clone(), topic.to_owned());
         self.network.call(async move { source.commit(&topic, offsets).await }).await
+    }
+
+    async fn back_up(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        let source = self.source.clone();
+        let topic = topic.to_owned();
+        self.network.call(async move { source.back_up(&topic, offsets).await }).await
+    }
+
+    async fn backed_up(&self, topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
+        let source = self.source.clone();
+        let topic = topic.to_owned();
+        self.network.call(async move { source.backed_up(&topic).await }).await
+    }
+
+    async fn job_log(&self) -> Result<Vec<Bytes>> {
+        let source = self.source.clone();
+        self.network.call(async move { source.job_log().await }).await
+    }
+
+    async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        let source = self.source.clone();
+        self.network.call(async move { source.append_to_job_log(entry).await }).await
     }
 
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {

@@ -63,7 +63,7 @@ struct Sample {
 impl Live {
     pub fn new(topology: &Topology, executors: usize, clock: Clock) -> Arc<Self> {
         let live = Self {
-            topology: topology.name.clone(),
+            topology: topology.shown_name().to_owned(),
             began: clock.0.now(),
             clock,
             executors,

@@ -19,6 +19,7 @@ mod poison;
 mod probe;
 mod progress;
 mod recent;
+pub(crate) mod resume;
 pub(crate) mod status;
 pub(crate) mod tap;
 mod task;
@@ -36,8 +37,8 @@ pub(crate) use options::Tuning;
 pub(crate) use options::{Options, ReplayJob, ReplayKeys};
 pub(crate) use probe::Probe;
 pub(crate) use progress::{Progress, Summary};
+pub(crate) use resume::{GroupMark, committed_position};
 pub(crate) use status::Status;
-pub(crate) use topic::{GroupMark, committed_position};
 pub(crate) use worker::Worker;
 
 use crate::component::source::Connection;

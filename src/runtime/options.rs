@@ -33,6 +33,8 @@ pub(crate) struct Options {
     pub is_watched: bool,
     /// Whether something would start it again as soon as it ends.
     pub is_supervised: bool,
+    /// Whether it was submitted with `--allow-orphans`, and so may change all its destinations.
+    pub allows_orphans: bool,
     /// Whether the process is this worker's, so that it may look out for hangs and crashes.
     pub is_guarded: bool,
     pub maker: Maker,
@@ -94,6 +96,7 @@ impl Default for Options {
             until_end: false,
             is_watched: false,
             is_supervised: false,
+            allows_orphans: false,
             is_guarded: false,
             maker: Maker { program: env!("CARGO_PKG_VERSION").to_owned(), ..Maker::default() },
             replay: None,

@@ -64,7 +64,9 @@ async fn basic(
                 let working = engine.live.work(node);
                 let outcome = match is_repeat {
                     true => Outcome::default(),
-                    false => whereabouts::visit(node, Some(lane.id), || bolt.run(&batch)),
+                    false => {
+                        whereabouts::visit(node, Some(lane.id), || bolt.run(&batch, usize::MAX))
+                    }
                 };
                 drop(working);
                 let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();

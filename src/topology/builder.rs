@@ -150,6 +150,7 @@ impl Builder {
         let Draft { spouts, nodes, repartitions, first_error, .. } = self.draft.into_inner();
         first_error.map_or(Ok(()), Err)?;
         let topology = Topology {
+            new_name: None,
             name: self.name,
             spouts,
             nodes,

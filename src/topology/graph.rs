@@ -25,7 +25,10 @@ pub(crate) type Factory<T> = Arc<dyn Fn(Context) -> Box<T> + Send + Sync>;
 
 /// Spouts, bolts and sinks, wired and checked. Make one with [`Topology::builder`].
 pub struct Topology {
+    /// What its group, its ledger and its internal topics are named after.
     pub(crate) name: String,
+    /// The name that people see, if `renamed_from` has set another for those.
+    pub(crate) new_name: Option<String>,
     pub(crate) spouts: Vec<(NodeId, SpoutSpec)>,
     /// Each comes after its inputs.
     pub(crate) nodes: Vec<Node>,
@@ -211,6 +214,18 @@ impl Topology {
         connectors.enumerate().filter(|&(spout, connector)| {
             !connector.is_own() && self.repartition_into(spout).is_none()
         })
+    }
+
+    /// The name that reports, metrics and `submit` use.
+    pub(crate) fn shown_name(&self) -> &str {
+        self.new_name.as_ref().unwrap_or(&self.name)
+    }
+
+    /// The spouts that bring input and store how far they have come.
+    pub(crate) fn resuming_spouts(&self) -> impl Iterator<Item = SpoutId> {
+        let resumes =
+            |&spout: &SpoutId| self.repartition_into(spout).is_none() && !self.is_transient(spout);
+        (0..self.spouts.len()).filter(resumes)
     }
 
     pub(crate) fn has_own_spout(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Bolts with their types hidden: one dynamic call runs a whole batch.
 
+use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -7,14 +8,17 @@ use super::builder::Part;
 use super::graph::{Factory, Kind};
 pub(crate) use super::rebuilt::Hooks;
 use super::rebuilt::{Rebuilt, Recipe};
+use crate::avro::Avro;
 use crate::component::batch::{Batch, Item};
 use crate::component::emitter::{Column, Emitted, Port};
 use crate::component::files::{Encode, Lines};
 use crate::component::repartition::Parcel;
 use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple, whereabouts};
+use crate::json::Json;
 
 pub(crate) trait Operator: Send {
-    fn run(&mut self, input: &Batch) -> Outcome;
+    /// It stops before the next root once its output takes more than `most_bytes`.
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome;
     fn hooks(&mut self) -> &mut dyn Hooks;
 
     fn check(&self) -> Result<()> {
@@ -31,14 +35,42 @@ pub(crate) struct Outcome {
     pub failed: Vec<(Item, Error)>,
     /// The tuple that met an outage and all after it, with the cause.
     pub waiting: Option<(Vec<Item>, Error)>,
+    /// About what the emitted records take in memory.
+    pub made_bytes: usize,
+    /// The tuples that it has not come to, because of that.
+    pub unreached: Vec<Item>,
 }
 
-/// Calls `process` for each tuple and its index. It says whether it emitted anything.
-fn run_each(input: &Batch, mut process: impl FnMut(usize, Item) -> Result<bool>) -> Outcome {
+/// Gives what a record has on the heap. That is known only for the types of the built-in bolts.
+fn heap_size_of<T: Record>() -> fn(&T) -> usize {
+    fn of<R: Any>(record: &dyn Any, size: impl Fn(&R) -> usize) -> usize {
+        record.downcast_ref().map_or(0, size)
+    }
+    match TypeId::of::<T>() {
+        id if id == TypeId::of::<Json>() => {
+            |record| of(record, |json: &Json| json.as_bytes().len())
+        }
+        id if id == TypeId::of::<Avro>() => |record| of(record, |avro: &Avro| avro.bytes.len()),
+        id if id == TypeId::of::<String>() => |record| of(record, String::capacity),
+        _ => |_| 0,
+    }
+}
+
+/// Calls `process` for each tuple and its index. It says whether it emitted anything, and adds the
+/// bytes of that to its last argument.
+fn run_each(
+    input: &Batch,
+    most_bytes: usize,
+    mut process: impl FnMut(usize, Item, &mut usize) -> Result<bool>,
+) -> Outcome {
     let mut outcome = Outcome::default();
     for (index, &item) in input.items.iter().enumerate() {
+        if outcome.made_bytes > most_bytes && input.items[index - 1].root != item.root {
+            outcome.unreached = input.items[index..].to_vec();
+            break;
+        }
         whereabouts::take_up(input.block.suspect(item.root));
-        match process(index, item) {
+        match process(index, item, &mut outcome.made_bytes) {
             Ok(true) => {}
             Ok(false) => outcome.dropped.push(item),
             Err(error) if error.is_unavailable() => {
@@ -70,11 +102,16 @@ impl<In: Record, B: Bolt<In>> Basic<B, In> {
     fn run_with(
         &mut self,
         input: &Batch,
+        most_bytes: usize,
         call: impl Fn(&mut B, Item, &mut Emitter<B::Out>) -> Result<()>,
     ) -> Outcome {
         let mut out = Emitter::with_capacity(input.items.len());
-        let outcome = run_each(input, |index, item| {
+        let heap_size = heap_size_of::<B::Out>();
+        let outcome = run_each(input, most_bytes, |index, item, made| {
             self.0.call(|bolt| call(bolt, item, &mut out)).inspect_err(|_| out.discard())?;
+            for record in out.new_records() {
+                *made += size_of::<B::Out>() + heap_size(record);
+            }
             Ok(out.keep(index))
         });
         Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }
@@ -82,12 +119,12 @@ impl<In: Record, B: Bolt<In>> Basic<B, In> {
 }
 
 impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
-    fn run(&mut self, input: &Batch) -> Outcome {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
         if input.is_tick_for(self.0.context.step(input.stage).node) {
-            return self.run_with(input, |bolt, _, out| bolt.tick(out));
+            return self.run_with(input, most_bytes, |bolt, _, out| bolt.tick(out));
         }
         let tuple = input.tuples::<In>();
-        self.run_with(input, |bolt, item, out| bolt.process(tuple(item), out))
+        self.run_with(input, most_bytes, |bolt, item, out| bolt.process(tuple(item), out))
     }
 
     fn check(&self) -> Result<()> {
@@ -111,10 +148,10 @@ pub(super) fn filter<In: Record>(
 }
 
 impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator for Filter<F, In> {
-    fn run(&mut self, input: &Batch) -> Outcome {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
         let (tuple, mut kept) = (input.tuples::<In>(), Vec::with_capacity(input.items.len()));
         let context = self.0.context.clone();
-        let outcome = run_each(input, |_, item| {
+        let outcome = run_each(input, most_bytes, |_, item, _| {
             let keeps = self.0.call(|keep| Ok(keep(tuple(item), &context)))?;
             kept.extend(keeps.then_some(item));
             Ok(keeps)
@@ -146,15 +183,16 @@ pub(crate) fn encoding<In: Record, E: Encode<In>>(
 }
 
 impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
-    fn run(&mut self, input: &Batch) -> Outcome {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
         const MOST_RESERVED: usize = 1 << 20;
         let tuple = input.tuples::<In>();
         let count = input.items.len();
-        let bytes = (count * self.line_length * 17 / 16).min(MOST_RESERVED);
+        let bytes = (count * self.line_length * 17 / 16).min(most_bytes.min(MOST_RESERVED));
         let (mut lines, mut sources) =
             (Lines::with_capacity(count, bytes), Vec::with_capacity(count));
-        let outcome = run_each(input, |index, item| {
+        let outcome = run_each(input, most_bytes, |index, item, made| {
             self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
+            *made = lines.bytes();
             sources.push(index as u32);
             Ok(true)
         });
@@ -184,12 +222,14 @@ pub(crate) fn packing<In: Record>(
 impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<Parcel> + Send + Sync> Operator
     for Packing<F, In>
 {
-    fn run(&mut self, input: &Batch) -> Outcome {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
         let (tuple, mut out, mut buffer) =
             (input.tuples::<In>(), Emitter::with_capacity(input.items.len()), Vec::new());
-        let outcome = run_each(input, |index, item| {
+        let outcome = run_each(input, most_bytes, |index, item, made| {
             buffer.clear();
-            out.emit(self.0.call(|pack| pack(tuple(item), &mut buffer))?);
+            let parcel = self.0.call(|pack| pack(tuple(item), &mut buffer))?;
+            *made += parcel.value.len();
+            out.emit(parcel);
             Ok(out.keep(index))
         });
         Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }

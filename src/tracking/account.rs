@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use super::Retimed;
 use super::{Arrivals, NodeId, Offsets};
 
 /// What became of a range of settled roots.
@@ -11,6 +12,7 @@ pub(crate) struct Account {
     pub times: Option<(i64, i64)>,
     /// Records whose timestamp was missing or far ahead.
     pub untimed: Offsets,
+    pub retimed: Retimed,
     /// Offsets without a message.
     pub absent: Offsets,
     /// The offset after the last message so far.
@@ -44,6 +46,7 @@ impl Account {
             self.note_time(high);
         }
         self.untimed.add(&later.untimed);
+        self.retimed.append(later.retimed);
         self.absent.add(&later.absent);
         for (own, later) in [
             (&mut self.stored, later.stored),
@@ -71,6 +74,7 @@ impl Account {
         sets.chain([&self.untimed, &self.absent])
             .map(Offsets::bytes)
             .chain(self.arrivals.values().map(Arrivals::bytes))
+            .chain([self.retimed.bytes()])
             .sum()
     }
 }

@@ -148,6 +148,9 @@ impl Slab {
             account.absent.push_range(account.next..message.offset());
             account.next = message.offset() + 1;
             account.tombstones += u64::from(message.is_tombstone());
+            if message.is_retimed {
+                account.retimed.push(message.offset(), message.write_timestamp());
+            }
             match message.sound_timestamp() {
                 Some(time) => account.note_time(time),
                 None => account.untimed.push(message.offset()),
@@ -166,7 +169,7 @@ impl Slab {
 }
 
 /// Weaves replayed roots back in, and puts the tuples of each into the order of their emitting.
-fn in_order(batches: Vec<Batch>) -> Vec<Batch> {
+pub(super) fn in_order(batches: Vec<Batch>) -> Vec<Batch> {
     let root = |item: Option<&Item>| item.map(|item| item.root);
     let follows = |pair: &[Batch]| {
         let (last, first) = (root(pair[0].items.last()), root(pair[1].items.first()));
@@ -261,8 +264,10 @@ impl Roots {
             visit(slab, slab.block.index(roots.start)..slab.block.index(roots.end));
             if slab.block.end_root() > roots.end {
                 let end = slab.block.index(roots.end);
-                slab.held
-                    .retain(|(_, batch)| batch.items.last().is_some_and(|item| item.root >= end));
+                let is_needed =
+                    |batch: &Batch| batch.items.last().is_some_and(|item| item.root >= end);
+                slab.held.retain(|(_, batch)| is_needed(batch));
+                slab.seeds.retain(|(_, batch)| is_needed(batch));
                 break;
             }
             self.slabs.pop_front();

@@ -12,6 +12,8 @@ pub(crate) struct Trees {
     sealed: u64,
     /// No root from this one on has failed.
     unfailed: u64,
+    /// Every root below this one has had nothing out but tuples for sinks that take a partition in order.
+    ready: u64,
     open: VecDeque<Tree>,
     /// The first root whose tuples a dedup still holds back. It cannot be sealed, nor can later ones.
     pub first_withheld: Option<u64>,
@@ -20,6 +22,8 @@ pub(crate) struct Trees {
 #[derive(Clone, Copy, Debug, Default)]
 struct Tree {
     pending: u32,
+    /// How many of the pending tuples are for sinks that take a partition in order.
+    in_line: u32,
     attempt: u32,
 }
 
@@ -56,6 +60,31 @@ impl Trees {
         }
     }
 
+    /// Says that an anchored tuple only waits for its turn at a sink that takes a partition in order.
+    pub fn line_up(&mut self, root: u64, attempt: u32) {
+        if let Some(tree) = self.live(root, attempt) {
+            tree.in_line += 1;
+        }
+    }
+
+    /// The first root that may still emit more tuples, or fail and be replayed.
+    pub fn first_unready(&mut self) -> u64 {
+        let end = self.end().min(self.first_withheld.unwrap_or(u64::MAX));
+        self.ready = self.ready.max(self.sealed);
+        let is_ready = |tree: &Tree| tree.pending == tree.in_line;
+        while self.ready < end && is_ready(&self.open[(self.ready - self.sealed) as usize]) {
+            self.ready += 1;
+        }
+        self.ready
+    }
+
+    /// Whether a root's tree has nothing out and will get nothing more, even if earlier ones have.
+    pub fn is_done(&self, root: u64) -> bool {
+        let Some(index) = root.checked_sub(self.sealed) else { return true };
+        self.first_withheld.is_none_or(|withheld| root < withheld)
+            && self.open.get(index as usize).is_some_and(|tree| tree.pending == 0)
+    }
+
     /// Says whether the ack counted.
     pub fn ack(&mut self, root: u64, attempt: u32) -> bool {
         self.live(root, attempt).map(|tree| tree.pending -= 1).is_some()
@@ -65,7 +94,7 @@ impl Trees {
     pub fn fail(&mut self, root: u64, attempt: u32) -> Option<u32> {
         let tree = self.live(root, attempt)?;
         let attempt = attempt.wrapping_add(1);
-        *tree = Tree { pending: 1, attempt };
+        *tree = Tree { pending: 1, in_line: 0, attempt };
         self.unfailed = self.unfailed.max(root + 1);
         Some(attempt)
     }

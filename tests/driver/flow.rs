@@ -1,4 +1,7 @@
-//! The rate limit, expiry and priority.
+//! The rate limit, expiry, priority and the order of keys.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rainband::*;
 
@@ -50,4 +53,28 @@ fn an_urgent_topic_goes_first_while_the_worker_is_behind() {
         run.finish();
         assert_eq!(run.stream::<String>("sink").len(), 4000);
     }
+}
+
+#[test]
+fn a_sink_gets_the_updates_of_a_key_in_order_although_the_first_fails() {
+    struct FailsOnce(Log, AtomicBool);
+    impl Sink<String> for FailsOnce {
+        async fn write(&self, word: Tuple<'_, String>) -> Result<()> {
+            if *word == "a1" && !self.1.swap(true, Relaxed) {
+                return Err(Error::retry("not yet"));
+            }
+            self.0.add(&*word);
+            Ok(())
+        }
+    }
+    let log = Log::default();
+    let sink_log = log.clone();
+    let mut run =
+        of_words(move |words| words.sink("sink", FailsOnce(sink_log.clone(), false.into())))
+            .start();
+    for word in ["a1", "b1", "a2", "b2"] {
+        run.send(0, NewMessage::new(word).key(&word[..1]));
+    }
+    run.finish();
+    assert_eq!(log.take(), ["b1", "b2", "a1", "a2"]);
 }

@@ -151,3 +151,52 @@ fn a_marker_of_an_earlier_upload_lets_no_new_one_in() {
     append(&marker, "\n");
     assert_eq!(lines(&mut run), ["half", "whole"]);
 }
+
+#[test]
+fn a_live_log_with_a_number_in_its_name_is_no_rotation() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = reading(folder.path(), "logs = 'app.log'").start();
+    for round in 0..3 {
+        append(folder.path().join("app.log"), &format!("{round}\n"));
+        run.advance(2 * SECOND);
+        for other in ["app2.log", "app-2.log", "app.2.log"] {
+            append(folder.path().join(other), &format!("{other} {round}\n"));
+        }
+        fs::rename(folder.path().join("app.log"), folder.path().join(format!("app.log.{round}")))
+            .unwrap();
+        run.restart();
+    }
+    assert_eq!(lines(&mut run), ["0", "1", "2"]);
+}
+
+#[test]
+fn an_upload_that_stalls_or_is_touched_gives_each_line_once_and_whole() {
+    let expected = Vec::from_iter((0..1000).map(|id| format!("{{\"id\":{id}}}")));
+    let text = expected.join("\n") + "\n";
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(text.as_bytes()).unwrap();
+    let line_end = text[..5000].rfind('\n').unwrap();
+    let plain = [5000, line_end, line_end + 1].map(|cut| (text.clone().into_bytes(), cut));
+    for (content, cut) in plain.into_iter().chain([(gzip.finish().unwrap(), 900)]) {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("in")).unwrap();
+        let mut file = fs::File::create(folder.path().join("in/a")).unwrap();
+        let mut run = reading(folder.path(), "uploads = 'in'").start();
+        file.write_all(&content[..cut]).unwrap();
+        run.advance(41 * SECOND);
+        run.restart();
+        file.write_all(&content[cut..]).unwrap();
+        run.advance(41 * SECOND);
+        assert_eq!(lines(&mut run), expected);
+
+        file.set_modified(std::time::UNIX_EPOCH + 86_400 * SECOND).unwrap();
+        run.advance(41 * SECOND);
+        fs::rename(folder.path().join("in/a"), folder.path().join("in/moved")).unwrap();
+        run.advance(41 * SECOND);
+        assert_eq!(lines(&mut run), expected);
+
+        fs::write(folder.path().join("in/moved"), "other\n").unwrap();
+        run.advance(41 * SECOND);
+        assert_eq!(lines(&mut run)[1000..], ["other"]);
+    }
+}

@@ -94,6 +94,7 @@ fn topologies_that_share_a_folder_are_not_foreign_to_each_other() {
     let job = Job::new("[files]\nurl = 'file://./data'\npath = ''\ncompression = 'gzip'");
     Topic::create(&job.name, 1).send_ids(0, 0..100);
     job.run_to_end();
+    job.report("seek --to earliest --execute --set name=NAME-2");
     job.report("run --until-end --set name=NAME-2");
     assert_eq!(job.report("audit --deep")["topics"][0]["files"], 1);
     let file = job.report("trace NAME:0:0")["passes"][0]["files"][0]["file"]

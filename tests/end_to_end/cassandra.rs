@@ -71,9 +71,7 @@ fn every_type_is_converted_alike_by_the_server_and_by_local_mode() {
     };
     let input = row(|shown| shown.0, true);
     Topic::create(&job.name, 1).send(0, [&input]);
-    let mut worker = job.start("run --until-end --json");
-    assert_eq!(worker.report()["dead_letters"], 0);
-    assert!(worker.log().contains("the list `c33`"), "an unfrozen list is not safe to replay");
+    assert_eq!(job.run_to_end()["dead_letters"], 0);
     // As text, since parsing would round the long numbers.
     let squeezed = CASSANDRA.texts(&job, "*", "")[0].replace("\": ", "\":").replace(", ", ",");
     assert_eq!(squeezed, row(|shown| shown.0, false));
@@ -265,14 +263,19 @@ fn columns_come_from_paths_and_from_the_message_and_a_field_can_be_the_timestamp
 }
 
 #[test]
-fn counters_add_up_and_validate_says_that_they_are_not_safe_to_replay() {
-    let job = job_with_table("id int PRIMARY KEY, hits counter, misses counter", "");
+fn counters_are_refused_unless_at_least_once_is_accepted() {
+    let columns = "id int PRIMARY KEY, hits counter, misses counter";
+    let refused = job_with_table(columns, "");
+    Topic::create(&refused.name, 1).send(0, [json!({ "id": 1, "hits": 2 })]);
+    refused.start("run --until-end").exits(2, &["`totals`", "at-least-once"]);
+    assert_eq!(CASSANDRA.rows(&refused, "*").len(), 0);
+
+    let job = job_with_table(columns, "counters = 'at-least-once'");
     let records = [json!({ "id": 1, "hits": 2 }), json!({ "id": 1, "hits": 3, "misses": null })];
     assert_eq!(
         rows_everywhere(&job, &values(records)),
         [json!({ "id": 1, "hits": 5, "misses": null })]
     );
-    assert!(job.report("validate")["warnings"][0].as_str().unwrap().contains("not safe to replay"));
 }
 
 #[test]

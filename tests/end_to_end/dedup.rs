@@ -262,7 +262,7 @@ fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repai
 
     let root = format!("/tests/{0}/{0}", job.name);
     crate::support::stack(&["hdfs", "-rm", "-r", &root]);
-    job.report("replay --missing");
+    job.report("replay --missing --execute");
     let sorted_lines = |tree: &Tree| {
         let mut lines = Vec::from_iter(tree.lines().into_iter().map(json));
         lines.sort_by_key(|line| line["id"].as_i64());

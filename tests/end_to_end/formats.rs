@@ -59,14 +59,14 @@ fn a_log_is_read_on_from_its_journal_of_format_1() {
 
 #[test]
 fn a_later_format_is_refused_by_name_whatever_its_shape() {
-    let json = br#"{"version":3,"partitions":0,"body":0,"pieces":0}"#;
-    let letter = br#"{"headers":{"rainband.version":"3"}}"#;
+    let json = br#"{"version":9,"partitions":0,"body":0,"pieces":0}"#;
+    let letter = br#"{"headers":{"rainband.version":"9"}}"#;
     for (folder, later, command) in [
         ("_ledger", &json[..], "run --until-end"),
         ("_ledger", json, "trace in:0:0"),
         ("positions", json, "run --until-end"),
         ("notes", json, "run --until-end"),
-        ("changelog", b"\x03", "run --until-end"),
+        ("changelog", b"\x09", "run --until-end"),
         ("dead-letters", letter, "dead-letters"),
     ] {
         let job = restored();
@@ -74,7 +74,7 @@ fn a_later_format_is_refused_by_name_whatever_its_shape() {
         fs::write(job.path(all.keys().rfind(|name| name.contains(folder)).unwrap()), later)
             .unwrap();
         let mut refusal = job.start_example("stored", command);
-        refusal.exits(1, &["version 3", "newer program"]);
+        refusal.exits(1, &["version 9", "newer program"]);
         assert!(!refusal.log().to_lowercase().contains("restore"), "{}", refusal.log());
     }
 }

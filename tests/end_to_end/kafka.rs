@@ -363,6 +363,12 @@ fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_
 fn where_topics_may_not_be_created_the_error_says_what_to_create() {
     let job = Job::new(&format!("[dedup]\n{DISK}"));
     Topic::create(&job.name, 3).send_ids(0, 0..1);
+    // So that only the topics below are still to be made.
+    Topic::create_with(
+        &format!("{}._offsets.changelog", job.name),
+        2,
+        &[("cleanup.policy", "compact")],
+    );
     // The right to create is checked on the cluster first, and then on the topic.
     let internal = format!("{}.", job.name);
     for resource in

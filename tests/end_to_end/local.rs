@@ -4,6 +4,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::support::cassandra::job_with_table;
+use crate::support::kafka::Topic;
 use crate::support::{HDFS, Job, TOPOLOGY, Tree, example, json, repository};
 
 fn files(job: &Job) -> Tree {
@@ -165,4 +166,29 @@ fn what_would_go_unnoticed_is_told() {
     let job = Job::new(&format!("pattern = 'a|b'\n{HDFS}topics = 'a'"));
     job.write("b.jsonl", "{}");
     job.start("local --input b.jsonl").exits(1, &["no sink takes the topic `b`"]);
+}
+
+#[test]
+fn input_may_be_gzipped_and_come_through_a_pipe() {
+    let job = Job::new(HDFS);
+    let topic = Topic::create(&job.name, 1);
+    job.write("input.jsonl", "{\"id\":1}\r\n{\"id\":2}");
+    let sources = [
+        ("gzip -kf input.jsonl;", "input.jsonl.gz"),
+        ("cat input.jsonl |", "-"),
+        ("cat input.jsonl.gz |", "-"),
+    ];
+    for (before, input) in sources {
+        for command in ["local --out out", "produce"] {
+            let script = format!("{before} \"$0\" {command} job.toml --json --input {input}");
+            job.start_program(Command::new("sh").args(["-c", &script, TOPOLOGY])).report();
+        }
+        assert_eq!(files(&job).ids(), [1, 2]);
+    }
+    assert_eq!(topic.bounds(), [(0, 6)]);
+
+    let packed = fs::read(job.path("input.jsonl.gz")).unwrap();
+    fs::write(job.path("cut.gz"), &packed[..packed.len() - 9]).unwrap();
+    job.start("produce --input cut.gz").exits(2, &["cut.gz"]);
+    assert_eq!(topic.bounds(), [(0, 6)]);
 }

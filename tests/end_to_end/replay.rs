@@ -67,7 +67,7 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
 }
 
 #[test]
-fn rows_keep_their_first_timestamps_unless_they_are_to_overwrite() {
+fn replayed_rows_replace_no_newer_ones_unless_they_are_to_overwrite() {
     let job = job_with_table("id int PRIMARY KEY, hue text", HDFS);
     let topic = Topic::create(&job.name, 1);
     let hue = |id, hue| json!({ "id": id, "hue": hue });
@@ -81,7 +81,7 @@ fn rows_keep_their_first_timestamps_unless_they_are_to_overwrite() {
     ];
     send_at(&topic, 0, records.map(|(after, value)| (NOON_MS + after, value)));
     job.run_to_end();
-    let rows = || CASSANDRA.rows(&job, "id, hue, writetime(hue) AS at");
+    let rows = || CASSANDRA.rows(&job, "*");
     let first = rows();
     job.report("replay --offsets NAME:0:1-2 --into file://./by-offsets");
     job.report(&format!(
@@ -91,7 +91,7 @@ fn rows_keep_their_first_timestamps_unless_they_are_to_overwrite() {
 
     job.report("replay --offsets NAME:0:0-2 --overwrite --sink cassandra --into file://./over");
     assert_eq!(CASSANDRA.rows(&job, "*"), [hue(1, "a"), hue(2, "b"), hue(3, "d")]);
-    assert!(Tree::read(&job.path("over")).ids().is_empty() && rows()[2] == first[2]);
+    assert!(Tree::read(&job.path("over")).ids().is_empty());
     topic.send(0, [hue(1, "e")]);
     job.run_to_end();
     assert_eq!(CASSANDRA.rows(&job, "*")[0], hue(1, "e"));
@@ -119,16 +119,17 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     let before = lines();
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all")]);
     let refused = |flags: &str| {
-        let refusal = job.failure(&format!("replay --missing {flags}"))["refused"][0].take();
+        let refusal =
+            job.failure(&format!("replay --missing --execute {flags}"))["refused"][0].take();
         assert!(refusal["what"].is_string(), "{refusal}");
         refusal["reason"].as_str().unwrap().to_owned()
     };
     assert!(refused("--set files.provenance=false").contains("the settings have changed"));
-    assert_eq!(job.report("replay --missing")["rebuilt"].as_array().unwrap().len(), 2);
+    assert_eq!(job.report("replay --missing --execute")["rebuilt"].as_array().unwrap().len(), 2);
     assert!(before.len() == 8700 && lines() == before && job.hdfs().staged().is_empty());
     job.report("audit --deep");
     assert!(job.text("trace NAME:1:5").contains("rebuilt by rainband"));
-    assert_eq!(job.text("replay --missing"), "There is nothing to replay.\n");
+    assert_eq!(job.text("replay --missing --execute"), "There is nothing to replay.\n");
 
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all/1")]);
     topic.remove_below(2);
@@ -219,7 +220,7 @@ fn without_a_file_sink_the_commands_say_what_they_cannot_know() {
     job.run_to_end();
     assert!(job.text("audit").contains("without a file sink there is no ledger"));
     assert!(job.text("trace NAME:0:1").contains("`cassandra` rejected it"));
-    job.start("replay --missing").exits(2, &["no file sink"]);
+    job.start("replay --missing --execute").exits(2, &["no file sink"]);
 
     topic.send(0, (2..50).map(|id| json!({ "id": id, "qty": "many" })));
     job.start("run --until-end").exits(1, &["`dead_letters.max_share` allows", "by `cassandra`"]);

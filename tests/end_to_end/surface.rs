@@ -95,7 +95,9 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
         )
     };
     let mut found = BTreeSet::from_iter(known(""));
-    for section in found.clone().into_iter().filter(|name| name != "name") {
+    for section in
+        found.clone().into_iter().filter(|name| !["name", "renamed_from"].contains(&&**name))
+    {
         let (starts, besides): (&[&str], &[&str]) = match &*section {
             "parse" => (&["format = 'avro'"], &[]),
             "listen" => (
@@ -203,6 +205,8 @@ fn reports_routes_and_metrics_are_kept() {
     );
     job.write(&format!("data/{}/foreign.jsonl", job.name), "");
     note("audit", job.failure("audit"));
+    note("mark-removed", job.report("mark-removed --folder NAME --replaced --reason test"));
+    note("adopt", job.report("adopt --set files.url=file://./moved"));
     note("failure", job.failure("trace NAME:0:0 --set files.url=file://./sample"));
     note("submit", topology.submit("").report());
     let address = topology.status()["workers"][0]["address"].as_str().unwrap().to_owned();

@@ -223,3 +223,29 @@ fn expired_records_are_in_the_audit_and_a_replay_drops_only_those() {
         job.report("replay --offsets NAME:0:0-1 --into file://./again --set expire.after=1s");
     assert_eq!(again["jobs"][0]["records"], 1);
 }
+
+#[test]
+fn rest_gets_the_updates_of_a_key_in_order_through_failures() {
+    let port = free_port();
+    let (job, topic) = rest_job(port, "[worker]\nmax_retries = 100");
+    let updates = Vec::from_iter(
+        (0..300).map(|n| ((n % 30).to_string(), json!({ "id": n % 30, "n": n }).to_string())),
+    );
+    topic.send_records(
+        updates.iter().map(|(key, value)| topic.record(0, value.as_bytes()).key(key.as_bytes())),
+    );
+    let service = Service::start(port, |_, earlier| match earlier % 50 {
+        7 => 503,
+        23 => 500,
+        _ => 204,
+    });
+    job.run_to_end();
+
+    let requests = service.requests.lock();
+    for id in 0..30 {
+        let taken =
+            requests.iter().filter(|request| request.status == 204 && request.body["id"] == id);
+        let values = Vec::from_iter(taken.map(|request| request.body["n"].as_i64().unwrap()));
+        assert_eq!(values, Vec::from_iter((id..300).step_by(30)));
+    }
+}

@@ -1,5 +1,7 @@
 //! PostgreSQL and MySQL, read back with their own programs.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::services;
@@ -76,8 +78,40 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     assert!(header(&letters[&305], "rainband.error").contains("`n` is 1.5"));
 
     // Older records come again, and change nothing.
-    job.report("replay --offsets NAME:0:608-707 --sink sql --into file://./again");
+    job.report("replay --offsets NAME:0:608-707 --sink sql");
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
+}
+
+/// The table has no version column.
+fn order_and_new_columns(server: &str, port: u16) {
+    let job = Job::new(&format!(
+        "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'"
+    ));
+    let sql = |text: &str| services(&["sql", server, &text.replace("NAME", &job.name)]);
+    sql("CREATE TABLE NAME (id bigint PRIMARY KEY, n int)");
+    let topic = Topic::create(&job.name, 1);
+    let update = |n: i64| topic.send(0, (0..300).map(|id| json!({ "id": id, "n": n, "added": n })));
+    let await_commit = || wait_until("all is committed", || topic.has_no_lag(&job.name));
+    let mut worker = job.start("run --json");
+    update(0);
+    await_commit();
+
+    services(&["down", server]);
+    for n in 1..=20 {
+        update(n);
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    worker.await_log("`sql` is waiting");
+    services(&["up", server]);
+    await_commit();
+    assert_eq!(sql("SELECT count(*) FROM NAME WHERE n = 20"), "300");
+
+    sql("ALTER TABLE NAME ADD added int");
+    std::thread::sleep(Duration::from_secs(2));
+    update(21);
+    await_commit();
+    job.start("replay --offsets NAME:0:0-299").exits(1, &["--overwrite"]);
+    assert_eq!(sql("SELECT count(*) FROM NAME WHERE n = 21 AND added = 21"), "300");
 }
 
 /// The table has `id`, which the server counts up, and `event`. A trigger refuses the event `no`.
@@ -108,6 +142,7 @@ fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
         CREATE FUNCTION NAME() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE 'U0001'; END$$; \
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW WHEN (NEW.event = 'no') EXECUTE FUNCTION NAME()";
     refusals("postgres", 15432, schema);
+    order_and_new_columns("postgres", 15432);
 }
 
 #[test]
@@ -121,4 +156,5 @@ fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
     let schema = "CREATE TABLE NAME (id bigint AUTO_INCREMENT PRIMARY KEY, event varchar(9) UNIQUE);\nDELIMITER //\n\
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW IF NEW.event = 'no' THEN SIGNAL SQLSTATE 'U0001'; END IF";
     refusals("mysql", 13306, schema);
+    order_and_new_columns("mysql", 13306);
 }

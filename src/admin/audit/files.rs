@@ -11,6 +11,7 @@ use crate::admin::{Period, Site};
 use crate::component::Result;
 use crate::component::store::Store;
 use crate::ledger::{Entry, FileRecord, Page};
+use crate::ledger::{Presence, RemovalKind, locate};
 
 const FILES_AT_ONCE: usize = 4;
 
@@ -30,31 +31,11 @@ pub(in crate::admin) struct Inventory {
     files: BTreeMap<String, BTreeMap<String, Expected>>,
     /// Set if a ledger could not be read to its end. No file can then be called foreign.
     pub is_partial: bool,
+    /// The URLs and names of the files that were removed on purpose.
+    pub removed: BTreeMap<(String, String), RemovalKind>,
 }
 
-/// Where a committed file is.
-#[derive(PartialEq)]
-pub(in crate::admin) enum Presence {
-    Published(u64),
-    Staged,
-    Missing,
-}
-
-/// A file only ever moves from its staged name to its final one, so they are tried in that order.
-pub(in crate::admin) async fn locate(
-    store: &dyn Store,
-    staged: &str,
-    name: &str,
-) -> Result<Presence> {
-    let is_staged = store.size(staged).await?.is_some();
-    Ok(match store.size(name).await? {
-        Some(size) => Presence::Published(size),
-        None if is_staged => Presence::Staged,
-        None => Presence::Missing,
-    })
-}
-
-fn folder_of(path: &str) -> &str {
+pub(in crate::admin) fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
@@ -65,13 +46,18 @@ fn is_visible(path: &str) -> bool {
 impl Inventory {
     /// `home` is the URL of the page's ledger.
     pub fn add(&mut self, home: &str, topic: &str, page: &Page, period: Period, audit: &mut Audit) {
+        if let Entry::Removal(removal) = &page.entry {
+            self.removed.extend(removal.files.iter().map(|file| (file.under(home), removal.kind)));
+        }
         for file in page.entry.files() {
             let FileRecord { name, size, crc32, .. } = file;
             let files =
                 self.files.entry(file.url.as_deref().unwrap_or(home).to_owned()).or_default();
             let is_in_period = match (&page.entry, files.get(name)) {
                 (Entry::Repair(_), Some(lost)) => lost.is_in_period,
-                (_, None) => page.is_in(period),
+                (_, None) => {
+                    file.times.map_or_else(|| page.is_in(period), |times| period.meets(times))
+                }
                 (_, Some(_)) => {
                     audit.fault(
                         FaultKind::Overlap,
@@ -89,14 +75,40 @@ impl Inventory {
         }
     }
 
+    /// Whether a file has to be there.
+    fn expects(&self, url: &str, name: &str, file: &Expected) -> bool {
+        file.is_in_period && !self.removed.contains_key(&(url.to_owned(), name.to_owned()))
+    }
+
+    /// The URLs and names of the foreign files in the folders of these files.
+    pub async fn foreign_beside(
+        &self,
+        site: &Site,
+        files: &[(String, String)],
+    ) -> Result<Vec<(String, String)>> {
+        let mut strangers = BTreeMap::new();
+        for (url, folder) in
+            BTreeSet::from_iter(files.iter().map(|(url, name)| (url, folder_of(name))))
+        {
+            let listed =
+                (site.open)(url)?.walk(folder, |_| false).await?.into_iter().map(|(name, _)| name);
+            let unknown =
+                listed.filter(|name| is_visible(name) && !self.files[url].contains_key(name));
+            strangers.extend(unknown.map(|name| ((url.clone(), name), ())));
+        }
+        rule_out(site, &mut strangers).await?;
+        Ok(strangers.into_keys().collect())
+    }
+
     /// By URL and name, the staged names of the period's files that are under neither.
     pub async fn missing(&self, site: &Site) -> Result<BTreeMap<(String, String), String>> {
         let mut missing = BTreeMap::new();
         for (url, files) in &self.files {
             let store = (site.open)(url)?;
             let listed = list(&*store, files, false).await?;
-            for (name, file) in
-                files.iter().filter(|(name, file)| file.is_in_period && !listed.contains_key(*name))
+            for (name, file) in files
+                .iter()
+                .filter(|(name, file)| self.expects(url, name, file) && !listed.contains_key(*name))
             {
                 if locate(&*store, &file.staged, name).await? == Presence::Missing {
                     missing.insert((url.clone(), name.clone()), file.staged.clone());
@@ -119,11 +131,13 @@ impl Inventory {
             if request.period.is_all() {
                 listed.extend(list_other_trees(site, url, files).await?);
             }
-            let checks = files.iter().filter(|(_, file)| file.is_in_period).map(|(name, file)| {
-                let checked =
-                    check_file(&*store, name, file, listed.get(name).copied(), request.is_deep);
-                async move { checked.await.map(|finding| (name, file, finding)) }
-            });
+            let checks = files.iter().filter(|(name, file)| self.expects(url, name, file)).map(
+                |(name, file)| {
+                    let checked =
+                        check_file(&*store, name, file, listed.get(name).copied(), request.is_deep);
+                    async move { checked.await.map(|finding| (name, file, finding)) }
+                },
+            );
             let mut checks = stream::iter(Vec::from_iter(checks)).buffered(FILES_AT_ONCE);
             while let Some((name, file, finding)) = checks.try_next().await? {
                 match finding {
@@ -144,6 +158,13 @@ impl Inventory {
         if staged > 0 {
             audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its own now or when it starts, and `replay --dead-letters` its own"));
         }
+        for kind in [RemovalKind::Expired, RemovalKind::Replaced] {
+            if let count @ 1.. = self.removed.values().filter(|&&own| own == kind).count() {
+                audit
+                    .notes
+                    .push(format!("{count} files are marked as {kind}, and are not checked"));
+            }
+        }
         rule_out(site, &mut strangers).await?;
         for ((url, name), topic) in strangers {
             audit.faults.push(file_fault(
@@ -160,7 +181,14 @@ impl Inventory {
 
 fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -> Fault {
     let file = format!("{url}/{name}");
-    Fault { kind, topic: topic.to_owned(), message: format!("{file} {what}"), file: Some(file) }
+    let place = Some((url.to_owned(), name.to_owned()));
+    Fault {
+        kind,
+        topic: topic.to_owned(),
+        message: format!("{file} {what}"),
+        file: Some(file),
+        place,
+    }
 }
 
 /// The visible files in the folders of the period, or in the whole trees that those are part of.
@@ -225,7 +253,7 @@ async fn check_file(
         Finding::Fault(
             FaultKind::Missing,
             format!(
-                "is missing, with {} records. Restore it, or try `replay --missing`",
+                "is missing, with {} records. If it was removed on purpose, run `mark-removed`. Otherwise restore it, or try `replay --missing`",
                 file.lines
             ),
         )

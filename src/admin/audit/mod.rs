@@ -14,10 +14,9 @@ pub(crate) use self::tally::{PartitionTally, Tally};
 use super::letters::Round;
 use super::site::Log;
 use super::{Period, Site};
-use crate::component::source::GroupOffset;
 use crate::component::{ErrorKind, Result};
 use crate::ledger::{History, Standing};
-use crate::runtime::GroupMark;
+use crate::runtime::resume::{StoredOffsets, ledger_is_behind};
 
 #[derive(Clone, Default)]
 pub(crate) struct Request {
@@ -43,6 +42,9 @@ pub(crate) struct Fault {
     pub topic: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The same file, as its URL and its name below that.
+    #[serde(skip)]
+    pub place: Option<(String, String)>,
     pub message: String,
 }
 
@@ -81,7 +83,7 @@ impl From<FaultKind> for &str {
 
 impl Audit {
     fn fault(&mut self, kind: FaultKind, topic: &str, message: String) {
-        self.faults.push(Fault { kind, topic: topic.to_owned(), file: None, message });
+        self.faults.push(Fault { kind, topic: topic.to_owned(), file: None, place: None, message });
     }
 }
 
@@ -109,9 +111,10 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
     for topic in site.topics_and_repartitions(&request.topics).await? {
         // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
         let before = site.peek(&topic).await?;
-        let marks = marks(site, &topic, before.as_ref().map_or(0, Log::partitions)).await?;
+        let stored =
+            site.stored_offsets(&topic, before.as_ref().map_or(0, Log::partitions)).await?;
         let mut tally = Tally::new(&topic, request.period);
-        let topic_id = match site.history(&topic)? {
+        let standing = match site.history(&topic)? {
             Some(history) => {
                 match read_ledgers(site, history, &mut tally, &mut inventory, &mut audit).await {
                     Err(error) if error.kind() == ErrorKind::Fatal => {
@@ -125,15 +128,18 @@ pub(crate) async fn audit(site: &Site, request: &Request) -> Result<Audit> {
                     }
                     read => {
                         let standing = read?;
-                        check_marks(site, &topic, marks, &standing, &mut audit);
-                        standing.topic_id
+                        check_marks(site, &topic, &stored, &standing, &mut audit);
+                        Some(standing)
                     }
                 }
             }
-            None => read_group(site, before.as_ref(), &mut tally).await?,
+            None => {
+                tally.set_positions(stored.positions().into_iter().map(|(p, at)| (p, at.offset)));
+                None
+            }
         };
         match before.zip(site.peek(&topic).await?) {
-            Some((_, after)) if topic_id.is_some_and(|id| id != after.id) => {
+            Some((_, after)) if stored.identify(standing.as_ref(), &after.id).is_none() => {
                 let fix =
                     format!("To read it from its start, run `seek --topic {topic} --to earliest`");
                 audit.fault(
@@ -185,44 +191,20 @@ async fn read_ledgers(
     Ok(history.standing().clone())
 }
 
-/// What workers of this topology have told the group, by partition.
-async fn marks(site: &Site, topic: &str, partitions: i32) -> Result<Vec<(i32, i64, GroupMark)>> {
-    let mut marks = Vec::new();
-    for (partition, stored) in (0..).zip(site.source(topic)?.committed(topic, partitions).await?) {
-        let Some(GroupOffset { offset, metadata }) = stored else { continue };
-        marks.extend(
-            GroupMark::decode(&metadata, &site.topology.name)?
-                .map(|mark| (partition, offset, mark)),
-        );
-    }
-    Ok(marks)
-}
-
-/// The group hears only what a ledger has. So one that is ahead shows that entries are lost.
 fn check_marks(
     site: &Site,
     topic: &str,
-    marks: Vec<(i32, i64, GroupMark)>,
+    stored: &StoredOffsets,
     standing: &Standing,
     audit: &mut Audit,
 ) {
-    let is_ahead = |(partition, offset, mark): &&(i32, i64, GroupMark)| {
-        let known = standing.positions.get(partition).map(|at| (at.checkpoint.seeks, at.offset));
-        standing.topic_id.as_ref().is_none_or(|id| *id == mark.topic_id)
-            && known < Some((mark.checkpoint.seeks, *offset))
-    };
-    if let Some((partition, offset, _)) = marks.iter().find(is_ahead) {
-        audit.fault(FaultKind::Ledger, topic, format!(
-            "{topic}:{partition}: a worker has committed up to {offset}, but the ledger under {} has not. Check the sink's `url`, or restore the ledger", site.home()
-        ));
+    if let Some(lost) = stored.lost_by(standing, site.home(), false) {
+        audit.fault(
+            FaultKind::Ledger,
+            topic,
+            ledger_is_behind(topic, lost, site.home()).to_string(),
+        );
     }
-}
-
-async fn read_group(site: &Site, log: Option<&Log>, tally: &mut Tally) -> Result<Option<String>> {
-    let (topic, partitions) = (tally.topic.clone(), log.map_or(0, Log::partitions));
-    let (topic_id, positions) = super::seek::group_positions(site, &topic, partitions).await?;
-    tally.set_positions(positions.into_iter().map(|(partition, at)| (partition, at.offset)));
-    Ok(topic_id)
 }
 
 fn compare(log: &Log, tally: &mut Tally, audit: &mut Audit) {

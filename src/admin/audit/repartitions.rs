@@ -107,10 +107,10 @@ pub(super) async fn follow(
                     counted.for_each(|arrival| arrived.add(arrival.from));
                 }
             }
-            Entry::Gap(_) | Entry::Seek(_) => {
+            Entry::Gap(_) | Entry::Seek(_) | Entry::Adopt(_) => {
                 doubt = Some("its topic has had a gap or a seek".to_owned())
             }
-            Entry::Claim(_) | Entry::Repair(_) => {}
+            Entry::Claim(_) | Entry::Repair(_) | Entry::Removal(_) => {}
         }
     }
     if let Some(why) = doubt {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::admin::Site;
 use crate::admin::letters::Round;
+use crate::component::Result;
 use crate::component::store::Store;
-use crate::component::{ErrorKind, Result};
+use crate::ledger::Entry;
+use crate::ledger::unless_fatal;
 use crate::ledger::{History, Layout};
 
 /// Takes out the files that any ledger under these URLs names by now: a worker has published
-/// them since, or they are another topology's or a replay's.
+/// them since, they are another topology's or a replay's, or they replace removed files.
 pub(super) async fn rule_out<T>(
     site: &Site,
     strangers: &mut BTreeMap<(String, String), T>,
@@ -36,6 +38,12 @@ pub(super) async fn rule_out<T>(
             while !strangers.is_empty()
                 && let Some(page) = unless_fatal(history.next().await)?
             {
+                if let Entry::Removal(removal) = &page.entry {
+                    removal
+                        .replacements
+                        .iter()
+                        .for_each(|file| drop(strangers.remove(&file.under(&url))));
+                }
                 for file in page.entry.files() {
                     strangers.remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
                 }
@@ -47,11 +55,4 @@ pub(super) async fn rule_out<T>(
 
 async fn list_if_allowed(store: &dyn Store, folder: &str) -> Result<Vec<String>> {
     unless_fatal(store.list(folder).await)
-}
-
-/// Another's ledger that is damaged or denied is not this audit's to report.
-fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
-    result.or_else(
-        |error| if error.kind() == ErrorKind::Fatal { Ok(T::default()) } else { Err(error) },
-    )
 }

@@ -81,7 +81,10 @@ impl Page {
     pub(in crate::admin) fn is_in(&self, period: Period) -> bool {
         let times = match &self.entry {
             Entry::Commit(commit) => {
-                Vec::from_iter(commit.partitions.values().filter_map(|span| span.times))
+                let of_files = commit.files.iter().filter_map(|file| file.times);
+                Vec::from_iter(
+                    commit.partitions.values().filter_map(|span| span.times).chain(of_files),
+                )
             }
             _ => Vec::new(),
         };
@@ -134,27 +137,25 @@ impl Tally {
             }
             Entry::Seek(seek) => {
                 for (&partition, &to) in &seek.offsets {
-                    let own = self.partitions.entry(partition).or_default();
-                    own.start.get_or_insert(to);
-                    let from = page.before.get(&partition).map(|before| before.offset);
-                    let effect = match from {
-                        _ if !counts || from == Some(to) => continue,
-                        Some(from) if from < to => {
-                            own.skipped += to.abs_diff(from);
-                            format!("skipped offsets {}", Offsets::from(from..to))
-                        }
-                        Some(from) => format!(
-                            "went back over offsets {}, which may be in the files twice",
-                            Offsets::from(to..from)
-                        ),
-                        None => format!("began at offset {to}"),
-                    };
-                    audit
-                        .notes
-                        .push(format!("{topic}:{partition}: a seek {effect} ({})", seek.reason));
+                    if let Some(effect) = self.add_move(page, partition, to) {
+                        audit.notes.push(format!(
+                            "{topic}:{partition}: a seek {effect} ({})",
+                            seek.reason
+                        ));
+                    }
                 }
             }
-            Entry::Repair(_) => {}
+            Entry::Adopt(adopt) => {
+                for (&partition, to) in adopt.positions.iter().filter(|(_, to)| to.offset > 0) {
+                    if let Some(effect) = self.add_move(page, partition, to.offset) {
+                        audit.notes.push(format!(
+                            "{topic}:{partition}: this ledger {effect}, and cannot account for earlier records ({})",
+                            adopt.reason
+                        ));
+                    }
+                }
+            }
+            Entry::Repair(_) | Entry::Removal(_) => {}
         }
         if let Some(why) = page.breach.as_ref().filter(|_| faults == audit.faults.len()) {
             audit.fault(
@@ -163,6 +164,24 @@ impl Tally {
                 format!("`{topic}`: entry {number} should have been refused: {why}"),
             );
         }
+    }
+
+    /// Counts a position that was set without reading, and says what that did, if it is worth a note.
+    fn add_move(&mut self, page: &Page, partition: i32, to: i64) -> Option<String> {
+        let own = self.partitions.entry(partition).or_default();
+        own.start.get_or_insert(to);
+        Some(match page.before.get(&partition).map(|before| before.offset) {
+            from if !page.is_in(self.period) || from == Some(to) => return None,
+            Some(from) if from < to => {
+                own.skipped += to.abs_diff(from);
+                format!("skipped offsets {}", Offsets::from(from..to))
+            }
+            Some(from) => format!(
+                "went back over offsets {}, which may be in the files twice",
+                Offsets::from(to..from)
+            ),
+            None => format!("began at offset {to}"),
+        })
     }
 
     fn check_from(&mut self, page: &Page, partition: i32, from: i64, audit: &mut Audit) {

@@ -128,10 +128,14 @@ impl Sorter {
         let Some(group) = index.map(|index| &mut groups[index]) else { return };
         group.count += 1;
         if group.examples.len() < request.examples {
-            let Letter { topic, place: (partition, offset), error, message, .. } = letter;
+            let Letter { topic, place: (partition, offset), error, message, omitted_bytes, .. } =
+                letter;
             let value = message.value.map(|value| {
                 String::from_utf8_lossy(&value[..value.len().min(EXAMPLE_BYTES)]).into_owned()
             });
+            let pointer =
+                |bytes| format!("({bytes} bytes, too large for a letter; the topic has them)");
+            let value = value.or(omitted_bytes.map(pointer));
             group.examples.push(Example { topic, partition, offset, error, value, key });
         }
     }

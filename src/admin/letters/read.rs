@@ -26,6 +26,8 @@ pub(crate) struct Letter {
     pub write_timestamp: i64,
     /// Whether it is for a tick of the clock, and so for no record.
     pub is_tick: bool,
+    /// Set if the message was too large for the letter, to its size. Only the source topic has it then.
+    pub omitted_bytes: Option<u64>,
     /// As the spout read it.
     pub message: OwnedMessage,
 }
@@ -34,14 +36,41 @@ impl Letter {
     /// `None` for a message that is no dead letter.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
         match take::<u32>(&mut message, "version") {
-            Some(version) if version > Rejection::VERSION => {
+            Some(version) if version > Rejection::POINTER_VERSION => {
                 Err(versioned::newer("a dead letter", version))
             }
-            version => Ok(version.and_then(|_| Self::with_headers(message))),
+            version => Ok(version.and_then(|version| Self::with_headers(message, version))),
         }
     }
 
-    fn with_headers(mut message: OwnedMessage) -> Option<Self> {
+    /// Fetches the message of a letter that only points to it. Says whether the letter has it now.
+    pub async fn fetch_message(&mut self, site: &Site) -> Result<bool> {
+        if self.omitted_bytes.is_none() {
+            return Ok(true);
+        }
+        let (partition, offset) = self.place;
+        let log = site.log(&self.topic).await?;
+        let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
+        if log.id != self.topic_id || !log.bounds(&self.topic, partition).is_ok_and(has_offset) {
+            return Ok(false);
+        }
+        let source = &**site.source(&self.topic)?;
+        let mut scan = Scan::new(
+            source,
+            &Budget::new(READ_AHEAD),
+            (&self.topic, partition),
+            offset..offset + 1,
+        );
+        let block = scan.next().await?;
+        let Some(message) = block.as_ref().and_then(|block| block.messages.first()) else {
+            return Ok(false);
+        };
+        self.message = OwnedMessage { timestamp: self.message.timestamp, ..message.to_owned() };
+        self.omitted_bytes = None;
+        Ok(true)
+    }
+
+    fn with_headers(mut message: OwnedMessage, version: u32) -> Option<Self> {
         let own = &mut message;
         own.timestamp = Some(take(own, "timestamp")?).filter(|&time| time >= 0);
         let place = (take(own, "partition")?, take(own, "offset")?);
@@ -53,6 +82,9 @@ impl Letter {
             component: take(own, "component")?,
             error: take(own, "error")?,
             write_timestamp: take(own, "write_timestamp")?,
+            omitted_bytes: (version == Rejection::POINTER_VERSION)
+                .then(|| take(own, "omitted_bytes"))
+                .flatten(),
             is_tick: own.headers.iter().any(|(name, _)| name == "rainband.tick"),
             message,
         })
@@ -141,4 +173,14 @@ impl<'a> Letters<'a> {
             }
         }
     }
+}
+
+#[test]
+fn a_letter_of_format_2_opens_whole() {
+    let headers: Vec<(String, String)> =
+        serde_json::from_slice(&versioned::fixture("dead-letter-2.json")).unwrap();
+    let headers = headers.into_iter().map(|(name, value)| (name, Some(value.into()))).collect();
+    let letter = Letter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
+    assert_eq!((&*letter.topic, letter.place, letter.omitted_bytes), ("in", (3, 17), Some(50_000)));
+    assert_eq!((&*letter.error, letter.write_timestamp), ("no JSON", 1_930_824_000_000_004));
 }

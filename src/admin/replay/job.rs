@@ -9,8 +9,10 @@ use super::source::{Records, ReplaySource, Supply};
 use crate::admin::audit::{Audit, Tally};
 use crate::admin::{Period, Site};
 use crate::component::feed::Budget;
+use crate::component::rerun::Rewrite;
 use crate::component::source::{Connection, OnGap, Point, Start};
 use crate::component::{Error, Result, Sink, Tuple, erase_sink};
+use crate::component::{Record, Rejection};
 use crate::connectors::own::Storage;
 use crate::ledger::History;
 use crate::runtime::{Options, ReplayJob, ReplayKeys, Worker};
@@ -25,6 +27,7 @@ pub(super) struct Job {
     pub supply: Supply,
     pub past: Past,
     pub bypasses_dedup: bool,
+    pub rewrite: Option<Rewrite>,
 }
 
 impl Job {
@@ -36,7 +39,9 @@ impl Job {
             mut topology, options, mut context, scheduler, connections, open, progress, ..
         } = site;
         let (store, past) = (open(&self.home)?, Arc::new(self.past));
-        let route = Route::new(&topology, &self.plan, past.clone(), self.bypasses_dedup)?;
+        let only_notes = self.rewrite.as_ref().is_some_and(|rewrite| rewrite.only_notes);
+        let route =
+            Route::new(&topology, &self.plan, past.clone(), self.bypasses_dedup, self.rewrite)?;
         prepare(&mut topology, &route);
         context.rerun = Some(Arc::new(route));
 
@@ -67,7 +72,11 @@ impl Job {
             Connection {
                 source: Arc::new(source),
                 changelog: storage.clone(),
-                dead_letters: live.dead_letters,
+                dead_letters: if only_notes {
+                    erase_sink::<Rejection>(Unused)
+                } else {
+                    live.dead_letters
+                },
                 repartition: live.repartition,
             }
         };
@@ -122,7 +131,7 @@ fn prepare(topology: &mut Topology, route: &Route) {
     for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !route.reaches(*id)) {
         node.tick = None;
         if let Kind::Sink(sink) | Kind::Async(sink) = &mut node.kind {
-            *sink = erase_sink(Unused);
+            *sink = erase_sink::<()>(Unused);
         }
     }
 }
@@ -135,8 +144,8 @@ pub(super) fn stop_ticks(topology: &mut Topology) {
 
 struct Unused;
 
-impl Sink<()> for Unused {
-    async fn write(&self, _: Tuple<'_, ()>) -> Result<()> {
+impl<T: Record> Sink<T> for Unused {
+    async fn write(&self, _: Tuple<'_, T>) -> Result<()> {
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::{Job, stop_ticks};
 use super::past::Past;
-use super::route::depends_on_others;
+use super::route::{depends_on_others, replaces_newer_rows};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
 use crate::admin::letters::{self, Letter, Rejects, Round, Standing};
@@ -75,10 +75,11 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
 async fn letters_of(site: &Site, topic: &str, plan: &Plan) -> Result<BTreeMap<Place, Letter>> {
     let (mut letters, mut found) =
         (letters::Letters::open(site, site.spout(topic)?).await?, BTreeMap::new());
-    while let Some(letter) = letters.next().await? {
+    while let Some(mut letter) = letters.next().await? {
         if (&*letter.topic, &letter.topic_id) == (topic, &plan.topic_id)
             && !letter.is_tick
             && plan.has(letter.place)
+            && letter.fetch_message(site).await?
         {
             found.insert(letter.place, letter);
         }
@@ -117,6 +118,7 @@ async fn run(
         supply,
         past: Past::default(),
         bypasses_dedup: false,
+        rewrite: None,
     };
     replayed.jobs.push(job.run(site).await?);
     Ok(())
@@ -162,7 +164,7 @@ impl Rounds<'_> {
             if is_other || self.next.bytes > site.options.memory_quarter() {
                 self.run_next(reopen, replayed).await?;
             }
-            self.gather(letter);
+            self.gather(letter).await?;
         }
         self.run_next(reopen, replayed).await?;
         for (why, places) in &self.refused {
@@ -180,22 +182,36 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    fn gather(&mut self, letter: Letter) {
+    async fn gather(&mut self, mut letter: Letter) -> Result<()> {
         let (Letters { component, period, .. }, time) =
             (self.request, letter.write_timestamp / 1000);
         let is_wanted = letter.topic == self.topic
             && period.meets((time, time))
             && component.as_ref().is_none_or(|name| *name == letter.component);
         if !is_wanted || letter.is_tick || self.rejects.standing(&letter) != Standing::Open {
-            return;
+            return Ok(());
         }
         let components = self.rejects.open_components(&letter);
         let is_queue = self.site.need_positions(self.topic).err().map(|error| {
             format!("{error}. Send it their values again, from the envelopes in `worker.storage`")
         });
-        match is_queue
-            .or_else(|| components.iter().find_map(|name| obstacle(&self.site.topology, name)))
-        {
+        let topology = &self.site.topology;
+        let mut refusal =
+            is_queue.or_else(|| components.iter().find_map(|name| obstacle(topology, name)));
+        if !self.request.overwrites {
+            let rejecters = components.iter().filter_map(|name| topology.find(name));
+            let mut behind = rejecters.flat_map(|rejecter| {
+                (0..topology.nodes.len())
+                    .filter(move |&node| topology.is_downstream(node, rejecter))
+            });
+            refusal = refusal
+                .or_else(|| behind.find_map(|node| replaces_newer_rows(&topology.nodes[node])));
+        }
+        if refusal.is_none() && !letter.fetch_message(self.site).await? {
+            refusal =
+                Some("their letters only point to records that the topic no longer has".to_owned());
+        }
+        match refusal {
             Some(why) => drop(self.refused.entry(why).or_default().insert(letter.place)),
             None => {
                 self.next.bytes += (&letter).size() + letter.error.len() + OVERHEAD;
@@ -207,6 +223,7 @@ impl Rounds<'_> {
                     .extend(components);
             }
         }
+        Ok(())
     }
 
     async fn run_next(&mut self, reopen: &impl Reopen, replayed: &mut Replayed) -> Result<()> {

@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use crc32fast::Hasher;
 
+use super::MissingFile;
 use super::job::{Job, stop_ticks};
 use super::past::Past;
 use super::route::{depends_on_others, trimmed};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
+use crate::admin::FileSelection;
 use crate::admin::audit::files::Inventory;
+use crate::admin::audit::files::folder_of;
 use crate::admin::audit::{Audit, contents};
 use crate::admin::letters::Round;
 use crate::admin::{Period, Site};
@@ -24,58 +27,115 @@ use crate::topology::Kind;
 const JOB: &str = "repair";
 const CLEARED: &str = "another run of this replay has cleared it away; try again";
 
+#[derive(Clone, Default)]
+pub(crate) struct Missing {
+    pub topics: Vec<String>,
+    pub period: Period,
+    pub files: FileSelection,
+    /// Without it, nothing changes.
+    pub executes: bool,
+}
+
+/// `reopen_version` builds the topology with the settings of a submitted version, if it has them.
 pub(crate) async fn rebuild_missing(
     reopen: impl Reopen,
-    topics: &[String],
-    period: Period,
+    reopen_version: impl Fn(u64) -> Result<Option<Site>>,
+    request: &Missing,
 ) -> Result<Replayed> {
-    let (site, mut replayed) = (reopen()?, Replayed::default());
-    for topic in site.topics_and_repartitions(topics).await? {
+    let site = reopen()?;
+    let mut replayed = Replayed::default();
+    let mut seen = Vec::new();
+    for topic in site.topics_and_repartitions(&request.topics).await? {
         let none = || Error::settings("the topology has no file sink, so no file can be missing");
         let mut ledger = site.ledger(&topic).await?.ok_or_else(none)?;
-        // What an earlier run has recorded is published before its folder goes.
-        ledger.clean_up().await?;
-        ledger.clean_up_elsewhere().await?;
-        for url in site.topology.file_urls() {
-            (site.open)(&url)?.delete(&site.layout(&topic).replay(JOB).staging()).await?;
+        if request.executes {
+            // What an earlier run has recorded is published before its folder goes.
+            ledger.clean_up().await?;
+            ledger.clean_up_elsewhere().await?;
+            for url in site.topology.file_urls() {
+                (site.open)(&url)?.delete(&site.layout(&topic).replay(JOB).staging()).await?;
+            }
         }
         let history = || site.history(&topic)?.ok_or_else(none);
-        let inventory = take_inventory(&site, &topic, history()?, period).await?;
-        let (mut missing, mut history) = (inventory.missing(&site).await?, history()?);
+        let inventory = take_inventory(&site, &topic, history()?, request.period).await?;
+        let mut missing = inventory.missing(&site).await?;
+        missing.retain(|(url, name), _| request.files.has(url, name));
+        seen.extend(missing.keys().cloned());
+        refuse_beside_foreign_files(&site, &inventory, &request.files, &mut missing, &mut replayed)
+            .await?;
+        let mut history = history()?;
         while !missing.is_empty()
             && let Some(page) = history.next().await?
         {
             let Entry::Commit(commit) = &page.entry else { continue };
             for file in &commit.files {
                 let url = file.url.as_deref().unwrap_or(site.home());
-                let Some(lost) = missing.remove(&(url.to_owned(), file.name.clone())) else {
+                let Some(staged) = missing.remove(&(url.to_owned(), file.name.clone())) else {
                     continue;
                 };
-                let loss = Loss {
-                    site: &site,
-                    topic: &topic,
-                    page: &page,
-                    commit,
-                    file,
-                    url,
-                    staged: lost,
+                let version =
+                    commit.by.version.filter(|_| commit.by.settings != site.options.maker.settings);
+                let as_written =
+                    || version.map_or(Ok(None), &reopen_version)?.map_or_else(&reopen, Ok);
+                let loss =
+                    Loss { site: &site, topic: &topic, page: &page, commit, file, url, staged };
+                let outcome = match request.executes {
+                    true => loss.repair(&as_written, &mut ledger).await?,
+                    false => loss.check(&as_written()?, &loss.plan()).await?.map(drop),
                 };
-                match loss.repair(&reopen, &mut ledger).await? {
-                    Ok(()) => replayed.rebuilt.push(format!("{url}/{}", file.name)),
-                    Err(why) => replayed.refuse(format!("{url}/{}", file.name), why),
+                let file_url = format!("{url}/{}", file.name);
+                match outcome {
+                    Ok(()) if request.executes => replayed.rebuilt.push(file_url),
+                    Ok(()) => replayed
+                        .would_rebuild
+                        .push(MissingFile { file: file_url, records: file.lines() }),
+                    Err(why) => replayed.refuse(file_url, why),
                 }
             }
         }
         for round in Round::all(&site, &topic).await? {
-            let missing = take_inventory(&site, &topic, round.history(&site)?, period)
-                .await?
-                .missing(&site)
-                .await?;
+            let mut of_round =
+                take_inventory(&site, &topic, round.history(&site)?, request.period).await?;
+            of_round.removed.clone_from(&inventory.removed);
             let why = "it came from dead letters, whose replay cannot be repeated";
-            missing.keys().for_each(|(url, name)| replayed.refuse(format!("{url}/{name}"), why));
+            for (url, name) in of_round.missing(&site).await?.into_keys() {
+                if request.files.has(&url, &name) {
+                    replayed.refuse(format!("{url}/{name}"), why);
+                    seen.push((url, name));
+                }
+            }
         }
     }
+    for name in request.files.unmatched(&seen) {
+        replayed
+            .refuse(name.to_owned(), "no such file is missing, unless it was marked as removed");
+    }
     Ok(replayed)
+}
+
+/// A foreign file beside a missing one may be what a compaction has made of it.
+async fn refuse_beside_foreign_files(
+    site: &Site,
+    inventory: &Inventory,
+    selection: &FileSelection,
+    missing: &mut BTreeMap<(String, String), String>,
+    replayed: &mut Replayed,
+) -> Result<()> {
+    let unnamed =
+        Vec::from_iter(missing.keys().filter(|(url, name)| !selection.names(url, name)).cloned());
+    let foreign = inventory.foreign_beside(site, &unnamed).await?;
+    for (url, name) in unnamed {
+        let is_beside =
+            |(at, other): &&(String, String)| *at == url && folder_of(other) == folder_of(&name);
+        let Some((_, other)) = foreign.iter().find(is_beside) else { continue };
+        let why = format!(
+            "its folder has the foreign file {other}, which may hold its records. If so, run \
+             `mark-removed --replaced`. If not, name the missing file with --file"
+        );
+        replayed.refuse(format!("{url}/{name}"), why);
+        missing.remove(&(url, name));
+    }
+    Ok(())
 }
 
 async fn take_inventory(
@@ -126,6 +186,15 @@ impl Loss<'_> {
         Ok(verdict.map(drop))
     }
 
+    fn plan(&self) -> Plan {
+        Plan {
+            topic_id: self.page.topic_id.clone(),
+            offsets: self.file.offsets(),
+            sinks: vec![self.file.sink.clone()],
+            ..Plan::default()
+        }
+    }
+
     /// Runs the file's records into a hidden folder, and gives the files of its own folder.
     async fn rerun(
         &self,
@@ -133,13 +202,9 @@ impl Loss<'_> {
         scratch: &str,
         format: &Format,
     ) -> Result<Verdict<Vec<FileRecord>>> {
-        let (file, home) = (self.file, format!("{}/{scratch}", self.url));
-        let plan = Plan {
-            topic_id: self.page.topic_id.clone(),
-            offsets: file.offsets(),
-            sinks: vec![file.sink.clone()],
-            ..Plan::default()
-        };
+        let file = self.file;
+        let home = format!("{}/{scratch}", self.url);
+        let plan = self.plan();
         let earliest = match self.check(&site, &plan).await? {
             Ok(earliest) => earliest,
             Err(why) => return Ok(Err(why)),
@@ -157,9 +222,18 @@ impl Loss<'_> {
         let mut past = Past::default();
         past.learn(&site.topology, &plan, self.page, |_| false);
         let (topic, name, supply) = (self.topic.to_owned(), JOB.to_owned(), Supply::Log(earliest));
-        Job { topic, name, home: home.clone(), plan, supply, past, bypasses_dedup: true }
-            .run(site)
-            .await?;
+        Job {
+            topic,
+            name,
+            home: home.clone(),
+            plan,
+            supply,
+            past,
+            bypasses_dedup: true,
+            rewrite: None,
+        }
+        .run(site)
+        .await?;
 
         let layout = self.site.layout(self.topic).replay(JOB);
         let (mut history, mut made) = (History::new((self.site.open)(&home)?, layout), Vec::new());
@@ -177,7 +251,9 @@ impl Loss<'_> {
         store: &dyn Store,
         scratch: &str,
     ) -> Result<Verdict<FileRecord>> {
-        let (file, site) = (self.file, reopen()?);
+        let file = self.file;
+        let site = reopen()?;
+        let settings = site.options.maker.settings.clone();
         let mut sinks = site.topology.file_sinks();
         let own = sinks.find(|(id, _)| *site.topology.nodes[*id].name == file.sink);
         let format = match own.map(|(_, spec)| spec.format.clone()) {
@@ -208,10 +284,10 @@ impl Loss<'_> {
                 };
             }
         }
-        let (then, now) = (&self.commit.by, &self.site.options.maker);
+        let then = &self.commit.by;
         let version =
             then.version.map_or(String::new(), |version| format!(", by version {version}"));
-        Ok(Err(match then.settings == now.settings {
+        Ok(Err(match then.settings == settings {
             false => format!(
                 "its lines would differ, since the settings have changed. Run with those that it was written with{version}"
             ),

@@ -7,13 +7,14 @@ mod missing;
 mod past;
 mod plan;
 mod range;
+mod rewrite;
 mod route;
 mod source;
 
 use serde::Serialize;
 
 pub(crate) use self::letters::{Letters, replay_letters};
-pub(crate) use self::missing::rebuild_missing;
+pub(crate) use self::missing::{Missing, rebuild_missing};
 pub(super) use self::plan::Plan;
 pub(crate) use self::range::{Range, replay_range};
 use super::Site;
@@ -31,8 +32,17 @@ pub(crate) struct Replayed {
     pub jobs: Vec<Tally>,
     /// Files that were missing.
     pub rebuilt: Vec<String>,
+    /// Without `--execute`, the missing files that it would rebuild.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub would_rebuild: Vec<MissingFile>,
     pub refused: Vec<Refused>,
     pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct MissingFile {
+    pub file: String,
+    pub records: u64,
 }
 
 /// What it would not do.

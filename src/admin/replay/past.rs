@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use super::Plan;
 use crate::component::Message;
-use crate::component::message::next_write_timestamp;
 use crate::component::rerun::Place;
+use crate::component::write_clock::next_write_timestamp;
 use crate::ledger::{Commit, Entry, Page, Span};
 use crate::topology::Topology;
+use crate::tracking::Retimed;
 use crate::tracking::{NodeId, Offsets};
 
 #[derive(Default)]
 pub(super) struct Past {
     timelines: BTreeMap<i32, Timeline>,
+    /// By partition, where to begin reading for records that no commit covers, so that their write
+    /// timestamps come out as they first did.
+    pub lead_ins: BTreeMap<i32, i64>,
     /// By dedup and partition, the offsets that it only dropped, and those that it only let through.
     verdicts: BTreeMap<(NodeId, i32), (Offsets, Offsets)>,
 }
@@ -22,6 +26,8 @@ struct Timeline {
     /// By each commit's `from`: its `to`, and the write timestamp before it.
     commits: BTreeMap<i64, (i64, i64)>,
     untimed: Offsets,
+    /// By each commit's `from`.
+    retimed: BTreeMap<i64, Retimed>,
 }
 
 /// Gives messages the write timestamps that they first had.
@@ -55,6 +61,7 @@ impl Past {
                 page.before.get(&partition).map_or(0, |before| before.checkpoint.write_timestamp);
             timeline.commits.extract_if(span.from..span.to, |_, _| true).for_each(drop);
             timeline.commits.insert(span.from, (span.to, before));
+            timeline.retimed.insert(span.from, span.retimed.clone());
             timeline.untimed.remove(&passed);
             timeline.untimed.add(&span.untimed);
             for (dedup, node) in topology
@@ -89,15 +96,21 @@ impl Past {
     }
 
     /// Each timestamp depends on the one before, so reading begins where the commit of `position`
-    /// began. Without such a commit it begins at `position`, after `write_timestamp`.
+    /// began. Without such a commit it begins at the lead-in, or else at `position`,
+    /// after `write_timestamp`.
     pub fn clockwork(&self, partition: i32, position: i64, write_timestamp: i64) -> Clockwork<'_> {
         let timeline = self.timelines.get(&partition);
         Clockwork {
             timeline,
             next: timeline
                 .and_then(|timeline| timeline.commit_of(position))
+                .or(self.lead_ins.get(&partition).map(|&offset| (offset, 0)))
                 .unwrap_or((position, write_timestamp)),
         }
+    }
+
+    pub fn has_commit_of(&self, (partition, offset): Place) -> bool {
+        self.timelines.get(&partition).is_some_and(|timeline| timeline.commit_of(offset).is_some())
     }
 }
 
@@ -128,15 +141,17 @@ impl Timeline {
 impl Clockwork<'_> {
     /// The write timestamp of the next message, and whether its timestamp is sound.
     pub fn time(&mut self, message: &Message) -> (i64, bool) {
-        let (offset, mut sound) = (message.offset(), message.sound_timestamp());
-        if let Some((timeline, (from, before))) =
-            self.timeline.and_then(|own| Some((own, own.commit_of(offset)?)))
-        {
-            // What was far ahead of the clock then may be in the past now.
-            sound = message.timestamp().filter(|_| !timeline.untimed.contains(offset));
-            self.next.1 = if self.next.0 <= from { before } else { self.next.1 };
-        }
-        self.next = (offset + 1, next_write_timestamp(self.next.1, sound));
+        let offset = message.offset();
+        let commit = self.timeline.and_then(|own| Some((own, own.commit_of(offset)?)));
+        let Some((timeline, (from, before))) = commit else {
+            self.next = (offset + 1, message.write_timestamp().max(self.next.1 + 1));
+            return (self.next.1, message.sound_timestamp().is_some());
+        };
+        // What was ahead of the clock then may be in the past now.
+        let sound = message.timestamp().filter(|_| !timeline.untimed.contains(offset));
+        let previous = if self.next.0 <= from { before } else { self.next.1 };
+        let retimed = timeline.retimed.get(&from).and_then(|retimed| retimed.get(offset));
+        self.next = (offset + 1, retimed.unwrap_or(next_write_timestamp(previous, sound)));
         (self.next.1, sound.is_some())
     }
 }

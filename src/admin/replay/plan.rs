@@ -30,6 +30,12 @@ pub(in crate::admin) struct Plan {
     pub upstream: BTreeMap<String, BTreeSet<String>>,
     /// With `--overwrite`, when it was planned, in microseconds since the epoch.
     pub overwrites_at: Option<i64>,
+    /// For a range, the microseconds by which its rows are newer than those that they replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shift: Option<i64>,
+    /// For a range, the fingerprint of the settings that it was begun with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 impl Plan {
@@ -61,6 +67,11 @@ impl Plan {
 
     pub fn has(&self, (partition, offset): Place) -> bool {
         self.offsets.get(&partition).is_some_and(|offsets| offsets.contains(offset))
+    }
+
+    /// Whether it has a record with this timestamp, in milliseconds since the epoch.
+    pub fn has_record(&self, place: Place, time_ms: i64) -> bool {
+        self.has(place) && self.period.meets((time_ms, time_ms))
     }
 
     pub fn feeds(&self, from: &str, to: &str) -> bool {

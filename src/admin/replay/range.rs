@@ -1,19 +1,21 @@
-//! A replay by offsets or by time, into another URL.
+//! A replay by offsets or by time, with its files in another URL.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::job::Job;
 use super::past::Past;
-use super::route::{depends_on_others, find_sink, trimmed};
+use super::rewrite::{lead_in, note_later_writes, timestamped_sinks};
+use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
-use crate::admin::seek::group_positions;
 use crate::admin::site::Log;
 use crate::admin::{Period, Site};
 use crate::component::source::Point;
 use crate::component::store::Store;
 use crate::component::{Error, Result};
 use crate::ledger::{Commit, Entry, History};
+use crate::runtime::resume::JobLog;
 use crate::topology::{Kind, Topology};
 use crate::tracking::{NodeId, Offsets};
 
@@ -23,11 +25,27 @@ pub(crate) struct Range {
     pub offsets: BTreeMap<String, BTreeMap<i32, Offsets>>,
     pub period: Period,
     pub topics: Vec<String>,
-    pub into: String,
+    /// Needed only if a file sink is among `sinks`.
+    pub into: Option<String>,
     pub sinks: Vec<String>,
     pub overwrites: bool,
     /// Whether dedup judges anew, and not as the ledger says.
     pub dedups_anew: bool,
+}
+
+impl Range {
+    fn writes_to(&self, sink: &str) -> bool {
+        self.sinks.is_empty() || self.sinks.iter().any(|chosen| chosen == sink)
+    }
+
+    fn writes_files(&self, topology: &Topology) -> bool {
+        topology.file_sinks().any(|(sink, _)| self.writes_to(&topology.nodes[sink].name))
+    }
+
+    /// The URL of the replay's ledger.
+    fn home<'a>(&'a self, site: &'a Site) -> &'a str {
+        self.into.as_deref().unwrap_or(site.home())
+    }
 }
 
 pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<Replayed> {
@@ -51,21 +69,25 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
         let mut log = site.log(&topic).await?;
         if site.is_own(&topic) {
             // It does not know its end, but has at least what is committed.
-            let (_, positions) = group_positions(&site, &topic, log.partitions()).await?;
+            let positions = site.stored_offsets(&topic, log.partitions()).await?.positions();
             log.latest = (0..log.partitions())
                 .map(|p| positions.get(&p).map_or(0, |at| at.offset))
                 .collect();
         }
-        refuse_live(&site, &topic, &range.into).await?;
+        if let Some(into) = &range.into {
+            refuse_live(&site, &topic, into).await?;
+        }
         let (name, plan) = find_plan(&site, &topic, &log, range, &mut replayed).await?;
         if plan.offsets.is_empty() {
             replayed.notes.push(format!("`{topic}` has no records in that period"));
             continue;
         }
-        let past = read_past(&site, &topic, &plan, range, &mut replayed).await?;
-        divert(&mut site.topology, &range.into);
-        let (home, supply) = (range.into.clone(), Supply::Log(log.earliest));
-        let job = Job { topic, name, home, plan, supply, past, bypasses_dedup: false };
+        let past = read_past(&site, &topic, &log, &plan, range, &mut replayed).await?;
+        let rewrite = note_later_writes(&reopen, &topic, &log, &plan, range).await?;
+        range.into.iter().for_each(|into| divert(&mut site.topology, into));
+        let home = range.home(&site).to_owned();
+        let supply = Supply::Log(log.earliest);
+        let job = Job { topic, name, home, plan, supply, past, bypasses_dedup: false, rewrite };
         replayed.jobs.push(job.run(site).await?);
     }
     Ok(replayed)
@@ -73,13 +95,16 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
 
 fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> Result<()> {
     range.sinks.iter().try_for_each(|name| find_sink(topology, name).map(drop))?;
-    let is_chosen =
-        |name: &str| range.sinks.is_empty() || range.sinks.iter().any(|chosen| chosen == name);
+    if range.into.is_none() && range.writes_files(topology) {
+        return Err(Error::settings(
+            "the live files have these records already. Give --into a URL for the replay's files, or name other sinks with --sink",
+        ));
+    }
     for (id, sink) in topology
         .nodes
         .iter()
         .enumerate()
-        .filter(|(_, node)| node.is_sink() && is_chosen(&node.name))
+        .filter(|(_, node)| node.is_sink() && range.writes_to(&node.name))
     {
         if let Some(repartition) = topology.repartitions_before(id).next() {
             let way_out = match repartition.is_retired {
@@ -91,6 +116,9 @@ fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> R
                 "a range cannot be replayed into `{}`: {why}. {way_out}",
                 sink.name
             )));
+        }
+        if let Some(why) = replaces_newer_rows(sink).filter(|_| !range.overwrites) {
+            return Err(Error::fatal(format!("{why}, or name other sinks with --sink")));
         }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
         let name = &sink.name;
@@ -115,10 +143,22 @@ async fn find_plan(
     let mut sinks = range.sinks.clone();
     sinks.sort();
     let asked = range.offsets.get(topic).cloned().unwrap_or_default();
-    let name =
+    let mut name =
         job_name((&log.id, &asked, range.period, &sinks, range.overwrites, range.dedups_anew))?;
-    let (store, layout) = ((site.open)(&range.into)?, site.layout(topic).replay(&name));
+    let store = (site.open)(range.home(site))?;
+    let settings = &site.options.maker.settings;
+    let writes_files = range.writes_files(&site.topology);
+    if !writes_files {
+        name = unfinished_run(site, &store, topic, &format!("{name}-{settings}")).await?;
+    }
+    let layout = site.layout(topic).replay(&name);
     if let Some(plan) = Plan::read(&*store, &layout).await? {
+        if plan.settings.as_ref().is_some_and(|then| then != settings) {
+            return Err(Error::fatal(format!(
+                "{} has this replay of `{topic}` already, made with other settings. Give --into another URL",
+                range.home(site)
+            )));
+        }
         replayed.notes.push(format!(
             "this replay of `{topic}` was begun before; what is done is not done again"
         ));
@@ -146,7 +186,8 @@ async fn find_plan(
         asked
     };
     let overwrites_at = range.overwrites.then(|| site.scheduler.wall_ms() * 1000);
-    let plan = Plan {
+    let mut plan = Plan {
+        settings: Some(settings.clone()),
         topic_id: log.id.clone(),
         offsets,
         period: range.period,
@@ -156,9 +197,35 @@ async fn find_plan(
     };
     if !plan.offsets.is_empty() {
         refuse_overlap(site, &*store, topic, &plan, range).await?;
+        if !range.overwrites && !timestamped_sinks(&site.topology, &plan.sinks).is_empty() {
+            let id = site.scheduler.unique_id();
+            plan.shift = Some(JobLog::number_replay(&**site.source(topic)?, &id).await?);
+        }
         plan.store(&*store, &layout, &site.scheduler).await?;
     }
     Ok((name, plan))
+}
+
+/// The name of the first run of a request that has not come to its end. Without files, a request may
+/// be repeated, as after a change to a bolt.
+async fn unfinished_run(
+    site: &Site,
+    store: &Arc<dyn Store>,
+    topic: &str,
+    request: &str,
+) -> Result<String> {
+    let mut number = 0;
+    loop {
+        number += 1;
+        let name = format!("{request}-{number}");
+        let layout = site.layout(topic).replay(&name);
+        let Some(plan) = Plan::read(&**store, &layout).await? else { return Ok(name) };
+        let mut history = History::new(store.clone(), layout);
+        while history.next().await?.is_some() {}
+        if !plan.is_done(history.standing()) {
+            return Ok(name);
+        }
+    }
 }
 
 /// Kafka finds the first record at or after a time. Late ones lie beyond it, so all is read that
@@ -237,7 +304,7 @@ async fn refuse_overlap(
             if !both.is_empty() {
                 return Err(Error::fatal(format!(
                     "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
-                    range.into
+                    range.home(site)
                 )));
             }
         }
@@ -245,9 +312,10 @@ async fn refuse_overlap(
     Ok(())
 }
 
-async fn read_past(
+pub(super) async fn read_past(
     site: &Site,
     topic: &str,
+    log: &Log,
     plan: &Plan,
     range: &Range,
     replayed: &mut Replayed,
@@ -259,6 +327,12 @@ async fn read_past(
         && let Some(page) = history.next().await?
     {
         past.learn(&site.topology, plan, &page, trusts);
+    }
+    for &partition in plan.offsets.keys().filter(|_| !site.is_own(topic)) {
+        let first = plan.bounds(partition).start;
+        if !past.has_commit_of((partition, first)) {
+            past.lead_ins.insert(partition, lead_in(site, topic, log, partition, first).await?);
+        }
     }
     let mut dedups = site.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
     if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !past.has_verdicts(dedup)) {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::Plan;
 use super::past::Past;
+use crate::component::OnOldRecord;
+use crate::component::rerun::Rewrite;
 use crate::component::rerun::{Place, Rerun};
 use crate::component::{Error, Result};
 use crate::topology::Role;
@@ -20,6 +22,7 @@ pub(super) struct Route {
     rejecters: BTreeMap<Arc<str>, NodeId>,
     /// Whether each record is known to have passed every dedup.
     bypasses_dedup: bool,
+    rewrite: Option<Rewrite>,
 }
 
 impl Route {
@@ -28,6 +31,7 @@ impl Route {
         plan: &Plan,
         past: Arc<Past>,
         bypasses_dedup: bool,
+        rewrite: Option<Rewrite>,
     ) -> Result<Self> {
         let sinks =
             plan.sinks.iter().map(|name| find_sink(topology, name)).collect::<Result<Vec<_>>>()?;
@@ -53,7 +57,7 @@ impl Route {
             rejecters
                 .extend(topology.dedups_of(retired.spout).map(|(dedup, _)| (name.clone(), dedup)));
         }
-        Ok(Self { plan: plan.clone(), past, nodes, rejecters, bypasses_dedup })
+        Ok(Self { plan: plan.clone(), past, nodes, rejecters, bypasses_dedup, rewrite })
     }
 
     pub fn reaches(&self, node: NodeId) -> bool {
@@ -92,6 +96,10 @@ impl Rerun for Route {
         let Some(now) = self.plan.overwrites_at else { return first };
         first.saturating_add(1).max(now - (self.plan.bounds(partition).end - offset))
     }
+
+    fn rewrite(&self) -> Option<&Rewrite> {
+        self.rewrite.as_ref()
+    }
 }
 
 pub(super) fn find_sink(topology: &Topology, name: &str) -> Result<NodeId> {
@@ -117,6 +125,18 @@ pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -
         _ => node
             .joins()
             .then(|| format!("`{}` joins records, which would not meet as they did", node.name)),
+    })
+}
+
+/// Why an old record must not go to this node unless the user says `--overwrite`.
+pub(super) fn replaces_newer_rows(node: &Node) -> Option<String> {
+    let Kind::Sink(sink) = &node.kind else { return None };
+    (sink.options().on_old_record == OnOldRecord::ReplacesNewer).then(|| {
+        format!(
+            "`{}` has no `version_column`, so old records would replace newer rows. If no later \
+             record has their keys, add --overwrite",
+            node.name
+        )
     })
 }
 

@@ -14,6 +14,7 @@ use crate::component::feed::{Budget, Feed, Reading};
 use crate::component::message::RawMessage;
 use crate::component::rerun::Place;
 use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
+use crate::component::write_clock::CLOCK_SKEW_MS;
 use crate::component::{Message, Result};
 use crate::connectors::own::Storage;
 use crate::scheduler::{Scheduler, Task, yield_now};
@@ -24,6 +25,8 @@ const WORTH_A_JUMP: i64 = 10_000;
 pub(super) enum Supply {
     /// The topic itself, with the earliest offset of each partition.
     Log(Vec<i64>),
+    /// The same, but only the records that closely follow those of another plan.
+    LogAfter(Vec<i64>, Box<Plan>),
     Letters(BTreeMap<Place, Letter>),
     /// For the topology's other spouts.
     Nothing,
@@ -53,7 +56,7 @@ impl Records {
     async fn pump(&self, feed: &mut Feed) -> Result<()> {
         let (partition, position) = (feed.partition, feed.position());
         match &self.supply {
-            Supply::Log(earliest) => {
+            Supply::Log(earliest) | Supply::LogAfter(earliest, _) => {
                 while !feed.is_over() {
                     self.read_on(feed, earliest.get(partition as usize).copied().unwrap_or(0))
                         .await?;
@@ -74,15 +77,17 @@ impl Records {
         let wanted_from =
             |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
         feed.pass_to(wanted_from(feed.position()).unwrap_or(feed.until));
-        let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_timestamp);
+        let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_clock.last);
         let range = clockwork.next.0.max(earliest.min(feed.position()))..feed.until;
         let mut scan = Scan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
+        let mut since_replayed = i64::MAX;
         while !feed.is_over()
             && let Some(block) = scan.next().await?
         {
             let timed =
                 block.messages.iter().map(|message| Timed(message, clockwork.time(message)));
-            admit(feed, &Vec::from_iter(timed.filter(|timed| self.wants(partition, timed)))).await;
+            let wanted = timed.filter(|timed| self.wants(partition, timed, &mut since_replayed));
+            admit(feed, &Vec::from_iter(wanted)).await;
             feed.pass_to(block.end);
             if wanted_from(block.end).is_some_and(|next| {
                 self.past.clockwork(partition, next, 0).next.0 - block.end > WORTH_A_JUMP
@@ -93,9 +98,22 @@ impl Records {
         Ok(())
     }
 
-    fn wants(&self, partition: i32, Timed(message, (write_timestamp, _)): &Timed<'_>) -> bool {
+    /// `since_replayed` counts the messages since the last one of the other plan, if there is one.
+    fn wants(
+        &self,
+        partition: i32,
+        Timed(message, (write_timestamp, _)): &Timed<'_>,
+        since_replayed: &mut i64,
+    ) -> bool {
+        let place = (partition, message.offset());
         let time = message.timestamp().unwrap_or(write_timestamp / 1000);
-        self.plan.has((partition, message.offset())) && self.plan.period.meets((time, time))
+        let Supply::LogAfter(_, replayed) = &self.supply else {
+            return self.plan.has_record(place, time);
+        };
+        *since_replayed =
+            if replayed.has_record(place, time) { 0 } else { since_replayed.saturating_add(1) };
+        let is_near = (1..=replayed.shift.unwrap_or(0)).contains(since_replayed);
+        self.plan.has(place) && (is_near || !replayed.has(place))
     }
 }
 
@@ -214,12 +232,12 @@ impl RawMessage for &Letter {
             .for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
     }
 
-    /// A timestamp that was far ahead has not raised the write timestamp.
+    /// A timestamp that was far ahead is that far above the write timestamp.
     fn first_timing(&self) -> Option<(i64, bool)> {
         let is_sound = self
             .message
             .timestamp
-            .is_some_and(|time| time > 0 && time <= self.write_timestamp / 1000);
+            .is_some_and(|time| time > 0 && time <= self.write_timestamp / 1000 + CLOCK_SKEW_MS);
         Some((self.write_timestamp, is_sound))
     }
 }

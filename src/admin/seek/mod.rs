@@ -8,10 +8,12 @@ use serde::Serialize;
 
 use super::Site;
 use super::site::Log;
+use crate::component::source::TopicIdentity;
 use crate::component::source::{OPEN_END, Point};
 use crate::component::{Error, Result};
 use crate::ledger::{Entry, Ledger, Seek, Standing};
 use crate::runtime::GroupMark;
+use crate::runtime::resume::{JobLog, ledger_is_behind};
 use crate::tracking::Position;
 
 #[derive(Clone, Default)]
@@ -60,6 +62,7 @@ pub(crate) struct Move {
 struct Change {
     topic: String,
     log: Log,
+    identity: TopicIdentity,
     ledger: Option<Ledger>,
     before: BTreeMap<i32, Position>,
     offsets: BTreeMap<i32, i64>,
@@ -105,11 +108,26 @@ async fn plan(
     request: &Request,
     sought: &mut Sought,
 ) -> Result<Change> {
-    let (log, ledger) = (site.log(&topic).await?, site.ledger(&topic).await?);
-    let (known_id, mut before) = match ledger.as_ref().map(Ledger::standing) {
-        Some(Standing { topic_id, positions, .. }) => (topic_id.clone(), positions.clone()),
-        None => group_positions(site, &topic, log.partitions()).await?,
+    let log = site.log(&topic).await?;
+    let stored = site.stored_offsets(&topic, log.partitions()).await?;
+    let ledger = site.ledger(&topic).await?;
+    // The positions under this name may be another job's.
+    let job_log = JobLog::read(&**site.source(&topic)?).await?;
+    if job_log.has_other_job(&site.topology) {
+        job_log.check(&site.topology, &site.options)?;
+    }
+    if let Some(lost) =
+        ledger.as_ref().and_then(|ledger| stored.lost_by(ledger.standing(), site.home(), false))
+    {
+        return Err(ledger_is_behind(&topic, lost, site.home()));
+    }
+    let (known, mut before) = match ledger.as_ref().map(Ledger::standing) {
+        Some(standing) => (standing.identity(), standing.positions.clone()),
+        None => (stored.identity(), stored.positions()),
     };
+    let known_id = known.as_ref().map(|known| known.id.clone());
+    let identity =
+        known.filter(|known| known.id == log.id).unwrap_or_else(|| TopicIdentity::new(&log.id));
     if ledger.is_none()
         && let members @ 1.. = site.source(&topic)?.members(None).await?
     {
@@ -155,7 +173,7 @@ async fn plan(
             )));
         }
     }
-    Ok(Change { topic, log, ledger, before, offsets })
+    Ok(Change { topic, log, identity, ledger, before, offsets })
 }
 
 async fn targets(
@@ -215,7 +233,7 @@ async fn targets(
 }
 
 async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()> {
-    let Change { topic, log, ledger, before, offsets } = change;
+    let Change { topic, log, identity, ledger, before, offsets } = change;
     if let Some(mut ledger) = ledger {
         let entry = |standing: &Standing| {
             let mut offsets = offsets.clone();
@@ -247,7 +265,8 @@ async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()>
         };
         return ledger.append_with(entry).await.map(drop);
     }
-    let mark = GroupMark::new(&site.topology.name, &log.id, log.partitions());
+    let mut mark = GroupMark::new(&site.topology.name, &identity, log.partitions(), None);
+    mark.is_released = true;
     let stored = offsets.iter().map(|(&partition, &offset)| {
         let position = before
             .get(&partition)
@@ -256,22 +275,8 @@ async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()>
             .sought(offset, !request.empties_state);
         Ok((partition, mark.at(position)?))
     });
-    site.source(&topic)?.reset(&topic, stored.collect::<Result<_>>()?).await
-}
-
-/// The positions of a topology without a ledger, and the id of the topic that they are in.
-pub(super) async fn group_positions(
-    site: &Site,
-    topic: &str,
-    partitions: i32,
-) -> Result<(Option<String>, BTreeMap<i32, Position>)> {
-    let (mut topic_id, mut positions) = (None, BTreeMap::new());
-    for (partition, stored) in (0..).zip(site.source(topic)?.committed(topic, partitions).await?) {
-        let Some(stored) = stored else { continue };
-        let mark = GroupMark::decode(&stored.metadata, &site.topology.name)?;
-        let checkpoint = mark.as_ref().map(|mark| mark.checkpoint).unwrap_or_default();
-        positions.insert(partition, Position { offset: stored.offset, checkpoint });
-        topic_id = topic_id.or(mark.map(|mark| mark.topic_id));
-    }
-    Ok((topic_id, positions))
+    let stored: BTreeMap<_, _> = stored.collect::<Result<_>>()?;
+    let source = site.source(&topic)?;
+    source.reset(&topic, stored.clone()).await?;
+    source.back_up(&topic, stored).await
 }

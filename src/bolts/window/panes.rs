@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::shape::{Measure, millis};
 use super::watermark::Watermark;
 use super::{Aggregate, Rule};
-use crate::component::message::CLOCK_SKEW_MS;
+use crate::component::write_clock::CLOCK_SKEW_MS;
 use crate::{Context, Emitter, Error, Record, Result, State, StatefulBolt, Storable, Tuple};
 
 /// The names of these variants are stored.

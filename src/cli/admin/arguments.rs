@@ -57,8 +57,8 @@ pub(in crate::cli) struct Replay {
     pub offsets: Vec<(String, i32, Range<i64>)>,
     #[command(flatten)]
     pub selection: Selection,
-    /// Where the files and the ledger of a replay by offsets or by time go
-    #[arg(long, value_name = "URL", value_parser = parse_url, required_unless_present_any = ["missing", "dead_letters"], conflicts_with_all = ["missing", "dead_letters"])]
+    /// Where the files of a replay by offsets or by time go. Other sinks need none
+    #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with_all = ["missing", "dead_letters"])]
     pub into: Option<String>,
     /// Write only to this sink; repeat it for more [default: all]
     #[arg(long = "sink", value_name = "NAME", conflicts_with_all = ["missing", "dead_letters"])]
@@ -66,16 +66,25 @@ pub(in crate::cli) struct Replay {
     /// Let dedup judge anew, and not as the ledger says it did
     #[arg(long, conflicts_with_all = ["missing", "dead_letters"])]
     pub dedup_anew: bool,
-    /// Rebuild the files that are missing
+    /// Show the files that are missing, and with --execute rebuild them
     #[arg(long, conflicts_with_all = ["dead_letters", "overwrite"])]
     pub missing: bool,
+    /// With --missing, only this file, even if its folder has foreign files; repeat it for more
+    #[arg(long = "file", value_name = "PATH", requires = "missing")]
+    pub files: Vec<String>,
+    /// With --missing, only the files below this folder; repeat it for more
+    #[arg(long = "folder", value_name = "PATH", requires = "missing")]
+    pub folders: Vec<String>,
+    /// With --missing, write the files. Without this, it only shows them
+    #[arg(long, requires = "missing")]
+    pub execute: bool,
     /// Run the rejected records again, into the sinks that they missed
     #[arg(long)]
     pub dead_letters: bool,
     /// Only the dead letters of this component
-    #[arg(long, value_name = "NAME", conflicts_with = "into", conflicts_with = "missing")]
+    #[arg(long, value_name = "NAME", requires = "dead_letters", conflicts_with_all = ["into", "missing", "offsets"])]
     pub component: Option<String>,
-    /// Let the rows replace what Cassandra has, even if that is newer
+    /// Let the rows replace what a table has, even if that is newer
     #[arg(long)]
     pub overwrite: bool,
 }
@@ -107,6 +116,46 @@ pub(in crate::cli) struct Seek {
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Do it. Without this, it only shows what would move
+    #[arg(long)]
+    pub execute: bool,
+}
+
+#[derive(Args)]
+#[group(id = "options")]
+pub(in crate::cli) struct Adopt {
+    /// Read the topics again from their start, with empty state, instead of going on
+    #[arg(long)]
+    pub start_again: bool,
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Do it. Without this, it only shows where each partition would go on
+    #[arg(long)]
+    pub execute: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).multiple(true).args(["files", "folders", "since", "until"])))]
+#[group(id = "options")]
+pub(in crate::cli) struct MarkRemoved {
+    /// This file; repeat it for more
+    #[arg(long = "file", value_name = "PATH")]
+    pub files: Vec<String>,
+    /// The files below this folder; repeat it for more
+    #[arg(long = "folder", value_name = "PATH")]
+    pub folders: Vec<String>,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// They were compacted or rewritten, and the foreign files there replace them [default: expired]
+    #[arg(long)]
+    pub replaced: bool,
+    /// Also find files that were rewritten at the same size
+    #[arg(long)]
+    pub deep: bool,
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+    /// Do it. Without this, it only shows the files
     #[arg(long)]
     pub execute: bool,
 }

@@ -1,4 +1,4 @@
-//! `audit`, `trace`, `replay`, `seek` and `dead-letters`.
+//! `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`.
 
 pub(crate) mod arguments;
 mod text;
@@ -12,11 +12,13 @@ use self::arguments::{Destination, Moment, Selection};
 use super::report;
 use super::terminal::Terminal;
 use crate::admin::seek::Target;
+use crate::admin::{FileSelection, adopt, removal};
 use crate::admin::{Period, Site, audit, letters, replay, seek, trace};
 use crate::component::source::{Connection, Point};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Mode, Result};
 use crate::connectors::files;
+use crate::ledger::RemovalKind;
 use crate::scheduler::Scheduler;
 use crate::setup::Setup;
 use crate::ui::Findings;
@@ -96,7 +98,7 @@ pub(super) async fn audit(site: &Site, arguments: &arguments::Audit, json: bool)
             ))),
         };
     };
-    let findings = Findings::serve(arguments.http, &site.topology.name).await?;
+    let findings = Findings::serve(arguments.http, site.topology.shown_name()).await?;
     let repeat = async {
         loop {
             match once().await {
@@ -132,39 +134,41 @@ pub(super) async fn trace(
     }
 }
 
+/// `set_up_version` gives the topology with the settings of a submitted version, if this host has them.
 pub(super) async fn replay(
     set_up: impl Fn() -> Result<Setup>,
+    set_up_version: impl Fn(u64) -> Result<Option<Setup>>,
     arguments: &arguments::Replay,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
     let shown = std::cell::Cell::new(None);
-    let reopen = || {
-        let mut site = open_site(set_up()?)?;
+    let open = |setup| {
+        let mut site = open_site(setup)?;
         site.options.is_guarded = true;
         let (terminal, progress) = (terminal.clone(), site.progress.clone());
         shown.set(Some(site.scheduler.spawn(async move { terminal.show(&progress).await })));
         Ok(site)
     };
+    let reopen = || open(set_up()?);
     let Selection { topics, since, until } = &arguments.selection;
     let (topics, period, overwrites) =
         (topics.clone(), arguments.selection.period()?, arguments.overwrite);
-    let replayed = match &arguments.into {
-        Some(_) if [since, until].iter().any(|moment| matches!(moment, Some(Moment::Ago(_)))) => {
+    let is_range = !arguments.missing && !arguments.dead_letters;
+    let replayed = match is_range {
+        true if [since, until].iter().any(|moment| matches!(moment, Some(Moment::Ago(_)))) => {
             return Err(Error::settings(
                 "give --since and --until as times, so that the same command can resume the same replay",
             ));
         }
-        Some(into) => {
-            let (into, sinks, dedups_anew) =
-                (into.clone(), arguments.sinks.clone(), arguments.dedup_anew);
+        true => {
             let mut range = replay::Range {
                 period,
                 topics,
-                into,
-                sinks,
+                into: arguments.into.clone(),
+                sinks: arguments.sinks.clone(),
                 overwrites,
-                dedups_anew,
+                dedups_anew: arguments.dedup_anew,
                 ..Default::default()
             };
             for (topic, partition, offsets) in arguments.offsets.iter().cloned() {
@@ -178,8 +182,16 @@ pub(super) async fn replay(
             }
             replay::replay_range(reopen, &range).await
         }
-        None if arguments.missing => replay::rebuild_missing(reopen, &topics, period).await,
-        None => {
+        false if arguments.missing => {
+            let files = FileSelection {
+                files: arguments.files.clone(),
+                folders: arguments.folders.clone(),
+            };
+            let request = replay::Missing { topics, period, files, executes: arguments.execute };
+            let reopen_version = |number| set_up_version(number)?.map(open).transpose();
+            replay::rebuild_missing(reopen, reopen_version, &request).await
+        }
+        false => {
             let component = arguments.component.clone();
             replay::replay_letters(
                 reopen,
@@ -210,18 +222,55 @@ pub(super) async fn seek(site: &Site, arguments: &arguments::Seek, json: bool) -
         (.., Some(url)) => (Target::Connect(url.clone()), format!("--from-connect-dir {url}")),
         _ => (Target::Stay, "--empty-state".to_owned()),
     };
-    let why = arguments.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+
     let request = seek::Request {
         topics: arguments.topics.clone(),
         partitions: arguments.partitions.clone(),
         target,
         empties_state: arguments.empty_state,
-        reason: format!("seek {asked}, by {}{why}", crate::deploy::user()),
+        reason: signed(&format!("seek {asked}"), arguments.reason.as_deref()),
         executes: arguments.execute,
     };
     show(&seek::seek(site, &request).await?, json, |sought| {
         text::seek(sought, site.topology.ledger_url().is_some())
     })
+}
+
+/// A command with its user and their reason, for the ledger.
+fn signed(command: &str, reason: Option<&str>) -> String {
+    let why = reason.map_or(String::new(), |reason| format!(": {reason}"));
+    format!("{command}, by {}{why}", crate::deploy::user())
+}
+
+pub(super) async fn adopt(site: &Site, arguments: &arguments::Adopt, json: bool) -> Result<()> {
+    let command = if arguments.start_again { "adopt --start-again" } else { "adopt" };
+    let request = adopt::Request {
+        starts_again: arguments.start_again,
+        reason: signed(command, arguments.reason.as_deref()),
+        executes: arguments.execute,
+    };
+    show(&adopt::adopt(site, &request).await?, json, text::adopt)
+}
+
+pub(super) async fn mark_removed(
+    site: &Site,
+    arguments: &arguments::MarkRemoved,
+    json: bool,
+) -> Result<()> {
+    let selection = &arguments.selection;
+    let request = removal::Request {
+        audit: audit::Request {
+            topics: selection.topics.clone(),
+            period: selection.period()?,
+            is_deep: arguments.deep,
+        },
+        files: FileSelection { files: arguments.files.clone(), folders: arguments.folders.clone() },
+        kind: if arguments.replaced { RemovalKind::Replaced } else { RemovalKind::Expired },
+        user: crate::deploy::user(),
+        reason: arguments.reason.clone(),
+        executes: arguments.execute,
+    };
+    show(&removal::mark_removed(site, &request).await?, json, text::mark_removed)
 }
 
 pub(super) async fn dead_letters(

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use indicatif::{HumanBytes, HumanCount};
 
+use crate::admin::adopt::Adopted;
 use crate::admin::audit::{Audit, PartitionTally, Tally};
 use crate::admin::letters::{Group, Listing};
+use crate::admin::removal::Marked;
 use crate::admin::replay::Replayed;
 use crate::admin::seek::{Move, Sought};
+use crate::admin::trace::Removed;
 use crate::admin::trace::WrittenBy;
 use crate::admin::trace::{Fate, Pass, Trace};
 use crate::cli::report::or_dash;
@@ -15,6 +18,7 @@ use crate::cli::report::{plain, table, table_of};
 
 /// Longer lists are whole in `--json`.
 const SHOWN: usize = 50;
+const PREVIEW: &str = "Nothing has changed. To do this, add --execute.";
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
@@ -176,6 +180,9 @@ fn details(pass: &Pass) -> Vec<String> {
     for file in &pass.files {
         let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
         let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
+            _ if let Some(Removed { kind, user, reason, at }) = &file.removed => {
+                format!(", which {user} marked as {kind} at {at}: {reason}")
+            }
             (true, ..) => ", which is MISSING".to_owned(),
             (_, true, _) => ", which is still staged".to_owned(),
             (.., Some(by)) => format!(", rebuilt by {}", maker(by)),
@@ -217,12 +224,25 @@ pub(super) fn replay(replayed: &Replayed) -> String {
         .iter()
         .map(|refused| format!("{}: {}", refused.what, refused.reason))
         .collect();
-    let lists = [("rebuilt", &replayed.rebuilt), ("note", &replayed.notes), ("refused", &refused)];
-    let text = paragraphs(jobs.chain(lists.map(|(label, items)| labelled(label, items.iter()))));
+    let missing = replayed
+        .would_rebuild
+        .iter()
+        .map(|missing| format!("{}, with {}", missing.file, counted(missing.records, "record")))
+        .collect();
+    let preview = (!replayed.would_rebuild.is_empty()).then(|| PREVIEW.to_owned());
+    let lists = [
+        ("would rebuild", &missing),
+        ("rebuilt", &replayed.rebuilt),
+        ("note", &replayed.notes),
+        ("refused", &refused),
+    ];
+    let text = paragraphs(
+        jobs.chain(lists.map(|(label, items)| labelled(label, items.iter()))).chain(preview),
+    );
     if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
 }
 
-pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
+fn moves(moves: &[Move]) -> String {
     let row = |&Move { ref topic, partition, from, to, empties_state }: &Move| {
         let effect = match from.map(|from| (from < to, from.abs_diff(to))) {
             None => "begins there".to_owned(),
@@ -233,15 +253,41 @@ pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
         let state = if empties_state { ", and empties the state" } else { "" };
         [topic.clone(), partition.to_string(), or_dash(from), to.to_string(), effect + state]
     };
+    table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], moves.iter().map(row))
+}
+
+pub(super) fn adopt(adopted: &Adopted) -> String {
+    let outcome = match adopted.executed {
+        _ if !adopted.was_needed => {
+            return "The topology can resume as it is. To move it, use `seek`.".to_owned();
+        }
+        true => "It is recorded. Start the workers again.",
+        false => PREVIEW,
+    };
+    paragraphs([moves(&adopted.moves), outcome.to_owned()])
+}
+
+pub(super) fn mark_removed(marked: &Marked) -> String {
+    let outcome = match marked.executed {
+        _ if marked.files.is_empty() && marked.replacements.is_empty() => {
+            "No file there is missing or changed. Remove the files first, and then mark them."
+        }
+        true => "It is recorded in the ledger.",
+        false => PREVIEW,
+    };
+    let files = labelled(&marked.kind.to_string(), marked.files.iter());
+    paragraphs([files, labelled("replacement", marked.replacements.iter()), outcome.to_owned()])
+}
+
+pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
     let outcome = match sought.executed {
         true if !has_ledger => "The group's offsets are moved. Start the workers again.",
         true => {
             "The seek is recorded. Workers follow it within 15 s; one that has stopped must be started again."
         }
-        false => "Nothing has changed. To do this, add --execute.",
+        false => PREVIEW,
     };
-    let moves = table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], sought.moves.iter().map(row));
-    paragraphs([moves, labelled("note", sought.notes.iter()), outcome.to_owned()])
+    paragraphs([moves(&sought.moves), labelled("note", sought.notes.iter()), outcome.to_owned()])
 }
 
 pub(super) fn dead_letters(listing: &Listing) -> String {

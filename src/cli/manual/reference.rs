@@ -121,7 +121,7 @@ fn settings() {
     let mut text = format!(
         "{GENERATED}\n# Settings\n\n[Topologies in TOML](../guide/toml.md#the-file) tells how values are written. \
          A section in double brackets may be repeated.\n\n{}",
-        key_table([&keys::NAME].into_iter())
+        key_table(keys::TOP_LEVEL.iter())
     );
     for section in keys::SECTIONS {
         let name =

@@ -3,10 +3,11 @@
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::{Key, Kind, NAME, SECTIONS, TLS};
+use super::{Key, Kind, SECTIONS, TLS, TOP_LEVEL};
 
 pub(crate) fn json_schema() -> Value {
-    let mut properties = Map::from_iter([(NAME.name.to_owned(), property(&NAME))]);
+    let mut properties =
+        Map::from_iter(TOP_LEVEL.iter().map(|key| (key.name.to_owned(), property(key))));
     let mut definitions = Map::new();
     for section in SECTIONS {
         let mut definition = table(section.keys());

@@ -66,12 +66,21 @@ const fn repeated(name: &'static str, purpose: &'static str, keys: &'static [Key
     Declared { name, repeats: true, purpose, keys }
 }
 
-pub(crate) const NAME: Key = key(
-    "name",
-    Kind::Text,
-    "Letters, digits, `-` and `_`. It is the default group, and a part of the names of the ledger \
-     and the internal topics, so a new name starts from nothing",
-);
+/// The keys outside any section.
+pub(crate) const TOP_LEVEL: Keys = &[
+    key(
+        "name",
+        Kind::Text,
+        "Letters, digits, `-` and `_`. It is the default group, and a part of the names of the ledger \
+         and the internal topics, so each job needs its own",
+    ),
+    key(
+        "renamed_from",
+        Kind::Text,
+        "The first `name` of a job that was [renamed](../operations/resuming.md#a-new-name). The group, \
+         the ledger and the internal topics keep that one",
+    ),
+];
 
 pub(crate) const SECTIONS: &[Declared] = &[
     once("kafka", "What to [read](../guide/toml.md#reading-kafka)", &[KAFKA]),

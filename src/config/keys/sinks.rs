@@ -174,6 +174,12 @@ pub(crate) const CASSANDRA: Keys = &[
          fields, or the value of its one column",
     )
     .or("skip"),
+    key(
+        "counters",
+        Choice(&["refuse", "at-least-once"]),
+        "`at-least-once` accepts a table of counters, to which a crash or a retry adds again",
+    )
+    .or("refuse"),
     key("ttl", Duration, "How long rows live"),
     key("local_dc", Text, "The data centre to prefer"),
 ];
@@ -221,7 +227,14 @@ pub(crate) const REST: Keys = &[
         Table,
         "Other kinds for some answers, such as `{ 409 = \"ok\", 500 = \"unavailable\" }`",
     ),
-    key("concurrency", Number, "Requests at once. They are in no set order").or("8"),
+    key("concurrency", Number, "Requests at once").or("8"),
+    key(
+        "order",
+        Choice(&["key", "any"]),
+        "`key` sends a message only when the earlier ones with its Kafka key are done. `any` is faster \
+         where few keys have many messages",
+    )
+    .or("key"),
     key("timeout", Duration, "Of a request").or("30s"),
 ];
 
@@ -247,7 +260,7 @@ pub(crate) const SQL: Keys = &[
         "version_column",
         Text,
         "A row is never replaced by one with a lower value there. A `bigint` that the \
-         record lacks gets the write timestamp, so a partition's highest offset wins",
+         record lacks gets the write timestamp. With it, replays need no `--overwrite`",
     ),
     key("batch", Number, "The most rows in a statement").or("500"),
 ];

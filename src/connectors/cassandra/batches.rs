@@ -15,9 +15,8 @@ use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::bound::Bound;
-use super::row::Mapping;
-use super::server::{Server, Statements, Turn};
-use super::table::Role;
+use super::live_table::Prepared;
+use super::server::Turn;
 use crate::component::{Record, Unacked, catch_panic, whereabouts};
 
 /// Below the size at which servers refuse a batch by default.
@@ -36,26 +35,22 @@ struct Write<T> {
 
 /// The rows of one call.
 struct Outbox<T> {
-    to: Arc<(Server, Statements)>,
+    to: Arc<Prepared>,
     values: Vec<u8>,
     unsent: Mutex<VecDeque<Write<T>>>,
     most_bytes: usize,
 }
 
-pub(super) async fn write<T: Serialize + Record>(
-    to: &Arc<(Server, Statements)>,
-    mapping: &Mapping,
-    tuples: Vec<Unacked<T>>,
-) {
+pub(super) async fn write<T: Serialize + Record>(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) {
     // Past its budget, tokio would have every answered request polled in vain.
-    to.0.runtime.run(unconstrained(Outbox::new(to, mapping, tuples).send_all())).await;
+    to.server.runtime.run(unconstrained(Outbox::new(to, tuples).send_all())).await;
 }
 
 impl<T: Serialize + Record> Outbox<T> {
     /// Fails the tuples that make no row.
-    fn new(to: &Arc<(Server, Statements)>, mapping: &Mapping, tuples: Vec<Unacked<T>>) -> Self {
-        let key_length =
-            mapping.table.key().iter().filter(|c| c.role == Role::PartitionKey).count();
+    fn new(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) -> Self {
+        let mapping = &to.mapping;
+        let key_length = mapping.table.partition_key().len();
         let (mut writes, mut values, mut scratch) =
             (Vec::with_capacity(tuples.len()), Vec::new(), Vec::new());
         for unacked in tuples {
@@ -63,8 +58,12 @@ impl<T: Serialize + Record> Outbox<T> {
             whereabouts::take_up(tuple.suspect());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
-            match row.flatten().and_then(|row| to.1.bind(row, &mut values)) {
-                Ok(()) => {
+            let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
+            match row
+                .and_then(|row| row.map(|row| to.statements.bind(row, &mut values)).transpose())
+            {
+                Ok(None) => unacked.ack(),
+                Ok(Some(())) => {
                     let partition = xxh3_64(Bound(&values[start..]).first(key_length));
                     writes.push(Write { tuple: unacked, place: start..values.len(), partition });
                 }
@@ -81,7 +80,7 @@ impl<T: Serialize + Record> Outbox<T> {
     async fn send_all(self) {
         let mut senders = FuturesUnordered::new();
         while senders.len() < MOST_SENDERS && !self.unsent.lock().is_empty() {
-            let mut waiting = pin!(self.to.0.turn());
+            let mut waiting = pin!(self.to.server.turn());
             let turn = loop {
                 tokio::select! {
                     biased;
@@ -115,7 +114,7 @@ impl<T: Serialize + Record> Outbox<T> {
 
     /// Sends this batch, and then others until none is left.
     async fn send<'a>(&'a self, mut batch: Vec<Write<T>>, mut turn: Turn<'a>) {
-        let (server, statements) = &*self.to;
+        let Prepared { server, statements, .. } = &*self.to;
         loop {
             let result = match &batch[..] {
                 [] => return,
@@ -137,7 +136,7 @@ impl<T: Serialize + Record> Outbox<T> {
     }
 
     async fn send_alone(&self, write: Write<T>) {
-        let (server, statements) = &*self.to;
+        let Prepared { server, statements, .. } = &*self.to;
         let _turn = server.turn().await;
         let result = server.write(statements, self.bound(&write)).await;
         write.tuple.ack_or_fail(result);

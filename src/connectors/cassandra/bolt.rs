@@ -4,15 +4,17 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::batches;
+use super::live_table::LiveTable;
 use super::local::LocalTable;
 use super::row::Mapping;
-use super::server::{Server, Statements};
+use super::server::Server;
 use super::settings::{Settings, WriteTime};
 use super::table::Table;
 use crate::component::{
     Context, Error, Message, Record, Result, Sink, SinkOptions, Tuple, Unacked, erase_sink,
     write_each,
 };
+use crate::component::{OnOldRecord, Order};
 use crate::config::Section;
 use crate::topology::Seal;
 use crate::topology::{IntoSink, Kind, Stream};
@@ -53,7 +55,7 @@ struct Writer {
 
 enum Target {
     Closed,
-    Server(Mapping, Arc<(Server, Statements)>),
+    Server(LiveTable),
     /// It has no mapping if there is no schema to check rows against.
     Local(Option<Mapping>, Arc<LocalTable>),
 }
@@ -74,15 +76,25 @@ impl Writer {
 
 impl<T: Serialize + Record> Sink<T> for Writer {
     fn options(&self) -> SinkOptions {
+        let (order, on_old_record) = match self.settings.write_time {
+            WriteTime::Now => (Order::Serial, OnOldRecord::Handles),
+            _ => (Order::Any, OnOldRecord::KeepsHighestTimestamp),
+        };
+        let hosts = self.settings.hosts.iter().map(String::as_str);
         let guarantee = match &self.settings.write_time {
+            _ if self.settings.allows_counters => {
+                "at least once: a crash or a retry adds to counters again".into()
+            }
             WriteTime::Message => {
                 "converges: for one key in one partition, the highest offset wins".into()
             }
             WriteTime::Field(path) => format!("converges: for one key, the latest `{path}` wins"),
-            WriteTime::Now => "at least once: a replay may overwrite newer data".into(),
+            WriteTime::Now => "converges: for one key, the row that is written last wins".into(),
         };
         SinkOptions::default()
             .concurrency(ROWS_AT_ONCE)
+            .ordered(order, on_old_record)
+            .destination_at(&format!("the table {}", self.settings.table), hosts)
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
             .guarantee(guarantee)
@@ -121,9 +133,8 @@ impl<T: Serialize + Record> Sink<T> for Writer {
             server.apply(schema, &name.keyspace).await?;
             table = server.table(name).await?;
         }
-        let mapping = Mapping::new(table.ok_or_else(|| self.no_table())?, settings, context)?;
-        let statements = server.prepare(&mapping.table, settings).await?;
-        self.target = Target::Server(mapping, Arc::new((server, statements)));
+        let table = table.ok_or_else(|| self.no_table())?;
+        self.target = Target::Server(LiveTable::new(server, table, settings, context).await?);
         Ok(())
     }
 
@@ -131,52 +142,55 @@ impl<T: Serialize + Record> Sink<T> for Writer {
         let mut scratch = Vec::new();
         let record = super::row::view(tuple.record(), &mut scratch)?;
         match &self.target {
-            Target::Server(..) => return Err(Error::fatal("a server's rows go to `write_batch`")),
+            Target::Server(..) => Err(Error::fatal("a server's rows go to `write_batch`")),
             Target::Local(Some(mapping), local) => {
                 local.write(&mapping.table, &mapping.row(tuple, record)?)
             }
             Target::Local(None, local) => local.write_unchecked(record.text.as_bytes()),
-            Target::Closed => return Err(Error::fatal("it is not open")),
+            Target::Closed => Err(Error::fatal("it is not open")),
         }
-        Ok(())
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
-        match &self.target {
-            Target::Server(mapping, to) => batches::write(to, mapping, tuples).await,
-            _ => write_each(self, tuples).await,
+        let Target::Server(table) = &self.target else { return write_each(self, tuples).await };
+        match table.current(&self.settings).await {
+            Ok(prepared) => batches::write(&prepared, tuples).await,
+            Err(error) => tuples.into_iter().for_each(|tuple| tuple.fail(error.clone())),
         }
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
         match &self.target {
-            Target::Server(mapping, to) => {
-                // It must have its timestamp before later rows have theirs.
-                let key = mapping.key(tombstone)?;
-                let _turn = to.0.turn().await;
-                return to.0.delete(&to.1, key).await;
+            Target::Server(table) => {
+                let to = table.current(&self.settings).await?;
+                let key = to.mapping.key(tombstone)?;
+                let Some(key) = to.mapping.rewritten(tombstone, key, true) else { return Ok(()) };
+                let _turn = to.server.turn().await;
+                to.server.delete(&to.statements, key).await
             }
             Target::Local(Some(mapping), local) => {
                 local.delete(&mapping.table, &mapping.key(tombstone)?)
             }
-            Target::Local(None, _) => {}
-            Target::Closed => return Err(Error::fatal("it is not open")),
+            Target::Local(None, _) => Ok(()),
+            Target::Closed => Err(Error::fatal("it is not open")),
         }
-        Ok(())
     }
 
     async fn close(&self) -> Result<()> {
-        if let Target::Server(mapping, _) | Target::Local(Some(mapping), _) = &self.target {
+        let name = &self.settings.table;
+        let tell_unused = |mapping: &Mapping| {
             for path in mapping.unused_paths() {
-                tracing::warn!(
-                    "no row of {} had a value for `{path}`; check `columns`",
-                    self.settings.table
-                );
+                tracing::warn!("no row of {name} had a value for `{path}`; check `columns`");
             }
+        };
+        match &self.target {
+            Target::Server(table) => tell_unused(&table.last_known().await.mapping),
+            Target::Local(mapping, local) => {
+                mapping.iter().for_each(tell_unused);
+                self.out.iter().try_for_each(|out| local.save(out, name))?;
+            }
+            Target::Closed => {}
         }
-        match (&self.target, &self.out) {
-            (Target::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -21,6 +21,12 @@ impl<'a> Bound<'a> {
         &self.0[..self.0.len() - rest.0.len()]
     }
 
+    /// The values at these indexes, in that order.
+    pub fn pick(self, indexes: &[usize]) -> Vec<u8> {
+        let value = |&index: &usize| &self.first(index + 1)[self.first(index).len()..];
+        indexes.iter().flat_map(value).copied().collect()
+    }
+
     fn take_value(&mut self) -> Option<(i32, &'a [u8])> {
         let length = i32::from_be_bytes(*self.0.split_off(..size_of::<i32>())?.first_chunk()?);
         Some((length, self.0.split_off(..length.max(0) as usize)?))

@@ -1,16 +1,18 @@
 //! A table in local mode and in tests: the newest write of each cell wins.
 
 use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::OnceLock;
 
 use bigdecimal::BigDecimal;
 use parking_lot::Mutex;
-use scylla::value::CqlValue;
+use serde::{Deserialize, Serialize};
 
 use super::render::{object, order, render};
 use super::row::{Cell, Row};
 use super::table::{Role, Table, TableName};
+use crate::component::spill::{RUN_BYTES, Spill};
 use crate::component::{Error, Result};
 
 type Key = Vec<(Option<BigDecimal>, String)>;
@@ -20,13 +22,44 @@ type Key = Vec<(Option<BigDecimal>, String)>;
 pub(crate) struct LocalTable {
     /// Set by the first write that is checked against a schema.
     table: OnceLock<Table>,
-    /// Static cells are in a row of their own, under the partition key alone.
-    rows: Mutex<BTreeMap<Key, Stored>>,
-    /// Without a schema, each record as it came.
-    unchecked: Mutex<Vec<u8>>,
+    content: Mutex<Content>,
 }
 
+/// What a row or a cell takes in memory, besides its text.
+const OVERHEAD: usize = 160;
+
 #[derive(Default)]
+struct Content {
+    /// Static cells are in a row of their own, under the partition key alone.
+    rows: BTreeMap<Key, Stored>,
+    /// Without a schema, each record as it came.
+    unchecked: Vec<serde_bytes::ByteBuf>,
+    /// About what those two take in memory.
+    bytes: usize,
+    /// Each run is sorted by key, and may have a part of any row.
+    spilled_rows: Spill<(Vec<String>, Stored)>,
+    spilled_unchecked: Spill<serde_bytes::ByteBuf>,
+}
+
+impl Content {
+    fn row(&mut self, key: Key) -> &mut Stored {
+        self.bytes +=
+            2 * OVERHEAD + key.iter().map(|(_, text)| OVERHEAD + text.len()).sum::<usize>();
+        self.rows.entry(key).or_default()
+    }
+
+    fn spill_if_full(&mut self) -> Result<()> {
+        if self.bytes >= RUN_BYTES {
+            self.bytes = 0;
+            let rows = std::mem::take(&mut self.rows).into_iter();
+            self.spilled_rows.push_run(rows.map(|(key, row)| (key_texts(&key), row)))?;
+            self.spilled_unchecked.push_run(self.unchecked.drain(..))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Stored {
     written: Option<i64>,
     deleted: Option<i64>,
@@ -39,6 +72,34 @@ impl Stored {
         let (time, json) = self.cells.get(&index)?;
         json.as_deref().filter(|_| Some(*time) > self.deleted)
     }
+
+    fn put(&mut self, table: &Table, index: usize, mut new: (i64, Option<String>)) {
+        let is_counter = table.columns[index].is_counter();
+        if is_counter {
+            let number =
+                |json: Option<&str>| json.and_then(|json| json.parse::<i64>().ok()).unwrap_or(0);
+            new.1 =
+                Some(number(self.cell(index)).wrapping_add(number(new.1.as_deref())).to_string());
+        }
+        // In a tie a delete wins, and then the greater value.
+        let rank = |(time, json): &(i64, Option<String>)| {
+            (*time, json.is_none(), json.as_deref().map(order))
+        };
+        if is_counter || self.cells.get(&index).is_none_or(|old| rank(&new) > rank(old)) {
+            self.cells.insert(index, new);
+        }
+    }
+
+    /// Takes in what was written to the same row after an earlier part of it was spilled.
+    fn absorb(&mut self, table: &Table, later: Self) {
+        self.written = self.written.max(later.written);
+        self.deleted = self.deleted.max(later.deleted);
+        later.cells.into_iter().for_each(|(index, cell)| self.put(table, index, cell));
+    }
+}
+
+fn key_texts(key: &Key) -> Vec<String> {
+    key.iter().map(|(_, text)| text.clone()).collect()
 }
 
 fn key_of(table: &Table, row: &Row) -> Key {
@@ -52,50 +113,44 @@ fn key_of(table: &Table, row: &Row) -> Key {
         .collect()
 }
 
-fn partition_length(table: &Table) -> usize {
-    table.columns.iter().filter(|column| column.role == Role::PartitionKey).count()
-}
-
 impl LocalTable {
-    pub(super) fn write(&self, table: &Table, row: &Row) {
+    pub(super) fn write(&self, table: &Table, row: &Row) -> Result<()> {
         self.table.get_or_init(|| table.clone());
-        let (key, mut rows) = (key_of(table, row), self.rows.lock());
-        let stored = rows.entry(key.clone()).or_default();
-        stored.written = stored.written.max(Some(row.timestamp));
+        let key = key_of(table, row);
+        let mut own = Stored { written: Some(row.timestamp), ..Stored::default() };
+        let mut statics = Stored::default();
+        let mut content = self.content.lock();
         for (index, cell) in row.cells.iter().enumerate().skip(key.len()) {
             let Cell::Set(value) = cell else { continue };
             let column = &table.columns[index];
-            let length =
-                if column.role == Role::Static { partition_length(table) } else { key.len() };
-            let stored = rows.entry(key[..length].to_vec()).or_default();
-            let mut new = (row.timestamp, value.as_ref().map(render));
-            if let Some(CqlValue::Counter(step)) = value {
-                let sum: i64 = stored.cell(index).and_then(|sum| sum.parse().ok()).unwrap_or(0);
-                new.1 = Some(sum.wrapping_add(step.0).to_string());
-            }
             // An empty collection that is not frozen has no cells, and reads as null.
-            new.1.take_if(|json| column.is_unfrozen_collection() && matches!(&**json, "[]" | "{}"));
-            // In a tie a delete wins, and then the greater value.
-            let rank = |(time, json): &(i64, Option<String>)| {
-                (*time, json.is_none(), json.as_deref().map(order))
-            };
-            if column.is_counter()
-                || stored.cells.get(&index).is_none_or(|old| rank(&new) > rank(old))
-            {
-                stored.cells.insert(index, new);
-            }
+            let is_empty =
+                |json: &String| column.is_unfrozen_collection() && matches!(&**json, "[]" | "{}");
+            let json = value.as_ref().map(render).filter(|json| !is_empty(json));
+            content.bytes += OVERHEAD + json.as_ref().map_or(0, String::len);
+            let part = if column.role == Role::Static { &mut statics } else { &mut own };
+            part.cells.insert(index, (row.timestamp, json));
         }
+        if !statics.cells.is_empty() {
+            content.row(key[..table.partition_key().len()].to_vec()).absorb(table, statics);
+        }
+        content.row(key).absorb(table, own);
+        content.spill_if_full()
     }
 
-    pub(super) fn delete(&self, table: &Table, row: &Row) {
-        let mut rows = self.rows.lock();
-        let stored = rows.entry(key_of(table, row)).or_default();
-        stored.deleted = stored.deleted.max(Some(row.timestamp));
+    pub(super) fn delete(&self, table: &Table, row: &Row) -> Result<()> {
+        let mut content = self.content.lock();
+        let deletion = Stored { deleted: Some(row.timestamp), ..Stored::default() };
+        content.row(key_of(table, row)).absorb(table, deletion);
+        content.spill_if_full()
     }
 
-    pub(super) fn write_unchecked(&self, record: &[u8]) {
+    pub(super) fn write_unchecked(&self, record: &[u8]) -> Result<()> {
         let line = record.iter().filter(|byte| !matches!(byte, b'\r' | b'\n')).chain(b"\n");
-        self.unchecked.lock().extend(line);
+        let mut content = self.content.lock();
+        content.bytes += OVERHEAD + record.len();
+        content.unchecked.push(Vec::from_iter(line.copied()).into());
+        content.spill_if_full()
     }
 
     pub fn is_checked(&self) -> bool {
@@ -103,28 +158,77 @@ impl LocalTable {
     }
 
     /// Lines of JSON in the order of their keys, with null for a cell that is not there.
-    pub fn lines(&self) -> Vec<u8> {
-        let (mut text, rows) = (self.unchecked.lock().clone(), self.rows.lock());
-        for (key, stored) in rows.iter().filter(|(_, stored)| stored.written > stored.deleted) {
-            let Some(table) = self.table.get() else { break };
-            let statics = rows.get(&key[..partition_length(table)]);
-            let members = table.columns.iter().enumerate().map(|(index, column)| {
-                let json = match column.role {
-                    Role::PartitionKey | Role::Clustering => Some(&*key[index].1),
-                    Role::Static => statics.and_then(|statics| statics.cell(index)),
-                    Role::Regular => stored.cell(index),
-                };
-                (&*column.name, json)
-            });
-            text.extend(object(members).bytes().chain(*b"\n"));
-        }
-        text
+    pub fn lines(&self) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        self.write_lines(&mut text).map(|()| text)
+    }
+
+    fn write_lines(&self, out: &mut impl Write) -> Result<()> {
+        let content = self.content.lock();
+        content
+            .spilled_unchecked
+            .items()
+            .try_for_each(|line| Ok::<_, Error>(out.write_all(&line?)?))?;
+        content.unchecked.iter().try_for_each(|line| out.write_all(line))?;
+        let Some(table) = self.table.get() else { return Ok(()) };
+        let mut printer = RowPrinter { table, out, row: None, statics: None };
+        let in_memory = content.rows.iter().map(|(key, row)| (key_texts(key), row.clone()));
+        let rank =
+            |(key, _): &(Vec<String>, Stored)| Key::from_iter(key.iter().map(|text| order(text)));
+        content.spilled_rows.merge(in_memory, rank, |part| printer.take(part))?;
+        printer.finish_row()
     }
 
     pub(super) fn save(&self, dir: &Path, name: &TableName) -> Result<()> {
-        let (folder, lines) = (dir.join("tables"), self.lines());
+        let folder = dir.join("tables");
         let path = folder.join(format!("{name}.jsonl"));
-        let saved = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, lines));
-        saved.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
+        let save = || -> Result<()> {
+            std::fs::create_dir_all(&folder)?;
+            let mut file = BufWriter::new(std::fs::File::create(&path)?);
+            self.write_lines(&mut file)?;
+            Ok(file.flush()?)
+        };
+        save().map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
+    }
+}
+
+/// Joins the parts of each row, which come in the order of their keys, and prints it.
+struct RowPrinter<'a, W> {
+    table: &'a Table,
+    out: W,
+    row: Option<(Vec<String>, Stored)>,
+    /// The last row of static cells. It sorts before the others of its partition.
+    statics: Option<(Vec<String>, Stored)>,
+}
+
+impl<W: Write> RowPrinter<'_, W> {
+    fn take(&mut self, (key, part): (Vec<String>, Stored)) -> Result<()> {
+        match &mut self.row {
+            Some((known, row)) if *known == key => row.absorb(self.table, part),
+            _ => {
+                self.finish_row()?;
+                self.row = Some((key, part));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_row(&mut self) -> Result<()> {
+        let Some((key, row)) = self.row.take() else { return Ok(()) };
+        if key.len() < self.table.key().len() {
+            self.statics = Some((key, row));
+        } else if row.written > row.deleted {
+            let statics = self.statics.as_ref().filter(|(partition, _)| key.starts_with(partition));
+            let members = self.table.columns.iter().enumerate().map(|(index, column)| {
+                let json = match column.role {
+                    Role::PartitionKey | Role::Clustering => Some(&*key[index]),
+                    Role::Static => statics.and_then(|(_, statics)| statics.cell(index)),
+                    Role::Regular => row.cell(index),
+                };
+                (&*column.name, json)
+            });
+            writeln!(self.out, "{}", object(members))?;
+        }
+        Ok(())
     }
 }

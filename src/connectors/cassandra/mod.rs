@@ -8,6 +8,7 @@ mod convert;
 mod cql;
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod live_table;
 mod local;
 mod render;
 mod row;

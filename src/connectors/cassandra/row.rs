@@ -10,9 +10,11 @@ use scylla::value::{CqlValue, MaybeUnset};
 use serde::Serialize;
 
 use super::convert::{convert, size};
+use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
 use crate::avro::BytesAs;
+use crate::component::rerun::Columns;
 use crate::component::rerun::Rerun;
 use crate::component::{Context, Error, Message, Record, Result, Tuple};
 use crate::json::{Field, FieldPath, Json, Value, View, time};
@@ -41,6 +43,7 @@ pub(super) fn view<'a, T: Serialize + Record>(
 /// Where each column of a table gets its value.
 pub(super) struct Mapping {
     pub table: Table,
+    table_name: String,
     /// By column. `None` means the field of the same name.
     paths: Vec<Option<FieldPath>>,
     /// By column, whether any row has had a value for it.
@@ -68,27 +71,23 @@ impl Mapping {
             })?;
             paths[index] = Some(path.clone());
         }
-        if table.has_counters() {
-            if settings.ttl_seconds.is_some() {
-                return Err(settings
-                    .section
-                    .error("ttl", format!("is not for counters, as in {name}")));
-            }
-            context.warn(format!(
-                "{name} has counters, which are not safe to replay: a retry adds again"
+        if table.has_counters() && !settings.allows_counters {
+            return Err(settings.section.error(
+                "table",
+                "has counters, to which a crash or a retry would add again. For exact sums, write \
+                 `totals` to a `bigint` column. To accept that, set `counters = \"at-least-once\"`",
             ));
         }
-        for column in table.columns.iter().filter(|column| column.is_unfrozen_list()) {
-            context.warn(format!(
-                "the list `{}` in {name} is not safe to replay: a retry repeats its elements. \
-                 Make it frozen<list<...>>",
-                column.name
-            ));
+        if table.has_counters() && settings.ttl_seconds.is_some() {
+            return Err(settings
+                .section
+                .error("ttl", format!("is not for counters, as in {name}")));
         }
         let (write_time, writes_nulls) = (settings.write_time.clone(), settings.writes_nulls);
         let was_filled = paths.iter().map(|_| AtomicBool::new(false)).collect();
         Ok(Self {
             table,
+            table_name: name.to_string(),
             paths,
             last_now: AtomicI64::new(0),
             was_filled,
@@ -147,6 +146,44 @@ impl Mapping {
         });
         let cells = cells.map_err(|error| error.context("the tombstone's key names no row"))?;
         Ok(Row { cells, timestamp: self.in_replay(tombstone, self.time_of(tombstone.message())) })
+    }
+
+    /// In a replay of a range, makes a row or a delete replace what its record wrote before, and nothing
+    /// newer. `None` if it is not to be sent.
+    pub fn rewritten<T>(&self, tuple: Tuple<'_, T>, mut row: Row, is_delete: bool) -> Option<Row> {
+        let Some(rewrite) = self.rerun.as_ref().and_then(|rerun| rerun.rewrite()) else {
+            return Some(row);
+        };
+        let key_length = self.table.key().len();
+        let key = row.cells[..key_length].iter().map(|cell| match cell {
+            Cell::Set(Some(value)) => render(value),
+            _ => String::new(),
+        });
+        let name = format!(
+            "{}\0{}\0{}",
+            self.table_name,
+            tuple.partition(),
+            Vec::from_iter(key).join("\0")
+        );
+        let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
+        if rewrite.only_notes {
+            let set = (key_length..row.cells.len())
+                .filter(|&index| matches!(row.cells[index], Cell::Set(_)));
+            let columns: Columns = (!is_delete).then(|| set.collect());
+            rewrite.note(hash, row.timestamp, columns);
+            return None;
+        }
+        let later_writes = rewrite.overtaken(hash, row.timestamp);
+        if is_delete && !later_writes.is_empty() {
+            return Some(row);
+        }
+        for columns in later_writes {
+            for index in columns? {
+                row.cells.get_mut(index).into_iter().for_each(|cell| *cell = Cell::Unset);
+            }
+        }
+        row.timestamp += rewrite.shift;
+        Some(row)
     }
 
     fn time_of(&self, message: &Message) -> i64 {
@@ -221,7 +258,8 @@ impl Mapping {
                 Role::Clustering => clustering_bytes += bytes,
                 Role::Static | Role::Regular => {}
             }
-            row_bytes += bytes;
+            // A write sends such a list twice.
+            row_bytes += if column.is_unfrozen_list() { 2 * bytes } else { bytes };
             if partition_bytes.max(clustering_bytes) > LONGEST_KEY {
                 return Err(reject(&format!(
                     "with its {bytes} bytes, the key is over {LONGEST_KEY}"

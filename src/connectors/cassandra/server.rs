@@ -1,5 +1,6 @@
 //! Prepared, token-aware writes to a real cluster.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
 use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
-use scylla::serialize::row::SerializeRow;
+
 use scylla::serialize::value::SerializeValue;
 use scylla::serialize::writers::CellWriter;
 use scylla::statement::batch::{Batch, BatchType};
@@ -43,8 +44,21 @@ pub(super) struct Server {
 pub(super) struct Statements {
     write: PreparedStatement,
     delete: PreparedStatement,
+    /// They go in one batch with each write to a table that has lists which are not frozen.
+    list_removals: Vec<ListRemoval>,
     /// A table of counters is updated, with the key last and no timestamp.
     counter_key_length: Option<usize>,
+}
+
+/// Takes a row's elements out of its stored lists, at the row's own timestamp.
+///
+/// Setting a list clears only the elements with lower timestamps, so the same write twice would
+/// leave each element twice. For `list = list - ?`, the server reads the stored elements and deletes
+/// those that match, which wins a tie. The elements that the same batch adds are new, and stay.
+struct ListRemoval {
+    statement: PreparedStatement,
+    /// Which of the write's values it binds.
+    values: Vec<usize>,
 }
 
 impl Statements {
@@ -102,7 +116,7 @@ impl Server {
         })?;
         if let Some(wanted) = &settings.local_dc {
             let state = session.get_cluster_state();
-            let known: std::collections::BTreeSet<_> =
+            let known: BTreeSet<_> =
                 state.get_nodes_info().iter().filter_map(|node| node.datacenter.as_ref()).collect();
             if !known.is_empty() && !known.contains(wanted) {
                 return Err(settings.section.error("local_dc", format!("is not one of {known:?}")));
@@ -138,6 +152,14 @@ impl Server {
             columns.sort_by_cached_key(|column| (place(&column.name), column.name.clone()));
             Table { columns }
         }))
+    }
+
+    /// A cheap way to find out whether [`table`](Self::table) has to be read again.
+    pub async fn column_names(&self, name: &TableName) -> Result<BTreeSet<String>> {
+        let query = "SELECT column_name FROM system_schema.columns WHERE keyspace_name = ? AND table_name = ?";
+        let answer = self.session.query_unpaged(query, (&name.keyspace, &name.table)).await;
+        let rows = answer.map_err(|error| self.explain(&error))?.into_rows_result()?;
+        rows.rows::<(String,)>()?.map(|row| Ok(row?.0)).collect()
     }
 
     /// Runs a schema file. What is there already, perhaps from another worker, is no error.
@@ -197,11 +219,41 @@ impl Server {
             statement.set_consistency(settings.consistency);
             statement.set_is_idempotent(!table.has_counters());
         }
+        let list_removals = self.prepare_list_removals(table, &name).await?;
         Ok(Statements {
             write,
             delete,
+            list_removals,
             counter_key_length: table.has_counters().then_some(key.len()),
         })
+    }
+
+    /// Cassandra refuses clustering columns in an update of static columns alone, so those have their own.
+    async fn prepare_list_removals(&self, table: &Table, name: &str) -> Result<Vec<ListRemoval>> {
+        let mut removals = Vec::new();
+        for (role, key) in [(Role::Regular, table.key()), (Role::Static, table.partition_key())] {
+            let is_list = |&index: &usize| {
+                table.columns[index].role == role && table.columns[index].is_unfrozen_list()
+            };
+            let lists = Vec::from_iter((0..table.columns.len()).filter(is_list));
+            if lists.is_empty() {
+                continue;
+            }
+            let changes = lists
+                .iter()
+                .map(|&index| format!("{0} = {0} - ?", quote(&table.columns[index].name)));
+            let changes = Vec::from_iter(changes).join(", ");
+            let row =
+                Vec::from_iter(key.iter().map(|column| format!("{} = ?", quote(&column.name))))
+                    .join(" AND ");
+            let statement = self
+                .prepare_one(&format!("UPDATE {name} USING TIMESTAMP ? SET {changes} WHERE {row}"))
+                .await?;
+            let timestamp = table.columns.len();
+            let values = [timestamp].into_iter().chain(lists).chain(0..key.len()).collect();
+            removals.push(ListRemoval { statement, values });
+        }
+        Ok(removals)
     }
 
     async fn prepare_one(&self, statement: &str) -> Result<PreparedStatement> {
@@ -221,7 +273,32 @@ impl Server {
     }
 
     pub async fn write(&self, statements: &Statements, values: Bound<'_>) -> Result<()> {
-        self.execute(&statements.write, values).await
+        let sent = match statements.list_removals.is_empty() {
+            true => self.session.execute_unpaged(&statements.write, values).await.map(drop),
+            false => Box::pin(self.send_batch(statements, vec![values])).await,
+        };
+        self.judge(&statements.write, sent).await
+    }
+
+    async fn send_batch(
+        &self,
+        statements: &Statements,
+        rows: Vec<Bound<'_>>,
+    ) -> Result<(), ExecutionError> {
+        let mut batch = Batch::new(BatchType::Unlogged);
+        rows.iter().for_each(|_| batch.append_statement(statements.write.clone()));
+        let mut removed = Vec::new();
+        for removal in &statements.list_removals {
+            for row in &rows {
+                batch.append_statement(removal.statement.clone());
+                removed.push(row.pick(&removal.values));
+            }
+        }
+        batch.set_consistency(statements.write.get_consistency().unwrap_or_default());
+        batch.set_is_idempotent(true);
+        let mut values = rows;
+        values.extend(removed.iter().map(|values| Bound(values)));
+        self.session.batch(&batch, values).await.map(drop)
     }
 
     /// Writes rows of one partition. `None` if they must go one by one to find out whose fault it is.
@@ -230,11 +307,7 @@ impl Server {
         statements: &Statements,
         values: Vec<Bound<'_>>,
     ) -> Option<Result<()>> {
-        let mut batch = Batch::new(BatchType::Unlogged);
-        values.iter().for_each(|_| batch.append_statement(statements.write.clone()));
-        batch.set_consistency(statements.write.get_consistency().unwrap_or_default());
-        batch.set_is_idempotent(true);
-        let Err(error) = self.session.batch(&batch, values).await else { return Some(Ok(())) };
+        let Err(error) = self.send_batch(statements, values).await else { return Some(Ok(())) };
         let is_refusal = matches!(server_error(&error), Some((DbError::Invalid, _)));
         Some(self.explain(&error)).filter(|error| error.is_unavailable() && !is_refusal).map(Err)
     }
@@ -244,17 +317,17 @@ impl Server {
             row.cells.insert(0, Cell::Set(Some(CqlValue::BigInt(row.timestamp))));
         }
         // The driver's futures are large, and each tombstone of a call would have room for one.
-        Box::pin(self.execute(&statements.delete, &row.cells)).await
+        let sent = Box::pin(self.session.execute_unpaged(&statements.delete, &row.cells)).await;
+        self.judge(&statements.delete, sent.map(drop)).await
     }
 
-    async fn execute(
+    /// Finds out what is to blame if a statement for one row has failed.
+    async fn judge(
         &self,
         statement: &PreparedStatement,
-        values: impl SerializeRow,
+        sent: Result<(), ExecutionError>,
     ) -> Result<()> {
-        let Err(error) = self.session.execute_unpaged(statement, values).await else {
-            return Ok(());
-        };
+        let Err(error) = sent else { return Ok(()) };
         let Some((DbError::Invalid, why)) = server_error(&error) else {
             return Err(self.explain(&error));
         };
@@ -264,6 +337,10 @@ impl Server {
         let says = |words: &[&str]| words.iter().any(|word| why.to_lowercase().contains(word));
         Err(if says(&["disk usage", "unconfigured table", "does not exist", "undefined column"]) {
             Error::unavailable(format!("Cassandra refuses writes for now: {why}"))
+        } else if says(&["read before write"]) {
+            Error::fatal(format!(
+                "Cassandra refuses to write a list so that a retry does not double it: {why}. Allow that, or make it frozen<list<...>>"
+            ))
         } else if says(&["consistency level", "consistencylevel", "maximum supported expiration"]) {
             Error::fatal(format!("Cassandra refuses this sink's settings: {why}"))
         } else {

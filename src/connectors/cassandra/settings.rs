@@ -45,6 +45,7 @@ pub(super) struct Settings {
     pub write_time: WriteTime,
     pub deletes_rows: bool,
     pub writes_nulls: bool,
+    pub allows_counters: bool,
     pub ttl_seconds: Option<u64>,
     pub local_dc: Option<String>,
     pub login: Option<(String, String)>,
@@ -85,6 +86,9 @@ impl Settings {
             write_time: section.parse("timestamp", write_time)?.unwrap_or(WriteTime::Message),
             deletes_rows: section.choice("on_tombstone", &deletes)?.unwrap_or(false),
             writes_nulls: section.choice("on_null", &deletes)?.unwrap_or(true),
+            allows_counters: section
+                .choice("counters", &[("refuse", false), ("at-least-once", true)])?
+                .unwrap_or(false),
             ttl_seconds: section.parse("ttl", ttl)?,
             local_dc: section.text("local_dc")?.map(str::to_owned),
             login,

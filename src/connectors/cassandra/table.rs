@@ -93,6 +93,11 @@ impl Table {
         Ok(())
     }
 
+    pub fn partition_key(&self) -> &[Column] {
+        &self.columns
+            [..self.columns.iter().take_while(|column| column.role == Role::PartitionKey).count()]
+    }
+
     pub fn has_counters(&self) -> bool {
         self.columns.iter().any(Column::is_counter)
     }

@@ -26,13 +26,13 @@ pub(super) struct Encoder {
     /// `None` for lines of JSON.
     pub rows: Option<Rows>,
     provenance: bool,
-    tells_time: bool,
+    is_marked: bool,
     scratch: Vec<u8>,
 }
 
 impl Encoder {
-    pub fn new(folders: Folders, provenance: bool, tells_time: bool, rows: Option<Rows>) -> Self {
-        Self { folders, rows, provenance, tells_time, scratch: Vec::new() }
+    pub fn new(folders: Folders, provenance: bool, is_marked: bool, rows: Option<Rows>) -> Self {
+        Self { folders, rows, provenance, is_marked, scratch: Vec::new() }
     }
 }
 
@@ -48,7 +48,9 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
                 View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut self.scratch)?
             }
         };
+        let is_dated = self.folders.is_dated;
         let (folder, time) = self.folders.of(tuple, record)?;
+        let time_ms = if is_dated { time.as_millisecond() } else { tuple.message().record_time() };
         let schema = match &mut self.rows {
             Some(rows) => Some(rows.write(tuple, record, line).map_err(Misfit::reject)?),
             None if self.provenance => write_with_provenance(tuple, record, line).map(|()| None)?,
@@ -61,7 +63,7 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
                 None
             }
         };
-        Ok(Place { folder, schema, time_ms: self.tells_time.then(|| time.as_millisecond()) })
+        Ok(Place { folder, schema, time_ms, is_marked: self.is_marked })
     }
 }
 

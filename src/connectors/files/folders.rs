@@ -34,7 +34,7 @@ pub(super) enum Piece {
 #[derive(Clone)]
 pub(super) struct Folders {
     pub pieces: Vec<Piece>,
-    is_dated: bool,
+    pub is_dated: bool,
     pub dating: Dating,
     /// The most bytes of a whole path.
     pub longest: usize,

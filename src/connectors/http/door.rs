@@ -46,7 +46,7 @@ impl Drop for Claim {
 }
 
 pub(super) struct Door {
-    address: SocketAddr,
+    pub address: SocketAddr,
     section: String,
     guard: Guard,
     opened: OnceCell<()>,

@@ -232,7 +232,9 @@ struct Replies {
 
 impl<T: Serialize + Record> Sink<T> for Replies {
     fn options(&self) -> SinkOptions {
-        SinkOptions::default().guarantee("at most once: after a crash, the caller asks again")
+        SinkOptions::default()
+            .any_order()
+            .guarantee("at most once: after a crash, the caller asks again")
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {

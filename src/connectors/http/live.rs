@@ -172,7 +172,10 @@ async fn events(
 
 impl<T: Serialize + Record> Sink<T> for Live {
     fn options(&self) -> SinkOptions {
+        // The board compares offsets by itself.
         SinkOptions::default()
+            .any_order()
+            .destination(format!("browsers on port {}", self.door.address.port()))
             .one_worker()
             .guarantee("the newest value; a slow client skips those between")
     }

@@ -27,7 +27,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// How much of a refusal's body an error quotes.
 const QUOTED: usize = 200;
 
-/// Sends records to a web service as JSON, singly or in batches, at least once and in no set order.
+/// Sends records to a web service as JSON, singly or in batches, at least once.
+/// Messages with one key in one partition go one after another.
 ///
 /// Each request has an `Idempotency-Key`. That of a single record is the same on every try, even
 /// after a crash, so a service that honours it takes each record once.
@@ -67,6 +68,7 @@ struct Rest {
     key: Option<FieldPath>,
     /// `None` is success.
     statuses: BTreeMap<u16, Option<ErrorKind>>,
+    is_ordered: bool,
     timeout: Duration,
     concurrency: usize,
     room: Semaphore,
@@ -113,6 +115,7 @@ impl Rest {
             batch: batch.unwrap_or(1) as usize,
             key: section.get("key")?,
             statuses: read_statuses(section)?,
+            is_ordered: section.choice("order", &[("key", true), ("any", false)])?.unwrap_or(true),
             timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
             room: Semaphore::new(concurrency),
             client: OnceLock::new(),
@@ -236,9 +239,14 @@ impl Writer for Rest {
             1 => "at least once; once if the service honours Idempotency-Key",
             _ => "at least once",
         };
-        SinkOptions::default()
+        // The path may hold a secret.
+        let path = xxh3_128(self.url.path().as_bytes()) as u32;
+        let origin = self.url.origin().ascii_serialization();
+        let options = SinkOptions::default()
             .concurrency((4 * self.concurrency * self.batch).min(40_000) as u32)
-            .guarantee(guarantee)
+            .destination_at(&format!("the path with the hash {path:08x}"), [&*origin])
+            .guarantee(guarantee);
+        if self.is_ordered { options } else { options.any_order() }
     }
 
     fn topics(&self) -> Option<&Regex> {

@@ -13,6 +13,7 @@ use super::produce::record;
 use super::settings::{Settings, topic_name};
 use crate::component::message::OwnedMessage;
 use crate::component::source::Needs;
+use crate::component::{OnOldRecord, Order};
 use crate::config::keys;
 use crate::config::units;
 use crate::connectors::envelope;
@@ -30,7 +31,7 @@ const FRAMING: (usize, usize) = (100, 10);
 /// Writes to a Kafka topic, at least once. A [`Message`] or a `String` is the value as it is, and any other
 /// record its JSON. The key, the headers and the time are those of its message, unless `key` is set.
 ///
-/// A partition's records keep their order, but for those that are sent again after a failure.
+/// A partition's records keep their order. After a failure, all from the first that failed are sent again.
 pub struct KafkaBolt(Result<Output>);
 
 impl KafkaBolt {
@@ -241,6 +242,11 @@ fn hull(message: &Message) -> OwnedMessage {
 impl<T: Record> Sink<T> for Typed<T> {
     fn options(&self) -> SinkOptions {
         SinkOptions::default()
+            .ordered(Order::Pipelined, OnOldRecord::Handles)
+            .destination_at(
+                &format!("the topic {}", self.0.topic),
+                self.0.client.brokers.split(','),
+            )
             .concurrency(32_768)
             .own_deadlines()
             .tombstones(self.0.passes_tombstones)

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
@@ -55,6 +57,22 @@ pub(super) struct Cluster {
     pub member: Detached<BaseConsumer<Member>>,
     pub admin: Detached<AdminClient<DefaultClientContext>>,
     calls: Semaphore,
+    pub broker_clock: Arc<BrokerClock>,
+}
+
+/// A broker's clock, as of the last message that it has stamped for this worker. Records are
+/// compared with it, so that workers whose own clocks differ judge them alike.
+#[derive(Default)]
+pub(super) struct BrokerClock(Mutex<Option<(i64, Instant)>>);
+
+impl BrokerClock {
+    pub fn set(&self, time_ms: i64) {
+        *self.0.lock() = Some((time_ms, Instant::now()));
+    }
+
+    pub fn now_ms(&self) -> Option<i64> {
+        self.0.lock().map(|(time_ms, told_at)| time_ms + told_at.elapsed().as_millis() as i64)
+    }
 }
 
 impl Cluster {
@@ -69,13 +87,20 @@ impl Cluster {
         let member = config.create_with_context(Member::new(&config)).map_err(refused)?;
         let (member, admin) = (Detached::new(member), client(&config_with(&settings, &[]))?);
         super::group::keep_polling(Arc::downgrade(&member))?;
-        Ok(Arc::new(Self { settings, needs, member, admin, calls: Semaphore::new(BLOCKING_CALLS) }))
+        let calls = Semaphore::new(BLOCKING_CALLS);
+        Ok(Arc::new(Self { settings, needs, member, admin, calls, broker_clock: Arc::default() }))
     }
 
     pub fn consumer(&self, defaults: &[(&str, String)]) -> Result<BaseConsumer> {
+        create_consumer(&self.reader_config(defaults))
+    }
+
+    /// For a consumer that is assigned partitions by hand.
+    pub fn reader_config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = consumer_config(&self.settings, &self.needs, defaults);
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
-        config.remove("group.instance.id").create().map_err(refused)
+        config.remove("group.instance.id");
+        config
     }
 
     /// Reads the offsets of another group, and never joins it.
@@ -235,6 +260,10 @@ fn consumer_config(
     config.set("group.id", settings.group.as_ref().unwrap_or(&needs.topology));
     config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
     config
+}
+
+pub(super) fn create_consumer(config: &ClientConfig) -> Result<BaseConsumer> {
+    config.create().map_err(refused)
 }
 
 fn client<T: FromClientConfig + Send + Sync>(config: &ClientConfig) -> Result<Detached<T>> {

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
+use tokio::sync::OnceCell;
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::{BROKER_TIME, KEEP_ALL};
@@ -10,15 +12,36 @@ use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tup
 /// Kafka's default for `max.message.bytes`.
 pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
 
+const PRODUCER: [(&str, &str); 2] =
+    [("compression.type", "zstd"), ("queue.buffering.max.kbytes", "2097151")];
+
 /// Writes rejected messages as they came, with headers that say where from and why.
 pub(super) struct DeadLetters {
     cluster: Arc<Cluster>,
     producer: Option<Detached<FutureProducer>>,
+    /// Sends each letter in a batch of its own, since a broker refuses a batch as a whole.
+    single_producer: OnceCell<Detached<FutureProducer>>,
 }
 
 impl DeadLetters {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, producer: None }
+        Self { cluster, producer: None, single_producer: OnceCell::new() }
+    }
+
+    /// For a letter whose batch was too large. If the letter is too large by itself, one without the
+    /// message takes its place, and names the offset at which the source topic has that.
+    async fn write_alone(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
+        let settings = [&PRODUCER[..], &[("batch.num.messages", "1")]].concat();
+        let producer = self
+            .single_producer
+            .get_or_try_init(|| async { self.cluster.producer(&settings) })
+            .await?;
+        let topic = &self.cluster.needs.dead_letter_topic;
+        let mut sent = send(producer, whole_letter(topic, letter)).await;
+        if sent.as_ref().is_err_and(is_too_large) {
+            sent = send(producer, pointer_letter(topic, letter)).await;
+        }
+        sent.map_err(|error| self.cluster.explain_write(topic, &error))
     }
 }
 
@@ -44,24 +67,49 @@ impl Sink<Rejection> for DeadLetters {
             let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", &limit)]].concat();
             cluster.create(topic, 1, &config).await?;
         }
-        let defaults = [("compression.type", "zstd"), ("queue.buffering.max.kbytes", "2097151")];
-        self.producer = Some(cluster.producer(&defaults)?);
+        self.producer = Some(cluster.producer(&PRODUCER)?);
         Ok(())
     }
 
     async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
         let producer = self.producer.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
-        let (topic, message) = (&self.cluster.needs.dead_letter_topic, letter.carrier().2);
-        let mut headers = OwnedHeaders::new();
-        for (name, value) in message.headers() {
-            headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
+        let topic = &self.cluster.needs.dead_letter_topic;
+        match send(producer, whole_letter(topic, letter)).await {
+            Err(error) if is_too_large(&error) => self.write_alone(letter).await,
+            sent => sent.map_err(|error| self.cluster.explain_write(topic, &error)),
         }
-        for (key, value) in Rejection::headers(letter) {
-            headers = headers.insert(Header { key, value: Some(&value) });
-        }
-        let mut record = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
-        (record.key, record.payload) = (message.key(), message.value());
-        let Err((error, _)) = producer.send(record, DEADLINE).await else { return Ok(()) };
-        Err(self.cluster.explain_write(topic, &error))
     }
+}
+
+type Letter<'a> = FutureRecord<'a, [u8], [u8]>;
+
+fn whole_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
+    let (_, _, message) = letter.carrier();
+    let mut headers = OwnedHeaders::new();
+    for (name, value) in message.headers() {
+        headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
+    }
+    for (key, value) in Rejection::headers(letter) {
+        headers = headers.insert(Header { key, value: Some(&value) });
+    }
+    Letter { key: message.key(), payload: message.value(), ..Letter::to(topic).headers(headers) }
+}
+
+fn pointer_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
+    let mut headers = OwnedHeaders::new();
+    for (key, value) in Rejection::pointer_headers(letter) {
+        headers = headers.insert(Header { key, value: Some(&value) });
+    }
+    Letter::to(topic).headers(headers)
+}
+
+async fn send(producer: &FutureProducer, letter: Letter<'_>) -> Result<(), KafkaError> {
+    producer.send(letter, DEADLINE).await.map(drop).map_err(|(error, _)| error)
+}
+
+fn is_too_large(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+    )
 }

@@ -7,11 +7,14 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::cluster::{BrokerClock, Detached, create_consumer};
 use super::cluster::{Cluster, is_denial};
+use super::fetch_size::FetchSize;
 use super::native::{Fetched, Queue};
 use crate::component::feed::{Feed, Reading};
 use crate::component::message::RawMessage;
@@ -36,34 +39,30 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         // The limit of the queue counts values only, and one whole fetch may come on top of it.
-        // That fetch is compressed, so it gets a small share.
         let prefetch = cluster.needs.prefetch;
-        // librdkafka refuses a fetch below the largest message that the user has allowed for.
-        let largest = cluster
-            .settings
-            .properties
-            .get("message.max.bytes")
-            .and_then(|bytes| bytes.parse().ok());
-        let fetch = (prefetch / 16).clamp(1 << 20, 50 << 20).max(largest.unwrap_or(0));
-        let mut consumer = cluster.consumer(&[
+        let config = cluster.reader_config(&[
             ("queued.max.messages.kbytes", ((prefetch / 4) >> 10).clamp(1, 1 << 20).to_string()),
             ("queued.min.messages", (prefetch / 2048).clamp(100, 1_000_000).to_string()),
-            ("fetch.max.bytes", fetch.to_string()),
             ("receive.message.max.bytes", i32::MAX.to_string()),
             ("fetch.queue.backoff.ms", "5".to_owned()),
             // A newly assigned partition waits for the fetch that is out.
             ("fetch.wait.max.ms", "250".to_owned()),
             ("check.crcs", "true".to_owned()),
-        ])?;
+        ]);
+        let is_fixed = config.get("fetch.max.bytes").is_some();
+        let fetch_size = (!is_fixed).then(|| FetchSize::new(prefetch, Instant::now()));
+        let mut consumer = connect(&config, fetch_size.as_ref())?;
         let (feeds, requests) = crossbeam_channel::unbounded();
+        let broker_clock = cluster.broker_clock.clone();
         let serve = move || {
-            let thread = thread::current();
-            consumer.set_nonempty_callback(move || thread.unpark());
-            let waker = Waker::from(Arc::new(Unpark(thread::current())));
+            wake_this_thread(&mut consumer);
             Pump {
-                consumer: &consumer,
+                consumer: Detached::new(consumer),
+                config,
+                fetch_size,
+                broker_clock,
                 requests,
-                waker,
+                waker: Waker::from(Arc::new(Unpark(thread::current()))),
                 slots: BTreeMap::new(),
                 stalled: BTreeMap::new(),
             }
@@ -88,6 +87,21 @@ impl Drop for Fetcher {
     }
 }
 
+/// Without a size, the user's `fetch.max.bytes` holds.
+fn connect(config: &ClientConfig, fetch_size: Option<&FetchSize>) -> Result<BaseConsumer> {
+    let mut config = config.clone();
+    if let Some(size) = fetch_size {
+        config.set("fetch.max.bytes", size.bytes().to_string());
+    }
+    // librdkafka refuses a fetch below this, which otherwise limits only what a producer sends.
+    create_consumer(config.set("message.max.bytes", "1000"))
+}
+
+fn wake_this_thread(consumer: &mut BaseConsumer) {
+    let thread = thread::current();
+    consumer.set_nonempty_callback(move || thread.unpark());
+}
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {
@@ -100,11 +114,15 @@ struct Slot {
     feed: Feed,
     /// Whether librdkafka has the partition. A paused one is not assigned.
     is_assigned: bool,
+    has_fetched: bool,
     last_error: Option<Code>,
 }
 
-struct Pump<'a> {
-    consumer: &'a BaseConsumer,
+struct Pump {
+    consumer: Detached<BaseConsumer>,
+    config: ClientConfig,
+    fetch_size: Option<FetchSize>,
+    broker_clock: Arc<BrokerClock>,
     requests: Receiver<Feed>,
     waker: Waker,
     slots: BTreeMap<Arc<str>, BTreeMap<i32, Slot>>,
@@ -112,9 +130,28 @@ struct Pump<'a> {
     stalled: BTreeMap<Arc<str>, Instant>,
 }
 
-impl Pump<'_> {
+impl Pump {
     fn serve(&mut self) {
-        let Ok(queue) = Queue::of(self.consumer) else { return };
+        while self.fetch_until_resized() {
+            match connect(&self.config, self.fetch_size.as_ref()) {
+                Ok(mut consumer) => {
+                    wake_this_thread(&mut consumer);
+                    // Letting go first frees what the old consumer has fetched ahead.
+                    for slot in self.slots.values_mut().flat_map(BTreeMap::values_mut) {
+                        slot.set_assigned(&self.consumer, false);
+                    }
+                    self.consumer = Detached::new(consumer);
+                    self.sweep();
+                }
+                Err(error) => tracing::warn!("the size of fetches stays as it is: {error}"),
+            }
+        }
+    }
+
+    /// Gives false when the worker ends.
+    fn fetch_until_resized(&mut self) -> bool {
+        let consumer = Arc::clone(&self.consumer);
+        let Ok(queue) = Queue::of(&consumer) else { return false };
         let (mut fetched, mut swept) = (Vec::new(), Instant::now());
         loop {
             // Assignments change only here, where no fetched message is in hand. librdkafka
@@ -124,7 +161,7 @@ impl Pump<'_> {
                     self.add(feed);
                     continue;
                 }
-                Err(TryRecvError::Disconnected) => return,
+                Err(TryRecvError::Disconnected) => return false,
                 Err(TryRecvError::Empty) => {}
             }
             queue.take(BATCH, Duration::ZERO, &mut fetched);
@@ -134,6 +171,9 @@ impl Pump<'_> {
             if is_idle || swept.elapsed() >= SWEEP {
                 self.sweep();
                 swept = Instant::now();
+                if self.fetch_size.as_mut().is_some_and(|size| size.adjust(swept)) {
+                    return true;
+                }
             }
             if is_idle {
                 thread::park_timeout(Duration::from_secs(1));
@@ -143,9 +183,9 @@ impl Pump<'_> {
 
     fn add(&mut self, feed: Feed) {
         let slots = self.slots.entry(feed.topic.clone()).or_default();
-        let slot = Slot { feed, is_assigned: false, last_error: None };
+        let slot = Slot { feed, is_assigned: false, has_fetched: false, last_error: None };
         if let Some(mut old) = slots.insert(slot.feed.partition, slot) {
-            old.set_assigned(self.consumer, false);
+            old.set_assigned(&self.consumer, false);
         }
     }
 
@@ -158,7 +198,7 @@ impl Pump<'_> {
                     && (slot.is_assigned
                         || slot.feed.has_room(&self.waker)
                         || slot.feed.is_welcome());
-                slot.set_assigned(self.consumer, wanted);
+                slot.set_assigned(&self.consumer, wanted);
                 !is_over
             });
         }
@@ -175,7 +215,10 @@ impl Pump<'_> {
             return slot.take_error(code, first.offset());
         }
         slot.last_error = None;
-        let now_ms = jiff::Timestamp::now().as_millisecond();
+        let is_first = !std::mem::replace(&mut slot.has_fetched, true);
+        self.fetch_size.iter_mut().for_each(|size| size.observe(run, is_first, Instant::now()));
+        let now_ms =
+            self.broker_clock.now_ms().unwrap_or_else(|| jiff::Timestamp::now().as_millisecond());
         while !run.is_empty() {
             let patience = match (has_others, self.stalled.contains_key(&slot.feed.topic)) {
                 (false, _) => STALL,
@@ -184,7 +227,7 @@ impl Pump<'_> {
             };
             if !slot.wait_for_room(&self.waker, patience) {
                 self.stalled.entry(slot.feed.topic.clone()).or_insert_with(Instant::now);
-                return slot.set_assigned(self.consumer, false);
+                return slot.set_assigned(&self.consumer, false);
             }
             run = &run[slot.feed.admit(run, now_ms)..];
         }

@@ -10,8 +10,13 @@ use rdkafka::producer::{DeliveryFuture, FutureRecord};
 use super::cluster::Cluster;
 use super::settings::Settings;
 use crate::component::message::OwnedMessage;
+use crate::component::source::InputMessages;
 use crate::component::source::Needs;
 use crate::component::{Error, Result};
+
+/// The most bytes that wait for a broker's answer, with what the client keeps for each message.
+const IN_FLIGHT: usize = 32 << 20;
+const OVERHEAD: usize = 512;
 
 /// Sends messages in order. A topic that is absent is created with `partitions` partitions, or
 /// as many as the messages name. Gives how many each topic got.
@@ -21,16 +26,12 @@ use crate::component::{Error, Result};
 pub(super) async fn produce(
     settings: &Settings,
     needs: Needs,
-    files: &[Vec<OwnedMessage>],
+    input: InputMessages<'_>,
     partitions: i32,
     progress: impl Fn(u64),
 ) -> Result<BTreeMap<String, u64>> {
     let cluster = Cluster::new(settings.clone(), needs)?;
-    let mut counts: BTreeMap<&str, i32> = BTreeMap::new();
-    for message in files.iter().flatten() {
-        let count = counts.entry(&message.topic).or_default();
-        *count = (*count).max(message.partition.map_or(0, |partition| partition + 1));
-    }
+    let InputMessages { topics: mut counts, messages } = input;
     for (topic, count) in &mut counts {
         if cluster.create(topic, partitions.max(*count), &[]).await? {
             tracing::info!("created the topic `{topic}`");
@@ -50,7 +51,8 @@ pub(super) async fn produce(
         ("partitioner", "murmur2_random"),
     ])?;
     let mut sent: BTreeMap<String, u64> = BTreeMap::new();
-    let mut pending: VecDeque<DeliveryFuture> = VecDeque::new();
+    let mut pending: VecDeque<(DeliveryFuture, usize)> = VecDeque::new();
+    let mut pending_bytes = 0;
     let confirm = async |delivery: DeliveryFuture| match delivery.await {
         Ok(Ok(_)) => {
             progress(1);
@@ -59,28 +61,37 @@ pub(super) async fn produce(
         Ok(Err((error, _))) => Err(cluster.explain("sending", &error)),
         Err(_) => Err(Error::fatal("sending was cut off")),
     };
-    for (file, messages) in (0..).zip(files) {
-        for message in messages {
-            let mut record = record(&message.topic, message);
-            let of_file = message.key.is_none().then(|| file % counts[&*message.topic]);
-            record.partition = message.partition.or(of_file);
-            loop {
+    for message in messages {
+        let (file, message) = message?;
+        let mut record = record(&message.topic, &message);
+        let of_file =
+            message.key.is_none().then(|| file % counts.get(&message.topic).unwrap_or(&1));
+        record.partition = message.partition.or(of_file);
+        let size = OVERHEAD
+            + message.key.iter().chain(&message.value).map(|bytes| bytes.len()).sum::<usize>();
+        let delivery = loop {
+            if pending_bytes < IN_FLIGHT {
                 match producer.send_result(record) {
-                    Ok(delivery) => break pending.push_back(delivery),
+                    Ok(delivery) => break delivery,
                     Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => {
-                        record = unsent;
-                        match pending.pop_front() {
-                            Some(oldest) => confirm(oldest).await?,
-                            None => tokio::time::sleep(Duration::from_millis(10)).await,
-                        }
+                        record = unsent
                     }
                     Err((error, _)) => return Err(cluster.explain("sending", &error)),
                 }
             }
-            *sent.entry(message.topic.to_string()).or_default() += 1;
-        }
+            match pending.pop_front() {
+                Some((oldest, size)) => {
+                    confirm(oldest).await?;
+                    pending_bytes -= size;
+                }
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        };
+        pending.push_back((delivery, size));
+        pending_bytes += size;
+        *sent.entry(message.topic.to_string()).or_default() += 1;
     }
-    for delivery in pending {
+    for (delivery, _) in pending {
         confirm(delivery).await?;
     }
     Ok(sent)

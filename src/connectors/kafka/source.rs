@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -13,6 +14,7 @@ use super::balance::{self, Share};
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::fetch::Fetcher;
 use super::native;
+use super::offsets_topic::OffsetsTopic;
 use crate::component::Result;
 use crate::component::feed::Feed;
 use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
@@ -23,6 +25,7 @@ const PATTERN_REFRESH: Duration = Duration::from_secs(5);
 pub(super) struct KafkaSource {
     cluster: Arc<Cluster>,
     fetcher: Fetcher,
+    offsets_topic: OffsetsTopic,
     /// It watches the pattern, or balances by load.
     background: Mutex<Option<AbortHandle>>,
     share: Option<Arc<Share>>,
@@ -30,8 +33,9 @@ pub(super) struct KafkaSource {
 }
 
 impl KafkaSource {
-    pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
+    pub fn new(cluster: Arc<Cluster>, offsets_topic: OffsetsTopic) -> Result<Self> {
         Ok(Self {
+            offsets_topic,
             fetcher: Fetcher::start(&cluster)?,
             share: cluster.settings.balance.map(|_| Arc::new(Share::new(cluster.settings.clone()))),
             cluster,
@@ -217,6 +221,32 @@ impl Source for KafkaSource {
                 write_offsets(member, &name, offsets)
             })
             .await
+    }
+
+    async fn back_up(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        self.offsets_topic.back_up(topic, offsets).await
+    }
+
+    async fn backed_up(&self, topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
+        self.offsets_topic.backed_up(topic).await
+    }
+
+    async fn job_log(&self) -> Result<Vec<Bytes>> {
+        self.offsets_topic.job_log().await
+    }
+
+    async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        self.offsets_topic.append_to_job_log(&entry).await
+    }
+
+    fn server_time_ms(&self) -> Option<i64> {
+        self.cluster.broker_clock.now_ms()
+    }
+
+    /// A static member takes the place of the one with its id.
+    async fn has_other_worker(&self) -> Result<bool> {
+        let is_static = self.cluster.settings.properties.contains_key("group.instance.id");
+        Ok(!is_static && self.members(None).await? > 0)
     }
 
     async fn members(&self, group: Option<&str>) -> Result<usize> {

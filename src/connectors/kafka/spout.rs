@@ -6,10 +6,12 @@ use async_trait::async_trait;
 use super::changelog::KafkaChangelog;
 use super::cluster::Cluster;
 use super::dead_letters::DeadLetters;
+use super::log_client::LogClient;
+use super::offsets_topic::OffsetsTopic;
 use super::repartition::KafkaRepartition;
 use super::settings::Settings;
 use super::source::KafkaSource;
-use crate::component::message::OwnedMessage;
+use crate::component::source::InputMessages;
 use crate::component::source::{Connection, Connector, Host, Needs, SpoutSpec};
 use crate::component::{Error, Result, erase_sink, repartition};
 use crate::config::Section;
@@ -77,9 +79,10 @@ impl Connector for Settings {
 
     fn connect(&self, needs: Needs, _host: Host) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
+        let logs = LogClient::new(cluster.clone());
         Ok(Connection {
-            source: Arc::new(KafkaSource::new(cluster.clone())?),
-            changelog: Arc::new(KafkaChangelog::new(cluster.clone())),
+            source: Arc::new(KafkaSource::new(cluster.clone(), OffsetsTopic::new(logs.clone()))?),
+            changelog: Arc::new(KafkaChangelog(logs)),
             repartition: self.repartition.map(|partitions| {
                 Arc::new(KafkaRepartition::new(cluster.clone(), partitions)) as _
             }),
@@ -107,16 +110,17 @@ impl Connector for Settings {
             }
             partitions.insert(topic, info.partitions);
         }
+        OffsetsTopic::check(&cluster).await?;
         Ok(partitions)
     }
 
     async fn produce(
         &self,
         needs: Needs,
-        files: &[Vec<OwnedMessage>],
+        input: InputMessages<'_>,
         partitions: i32,
         advance: &(dyn Fn(u64) + Sync),
     ) -> Result<BTreeMap<String, u64>> {
-        super::produce::produce(self, needs, files, partitions, advance).await
+        super::produce::produce(self, needs, input, partitions, advance).await
     }
 }

@@ -121,10 +121,19 @@ impl Cluster {
 
     /// `content` is what it could otherwise lose.
     pub async fn check_keeps_all(&self, topic: &str, content: &str) -> Result<()> {
+        self.check_settings(topic, &KEEP_ALL, content).await
+    }
+
+    pub async fn check_settings(
+        &self,
+        topic: &str,
+        needed: &[(&str, &str)],
+        content: &str,
+    ) -> Result<()> {
         let config = self.config(topic).await?;
         let is_wrong = |(key, value): &&(&str, &str)| config.get(*key).is_some_and(|v| v != value);
         let wrong: Vec<_> =
-            KEEP_ALL.iter().filter(is_wrong).map(|(k, v)| format!("{k}={v}")).collect();
+            needed.iter().filter(is_wrong).map(|(k, v)| format!("{k}={v}")).collect();
         if wrong.is_empty() {
             return Ok(());
         }

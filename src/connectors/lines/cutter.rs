@@ -1,62 +1,46 @@
-//! Cuts a piece into lines, as people's programs write them: gzipped or not, with any byte order mark and line end.
+//! Cuts a piece into the lines that become messages.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, Read};
+use std::ops::Range;
 
-use crate::config::text;
+use crate::config::text::LineStream;
 
 /// A longer line is cut there.
 pub(super) const LONGEST_LINE: u64 = 8 << 20;
-const BUFFER: usize = 256 << 10;
-
-type Bytes = Box<dyn Read + Send>;
 
 pub(super) struct Cutter {
-    text: BufReader<Bytes>,
-    end: u8,
-}
-
-/// Gives an error where it was met.
-struct Failure(Option<io::Error>);
-
-impl Read for Failure {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        self.0.take().map_or(Ok(0), Err)
-    }
-}
-
-fn peek(mut bytes: Bytes) -> (Vec<u8>, Bytes) {
-    let mut start = Vec::new();
-    let failure = Failure(bytes.by_ref().take(BUFFER as u64).read_to_end(&mut start).err());
-    (start.clone(), Box::new(Cursor::new(start).chain(failure).chain(bytes)))
+    lines: LineStream,
+    /// How many lines have been read, and which are wanted. Blank ones do not count.
+    count: u64,
+    wanted: Range<u64>,
+    /// Whether the last line that was read had its line end, or was cut at its length.
+    pub last_is_ended: bool,
 }
 
 impl Cutter {
-    pub fn new(bytes: Bytes) -> Self {
-        let (start, mut bytes) = peek(bytes);
-        if start.starts_with(&text::GZIP) {
-            bytes = Box::new(flate2::read::MultiGzDecoder::new(bytes));
-        }
-        let (start, text) = peek(Box::new(
-            encoding_rs_io::DecodeReaderBytesBuilder::new()
-                .utf8_passthru(true)
-                .strip_bom(true)
-                .build(bytes),
-        ));
-        Self { text: BufReader::with_capacity(BUFFER, text), end: text::line_end(&start) }
+    pub fn new(bytes: Box<dyn Read + Send>) -> Self {
+        Self::of_lines(bytes, 0..u64::MAX)
     }
 
-    /// The next that is not blank.
+    pub fn of_lines(bytes: Box<dyn Read + Send>, wanted: Range<u64>) -> Self {
+        Self { lines: LineStream::new(bytes), count: 0, wanted, last_is_ended: true }
+    }
+
+    /// The next that is wanted.
     pub fn line(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
-            line.clear();
-            if self.text.by_ref().take(LONGEST_LINE).read_until(self.end, &mut line)? == 0 {
-                return Ok(None);
+        while self.count < self.wanted.end
+            && let Some((line, has_end)) = self.lines.line(LONGEST_LINE)?
+        {
+            if line.trim_ascii().is_empty() {
+                continue;
+            }
+            self.last_is_ended = has_end || line.len() as u64 == LONGEST_LINE;
+            self.count += 1;
+            if self.count > self.wanted.start {
+                return Ok(Some(line));
             }
         }
-        line.pop_if(|last| *last == b'\n');
-        line.pop_if(|last| *last == b'\r');
-        Ok(Some(line))
+        Ok(None)
     }
 }
 

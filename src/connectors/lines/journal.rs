@@ -10,8 +10,6 @@ use super::{Piece, Shelf};
 use crate::component::versioned;
 use crate::{Error, Notebook, Result};
 
-const VERSION: u32 = 1;
-
 #[derive(Serialize, Deserialize)]
 struct Stored<Place, Memory> {
     version: u32,
@@ -49,7 +47,7 @@ impl<S: Shelf> Journal<S> {
                 .read(number)
                 .await?
                 .ok_or_else(|| Error::unavailable("its journal was just trimmed"))?;
-            let page = versioned::decode(&page, "version", VERSION).map_err(|why| {
+            let page = versioned::decode(&page, "version", S::VERSION).map_err(|why| {
                 let repair = "Restore it, or if it is of another kind of spout, rename this one";
                 why.explain(format!("`worker.storage`: {}", notebook.path(number)), repair)
             })?;
@@ -96,7 +94,7 @@ impl<S: Shelf> Journal<S> {
             .ends
             .last_key_value()
             .map_or((0, offset), |(&last, &end)| (last + 1, end.max(offset)));
-        let page = Stored { version: VERSION, first, time, pieces, memory };
+        let page = Stored { version: S::VERSION, first, time, pieces, memory };
         let is_first = self.notebook.create(number, serde_json::to_vec(&page)?).await?
             && self.notebook.numbers().await?.last() == Some(&number);
         self.take(number, page);
@@ -112,4 +110,13 @@ impl<S: Shelf> Journal<S> {
         self.ends = self.ends.split_off(&needed);
         (self.ends.len() < spent).then_some(needed)
     }
+}
+
+#[cfg(test)]
+pub(super) fn check_fixture<S: Shelf>(name: &str) {
+    versioned::check_fixture(name, "version", |line| {
+        let page: Stored<S::Place, S::Memory> = versioned::decode(line, "version", S::VERSION)
+            .map_err(|why| why.explain(name, "Restore it"))?;
+        Ok(serde_json::to_vec(&page)?)
+    });
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::cutter::Cutter;
 use super::cutter::LONGEST_LINE;
+use super::rotation;
 use super::spout::Lines;
 use super::{Found, Piece, Rest, Shelf};
 use crate::component::source::SpoutSpec;
@@ -121,25 +123,8 @@ impl Seen {
         Ok((xxh3_64(&self.bytes(0, length)?), xxh3_64(&self.bytes(end - length, length)?)))
     }
 
-    /// Whether its name is one that rotation makes of another, as `app.log.1` or `app-2031-03-09.log` of `app.log`.
     fn is_rotation_of(&self, original: &Path) -> bool {
-        let words = |path: &Path| {
-            String::from_iter(
-                path.file_name()
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .chars()
-                    .filter(|c| c.is_alphabetic()),
-            )
-        };
-        let (own, other) = (self.path.to_string_lossy(), original.to_string_lossy());
-        let stem = original.with_extension("").to_string_lossy().into_owned();
-        // `node10.log` is another log than `node1.log`.
-        let lengthens_number =
-            |rest: &str| stem.ends_with(char::is_numeric) && rest.starts_with(char::is_numeric);
-        own.len() > other.len()
-            && own.strip_prefix(&*stem).is_some_and(|rest| !lengthens_number(rest))
-            && words(&self.path) == words(original)
+        rotation::may_be_rotation(&self.path, original)
     }
 }
 
@@ -297,7 +282,13 @@ impl Logs {
 }
 
 /// What a file that is not followed yet would be called, if it is to be read.
-fn name_of_new(seen: &Seen, all: &[Seen], memory: &Memory) -> Option<String> {
+/// `recognized` has the followed files that are still there, each with the path that it has now.
+fn name_of_new(
+    seen: &Seen,
+    all: &[Seen],
+    recognized: &[(&Followed, &Path)],
+    memory: &Memory,
+) -> Option<String> {
     // Rotation by copying shows the same lines twice for a moment.
     let is_copy_of = |other: &Seen| {
         seen.is_rotation_of(&other.path)
@@ -310,7 +301,10 @@ fn name_of_new(seen: &Seen, all: &[Seen], memory: &Memory) -> Option<String> {
     // It was written and rotated away while nobody was looking.
     let missed = || {
         memory.files.iter().find(|known| {
-            seen.is_rotation_of(known.file.as_ref()) && Some(seen.modified_ms) >= memory.since
+            let generations = recognized.iter().filter(|(followed, _)| followed.file == known.file);
+            let generations = Vec::from_iter(generations.map(|&(_, path)| path));
+            Some(seen.modified_ms) >= memory.since
+                && rotation::is_missed_generation(&seen.path, known.file.as_ref(), &generations)
         })
     };
     if seen.matches {
@@ -323,6 +317,8 @@ fn name_of_new(seen: &Seen, all: &[Seen], memory: &Memory) -> Option<String> {
 impl Shelf for Logs {
     type Memory = Memory;
     type Place = Part;
+
+    const VERSION: u32 = 1;
 
     fn poll(&self) -> Duration {
         self.poll
@@ -341,10 +337,14 @@ impl Shelf for Logs {
         let (mut found, mut calm, mut files) =
             (Found { pieces: Vec::new(), rest: Rest::Nothing }, BTreeMap::new(), Vec::new());
         let mut backlogs = BTreeSet::new();
+        let places = all.iter().zip(&recognized);
+        let places = Vec::from_iter(
+            places.filter_map(|(seen, index)| Some((&memory.files[(*index)?], &*seen.path))),
+        );
         for (seen, index) in all.iter().zip(&recognized) {
             let new = || {
                 Some(Followed {
-                    file: name_of_new(seen, &all, memory)?,
+                    file: name_of_new(seen, &all, &places, memory)?,
                     inode: seen.inode,
                     read: 0,
                     head: xxh3_64(b""),
@@ -412,7 +412,7 @@ impl Shelf for Logs {
         Ok(found)
     }
 
-    fn open(&mut self, piece: &Piece<Part>) -> Result<Option<Box<dyn Read + Send>>> {
+    fn open(&mut self, piece: &Piece<Part>) -> Result<Option<Cutter>> {
         let (home, mut failure) = (Path::new(&piece.file), None);
         // It may be renamed again while it is looked for.
         let elsewhere =
@@ -420,7 +420,7 @@ impl Shelf for Logs {
         for seen in Seen::of(home.to_owned(), true).into_iter().chain(elsewhere) {
             match seen.bytes(piece.place.start, piece.span as u64) {
                 Ok(bytes) if xxh3_64(&bytes) == piece.place.hash => {
-                    return Ok(Some(Box::new(Cursor::new(bytes))));
+                    return Ok(Some(Cutter::new(Box::new(Cursor::new(bytes)))));
                 }
                 Err(error) if seen.path == home || seen.is_rotation_of(home) => {
                     failure = Some(error)

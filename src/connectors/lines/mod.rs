@@ -10,12 +10,13 @@ mod ftp;
 mod journal;
 mod logs;
 mod remote;
+mod rotation;
 #[cfg(feature = "sftp")]
 mod sftp;
 mod spout;
+mod upload_progress;
 mod uploads;
 
-use std::io::Read;
 use std::time::Duration;
 
 pub use logs::LogSpout;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use uploads::UploadSpout;
 
+use self::cutter::Cutter;
 use crate::{Context, Result};
 
 /// Where files come from. Its calls may block.
@@ -32,11 +34,14 @@ trait Shelf: Send + 'static {
     /// What it finds a piece by.
     type Place: Clone + Serialize + DeserializeOwned + Send + Sync;
 
+    /// The format of its journal's pages.
+    const VERSION: u32;
+
     fn poll(&self) -> Duration;
     /// Looks for what is not in `memory`, and notes it there.
     fn look(&mut self, memory: &mut Self::Memory, context: &Context) -> Result<Found<Self::Place>>;
     /// `None` if it is no longer there as it was.
-    fn open(&mut self, piece: &Piece<Self::Place>) -> Result<Option<Box<dyn Read + Send>>>;
+    fn open(&mut self, piece: &Piece<Self::Place>) -> Result<Option<Cutter>>;
 }
 
 struct Found<Place> {

@@ -116,6 +116,11 @@ impl<Place> Cursor<Place> {
 
 type Batch<Place> = (Vec<(i64, NewMessage)>, Option<Cursor<Place>>);
 
+pub(super) fn give_up(context: &Context, file: &str, why: &str) {
+    tracing::error!("`{}` leaves {file:?} unfinished: {why}", context.component());
+    context.counter("unfinished_files").add(1);
+}
+
 /// Gives no cursor back at the end of the piece.
 fn read_on<S: Shelf>(
     shelf: &mut S,
@@ -125,14 +130,11 @@ fn read_on<S: Shelf>(
     context: &Context,
 ) -> Result<Batch<S::Place>> {
     let (mut messages, file) = (Vec::new(), &entry.piece.file);
-    let give_up = |why: String| {
-        tracing::error!("`{}` leaves {file:?} unfinished: {why}", context.component());
-        context.counter("unfinished_files").add(1);
-    };
+    let give_up = |why: String| give_up(context, file, &why);
     let cursor = match cursor {
         Some(cursor) => Ok(cursor),
         None => match shelf.open(&entry.piece)? {
-            Some(bytes) => Cursor::new(entry.clone(), Cutter::new(bytes)),
+            Some(cutter) => Cursor::new(entry.clone(), cutter),
             None => {
                 give_up("it was deleted or changed before it was read".to_owned());
                 return Ok((messages, None));

@@ -1,6 +1,10 @@
-//! Reads files once they are finished. An upload is known by its path, size and time of change.
+//! Reads files once they are finished. An upload is known by its path and its lines.
 
+use super::cutter::Cutter;
 use super::remote::Remote;
+use super::spout::give_up;
+use super::upload_progress::{Prefix, Progress, Scan, begins_with};
+use crate::component::Error;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::time::Duration;
@@ -20,13 +24,15 @@ use crate::{Context, IntoSpout, Result, Section};
 /// How programs end the name of a file that they are still writing.
 const UNFINISHED: [&str; 7] =
     [".tmp", ".part", ".partial", ".filepart", "._COPYING_", ".crdownload", ".inprogress"];
-/// Gzip cannot shrink text more than this.
-const MOST_SHRINKAGE: i64 = 1100;
+/// A file that looks unfinished waits for so many times `quiet` before its end is taken as it is.
+const QUIETS_OF_A_STALL: i64 = 20;
+/// A page is written after so many bytes of files were gone through, or so many files.
+const BYTES_IN_A_PAGE: u64 = 256 << 20;
 const FILES_IN_A_PAGE: usize = 1000;
 /// A folder may only seem empty, as when its mount is missing.
 const FORGET_MS: i64 = 7 * 86_400_000;
 
-/// Reads each new file in a folder once, and never while it is written: on a disk, HDFS, S3, FTP or SFTP.
+/// Reads each line of the files in a folder once, and only when it is whole: on a disk, HDFS, S3, FTP or SFTP.
 /// Each line is a message with the header `file`. It has positions, so files and state behind it are exactly
 /// once. One worker reads it, and another takes over.
 pub struct UploadSpout(Result<Uploads>);
@@ -56,20 +62,73 @@ struct Uploads {
     quiet: Duration,
     poll: Duration,
     /// When each of those that are not read yet was first seen as it is now.
-    waiting: BTreeMap<String, i64>,
+    waiting: BTreeMap<(String, Stamp), i64>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Stamp {
     size: u64,
     modified_ms: i64,
 }
 
-fn identity(path: &str, stamp: &Stamp) -> String {
-    format!(
-        "{:032x}",
-        xxh3_128(format!("{path}\0{}\0{}", stamp.size, stamp.modified_ms).as_bytes())
-    )
+/// Which lines of a file a piece is.
+#[derive(Clone, Serialize, Deserialize)]
+struct Part {
+    #[serde(flatten)]
+    stamp: Stamp,
+    /// The number of its first line, and all lines up to its last. In format 1 a piece is a whole file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lines: Option<(u64, Prefix)>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Remembered {
+    /// Under [`path_key`].
+    Upload(Upload),
+    /// Format 1 has only since when a file has been missing, under [`stamp_key`].
+    Format1(Option<i64>),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Upload {
+    /// That of the file when it was last gone through.
+    stamp: Stamp,
+    progress: Progress,
+    /// Set while it looks unfinished, to when it was first seen as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stalled_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    missed_since: Option<i64>,
+}
+
+type Memory = BTreeMap<String, Remembered>;
+
+fn path_key(path: &str) -> String {
+    format!("{:032x}", xxh3_128(path.as_bytes()))
+}
+
+fn stamp_key(path: &str, stamp: Stamp) -> String {
+    path_key(&format!("{path}\0{}\0{}", stamp.size, stamp.modified_ms))
+}
+
+fn recall(memory: &Memory, path: &str) -> Option<Upload> {
+    match memory.get(&path_key(path))? {
+        Remembered::Upload(upload) => Some(*upload),
+        Remembered::Format1(_) => None,
+    }
+}
+
+/// Notes which files are missing, and forgets those that have been for long.
+fn forget_missing(memory: &mut Memory, present: &BTreeSet<String>, now: i64) {
+    memory.retain(|key, remembered| {
+        let (Remembered::Upload(Upload { missed_since, .. }) | Remembered::Format1(missed_since)) =
+            remembered;
+        if !present.contains(key) {
+            missed_since.get_or_insert(now);
+        }
+        present.contains(key) || missed_since.is_none_or(|since| now - since < FORGET_MS)
+    });
 }
 
 fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
@@ -187,59 +246,144 @@ impl Uploads {
     }
 }
 
+impl Uploads {
+    fn cutter(&mut self, path: &str, size: u64, lines: std::ops::Range<u64>) -> Result<Cutter> {
+        Ok(Cutter::of_lines(Box::new(Whole(self.folder.read(path)?.take(size))), lines))
+    }
+
+    /// Goes through a file, and gives its new lines. `before` is what was known of it. `stalled_since`
+    /// is unset if the file is to be taken as finished, however it looks.
+    fn advance(
+        &mut self,
+        (file, stamp): (&str, Stamp),
+        before: Option<Upload>,
+        stalled_since: Option<i64>,
+        context: &Context,
+    ) -> Result<(Upload, Option<Piece<Part>>)> {
+        let progress_before = before.map(|upload| upload.progress).unwrap_or_default();
+        let scan = Scan::of(self.cutter(file, stamp.size, 0..u64::MAX)?, &progress_before);
+        let scan = scan.map_err(|error| Error::unavailable(format!("{file:?}: {error}")))?;
+        let stalled_since = stalled_since.filter(|_| scan.looks_unfinished(&progress_before));
+        match (&scan.damage, stalled_since) {
+            (_, Some(_)) => {
+                tracing::info!("{file:?} looks unfinished, so its end waits for its writer")
+            }
+            (Some(error), None) => give_up(context, file, &format!("it is damaged: {error}")),
+            (None, None) => {}
+        }
+        let mut upload =
+            Upload { stamp, progress: progress_before, stalled_since, missed_since: None };
+        let Some(progress) = scan.progress(&progress_before, stalled_since.is_none()) else {
+            return Ok((upload, None));
+        };
+        upload.progress = progress;
+        // The same lines again after the file was deleted are a new upload, such as a daily one.
+        let is_repeated = before
+            .is_some_and(|before| before.missed_since.is_some() && before.stamp != stamp)
+            && progress.read == progress_before.read;
+        let first = scan.known_lines.filter(|_| !is_repeated).unwrap_or(0);
+        let place = Part { stamp, lines: Some((first, progress.read)) };
+        let span = progress.read.lines.saturating_sub(first) as i64;
+        Ok((upload, (span > 0).then(|| Piece { file: file.to_owned(), span, place })))
+    }
+}
+
 impl Shelf for Uploads {
-    /// By identity, those that were handed out, and since when each has been missing.
-    type Memory = BTreeMap<String, Option<i64>>;
-    type Place = Stamp;
+    type Memory = Memory;
+    type Place = Part;
+
+    const VERSION: u32 = 2;
 
     fn poll(&self) -> Duration {
         self.poll
     }
 
-    fn look(&mut self, done: &mut Self::Memory, context: &Context) -> Result<Found<Stamp>> {
-        let (candidates, now) = (self.candidates()?, context.clock().now_ms());
+    fn look(&mut self, memory: &mut Memory, context: &Context) -> Result<Found<Part>> {
+        let candidates = self.candidates()?;
+        let now = context.clock().now_ms();
         let quiet = if context.local_dir().is_some() { 0 } else { self.quiet.as_millis() as i64 };
-        let (mut found, mut present, mut waiting) =
-            (Found { pieces: Vec::new(), rest: Rest::Nothing }, BTreeSet::new(), BTreeMap::new());
-        for (file, stamp, is_whole) in candidates {
-            let id = identity(&file, &stamp);
-            // A server's clock may be wrong, so quiet is timed here.
-            let since = self.waiting.get(&id).copied().unwrap_or(now);
-            if !done.contains_key(&id) {
-                if (is_whole || now - since >= quiet) && found.pieces.len() < FILES_IN_A_PAGE {
-                    done.insert(id.clone(), None);
-                    found.pieces.push(Piece {
-                        file,
-                        span: (stamp.size as i64).saturating_mul(MOST_SHRINKAGE),
-                        place: stamp,
-                    });
-                } else {
-                    found.rest =
-                        if found.pieces.len() < FILES_IN_A_PAGE { Rest::Soon } else { Rest::Now };
-                }
-                waiting.insert(id.clone(), since);
-            }
-            present.insert(id);
-        }
-        done.retain(|id, missed_since| {
-            *missed_since = if present.contains(id) { None } else { missed_since.or(Some(now)) };
-            missed_since.is_none_or(|since| now - since < FORGET_MS)
+        let keys = candidates
+            .iter()
+            .flat_map(|(file, stamp, _)| [path_key(file), stamp_key(file, *stamp)]);
+        forget_missing(memory, &keys.collect(), now);
+        // A file that was moved or renamed keeps its size and its time.
+        let missing = memory.values().filter_map(|remembered| match remembered {
+            Remembered::Upload(upload) => upload.missed_since.map(|_| (upload.stamp, *upload)),
+            Remembered::Format1(_) => None,
         });
+        let missing = BTreeMap::from_iter(missing);
+        let mut found = Found { pieces: Vec::new(), rest: Rest::Nothing };
+        let mut waiting = BTreeMap::new();
+        let mut bytes_read = 0;
+        for (file, stamp, is_marked) in candidates {
+            let own = recall(memory, &file);
+            let unchanged = own.filter(|upload| upload.stamp == stamp);
+            let was_read_in_format_1 = memory.contains_key(&stamp_key(&file, stamp));
+            // A server's clock may be wrong, so quiet is timed here.
+            let waiting_since = self.waiting.get(&(file.clone(), stamp)).copied();
+            let since =
+                unchanged.and_then(|upload| upload.stalled_since).or(waiting_since).unwrap_or(now);
+            let is_finished =
+                is_marked || was_read_in_format_1 || now - since >= QUIETS_OF_A_STALL * quiet;
+            if let Some(upload) =
+                unchanged.filter(|upload| upload.stalled_since.is_none() || !is_finished)
+            {
+                memory.insert(
+                    path_key(&file),
+                    Remembered::Upload(Upload { missed_since: None, ..upload }),
+                );
+                continue;
+            }
+            waiting.insert((file.clone(), stamp), since);
+            if found.pieces.len() >= FILES_IN_A_PAGE || bytes_read >= BYTES_IN_A_PAGE {
+                found.rest = Rest::Now;
+            } else if is_finished || now - since >= quiet {
+                let before = own.or(missing.get(&stamp).copied());
+                let (upload, piece) = match self.advance(
+                    (&file, stamp),
+                    before,
+                    (!is_finished).then_some(since),
+                    context,
+                ) {
+                    // The files before one that cannot be read need not wait for it.
+                    Err(_) if !found.pieces.is_empty() => break,
+                    advanced => advanced?,
+                };
+                memory.remove(&stamp_key(&file, stamp));
+                memory.insert(path_key(&file), Remembered::Upload(upload));
+                found.pieces.extend(piece.filter(|_| !was_read_in_format_1));
+                bytes_read += stamp.size;
+            } else if found.rest == Rest::Nothing {
+                found.rest = Rest::Soon;
+            }
+        }
         self.waiting = waiting;
         Ok(found)
     }
 
-    fn open(&mut self, piece: &Piece<Stamp>) -> Result<Option<Box<dyn Read + Send>>> {
-        // S3 lists milliseconds, and tells only seconds of one object.
-        let is_same = |(size, modified_ms): (u64, i64)| {
-            size == piece.place.size
-                && [piece.place.modified_ms, piece.place.modified_ms / 1000 * 1000]
-                    .contains(&modified_ms)
+    fn open(&mut self, Piece { file, place, .. }: &Piece<Part>) -> Result<Option<Cutter>> {
+        let Stamp { size, modified_ms } = place.stamp;
+        let (file, (size_now, modified_now)) = match self.folder.stamp(file)? {
+            Some(stamp) => (file.clone(), stamp),
+            // Its lines count as handed out under the path that it was moved to.
+            None => {
+                match self.candidates()?.into_iter().find(|(_, stamp, _)| *stamp == place.stamp) {
+                    Some((moved, ..)) if place.lines.is_some() => (moved, (size, i64::MIN)),
+                    _ => return Ok(None),
+                }
+            }
         };
-        if !self.folder.stamp(&piece.file)?.is_some_and(is_same) {
-            return Ok(None);
-        }
-        Ok(Some(Box::new(Whole(self.folder.read(&piece.file)?.take(piece.place.size)))))
+        // S3 lists milliseconds, and tells only seconds of one object.
+        let is_unchanged =
+            size_now == size && [modified_ms, modified_ms / 1000 * 1000].contains(&modified_now);
+        let Some((first, through)) = place.lines else {
+            return is_unchanged.then(|| self.cutter(&file, size, 0..u64::MAX)).transpose();
+        };
+        let size = size.min(size_now);
+        let still_has_them = is_unchanged
+            || begins_with(self.cutter(&file, size, 0..through.lines)?, through)
+                .map_err(|error| Error::unavailable(format!("{file:?}: {error}")))?;
+        still_has_them.then(|| self.cutter(&file, size, first..through.lines)).transpose()
     }
 }
 
@@ -258,4 +402,9 @@ impl Read for Whole {
             result => result,
         }
     }
+}
+
+#[test]
+fn a_journal_page_of_format_2_opens_whole() {
+    super::journal::check_fixture::<Uploads>("upload-journal-2.json");
 }

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Either, join_all, poll_fn, select};
 use parking_lot::Mutex;
@@ -241,6 +242,14 @@ impl Source for OwnSource {
             self.spout.marks.lock().entry(partition).or_default().1 = offset;
         }
         Ok(())
+    }
+
+    async fn job_log(&self) -> Result<Vec<Bytes>> {
+        self.storage.job_log().await
+    }
+
+    async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        self.storage.append_to_job_log(entry).await
     }
 
     fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {

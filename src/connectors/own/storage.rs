@@ -1,12 +1,13 @@
 //! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
 //! `positions/N` holds all positions, and `changelog/PARTITION/N` one message. Key logs are alike, in
-//! `keys/DEDUP/PARTITION` and `global-keys/DEDUP`.
+//! `keys/DEDUP/PARTITION` and `global-keys/DEDUP`, and so is the job log, in `job`.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,24 @@ impl Storage {
         let content =
             content.ok_or_else(|| Error::unavailable(format!("{path} was just replaced")))?;
         Ok((Positions::decode(&path, &content)?, last + 1))
+    }
+
+    pub(super) async fn job_log(&self) -> Result<Vec<Bytes>> {
+        let log = self.notebook("job");
+        let mut entries = Vec::new();
+        for number in log.numbers().await? {
+            entries.extend(log.read(number).await?.map(Bytes::from));
+        }
+        Ok(entries)
+    }
+
+    pub(super) async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        let log = self.notebook("job");
+        while !log
+            .create(log.numbers().await?.last().map_or(0, |last| last + 1), entry.clone())
+            .await?
+        {}
+        Ok(())
     }
 
     pub async fn positions(&self) -> Result<BTreeMap<i32, GroupOffset>> {

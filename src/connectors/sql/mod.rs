@@ -7,8 +7,9 @@ mod postgres;
 mod row;
 mod settings;
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use regex::Regex;
@@ -18,16 +19,19 @@ use tokio::sync::Mutex;
 use self::row::{Column, Mapping, Row};
 use self::settings::{Dialect, Settings};
 use super::batched::{Batched, Writer};
+use crate::component::{OnOldRecord, Order};
 use crate::topology::Seal;
 use crate::{Context, Error, IntoSink, Record, Result, Section, SinkOptions, Stream, Tuple};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// A write reads the table's columns again if they are older than this.
+const COLUMNS_AGE: Duration = Duration::from_secs(1);
 
 /// Upserts each record as a row of PostgreSQL or MySQL, in batches. Fields fill the columns of the same
 /// name, and an absent field leaves its column alone. A row that the server refuses is one dead letter.
 ///
-/// It is at least once. With the setting `version_column`, a replay never overwrites a newer row.
+/// It is at least once, and writes each partition in order, so a key ends at its last value.
 pub struct SqlBolt(Result<Settings>);
 
 impl SqlBolt {
@@ -47,7 +51,7 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
             self.0.map(|settings| {
                 Batched::new(Sql {
                     settings,
-                    mapping: OnceLock::new(),
+                    mapping: Default::default(),
                     connection: Mutex::default(),
                 })
             }),
@@ -68,7 +72,8 @@ trait Database: Send {
 
 struct Sql {
     settings: Settings,
-    mapping: OnceLock<Mapping>,
+    /// With the time at which the table's columns were read.
+    mapping: parking_lot::Mutex<Option<(Arc<Mapping>, Instant)>>,
     connection: Mutex<Option<Box<dyn Database>>>,
 }
 
@@ -90,20 +95,36 @@ impl Sql {
         }
     }
 
-    fn mapping(&self) -> Result<&Mapping> {
-        self.mapping.get().ok_or_else(|| Error::fatal("it is not open"))
+    fn mapping(&self) -> Result<Arc<Mapping>> {
+        let known = self.mapping.lock().as_ref().map(|(mapping, _)| mapping.clone());
+        known.ok_or_else(|| Error::fatal("it is not open"))
     }
 
-    /// A connection is kept only while it is known to be sound.
+    async fn read_columns(&self, database: &mut dyn Database) -> Result<()> {
+        let columns = within(DEADLINE, database.columns(&self.settings.table)).await;
+        let columns = columns.map_err(|error| error.context(&self.settings.place))?;
+        let mapping = Mapping::new(columns, &self.settings)?;
+        *self.mapping.lock() = Some((mapping.into(), Instant::now()));
+        Ok(())
+    }
+
+    /// Takes the connection out of its slot, so that it is kept only while it is known to be sound.
+    async fn take_connection(
+        &self,
+        slot: &mut Option<Box<dyn Database>>,
+    ) -> Result<Box<dyn Database>> {
+        match slot.take() {
+            Some(database) => Ok(database),
+            None => self.open().await,
+        }
+    }
+
     async fn upsert(&self, rows: &[Row]) -> Result<()> {
-        let (mapping, mut slot) = (self.mapping()?, self.connection.lock().await);
-        let mut database = match slot.take() {
-            Some(database) => database,
-            None => self.open().await?,
-        };
+        let mut slot = self.connection.lock().await;
+        let mut database = self.take_connection(&mut slot).await?;
         let mut result = Ok(());
         for rows in row::statements(rows) {
-            result = within(DEADLINE, database.upsert(mapping, &rows)).await;
+            result = within(DEADLINE, database.upsert(&rows[0].mapping, &rows)).await;
             if result.is_err() {
                 break;
             }
@@ -117,12 +138,25 @@ impl Writer for Sql {
     type Row = Row;
 
     fn options(&self) -> SinkOptions {
-        let guarantee = match &self.settings.version {
-            Some(column) => format!("converges: for one key, the highest `{column}` wins"),
-            None => "at least once: a replay or a retry may overwrite newer data, unless `version_column` is set"
-                .to_owned(),
+        let Settings { version, batch, table, database, host, port, .. } = &self.settings;
+        let (guarantee, on_old_record) = match version {
+            Some(column) => (
+                format!("converges: for one key, the highest `{column}` wins"),
+                OnOldRecord::Handles,
+            ),
+            None => (
+                "converges: for one key in one partition, the highest offset wins".to_owned(),
+                OnOldRecord::ReplacesNewer,
+            ),
         };
-        SinkOptions::default().concurrency(4 * self.settings.batch as u32).guarantee(guarantee)
+        SinkOptions::default()
+            .concurrency(4 * *batch as u32)
+            .ordered(Order::Serial, on_old_record)
+            .destination_at(
+                &format!("the table {database}.{}", table.join(".")),
+                [&*format!("{host}:{port}")],
+            )
+            .guarantee(guarantee)
     }
 
     fn topics(&self) -> Option<&Regex> {
@@ -133,8 +167,7 @@ impl Writer for Sql {
         let Settings { table, key, place, section, .. } = &self.settings;
         let at_server = |error: Error| error.context(place);
         let mut database = self.open().await.map_err(at_server)?;
-        let columns = within(DEADLINE, database.columns(table)).await.map_err(at_server)?;
-        let mapping = Mapping::new(columns, &self.settings)?;
+        self.read_columns(&mut *database).await?;
         // MySQL would add a row each time.
         if let Some(key) = key
             && !within(DEADLINE, database.is_unique(table, key)).await.map_err(at_server)?
@@ -145,7 +178,21 @@ impl Writer for Sql {
             );
             return Err(section.error("key", why));
         }
-        self.mapping.get_or_init(|| mapping);
+        Ok(())
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let is_fresh = || {
+            self.mapping.lock().as_ref().is_some_and(|(_, read_at)| read_at.elapsed() < COLUMNS_AGE)
+        };
+        let mut slot = self.connection.lock().await;
+        if is_fresh() {
+            return Ok(());
+        }
+        let connection = self.take_connection(&mut slot).await;
+        let mut database = connection.map_err(|error| error.context(&self.settings.place))?;
+        self.read_columns(&mut *database).await?;
+        *slot = Some(database);
         Ok(())
     }
 
@@ -161,9 +208,9 @@ impl Writer for Sql {
 
     /// MySQL takes no more values in one statement.
     fn most_rows(&self) -> usize {
-        self.settings.batch.min(
-            usize::from(u16::MAX) / self.mapping.get().map_or(1, |mapping| mapping.columns.len()),
-        )
+        self.settings
+            .batch
+            .min(usize::from(u16::MAX) / self.mapping().map_or(1, |mapping| mapping.columns.len()))
     }
 
     fn keeps_order(&self) -> bool {

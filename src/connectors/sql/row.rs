@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -43,6 +44,8 @@ pub(super) struct Row {
     /// By column; none where the field is absent.
     pub cells: Vec<Option<Cell>>,
     key: Vec<Cell>,
+    /// The columns that the table had when the row was made.
+    pub mapping: Arc<Mapping>,
 }
 
 pub(super) struct Mapping {
@@ -90,14 +93,18 @@ impl Mapping {
         Ok(Self { table: settings.table.clone(), columns, version, paths })
     }
 
-    pub fn row<T>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
+    pub fn row<T>(self: Arc<Self>, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
         let members = record
             .whole()
             .members()
             .ok_or_else(|| Error::reject("the record is no object, and so makes no row"))?;
         let named =
             |name: &str| members.iter().rfind(|(own, _)| own == name).map(|&(_, field)| field);
-        let mut row = Row { cells: Vec::with_capacity(self.columns.len()), key: Vec::new() };
+        let mut row = Row {
+            cells: Vec::with_capacity(self.columns.len()),
+            key: Vec::new(),
+            mapping: self.clone(),
+        };
         for (index, (column, path)) in self.columns.iter().zip(&self.paths).enumerate() {
             let name = &column.name;
             let value = match path {

@@ -22,6 +22,7 @@ use self::supervisor::{Order, Request};
 pub(crate) use self::worker::fetch;
 use super::{Deployment, GRACE, Goal, Outcome, Platform, Version, WorkerState};
 use crate::component::{Error, Result};
+use crate::config::Config;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -51,6 +52,22 @@ impl Host {
         let Some(goal) = folder.state()?.goal else { return Ok(None) };
         let files = folder.version(goal.version);
         Ok(Some((folder.program(&Version::read(&files)?), files.join(crate::config::DEFAULT_FILE))))
+    }
+
+    /// The settings of one version, if this host still has them.
+    pub fn settings(
+        &self,
+        name: &str,
+        number: u64,
+        overrides: &[String],
+    ) -> Result<Option<Config>> {
+        let files = self.folder(name).version(number);
+        if !files.exists() {
+            return Ok(None);
+        }
+        let Version { settings, base, .. } = Version::read(&files)?;
+        let path = files.join(crate::config::DEFAULT_FILE);
+        Config::load_stored(&path, &settings, base.as_deref(), overrides).map(Some)
     }
 
     fn folder(&self, name: &str) -> Folder {

@@ -236,7 +236,7 @@ impl Driver {
         #[cfg(feature = "cassandra")]
         for (name, table) in self.tables.all::<LocalTable>().into_iter().filter(|_| are_repeatable)
         {
-            let text = String::from_utf8_lossy(&table.lines()).into_owned();
+            let text = String::from_utf8_lossy(&super::or_panic(table.lines())).into_owned();
             let mut rows: Vec<_> = text.lines().collect();
             // Without a schema there are no keys, and a replay adds its record again.
             if !table.is_checked() {

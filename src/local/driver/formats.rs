@@ -8,6 +8,7 @@ use futures::executor::block_on;
 use serde::{Deserialize, Serialize};
 
 use super::{Driver, Test};
+use crate::component::source::TopicIdentity;
 use crate::component::versioned::fixture;
 use crate::runtime::GroupMark;
 use crate::state::changelog::PartitionLog;
@@ -114,7 +115,7 @@ fn the_keys_of_dedup_in_format_1_still_drop_their_repeats() {
     let mut position = Position::at(0);
     position.checkpoint.changelog = Some(block_on(log.write(position, sections.into())).unwrap().0);
     run.servers.broker.topics.lock().entry("in".into()).or_default().id = "id".into();
-    let offset = GroupMark::new("t", "id", 1).at(position).unwrap();
+    let offset = GroupMark::new("t", &TopicIdentity::new("id"), 1, None).at(position).unwrap();
     run.servers.broker.with("in", 0, |log| log.committed = Some(offset));
     run.restart();
     send_orders(&mut run, &[(1, "Oslo"), (4, "Rome"), (3, "Köln")]);

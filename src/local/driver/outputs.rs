@@ -127,7 +127,7 @@ impl Driver {
         let Some(table) = tables.get(name) else {
             panic!("no sink writes the table `{name}`; they write {:?}", tables.keys());
         };
-        or_panic(String::from_utf8_lossy(&table.lines()).lines().map(parse).collect())
+        or_panic(String::from_utf8_lossy(&or_panic(table.lines())).lines().map(parse).collect())
     }
 
     /// In the order of their topics, partitions and offsets. A crash may leave one twice.

@@ -8,6 +8,7 @@ mod job;
 mod recovery;
 mod repartitions;
 mod replays;
+mod resuming;
 mod seeks;
 mod storm;
 mod topics;
@@ -43,6 +44,8 @@ use crate::{
 
 const TOPIC: &str = "in";
 const URL: &str = "hdfs://x:1";
+/// The most that the topic of the dead letters takes.
+const LARGEST_LETTER: usize = 1000;
 
 /// Partition, offset, component and error.
 type Letter = (i32, i64, String, String);
@@ -222,6 +225,12 @@ impl World {
     }
 
     async fn start_in(&self, process: Process, topology: Topology, partitions: &[i32]) -> Worker {
+        let worker = self.spawn_worker(process, topology);
+        worker.assign(partitions).await;
+        worker
+    }
+
+    fn spawn_worker(&self, process: Process, topology: Topology) -> Worker {
         let (pilots, progress) =
             (self.pilots(&topology, &self.network), Arc::new(Progress::default()));
         let worker = runtime::Worker {
@@ -237,9 +246,7 @@ impl World {
         };
         let (stop, stopped) = oneshot::channel();
         let task = process.scheduler().spawn(worker.run(stopped.map(drop)));
-        let worker = Worker { pilots, task, stop, progress, process: Killer(process) };
-        worker.assign(partitions).await;
-        worker
+        Worker { pilots, task, stop, progress, process: Killer(process) }
     }
 }
 
@@ -318,11 +325,16 @@ impl Sink<Rejection> for Letters {
         if *self.is_down.lock() {
             return Err(Error::retry("the topic is gone"));
         }
-        let mut message =
-            OwnedMessage { topic: "test.dead-letters".into(), ..letter.carrier().2.to_owned() };
-        message.headers.extend(
-            Rejection::headers(letter).map(|(name, value)| (name.to_owned(), Some(value.into()))),
-        );
+        let (original, headers) = match letter.carrier().2 {
+            message if message.size() > LARGEST_LETTER => {
+                (OwnedMessage::default(), Rejection::pointer_headers(letter))
+            }
+            message => (message.to_owned(), Rejection::headers(letter).into()),
+        };
+        let mut message = OwnedMessage { topic: "test.dead-letters".into(), ..original };
+        message
+            .headers
+            .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
         self.broker.send(0, message);
         let (component, error) = (letter.component.to_string(), letter.error.to_string());
         self.written.lock().push((letter.partition(), letter.message().offset(), component, error));

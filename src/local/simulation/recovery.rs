@@ -48,7 +48,7 @@ fn processing_goes_on_while_a_roll_waits_for_the_store() {
 
 #[test]
 fn a_damaged_missing_or_newer_ledger_entry_stops_the_topic_loudly() {
-    let newer = br#"{"version":3,"something":"else"}"#;
+    let newer = br#"{"version":99,"something":"else"}"#;
     let cases = [(Some(&b"{\"vers"[..]), "EOF"), (None, "missing"), (Some(newer), "newer program")];
     for (content, cause) in cases {
         under_seeds(move |world| async move {

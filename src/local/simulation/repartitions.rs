@@ -282,7 +282,7 @@ fn trace_and_dead_letters_follow_records_across() {
         assert_eq!(onward((1, 0)).await.unwrap().passes[0].fate, Fate::Delivered);
         assert!(world.audit(picky(0, 0)).await.faults.is_empty());
 
-        let range = Range { into: format!("{URL}/again"), ..Range::default() };
+        let range = Range { into: Some(format!("{URL}/again")), ..Range::default() };
         let error = replay::replay_range(|| Ok(world.site(picky(0, 0))), &range).await.unwrap_err();
         assert!(error.to_string().contains("is trimmed once read"), "{error}");
     });

@@ -161,7 +161,8 @@ fn a_range_comes_out_as_it_did_the_first_time() {
         let offsets =
             [(TOPIC.to_owned(), [(0, (from..from + 30).into()), (1, (70..75).into())].into())]
                 .into();
-        let range = replay::Range { offsets, into: format!("{URL}/again"), ..Default::default() };
+        let range =
+            replay::Range { offsets, into: Some(format!("{URL}/again")), ..Default::default() };
         job.weather(|reopen| {
             let range = range.clone();
             async move { replay::replay_range(reopen, &range).await }.boxed()
@@ -187,8 +188,11 @@ fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
                 files.retain(|name, _| name.starts_with('_') || index.next().unwrap() % 4 > 0)
             });
             assert_ne!((job.lines("out/"), job.raw()), before);
-            job.weather(|reopen| replay::rebuild_missing(reopen, &[], Period::default()).boxed())
-                .await;
+            job.weather(|reopen| {
+                let request = replay::Missing { executes: true, ..Default::default() };
+                async move { replay::rebuild_missing(reopen, |_| Ok(None), &request).await }.boxed()
+            })
+            .await;
             assert_eq!((job.lines("out/"), job.raw()), before);
         }
         assert!(!rows.is_empty() && job.table.0.lock().is_empty(), "a repair wrote rows");
@@ -268,7 +272,8 @@ fn a_replay_by_time_finds_late_records_that_are_not_committed() {
         [70, 12, 80].into_iter().for_each(send);
         let period =
             Period { since: Some(seeded::EPOCH_MS + 10), until: Some(seeded::EPOCH_MS + 12) };
-        let range = replay::Range { period, into: format!("{URL}/again"), ..Default::default() };
+        let range =
+            replay::Range { period, into: Some(format!("{URL}/again")), ..Default::default() };
         replay::replay_range(|| Ok(world.site(job())), &range).await.unwrap();
         assert_eq!(world.lines("again/out"), ["10", "11", "12"]);
     });

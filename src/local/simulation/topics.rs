@@ -92,6 +92,7 @@ async fn contend(world: World, workers: i32, period: Duration) -> (u64, Vec<f64>
         let claim = Claim {
             writer,
             topic_id: String::new(),
+            adopted_id: None,
             partitions: BTreeSet::from([partition]),
             starts,
         };

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::component::Result;
 use crate::component::source::Source;
 use crate::ledger::{Layout, Ledger, Stores};
-use crate::runtime::{Engine, committed_position};
+use crate::runtime::Engine;
+use crate::runtime::resume::StoredOffsets;
 use crate::tracking::Position;
 
 #[derive(Default)]
@@ -25,12 +26,9 @@ impl TopicPositions {
 
     pub async fn in_group(engine: &Engine, source: &dyn Source, topic: &str) -> Result<Self> {
         let Some(info) = source.describe(topic).await? else { return Ok(Self::default()) };
-        let mut by_partition = BTreeMap::new();
-        for (partition, stored) in (0..).zip(source.committed(topic, info.partitions).await?) {
-            if let Some(stored) = stored {
-                by_partition.insert(partition, committed_position(&stored, &engine.topology.name)?);
-            }
-        }
-        Ok(Self { topic_id: Some(info.id), by_partition })
+        let stored =
+            StoredOffsets::read(source, &engine.topology.name, topic, info.partitions).await?;
+        let topic_id = stored.identify(None, &info.id).map_or(info.id, |identity| identity.id);
+        Ok(Self { topic_id: Some(topic_id), by_partition: stored.positions() })
     }
 }

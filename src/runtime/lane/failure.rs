@@ -260,6 +260,7 @@ impl Lane {
             }]),
             items: vec![Item { root: mark.root, record: 0, attempt }],
             lineage: None,
+            charge: None,
         };
         self.deliver(workshop.engine.dead_letter_node(self.spout), letter, false, workshop);
     }

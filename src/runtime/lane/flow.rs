@@ -26,6 +26,7 @@ impl Lane {
         block.first_root = self.trees[0].end();
         let block = Arc::new(block);
         self.roots.push(block.clone());
+        self.sink_order.add_block(&block, self.settled);
         self.trees[0].plant_to(block.end_root());
         if block.tick.is_some() {
             return self.start_tick(&block, 0, 0, workshop);
@@ -40,7 +41,7 @@ impl Lane {
 
     pub(super) fn messages(&self, block: &Arc<Block>, stage: usize, items: Vec<Item>) -> Batch {
         let (records, lineage) = (block.shown().clone(), self.lineage.clone());
-        Batch { block: block.clone(), stage, records, items, lineage }
+        Batch { block: block.clone(), stage, records, items, lineage, charge: None }
     }
 
     pub(super) fn spout(
@@ -161,15 +162,10 @@ impl Lane {
             self.rhythm.note_given(stop, &workshop.engine);
         }
         match &mut self.instances[node] {
-            Instance::Basic(bolt) => {
-                let working = workshop.engine.live.work(node);
-                let outcome = whereabouts::visit(node, Some(self.link.id), || bolt.run(&batch));
-                drop(working);
-                if outcome.waiting.is_none() {
-                    workshop.outages[node].end();
-                }
-                self.digest(stop, &batch, outcome, outages, workshop);
-            }
+            Instance::Basic(_) => match self.expansion.must_wait(&batch) {
+                true => self.postpone(stop, batch),
+                false => self.run_basic(stop, &batch, outages, workshop),
+            },
             Instance::Stateful(_) | Instance::Dedup(_) => self.hold(node, batch),
             Instance::Manual(desk) => {
                 desk.take(self.link.clone(), batch.clone());
@@ -191,16 +187,40 @@ impl Lane {
         }
     }
 
+    pub(super) fn run_basic(
+        &mut self,
+        stop: Stop,
+        batch: &Batch,
+        outages: u32,
+        workshop: &mut Workshop,
+    ) {
+        let (node, _) = stop;
+        let Instance::Basic(bolt) = &mut self.instances[node] else { return };
+        let most_bytes = self.expansion.most_at_once();
+        let working = workshop.engine.live.work(node);
+        let outcome = whereabouts::visit(node, Some(self.link.id), || bolt.run(batch, most_bytes));
+        drop(working);
+        if outcome.waiting.is_none() {
+            workshop.outages[node].end();
+        }
+        self.digest(stop, batch, outcome, outages, workshop);
+    }
+
     /// Acts on what a node made of tuples like those of `input`.
     fn digest(
         &mut self,
         stop: Stop,
         input: &Batch,
-        outcome: Outcome,
+        mut outcome: Outcome,
         outages: u32,
         workshop: &mut Workshop,
     ) {
-        let ((node, task), Outcome { mut emitted, dropped, failed, waiting }) = (stop, outcome);
+        self.expansion.charge(&mut outcome);
+        let (node, task) = stop;
+        let Outcome { mut emitted, dropped, failed, waiting, unreached, .. } = outcome;
+        if !unreached.is_empty() {
+            self.postpone(stop, input.select(unreached));
+        }
         self.note_dropped(node, input, &dropped);
         if let Some((items, cause)) = waiting {
             workshop.outages[node].note(&cause);
@@ -222,7 +242,7 @@ impl Lane {
         }
     }
 
-    fn keep_live(&mut self, batch: &mut Batch) {
+    pub(super) fn keep_live(&mut self, batch: &mut Batch) {
         let trees = &mut self.trees[batch.stage];
         let root = |item: &Item| batch.block.root(item.root);
         if !batch.items.first().is_some_and(|first| trees.are_all_live_from(root(first))) {
@@ -269,14 +289,8 @@ impl Lane {
         batch.items.retain(|item| trees.ack(batch.block.root(item.root), item.attempt));
     }
 
-    pub(super) fn deliver(
-        &mut self,
-        node: NodeId,
-        batch: Batch,
-        tombstones: bool,
-        workshop: &Workshop,
-    ) {
-        self.anchor(&batch);
+    /// For tuples that are anchored already.
+    pub(super) fn send(&self, node: NodeId, batch: Batch, tombstones: bool, workshop: &Workshop) {
         workshop.addresses.sinks[&node].send(Delivery {
             _queued: workshop.engine.live.queue(node, batch.items.len()),
             lane: self.link.clone(),

@@ -4,9 +4,11 @@
 
 mod claims;
 mod dedup;
+mod expansion;
 mod failure;
 mod flow;
 mod link;
+mod order;
 mod repartition;
 mod rhythm;
 mod settle;
@@ -22,6 +24,8 @@ pub(super) use settle::Settled;
 pub(super) use stateful::LoadedState;
 
 use self::claims::Claimer;
+use self::expansion::Expansion;
+use self::order::SinkOrder;
 use self::rhythm::Rhythm;
 use self::settle::Writer;
 use self::stateful::Holder;
@@ -86,6 +90,8 @@ pub(super) struct Lane {
     /// The holder at index `n` starts stage `n + 1`.
     holders: Vec<Holder>,
     ties: Ties,
+    sink_order: SinkOrder,
+    expansion: Expansion,
     rhythm: Rhythm,
     writer: Writer,
     meter: SharedMeter,
@@ -136,6 +142,8 @@ impl Lane {
             instances: (0..takes.len()).map(instance).collect(),
             tombstone_sinks: (0..takes.len()).filter(|&id| takes[id]).filter(asks).collect(),
             shuffled: vec![link.id as usize; takes.len()],
+            sink_order: SinkOrder::new(engine, spout, &takes),
+            expansion: Expansion::default(),
             takes,
             link,
             spout,
@@ -165,6 +173,7 @@ impl Lane {
 
     /// Moves the lane to its executor, to read through `gate` up to `until`. Gives the way to it.
     pub fn open(mut self, gate: Arc<Gate>, until: i64) -> LaneLink {
+        self.expansion.gate = Some(gate.clone());
         self.rhythm.read_through(gate, until);
         let link = self.link.clone();
         link.open(self);
@@ -234,6 +243,7 @@ impl Lane {
             News::EndsAt(end) => self.rhythm.end_at(end, self.trees[0].end() > 0),
             News::Onward => {}
         }
+        self.resume_postponed(workshop);
         let mut may_go_on = true;
         while std::mem::take(&mut may_go_on) && !self.is_halted {
             (0..self.holders.len()).for_each(|index| self.act(index, workshop));
@@ -244,6 +254,8 @@ impl Lane {
         self.release_followers(&workshop.engine);
         self.settle_or_write(&workshop.engine);
         self.keep_rhythm(workshop);
+        self.release_in_order(workshop);
+        self.await_room();
         self.update_meter();
     }
 

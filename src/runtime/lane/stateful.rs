@@ -146,6 +146,7 @@ impl Lane {
                     records: block.shown().clone(),
                     items,
                     lineage: self.lineage.clone(),
+                    charge: None,
                 },
             );
         }

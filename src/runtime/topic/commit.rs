@@ -10,11 +10,15 @@ use super::Commons;
 use super::completeness::Marker;
 use super::cut::Cut;
 use super::group::Group;
-use super::group_mark::GroupMark;
+
 use crate::component::changelog::ChangelogId;
-use crate::component::source::TopicInfo;
+use crate::component::source::TopicIdentity;
 use crate::component::{Error, Result};
+use crate::ledger::Adopt;
 use crate::ledger::{Appended, Claim, Commit, Entry, FileRecord, Gap, Ledger, Span, Standing};
+use crate::runtime::resume::{
+    GroupMark, StoredOffsets, check_not_written_by_another, ledger_is_behind, recreated,
+};
 use crate::runtime::worker;
 use crate::scheduler::Outage;
 use crate::topology::SpoutId;
@@ -22,6 +26,8 @@ use crate::tracking::{NodeId, Offsets, Position};
 
 /// How soon a failed commit to the group is tried again.
 const RECOMMIT: Duration = Duration::from_secs(1);
+/// The time that a worker spends on telling the group that it has released partitions.
+const RELEASE: Duration = Duration::from_secs(2);
 /// The ledger is read at least this often between commits.
 const SEEK_WATCH: Duration = Duration::from_secs(15);
 
@@ -94,25 +100,84 @@ impl Committer {
         self.ledger.as_ref()?.standing().positions.get(&partition).copied()
     }
 
+    /// The URL of its ledger, if it has one.
+    pub fn ledger_url(&self) -> Option<&str> {
+        self.ledger.as_ref().and(self.commons.stores.as_ref()).map(|stores| &*stores.home)
+    }
+
     /// The partitions for which the ledger has a position.
-    pub async fn known_partitions(&mut self, info: &TopicInfo) -> Result<BTreeSet<i32>> {
+    pub fn known_partitions(&self) -> BTreeSet<i32> {
+        self.ledger.iter().flat_map(|ledger| ledger.standing().positions.keys()).copied().collect()
+    }
+
+    /// Checks the ledger against the stored offsets and the id that the source reports for the
+    /// topic, before any of `partitions` is claimed.
+    pub async fn reconcile(
+        &mut self,
+        stored: &StoredOffsets,
+        reported_id: &str,
+        partitions: &BTreeSet<i32>,
+    ) -> Result<TopicIdentity> {
         if let Some(ledger) = &mut self.ledger {
             ledger.catch_up().await?;
         }
-        self.check_topic_id(&info.id)?;
-        let positions = self.ledger.iter().flat_map(|ledger| ledger.standing().positions.keys());
-        Ok(positions.copied().collect())
+        let identity = stored.identify(self.ledger.as_ref().map(Ledger::standing), reported_id);
+        let identity = identity.ok_or_else(|| recreated(&self.topic))?;
+        let engine = &self.commons.engine;
+        let (Some(ledger), Some(stores), None) =
+            (&mut self.ledger, &self.commons.stores, &engine.options.replay)
+        else {
+            return Ok(identity);
+        };
+        if let Some(lost) =
+            stored.lost_by(ledger.standing(), &stores.home, engine.options.allows_orphans)
+        {
+            return Err(ledger_is_behind(&self.topic, lost, &stores.home));
+        }
+        if ledger.standing().topic_id.is_none() && stored.own.is_empty() {
+            check_not_written_by_another(&engine.topology, &stores.open, &self.topic, &identity)
+                .await?;
+        }
+        // Other workers may still be reading their partitions with the settings from before.
+        let to_adopt = |standing: &Standing| {
+            let mut ahead = stored.ahead_of(standing);
+            ahead.retain(|p, _| partitions.contains(p) || !standing.positions.contains_key(p));
+            ahead
+        };
+        if !to_adopt(ledger.standing()).is_empty() {
+            let adopt = |standing: &Standing| {
+                Ok(Entry::Adopt(Adopt {
+                    topic_id: identity.id.clone(),
+                    positions: to_adopt(standing),
+                    reason: "an update has added or moved the file sink".to_owned(),
+                }))
+            };
+            ledger.append_with(adopt).await?;
+        }
+        Ok(identity)
     }
 
-    fn check_topic_id(&self, id: &str) -> Result<()> {
-        let known = match &self.ledger {
-            Some(ledger) => ledger.standing().topic_id.as_ref(),
-            None => self.mark.as_ref().map(|mark| &mark.topic_id),
-        };
-        if known.is_some_and(|known| known != id) {
+    /// Fails if the source reports another topic than the one that was claimed.
+    fn check_topic_id(&mut self, reported: &str) -> Result<()> {
+        let Some(mark) = &mut self.mark else { return Ok(()) };
+        let mut identity = mark.identity();
+        identity.adopt(reported);
+        let in_ledger = self.ledger.as_ref().and_then(|ledger| ledger.standing().topic_id.as_ref());
+        if !identity.matches(reported) || in_ledger.is_some_and(|id| *id != identity.id) {
             return Err(recreated(&self.topic));
         }
+        mark.adopted_id = identity.adopted_id;
         Ok(())
+    }
+
+    /// The next tenure tells the user how to go on.
+    async fn check_ledger_is_in_place(&self) -> Result<()> {
+        let Some(ledger) = &self.ledger else { return Ok(()) };
+        let scheduler = &self.commons.engine.scheduler;
+        match scheduler.outlast("the ledger", || ledger.is_in_place()).await? {
+            true => Ok(()),
+            false => Err(Error::unavailable("its ledger was deleted")),
+        }
     }
 
     /// Becomes a new writer, and gives the positions that hold.
@@ -122,7 +187,7 @@ impl Committer {
         partitions: &BTreeSet<i32>,
         starts: BTreeMap<i32, Position>,
     ) -> Result<BTreeMap<i32, Position>> {
-        let topic_id = mark.topic_id.clone();
+        let TopicIdentity { id: topic_id, adopted_id } = mark.identity();
         self.mark = Some(mark);
         if !self.has_ledger() {
             return Ok(starts);
@@ -131,11 +196,12 @@ impl Committer {
         let claim = Claim {
             writer: id.clone(),
             topic_id: topic_id.clone(),
+            adopted_id: adopted_id.clone(),
             partitions: partitions.clone(),
             starts,
         };
         self.writer = Writer { id, claim: self.append(&Entry::Claim(claim)).await? };
-        self.check_topic_id(&topic_id)?;
+        self.check_topic_id(&adopted_id.unwrap_or(topic_id))?;
         let Some(ledger) = &mut self.ledger else { return Ok(BTreeMap::new()) };
         // Taken before clean-up reads on: only what held at the claim is this writer's.
         let positions = ledger.standing().positions.clone();
@@ -152,6 +218,7 @@ impl Committer {
     }
 
     async fn append(&mut self, entry: &Entry) -> Result<u64> {
+        self.check_ledger_is_in_place().await?;
         let Some(ledger) = &mut self.ledger else { return Ok(0) };
         let appended = ledger.append(entry).await?;
         self.number_of(appended)
@@ -198,7 +265,8 @@ impl Committer {
         engine.probe.iter().for_each(|probe| probe.see_files(&self.topic, &files));
         // Offsets that were read from a recreated topic must not pass as the old one's.
         let describe = || engine.connections[self.spout].source.describe(&self.topic);
-        if let Some(info) = engine.scheduler.outlast("checking the topic", describe).await? {
+        let described = engine.scheduler.outlast("checking the topic", describe).await?;
+        if let Some(info) = described {
             self.check_topic_id(&info.id)?;
         }
         let mut reached = match &mut self.marker {
@@ -216,6 +284,7 @@ impl Committer {
                 times: span.account.times,
                 reached_ms: reached.remove(&partition),
                 untimed: span.account.untimed.clone(),
+                retimed: span.account.retimed.clone(),
                 absent: span.account.absent.clone(),
                 stored: by_name(&span.account.stored),
                 dropped: by_name(&span.account.dropped),
@@ -255,10 +324,8 @@ impl Committer {
 
     /// Whether a file is late depends on all entries before its own.
     async fn commit(&mut self, commit: Commit) -> Result<Entry> {
-        let (Some(ledger), Some(_)) = (&mut self.ledger, &self.marker) else {
-            let entry = Entry::Commit(commit);
-            return self.append(&entry).await.map(|_| entry);
-        };
+        self.check_ledger_is_in_place().await?;
+        let Some(ledger) = &mut self.ledger else { return Ok(Entry::Commit(commit)) };
         let late = Mutex::new(Vec::new());
         let with_lateness = |standing: &Standing| {
             let mut commit = commit.clone();
@@ -284,7 +351,9 @@ impl Committer {
             self.append(&Entry::Commit(Commit { partitions, ..self.empty_commit() })).await?;
             self.trim().await;
         }
-        let (Some(ledger), Some(marker)) = (&mut self.ledger, &self.marker) else { return Ok(()) };
+        let (Some(ledger), Some(marker)) = (&mut self.ledger, &mut self.marker) else {
+            return Ok(());
+        };
         let marked = marker.mark(ledger).await;
         if !marked.is_empty() {
             self.append(&Entry::Commit(Commit { marked, ..self.empty_commit() })).await?;
@@ -379,6 +448,15 @@ impl Committer {
         Ok(())
     }
 
+    /// Tells the next holder of these partitions that no sink has a record after their positions.
+    /// If that fails, it only takes the same care as after a crash.
+    pub async fn release(&self, partitions: &BTreeSet<i32>) {
+        if self.owed.is_empty() {
+            self.group.mark_released(partitions);
+            self.commons.engine.scheduler.within(RELEASE, self.group.commit(partitions)).await;
+        }
+    }
+
     /// Forgets partitions. With the last one, it also clears away what dead writers left.
     pub async fn let_go(&mut self, partitions: &[i32], is_last: bool) {
         self.owed.retain(|partition| !partitions.contains(partition));
@@ -390,11 +468,4 @@ impl Committer {
             self.upkeep_outage.note(&error);
         }
     }
-}
-
-pub(super) fn recreated(topic: &str) -> Error {
-    Error::fatal(format!(
-        "the topic `{topic}` was deleted and recreated, so its offsets no longer mean what they \
-         did. To read it from its start and keep all earlier files, run `seek --topic {topic} --to earliest`"
-    ))
 }

@@ -11,6 +11,7 @@ use super::Commons;
 use super::cut::Progress;
 use crate::component::Result;
 use crate::component::files::{Completeness, FileSpec};
+use crate::ledger::FolderState;
 use crate::ledger::{Ledger, Span, Standing, TimeFolder};
 use crate::scheduler::Outage;
 use crate::scheduler::rule::Rule;
@@ -18,6 +19,8 @@ use crate::topology::SpoutId;
 use crate::tracking::NodeId;
 
 const MARK: &str = "_SUCCESS";
+/// The shortest and the longest pause before a folder that has lost a file is checked again.
+const RECHECK: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
 
 pub(super) struct Marker {
     commons: Arc<Commons>,
@@ -25,6 +28,8 @@ pub(super) struct Marker {
     topic: Arc<str>,
     /// By partition, a time and where the partition then ended, until a commit gets that far.
     goals: BTreeMap<i32, (i64, i64)>,
+    /// The folders that have lost a file: when that was first found, and when to check again.
+    damaged: BTreeMap<TimeFolder, (Duration, Duration)>,
     outage: Outage,
 }
 
@@ -32,7 +37,14 @@ impl Marker {
     pub fn new(commons: &Arc<Commons>, spout: SpoutId, topic: &Arc<str>) -> Option<Self> {
         let outage = Outage::new(format!("marking the complete folders of `{topic}`"));
         let (commons, topic) = (commons.clone(), topic.clone());
-        let marker = Self { commons, spout, topic, goals: BTreeMap::new(), outage };
+        let marker = Self {
+            commons,
+            spout,
+            topic,
+            goals: BTreeMap::new(),
+            damaged: BTreeMap::new(),
+            outage,
+        };
         let is_needed = marker.sinks(spout, &marker.topic).next().is_some();
         is_needed.then_some(marker)
     }
@@ -57,10 +69,18 @@ impl Marker {
         ages.min().unwrap_or(Duration::MAX).max(Duration::from_secs(1))
     }
 
+    /// The present, by the worker's clock or the broker's, whichever is slower.
+    fn now_ms(&self) -> i64 {
+        let engine = &self.commons.engine;
+        let by_server = engine.connections[self.spout].source.server_time_ms();
+        engine.scheduler.wall_ms().min(by_server.unwrap_or(i64::MAX))
+    }
+
     /// A time, and offsets that include all that each partition had by then.
     async fn ends(&self) -> (i64, Vec<i64>) {
         let engine = &self.commons.engine;
-        let (now, source) = (engine.scheduler.wall_ms(), &engine.connections[self.spout].source);
+        let now = self.now_ms();
+        let source = &engine.connections[self.spout].source;
         let ask = async {
             let Some(info) = source.describe(&self.topic).await? else { return Ok(Vec::new()) };
             source.written_ends(&self.topic, info.partitions).await
@@ -104,7 +124,7 @@ impl Marker {
         standing: &Standing,
         held: impl Iterator<Item = &i32>,
     ) -> BTreeMap<i32, Span> {
-        let now = self.commons.engine.scheduler.wall_ms();
+        let now = self.now_ms();
         let completes = |partition: &&i32| {
             let Some(&reached) = standing.reached_ms.get(partition) else { return true };
             // Where folders are shared, other topics wait for this one at periods of their own.
@@ -135,40 +155,74 @@ impl Marker {
     }
 
     /// Gives the folders that need no more attention. After a failure it is tried again later.
-    pub async fn mark(&self, ledger: &mut Ledger) -> Vec<TimeFolder> {
+    pub async fn mark(&mut self, ledger: &mut Ledger) -> Vec<TimeFolder> {
         let standing = ledger.standing();
         let first = standing.unmarked.first().map(|folder| folder.due_ms);
         if first.is_none() || first > standing.reached_by(standing.positions.keys().copied()) {
             return Vec::new();
         }
-        self.noting(self.try_to_mark(ledger).await)
+        let marked = self.try_to_mark(ledger).await;
+        self.noting(marked)
     }
 
-    async fn try_to_mark(&self, ledger: &mut Ledger) -> Result<Vec<TimeFolder>> {
-        let Some(stores) = &self.commons.stores else { return Ok(Vec::new()) };
+    async fn try_to_mark(&mut self, ledger: &mut Ledger) -> Result<Vec<TimeFolder>> {
+        let commons = self.commons.clone();
+        let Some(stores) = &commons.stores else { return Ok(Vec::new()) };
         let unmarked = ledger.standing().unmarked.clone();
         let own = self.published(self.spout, &self.topic, ledger).await?;
-        let (mut limits, mut marked) = (BTreeMap::new(), Vec::new());
-        for folder in unmarked.into_iter().take_while(|folder| Some(folder.due_ms) <= own) {
-            let url = folder.url.as_ref().unwrap_or(&stores.home);
-            let limit = match limits.get(url) {
-                _ if !folder.is_shared => own,
-                Some(&limit) => limit,
-                None => *limits.entry(url.clone()).or_insert(self.published_by_others(url).await?),
-            };
-            if Some(folder.due_ms) > limit {
-                continue;
+        let now = commons.engine.scheduler.now();
+        self.damaged.retain(|folder, _| unmarked.contains(folder));
+        let is_due = |folder: &TimeFolder| {
+            Some(folder.due_ms) <= own
+                && self.damaged.get(folder).is_none_or(|&(_, next)| next <= now)
+        };
+        let url_of =
+            |folder: &TimeFolder| folder.url.clone().unwrap_or_else(|| stores.home.clone());
+        // The folders of a URL that the settings no longer have are left as they are.
+        let (due, mut done): (Vec<_>, Vec<_>) = unmarked
+            .into_iter()
+            .filter(is_due)
+            .partition(|folder| stores.urls.contains(&url_of(folder)));
+        for url in &stores.urls {
+            let mut folders =
+                Vec::from_iter(due.iter().filter(|folder| url_of(folder) == *url).cloned());
+            let mut others = Vec::new();
+            if folders.iter().any(|folder| folder.is_shared) {
+                let limit = self.published_by_others(url, &mut others).await?;
+                folders.retain(|folder| !folder.is_shared || Some(folder.due_ms) <= limit);
             }
-            // The folders of a URL that the settings no longer have are left as they are.
-            if stores.urls.contains(url) {
-                (stores.open)(url)?
-                    .create(&format!("{}/{MARK}", folder.path), Bytes::new())
-                    .await?;
-                tracing::info!("{url}/{} is complete", folder.path);
+            let mut states = ledger.folder_states(&folders).await?;
+            for other in &others {
+                let more = other.folder_states(&folders).await?;
+                states = states.into_iter().zip(more).map(|(own, other)| own.max(other)).collect();
             }
-            marked.push(folder);
+            for (folder, state) in folders.into_iter().zip(states) {
+                match state {
+                    FolderState::Whole => {
+                        (stores.open)(url)?
+                            .create(&format!("{}/{MARK}", folder.path), Bytes::new())
+                            .await?;
+                        tracing::info!("{url}/{} is complete", folder.path);
+                        done.push(folder);
+                    }
+                    FolderState::Expired => done.push(folder),
+                    FolderState::Lost(file) => self.put_off(folder, &format!("{url}/{file}"), now),
+                }
+            }
         }
-        Ok(marked)
+        Ok(done)
+    }
+
+    /// Checks of a folder that has lost a file get rarer, since each reads the ledger.
+    fn put_off(&mut self, folder: TimeFolder, lost_file: &str, now: Duration) {
+        let (since, next) = self.damaged.entry(folder).or_insert_with(|| {
+            tracing::error!(
+                "{lost_file} is missing, so its folder gets no {MARK}. Run `replay --missing`, or \
+                 `mark-removed` if it was removed on purpose"
+            );
+            (now, now)
+        });
+        *next = now + (now - *since).clamp(RECHECK[0], RECHECK[1]);
     }
 
     /// The time up to which all of a topic's records can be seen.
@@ -181,7 +235,8 @@ impl Marker {
         // The ledger knows of a new partition only from the next claim.
         let info = self.commons.engine.connections[spout].source.describe(topic).await?;
         let standing = ledger.standing();
-        let info = info.filter(|info| standing.topic_id.as_ref() == Some(&info.id));
+        let info =
+            info.filter(|info| standing.identity().is_some_and(|known| known.matches(&info.id)));
         let reached = info.and_then(|info| standing.reached_by(0..info.partitions));
         // Another worker may have died between its commit and its renames.
         if reached.is_some() && Rule::PublishFirst.holds() {
@@ -190,8 +245,13 @@ impl Marker {
         Ok(reached)
     }
 
-    /// The same for the other topics that can write into the shared folders of a URL.
-    async fn published_by_others(&self, url: &str) -> Result<Option<i64>> {
+    /// The same for the other topics that can write into the shared folders of a URL. Their ledgers
+    /// are added to `ledgers`.
+    async fn published_by_others(
+        &self,
+        url: &str,
+        ledgers: &mut Vec<Ledger>,
+    ) -> Result<Option<i64>> {
         let (engine, mut least) = (&self.commons.engine, Some(i64::MAX));
         let Some(stores) = &self.commons.stores else { return Ok(None) };
         for (spout, (_, spec)) in engine.topology.spouts.iter().enumerate() {
@@ -210,6 +270,7 @@ impl Marker {
                         Ledger::open(scheduler, stores.clone(), engine.layout(topic), segment)
                             .await?;
                     least = least.min(self.published(spout, topic, &mut ledger).await?);
+                    ledgers.push(ledger);
                 }
             }
         }

@@ -227,14 +227,15 @@ impl Cut {
         ahead: &mut u64,
     ) -> Result<()> {
         let offset = |item: &Item| batch.block.suspect(item.root).unwrap_or(Run::TICKS);
-        if let Some((folder, text)) = Lines::whole(batch)
+        if let Some((target, text)) = Lines::whole(batch)
             && let Some(file) =
-                self.current_file(node, folder, None).map(|index| &mut self.files[index])
+                self.current_file(node, &target.folder, None).map(|index| &mut self.files[index])
             && file.takes_whole(text.len())
             && file.size() + (text.len() as u64) < spec.roll_size
         {
             let (before, offsets) = (file.memory(), batch.items.iter().map(offset));
             *ahead -= text.len() as u64;
+            file.note_times(target.times);
             file.append_whole(&self.commons, text, batch.block.partition, offsets).await?;
             self.memory = self.memory + file.memory() - before;
             return Ok(());
@@ -257,8 +258,13 @@ impl Cut {
                 Some(index) => index,
                 None => self.begin_file(node, spec, target, lines.time_ms(item.record))?,
             };
-            last = Some((target, index));
             let file = &mut self.files[index];
+            if last
+                .replace((target, index))
+                .is_none_or(|(known, at)| !std::ptr::eq(known, target) || at != index)
+            {
+                file.note_times(target.times);
+            }
             let before = file.memory();
             if file.append(line, batch.block.partition, offset(item)) {
                 file.flush(&self.commons).await?;
@@ -284,7 +290,7 @@ impl Cut {
         &mut self,
         node: NodeId,
         spec: &FileSpec,
-        Target { folder, schema }: &Target,
+        Target { folder, schema, .. }: &Target,
         time_ms: Option<i64>,
     ) -> Result<usize> {
         self.files_so_far += 1;

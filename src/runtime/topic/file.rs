@@ -130,6 +130,12 @@ impl OpenFile {
         }
     }
 
+    /// Widens the span of its records' times.
+    pub fn note_times(&mut self, (low, high): (i64, i64)) {
+        let (own_low, own_high) = self.record.times.unwrap_or((low, high));
+        self.record.times = Some((own_low.min(low), own_high.max(high)));
+    }
+
     /// Says whether rows of this schema may be appended from now on.
     pub fn admit(&mut self, schema: Option<&RowSchema>) -> bool {
         schema.is_none_or(|schema| self.packer.admit(schema))

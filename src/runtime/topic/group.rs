@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::GroupMark;
 use crate::component::Result;
 use crate::component::source::Source;
+use crate::runtime::GroupMark;
 use crate::runtime::poison::Suspects;
 use crate::topology::SpoutId;
 use crate::tracking::Position;
@@ -29,9 +29,16 @@ impl Group {
 
     pub(super) fn advance(&self, partition: i32, position: Position, mark: &GroupMark) {
         let mut held = self.held.lock();
-        let (own, mark) = held.entry(partition).or_insert_with(|| (position, mark.clone()));
-        mark.suspects.forget_before(position.offset);
+        let (own, own_mark) = held.entry(partition).or_insert_with(|| (position, mark.clone()));
+        own_mark.suspects.forget_before(position.offset);
+        own_mark.adopted_id.clone_from(&mark.adopted_id);
         *own = position;
+    }
+
+    pub(super) fn mark_released(&self, partitions: &BTreeSet<i32>) {
+        for (partition, (_, mark)) in self.held.lock().iter_mut() {
+            mark.is_released |= partitions.contains(partition);
+        }
     }
 
     pub(super) fn let_go(&self, partitions: &[i32]) {
@@ -58,7 +65,9 @@ impl Group {
             told.insert(partition, *position);
         }
         if !offsets.is_empty() {
-            self.source.commit(&self.topic, offsets).await?;
+            self.source.commit(&self.topic, offsets.clone()).await?;
+            // Only now, since the group refuses a worker that has lost the partition.
+            self.source.back_up(&self.topic, offsets).await?;
         }
         Ok(told)
     }

@@ -7,7 +7,7 @@ mod compressor;
 mod cut;
 mod file;
 mod group;
-mod group_mark;
+
 mod rota;
 mod start;
 mod survey;
@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use self::commit::Committer;
 use self::cut::{Cut, Publication};
 pub(super) use self::group::Group;
-pub(crate) use self::group_mark::{GroupMark, committed_position};
+
 use self::rota::Rota;
 use super::executor::Job;
 use super::key_logs::KeyLogs;
@@ -96,6 +96,13 @@ struct Reader {
     is_drained: bool,
     group: Arc<Group>,
     engine: Arc<Engine>,
+}
+
+impl Reader {
+    /// Whether all that it has read is settled, and it reads no more.
+    fn is_finished(&self) -> bool {
+        self.is_drained && self.position.offset >= self.gate.position()
+    }
 }
 
 impl Drop for Reader {
@@ -402,10 +409,9 @@ impl Topic {
             reader.link.tell(News::Drain);
         }
         loop {
-            let is_drained = |r: &Reader| r.is_drained && r.position.offset >= r.gate.position();
             let later = self.change.as_ref().map_or(Duration::MAX, |later| later.drain_until);
             let until = change.drain_until.min(later);
-            if leaving.iter().all(|partition| is_drained(&tenure.readers[partition]))
+            if leaving.iter().all(|partition| tenure.readers[partition].is_finished())
                 || self.engine().scheduler.now() >= until
             {
                 break;
@@ -416,6 +422,8 @@ impl Topic {
         self.begin_roll(tenure, true);
         self.finish_roll(tenure).await?;
         if let Some(committer) = &mut tenure.committer {
+            let is_finished = |partition: &&i32| tenure.readers[*partition].is_finished();
+            committer.release(&leaving.iter().filter(is_finished).copied().collect()).await;
             committer.let_go(&leaving, self.assigned.is_empty()).await;
         }
 

@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::commit::Committer;
 use super::cut::Cut;
-use super::group_mark::GroupMark;
 use super::survey::Survey;
 use super::{Event, Group, Reader, Tenure, Topic};
 use crate::component::changelog::ChangelogId;
 use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::OPEN_END;
+use crate::component::write_clock::WriteClock;
 use crate::component::{Error, Result};
+use crate::runtime::GroupMark;
 use crate::runtime::key_logs::LaneSessions;
 use crate::runtime::lane::{Lane, LaneLink, LaneStart, LoadedState, News};
 use crate::runtime::worker;
@@ -44,16 +45,23 @@ impl Topic {
         let Some(committer) = &mut tenure.committer else { return Ok(()) };
         let engine = self.engine().clone();
         engine.topology.check_taken(self.spout, &self.name).map_err(Error::fatal)?;
-        let survey = self.survey().await?;
-        let known = committer.known_partitions(&survey.info).await?;
-        let first_partitions = self.first_partitions(&survey, &known)?;
+        let mut survey = self.survey().await?;
+        let identity = committer.reconcile(&survey.stored, &survey.info.id, &self.assigned).await?;
+        survey.info.id.clone_from(&identity.id);
+        let known = committer.known_partitions();
+        let first_partitions = Self::first_partitions(&survey, &known);
         let starts = self.starts(&survey, &known, first_partitions).await?;
         if engine.topology.has_changelog(self.spout) {
             let changelog = ChangelogId::State { topic: self.name.clone() };
             self.connection().changelog.prepare(&changelog, survey.info.partitions).await?;
         }
         self.commons.key_logs.prepare(self.spout, &self.name, survey.info.partitions).await?;
-        let mark = GroupMark::new(&engine.topology.name, &survey.info.id, first_partitions);
+        let mark = GroupMark::new(
+            &engine.topology.name,
+            &identity,
+            first_partitions,
+            committer.ledger_url(),
+        );
         let positions = committer.claim(mark, &self.assigned, starts).await?;
         tenure
             .cut
@@ -95,8 +103,10 @@ impl Topic {
         tenure.recommit = committer.next_round();
         // Every partition has its share of memory before any is read.
         let group = committer.group.clone();
-        let feeds: Vec<_> =
-            lanes.into_iter().map(|(p, lane)| self.open_lane(tenure, &group, p, lane)).collect();
+        let feeds: Vec<_> = lanes
+            .into_iter()
+            .map(|(p, lane)| self.open_lane(tenure, &group, &survey, p, lane))
+            .collect();
         feeds.into_iter().for_each(|feed| self.connection().source.read(feed));
         self.note_backlog(tenure);
         // A claim can succeed while every write fails. Only a commit shows that all is well.
@@ -182,6 +192,7 @@ impl Topic {
         &self,
         tenure: &mut Tenure,
         group: &Arc<Group>,
+        survey: &Survey,
         partition: i32,
         mut lane: Lane,
     ) -> Feed {
@@ -215,12 +226,15 @@ impl Topic {
                 engine,
             },
         );
+        // In a repartition's topic, records of many partitions interleave, and their times differ.
+        let first_unread =
+            if self.is_repartition() { OPEN_END } else { survey.first_unread(partition, position) };
         Feed {
             topic: self.name.clone(),
             partition,
             gate,
             until,
-            write_timestamp: position.checkpoint.write_timestamp,
+            write_clock: WriteClock::new(position.checkpoint.write_timestamp, first_unread),
             repartition: self.engine().topology.timing_behind(self.spout),
 
             deliver: Box::new(move |reading| match reading {
@@ -261,7 +275,7 @@ impl Topic {
         // Another worker may have committed and trimmed since the checkpoint was read.
         let survey = if has_ledger { None } else { Some(self.survey().await?) };
         let present = match &survey {
-            Some(survey) => survey.group_position(partition),
+            Some(survey) => survey.stored.position(partition),
             None => Committer::open(self.commons.clone(), self.spout, name.clone())
                 .await?
                 .position(partition),

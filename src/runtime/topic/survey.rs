@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Topic;
-use super::commit::{Committer, recreated};
-use super::group_mark::GroupMark;
+use super::commit::Committer;
 use crate::component::source::{OnGap, Point, Start, TopicInfo};
 use crate::component::{Error, Result};
 use crate::runtime::poison::Suspects;
+use crate::runtime::resume::{GroupMark, StoredOffsets};
 use crate::tracking::Position;
 
 /// What the source says about a topic.
@@ -16,18 +16,18 @@ pub(super) struct Survey {
     /// By partition.
     pub earliest: Vec<i64>,
     pub latest: Vec<i64>,
-    group: Vec<Option<(i64, Option<GroupMark>)>>,
+    pub stored: StoredOffsets,
 }
 
 impl Survey {
-    fn marks(&self) -> impl Iterator<Item = &GroupMark> {
-        self.group.iter().flatten().filter_map(|(_, mark)| mark.as_ref())
-    }
-
-    pub fn group_position(&self, partition: i32) -> Option<Position> {
-        let (offset, mark) = self.group.get(partition as usize)?.as_ref()?;
-        let checkpoint = mark.as_ref().map(|mark| mark.checkpoint).unwrap_or_default();
-        Some(Position { offset: *offset, checkpoint })
+    /// The first offset that no earlier holder of a partition can have given to a sink.
+    pub fn first_unread(&self, partition: i32, position: Position) -> i64 {
+        match self.stored.own.get(&partition) {
+            Some((own, mark)) if !mark.is_released || own.offset < position.offset => {
+                self.latest[partition as usize]
+            }
+            _ => position.offset,
+        }
     }
 }
 
@@ -36,28 +36,19 @@ impl Topic {
         let (engine, name) = (self.engine(), &*self.name);
         let info = self.connection().source.describe(name).await?;
         let info = info.ok_or_else(|| Error::unavailable("the topic does not exist"))?;
-        let mut group = Vec::new();
-        for stored in self.connection().source.committed(name, info.partitions).await? {
-            let mark =
-                stored.as_ref().map(|s| GroupMark::decode(&s.metadata, &engine.topology.name));
-            let mark = mark.transpose()?.flatten();
-            group.push(stored.map(|stored| (stored.offset, mark)));
-        }
+        let source = &*self.connection().source;
+        let stored =
+            StoredOffsets::read(source, &engine.topology.name, name, info.partitions).await?;
         let earliest =
             self.connection().source.offsets(name, info.partitions, Point::Earliest).await?;
         let latest = self.connection().source.offsets(name, info.partitions, Point::Latest).await?;
-        Ok(Survey { info, earliest, latest, group })
+        Ok(Survey { info, earliest, latest, stored })
     }
 
     /// How many partitions `start` applies to. Those added later are read from their beginning.
-    pub(super) fn first_partitions(&self, survey: &Survey, known: &BTreeSet<i32>) -> Result<i32> {
-        if let Some(last) = known.last() {
-            return Ok(last + 1);
-        }
-        if survey.marks().any(|mark| mark.topic_id != survey.info.id) {
-            return Err(recreated(&self.name));
-        }
-        Ok(survey.marks().map(|mark| mark.first_partitions).max().unwrap_or(survey.info.partitions))
+    pub(super) fn first_partitions(survey: &Survey, known: &BTreeSet<i32>) -> i32 {
+        let marked = || survey.stored.marks().map(|mark| mark.first_partitions).max();
+        known.last().map(|last| last + 1).or_else(marked).unwrap_or(survey.info.partitions)
     }
 
     /// Positions for the partitions that the ledger does not know.
@@ -72,7 +63,7 @@ impl Topic {
         for partition in (0..survey.info.partitions).filter(|p| !known.contains(p)) {
             let index = partition as usize;
             let position = match (
-                survey.group_position(partition),
+                survey.stored.position(partition),
                 engine.topology.spouts[self.spout].1.start,
             ) {
                 (Some(position), _) => position,
@@ -113,12 +104,16 @@ impl Topic {
     ) -> Result<Position> {
         let was_refused = self.out_of_range.remove(&partition) == Some(position.offset);
         let (engine, name, offset) = (self.engine(), &self.name, position.offset);
-        let group = survey.group_position(partition).map(|group| group.offset);
+        let group = survey.stored.in_group.get(&partition).copied();
         let is_new = offset == survey.earliest[partition as usize] && group.is_none();
         if committer.has_ledger() && group != Some(offset) && !is_new {
             let group = group.map_or("no offset".to_owned(), |group| format!("offset {group}"));
             tracing::info!(
                 "{name}:{partition}: the group has {group}; the ledger wins, at {offset}"
+            );
+        } else if group.is_none() && survey.stored.own.contains_key(&partition) {
+            tracing::info!(
+                "{name}:{partition}: the group has no offset; resuming from its copy, at {offset}"
             );
         }
         if offset > survey.latest[partition as usize] {
@@ -156,7 +151,7 @@ impl Topic {
             tracing::warn!("{name}:{partition}: {loss}; going on from {earliest}");
             position.offset = earliest;
         }
-        let stored = survey.group[partition as usize].as_ref().and_then(|(_, mark)| mark.as_ref());
+        let stored = survey.stored.own.get(&partition).map(|(_, mark)| mark);
         let is_current = |mark: &&GroupMark| {
             mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
         };

@@ -17,6 +17,7 @@ use super::executor::{self, Addresses, Job, Workshop};
 use super::key_logs::KeyLogs;
 use super::live::{self, Live, Phase};
 use super::poison::Watchdog;
+use super::resume::JobLog;
 use super::task::{self, Work};
 use super::topic::{self, Commons, Order};
 use super::{Engine, Options, Probe, Progress, delivery, pace};
@@ -143,6 +144,9 @@ impl Worker {
             let store = (self.open_store)(&url)?;
             scheduler.outlast(&url, || store.check()).await?;
         }
+        if options.replay.is_none() {
+            register(&topology, &options, &connections, &scheduler).await?;
+        }
         topology.warn(&context);
         *live.phase.lock() = Phase::Joining;
 
@@ -170,6 +174,31 @@ impl Worker {
         }
         Ok(running)
     }
+}
+
+/// Takes the topology's name for this job. A topology that must see all partitions then waits until
+/// no other worker has any.
+async fn register(
+    topology: &Topology,
+    options: &Options,
+    connections: &[Connection],
+    scheduler: &Scheduler,
+) -> Result<()> {
+    for spout in topology.resuming_spouts() {
+        let source = &*connections[spout].source;
+        scheduler.outlast("the job log", || JobLog::register(source, topology, options)).await?;
+        let Some(why) = topology.needs_one_worker() else { continue };
+        let is_alone = || async {
+            match source.has_other_worker().await? {
+                true => {
+                    Err(Error::unavailable(format!("another worker is in the group, and {why}")))
+                }
+                false => Ok(()),
+            }
+        };
+        scheduler.outlast("this worker", is_alone).await?;
+    }
+    Ok(())
 }
 
 async fn open(

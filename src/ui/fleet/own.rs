@@ -24,7 +24,13 @@ pub(crate) struct Own {
 impl Own {
     pub fn new(topology: &Topology, progress: Arc<Progress>, inquirer: Inquirer) -> Self {
         let sampler = Sampler::new(topology, progress.taps.clone());
-        Self { name: topology.name.clone(), progress, sampler, inquirer, ending: OnceLock::new() }
+        Self {
+            name: topology.shown_name().to_owned(),
+            progress,
+            sampler,
+            inquirer,
+            ending: OnceLock::new(),
+        }
     }
 
     /// For a run that may be over before anyone looks.

@@ -35,6 +35,12 @@ impl Cassandra {
         Some(Self(runtime, session))
     }
 
+    /// `NAME` stands for the job's table.
+    pub fn execute(&self, job: &Job, statement: &str) {
+        let statement = statement.replace("NAME", &format!("tests.{}", job.name));
+        self.0.block_on(self.1.query_unpaged(statement, ())).unwrap();
+    }
+
     /// Rows as the server itself writes them in JSON.
     pub fn texts(&self, job: &Job, columns: &str, rest: &str) -> Vec<String> {
         let query = format!("SELECT JSON {columns} FROM tests.{} {rest}", job.name);

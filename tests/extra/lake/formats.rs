@@ -137,7 +137,7 @@ fn mixed_versions_share_files_which_are_audited_traced_and_rebuilt() {
     assert!(job.text("trace NAME:0:7").contains(".parquet"));
     names.iter().for_each(|name| fs::remove_file(job.path("data").join(name)).unwrap());
     job.failure("audit");
-    job.report("replay --missing");
+    job.report("replay --missing --execute");
     assert_eq!(check(40_000, version), names);
 
     job.report("replay --offsets NAME:0:5-6 --into file://./again");
@@ -158,7 +158,7 @@ fn mixed_versions_share_files_which_are_audited_traced_and_rebuilt() {
     }
     fs::remove_file(job.path("data").join(&names[0])).unwrap();
     assert!(
-        job.failure("replay --missing --set files.avro.provenance=false")
+        job.failure("replay --missing --execute --set files.avro.provenance=false")
             .to_string()
             .contains("would differ")
     );

@@ -116,7 +116,7 @@ fn a_kill_leaves_no_upload_and_a_file_of_many_parts_is_rebuilt() {
 
     bucket(PLAIN, &["remove", &format!("{}/all/", job.name)]);
     job.failure("audit");
-    job.report("replay --missing");
+    job.report("replay --missing --execute");
     assert!(check(&job, 0..1280).data().eq(before.data()));
 }
 
@@ -146,7 +146,7 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     bucket(PLAIN, &["abort", &job.name]);
     job.start("run --until-end").exits(0, &["is neither there nor at"]);
     assert!(job.failure("audit").to_string().contains("is missing, with 100 records"));
-    job.report("replay --missing");
+    job.report("replay --missing --execute");
     check(&job, 0..200);
 
     topic.send_ids(0, 200..300);

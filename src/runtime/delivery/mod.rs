@@ -1,5 +1,7 @@
 //! Calls a sink or an async bolt with batches, within its concurrency, and reports the verdicts to the lanes.
 
+mod in_order;
+
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use super::Engine;
 use super::lane::{LaneLink, News, Report};
+use crate::component::Order;
 use crate::component::batch::{Batch, Item};
 use crate::component::unacked::{Call, Verdict};
 use crate::component::{AnySink, Error, ErrorKind, SinkOptions, panic_error, whereabouts};
@@ -51,6 +54,9 @@ pub(super) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         Some(Kind::Async(_)) => 1,
         _ => (courier.options.concurrency as usize).div_ceil(4),
     };
+    if matches!(courier.options.order, Order::Serial | Order::Pipelined) {
+        return in_order::serve(&courier, mailbox, call_size).await;
+    }
     let (mut calls, mut working) = (FuturesUnordered::new(), None);
     loop {
         working = (!calls.is_empty()).then(|| working.unwrap_or_else(|| engine.live.work(node)));
@@ -112,39 +118,50 @@ impl Courier<'_> {
         })
     }
 
+    fn prepare(&self, delivery: &Delivery, items: Vec<Item>) -> Arc<Call> {
+        let clock = self.engine.scheduler.clock();
+        Call::new(delivery.batch.select(items), clock, delivery.lane.closed.clone(), None)
+    }
+
+    /// Ends when each tuple of the call has its verdict, or with an error if the sink panics.
+    async fn perform(&self, delivery: &Delivery, call: &Arc<Call>) -> Result<(), Error> {
+        let write = if delivery.tombstones {
+            self.sink.delete(call.clone())
+        } else {
+            self.sink.write(call.clone())
+        };
+        let mut write = AssertUnwindSafe(write).catch_unwind();
+        let poll = |context: &mut std::task::Context<'_>| {
+            whereabouts::visit(self.node, Some(delivery.lane.id), || write.poll_unpin(context))
+        };
+        std::future::poll_fn(poll).await.map_err(panic_error)?;
+        call.judged().await;
+        Ok(())
+    }
+
+    fn is_down(&self) -> bool {
+        self.engine.probe.as_ref().is_some_and(|probe| probe.is_down(self.node))
+    }
+
+    fn note_outage(&self, error: &Error) {
+        self.outage.note(error);
+        self.engine.live.note_error(format!("`{}`: {error}", self.engine.name(self.node)));
+    }
+
     /// Calls the sink once, and gives the tuples that met an outage.
     async fn call(&self, delivery: &Delivery, items: Vec<Item>) -> Vec<Item> {
         let scheduler = &self.engine.scheduler;
-        if self.engine.probe.as_ref().is_some_and(|probe| probe.is_down(self.node)) {
+        if self.is_down() {
             return items;
         }
         let mut rest = Rest { open: (0..items.len()).collect(), ..Rest::default() };
-        let call = Call::new(
-            delivery.batch.select(items),
-            scheduler.clock(),
-            delivery.lane.closed.clone(),
-            None,
-        );
+        let call = self.prepare(delivery, items);
         let (began, timeout) = (scheduler.now(), self.engine.options.message_timeout);
         let deadline = |index| match self.options.own_deadlines {
             true => Duration::MAX,
             false => call.deadline(index, began, timeout),
         };
-        let mut work = pin!(async {
-            let write = if delivery.tombstones {
-                self.sink.delete(call.clone())
-            } else {
-                self.sink.write(call.clone())
-            };
-            let (mut write, lane) =
-                (AssertUnwindSafe(write).catch_unwind(), Some(delivery.lane.id));
-            let poll = |context: &mut std::task::Context<'_>| {
-                whereabouts::visit(self.node, lane, || write.poll_unpin(context))
-            };
-            std::future::poll_fn(poll).await.map_err(panic_error)?;
-            call.judged().await;
-            Ok(())
-        });
+        let mut work = pin!(self.perform(delivery, &call));
         let (mut patience, mut due) = (FIRST_REPORT, deadline(0));
         let ending: Result<(), Error> = loop {
             let next = (scheduler.now() + patience).min(due);
@@ -205,10 +222,7 @@ impl Courier<'_> {
                     self.engine.fail(error.context("the dead letters"));
                 }
                 Some(Verdict::Failed(error)) if error.is_unavailable() || must_succeed => {
-                    self.outage.note(&error);
-                    self.engine
-                        .live
-                        .note_error(format!("`{}`: {error}", self.engine.name(self.node)));
+                    self.note_outage(&error);
                     rest.unavailable.push(item);
                 }
                 Some(Verdict::Failed(error)) => failed.push((item, error)),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::component::source::GroupOffset;
+use crate::component::source::TopicIdentity;
 use crate::component::versioned::{self, Unreadable};
 use crate::component::{Error, Result};
 use crate::runtime::poison::Suspects;
@@ -20,19 +21,41 @@ pub(crate) struct GroupMark {
     pub first_partitions: i32,
     pub checkpoint: Checkpoint,
     #[serde(default, skip_serializing_if = "Suspects::is_empty")]
-    pub(super) suspects: Suspects,
+    pub(in crate::runtime) suspects: Suspects,
+    /// The topic's real id, where `topic_id` is all zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_id: Option<String>,
+    /// Which ledger had the position before the group did: see [`ledger_tag`]. The first release
+    /// did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<String>,
+    /// Set by a worker that has let go of the partition with no record after the position in any sink.
+    #[serde(default, rename = "released", skip_serializing_if = "std::ops::Not::not")]
+    pub is_released: bool,
 }
 
 impl GroupMark {
-    pub fn new(topology: &str, topic_id: &str, first_partitions: i32) -> Self {
+    pub fn new(
+        topology: &str,
+        topic: &TopicIdentity,
+        first_partitions: i32,
+        ledger_url: Option<&str>,
+    ) -> Self {
         Self {
             rainband: VERSION,
             topology: topology.to_owned(),
-            topic_id: topic_id.to_owned(),
+            topic_id: topic.id.clone(),
             first_partitions,
             checkpoint: Checkpoint::default(),
             suspects: Suspects::default(),
+            adopted_id: topic.adopted_id.clone(),
+            ledger: Some(ledger_tag(ledger_url)),
+            is_released: false,
         }
+    }
+
+    pub fn identity(&self) -> TopicIdentity {
+        TopicIdentity { id: self.topic_id.clone(), adopted_id: self.adopted_id.clone() }
     }
 
     pub fn at(&self, Position { offset, checkpoint }: Position) -> Result<GroupOffset> {
@@ -54,6 +77,12 @@ impl GroupMark {
     }
 }
 
+/// A short name for the ledger under a URL, or for having none.
+pub(super) fn ledger_tag(url: Option<&str>) -> String {
+    let hash = |url: &str| format!("{:08x}", xxhash_rust::xxh3::xxh3_64(url.as_bytes()) as u32);
+    url.map_or("none".to_owned(), hash)
+}
+
 /// The position that a worker of `topology` stored with the group.
 pub(crate) fn committed_position(stored: &GroupOffset, topology: &str) -> Result<Position> {
     let mark = GroupMark::decode(&stored.metadata, topology)?;
@@ -71,6 +100,7 @@ fn metadata_of_each_format_opens_whole_and_that_of_others_is_left_alone() {
             Ok(mark.at(Position { offset: 0, checkpoint: mark.checkpoint })?.metadata.into())
         });
     }
+    assert_eq!(ledger_tag(Some("file:///data")), "4a9c5080");
     for foreign in ["", "AgAAAA==", r#"{"version":2}"#] {
         assert_eq!(GroupMark::decode(foreign, "t").unwrap(), None);
     }

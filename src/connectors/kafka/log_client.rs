@@ -1,0 +1,151 @@
+//! Appends to and reads single partitions of the topology's internal topics.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{Offset, Timestamp, TopicPartitionList};
+use tokio::sync::{Mutex, OnceCell};
+
+use super::cluster::{Cluster, DEADLINE, Detached};
+use super::native::Queue;
+use crate::component::changelog::{Appended, PAGE_BYTES, Page};
+use crate::component::message::RawMessage;
+use crate::component::{Error, Result};
+
+/// The Kafka clients are made on first use, since many commands need neither.
+pub(super) struct LogClient {
+    pub cluster: Arc<Cluster>,
+    producer: OnceCell<Detached<FutureProducer>>,
+    reader: Arc<Mutex<Option<Detached<BaseConsumer>>>>,
+}
+
+impl LogClient {
+    pub fn new(cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self { cluster, producer: OnceCell::new(), reader: Arc::default() })
+    }
+
+    async fn producer(&self) -> Result<&Arc<FutureProducer>> {
+        let make = || async { self.cluster.producer(&[("linger.ms", "0")]) };
+        Ok(self.producer.get_or_try_init(make).await?)
+    }
+
+    /// The producer would take minutes to learn of new partitions by itself.
+    pub async fn refresh(&self, topic: &str) -> Result<()> {
+        let what = format!("finding `{topic}`");
+        let topic = topic.to_owned();
+        let producer = self.producer().await?.clone();
+        let refresh = move || producer.client().fetch_metadata(Some(&topic), DEADLINE).map(drop);
+        self.cluster.blocking(&what, 2 * DEADLINE, refresh).await
+    }
+
+    pub async fn append(
+        &self,
+        topic: &str,
+        partition: i32,
+        key: Option<&str>,
+        value: &[u8],
+    ) -> Result<Appended> {
+        let record =
+            FutureRecord { key, ..FutureRecord::to(topic).partition(partition).payload(value) };
+        match self.producer().await?.send(record, DEADLINE).await {
+            Ok(delivery) if delivery.offset >= 0 => {
+                let server_ms = match delivery.timestamp {
+                    Timestamp::LogAppendTime(time) => Some(time),
+                    Timestamp::CreateTime(_) | Timestamp::NotAvailable => None,
+                };
+                server_ms.inspect(|&time| self.cluster.broker_clock.set(time));
+                Ok(Appended { offset: delivery.offset, server_ms })
+            }
+            Ok(_) => Err(Error::unavailable(format!("`{topic}` did not tell a message's offset"))),
+            Err((error, _)) => Err(self.cluster.explain(&format!("writing to `{topic}`"), &error)),
+        }
+    }
+
+    /// The offset that the next message will get.
+    pub async fn end(&self, topic: &str, partition: i32) -> Result<i64> {
+        let what = format!("reading `{topic}`");
+        let topic = topic.to_owned();
+        let producer = self.producer().await?.clone();
+        let query = move || producer.client().fetch_watermarks(&topic, partition, DEADLINE);
+        let (_, high) = self.cluster.blocking(&what, 2 * DEADLINE, query).await?;
+        Ok(high)
+    }
+
+    /// The first of the messages at these offsets, up to about [`PAGE_BYTES`].
+    pub async fn read(
+        &self,
+        topic: &str,
+        partition: i32,
+        offsets: RangeInclusive<i64>,
+    ) -> Result<Page> {
+        let what = format!("reading `{topic}`");
+        let topic = topic.to_owned();
+        let mut slot = self.reader.clone().lock_owned().await;
+        let reader = match slot.take() {
+            Some(reader) => reader,
+            None => Detached::new(self.cluster.consumer(&[
+                ("fetch.wait.max.ms", "10".to_owned()),
+                ("fetch.queue.backoff.ms", "5".to_owned()),
+                ("queued.max.messages.kbytes", "4096".to_owned()),
+            ])?),
+        };
+        // The read has a deadline for each message. After a failure the client is not used again.
+        let read = move || {
+            read_page(&reader, &topic, partition, offsets).inspect(|_| *slot = Some(reader))
+        };
+        self.cluster.blocking(&what, Duration::from_secs(24 * 3600), read).await
+    }
+}
+
+fn one_partition(topic: &str, partition: i32, offset: i64) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+    Ok(list)
+}
+
+fn read_page(
+    reader: &BaseConsumer,
+    topic: &str,
+    partition: i32,
+    offsets: RangeInclusive<i64>,
+) -> KafkaResult<Page> {
+    let (low, high) = reader.fetch_watermarks(topic, partition, DEADLINE)?;
+    let mut next = low.max(*offsets.start());
+    let last = (high - 1).min(*offsets.end());
+    let mut messages = Page::new();
+    let mut bytes = 0;
+    if next > last {
+        return Ok(messages);
+    }
+    let list = one_partition(topic, partition, next)?;
+    reader.incremental_assign(&list)?;
+    let queue = Queue::of(reader)?;
+    let mut fetched = Vec::new();
+    let mut last_message_at = Instant::now();
+    while next <= last && bytes < PAGE_BYTES {
+        queue.take(1, Duration::from_millis(200), &mut fetched);
+        let Some(message) = fetched.pop() else {
+            if last_message_at.elapsed() > 3 * DEADLINE {
+                return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));
+            }
+            continue;
+        };
+        match message.error() {
+            Some(Code::PartitionEOF) => break,
+            Some(code) => return Err(KafkaError::MessageConsumption(code)),
+            None => {}
+        }
+        next = message.offset() + 1;
+        last_message_at = Instant::now();
+        let value = message.value().unwrap_or_default();
+        bytes += value.len();
+        messages.push((message.offset(), Bytes::copy_from_slice(value)));
+    }
+    reader.incremental_unassign(&list)?;
+    Ok(messages)
+}

@@ -1,0 +1,79 @@
+//! Tells the names that rotation gives a log from those of other logs beside it.
+
+use std::path::Path;
+
+/// So many digits in a name are a date, and not the number of a process or a worker.
+const DIGITS_OF_A_DATE: usize = 8;
+
+fn name_with(path: &Path, keep: impl Fn(&char) -> bool) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().chars().filter(keep).collect()
+}
+
+/// The length of each number in a name.
+fn numbers(path: &Path) -> Vec<usize> {
+    let name = name_with(path, |_| true);
+    name.split(|c: char| !c.is_ascii_digit()).map(str::len).filter(|&length| length > 0).collect()
+}
+
+/// A name with a 0 in place of each number.
+fn form(path: &Path) -> Vec<char> {
+    let name = name_with(path, |_| true);
+    let mut form = Vec::from_iter(name.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }));
+    form.dedup_by(|one, other| *one == '0' && *other == '0');
+    form
+}
+
+/// Whether a name has only gained digits and punctuation, as `app.log.1` and `app-2.log` have on
+/// `app.log`. That is enough for a file whose content is known.
+pub(super) fn may_be_rotation(path: &Path, original: &Path) -> bool {
+    let words = |path| name_with(path, |c| c.is_alphabetic());
+    let own = path.to_string_lossy();
+    let stem = original.with_extension("").to_string_lossy().into_owned();
+    // `node10.log` is another log than `node1.log`.
+    let lengthens_number =
+        |rest: &str| stem.ends_with(char::is_numeric) && rest.starts_with(char::is_numeric);
+    own.len() > original.as_os_str().len()
+        && own.strip_prefix(&*stem).is_some_and(|rest| !lengthens_number(rest))
+        && words(path) == words(original)
+}
+
+/// Whether a file of unknown content was `original` for a while when nobody was looking.
+/// `generations` are the present paths of the files that are known to have been that.
+///
+/// A name such as `app2.log` or `app-2.log` may as well be another live log's. It counts only if a
+/// known generation was rotated to a name of the same form.
+pub(super) fn is_missed_generation(path: &Path, original: &Path, generations: &[&Path]) -> bool {
+    if !may_be_rotation(path, original) {
+        return false;
+    }
+    let has_known_form = generations.iter().any(|known| form(known) == form(path));
+    let whole_name = format!("{}.", original.to_string_lossy());
+    let has_suffix = path.to_string_lossy().starts_with(&whole_name);
+    let added = numbers(path).split_off(numbers(original).len().min(numbers(path).len()));
+    // A date begins with its year, and `app2.log-20310309` with the number of another log.
+    let is_dated = matches!(added.first(), Some(4 | DIGITS_OF_A_DATE..))
+        && added.iter().sum::<usize>() >= DIGITS_OF_A_DATE;
+    has_known_form || has_suffix || (is_dated && !generations.contains(&original))
+}
+
+#[test]
+fn a_number_before_the_extension_counts_only_where_rotation_is_seen_to_put_one() {
+    let is_missed = |name: &str, generation: &str| {
+        is_missed_generation(Path::new(name), Path::new("app.log"), &[Path::new(generation)])
+    };
+    for other in [
+        "app2.log",
+        "app-2.log",
+        "app.2.log",
+        "app_31415.log",
+        "app2.log.1",
+        "app2.log-20310309",
+        "app-2-2031-03-09.log",
+    ] {
+        assert!(!is_missed(other, "app.log") && !is_missed(other, "app.log.1"), "{other}");
+    }
+    assert!(is_missed("app.log.1", "app.log.2") && is_missed("app-2.log", "app-1.log"));
+    assert!(
+        is_missed("app-2031-03-09.log", "app.log.1") && !is_missed("app-2031-03-09.log", "app.log")
+    );
+}

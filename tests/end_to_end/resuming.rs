@@ -1,0 +1,155 @@
+//! Where a topology resumes after its offsets, its name, its folder or its topic's id have changed.
+
+use std::fs;
+
+use rdkafka::Message;
+use serde_json::json;
+
+use crate::support::kafka::{Topic, dead_letters, delete_group, header};
+use crate::support::{HDFS, Job, Tree, json, wait_until};
+
+const ON_DISK: &str = "[files]\nurl = 'file://./data'\n";
+
+fn sent_ids(topic: &Topic) -> Vec<i64> {
+    let id = |value| json(str::from_utf8(value).unwrap())["id"].as_i64().unwrap();
+    let messages = topic.messages();
+    let mut ids = Vec::from_iter(messages.iter().map(|message| id(message.payload().unwrap())));
+    ids.sort();
+    ids
+}
+
+#[test]
+fn without_a_file_sink_positions_and_state_outlive_the_groups_offsets() {
+    for start in ["earliest", "latest"] {
+        let job = Job::new(&format!(
+            "start = '{start}'\n[dedup]\nscope = 'partition'\n[kafka_out]\ntopic = 'NAME-out'"
+        ));
+        let topic = Topic::create(&job.name, 2);
+        let out = Topic::create(&format!("{}-out", job.name), 1);
+        job.run_to_end();
+        topic.send_ids(0, 0..1000);
+        job.run_to_end();
+
+        delete_group(&job.name);
+        topic.send_ids(0, 990..1500);
+        topic.send_ids(1, 1500..2000);
+        assert_eq!(job.run_to_end()["duplicates"], 10);
+        assert_eq!(sent_ids(&out), Vec::from_iter(0..2000));
+    }
+}
+
+#[test]
+fn a_second_job_of_one_name_is_refused_and_an_update_is_not() {
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-a'\npartitions = 1");
+    let topic = Topic::create(&job.name, 4);
+    let mut first = job.start("run --json");
+    first.await_log("reading");
+    let copied = "--set kafka_out.topic=NAME-b";
+    for command in ["run", "validate"] {
+        job.start(&format!("{command} {copied}")).exits(1, &["belongs to a job", "another `name`"]);
+    }
+    job.start(&format!("adopt --execute {copied}")).exits(1, &["Stop them first"]);
+    (0..4).for_each(|p| topic.send_ids(p as i32, p * 2500..(p + 1) * 2500));
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    assert_eq!(first.terminate()["read"], 10_000);
+
+    topic.send_ids(0, 10_000..10_001);
+    job.report("run --until-end --set files.url=file://./data");
+    assert_eq!(Tree::read(&job.path("data")).ids(), [10_000]);
+
+    topic.send_ids(0, 10_001..10_002);
+    job.report(&format!("adopt --execute {copied}"));
+    job.report(&format!("run --until-end {copied}"));
+    let out = |suffix| sent_ids(&Topic::existing(&format!("{}-{suffix}", job.name)));
+    assert_eq!((out("a"), out("b")), (Vec::from_iter(0..10_001), vec![10_001]));
+}
+
+#[test]
+fn a_changed_url_or_an_emptied_folder_stops_it_and_both_ways_go_on() {
+    let cases = [
+        ("moved", "", 1000),
+        ("moved", "--start-again", 0),
+        ("data", "", 1000),
+        ("data", "--start-again", 0),
+    ];
+    for (folder, way, first_id) in cases {
+        let job = Job::new(ON_DISK);
+        let topic = Topic::create(&job.name, 1);
+        topic.send_ids(0, 0..1000);
+        job.run_to_end();
+        if folder == "data" {
+            fs::remove_dir_all(job.path("data")).unwrap();
+        }
+        topic.send_ids(0, 1000..1100);
+
+        let url = format!("--set files.url=file://./{folder}");
+        let run = format!("run --until-end {url}");
+        assert!(job.text(&format!("adopt {way} {url}")).contains("add --execute"));
+        job.start(&run).exits(1, &["`adopt --execute`", "`adopt --start-again --execute`"]);
+        job.failure(&format!("audit {url}"));
+        job.report(&format!("adopt {way} {url} --execute"));
+        job.report(&run);
+        assert_eq!(Tree::read(&job.path(folder)).ids(), Vec::from_iter(first_id..1100));
+        job.report(&format!("audit --deep {url}"));
+    }
+}
+
+#[test]
+fn a_renamed_job_is_refused_until_it_takes_over_the_old_ledger() {
+    let job = Job::new(&format!("[dedup]\n{HDFS}"));
+    let topic = Topic::create(&job.name, 1);
+    topic.send_ids(0, 0..1000);
+    job.run_to_end();
+    topic.send_ids(0, 990..1100);
+
+    let advice = format!("renamed_from = \"{}\"", job.name);
+    job.start("run --until-end --set name=NAME-new").exits(1, &[&advice]);
+    let renamed = "--set name=NAME-new --set renamed_from=NAME";
+    job.report(&format!("run --until-end {renamed}"));
+    assert_eq!(job.hdfs().ids(), Vec::from_iter(0..1100));
+    job.report(&format!("audit --deep {renamed}"));
+}
+
+/// The test's broker has topic ids. So it stores what a worker on Kafka 2.7 would have.
+#[test]
+fn a_topic_id_of_zeros_is_unknown_and_the_first_real_one_is_adopted() {
+    let job = Job::new(ON_DISK);
+    let topic = Topic::create(&job.name, 1);
+    topic.send_ids(0, 0..1000);
+    let zeros = "0".repeat(32);
+    let checkpoint = json!({ "changelog": null, "write_timestamp": 0, "seeks": 0 });
+    let starts = json!({ "0": { "offset": 400, "checkpoint": checkpoint } });
+    let claim = json!({ "writer": "w", "topic_id": zeros, "partitions": [0], "starts": starts });
+    let entry = json!({ "version": 1, "number": 1, "token": "t", "written_ms": 0, "body": { "claim": claim } });
+    fs::create_dir_all(job.path(&format!("data/_ledger/{0}/{0}", job.name))).unwrap();
+    job.write(&format!("data/_ledger/{0}/{0}/{1:020}.json", job.name, 1), &format!("{entry}\n"));
+    let mark = json!({ "rainband": 1, "topology": job.name, "topic_id": zeros, "first_partitions": 1, "checkpoint": checkpoint });
+    topic.commit_with_metadata(&job.name, [(400, mark.to_string())].into_iter());
+
+    job.run_to_end();
+    assert_eq!(Tree::read(&job.path("data")).ids(), Vec::from_iter(400..1000));
+    job.report("audit --deep");
+    topic.delete();
+    Topic::create(&job.name, 1).send_ids(0, 0..2000);
+    job.start("run --until-end").exits(1, &["deleted and recreated"]);
+}
+
+#[test]
+fn a_record_too_large_for_the_dead_letters_gets_a_letter_that_points_to_it() {
+    let job = Job::new(ON_DISK);
+    let topic = Topic::create(&job.name, 1);
+    Topic::create_with(&format!("{}.dead-letters", job.name), 1, &[("max.message.bytes", "5000")]);
+    let noise = String::from_iter(std::iter::repeat_with(fastrand::alphabetic).take(50_000));
+    topic.send(0, [r#"{"id":0}"#, &noise, "small", r#"{"id":1}"#]);
+    assert_eq!(job.run_to_end()["dead_letters"], 2);
+    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1]);
+
+    let letters = dead_letters(&job.name);
+    assert_eq!((letters[&1].payload(), letters[&2].payload()), (None, Some(&b"small"[..])));
+    let pointer = ["version", "topic", "omitted_bytes"]
+        .map(|name| header(&letters[&1], &format!("rainband.{name}")));
+    assert_eq!(pointer, ["2", &job.name, "50000"]);
+    job.report("replay --dead-letters --set parse.format=text");
+    let expected = json!({ "value": noise }).to_string();
+    assert!(Tree::read(&job.path("data")).lines().contains(&&*expected));
+}
