@@ -49,7 +49,9 @@ async fn check_topic(site: &Site, topic: &str) -> Result<()> {
     let standing = ledger.as_ref().map(Ledger::standing);
     let identity = stored.identify(standing, &log.id).ok_or_else(|| recreated(topic))?;
     let Some(standing) = standing else { return Ok(()) };
-    if let Some(lost) = stored.lost_by(standing, site.home(), site.options.allows_orphans) {
+    if let Some(lost) =
+        stored.first_missing_from(standing, site.home(), site.options.allows_orphans)
+    {
         return Err(ledger_is_behind(topic, lost, site.home()));
     }
     if standing.topic_id.is_none() && stored.own.is_empty() {
@@ -81,6 +83,9 @@ pub(crate) async fn adopt(site: &Site, request: &Request) -> Result<Adopted> {
         .iter()
         .filter(|topic| is_read_again(topic))
         .try_for_each(|topic| site.need_past(topic))?;
+    for topic in topics.iter().filter(|topic| is_read_again(topic)) {
+        refuse_to_file_twice(site, topic, !refusing_sources.is_empty()).await?;
+    }
     let mut to_seek = Vec::new();
     for topic in &topics {
         let was_behind =
@@ -110,6 +115,27 @@ pub(crate) async fn adopt(site: &Site, request: &Request) -> Result<Adopted> {
     Ok(adopted)
 }
 
+/// Fails if the topic would be read again into a folder that has files of it.
+async fn refuse_to_file_twice(site: &Site, topic: &str, is_job_refused: bool) -> Result<()> {
+    let (Some(mut history), Some(log)) = (site.history(topic)?, site.peek(topic).await?) else {
+        return Ok(());
+    };
+    let mut has_files = false;
+    while let Some(page) = history.next().await? {
+        has_files |= page.topic_id == log.id && !page.entry.files().is_empty();
+    }
+    let stored = site.stored_offsets(topic, log.partitions()).await?;
+    let is_behind = stored.first_missing_from(history.standing(), site.home(), false).is_some();
+    if has_files && (is_job_refused || is_behind) {
+        return Err(Error::fatal(format!(
+            "{} has files of `{topic}`, which would then be there twice. Empty that folder first, or go \
+             on with `adopt --execute`, and get the earlier records with `replay --into`",
+            site.home()
+        )));
+    }
+    Ok(())
+}
+
 /// Brings a topic's ledger up to its stored offsets. Says whether it was behind them.
 async fn adopt_topic(
     site: &Site,
@@ -124,8 +150,10 @@ async fn adopt_topic(
     let log = site.open_log(topic).await?;
     let stored = site.stored_offsets(topic, log.partitions()).await?;
     let mut ledger = site.ledger(topic).await?;
-    let identity = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id);
-    let identity = identity.ok_or_else(|| recreated(topic))?;
+    // A recreated topic has no positions to go on from, and needs a seek.
+    let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) else {
+        return Ok(starts_again);
+    };
     let empties_state = starts_again && site.topology.has_state(site.spout(topic)?);
     for (partition, position) in stored.positions() {
         let to = if starts_again { log.earliest[partition as usize] } else { position.offset };
@@ -137,8 +165,9 @@ async fn adopt_topic(
             empties_state,
         });
     }
-    let is_behind =
-        |ledger: &&mut Ledger| stored.lost_by(ledger.standing(), site.home(), false).is_some();
+    let is_behind = |ledger: &&mut Ledger| {
+        stored.first_missing_from(ledger.standing(), site.home(), false).is_some()
+    };
     let Some(ledger) = ledger.as_mut().filter(is_behind) else { return Ok(false) };
     let entry = |standing: &Standing| {
         let mut positions = stored.ahead_of(standing);

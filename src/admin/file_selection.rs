@@ -38,6 +38,12 @@ impl FileSelection {
         self.files.iter().any(|given| is_file(given, url, name))
     }
 
+    /// Whether the file was named, or the very folder that it is in.
+    pub fn names_it_or_its_folder(&self, url: &str, name: &str) -> bool {
+        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+        self.names(url, name) || self.folders.iter().any(|given| below(given, url) == folder)
+    }
+
     pub fn has(&self, url: &str, name: &str) -> bool {
         self.is_all()
             || self.names(url, name)

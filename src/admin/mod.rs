@@ -4,6 +4,7 @@
 pub(crate) mod adopt;
 pub(crate) mod audit;
 mod file_selection;
+mod lead_in;
 pub(crate) mod letters;
 pub(crate) mod removal;
 pub(crate) mod replay;

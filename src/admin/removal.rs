@@ -2,6 +2,7 @@
 //! meant. It deletes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -75,10 +76,16 @@ fn select<'a>(faults: &'a [Fault], request: &Request) -> (Vec<&'a Fault>, Vec<&'
     }));
     let folders =
         BTreeSet::from_iter(removed.iter().map(|(_, (url, name))| (url, folder_of(name))));
+    // A compaction writes beside its input, or into a folder above it.
+    let is_at_or_above_removed = |url: &String, name: &str| {
+        let own = folder_of(name);
+        folders.iter().any(|&(at, folder)| at == url && Path::new(folder).starts_with(own))
+    };
     let replacements = placed().filter(|(fault, (url, name))| {
         request.kind == RemovalKind::Replaced
             && fault.kind == FaultKind::Foreign
-            && (request.files.has(url, name) || folders.contains(&(url, folder_of(name))))
+            && (request.files.names_it_or_its_folder(url, name)
+                || is_at_or_above_removed(url, name))
     });
     let replacements = replacements.map(|(fault, _)| fault).collect();
     (removed.into_iter().map(|(fault, _)| fault).collect(), replacements)

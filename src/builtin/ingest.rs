@@ -109,10 +109,14 @@ where
             routes: Vec::new(),
             folder_fields: Vec::new(),
         };
-        let (kafka, Self { routes: all, folder_fields, .. }) =
-            (config.section("kafka")?, &mut rest);
+        let kafka = config.section("kafka")?;
         #[cfg(feature = "cassandra")]
-        all.extend(routes(config, "cassandra", crate::CassandraBolt::new)?);
+        let removed_fields = rest.shape.as_ref().map(Shape::removed_fields).unwrap_or_default();
+        let Self { routes: all, folder_fields, .. } = &mut rest;
+        #[cfg(feature = "cassandra")]
+        all.extend(routes(config, "cassandra", |section| {
+            crate::CassandraBolt::new(section).with_removed_fields(removed_fields.clone())
+        })?);
         crate::connectors::needs_feature(
             "cassandra",
             cfg!(feature = "cassandra") || config.sections("cassandra")?.is_empty(),

@@ -52,7 +52,7 @@ impl Rewrite {
         self.later_writes.0.lock().entry(row).or_default().push((write_timestamp, columns));
     }
 
-    /// What later records have written to a row, and the shift would put a replayed record above.
+    /// The later writes to a row that the shifted timestamp of a replayed record would overwrite.
     pub fn overtaken(&self, row: u64, first_timestamp: i64) -> Vec<Columns> {
         let within = first_timestamp + 1..=first_timestamp + self.shift;
         let all = self.later_writes.0.lock();

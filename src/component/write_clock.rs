@@ -19,6 +19,8 @@ const TOLERANCE_MS: i64 = 10_000;
 /// A message that is ahead is written this much before its partition's time, so that it raises no
 /// message that was a moment on its way.
 const MARGIN_MS: i64 = 1_000;
+/// A message that is read later than this is part of a backlog, and tells nothing of its producer's delay.
+const LONGEST_DELAY_MS: i64 = 600_000;
 /// How many of the following messages tell the partition's time, at most and at least.
 const MOST_FOLLOWERS: usize = 16;
 const FEWEST_FOLLOWERS: usize = 3;
@@ -37,9 +39,14 @@ pub(crate) struct WriteTime {
 pub(crate) struct WriteClock {
     /// The write timestamp of the last message.
     pub last: i64,
+    /// When the last message was read.
+    last_read_ms: i64,
     highest_sound_ms: i64,
     /// The first offset that no earlier worker can have given to a sink.
     first_unread: i64,
+    /// Microseconds that are added to each timestamp, so that rows which are written again after a seek
+    /// replace the earlier ones.
+    shift: i64,
 }
 
 pub(crate) fn next_write_timestamp(previous: i64, timestamp_ms: Option<i64>) -> i64 {
@@ -48,7 +55,15 @@ pub(crate) fn next_write_timestamp(previous: i64, timestamp_ms: Option<i64>) -> 
 
 impl WriteClock {
     pub fn new(last: i64, first_unread: i64) -> Self {
-        Self { last, highest_sound_ms: last / 1000, first_unread }
+        Self { last, shift: 0, last_read_ms: 0, highest_sound_ms: last / 1000, first_unread }
+    }
+
+    pub fn shifted_by(self, shift: i64) -> Self {
+        Self { shift, ..self }
+    }
+
+    fn next(&self, timestamp_ms: Option<i64>) -> i64 {
+        next_write_timestamp(self.last - self.shift, timestamp_ms).saturating_add(self.shift)
     }
 
     /// Times `messages[index]`, which has this timestamp. The others were fetched with it.
@@ -68,12 +83,11 @@ impl WriteClock {
                 let latest = now_ms.max(self.highest_sound_ms) + CLOCK_SKEW_MS;
                 let sound = timestamp.filter(|&time| time > 0 && time <= latest);
                 self.highest_sound_ms = self.highest_sound_ms.max(sound.unwrap_or(0));
-                let usual = next_write_timestamp(self.last, sound);
+                let usual = self.next(sound);
                 let write_timestamp = match timestamp {
-                    Some(time) if time - TOLERANCE_MS > self.last / 1000 => next_write_timestamp(
-                        self.last,
-                        self.judge_jump(messages, index, time, now_ms),
-                    ),
+                    Some(time) if time - TOLERANCE_MS > self.last / 1000 => {
+                        self.next(self.time_after_jump(messages, index, time, now_ms))
+                    }
                     _ => usual,
                 };
                 WriteTime {
@@ -84,49 +98,74 @@ impl WriteClock {
             }
         };
         self.last = timing.write_timestamp;
+        self.last_read_ms = now_ms;
         timing
     }
 
     /// The time to write a message at, whose own is well after its predecessor's. `None` stands for
     /// just after the predecessor.
     #[cold]
-    fn judge_jump(
+    fn time_after_jump(
         &self,
         messages: &[impl RawMessage],
         index: usize,
         time: i64,
         now_ms: i64,
     ) -> Option<i64> {
-        let is_in_future = |time: i64| time - TOLERANCE_MS > now_ms;
-        if is_in_future(time)
-            && index > 0
-            && messages[index - 1].timestamp().is_some_and(is_in_future)
-        {
-            return None;
+        if is_in_future(time, now_ms) {
+            return self.partition_time(messages, index, now_ms).map(shortly_before);
         }
-        let followers = messages[index + 1..].iter().take(MOST_FOLLOWERS);
-        let followers =
-            Vec::from_iter(followers.filter_map(RawMessage::timestamp).filter(|&time| time > 0));
-        let shortly_before = |time: i64| (time - MARGIN_MS) / 100 * 100;
-        if is_in_future(time) {
-            let next = followers.into_iter().find(|&time| !is_in_future(time));
-            // A message that comes alone has found its partition idle, whose time is then the clock's.
-            return next.or((index == 0).then_some(now_ms)).map(shortly_before);
+        let may_have_been_read = messages[index].offset() < self.first_unread;
+        let followers = follower_times(messages, index);
+        if may_have_been_read || followers.len() < FEWEST_FOLLOWERS {
+            return Some(time);
         }
+        // Followers that are older than the predecessor are late records, and tell nothing.
+        let before_jump = self.last / 1000 - TOLERANCE_MS..time - TOLERANCE_MS;
         let mut sorted = followers.clone();
         sorted.sort_unstable();
-        // The partition goes on from where it was. Followers that are older still are late records.
-        let goes_back =
-            |median: &i64| (self.last / 1000 - TOLERANCE_MS..time - TOLERANCE_MS).contains(median);
-        let is_stray = messages[index].offset() >= self.first_unread
-            && sorted.len() >= FEWEST_FOLLOWERS
-            && goes_back(&sorted[sorted.len() / 2]);
-        if is_stray {
-            followers.into_iter().find(goes_back).map(shortly_before)
-        } else {
-            Some(time)
+        if !before_jump.contains(&sorted[sorted.len() / 2]) {
+            return Some(time);
         }
+        followers.into_iter().find(|time| before_jump.contains(time)).map(shortly_before)
     }
+
+    /// Where the partition is in time, at a message whose own timestamp is in the future.
+    fn partition_time(
+        &self,
+        messages: &[impl RawMessage],
+        index: usize,
+        now_ms: i64,
+    ) -> Option<i64> {
+        let previous = index.checked_sub(1).and_then(|previous| messages[previous].timestamp());
+        if previous.is_some_and(|time| is_in_future(time, now_ms)) {
+            return None;
+        }
+        // A crashed worker that began with this message alone has given it the clock's time.
+        if self.last_read_ms == 0 && messages[index].offset() < self.first_unread {
+            return Some(now_ms);
+        }
+        let next =
+            follower_times(messages, index).into_iter().find(|&time| !is_in_future(time, now_ms));
+        // A message that comes alone has found its partition idle, whose time then follows the clock.
+        // It keeps its producers' usual delay, or a second reading would give it a lower time.
+        let delay = Some(self.last_read_ms - self.last / 1000)
+            .filter(|delay| (0..LONGEST_DELAY_MS).contains(delay));
+        next.or((index == 0).then_some(now_ms - delay.unwrap_or(0)))
+    }
+}
+
+fn is_in_future(time_ms: i64, now_ms: i64) -> bool {
+    time_ms - TOLERANCE_MS > now_ms
+}
+
+fn shortly_before(time_ms: i64) -> i64 {
+    (time_ms - MARGIN_MS) / 100 * 100
+}
+
+fn follower_times(messages: &[impl RawMessage], index: usize) -> Vec<i64> {
+    let followers = messages[index + 1..].iter().take(MOST_FOLLOWERS);
+    followers.filter_map(RawMessage::timestamp).filter(|&time| time > 0).collect()
 }
 
 #[cfg(test)]
@@ -166,6 +205,24 @@ mod tests {
     fn after_a_pause_it_gets_the_time_of_the_next_message_or_of_the_clock() {
         assert_eq!(write_timestamps(&[FIFTY_MINUTES, 60_000], 90_000, 0), [59_000_000, 60_000_000]);
         assert_eq!(write_timestamps(&[FIFTY_MINUTES], 90_000, 0), [89_000_000]);
+    }
+
+    #[test]
+    fn at_the_position_of_a_crashed_worker_it_gets_no_less_than_the_clock_gave_it() {
+        assert_eq!(write_timestamps(&[FIFTY_MINUTES, 60_000], 95_000, 2), [94_000_000, 94_000_001]);
+    }
+
+    #[test]
+    fn alone_it_keeps_the_delay_of_its_producers() {
+        let mut write_clock = WriteClock::new(0, 0);
+        let mut time = |timestamp: i64, clock: i64| {
+            let message = OwnedMessage { timestamp: Some(NOON + timestamp), ..Default::default() };
+            let timing =
+                write_clock.time(&[Placed(0, message)], 0, Some(NOON + timestamp), NOON + clock);
+            timing.write_timestamp / 1000 - NOON
+        };
+        let times = [time(0, 60_000), time(FIFTY_MINUTES, 65_000), time(6000, 66_000)];
+        assert_eq!(times, [0, 4000, 6000]);
     }
 
     #[test]

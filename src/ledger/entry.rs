@@ -233,6 +233,9 @@ pub(crate) struct Seek {
     /// Whether even a seek forward does.
     pub empties_state: bool,
     pub reason: String,
+    /// For partitions that go back, the write timestamp to go on from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub write_timestamps: BTreeMap<i32, i64>,
 }
 
 /// Replaces a published file that went missing.

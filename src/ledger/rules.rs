@@ -109,7 +109,10 @@ impl Standing {
                 }
                 for (&partition, &offset) in &seek.offsets {
                     let old = before.get(&partition).copied().unwrap_or_default();
-                    let position = old.sought(offset, same_topic && !seek.empties_state);
+                    let mut position = old.sought(offset, same_topic && !seek.empties_state);
+                    if let Some(&write_timestamp) = seek.write_timestamps.get(&partition) {
+                        position.checkpoint.write_timestamp = write_timestamp;
+                    }
                     self.positions.insert(partition, position);
                     self.holders.remove(&partition);
                     self.reached_ms.remove(&partition);

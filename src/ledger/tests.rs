@@ -183,6 +183,7 @@ fn a_seek_voids_claims_and_keeps_state_only_when_it_goes_forward() {
         standing.apply(&commit("a", 0, 0, 5, vec![]));
         let offsets = [(0, offset)].into();
         standing.apply(&Entry::Seek(Seek {
+            write_timestamps: BTreeMap::new(),
             topic_id: topic_id.into(),
             offsets,
             empties_state: false,

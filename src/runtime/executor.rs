@@ -15,6 +15,7 @@ use crate::component::source::Release;
 use crate::scheduler::{Mailbox, Outage, Sender, yield_now};
 use crate::tracking::NodeId;
 
+#[allow(clippy::large_enum_variant, reason = "nearly every job is a `Tell`")]
 pub(super) enum Job {
     Open(Box<Lane>),
     Tell(LaneId, News),

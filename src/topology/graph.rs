@@ -9,6 +9,7 @@ use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::repartitions::RepartitionSpec;
 use super::stateful::StatefulOperator;
+use crate::component::OnOldRecord;
 use crate::component::emitter::Port;
 use crate::component::files::FileSpec;
 use crate::component::metrics::Metrics;
@@ -366,6 +367,18 @@ impl Topology {
                 grouping.name, node.name
             ))
         })
+    }
+
+    /// The sinks in which the highest write timestamp wins.
+    pub(crate) fn timestamped_sinks(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| match &node.kind {
+            Kind::Sink(sink) => sink.options().on_old_record == OnOldRecord::KeepsHighestTimestamp,
+            _ => false,
+        })
+    }
+
+    pub(crate) fn is_renamed(&self) -> bool {
+        self.shown_name() != self.name
     }
 
     /// Why a node may get a record twice even if it is a holder.

@@ -1,4 +1,4 @@
-//! Holds tuples back from a sink until it can have them in offset order, each for the last time.
+//! Holds tuples back from a sink until it can have them in offset order, and no retry can send them again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

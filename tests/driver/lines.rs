@@ -200,3 +200,44 @@ fn an_upload_that_stalls_or_is_touched_gives_each_line_once_and_whole() {
         assert_eq!(lines(&mut run)[1000..], ["other"]);
     }
 }
+
+#[test]
+fn an_upload_that_is_finished_and_renamed_after_a_stall_goes_on_after_its_lines() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("in")).unwrap();
+    let [first, last] = ["in/a.uploading", "in/a.txt"].map(|name| folder.path().join(name));
+    let mut run = reading(folder.path(), "uploads = 'in'").start();
+    append(&first, "one\ntwo\nthr");
+    run.advance(41 * SECOND);
+    append(&first, "ee\nfour\n");
+    fs::rename(&first, &last).unwrap();
+    run.advance(41 * SECOND);
+    assert_eq!(lines(&mut run), ["one", "two", "three", "four"]);
+}
+
+#[test]
+fn a_generation_that_was_missed_is_found_by_its_compressed_sibling() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let mut run = reading(folder.path(), "logs = 'web.log'").start();
+    append(path("web.log"), "first\n");
+    assert_eq!(lines(&mut run), ["first"]);
+    fs::rename(path("web.log"), path("web.2.log.gz")).unwrap();
+    append(path("web.1.log"), "missed\n");
+    append(path("web.log"), "last\n");
+    assert_eq!(sorted(lines(&mut run)), ["first", "last", "missed"]);
+}
+
+#[test]
+fn an_upload_is_known_where_another_has_its_path_and_a_shorter_export_is_read_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir_all(folder.path().join("in/done")).unwrap();
+    let [path, done] = ["in/a.csv", "in/done/a.csv"].map(|name| folder.path().join(name));
+    let mut run = reading(folder.path(), "uploads = 'in'").start();
+    append(&path, "id\n1\n2\n");
+    run.advance(41 * SECOND);
+    fs::rename(&path, &done).unwrap();
+    append(&path, "id\n3\n");
+    run.advance(41 * SECOND);
+    assert_eq!(lines(&mut run), ["id", "1", "2", "id", "3"]);
+}

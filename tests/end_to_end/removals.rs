@@ -66,6 +66,22 @@ fn a_compacted_folder_is_not_rebuilt_unless_the_file_is_named() {
 }
 
 #[test]
+fn a_compaction_into_one_of_its_files_or_into_a_subfolder_is_not_doubled() {
+    let job = three_days();
+    Topic::existing(&job.name).send(0, [click(4, "2020-01-01")]);
+    let first = file_in(&job, "2020-01-01");
+    job.run_to_end();
+    let second = file_in(&job, "2020-01-01");
+    fs::write(&first, [&first, &second].map(|file| fs::read(file).unwrap()).concat()).unwrap();
+    fs::remove_file(second).unwrap();
+    let original = file_in(&job, "2020-01-02");
+    fs::create_dir(job.path("data/2020-01-02/compacted")).unwrap();
+    fs::rename(original, job.path("data/2020-01-02/compacted/all.jsonl")).unwrap();
+    assert_eq!(job.failure("replay --missing --execute")["refused"].as_array().unwrap().len(), 2);
+    assert_eq!(ids(&job), [1, 2, 3, 4]);
+}
+
+#[test]
 fn files_marked_as_expired_or_replaced_leave_a_clean_audit_and_stay_away() {
     let job = three_days();
     fs::remove_dir_all(job.path("data/2020-01-01")).unwrap();
@@ -99,6 +115,16 @@ fn files_marked_as_expired_or_replaced_leave_a_clean_audit_and_stay_away() {
         let told = format!("{} marked as {kind}", removed["user"].as_str().unwrap());
         assert!(job.text(&trace).contains(&told));
     }
+}
+
+#[test]
+fn a_foreign_file_in_a_folder_that_has_lost_nothing_is_no_replacement() {
+    let job = three_days();
+    fs::rename(file_in(&job, "2020-01-01"), job.path("data/2020-01-01/compacted.jsonl")).unwrap();
+    fs::copy(file_in(&job, "2020-01-02"), job.path("data/2020-01-02/copy.jsonl")).unwrap();
+    job.report("mark-removed --since 2020-01-01 --replaced --reason compaction --execute");
+    let faults = job.failure("audit")["faults"].take();
+    assert!(faults[1].is_null() && faults[0]["file"].as_str().unwrap().ends_with("copy.jsonl"));
 }
 
 #[test]

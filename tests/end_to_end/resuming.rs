@@ -153,3 +153,87 @@ fn a_record_too_large_for_the_dead_letters_gets_a_letter_that_points_to_it() {
     let expected = json!({ "value": noise }).to_string();
     assert!(Tree::read(&job.path("data")).lines().contains(&&*expected));
 }
+
+#[test]
+fn another_path_is_refused_beside_running_workers_and_is_an_update_after_them() {
+    let job = Job::new(&format!("{ON_DISK}path = 'a'"));
+    let topic = Topic::create(&job.name, 2);
+    let mut first = job.start("run --json");
+    first.await_log("reading");
+    job.start("run --set files.path=b").exits(1, &["another `files.path`"]);
+    first.terminate();
+    topic.send_ids(0, 0..1);
+    job.report("run --until-end --set files.path=b");
+    assert_eq!(Tree::read(&job.path("data")).folders()[&0], "b");
+}
+
+#[test]
+fn a_seek_holds_for_a_job_that_has_just_got_its_first_file_sink() {
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\npartitions = 1");
+    Topic::create(&job.name, 1).send_ids(0, 0..10);
+    job.report("seek --to 2 --execute");
+    job.run_to_end();
+    let files = "--set files.url=file://./data";
+    assert_eq!(
+        job.report(&format!("seek --to earliest --execute {files}"))["moves"][0]["from"],
+        10
+    );
+    job.report(&format!("run --until-end {files}"));
+    assert_eq!(Tree::read(&job.path("data")).ids(), Vec::from_iter(0..10));
+    job.report(&format!("audit {files}"));
+}
+
+#[test]
+fn after_the_topic_and_the_folder_are_both_made_anew_the_advised_commands_go_on() {
+    for (folder, commands) in [
+        ("data", &["seek --to earliest"][..]),
+        ("moved", &["adopt", "seek --to earliest"]),
+        ("moved", &["adopt --start-again"]),
+    ] {
+        let job = Job::new(ON_DISK);
+        let topic = Topic::create(&job.name, 1);
+        topic.send_ids(0, 0..10);
+        job.run_to_end();
+        topic.delete();
+        fs::remove_dir_all(job.path("data")).unwrap();
+        Topic::create(&job.name, 1).send_ids(0, 100..105);
+
+        let url = format!("--set files.url=file://./{folder}");
+        for command in commands {
+            let advice = command.split(' ').next().unwrap();
+            job.start(&format!("run --until-end {url}")).exits(1, &[&format!("run `{advice} ")]);
+            job.report(&format!("{command} --execute {url}"));
+        }
+        job.report(&format!("run --until-end {url}"));
+        assert_eq!(Tree::read(&job.path(folder)).ids(), Vec::from_iter(100..105));
+    }
+}
+
+#[test]
+fn a_group_that_is_used_again_does_not_take_the_topology_back() {
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\npartitions = 1");
+    let topic = Topic::create(&job.name, 1);
+    for (id, flags) in (0..).zip(["", "--set kafka.group=NAME-b", ""]) {
+        topic.send_ids(0, id..id + 1);
+        job.report(&format!("run --until-end {flags}"));
+    }
+    assert_eq!(sent_ids(&Topic::existing(&format!("{}-out", job.name))), [0, 1, 2]);
+    job.start("run --set name=NAME-c --set renamed_from=NAME-d").exits(1, &["very first name"]);
+}
+
+#[test]
+fn a_second_file_sink_that_moves_stops_it_and_open_letters_outlive_an_adopt() {
+    let sink = |name: &str| format!("[[files]]\nname = '{name}'\nurl = 'file://./{name}'\n");
+    let job = Job::new(&format!("{}ledger = true\n{}", sink("a"), sink("b")));
+    Topic::create(&job.name, 1).send(0, [r#"{"id":0}"#, "text"]);
+    job.run_to_end();
+    let moved = "--set files.b.url=file://./b2";
+    job.start(&format!("run {moved}")).exits(1, &["`url` has changed"]);
+    job.start(&format!("adopt --start-again --execute {moved}")).exits(1, &["there twice"]);
+
+    let moved = format!("{moved} --set files.a.url=file://./a2");
+    job.report(&format!("adopt --execute {moved}"));
+    job.report(&format!("replay --dead-letters --set parse.format=text {moved}"));
+    assert_eq!(Tree::read(&job.path("b2")).lines(), [r#"{"value":"text"}"#]);
+    job.report(&format!("audit --deep {moved}"));
+}

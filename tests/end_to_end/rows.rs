@@ -106,3 +106,62 @@ fn a_replay_replaces_what_its_records_wrote_and_nothing_newer() {
         assert_eq!(CASSANDRA.rows(&job, "*")[1], row(1, "live"));
     }
 }
+
+#[test]
+fn a_replay_deletes_what_a_field_that_is_now_dropped_has_written() {
+    let job = job_with_table("id int PRIMARY KEY, card text, pins list<int>", "");
+    let topic = Topic::create(&job.name, 1);
+    let row = |id: i64| json!({ "id": id, "card": "4111", "pins": [1, 2] });
+    topic.send(0, [row(0), row(1), json!({ "id": 2 })]);
+    job.run_to_end();
+    CASSANDRA.execute(&job, "UPDATE NAME SET card = 'newer' WHERE id = 1");
+    CASSANDRA.execute(&job, "UPDATE NAME USING TIMESTAMP 1 SET card = 'not ours' WHERE id = 2");
+
+    job.report("replay --offsets NAME:0:0-2 --set shape.drop=card,pins");
+    let left = |id: i64, card: Option<&str>| json!({ "id": id, "card": card, "pins": null });
+    assert_eq!(
+        CASSANDRA.rows(&job, "*"),
+        [left(0, None), left(1, Some("newer")), left(2, Some("not ours"))]
+    );
+}
+
+#[test]
+fn after_a_seek_back_rows_are_replaced_and_later_ones_still_win() {
+    for files in ["", HDFS] {
+        let job = job_with_table("id int PRIMARY KEY, card text", files);
+        let topic = Topic::create(&job.name, 1);
+        let row = |id: i64, card: &str| json!({ "id": id, "card": card });
+        let then = jiff::Timestamp::now().as_millisecond() - 10 * MINUTE_MS;
+        send_at(&topic, 0, then + 5000, row(0, "first"));
+        send_at(&topic, 0, then, row(1, "4111"));
+        job.run_to_end();
+
+        job.report("seek --to 1 --execute");
+        send_at(&topic, 0, then + 1000, row(0, "second"));
+        job.report("run --until-end --set shape.mask=card");
+        let rows = CASSANDRA.rows(&job, "id, card");
+        assert_eq!(rows, [0, 1].map(|id| json!({ "id": id, "card": "***" })));
+    }
+}
+
+#[test]
+fn a_replay_writes_no_copy_that_dedup_dropped() {
+    for files in ["", HDFS] {
+        let job =
+            job_with_table("id int PRIMARY KEY, hue text, card text", &format!("[dedup]\n{files}"));
+        let row = |hue: &str, card: &str| json!({ "id": 1, "hue": hue, "card": card });
+        Topic::create(&job.name, 1).send(0, [row("kept", "4111"), row("copy", "4111")]);
+        job.run_to_end();
+        let replay = |offsets: &str| {
+            job.start(&format!(
+                "replay --offsets NAME:0:{offsets} --sink cassandra --set shape.mask=card"
+            ))
+        };
+        match files {
+            "" => replay("1-1").exits(1, &["--dedup-anew"]),
+            _ => replay("1-1").exits(0, &[]),
+        }
+        replay("0-1").exits(0, &[]);
+        assert_eq!(CASSANDRA.rows(&job, "*"), [row("kept", "***")]);
+    }
+}

@@ -240,6 +240,7 @@ fn rest_gets_the_updates_of_a_key_in_order_through_failures() {
         _ => 204,
     });
     job.run_to_end();
+    job.start("replay --offsets NAME:0:0-9").exits(1, &["--overwrite"]);
 
     let requests = service.requests.lock();
     for id in 0..30 {

@@ -33,6 +33,8 @@ pub(in crate::admin) struct Inventory {
     pub is_partial: bool,
     /// The URLs and names of the files that were removed on purpose.
     pub removed: BTreeMap<(String, String), RemovalKind>,
+    /// Those of the files that stand in their place.
+    replacements: BTreeSet<(String, String)>,
 }
 
 pub(in crate::admin) fn folder_of(path: &str) -> &str {
@@ -48,6 +50,7 @@ impl Inventory {
     pub fn add(&mut self, home: &str, topic: &str, page: &Page, period: Period, audit: &mut Audit) {
         if let Entry::Removal(removal) = &page.entry {
             self.removed.extend(removal.files.iter().map(|file| (file.under(home), removal.kind)));
+            self.replacements.extend(removal.replacements.iter().map(|file| file.under(home)));
         }
         for file in page.entry.files() {
             let FileRecord { name, size, crc32, .. } = file;
@@ -80,24 +83,39 @@ impl Inventory {
         file.is_in_period && !self.removed.contains_key(&(url.to_owned(), name.to_owned()))
     }
 
-    /// The URLs and names of the foreign files in the folders of these files.
-    pub async fn foreign_beside(
+    /// The URLs and names of the files in, below or right above the folders of these files that may
+    /// be what a compaction has made of them: those that are foreign, changed, or marked as replacements.
+    pub async fn rewritten_near(
         &self,
         site: &Site,
         files: &[(String, String)],
-    ) -> Result<Vec<(String, String)>> {
+    ) -> Result<BTreeSet<(String, String)>> {
         let mut strangers = BTreeMap::new();
+        let mut rewritten = BTreeSet::new();
         for (url, folder) in
             BTreeSet::from_iter(files.iter().map(|(url, name)| (url, folder_of(name))))
         {
-            let listed =
-                (site.open)(url)?.walk(folder, |_| false).await?.into_iter().map(|(name, _)| name);
-            let unknown =
-                listed.filter(|name| is_visible(name) && !self.files[url].contains_key(name));
-            strangers.extend(unknown.map(|name| ((url.clone(), name), ())));
+            let store = (site.open)(url)?;
+            let mut listed =
+                store.walk(folder, |path| !folder.is_empty() && is_visible(path)).await?;
+            if folder.contains('/') {
+                listed.extend(store.walk(folder_of(folder), |_| false).await?);
+            }
+            for (name, size) in listed.into_iter().filter(|(name, _)| is_visible(name)) {
+                let committed_size = self.files[url].get(&name).map(|file| file.size);
+                let place = (url.clone(), name);
+                if self.replacements.contains(&place)
+                    || committed_size.is_some_and(|committed| committed != size)
+                {
+                    rewritten.insert(place);
+                } else if committed_size.is_none() {
+                    strangers.insert(place, ());
+                }
+            }
         }
         rule_out(site, &mut strangers).await?;
-        Ok(strangers.into_keys().collect())
+        rewritten.extend(strangers.into_keys());
+        Ok(rewritten)
     }
 
     /// By URL and name, the staged names of the period's files that are under neither.

@@ -198,7 +198,7 @@ fn check_marks(
     standing: &Standing,
     audit: &mut Audit,
 ) {
-    if let Some(lost) = stored.lost_by(standing, site.home(), false) {
+    if let Some(lost) = stored.first_missing_from(standing, site.home(), false) {
         audit.fault(
             FaultKind::Ledger,
             topic,

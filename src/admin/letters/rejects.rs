@@ -80,6 +80,8 @@ pub(in crate::admin) enum Standing {
 struct Book {
     /// By the live ledger.
     confirmed: Marks,
+    /// By partition, the offsets that were committed without this ledger. Each letter of those counts.
+    adopted: BTreeMap<i32, Offsets>,
     /// By replays.
     raised: Marks,
     closed: Marks,
@@ -125,11 +127,22 @@ impl Rejects {
         if let Some(mut history) = site.history(topic)? {
             rejects.has_ledger = true;
             while let Some(page) = history.next().await? {
+                let Book { confirmed, adopted, .. } =
+                    rejects.books.entry(page.topic_id.clone()).or_default();
+                if let Entry::Adopt(adopt) = &page.entry {
+                    for (&partition, position) in &adopt.positions {
+                        let from = page.before.get(&partition).map_or(0, |before| before.offset);
+                        adopted
+                            .entry(partition)
+                            .or_default()
+                            .add(&(from..position.offset.max(from)).into());
+                    }
+                }
                 let Entry::Commit(commit) = &page.entry else { continue };
-                let confirmed = &mut rejects.books.entry(page.topic_id).or_default().confirmed;
                 for (&partition, span) in &commit.partitions {
                     // After a seek back, the latest pass counts.
                     let passed = Offsets::from(span.from..span.to);
+                    adopted.entry(partition).or_default().remove(&passed);
                     confirmed
                         .0
                         .entry(partition)
@@ -176,11 +189,19 @@ impl Rejects {
         let (blank, place) = (Book::default(), letter.place);
         let book = self.books.get(&letter.topic_id).unwrap_or(&blank);
         let mut all = Vec::from_iter(book.confirmed.components(place));
-        all.extend((!self.has_ledger).then_some(&*letter.component));
+        let is_adopted =
+            book.adopted.get(&place.0).is_some_and(|offsets| offsets.contains(place.1));
+        all.extend((!self.has_ledger || is_adopted).then_some(&*letter.component));
         if !all.is_empty() {
             all.extend(book.raised.components(place));
         }
         all.into_iter().filter(|name| !book.closed.has(name, place)).map(str::to_owned).collect()
+    }
+
+    /// False if the ledger rules out that any letter is open.
+    pub fn may_have_open(&self) -> bool {
+        let has_adopted = |book: &Book| book.adopted.values().any(|offsets| !offsets.is_empty());
+        !self.has_ledger || self.count_open() > 0 || self.books.values().any(has_adopted)
     }
 
     /// The rejects that the ledger confirms, and that no replay has brought through.

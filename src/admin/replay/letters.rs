@@ -48,7 +48,7 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
             // They have had their turn.
             rejects.close(&plan);
         }
-        if !rejects.has_ledger || rejects.count_open() > 0 {
+        if rejects.may_have_open() {
             let refused = BTreeMap::new();
             Rounds {
                 site: &site,
@@ -204,8 +204,10 @@ impl Rounds<'_> {
                 (0..topology.nodes.len())
                     .filter(move |&node| topology.is_downstream(node, rejecter))
             });
-            refusal = refusal
-                .or_else(|| behind.find_map(|node| replaces_newer_rows(&topology.nodes[node])));
+            let has_key = letter.message.key.is_some() || letter.omitted_bytes.is_some();
+            refusal = refusal.or_else(|| {
+                behind.find_map(|node| replaces_newer_rows(&topology.nodes[node], has_key))
+            });
         }
         if refusal.is_none() && !letter.fetch_message(self.site).await? {
             refusal =

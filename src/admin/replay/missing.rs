@@ -2,6 +2,7 @@
 //! lost one only if its lines are the same, by the checksum in the ledger.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::time::Duration;
 
 use crc32fast::Hasher;
@@ -113,7 +114,7 @@ pub(crate) async fn rebuild_missing(
     Ok(replayed)
 }
 
-/// A foreign file beside a missing one may be what a compaction has made of it.
+/// A foreign or changed file near a missing one may be what a compaction has made of it.
 async fn refuse_beside_foreign_files(
     site: &Site,
     inventory: &Inventory,
@@ -123,13 +124,15 @@ async fn refuse_beside_foreign_files(
 ) -> Result<()> {
     let unnamed =
         Vec::from_iter(missing.keys().filter(|(url, name)| !selection.names(url, name)).cloned());
-    let foreign = inventory.foreign_beside(site, &unnamed).await?;
+    let foreign = inventory.rewritten_near(site, &unnamed).await?;
     for (url, name) in unnamed {
-        let is_beside =
-            |(at, other): &&(String, String)| *at == url && folder_of(other) == folder_of(&name);
+        let is_beside = |(at, other): &&(String, String)| {
+            let [own, other] = [&name, other].map(|name| Path::new(folder_of(name)));
+            *at == url && (other.starts_with(own) || Some(other) == own.parent())
+        };
         let Some((_, other)) = foreign.iter().find(is_beside) else { continue };
         let why = format!(
-            "its folder has the foreign file {other}, which may hold its records. If so, run \
+            "the foreign or changed file {other} may hold its records. If so, run \
              `mark-removed --replaced`. If not, name the missing file with --file"
         );
         replayed.refuse(format!("{url}/{name}"), why);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::job::Job;
 use super::past::Past;
-use super::rewrite::{lead_in, note_later_writes, timestamped_sinks};
+use super::rewrite::{note_later_writes, timestamped_sinks};
 use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
+use crate::admin::lead_in::lead_in;
 use crate::admin::site::Log;
 use crate::admin::{Period, Site};
 use crate::component::source::Point;
@@ -40,6 +41,17 @@ impl Range {
 
     fn writes_files(&self, topology: &Topology) -> bool {
         topology.file_sinks().any(|(sink, _)| self.writes_to(&topology.nodes[sink].name))
+    }
+
+    /// The name of a sink other than files that it writes to, and that lies behind a dedup.
+    fn rows_behind_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
+        let mut sinks =
+            topology.nodes.iter().enumerate().filter(|(_, node)| {
+                matches!(node.kind, Kind::Sink(_)) && self.writes_to(&node.name)
+            });
+        sinks
+            .find(|&(sink, _)| topology.upstream(sink).any(|node| node.is_dedup()))
+            .map(|(_, node)| &*node.name)
     }
 
     /// The URL of the replay's ledger.
@@ -117,7 +129,7 @@ fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> R
                 sink.name
             )));
         }
-        if let Some(why) = replaces_newer_rows(sink).filter(|_| !range.overwrites) {
+        if let Some(why) = replaces_newer_rows(sink, true).filter(|_| !range.overwrites) {
             return Err(Error::fatal(format!("{why}, or name other sinks with --sink")));
         }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
@@ -196,10 +208,11 @@ async fn find_plan(
         ..Plan::default()
     };
     if !plan.offsets.is_empty() {
+        refuse_unknown_verdicts(site, log, &plan, range)?;
         refuse_overlap(site, &*store, topic, &plan, range).await?;
         if !range.overwrites && !timestamped_sinks(&site.topology, &plan.sinks).is_empty() {
             let id = site.scheduler.unique_id();
-            plan.shift = Some(JobLog::number_replay(&**site.source(topic)?, &id).await?);
+            plan.shift = Some(JobLog::number_rewrite(&**site.source(topic)?, &id).await?);
         }
         plan.store(&*store, &layout, &site.scheduler).await?;
     }
@@ -278,6 +291,27 @@ async fn offsets_in(
     Ok(wanted.filter(|(_, offsets)| !offsets.is_empty()).collect())
 }
 
+/// Without a ledger, dedup gives its first verdicts again only if it sees all records again.
+fn refuse_unknown_verdicts(site: &Site, log: &Log, plan: &Plan, range: &Range) -> Result<()> {
+    let is_from_start = |(partition, (&earliest, &latest)): (i32, (&i64, &i64))| {
+        earliest == latest
+            || plan
+                .offsets
+                .get(&partition)
+                .is_some_and(|offsets| offsets.ranges().map(|range| range.start).eq([earliest]))
+    };
+    let sees_all = plan.period.since.is_none()
+        && (0..).zip(log.earliest.iter().zip(&log.latest)).all(is_from_start);
+    let knows_verdicts = site.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
+    match range.rows_behind_dedup(&site.topology).filter(|_| !knows_verdicts) {
+        Some(sink) => Err(Error::fatal(format!(
+            "no ledger tells which of these records dedup dropped, so copies of earlier ones would go to \
+             `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// A URL holds each record once, whichever replays have filled it.
 async fn refuse_overlap(
     site: &Site,
@@ -321,8 +355,11 @@ pub(super) async fn read_past(
     replayed: &mut Replayed,
 ) -> Result<Past> {
     let (mut past, mut history) = (Past::default(), site.history(topic)?);
-    let trusts =
-        |commit: &Commit| !range.dedups_anew && commit.by.settings == site.options.maker.settings;
+    // A copy that was dropped would overwrite the row that was kept, so rows keep the first verdicts.
+    let writes_rows = range.rows_behind_dedup(&site.topology).is_some();
+    let trusts = |commit: &Commit| {
+        !range.dedups_anew && (writes_rows || commit.by.settings == site.options.maker.settings)
+    };
     while let Some(history) = &mut history
         && let Some(page) = history.next().await?
     {

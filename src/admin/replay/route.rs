@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::past::Past;
 use crate::component::OnOldRecord;
+use crate::component::Order;
 use crate::component::rerun::Rewrite;
 use crate::component::rerun::{Place, Rerun};
 use crate::component::{Error, Result};
@@ -129,12 +130,14 @@ pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -
 }
 
 /// Why an old record must not go to this node unless the user says `--overwrite`.
-pub(super) fn replaces_newer_rows(node: &Node) -> Option<String> {
+pub(super) fn replaces_newer_rows(node: &Node, may_have_key: bool) -> Option<String> {
     let Kind::Sink(sink) = &node.kind else { return None };
-    (sink.options().on_old_record == OnOldRecord::ReplacesNewer).then(|| {
+    let options = sink.options();
+    let has_key = may_have_key || options.order != Order::ByMessageKey;
+    (has_key && options.on_old_record == OnOldRecord::ReplacesNewer).then(|| {
         format!(
-            "`{}` has no `version_column`, so old records would replace newer rows. If no later \
-             record has their keys, add --overwrite",
+            "`{}` compares no versions, so an old record would replace a newer one of its key. If \
+             no later record has their keys, add --overwrite",
             node.name
         )
     })

@@ -7,12 +7,15 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Site;
+use super::lead_in::write_timestamp_before;
 use super::site::Log;
 use crate::component::source::TopicIdentity;
 use crate::component::source::{OPEN_END, Point};
 use crate::component::{Error, Result};
+use crate::ledger::Adopt;
 use crate::ledger::{Entry, Ledger, Seek, Standing};
 use crate::runtime::GroupMark;
+use crate::runtime::resume::StoredOffsets;
 use crate::runtime::resume::{JobLog, ledger_is_behind};
 use crate::tracking::Position;
 
@@ -64,6 +67,8 @@ struct Change {
     log: Log,
     identity: TopicIdentity,
     ledger: Option<Ledger>,
+    /// Positions that were committed before the topology had this ledger.
+    unadopted: BTreeMap<i32, Position>,
     before: BTreeMap<i32, Position>,
     offsets: BTreeMap<i32, i64>,
 }
@@ -116,13 +121,24 @@ async fn plan(
     if job_log.has_other_job(&site.topology) {
         job_log.check(&site.topology, &site.options)?;
     }
+    let standing = ledger.as_ref().map(Ledger::standing);
+    // The offsets of a deleted topic mean nothing, whatever has become of its ledger.
+    let stored = match stored.identity() {
+        Some(known) if standing.is_some() && !known.matches(&log.id) => StoredOffsets::default(),
+        _ => stored,
+    };
     if let Some(lost) =
-        ledger.as_ref().and_then(|ledger| stored.lost_by(ledger.standing(), site.home(), false))
+        standing.and_then(|standing| stored.first_missing_from(standing, site.home(), false))
     {
         return Err(ledger_is_behind(&topic, lost, site.home()));
     }
-    let (known, mut before) = match ledger.as_ref().map(Ledger::standing) {
-        Some(standing) => (standing.identity(), standing.positions.clone()),
+    let unadopted = standing.map(|standing| stored.ahead_of(standing)).unwrap_or_default();
+    let (known, mut before) = match standing {
+        Some(standing) => {
+            let mut positions = standing.positions.clone();
+            positions.extend(unadopted.clone());
+            (standing.identity().or(stored.identity()), positions)
+        }
         None => (stored.identity(), stored.positions()),
     };
     let known_id = known.as_ref().map(|known| known.id.clone());
@@ -173,7 +189,7 @@ async fn plan(
             )));
         }
     }
-    Ok(Change { topic, log, identity, ledger, before, offsets })
+    Ok(Change { topic, log, identity, ledger, unadopted, before, offsets })
 }
 
 async fn targets(
@@ -232,9 +248,55 @@ async fn targets(
     Ok(found)
 }
 
+/// For the partitions whose checkpoint is emptied, the write timestamp to go on from. Rows that are
+/// written again must replace those from before, and later rows those in turn.
+async fn write_timestamps(
+    site: &Site,
+    change: &Change,
+    request: &Request,
+) -> Result<BTreeMap<i32, i64>> {
+    let Change { topic, log, before, offsets, .. } = change;
+    let mut found = BTreeMap::new();
+    if site.topology.timestamped_sinks().next().is_none() || site.is_own(topic) {
+        return Ok(found);
+    }
+    let mut shift = None;
+    for (&partition, &offset) in offsets {
+        let Some(old) = before.get(&partition) else { continue };
+        if offset < old.offset {
+            let shift = match shift {
+                Some(shift) => shift,
+                None => *shift.insert(
+                    JobLog::number_rewrite(&**site.source(topic)?, &site.scheduler.unique_id())
+                        .await?,
+                ),
+            };
+            found.insert(
+                partition,
+                write_timestamp_before(site, topic, log, partition, offset).await? + shift,
+            );
+        } else if request.empties_state {
+            found.insert(partition, old.checkpoint.write_timestamp);
+        }
+    }
+    Ok(found)
+}
+
 async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()> {
-    let Change { topic, log, identity, ledger, before, offsets } = change;
+    let write_timestamps = write_timestamps(site, &change, request).await?;
+    let Change { topic, log, identity, ledger, unadopted, before, offsets } = change;
     if let Some(mut ledger) = ledger {
+        // A worker would otherwise adopt them after the seek, and so undo it.
+        if !unadopted.is_empty() {
+            let reason = request.reason.clone();
+            ledger
+                .append(&Entry::Adopt(Adopt {
+                    topic_id: log.id.clone(),
+                    positions: unadopted,
+                    reason,
+                }))
+                .await?;
+        }
         let entry = |standing: &Standing| {
             let mut offsets = offsets.clone();
             // A worker may have committed since the plan, and a seek forward must not become one back.
@@ -261,6 +323,7 @@ async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()>
                 offsets,
                 empties_state: request.empties_state,
                 reason,
+                write_timestamps: write_timestamps.clone(),
             }))
         };
         return ledger.append_with(entry).await.map(drop);
@@ -268,11 +331,11 @@ async fn carry_out(site: &Site, change: Change, request: &Request) -> Result<()>
     let mut mark = GroupMark::new(&site.topology.name, &identity, log.partitions(), None);
     mark.is_released = true;
     let stored = offsets.iter().map(|(&partition, &offset)| {
-        let position = before
-            .get(&partition)
-            .copied()
-            .unwrap_or_default()
-            .sought(offset, !request.empties_state);
+        let old = before.get(&partition).copied().unwrap_or_default();
+        let mut position = old.sought(offset, !request.empties_state);
+        if let Some(&write_timestamp) = write_timestamps.get(&partition) {
+            position.checkpoint.write_timestamp = write_timestamp;
+        }
         Ok((partition, mark.at(position)?))
     });
     let stored: BTreeMap<_, _> = stored.collect::<Result<_>>()?;

@@ -78,6 +78,14 @@ impl Shape {
         Ok(Self { changes, additions, schemas: BTreeMap::new() })
     }
 
+    /// The paths that it drops or renames.
+    #[cfg(feature = "cassandra")]
+    pub(crate) fn removed_fields(&self) -> Vec<Vec<String>> {
+        let removals = self.changes.iter().filter(|(_, change)| *change != Change::Mask);
+        let is_added = |path: &[String]| self.additions.iter().any(|(name, _)| *name == path[0]);
+        removals.map(|(path, _)| path.clone()).filter(|path| !is_added(path)).collect()
+    }
+
     /// Fails if a condition that comes after it looks at a field that it masks, and so could never
     /// see that field's value.
     pub fn check_before(&self, condition: &Condition) -> Result<()> {

@@ -42,6 +42,11 @@ struct Outbox<T> {
 }
 
 pub(super) async fn write<T: Serialize + Record>(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) {
+    if let Some(removed_fields) = &to.removed_fields
+        && let Err(error) = Box::pin(removed_fields.delete(to, &tuples)).await
+    {
+        return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
+    }
     // Past its budget, tokio would have every answered request polled in vain.
     to.server.runtime.run(unconstrained(Outbox::new(to, tuples).send_all())).await;
 }

@@ -32,6 +32,11 @@ impl CassandraBolt {
     pub fn new(settings: Section) -> Self {
         Self(Settings::read(settings))
     }
+
+    /// Names the fields that an earlier step takes out of each record.
+    pub(crate) fn with_removed_fields(self, removed_fields: Vec<Vec<String>>) -> Self {
+        Self(self.0.map(|settings| Settings { removed_fields, ..settings }))
+    }
 }
 
 pub enum Cassandra {}

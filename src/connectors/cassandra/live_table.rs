@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
+use super::removed_fields::RemovedFields;
 use super::row::Mapping;
 use super::server::{Server, Statements};
 use super::settings::Settings;
@@ -20,6 +21,7 @@ pub(super) struct Prepared {
     pub server: Arc<Server>,
     pub mapping: Mapping,
     pub statements: Statements,
+    pub removed_fields: Option<RemovedFields>,
 }
 
 impl Prepared {
@@ -31,7 +33,8 @@ impl Prepared {
     ) -> Result<Arc<Self>> {
         let mapping = Mapping::new(table, settings, context)?;
         let statements = server.prepare(&mapping.table, settings).await?;
-        Ok(Arc::new(Self { server, mapping, statements }))
+        let removed_fields = RemovedFields::prepare(&server, &mapping, settings, context).await?;
+        Ok(Arc::new(Self { server, mapping, statements, removed_fields }))
     }
 }
 

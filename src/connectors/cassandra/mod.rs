@@ -10,6 +10,7 @@ mod cql;
 pub(crate) mod fuzz;
 mod live_table;
 mod local;
+mod removed_fields;
 mod render;
 mod row;
 mod server;

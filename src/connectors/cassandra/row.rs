@@ -14,8 +14,7 @@ use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
 use crate::avro::BytesAs;
-use crate::component::rerun::Columns;
-use crate::component::rerun::Rerun;
+use crate::component::rerun::{Columns, Rerun};
 use crate::component::{Context, Error, Message, Record, Result, Tuple};
 use crate::json::{Field, FieldPath, Json, Value, View, time};
 
@@ -95,6 +94,16 @@ impl Mapping {
             writes_nulls,
             rerun: context.rerun.clone(),
         })
+    }
+
+    /// Whether a column gets its value from the field with this path, or from a part of it.
+    pub fn is_filled_from(&self, column: usize, field: &[String]) -> bool {
+        match &self.paths[column] {
+            Some(path) => path.names().is_some_and(|names| names.starts_with(field)),
+            None => {
+                matches!(field, [name] if name.eq_ignore_ascii_case(&self.table.columns[column].name))
+            }
+        }
     }
 
     /// Paths in `columns` that no row so far has had, and that may be misspelt.

@@ -256,7 +256,7 @@ impl Server {
         Ok(removals)
     }
 
-    async fn prepare_one(&self, statement: &str) -> Result<PreparedStatement> {
+    pub async fn prepare_one(&self, statement: &str) -> Result<PreparedStatement> {
         in_time(&self.hosts, self.session.prepare(statement)).await?.map_err(|error| match error {
             // A table that another worker is creating is listed a moment before it can be used.
             PrepareError::AllAttemptsFailed {
@@ -310,6 +310,17 @@ impl Server {
         let Err(error) = self.send_batch(statements, values).await else { return Some(Ok(())) };
         let is_refusal = matches!(server_error(&error), Some((DbError::Invalid, _)));
         Some(self.explain(&error)).filter(|error| error.is_unavailable() && !is_refusal).map(Err)
+    }
+
+    /// The values of the row with this key, or none if there is no such row.
+    pub async fn select_row(
+        &self,
+        select: &PreparedStatement,
+        key: &[Cell],
+    ) -> Result<Vec<Option<CqlValue>>> {
+        let answer = Box::pin(self.session.execute_unpaged(select, key)).await;
+        let rows = answer.map_err(|error| self.explain(&error))?.into_rows_result()?;
+        Ok(rows.maybe_first_row::<scylla::value::Row>()?.map(|row| row.columns).unwrap_or_default())
     }
 
     pub async fn delete(&self, statements: &Statements, mut row: Row) -> Result<()> {

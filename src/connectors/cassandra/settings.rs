@@ -46,6 +46,8 @@ pub(super) struct Settings {
     pub deletes_rows: bool,
     pub writes_nulls: bool,
     pub allows_counters: bool,
+    /// The paths of the fields that `[shape]` drops or renames.
+    pub removed_fields: Vec<Vec<String>>,
     pub ttl_seconds: Option<u64>,
     pub local_dc: Option<String>,
     pub login: Option<(String, String)>,
@@ -86,6 +88,7 @@ impl Settings {
             write_time: section.parse("timestamp", write_time)?.unwrap_or(WriteTime::Message),
             deletes_rows: section.choice("on_tombstone", &deletes)?.unwrap_or(false),
             writes_nulls: section.choice("on_null", &deletes)?.unwrap_or(true),
+            removed_fields: Vec::new(),
             allows_counters: section
                 .choice("counters", &[("refuse", false), ("at-least-once", true)])?
                 .unwrap_or(false),

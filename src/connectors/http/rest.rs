@@ -13,6 +13,7 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::client::{self, Access};
+use crate::component::{OnOldRecord, Order};
 use crate::config::keys;
 use crate::config::units;
 use crate::connectors::batched::{Batched, Writer};
@@ -246,7 +247,10 @@ impl Writer for Rest {
             .concurrency((4 * self.concurrency * self.batch).min(40_000) as u32)
             .destination_at(&format!("the path with the hash {path:08x}"), [&*origin])
             .guarantee(guarantee);
-        if self.is_ordered { options } else { options.any_order() }
+        match self.is_ordered {
+            true => options.ordered(Order::ByMessageKey, OnOldRecord::ReplacesNewer),
+            false => options.any_order(),
+        }
     }
 
     fn topics(&self) -> Option<&Regex> {

@@ -24,7 +24,6 @@ const SAMPLE: u64 = 256;
 /// After so long, a rotated file's last line will get no end.
 const LAST_WRITE_MS: i64 = 5_000;
 const FORGET_MS: i64 = 86_400_000;
-const PACKED: [&str; 6] = ["gz", "zst", "bz2", "xz", "zip", "lz4"];
 
 /// Follows log files by globs, through rotation and truncation. Each line is a message with the header
 /// `file`. It has positions, so files and state behind it are exactly once. One worker reads it, and
@@ -91,9 +90,7 @@ struct Seen {
 impl Seen {
     fn of(path: PathBuf, matches: bool) -> Option<Self> {
         let about = fs::metadata(&path).ok().filter(|about| about.is_file() && about.len() > 0)?;
-        let is_packed =
-            path.extension().is_some_and(|end| PACKED.iter().any(|packed| end == *packed));
-        (!is_packed).then(|| Self {
+        (!rotation::is_packed(&path)).then(|| Self {
             inode: about.ino(),
             size: about.len(),
             modified_ms: super::folder::modified_ms(&about),
@@ -215,6 +212,8 @@ impl Logs {
         let as_short_copy = |seen: &Seen, known: &Followed| {
             known.missed_since.is_none()
                 && seen.is_rotation_of(known.file.as_ref())
+                // Another log may begin with the same header.
+                && (seen.matches || rotation::is_missed_generation(&seen.path, known.file.as_ref(), &[]))
                 && (SAMPLE..known.read).contains(&seen.size)
                 && seen.samples(SAMPLE).is_ok_and(|(head, _)| head == known.head)
         };
@@ -304,7 +303,8 @@ fn name_of_new(
             let generations = recognized.iter().filter(|(followed, _)| followed.file == known.file);
             let generations = Vec::from_iter(generations.map(|&(_, path)| path));
             Some(seen.modified_ms) >= memory.since
-                && rotation::is_missed_generation(&seen.path, known.file.as_ref(), &generations)
+                && (rotation::is_missed_generation(&seen.path, known.file.as_ref(), &generations)
+                    || rotation::has_packed_generation(&seen.path, known.file.as_ref()))
         })
     };
     if seen.matches {

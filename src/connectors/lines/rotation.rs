@@ -5,6 +5,12 @@ use std::path::Path;
 /// So many digits in a name are a date, and not the number of a process or a worker.
 const DIGITS_OF_A_DATE: usize = 8;
 
+const PACKED: [&str; 6] = ["gz", "zst", "bz2", "xz", "zip", "lz4"];
+
+pub(super) fn is_packed(path: &Path) -> bool {
+    path.extension().is_some_and(|end| PACKED.iter().any(|packed| end == *packed))
+}
+
 fn name_with(path: &Path, keep: impl Fn(&char) -> bool) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().chars().filter(keep).collect()
 }
@@ -54,6 +60,25 @@ pub(super) fn is_missed_generation(path: &Path, original: &Path, generations: &[
     let is_dated = matches!(added.first(), Some(4 | DIGITS_OF_A_DATE..))
         && added.iter().sum::<usize>() >= DIGITS_OF_A_DATE;
     has_known_form || has_suffix || (is_dated && !generations.contains(&original))
+}
+
+/// Whether a name such as `app.1.log` has a compressed sibling such as `app.2.log.gz`, which shows that
+/// rotation gives `original` names of that form.
+pub(super) fn has_packed_generation(path: &Path, original: &Path) -> bool {
+    let stem = original.with_extension("").to_string_lossy().into_owned();
+    let is_numbered = may_be_rotation(path, original)
+        && numbers(path).len() == numbers(original).len() + 1
+        && path
+            .to_string_lossy()
+            .strip_prefix(&stem)
+            .is_some_and(|rest| !rest.starts_with(char::is_numeric));
+    let folder = path.parent().filter(|_| is_numbered);
+    let siblings =
+        folder.and_then(|folder| std::fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    siblings.map(|entry| entry.path()).filter(|sibling| is_packed(sibling)).any(|sibling| {
+        let unpacked = sibling.with_extension("");
+        may_be_rotation(&unpacked, original) && form(&unpacked) == form(path)
+    })
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::cutter::Cutter;
 use super::remote::Remote;
 use super::spout::give_up;
-use super::upload_progress::{Prefix, Progress, Scan, begins_with};
+use super::upload_progress::{Prefix, Progress, Scan, begins_with, longest_prefix};
 use crate::component::Error;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -251,6 +251,30 @@ impl Uploads {
         Ok(Cutter::of_lines(Box::new(Whole(self.folder.read(path)?.take(size))), lines))
     }
 
+    /// What is known of a file under the path that it had before, if it was moved. It then has the size
+    /// and the time of a missing file, or begins with the lines of one that went missing as it appeared.
+    fn find_origin(
+        &mut self,
+        (file, stamp): (&str, Stamp),
+        appeared_ms: i64,
+        missing: &BTreeMap<Stamp, Upload>,
+    ) -> Result<Option<Upload>> {
+        if let Some(unchanged) = missing.get(&stamp) {
+            return Ok(Some(*unchanged));
+        }
+        let since = appeared_ms - (self.quiet + self.poll).as_millis() as i64;
+        let recent = missing.values().filter(|upload| upload.missed_since >= Some(since));
+        let by_lines =
+            BTreeMap::from_iter(recent.map(|upload| (upload.progress.whole_lines(), *upload)));
+        if by_lines.is_empty() {
+            return Ok(None);
+        }
+        let prefixes = by_lines.keys().copied().collect();
+        let found = longest_prefix(self.cutter(file, stamp.size, 0..u64::MAX)?, &prefixes);
+        let found = found.map_err(|error| Error::unavailable(format!("{file:?}: {error}")))?;
+        Ok(found.map(|prefix| Upload { missed_since: None, ..by_lines[&prefix] }))
+    }
+
     /// Goes through a file, and gives its new lines. `before` is what was known of it. `stalled_since`
     /// is unset if the file is to be taken as finished, however it looks.
     fn advance(
@@ -306,12 +330,17 @@ impl Shelf for Uploads {
             .iter()
             .flat_map(|(file, stamp, _)| [path_key(file), stamp_key(file, *stamp)]);
         forget_missing(memory, &keys.collect(), now);
-        // A file that was moved or renamed keeps its size and its time.
+
         let missing = memory.values().filter_map(|remembered| match remembered {
             Remembered::Upload(upload) => upload.missed_since.map(|_| (upload.stamp, *upload)),
             Remembered::Format1(_) => None,
         });
-        let missing = BTreeMap::from_iter(missing);
+        let mut missing = BTreeMap::from_iter(missing);
+        // A new file may already have taken the path of one that was moved.
+        for (file, stamp, _) in &candidates {
+            let replaced = recall(memory, file).filter(|upload| upload.stamp != *stamp);
+            missing.extend(replaced.map(|upload| (upload.stamp, upload)));
+        }
         let mut found = Found { pieces: Vec::new(), rest: Rest::Nothing };
         let mut waiting = BTreeMap::new();
         let mut bytes_read = 0;
@@ -338,13 +367,15 @@ impl Shelf for Uploads {
             if found.pieces.len() >= FILES_IN_A_PAGE || bytes_read >= BYTES_IN_A_PAGE {
                 found.rest = Rest::Now;
             } else if is_finished || now - since >= quiet {
-                let before = own.or(missing.get(&stamp).copied());
-                let (upload, piece) = match self.advance(
-                    (&file, stamp),
-                    before,
-                    (!is_finished).then_some(since),
-                    context,
-                ) {
+                let before = match own {
+                    Some(own) => Ok(Some(own)),
+                    None => self.find_origin((&file, stamp), since, &missing),
+                };
+                let unfinished_since = (!is_finished).then_some(since);
+                let advanced = before.and_then(|before| {
+                    self.advance((&file, stamp), before, unfinished_since, context)
+                });
+                let (upload, piece) = match advanced {
                     // The files before one that cannot be read need not wait for it.
                     Err(_) if !found.pieces.is_empty() => break,
                     advanced => advanced?,

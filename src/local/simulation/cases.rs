@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::*;
+use crate::Json;
 use crate::{Bolt, Emitter, ParseJson, SinkOptions, Unacked};
 
 fn numbers(messages: Stream<'_, Message>) -> Stream<'_, u32> {
@@ -341,6 +342,35 @@ fn an_outage_makes_no_dead_letter_and_holds_back_the_spout() {
         world.pass(30.0).await;
         assert_eq!((world.committed(0), world.committed(1)), (Some(1500), Some(1500)));
         assert_eq!(world.letters.all(), []);
+    });
+}
+
+#[test]
+fn what_a_bolt_makes_is_charged_and_holds_the_bolt_back() {
+    struct Down(Scheduler);
+    impl Sink<Json> for Down {
+        async fn write(&self, _: Tuple<'_, Json>) -> Result<()> {
+            if self.0.now().as_secs() < 100 { Err(Error::unavailable("down")) } else { Ok(()) }
+        }
+    }
+    under_seeds(async |mut world| {
+        world.options.memory = 4_000_000;
+        (0..1000).for_each(|number| world.send(0, number));
+        let made = Arc::new(AtomicUsize::new(0));
+        let counter = made.clone();
+        let enlarge = move |_: &u32| {
+            counter.fetch_add(1, Relaxed);
+            Json::parse(format!("{{\"pad\":\"{:8000}\"}}", "").into_bytes()).unwrap()
+        };
+        let sink = Down(world.scheduler.clone());
+        let _worker = world
+            .start(topology(|m| numbers(m).map("enlarge", enlarge).sink("sink", sink)), &[0])
+            .await;
+        world.pass(90.0).await;
+        let bytes = made.load(Relaxed) * 8000;
+        assert!((1..2_000_000).contains(&bytes), "{bytes}");
+        world.pass(60.0).await;
+        assert_eq!((world.committed(0), made.load(Relaxed)), (Some(1000), 1000));
     });
 }
 

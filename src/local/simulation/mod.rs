@@ -5,6 +5,7 @@ mod cases;
 mod completeness;
 mod dedup;
 mod job;
+mod order;
 mod recovery;
 mod repartitions;
 mod replays;

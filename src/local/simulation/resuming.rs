@@ -50,7 +50,7 @@ fn other_job() -> Topology {
 
 /// Half of the storms have no ledger, and half begin on a broker without topic ids.
 async fn storm(mut world: World, seed: u64) {
-    let has_files = seed % 2 == 0;
+    let has_files = seed.is_multiple_of(2);
     (world.options.max_retries, world.options.memory) = (1000, 200_000);
     let dice = world.scheduler.clone();
     let mut job = Job::new(&world, has_files, true);

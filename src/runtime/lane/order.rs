@@ -65,7 +65,7 @@ impl Lane {
         }
     }
 
-    /// Ends each step, since only then do the trees count all that is out.
+    /// Call it last in each step, once every tuple in flight is anchored.
     pub(super) fn release_in_order(&mut self, workshop: &Workshop) {
         let mut free = self.sink_order.by_key.release(&self.trees);
         for (&sink, order) in &mut self.sink_order.by_partition {

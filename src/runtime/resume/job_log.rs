@@ -4,11 +4,12 @@
 //! Workers append without a lock. Every reader then passes over the entries that the job before
 //! them objects to, so of two jobs that start at once, the first in the log has the name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::WAYS_ON;
+use super::stored_offsets::{StoredOffsets, copy_into_stale_group};
 use crate::component::source::Source;
 use crate::component::{Error, Result, versioned};
 use crate::runtime::Options;
@@ -30,14 +31,18 @@ enum JobEntry {
     Update(Job),
     /// Counts in any case, since a person has asked for it.
     Adopt(Job),
-    /// A replay that rewrites rows, by its id.
-    Replay(String),
+    /// A replay or a seek that writes rows again, by its id.
+    Rewrite(String),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Job {
     destinations: BTreeSet<String>,
     stateful_bolts: BTreeSet<String>,
+    /// By the URL of its file sinks, their `path`s.
+    paths: BTreeMap<String, BTreeSet<String>>,
+    /// The consumer groups that its settings name.
+    groups: BTreeSet<String>,
 }
 
 impl Job {
@@ -51,7 +56,14 @@ impl Job {
             _ => Vec::new(),
         });
         let stateful = topology.nodes.iter().filter(|node| node.role() == Some(Role::Keyed));
+        let mut paths: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (_, spec) in topology.file_sinks() {
+            paths.entry(spec.url.clone()).or_default().insert(spec.path.clone());
+        }
+        let groups = topology.spouts.iter().filter_map(|(_, spout)| spout.connector.group());
         Self {
+            paths,
+            groups: groups.map(str::to_owned).collect(),
             destinations: destinations.collect(),
             stateful_bolts: stateful.map(|node| node.name.to_string()).collect(),
         }
@@ -59,6 +71,27 @@ impl Job {
 
     fn is_other_than(&self, new: &Self) -> bool {
         !self.destinations.is_empty() && self.destinations.is_disjoint(&new.destinations)
+    }
+
+    /// Whether all that `new` has kept are URLs of file sinks, under which it has other paths.
+    fn has_only_other_paths(&self, new: &Self) -> bool {
+        let mut kept = self.destinations.intersection(&new.destinations).peekable();
+        kept.peek().is_some()
+            && kept.all(|url| {
+                self.paths
+                    .get(url)
+                    .zip(new.paths.get(url))
+                    .is_some_and(|(own, new)| own.is_disjoint(new))
+            })
+    }
+
+    /// The URL of a file sink that `new` has given up for another.
+    fn moved_url(&self, new: &Self) -> Option<&str> {
+        let has_new_url = new.paths.keys().any(|url| !self.paths.contains_key(url));
+        self.paths
+            .keys()
+            .find(|url| has_new_url && !new.paths.contains_key(*url))
+            .map(String::as_str)
     }
 
     /// Why `new` cannot follow this job as an update.
@@ -73,6 +106,12 @@ impl Job {
                 listed(new)
             ));
         }
+        if let Some(url) = self.moved_url(new) {
+            return Some(format!(
+                "`{name}` has its files so far under {url}, and that `url` has changed. Correct it, or \
+                 submit this with --allow-orphans. {WAYS_ON}"
+            ));
+        }
         let bolt = self.stateful_bolts.difference(&new.stateful_bolts).next()?;
         Some(format!(
             "`{name}` has state for the bolt `{bolt}`, which this topology lacks. Keep that name. \
@@ -84,7 +123,7 @@ impl Job {
 #[derive(Default)]
 pub(crate) struct JobLog {
     job: Option<Job>,
-    replays: Vec<String>,
+    rewrites: Vec<String>,
 }
 
 impl JobLog {
@@ -95,7 +134,7 @@ impl JobLog {
                 JobEntry::Update(new)
                     if log.job.as_ref().is_some_and(|job| job.objection(&new, "").is_some()) => {}
                 JobEntry::Update(new) | JobEntry::Adopt(new) => log.job = Some(new),
-                JobEntry::Replay(id) => log.replays.push(id),
+                JobEntry::Rewrite(id) => log.rewrites.push(id),
             }
         }
         Ok(log)
@@ -108,13 +147,21 @@ impl JobLog {
 
     /// Why the topology may not use its name unasked.
     pub fn objection(&self, topology: &Topology) -> Option<String> {
-        self.job.as_ref()?.objection(&Job::of(topology), &topology.name)
+        let why = self.job.as_ref()?.objection(&Job::of(topology), &topology.name)?;
+        Some(match topology.is_renamed() {
+            true => format!(
+                "{why}. This topology has that name through `renamed_from`, which a new job must not have"
+            ),
+            false => why,
+        })
     }
 
     /// Fails unless the topology may use its name. `submit` has judged the state of a supervised one.
     pub fn check(&self, topology: &Topology, options: &Options) -> Result<()> {
-        let is_excused =
-            options.allows_orphans || (options.is_supervised && !self.has_other_job(topology));
+        let has_moved = |job: &Job| job.moved_url(&Job::of(topology)).is_some();
+        let writes_elsewhere =
+            self.has_other_job(topology) || self.job.as_ref().is_some_and(has_moved);
+        let is_excused = options.allows_orphans || (options.is_supervised && !writes_elsewhere);
         self.objection(topology)
             .filter(|_| !is_excused)
             .map_or(Ok(()), |why| Err(Error::fatal(why)))
@@ -132,23 +179,74 @@ impl JobLog {
             return Ok(());
         }
         log.check(topology, options)?;
+        // A new `path` is an update if the old workers are gone, or if `submit` replaces them.
+        if !options.is_supervised
+            && log.job.as_ref().is_some_and(|running| running.has_only_other_paths(&job))
+            && source.has_other_worker().await?
+        {
+            return Err(Error::fatal(format!(
+                "the name `{}` belongs to a running job with another `files.path`. Two jobs of one name \
+                 would each get a part of the records, so give a new job another `name`. If it is the same \
+                 job, stop its old workers first; a killed one counts for its `session.timeout.ms`",
+                topology.name
+            )));
+        }
         if log.objection(topology).is_some() {
             return Self::adopt(source, topology).await;
+        }
+        match &log.job {
+            Some(before) if before.groups != job.groups => {
+                copy_into_stale_group(source, &topology.name).await?
+            }
+            None if topology.is_renamed() => check_old_name_was_used(source, topology).await?,
+            _ => {}
         }
         append(source, JobEntry::Update(job)).await?;
         Self::read(source).await?.check(topology, options)
     }
 
     pub async fn adopt(source: &dyn Source, topology: &Topology) -> Result<()> {
-        append(source, JobEntry::Adopt(Job::of(topology))).await
+        let job = Job::of(topology);
+        if Self::read(source).await?.job.is_some_and(|before| before.groups != job.groups) {
+            copy_into_stale_group(source, &topology.name).await?;
+        }
+        append(source, JobEntry::Adopt(job)).await
     }
 
-    /// Gives a replay a number from 1 that is above that of every earlier one.
-    pub async fn number_replay(source: &dyn Source, id: &str) -> Result<i64> {
-        append(source, JobEntry::Replay(id.to_owned())).await?;
-        let replays = Self::read(source).await?.replays;
-        Ok(replays.iter().take_while(|earlier| *earlier != id).count() as i64 + 1)
+    /// Gives a replay or a seek a number from 1 that is above that of every earlier one. Its rows are
+    /// written so many microseconds later, and so replace those that their records wrote before.
+    pub async fn number_rewrite(source: &dyn Source, id: &str) -> Result<i64> {
+        append(source, JobEntry::Rewrite(id.to_owned())).await?;
+        let rewrites = Self::read(source).await?.rewrites;
+        Ok(rewrites.iter().take_while(|earlier| *earlier != id).count() as i64 + 1)
     }
+
+    /// The number of the latest rewrite, or 0.
+    pub fn last_rewrite(&self) -> i64 {
+        self.rewrites.len() as i64
+    }
+}
+
+/// With a file sink, a wrong name is found by the ledger of the right one.
+async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Result<()> {
+    if topology.ledger_url().is_some() {
+        return Ok(());
+    }
+    for topic in source.topics().await? {
+        let partitions = source.describe(&topic).await?.map_or(0, |info| info.partitions);
+        if !StoredOffsets::read(source, &topology.name, &topic, partitions)
+            .await?
+            .positions()
+            .is_empty()
+        {
+            return Ok(());
+        }
+    }
+    Err(Error::fatal(format!(
+        "nothing is stored under `{}`, so it would start from nothing. `renamed_from` must be the job's \
+         very first name. For a new job, leave that key out",
+        topology.name
+    )))
 }
 
 async fn append(source: &dyn Source, entry: JobEntry) -> Result<()> {

@@ -102,19 +102,44 @@ impl StoredOffsets {
     }
 
     /// The first partition that is [ahead of](Self::ahead_of) the ledger under `url`, although the
-    /// topology had a file sink when it committed. With `may_move`, only this same URL counts.
-    pub fn lost_by(&self, ledger: &Standing, url: &str, may_move: bool) -> Option<(i32, i64)> {
+    /// topology had a file sink when it committed. With `allows_new_url`, only this same URL counts.
+    pub fn first_missing_from(
+        &self,
+        ledger: &Standing,
+        url: &str,
+        allows_new_url: bool,
+    ) -> Option<(i32, i64)> {
         let ahead = self.ahead_of(ledger);
         let mut lost = ahead.iter().filter(|(partition, _)| match &self.own[partition].1.ledger {
             Some(tag) if *tag == ledger_tag(None) => false,
             Some(tag) if *tag == ledger_tag(Some(url)) => true,
-            _ => !may_move,
+            _ => !allows_new_url,
         });
         lost.next().map(|(&partition, position)| (partition, position.offset))
     }
 }
 
-/// The error for what [`StoredOffsets::lost_by`] finds.
+/// A group that the topology has used before still has the offsets of that time. This replaces them with
+/// the copies, so it must come before any worker joins.
+pub(super) async fn copy_into_stale_group(source: &dyn Source, topology: &str) -> Result<()> {
+    for topic in source.topics().await? {
+        let partitions = source.describe(&topic).await?.map_or(0, |info| info.partitions);
+        let in_group = source.committed(&topic, partitions).await?;
+        let mut copies = source.backed_up(&topic).await?;
+        copies.retain(|&partition, copy| {
+            let is_stale = |own: &GroupOffset| {
+                own != copy && matches!(GroupMark::decode(&own.metadata, topology), Ok(Some(_)))
+            };
+            in_group.get(partition as usize).is_some_and(|own| own.as_ref().is_some_and(is_stale))
+        });
+        if !copies.is_empty() {
+            source.reset(&topic, copies).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The error for what [`StoredOffsets::first_missing_from`] finds.
 pub(crate) fn ledger_is_behind(topic: &str, (partition, offset): (i32, i64), url: &str) -> Error {
     Error::fatal(format!(
         "{topic}:{partition} is committed up to {offset}, but the ledger under {url} does not know \

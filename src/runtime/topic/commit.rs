@@ -111,7 +111,7 @@ impl Committer {
     }
 
     /// Checks the ledger against the stored offsets and the id that the source reports for the
-    /// topic, before any of `partitions` is claimed.
+    /// topic, before any of `partitions` is claimed. A new ledger then takes over the stored offsets.
     pub async fn reconcile(
         &mut self,
         stored: &StoredOffsets,
@@ -125,19 +125,33 @@ impl Committer {
         let identity = identity.ok_or_else(|| recreated(&self.topic))?;
         let engine = &self.commons.engine;
         let (Some(ledger), Some(stores), None) =
-            (&mut self.ledger, &self.commons.stores, &engine.options.replay)
+            (&self.ledger, &self.commons.stores, &engine.options.replay)
         else {
             return Ok(identity);
         };
-        if let Some(lost) =
-            stored.lost_by(ledger.standing(), &stores.home, engine.options.allows_orphans)
-        {
+        if let Some(lost) = stored.first_missing_from(
+            ledger.standing(),
+            &stores.home,
+            engine.options.allows_orphans,
+        ) {
             return Err(ledger_is_behind(&self.topic, lost, &stores.home));
         }
         if ledger.standing().topic_id.is_none() && stored.own.is_empty() {
             check_not_written_by_another(&engine.topology, &stores.open, &self.topic, &identity)
                 .await?;
         }
+        self.adopt_stored_offsets(stored, &identity, partitions).await?;
+        Ok(identity)
+    }
+
+    /// For an update that has added or moved the file sink.
+    async fn adopt_stored_offsets(
+        &mut self,
+        stored: &StoredOffsets,
+        identity: &TopicIdentity,
+        partitions: &BTreeSet<i32>,
+    ) -> Result<()> {
+        let Some(ledger) = &mut self.ledger else { return Ok(()) };
         // Other workers may still be reading their partitions with the settings from before.
         let to_adopt = |standing: &Standing| {
             let mut ahead = stored.ahead_of(standing);
@@ -154,7 +168,7 @@ impl Committer {
             };
             ledger.append_with(adopt).await?;
         }
-        Ok(identity)
+        Ok(())
     }
 
     /// Fails if the source reports another topic than the one that was claimed.
@@ -170,7 +184,7 @@ impl Committer {
         Ok(())
     }
 
-    /// The next tenure tells the user how to go on.
+    /// Fails as an outage if the ledger was deleted. The claim that follows reports how to recover.
     async fn check_ledger_is_in_place(&self) -> Result<()> {
         let Some(ledger) = &self.ledger else { return Ok(()) };
         let scheduler = &self.commons.engine.scheduler;

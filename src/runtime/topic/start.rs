@@ -45,6 +45,15 @@ impl Topic {
         let Some(committer) = &mut tenure.committer else { return Ok(()) };
         let engine = self.engine().clone();
         engine.topology.check_taken(self.spout, &self.name).map_err(Error::fatal)?;
+        // Workers that start at the same moment have each found the group empty.
+        if let Some(why) =
+            engine.topology.needs_one_worker().filter(|_| engine.options.replay.is_none())
+            && let members @ 2.. = self.connection().source.members(None).await?
+        {
+            return Err(Error::unavailable(format!(
+                "the group has {members} workers, and {why}. Stop all but one"
+            )));
+        }
         let mut survey = self.survey().await?;
         let identity = committer.reconcile(&survey.stored, &survey.info.id, &self.assigned).await?;
         survey.info.id.clone_from(&identity.id);
@@ -234,7 +243,8 @@ impl Topic {
             partition,
             gate,
             until,
-            write_clock: WriteClock::new(position.checkpoint.write_timestamp, first_unread),
+            write_clock: WriteClock::new(position.checkpoint.write_timestamp, first_unread)
+                .shifted_by(survey.last_rewrite),
             repartition: self.engine().topology.timing_behind(self.spout),
 
             deliver: Box::new(move |reading| match reading {

@@ -7,6 +7,7 @@ use super::commit::Committer;
 use crate::component::source::{OnGap, Point, Start, TopicInfo};
 use crate::component::{Error, Result};
 use crate::runtime::poison::Suspects;
+use crate::runtime::resume::JobLog;
 use crate::runtime::resume::{GroupMark, StoredOffsets};
 use crate::tracking::Position;
 
@@ -17,6 +18,8 @@ pub(super) struct Survey {
     pub earliest: Vec<i64>,
     pub latest: Vec<i64>,
     pub stored: StoredOffsets,
+    /// The number of the latest replay or seek that has written rows again.
+    pub last_rewrite: i64,
 }
 
 impl Survey {
@@ -42,7 +45,13 @@ impl Topic {
         let earliest =
             self.connection().source.offsets(name, info.partitions, Point::Earliest).await?;
         let latest = self.connection().source.offsets(name, info.partitions, Point::Latest).await?;
-        Ok(Survey { info, earliest, latest, stored })
+        let last_rewrite = match engine.topology.timestamped_sinks().next() {
+            Some(_) if !self.is_repartition() && engine.options.replay.is_none() => {
+                JobLog::read(source).await?.last_rewrite()
+            }
+            _ => 0,
+        };
+        Ok(Survey { info, earliest, latest, stored, last_rewrite })
     }
 
     /// How many partitions `start` applies to. Those added later are read from their beginning.
