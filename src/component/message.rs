@@ -218,7 +218,8 @@ pub(crate) fn pack(
     now_ms: i64,
 ) -> Vec<Message> {
     // librdkafka parses headers anew whenever it is asked, so they are asked for once, and kept aside.
-    let (mut headers, mut sizes) = (Vec::new(), Vec::with_capacity(raw.len().min(4096)));
+    let mut headers = Vec::new();
+    let mut sizes = Vec::with_capacity(raw.len().min(4096));
     for (index, message) in raw.iter().enumerate() {
         let before = headers.len();
         if !raw.get(index + 1).is_some_and(|next| message.is_surely_without_headers(next)) {

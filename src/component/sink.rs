@@ -127,9 +127,9 @@ pub(crate) enum Order {
 /// What a sink does with a record that a replay brings long after newer ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnOldRecord {
-    /// It passes the record on, or compares versions by itself.
+    /// The sink passes the record on, or compares versions by itself.
     Handles,
-    /// Its store keeps the value with the highest write timestamp.
+    /// The sink's store keeps the value with the highest write timestamp.
     KeepsHighestTimestamp,
     ReplacesNewer,
 }

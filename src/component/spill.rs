@@ -17,7 +17,7 @@ use super::{Error, Result};
 pub(crate) const RUN_BYTES: usize = 8 << 20;
 
 pub(crate) struct Spill<T> {
-    /// It is made for the first run.
+    /// The file is created when the first run is written.
     file: Option<File>,
     runs: Vec<Range<u64>>,
     item: PhantomData<fn(T) -> T>,

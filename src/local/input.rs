@@ -68,7 +68,7 @@ impl InputFile {
         Ok(LineStream::new(Box::new(file)))
     }
 
-    /// Those that are not blank, with their numbers from 1.
+    /// The lines that are not blank, with their numbers from 1.
     fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
         let mut stream = self.stream()?;
         let read = move |number| match stream.line(LONGEST_LINE).transpose()? {

@@ -17,7 +17,7 @@ use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple, whe
 use crate::json::Json;
 
 pub(crate) trait Operator: Send {
-    /// It stops before the next root once its output takes more than `most_bytes`.
+    /// A run stops before the next root once its output takes more than `most_bytes`.
     fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome;
     fn hooks(&mut self) -> &mut dyn Hooks;
 

@@ -33,7 +33,7 @@ pub(in crate::admin) struct Inventory {
     pub is_partial: bool,
     /// The URLs and names of the files that were removed on purpose.
     pub removed: BTreeMap<(String, String), RemovalKind>,
-    /// Those of the files that stand in their place.
+    /// The URLs and names of the foreign files that replace removed ones.
     replacements: BTreeSet<(String, String)>,
 }
 

@@ -42,7 +42,7 @@ pub(crate) struct Fault {
     pub topic: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// The same file, as its URL and its name below that.
+    /// `file`, split into its sink's URL and its name below that.
     #[serde(skip)]
     pub place: Option<(String, String)>,
     pub message: String,

@@ -7,6 +7,7 @@ mod missing;
 mod past;
 mod plan;
 mod range;
+mod range_checks;
 mod rewrite;
 mod route;
 mod source;

@@ -1,12 +1,13 @@
 //! A replay by offsets or by time, with its files in another URL.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::job::Job;
 use super::past::Past;
+use super::range_checks::{check_sinks, refuse_live, refuse_overlap, refuse_unknown_verdicts};
 use super::rewrite::{note_later_writes, timestamped_sinks};
-use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
+use super::route::trimmed;
 use super::source::Supply;
 use super::{Plan, Reopen, Replayed};
 use crate::admin::lead_in::lead_in;
@@ -35,16 +36,16 @@ pub(crate) struct Range {
 }
 
 impl Range {
-    fn writes_to(&self, sink: &str) -> bool {
+    pub(super) fn writes_to(&self, sink: &str) -> bool {
         self.sinks.is_empty() || self.sinks.iter().any(|chosen| chosen == sink)
     }
 
-    fn writes_files(&self, topology: &Topology) -> bool {
+    pub(super) fn writes_files(&self, topology: &Topology) -> bool {
         topology.file_sinks().any(|(sink, _)| self.writes_to(&topology.nodes[sink].name))
     }
 
     /// The name of a sink other than files that it writes to, and that lies behind a dedup.
-    fn rows_behind_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
+    pub(super) fn rows_behind_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
         let mut sinks =
             topology.nodes.iter().enumerate().filter(|(_, node)| {
                 matches!(node.kind, Kind::Sink(_)) && self.writes_to(&node.name)
@@ -55,7 +56,7 @@ impl Range {
     }
 
     /// The URL of the replay's ledger.
-    fn home<'a>(&'a self, site: &'a Site) -> &'a str {
+    pub(super) fn home<'a>(&'a self, site: &'a Site) -> &'a str {
         self.into.as_deref().unwrap_or(site.home())
     }
 }
@@ -103,45 +104,6 @@ pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<R
         replayed.jobs.push(job.run(site).await?);
     }
     Ok(replayed)
-}
-
-fn check_sinks(topology: &Topology, range: &Range, replayed: &mut Replayed) -> Result<()> {
-    range.sinks.iter().try_for_each(|name| find_sink(topology, name).map(drop))?;
-    if range.into.is_none() && range.writes_files(topology) {
-        return Err(Error::settings(
-            "the live files have these records already. Give --into a URL for the replay's files, or name other sinks with --sink",
-        ));
-    }
-    for (id, sink) in topology
-        .nodes
-        .iter()
-        .enumerate()
-        .filter(|(_, node)| node.is_sink() && range.writes_to(&node.name))
-    {
-        if let Some(repartition) = topology.repartitions_before(id).next() {
-            let way_out = match repartition.is_retired {
-                true => "Replay without it, with --set dedup.scope=auto",
-                false => "Name other sinks with --sink",
-            };
-            let why = trimmed(topology, repartition);
-            return Err(Error::fatal(format!(
-                "a range cannot be replayed into `{}`: {why}. {way_out}",
-                sink.name
-            )));
-        }
-        if let Some(why) = replaces_newer_rows(sink, true).filter(|_| !range.overwrites) {
-            return Err(Error::fatal(format!("{why}, or name other sinks with --sink")));
-        }
-        let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
-        let name = &sink.name;
-        if !matches!(sink.kind, Kind::Files(_)) {
-            return Err(Error::fatal(format!(
-                "`{name}` would get other records than the first time: {why}. Name the other sinks with --sink"
-            )));
-        }
-        replayed.notes.push(format!("the lines of `{name}` may differ from the first ones: {why}"));
-    }
-    Ok(())
 }
 
 /// The same request has the same job, which is how it is resumed.
@@ -291,61 +253,6 @@ async fn offsets_in(
     Ok(wanted.filter(|(_, offsets)| !offsets.is_empty()).collect())
 }
 
-/// Without a ledger, dedup gives its first verdicts again only if it sees all records again.
-fn refuse_unknown_verdicts(site: &Site, log: &Log, plan: &Plan, range: &Range) -> Result<()> {
-    let is_from_start = |(partition, (&earliest, &latest)): (i32, (&i64, &i64))| {
-        earliest == latest
-            || plan
-                .offsets
-                .get(&partition)
-                .is_some_and(|offsets| offsets.ranges().map(|range| range.start).eq([earliest]))
-    };
-    let sees_all = plan.period.since.is_none()
-        && (0..).zip(log.earliest.iter().zip(&log.latest)).all(is_from_start);
-    let knows_verdicts = site.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
-    match range.rows_behind_dedup(&site.topology).filter(|_| !knows_verdicts) {
-        Some(sink) => Err(Error::fatal(format!(
-            "no ledger tells which of these records dedup dropped, so copies of earlier ones would go to \
-             `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// A URL holds each record once, whichever replays have filled it.
-async fn refuse_overlap(
-    site: &Site,
-    store: &dyn Store,
-    topic: &str,
-    plan: &Plan,
-    range: &Range,
-) -> Result<()> {
-    let (live, topology) = (site.layout(topic), &site.topology);
-    let writes =
-        |plan: &Plan, sink: &str| plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink);
-    for job in store.list(&live.replays()).await? {
-        let Some(other) = Plan::read(store, &live.replay(&job)).await? else { continue };
-        let mut files = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
-        let is_apart = other.topic_id != plan.topic_id
-            || !plan.period.meets((
-                other.period.since.unwrap_or(i64::MIN),
-                other.period.until.unwrap_or(i64::MAX),
-            ))
-            || !files.any(|sink| writes(plan, sink) && writes(&other, sink));
-        for (partition, offsets) in plan.offsets.iter().filter(|_| !is_apart) {
-            let both =
-                offsets.shared_with(other.offsets.get(partition).unwrap_or(&Offsets::default()));
-            if !both.is_empty() {
-                return Err(Error::fatal(format!(
-                    "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
-                    range.home(site)
-                )));
-            }
-        }
-    }
-    Ok(())
-}
-
 pub(super) async fn read_past(
     site: &Site,
     topic: &str,
@@ -387,22 +294,8 @@ pub(super) async fn read_past(
     Ok(past)
 }
 
-/// A place may have many names, so it is also known by what a worker leaves there.
-async fn refuse_live(site: &Site, topic: &str, into: &str) -> Result<()> {
-    let (topology, live) = (&site.topology, site.layout(topic));
-    let urls = topology.file_sinks().map(|(sink, _)| diverted(topology, sink, into));
-    for url in BTreeSet::from_iter(urls.chain([into.to_owned()])) {
-        if topology.file_urls().contains(&url) || live.is_in_use(&*(site.open)(&url)?).await? {
-            return Err(Error::settings(format!(
-                "{url} is where the topology writes, and would have these records twice. Give --into another URL, or use --missing or --dead-letters"
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Sinks with different URLs get a folder each, since their paths may be the same.
-fn diverted(topology: &Topology, sink: NodeId, into: &str) -> String {
+pub(super) fn diverted(topology: &Topology, sink: NodeId, into: &str) -> String {
     let has_several = topology.file_urls().len() > 1;
     if has_several { format!("{into}/{}", topology.nodes[sink].name) } else { into.to_owned() }
 }

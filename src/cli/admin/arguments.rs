@@ -146,7 +146,7 @@ pub(in crate::cli) struct MarkRemoved {
     pub folders: Vec<String>,
     #[command(flatten)]
     pub selection: Selection,
-    /// They were compacted or rewritten, and the foreign files there replace them [default: expired]
+    /// The files were compacted or rewritten, and the foreign files there replace them [default: expired]
     #[arg(long)]
     pub replaced: bool,
     /// Also find files that were rewritten at the same size

@@ -44,7 +44,7 @@ pub(super) struct Server {
 pub(super) struct Statements {
     write: PreparedStatement,
     delete: PreparedStatement,
-    /// They go in one batch with each write to a table that has lists which are not frozen.
+    /// One for each list that is not frozen. Each write goes in one batch with these.
     list_removals: Vec<ListRemoval>,
     /// A table of counters is updated, with the key last and no timestamp.
     counter_key_length: Option<usize>,

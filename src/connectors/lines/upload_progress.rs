@@ -30,7 +30,7 @@ impl Prefix {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub read: Prefix,
-    /// The same without the last line, if that had no end and so may have been only a part.
+    /// `read` without its last line, if that had no end and so may have been only a part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ended: Option<Prefix>,
     head: Prefix,
@@ -136,7 +136,8 @@ pub(super) fn longest_prefix(
     mut cutter: Cutter,
     prefixes: &BTreeSet<Prefix>,
 ) -> io::Result<Option<Prefix>> {
-    let (mut so_far, mut longest) = (Prefix::default(), None);
+    let mut so_far = Prefix::default();
+    let mut longest = None;
     while prefixes.last().is_some_and(|last| so_far.lines < last.lines) {
         match cutter.line() {
             Ok(Some(line)) => so_far = so_far.and(&line),

@@ -92,7 +92,7 @@ enum Remembered {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Upload {
-    /// That of the file when it was last gone through.
+    /// The file's size and time when it was last scanned.
     stamp: Stamp,
     progress: Progress,
     /// Set while it looks unfinished, to when it was first seen as it is.
@@ -389,6 +389,16 @@ impl Shelf for Uploads {
             }
         }
         self.waiting = waiting;
+        let is_stalled = |remembered: &Remembered| {
+            matches!(
+                remembered,
+                Remembered::Upload(Upload { stalled_since: Some(_), missed_since: None, .. })
+            )
+        };
+        // `--until-end` must not end while a file's last line is held back.
+        if found.rest == Rest::Nothing && memory.values().any(is_stalled) {
+            found.rest = Rest::Soon;
+        }
         Ok(found)
     }
 

@@ -245,7 +245,7 @@ impl Marker {
         Ok(reached)
     }
 
-    /// The same for the other topics that can write into the shared folders of a URL. Their ledgers
+    /// How far the other topics have published that can write into the shared folders of a URL. Their ledgers
     /// are added to `ledgers`.
     async fn published_by_others(
         &self,
