@@ -14,6 +14,7 @@ use crate::component::feed::{Feed, Gate, Reading};
 use crate::component::source::OPEN_END;
 use crate::component::write_clock::WriteClock;
 use crate::component::{Error, Result};
+use crate::runtime::Engine;
 use crate::runtime::GroupMark;
 use crate::runtime::key_logs::LaneSessions;
 use crate::runtime::lane::{Lane, LaneLink, LaneStart, LoadedState, News};
@@ -45,15 +46,7 @@ impl Topic {
         let Some(committer) = &mut tenure.committer else { return Ok(()) };
         let engine = self.engine().clone();
         engine.topology.check_taken(self.spout, &self.name).map_err(Error::fatal)?;
-        // Workers that start at the same moment have each found the group empty.
-        if let Some(why) =
-            engine.topology.needs_one_worker().filter(|_| engine.options.replay.is_none())
-            && let members @ 2.. = self.connection().source.members(None).await?
-        {
-            return Err(Error::unavailable(format!(
-                "the group has {members} workers, and {why}. Stop all but one"
-            )));
-        }
+        self.check_is_only_worker().await?;
         let mut survey = self.survey().await?;
         let identity = committer.reconcile(&survey.stored, &survey.info.id, &self.assigned).await?;
         survey.info.id.clone_from(&identity.id);
@@ -126,6 +119,27 @@ impl Topic {
         }
         tracing::info!("reading `{}`, partitions {:?}", self.name, tenure.readers.keys());
         Ok(())
+    }
+
+    /// For a topology that must see all partitions. Workers that start at the same moment have each
+    /// found the group empty.
+    async fn check_is_only_worker(&self) -> Result<()> {
+        let Engine { topology, options, .. } = &**self.engine();
+        let Some(why) = topology.needs_one_worker().filter(|_| options.replay.is_none()) else {
+            return Ok(());
+        };
+        // Each of a worker's spouts is a member of its own.
+        let group = topology.spouts[self.spout].1.connector.group().unwrap_or(&topology.name);
+        let connectors = topology.spouts.iter().map(|(_, spout)| &spout.connector);
+        let own_members = connectors
+            .filter(|other| !other.is_own() && other.group().unwrap_or(&topology.name) == group)
+            .count();
+        match self.connection().source.members(None).await? > own_members {
+            true => Err(Error::unavailable(format!(
+                "another worker is in the group, and {why}. Stop all but one"
+            ))),
+            false => Ok(()),
+        }
     }
 
     fn note_backlog(&self, tenure: &Tenure) {
