@@ -33,6 +33,7 @@ use self::arguments::{Arguments, Command, Locate, Own, Tool};
 use crate::builtin::retired;
 use crate::component::{Mode, Result};
 use crate::config::{Config, Stored};
+use crate::connectors::client_runtime::await_client_threads;
 use crate::connectors::files;
 use crate::deploy::host::Host;
 use crate::deploy::host::Leash;
@@ -196,6 +197,7 @@ fn load_and_perform<L: Locate>(
     });
     // A call to a server that hangs must not keep the process alive.
     runtime.shutdown_background();
+    await_client_threads();
     terminal.clear();
     result
 }

@@ -3,7 +3,7 @@
 mod batched;
 #[cfg(feature = "cassandra")]
 pub(crate) mod cassandra;
-mod client_runtime;
+pub(crate) mod client_runtime;
 pub(crate) mod envelope;
 pub(crate) mod files;
 pub(crate) mod http;
