@@ -97,7 +97,8 @@ pub(crate) async fn adopt(site: &Site, request: &Request) -> Result<Adopted> {
         }
     }
     for moved in adopted.moves.iter_mut().filter(|moved| !to_seek.contains(&moved.topic)) {
-        (moved.to, moved.empties_state) = (moved.from.unwrap_or(moved.to), false);
+        moved.to = moved.from.unwrap_or(moved.to);
+        moved.empties_state = false;
     }
     if !request.executes {
         return Ok(adopted);

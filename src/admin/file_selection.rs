@@ -1,3 +1,7 @@
+//! The files that `--file` and `--folder` name.
+
+use super::audit::files::folder_of;
+
 /// Files that a command is narrowed to. Each path is a whole URL, or relative to its sink's URL.
 #[derive(Clone, Default)]
 pub(crate) struct FileSelection {
@@ -40,7 +44,7 @@ impl FileSelection {
 
     /// Whether the file was named, or the very folder that it is in.
     pub fn names_it_or_its_folder(&self, url: &str, name: &str) -> bool {
-        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = folder_of(name);
         self.names(url, name) || self.folders.iter().any(|given| below(given, url) == folder)
     }
 

@@ -98,7 +98,7 @@ async fn record(
     replacements: &[&Fault],
 ) -> Result<()> {
     let mut by_topic: BTreeMap<&str, Vec<&Fault>> = BTreeMap::new();
-    // Replacements go last. Until they are recorded, `replay --missing` refuses their folders.
+    // Replacements go last, so that the audit still reports them if this command is cut off.
     for &fault in files.iter().chain(replacements) {
         by_topic.entry(&fault.topic).or_default().push(fault);
     }

@@ -44,7 +44,7 @@ impl Range {
         topology.file_sinks().any(|(sink, _)| self.writes_to(&topology.nodes[sink].name))
     }
 
-    /// The name of a sink other than files that it writes to, and that lies behind a dedup.
+    /// The name of a sink behind a dedup that the replay writes to, leaving out file sinks.
     pub(super) fn rows_behind_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
         let mut sinks =
             topology.nodes.iter().enumerate().filter(|(_, node)| {

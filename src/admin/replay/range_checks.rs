@@ -89,7 +89,8 @@ pub(super) async fn refuse_overlap(
     plan: &Plan,
     range: &Range,
 ) -> Result<()> {
-    let (live, topology) = (site.layout(topic), &site.topology);
+    let topology = &site.topology;
+    let live = site.layout(topic);
     let writes =
         |plan: &Plan, sink: &str| plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink);
     for job in store.list(&live.replays()).await? {
@@ -117,7 +118,8 @@ pub(super) async fn refuse_overlap(
 
 /// A place may have many names, so it is also known by what a worker leaves there.
 pub(super) async fn refuse_live(site: &Site, topic: &str, into: &str) -> Result<()> {
-    let (topology, live) = (&site.topology, site.layout(topic));
+    let topology = &site.topology;
+    let live = site.layout(topic);
     let urls = topology.file_sinks().map(|(sink, _)| diverted(topology, sink, into));
     for url in BTreeSet::from_iter(urls.chain([into.to_owned()])) {
         if topology.file_urls().contains(&url) || live.is_in_use(&*(site.open)(&url)?).await? {

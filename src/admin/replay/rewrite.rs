@@ -19,7 +19,8 @@ use crate::tracking::Offsets;
 /// How many offsets after a range may hold no record, such as the markers of transactions.
 const SPARE_OFFSETS: i64 = 16;
 
-/// The names of those among `chosen` in which the highest write timestamp wins. None are all.
+/// The names of the `chosen` sinks in which the highest write timestamp wins. An empty `chosen`
+/// stands for all sinks.
 pub(super) fn timestamped_sinks(topology: &Topology, chosen: &[String]) -> Vec<String> {
     let names = topology.timestamped_sinks().map(|node| node.name.to_string());
     names.filter(|name| chosen.is_empty() || chosen.contains(name)).collect()

@@ -11,7 +11,7 @@ use super::live_table::Prepared;
 use super::row::{Cell, Mapping, view};
 use super::server::Server;
 use super::settings::Settings;
-use super::table::quote;
+use super::table::{key_condition, quote};
 use crate::component::rerun::Rewrite;
 use crate::component::{Context, Record, Result, Tuple, Unacked};
 
@@ -20,7 +20,7 @@ pub(super) struct RemovedFields {
     columns: Vec<usize>,
     /// Selects their write timestamps in one row.
     select: PreparedStatement,
-    /// As in [`Rewrite`].
+    /// The replay's [`Rewrite::shift`].
     shift: i64,
 }
 
@@ -48,12 +48,12 @@ impl RemovedFields {
         let times = columns
             .iter()
             .map(|&index| format!("writetime({})", quote(&table.columns[index].name)));
-        let key = table.key().iter().map(|column| format!("{} = ?", quote(&column.name)));
+
         let text = format!(
             "SELECT {} FROM {} WHERE {}",
             Vec::from_iter(times).join(", "),
             settings.table.quoted(),
-            Vec::from_iter(key).join(" AND ")
+            key_condition(table.key())
         );
         let mut select = server.prepare_one(&text).await?;
         select.set_consistency(settings.consistency);

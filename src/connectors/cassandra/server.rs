@@ -20,7 +20,7 @@ use super::bound::Bound;
 use super::cql::Schema;
 use super::row::{Cell, Row};
 use super::settings::Settings;
-use super::table::{Column, Role, Table, TableName, quote};
+use super::table::{Column, Role, Table, TableName, key_condition, quote};
 use super::tls;
 use crate::component::{Error, Result};
 use crate::connectors::client_runtime::ClientRuntime;
@@ -195,7 +195,7 @@ impl Server {
                 .join(separator)
         };
         let (name, key) = (settings.table.quoted(), table.key());
-        let row = join(key, " AND ", |column| format!("{column} = ?"));
+        let row = key_condition(key);
         let (write, delete) = if table.has_counters() {
             let sums = join(&table.columns[key.len()..], ", ", |column| {
                 format!("{column} = {column} + ?")
@@ -243,9 +243,7 @@ impl Server {
                 .iter()
                 .map(|&index| format!("{0} = {0} - ?", quote(&table.columns[index].name)));
             let changes = Vec::from_iter(changes).join(", ");
-            let row =
-                Vec::from_iter(key.iter().map(|column| format!("{} = ?", quote(&column.name))))
-                    .join(" AND ");
+            let row = key_condition(key);
             let statement = self
                 .prepare_one(&format!("UPDATE {name} USING TIMESTAMP ? SET {changes} WHERE {row}"))
                 .await?;

@@ -162,3 +162,8 @@ pub(super) fn type_name(kind: &Type) -> String {
         other => format!("{other:?}"),
     }
 }
+
+/// The condition of a `WHERE` that binds one value to each of these columns.
+pub(super) fn key_condition(key: &[Column]) -> String {
+    Vec::from_iter(key.iter().map(|column| format!("{} = ?", quote(&column.name)))).join(" AND ")
+}

@@ -13,7 +13,7 @@ const MESSAGE_OVERHEAD: usize = 300;
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 /// For so long, a sample that compresses well keeps fetches small, and a backlog keeps them large.
-const MEMORY: Duration = Duration::from_secs(30);
+const HOLD_TIME: Duration = Duration::from_secs(30);
 /// A backlog is what brings this many fetches' worth of bytes within a second.
 const FETCHES_OF_A_BACKLOG: usize = 32;
 
@@ -51,7 +51,7 @@ impl FetchSize {
         if is_first || now >= self.sampled_at + SAMPLE_EVERY {
             self.sampled_at = now;
             let growth = growth_of(run);
-            if growth >= self.growth.0 || now >= self.growth.1 + MEMORY {
+            if growth >= self.growth.0 || now >= self.growth.1 + HOLD_TIME {
                 self.growth = (growth, now);
             }
         }
@@ -65,10 +65,10 @@ impl FetchSize {
         }
     }
 
-    /// Says whether the size has changed. That takes a new consumer, so it changes only by much.
+    /// Says whether the size has changed. A change needs a new consumer, so small ones are left out.
     pub fn adjust(&mut self, now: Instant) -> bool {
         let smallest = smallest(self.prefetch);
-        let wanted = match self.backlog_at.is_some_and(|time| now < time + MEMORY) {
+        let wanted = match self.backlog_at.is_some_and(|time| now < time + HOLD_TIME) {
             true => (self.prefetch / 2 / self.growth.0).clamp(smallest, 16 * smallest),
             false => smallest,
         };

@@ -128,7 +128,7 @@ fn is_whole_json(line: &[u8]) -> bool {
 
 /// Whether a file begins with these lines.
 pub(super) fn begins_with(cutter: Cutter, prefix: Prefix) -> io::Result<bool> {
-    Ok(Scan::of(cutter, &Progress { read: prefix, ..Progress::default() })?.known_lines.is_some())
+    Ok(longest_prefix(cutter, &[prefix].into())?.is_some())
 }
 
 /// The longest of these prefixes that a file begins with.

@@ -31,7 +31,7 @@ const COLUMNS_AGE: Duration = Duration::from_secs(1);
 /// Upserts each record as a row of PostgreSQL or MySQL, in batches. Fields fill the columns of the same
 /// name, and an absent field leaves its column alone. A row that the server refuses is one dead letter.
 ///
-/// It is at least once, and writes each partition in order, so a key ends at its last value.
+/// Delivery is at least once. Each partition is written in order, so a key ends at its last value.
 pub struct SqlBolt(Result<Settings>);
 
 impl SqlBolt {

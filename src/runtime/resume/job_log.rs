@@ -227,7 +227,8 @@ impl JobLog {
     }
 }
 
-/// With a file sink, a wrong name is found by the ledger of the right one.
+/// Fails if no offsets are stored under `renamed_from`. With a file sink,
+/// `check_not_written_by_another` finds that mistake instead.
 async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Result<()> {
     if topology.ledger_url().is_some() {
         return Ok(());
