@@ -57,6 +57,7 @@ mod config;
 mod connectors;
 mod dedup;
 mod deploy;
+mod fields;
 #[cfg(test)]
 mod fuzz;
 mod json;

@@ -87,6 +87,7 @@ impl Setup {
         let name = config.root().parse("name", checked)?;
         let earlier_name = config.root().parse("renamed_from", checked)?;
         let mut topology = define(config)?;
+        topology.rules = config.root().rules.clone();
         name.into_iter().for_each(|name| topology.rename(name));
         if let Some(earlier_name) = earlier_name {
             topology.new_name = Some(topology.name.clone());

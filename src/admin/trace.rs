@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Site;
+use super::letters::Dismissal;
 use super::letters::{Letters, Round};
 use crate::component::repartition::Course;
 use crate::component::rerun::Place;
@@ -54,7 +55,7 @@ pub(crate) struct Pass {
     pub stored: Vec<String>,
     pub dropped: Vec<String>,
     pub rejected: Vec<Reject>,
-    /// For a gap or a seek.
+    /// For a gap, a seek or a dismissal.
     pub reason: Option<String>,
 }
 
@@ -67,6 +68,8 @@ pub(crate) enum Fate {
     NoMessage,
     Gap,
     Skipped,
+    /// A person has closed its dead letter without a replay.
+    Dismissed,
     #[default]
     Unaccounted,
     /// Without a ledger, this is all that is known.
@@ -374,7 +377,18 @@ fn lines_in(site: &Site, file: &FileRecord, (partition, offset): Place) -> Lines
 
 async fn add_replays(site: &Site, topic: &str, place: Place, passes: &mut Vec<Pass>) -> Result<()> {
     for round in Round::all(site, topic).await?.into_iter().filter(|round| round.plan.has(place)) {
-        let (mut history, known) = (round.history(site)?, passes.len());
+        if let Some(Dismissal { user, reason, at_ms }) = &round.plan.dismissal {
+            passes.push(Pass {
+                fate: Fate::Dismissed,
+                at: Some(time_text(*at_ms)),
+                reason: Some(format!("by {user}: {reason}")),
+                topic_id: round.plan.topic_id.clone(),
+                ..Pass::default()
+            });
+            continue;
+        }
+        let mut history = round.history(site)?;
+        let known = passes.len();
         while let Some(page) = history.next().await? {
             follow(site, &page, place, passes);
         }

@@ -6,16 +6,20 @@
 
 mod binary;
 mod check;
+mod connect;
 mod default;
 mod deserialize;
 mod edit;
 mod from_json;
 mod infer;
+mod json_scalar;
+mod lookup;
 mod merge;
 mod misfit;
 mod parse;
 mod print;
 mod record;
+mod redact;
 mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -28,6 +32,7 @@ pub(crate) use binary::{Reader, write_bytes, write_long};
 pub(crate) use edit::Edit;
 pub(crate) use from_json::{FromJson, OnUnknown};
 pub(crate) use infer::Guess;
+pub(crate) use json_scalar::write_decimal;
 pub(crate) use misfit::{Fit, Misfit};
 pub use record::Avro;
 pub(crate) use record::Writer;

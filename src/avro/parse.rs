@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value as Json};
 
+use super::connect::ConnectTime;
 use super::schema::{Field, Fixed, Id, Schema, Type, Unit, add};
 use crate::json::number::MOST_DIGITS;
 
@@ -102,7 +103,9 @@ impl Parser {
             Some(name) if let Some(primitive) = primitive(name) => primitive,
             _ => return self.parse(inner, namespace),
         };
-        Ok(self.define(logical(&kind, object).unwrap_or(kind)))
+        let connect_name = object.get("connect.name").and_then(Json::as_str);
+        let connect_time = || ConnectTime::find(connect_name?, &kind).map(Type::Connect);
+        Ok(self.define(logical(&kind, object).or_else(connect_time).unwrap_or(kind)))
     }
 
     fn record(&mut self, object: &Map<String, Json>, namespace: &str) -> Parsed<Id> {

@@ -49,6 +49,9 @@ impl Printer<'_> {
                 self.print(*of, in_namespace);
                 self.out.push('}');
             }
+            Type::Connect(time) => {
+                put!(self, r#"{{"type":"{}","connect.name":"{}"}}"#, kind.base(), time.name)
+            }
             _ if kind.name().is_none() && kind.logical().is_none() => {
                 put!(self, "\"{}\"", kind.base())
             }

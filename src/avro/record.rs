@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::binary::Reader;
+use super::binary::write_bytes;
 use super::deserialize::Deserializer;
 use super::misfit::{Fit, Misfit};
 use super::parse::Parser;
@@ -61,10 +62,13 @@ impl fmt::Debug for Avro {
 }
 
 /// The schema that messages were written with.
-pub(crate) enum Writer {
-    One(Arc<Schema>),
-    /// A union at the top, as in a topic with several kinds of event. A record is of its branch.
-    Union(Vec<Arc<Schema>>),
+pub(crate) struct Writer {
+    /// One, or for a union at the top, as in a topic with several kinds of event, one for each branch.
+    pub schemas: Vec<Arc<Schema>>,
+    /// The type at the top, before any but a record is wrapped in one.
+    top: Type,
+    /// By schema, whether it is such a wrapper.
+    is_wrapper: Vec<bool>,
 }
 
 impl Writer {
@@ -74,28 +78,44 @@ impl Writer {
         references.iter().try_for_each(|reference| parser.parse_text(reference).map(drop))?;
         let root = parser.parse_text(text)?;
         let types = parser.types;
-        Ok(match &types[root] {
-            Type::Union(branches) => Self::Union(
-                branches.iter().map(|&branch| Schema::new(types.clone(), branch).into()).collect(),
-            ),
-            _ if references.is_empty() => Self::One(Schema::as_written(types, root, text).into()),
-            _ => Self::One(Schema::new(types, root).into()),
-        })
+        let top = types[root].clone();
+        let branches = if let Type::Union(branches) = &top { branches.clone() } else { vec![root] };
+        let schema = |&branch: &usize| match branch == root && references.is_empty() {
+            true => Schema::as_written(types.clone(), root, text).into(),
+            false => Schema::new(types.clone(), branch).into(),
+        };
+        let is_wrapper =
+            branches.iter().map(|&branch| !matches!(types[branch], Type::Record { .. })).collect();
+        Ok(Self { schemas: branches.iter().map(schema).collect(), top, is_wrapper })
     }
 
     /// Checks that `bytes` are one record.
     #[inline]
     pub fn read(&self, mut bytes: Bytes) -> Fit<Avro> {
-        let schema = match self {
-            Self::One(schema) => schema,
-            Self::Union(schemas) => {
-                let mut reader = Reader(&bytes);
-                let (_, schema) = reader.choice(schemas)?;
-                bytes = bytes.slice_ref(reader.0);
-                schema
-            }
-        };
+        let mut schema = &self.schemas[0];
+        if matches!(self.top, Type::Union(_)) {
+            let mut reader = Reader(&bytes);
+            (_, schema) = reader.choice(&self.schemas)?;
+            bytes = bytes.slice_ref(reader.0);
+        }
         schema.check(&bytes)?;
         Ok(Avro { schema: schema.clone(), bytes })
+    }
+
+    /// The same for what follows Confluent's frame. Its serializers write top-level `bytes` with no length in front.
+    #[inline]
+    pub fn read_framed(&self, bytes: Bytes) -> Fit<Avro> {
+        if !matches!(self.top, Type::Bytes | Type::Decimal { fixed: None, .. } | Type::BigDecimal) {
+            return self.read(bytes);
+        }
+        let mut with_length = Vec::new();
+        write_bytes(&bytes, &mut with_length);
+        self.read(with_length.into())
+    }
+
+    /// Whether a record that it has read is `{"value": ...}` only because its own type is no record.
+    pub fn has_wrapped(&self, record: &Avro) -> bool {
+        let mut schemas = self.schemas.iter().zip(&self.is_wrapper);
+        schemas.any(|(schema, &is_wrapper)| is_wrapper && Arc::ptr_eq(schema, &record.schema))
     }
 }

@@ -1,10 +1,12 @@
 //! A schema as a list of types that name one another by their place, so that it may be recursive.
 
+use std::collections::BTreeSet;
 use std::ops::Index;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::connect::ConnectTime;
 use super::print::print;
 
 /// A place among the types of one schema.
@@ -34,18 +36,33 @@ pub(crate) enum Type {
     Bytes,
     String,
     Fixed(Fixed),
-    Enum { name: String, symbols: Vec<String> },
-    Decimal { precision: u32, scale: u32, fixed: Option<Fixed> },
+    Enum {
+        name: String,
+        symbols: Vec<String>,
+    },
+    Decimal {
+        precision: u32,
+        scale: u32,
+        fixed: Option<Fixed>,
+    },
     BigDecimal,
     Uuid(Option<Fixed>),
     Date,
     Time(Unit),
-    Timestamp { unit: Unit, is_local: bool },
+    Timestamp {
+        unit: Unit,
+        is_local: bool,
+    },
     Duration(Fixed),
+    /// An `int` or a `long` that a `connect.name` declares to be a date or a time. Its JSON form is the number.
+    Connect(&'static ConnectTime),
     Array(Id),
     Map(Id),
     Union(Vec<Id>),
-    Record { name: String, fields: Vec<Field> },
+    Record {
+        name: String,
+        fields: Vec<Field>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +126,7 @@ impl Type {
         match self {
             Self::Fixed(_) | Self::Duration(_) => "fixed",
             Self::Decimal { fixed: Some(_), .. } | Self::Uuid(Some(_)) => "fixed",
+            Self::Connect(time) => time.logical.base(),
             Self::Null => "null",
             Self::Boolean => "boolean",
             Self::Int | Self::Date | Self::Time(Unit::Millis) => "int",
@@ -180,6 +198,21 @@ impl Schema {
         self.branches(&id).iter().any(|&branch| self[branch] == Type::Null)
     }
 
+    /// The same record under another name, so that it can be merged with records of that name.
+    pub fn named(&self, name: &str) -> Self {
+        let mut types = self.types.clone();
+        let root =
+            add(&mut types, Type::Record { name: name.to_owned(), fields: self.fields().to_vec() });
+        Self::new(types, root)
+    }
+
+    /// The same with other types in place of those for which `replace` gives one. `None` if there is none.
+    pub fn with_types(&self, replace: impl Fn(&Type) -> Option<Type>) -> Option<Self> {
+        self.types.iter().find_map(&replace)?;
+        let types = self.types.iter().map(|kind| replace(kind).unwrap_or_else(|| kind.clone()));
+        Some(Self::new(types.collect(), self.root))
+    }
+
     /// With more fields at its end. The error is the name of one that it has already.
     pub fn with_fields<'a>(&self, more: &[(&'a str, Type)]) -> Result<Arc<Self>, &'a str> {
         let (mut types, mut fields) = (self.types.clone(), self.fields().to_vec());
@@ -205,24 +238,43 @@ impl Schema {
         Some(own.to_string())
     }
 
-    /// The name of a field that other programs would refuse in an Avro file.
-    pub fn improper_name(&self) -> Option<&str> {
-        let (mut is_seen, mut ahead) = (vec![false; self.types.len()], vec![self.root]);
+    /// Each type that a record of it can hold.
+    pub fn used_types(&self) -> Vec<&Type> {
+        let mut is_seen = vec![false; self.types.len()];
+        let mut ahead = vec![self.root];
+        let mut used = Vec::new();
         while let Some(id) = ahead.pop() {
             match &self[id] {
-                _ if std::mem::replace(&mut is_seen[id], true) => {}
+                _ if std::mem::replace(&mut is_seen[id], true) => continue,
                 Type::Array(of) | Type::Map(of) => ahead.push(*of),
                 Type::Union(branches) => ahead.extend(branches),
-                Type::Record { fields, .. } => {
-                    if let Some(field) = fields.iter().find(|field| !is_proper_name(&field.name)) {
-                        return Some(&field.name);
-                    }
-                    ahead.extend(fields.iter().map(|field| field.kind));
-                }
+                Type::Record { fields, .. } => ahead.extend(fields.iter().map(|field| field.kind)),
                 _ => {}
             }
+            used.push(&self[id]);
         }
-        None
+        used
+    }
+
+    /// The fields of each record in it.
+    fn field_lists(&self) -> impl Iterator<Item = &[Field]> {
+        self.used_types().into_iter().filter_map(|kind| match kind {
+            Type::Record { fields, .. } => Some(&fields[..]),
+            _ => None,
+        })
+    }
+
+    /// The name of a field that other programs would refuse in an Avro file.
+    pub fn improper_name(&self) -> Option<&str> {
+        self.field_lists().flatten().map(|field| &*field.name).find(|name| !is_proper_name(name))
+    }
+
+    /// The name of a field that differs from an earlier one of its record only in letter case.
+    pub fn name_in_two_cases(&self) -> Option<&str> {
+        self.field_lists().find_map(|fields| {
+            let mut names = BTreeSet::new();
+            fields.iter().map(|field| &*field.name).find(|name| !names.insert(name.to_lowercase()))
+        })
     }
 }
 

@@ -180,22 +180,25 @@ fn versions_merge_and_no_value_changes_in_the_merged_schema_or_through_json() {
                 merged.text
             );
 
-            let mut from_json =
-                FromJson::new(version.clone(), OnUnknown::Reject, jiff::tz::TimeZone::UTC);
+            let mut from_json = FromJson::new(version.clone(), OnUnknown::Reject);
             from_json
-                .encode(crate::json::Field(&text), &mut again)
+                .encode(
+                    crate::json::Field(&text),
+                    crate::json::time::Times::default().reader(),
+                    &mut again,
+                )
                 .unwrap_or_else(|why| panic!("{why} in {text}"));
             assert_eq!(text_of(version, &again), text);
 
             let mut guess = Guess::default();
             guess.see(crate::json::Field(&text));
-            let mut from_json = FromJson::new(
-                guess.schema("x").unwrap().into(),
-                OnUnknown::Reject,
-                jiff::tz::TimeZone::UTC,
-            );
+            let mut from_json = FromJson::new(guess.schema("x").unwrap().into(), OnUnknown::Reject);
             from_json
-                .encode(crate::json::Field(&text), &mut again)
+                .encode(
+                    crate::json::Field(&text),
+                    crate::json::time::Times::default().reader(),
+                    &mut again,
+                )
                 .unwrap_or_else(|why| panic!("the guess: {why} in {text}"));
         }
     }

@@ -6,13 +6,13 @@ use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
-use jiff::SignedDuration;
+
 use jiff::civil::{DateTime, Time};
 
 use super::binary::Reader;
 use super::misfit::{Fit, Misfit};
 use super::schema::{Type, Unit};
-use crate::json::time::EPOCH;
+use crate::json::time;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Value<'a> {
@@ -67,6 +67,8 @@ impl<'a> Reader<'a> {
                 Value::Decimal { digits: inner.bytes()?, scale: inner.int()? }
             }
             Type::Uuid(Some(_)) => Value::Uuid(self.array()?),
+            Type::Connect(_) if kind.base() == "int" => Value::Long(self.int()?.into()),
+            Type::Connect(_) => Value::Long(self.long()?),
             Type::Date => Value::Date(self.int()?),
             Type::Time(Unit::Millis) => Value::Time(self.int()?.into(), Unit::Millis),
             Type::Time(unit) => Value::Time(self.long()?, *unit),
@@ -104,15 +106,14 @@ impl Value<'_> {
     /// That of a date or a time, unless the calendar or the day ends before it.
     fn civil(self) -> Option<DateTime> {
         let nanos = match self {
-            Self::Date(days) => i128::from(days) * 86_400_000_000_000,
+            Self::Date(days) => i128::from(days) * time::DAY,
             Self::Time(count, unit) | Self::Timestamp { count, unit, .. } => {
                 i128::from(count) * unit.nanos()
             }
             _ => return None,
         };
-        let (seconds, rest) = (nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000));
-        let civil = EPOCH.checked_add(SignedDuration::new(seconds as i64, rest as i32)).ok()?;
-        (!matches!(self, Self::Time(..)) || civil.date() == EPOCH.date()).then_some(civil)
+        let is_outside_day = matches!(self, Self::Time(..)) && !(0..time::DAY).contains(&nanos);
+        time::civil(nanos).filter(|_| !is_outside_day)
     }
 
     /// Whether its text is a string in JSON.
@@ -150,7 +151,8 @@ impl Display for Value<'_> {
             (Self::Date(_), Some(civil)) => civil.date().fmt(f),
             (Self::Time(..), Some(civil)) => Time::from(civil).fmt(f),
             (Self::Timestamp { is_local, .. }, Some(civil)) => {
-                write!(f, "{civil}{}", if is_local { "" } else { "Z" })
+                Display::fmt(&civil, f)?;
+                f.write_str(if is_local { "" } else { "Z" })
             }
             (Self::Long(count) | Self::Time(count, _) | Self::Timestamp { count, .. }, _) => {
                 count.fmt(f)

@@ -34,7 +34,7 @@ impl KeyOf {
 
     pub fn fields<T: Serialize + Record>(self, fields: Vec<FieldPath>) -> WriteKey<T> {
         Arc::new(move |tuple, out| {
-            let is_wanted = |name: &str| fields.iter().any(|path| path.member() == Some(name));
+            let is_wanted = |name: &str| fields.iter().any(|path| path.needs_member(name));
             let mut scratch = Vec::new();
             let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
             if let [only] = &fields[..] {
@@ -69,7 +69,7 @@ impl KeyOf {
                 reject("nests too deeply, or has an escape that is half a character")
             }),
             Some(Value::Integer(number)) => self.write_json(&number, out),
-            Some(Value::Bytes(bytes)) => match std::str::from_utf8(bytes) {
+            Some(Value::Bytes(bytes) | Value::Binary(bytes)) => match std::str::from_utf8(bytes) {
                 Ok(text) => self.write_json(text, out),
                 Err(_) => self.write_json(bytes, out),
             },

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
+use super::known_paths::check_paths;
 use crate::config::keys;
+use crate::json::Target;
 use crate::{
     Bolt, CheckAvro, CheckJson, Condition, Config, Dedup, DedupScope, Error, FieldPath, FileBolt,
     IntoSink, Json, KafkaBolt, KafkaSpout, LiveBolt, Message, Record, Repartition, RestBolt,
@@ -11,8 +13,8 @@ use crate::{
 
 const STEPS: [&str; 5] = ["expire", "parse", "filter", "dedup", "shape"];
 const SINKS: [&str; 6] = ["cassandra", "files", "kafka_out", "rest", "sql", "live"];
-const OTHERS: [&str; 7] =
-    ["name", "renamed_from", "kafka", "listen", "dead_letters", "local", "worker"];
+const OTHERS: [&str; 8] =
+    ["name", "renamed_from", "kafka", "times", "listen", "dead_letters", "local", "worker"];
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -53,8 +55,11 @@ pub fn ingest(config: &Config) -> Result<Topology> {
         }
         Format::Avro => {
             let check = CheckAvro::new(config.section("parse")?)?;
-            AfterParse::read(config)?
-                .attach(messages, |messages, name| parse_with(messages, name, check.clone()));
+            let rest = AfterParse::read(config)?;
+            if let Some(schemas) = check.fixed_schemas() {
+                check_paths(config, schemas, rest.shape.as_ref())?;
+            }
+            rest.attach(messages, |messages, name| parse_with(messages, name, check.clone()));
         }
     }
     topology.build()
@@ -109,6 +114,7 @@ where
             routes: Vec::new(),
             folder_fields: Vec::new(),
         };
+        config.root().rules.set_reads(rest.reads());
         let kafka = config.section("kafka")?;
         #[cfg(feature = "cassandra")]
         let removed_fields = rest.shape.as_ref().map(Shape::removed_fields).unwrap_or_default();
@@ -151,6 +157,16 @@ where
         Ok(rest)
     }
 
+    /// The fields that are read before `[shape]` hides any. An empty path is the whole record.
+    fn reads(&self) -> impl Iterator<Item = Vec<String>> {
+        let keys = self.dedup.iter().flat_map(|dedup| &dedup.keys);
+        let keys = keys
+            .filter(|key| matches!(key.target(), Target::Field(_) | Target::Value))
+            .map(|key| key.names().to_vec());
+        keys.chain(self.filter.iter().flat_map(Condition::reads))
+            .chain(self.shape.iter().flat_map(Shape::reads))
+    }
+
     /// Those that are worth finding while a record is checked.
     fn fields(&self) -> impl Iterator<Item = &FieldPath> {
         let keys = self.dedup.iter().flat_map(|dedup| &dedup.keys);
@@ -191,7 +207,7 @@ fn read_format(section: &Section) -> Result<Format> {
     let formats = [("json", Format::Json), ("text", Format::Text), ("avro", Format::Avro)];
     match section.choice("format", &formats)?.unwrap_or(Format::Json) {
         Format::Avro => Ok(Format::Avro),
-        other => match ["registry", "schema"]
+        other => match ["registry", "schema", "key_schema"]
             .into_iter()
             .find(|key| !matches!(section.text(key), Ok(None)))
         {
@@ -217,6 +233,7 @@ fn read_dedup<T: Serialize + Record>(config: &Config, section: Section) -> Resul
     section.allow_declared(&[keys::DEDUP])?;
     let keys = section.list("key", str::parse)?;
     let keys = keys.unwrap_or(vec!["id".parse().map_err(Error::settings)?]);
+    let keys = Vec::from_iter(keys.into_iter().map(|key| section.watch("key", key)));
     let mut dedup = Dedup::by_fields(keys.clone());
     if let Some(window) = section.duration("window")? {
         dedup = dedup.window(window);

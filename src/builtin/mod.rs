@@ -1,6 +1,7 @@
-//! The topologies that TOML files describe. They are wired with the public API alone.
+//! The topologies that TOML files describe.
 
 mod ingest;
+mod known_paths;
 mod listen;
 pub(crate) mod retired;
 

@@ -186,7 +186,7 @@ pub(super) enum Command<L: Locate> {
         #[command(flatten)]
         removal: admin::MarkRemoved,
     },
-    /// List the rejected records by component and error
+    /// List the rejected records by component and error, export them, or dismiss them
     DeadLetters {
         #[command(flatten)]
         common: Common<L>,

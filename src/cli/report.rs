@@ -92,6 +92,12 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
         summary.counters.iter().map(|(name, &count)| own(name, HumanCount(count).to_string())),
     );
     rows.extend(summary.gauges.iter().map(|(name, level)| own(name, level.to_string())));
+    rows.extend(
+        summary
+            .unmatched_paths
+            .iter()
+            .map(|path| format!("\nwarning: {}", plain(&path.to_string()))),
+    );
     rows.extend(out.map(|out| format!("\nThe output is in {}", out.display())));
     print(rows.join("\n"));
 }

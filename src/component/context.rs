@@ -150,6 +150,10 @@ impl Context {
         }
     }
 
+    pub(crate) fn node(&self) -> usize {
+        self.seat.node
+    }
+
     pub(crate) fn seeks(&self) -> u32 {
         self.seat.seeks
     }

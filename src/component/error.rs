@@ -73,6 +73,11 @@ impl Error {
         Self(Details { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
     }
 
+    /// An error of the same kind that says something else.
+    pub(crate) fn with_message(&self, message: String) -> Self {
+        Self(Details { message, ..*self.0 }.into())
+    }
+
     pub(crate) fn is_unavailable(&self) -> bool {
         self.0.kind == ErrorKind::Unavailable
     }

@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::Result;
+use super::store::OpenStore;
 
 #[derive(Clone)]
 pub(crate) enum Format {
@@ -39,6 +41,7 @@ impl Compression {
 pub(crate) type RowSchema = Arc<dyn Any + Send + Sync>;
 
 /// A format whose files each have one schema. To the engine, its rows are lines like any other.
+#[async_trait]
 pub(crate) trait RowFormat: Send + Sync {
     fn extension(&self) -> &'static str;
 
@@ -46,6 +49,29 @@ pub(crate) trait RowFormat: Send + Sync {
 
     /// One that writes the same rows as lines of JSON, for tests to read.
     fn as_json(&self) -> Arc<dyn RowFormat>;
+
+    /// Reads which columns the topic's files have so far, before any of its records is encoded.
+    async fn load_columns(
+        &self,
+        topic: &str,
+        open: &OpenStore,
+        ledger: &dyn PastFiles,
+    ) -> Result<()>;
+
+    /// Records the columns of the topic's new files, before those are committed. It fails as `unavailable`
+    /// if another worker has given one of them another type, and the files must then be written again.
+    async fn save_columns(&self, topic: &str, open: &OpenStore) -> Result<()>;
+}
+
+/// The files that a topic's ledger has published, which may since have been moved away.
+#[async_trait]
+pub(crate) trait PastFiles: Sync {
+    /// Whether the name of one under `url` is wanted.
+    async fn has(
+        &self,
+        url: &str,
+        is_wanted: &(dyn for<'n> Fn(&'n str) -> bool + Sync),
+    ) -> Result<bool>;
 }
 
 /// Turns the lines of one file into its bytes. It fails on no line that the sink has encoded.

@@ -45,7 +45,7 @@ pub use message::Message;
 pub use metrics::{Counter, Gauge};
 pub use new_message::NewMessage;
 pub use notebook::Notebook;
-pub(crate) use rejection::Rejection;
+pub(crate) use rejection::{LetterContent, Rejection};
 pub(crate) use sink::{AnySink, OnOldRecord, Order, erase_sink, guarded, write_each};
 pub use sink::{Sink, SinkOptions};
 pub(crate) use spout::Placement;

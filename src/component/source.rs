@@ -297,6 +297,16 @@ pub(crate) trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Appends messages to a topic in order, each to its own partition.
+    async fn append(&self, _topic: &str, _messages: Vec<OwnedMessage>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Deletes the messages below these offsets, by partition.
+    async fn trim(&self, _topic: &str, _before: BTreeMap<i32, i64>) -> Result<()> {
+        Ok(())
+    }
+
     /// The present by the servers' clock, in milliseconds since the epoch, once they have told it.
     fn server_time_ms(&self) -> Option<i64> {
         None

@@ -1,6 +1,7 @@
 //! Settings: a TOML file with variables and overrides, and errors that give the line and the fix.
 
 mod expand;
+mod field_rules;
 pub(crate) mod keys;
 mod section;
 mod stored;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub(crate) use field_rules::time_zone;
 pub use section::Section;
 pub(crate) use stored::Stored;
 
@@ -51,22 +53,26 @@ impl Config {
             tree::set(&mut root, setting)?;
         }
         expand::expand_all(&mut root, "", &file, false)?;
-        Ok(Self::new(file, root))
+        Self::new(file, root)
     }
 
     /// It needs no variable but those of the name.
     pub(crate) fn name_in(path: &Path) -> Result<String> {
-        let Self { root, .. } = Self::new(path.into(), tree::parse(&text::read(path)?, path)?);
+        let root = Section::root(path.into(), tree::parse(&text::read(path)?, path)?);
         let name = root.parse("name", |name| expand::expand(name, path))?;
         name.ok_or_else(|| root.error("name", "is missing; give the topology's name instead"))
     }
 
-    fn new(file: Arc<Path>, root: Node) -> Self {
-        Self {
-            root: Section::new(file, String::new(), root),
+    fn new(file: Arc<Path>, root: Node) -> Result<Self> {
+        let mut config = Self {
+            root: Section::root(file, root),
             asked: Mutex::default(),
             has_retired_repartition: false,
-        }
+        };
+        config.root.rules = Arc::new(field_rules::read(&config)?);
+        // A topology's own `[time]` or `[timer]` must not count as a slip for `[times]`.
+        config.asked.lock().retain(|name| config.root.has(name));
+        Ok(config)
     }
 
     /// The top level of the file.
@@ -92,13 +98,17 @@ impl Config {
     /// Each `[[name]]`, or the one `[name]`.
     pub fn sections(&self, name: &str) -> Result<Vec<Section>> {
         self.asked.lock().insert(name.to_owned());
+        self.sections_unasked(name)
+    }
+
+    fn sections_unasked(&self, name: &str) -> Result<Vec<Section>> {
         let nodes = match self.root.node(name) {
             None => &[][..],
             Some(Node { value: Value::List(nodes), .. }) => nodes,
             Some(node) => std::slice::from_ref(node),
         };
         let section = |node: &Node| match node.value {
-            Value::Table(_) => Ok(Section::new(self.root.file(), name.to_owned(), node.clone())),
+            Value::Table(_) => Ok(self.root.child(name, node.clone())),
             _ => Err(self.root.error(name, format!("must be a section; write `[{name}]`"))),
         };
         nodes.iter().map(section).collect()
@@ -161,7 +171,7 @@ impl Config {
             }
             // Each submitted version has a copy of it in another place.
             Value::Text(path)
-                if key == "schema"
+                if stored::is_schema(key)
                     && let Ok(schema) = text::read(&self.root.resolve(path)) =>
             {
                 Some(Node { value: Value::Text(schema), origin: node.origin })

@@ -1,4 +1,6 @@
 use super::keys::Keys;
+use crate::fields::FieldRules;
+use crate::json::FieldPath;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -18,11 +20,16 @@ pub struct Section {
     file: Arc<Path>,
     name: String,
     node: Node,
+    pub(crate) rules: Arc<FieldRules>,
 }
 
 impl Section {
-    pub(super) fn new(file: Arc<Path>, name: String, node: Node) -> Self {
-        Self { file, name, node }
+    pub(super) fn root(file: Arc<Path>, node: Node) -> Self {
+        Self { file, name: String::new(), node, rules: Arc::default() }
+    }
+
+    pub(super) fn child(&self, key: &str, node: Node) -> Self {
+        Self { file: self.file(), name: self.full_name(key), node, rules: self.rules.clone() }
     }
 
     pub(super) fn file(&self) -> Arc<Path> {
@@ -46,7 +53,7 @@ impl Section {
     pub(crate) fn inner(&self, key: &str) -> Self {
         let nothing = Node { value: Value::Text(String::new()), origin: self.node.origin };
         let node = self.node(key).cloned().unwrap_or(nothing);
-        Self::new(self.file(), format!("{}.{key}", self.name), node)
+        self.child(key, node)
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {
@@ -191,6 +198,24 @@ impl Section {
                 format!("write one of: {}", words.join(", "))
             })
         })
+    }
+
+    /// The name of a setting as `--set` takes it, with the `name` of a section that has one.
+    pub(crate) fn setting_name(&self, key: &str) -> String {
+        match self.text("name") {
+            Ok(Some(own)) if !self.name.is_empty() => self.full_name(&format!("{own}.{key}")),
+            _ => self.full_name(key),
+        }
+    }
+
+    /// A field path, of which the worker reports if it matches no record.
+    pub(crate) fn field_path(&self, key: &str) -> Result<Option<FieldPath>> {
+        Ok(self.get(key)?.map(|path| self.watch(key, path)))
+    }
+
+    /// The same for a path that is a part of the setting `key`.
+    pub(crate) fn watch(&self, key: &str, path: FieldPath) -> FieldPath {
+        self.rules.watch(&self.setting_name(key), path)
     }
 
     /// A time such as `"30s"` or `"1h"`.

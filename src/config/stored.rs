@@ -36,7 +36,7 @@ pub(super) fn holds_secret(key: &str) -> bool {
     let is_place =
         ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
     let ends = ["token", "api_key", "apikey", "access_key", "private_key"];
-    let is_column = key.starts_with("columns.");
+    let is_column = key.starts_with("columns.") || key.starts_with("formats.");
     !is_place
         && !is_column
         && (words.iter().any(|word| key.contains(word))
@@ -49,6 +49,11 @@ fn has_password(text: &str) -> bool {
     let mut passwords =
         users.filter(|user| !user.contains('/')).filter_map(|user| user.split_once(':'));
     passwords.any(|(_, password)| !password.is_empty() && !is_bare_reference(password))
+}
+
+/// Whether a setting names a schema file, which a submit stores.
+pub(super) fn is_schema(key: &str) -> bool {
+    matches!(key, "schema" | "key_schema")
 }
 
 fn schema_path(text: &str, file: &Path) -> Option<PathBuf> {
@@ -68,7 +73,7 @@ impl Stored {
             .map(ToString::to_string)
             .unwrap_or_default();
         expand_all(&mut root, "", path, lacks_secrets)?;
-        Ok((stored, Config::new(path.into(), root)))
+        Ok((stored, Config::new(path.into(), root)?))
     }
 
     fn convert(&mut self, node: &Node, key: &str, file: &Path) -> Result<toml::Value> {
@@ -91,7 +96,7 @@ impl Stored {
                 ));
             }
             Value::Text(text)
-                if key == "schema"
+                if is_schema(key)
                     && let Some(path) = schema_path(text, file) =>
             {
                 let name = format!("schema-{}", self.schemas.len() + 1);
@@ -122,7 +127,7 @@ impl Config {
     ) -> Result<Self> {
         fn find_schemas(node: &mut Node, key: &str, place: &dyn Fn(&str) -> Option<String>) {
             match &mut node.value {
-                Value::Text(text) if key == "schema" => *text = place(text).unwrap_or(text.clone()),
+                Value::Text(text) if is_schema(key) => *text = place(text).unwrap_or(text.clone()),
                 Value::Text(_) => {}
                 Value::List(nodes) => {
                     nodes.iter_mut().for_each(|node| find_schemas(node, key, place))
@@ -143,6 +148,6 @@ impl Config {
                 .then(|| path.with_file_name(name).display().to_string())
         };
         find_schemas(&mut root, "", &place);
-        Ok(Self::new(file.into(), root))
+        Self::new(file.into(), root)
     }
 }

@@ -19,14 +19,29 @@ pub(crate) fn of_message(topic: &str, message: &OwnedMessage) -> String {
 /// So that it can be run again after a fix.
 pub(crate) fn of_letter(letter: Tuple<'_, Rejection>) -> String {
     let mut message = letter.message().to_owned();
-    let own = Rejection::headers(letter).map(|(name, value)| (name.to_owned(), Some(value.into())));
+    message.value = letter.content.value.clone().or(message.value);
+    let own = Rejection::headers(letter)
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), Some(value.into())));
     message.headers.extend(own);
-    let mut line = members(letter.topic(), &message);
+    let place = (letter.partition(), letter.message().offset());
+    of_rejected(letter.topic(), place, &message, &letter.component, &letter.error.to_string())
+}
+
+/// A message with its partition and offset, and with who has rejected it and why.
+pub(crate) fn of_rejected(
+    topic: &str,
+    (partition, offset): (i32, i64),
+    message: &OwnedMessage,
+    component: &str,
+    error: &str,
+) -> String {
+    let mut line = members(topic, message);
     line.extend([
-        ("partition".to_owned(), json!(letter.partition())),
-        ("offset".to_owned(), json!(letter.message().offset())),
-        ("component".to_owned(), json!(&*letter.component)),
-        ("error".to_owned(), json!(letter.error.to_string())),
+        ("partition".to_owned(), json!(partition)),
+        ("offset".to_owned(), json!(offset)),
+        ("component".to_owned(), json!(component)),
+        ("error".to_owned(), json!(error)),
     ]);
     Value::Object(line).to_string()
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{Deployment, Scaling, WorkerState, at_once};
 use crate::component::source::PlanStatus;
 use crate::component::{Error, Result};
+use crate::json::PathReport;
 use crate::runtime::Status;
 use crate::runtime::status::{BEHIND_SECONDS, ComponentStatus, Holdup, LastError};
 
@@ -29,6 +30,8 @@ pub(crate) struct Overview {
     pub plan: Option<PlanStatus>,
     pub holdups: Vec<Holdup>,
     pub last_error: Option<LastError>,
+    /// The field paths of the settings that have matched no record on any worker.
+    pub unmatched_paths: Vec<PathReport>,
     /// What commands on it need, to find its platform.
     pub flags: Vec<String>,
     /// Those of all workers together.
@@ -136,6 +139,7 @@ impl Overview {
             last_error: statuses()
                 .filter_map(|s| s.last_error.clone())
                 .max_by_key(|error| error.at.clone()),
+            unmatched_paths: unmatched_everywhere(&Vec::from_iter(statuses())),
             flags,
             components: merge(statuses()),
             workers,
@@ -160,4 +164,16 @@ fn merge<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<ComponentStatus>
         }
     }
     all
+}
+
+fn unmatched_everywhere(statuses: &[&Status]) -> Vec<PathReport> {
+    let mut unmatched: Vec<PathReport> = Vec::new();
+    for path in statuses.iter().flat_map(|status| &status.unmatched_paths) {
+        let is_same = |other: &PathReport| other.setting == path.setting && other.path == path.path;
+        if !statuses.iter().flat_map(|status| &status.matched_paths).chain(&unmatched).any(is_same)
+        {
+            unmatched.push(path.clone());
+        }
+    }
+    unmatched
 }

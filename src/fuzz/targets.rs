@@ -1,6 +1,5 @@
 use std::path::Path;
 
-use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{Target, block_of, two_texts};
@@ -106,7 +105,7 @@ fn field(input: &[u8]) -> bool {
 
 /// A time that is read reads the same when it is written out.
 fn time(input: &[u8]) -> bool {
-    let read = |text: &str| time::from_text_or_epoch(text, &TimeZone::UTC);
+    let read = |text: &str| time::from_text(text);
     read(&String::from_utf8_lossy(input))
         .inspect(|&time| assert_eq!(read(&time.to_string()), Some(time)))
         .is_some()
@@ -172,6 +171,8 @@ fn envelope(input: &[u8]) -> bool {
 
 fn rejection(error: &str) -> Rejection {
     Rejection {
+        topology: "t".into(),
+        content: Default::default(),
         node: 0,
         component: "bolt".into(),
         topic_id: "id".into(),
@@ -186,7 +187,9 @@ fn letter(input: &[u8]) -> bool {
     let block = block_of(OwnedMessage { headers: vec![own.clone()], ..OwnedMessage::default() });
     let mut message = block.messages[0].to_owned();
     let headers = Rejection::headers(Tuple::new(&rejection(value), &block, 0));
-    message.headers.extend(headers.map(|(name, value)| (name.to_owned(), Some(value.into()))));
+    message
+        .headers
+        .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
     let letter = Letter::open(message.clone()).unwrap().unwrap();
     assert_eq!(
         (&*letter.topic, letter.place, letter.message.headers),

@@ -1,73 +1,138 @@
 //! Drops, renames and masks members. All other text stays as it is.
 
-use super::Field;
+use super::field::{Field, Member};
+use super::names::{self, Case};
 
 /// What a masked value becomes.
 pub(crate) const MASK: &str = "***";
 pub(crate) const NAME_IS_TAKEN: &str = "cannot be renamed, since there is already a";
 
+/// Why a mask cannot be applied. Such a value must not pass unmasked.
+const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a character in a name";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
     Drop,
+    /// Drops only the top-level field of exactly this name, since one is about to be added.
+    Replace,
     Rename(String),
     /// Null stays null.
     Mask,
 }
 
+/// What a change does to one member of an object.
+pub(crate) enum Effect<'p> {
+    None,
+    /// The change applies within the member, at this path.
+    Within(&'p [String]),
+    Drop,
+    Rename(String),
+    Mask,
+}
+
 impl Change {
+    /// The effect on each of an object's members, by their `names`. A mask or a drop takes every
+    /// spelling of `path`, and a rename only the best one. The error goes on from the field's name.
+    pub fn effects<'n, 'p>(
+        &self,
+        names: impl Iterator<Item = &'n str> + Clone,
+        path: &'p [String],
+    ) -> Result<Vec<Effect<'p>>, String> {
+        let has_exact =
+            || names.clone().any(|name| names::rest_after(name, path, Case::Same).is_some());
+        let case =
+            if matches!(self, Self::Rename(_)) && !has_exact() { Case::Any } else { Case::Same };
+        let mut renamed: Option<&str> = None;
+        let effect = |name: &'n str| {
+            let rest = match self {
+                Self::Drop | Self::Mask => names::rest_covered(name, path),
+                Self::Replace | Self::Rename(_) => names::rest_after(name, path, case),
+            };
+            Ok(match (rest, self) {
+                (None, _) => Effect::None,
+                (Some(rest @ [_, ..]), _) => Effect::Within(rest),
+                (_, Self::Drop | Self::Replace) => Effect::Drop,
+                (_, Self::Mask) => Effect::Mask,
+                (_, Self::Rename(new)) => {
+                    // A flat dotted name keeps its prefix, as a nested field keeps its parent.
+                    let prefix = name.rsplit_once('.').filter(|_| path.len() > 1);
+                    let new = prefix.map_or(new.clone(), |(prefix, _)| format!("{prefix}.{new}"));
+                    let has_twin = renamed.replace(name).is_some_and(|earlier| earlier != name);
+                    if has_twin || (new != name && names.clone().any(|other| other == new)) {
+                        return Err(format!("{NAME_IS_TAKEN} `{new}`"));
+                    }
+                    Effect::Rename(new)
+                }
+            })
+        };
+        names.clone().map(effect).collect()
+    }
+
     /// Appends `value` with the change made at `path`, where an array stands for each of its items.
-    /// The error goes on from the field's name.
+    /// Says whether the path has matched. The error goes on from the field's name.
     pub fn apply(
         &self,
         value: Field<'_>,
         path: &[String],
         out: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        // What cannot be looked into must not pass unmasked.
-        let unreadable = || {
-            "lies in a value that nests too deeply, or has half a character in a name".to_owned()
-        };
-        match (value.0.as_bytes().first(), path.split_first()) {
-            (Some(b'['), Some(_)) => {
+    ) -> Result<bool, String> {
+        match value.0.as_bytes().first() {
+            Some(b'[') => {
+                let mut has_matched = false;
                 out.push(b'[');
-                for (index, item) in
-                    value.elements().ok_or_else(unreadable)?.into_iter().enumerate()
-                {
+                for (index, item) in value.elements().ok_or(UNREADABLE)?.into_iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
-                    self.apply(item, path, out)?;
+                    has_matched |= self.apply(item, path, out)?;
                 }
                 out.push(b']');
+                Ok(has_matched)
             }
-            (Some(b'{'), Some((wanted, rest))) => {
-                let members = value.members().ok_or_else(unreadable)?;
-                out.push(b'{');
-                let start = out.len();
-                for (name, member) in &members {
-                    let is_end = name == wanted && rest.is_empty();
-                    let name = match self {
-                        Self::Drop if is_end => continue,
-                        Self::Rename(new)
-                            if is_end && members.iter().any(|(other, _)| other == new) =>
-                        {
-                            return Err(format!("{NAME_IS_TAKEN} `{new}`"));
-                        }
-                        Self::Rename(new) if is_end => new,
-                        _ => &**name,
-                    };
-                    out.extend((out.len() > start).then_some(b','));
-                    serde_json::to_writer(&mut *out, name).map_err(|error| error.to_string())?;
-                    out.push(b':');
-                    match is_end && *self == Self::Mask && !member.is_null() {
-                        true => out.extend([b"\"", MASK.as_bytes(), b"\""].concat()),
-                        false => {
-                            self.apply(*member, if name == wanted { rest } else { &[] }, out)?
-                        }
-                    }
-                }
-                out.push(b'}');
+            Some(b'{') => self.apply_to_members(&value.members().ok_or(UNREADABLE)?, path, out),
+            _ => {
+                out.extend_from_slice(value.0.as_bytes());
+                Ok(false)
             }
-            _ => out.extend_from_slice(value.0.as_bytes()),
         }
-        Ok(())
+    }
+
+    fn apply_to_members(
+        &self,
+        members: &[Member<'_>],
+        path: &[String],
+        out: &mut Vec<u8>,
+    ) -> Result<bool, String> {
+        let effects = self.effects(members.iter().map(|(name, _)| &**name), path)?;
+        let mut has_matched = false;
+        out.push(b'{');
+        for ((name, value), effect) in members.iter().zip(&effects) {
+            has_matched |= !matches!(effect, Effect::None | Effect::Within(_));
+            match effect {
+                Effect::Drop => continue,
+                Effect::Rename(new) => write_name(new, out),
+                _ => write_name(name, out),
+            }
+            match effect {
+                Effect::Within(rest) => has_matched |= self.apply(*value, rest, out)?,
+                Effect::Mask => write_masked(*value, out),
+                _ => out.extend_from_slice(value.0.as_bytes()),
+            }
+        }
+        out.push(b'}');
+        Ok(has_matched)
+    }
+}
+
+/// Begins the next member of the object that is open at the end of `out`.
+pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
+    out.extend((out.last() != Some(&b'{')).then_some(b','));
+    // Writing a string to a `Vec` cannot fail.
+    _ = serde_json::to_writer(&mut *out, name);
+    out.push(b':');
+}
+
+pub(super) fn write_masked(value: Field<'_>, out: &mut Vec<u8>) {
+    match value.is_null() {
+        true => out.extend(b"null"),
+        false => out.extend([b"\"", MASK.as_bytes(), b"\""].concat()),
     }
 }

@@ -12,6 +12,9 @@ use super::skim::skim;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Field<'a>(pub &'a str);
 
+/// A name and its value in an object.
+pub(crate) type Member<'a> = (Cow<'a, str>, Field<'a>);
+
 impl<'a> Field<'a> {
     /// `None` unless `bytes` are one JSON value.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
@@ -42,7 +45,7 @@ impl<'a> Field<'a> {
     }
 
     /// `None` if it is not an object.
-    pub fn members(self) -> Option<Vec<(Cow<'a, str>, Self)>> {
+    pub fn members(self) -> Option<Vec<Member<'a>>> {
         const USUAL: usize = 16;
         let mut members = Vec::with_capacity(USUAL);
         let push = |name, value| members.push((Cow::Borrowed(&self.0[name]), Self(&self.0[value])));
@@ -112,6 +115,8 @@ pub(crate) enum Value<'a> {
     Json(Field<'a>),
     /// A key, a header or a whole message; also a topic's name.
     Bytes(&'a [u8]),
+    /// The same where it is known not to be text, even if it is valid UTF-8.
+    Binary(&'a [u8]),
     Integer(i64),
 }
 
@@ -120,11 +125,12 @@ impl<'a> Value<'a> {
         matches!(self, Self::Json(field) if field.is_null())
     }
 
-    /// `None` if it is not valid Unicode.
+    /// `None` if it is binary, or not valid Unicode.
     pub fn text(&self) -> Option<Cow<'a, str>> {
         match *self {
             Self::Json(field) => field.text(),
             Self::Bytes(bytes) => std::str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            Self::Binary(_) => None,
             Self::Integer(number) => Some(Cow::Owned(number.to_string())),
         }
     }
@@ -132,7 +138,7 @@ impl<'a> Value<'a> {
     /// As binary: text is hexadecimal after `0x` and otherwise Base64, and an array has the numbers of the bytes.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         match self {
-            Self::Bytes(bytes) => Some(bytes.to_vec()),
+            Self::Bytes(bytes) | Self::Binary(bytes) => Some(bytes.to_vec()),
             Self::Json(field) if field.is_string() => blob_from_text(&field.text()?),
             Self::Json(field) => serde_json::from_str(field.0).ok(),
             Self::Integer(_) => None,
@@ -153,7 +159,7 @@ impl fmt::Display for Value<'_> {
         const SHOWN: usize = 60;
         let text = match self {
             Self::Json(field) => Cow::Borrowed(field.0),
-            Self::Bytes(bytes) => {
+            Self::Bytes(bytes) | Self::Binary(bytes) => {
                 format!("\"{}\"", bytes[..bytes.len().min(SHOWN)].escape_ascii()).into()
             }
             Self::Integer(number) => number.to_string().into(),

@@ -4,19 +4,25 @@
 mod change;
 mod field;
 mod lossless;
+pub(crate) mod names;
 pub(crate) mod number;
 mod path;
 mod record;
+mod redact;
 mod skim;
 pub(crate) mod time;
+mod usage;
 
-pub(crate) use change::{Change, MASK, NAME_IS_TAKEN};
+pub(crate) use change::{Change, Effect, MASK, write_name};
 #[cfg(feature = "cassandra")]
 pub(crate) use field::blob_from_text;
-pub(crate) use field::{Field, Value};
+pub(crate) use field::{Field, Member, Value};
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
+pub(crate) use path::{Target, find_member};
 pub use record::Json;
 pub(crate) use record::{View, check_text};
+pub(crate) use redact::{Redacted, Selection, Treatment};
 #[cfg(test)]
 pub(crate) use skim::tests::agrees as skim_agrees;
+pub(crate) use usage::PathReport;

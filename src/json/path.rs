@@ -1,22 +1,38 @@
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use super::{Field, Value, View};
+use super::field::{Field, Member, Value};
+use super::names::{self, Case};
+use super::record::View;
+use super::usage::Usage;
 use crate::component::Tuple;
 
 /// Names a part of a record or of its message.
 ///
 /// `user.id` and `tags.0` are fields, and `\.` is a dot within a name. `$key`, `$value`, `$topic`,
 /// `$partition`, `$offset`, `$timestamp` and `$header.NAME` are parts of the message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// A path finds the exact name first, then a flat dotted name, then another letter case.
+#[derive(Clone, Debug)]
 pub struct FieldPath {
     text: String,
     target: Target,
+    /// Set for a path from the settings. Its clones share it.
+    usage: Option<Arc<Usage>>,
 }
 
+impl PartialEq for FieldPath {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for FieldPath {}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Target {
-    Field { first: String, rest: Vec<String> },
+pub(crate) enum Target {
+    Field(Vec<String>),
     Key,
     Value,
     Topic,
@@ -44,19 +60,21 @@ impl FromStr for FieldPath {
                     .to_owned());
             }
             _ => {
-                let mut names = split(text);
+                let names = split(text);
                 if names.iter().any(String::is_empty) {
                     return Err("write a field such as \"id\" or \"user.id\"".to_owned());
                 }
-                Target::Field { first: names.remove(0), rest: names }
+                Target::Field(names)
             }
         };
-        Ok(Self { text: text.to_owned(), target })
+        Ok(Self { text: text.to_owned(), target, usage: None })
     }
 }
 
 fn split(text: &str) -> Vec<String> {
-    let (mut names, mut name, mut chars) = (Vec::new(), String::new(), text.chars());
+    let mut names = Vec::new();
+    let mut name = String::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match c {
             '.' => names.push(std::mem::take(&mut name)),
@@ -75,33 +93,86 @@ impl fmt::Display for FieldPath {
 }
 
 impl FieldPath {
-    /// The top-level member that it starts at, if it names a field.
-    pub(crate) fn member(&self) -> Option<&str> {
-        if let Target::Field { first, .. } = &self.target { Some(first) } else { None }
+    /// The path of a field. There must be at least one name.
+    pub(crate) fn of_names(names: Vec<String>) -> Self {
+        let escaped = names.iter().map(|name| name.replace('\\', "\\\\").replace('.', "\\."));
+        Self { text: Vec::from_iter(escaped).join("."), target: Target::Field(names), usage: None }
     }
 
-    /// The names on the way to it, if it names a field.
-    pub(crate) fn names(&self) -> Option<Vec<String>> {
-        let Target::Field { first, rest } = &self.target else { return None };
-        Some(std::iter::once(first).chain(rest).cloned().collect())
+    /// The same path, noting from now on whether it matches.
+    pub(crate) fn with_usage(self, setting: &str) -> Self {
+        Self { usage: Some(Arc::new(Usage::new(setting))), ..self }
+    }
+
+    pub(crate) fn usage(&self) -> Option<&Usage> {
+        self.usage.as_deref()
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The names on the way to the field. A part of the message has none.
+    pub(crate) fn names(&self) -> &[String] {
+        if let Target::Field(names) = &self.target { names } else { &[] }
+    }
+
+    /// The top-level name that it starts with, if it names a field.
+    pub(crate) fn member(&self) -> Option<&str> {
+        self.names().first().map(String::as_str)
+    }
+
+    /// Whether a view of a record must have this top-level member for the path.
+    pub(crate) fn needs_member(&self, name: &str) -> bool {
+        names::rest_after(name, self.names(), Case::Any).is_some() || self.wants_names()
+    }
+
+    /// Whether the path has not matched yet, and still looks for the nearest name.
+    pub(crate) fn wants_names(&self) -> bool {
+        self.usage().is_some_and(Usage::wants_names)
+    }
+
+    #[inline]
+    pub(crate) fn note_match(&self) {
+        self.usage().into_iter().for_each(Usage::note_match);
+    }
+
+    pub(crate) fn note_miss(&self, record: &[Member<'_>]) {
+        self.usage().into_iter().for_each(|usage| usage.note_miss(&self.text, record));
     }
 
     /// `None` if it is absent.
+    #[inline]
     pub(crate) fn find<'a, T>(&self, tuple: Tuple<'a, T>, record: View<'a>) -> Option<Value<'a>> {
-        self.find_with(tuple, |name| record.member(name))
+        match &self.target {
+            Target::Field(_) => self.find_field(record).map(Value::Json),
+            _ => self.find_in(tuple, &[]),
+        }
     }
 
-    /// The same, with another way to look up a top-level member.
-    pub(crate) fn find_with<'a, T>(
+    /// As [`find`](Self::find), for a path that names a field.
+    #[inline]
+    pub(crate) fn find_field<'a>(&self, record: View<'a>) -> Option<Field<'a>> {
+        // The exact names are the usual case, and a record may remember where the first one is.
+        let (first, rest) = self.names().split_first()?;
+        let exact = record
+            .member(first)
+            .and_then(|top| rest.iter().try_fold(top, |field, name| field.get(name)));
+        match exact {
+            Some(_) => exact.inspect(|_| self.note_match()),
+            None => self.search(&record.whole().members()?),
+        }
+    }
+
+    /// As [`find`](Self::find), in a record that is split into its members already.
+    pub(crate) fn find_in<'a, T>(
         &self,
         tuple: Tuple<'a, T>,
-        member: impl FnOnce(&str) -> Option<Field<'a>>,
+        record: &[Member<'a>],
     ) -> Option<Value<'a>> {
         let message = tuple.message();
         match &self.target {
-            Target::Field { first, rest } => {
-                rest.iter().try_fold(member(first)?, |field, name| field.get(name)).map(Value::Json)
-            }
+            Target::Field(_) => self.search(record).map(Value::Json),
             Target::Key => message.key().map(Value::Bytes),
             Target::Value => message.value().map(Value::Bytes),
             Target::Topic => Some(Value::Bytes(tuple.topic().as_bytes())),
@@ -113,5 +184,37 @@ impl FieldPath {
                 named.last()?.1.map(Value::Bytes)
             }
         }
+    }
+
+    fn search<'a>(&self, record: &[Member<'a>]) -> Option<Field<'a>> {
+        let found =
+            Case::ALL.into_iter().find_map(|case| search_members(record, self.names(), case));
+        match found {
+            Some(_) => self.note_match(),
+            None => self.note_miss(record),
+        }
+        found
+    }
+}
+
+/// The member that fills a column of this name. Databases make lower case of names that are not quoted.
+pub(crate) fn find_member<'a>(record: &[Member<'a>], name: &str) -> Option<Field<'a>> {
+    let exact = record.iter().rfind(|(own, _)| own == name);
+    let found = exact.or_else(|| record.iter().rfind(|(own, _)| names::is_same_name(own, name)));
+    found.map(|&(_, value)| value)
+}
+
+fn search_members<'a>(members: &[Member<'a>], path: &[String], case: Case) -> Option<Field<'a>> {
+    let members = members.iter().map(|(name, value)| (&**name, *value));
+    names::search(members, path, case, |value, rest| search_value(value, rest, case))
+}
+
+fn search_value<'a>(value: Field<'a>, path: &[String], case: Case) -> Option<Field<'a>> {
+    match path.split_first() {
+        None => Some(value),
+        Some((index, rest)) if value.0.starts_with('[') => {
+            search_value(value.get(index)?, rest, case)
+        }
+        Some(_) => search_members(&value.members()?, path, case),
     }
 }

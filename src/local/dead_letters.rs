@@ -56,7 +56,7 @@ impl DeadLetter {
         &self.error
     }
 
-    /// The value of the message, as the spout read it.
+    /// The value of the message as the spout read it, but for masked or dropped values that no step reads.
     pub fn value(&self) -> Option<&[u8]> {
         self.value.as_deref()
     }
@@ -132,7 +132,7 @@ impl Sink<Rejection> for DeadLetters {
             offset: tuple.message().offset(),
             component: tuple.component.to_string(),
             error: tuple.error.to_string(),
-            value: tuple.message().value().map(Vec::from),
+            value: tuple.value(tuple.message().value()).map(Vec::from),
         };
         let Some(path) = &self.path else {
             self.letters.lock().push(letter);

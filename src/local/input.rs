@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use bytes::Bytes;
-use jiff::tz::TimeZone;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -57,7 +57,7 @@ impl InputFile {
         Error::settings(format!("{}: {why}", self.path.display()))
     }
 
-    fn error_at(&self, line: usize, why: impl std::fmt::Display) -> Error {
+    pub fn error_at(&self, line: usize, why: impl std::fmt::Display) -> Error {
         Error::settings(format!("{}:{line}: {why}", self.path.display()))
     }
 
@@ -69,7 +69,7 @@ impl InputFile {
     }
 
     /// The lines that are not blank, with their numbers from 1.
-    fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
+    pub fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
         let mut stream = self.stream()?;
         let read = move |number| match stream.line(LONGEST_LINE).transpose()? {
             Err(error) => Some(Err(self.error_at(number, error))),
@@ -242,10 +242,7 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
     }
     if let Some(json) = envelope.timestamp.map(|json| Field(json.get())) {
         let text = json.text().unwrap_or_default();
-        let millis = text
-            .parse()
-            .ok()
-            .or_else(|| Some(time::from_text(&text, &TimeZone::UTC)?.as_millisecond()));
+        let millis = text.parse().ok().or_else(|| Some(time::from_text(&text)?.as_millisecond()));
         if millis.is_none() && !json.is_null() {
             return Err(
                 "`timestamp` must be milliseconds since 1970, or an ISO 8601 time".to_owned()

@@ -1,6 +1,7 @@
 //! A worker's meters, and the [`Status`] that is read from them.
 
 use super::status::time_text;
+use crate::fields::FieldRules;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(super) struct Live {
     began: Duration,
     executors: usize,
     pub metrics: Arc<Metrics>,
+    pub rules: Arc<FieldRules>,
     /// By node.
     pub components: Vec<ComponentMeter>,
     labels: Vec<Label>,
@@ -68,6 +70,7 @@ impl Live {
             clock,
             executors,
             metrics: topology.metrics.clone(),
+            rules: topology.rules.clone(),
             components: topology
                 .nodes
                 .iter()
@@ -156,6 +159,8 @@ impl Live {
             components: self.component_statuses(partitions.len()),
             last_error: last_error.map(|(at, message)| LastError { at: time_text(at), message }),
             partitions,
+            unmatched_paths: self.rules.unmatched_paths(),
+            matched_paths: self.rules.matched_paths(),
             ..Status::default()
         };
         let inputs = status.components.iter().zip(&self.labels).filter(|(_, label)| label.is_input);

@@ -12,6 +12,7 @@ use super::live::Live;
 use super::recent::Recent;
 use super::tap::Taps;
 use crate::component::source::PlanStatus;
+use crate::json::PathReport;
 use crate::ledger::FileRecord;
 use crate::topology::{Kind, Role, SpoutId, Topology};
 use crate::tracking::Account;
@@ -34,6 +35,9 @@ pub(crate) struct Summary {
     pub late_records: u64,
     /// Keys that a dedup's `max_keys` has evicted before their window was over.
     pub evicted_keys: u64,
+    /// The field paths of the settings that have matched no record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unmatched_paths: Vec<PathReport>,
     /// The topology's own metrics, which count replays too.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
@@ -57,8 +61,10 @@ pub(crate) struct Progress {
 impl Progress {
     pub fn summary(&self) -> Summary {
         let mut summary = self.summary.lock().clone();
-        if let Some(metrics) = self.live.get().map(|live| &live.metrics) {
-            (summary.counters, summary.gauges) = (metrics.counts(), metrics.levels());
+        if let Some(live) = self.live.get() {
+            summary.counters = live.metrics.counts();
+            summary.gauges = live.metrics.levels();
+            summary.unmatched_paths = live.rules.unmatched_paths();
         }
         summary
     }

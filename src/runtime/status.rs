@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::component::source::PlanStatus;
+use crate::json::PathReport;
 
 /// A worker that is further behind than this is not keeping up.
 pub(crate) const BEHIND_SECONDS: f64 = 10.0;
@@ -36,6 +37,10 @@ pub(crate) struct Status {
     pub gap_offsets: u64,
     pub late_records: u64,
     pub evicted_keys: u64,
+    /// The field paths of the settings that records have come to, and that none of them had.
+    pub unmatched_paths: Vec<PathReport>,
+    /// Those that a record has had, so that another worker's report of them does not count.
+    pub matched_paths: Vec<PathReport>,
     pub plan: Option<PlanStatus>,
     pub counters: BTreeMap<String, u64>,
     /// JSON has no NaN, and null stands for it.

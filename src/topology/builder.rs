@@ -157,6 +157,7 @@ impl Builder {
             repartitions,
             metrics: self.metrics,
             viewers: self.viewers.into_inner(),
+            rules: Arc::default(),
         };
         topology.check()?;
         Ok(topology)

@@ -15,6 +15,7 @@ use crate::component::files::FileSpec;
 use crate::component::metrics::Metrics;
 use crate::component::source::{Connector, SpoutSpec};
 use crate::component::{AnySink, Clock, Context, Error, Mode, Placement, Seat};
+use crate::fields::FieldRules;
 use crate::state::local::LocalState;
 use crate::state::{NoState, PartitionState};
 use crate::tracking::NodeId;
@@ -36,6 +37,8 @@ pub struct Topology {
     pub(crate) repartitions: Vec<RepartitionSpec>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) viewers: super::Viewers,
+    /// Those of the settings that it was built from.
+    pub(crate) rules: Arc<FieldRules>,
 }
 
 pub(crate) struct Node {

@@ -87,9 +87,8 @@ async fn answer(site: &Site, question: &Question) -> Result<Value, Refusal> {
         }
         _ => {
             let request = letters::Request {
-                topics,
-                component: None,
-                period,
+                selection: letters::Selection { topics, period, ..Default::default() },
+                reveals: false,
                 examples: EXAMPLES,
                 most: Some(MOST_LETTERS),
             };

@@ -111,6 +111,15 @@ const PARTITION: Family<PartitionStatus> = Family::new(
     ],
 );
 
+const PATH: Family<()> = Family::new(
+    &["setting", "path", "nearest"],
+    &[(
+        "unmatched_path",
+        "1 for a field path of the settings that has matched no record of this worker",
+        |()| Some(1.0),
+    )],
+);
+
 // The name is a label, so that it may be any text and can clash with none of the above.
 const COUNTER: Family<u64> = Family::new(
     &["name"],
@@ -125,7 +134,7 @@ const GAUGE: Family<Option<f64>> = Family::new(
 pub(super) fn described() -> impl Iterator<Item = super::Described> {
     let parts = PARTITION.described().chain(COMPONENT.described());
     let own = COUNTER.described().chain(GAUGE.described());
-    WORKER.described().chain(BUILD.described()).chain(parts).chain(own)
+    WORKER.described().chain(BUILD.described()).chain(parts).chain(PATH.described()).chain(own)
 }
 
 /// It is made anew for each scrape, so a partition that has left is gone from the next.
@@ -169,6 +178,13 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
     status.components.iter().for_each(|c| sheet.add(&COMPONENT, &[&c.name], c));
     for p in &status.partitions {
         sheet.add(&PARTITION, &[&p.topic, &p.partition.to_string()], p);
+    }
+    for path in &status.unmatched_paths {
+        sheet.add(
+            &PATH,
+            &[&path.setting, &path.path, path.nearest.as_deref().unwrap_or_default()],
+            &(),
+        );
     }
     status.counters.iter().for_each(|(name, count)| sheet.add(&COUNTER, &[name], count));
     status.gauges.iter().for_each(|(name, level)| sheet.add(&GAUGE, &[name], level));

@@ -1,5 +1,6 @@
 //! Turns what a tap catches into samples, within a small share of one core.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use super::question::{Question, Refusal};
 use crate::bolts::Condition;
 use crate::component::batch::{Batch, Item};
 use crate::component::{Message, Result, Tuple};
+use crate::fields::FieldRules;
 use crate::json::Field;
 use crate::runtime::tap::{StreamId, Tap, Taps};
 use crate::topology::{Topology, Viewers};
@@ -29,6 +31,9 @@ pub(super) struct Sampler {
     /// By node: its name and its outputs. That of a sink stands for what comes to it.
     components: Vec<(String, Vec<StreamId>)>,
     viewers: Viewers,
+    rules: Arc<FieldRules>,
+    /// By node, itself and all that feeds it.
+    upstream: Vec<BTreeSet<usize>>,
     taps: Arc<Taps>,
     room: Semaphore,
     /// In local mode, the first records of every stream.
@@ -55,7 +60,15 @@ impl Sampler {
             (node.name.to_string(), outputs.collect())
         });
         let (viewers, room) = (topology.viewers.clone(), Semaphore::new(MOST_TAPS));
-        Self { components: components.collect(), viewers, taps, room, first: Vec::new() }
+        Self {
+            components: components.collect(),
+            viewers,
+            rules: topology.rules.clone(),
+            upstream: topology.nodes.iter().map(|node| node.upstream.clone()).collect(),
+            taps,
+            room,
+            first: Vec::new(),
+        }
     }
 
     pub fn keeping_first(self) -> Self {
@@ -86,8 +99,10 @@ impl Sampler {
             (self.stream(question)?, question.number("limit")?.unwrap_or(20).min(MOST_SAMPLES));
         let wait =
             Duration::from_millis(question.number("wait_ms")?.unwrap_or(2000)).min(LONGEST_WAIT);
-        let filter =
-            question.text("filter").map(|text| Condition::compile("filter", text)).transpose();
+        let filter = question
+            .text("filter")
+            .map(|text| Condition::compile("filter", text, &self.rules))
+            .transpose();
         let filter = filter.map_err(|why| Refusal::bad(format!("the filter {why}")))?;
         let busy =
             |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
@@ -101,7 +116,7 @@ impl Sampler {
                 if samples.len() == limit || bytes > LONGEST_ANSWER || began.elapsed() > time {
                     break;
                 }
-                match self.examine(batch, item, filter.as_ref()) {
+                match self.examine(stream, batch, item, filter.as_ref()) {
                     Ok(sample) => {
                         has_judged = true;
                         samples.extend(sample.inspect(|sample| bytes += sample.record.len()));
@@ -127,18 +142,20 @@ impl Sampler {
 
     fn examine(
         &self,
+        (node, _): StreamId,
         batch: &Batch,
         item: Item,
         filter: Option<&Condition>,
     ) -> Result<Option<Sample>> {
         let tuple = Tuple::new(&(), &batch.block, item.root);
-        let instead = |why: &str| {
-            (as_json(tuple.message()), Some(format!("this is its message, since {why}")))
-        };
+        let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
+        let message = || as_json(payload.value.as_deref().unwrap_or_default());
+        let instead = |why: &str| (message(), Some(format!("this is its message, since {why}")));
         let (mut record, mut note) = match self.viewers.show(batch, item) {
-            Some(Ok(record)) => (record, None),
+            Some(Ok(record)) if self.rules.has_shape_among(&self.upstream[node]) => (record, None),
+            Some(Ok(record)) => (self.rules.shown_record(&record), None),
             Some(Err(error)) => instead(&error.to_string()),
-            None if batch.records.is::<Vec<Message>>() => (as_json(tuple.message()), None),
+            None if batch.records.is::<Vec<Message>>() => (message(), None),
             None => instead("its stream is not `.tappable()`"),
         };
         if let Some(filter) = filter {
@@ -152,24 +169,19 @@ impl Sampler {
             record = serde_json::Value::from(&record[..record.floor_char_boundary(LONGEST_RECORD)])
                 .to_string();
         }
-        let (message, text) = (tuple.message(), |key| String::from_utf8_lossy(key).into_owned());
-        let (topic, partition) = (tuple.topic().to_owned(), tuple.partition());
         Ok(Some(Sample {
-            topic,
-            partition,
-            offset: message.offset(),
-            key: message.key().map(text),
+            topic: tuple.topic().to_owned(),
+            partition: tuple.partition(),
+            offset: tuple.message().offset(),
+            key: payload.key,
             record,
             note,
         }))
     }
 }
 
-/// Its value if that is JSON, and otherwise a string of it.
-fn as_json(message: &Message) -> String {
-    let value = message.value().unwrap_or_default();
-    match Field::parse(value) {
-        Some(json) => json.0.to_owned(),
-        None => serde_json::Value::from(String::from_utf8_lossy(value)).to_string(),
-    }
+/// A message's value if that is JSON, and otherwise a string of it.
+fn as_json(value: &str) -> String {
+    Field::parse(value.as_bytes())
+        .map_or_else(|| serde_json::Value::from(value).to_string(), |json| json.0.to_owned())
 }

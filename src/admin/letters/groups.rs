@@ -1,15 +1,18 @@
 //! Dead letters by component and error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::Serialize;
 
-use super::{Letter, Letters, Rejects, Standing};
-use crate::admin::{Period, Site};
+use super::Selection;
+use super::selection::for_each_letter;
+use super::{Letter, Rejects, Standing};
+use crate::admin::Site;
 use crate::component::rerun::Place;
 use crate::component::{Rejection, Result};
+use crate::fields::{FieldRules, Payload};
 
 /// Errors may differ in ways that no pattern catches. Those past this many go into one group.
 const MOST_GROUPS: usize = 1000;
@@ -17,10 +20,10 @@ const EXAMPLE_BYTES: usize = 300;
 
 #[derive(Default)]
 pub(crate) struct Request {
-    pub topics: Vec<String>,
-    pub component: Option<String>,
-    pub period: Period,
+    pub selection: Selection,
     pub examples: usize,
+    /// Whether examples show the masked and dropped values that their letters have.
+    pub reveals: bool,
     /// It reads no more letters than this, since each takes memory.
     pub most: Option<usize>,
 }
@@ -32,6 +35,7 @@ pub(crate) struct Listing {
     pub groups: Vec<Group>,
     pub open: u64,
     pub replayed: u64,
+    pub dismissed: u64,
     pub unconfirmed: u64,
     /// Open rejects whose letters are gone.
     pub without_letter: u64,
@@ -66,24 +70,18 @@ pub(crate) struct Example {
 type Key = (u64, Place);
 
 pub(crate) async fn list(site: &Site, request: &Request) -> Result<Listing> {
-    site.check_component(request.component.as_deref())?;
-    let mut rejects = BTreeMap::new();
-    for topic in site.topics_and_repartitions(&request.topics).await? {
-        rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
-    }
+    let rejects = request.selection.rejects(site).await?;
     let mut sorter = Sorter::default();
-    for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| site.spout(topic).ok())) {
-        let mut letters = Letters::open(site, spout).await?;
-        while let Some(letter) = letters.next().await? {
-            if request.most.is_some_and(|most| sorter.seen.len() >= most) {
-                return Ok(Listing { is_partial: true, ..sorter.finish() });
-            }
-            if let Some(rejects) =
-                rejects.get(&letter.topic).filter(|_| site.spout(&letter.topic).ok() == Some(spout))
-            {
-                sorter.take(letter, rejects, request);
-            }
+    for_each_letter(site, &rejects, |letter, rejects| {
+        sorter.listing.is_partial = request.most.is_some_and(|most| sorter.seen.len() >= most);
+        if !sorter.listing.is_partial {
+            sorter.take(letter, rejects, request, &site.topology.rules);
         }
+        !sorter.listing.is_partial
+    })
+    .await?;
+    if sorter.listing.is_partial {
+        return Ok(sorter.finish());
     }
     let confirmed: u64 =
         rejects.values().filter(|rejects| rejects.has_ledger).map(Rejects::count_open).sum();
@@ -101,7 +99,7 @@ struct Sorter {
 }
 
 impl Sorter {
-    fn take(&mut self, letter: Letter, rejects: &Rejects, request: &Request) {
+    fn take(&mut self, letter: Letter, rejects: &Rejects, request: &Request, rules: &FieldRules) {
         let names = [
             &*letter.topic,
             &letter.topic_id,
@@ -110,13 +108,12 @@ impl Sorter {
         ];
         let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), letter.place);
         let (standing, is_new) = (rejects.standing(&letter), !self.seen.contains_key(&key));
-        let time = letter.write_timestamp / 1000;
-        let is_wanted = request.period.meets((time, time))
-            && request.component.as_ref().is_none_or(|name| *name == letter.component);
+        let is_wanted = request.selection.takes(&letter);
         self.open_records += u64::from(is_new && standing == Standing::Open && !letter.is_tick);
         *match standing {
             Standing::Open => &mut self.listing.open,
             Standing::Replayed => &mut self.listing.replayed,
+            Standing::Dismissed => &mut self.listing.dismissed,
             Standing::Unconfirmed => &mut self.listing.unconfirmed,
         } += u64::from(is_new && is_wanted);
         let index = (is_wanted && standing == Standing::Open).then(|| self.group_of(&letter));
@@ -130,9 +127,14 @@ impl Sorter {
         if group.examples.len() < request.examples {
             let Letter { topic, place: (partition, offset), error, message, omitted_bytes, .. } =
                 letter;
-            let value = message.value.map(|value| {
-                String::from_utf8_lossy(&value[..value.len().min(EXAMPLE_BYTES)]).into_owned()
-            });
+            let payload = if request.reveals {
+                Payload::whole(&message)
+            } else {
+                rules.shown_payload(&topic, &message)
+            };
+            let value = payload
+                .value
+                .map(|value| value[..value.floor_char_boundary(EXAMPLE_BYTES)].to_owned());
             let pointer =
                 |bytes| format!("({bytes} bytes, too large for a letter; the topic has them)");
             let value = value.or(omitted_bytes.map(pointer));

@@ -1,9 +1,12 @@
+use std::collections::BTreeMap;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::admin::Site;
 use crate::admin::scan::Scan;
+use crate::component::Message;
 use crate::component::feed::Budget;
 use crate::component::message::OwnedMessage;
 use crate::component::rerun::Place;
@@ -28,24 +31,45 @@ pub(crate) struct Letter {
     pub is_tick: bool,
     /// Set if the message was too large for the letter, to its size. Only the source topic has it then.
     pub omitted_bytes: Option<u64>,
+    /// Set if hidden values were taken out of `message`, to the paths that were hidden then.
+    pub redacted_paths: Option<String>,
+    /// Set if `message` may still have hidden values, to the topology that has written the letter.
+    pub sensitive_for: Option<String>,
     /// As the spout read it.
     pub message: OwnedMessage,
+}
+
+/// A message of the dead letters' topic, with all its headers, or of a file under `worker.storage`.
+pub(super) struct StoredLetter {
+    pub message: OwnedMessage,
+    pub file: Option<String>,
 }
 
 impl Letter {
     /// `None` for a message that is no dead letter.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
         match take::<u32>(&mut message, "version") {
-            Some(version) if version > Rejection::POINTER_VERSION => {
+            Some(version) if version > Rejection::REDACTED_VERSION => {
                 Err(versioned::newer("a dead letter", version))
             }
             version => Ok(version.and_then(|version| Self::with_headers(message, version))),
         }
     }
 
-    /// Fetches the message of a letter that only points to it. Says whether the letter has it now.
+    /// The name under which its reject is closed. A tick's letter has the offset of the next record, which
+    /// that component may reject too.
+    pub fn rejecter(&self) -> String {
+        if self.is_tick { format!("{} tick", self.component) } else { self.component.clone() }
+    }
+
+    /// Fetches the message from its topic, if the letter only points to it or lacks values that are needed
+    /// now. Says whether the letter can be replayed.
     pub async fn fetch_message(&mut self, site: &Site) -> Result<bool> {
-        if self.omitted_bytes.is_none() {
+        let lacks_values = self
+            .redacted_paths
+            .as_ref()
+            .is_some_and(|paths| !site.topology.rules.can_replay_without(paths));
+        if self.omitted_bytes.is_none() && !lacks_values {
             return Ok(true);
         }
         let (partition, offset) = self.place;
@@ -85,6 +109,12 @@ impl Letter {
             omitted_bytes: (version == Rejection::POINTER_VERSION)
                 .then(|| take(own, "omitted_bytes"))
                 .flatten(),
+            redacted_paths: (version == Rejection::REDACTED_VERSION)
+                .then(|| take(own, "redacted"))
+                .flatten(),
+            sensitive_for: (version == Rejection::REDACTED_VERSION)
+                .then(|| take(own, "sensitive"))
+                .flatten(),
             is_tick: own.headers.iter().any(|(name, _)| name == "rainband.tick"),
             message,
         })
@@ -104,7 +134,10 @@ pub(in crate::admin) struct Letters<'a> {
     spout: SpoutId,
     /// The topic, or for a spout of the user's own, the folder.
     pub name: String,
-    partitions: VecDeque<(i32, i64, i64)>,
+    /// By partition, the offsets that the topic had at the start.
+    ranges: BTreeMap<i32, Range<i64>>,
+    /// Those of them that no scan has begun on.
+    unscanned: BTreeMap<i32, Range<i64>>,
     scan: Option<Scan>,
     files: VecDeque<String>,
     read: VecDeque<OwnedMessage>,
@@ -113,8 +146,16 @@ pub(in crate::admin) struct Letters<'a> {
 impl<'a> Letters<'a> {
     pub async fn open(site: &'a Site, spout: SpoutId) -> Result<Self> {
         let name = site.options.needs(&site.topology, spout).dead_letter_topic;
-        let (partitions, files, read) = Default::default();
-        let mut letters = Self { site, spout, name, partitions, scan: None, files, read };
+        let mut letters = Self {
+            site,
+            spout,
+            name,
+            ranges: BTreeMap::new(),
+            unscanned: BTreeMap::new(),
+            scan: None,
+            files: VecDeque::new(),
+            read: VecDeque::new(),
+        };
         let (connector, source) =
             (&site.topology.spouts[spout].1.connector, &site.connections[spout].source);
         if let Some(out) = site.context.local_dir() {
@@ -129,35 +170,64 @@ impl<'a> Letters<'a> {
         } else if let Some(info) = source.describe(&letters.name).await? {
             let earliest = source.offsets(&letters.name, info.partitions, Point::Earliest).await?;
             let latest = source.offsets(&letters.name, info.partitions, Point::Latest).await?;
-            letters.partitions =
-                (0..).zip(earliest).zip(latest).map(|((p, from), to)| (p, from, to)).collect();
+            letters.ranges =
+                (0..).zip(earliest).zip(latest).map(|((p, from), to)| (p, from..to)).collect();
+            letters.rewind();
         }
         Ok(letters)
     }
 
+    /// Reads the same letters of the topic again.
+    pub(super) fn rewind(&mut self) {
+        self.unscanned = self.ranges.clone();
+    }
+
+    /// By partition, the offset after its last letter. It is empty for letters that are not in Kafka.
+    pub(super) fn ends(&self) -> BTreeMap<i32, i64> {
+        self.ranges.iter().map(|(&partition, range)| (partition, range.end)).collect()
+    }
+
     pub async fn next(&mut self) -> Result<Option<Letter>> {
+        let rules = &self.site.topology.rules;
+        while let Some(stored) = self.next_stored().await? {
+            let Some(mut letter) = Letter::open(stored.message)? else { continue };
+            // The letter may be from before a field was hidden.
+            if rules.hides_anything()
+                && letter.redacted_paths.is_none()
+                && letter.sensitive_for.is_none()
+            {
+                letter.error = rules.scrub_error(&letter.error, &letter.topic, &letter.message);
+            }
+            return Ok(Some(letter));
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn next_stored(&mut self) -> Result<Option<StoredLetter>> {
         let site = self.site;
         loop {
             if let Some(message) = self.read.pop_front() {
-                if let Some(letter) = Letter::open(message)? {
-                    return Ok(Some(letter));
-                }
+                return Ok(Some(StoredLetter { message, file: None }));
             } else if let Some(scan) = &mut self.scan {
                 let silent =
                     || Error::unavailable(format!("`{}` gave nothing for {SILENCE:?}", self.name));
                 match site.scheduler.within(SILENCE, scan.next()).await.ok_or_else(silent)?? {
                     Some(block) => {
-                        self.read.extend(block.messages.iter().map(|message| message.to_owned()))
+                        let owned = |message: &Message| OwnedMessage {
+                            partition: Some(block.partition),
+                            ..message.to_owned()
+                        };
+                        self.read.extend(block.messages.iter().map(owned));
                     }
                     None => self.scan = None,
                 }
-            } else if let Some((partition, from, to)) = self.partitions.pop_front() {
+            } else if let Some((partition, range)) = self.unscanned.pop_first() {
                 let source = &*site.connections[self.spout].source;
                 self.scan = Some(Scan::new(
                     source,
                     &Budget::new(READ_AHEAD),
                     (&self.name, partition),
-                    from..to,
+                    range,
                 ));
             } else if let Some(file) = self.files.pop_front() {
                 let path = format!("{}/{file}", self.name);
@@ -167,7 +237,8 @@ impl<'a> Letters<'a> {
                         "`worker.storage`: {path} is no dead letter that this program can read. If no newer one has written it, move it away"
                     ))
                 };
-                self.read.push_back(envelope::open_letter(&line).ok_or_else(unreadable)?);
+                let message = envelope::open_letter(&line).ok_or_else(unreadable)?;
+                return Ok(Some(StoredLetter { message, file: Some(path) }));
             } else {
                 return Ok(None);
             }
@@ -183,4 +254,24 @@ fn a_letter_of_format_2_opens_whole() {
     let letter = Letter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
     assert_eq!((&*letter.topic, letter.place, letter.omitted_bytes), ("in", (3, 17), Some(50_000)));
     assert_eq!((&*letter.error, letter.write_timestamp), ("no JSON", 1_930_824_000_000_004));
+}
+
+#[test]
+fn a_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
+    let message = envelope::open_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
+    let letter = Letter::open(message).unwrap().unwrap();
+    assert_eq!((letter.place, letter.sensitive_for.as_deref()), ((3, 17), Some("shop")));
+    assert_eq!(letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
+    assert!(letter.message.headers.is_empty());
+
+    let can_replay = |masked: &[&str], read: &[&str]| {
+        let paths =
+            |names: &[&str]| Vec::from_iter(names.iter().map(|name| vec![name.to_string()]));
+        let rules = crate::fields::FieldRules::default();
+        rules.hide(paths(masked), []);
+        rules.set_reads(paths(read));
+        rules.can_replay_without(letter.redacted_paths.as_ref().unwrap())
+    };
+    assert!(can_replay(&["card", "email"], &["email", "id"]) && can_replay(&["Card"], &[]));
+    assert!(!can_replay(&["email"], &[]) && !can_replay(&["card", "email"], &["card"]));
 }

@@ -27,6 +27,22 @@ impl Marks {
         })
     }
 
+    pub fn insert(&mut self, component: &str, (partition, offset): Place) {
+        self.of(partition, component).add(&(offset..offset + 1).into());
+    }
+
+    pub fn add(&mut self, others: &Self) {
+        others.iter().for_each(|(partition, name, set)| self.of(partition, name).add(set));
+    }
+
+    pub fn remove(&mut self, others: &Self) {
+        others.iter().for_each(|(partition, name, set)| self.of(partition, name).remove(set));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.iter().map(|(_, _, set)| set.count()).sum()
+    }
+
     /// Those that have rejected a record.
     pub fn components(&self, (partition, offset): Place) -> impl Iterator<Item = &str> {
         let sets = self.0.get(&partition).into_iter().flatten();
@@ -38,7 +54,7 @@ impl Marks {
     }
 }
 
-/// One run of `replay --dead-letters`, or one part of it. Rounds are numbered without holes, and
+/// A dismissal, a run of `replay --dead-letters`, or a part of one. Rounds are numbered without holes, and
 /// each is planned only when all before it are finished. So no two take the same reject.
 pub(in crate::admin) struct Round {
     pub name: String,
@@ -72,6 +88,7 @@ impl Round {
 pub(in crate::admin) enum Standing {
     Open,
     Replayed,
+    Dismissed,
     /// Its worker died before the commit, or has not come to it yet.
     Unconfirmed,
 }
@@ -84,7 +101,11 @@ struct Book {
     adopted: BTreeMap<i32, Offsets>,
     /// By replays.
     raised: Marks,
+    /// By replays and dismissals.
     closed: Marks,
+    dismissed: Marks,
+    /// By partition, the live ledger's position.
+    positions: BTreeMap<i32, i64>,
 }
 
 impl Book {
@@ -93,7 +114,8 @@ impl Book {
     fn settle(&mut self, plan: &Plan, partition: i32, span: &Span) {
         let mut raised = Vec::new();
         for (first, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
-            let mut through = planned.within(span.from..span.to);
+            // An offset without a message is one whose letter was gone.
+            let mut through = planned.within(span.from..span.to).without(&span.absent);
             for (again, set) in &span.rejected {
                 if plan.feeds(again, first) {
                     through.remove(set);
@@ -117,7 +139,7 @@ pub(in crate::admin) struct Rejects {
     /// By topic id.
     books: BTreeMap<String, Book>,
     pub rounds: usize,
-    /// The last round, and whether it has committed all.
+    /// The last round that was a replay, and whether it has committed all.
     pub last: Option<(Round, bool)>,
 }
 
@@ -154,12 +176,24 @@ impl Rejects {
                         .for_each(|(name, set)| confirmed.of(partition, name).add(set));
                 }
             }
+            let standing = history.standing();
+            let book =
+                rejects.books.entry(standing.topic_id.clone().unwrap_or_default()).or_default();
+            book.positions = standing
+                .positions
+                .iter()
+                .map(|(&partition, position)| (partition, position.offset))
+                .collect();
         }
         for round in Round::all(site, topic).await? {
-            let (mut history, book) = (
-                round.history(site)?,
-                rejects.books.entry(round.plan.topic_id.clone()).or_default(),
-            );
+            rejects.rounds += 1;
+            let book = rejects.books.entry(round.plan.topic_id.clone()).or_default();
+            if round.plan.dismissal.is_some() {
+                book.closed.add(&round.plan.rejects);
+                book.dismissed.add(&round.plan.rejects);
+                continue;
+            }
+            let mut history = round.history(site)?;
             while let Some(page) = history.next().await? {
                 let Entry::Commit(commit) = &page.entry else { continue };
                 commit
@@ -167,7 +201,6 @@ impl Rejects {
                     .iter()
                     .for_each(|(&partition, span)| book.settle(&round.plan, partition, span));
             }
-            rejects.rounds += 1;
             let is_done = round.plan.is_done(history.standing());
             rejects.last = Some((round, is_done));
         }
@@ -176,12 +209,31 @@ impl Rejects {
 
     pub fn standing(&self, letter: &Letter) -> Standing {
         let book = self.books.get(&letter.topic_id);
-        match book.filter(|book| book.closed.has(&letter.component, letter.place)) {
-            _ if letter.is_tick => Standing::Open,
+        let rejecter = letter.rejecter();
+        match book.filter(|book| book.closed.has(&rejecter, letter.place)) {
+            Some(book) if book.dismissed.has(&rejecter, letter.place) => Standing::Dismissed,
             Some(_) => Standing::Replayed,
+            None if letter.is_tick => Standing::Open,
             None if self.open_components(letter).contains(&letter.component) => Standing::Open,
             None => Standing::Unconfirmed,
         }
+    }
+
+    pub fn has_unfinished_round(&self) -> bool {
+        matches!(self.last, Some((_, false)))
+    }
+
+    /// Whether no commit can still confirm a letter, since its record is committed and no replay is running.
+    pub fn has_passed(&self, letter: &Letter) -> bool {
+        let (partition, offset) = letter.place;
+        let position =
+            self.books.get(&letter.topic_id).and_then(|book| book.positions.get(&partition));
+        !self.has_unfinished_round() && position.is_some_and(|&position| offset < position)
+    }
+
+    /// Whether a replay or a dismissal has closed any reject of a record.
+    pub fn has_closed(&self, place: Place) -> bool {
+        self.books.values().any(|book| book.closed.components(place).next().is_some())
     }
 
     /// All that have rejected the letter's record, and whose rejects are open.
@@ -204,22 +256,22 @@ impl Rejects {
         !self.has_ledger || self.count_open() > 0 || self.books.values().any(has_adopted)
     }
 
-    /// The rejects that the ledger confirms, and that no replay has brought through.
-    pub fn count_open(&self) -> u64 {
-        let count = |book: &Book| {
+    /// By topic id, the rejects that the ledger confirms, and that are neither replayed nor dismissed.
+    pub fn open_by_ledger(&self) -> impl Iterator<Item = (&str, Marks)> {
+        self.books.iter().map(|(topic_id, book)| {
             let mut open = book.confirmed.clone();
-            book.raised.iter().for_each(|(partition, name, set)| open.of(partition, name).add(set));
-            book.closed
-                .iter()
-                .for_each(|(partition, name, set)| open.of(partition, name).remove(set));
-            open.iter().map(|(_, _, set)| set.count()).sum::<u64>()
-        };
-        self.books.values().map(count).sum()
+            open.add(&book.raised);
+            open.remove(&book.closed);
+            (&**topic_id, open)
+        })
+    }
+
+    pub fn count_open(&self) -> u64 {
+        self.open_by_ledger().map(|(_, open)| open.count()).sum()
     }
 
     /// Notes a round that this process has run, so that it takes none of its rejects again.
     pub fn close(&mut self, plan: &Plan) {
-        let closed = &mut self.books.entry(plan.topic_id.clone()).or_default().closed;
-        plan.rejects.iter().for_each(|(partition, name, set)| closed.of(partition, name).add(set));
+        self.books.entry(plan.topic_id.clone()).or_default().closed.add(&plan.rejects);
     }
 }

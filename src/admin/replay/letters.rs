@@ -7,9 +7,11 @@ use super::job::{Job, stop_ticks};
 use super::past::Past;
 use super::route::{depends_on_others, replaces_newer_rows};
 use super::source::Supply;
+use super::{Correction, Corrections};
 use super::{Plan, Reopen, Replayed};
+use crate::admin::Site;
+use crate::admin::letters::Selection;
 use crate::admin::letters::{self, Letter, Rejects, Round, Standing};
-use crate::admin::{Period, Site};
 use crate::component::message::RawMessage;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
@@ -20,17 +22,18 @@ const OVERHEAD: usize = 512;
 
 #[derive(Clone, Default)]
 pub(crate) struct Letters {
-    pub topics: Vec<String>,
-    /// Only the records that this one has rejected.
-    pub component: Option<String>,
-    pub period: Period,
+    pub selection: Selection,
+    /// If it is set, only these records are replayed.
+    pub corrections: Option<Corrections>,
     pub overwrites: bool,
 }
 
 pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
-    site.check_component(request.component.as_deref())?;
-    for topic in site.topics_and_repartitions(&request.topics).await? {
+    site.check_component(request.selection.component.as_deref())?;
+    let mut unmatched =
+        BTreeSet::from_iter(request.corrections.iter().flat_map(Corrections::keys).cloned());
+    for topic in site.topics_and_repartitions(&request.selection.topics).await? {
         let mut rejects = Rejects::read(&site, &topic).await?;
         if let Some((round, true)) = &rejects.last {
             // It may have been cut off between its last commit and the publishing.
@@ -41,13 +44,14 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
             replayed.notes.push(format!(
                 "the last replay of the dead letters of `{topic}` was cut off, and is now finished"
             ));
-            let letters = letters_of(&site, &topic, &round.plan).await?;
+            let letters = letters_of(&site, &topic, &round.plan, request).await?;
             let plan = round.plan.clone();
             run(&reopen, &topic, round, letters, &mut replayed).await?;
             rejects = Rejects::read(&site, &topic).await?;
             // They have had their turn.
             rejects.close(&plan);
         }
+        unmatched.retain(|(own, place)| *own != topic || !rejects.has_closed(*place));
         if rejects.may_have_open() {
             let refused = BTreeMap::new();
             Rounds {
@@ -56,12 +60,20 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
                 request,
                 rejects,
                 refused,
+                unmatched: &mut unmatched,
                 next: Default::default(),
             }
             .run_all(&reopen, &mut replayed)
             .await?;
         }
     }
+    if let Some((topic, (partition, offset))) = unmatched.first() {
+        let why = format!(
+            "they are for no open dead letter of this selection, such as {topic}:{partition}:{offset}"
+        );
+        replayed.refuse(format!("{} lines of the file", unmatched.len()), why);
+    }
+    replayed.purged = Some(letters::purge(&site).await?).filter(|&purged| purged > 0);
     let partitions = replayed.jobs.iter().flat_map(|job| job.partitions.values());
     let (through, again) = partitions.fold((0, 0), |(through, again), p| {
         (through + p.delivered + p.dropped, again + p.rejected)
@@ -72,24 +84,41 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
     Ok(replayed)
 }
 
-async fn letters_of(site: &Site, topic: &str, plan: &Plan) -> Result<BTreeMap<Place, Letter>> {
-    let (mut letters, mut found) =
-        (letters::Letters::open(site, site.spout(topic)?).await?, BTreeMap::new());
+/// The letters of a round that was cut off. Rejects whose letters are gone stay open.
+async fn letters_of(
+    site: &Site,
+    topic: &str,
+    plan: &Plan,
+    request: &Letters,
+) -> Result<BTreeMap<Place, Letter>> {
+    let mut letters = letters::Letters::open(site, site.spout(topic)?).await?;
+    let mut found = BTreeMap::new();
     while let Some(mut letter) = letters.next().await? {
-        if (&*letter.topic, &letter.topic_id) == (topic, &plan.topic_id)
-            && !letter.is_tick
-            && plan.has(letter.place)
-            && letter.fetch_message(site).await?
+        if letter.topic != topic
+            || letter.topic_id != plan.topic_id
+            || letter.is_tick
+            || !plan.has(letter.place)
         {
+            continue;
+        }
+        if plan.is_corrected {
+            let lacking = || {
+                Error::settings(format!(
+                    "a replay of corrected letters of `{topic}` was cut off; run it again with --from and the same file"
+                ))
+            };
+            request.correction(&letter).ok_or_else(lacking)?.apply(&mut letter);
+        }
+        if letter.fetch_message(site).await? {
             found.insert(letter.place, letter);
         }
     }
-    match plan.offsets.values().map(|offsets| offsets.count()).sum::<u64>() - found.len() as u64 {
-        0 => Ok(found),
-        gone => Err(Error::fatal(format!(
-            "{gone} letters of a replay that was cut off are gone from `{}`. Restore them",
-            letters.name
-        ))),
+    Ok(found)
+}
+
+impl Letters {
+    fn correction(&self, letter: &Letter) -> Option<&Correction> {
+        self.corrections.as_ref()?.get(&(letter.topic.clone(), letter.place))
     }
 }
 
@@ -144,6 +173,8 @@ struct Rounds<'a> {
     rejects: Rejects,
     /// By reason.
     refused: BTreeMap<String, BTreeSet<Place>>,
+    /// The corrections for which no open letter has come yet.
+    unmatched: &'a mut BTreeSet<(String, Place)>,
     next: Gathered,
 }
 
@@ -170,26 +201,36 @@ impl Rounds<'_> {
         for (why, places) in &self.refused {
             replayed.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
         }
-        let is_all = self.request.component.is_none()
-            && self.request.period.is_all()
+        let is_all = self.request.selection.is_all()
+            && self.request.corrections.is_none()
             && self.refused.is_empty();
         if let gone @ 1.. = self.rejects.count_open()
             && is_all
         {
-            let why = format!("their letters are gone from `{}`", letters.name);
-            replayed.refuse(format!("{gone} rejects of `{topic}`"), why);
+            replayed.notes.push(format!(
+        "the letters of {gone} rejects of `{topic}` are gone from `{}`. Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`",
+        letters.name
+    ));
         }
         Ok(())
     }
 
     async fn gather(&mut self, mut letter: Letter) -> Result<()> {
-        let (Letters { component, period, .. }, time) =
-            (self.request, letter.write_timestamp / 1000);
-        let is_wanted = letter.topic == self.topic
-            && period.meets((time, time))
-            && component.as_ref().is_none_or(|name| *name == letter.component);
+        let is_wanted = letter.topic == self.topic && self.request.selection.takes(&letter);
         if !is_wanted || letter.is_tick || self.rejects.standing(&letter) != Standing::Open {
             return Ok(());
+        }
+        // The letter of a replay was made from an earlier one, and lacks what that one lacked.
+        let earlier = self
+            .next
+            .letters
+            .get(&letter.place)
+            .and_then(|(earlier, _)| earlier.redacted_paths.clone());
+        letter.redacted_paths = earlier.or(letter.redacted_paths);
+        if self.request.corrections.is_some() {
+            let Some(correction) = self.request.correction(&letter) else { return Ok(()) };
+            correction.apply(&mut letter);
+            self.unmatched.remove(&(letter.topic.clone(), letter.place));
         }
         let components = self.rejects.open_components(&letter);
         let is_queue = self.site.need_positions(self.topic).err().map(|error| {
@@ -211,18 +252,24 @@ impl Rounds<'_> {
         }
         if refusal.is_none() && !letter.fetch_message(self.site).await? {
             refusal =
-                Some("their letters only point to records that the topic no longer has".to_owned());
+                Some(match letter.omitted_bytes {
+Some(_) => "their letters only point to records that the topic no longer has".to_owned(),
+None => "their letters lack values that were masked or dropped then and are needed now, and the topic no longer has their records. Fill those in with `dead-letters --export` and --from".to_owned(),
+});
         }
         match refusal {
             Some(why) => drop(self.refused.entry(why).or_default().insert(letter.place)),
             None => {
                 self.next.bytes += (&letter).size() + letter.error.len() + OVERHEAD;
-                self.next
+                // The newest letter counts, since it has the last correction.
+                let mut all = self
+                    .next
                     .letters
-                    .entry(letter.place)
-                    .or_insert((letter, BTreeSet::new()))
-                    .1
-                    .extend(components);
+                    .remove(&letter.place)
+                    .map(|(_, known)| known)
+                    .unwrap_or_default();
+                all.extend(components);
+                self.next.letters.insert(letter.place, (letter, all));
             }
         }
         Ok(())
@@ -232,6 +279,7 @@ impl Rounds<'_> {
         let (site, mut letters) = (self.site, BTreeMap::new());
         let mut plan = Plan {
             id: site.scheduler.unique_id(),
+            is_corrected: self.request.corrections.is_some(),
             overwrites_at: self.request.overwrites.then(|| site.scheduler.wall_ms() * 1000),
             ..Plan::default()
         };

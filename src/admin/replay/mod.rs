@@ -1,6 +1,7 @@
 //! Runs records again. A replay is a worker of the same topology with a source that gives only
 //! those records, and with a ledger of its own. It joins no group.
 
+mod corrections;
 mod job;
 mod letters;
 mod missing;
@@ -14,6 +15,7 @@ mod source;
 
 use serde::Serialize;
 
+pub(crate) use self::corrections::{Correction, Corrections};
 pub(crate) use self::letters::{Letters, replay_letters};
 pub(crate) use self::missing::{Missing, rebuild_missing};
 pub(super) use self::plan::Plan;
@@ -36,6 +38,9 @@ pub(crate) struct Replayed {
     /// Without `--execute`, the missing files that it would rebuild.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub would_rebuild: Vec<MissingFile>,
+    /// Dead letters whose masked or dropped values are now deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purged: Option<u64>,
     pub refused: Vec<Refused>,
     pub notes: Vec<String>,
 }

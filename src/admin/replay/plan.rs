@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Period;
+use crate::admin::letters::Dismissal;
 use crate::admin::letters::Marks;
 use crate::component::rerun::Place;
 use crate::component::store::Store;
@@ -36,6 +37,12 @@ pub(in crate::admin) struct Plan {
     /// For a range, the fingerprint of the settings that it was begun with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
+    /// Set for a round of dead letters that closes its `rejects` and runs nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissal: Option<Dismissal>,
+    /// Whether its messages come from a person's file. They are not stored, since they may have masked values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_corrected: bool,
 }
 
 impl Plan {
@@ -50,13 +57,17 @@ impl Plan {
         Ok(plan.map(|envelope| envelope.body))
     }
 
-    pub(super) async fn store(
+    pub async fn store(
         &self,
         store: &dyn Store,
         layout: &Layout,
         scheduler: &Scheduler,
     ) -> Result<()> {
-        let bytes = Envelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self).encode()?;
+        // An older program would replay such a round from its letters.
+        let version = if self.dismissal.is_some() || self.is_corrected { 2 } else { 1 };
+        let bytes = Envelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self)
+            .with_version(version)
+            .encode()?;
         match store.create(&Self::path(layout), bytes).await? {
             true => Ok(()),
             false => Err(Error::fatal(
@@ -91,6 +102,7 @@ impl Plan {
 }
 
 #[test]
-fn a_plan_of_format_1_opens_whole() {
+fn plans_of_each_format_open_whole() {
+    crate::ledger::envelope::check_fixture::<Plan>("replay-plan-2.json");
     crate::ledger::envelope::check_fixture::<Plan>("replay-plan-1.json");
 }

@@ -65,6 +65,8 @@ impl Records {
             Supply::Letters(letters) => {
                 let own = letters.range((partition, position)..(partition, i64::MAX));
                 admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
+                // The last letters of a replay that was cut off may be gone.
+                feed.pass_to(feed.until);
             }
             Supply::Nothing => {}
         }

@@ -1,10 +1,14 @@
+use std::sync::Arc;
+
 use cel::Value;
 use regex::Regex;
 use serde::Serialize;
 
 use super::expression::Expression;
+use super::functions::kind;
 use crate::component::{Bolt, Emitter, Record, Result, Tuple};
 use crate::config::{Section, units};
+use crate::fields::FieldRules;
 
 /// Passes the records for which an expression in [CEL](https://cel.dev) is true, and drops the
 /// others. One on which it fails is rejected.
@@ -20,13 +24,24 @@ pub struct Condition {
 impl Condition {
     /// From a setting such as `keep = "record.country == 'DE'"`, if it is there.
     pub fn read(settings: &Section, key: &str) -> Result<Option<Self>> {
-        let compile = |text| Self::compile(&settings.full_name(key), text);
-        settings.text(key)?.map(compile).transpose().map_err(|why| settings.error(key, why))
+        let compile = |text| Expression::compile(settings.setting_name(key), text, &settings.rules);
+        let expression =
+            settings.text(key)?.map(compile).transpose().map_err(|why| settings.error(key, why))?;
+        Ok(expression.map(|expression| Self::of(expression.watched())))
     }
 
-    pub(crate) fn compile(name: &str, text: &str) -> Result<Self, String> {
-        let expression = Expression::compile(name.to_owned(), text)?;
-        Ok(Self { expression, passes_if: true, topics: None })
+    /// One that is no part of the settings, such as the filter of a tap.
+    pub(crate) fn compile(name: &str, text: &str, rules: &Arc<FieldRules>) -> Result<Self, String> {
+        Expression::compile(name.to_owned(), text, rules).map(Self::of)
+    }
+
+    fn of(expression: Expression) -> Self {
+        Self { expression, passes_if: true, topics: None }
+    }
+
+    /// The fields that it reads. An empty path is the whole record.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = Vec<String>> {
+        self.expression.fields().iter().map(|field| field.names().to_vec())
     }
 
     /// A sink's `when`. The records of topics that the sink does not take may lack its fields, and
@@ -37,12 +52,10 @@ impl Condition {
     }
 
     pub(crate) fn passes<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<bool> {
-        match self.expression.evaluate(tuple)? {
+        self.expression.evaluate(tuple, |value| match value {
             Value::Bool(holds) => Ok(holds == self.passes_if),
-            other => Err(self
-                .expression
-                .reject(format!("it gives a {}, not true or false", other.type_of()))),
-        }
+            other => Err(format!("it gives {}, not true or false", kind(&other))),
+        })
     }
 
     /// Passes those for which it is false instead.

@@ -1,20 +1,19 @@
 //! An expression in CEL, over `record` and `message`.
 
-use std::collections::HashMap;
+use std::any::Any;
 use std::sync::Arc;
 
-use cel::objects::{Key, Map};
-use cel::{ExecutionError, IdedExpr, Value};
+use cel::{IdedExpr, Value};
 use serde::Serialize;
 
-use super::functions::{ENV, FUNCTIONS};
-use super::survey::{self, MESSAGE, Uses};
-use crate::avro::BytesAs;
+use super::functions::{ENV, FUNCTIONS, TimeContext};
+use super::rewrite::{self, FIELDS, FieldUse, TIMES, Uses, field_key};
+use super::{failure, values};
+use crate::avro::{Avro, BytesAs};
 use crate::component::{Error, Record, Result, Tuple};
+use crate::fields::FieldRules;
 use crate::json::{Field, View};
 
-/// Deeper values are kept from CEL, which recurses.
-const DEEPEST: usize = 64;
 const LONGEST: usize = 10_000;
 
 #[derive(Clone)]
@@ -23,15 +22,16 @@ pub(super) struct Expression {
     pub name: String,
     tree: Arc<IdedExpr>,
     uses: Uses,
+    rules: Arc<FieldRules>,
 }
 
 impl Expression {
     /// The error says what to write.
-    pub fn compile(name: String, text: &str) -> Result<Self, String> {
+    pub fn compile(name: String, text: &str, rules: &Arc<FieldRules>) -> Result<Self, String> {
         if text.len() > LONGEST {
             return Err(format!("is over {LONGEST} bytes"));
         }
-        let parsed = ENV.parser().max_recursion_depth(survey::DEEPEST).parse(text);
+        let parsed = ENV.parser().max_recursion_depth(rewrite::DEEPEST).parse(text);
         let mut tree =
             parsed.map_err(|errors| match errors.errors.first().map(|first| first.pos) {
                 Some((line @ 1.., column)) => {
@@ -44,88 +44,91 @@ impl Expression {
                 }
                 _ => "is not CEL, or nests too deeply".to_owned(),
             })?;
-        let mut uses = Uses::default();
-        uses.find(&mut tree.expr, &[], survey::DEEPEST)?;
-        Ok(Self { name, tree: tree.into(), uses })
+        let uses = rewrite::rewrite(&mut tree, text)?;
+        Ok(Self { name, tree: tree.into(), uses, rules: rules.clone() })
     }
 
-    /// Whether it seems to look at the field with this path.
-    pub fn names(&self, path: &[String]) -> bool {
-        let mut names = path.iter();
-        names.next().is_some_and(|first| self.uses.members.contains(first))
-            && names.all(|name| self.uses.fields.contains(name))
-    }
-
-    pub fn evaluate<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<Value> {
-        let (mut scope, mut scratch) = (FUNCTIONS.new_inner_scope(), Vec::new());
-        if self.uses.whole_record || !self.uses.members.is_empty() {
-            let is_wanted = |name: &str| self.uses.whole_record || self.uses.members.contains(name);
-            let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
-            let record = from_json(record.whole(), &is_wanted, DEEPEST);
-            let unreadable = || self.reject("a value nests too deeply, or has half a character");
-            scope.add_variable_from_value("record", record.ok_or_else(unreadable)?);
+    /// The same expression, of whose field paths the worker reports those that match no record.
+    pub fn watched(mut self) -> Self {
+        for field in &mut self.uses.fields {
+            field.path = field.path.take().map(|path| self.rules.watch(&self.name, path));
         }
+        self
+    }
+
+    pub fn fields(&self) -> &[FieldUse] {
+        &self.uses.fields
+    }
+
+    /// Whether it is nothing but a field, such as `record.a.b`.
+    pub fn is_field(&self) -> bool {
+        matches!(&self.tree.expr, cel::common::ast::Expr::Select(select) if !select.test)
+            && matches!(self.fields(), [only] if only.is_copied)
+    }
+
+    /// Hands its value to `take`, whose error says why it cannot use that.
+    pub fn evaluate<T: Serialize + Record, R>(
+        &self,
+        tuple: Tuple<'_, T>,
+        take: impl FnOnce(Value) -> Result<R, String>,
+    ) -> Result<R> {
+        let mut scratch = Vec::new();
+        let found = self.find_fields(tuple, &mut scratch)?;
+        let present =
+            found.iter().enumerate().filter_map(|(index, json)| Some((field_key(index), (*json)?)));
+        let fields = present
+            .map(|(key, json)| Some((key, values::from_json(json)?)))
+            .collect::<Option<Vec<_>>>();
+        let fields = fields
+            .ok_or_else(|| self.reject("a value nests too deeply, or has half a character"))?;
+
+        let mut scope = FUNCTIONS.new_inner_scope();
+        scope.add_variable_from_value(FIELDS, values::map(fields));
         if self.uses.message {
-            scope.add_variable_from_value("message", message(tuple));
+            scope.add_variable_from_value(
+                "message",
+                values::message(tuple, &self.rules, self.uses.key)?,
+            );
         }
-        scope.resolve(&self.tree).map_err(|error| match error {
-            ExecutionError::NoSuchKey(name) if self.uses.fields.contains(&*name) => self
-                .reject(format!("there is no field `{name}`; ask with has() if it may be absent")),
-            ExecutionError::NoSuchOverload(error) => self.reject(error),
-            // The others quote values, which may stem from the settings.
-            other => self.reject(format!("{other:?}").split(['(', ' ']).next().unwrap_or_default()),
-        })
+        if self.uses.times {
+            let schema =
+                (tuple.record() as &dyn Any).downcast_ref::<Avro>().map(|avro| avro.schema.clone());
+            let context = TimeContext {
+                rules: self.rules.clone(),
+                schema,
+                sent_ms: tuple.message().timestamp(),
+            };
+            scope.add_variable_from_value(TIMES, Value::Opaque(Arc::new(context)));
+        }
+        let value = scope.resolve(&self.tree).map_err(|error| {
+            self.reject(failure::explain(&error, &self.uses, &found, &self.rules))
+        })?;
+        take(value)
+            .map_err(|why| self.reject(failure::with_fields(why, &self.uses, &found, &self.rules)))
     }
 
-    pub fn reject(&self, why: impl std::fmt::Display) -> Error {
+    /// The value of each of its [`fields`](Self::fields).
+    fn find_fields<'a, T: Serialize + Record>(
+        &self,
+        tuple: Tuple<'a, T>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Vec<Option<Field<'a>>>> {
+        if self.fields().is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_wanted = |name: &str| {
+            self.fields()
+                .iter()
+                .any(|field| field.path.as_ref().is_none_or(|path| path.needs_member(name)))
+        };
+        let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, scratch)?;
+        let find = |field: &FieldUse| {
+            field.path.as_ref().map_or(Some(record.whole()), |path| path.find_field(record))
+        };
+        Ok(self.fields().iter().map(find).collect())
+    }
+
+    fn reject(&self, why: impl std::fmt::Display) -> Error {
         Error::reject(format!("`{}` fails: {why}", self.name))
     }
-}
-
-fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
-    let entries = entries.into_iter().map(|(name, value)| (Key::String(name.into()), value));
-    Value::Map(Map { map: Arc::new(HashMap::from_iter(entries)) })
-}
-
-fn from_json(json: Field<'_>, is_wanted: &dyn Fn(&str) -> bool, depth: usize) -> Option<Value> {
-    let inner = |json| from_json(json, &|_| true, depth.checked_sub(1)?);
-    Some(match json.0.as_bytes().first()? {
-        b'n' => Value::Null,
-        b't' | b'f' => Value::Bool(json.0 == "true"),
-        b'"' => Value::String(json.text()?.into_owned().into()),
-        b'[' => {
-            Value::List(json.elements()?.into_iter().map(inner).collect::<Option<Vec<_>>>()?.into())
-        }
-        b'{' => {
-            let members = json.members()?.into_iter().filter(|(name, _)| is_wanted(name));
-            let members = members.map(|(name, value)| Some((name.into_owned(), inner(value)?)));
-            map(members.collect::<Option<Vec<_>>>()?)
-        }
-        _ => {
-            let whole = json.0.parse().map(Value::Int).or_else(|_| json.0.parse().map(Value::UInt));
-            whole.ok().or_else(|| json.0.parse().ok().map(Value::Float))?
-        }
-    })
-}
-
-/// A key or a header is text if it is UTF-8, and otherwise bytes.
-fn message<T>(tuple: Tuple<'_, T>) -> Value {
-    let text = |bytes: Option<&[u8]>| match bytes.map(|bytes| String::from_utf8(bytes.to_vec())) {
-        None => Value::Null,
-        Some(Ok(text)) => Value::String(text.into()),
-        Some(Err(other)) => Value::Bytes(other.into_bytes().into()),
-    };
-    let message = tuple.message();
-    let headers = message
-        .headers()
-        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), text(value)));
-    let values = [
-        tuple.topic().into(),
-        Value::Int(tuple.partition().into()),
-        Value::Int(message.offset()),
-        message.timestamp().map_or(Value::Null, Value::Int),
-        text(message.key()),
-        map(headers),
-    ];
-    map(MESSAGE.map(str::to_owned).into_iter().zip(values))
 }

@@ -1,106 +1,220 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::prelude::*;
-use cel::Value;
-use serde_json::Value as Plain;
+use serde::Serialize;
 
-use super::Condition;
+use super::addition::Addition;
+use super::condition::Condition;
 use super::expression::Expression;
-use crate::avro::{Avro, Edit, Fit, Misfit, Schema, Type, Unit, write_bytes, write_long};
-use crate::component::{Bolt, Emitter, Error, Result, Tuple};
-use crate::config::Section;
-use crate::config::keys;
-use crate::json::{Change, FieldPath, Json, Lossless};
+use crate::avro::{Avro, Edit, Fit, Misfit, Schema, Type};
+use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple};
+use crate::config::{Section, keys};
+use crate::fields::FieldRules;
+use crate::json::names::{is_same_name, is_within};
+use crate::json::{Change, Field, FieldPath, Json, View, check_text, write_name};
 
 /// Masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that order. Each of
-/// its paths and expressions speaks of the record as it came.
+/// its paths and expressions speaks of the record as it came, and a mask also covers a field that a
+/// rename or an addition makes.
+///
+/// What it masks or drops is kept out of the topology's errors and samples too.
 #[derive(Clone)]
 pub struct Shape {
-    changes: Vec<(Vec<String>, Change)>,
-    additions: Vec<(String, Expression)>,
-    /// By step, the fingerprint before it and the type that it adds, the schema after it.
-    schemas: BTreeMap<(usize, u64, &'static str), Arc<Schema>>,
+    /// Masks, drops and renames.
+    changes: Vec<(FieldPath, Change)>,
+    additions: Vec<Addition>,
+    /// The masks that may cover a renamed or an added field, and are therefore applied again at the end.
+    late_masks: Vec<FieldPath>,
+    schemas: SchemaCache,
+    rules: Arc<FieldRules>,
 }
 
-fn field_path(text: &str) -> Result<Vec<String>, String> {
-    let names = text.parse::<FieldPath>()?.names().ok_or("write a field of the record")?;
+fn field_path(text: &str) -> Result<FieldPath, String> {
+    let path: FieldPath = text.parse()?;
+    let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
     // `tags.0` would match nothing, and leave the value as it is.
-    match names.iter().skip(1).any(|name| name.parse::<usize>().is_ok()) {
+    match inner.iter().any(|name| name.parse::<usize>().is_ok()) {
         true => Err("leave out the number, since an array stands for each of its items".to_owned()),
-        false => Ok(names),
+        false => Ok(path),
     }
+}
+
+/// A name that is no path.
+fn single_name(text: &str) -> Option<String> {
+    if let [name] = field_path(text).ok()?.names() { Some(name.clone()) } else { None }
+}
+
+/// The path of a field after it is renamed.
+fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
+    let mut names = path.names().to_vec();
+    names.pop();
+    names.push(new.to_owned());
+    names
+}
+
+/// Inner fields come first, while their paths still hold.
+fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
+    let mut renames = Vec::new();
+    for (old, new) in settings.table("rename")? {
+        let wrong = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
+        let path = field_path(&old).map_err(|why| wrong(&why))?;
+        let new =
+            single_name(&new).ok_or_else(|| wrong("its new name stands alone, with no dot"))?;
+        renames.push((settings.watch("rename", path), new));
+    }
+    for (path, new) in &renames {
+        if renames.iter().any(|(other, _)| other.names() == renamed(path, new)) {
+            return Err(
+                settings.error("rename", format!("has `{new}` as an old and as a new name"))
+            );
+        }
+    }
+    renames.sort_by_key(|(path, _)| std::cmp::Reverse(path.names().len()));
+    Ok(renames)
+}
+
+fn read_additions(settings: &Section, hidden: &[(FieldPath, Change)]) -> Result<Vec<Addition>> {
+    let addition = |(name, text): (String, String)| {
+        let wrong = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
+        let own = single_name(&name).ok_or_else(|| wrong("is no name for a top-level field"))?;
+        let expression =
+            Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
+        Ok(Addition::new(own, expression.map_err(|why| wrong(&why))?.watched(), hidden))
+    };
+    settings.table("add")?.into_iter().map(addition).collect()
+}
+
+/// The fields of the incoming record from which a rename or an addition makes the field at `mask`.
+fn sources(
+    mask: &[String],
+    renames: &[(FieldPath, String)],
+    additions: &[Addition],
+) -> Vec<Vec<String>> {
+    let mut before = mask.to_vec();
+    for (old, new) in renames.iter().rev() {
+        if before.len() >= old.names().len() && is_within(&before, &renamed(old, new)) {
+            before.splice(..old.names().len(), old.names().iter().cloned());
+        }
+    }
+    let made_by = additions.iter().filter(|addition| is_same_name(&addition.name, &mask[0]));
+    let read = made_by.flat_map(|addition| addition.expression.fields()).map(|field| {
+        let rest = mask[1..].strip_prefix(&field.keys[..]).unwrap_or_default();
+        [field.names(), rest].concat()
+    });
+    read.chain([before]).filter(|path| !path.is_empty()).collect()
 }
 
 impl Shape {
     /// From a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&[keys::SHAPE])?;
-        let mut changes = Vec::new();
-        for (key, change) in [("mask", Change::Mask), ("drop", Change::Drop)] {
-            let paths = settings.list(key, field_path)?.into_iter().flatten();
-            changes.extend(paths.map(|path| (path, change.clone())));
-        }
-        let renames = settings.table("rename")?;
-        let mut renamed = Vec::new();
-        for (old, new) in &renames {
-            let wrong = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
-            let (path, new) = (
-                field_path(old).map_err(|why| wrong(&why))?,
-                field_path(new).map_err(|why| wrong(&why))?,
-            );
-            let [new] = <[String; 1]>::try_from(new)
-                .map_err(|_| wrong("its new name stands alone, with no dot"))?;
-            renamed.push((path, new));
-        }
-        for (path, new) in &renamed {
-            let after = [&path[..path.len() - 1], std::slice::from_ref(new)].concat();
-            if renamed.iter().any(|(other, _)| *other == after) {
-                return Err(
-                    settings.error("rename", format!("has `{new}` as an old and as a new name"))
-                );
-            }
-        }
-        // Inner fields first, while their paths still hold.
-        renamed.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
-        changes.extend(renamed.into_iter().map(|(path, new)| (path, Change::Rename(new))));
+        let paths = |key| -> Result<Vec<FieldPath>> {
+            Ok(settings
+                .list(key, field_path)?
+                .into_iter()
+                .flatten()
+                .map(|path| settings.watch(key, path))
+                .collect())
+        };
+        let masks = paths("mask")?;
+        let drops = paths("drop")?;
+        let mut changes = Vec::from_iter(masks.iter().map(|path| (path.clone(), Change::Mask)));
+        changes.extend(drops.iter().map(|path| (path.clone(), Change::Drop)));
+        let renames = read_renames(&settings)?;
+        let additions = read_additions(&settings, &changes)?;
 
-        let mut additions = Vec::new();
-        for (name, text) in settings.table("add")? {
-            let wrong = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
-            let own = field_path(&name).ok().and_then(|path| <[String; 1]>::try_from(path).ok());
-            let [own] = own.ok_or_else(|| wrong("is no name for a top-level field"))?;
-            let expression = Expression::compile(settings.full_name(&format!("add.{name}")), &text);
-            // What has the name already makes way.
-            changes.push((vec![own.clone()], Change::Drop));
-            additions.push((own, expression.map_err(|why| wrong(&why))?));
-        }
-        Ok(Self { changes, additions, schemas: BTreeMap::new() })
+        let masked = masks.iter().flat_map(|mask| {
+            [mask.names().to_vec()].into_iter().chain(sources(mask.names(), &renames, &additions))
+        });
+        settings.rules.hide(masked, drops.iter().map(|path| path.names().to_vec()));
+        let new_names = Vec::from_iter(
+            renames
+                .iter()
+                .map(|(_, new)| new)
+                .chain(additions.iter().map(|addition| &addition.name)),
+        );
+        let is_made = |mask: &FieldPath| {
+            let new_parts = || new_names.iter().flat_map(|new| new.split('.'));
+            mask.names()
+                .iter()
+                .flat_map(|name| name.split('.'))
+                .any(|own| new_parts().any(|new| is_same_name(own, new)))
+        };
+        let late_masks = masks.into_iter().filter(is_made).collect();
+        changes.extend(renames.into_iter().map(|(path, new)| (path, Change::Rename(new))));
+        Ok(Self {
+            changes,
+            additions,
+            late_masks,
+            schemas: SchemaCache::default(),
+            rules: settings.rules,
+        })
     }
 
     /// The paths that it drops or renames.
     #[cfg(feature = "cassandra")]
     pub(crate) fn removed_fields(&self) -> Vec<Vec<String>> {
         let removals = self.changes.iter().filter(|(_, change)| *change != Change::Mask);
-        let is_added = |path: &[String]| self.additions.iter().any(|(name, _)| *name == path[0]);
-        removals.map(|(path, _)| path.clone()).filter(|path| !is_added(path)).collect()
+        removals.map(|(path, _)| path.names().to_vec()).filter(|path| !self.adds(path)).collect()
+    }
+
+    /// Whether `path` lies in a field that it adds.
+    pub(crate) fn adds(&self, path: &[String]) -> bool {
+        self.additions.iter().any(|addition| is_within(path, std::slice::from_ref(&addition.name)))
+    }
+
+    /// The fields that its expressions read. An empty path is the whole record.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = Vec<String>> {
+        self.additions
+            .iter()
+            .flat_map(|addition| addition.expression.fields())
+            .map(|field| field.names().to_vec())
+    }
+
+    /// The schema of its output without the added fields. `None` if it rejects all records of `schema`.
+    pub(crate) fn schema_after(&self, schema: &Arc<Schema>) -> Option<Arc<Schema>> {
+        let edit = |schema: Arc<Schema>, (path, change): &(FieldPath, Change)| {
+            Edit { path: path.names(), change }.schema(&schema).ok()
+        };
+        self.changes.iter().try_fold(schema.clone(), edit)
     }
 
     /// Fails if a condition that comes after it looks at a field that it masks, and so could never
     /// see that field's value.
     pub fn check_before(&self, condition: &Condition) -> Result<()> {
-        let is_set = |path: &[String]| self.additions.iter().any(|(name, _)| *name == path[0]);
-        let mut masked =
-            self.changes.iter().filter(|(path, change)| *change == Change::Mask && !is_set(path));
-        let Some((path, _)) = masked.find(|(path, _)| condition.expression.names(path)) else {
-            return Ok(());
-        };
-        Err(Error::settings(format!(
-            "`{}` sees `{}` only masked; work out what it needs in `shape.add`, and look at that",
-            condition.expression.name,
-            path.join(".")
-        )))
+        let is_read =
+            |mask: &FieldPath| condition.reads().any(|path| is_within(&path, mask.names()));
+        match self.changes.iter().find(|(path, change)| *change == Change::Mask && is_read(path)) {
+            None => Ok(()),
+            Some((path, _)) => Err(Error::settings(format!(
+                "`{}` sees `{path}` only masked; work out what it needs in `shape.add`, and look at that",
+                condition.expression.name,
+            ))),
+        }
     }
+}
+
+/// Notes whether a path has matched, so that a misspelt one is reported.
+fn note<T: Serialize + Record>(
+    path: &FieldPath,
+    has_matched: bool,
+    input: Tuple<'_, T>,
+) -> Result<()> {
+    if has_matched {
+        path.note_match();
+    } else if path.wants_names() {
+        path.note_miss(
+            &View::of(input.record(), &mut Vec::new())?.whole().members().unwrap_or_default(),
+        );
+    }
+    Ok(())
+}
+
+/// Says whether the path has matched.
+fn change_json(text: &mut Vec<u8>, path: &[String], change: &Change) -> Result<bool> {
+    let mut changed = Vec::with_capacity(text.len());
+    let has_matched = change.apply(Field(check_text(text)?), path, &mut changed);
+    *text = changed;
+    has_matched.map_err(|why| Error::reject(format!("the field `{}` {why}", path.join("."))))
 }
 
 impl Bolt<Json> for Shape {
@@ -109,23 +223,70 @@ impl Bolt<Json> for Shape {
     fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
         let mut text = input.as_bytes().to_vec();
         for (path, change) in &self.changes {
-            let (before, mut after) =
-                (crate::json::check_text(&text)?, Vec::with_capacity(text.len()));
-            let changed = change.apply(crate::json::Field(before), path, &mut after);
-            changed
-                .map_err(|why| Error::reject(format!("the field `{}` {why}", path.join("."))))?;
-            text = after;
+            note(path, change_json(&mut text, path.names(), change)?, input)?;
         }
-        for (name, expression) in &self.additions {
-            let value =
-                to_json(&expression.evaluate(input)?).map_err(|why| expression.reject(why))?;
+        for addition in &self.additions {
+            let Some(value) = addition.json_value(input)? else { continue };
+            change_json(&mut text, std::slice::from_ref(&addition.name), &Change::Replace)?;
             text.pop();
-            text.extend((text.len() > 1).then_some(b','));
-            serde_json::to_writer(&mut text, name)?;
-            text.extend(format!(":{value}}}").bytes());
+            write_name(&addition.name, &mut text);
+            text.extend(value);
+            text.push(b'}');
+        }
+        for path in &self.late_masks {
+            note(path, change_json(&mut text, path.names(), &Change::Mask)?, input)?;
         }
         out.emit(Json::parse(text)?);
         Ok(())
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.rules.note_shape(context.node());
+        Ok(())
+    }
+}
+
+/// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
+#[derive(Clone, Default)]
+struct SchemaCache {
+    /// By step: the fingerprint before it, the type that it adds, and the schema after it.
+    steps: Vec<Vec<(u64, Option<Type>, Arc<Schema>)>>,
+}
+
+impl SchemaCache {
+    fn get(
+        &mut self,
+        step: usize,
+        before: &Schema,
+        added: Option<&Type>,
+        make: impl FnOnce() -> Fit<Arc<Schema>>,
+    ) -> Result<Arc<Schema>> {
+        self.steps.resize_with(self.steps.len().max(step + 1), Vec::new);
+        let known = &mut self.steps[step];
+        if let Some((.., after)) =
+            known.iter().find(|(own, kind, _)| *own == before.fingerprint && kind.as_ref() == added)
+        {
+            return Ok(after.clone());
+        }
+        let after = make().map_err(Misfit::reject)?;
+        known.push((before.fingerprint, added.cloned(), after.clone()));
+        Ok(after)
+    }
+
+    /// Says whether the path has matched.
+    fn change(
+        &mut self,
+        step: usize,
+        record: &mut Avro,
+        path: &[String],
+        change: &Change,
+    ) -> Result<bool> {
+        let edit = Edit { path, change };
+        let schema = self.get(step, &record.schema, None, || edit.schema(&record.schema))?;
+        let mut bytes = Vec::with_capacity(record.bytes.len());
+        let has_matched = edit.apply(record, &mut bytes).map_err(Misfit::reject)?;
+        *record = Avro { schema, bytes: bytes.into() };
+        Ok(has_matched)
     }
 }
 
@@ -134,83 +295,42 @@ impl Bolt<Avro> for Shape {
 
     fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
         let mut record = input.record().clone();
-        let mut remember = |key, make: &dyn Fn() -> Fit<Arc<Schema>>| match self.schemas.get(&key) {
-            Some(known) => Ok(known.clone()),
-            None => make()
-                .map(|made| self.schemas.entry(key).or_insert(made).clone())
-                .map_err(Misfit::reject),
-        };
-        for (step, (path, change)) in self.changes.iter().enumerate() {
-            let (edit, mut bytes) = (Edit { path, change }, Vec::with_capacity(record.bytes.len()));
-            let schema =
-                remember((step, record.schema.fingerprint, ""), &|| edit.schema(&record.schema))?;
-            edit.apply(&record, &mut bytes).map_err(Misfit::reject)?;
-            record = Avro { schema, bytes: bytes.into() };
+        let mut steps = 0..;
+        for ((path, change), step) in self.changes.iter().zip(&mut steps) {
+            note(path, self.schemas.change(step, &mut record, path.names(), change)?, input)?;
         }
-        let (mut schema, mut bytes) = (record.schema, Vec::from(record.bytes));
-        for (step, (name, expression)) in self.additions.iter().enumerate() {
-            let kind = to_avro(&expression.evaluate(input)?, &mut bytes)
-                .map_err(|why| expression.reject(why))?;
-            // Null has no type to give a column, and a field that is absent reads the same.
-            let Some((tag, kind)) = kind else { continue };
+        for (addition @ Addition { name, .. }, step) in self.additions.iter().zip(&mut steps) {
+            let Some((kind, value)) = addition.avro_value(input)? else { continue };
+            if record.schema.fields().iter().any(|field| field.name == *name) {
+                self.schemas.change(
+                    step,
+                    &mut record,
+                    std::slice::from_ref(name),
+                    &Change::Replace,
+                )?;
+            }
             let widen = || {
-                schema
+                record
+                    .schema
                     .with_fields(&[(name, kind.clone())])
                     .map_err(|_| Misfit::new("is there twice").within(name))
             };
-            schema = remember((step, schema.fingerprint, tag), &widen)?;
+            let schema = self.schemas.get(step, &record.schema, Some(&kind), widen)?;
+            record = Avro { schema, bytes: [&record.bytes[..], &value].concat().into() };
         }
-        out.emit(Avro { schema, bytes: bytes.into() });
+        for (path, step) in self.late_masks.iter().zip(steps) {
+            note(
+                path,
+                self.schemas.change(step, &mut record, path.names(), &Change::Mask)?,
+                input,
+            )?;
+        }
+        out.emit(record);
         Ok(())
     }
-}
 
-fn to_json(value: &Value) -> Result<Plain, String> {
-    Ok(match value {
-        Value::Null => Plain::Null,
-        Value::Bool(value) => (*value).into(),
-        Value::Int(number) => (*number).into(),
-        Value::UInt(number) => (*number).into(),
-        Value::Float(number) => {
-            serde_json::to_value(Lossless(number)).map_err(|error| error.to_string())?
-        }
-        Value::String(text) => text.as_str().into(),
-        Value::Bytes(bytes) => BASE64_STANDARD.encode(&**bytes).into(),
-        Value::Timestamp(time) => time.to_utc().to_rfc3339().replace("+00:00", "Z").into(),
-        Value::Duration(duration) => duration.to_string().into(),
-        Value::List(items) => items.iter().map(to_json).collect::<Result<_, _>>()?,
-        Value::Map(map) => {
-            let entries = map.map.iter().map(|(key, value)| Ok((key.to_string(), to_json(value)?)));
-            // Sorted, so that a replay gives the same bytes.
-            Plain::from_iter(entries.collect::<Result<BTreeMap<_, _>, String>>()?)
-        }
-        other => return Err(format!("it gives a {}, which cannot be stored", other.type_of())),
-    })
-}
-
-/// Appends it, and gives its type with a name for that. A list or a map becomes its JSON.
-fn to_avro(value: &Value, out: &mut Vec<u8>) -> Result<Option<(&'static str, Type)>, String> {
-    let (kind, ()) = match value {
-        Value::Null => return Ok(None),
-        Value::Bool(value) => (Type::Boolean, out.push((*value).into())),
-        Value::Int(number) => (Type::Long, write_long(*number, out)),
-        Value::UInt(number) => (
-            Type::Long,
-            write_long((*number).try_into().map_err(|_| "it gives more than a long holds")?, out),
-        ),
-        Value::Float(number) => (Type::Double, out.extend(number.to_le_bytes())),
-        Value::Bytes(bytes) => (Type::Bytes, write_bytes(bytes, out)),
-        Value::Timestamp(time) => {
-            write_long(time.timestamp_micros(), out);
-            return Ok(Some((
-                "timestamp",
-                Type::Timestamp { unit: Unit::Micros, is_local: false },
-            )));
-        }
-        other => match to_json(other)? {
-            Plain::String(text) => (Type::String, write_bytes(text.as_bytes(), out)),
-            nested => (Type::String, write_bytes(nested.to_string().as_bytes(), out)),
-        },
-    };
-    Ok(Some((kind.base(), kind)))
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.rules.note_shape(context.node());
+        Ok(())
+    }
 }

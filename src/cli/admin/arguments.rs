@@ -1,9 +1,9 @@
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use jiff::tz::TimeZone;
 
 use crate::admin::seek::Target;
 use crate::component::source::Point;
@@ -84,6 +84,9 @@ pub(in crate::cli) struct Replay {
     /// Only the dead letters of this component
     #[arg(long, value_name = "NAME", requires = "dead_letters", conflicts_with_all = ["into", "missing", "offsets"])]
     pub component: Option<String>,
+    /// With --dead-letters, only the records in this file, as it has them. `dead-letters --export` writes one to correct
+    #[arg(long, value_name = "FILE", requires = "dead_letters", conflicts_with_all = ["into", "missing", "offsets"])]
+    pub from: Option<PathBuf>,
     /// Let the rows replace what a table has, even if that is newer
     #[arg(long)]
     pub overwrite: bool,
@@ -168,9 +171,27 @@ pub(in crate::cli) struct DeadLetters {
     /// Only those of this component
     #[arg(long, value_name = "NAME")]
     pub component: Option<String>,
+    /// Only the letters of this record; repeat it for more
+    #[arg(long = "record", value_name = "TOPIC:PARTITION:OFFSET", value_parser = record)]
+    pub records: Vec<(String, i32, i64)>,
     /// How many examples each group gets
     #[arg(long, value_name = "N", default_value_t = 2)]
     pub examples: usize,
+    /// Also show the masked and dropped values that letters keep for their replay
+    #[arg(long, conflicts_with = "dismiss")]
+    pub reveal: bool,
+    /// Write the open letters to this new file, to be corrected for `replay --dead-letters --from`
+    #[arg(long, value_name = "FILE", conflicts_with = "dismiss")]
+    pub export: Option<PathBuf>,
+    /// Close the open letters without a replay
+    #[arg(long, requires = "reason")]
+    pub dismiss: bool,
+    /// With --dismiss, why. `trace` shows it
+    #[arg(long, value_name = "TEXT", requires = "dismiss", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub reason: Option<String>,
+    /// With --dismiss, do it. Without this, it only counts the letters
+    #[arg(long, requires = "dismiss")]
+    pub execute: bool,
 }
 
 #[derive(Clone)]
@@ -180,8 +201,7 @@ pub(crate) enum Destination {
 }
 
 pub(crate) fn moment(text: &str) -> Result<Moment, String> {
-    let at = time::from_text_or_epoch(text, &TimeZone::UTC)
-        .map(|time| Moment::At(time.as_millisecond().max(0)));
+    let at = time::from_text(text).map(|time| Moment::At(time.as_millisecond().max(0)));
     at.or(units::duration(text).ok().map(Moment::Ago))
         .ok_or_else(|| format!("write {}, or 2h for so long ago", time::FORMS))
 }

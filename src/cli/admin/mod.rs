@@ -1,7 +1,10 @@
 //! `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`.
 
 pub(crate) mod arguments;
+mod letters;
 mod text;
+
+pub(super) use self::letters::dead_letters;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +14,10 @@ use serde::Serialize;
 use self::arguments::{Destination, Moment, Selection};
 use super::report;
 use super::terminal::Terminal;
+use crate::admin::letters::Selection as LetterSelection;
 use crate::admin::seek::Target;
 use crate::admin::{FileSelection, adopt, removal};
-use crate::admin::{Period, Site, audit, letters, replay, seek, trace};
+use crate::admin::{Period, Site, audit, replay, seek, trace};
 use crate::component::source::{Connection, Point};
 use crate::component::store::OpenStore;
 use crate::component::{Context, Error, Mode, Result};
@@ -192,12 +196,16 @@ pub(super) async fn replay(
             replay::rebuild_missing(reopen, reopen_version, &request).await
         }
         false => {
-            let component = arguments.component.clone();
-            replay::replay_letters(
-                reopen,
-                &replay::Letters { topics, component, period, overwrites },
-            )
-            .await
+            let selection = LetterSelection {
+                topics,
+                component: arguments.component.clone(),
+                records: Vec::new(),
+                period,
+            };
+            let corrections =
+                arguments.from.as_deref().map(letters::read_corrections).transpose()?;
+            replay::replay_letters(reopen, &replay::Letters { selection, corrections, overwrites })
+                .await
         }
     };
     drop(shown);
@@ -271,20 +279,4 @@ pub(super) async fn mark_removed(
         executes: arguments.execute,
     };
     show(&removal::mark_removed(site, &request).await?, json, text::mark_removed)
-}
-
-pub(super) async fn dead_letters(
-    site: &Site,
-    arguments: &arguments::DeadLetters,
-    json: bool,
-) -> Result<()> {
-    let arguments::DeadLetters { selection, component, examples } = arguments;
-    let request = letters::Request {
-        topics: selection.topics.clone(),
-        component: component.clone(),
-        period: selection.period()?,
-        examples: *examples,
-        most: None,
-    };
-    show(&letters::list(site, &request).await?, json, text::dead_letters)
 }

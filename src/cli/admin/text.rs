@@ -6,7 +6,7 @@ use indicatif::{HumanBytes, HumanCount};
 
 use crate::admin::adopt::Adopted;
 use crate::admin::audit::{Audit, PartitionTally, Tally};
-use crate::admin::letters::{Group, Listing};
+use crate::admin::letters::{Dismissed, Group, Listing};
 use crate::admin::removal::Marked;
 use crate::admin::replay::Replayed;
 use crate::admin::seek::{Move, Sought};
@@ -155,6 +155,10 @@ fn passes(trace: &Trace, record: &str) -> String {
             Fate::Unaccounted => {
                 "was committed, but the ledger does not say what became of it".to_owned()
             }
+            Fate::Dismissed => format!(
+                "had its dead letter dismissed {}",
+                pass.reason.as_deref().unwrap_or_default()
+            ),
             Fate::Committed => "is committed. Without a file sink, no ledger says more".to_owned(),
             Fate::BeforeStart => "is before the offset at which the topology began".to_owned(),
             Fate::Uncommitted if trace.position.is_none() => {
@@ -237,7 +241,9 @@ pub(super) fn replay(replayed: &Replayed) -> String {
         ("refused", &refused),
     ];
     let text = paragraphs(
-        jobs.chain(lists.map(|(label, items)| labelled(label, items.iter()))).chain(preview),
+        jobs.chain(lists.map(|(label, items)| labelled(label, items.iter())))
+            .chain(replayed.purged.map(purged))
+            .chain(preview),
     );
     if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
 }
@@ -312,11 +318,15 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
     let rest = [
         (listing.groups.len().saturating_sub(SHOWN) as u64, "more groups are in --json"),
         (listing.replayed, "have been replayed"),
+        (listing.dismissed, "were dismissed"),
         (
             listing.unconfirmed,
             "are not confirmed, since they wait for the next commit, or their records were read again",
         ),
-        (listing.without_letter, "are in the ledger, but their letters are gone"),
+        (
+            listing.without_letter,
+            "are in the ledger, but their letters are gone; --dismiss closes them",
+        ),
     ];
     let rest = rest
         .iter()
@@ -325,4 +335,24 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
     let total =
         format!("{}{}.", counted(listing.open, "open dead letter"), String::from_iter(rest));
     paragraphs(listing.groups.iter().take(SHOWN).map(group).chain([total]))
+}
+
+fn purged(count: u64) -> String {
+    format!("The masked and dropped values of {} are deleted.", counted(count, "closed letter"))
+}
+
+pub(super) fn dismissed(report: &Dismissed) -> String {
+    let gone = match report.without_letter {
+        0 => String::new(),
+        count => format!(", of which {} are only in the ledger", HumanCount(count)),
+    };
+    let letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
+    match report.executed {
+        true => paragraphs(
+            [format!("Dismissed {letters}.")]
+                .into_iter()
+                .chain((report.purged > 0).then(|| purged(report.purged))),
+        ),
+        false => paragraphs([format!("This would dismiss {letters}."), PREVIEW.to_owned()]),
+    }
 }

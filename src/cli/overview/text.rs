@@ -51,6 +51,9 @@ pub(in crate::cli) fn describe(overview: &Overview) -> String {
             None => format!("Held up: {reason}"),
         }));
     }
+    lines.extend(
+        overview.unmatched_paths.iter().map(|path| report::plain(&format!("Warning: {path}"))),
+    );
     let is_news = |error: &&LastError| {
         overview.holdups.iter().all(|holdup| !holdup.reason.ends_with(&error.message))
     };

@@ -90,6 +90,7 @@ pub(crate) const SECTIONS: &[Declared] = &[
         "What the [messages are](../guide/toml.md#parsing)",
         &[PARSE, AVRO, LOGIN, TOKEN],
     ),
+    once("times", "How [times](../guide/values.md#times) are read", &[TIMES]),
     once("filter", "[Which records pass](../guide/shaping.md)", &[FILTER]),
     once("dedup", "Drops [duplicates](../guide/toml.md#dedup)", &[DEDUP]),
     once("shape", "[Changes fields](../guide/shaping.md)", &[SHAPE]),

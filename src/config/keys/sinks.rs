@@ -64,7 +64,7 @@ pub(crate) const FILES: Keys = &[
     key("path", Text, "The folder below it; also with `{field:PATH}`")
         .or("{topic}/dt={time:%Y-%m-%d}"),
     key("time_field", Text, "The field path of the time in `path`; by default the Kafka timestamp"),
-    key("timezone", Text, "For folders, and for times without an offset").or("UTC"),
+    key("timezone", Text, "For the names of folders; by default `times.zone`"),
     key(
         "format",
         Choice(&["jsonl", "parquet", "avro"]),
@@ -77,6 +77,11 @@ pub(crate) const FILES: Keys = &[
         Text,
         "An `.avsc` file, for [Parquet or Avro from \
          JSON](../guide/formats.md#files-from-json-and-typed-records)",
+    ),
+    key(
+        "types",
+        Choice(&["portable", "declared"]),
+        "The [column types](../guide/formats.md#parquet-columns) of Parquet. By default `portable`, but `declared` where the folder had files before this setting existed",
     ),
     key(
         "on_unknown_field",

@@ -54,8 +54,23 @@ pub(crate) const KAFKA: Keys = &[
 pub(crate) const EXPIRE: Keys =
     &[key("after", Duration, "Records whose timestamps are older are dropped")];
 
-pub(crate) const PARSE: Keys =
-    &[key("format", Choice(&["json", "text", "avro"]), "Of the messages").or("json")];
+pub(crate) const PARSE: Keys = &[
+    key("format", Choice(&["json", "text", "avro"]), "Of the messages").or("json"),
+    key("key_format", Choice(&["auto", "text"]), "`text` takes every [key](../guide/values.md#keys-and-bytes) in UTF-8 for text, even one with control characters").or("auto"),
+];
+
+pub(crate) const TIMES: Keys = &[
+    key(
+        "zone",
+        Text,
+        "The zone of times without an offset, of dates, and of folders. By default the file sinks' `timezone`, and otherwise UTC",
+    ),
+    key(
+        "formats",
+        Table,
+        "By field path: `seconds`, `millis`, `micros`, `nanos`, `days`, `ticks`, or a pattern such as `\"%d/%m/%Y %H:%M\"`",
+    ),
+];
 
 pub(crate) const AVRO: Keys = &[
     key(
@@ -70,6 +85,7 @@ pub(crate) const AVRO: Keys = &[
         "For Avro: an `.avsc` file that all messages were written with. Beside a `registry`, it \
          serves only local mode and tests, which otherwise ask the registry",
     ),
+    key("key_schema", Text, "The same for keys in Avro. A `registry` has their schemas too"),
     key(
         "framing",
         Choice(&["auto", "confluent", "none"]),
@@ -117,7 +133,11 @@ pub(crate) const DEDUP: Keys = &[
 ];
 
 pub(crate) const SHAPE: Keys = &[
-    key("mask", List, "Fields whose values become the string `\"***\"`. Null stays null"),
+    key(
+        "mask",
+        List,
+        "Fields whose values become the string `\"***\"`, also if `add` or `rename` makes them. Null stays null",
+    ),
     key("drop", List, "Fields to remove"),
     key(
         "rename",

@@ -182,20 +182,9 @@ impl<T: Serialize + Record> Sink<T> for Writer {
     }
 
     async fn close(&self) -> Result<()> {
-        let name = &self.settings.table;
-        let tell_unused = |mapping: &Mapping| {
-            for path in mapping.unused_paths() {
-                tracing::warn!("no row of {name} had a value for `{path}`; check `columns`");
-            }
-        };
-        match &self.target {
-            Target::Server(table) => tell_unused(&table.last_known().await.mapping),
-            Target::Local(mapping, local) => {
-                mapping.iter().for_each(tell_unused);
-                self.out.iter().try_for_each(|out| local.save(out, name))?;
-            }
-            Target::Closed => {}
+        match (&self.target, &self.out) {
+            (Target::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }

@@ -3,26 +3,32 @@
 
 use std::borrow::Cow;
 
-use jiff::civil::Time;
-use jiff::tz::TimeZone;
 use scylla::frame::response::result::{CollectionType, ColumnType, NativeType, UserDefinedType};
 use scylla::value::{
     Counter, CqlDate, CqlDecimal, CqlDuration, CqlTime, CqlTimestamp, CqlValue, CqlVarint,
 };
 
 use super::table::{Type, type_name};
+use crate::json::names::is_same_name;
 use crate::json::number::{big_integer, decimal, float, integer};
+use crate::json::time::TimeReader;
 use crate::json::{Field, Value, blob_from_text, time};
 
-const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 /// How Cassandra stores 1970-01-01.
 pub(super) const EPOCH_DAY: i64 = 1 << 31;
 
 type Converted = Result<CqlValue, String>;
 
 /// The error says which part of the value does not fit which type.
-pub(super) fn convert(value: &Value<'_>, kind: &Type) -> Converted {
+pub(super) fn convert(value: &Value<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
     let misfit = || format!("{value} does not fit {}", type_name(kind));
+    if let ColumnType::Native(
+        native @ (NativeType::Timestamp | NativeType::Date | NativeType::Time),
+    ) = kind
+    {
+        let text = value.text().ok_or_else(misfit)?;
+        return date_or_time(&text, native, times).map_err(|why| format!("{value} {why}"));
+    }
     if let ColumnType::Native(native) = kind {
         return scalar(value, native)
             .ok_or_else(|| format!("{}, which takes {}", misfit(), forms(native)));
@@ -30,25 +36,32 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type) -> Converted {
     let field = match value {
         Value::Json(field) => *field,
         Value::Bytes(bytes) => Field::parse(bytes).ok_or_else(misfit)?,
-        Value::Integer(_) => return Err(misfit()),
+        Value::Integer(_) | Value::Binary(_) => return Err(misfit()),
     };
     let elements = || field.elements().ok_or_else(misfit);
-    let each =
-        |of: &Type| elements()?.into_iter().map(|e| required(e, of)).collect::<Result<Vec<_>, _>>();
+    let each = |of: &Type| {
+        elements()?.into_iter().map(|e| required(e, of, times)).collect::<Result<Vec<_>, _>>()
+    };
     match kind {
         ColumnType::Collection { typ: CollectionType::List(of), .. } => {
             each(of).map(CqlValue::List)
         }
         ColumnType::Collection { typ: CollectionType::Set(of), .. } => each(of).map(CqlValue::Set),
         ColumnType::Collection { typ: CollectionType::Map(key, of), .. } => {
+            let entry_value = |name: &str, value| {
+                required(value, of, times.at(&format_args!("{}.{name}", times.field)))
+            };
             let entry = |(name, value): (Cow<'_, str>, _)| {
-                Ok((convert(&Value::Bytes(name.as_bytes()), key)?, required(value, of)?))
+                Ok((
+                    convert(&Value::Bytes(name.as_bytes()), key, times)?,
+                    entry_value(&name, value)?,
+                ))
             };
             // A key is the text of its value, which for a blob is not the bytes themselves.
             let blob_entry = |(name, value): (Cow<'_, str>, _)| {
                 Ok((
                     CqlValue::Blob(blob_from_text(&name).ok_or_else(misfit)?),
-                    required(value, of)?,
+                    entry_value(&name, value)?,
                 ))
             };
             let members = field.members().ok_or_else(misfit)?.into_iter();
@@ -67,37 +80,44 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type) -> Converted {
         ColumnType::Tuple(parts) => {
             let elements =
                 elements().ok().filter(|found| found.len() == parts.len()).ok_or_else(misfit)?;
-            let values = elements.into_iter().zip(parts).map(|(element, of)| optional(element, of));
+            let values =
+                elements.into_iter().zip(parts).map(|(element, of)| optional(element, of, times));
             values.collect::<Result<_, _>>().map(CqlValue::Tuple)
         }
         ColumnType::UserDefinedType { definition, .. } => {
-            user_type(field.members().ok_or_else(misfit)?, definition)
+            user_type(field.members().ok_or_else(misfit)?, definition, times)
         }
         _ => Err(misfit()),
     }
 }
 
-fn optional(field: Field<'_>, kind: &Type) -> Result<Option<CqlValue>, String> {
-    (!field.is_null()).then(|| convert(&Value::Json(field), kind)).transpose()
+fn optional(
+    field: Field<'_>,
+    kind: &Type,
+    times: TimeReader<'_>,
+) -> Result<Option<CqlValue>, String> {
+    (!field.is_null()).then(|| convert(&Value::Json(field), kind, times)).transpose()
 }
 
-fn required(field: Field<'_>, kind: &Type) -> Converted {
-    optional(field, kind)?.ok_or_else(|| "a collection cannot hold null".to_owned())
+fn required(field: Field<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
+    optional(field, kind, times)?.ok_or_else(|| "a collection cannot hold null".to_owned())
 }
 
 fn user_type(
     members: Vec<(Cow<'_, str>, Field<'_>)>,
     kind: &UserDefinedType<'static>,
+    times: TimeReader<'_>,
 ) -> Converted {
     let types = &kind.field_types;
     let mut fields: Vec<_> = types.iter().map(|(name, _)| (name.to_string(), None)).collect();
     for (name, value) in members {
         let index = types.iter().position(|(known, _)| *known == name);
         let index =
-            index.or_else(|| types.iter().position(|(known, _)| known.eq_ignore_ascii_case(&name)));
+            index.or_else(|| types.iter().position(|(known, _)| is_same_name(known, &name)));
         let index = index.ok_or_else(|| format!("{} has no field `{name:.60}`", kind.name))?;
         fields[index].1 =
-            optional(value, &types[index].1).map_err(|why| format!("in `{name}`, {why}"))?;
+            optional(value, &types[index].1, times.at(&format_args!("{}.{name}", times.field)))
+                .map_err(|why| format!("in `{name}`, {why}"))?;
     }
     let (keyspace, name) = (kind.keyspace.to_string(), kind.name.to_string());
     Ok(CqlValue::UserDefinedType { keyspace, name, fields })
@@ -128,13 +148,6 @@ fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
         }
         NativeType::Float => CqlValue::Float(float(&text)?),
         NativeType::Double => CqlValue::Double(float(&text)?),
-        NativeType::Timestamp => CqlValue::Timestamp(CqlTimestamp(timestamp(&text)?)),
-        NativeType::Date => CqlValue::Date(date(&text)?),
-        NativeType::Time => CqlValue::Time(CqlTime(match integer(&text) {
-            Some(nanos) => Some(nanos).filter(|nanos| (0..NANOS_PER_DAY).contains(nanos))?,
-            None if text.contains(['+', '-']) => return None,
-            None => text.parse::<Time>().ok()?.duration_since(Time::midnight()).as_nanos() as i64,
-        })),
         NativeType::Duration => {
             let (months, days, nanoseconds) = time::duration(&text)?;
             CqlValue::Duration(CqlDuration { months, days, nanoseconds })
@@ -150,26 +163,26 @@ fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
     })
 }
 
-/// A number is milliseconds, as in CQL, unless it looks like a date, or today in another unit.
-fn timestamp(text: &str) -> Option<i64> {
-    match integer(text) {
-        Some(19_000_101..=29_991_231 | 1_000_000_000..10_000_000_000 | 1_000_000_000_000_000..) => {
-            None
+/// The error goes on from the value.
+fn date_or_time(text: &str, kind: &NativeType, times: TimeReader<'_>) -> Converted {
+    let value = match kind {
+        NativeType::Date => {
+            (i128::from(EPOCH_DAY) + times.date(text)?).try_into().map(CqlDate).map(CqlValue::Date)
         }
-        Some(millis) => Some(millis),
-        None => Some(time::nanos_from_text(text, &TimeZone::UTC)?.div_euclid(1_000_000) as i64),
-    }
-}
-
-/// A date alone, or the date in UTC of a time.
-fn date(text: &str) -> Option<CqlDate> {
-    let days = time::nanos_from_text(text, &TimeZone::UTC)?.div_euclid(NANOS_PER_DAY.into());
-    (EPOCH_DAY + days as i64).try_into().ok().map(CqlDate)
+        NativeType::Time => times.time_of_day(text)?.try_into().map(CqlTime).map(CqlValue::Time),
+        _ => times
+            .instant(text)?
+            .div_euclid(1_000_000)
+            .try_into()
+            .map(CqlTimestamp)
+            .map(CqlValue::Timestamp),
+    };
+    value.map_err(|_| "is beyond the range of its type".to_owned())
 }
 
 fn forms(kind: &NativeType) -> &'static str {
     match kind {
-        NativeType::Text => "valid Unicode",
+        NativeType::Text => "valid Unicode, and no binary data",
         NativeType::Ascii => "ASCII text",
         NativeType::Boolean => "true or false",
         NativeType::TinyInt => "a whole number from -128 to 127",
@@ -179,9 +192,6 @@ fn forms(kind: &NativeType) -> &'static str {
         NativeType::Varint => "a whole number of up to 4096 digits",
         NativeType::Decimal => "a number of up to 4096 digits",
         NativeType::Float | NativeType::Double => "a number within its range and precision",
-        NativeType::Timestamp => "an ISO 8601 time, or milliseconds (not seconds) since 1970",
-        NativeType::Date => "a date such as 2031-03-09",
-        NativeType::Time => "a time such as 23:59:59 with no offset, or nanoseconds since midnight",
         NativeType::Duration => "a duration such as 1h30m",
         NativeType::Blob => "hexadecimal after 0x, Base64, or an array of bytes",
         NativeType::Inet => "an IP address",

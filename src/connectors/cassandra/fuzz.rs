@@ -51,14 +51,18 @@ fn cql(input: &[u8]) -> bool {
 /// For each type, a value that fits is the same when it is written out and read again.
 fn cell(input: &[u8]) -> bool {
     static TABLE: LazyLock<Table> = LazyLock::new(|| table(SCHEMA).unwrap());
+    let times = crate::json::time::Times::default();
     let value = Field::parse(input).map_or(Value::Bytes(input), Value::Json);
-    let fitting = TABLE
-        .columns
-        .iter()
-        .filter_map(|column| Some((column, render(&convert(&value, &column.kind).ok()?))));
+    let fitting = TABLE.columns.iter().filter_map(|column| {
+        Some((column, render(&convert(&value, &column.kind, times.reader()).ok()?)))
+    });
     // Written out, a large exponent makes more digits than may be read.
     let checked = fitting.filter(|(_, text)| text.len() < 4000).map(|(column, text)| {
-        let again = convert(&Value::Json(Field::parse(text.as_bytes()).unwrap()), &column.kind);
+        let again = convert(
+            &Value::Json(Field::parse(text.as_bytes()).unwrap()),
+            &column.kind,
+            times.reader(),
+        );
         assert_eq!(again.map(|cell| render(&cell)), Ok(text), "{}", column.name);
     });
     checked.count() > 0

@@ -55,10 +55,6 @@ impl LiveTable {
         Ok(Self { context: context.clone(), prepared: Mutex::new((prepared, Instant::now())) })
     }
 
-    pub async fn last_known(&self) -> Arc<Prepared> {
-        self.prepared.lock().await.0.clone()
-    }
-
     pub async fn current(&self, settings: &Settings) -> Result<Arc<Prepared>> {
         let (prepared, asked_at) = &mut *self.prepared.lock().await;
         if asked_at.elapsed() >= COLUMNS_AGE {

@@ -17,6 +17,7 @@ mod server;
 mod settings;
 mod table;
 mod tls;
+mod tombstone;
 
 pub use bolt::CassandraBolt;
 pub(crate) use local::LocalTable;

@@ -1,11 +1,11 @@
 //! From a tuple to the cells of a row, with the checks that Cassandra would make.
 
-use std::borrow::Cow;
+use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use scylla::value::{CqlValue, MaybeUnset};
 use serde::Serialize;
 
@@ -13,10 +13,14 @@ use super::convert::{convert, size};
 use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
+use super::tombstone::TombstoneKey;
 use crate::avro::BytesAs;
 use crate::component::rerun::{Columns, Rerun};
-use crate::component::{Context, Error, Message, Record, Result, Tuple};
-use crate::json::{Field, FieldPath, Json, Value, View, time};
+use crate::component::{Context, Error, ErrorKind, Message, Record, Result, Tuple};
+use crate::fields::{FieldRules, Output};
+use crate::json::names::{is_same_name, is_within};
+use crate::json::time::TimeReader;
+use crate::json::{FieldPath, Member, Value, View, find_member};
 
 const LONGEST_KEY: usize = 65_535;
 /// Under Cassandra's default of 16 MiB, past which it drops the connection.
@@ -45,12 +49,11 @@ pub(super) struct Mapping {
     table_name: String,
     /// By column. `None` means the field of the same name.
     paths: Vec<Option<FieldPath>>,
-    /// By column, whether any row has had a value for it.
-    was_filled: Vec<AtomicBool>,
     write_time: WriteTime,
     last_now: AtomicI64,
     writes_nulls: bool,
     rerun: Option<Arc<dyn Rerun>>,
+    rules: Arc<FieldRules>,
 }
 
 impl Mapping {
@@ -60,8 +63,7 @@ impl Mapping {
         for (column, path) in &settings.columns {
             let names = || table.columns.iter().map(|column| column.name.as_str());
             let index = names().position(|known| known == column);
-            let index =
-                index.or_else(|| names().position(|known| known.eq_ignore_ascii_case(column)));
+            let index = index.or_else(|| names().position(|known| is_same_name(known, column)));
             let index = index.ok_or_else(|| {
                 let known = names().collect::<Vec<_>>().join(", ");
                 settings
@@ -82,79 +84,80 @@ impl Mapping {
                 .section
                 .error("ttl", format!("is not for counters, as in {name}")));
         }
-        let (write_time, writes_nulls) = (settings.write_time.clone(), settings.writes_nulls);
-        let was_filled = paths.iter().map(|_| AtomicBool::new(false)).collect();
         Ok(Self {
             table,
             table_name: name.to_string(),
             paths,
             last_now: AtomicI64::new(0),
-            was_filled,
-            write_time,
-            writes_nulls,
+            write_time: settings.write_time.clone(),
+            writes_nulls: settings.writes_nulls,
             rerun: context.rerun.clone(),
+            rules: settings.section.rules.clone(),
         })
     }
 
     /// Whether a column gets its value from the field with this path, or from a part of it.
     pub fn is_filled_from(&self, column: usize, field: &[String]) -> bool {
         match &self.paths[column] {
-            Some(path) => path.names().is_some_and(|names| names.starts_with(field)),
-            None => {
-                matches!(field, [name] if name.eq_ignore_ascii_case(&self.table.columns[column].name))
-            }
+            Some(path) => is_within(path.names(), field),
+            None => matches!(field, [name] if is_same_name(name, &self.table.columns[column].name)),
         }
     }
 
-    /// Paths in `columns` that no row so far has had, and that may be misspelt.
-    pub fn unused_paths(&self) -> impl Iterator<Item = &FieldPath> {
-        // A replay may have only the records that lack something.
-        let has_rows =
-            self.rerun.is_none() && self.was_filled.iter().any(|filled| filled.load(Relaxed));
-        let columns = self.paths.iter().zip(&self.was_filled);
-        columns
-            .filter(move |(_, filled)| has_rows && !filled.load(Relaxed))
-            .filter_map(|(path, _)| path.as_ref())
-    }
-
-    pub fn row<T>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
+    pub fn row<T: Record>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
         let members = record.whole().members().unwrap_or_default();
-        let cells = self.cells(&self.table.columns, |index| self.find(index, tuple, &members))?;
+        let times = self.rules.time_reader(tuple);
+        let cells = self
+            .cells(&self.table.columns, tuple, times, |index| self.find(index, tuple, &members))?;
         let timestamp = match &self.write_time {
             WriteTime::Field(path) => {
-                let value = path.find_with(tuple, |name| member(&members, name));
-                let text = value.and_then(|value| value.text());
-                let time = text.and_then(|text| time::from_text_or_epoch(&text, &TimeZone::UTC));
-                let bad = || {
-                    Error::reject(format!("the timestamp field `{path}` is not {}", time::FORMS))
-                };
-                time.ok_or_else(bad)?.as_microsecond()
+                let reject =
+                    |why: &str| Error::reject(format!("the timestamp field `{path}` {why}"));
+                let value = path.find_in(tuple, &members).filter(|value| !value.is_null());
+                let value = value.ok_or_else(|| reject("is missing or null"))?;
+                let instant = times.at(path).instant(&value.text().unwrap_or_default());
+                let micros = instant
+                    .map_err(|why| reject(&format!("is {value}, which {why}")))?
+                    .div_euclid(1000);
+                micros.try_into().map_err(|_| reject("is out of range"))?
             }
             _ => self.time_of(tuple.message()),
         };
         Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp) })
     }
 
-    /// The row that a tombstone deletes. Its key is a JSON object with the primary key's fields,
+    /// The row that a tombstone deletes. Its key is a record with the primary key's fields, in JSON or Avro,
     /// or else the value of the one key column that no `$` path fills.
     pub fn key(&self, tombstone: Tuple<'_, Message>) -> Result<Row> {
-        let key = tombstone.message().key();
-        let object = key.and_then(|key| Json::parse(key.to_vec()).ok());
-        let members = object.as_ref().and_then(|object| object.view().whole().members());
-        // A JSON serializer puts quotes around a key.
-        let quoted = key.and_then(Field::parse).filter(|json| json.is_string());
-        let whole = quoted.map(Value::Json).or(key.map(Value::Bytes));
+        let cells = self.key_cells(tombstone).map_err(|error| match error.kind() {
+            ErrorKind::Reject => error.context("the tombstone's key names no row"),
+            _ => error,
+        });
+        Ok(Row {
+            cells: cells?,
+            timestamp: self.in_replay(tombstone, self.time_of(tombstone.message())),
+        })
+    }
+
+    fn key_cells(&self, tombstone: Tuple<'_, Message>) -> Result<Vec<Cell>> {
         let columns = self.table.key();
         let is_field =
-            |index: usize| self.paths[index].as_ref().is_none_or(|p| p.member().is_some());
-        let is_sole_field = (0..columns.len()).filter(|&index| is_field(index)).count() == 1;
-        let cells = self.cells(columns, |index| match &members {
+            |index: usize| self.paths[index].as_ref().is_none_or(|path| path.member().is_some());
+        let mut fields = (0..columns.len()).filter(|&index| is_field(index));
+        let Some(first_field) = fields.next() else {
+            let times = self.rules.time_reader(tombstone);
+            return self.cells(columns, tombstone, times, |index| self.find(index, tombstone, &[]));
+        };
+        let sole_field = fields.next().is_none().then_some(first_field);
+        let takes_bytes = sole_field.is_some_and(|index| columns[index].is_blob());
+        let key = TombstoneKey::read(tombstone, &self.rules, takes_bytes)?;
+        let members = key.members();
+        let times = TimeReader { schema: Some(&key), ..self.rules.time_reader(tombstone) };
+        self.cells(columns, tombstone, times, |index| match &members {
             Some(members) => self.find(index, tombstone, members),
-            None if is_field(index) => whole.clone().filter(|_| is_sole_field),
+            None if is_field(index) => sole_field.map(|_| key.value()),
             None => self.find(index, tombstone, &[]),
-        });
-        let cells = cells.map_err(|error| error.context("the tombstone's key names no row"))?;
-        Ok(Row { cells, timestamp: self.in_replay(tombstone, self.time_of(tombstone.message())) })
+        })
     }
 
     /// In a replay of a range, makes a row or a delete replace what its record wrote before, and nothing
@@ -218,20 +221,20 @@ impl Mapping {
         &self,
         index: usize,
         tuple: Tuple<'a, T>,
-        members: &[(Cow<'a, str>, Field<'a>)],
+        members: &[Member<'a>],
     ) -> Option<Value<'a>> {
-        if let Some(path) = &self.paths[index] {
-            return path.find_with(tuple, |name| member(members, name));
+        match &self.paths[index] {
+            Some(path) => path.find_in(tuple, members),
+            None => find_member(members, &self.table.columns[index].name).map(Value::Json),
         }
-        // CQL turns `userId` into `userid`.
-        let name = &self.table.columns[index].name;
-        let alike = || members.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|m| m.1);
-        member(members, name).or_else(alike).map(Value::Json)
     }
 
-    fn cells<'a>(
+    /// `find` gives the value for a column, by its index.
+    fn cells<'a, T>(
         &self,
         columns: &[Column],
+        tuple: Tuple<'_, T>,
+        times: TimeReader<'_>,
         find: impl Fn(usize) -> Option<Value<'a>>,
     ) -> Result<Vec<Cell>> {
         let partition_keys =
@@ -241,7 +244,16 @@ impl Mapping {
         let mut cells = Vec::with_capacity(columns.len() + 1);
         for (index, column) in columns.iter().enumerate() {
             let reject = |why: &str| Error::reject(format!("column `{}`: {why}", column.name));
-            let value = match find(index) {
+            let mut scratch = Vec::new();
+            let output =
+                if column.is_blob() { Output::Bytes } else { Output::Value(BytesAs::Hexadecimal) };
+            let (found, field): (_, &dyn Display) = match &self.paths[index] {
+                Some(path) => {
+                    (self.rules.storable(path, find(index), tuple, output, &mut scratch)?, path)
+                }
+                None => (find(index), &column.name),
+            };
+            let value = match found {
                 None if column.is_key() => {
                     return Err(reject("it is in the primary key, but is missing"));
                 }
@@ -249,7 +261,7 @@ impl Mapping {
                     return Err(reject("it is in the primary key, but is null"));
                 }
                 Some(value) if !value.is_null() => {
-                    convert(&value, &column.kind).map_err(|why| reject(&why))?
+                    convert(&value, &column.kind, times.at(field)).map_err(|why| reject(&why))?
                 }
                 found => {
                     let is_null = found.is_some() && self.writes_nulls && !column.is_counter();
@@ -279,15 +291,8 @@ impl Mapping {
                     "with its {bytes} bytes, the row is over {LARGEST_ROW}"
                 )));
             }
-            if !self.was_filled[index].load(Relaxed) {
-                self.was_filled[index].store(true, Relaxed);
-            }
             cells.push(Cell::Set(Some(value)));
         }
         Ok(cells)
     }
-}
-
-fn member<'a>(members: &[(Cow<'a, str>, Field<'a>)], name: &str) -> Option<Field<'a>> {
-    members.iter().rfind(|(key, _)| key == name).map(|&(_, value)| value)
 }

@@ -65,7 +65,8 @@ impl Settings {
         let mut columns = BTreeMap::new();
         for (column, path) in section.table("columns")? {
             let invalid = |why| section.error("columns", format!("has a bad `{column}`; {why}"));
-            columns.insert(column.clone(), path.parse().map_err(invalid)?);
+            columns
+                .insert(column.clone(), section.watch("columns", path.parse().map_err(invalid)?));
         }
         let login = match (section.text("username")?, section.text("password")?) {
             (Some(user), Some(password)) => Some((user.to_owned(), password.to_owned())),
@@ -85,7 +86,9 @@ impl Settings {
             consistency: section
                 .choice("consistency", &CONSISTENCIES)?
                 .unwrap_or(Consistency::LocalQuorum),
-            write_time: section.parse("timestamp", write_time)?.unwrap_or(WriteTime::Message),
+            write_time: section
+                .parse("timestamp", |text| write_time(text, &section))?
+                .unwrap_or(WriteTime::Message),
             deletes_rows: section.choice("on_tombstone", &deletes)?.unwrap_or(false),
             writes_nulls: section.choice("on_null", &deletes)?.unwrap_or(true),
             removed_fields: Vec::new(),
@@ -101,11 +104,11 @@ impl Settings {
     }
 }
 
-fn write_time(text: &str) -> Result<WriteTime, String> {
+fn write_time(text: &str, section: &Section) -> Result<WriteTime, String> {
     match (text, text.strip_prefix("field:")) {
         ("kafka", _) => Ok(WriteTime::Message),
         ("now", _) => Ok(WriteTime::Now),
-        (_, Some(path)) => path.parse().map(WriteTime::Field),
+        (_, Some(path)) => Ok(WriteTime::Field(section.watch("timestamp", path.parse()?))),
         _ => Err("write kafka, now, or a field such as \"field:at\"".to_owned()),
     }
 }

@@ -47,6 +47,10 @@ impl Column {
         matches!(self.role, Role::PartitionKey | Role::Clustering)
     }
 
+    pub fn is_blob(&self) -> bool {
+        self.kind == ColumnType::Native(NativeType::Blob)
+    }
+
     pub fn is_counter(&self) -> bool {
         self.kind == ColumnType::Native(NativeType::Counter)
     }

@@ -8,9 +8,11 @@ use serde::Serialize;
 
 use super::encoder::{Encoder, Rows};
 use super::folders::Folders;
+use super::folders::Piece;
 use super::location::{Location, read_url};
 use super::periods;
 use super::rows::{Codec, Container, RowFiles};
+use super::rows::{Tables, Types};
 #[cfg(feature = "s3")]
 use super::s3;
 use super::table::Table;
@@ -19,8 +21,10 @@ use crate::component::files::{Access, FileSpec, Login};
 use crate::component::format::{Compression, Format};
 use crate::component::{Error, Record, Result};
 use crate::config::keys;
+use crate::config::time_zone;
 use crate::config::{Section, text, units};
 use crate::json::FieldPath;
+use crate::json::names::{likeness, nearest};
 use crate::topology::Seal;
 use crate::topology::{FileNode, IntoSink, Kind, Stream, operator};
 
@@ -46,16 +50,12 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let example = "\"hdfs://localhost:8020/data\"";
     let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
     let path = settings.text("path")?.unwrap_or("{topic}/dt={time:%Y-%m-%d}").trim_matches('/');
-    let mut folders = match settings.parse("path", Folders::parse)? {
-        Some(folders) => folders,
-        None => Folders::parse(path).map_err(Error::settings)?,
-    };
-    folders.dating.field = settings.parse("time_field", str::parse)?;
-    let zone =
-        |name: &str| TimeZone::get(name).map_err(|_| "write a zone such as \"Europe/Berlin\"");
-    folders.dating.zone = settings.parse("timezone", zone)?.unwrap_or(TimeZone::UTC);
+    let mut folders = read_folders(settings, path)?;
     let provenance = settings.flag("provenance")?.unwrap_or(false);
-    let (format, rows) = read_format(settings, &folders.dating.zone, provenance)?;
+    let (format, rows) = read_format(settings, &url, path, provenance)?;
+    if let Some(given) = rows.as_ref().and_then(|rows| rows.given.as_ref()) {
+        check_paths(settings, &folders, given)?;
+    }
     let grace = settings.parse("success_after", units::duration_or_zero)?;
     let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
     let spec = FileSpec {
@@ -81,15 +81,52 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     Ok((spec, encoder))
 }
 
+fn read_folders(settings: &Section, path: &str) -> Result<Folders> {
+    let mut folders = match settings.parse("path", Folders::parse)? {
+        Some(folders) => folders,
+        None => Folders::parse(path).map_err(Error::settings)?,
+    };
+    for piece in &mut folders.pieces {
+        if let Piece::Field(path) = piece {
+            *path = settings.watch("path", path.clone());
+        }
+    }
+    folders.rules = settings.rules.clone();
+    folders.dating.field = settings.field_path("time_field")?;
+    folders.dating.zone = settings
+        .parse("timezone", time_zone)?
+        .unwrap_or(settings.rules.folder_zone.clone().unwrap_or(TimeZone::UTC));
+    Ok(folders)
+}
+
+/// Refuses a field of the folders that the sink's `schema` lacks. Where records may have other fields
+/// too, it must be a slip for one of the schema's.
+fn check_paths(settings: &Section, folders: &Folders, given: &FromJson) -> Result<()> {
+    for path in folders.fields().filter(|path| given.schema.find(path.names()).is_none()) {
+        let key = if folders.dating.field.as_ref() == Some(path) { "time_field" } else { "path" };
+        let near = nearest(&path.to_string(), given.schema.paths());
+        if given.rejects_unknown()
+            || near.as_ref().is_some_and(|near| likeness(&path.to_string(), near) >= 0.75)
+        {
+            let fix = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            return Err(settings
+                .error(key, format!("names `{path}`, which the sink's `schema` lacks{fix}")));
+        }
+    }
+    Ok(())
+}
+
 fn read_format(
     settings: &Section,
-    zone: &TimeZone,
+    url: &str,
+    path: &str,
     provenance: bool,
 ) -> Result<(Format, Option<Rows>)> {
     let formats =
         [("jsonl", None), ("parquet", Some(Container::Parquet)), ("avro", Some(Container::Avro))];
     let Some(container) = settings.choice("format", &formats)?.flatten() else {
-        if let Some(key) = ["schema", "on_unknown_field"].into_iter().find(|key| settings.has(key))
+        if let Some(key) =
+            ["schema", "on_unknown_field", "types"].into_iter().find(|key| settings.has(key))
         {
             return Err(settings
                 .error(key, "is not for JSON lines; set `format` to \"parquet\" or \"avro\""));
@@ -116,14 +153,16 @@ fn read_format(
     let choices =
         [("keep", OnUnknown::Keep), ("reject", OnUnknown::Reject), ("drop", OnUnknown::Drop)];
     let on_unknown = settings.choice("on_unknown_field", &choices)?.unwrap_or(OnUnknown::Keep);
+    let types = settings
+        .choice("types", &[("portable", Types::Portable), ("declared", Types::Declared)])?;
+    let format = Arc::new(RowFiles::new(container, codec, Tables::new(url, path, types)));
     let with_schema = |path: PathBuf| {
         let text = text::read(&path).map_err(|error| error.to_string())?;
-        let given = Schema::parse(&text)
-            .map(|schema| FromJson::new(schema.into(), on_unknown, zone.clone()));
-        let rows = given.and_then(|given| Rows::of_json(container, provenance, given));
+        let given = Schema::parse(&text).map(|schema| FromJson::new(schema.into(), on_unknown));
+        let rows = given.and_then(|given| Rows::of_json(format.clone(), provenance, given));
         rows.map_err(|why| format!("{}: {why}", path.display()))
     };
-    let mut rows = Rows::of_avro(container, provenance);
+    let mut rows = Rows::of_avro(format.clone(), provenance);
     match settings.path("schema")?.map(with_schema) {
         Some(Ok(given)) => rows = given,
         Some(Err(why)) => {
@@ -131,7 +170,7 @@ fn read_format(
         }
         None => {}
     }
-    Ok((Format::Rows(Arc::new(RowFiles::new(container, codec))), Some(rows)))
+    Ok((Format::Rows(format), Some(rows)))
 }
 
 pub(crate) fn read_access(settings: &Section, url: &str) -> Result<Access> {

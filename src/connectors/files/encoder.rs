@@ -9,10 +9,12 @@ use serde::Serialize;
 
 use super::folders::Folders;
 use super::rows::{self, Cells, Container};
+use super::rows::{RowFiles, Types};
 use crate::avro::{Avro, BytesAs, Fit, FromJson, Misfit, Schema, Type, write_bytes, write_long};
 use crate::component::files::{Encode, Place};
 use crate::component::format::RowSchema;
 use crate::component::{Error, Record, Result, Tuple};
+use crate::fields::FieldRules;
 use crate::json::View;
 
 const PROVENANCE: [(&str, Type); 3] =
@@ -27,24 +29,33 @@ pub(super) struct Encoder {
     pub rows: Option<Rows>,
     provenance: bool,
     is_marked: bool,
+    rules: Arc<FieldRules>,
     scratch: Vec<u8>,
 }
 
 impl Encoder {
     pub fn new(folders: Folders, provenance: bool, is_marked: bool, rows: Option<Rows>) -> Self {
-        Self { folders, rows, provenance, is_marked, scratch: Vec::new() }
+        Self {
+            rules: folders.rules.clone(),
+            folders,
+            rows,
+            provenance,
+            is_marked,
+            scratch: Vec::new(),
+        }
     }
 }
 
 impl<T: Serialize + Record> Encode<T> for Encoder {
     fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<Place<'_>> {
         let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.given.is_none());
-        let members = || self.folders.fields().filter_map(|path| path.member());
+
         let record = match stays_avro {
             false => View::of(tuple.record(), &mut self.scratch)?,
-            true if members().next().is_none() => View::NOTHING,
+            true if self.folders.fields().all(|path| path.member().is_none()) => View::NOTHING,
             true => {
-                let is_wanted = |name: &str| members().any(|member| member == name);
+                let is_wanted =
+                    |name: &str| self.folders.fields().any(|path| path.needs_member(name));
                 View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut self.scratch)?
             }
         };
@@ -52,7 +63,9 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
         let (folder, time) = self.folders.of(tuple, record)?;
         let time_ms = if is_dated { time.as_millisecond() } else { tuple.message().record_time() };
         let schema = match &mut self.rows {
-            Some(rows) => Some(rows.write(tuple, record, line).map_err(Misfit::reject)?),
+            Some(rows) => {
+                Some(rows.write(tuple, record, &self.rules, line).map_err(Misfit::reject)?)
+            }
             None if self.provenance => write_with_provenance(tuple, record, line).map(|()| None)?,
             None => {
                 match record.is_one_line {
@@ -99,7 +112,7 @@ fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
 
 #[derive(Clone)]
 pub(super) struct Rows {
-    pub container: Container,
+    pub format: Arc<RowFiles>,
     /// Without it, each record brings its schema.
     pub given: Option<FromJson>,
     /// Why that could not be read. `topology schema` may be about to write it.
@@ -118,16 +131,21 @@ struct Known {
 }
 
 impl Rows {
-    pub fn of_avro(container: Container, provenance: bool) -> Self {
-        Self { container, given: None, flaw: None, provenance, known: BTreeMap::new() }
+    pub fn of_avro(format: Arc<RowFiles>, provenance: bool) -> Self {
+        Self { format, given: None, flaw: None, provenance, known: BTreeMap::new() }
     }
 
     pub fn of_json(
-        container: Container,
+        format: Arc<RowFiles>,
         provenance: bool,
         given: FromJson,
     ) -> Result<Self, String> {
-        let rows = Self::of_avro(container, provenance);
+        if let Some(name) = given.schema.name_in_two_cases() {
+            return Err(format!(
+                "`{name}` differs from another field only in letter case, and readers would take one for the other; rename it"
+            ));
+        }
+        let rows = Self::of_avro(format, provenance);
         rows.schema_for(&given.schema, given.keeps_unknown()).map_err(|why| why.to_string())?;
         Ok(Self { given: Some(given), ..rows })
     }
@@ -143,21 +161,23 @@ impl Rows {
         } else {
             schema.with_fields(&more).map_err(taken)?
         };
-        self.container.check(&schema).map(|()| schema)
+        self.format.container.check(&schema).map(|()| schema)
     }
 
     fn write<T: Record>(
         &mut self,
         tuple: Tuple<'_, T>,
         record: View<'_>,
+        rules: &FieldRules,
         line: &mut Vec<u8>,
     ) -> Fit<&RowSchema> {
         let start = rows::begin_row(line);
         let (own, has_extra) =
             match (&mut self.given, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {
                 (Some(given), _) => {
-                    let extra =
-                        given.encode(record.whole(), line)?.map(|extra| write_bytes(extra, line));
+                    let extra = given
+                        .encode(record.whole(), rules.time_reader(tuple), line)?
+                        .map(|extra| write_bytes(extra, line));
                     (&given.schema, extra.is_some())
                 }
                 (None, Some(avro)) => {
@@ -173,10 +193,14 @@ impl Rows {
         }
         let key = (own.fingerprint, has_extra);
         if !self.known.contains_key(&key) {
-            let own = own.clone();
+            // Declared types keep the fingerprints that ledgers have from before `connect.name` was followed.
+            let is_declared = self.format.tables.types(tuple.carrier().0) == Types::Declared;
+            let own =
+                own.without_connect_times().filter(|_| is_declared).map_or(own.clone(), Arc::new);
             let schema = self.schema_for(&own, has_extra)?;
-            let cells =
-                (self.container == Container::Parquet).then(|| Cells::of(&schema)).transpose()?;
+            let cells = (self.format.container == Container::Parquet)
+                .then(|| Cells::of(&schema))
+                .transpose()?;
             self.known.insert(key, Known { fingerprint: schema.fingerprint, schema, cells });
         }
         let Known { fingerprint, schema, cells } = &self.known[&key];

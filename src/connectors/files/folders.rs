@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
+use crate::avro::BytesAs;
+use crate::component::Record;
 use crate::component::{Error, Message, Result, Tuple};
+use crate::fields::{FieldRules, Output};
 use crate::json::{FieldPath, View, time};
 
 /// What Hive calls the folder of a null or empty value.
@@ -38,6 +41,7 @@ pub(super) struct Folders {
     pub dating: Dating,
     /// The most bytes of a whole path.
     pub longest: usize,
+    pub rules: Arc<FieldRules>,
     /// The last record's folder, and the topic and the second, if it depends on nothing else.
     last: String,
     last_holds_for: Option<(Arc<str>, i64)>,
@@ -47,6 +51,7 @@ pub(super) struct Folders {
 #[derive(Clone)]
 pub(super) struct Dating {
     pub field: Option<FieldPath>,
+    /// The zone of the folders' names.
     pub zone: TimeZone,
     /// Whether the log has said that a record lacks the time field.
     has_warned: Arc<AtomicBool>,
@@ -88,6 +93,7 @@ impl Folders {
             is_dated,
             dating,
             longest: usize::MAX,
+            rules: Arc::default(),
             last: String::new(),
             last_holds_for: None,
         })
@@ -115,9 +121,13 @@ impl Folders {
 
     /// The folder of a record, and the time that has chosen it.
     #[inline]
-    pub fn of<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<(&str, Timestamp)> {
+    pub fn of<T: Record>(
+        &mut self,
+        tuple: Tuple<'_, T>,
+        record: View<'_>,
+    ) -> Result<(&str, Timestamp)> {
         let time = match self.is_dated {
-            true => self.dating.time_of(tuple, record)?,
+            true => self.dating.time_of(tuple, record, &self.rules)?,
             false => Timestamp::UNIX_EPOCH,
         };
         let fits = |(topic, second): &(Arc<str>, i64)| {
@@ -151,9 +161,18 @@ impl Folders {
                 }
                 Piece::Field(path) => {
                     let reject = |why| Error::reject(format!("the folder field `{path}` {why}"));
-                    let value = path.find(tuple, record).filter(|value| !value.is_null());
-                    let text =
-                        value.map(|v| v.text().ok_or_else(|| reject("is not valid Unicode")));
+                    let mut scratch = Vec::new();
+                    let value = self.rules.storable(
+                        path,
+                        path.find(tuple, record),
+                        tuple,
+                        Output::Value(BytesAs::Base64),
+                        &mut scratch,
+                    )?;
+                    let value = value.filter(|value| !value.is_null());
+                    let text = value.map(|v| {
+                        v.text().ok_or_else(|| reject("is binary, or is not valid Unicode"))
+                    });
                     let text = text.transpose()?.filter(|text| !text.is_empty());
                     escape(text.as_deref().unwrap_or(NO_VALUE), begins_name, out);
                 }
@@ -225,17 +244,21 @@ pub(super) fn format_time(
 impl Dating {
     /// The time field, or else the message's time.
     #[inline(always)]
-    fn time_of<T>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Timestamp> {
+    fn time_of<T: Record>(
+        &self,
+        tuple: Tuple<'_, T>,
+        record: View<'_>,
+        rules: &FieldRules,
+    ) -> Result<Timestamp> {
         if let Some(path) = &self.field {
             if let Some(value) = path.find(tuple, record).filter(|value| !value.is_null()) {
-                let time =
-                    value.text().and_then(|text| time::from_text_or_epoch(&text, &self.zone));
-                return time.ok_or_else(|| {
-                    Error::reject(format!(
-                        "the time field `{path}` is {value}, not {}",
-                        time::FORMS
-                    ))
-                });
+                let reject = |why: &str| {
+                    Error::reject(format!("the time field `{path}` is {value}, which {why}"))
+                };
+                let instant =
+                    rules.time_reader(tuple).at(path).instant(&value.text().unwrap_or_default());
+                return time::timestamp(instant.map_err(|why| reject(&why))?)
+                    .ok_or_else(|| reject("is too late for a folder"));
             }
             if !self.has_warned.load(Relaxed) && !self.has_warned.swap(true, Relaxed) {
                 let place =

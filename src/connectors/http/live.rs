@@ -117,7 +117,7 @@ impl Live {
         let page = section.path("page")?.map(|path| crate::config::text::read(&path)).transpose();
         Ok(Self {
             door: Door::read(section, DEFAULT_ADDRESS)?,
-            key: section.get("key")?,
+            key: section.field_path("key")?,
             page: page.map_err(|why| section.error("page", format!("cannot be read: {why}")))?,
             max_keys: section.number("max_keys", 1..=100_000_000)?.unwrap_or(10_000) as usize,
             seats: Arc::new(Semaphore::new(

@@ -114,7 +114,7 @@ impl Rest {
                 (_, None) => Body::Record,
             },
             batch: batch.unwrap_or(1) as usize,
-            key: section.get("key")?,
+            key: section.field_path("key")?,
             statuses: read_statuses(section)?,
             is_ordered: section.choice("order", &[("key", true), ("any", false)])?.unwrap_or(true),
             timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),

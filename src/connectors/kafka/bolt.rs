@@ -18,6 +18,8 @@ use crate::config::keys;
 use crate::config::units;
 use crate::connectors::envelope;
 use crate::connectors::outbox::Outbox;
+use crate::fields::{FieldRules, Output as Stored};
+use crate::json::Field;
 use crate::json::{FieldPath, Value, View};
 use crate::topology::Seal;
 use crate::{
@@ -90,6 +92,7 @@ struct Output {
     partitions: Option<i32>,
     topics: Option<Regex>,
     key: Option<FieldPath>,
+    rules: Arc<FieldRules>,
     passes_tombstones: bool,
     producer: Ordered,
     target: Target,
@@ -128,10 +131,11 @@ impl Output {
         Ok(Self {
             partitions: section.number("partitions", 1..=10_000)?.map(|count| count as i32),
             topics: section.parse("topics", units::pattern)?,
-            key: section.get("key")?,
+            key: section.field_path("key")?,
             passes_tombstones: section
                 .choice("on_tombstone", &[("skip", false), ("pass", true)])?
                 .unwrap_or(false),
+            rules: section.rules.clone(),
             producer: Ordered::default(),
             target: Target::Closed,
             client,
@@ -161,11 +165,19 @@ impl Output {
         let mut message =
             OwnedMessage { value: Some(Bytes::copy_from_slice(value)), ..hull(tuple.message()) };
         if let Some(path) = &self.key {
-            let key = path
-                .find_with(tuple, |name| crate::json::Field::parse(value)?.get(name))
-                .filter(|key| !key.is_null());
+            let record =
+                path.member().and(Field::parse(value)).and_then(Field::members).unwrap_or_default();
+            let mut scratch = Vec::new();
+            let key = self.rules.storable(
+                path,
+                path.find_in(tuple, &record),
+                tuple,
+                Stored::Bytes,
+                &mut scratch,
+            )?;
+            let key = key.filter(|key| !key.is_null());
             message.key = Some(match key {
-                Some(Value::Bytes(bytes)) => Bytes::copy_from_slice(bytes),
+                Some(Value::Bytes(bytes) | Value::Binary(bytes)) => Bytes::copy_from_slice(bytes),
                 key => key
                     .and_then(|key| key.text())
                     .ok_or_else(|| Error::reject(format!("the key `{path}` is missing")))?

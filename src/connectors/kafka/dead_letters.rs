@@ -6,7 +6,9 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::sync::OnceCell;
 
 use super::cluster::{Cluster, DEADLINE, Detached};
+use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
+use crate::component::message::OwnedMessage;
 use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple, repartition};
 
 /// Kafka's default for `max.message.bytes`.
@@ -15,7 +17,7 @@ pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
 const PRODUCER: [(&str, &str); 2] =
     [("compression.type", "zstd"), ("queue.buffering.max.kbytes", "2097151")];
 
-/// Writes rejected messages as they came, with headers that say where from and why.
+/// Writes rejected messages, with headers that say where from and why.
 pub(super) struct DeadLetters {
     cluster: Arc<Cluster>,
     producer: Option<Detached<FutureProducer>>,
@@ -81,6 +83,31 @@ impl Sink<Rejection> for DeadLetters {
     }
 }
 
+/// Writes letters that were read from the topic again, in order. Each has a batch of its own, so that it fits as it did before.
+pub(super) async fn append_each(
+    cluster: &Cluster,
+    topic: &str,
+    letters: Vec<OwnedMessage>,
+) -> Result<()> {
+    let settings =
+        [&PRODUCER[..], &[("batch.num.messages", "1"), ("enable.idempotence", "true")]].concat();
+    let producer = cluster.producer(&settings)?;
+    let queue = |letter| {
+        producer
+            .send_result(FutureRecord { timestamp: None, ..record(topic, letter) })
+            .map_err(|(error, _)| error)
+    };
+    let deliveries: Result<Vec<_>, _> = letters.iter().map(queue).collect();
+    for delivery in deliveries.map_err(|error| cluster.explain_write(topic, &error))? {
+        let delivered = delivery
+            .await
+            .map_err(|_| KafkaError::Canceled)
+            .and_then(|sent| sent.map_err(|(error, _)| error));
+        delivered.map_err(|error| cluster.explain_write(topic, &error))?;
+    }
+    Ok(())
+}
+
 type Letter<'a> = FutureRecord<'a, [u8], [u8]>;
 
 fn whole_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
@@ -92,7 +119,11 @@ fn whole_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> 
     for (key, value) in Rejection::headers(letter) {
         headers = headers.insert(Header { key, value: Some(&value) });
     }
-    Letter { key: message.key(), payload: message.value(), ..Letter::to(topic).headers(headers) }
+    Letter {
+        key: message.key(),
+        payload: letter.record().value(message.value()),
+        ..Letter::to(topic).headers(headers)
+    }
 }
 
 fn pointer_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {

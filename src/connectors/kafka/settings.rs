@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use regex::Regex;
@@ -157,7 +156,7 @@ fn start(text: &str) -> Result<Start, String> {
         "require" => Start::Require,
         _ => {
             let fix = || format!("write earliest, latest, require, or {}", time::FORMS);
-            let time = time::from_text_or_epoch(text, &TimeZone::UTC).ok_or_else(fix)?;
+            let time = time::from_text(text).ok_or_else(fix)?;
             Start::At(Point::Time(time.as_millisecond().max(0)))
         }
     })

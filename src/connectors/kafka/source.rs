@@ -17,6 +17,7 @@ use super::native;
 use super::offsets_topic::OffsetsTopic;
 use crate::component::Result;
 use crate::component::feed::Feed;
+use crate::component::message::OwnedMessage;
 use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
 
 /// How often a pattern is matched against the topics anew.
@@ -244,6 +245,14 @@ impl Source for KafkaSource {
     }
 
     /// A static member takes the place of the one with its id.
+    async fn append(&self, topic: &str, messages: Vec<OwnedMessage>) -> Result<()> {
+        super::dead_letters::append_each(&self.cluster, topic, messages).await
+    }
+
+    async fn trim(&self, topic: &str, before: BTreeMap<i32, i64>) -> Result<()> {
+        self.cluster.trim(topic, before).await
+    }
+
     async fn has_other_worker(&self) -> Result<bool> {
         let is_static = self.cluster.settings.properties.contains_key("group.instance.id");
         Ok(!is_static && self.members(None).await? > 0)

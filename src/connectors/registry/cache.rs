@@ -22,8 +22,11 @@ pub(super) struct Registry {
     settings: Settings,
     /// Made on first use, since a submit may be made without its certificates.
     client: OnceLock<Result<(Arc<Client>, ClientRuntime)>>,
-    known: Arc<(Mutex<BTreeMap<u32, Entry>>, Condvar)>,
+    known: Arc<(Mutex<BTreeMap<SchemaKey, Entry>>, Condvar)>,
 }
+
+/// A subject and an id.
+type SchemaKey = (String, u32);
 
 enum Entry {
     /// With the outage that the last request met.
@@ -54,11 +57,12 @@ impl Registry {
     }
 
     /// Unless it `is_patient`, a slow answer is an outage.
-    pub fn schema(&self, id: u32, is_patient: bool) -> Result<Arc<Writer>> {
+    pub fn schema(&self, subject: &str, id: u32, is_patient: bool) -> Result<Arc<Writer>> {
+        let key = (subject.to_owned(), id);
         let (known, changed) = &*self.known;
         let mut known = known.lock();
         loop {
-            match known.get(&id) {
+            match known.get(&key) {
                 Some(Entry::Found(writer)) => return Ok(writer.clone()),
                 Some(Entry::Failed(at, error)) if holds(*at, error) => return Err(error.clone()),
                 Some(Entry::Asked(..)) if is_patient => changed.wait(&mut known),
@@ -78,24 +82,24 @@ impl Registry {
                         }
                         _ => None,
                     };
-                    self.ask(id)?;
+                    self.ask(key.clone())?;
                     // Any bytes can pass for an id, so those that failed must not pile up.
                     known.retain(|_, entry| !matches!(entry, Entry::Failed(at, _) if at.elapsed() > 2 * REJECT_HOLDS));
-                    known.insert(id, Entry::Asked(Instant::now(), outage));
+                    known.insert(key.clone(), Entry::Asked(Instant::now(), outage));
                 }
             }
         }
     }
 
-    fn ask(&self, id: u32) -> Result<()> {
+    fn ask(&self, key: SchemaKey) -> Result<()> {
         let (client, runtime) = self.client()?;
         let (client, known) = (client.clone(), self.known.clone());
         runtime.handle.spawn(async move {
-            let entry = match client.schema(id).await {
+            let entry = match client.schema(&key.0, key.1).await {
                 Ok(writer) => Entry::Found(writer.into()),
                 Err(error) => Entry::Failed(Instant::now(), error),
             };
-            known.0.lock().insert(id, entry);
+            known.0.lock().insert(key, entry);
             known.1.notify_all();
         });
         Ok(())

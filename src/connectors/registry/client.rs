@@ -85,17 +85,16 @@ impl Client {
     /// That it is there and lets us in.
     pub async fn check(&self) -> Result<()> {
         // No schema has this id, so no right to one is needed.
-        self.get(&["schemas", "ids", "0"]).await.map(drop)
+        self.get(&["schemas", "ids", "0"], None).await.map(drop)
     }
 
-    pub async fn schema(&self, id: u32) -> Result<Writer> {
+    pub async fn schema(&self, subject: &str, id: u32) -> Result<Writer> {
         let unusable = |why: &str| Error::reject(format!("the schema with the id {id} {why}"));
-        let path = ["schemas", "ids", &id.to_string()];
         let own = match id {
-            ..LIKELY_IDS => self.find(&path).await,
+            ..LIKELY_IDS => with_second_chance(|| self.by_id(subject, id)).await,
             // The registry reads it as a signed number, and says that it has no such page.
             _ if i32::try_from(id).is_err() => Ok(None),
-            _ => self.get(&path).await,
+            _ => self.by_id(subject, id).await,
         };
         let own = own.map_err(|error| error.context(format!("schema {id}")))?;
         let mut own = own.ok_or_else(|| unusable("is not in the registry"))?;
@@ -108,9 +107,10 @@ impl Client {
             if let Some(reference) = own.references.as_mut().and_then(Vec::pop) {
                 if seen.insert(reference.clone()) {
                     let Reference { subject, version } = reference;
-                    let found = self
-                        .find(&["subjects", &subject, "versions", &version.to_string()])
-                        .await?;
+                    let path = ["subjects", &subject, "versions", &version.to_string()];
+                    // Records outlive the versions that were deleted softly.
+                    let found =
+                        with_second_chance(|| self.get(&path, Some(("deleted", "true")))).await?;
                     let gone = || {
                         unusable(&format!(
                             "refers to version {version} of `{subject}`, which is gone"
@@ -127,20 +127,22 @@ impl Client {
         }
     }
 
-    async fn find(&self, path: &[&str]) -> Result<Option<Registered>> {
-        if let Some(found) = self.get(path).await? {
-            return Ok(Some(found));
+    /// A schema may be registered under another subject than its topic's. Confluent's registry then gives
+    /// the one of the default context by itself, and others have to be asked again.
+    async fn by_id(&self, subject: &str, id: u32) -> Result<Option<Registered>> {
+        let path = ["schemas", "ids", &id.to_string()];
+        match self.get(&path, Some(("subject", subject))).await? {
+            None => self.get(&path, None).await,
+            found => Ok(found),
         }
-        tokio::time::sleep(SECOND_CHANCE).await;
-        self.get(path).await
     }
 
     /// Asks the first URL that answers.
-    async fn get(&self, path: &[&str]) -> Result<Option<Registered>> {
+    async fn get(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<Option<Registered>> {
         let mut answer = Ok(None);
         for url in &self.settings.urls {
             answer = self
-                .get_from(url, path)
+                .get_from(url, path, query)
                 .await
                 .map_err(|error| error.context(format!("the schema registry {url}")));
             if !answer.as_ref().is_err_and(Error::is_unavailable) {
@@ -150,13 +152,19 @@ impl Client {
         answer
     }
 
-    async fn get_from(&self, base: &Url, path: &[&str]) -> Result<Option<Registered>> {
+    async fn get_from(
+        &self,
+        base: &Url,
+        path: &[&str],
+        query: Option<(&str, &str)>,
+    ) -> Result<Option<Registered>> {
         let mut url = base.clone();
         url.path_segments_mut()
             .into_iter()
             .for_each(|mut names| _ = names.pop_if_empty().extend(path));
-        // Records outlive the versions that were deleted softly.
-        url.set_query((path[0] == "subjects").then_some("deleted=true"));
+        if let Some((name, value)) = query {
+            url.query_pairs_mut().append_pair(name, value);
+        }
         let (access, request) = (&self.settings.access, self.http.get(url));
         let explain = |error| access.explain(error);
         let response = access.sign(request).send().await.map_err(explain)?;
@@ -172,4 +180,14 @@ impl Client {
             ))),
         }
     }
+}
+
+async fn with_second_chance<F: Future<Output = Result<Option<Registered>>>>(
+    ask: impl Fn() -> F,
+) -> Result<Option<Registered>> {
+    if let Some(found) = ask().await? {
+        return Ok(Some(found));
+    }
+    tokio::time::sleep(SECOND_CHANCE).await;
+    ask().await
 }

@@ -3,5 +3,6 @@
 mod bolts;
 mod cache;
 mod client;
+mod decoder;
 
 pub use bolts::{CheckAvro, ParseAvro};

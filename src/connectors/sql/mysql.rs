@@ -128,7 +128,10 @@ impl Database for Conn {
                 mysql_async::from_row_opt(row).map_err(Error::fatal)?;
             let kind = match &*plain_type {
                 "json" => Kind::Json,
-                "datetime" | "timestamp" => Kind::Time,
+                "timestamp" => Kind::Instant,
+                "datetime" => Kind::LocalTime,
+                "date" => Kind::Date,
+                "time" => Kind::TimeOfDay,
                 "bit" | "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Kind::Integer,
                 other if other.ends_with("blob") || other.ends_with("binary") => Kind::Binary,
                 _ => Kind::Text,

@@ -159,7 +159,10 @@ impl Database for Postgres {
                 "smallint" | "integer" | "bigint" => Kind::Integer,
                 "json" | "jsonb" => Kind::Json,
                 "bytea" => Kind::Binary,
-                "timestamp with time zone" | "timestamp without time zone" => Kind::Time,
+                "timestamp with time zone" => Kind::Instant,
+                "timestamp without time zone" => Kind::LocalTime,
+                "date" => Kind::Date,
+                "time without time zone" => Kind::TimeOfDay,
                 _ => Kind::Other,
             };
             Ok(Column {

@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::settings::Settings;
 use crate::avro::BytesAs;
+use crate::fields::{FieldRules, Output};
+use crate::json::find_member;
+use crate::json::time::TimeReader;
 use crate::json::{Field, FieldPath, Value, View, time};
 use crate::{Error, Record, Result, Tuple};
 
@@ -28,7 +31,12 @@ pub(super) enum Kind {
     Integer,
     Json,
     Binary,
-    Time,
+    /// A timestamp that the server keeps in UTC.
+    Instant,
+    /// A timestamp without a zone.
+    LocalTime,
+    Date,
+    TimeOfDay,
     Other,
 }
 
@@ -53,6 +61,7 @@ pub(super) struct Mapping {
     pub columns: Vec<Column>,
     pub version: Option<usize>,
     paths: Vec<Option<FieldPath>>,
+    rules: Arc<FieldRules>,
 }
 
 pub(super) fn view<'a, T: Serialize + Record>(
@@ -90,16 +99,21 @@ impl Mapping {
         }
         let paths =
             columns.iter().map(|column| settings.columns.get(&column.name).cloned()).collect();
-        Ok(Self { table: settings.table.clone(), columns, version, paths })
+        Ok(Self {
+            table: settings.table.clone(),
+            columns,
+            version,
+            paths,
+            rules: section.rules.clone(),
+        })
     }
 
-    pub fn row<T>(self: Arc<Self>, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
+    pub fn row<T: Record>(self: Arc<Self>, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
         let members = record
             .whole()
             .members()
             .ok_or_else(|| Error::reject("the record is no object, and so makes no row"))?;
-        let named =
-            |name: &str| members.iter().rfind(|(own, _)| own == name).map(|&(_, field)| field);
+        let times = self.rules.time_reader(tuple);
         let mut row = Row {
             cells: Vec::with_capacity(self.columns.len()),
             key: Vec::new(),
@@ -107,22 +121,36 @@ impl Mapping {
         };
         for (index, (column, path)) in self.columns.iter().zip(&self.paths).enumerate() {
             let name = &column.name;
-            let value = match path {
-                Some(path) => path.find_with(tuple, named),
-                // PostgreSQL makes lower case of a name that is not quoted.
-                None => named(name)
-                    .or_else(|| {
-                        Some(members.iter().rfind(|(own, _)| own.eq_ignore_ascii_case(name))?.1)
-                    })
-                    .map(Value::Json),
+            let mut scratch = Vec::new();
+            let output = if column.kind == Kind::Binary {
+                Output::Bytes
+            } else {
+                Output::Value(BytesAs::Hexadecimal)
+            };
+            let (value, field): (_, &dyn Display) = match path {
+                Some(path) => (
+                    self.rules.storable(
+                        path,
+                        path.find_in(tuple, &members),
+                        tuple,
+                        output,
+                        &mut scratch,
+                    )?,
+                    path,
+                ),
+                None => (find_member(&members, name).map(Value::Json), name),
             };
             let is_version = self.version == Some(index);
             let value = value.or((is_version && path.is_none() && column.kind == Kind::Integer)
                 .then(|| Value::Integer(tuple.message().write_timestamp())));
             let convert = |value| {
-                cell(column.kind, &value).ok_or_else(|| {
-                    Error::reject(format!("`{name}` is {value}, which is no {}", column.sql_type))
-                })
+                let misfit =
+                    |why: String| Error::reject(format!("`{name}` is {value}, which {why}"));
+                let cell = match time_cell(column.kind, &value, times.at(field)).map_err(misfit)? {
+                    None => cell(column.kind, &value),
+                    time => time,
+                };
+                cell.ok_or_else(|| misfit(format!("is no {}", column.sql_type)))
             };
             let cell = value.map(convert).transpose()?;
             if (column.is_key || is_version) && matches!(cell, None | Some(Cell::Null)) {
@@ -137,6 +165,30 @@ impl Mapping {
     }
 }
 
+/// `None` where the server is to read the value. The error goes on from the value.
+fn time_cell(kind: Kind, value: &Value<'_>, times: TimeReader<'_>) -> Result<Option<Cell>, String> {
+    const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.6f";
+    let is_time = matches!(kind, Kind::Instant | Kind::LocalTime | Kind::Date | Kind::TimeOfDay);
+    let Some(text) = (is_time && !value.is_null()).then(|| value.text()).flatten() else {
+        return Ok(None);
+    };
+    // The server gets no other words, since "now" would differ on a replay and 06/05/2024 by its settings.
+    let (nanos, pattern) = match kind {
+        Kind::Date if matches!(&*text, "infinity" | "-infinity") => return Ok(None),
+        Kind::Date => (times.local(&text)?, "%Y-%m-%d"),
+        // Sessions are in UTC.
+        Kind::Instant => (times.instant(&text)?, TIMESTAMP),
+        Kind::LocalTime => (times.local(&text)?, TIMESTAMP),
+        _ => match times.time_of_day(&text) {
+            // MySQL's times may be longer than a day.
+            Err(_) if text.contains(':') => return Ok(None),
+            read => (read?, "%H:%M:%S%.6f"),
+        },
+    };
+    let civil = time::civil(nanos).ok_or("is beyond the year 9999")?;
+    Ok(Some(Cell::Text(civil.strftime(pattern).to_string())))
+}
+
 fn cell(kind: Kind, value: &Value<'_>) -> Option<Cell> {
     let text = || value.text().map(Cow::into_owned);
     Some(match (kind, value) {
@@ -148,16 +200,6 @@ fn cell(kind: Kind, value: &Value<'_>) -> Option<Cell> {
             json if Field::parse(json.as_bytes()).is_some() => json,
             other => serde_json::Value::from(other).to_string(),
         }),
-        // The usual "for ever" is a day beyond what jiff holds.
-        (Kind::Time, _) if text()?.starts_with("9999-12-3") => {
-            Cell::Text(text()?.trim_end_matches('Z').to_owned())
-        }
-        // Sessions are in UTC. Words such as "now" would differ on a replay.
-        (Kind::Time, _) => Cell::Text(
-            time::from_text_or_epoch(&text()?, &TimeZone::UTC)?
-                .strftime("%Y-%m-%d %H:%M:%S%.6f")
-                .to_string(),
-        ),
         (Kind::Integer, Value::Json(field)) if matches!(field.0, "true" | "false") => {
             Cell::Text(u8::from(field.0 == "true").to_string())
         }

@@ -78,7 +78,7 @@ impl Settings {
                 .ok_or("write TABLE or SCHEMA.TABLE")
         };
         let column = |(name, path): (String, String)| match path.parse() {
-            Ok(path) => Ok((name, path)),
+            Ok(path) => Ok((name, section.watch("columns", path))),
             Err(why) => Err(section.error("columns", format!("has a bad `{name}`; {why}"))),
         };
         Ok(Self {

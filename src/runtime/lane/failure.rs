@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Lane, News};
+use crate::component::LetterContent;
 use crate::component::batch::{Batch, Block, Item};
 use crate::component::{Error, ErrorKind, Rejection};
 use crate::runtime::Engine;
@@ -147,6 +148,7 @@ impl Lane {
         workshop: &Workshop,
     ) -> Sentence {
         let engine = &workshop.engine;
+        let error = without_hidden_values(error, block, mark.root, &engine.topology);
         let offset = block.messages[mark.root as usize].offset();
         let place = || {
             let name = engine.name(mark.node);
@@ -224,6 +226,11 @@ impl Lane {
         rejected: Rejected,
         workshop: &Workshop,
     ) {
+        let topology = &workshop.engine.topology;
+        let rejected = Rejected {
+            error: without_hidden_values(rejected.error, block, mark.root, topology),
+            ..rejected
+        };
         let slab = self.roots.slab(block.root(mark.root));
         let Rejected { error, via, is_alone } = rejected.clone();
         let (first, durable) = (slab.rejected.get(&mark), slab.lettered.get(&mark));
@@ -248,7 +255,7 @@ impl Lane {
         if self.is_halted {
             return;
         }
-        let component = workshop.engine.topology.nodes[mark.node].name.clone();
+        let component = topology.nodes[mark.node].name.clone();
         let letter = Batch {
             block: block.clone(),
             stage: mark.stage,
@@ -257,11 +264,37 @@ impl Lane {
                 component,
                 topic_id: self.topic_id.clone(),
                 error,
+                topology: topology.name.as_str().into(),
+                content: letter_content(block, mark.root, topology),
             }]),
             items: vec![Item { root: mark.root, record: 0, attempt }],
             lineage: None,
             charge: None,
         };
         self.deliver(workshop.engine.dead_letter_node(self.spout), letter, false, workshop);
+    }
+}
+
+fn without_hidden_values(error: Error, block: &Block, root: u32, topology: &Topology) -> Error {
+    if !topology.rules.hides_anything() {
+        return error;
+    }
+    let message = block.shown()[root as usize].to_owned();
+    error.with_message(topology.rules.scrub_error(
+        &error.to_string(),
+        block.source(root).0,
+        &message,
+    ))
+}
+
+fn letter_content(block: &Block, root: u32, topology: &Topology) -> LetterContent {
+    let rules = &topology.rules;
+    match rules.hides_anything() && !rules.keeps_originals {
+        false => LetterContent::default(),
+        // Behind a repartition, the value is not in the format that the hidden paths speak of.
+        true if block.origins.is_some() => {
+            LetterContent { has_hidden_values: true, ..LetterContent::default() }
+        }
+        true => rules.letter_content(&block.topic, &block.messages[root as usize].to_owned()),
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Commons;
+use super::columns::TopicTables;
 use super::completeness::Marker;
 use super::cut::Cut;
 use super::group::Group;
@@ -84,6 +85,17 @@ impl Committer {
             commons,
             spout,
             topic,
+        })
+    }
+
+    /// `None` without a file sink.
+    pub fn tables(&self) -> Option<TopicTables<'_>> {
+        let open = &self.commons.stores.as_ref()?.open;
+        Some(TopicTables {
+            topology: &self.commons.engine.topology,
+            open,
+            spout: self.spout,
+            topic: &self.topic,
         })
     }
 
@@ -276,6 +288,9 @@ impl Committer {
         };
         let waiters = cut.take_waiters();
         let (spans, files) = cut.close().await?;
+        if let Some(tables) = self.tables() {
+            tables.save().await?;
+        }
         engine.probe.iter().for_each(|probe| probe.see_files(&self.topic, &files));
         // Offsets that were read from a recreated topic must not pass as the old one's.
         let describe = || engine.connections[self.spout].source.describe(&self.topic);

@@ -1,6 +1,7 @@
 //! One task for each topic: it claims the worker's partitions, writes what their lanes settle
 //! into open files, rolls, and lets partitions go.
 
+mod columns;
 mod commit;
 mod completeness;
 mod compressor;

@@ -27,10 +27,13 @@ impl Topic {
     pub(super) async fn begin_tenure(&mut self) -> Result<Tenure> {
         self.connection().source.abandon().await;
         let member = self.commons.rota.join();
+        let committer =
+            Committer::open(self.commons.clone(), self.spout, self.name.clone()).await?;
+        if let Some(tables) = committer.tables() {
+            tables.load().await?;
+        }
         Ok(Tenure {
-            committer: Some(
-                Committer::open(self.commons.clone(), self.spout, self.name.clone()).await?,
-            ),
+            committer: Some(committer),
             rolling: None,
             recommit: None,
             is_committing: false,

@@ -66,6 +66,7 @@ impl Column {
             (Type::Long | Type::Timestamp { .. }, Values::Long(values)) => {
                 values.push(reader.long()?)
             }
+            (Type::Int, Values::Long(values)) => values.push(reader.long()?),
             (Type::Int, Values::Int(values)) => values.push(reader.int()?),
             (Type::Double, Values::Double(values)) => {
                 values.push(f64::from_le_bytes(reader.array()?))
@@ -97,6 +98,7 @@ impl Column {
             (Type::Record { .. } | Type::Array(_) | Type::Map(_), _) => {
                 return self.read_json(schema, id, reader);
             }
+            (Type::Connect(time), values) => values.push(reader.value(&time.logical)?)?,
             (scalar, values) => values.push(reader.value(scalar)?)?,
         }
         self.nulls.append_non_null();
@@ -192,10 +194,13 @@ impl Values {
             (Self::Long(values), _) => values.push(count()? as i64),
             (Self::Decimal(values), _) => values.push(count()?),
             (Self::Float(values), Value::Float(number)) => values.push(number),
+            (Self::Double(values), Value::Float(number)) => values.push(number.into()),
             (Self::Bytes { ends, bytes }, _) => {
                 match value {
                     Value::Bytes(own) => bytes.extend_from_slice(own),
                     Value::Text(text) => bytes.extend_from_slice(text.as_bytes()),
+                    // With all nine digits, the texts sort as their times do.
+                    Value::Timestamp { .. } => write!(bytes, "{value:.9}").map_err(Misfit::new)?,
                     _ => write!(bytes, "{value}").map_err(Misfit::new)?,
                 }
                 push_end(ends, bytes.len())?;

@@ -1,18 +1,33 @@
-//! The columns of a Parquet file. Where Spark, Hive or Trino cannot read a type, it is text.
+//! The Arrow types of a table's columns.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use crate::avro::{Fit, Id, Misfit, Reader, Schema, Type, Unit};
 
 const MOST_FIELDS: usize = 10_000;
 const DEEPEST: usize = 30;
-const MOST_DIGITS: u32 = 38;
+/// The widest decimal of Spark, Hive and Trino. A wider one is text.
+pub(in crate::connectors::files) const MOST_DIGITS: u32 = 38;
 
-pub(in crate::connectors::files) fn columns(schema: &Schema) -> Fit<Fields> {
-    let mut layout = Layout::new(schema);
+/// Which column types stand for Avro's types.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::connectors::files) enum Types {
+    /// Those that Spark 3, Hive and Trino all read, and that stay the same when Avro's widen.
+    Portable,
+    /// Parquet's nearest type to each of Avro's.
+    Declared,
+    /// Those that a query engine gives the fields of an Avro file.
+    #[serde(skip)]
+    OfAvroFile,
+}
+
+pub(in crate::connectors::files) fn columns(schema: &Schema, types: Types) -> Fit<Fields> {
+    let mut layout = Layout::new(schema, types);
     match layout.kind(schema.root)? {
         DataType::Struct(fields) => Ok(fields),
         _ => Err(Misfit::new("has no field, and Parquet needs a column")),
@@ -34,7 +49,7 @@ impl Cells {
     pub const MOST: usize = 2 << 20;
 
     pub fn of(schema: &Arc<Schema>) -> Fit<Self> {
-        let mut layout = Layout::new(schema);
+        let mut layout = Layout::new(schema, Types::Portable);
         layout.kind(schema.root)?;
         let widest = layout.widths.values().copied().max().unwrap_or(0);
         Ok(Self { columns: layout.fields, widths: layout.widths, widest, schema: schema.clone() })
@@ -76,6 +91,7 @@ impl Cells {
 
 struct Layout<'a> {
     schema: &'a Schema,
+    types: Types,
     /// The types that hold the present one.
     open: Vec<Id>,
     fields: usize,
@@ -83,8 +99,8 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn new(schema: &'a Schema) -> Self {
-        Self { schema, open: Vec::new(), fields: 0, widths: BTreeMap::new() }
+    fn new(schema: &'a Schema, types: Types) -> Self {
+        Self { schema, types, open: Vec::new(), fields: 0, widths: BTreeMap::new() }
     }
 
     fn field(&mut self, name: &str, id: Id) -> Fit<Field> {
@@ -111,8 +127,16 @@ impl<'a> Layout<'a> {
             Type::Union(branches) => {
                 let values =
                     Vec::from_iter(branches.iter().filter(|&&id| schema[id] != Type::Null));
+                let has = |kind: Type| values.iter().any(|&&id| schema[id] == kind);
+                let is_pair = |one, other| {
+                    self.types == Types::OfAvroFile && values.len() == 2 && has(one) && has(other)
+                };
                 if let [&only] = values[..] {
                     self.kind(only)?
+                } else if is_pair(Type::Int, Type::Long) {
+                    DataType::Int64
+                } else if is_pair(Type::Float, Type::Double) {
+                    DataType::Float64
                 } else {
                     // As Spark reads such a union.
                     let member = |(index, &&id)| {
@@ -132,7 +156,11 @@ impl<'a> Layout<'a> {
                 let entry = [Field::new("key", DataType::Utf8, false), self.field("value", *of)?];
                 DataType::Map(Field::new("key_value", group(entry.into()), false).into(), false)
             }
-            scalar => of_scalar(scalar),
+            scalar => match self.types {
+                Types::Portable => portable(scalar),
+                Types::Declared => declared(scalar),
+                Types::OfAvroFile => of_avro_file(scalar),
+            },
         };
         self.open.pop();
         if matches!(schema[id], Type::Array(_) | Type::Map(_)) {
@@ -148,7 +176,30 @@ fn group(fields: Vec<Field>) -> DataType {
     if fields.is_empty() { DataType::Utf8 } else { DataType::Struct(fields.into()) }
 }
 
-fn of_scalar(kind: &Type) -> DataType {
+fn portable(kind: &Type) -> DataType {
+    match *kind {
+        Type::Int => DataType::Int64,
+        Type::Float => DataType::Float64,
+        Type::Decimal { precision: ..=MOST_DIGITS, scale, .. } => {
+            DataType::Decimal128(MOST_DIGITS as u8, scale as i8)
+        }
+        // Spark 3 and Hive have no time of day, and Spark no nanoseconds.
+        Type::Time(_) | Type::Timestamp { unit: Unit::Nanos, .. } => DataType::Utf8,
+        Type::Connect(time) => portable(&time.logical),
+        _ => declared(kind),
+    }
+}
+
+fn of_avro_file(kind: &Type) -> DataType {
+    match kind {
+        Type::Decimal { precision: ..=MOST_DIGITS, .. } => declared(kind),
+        Type::Timestamp { unit: Unit::Nanos, .. } => DataType::Int64,
+        _ if matches!(kind.base(), "bytes" | "fixed") => DataType::Binary,
+        _ => declared(kind),
+    }
+}
+
+fn declared(kind: &Type) -> DataType {
     let time_unit = |unit| match unit {
         Unit::Millis => TimeUnit::Millisecond,
         Unit::Micros => TimeUnit::Microsecond,
@@ -164,6 +215,7 @@ fn of_scalar(kind: &Type) -> DataType {
         Type::Decimal { precision: precision @ ..=MOST_DIGITS, scale, .. } => {
             DataType::Decimal128(precision as u8, scale as i8)
         }
+        Type::Connect(time) => declared(&time.base()),
         Type::Date => DataType::Date32,
         Type::Time(Unit::Millis) => DataType::Time32(TimeUnit::Millisecond),
         Type::Time(unit) => DataType::Time64(time_unit(unit)),

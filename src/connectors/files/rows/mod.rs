@@ -5,26 +5,33 @@
 mod arrays;
 mod avro_file;
 mod columns;
+mod names;
 #[cfg(feature = "parquet")]
 mod parquet_file;
+mod tables;
 mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use self::avro_file::AvroFile;
 pub(crate) use self::avro_file::BlockCounter;
-pub(super) use self::columns::{Cells, columns};
+pub(super) use self::columns::{Cells, MOST_DIGITS, Types, columns};
+pub(super) use self::names::{ColumnNames, partition_columns};
 #[cfg(feature = "parquet")]
 use self::parquet_file::ParquetFile;
 #[cfg(feature = "parquet")]
 pub(crate) use self::parquet_file::count_parquet_rows;
+pub(super) use self::tables::Tables;
 use self::versions::Versions;
 use crate::avro::{Absent, BytesAs, Fit, Misfit, Reader, Schema, ToJson};
+use crate::component::format::PastFiles;
 use crate::component::format::{Packer, RowFormat, RowSchema};
+use crate::component::store::OpenStore;
 use crate::component::{Error, Result};
 
 pub(super) const HEAD: usize = 12;
@@ -64,7 +71,7 @@ impl Container {
     /// That files of this kind can hold any record of a schema.
     pub fn check(self, schema: &Schema) -> Fit<()> {
         match (self, schema.improper_name()) {
-            (Self::Parquet, _) => columns(schema).map(drop),
+            (Self::Parquet, _) => columns(schema, Types::Portable).map(drop),
             (Self::Avro, None) => Ok(()),
             (Self::Avro, Some(name)) => {
                 Err(Misfit::new("needs a name of letters, digits and `_` in an Avro file")
@@ -88,7 +95,8 @@ pub(super) enum Codec {
 
 /// The format of one sink.
 pub(super) struct RowFiles {
-    container: Container,
+    pub container: Container,
+    pub tables: Tables,
     /// `None` writes lines of JSON instead.
     codec: Option<Codec>,
     /// By topic, schemas that each hold all the versions of one record that it has had. A file
@@ -97,11 +105,12 @@ pub(super) struct RowFiles {
 }
 
 impl RowFiles {
-    pub fn new(container: Container, codec: Codec) -> Self {
-        Self { container, codec: Some(codec), widest: Mutex::default() }
+    pub fn new(container: Container, codec: Codec, tables: Tables) -> Self {
+        Self { container, tables, codec: Some(codec), widest: Mutex::default() }
     }
 }
 
+#[async_trait]
 impl RowFormat for RowFiles {
     fn extension(&self) -> &'static str {
         if self.container == Container::Parquet { "parquet" } else { "avro" }
@@ -119,7 +128,28 @@ impl RowFormat for RowFiles {
     }
 
     fn as_json(&self) -> Arc<dyn RowFormat> {
-        Arc::new(Self { container: self.container, codec: None, widest: Mutex::default() })
+        Arc::new(Self {
+            container: self.container,
+            tables: Tables::new("", "", None),
+            codec: None,
+            widest: Mutex::default(),
+        })
+    }
+
+    async fn load_columns(
+        &self,
+        topic: &str,
+        open: &OpenStore,
+        ledger: &dyn PastFiles,
+    ) -> Result<()> {
+        match self.codec {
+            Some(_) => self.tables.load(topic, self.extension(), open, ledger).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn save_columns(&self, topic: &str, open: &OpenStore) -> Result<()> {
+        self.tables.save(topic, self.extension(), open).await
     }
 }
 
@@ -181,7 +211,16 @@ mod tests {
             );
             let (versions, mut file) = (
                 random_versions(dice),
-                Arc::new(RowFiles::new(container, Codec::Snappy)).begin("t"),
+                Arc::new(RowFiles::new(
+                    container,
+                    Codec::Snappy,
+                    Tables::new(
+                        "",
+                        "",
+                        Some([Types::Portable, Types::Declared][seed as usize / 2 % 2]),
+                    ),
+                ))
+                .begin("t"),
             );
             assert!(
                 versions.iter().all(|version| container.check(version).is_ok()

@@ -14,6 +14,7 @@ use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 use parquet::file::properties::{DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, WriterProperties};
 
 use super::arrays::Column;
+use super::columns::Types;
 use super::versions::Versions;
 use super::{Cells, Codec, columns, unpackable};
 use crate::avro::{Reader, Schema};
@@ -55,7 +56,7 @@ impl ParquetFile {
 
     fn begin(&mut self) -> Result<Open> {
         let schema = self.versions.fix()?;
-        let fields = columns(&schema).map_err(unpackable)?;
+        let fields = self.versions.columns(&schema).map_err(unpackable)?;
         let compression = match self.codec {
             Codec::None => Compression::UNCOMPRESSED,
             Codec::Snappy => Compression::SNAPPY,
@@ -117,8 +118,9 @@ impl ParquetFile {
     fn leaves(&mut self) -> Result<usize> {
         if self.leaves.is_none() {
             let schema = self.versions.schema()?;
-            self.leaves =
-                Some(count_leaves(&DataType::Struct(columns(&schema).map_err(unpackable)?)));
+            self.leaves = Some(count_leaves(&DataType::Struct(
+                columns(&schema, Types::Portable).map_err(unpackable)?,
+            )));
         }
         Ok(self.leaves.unwrap_or_default())
     }

@@ -95,6 +95,12 @@ impl Versions {
         version.clone()
     }
 
+    /// The Parquet columns of rows of `schema`, as the topic's table names them.
+    #[cfg(feature = "parquet")]
+    pub fn columns(&self, schema: &Schema) -> crate::avro::Fit<arrow_schema::Fields> {
+        self.format.tables.columns(&self.topic, schema)
+    }
+
     pub fn translation(&self, fingerprint: u64) -> Result<&Translation, &'static str> {
         find(&self.admitted, fingerprint)
     }

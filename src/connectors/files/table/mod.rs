@@ -26,7 +26,6 @@ pub(crate) struct Table {
 #[derive(Clone)]
 struct Sampler {
     topics: Option<regex::Regex>,
-    absent: Absent,
     seen: Arc<Mutex<Sample>>,
 }
 
@@ -35,23 +34,21 @@ struct Sample {
     records: u64,
     topic: Option<String>,
     guess: Guess,
-    /// Of Avro records, with all versions that go with the first.
-    schema: Option<Arc<Schema>>,
+    /// Those of Avro records, in the order in which they came.
+    schemas: Vec<Arc<Schema>>,
 }
 
 impl<T: Serialize + Record> Sink<T> for Sampler {
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
         let seen = &mut *self.seen.lock();
-        match ((tuple.record() as &dyn Any).downcast_ref::<Avro>(), &seen.schema) {
-            (Some(avro), Some(known)) if known.fingerprint == avro.schema.fingerprint => {}
-            (Some(avro), Some(known)) => match known.merge(&avro.schema, self.absent) {
-                Some(merged) => seen.schema = Some(merged.into()),
-                None => {
-                    return Err(Error::reject("its schema does not go with that of the others"));
-                }
-            },
-            (Some(avro), None) => seen.schema = Some(avro.schema.clone()),
-            (None, _) => seen.guess.see(View::of(tuple.record(), &mut Vec::new())?.whole()),
+        match (tuple.record() as &dyn Any).downcast_ref::<Avro>() {
+            Some(avro)
+                if seen
+                    .schemas
+                    .iter()
+                    .any(|known| known.fingerprint == avro.schema.fingerprint) => {}
+            Some(avro) => seen.schemas.push(avro.schema.clone()),
+            None => seen.guess.see(View::of(tuple.record(), &mut Vec::new())?.whole()),
         }
         seen.topic.get_or_insert_with(|| tuple.topic().to_owned());
         seen.records += 1;
@@ -65,8 +62,7 @@ impl<T: Serialize + Record> Sink<T> for Sampler {
 
 impl Table {
     pub(super) fn new<T: Serialize + Record>(spec: &FileSpec, encoder: &Encoder) -> Self {
-        let absent = encoder.rows.as_ref().map_or(Absent::Null, |rows| rows.container.absent());
-        let sample = Sampler { topics: spec.topics.clone(), absent, seen: Arc::default() };
+        let sample = Sampler { topics: spec.topics.clone(), seen: Arc::default() };
         Self { spec: spec.clone(), encoder: encoder.clone(), sample, erase: erase_sink::<T> }
     }
 
@@ -86,7 +82,15 @@ impl Table {
     /// One that fits the sample.
     pub fn proposal(&self, name: &str) -> Result<Arc<Schema>> {
         let seen = self.sample.seen.lock();
-        seen.schema.clone().or_else(|| seen.guess.schema(name).map(Arc::new)).ok_or_else(|| {
+        if !seen.schemas.is_empty() {
+            let absent = self
+                .encoder
+                .rows
+                .as_ref()
+                .map_or(Absent::Null, |rows| rows.format.container.absent());
+            return merge_all(&seen.schemas, absent);
+        }
+        seen.guess.schema(name).map(Arc::new).ok_or_else(|| {
             Error::fatal(match seen.records {
                 0 => "no record of the sample reaches the sink; `local` tells what becomes of them",
                 _ => "the sink's records are not all objects with fields, so they make no table",
@@ -106,19 +110,38 @@ impl Table {
         };
         let rows = self.encoder.rows.as_ref().ok_or_else(no_rows)?;
         rows.flaw.clone().map_or(Ok(()), Err)?;
-        let is_avro = self.sample.seen.lock().schema.is_some();
+        let sampled = self.sample.seen.lock().schemas.clone();
         let (own, has_extra) = match &rows.given {
-            Some(given) => (given.schema.clone(), given.keeps_unknown()),
-            None => (self.proposal(name)?, !is_avro),
+            Some(given) => (vec![given.schema.clone()], given.keeps_unknown()),
+            None if sampled.is_empty() => (vec![self.proposal(name)?], true),
+            None => (sampled, false),
         };
-        let unfit = |why: Misfit| Error::fatal(why);
-        let (plain, full) = (rows.schema_for(&own, false), rows.schema_for(&own, has_extra));
-        let (plain, full) = (plain.map_err(unfit)?, full.map_err(unfit)?);
-        // Files lack the column for unknown fields until they need it.
-        let schema =
-            full.merge(&plain, Absent::Default).filter(|_| has_extra).map_or(full, Arc::new);
+        let mut schemas = Vec::new();
+        for own in &own {
+            // Files lack the column for unknown fields until they need it.
+            for has_extra in [has_extra, false] {
+                schemas.push(rows.schema_for(own, has_extra).map_err(Error::fatal)?);
+            }
+        }
         let topic = topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone());
-        let table = ddl::Definition { name, schema: &schema, container: rows.container, dialect };
+        let table = ddl::Definition { name, schemas: &schemas, format: &rows.format, dialect };
         table.statements(&self.spec, topic.as_deref())
     }
+}
+
+/// One schema with the fields of all, whatever their records are called.
+fn merge_all(schemas: &[Arc<Schema>], absent: Absent) -> Result<Arc<Schema>> {
+    let mut merged = schemas[0].clone();
+    for schema in schemas {
+        let name = merged[merged.root].key();
+        let wider =
+            merged.merge(schema, absent).or_else(|| merged.merge(&schema.named(name), absent));
+        let clash = || {
+            Error::fatal(
+                "the records give a field different types, so no one schema fits them; rename it in `[shape]`",
+            )
+        };
+        merged = wider.ok_or_else(clash)?.into();
+    }
+    Ok(merged)
 }

@@ -7,6 +7,7 @@ const FATES = {
   delivered: ["good", "It was delivered"], dropped: ["plain", "It was dropped on purpose"], rejected: ["bad", "It was rejected"],
   no_message: ["plain", "That offset has no message"], gap: ["bad", "Retention removed it before it was read"],
   skipped: ["slow", "A seek passed it over"], unaccounted: ["bad", "Nothing accounts for it; run an audit"],
+  dismissed: ["plain", "Its dead letter was dismissed"],
   committed: ["good", "It is committed; without a file sink, no more is known"], before_start: ["plain", "It lies before the start"],
   uncommitted: ["slow", "It is not committed yet"], unwritten: ["plain", "The topic has no such offset yet"],
 };

@@ -1,0 +1,129 @@
+//! Deletes the masked and dropped values that letters have kept for a replay, once none needs them.
+//!
+//! Kafka deletes only from the start of a partition. So all letters are first appended again, with those that
+//! are closed as pointers without their messages, and then the old copies are deleted. A crash in between
+//! leaves letters twice, which counts for nothing, and the next purge begins anew.
+
+use std::collections::BTreeMap;
+
+use super::read::StoredLetter;
+use super::{Letter, Letters, Rejects, Standing};
+use crate::admin::site::Site;
+use crate::component::message::OwnedMessage;
+use crate::component::{Rejection, Result};
+use crate::topology::SpoutId;
+
+const BATCH_BYTES: usize = 8 << 20;
+/// What a letter takes in memory, besides its value.
+const OVERHEAD: usize = 1024;
+
+/// Gives how many letters it has taken values from.
+pub(in crate::admin) async fn purge(site: &Site) -> Result<u64> {
+    let mut purged = 0;
+    for spout in 0..site.topology.spouts.len() {
+        // The letters' end is read before the ledgers, so that those know all that has led to these letters.
+        let letters = Letters::open(site, spout).await?;
+        let mut rejects = BTreeMap::new();
+        for topic in site.topics_and_repartitions(&[]).await? {
+            if site.spout(&topic)? == spout {
+                rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
+            }
+        }
+        if site.topology.rules.hides_anything()
+            || rejects.values().any(|rejects| rejects.rounds > 0)
+        {
+            let run = Purge { site, spout, letters, rejects }.run().await;
+            purged += run.map_err(|error| {
+                error.context("deleting the masked values of closed dead letters")
+            })?;
+        }
+    }
+    Ok(purged)
+}
+
+struct Purge<'a> {
+    site: &'a Site,
+    spout: SpoutId,
+    letters: Letters<'a>,
+    rejects: BTreeMap<String, Rejects>,
+}
+
+impl Purge<'_> {
+    async fn run(mut self) -> Result<u64> {
+        let mut count = 0;
+        while let Some(StoredLetter { message, file }) = self.letters.next_stored().await? {
+            if self.is_due(&message)? {
+                count += 1;
+                if let Some(path) = file {
+                    (self.site.open)(&self.site.storage)?.delete(&path).await?;
+                }
+            }
+        }
+        if count > 0 && !self.letters.ends().is_empty() {
+            self.rewrite_topic().await?;
+        }
+        Ok(count)
+    }
+
+    async fn rewrite_topic(&mut self) -> Result<()> {
+        let source = &self.site.connections[self.spout].source;
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        self.letters.rewind();
+        while let Some(StoredLetter { message, .. }) = self.letters.next_stored().await? {
+            bytes += OVERHEAD + message.value.as_ref().map_or(0, |value| value.len());
+            batch.push(if self.is_due(&message)? { without_message(message) } else { message });
+            if bytes >= BATCH_BYTES {
+                source.append(&self.letters.name, std::mem::take(&mut batch)).await?;
+                bytes = 0;
+            }
+        }
+        source.append(&self.letters.name, batch).await?;
+        source.trim(&self.letters.name, self.letters.ends()).await
+    }
+
+    /// Whether a message is a letter of this topology with hidden values that no replay will need.
+    fn is_due(&self, message: &OwnedMessage) -> Result<bool> {
+        let Some(letter) = Letter::open(message.clone())? else { return Ok(false) };
+        let is_closed = self.rejects.get(&letter.topic).is_some_and(|rejects| {
+            match rejects.standing(&letter) {
+                Standing::Open => false,
+                Standing::Replayed | Standing::Dismissed => true,
+                Standing::Unconfirmed => rejects.has_passed(&letter),
+            }
+        });
+        Ok(is_closed && self.has_hidden_values(&letter))
+    }
+
+    fn has_hidden_values(&self, letter: &Letter) -> bool {
+        let topology = &self.site.topology;
+        if let Some(owner) = &letter.sensitive_for {
+            return *owner == topology.name;
+        }
+        // A letter from before its field was hidden names no topology, so in a shared topic it may be another's.
+        let is_own = self.site.options.dead_letter_topic.is_none();
+        is_own && topology.rules.hides_anything() && !topology.rules.keeps_originals && {
+            let content = topology.rules.letter_content(&letter.topic, &letter.message);
+            let is_blank = content
+                .value
+                .as_ref()
+                .is_none_or(|value| Some(value) == letter.message.value.as_ref());
+            content.has_hidden_values || !is_blank
+        }
+    }
+}
+
+/// A letter that only points to its record, so that `trace` still has its error.
+fn without_message(letter: OwnedMessage) -> OwnedMessage {
+    let size = letter.key.iter().chain(&letter.value).map(|bytes| bytes.len()).sum::<usize>();
+    let own_start =
+        letter.headers.iter().rposition(|(name, _)| name == "rainband.version").unwrap_or(0);
+    let is_kept = |name: &str| {
+        !["rainband.version", "rainband.redacted", "rainband.sensitive"].contains(&name)
+    };
+    let header = |name: &str, value: String| (name.to_owned(), Some(value.into_bytes()));
+    let mut headers = vec![header("rainband.version", Rejection::POINTER_VERSION.to_string())];
+    headers.extend(letter.headers.into_iter().skip(own_start).filter(|(name, _)| is_kept(name)));
+    headers.push(header("rainband.omitted_bytes", size.to_string()));
+    OwnedMessage { headers, partition: letter.partition, ..OwnedMessage::default() }
+}

@@ -1,0 +1,172 @@
+//! Exact numbers in expressions. CEL has only 64-bit integers and doubles, so a record's other numbers
+//! travel as [`Decimal`]s, and the operators are replaced by functions that work on decimal digits.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use bigdecimal::{BigDecimal, Zero};
+use cel::Value;
+use cel::objects::Opaque;
+
+use crate::json::number;
+
+pub(super) const TOO_PRECISE: &str =
+    "a number has more digits than a double holds, and is not rounded";
+const TOO_LONG: &str = "a number has over 4096 digits";
+
+/// A number with the digits that it came with.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Decimal {
+    pub text: String,
+    /// Whether it was computed only from numbers that a double holds, so that the nearest double may stand for it.
+    may_round: bool,
+}
+
+impl Opaque for Decimal {
+    fn runtime_type_name(&self) -> &str {
+        "decimal"
+    }
+}
+
+impl Decimal {
+    pub fn of(value: &Value) -> Option<&Self> {
+        if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
+    }
+
+    /// `None` if that would lose a digit that came with the record.
+    pub fn to_double(&self) -> Option<f64> {
+        let double: f64 = self.text.parse().ok().filter(|double: &f64| double.is_finite())?;
+        (self.may_round || double_holds(double, &self.text)).then_some(double)
+    }
+}
+
+/// Whether `double` prints as `text` does, given as many digits. So `0.10000000000000001` counts as held.
+pub(super) fn double_holds(double: f64, text: &str) -> bool {
+    let Some(exact) = number::decimal(text).map(|exact| exact.normalized()) else { return false };
+    let digits = exact.digits() as usize;
+    number::decimal(&format!("{double:.*e}", digits - 1)).is_some_and(|printed| printed == exact)
+}
+
+pub(super) fn decimal(text: impl Into<String>, may_round: bool) -> Value {
+    Value::Opaque(Arc::new(Decimal { text: text.into(), may_round }))
+}
+
+pub(super) fn from_json(text: &str) -> Value {
+    let whole = text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt));
+    whole.unwrap_or_else(|_| decimal(text, false))
+}
+
+/// An operand of arithmetic or of a comparison.
+struct Exact {
+    value: BigDecimal,
+    /// Whether it is written without a point, as an `int` is.
+    is_whole: bool,
+}
+
+/// `None` for what is no finite number.
+fn exact(value: &Value) -> Result<Option<Exact>, String> {
+    let parsed = |text: &str| number::decimal(text).ok_or(TOO_LONG);
+    Ok(Some(match value {
+        Value::Int(whole) => Exact { value: (*whole).into(), is_whole: true },
+        Value::UInt(whole) => Exact { value: (*whole).into(), is_whole: true },
+        Value::Float(double) if double.is_finite() => {
+            Exact { value: parsed(&format!("{double:e}"))?, is_whole: false }
+        }
+        _ if let Some(Decimal { text, .. }) = Decimal::of(value) => {
+            Exact { value: parsed(text)?, is_whole: !text.contains(['.', 'e', 'E']) }
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn may_round(value: &Value) -> bool {
+    match value {
+        Value::Int(whole) => whole.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS,
+        Value::UInt(whole) => *whole <= 1 << f64::MANTISSA_DIGITS,
+        _ => Decimal::of(value).is_none_or(|decimal| decimal.to_double().is_some()),
+    }
+}
+
+fn whole(value: &BigDecimal) -> Value {
+    from_json(&value.with_scale(0).to_plain_string())
+}
+
+/// A double if one prints as exactly this value.
+fn fraction(value: &BigDecimal, may_round: bool) -> Value {
+    let value = value.normalized();
+    let text = value.with_scale(value.fractional_digit_count().max(1)).to_plain_string();
+    let prints_the_same = |double: &f64| {
+        number::decimal(&format!("{double:e}")).is_some_and(|printed| printed == value)
+    };
+    text.parse().ok().filter(prints_the_same).map_or_else(|| decimal(text, may_round), Value::Float)
+}
+
+/// One form for all numbers of one value, so that CEL's own `==` is exact. `None` for what is no finite number.
+pub(super) fn canonical(value: &Value) -> Result<Option<Value>, String> {
+    if matches!(value, Value::Int(_)) {
+        return Ok(None);
+    }
+    Ok(exact(value)?.map(
+        |Exact { value, .. }| {
+            if value.is_integer() { whole(&value) } else { fraction(&value, false) }
+        },
+    ))
+}
+
+/// `None` unless both are finite numbers.
+pub(super) fn compare(left: &Value, right: &Value) -> Result<Option<Ordering>, String> {
+    if let (Value::Int(left), Value::Int(right)) = (left, right) {
+        return Ok(Some(left.cmp(right)));
+    }
+    Ok(exact(left)?.zip(exact(right)?).map(|(left, right)| left.value.cmp(&right.value)))
+}
+
+/// `double(value)` of a number or its text, which keeps all digits. `None` for anything else.
+pub(super) fn as_fraction(value: &Value) -> Result<Option<Value>, String> {
+    Ok(match value {
+        Value::String(text) => number::decimal(text).map(|parsed| fraction(&parsed, false)),
+        _ => exact(value)?
+            .map(|own| fraction(&own.value, Decimal::of(value).is_some_and(|own| own.may_round))),
+    })
+}
+
+/// One of `+ - * / %`. `None` where CEL's own operator is exact, or does not work on numbers.
+pub(super) fn compute(
+    operator: &str,
+    left: &Value,
+    right: &Value,
+) -> Result<Option<Value>, String> {
+    if matches!((left, right), (Value::Int(_), Value::Int(_)) | (Value::UInt(_), Value::UInt(_))) {
+        return Ok(None);
+    }
+    let Some((one, other)) = exact(left)?.zip(exact(right)?) else { return Ok(None) };
+    let is_whole = one.is_whole && other.is_whole;
+    let may_round = may_round(left) && may_round(right);
+    let result = match operator {
+        "+" => one.value + other.value,
+        "-" => one.value - other.value,
+        "*" => one.value * other.value,
+        // A double's division by zero gives an infinity.
+        _ if other.value.is_zero() => return Ok(None),
+        "%" => one.value % other.value,
+        _ if is_whole => (&one.value - &one.value % &other.value) / &other.value,
+        // The same expression would drop the remainder for a record whose number happens to be whole.
+        _ if other.is_whole => {
+            return Err(
+                "it divides a fraction by an int; write `2.0` for `2`, or double(...)".to_owned()
+            );
+        }
+        _ => return divide(&one.value, &other.value, may_round).map(Some),
+    };
+    Ok(Some(if is_whole { whole(&result) } else { fraction(&result, may_round) }))
+}
+
+/// A quotient without end, such as a third, is the nearest double.
+fn divide(dividend: &BigDecimal, divisor: &BigDecimal, may_round: bool) -> Result<Value, String> {
+    let quotient = dividend / divisor;
+    if &quotient * divisor == *dividend {
+        return Ok(fraction(&quotient, may_round));
+    }
+    let nearest = quotient.to_scientific_notation().parse().ok().filter(|_| may_round);
+    Ok(Value::Float(nearest.ok_or(TOO_PRECISE)?))
+}

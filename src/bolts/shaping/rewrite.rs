@@ -1,0 +1,409 @@
+//! Goes through an expression once, before any record does. It finds mistakes, lists the fields that are
+//! read, and puts [our own functions](super::functions) where CEL's would round a number, miss a field in
+//! another letter case, or read a time in another way than the sinks do.
+
+use std::sync::LazyLock;
+
+use cel::common::ast::operators::{
+    ADD, CONDITIONAL, DIVIDE, EQUALS, GREATER, GREATER_EQUALS, IN, INDEX, LESS, LESS_EQUALS,
+    MODULO, MULTIPLY, NEGATE, NOT_EQUALS, OPT_INDEX, OPT_SELECT, SUBSTRACT,
+};
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, MapExpr, SelectExpr};
+use cel::{ExecutionError, IdedExpr};
+use regex::Regex;
+
+use super::functions::{
+    CANONICAL, COMPARE, COMPUTE, DOUBLE, FOR_STRING, FUNCTIONS, IN_ORDER, LITERAL, PLAIN,
+    TIMESTAMP, WITH_NAME,
+};
+use super::numbers::double_holds;
+use super::values::MESSAGE;
+use crate::json::FieldPath;
+
+/// CEL recurses, with large frames.
+pub(super) const DEEPEST: u16 = 32;
+/// The variable that has the value of each [`FieldUse`] that a record has, under [`field_key`].
+pub(super) const FIELDS: &str = "@fields";
+/// The variable that has a [`TimeContext`](super::functions::TimeContext).
+pub(super) const TIMES: &str = "@times";
+/// Names that CEL itself gives a meaning to.
+const TYPES: [&str; 11] = [
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "uint",
+    "string",
+    "list",
+    "map",
+    "null_type",
+    "type",
+    "google",
+];
+const NAMESPACES: [&str; 4] = ["math", "lists", "strings", "optional"];
+
+/// Functions that only pass values on, so that their numbers need not become doubles.
+const PASSING: [&str; 12] = [
+    "orValue",
+    "or",
+    "value",
+    "hasValue",
+    "of",
+    "ofNonZeroValue",
+    "dyn",
+    "slice",
+    "flatten",
+    "reverse",
+    "first",
+    "last",
+];
+
+pub(super) fn field_key(index: usize) -> String {
+    format!("@{index}")
+}
+
+/// One place where an expression names `record`, or a field of it.
+#[derive(Clone)]
+pub(super) struct FieldUse {
+    /// `None` for the whole record.
+    pub path: Option<FieldPath>,
+    /// Whether its value may be the expression's result as it is.
+    pub is_copied: bool,
+    /// The keys of the maps that the expression builds around it.
+    pub keys: Vec<String>,
+}
+
+impl FieldUse {
+    pub fn names(&self) -> &[String] {
+        self.path.as_ref().map_or(&[], FieldPath::names)
+    }
+}
+
+/// Only what an expression names is converted for it.
+#[derive(Clone, Default)]
+pub(super) struct Uses {
+    pub fields: Vec<FieldUse>,
+    /// Every name that follows a dot. Unlike a quoted one, it holds no secret from the settings.
+    pub selected: Vec<String>,
+    pub message: bool,
+    pub key: bool,
+    pub times: bool,
+}
+
+/// Where a part stands in its expression.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    /// The variables of the macros around it.
+    local: &'a [String],
+    depth: u16,
+    is_result: bool,
+    keys: &'a [String],
+}
+
+impl Place<'_> {
+    fn operand(self) -> Self {
+        Self { is_result: false, ..self }
+    }
+
+    fn is_global(self, expr: &Expr, wanted: &str) -> bool {
+        matches!(expr, Expr::Ident(name) if name == wanted && !self.local.contains(name))
+    }
+
+    /// The names in `record.a.b`, `record.?a.b` or `record['a'].b`, and whether any step is optional.
+    fn field_path(self, expr: &Expr) -> Option<(Vec<String>, bool)> {
+        let (operand, name, is_optional) = match expr {
+            _ if self.is_global(expr, "record") => return Some((Vec::new(), false)),
+            Expr::Select(select) if !select.test => (&select.operand.expr, &*select.field, false),
+            Expr::Call(CallExpr { func_name, args, .. }) if let [operand, name] = &args[..] => {
+                // A text in brackets further in may be a secret from the settings, which no report may show.
+                let is_top_index = [INDEX, OPT_INDEX].contains(&&**func_name)
+                    && self.is_global(&operand.expr, "record");
+                let name =
+                    text_of(&name.expr).filter(|_| func_name == OPT_SELECT || is_top_index)?;
+                (&operand.expr, name, func_name != INDEX)
+            }
+            _ => return None,
+        };
+        let (mut names, was_optional) = self.field_path(operand)?;
+        names.push(name.to_owned());
+        Some((names, was_optional || is_optional))
+    }
+}
+
+/// Rewrites the `tree` that was parsed from `text`. The error says what to write.
+pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<Uses, String> {
+    let mut rewriter = Rewriter { uses: Uses::default(), long_literals: long_literals(text)? };
+    rewriter
+        .visit(&mut tree.expr, Place { local: &[], depth: DEEPEST, is_result: true, keys: &[] })?;
+    Ok(rewriter.uses)
+}
+
+/// The numbers in `text` that the parser has rounded, each with the double that it has made.
+fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d*\.\d+(?:[eE][+-]?\d+)?"#)
+            .expect("it is valid")
+    });
+    let numbers = TOKEN
+        .find_iter(text)
+        .filter_map(|token| Some((token.as_str().parse::<f64>().ok()?, token.as_str())));
+    let numbers = Vec::from_iter(numbers);
+    let long = Vec::from_iter(numbers.iter().filter(|(double, text)| !double_holds(*double, text)));
+    if long
+        .iter()
+        .any(|(double, text)| numbers.iter().any(|other| other.0 == *double && other.1 != *text))
+    {
+        return Err(
+            "has two numbers that differ only in their last digits; write them as double('...')"
+                .to_owned(),
+        );
+    }
+    Ok(long.into_iter().map(|&(double, text)| (double, text.to_owned())).collect())
+}
+
+struct Rewriter {
+    uses: Uses,
+    long_literals: Vec<(f64, String)>,
+}
+
+impl Rewriter {
+    fn visit(&mut self, expr: &mut Expr, place: Place<'_>) -> Result<(), String> {
+        let too_deep =
+            || format!("nests more than {DEEPEST} deep; use a list and `in`, or parentheses");
+        let place = Place { depth: place.depth.checked_sub(1).ok_or_else(too_deep)?, ..place };
+        if let Some((names, is_optional)) = place.field_path(expr) {
+            let key = self.use_field(names, place);
+            *expr = match is_optional {
+                true => call(OPT_SELECT, [Expr::Ident(FIELDS.to_owned()), text(&key)]),
+                false => select_field(key, false),
+            };
+            return Ok(());
+        }
+        match expr {
+            Expr::Select(select)
+                if let Some((mut names, _)) = place.field_path(&select.operand.expr) =>
+            {
+                names.push(select.field.clone());
+                *expr = select_field(self.use_field(names, place.operand()), true);
+            }
+            Expr::Select(select) => self.visit_select(select, place)?,
+            Expr::Ident(name) => self.visit_name(name, place)?,
+            Expr::Call(own) => {
+                check_function(own)?;
+                *expr = self.visit_call(std::mem::take(own), place)?;
+            }
+            Expr::List(list) => list
+                .elements
+                .iter_mut()
+                .try_for_each(|item| self.visit(&mut item.expr, place.operand()))?,
+            Expr::Map(map) => self.visit_map(map, place.operand())?,
+            Expr::Comprehension(each) => {
+                self.visit(&mut each.iter_range.expr, place.operand())?;
+                wrap(IN_ORDER, &mut each.iter_range);
+                let local = [place.local, &[each.iter_var.clone(), each.accu_var.clone()]].concat();
+                for part in [
+                    &mut each.accu_init,
+                    &mut each.loop_cond,
+                    &mut each.loop_step,
+                    &mut each.result,
+                ] {
+                    self.visit(&mut part.expr, Place { local: &local, ..place.operand() })?;
+                }
+            }
+            Expr::Literal(LiteralValue::Double(double)) => {
+                let double = *double.inner();
+                if let Some((_, digits)) =
+                    self.long_literals.iter().find(|(own, _)| *own == double.abs())
+                {
+                    *expr = call(
+                        LITERAL,
+                        [text(&format!("{}{digits}", if double < 0.0 { "-" } else { "" }))],
+                    );
+                }
+            }
+            Expr::Struct(_) => {
+                return Err("builds a Protobuf message, which is not supported".to_owned());
+            }
+            Expr::Literal(_) | Expr::Unspecified => {}
+        }
+        Ok(())
+    }
+
+    /// Gives the field's key in [`FIELDS`].
+    fn use_field(&mut self, names: Vec<String>, place: Place<'_>) -> String {
+        let path = (!names.is_empty()).then(|| FieldPath::of_names(names));
+        self.uses.fields.push(FieldUse {
+            path,
+            is_copied: place.is_result,
+            keys: place.keys.to_vec(),
+        });
+        field_key(self.uses.fields.len() - 1)
+    }
+
+    fn visit_select(&mut self, select: &mut SelectExpr, place: Place<'_>) -> Result<(), String> {
+        let field = &select.field;
+        self.uses.selected.push(field.clone());
+        if place.is_global(&select.operand.expr, "message") {
+            self.uses.message = true;
+            self.uses.key |= field == "key";
+            let unknown =
+                || format!("names `message.{field}`; a message has {}", MESSAGE.join(", "));
+            return MESSAGE.contains(&&**field).then_some(()).ok_or_else(unknown);
+        }
+        let is_type_name = root_name(&select.operand.expr).is_some_and(|name| {
+            TYPES.contains(&name) && !place.local.iter().any(|own| own == name)
+        });
+        self.visit(&mut select.operand.expr, place.operand())?;
+        if !is_type_name {
+            select.operand.expr =
+                call(WITH_NAME, [std::mem::take(&mut select.operand.expr), text(&select.field)]);
+        }
+        Ok(())
+    }
+
+    fn visit_name(&mut self, name: &String, place: Place<'_>) -> Result<(), String> {
+        if name.starts_with('@')
+            || place.local.contains(name)
+            || TYPES.contains(&&**name)
+            || NAMESPACES.contains(&&**name)
+        {
+            return Ok(());
+        }
+        self.uses.message = true;
+        self.uses.key = true;
+        let unknown =
+            || format!("names `{name}`; write `record.{name}` for a field, or '{name}' for a text");
+        (name == "message").then_some(()).ok_or_else(unknown)
+    }
+
+    fn visit_map(&mut self, map: &mut MapExpr, place: Place<'_>) -> Result<(), String> {
+        for entry in &mut map.entries {
+            let EntryExpr::MapEntry(entry) = &mut entry.expr else { continue };
+            let mut keys = place.keys.to_vec();
+            keys.extend(text_of(&entry.key.expr).map(str::to_owned));
+            self.visit(&mut entry.key.expr, place)?;
+            self.visit(&mut entry.value.expr, Place { keys: &keys, ..place })?;
+        }
+        Ok(())
+    }
+
+    fn visit_call(&mut self, mut own: CallExpr, place: Place<'_>) -> Result<Expr, String> {
+        let name = own.func_name.clone();
+        let first_path = own.args.first().and_then(|first| place.field_path(&first.expr));
+        for (index, part) in own.target.as_deref_mut().into_iter().chain(&mut own.args).enumerate()
+        {
+            let passes_it_on =
+                ["orValue", "or", "value"].contains(&&*name) || (name == CONDITIONAL && index > 0);
+            self.visit(&mut part.expr, if passes_it_on { place } else { place.operand() })?;
+        }
+        let is_global = own.target.is_none() && own.args.len() == 1;
+        let arguments = |own: CallExpr| own.args.into_iter().map(|argument| argument.expr);
+        match &*name {
+            // Macros add to their results like this, and CEL has a quick way for it.
+            ADD if own.args.iter().any(|part| matches!(part.expr, Expr::List(_))) => {}
+            ADD | SUBSTRACT | MULTIPLY | DIVIDE | MODULO => {
+                return Ok(call(
+                    COMPUTE,
+                    [text(name.trim_matches('_'))].into_iter().chain(arguments(own)),
+                ));
+            }
+            LESS | LESS_EQUALS | GREATER | GREATER_EQUALS => {
+                return Ok(call(
+                    &name,
+                    [call(COMPARE, arguments(own)), Expr::Literal(LiteralValue::Int(0.into()))],
+                ));
+            }
+            // No number equals a text, however it is written.
+            EQUALS | NOT_EQUALS if own.args.iter().any(|part| text_of(&part.expr).is_some()) => {}
+            EQUALS | NOT_EQUALS | IN | "size" => own
+                .target
+                .as_deref_mut()
+                .into_iter()
+                .chain(&mut own.args)
+                .for_each(|part| wrap(CANONICAL, part)),
+            INDEX | OPT_INDEX | OPT_SELECT if let [operand, key] = &mut own.args[..] => {
+                match text_of(&key.expr) {
+                    Some(key) => {
+                        operand.expr =
+                            call(WITH_NAME, [std::mem::take(&mut operand.expr), text(key)])
+                    }
+                    None => wrap(CANONICAL, key),
+                }
+            }
+            "timestamp" if is_global => {
+                self.uses.times = true;
+                let field = first_path.map(|(names, _)| names.join(".")).unwrap_or_default();
+                return Ok(call(
+                    TIMESTAMP,
+                    arguments(own).chain([text(&field), Expr::Ident(TIMES.to_owned())]),
+                ));
+            }
+            "double" if is_global => return Ok(call(DOUBLE, arguments(own))),
+            "string" if is_global => wrap(FOR_STRING, &mut own.args[0]),
+            "@sortByAssociatedKeys" => own.args.iter_mut().for_each(|keys| wrap(PLAIN, keys)),
+            _ if name == NEGATE
+                || (name.starts_with(char::is_alphabetic) && !PASSING.contains(&&*name)) =>
+            {
+                let is_namespace = |part: &IdedExpr| matches!(&part.expr, Expr::Ident(own) if NAMESPACES.contains(&&**own));
+                let parts = own.target.as_deref_mut().into_iter().chain(&mut own.args);
+                parts
+                    .filter(|part| !is_namespace(part) && !matches!(part.expr, Expr::Literal(_)))
+                    .for_each(|part| wrap(PLAIN, part));
+            }
+            _ => {}
+        }
+        Ok(Expr::Call(own))
+    }
+}
+
+fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = arguments.into_iter().map(|expr| IdedExpr { id: 0, expr }).collect();
+    Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args })
+}
+
+fn wrap(function: &str, argument: &mut IdedExpr) {
+    argument.expr = call(function, [std::mem::take(&mut argument.expr)]);
+}
+
+/// The value of a field, or with `test`, whether the record has it.
+fn select_field(key: String, test: bool) -> Expr {
+    let operand = Box::new(IdedExpr { id: 0, expr: Expr::Ident(FIELDS.to_owned()) });
+    Expr::Select(SelectExpr { operand, field: key, test })
+}
+
+fn text(text: &str) -> Expr {
+    Expr::Literal(LiteralValue::String(text.to_owned().into()))
+}
+
+fn text_of(expr: &Expr) -> Option<&str> {
+    if let Expr::Literal(LiteralValue::String(text)) = expr { Some(text.inner()) } else { None }
+}
+
+/// The `a` of `a.b.c`.
+fn root_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Ident(name) => Some(name),
+        Expr::Select(select) => root_name(&select.operand.expr),
+        _ => None,
+    }
+}
+
+/// The crate tells that a function is unknown only when it is called, so it is called with nulls.
+fn check_function(call: &CallExpr) -> Result<(), String> {
+    if !call.func_name.starts_with(char::is_alphabetic) {
+        return Ok(());
+    }
+    let null = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Null) };
+    let target = call.target.clone().map(|target| match &target.expr {
+        Expr::Ident(name) if NAMESPACES.contains(&&**name) => target,
+        _ => null.clone().into(),
+    });
+    let trial =
+        CallExpr { func_name: call.func_name.clone(), target, args: vec![null; call.args.len()] };
+    match FUNCTIONS.resolve(&IdedExpr { id: 0, expr: Expr::Call(trial) }) {
+        Err(ExecutionError::UndeclaredReference(_)) => {
+            Err(format!("calls `{}`, which CEL does not have", call.func_name))
+        }
+        _ => Ok(()),
+    }
+}

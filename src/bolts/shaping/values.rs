@@ -1,0 +1,171 @@
+//! From records and messages to CEL's values, and from those to JSON.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cel::Value;
+use cel::objects::{Key as MapKey, Map, Opaque};
+use serde::Serialize;
+
+use super::numbers::{self, Decimal};
+use crate::avro::BytesAs;
+use crate::component::{Error, Result, Tuple};
+use crate::fields::{FieldRules, Key, is_text};
+use crate::json::{Field, Lossless, write_name};
+
+/// Deeper values are kept from CEL, which recurses.
+const DEEPEST: usize = 64;
+pub(super) const MESSAGE: [&str; 6] =
+    ["topic", "partition", "offset", "timestamp", "key", "headers"];
+
+/// A key or a header that is not text. Were it plain bytes, a field made of it would be a string in
+/// one record and binary in the next.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct NotText {
+    pub bytes: Arc<Vec<u8>>,
+    why: String,
+}
+
+impl Opaque for NotText {
+    fn runtime_type_name(&self) -> &str {
+        "binary"
+    }
+}
+
+impl NotText {
+    pub fn of(value: &Value) -> Option<&Self> {
+        if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
+    }
+
+    fn value(bytes: &[u8], why: String) -> Value {
+        Value::Opaque(Arc::new(Self { bytes: bytes.to_vec().into(), why }))
+    }
+
+    pub fn refusal(&self) -> String {
+        format!("{}. To store it as binary, write bytes(...) around it", self.why)
+    }
+}
+
+pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
+    let entries = entries.into_iter().map(|(name, value)| (MapKey::String(name.into()), value));
+    Value::Map(Map { map: Arc::new(HashMap::from_iter(entries)) })
+}
+
+/// `None` if it nests too deeply, or has half a character.
+pub(super) fn from_json(json: Field<'_>) -> Option<Value> {
+    from_json_within(json, DEEPEST)
+}
+
+fn from_json_within(json: Field<'_>, depth: usize) -> Option<Value> {
+    let inner = |json| from_json_within(json, depth.checked_sub(1)?);
+    Some(match json.0.as_bytes().first()? {
+        b'n' => Value::Null,
+        b't' | b'f' => Value::Bool(json.0 == "true"),
+        b'"' => Value::String(json.text()?.into_owned().into()),
+        b'[' => {
+            Value::List(json.elements()?.into_iter().map(inner).collect::<Option<Vec<_>>>()?.into())
+        }
+        b'{' => {
+            let members = json
+                .members()?
+                .into_iter()
+                .map(|(name, value)| Some((name.into_owned(), inner(value)?)));
+            map(members.collect::<Option<Vec<_>>>()?)
+        }
+        _ => numbers::from_json(json.0),
+    })
+}
+
+/// The variable `message`. Its key is left null unless it `needs_key`, since decoding may ask a registry.
+pub(super) fn message<T>(
+    tuple: Tuple<'_, T>,
+    rules: &FieldRules,
+    needs_key: bool,
+) -> Result<Value> {
+    let message = tuple.message();
+    let header = |value: Option<&[u8]>| match value {
+        None => Value::Null,
+        Some(text) if is_text(text) => String::from_utf8_lossy(text).into_owned().into(),
+        Some(binary) => NotText::value(binary, "the header is binary".to_owned()),
+    };
+    let headers = message
+        .headers()
+        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), header(value)));
+    let key = match message
+        .key()
+        .filter(|_| needs_key)
+        .map(|key| rules.key(tuple.topic(), key))
+        .transpose()?
+    {
+        None => Value::Null,
+        Some(Key::Text(text)) => text.into(),
+        Some(Key::Binary(bytes, why)) => NotText::value(bytes, why),
+        Some(Key::Avro(decoded)) => from_json(Field(&decoded.json(BytesAs::Base64)?))
+            .ok_or_else(|| Error::reject("the key nests too deeply"))?,
+    };
+    let values = [
+        tuple.topic().into(),
+        Value::Int(tuple.partition().into()),
+        Value::Int(message.offset()),
+        message.timestamp().map_or(Value::Null, Value::Int),
+        key,
+        map(headers),
+    ];
+    Ok(map(MESSAGE.map(str::to_owned).into_iter().zip(values)))
+}
+
+/// The JSON of what an expression gives.
+pub(super) fn to_json(value: &Value) -> Result<Vec<u8>, String> {
+    if let Some(binary) = NotText::of(value) {
+        return Err(binary.refusal());
+    }
+    let mut json = Vec::new();
+    write_json(value, &mut json).map(|()| json)
+}
+
+fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
+    fn write(value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), String> {
+        serde_json::to_writer(out, &Lossless(value)).map_err(|error| error.to_string())
+    }
+    match value {
+        Value::Null => write(&(), out),
+        Value::Bool(value) => write(value, out),
+        Value::Int(number) => write(number, out),
+        Value::UInt(number) => write(number, out),
+        Value::Float(number) => write(number, out),
+        Value::String(text) => write(&**text, out),
+        Value::Bytes(bytes) => write(&BASE64_STANDARD.encode(&**bytes), out),
+        Value::Timestamp(time) => write(&time.to_utc().to_rfc3339().replace("+00:00", "Z"), out),
+        Value::Duration(duration) => write(&duration.to_string(), out),
+        Value::List(items) => {
+            out.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_json(item, out)?;
+            }
+            out.push(b']');
+            Ok(())
+        }
+        Value::Map(map) => {
+            out.push(b'{');
+            // Sorted, so that a replay gives the same bytes.
+            for (name, value) in
+                BTreeMap::from_iter(map.map.iter().map(|(key, value)| (key.to_string(), value)))
+            {
+                write_name(&name, out);
+                write_json(value, out)?;
+            }
+            out.push(b'}');
+            Ok(())
+        }
+        _ if let Some(decimal) = Decimal::of(value) => {
+            out.write_all(decimal.text.as_bytes()).map_err(|error| error.to_string())
+        }
+        _ if let Some(binary) = NotText::of(value) => {
+            write(&BASE64_STANDARD.encode(&**binary.bytes), out)
+        }
+        other => Err(format!("it gives a {}, which cannot be stored", other.type_of())),
+    }
+}

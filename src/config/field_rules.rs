@@ -1,0 +1,58 @@
+//! Reads the settings that all components share: `[times]`, and how keys and dead letters are treated.
+
+use jiff::tz::TimeZone;
+
+use super::{Config, Section, keys};
+use crate::component::Result;
+use crate::fields::FieldRules;
+use crate::json::time::Times;
+
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    TimeZone::get(name.trim()).map_err(|_| "write a zone such as \"Europe/Berlin\"")
+}
+
+pub(super) fn read(config: &Config) -> Result<FieldRules> {
+    let parse = config.root.inner("parse");
+    let mut rules = FieldRules::default();
+    rules.times = read_times(config)?;
+    rules.folder_zone = config.root.inner("times").has("zone").then(|| rules.times.zone.clone());
+    rules.keys_are_text =
+        parse.choice("key_format", &[("auto", false), ("text", true)])?.unwrap_or(false);
+    // A Rust topology may have formats of its own there.
+    rules.values_are_text = matches!(parse.choice("format", &[("text", ())]), Ok(Some(())));
+    rules.keeps_originals = config.root.inner("dead_letters").flag("originals")?.unwrap_or(false);
+    Ok(rules)
+}
+
+fn read_times(config: &Config) -> Result<Times> {
+    let section = config.optional_section("times")?.unwrap_or_else(|| config.root.inner("times"));
+    section.allow_declared(&[keys::TIMES])?;
+    let zone = match section.parse("zone", time_zone)? {
+        Some(zone) => zone,
+        None => zone_of_file_sinks(config)?,
+    };
+    let mut formats = Vec::new();
+    for (path, format) in section.table("formats")? {
+        let wrong = |why: String| section.error("formats", format!("has a bad `{path}`; {why}"));
+        formats.push((path.parse().map_err(wrong)?, format.parse().map_err(wrong)?));
+    }
+    Ok(Times { zone, formats })
+}
+
+/// Without `times.zone`, the `timezone` of the file sinks is the topology's. A Rust topology may give
+/// their sections any name.
+fn zone_of_file_sinks(config: &Config) -> Result<TimeZone> {
+    let sections =
+        config.root.keys().flat_map(|name| config.sections_unasked(name).unwrap_or_default());
+    let sinks: Vec<Section> = sections.filter(|section| section.has("url")).collect();
+    let mut shared: Option<TimeZone> = None;
+    for sink in sinks {
+        // The sink itself reports a zone that does not exist.
+        let Ok(Some(zone)) = sink.parse("timezone", time_zone) else { continue };
+        if *shared.get_or_insert_with(|| zone.clone()) != zone {
+            let why = "differs from another sink's. Set `times.zone` to the zone of the times that have no offset";
+            return Err(sink.error("timezone", why));
+        }
+    }
+    Ok(shared.unwrap_or(TimeZone::UTC))
+}

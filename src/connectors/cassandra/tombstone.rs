@@ -1,0 +1,79 @@
+//! Reads the key of a tombstone. A key that is misread would delete no row, and nobody would know.
+
+use std::sync::Arc;
+
+use crate::avro::{BytesAs, Schema};
+use crate::component::{Error, Message, Result, Tuple};
+use crate::fields::{FieldRules, Key};
+use crate::json::time::{DeclaredUnits, TimeFormat};
+use crate::json::{Field, Json, Member, Value};
+
+pub(super) enum TombstoneKey<'a> {
+    /// Text that is no JSON string or object, or the bytes of a `blob`.
+    Plain(&'a [u8]),
+    Json(String),
+    Avro {
+        json: String,
+        schema: Arc<Schema>,
+        is_wrapped: bool,
+    },
+}
+
+impl<'a> TombstoneKey<'a> {
+    /// With `takes_bytes`, the key is for one column that is a `blob`.
+    pub fn read(
+        tombstone: Tuple<'a, Message>,
+        rules: &FieldRules,
+        takes_bytes: bool,
+    ) -> Result<Self> {
+        let bytes = tombstone.message().key().ok_or_else(|| Error::reject("it is missing"))?;
+        Ok(match rules.key(tombstone.topic(), bytes)? {
+            Key::Avro(key) => Self::Avro {
+                json: key.json(BytesAs::Hexadecimal)?,
+                is_wrapped: key.is_wrapped,
+                schema: key.record.schema,
+            },
+            Key::Text(text) if let Ok(object) = Json::parse(text) => {
+                Self::Json(object.view().text.to_owned())
+            }
+            // A JSON serializer puts quotes around a key.
+            Key::Text(_)
+                if let Some(quoted) = Field::parse(bytes).filter(|json| json.is_string()) =>
+            {
+                Self::Json(quoted.0.to_owned())
+            }
+            Key::Text(text)
+                if text.starts_with("Struct{") && text.ends_with('}') && !rules.keys_are_text =>
+            {
+                return Err(Error::reject(
+                    "it is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
+                     connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
+                ));
+            }
+            Key::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),
+            Key::Text(_) | Key::Binary(..) => Self::Plain(bytes),
+        })
+    }
+
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Self::Plain(bytes) => Value::Bytes(bytes),
+            Self::Json(json) | Self::Avro { json, .. } => Value::Json(Field(json)),
+        }
+    }
+
+    /// `None` unless it is a record.
+    pub fn members(&self) -> Option<Vec<Member<'_>>> {
+        if let Value::Json(json) = self.value() { json.members() } else { None }
+    }
+}
+
+impl DeclaredUnits for TombstoneKey<'_> {
+    fn unit_of(&self, path: &[String]) -> Option<TimeFormat> {
+        match self {
+            Self::Avro { schema, is_wrapped: true, .. } => schema.unit_of(&["value".to_owned()]),
+            Self::Avro { schema, .. } => schema.unit_of(path),
+            Self::Plain(_) | Self::Json(_) => None,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The one rule by which a field path finds a field: the exact name first, then a flat dotted name,
+//! then another letter case. So `user.id` finds `{"user":{"id":1}}`, `{"user.id":1}` and `{"User":{"ID":1}}`.
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Case {
+    Same,
+    Any,
+}
+
+impl Case {
+    /// The order in which the rule tries them.
+    pub const ALL: [Self; 2] = [Self::Same, Self::Any];
+
+    fn strip_prefix<'a>(self, name: &'a str, prefix: &str) -> Option<&'a str> {
+        if self == Self::Same {
+            return name.strip_prefix(prefix);
+        }
+        let mut rest = name.chars();
+        let is_same = |own: char, wanted: char| match own.is_ascii() && wanted.is_ascii() {
+            true => own.eq_ignore_ascii_case(&wanted),
+            false => own.to_lowercase().eq(wanted.to_lowercase()),
+        };
+        let has_prefix =
+            prefix.chars().all(|wanted| rest.next().is_some_and(|own| is_same(own, wanted)));
+        has_prefix.then_some(rest.as_str())
+    }
+}
+
+/// Whether two names differ at most in letter case.
+pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
+    Case::Any.strip_prefix(one, other) == Some("")
+}
+
+/// Whether `path` is `outer` or lies within it, in any letter case.
+pub(crate) fn is_within(path: &[String], outer: &[String]) -> bool {
+    outer.is_empty() || rest_covered(&path.join("."), outer).is_some_and(<[String]>::is_empty)
+}
+
+enum Overlap<'p> {
+    /// The member's name spells the start of the path, and this is left.
+    Start(&'p [String]),
+    /// The name is longer than the path, as `user.id` is for the path `user`.
+    Below,
+}
+
+fn overlap<'p>(mut name: &str, path: &'p [String], case: Case) -> Option<Overlap<'p>> {
+    for (index, part) in path.iter().enumerate() {
+        name = case.strip_prefix(name, part)?;
+        if name.is_empty() {
+            return Some(Overlap::Start(&path[index + 1..]));
+        }
+        name = name.strip_prefix('.')?;
+    }
+    Some(Overlap::Below)
+}
+
+/// What is left of `path` within a member called `name`. `None` if the path does not lead there.
+pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Option<&'p [String]> {
+    match overlap(name, path, case)? {
+        Overlap::Start(rest) => Some(rest),
+        Overlap::Below => None,
+    }
+}
+
+/// As [`rest_after`], for a mask or a drop, which takes every spelling. The path `user` also covers
+/// the flat member `user.id`.
+pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [String]> {
+    match overlap(name, path, Case::Any)? {
+        Overlap::Start(rest) => Some(rest),
+        Overlap::Below => Some(&[]),
+    }
+}
+
+/// The first result of `descend`, which gets a member and the rest of the path. Nested names are
+/// tried before flat dotted ones, and of a repeated name the last.
+pub(crate) fn search<'n, Member, Found>(
+    members: impl DoubleEndedIterator<Item = (&'n str, Member)> + Clone,
+    path: &[String],
+    case: Case,
+    descend: impl Fn(Member, &[String]) -> Option<Found>,
+) -> Option<Found> {
+    (0..path.len()).rev().find_map(|rest_length| {
+        members.clone().rev().find_map(|(name, member)| {
+            let rest = rest_after(name, path, case).filter(|rest| rest.len() == rest_length)?;
+            descend(member, rest)
+        })
+    })
+}
+
+/// How alike two names or dotted paths are, from 0 to 1.
+pub(crate) fn likeness(one: &str, other: &str) -> f64 {
+    let last_name = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let whole = strsim::normalized_damerau_levenshtein(&one.to_lowercase(), &other.to_lowercase());
+    // The right name at the wrong depth is a likely slip too.
+    whole.max(if last_name(one) == last_name(other) { 0.7 } else { 0.0 })
+}
+
+/// The one of `known` that `path` may be a slip for.
+pub(crate) fn nearest(path: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
+    let scored = known.into_iter().map(|name| (likeness(path, &name), name));
+    let best = scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, name)| name)
+}

@@ -1,0 +1,132 @@
+//! Takes the values that `[shape]` masks or drops out of a record that has not passed it yet.
+
+use super::change::{write_masked, write_name};
+use super::field::Field;
+use super::names;
+
+/// Deeper values count as unreadable, since the functions here recurse.
+const DEEPEST: usize = 200;
+
+/// The rests of the hidden and the kept paths, at one place in a record. An empty path means that place.
+#[derive(Clone, Default)]
+pub(crate) struct Selection<'p> {
+    pub masked: Vec<&'p [String]>,
+    pub dropped: Vec<&'p [String]>,
+    /// These stay even if they are hidden.
+    pub kept: Vec<&'p [String]>,
+}
+
+pub(crate) enum Treatment {
+    /// Nothing in the value is hidden.
+    Show,
+    /// The value is hidden, and stays all the same.
+    Keep,
+    Mask,
+    Drop,
+    /// The value's parts are treated one by one.
+    Descend,
+}
+
+fn is_here(paths: &[&[String]]) -> bool {
+    paths.iter().any(|path| path.is_empty())
+}
+
+impl<'p> Selection<'p> {
+    pub fn is_hidden(&self) -> bool {
+        is_here(&self.masked) || is_here(&self.dropped)
+    }
+
+    /// The selection within a member. Those of a hidden object are dropped, since names can be data too.
+    pub fn enter(&self, name: &str) -> Self {
+        let enter = |paths: &[&'p [String]]| {
+            let rest = |path: &&'p [String]| {
+                if path.is_empty() { Some(*path) } else { names::rest_covered(name, path) }
+            };
+            Vec::from_iter(paths.iter().filter_map(rest))
+        };
+        let dropped = if self.is_hidden() { vec![&[][..]] } else { enter(&self.dropped) };
+        Self { masked: enter(&self.masked), dropped, kept: enter(&self.kept) }
+    }
+
+    pub fn treatment(&self) -> Treatment {
+        match self.is_hidden() {
+            false if self.masked.is_empty() && self.dropped.is_empty() => Treatment::Show,
+            true if is_here(&self.kept) => Treatment::Keep,
+            true if self.kept.is_empty() && is_here(&self.dropped) => Treatment::Drop,
+            true if self.kept.is_empty() => Treatment::Mask,
+            _ => Treatment::Descend,
+        }
+    }
+}
+
+/// A record without its hidden values.
+#[derive(Default)]
+pub(crate) struct Redacted<'a> {
+    pub json: Vec<u8>,
+    /// The hidden values that are not in `json`.
+    pub removed: Vec<Field<'a>>,
+    /// The hidden values that are.
+    pub kept: Vec<Field<'a>>,
+}
+
+impl<'a> Redacted<'a> {
+    /// `None` if a hidden value may lie in a part that cannot be read.
+    pub fn new(record: Field<'a>, selection: &Selection<'_>) -> Option<Self> {
+        let mut redacted = Self::default();
+        redacted.write(record, selection, DEEPEST).map(|()| redacted)
+    }
+
+    fn write(&mut self, value: Field<'a>, selection: &Selection<'_>, depth: usize) -> Option<()> {
+        let depth = depth.checked_sub(1)?;
+        match (selection.treatment(), value.0.as_bytes().first()?) {
+            (Treatment::Descend, b'[') => {
+                self.json.push(b'[');
+                for (index, item) in value.elements()?.into_iter().enumerate() {
+                    self.json.extend((index > 0).then_some(b','));
+                    self.write(item, selection, depth)?;
+                }
+                self.json.push(b']');
+            }
+            (Treatment::Descend, b'{') => {
+                self.json.push(b'{');
+                for (name, member) in value.members()? {
+                    let inner = selection.enter(&name);
+                    if matches!(inner.treatment(), Treatment::Drop) {
+                        self.removed.push(member);
+                    } else {
+                        write_name(&name, &mut self.json);
+                        self.write(member, &inner, depth)?;
+                    }
+                }
+                self.json.push(b'}');
+            }
+            _ if !selection.is_hidden() || value.is_null() => self.json.extend(value.0.as_bytes()),
+            (Treatment::Keep, _) => {
+                self.kept.push(value);
+                self.json.extend(value.0.as_bytes());
+            }
+            _ => {
+                self.removed.push(value);
+                write_masked(value, &mut self.json);
+            }
+        }
+        Some(())
+    }
+
+    /// The text of each hidden string and number.
+    pub fn hidden_texts(&self) -> Vec<String> {
+        let mut texts = Vec::new();
+        let mut ahead = [&self.removed[..], &self.kept].concat();
+        while let Some(value) = ahead.pop() {
+            match value.0.as_bytes().first() {
+                Some(b'[') => ahead.extend(value.elements().unwrap_or_default()),
+                Some(b'{') => {
+                    ahead.extend(value.members().into_iter().flatten().map(|(_, member)| member))
+                }
+                Some(b'n' | b't' | b'f') => {}
+                _ => texts.extend(value.text().map(String::from)),
+            }
+        }
+        texts
+    }
+}

@@ -1,0 +1,99 @@
+//! The unit or the pattern that a field's times are declared to have.
+
+use std::str::FromStr;
+
+use jiff::civil::Time;
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::tz::TimeZone;
+
+use super::{DAY, Reading, SECOND, digits, nanos_since_epoch};
+
+/// .NET counts ticks of 100 ns from the year 1.
+pub(super) const TICK: i128 = 100;
+pub(super) const TICKS_BEFORE_1970: i128 = 621_355_968_000_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum TimeFormat {
+    /// A number of units of `nanos` since 1970, or for a time of day since midnight. A local count
+    /// goes by the clock of the topology's zone, and any other by UTC.
+    Count {
+        nanos: i128,
+        is_local: bool,
+    },
+    Ticks,
+    /// As for `strptime`.
+    Pattern(String),
+}
+
+impl FromStr for TimeFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let unit = |nanos| Ok(Self::Count { nanos, is_local: false });
+        match text.trim().to_ascii_lowercase().as_str() {
+            "s" | "seconds" => unit(SECOND),
+            "ms" | "millis" | "milliseconds" => unit(1_000_000),
+            "us" | "micros" | "microseconds" => unit(1_000),
+            "ns" | "nanos" | "nanoseconds" => unit(1),
+            "days" => Ok(Self::DAYS),
+            "ticks" => Ok(Self::Ticks),
+            _ if reads_what_it_writes(text.trim()) => Ok(Self::Pattern(text.trim().to_owned())),
+            _ => Err("write seconds, millis, micros, nanos, days or ticks, or a pattern with a whole date or a \
+                      time of day, such as \"%d/%m/%Y %H:%M\""
+                .to_owned()),
+        }
+    }
+}
+
+/// Whether a pattern is valid, and has either a whole date or no part of one.
+fn reads_what_it_writes(pattern: &str) -> bool {
+    let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+    let Ok(text) = strtime::format(pattern, &sample) else { return false };
+    let Ok(parts) = BrokenDownTime::parse(pattern, &text) else { return false };
+    let is_time_of_day = parts.hour().is_some() && parts.day().is_none() && parts.year().is_none();
+    is_time_of_day || read_pattern(pattern, &text).is_some()
+}
+
+impl TimeFormat {
+    pub const DAYS: Self = Self::Count { nanos: DAY, is_local: true };
+
+    pub(super) fn read(&self, text: &str) -> Option<Reading> {
+        let count = |unit| digits::parse(text)?.times(unit);
+        match *self {
+            Self::Count { nanos, is_local: true } => count(nanos).map(Reading::Local),
+            Self::Count { nanos, is_local: false } => count(nanos).map(Reading::Instant),
+            Self::Ticks => Some(Reading::Instant(count(TICK)? - TICKS_BEFORE_1970 * TICK)),
+            Self::Pattern(ref pattern) => read_pattern(pattern, text),
+        }
+    }
+
+    /// Nanoseconds since midnight.
+    pub(super) fn read_time_of_day(&self, text: &str) -> Option<i128> {
+        match self {
+            Self::Count { nanos, .. } => digits::parse(text)?.times(*nanos),
+            Self::Ticks => digits::parse(text)?.times(TICK),
+            Self::Pattern(pattern) => Some(
+                Time::strptime(pattern, text).ok()?.duration_since(Time::midnight()).as_nanos(),
+            ),
+        }
+    }
+}
+
+pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<Reading> {
+    let parts = BrokenDownTime::parse(pattern, text).ok()?;
+    // `%Y` also takes the 24 of `06/05/24`, which would be stored as the year 24.
+    if parts.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+        return None;
+    }
+    if let Some(timestamp) = parts.timestamp() {
+        return Some(Reading::Instant(timestamp.as_nanosecond()));
+    }
+    let local = nanos_since_epoch(parts.to_datetime().ok()?);
+    Some(match parts.offset() {
+        Some(offset) => Reading::Instant(local - i128::from(offset.seconds()) * SECOND),
+        None if parts.iana_time_zone().is_some() => {
+            Reading::Instant(parts.to_zoned_datetime().ok()?.timestamp().as_nanosecond())
+        }
+        None => Reading::Local(local),
+    })
+}

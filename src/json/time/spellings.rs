@@ -1,0 +1,104 @@
+//! The usual spellings of a time that can mean only one thing.
+
+use jiff::civil::Time;
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::fmt::{rfc2822, temporal::Pieces};
+
+use super::format::read_pattern;
+use super::{Reading, SECOND, nanos_since_epoch};
+
+/// What is left of each spelling once its zone is taken out.
+const PATTERNS: [&str; 17] = [
+    "%Y/%m/%d %H:%M:%S%.f",
+    "%Y/%m/%d %H:%M",
+    "%Y/%m/%d",
+    // Access logs.
+    "%d/%b/%Y:%H:%M:%S%.f",
+    // Twitter, C, `date` and Java.
+    "%a %b %d %H:%M:%S%.f %Y",
+    // JavaScript.
+    "%a %b %d %Y %H:%M:%S",
+    // RFC 2822.
+    "%a, %d %b %Y %H:%M:%S",
+    "%a, %d %b %Y %H:%M",
+    "%d %b %Y %H:%M:%S%.f",
+    "%d %b %Y %H:%M",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y %H:%M:%S%.f",
+    "%d-%b-%Y",
+    "%b %d, %Y %I:%M:%S %p",
+    "%b %d, %Y",
+    "%B %d, %Y",
+];
+/// The names of zones that RFC 2822 defines, besides UTC's. jiff takes any other name there for UTC.
+const RFC_2822_ZONES: [&str; 8] = ["EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
+
+pub(super) fn read(text: &str) -> Option<Reading> {
+    iso_8601(text).or_else(|| with_words(text)).or_else(|| rfc_2822_with_zone_name(text))
+}
+
+fn iso_8601(text: &str) -> Option<Reading> {
+    let pieces = Pieces::parse(text).ok()?;
+    let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let local = nanos_since_epoch(civil);
+    Some(match pieces.to_numeric_offset() {
+        Some(offset) => Reading::Instant(local - i128::from(offset.seconds()) * SECOND),
+        None => match pieces.to_time_zone().ok()? {
+            Some(zone) => Reading::Instant(zone.to_timestamp(civil).ok()?.as_nanosecond()),
+            None => Reading::Local(local),
+        },
+    })
+}
+
+/// Takes the zone out from among the words, and reads the rest.
+fn with_words(text: &str) -> Option<Reading> {
+    let text = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
+    // JavaScript and mail add the zone's name in parentheses, and Go a monotonic clock.
+    let text = text.split(" (").next()?.split(" m=").next()?;
+    let mut words = Vec::from_iter(text.split_whitespace());
+    let zone =
+        words.iter().enumerate().find_map(|(index, word)| Some((index, offset_seconds(word)?)));
+    if let Some((index, _)) = zone {
+        let offset = words.remove(index);
+        // Go gives the zone's name after its offset.
+        let is_name = |word: &&str| {
+            word.bytes().all(|byte| byte.is_ascii_uppercase()) || offset.starts_with(word)
+        };
+        if offset.starts_with(['+', '-']) && words.get(index).is_some_and(is_name) {
+            words.remove(index);
+        }
+    }
+    let rest = words.join(" ");
+    let reading = iso_8601(&rest)
+        .or_else(|| PATTERNS.iter().find_map(|pattern| read_pattern(pattern, &rest)))?;
+    match (reading, zone) {
+        (Reading::Local(local), Some((_, seconds))) => {
+            Some(Reading::Instant(local - i128::from(seconds) * SECOND))
+        }
+        (_, None) => Some(reading),
+        (Reading::Instant(_), Some(_)) => None,
+    }
+}
+
+/// The offset that a word such as `+0200`, `-05:00`, `UTC` or `GMT+0200` stands for.
+fn offset_seconds(word: &str) -> Option<i32> {
+    let utc = ["UTC", "GMT", "UT", "Z"].into_iter().find_map(|name| word.strip_prefix(name));
+    match utc.unwrap_or(word) {
+        "" => Some(0),
+        offset => ["%z", "%:::z"].into_iter().find_map(|pattern| {
+            Some(BrokenDownTime::parse(pattern, offset).ok()?.offset()?.seconds())
+        }),
+    }
+}
+
+fn rfc_2822_with_zone_name(text: &str) -> Option<Reading> {
+    text.rsplit(' ').next().filter(|zone| RFC_2822_ZONES.contains(zone))?;
+    Some(Reading::Instant(rfc2822::parse(text).ok()?.timestamp().as_nanosecond()))
+}
+
+/// Nanoseconds since midnight. jiff would pass over an offset or a date, so those are refused.
+pub(super) fn time_of_day(text: &str) -> Option<i128> {
+    let time: Time = (!text.contains(['+', '-'])).then(|| text.parse().ok())??;
+    Some(time.duration_since(Time::midnight()).as_nanos())
+}

@@ -1,0 +1,112 @@
+use super::*;
+
+fn berlin(format: Option<&str>) -> Times {
+    let formats = format.map(|format| ("user.at".parse().unwrap(), format.parse().unwrap()));
+    Times { zone: TimeZone::get("Europe/Berlin").unwrap(), formats: Vec::from_iter(formats) }
+}
+
+fn utc(reader: TimeReader<'_>, text: &str) -> Result<String, String> {
+    Ok(civil(reader.at(&"User.0.at").instant(text)?).unwrap().to_string())
+}
+
+#[test]
+fn spellings_that_mean_one_thing_need_no_setting() {
+    let times = berlin(None);
+    for text in [
+        "2024-05-06T16:28:09Z",
+        " 2024-05-06 18:28:09 ",
+        "2024-05-06 11:28:09 -05:00",
+        "2024-05-06 16:28:09 UTC",
+        "2024-05-06T12:28:09[America/New_York]",
+        "20240506T162809Z",
+        "2024/05/06 18:28:09",
+        "2024/5/6 16:28:09 +0000",
+        "Mon, 06 May 2024 16:28:09 GMT",
+        "Mon, 6 May 2024 12:28:09 EDT",
+        "6 May 2024 18:28:09 +0200 (CEST)",
+        "06/May/2024:16:28:09 +0000",
+        "[06/May/2024:09:28:09 -0700]",
+        "Mon May 06 16:28:09 +0000 2024",
+        "Mon May  6 16:28:09 UTC 2024",
+        "Mon May 06 2024 18:28:09 GMT+0200 (Central European Summer Time)",
+        "2024-05-06 16:28:09 +0000 UTC",
+        "2024-05-06 18:28:09.000 +0200 CEST m=+0.000012",
+        "2024-05-06 19:28:09 +0300 +03",
+        "May 6, 2024 6:28:09 PM",
+        "20240506182809",
+        "20240506182809000",
+        "1715012889",
+        "1715012889.0",
+        "1.715012889e9",
+        "1715012889000",
+        "1715012889000000",
+        "1715012889000000000",
+    ] {
+        assert_eq!(utc(times.reader(), text).as_deref(), Ok("2024-05-06T16:28:09"), "{text}");
+    }
+    assert_eq!(utc(times.reader(), "1715012889.123").unwrap(), "2024-05-06T16:28:09.123");
+    assert_eq!(utc(times.reader(), "9999-12-31 23:59:59").unwrap(), "9999-12-31T23:59:59");
+}
+
+#[test]
+fn what_has_several_likely_readings_names_the_setting() {
+    let times = berlin(None);
+    for text in [
+        "2024050613",
+        "202405061354",
+        "638506000000000000",
+        "253402300799000",
+        "9223372036854775807",
+        "19849",
+        "-86400000000",
+        "06/05/2024",
+        "24/05/06",
+        "Mon, 06 May 2024 16:28:09 CEST",
+        "Tue, 06 May 2024 16:28:09 GMT",
+        "2024-05-06 16:28:09 CEST",
+        "1e4000",
+    ] {
+        let error = utc(times.reader(), text).expect_err(text);
+        assert!(error.contains("`times.formats.User.at = "), "{text}: {error}");
+    }
+    assert!(times.reader().time_of_day("27000000000").unwrap_err().contains("times.formats"));
+    let sent_then = TimeReader { sent_ms: Some(2_024_050_000_000), ..times.reader() };
+    assert_eq!(utc(sent_then, "2024050613").unwrap(), "2034-02-20T12:16:53");
+}
+
+#[test]
+fn a_declared_format_decides() {
+    for (format, text, expected) in [
+        ("%Y%m%d%H", "2024050613", "2024-05-06T11:00:00"),
+        ("%d/%m/%Y", "06/05/2024", "2024-05-05T22:00:00"),
+        ("%d/%m/%Y", "2024-05-06T00:00:00Z", "2024-05-06T00:00:00"),
+        ("ticks", "638506000000000000", "2024-05-06T13:46:40"),
+        ("Millis", "-86400000", "1969-12-31T00:00:00"),
+        ("millis", "253402300799000", "9999-12-31T23:59:59"),
+        ("days", "19849", "2024-05-05T22:00:00"),
+    ] {
+        assert_eq!(utc(berlin(Some(format)).reader(), text).as_deref(), Ok(expected), "{text}");
+    }
+    for text in ["1715012889", "06/05/24"] {
+        assert!(utc(berlin(Some("%d/%m/%Y")).reader(), text).is_err(), "{text}");
+    }
+    let micros = berlin(Some("micros"));
+    assert_eq!(micros.reader().at(&"user.at").time_of_day("27000000000"), Ok(27_000 * SECOND));
+    for format in ["yyyy-MM-dd", "%Y-%m", "%d %H", "%Z", ""] {
+        assert!(format.parse::<TimeFormat>().is_err(), "{format}");
+    }
+}
+
+#[test]
+fn a_date_is_that_of_the_zone_however_its_instant_is_spelt() {
+    let times = berlin(None);
+    for text in [
+        "2024-05-06T23:30:00-05:00",
+        "2024-05-06T22:30:00Z",
+        "1715034600",
+        "2024-05-07",
+        "20240507",
+    ] {
+        assert_eq!(times.reader().date(text), Ok(19_850), "{text}");
+    }
+}
