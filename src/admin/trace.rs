@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Site;
 use super::letters::Dismissal;
-use super::letters::{Letters, Round};
+use super::letters::{LetterReader, Round};
 use crate::component::repartition::Course;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
@@ -402,7 +402,7 @@ async fn add_errors(site: &Site, topic: &str, place: Place, passes: &mut [Pass])
     if !passes.iter().any(|pass| matches!(pass.fate, Fate::Rejected | Fate::Committed)) {
         return Ok(());
     }
-    let mut letters = Letters::open(site, site.spout(topic)?).await?;
+    let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
     while let Some(letter) = letters.next().await? {
         let is_meant = letter.topic == topic && letter.place == place && !letter.is_tick;
         for pass in passes.iter_mut().filter(|pass| is_meant && pass.topic_id == letter.topic_id) {

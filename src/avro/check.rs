@@ -77,8 +77,9 @@ impl<'a> Check<'a> {
                 self.any(*of, reader, depth + 1).map_err(|why| why.within(index))
             }),
             Type::Map(of) => reader.items(|reader, _| {
-                let key = reader.text()?;
-                self.any(*of, reader, depth + 1).map_err(|why| why.within(key))
+                reader.text()?;
+                // The error leaves out the key, which may be part of a masked value.
+                self.any(*of, reader, depth + 1)
             }),
             _ => Ok(()),
         }

@@ -163,7 +163,7 @@ impl Edit<'_> {
                 Effect::Mask if !is_null(schema, of, value)? => {
                     let no_text = || {
                         Misfit::new("cannot be masked, since its map holds no strings; drop it")
-                            .within(key)
+                            .within(path.join("."))
                     };
                     masked = Some(schema.encode_default(of, &MASK.into()).ok_or_else(no_text)?);
                     key

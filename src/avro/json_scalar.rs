@@ -5,6 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::binary::{write_bytes, write_long};
 use super::schema::Type;
+use crate::json::time::Times;
 use crate::json::time::{self, TimeReader};
 use crate::json::{Field as Json, number};
 
@@ -37,9 +38,16 @@ pub(super) fn forms(kind: &Type) -> String {
     }
 }
 
-/// Appends a number as a `decimal` or a `big-decimal`. `None` unless it fits exactly.
-pub(crate) fn write_decimal(kind: &Type, number: &str, out: &mut Vec<u8>) -> Option<()> {
-    write_scalar(kind, Json(number), out)
+/// Appends a value of `kind` from the JSON form that such a value has. `None` unless it fits.
+pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Option<()> {
+    let json = Json(json);
+    match kind {
+        // The form has an offset exactly if the type has a zone, so no zone of the topology's is needed.
+        Type::Date | Type::Time(_) | Type::Timestamp { .. } if json.is_string() => {
+            write_time(kind, &json.text()?, Times::default().reader(), out).ok()
+        }
+        _ => write_scalar(kind, json, out),
+    }
 }
 
 /// Appends a value that is no date or time. `None` if it does not fit.
@@ -88,7 +96,7 @@ fn write_count(kind: &Type, count: i128, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// Appends a date or a time, cut to its unit. The error goes on from the value.
+/// Appends a date or a time, cut to its unit. The error is a phrase to put after the value.
 pub(super) fn write_time(
     kind: &Type,
     text: &str,

@@ -50,6 +50,15 @@ impl Schema {
         paths
     }
 
+    /// The dotted path of each date and time, with the unit that it is counted in.
+    pub fn time_units(&self) -> Vec<(String, TimeFormat)> {
+        let with_unit = |path: String| {
+            let unit = self.unit_of(&Vec::from_iter(path.split('.').map(str::to_owned)))?;
+            Some((path, unit))
+        };
+        self.paths().into_iter().filter_map(with_unit).collect()
+    }
+
     fn list_paths(&self, id: Id, prefix: &str, depth: usize, paths: &mut Vec<String>) {
         for kind in self.value_types(id) {
             let Type::Record { fields, .. } = kind else { continue };

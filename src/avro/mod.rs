@@ -32,7 +32,7 @@ pub(crate) use binary::{Reader, write_bytes, write_long};
 pub(crate) use edit::Edit;
 pub(crate) use from_json::{FromJson, OnUnknown};
 pub(crate) use infer::Guess;
-pub(crate) use json_scalar::write_decimal;
+pub(crate) use json_scalar::write_json_form;
 pub(crate) use misfit::{Fit, Misfit};
 pub use record::Avro;
 pub(crate) use record::Writer;

@@ -4,14 +4,14 @@ use super::binary::{Reader, write_bytes, write_long};
 use super::misfit::Fit;
 use super::record::Avro;
 use super::schema::{Id, Schema, Type};
-use crate::json::{MASK, Selection, Treatment};
+use crate::json::{MASK, RedactionPaths, Treatment};
 
 impl Avro {
     /// Appends the record with a blank in place of each hidden value: `***`, zero, or nothing.
-    pub(crate) fn redact(&self, selection: &Selection<'_>, out: &mut Vec<u8>) -> Fit<()> {
+    pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> Fit<()> {
         Redactor { schema: &self.schema, out }.write(
             self.schema.root,
-            selection,
+            paths,
             &mut Reader(&self.bytes),
         )
     }
@@ -23,32 +23,32 @@ struct Redactor<'a> {
 }
 
 impl Redactor<'_> {
-    fn write(&mut self, id: Id, selection: &Selection<'_>, reader: &mut Reader<'_>) -> Fit<()> {
+    fn write(&mut self, id: Id, paths: &RedactionPaths<'_>, reader: &mut Reader<'_>) -> Fit<()> {
         let schema = self.schema;
-        match (selection.treatment(), &schema[id]) {
+        match (paths.treatment(), &schema[id]) {
             (Treatment::Show | Treatment::Keep, _) => self.out.extend(reader.skip(schema, id)?),
             (_, Type::Union(branches)) => {
                 let (index, &branch) = reader.choice(branches)?;
                 write_long(index as i64, self.out);
-                self.write(branch, selection, reader)?;
+                self.write(branch, paths, reader)?;
             }
             (_, Type::Record { fields, .. }) => {
                 for field in fields {
-                    self.write(field.kind, &selection.enter(&field.name), reader)?;
+                    self.write(field.kind, &paths.enter(&field.name), reader)?;
                 }
             }
             (Treatment::Descend, Type::Array(of)) => {
                 reader.items(|reader, _| {
                     write_long(1, self.out);
-                    self.write(*of, selection, reader)
+                    self.write(*of, paths, reader)
                 })?;
                 self.out.push(0);
             }
             (Treatment::Descend, Type::Map(of)) => {
-                reader.items(|reader, _| self.write_entry(*of, selection, reader))?;
+                reader.items(|reader, _| self.write_entry(*of, paths, reader))?;
                 self.out.push(0);
             }
-            _ if !selection.is_hidden() => self.out.extend(reader.skip(schema, id)?),
+            _ if !paths.is_hidden() => self.out.extend(reader.skip(schema, id)?),
             (_, kind) => {
                 reader.skip(schema, id)?;
                 write_blank(kind, self.out);
@@ -60,17 +60,17 @@ impl Redactor<'_> {
     fn write_entry(
         &mut self,
         of: Id,
-        selection: &Selection<'_>,
+        paths: &RedactionPaths<'_>,
         reader: &mut Reader<'_>,
     ) -> Fit<()> {
         let key = reader.text()?;
-        let selection = selection.enter(key);
-        if matches!(selection.treatment(), Treatment::Drop) {
+        let paths = paths.enter(key);
+        if matches!(paths.treatment(), Treatment::Drop) {
             return reader.skip(self.schema, of).map(drop);
         }
         write_long(1, self.out);
         write_bytes(key.as_bytes(), self.out);
-        self.write(of, &selection, reader)
+        self.write(of, &paths, reader)
     }
 }
 
@@ -87,5 +87,39 @@ fn write_blank(kind: &Type, out: &mut Vec<u8>) {
         Type::BigDecimal => write_bytes(&[2, 0, 0], out),
         // The number 0, false, the first symbol, or no items or bytes.
         _ => out.push(0),
+    }
+}
+
+#[test]
+fn a_record_of_any_schema_still_fits_it_without_its_hidden_values() {
+    use super::tests::{random_value, random_versions};
+
+    for seed in crate::scheduler::seeded::seeds(300) {
+        let dice = &mut fastrand::Rng::with_seed(seed);
+        let schema = random_versions(dice).remove(0);
+        let mut bytes = Vec::new();
+        random_value(&schema, schema.root, dice, 0, &mut bytes);
+        let paths = Vec::from_iter(
+            schema.paths().iter().map(|path| Vec::from_iter(path.split('.').map(str::to_owned))),
+        );
+        let mut some =
+            || Vec::from_iter(paths.iter().filter(|_| dice.u8(..4) == 0).map(Vec::as_slice));
+        let paths =
+            RedactionPaths { masked: some(), dropped: some(), kept: some(), tested: some() };
+        let visible = |bytes: Vec<u8>| {
+            schema.check(&bytes).unwrap();
+            let json = serde_json::to_string(&Avro { schema: schema.clone(), bytes: bytes.into() })
+                .unwrap();
+            crate::json::Redacted::new(crate::json::Field(&json), &paths).unwrap().json
+        };
+        let mut redacted = Vec::new();
+        Avro { schema: schema.clone(), bytes: bytes.clone().into() }
+            .redact(&paths, &mut redacted)
+            .unwrap();
+        assert_eq!(
+            String::from_utf8(visible(redacted)),
+            String::from_utf8(visible(bytes)),
+            "seed {seed}"
+        );
     }
 }

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::known_paths::check_paths;
+use super::known_paths::{check_avro_paths, check_text_paths};
 use crate::config::keys;
+use crate::fields::FieldRead;
 use crate::json::Target;
 use crate::{
     Bolt, CheckAvro, CheckJson, Condition, Config, Dedup, DedupScope, Error, FieldPath, FileBolt,
@@ -46,8 +47,11 @@ pub fn ingest(config: &Config) -> Result<Topology> {
     }
     let parse = config.optional_section("parse")?;
     match parse.as_ref().map_or(Ok(Format::Json), read_format)? {
-        Format::Text => AfterParse::read(config)?
-            .attach(messages, |messages, name| messages.try_map(name, wrap_text)),
+        Format::Text => {
+            let rest = AfterParse::read(config)?;
+            check_text_paths(config, rest.shape.as_ref())?;
+            rest.attach(messages, |messages, name| messages.try_map(name, wrap_text));
+        }
         Format::Json => {
             let rest = AfterParse::read(config)?;
             let check = CheckJson::new(rest.fields());
@@ -57,7 +61,7 @@ pub fn ingest(config: &Config) -> Result<Topology> {
             let check = CheckAvro::new(config.section("parse")?)?;
             let rest = AfterParse::read(config)?;
             if let Some(schemas) = check.fixed_schemas() {
-                check_paths(config, schemas, rest.shape.as_ref())?;
+                check_avro_paths(config, schemas, rest.shape.as_ref())?;
             }
             rest.attach(messages, |messages, name| parse_with(messages, name, check.clone()));
         }
@@ -114,7 +118,7 @@ where
             routes: Vec::new(),
             folder_fields: Vec::new(),
         };
-        config.root().rules.set_reads(rest.reads());
+        config.root().rules.set_builtin_reads(rest.reads());
         let kafka = config.section("kafka")?;
         #[cfg(feature = "cassandra")]
         let removed_fields = rest.shape.as_ref().map(Shape::removed_fields).unwrap_or_default();
@@ -158,11 +162,11 @@ where
     }
 
     /// The fields that are read before `[shape]` hides any. An empty path is the whole record.
-    fn reads(&self) -> impl Iterator<Item = Vec<String>> {
+    fn reads(&self) -> impl Iterator<Item = FieldRead> {
         let keys = self.dedup.iter().flat_map(|dedup| &dedup.keys);
         let keys = keys
             .filter(|key| matches!(key.target(), Target::Field(_) | Target::Value))
-            .map(|key| key.names().to_vec());
+            .map(|key| FieldRead { path: key.names().to_vec(), is_test: false });
         keys.chain(self.filter.iter().flat_map(Condition::reads))
             .chain(self.shape.iter().flat_map(Shape::reads))
     }

@@ -1,16 +1,38 @@
-//! Refuses field paths that no record can have, where one schema file gives all records their fields.
+//! Refuses field paths that no record can have, where all records have the same known fields.
 
 use std::sync::Arc;
 
-use crate::avro::Schema;
+use crate::avro::{Schema, Writer};
 use crate::json::names::nearest;
 use crate::{Config, Error, Result, Shape};
 
-/// `schemas` are those of `parse.schema`.
-pub(super) fn check_paths(
+/// For `format = "avro"` without a registry. `schemas` are those of `parse.schema`.
+pub(super) fn check_avro_paths(
     config: &Config,
     schemas: &[Arc<Schema>],
     shape: Option<&Shape>,
+) -> Result<()> {
+    check_paths(config, schemas, shape, "`parse.schema` lacks")
+}
+
+/// For `format = "text"`.
+pub(super) fn check_text_paths(config: &Config, shape: Option<&Shape>) -> Result<()> {
+    const LINE: &str =
+        r#"{"type": "record", "name": "line", "fields": [{"name": "value", "type": "string"}]}"#;
+    let line = Writer::parse(LINE, &[]).map_err(Error::fatal)?;
+    check_paths(
+        config,
+        &line.schemas,
+        shape,
+        "a line of text lacks, since its one field is `value`",
+    )
+}
+
+fn check_paths(
+    config: &Config,
+    schemas: &[Arc<Schema>],
+    shape: Option<&Shape>,
+    lacked_by: &str,
 ) -> Result<()> {
     let shaped = Vec::from_iter(
         schemas
@@ -24,16 +46,17 @@ pub(super) fn check_paths(
         let is_there_after = is_in(&shaped) || shape.is_some_and(|shape| shape.adds(path.names()));
         let comes_before =
             ["filter.", "dedup.", "shape."].iter().any(|step| setting.starts_with(step));
-        let is_there = match comes_before {
-            true => is_in(schemas) || (setting == "shape.mask" && is_there_after),
-            false => is_there_after,
+        let is_there = match &*setting {
+            // These also apply to the fields that `[shape]` makes.
+            "shape.mask" | "shape.drop" | "times.formats" => is_in(schemas) || is_there_after,
+            _ if comes_before => is_in(schemas),
+            _ => is_there_after,
         };
         if is_there {
             continue;
         }
         let known = if comes_before { schemas } else { &shaped };
-        let lack =
-            if is_in(schemas) { "`[shape]` drops or renames" } else { "`parse.schema` lacks" };
+        let lack = if is_in(schemas) { "`[shape]` drops or renames" } else { lacked_by };
         let near = nearest(&path.to_string(), known.iter().flat_map(|schema| schema.paths()));
         let fix = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
         return Err(Error::settings(format!(

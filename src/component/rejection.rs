@@ -19,7 +19,7 @@ pub(crate) struct Rejection {
 pub(crate) struct LetterContent {
     /// The value without the hidden values that no step reads, if it had any.
     pub value: Option<Bytes>,
-    /// Set with `value`: the paths that were hidden and those that were read, as JSON.
+    /// The paths that were hidden and those that were read, as JSON. Not set for a value that cannot be parsed.
     pub redacted_paths: Option<String>,
     /// Whether the letter may still have a masked or dropped value.
     pub has_hidden_values: bool,

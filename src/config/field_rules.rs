@@ -14,7 +14,7 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
 pub(super) fn read(config: &Config) -> Result<FieldRules> {
     let parse = config.root.inner("parse");
     let mut rules = FieldRules::default();
-    rules.times = read_times(config)?;
+    rules.times = read_times(config, &rules)?;
     rules.folder_zone = config.root.inner("times").has("zone").then(|| rules.times.zone.clone());
     rules.keys_are_text =
         parse.choice("key_format", &[("auto", false), ("text", true)])?.unwrap_or(false);
@@ -24,7 +24,7 @@ pub(super) fn read(config: &Config) -> Result<FieldRules> {
     Ok(rules)
 }
 
-fn read_times(config: &Config) -> Result<Times> {
+fn read_times(config: &Config, rules: &FieldRules) -> Result<Times> {
     let section = config.optional_section("times")?.unwrap_or_else(|| config.root.inner("times"));
     section.allow_declared(&[keys::TIMES])?;
     let zone = match section.parse("zone", time_zone)? {
@@ -34,9 +34,12 @@ fn read_times(config: &Config) -> Result<Times> {
     let mut formats = Vec::new();
     for (path, format) in section.table("formats")? {
         let wrong = |why: String| section.error("formats", format!("has a bad `{path}`; {why}"));
-        formats.push((path.parse().map_err(wrong)?, format.parse().map_err(wrong)?));
+        formats.push((
+            rules.watch("times.formats", path.parse().map_err(wrong)?),
+            format.parse().map_err(wrong)?,
+        ));
     }
-    Ok(Times { zone, formats })
+    Ok(Times::new(zone, formats))
 }
 
 /// Without `times.zone`, the `timezone` of the file sinks is the topology's. A Rust topology may give

@@ -11,6 +11,9 @@ use crate::json::{Field, FieldPath, Target, Value};
 pub(crate) trait Decoder: Send + Sync {
     fn value(&self, topic: &str, value: Bytes) -> Result<Avro>;
 
+    /// Whether a key may be Avro with neither a frame nor a schema to tell it by.
+    fn may_miss_avro_keys(&self) -> bool;
+
     /// `None` for a key that does not look like Avro.
     fn key(&self, topic: &str, key: &[u8]) -> Result<Option<Decoded>>;
 }
@@ -55,13 +58,29 @@ pub(crate) fn is_text(bytes: &[u8]) -> bool {
     str::from_utf8(bytes).is_ok() && !bytes.iter().any(is_control)
 }
 
+pub(crate) const TEXT_OR_AVRO: &str = "the key can be read as text and as Avro; set `parse.key_schema`, or `parse.key_format = \"text\"`";
+
+/// Whether the first byte is the length of the rest, as Avro writes it. For 16 to 63 bytes that is a letter or a digit.
+fn is_avro_string(key: &[u8]) -> bool {
+    key.split_first().is_some_and(|(&first, rest)| usize::from(first) == 2 * rest.len())
+}
+
 impl FieldRules {
+    /// Whether a key that looks like text may be Avro. The `long` 25, for one, is the byte of the digit `2`.
+    pub fn keys_may_be_avro(&self) -> bool {
+        !self.keys_are_text
+            && self.decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
+    }
+
     /// An error means that the registry cannot be asked.
     pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<Key<'a>> {
         let decoder = self.decoder.get().filter(|_| !self.keys_are_text);
         Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
             Ok(Some(decoded)) => Key::Avro(decoded),
             Ok(None) => match str::from_utf8(key) {
+                Ok(_) if is_avro_string(key) && self.keys_may_be_avro() => {
+                    Key::Binary(key, TEXT_OR_AVRO.to_owned())
+                }
                 Ok(text) if self.keys_are_text || is_text(key) => Key::Text(text),
                 Ok(_) => Key::Binary(
                     key,

@@ -4,8 +4,10 @@
 //! Each section of the settings carries the one [`FieldRules`] of its file, so that components which
 //! are made from sections agree without being wired to one another.
 
+mod display;
+mod hidden_paths;
 mod message;
-mod privacy;
+mod redaction;
 mod scrub;
 
 use std::any::Any;
@@ -14,8 +16,9 @@ use std::sync::{Arc, OnceLock};
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::message::{Decoded, Decoder, Key, Output, is_text};
-pub(crate) use self::privacy::Payload;
+pub(crate) use self::display::Payload;
+pub(crate) use self::hidden_paths::FieldRead;
+pub(crate) use self::message::{Decoded, Decoder, Key, Output, TEXT_OR_AVRO, is_text};
 use crate::avro::Avro;
 use crate::component::Tuple;
 use crate::json::time::{DeclaredUnits, TimeReader, Times};
@@ -34,7 +37,7 @@ pub(crate) struct FieldRules {
     pub keeps_originals: bool,
     /// Set by the first bolt that reads Avro.
     decoder: OnceLock<Arc<dyn Decoder>>,
-    hidden: RwLock<privacy::Hidden>,
+    hidden: RwLock<hidden_paths::Hidden>,
     paths: Mutex<Vec<FieldPath>>,
 }
 
@@ -77,7 +80,8 @@ impl FieldRules {
     pub fn unmatched_paths(&self) -> Vec<PathReport> {
         let report = |(setting, path): (String, FieldPath)| {
             let usage = path.usage().filter(|usage| usage.is_unmatched())?;
-            Some(PathReport { setting, path: path.to_string(), nearest: usage.nearest() })
+            let nearest = usage.nearest().filter(|nearest| !self.is_below_hidden(nearest));
+            Some(PathReport { setting, path: path.to_string(), nearest })
         };
         self.paths().into_iter().filter_map(report).collect()
     }

@@ -5,7 +5,7 @@ use crate::json::MASK;
 /// Shorter values tell nothing about a person, and would match all over.
 const SHORTEST: usize = 3;
 /// Errors quote only the start of a long value, so this many bytes are enough to know one by.
-const TELLING: usize = 16;
+const PREFIX_BYTES: usize = 16;
 
 /// `text` with `***` in place of each of `values` that stands there as a word, or whose start is quoted.
 pub(super) fn scrub(text: &str, values: &[String]) -> String {
@@ -15,7 +15,7 @@ pub(super) fn scrub(text: &str, values: &[String]) -> String {
 }
 
 fn scrub_one(mut rest: &str, value: &str) -> String {
-    let start = &value[..value.ceil_char_boundary(TELLING)];
+    let start = &value[..value.ceil_char_boundary(PREFIX_BYTES)];
     let mut out = String::new();
     while let Some((before, _)) = rest.split_once(start) {
         out.push_str(before);
@@ -24,7 +24,7 @@ fn scrub_one(mut rest: &str, value: &str) -> String {
         let (found, after) = rest.split_at(same.map(|(own, _)| own.len_utf8()).sum());
         let is_word =
             !out.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
-        out.push_str(if is_word || found.len() >= TELLING { MASK } else { found });
+        out.push_str(if is_word || found.len() >= PREFIX_BYTES { MASK } else { found });
         rest = after;
     }
     out + rest

@@ -13,7 +13,7 @@ const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a c
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
     Drop,
-    /// Drops only the top-level field of exactly this name, since one is about to be added.
+    /// Drops the top-level field of this name in any letter case, since one is about to be added.
     Replace,
     Rename(String),
     /// Null stays null.
@@ -32,7 +32,7 @@ pub(crate) enum Effect<'p> {
 
 impl Change {
     /// The effect on each of an object's members, by their `names`. A mask or a drop takes every
-    /// spelling of `path`, and a rename only the best one. The error goes on from the field's name.
+    /// spelling of `path`, and a rename only the best one. The error is a phrase to put after the field's name.
     pub fn effects<'n, 'p>(
         &self,
         names: impl Iterator<Item = &'n str> + Clone,
@@ -41,7 +41,7 @@ impl Change {
         let has_exact =
             || names.clone().any(|name| names::rest_after(name, path, Case::Same).is_some());
         let case =
-            if matches!(self, Self::Rename(_)) && !has_exact() { Case::Any } else { Case::Same };
+            if matches!(self, Self::Rename(_)) && has_exact() { Case::Same } else { Case::Any };
         let mut renamed: Option<&str> = None;
         let effect = |name: &'n str| {
             let rest = match self {
@@ -69,7 +69,7 @@ impl Change {
     }
 
     /// Appends `value` with the change made at `path`, where an array stands for each of its items.
-    /// Says whether the path has matched. The error goes on from the field's name.
+    /// Says whether the path has matched. The error is a phrase to put after the field's name.
     pub fn apply(
         &self,
         value: Field<'_>,

@@ -22,7 +22,7 @@ pub use path::FieldPath;
 pub(crate) use path::{Target, find_member};
 pub use record::Json;
 pub(crate) use record::{View, check_text};
-pub(crate) use redact::{Redacted, Selection, Treatment};
+pub(crate) use redact::{Redacted, RedactionPaths, Treatment};
 #[cfg(test)]
 pub(crate) use skim::tests::agrees as skim_agrees;
 pub(crate) use usage::PathReport;

@@ -63,9 +63,14 @@ pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Opti
 }
 
 /// As [`rest_after`], for a mask or a drop, which takes every spelling. The path `user` also covers
-/// the flat member `user.id`.
+/// the flat member `user.id`, and `items.pin` covers `items.0.pin`.
 pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [String]> {
-    match overlap(name, path, Case::Any)? {
+    let without_indexes = || {
+        let is_index = |part: &&str| part.parse::<usize>().is_ok();
+        let parts = name.contains('.').then(|| name.split('.').filter(|part| !is_index(part)))?;
+        overlap(&Vec::from_iter(parts).join("."), path, Case::Any)
+    };
+    match overlap(name, path, Case::Any).or_else(without_indexes)? {
         Overlap::Start(rest) => Some(rest),
         Overlap::Below => Some(&[]),
     }
@@ -88,11 +93,17 @@ pub(crate) fn search<'n, Member, Found>(
 }
 
 /// How alike two names or dotted paths are, from 0 to 1.
-pub(crate) fn likeness(one: &str, other: &str) -> f64 {
+fn likeness(one: &str, other: &str) -> f64 {
     let last_name = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
     let whole = strsim::normalized_damerau_levenshtein(&one.to_lowercase(), &other.to_lowercase());
     // The right name at the wrong depth is a likely slip too.
     whole.max(if last_name(one) == last_name(other) { 0.7 } else { 0.0 })
+}
+
+/// Whether two names differ by at most one letter, besides their case and their underscores.
+pub(crate) fn is_slip(one: &str, other: &str) -> bool {
+    let letters = |name: &str| name.to_lowercase().replace('_', "");
+    likeness(one, other) >= 0.75 && strsim::damerau_levenshtein(&letters(one), &letters(other)) <= 1
 }
 
 /// The one of `known` that `path` may be a slip for.

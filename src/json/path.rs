@@ -141,6 +141,11 @@ impl FieldPath {
         self.usage().into_iter().for_each(|usage| usage.note_miss(&self.text, record));
     }
 
+    /// Notes that a field of another dotted path was looked up where this one might have been.
+    pub(crate) fn note_other_name(&self, name: &str) {
+        self.note_miss(&[(name.into(), Field("null"))]);
+    }
+
     /// `None` if it is absent.
     #[inline]
     pub(crate) fn find<'a, T>(&self, tuple: Tuple<'a, T>, record: View<'a>) -> Option<Value<'a>> {

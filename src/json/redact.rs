@@ -2,18 +2,20 @@
 
 use super::change::{write_masked, write_name};
 use super::field::Field;
-use super::names;
+use super::names::{self, Case};
 
 /// Deeper values count as unreadable, since the functions here recurse.
 const DEEPEST: usize = 200;
 
 /// The rests of the hidden and the kept paths, at one place in a record. An empty path means that place.
 #[derive(Clone, Default)]
-pub(crate) struct Selection<'p> {
+pub(crate) struct RedactionPaths<'p> {
     pub masked: Vec<&'p [String]>,
     pub dropped: Vec<&'p [String]>,
     /// These stay even if they are hidden.
     pub kept: Vec<&'p [String]>,
+    /// These are masked where they would be dropped, so that `has()` still finds them.
+    pub tested: Vec<&'p [String]>,
 }
 
 pub(crate) enum Treatment {
@@ -31,12 +33,25 @@ fn is_here(paths: &[&[String]]) -> bool {
     paths.iter().any(|path| path.is_empty())
 }
 
-impl<'p> Selection<'p> {
+impl<'p> RedactionPaths<'p> {
+    pub fn new(masked: Vec<&'p [String]>, dropped: Vec<&'p [String]>) -> Self {
+        Self { masked, dropped, ..Self::default() }
+    }
+
+    /// The hidden paths that lead further into a member, whether or not the member itself is hidden.
+    pub fn below(&self, name: &str) -> Self {
+        let below = |paths: &[&'p [String]]| {
+            let rests = paths.iter().filter_map(|path| names::rest_covered(name, path));
+            rests.filter(|rest| !rest.is_empty()).collect()
+        };
+        Self::new(below(&self.masked), below(&self.dropped))
+    }
+
     pub fn is_hidden(&self) -> bool {
         is_here(&self.masked) || is_here(&self.dropped)
     }
 
-    /// The selection within a member. Those of a hidden object are dropped, since names can be data too.
+    /// The paths within a member. The members of a hidden object are dropped, since names can be data too.
     pub fn enter(&self, name: &str) -> Self {
         let enter = |paths: &[&'p [String]]| {
             let rest = |path: &&'p [String]| {
@@ -45,16 +60,21 @@ impl<'p> Selection<'p> {
             Vec::from_iter(paths.iter().filter_map(rest))
         };
         let dropped = if self.is_hidden() { vec![&[][..]] } else { enter(&self.dropped) };
-        Self { masked: enter(&self.masked), dropped, kept: enter(&self.kept) }
+        let tested = self.tested.iter().filter(|path| !path.is_empty());
+        let tested = tested.filter_map(|path| names::rest_after(name, path, Case::Any)).collect();
+        Self { masked: enter(&self.masked), dropped, kept: enter(&self.kept), tested }
     }
 
     pub fn treatment(&self) -> Treatment {
         match self.is_hidden() {
             false if self.masked.is_empty() && self.dropped.is_empty() => Treatment::Show,
             true if is_here(&self.kept) => Treatment::Keep,
-            true if self.kept.is_empty() && is_here(&self.dropped) => Treatment::Drop,
-            true if self.kept.is_empty() => Treatment::Mask,
-            _ => Treatment::Descend,
+            true if !self.kept.is_empty() || self.tested.iter().any(|path| !path.is_empty()) => {
+                Treatment::Descend
+            }
+            true if is_here(&self.dropped) && self.tested.is_empty() => Treatment::Drop,
+            true => Treatment::Mask,
+            false => Treatment::Descend,
         }
     }
 }
@@ -71,26 +91,26 @@ pub(crate) struct Redacted<'a> {
 
 impl<'a> Redacted<'a> {
     /// `None` if a hidden value may lie in a part that cannot be read.
-    pub fn new(record: Field<'a>, selection: &Selection<'_>) -> Option<Self> {
+    pub fn new(record: Field<'a>, paths: &RedactionPaths<'_>) -> Option<Self> {
         let mut redacted = Self::default();
-        redacted.write(record, selection, DEEPEST).map(|()| redacted)
+        redacted.write(record, paths, DEEPEST).map(|()| redacted)
     }
 
-    fn write(&mut self, value: Field<'a>, selection: &Selection<'_>, depth: usize) -> Option<()> {
+    fn write(&mut self, value: Field<'a>, paths: &RedactionPaths<'_>, depth: usize) -> Option<()> {
         let depth = depth.checked_sub(1)?;
-        match (selection.treatment(), value.0.as_bytes().first()?) {
+        match (paths.treatment(), value.0.as_bytes().first()?) {
             (Treatment::Descend, b'[') => {
                 self.json.push(b'[');
                 for (index, item) in value.elements()?.into_iter().enumerate() {
                     self.json.extend((index > 0).then_some(b','));
-                    self.write(item, selection, depth)?;
+                    self.write(item, paths, depth)?;
                 }
                 self.json.push(b']');
             }
             (Treatment::Descend, b'{') => {
                 self.json.push(b'{');
                 for (name, member) in value.members()? {
-                    let inner = selection.enter(&name);
+                    let inner = paths.enter(&name);
                     if matches!(inner.treatment(), Treatment::Drop) {
                         self.removed.push(member);
                     } else {
@@ -100,7 +120,7 @@ impl<'a> Redacted<'a> {
                 }
                 self.json.push(b'}');
             }
-            _ if !selection.is_hidden() || value.is_null() => self.json.extend(value.0.as_bytes()),
+            _ if !paths.is_hidden() || value.is_null() => self.json.extend(value.0.as_bytes()),
             (Treatment::Keep, _) => {
                 self.kept.push(value);
                 self.json.extend(value.0.as_bytes());

@@ -87,7 +87,7 @@ async fn answer(site: &Site, question: &Question) -> Result<Value, Refusal> {
         }
         _ => {
             let request = letters::Request {
-                selection: letters::Selection { topics, period, ..Default::default() },
+                selection: letters::LetterFilter { topics, period, ..Default::default() },
                 reveals: false,
                 examples: EXAMPLES,
                 most: Some(MOST_LETTERS),

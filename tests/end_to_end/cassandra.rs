@@ -29,7 +29,11 @@ const TYPES: [Case; 33] = [
         r#""2031-03-10T01:30:00.25+02:00""#,
         Some((r#""2031-03-09 23:30:00.250Z""#, r#""2031-03-09T23:30:00.25Z""#)),
     ),
-    ("timestamp", "1000", Some((r#""1970-01-01 00:00:01.000Z""#, r#""1970-01-01T00:00:01Z""#))),
+    (
+        "timestamp",
+        "1930867199",
+        Some((r#""2031-03-09 23:59:59.000Z""#, r#""2031-03-09T23:59:59Z""#)),
+    ),
     ("date", r#""1969-12-31""#, None),
     ("time", r#""23:59:59.123456789""#, None),
     ("duration", r#""1y2mo3d1h30m""#, Some((r#""1y2mo3d1h30m""#, r#""14mo3d5400000000000ns""#))),
@@ -200,8 +204,8 @@ fn a_bad_key_or_a_number_that_does_not_fit_is_a_dead_letter_that_names_the_colum
         (json!({ "id": "a", "real": 16_777_217 }), "real"),
         (json!({ "id": "a", "real": 16_777_217.0 }), "real"),
         (json!({ "id": "a", "tags": [1, null] }), "tags"),
-        (json!({ "id": "a", "at": 1_773_090_251 }), "at"),
-        (json!({ "id": "a", "at": "20310309" }), "at"),
+        (json!({ "id": "a", "at": 1000 }), "at"),
+        (json!({ "id": "a", "at": "2031030923" }), "at"),
     ];
     let records =
         bad.iter().map(|(record, _)| record.clone()).chain([json!({ "id": "good", "small": -7 })]);

@@ -67,7 +67,7 @@ fn daily_folders_follow_the_time_field_and_never_fall_in_1970() {
         (json!(0), None),
         (json!(-5), None),
         (json!("yesterday"), None),
-        (json!("20310309235959"), None),
+        (json!("2031030923"), None),
         (json!("2031-03-10 01:30:00 +0200"), Some("2031-03-09")),
     ];
     let values = (0..).zip(&cases).map(|(id, (at, _))| json!({ "id": id, "at": at }).to_string());

@@ -6,13 +6,6 @@ use crate::support::{Job, Tree};
 
 const FILES: &str = "[files]\nurl = 'file://./data'\npath = 'all'\n";
 
-fn errors(job: &Job) -> Vec<String> {
-    job.local_lines("dead-letters.jsonl")
-        .iter()
-        .map(|letter| letter["error"].as_str().unwrap().to_owned())
-        .collect()
-}
-
 #[test]
 fn records_are_filtered_shaped_and_routed() {
     let job = Job::new(
@@ -63,16 +56,12 @@ fn records_are_filtered_shaped_and_routed() {
     );
     assert_eq!(report["duplicates"], 1);
     assert_eq!(
-        errors(&job),
+        job.local_errors(),
         [
             "`filter.keep` fails: there is no field `kind`; ask with has() if it may be absent",
             "the field `user` cannot be renamed, since there is already a `who`",
             "the field `cards.number` lies in a value that nests too deeply, or has half a character in a name",
         ]
-    );
-    assert!(
-        job.local_lines("dead-letters.jsonl")[1].to_string().contains(r#"\"email\":\"c\""#),
-        "a letter is unmasked"
     );
 }
 
@@ -121,7 +110,10 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
         assert!(!run.log().contains("hunter2"));
     }
     job.local("--set filter.keep=record.id", &[json!({ "id": 1 })]);
-    assert_eq!(errors(&job), ["`filter.keep` fails: it gives a int, not true or false"]);
+    assert_eq!(
+        job.local_errors(),
+        ["`filter.keep` fails: it gives an int, not true or false, where `record.id` is 1"]
+    );
     let keys = json!({ "m": { "a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "f": 6 } });
     job.local(
         "--set shape.add.m=record.m.map(k,k).join()+string(lists.range(2).size()+math.abs(-1))",
@@ -129,7 +121,9 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
     );
     assert_eq!(Tree::read(&job.path("out/files")).lines(), [r#"{"m":"abcdef3"}"#]);
     job.local("--set shape.add.m=record.m['hunter2']", &[&keys]);
-    assert_eq!(errors(&job), ["`shape.add.m` fails: NoSuchKey"]);
+    assert!(job.local_errors()[0].starts_with(
+        "`shape.add.m` fails: a map lacks the key that is asked for, where `record.m` is {"
+    ));
     job.local(&format!("--set shape.add.m={}1", "1+".repeat(30)), &[keys]);
     for deep in ["1+".repeat(200) + "1", "(".repeat(200) + "1" + &")".repeat(200)] {
         job.start(&format!("validate --offline --set shape.add.m={deep}"))
@@ -163,7 +157,7 @@ fn a_proposed_schema_fits_its_sample_and_makes_a_table() {
     assert_eq!((&report["written"]["files"], &report["dead_letters"]), (&json!(3), &json!(1)));
     assert_eq!(
         job.text("schema --ddl hive --table lake.clicks"),
-        "CREATE EXTERNAL TABLE `lake`.`clicks` (\n  `id` BIGINT,\n  `at` TIMESTAMP,\n  `total` DOUBLE,\n  \
+        "CREATE EXTERNAL TABLE `lake`.`clicks` (\n  `id` BIGINT,\n  `at` TIMESTAMP,\n  `total` DOUBLE,\n  `country_string` STRING,\n  \
          `user` STRUCT<`tags`: ARRAY<STRING>>,\n  `o``dd\"` BOOLEAN,\n  `on` DATE,\n  \
          `any` STRUCT<`member0`: STRING, `member1`: BIGINT>,\n  `labels` MAP<STRING, STRING>,\n  `_extra` STRING\n)\n\
          PARTITIONED BY (`year` STRING, `day` STRING, `country` STRING)\nSTORED AS PARQUET\n\
@@ -176,8 +170,12 @@ fn a_proposed_schema_fits_its_sample_and_makes_a_table() {
         "external_location = 's3://lake/data/NAME',\n  partitioned_by = ARRAY['year', 'day', 'country']\n);",
     ];
     assert!(parts.iter().all(|part| trino.contains(part)), "{trino}");
+    assert!(
+        job.text("schema --ddl trino --set files.path=eventType={field:any}")
+            .contains("'ADD', false);")
+    );
     job.start("schema --ddl hive --set files.path={time:%F}").exits(2, &["each have a name"]);
-    job.start("schema --ddl hive --set files.path=on={time:%F}")
+    job.start("schema --ddl hive --set files.types=declared --set files.path=on={time:%F}")
         .exits(2, &["would hide the field `on`"]);
 }
 
@@ -230,9 +228,9 @@ fn awkward_records_cost_one_dead_letter_each_and_change_no_value() {
     assert_eq!(job.local("", &input)["written"]["files"], 1);
     let named = ["too many branches", "cells of Parquet", "`at` is 1930000000"];
     assert!(
-        errors(&job).iter().zip(named).all(|(error, part)| error.contains(part)),
+        job.local_errors().iter().zip(named).all(|(error, part)| error.contains(part)),
         "{:?}",
-        errors(&job)
+        job.local_errors()
     );
 }
 

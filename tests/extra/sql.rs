@@ -82,6 +82,31 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
 }
 
+/// `instant` is the server's type for a timestamp that it keeps in UTC, and `local` that for one without a zone.
+fn times(server: &str, port: u16, instant: &str, local: &str) {
+    let job = Job::new(&format!(
+        "[times]\nzone = 'Europe/Berlin'\nformats.wake = 'millis'\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\n\
+         password = 'secret'\ntable = 'NAME'\ncolumns = {{ wall = 'at', day = 'at' }}"
+    ));
+    let sql = |text: &str| services(&["sql", server, &text.replace("NAME", &job.name)]);
+    sql(&format!(
+        "CREATE TABLE NAME (id bigint PRIMARY KEY, at {instant}, wall {local}, day date, wake time)"
+    ));
+    let spellings = [
+        json!("2024/05/07 01:30:00"),
+        json!("2024-05-06T18:30:00-05:00"),
+        json!(1_715_038_200_000i64),
+        json!("06/05/2024"),
+    ];
+    Topic::create(&job.name, 1).send(
+        0,
+        (0..).zip(spellings).map(|(id, at)| json!({ "id": id, "at": at, "wake": 27_000_000 })),
+    );
+    assert_eq!(job.run_to_end()["dead_letters"], 1);
+    let is_right = "at = '2024-05-06 23:30:00+00:00' AND wall = '2024-05-07 01:30:00' AND day = '2024-05-07' AND wake = '07:30:00'";
+    assert_eq!(sql(&format!("SELECT count(*) FROM NAME WHERE {is_right}")), "3");
+}
+
 /// The table has no version column.
 fn order_and_new_columns(server: &str, port: u16) {
     let job = Job::new(&format!(
@@ -142,6 +167,7 @@ fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
         CREATE FUNCTION NAME() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE 'U0001'; END$$; \
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW WHEN (NEW.event = 'no') EXECUTE FUNCTION NAME()";
     refusals("postgres", 15432, schema);
+    times("postgres", 15432, "timestamptz", "timestamp");
     order_and_new_columns("postgres", 15432);
 }
 
@@ -156,5 +182,6 @@ fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
     let schema = "CREATE TABLE NAME (id bigint AUTO_INCREMENT PRIMARY KEY, event varchar(9) UNIQUE);\nDELIMITER //\n\
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW IF NEW.event = 'no' THEN SIGNAL SQLSTATE 'U0001'; END IF";
     refusals("mysql", 13306, schema);
+    times("mysql", 13306, "timestamp", "datetime");
     order_and_new_columns("mysql", 13306);
 }

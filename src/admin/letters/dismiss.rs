@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::selection::for_each_letter;
-use super::{Marks, Rejects, Round, Selection, Standing, purge};
+use super::{LetterFilter, Marks, Rejects, Round, Standing, purge};
 use crate::admin::replay::Plan;
 use crate::admin::site::Site;
 use crate::component::{Error, Result};
@@ -36,7 +36,7 @@ type MarksByTopic = BTreeMap<(String, String), Marks>;
 
 pub(crate) async fn dismiss(
     site: &Site,
-    selection: &Selection,
+    selection: &LetterFilter,
     dismissal: &Dismissal,
     executes: bool,
 ) -> Result<Dismissed> {
@@ -63,7 +63,7 @@ pub(crate) async fn dismiss(
     })
     .await?;
     let lettered: u64 = chosen.values().map(Marks::count).sum();
-    // Only a letter has its record's time.
+    // A reject without a letter has no timestamp, so `--since` and `--until` cannot select it.
     if selection.period.is_all() {
         add_those_without_letter(&mut chosen, &rejects, &with_letter, selection);
     }
@@ -100,7 +100,7 @@ fn add_those_without_letter(
     chosen: &mut MarksByTopic,
     rejects: &BTreeMap<String, Rejects>,
     with_letter: &MarksByTopic,
-    selection: &Selection,
+    selection: &LetterFilter,
 ) {
     for (topic, rejects) in rejects {
         for (topic_id, mut open) in rejects.open_by_ledger() {

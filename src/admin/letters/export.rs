@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::selection::for_each_letter;
-use super::{Selection, Standing};
+use super::{LetterFilter, Standing};
 use crate::admin::site::Site;
 use crate::component::{Error, Result};
 use crate::connectors::envelope;
@@ -11,7 +11,7 @@ use crate::connectors::envelope;
 /// One line for each record, from its newest letter. Hidden values that a replay needs are written only if it `reveals`.
 pub(crate) async fn export(
     site: &Site,
-    selection: &Selection,
+    selection: &LetterFilter,
     reveals: bool,
 ) -> Result<Vec<String>> {
     let mut newest = BTreeMap::new();
@@ -29,12 +29,16 @@ pub(crate) async fn export(
     let mut lines = Vec::new();
     for mut letter in newest.into_values() {
         let name = format!("{}:{}:{}", letter.topic, letter.place.0, letter.place.1);
-        // A letter whose masked values are needed and gone is written as it is, for a person to fill in.
-        if !letter.fetch_message(site).await? && letter.omitted_bytes.is_some() {
+        if !letter.ensure_replayable(site).await? {
+            if letter.omitted_bytes.is_some() {
+                tracing::warn!(
+                    "{name} is left out, since its letter only points to a record that the topic no longer has"
+                );
+                continue;
+            }
             tracing::warn!(
-                "{name} is left out, since its letter only points to a record that the topic no longer has"
+                "{name} lacks values that were masked or dropped then and are needed now; fill them in"
             );
-            continue;
         }
         if rules.hides_anything() && !(reveals && rules.keeps_originals) {
             let content = rules.letter_content(&letter.topic, &letter.message);

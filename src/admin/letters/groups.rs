@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Serialize;
 
-use super::Selection;
+use super::LetterFilter;
 use super::selection::for_each_letter;
 use super::{Letter, Rejects, Standing};
 use crate::admin::Site;
@@ -20,7 +20,7 @@ const EXAMPLE_BYTES: usize = 300;
 
 #[derive(Default)]
 pub(crate) struct Request {
-    pub selection: Selection,
+    pub selection: LetterFilter,
     pub examples: usize,
     /// Whether examples show the masked and dropped values that their letters have.
     pub reveals: bool,

@@ -13,6 +13,6 @@ pub(crate) use export::export;
 pub(crate) use groups::{Group, Listing, Request, list};
 pub(super) use purge::purge;
 pub(crate) use read::Letter;
-pub(super) use read::Letters;
+pub(super) use read::LetterReader;
 pub(super) use rejects::{Marks, Rejects, Round, Standing};
-pub(crate) use selection::Selection;
+pub(crate) use selection::LetterFilter;

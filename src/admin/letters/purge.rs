@@ -2,12 +2,13 @@
 //!
 //! Kafka deletes only from the start of a partition. So all letters are first appended again, with those that
 //! are closed as pointers without their messages, and then the old copies are deleted. A crash in between
-//! leaves letters twice, which counts for nothing, and the next purge begins anew.
+//! leaves duplicates. They are harmless, since a letter is identified by its record's topic, partition and offset,
+//! and the next purge begins anew.
 
 use std::collections::BTreeMap;
 
 use super::read::StoredLetter;
-use super::{Letter, Letters, Rejects, Standing};
+use super::{Letter, LetterReader, Rejects, Standing};
 use crate::admin::site::Site;
 use crate::component::message::OwnedMessage;
 use crate::component::{Rejection, Result};
@@ -22,7 +23,7 @@ pub(in crate::admin) async fn purge(site: &Site) -> Result<u64> {
     let mut purged = 0;
     for spout in 0..site.topology.spouts.len() {
         // The letters' end is read before the ledgers, so that those know all that has led to these letters.
-        let letters = Letters::open(site, spout).await?;
+        let letters = LetterReader::open(site, spout).await?;
         let mut rejects = BTreeMap::new();
         for topic in site.topics_and_repartitions(&[]).await? {
             if site.spout(&topic)? == spout {
@@ -44,7 +45,7 @@ pub(in crate::admin) async fn purge(site: &Site) -> Result<u64> {
 struct Purge<'a> {
     site: &'a Site,
     spout: SpoutId,
-    letters: Letters<'a>,
+    letters: LetterReader<'a>,
     rejects: BTreeMap<String, Rejects>,
 }
 
@@ -52,7 +53,7 @@ impl Purge<'_> {
     async fn run(mut self) -> Result<u64> {
         let mut count = 0;
         while let Some(StoredLetter { message, file }) = self.letters.next_stored().await? {
-            if self.is_due(&message)? {
+            if self.letter_to_strip(&message)?.is_some() {
                 count += 1;
                 if let Some(path) = file {
                     (self.site.open)(&self.site.storage)?.delete(&path).await?;
@@ -67,12 +68,20 @@ impl Purge<'_> {
 
     async fn rewrite_topic(&mut self) -> Result<()> {
         let source = &self.site.connections[self.spout].source;
+        // This deletes nothing. Where Kafka refuses it, each try would otherwise double the topic.
+        source.trim(&self.letters.name, self.letters.starts()).await?;
         let mut batch = Vec::new();
         let mut bytes = 0;
         self.letters.rewind();
         while let Some(StoredLetter { message, .. }) = self.letters.next_stored().await? {
             bytes += OVERHEAD + message.value.as_ref().map_or(0, |value| value.len());
-            batch.push(if self.is_due(&message)? { without_message(message) } else { message });
+            batch.push(match self.letter_to_strip(&message)? {
+                Some(mut letter) => {
+                    letter.scrub_error(&self.site.topology.rules);
+                    without_message(message, letter.error)
+                }
+                None => message,
+            });
             if bytes >= BATCH_BYTES {
                 source.append(&self.letters.name, std::mem::take(&mut batch)).await?;
                 bytes = 0;
@@ -82,9 +91,9 @@ impl Purge<'_> {
         source.trim(&self.letters.name, self.letters.ends()).await
     }
 
-    /// Whether a message is a letter of this topology with hidden values that no replay will need.
-    fn is_due(&self, message: &OwnedMessage) -> Result<bool> {
-        let Some(letter) = Letter::open(message.clone())? else { return Ok(false) };
+    /// The letter in a message, if it is this topology's and has hidden values that no replay will need.
+    fn letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<Letter>> {
+        let Some(letter) = Letter::open(message.clone())? else { return Ok(None) };
         let is_closed = self.rejects.get(&letter.topic).is_some_and(|rejects| {
             match rejects.standing(&letter) {
                 Standing::Open => false,
@@ -92,12 +101,12 @@ impl Purge<'_> {
                 Standing::Unconfirmed => rejects.has_passed(&letter),
             }
         });
-        Ok(is_closed && self.has_hidden_values(&letter))
+        Ok((is_closed && self.has_hidden_values(&letter)).then_some(letter))
     }
 
     fn has_hidden_values(&self, letter: &Letter) -> bool {
         let topology = &self.site.topology;
-        if let Some(owner) = &letter.sensitive_for {
+        if let Some(owner) = &letter.owner_topology {
             return *owner == topology.name;
         }
         // A letter from before its field was hidden names no topology, so in a shared topic it may be another's.
@@ -114,16 +123,18 @@ impl Purge<'_> {
 }
 
 /// A letter that only points to its record, so that `trace` still has its error.
-fn without_message(letter: OwnedMessage) -> OwnedMessage {
+fn without_message(letter: OwnedMessage, error: String) -> OwnedMessage {
     let size = letter.key.iter().chain(&letter.value).map(|bytes| bytes.len()).sum::<usize>();
     let own_start =
         letter.headers.iter().rposition(|(name, _)| name == "rainband.version").unwrap_or(0);
     let is_kept = |name: &str| {
-        !["rainband.version", "rainband.redacted", "rainband.sensitive"].contains(&name)
+        !["rainband.version", "rainband.redacted", "rainband.sensitive", "rainband.error"]
+            .contains(&name)
     };
     let header = |name: &str, value: String| (name.to_owned(), Some(value.into_bytes()));
     let mut headers = vec![header("rainband.version", Rejection::POINTER_VERSION.to_string())];
     headers.extend(letter.headers.into_iter().skip(own_start).filter(|(name, _)| is_kept(name)));
+    headers.push(header("rainband.error", error));
     headers.push(header("rainband.omitted_bytes", size.to_string()));
     OwnedMessage { headers, partition: letter.partition, ..OwnedMessage::default() }
 }

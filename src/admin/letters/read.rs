@@ -14,6 +14,7 @@ use crate::component::source::Point;
 use crate::component::{Error, Rejection, Result, versioned};
 use crate::connectors::envelope;
 use crate::connectors::own::dead_letters;
+use crate::fields::FieldRules;
 use crate::topology::SpoutId;
 
 /// A topic that gives nothing for this long is out of reach.
@@ -31,10 +32,10 @@ pub(crate) struct Letter {
     pub is_tick: bool,
     /// Set if the message was too large for the letter, to its size. Only the source topic has it then.
     pub omitted_bytes: Option<u64>,
-    /// Set if hidden values were taken out of `message`, to the paths that were hidden then.
+    /// The paths that were hidden when it was written, whose values `message` may lack.
     pub redacted_paths: Option<String>,
     /// Set if `message` may still have hidden values, to the topology that has written the letter.
-    pub sensitive_for: Option<String>,
+    pub owner_topology: Option<String>,
     /// As the spout read it.
     pub message: OwnedMessage,
 }
@@ -62,13 +63,22 @@ impl Letter {
         if self.is_tick { format!("{} tick", self.component) } else { self.component.clone() }
     }
 
+    /// Takes out of its error the values that have been masked or dropped since it was written.
+    pub fn scrub_error(&mut self, rules: &FieldRules) {
+        if rules.hides_anything() {
+            let hidden_then = self.redacted_paths.as_deref();
+            self.error =
+                rules.scrub_stored_error(&self.error, &self.topic, &self.message, hidden_then);
+        }
+    }
+
     /// Fetches the message from its topic, if the letter only points to it or lacks values that are needed
     /// now. Says whether the letter can be replayed.
-    pub async fn fetch_message(&mut self, site: &Site) -> Result<bool> {
+    pub async fn ensure_replayable(&mut self, site: &Site) -> Result<bool> {
         let lacks_values = self
             .redacted_paths
             .as_ref()
-            .is_some_and(|paths| !site.topology.rules.can_replay_without(paths));
+            .is_some_and(|paths| !site.topology.rules.letter_has_needed_values(paths));
         if self.omitted_bytes.is_none() && !lacks_values {
             return Ok(true);
         }
@@ -112,7 +122,7 @@ impl Letter {
             redacted_paths: (version == Rejection::REDACTED_VERSION)
                 .then(|| take(own, "redacted"))
                 .flatten(),
-            sensitive_for: (version == Rejection::REDACTED_VERSION)
+            owner_topology: (version == Rejection::REDACTED_VERSION)
                 .then(|| take(own, "sensitive"))
                 .flatten(),
             is_tick: own.headers.iter().any(|(name, _)| name == "rainband.tick"),
@@ -129,7 +139,7 @@ fn take<T: FromStr>(message: &mut OwnedMessage, name: &str) -> Option<T> {
 }
 
 /// The dead letters of one spout that were there at the start, oldest first.
-pub(in crate::admin) struct Letters<'a> {
+pub(in crate::admin) struct LetterReader<'a> {
     site: &'a Site,
     spout: SpoutId,
     /// The topic, or for a spout of the user's own, the folder.
@@ -143,7 +153,7 @@ pub(in crate::admin) struct Letters<'a> {
     read: VecDeque<OwnedMessage>,
 }
 
-impl<'a> Letters<'a> {
+impl<'a> LetterReader<'a> {
     pub async fn open(site: &'a Site, spout: SpoutId) -> Result<Self> {
         let name = site.options.needs(&site.topology, spout).dead_letter_topic;
         let mut letters = Self {
@@ -182,23 +192,22 @@ impl<'a> Letters<'a> {
         self.unscanned = self.ranges.clone();
     }
 
+    /// By partition, the offset of its first letter.
+    pub(super) fn starts(&self) -> BTreeMap<i32, i64> {
+        self.ranges.iter().map(|(&partition, range)| (partition, range.start)).collect()
+    }
+
     /// By partition, the offset after its last letter. It is empty for letters that are not in Kafka.
     pub(super) fn ends(&self) -> BTreeMap<i32, i64> {
         self.ranges.iter().map(|(&partition, range)| (partition, range.end)).collect()
     }
 
     pub async fn next(&mut self) -> Result<Option<Letter>> {
-        let rules = &self.site.topology.rules;
         while let Some(stored) = self.next_stored().await? {
-            let Some(mut letter) = Letter::open(stored.message)? else { continue };
-            // The letter may be from before a field was hidden.
-            if rules.hides_anything()
-                && letter.redacted_paths.is_none()
-                && letter.sensitive_for.is_none()
-            {
-                letter.error = rules.scrub_error(&letter.error, &letter.topic, &letter.message);
+            if let Some(mut letter) = Letter::open(stored.message)? {
+                letter.scrub_error(&self.site.topology.rules);
+                return Ok(Some(letter));
             }
-            return Ok(Some(letter));
         }
         Ok(None)
     }
@@ -260,17 +269,19 @@ fn a_letter_of_format_2_opens_whole() {
 fn a_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
     let message = envelope::open_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
     let letter = Letter::open(message).unwrap().unwrap();
-    assert_eq!((letter.place, letter.sensitive_for.as_deref()), ((3, 17), Some("shop")));
+    assert_eq!((letter.place, letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
     assert_eq!(letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
     assert!(letter.message.headers.is_empty());
 
     let can_replay = |masked: &[&str], read: &[&str]| {
         let paths =
             |names: &[&str]| Vec::from_iter(names.iter().map(|name| vec![name.to_string()]));
-        let rules = crate::fields::FieldRules::default();
-        rules.hide(paths(masked), []);
-        rules.set_reads(paths(read));
-        rules.can_replay_without(letter.redacted_paths.as_ref().unwrap())
+        let rules = FieldRules::default();
+        rules.register_hidden_paths(paths(masked), []);
+        rules.set_builtin_reads(
+            paths(read).into_iter().map(|path| crate::fields::FieldRead { path, is_test: false }),
+        );
+        rules.letter_has_needed_values(letter.redacted_paths.as_ref().unwrap())
     };
     assert!(can_replay(&["card", "email"], &["email", "id"]) && can_replay(&["Card"], &[]));
     assert!(!can_replay(&["email"], &[]) && !can_replay(&["card", "email"], &["card"]));

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Letter, Letters, Rejects};
+use super::{Letter, LetterReader, Rejects};
 use crate::admin::site::{Period, Site};
 use crate::component::Result;
 use crate::component::rerun::Place;
 
 #[derive(Clone, Default)]
-pub(crate) struct Selection {
+pub(crate) struct LetterFilter {
     /// All, if there is none.
     pub topics: Vec<String>,
     /// Only the letters of this one.
@@ -18,7 +18,7 @@ pub(crate) struct Selection {
     pub period: Period,
 }
 
-impl Selection {
+impl LetterFilter {
     pub fn takes(&self, letter: &Letter) -> bool {
         let time = letter.write_timestamp / 1000;
         self.period.meets((time, time))
@@ -61,7 +61,7 @@ pub(super) async fn for_each_letter(
     mut visit: impl FnMut(Letter, &Rejects) -> bool,
 ) -> Result<()> {
     for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| site.spout(topic).ok())) {
-        let mut letters = Letters::open(site, spout).await?;
+        let mut letters = LetterReader::open(site, spout).await?;
         while let Some(letter) = letters.next().await? {
             let own = rejects
                 .get(&letter.topic)

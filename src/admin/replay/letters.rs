@@ -10,8 +10,8 @@ use super::source::Supply;
 use super::{Correction, Corrections};
 use super::{Plan, Reopen, Replayed};
 use crate::admin::Site;
-use crate::admin::letters::Selection;
-use crate::admin::letters::{self, Letter, Rejects, Round, Standing};
+use crate::admin::letters::LetterFilter;
+use crate::admin::letters::{self, Letter, LetterReader, Rejects, Round, Standing};
 use crate::component::message::RawMessage;
 use crate::component::rerun::Place;
 use crate::component::{Error, Result};
@@ -19,16 +19,24 @@ use crate::topology::Topology;
 
 /// What a letter costs in memory, besides its message.
 const OVERHEAD: usize = 512;
+const WHEN_GONE: &str =
+    "Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`";
+const ONLY_POINTERS: &str = "their letters only point to records that the topic no longer has";
+const VALUES_LACKING: &str = "their letters lack values that were masked or dropped then and are needed now, \
+    and the topic no longer has their records. Fill those in with `dead-letters --export` and --from";
 
 #[derive(Clone, Default)]
-pub(crate) struct Letters {
-    pub selection: Selection,
+pub(crate) struct LetterRequest {
+    pub selection: LetterFilter,
     /// If it is set, only these records are replayed.
     pub corrections: Option<Corrections>,
     pub overwrites: bool,
 }
 
-pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Result<Replayed> {
+pub(crate) async fn replay_letters(
+    reopen: impl Reopen,
+    request: &LetterRequest,
+) -> Result<Replayed> {
     let (site, mut replayed) = (reopen()?, Replayed::default());
     site.check_component(request.selection.component.as_deref())?;
     let mut unmatched =
@@ -73,7 +81,11 @@ pub(crate) async fn replay_letters(reopen: impl Reopen, request: &Letters) -> Re
         );
         replayed.refuse(format!("{} lines of the file", unmatched.len()), why);
     }
-    replayed.purged = Some(letters::purge(&site).await?).filter(|&purged| purged > 0);
+    match letters::purge(&site).await {
+        Ok(purged) => replayed.purged = Some(purged).filter(|&purged| purged > 0),
+        // The records are through, and the report must still say so.
+        Err(error) => replayed.refuse("the masked values in closed letters".to_owned(), error),
+    }
     let partitions = replayed.jobs.iter().flat_map(|job| job.partitions.values());
     let (through, again) = partitions.fold((0, 0), |(through, again), p| {
         (through + p.delivered + p.dropped, again + p.rejected)
@@ -89,9 +101,9 @@ async fn letters_of(
     site: &Site,
     topic: &str,
     plan: &Plan,
-    request: &Letters,
+    request: &LetterRequest,
 ) -> Result<BTreeMap<Place, Letter>> {
-    let mut letters = letters::Letters::open(site, site.spout(topic)?).await?;
+    let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
     let mut found = BTreeMap::new();
     while let Some(mut letter) = letters.next().await? {
         if letter.topic != topic
@@ -109,14 +121,14 @@ async fn letters_of(
             };
             request.correction(&letter).ok_or_else(lacking)?.apply(&mut letter);
         }
-        if letter.fetch_message(site).await? {
+        if letter.ensure_replayable(site).await? {
             found.insert(letter.place, letter);
         }
     }
     Ok(found)
 }
 
-impl Letters {
+impl LetterRequest {
     fn correction(&self, letter: &Letter) -> Option<&Correction> {
         self.corrections.as_ref()?.get(&(letter.topic.clone(), letter.place))
     }
@@ -169,7 +181,7 @@ fn obstacle(topology: &Topology, component: &str) -> Option<String> {
 struct Rounds<'a> {
     site: &'a Site,
     topic: &'a str,
-    request: &'a Letters,
+    request: &'a LetterRequest,
     rejects: Rejects,
     /// By reason.
     refused: BTreeMap<String, BTreeSet<Place>>,
@@ -188,7 +200,7 @@ struct Gathered {
 impl Rounds<'_> {
     async fn run_all(mut self, reopen: &impl Reopen, replayed: &mut Replayed) -> Result<()> {
         let (site, topic) = (self.site, self.topic);
-        let mut letters = letters::Letters::open(site, site.spout(topic)?).await?;
+        let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
         while let Some(letter) = letters.next().await? {
             let first = self.next.letters.first_key_value().map(|(_, (first, _))| &first.topic_id);
             let is_other = letter.topic == topic && first.is_some_and(|id| *id != letter.topic_id);
@@ -207,10 +219,10 @@ impl Rounds<'_> {
         if let gone @ 1.. = self.rejects.count_open()
             && is_all
         {
+            let name = &letters.name;
             replayed.notes.push(format!(
-        "the letters of {gone} rejects of `{topic}` are gone from `{}`. Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`",
-        letters.name
-    ));
+                "the letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
+            ));
         }
         Ok(())
     }
@@ -220,13 +232,6 @@ impl Rounds<'_> {
         if !is_wanted || letter.is_tick || self.rejects.standing(&letter) != Standing::Open {
             return Ok(());
         }
-        // The letter of a replay was made from an earlier one, and lacks what that one lacked.
-        let earlier = self
-            .next
-            .letters
-            .get(&letter.place)
-            .and_then(|(earlier, _)| earlier.redacted_paths.clone());
-        letter.redacted_paths = earlier.or(letter.redacted_paths);
         if self.request.corrections.is_some() {
             let Some(correction) = self.request.correction(&letter) else { return Ok(()) };
             correction.apply(&mut letter);
@@ -250,12 +255,9 @@ impl Rounds<'_> {
                 behind.find_map(|node| replaces_newer_rows(&topology.nodes[node], has_key))
             });
         }
-        if refusal.is_none() && !letter.fetch_message(self.site).await? {
-            refusal =
-                Some(match letter.omitted_bytes {
-Some(_) => "their letters only point to records that the topic no longer has".to_owned(),
-None => "their letters lack values that were masked or dropped then and are needed now, and the topic no longer has their records. Fill those in with `dead-letters --export` and --from".to_owned(),
-});
+        if refusal.is_none() && !letter.ensure_replayable(self.site).await? {
+            let why = if letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
+            refusal = Some(why.to_owned());
         }
         match refusal {
             Some(why) => drop(self.refused.entry(why).or_default().insert(letter.place)),

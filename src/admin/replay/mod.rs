@@ -16,7 +16,7 @@ mod source;
 use serde::Serialize;
 
 pub(crate) use self::corrections::{Correction, Corrections};
-pub(crate) use self::letters::{Letters, replay_letters};
+pub(crate) use self::letters::{LetterRequest, replay_letters};
 pub(crate) use self::missing::{Missing, rebuild_missing};
 pub(super) use self::plan::Plan;
 pub(crate) use self::range::{Range, replay_range};

@@ -5,56 +5,30 @@ use cel::Value;
 use super::expression::Expression;
 use super::numbers::{Decimal, TOO_PRECISE};
 use super::values::to_json;
-use crate::avro::{Avro, Schema, Type, Unit, write_bytes, write_decimal, write_long};
+use crate::avro::{Avro, Schema, Type, Unit, write_bytes, write_json_form, write_long};
 use crate::component::{Result, Tuple};
-use crate::json::names::is_within;
-use crate::json::{Change, Field, FieldPath, Json, check_text};
+use crate::json::names::is_same_name;
+use crate::json::{Field, Json};
 
 #[derive(Clone)]
 pub(super) struct Addition {
     pub name: String,
     pub expression: Expression,
-    /// The masks and drops that lie within the fields that it reads, by their paths in its value. A copy
-    /// of `user` must not have what `user.card` hides.
-    inherited: Vec<(Vec<String>, Change)>,
 }
 
 impl Addition {
-    /// `hidden` are the masks and the drops.
-    pub fn new(name: String, expression: Expression, hidden: &[(FieldPath, Change)]) -> Self {
-        let mut inherited = Vec::new();
-        for field in expression.fields() {
-            for (path, change) in
-                hidden.iter().filter(|(path, _)| is_within(path.names(), field.names()))
-            {
-                if let Some(rest @ [_, ..]) = path.names().get(field.names().len()..) {
-                    inherited.push(([&field.keys[..], rest].concat(), change.clone()));
-                }
-            }
-        }
-        Self { name, expression, inherited }
-    }
-
-    fn json(&self, value: &Value) -> Result<Vec<u8>, String> {
-        self.inherited.iter().try_fold(to_json(value)?, |json, (path, change)| {
-            let mut changed = Vec::with_capacity(json.len());
-            change.apply(
-                Field(check_text(&json).map_err(|error| error.to_string())?),
-                path,
-                &mut changed,
-            )?;
-            Ok(changed)
-        })
-    }
-
     /// `None` if it adds nothing.
     pub fn json_value(&self, input: Tuple<'_, Json>) -> Result<Option<Vec<u8>>> {
+        let has_own_name = |record: Field<'_>| {
+            record.members().is_some_and(|members| {
+                members.iter().any(|(name, _)| is_same_name(name, &self.name))
+            })
+        };
         // A null that is copied arrives as one, so that it clears a column. It replaces no field.
-        let copies_null =
-            || self.expression.is_field() && input.view().member(&self.name).is_none();
+        let copies_null = || self.expression.is_field() && !has_own_name(input.view().whole());
         self.expression.evaluate(input, |value| match value {
             Value::Null if !copies_null() => Ok(None),
-            value => self.json(&value).map(Some),
+            value => to_json(&value).map(Some),
         })
     }
 
@@ -75,13 +49,17 @@ impl Addition {
         source: &Schema,
         out: &mut Vec<u8>,
     ) -> Result<Type, String> {
-        let is_number = matches!(value, Value::Int(_) | Value::UInt(_) | Value::Float(_))
-            || Decimal::of(value).is_some();
-        if is_number && let Some(kind) = self.copied_decimal(source) {
-            let written = write_decimal(&kind, &String::from_utf8_lossy(&to_json(value)?), out);
-            return written.map(|()| kind).ok_or(
-                "it gives a number that does not fit the decimal that it copies".to_owned(),
-            );
+        if let Some(kind) = self.copied_type(source) {
+            if write_json_form(&kind, &String::from_utf8_lossy(&to_json(value)?), out).is_some() {
+                return Ok(kind);
+            }
+            let is_number = matches!(value, Value::Int(_) | Value::UInt(_) | Value::Float(_))
+                || Decimal::of(value).is_some();
+            if is_number && matches!(kind, Type::Decimal { .. }) {
+                return Err(
+                    "it gives a number that does not fit the decimal that it copies".to_owned()
+                );
+            }
         }
         let (kind, ()) = match value {
             Value::Bool(value) => (Type::Boolean, out.push((*value).into())),
@@ -106,32 +84,45 @@ impl Addition {
             Value::Duration(duration) => {
                 (Type::String, write_bytes(duration.to_string().as_bytes(), out))
             }
-            nested => (Type::String, write_bytes(&self.json(nested)?, out)),
+            nested => (Type::String, write_bytes(&to_json(nested)?, out)),
         };
         Ok(kind)
     }
 
-    /// A type that holds each decimal field that the expression may copy.
-    fn copied_decimal(&self, source: &Schema) -> Option<Type> {
-        let copied = self.expression.fields().iter().filter(|field| field.is_copied);
-        let kinds = copied
-            .filter_map(|field| source.find(field.names()))
-            .flat_map(|id| source.value_types(id));
-        let mut widest: Option<(u32, u32)> = None;
-        for kind in kinds {
-            match *kind {
-                Type::BigDecimal => return Some(Type::BigDecimal),
-                Type::Decimal { precision, scale, .. } => {
-                    let (whole_digits, most_scale) = widest.unwrap_or_default();
-                    widest = Some((whole_digits.max(precision - scale), most_scale.max(scale)));
-                }
-                _ => {}
-            }
-        }
-        widest.map(|(whole_digits, scale)| Type::Decimal {
-            precision: whole_digits + scale,
-            scale,
-            fixed: None,
-        })
+    /// A type that holds each field that the expression may copy, if the value alone does not tell it.
+    fn copied_type(&self, source: &Schema) -> Option<Type> {
+        let fields = self.expression.copied().iter().filter_map(|path| source.find(path));
+        let kinds =
+            fields.flat_map(|id| source.value_types(id)).filter(|kind| **kind != Type::Null);
+        let kinds = Vec::from_iter(kinds.map(|kind| match kind {
+            Type::Float => Type::Double,
+            Type::Fixed(_) => Type::Bytes,
+            other => other.clone(),
+        }));
+        let is_told_by_value =
+            |kind: &Type| !matches!(kind, Type::Double | Type::Bytes) && kind.time_unit().is_none();
+        let shared = kinds
+            .first()
+            .filter(|&first| !is_told_by_value(first) && kinds.iter().all(|kind| kind == first));
+        widest_decimal(&kinds).or(shared.cloned())
     }
+}
+
+fn widest_decimal(kinds: &[Type]) -> Option<Type> {
+    let mut widest: Option<(u32, u32)> = None;
+    for kind in kinds {
+        match *kind {
+            Type::BigDecimal => return Some(Type::BigDecimal),
+            Type::Decimal { precision, scale, .. } => {
+                let (whole_digits, most_scale) = widest.unwrap_or_default();
+                widest = Some((whole_digits.max(precision - scale), most_scale.max(scale)));
+            }
+            _ => {}
+        }
+    }
+    widest.map(|(whole_digits, scale)| Type::Decimal {
+        precision: whole_digits + scale,
+        scale,
+        fixed: None,
+    })
 }

@@ -8,7 +8,7 @@ use super::expression::Expression;
 use super::functions::kind;
 use crate::component::{Bolt, Emitter, Record, Result, Tuple};
 use crate::config::{Section, units};
-use crate::fields::FieldRules;
+use crate::fields::{FieldRead, FieldRules};
 
 /// Passes the records for which an expression in [CEL](https://cel.dev) is true, and drops the
 /// others. One on which it fails is rejected.
@@ -39,9 +39,8 @@ impl Condition {
         Self { expression, passes_if: true, topics: None }
     }
 
-    /// The fields that it reads. An empty path is the whole record.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = Vec<String>> {
-        self.expression.fields().iter().map(|field| field.names().to_vec())
+    pub(crate) fn reads(&self) -> impl Iterator<Item = FieldRead> {
+        self.expression.reads()
     }
 
     /// A sink's `when`. The records of topics that the sink does not take may lack its fields, and

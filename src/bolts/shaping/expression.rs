@@ -6,13 +6,15 @@ use std::sync::Arc;
 use cel::{IdedExpr, Value};
 use serde::Serialize;
 
-use super::functions::{ENV, FUNCTIONS, TimeContext};
-use super::rewrite::{self, FIELDS, FieldUse, TIMES, Uses, field_key};
+use super::functions::{ENV, FUNCTIONS};
+use super::origins::Origins;
+use super::rewrite::{self, FIELDS, FieldUse, KEY_BYTES, TIMES, Uses, field_key};
+use super::timestamp::TimeContext;
 use super::{failure, values};
 use crate::avro::{Avro, BytesAs};
 use crate::component::{Error, Record, Result, Tuple};
-use crate::fields::FieldRules;
-use crate::json::{Field, View};
+use crate::fields::{FieldRead, FieldRules};
+use crate::json::{Field, RedactionPaths, View};
 
 const LONGEST: usize = 10_000;
 
@@ -22,6 +24,9 @@ pub(super) struct Expression {
     pub name: String,
     tree: Arc<IdedExpr>,
     uses: Uses,
+    /// The masks and drops that apply to the objects that it copies.
+    masked: Origins,
+    dropped: Origins,
     rules: Arc<FieldRules>,
 }
 
@@ -45,7 +50,14 @@ impl Expression {
                 _ => "is not CEL, or nests too deeply".to_owned(),
             })?;
         let uses = rewrite::rewrite(&mut tree, text)?;
-        Ok(Self { name, tree: tree.into(), uses, rules: rules.clone() })
+        Ok(Self {
+            name,
+            tree: tree.into(),
+            uses,
+            masked: Vec::new(),
+            dropped: Vec::new(),
+            rules: rules.clone(),
+        })
     }
 
     /// The same expression, of whose field paths the worker reports those that match no record.
@@ -56,6 +68,23 @@ impl Expression {
         self
     }
 
+    /// From now on, its copy of `user` lacks what a mask or a drop of `user.card` hides.
+    pub fn hide_in_copies(&mut self, masked: Origins, dropped: Origins) {
+        self.masked = masked;
+        self.dropped = dropped;
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = FieldRead> {
+        self.fields()
+            .iter()
+            .map(|field| FieldRead { path: field.names().to_vec(), is_test: field.is_test })
+    }
+
+    /// The fields whose value may be its result as it is.
+    pub fn copied(&self) -> &Origins {
+        &self.uses.copied
+    }
+
     pub fn fields(&self) -> &[FieldUse] {
         &self.uses.fields
     }
@@ -63,7 +92,8 @@ impl Expression {
     /// Whether it is nothing but a field, such as `record.a.b`.
     pub fn is_field(&self) -> bool {
         matches!(&self.tree.expr, cel::common::ast::Expr::Select(select) if !select.test)
-            && matches!(self.fields(), [only] if only.is_copied)
+            && self.fields().len() == 1
+            && self.copied().len() == 1
     }
 
     /// Hands its value to `take`, whose error says why it cannot use that.
@@ -74,10 +104,14 @@ impl Expression {
     ) -> Result<R> {
         let mut scratch = Vec::new();
         let found = self.find_fields(tuple, &mut scratch)?;
-        let present =
-            found.iter().enumerate().filter_map(|(index, json)| Some((field_key(index), (*json)?)));
+        let present = found.iter().enumerate().filter_map(|(index, json)| Some((index, (*json)?)));
         let fields = present
-            .map(|(key, json)| Some((key, values::from_json(json)?)))
+            .map(|(index, json)| {
+                Some((
+                    field_key(index),
+                    values::from_json(json, &self.hidden_within(&self.fields()[index]))?,
+                ))
+            })
             .collect::<Option<Vec<_>>>();
         let fields = fields
             .ok_or_else(|| self.reject("a value nests too deeply, or has half a character"))?;
@@ -89,6 +123,10 @@ impl Expression {
                 "message",
                 values::message(tuple, &self.rules, self.uses.key)?,
             );
+        }
+        if self.uses.key_bytes {
+            let key = tuple.message().key().map_or(Value::Null, |key| key.to_vec().into());
+            scope.add_variable_from_value(KEY_BYTES, key);
         }
         if self.uses.times {
             let schema =
@@ -105,6 +143,12 @@ impl Expression {
         })?;
         take(value)
             .map_err(|why| self.reject(failure::with_fields(why, &self.uses, &found, &self.rules)))
+    }
+
+    fn hidden_within(&self, field: &FieldUse) -> RedactionPaths<'_> {
+        let masked = self.masked.iter().map(Vec::as_slice).collect();
+        let all = RedactionPaths::new(masked, self.dropped.iter().map(Vec::as_slice).collect());
+        if field.path.is_none() { all } else { all.below(&field.names().join(".")) }
     }
 
     /// The value of each of its [`fields`](Self::fields).

@@ -56,6 +56,9 @@ fn what_failed(error: &ExecutionError) -> String {
         E::FunctionError { function, .. } if function == "matches" => {
             "matches() has no valid regular expression".to_owned()
         }
+        E::FunctionError { function, .. } if function == "duration" => {
+            "duration() takes a text such as '1h30m'".to_owned()
+        }
         E::FunctionError { function, message } => {
             // A quote or a number in the message would be one of its arguments.
             let cause = message
@@ -65,9 +68,8 @@ fn what_failed(error: &ExecutionError) -> String {
             format!("{function}() fails: {}", cause.trim_end_matches([' ', ':', ',', '-']))
         }
         E::NoSuchKey(_) => "a map lacks the key that is asked for".to_owned(),
-        E::NoSuchOverload(_) | E::UnexpectedType { .. } | E::InvalidArgumentCount { .. } => {
-            error.to_string()
-        }
+        E::NoSuchOverload(_) | E::InvalidArgumentCount { .. } => error.to_string(),
+        E::UnexpectedType { .. } => "a function has got a value of the wrong type".to_owned(),
         E::UnsupportedBinaryOperator(operator, left, right) => {
             format!("`{}` does not work on {} and {}", symbol(operator), kind(left), kind(right))
         }

@@ -5,19 +5,21 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cel::objects::{Key, Map, Opaque};
+use cel::objects::{Key, Map};
 use cel::{Context, Env, ExecutionError, Value, extensions};
 
 use super::numbers::{self, Decimal, TOO_PRECISE};
-use super::values::NotText;
-use crate::avro::Schema;
-use crate::fields::FieldRules;
+use super::timestamp::timestamp;
+use super::values::{NotText, VISIBLE_FORM};
 use crate::json::names::is_same_name;
-use crate::json::time::{self, DeclaredUnits, SECOND, TimeReader};
 
 pub(super) const IN_ORDER: &str = "@in_order";
 pub(super) const WITH_NAME: &str = "@with_name";
 pub(super) const PLAIN: &str = "@plain";
+pub(super) const SORTABLE: &str = "@sortable";
+pub(super) const AS_DOUBLE: &str = "@as_double";
+pub(super) const VISIBLE: &str = "@visible";
+pub(super) const NEGATED: &str = "@negated";
 pub(super) const CANONICAL: &str = "@canonical";
 pub(super) const COMPARE: &str = "@compare";
 pub(super) const COMPUTE: &str = "@compute";
@@ -26,7 +28,7 @@ pub(super) const DOUBLE: &str = "@double";
 pub(super) const FOR_STRING: &str = "@for_string";
 pub(super) const TIMESTAMP: &str = "@timestamp";
 
-type Outcome = Result<Value, ExecutionError>;
+pub(super) type Outcome = Result<Value, ExecutionError>;
 
 pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -43,6 +45,10 @@ pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new
         context.add_function(IN_ORDER, in_order),
         context.add_function(WITH_NAME, with_name),
         context.add_function(PLAIN, plain),
+        context.add_function(SORTABLE, sortable),
+        context.add_function(AS_DOUBLE, as_double),
+        context.add_function(VISIBLE, visible),
+        context.add_function(NEGATED, negated),
         context.add_function(CANONICAL, canonical),
         context.add_function(COMPARE, compare),
         context.add_function(COMPUTE, compute),
@@ -55,18 +61,29 @@ pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new
 });
 
 /// An error whose text quotes no value, and so can be shown as it is.
-fn failure(why: impl ToString) -> ExecutionError {
+pub(super) fn failure(why: impl ToString) -> ExecutionError {
     ExecutionError::function_error("@", why)
 }
 
-fn sha256(text: Arc<String>) -> String {
-    openssl::sha::sha256(text.as_bytes()).iter().map(|byte| format!("{byte:02x}")).collect()
+fn sha256(value: Value) -> Outcome {
+    let bytes = match &value {
+        Value::String(text) => text.as_bytes(),
+        Value::Bytes(bytes) => bytes,
+        other => {
+            return Err(failure(format!(
+                "sha256() takes a text or bytes, not {}; write string(...) around it",
+                kind(other)
+            )));
+        }
+    };
+    Ok(String::from_iter(openssl::sha::sha256(bytes).iter().map(|byte| format!("{byte:02x}")))
+        .into())
 }
 
 /// A map's keys sorted, so that a macro gives the same on a replay. Any other value stays as it is.
 fn in_order(range: Value) -> Outcome {
     let Value::Map(map) = range else { return Ok(range) };
-    let mut keys = Vec::from_iter(map.map.keys());
+    let mut keys = Vec::from_iter(map.map.keys().filter(|&key| *key != VISIBLE_FORM));
     keys.sort();
     Ok(Value::List(Vec::from_iter(keys.into_iter().map(Value::from)).into()))
 }
@@ -85,19 +102,36 @@ fn with_name(value: Value, name: Arc<String>) -> Outcome {
     })
 }
 
+/// What becomes of the [`VISIBLE_FORM`] of a map.
+#[derive(Clone, Copy, PartialEq)]
+enum VisibleForm {
+    Keep,
+    Remove,
+    /// It takes the place of its map.
+    Use,
+}
+
 /// Replaces each value in lists and maps for which `replace` gives another.
-fn replace_within(value: &Value, replace: fn(&Value) -> Result<Option<Value>, String>) -> Outcome {
+fn replace_within(
+    value: &Value,
+    form: VisibleForm,
+    replace: fn(&Value) -> Result<Option<Value>, String>,
+) -> Outcome {
+    let inner = |value| replace_within(value, form, replace);
     Ok(match value {
-        Value::List(items) => Value::List(
-            items
-                .iter()
-                .map(|item| replace_within(item, replace))
-                .collect::<Result<Vec<_>, _>>()?
-                .into(),
-        ),
+        Value::List(items) => {
+            Value::List(items.iter().map(inner).collect::<Result<Vec<_>, _>>()?.into())
+        }
+        Value::Map(Map { map })
+            if form == VisibleForm::Use
+                && let Some(visible) = map.get(&VISIBLE_FORM) =>
+        {
+            inner(visible)?
+        }
         Value::Map(Map { map }) => {
             let entries =
-                map.iter().map(|(key, value)| Ok((key.clone(), replace_within(value, replace)?)));
+                map.iter().filter(|(key, _)| form == VisibleForm::Keep || **key != VISIBLE_FORM);
+            let entries = entries.map(|(key, value)| Ok((key.clone(), inner(value)?)));
             Value::Map(Map { map: Arc::new(entries.collect::<Result<_, ExecutionError>>()?) })
         }
         _ if let Some(binary) = NotText::of(value) => Value::Bytes(binary.bytes.clone()),
@@ -105,17 +139,49 @@ fn replace_within(value: &Value, replace: fn(&Value) -> Result<Option<Value>, St
     })
 }
 
-/// A value in CEL's own types, for CEL's own functions.
-fn plain(value: Value) -> Outcome {
-    replace_within(&value, |value| {
-        Decimal::of(value)
-            .map(|decimal| Ok(Value::Float(decimal.to_double().ok_or(TOO_PRECISE)?)))
-            .transpose()
-    })
+fn decimal_to_double(value: &Value) -> Result<Option<Value>, String> {
+    Decimal::of(value)
+        .map(|decimal| Ok(Value::Float(decimal.to_double().ok_or(TOO_PRECISE)?)))
+        .transpose()
 }
 
+/// A value in CEL's own types, for CEL's own functions.
+fn plain(value: Value) -> Outcome {
+    replace_within(&value, VisibleForm::Keep, decimal_to_double)
+}
+
+/// As [`plain`], for a function that prints maps.
+fn visible(value: Value) -> Outcome {
+    replace_within(&value, VisibleForm::Use, decimal_to_double)
+}
+
+/// A value for `==`, `in` and `size`.
 fn canonical(value: Value) -> Outcome {
-    replace_within(&value, numbers::canonical)
+    replace_within(&value, VisibleForm::Remove, numbers::canonical)
+}
+
+fn as_double(value: Value) -> Outcome {
+    plain(if matches!(value, Value::Int(_) | Value::UInt(_)) { double(value)? } else { value })
+}
+
+/// CEL sorts only items of one type, so whole numbers among fractions become doubles.
+fn sortable(list: Value) -> Outcome {
+    match plain(list)? {
+        Value::List(items) if items.iter().any(|item| matches!(item, Value::Float(_))) => {
+            Ok(Value::List(
+                items.iter().cloned().map(as_double).collect::<Result<Vec<_>, _>>()?.into(),
+            ))
+        }
+        other => Ok(other),
+    }
+}
+
+fn negated(value: Value) -> Outcome {
+    match value {
+        Value::Float(double) => Ok(Value::Float(-double)),
+        Value::Duration(duration) => Ok(Value::Duration(-duration)),
+        number => compute("-".to_owned().into(), Value::Int(0), number),
+    }
 }
 
 /// Below, at or above 0, as `left` is to `right`.
@@ -195,67 +261,4 @@ pub(super) fn kind(value: &Value) -> String {
         Value::Opaque(_) => "an optional".to_owned(),
         _ => format!("a {}", value.type_of()),
     }
-}
-
-/// What `timestamp` needs to read the times of one record.
-pub(super) struct TimeContext {
-    pub rules: Arc<FieldRules>,
-    pub schema: Option<Arc<Schema>>,
-    pub sent_ms: Option<i64>,
-}
-
-impl std::fmt::Debug for TimeContext {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("TimeContext")
-    }
-}
-
-impl PartialEq for TimeContext {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
-impl Eq for TimeContext {}
-
-impl Opaque for TimeContext {
-    fn runtime_type_name(&self) -> &str {
-        "time_context"
-    }
-}
-
-/// `field` is the path that the value comes from, or empty. The result has the offset of the topology's
-/// zone, by which `getHours()` and the like go.
-fn timestamp(value: Value, field: Arc<String>, context: Value) -> Outcome {
-    let context = if let Value::Opaque(context) = &context { context.downcast_ref() } else { None };
-    let TimeContext { rules, schema, sent_ms } =
-        context.ok_or_else(|| failure("it has no record"))?;
-    let text = match &value {
-        Value::Timestamp(time) => time.to_rfc3339(),
-        Value::String(text) => text.to_string(),
-        Value::Int(count) => count.to_string(),
-        Value::UInt(count) => count.to_string(),
-        Value::Float(count) => count.to_string(),
-        _ if let Some(decimal) = Decimal::of(&value) => decimal.text.clone(),
-        _ => {
-            return Err(failure(format!(
-                "timestamp() takes a text or a number, not {}",
-                kind(&value)
-            )));
-        }
-    };
-    let schema = schema.as_deref().map(|schema| schema as &dyn DeclaredUnits);
-    let reader = TimeReader { schema, sent_ms: *sent_ms, field: &field, ..rules.times.reader() };
-    let instant = reader
-        .instant(&text)
-        .map_err(|why| failure(format!("the argument of timestamp() {why}")))?;
-    // RFC 3339 has no seconds in an offset.
-    let minutes = rules.times.offset_at(instant) / (60 * SECOND);
-    let sign = if minutes < 0 { '-' } else { '+' };
-    let local = time::civil(instant + minutes * 60 * SECOND);
-    let text = local
-        .map(|local| format!("{local}{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60));
-    text.and_then(|text| text.parse().ok())
-        .map(Value::Timestamp)
-        .ok_or_else(|| failure("the time is out of range"))
 }

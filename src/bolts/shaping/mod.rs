@@ -6,8 +6,12 @@ mod expression;
 mod failure;
 mod functions;
 mod numbers;
+mod origins;
 mod rewrite;
+mod schema_cache;
+mod settings;
 mod shape;
+mod timestamp;
 mod values;
 
 pub use condition::Condition;

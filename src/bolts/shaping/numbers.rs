@@ -146,8 +146,7 @@ pub(super) fn compute(
         "+" => one.value + other.value,
         "-" => one.value - other.value,
         "*" => one.value * other.value,
-        // A double's division by zero gives an infinity.
-        _ if other.value.is_zero() => return Ok(None),
+        _ if other.value.is_zero() => return Err("it divides by zero".to_owned()),
         "%" => one.value % other.value,
         _ if is_whole => (&one.value - &one.value % &other.value) / &other.value,
         // The same expression would drop the remainder for a record whose number happens to be whole.

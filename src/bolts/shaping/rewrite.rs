@@ -5,18 +5,20 @@
 use std::sync::LazyLock;
 
 use cel::common::ast::operators::{
-    ADD, CONDITIONAL, DIVIDE, EQUALS, GREATER, GREATER_EQUALS, IN, INDEX, LESS, LESS_EQUALS,
-    MODULO, MULTIPLY, NEGATE, NOT_EQUALS, OPT_INDEX, OPT_SELECT, SUBSTRACT,
+    ADD, DIVIDE, EQUALS, GREATER, GREATER_EQUALS, IN, INDEX, LESS, LESS_EQUALS, MODULO, MULTIPLY,
+    NEGATE, NOT_EQUALS, OPT_INDEX, OPT_SELECT, SUBSTRACT,
 };
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, MapExpr, SelectExpr};
 use cel::{ExecutionError, IdedExpr};
 use regex::Regex;
 
 use super::functions::{
-    CANONICAL, COMPARE, COMPUTE, DOUBLE, FOR_STRING, FUNCTIONS, IN_ORDER, LITERAL, PLAIN,
-    TIMESTAMP, WITH_NAME,
+    AS_DOUBLE, CANONICAL, COMPARE, COMPUTE, DOUBLE, FOR_STRING, FUNCTIONS, IN_ORDER, LITERAL,
+    NEGATED, PLAIN, SORTABLE, TIMESTAMP, VISIBLE, WITH_NAME,
 };
 use super::numbers::double_holds;
+use super::origins::{Origins, PASSING, Tracer, Variable};
+use super::timestamp::FIELD_SEPARATOR;
 use super::values::MESSAGE;
 use crate::json::FieldPath;
 
@@ -24,8 +26,10 @@ use crate::json::FieldPath;
 pub(super) const DEEPEST: u16 = 32;
 /// The variable that has the value of each [`FieldUse`] that a record has, under [`field_key`].
 pub(super) const FIELDS: &str = "@fields";
-/// The variable that has a [`TimeContext`](super::functions::TimeContext).
+/// The variable that has a [`TimeContext`](super::timestamp::TimeContext).
 pub(super) const TIMES: &str = "@times";
+/// The variable that has the bytes of the message's key as they came.
+pub(super) const KEY_BYTES: &str = "@key_bytes";
 /// Names that CEL itself gives a meaning to.
 const TYPES: [&str; 11] = [
     "bool",
@@ -42,21 +46,9 @@ const TYPES: [&str; 11] = [
 ];
 const NAMESPACES: [&str; 4] = ["math", "lists", "strings", "optional"];
 
-/// Functions that only pass values on, so that their numbers need not become doubles.
-const PASSING: [&str; 12] = [
-    "orValue",
-    "or",
-    "value",
-    "hasValue",
-    "of",
-    "ofNonZeroValue",
-    "dyn",
-    "slice",
-    "flatten",
-    "reverse",
-    "first",
-    "last",
-];
+/// Functions of CEL's that take only doubles, though `3` and `3.5` may be in one field.
+const ON_DOUBLES: [&str; 8] =
+    ["round", "ceil", "floor", "trunc", "sqrt", "isNaN", "isInf", "isFinite"];
 
 pub(super) fn field_key(index: usize) -> String {
     format!("@{index}")
@@ -67,9 +59,9 @@ pub(super) fn field_key(index: usize) -> String {
 pub(super) struct FieldUse {
     /// `None` for the whole record.
     pub path: Option<FieldPath>,
-    /// Whether its value may be the expression's result as it is.
-    pub is_copied: bool,
-    /// The keys of the maps that the expression builds around it.
+    /// Whether it is only asked about, as in `has(record.a)`.
+    pub is_test: bool,
+    /// The keys of the maps that the expression builds around it: `["a"]` for `{'a': record.x}`.
     pub keys: Vec<String>,
 }
 
@@ -83,30 +75,38 @@ impl FieldUse {
 #[derive(Clone, Default)]
 pub(super) struct Uses {
     pub fields: Vec<FieldUse>,
+    /// The fields whose value may be the result as it is.
+    pub copied: Origins,
     /// Every name that follows a dot. Unlike a quoted one, it holds no secret from the settings.
     pub selected: Vec<String>,
     pub message: bool,
     pub key: bool,
+    pub key_bytes: bool,
     pub times: bool,
 }
 
 /// Where a part stands in its expression.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Scope<'a> {
     /// The variables of the macros around it.
-    local: &'a [String],
+    variables: &'a [Variable],
     depth: u16,
-    is_result: bool,
+
     keys: &'a [String],
 }
 
-impl Place<'_> {
-    fn operand(self) -> Self {
-        Self { is_result: false, ..self }
+impl Scope<'_> {
+    fn has_variable(self, name: &str) -> bool {
+        self.variables.iter().any(|variable| variable.name == name)
     }
 
     fn is_global(self, expr: &Expr, wanted: &str) -> bool {
-        matches!(expr, Expr::Ident(name) if name == wanted && !self.local.contains(name))
+        matches!(expr, Expr::Ident(name) if name == wanted && !self.has_variable(name))
+    }
+
+    /// The fields whose time format a value has.
+    fn time_origins(self, expr: &Expr) -> Origins {
+        Tracer { variables: self.variables, follows_conversions: true }.origins(expr)
     }
 
     /// The names in `record.a.b`, `record.?a.b` or `record['a'].b`, and whether any step is optional.
@@ -133,8 +133,9 @@ impl Place<'_> {
 /// Rewrites the `tree` that was parsed from `text`. The error says what to write.
 pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<Uses, String> {
     let mut rewriter = Rewriter { uses: Uses::default(), long_literals: long_literals(text)? };
-    rewriter
-        .visit(&mut tree.expr, Place { local: &[], depth: DEEPEST, is_result: true, keys: &[] })?;
+    let written = tree.expr.clone();
+    rewriter.visit(&mut tree.expr, Scope { variables: &[], depth: DEEPEST, keys: &[] })?;
+    rewriter.uses.copied = Tracer { variables: &[], follows_conversions: false }.origins(&written);
     Ok(rewriter.uses)
 }
 
@@ -167,12 +168,12 @@ struct Rewriter {
 }
 
 impl Rewriter {
-    fn visit(&mut self, expr: &mut Expr, place: Place<'_>) -> Result<(), String> {
+    fn visit(&mut self, expr: &mut Expr, scope: Scope<'_>) -> Result<(), String> {
         let too_deep =
             || format!("nests more than {DEEPEST} deep; use a list and `in`, or parentheses");
-        let place = Place { depth: place.depth.checked_sub(1).ok_or_else(too_deep)?, ..place };
-        if let Some((names, is_optional)) = place.field_path(expr) {
-            let key = self.use_field(names, place);
+        let scope = Scope { depth: scope.depth.checked_sub(1).ok_or_else(too_deep)?, ..scope };
+        if let Some((names, is_optional)) = scope.field_path(expr) {
+            let key = self.use_field(names, scope, false);
             *expr = match is_optional {
                 true => call(OPT_SELECT, [Expr::Ident(FIELDS.to_owned()), text(&key)]),
                 false => select_field(key, false),
@@ -181,33 +182,37 @@ impl Rewriter {
         }
         match expr {
             Expr::Select(select)
-                if let Some((mut names, _)) = place.field_path(&select.operand.expr) =>
+                if let Some((mut names, _)) = scope.field_path(&select.operand.expr) =>
             {
                 names.push(select.field.clone());
-                *expr = select_field(self.use_field(names, place.operand()), true);
+                *expr = select_field(self.use_field(names, scope, true), true);
             }
-            Expr::Select(select) => self.visit_select(select, place)?,
-            Expr::Ident(name) => self.visit_name(name, place)?,
+            Expr::Select(select) => self.visit_select(select, scope)?,
+            Expr::Ident(name) => self.visit_name(name, scope)?,
             Expr::Call(own) => {
                 check_function(own)?;
-                *expr = self.visit_call(std::mem::take(own), place)?;
+                *expr = self.visit_call(std::mem::take(own), scope)?;
             }
-            Expr::List(list) => list
-                .elements
-                .iter_mut()
-                .try_for_each(|item| self.visit(&mut item.expr, place.operand()))?,
-            Expr::Map(map) => self.visit_map(map, place.operand())?,
+            Expr::List(list) => {
+                list.elements.iter_mut().try_for_each(|item| self.visit(&mut item.expr, scope))?
+            }
+            Expr::Map(map) => self.visit_map(map, scope)?,
             Expr::Comprehension(each) => {
-                self.visit(&mut each.iter_range.expr, place.operand())?;
+                let item = Variable {
+                    name: each.iter_var.clone(),
+                    origins: scope.time_origins(&each.iter_range.expr),
+                };
+                let result = Variable { name: each.accu_var.clone(), origins: Vec::new() };
+                self.visit(&mut each.iter_range.expr, scope)?;
                 wrap(IN_ORDER, &mut each.iter_range);
-                let local = [place.local, &[each.iter_var.clone(), each.accu_var.clone()]].concat();
+                let variables = [scope.variables, &[item, result]].concat();
                 for part in [
                     &mut each.accu_init,
                     &mut each.loop_cond,
                     &mut each.loop_step,
                     &mut each.result,
                 ] {
-                    self.visit(&mut part.expr, Place { local: &local, ..place.operand() })?;
+                    self.visit(&mut part.expr, Scope { variables: &variables, ..scope })?;
                 }
             }
             Expr::Literal(LiteralValue::Double(double)) => {
@@ -230,30 +235,25 @@ impl Rewriter {
     }
 
     /// Gives the field's key in [`FIELDS`].
-    fn use_field(&mut self, names: Vec<String>, place: Place<'_>) -> String {
+    fn use_field(&mut self, names: Vec<String>, scope: Scope<'_>, is_test: bool) -> String {
         let path = (!names.is_empty()).then(|| FieldPath::of_names(names));
-        self.uses.fields.push(FieldUse {
-            path,
-            is_copied: place.is_result,
-            keys: place.keys.to_vec(),
-        });
+        self.uses.fields.push(FieldUse { path, is_test, keys: scope.keys.to_vec() });
         field_key(self.uses.fields.len() - 1)
     }
 
-    fn visit_select(&mut self, select: &mut SelectExpr, place: Place<'_>) -> Result<(), String> {
+    fn visit_select(&mut self, select: &mut SelectExpr, scope: Scope<'_>) -> Result<(), String> {
         let field = &select.field;
         self.uses.selected.push(field.clone());
-        if place.is_global(&select.operand.expr, "message") {
+        if scope.is_global(&select.operand.expr, "message") {
             self.uses.message = true;
             self.uses.key |= field == "key";
             let unknown =
                 || format!("names `message.{field}`; a message has {}", MESSAGE.join(", "));
             return MESSAGE.contains(&&**field).then_some(()).ok_or_else(unknown);
         }
-        let is_type_name = root_name(&select.operand.expr).is_some_and(|name| {
-            TYPES.contains(&name) && !place.local.iter().any(|own| own == name)
-        });
-        self.visit(&mut select.operand.expr, place.operand())?;
+        let is_type_name = root_name(&select.operand.expr)
+            .is_some_and(|name| TYPES.contains(&name) && !scope.has_variable(name));
+        self.visit(&mut select.operand.expr, scope)?;
         if !is_type_name {
             select.operand.expr =
                 call(WITH_NAME, [std::mem::take(&mut select.operand.expr), text(&select.field)]);
@@ -261,9 +261,9 @@ impl Rewriter {
         Ok(())
     }
 
-    fn visit_name(&mut self, name: &String, place: Place<'_>) -> Result<(), String> {
+    fn visit_name(&mut self, name: &String, scope: Scope<'_>) -> Result<(), String> {
         if name.starts_with('@')
-            || place.local.contains(name)
+            || scope.has_variable(name)
             || TYPES.contains(&&**name)
             || NAMESPACES.contains(&&**name)
         {
@@ -276,27 +276,31 @@ impl Rewriter {
         (name == "message").then_some(()).ok_or_else(unknown)
     }
 
-    fn visit_map(&mut self, map: &mut MapExpr, place: Place<'_>) -> Result<(), String> {
+    fn visit_map(&mut self, map: &mut MapExpr, scope: Scope<'_>) -> Result<(), String> {
         for entry in &mut map.entries {
             let EntryExpr::MapEntry(entry) = &mut entry.expr else { continue };
-            let mut keys = place.keys.to_vec();
+            let mut keys = scope.keys.to_vec();
             keys.extend(text_of(&entry.key.expr).map(str::to_owned));
-            self.visit(&mut entry.key.expr, place)?;
-            self.visit(&mut entry.value.expr, Place { keys: &keys, ..place })?;
+            self.visit(&mut entry.key.expr, scope)?;
+            self.visit(&mut entry.value.expr, Scope { keys: &keys, ..scope })?;
         }
         Ok(())
     }
 
-    fn visit_call(&mut self, mut own: CallExpr, place: Place<'_>) -> Result<Expr, String> {
+    fn visit_call(&mut self, mut own: CallExpr, scope: Scope<'_>) -> Result<Expr, String> {
         let name = own.func_name.clone();
-        let first_path = own.args.first().and_then(|first| place.field_path(&first.expr));
-        for (index, part) in own.target.as_deref_mut().into_iter().chain(&mut own.args).enumerate()
-        {
-            let passes_it_on =
-                ["orValue", "or", "value"].contains(&&*name) || (name == CONDITIONAL && index > 0);
-            self.visit(&mut part.expr, if passes_it_on { place } else { place.operand() })?;
-        }
         let is_global = own.target.is_none() && own.args.len() == 1;
+        let only_argument = own.args.first().map(|first| &first.expr).filter(|_| is_global);
+        let is_key = |expr: &Expr| matches!(expr, Expr::Select(select) if select.field == "key" && scope.is_global(&select.operand.expr, "message"));
+        if name == "bytes" && only_argument.is_some_and(is_key) {
+            self.uses.key_bytes = true;
+            return Ok(Expr::Ident(KEY_BYTES.to_owned()));
+        }
+        let time_origins =
+            only_argument.filter(|_| name == "timestamp").map(|time| scope.time_origins(time));
+        for part in own.target.as_deref_mut().into_iter().chain(&mut own.args) {
+            self.visit(&mut part.expr, scope)?;
+        }
         let arguments = |own: CallExpr| own.args.into_iter().map(|argument| argument.expr);
         match &*name {
             // Macros add to their results like this, and CEL has a quick way for it.
@@ -330,19 +334,27 @@ impl Rewriter {
                     None => wrap(CANONICAL, key),
                 }
             }
-            "timestamp" if is_global => {
+            _ if let Some(origins) = time_origins => {
                 self.uses.times = true;
-                let field = first_path.map(|(names, _)| names.join(".")).unwrap_or_default();
+                let fields =
+                    Vec::from_iter(origins.iter().map(|path| path.join("."))).join(FIELD_SEPARATOR);
                 return Ok(call(
                     TIMESTAMP,
-                    arguments(own).chain([text(&field), Expr::Ident(TIMES.to_owned())]),
+                    arguments(own).chain([text(&fields), Expr::Ident(TIMES.to_owned())]),
                 ));
             }
+            NEGATE => return Ok(call(NEGATED, arguments(own))),
             "double" if is_global => return Ok(call(DOUBLE, arguments(own))),
             "string" if is_global => wrap(FOR_STRING, &mut own.args[0]),
-            "@sortByAssociatedKeys" => own.args.iter_mut().for_each(|keys| wrap(PLAIN, keys)),
-            _ if name == NEGATE
-                || (name.starts_with(char::is_alphabetic) && !PASSING.contains(&&*name)) =>
+            "@sortByAssociatedKeys" => own.args.iter_mut().for_each(|keys| wrap(SORTABLE, keys)),
+            "sort" => own.target.iter_mut().for_each(|list| wrap(SORTABLE, list)),
+            "format" => own.args.iter_mut().for_each(|values| wrap(VISIBLE, values)),
+            _ if ON_DOUBLES.contains(&name.trim_start_matches("math.")) => {
+                own.args.iter_mut().for_each(|number| wrap(AS_DOUBLE, number))
+            }
+            _ if name.starts_with(char::is_alphabetic)
+                && name != "hasValue"
+                && !PASSING.contains(&&*name) =>
             {
                 let is_namespace = |part: &IdedExpr| matches!(&part.expr, Expr::Ident(own) if NAMESPACES.contains(&&**own));
                 let parts = own.target.as_deref_mut().into_iter().chain(&mut own.args);
@@ -375,7 +387,7 @@ fn text(text: &str) -> Expr {
     Expr::Literal(LiteralValue::String(text.to_owned().into()))
 }
 
-fn text_of(expr: &Expr) -> Option<&str> {
+pub(super) fn text_of(expr: &Expr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = expr { Some(text.inner()) } else { None }
 }
 

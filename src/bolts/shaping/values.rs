@@ -13,12 +13,16 @@ use super::numbers::{self, Decimal};
 use crate::avro::BytesAs;
 use crate::component::{Error, Result, Tuple};
 use crate::fields::{FieldRules, Key, is_text};
-use crate::json::{Field, Lossless, write_name};
+use crate::json::{Field, Lossless, Redacted, RedactionPaths, Treatment, write_name};
 
 /// Deeper values are kept from CEL, which recurses.
 const DEEPEST: usize = 64;
 pub(super) const MESSAGE: [&str; 6] =
     ["topic", "partition", "offset", "timestamp", "key", "headers"];
+
+/// In a map that has masked or dropped members, the key of the same map without their values. Functions see the
+/// members, and a result gets that form. JSON has no such key.
+pub(super) const VISIBLE_FORM: MapKey = MapKey::Int(i64::MIN);
 
 /// A key or a header that is not text. Were it plain bytes, a field made of it would be a string in
 /// one record and binary in the next.
@@ -53,26 +57,36 @@ pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
     Value::Map(Map { map: Arc::new(HashMap::from_iter(entries)) })
 }
 
-/// `None` if it nests too deeply, or has half a character.
-pub(super) fn from_json(json: Field<'_>) -> Option<Value> {
-    from_json_within(json, DEEPEST)
+/// `hidden` are the masks and drops within `json`. `None` if it nests too deeply, or has half a character.
+pub(super) fn from_json(json: Field<'_>, hidden: &RedactionPaths<'_>) -> Option<Value> {
+    from_json_within(json, hidden, DEEPEST)
 }
 
-fn from_json_within(json: Field<'_>, depth: usize) -> Option<Value> {
-    let inner = |json| from_json_within(json, depth.checked_sub(1)?);
+fn from_json_within(json: Field<'_>, hidden: &RedactionPaths<'_>, depth: usize) -> Option<Value> {
+    let inner = |json, hidden: &_| from_json_within(json, hidden, depth.checked_sub(1)?);
     Some(match json.0.as_bytes().first()? {
         b'n' => Value::Null,
         b't' | b'f' => Value::Bool(json.0 == "true"),
         b'"' => Value::String(json.text()?.into_owned().into()),
-        b'[' => {
-            Value::List(json.elements()?.into_iter().map(inner).collect::<Option<Vec<_>>>()?.into())
-        }
-        b'{' => {
-            let members = json
-                .members()?
+        b'[' => Value::List(
+            json.elements()?
                 .into_iter()
-                .map(|(name, value)| Some((name.into_owned(), inner(value)?)));
-            map(members.collect::<Option<Vec<_>>>()?)
+                .map(|item| inner(item, hidden))
+                .collect::<Option<Vec<_>>>()?
+                .into(),
+        ),
+        b'{' => {
+            let mut entries = HashMap::new();
+            for (name, value) in json.members()? {
+                let value = inner(value, &hidden.below(&name))?;
+                entries.insert(MapKey::String(name.into_owned().into()), value);
+            }
+            if matches!(hidden.treatment(), Treatment::Descend) {
+                let visible = String::from_utf8(Redacted::new(json, hidden)?.json).ok()?;
+                entries
+                    .insert(VISIBLE_FORM, from_json(Field(&visible), &RedactionPaths::default())?);
+            }
+            Value::Map(Map { map: Arc::new(entries) })
         }
         _ => numbers::from_json(json.0),
     })
@@ -102,8 +116,10 @@ pub(super) fn message<T>(
         None => Value::Null,
         Some(Key::Text(text)) => text.into(),
         Some(Key::Binary(bytes, why)) => NotText::value(bytes, why),
-        Some(Key::Avro(decoded)) => from_json(Field(&decoded.json(BytesAs::Base64)?))
-            .ok_or_else(|| Error::reject("the key nests too deeply"))?,
+        Some(Key::Avro(decoded)) => {
+            from_json(Field(&decoded.json(BytesAs::Base64)?), &RedactionPaths::default())
+                .ok_or_else(|| Error::reject("the key nests too deeply"))?
+        }
     };
     let values = [
         tuple.topic().into(),
@@ -118,9 +134,6 @@ pub(super) fn message<T>(
 
 /// The JSON of what an expression gives.
 pub(super) fn to_json(value: &Value) -> Result<Vec<u8>, String> {
-    if let Some(binary) = NotText::of(value) {
-        return Err(binary.refusal());
-    }
     let mut json = Vec::new();
     write_json(value, &mut json).map(|()| json)
 }
@@ -148,6 +161,9 @@ fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
             out.push(b']');
             Ok(())
         }
+        Value::Map(Map { map }) if let Some(visible) = map.get(&VISIBLE_FORM) => {
+            write_json(visible, out)
+        }
         Value::Map(map) => {
             out.push(b'{');
             // Sorted, so that a replay gives the same bytes.
@@ -163,9 +179,7 @@ fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
         _ if let Some(decimal) = Decimal::of(value) => {
             out.write_all(decimal.text.as_bytes()).map_err(|error| error.to_string())
         }
-        _ if let Some(binary) = NotText::of(value) => {
-            write(&BASE64_STANDARD.encode(&**binary.bytes), out)
-        }
+        _ if let Some(binary) = NotText::of(value) => Err(binary.refusal()),
         other => Err(format!("it gives a {}, which cannot be stored", other.type_of())),
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{arguments, show, text};
 use crate::admin::Site;
-use crate::admin::letters::{self, Dismissal, Selection};
+use crate::admin::letters::{self, Dismissal, LetterFilter};
 use crate::admin::replay::{Correction, Corrections};
 use crate::component::message::OwnedMessage;
 use crate::component::rerun::Place;
@@ -20,7 +20,7 @@ pub(in crate::cli) async fn dead_letters(
     arguments: &arguments::DeadLetters,
     json: bool,
 ) -> Result<()> {
-    let selection = Selection {
+    let selection = LetterFilter {
         topics: arguments.selection.topics.clone(),
         component: arguments.component.clone(),
         records: arguments.records.clone(),

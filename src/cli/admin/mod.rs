@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::arguments::{Destination, Moment, Selection};
 use super::report;
 use super::terminal::Terminal;
-use crate::admin::letters::Selection as LetterSelection;
+use crate::admin::letters::LetterFilter;
 use crate::admin::seek::Target;
 use crate::admin::{FileSelection, adopt, removal};
 use crate::admin::{Period, Site, audit, replay, seek, trace};
@@ -196,7 +196,7 @@ pub(super) async fn replay(
             replay::rebuild_missing(reopen, reopen_version, &request).await
         }
         false => {
-            let selection = LetterSelection {
+            let selection = LetterFilter {
                 topics,
                 component: arguments.component.clone(),
                 records: Vec::new(),
@@ -204,8 +204,11 @@ pub(super) async fn replay(
             };
             let corrections =
                 arguments.from.as_deref().map(letters::read_corrections).transpose()?;
-            replay::replay_letters(reopen, &replay::Letters { selection, corrections, overwrites })
-                .await
+            replay::replay_letters(
+                reopen,
+                &replay::LetterRequest { selection, corrections, overwrites },
+            )
+            .await
         }
     };
     drop(shown);

@@ -68,7 +68,7 @@ pub(crate) const TIMES: Keys = &[
     key(
         "formats",
         Table,
-        "By field path: `seconds`, `millis`, `micros`, `nanos`, `days`, `ticks`, or a pattern such as `\"%d/%m/%Y %H:%M\"`",
+        "By field path: `seconds`, `millis`, `micros`, `nanos`, `days`, `ticks`, `filetime`, or a pattern such as `\"%d/%m/%Y %H:%M\"`",
     ),
 ];
 

@@ -163,7 +163,7 @@ fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
     })
 }
 
-/// The error goes on from the value.
+/// The error is a phrase to put after the value.
 fn date_or_time(text: &str, kind: &NativeType, times: TimeReader<'_>) -> Converted {
     let value = match kind {
         NativeType::Date => {

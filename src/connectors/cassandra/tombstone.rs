@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::avro::{BytesAs, Schema};
 use crate::component::{Error, Message, Result, Tuple};
-use crate::fields::{FieldRules, Key};
+use crate::fields::{FieldRules, Key, TEXT_OR_AVRO};
 use crate::json::time::{DeclaredUnits, TimeFormat};
 use crate::json::{Field, Json, Member, Value};
 
@@ -49,6 +49,9 @@ impl<'a> TombstoneKey<'a> {
                     "it is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
                      connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
                 ));
+            }
+            Key::Text(_) if !takes_bytes && rules.keys_may_be_avro() => {
+                return Err(Error::reject(TEXT_OR_AVRO));
             }
             Key::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),
             Key::Text(_) | Key::Binary(..) => Self::Plain(bytes),

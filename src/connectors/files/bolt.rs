@@ -24,7 +24,7 @@ use crate::config::keys;
 use crate::config::time_zone;
 use crate::config::{Section, text, units};
 use crate::json::FieldPath;
-use crate::json::names::{likeness, nearest};
+use crate::json::names::{is_slip, nearest};
 use crate::topology::Seal;
 use crate::topology::{FileNode, IntoSink, Kind, Stream, operator};
 
@@ -55,6 +55,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let (format, rows) = read_format(settings, &url, path, provenance)?;
     if let Some(given) = rows.as_ref().and_then(|rows| rows.given.as_ref()) {
         check_paths(settings, &folders, given)?;
+        settings.rules.times.add_column_units(given.schema.time_units());
     }
     let grace = settings.parse("success_after", units::duration_or_zero)?;
     let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
@@ -106,7 +107,7 @@ fn check_paths(settings: &Section, folders: &Folders, given: &FromJson) -> Resul
         let key = if folders.dating.field.as_ref() == Some(path) { "time_field" } else { "path" };
         let near = nearest(&path.to_string(), given.schema.paths());
         if given.rejects_unknown()
-            || near.as_ref().is_some_and(|near| likeness(&path.to_string(), near) >= 0.75)
+            || near.as_ref().is_some_and(|near| is_slip(&path.to_string(), near))
         {
             let fix = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             return Err(settings

@@ -255,8 +255,11 @@ impl Dating {
                 let reject = |why: &str| {
                     Error::reject(format!("the time field `{path}` is {value}, which {why}"))
                 };
-                let instant =
-                    rules.time_reader(tuple).at(path).instant(&value.text().unwrap_or_default());
+                let text = value.text().unwrap_or_default();
+                if text == "0" {
+                    return Err(reject("programs write for a time that is not set"));
+                }
+                let instant = rules.time_reader(tuple).at(path).instant(&text);
                 return time::timestamp(instant.map_err(|why| reject(&why))?)
                     .ok_or_else(|| reject("is too late for a folder"));
             }

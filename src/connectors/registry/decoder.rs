@@ -162,6 +162,10 @@ impl Decoder for AvroDecoder {
         self.read_value(value, |id| self.fetch(topic, Part::Value, id))
     }
 
+    fn may_miss_avro_keys(&self) -> bool {
+        self.registry.is_none() && self.key_file.is_none() && self.framing != Framing::Confluent
+    }
+
     fn key(&self, topic: &str, key: &[u8]) -> Result<Option<Decoded>> {
         let decoded = |writer: &Writer, record: Avro| {
             Some(Decoded { is_wrapped: writer.has_wrapped(&record), record })
@@ -173,11 +177,11 @@ impl Decoder for AvroDecoder {
                 let writer = self.fetch(topic, Part::Key, id)?;
                 Ok(decoded(&writer, read_framed(&writer, id, Part::Key, bytes())?))
             }
-            (_, Some(file)) if !self.asks_registry() => {
-                Ok(decoded(file, self.read_by_file(file, Part::Key, bytes())?))
+            (_, Some(file)) => Ok(decoded(file, self.read_by_file(file, Part::Key, bytes())?)),
+            (Some(_), None) => {
+                Err(Error::reject("the key looks like Avro; set `parse.key_schema`"))
             }
-            (Some(_), _) => Err(Error::reject("the key looks like Avro; set `parse.key_schema`")),
-            (None, _) => Ok(None),
+            (None, None) => Ok(None),
         }
     }
 }

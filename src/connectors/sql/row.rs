@@ -165,7 +165,7 @@ impl Mapping {
     }
 }
 
-/// `None` where the server is to read the value. The error goes on from the value.
+/// `None` where the server is to read the value. The error is a phrase to put after the value.
 fn time_cell(kind: Kind, value: &Value<'_>, times: TimeReader<'_>) -> Result<Option<Cell>, String> {
     const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.6f";
     let is_time = matches!(kind, Kind::Instant | Kind::LocalTime | Kind::Date | Kind::TimeOfDay);

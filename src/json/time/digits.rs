@@ -5,13 +5,17 @@ use std::ops::Range;
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 
-use super::format::{TICK, TICKS_BEFORE_1970, read_pattern};
+use super::format::{DOTNET_1970, TICK, WINDOWS_1970, read_pattern};
 use super::{DAY, Reading, SECOND, TimeFormat, civil};
 use crate::json::number;
 
 const UNITS: [i128; 4] = [SECOND, 1_000_000, 1_000, 1];
-/// .NET's ticks from 1970 to 2100. As nanoseconds, they would be in 1989 or 1990.
-const LIKELY_TICKS: Range<i128> = TICKS_BEFORE_1970..TICKS_BEFORE_1970 + 130 * 365 * DAY / TICK;
+const HOUR: i128 = 3600 * SECOND;
+const YEAR: i128 = 365 * DAY;
+/// From 1900 to 2100, since 1970.
+const LIKELY_TIMES: Range<i128> = -70 * YEAR..130 * YEAR;
+/// From 2001 to 2038, which is where nearly all counts of seconds lie.
+const USUAL_TIMES: Range<i128> = 1_000_000_000 * SECOND..(1 << 31) * SECOND;
 /// A count that gives a time so close to the message's own timestamp is no date without its dashes.
 const CLOSE: i128 = 31 * DAY;
 
@@ -31,7 +35,7 @@ pub(super) fn parse(text: &str) -> Option<Count> {
 
 impl Count {
     /// The nanoseconds of so many units, if they are within what any sink can hold.
-    pub fn times(&self, unit: i128) -> Option<i128> {
+    pub fn to_nanos(&self, unit: i128) -> Option<i128> {
         let nanos = match self {
             Self::Whole(count) => count.checked_mul(unit)?,
             Self::Fraction(count) => (count * BigDecimal::from(unit))
@@ -49,42 +53,64 @@ pub(super) fn read(
     column_unit: Option<&TimeFormat>,
     sent_ms: Option<i64>,
 ) -> Option<Reading> {
-    let whole = count.times(1)?;
+    let whole = count.to_nanos(1)?;
     // `$timestamp` is in milliseconds, whatever its size.
     if sent_ms.is_some_and(|sent| i128::from(sent) == whole)
         && column_unit != Some(&TimeFormat::DAYS)
     {
-        return count.times(1_000_000).map(Reading::Instant);
+        return count.to_nanos(1_000_000).map(Reading::Instant);
     }
     let unit = unit_by_size(whole);
     let as_date = as_date(text);
     // Many programs write the last day of 9999 for "never".
     let is_never_in =
-        |unit: i128| count.times(unit).and_then(civil).is_some_and(|time| time.year() == 9999);
+        |unit: i128| count.to_nanos(unit).and_then(civil).is_some_and(|time| time.year() == 9999);
     if let Some(own @ &TimeFormat::Count { nanos, .. }) = column_unit {
         let has_no_other = unit.is_none() && as_date.is_none();
         if unit == Some(nanos) || has_no_other || is_never_in(nanos) {
             return own.read(text);
         }
         // The number is a time in the column's unit too, so there are two readings.
-        if count.times(nanos).and_then(civil).is_some() {
+        if count.to_nanos(nanos).and_then(civil).is_some() {
             return None;
         }
     }
     let Some(unit) = unit else {
-        return as_date.or(count.times(DAY).filter(|&nanos| nanos == 0).map(Reading::Instant));
+        return as_date.or(count.to_nanos(DAY).filter(|&nanos| nanos == 0).map(Reading::Instant));
     };
-    let instant = count.times(unit)?;
+    let instant = count.to_nanos(unit)?;
     let is_close =
         sent_ms.is_some_and(|sent| (instant - i128::from(sent) * 1_000_000).abs() < CLOSE);
     let has_rival = || {
         // Only numbers that begin with 25 can be in 9999, and few do.
         let may_be_never = text.starts_with("25");
         as_date.is_some()
-            || LIKELY_TICKS.contains(&whole)
+            || has_short_year(text)
+            || may_be_ticks(whole)
+            || is_date_in_finer_unit(instant, unit)
             || (may_be_never && UNITS.into_iter().any(is_never_in))
     };
     (is_close || !has_rival()).then_some(Reading::Instant(instant))
+}
+
+/// As nanoseconds, the ticks of .NET would be around 1990, and those of Windows around 1974.
+fn may_be_ticks(whole: i128) -> bool {
+    [DOTNET_1970, WINDOWS_1970]
+        .iter()
+        .any(|at_1970| LIKELY_TIMES.contains(&((whole - at_1970) * TICK)))
+}
+
+/// Whether the count is a midnight near 1970 in the next finer unit, as the milliseconds of a birthday
+/// are. Where its own reading is unusual, any full hour counts, for the midnights of other zones.
+fn is_date_in_finer_unit(instant: i128, unit: i128) -> bool {
+    let step = if USUAL_TIMES.contains(&instant) { DAY } else { HOUR };
+    unit > 1 && instant % (1000 * step) == 0
+}
+
+/// Whether the digits are a date and time of 2020 to 2039 without the century, such as `2405061354`.
+fn has_short_year(text: &str) -> bool {
+    let may_be = matches!(text.len(), 10 | 12) && text.starts_with(['2', '3']);
+    may_be && as_date(&format!("20{text}")).is_some()
 }
 
 /// The unit in which a number is 3 to 316 years from 1970.
@@ -120,5 +146,5 @@ fn as_date(text: &str) -> Option<Reading> {
 
 /// Nanoseconds since midnight, if the number is too large for a day in any other unit.
 pub(super) fn time_of_day(count: &Count) -> Option<i128> {
-    count.times(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
+    count.to_nanos(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
 }

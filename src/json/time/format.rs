@@ -8,9 +8,10 @@ use jiff::tz::TimeZone;
 
 use super::{DAY, Reading, SECOND, digits, nanos_since_epoch};
 
-/// .NET counts ticks of 100 ns from the year 1.
+/// .NET counts ticks of 100 ns from the year 1, and the file times of Windows from 1601.
 pub(super) const TICK: i128 = 100;
-pub(super) const TICKS_BEFORE_1970: i128 = 621_355_968_000_000_000;
+pub(super) const DOTNET_1970: i128 = 621_355_968_000_000_000;
+pub(super) const WINDOWS_1970: i128 = 116_444_736_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum TimeFormat {
@@ -20,7 +21,9 @@ pub(crate) enum TimeFormat {
         nanos: i128,
         is_local: bool,
     },
-    Ticks,
+    Ticks {
+        at_1970: i128,
+    },
     /// As for `strptime`.
     Pattern(String),
 }
@@ -36,9 +39,10 @@ impl FromStr for TimeFormat {
             "us" | "micros" | "microseconds" => unit(1_000),
             "ns" | "nanos" | "nanoseconds" => unit(1),
             "days" => Ok(Self::DAYS),
-            "ticks" => Ok(Self::Ticks),
+            "ticks" => Ok(Self::Ticks { at_1970: DOTNET_1970 }),
+"filetime" => Ok(Self::Ticks { at_1970: WINDOWS_1970 }),
             _ if reads_what_it_writes(text.trim()) => Ok(Self::Pattern(text.trim().to_owned())),
-            _ => Err("write seconds, millis, micros, nanos, days or ticks, or a pattern with a whole date or a \
+            _ => Err("write seconds, millis, micros, nanos, days, ticks or filetime, or a pattern with a whole date or a \
                       time of day, such as \"%d/%m/%Y %H:%M\""
                 .to_owned()),
         }
@@ -58,11 +62,11 @@ impl TimeFormat {
     pub const DAYS: Self = Self::Count { nanos: DAY, is_local: true };
 
     pub(super) fn read(&self, text: &str) -> Option<Reading> {
-        let count = |unit| digits::parse(text)?.times(unit);
+        let count = |unit| digits::parse(text)?.to_nanos(unit);
         match *self {
             Self::Count { nanos, is_local: true } => count(nanos).map(Reading::Local),
             Self::Count { nanos, is_local: false } => count(nanos).map(Reading::Instant),
-            Self::Ticks => Some(Reading::Instant(count(TICK)? - TICKS_BEFORE_1970 * TICK)),
+            Self::Ticks { at_1970 } => Some(Reading::Instant(count(TICK)? - at_1970 * TICK)),
             Self::Pattern(ref pattern) => read_pattern(pattern, text),
         }
     }
@@ -70,8 +74,8 @@ impl TimeFormat {
     /// Nanoseconds since midnight.
     pub(super) fn read_time_of_day(&self, text: &str) -> Option<i128> {
         match self {
-            Self::Count { nanos, .. } => digits::parse(text)?.times(*nanos),
-            Self::Ticks => digits::parse(text)?.times(TICK),
+            Self::Count { nanos, .. } => digits::parse(text)?.to_nanos(*nanos),
+            Self::Ticks { .. } => digits::parse(text)?.to_nanos(TICK),
             Self::Pattern(pattern) => Some(
                 Time::strptime(pattern, text).ok()?.duration_since(Time::midnight()).as_nanos(),
             ),
@@ -91,6 +95,10 @@ pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<Reading> {
     let local = nanos_since_epoch(parts.to_datetime().ok()?);
     Some(match parts.offset() {
         Some(offset) => Reading::Instant(local - i128::from(offset.seconds()) * SECOND),
+        // jiff parses no names of zones, so a pattern spells these out.
+        None if ["Z", "UTC", "GMT"].iter().any(|name| pattern.contains(name)) => {
+            Reading::Instant(local)
+        }
         None if parts.iana_time_zone().is_some() => {
             Reading::Instant(parts.to_zoned_datetime().ok()?.timestamp().as_nanosecond())
         }

@@ -3,6 +3,7 @@
 //! Times are counted in nanoseconds in an `i128`. Unlike a [`Timestamp`], that reaches the end of 9999,
 //! which often stands for "never".
 
+mod declared;
 mod digits;
 mod format;
 mod spellings;
@@ -12,11 +13,11 @@ mod tests;
 use std::fmt::Display;
 
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
+
 use jiff::{SignedDuration, Timestamp};
 
+pub(crate) use self::declared::Times;
 pub(crate) use self::format::TimeFormat;
-use super::{FieldPath, names};
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 pub(crate) const SECOND: i128 = 1_000_000_000;
@@ -34,25 +35,12 @@ enum Reading {
     Local(i128),
 }
 
-/// A topology's `[times]`.
-#[derive(Clone, Debug)]
-pub(crate) struct Times {
-    pub zone: TimeZone,
-    pub formats: Vec<(FieldPath, TimeFormat)>,
-}
-
-impl Default for Times {
-    fn default() -> Self {
-        Self { zone: TimeZone::UTC, formats: Vec::new() }
-    }
-}
-
 /// A schema, which may say in which unit a field counts time.
 pub(crate) trait DeclaredUnits {
     fn unit_of(&self, path: &[String]) -> Option<TimeFormat>;
 }
 
-/// Reads the times of one field of one record. Its errors go on from the value: "is no time".
+/// Reads the times of one field of one record. An error is a phrase to put after the value: "is no time".
 #[derive(Clone, Copy)]
 pub(crate) struct TimeReader<'a> {
     pub times: &'a Times,
@@ -64,18 +52,6 @@ pub(crate) struct TimeReader<'a> {
     pub field: &'a dyn Display,
     /// The unit that the sink's own schema gives the field.
     pub column_unit: Option<&'a TimeFormat>,
-}
-
-impl Times {
-    pub fn reader(&self) -> TimeReader<'_> {
-        TimeReader { times: self, schema: None, sent_ms: None, field: &"", column_unit: None }
-    }
-
-    /// The zone's offset from UTC at an instant. The last days of 9999 have none, so that "never" stays in that year.
-    pub fn offset_at(&self, instant: i128) -> i128 {
-        let offset = timestamp(instant).map(|instant| self.zone.to_offset(instant).seconds());
-        i128::from(offset.unwrap_or(0)) * SECOND
-    }
 }
 
 impl<'a> TimeReader<'a> {
@@ -127,8 +103,14 @@ impl<'a> TimeReader<'a> {
         match (self.format(count.is_some()), count) {
             (Some(format), _) if let Some(reading) = format.read(text) => Ok(reading),
             (Some(_), Some(_)) => Err("does not fit its declared format".to_owned()),
-            (None, Some(count)) => digits::read(text, &count, self.column_unit, self.sent_ms)
-                .ok_or_else(|| self.unclear()),
+            (None, Some(count)) => {
+                let unit = self
+                    .column_unit
+                    .cloned()
+                    .or_else(|| self.times.column_unit_of(|| self.path().join(".")));
+                digits::read(text, &count, unit.as_ref(), self.sent_ms)
+                    .ok_or_else(|| self.unclear())
+            }
             (_, None) => spellings::read(text).ok_or_else(|| {
                 format!(
                     "is no time that is read without a pattern; {}",
@@ -141,15 +123,11 @@ impl<'a> TimeReader<'a> {
     /// The format from the settings, or for a number, else the unit in the record's schema.
     fn format(&self, is_number: bool) -> Option<TimeFormat> {
         let schema = self.schema.filter(|_| is_number);
-        if self.times.formats.is_empty() && schema.is_none() {
+        if !self.times.has_formats() && schema.is_none() {
             return None;
         }
         let path = self.path();
-        let is_for_field = |own: &FieldPath| {
-            names::is_same_name(&own.to_string().replace("\\.", "."), &path.join("."))
-        };
-        let set = self.times.formats.iter().find(|(own, _)| is_for_field(own));
-        set.map(|(_, format)| format.clone()).or_else(|| schema?.unit_of(&path))
+        self.times.use_format(&path.join(".")).or_else(|| schema?.unit_of(&path))
     }
 
     /// The field's names without the indexes of arrays, since all items have one format.

@@ -8,9 +8,10 @@ use super::format::read_pattern;
 use super::{Reading, SECOND, nanos_since_epoch};
 
 /// What is left of each spelling once its zone is taken out.
-const PATTERNS: [&str; 17] = [
+const PATTERNS: [&str; 19] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%Y/%m/%d %H:%M",
+    "%Y/%m/%d %I:%M:%S %p",
     "%Y/%m/%d",
     // Access logs.
     "%d/%b/%Y:%H:%M:%S%.f",
@@ -28,6 +29,7 @@ const PATTERNS: [&str; 17] = [
     "%d-%b-%Y %H:%M:%S%.f",
     "%d-%b-%Y",
     "%b %d, %Y %I:%M:%S %p",
+    "%b %d, %Y, %I:%M:%S %p",
     "%b %d, %Y",
     "%B %d, %Y",
 ];
@@ -54,11 +56,21 @@ fn iso_8601(text: &str) -> Option<Reading> {
 /// Takes the zone out from among the words, and reads the rest.
 fn with_words(text: &str) -> Option<Reading> {
     let text = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
-    // JavaScript and mail add the zone's name in parentheses, and Go a monotonic clock.
-    let text = text.split(" (").next()?.split(" m=").next()?;
+    // Go adds a monotonic clock.
+    let text = text.split(" m=").next()?;
+    let (text, zone_name) = match text.strip_suffix(')').and_then(|text| text.split_once(" (")) {
+        Some((text, name)) => (text, Some(name)),
+        None => (text, None),
+    };
     let mut words = Vec::from_iter(text.split_whitespace());
-    let zone =
-        words.iter().enumerate().find_map(|(index, word)| Some((index, offset_seconds(word)?)));
+    let find_zone = |words: &[&str]| {
+        words.iter().enumerate().find_map(|(index, word)| Some((index, offset_seconds(word)?)))
+    };
+    // JavaScript and mail add the zone's name in parentheses. It counts where there is no offset.
+    if find_zone(&words).is_none() {
+        words.extend(zone_name);
+    }
+    let zone = find_zone(&words);
     if let Some((index, _)) = zone {
         let offset = words.remove(index);
         // Go gives the zone's name after its offset.

@@ -2,7 +2,7 @@ use super::*;
 
 fn berlin(format: Option<&str>) -> Times {
     let formats = format.map(|format| ("user.at".parse().unwrap(), format.parse().unwrap()));
-    Times { zone: TimeZone::get("Europe/Berlin").unwrap(), formats: Vec::from_iter(formats) }
+    Times::new(jiff::tz::TimeZone::get("Europe/Berlin").unwrap(), Vec::from_iter(formats))
 }
 
 fn utc(reader: TimeReader<'_>, text: &str) -> Result<String, String> {
@@ -33,6 +33,9 @@ fn spellings_that_mean_one_thing_need_no_setting() {
         "2024-05-06 18:28:09.000 +0200 CEST m=+0.000012",
         "2024-05-06 19:28:09 +0300 +03",
         "May 6, 2024 6:28:09 PM",
+        "May 6, 2024, 6:28:09\u{202f}PM",
+        "2024/05/06 06:28:09 PM",
+        "2024-05-06 16:28:09 (UTC)",
         "20240506182809",
         "20240506182809000",
         "1715012889",
@@ -59,6 +62,15 @@ fn what_has_several_likely_readings_names_the_setting() {
         "9223372036854775807",
         "19849",
         "-86400000000",
+        "618199776000000000",
+        "133594772400000000",
+        "2678400000",
+        "-2678400000",
+        "2674800000",
+        "777600000",
+        "240506135400",
+        "2405061354",
+        "2024-05-06 16:28:09 (PDT)",
         "06/05/2024",
         "24/05/06",
         "Mon, 06 May 2024 16:28:09 CEST",
@@ -81,6 +93,8 @@ fn a_declared_format_decides() {
         ("%d/%m/%Y", "06/05/2024", "2024-05-05T22:00:00"),
         ("%d/%m/%Y", "2024-05-06T00:00:00Z", "2024-05-06T00:00:00"),
         ("ticks", "638506000000000000", "2024-05-06T13:46:40"),
+        ("filetime", "133594772400000000", "2024-05-06T13:54:00"),
+        ("%d.%m.%Y %H:%M UTC", "06.05.2024 13:54 UTC", "2024-05-06T13:54:00"),
         ("Millis", "-86400000", "1969-12-31T00:00:00"),
         ("millis", "253402300799000", "9999-12-31T23:59:59"),
         ("days", "19849", "2024-05-05T22:00:00"),

@@ -241,7 +241,7 @@ fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
         };
         world.send(0, "text");
         world.catch_up(job(false)).await;
-        let request = replay::Letters::default();
+        let request = replay::LetterRequest::default();
         let replay = || replay::replay_letters(|| Ok(world.site(job(true))), &request);
         world.store.set_down("out", true);
         assert!(world.scheduler.within(Duration::from_secs(60), replay()).await.is_none());

@@ -312,6 +312,12 @@ impl Job {
         fs::read_to_string(self.path("out").join(name)).unwrap().lines().map(json).collect()
     }
 
+    /// Those of the dead letters of local mode.
+    pub fn local_errors(&self) -> Vec<String> {
+        let letters = self.local_lines("dead-letters.jsonl");
+        letters.iter().map(|letter| letter["error"].as_str().unwrap().to_owned()).collect()
+    }
+
     /// The job's folder in HDFS, as WebHDFS serves it.
     pub fn hdfs(&self) -> Tree {
         webhdfs::fetch(&format!("/tests/{}", self.name))

@@ -8,7 +8,6 @@ from pathlib import Path
 import duckdb
 import every_type
 import fastavro
-import pyarrow as pa
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
@@ -27,6 +26,26 @@ def produce(registry, topic, schemas, records):
     assert producer.flush(60) == 0
 
 
+def send_keyed(registry, topic, plan):
+    """Sends pairs of a key and a value, of which the value may be null. Text stands for bytes, as Latin-1."""
+    settings = {"subject.name.strategy": topic_subject_name_strategy}
+    producer = Producer({"bootstrap.servers": "127.0.0.1:9092", "enable.idempotence": True})
+
+    def serialize(part, datum):
+        serializer = AvroSerializer(registry, json.dumps(plan[part]), conf=settings)
+        datum = datum.encode("latin-1") if plan[part] == "bytes" else datum
+        return serializer(datum, SerializationContext(topic, part))
+
+    for key, value in plan["messages"]:
+        producer.produce(topic, serialize(MessageField.VALUE, value), serialize(MessageField.KEY, key), partition=0)
+    assert producer.flush(60) == 0
+
+
+def as_decimal(members):
+    """In a plan, {"decimal": "1.5"} stands for that number."""
+    return Decimal(members["decimal"]) if list(members) == ["decimal"] else members
+
+
 def connect(url, authority=None):
     return SchemaRegistryClient({"url": url, **({"ssl.ca.location": authority} if authority else {})})
 
@@ -37,12 +56,7 @@ def data_files(folder, extension):
 
 
 def parquet_rows(path):
-    table = pq.ParquetFile(path).read()
-    # Python's times end at microseconds.
-    for index, field in enumerate(table.schema):
-        if pa.types.is_timestamp(field.type) and field.type.unit == "ns":
-            table = table.set_column(index, field.name, table[index].cast(pa.int64()))
-    return table.to_pylist()
+    return pq.ParquetFile(path).read().to_pylist()
 
 
 def avro_rows(path):
@@ -100,8 +114,13 @@ match sys.argv[1:]:
     case ["check-every-type", folder]:
         check_every_type(folder)
     case ["send", url, topic, plan, *authority]:
-        plan = json.loads(Path(plan).read_text())
+        plan = json.loads(Path(plan).read_text(), object_hook=as_decimal)
         produce(connect(url, *authority), topic, [json.dumps(schema) for schema in plan["schemas"]], plan["records"])
+    case ["send-keyed", url, topic, plan]:
+        send_keyed(connect(url), topic, json.loads(Path(plan).read_text()))
+    case ["types", folder]:
+        for path in data_files(folder, "parquet"):
+            print(*pq.read_schema(path).types)
     case ["read", folder]:
         paths = sorted(data_files(folder, "parquet") + data_files(folder, "avro"))
         found = json.dumps({str(path.relative_to(folder)): describe(path) for path in paths}, default=str)

@@ -29,6 +29,11 @@ def same(value, text=None):
     return value, value, value if text is None else text
 
 
+def as_text(value, text):
+    """Parquet and JSON have it as `text`."""
+    return value, text, text
+
+
 def blob(value):
     return same(value, base64.b64encode(value).decode())
 
@@ -66,11 +71,11 @@ FIELDS = {
     "key": (logical("string", "uuid"), (ID, str(ID), str(ID))),
     "fixed_key": ({**logical("fixed", "uuid", size=16), "name": "Key"}, (ID.bytes, str(ID), str(ID))),
     "day": (logical("int", "date"), same(date(1969, 12, 31), "1969-12-31"), same(date(9999, 12, 31), "9999-12-31")),
-    "time_ms": (logical("int", "time-millis"), same(time(23, 59, 59, 999000), "23:59:59.999")),
-    "time_us": (logical("long", "time-micros"), same(time(0, 0, 0, 1), "00:00:00.000001")),
+    "time_ms": (logical("int", "time-millis"), as_text(time(23, 59, 59, 999000), "23:59:59.999")),
+    "time_us": (logical("long", "time-micros"), as_text(time(0, 0, 0, 1), "00:00:00.000001")),
     "at_ms": (logical("long", "timestamp-millis"), same(MILLIS, "2031-03-09T23:59:59.123Z")),
     "at_us": (logical("long", "timestamp-micros"), same(MOMENT, "2031-03-09T23:59:59.123456Z")),
-    "at_ns": (logical("long", "timestamp-nanos"), same(NANOS, "2031-03-09T23:59:59.123456789Z")),
+    "at_ns": (logical("long", "timestamp-nanos"), as_text(NANOS, "2031-03-09T23:59:59.123456789Z")),
     "local_ms": (
         logical("long", "local-timestamp-millis"),
         same(MILLIS.replace(tzinfo=None), "2031-03-09T23:59:59.123"),
@@ -79,7 +84,7 @@ FIELDS = {
         logical("long", "local-timestamp-micros"),
         same(MOMENT.replace(tzinfo=None), "2031-03-09T23:59:59.123456"),
     ),
-    "local_ns": (logical("long", "local-timestamp-nanos"), same(NANOS, "2031-03-09T23:59:59.123456789")),
+    "local_ns": (logical("long", "local-timestamp-nanos"), as_text(NANOS, "2031-03-09T23:59:59.123456789")),
     "span": (
         {**logical("fixed", "duration", size=12), "name": "Span"},
         (struct.pack("<3I", 1, 2, 3004), "P1M2DT3.004S", "P1M2DT3.004S"),

@@ -1,8 +1,9 @@
-//! Avro from Confluent's own serializer, and Parquet and Avro files read back with pyarrow, DuckDB
-//! and fastavro. The registry is a stand-in.
+//! Avro from Confluent's own serializer, and Parquet and Avro files read back with Spark, Polars,
+//! pyarrow, DuckDB and fastavro. The registry is a stand-in.
 
 mod faults;
 mod formats;
+mod readers;
 mod registry;
 
 use std::collections::BTreeMap;

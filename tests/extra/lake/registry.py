@@ -1,7 +1,8 @@
 """A stand-in for Confluent's Schema Registry: registry.py FOLDER [CERTIFICATES [mutual]]. It prints its port.
 
 Files in FOLDER steer it: `down` makes it answer 503, `hung` makes it say nothing, and `login` holds the one
-Authorization header that it takes. It adds each path that is asked for to `asked`.
+Authorization header that it takes. It adds each path that is asked for to `asked`. `contexts` is a JSON object of
+the schemas that subjects have in contexts of their own, each with the id 1.
 """
 
 import json
@@ -10,7 +11,7 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 folder = Path(sys.argv[1])
 schemas = []
@@ -52,11 +53,15 @@ class Registry(BaseHTTPRequestHandler):
         while (folder / "hung").exists():
             time.sleep(0.1)
         login = folder / "login"
+        contexts = json.loads((folder / "contexts").read_text()) if (folder / "contexts").exists() else {}
+        [asked_subject] = parse_qs(urlsplit(self.path).query).get("subject", [None])
         match self.names():
             case _ if (folder / "down").exists():
                 self.refuse(503)
             case _ if login.exists() and self.headers["Authorization"] != login.read_text():
                 self.refuse(401)
+            case ["schemas", "ids", "1"] if asked_subject in contexts:
+                self.answer(200, {"schema": json.dumps(contexts[asked_subject])})
             case ["schemas", "ids", own] if 0 < int(own) <= len(schemas):
                 self.answer(200, schemas[int(own) - 1])
             case ["schemas", "ids", own] if int(own) < 2**31:

@@ -5,7 +5,8 @@ use base64::prelude::*;
 use serde_json::json;
 
 use super::formats::{click, versions};
-use super::{Lake, record, sink};
+use super::{Lake, clients, read, record, rows, sink};
+use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, dead_letters, header};
 use crate::support::{Job, Tree, certificates, wait_until};
 
@@ -155,4 +156,76 @@ fn a_schema_file_reads_messages_with_and_without_a_frame() {
     let both = input(&[b"\0\0\0\0\x0aabcd\0"]);
     assert_eq!(job.local("--envelope", &both)["dead_letters"], 1);
     assert_eq!(job.local("--envelope --set parse.framing=none", &both)["dead_letters"], 0);
+}
+
+#[test]
+fn one_id_has_another_schema_in_another_context() {
+    let lake = Lake::new(&sink("lines", "jsonl", ""));
+    let job = &lake.job;
+    let orders = Topic::create(&format!("{}-orders", job.name), 1);
+    Topic::create(&job.name, 1);
+    lake.send(
+        &[record("User", &[("user_id", json!("long")), ("email", json!("string"))])],
+        [(0, 0, json!({ "user_id": 1, "email": "e" }))],
+    );
+    job.write("contexts", &json!({ "NAME-orders-value": record("Order", &[("cents", json!("long")), ("currency", json!("string"))]) }).to_string());
+    orders.send_records([orders.record(0, b"\0\0\0\0\x01\x9e\x1f\x06EUR")]);
+    job.report("run --until-end --set kafka.topics=NAME,NAME-orders");
+    let data = Tree::read(&job.path("data"));
+    let mut lines = data.lines();
+    lines.sort();
+    assert_eq!(lines, [r#"{"cents":1999,"currency":"EUR"}"#, r#"{"user_id":1,"email":"e"}"#]);
+}
+
+fn send_keyed(lake: &Lake, plan: serde_json::Value) {
+    Topic::create(&lake.job.name, 1);
+    lake.job.write("plan.json", &plan.to_string());
+    clients(&[
+        "send-keyed",
+        &lake.url,
+        &lake.job.name,
+        lake.job.path("plan.json").to_str().unwrap(),
+    ]);
+}
+
+#[test]
+fn keys_are_decoded_like_values() {
+    let table = "[cassandra]\nhosts = ['127.0.0.1:9042']\ntable = 'tests.NAME'\nschema = 'schema.cql'\non_tombstone = 'delete'\n";
+    let lake = Lake::new(&format!(
+        "[shape.add]\nkey = 'message.key.id'\n{table}{}",
+        sink("rows", "parquet", "")
+    ));
+    let job = &lake.job;
+    job.write(
+        "schema.cql",
+        &format!("{KEYSPACE}\nCREATE TABLE tests.NAME (id bigint PRIMARY KEY);"),
+    );
+    // The first id is valid UTF-8 in Avro, and the second is not.
+    let [small, large] = [1, 1000].map(|id| json!({ "id": id }));
+    let schema = |name| record(name, &[("id", json!("long"))]);
+    send_keyed(
+        &lake,
+        json!({ "key": schema("Key"), "value": schema("Row"), "messages": [[small, small], [large, large], [small, null]] }),
+    );
+    assert_eq!(job.run_to_end()["dead_letters"], 0);
+    assert_eq!(CASSANDRA.rows(job, "id"), [large]);
+    assert_eq!(
+        rows(&read(&job.path("data")), ""),
+        [&json!({ "id": 1, "key": 1 }), &json!({ "id": 1000, "key": 1000 })]
+    );
+}
+
+#[test]
+fn top_level_bytes_keep_their_first_byte() {
+    let lake =
+        Lake::new(&format!("[shape.add]\nkey = 'message.key'\n{}", sink("lines", "jsonl", "")));
+    send_keyed(
+        &lake,
+        json!({ "key": "string", "value": "bytes", "messages": [["k", "\u{4}ab"], ["k", "abc"]] }),
+    );
+    lake.job.run_to_end();
+    assert_eq!(
+        Tree::read(&lake.job.path("data")).lines(),
+        [r#"{"value":"BGFi","key":"k"}"#, r#"{"value":"YWJj","key":"k"}"#]
+    );
 }

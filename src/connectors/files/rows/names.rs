@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow_schema::TimeUnit;
 use arrow_schema::{DataType, Field, Fields};
 use serde::{Deserialize, Serialize};
 
@@ -98,8 +99,13 @@ fn type_name(kind: &DataType) -> String {
         DataType::Binary => "binary".to_owned(),
         DataType::Decimal128(_, scale) => format!("decimal{scale}"),
         DataType::Date32 => "date".to_owned(),
-        DataType::Timestamp(_, Some(_)) => "timestamp".to_owned(),
-        DataType::Timestamp(_, None) => "local_timestamp".to_owned(),
+        DataType::Timestamp(unit, zone) => {
+            let local = if zone.is_none() { "local_" } else { "" };
+            format!(
+                "{local}timestamp_{}",
+                if *unit == TimeUnit::Millisecond { "millis" } else { "micros" }
+            )
+        }
         DataType::List(item) => format!("array_of_{}", type_name(item.data_type())),
         DataType::Map(entry, _) if let DataType::Struct(parts) = entry.data_type() => {
             format!("map_of_{}", type_name(parts[1].data_type()))

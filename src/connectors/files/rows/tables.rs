@@ -33,7 +33,7 @@ struct Stored {
 struct Table {
     types: Types,
     columns: ColumnNames,
-    /// How many of those are known to be stored.
+    /// How many of `columns` are already saved under `_columns`.
     saved_columns: usize,
 }
 
@@ -46,7 +46,7 @@ pub(in crate::connectors::files) struct Tables {
 }
 
 /// Where a table is, below its sink's URL.
-struct Place<'a> {
+struct TableLocation<'a> {
     /// Empty, or ending in a slash.
     folder: String,
     /// How the names in that folder begin.
@@ -86,7 +86,7 @@ impl Tables {
         Ok(table.columns.assign(&fields, &partition_columns(&self.path)))
     }
 
-    fn place<'a>(&self, topic: &str, extension: &'a str) -> Place<'a> {
+    fn place<'a>(&self, topic: &str, extension: &'a str) -> TableLocation<'a> {
         let mut fixed = String::new();
         for (index, part) in self.path.split("{topic}").enumerate() {
             if index > 0 {
@@ -98,7 +98,7 @@ impl Tables {
             fixed.split_once('{').map_or(format!("{fixed}/"), |(before, _)| before.to_owned());
         let fixed = fixed.trim_start_matches('/');
         let (folder, prefix) = fixed.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
-        Place { folder: folder.to_owned(), prefix: prefix.to_owned(), extension }
+        TableLocation { folder: folder.to_owned(), prefix: prefix.to_owned(), extension }
     }
 
     pub async fn load(
@@ -167,7 +167,7 @@ impl Tables {
     }
 }
 
-impl Place<'_> {
+impl TableLocation<'_> {
     fn file(&self, number: u64) -> String {
         format!("{FOLDER}/{}{}-{number:010}.json", self.folder, self.extension)
     }
@@ -225,4 +225,47 @@ fn columns_of_format_1_open_whole() {
     versioned::check_fixture("columns-1.json", "version", |line| {
         Ok(serde_json::to_vec(&decode(line, "it")?)?)
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::connectors::files::Disk;
+
+    struct NoFiles;
+
+    #[async_trait::async_trait]
+    impl PastFiles for NoFiles {
+        async fn has(&self, _: &str, _: &(dyn for<'n> Fn(&'n str) -> bool + Sync)) -> Result<bool> {
+            Ok(false)
+        }
+    }
+
+    #[tokio::test]
+    async fn of_two_workers_that_give_a_new_column_different_types_the_second_writes_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(Disk::new(folder.path().to_owned()));
+        let open: OpenStore = Arc::new(move |_| Ok(store.clone()));
+        let column = |worker: &Tables, name: &str, kind: &str| {
+            let text = format!(
+                r#"{{"type":"record","name":"R","fields":[{{"name":"{name}","type":"{kind}"}}]}}"#
+            );
+            worker.columns("t", &Schema::parse(&text).unwrap()).unwrap()[0].name().clone()
+        };
+        let [first, second] = [(); 2].map(|()| Tables::new("", "{topic}/dt={time:%F}", None));
+        for (worker, kind) in [(&first, "long"), (&second, "double")] {
+            worker.load("t", "parquet", &open, &NoFiles).await.unwrap();
+            assert_eq!(column(worker, "Amount", kind), "Amount");
+        }
+        first.save("t", "parquet", &open).await.unwrap();
+        assert!(second.save("t", "parquet", &open).await.unwrap_err().is_unavailable());
+        second.load("t", "parquet", &open, &NoFiles).await.unwrap();
+        assert_eq!(
+            [column(&second, "Amount", "double"), column(&second, "amount", "int")],
+            ["Amount_double", "Amount"]
+        );
+        second.save("t", "parquet", &open).await.unwrap();
+    }
 }

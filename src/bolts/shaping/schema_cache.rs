@@ -1,0 +1,49 @@
+use std::sync::Arc;
+
+use crate::avro::{Avro, Edit, Fit, Misfit, Schema, Type};
+use crate::component::Result;
+use crate::json::Change;
+
+/// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
+#[derive(Clone, Default)]
+pub(super) struct SchemaCache {
+    /// By step: the fingerprint before it, the type that it adds, and the schema after it.
+    steps: Vec<Vec<(u64, Option<Type>, Arc<Schema>)>>,
+}
+
+impl SchemaCache {
+    pub fn get(
+        &mut self,
+        step: usize,
+        before: &Schema,
+        added: Option<&Type>,
+        make: impl FnOnce() -> Fit<Arc<Schema>>,
+    ) -> Result<Arc<Schema>> {
+        self.steps.resize_with(self.steps.len().max(step + 1), Vec::new);
+        let known = &mut self.steps[step];
+        if let Some((.., after)) =
+            known.iter().find(|(own, kind, _)| *own == before.fingerprint && kind.as_ref() == added)
+        {
+            return Ok(after.clone());
+        }
+        let after = make().map_err(Misfit::reject)?;
+        known.push((before.fingerprint, added.cloned(), after.clone()));
+        Ok(after)
+    }
+
+    /// Says whether the path has matched.
+    pub fn change(
+        &mut self,
+        step: usize,
+        record: &mut Avro,
+        path: &[String],
+        change: &Change,
+    ) -> Result<bool> {
+        let edit = Edit { path, change };
+        let schema = self.get(step, &record.schema, None, || edit.schema(&record.schema))?;
+        let mut bytes = Vec::with_capacity(record.bytes.len());
+        let has_matched = edit.apply(record, &mut bytes).map_err(Misfit::reject)?;
+        *record = Avro { schema, bytes: bytes.into() };
+        Ok(has_matched)
+    }
+}

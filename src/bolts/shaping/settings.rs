@@ -1,0 +1,171 @@
+//! Reads a `[shape]` section into the steps that [`Shape`](super::Shape) applies.
+
+use super::addition::Addition;
+use super::expression::Expression;
+use crate::component::Result;
+use crate::config::{Section, keys};
+use crate::json::names::{is_same_name, is_within};
+use crate::json::{Change, FieldPath};
+
+type Renames = [(FieldPath, String)];
+
+#[derive(Clone)]
+pub(super) struct Steps {
+    /// Masks, drops and renames.
+    pub changes: Vec<(FieldPath, Change)>,
+    pub additions: Vec<Addition>,
+    /// The masks and drops that may cover a renamed or an added field, and are therefore applied again at the end.
+    pub late_changes: Vec<(FieldPath, Change)>,
+}
+
+impl Steps {
+    /// Also tells the topology's [`FieldRules`](crate::fields::FieldRules) what they hide, and where they move times to.
+    pub fn read(settings: &Section) -> Result<Self> {
+        settings.allow_declared(&[keys::SHAPE])?;
+        let mut changes = Vec::new();
+        for (key, change) in [("mask", Change::Mask), ("drop", Change::Drop)] {
+            let paths = settings.list(key, field_path)?.into_iter().flatten();
+            changes.extend(paths.map(|path| (settings.watch(key, path), change.clone())));
+        }
+        let renames = read_renames(settings)?;
+        let mut additions = read_additions(settings)?;
+        move_time_formats(settings, &renames, &additions)?;
+
+        let renamed_paths = renames.iter().map(|(old, new)| renamed(old, new));
+        let made = Vec::from_iter(
+            renamed_paths.chain(additions.iter().map(|addition| vec![addition.name.clone()])),
+        );
+        let late_changes =
+            Vec::from_iter(changes.iter().filter(|change| is_late(change, &made)).cloned());
+        let hidden = |wanted: Change, additions: &[Addition]| {
+            let own = changes.iter().filter(|(_, change)| *change == wanted);
+            let late = late_changes.iter().filter(|(_, change)| *change == wanted);
+            let sources = late.flat_map(|(path, _)| sources(path.names(), &renames, additions));
+            Vec::from_iter(own.map(|(path, _)| path.names().to_vec()).chain(sources))
+        };
+        settings.rules.register_hidden_paths(
+            hidden(Change::Mask, &additions),
+            hidden(Change::Drop, &additions),
+        );
+        for addition in &mut additions {
+            addition
+                .expression
+                .hide_in_copies(hidden(Change::Mask, &[]), hidden(Change::Drop, &[]));
+        }
+        changes.extend(renames.into_iter().map(|(path, new)| (path, Change::Rename(new))));
+        Ok(Self { changes, additions, late_changes })
+    }
+}
+
+/// Whether a mask or a drop may reach one of the fields that are `made` by a rename or an addition. A drop of
+/// such a field itself does not, since that is how a value is replaced by its hash.
+fn is_late((path, change): &(FieldPath, Change), made: &[Vec<String>]) -> bool {
+    let path = path.names();
+    match change {
+        Change::Drop => made.iter().any(|new| is_within(path, new) && !is_within(new, path)),
+        // A renamed parent changes the start of a path, so only the last names are compared.
+        _ => {
+            let new_parts =
+                || made.iter().filter_map(|new| new.last()).flat_map(|new| new.split('.'));
+            path.iter()
+                .flat_map(|name| name.split('.'))
+                .any(|own| new_parts().any(|new| is_same_name(own, new)))
+        }
+    }
+}
+
+/// A field that is renamed or copied has one entry in `times.formats`, under either of its paths.
+fn move_time_formats(settings: &Section, renames: &Renames, additions: &[Addition]) -> Result<()> {
+    let times = &settings.rules.times;
+    let share = |old: &[String], new: &[String]| {
+        times.copy_formats(old, new);
+        times.copy_formats(new, old);
+    };
+    for Addition { name, expression } in additions {
+        let formats =
+            Vec::from_iter(expression.copied().iter().map(|path| times.format_of(&path.join("."))));
+        if times.format_of(name).is_none() && formats.iter().any(|format| *format != formats[0]) {
+            let why = format!(
+                "has `{name}`, which copies fields of different `times.formats`; write timestamp() around each"
+            );
+            return Err(settings.error("add", why));
+        }
+        expression.copied().iter().for_each(|path| share(path, std::slice::from_ref(name)));
+    }
+    renames.iter().for_each(|(old, new)| share(old.names(), &renamed(old, new)));
+    Ok(())
+}
+
+fn field_path(text: &str) -> Result<FieldPath, String> {
+    let path: FieldPath = text.parse()?;
+    let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
+    // `tags.0` would match nothing, and leave the value as it is.
+    match inner.iter().any(|name| name.parse::<usize>().is_ok()) {
+        true => Err("leave out the number, since an array stands for each of its items".to_owned()),
+        false => Ok(path),
+    }
+}
+
+/// A name that is no path.
+fn single_name(text: &str) -> Option<String> {
+    if let [name] = field_path(text).ok()?.names() { Some(name.clone()) } else { None }
+}
+
+/// The path of a field after it is renamed.
+fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
+    let mut names = path.names().to_vec();
+    names.pop();
+    names.push(new.to_owned());
+    names
+}
+
+/// Inner fields come first, while their paths still hold.
+fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
+    let mut renames = Vec::new();
+    for (old, new) in settings.table("rename")? {
+        let wrong = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
+        let path = field_path(&old).map_err(|why| wrong(&why))?;
+        let new =
+            single_name(&new).ok_or_else(|| wrong("its new name stands alone, with no dot"))?;
+        renames.push((settings.watch("rename", path), new));
+    }
+    for (path, new) in &renames {
+        if renames.iter().any(|(other, _)| other.names() == renamed(path, new)) {
+            return Err(
+                settings.error("rename", format!("has `{new}` as an old and as a new name"))
+            );
+        }
+    }
+    renames.sort_by_key(|(path, _)| std::cmp::Reverse(path.names().len()));
+    Ok(renames)
+}
+
+fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
+    let addition = |(name, text): (String, String)| {
+        let wrong = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
+        let own = single_name(&name).ok_or_else(|| wrong("is no name for a top-level field"))?;
+        let expression =
+            Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
+        Ok(Addition { name: own, expression: expression.map_err(|why| wrong(&why))?.watched() })
+    };
+    settings.table("add")?.into_iter().map(addition).collect()
+}
+
+/// The fields of the incoming record from which a rename or an addition makes the field at `hidden`.
+fn sources(hidden: &[String], renames: &Renames, additions: &[Addition]) -> Vec<Vec<String>> {
+    let mut before = hidden.to_vec();
+    for (old, new) in renames.iter().rev() {
+        if before.len() >= old.names().len() && is_within(&before, &renamed(old, new)) {
+            before.splice(..old.names().len(), old.names().iter().cloned());
+        }
+    }
+    let made_by = additions.iter().filter(|addition| is_same_name(&addition.name, &hidden[0]));
+    let read = made_by
+        .flat_map(|addition| addition.expression.fields())
+        .filter(|field| !field.is_test)
+        .map(|field| {
+            let rest = hidden[1..].strip_prefix(&field.keys[..]).unwrap_or_default();
+            [field.names(), rest].concat()
+        });
+    read.chain([before]).filter(|path| !path.is_empty()).collect()
+}

@@ -1,0 +1,84 @@
+//! `timestamp()` in an expression, which reads a time as the sinks do.
+
+use std::sync::Arc;
+
+use cel::Value;
+use cel::objects::Opaque;
+
+use super::functions::{Outcome, failure, kind};
+use super::numbers::Decimal;
+use crate::avro::Schema;
+use crate::fields::FieldRules;
+use crate::json::time::{self, DeclaredUnits, SECOND, TimeReader};
+
+pub(super) const FIELD_SEPARATOR: &str = "\0";
+
+/// What `timestamp` needs to read the times of one record.
+pub(super) struct TimeContext {
+    pub rules: Arc<FieldRules>,
+    pub schema: Option<Arc<Schema>>,
+    pub sent_ms: Option<i64>,
+}
+
+impl std::fmt::Debug for TimeContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("TimeContext")
+    }
+}
+
+impl PartialEq for TimeContext {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for TimeContext {}
+
+impl Opaque for TimeContext {
+    fn runtime_type_name(&self) -> &str {
+        "time_context"
+    }
+}
+
+/// `fields` has the dotted paths that the value may come from, and is empty for a computed one. The result has the
+/// offset of the topology's zone, by which `getHours()` and the like go.
+pub(super) fn timestamp(value: Value, fields: Arc<String>, context: Value) -> Outcome {
+    let context = if let Value::Opaque(context) = &context { context.downcast_ref() } else { None };
+    let TimeContext { rules, schema, sent_ms } =
+        context.ok_or_else(|| failure("it has no record"))?;
+    let text = match &value {
+        Value::Timestamp(time) => time.to_rfc3339(),
+        Value::String(text) => text.to_string(),
+        Value::Int(count) => count.to_string(),
+        Value::UInt(count) => count.to_string(),
+        Value::Float(count) => count.to_string(),
+        _ if let Some(decimal) = Decimal::of(&value) => decimal.text.clone(),
+        _ => {
+            return Err(failure(format!(
+                "timestamp() takes a text or a number, not {}",
+                kind(&value)
+            )));
+        }
+    };
+    let schema = schema.as_deref().map(|schema| schema as &dyn DeclaredUnits);
+    let reader = TimeReader { schema, sent_ms: *sent_ms, ..rules.times.reader() };
+    let instants = fields.split(FIELD_SEPARATOR).map(|field| reader.at(&field).instant(&text));
+    let instants: Vec<i128> = instants
+        .collect::<Result<_, _>>()
+        .map_err(|why| failure(format!("the argument of timestamp() {why}")))?;
+    let instant = instants[0];
+    if instants.iter().any(|other| *other != instant) {
+        return Err(failure(
+            "the argument of timestamp() may come from fields of different formats; write timestamp() around each",
+        ));
+    }
+    // RFC 3339 has no seconds in an offset.
+    let minutes = rules.times.offset_at(instant) / (60 * SECOND);
+    let sign = if minutes < 0 { '-' } else { '+' };
+    let local = time::civil(instant + minutes * 60 * SECOND);
+    let text = local
+        .map(|local| format!("{local}{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60));
+    text.and_then(|text| text.parse().ok())
+        .map(Value::Timestamp)
+        .ok_or_else(|| failure("the time is out of range"))
+}
