@@ -121,6 +121,7 @@ pub(crate) fn random_value(schema: &Schema, id: Id, dice: &mut Rng, depth: u32, 
         }
         // Beyond the calendar, a date or a timestamp is a number in JSON, and a large one would pass for another unit.
         Type::Date => write_long(number % 10_000_000, out),
+        Type::Time(_) => write_long(number.rem_euclid(86_400_000), out),
         Type::Timestamp { unit: Unit::Millis, .. } => write_long(number % (1 << 47), out),
         Type::Timestamp { unit: Unit::Micros, .. } => write_long(number % (1 << 56), out),
         kind if kind.base() == "int" => write_long((number as i32).into(), out),

@@ -243,6 +243,17 @@ fn a_drop_reaches_into_made_fields_and_flat_arrays() {
 }
 
 #[test]
+fn a_mask_reaches_into_a_map_that_is_added_to_an_avro_record() {
+    let job = Job::new(
+        "[parse]\nformat = 'avro'\nschema = 'in.avsc'\n[shape]\nmask = 'user.card'\ndrop = 'c'\n\
+         add.user = \"{'card': record.c}\"\n[files]\nurl = 'file://./data'\nformat = 'jsonl'",
+    );
+    job.write("in.avsc", r#"{"type":"record","name":"R","fields":[{"name":"c","type":"string"}]}"#);
+    job.local("--envelope", &[json!({ "value_base64": BASE64_STANDARD.encode(b"\x084111") })]);
+    assert_eq!(Tree::read(&job.path("out/files")).lines(), [r#"{"user":"{\"card\":\"***\"}"}"#]);
+}
+
+#[test]
 fn a_letter_keeps_a_field_that_is_only_asked_about_without_its_value() {
     let job = Job::new(&format!("[filter]\nkeep = 'has(record.password)'\n{SETTINGS}"));
     Topic::create(&job.name, 1).send(0, [rejected(1)]);

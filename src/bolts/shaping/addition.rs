@@ -7,13 +7,15 @@ use super::numbers::{Decimal, TOO_PRECISE};
 use super::values::to_json;
 use crate::avro::{Avro, Schema, Type, Unit, write_bytes, write_json_form, write_long};
 use crate::component::{Result, Tuple};
-use crate::json::names::is_same_name;
-use crate::json::{Field, Json};
+use crate::json::names::{is_same_name, rest_covered};
+use crate::json::{Change, Field, FieldPath, Json};
 
 #[derive(Clone)]
 pub(super) struct Addition {
     pub name: String,
     pub expression: Expression,
+    /// The masks and drops that may lead below `name`. In Avro a map is added as JSON text, which no later step can enter.
+    pub inner_changes: Vec<(FieldPath, Change)>,
 }
 
 impl Addition {
@@ -84,9 +86,22 @@ impl Addition {
             Value::Duration(duration) => {
                 (Type::String, write_bytes(duration.to_string().as_bytes(), out))
             }
-            nested => (Type::String, write_bytes(&to_json(nested)?, out)),
+            nested => (Type::String, write_bytes(&self.changed_json(nested)?, out)),
         };
         Ok(kind)
+    }
+
+    fn changed_json(&self, value: &Value) -> Result<Vec<u8>, String> {
+        let mut json = to_json(value)?;
+        for (path, change) in &self.inner_changes {
+            let Some(rest @ [_, ..]) = rest_covered(&self.name, path.names()) else { continue };
+            let mut changed = Vec::with_capacity(json.len());
+            if change.apply(Field(&String::from_utf8_lossy(&json)), rest, &mut changed)? {
+                path.note_match();
+            }
+            json = changed;
+        }
+        Ok(json)
     }
 
     /// A type that holds each field that the expression may copy, if the value alone does not tell it.

@@ -48,6 +48,7 @@ impl Steps {
             hidden(Change::Drop, &additions),
         );
         for addition in &mut additions {
+            addition.inner_changes.clone_from(&late_changes);
             addition
                 .expression
                 .hide_in_copies(hidden(Change::Mask, &[]), hidden(Change::Drop, &[]));
@@ -81,7 +82,7 @@ fn move_time_formats(settings: &Section, renames: &Renames, additions: &[Additio
         times.copy_formats(old, new);
         times.copy_formats(new, old);
     };
-    for Addition { name, expression } in additions {
+    for Addition { name, expression, .. } in additions {
         let formats =
             Vec::from_iter(expression.copied().iter().map(|path| times.format_of(&path.join("."))));
         if times.format_of(name).is_none() && formats.iter().any(|format| *format != formats[0]) {
@@ -146,7 +147,11 @@ fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
         let own = single_name(&name).ok_or_else(|| wrong("is no name for a top-level field"))?;
         let expression =
             Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
-        Ok(Addition { name: own, expression: expression.map_err(|why| wrong(&why))?.watched() })
+        Ok(Addition {
+            name: own,
+            expression: expression.map_err(|why| wrong(&why))?.watched(),
+            inner_changes: Vec::new(),
+        })
     };
     settings.table("add")?.into_iter().map(addition).collect()
 }

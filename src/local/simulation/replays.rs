@@ -231,6 +231,40 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
 }
 
 #[test]
+fn a_letter_is_replayed_or_dismissed_and_never_both() {
+    under_seeds(async |world| {
+        let mut job = Job::with_history(world).await;
+        job.faults = (0, 0);
+        let dice = job.world.scheduler.clone();
+        job.weather(|reopen| {
+            let dismisses = dice.below(2) == 0;
+            async move {
+                if dismisses {
+                    let filter = letters::LetterFilter {
+                        component: Some("label".to_owned()),
+                        ..Default::default()
+                    };
+                    let dismissal = letters::Dismissal {
+                        user: "test".to_owned(),
+                        reason: "junk".to_owned(),
+                        at_ms: 0,
+                    };
+                    // It is refused while a replay is unfinished, and may lose the race with one.
+                    _ = letters::dismiss(&reopen()?, &filter, &dismissal, true).await;
+                }
+                replay::replay_letters(reopen, &Default::default()).await
+            }
+            .boxed()
+        })
+        .await;
+        let listing =
+            letters::list(&job.world.site(job.topology()), &Default::default()).await.unwrap();
+        assert!(listing.groups.is_empty());
+        assert_eq!(job.lines("out/").len() + listing.dismissed as usize, job.raw().len());
+    });
+}
+
+#[test]
 fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
     simulate(0, async |world| {
         let job = |fixed: bool| {
