@@ -158,8 +158,10 @@ fn what_would_go_unnoticed_is_told() {
         &format!("columns.n = 'm'\non_tombstone = 'delete'\n[dedup]\n{HDFS}time_field = 'att'"),
     );
     job.write("input.jsonl", r#"{"id":1,"n":2,"at":"2031-03-09"}"#);
-    let warnings = ["has no time field `att`", "had a value for `m`", "dedup drops a record"];
-    job.start("local --input input.jsonl --out out").exits(0, &warnings);
+    let warnings = ["has no time field `att`", "dedup drops a record"];
+    let mut local = job.start("local --input input.jsonl --out out");
+    local.exits(0, &warnings);
+    assert!(local.output().contains("`m` in `cassandra.columns"), "{}", local.output());
     job.start("local --input input.jsonl --out out --set cassandra.columns.x=y").exits(2, &["`x`"]);
     assert_eq!(files(&job).ids(), [1], "a mistake leaves the last output alone");
 

@@ -7,8 +7,15 @@ use crate::json::Change;
 /// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
 #[derive(Clone, Default)]
 pub(super) struct SchemaCache {
-    /// By step: the fingerprint before it, the type that it adds, and the schema after it.
-    steps: Vec<Vec<(u64, Option<Type>, Arc<Schema>)>>,
+    steps: Vec<Vec<Known>>,
+}
+
+#[derive(Clone)]
+struct Known {
+    /// Of the schema before the step.
+    fingerprint: u64,
+    added: Option<Type>,
+    after: Arc<Schema>,
 }
 
 impl SchemaCache {
@@ -21,13 +28,17 @@ impl SchemaCache {
     ) -> Result<Arc<Schema>> {
         self.steps.resize_with(self.steps.len().max(step + 1), Vec::new);
         let known = &mut self.steps[step];
-        if let Some((.., after)) =
-            known.iter().find(|(own, kind, _)| *own == before.fingerprint && kind.as_ref() == added)
-        {
-            return Ok(after.clone());
+        let is_same =
+            |own: &&Known| own.fingerprint == before.fingerprint && own.added.as_ref() == added;
+        if let Some(own) = known.iter().find(is_same) {
+            return Ok(own.after.clone());
         }
         let after = make().map_err(Misfit::reject)?;
-        known.push((before.fingerprint, added.cloned(), after.clone()));
+        known.push(Known {
+            fingerprint: before.fingerprint,
+            added: added.cloned(),
+            after: after.clone(),
+        });
         Ok(after)
     }
 

@@ -330,7 +330,7 @@ impl Sink<Rejection> for Letters {
             message if message.size() > LARGEST_LETTER => {
                 (OwnedMessage::default(), Rejection::pointer_headers(letter))
             }
-            message => (message.to_owned(), Rejection::headers(letter).into()),
+            message => (message.to_owned(), Rejection::headers(letter)),
         };
         let mut message = OwnedMessage { topic: "test.dead-letters".into(), ..original };
         message
