@@ -9,7 +9,7 @@ use super::seek::{self, Move, Target};
 use crate::component::source::Point;
 use crate::component::{Error, Result};
 use crate::ledger::{Adopt, Entry, Ledger, Standing};
-use crate::runtime::resume::{JobLog, check_not_written_by_another, ledger_is_behind, recreated};
+use crate::runtime::resume::{JobLog, LedgerCheck, recreated};
 
 const TOPICS_AT_ONCE: usize = 16;
 
@@ -49,15 +49,13 @@ async fn check_topic(site: &Site, topic: &str) -> Result<()> {
     let standing = ledger.as_ref().map(Ledger::standing);
     let identity = stored.identify(standing, &log.id).ok_or_else(|| recreated(topic))?;
     let Some(standing) = standing else { return Ok(()) };
-    if let Some(lost) =
-        stored.first_missing_from(standing, site.home(), site.options.allows_orphans)
-    {
-        return Err(ledger_is_behind(topic, lost, site.home()));
-    }
-    if standing.topic_id.is_none() && stored.own.is_empty() {
-        check_not_written_by_another(&site.topology, &site.open, topic, &identity).await?;
-    }
-    Ok(())
+    let check = LedgerCheck {
+        topology: &site.topology,
+        open: &site.open,
+        ledger_url: site.home(),
+        allows_new_url: site.options.allows_orphans,
+    };
+    check.run(topic, &identity, &stored, standing).await
 }
 
 pub(crate) async fn adopt(site: &Site, request: &Request) -> Result<Adopted> {

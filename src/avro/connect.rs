@@ -47,7 +47,8 @@ impl ConnectTime {
 }
 
 impl Schema {
-    /// The same schema with plain numbers in their place, and its own text. `None` if it has none.
+    /// A copy of the schema in which each Connect time is a plain `int` or `long`. The copy keeps the schema's
+    /// JSON text. `None` if the schema has no Connect time.
     pub fn without_connect_times(&self) -> Option<Self> {
         let plain =
             self.with_types(

@@ -9,6 +9,7 @@ use super::check::{DEEPEST, too_deep};
 use super::json_scalar::{forms, write_scalar, write_time};
 use super::misfit::{Fit, Misfit};
 use super::schema::{Field, Id, Schema, Type};
+use crate::json::names::escaped;
 use crate::json::names::is_same_name;
 use crate::json::time::TimeReader;
 use crate::json::{self, Field as Json, Member, write_name};
@@ -45,13 +46,13 @@ impl<'a> Path<'a> {
     }
 }
 
-/// As a field path in the settings.
+/// Prints the path as the settings spell a field path.
 impl Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(outer) = self.outer.filter(|outer| outer.depth > 0) {
             write!(f, "{outer}.")?;
         }
-        f.write_str(&self.name.to_string().replace('\\', "\\\\").replace('.', "\\."))
+        f.write_str(&escaped(&self.name.to_string()))
     }
 }
 
@@ -268,10 +269,10 @@ impl Encoder<'_> {
             OnUnknown::Reject => return Err(Misfit::new("is not in the schema")),
             OnUnknown::Drop => {}
             OnUnknown::Keep => {
-                self.unknown.push(if self.unknown.is_empty() { b'{' } else { b',' });
-                serde_json::to_writer(&mut *self.unknown, &path.to_string())
-                    .map_err(Misfit::new)?;
-                self.unknown.push(b':');
+                if self.unknown.is_empty() {
+                    self.unknown.push(b'{');
+                }
+                write_name(&path.to_string(), self.unknown);
                 self.unknown.extend(value.0.as_bytes());
             }
         }

@@ -119,8 +119,9 @@ fn to_bytes(kind: &Type, json: Json<'_>) -> Option<Vec<u8>> {
     let decimal = || number::decimal(&json.text()?);
     match kind {
         Type::Decimal { precision, scale, fixed } => {
-            let (exact, scale) = (decimal()?, i64::from(*scale));
-            let scaled = Some(exact.with_scale(scale)).filter(|scaled| *scaled == exact)?;
+            let exact = decimal()?;
+            let scaled =
+                Some(exact.with_scale((*scale).into())).filter(|scaled| *scaled == exact)?;
             let fits = scaled.digits() <= u64::from(*precision);
             let mut bytes = fits.then(|| scaled.into_bigint_and_scale().0.to_signed_bytes_be())?;
             let padding = fixed.as_ref().map_or(0, |fixed| fixed.size.saturating_sub(bytes.len()));
@@ -129,7 +130,8 @@ fn to_bytes(kind: &Type, json: Json<'_>) -> Option<Vec<u8>> {
             Some(bytes)
         }
         Type::BigDecimal => {
-            let ((digits, scale), mut bytes) = (decimal()?.into_bigint_and_scale(), Vec::new());
+            let (digits, scale) = decimal()?.into_bigint_and_scale();
+            let mut bytes = Vec::new();
             write_bytes(&digits.to_signed_bytes_be(), &mut bytes);
             write_long(scale, &mut bytes);
             Some(bytes)

@@ -20,7 +20,7 @@ impl Schema {
             Type::Union(branches) => {
                 branches.iter().find_map(|&branch| self.find_below(branch, path, case))
             }
-            Type::Array(of) if first.parse::<usize>().is_ok() => self.find_below(*of, rest, case),
+            Type::Array(of) if names::is_index(first) => self.find_below(*of, rest, case),
             Type::Array(of) => self.find_below(*of, path, case),
             // The whole rest of the path may be one dotted key.
             Type::Map(of) => self.find_below(*of, rest, case).or(Some(*of)),

@@ -102,7 +102,8 @@ impl Writer {
         Ok(Avro { schema: schema.clone(), bytes })
     }
 
-    /// The same for what follows Confluent's frame. Its serializers write top-level `bytes` with no length in front.
+    /// Reads the bytes that follow the magic byte and the schema id. Confluent's serializers write a top-level
+    /// `bytes` value with no length in front.
     #[inline]
     pub fn read_framed(&self, bytes: Bytes) -> Fit<Avro> {
         if !matches!(self.top, Type::Bytes | Type::Decimal { fixed: None, .. } | Type::BigDecimal) {

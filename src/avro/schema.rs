@@ -198,7 +198,7 @@ impl Schema {
         self.branches(&id).iter().any(|&branch| self[branch] == Type::Null)
     }
 
-    /// The same record under another name, so that it can be merged with records of that name.
+    /// A copy of the schema whose top-level record has another name, so that it can be merged with schemas of that name.
     pub fn named(&self, name: &str) -> Self {
         let mut types = self.types.clone();
         let root =
@@ -206,7 +206,7 @@ impl Schema {
         Self::new(types, root)
     }
 
-    /// The same with other types in place of those for which `replace` gives one. `None` if there is none.
+    /// A copy of the schema in which `replace` has changed some types. `None` if it has changed none.
     pub fn with_types(&self, replace: impl Fn(&Type) -> Option<Type>) -> Option<Self> {
         self.types.iter().find_map(&replace)?;
         let types = self.types.iter().map(|kind| replace(kind).unwrap_or_else(|| kind.clone()));

@@ -47,7 +47,7 @@ fn check_paths(
         let comes_before =
             ["filter.", "dedup.", "shape."].iter().any(|step| setting.starts_with(step));
         let is_there = match &*setting {
-            // These also apply to the fields that `[shape]` makes.
+            // These three settings also apply to the fields that `[shape]` makes.
             "shape.mask" | "shape.drop" | "times.formats" => is_in(schemas) || is_there_after,
             _ if comes_before => is_in(schemas),
             _ => is_there_after,

@@ -120,7 +120,8 @@ pub(crate) enum Order {
     /// For a sink with keys of its own, which writes the tuples of a call in order. It gets all tuples
     /// of a partition in offset order, and its next call when the last has ended.
     Serial,
-    /// As `Serial`, but with several calls at once. Each must queue its tuples when first polled.
+    /// The sink gets a partition in offset order as with `Serial`, but in several calls at once. Each call must
+    /// queue its tuples when it is first polled.
     Pipelined,
 }
 

@@ -148,7 +148,7 @@ impl WriteClock {
         let next =
             follower_times(messages, index).into_iter().find(|&time| !is_in_future(time, now_ms));
         // A message that comes alone has found its partition idle, whose time then follows the clock.
-        // It keeps its producers' usual delay, or a second reading would give it a lower time.
+        // The producers' usual delay is subtracted, or a second reading would give the message a lower time.
         let delay = Some(self.last_read_ms - self.last / 1000)
             .filter(|delay| (0..LONGEST_DELAY_MS).contains(delay));
         next.or((index == 0).then_some(now_ms - delay.unwrap_or(0)))

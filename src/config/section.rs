@@ -208,12 +208,12 @@ impl Section {
         }
     }
 
-    /// A field path, of which the worker reports if it matches no record.
+    /// Reads a setting that is one field path, and [watches](Self::watch) it.
     pub(crate) fn field_path(&self, key: &str) -> Result<Option<FieldPath>> {
         Ok(self.get(key)?.map(|path| self.watch(key, path)))
     }
 
-    /// The same for a path that is a part of the setting `key`.
+    /// Registers a field path of the setting `key`, so that the worker reports it if it matches no record.
     pub(crate) fn watch(&self, key: &str, path: FieldPath) -> FieldPath {
         self.rules.watch(&self.setting_name(key), path)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FieldRules;
 use crate::json::RedactionPaths;
-use crate::json::names::is_within;
+use crate::json::names::{is_index, is_within};
 
 type Paths = BTreeSet<Vec<String>>;
 
@@ -105,7 +105,7 @@ impl FieldRules {
         hidden.paths.read.clear();
         for FieldRead { path, is_test } in reads {
             // An array is kept whole, since its items are not told apart.
-            let to_array = path.into_iter().take_while(|name| name.parse::<usize>().is_err());
+            let to_array = path.into_iter().take_while(|name| !is_index(name));
             let paths = if is_test { &mut hidden.paths.tested } else { &mut hidden.paths.read };
             paths.insert(to_array.collect());
         }

@@ -5,7 +5,6 @@ use super::names::{self, Case};
 
 /// What a masked value becomes.
 pub(crate) const MASK: &str = "***";
-pub(crate) const NAME_IS_TAKEN: &str = "cannot be renamed, since there is already a";
 
 /// Why a mask cannot be applied. Such a value must not pass unmasked.
 const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a character in a name";
@@ -59,7 +58,7 @@ impl Change {
                     let new = prefix.map_or(new.clone(), |(prefix, _)| format!("{prefix}.{new}"));
                     let has_twin = renamed.replace(name).is_some_and(|earlier| earlier != name);
                     if has_twin || (new != name && names.clone().any(|other| other == new)) {
-                        return Err(format!("{NAME_IS_TAKEN} `{new}`"));
+                        return Err(format!("cannot be renamed, since there is already a `{new}`"));
                     }
                     Effect::Rename(new)
                 }

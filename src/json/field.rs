@@ -115,7 +115,7 @@ pub(crate) enum Value<'a> {
     Json(Field<'a>),
     /// A key, a header or a whole message; also a topic's name.
     Bytes(&'a [u8]),
-    /// The same where it is known not to be text, even if it is valid UTF-8.
+    /// Bytes of a message that are known not to be text, even if they are valid UTF-8.
     Binary(&'a [u8]),
     Integer(i64),
 }

@@ -26,6 +26,16 @@ impl Case {
     }
 }
 
+/// Whether a name in a path is the index of an array's item, as the `0` of `tags.0` is.
+pub(crate) fn is_index(name: &str) -> bool {
+    name.parse::<usize>().is_ok()
+}
+
+/// A name as a field path spells it, with a backslash before each dot and backslash.
+pub(crate) fn escaped(name: &str) -> String {
+    name.replace('\\', "\\\\").replace('.', "\\.")
+}
+
 /// Whether two names differ at most in letter case.
 pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
     Case::Any.strip_prefix(one, other) == Some("")
@@ -66,7 +76,6 @@ pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Opti
 /// the flat member `user.id`, and `items.pin` covers `items.0.pin`.
 pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [String]> {
     let without_indexes = || {
-        let is_index = |part: &&str| part.parse::<usize>().is_ok();
         let parts = name.contains('.').then(|| name.split('.').filter(|part| !is_index(part)))?;
         overlap(&Vec::from_iter(parts).join("."), path, Case::Any)
     };

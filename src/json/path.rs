@@ -95,11 +95,11 @@ impl fmt::Display for FieldPath {
 impl FieldPath {
     /// The path of a field. There must be at least one name.
     pub(crate) fn of_names(names: Vec<String>) -> Self {
-        let escaped = names.iter().map(|name| name.replace('\\', "\\\\").replace('.', "\\."));
+        let escaped = names.iter().map(|name| names::escaped(name));
         Self { text: Vec::from_iter(escaped).join("."), target: Target::Field(names), usage: None }
     }
 
-    /// The same path, noting from now on whether it matches.
+    /// Makes the path and its clones record whether they match a record.
     pub(crate) fn with_usage(self, setting: &str) -> Self {
         Self { usage: Some(Arc::new(Usage::new(setting))), ..self }
     }

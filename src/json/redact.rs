@@ -7,14 +7,14 @@ use super::names::{self, Case};
 /// Deeper values count as unreadable, since the functions here recurse.
 const DEEPEST: usize = 200;
 
-/// The rests of the hidden and the kept paths, at one place in a record. An empty path means that place.
+/// The paths that decide what is redacted, relative to one value in a record. An empty path means that value itself.
 #[derive(Clone, Default)]
 pub(crate) struct RedactionPaths<'p> {
     pub masked: Vec<&'p [String]>,
     pub dropped: Vec<&'p [String]>,
-    /// These stay even if they are hidden.
+    /// The paths whose values stay even if they are hidden, since a replay needs them.
     pub kept: Vec<&'p [String]>,
-    /// These are masked where they would be dropped, so that `has()` still finds them.
+    /// The paths that are masked where they would be dropped, so that `has()` still finds them.
     pub tested: Vec<&'p [String]>,
 }
 

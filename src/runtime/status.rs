@@ -39,7 +39,7 @@ pub(crate) struct Status {
     pub evicted_keys: u64,
     /// The field paths of the settings that records have come to, and that none of them had.
     pub unmatched_paths: Vec<PathReport>,
-    /// Those that a record has had, so that another worker's report of them does not count.
+    /// The field paths that have matched a record. `status` calls a path unmatched only if no worker lists it here.
     pub matched_paths: Vec<PathReport>,
     pub plan: Option<PlanStatus>,
     pub counters: BTreeMap<String, u64>,

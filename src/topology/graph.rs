@@ -37,7 +37,7 @@ pub struct Topology {
     pub(crate) repartitions: Vec<RepartitionSpec>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) viewers: super::Viewers,
-    /// Those of the settings that it was built from.
+    /// The field rules of the settings file that the topology was built from.
     pub(crate) rules: Arc<FieldRules>,
 }
 

@@ -21,13 +21,15 @@ const OVERHEAD: usize = 1024;
 /// Gives how many letters it has taken values from.
 pub(in crate::admin) async fn purge(site: &Site) -> Result<u64> {
     let mut purged = 0;
+    let topics = site.topics_and_repartitions(&[]).await?;
     for spout in 0..site.topology.spouts.len() {
-        // The letters' end is read before the ledgers, so that those know all that has led to these letters.
+        // The end offsets of the letters are read first. The ledgers, read after them, then have every replay and
+        // dismissal that came before one of these letters.
         let letters = LetterReader::open(site, spout).await?;
         let mut rejects = BTreeMap::new();
-        for topic in site.topics_and_repartitions(&[]).await? {
-            if site.spout(&topic)? == spout {
-                rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
+        for topic in &topics {
+            if site.spout(topic)? == spout {
+                rejects.insert(topic.clone(), Rejects::read(site, topic).await?);
             }
         }
         if site.topology.rules.hides_anything()
@@ -68,7 +70,8 @@ impl Purge<'_> {
 
     async fn rewrite_topic(&mut self) -> Result<()> {
         let source = &self.site.connections[self.spout].source;
-        // This deletes nothing. Where Kafka refuses it, each try would otherwise double the topic.
+        // Deleting up to the first offset removes nothing, but fails if Kafka would refuse the real deletion.
+        // Without this check, each failed purge would leave another copy of every letter.
         source.trim(&self.letters.name, self.letters.starts()).await?;
         let mut batch = Vec::new();
         let mut bytes = 0;

@@ -146,7 +146,7 @@ pub(in crate::admin) struct LetterReader<'a> {
     pub name: String,
     /// By partition, the offsets that the topic had at the start.
     ranges: BTreeMap<i32, Range<i64>>,
-    /// Those of them that no scan has begun on.
+    /// The entries of `ranges` that have not been read yet.
     unscanned: BTreeMap<i32, Range<i64>>,
     scan: Option<Scan>,
     files: VecDeque<String>,

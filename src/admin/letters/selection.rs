@@ -11,7 +11,7 @@ use crate::component::rerun::Place;
 pub(crate) struct LetterFilter {
     /// All, if there is none.
     pub topics: Vec<String>,
-    /// Only the letters of this one.
+    /// If set, only the letters of records that this component has rejected.
     pub component: Option<String>,
     /// Topics, partitions and offsets. All, if there is none.
     pub records: Vec<(String, i32, i64)>,

@@ -25,7 +25,7 @@ const WORTH_A_JUMP: i64 = 10_000;
 pub(super) enum Supply {
     /// The topic itself, with the earliest offset of each partition.
     Log(Vec<i64>),
-    /// As `Log`, but only the records that closely follow those of another plan.
+    /// Reads the topic as `Log` does, but gives only the records that closely follow those of another plan.
     LogAfter(Vec<i64>, Box<Plan>),
     Letters(BTreeMap<Place, Letter>),
     /// For the topology's other spouts.

@@ -60,7 +60,7 @@ impl Expression {
         })
     }
 
-    /// The same expression, of whose field paths the worker reports those that match no record.
+    /// Registers the expression's field paths, so that the worker reports each one that matches no record.
     pub fn watched(mut self) -> Self {
         for field in &mut self.uses.fields {
             field.path = field.path.take().map(|path| self.rules.watch(&self.name, path));

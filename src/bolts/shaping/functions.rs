@@ -107,7 +107,7 @@ fn with_name(value: Value, name: Arc<String>) -> Outcome {
 enum VisibleForm {
     Keep,
     Remove,
-    /// It takes the place of its map.
+    /// The visible form replaces the whole map.
     Use,
 }
 
@@ -150,7 +150,7 @@ fn plain(value: Value) -> Outcome {
     replace_within(&value, VisibleForm::Keep, decimal_to_double)
 }
 
-/// As [`plain`], for a function that prints maps.
+/// Converts a value as [`plain`] does, and hides the masked members of its maps. It is for `format`, which prints them.
 fn visible(value: Value) -> Outcome {
     replace_within(&value, VisibleForm::Use, decimal_to_double)
 }

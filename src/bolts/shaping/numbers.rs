@@ -8,6 +8,7 @@ use bigdecimal::{BigDecimal, Zero};
 use cel::Value;
 use cel::objects::Opaque;
 
+use super::values::downcast;
 use crate::json::number;
 
 pub(super) const TOO_PRECISE: &str =
@@ -30,7 +31,7 @@ impl Opaque for Decimal {
 
 impl Decimal {
     pub fn of(value: &Value) -> Option<&Self> {
-        if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
+        downcast(value)
     }
 
     /// `None` if that would lose a digit that came with the record.

@@ -35,7 +35,7 @@ pub(super) struct Variable {
 
 #[derive(Clone, Copy)]
 pub(super) struct Tracer<'a> {
-    /// Those of the macros around the part, innermost last.
+    /// The variables of the macros that enclose the traced expression, innermost last.
     pub variables: &'a [Variable],
     pub follows_conversions: bool,
 }

@@ -4,7 +4,7 @@ use super::addition::Addition;
 use super::expression::Expression;
 use crate::component::Result;
 use crate::config::{Section, keys};
-use crate::json::names::{is_same_name, is_within};
+use crate::json::names::{is_index, is_same_name, is_within};
 use crate::json::{Change, FieldPath};
 
 type Renames = [(FieldPath, String)];
@@ -101,7 +101,7 @@ fn field_path(text: &str) -> Result<FieldPath, String> {
     let path: FieldPath = text.parse()?;
     let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
     // `tags.0` would match nothing, and leave the value as it is.
-    match inner.iter().any(|name| name.parse::<usize>().is_ok()) {
+    match inner.iter().any(|name| is_index(name)) {
         true => Err("leave out the number, since an array stands for each of its items".to_owned()),
         false => Ok(path),
     }

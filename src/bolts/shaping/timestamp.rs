@@ -7,6 +7,7 @@ use cel::objects::Opaque;
 
 use super::functions::{Outcome, failure, kind};
 use super::numbers::Decimal;
+use super::values::downcast;
 use crate::avro::Schema;
 use crate::fields::FieldRules;
 use crate::json::time::{self, DeclaredUnits, SECOND, TimeReader};
@@ -43,9 +44,8 @@ impl Opaque for TimeContext {
 /// `fields` has the dotted paths that the value may come from, and is empty for a computed one. The result has the
 /// offset of the topology's zone, by which `getHours()` and the like go.
 pub(super) fn timestamp(value: Value, fields: Arc<String>, context: Value) -> Outcome {
-    let context = if let Value::Opaque(context) = &context { context.downcast_ref() } else { None };
     let TimeContext { rules, schema, sent_ms } =
-        context.ok_or_else(|| failure("it has no record"))?;
+        downcast(&context).ok_or_else(|| failure("it has no record"))?;
     let text = match &value {
         Value::Timestamp(time) => time.to_rfc3339(),
         Value::String(text) => text.to_string(),

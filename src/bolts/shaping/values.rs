@@ -40,7 +40,7 @@ impl Opaque for NotText {
 
 impl NotText {
     pub fn of(value: &Value) -> Option<&Self> {
-        if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
+        downcast(value)
     }
 
     fn value(bytes: &[u8], why: String) -> Value {
@@ -50,6 +50,11 @@ impl NotText {
     pub fn refusal(&self) -> String {
         format!("{}. To store it as binary, write bytes(...) around it", self.why)
     }
+}
+
+/// A value as one of our own types, which CEL passes on without looking into them.
+pub(super) fn downcast<T: Opaque>(value: &Value) -> Option<&T> {
+    if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
 }
 
 pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {

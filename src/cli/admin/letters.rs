@@ -52,7 +52,8 @@ pub(in crate::cli) async fn dead_letters(
     show(&letters::list(site, &request).await?, json, text::dead_letters)
 }
 
-/// It overwrites no corrections, and only its owner can read it.
+/// Fails if the file exists, since it may hold a person's corrections. Only the file's owner can read it,
+/// since the lines may have masked values.
 fn write_new_file(path: &Path, lines: &[String]) -> std::io::Result<()> {
     let mut file = BufWriter::new(
         std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?,

@@ -3,7 +3,14 @@
 use super::Kind::*;
 use super::{Keys, key};
 
-pub(crate) const DEAD_LETTERS: Keys = &[ key("originals", Flag, "Keeps whole messages in the letters, with their [masked and dropped values](../guide/shaping.md#personal-data)").or("false"),
+pub(crate) const DEAD_LETTERS: Keys = &[
+    key(
+        "originals",
+        Flag,
+        "Keeps whole messages in the letters, with their \
+         [masked and dropped values](../guide/shaping.md#personal-data)",
+    )
+    .or("false"),
     key("topic", Text, "By default `NAME.dead-letters`"),
     key(
         "max_share",

@@ -20,7 +20,7 @@ const JOB_LOG: i32 = 0;
 const OFFSETS: i32 = 1;
 const VERSION: u32 = 1;
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
-/// As in `__consumer_offsets`. Kafka does not compact the newest segment.
+/// The segment size of `__consumer_offsets`. Segments are kept small since Kafka does not compact the newest one.
 const SEGMENT: (&str, &str) = ("segment.bytes", "104857600");
 
 #[derive(Serialize, Deserialize)]

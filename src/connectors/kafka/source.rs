@@ -244,7 +244,6 @@ impl Source for KafkaSource {
         self.cluster.broker_clock.now_ms()
     }
 
-    /// A static member takes the place of the one with its id.
     async fn append(&self, topic: &str, messages: Vec<OwnedMessage>) -> Result<()> {
         super::dead_letters::append_each(&self.cluster, topic, messages).await
     }
@@ -253,6 +252,7 @@ impl Source for KafkaSource {
         self.cluster.trim(topic, before).await
     }
 
+    /// A static member takes the place of the one with its id.
     async fn has_other_worker(&self) -> Result<bool> {
         let is_static = self.cluster.settings.properties.contains_key("group.instance.id");
         Ok(!is_static && self.members(None).await? > 0)

@@ -109,7 +109,7 @@ impl AvroDecoder {
         let registry = self.registry.as_ref().ok_or_else(|| Error::fatal("it has no registry"))?;
         let has_servers = self.has_servers.load(Relaxed);
         match registry.schema(&format!("{topic}-{}", part.name()), id, !has_servers) {
-            // Local mode has an end to come to.
+            // Local mode must finish, so it does not wait for a registry that is down.
             Err(error) if error.is_unavailable() && !has_servers => {
                 Err(Error::fatal(format!("{error}. With `parse.schema`, local mode needs none")))
             }

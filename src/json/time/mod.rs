@@ -16,6 +16,8 @@ use jiff::civil::DateTime;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::names::is_index;
+
 pub(crate) use self::declared::Times;
 pub(crate) use self::format::TimeFormat;
 
@@ -133,7 +135,7 @@ impl<'a> TimeReader<'a> {
     /// The field's names without the indexes of arrays, since all items have one format.
     fn path(&self) -> Vec<String> {
         let field = self.field.to_string().replace("\\.", ".");
-        field.split('.').filter(|name| name.parse::<usize>().is_err()).map(str::to_owned).collect()
+        field.split('.').filter(|name| !is_index(name)).map(str::to_owned).collect()
     }
 
     fn unclear(&self) -> String {

@@ -3,12 +3,13 @@
 
 mod group_mark;
 mod job_log;
+mod ledger_check;
 mod other_ledgers;
 mod stored_offsets;
 
 pub(crate) use group_mark::{GroupMark, committed_position};
 pub(crate) use job_log::JobLog;
-pub(crate) use other_ledgers::check_not_written_by_another;
+pub(crate) use ledger_check::LedgerCheck;
 pub(crate) use stored_offsets::{StoredOffsets, ledger_is_behind, recreated};
 
 /// The end of each error that `adopt` resolves.

@@ -8,7 +8,7 @@ use crate::ledger::{FileRecord, History, Layout, unless_fatal};
 use crate::topology::Topology;
 
 /// For a topic that the topology has never read.
-pub(crate) async fn check_not_written_by_another(
+pub(super) async fn check_not_written_by_another(
     topology: &Topology,
     open: &OpenStore,
     topic: &str,

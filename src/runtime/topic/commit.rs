@@ -17,9 +17,7 @@ use crate::component::source::TopicIdentity;
 use crate::component::{Error, Result};
 use crate::ledger::Adopt;
 use crate::ledger::{Appended, Claim, Commit, Entry, FileRecord, Gap, Ledger, Span, Standing};
-use crate::runtime::resume::{
-    GroupMark, StoredOffsets, check_not_written_by_another, ledger_is_behind, recreated,
-};
+use crate::runtime::resume::{GroupMark, LedgerCheck, StoredOffsets, recreated};
 use crate::runtime::worker;
 use crate::scheduler::Outage;
 use crate::topology::SpoutId;
@@ -141,17 +139,13 @@ impl Committer {
         else {
             return Ok(identity);
         };
-        if let Some(lost) = stored.first_missing_from(
-            ledger.standing(),
-            &stores.home,
-            engine.options.allows_orphans,
-        ) {
-            return Err(ledger_is_behind(&self.topic, lost, &stores.home));
-        }
-        if ledger.standing().topic_id.is_none() && stored.own.is_empty() {
-            check_not_written_by_another(&engine.topology, &stores.open, &self.topic, &identity)
-                .await?;
-        }
+        let check = LedgerCheck {
+            topology: &engine.topology,
+            open: &stores.open,
+            ledger_url: &stores.home,
+            allows_new_url: engine.options.allows_orphans,
+        };
+        check.run(&self.topic, &identity, stored, ledger.standing()).await?;
         self.adopt_stored_offsets(stored, &identity, partitions).await?;
         Ok(identity)
     }

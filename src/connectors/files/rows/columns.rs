@@ -17,11 +17,11 @@ pub(in crate::connectors::files) const MOST_DIGITS: u32 = 38;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::connectors::files) enum Types {
-    /// Those that Spark 3, Hive and Trino all read, and that stay the same when Avro's widen.
+    /// Types that Spark 3, Hive and Trino all read. A column keeps its type when the field's Avro type widens.
     Portable,
     /// Parquet's nearest type to each of Avro's.
     Declared,
-    /// Those that a query engine gives the fields of an Avro file.
+    /// The types that a query engine gives the fields of an Avro file. Only `schema --ddl` uses them.
     #[serde(skip)]
     OfAvroFile,
 }

@@ -16,7 +16,7 @@ pub(in crate::connectors::files) struct ColumnNames(BTreeMap<String, Column>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Column {
-    /// As it was first spelt.
+    /// The column's name, in the letter case of the first field that filled it.
     name: String,
     #[serde(rename = "type")]
     kind: String,
@@ -44,7 +44,7 @@ impl ColumnNames {
         Ok(())
     }
 
-    /// The same fields under the names of their columns. None gets one of the `reserved` top-level names.
+    /// Renames each field to its column, and adds the columns that are new. No top-level column gets a `reserved` name.
     pub fn assign(&mut self, fields: &Fields, reserved: &[String]) -> Fields {
         self.assign_within("", fields, reserved)
     }
@@ -90,7 +90,8 @@ impl ColumnNames {
     }
 }
 
-/// The same for the types that readers take for one. These names are stored.
+/// The name of a column type. Two files can share a column if their types have the same name. The names are stored
+/// under `_columns` and become part of column names, so they must not change.
 fn type_name(kind: &DataType) -> String {
     match kind {
         DataType::Boolean => "boolean".to_owned(),

@@ -86,7 +86,7 @@ impl Tables {
         Ok(table.columns.assign(&fields, &partition_columns(&self.path)))
     }
 
-    fn place<'a>(&self, topic: &str, extension: &'a str) -> TableLocation<'a> {
+    fn location<'a>(&self, topic: &str, extension: &'a str) -> TableLocation<'a> {
         let mut fixed = String::new();
         for (index, part) in self.path.split("{topic}").enumerate() {
             if index > 0 {
@@ -109,19 +109,19 @@ impl Tables {
         ledger: &dyn PastFiles,
     ) -> Result<()> {
         let store = open(&self.url)?;
-        let place = self.place(topic, extension);
+        let location = self.location(topic, extension);
         let stored = loop {
-            if let Some((_, stored)) = place.read_newest(&*store).await? {
+            if let Some((_, stored)) = location.read_newest(&*store).await? {
                 break stored;
             }
-            let has_files = place.has_file_in(&*store).await?
-                || ledger.has(&self.url, &|name| place.holds(name)).await?;
+            let has_files = location.has_file_in(&*store).await?
+                || ledger.has(&self.url, &|name| location.holds(name)).await?;
             let types = if has_files {
                 Types::Declared
             } else {
                 self.chosen_types.unwrap_or(Types::Portable)
             };
-            place
+            location
                 .create(
                     &*store,
                     1,
@@ -144,10 +144,10 @@ impl Tables {
         };
         let Some(own) = self.by_topic.lock().get(topic).and_then(unsaved) else { return Ok(()) };
         let store = open(&self.url)?;
-        let place = self.place(topic, extension);
+        let location = self.location(topic, extension);
         loop {
             let deleted = || Error::unavailable(format!("`{FOLDER}` was deleted"));
-            let (number, mut stored) = place.read_newest(&*store).await?.ok_or_else(deleted)?;
+            let (number, mut stored) = location.read_newest(&*store).await?.ok_or_else(deleted)?;
             let known = stored.columns.len();
             let taken = |column| {
                 Error::unavailable(format!(
@@ -155,7 +155,9 @@ impl Tables {
                 ))
             };
             stored.columns.add(&own).map_err(taken)?;
-            if stored.columns.len() == known || place.create(&*store, number + 1, &stored).await? {
+            if stored.columns.len() == known
+                || location.create(&*store, number + 1, &stored).await?
+            {
                 break;
             }
         }

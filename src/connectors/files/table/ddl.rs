@@ -28,7 +28,7 @@ pub(crate) enum Dialect {
 pub(super) struct Definition<'a> {
     /// It may have a database before a dot.
     pub name: &'a str,
-    /// Those of the table's rows.
+    /// The schemas of the table's rows.
     pub schemas: &'a [Arc<Schema>],
     pub format: &'a RowFiles,
     pub dialect: Dialect,

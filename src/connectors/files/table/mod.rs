@@ -34,7 +34,7 @@ struct Sample {
     records: u64,
     topic: Option<String>,
     guess: Guess,
-    /// Those of Avro records, in the order in which they came.
+    /// The distinct schemas of the sampled Avro records, in the order in which they came.
     schemas: Vec<Arc<Schema>>,
 }
 
