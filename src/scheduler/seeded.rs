@@ -97,10 +97,23 @@ pub(crate) fn run<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     loop {
         if let Some(result) = (&mut main).now_or_never() {
             let trace = runner.0.0.lock().trace;
+            log_trace(seed, trace);
             return (result, trace);
         }
         assert!(runner.step() || runner.wait(A_DAY), "seed {seed}: no end after a simulated day");
     }
+}
+
+/// Appends the digest of a run to the file that `RAINBAND_TRACES` names, so that `scripts/traces`
+/// can compare the runs of two commits.
+#[cfg(test)]
+fn log_trace(seed: u64, trace: u64) {
+    use std::io::Write;
+
+    let Some(path) = std::env::var_os("RAINBAND_TRACES") else { return };
+    let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    file.write_all(format!("{seed} {trace:016x} {test}\n").as_bytes()).unwrap();
 }
 
 impl Seeded {
