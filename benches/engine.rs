@@ -52,7 +52,8 @@ fn toil(number: u64, steps: u64) -> u64 {
 
 fn engine(config: &Config) -> Result<Topology> {
     let settings = config.section("engine")?;
-    let (records, steps): (u64, u64) = (settings.require("records")?, settings.require("steps")?);
+    let records: u64 = settings.require("records")?;
+    let steps: u64 = settings.require("steps")?;
     let each = records / u64::from(PARTITIONS);
     let t = Topology::builder("engine");
     t.spout("numbers", Numbers(each as i64))

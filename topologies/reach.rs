@@ -15,8 +15,10 @@ struct Network {
 
 fn reach(config: &Config) -> Result<Topology> {
     let network: Arc<Network> = Arc::new(serde_json::from_str(include_str!("reach.json"))?);
-    let (t, drpc) = (Topology::builder("reach"), Drpc::new(config.section("drpc")?)?);
-    let (posts, follows) = (network.clone(), network);
+    let t = Topology::builder("reach");
+    let drpc = Drpc::new(config.section("drpc")?)?;
+    let posts = network.clone();
+    let follows = network;
     drpc.function(
         &t,
         "reach",

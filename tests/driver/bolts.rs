@@ -81,7 +81,8 @@ fn a_key_of_state_that_is_too_long_costs_only_its_record() {
 #[test]
 fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
     let test = topology(|t| {
-        let (first, second) = (text(t, "kafka"), text(t, "other"));
+        let first = text(t, "kafka");
+        let second = text(t, "other");
         first.sink("first", Accept);
         let second = second.dedup("dedup", |word| word, SECOND);
         first.merge(second).stateful_bolt("count", || Count).sink("files", files());
@@ -135,7 +136,8 @@ impl AsyncBolt<String> for Busy {
 
 #[test]
 fn an_async_bolt_keeps_to_its_concurrency_times_out_and_is_rebuilt_after_a_panic() {
-    let (most, log) = (Arc::new(AtomicU32::new(0)), Log::default());
+    let most = Arc::new(AtomicU32::new(0));
+    let log = Log::default();
     let shared = (most.clone(), log.clone());
     let test = of_words(move |words| {
         let (most, log) = shared.clone();
@@ -250,7 +252,8 @@ fn closures_use_the_users_own_settings_and_metrics() {
     let define = |config: &Config| {
         let least: u64 = config.section("limits")?.require("least")?;
         let t = Topology::builder("test");
-        let (small, last) = (t.counter("small"), t.gauge("last"));
+        let small = t.counter("small");
+        let last = t.gauge("last");
         let large = numbers(text(&t, "kafka")).filter("large", move |&number| {
             small.add((number < least).into());
             last.set(number as f64);

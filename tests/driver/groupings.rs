@@ -159,7 +159,8 @@ fn an_outage_in_a_task_is_waited_out_in_that_task() {
     let seen = log.clone();
     let tries = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
     let test = of_numbers(move |numbers| {
-        let (log, tries) = (log.clone(), tries.clone());
+        let log = log.clone();
+        let tries = tries.clone();
         let flaky = numbers.all(2).try_map("flaky", move |&number| {
             if tries.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 20 < 19 {
                 return Err(Error::unavailable("down"));

@@ -13,7 +13,8 @@ fn reading(folder: &Path, settings: &str) -> Test {
     let path = folder.join("job.toml");
     fs::write(&path, format!("[in]\n{settings}")).unwrap();
     let define = |config: &Config| {
-        let (t, section) = (Topology::builder("test"), config.section("in")?);
+        let t = Topology::builder("test");
+        let section = config.section("in")?;
         let lines = if section.text("logs")?.is_some() {
             t.spout("in", LogSpout::new(section))
         } else {
@@ -45,11 +46,12 @@ fn lines(run: &mut Driver) -> Vec<String> {
 fn each_line_lands_once_through_rotations_and_crashes() {
     for seed in 0..30 {
         println!("seed {seed}");
-        let (mut dice, folder) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
-        let (log, glob) =
-            (folder.path().join("app.log"), ["app.log", "app.log*"][seed as usize % 2]);
-        let (mut run, mut written) =
-            (reading(folder.path(), &format!("logs = '{glob}'")).seed(seed).start(), 0);
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
+        let log = folder.path().join("app.log");
+        let glob = ["app.log", "app.log*"][seed as usize % 2];
+        let mut run = reading(folder.path(), &format!("logs = '{glob}'")).seed(seed).start();
+        let mut written = 0;
         for round in 0..25 {
             for _ in 0..dice.u8(1..40) {
                 append(&log, &format!("{written:08}\n"));
@@ -81,8 +83,8 @@ fn each_line_lands_once_through_rotations_and_crashes() {
 #[test]
 fn half_a_line_waits_and_a_truncated_log_is_read_from_its_start() {
     let folder = tempfile::tempdir().unwrap();
-    let (log, mut run) =
-        (folder.path().join("app.log"), reading(folder.path(), "logs = '*.log'").start());
+    let log = folder.path().join("app.log");
+    let mut run = reading(folder.path(), "logs = '*.log'").start();
     append(&log, "\u{feff}one\r\n\r\ntw");
     assert_eq!(lines(&mut run), ["one"]);
     append(&log, "o\n");
@@ -142,7 +144,8 @@ fn uploads_are_read_as_people_save_them_and_once_through_crashes() {
 #[test]
 fn a_marker_of_an_earlier_upload_lets_no_new_one_in() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, marker) = (folder.path().join("a.txt"), folder.path().join("a.txt.done"));
+    let file = folder.path().join("a.txt");
+    let marker = folder.path().join("a.txt.done");
     append(&file, "half\n");
     fs::File::create(&marker).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     let mut run = reading(folder.path(), "uploads = '.'\nmarker = '.done'").start();

@@ -124,7 +124,8 @@ fn two_topics_meet() -> Test {
 #[test]
 fn a_topic_commits_only_after_the_line_that_it_shares_with_another_is_published() {
     let test = topology(|t| {
-        let (first, second) = (text(t, "kafka"), text(t, "other"));
+        let first = text(t, "kafka");
+        let second = text(t, "other");
         numbers(first.merge(second))
             .global()
             .manual_bolt("gather", Gather::of(2))

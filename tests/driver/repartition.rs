@@ -32,7 +32,8 @@ fn counts_are_across_partitions_and_survive_a_crash() {
 #[test]
 fn a_tuple_keeps_its_message_through_two_repartitions() {
     let describe = |word: Tuple<String>, out: &mut Emitter<String>| {
-        let (message, text) = (word.message(), |bytes| String::from_utf8_lossy(bytes));
+        let message = word.message();
+        let text = |bytes| String::from_utf8_lossy(bytes);
         let headers = Vec::from_iter(message.headers().map(|(name, _)| text(name)));
         out.emit(format!(
             "{}:{}:{} {:?} {:?} {headers:?}",

@@ -160,7 +160,8 @@ fn a_queue_gets_a_fail_for_what_the_worker_lets_go_unfinished() {
 fn a_queue_loses_nothing_through_crashes_and_outages() {
     for seed in 0..20 {
         println!("seed {seed}");
-        let (queue, mut rng) = (Queue::default(), fastrand::Rng::with_seed(seed));
+        let queue = Queue::default();
+        let mut rng = fastrand::Rng::with_seed(seed);
         let mut run = queued(&queue).seed(seed).start();
         for id in 0..30 {
             queue.0.lock().ready.push_back(id);

@@ -49,7 +49,9 @@ fn a14_a_window_of_record_time_waits_for_its_lateness_and_has_a_late_stream() {
 
 /// Gives each closed window as `[start, end, key, sum]`, and the late offsets.
 fn batch(times: &[u64], size: u64, step: u64, lateness: u64) -> (Vec<Value>, Vec<i64>) {
-    let (mut closed, mut sums, mut late) = (0, BTreeMap::new(), Vec::new());
+    let mut closed = 0;
+    let mut sums = BTreeMap::new();
+    let mut late = Vec::new();
     for (offset, &time) in (0..).zip(times) {
         let first = time / step * step + step;
         if first <= closed {
@@ -69,7 +71,8 @@ fn windows_equal_a_batch_computation_under_crashes() {
     for seed in 0..8 {
         println!("seed {seed}");
         let mut dice = fastrand::Rng::with_seed(seed);
-        let (step, lateness) = (dice.u64(1..30), dice.u64(..25));
+        let step = dice.u64(1..30);
+        let lateness = dice.u64(..25);
         let size = step + dice.u64(..60) * (seed % 4).min(1);
         let times = Vec::from_iter((0..60).map(|n| 1000 + 8 * n + dice.u64(..45)));
         let test = of_numbers(move |times| {

@@ -127,9 +127,7 @@ fn messages_past_a_limit_are_dead_letters_and_those_at_it_land() {
     let errors = Vec::from_iter(
         job.local_lines("dead-letters.jsonl").iter().map(|letter| letter["error"].clone()),
     );
-    let (deep, large) = (
-        "the value nests more than 1000 deep",
-        "the message has 4194305 bytes, and `worker.max_message_size` is 4194304",
-    );
+    let deep = "the value nests more than 1000 deep";
+    let large = "the message has 4194305 bytes, and `worker.max_message_size` is 4194304";
     assert_eq!(errors, [deep, deep, large]);
 }

@@ -36,7 +36,8 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
         "balance = 'load'\nslots = 8\nisolate_after = '8s'\n{HDFS}roll_age = '2s'\n{QUICK_GROUP}"
     );
     let topology = Submitted::new(Job::new(&settings), "", "");
-    let (job, topic) = (&topology.job, Topic::create(&topology.job.name, 16));
+    let job = &topology.job;
+    let topic = Topic::create(&topology.job.name, 16);
     let send = |round: i64| {
         let record = |(p, size): (i64, usize)| {
             format!("{:<1$}", json!({ "id": round * 16 + p, "quick": 1 }).to_string(), size * 100)
@@ -47,7 +48,8 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
         );
     };
     // A new leader starts the clock again, and a spike may then end before it is noticed.
-    let (spike, spiked) = (Cell::new(0), Cell::new(Instant::now()));
+    let spike = Cell::new(0);
+    let spiked = Cell::new(Instant::now());
     let rounds = under_load(Duration::from_millis(100), send, || {
         topology.report(&format!(
             "submit {} --config job.toml --workers 4",

@@ -138,7 +138,8 @@ fn rows_that_share_a_partition_keep_their_timestamps_and_a_refused_one_costs_onl
     job.write("schema.cql", &format!("{KEYSPACE}\n{table}"));
     let id = |n: i64| if n % 250 == 7 { String::new() } else { format!("{:02}", n % 50) };
     let record = |n| json!({ "shop": n % 2, "id": id(n), "n": n }).to_string();
-    let (topic, records) = (Topic::create(&job.name, 1), Vec::from_iter((0..1000).map(record)));
+    let topic = Topic::create(&job.name, 1);
+    let records = Vec::from_iter((0..1000).map(record));
     let send = |record| topic.record(0, String::as_bytes(record)).timestamp(1_700_000_000_000);
     topic.send_records(records.iter().map(send));
     assert_eq!(job.run_to_end()["written"]["cassandra"], 996);
@@ -212,7 +213,8 @@ fn a_bad_key_or_a_number_that_does_not_fit_is_a_dead_letter_that_names_the_colum
     let row =
         json!({ "id": "good", "small": -7, "big": null, "real": null, "tags": null, "at": null });
     assert_eq!(rows_everywhere(&job, &values(records)), [row]);
-    let (letters, local) = (dead_letters(&job.name), job.local_lines("dead-letters.jsonl"));
+    let letters = dead_letters(&job.name);
+    let local = job.local_lines("dead-letters.jsonl");
     for (offset, (_, column)) in (0..).zip(bad) {
         let error = header(&letters[&offset], "rainband.error");
         assert!(error.starts_with(&format!("column `{column}`")), "{error}");

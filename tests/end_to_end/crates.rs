@@ -40,7 +40,8 @@ fn refuse(folder: &Path, arguments: &str, status: i32, reason: &str) {
 #[test]
 fn a_new_crate_passes_its_tests_and_takes_the_commands() {
     let job = Job::new("");
-    let (here, folder) = (job.path(""), job.path("local"));
+    let here = job.path("");
+    let folder = job.path("local");
     // Its name is also that of a command.
     assert_eq!(json(&succeed(TOPOLOGY, &here, "new local --json"))["name"], "local");
     let tested = succeed("cargo", &folder, "test");

@@ -203,7 +203,8 @@ fn compressed_files_roll_by_their_size_on_disk() {
 fn the_ledger_is_trimmed_into_an_archive_that_holds_every_entry() {
     let job = Job::new(&format!("{HDFS}roll_age = '1ms'"));
     let topic = Topic::create(&job.name, 1);
-    let (worker, mut sent) = (job.start("run --json"), 0);
+    let worker = job.start("run --json");
+    let mut sent = 0;
     // Each commit is a new offset in the group.
     let mut commits = BTreeSet::new();
     while commits.len() < 100 {

@@ -144,7 +144,8 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
     let job = Job::new(&format!("group = '${{GROUP:-NAME}}' # was hunter2\n{table}"));
     job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
     job.write("user", "cassandra");
-    let (topic, topology) = (Topic::create(&job.name, 1), on_host(job));
+    let topic = Topic::create(&job.name, 1);
+    let topology = on_host(job);
     let with = |variables: &[(&str, &str)], arguments| {
         topology.job.start_program(topology.command(arguments).envs(variables.iter().copied()))
     };

@@ -19,7 +19,8 @@ fn lake(job: &Job) -> Tree {
 #[test]
 fn each_message_keeps_its_own_headers_whatever_lies_beside_it() {
     let job = Job::new(DISK);
-    let (topic, mut rng) = (Topic::create(&job.name, 1), fastrand::Rng::with_seed(1));
+    let topic = Topic::create(&job.name, 1);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut pick = |choices: &[usize]| *rng.choice(choices).unwrap();
     // The lengths of key and value, and the count of headers. None of the values is JSON.
     let shapes = Vec::from_iter((0..600).map(|_| {

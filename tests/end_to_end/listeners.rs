@@ -32,8 +32,8 @@ fn http_takes_json_lines_and_gzip_and_refuses_the_rest() {
                 .concat(),
         )
     };
-    let (as_json, gzipped) =
-        (["-H", "Content-Type: application/json"], ["-H", "Content-Encoding: gzip"]);
+    let as_json = ["-H", "Content-Type: application/json"];
+    let gzipped = ["-H", "Content-Encoding: gzip"];
     let gzip = |name: &str, text: &str| {
         job.write(name, text);
         printed(Command::new("gzip").arg(job.path(name)));

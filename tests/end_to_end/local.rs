@@ -13,8 +13,10 @@ fn files(job: &Job) -> Tree {
 
 #[test]
 fn the_shipped_topology_gives_the_same_in_toml_and_in_rust() {
-    let (job, settings) = (Job::new(""), repository("topologies/clicks.toml"));
-    let (mut toml, mut rust) = (Command::new(TOPOLOGY), Command::new(example("clicks")));
+    let job = Job::new("");
+    let settings = repository("topologies/clicks.toml");
+    let mut toml = Command::new(TOPOLOGY);
+    let mut rust = Command::new(example("clicks"));
     toml.arg("local").arg(&settings);
     rust.args(["local", "--config"]).arg(&settings);
     let sample = fs::read_to_string(repository("topologies/clicks.jsonl")).unwrap();

@@ -27,10 +27,8 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
     worker.await_log("reading");
 
     let replay = "replay --offsets NAME:0:1000-20149 --into file://./again";
-    let (killed, folder) = (
-        job.start(&format!("{replay} --set worker.max_rate=500")),
-        job.path("again").join(&job.name),
-    );
+    let killed = job.start(&format!("{replay} --set worker.max_rate=500"));
+    let folder = job.path("again").join(&job.name);
     wait_until("it has published a file", || folder.exists());
     drop(killed);
     assert!(Tree::read(&folder).lines().len() < 19_050, "it was killed too late");

@@ -59,7 +59,8 @@ fn check_mixed(tree: &Tree, sent: &BTreeSet<Vec<i64>>) {
 fn every_kind_of_component_keeps_its_promise_through_kills() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let (mut dice, job) = (fastrand::Rng::with_seed(seed), mixed(2000));
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let job = mixed(2000);
     let topics = [Topic::create(&job.name, 2), Topic::create(&format!("{}-b", job.name), 1)];
     let mut sent = [Vec::new(), Vec::new(), Vec::new(), Vec::from_iter(100_000..102_000)];
     let mut next = 0;

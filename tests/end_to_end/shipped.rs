@@ -164,7 +164,8 @@ fn subscribe(url: &str) -> impl Iterator<Item = Value> + use<> {
 #[test]
 fn a_new_client_gets_the_current_values_and_a_stalled_one_holds_nothing_up() {
     let job = Job::new("[live]\nhttp = 0\nkey = 'id'\nmax_clients = 2");
-    let (topic, mut worker) = (Topic::create(&job.name, 1), job.start("run --json"));
+    let topic = Topic::create(&job.name, 1);
+    let mut worker = job.start("run --json");
     let url = worker.url();
     let mut stalled = subscribe(&url);
     // Far more than the sockets hold.

@@ -128,7 +128,8 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     let tls = &schema["$defs"]["rest"]["properties"]["tls"]["anyOf"][1];
     let sections =
         schema["$defs"].as_object().unwrap().iter().map(|(name, part)| (format!("{name}."), part));
-    let (mut described, mut choices) = (BTreeSet::new(), Vec::new());
+    let mut described = BTreeSet::new();
+    let mut choices = Vec::new();
     for (section, part) in sections.chain([(String::new(), &schema), ("tls.".to_owned(), tls)]) {
         for (key, value) in part["properties"].as_object().unwrap() {
             described.insert(format!("{section}{key}"));
@@ -179,8 +180,9 @@ fn reports_routes_and_metrics_are_kept() {
         "[dedup]\nmax_keys = 9\n[files]\nurl = 'file://./data'\nroll_age = '1s'\n[local]\ninput = 'sample'",
     );
     job.write("sample", "{\"id\": 1}\n{\"id\": 1}\nbroken\n");
-    let (topic, topology, mut found) =
-        (Topic::create(&job.name, 1), Submitted::new(job, "", ""), Found::new());
+    let topic = Topic::create(&job.name, 1);
+    let topology = Submitted::new(job, "", "");
+    let mut found = Found::new();
     let job = &topology.job;
     let mut note = |name: &str, report: Value| {
         fields(&format!("{} ", name.split([' ', '?']).next().unwrap()), &report, &mut found)
@@ -211,8 +213,8 @@ fn reports_routes_and_metrics_are_kept() {
     note("submit", topology.submit("").report());
     let address = topology.status()["workers"][0]["address"].as_str().unwrap().to_owned();
     let ask = |path: &str| get(&address, &path.replace("NAME", &job.name));
-    let (tap, history) =
-        ("/api/topologies/NAME/tap?component=parse&limit=1", "/api/topologies/NAME/series");
+    let tap = "/api/topologies/NAME/tap?component=parse&limit=1";
+    let history = "/api/topologies/NAME/series";
     topic.send(0, ["broken"]);
     let mut ids = 2..;
     for path in [tap, history, "/api/topologies/NAME/files"] {

@@ -22,9 +22,10 @@ fn a_corrupt_batch_a_denied_folder_and_a_broken_ledger_stop_alone_and_are_named(
         at as u64,
     )
     .unwrap();
-    let (root, name) = (format!("/tests/{}", job.name), &job.name);
-    let (folder, ledger) =
-        (format!("{root}/{}", denied.name), format!("{root}/_ledger/{name}/{}", broken.name));
+    let root = format!("/tests/{}", job.name);
+    let name = &job.name;
+    let folder = format!("{root}/{}", denied.name);
+    let ledger = format!("{root}/_ledger/{name}/{}", broken.name);
     stack(&["hdfs", "-mkdir", "-p", &folder, &ledger]);
     stack(&["hdfs", "-touchz", &format!("{ledger}/{:020}.json", 1)]);
     stack(&["hdfs", "-chmod", "-R", "777", &root]);

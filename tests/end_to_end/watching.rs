@@ -14,7 +14,8 @@ const FILES: &str = "[files]\nurl = 'file://./data'\nroll_age = '1s'\n";
 #[test]
 fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
     let job = Job::new(&format!("[dedup]\n{FILES}"));
-    let (topic, topology) = (Topic::create(&job.name, 2), Submitted::new(job, "", ""));
+    let topic = Topic::create(&job.name, 2);
+    let topology = Submitted::new(job, "", "");
     topology.submit("--workers 2").report();
     let record = |id| {
         format!(
@@ -34,7 +35,8 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
         });
         let mut tap = topology.start("tap NAME dedup --filter record.id%3==1 --limit 12 --rate 4");
         tap.exits(0, &[]);
-        let (text, samples) = (tap.output(), Vec::from_iter(tap.output().lines().map(json)));
+        let text = tap.output();
+        let samples = Vec::from_iter(tap.output().lines().map(json));
         assert!(
             text.contains("12345678901234567890123")
                 && !text.contains(|c: char| c.is_control() && c != '\n'),
@@ -109,10 +111,8 @@ fn payloads_go_only_to_this_host_or_to_whoever_has_the_token() {
         wait_until("it is rejected", || {
             json(&get(&address, "/status").1)["components"][2]["dead_letters"] == 1
         });
-        let (api, status) = (
-            format!("http://{address}/api/topologies/{}", job.name),
-            format!("http://{address}/status"),
-        );
+        let api = format!("http://{address}/api/topologies/{}", job.name);
+        let status = format!("http://{address}/status");
         let judge = |flags: &&[&str]| {
             let ask = |url: &str| curl(&[&[url], *flags].concat());
             let trace = format!("trace?topic={}&partition=0&offset=0", job.name);
@@ -133,9 +133,10 @@ fn payloads_go_only_to_this_host_or_to_whoever_has_the_token() {
         worker.terminate();
         (codes, tapped)
     };
-    let (right, wrong) =
-        (["-H", "Authorization: Bearer sesame"], ["-H", "Authorization: Bearer sesamy"]);
-    let (renamed, foreign) = (["-H", "Host: other.example"], ["-H", "Sec-Fetch-Site: same-site"]);
+    let right = ["-H", "Authorization: Bearer sesame"];
+    let wrong = ["-H", "Authorization: Bearer sesamy"];
+    let renamed = ["-H", "Host: other.example"];
+    let foreign = ["-H", "Sec-Fetch-Site: same-site"];
     assert_eq!(
         statuses("--set worker.http=0", &[&[], &renamed, &foreign]),
         (vec![200, 403, 403], 0)

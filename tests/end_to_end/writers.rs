@@ -22,10 +22,8 @@ fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
     job.start("validate").exits(1, &["-out` does not exist", "set `partitions`"]);
     job.start("validate --set kafka_out.topic=NAME").exits(2, &["would go round for ever"]);
     let out = Topic::create_with(&format!("{}-out", job.name), 1, &[("max.message.bytes", "5000")]);
-    let (trace, time) = (
-        OwnedHeaders::new().insert(Header { key: "trace", value: Some("t1") }),
-        jiff::Timestamp::now().as_millisecond() - 5000,
-    );
+    let trace = OwnedHeaders::new().insert(Header { key: "trace", value: Some("t1") });
+    let time = jiff::Timestamp::now().as_millisecond() - 5000;
     topic.send_records([topic
         .record(0, br#"{"n": 1.50}"#)
         .key(&b"k"[..])
@@ -73,11 +71,12 @@ impl Service {
         port: u16,
         judge: impl Fn(&Value, usize) -> u16 + Clone + Send + Sync + 'static,
     ) -> Self {
-        let (runtime, requests) =
-            (tokio::runtime::Runtime::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let requests = Arc::<Mutex<Vec<_>>>::default();
         let log = requests.clone();
         let handle = async move |headers: HeaderMap, body: String| {
-            let (body, mut log) = (json(&body), log.lock());
+            let body = json(&body);
+            let mut log = log.lock();
             let status = if headers["authorization"] == "Bearer sesame" {
                 judge(&body, log.len())
             } else {
@@ -161,7 +160,8 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
     let (job, topic) = rest_job(port, "statuses = { 409 = 'ok' }");
     topic.send(0, [r#"{"id":0}"#, r#"{"id":0}"#]);
     topic.send_ids(0, 1..5);
-    let (stalling, worker) = (Service::start(port, |_, _| 503), job.start("run"));
+    let stalling = Service::start(port, |_, _| 503);
+    let worker = job.start("run");
     let keys = |service: &Service| {
         BTreeMap::from_iter(
             service
@@ -180,7 +180,8 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
     assert_eq!(BTreeSet::from_iter(before.values()).len(), 5);
 
     // An update may come between two tries, so every release must derive the same keys.
-    let (name, time) = (&job.name, topic.messages()[1].timestamp().to_millis().unwrap());
+    let name = &job.name;
+    let time = topic.messages()[1].timestamp().to_millis().unwrap();
     let key = |text: String| {
         uuid::Uuid::from_u128(xxh3_128(&xxh3_128(text.as_bytes()).to_le_bytes())).to_string()
     };
@@ -213,7 +214,8 @@ fn local_mode_leaves_what_writers_would_send() {
 #[test]
 fn expired_records_are_in_the_audit_and_a_replay_drops_only_those() {
     let job = Job::new("[expire]\nafter = '1h'\n[files]\nurl = 'file://./data'");
-    let (topic, now) = (Topic::create(&job.name, 1), jiff::Timestamp::now().as_millisecond());
+    let topic = Topic::create(&job.name, 1);
+    let now = jiff::Timestamp::now().as_millisecond();
     topic.send_records([7_200_000, 60_000].map(|age| topic.record(0, b"{}").timestamp(now - age)));
     assert_eq!(job.run_to_end()["dropped"], 1);
     let audit = job.report("audit").to_string();

@@ -87,7 +87,8 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
 #[test]
 fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
     let (job, _alone) = Job::alone(&format!("{HDFS}roll_age = '1s'\n"));
-    let (topic, topology) = (Topic::create(&job.name, 1), Submitted::new(job, "", ""));
+    let topic = Topic::create(&job.name, 1);
+    let topology = Submitted::new(job, "", "");
     topology.submit("").report();
     stack(&["down", "namenode"]);
     topic.send_ids(0, 0..10);

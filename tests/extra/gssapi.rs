@@ -10,10 +10,12 @@ fn a_keytab_logs_in_to_kafka_and_a_wrong_one_is_named() {
          [dedup]\n[files]\nurl = 'file://./out'",
     );
     job.write("input.jsonl", "{\"id\":1}\n{\"id\":1}\n{\"id\":2}\n");
-    let (config, programs) = (realm("krb5.conf"), realm("../kerberos/bin"));
+    let config = realm("krb5.conf");
+    let programs = realm("../kerberos/bin");
     let path = std::env::join_paths([&*programs, "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
     let run = |command: &str, keytab: &str| {
-        let (cache, keytab) = (job.path(keytab), realm(keytab));
+        let cache = job.path(keytab);
+        let keytab = realm(keytab);
         let set = "--json --set kafka.brokers=127.0.0.1:18092 --set kafka.properties.sasl.kerberos.keytab";
         let variables =
             [("KRB5_CONFIG", &*config), ("KRB5CCNAME", &cache), ("PATH", path.as_ref())];

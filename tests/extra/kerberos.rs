@@ -25,7 +25,8 @@ pub fn realm(name: &str) -> PathBuf {
 
 /// With a cache of tickets of its own, which starts empty.
 fn start(job: &Job, arguments: &str, more: &[(&str, &Path)]) -> Process {
-    let (config, cache) = (realm("krb5.conf"), job.path("cache"));
+    let config = realm("krb5.conf");
+    let cache = job.path("cache");
     job.start_with(
         arguments,
         &[&[("KRB5_CONFIG", &*config), ("KRB5CCNAME", &cache)], more].concat(),
@@ -42,7 +43,8 @@ fn fetch(job: &Job) -> Tree {
 
 #[test]
 fn a_keytab_or_a_ticket_logs_in_and_a_wrong_one_is_named() {
-    let (_alone, job) = (SERVERS.lock(), Job::new(FILES));
+    let _alone = SERVERS.lock();
+    let job = Job::new(FILES);
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..1000);
     let run = |flags: &str| start(&job, &format!("run --until-end --json {flags}"), &[]);
@@ -74,7 +76,8 @@ fn a_keytab_or_a_ticket_logs_in_and_a_wrong_one_is_named() {
 
 #[test]
 fn after_its_ticket_has_expired_a_worker_logs_in_again_from_its_keytab() {
-    let (_alone, job) = (SERVERS.lock(), Job::new(FILES));
+    let _alone = SERVERS.lock();
+    let job = Job::new(FILES);
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..100);
     let restore_keytab = || std::fs::copy(realm("brief.keytab"), job.path("keytab")).unwrap();

@@ -70,7 +70,8 @@ fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
     let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = 'cassandra'\npassword = '${PASS}'\ntable = 'tests.NAME'\nschema = 'schema.cql'";
     let job = Job::new(table);
     job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
-    let (topic, topology) = (Topic::create(&job.name, 1), in_cluster(job));
+    let topic = Topic::create(&job.name, 1);
+    let topology = in_cluster(job);
     let job = &topology.job;
     drop(Cassandra::locked());
     topology.submit("").exits(1, &["the variable PASS is not set", "Nothing is left running"]);

@@ -43,8 +43,10 @@ fn assert_only_text(browser: &Browser) {
 #[test]
 fn it_blames_the_file_sink_for_hdfs_keeps_payloads_text_and_shows_a_dead_worker_as_gone() {
     let (job, _alone) = Job::alone(&format!("[dedup]\n{HDFS}roll_age = '3s'\n{QUICK_GROUP}"));
-    let (topic, topology) = (Topic::create(&job.name, 4), Submitted::new(job, "", ""));
-    let (name, address) = (&topology.job.name, format!("127.0.0.1:{}", free_port()));
+    let topic = Topic::create(&job.name, 4);
+    let topology = Submitted::new(job, "", "");
+    let name = &topology.job.name;
+    let address = format!("127.0.0.1:{}", free_port());
     let ui = topology.start(&format!("ui --http {address}"));
     wait_until("it listens", || ui.output().contains(&address));
     let browser = Browser::open(&topology.job, &format!("http://{address}/#/"));

@@ -13,7 +13,8 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     topic.commit(&job.name, &[2, 0]);
     topic.remove_below(5);
     let mut worker = job.start("run");
-    let (rules, target) = (repository("docs/operations/alerts.yml"), worker.http());
+    let rules = repository("docs/operations/alerts.yml");
+    let target = worker.http();
     let settings = format!(
         "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: [{rules:?}]\n\
          scrape_configs: [{{ job_name: test, static_configs: [{{ targets: [{target:?}] }}] }}]"
@@ -31,10 +32,8 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     let mut auditor = job.start("audit --every 1h --http 0");
     let auditor = auditor.http();
     wait_until("it has audited", || get(&auditor, "/metrics").1.contains("audit_faults"));
-    let (metrics, name) = (
-        get(&target, "/metrics").1 + &get(&auditor, "/metrics").1,
-        regex::Regex::new(r"rainband_\w+").unwrap(),
-    );
+    let metrics = get(&target, "/metrics").1 + &get(&auditor, "/metrics").1;
+    let name = regex::Regex::new(r"rainband_\w+").unwrap();
     for rule in rules.as_array().unwrap() {
         assert_eq!(rule["health"], "ok");
         let mut used = name.find_iter(rule["query"].as_str().unwrap());

@@ -33,7 +33,8 @@ fn new_job(settings: &str) -> Job {
 fn check<Server>(job: &Job, start: impl FnOnce() -> Server) -> Server {
     let mut listener = job.start("listen --json");
     listener.await_log("is waiting");
-    let (server, topic) = (start(), Topic::existing(&job.name));
+    let server = start();
+    let topic = Topic::existing(&job.name);
     wait_until("it is read", || topic.bounds() == [(0, LINES as i64)]);
     listener.await_log("leaves \"broken.gz\" unfinished");
     listener.terminate();

@@ -95,7 +95,8 @@ impl Join {
 
 fn mixed(config: &Config) -> Result<Topology> {
     let t = Topology::builder("mixed");
-    let (own, seen) = (config.section("own")?, t.counter("numbers_seen"));
+    let own = config.section("own")?;
+    let seen = t.counter("numbers_seen");
     let numbers = t
         .spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .merge(t.spout("second", KafkaSpout::new(config.section("second")?)))

@@ -43,8 +43,8 @@ struct Row {
 }
 
 fn orders(config: &Config) -> Result<Topology> {
-    let (t, parse) =
-        (Topology::builder("orders"), ParseAvro::<Order>::new(config.section("parse")?)?);
+    let t = Topology::builder("orders");
+    let parse = ParseAvro::<Order>::new(config.section("parse")?)?;
     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("parse", move || parse.clone())
         .map("flatten", |own| Row {

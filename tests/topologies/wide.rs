@@ -32,7 +32,8 @@ impl<T: Record> Sink<T> for Warehouse {
 
 fn main() -> ExitCode {
     rainband::main(|config| {
-        let (t, quick) = (Topology::builder("wide"), || Warehouse(Duration::ZERO));
+        let t = Topology::builder("wide");
+        let quick = || Warehouse(Duration::ZERO);
         let orders = t
             .spout("kafka", KafkaSpout::new(config.section("kafka")?))
             .bolt("parse", ParseJson::<Order>::new);

@@ -185,8 +185,8 @@ impl Topic {
     }
 
     pub fn messages(&self) -> Vec<OwnedMessage> {
-        let (consumer, count) =
-            (consumer("x"), self.bounds().iter().map(|(low, high)| high - low).sum());
+        let consumer = consumer("x");
+        let count = self.bounds().iter().map(|(low, high)| high - low).sum();
         consumer.assign(&self.list((0..self.partitions()).map(|_| Offset::Beginning))).unwrap();
         (0..count).map(|_| consumer.poll(PATIENCE).unwrap().unwrap().detach()).collect()
     }

@@ -110,7 +110,8 @@ pub struct Tree(pub BTreeMap<String, Vec<u8>>);
 
 impl Tree {
     pub fn read(root: &Path) -> Self {
-        let (mut files, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
+        let mut files = BTreeMap::new();
+        let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
                 let name = path.strip_prefix(root).unwrap().to_str().unwrap().to_owned();
@@ -247,7 +248,8 @@ impl Job {
     pub fn start_program(&self, command: &mut Command) -> Process {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let number = STARTED.fetch_add(1, Relaxed);
-        let (out, log) = (self.path(&format!("{number}.out")), self.path(&format!("{number}.log")));
+        let out = self.path(&format!("{number}.out"));
+        let log = self.path(&format!("{number}.log"));
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command.env("XDG_CACHE_HOME", self.path("cache"));
         command.stdout(File::create(&out).unwrap()).stderr(File::create(&log).unwrap());

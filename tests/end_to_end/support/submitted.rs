@@ -48,7 +48,8 @@ impl Submitted {
 
     pub fn status(&self) -> Value {
         let mut process = self.start("status NAME --json");
-        let (code, status) = (process.status(), json(&process.output()));
+        let code = process.status();
+        let status = json(&process.output());
         let is_fault = ["down", "degraded", "failed"].contains(&status["state"].as_str().unwrap());
         assert_eq!(code, Some(is_fault.into()));
         status
@@ -105,7 +106,8 @@ pub fn job_for_the_story() -> Job {
 
 /// `pid_of` gives the process of a worker in a status.
 pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
-    let (job, topic) = (&topology.job, Topic::create(&topology.job.name, 6));
+    let job = &topology.job;
+    let topic = Topic::create(&topology.job.name, 6);
     // Each round repeats the first record, which only state that is kept can drop.
     let send = |round| {
         (0..6).for_each(|p| {

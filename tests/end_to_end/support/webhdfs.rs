@@ -9,7 +9,8 @@ pub fn fetch(root: &str) -> Tree {
         let mut answer = agent.get(&url).call().unwrap_or_else(|error| panic!("{url}: {error}"));
         answer.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
     };
-    let (mut files, mut folders) = (BTreeMap::new(), vec![String::new()]);
+    let mut files = BTreeMap::new();
+    let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         let listing = json(str::from_utf8(&ask(&folder, "LISTSTATUS")).unwrap());
         for entry in listing["FileStatuses"]["FileStatus"].as_array().unwrap() {

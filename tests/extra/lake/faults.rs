@@ -24,7 +24,8 @@ fn message(id: i64, version: usize) -> Vec<u8> {
         }
         out.push(rest as u8);
     }
-    let (mut out, click) = (vec![0, 0, 0, 0, version as u8 + 1], click(id, version));
+    let mut out = vec![0, 0, 0, 0, version as u8 + 1];
+    let click = click(id, version);
     push(id, &mut out);
     for text in [&click["page"], &click["country"]].into_iter().filter_map(|value| value.as_str()) {
         push(text.len() as i64, &mut out);
@@ -40,7 +41,9 @@ fn storm(place: &str, server: u32, fetch: impl Fn(&Job) -> Tree) {
     let lake = Lake::new(&format!(
         "[dedup]\n[files]\n{place}\nformat = 'parquet'\npath = 'all'\nroll_age = '300ms'\nprovenance = true\n{QUICK_GROUP}"
     ));
-    let (job, topic, mut sent) = (&lake.job, Topic::create(&lake.job.name, PARTITIONS as i32), 2);
+    let job = &lake.job;
+    let topic = Topic::create(&lake.job.name, PARTITIONS as i32);
+    let mut sent = 2;
     let version = |id: i64| usize::from(id % 3 == 1);
     lake.send(&versions(), [0, 1].map(|id| (version(id), id as i32, click(id, version(id)))));
     let mut send_for = |rounds| {

@@ -19,8 +19,8 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
         "[cassandra]\nhosts = ['127.0.0.1:9042']\ntable = 'tests.NAME'\nschema = 'schema.cql'\n";
     let lake =
         Lake::new(&format!("{table}{}{}", sink("lines", "jsonl", ""), String::from_iter(sinks)));
-    let (job, columns) =
-        (&lake.job, "price, fixed_price, raw, note, fixed_key, day, time_us, at_us, span, counts");
+    let job = &lake.job;
+    let columns = "price, fixed_price, raw, note, fixed_key, day, time_us, at_us, span, counts";
     let types = "price decimal, fixed_price decimal, raw blob, note text, fixed_key uuid, day date, time_us time, \
                  at_us timestamp, span duration, counts map<text, bigint>";
     job.write(
@@ -249,8 +249,8 @@ fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
         ("labels", json!({ "type": "map", "values": "string" })),
     ];
     let order = |id: i64, name: &str, card: Option<i64>| {
-        let (user, labels) =
-            (json!({ "name": name, "card": card }), json!({ "junk": "j", "secret": "s" }));
+        let user = json!({ "name": name, "card": card });
+        let labels = json!({ "junk": "j", "secret": "s" });
         (
             0,
             0,

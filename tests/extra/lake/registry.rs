@@ -14,7 +14,8 @@ use crate::support::{Job, Tree, certificates, wait_until};
 fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each() {
     let worker = "[worker]\nmessage_timeout = '3s'\nmax_retries = 0\n";
     let lake = Lake::new(&format!("{worker}{}", sink("lines", "jsonl", "roll_age = '1s'")));
-    let (job, topic) = (&lake.job, Topic::create(&lake.job.name, 2));
+    let job = &lake.job;
+    let topic = Topic::create(&lake.job.name, 2);
     lake.send(&versions(), [(0, 1, click(0, 0))]);
     let mut worker = job.start("run --json");
     wait_until("it knows the first version", || topic.committed(&job.name)[1] == 1);
@@ -70,12 +71,14 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
 
 #[test]
 fn the_registry_takes_tls_and_logins_and_a_wrong_one_is_named() {
-    let (folder, sinks) = (certificates(), sink("lines", "jsonl", ""));
+    let folder = certificates();
+    let sinks = sink("lines", "jsonl", "");
     let file = |setting: &str, name: &str| {
         format!("--set parse.tls.{setting}={}", folder.join(name).display())
     };
     let lake = Lake::serving(&[&folder], &sinks);
-    let (job, ca) = (&lake.job, file("ca", "ca.pem"));
+    let job = &lake.job;
+    let ca = file("ca", "ca.pem");
     Topic::create(&job.name, 1);
     lake.send(&versions(), [(0, 0, click(0, 0))]);
     job.write("login", &format!("Basic {}", BASE64_STANDARD.encode("etl:right")));

@@ -48,7 +48,8 @@ impl Line {
 
     fn carry(&self, mut client: &TcpStream) {
         let server = TcpStream::connect("127.0.0.1:19000").unwrap();
-        let (mut server, loses_reply) = (&server, &AtomicBool::new(false));
+        let mut server = &server;
+        let loses_reply = &AtomicBool::new(false);
         let lose = || {
             self.has_lost.store(true, SeqCst);
             false

@@ -75,7 +75,8 @@ fn send_large(topic: &Topic, ids: Range<i64>) {
 fn folders_keep_their_escapes_and_audit_trace_and_replay_work() {
     let _shared = MINIO.read();
     let job = new_job("path = 'k={field:a}/{field:b}/{field:c}'");
-    let (topic, long) = (Topic::create(&job.name, 1), "x".repeat(250));
+    let topic = Topic::create(&job.name, 1);
+    let long = "x".repeat(250);
     let kinds = ["a/b", "100%", "é ü+&<", " ..", "<Code>\n"];
     topic.send(0, (0..5).map(|id| json!({ "id": id, "a": kinds[id], "b": kinds[id], "c": 1 })));
     topic.send(0, [json!({ "id": 5, "a": long, "b": long, "c": long })]);
@@ -159,11 +160,13 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
 
 #[test]
 fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
-    let (_alone, seed) = (MINIO.write(), fastrand::u64(..));
+    let _alone = MINIO.write();
+    let seed = fastrand::u64(..);
     println!("seed {seed}");
     let mut dice = fastrand::Rng::with_seed(seed);
     let job = job_in_group(QUICK_GROUP, "path = 'all'\nroll_age = '100ms'\nprovenance = true");
-    let (topic, mut sent) = (Topic::create(&job.name, 4), 0);
+    let topic = Topic::create(&job.name, 4);
+    let mut sent = 0;
     let mut send_for = |rounds| {
         for _ in 0..rounds {
             topic.send_ids((sent / 10 % 4) as i32, sent..sent + 10);
@@ -233,7 +236,8 @@ fn clean_up_leaves_a_marker_of_a_later_format_and_goes_on() {
 #[test]
 fn a_store_that_ignores_conditions_is_refused_before_it_gets_a_ledger() {
     let _shared = MINIO.read();
-    let (job, (url, puts)) = (new_job(""), careless_store());
+    let job = new_job("");
+    let (url, puts) = careless_store();
     Topic::create(&job.name, 1).send_ids(0, 0..1);
     for command in ["validate", "run"] {
         job.start(&format!("{command} --set files.properties.endpoint={url}"))

@@ -55,7 +55,8 @@ fn main() -> Result<()> {
 
     // SAFETY: the consumer outlives its queue.
     let queue = unsafe { bindings::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
-    let (mut messages, mut left) = ([std::ptr::null_mut(); BATCH], records.parse::<usize>()?);
+    let mut messages = [std::ptr::null_mut(); BATCH];
+    let mut left = records.parse::<usize>()?;
     while left > 0 {
         // SAFETY: `messages` has room for the count asked for.
         let count = unsafe { bindings::rd_kafka_consume_batch_queue(queue, 30_000, messages.as_mut_ptr(), BATCH.min(left)) };

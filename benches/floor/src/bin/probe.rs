@@ -50,7 +50,8 @@ async fn main() -> Result<()> {
     let tables = Arc::new(Vec::from_iter(tables));
     let producer: ThreadedProducer<DefaultProducerContext> =
         ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "1").create()?;
-    let (mut ticks, mut timed) = (interval(TICK), Vec::new());
+    let mut ticks = interval(TICK);
+    let mut timed = Vec::new();
     for number in 0..RECORDS {
         if number % PER_TICK == 0 {
             ticks.tick().await;
