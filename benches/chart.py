@@ -3,11 +3,14 @@
 from pathlib import Path
 
 CHART = Path("target/bench/cpu.svg")
-LABELS, LONGEST_BAR, ROW = 230, 390, 34
+LABELS = 230
+LONGEST_BAR = 390
+ROW = 34
 
 
 def draw(cpu: dict[str, float]) -> None:
-    height, title = ROW * (len(cpu) + 1) + 16, "CPU seconds per million records; less is better"
+    height = ROW * (len(cpu) + 1) + 16
+    title = "CPU seconds per million records; less is better"
     parts = [
         (
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 690 {height}" width="690" role="img"'
@@ -17,7 +20,8 @@ def draw(cpu: dict[str, float]) -> None:
         f'<text x="{LABELS}" y="24" font-weight="bold">{title}</text>',
     ]
     for row, (program, seconds) in enumerate(sorted(cpu.items(), key=lambda bar: bar[1]), start=1):
-        top, length = row * ROW + 6, round(seconds / max(cpu.values()) * LONGEST_BAR)
+        top = row * ROW + 6
+        length = round(seconds / max(cpu.values()) * LONGEST_BAR)
         colour = "#1f6fb2" if program.startswith("rainband") else "#8a8f98"
         parts += [
             f'<text x="{LABELS - 10}" y="{top + 17}" text-anchor="end">{program}</text>',

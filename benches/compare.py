@@ -3,22 +3,22 @@
 import argparse
 import sys
 
-import alone
+import engine_only
 import large_state
 import many_topics
 import skew
 import to_cassandra
 import to_files
 import to_parquet
-import watched
+import web_ui
 
 PARTS = {
     "job": to_files.job,
     "parquet": to_parquet.job,
     "cassandra": to_cassandra.rows,
-    "engine": alone.engine,
+    "engine": engine_only.engine,
     "latency": to_cassandra.latency,
-    "idle": alone.idle,
+    "idle": engine_only.idle,
     "scale": to_files.scale,
     "topics": many_topics.many_topics,
     "skew": skew.skew,
@@ -27,7 +27,7 @@ PARTS = {
     "keys": large_state.many_keys,
     "totals": large_state.totals,
     "stores": large_state.stores,
-    "page": watched.page,
+    "page": web_ui.page,
 }
 
 

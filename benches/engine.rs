@@ -28,7 +28,7 @@ impl Spout for Numbers {
 
 struct Sum {
     found: AtomicU64,
-    right: u64,
+    expected: u64,
 }
 
 impl Sink<u64> for Sum {
@@ -39,13 +39,13 @@ impl Sink<u64> for Sum {
 
     async fn close(&self) -> Result<()> {
         match self.found.load(Relaxed) {
-            found if found == self.right => Ok(()),
-            found => Err(Error::fatal(format!("the sum is {found}, not {}", self.right))),
+            found if found == self.expected => Ok(()),
+            found => Err(Error::fatal(format!("the sum is {found}, not {}", self.expected))),
         }
     }
 }
 
-fn toil(number: u64, steps: u64) -> u64 {
+fn burn_cpu(number: u64, steps: u64) -> u64 {
     black_box((0..steps).fold(number, |x, _| (x ^ x >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
     number
 }
@@ -60,9 +60,9 @@ fn engine(config: &Config) -> Result<Topology> {
         .try_map("decode", |message| {
             Ok(u64::from_le_bytes(message.value().unwrap_or_default().try_into()?))
         })
-        .map("toil", move |&number| toil(number, steps))
+        .map("toil", move |&number| burn_cpu(number, steps))
         .map("odd", |number| 2 * number + 1)
-        .sink("sum", Sum { found: 0.into(), right: u64::from(PARTITIONS) * each * each });
+        .sink("sum", Sum { found: 0.into(), expected: u64::from(PARTITIONS) * each * each });
     t.build()
 }
 

@@ -21,7 +21,7 @@ PARTITIONS = 6
 RECORDS_PER_SECOND = 6000
 RUNS = 3
 SESSION_TIMEOUT = 45.0
-AIMS = {signal.SIGTERM: 5.0, signal.SIGKILL: SESSION_TIMEOUT + 5.0}
+TARGETS = {signal.SIGTERM: 5.0, signal.SIGKILL: SESSION_TIMEOUT + 5.0}
 
 
 class Worker:
@@ -41,7 +41,8 @@ class Worker:
 
 
 def load(topic: str, is_over: threading.Event) -> None:
-    producer, number = Producer(BROKERS), 0
+    producer = Producer(BROKERS)
+    number = 0
     while not is_over.wait(0.02):
         for _ in range(RECORDS_PER_SECOND // 50):
             number += 1
@@ -50,30 +51,35 @@ def load(topic: str, is_over: threading.Event) -> None:
     producer.flush()
 
 
-def longest_standstill(survivor: Worker, victim: Worker, blow: signal.Signals) -> float:
+def longest_stall(survivor: Worker, victim: Worker, signal_number: signal.Signals) -> float:
     """From the last step of any partition until it is further on than it has ever been."""
     while len(survivor.positions()) != PARTITIONS // 2 or len(victim.positions()) != PARTITIONS // 2:
         time.sleep(0.1)
     time.sleep(10)
     furthest = victim.positions() | survivor.positions()
-    moved, longest = dict.fromkeys(furthest, time.monotonic()), 0.0
+    moved = dict.fromkeys(furthest, time.monotonic())
+    longest = 0.0
     # The first position after a move is only the one that was loaded, so it takes a few steps.
     steps = dict.fromkeys(furthest, 0)
-    victim.process.send_signal(blow)
+    victim.process.send_signal(signal_number)
     while min(steps.values()) < 5:
         time.sleep(0.02)
-        held, now = survivor.positions(), time.monotonic()
+        held = survivor.positions()
+        now = time.monotonic()
         for partition, position in (victim.positions() | held).items():
             if position > furthest[partition]:
                 longest = max(longest, now - moved[partition])
-                furthest[partition], moved[partition] = position, now
+                furthest[partition] = position
+                moved[partition] = now
                 steps[partition] += len(held) == PARTITIONS
     victim.process.wait()
     return longest
 
 
 def main() -> int:
-    name, admin, is_over = f"handover-{uuid.uuid4().hex[:8]}", AdminClient(BROKERS), threading.Event()
+    name = f"handover-{uuid.uuid4().hex[:8]}"
+    admin = AdminClient(BROKERS)
+    is_over = threading.Event()
     admin.create_topics([NewTopic(name, PARTITIONS, 1)])[name].result()
     loader = threading.Thread(target=load, args=(name, is_over))
     workers: list[Worker] = []
@@ -87,14 +93,14 @@ def main() -> int:
         loader.start()
         try:
             workers.append(Worker(settings))
-            for blow, aim in AIMS.items():
+            for signal_number, target in TARGETS.items():
                 times = []
                 for _ in range(RUNS):
                     workers.append(Worker(settings))
-                    times.append(longest_standstill(workers[0], workers[-1], blow))
-                has_missed |= max(times) > aim
+                    times.append(longest_stall(workers[0], workers[-1], signal_number))
+                has_missed |= max(times) > target
                 print(
-                    f"{blow.name}: median {statistics.median(times):.1f} s, longest {max(times):.1f} s, aim {aim:.0f} s"
+                    f"{signal_number.name}: median {statistics.median(times):.1f} s, longest {max(times):.1f} s, aim {target:.0f} s"
                 )
         finally:
             is_over.set()

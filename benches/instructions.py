@@ -53,7 +53,8 @@ def count(command: Command, profile: str, records: int) -> int:
 
 
 def main(profile: str) -> None:
-    (records, slack), are_known = PROFILES[profile], True
+    records, slack = PROFILES[profile]
+    are_known = True
     known = json.loads(KNOWN.read_text()).get(f"{platform.machine()} {profile}", {})
     for path, command in PATHS.items():
         # The difference leaves out starting and stopping.

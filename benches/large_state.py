@@ -95,7 +95,9 @@ def restart(run: Run, topic: Ids) -> Cost:
 
 
 def many_keys(rounds: int) -> list[Figure]:
-    standard, few, many = to_files.JOB.ensure(), Ids(8_000_000).ensure(), Ids(102_050_000).ensure()
+    standard = to_files.JOB.ensure()
+    few = Ids(8_000_000).ensure()
+    many = Ids(102_050_000).ensure()
     costs = median_costs(
         rounds,
         {
@@ -114,7 +116,8 @@ def many_keys(rounds: int) -> list[Figure]:
 
     # Records of only an id are cheaper to read and write, so what the standard job spends on that is added.
     base = costs["standard"].cpu / standard.records * 1e6
-    with_few, with_many = costs["few"].cpu / few.records * 1e6, cost.cpu / many.records * 1e6
+    with_few = costs["few"].cpu / few.records * 1e6
+    with_many = cost.cpu / many.records * 1e6
     of_cpu = f"{with_many:.2f} CPU s per million ids, against {with_few:.2f} with 8 million; the job takes {base:.2f}"
     peak = max(each.peak_mib for each in (cost, with_disk, without_disk))
     return [
@@ -141,7 +144,8 @@ def totals(_rounds: int) -> list[Figure]:
 
 
 def stores(rounds: int) -> list[Figure]:
-    topic, memory = Ids(8_000_000).ensure(), "worker.state_memory=32MiB"
+    topic = Ids(8_000_000).ensure()
+    memory = "worker.state_memory=32MiB"
     costs = median_costs(
         rounds,
         {

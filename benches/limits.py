@@ -18,7 +18,7 @@ from confluent_kafka import Producer
 
 import clicks
 from chaos import servers
-from chaos.support import Failure, background, build, pause, say, wait_for
+from chaos.support import Failure, background, build, log_progress, pause, wait_for
 from chaos.watch import resident_mib
 
 MEMORY_MIB = 64
@@ -39,12 +39,14 @@ INPUT_BYTES = 500_000_000
 LONG_SESSION = "kafka.properties.'session.timeout.ms' = '290000'"
 FEW_COMMITS = 100
 STARTS = 9
-SLOWER_BY, SLOWER_BY_SECONDS = 1.25, 0.05
+SLOWER_BY = 1.25
+SLOWER_BY_SECONDS = 0.05
 
 
 class Worker:
     def __init__(self, program: Path, settings: Path) -> None:
-        self.began, self.reading_after = time.monotonic(), 0.0
+        self.began = time.monotonic()
+        self.reading_after = 0.0
         self.log: list[str] = []
         self.process = subprocess.Popen(
             [program, "run", settings], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -213,7 +215,7 @@ def start_up(program: Path, folder: Path, kafka: servers.Kafka, many: int) -> bo
     for name, commits in ("start-few", FEW_COMMITS), ("start-many", many):
         kafka.create(name, 1)
         settings = job(folder, name, f"files.url = 'file://{folder}/{name}/files'")
-        say(f"making {commits:,} commits")
+        log_progress(f"making {commits:,} commits")
         jobs[settings] = grow(program, settings, folder / name, commits)
     times: dict[Path, list[float]] = {settings: [] for settings in jobs}
     # In turns, so that both meet the same servers on the same machine.

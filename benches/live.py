@@ -18,7 +18,7 @@ import clicks
 from measure import TOPOLOGY
 from topics import BROKERS, Output
 
-Place = tuple[str, int]
+Partition = tuple[str, int]
 
 
 def fetch(url: str) -> Any:
@@ -29,10 +29,12 @@ def fetch(url: str) -> Any:
 class Load:
     """Sends distinct clicks, at a rate for each partition."""
 
-    def __init__(self, rates: dict[Place, float]) -> None:
-        self.rates, self.sent = rates, Counter[Place]()
+    def __init__(self, rates: dict[Partition, float]) -> None:
+        self.rates = rates
+        self.sent = Counter[Partition]()
         self.size = self.checksum = 0
-        self.is_over, self.thread = threading.Event(), threading.Thread(target=self.send)
+        self.is_over = threading.Event()
+        self.thread = threading.Thread(target=self.send)
 
     def send(self) -> None:
         producer = Producer({**BROKERS, "compression.type": "lz4", "linger.ms": 500, "enable.idempotence": True})
@@ -47,7 +49,8 @@ class Load:
                         producer.poll(0.05)
                     producer.produce(topic, value, partition=partition)
                     self.sent[topic, partition] += 1
-                    self.size, self.checksum = self.size + len(value) + 1, self.checksum + zlib.crc32(value + b"\n")
+                    self.size = self.size + len(value) + 1
+                    self.checksum = self.checksum + zlib.crc32(value + b"\n")
             producer.poll(0)
         producer.flush()
 
@@ -74,13 +77,13 @@ class Worker:
         )
         log = iter(self.process.stderr or [])
         self.url = next(line for line in log if "/metrics" in line).split()[-1].replace("/metrics", "/status")
-        troubles = (line for line in log if "WARN" in line.upper() or "ERROR" in line.upper())
-        threading.Thread(target=sys.stderr.writelines, args=[troubles], daemon=True).start()
+        warnings = (line for line in log if "WARN" in line.upper() or "ERROR" in line.upper())
+        threading.Thread(target=sys.stderr.writelines, args=[warnings], daemon=True).start()
 
     def status(self) -> Any:
         return fetch(self.url)
 
-    def positions(self) -> dict[Place, int]:
+    def positions(self) -> dict[Partition, int]:
         return {(p["topic"], p["partition"]): p["settled"] or 0 for p in self.status()["partitions"]}
 
     def catch_up(self, load: Load) -> None:

@@ -14,7 +14,8 @@ from to_files import HDFS, remove
 
 PARTITIONS = 20
 RECORDS_PER_SECOND = 10_000
-ROLL_AGE, ROLLS = 30, 4
+ROLL_AGE = 30
+ROLLS = 4
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,18 @@ def run(count: int, has_dedup: bool) -> Run:
             while worker.status()["unready"] or len(worker.status()["partitions"]) < len(places):
                 time.sleep(0.25)
             reading_after = time.monotonic() - worker.began
-            files, calls, threads, sockets = [], [], 0, 0
+            files = []
+            calls = []
+            threads = 0
+            sockets = 0
             with Load(dict.fromkeys(places, RECORDS_PER_SECOND / len(places))) as load:
                 began = time.monotonic()
                 for second in range(1, ROLL_AGE * ROLLS + 1):
                     time.sleep(max(0, began + second - time.monotonic()))
                     files.append(worker.status()["files"])
                     calls.append(namenode_calls())
-                    threads, sockets = max(threads, worker.figure("Threads")), max(sockets, count_sockets(worker))
+                    threads = max(threads, worker.figure("Threads"))
+                    sockets = max(sockets, count_sockets(worker))
             worker.catch_up(load)
             peak_mib = worker.figure("VmHWM") / 1024
     with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{name}.*/*/*"], stdout=subprocess.PIPE) as cat:
@@ -75,7 +80,9 @@ def count_sockets(worker: Worker) -> int:
 
 
 def many_topics(_rounds: int) -> list[Figure]:
-    few, many, stateful = run(10, has_dedup=False), run(100, has_dedup=False), run(100, has_dedup=True)
+    few = run(10, has_dedup=False)
+    many = run(100, has_dedup=False)
+    stateful = run(100, has_dedup=True)
     return [
         Figure(
             "2,000 partitions in 100 topics: peak MiB",

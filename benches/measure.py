@@ -98,7 +98,7 @@ def settings(name: str, topic: str, *others: str) -> list[str]:
     return [f"--set={setting}" for setting in (f"name={name}", f"kafka.topics={topic}", *others)]
 
 
-def in_turns(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[str, list[T]]:
+def run_alternately(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[str, list[T]]:
     """So that the machine's moods hit all alike."""
     results: dict[str, list[T]] = {name: [] for name in programs}
     for _ in range(rounds):
@@ -133,7 +133,7 @@ def median_costs(rounds: int, programs: dict[str, Callable[[], Cost]]) -> dict[s
             statistics.median(run.wall for run in runs),
             max(run.peak_mib for run in runs),
         )
-        for name, runs in in_turns(rounds, programs).items()
+        for name, runs in run_alternately(rounds, programs).items()
     }
 
 

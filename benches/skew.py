@@ -7,15 +7,18 @@ import time
 from contextlib import ExitStack
 
 import topics
-from live import Load, Place, Worker
+from live import Load, Partition, Worker
 from measure import Figure, check, fresh_name
 from to_files import HDFS, remove
 
-WORKERS, TOPICS, PARTITIONS = 4, 4, 8
-SETTLING, MEASURED = 30, 15
+WORKERS = 4
+TOPICS = 4
+PARTITIONS = 8
+SETTLING = 30
+MEASURED = 15
 
 
-def rates(name: str, seed: int) -> dict[Place, float]:
+def rates(name: str, seed: int) -> dict[Partition, float]:
     """The nth busiest has 1/n of the busiest's, which is just under a worker's even share."""
     places = [(f"{name}.{topic}", partition) for topic in range(TOPICS) for partition in range(PARTITIONS)]
     random.Random(seed).shuffle(places)

@@ -10,14 +10,27 @@ from typing import NamedTuple
 from cassandra.cluster import Cluster, Session  # type: ignore[import-untyped]
 
 import topics
-from measure import PEERS, TOPOLOGY, Cost, Figure, check, fresh_name, in_turns, measure, median_costs, running, settings
+from measure import (
+    PEERS,
+    TOPOLOGY,
+    Cost,
+    Figure,
+    check,
+    fresh_name,
+    measure,
+    median_costs,
+    run_alternately,
+    running,
+    settings,
+)
 from topics import KAFKA, Topic, digest, row_line
 
 CASSANDRA = "127.0.0.1:9042"
 BACKLOG = Topic(1_000_000)
 INGEST = [TOPOLOGY, "run", "benches/cassandra.toml"]
 TABLES = ("bench.bare", "bench.clicks")
-OWN_PARTITIONS, SHARED_PARTITIONS = "id", "country, id"
+OWN_PARTITIONS = "id"
+SHARED_PARTITIONS = "country, id"
 
 
 @contextmanager
@@ -92,7 +105,7 @@ def delays() -> Delays:
 
 
 def latency(rounds: int) -> list[Figure]:
-    runs = in_turns(rounds, {"delays": delays})["delays"]
+    runs = run_alternately(rounds, {"delays": delays})["delays"]
     run = sorted(runs, key=lambda run: run.p99 - run.bare_p99)[len(runs) // 2]
     detail = f"{run.p99:.1f} against {run.bare_p99:.1f} ms; medians {run.median:.1f} and {run.bare_median:.1f}"
     # A long pause of a server sets both p99s, and would hide a steady lag.

@@ -89,7 +89,8 @@ def job(rounds: int) -> list[Figure]:
     def ratio(one: str, other: str) -> tuple[float, str]:
         return cpu[one] / cpu[other], f"{cpu[one]:.2f} against {cpu[other]:.2f} CPU s per million"
 
-    (to_floor, of_floor), (to_flink, of_flink) = ratio("ingest", "floor"), ratio("Flink", "ingest")
+    to_floor, of_floor = ratio("ingest", "floor")
+    to_flink, of_flink = ratio("Flink", "ingest")
     to_typed, of_typed = ratio("Flink", "typed")
     peaks = f"floor {costs['floor'].peak_mib:.0f}, Flink {costs['Flink'].peak_mib:,.0f}"
     return [
@@ -132,7 +133,8 @@ def across(rounds: int) -> list[Figure]:
 def across_on(workers: int, label: str, rounds: int) -> Figure:
     programs = {scope: [*INGEST, f"--set=dedup.scope={scope}"] for scope in ("partition", "global")}
     costs = median_costs(rounds, {s: partial(rainband, p, JOB, JOB.expected(), workers) for s, p in programs.items()})
-    within, across = costs["partition"], costs["global"]
+    within = costs["partition"]
+    across = costs["global"]
     cpu = " against ".join(f"{cost.cpu / JOB.records * 1e6:.2f}" for cost in (across, within))
     detail = f"{cpu} CPU s per million; {across.wall:.0f} against {within.wall:.0f} s by the clock"
     what = f"Dedup across partitions, on {label}: CPU / that within them"

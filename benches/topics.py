@@ -35,7 +35,9 @@ def digest(lines: Iterable[bytes]) -> Output:
     """The order of the lines does not count, since partitions interleave."""
     count = size = checksum = 0
     for line in lines:
-        count, size, checksum = count + 1, size + len(line), checksum + zlib.crc32(line)
+        count = count + 1
+        size = size + len(line)
+        checksum = checksum + zlib.crc32(line)
     return Output(count, size, checksum)
 
 

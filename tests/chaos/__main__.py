@@ -15,9 +15,9 @@ from . import copies, schedule, servers, verify
 from .faults import Faults
 from .load import TOPICS, Load, window_ms
 from .servers import Hdfs, Kafka
-from .support import BEGAN, Failure, build, give_up, pause, say, wait_for
-from .watch import Gauge, Reader, quarters
-from .workers import GROUP, Crew
+from .support import BEGAN, Failure, build, give_up, log_progress, pause, wait_for
+from .watch import FileMonitor, ResourceMonitor, quarters
+from .workers import GROUP, Workers
 
 # From the second quarter of the run to the last. The first is for warming up.
 MOST_GROWTH = {"memory, MiB": 16, "descriptors": 12}
@@ -52,20 +52,23 @@ def prepare(kafka: Kafka, hdfs: Hdfs) -> None:
         session.execute("CREATE TABLE chaos.rows (p int, k int, n int, v int, PRIMARY KEY ((p, k)))")
 
 
-def report(played: Counter[str], records: int, tallies: dict[str, verify.Tally], gauge: Gauge) -> list[str]:
+def report(
+    injected: Counter[str], records: int, tallies: dict[str, verify.Tally], monitor: ResourceMonitor
+) -> list[str]:
     """Prints the figures, and gives what is wrong with them."""
     wrong = []
-    audits = played.pop(schedule.AUDIT)
-    print(f"\n{played.total()} faults, {records:,} records; clean audits beside the workers: {audits}\n")
-    for kind, count in sorted(played.items()):
+    audits = injected.pop(schedule.AUDIT)
+    print(f"\n{injected.total()} faults, {records:,} records; clean audits beside the workers: {audits}\n")
+    for kind, count in sorted(injected.items()):
         print(f"{kind:28}{count:>12}")
     print(f"\n{'':28}{'found':>12}{'lost':>9}{'doubled':>9}{'other':>9}")
     for name, tally in tallies.items():
-        lost, doubled = tally.faults["lost"], tally.faults["doubled"]
+        lost = tally.faults["lost"]
+        doubled = tally.faults["doubled"]
         print(f"{name:28}{tally.found:>12,}{lost:>9}{doubled:>9}{tally.faults.total() - lost - doubled:>9}")
         wrong += [f"{name}: {tally.faults[fault]} {fault}, such as {each}" for fault, each in tally.examples.items()]
     print(f"\n{'the steady worker':28}{'medians of the quarters':>24}{'peak':>9}")
-    for (name, most), samples in zip(MOST_GROWTH.items(), (gauge.memory, gauge.descriptors), strict=True):
+    for (name, most), samples in zip(MOST_GROWTH.items(), (monitor.memory, monitor.descriptors), strict=True):
         medians = quarters(samples)
         most *= 1 if len(samples) >= WARM_SECONDS else 3
         print(f"{name:28}{''.join(f'{median:>6.0f}' for median in medians)}{max(samples):>9.0f}")
@@ -74,59 +77,63 @@ def report(played: Counter[str], records: int, tallies: dict[str, verify.Tally],
     return wrong
 
 
-def change_key_and_replay(crew: Crew, kafka: Kafka, load: Load) -> None:
+def change_key_and_replay(workers: Workers, kafka: Kafka, load: Load) -> None:
     """Rules 4 and 5 of dedup. The workers have stopped, and the last keys that they kept have not expired."""
-    say("changing the key, and replaying the dead letters beside a worker")
-    load.copies.key = crew.steady.variables["CHAOS_KEY"] = "order"
-    crew.steady.start()
+    log_progress("changing the key, and replaying the dead letters beside a worker")
+    load.copies.key = workers.steady.variables["CHAOS_KEY"] = "order"
+    workers.steady.start()
     load.send_more_copies(3000)
     wait_for("the lag to reach zero again", lambda: kafka.committed(GROUP) == load.sent, 120)
     load.copies.note_replay(int(time.time() * 1000))
-    crew.command("replay", "--dead-letters", f"--topic={copies.TOPIC}", "--set=files.copies.when=true")
-    crew.steady.stop(signal.SIGTERM)
+    workers.command("replay", "--dead-letters", f"--topic={copies.TOPIC}", "--set=files.copies.when=true")
+    workers.steady.stop(signal.SIGTERM)
 
 
-def run(given: argparse.Namespace, crew: Crew, disk: Path) -> list[str]:
-    kafka, hdfs = Kafka(), Hdfs()
+def run(given: argparse.Namespace, workers: Workers, disk: Path) -> list[str]:
+    kafka = Kafka()
+    hdfs = Hdfs()
     prepare(kafka, hdfs)
     load = Load(given.per_second, given.seed)
     until = time.monotonic() + given.minutes * 60
-    crew.start()
+    workers.start()
     # A slow clock is borne only once a partition has a timestamp to go by: see docs/guarantees.md.
     wait_for("the first commits", lambda: sum(at > 0 for at in kafka.committed(GROUP).values()) == len(load.sent))
-    reader, gauge = Reader(hdfs), Gauge(crew.steady.pid)
+    file_monitor = FileMonitor(hdfs)
+    monitor = ResourceMonitor(workers.steady.pid)
 
     def is_enough(faults: int) -> bool:
         return bool(time.monotonic() > until and faults >= given.faults and load.total >= given.records)
 
-    played = schedule.play(Faults(crew, kafka, hdfs, disk / "ballast", given.long), given.seed, is_enough)
-    gauge.finish()
+    injected = schedule.inject(Faults(workers, kafka, hdfs, disk / "ballast", given.long), given.seed, is_enough)
+    monitor.finish()
     sent = load.finish()
-    say("all is healed; waiting for the lag to reach zero")
+    log_progress("all is healed; waiting for the lag to reach zero")
     wait_for("the lag to reach zero", lambda: kafka.committed(GROUP) == sent, 600 if given.long else 120)
-    first_seen = reader.finish()
-    for worker in crew.all:
+    first_seen = file_monitor.finish()
+    for worker in workers.all:
         worker.stop(signal.SIGTERM)
-    change_key_and_replay(crew, kafka, load)
+    change_key_and_replay(workers, kafka, load)
     pause(0)
 
-    say("reading everything back")
-    letters = verify.read_letters(kafka)
+    log_progress("reading everything back")
+    rejects = verify.read_dead_letters(kafka)
     sent = {partition: count for partition, count in sent.items() if partition[0] != copies.TOPIC}
     tallies = {
         "lines on HDFS": verify.on_hdfs(hdfs, sent, first_seen),
         "lines on disk": verify.on_disk(disk / "files", sent),
         "rows": verify.rows(sent),
-        "dead letters": verify.dead_letters(letters, sent),
-        "copies across partitions": verify.across_partitions(hdfs, load.copies, letters),
+        "dead letters": verify.dead_letters(rejects, sent),
+        "copies across partitions": verify.across_partitions(hdfs, load.copies, rejects),
     }
-    wrong = report(played, load.total, tallies, gauge)
+    wrong = report(injected, load.total, tallies, monitor)
     print(f"\n{len(first_seen):,} files were read as they appeared")
-    wrong += [f"`{worker.name}` panicked" for worker in crew.all if worker.said("panicked")]
-    wrong += [f"nothing passed the proxy of {name}" for name, proxy in crew.proxies.items() if not proxy.carried]
+    wrong += [f"`{worker.name}` panicked" for worker in workers.all if worker.find_in_log("panicked")]
+    wrong += [
+        f"nothing passed the proxy of {name}" for name, proxy in workers.proxies.items() if not proxy.forwarded_bytes
+    ]
     wrong += [] if first_seen else ["the reader saw no file"]
     try:
-        crew.audit("--deep")
+        workers.audit("--deep")
         print("the deep audit is clean")
     except Failure as failure:
         wrong.append(str(failure))
@@ -138,21 +145,22 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     built = given.program or build(given.long)
     folder = Path(tempfile.mkdtemp(prefix="rainband-chaos-"))
-    say(f"seed {given.seed}; the workers' logs are in {folder}")
+    log_progress(f"seed {given.seed}; the workers' logs are in {folder}")
     # A build meanwhile must not change what is restarted.
-    program, disk = Path(shutil.copy(built, folder / "topology")), folder / "disk"
+    program = Path(shutil.copy(built, folder / "topology"))
+    disk = folder / "disk"
     disk.mkdir()
     size = (64 << 20) + given.records * 20
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk], check=True)
     wrong = ["interrupted"]
     try:
         with servers.running():
-            crew = Crew(program, folder, disk, window_ms(given.per_second))
+            workers = Workers(program, folder, disk, window_ms(given.per_second))
             try:
-                wrong = run(given, crew, disk)
+                wrong = run(given, workers, disk)
             finally:
                 give_up("the run is over")
-                crew.kill()
+                workers.kill()
     except Failure as failure:
         wrong = [str(failure)]
     finally:

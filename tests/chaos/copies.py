@@ -30,22 +30,22 @@ class Record:
         return b'{"id":%d,"order":%d,"p":%d,"n":%d%b}' % (self.id, self.id, self.partition, self.offset, amount)
 
 
-class Copies:
+class DedupModel:
     def __init__(self, seed: int, window_ms: int) -> None:
-        self.chance = random.Random(seed)
+        self.rng = random.Random(seed)
         self.window_ms = window_ms
         self.key = "id"
         self.sent: list[Record] = []
 
     def make(self, true_time: int, offsets: list[int]) -> Record:
         """A third repeat a recent id, in any partition. `offsets` has the next one of each partition."""
-        chance = self.chance
-        is_repeat = self.sent and chance.random() < 1 / 3
-        number = chance.choice(self.sent[-chance.choice([3, 300, 3000]) :]).id if is_repeat else len(self.sent)
+        rng = self.rng
+        is_repeat = self.sent and rng.random() < 1 / 3
+        number = rng.choice(self.sent[-rng.choice([3, 300, 3000]) :]).id if is_repeat else len(self.sent)
         errors = [2 * self.window_ms, -2 * self.window_ms, 3_000_000, -7_200_000]
-        timestamp = true_time + (chance.choice(errors) if chance.random() < 0.05 else 0)
-        partition = chance.choice(PARTITION_SHARES)
-        is_bad = chance.random() < 0.01
+        timestamp = true_time + (rng.choice(errors) if rng.random() < 0.05 else 0)
+        partition = rng.choice(PARTITION_SHARES)
+        is_bad = rng.random() < 0.01
         self.sent.append(Record(partition, offsets[partition], number, timestamp, true_time, is_bad, self.key))
         return self.sent[-1]
 
@@ -53,7 +53,7 @@ class Copies:
         """The dead letters are judged again, as if they had arrived now."""
         self.sent = [replace(each, true_time=now_ms, key=self.key) if each.is_bad else each for each in self.sent]
 
-    def faults(self, lines: Iterable[bytes], letters: set[tuple[int, int]]) -> Iterator[tuple[str, object]]:
+    def faults(self, lines: Iterable[bytes], rejects: set[tuple[int, int]]) -> Iterator[tuple[str, object]]:
         """Judges the sink's lines, once all is read and the dead letters are replayed."""
         by_place = {(record.partition, record.offset): record for record in self.sent}
         kept = defaultdict[int, list[Record]](list)
@@ -62,13 +62,17 @@ class Copies:
             record = by_place.get((fields["p"], fields["n"]))
             if record is None or record.value != line:
                 yield "wrong", line
-            elif record.is_bad and (record.partition, record.offset) not in letters:
+            elif record.is_bad and (record.partition, record.offset) not in rejects:
                 yield "written without a dead letter", record
             else:
-                yield from (("doubled", (record, other)) for other in kept[record.id] if self.must_meet(record, other))
+                yield from (
+                    ("doubled", (record, other))
+                    for other in kept[record.id]
+                    if self.must_be_deduplicated(record, other)
+                )
                 kept[record.id].append(record)
         for place, record in by_place.items():
-            if place in letters and not record.is_bad:
+            if place in rejects and not record.is_bad:
                 yield "wrong dead letter", record
             elif not any(self.accounts_for(other, record) for other in kept[record.id]):
                 yield "lost", record
@@ -76,7 +80,7 @@ class Copies:
     def are_copies(self, one: Record, other: Record) -> bool:
         return abs(one.timestamp - other.timestamp) < self.window_ms
 
-    def must_meet(self, one: Record, other: Record) -> bool:
+    def must_be_deduplicated(self, one: Record, other: Record) -> bool:
         """A key may be forgotten once all partitions are a window past its arrival, and after it changes."""
         is_remembered = abs(one.true_time - other.true_time) < self.window_ms and one.key == other.key
         return self.are_copies(one, other) and is_remembered

@@ -13,30 +13,30 @@ from pathlib import Path
 from .load import PARTITIONS
 from .servers import Hdfs, Kafka, Partition, frozen, stack
 from .support import Failure, pause, wait_for, within
-from .workers import GROUP, Crew, Worker
+from .workers import GROUP, Worker, Workers
 
 
 @dataclass
 class Faults:
-    crew: Crew
+    workers: Workers
     kafka: Kafka
     hdfs: Hdfs
-    ballast: Path
+    filler: Path
     is_long: bool
 
     def seconds(self, short: float, long: float) -> float:
         return long if self.is_long else short
 
-    def explanation(self, cause: str) -> Callable[[], bool]:
+    def watch_for_cause(self, cause: str) -> Callable[[], bool]:
         """Whether a worker has since given this as its reason to wait."""
-        marks = [(worker, worker.mark()) for worker in self.crew.all]
+        marks = [(worker, worker.mark()) for worker in self.workers.all]
 
         def is_given() -> bool:
             # The log has only the first cause of an outage. Where faults overlap, the status has the latest.
-            return any(worker.said(f"(?i)(?=.*is waiting).*{cause}", mark) for worker, mark in marks) or any(
-                holdup["broken"] and re.search(f"(?i){cause}", holdup["reason"])
-                for worker in self.crew.all
-                for holdup in worker.status()["holdups"]
+            return any(worker.find_in_log(f"(?i)(?=.*is waiting).*{cause}", mark) for worker, mark in marks) or any(
+                bottleneck["broken"] and re.search(f"(?i){cause}", bottleneck["reason"])
+                for worker in self.workers.all
+                for bottleneck in worker.status()["holdups"]
             )
 
         return is_given
@@ -47,19 +47,21 @@ class Faults:
     def await_rejoining(self, worker: Worker, mark: int) -> None:
         wait_for(f"`{worker.name}` to rejoin", lambda: self.share(worker))
         # While HDFS is away it cannot read, and the next fault may as well find it waiting.
-        within(5, lambda: worker.said("reading `", mark))
+        within(5, lambda: worker.find_in_log("reading `", mark))
 
-    def restart_worker(self, worker: Worker, blow: signal.Signals) -> None:
-        worker.restart(blow)
+    def restart_worker(self, worker: Worker, signal_number: signal.Signals) -> None:
+        worker.restart(signal_number)
         self.await_rejoining(worker, worker.began_at)
 
     def freeze_worker(self, worker: Worker) -> None:
         held = wait_for(f"`{worker.name}` to hold partitions", lambda: self.share(worker))
-        others = [(other, other.mark()) for other in self.crew.all if other is not worker]
+        others = [(other, other.mark()) for other in self.workers.all if other is not worker]
         taken = "|".join(rf"reading `{topic}`, partitions .*\b{n}\b" for topic, n in held)
         with frozen(worker.pid):
             wait_for(f"the group to drop `{worker.name}`", lambda: self.is_dropped(worker))
-            wait_for("another worker to take over", lambda: any(other.said(taken, mark) for other, mark in others))
+            wait_for(
+                "another worker to take over", lambda: any(other.find_in_log(taken, mark) for other, mark in others)
+            )
             pause(self.seconds(0, 4))
             mark = worker.mark()
         self.await_rejoining(worker, mark)
@@ -69,7 +71,7 @@ class Faults:
         return bool(members) and worker.name not in members
 
     def cut_off(self, server: str) -> None:
-        proxy = self.crew.proxies[server]
+        proxy = self.workers.proxies[server]
         with proxy.cut():
             # The longer time is past the deadlines of both clients.
             pause(self.seconds(8, 35))
@@ -78,28 +80,30 @@ class Faults:
         self.cut_off(self.hdfs.active)
 
     def cut_off_from_broker(self) -> None:
-        held = wait_for("`remote` to hold partitions", lambda: self.share(self.crew.remote))
+        held = wait_for("`remote` to hold partitions", lambda: self.share(self.workers.remote))
         self.cut_off(f"broker{wait_for('a leader', lambda: self.kafka.leader(min(held)))}")
 
     def skew_clock(self, hours: int) -> None:
         """The worker reads again by the wrong clock what it had half done by the right one, which then jumps back."""
-        worker = self.crew.skewed
+        worker = self.workers.skewed
         with worker.lock:
             worker.stop(signal.SIGKILL)
-            self.crew.skew(hours)
+            self.workers.skew(hours)
             worker.start()
         self.await_rejoining(worker, worker.began_at)
         pause(self.seconds(5, 15))
         there = [time.gmtime(time.time() + hours * 3600 - ago) for ago in (0, 3600)]
-        if not worker.said("|".join(time.strftime("%dT%H:", hour) for hour in there), worker.began_at):
+        if not worker.find_in_log("|".join(time.strftime("%dT%H:", hour) for hour in there), worker.began_at):
             raise Failure(f"the clock was not moved: see {worker.log}")
-        self.crew.skew(0)
+        self.workers.skew(0)
         pause(2)
 
     def deny_folder(self, worker: Worker) -> None:
-        first, mark, worker.is_denied = worker.process, worker.mark(), True
+        first = worker.process
+        mark = worker.mark()
+        worker.is_denied = True
         self.change_acl("MODIFYACLENTRIES", f"user:{worker.name}:---")
-        wait_for("the log to name the denial", lambda: worker.said("Permission denied", mark))
+        wait_for("the log to name the denial", lambda: worker.find_in_log("Permission denied", mark))
         within(self.seconds(5, 15), lambda: worker.process is not first)
         self.change_acl("REMOVEACLENTRIES", f"user:{worker.name}:")
         # A worker that still had a topic left is still running, with the other one stopped.
@@ -122,17 +126,17 @@ class Faults:
             return shares == [len(PARTITIONS) // 3] * 3 and members
 
         before = wait_for("the group to settle", whole_group)
-        marks = [(worker, worker.mark()) for worker in self.crew.all]
+        marks = [(worker, worker.mark()) for worker in self.workers.all]
         with frozen(int(stack("pid", "datanode"))):
             # Both times are past max.poll.interval.ms.
             pause(self.seconds(13, 40))
         if wait_for("the group to settle", whole_group) != before or any(
-            worker.said("taken partitions away", mark) for worker, mark in marks
+            worker.find_in_log("taken partitions away", mark) for worker, mark in marks
         ):
             raise Failure("the group rebalanced while the DataNode was frozen")
 
     def enter_safe_mode(self) -> None:
-        is_explained = self.explanation("safe ?mode")
+        is_explained = self.watch_for_cause("safe ?mode")
         stack("dfsadmin", "-safemode", "enter")
         pause(self.seconds(4, 60))
         wait_for("a worker to say that it waits for safe mode", is_explained)
@@ -149,7 +153,8 @@ class Faults:
         self.await_namenode(self.hdfs.active)
 
     def fail_over(self, is_killed: bool) -> None:
-        old, new = self.hdfs.active, self.hdfs.standby
+        old = self.hdfs.active
+        new = self.hdfs.standby
         if is_killed:
             stack("down", old)
         stack("haadmin", "-failover", old, new)
@@ -178,31 +183,32 @@ class Faults:
         self.start_broker(broker)
 
     def restart_cassandra(self) -> None:
-        is_explained = self.explanation("`rows`")
+        is_explained = self.watch_for_cause("`rows`")
         stack("down", "cassandra")
         wait_for("a worker to say that it waits for Cassandra", is_explained)
         stack("up", "cassandra")
 
     def fill_disk(self) -> None:
-        is_explained, until = self.explanation("No space left"), time.monotonic() + self.seconds(5, 20)
-        with self.ballast.open("wb", buffering=0) as ballast:
+        is_explained = self.watch_for_cause("No space left")
+        until = time.monotonic() + self.seconds(5, 20)
+        with self.filler.open("wb", buffering=0) as filler:
 
             def keep_full() -> bool:
                 # Workers free some space as they discard their staged files.
                 with suppress(OSError):
                     while True:
-                        ballast.write(bytes(1 << 20))
+                        filler.write(bytes(1 << 20))
                 return time.monotonic() > until and is_explained()
 
             wait_for("a worker to say that it waits for space", keep_full)
-        self.ballast.unlink()
+        self.filler.unlink()
 
     def state_files(self) -> list[Path]:
-        return wait_for("keys on the disk", lambda: list(self.crew.state.rglob("*.run")))
+        return wait_for("keys on the disk", lambda: list(self.workers.state.rglob("*.run")))
 
     def lose_state(self) -> None:
         self.state_files()
-        shutil.rmtree(self.crew.state, ignore_errors=True)
+        shutil.rmtree(self.workers.state, ignore_errors=True)
 
     def damage_state(self) -> None:
         for path in self.state_files():

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Description:
+class GroupDescription:
     coordinator: int
     # The member id and the partitions of each client. It is empty during a rebalance.
     members: dict[str, tuple[str, set[Partition]]]
@@ -31,7 +31,7 @@ def admin(brokers: str) -> AdminClient:
     return AdminClient({"bootstrap.servers": brokers, "log_level": 0})
 
 
-def describe(brokers: str, group: str) -> Description | None:
+def describe(brokers: str, group: str) -> GroupDescription | None:
     try:
         found = admin(brokers).describe_consumer_groups([group], request_timeout=5)[group].result()
     except KafkaException:
@@ -41,7 +41,7 @@ def describe(brokers: str, group: str) -> Description | None:
         member.client_id: (member.member_id, {(p.topic, p.partition) for p in member.assignment.topic_partitions})
         for member in (found.members if found.state == ConsumerGroupState.STABLE else [])
     }
-    return Description(found.coordinator.id, members)
+    return GroupDescription(found.coordinator.id, members)
 
 
 def committed(brokers: str, group: str) -> dict[Partition, int] | None:
@@ -53,17 +53,17 @@ def committed(brokers: str, group: str) -> dict[Partition, int] | None:
         return None
 
 
-class Asker:
+class GroupClient:
     def __init__(self, brokers: str) -> None:
         self.brokers = brokers
         self.lock = threading.Lock()
         self.process: ProcessPoolExecutor | None = None
 
-    def ask(self, question: Callable[[str, str], T | None], group: str) -> T | None:
+    def ask(self, request: Callable[[str, str], T | None], group: str) -> T | None:
         with self.lock:
             self.process = self.process or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             try:
-                return self.process.submit(question, self.brokers, group).result()
+                return self.process.submit(request, self.brokers, group).result()
             except BrokenProcessPool:
                 self.process = None
                 return None

@@ -12,14 +12,14 @@ from .support import Failure, background, give_up, pause
 TOPICS = {"main": 6, "side": 3, copies.TOPIC: 3}
 PARTITIONS = [(topic, n) for topic, count in TOPICS.items() for n in range(count)]
 # Only `side` has Kafka keys. It also goes to Cassandra and to the disk, and has about a tenth of the records.
-TURNS = [partition for partition in PARTITIONS for _ in range(9 if partition[0] == "main" else 2)]
+SEND_ORDER = [partition for partition in PARTITIONS for _ in range(9 if partition[0] == "main" else 2)]
 # The records of `loose` that are there before the workers start. They span twenty windows.
 BACKLOG = 20_000
 
 
 def window_ms(per_second: float) -> int:
     """A duplicate in `main` or `side` is at most 1,000 records behind its original. This is three times that."""
-    return max(30_000, int(3_000_000 * len(TURNS) / 2 / per_second))
+    return max(30_000, int(3_000_000 * len(SEND_ORDER) / 2 / per_second))
 
 
 def is_duplicate(offset: int) -> bool:
@@ -77,7 +77,7 @@ def flush(producer: Producer) -> None:
 
 class Load:
     def __init__(self, per_second: float, seed: int) -> None:
-        self.copies = copies.Copies(seed, window_ms(per_second))
+        self.copies = copies.DedupModel(seed, window_ms(per_second))
         self.per_second = per_second
         self.sent: dict[Partition, int] = dict.fromkeys(PARTITIONS, 0)
         self.total = 0
@@ -90,10 +90,10 @@ class Load:
             self.send_copy(producer, int(time.time() * 1000) - age * 20 * self.copies.window_ms // BACKLOG)
         began = time.monotonic()
         while not self.is_over.is_set():
-            for _ in range(int(((time.monotonic() - began) * self.per_second - self.total) / len(TURNS))):
-                for turn in TURNS:
-                    self.send(producer, turn)
-                self.total += len(TURNS)
+            for _ in range(int(((time.monotonic() - began) * self.per_second - self.total) / len(SEND_ORDER))):
+                for partition in SEND_ORDER:
+                    self.send(producer, partition)
+                self.total += len(SEND_ORDER)
             producer.poll(0)
             pause(0.05)
         flush(producer)
@@ -105,14 +105,14 @@ class Load:
             self.send_copy(producer, int(time.time() * 1000))
         flush(producer)
 
-    def send(self, producer: Producer, turn: Partition) -> None:
-        topic, number = turn
+    def send(self, producer: Producer, partition: Partition) -> None:
+        topic, number = partition
         if topic == copies.TOPIC:
             self.send_copy(producer, int(time.time() * 1000))
         else:
             key = b"%d" % number if topic == "side" else None
-            producer.produce(topic, record(number, self.sent[turn]), key, partition=number)
-            self.sent[turn] += 1
+            producer.produce(topic, record(number, self.sent[partition]), key, partition=number)
+            self.sent[partition] += 1
 
     def send_copy(self, producer: Producer, true_time: int) -> None:
         made = self.copies.make(true_time, [self.sent[copies.TOPIC, n] for n in range(TOPICS[copies.TOPIC])])

@@ -8,21 +8,22 @@ from contextlib import contextmanager, suppress
 
 class Proxy:
     def __init__(self, port: int, target: int) -> None:
-        self.port, self.target = port, target
+        self.port = port
+        self.target = target
         self.listener = socket.create_server(("127.0.0.1", port))
-        self.is_whole = threading.Event()
-        self.is_whole.set()
-        self.carried = 0
+        self.is_connected = threading.Event()
+        self.is_connected.set()
+        self.forwarded_bytes = 0
         threading.Thread(target=self.accept, daemon=True).start()
 
     @contextmanager
     def cut(self) -> Iterator[None]:
         """As in a network, nobody is told, and what was sent meanwhile arrives late."""
-        self.is_whole.clear()
+        self.is_connected.clear()
         try:
             yield
         finally:
-            self.is_whole.set()
+            self.is_connected.set()
 
     def accept(self) -> None:
         while True:
@@ -30,18 +31,18 @@ class Proxy:
 
     def serve(self, client: socket.socket) -> None:
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as server:
-            answers = threading.Thread(target=self.carry, args=[server, client], daemon=True)
+            answers = threading.Thread(target=self.forward, args=[server, client], daemon=True)
             answers.start()
-            self.carry(client, server)
+            self.forward(client, server)
             answers.join()
 
-    def carry(self, source: socket.socket, sink: socket.socket) -> None:
+    def forward(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
-                self.is_whole.wait()
+                self.is_connected.wait()
                 sink.sendall(data)
-                self.carried += len(data)
-        self.is_whole.wait()
+                self.forwarded_bytes += len(data)
+        self.is_connected.wait()
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

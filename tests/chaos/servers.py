@@ -17,7 +17,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from . import group
-from .support import REPOSITORY, Failure, http, say, wait_for
+from .support import REPOSITORY, Failure, http, log_progress, wait_for
 
 BROKERS = "127.0.0.1:19091,127.0.0.1:19092,127.0.0.1:19093"
 CLIENT: dict[str, Any] = {"bootstrap.servers": BROKERS, "log_level": 0, "reconnect.backoff.max.ms": 1000}
@@ -44,7 +44,7 @@ def running() -> Iterator[None]:
         except BlockingIOError:
             raise Failure("another run is using the servers of `stack --cluster`") from None
         try:
-            say("starting the servers")
+            log_progress("starting the servers")
             stack("reset")
             stack("up")
             yield
@@ -106,7 +106,7 @@ class Hdfs:
 class Kafka:
     def __init__(self) -> None:
         self.admin = AdminClient(CLIENT)
-        self.asker = group.Asker(BROKERS)
+        self.group_client = group.GroupClient(BROKERS)
 
     def create(self, topic: str, partitions: int) -> None:
         wait_for("three brokers", lambda: len(self.admin.list_topics(timeout=30).brokers) == 3)
@@ -126,12 +126,12 @@ class Kafka:
     def is_in_sync(self) -> bool:
         return {len(partition.isrs) for partition in self.partitions().values()} == {3}
 
-    def describe(self, name: str) -> group.Description | None:
-        return self.asker.ask(group.describe, name)
+    def describe(self, name: str) -> group.GroupDescription | None:
+        return self.group_client.ask(group.describe, name)
 
     def members(self, name: str) -> dict[str, tuple[str, set[Partition]]]:
         found = self.describe(name)
         return found.members if found else {}
 
     def committed(self, name: str) -> dict[Partition, int]:
-        return self.asker.ask(group.committed, name) or {}
+        return self.group_client.ask(group.committed, name) or {}

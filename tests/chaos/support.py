@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 # Longer than any fault that may be in the way of another's end.
-PATIENCE = 180.0
+DEFAULT_TIMEOUT = 180.0
 BEGAN = time.monotonic()
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -26,7 +26,7 @@ class Failure(Exception):
     pass
 
 
-def say(text: str) -> None:
+def log_progress(text: str) -> None:
     stamp = time.strftime("%H:%M:%S", time.gmtime())
     sys.stderr.write(f"{stamp} {time.monotonic() - BEGAN:5.0f} s  {text}\n")
 
@@ -52,7 +52,7 @@ def within(seconds: float, probe: Callable[[], T | None]) -> T | None:
     return answer
 
 
-def wait_for(what: str, probe: Callable[[], T | None], seconds: float = PATIENCE) -> T:
+def wait_for(what: str, probe: Callable[[], T | None], seconds: float = DEFAULT_TIMEOUT) -> T:
     if answer := within(seconds, probe):
         return answer
     raise Failure(f"waited {seconds:.0f} s for {what}")

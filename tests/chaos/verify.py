@@ -14,12 +14,12 @@ from .load import TOPICS, is_broken, is_good, record, row_key, row_value
 from .servers import CLIENT, Hdfs, Kafka, Partition, cassandra
 from .support import Failure
 
-PLACE = re.compile(rb'"p":(\d+),"n":(\d+),')
+ORIGIN = re.compile(rb'"p":(\d+),"n":(\d+),')
 Sent = dict[Partition, int]
 # A topic, and a file's name and content.
 File = tuple[str, str, bytes]
 # The topic, partition and offset that each dead letter came from, and its value.
-Letters = list[tuple[tuple[str, int, int], bytes | None]]
+DeadLetters = list[tuple[tuple[str, int, int], bytes | None]]
 
 
 @dataclass
@@ -43,7 +43,7 @@ def lines(files: Iterable[File], sent: Sent) -> Tally:
             tally.note("cut short", name)
         for line in content.splitlines():
             tally.found += 1
-            place = PLACE.search(line)
+            place = ORIGIN.search(line)
             number, offset = (int(place[1]), int(place[2])) if place else (-1, 0)
             partition = topic, number
             if offset >= sent.get(partition, 0) or not is_good(offset) or line != record(number, offset):
@@ -53,7 +53,8 @@ def lines(files: Iterable[File], sent: Sent) -> Tally:
             else:
                 if offset < last[partition]:
                     tally.note("out of order", (name, line))
-                seen[partition][offset], last[partition] = 1, offset
+                seen[partition][offset] = 1
+                last[partition] = offset
     for partition, marks in seen.items():
         for missing in re.finditer(b"\0", marks):
             if is_good(missing.start()):
@@ -80,9 +81,9 @@ def on_hdfs(hdfs: Hdfs, sent: Sent, first_seen: dict[str, int]) -> Tally:
     return tally
 
 
-def across_partitions(hdfs: Hdfs, model: copies.Copies, letters: Letters) -> Tally:
+def across_partitions(hdfs: Hdfs, model: copies.DedupModel, rejects: DeadLetters) -> Tally:
     written = [line for path in hdfs.files(f"/chaos/{copies.TOPIC}") for line in hdfs.read(path).splitlines()]
-    rejected = {(number, offset) for (topic, number, offset), _ in letters if topic == copies.TOPIC}
+    rejected = {(number, offset) for (topic, number, offset), _ in rejects if topic == copies.TOPIC}
     tally = Tally(len(written))
     for fault, example in model.faults(written, rejected):
         tally.note(fault, example)
@@ -117,11 +118,11 @@ def rows(sent: Sent) -> Tally:
     return tally
 
 
-def read_letters(kafka: Kafka) -> Letters:
+def read_dead_letters(kafka: Kafka) -> DeadLetters:
     unread = [TopicPartition(t, n, OFFSET_BEGINNING) for t, n in kafka.partitions() if t == "chaos.dead-letters"]
     consumer = Consumer(CLIENT | {"group.id": "verify", "enable.auto.commit": False, "enable.partition.eof": True})
     consumer.assign(unread)
-    letters: Letters = []
+    rejects: DeadLetters = []
     ended = set[int | None]()
     while len(ended) < len(unread):
         message = consumer.poll(60)
@@ -135,15 +136,15 @@ def read_letters(kafka: Kafka) -> Letters:
             name: value.decode() for name, value in dict(message.headers() or []).items() if isinstance(value, bytes)
         }
         origin = headers["rainband.topic"], int(headers["rainband.partition"]), int(headers["rainband.offset"])
-        letters.append((origin, message.value()))
+        rejects.append((origin, message.value()))
     consumer.close()
-    return letters
+    return rejects
 
 
-def dead_letters(letters: Letters, sent: Sent) -> Tally:
+def dead_letters(rejects: DeadLetters, sent: Sent) -> Tally:
     """A crash may write a letter twice, so a repeat is no fault."""
     right = {(t, n, offset) for (t, n), count in sent.items() for offset in range(count) if is_broken(offset)}
-    own = [(origin, value) for origin, value in letters if origin[0] != copies.TOPIC]
+    own = [(origin, value) for origin, value in rejects if origin[0] != copies.TOPIC]
     found = {origin for origin, _ in own}
     tally = Tally(len(found))
     for origin, value in own:

@@ -13,7 +13,7 @@ from .servers import HTTP_ERRORS, Hdfs
 from .support import Failure, background
 
 
-class Reader:
+class FileMonitor:
     """Reads each file as soon as it is listed. At the end, each must still be as it was then."""
 
     def __init__(self, hdfs: Hdfs) -> None:
@@ -51,7 +51,7 @@ def resident_mib(pid: int, field: str = "VmRSS") -> float:
     return int(kib) / 1024
 
 
-class Gauge:
+class ResourceMonitor:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.memory: list[float] = []

@@ -28,54 +28,59 @@ def reap(process: "subprocess.Popen[bytes]") -> int:
 
 class Worker:
     def __init__(self, name: str, program: Path, folder: Path, variables: dict[str, str]) -> None:
-        self.name, self.program, self.log = name, program, folder / f"{name}.log"
+        self.name = name
+        self.program = program
+        self.log = folder / f"{name}.log"
         # Each is a user of its own in HDFS, so that one can be denied alone.
         self.variables = os.environ | variables | {"CHAOS_WORKER": name, "HADOOP_USER_NAME": name}
         self.is_denied = False
         self.lock = threading.RLock()
         self.process: subprocess.Popen[bytes] | None = None
-        self.began_at, self.url = 0, ""
+        self.began_at = 0
+        self.url = ""
 
     def start(self) -> None:
         with self.lock, self.log.open("ab") as log:
             self.began_at = log.tell()
             self.process = subprocess.Popen([self.program, "run", JOB], env=self.variables, stdout=log, stderr=log)
-            served = wait_for(f"`{self.name}` to start", lambda: self.said(r"serving (\S+)/metrics", self.began_at), 60)
+            served = wait_for(
+                f"`{self.name}` to start", lambda: self.find_in_log(r"serving (\S+)/metrics", self.began_at), 60
+            )
             self.url = served[1]
 
-    def stop(self, blow: signal.Signals) -> None:
+    def stop(self, signal_number: signal.Signals) -> None:
         with self.lock:
             if self.process:
-                self.process.send_signal(blow)
+                self.process.send_signal(signal_number)
                 status = reap(self.process)
                 self.process = None
-                self.judge(status, expected=0 if blow == signal.SIGTERM else -blow)
+                self.check_exit(status, expected=0 if signal_number == signal.SIGTERM else -signal_number)
 
-    def restart(self, blow: signal.Signals) -> None:
+    def restart(self, signal_number: signal.Signals) -> None:
         with self.lock:
-            self.stop(blow)
+            self.stop(signal_number)
             self.start()
 
     def supervise(self) -> None:
         if self.lock.acquire(blocking=False):
             try:
                 if self.process and (status := self.process.poll()) is not None:
-                    self.judge(status, expected=None)
+                    self.check_exit(status, expected=None)
                     self.start()
             finally:
                 self.lock.release()
 
-    def judge(self, status: int, expected: int | None) -> None:
+    def check_exit(self, status: int, expected: int | None) -> None:
         if status != expected and not (status == 1 and self.is_denied and self.was_denied()):
             raise Failure(f"`{self.name}` exited with {status}: see {self.log}")
 
     def was_denied(self) -> bool:
-        return bool(self.said("Permission denied", self.began_at))
+        return bool(self.find_in_log("Permission denied", self.began_at))
 
     def mark(self) -> int:
         return self.log.stat().st_size
 
-    def said(self, pattern: str, since: int = 0) -> re.Match[str] | None:
+    def find_in_log(self, pattern: str, since: int = 0) -> re.Match[str] | None:
         with self.log.open("rb") as log:
             log.seek(since)
             return re.search(pattern, log.read().decode(errors="replace"))
@@ -93,11 +98,13 @@ class Worker:
         return self.process.pid
 
 
-class Crew:
+class Workers:
     """`steady` is never harmed, `remote` reaches Kafka and the NameNodes by proxies, and `skewed` has its own clock."""
 
     def __init__(self, program: Path, folder: Path, disk: Path, window_ms: int) -> None:
-        self.program, self.folder, self.clock = program, folder, folder / "clock"
+        self.program = program
+        self.folder = folder
+        self.clock = folder / "clock"
         conf = Path(stack("hadoop-conf"))
         # Two workers keep their state on the disk that fills up.
         self.state = disk / "state"

@@ -11,7 +11,7 @@ use crate::support::*;
 
 const LONG: Output<usize> = Output::new("long");
 
-fn sort_out(words: Stream<String>) -> Stream<String> {
+fn split_by_length(words: Stream<String>) -> Stream<String> {
     words.bolt_fn("sort", |word, out| {
         match word.len() {
             ..4 => out.emit(word.to_string()),
@@ -24,8 +24,8 @@ fn sort_out(words: Stream<String>) -> Stream<String> {
 #[test]
 fn an_extra_output_has_its_own_type_and_loses_what_a_failed_call_emitted() {
     let test = of_words(|words| {
-        let short = sort_out(words);
-        short.sink("short", Accept);
+        let short = split_by_length(words);
+        short.sink("short", AcceptAll);
         short.output(LONG).sink("files", files());
     });
     let mut run = test.start();
@@ -38,7 +38,7 @@ fn an_extra_output_has_its_own_type_and_loses_what_a_failed_call_emitted() {
 
 #[test]
 fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
-    let mut run = of_words(|words| sort_out(words).sink("files", files())).start();
+    let mut run = of_words(|words| split_by_length(words).sink("files", files())).start();
     send_all(&mut run, 0, ["rain", "a"]);
     assert!(
         run.fatal_error()
@@ -49,9 +49,9 @@ fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
 }
 
 #[test]
-fn a_merge_keeps_one_order_and_a_reject_costs_only_its_own_branch() {
+fn a_merge_keeps_one_order_and_a_reject_affects_only_its_own_branch() {
     let test = of_words(|words| {
-        let slow = words.async_bolt("dawdle", 4, Dawdle::default);
+        let slow = words.async_bolt("dawdle", 4, VariableDelay::default);
         let counted =
             words.stateful_bolt("count", || Count).map("show", |(w, n)| format!("{w}={n}"));
         let upper = words.try_map("upper", |word| match word.as_str() {
@@ -69,7 +69,7 @@ fn a_merge_keeps_one_order_and_a_reject_costs_only_its_own_branch() {
 }
 
 #[test]
-fn a_key_of_state_that_is_too_long_costs_only_its_record() {
+fn a_state_key_that_is_too_long_rejects_only_its_record() {
     let mut run =
         of_words(|words| words.stateful_bolt("count", || Count).sink("files", files())).start();
     send_all(&mut run, 0, [65_000, 66_000, 65_000].map(|length| "k".repeat(length)));
@@ -83,7 +83,7 @@ fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
     let test = topology(|t| {
         let first = text(t, "kafka");
         let second = text(t, "other");
-        first.sink("first", Accept);
+        first.sink("first", AcceptAll);
         let second = second.dedup("dedup", |word| word, SECOND);
         first.merge(second).stateful_bolt("count", || Count).sink("files", files());
     });
@@ -99,14 +99,14 @@ fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
     test.check_crashes(20, (0..30).map(|n| ((["in", "other"][n % 2], 0), format!("w{}", n % 7))));
 }
 
-struct Busy {
+struct ConcurrencyProbe {
     clock: Option<Clock>,
-    at_work: AtomicU32,
+    running: AtomicU32,
     most: Arc<AtomicU32>,
-    log: Log,
+    log: EventLog,
 }
 
-impl AsyncBolt<String> for Busy {
+impl AsyncBolt<String> for ConcurrencyProbe {
     type Out = String;
 
     async fn open(&mut self, context: &Context) -> Result<()> {
@@ -117,13 +117,13 @@ impl AsyncBolt<String> for Busy {
 
     async fn process(&self, word: Tuple<'_, String>, out: &mut Emitter<String>) -> Result<()> {
         assert_ne!(*word, "panic");
-        self.most.fetch_max(self.at_work.fetch_add(1, SeqCst) + 1, SeqCst);
+        self.most.fetch_max(self.running.fetch_add(1, SeqCst) + 1, SeqCst);
         self.clock
             .as_ref()
             .unwrap()
             .sleep(if *word == "hang" { 999 * SECOND } else { SECOND })
             .await;
-        self.at_work.fetch_sub(1, SeqCst);
+        self.running.fetch_sub(1, SeqCst);
         out.emit(word.to_string());
         Ok(())
     }
@@ -137,12 +137,16 @@ impl AsyncBolt<String> for Busy {
 #[test]
 fn an_async_bolt_keeps_to_its_concurrency_times_out_and_is_rebuilt_after_a_panic() {
     let most = Arc::new(AtomicU32::new(0));
-    let log = Log::default();
+    let log = EventLog::default();
     let shared = (most.clone(), log.clone());
     let test = of_words(move |words| {
         let (most, log) = shared.clone();
-        let busy =
-            move || Busy { clock: None, at_work: 0.into(), most: most.clone(), log: log.clone() };
+        let busy = move || ConcurrencyProbe {
+            clock: None,
+            running: 0.into(),
+            most: most.clone(),
+            log: log.clone(),
+        };
         words.async_bolt("busy", 5, busy).sink("files", files());
     });
     let mut run = test.set("worker.max_retries=0").start();
@@ -158,21 +162,21 @@ fn an_async_bolt_keeps_to_its_concurrency_times_out_and_is_rebuilt_after_a_panic
     assert_eq!(log.take(), ["open", "open", "close"]);
 }
 
-struct Hooked {
-    log: Log,
-    seat: String,
+struct HookLogger {
+    log: EventLog,
+    instance: String,
     seen: Option<Counter>,
 }
 
-impl Bolt<String> for Hooked {
+impl Bolt<String> for HookLogger {
     type Out = ();
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.seat = match context.partition() {
+        self.instance = match context.partition() {
             Some((topic, partition)) => format!("{} {topic}:{partition}", context.component()),
             None => format!("{} {}/{}", context.component(), context.task(), context.tasks()),
         };
-        self.log.add(format!("open {}", self.seat));
+        self.log.add(format!("open {}", self.instance));
         self.seen = Some(context.counter("seen"));
         Ok(())
     }
@@ -183,20 +187,20 @@ impl Bolt<String> for Hooked {
     }
 
     fn close(&mut self) -> Result<()> {
-        self.log.add(format!("close {}", self.seat));
+        self.log.add(format!("close {}", self.instance));
         Ok(())
     }
 }
 
 #[test]
 fn hooks_follow_partitions_and_tasks_and_a_crash_calls_none() {
-    let log = Log::default();
+    let log = EventLog::default();
     let shared = log.clone();
     let test = of_words(move |words| {
         let log = shared.clone();
-        let hooked = move || Hooked { log: log.clone(), seat: String::new(), seen: None };
-        words.bolt("own", hooked.clone());
-        words.shuffle(2).bolt("task", hooked);
+        let logger = move || HookLogger { log: log.clone(), instance: String::new(), seen: None };
+        words.bolt("own", logger.clone());
+        words.shuffle(2).bolt("task", logger);
     });
     let mut run = test.start();
     run.send(1, "a");
@@ -215,9 +219,9 @@ fn hooks_follow_partitions_and_tasks_and_a_crash_calls_none() {
 }
 
 #[test]
-fn a_bolt_that_cannot_open_blames_no_record() {
-    struct Opens(Arc<AtomicU32>, ErrorKind);
-    impl Bolt<String> for Opens {
+fn a_bolt_that_cannot_open_causes_no_dead_letter() {
+    struct FailsToOpen(Arc<AtomicU32>, ErrorKind);
+    impl Bolt<String> for FailsToOpen {
         type Out = ();
         fn open(&mut self, _: &Context) -> Result<()> {
             match (self.0.fetch_add(1, SeqCst), self.1) {
@@ -233,7 +237,7 @@ fn a_bolt_that_cannot_open_blames_no_record() {
     let start = |kind| {
         let mut run = of_words(move |words| {
             let tries = Arc::new(AtomicU32::new(0));
-            words.bolt("opens", move || Opens(tries.clone(), kind));
+            words.bolt("opens", move || FailsToOpen(tries.clone(), kind));
         })
         .start();
         run.send(0, "a");
@@ -241,10 +245,10 @@ fn a_bolt_that_cannot_open_blames_no_record() {
     };
     let mut run = start(ErrorKind::Unavailable);
     run.finish();
-    assert_eq!((run.committed(0), letters(&mut run)), (1, vec![]));
+    assert_eq!((run.committed(0), dead_letter_origins(&mut run)), (1, vec![]));
     let mut run = start(ErrorKind::Retry);
     assert_eq!(run.fatal_error().to_string(), "`opens`: it could not start: no such file");
-    assert_eq!((run.committed(0), letters(&mut run)), (0, vec![]));
+    assert_eq!((run.committed(0), dead_letter_origins(&mut run)), (0, vec![]));
 }
 
 #[test]

@@ -31,13 +31,13 @@ fn a_stateful_count_passes() {
 #[test]
 #[should_panic(expected = "crashes change the files of `files` from in:")]
 fn a_count_outside_the_state_is_exposed() {
-    check(&of_words(|words| words.bolt("count", PlainCount::default).sink("files", files())));
+    check(&of_words(|words| words.bolt("count", InMemoryCount::default).sink("files", files())));
 }
 
 /// Keeps, for each word, a map and perhaps the time at which it was seen.
-struct Remember(Option<Clock>, bool);
+struct StoreMapAndTime(Option<Clock>, bool);
 
-impl StatefulBolt<String> for Remember {
+impl StatefulBolt<String> for StoreMapAndTime {
     type Key = String;
     type Value = (HashMap<u8, u8>, Option<i64>);
     type Out = ();
@@ -61,8 +61,10 @@ impl StatefulBolt<String> for Remember {
 #[test]
 fn the_order_of_a_map_in_state_does_not_count() {
     assert_eq!(
-        check(&of_words(|words| words.stateful_bolt("keep", || Remember(None, false)).discard()))
-            .len(),
+        check(&of_words(|words| words
+            .stateful_bolt("keep", || StoreMapAndTime(None, false))
+            .discard()))
+        .len(),
         2
     );
 }
@@ -70,14 +72,15 @@ fn the_order_of_a_map_in_state_does_not_count() {
 #[test]
 #[should_panic(expected = "crashes change the state of `keep` in in:0")]
 fn reading_the_clock_is_exposed() {
-    check(&of_words(|words| words.stateful_bolt("keep", || Remember(None, true)).discard()));
+    check(&of_words(|words| words.stateful_bolt("keep", || StoreMapAndTime(None, true)).discard()));
 }
 
 #[test]
 #[should_panic(expected = "the calm run left no file, row, state or dead letter")]
 fn a_check_with_nothing_to_compare_does_not_pass() {
-    let test =
-        of_numbers(|numbers| numbers.manual_bolt("gather", Gather::of(2)).sink("files", files()));
+    let test = of_numbers(|numbers| {
+        numbers.manual_bolt("gather", CollectList::of(2)).sink("files", files())
+    });
     test.check_crashes(1, [(0, "1")]);
 }
 

@@ -7,9 +7,9 @@ use crate::support::*;
 
 /// Emits each number with the task that got it.
 #[derive(Default)]
-struct Witness(usize);
+struct TagWithTask(usize);
 
-impl Bolt<u64> for Witness {
+impl Bolt<u64> for TagWithTask {
     type Out = (usize, u64);
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -23,8 +23,9 @@ impl Bolt<u64> for Witness {
     }
 }
 
-fn witnessed(group: fn(Stream<u64>) -> Stream<u64, Grouped>) -> Driver {
-    of_numbers(move |numbers| group(numbers).bolt("witness", Witness::default).discard()).start()
+fn start_grouped(group: fn(Stream<u64>) -> Stream<u64, Grouped>) -> Driver {
+    of_numbers(move |numbers| group(numbers).bolt("witness", TagWithTask::default).discard())
+        .start()
 }
 
 fn by_task(run: &mut Driver) -> BTreeMap<usize, Vec<u64>> {
@@ -38,8 +39,12 @@ fn by_task(run: &mut Driver) -> BTreeMap<usize, Vec<u64>> {
 #[test]
 fn a_fields_grouping_brings_each_word_to_one_counter_and_global_to_one_total() {
     let test = of_words(|words| {
-        let counts = words.fields(4, |word| word).bolt("count", PlainCount::default);
-        counts.map("one", |_| String::new()).global().bolt("total", PlainCount::default).discard();
+        let counts = words.fields(4, |word| word).bolt("count", InMemoryCount::default);
+        counts
+            .map("one", |_| String::new())
+            .global()
+            .bolt("total", InMemoryCount::default)
+            .discard();
     });
     for mut run in under_seeds(&test, 10) {
         for (partition, word) in [(0, "ann"), (1, "bob"), (2, "cy"), (3, "ann")] {
@@ -55,7 +60,7 @@ fn a_fields_grouping_brings_each_word_to_one_counter_and_global_to_one_total() {
 
 #[test]
 fn fields_use_every_task_and_never_split_a_key() {
-    let mut run = witnessed(|numbers| numbers.fields_by_value(4, |number| number % 50));
+    let mut run = start_grouped(|numbers| numbers.fields_by_value(4, |number| number % 50));
     send_all(&mut run, 0, 0..500);
     let keys = |numbers: &Vec<u64>| BTreeSet::from_iter(numbers.iter().map(|n| n % 50)).len();
     let tasks = by_task(&mut run);
@@ -64,14 +69,14 @@ fn fields_use_every_task_and_never_split_a_key() {
 
 #[test]
 fn an_all_grouping_shows_a_tuple_to_each_task_once() {
-    let mut run = witnessed(|numbers| numbers.all(6));
+    let mut run = start_grouped(|numbers| numbers.all(6));
     run.send(0, "7");
     assert_eq!(by_task(&mut run), (0..6).map(|task| (task, vec![7])).collect());
 }
 
 #[test]
-fn a_shuffle_is_even_for_a_flood_and_for_a_trickle() {
-    let mut run = witnessed(|numbers| numbers.shuffle(6));
+fn a_shuffle_is_even_for_large_batches_and_for_single_records() {
+    let mut run = start_grouped(|numbers| numbers.shuffle(6));
     send_all(&mut run, 0, 0..30_000);
     assert_eq!(Vec::from_iter(by_task(&mut run).values().map(Vec::len)), [5000; 6]);
     for number in 0..12 {
@@ -83,7 +88,7 @@ fn a_shuffle_is_even_for_a_flood_and_for_a_trickle() {
 
 #[test]
 fn a_partition_grouping_keeps_each_partition_together_and_in_order() {
-    let mut run = witnessed(|numbers| numbers.by_partition(2));
+    let mut run = start_grouped(|numbers| numbers.by_partition(2));
     send_all(&mut run, 0, 0..5);
     send_all(&mut run, 1, 10..15);
     assert_eq!(
@@ -94,7 +99,7 @@ fn a_partition_grouping_keeps_each_partition_together_and_in_order() {
 
 #[test]
 fn direct_and_custom_groupings_choose_their_tasks() {
-    let mut run = witnessed(|numbers| {
+    let mut run = start_grouped(|numbers| {
         let aimed = numbers.bolt_fn("aim", |number, out| {
             out.emit_direct(*number as usize / 10, *number);
             Ok(())
@@ -111,7 +116,7 @@ fn direct_and_custom_groupings_choose_their_tasks() {
     );
     assert_eq!(run.committed(0), 3);
 
-    let mut run = witnessed(|numbers| numbers.custom(3, |number| 0..*number as usize));
+    let mut run = start_grouped(|numbers| numbers.custom(3, |number| 0..*number as usize));
     send_all(&mut run, 0, [2, 0, 1]);
     run.finish();
     assert_eq!(by_task(&mut run), [(0, vec![2, 1]), (1, vec![2])].into());
@@ -119,7 +124,7 @@ fn direct_and_custom_groupings_choose_their_tasks() {
 
 #[test]
 fn a_direct_grouping_with_no_target_stops_the_worker_and_loses_nothing() {
-    let mut run = witnessed(|numbers| numbers.direct(2));
+    let mut run = start_grouped(|numbers| numbers.direct(2));
     run.send(0, "1");
     assert!(run.fatal_error().to_string().ends_with("must use `emit_direct`"));
     assert_eq!(run.committed(0), 0);
@@ -129,7 +134,7 @@ fn a_direct_grouping_with_no_target_stops_the_worker_and_loses_nothing() {
 fn files_and_state_behind_parallel_bolts_get_each_tuple_once_and_in_emit_order() {
     let test = of_words(|lines| {
         let words = split(lines).shuffle(3).map("upper", |word| word.to_uppercase());
-        let words = words.async_bolt("dawdle", 8, Dawdle::default);
+        let words = words.async_bolt("dawdle", 8, VariableDelay::default);
         let words = words.fields(4, |word| word).filter("real", |word| word != "UM");
         words
             .stateful_bolt("count", || Count)
@@ -155,7 +160,7 @@ fn files_and_state_behind_parallel_bolts_get_each_tuple_once_and_in_emit_order()
 
 #[test]
 fn an_outage_in_a_task_is_waited_out_in_that_task() {
-    let log = Log::default();
+    let log = EventLog::default();
     let seen = log.clone();
     let tries = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
     let test = of_numbers(move |numbers| {
@@ -174,7 +179,7 @@ fn an_outage_in_a_task_is_waited_out_in_that_task() {
     run.send(0, "7");
     run.finish();
     assert_eq!(
-        (seen.take(), run.lines("files"), letters(&mut run)),
+        (seen.take(), run.lines("files"), dead_letter_origins(&mut run)),
         (vec!["7".into(); 2], vec!["7".into(); 2], vec![])
     );
 }

@@ -2,15 +2,15 @@
 
 mod bolts;
 mod crashes;
-mod flow;
+mod drpc;
+mod flow_control;
 mod groupings;
-mod lines;
-mod manual;
+mod logs_and_uploads;
+mod manual_bolts;
 mod repartition;
-mod requests;
 mod spouts;
-mod steering;
 mod support;
+mod test_driver;
 mod ticks;
 mod windows;
 mod wiring;

@@ -63,7 +63,7 @@ fn a_tuple_keeps_its_message_through_two_repartitions() {
 }
 
 #[test]
-fn sinks_behind_it_take_the_topics_that_they_name() {
+fn sinks_behind_a_global_dedup_take_the_topics_that_they_name() {
     let settings = "name = 'n'\nkafka.topics = ['a', 'b']\ndedup.scope = 'global'\n\
         [[files]]\nname = 'a'\ntopics = 'a'\nurl = 'file:///data'\n[[files]]\nname = 'b'\ntopics = 'b'\nurl = 'file:///data'";
     let mut run = Test::new(ingest).settings(settings).start();
@@ -74,13 +74,13 @@ fn sinks_behind_it_take_the_topics_that_they_name() {
         run.finish();
     }
     assert_eq!([run.lines("a"), run.lines("b")], [[r#"{"id":1}"#], [r#"{"id": 2}"#]]);
-    assert_eq!(letters(&mut run), [(0, 1, "dedup".to_owned())]);
+    assert_eq!(dead_letter_origins(&mut run), [(0, 1, "dedup".to_owned())]);
 }
 
 #[test]
 fn what_a_join_emits_passes_and_holds_its_roots_until_it_is_sent() {
     let test = of_numbers(|numbers| {
-        let pairs = numbers.global().manual_bolt("pair", Gather::of(2));
+        let pairs = numbers.global().manual_bolt("pair", CollectList::of(2));
         pairs.repartition_with("across", Repartition::by_value(|_| 0)).sink("files", files());
     });
     for mut run in under_seeds(&test, 10) {
@@ -91,14 +91,14 @@ fn what_a_join_emits_passes_and_holds_its_roots_until_it_is_sent() {
 }
 
 #[test]
-fn a_record_that_is_too_large_for_it_is_one_dead_letter() {
+fn a_record_that_is_too_large_for_a_repartition_is_one_dead_letter() {
     let mut run =
         of_words(|words| words.repartition_with("across", by_word()).sink("files", files()))
             .start();
     send_all(&mut run, 0, ["x".repeat(8_000_001), "a".to_owned()]);
     run.finish();
     assert_eq!(
-        (letters(&mut run), run.lines("files").len()),
+        (dead_letter_origins(&mut run), run.lines("files").len()),
         (vec![(0, 0, "across".to_owned())], 1)
     );
 }
@@ -113,7 +113,7 @@ fn check_crashes_compares_what_is_sent() {
 
 #[test]
 #[should_panic(expected = "crashes change what `across` sends")]
-fn check_crashes_finds_a_bolt_before_it_that_is_not_deterministic() {
+fn check_crashes_finds_a_nondeterministic_bolt_before_a_repartition() {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     let test = of_words(|words| {
         words.map("fickle", |_| CALLS.fetch_add(1, Relaxed)).repartition("across", |n| n).discard()
@@ -122,7 +122,7 @@ fn check_crashes_finds_a_bolt_before_it_that_is_not_deterministic() {
 }
 
 #[test]
-fn what_cannot_work_behind_it_is_refused() {
+fn success_markers_and_deletes_behind_a_repartition_are_refused() {
     let settings = "files = { url = 'file:///d', success_after = '1m' }";
     let test = Test::new(|config| {
         let t = Topology::builder("test");
@@ -133,14 +133,15 @@ fn what_cannot_work_behind_it_is_refused() {
     let error = test.settings(settings).try_start().err().unwrap();
     assert!(error.to_string().contains("take out `success_after`"), "{error}");
 
-    let test = of_words(|words| words.repartition_with("across", by_word()).sink("rows", Deletes));
+    let test =
+        of_words(|words| words.repartition_with("across", by_word()).sink("rows", DeletingSink));
     let error = test.try_start().err().unwrap();
     assert!(error.to_string().contains("deletes on tombstones"), "{error}");
 }
 
-struct Deletes;
+struct DeletingSink;
 
-impl Sink<String> for Deletes {
+impl Sink<String> for DeletingSink {
     fn options(&self) -> SinkOptions {
         SinkOptions::default().tombstones(true)
     }

@@ -9,9 +9,9 @@ use crate::support::*;
 
 /// Two partitions of five words, at every third offset.
 #[derive(Clone, Default)]
-struct Shelf(Log);
+struct FixedWords(EventLog);
 
-impl Spout for Shelf {
+impl Spout for FixedWords {
     fn partitions(&self) -> u16 {
         2
     }
@@ -35,26 +35,26 @@ fn counting<Which>(spout: impl IntoSpout<Which> + Clone + 'static) -> Test {
 }
 
 #[test]
-fn files_and_state_are_exactly_once_behind_a_spout_with_positions() {
-    let shelf = Shelf::default();
-    let mut run = counting(shelf.clone()).start();
+fn files_and_state_are_exactly_once_behind_a_spout_with_offsets() {
+    let words_spout = FixedWords::default();
+    let mut run = counting(words_spout.clone()).start();
     run.restart();
-    assert!(shelf.0.take().iter().all(|commit| commit.ends_with(":0")));
+    assert!(words_spout.0.take().iter().all(|commit| commit.ends_with(":0")));
     run.finish();
     assert_eq!((run.committed(("own", 0)), run.committed(1)), (13, 13));
-    assert!(shelf.0.take().contains(&"1:13".to_owned()));
+    assert!(words_spout.0.take().contains(&"1:13".to_owned()));
     run.restart();
     run.finish();
     assert_eq!(run.lines("files").len(), 10);
     assert_eq!(run.state("count", 1), pairs([("1-0", 3), ("1-1", 2)]).into_iter().collect());
-    assert_eq!(counting(shelf).check_crashes(30, test::NO_INPUT).len(), 4);
+    assert_eq!(counting(words_spout).check_crashes(30, test::NO_INPUT).len(), 4);
 }
 
 #[test]
 fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_asked_again() {
     #[derive(Clone, Default)]
-    struct Odd(Arc<Mutex<u32>>);
-    impl Spout for Odd {
+    struct RepeatsOffset(Arc<Mutex<u32>>);
+    impl Spout for RepeatsOffset {
         async fn read(&self, _: i32, _: i64) -> Result<Vec<(i64, NewMessage)>> {
             *self.0.lock() += 1;
             let tries = *self.0.lock();
@@ -62,7 +62,7 @@ fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_aske
             if tries < 30 { Err(Error::retry("down")) } else { Ok(vec![(0, "a".into())]) }
         }
     }
-    let error = counting(Odd::default()).start().fatal_error().to_string();
+    let error = counting(RepeatsOffset::default()).start().fatal_error().to_string();
     assert!(
         error.starts_with("`own`: it gave offset 0 in partition 0 where 1 or more was due"),
         "{error}"
@@ -70,7 +70,7 @@ fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_aske
 }
 
 #[derive(Default)]
-struct Broker {
+struct QueueState {
     ready: VecDeque<u64>,
     out: BTreeSet<u64>,
     acked: Vec<u64>,
@@ -78,7 +78,7 @@ struct Broker {
 }
 
 #[derive(Clone, Default)]
-struct Queue(Arc<Mutex<Broker>>);
+struct Queue(Arc<Mutex<QueueState>>);
 
 impl QueueSpout for Queue {
     type Id = u64;
@@ -116,7 +116,7 @@ fn queued(queue: &Queue) -> Test {
     let queue = queue.clone();
     topology(move |t| {
         let numbers = numbers(t.spout("queue", queue.clone()).bolt("text", ParseText::new));
-        numbers.sink("sink", Accept);
+        numbers.sink("sink", AcceptAll);
         numbers.sink("files", files());
     })
 }
@@ -137,7 +137,7 @@ fn a_queue_gets_its_ack_once_the_file_is_published_or_the_dead_letter_written() 
 }
 
 #[test]
-fn a_queue_gets_a_fail_for_what_the_worker_lets_go_unfinished() {
+fn a_queue_gets_a_fail_for_messages_that_the_worker_releases_unfinished() {
     let queue = Queue::default();
     queue.0.lock().ready.extend([1, 2]);
     let mut run = queued(&queue).start();
@@ -185,7 +185,7 @@ fn a_queue_loses_nothing_through_crashes_and_outages() {
 }
 
 #[test]
-fn stand_ins_replace_a_spout_and_a_sink_that_need_servers() {
+fn in_memory_fakes_replace_a_spout_and_a_sink_that_need_servers() {
     struct Remote;
     impl Spout for Remote {
         async fn read(&self, _: i32, _: i64) -> Result<Vec<(i64, NewMessage)>> {

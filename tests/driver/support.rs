@@ -68,16 +68,16 @@ pub fn under_seeds(test: &Test, count: u64) -> impl Iterator<Item = Driver> {
     (0..count).inspect(|seed| println!("seed {seed}")).map(|seed| test.clone().seed(seed).start())
 }
 
-pub fn letters(run: &mut Driver) -> Vec<(i32, i64, String)> {
-    let letters = run.dead_letters();
-    letters.iter().map(|l| (l.partition(), l.offset(), l.component().to_owned())).collect()
+pub fn dead_letter_origins(run: &mut Driver) -> Vec<(i32, i64, String)> {
+    let dead_letters = run.dead_letters();
+    dead_letters.iter().map(|l| (l.partition(), l.offset(), l.component().to_owned())).collect()
 }
 
 /// What components tell the test.
 #[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<Vec<String>>>);
+pub struct EventLog(Arc<Mutex<Vec<String>>>);
 
-impl Log {
+impl EventLog {
     pub fn add(&self, entry: impl ToString) {
         self.0.lock().push(entry.to_string());
     }
@@ -96,9 +96,9 @@ pub fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items
 }
 
-pub struct Accept;
+pub struct AcceptAll;
 
-impl<T: Record> Sink<T> for Accept {
+impl<T: Record> Sink<T> for AcceptAll {
     async fn write(&self, _: Tuple<'_, T>) -> Result<()> {
         Ok(())
     }
@@ -124,9 +124,9 @@ impl StatefulBolt<String> for Count {
 
 /// Counts in its own memory, as a Storm bolt would.
 #[derive(Default)]
-pub struct PlainCount(std::collections::HashMap<String, u64>);
+pub struct InMemoryCount(std::collections::HashMap<String, u64>);
 
-impl Bolt<String> for PlainCount {
+impl Bolt<String> for InMemoryCount {
     type Out = Pair;
 
     fn process(&mut self, word: Tuple<String>, out: &mut Emitter<Pair>) -> Result<()> {
@@ -139,9 +139,9 @@ impl Bolt<String> for PlainCount {
 
 /// Waits longer for some records than for others, so that they overtake one another.
 #[derive(Default)]
-pub struct Dawdle(Option<Clock>);
+pub struct VariableDelay(Option<Clock>);
 
-impl AsyncBolt<String> for Dawdle {
+impl AsyncBolt<String> for VariableDelay {
     type Out = String;
 
     async fn open(&mut self, context: &Context) -> Result<()> {
@@ -158,18 +158,18 @@ impl AsyncBolt<String> for Dawdle {
 }
 
 /// Emits every `size` numbers as one list, anchored to them all.
-pub struct Gather {
+pub struct CollectList {
     size: usize,
     kept: Vec<Unacked<u64>>,
 }
 
-impl Gather {
+impl CollectList {
     pub fn of(size: usize) -> impl Fn() -> Self + Send + Sync {
         move || Self { size, kept: Vec::new() }
     }
 }
 
-impl ManualBolt<u64> for Gather {
+impl ManualBolt<u64> for CollectList {
     type Out = Vec<u64>;
 
     fn process(&mut self, number: Unacked<u64>, out: &mut Collector<Vec<u64>>) -> Result<()> {
@@ -182,7 +182,7 @@ impl ManualBolt<u64> for Gather {
     }
 }
 
-impl Gather {
+impl CollectList {
     fn emit(&mut self, out: &mut Collector<Vec<u64>>) -> Result<()> {
         if !self.kept.is_empty() {
             out.anchored(&self.kept)

@@ -6,9 +6,9 @@ use crate::support::*;
 
 /// Emits its task and its count of ticks.
 #[derive(Default)]
-struct Beat(usize, u64);
+struct TickCounter(usize, u64);
 
-impl<T> Bolt<T> for Beat {
+impl<T> Bolt<T> for TickCounter {
     type Out = (usize, u64);
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -32,9 +32,9 @@ impl<T> Bolt<T> for Beat {
 }
 
 #[test]
-fn ninety_seconds_bring_three_ticks_of_thirty() {
+fn a_period_of_thirty_seconds_ticks_three_times_in_ninety() {
     let mut run =
-        of_words(|words| words.bolt("beat", Beat::default).sink("files", files())).start();
+        of_words(|words| words.bolt("beat", TickCounter::default).sink("files", files())).start();
     run.advance(89 * SECOND);
     assert_eq!(run.stream::<(usize, u64)>("beat").len(), 2);
     run.advance(SECOND);
@@ -47,7 +47,7 @@ fn ninety_seconds_bring_three_ticks_of_thirty() {
 fn each_task_gets_each_tick_once_however_many_partitions_there_are() {
     let test = of_words(|words| {
         let counts = words.stateful_bolt("count", || Count);
-        counts.shuffle(2).bolt("beat", Beat::default).sink("files", files());
+        counts.shuffle(2).bolt("beat", TickCounter::default).sink("files", files());
     });
     for mut run in under_seeds(&test, 5) {
         run.send(3, "a");
@@ -134,7 +134,8 @@ fn a_tick_does_not_move_the_window_of_a_dedup_behind_it() {
 
 #[test]
 fn a_stuck_partition_skips_ticks() {
-    let mut run = of_words(|words| words.bolt("beat", Beat::default).sink("sink", Accept)).start();
+    let mut run =
+        of_words(|words| words.bolt("beat", TickCounter::default).sink("sink", AcceptAll)).start();
     run.take_down("sink");
     run.advance(3000 * SECOND);
     assert_eq!(run.stream::<(usize, u64)>("beat").len(), 8);
@@ -142,7 +143,8 @@ fn a_stuck_partition_skips_ticks() {
 
 #[test]
 fn finish_waits_for_what_a_tick_has_emitted() {
-    let mut run = of_words(|words| words.bolt("beat", Beat::default).sink("sink", Accept)).start();
+    let mut run =
+        of_words(|words| words.bolt("beat", TickCounter::default).sink("sink", AcceptAll)).start();
     run.take_down("sink");
     run.advance(31 * SECOND);
     run.bring_up("sink");

@@ -15,7 +15,7 @@ fn lists(run: &mut Driver) -> Vec<Vec<u64>> {
 }
 
 #[test]
-fn a13_a_count_window_slides() {
+fn a_count_window_slides() {
     let mut run = of_numbers(|numbers| {
         numbers.window("window", Window::sliding_count(5, 2)).list().sink("files", files())
     })
@@ -32,13 +32,13 @@ fn a13_a_count_window_slides() {
 }
 
 #[test]
-fn a14_a_window_of_record_time_waits_for_its_lateness_and_has_a_late_stream() {
+fn a_window_of_record_time_waits_for_its_lateness_and_has_a_late_stream() {
     const LATE: Output<u64> = Output::new("late");
     let test = of_numbers(|times| {
         let window = Window::sliding(20 * MS, 10 * MS).lateness(5 * MS).idle(None);
         let lists = times.window("window", window).time(|&time| time as i64).late_to(LATE).list();
         lists.sink("files", files());
-        lists.output(LATE).sink("late", Accept);
+        lists.output(LATE).sink("late", AcceptAll);
     });
     let mut run = test.start();
     send_all(&mut run, 0, [603, 605, 607, 618, 626, 636, 600]);
@@ -70,11 +70,11 @@ fn batch(times: &[u64], size: u64, step: u64, lateness: u64) -> (Vec<Value>, Vec
 fn windows_equal_a_batch_computation_under_crashes() {
     for seed in 0..8 {
         println!("seed {seed}");
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let step = dice.u64(1..30);
-        let lateness = dice.u64(..25);
-        let size = step + dice.u64(..60) * (seed % 4).min(1);
-        let times = Vec::from_iter((0..60).map(|n| 1000 + 8 * n + dice.u64(..45)));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let step = rng.u64(1..30);
+        let lateness = rng.u64(..25);
+        let size = step + rng.u64(..60) * (seed % 4).min(1);
+        let times = Vec::from_iter((0..60).map(|n| 1000 + 8 * n + rng.u64(..45)));
         let test = of_numbers(move |times| {
             let window = Window::sliding(size as u32 * MS, step as u32 * MS)
                 .lateness(lateness as u32 * MS)
@@ -88,11 +88,11 @@ fn windows_equal_a_batch_computation_under_crashes() {
         let mut run = test.clone().seed(seed).start();
         for part in times.chunks(7) {
             send_all(&mut run, 0, part);
-            if dice.bool() { run.finish() } else { run.restart() }
+            if rng.bool() { run.finish() } else { run.restart() }
         }
         run.finish();
         let late = Vec::from_iter(BTreeSet::from_iter(
-            letters(&mut run).into_iter().map(|letter| letter.1),
+            dead_letter_origins(&mut run).into_iter().map(|dead_letter| dead_letter.1),
         ));
         assert_eq!((run.records::<Value>("files"), late), batch(&times, size, step, lateness));
         assert!(test.check_crashes(4, times.iter().map(|time| (0, time.to_string()))).len() >= 2);
@@ -167,12 +167,12 @@ fn a_join_waits_for_the_slower_topic() {
         run.advance(180 * SECOND);
         run.finish();
         assert_eq!(sorted(run.records::<String>("files")), ["a1+a4", "a2+a4", "a3+a5"]);
-        assert_eq!(letters(&mut run), []);
+        assert_eq!(dead_letter_origins(&mut run), []);
     }
 }
 
 #[test]
-fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
+fn a_rejected_window_result_is_quoted_in_its_dead_letter_and_the_others_are_written() {
     let test = of_words(|words| {
         let counts = words.window("window", Window::tumbling_count(5)).key(String::clone).count();
         let check = |count: &Windowed<String, u64>| match &*count.key {
@@ -181,12 +181,13 @@ fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
         };
         // It fails when the letters are durable, so no try may write them again.
         let tries = AtomicU32::new(0);
-        let stumble = move |key: &String| match &**key {
+        let fail_twice = move |key: &String| match &**key {
             "e" if tries.fetch_add(1, Relaxed) % 3 < 2 => Err(Error::retry("not yet")),
             key => Ok(key.to_owned()),
         };
-        let keys = counts.tappable().try_map("check", check).async_bolt("wait", 1, Dawdle::default);
-        keys.try_map("stumble", stumble).sink("files", files());
+        let keys =
+            counts.tappable().try_map("check", check).async_bolt("wait", 1, VariableDelay::default);
+        keys.try_map("stumble", fail_twice).sink("files", files());
     });
     for mut run in under_seeds(&test, 3) {
         send_all(&mut run, 0, ["a", "bad 1", "c", "bad 2", "e"]);
@@ -194,7 +195,8 @@ fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
         assert_eq!(run.records::<String>("files"), ["a", "c", "e"]);
         let quoted =
             |key| format!(r#"no. The tuple is {{"start":0,"end":5,"key":"{key}","value":1}}"#);
-        let errors = run.dead_letters().iter().map(|letter| letter.error().to_owned()).collect();
+        let errors =
+            run.dead_letters().iter().map(|dead_letter| dead_letter.error().to_owned()).collect();
         assert_eq!(sorted(errors), ["bad 1", "bad 2"].map(quoted));
     }
 }
@@ -202,10 +204,10 @@ fn a_bad_result_costs_only_itself_and_its_letter_quotes_it() {
 #[test]
 fn a_key_of_a_long_text_crosses_a_repartition_and_comes_back_after_a_crash() {
     let test = of_words(|lines| {
-        let urls = lines.map("url", |line| Borrowing(line.clone()));
+        let urls = lines.map("url", |line| StrKey(line.clone()));
         urls.repartition("by-url", |url| url)
             .window("window", Window::tumbling_count(2))
-            .key(Borrowing::clone)
+            .key(StrKey::clone)
             .count()
             .map("count", |count| count.value)
             .sink("files", files())
@@ -216,23 +218,23 @@ fn a_key_of_a_long_text_crosses_a_repartition_and_comes_back_after_a_crash() {
         run.send(0, format!("https://example.com/{}", "x".repeat(9000)));
         run.finish();
     }
-    assert_eq!((run.records::<u64>("files"), letters(&mut run)), (vec![2], vec![]));
+    assert_eq!((run.records::<u64>("files"), dead_letter_origins(&mut run)), (vec![2], vec![]));
 }
 
 /// It is read as a `&str`, as URLs and most other parsed texts are.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-struct Borrowing(String);
+struct StrKey(String);
 
-impl<'de> serde::Deserialize<'de> for Borrowing {
+impl<'de> serde::Deserialize<'de> for StrKey {
     fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Text;
         impl serde::de::Visitor<'_> for Text {
-            type Value = Borrowing;
+            type Value = StrKey;
             fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
                 out.write_str("text")
             }
-            fn visit_str<E>(self, text: &str) -> Result<Borrowing, E> {
-                Ok(Borrowing(text.to_owned()))
+            fn visit_str<E>(self, text: &str) -> Result<StrKey, E> {
+                Ok(StrKey(text.to_owned()))
             }
         }
         input.deserialize_str(Text)

@@ -6,14 +6,14 @@ use rainband::*;
 use crate::support::*;
 
 #[track_caller]
-fn refuses(test: Test, reason: &str) {
+fn assert_refused(test: Test, reason: &str) {
     let error = test.try_start().err().expect("it was built").to_string();
     assert!(error.contains(reason), "{error}");
 }
 
 #[test]
 fn a_stream_or_an_output_that_goes_nowhere_is_refused() {
-    refuses(
+    assert_refused(
         of_numbers(|_| {}),
         "nothing takes the output of `number`; end its stream in `.sink` or `.discard`",
     );
@@ -21,44 +21,44 @@ fn a_stream_or_an_output_that_goes_nowhere_is_refused() {
         numbers.discard();
         numbers.output(Output::<u8>::new("late"));
     });
-    refuses(extra, "nothing takes the output \"late\" of `number`");
-    refuses(topology(|_| {}), "the topology has no spout");
+    assert_refused(extra, "nothing takes the output \"late\" of `number`");
+    assert_refused(topology(|_| {}), "the topology has no spout");
 }
 
 #[test]
 fn an_output_must_come_from_one_bolt_and_have_one_type() {
     let merged =
         of_words(|words| words.merge(split(words)).output(Output::<u8>::new("late")).discard());
-    refuses(merged, "take it straight from the bolt that emits it");
+    assert_refused(merged, "take it straight from the bolt that emits it");
     let twice = of_words(|words| {
         words.output(Output::<u8>::new("late")).discard();
         words.output(Output::<u16>::new("late")).discard();
     });
-    refuses(twice, "`kafka-text` has another of that name");
+    assert_refused(twice, "`kafka-text` has another of that name");
 }
 
 #[test]
 fn wrong_counts_merges_and_spouts_are_refused() {
-    refuses(of_words(|w| w.shuffle(0).map("m", |_| ()).discard()), "`m` has 0 tasks");
-    refuses(
-        of_words(|w| w.async_bolt("m", 0, Dawdle::default).discard()),
+    assert_refused(of_words(|w| w.shuffle(0).map("m", |_| ()).discard()), "`m` has 0 tasks");
+    assert_refused(
+        of_words(|w| w.async_bolt("m", 0, VariableDelay::default).discard()),
         "`m` has a concurrency of 0",
     );
-    refuses(of_words(|w| w.merge(w).discard()), "`kafka-text` is merged with itself");
+    assert_refused(of_words(|w| w.merge(w).discard()), "`kafka-text` is merged with itself");
     let twice = topology(|t| {
         text(t, "kafka").discard();
         t.spout("again", KafkaSpout::new(section("kafka"))).discard();
     });
-    refuses(twice, "the spouts `kafka` and `again` both read `in`");
+    assert_refused(twice, "the spouts `kafka` and `again` both read `in`");
 }
 
 #[test]
 fn joined_tuples_may_not_reach_a_stateful_bolt() {
     let test = of_numbers(|numbers| {
-        let lists = numbers.manual_bolt("gather", Gather::of(2));
+        let lists = numbers.manual_bolt("gather", CollectList::of(2));
         lists.map("show", |list| format!("{list:?}")).stateful_bolt("count", || Count);
     });
-    refuses(
+    assert_refused(
         test,
         "the stateful bolt `count` follows `gather`, which may anchor one output to several",
     );
@@ -68,15 +68,15 @@ fn joined_tuples_may_not_reach_a_stateful_bolt() {
 fn a_manual_bolt_may_not_join_streams_from_before_and_after_a_stateful_one() {
     let test = of_numbers(|numbers| {
         let fresh = numbers.dedup("dedup", |number| number, SECOND);
-        numbers.merge(fresh).manual_bolt("gather", Gather::of(2)).discard();
+        numbers.merge(fresh).manual_bolt("gather", CollectList::of(2)).discard();
     });
-    refuses(test, "`gather` joins streams from before and after the stateful bolt `dedup`");
+    assert_refused(test, "`gather` joins streams from before and after the stateful bolt `dedup`");
 
     let apart = topology(|t| {
         let fresh = text(t, "other").dedup("dedup", |word| word, SECOND);
         numbers(text(t, "kafka").merge(fresh))
             .global()
-            .manual_bolt("gather", Gather::of(2))
+            .manual_bolt("gather", CollectList::of(2))
             .sink("files", files());
     });
     let mut run = apart.start();
@@ -92,15 +92,15 @@ fn a_sink_may_not_choose_among_the_topics_of_joined_tuples() {
         let numbers = numbers(text(t, "kafka").merge(text(t, "other")));
         let settings = "files = { url = 'file:///data', topics = 'other' }";
         let config = Config::parse(settings).unwrap();
-        let picky = FileBolt::new(config.section("files").unwrap());
-        numbers.sink("all", Accept);
-        numbers.global().manual_bolt("gather", Gather::of(2)).sink("files", picky);
+        let one_topic_only = FileBolt::new(config.section("files").unwrap());
+        numbers.sink("all", AcceptAll);
+        numbers.global().manual_bolt("gather", CollectList::of(2)).sink("files", one_topic_only);
     });
-    refuses(test, "the `topics` of `files` cannot leave out `in`");
+    assert_refused(test, "the `topics` of `files` cannot leave out `in`");
 }
 
 #[test]
 fn a_misspelt_section_is_refused() {
     let test = of_words(|words| words.discard()).set("worrker.max_retries=1");
-    refuses(test, "`worrker` is not a known section; did you mean `worker`?");
+    assert_refused(test, "`worrker` is not a known section; did you mean `worker`?");
 }

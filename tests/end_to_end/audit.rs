@@ -21,7 +21,7 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
     topic.send_ids(1, 100..110);
     job.run_to_end();
     topic.send_ids(0, 2..9);
-    topic.remove_below(8);
+    topic.delete_records_below(8);
     assert_eq!(kinds(&job.failure("audit")), ["source"]);
     job.run_to_end();
     topic.send_ids(0, 9..11);
@@ -51,7 +51,7 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
             .nth(place["lines"][0].as_u64().unwrap() as usize - 1);
         assert_eq!(json(line.unwrap())["id"], id);
     }
-    for (offset, told) in [
+    for (offset, expected_text) in [
         (0, concat!("by rainband ", env!("CARGO_PKG_VERSION"))),
         (1, "`dedup` dropped it"),
         (2, "`parse` rejected it: the value is not valid JSON"),
@@ -60,7 +60,7 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
         (14, "does not exist yet"),
     ] {
         let text = job.text(&format!("trace NAME:0:{offset}"));
-        assert!(text.contains(told), "{text}");
+        assert!(text.contains(expected_text), "{text}");
     }
     job.start("trace NAME:2:0").exits(2, &["has no partition 2"]);
     job.start("trace other:0:0").exits(2, &["does not read `other`"]);
@@ -125,7 +125,9 @@ fn messages_past_a_limit_are_dead_letters_and_those_at_it_land() {
     );
     assert_eq!(report["written"]["files"], 2);
     let errors = Vec::from_iter(
-        job.local_lines("dead-letters.jsonl").iter().map(|letter| letter["error"].clone()),
+        job.local_lines("dead-letters.jsonl")
+            .iter()
+            .map(|dead_letter| dead_letter["error"].clone()),
     );
     let deep = "the value nests more than 1000 deep";
     let large = "the message has 4194305 bytes, and `worker.max_message_size` is 4194304";

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::kafka::Topic;
-use crate::support::submitted::{QUICK_GROUP, Submitted, send_signal};
+use crate::support::submitted::{SHORT_SESSION, Submitted, send_signal};
 use crate::support::{HDFS, Job, example, under_load, wait_until};
 
 /// Of each partition's records, in 100 bytes. They can be shared out evenly among four.
@@ -12,7 +12,7 @@ const SIZES: [usize; 16] = [40, 30, 30, 20, 20, 10, 10, 10, 5, 5, 5, 5, 4, 3, 2,
 const SPIKE: i64 = 2500;
 
 /// Each worker's process, and its partitions.
-fn placing(status: &Value) -> Vec<(&Value, Vec<usize>)> {
+fn assignments(status: &Value) -> Vec<(&Value, Vec<usize>)> {
     let workers = status["workers"].as_array().unwrap().iter();
     let partitions = |worker: &Value| {
         let held = worker["status"]["partitions"].as_array().into_iter().flatten();
@@ -23,7 +23,7 @@ fn placing(status: &Value) -> Vec<(&Value, Vec<usize>)> {
 
 fn is_even(status: &Value) -> bool {
     let loads = Vec::from_iter(
-        placing(status).iter().map(|(_, held)| held.iter().map(|&p| SIZES[p]).sum::<usize>()),
+        assignments(status).iter().map(|(_, held)| held.iter().map(|&p| SIZES[p]).sum::<usize>()),
     );
     status["state"] == "running"
         && loads.iter().sum::<usize>() == 200
@@ -33,7 +33,7 @@ fn is_even(status: &Value) -> bool {
 #[test]
 fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
     let settings = format!(
-        "balance = 'load'\nslots = 8\nisolate_after = '8s'\n{HDFS}roll_age = '2s'\n{QUICK_GROUP}"
+        "balance = 'load'\nslots = 8\nisolate_after = '8s'\n{HDFS}roll_age = '2s'\n{SHORT_SESSION}"
     );
     let topology = Submitted::new(Job::new(&settings), "", "");
     let job = &topology.job;
@@ -70,17 +70,17 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
                 spiked.set(Instant::now());
             }
             status["plan"]["isolated"] == json!([format!("{}:15", job.name)])
-                && placing(status).iter().any(|(_, held)| held == &[15])
+                && assignments(status).iter().any(|(_, held)| held == &[15])
         });
         let plan = &status["plan"];
         assert!(plan["number"].is_u64() && plan["reason"].is_string() && plan["slots"].is_u64());
-        send_signal("KILL", placing(&status).iter().find(|(_, held)| held != &[15]).unwrap().0);
+        send_signal("KILL", assignments(&status).iter().find(|(_, held)| held != &[15]).unwrap().0);
         let status = topology.await_status("it has returned", |status| {
             status["plan"]["isolated"] == json!([])
-                && placing(status).iter().any(|(_, held)| held.len() > 1 && held.contains(&15))
+                && assignments(status).iter().any(|(_, held)| held.len() > 1 && held.contains(&15))
         });
         // One of them leads.
-        placing(&status)
+        assignments(&status)
             .iter()
             .filter(|(pid, _)| !pid.is_null())
             .for_each(|(pid, _)| send_signal("KILL", pid));

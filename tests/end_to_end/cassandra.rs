@@ -3,13 +3,13 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, Cassandra, KEYSPACE, job_with_table};
-use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::{Job, example, json};
 
-type Case = (&'static str, &'static str, Option<(&'static str, &'static str)>);
+type TypeCase = (&'static str, &'static str, Option<(&'static str, &'static str)>);
 
 /// A column's type, a field, and how the server and local mode then show it, if not as the field.
-const TYPES: [Case; 33] = [
+const TYPES: [TypeCase; 33] = [
     ("ascii", r#""plain""#, None),
     ("text", r#""it's \"café\"; DROP TABLE x; --""#, None),
     ("varchar", r#"{"a":1}"#, Some((r#""{\"a\":1}""#, r#""{\"a\":1}""#))),
@@ -77,15 +77,15 @@ fn every_type_is_converted_alike_by_the_server_and_by_local_mode() {
     Topic::create(&job.name, 1).send(0, [&input]);
     assert_eq!(job.run_to_end()["dead_letters"], 0);
     // As text, since parsing would round the long numbers.
-    let squeezed = CASSANDRA.texts(&job, "*", "")[0].replace("\": ", "\":").replace(", ", ",");
-    assert_eq!(squeezed, row(|shown| shown.0, false));
+    let compact = CASSANDRA.texts(&job, "*", "")[0].replace("\": ", "\":").replace(", ", ",");
+    assert_eq!(compact, row(|shown| shown.0, false));
     job.local("", &[input]);
     let local = std::fs::read_to_string(job.path(&format!("out/tables/tests.{}.jsonl", job.name)));
     assert_eq!(local.unwrap().trim_end(), row(|shown| shown.1, false));
 }
 
 /// Runs envelopes on the servers and in local mode, and gives the rows, which must be the same.
-fn rows_everywhere(job: &Job, envelopes: &[Value]) -> Vec<Value> {
+fn rows_on_server_and_locally(job: &Job, envelopes: &[Value]) -> Vec<Value> {
     let local = job.local("--envelope", envelopes);
     job.report("produce --envelope --input input.jsonl --partitions 1");
     let summary = job.run_to_end();
@@ -114,7 +114,7 @@ fn an_absent_field_leaves_its_cell_alone_and_a_null_follows_the_setting() {
         ];
         let rows =
             [json!({ "id": 7, "hue": hue, "qty": 3 }), json!({ "id": 8, "hue": "red", "qty": 3 })];
-        assert_eq!(rows_everywhere(&job, &values(records)), rows);
+        assert_eq!(rows_on_server_and_locally(&job, &values(records)), rows);
     }
 }
 
@@ -146,9 +146,9 @@ fn rows_that_share_a_partition_keep_their_timestamps_and_a_refused_one_costs_onl
     let row = |n| json!({ "id": id(n), "n": n, "at": 1_700_000_000_000_000 + n });
     let rows = CASSANDRA.rows(&job, "id, n, writetime(n) AS at");
     assert_eq!(rows, Vec::from_iter((950..1000).map(row)));
-    let letters = dead_letters(&job.name);
-    assert!(letters.keys().eq(&[7, 257, 507, 757]), "{:?}", letters.keys());
-    assert!(header(&letters[&7], "rainband.error").starts_with("Cassandra refuses the row"));
+    let dead_letters = read_dead_letters(&job.name);
+    assert!(dead_letters.keys().eq(&[7, 257, 507, 757]), "{:?}", dead_letters.keys());
+    assert!(header(&dead_letters[&7], "rainband.error").starts_with("Cassandra refuses the row"));
 }
 
 #[test]
@@ -212,11 +212,11 @@ fn a_bad_key_or_a_number_that_does_not_fit_is_a_dead_letter_that_names_the_colum
         bad.iter().map(|(record, _)| record.clone()).chain([json!({ "id": "good", "small": -7 })]);
     let row =
         json!({ "id": "good", "small": -7, "big": null, "real": null, "tags": null, "at": null });
-    assert_eq!(rows_everywhere(&job, &values(records)), [row]);
-    let letters = dead_letters(&job.name);
+    assert_eq!(rows_on_server_and_locally(&job, &values(records)), [row]);
+    let dead_letters = read_dead_letters(&job.name);
     let local = job.local_lines("dead-letters.jsonl");
     for (offset, (_, column)) in (0..).zip(bad) {
-        let error = header(&letters[&offset], "rainband.error");
+        let error = header(&dead_letters[&offset], "rainband.error");
         assert!(error.starts_with(&format!("column `{column}`")), "{error}");
         assert_eq!(local[offset as usize]["error"], error);
     }
@@ -238,7 +238,7 @@ fn a_tombstone_deletes_its_row_when_asked_to() {
             put(3),
         ];
         let rows: Vec<_> = kept.iter().map(|id| json!({ "id": id })).collect();
-        assert_eq!(rows_everywhere(&job, &envelopes), rows);
+        assert_eq!(rows_on_server_and_locally(&job, &envelopes), rows);
     }
 }
 
@@ -279,7 +279,7 @@ fn counters_are_refused_unless_at_least_once_is_accepted() {
     let job = job_with_table(columns, "counters = 'at-least-once'");
     let records = [json!({ "id": 1, "hits": 2 }), json!({ "id": 1, "hits": 3, "misses": null })];
     assert_eq!(
-        rows_everywhere(&job, &values(records)),
+        rows_on_server_and_locally(&job, &values(records)),
         [json!({ "id": 1, "hits": 5, "misses": null })]
     );
 }
@@ -289,7 +289,7 @@ fn a_password_is_used_and_never_shown() {
     let job =
         job_with_table("id int PRIMARY KEY", "username = 'cassandra'\npassword = '${SECRET}'");
     Topic::create(&job.name, 1).send_ids(0, 0..2);
-    let locked = Cassandra::locked();
+    let authenticated = Cassandra::authenticated();
     let run = |password: &str| {
         let arguments = "run --until-end --json --set cassandra.hosts=127.0.0.1:9142";
         job.start_with(arguments, &[("SECRET", password.as_ref())])
@@ -298,5 +298,5 @@ fn a_password_is_used_and_never_shown() {
     refused.exits(1, &["refuses the login", "`password`"]);
     assert!(!(refused.log() + &refused.output()).contains("hunter2"));
     run("cassandra").report();
-    assert_eq!(locked.rows(&job, "id"), [json!({ "id": 0 }), json!({ "id": 1 })]);
+    assert_eq!(authenticated.rows(&job, "id"), [json!({ "id": 0 }), json!({ "id": 1 })]);
 }

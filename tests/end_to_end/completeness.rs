@@ -5,12 +5,12 @@ use std::time::Duration;
 use rdkafka::producer::Producer;
 use serde_json::json;
 
-use crate::support::kafka::{PATIENCE, Topic, client};
-use crate::support::{HDFS, Job, Tree, get, wait_until};
+use crate::support::kafka::{TIMEOUT, Topic, client};
+use crate::support::{FileTree, HDFS, Job, get, wait_until};
 
 const DAYS: &str = "[files]\nurl = 'file://./data'\npath = '{time:%F}'\ntime_field = 'at'\nsuccess_after = '0s'\nroll_age = '1s'\n";
 
-fn marked(tree: &Tree) -> Vec<&str> {
+fn marked(tree: &FileTree) -> Vec<&str> {
     tree.0.keys().filter_map(|path| path.strip_suffix("/_SUCCESS")).collect()
 }
 
@@ -28,7 +28,7 @@ fn a_folder_is_marked_when_all_partitions_have_passed_it_and_late_records_are_co
     // Retention has passed the position of partition 0, so it stops. Partition 2 stays empty.
     topic.commit(&job.name, &[0, 0, 0]);
     topic.send(0, [click(9, "2020-01-01"), click(0, "2020-01-01")]);
-    topic.remove_below(1);
+    topic.delete_records_below(1);
     topic.send(1, [click(1, "2020-01-01"), click(2, "2020-01-02"), click(3, "2200-01-01")]);
     let worker = job.start("run");
     wait_until("partition 1 is published", || topic.committed(&job.name)[1] == 3);
@@ -55,7 +55,7 @@ fn a_folder_is_marked_when_all_partitions_have_passed_it_and_late_records_are_co
     assert_eq!(tree.folders()[&4], "2020-01-01/k=0");
     assert_eq!(job.report("audit --deep")["topics"][0]["late_records"], 1);
     job.report("replay --offsets NAME:1:0-1 --into file://./again");
-    assert_eq!(marked(&Tree::read(&job.path("again"))), [""; 0]);
+    assert_eq!(marked(&FileTree::read(&job.path("again"))), [""; 0]);
 }
 
 #[test]
@@ -65,14 +65,14 @@ fn a_folder_that_topics_share_waits_for_all_of_them() {
     first.send(0, [click(0, "2020-01-01")]);
     second.commit(&job.name, &[0]);
     second.send(0, [click(9, "2020-01-01"), click(1, "2020-01-01")]);
-    second.remove_below(1);
+    second.delete_records_below(1);
     let worker = job.start("run");
     wait_until("the first is published", || first.has_no_lag(&job.name));
     std::thread::sleep(Duration::from_secs(3));
     drop(worker);
-    assert_eq!(marked(&Tree::read(&job.path("data"))), [""; 0]);
+    assert_eq!(marked(&FileTree::read(&job.path("data"))), [""; 0]);
     job.report("run --until-end --set kafka.on_gap=record");
-    let tree = Tree::read(&job.path("data"));
+    let tree = FileTree::read(&job.path("data"));
     assert_eq!((marked(&tree), tree.ids()), (vec!["2020-01-01"], vec![0, 1]));
 }
 
@@ -82,14 +82,14 @@ fn an_open_transaction_holds_a_folder_back() {
     let mut topic = Topic::create(&job.name, 1);
     topic.send(0, [click(0, "2020-01-01")]);
     topic.producer = client(&[("transactional.id", &job.name)]);
-    topic.producer.init_transactions(PATIENCE).unwrap();
+    topic.producer.init_transactions(TIMEOUT).unwrap();
     topic.producer.begin_transaction().unwrap();
     topic.send(0, [click(1, "2020-01-01")]);
     job.run_to_end();
-    assert_eq!(marked(&Tree::read(&job.path("data"))), [""; 0]);
-    topic.producer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(marked(&FileTree::read(&job.path("data"))), [""; 0]);
+    topic.producer.commit_transaction(TIMEOUT).unwrap();
     job.start("run").await_log("2020-01-01 is complete");
-    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1]);
+    assert_eq!(FileTree::read(&job.path("data")).ids(), [0, 1]);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_wrong_time_or_another_sink_completes_no_folder_of_a_backlog() {
     };
     let report = job.local("", &Vec::from_iter((0..20_000).map(|id| click(id, day(id)))));
     assert!(report["late_records"] == 0 && report["files"].as_u64() > Some(10), "{report}");
-    assert_eq!(marked(&Tree::read(&job.path("out/files"))), ["2020-01-01", "2020-01-02"]);
+    assert_eq!(marked(&FileTree::read(&job.path("out/files"))), ["2020-01-01", "2020-01-02"]);
     job.start("validate --offline --set files.raw.path={time:%Y-%m-%d}/x")
         .exits(2, &["may write into folders that"]);
 }

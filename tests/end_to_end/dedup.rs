@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
-use crate::support::submitted::QUICK_GROUP;
-use crate::support::{HDFS, Job, Tree, json, under_load, wait_until};
+use crate::support::submitted::SHORT_SESSION;
+use crate::support::{FileTree, HDFS, Job, json, under_load, wait_until};
 
 const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
@@ -27,8 +27,8 @@ fn job_and_topic(settings: &str, partitions: i32) -> (Job, Topic) {
     (job, topic)
 }
 
-fn lake(job: &Job) -> Tree {
-    Tree::read(&job.path("lake"))
+fn written_files(job: &Job) -> FileTree {
+    FileTree::read(&job.path("lake"))
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ fn a_backfill_after_a_record_of_today_is_written_whole() {
     let days = (0..10).flat_map(|day| ids_at(now() - (20 - day) * DAY, 0..100));
     send(&topic, 0, KafkaKey::Id, ids_at(now(), 1000..1001).chain(days));
     assert_eq!(job.run_to_end()["duplicates"], 0);
-    assert_eq!(lake(&job).lines().len(), 1001);
+    assert_eq!(written_files(&job).lines().len(), 1001);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn after_the_key_changes_no_old_entry_matches() {
     topic
         .send(0, (0..1000).chain(0..10).map(|order| json!({ "id": 1000 + order, "order": order })));
     assert_eq!(job.report("run --until-end --set dedup.key=order")["duplicates"], 10);
-    assert_eq!(lake(&job).ids(), Vec::from_iter(0..2000));
+    assert_eq!(written_files(&job).ids(), Vec::from_iter(0..2000));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn records_that_the_sink_rejected_land_when_they_are_sent_again_corrected() {
         send(&topic, 0, key, times.into_iter().flat_map(with_time));
         let summary = job.report("run --until-end --set files.time_field=at");
         assert_eq!([&summary["dead_letters"], &summary["duplicates"]], [100, 100]);
-        let tree = lake(&job);
+        let tree = written_files(&job);
         assert_eq!(tree.ids(), Vec::from_iter(0..100));
         assert!(tree.data().all(|(path, _)| path.contains("2030-01-01")));
     }
@@ -106,14 +106,14 @@ fn repeats_are_dropped_after_over_a_million_keys_in_one_partition() {
     send(&topic, 0, KafkaKey::Id, ids_at(now(), 0..1_001_000).chain(ids_at(now(), 0..1000)));
     let summary = job.run_to_end();
     assert_eq!([&summary["duplicates"], &summary["evicted_keys"]], [1000, 0]);
-    assert_eq!(lake(&job).lines().len(), 1_001_000);
+    assert_eq!(written_files(&job).lines().len(), 1_001_000);
 }
 
 #[test]
 fn a_producer_without_keys_may_send_its_copies_to_any_partition() {
     let (job, topic) = job_and_topic("", 4);
-    let mut dice = fastrand::Rng::with_seed(1);
-    let partitions = Vec::from_iter((0..20_000).map(|_| dice.i32(0..4)));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let partitions = Vec::from_iter((0..20_000).map(|_| rng.i32(0..4)));
     for partition in 0..4 {
         let own = (0..20_000).filter(|&index| partitions[index] == partition);
         topic.send(partition, own.map(|index| json!({ "id": index % 10_000 })));
@@ -121,7 +121,7 @@ fn a_producer_without_keys_may_send_its_copies_to_any_partition() {
     for mut worker in [(); 2].map(|()| job.start("run --until-end --json")) {
         worker.report();
     }
-    assert_eq!(lake(&job).ids(), Vec::from_iter(0..10_000));
+    assert_eq!(written_files(&job).ids(), Vec::from_iter(0..10_000));
     assert_eq!(job.report("audit --deep")["topics"][0]["dropped"]["dedup"], 10_000);
 }
 
@@ -130,13 +130,13 @@ fn a_record_from_the_future_makes_no_key_expire() {
     for (start, ahead) in [(now(), 11 * MINUTE), (now() - DAY, 2 * HOUR)] {
         let (job, topic) = job_and_topic("window = '10m'", 1);
         // With so many records, the partition's time moves before and after the stray one.
-        let stray = ids_at(start + ahead, 1500..1501);
-        let records = ids_at(start, 0..1500).chain(stray).chain(ids_at(start, 1501..2048));
+        let from_future = ids_at(start + ahead, 1500..1501);
+        let records = ids_at(start, 0..1500).chain(from_future).chain(ids_at(start, 1501..2048));
         send(&topic, 0, KafkaKey::Id, records);
         job.run_to_end();
         let copies = || send(&topic, 0, KafkaKey::Id, ids_at(start + SECOND, 0..100));
         assert_eq!(run_after_expiry(&job, &topic, copies)["duplicates"], 100);
-        assert_eq!(lake(&job).ids(), Vec::from_iter(0..2048));
+        assert_eq!(written_files(&job).ids(), Vec::from_iter(0..2048));
     }
 }
 
@@ -156,11 +156,11 @@ fn a_days_backlog_has_its_copies_dropped_whichever_partition_is_read_first() {
         run_after_expiry(&job, &topic, || send_ids(1, 30_000..100_000))["duplicates"],
         70_000
     );
-    assert!(lake(&job).ids() == Vec::from_iter(0..100_000));
+    assert!(written_files(&job).ids() == Vec::from_iter(0..100_000));
 }
 
 #[test]
-fn replayed_letters_meet_the_live_keys_and_join_them() {
+fn replayed_dead_letters_are_checked_against_the_live_keys_and_add_their_own() {
     for has_worker in [false, true] {
         let (job, topic) = job_and_topic("[filter]\nkeep = 'record.amount > 0'", 2);
         let with_amount = |id| json!({ "id": id, "amount": 1 });
@@ -187,13 +187,13 @@ fn replayed_letters_meet_the_live_keys_and_join_them() {
             None => job.run_to_end(),
         };
         assert_eq!(summary["duplicates"], 10);
-        assert_eq!(lake(&job).ids(), Vec::from_iter(0..111));
+        assert_eq!(written_files(&job).ids(), Vec::from_iter(0..111));
         job.report("audit --deep");
     }
 }
 
 #[test]
-fn keyed_messages_meet_in_their_partition_and_only_global_crosses_topics() {
+fn keyed_messages_are_compared_within_their_partition_and_only_global_crosses_topics() {
     for (scope, written) in [("partition", 8), ("auto", 6), ("global", 2)] {
         let (job, first) = job_and_topic(&format!("scope = '{scope}'"), 2);
         for topic in [first, Topic::create(&format!("{}-b", job.name), 2)] {
@@ -203,7 +203,7 @@ fn keyed_messages_meet_in_their_partition_and_only_global_crosses_topics() {
             }
         }
         job.report("run --until-end --set kafka.topics=NAME,NAME-b");
-        assert_eq!(lake(&job).lines().len(), written, "{scope}");
+        assert_eq!(written_files(&job).lines().len(), written, "{scope}");
     }
 }
 
@@ -221,17 +221,17 @@ fn markers_and_tombstones_work_with_dedup_across_partitions() {
     worker.await_log("2020-01-01 is complete");
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     assert_eq!(worker.terminate()["duplicates"], 2);
-    assert_eq!(lake(&job).ids(), [1, 2, 3]);
+    assert_eq!(written_files(&job).ids(), [1, 2, 3]);
     assert_eq!(CASSANDRA.rows(&job, "id"), [json!({ "id": 2 }), json!({ "id": 3 })]);
 }
 
 #[test]
-fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repaired() {
+fn dedup_across_partitions_is_exact_under_kills_and_can_be_audited_traced_and_repaired() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let job =
-        Job::new(&format!("[dedup]\n{HDFS}roll_age = '1s'\nprovenance = true\n{QUICK_GROUP}"));
+        Job::new(&format!("[dedup]\n{HDFS}roll_age = '1s'\nprovenance = true\n{SHORT_SESSION}"));
     let topic = Topic::create(&job.name, 3);
     topic.send(0, [r#"{"id":-1}"#, r#"{"id":-1}"#, "{}"]);
     let send = |round: i64| {
@@ -241,7 +241,7 @@ fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repai
     let rounds = under_load(Duration::from_millis(100), send, || {
         for kill in 0..4 {
             workers.iter_mut().for_each(|worker| worker.await_log("reading"));
-            std::thread::sleep(Duration::from_millis(dice.u64(..2500)));
+            std::thread::sleep(Duration::from_millis(rng.u64(..2500)));
             workers[kill % 2] = job.start("run --json");
         }
     });
@@ -263,7 +263,7 @@ fn across_partitions_it_is_exact_under_kills_and_can_be_audited_traced_and_repai
     let root = format!("/tests/{0}/{0}", job.name);
     crate::support::stack(&["hdfs", "-rm", "-r", &root]);
     job.report("replay --missing --execute");
-    let sorted_lines = |tree: &Tree| {
+    let sorted_lines = |tree: &FileTree| {
         let mut lines = Vec::from_iter(tree.lines().into_iter().map(json));
         lines.sort_by_key(|line| line["id"].as_i64());
         lines

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{HDFS, Job, TOPOLOGY, Tree, json, stack, wait_until};
+use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::{FileTree, HDFS, Job, TOPOLOGY, json, stack, wait_until};
 
 #[test]
 fn a_line_is_the_original_text_without_its_line_breaks() {
@@ -21,7 +21,7 @@ fn a_line_is_the_original_text_without_its_line_breaks() {
     job.run_to_end();
     let third = r#"{  "id": 3,  "big": 123456789012345678901234567890.10,  "a": []}"#;
     assert_eq!(job.hdfs().lines(), [r#"{"id":1}"#, r#"{"id":2}"#, third, values[3]]);
-    assert_eq!(dead_letters(&job.name).into_keys().collect::<Vec<_>>(), [4]);
+    assert_eq!(read_dead_letters(&job.name).into_keys().collect::<Vec<_>>(), [4]);
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn daily_folders_follow_the_time_field_and_never_fall_in_1970() {
     job.run_to_end();
     let wanted = (0..).zip(&cases).filter_map(|(id, (_, folder))| Some((id, (*folder)?)));
     assert_eq!(job.hdfs().folders(), wanted.chain([(99, "2023-11-14")]).collect());
-    let letters = dead_letters(&job.name);
-    assert_eq!(letters.keys().collect::<Vec<_>>(), [&12, &13, &14, &15]);
-    assert!(header(&letters[&14], "rainband.error").contains("`at` is \"yesterday\""));
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(dead_letters.keys().collect::<Vec<_>>(), [&12, &13, &14, &15]);
+    assert!(header(&dead_letters[&14], "rainband.error").contains("`at` is \"yesterday\""));
 }
 
 #[test]
@@ -105,9 +105,12 @@ fn a_field_gives_one_escaped_visible_folder_or_a_dead_letter() {
     Topic::create(&job.name, 1).send(0, values.chain(more));
     job.run_to_end();
     let wanted = (0..).zip(cases.iter().map(|(_, folder)| *folder).chain([none]));
-    assert_eq!(job.hdfs_by_hadoop().folders(), wanted.collect());
-    let letters = dead_letters(&job.name);
-    assert!(letters.len() == 1 && header(&letters[&11], "rainband.error").contains("`place.name`"));
+    assert_eq!(job.hdfs_via_hadoop_cli().folders(), wanted.collect());
+    let dead_letters = read_dead_letters(&job.name);
+    assert!(
+        dead_letters.len() == 1
+            && header(&dead_letters[&11], "rainband.error").contains("`place.name`")
+    );
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn thousands_of_folders_need_few_descriptors_and_get_one_file_each() {
     let mut worker = job.start_program(Command::new("sh").args(["-c", script, TOPOLOGY]));
     assert_eq!(worker.report()["files"], 4000);
     assert!(!worker.log().contains("Too many open files"));
-    for tree in [job.hdfs_by_hadoop(), Tree::read(&job.path("lake"))] {
+    for tree in [job.hdfs_via_hadoop_cli(), FileTree::read(&job.path("lake"))] {
         assert_eq!(tree.data().count(), 2000);
         let folders = tree.folders();
         assert!(
@@ -163,7 +166,7 @@ fn a_signal_publishes_what_was_read() {
         topic.send_ids(0, round * 100..round * 100 + 100);
         topic.send(0, ["the dead letter shows that all before it was read"]);
         worker.await_log("reading");
-        wait_until("all is read", || dead_letters(&job.name).len() as i64 == round + 1);
+        wait_until("all is read", || read_dead_letters(&job.name).len() as i64 == round + 1);
         worker.signal(signal);
         assert_eq!(worker.report()["written"]["files"], 100);
         assert!(topic.has_no_lag(&job.name));

@@ -10,45 +10,45 @@ use serde_json::{Value, json};
 use crate::support::cassandra::{Cassandra, KEYSPACE};
 use crate::support::kafka::Topic;
 use crate::support::submitted::*;
-use crate::support::{HDFS, Job, Tree, example, json, repository, wait_until};
+use crate::support::{FileTree, HDFS, Job, example, json, repository, wait_until};
 
 fn on_host(job: Job) -> Submitted {
     Submitted::new(job, "", "")
 }
 
 /// With files on the local disk, by a relative path.
-fn small(settings: &str) -> (Submitted, Topic) {
+fn job_on_local_disk(settings: &str) -> (Submitted, Topic) {
     let job = Job::new(&format!(
-        "[files]\nurl = 'file://./data'\nroll_age = '1s'\n{QUICK_GROUP}{settings}"
+        "[files]\nurl = 'file://./data'\nroll_age = '1s'\n{SHORT_SESSION}{settings}"
     ));
     let topic = Topic::create(&job.name, 2);
     (on_host(job), topic)
 }
 
-fn records(topology: &Submitted) -> PathBuf {
+fn state_folder(topology: &Submitted) -> PathBuf {
     topology.job.path("state/rainband").join(&topology.job.name)
 }
 
-fn supervisor(topology: &Submitted) -> Value {
-    json(&fs::read_to_string(records(topology).join("state.json")).unwrap())["pid"].take()
+fn supervisor_pid(topology: &Submitted) -> Value {
+    json(&fs::read_to_string(state_folder(topology).join("state.json")).unwrap())["pid"].take()
 }
 
 fn await_ids(topology: &Submitted, topic: &Topic, count: i64) {
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
-    assert_eq!(Tree::read(&topology.job.path("data")).ids(), Vec::from_iter(0..count));
+    assert_eq!(FileTree::read(&topology.job.path("data")).ids(), Vec::from_iter(0..count));
 }
 
 #[test]
 fn each_record_lands_once_through_every_command() {
-    live_through_every_command(&on_host(job_for_the_story()), |worker| worker["pid"].clone());
+    check_lifecycle(&on_host(lifecycle_job()), |worker| worker["pid"].clone());
 }
 
 #[test]
-fn after_its_supervisor_dies_commands_tell_the_truth_and_signal_no_stranger() {
-    let (topology, topic) = small("");
+fn after_the_supervisor_dies_commands_report_down_and_signal_no_unrelated_process() {
+    let (topology, topic) = job_on_local_disk("");
     topic.send_ids(0, 0..10);
     topology.submit("--workers 2").report();
-    let pid = supervisor(&topology);
+    let pid = supervisor_pid(&topology);
     let session = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     assert_eq!(session.rsplit(") ").next().unwrap().split(' ').nth(3), Some(&*pid.to_string()));
     send_signal("KILL", &pid);
@@ -57,13 +57,13 @@ fn after_its_supervisor_dies_commands_tell_the_truth_and_signal_no_stranger() {
     assert!(status["holdups"][0]["reason"].as_str().unwrap().contains("topology activate"));
 
     // As after a reboot, the stored ids are now another program's.
-    let mut stranger = topology.job.start_program(Command::new("sleep").arg("600"));
+    let mut unrelated = topology.job.start_program(Command::new("sleep").arg("600"));
     let make_stale = || {
-        let path = records(&topology).join("state.json");
+        let path = state_folder(&topology).join("state.json");
         let mut state = json(&fs::read_to_string(&path).unwrap());
-        state["pid"] = stranger.id().into();
+        state["pid"] = unrelated.id().into();
         state["workers"] =
-            json!([{ "id": "0", "version": 1, "state": "running", "pid": stranger.id() }]);
+            json!([{ "id": "0", "version": 1, "state": "running", "pid": unrelated.id() }]);
         fs::write(path, state.to_string()).unwrap();
     };
     make_stale();
@@ -73,15 +73,15 @@ fn after_its_supervisor_dies_commands_tell_the_truth_and_signal_no_stranger() {
     topology.check_workers(2, 1);
     await_ids(&topology, &topic, 20);
 
-    send_signal("KILL", &supervisor(&topology));
+    send_signal("KILL", &supervisor_pid(&topology));
     make_stale();
     topology.report("kill NAME");
-    assert!(stranger.is_running() && !records(&topology).exists());
+    assert!(unrelated.is_running() && !state_folder(&topology).exists());
 }
 
 #[test]
 fn two_submits_at_once_a_bad_name_and_a_port_in_use_end_cleanly() {
-    let (topology, _topic) = small("");
+    let (topology, _topic) = job_on_local_disk("");
     for name in ["../up", "a/b", ".."] {
         topology.submit(&format!("--set name={name}")).exits(2, &["must be up to 100 letters"]);
         topology.start(&format!("kill {name}")).exits(2, &["must be up to 100 letters"]);
@@ -98,10 +98,10 @@ fn two_submits_at_once_a_bad_name_and_a_port_in_use_end_cleanly() {
     assert_eq!(topology.status()["state"], "failed");
 
     let mut foreground = topology.start("supervise NAME");
-    wait_until("it supervises", || supervisor(&topology) == foreground.id());
+    wait_until("it supervises", || supervisor_pid(&topology) == foreground.id());
     wait_until("it lets commands in", || {
-        let said = topology.command("rollback NAME").output().unwrap().stderr;
-        String::from_utf8_lossy(&said).contains("has been ready")
+        let expected_text = topology.command("rollback NAME").output().unwrap().stderr;
+        String::from_utf8_lossy(&expected_text).contains("has been ready")
     });
     assert!(foreground.is_running());
     topology.submit(&in_use).exits(1, &["Nothing is left running"]);
@@ -124,7 +124,8 @@ fn an_update_goes_on_without_its_command_and_workers_keep_their_ports() {
     let port = std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
         .find(|&p| is_free(p) && is_free(p + 1))
         .unwrap();
-    let (topology, _topic) = small(&format!("[worker]\nhttp = '127.0.0.1:{port}'\n[dedup]"));
+    let (topology, _topic) =
+        job_on_local_disk(&format!("[worker]\nhttp = '127.0.0.1:{port}'\n[dedup]"));
     topology.submit("--workers 2").report();
     let settings = fs::read_to_string(topology.job.path("job.toml")).unwrap();
     topology.job.write("job.toml", settings.trim_end_matches("[dedup]"));
@@ -160,7 +161,7 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
         refused.exits(2, &["` holds a secret", "${file:PATH}"]);
         assert!(!refused.log().contains("hunter2"));
     }
-    drop(Cassandra::locked());
+    drop(Cassandra::authenticated());
     let secrets = [("PASS", "cassandra"), ("OTHER", "hunter2")];
     with(&secrets, "submit job.toml --json").report();
     // These commands have no variables.
@@ -169,20 +170,20 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
     let stored = Command::new("grep")
         .args(["-rlE", "--devices=skip", "--exclude-dir=programs", "hunter2|= .?.cassandra\\W*$"])
-        .arg(records(&topology))
+        .arg(state_folder(&topology))
         .output()
         .unwrap();
     assert_eq!((stored.status.code(), &*String::from_utf8_lossy(&stored.stdout)), (Some(1), ""));
 
-    for (variables, said) in [
+    for (variables, expected_text) in [
         (&[][..], "the variable PASS is not set"),
         (&[secrets[0], ("GROUP", "other")], "Give it the program and the variables"),
     ] {
-        send_signal("TERM", &supervisor(&topology));
+        send_signal("TERM", &supervisor_pid(&topology));
         topology.await_status("it is down", |status| {
             status["holdups"].to_string().contains("supervisor is not running")
         });
-        with(variables, "activate NAME").exits(1, &[said]);
+        with(variables, "activate NAME").exits(1, &[expected_text]);
     }
     let status = topology.await_status("it loops", |s| s["workers"][0]["state"] == "crash_loop");
     assert!(
@@ -199,12 +200,12 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
 
 #[test]
 fn logs_are_rotated_followed_and_may_be_json_and_systemd_can_take_over() {
-    let (topology, topic) = small("[worker]\nlog = 'json'\nlog_size = '300B'");
+    let (topology, topic) = job_on_local_disk("[worker]\nlog = 'json'\nlog_size = '300B'");
     topology.submit("").report();
     let mut follower = topology.start("logs NAME -f --tail 1000");
     wait_until("it prints", || follower.output().contains("reading"));
     let mut foreground = topology.start("supervise NAME");
-    wait_until("it has taken over", || supervisor(&topology) == foreground.id());
+    wait_until("it has taken over", || supervisor_pid(&topology) == foreground.id());
     topology.await_status("it runs", |status| status["state"] == "running");
     topology.start("supervise NAME").exits(1, &["has a supervisor already"]);
     for workers in [3, 1] {
@@ -214,7 +215,8 @@ fn logs_are_rotated_followed_and_may_be_json_and_systemd_can_take_over() {
     topic.send_ids(1, 5..10);
     await_ids(&topology, &topic, 10);
     assert!(
-        records(&topology).join("log.4").exists() && !records(&topology).join("log.5").exists()
+        state_folder(&topology).join("log.4").exists()
+            && !state_folder(&topology).join("log.5").exists()
     );
     topology.report("kill NAME");
     foreground.exits(0, &[]);
@@ -242,12 +244,12 @@ fn a_binary_is_copied_and_one_with_a_spout_of_its_own_runs_on_one_worker() {
     topology.start("rebalance NAME --workers 2").exits(2, &["run it with --workers 1"]);
     topology.report("rollback NAME");
     topology.check_workers(1, 3);
-    assert!(!fs::read_to_string(records(&topology).join("log")).unwrap().contains("trial"));
+    assert!(!fs::read_to_string(state_folder(&topology).join("log")).unwrap().contains("trial"));
 }
 
 #[test]
-fn a_rollback_passes_over_versions_that_equal_the_present_one() {
-    let (topology, _topic) = small("");
+fn a_rollback_skips_versions_that_equal_the_current_one() {
+    let (topology, _topic) = job_on_local_disk("");
     for flags in ["", "--set files.path=new", "--set files.path=new"] {
         topology.submit(flags).report();
         // With no workers to replace, the next is quick.
@@ -263,10 +265,10 @@ fn a_dry_run_prints_manifests_with_no_cluster_and_no_secret() {
     let topology = on_host(Job::new(&format!("{HDFS}{table}")));
     let mut command = topology
         .command("submit job.toml --to kubernetes --image example:1 --dry-run -n data --workers 3");
-    let mut printed =
+    let mut stdout_of =
         topology.job.start_program(command.env("PASS", "hunter2").env("KUBECTL", "/nowhere"));
-    printed.exits(0, &[]);
-    let text = printed.output();
+    stdout_of.exits(0, &[]);
+    let text = stdout_of.output();
     for part in [
         "kind: ConfigMap",
         "kind: Deployment",
@@ -294,7 +296,7 @@ fn a_dry_run_prints_manifests_with_no_cluster_and_no_secret() {
 fn records_of_format_1_open_and_those_of_a_later_one_are_refused() {
     let topology = on_host(Job::new(""));
     let folder = topology.job.path("state/rainband/clicks");
-    for (name, content) in Tree::read(&repository("tests/fixtures/submitted-1")).0 {
+    for (name, content) in FileTree::read(&repository("tests/fixtures/submitted-1")).0 {
         fs::create_dir_all(folder.join(&name).parent().unwrap()).unwrap();
         fs::write(folder.join(name), content).unwrap();
     }
@@ -314,8 +316,8 @@ fn records_of_format_1_open_and_those_of_a_later_one_are_refused() {
 }
 
 #[test]
-fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
-    let (topology, topic) = small("[dedup]\n");
+fn commands_accept_the_name_of_a_submitted_topology_and_replay_follows_the_ledger() {
+    let (topology, topic) = job_on_local_disk("[dedup]\n");
     let job = &topology.job;
     job.write(
         "id.avsc",
@@ -333,7 +335,7 @@ fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
         let replay = topology
             .report(&format!("replay {settings} --offsets NAME:0:2-4 --into file://./{into}"));
         assert_eq!(replay["jobs"][0]["records"], 1, "{replay}");
-        assert!(Tree::read(&job.path(into)).data().all(|(name, _)| name.ends_with(".avro")));
+        assert!(FileTree::read(&job.path(into)).data().all(|(name, _)| name.ends_with(".avro")));
     }
     topology.report("audit NAME --set kafka.group=other");
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
@@ -344,19 +346,23 @@ fn a_name_stands_for_what_is_submitted_and_its_replay_trusts_the_ledger() {
 }
 
 #[test]
-fn a_stopped_partition_is_named_steadily_and_ends_no_worker() {
-    let (topology, topic) = small("[dead_letters]\nmax_share = '5%'\nburst = 3\n");
+fn a_stopped_partition_shows_in_the_status_and_stops_no_worker() {
+    let (topology, topic) = job_on_local_disk("[dead_letters]\nmax_share = '5%'\nburst = 3\n");
     topology.submit("--workers 2").report();
     topology
         .await_status("each has one", |s| (0..2).all(|n| s["workers"][n]["partition_count"] == 1));
     topic.send(0, ["broken"; 20]);
-    let is_stop = |holdup: &&Value| holdup["reason"].as_str().unwrap().contains("max_share");
+    let is_stop =
+        |bottleneck: &&Value| bottleneck["reason"].as_str().unwrap().contains("max_share");
     let stop =
         |status: &Value| status["holdups"].as_array().unwrap().iter().rfind(is_stop).cloned();
     let status = topology.await_status("it has stopped", |status| stop(status).is_some());
-    let holdup = stop(&status).unwrap();
+    let bottleneck = stop(&status).unwrap();
     assert_eq!(status["state"], "degraded");
-    assert_eq!((&holdup["broken"], holdup.get("component")), (&json!(true), Some(&Value::Null)));
+    assert_eq!(
+        (&bottleneck["broken"], bottleneck.get("component")),
+        (&json!(true), Some(&Value::Null))
+    );
 
     topic.send_ids(1, 0..10);
     wait_until("the other goes on", || topic.committed(&topology.job.name)[1] == 10);

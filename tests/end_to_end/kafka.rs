@@ -6,18 +6,18 @@ use rdkafka::producer::Producer;
 use serde_json::json;
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
-use crate::support::kafka::{PATIENCE, Topic, client, dead_letters, delete_group, header};
-use crate::support::{HDFS, Job, Tree, stack, wait_until};
+use crate::support::kafka::{TIMEOUT, Topic, client, delete_group, header, read_dead_letters};
+use crate::support::{FileTree, HDFS, Job, stack, wait_until};
 
 /// For tests that are about Kafka alone.
 const DISK: &str = "[files]\nurl = 'file://./lake'\n";
 
-fn lake(job: &Job) -> Tree {
-    Tree::read(&job.path("lake"))
+fn written_files(job: &Job) -> FileTree {
+    FileTree::read(&job.path("lake"))
 }
 
 #[test]
-fn each_message_keeps_its_own_headers_whatever_lies_beside_it() {
+fn each_message_keeps_its_own_headers_among_messages_of_other_sizes() {
     let job = Job::new(DISK);
     let topic = Topic::create(&job.name, 1);
     let mut rng = fastrand::Rng::with_seed(1);
@@ -33,10 +33,11 @@ fn each_message_keeps_its_own_headers_whatever_lies_beside_it() {
         record.headers((0..count).fold(OwnedHeaders::new(), add))
     }));
     job.run_to_end();
-    let letters = dead_letters(&job.name);
-    let found = letters.values().map(|letter| {
-        let count = letter.headers().unwrap().iter().filter(|header| header.key == "h").count();
-        (letter.key().map(<[u8]>::len), letter.payload().unwrap().len(), count)
+    let dead_letters = read_dead_letters(&job.name);
+    let found = dead_letters.values().map(|dead_letter| {
+        let count =
+            dead_letter.headers().unwrap().iter().filter(|header| header.key == "h").count();
+        (dead_letter.key().map(<[u8]>::len), dead_letter.payload().unwrap().len(), count)
     });
     assert_eq!(Vec::from_iter(found), shapes);
 }
@@ -66,12 +67,15 @@ fn bad_values_are_dead_letters_with_their_bytes_and_tombstones_are_counted() {
     let summary = job.run_to_end();
     assert_eq!([&summary["read"], &summary["tombstones"], &summary["dead_letters"]], [9, 1, 6]);
     assert_eq!(job.hdfs().lines(), good);
-    let letters = dead_letters(&job.name);
-    assert_eq!(letters.len(), bad.len());
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(dead_letters.len(), bad.len());
     for (offset, (value, cause)) in (2..).zip(bad) {
-        let letter = &letters[&offset];
-        assert_eq!((letter.payload(), letter.key()), (Some(value), Some(&b"\xffkey"[..])));
-        assert!(header(letter, "rainband.error").contains(cause), "{offset}");
+        let dead_letter = &dead_letters[&offset];
+        assert_eq!(
+            (dead_letter.payload(), dead_letter.key()),
+            (Some(value), Some(&b"\xffkey"[..]))
+        );
+        assert!(header(dead_letter, "rainband.error").contains(cause), "{offset}");
         let names = [
             "trace",
             "rainband.topic",
@@ -80,7 +84,7 @@ fn bad_values_are_dead_letters_with_their_bytes_and_tombstones_are_counted() {
             "rainband.component",
         ];
         assert_eq!(
-            names.map(|name| header(letter, name)),
+            names.map(|name| header(dead_letter, name)),
             ["abc", &job.name, "0", "1700000000123", "parse"]
         );
     }
@@ -93,7 +97,7 @@ fn the_largest_message_of_the_source_can_be_a_dead_letter() {
     let noise: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(4_999_000).collect();
     topic.send_records([topic.record(0, &noise)]);
     assert_eq!(job.run_to_end()["dead_letters"], 1);
-    assert!(dead_letters(&job.name)[&0].payload() == Some(&noise));
+    assert!(read_dead_letters(&job.name)[&0].payload() == Some(&noise));
 }
 
 #[test]
@@ -105,7 +109,7 @@ fn every_compression_is_read() {
         Topic { name: name.clone(), producer }.send_ids(0, first..first + 100);
     }
     job.run_to_end();
-    assert_eq!(lake(&job).ids(), Vec::from_iter(0..500));
+    assert_eq!(written_files(&job).ids(), Vec::from_iter(0..500));
 }
 
 #[test]
@@ -143,7 +147,7 @@ fn require_takes_over_from_another_consumer_or_says_that_there_is_no_offset() {
     job.start("run").exits(1, &["no offset for partition 0", "kafka.start"]);
     topic.commit(&format!("{}-old", job.name), &[7]);
     job.run_to_end();
-    assert_eq!(lake(&job).ids(), [7, 8, 9]);
+    assert_eq!(written_files(&job).ids(), [7, 8, 9]);
 }
 
 #[test]
@@ -159,7 +163,7 @@ fn a_pattern_picks_up_new_topics_and_never_internal_ones() {
     late.send_ids(0, 2..3);
     wait_until("the new topic is read", || late.has_no_lag(&job.name));
     assert_eq!(worker.terminate()["read"], 3);
-    assert_eq!(lake(&job).folders(), [(1, &*first), (2, &*second)].into());
+    assert_eq!(written_files(&job).folders(), [(1, &*first), (2, &*second)].into());
 }
 
 #[test]
@@ -195,21 +199,21 @@ fn the_commit_passes_compacted_offsets_and_transaction_markers() {
     });
     let writer =
         Topic { name: job.name.clone(), producer: client(&[("transactional.id", &job.name)]) };
-    writer.producer.init_transactions(PATIENCE).unwrap();
+    writer.producer.init_transactions(TIMEOUT).unwrap();
     let transact = |id: i64, commits: bool| {
         writer.producer.begin_transaction().unwrap();
         send(&writer, &id.to_string(), id);
         let producer = &writer.producer;
         if commits {
-            producer.commit_transaction(PATIENCE)
+            producer.commit_transaction(TIMEOUT)
         } else {
-            producer.abort_transaction(PATIENCE)
+            producer.abort_transaction(TIMEOUT)
         }
         .unwrap();
     };
     transact(6, false);
     transact(7, true);
-    wait_until("both markers are written", || topic.bounds()[0].1 == 10);
+    wait_until("both markers are written", || topic.watermarks()[0].1 == 10);
     job.run_to_end();
     assert_eq!(topic.committed(&job.name), [10]);
     let worker = job.start("run --json");
@@ -229,11 +233,11 @@ fn a_recreated_topic_stops_the_worker_and_overwrites_nothing() {
     let before = job.hdfs();
     topic.delete();
     Topic::create(&job.name, 1).send_ids(0, 100..130);
-    let way_on = format!("seek --topic {} --to earliest", job.name);
-    job.start("run").exits(1, &["was deleted and recreated", &way_on]);
+    let advice = format!("seek --topic {} --to earliest", job.name);
+    job.start("run").exits(1, &["was deleted and recreated", &advice]);
     assert!(job.hdfs().data().eq(before.data()));
     assert_eq!(job.failure("audit")["faults"][0]["kind"], "source");
-    job.report(&format!("{way_on} --execute"));
+    job.report(&format!("{advice} --execute"));
     job.run_to_end();
     job.report("audit");
     assert!(
@@ -244,7 +248,7 @@ fn a_recreated_topic_stops_the_worker_and_overwrites_nothing() {
 }
 
 #[test]
-fn a_topic_that_is_recreated_under_a_sleeping_worker_is_noticed() {
+fn a_topic_that_is_recreated_while_the_worker_is_frozen_is_noticed() {
     let job = Job::new(&format!("{DISK}roll_age = '1s'"));
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..10);
@@ -255,7 +259,7 @@ fn a_topic_that_is_recreated_under_a_sleeping_worker_is_noticed() {
     Topic::create(&job.name, 1).send_ids(0, 100..130);
     worker.signal("CONT");
     worker.exits(1, &["was deleted and recreated"]);
-    assert_eq!(lake(&job).ids(), Vec::from_iter(0..10));
+    assert_eq!(written_files(&job).ids(), Vec::from_iter(0..10));
 }
 
 #[test]
@@ -265,7 +269,7 @@ fn what_retention_removed_stops_the_worker_or_is_recorded_as_a_gap() {
     topic.send_ids(0, 0..100);
     job.run_to_end();
     topic.send_ids(0, 100..300);
-    topic.remove_below(250);
+    topic.delete_records_below(250);
     job.start("run").exits(1, &["offsets 100 to 249", "--set kafka.on_gap=record"]);
     assert_eq!(topic.committed(&job.name), [100]);
     let mut worker = job.start("run --until-end --json --set kafka.on_gap=record");
@@ -338,7 +342,7 @@ fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_
     let mut worker = job.start("run --json --set dedup.window=8s");
     worker.await_log("has evicted keys within their window");
     let changelog = Topic::existing(&format!("{0}.{0}.dedup-keys.changelog", job.name));
-    wait_until("the key log is trimmed", || changelog.bounds()[1].0 > 0);
+    wait_until("the key log is trimmed", || changelog.watermarks()[1].0 > 0);
     assert!(worker.terminate()["evicted_keys"].as_u64() > Some(0));
     job.run_to_end();
     assert_eq!(
@@ -385,8 +389,8 @@ fn where_topics_may_not_be_created_the_error_says_what_to_create() {
             );
         }
     }
-    let letters = format!("--create --topic {}.dead-letters --partitions 1", job.name);
-    job.start("run").exits(1, &["not permitted", &letters]);
+    let dead_letters = format!("--create --topic {}.dead-letters --partitions 1", job.name);
+    job.start("run").exits(1, &["not permitted", &dead_letters]);
     let changelog =
         format!("--create --topic {0}.{0}.dedup-keys.changelog --partitions 4", job.name);
     job.start("run --set dead_letters.topic=NAME-letters")

@@ -27,7 +27,7 @@ fn send_round(topic: &Topic, round: i64) {
 fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let job = job_with_table(
         "id bigint PRIMARY KEY, copy boolean",
         &format!(
@@ -47,7 +47,7 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
             for kill in 0..10 {
                 workers.iter_mut().for_each(|worker| worker.await_log("reading"));
                 // Long enough to be anywhere in a roll, or in the one after.
-                std::thread::sleep(Duration::from_millis(dice.u64(..3500)));
+                std::thread::sleep(Duration::from_millis(rng.u64(..3500)));
                 let victims = if kill == 5 { 0..2 } else { kill % 2..kill % 2 + 1 };
                 victims.for_each(|victim| workers[victim] = job.start("run --json"));
             }
@@ -57,7 +57,7 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     workers.into_iter().for_each(|worker| drop(worker.terminate()));
 
-    let tree = job.hdfs_by_hadoop();
+    let tree = job.hdfs_via_hadoop_cli();
     let ids: Vec<_> = (0..rounds * ROUND * PARTITIONS).collect();
     assert!(tree.ids() == ids, "{} lines for {} ids", tree.lines().len(), ids.len());
     assert!(tree.lines().into_iter().all(|line| json(line)["copy"] == false));
@@ -65,9 +65,10 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
     assert_eq!(tree.staged(), Vec::<&String>::new());
     let rows: Vec<_> = ids.iter().map(|id| json!({ "id": id, "copy": false })).collect();
     assert!(CASSANDRA.rows(&job, "*") == rows, "the table differs");
-    let letters = Topic::existing(&format!("{}.dead-letters", job.name)).messages();
-    let places =
-        letters.iter().map(|l| (header(l, "rainband.partition"), header(l, "rainband.offset")));
+    let dead_letters = Topic::existing(&format!("{}.dead-letters", job.name)).messages();
+    let places = dead_letters
+        .iter()
+        .map(|l| (header(l, "rainband.partition"), header(l, "rainband.offset")));
     assert_eq!(places.collect::<BTreeSet<_>>().len() as i64, rounds * PARTITIONS);
     assert!(topic.has_no_lag(&job.name));
 }

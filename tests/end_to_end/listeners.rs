@@ -9,7 +9,7 @@ use std::time::Duration;
 use rdkafka::Message;
 
 use crate::support::kafka::{Topic, header};
-use crate::support::{Job, Tree, curl, free_port, printed, under_load, wait_until};
+use crate::support::{FileTree, Job, curl, free_port, stdout_of, under_load, wait_until};
 
 fn values(topic: &Topic) -> Vec<String> {
     topic
@@ -36,7 +36,7 @@ fn http_takes_json_lines_and_gzip_and_refuses_the_rest() {
     let gzipped = ["-H", "Content-Encoding: gzip"];
     let gzip = |name: &str, text: &str| {
         job.write(name, text);
-        printed(Command::new("gzip").arg(job.path(name)));
+        stdout_of(Command::new("gzip").arg(job.path(name)));
         format!("@{}.gz", job.path(name).display())
     };
     assert_eq!(
@@ -75,8 +75,9 @@ fn workers_share_a_port_and_what_they_answer_outlives_kills() {
         .exits(1, &["it is in use by", "Set another `listen.http`"]);
     assert_eq!(curl(&[&url, "-d", "x", "-H", "Host: rebound.example"]).0, 403);
     assert_eq!(curl(&[&url, "-d", "{}"]).0, 200);
-    let letters = Tree::read(&job.path(&format!("storage/{}/http/dead-letters", job.name)));
-    assert!(letters.lines()[0].contains("the key `id` is missing"));
+    let dead_letters =
+        FileTree::read(&job.path(&format!("storage/{}/http/dead-letters", job.name)));
+    assert!(dead_letters.lines()[0].contains("the key `id` is missing"));
 
     let send = |id| {
         wait_until("it is taken", || curl(&[&url, "-d", &format!("{{\"id\":{id}}}")]).0 == 200)
@@ -151,7 +152,7 @@ fn an_upload_is_not_read_while_it_grows() {
         std::thread::sleep(Duration::from_millis(100));
     }
     let topic = Topic::existing(&job.name);
-    wait_until("it is read", || topic.bounds() == [(0, 50)]);
+    wait_until("it is read", || topic.watermarks() == [(0, 50)]);
     listener.terminate();
     assert_eq!(job.report("listen --until-end")["read"], 0);
     assert_eq!(values(&topic), ["half whole"; 50]);

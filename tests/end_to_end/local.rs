@@ -5,10 +5,10 @@ use serde_json::json;
 
 use crate::support::cassandra::job_with_table;
 use crate::support::kafka::Topic;
-use crate::support::{HDFS, Job, TOPOLOGY, Tree, example, json, repository};
+use crate::support::{FileTree, HDFS, Job, TOPOLOGY, example, json, repository};
 
-fn files(job: &Job) -> Tree {
-    Tree::read(&job.path("out/files"))
+fn files(job: &Job) -> FileTree {
+    FileTree::read(&job.path("out/files"))
 }
 
 #[test]
@@ -33,9 +33,12 @@ fn the_shipped_topology_gives_the_same_in_toml_and_in_rust() {
         let rows = job.local_lines("tables/shop.clicks.jsonl");
         let first = json!({ "id": "c01", "at": "2026-03-09T21:04:11Z", "user_id": 101, "country": "DE", "page": "/" });
         assert_eq!((rows.len(), &rows[0]), (12, &first));
-        let letters = job.local_lines("dead-letters.jsonl");
-        assert_eq!(letters.iter().map(|letter| &letter["offset"]).collect::<Vec<_>>(), [5, 10, 13]);
-        assert_eq!(letters[2]["value"], "GET /products/teapot HTTP/1.1");
+        let dead_letters = job.local_lines("dead-letters.jsonl");
+        assert_eq!(
+            dead_letters.iter().map(|dead_letter| &dead_letter["offset"]).collect::<Vec<_>>(),
+            [5, 10, 13]
+        );
+        assert_eq!(dead_letters[2]["value"], "GET /products/teapot HTTP/1.1");
     }
 }
 
@@ -154,7 +157,7 @@ fn a_terminal_shows_progress() {
 }
 
 #[test]
-fn what_would_go_unnoticed_is_told() {
+fn local_mode_reports_settings_that_would_silently_lose_data() {
     let job = job_with_table(
         "id int PRIMARY KEY, n int",
         &format!("columns.n = 'm'\non_tombstone = 'delete'\n[dedup]\n{HDFS}time_field = 'att'"),
@@ -189,10 +192,10 @@ fn input_may_be_gzipped_and_come_through_a_pipe() {
         }
         assert_eq!(files(&job).ids(), [1, 2]);
     }
-    assert_eq!(topic.bounds(), [(0, 6)]);
+    assert_eq!(topic.watermarks(), [(0, 6)]);
 
     let packed = fs::read(job.path("input.jsonl.gz")).unwrap();
     fs::write(job.path("cut.gz"), &packed[..packed.len() - 9]).unwrap();
     job.start("produce --input cut.gz").exits(2, &["cut.gz"]);
-    assert_eq!(topic.bounds(), [(0, 6)]);
+    assert_eq!(topic.watermarks(), [(0, 6)]);
 }

@@ -8,7 +8,7 @@ use rdkafka::message::{Header, Headers, Message, OwnedHeaders};
 use serde_json::{Value, json};
 
 use crate::support::kafka::Topic;
-use crate::support::{Job, Tree, get, json, under_load, wait_until};
+use crate::support::{FileTree, Job, get, json, under_load, wait_until};
 
 /// No step reads `card` or `password`. `email` is hashed, where a record has it.
 const SETTINGS: &str = "[shape]\nmask = 'card'\ndrop = ['password', 'email']\n\
@@ -29,12 +29,16 @@ fn with_email(mut record: Value) -> Value {
 }
 
 /// All that the dead letters' topic has.
-fn letters_text(job: &Job) -> String {
+fn dead_letters_text(job: &Job) -> String {
     let mut text = Vec::new();
-    for letter in Topic::existing(&format!("{}.dead-letters", job.name)).messages() {
-        text.extend(letter.key().into_iter().chain(letter.payload()).flatten());
+    for dead_letter in Topic::existing(&format!("{}.dead-letters", job.name)).messages() {
+        text.extend(dead_letter.key().into_iter().chain(dead_letter.payload()).flatten());
         text.extend(
-            letter.headers().unwrap().iter().flat_map(|header| header.value.unwrap_or_default()),
+            dead_letter
+                .headers()
+                .unwrap()
+                .iter()
+                .flat_map(|header| header.value.unwrap_or_default()),
         );
     }
     String::from_utf8_lossy(&text).into_owned()
@@ -46,7 +50,7 @@ fn assert_lacks(text: &str, secrets: &[&str]) {
 }
 
 #[test]
-fn no_port_log_or_letter_shows_a_hidden_value() {
+fn no_route_log_or_dead_letter_shows_a_masked_or_dropped_value() {
     let job = Job::new(&format!(
         "[worker]\nhttp = '127.0.0.1:0'\n[filter]\nkeep = '!has(record.odd) || int(record.email) > 0'\n{SETTINGS}"
     ));
@@ -94,18 +98,18 @@ fn no_port_log_or_letter_shows_a_hidden_value() {
         "{shown}"
     );
     assert_lacks(&shown, &[CARD, PASSWORD, EMAIL]);
-    assert_lacks(&letters_text(&job), &[CARD, PASSWORD]);
+    assert_lacks(&dead_letters_text(&job), &[CARD, PASSWORD]);
     assert!(job.text("dead-letters --json --reveal").contains(EMAIL));
 }
 
 #[test]
-fn letters_are_replayed_without_their_topic_and_then_lose_what_they_kept() {
+fn dead_letters_are_replayed_without_their_source_records_and_then_purged() {
     let job = Job::new(SETTINGS);
     let topic = Topic::create(&job.name, 1);
     topic.send(0, [json!("an open letter"), rejected(1), with_email(rejected(2))]);
     job.run_to_end();
-    assert!(letters_text(&job).contains(EMAIL));
-    topic.remove_below(3);
+    assert!(dead_letters_text(&job).contains(EMAIL));
+    topic.delete_records_below(3);
 
     let fix = "replay --dead-letters --component files --set times.formats.at=%d/%m/%Y";
     // The letters lack what these settings would store.
@@ -115,10 +119,10 @@ fn letters_are_replayed_without_their_topic_and_then_lose_what_they_kept() {
             .contains("lack values that were masked")
     );
     assert_eq!(job.report(fix)["purged"], 1);
-    let lines = Vec::from_iter(Tree::read(&job.path("data")).lines().into_iter().map(json));
+    let lines = Vec::from_iter(FileTree::read(&job.path("data")).lines().into_iter().map(json));
     let line = json!({ "id": 2, "at": "06/05/2024", "Card": "***", "hash": "71d4f55f" });
     assert_eq!(lines, [json!({ "id": 1, "at": "06/05/2024", "Card": "***" }), line]);
-    assert_lacks(&letters_text(&job), &[CARD, PASSWORD, EMAIL]);
+    assert_lacks(&dead_letters_text(&job), &[CARD, PASSWORD, EMAIL]);
     let listing = job.report("dead-letters --reveal");
     assert_eq!([&listing["open"], &listing["replayed"], &listing["without_letter"]], [1, 2, 0]);
     assert_eq!(listing["groups"][0]["examples"][0]["value"], "\"an open letter\"");
@@ -126,21 +130,21 @@ fn letters_are_replayed_without_their_topic_and_then_lose_what_they_kept() {
 }
 
 #[test]
-fn a_replay_that_needs_a_value_which_its_letter_lacks_reads_the_topic() {
+fn a_replay_that_needs_a_value_which_its_dead_letter_lacks_reads_the_topic() {
     let job = Job::new(SETTINGS);
     Topic::create(&job.name, 1).send(0, [rejected(1)]);
     job.run_to_end();
     job.report("replay --dead-letters --set times.formats.at=%d/%m/%Y --set shape.add.last=record.card.substring(12)");
-    assert_eq!(json(Tree::read(&job.path("data")).lines()[0])["last"], "1111");
+    assert_eq!(json(FileTree::read(&job.path("data")).lines()[0])["last"], "1111");
 }
 
 #[test]
-fn letters_are_corrected_or_dismissed_and_one_that_is_gone_is_no_error() {
+fn dead_letters_are_corrected_or_dismissed_and_an_expired_one_is_no_error() {
     let job = Job::new(SETTINGS);
     let broken = |id: i64| format!("{{\"id\": {id}, \"card\": \"{CARD}\"");
     Topic::create(&job.name, 1).send(0, (0..4).map(broken));
     job.run_to_end();
-    Topic::existing(&format!("{}.dead-letters", job.name)).remove_below(1);
+    Topic::existing(&format!("{}.dead-letters", job.name)).delete_records_below(1);
     assert!(job.report("replay --dead-letters")["notes"].to_string().contains("are gone"));
 
     job.start("dead-letters --export fix.jsonl").exits(2, &["add --reveal"]);
@@ -154,7 +158,7 @@ fn letters_are_corrected_or_dismissed_and_one_that_is_gone_is_no_error() {
     job.write("fix.jsonl", &format!("\u{feff}{line}\r\n\r\n"));
     for _ in 0..2 {
         job.report("replay --dead-letters --from fix.jsonl");
-        assert_eq!(Tree::read(&job.path("data")).lines(), [r#"{"id":1,"card":"***"}"#]);
+        assert_eq!(FileTree::read(&job.path("data")).lines(), [r#"{"id":1,"card":"***"}"#]);
     }
     job.write("other.jsonl", r#"{"topic":"NAME","partition":0,"offset":9,"value":{}}"#);
     assert!(
@@ -170,10 +174,13 @@ fn letters_are_corrected_or_dismissed_and_one_that_is_gone_is_no_error() {
         2
     );
     assert!(job.text("trace NAME:0:2").contains(": junk"));
-    assert!(letters_text(&job).contains(&broken(3)) && !letters_text(&job).contains(&broken(2)));
+    assert!(
+        dead_letters_text(&job).contains(&broken(3))
+            && !dead_letters_text(&job).contains(&broken(2))
+    );
     let rest = job.report("dead-letters --dismiss --reason junk --execute");
     assert_eq!([&rest["dismissed"], &rest["without_letter"]], [2, 1]);
-    assert_lacks(&letters_text(&job), &[CARD]);
+    assert_lacks(&dead_letters_text(&job), &[CARD]);
     assert_eq!(job.text("replay --dead-letters"), "There is nothing to replay.\n");
     assert_eq!(
         job.text("dead-letters"),
@@ -183,18 +190,18 @@ fn letters_are_corrected_or_dismissed_and_one_that_is_gone_is_no_error() {
 }
 
 #[test]
-fn a_purge_that_is_killed_loses_no_open_letter() {
+fn a_purge_that_is_killed_loses_no_open_dead_letter() {
     let job = Job::new(SETTINGS);
     Topic::create(&job.name, 1).send(0, (0..5000).map(|id| format!("broken {id} {EMAIL}")));
     job.run_to_end();
-    let letters = Topic::existing(&format!("{}.dead-letters", job.name));
+    let dead_letters = Topic::existing(&format!("{}.dead-letters", job.name));
     let mut dismissal =
         job.start("dead-letters --dismiss --reason junk --record NAME:0:7 --execute");
-    wait_until("it appends", || letters.bounds()[0].1 > 5000 || !dismissal.is_running());
+    wait_until("it appends", || dead_letters.watermarks()[0].1 > 5000 || !dismissal.is_running());
     drop(dismissal);
     assert_eq!(job.report("dead-letters")["open"], 4999);
     job.report("dead-letters --dismiss --reason junk --record NAME:0:7 --execute");
-    assert_lacks(&letters_text(&job), &["broken 7 "]);
+    assert_lacks(&dead_letters_text(&job), &["broken 7 "]);
     assert_eq!(job.report("dead-letters --export all.jsonl --reveal")["exported"], 4999);
 }
 
@@ -210,26 +217,26 @@ fn masks_cover_what_add_rename_and_the_whole_value_would_bring_back() {
     );
     job.local("", &[&record]);
     let expected = r#"{"phone":"***","user":{"card":"***"},"amount":19.90,"copy":{"u":{"card":"***"}},"email":"***"}"#;
-    assert_eq!(Tree::read(&job.path("out/files")).lines(), [expected]);
+    assert_eq!(FileTree::read(&job.path("out/files")).lines(), [expected]);
     assert_lacks(
         &String::from_utf8_lossy(&Vec::from_iter(
-            Tree::read(&job.path("out")).0.into_values().flatten(),
+            FileTree::read(&job.path("out")).0.into_values().flatten(),
         )),
         &[CARD, PASSWORD, EMAIL],
     );
 
     job.local("--set filter.keep=record.none", &[&record]);
-    let letter =
+    let dead_letter =
         |job: &Job| job.local_lines("dead-letters.jsonl")[0]["value"].as_str().unwrap().to_owned();
     assert!(
-        letter(&job).starts_with(&format!(
+        dead_letter(&job).starts_with(&format!(
             r#"{{"payload":{{"amount":19.90,"email":"{EMAIL}"}},"tel":"***","#
         )),
         "{}",
-        letter(&job)
+        dead_letter(&job)
     );
     job.local("--set filter.keep=record.none --set dead_letters.originals=true", &[&record]);
-    assert_eq!(letter(&job), record);
+    assert_eq!(dead_letter(&job), record);
 }
 
 #[test]
@@ -238,7 +245,7 @@ fn a_drop_reaches_into_made_fields_and_flat_arrays() {
         "[shape]\ndrop = ['payload', 'user.password', 'items.pin', 'paylod.a']\nadd.user = 'record.payload.user'\n[files]\nurl = 'file://./data'",
     );
     let report = job.local("", &[json!({ "payload": { "user": { "id": 1, "password": PASSWORD }, "a@b": 1 }, "items.0.pin": 7 })]);
-    assert_eq!(Tree::read(&job.path("out/files")).lines(), [r#"{"user":{"id":1}}"#]);
+    assert_eq!(FileTree::read(&job.path("out/files")).lines(), [r#"{"user":{"id":1}}"#]);
     assert_lacks(&report.to_string(), &["a@b"]);
 }
 
@@ -250,17 +257,20 @@ fn a_mask_reaches_into_a_map_that_is_added_to_an_avro_record() {
     );
     job.write("in.avsc", r#"{"type":"record","name":"R","fields":[{"name":"c","type":"string"}]}"#);
     job.local("--envelope", &[json!({ "value_base64": BASE64_STANDARD.encode(b"\x084111") })]);
-    assert_eq!(Tree::read(&job.path("out/files")).lines(), [r#"{"user":"{\"card\":\"***\"}"}"#]);
+    assert_eq!(
+        FileTree::read(&job.path("out/files")).lines(),
+        [r#"{"user":"{\"card\":\"***\"}"}"#]
+    );
 }
 
 #[test]
-fn a_letter_keeps_a_field_that_is_only_asked_about_without_its_value() {
+fn a_dead_letter_keeps_a_field_that_is_only_tested_for_presence_without_its_value() {
     let job = Job::new(&format!("[filter]\nkeep = 'has(record.password)'\n{SETTINGS}"));
     Topic::create(&job.name, 1).send(0, [rejected(1)]);
     job.run_to_end();
-    assert_lacks(&letters_text(&job), &[PASSWORD]);
+    assert_lacks(&dead_letters_text(&job), &[PASSWORD]);
     job.report("replay --dead-letters --set times.formats.at=%d/%m/%Y");
-    assert_eq!(Tree::read(&job.path("data")).lines().len(), 1);
+    assert_eq!(FileTree::read(&job.path("data")).lines().len(), 1);
 }
 
 #[test]
@@ -280,11 +290,11 @@ fn errors_quote_no_header_and_no_field_that_was_masked_later() {
     let mask = "--set shape.mask=card,pin";
     assert_lacks(&job.text(&format!("dead-letters {mask}")), &[PASSWORD, EMAIL]);
     job.report(&format!("dead-letters --dismiss --reason test --execute {mask}"));
-    assert_lacks(&letters_text(&job), &[PASSWORD, EMAIL]);
+    assert_lacks(&dead_letters_text(&job), &[PASSWORD, EMAIL]);
 }
 
 #[test]
-fn an_avro_letter_has_blanks_and_gives_the_same_record() {
+fn an_avro_dead_letter_has_masked_values_and_replays_to_the_same_record() {
     let job = Job::new(
         "[parse]\nformat = 'avro'\nschema = 'in.avsc'\n[shape]\nmask = ['card', 'pin']\ndrop = 'password'\n[files]\nurl = 'file://./data'",
     );
@@ -296,11 +306,11 @@ fn an_avro_letter_has_blanks_and_gives_the_same_record() {
         "--envelope --set files.when=record.id/0==1",
         &[json!({ "value_base64": BASE64_STANDARD.encode(value) })],
     );
-    let letter = job.local_lines("dead-letters.jsonl").remove(0);
-    assert_eq!(letter["value"], "\0\0\0\0\x01\x02\x02\x06***\0\x06***");
-    job.local("--envelope", &[letter]);
+    let dead_letter = job.local_lines("dead-letters.jsonl").remove(0);
+    assert_eq!(dead_letter["value"], "\0\0\0\0\x01\x02\x02\x06***\0\x06***");
+    job.local("--envelope", &[dead_letter]);
     assert_eq!(
-        Tree::read(&job.path("out/files")).lines(),
+        FileTree::read(&job.path("out/files")).lines(),
         [r#"{"id":1,"card":"***","pin":"***"}"#]
     );
 }

@@ -2,14 +2,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::submitted::send_signal;
-use crate::support::{Job, ONE_MEMBER, Process, Tree, get, json, wait_until};
+use crate::support::{FileTree, Job, Process, STATIC_MEMBER, get, json, wait_until};
 
 /// The middle one of five records does harm.
 fn job(at: &str, does: &str) -> Job {
     let job = Job::new(&format!(
-        "{ONE_MEMBER}[files]\nurl = 'file://./data'\n\
+        "{STATIC_MEMBER}[files]\nurl = 'file://./data'\n\
          [worker]\nmemory = '32MiB'\nmessage_timeout = '3s'\nhttp = '0'",
     ));
     let record = |id| {
@@ -23,16 +23,16 @@ fn start(job: &Job) -> Process {
     job.start_example("poison", "run --until-end --json")
 }
 
-fn assert_blamed(job: &Job, at: &str, deed: &str) {
+fn assert_blamed(job: &Job, at: &str, effect: &str) {
     assert_eq!(start(job).report()["dead_letters"], 1);
-    let letter = &dead_letters(&job.name)[&2];
-    assert_eq!(header(letter, "rainband.component"), at);
+    let dead_letter = &read_dead_letters(&job.name)[&2];
+    assert_eq!(header(dead_letter, "rainband.component"), at);
     assert_eq!(
-        header(letter, "rainband.error"),
-        format!("the call for this record {deed} 3 times")
+        header(dead_letter, "rainband.error"),
+        format!("the call for this record {effect} 3 times")
     );
     let landed = if at == "sink" { vec![0, 1, 2, 3, 4] } else { vec![0, 1, 3, 4] };
-    assert_eq!(Tree::read(&job.path("data")).ids(), landed);
+    assert_eq!(FileTree::read(&job.path("data")).ids(), landed);
 }
 
 #[test]
@@ -44,15 +44,15 @@ fn a_record_that_keeps_ending_the_process_becomes_a_dead_letter() {
         ("bolt", "grow", "took more memory than `worker.memory`"),
     ];
     std::thread::scope(|scope| {
-        for (at, does, deed) in cases {
+        for (at, does, effect) in cases {
             scope.spawn(move || {
                 let job = job(at, does);
                 for _ in 0..3 {
                     let mut worker = start(&job);
                     assert_eq!(worker.status(), (does == "exit").then_some(3));
-                    assert!(worker.log().contains(&format!("`{at}` on {}:0:2 {deed}", job.name)));
+                    assert!(worker.log().contains(&format!("`{at}` on {}:0:2 {effect}", job.name)));
                 }
-                assert_blamed(&job, at, deed);
+                assert_blamed(&job, at, effect);
             });
         }
     });
@@ -99,5 +99,5 @@ fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_recor
     job.write("go", "");
     worker.signal("CONT");
     assert!(worker.report()["dead_letters"] == 0 && !worker.log().contains("`bolt`"));
-    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1, 2, 3, 4]);
+    assert_eq!(FileTree::read(&job.path("data")).ids(), [0, 1, 2, 3, 4]);
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
-use crate::support::{Job, Tree, wait_until};
+use crate::support::{FileTree, Job, wait_until};
 
 const DAYS: &str = "[files]\nurl = 'file://./data'\npath = '{time:%F}'\ntime_field = 'at'\n";
 
@@ -30,7 +30,7 @@ fn file_in(job: &Job, folder: &str) -> PathBuf {
 }
 
 fn ids(job: &Job) -> Vec<i64> {
-    Tree::read(&job.path("data")).ids()
+    FileTree::read(&job.path("data")).ids()
 }
 
 #[test]
@@ -112,8 +112,8 @@ fn files_marked_as_expired_or_replaced_leave_a_clean_audit_and_stay_away() {
         let trace = format!("trace NAME:0:{offset}");
         let removed = job.report(&trace)["passes"][0]["files"][0]["removed"].take();
         assert_eq!([&removed["kind"], &removed["reason"]], [kind, reason]);
-        let told = format!("{} marked as {kind}", removed["user"].as_str().unwrap());
-        assert!(job.text(&trace).contains(&told));
+        let expected_text = format!("{} marked as {kind}", removed["user"].as_str().unwrap());
+        assert!(job.text(&trace).contains(&expected_text));
     }
 }
 
@@ -137,7 +137,7 @@ fn a_missing_file_is_rebuilt_with_the_settings_of_the_version_that_wrote_it() {
         topic.send(0, [click(day, &format!("2020-01-0{day}"))]);
         wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     }
-    let lines = || Tree::read(&job.path("data")).lines().join("\n");
+    let lines = || FileTree::read(&job.path("data")).lines().join("\n");
     let before = lines();
     fs::remove_dir_all(job.path("data/2020-01-01")).unwrap();
     fs::remove_dir_all(job.path("data/2020-01-02")).unwrap();

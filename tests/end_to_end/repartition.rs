@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::kafka::Topic;
-use crate::support::submitted::QUICK_GROUP;
+use crate::support::submitted::SHORT_SESSION;
 use crate::support::{HDFS, Job, json, under_load};
 
 const ACROSS: &str = "[across]\npartitions = 4\n";
@@ -12,8 +12,9 @@ const ACROSS: &str = "[across]\npartitions = 4\n";
 fn a_repartition_is_exact_under_kills_and_can_be_followed() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let job = Job::new(&format!("{ACROSS}{HDFS}roll_age = '1s'\nprovenance = true\n{QUICK_GROUP}"));
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let job =
+        Job::new(&format!("{ACROSS}{HDFS}roll_age = '1s'\nprovenance = true\n{SHORT_SESSION}"));
     let start = |arguments: &str| job.start_example("repartitioned", arguments);
     let topic = Topic::create(&job.name, 3);
     topic.send(0, [r#"{"id":-1}"#, "{}"]);
@@ -24,7 +25,7 @@ fn a_repartition_is_exact_under_kills_and_can_be_followed() {
     let rounds = under_load(Duration::from_millis(100), send, || {
         for kill in 0..4 {
             workers.iter_mut().for_each(|worker| worker.await_log("repartition`, partitions"));
-            std::thread::sleep(Duration::from_millis(dice.u64(..2500)));
+            std::thread::sleep(Duration::from_millis(rng.u64(..2500)));
             workers[kill % 2] = start("run --json");
         }
     });
@@ -45,7 +46,7 @@ fn a_repartition_is_exact_under_kills_and_can_be_followed() {
     assert_eq!(first, json!({ "id": -1, "_topic": job.name, "_partition": 0, "_offset": 0 }));
     let repartition = Topic::existing(&format!("{}.by-key.repartition", job.name));
     assert!(
-        repartition.bounds().iter().all(|&(low, high)| low == high && high > 0),
+        repartition.watermarks().iter().all(|&(low, high)| low == high && high > 0),
         "it is not trimmed"
     );
 

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
-use crate::support::{HDFS, Job, Tree, json, stack, wait_until};
+use crate::support::{FileTree, HDFS, Job, json, stack, wait_until};
 
 const NOON_MS: i64 = 1_773_057_600_000;
 
@@ -31,14 +31,14 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
     let folder = job.path("again").join(&job.name);
     wait_until("it has published a file", || folder.exists());
     drop(killed);
-    assert!(Tree::read(&folder).lines().len() < 19_050, "it was killed too late");
+    assert!(FileTree::read(&folder).lines().len() < 19_050, "it was killed too late");
     for _ in 0..2 {
         let report = job.report(replay);
         assert_eq!(
             (&report["jobs"][0]["records"], &report["jobs"][0]["dropped"]["dedup"]),
             (&json!(19_050), &json!(100))
         );
-        let tree = Tree::read(&job.path("again"));
+        let tree = FileTree::read(&job.path("again"));
         assert!(
             tree.lines().iter().map(|line| json(line)["id"].as_i64().unwrap()).eq(1000..20_050)
         );
@@ -85,11 +85,14 @@ fn replayed_rows_replace_no_newer_ones_unless_they_are_to_overwrite() {
     job.report(&format!(
         "replay --since 2026-03-09T12:00:00Z --until {NOON_MS} --into file://./by-time"
     ));
-    assert_eq!((Tree::read(&job.path("by-time")).ids(), rows()), (vec![1, 2, 2, 3], first.clone()));
+    assert_eq!(
+        (FileTree::read(&job.path("by-time")).ids(), rows()),
+        (vec![1, 2, 2, 3], first.clone())
+    );
 
     job.report("replay --offsets NAME:0:0-2 --overwrite --sink cassandra --into file://./over");
     assert_eq!(CASSANDRA.rows(&job, "*"), [hue(1, "a"), hue(2, "b"), hue(3, "d")]);
-    assert!(Tree::read(&job.path("over")).ids().is_empty());
+    assert!(FileTree::read(&job.path("over")).ids().is_empty());
     topic.send(0, [hue(1, "e")]);
     job.run_to_end();
     assert_eq!(CASSANDRA.rows(&job, "*")[0], hue(1, "e"));
@@ -130,12 +133,12 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
     assert_eq!(job.text("replay --missing --execute"), "There is nothing to replay.\n");
 
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all/1")]);
-    topic.remove_below(2);
+    topic.delete_records_below(2);
     assert!(refused("").contains("retention has removed offsets 1 of"));
 }
 
 #[test]
-fn state_keeps_a_replay_from_files_and_tables_that_it_would_falsify() {
+fn a_replay_into_sinks_behind_a_stateful_bolt_is_refused() {
     let job = Job::new("[files]\nurl = 'file://./data'");
     Topic::create(&job.name, 1).send(0, [r#"{"id":1}"#, "broken"]);
     assert_eq!(job.start_example("poison", "run --until-end --json").report()["dead_letters"], 1);
@@ -150,7 +153,7 @@ fn state_keeps_a_replay_from_files_and_tables_that_it_would_falsify() {
         "replay --offsets NAME:0:0-1 --sink files --into file://./again --json",
     )
     .report();
-    assert_eq!(Tree::read(&job.path("again")).ids(), [1]);
+    assert_eq!(FileTree::read(&job.path("again")).ids(), [1]);
 }
 
 #[test]
@@ -166,7 +169,7 @@ fn dead_letters_are_grouped_and_after_a_fix_go_where_they_are_missing() {
     ];
     send_at(&topic, 0, records.map(|value| (NOON_MS, value)));
     job.run_to_end();
-    topic.remove_below(5);
+    topic.delete_records_below(5);
     let groups =
         || {
             let listing = job.report("dead-letters");

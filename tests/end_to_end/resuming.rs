@@ -5,8 +5,8 @@ use std::fs;
 use rdkafka::Message;
 use serde_json::json;
 
-use crate::support::kafka::{Topic, dead_letters, delete_group, header};
-use crate::support::{HDFS, Job, Tree, json, wait_until};
+use crate::support::kafka::{Topic, delete_group, header, read_dead_letters};
+use crate::support::{FileTree, HDFS, Job, json, wait_until};
 
 const ON_DISK: &str = "[files]\nurl = 'file://./data'\n";
 
@@ -19,7 +19,7 @@ fn sent_ids(topic: &Topic) -> Vec<i64> {
 }
 
 #[test]
-fn without_a_file_sink_positions_and_state_outlive_the_groups_offsets() {
+fn without_a_file_sink_offsets_and_state_outlive_the_consumer_group() {
     for start in ["earliest", "latest"] {
         let job = Job::new(&format!(
             "start = '{start}'\n[dedup]\nscope = 'partition'\n[kafka_out]\ntopic = 'NAME-out'"
@@ -55,7 +55,7 @@ fn a_second_job_of_one_name_is_refused_and_an_update_is_not() {
 
     topic.send_ids(0, 10_000..10_001);
     job.report("run --until-end --set files.url=file://./data");
-    assert_eq!(Tree::read(&job.path("data")).ids(), [10_000]);
+    assert_eq!(FileTree::read(&job.path("data")).ids(), [10_000]);
 
     topic.send_ids(0, 10_001..10_002);
     job.report(&format!("adopt --execute {copied}"));
@@ -65,7 +65,7 @@ fn a_second_job_of_one_name_is_refused_and_an_update_is_not() {
 }
 
 #[test]
-fn a_changed_url_or_an_emptied_folder_stops_it_and_both_ways_go_on() {
+fn a_changed_url_or_an_emptied_folder_stops_the_worker_until_either_form_of_adopt() {
     let cases = [
         ("moved", "", 1000),
         ("moved", "--start-again", 0),
@@ -89,7 +89,7 @@ fn a_changed_url_or_an_emptied_folder_stops_it_and_both_ways_go_on() {
         job.failure(&format!("audit {url}"));
         job.report(&format!("adopt {way} {url} --execute"));
         job.report(&run);
-        assert_eq!(Tree::read(&job.path(folder)).ids(), Vec::from_iter(first_id..1100));
+        assert_eq!(FileTree::read(&job.path(folder)).ids(), Vec::from_iter(first_id..1100));
         job.report(&format!("audit --deep {url}"));
     }
 }
@@ -127,7 +127,7 @@ fn a_topic_id_of_zeros_is_unknown_and_the_first_real_one_is_adopted() {
     topic.commit_with_metadata(&job.name, [(400, mark.to_string())].into_iter());
 
     job.run_to_end();
-    assert_eq!(Tree::read(&job.path("data")).ids(), Vec::from_iter(400..1000));
+    assert_eq!(FileTree::read(&job.path("data")).ids(), Vec::from_iter(400..1000));
     job.report("audit --deep");
     topic.delete();
     Topic::create(&job.name, 1).send_ids(0, 0..2000);
@@ -135,23 +135,26 @@ fn a_topic_id_of_zeros_is_unknown_and_the_first_real_one_is_adopted() {
 }
 
 #[test]
-fn a_record_too_large_for_the_dead_letters_gets_a_letter_that_points_to_it() {
+fn a_record_too_large_for_the_dead_letter_topic_gets_a_dead_letter_that_points_to_it() {
     let job = Job::new(ON_DISK);
     let topic = Topic::create(&job.name, 1);
     Topic::create_with(&format!("{}.dead-letters", job.name), 1, &[("max.message.bytes", "5000")]);
     let noise = String::from_iter(std::iter::repeat_with(fastrand::alphabetic).take(50_000));
     topic.send(0, [r#"{"id":0}"#, &noise, "small", r#"{"id":1}"#]);
     assert_eq!(job.run_to_end()["dead_letters"], 2);
-    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1]);
+    assert_eq!(FileTree::read(&job.path("data")).ids(), [0, 1]);
 
-    let letters = dead_letters(&job.name);
-    assert_eq!((letters[&1].payload(), letters[&2].payload()), (None, Some(&b"small"[..])));
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(
+        (dead_letters[&1].payload(), dead_letters[&2].payload()),
+        (None, Some(&b"small"[..]))
+    );
     let pointer = ["version", "topic", "omitted_bytes"]
-        .map(|name| header(&letters[&1], &format!("rainband.{name}")));
+        .map(|name| header(&dead_letters[&1], &format!("rainband.{name}")));
     assert_eq!(pointer, ["2", &job.name, "50000"]);
     job.report("replay --dead-letters --set parse.format=text");
     let expected = json!({ "value": noise }).to_string();
-    assert!(Tree::read(&job.path("data")).lines().contains(&&*expected));
+    assert!(FileTree::read(&job.path("data")).lines().contains(&&*expected));
 }
 
 #[test]
@@ -164,7 +167,7 @@ fn another_path_is_refused_beside_running_workers_and_is_an_update_after_them() 
     first.terminate();
     topic.send_ids(0, 0..1);
     job.report("run --until-end --set files.path=b");
-    assert_eq!(Tree::read(&job.path("data")).folders()[&0], "b");
+    assert_eq!(FileTree::read(&job.path("data")).folders()[&0], "b");
 }
 
 #[test]
@@ -179,12 +182,12 @@ fn a_seek_holds_for_a_job_that_has_just_got_its_first_file_sink() {
         10
     );
     job.report(&format!("run --until-end {files}"));
-    assert_eq!(Tree::read(&job.path("data")).ids(), Vec::from_iter(0..10));
+    assert_eq!(FileTree::read(&job.path("data")).ids(), Vec::from_iter(0..10));
     job.report(&format!("audit {files}"));
 }
 
 #[test]
-fn after_the_topic_and_the_folder_are_both_made_anew_the_advised_commands_go_on() {
+fn after_the_topic_and_the_folder_are_both_recreated_the_advised_commands_recover() {
     for (folder, commands) in [
         ("data", &["seek --to earliest"][..]),
         ("moved", &["adopt", "seek --to earliest"]),
@@ -205,12 +208,12 @@ fn after_the_topic_and_the_folder_are_both_made_anew_the_advised_commands_go_on(
             job.report(&format!("{command} --execute {url}"));
         }
         job.report(&format!("run --until-end {url}"));
-        assert_eq!(Tree::read(&job.path(folder)).ids(), Vec::from_iter(100..105));
+        assert_eq!(FileTree::read(&job.path(folder)).ids(), Vec::from_iter(100..105));
     }
 }
 
 #[test]
-fn a_group_that_is_used_again_does_not_take_the_topology_back() {
+fn returning_to_an_earlier_consumer_group_does_not_rewind_the_topology() {
     let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\npartitions = 1");
     let topic = Topic::create(&job.name, 1);
     for (id, flags) in (0..).zip(["", "--set kafka.group=NAME-b", ""]) {
@@ -222,7 +225,7 @@ fn a_group_that_is_used_again_does_not_take_the_topology_back() {
 }
 
 #[test]
-fn a_second_file_sink_that_moves_stops_it_and_open_letters_outlive_an_adopt() {
+fn moving_a_second_file_sink_stops_the_worker_and_open_dead_letters_outlive_an_adopt() {
     let sink = |name: &str| format!("[[files]]\nname = '{name}'\nurl = 'file://./{name}'\n");
     let job = Job::new(&format!("{}ledger = true\n{}", sink("a"), sink("b")));
     Topic::create(&job.name, 1).send(0, [r#"{"id":0}"#, "text"]);
@@ -234,6 +237,6 @@ fn a_second_file_sink_that_moves_stops_it_and_open_letters_outlive_an_adopt() {
     let moved = format!("{moved} --set files.a.url=file://./a2");
     job.report(&format!("adopt --execute {moved}"));
     job.report(&format!("replay --dead-letters --set parse.format=text {moved}"));
-    assert_eq!(Tree::read(&job.path("b2")).lines(), [r#"{"value":"text"}"#]);
+    assert_eq!(FileTree::read(&job.path("b2")).lines(), [r#"{"value":"text"}"#]);
     job.report(&format!("audit --deep {moved}"));
 }

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
-use crate::support::{HDFS, Job, Tree, stack, wait_until};
+use crate::support::{FileTree, HDFS, Job, stack, wait_until};
 
 const DISK: &str = "[files]\nurl = 'file://./data'\nroll_age = '200ms'\n";
 
@@ -14,7 +14,7 @@ fn a_seek_is_previewed_then_recorded_and_a_running_worker_follows_it() {
     topic.send_records((0..).zip(&values).map(|(hour, value)| {
         topic.record(0, value.as_bytes()).timestamp(1_773_014_400_000 + hour * 3_600_000)
     }));
-    let ids = || Tree::read(&job.path("data")).ids();
+    let ids = || FileTree::read(&job.path("data")).ids();
     job.report("seek --to 2026-03-09T06:30:00Z --execute");
     let mut worker = job.start("run --json");
     worker.await_log("reading");
@@ -60,7 +60,7 @@ fn a_seek_takes_over_from_another_group_once_that_has_stopped() {
     topic.send_ids(1, 15..20);
     job.report("seek --from-group NAME-old --execute");
     job.report("run --until-end --set kafka.start=latest");
-    assert_eq!(Tree::read(&job.path("data")).ids(), Vec::from_iter(10..20));
+    assert_eq!(FileTree::read(&job.path("data")).ids(), Vec::from_iter(10..20));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Tree};
+use crate::support::{FileTree, Job};
 
 const FILES: &str = "[files]\nurl = 'file://./data'\npath = 'all'\n";
 
@@ -45,7 +45,7 @@ fn records_are_filtered_shaped_and_routed() {
         r#"{"kind":"order","total":1,"user":{"email":"d"},"cards":{"\ud800":1,"number":2}}"#,
     ];
     let report = job.local("", &input);
-    let lines = |name: &str| Tree::read(&job.path("out/files").join(name)).lines().join("\n");
+    let lines = |name: &str| FileTree::read(&job.path("out/files").join(name)).lines().join("\n");
     assert_eq!(
         lines("large"),
         r#"{"total":100.50,"who":{"mail":"***"},"pin":null,"from":1,"hash":"c48e22d1","kind":"ORDER"}"#
@@ -119,7 +119,7 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
         "--set shape.add.m=record.m.map(k,k).join()+string(lists.range(2).size()+math.abs(-1))",
         &[&keys],
     );
-    assert_eq!(Tree::read(&job.path("out/files")).lines(), [r#"{"m":"abcdef3"}"#]);
+    assert_eq!(FileTree::read(&job.path("out/files")).lines(), [r#"{"m":"abcdef3"}"#]);
     job.local("--set shape.add.m=record.m['hunter2']", &[&keys]);
     assert!(job.local_errors()[0].starts_with(
         "`shape.add.m` fails: a map lacks the key that is asked for, where `record.m` is {"
@@ -252,5 +252,5 @@ fn a_sinks_condition_rejects_no_record_of_a_topic_that_the_sink_does_not_take() 
     );
     let report = job.local("--set kafka.topics=clicks,orders", &[r#"{"id":1}"#]);
     assert_eq!(report["dead_letters"], 0);
-    assert_eq!(Tree::read(&job.path("out/files/all")).lines(), [r#"{"id":1}"#]);
+    assert_eq!(FileTree::read(&job.path("out/files/all")).lines(), [r#"{"id":1}"#]);
 }

@@ -9,18 +9,18 @@ use serde_json::Value;
 
 use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
-use crate::support::{Job, TOPOLOGY, get, json, printed, repository, wait_until};
+use crate::support::{Job, TOPOLOGY, get, json, repository, stdout_of, wait_until};
 
 /// By name, its kind where it has one.
-type Found = BTreeMap<String, Option<String>>;
+type Surface = BTreeMap<String, Option<String>>;
 
 /// A field that was null has no kind, and any fits it.
 #[track_caller]
-fn check_record(name: &str, mut found: Found) {
+fn check_record(name: &str, mut found: Surface) {
     let path = repository(&format!("tests/surface/{name}.txt"));
-    let promised = fs::read_to_string(&path).unwrap();
+    let recorded = fs::read_to_string(&path).unwrap();
     let mut broken = Vec::new();
-    for line in promised.lines() {
+    for line in recorded.lines() {
         let (name, kind) =
             line.split_once(": ").map_or((line, None), |(name, kind)| (name, Some(kind)));
         match (found.get_mut(name), kind) {
@@ -38,7 +38,7 @@ fn check_record(name: &str, mut found: Found) {
         };
         return fs::write(path, String::from_iter(found.into_iter().map(line))).unwrap();
     }
-    promised.lines().for_each(|line| drop(found.remove(line.split(": ").next().unwrap())));
+    recorded.lines().for_each(|line| drop(found.remove(line.split(": ").next().unwrap())));
     assert!(found.is_empty(), "to promise these for ever, run with RAINBAND_RECORD=1: {found:#?}");
 }
 
@@ -52,7 +52,7 @@ fn matches(pattern: &str, text: &str) -> Vec<String> {
 
 #[test]
 fn commands_and_flags_are_kept_and_complete_in_bash() {
-    let run = |arguments: &[&str]| printed(Command::new(TOPOLOGY).args(arguments));
+    let run = |arguments: &[&str]| stdout_of(Command::new(TOPOLOGY).args(arguments));
     let mut found = BTreeSet::new();
     for command in
         matches(r"(?m)^  ([a-z-]+)  ", &run(&["--help"])).iter().filter(|name| *name != "help")
@@ -71,7 +71,7 @@ fn commands_and_flags_are_kept_and_complete_in_bash() {
     check_names("commands", found);
 
     let complete = r#"source <("$0" completions bash); COMP_WORDS=(topology tap --fi); COMP_CWORD=2; _topology topology --fi tap; echo "${COMPREPLY[@]}""#;
-    assert_eq!(printed(Command::new("bash").args(["-c", complete, TOPOLOGY])), "--filter\n");
+    assert_eq!(stdout_of(Command::new("bash").args(["-c", complete, TOPOLOGY])), "--filter\n");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     for section in
         found.clone().into_iter().filter(|name| !["name", "renamed_from"].contains(&&**name))
     {
-        let (starts, besides): (&[&str], &[&str]) = match &*section {
+        let (starts, other_keys): (&[&str], &[&str]) = match &*section {
             "parse" => (&["format = 'avro'"], &[]),
             "listen" => (
                 &["http = 0", "logs = 'a'", "uploads = 'hdfs://a/b'", "uploads = 'sftp://a/b'"],
@@ -114,7 +114,7 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
                 format!("{section}.{start}\n{section}.")
             })
         };
-        let keys = starts.iter().flat_map(ask).chain(besides.iter().map(|key| key.to_string()));
+        let keys = starts.iter().flat_map(ask).chain(other_keys.iter().map(|key| key.to_string()));
         found.extend(keys.map(|key| format!("{section}.{key}")));
     }
     found.extend(known("rest.url = 'https://a'\nrest.tls.").iter().map(|key| format!("tls.{key}")));
@@ -124,7 +124,7 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     let drpc = matches("the known ones are (.*)", &validate.log()).remove(0);
     found.extend(drpc.split(", ").map(|key| format!("drpc.{key}")).chain(["drpc".to_owned()]));
 
-    let schema = json(&printed(Command::new(TOPOLOGY).args(["completions", "editor"])));
+    let schema = json(&stdout_of(Command::new(TOPOLOGY).args(["completions", "editor"])));
     let tls = &schema["$defs"]["rest"]["properties"]["tls"]["anyOf"][1];
     let sections =
         schema["$defs"].as_object().unwrap().iter().map(|(name, part)| (format!("{name}."), part));
@@ -142,7 +142,7 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
 }
 
 /// The path of each field. Keys that are users' names or numbers become `*`.
-fn fields(path: &str, value: &Value, found: &mut Found) {
+fn fields(path: &str, value: &Value, found: &mut Surface) {
     let has_names = ["written", "dropped", "rejected", "topics", "counters", "gauges"];
     match value {
         // Whether there is one at this moment depends on timing.
@@ -182,7 +182,7 @@ fn reports_routes_and_metrics_are_kept() {
     job.write("sample", "{\"id\": 1}\n{\"id\": 1}\nbroken\n");
     let topic = Topic::create(&job.name, 1);
     let topology = Submitted::new(job, "", "");
-    let mut found = Found::new();
+    let mut found = Surface::new();
     let job = &topology.job;
     let mut note = |name: &str, report: Value| {
         fields(&format!("{} ", name.split([' ', '?']).next().unwrap()), &report, &mut found)

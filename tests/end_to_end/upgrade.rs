@@ -14,10 +14,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::support::kafka::Topic;
-use crate::support::{Job, Tree, repository, stack};
+use crate::support::{FileTree, Job, repository, stack};
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredJob {
     name: String,
     /// The timestamp of all its records.
     timestamp: i64,
@@ -95,18 +95,18 @@ fn fill(topic: &Topic, stored: &StoredTopic, renaming: &Renaming) {
             topic.send_records([record.timestamp(message.timestamp).headers(headers)]);
         }
     }
-    topic.remove_below(stored.partitions[0].start);
+    topic.delete_records_below(stored.partitions[0].start);
 }
 
-struct Upgraded {
+struct RestoredJob {
     job: Job,
     timestamp: i64,
 }
 
-impl Upgraded {
+impl RestoredJob {
     fn restore(scope: &str) -> Self {
         let fixture = fs::read(repository(&format!("tests/fixtures/kafka-1/{scope}.json")));
-        let stored: Stored = serde_json::from_slice(&fixture.unwrap()).unwrap();
+        let stored: StoredJob = serde_json::from_slice(&fixture.unwrap()).unwrap();
         let job = Job::new("");
         let mut renaming = Renaming(vec![(stored.name, job.name.clone())]);
         let create = |topic: &StoredTopic| {
@@ -143,7 +143,7 @@ impl Upgraded {
         }
         self.job.run_to_end();
         assert_eq!(self.job.report("audit --deep")["faults"], json!([]));
-        Tree::read(&self.job.path("lake")).ids()
+        FileTree::read(&self.job.path("lake")).ids()
     }
 
     fn delete(&self, topic: &str) {
@@ -153,15 +153,15 @@ impl Upgraded {
 
 #[test]
 fn keys_that_were_stored_within_partitions_still_drop_their_repeats() {
-    let upgraded = Upgraded::restore("partition");
+    let upgraded = RestoredJob::restore("partition");
     assert_eq!(upgraded.run_with(&[(0, 1), (1, 3), (1, 6)]), [1, 2, 2, 3, 6]);
     upgraded.delete("NAME.NAME.changelog");
     assert_eq!(upgraded.run_with(&[(0, 2), (1, 3), (0, 6), (1, 7)]), [1, 2, 2, 3, 6, 7]);
 }
 
 #[test]
-fn a_global_dedup_keeps_its_keys_its_waiting_records_and_its_letters() {
-    let upgraded = Upgraded::restore("global");
+fn a_global_dedup_keeps_its_keys_its_waiting_records_and_its_dead_letters() {
+    let upgraded = RestoredJob::restore("global");
     let job = &upgraded.job;
     assert_eq!(upgraded.run_with(&[(1, 1), (0, 5), (0, 6)]), [1, 2, 3, 4, 5, 6]);
     assert!(job.text("trace NAME:0:0").contains("`files` has it in line"));
@@ -173,10 +173,10 @@ fn a_global_dedup_keeps_its_keys_its_waiting_records_and_its_letters() {
 }
 
 #[test]
-fn a_letter_of_the_retired_repartition_is_replayed_through_dedup() {
-    let Upgraded { job, .. } = Upgraded::restore("global");
+fn a_dead_letter_of_the_retired_repartition_is_replayed_through_dedup() {
+    let RestoredJob { job, .. } = RestoredJob::restore("global");
     job.run_to_end();
     let replay = job.report("replay --dead-letters --set dedup.key=order");
     assert_eq!(replay["jobs"][0]["written"], json!({ "files": 1 }));
-    assert!(Tree::read(&job.path("lake")).lines().contains(&r#"{"order":7}"#));
+    assert!(FileTree::read(&job.path("lake")).lines().contains(&r#"{"order":7}"#));
 }

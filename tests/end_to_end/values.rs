@@ -4,14 +4,14 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
-use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::submitted::Submitted;
-use crate::support::{Job, Tree, get};
+use crate::support::{FileTree, Job, get};
 
 const FILES: &str = "[files]\nurl = 'file://./data'\npath = 'all'\n";
 
 fn lines(job: &Job) -> Vec<String> {
-    Tree::read(&job.path("out/files")).lines().into_iter().map(str::to_owned).collect()
+    FileTree::read(&job.path("out/files")).lines().into_iter().map(str::to_owned).collect()
 }
 
 /// Checks the JSON that each expression gives for `record`, or a part of its error.
@@ -115,7 +115,7 @@ fn an_addition_replaces_its_name_in_any_letter_case() {
 }
 
 #[test]
-fn a_copy_of_an_object_lacks_exactly_its_hidden_members() {
+fn a_copy_of_an_object_lacks_exactly_its_masked_and_dropped_members() {
     let shape = "[shape]\nmask = ['orders.pay.card', 'user.name']\ndrop = 'orders.pin'\nrename.person = 'user'";
     let order = Ok(r#"{"pay":{"card":"***"}}"#);
     check_expressions(
@@ -156,7 +156,7 @@ fn one_rule_finds_a_field_in_every_step() {
         (&report["dropped"], &report["duplicates"], &report["unmatched_paths"]),
         (&json!(1), &json!(1), &Value::Null)
     );
-    let files = Tree::read(&job.path("out/files"));
+    let files = FileTree::read(&job.path("out/files"));
     assert_eq!(
         files.folders(),
         [(1, "a/2024-05-06"), (2, "b/2024-05-07"), (3, "d/2024-05-08")].into()
@@ -287,7 +287,8 @@ fn folders_and_cassandra_read_a_time_alike() {
         .send(0, (0..).zip(times).map(|(id, at)| json!({ "id": id, "at": at })));
     assert_eq!(job.run_to_end()["dead_letters"], 2);
     assert!(
-        header(&dead_letters(&job.name)[&3], "rainband.error").contains("`times.formats.at = ")
+        header(&read_dead_letters(&job.name)[&3], "rainband.error")
+            .contains("`times.formats.at = ")
     );
     let row = |id: i64, at: &str| json!({ "id": id, "at": at, "day": "2024-05-07" });
     let mut rows = Vec::from_iter((0..3).map(|id| row(id, "2024-05-06 23:30:00.000Z")));
@@ -297,7 +298,7 @@ fn folders_and_cassandra_read_a_time_alike() {
     rows.push(row(3, "2024-05-06 23:00:00.000Z"));
     assert_eq!(CASSANDRA.rows(&job, "id, at, day"), rows);
     assert_eq!(
-        Tree::read(&job.path("data")).folders(),
+        FileTree::read(&job.path("data")).folders(),
         (0..4).map(|id| (id, "2024-05-07/01")).collect()
     );
 }
@@ -367,7 +368,9 @@ fn a_tombstone_deletes_by_its_avro_key_or_is_a_dead_letter() {
     );
     job.run_to_end();
     let errors = Vec::from_iter(
-        dead_letters(&job.name).values().map(|letter| header(letter, "rainband.error")),
+        read_dead_letters(&job.name)
+            .values()
+            .map(|dead_letter| header(dead_letter, "rainband.error")),
     );
     assert_eq!(errors.len(), 3);
     for (error, named) in errors.iter().zip(["`parse.key_schema`", "StringConverter", "is binary"])

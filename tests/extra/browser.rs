@@ -96,7 +96,7 @@ impl Browser {
     }
 
     /// Leaves a picture for people to look at, in `target/tmp/screenshots`.
-    pub fn shoot(&self, name: &str) {
+    pub fn screenshot(&self, name: &str) {
         let size = self.evaluate("[innerWidth, Math.max(innerHeight, document.body.scrollHeight)]");
         let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });
         let order = json!({ "cmd": "Page.captureScreenshot", "params": { "captureBeyondViewport": true, "clip": clip } });

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::support::kafka::Topic;
-use crate::support::{Job, Process, Tree, get, printed, repository, stack, wait_until};
+use crate::support::{FileTree, Job, Process, get, repository, stack, stdout_of, wait_until};
 
 const FILES: &str = "[files]\nurl = 'hdfs://127.0.0.1:18020/NAME'\nroll_age = '1s'";
 
@@ -19,13 +19,13 @@ fn hadoop_conf() -> PathBuf {
 }
 
 /// A file that `scripts/kerberos` has made.
-pub fn realm(name: &str) -> PathBuf {
+pub fn realm_file(name: &str) -> PathBuf {
     hadoop_conf().with_file_name(name)
 }
 
 /// With a cache of tickets of its own, which starts empty.
 fn start(job: &Job, arguments: &str, more: &[(&str, &Path)]) -> Process {
-    let config = realm("krb5.conf");
+    let config = realm_file("krb5.conf");
     let cache = job.path("cache");
     job.start_with(
         arguments,
@@ -33,17 +33,17 @@ fn start(job: &Job, arguments: &str, more: &[(&str, &Path)]) -> Process {
     )
 }
 
-fn login(principal: &str, keytab: &str) -> String {
-    format!("--set files.principal={principal} --set files.keytab={}", realm(keytab).display())
+fn keytab_flags(principal: &str, keytab: &str) -> String {
+    format!("--set files.principal={principal} --set files.keytab={}", realm_file(keytab).display())
 }
 
-fn fetch(job: &Job) -> Tree {
-    Tree::fetch(&["--secure"], &format!("/{}", job.name))
+fn fetch(job: &Job) -> FileTree {
+    FileTree::fetch(&["--secure"], &format!("/{}", job.name))
 }
 
 #[test]
-fn a_keytab_or_a_ticket_logs_in_and_a_wrong_one_is_named() {
-    let _alone = SERVERS.lock();
+fn a_keytab_or_a_ticket_authenticates_and_a_wrong_one_is_named() {
+    let _exclusive = SERVERS.lock();
     let job = Job::new(FILES);
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..1000);
@@ -52,14 +52,15 @@ fn a_keytab_or_a_ticket_logs_in_and_a_wrong_one_is_named() {
     run("--set files.principal=client").exits(1, &["kinit client"]);
     run("--set files.keytab=x").exits(2, &["`files.principal` is missing"]);
     for keytab in ["stale.keytab", "brief.keytab", "absent.keytab"] {
-        run(&login("client", keytab)).exits(1, &["the `keytab`", keytab, "`principal` client"]);
+        run(&keytab_flags("client", keytab))
+            .exits(1, &["the `keytab`", keytab, "`principal` client"]);
     }
-    run(&login("client", "client.keytab")).report();
+    run(&keytab_flags("client", "client.keytab")).report();
 
     topic.send_ids(0, 1000..2000);
     let mut kinit = Command::new(repository("scripts/kerberos"));
-    kinit.arg(realm("")).args(["kinit", "client", "-kt"]).arg(realm("client.keytab"));
-    printed(kinit.env("KRB5CCNAME", job.path("cache")));
+    kinit.arg(realm_file("")).args(["kinit", "client", "-kt"]).arg(realm_file("client.keytab"));
+    stdout_of(kinit.env("KRB5CCNAME", job.path("cache")));
     run("").await_log("DataNodes need HADOOP_CONF_DIR");
     let conf = hadoop_conf();
     // The killed worker is still in its group.
@@ -75,12 +76,12 @@ fn a_keytab_or_a_ticket_logs_in_and_a_wrong_one_is_named() {
 }
 
 #[test]
-fn after_its_ticket_has_expired_a_worker_logs_in_again_from_its_keytab() {
-    let _alone = SERVERS.lock();
+fn after_its_ticket_has_expired_a_worker_authenticates_again_from_its_keytab() {
+    let _exclusive = SERVERS.lock();
     let job = Job::new(FILES);
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..100);
-    let restore_keytab = || std::fs::copy(realm("brief.keytab"), job.path("keytab")).unwrap();
+    let restore_keytab = || std::fs::copy(realm_file("brief.keytab"), job.path("keytab")).unwrap();
     restore_keytab();
     let mut worker = start(
         &job,

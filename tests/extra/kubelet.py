@@ -70,18 +70,22 @@ class CannotStart(Exception):
 
 class Pod:
     def __init__(self, pod: Json) -> None:
-        self.name, self.namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        self.name = pod["metadata"]["name"]
+        self.namespace = pod["metadata"]["namespace"]
         self.path = f"namespaces/{self.namespace}/pods/{self.name}"
-        self.spec, self.container = pod["spec"], pod["spec"]["containers"][0]
+        self.spec = pod["spec"]
+        self.container = pod["spec"]["containers"][0]
         number = next(NUMBERS)
-        self.address, self.real_address = f"192.0.2.{number}", f"127.0.77.{number}"
+        self.address = f"192.0.2.{number}"
+        self.real_address = f"127.0.77.{number}"
         self.folder = HOME / "pods" / self.name
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log = self.folder / "log"
         self.process: subprocess.Popen[bytes] | None = None
         self.state: Json = {}
         self.last_state: Json = {}
-        self.starts, self.start_at = 0, 0.0
+        self.starts = 0
+        self.start_at = 0.0
         self.kill_at: float | None = None
         self.reported: object = None
 
@@ -118,17 +122,21 @@ class Pod:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.process = subprocess.Popen([program, *arguments], env=variables, cwd="/", **streams)
         (self.folder / "pid").write_text(str(self.process.pid))
-        self.starts, self.state = self.starts + 1, {"running": {"startedAt": now()}}
+        self.starts = self.starts + 1
+        self.state = {"running": {"startedAt": now()}}
 
     def is_running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
     def keep_running(self) -> None:
         if self.process and not self.is_running():
-            code, said = self.process.returncode, self.log.read_text(errors="replace")[-2048:]
-            ending = {"exitCode": code if code >= 0 else 128 - code, "reason": "Error", "message": said}
-            self.last_state, self.state = {"terminated": ending}, {"waiting": {"reason": "CrashLoopBackOff"}}
-            self.process, self.start_at = None, time.monotonic() + self.starts
+            code = self.process.returncode
+            output = self.log.read_text(errors="replace")[-2048:]
+            ending = {"exitCode": code if code >= 0 else 128 - code, "reason": "Error", "message": output}
+            self.last_state = {"terminated": ending}
+            self.state = {"waiting": {"reason": "CrashLoopBackOff"}}
+            self.process = None
+            self.start_at = time.monotonic() + self.starts
         if not self.process and time.monotonic() >= self.start_at:
             try:
                 self.start()
@@ -178,13 +186,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         # A proxied request keeps the API server's host, so only this header names the Pod.
         proxied = re.fullmatch(r"/api/v1/(.*):(\d+)/proxy(/.*)", self.headers.get("X-Forwarded-Uri", ""))
-        status, body = 404, b"no such Pod"
+        status = 404
+        body = b"no such Pod"
         for pod in list(pods.values()):
             if proxied and proxied[1] == pod.path:
                 query = "".join(self.path.partition("?")[1:])
                 status, body = get(pod.real_address, int(proxied[2]), proxied[3] + query)
             elif self.path.startswith(f"/containerLogs/{pod.namespace}/{pod.name}/"):
-                status, body = 200, pod.log.read_bytes()
+                status = 200
+                body = pod.log.read_bytes()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

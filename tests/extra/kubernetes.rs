@@ -24,8 +24,8 @@ static KUBELET: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
     let mut command = Command::new("python3");
     command.arg(repository("tests/extra/kubelet.py")).arg(&home);
     let mut kubelet = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let said = BufReader::new(kubelet.stdout.take().unwrap()).lines().next();
-    assert_eq!(said.unwrap().unwrap(), "ready");
+    let message_text = BufReader::new(kubelet.stdout.take().unwrap()).lines().next();
+    assert_eq!(message_text.unwrap().unwrap(), "ready");
     (home, kubelet)
 });
 
@@ -49,8 +49,8 @@ fn in_cluster(job: Job) -> Submitted {
 
 #[test]
 fn each_record_lands_once_through_every_command() {
-    let topology = in_cluster(job_for_the_story());
-    live_through_every_command(&topology, |worker| {
+    let topology = in_cluster(lifecycle_job());
+    check_lifecycle(&topology, |worker| {
         json(
             &fs::read_to_string(
                 KUBELET.0.join("pods").join(worker["id"].as_str().unwrap()).join("pid"),
@@ -66,14 +66,14 @@ fn each_record_lands_once_through_every_command() {
 }
 
 #[test]
-fn secrets_come_from_a_secret_and_each_way_to_fail_is_told() {
+fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = 'cassandra'\npassword = '${PASS}'\ntable = 'tests.NAME'\nschema = 'schema.cql'";
     let job = Job::new(table);
     job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
     let topic = Topic::create(&job.name, 1);
     let topology = in_cluster(job);
     let job = &topology.job;
-    drop(Cassandra::locked());
+    drop(Cassandra::authenticated());
     topology.submit("").exits(1, &["the variable PASS is not set", "Nothing is left running"]);
     assert_eq!(
         (topology.status()["state"].clone(), kubectl(job, "get pods --output=name")),

@@ -6,7 +6,6 @@ mod gssapi;
 mod kerberos;
 mod kubernetes;
 mod lake;
-mod page;
 mod prometheus;
 mod s3;
 mod sql;
@@ -15,13 +14,14 @@ mod sql;
 mod support;
 mod trending;
 mod uploads;
+mod web_ui;
 
 fn program(variable: &str) -> String {
     std::env::var(variable).expect("run these tests with `scripts/test --extra`")
 }
 
 fn services(arguments: &[&str]) -> String {
-    support::printed(
+    support::stdout_of(
         std::process::Command::new(support::repository("scripts/services")).args(arguments),
     )
     .trim_end()

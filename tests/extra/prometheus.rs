@@ -11,7 +11,7 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     let topic = Topic::create(&job.name, 2);
     topic.send_ids(0, 0..10);
     topic.commit(&job.name, &[2, 0]);
-    topic.remove_below(5);
+    topic.delete_records_below(5);
     let mut worker = job.start("run");
     let rules = repository("docs/operations/alerts.yml");
     let target = worker.http();

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::services;
-use crate::support::kafka::{Topic, dead_letters, header};
+use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::{Job, certificates, wait_until};
 
 /// `types` are the columns that the servers write differently, and `select` gives those as text.
-fn story(server: &str, port: u16, types: &str, select: &str) {
+fn check_upserts_and_outage(server: &str, port: u16, types: &str, select: &str) {
     services(&["up", server]);
     let job = Job::new(&format!(
         "[worker]\nmax_retries = 0\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\n\
@@ -73,9 +73,9 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
     drop(worker);
     let totals = || sql("SELECT count(*), sum(n) FROM NAME WHERE id >= 0");
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
-    let letters = dead_letters(&job.name);
-    assert_eq!(Vec::from_iter(letters.keys().copied()), [303, 304, 305, 306, 307]);
-    assert!(header(&letters[&305], "rainband.error").contains("`n` is 1.5"));
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(dead_letters.keys().copied()), [303, 304, 305, 306, 307]);
+    assert!(header(&dead_letters[&305], "rainband.error").contains("`n` is 1.5"));
 
     // Older records come again, and change nothing.
     job.report("replay --offsets NAME:0:608-707 --sink sql");
@@ -83,7 +83,7 @@ fn story(server: &str, port: u16, types: &str, select: &str) {
 }
 
 /// `instant` is the server's type for a timestamp that it keeps in UTC, and `local` that for one without a zone.
-fn times(server: &str, port: u16, instant: &str, local: &str) {
+fn check_times(server: &str, port: u16, instant: &str, local: &str) {
     let job = Job::new(&format!(
         "[times]\nzone = 'Europe/Berlin'\nformats.wake = 'millis'\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\n\
          password = 'secret'\ntable = 'NAME'\ncolumns = {{ wall = 'at', day = 'at' }}"
@@ -108,7 +108,7 @@ fn times(server: &str, port: u16, instant: &str, local: &str) {
 }
 
 /// The table has no version column.
-fn order_and_new_columns(server: &str, port: u16) {
+fn check_order_and_new_columns(server: &str, port: u16) {
     let job = Job::new(&format!(
         "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'"
     ));
@@ -140,7 +140,7 @@ fn order_and_new_columns(server: &str, port: u16) {
 }
 
 /// The table has `id`, which the server counts up, and `event`. A trigger refuses the event `no`.
-fn refusals(server: &str, port: u16, schema: &str) {
+fn check_rejected_rows(server: &str, port: u16, schema: &str) {
     let job = Job::new(&format!(
         "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'\nkey = 'event'"
     ));
@@ -150,14 +150,14 @@ fn refusals(server: &str, port: u16, schema: &str) {
     Topic::create(&job.name, 1).send(0, [(7, "a"), (8, "no"), (7, "a"), (9, "b")].map(record));
     job.run_to_end();
     assert_eq!(sql("SELECT CONCAT(id, event) FROM NAME ORDER BY id"), "7a\n9b");
-    assert_eq!(Vec::from_iter(dead_letters(&job.name).into_keys()), [1]);
+    assert_eq!(Vec::from_iter(read_dead_letters(&job.name).into_keys()), [1]);
 }
 
 #[test]
-fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
+fn postgres_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
     let select =
         r#"flag::int, "a""`; b", to_char(at, 'YYYY-MM-DD HH24:MI:SS.US'), doc, encode(raw, 'hex')"#;
-    story(
+    check_upserts_and_outage(
         "postgres",
         15432,
         r#""a""`; b" varchar(10), at timestamptz, doc jsonb, raw bytea"#,
@@ -166,14 +166,14 @@ fn postgres_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
     let schema = "CREATE TABLE NAME (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, event text UNIQUE); \
         CREATE FUNCTION NAME() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE 'U0001'; END$$; \
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW WHEN (NEW.event = 'no') EXECUTE FUNCTION NAME()";
-    refusals("postgres", 15432, schema);
-    times("postgres", 15432, "timestamptz", "timestamp");
-    order_and_new_columns("postgres", 15432);
+    check_rejected_rows("postgres", 15432, schema);
+    check_times("postgres", 15432, "timestamptz", "timestamp");
+    check_order_and_new_columns("postgres", 15432);
 }
 
 #[test]
-fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
-    story(
+fn mysql_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
+    check_upserts_and_outage(
         "mysql",
         13306,
         r#"`a"``; b` varchar(10), at datetime(6), doc json, raw blob"#,
@@ -181,7 +181,7 @@ fn mysql_takes_upserts_through_an_outage_and_a_bad_row_costs_one() {
     );
     let schema = "CREATE TABLE NAME (id bigint AUTO_INCREMENT PRIMARY KEY, event varchar(9) UNIQUE);\nDELIMITER //\n\
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW IF NEW.event = 'no' THEN SIGNAL SQLSTATE 'U0001'; END IF";
-    refusals("mysql", 13306, schema);
-    times("mysql", 13306, "timestamp", "datetime");
-    order_and_new_columns("mysql", 13306);
+    check_rejected_rows("mysql", 13306, schema);
+    check_times("mysql", 13306, "timestamp", "datetime");
+    check_order_and_new_columns("mysql", 13306);
 }

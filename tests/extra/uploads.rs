@@ -8,7 +8,7 @@ use rdkafka::Message;
 
 use crate::s3::{MINIO, PLAIN, bucket};
 use crate::support::kafka::Topic;
-use crate::support::{Job, free_port, printed, wait_until};
+use crate::support::{Job, free_port, stdout_of, wait_until};
 use crate::{program, services};
 
 const LINES: usize = 20_000;
@@ -35,7 +35,7 @@ fn check<Server>(job: &Job, start: impl FnOnce() -> Server) -> Server {
     listener.await_log("is waiting");
     let server = start();
     let topic = Topic::existing(&job.name);
-    wait_until("it is read", || topic.bounds() == [(0, LINES as i64)]);
+    wait_until("it is read", || topic.watermarks() == [(0, LINES as i64)]);
     listener.await_log("leaves \"broken.gz\" unfinished");
     listener.terminate();
     check_lines(job);
@@ -84,7 +84,7 @@ fn sftp_is_read_once_after_an_outage_and_only_from_the_known_host() {
     services(&["up", "sshd"]);
     services(&["down", "sshd"]);
     let home = services(&["home"]);
-    let shown = printed(
+    let shown = stdout_of(
         Command::new(format!("{home}/env/bin/ssh-keygen"))
             .args(["-lf", &format!("{home}/sshd/host.pub")]),
     );

@@ -38,7 +38,8 @@ def signatures() -> set[str]:
 
 
 def main() -> None:
-    found, promised = signatures(), set(RECORD.read_text().splitlines())
+    found = signatures()
+    promised = set(RECORD.read_text().splitlines())
     if broken := promised - found:
         sys.exit("users rely on these, and they are gone:\n" + "\n".join(sorted(broken)))
     if "RAINBAND_RECORD" in os.environ:

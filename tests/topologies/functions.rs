@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use rainband::{AsyncBolt, Config, Drpc, Emitter, Error, Result, Topology, Tuple};
 
-struct Obey;
+struct FollowWord;
 
-impl AsyncBolt<String> for Obey {
+impl AsyncBolt<String> for FollowWord {
     type Out = String;
 
     async fn process(&self, word: Tuple<'_, String>, out: &mut Emitter<String>) -> Result<()> {
@@ -29,7 +29,10 @@ fn functions(config: &Config) -> Result<Topology> {
             let words = text.flat_map("split", |text| {
                 Vec::from_iter(text.split_whitespace().map(String::from))
             });
-            words.fields(3, |word| word).map("copy", String::clone).async_bolt("act", 64, || Obey)
+            words
+                .fields(3, |word| word)
+                .map("copy", String::clone)
+                .async_bolt("act", 64, || FollowWord)
         },
         |_, words| Ok((std::process::id(), Vec::from_iter(words.into_iter().cloned()))),
     );

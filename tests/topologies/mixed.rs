@@ -25,9 +25,9 @@ struct Part {
     count: u64,
 }
 
-struct Dawdle;
+struct RandomDelay;
 
-impl AsyncBolt<Part> for Dawdle {
+impl AsyncBolt<Part> for RandomDelay {
     type Out = Part;
 
     async fn process(&self, part: Tuple<'_, Part>, out: &mut Emitter<Part>) -> Result<()> {
@@ -109,7 +109,7 @@ fn mixed(config: &Config) -> Result<Topology> {
         .flat_map("split", |&id| (0..3).map(move |part| Part { id, part, count: 0 }))
         .shuffle(3)
         .map("copy", |part| *part)
-        .async_bolt("dawdle", 64, || Dawdle)
+        .async_bolt("dawdle", 64, || RandomDelay)
         .stateful_bolt("count", || Count);
     parts.sink("parts", FileBolt::new(config.section("parts")?));
     parts.output(TOTALS).sink("totals", FileBolt::new(config.section("totals")?));

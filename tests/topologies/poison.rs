@@ -21,7 +21,7 @@ fn recurse(depth: u64) -> u64 {
     if black_box(depth) == u64::MAX { 0 } else { black_box([recurse(depth + 1); 64])[1] + 1 }
 }
 
-fn visit(record: &Record, place: &str) -> Record {
+fn misbehave(record: &Record, place: &str) -> Record {
     match record.does.as_deref().filter(|_| record.at.as_deref() == Some(place)) {
         Some("abort") => std::process::abort(),
         Some("exit") => std::process::exit(3),
@@ -38,7 +38,7 @@ fn visit(record: &Record, place: &str) -> Record {
                 sleep(Duration::from_millis(50));
                 black_box(vec![1u8; 4 << 20])
             };
-            let _hoard = Vec::from_iter((0..40).map(grow));
+            let _allocated = Vec::from_iter((0..40).map(grow));
             // As the kernel would, were there a limit.
             let killed = rustix::process::kill_process(
                 rustix::process::getpid(),
@@ -51,9 +51,9 @@ fn visit(record: &Record, place: &str) -> Record {
     record.clone()
 }
 
-struct Harmed;
+struct Misbehaving;
 
-impl StatefulBolt<Record> for Harmed {
+impl StatefulBolt<Record> for Misbehaving {
     type Key = ();
     type Value = ();
     type Out = Record;
@@ -64,14 +64,14 @@ impl StatefulBolt<Record> for Harmed {
         _: &mut State<(), ()>,
         out: &mut Emitter<Record>,
     ) -> Result<()> {
-        out.emit(visit(&record, "stateful"));
+        out.emit(misbehave(&record, "stateful"));
         Ok(())
     }
 }
 
-impl Sink<Record> for Harmed {
+impl Sink<Record> for Misbehaving {
     async fn write(&self, record: Tuple<'_, Record>) -> Result<()> {
-        visit(&record, "sink");
+        misbehave(&record, "sink");
         Ok(())
     }
 }
@@ -81,9 +81,9 @@ fn poison(config: &Config) -> Result<Topology> {
     let records = t
         .spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("parse", ParseJson::<Record>::new)
-        .map("bolt", |record| visit(record, "bolt"))
-        .stateful_bolt("stateful", || Harmed);
-    records.sink("sink", Harmed);
+        .map("bolt", |record| misbehave(record, "bolt"))
+        .stateful_bolt("stateful", || Misbehaving);
+    records.sink("sink", Misbehaving);
     records.sink("files", FileBolt::new(config.section("files")?));
     t.build()
 }

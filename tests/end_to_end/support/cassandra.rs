@@ -17,13 +17,13 @@ pub static CASSANDRA: LazyLock<Cassandra> =
 
 impl Cassandra {
     /// The server that asks for a password. It makes its user a moment after it starts.
-    pub fn locked() -> Self {
-        let mut locked = None;
+    pub fn authenticated() -> Self {
+        let mut authenticated = None;
         wait_until("the locked server has its user", || {
-            locked = Self::connect(9142);
-            locked.is_some()
+            authenticated = Self::connect(9142);
+            authenticated.is_some()
         });
-        locked.unwrap()
+        authenticated.unwrap()
     }
 
     fn connect(port: u16) -> Option<Self> {

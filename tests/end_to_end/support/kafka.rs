@@ -16,7 +16,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::wait_until;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn client<T: FromClientConfig>(settings: &[(&str, &str)]) -> T {
     let mut config = ClientConfig::new();
@@ -34,11 +34,11 @@ fn consumer(group: &str) -> BaseConsumer {
 }
 
 #[track_caller]
-fn retried<T>(ask: impl Fn() -> KafkaResult<T>) -> T {
+fn with_retries<T>(request: impl Fn() -> KafkaResult<T>) -> T {
     let began = Instant::now();
     loop {
-        match ask() {
-            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(200)),
+        match request() {
+            Err(_) if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(200)),
             answer => return answer.unwrap(),
         }
     }
@@ -91,15 +91,15 @@ impl Topic {
     }
 
     fn partitions_by(&self, consumer: &BaseConsumer) -> i32 {
-        let metadata = retried(|| consumer.fetch_metadata(Some(&self.name), PATIENCE));
+        let metadata = with_retries(|| consumer.fetch_metadata(Some(&self.name), TIMEOUT));
         metadata.topics()[0].partitions().len() as i32
     }
 
     pub fn config(&self, key: &str) -> String {
-        let asked = block_on(
+        let requested = block_on(
             admin().describe_configs([&ResourceSpecifier::Topic(&self.name)], &AdminOptions::new()),
         );
-        asked.unwrap().remove(0).unwrap().get(key).unwrap().value.clone().unwrap()
+        requested.unwrap().remove(0).unwrap().get(key).unwrap().value.clone().unwrap()
     }
 
     pub fn record<'a>(&'a self, partition: i32, value: &'a [u8]) -> FutureRecord<'a, [u8], [u8]> {
@@ -139,15 +139,15 @@ impl Topic {
         list
     }
 
-    pub fn bounds(&self) -> Vec<(i64, i64)> {
+    pub fn watermarks(&self) -> Vec<(i64, i64)> {
         let consumer = consumer("x");
         (0..self.partitions_by(&consumer))
-            .map(|p| retried(|| consumer.fetch_watermarks(&self.name, p, PATIENCE)))
+            .map(|p| with_retries(|| consumer.fetch_watermarks(&self.name, p, TIMEOUT)))
             .collect()
     }
 
     /// What retention does, to partition 0.
-    pub fn remove_below(&self, offset: i64) {
+    pub fn delete_records_below(&self, offset: i64) {
         block_on(
             admin().delete_records(&self.list([Offset::Offset(offset)]), &AdminOptions::new()),
         )
@@ -157,9 +157,9 @@ impl Topic {
     /// For each partition; -1 where there is none.
     pub fn committed(&self, group: &str) -> Vec<i64> {
         let consumer = consumer(group);
-        let asked = self.list((0..self.partitions_by(&consumer)).map(|_| Offset::Invalid));
+        let requested = self.list((0..self.partitions_by(&consumer)).map(|_| Offset::Invalid));
         // A broker that has just started is not the group's coordinator yet.
-        let answer = retried(|| consumer.committed_offsets(asked.clone(), PATIENCE));
+        let answer = with_retries(|| consumer.committed_offsets(requested.clone(), TIMEOUT));
         answer.elements().iter().map(|element| element.offset().to_raw().unwrap().max(-1)).collect()
     }
 
@@ -177,18 +177,18 @@ impl Topic {
             element.set_offset(Offset::Offset(offset)).unwrap();
             element.set_metadata(metadata);
         }
-        retried(|| consumer(group).commit(&list, CommitMode::Sync));
+        with_retries(|| consumer(group).commit(&list, CommitMode::Sync));
     }
 
     pub fn has_no_lag(&self, group: &str) -> bool {
-        self.bounds().iter().map(|bounds| bounds.1).eq(self.committed(group))
+        self.watermarks().iter().map(|watermarks| watermarks.1).eq(self.committed(group))
     }
 
     pub fn messages(&self) -> Vec<OwnedMessage> {
         let consumer = consumer("x");
-        let count = self.bounds().iter().map(|(low, high)| high - low).sum();
+        let count = self.watermarks().iter().map(|(low, high)| high - low).sum();
         consumer.assign(&self.list((0..self.partitions()).map(|_| Offset::Beginning))).unwrap();
-        (0..count).map(|_| consumer.poll(PATIENCE).unwrap().unwrap().detach()).collect()
+        (0..count).map(|_| consumer.poll(TIMEOUT).unwrap().unwrap().detach()).collect()
     }
 }
 
@@ -202,7 +202,9 @@ pub fn header(message: &OwnedMessage, name: &str) -> String {
 }
 
 /// A job's dead letters, by the offset that they came from.
-pub fn dead_letters(job: &str) -> BTreeMap<i64, OwnedMessage> {
-    let letters = Topic::existing(&format!("{job}.dead-letters")).messages().into_iter();
-    letters.map(|letter| (header(&letter, "rainband.offset").parse().unwrap(), letter)).collect()
+pub fn read_dead_letters(job: &str) -> BTreeMap<i64, OwnedMessage> {
+    let dead_letters = Topic::existing(&format!("{job}.dead-letters")).messages().into_iter();
+    dead_letters
+        .map(|dead_letter| (header(&dead_letter, "rainband.offset").parse().unwrap(), dead_letter))
+        .collect()
 }

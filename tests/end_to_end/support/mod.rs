@@ -24,35 +24,35 @@ pub fn example(name: &str) -> PathBuf {
 }
 
 /// What a program that must succeed has printed.
-pub fn printed(command: &mut Command) -> String {
+pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 pub fn stack(arguments: &[&str]) -> String {
-    printed(Command::new(repository("scripts/stack")).args(arguments))
+    stdout_of(Command::new(repository("scripts/stack")).args(arguments))
 }
 
 /// The folder that `scripts/certificates` describes.
 pub fn certificates() -> PathBuf {
-    printed(&mut Command::new(repository("scripts/certificates"))).trim_end().into()
+    stdout_of(&mut Command::new(repository("scripts/certificates"))).trim_end().into()
 }
 
 pub fn signal(process: u32, name: &str) {
-    printed(Command::new("sh").args(["-c", "kill -s $0 $1", name, &process.to_string()]));
+    stdout_of(Command::new("sh").args(["-c", "kill -s $0 $1", name, &process.to_string()]));
 }
 
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(began.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
 }
 
 /// Sends numbered rounds for as long as `story` goes on, and gives their count.
-pub fn under_load(pause: Duration, send: impl Fn(i64) + Sync, story: impl FnOnce()) -> i64 {
+pub fn under_load(pause: Duration, send: impl Fn(i64) + Sync, scenario: impl FnOnce()) -> i64 {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let load = scope.spawn(|| {
@@ -63,9 +63,9 @@ pub fn under_load(pause: Duration, send: impl Fn(i64) + Sync, story: impl FnOnce
                 round + 1
             })
         });
-        let ending = std::panic::catch_unwind(std::panic::AssertUnwindSafe(story));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(scenario));
         is_over.store(true, Relaxed);
-        ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         load.join().unwrap()
     })
 }
@@ -106,9 +106,9 @@ pub fn json(text: &str) -> Value {
 
 /// Files by their paths below a folder.
 #[derive(Debug)]
-pub struct Tree(pub BTreeMap<String, Vec<u8>>);
+pub struct FileTree(pub BTreeMap<String, Vec<u8>>);
 
-impl Tree {
+impl FileTree {
     pub fn read(root: &Path) -> Self {
         let mut files = BTreeMap::new();
         let mut folders = vec![root.to_owned()];
@@ -204,26 +204,26 @@ pub const HDFS: &str = "[files]\nurl = 'hdfs://127.0.0.1:8020/tests/NAME'\n";
 
 /// A line of `[kafka]` by which a worker takes a killed one's place at once. A short session would
 /// do that too, but a busy machine can lose one, and counts are then off.
-pub const ONE_MEMBER: &str = "properties = { 'group.instance.id' = 'one' }\n";
+pub const STATIC_MEMBER: &str = "properties = { 'group.instance.id' = 'one' }\n";
 
 impl Job {
     /// `settings` go on from within `[kafka]`, and `NAME` in them is replaced.
     pub fn new(settings: &str) -> Self {
-        Self { _servers: Some(SERVERS.read()), ..Self::unguarded(settings) }
+        Self { _servers: Some(SERVERS.read()), ..Self::without_lock(settings) }
     }
 
     /// For a test that stops a server. It waits until no other job is there.
-    pub fn alone(settings: &str) -> (Self, RwLockWriteGuard<'static, ()>) {
+    pub fn exclusive(settings: &str) -> (Self, RwLockWriteGuard<'static, ()>) {
         // Waiting in line would block a test that holds one job and makes another.
         loop {
             match SERVERS.try_write() {
-                Some(alone) => return (Self::unguarded(settings), alone),
+                Some(exclusive) => return (Self::without_lock(settings), exclusive),
                 None => std::thread::sleep(Duration::from_millis(200)),
             }
         }
     }
 
-    fn unguarded(settings: &str) -> Self {
+    fn without_lock(settings: &str) -> Self {
         let job = Self {
             name: format!("t{:012x}", fastrand::u64(..1 << 48)),
             dir: tempfile::tempdir().unwrap(),
@@ -316,18 +316,21 @@ impl Job {
 
     /// Those of the dead letters of local mode.
     pub fn local_errors(&self) -> Vec<String> {
-        let letters = self.local_lines("dead-letters.jsonl");
-        letters.iter().map(|letter| letter["error"].as_str().unwrap().to_owned()).collect()
+        let dead_letters = self.local_lines("dead-letters.jsonl");
+        dead_letters
+            .iter()
+            .map(|dead_letter| dead_letter["error"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The job's folder in HDFS, as WebHDFS serves it.
-    pub fn hdfs(&self) -> Tree {
+    pub fn hdfs(&self) -> FileTree {
         webhdfs::fetch(&format!("/tests/{}", self.name))
     }
 
     /// The same by Hadoop's own client, which takes seconds to start, but any name and many files.
-    pub fn hdfs_by_hadoop(&self) -> Tree {
-        Tree::fetch(&[], &format!("/tests/{}", self.name))
+    pub fn hdfs_via_hadoop_cli(&self) -> FileTree {
+        FileTree::fetch(&[], &format!("/tests/{}", self.name))
     }
 }
 

@@ -9,25 +9,30 @@ use super::cassandra::{CASSANDRA, job_with_table};
 use super::kafka::Topic;
 use super::{HDFS, Job, Process, TOPOLOGY, json, under_load, wait_until};
 
-pub const QUICK_GROUP: &str = "[kafka.properties]\n'session.timeout.ms' = 3000\n";
+pub const SHORT_SESSION: &str = "[kafka.properties]\n'session.timeout.ms' = 3000\n";
 /// It passes `validate`, but the broker lets no worker join with it.
-pub const UNJOINABLE: &str = "--set kafka.properties.session.timeout.ms=900";
+pub const INVALID_SESSION_TIMEOUT: &str = "--set kafka.properties.session.timeout.ms=900";
 
 /// Dropping it kills the topology.
 pub struct Submitted {
     pub job: Job,
     /// Flags for every command, and for `submit` besides.
-    place: String,
-    program: String,
+    platform_flags: String,
+    submit_flags: String,
 }
 
 impl Submitted {
-    pub fn new(job: Job, place: &str, program: &str) -> Self {
-        Self { job, place: place.to_owned(), program: program.to_owned() }
+    pub fn new(job: Job, platform_flags: &str, submit_flags: &str) -> Self {
+        Self {
+            job,
+            platform_flags: platform_flags.to_owned(),
+            submit_flags: submit_flags.to_owned(),
+        }
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let arguments = format!("{arguments} {}", self.place).replace("NAME", &self.job.name);
+        let arguments =
+            format!("{arguments} {}", self.platform_flags).replace("NAME", &self.job.name);
         let mut command = Command::new(TOPOLOGY);
         command.args(arguments.split_whitespace()).env("XDG_STATE_HOME", self.job.path("state"));
         command
@@ -38,7 +43,7 @@ impl Submitted {
     }
 
     pub fn submit(&self, flags: &str) -> Process {
-        self.start(&format!("submit job.toml --json {} {flags}", self.program))
+        self.start(&format!("submit job.toml --json {} {flags}", self.submit_flags))
     }
 
     #[track_caller]
@@ -55,12 +60,12 @@ impl Submitted {
         status
     }
 
-    pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    pub fn await_status(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
         let mut status = Value::Null;
         wait_until(what, || {
             std::thread::sleep(Duration::from_millis(200));
             status = self.status();
-            holds(&status)
+            condition(&status)
         });
         status
     }
@@ -97,15 +102,15 @@ pub fn send_signal(name: &str, pid: &Value) {
     assert!(kill.unwrap().success());
 }
 
-pub fn job_for_the_story() -> Job {
+pub fn lifecycle_job() -> Job {
     job_with_table(
         "id bigint PRIMARY KEY",
-        &format!("[dedup]\n{HDFS}path = 'a'\nroll_age = '2s'\n{QUICK_GROUP}"),
+        &format!("[dedup]\n{HDFS}path = 'a'\nroll_age = '2s'\n{SHORT_SESSION}"),
     )
 }
 
 /// `pid_of` gives the process of a worker in a status.
-pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
+pub fn check_lifecycle(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
     let job = &topology.job;
     let topic = Topic::create(&topology.job.name, 6);
     // Each round repeats the first record, which only state that is kept can drop.
@@ -114,7 +119,8 @@ pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) 
             topic.send(p as i32, [round * 6 + p, p].map(|id: i64| json!({ "id": id })))
         })
     };
-    let rounds = under_load(Duration::from_millis(100), send, || steer(topology, &pid_of));
+    let rounds =
+        under_load(Duration::from_millis(100), send, || run_lifecycle_commands(topology, &pid_of));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     assert_eq!(topology.report("kill NAME")["state"], "killed");
     assert_eq!(topology.report("list")["topologies"], json!([]));
@@ -132,11 +138,11 @@ pub fn live_through_every_command(topology: &Submitted, pid_of: impl Fn(&Value) 
     );
     assert_eq!(CASSANDRA.rows(job, "id").len() as i64, rounds * 6);
     job.report("audit");
-    let last = job.report(&format!("trace NAME:0:{}", topic.bounds()[0].1 - 1));
+    let last = job.report(&format!("trace NAME:0:{}", topic.watermarks()[0].1 - 1));
     assert_eq!(last["passes"][0]["written_by"]["version"], 4);
 }
 
-fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
+fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     let submitted = topology.submit("--workers 2").report();
     assert_eq!(
         submitted,
@@ -163,7 +169,7 @@ fn steer(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     std::fs::rename(schema.with_extension("away"), &schema).unwrap();
     topology.submit("--set files.path=b --workers 2").report();
     let workers = topology.check_workers(2, 2);
-    topology.submit(UNJOINABLE).exits(
+    topology.submit(INVALID_SESSION_TIMEOUT).exits(
         1,
         &["version 3 did not become ready", "Kafka refuses this worker", "Version 2 is running"],
     );

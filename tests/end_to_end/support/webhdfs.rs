@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use super::{Tree, json};
+use super::{FileTree, json};
 
-pub fn fetch(root: &str) -> Tree {
+pub fn fetch(root: &str) -> FileTree {
     let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
     let ask = |path: &str, operation: &str| {
         let url = format!("http://127.0.0.1:9870/webhdfs/v1{root}/{path}?op={operation}");
@@ -22,5 +22,5 @@ pub fn fetch(root: &str) -> Tree {
             }
         }
     }
-    Tree(files)
+    FileTree(files)
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::formats::{click, versions};
-use super::{Lake, read_tree, rows};
+use super::{AvroJob, read_tree, rows};
 use crate::s3::{MINIO, PLAIN, bucket, fetch_from};
 use crate::support::kafka::Topic;
-use crate::support::submitted::QUICK_GROUP;
-use crate::support::{Job, Tree, printed, repository, signal, stack, wait_until};
+use crate::support::submitted::SHORT_SESSION;
+use crate::support::{FileTree, Job, repository, signal, stack, stdout_of, wait_until};
 
 const PARTITIONS: i64 = 4;
 
@@ -34,18 +34,18 @@ fn message(id: i64, version: usize) -> Vec<u8> {
     out
 }
 
-fn storm(place: &str, server: u32, fetch: impl Fn(&Job) -> Tree) {
+fn check_kills_and_freezes(place: &str, server: u32, fetch: impl Fn(&Job) -> FileTree) {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let lake = Lake::new(&format!(
-        "[dedup]\n[files]\n{place}\nformat = 'parquet'\npath = 'all'\nroll_age = '300ms'\nprovenance = true\n{QUICK_GROUP}"
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let avro = AvroJob::new(&format!(
+        "[dedup]\n[files]\n{place}\nformat = 'parquet'\npath = 'all'\nroll_age = '300ms'\nprovenance = true\n{SHORT_SESSION}"
     ));
-    let job = &lake.job;
-    let topic = Topic::create(&lake.job.name, PARTITIONS as i32);
+    let job = &avro.job;
+    let topic = Topic::create(&avro.job.name, PARTITIONS as i32);
     let mut sent = 2;
     let version = |id: i64| usize::from(id % 3 == 1);
-    lake.send(&versions(), [0, 1].map(|id| (version(id), id as i32, click(id, version(id)))));
+    avro.send(&versions(), [0, 1].map(|id| (version(id), id as i32, click(id, version(id)))));
     let mut send_for = |rounds| {
         for _ in 0..rounds {
             let values = Vec::from_iter(
@@ -61,7 +61,7 @@ fn storm(place: &str, server: u32, fetch: impl Fn(&Job) -> Tree) {
     let mut workers = [job.start("run --json"), job.start("run --json")];
     for fault in 0..6 {
         workers.iter_mut().for_each(|worker| worker.await_log("reading"));
-        send_for(dice.u32(10..40));
+        send_for(rng.u32(10..40));
         let frozen = match fault {
             2 => workers[0].id(),
             4 => server,
@@ -105,7 +105,7 @@ fn storm(place: &str, server: u32, fetch: impl Fn(&Job) -> Tree) {
 
 #[test]
 fn kills_and_freezes_land_each_row_once_on_hdfs() {
-    storm(
+    check_kills_and_freezes(
         "url = 'hdfs://127.0.0.1:8020/tests/NAME'",
         stack(&["pid", "datanode"]).trim().parse().unwrap(),
         Job::hdfs,
@@ -114,10 +114,11 @@ fn kills_and_freezes_land_each_row_once_on_hdfs() {
 
 #[test]
 fn kills_and_freezes_land_each_row_once_on_s3() {
-    let _alone = MINIO.write();
+    let _exclusive = MINIO.write();
     bucket(PLAIN, &["create", ""]);
-    let minio = printed(Command::new(repository("scripts/s3")).arg("pid")).trim().parse().unwrap();
+    let minio =
+        stdout_of(Command::new(repository("scripts/s3")).arg("pid")).trim().parse().unwrap();
     let keys = "access_key_id = 'rainband', secret_access_key = 'rainband-secret'";
     let place = format!("url = 's3://tests/NAME'\nproperties = {{ endpoint = '{PLAIN}', {keys} }}");
-    storm(&place, minio, |job| fetch_from(PLAIN, &job.name));
+    check_kills_and_freezes(&place, minio, |job| fetch_from(PLAIN, &job.name));
 }

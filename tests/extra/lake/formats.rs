@@ -2,10 +2,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{Lake, clients, read, record, rows, sink};
+use super::{AvroJob, clients, read, record, rows, sink};
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
-use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, Tree, json};
+use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::{FileTree, Job, json};
 
 #[test]
 fn every_type_reaches_each_format_and_cassandra_exactly() {
@@ -17,9 +17,9 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
     });
     let table =
         "[cassandra]\nhosts = ['127.0.0.1:9042']\ntable = 'tests.NAME'\nschema = 'schema.cql'\n";
-    let lake =
-        Lake::new(&format!("{table}{}{}", sink("lines", "jsonl", ""), String::from_iter(sinks)));
-    let job = &lake.job;
+    let avro =
+        AvroJob::new(&format!("{table}{}{}", sink("lines", "jsonl", ""), String::from_iter(sinks)));
+    let job = &avro.job;
     let columns = "price, fixed_price, raw, note, fixed_key, day, time_us, at_us, span, counts";
     let types = "price decimal, fixed_price decimal, raw blob, note text, fixed_key uuid, day date, time_us time, \
                  at_us timestamp, span duration, counts map<text, bigint>";
@@ -28,7 +28,7 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
         &format!("{KEYSPACE}\nCREATE TABLE tests.NAME (id bigint PRIMARY KEY, {types});"),
     );
     Topic::create(&job.name, 1);
-    clients(&["send-every-type", &lake.url, &job.name]);
+    clients(&["send-every-type", &avro.url, &job.name]);
     assert_eq!(job.run_to_end()["dead_letters"], 0);
     let check = |folder: &str| {
         clients(&["check-every-type", job.path(folder).to_str().unwrap()]).lines().count()
@@ -63,11 +63,11 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
         &["parquet", "avro"].map(|format| sink(format, format, "schema = 'all.avsc'")).concat(),
     );
     again.write("all.avsc", &clients(&["print-every-type"]));
-    again.local("", &Tree::read(&job.path("data/lines")).lines());
+    again.local("", &FileTree::read(&job.path("data/lines")).lines());
     assert_eq!(check(again.path("out/files").to_str().unwrap()), 2);
 
     job.write("typed.toml", &format!("name = 'NAME-typed'\nkafka = {{ brokers = '127.0.0.1:9092', topics = 'NAME' }}\nparse.registry = '{}'\n\
-         files = {{ url = 'file://./typed', format = 'parquet', schema = 'typed.avsc' }}", lake.url));
+         files = {{ url = 'file://./typed', format = 'parquet', schema = 'typed.avsc' }}", avro.url));
     fs::rename(job.path("typed.toml"), job.path("job.toml")).unwrap();
     job.write(
         "typed.avsc",
@@ -101,12 +101,12 @@ pub fn click(id: i64, version: usize) -> Value {
 
 #[test]
 fn mixed_versions_share_files_which_are_audited_traced_and_rebuilt() {
-    let lake = Lake::new(
+    let avro = AvroJob::new(
         &["parquet", "avro"].map(|format| sink(format, format, "provenance = true")).concat(),
     );
-    let job = &lake.job;
+    let job = &avro.job;
     Topic::create(&job.name, 1);
-    lake.send(&versions(), (0..10_000).map(|id| (id as usize % 2, 0, click(id, id as usize % 2))));
+    avro.send(&versions(), (0..10_000).map(|id| (id as usize % 2, 0, click(id, id as usize % 2))));
     job.run_to_end();
     let check = |count: usize, version: fn(i64) -> usize| {
         let files = read(&job.path("data"));
@@ -130,7 +130,7 @@ fn mixed_versions_share_files_which_are_audited_traced_and_rebuilt() {
     // The second version comes when the file has begun, which its worker has to find out again.
     let version =
         |id: i64| usize::from(if id < 10_000 { id % 2 == 1 } else { id % 10_000 == 9_999 });
-    lake.send(&versions(), (10_000..40_000).map(|id| (version(id), 0, click(id, version(id)))));
+    avro.send(&versions(), (10_000..40_000).map(|id| (version(id), 0, click(id, version(id)))));
     job.report("run --until-end --set files.avro.roll_size=600KiB");
     let names = check(40_000, version);
     assert!(names.len() < 12, "{names:?}");
@@ -177,7 +177,7 @@ fn json_that_does_not_fit_costs_one_record_and_a_new_field_is_kept() {
         "given.avsc",
         &record("Click", &[("id", json!("long")), ("user", json!(["null", user]))]).to_string(),
     );
-    let misfits = [
+    let mismatches = [
         r#"{"id":"3"}"#,
         r#"{"id":4,"user":{"age":2147483648}}"#,
         r#"{"user":null}"#,
@@ -188,7 +188,7 @@ fn json_that_does_not_fit_costs_one_record_and_a_new_field_is_kept() {
         r#"{"user":{"age":7},"id":1e0}"#,
         r#"{"id":2,"new":[1.50],"user":{"age":1,"a.b":true}}"#,
     ];
-    Topic::create(&job.name, 1).send(0, good.iter().chain(&misfits).chain(&[r#"{"id":7}"#]));
+    Topic::create(&job.name, 1).send(0, good.iter().chain(&mismatches).chain(&[r#"{"id":7}"#]));
     job.report("run --until-end --set files.strict.on_unknown_field=drop");
     let files = read(&job.path("data"));
     let extra = r#"{"new":[1.50],"user.a\\.b":true}"#;
@@ -201,8 +201,9 @@ fn json_that_does_not_fit_costs_one_record_and_a_new_field_is_kept() {
     let kept = kept.map(|(id, user, extra)| json!({ "id": id, "user": user, "_extra": extra }));
     assert_eq!((files.len(), rows(&files, "kept")), (2, Vec::from_iter(&kept)));
     assert_eq!(rows(&files, "strict")[2], &json!({ "id": 2, "user": { "age": 1 } }));
-    let errors =
-        dead_letters(&job.name).into_values().map(|letter| header(&letter, "rainband.error"));
+    let errors = read_dead_letters(&job.name)
+        .into_values()
+        .map(|dead_letter| header(&dead_letter, "rainband.error"));
     assert_eq!(
         Vec::from_iter(errors),
         [
@@ -220,7 +221,7 @@ fn json_that_does_not_fit_costs_one_record_and_a_new_field_is_kept() {
 }
 
 #[test]
-fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
+fn avro_is_filtered_deduplicated_shaped_routed_and_partitioned_by_its_fields() {
     let settings = r#"
         [filter]
         drop = "record.user.name == 'test'"
@@ -238,7 +239,7 @@ fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
         time_field = "at"
         when = "record.double < 6"
     "#;
-    let lake = Lake::new(settings);
+    let avro = AvroJob::new(settings);
     let user = record("User", &[("name", json!("string")), ("card", json!(["long", "null"]))]);
     let fields = [
         ("id", json!("long")),
@@ -257,7 +258,7 @@ fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
             json!({ "id": id, "at": 1_930_867_199_000i64, "user": user, "payer": user, "items": [{ "pin": 1 }, { "pin": 2 }], "labels": labels }),
         )
     };
-    Topic::create(&lake.job.name, 1);
+    Topic::create(&avro.job.name, 1);
     let orders = [
         order(0, "a/b", Some(4)),
         order(0, "a/b", None),
@@ -265,8 +266,8 @@ fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
         order(2, "test", None),
         order(3, "c", None),
     ];
-    lake.send(&[record("Order", &fields)], orders);
-    let report = lake.job.run_to_end();
+    avro.send(&[record("Order", &fields)], orders);
+    let report = avro.job.run_to_end();
     assert_eq!(
         ["duplicates", "dropped", "dead_letters", "files"].map(|key| report[key].as_i64().unwrap()),
         [1, 2, 0, 1]
@@ -278,23 +279,23 @@ fn avro_is_filtered_deduplicated_shaped_routed_and_filed_by_its_fields() {
             "items": [{ "pin": "***" }, { "pin": "***" }],
         })
     };
-    let files = read(&lake.job.path("data"));
+    let files = read(&avro.job.path("data"));
     assert_eq!(
         rows(&files, "a%2Fb/2031-03-10/"),
         [&shaped(0, Some(4), Some("n")), &shaped(1, None, None)]
     );
-    lake.job.report("replay --offsets NAME:0:0-0 --into file://./again --set files.format=avro");
+    avro.job.report("replay --offsets NAME:0:0-0 --into file://./again --set files.format=avro");
     assert_eq!(
-        rows(&read(&lake.job.path("again")), "")[0]["payer"],
+        rows(&read(&avro.job.path("again")), "")[0]["payer"],
         shaped(0, Some(4), None)["payer"]
     );
     assert!(
-        lake.job
+        avro.job
             .text("schema --newest 10 --ddl hive --set files.path=all")
             .contains("`user` STRUCT<`who`: STRING, `card`: STRING>")
     );
     assert_eq!(
-        json(&lake.job.text("audit --json"))["topics"][0]["dropped"],
+        json(&avro.job.text("audit --json"))["topics"][0]["dropped"],
         json!({ "dedup": 1, "filter": 1, "files-when": 1 })
     );
 }
@@ -312,8 +313,8 @@ fn many_busy_folders_stay_within_memory_by_smaller_row_groups() {
     let text = |id: i64| {
         String::from_iter(
             std::iter::repeat_with({
-                let mut dice = fastrand::Rng::with_seed(id as u64);
-                move || dice.lowercase()
+                let mut rng = fastrand::Rng::with_seed(id as u64);
+                move || rng.lowercase()
             })
             .take(3000),
         )

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::program;
-use crate::support::{Job, Process, Tree, certificates, printed, repository, wait_until};
+use crate::support::{FileTree, Job, Process, certificates, repository, stdout_of, wait_until};
 
 fn python(script: &str) -> Command {
     let mut python = Command::new(program("PYTHON"));
@@ -24,23 +24,23 @@ fn python(script: &str) -> Command {
 }
 
 fn clients(arguments: &[&str]) -> String {
-    printed(python("clients.py").args(arguments))
+    stdout_of(python("clients.py").args(arguments))
 }
 
 /// A job that reads Avro. `settings` go on from within `[parse]`.
-struct Lake {
+struct AvroJob {
     job: Job,
     url: String,
     _registry: Process,
 }
 
-impl Lake {
+impl AvroJob {
     fn new(settings: &str) -> Self {
-        Self::serving(&[], settings)
+        Self::with_tls(&[], settings)
     }
 
     /// `tls` are the last arguments of `registry.py`.
-    fn serving(tls: &[&Path], settings: &str) -> Self {
+    fn with_tls(tls: &[&Path], settings: &str) -> Self {
         let job = Job::new(&format!("[parse]\nformat = 'avro'\nregistry = 'REGISTRY'\n{settings}"));
         let registry = job.start_program(python("registry.py").arg(job.path("")).args(tls));
         wait_until("the registry listens", || registry.output().ends_with('\n'));
@@ -59,7 +59,7 @@ impl Lake {
         self.job.write("plan.json", &plan.to_string());
         let mut send = python("clients.py");
         send.args(["send", &self.url, &self.job.name]).arg(self.job.path("plan.json"));
-        printed(send.args(self.url.starts_with("https").then(|| certificates().join("ca.pem"))));
+        stdout_of(send.args(self.url.starts_with("https").then(|| certificates().join("ca.pem"))));
     }
 }
 
@@ -69,18 +69,18 @@ fn record(name: &str, fields: &[(&str, Value)]) -> Value {
 }
 
 #[derive(Debug, Deserialize)]
-struct File {
+struct DataFile {
     codec: String,
     rows: Vec<Value>,
     groups: Option<usize>,
 }
 
 /// The Parquet and Avro files below a folder, by their paths.
-fn read(folder: &Path) -> BTreeMap<String, File> {
+fn read(folder: &Path) -> BTreeMap<String, DataFile> {
     serde_json::from_str(&clients(&["read", folder.to_str().unwrap()])).unwrap()
 }
 
-fn read_tree(tree: &Tree) -> BTreeMap<String, File> {
+fn read_tree(tree: &FileTree) -> BTreeMap<String, DataFile> {
     let copy = tempfile::tempdir().unwrap();
     for (name, content) in tree.data() {
         fs::create_dir_all(copy.path().join(name).parent().unwrap()).unwrap();
@@ -90,7 +90,7 @@ fn read_tree(tree: &Tree) -> BTreeMap<String, File> {
 }
 
 /// Those of the files whose paths begin so, in the order of their names.
-fn rows<'a>(files: &'a BTreeMap<String, File>, prefix: &str) -> Vec<&'a Value> {
+fn rows<'a>(files: &'a BTreeMap<String, DataFile>, prefix: &str) -> Vec<&'a Value> {
     files
         .iter()
         .filter(|(name, _)| name.starts_with(prefix))

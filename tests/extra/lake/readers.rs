@@ -5,12 +5,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Lake, clients, read, record, rows};
+use super::{AvroJob, clients, read, record, rows};
 use crate::program;
 use crate::support::kafka::Topic;
-use crate::support::{Job, printed, repository};
+use crate::support::{Job, repository, stdout_of};
 
-fn ask(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
+fn run_queries(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
     job.write("queries.json", &json!(queries).to_string());
     let mut spark = Command::new(repository("scripts/stack"));
     spark
@@ -18,7 +18,7 @@ fn ask(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
         .arg(program("PYTHON"))
         .arg("-B")
         .arg(repository("tests/extra/lake/readers.py"));
-    let answers = printed(
+    let answers = stdout_of(
         spark
             .arg("queries.json")
             .current_dir(job.path(""))
@@ -67,8 +67,8 @@ fn spark_and_polars_read_a_table_through_compatible_changes() {
     let sinks = ["parquet", "avro"].map(|format| {
         format!("[[files]]\nname = '{format}'\nurl = 'file://./data'\nformat = '{format}'\npath = '{format}/eventType={{field:eventType}}'\n")
     });
-    let lake = Lake::new(&format!("[shape.add]\ncopy = 'record.price'\n{}", sinks.concat()));
-    let job = &lake.job;
+    let avro = AvroJob::new(&format!("[shape.add]\ncopy = 'record.price'\n{}", sinks.concat()));
+    let job = &avro.job;
     Topic::create(&job.name, 1);
     let order = |id: i64, count: i64, price: &str, amount: Value, either: Value| {
         json!({ "id": id, "count": count, "ratio": 0.5, "price": { "decimal": price }, "amount": amount, "eventType": "new", "wake": 27_000_000_000i64,
@@ -82,7 +82,7 @@ fn spark_and_polars_read_a_table_through_compatible_changes() {
     .into_iter()
     .enumerate()
     {
-        lake.send(&versions(), [(version, 0, order)]);
+        avro.send(&versions(), [(version, 0, order)]);
         assert_eq!(job.run_to_end()["dead_letters"], 0);
     }
 
@@ -98,7 +98,7 @@ fn spark_and_polars_read_a_table_through_compatible_changes() {
         columns.replace("eventType", "eventType_string").split(", ").map(str::to_owned),
     );
     let without_amount = "--sink avro --newest 9 --set shape.drop=amount";
-    let answers = ask(
+    let answers = run_queries(
         job,
         &[
             json!({ "statements": view, "select": select("merged") }),
@@ -153,19 +153,19 @@ fn a_table_that_has_files_keeps_its_types_until_it_is_switched() {
 
 #[test]
 fn a_table_of_several_kinds_of_record_has_all_their_columns() {
-    let lake = Lake::new("[files]\nurl = 'file://./data'\nformat = 'parquet'");
-    Topic::create(&lake.job.name, 1);
+    let avro = AvroJob::new("[files]\nurl = 'file://./data'\nformat = 'parquet'");
+    Topic::create(&avro.job.name, 1);
     let kinds = [
         record("Placed", &[("id", json!("long")), ("total", json!("double"))]),
         record("Cancelled", &[("id", json!("long")), ("why", json!("string"))]),
     ];
-    lake.send(
+    avro.send(
         &kinds,
         [(0, 0, json!({ "id": 1, "total": 1.5 })), (1, 0, json!({ "id": 2, "why": "late" }))],
     );
     for format in ["parquet", "avro"] {
         let ddl =
-            lake.job.text(&format!("schema --newest 9 --ddl hive --set files.format={format}"));
+            avro.job.text(&format!("schema --newest 9 --ddl hive --set files.format={format}"));
         assert!(ddl.contains("`id` BIGINT,\n  `total` DOUBLE,\n  `why` STRING\n"), "{ddl}");
     }
 }

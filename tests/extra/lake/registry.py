@@ -42,7 +42,8 @@ class Registry(BaseHTTPRequestHandler):
         schema = {key: body[key] for key in ("schema", "schemaType", "references") if body.get(key)}
         if schema not in schemas:
             schemas.append(schema)
-        own, subject = schemas.index(schema) + 1, self.names()[1]
+        own = schemas.index(schema) + 1
+        subject = self.names()[1]
         if own not in subjects.setdefault(subject, []):
             subjects[subject].append(own)
         self.answer(200, self.version(subject, subjects[subject].index(own) + 1))

@@ -5,25 +5,25 @@ use base64::prelude::*;
 use serde_json::json;
 
 use super::formats::{click, versions};
-use super::{Lake, clients, read, record, rows, sink};
+use super::{AvroJob, clients, read, record, rows, sink};
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
-use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, Tree, certificates, wait_until};
+use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::{FileTree, Job, certificates, wait_until};
 
 #[test]
 fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each() {
     let worker = "[worker]\nmessage_timeout = '3s'\nmax_retries = 0\n";
-    let lake = Lake::new(&format!("{worker}{}", sink("lines", "jsonl", "roll_age = '1s'")));
-    let job = &lake.job;
-    let topic = Topic::create(&lake.job.name, 2);
-    lake.send(&versions(), [(0, 1, click(0, 0))]);
+    let avro = AvroJob::new(&format!("{worker}{}", sink("lines", "jsonl", "roll_age = '1s'")));
+    let job = &avro.job;
+    let topic = Topic::create(&avro.job.name, 2);
+    avro.send(&versions(), [(0, 1, click(0, 0))]);
     let mut worker = job.start("run --json");
     wait_until("it knows the first version", || topic.committed(&job.name)[1] == 1);
 
-    lake.send(&versions(), [(1, 0, click(1, 1))]);
+    avro.send(&versions(), [(1, 0, click(1, 1))]);
     wait_until("it knows the second", || topic.has_no_lag(&job.name));
     worker.terminate();
-    lake.send(&[record("Other", &[("id", json!("long"))])], [(0, 0, json!({ "id": 2 }))]);
+    avro.send(&[record("Other", &[("id", json!("long"))])], [(0, 0, json!({ "id": 2 }))]);
     let bad: [&[u8]; 5] = [
         b"\0\0\0\x03\xe7\x02",
         b"\0\xff\xff\xff\xff",
@@ -32,7 +32,7 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
         b"\0\0\0\0\x01\x02\x02a!",
     ];
     topic.send_records(bad.map(|value| topic.record(0, value)));
-    lake.send(&versions(), [(0, 0, click(3, 0))]);
+    avro.send(&versions(), [(0, 0, click(3, 0))]);
 
     job.write("hung", "");
     worker = job.start("run --json");
@@ -42,13 +42,14 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
     std::thread::sleep(Duration::from_secs(12));
     fs::remove_file(job.path("hung")).unwrap();
     std::thread::sleep(Duration::from_secs(6));
-    assert_eq!((topic.committed(&job.name), dead_letters(&job.name).len()), (vec![1, 1], 0));
+    assert_eq!((topic.committed(&job.name), read_dead_letters(&job.name).len()), (vec![1, 1], 0));
     job.start("validate").exits(1, &["the schema registry", "503"]);
     fs::remove_file(job.path("down")).unwrap();
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
-    assert_eq!(Tree::read(&job.path("data")).ids(), [0, 1, 2, 3]);
-    let errors =
-        dead_letters(&job.name).into_values().map(|letter| header(&letter, "rainband.error"));
+    assert_eq!(FileTree::read(&job.path("data")).ids(), [0, 1, 2, 3]);
+    let errors = read_dead_letters(&job.name)
+        .into_values()
+        .map(|dead_letter| header(&dead_letter, "rainband.error"));
     assert_eq!(
         Vec::from_iter(errors),
         [
@@ -70,19 +71,19 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
 }
 
 #[test]
-fn the_registry_takes_tls_and_logins_and_a_wrong_one_is_named() {
+fn the_registry_takes_tls_and_credentials_and_wrong_ones_are_named() {
     let folder = certificates();
     let sinks = sink("lines", "jsonl", "");
     let file = |setting: &str, name: &str| {
         format!("--set parse.tls.{setting}={}", folder.join(name).display())
     };
-    let lake = Lake::serving(&[&folder], &sinks);
-    let job = &lake.job;
+    let avro = AvroJob::with_tls(&[&folder], &sinks);
+    let job = &avro.job;
     let ca = file("ca", "ca.pem");
     Topic::create(&job.name, 1);
-    lake.send(&versions(), [(0, 0, click(0, 0))]);
+    avro.send(&versions(), [(0, 0, click(0, 0))]);
     job.write("login", &format!("Basic {}", BASE64_STANDARD.encode("etl:right")));
-    let wrongs = [
+    let cases = [
         (String::new(), "`parse.tls.ca`"),
         (file("ca", "stranger.pem"), "`parse.tls.ca`"),
         (ca.clone(), "set `parse.username`"),
@@ -92,7 +93,7 @@ fn the_registry_takes_tls_and_logins_and_a_wrong_one_is_named() {
         ),
         (format!("{ca} --set parse.token=hunter2"), "check `parse.token`"),
     ];
-    for (index, (flags, named)) in wrongs.iter().enumerate() {
+    for (index, (flags, named)) in cases.iter().enumerate() {
         let mut run =
             job.start(&format!("{} {flags}", if index % 3 == 0 { "run" } else { "validate" }));
         run.exits(1, &[named]);
@@ -107,10 +108,10 @@ fn the_registry_takes_tls_and_logins_and_a_wrong_one_is_named() {
     job.write("login", "Bearer right");
     job.report(&format!(
         "validate {ca} --set parse.token=right --set parse.registry=https://127.0.0.1:1,{}",
-        lake.url
+        avro.url
     ));
 
-    let mutual = Lake::serving(&[&folder, "mutual".as_ref()], &sinks);
+    let mutual = AvroJob::with_tls(&[&folder, "mutual".as_ref()], &sinks);
     Topic::create(&mutual.job.name, 1);
     let identity = |name: &str| {
         format!(
@@ -137,7 +138,7 @@ fn a_schema_file_reads_messages_with_and_without_a_frame() {
     };
     job.local("--envelope", &input(&[b"\0\x02", b"\0\0\0\0\x09\0\x04", b"\x02\x02x", b"\x04"]));
     assert_eq!(
-        Tree::read(&job.path("out/files")).lines(),
+        FileTree::read(&job.path("out/files")).lines(),
         [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"value":"x"}"#]
     );
     assert_eq!(
@@ -163,42 +164,42 @@ fn a_schema_file_reads_messages_with_and_without_a_frame() {
 
 #[test]
 fn one_id_has_another_schema_in_another_context() {
-    let lake = Lake::new(&sink("lines", "jsonl", ""));
-    let job = &lake.job;
+    let avro = AvroJob::new(&sink("lines", "jsonl", ""));
+    let job = &avro.job;
     let orders = Topic::create(&format!("{}-orders", job.name), 1);
     Topic::create(&job.name, 1);
-    lake.send(
+    avro.send(
         &[record("User", &[("user_id", json!("long")), ("email", json!("string"))])],
         [(0, 0, json!({ "user_id": 1, "email": "e" }))],
     );
     job.write("contexts", &json!({ "NAME-orders-value": record("Order", &[("cents", json!("long")), ("currency", json!("string"))]) }).to_string());
     orders.send_records([orders.record(0, b"\0\0\0\0\x01\x9e\x1f\x06EUR")]);
     job.report("run --until-end --set kafka.topics=NAME,NAME-orders");
-    let data = Tree::read(&job.path("data"));
+    let data = FileTree::read(&job.path("data"));
     let mut lines = data.lines();
     lines.sort();
     assert_eq!(lines, [r#"{"cents":1999,"currency":"EUR"}"#, r#"{"user_id":1,"email":"e"}"#]);
 }
 
-fn send_keyed(lake: &Lake, plan: serde_json::Value) {
-    Topic::create(&lake.job.name, 1);
-    lake.job.write("plan.json", &plan.to_string());
+fn send_keyed(avro: &AvroJob, plan: serde_json::Value) {
+    Topic::create(&avro.job.name, 1);
+    avro.job.write("plan.json", &plan.to_string());
     clients(&[
         "send-keyed",
-        &lake.url,
-        &lake.job.name,
-        lake.job.path("plan.json").to_str().unwrap(),
+        &avro.url,
+        &avro.job.name,
+        avro.job.path("plan.json").to_str().unwrap(),
     ]);
 }
 
 #[test]
 fn keys_are_decoded_like_values() {
     let table = "[cassandra]\nhosts = ['127.0.0.1:9042']\ntable = 'tests.NAME'\nschema = 'schema.cql'\non_tombstone = 'delete'\n";
-    let lake = Lake::new(&format!(
+    let avro = AvroJob::new(&format!(
         "[shape.add]\nkey = 'message.key.id'\n{table}{}",
         sink("rows", "parquet", "")
     ));
-    let job = &lake.job;
+    let job = &avro.job;
     job.write(
         "schema.cql",
         &format!("{KEYSPACE}\nCREATE TABLE tests.NAME (id bigint PRIMARY KEY);"),
@@ -207,7 +208,7 @@ fn keys_are_decoded_like_values() {
     let [small, large] = [1, 1000].map(|id| json!({ "id": id }));
     let schema = |name| record(name, &[("id", json!("long"))]);
     send_keyed(
-        &lake,
+        &avro,
         json!({ "key": schema("Key"), "value": schema("Row"), "messages": [[small, small], [large, large], [small, null]] }),
     );
     assert_eq!(job.run_to_end()["dead_letters"], 0);
@@ -220,15 +221,15 @@ fn keys_are_decoded_like_values() {
 
 #[test]
 fn top_level_bytes_keep_their_first_byte() {
-    let lake =
-        Lake::new(&format!("[shape.add]\nkey = 'message.key'\n{}", sink("lines", "jsonl", "")));
+    let avro =
+        AvroJob::new(&format!("[shape.add]\nkey = 'message.key'\n{}", sink("lines", "jsonl", "")));
     send_keyed(
-        &lake,
+        &avro,
         json!({ "key": "string", "value": "bytes", "messages": [["k", "\u{4}ab"], ["k", "abc"]] }),
     );
-    lake.job.run_to_end();
+    avro.job.run_to_end();
     assert_eq!(
-        Tree::read(&lake.job.path("data")).lines(),
+        FileTree::read(&avro.job.path("data")).lines(),
         [r#"{"value":"BGFi","key":"k"}"#, r#"{"value":"YWJj","key":"k"}"#]
     );
 }

@@ -52,7 +52,7 @@ match command:
         for upload in uploads():
             with contextlib.suppress(s3.exceptions.NoSuchUpload):
                 print(len(s3.list_parts(Bucket=BUCKET, **upload).get("Parts", [])))
-    case "squat":
+    case "occupy":
         for upload in uploads():
             s3.put_object(Bucket=BUCKET, Key=upload["Key"], Body=b"another's")
     case "abort":

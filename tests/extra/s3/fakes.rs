@@ -8,20 +8,20 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 /// Gives its URL.
-fn serve(talk: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
+fn serve(handle: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let talk = talk.clone();
-            std::thread::spawn(move || talk(client));
+            let handle = handle.clone();
+            std::thread::spawn(move || handle(client));
         }
     });
     url
 }
 
 /// Calls `pass` with what comes, until it says no or the line ends.
-fn each_piece(mut from: &TcpStream, mut pass: impl FnMut(&[u8]) -> bool) {
+fn for_each_chunk(mut from: &TcpStream, mut pass: impl FnMut(&[u8]) -> bool) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer)
         && pass(&buffer[..length])
@@ -35,18 +35,18 @@ pub enum Loss {
 }
 
 /// A line to MinIO that loses the completions of uploads, or their replies.
-pub struct Line {
+pub struct LossyProxy {
     loss: Loss,
     pub has_lost: AtomicBool,
 }
 
-impl Line {
+impl LossyProxy {
     pub fn open(loss: Loss) -> (Arc<Self>, String) {
-        let line = Arc::new(Self { loss, has_lost: AtomicBool::new(false) });
-        (line.clone(), serve(move |client| line.carry(&client)))
+        let proxy = Arc::new(Self { loss, has_lost: AtomicBool::new(false) });
+        (proxy.clone(), serve(move |client| proxy.forward(&client)))
     }
 
-    fn carry(&self, mut client: &TcpStream) {
+    fn forward(&self, mut client: &TcpStream) {
         let server = TcpStream::connect("127.0.0.1:19000").unwrap();
         let mut server = &server;
         let loses_reply = &AtomicBool::new(false);
@@ -54,36 +54,36 @@ impl Line {
             self.has_lost.store(true, SeqCst);
             false
         };
-        let hang_up = move || [client, server].map(|end| drop(end.shutdown(Shutdown::Both)));
+        let close_both = move || [client, server].map(|end| drop(end.shutdown(Shutdown::Both)));
         std::thread::scope(|scope| {
             scope.spawn(move || {
-                each_piece(server, |piece| {
-                    if loses_reply.load(SeqCst) { lose() } else { client.write_all(piece).is_ok() }
+                for_each_chunk(server, |chunk| {
+                    if loses_reply.load(SeqCst) { lose() } else { client.write_all(chunk).is_ok() }
                 });
-                hang_up();
+                close_both();
             });
-            each_piece(client, |piece| {
-                let first = String::from_utf8_lossy(piece.split(|&b| b == b'\n').next().unwrap());
+            for_each_chunk(client, |chunk| {
+                let first = String::from_utf8_lossy(chunk.split(|&b| b == b'\n').next().unwrap());
                 let completes = first.starts_with("POST ") && first.contains("uploadId=");
                 match completes.then_some(self.loss) {
                     Some(Loss::Request) => return lose(),
                     Some(Loss::Reply) => loses_reply.store(true, SeqCst),
                     None => {}
                 }
-                server.write_all(piece).is_ok()
+                server.write_all(chunk).is_ok()
             });
-            hang_up();
+            close_both();
         });
     }
 }
 
 /// An empty store that takes every put, whatever its condition. Gives its URL, and the puts so far.
-pub fn careless_store() -> (String, Arc<Mutex<Vec<String>>>) {
+pub fn store_ignoring_conditions() -> (String, Arc<Mutex<Vec<String>>>) {
     let puts = Arc::new(Mutex::new(Vec::new()));
     let seen = puts.clone();
     let url = serve(move |client| {
-        each_piece(&client, |piece| {
-            let request = String::from_utf8_lossy(piece);
+        for_each_chunk(&client, |chunk| {
+            let request = String::from_utf8_lossy(chunk);
             let mut words = request.split(' ');
             let (status, body) = match (words.next(), words.next()) {
                 (Some("GET"), Some(path)) if path.contains("list-type") => {

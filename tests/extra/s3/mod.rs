@@ -10,12 +10,12 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use serde_json::json;
 
-use self::fakes::{Line, Loss, careless_store};
+use self::fakes::{Loss, LossyProxy, store_ignoring_conditions};
 use crate::program;
-use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::submitted::QUICK_GROUP;
+use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::submitted::SHORT_SESSION;
 use crate::support::{
-    Job, ONE_MEMBER, Tree, certificates, printed, repository, signal, wait_until,
+    FileTree, Job, STATIC_MEMBER, certificates, repository, signal, stdout_of, wait_until,
 };
 
 pub const PLAIN: &str = "http://127.0.0.1:19000";
@@ -26,7 +26,7 @@ pub static MINIO: RwLock<()> = RwLock::new(());
 
 /// `settings` go on from within `[files]`.
 fn new_job(settings: &str) -> Job {
-    job_in_group(ONE_MEMBER, settings)
+    job_in_group(STATIC_MEMBER, settings)
 }
 
 fn job_in_group(group: &str, settings: &str) -> Job {
@@ -42,13 +42,13 @@ fn job_in_group(group: &str, settings: &str) -> Job {
 pub fn bucket(endpoint: &str, arguments: &[&str]) -> String {
     let mut python = Command::new(program("PYTHON"));
     python.arg(repository("tests/extra/s3/bucket.py")).args(arguments);
-    printed(python.env("ENDPOINT", endpoint).env("CA", certificates().join("ca.pem")))
+    stdout_of(python.env("ENDPOINT", endpoint).env("CA", certificates().join("ca.pem")))
 }
 
-pub fn fetch_from(endpoint: &str, folder: &str) -> Tree {
+pub fn fetch_from(endpoint: &str, folder: &str) -> FileTree {
     let copy = tempfile::tempdir().unwrap();
     bucket(endpoint, &["fetch", &format!("{folder}/"), copy.path().to_str().unwrap()]);
-    Tree::read(copy.path())
+    FileTree::read(copy.path())
 }
 
 /// How many parts each unfinished upload has.
@@ -58,7 +58,7 @@ fn unfinished(job: &Job) -> Vec<usize> {
 
 /// Each id is there once, nothing is left over, and the audit agrees.
 #[track_caller]
-fn check(job: &Job, ids: Range<i64>) -> Tree {
+fn check(job: &Job, ids: Range<i64>) -> FileTree {
     let tree = fetch_from(PLAIN, &job.name);
     assert!(tree.ids() == Vec::from_iter(ids.clone()), "{} lines for {ids:?}", tree.lines().len());
     assert_eq!((tree.staged(), unfinished(job)), (vec![], vec![]));
@@ -92,7 +92,9 @@ fn folders_keep_their_escapes_and_audit_trace_and_replay_work() {
     ];
     assert_eq!(Vec::from_iter(tree.folders().into_values()), folders);
     assert!(tree.0.keys().all(|key| key.starts_with(['k', '_'])), "{:?}", tree.0.keys());
-    assert!(header(&dead_letters(&job.name)[&5], "rainband.error").contains("a path of 754 bytes"));
+    assert!(
+        header(&read_dead_letters(&job.name)[&5], "rainband.error").contains("a path of 754 bytes")
+    );
     assert!(job.text("trace NAME:0:1").contains("s3://tests/NAME/k=100%25/100%25/1/part-"));
 
     job.report("replay --offsets NAME:0:1-3 --into s3a://tests/NAME-again");
@@ -128,14 +130,14 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     let topic = Topic::create(&job.name, 1);
     let die_before_publishing = |ids| {
         topic.send_ids(0, ids);
-        let (line, url) = Line::open(Loss::Request);
+        let (proxy, url) = LossyProxy::open(Loss::Request);
         let _killed = job.start(&format!("run --until-end --set files.properties.endpoint={url}"));
-        wait_until("it has tried to publish", || line.has_lost.load(SeqCst));
+        wait_until("it has tried to publish", || proxy.has_lost.load(SeqCst));
     };
     die_before_publishing(0..100);
     assert_eq!(fetch_from(PLAIN, &job.name).data().count(), 0);
     assert!(job.text("audit").contains("1 committed files are still staged"));
-    bucket(PLAIN, &["squat", &job.name]);
+    bucket(PLAIN, &["occupy", &job.name]);
     job.start("run --until-end").exits(1, &["another file has the name"]);
     assert_eq!(fetch_from(PLAIN, &job.name).lines(), ["another's"]);
     bucket(PLAIN, &["remove", &format!("{0}/{0}/", job.name)]);
@@ -151,20 +153,20 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     check(&job, 0..200);
 
     topic.send_ids(0, 200..300);
-    let (line, url) = Line::open(Loss::Reply);
+    let (proxy, url) = LossyProxy::open(Loss::Reply);
     let mut worker = job.start(&format!("run --until-end --set files.properties.endpoint={url}"));
-    assert!(worker.status() == Some(0) && line.has_lost.load(SeqCst));
+    assert!(worker.status() == Some(0) && proxy.has_lost.load(SeqCst));
     assert!(!worker.log().contains("neither"));
     check(&job, 0..300);
 }
 
 #[test]
 fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
-    let _alone = MINIO.write();
+    let _exclusive = MINIO.write();
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let job = job_in_group(QUICK_GROUP, "path = 'all'\nroll_age = '100ms'\nprovenance = true");
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let job = job_in_group(SHORT_SESSION, "path = 'all'\nroll_age = '100ms'\nprovenance = true");
     let topic = Topic::create(&job.name, 4);
     let mut sent = 0;
     let mut send_for = |rounds| {
@@ -175,11 +177,12 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
             std::thread::sleep(Duration::from_millis(50));
         }
     };
-    let minio = printed(Command::new(repository("scripts/s3")).arg("pid")).trim().parse().unwrap();
+    let minio =
+        stdout_of(Command::new(repository("scripts/s3")).arg("pid")).trim().parse().unwrap();
     let mut workers = [job.start("run --json"), job.start("run --json")];
     for fault in 0..8 {
         workers.iter_mut().for_each(|worker| worker.await_log("reading"));
-        send_for(dice.u32(10..50));
+        send_for(rng.u32(10..50));
         let frozen = match fault {
             2 | 5 => workers[fault % 2].id(),
             3 => minio,
@@ -216,15 +219,15 @@ fn clean_up_leaves_a_marker_of_a_later_format_and_goes_on() {
     let job = new_job("");
     Topic::create(&job.name, 1).send_ids(0, 0..10);
     let folder = format!("_staging/{0}/{0}/00000000000000ff", job.name);
-    let planted = job.path("planted");
-    std::fs::create_dir_all(planted.join(&folder)).unwrap();
-    std::fs::write(planted.join(&folder).join("1.staged"), r#"{"version":2}"#).unwrap();
+    let seeded = job.path("planted");
+    std::fs::create_dir_all(seeded.join(&folder)).unwrap();
+    std::fs::write(seeded.join(&folder).join("1.staged"), r#"{"version":2}"#).unwrap();
     std::fs::copy(
         repository("tests/fixtures/upload-marker-1.json"),
-        planted.join(&folder).join("2.staged"),
+        seeded.join(&folder).join("2.staged"),
     )
     .unwrap();
-    bucket(PLAIN, &["put", &format!("{}/", job.name), planted.to_str().unwrap()]);
+    bucket(PLAIN, &["put", &format!("{}/", job.name), seeded.to_str().unwrap()]);
     job.start("run --until-end").exits(0, &["version 2", "It is left as it is"]);
     let tree = fetch_from(PLAIN, &job.name);
     assert_eq!(
@@ -237,7 +240,7 @@ fn clean_up_leaves_a_marker_of_a_later_format_and_goes_on() {
 fn a_store_that_ignores_conditions_is_refused_before_it_gets_a_ledger() {
     let _shared = MINIO.read();
     let job = new_job("");
-    let (url, puts) = careless_store();
+    let (url, puts) = store_ignoring_conditions();
     Topic::create(&job.name, 1).send_ids(0, 0..1);
     for command in ["validate", "run"] {
         job.start(&format!("{command} --set files.properties.endpoint={url}"))
@@ -252,7 +255,7 @@ fn wrong_keys_and_settings_are_named_and_tls_checks_the_server() {
     let job = new_job("");
     Topic::create(&job.name, 1).send_ids(0, 0..10);
     let tls = format!("properties.endpoint={TLS}");
-    let wrongs = [
+    let cases = [
         ("properties.secret_access_key=hunter2", 1, "`secret_access_key`"),
         ("properties.access_key_id=nobody", 1, "`access_key_id`"),
         ("properties.session_token=hunter2", 1, "`session_token`"),
@@ -265,7 +268,7 @@ fn wrong_keys_and_settings_are_named_and_tls_checks_the_server() {
         ("properties.virtual_hosted_style_request=true", 1, "must begin with `tests.`"),
         ("roll_size=1TiB", 2, "at most 32GiB"),
     ];
-    for (setting, status, named) in wrongs {
+    for (setting, status, named) in cases {
         let mut run = job.start(&format!("run --set files.{setting}"));
         run.exits(status, &[named]);
         assert!(!(run.log() + &run.output()).contains("hunter2"));

@@ -72,7 +72,7 @@ fn a_worker_that_cannot_connect_is_healthy_but_not_ready_and_says_why() {
     worker.terminate();
 }
 
-pub fn holdup(status: &Value) -> (&str, &str) {
+pub fn bottleneck(status: &Value) -> (&str, &str) {
     let text = |field| status["holdups"][0][field].as_str().unwrap_or_default();
     (text("component"), text("reason"))
 }
@@ -85,7 +85,7 @@ fn status_names_the_slow_bolt() {
     topology.report(&format!("submit {} --config job.toml", program.display()));
     topology.await_status("it keeps up", |status| status["keeping_up"] == true);
     let mut sent = 0;
-    let mut await_backlog = |what, holds: &dyn Fn(&Value) -> bool| {
+    let mut await_backlog = |what, condition: &dyn Fn(&Value) -> bool| {
         let mut status = Value::Null;
         wait_until(what, || {
             status = topology.status();
@@ -93,13 +93,13 @@ fn status_names_the_slow_bolt() {
                 topic.send_ids(0, sent..sent + 1800);
                 sent += 1800;
             }
-            holds(&status)
+            condition(&status)
         });
         status
     };
     let status = await_backlog(
         "it is behind",
-        &|status| matches!(holdup(status), ("think", reason) if reason.contains("is busy")),
+        &|status| matches!(bottleneck(status), ("think", reason) if reason.contains("is busy")),
     );
     assert_eq!(status["keeping_up"], false);
     assert!(

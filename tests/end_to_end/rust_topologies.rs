@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
-use crate::support::{HDFS, Job, Process, TOPOLOGY, Tree, example, json};
+use crate::support::{FileTree, HDFS, Job, Process, TOPOLOGY, example, json};
 
 fn start(job: &Job, program: &str, arguments: &str) -> Process {
     let mut command = Command::new(TOPOLOGY);
@@ -17,7 +17,7 @@ fn start(job: &Job, program: &str, arguments: &str) -> Process {
 }
 
 /// The own spout gives the numbers from 100,000 on.
-fn mixed(own_numbers: i64) -> Job {
+fn mixed_job(own_numbers: i64) -> Job {
     let url = "hdfs://127.0.0.1:8020/tests/NAME";
     let quick = "properties = { 'session.timeout.ms' = 3000, 'heartbeat.interval.ms' = 500 }";
     let sink = |name| format!("[{name}]\nurl = '{url}'\npath = '{name}'\nroll_age = '1s'\n");
@@ -31,13 +31,13 @@ fn mixed(own_numbers: i64) -> Job {
     ))
 }
 
-fn lines(tree: &Tree, folder: &str) -> Vec<Value> {
+fn lines(tree: &FileTree, folder: &str) -> Vec<Value> {
     let files = tree.data().filter(|(path, _)| path.starts_with(folder));
     files.flat_map(|(_, data)| str::from_utf8(data).unwrap().lines().map(json)).collect()
 }
 
 /// `sent` has the numbers of each partition, in order.
-fn check_mixed(tree: &Tree, sent: &BTreeSet<Vec<i64>>) {
+fn check_mixed(tree: &FileTree, sent: &BTreeSet<Vec<i64>>) {
     let mut partitions = BTreeMap::<String, Vec<Value>>::new();
     for line in lines(tree, "parts/") {
         let place = format!("{}:{}", line["_topic"], line["_partition"]);
@@ -56,18 +56,18 @@ fn check_mixed(tree: &Tree, sent: &BTreeSet<Vec<i64>>) {
 }
 
 #[test]
-fn every_kind_of_component_keeps_its_promise_through_kills() {
+fn every_kind_of_component_keeps_its_guarantee_through_kills() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let job = mixed(2000);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let job = mixed_job(2000);
     let topics = [Topic::create(&job.name, 2), Topic::create(&format!("{}-b", job.name), 1)];
     let mut sent = [Vec::new(), Vec::new(), Vec::new(), Vec::from_iter(100_000..102_000)];
     let mut next = 0;
     for _kill in 0..5 {
         let mut worker = start(&job, "mixed", "run");
         worker.await_log(&format!("reading `{}-b`", job.name));
-        for _round in 0..dice.u8(5..30) {
+        for _round in 0..rng.u8(5..30) {
             for (index, (topic, partition)) in [(0, 0), (0, 1), (1, 0)].into_iter().enumerate() {
                 topics[topic].send(partition, next..next + 20);
                 sent[index].extend(next..next + 20);
@@ -80,9 +80,10 @@ fn every_kind_of_component_keeps_its_promise_through_kills() {
     assert!(topics.iter().all(|topic| topic.has_no_lag(&job.name)));
     let tree = job.hdfs();
     check_mixed(&tree, &sent.into());
-    let letters = lines(&tree, &format!("storage/{}/own/dead-letters/", job.name));
+    let dead_letters = lines(&tree, &format!("storage/{}/own/dead-letters/", job.name));
     assert!(
-        !letters.is_empty() && letters.iter().all(|l| l["value"] == "bad" && l["offset"] == 2000)
+        !dead_letters.is_empty()
+            && dead_letters.iter().all(|l| l["value"] == "bad" && l["offset"] == 2000)
     );
 
     let ask = |command: &str| start(&job, "mixed", &format!("{command} --json"));
@@ -98,14 +99,14 @@ fn every_kind_of_component_keeps_its_promise_through_kills() {
 
 #[test]
 fn local_mode_runs_every_kind_of_component_and_ends_with_a_tick() {
-    let job = mixed(25);
+    let job = mixed_job(25);
     let line = |topic, number: i64| json!({ "topic": topic, "value": number }).to_string() + "\n";
     job.write("input.jsonl", &[line("NAME", 1), line("NAME-b", 2), line("NAME", 3)].concat());
     let report =
         start(&job, "mixed", "local --envelope --input input.jsonl --out out --json").report();
     assert_eq!((&report["read"], &report["dead_letters"]), (&json!(29), &json!(1)));
     assert!(report["counters"]["numbers_seen"].as_u64() >= Some(29));
-    let tree = Tree::read(&job.path("out/files"));
+    let tree = FileTree::read(&job.path("out/files"));
     check_mixed(&tree, &[vec![1, 3], vec![2], Vec::from_iter(100_000..100_025)].into());
     let totals: BTreeSet<_> = lines(&tree, "totals/").iter().map(Value::as_u64).collect();
     assert_eq!(totals, [3, 6, 75].map(Some).into());
@@ -116,7 +117,7 @@ fn local_mode_runs_every_kind_of_component_and_ends_with_a_tick() {
 
 #[test]
 fn validate_draws_merges_and_says_which_sinks_are_at_least_once() {
-    let job = mixed(0);
+    let job = mixed_job(0);
     let mut drawn = start(&job, "mixed", "validate --offline");
     drawn.exits(0, &[]);
     let text = drawn.output().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -161,9 +162,13 @@ fn slow_ticks_starve_nothing_the_last_is_awaited_and_only_a_real_run_acks_a_queu
     let job = Job::new("");
     let runs = [("local --out out", "fail", "ack"), ("run --until-end", "ack", "fail")];
     let runs = runs.map(|run| (start(&job, "slow_ticks", &format!("{} --json", run.0)), run));
-    for (mut process, (_, told, not_told)) in runs {
+    for (mut process, (_, expected_text, unexpected_text)) in runs {
         assert_eq!(process.report()["written"]["slow"], 1);
-        assert!(process.log().contains(&format!("{told} 0\n{told} 1\n{told} 2")));
-        assert!(!process.log().contains(&format!("{not_told} 0")));
+        assert!(
+            process
+                .log()
+                .contains(&format!("{expected_text} 0\n{expected_text} 1\n{expected_text} 2"))
+        );
+        assert!(!process.log().contains(&format!("{unexpected_text} 0")));
     }
 }

@@ -34,7 +34,7 @@ fn lists_are_right_after_a_kill() {
 }
 
 #[test]
-fn a_column_that_is_added_while_it_runs_is_filled() {
+fn a_column_that_is_added_while_the_worker_runs_is_filled() {
     let job = job_with_table("id int PRIMARY KEY", "");
     let topic = Topic::create(&job.name, 1);
     let row = |id: i64| json!({ "id": id, "hue": "red" });

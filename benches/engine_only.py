@@ -10,7 +10,9 @@ import to_files
 import topics
 from measure import Cost, Figure, fresh_name, measure, median_costs, running, settings
 
-RECORDS, COSTLY_RECORDS, COSTLY_STEPS = 100_000_000, 1_000_000, 5000
+RECORDS = 100_000_000
+COSTLY_RECORDS = 1_000_000
+COSTLY_STEPS = 5000
 IDLE_SECONDS = 30
 
 

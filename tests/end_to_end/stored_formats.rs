@@ -5,11 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
-use crate::support::{Job, Tree, repository};
+use crate::support::{FileTree, Job, repository};
 
 fn restore(fixture: &str) -> Job {
     let job = Job::new("");
-    for (name, content) in Tree::read(&repository("tests/fixtures").join(fixture)).0 {
+    for (name, content) in FileTree::read(&repository("tests/fixtures").join(fixture)).0 {
         fs::create_dir_all(job.path(&name).parent().unwrap()).unwrap();
         fs::write(job.path(&name), content).unwrap();
     }
@@ -26,12 +26,12 @@ fn restored() -> Job {
 }
 
 #[test]
-fn a_worker_goes_on_from_the_ledger_journal_positions_state_and_letters_of_format_1() {
+fn a_worker_resumes_from_the_ledger_journal_offsets_state_and_dead_letters_of_format_1() {
     let job = restored();
     let report = |command| job.start_example("stored", &format!("{command} --json")).report();
     let run = report("run --until-end");
     assert_eq!((&run["read"], &run["duplicates"]), (&json!(3), &json!(1)));
-    assert_eq!(Tree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
+    assert_eq!(FileTree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
     assert_eq!(report("audit --deep")["faults"], json!([]));
     assert_eq!(report("dead-letters")["groups"][0]["component"], "text");
     for command in
@@ -42,7 +42,7 @@ fn a_worker_goes_on_from_the_ledger_journal_positions_state_and_letters_of_forma
 }
 
 #[test]
-fn a_log_is_read_on_from_its_journal_of_format_1() {
+fn a_log_resumes_from_its_journal_of_format_1() {
     let job = restore("stored-logs-1");
     let page = "storage/stored/in/notes/00000000000000000000";
     let here = job.path("app.txt").canonicalize().unwrap();
@@ -54,23 +54,23 @@ fn a_log_is_read_on_from_its_journal_of_format_1() {
     );
     job.write("app.txt", "a\nb\nc\nd\ne\nf\n");
     assert_eq!(job.start_example("stored", "run --until-end --json").report()["read"], 2);
-    assert_eq!(Tree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
+    assert_eq!(FileTree::read(&job.path("data")).lines(), ["\"abc\"", "\"def\""]);
 }
 
 #[test]
 fn a_later_format_is_refused_by_name_whatever_its_shape() {
     let json = br#"{"version":9,"partitions":0,"body":0,"pieces":0}"#;
-    let letter = br#"{"headers":{"rainband.version":"9"}}"#;
+    let dead_letter = br#"{"headers":{"rainband.version":"9"}}"#;
     for (folder, later, command) in [
         ("_ledger", &json[..], "run --until-end"),
         ("_ledger", json, "trace in:0:0"),
         ("positions", json, "run --until-end"),
         ("notes", json, "run --until-end"),
         ("changelog", b"\x09", "run --until-end"),
-        ("dead-letters", letter, "dead-letters"),
+        ("dead-letters", dead_letter, "dead-letters"),
     ] {
         let job = restored();
-        let all = Tree::read(&job.path("")).0;
+        let all = FileTree::read(&job.path("")).0;
         fs::write(job.path(all.keys().rfind(|name| name.contains(folder)).unwrap()), later)
             .unwrap();
         let mut refusal = job.start_example("stored", command);

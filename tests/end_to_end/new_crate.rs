@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use serde_json::json;
 
-use crate::support::{Job, TOPOLOGY, Tree, json, repository};
+use crate::support::{FileTree, Job, TOPOLOGY, json, repository};
 
 /// New crates build into this one's folder, which has their dependencies already.
 fn run(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> Output {
@@ -23,7 +23,7 @@ fn run(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> 
 }
 
 #[track_caller]
-fn succeed(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> String {
+fn assert_succeeds(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> String {
     let output = run(program, folder, arguments);
     let [out, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{out}{log}");
@@ -31,7 +31,7 @@ fn succeed(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str)
 }
 
 #[track_caller]
-fn refuse(folder: &Path, arguments: &str, status: i32, reason: &str) {
+fn assert_refused(folder: &Path, arguments: &str, status: i32, reason: &str) {
     let output = run(TOPOLOGY, folder, arguments);
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.code() == Some(status) && log.contains(reason), "{log}");
@@ -43,43 +43,50 @@ fn a_new_crate_passes_its_tests_and_takes_the_commands() {
     let here = job.path("");
     let folder = job.path("local");
     // Its name is also that of a command.
-    assert_eq!(json(&succeed(TOPOLOGY, &here, "new local --json"))["name"], "local");
-    let tested = succeed("cargo", &folder, "test");
+    assert_eq!(json(&assert_succeeds(TOPOLOGY, &here, "new local --json"))["name"], "local");
+    let tested = assert_succeeds("cargo", &folder, "test");
     assert!(tested.contains("2 passed") && !tested.contains("warning"), "{tested}");
-    succeed("cargo", &folder, "fmt --check");
+    assert_succeeds("cargo", &folder, "fmt --check");
 
-    let report = json(&succeed(TOPOLOGY, &here, "local --json local --set files.path=all"));
+    let report = json(&assert_succeeds(TOPOLOGY, &here, "local --json local --set files.path=all"));
     assert_eq!((&report["written"]["files"], &report["dropped"]), (&json!(5), &json!(1)));
-    let tree = Tree::read(&job.path("out/local/files/all"));
+    let tree = FileTree::read(&job.path("out/local/files/all"));
     assert_eq!(tree.lines().last(), Some(&r#"{"user":"ann","page":"/pricing","number":3}"#));
-    assert!(succeed(TOPOLOGY, &folder, "validate . --offline").contains("`local` is valid"));
-    refuse(&folder, "validate . --config missing.toml", 2, "missing.toml");
+    assert!(
+        assert_succeeds(TOPOLOGY, &folder, "validate . --offline").contains("`local` is valid")
+    );
+    assert_refused(&folder, "validate . --config missing.toml", 2, "missing.toml");
 
     fs::write(folder.join("src/main.rs"), "fn main() { broken }").unwrap();
-    refuse(&folder, "local .", 1, "does not build");
+    assert_refused(&folder, "local .", 1, "does not build");
 }
 
 #[test]
 fn new_overwrites_nothing_and_a_wrong_target_is_named() {
     let job = Job::new("");
     let here = job.path("");
-    refuse(&here, "new . --name fine", 2, "is there already");
-    refuse(&here, "new job.toml --name fine", 2, "is there already");
-    refuse(&here, "new 9lives", 2, "choose another with --name");
-    refuse(&here, "new a.b", 2, "choose another with --name");
-    refuse(&here, "new fine --source .", 2, "say where it is with --source");
-    assert_eq!(Vec::from_iter(Tree::read(&here).0.into_keys()), ["job.toml"]);
-    refuse(&here, "local .", 2, "has no Cargo.toml");
-    refuse(&here, "local job.toml --config job.toml", 2, "--config is for a crate or a binary");
+    assert_refused(&here, "new . --name fine", 2, "is there already");
+    assert_refused(&here, "new job.toml --name fine", 2, "is there already");
+    assert_refused(&here, "new 9lives", 2, "choose another with --name");
+    assert_refused(&here, "new a.b", 2, "choose another with --name");
+    assert_refused(&here, "new fine --source .", 2, "say where it is with --source");
+    assert_eq!(Vec::from_iter(FileTree::read(&here).0.into_keys()), ["job.toml"]);
+    assert_refused(&here, "local .", 2, "has no Cargo.toml");
+    assert_refused(
+        &here,
+        "local job.toml --config job.toml",
+        2,
+        "--config is for a crate or a binary",
+    );
 }
 
 /// Each file in `tests/mistakes` has one, and the words that the compiler must say after `//~`.
 #[test]
 fn wiring_mistakes_do_not_compile_and_the_message_says_why() {
     let job = Job::new("");
-    succeed(TOPOLOGY, &job.path(""), "new mistakes");
+    assert_succeeds(TOPOLOGY, &job.path(""), "new mistakes");
     let folder = job.path("mistakes");
-    let mistakes = Tree::read(&repository("tests/mistakes")).0;
+    let mistakes = FileTree::read(&repository("tests/mistakes")).0;
     assert!(mistakes.len() >= 9);
     for (name, source) in mistakes {
         let source = String::from_utf8(source).unwrap();
@@ -88,10 +95,13 @@ fn wiring_mistakes_do_not_compile_and_the_message_says_why() {
             format!("use rainband::*;\nfn main() {{}}\n{source}"),
         )
         .unwrap();
-        let said = String::from_utf8(run("cargo", &folder, "build").stderr).unwrap();
-        assert!(said.contains("due to 1 previous error"), "{name}: {said}");
+        let compiler_output = String::from_utf8(run("cargo", &folder, "build").stderr).unwrap();
+        assert!(compiler_output.contains("due to 1 previous error"), "{name}: {compiler_output}");
         let phrases = Vec::from_iter(source.lines().filter_map(|line| line.strip_prefix("//~ ")));
-        assert!(!phrases.is_empty() && phrases.iter().all(|p| said.contains(p)), "{name}: {said}");
+        assert!(
+            !phrases.is_empty() && phrases.iter().all(|p| compiler_output.contains(p)),
+            "{name}: {compiler_output}"
+        );
     }
 }
 
@@ -111,7 +121,7 @@ fn each_dependency_can_be_had_under_a_permissive_licence() {
         "CC0-1.0",
         "CDLA-Permissive-2.0",
     ];
-    let tree = succeed(
+    let tree = assert_succeeds(
         "cargo",
         &repository(""),
         "tree --locked --edges normal --prefix none --no-dedupe --format {l}|{p}",
@@ -145,7 +155,7 @@ fn a_new_crate_depends_on_where_the_program_was_installed_from() {
     ] {
         let list = format!("[v1]\n'rainband {version} ({source})' = ['topology']");
         fs::write(root.path().join(".crates.toml"), list).unwrap();
-        succeed(&program, &job.path(""), &format!("new {name}"));
+        assert_succeeds(&program, &job.path(""), &format!("new {name}"));
         let read = |file: &str| fs::read_to_string(job.path(name).join(file)).unwrap();
         assert!(read("Cargo.toml").contains(&format!("\nrainband = {dependency}\n")));
         assert!(!read("Dockerfile").contains("rainband"));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::browser::{Browser, ENTER, ESCAPE};
 use crate::support::kafka::Topic;
-use crate::support::submitted::{QUICK_GROUP, Submitted, send_signal};
+use crate::support::submitted::{SHORT_SESSION, Submitted, send_signal};
 use crate::support::{HDFS, Job, free_port, stack, under_load, wait_until};
 
 const HTML: &str = "<img src=x onerror=\"document.title='run'\"><b>bold</b>";
@@ -41,8 +41,9 @@ fn assert_only_text(browser: &Browser) {
 }
 
 #[test]
-fn it_blames_the_file_sink_for_hdfs_keeps_payloads_text_and_shows_a_dead_worker_as_gone() {
-    let (job, _alone) = Job::alone(&format!("[dedup]\n{HDFS}roll_age = '3s'\n{QUICK_GROUP}"));
+fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_dead_worker() {
+    let (job, _exclusive) =
+        Job::exclusive(&format!("[dedup]\n{HDFS}roll_age = '3s'\n{SHORT_SESSION}"));
     let topic = Topic::create(&job.name, 4);
     let topology = Submitted::new(job, "", "");
     let name = &topology.job.name;
@@ -51,7 +52,7 @@ fn it_blames_the_file_sink_for_hdfs_keeps_payloads_text_and_shows_a_dead_worker_
     wait_until("it listens", || ui.output().contains(&address));
     let browser = Browser::open(&topology.job, &format!("http://{address}/#/"));
     browser.await_text("main", "No topology is submitted");
-    browser.shoot("empty");
+    browser.screenshot("empty");
 
     topic.send(
         0,
@@ -69,7 +70,7 @@ fn it_blames_the_file_sink_for_hdfs_keeps_payloads_text_and_shows_a_dead_worker_
     };
     under_load(Duration::from_millis(200), send, || {
         browser.await_text("main", "Keeping up");
-        browser.shoot("topologies");
+        browser.screenshot("topologies");
         look_at_every_view(&browser, name);
 
         browser.go(&format!("#/{name}"));
@@ -84,22 +85,22 @@ fn it_blames_the_file_sink_for_hdfs_keeps_payloads_text_and_shows_a_dead_worker_
                 ),
                 json!(["files"])
             );
-            browser.shoot("outage");
+            browser.screenshot("outage");
         }));
         stack(&["up", "namenode"]);
         outage.unwrap();
         browser.await_text("#verdict h2", "Keeping up");
         browser.click("#theme");
-        browser.shoot("flow-dark");
+        browser.screenshot("flow-dark");
 
         browser.go(&format!("#/{name}/workers"));
         send_signal("KILL", &topology.status()["workers"][0]["pid"]);
         browser.await_text("tbody", "gone");
-        browser.shoot("workers");
+        browser.screenshot("workers");
     });
     drop(ui);
     browser.await_text("#offline", "Disconnected");
-    browser.shoot("disconnected");
+    browser.screenshot("disconnected");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
@@ -111,7 +112,7 @@ fn look_at_every_view(browser: &Browser, name: &str) {
         browser.evaluate("document.querySelector('.chart .line').getAttribute('d').includes('L')")
             == true
     });
-    browser.shoot("flow");
+    browser.screenshot("flow");
 
     // By keyboard alone, and the focus comes back.
     browser.type_into(".rate[aria-label*='from dedup']", ENTER);
@@ -120,23 +121,23 @@ fn look_at_every_view(browser: &Browser, name: &str) {
     browser.await_text("aside .command", "--filter 'record.id < 0'");
     await_samples(browser, "<img");
     assert_only_text(browser);
-    browser.shoot("samples");
+    browser.screenshot("samples");
     browser.type_into("aside input", ESCAPE);
     assert_eq!((browser.count("aside"), browser.count(".rate:focus")), (0, 1));
 
     browser.click("nav a[href$=partitions]");
     browser.await_text("#view h2", "4 partitions");
-    browser.shoot("partitions");
+    browser.screenshot("partitions");
     browser.click("nav a[href$=files]");
     browser.await_text("tbody", ".jsonl");
-    browser.shoot("files");
+    browser.screenshot("files");
     browser.click("nav a[href$=audit]");
     browser.await_text(".audit", "No faults");
     browser.await_text(".legend", "3 rejected");
-    browser.shoot("audit");
+    browser.screenshot("audit");
     browser.click("nav a[href$=dead-letters]");
     assert_only_text(browser);
-    browser.shoot("dead-letters");
+    browser.screenshot("dead-letters");
 
     browser.click(&format!(".samples a[href$='{name}%3A0%3A3']"));
     browser.await_text(".node.bad", "dedup");
@@ -144,7 +145,7 @@ fn look_at_every_view(browser: &Browser, name: &str) {
     browser.go(&format!("#/{name}/trace/{name}:0:0"));
     browser.await_text(".node.good", "line ");
     assert_eq!(browser.count(".edge.taken"), 3);
-    browser.shoot("trace");
+    browser.screenshot("trace");
 }
 
 #[test]
@@ -161,7 +162,7 @@ fn forty_components_do_not_overlap_the_slow_one_stands_out_and_records_need_the_
         || {
             browser.await_text(".node.slow", "warehouse");
             browser.await_text("#verdict", "is busy");
-            browser.shoot("wide");
+            browser.screenshot("wide");
             let overlaps = "[...document.querySelectorAll('.node, .rate')].map(e => e.getBoundingClientRect()).flatMap((a, i, all) => \
             all.slice(0, i).filter(b => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom)).length";
             assert_eq!((browser.count(".node"), browser.evaluate(overlaps)), (40, json!(0)));
@@ -177,20 +178,20 @@ fn forty_components_do_not_overlap_the_slow_one_stands_out_and_records_need_the_
 
     browser.go(&format!("#/{0}/trace/{0}:0:1", job.name));
     browser.await_text(".node[data-name=warehouse]", "stored");
-    browser.shoot("wide-trace");
+    browser.screenshot("wide-trace");
     browser.click("nav a[href$=audit]");
     browser.await_text(".audit", "No faults");
-    browser.shoot("wide-audit");
+    browser.screenshot("wide-audit");
     browser.click("nav a[href$=partitions]");
     browser.await_text(".pager", "1 to 50 of 132");
-    browser.shoot("wide-partitions");
+    browser.screenshot("wide-partitions");
     browser.type_into("input[type=search]", ":119");
     assert_eq!(browser.count("tbody tr"), 1);
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
 #[test]
-fn local_mode_keeps_its_page_up_with_samples_letters_and_traces() {
+fn local_mode_keeps_its_page_up_with_samples_dead_letters_and_traces() {
     let job = Job::new("");
     let mut command = std::process::Command::new(crate::support::TOPOLOGY);
     command
@@ -200,7 +201,7 @@ fn local_mode_keeps_its_page_up_with_samples_letters_and_traces() {
     let mut run = job.start_program(&mut command);
     let browser = Browser::open(&job, &format!("http://{}/", run.http()));
     browser.await_text("#verdict h2", "Finished");
-    browser.shoot("local");
+    browser.screenshot("local");
     browser.click(".node[data-name=files]");
     browser.click("aside .samples a");
     browser.await_text(".trace", "It was delivered");

@@ -46,26 +46,26 @@ fn lines(run: &mut Driver) -> Vec<String> {
 fn each_line_lands_once_through_rotations_and_crashes() {
     for seed in 0..30 {
         println!("seed {seed}");
-        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let folder = tempfile::tempdir().unwrap();
         let log = folder.path().join("app.log");
         let glob = ["app.log", "app.log*"][seed as usize % 2];
         let mut run = reading(folder.path(), &format!("logs = '{glob}'")).seed(seed).start();
         let mut written = 0;
         for round in 0..25 {
-            for _ in 0..dice.u8(1..40) {
+            for _ in 0..rng.u8(1..40) {
                 append(&log, &format!("{written:08}\n"));
                 written += 1;
             }
-            if round == 0 || dice.bool() {
+            if round == 0 || rng.bool() {
                 run.advance(SECOND);
             }
             let rotated = folder.path().join(format!("app.log.{round}"));
-            match dice.u8(..6) {
+            match rng.u8(..6) {
                 0 => fs::rename(&log, rotated).unwrap(),
                 1 => {
                     fs::copy(&log, rotated).unwrap();
-                    run.advance(dice.u32(..2) * SECOND);
+                    run.advance(rng.u32(..2) * SECOND);
                     fs::write(&log, "").unwrap();
                 }
                 2 => run.restart(),
@@ -142,7 +142,7 @@ fn uploads_are_read_as_people_save_them_and_once_through_crashes() {
 }
 
 #[test]
-fn a_marker_of_an_earlier_upload_lets_no_new_one_in() {
+fn the_marker_of_an_earlier_upload_does_not_apply_to_a_new_upload() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a.txt");
     let marker = folder.path().join("a.txt.done");
@@ -232,7 +232,7 @@ fn a_generation_that_was_missed_is_found_by_its_compressed_sibling() {
 }
 
 #[test]
-fn an_upload_is_known_where_another_has_its_path_and_a_shorter_export_is_read_at_once() {
+fn a_moved_upload_is_not_read_again_and_a_shorter_file_at_its_old_path_is_read() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir_all(folder.path().join("in/done")).unwrap();
     let [path, done] = ["in/a.csv", "in/done/a.csv"].map(|name| folder.path().join(name));

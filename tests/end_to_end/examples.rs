@@ -15,7 +15,7 @@ use crate::support::{
 };
 
 #[test]
-fn each_runs_to_the_end_of_its_sample() {
+fn each_example_runs_to_the_end_of_its_sample() {
     let job = Job::new("");
     for name in ["word_count", "trending", "reach"] {
         assert_eq!(
@@ -41,17 +41,17 @@ fn local_mode_closes_a_window_that_has_no_idle_time() {
     job.write("job.toml", "logs.logs = 'words'\nfiles.url = 'file:///data'\n[by_time]");
     job.write("words", "a\nb\n");
     job.start_example("stored", "local --out out --json").report();
-    assert_eq!(crate::support::Tree::read(&job.path("out/files")).lines(), ["\"ab\""]);
+    assert_eq!(crate::support::FileTree::read(&job.path("out/files")).lines(), ["\"ab\""]);
 }
 
 #[test]
 fn word_count_ends_with_exact_totals_after_kills() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let job = job_with_table(
         "word text PRIMARY KEY, count bigint",
-        crate::support::submitted::QUICK_GROUP,
+        crate::support::submitted::SHORT_SESSION,
     );
     let topic = Topic::create(&job.name, 3);
     let line = |round: i64, partition: i32| format!("all all w{} p{partition}", round % 7);
@@ -63,7 +63,7 @@ fn word_count_ends_with_exact_totals_after_kills() {
     let rounds = under_load(Duration::from_millis(100), send, || {
         for kill in 0..3 {
             workers.iter_mut().for_each(|worker| worker.await_log("repartition`, partitions"));
-            std::thread::sleep(Duration::from_millis(dice.u64(500..2500)));
+            std::thread::sleep(Duration::from_millis(rng.u64(500..2500)));
             workers[kill % 2] = start("");
         }
     });
@@ -162,7 +162,7 @@ fn subscribe(url: &str) -> impl Iterator<Item = Value> + use<> {
 }
 
 #[test]
-fn a_new_client_gets_the_current_values_and_a_stalled_one_holds_nothing_up() {
+fn a_new_client_gets_the_current_values_and_a_stalled_client_blocks_nothing() {
     let job = Job::new("[live]\nhttp = 0\nkey = 'id'\nmax_clients = 2");
     let topic = Topic::create(&job.name, 1);
     let mut worker = job.start("run --json");

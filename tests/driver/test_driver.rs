@@ -9,14 +9,14 @@ fn word_count() -> Test {
     of_words(|lines| {
         let counts =
             split(lines).shuffle(3).map("same", String::clone).stateful_bolt("count", || Count);
-        counts.sink("sink", Accept);
+        counts.sink("sink", AcceptAll);
         counts.sink("files", files());
     })
 }
 
 #[test]
 fn one_seed_gives_one_run_even_side_by_side_and_another_seed_another() {
-    let story = |seed| {
+    let run_with_seed = |seed| {
         let mut run = word_count().seed(seed).start();
         for partition in 0..4 {
             send_all(&mut run, partition, (0..20).map(|n| format!("{partition} {n} x")));
@@ -25,14 +25,14 @@ fn one_seed_gives_one_run_even_side_by_side_and_another_seed_another() {
         run.finish();
         (run.stream::<String>("same"), run.files("files"))
     };
-    let threads = [1, 1, 2].map(|seed| std::thread::spawn(move || story(seed)));
+    let threads = [1, 1, 2].map(|seed| std::thread::spawn(move || run_with_seed(seed)));
     let [first, again, other] = threads.map(|thread| thread.join().unwrap());
     assert_eq!(first, again);
     assert_ne!(first.0, other.0);
 }
 
 #[test]
-fn files_state_and_offsets_appear_together_and_a_crash_takes_the_rest() {
+fn files_state_and_offsets_commit_together_and_a_crash_discards_uncommitted_work() {
     let counts = |run: &mut Driver| Vec::from_iter(run.state::<String, u64>("count", 0));
     let mut run = word_count().start();
     run.send(0, "a a");
@@ -80,7 +80,7 @@ fn a_tuple_that_fails_often_enough_is_a_dead_letter_and_an_outage_never_makes_on
     run.bring_up("sink");
     run.finish();
     assert_eq!(run.records::<Pair>("files"), pairs([("b", 1)]));
-    assert_eq!(letters(&mut run), [(0, 0, "split".into())]);
+    assert_eq!(dead_letter_origins(&mut run), [(0, 0, "split".into())]);
 }
 
 #[test]
@@ -88,13 +88,13 @@ fn a_tuple_keeps_its_key_headers_and_time_and_compressed_files_are_read() {
     let define = |config: &Config| {
         let t = Topology::builder("test");
         let words = text(&t, "kafka").global().map("same", String::clone);
-        let told = words.bolt_fn("tell", |word, out| {
+        let described = words.bolt_fn("tell", |word, out| {
             let message = word.message();
             let header = message.headers().next().map(|(name, _)| name.to_vec());
             out.emit((word.to_string(), message.key().map(Vec::from), header, message.timestamp()));
             Ok(())
         });
-        told.sink("files", FileBolt::new(config.section("files")?));
+        described.sink("files", FileBolt::new(config.section("files")?));
         t.build()
     };
     for compression in ["gzip", "zstd"] {
@@ -121,7 +121,7 @@ fn finish_says_what_is_stuck() {
 
 #[test]
 #[should_panic(expected = "the worker has stopped: `split` failed on in:0:0: broken")]
-fn a_worker_that_fails_unasked_fails_the_test() {
+fn an_unexpected_fatal_error_fails_the_test() {
     let mut run = word_count().start();
     run.fail("split", 0, 0, Error::fatal("broken"));
     run.send(0, "a");
@@ -130,7 +130,7 @@ fn a_worker_that_fails_unasked_fails_the_test() {
 
 #[test]
 #[should_panic(expected = "there is no component `cuont`; there are kafka, kafka-text, split")]
-fn a_wrong_name_is_told_with_the_right_ones() {
+fn an_unknown_component_name_lists_the_known_names() {
     word_count().start().stream::<Pair>("cuont");
 }
 

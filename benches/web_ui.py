@@ -14,7 +14,7 @@ ADDRESS = "127.0.0.1:19180"
 PERIOD_SECONDS = 1
 
 
-def ask_as_the_page_does(is_over: threading.Event, answers: list[int]) -> None:
+def poll_like_the_page(is_over: threading.Event, answers: list[int]) -> None:
     """A browser would take its own CPU from the worker and the servers, which share this machine."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     api = f"http://{ADDRESS}/api/topologies"
@@ -27,14 +27,15 @@ def ask_as_the_page_does(is_over: threading.Event, answers: list[int]) -> None:
 
 
 def with_page() -> Cost:
-    is_over, answers = threading.Event(), list[int]()
-    asker = threading.Thread(target=ask_as_the_page_does, args=(is_over, answers))
-    asker.start()
+    is_over = threading.Event()
+    answers = list[int]()
+    poller = threading.Thread(target=poll_like_the_page, args=(is_over, answers))
+    poller.start()
     try:
         cost = rainband([*INGEST, f"--set=worker.http={ADDRESS}"], JOB, JOB.expected())
     finally:
         is_over.set()
-        asker.join()
+        poller.join()
     if not answers:
         sys.exit("the worker has never answered the page")
     return cost

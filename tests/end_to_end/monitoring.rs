@@ -88,7 +88,7 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
 
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
     assert_eq!(
-        crate::support::Tree::read(&topology.job.path("data")).ids(),
+        crate::support::FileTree::read(&topology.job.path("data")).ids(),
         Vec::from_iter(0..rounds * 6)
     );
 }
@@ -113,7 +113,7 @@ fn payloads_go_only_to_this_host_or_to_whoever_has_the_token() {
         });
         let api = format!("http://{address}/api/topologies/{}", job.name);
         let status = format!("http://{address}/status");
-        let judge = |flags: &&[&str]| {
+        let status_with = |flags: &&[&str]| {
             let ask = |url: &str| curl(&[&[url], *flags].concat());
             let trace = format!("trace?topic={}&partition=0&offset=0", job.name);
             let answers = ["dead-letters", &trace, "audit", "tap?component=kafka&wait_ms=0"]
@@ -125,7 +125,7 @@ fn payloads_go_only_to_this_host_or_to_whoever_has_the_token() {
             }
             code
         };
-        let codes = Vec::from_iter(requests.iter().map(judge));
+        let codes = Vec::from_iter(requests.iter().map(status_with));
         let mut tap = Command::new(TOPOLOGY);
         tap.args(["tap", &job.name, "kafka", "--for", "1ms", "--at", &address])
             .env("RAINBAND_TOKEN", "sesame");

@@ -9,7 +9,8 @@ use crate::support::*;
 
 #[test]
 fn a_worker_keeps_to_its_rate_and_starves_no_partition() {
-    let mut run = of_words(|words| words.sink("sink", Accept)).set("worker.max_rate=100").start();
+    let mut run =
+        of_words(|words| words.sink("sink", AcceptAll)).set("worker.max_rate=100").start();
     send_all(&mut run, 0, ["a"; 1000]);
     send_all(&mut run, 1, ["b"; 1000]);
     run.advance(5 * SECOND);
@@ -36,8 +37,8 @@ fn records_expire_by_their_time() {
 }
 
 #[test]
-fn an_urgent_topic_goes_first_while_the_worker_is_behind() {
-    let test = topology(|t| text(t, "kafka").merge(text(t, "other")).sink("sink", Accept));
+fn a_priority_topic_is_read_first_while_the_worker_lags() {
+    let test = topology(|t| text(t, "kafka").merge(text(t, "other")).sink("sink", AcceptAll));
     for mut run in under_seeds(&test.set("worker.max_rate=100").set("worker.priority=other"), 3) {
         for _ in 0..2000 {
             run.send(("in", 0), "bulk");
@@ -57,7 +58,7 @@ fn an_urgent_topic_goes_first_while_the_worker_is_behind() {
 
 #[test]
 fn a_sink_gets_the_updates_of_a_key_in_order_although_the_first_fails() {
-    struct FailsOnce(Log, AtomicBool);
+    struct FailsOnce(EventLog, AtomicBool);
     impl Sink<String> for FailsOnce {
         async fn write(&self, word: Tuple<'_, String>) -> Result<()> {
             if *word == "a1" && !self.1.swap(true, Relaxed) {
@@ -67,7 +68,7 @@ fn a_sink_gets_the_updates_of_a_key_in_order_although_the_first_fails() {
             Ok(())
         }
     }
-    let log = Log::default();
+    let log = EventLog::default();
     let sink_log = log.clone();
     let mut run =
         of_words(move |words| words.sink("sink", FailsOnce(sink_log.clone(), false.into())))

@@ -12,11 +12,11 @@ use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::support::kafka::{Topic, dead_letters, header};
-use crate::support::{Job, ONE_MEMBER, free_port, json, wait_until};
+use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::{Job, STATIC_MEMBER, free_port, json, wait_until};
 
 #[test]
-fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
+fn the_kafka_sink_keeps_keys_headers_times_and_tombstones_and_rejects_a_large_record() {
     let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\non_tombstone = 'pass'");
     let topic = Topic::create(&job.name, 1);
     job.start("validate").exits(1, &["-out` does not exist", "set `partitions`"]);
@@ -50,10 +50,10 @@ fn kafka_gets_keys_headers_times_and_tombstones_and_a_large_record_costs_one() {
             .map(|message| json(str::from_utf8(message.payload().unwrap()).unwrap()))
             .eq((0..1000).map(|id| json!({ "id": id })))
     );
-    assert_eq!(Vec::from_iter(dead_letters(&job.name).into_keys()), [1]);
+    assert_eq!(Vec::from_iter(read_dead_letters(&job.name).into_keys()), [1]);
 }
 
-struct Request {
+struct ReceivedRequest {
     time: Instant,
     key: String,
     body: Value,
@@ -61,15 +61,15 @@ struct Request {
 }
 
 /// A web service. `judge` gives the status for a body and the number of requests before it.
-struct Service {
-    requests: Arc<Mutex<Vec<Request>>>,
+struct MockService {
+    requests: Arc<Mutex<Vec<ReceivedRequest>>>,
     _runtime: tokio::runtime::Runtime,
 }
 
-impl Service {
+impl MockService {
     fn start(
         port: u16,
-        judge: impl Fn(&Value, usize) -> u16 + Clone + Send + Sync + 'static,
+        status_for: impl Fn(&Value, usize) -> u16 + Clone + Send + Sync + 'static,
     ) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let requests = Arc::<Mutex<Vec<_>>>::default();
@@ -78,11 +78,11 @@ impl Service {
             let body = json(&body);
             let mut log = log.lock();
             let status = if headers["authorization"] == "Bearer sesame" {
-                judge(&body, log.len())
+                status_for(&body, log.len())
             } else {
                 401
             };
-            log.push(Request {
+            log.push(ReceivedRequest {
                 time: Instant::now(),
                 key: headers["idempotency-key"].to_str().unwrap().to_owned(),
                 body,
@@ -107,7 +107,7 @@ impl Service {
 
 fn rest_job(port: u16, settings: &str) -> (Job, Topic) {
     let job = Job::new(&format!(
-        "{ONE_MEMBER}[rest]\nurl = 'http://127.0.0.1:{port}/in'\ntoken = 'sesame'\n{settings}"
+        "{STATIC_MEMBER}[rest]\nurl = 'http://127.0.0.1:{port}/in'\ntoken = 'sesame'\n{settings}"
     ));
     let topic = Topic::create(&job.name, 1);
     (job, topic)
@@ -120,19 +120,20 @@ fn rest_outlasts_an_outage_obeys_retry_after_and_finds_the_bad_records_of_a_batc
     topic.send_ids(0, 0..100);
     let mut worker = job.start("run --until-end --json");
     worker.await_log("`rest` is waiting");
-    let service = Service::start(port, |body, earlier| {
+    let service = MockService::start(port, |body, earlier| {
         let has = |id| body.as_array().unwrap().contains(&json!({ "id": id }));
         [(earlier == 0, 429), (earlier == 1, 503), (has(13), 422), (has(77), 500), (true, 204)]
             .iter()
-            .find(|(holds, _)| *holds)
+            .find(|(condition, _)| *condition)
             .unwrap()
             .1
     });
     assert_eq!(worker.report()["written"]["rest"], 98);
-    let letters = dead_letters(&job.name);
-    assert_eq!(Vec::from_iter(letters.keys()), [&13, &77]);
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(dead_letters.keys()), [&13, &77]);
     assert!(
-        header(&letters[&13], "rainband.error").contains("422 Unprocessable Entity \"as it is\"")
+        header(&dead_letters[&13], "rainband.error")
+            .contains("422 Unprocessable Entity \"as it is\"")
     );
 
     let requests = std::mem::take(&mut *service.requests.lock());
@@ -160,9 +161,9 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
     let (job, topic) = rest_job(port, "statuses = { 409 = 'ok' }");
     topic.send(0, [r#"{"id":0}"#, r#"{"id":0}"#]);
     topic.send_ids(0, 1..5);
-    let stalling = Service::start(port, |_, _| 503);
+    let unavailable = MockService::start(port, |_, _| 503);
     let worker = job.start("run");
-    let keys = |service: &Service| {
+    let keys = |service: &MockService| {
         BTreeMap::from_iter(
             service
                 .requests
@@ -171,10 +172,10 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
                 .map(|request| (request.key.clone(), request.body.to_string())),
         )
     };
-    wait_until("each is tried", || keys(&stalling).len() == 6);
+    wait_until("each is tried", || keys(&unavailable).len() == 6);
     drop(worker);
-    let before = keys(&{ stalling });
-    let service = Service::start(port, |_, _| 409);
+    let before = keys(&{ unavailable });
+    let service = MockService::start(port, |_, _| 409);
     assert_eq!(job.run_to_end()["written"]["rest"], 6);
     assert_eq!(keys(&service), before);
     assert_eq!(BTreeSet::from_iter(before.values()).len(), 5);
@@ -236,7 +237,7 @@ fn rest_gets_the_updates_of_a_key_in_order_through_failures() {
     topic.send_records(
         updates.iter().map(|(key, value)| topic.record(0, value.as_bytes()).key(key.as_bytes())),
     );
-    let service = Service::start(port, |_, earlier| match earlier % 50 {
+    let service = MockService::start(port, |_, earlier| match earlier % 50 {
         7 => 503,
         23 => 500,
         _ => 204,

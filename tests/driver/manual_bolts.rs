@@ -8,9 +8,9 @@ use crate::support::*;
 
 /// Keeps its tuples. Each tick extends the first, and the third acks it.
 #[derive(Default)]
-struct Keep(Vec<Unacked<String>>, u32);
+struct ExtendFirst(Vec<Unacked<String>>, u32);
 
-impl ManualBolt<String> for Keep {
+impl ManualBolt<String> for ExtendFirst {
     type Out = ();
 
     fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
@@ -35,35 +35,36 @@ impl ManualBolt<String> for Keep {
 
 #[test]
 fn a_kept_tuple_times_out_unless_it_is_extended() {
-    let fused = of_words(|words| words.manual_bolt("keep", Keep::default).discard());
-    let grouped = of_words(|words| words.global().manual_bolt("keep", Keep::default).discard());
+    let fused = of_words(|words| words.manual_bolt("keep", ExtendFirst::default).discard());
+    let grouped =
+        of_words(|words| words.global().manual_bolt("keep", ExtendFirst::default).discard());
     for test in [fused, grouped] {
         let mut run = test.set("worker.message_timeout=10s").set("worker.max_retries=0").start();
         send_all(&mut run, 0, ["extended", "forgotten"]);
         run.advance(Duration::from_millis(9_999));
-        assert_eq!(letters(&mut run), []);
+        assert_eq!(dead_letter_origins(&mut run), []);
         run.advance(Duration::from_millis(1));
-        let letter = &run.dead_letters()[0];
-        assert_eq!(letter.value(), Some(&b"forgotten"[..]));
-        assert!(letter.error().ends_with("`keep` kept it past the message timeout of 10s"));
+        let dead_letter = &run.dead_letters()[0];
+        assert_eq!(dead_letter.value(), Some(&b"forgotten"[..]));
+        assert!(dead_letter.error().ends_with("`keep` kept it past the message timeout of 10s"));
         run.advance(16 * SECOND);
         assert_eq!(run.committed(0), 0);
         run.advance(3 * SECOND);
-        assert_eq!((run.committed(0), letters(&mut run).len()), (2, 1));
+        assert_eq!((run.committed(0), dead_letter_origins(&mut run).len()), (2, 1));
     }
 }
 
-fn two_branches_meet() -> Test {
+fn joined_branches() -> Test {
     of_numbers(|numbers| {
         let even = numbers.filter("even", |number| number % 2 == 0);
         let odd = numbers.filter("odd", |number| number % 2 == 1);
-        even.merge(odd).global().manual_bolt("gather", Gather::of(4)).sink("sink", Accept);
+        even.merge(odd).global().manual_bolt("gather", CollectList::of(4)).sink("sink", AcceptAll);
     })
 }
 
 #[test]
 fn no_root_is_acked_before_the_output_that_is_anchored_to_it() {
-    for mut run in under_seeds(&two_branches_meet(), 10) {
+    for mut run in under_seeds(&joined_branches(), 10) {
         run.take_down("sink");
         send_all(&mut run, 0, [1, 2]);
         send_all(&mut run, 1, [3, 4]);
@@ -79,7 +80,7 @@ fn no_root_is_acked_before_the_output_that_is_anchored_to_it() {
 
 #[test]
 fn failing_an_output_replays_every_root_that_it_is_anchored_to() {
-    for mut run in under_seeds(&two_branches_meet(), 10) {
+    for mut run in under_seeds(&joined_branches(), 10) {
         run.fail("sink", 0, 0, Error::retry("once"));
         send_all(&mut run, 0, [1, 2]);
         send_all(&mut run, 1, [3, 4]);
@@ -92,32 +93,32 @@ fn failing_an_output_replays_every_root_that_it_is_anchored_to() {
 #[test]
 fn rejecting_an_output_makes_a_dead_letter_of_each_of_its_roots_and_of_no_other() {
     let test = of_words(|lines| {
-        numbers(split(lines)).manual_bolt("gather", Gather::of(3)).sink("files", files())
+        numbers(split(lines)).manual_bolt("gather", CollectList::of(3)).sink("files", files())
     });
     let mut run = test.start();
     run.fail("files", 0, 0, Error::reject("bad"));
     send_all(&mut run, 0, ["1 2", "3 4", "5 6", "7 8 9"]);
     run.finish();
     assert_eq!(run.records::<Vec<u64>>("files"), [[4, 5, 6], [7, 8, 9]]);
-    assert_eq!(letters(&mut run), [(0, 0, "files".into()), (0, 1, "files".into())]);
+    assert_eq!(dead_letter_origins(&mut run), [(0, 0, "files".into()), (0, 1, "files".into())]);
 }
 
 #[test]
-fn a_bad_tuple_of_the_earliest_root_does_not_take_the_other_roots_with_it() {
+fn rejecting_a_tuple_of_the_earliest_root_does_not_reject_the_other_roots() {
     let test = of_words(|lines| {
-        numbers(split(lines)).manual_bolt("gather", Gather::of(3)).sink("files", files())
+        numbers(split(lines)).manual_bolt("gather", CollectList::of(3)).sink("files", files())
     });
     let mut run = test.start();
     send_all(&mut run, 0, ["1 x", "2", "3"]);
     run.finish();
     assert_eq!(run.records::<Vec<u64>>("files"), [[2, 3]]);
-    assert_eq!(letters(&mut run), [(0, 0, "number".into())]);
+    assert_eq!(dead_letter_origins(&mut run), [(0, 0, "number".into())]);
 }
 
-fn two_topics_meet() -> Test {
+fn joined_topics() -> Test {
     topology(|t| {
         let numbers = numbers(split(text(t, "kafka").merge(text(t, "other"))));
-        numbers.shuffle(2).manual_bolt("gather", Gather::of(3)).sink("files", files());
+        numbers.shuffle(2).manual_bolt("gather", CollectList::of(3)).sink("files", files());
     })
 }
 
@@ -128,7 +129,7 @@ fn a_topic_commits_only_after_the_line_that_it_shares_with_another_is_published(
         let second = text(t, "other");
         numbers(first.merge(second))
             .global()
-            .manual_bolt("gather", Gather::of(2))
+            .manual_bolt("gather", CollectList::of(2))
             .sink("files", files());
     });
     for mut run in under_seeds(&test, 10) {
@@ -144,7 +145,7 @@ fn a_topic_commits_only_after_the_line_that_it_shares_with_another_is_published(
 #[test]
 fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happens() {
     let places = [("in", 0), ("in", 1), ("other", 0), ("other", 1)];
-    for (seed, mut run) in under_seeds(&two_topics_meet(), 60).enumerate() {
+    for (seed, mut run) in under_seeds(&joined_topics(), 60).enumerate() {
         let mut rng = fastrand::Rng::with_seed(seed as u64);
         let mut sent = Vec::new();
         for number in (0..120).step_by(2) {
@@ -177,14 +178,14 @@ fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happe
             BTreeSet::from_iter(run.records::<Vec<u64>>("files").concat()),
             (0..120).collect()
         );
-        assert_eq!(letters(&mut run), []);
+        assert_eq!(dead_letter_origins(&mut run), []);
     }
 }
 
 /// Lets go of its tuples only for one reason to flush.
-struct Stubborn(FlushReason, Vec<Unacked<String>>);
+struct FlushOnlyOn(FlushReason, Vec<Unacked<String>>);
 
-impl ManualBolt<String> for Stubborn {
+impl ManualBolt<String> for FlushOnlyOn {
     type Out = String;
 
     const ONE_ROOT: bool = true;
@@ -205,22 +206,22 @@ impl ManualBolt<String> for Stubborn {
     }
 }
 
-fn stubborn(why: FlushReason) -> Test {
+fn flush_only_on(why: FlushReason) -> Test {
     of_words(move |words| {
-        words.manual_bolt("keep", move || Stubborn(why, Vec::new())).sink("files", files())
+        words.manual_bolt("keep", move || FlushOnlyOn(why, Vec::new())).sink("files", files())
     })
 }
 
 #[test]
 fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked() {
-    let mut run = stubborn(FlushReason::Idle).start();
+    let mut run = flush_only_on(FlushReason::Idle).start();
     run.send(0, "a");
     run.advance(Duration::from_millis(999));
     assert_eq!(run.stream::<String>("keep").len(), 0);
     run.advance(Duration::from_millis(1));
     assert_eq!(run.stream::<String>("keep"), ["a"]);
 
-    let mut run = stubborn(FlushReason::Aging).start();
+    let mut run = flush_only_on(FlushReason::Aging).start();
     for _ in 0..30 {
         run.send(0, "a");
         run.advance(SECOND / 2);
@@ -231,11 +232,11 @@ fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked()
     run.advance(15 * SECOND);
     assert_eq!(run.stream::<String>("keep").len(), 31);
 
-    let mut run = stubborn(FlushReason::Paused).set("worker.memory=16MiB").start();
+    let mut run = flush_only_on(FlushReason::Paused).set("worker.memory=16MiB").start();
     send_all(&mut run, 0, vec!["x".repeat(100_000); 100]);
     assert!(run.stream_with("keep", String::len).len() > 80);
 
-    let mut run = stubborn(FlushReason::Ending).start();
+    let mut run = flush_only_on(FlushReason::Ending).start();
     send_all(&mut run, 0, ["a", "b"]);
     run.advance(5 * SECOND);
     run.revoke(0);
@@ -248,7 +249,8 @@ fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked()
 #[test]
 fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_root() {
     let test = of_words(|words| {
-        let kept = words.shuffle(2).manual_bolt("keep", || Stubborn(FlushReason::Idle, Vec::new()));
+        let kept =
+            words.shuffle(2).manual_bolt("keep", || FlushOnlyOn(FlushReason::Idle, Vec::new()));
         kept.stateful_bolt("count", || Count).sink("files", files());
     });
     let compared = test.check_crashes(20, (0..40).map(|n| (n % 2, format!("w{}", n % 5))));
@@ -257,9 +259,9 @@ fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_roo
 
 /// Keeps words until it is flushed, and misbehaves as they say.
 #[derive(Default)]
-struct Unruly(Vec<Unacked<String>>);
+struct Misbehave(Vec<Unacked<String>>);
 
-impl ManualBolt<String> for Unruly {
+impl ManualBolt<String> for Misbehave {
     type Out = String;
 
     const ONE_ROOT: bool = true;
@@ -287,19 +289,23 @@ impl ManualBolt<String> for Unruly {
     }
 }
 
-fn unruly() -> Test {
-    of_words(|words| words.manual_bolt("unruly", Unruly::default).sink("files", files()))
+fn misbehaving() -> Test {
+    of_words(|words| words.manual_bolt("unruly", Misbehave::default).sink("files", files()))
         .set("worker.max_retries=0")
 }
 
 #[test]
-fn a_drop_a_panic_and_an_error_each_cost_one_record_and_not_those_kept_beside_it() {
-    let mut run = unruly().start();
+fn a_drop_a_panic_and_an_error_each_reject_one_record_and_no_other_kept_tuple() {
+    let mut run = misbehaving().start();
     send_all(&mut run, 0, ["a", "drop", "panic", "fail", "error", "thread", "b"]);
     run.finish();
     assert_eq!(run.records::<String>("files"), ["a", "b"]);
     assert_eq!(
-        Vec::from_iter(run.dead_letters().iter().map(|letter| (letter.offset(), letter.error()))),
+        Vec::from_iter(
+            run.dead_letters()
+                .iter()
+                .map(|dead_letter| (dead_letter.offset(), dead_letter.error()))
+        ),
         [
             (1, "gave up after 1 tries: it was dropped with no ack"),
             (2, "gave up after 1 tries: panicked: on purpose"),
@@ -310,9 +316,9 @@ fn a_drop_a_panic_and_an_error_each_cost_one_record_and_not_those_kept_beside_it
 }
 
 #[test]
-fn a_broken_promise_of_one_root_or_an_emit_with_no_anchor_stops_the_worker() {
+fn violating_one_root_or_emitting_without_an_anchor_stops_the_worker() {
     for (word, fix) in [("join", "take out its `ONE_ROOT`"), ("loose", "give `anchored` a tuple")] {
-        let mut run = unruly().start();
+        let mut run = misbehaving().start();
         send_all(&mut run, 0, ["a", word]);
         assert!(run.fatal_error().to_string().ends_with(fix));
         assert_eq!(run.committed(0), 0);
@@ -321,9 +327,9 @@ fn a_broken_promise_of_one_root_or_an_emit_with_no_anchor_stops_the_worker() {
 
 /// Sends what it keeps to a server that is down for the first hundred calls. It may let go of its
 /// tuples first.
-struct Bulk(Vec<Unacked<String>>, u32, bool);
+struct BulkWriter(Vec<Unacked<String>>, u32, bool);
 
-impl ManualBolt<String> for Bulk {
+impl ManualBolt<String> for BulkWriter {
     type Out = ();
 
     fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
@@ -343,15 +349,15 @@ impl ManualBolt<String> for Bulk {
 }
 
 #[test]
-fn an_outage_in_a_manual_bolt_blames_no_record() {
+fn an_outage_in_a_manual_bolt_causes_no_dead_letter() {
     for keeps in [false, true] {
         let test = of_words(move |words| {
-            words.manual_bolt("bulk", move || Bulk(vec![], 0, keeps)).discard()
+            words.manual_bolt("bulk", move || BulkWriter(vec![], 0, keeps)).discard()
         });
         let mut run = test.set("worker.max_retries=0").start();
         send_all(&mut run, 0, ["a", "b"]);
         run.finish();
-        assert_eq!((run.committed(0), letters(&mut run)), (2, vec![]));
+        assert_eq!((run.committed(0), dead_letter_origins(&mut run)), (2, vec![]));
     }
 }
 
@@ -384,7 +390,7 @@ fn tuples_of_a_failed_attempt_never_count_in_a_file() {
         let test = of_words(move |lines| {
             let numbers = numbers(split(lines));
             numbers.manual_bolt("total", move || Total(vec![], purges)).sink("files", files());
-            numbers.sink("sink", Accept);
+            numbers.sink("sink", AcceptAll);
         });
         let mut run = test.start();
         run.fail("sink", 0, 0, Error::retry("once"));

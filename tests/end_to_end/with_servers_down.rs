@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::operations::holdup;
+use crate::health::bottleneck;
 use crate::support::cassandra::{Cassandra, KEYSPACE};
 use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
 use crate::support::{HDFS, Job, stack, wait_until};
 
 #[test]
-fn a_datanode_that_dies_under_a_file_costs_only_time() {
-    let (job, _alone) = Job::alone(&format!("{HDFS}roll_age = '1h'"));
+fn a_datanode_that_dies_during_a_write_loses_no_record() {
+    let (job, _exclusive) = Job::exclusive(&format!("{HDFS}roll_age = '1h'"));
     let topic = Topic::create(&job.name, 1);
     let send = |ids: std::ops::Range<i64>| {
         topic.send(0, ids.map(|id| json!({ "id": id, "pad": "x".repeat(10_000) })))
@@ -36,14 +36,15 @@ fn a_datanode_that_dies_under_a_file_costs_only_time() {
 }
 
 #[test]
-fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
+fn an_outage_of_any_server_is_logged_and_makes_no_dead_letter() {
     let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = 'cassandra'\npassword = 'cassandra'\n\
                  table = 'tests.NAME'\nschema = 'schema.cql'";
     let strict = "[worker]\nmax_retries = 0\nmessage_timeout = '100ms'";
-    let (job, _alone) = Job::alone(&format!("[dedup]\n{table}\n{HDFS}roll_age = '1s'\n{strict}"));
+    let (job, _exclusive) =
+        Job::exclusive(&format!("[dedup]\n{table}\n{HDFS}roll_age = '1s'\n{strict}"));
     job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
     let topic = Topic::create(&job.name, 1);
-    drop(Cassandra::locked());
+    drop(Cassandra::authenticated());
     let mut worker = job.start("run --json");
     worker.await_log("reading");
     // Cassandra syncs its log this often, and a kill would take back the new table.
@@ -60,7 +61,7 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
         ("namenode", "hdfs://127.0.0.1:8020"),
         ("kafka", "no Kafka broker answers"),
     ];
-    for (first, (server, told)) in (0..).step_by(200).zip(outages) {
+    for (first, (server, expected_text)) in (0..).step_by(200).zip(outages) {
         if server == "kafka" {
             topic.send_ids(0, first..first + 100);
             stack(&["down", server]);
@@ -69,7 +70,7 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
             stack(&["down", server]);
             topic.send_ids(0, first..first + 100);
         }
-        worker.await_log(told);
+        worker.await_log(expected_text);
         stack(&["up", server]);
         topic.send_ids(0, first + 50..first + 200);
         wait_until("the lag is zero", || topic.has_no_lag(&job.name));
@@ -81,12 +82,12 @@ fn an_outage_of_any_server_is_told_and_makes_no_dead_letter() {
         std::collections::BTreeSet::from_iter(sent.iter().filter_map(rdkafka::Message::payload));
     assert!(sent.into_iter().eq([b"a", b"b", b"c", b"f", b"g"]));
     assert_eq!(job.hdfs().ids(), Vec::from_iter(0..600));
-    assert_eq!(Cassandra::locked().rows(&job, "id").len(), 600);
+    assert_eq!(Cassandra::authenticated().rows(&job, "id").len(), 600);
 }
 
 #[test]
 fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
-    let (job, _alone) = Job::alone(&format!("{HDFS}roll_age = '1s'\n"));
+    let (job, _exclusive) = Job::exclusive(&format!("{HDFS}roll_age = '1s'\n"));
     let topic = Topic::create(&job.name, 1);
     let topology = Submitted::new(job, "", "");
     topology.submit("").report();
@@ -98,7 +99,7 @@ fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
     });
     stack(&["up", "namenode"]);
     assert!(
-        matches!(holdup(&status), ("files", reason) if reason.contains("hdfs://127.0.0.1:8020") && reason.ends_with("no answer in 5s")),
+        matches!(bottleneck(&status), ("files", reason) if reason.contains("hdfs://127.0.0.1:8020") && reason.ends_with("no answer in 5s")),
         "{status}"
     );
     assert_eq!(status["keeping_up"], false);

@@ -11,8 +11,11 @@ fn gather_gets_each_part_once_and_in_order_through_crashes() {
         let words = split(lines).shuffle(3).try_map("check", |word| {
             if word == "bad" { Err(Error::reject("bad")) } else { Ok(word.clone()) }
         });
-        let slow =
-            words.filter("some", |word| word != "none").async_bolt("slow", 8, Dawdle::default);
+        let slow = words.filter("some", |word| word != "none").async_bolt(
+            "slow",
+            8,
+            VariableDelay::default,
+        );
         slow.gather("gather", |_, words| Ok(Vec::from_iter(words.into_iter().cloned()).join("+")))
             .sink("files", files());
     });
@@ -22,7 +25,7 @@ fn gather_gets_each_part_once_and_in_order_through_crashes() {
         send_all(&mut run, 0, input);
         run.finish();
         assert_eq!(run.records::<String>("files"), ["a+b+c+d", "", "g+h"]);
-        assert_eq!(letters(&mut run), [(0, 2, "check".to_owned())]);
+        assert_eq!(dead_letter_origins(&mut run), [(0, 2, "check".to_owned())]);
     }
     test.check_crashes(10, input.map(|line| (0, line)));
 }
