@@ -47,56 +47,57 @@
     allow(unused)
 )]
 
-mod admin;
-mod avro;
+mod api;
+mod app;
+mod base;
 mod bolts;
-mod builtin;
-mod cli;
-mod component;
 mod config;
 mod connectors;
 mod dedup;
-mod deploy;
-mod fields;
-#[cfg(test)]
-mod fuzz;
-mod json;
-mod ledger;
+mod engine;
+mod formats;
+mod lake;
 mod local;
-mod runtime;
-mod scheduler;
+mod net;
+mod ops;
+mod records;
+mod repartition;
 mod setup;
+mod spi;
 mod state;
+mod stores;
+#[cfg(test)]
+mod testing;
 mod topology;
 mod tracking;
-mod ui;
+mod tuple;
 
-pub use avro::Avro;
-pub use bolts::{
-    CheckJson, Condition, Dedup, Join, ParseJson, ParseText, Repartition, Shape, Total, Totals,
-    Window, Windowed, Windowing,
+pub use api::{
+    AsyncBolt, Bolt, Collector, Context, Counter, Emitter, Flush, FlushReason, Gauge, ManualBolt,
+    Notebook, Output, QueueSpout, Sink, SinkOptions, Spout, SpoutOptions, Unacked,
 };
-pub use builtin::ingest;
-pub use cli::{main, main_with_settings, topology_main};
-pub use component::{
-    AsyncBolt, Bolt, Clock, Collector, Context, Counter, Emitter, Error, ErrorKind, Flush,
-    FlushReason, Gauge, ManualBolt, Message, NewMessage, Notebook, Output, QueueSpout, Record,
-    Result, Sink, SinkOptions, Spout, SpoutOptions, Tuple, Unacked,
-};
+pub use app::cli::{main, main_with_settings, topology_main};
+pub use base::{Clock, Error, ErrorKind, Result};
+pub use bolts::{Condition, Dedup, Join, Shape, Total, Totals, Window, Windowed, Windowing};
 pub use config::{Config, Section};
 #[cfg(feature = "cassandra")]
 pub use connectors::cassandra::CassandraBolt;
-pub use connectors::files::FileBolt;
 pub use connectors::http::{Drpc, HttpSpout, LiveBolt, RestBolt};
 pub use connectors::kafka::{KafkaBolt, KafkaSpout};
 pub use connectors::lines::{LogSpout, UploadSpout};
-pub use connectors::registry::{CheckAvro, ParseAvro};
 pub use connectors::sql::SqlBolt;
-pub use json::{FieldPath, Json};
+pub use formats::avro::{CheckAvro, ParseAvro};
+pub use formats::json::bolts::{CheckJson, ParseJson, ParseText};
+pub use lake::sink::FileBolt;
+pub use records::avro::Avro;
+pub use records::json::{FieldPath, Json};
+pub use repartition::bolts::Repartition;
+pub use setup::toml_topology::ingest;
 pub use state::{State, StatefulBolt, Storable};
 pub use topology::{
     Builder, DedupScope, Grouped, IntoSink, IntoSpout, KeepsPartitions, Stream, Topology, Ungrouped,
 };
+pub use tuple::{Message, NewMessage, Record, Tuple};
 
 /// The test driver: a topology on the real engine, in an ordinary `#[test]` and with no servers.
 ///

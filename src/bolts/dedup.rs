@@ -6,13 +6,16 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::key::{KeyOf, WriteKey};
-use crate::component::batch::{Batch, Item};
-use crate::component::{Error, Record, whereabouts};
+use crate::base::{Error, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
-use crate::json::FieldPath;
+use crate::records::json::FieldPath;
 use crate::topology::dedup::{DedupSpec, KeyHasher};
 use crate::topology::rebuilt::{Rebuilt, Recipe};
-use crate::topology::{DedupScope, KeepsPartitions, Kind, Logic, Role, StatefulNode, Stream};
+use crate::topology::{
+    DedupScope, KeepsPartitions, Logic, NodeKind, NodeRole, StatefulNode, Stream,
+};
+use crate::tuple::Record;
+use crate::tuple::batch::{Batch, Item};
 
 const KEY: KeyOf = KeyOf("dedup");
 
@@ -110,7 +113,7 @@ impl<T: Record> KeyHasher for Hasher<T> {
         let mut json = Vec::new();
         let mut failure = None;
         for &item in &input.items {
-            whereabouts::take_up(input.block.suspect(item.root));
+            call_tracker::take_up(input.block.suspect(item.root));
             json.clear();
             match self.write_key.call(|write_key| write_key(tuple(item), &mut json)) {
                 Ok(()) => hashes.push(Some(self.definition.hash(&json))),
@@ -121,7 +124,7 @@ impl<T: Record> KeyHasher for Hasher<T> {
                 }
             }
         }
-        whereabouts::take_up(None);
+        call_tracker::take_up(None);
         failure
     }
 }
@@ -158,7 +161,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             scope,
         };
         let node =
-            StatefulNode { logic: Logic::Dedup(spec), stage: 0, max_keys, role: Role::Dedup };
-        self.add(name, Ok(Kind::Stateful(node)))
+            StatefulNode { logic: Logic::Dedup(spec), stage: 0, max_keys, role: NodeRole::Dedup };
+        self.add(name, Ok(NodeKind::Stateful(node)))
     }
 }

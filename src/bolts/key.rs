@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::avro::BytesAs;
-use crate::component::{Error, Record, Result, Tuple};
-use crate::json::{FieldPath, Lossless, Value, View};
+use crate::base::{Error, Result};
+use crate::records::avro::BytesAs;
+use crate::records::json::{FieldPath, JsonValue, Lossless, View};
+use crate::tuple::{Record, Tuple};
 
 /// How deeply a key may nest.
 const DEPTH: usize = 32;
 
-pub(super) type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
+pub(crate) type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
 
 /// What errors call the key.
 #[derive(Clone, Copy)]
-pub(super) struct KeyOf(pub &'static str);
+pub(crate) struct KeyOf(pub &'static str);
 
 impl KeyOf {
     pub fn part<T: Record, K: Serialize + ?Sized>(
@@ -65,14 +66,16 @@ impl KeyOf {
         match path.find(tuple, record) {
             None => Err(reject("is missing")),
             Some(value) if value.is_null() => Err(reject("is null")),
-            Some(Value::Json(field)) => field.write_canonical(out, DEPTH).ok_or_else(|| {
+            Some(JsonValue::Json(field)) => field.write_canonical(out, DEPTH).ok_or_else(|| {
                 reject("nests too deeply, or has an escape that is half a character")
             }),
-            Some(Value::Integer(number)) => self.write_json(&number, out),
-            Some(Value::Bytes(bytes) | Value::Binary(bytes)) => match std::str::from_utf8(bytes) {
-                Ok(text) => self.write_json(text, out),
-                Err(_) => self.write_json(bytes, out),
-            },
+            Some(JsonValue::Integer(number)) => self.write_json(&number, out),
+            Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {
+                match std::str::from_utf8(bytes) {
+                    Ok(text) => self.write_json(text, out),
+                    Err(_) => self.write_json(bytes, out),
+                }
+            }
         }
     }
 }

@@ -1,16 +1,12 @@
 //! The stock bolts.
 
 mod dedup;
-mod key;
-mod parse;
-mod repartition;
+pub(crate) mod key;
 mod shaping;
 mod totals;
 mod window;
 
 pub use dedup::Dedup;
-pub use parse::{CheckJson, ParseJson, ParseText};
-pub use repartition::Repartition;
 pub use shaping::{Condition, Shape};
 pub use totals::{Total, Totals};
 pub use window::{Join, Window, Windowed, Windowing};

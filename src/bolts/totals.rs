@@ -3,11 +3,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bolts::repartition::DEFAULT_PARTITIONS;
-use crate::{
-    Emitter, Error, KeepsPartitions, Record, Repartition, Result, State, StatefulBolt, Storable,
-    Stream, Tuple,
-};
+use crate::api::Emitter;
+use crate::base::{Error, Result};
+use crate::repartition::bolts::{DEFAULT_PARTITIONS, Repartition};
+use crate::state::{State, StatefulBolt, Storable};
+use crate::topology::{KeepsPartitions, Stream};
+use crate::tuple::{Record, Tuple};
 
 /// Keyed totals over all partitions and workers, which are exact after any crash.
 ///

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::stored::holds_secret;
 use super::tree::{Node, Value, inner_key};
 use super::{is_secret, located, text};
-use crate::component::Result;
+use crate::base::Result;
 
 /// Whether it is one reference and nothing else, not even a default.
 pub(super) fn is_bare_reference(text: &str) -> bool {

@@ -3,9 +3,9 @@
 use jiff::tz::TimeZone;
 
 use super::{Config, Section, keys};
-use crate::component::Result;
-use crate::fields::FieldRules;
-use crate::json::time::Times;
+use crate::base::Result;
+use crate::records::fields::FieldRules;
+use crate::records::json::time::Times;
 
 pub(crate) fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
     TimeZone::get(name.trim()).map_err(|_| "write a zone such as \"Europe/Berlin\"")

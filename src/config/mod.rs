@@ -20,7 +20,7 @@ pub use section::Section;
 pub(crate) use stored::Stored;
 
 use self::tree::{Node, Origin, Value};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Where a crate keeps its settings.
 pub(crate) const DEFAULT_FILE: &str = "topology.toml";

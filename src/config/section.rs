@@ -1,6 +1,6 @@
 use super::keys::Keys;
-use crate::fields::FieldRules;
-use crate::json::FieldPath;
+use crate::records::fields::FieldRules;
+use crate::records::json::FieldPath;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::tree::{Node, Value};
 use super::{is_secret, located, units};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// One section of the settings. Each getter gives `None` for a key that is absent, and otherwise
 /// the value, or an error with the file, the line and the fix.

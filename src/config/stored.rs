@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::expand::{expand, expand_all, is_bare_reference};
-use super::tree::{self, Node, Value, inner_key};
-use super::{Config, located, text};
-use crate::component::{Error, Result};
+use super::tree::{Node, Value, inner_key};
+use super::{Config, located, text, tree};
+use crate::base::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stored {

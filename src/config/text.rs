@@ -6,7 +6,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// How a gzipped file begins.
 pub(crate) const GZIP: [u8; 2] = [0x1f, 0x8b];

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::located;
 use super::text::line_at;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Tables whose keys may hold dots.
 const FLAT_TABLES: [&str; 2] = ["properties", "columns"];
@@ -113,7 +113,9 @@ pub(super) fn set(root: &mut Node, setting: &str) -> Result<()> {
         || Value::Text(text.to_owned()),
         |literal| convert(literal.get_ref(), &|_| Origin::Override),
     );
-    let (mut node, mut rest, mut is_flat) = (root, Some(path.trim()), false);
+    let mut node = root;
+    let mut rest = Some(path.trim());
+    let mut is_flat = false;
     while let Some(path) = rest {
         let split = path.split_once('.').filter(|_| !is_flat);
         let (key, after) = split.map_or((path, None), |(key, after)| (key, Some(after)));

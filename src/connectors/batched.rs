@@ -6,7 +6,9 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::outbox::Outbox;
-use crate::{Context, Error, ErrorKind, Record, Result, Sink, SinkOptions, Tuple, Unacked};
+use crate::api::{Context, Sink, SinkOptions, Unacked};
+use crate::base::{Error, ErrorKind, Result};
+use crate::tuple::{Record, Tuple};
 
 /// A batch ends once it has this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
@@ -104,12 +106,14 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
         if self.outbox.is_some() {
-            return crate::component::write_each(self, tuples).await;
+            return crate::api::write_each(self, tuples).await;
         }
         if let Err(error) = self.writer.refresh().await {
             return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
         }
-        let (mut rows, mut batches, mut bytes) = (Vec::new(), Vec::<Vec<Unacked<T>>>::new(), 0);
+        let mut rows = Vec::new();
+        let mut batches = Vec::<Vec<Unacked<T>>>::new();
+        let mut bytes = 0;
         for tuple in tuples {
             match self.writer.row(tuple.tuple(), &rows) {
                 Err(error) => tuple.fail(error),
@@ -135,7 +139,8 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
                 .map(|batch| (rest.split_off(..batch.len()).unwrap_or_default(), batch)),
         );
         if self.writer.keeps_order() {
-            let (_turn, mut outage) = (self.turn.lock().await, None);
+            let _turn = self.turn.lock().await;
+            let mut outage = None;
             for (rows, batch) in batches {
                 self.send(rows, batch, &mut outage).await;
             }

@@ -3,8 +3,9 @@
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
 
-use crate::component::message::OwnedMessage;
-use crate::component::{Rejection, Tuple};
+use crate::spi::Rejection;
+use crate::tuple::Tuple;
+use crate::tuple::message::OwnedMessage;
 
 /// Where local mode leaves all dead letters, in its output folder.
 pub(crate) const LOCAL_LETTERS: &str = "dead-letters.jsonl";

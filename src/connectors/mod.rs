@@ -3,18 +3,13 @@
 mod batched;
 #[cfg(feature = "cassandra")]
 pub(crate) mod cassandra;
-pub(crate) mod client_runtime;
+pub(crate) mod custom_spout;
 pub(crate) mod envelope;
-pub(crate) mod files;
 pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod lines;
 pub(crate) mod outbox;
-pub(crate) mod own;
-pub(crate) mod registry;
 pub(crate) mod sql;
-mod tls;
-mod tls_failure;
 
 /// Fails unless `is_built`. The error goes on from the name of a setting.
 pub(crate) fn needs_feature(feature: &str, is_built: bool) -> Result<(), String> {

@@ -5,7 +5,8 @@ use std::io::Write;
 
 use parking_lot::Mutex;
 
-use crate::{Context, Error, Result};
+use crate::api::Context;
+use crate::base::{Error, Result};
 
 pub(crate) const SENT: &str = "sent";
 

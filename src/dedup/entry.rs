@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::key::{Key, KeyHash};
-use crate::component::{Error, Result, versioned};
+use crate::base::{Error, Result, versioned};
 
 const VERSION: u8 = 1;
 
@@ -167,7 +167,8 @@ fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Erro
     let steps = claims.iter().map(|claim| {
         let time_step = claim.key.time_ms.wrapping_sub(time_ms);
         let root_step = claim.root.wrapping_sub(root);
-        (time_ms, root) = (claim.key.time_ms, claim.root);
+        time_ms = claim.key.time_ms;
+        root = claim.root;
         (time_step, root_step << 1 | u64::from(claim.is_secondary))
     });
     let hashes = Vec::from_iter(claims.iter().map(|claim| claim.key.hash.0)).into_flattened();

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// 96 bits of the XXH3 of a key's JSON. Among a billion keys, a new one matches by chance once in
 /// 10^20 times.

@@ -12,7 +12,7 @@ use super::index::{Conflict, Extent, Memtable, Merged, Origin, Runs, UnresolvedC
 use super::key::Key;
 use super::sessions::{Claimant, SessionState, Sessions};
 use super::time::{Arrival, Horizon};
-use crate::scheduler::rule::Rule;
+use crate::base::scheduler::rule::Rule;
 use crate::state::memory::Share;
 
 /// A smaller memtable is not worth rebuilding for its garbage.
@@ -108,7 +108,8 @@ impl Replica {
             }
         };
         let Some(state) = self.sessions.get_mut(token) else { return false };
-        (state.last_offset, state.last_clock_ms) = (offset, clock_ms);
+        state.last_offset = offset;
+        state.last_clock_ms = clock_ms;
         match entry {
             _ if state.is_over => return false,
             Entry::Claims { session, first, arrival_ms, claims } if *first >= state.claimed => {
@@ -366,7 +367,7 @@ pub(crate) fn fuzz(bytes: &[u8]) -> bool {
     let Ok(message) = LogMessage::decode(bytes) else { return false };
     assert_eq!(LogMessage::decode(&message.encode().unwrap()).unwrap(), message);
     let local = crate::state::local::LocalState::unbounded();
-    let scheduler = crate::scheduler::seeded::Runner::new(0, 0).scheduler();
+    let scheduler = crate::base::scheduler::seeded::Runner::new(0, 0).scheduler();
     let limits = Limits { window_ms: 1000, max_keys: Some(1) };
     let runs = Runs::empty(&local, &scheduler, "log");
     let mut replica = Replica::new(limits, runs, local.memtables.share());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Session, Writer};
 use super::index::{Origin, SessionId};
-use crate::scheduler::rule::Rule;
+use crate::base::scheduler::rule::Rule;
 
 /// See [`Source::partition`](super::entry::Source::partition).
 type PartitionId = (u64, i32);

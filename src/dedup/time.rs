@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::component::Message;
-use crate::scheduler::rule::Rule;
+use crate::base::scheduler::rule::Rule;
+use crate::tuple::Message;
 
 /// The time by which a record is compared with its copies: its own timestamp, however wrong that is.
 /// Without one it is that of the records before it, and if none of them had one, the clock's.

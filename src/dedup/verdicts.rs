@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::entry::Resolution;
 use super::key::Key;
 use super::log::{Update, Verdict};
-use crate::component::batch::{Batch, Item};
+use crate::tuple::batch::{Batch, Item};
 
 /// A resolution covers at most this many claims, so that it fits in a message.
 const MOST_RESOLVED: u64 = 8192;

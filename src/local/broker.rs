@@ -11,41 +11,41 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::Spool;
-use crate::component::Result;
-use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
-use crate::component::feed::{Feed, Reading};
-use crate::component::message::{OwnedMessage, Placed};
-use crate::component::source::{
-    Assignment, Connector, GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo,
+use crate::base::Result;
+use crate::base::scheduler::{Scheduler, Task, yield_now};
+use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage};
+use crate::spi::source::{
+    Assignment, Connector, GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo,
 };
-use crate::scheduler::{Scheduler, Task, yield_now};
+use crate::tuple::feed::{Feed, Reading};
+use crate::tuple::message::{OwnedMessage, Placed};
 
 /// The most messages in one read of a changelog. It is small, so that tests read several pages.
 const PAGE_MESSAGES: usize = 64;
 
 pub(crate) struct Broker {
     scheduler: Scheduler,
-    pub(super) topics: Mutex<BTreeMap<String, Topic>>,
-    pub(super) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
+    pub(crate) topics: Mutex<BTreeMap<String, Topic>>,
+    pub(crate) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
     job_log: Mutex<Vec<Bytes>>,
     /// The messages that its partitions begin with, if they come from files.
     spool: OnceLock<Spool>,
 }
 
 #[derive(Default)]
-pub(super) struct ChangelogPartition {
+pub(crate) struct ChangelogPartition {
     pub messages: BTreeMap<i64, Bytes>,
     pub end: i64,
 }
 
 #[derive(Default)]
-pub(super) struct Topic {
+pub(crate) struct Topic {
     pub id: String,
     pub partitions: Vec<Partition>,
 }
 
 #[derive(Default)]
-pub(super) struct Partition {
+pub(crate) struct Partition {
     pub messages: Vec<Placed>,
     pub earliest: i64,
     pub end: i64,
@@ -65,7 +65,7 @@ impl Broker {
         })
     }
 
-    pub(super) fn with_changelog<T>(
+    pub(crate) fn with_changelog<T>(
         &self,
         log: &ChangelogId,
         partition: i32,
@@ -75,7 +75,7 @@ impl Broker {
     }
 
     /// Makes the topic and the partition if they are not there.
-    pub(super) fn with<T>(
+    pub(crate) fn with<T>(
         &self,
         topic: &str,
         partition: i32,
@@ -98,7 +98,7 @@ impl Broker {
     }
 
     /// For a broker that is empty.
-    pub(super) fn load(&self, spool: Spool) {
+    pub(crate) fn load(&self, spool: Spool) {
         for (topic, partition, end) in self.spool.get_or_init(|| spool).ends() {
             self.with(topic, partition, |log| log.end = end);
         }
@@ -165,11 +165,16 @@ impl Changelog for Broker {
         Ok(())
     }
 
-    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+    async fn append(
+        &self,
+        log: &ChangelogId,
+        partition: i32,
+        message: &[u8],
+    ) -> Result<ChangelogAppend> {
         self.with_changelog(log, partition, |log| {
             log.messages.insert(log.end, Bytes::copy_from_slice(message));
             log.end += 1;
-            Ok(Appended { offset: log.end - 1, server_ms: Some(self.scheduler.wall_ms()) })
+            Ok(ChangelogAppend { offset: log.end - 1, server_ms: Some(self.scheduler.wall_ms()) })
         })
     }
 
@@ -182,7 +187,7 @@ impl Changelog for Broker {
         log: &ChangelogId,
         partition: i32,
         offsets: RangeInclusive<i64>,
-    ) -> Result<Page> {
+    ) -> Result<ChangelogPage> {
         self.with_changelog(log, partition, |log| {
             let page = log.messages.range(offsets).take(PAGE_MESSAGES);
             Ok(page.map(|(&offset, message)| (offset, message.clone())).collect())
@@ -245,11 +250,11 @@ impl Source for Member {
         Ok(self.broker.topics.lock().get(topic).map(info))
     }
 
-    async fn offsets(&self, topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>> {
+    async fn offsets(&self, topic: &str, partitions: i32, point: LogPoint) -> Result<Vec<i64>> {
         self.each(topic, partitions, |log| match point {
-            Point::Earliest => log.earliest,
-            Point::Latest => log.end,
-            Point::Time(time) => {
+            LogPoint::Earliest => log.earliest,
+            LogPoint::Latest => log.end,
+            LogPoint::Time(time) => {
                 let found = log.messages.iter().find(|stored| stored.1.timestamp >= Some(time));
                 found.map_or(log.end, |stored| stored.0)
             }
@@ -290,7 +295,7 @@ impl Source for Member {
         Ok(())
     }
 
-    fn join(&self, _: Vec<String>, events: Listener) -> Result<()> {
+    fn join(&self, _: Vec<String>, events: GroupListener) -> Result<()> {
         events(GroupEvent::Assigned(self.all_partitions(), Arc::new(())));
         Ok(())
     }

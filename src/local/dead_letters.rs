@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::component::spill::{RUN_BYTES, Spill};
-use crate::component::{Error, Rejection, Result, Sink, Tuple};
+use crate::api::Sink;
+use crate::base::spill::{RUN_BYTES, Spill};
+use crate::base::{Error, Result};
 use crate::connectors::envelope;
+use crate::spi::Rejection;
+use crate::tuple::Tuple;
 
 /// A message that a component rejected, or gave up on.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::component::source::{Connection, Connector, Host, Needs};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::spi::source::{ConnectContext, Connection, Connector, Needs};
 use crate::topology::Topology;
 
 /// For the spouts that ask for it.
@@ -31,7 +31,7 @@ impl Connector for Fed {
         topic == self.0[0]
     }
 
-    fn connect(&self, _: Needs, _: Host) -> Result<Connection> {
+    fn connect(&self, _: Needs, _: ConnectContext) -> Result<Connection> {
         Err(Error::fatal("a stand-in has no servers"))
     }
 

@@ -14,13 +14,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::component::message::OwnedMessage;
-use crate::component::source::Connector;
 use crate::config::text::LineStream;
+use crate::spi::source::Connector;
+use crate::tuple::message::OwnedMessage;
 
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 use crate::connectors::envelope::decode_headers;
-use crate::json::{Field, time};
+use crate::records::json::{JsonField, time};
 use crate::topology::Topology;
 
 /// Each partition up to the highest is made, so a stray number must not be huge.
@@ -204,7 +204,7 @@ fn present<'a, D: serde::Deserializer<'a>>(input: D) -> Result<Option<&'a RawVal
 
 /// A string stands for its content, null for nothing, and any other JSON for its own text.
 fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>, String> {
-    match (json.map(|json| Field(json.get())).filter(|json| !json.is_null()), base64) {
+    match (json.map(|json| JsonField(json.get())).filter(|json| !json.is_null()), base64) {
         (Some(_), Some(_)) => Err("give text or Base64, not both".to_owned()),
         (Some(json), None) => {
             let text = json.text().ok_or("an escape is half a character; use Base64")?;
@@ -240,7 +240,7 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
             message.headers.push((name, bytes(Some(value), None)?.map(Vec::from)));
         }
     }
-    if let Some(json) = envelope.timestamp.map(|json| Field(json.get())) {
+    if let Some(json) = envelope.timestamp.map(|json| JsonField(json.get())) {
         let text = json.text().unwrap_or_default();
         let millis = text.parse().ok().or_else(|| Some(time::from_text(&text)?.as_millisecond()));
         if millis.is_none() && !json.is_null() {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::network::Network;
-use crate::component::store::{Listed, Multipart, Published, Store, Upload};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::stores::{Listed, Multipart, Published, Store, Upload};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -55,7 +55,8 @@ impl MemoryStore {
         if self.down_under.lock().is_some_and(|under| path.starts_with(under)) {
             return Err(Error::unavailable("the store is down"));
         }
-        let (files, path) = (self.files.clone(), format!("{}{path}", self.root));
+        let files = self.files.clone();
+        let path = format!("{}{path}", self.root);
         self.network.call(async move { Ok(effect(&mut files.lock(), path)) }).await
     }
 }
@@ -78,7 +79,8 @@ impl Store for MemoryStore {
     async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
         let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.call(&folder, |files, folder| {
-            let (mut found, mut from) = (Vec::new(), folder.clone());
+            let mut found = Vec::new();
+            let mut from = folder.clone();
             while let Some((path, content)) = files.range(from..).next()
                 && let Some(rest) = path.strip_prefix(&folder)
             {

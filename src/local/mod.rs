@@ -1,6 +1,7 @@
 //! Local mode and the test driver: the same engine, with stand-ins for the servers.
 
-mod broker;
+pub(crate) mod broker;
+pub(crate) mod controlled_source;
 mod dead_letters;
 pub(crate) mod driver;
 mod fed;
@@ -8,10 +9,7 @@ pub(crate) mod input;
 pub(crate) mod memory_store;
 pub(crate) mod network;
 mod output;
-mod pilot;
-mod repartition;
-#[cfg(test)]
-mod simulation;
+pub(crate) mod repartition;
 mod spool;
 
 use std::collections::BTreeSet;
@@ -28,12 +26,13 @@ use self::network::Network;
 pub(crate) use self::output::list_own_files;
 use self::repartition::LocalRepartition;
 pub(crate) use self::spool::Spool;
-use crate::component::source::{Connection, Point, Start};
-use crate::component::store::OpenStore;
-use crate::component::{Context, Result, erase_sink};
-use crate::connectors::files::Disk;
-use crate::scheduler::Scheduler;
+use crate::api::{Context, erase_sink};
+use crate::base::Result;
+use crate::base::scheduler::Scheduler;
 use crate::setup::Setup;
+use crate::spi::source::{Connection, LogPoint, Start};
+use crate::stores::OpenStore;
+use crate::stores::disk::Disk;
 
 /// What spouts are connected to in place of their servers.
 pub(crate) struct Servers {
@@ -46,8 +45,8 @@ pub(crate) struct Servers {
 
 impl Servers {
     fn new(network: &Network, letters: DeadLetters) -> Self {
-        let (broker, storage) =
-            (Broker::new(network.scheduler.clone()), MemoryStore::new(network.clone()));
+        let broker = Broker::new(network.scheduler.clone());
+        let storage = MemoryStore::new(network.clone());
         Self { network: network.clone(), broker, storage, letters }
     }
 
@@ -55,12 +54,13 @@ impl Servers {
     pub fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
         // These changelogs end with the process, so a copy on disk must not outlive it.
         setup.options.state_dir = None;
-        let (storage, mut connections) = (self.storage.clone(), Vec::new());
+        let storage = self.storage.clone();
+        let mut connections = Vec::new();
         let open: OpenStore = Arc::new(move |_| Ok(Arc::new(storage.clone())));
         for spout in 0..setup.topology.spouts.len() {
-            let (spec, dead_letters) =
-                (&mut setup.topology.spouts[spout].1, erase_sink(self.letters.clone()));
-            spec.start = Start::At(Point::Earliest);
+            let spec = &mut setup.topology.spouts[spout].1;
+            let dead_letters = erase_sink(self.letters.clone());
+            spec.start = Start::At(LogPoint::Earliest);
             connections.push(if spec.connector.is_own() {
                 Connection {
                     dead_letters,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::component::{Error, Result};
-use crate::scheduler::{Scheduler, yield_now};
+use crate::base::scheduler::{Scheduler, yield_now};
+use crate::base::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct Network {

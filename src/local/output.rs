@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 use crate::connectors::outbox::SENT;
 
 pub(super) const FILES: &str = "files";
@@ -23,7 +23,8 @@ fn outputs(out: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Those in the outputs, by their paths below `out`.
 fn files(out: &Path) -> io::Result<BTreeSet<String>> {
-    let (mut files, mut unseen) = (BTreeSet::new(), Vec::from_iter(outputs(out)));
+    let mut files = BTreeSet::new();
+    let mut unseen = Vec::from_iter(outputs(out));
     while let Some(path) = unseen.pop() {
         if path.symlink_metadata()?.is_dir() {
             unseen.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));

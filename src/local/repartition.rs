@@ -7,12 +7,12 @@ use async_trait::async_trait;
 
 use super::broker::Broker;
 use super::network::Network;
-use crate::component::message::OwnedMessage;
-use crate::component::repartition::RepartitionLog;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::repartition::stamp::RepartitionLog;
 use crate::topology::{SpoutId, Topology};
+use crate::tuple::message::OwnedMessage;
 
-pub(super) struct LocalRepartition {
+pub(crate) struct LocalRepartition {
     broker: Arc<Broker>,
     network: Network,
     topic: Arc<str>,
@@ -27,8 +27,9 @@ impl LocalRepartition {
         broker: &Arc<Broker>,
         network: &Network,
     ) -> Option<Arc<dyn RepartitionLog>> {
-        let (repartition, broker, network) =
-            (topology.repartition_into(spout)?, broker.clone(), network.clone());
+        let repartition = topology.repartition_into(spout)?;
+        let broker = broker.clone();
+        let network = network.clone();
         Some(Arc::new(Self {
             broker,
             network,
@@ -46,8 +47,9 @@ impl RepartitionLog for LocalRepartition {
     }
 
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
-        let (broker, topic, loses) =
-            (self.broker.clone(), self.topic.clone(), self.network.strikes(10));
+        let broker = self.broker.clone();
+        let topic = self.topic.clone();
+        let loses = self.network.strikes(10);
         let kept = Vec::from_iter(
             messages.iter().filter(|_| !(loses && self.network.strikes(3))).cloned(),
         );
@@ -67,7 +69,8 @@ impl RepartitionLog for LocalRepartition {
     }
 
     async fn trim(&self, before: BTreeMap<i32, i64>) -> Result<()> {
-        let (broker, topic) = (self.broker.clone(), self.topic.clone());
+        let broker = self.broker.clone();
+        let topic = self.topic.clone();
         let trim = async move {
             for (partition, offset) in before {
                 broker.with(&topic, partition, |log| {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::component::Result;
-use crate::component::message::{OwnedMessage, Placed};
-use crate::component::spill::{RUN_BYTES, Spill};
+use crate::base::Result;
+use crate::base::spill::{RUN_BYTES, Spill};
+use crate::tuple::message::{OwnedMessage, Placed};
 
 /// A partition reads this much at a time.
 const CHUNK_BYTES: usize = 256 << 10;

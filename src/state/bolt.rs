@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::State;
-use crate::component::{Context, Emitter, Record, Result, Tuple};
+use crate::api::{Context, Emitter};
+use crate::base::Result;
+use crate::tuple::{Record, Tuple};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
 ///

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::Chunks;
-use crate::component::changelog::{Changelog, ChangelogId, Page};
-use crate::component::{Error, Result, versioned};
-use crate::scheduler::rule::Rule;
-use crate::scheduler::{Scheduler, yield_now};
+use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::{Scheduler, yield_now};
+use crate::base::{Error, Result, versioned};
+use crate::spi::changelog::{Changelog, ChangelogId, ChangelogPage};
 use crate::tracking::{Chain, Checkpoint, Position};
 
 const VERSION: u8 = 1;
@@ -68,7 +68,7 @@ struct Links {
     runs: Vec<LinkedRun>,
     newest_version: u8,
     /// The page that was read last. A short chain lies in it, and is not read again.
-    last_page: Page,
+    last_page: ChangelogPage,
 }
 
 /// Consecutive messages, each of which names the one before it.
@@ -121,7 +121,7 @@ impl Links {
 #[derive(Default)]
 pub(crate) struct WholeChain {
     offsets: Vec<RangeInclusive<i64>>,
-    last_page: Page,
+    last_page: ChangelogPage,
 }
 
 /// The changelog of one source partition.
@@ -257,7 +257,8 @@ impl PartitionLog {
         mut apply: impl FnMut(&str, &[u8]) -> Result<()>,
     ) -> Result<usize> {
         let last = offsets.last().map_or(0, |run| *run.end());
-        let index_in = |page: &Page, offset| page.binary_search_by_key(&offset, |at| at.0).ok();
+        let index_in =
+            |page: &ChangelogPage, offset| page.binary_search_by_key(&offset, |at| at.0).ok();
         let mut content = BytesMut::new();
         let mut cost = 0;
         for offset in offsets.into_iter().flatten() {

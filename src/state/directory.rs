@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::component::Error;
+use crate::base::Error;
 
 const LOCK: &str = "rainband.lock";
 /// A cache that no worker holds or has changed for this long is deleted.

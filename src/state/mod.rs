@@ -7,7 +7,6 @@ mod changes;
 pub(crate) mod directory;
 mod keyed;
 pub(crate) mod local;
-pub(crate) mod marks;
 pub(crate) mod memory;
 
 use std::any::Any;
@@ -18,7 +17,7 @@ pub use bolt::{StatefulBolt, Storable};
 pub(crate) use changes::Changes;
 pub use keyed::State;
 
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Encoded changes in pieces, so that a snapshot need not fit in memory. No change spans two pieces.
 pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;

@@ -10,11 +10,10 @@ use tokio::sync::Mutex;
 
 use super::rebuilt::failed_to_open;
 
-use crate::component::unacked::Call;
-use crate::component::{
-    AnySink, AsyncBolt, Context, Emitter, Error, Record, Result, SinkOptions, Unacked, guarded,
-    whereabouts,
-};
+use crate::api::unacked::SinkCall;
+use crate::api::{AnySink, AsyncBolt, Context, Emitter, SinkOptions, Unacked, guarded};
+use crate::base::{Error, Result, call_tracker};
+use crate::tuple::Record;
 
 struct Shared<B, In> {
     factory: Box<dyn Fn() -> B + Send + Sync>,
@@ -29,7 +28,8 @@ pub(super) fn erase<In: Record, B: AsyncBolt<In>>(
     concurrency: u32,
     factory: impl Fn() -> B + Send + Sync + 'static,
 ) -> Box<dyn AnySink> {
-    let (factory, bolt) = (Box::new(factory), Mutex::new(None));
+    let factory = Box::new(factory);
+    let bolt = Mutex::new(None);
     Box::new(Shared { factory, concurrency, context: None, bolt, input: PhantomData })
 }
 
@@ -48,9 +48,10 @@ impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
     }
 
     async fn process(&self, input: &Unacked<In>) -> Result<Emitter<B::Out>> {
-        let (bolt, mut out) = (self.bolt().await?, Emitter::with_capacity(0));
+        let bolt = self.bolt().await?;
+        let mut out = Emitter::with_capacity(0);
         let work = async { Ok(bolt.process(input.tuple(), &mut out).await) };
-        let ending = whereabouts::polling(input.tuple().suspect(), pin!(work)).await;
+        let ending = call_tracker::polling(input.tuple().suspect(), pin!(work)).await;
         match ending {
             Ok(result) => result.map(|()| out),
             Err(panic) => {
@@ -80,7 +81,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
         self.bolt().await.map(drop)
     }
 
-    async fn write(&self, call: Arc<Call>) {
+    async fn write(&self, call: Arc<SinkCall>) {
         let step = self.context.as_ref().map(|context| context.step(call.batch.stage));
         for input in call.clone().tuples() {
             let result = self.process(&input).await.map(|mut out| {
@@ -93,7 +94,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
     }
 
     /// It asks for no tombstones.
-    async fn delete(&self, _call: Arc<Call>) {}
+    async fn delete(&self, _call: Arc<SinkCall>) {}
 
     async fn close(&self) -> Result<()> {
         let Some(bolt) = self.bolt.lock().await.take() else { return Ok(()) };

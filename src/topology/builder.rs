@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Stream;
-use super::graph::{Kind, Node, Outlet, Topology};
+use super::graph::{Node, NodeKind, Outlet, Topology};
 use super::grouping::Grouping;
 use super::repartitions::RepartitionSpec;
-use crate::component::emitter::Port;
-use crate::component::metrics::Metrics;
-use crate::component::source::{Point, SpoutSpec, Start};
-use crate::component::{Counter, Error, Gauge, Message, Result};
+use crate::api::emitter::Port;
+use crate::api::metrics::Metrics;
+use crate::api::{Counter, Gauge};
+use crate::base::{Error, Result};
+use crate::spi::source::{LogPoint, SpoutSpec, Start};
 use crate::tracking::NodeId;
+use crate::tuple::Message;
 
 impl Topology {
     /// Begins a topology. Its name is the default consumer group, and a part of the names of its
@@ -66,12 +68,12 @@ pub(super) struct Wire {
 
 /// A component before it is wired.
 pub(crate) struct Part {
-    pub kind: Kind,
+    pub kind: NodeKind,
     pub tick: Option<Duration>,
 }
 
-impl From<Kind> for Part {
-    fn from(kind: Kind) -> Self {
+impl From<NodeKind> for Part {
+    fn from(kind: NodeKind) -> Self {
         Self { kind, tick: None }
     }
 }
@@ -97,7 +99,7 @@ impl Builder {
         let part = spec.map(|spec| {
             let draft = &mut *self.draft.borrow_mut();
             draft.spouts.push((draft.nodes.len(), spec));
-            Kind::Spout.into()
+            NodeKind::Spout.into()
         });
         Stream::new(self, self.add(name, Wire::default(), part, false))
     }
@@ -106,13 +108,12 @@ impl Builder {
     pub(crate) fn add_repartition(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
         let mut draft = self.draft.borrow_mut();
         let found = draft.spouts.iter().enumerate().find_map(|(host, (_, spec))| {
-            let (connector, start) = (
-                spec.connector.repartition(&self.name, name, partitions)?,
-                Start::At(Point::Earliest),
-            );
+            let connector = spec.connector.repartition(&self.name, name, partitions)?;
+            let start = Start::At(LogPoint::Earliest);
             Some((host, SpoutSpec { start, on_gap: spec.on_gap, has_positions: true, connector }))
         });
-        let (sender, spout) = (draft.nodes.len() - 1, draft.spouts.len());
+        let sender = draft.nodes.len() - 1;
+        let spout = draft.spouts.len();
         draft.repartitions.extend(found.iter().map(|&(host, _)| RepartitionSpec {
             sender,
             spout,
@@ -194,25 +195,27 @@ impl Builder {
         let id = draft.nodes.len();
         let Part { mut kind, tick } = part.unwrap_or_else(|error| {
             draft.first_error.get_or_insert(error);
-            Kind::Spout.into()
+            NodeKind::Spout.into()
         });
-        if let Kind::Stateful(stateful) = &mut kind {
+        if let NodeKind::Stateful(stateful) = &mut kind {
             draft.stages += 1;
             stateful.stage = draft.stages;
         }
-        let (mut origins, mut upstream) = (BTreeSet::new(), BTreeSet::from([id]));
+        let mut origins = BTreeSet::new();
+        let mut upstream = BTreeSet::from([id]);
         for &(from, port) in &wire.inputs {
             let input = &mut draft.nodes[from];
             input.outlet_mut(port).takers.push(id);
             upstream.extend(&input.upstream);
             match &input.kind {
-                Kind::Spout | Kind::Stateful(_) => origins.extend([from]),
+                NodeKind::Spout | NodeKind::Stateful(_) => origins.extend([from]),
                 _ => origins.extend(&input.origins),
             }
         }
         let main = Outlet { port: Port::MAIN, takers: Vec::new(), may_end: is_end };
         let Wire { inputs, grouping } = wire;
-        let (name, outlets) = (name.into(), vec![main]);
+        let name = name.into();
+        let outlets = vec![main];
         draft.nodes.push(Node {
             name,
             inputs,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::graph::{Kind, Node, Role, SpoutId, Topology};
+use super::graph::{Node, NodeKind, NodeRole, SpoutId, Topology};
 use super::grouping::MOST_TASKS;
-use crate::component::emitter::Port;
-use crate::component::files::FileSpec;
-use crate::component::{Context, Error, Result};
+use crate::api::Context;
+use crate::api::emitter::Port;
+use crate::base::{Error, Result};
+use crate::lake::spec::FileSpec;
 use crate::tracking::NodeId;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -79,7 +80,7 @@ impl Topology {
         }
         for outlet in node.outlets.iter().filter(|o| o.takers.is_empty() && !o.may_end) {
             let which = match outlet.port {
-                Port::MAIN if matches!(node.kind, Kind::Stateful(_)) => continue,
+                Port::MAIN if matches!(node.kind, NodeKind::Stateful(_)) => continue,
                 Port::MAIN => String::new(),
                 Port { name, .. } => format!(" {name:?}"),
             };
@@ -92,8 +93,8 @@ impl Topology {
         {
             return Err(format!("`{name}` has {tasks} tasks; give it from 1 to {MOST_TASKS}"));
         }
-        let outlives = matches!(node.kind, Kind::Repartition(_))
-            || matches!(node.role(), Some(Role::Keyed | Role::Dedup))
+        let outlives = matches!(node.kind, NodeKind::Repartition(_))
+            || matches!(node.role(), Some(NodeRole::Keyed | NodeRole::Dedup))
             || node.joins();
         if let Some(function) = self.requester(id).filter(|_| outlives) {
             return Err(format!(
@@ -108,7 +109,8 @@ impl Topology {
 
     fn check_joins(&self, id: NodeId) -> Result<(), String> {
         let Node { name, kind, origins, .. } = &self.nodes[id];
-        if let (Kind::Stateful(_), Some(joiner)) = (kind, self.upstream(id).find(|n| n.joins())) {
+        if let (NodeKind::Stateful(_), Some(joiner)) = (kind, self.upstream(id).find(|n| n.joins()))
+        {
             return Err(format!(
                 "the stateful bolt `{name}` follows `{0}`, which may anchor one output to several \
                  messages, so a replay could count twice. Put `{name}` first, or, if `{0}` never \
@@ -116,7 +118,7 @@ impl Topology {
                 joiner.name
             ));
         }
-        if !matches!(kind, Kind::Manual(_)) {
+        if !matches!(kind, NodeKind::Manual(_)) {
             return Ok(());
         }
         for (holder, _) in self.stateful().filter(|&(holder, _)| self.is_downstream(id, holder)) {
@@ -206,11 +208,11 @@ impl Topology {
         }
         let may_scale = self.lone_spout().is_none();
         for (id, node) in self.nodes.iter().enumerate() {
-            let deletes = matches!(&node.kind, Kind::Sink(sink) if sink.options().tombstones);
+            let deletes = matches!(&node.kind, NodeKind::Sink(sink) if sink.options().tombstones);
             if deletes
                 && self
                     .stateful()
-                    .any(|(by, bolt)| bolt.role == Role::Dedup && self.is_downstream(id, by))
+                    .any(|(by, bolt)| bolt.role == NodeRole::Dedup && self.is_downstream(id, by))
             {
                 context.warn(format!(
                     "`{}` deletes on tombstones, but dedup drops a record that brings the same key \

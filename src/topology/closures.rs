@@ -4,9 +4,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::graph::Kind;
+use super::graph::NodeKind;
 use super::{Stream, operator};
-use crate::component::{Bolt, Emitter, Record, Result, Tuple};
+use crate::api::{Bolt, Emitter};
+use crate::base::Result;
+use crate::tuple::{Record, Tuple};
 
 /// It names the closure's own type, so that a tuple costs no dynamic call.
 struct Closure<F, Out>(Arc<F>, PhantomData<fn() -> Out>);
@@ -47,7 +49,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         name: &str,
         keep: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> Stream<'a, T> {
-        self.add(name, Ok(Kind::Bolt(operator::filter::<T>(move |tuple, _| keep(&tuple)))))
+        self.add(name, Ok(NodeKind::Bolt(operator::filter::<T>(move |tuple, _| keep(&tuple)))))
     }
 
     /// Drops the records whose [time](crate::Message::record_time) is over `age` behind the clock. The audit
@@ -63,7 +65,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
                 context.clock().now_ms().saturating_sub(tuple.message().record_time()) <= age_ms
             }
         });
-        let fresh: Stream<'a, T> = self.add(name, Ok(Kind::Bolt(is_fresh)));
+        let fresh: Stream<'a, T> = self.add(name, Ok(NodeKind::Bolt(is_fresh)));
         self.builder.with_node(fresh.wire().inputs[0].0, |node| node.expires = true);
         fresh
     }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::graph::{Factory, Logic, SpoutId, Topology};
-use crate::component::Error;
-use crate::component::batch::{Batch, Item};
-use crate::component::changelog::ChangelogId;
+use crate::base::Error;
 use crate::dedup::key::{KeyDefinition, KeyHash};
+use crate::spi::changelog::ChangelogId;
 use crate::tracking::NodeId;
+use crate::tuple::batch::{Batch, Item};
 
 /// Where a [`Dedup`](crate::Dedup) looks for the copies of a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::graph::{Kind, Role, StatefulNode};
+use super::graph::{NodeKind, NodeRole, StatefulNode};
 use super::rebuilt::{Hooks, Rebuilt, Recipe};
 use super::stateful::{Acted, StatefulOperator};
 use super::{KeepsPartitions, Stream};
-use crate::component::batch::Batch;
-use crate::component::{Emitter, Message, Record, Result, Tuple, whereabouts};
+use crate::api::Emitter;
+use crate::base::{Result, call_tracker};
 use crate::state::{Changes, NoState, PartitionState};
+use crate::tuple::batch::Batch;
+use crate::tuple::{Message, Record, Tuple};
 
 struct Gather<F, In, Out>(Rebuilt<Arc<F>>, PhantomData<fn(In) -> Out>);
 
@@ -35,9 +37,10 @@ where
                 .iter()
                 .for_each(|&item| by_root.entry(item.root).or_default().push(tuple(item).record()));
         }
-        let (message, mut out) = (messages.tuples::<Message>(), Emitter::with_capacity(0));
+        let message = messages.tuples::<Message>();
+        let mut out = Emitter::with_capacity(0);
         for (place, &item) in messages.items.iter().enumerate() {
-            whereabouts::take_up(messages.block.suspect(item.root));
+            call_tracker::take_up(messages.block.suspect(item.root));
             let records = by_root.remove(&item.root).unwrap_or_default();
             match self.0.call(|gather| gather(message(item), records)) {
                 Ok(record) => out.emit(record),
@@ -48,7 +51,7 @@ where
             }
             out.keep(place);
         }
-        whereabouts::take_up(None);
+        call_tracker::take_up(None);
         acted.emitted = out.into_batches(messages, self.0.context.step(stage));
         acted.conclude(stage)
     }
@@ -79,10 +82,10 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         let gather = Arc::new(gather);
         let recipe = Arc::new(Recipe::without_hooks(move || gather.clone()));
         let node = StatefulNode::bolt(
-            Role::Gather,
+            NodeRole::Gather,
             Arc::new(move |context| Box::new(Gather(Rebuilt::new(&recipe, context), PhantomData))),
             Arc::new(|_| Box::new(NoState)),
         );
-        self.add(name, Ok(Kind::Stateful(node)))
+        self.add(name, Ok(NodeKind::Stateful(node)))
     }
 }

@@ -9,13 +9,13 @@ use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::repartitions::RepartitionSpec;
 use super::stateful::StatefulOperator;
-use crate::component::OnOldRecord;
-use crate::component::emitter::Port;
-use crate::component::files::FileSpec;
-use crate::component::metrics::Metrics;
-use crate::component::source::{Connector, SpoutSpec};
-use crate::component::{AnySink, Clock, Context, Error, Mode, Placement, Seat};
-use crate::fields::FieldRules;
+use crate::api::emitter::Port;
+use crate::api::metrics::Metrics;
+use crate::api::{AnySink, Context, OnOldRecord, Placement, RunMode, TaskIdentity};
+use crate::base::{Clock, Error};
+use crate::lake::spec::FileSpec;
+use crate::records::fields::FieldRules;
+use crate::spi::source::{Connector, SpoutSpec};
 use crate::state::local::LocalState;
 use crate::state::{NoState, PartitionState};
 use crate::tracking::NodeId;
@@ -54,7 +54,7 @@ pub(crate) struct Node {
     pub tick: Option<Duration>,
     /// Whether it drops records by the clock, so that a replay has to ask the ledger.
     pub expires: bool,
-    pub kind: Kind,
+    pub kind: NodeKind,
 }
 
 pub(crate) struct Outlet {
@@ -64,7 +64,7 @@ pub(crate) struct Outlet {
     pub may_end: bool,
 }
 
-pub(crate) enum Kind {
+pub(crate) enum NodeKind {
     Spout,
     Bolt(Factory<dyn Operator>),
     Async(Box<dyn AnySink>),
@@ -88,7 +88,7 @@ pub(crate) struct StatefulNode {
     pub stage: usize,
     /// The limit that the user has set for each partition.
     pub max_keys: Option<usize>,
-    pub role: Role,
+    pub role: NodeRole,
 }
 
 pub(crate) type StateFactory =
@@ -102,7 +102,11 @@ pub(crate) enum Logic {
 }
 
 impl StatefulNode {
-    pub fn bolt(role: Role, operator: Factory<dyn StatefulOperator>, state: StateFactory) -> Self {
+    pub fn bolt(
+        role: NodeRole,
+        operator: Factory<dyn StatefulOperator>,
+        state: StateFactory,
+    ) -> Self {
         Self { logic: Logic::Bolt { operator, state }, stage: 0, max_keys: None, role }
     }
 
@@ -116,7 +120,7 @@ impl StatefulNode {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum NodeRole {
     Keyed,
     /// What it drops counts as duplicates.
     Dedup,
@@ -135,14 +139,14 @@ pub(crate) struct FileNode {
     pub table: Box<dyn Any + Send + Sync>,
 }
 
-impl Kind {
+impl NodeKind {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Spout => "spout",
             Self::Bolt(_) => "bolt",
             Self::Async(_) => "async",
             Self::Manual(_) => "manual",
-            Self::Stateful(bolt) if bolt.role == Role::Gather => "gather",
+            Self::Stateful(bolt) if bolt.role == NodeRole::Gather => "gather",
             Self::Stateful(_) => "stateful",
             Self::Sink(_) | Self::Files(_) => "sink",
             Self::Repartition(_) => "repartition",
@@ -153,14 +157,14 @@ impl Kind {
 impl Node {
     pub fn takes_topic(&self, topic: &str) -> bool {
         match &self.kind {
-            Kind::Sink(sink) => sink.takes_topic(topic),
-            Kind::Files(files) => files.spec.topics.as_ref().is_none_or(|t| t.is_match(topic)),
+            NodeKind::Sink(sink) => sink.takes_topic(topic),
+            NodeKind::Files(files) => files.spec.topics.as_ref().is_none_or(|t| t.is_match(topic)),
             _ => true,
         }
     }
 
     pub fn is_sink(&self) -> bool {
-        matches!(self.kind, Kind::Sink(_) | Kind::Files(_))
+        matches!(self.kind, NodeKind::Sink(_) | NodeKind::Files(_))
     }
 
     /// Whether the clock has a part in what it emits.
@@ -168,22 +172,22 @@ impl Node {
         self.tick.is_some_and(|period| period != Duration::MAX)
     }
 
-    pub fn role(&self) -> Option<Role> {
-        if let Kind::Stateful(bolt) = &self.kind { Some(bolt.role) } else { None }
+    pub fn role(&self) -> Option<NodeRole> {
+        if let NodeKind::Stateful(bolt) = &self.kind { Some(bolt.role) } else { None }
     }
 
     pub fn is_dedup(&self) -> bool {
-        self.role() == Some(Role::Dedup)
+        self.role() == Some(NodeRole::Dedup)
     }
 
     /// Whether its output is held for the engine to write.
     pub fn encodes(&self) -> bool {
-        matches!(self.kind, Kind::Files(_) | Kind::Repartition(_))
+        matches!(self.kind, NodeKind::Files(_) | NodeKind::Repartition(_))
     }
 
     /// Whether it may anchor one output to several roots.
     pub fn joins(&self) -> bool {
-        matches!(&self.kind, Kind::Manual(manual) if manual.joins)
+        matches!(&self.kind, NodeKind::Manual(manual) if manual.joins)
     }
 
     pub(super) fn outlet_mut(&mut self, port: Port) -> &mut Outlet {
@@ -197,15 +201,15 @@ impl Node {
 }
 
 impl Topology {
-    pub(crate) fn context(&self, mode: Mode, clock: Clock) -> Context {
+    pub(crate) fn context(&self, mode: RunMode, clock: Clock) -> Context {
         Context::new(&self.name, self.metrics.clone(), mode, clock)
     }
 
     /// That of the node's first task.
-    pub(crate) fn seat(&self, node: NodeId) -> Seat {
+    pub(crate) fn seat(&self, node: NodeId) -> TaskIdentity {
         let Node { name, grouping, .. } = &self.nodes[node];
         let tasks = grouping.as_ref().map_or(1, |grouping| grouping.tasks);
-        Seat { node, name: name.clone(), task: 0, tasks, ..Seat::default() }
+        TaskIdentity { node, name: name.clone(), task: 0, tasks, ..TaskIdentity::default() }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
@@ -244,7 +248,7 @@ impl Topology {
     /// Stateful bolts, in the order of the stages that they start.
     pub(crate) fn stateful(&self) -> impl Iterator<Item = (NodeId, &StatefulNode)> {
         self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
-            Kind::Stateful(stateful) => Some((id, stateful)),
+            NodeKind::Stateful(stateful) => Some((id, stateful)),
             _ => None,
         })
     }
@@ -254,7 +258,7 @@ impl Topology {
         let origins = self.nodes[node].origins.iter();
         let reached = origins.filter(|&&origin| self.is_downstream(origin, self.spouts[spout].0));
         let stage = |&origin: &NodeId| match &self.nodes[origin].kind {
-            Kind::Stateful(stateful) => stateful.stage,
+            NodeKind::Stateful(stateful) => stateful.stage,
             _ => 0,
         };
         reached.map(stage).collect()
@@ -267,7 +271,7 @@ impl Topology {
     /// Whether a spout feeds bolts that keep their state in its topics' changelogs.
     pub(crate) fn has_changelog(&self, spout: SpoutId) -> bool {
         self.stateful().any(|(id, bolt)| {
-            matches!(bolt.role, Role::Keyed | Role::Gate)
+            matches!(bolt.role, NodeRole::Keyed | NodeRole::Gate)
                 && self.is_downstream(id, self.spouts[spout].0)
         })
     }
@@ -306,7 +310,7 @@ impl Topology {
 
     pub(crate) fn file_sinks(&self) -> impl Iterator<Item = (NodeId, &FileSpec)> {
         self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
-            Kind::Files(files) => Some((id, &files.spec)),
+            NodeKind::Files(files) => Some((id, &files.spec)),
             _ => None,
         })
     }
@@ -335,7 +339,7 @@ impl Topology {
     /// Whether tuples of one root can reach a node in another order than they were emitted in.
     pub(crate) fn can_reorder(&self) -> bool {
         self.nodes.iter().any(|node| {
-            let waits = matches!(node.kind, Kind::Async(_) | Kind::Manual(_));
+            let waits = matches!(node.kind, NodeKind::Async(_) | NodeKind::Manual(_));
             waits || node.grouping.is_some() || node.inputs.len() > 1
         })
     }
@@ -355,7 +359,7 @@ impl Topology {
             ));
         }
         self.nodes.iter().enumerate().find_map(|(id, node)| {
-            if matches!(&node.kind, Kind::Sink(sink) if sink.options().needs_one_worker) {
+            if matches!(&node.kind, NodeKind::Sink(sink) if sink.options().needs_one_worker) {
                 return Some(format!(
                     "the sink `{}` must get the tuples of all partitions",
                     node.name
@@ -375,7 +379,9 @@ impl Topology {
     /// The sinks in which the highest write timestamp wins.
     pub(crate) fn timestamped_sinks(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| match &node.kind {
-            Kind::Sink(sink) => sink.options().on_old_record == OnOldRecord::KeepsHighestTimestamp,
+            NodeKind::Sink(sink) => {
+                sink.options().on_old_record == OnOldRecord::KeepsHighestTimestamp
+            }
             _ => false,
         })
     }

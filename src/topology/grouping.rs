@@ -7,8 +7,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Stream;
 use super::builder::Wire;
-use crate::component::batch::{Batch, Item};
-use crate::component::{Error, Record, Tuple, catch_panic};
+use crate::base::{Error, catch_panic};
+use crate::tuple::batch::{Batch, Item};
+use crate::tuple::{Record, Tuple};
 
 /// Each task is a thread.
 pub(super) const MOST_TASKS: usize = 1024;
@@ -80,7 +81,8 @@ impl Grouping {
 
 /// Runs of neighbours cost less than single tuples, and come out as even.
 fn shuffle(batch: &Batch, shuffled: &mut usize, routes: &mut Routes) {
-    let (tasks, mut rest) = (routes.by_task.len(), &batch.items[..]);
+    let tasks = routes.by_task.len();
+    let mut rest = &batch.items[..];
     for left in (1..=tasks).rev() {
         let (run, later) = rest.split_at(rest.len().div_ceil(left));
         routes.by_task[(*shuffled + tasks - left) % tasks].extend(run);
@@ -182,7 +184,8 @@ impl<'a, T: Record> Stream<'a, T> {
         choose: impl Fn(Tuple<'_, T>) -> I + Send + Sync + 'static,
     ) -> Stream<'a, T, Grouped> {
         self.group(name, tasks, move |batch, _, routes| {
-            let (tuple, mut chosen) = (batch.tuples::<T>(), Vec::new());
+            let tuple = batch.tuples::<T>();
+            let mut chosen = Vec::new();
             for &item in &batch.items {
                 chosen.clear();
                 match catch_panic(|| chosen.extend(choose(tuple(item)))) {

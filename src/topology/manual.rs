@@ -5,20 +5,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::builder::Part;
-use super::graph::{Kind, ManualNode};
+use super::graph::{ManualNode, NodeKind};
 use super::rebuilt::{Hooks, Rebuilt, Recipe};
-use crate::component::emitter::Column;
-use crate::component::manual::Anchoring;
-use crate::component::unacked::{Bell, Call};
-use crate::component::{Collector, Error, Flush, ManualBolt, Record, Result, whereabouts};
+use crate::api::emitter::Column;
+use crate::api::manual::Anchoring;
+use crate::api::unacked::{AckNotifier, SinkCall};
+use crate::api::{Collector, Flush, ManualBolt};
+use crate::base::{Error, Result, call_tracker};
+use crate::tuple::Record;
 
 pub(crate) trait ManualOperator: Send {
-    fn handle(&mut self, cue: Cue, bell: &Bell) -> Round;
+    fn handle(&mut self, cue: ManualBoltCall, bell: &AckNotifier) -> Round;
     fn hooks(&mut self) -> &mut dyn Hooks;
 }
 
-pub(crate) enum Cue {
-    Tuples(Arc<Call>),
+pub(crate) enum ManualBoltCall {
+    Tuples(Arc<SinkCall>),
     Flush(Flush),
     Tick,
 }
@@ -55,13 +57,13 @@ pub(super) fn part<In: Record, B: ManualBolt<In>>(
         }),
         joins: !B::ONE_ROOT,
     };
-    Ok(Part { kind: Kind::Manual(node), tick })
+    Ok(Part { kind: NodeKind::Manual(node), tick })
 }
 
 impl<B, In> Manual<B, In> {
     fn attempt(
         &mut self,
-        bell: &Bell,
+        bell: &AckNotifier,
         input: Option<usize>,
         call: impl FnOnce(&mut B) -> Result<()>,
     ) -> Option<Fault> {
@@ -72,19 +74,22 @@ impl<B, In> Manual<B, In> {
 }
 
 impl<In: Record, B: ManualBolt<In>> ManualOperator for Manual<B, In> {
-    fn handle(&mut self, cue: Cue, bell: &Bell) -> Round {
-        let (mut out, mut faults) = (Collector::new(), Vec::new());
+    fn handle(&mut self, cue: ManualBoltCall, bell: &AckNotifier) -> Round {
+        let mut out = Collector::new();
+        let mut faults = Vec::new();
         match cue {
-            Cue::Tuples(call) => {
+            ManualBoltCall::Tuples(call) => {
                 for (index, input) in call.tuples::<In>().into_iter().enumerate() {
-                    whereabouts::take_up(input.tuple().suspect());
+                    call_tracker::take_up(input.tuple().suspect());
                     faults.extend(self.attempt(bell, Some(index), |b| b.process(input, &mut out)));
                 }
             }
-            Cue::Flush(flush) => {
+            ManualBoltCall::Flush(flush) => {
                 faults.extend(self.attempt(bell, None, |b| b.flush(&flush, &mut out)))
             }
-            Cue::Tick => faults.extend(self.attempt(bell, None, |bolt| bolt.tick(&mut out))),
+            ManualBoltCall::Tick => {
+                faults.extend(self.attempt(bell, None, |bolt| bolt.tick(&mut out)))
+            }
         }
         let (columns, anchoring) = out.finish();
         Round { columns, anchoring, faults }

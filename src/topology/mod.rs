@@ -20,7 +20,9 @@ pub use builder::{Builder, IntoSpout};
 pub(crate) use check::check_name;
 pub use dedup::DedupScope;
 pub use graph::Topology;
-pub(crate) use graph::{FileNode, Kind, Logic, ManualNode, Node, Role, SpoutId, StatefulNode};
+pub(crate) use graph::{
+    FileNode, Logic, ManualNode, Node, NodeKind, NodeRole, SpoutId, StatefulNode,
+};
 pub use grouping::{Grouped, KeepsPartitions, Ungrouped};
 pub(crate) use repartitions::RepartitionSpec;
 pub(crate) use stream::Seal;

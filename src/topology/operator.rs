@@ -5,16 +5,18 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::builder::Part;
-use super::graph::{Factory, Kind};
+use super::graph::{Factory, NodeKind};
 pub(crate) use super::rebuilt::Hooks;
 use super::rebuilt::{Rebuilt, Recipe};
-use crate::avro::Avro;
-use crate::component::batch::{Batch, Item};
-use crate::component::emitter::{Column, Emitted, Port};
-use crate::component::files::{Encode, Lines};
-use crate::component::repartition::Parcel;
-use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple, whereabouts};
-use crate::json::Json;
+use crate::api::emitter::{Column, Emitted, Port};
+use crate::api::{Bolt, Context, Emitter};
+use crate::base::{Error, Result, call_tracker};
+use crate::lake::spec::{Encode, EncodedLines};
+use crate::records::avro::Avro;
+use crate::records::json::Json;
+use crate::repartition::stamp::OutboundTuple;
+use crate::tuple::batch::{Batch, Item};
+use crate::tuple::{Record, Tuple};
 
 pub(crate) trait Operator: Send {
     /// A run stops before the next root once its output takes more than `most_bytes`.
@@ -69,7 +71,7 @@ fn run_each(
             outcome.unreached = input.items[index..].to_vec();
             break;
         }
-        whereabouts::take_up(input.block.suspect(item.root));
+        call_tracker::take_up(input.block.suspect(item.root));
         match process(index, item, &mut outcome.made_bytes) {
             Ok(true) => {}
             Ok(false) => outcome.dropped.push(item),
@@ -80,7 +82,7 @@ fn run_each(
             Err(error) => outcome.failed.push((item, error)),
         }
     }
-    whereabouts::take_up(None);
+    call_tracker::take_up(None);
     outcome
 }
 
@@ -92,7 +94,7 @@ pub(super) fn basic<In: Record, B: Bolt<In>>(
 ) -> Result<Part> {
     let recipe = Arc::new(Recipe { factory: Box::new(factory), open: B::open, close: B::close });
     let tick = recipe.ask(name, B::tick_every)?;
-    let kind = Kind::Bolt(Arc::new(move |context| {
+    let kind = NodeKind::Bolt(Arc::new(move |context| {
         Box::new(Basic(Rebuilt::new(&recipe, context), PhantomData))
     }));
     Ok(Part { kind, tick })
@@ -149,7 +151,8 @@ pub(super) fn filter<In: Record>(
 
 impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator for Filter<F, In> {
     fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
-        let (tuple, mut kept) = (input.tuples::<In>(), Vec::with_capacity(input.items.len()));
+        let tuple = input.tuples::<In>();
+        let mut kept = Vec::with_capacity(input.items.len());
         let context = self.0.context.clone();
         let outcome = run_each(input, most_bytes, |_, item, _| {
             let keeps = self.0.call(|keep| Ok(keep(tuple(item), &context)))?;
@@ -188,8 +191,8 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
         let tuple = input.tuples::<In>();
         let count = input.items.len();
         let bytes = (count * self.line_length * 17 / 16).min(most_bytes.min(MOST_RESERVED));
-        let (mut lines, mut sources) =
-            (Lines::with_capacity(count, bytes), Vec::with_capacity(count));
+        let mut lines = EncodedLines::with_capacity(count, bytes);
+        let mut sources = Vec::with_capacity(count);
         let outcome = run_each(input, most_bytes, |index, item, made| {
             self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
             *made = lines.bytes();
@@ -197,7 +200,8 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
             Ok(true)
         });
         self.line_length = lines.mean_length();
-        let (records, targets) = (Arc::new(lines), Arc::default());
+        let records = Arc::new(lines);
+        let targets = Arc::default();
         let column = Column { port: Port::MAIN, records, sources, targets };
         let lines = column.into_batch(input, self.encoder.context.step(input.stage));
         Outcome { emitted: vec![lines], ..outcome }
@@ -212,19 +216,20 @@ struct Packing<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
 
 /// The operator of a repartition. `pack` gets a buffer to use as it likes.
 pub(crate) fn packing<In: Record>(
-    pack: impl Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<Parcel> + Send + Sync + 'static,
+    pack: impl Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
     let pack = Arc::new(pack);
     let recipe = Arc::new(Recipe::without_hooks(move || pack.clone()));
     Arc::new(move |context| Box::new(Packing(Rebuilt::new(&recipe, context), PhantomData)))
 }
 
-impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<Parcel> + Send + Sync> Operator
+impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync> Operator
     for Packing<F, In>
 {
     fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
-        let (tuple, mut out, mut buffer) =
-            (input.tuples::<In>(), Emitter::with_capacity(input.items.len()), Vec::new());
+        let tuple = input.tuples::<In>();
+        let mut out = Emitter::with_capacity(input.items.len());
+        let mut buffer = Vec::new();
         let outcome = run_each(input, most_bytes, |index, item, made| {
             buffer.clear();
             let parcel = self.0.call(|pack| pack(tuple(item), &mut buffer))?;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::component::{Context, Error, Result, catch_panic, whereabouts};
+use crate::api::Context;
+use crate::base::{Error, Result, call_tracker, catch_panic};
 
 /// What every kind of operator has.
 pub(crate) trait Hooks: Send {
@@ -69,7 +70,7 @@ impl<B> Rebuilt<B> {
         let bolt = match &mut self.bolt {
             Some(bolt) => bolt,
             // No record is to blame for what `open` does.
-            None => whereabouts::aside(|| self.build())?,
+            None => call_tracker::aside(|| self.build())?,
         };
         catch_panic(|| call(bolt)).unwrap_or_else(|panic| {
             drop(catch_panic(|| self.bolt = None));

@@ -1,7 +1,7 @@
 //! A repartition cuts the graph in two: one node sends to a topic, and a spout reads that.
 
-use super::graph::{Kind, Role, SpoutId, Topology};
-use crate::component::repartition::Timing;
+use super::graph::{NodeKind, NodeRole, SpoutId, Topology};
+use crate::repartition::stamp::Timing;
 use crate::tracking::NodeId;
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Topology {
     pub(crate) fn timing_behind(&self, spout: SpoutId) -> Option<Timing> {
         let gate = self.repartition_into(spout)?.gate();
         let mut behind = self.stateful().filter(|&(node, _)| self.is_downstream(node, gate));
-        let aggregates = behind.any(|(_, bolt)| bolt.role == Role::Keyed);
+        let aggregates = behind.any(|(_, bolt)| bolt.role == NodeRole::Keyed);
         Some(if aggregates { Timing::Arrival } else { Timing::Origin })
     }
 
@@ -93,9 +93,10 @@ impl Topology {
     pub(super) fn check_behind_repartition(&self, node: NodeId) -> Result<(), String> {
         let Some(repartition) = self.repartitions_before(node).next() else { return Ok(()) };
         let retired_topic = repartition.is_retired.then(|| self.topic_of(repartition));
-        let (name, repartition) = (&self.nodes[node].name, &self.nodes[repartition.sender].name);
+        let name = &self.nodes[node].name;
+        let repartition = &self.nodes[repartition.sender].name;
         match &self.nodes[node].kind {
-            Kind::Files(files)
+            NodeKind::Files(files)
                 if let (Some(_), Some(topic)) = (&files.spec.completeness, retired_topic) =>
             {
                 Err(format!(
@@ -104,14 +105,14 @@ impl Topology {
                 ))
             }
             _ if retired_topic.is_some() => Ok(()),
-            Kind::Files(files) if files.spec.completeness.is_some() => Err(format!(
+            NodeKind::Files(files) if files.spec.completeness.is_some() => Err(format!(
                 "`{name}` cannot know when a folder is complete, since the repartition `{repartition}` hides \
                  which partitions lag; take out `success_after`"
             )),
-            Kind::Stateful(bolt) if bolt.role == Role::Gather => Err(format!(
+            NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => Err(format!(
                 "`{name}` gathers the tuples of a message, which the repartition `{repartition}` scatters; use a grouping instead"
             )),
-            Kind::Sink(sink) if sink.options().tombstones => Err(format!(
+            NodeKind::Sink(sink) if sink.options().tombstones => Err(format!(
                 "`{name}` deletes on tombstones, which have no record to take them through the \
                  repartition `{repartition}`; put the sink before it, or let it ignore them"
             )),

@@ -6,12 +6,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::builder::Part;
-use super::graph::{Kind, Role, StatefulNode};
+use super::graph::{NodeKind, NodeRole, StatefulNode};
 use super::rebuilt::{Hooks, Rebuilt, Recipe};
-use crate::component::batch::{Batch, Item, Tick};
-use crate::component::emitter::Emitted;
-use crate::component::{Emitter, Error, Record, Result, whereabouts};
+use crate::api::Emitter;
+use crate::api::emitter::Emitted;
+use crate::base::{Error, Result, call_tracker};
 use crate::state::{Changes, PartitionState, State, StatefulBolt};
+use crate::tuple::Record;
+use crate::tuple::batch::{Batch, Item, Tick};
 
 pub(crate) trait StatefulOperator: Send {
     /// Acts on tuples of one block in root order, up to the first root that fails. What it emits
@@ -69,13 +71,14 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
         unwritten: &mut Changes,
     ) -> Acted {
         let state: &mut State<B::Key, B::Value> = own_state(state);
-        let (mut acted, step) = (Acted::default(), self.0.context.step(stage));
+        let mut acted = Acted::default();
+        let step = self.0.context.step(stage);
         for (index, input) in inputs.iter().enumerate() {
             let tuple = (!input.is_tick_for(step.node)).then(|| input.tuples::<In>());
             let following = inputs.get(index + 1).and_then(|next| next.items.first());
             let mut out = Emitter::with_capacity(0);
             for (place, &item @ Item { root, .. }) in input.items.iter().enumerate() {
-                whereabouts::take_up(input.block.suspect(root));
+                call_tracker::take_up(input.block.suspect(root));
                 let called = self.0.call(|bolt| match &tuple {
                     Some(tuple) => bolt.process(tuple(item), state, &mut out),
                     None => match input.block.tick {
@@ -119,10 +122,10 @@ pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
     let (max_keys, tick) = recipe.ask(name, |bolt| (bolt.max_keys(), bolt.tick_every()))?;
     let name = Arc::from(name);
     let mut node = StatefulNode::bolt(
-        Role::Keyed,
+        NodeRole::Keyed,
         Arc::new(move |context| Box::new(Keyed(Rebuilt::new(&recipe, context), PhantomData))),
         Arc::new(move |local| Box::new(State::<B::Key, B::Value>::new(&name, max_keys, local))),
     );
     node.max_keys = Some(max_keys).filter(|&limit| limit != usize::MAX);
-    Ok(Part { kind: Kind::Stateful(node), tick })
+    Ok(Part { kind: NodeKind::Stateful(node), tick })
 }

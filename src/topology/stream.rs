@@ -2,11 +2,13 @@ use std::any::TypeId;
 use std::marker::PhantomData;
 
 use super::builder::{Part, Wire};
-use super::graph::Kind;
+use super::graph::NodeKind;
 use super::{Builder, KeepsPartitions, Ungrouped, asynchronous, manual, operator, stateful};
-use crate::component::emitter::Port;
-use crate::component::{AsyncBolt, Bolt, ManualBolt, Output, Record, Result, Sink, erase_sink};
+use crate::api::emitter::Port;
+use crate::api::{AsyncBolt, Bolt, ManualBolt, Output, Sink, erase_sink};
+use crate::base::Result;
 use crate::state::StatefulBolt;
+use crate::tuple::Record;
 
 /// The output of a component. It is `Copy`: use it twice, and both branches get every record.
 ///
@@ -70,7 +72,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         if concurrency == 0 {
             self.builder.refuse(format!("`{name}` has a concurrency of 0; give it 1 or more"));
         }
-        self.add(name, Ok(Kind::Async(asynchronous::erase(concurrency, factory))))
+        self.add(name, Ok(NodeKind::Async(asynchronous::erase(concurrency, factory))))
     }
 
     /// Adds a stateful bolt. Its state is stored under `name`, so a new name means empty state.
@@ -99,7 +101,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     where
         G: KeepsPartitions,
     {
-        self.add::<()>(name, sink.map(|sink| Kind::Sink(erase_sink(sink))));
+        self.add::<()>(name, sink.map(|sink| NodeKind::Sink(erase_sink(sink))));
     }
 
     pub(crate) fn ungrouped(self) -> Stream<'a, T>
@@ -155,12 +157,13 @@ impl<'a, T: Record> Stream<'a, T> {
 
     /// An extra [`Output`] of the bolt that this stream comes from.
     pub fn output<U: Record>(self, output: Output<U>) -> Stream<'a, U> {
-        let (port, inputs) = (output.port(), self.wire().inputs);
+        let port = output.port();
+        let inputs = self.wire().inputs;
         let (node, _) = inputs[0];
         let refusal = self.builder.with_node(node, |node| {
             let clashes = node.outlets.iter().any(|o| o.port.name == port.name && o.port != port);
             node.outlet_mut(port);
-            if inputs.len() > 1 || matches!(node.kind, Kind::Spout) {
+            if inputs.len() > 1 || matches!(node.kind, NodeKind::Spout) {
                 Some(format!(
                     "take it straight from the bolt that emits it, not from `{}`",
                     node.name

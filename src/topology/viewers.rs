@@ -7,10 +7,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 
 use super::Stream;
-use crate::avro::Avro;
-use crate::component::batch::{Batch, Item};
-use crate::component::{Error, Record, Result};
-use crate::json::{Json, View};
+use crate::base::{Error, Result};
+use crate::records::avro::Avro;
+use crate::records::json::{Json, View};
+use crate::tuple::Record;
+use crate::tuple::batch::{Batch, Item};
 
 type Viewer = fn(&Batch, Item) -> Result<String>;
 

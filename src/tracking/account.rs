@@ -1,11 +1,10 @@
 use std::collections::BTreeMap;
 
-use super::Retimed;
-use super::{Arrivals, NodeId, Offsets};
+use super::{Arrivals, NodeId, Offsets, Retimed};
 
 /// What became of a range of settled roots.
 #[derive(Debug, Default)]
-pub(crate) struct Account {
+pub(crate) struct OffsetAccount {
     pub read: u64,
     pub tombstones: u64,
     /// The lowest and the highest sound timestamp.
@@ -30,7 +29,7 @@ pub(crate) struct Account {
     pub arrivals: BTreeMap<String, Arrivals>,
 }
 
-impl Account {
+impl OffsetAccount {
     pub fn note_time(&mut self, time: i64) {
         let (low, high) = self.times.unwrap_or((time, time));
         self.times = Some((low.min(time), high.max(time)));

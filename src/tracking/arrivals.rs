@@ -1,7 +1,7 @@
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::avro::{Reader, write_long};
+use crate::records::avro::{AvroReader, write_long};
 
 /// A tuple that has come through a repartition, and was no repeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,9 +34,11 @@ impl Arrivals {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Arrival> {
-        let (mut steps, mut last) = (Reader(&self.steps), Arrival::default());
+        let mut steps = AvroReader(&self.steps);
+        let mut last = Arrival::default();
         std::iter::from_fn(move || {
-            let (step, from) = (steps.long().ok()?, last.from.wrapping_add(steps.long().ok()?));
+            let step = steps.long().ok()?;
+            let from = last.from.wrapping_add(steps.long().ok()?);
             last =
                 Arrival { offset: last.offset.wrapping_add(step >> 1), from, leads: step & 1 == 1 };
             Some(last)

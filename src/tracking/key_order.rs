@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{NodeId, Trees};
-use crate::component::batch::{Batch, Block};
+use crate::tuple::batch::{Batch, Block};
 
 /// How many waiting tuples one call looks at. Sinks finish tuples roughly in order, so the rest are
 /// seldom free.

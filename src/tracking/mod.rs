@@ -12,7 +12,7 @@ mod retimed;
 mod roots;
 mod trees;
 
-pub(crate) use account::Account;
+pub(crate) use account::OffsetAccount;
 pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use key_order::KeyOrder;
 pub(crate) use offsets::Offsets;

@@ -98,7 +98,8 @@ impl Offsets {
 /// The ranges may come in any order, and overlap.
 impl FromIterator<Range<i64>> for Offsets {
     fn from_iter<I: IntoIterator<Item = Range<i64>>>(ranges: I) -> Self {
-        let (mut ranges, mut all) = (Vec::from_iter(ranges), Self::default());
+        let mut ranges = Vec::from_iter(ranges);
+        let mut all = Self::default();
         ranges.sort_by_key(|range| range.start);
         ranges.into_iter().for_each(|range| all.push_range(range.start.max(0)..range.end));
         all
@@ -135,7 +136,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::scheduler::seeded::seeds;
+    use crate::base::scheduler::seeded::seeds;
 
     #[test]
     fn offsets_behave_as_a_plain_set() {
@@ -149,12 +150,16 @@ mod tests {
             let plain =
                 |ranges: &[Range<i64>]| BTreeSet::from_iter(ranges.iter().cloned().flatten());
             let set = |plain: BTreeSet<i64>| Offsets::from_iter(plain.iter().map(|&o| o..o + 1));
-            let (a, b, window) = (plain(&one), plain(&other), range());
-            let (one, other) = (Offsets::from_iter(one), Offsets::from_iter(other));
+            let a = plain(&one);
+            let b = plain(&other);
+            let window = range();
+            let one = Offsets::from_iter(one);
+            let other = Offsets::from_iter(other);
             assert!(one.ranges().flatten().eq(a.clone()) && one.count() == a.len() as u64);
             assert!((-1..70).all(|offset| one.contains(offset) == a.contains(&offset)));
             assert_eq!(one.within(window.clone()), set(a.range(window).copied().collect()));
-            let (mut more, mut fewer) = (one.clone(), one);
+            let mut more = one.clone();
+            let mut fewer = one;
             more.add(&other);
             fewer.remove(&other);
             assert_eq!((more, fewer), (set(&a | &b), set(&a - &b)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Trees;
 use super::roots::in_order;
-use crate::component::batch::Batch;
+use crate::tuple::batch::Batch;
 
 pub(crate) struct PartitionOrder {
     /// The stages in which tuples or tombstones come to the sink.

@@ -38,7 +38,7 @@ impl RejectLimit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scheduler::seeded::seeds;
+    use crate::base::scheduler::seeded::seeds;
 
     #[test]
     fn the_record_that_is_too_many_does_not_depend_on_batches() {

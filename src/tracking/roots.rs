@@ -2,10 +2,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Account, NodeId};
-use crate::component::batch::{Batch, Block, Item};
-use crate::component::emitter::{Emitted, Port};
-use crate::component::{Error, Message};
+use super::{NodeId, OffsetAccount};
+use crate::api::emitter::{Emitted, Port};
+use crate::base::Error;
+use crate::tuple::Message;
+use crate::tuple::batch::{Batch, Block, Item};
 
 /// Something that a component did to a root, in one of its trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +96,12 @@ impl Slab {
     }
 
     /// Adds the tuples of `roots` that a sink has acked to the account, and gives their number.
-    pub fn account_stored(&self, node: NodeId, roots: Range<u32>, account: &mut Account) -> usize {
+    pub fn account_stored(
+        &self,
+        node: NodeId,
+        roots: Range<u32>,
+        account: &mut OffsetAccount,
+    ) -> usize {
         let held = self.held.iter().filter(|(holder, _)| *holder == node);
         let items = held.flat_map(|(_, batch)| &batch.items[batch.span(roots.clone())]);
         let mut acked: Vec<u32> = items.map(|item| item.root).collect();
@@ -137,7 +143,7 @@ impl Slab {
     }
 
     /// Adds what became of `roots` to the account, but for what sinks wrote.
-    pub fn account(&mut self, roots: Range<u32>, account: &mut Account) {
+    pub fn account(&mut self, roots: Range<u32>, account: &mut OffsetAccount) {
         if self.block.tick.is_some() {
             account.rejected_ticks += self.rejections(roots).count() as u64;
             return;
@@ -172,7 +178,8 @@ impl Slab {
 pub(super) fn in_order(batches: Vec<Batch>) -> Vec<Batch> {
     let root = |item: Option<&Item>| item.map(|item| item.root);
     let follows = |pair: &[Batch]| {
-        let (last, first) = (root(pair[0].items.last()), root(pair[1].items.first()));
+        let last = root(pair[0].items.last());
+        let first = root(pair[1].items.first());
         last < first || (last == first && pair[0].lineage.is_none())
     };
     if batches.windows(2).all(follows) {
@@ -245,7 +252,8 @@ impl Roots {
     /// The offset and the write timestamp that hold once every root below `end` is settled,
     /// where they differ from those of the last settled root.
     pub fn reach(&self, end: u64) -> (Option<i64>, Option<i64>) {
-        let (mut offset, mut write_timestamp) = (None, None);
+        let mut offset = None;
+        let mut write_timestamp = None;
         for Slab { block, .. } in &self.slabs {
             let (settled, rest) = block.messages.split_at(block.index(end) as usize);
             let last = settled.last().filter(|_| block.tick.is_none());

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use crate::scheduler::rule::Rule;
+use crate::base::scheduler::rule::Rule;
 
 /// The tuple trees of one stage of one partition, one for each root.
 ///
@@ -112,7 +112,7 @@ impl Trees {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scheduler::seeded::seeds;
+    use crate::base::scheduler::seeded::seeds;
 
     /// Tuples fan out, are acked and fail at random. The model is the plain list of those out.
     #[test]

@@ -5,10 +5,11 @@ use cel::Value;
 use super::expression::Expression;
 use super::numbers::{Decimal, TOO_PRECISE};
 use super::values::to_json;
-use crate::avro::{Avro, Schema, Type, Unit, write_bytes, write_json_form, write_long};
-use crate::component::{Result, Tuple};
-use crate::json::names::{is_same_name, rest_covered};
-use crate::json::{Change, Field, FieldPath, Json};
+use crate::base::Result;
+use crate::records::avro::{Avro, Schema, Type, Unit, write_bytes, write_json_form, write_long};
+use crate::records::json::names::{is_same_name, rest_covered};
+use crate::records::json::{Change, FieldPath, Json, JsonField};
+use crate::tuple::Tuple;
 
 #[derive(Clone)]
 pub(super) struct Addition {
@@ -21,7 +22,7 @@ pub(super) struct Addition {
 impl Addition {
     /// `None` if it adds nothing.
     pub fn json_value(&self, input: Tuple<'_, Json>) -> Result<Option<Vec<u8>>> {
-        let has_own_name = |record: Field<'_>| {
+        let has_own_name = |record: JsonField<'_>| {
             record.members().is_some_and(|members| {
                 members.iter().any(|(name, _)| is_same_name(name, &self.name))
             })
@@ -96,7 +97,7 @@ impl Addition {
         for (path, change) in &self.inner_changes {
             let Some(rest @ [_, ..]) = rest_covered(&self.name, path.names()) else { continue };
             let mut changed = Vec::with_capacity(json.len());
-            if change.apply(Field(&String::from_utf8_lossy(&json)), rest, &mut changed)? {
+            if change.apply(JsonField(&String::from_utf8_lossy(&json)), rest, &mut changed)? {
                 path.note_match();
             }
             json = changed;

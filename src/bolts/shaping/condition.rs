@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::expression::Expression;
 use super::functions::kind;
-use crate::component::{Bolt, Emitter, Record, Result, Tuple};
+use crate::api::{Bolt, Emitter};
+use crate::base::Result;
 use crate::config::{Section, units};
-use crate::fields::{FieldRead, FieldRules};
+use crate::records::fields::{FieldRead, FieldRules};
+use crate::tuple::{Record, Tuple};
 
 /// Passes the records for which an expression in [CEL](https://cel.dev) is true, and drops the
 /// others. One on which it fails is rejected.

@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::functions::{ENV, FUNCTIONS};
 use super::origins::Origins;
-use super::rewrite::{self, FIELDS, FieldUse, KEY_BYTES, TIMES, Uses, field_key};
+use super::rewrite::{FIELDS, FieldUse, KEY_BYTES, TIMES, Uses, field_key};
 use super::timestamp::TimeContext;
-use super::{failure, values};
-use crate::avro::{Avro, BytesAs};
-use crate::component::{Error, Record, Result, Tuple};
-use crate::fields::{FieldRead, FieldRules};
-use crate::json::{Field, RedactionPaths, View};
+use super::{failure, rewrite, values};
+use crate::base::{Error, Result};
+use crate::records::avro::{Avro, BytesAs};
+use crate::records::fields::{FieldRead, FieldRules};
+use crate::records::json::{JsonField, RedactionPaths, View};
+use crate::tuple::{Record, Tuple};
 
 const LONGEST: usize = 10_000;
 
@@ -156,7 +157,7 @@ impl Expression {
         &self,
         tuple: Tuple<'a, T>,
         scratch: &'a mut Vec<u8>,
-    ) -> Result<Vec<Option<Field<'a>>>> {
+    ) -> Result<Vec<Option<JsonField<'a>>>> {
         if self.fields().is_empty() {
             return Ok(Vec::new());
         }

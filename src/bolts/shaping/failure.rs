@@ -5,8 +5,8 @@ use cel::ExecutionError;
 
 use super::functions::kind;
 use super::rewrite::{Uses, field_key};
-use crate::fields::FieldRules;
-use crate::json::{Field, Value};
+use crate::records::fields::FieldRules;
+use crate::records::json::{JsonField, JsonValue};
 
 const MOST_QUOTED_FIELDS: usize = 4;
 
@@ -14,7 +14,7 @@ const MOST_QUOTED_FIELDS: usize = 4;
 pub(super) fn explain(
     error: &ExecutionError,
     uses: &Uses,
-    found: &[Option<Field<'_>>],
+    found: &[Option<JsonField<'_>>],
     rules: &FieldRules,
 ) -> String {
     if let ExecutionError::NoSuchKey(key) = error {
@@ -31,7 +31,7 @@ pub(super) fn explain(
 pub(super) fn with_fields(
     why: String,
     uses: &Uses,
-    found: &[Option<Field<'_>>],
+    found: &[Option<JsonField<'_>>],
     rules: &FieldRules,
 ) -> String {
     let mut quoted: Vec<String> = Vec::new();
@@ -40,7 +40,7 @@ pub(super) fn with_fields(
     {
         let quote = match rules.is_hidden(path.names()) {
             true => format!("`record.{path}` is masked or dropped"),
-            false => format!("`record.{path}` is {}", Value::Json(value)),
+            false => format!("`record.{path}` is {}", JsonValue::Json(value)),
         };
         if quoted.len() < MOST_QUOTED_FIELDS && !quoted.contains(&quote) {
             quoted.push(quote);

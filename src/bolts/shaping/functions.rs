@@ -11,7 +11,7 @@ use cel::{Context, Env, ExecutionError, Value, extensions};
 use super::numbers::{self, Decimal, TOO_PRECISE};
 use super::timestamp::timestamp;
 use super::values::{NotText, VISIBLE_FORM};
-use crate::json::names::is_same_name;
+use crate::records::json::names::is_same_name;
 
 pub(super) const IN_ORDER: &str = "@in_order";
 pub(super) const WITH_NAME: &str = "@with_name";

@@ -9,7 +9,7 @@ use cel::Value;
 use cel::objects::Opaque;
 
 use super::values::downcast;
-use crate::json::number;
+use crate::records::json::number;
 
 pub(super) const TOO_PRECISE: &str =
     "a number has more digits than a double holds, and is not rounded";

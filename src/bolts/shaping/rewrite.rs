@@ -20,7 +20,7 @@ use super::numbers::double_holds;
 use super::origins::{Origins, PASSING, Tracer, Variable};
 use super::timestamp::FIELD_SEPARATOR;
 use super::values::MESSAGE;
-use crate::json::FieldPath;
+use crate::records::json::FieldPath;
 
 /// CEL recurses, with large frames.
 pub(super) const DEEPEST: u16 = 32;

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use crate::avro::{Avro, Edit, Fit, Misfit, Schema, Type};
-use crate::component::Result;
-use crate::json::Change;
+use crate::base::Result;
+use crate::records::avro::{Avro, Edit, Fit, Schema, SchemaMismatch, Type};
+use crate::records::json::Change;
 
 /// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
 #[derive(Clone, Default)]
@@ -33,7 +33,7 @@ impl SchemaCache {
         if let Some(own) = known.iter().find(is_same) {
             return Ok(own.after.clone());
         }
-        let after = make().map_err(Misfit::reject)?;
+        let after = make().map_err(SchemaMismatch::reject)?;
         known.push(Known {
             fingerprint: before.fingerprint,
             added: added.cloned(),
@@ -53,7 +53,7 @@ impl SchemaCache {
         let edit = Edit { path, change };
         let schema = self.get(step, &record.schema, None, || edit.schema(&record.schema))?;
         let mut bytes = Vec::with_capacity(record.bytes.len());
-        let has_matched = edit.apply(record, &mut bytes).map_err(Misfit::reject)?;
+        let has_matched = edit.apply(record, &mut bytes).map_err(SchemaMismatch::reject)?;
         *record = Avro { schema, bytes: bytes.into() };
         Ok(has_matched)
     }

@@ -2,10 +2,10 @@
 
 use super::addition::Addition;
 use super::expression::Expression;
-use crate::component::Result;
+use crate::base::Result;
 use crate::config::{Section, keys};
-use crate::json::names::{is_index, is_same_name, is_within};
-use crate::json::{Change, FieldPath};
+use crate::records::json::names::{is_index, is_same_name, is_within};
+use crate::records::json::{Change, FieldPath};
 
 type Renames = [(FieldPath, String)];
 
@@ -19,7 +19,7 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// Also tells the topology's [`FieldRules`](crate::fields::FieldRules) what they hide, and where they move times to.
+    /// Also tells the topology's [`FieldRules`](crate::records::fields::FieldRules) what they hide, and where they move times to.
     pub fn read(settings: &Section) -> Result<Self> {
         settings.allow_declared(&[keys::SHAPE])?;
         let mut changes = Vec::new();

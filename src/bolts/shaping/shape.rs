@@ -6,12 +6,14 @@ use super::addition::Addition;
 use super::condition::Condition;
 use super::schema_cache::SchemaCache;
 use super::settings::Steps;
-use crate::avro::{Avro, Edit, Misfit, Schema};
-use crate::component::{Bolt, Context, Emitter, Error, Record, Result, Tuple};
+use crate::api::{Bolt, Context, Emitter};
+use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::fields::{FieldRead, FieldRules};
-use crate::json::names::{is_same_name, is_within};
-use crate::json::{Change, Field, FieldPath, Json, View, check_text, write_name};
+use crate::records::avro::{Avro, Edit, Schema, SchemaMismatch};
+use crate::records::fields::{FieldRead, FieldRules};
+use crate::records::json::names::{is_same_name, is_within};
+use crate::records::json::{Change, FieldPath, Json, JsonField, View, check_text, write_name};
+use crate::tuple::{Record, Tuple};
 
 /// Masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that order. Each of
 /// its paths and expressions speaks of the record as it came, and a mask also covers a field that a
@@ -102,7 +104,7 @@ fn note<T: Serialize + Record>(
 /// Says whether the path has matched.
 fn change_json(text: &mut Vec<u8>, path: &[String], change: &Change) -> Result<bool> {
     let mut changed = Vec::with_capacity(text.len());
-    let has_matched = change.apply(Field(check_text(text)?), path, &mut changed);
+    let has_matched = change.apply(JsonField(check_text(text)?), path, &mut changed);
     *text = changed;
     has_matched.map_err(|why| Error::reject(format!("the field `{}` {why}", path.join("."))))
 }
@@ -161,7 +163,7 @@ impl Bolt<Avro> for Shape {
                 record
                     .schema
                     .with_fields(&[(name, kind.clone())])
-                    .map_err(|_| Misfit::new("is there twice").within(name))
+                    .map_err(|_| SchemaMismatch::new("is there twice").within(name))
             };
             let schema = self.schemas.get(step, &record.schema, Some(&kind), widen)?;
             record = Avro { schema, bytes: [&record.bytes[..], &value].concat().into() };

@@ -8,9 +8,10 @@ use cel::objects::Opaque;
 use super::functions::{Outcome, failure, kind};
 use super::numbers::Decimal;
 use super::values::downcast;
-use crate::avro::Schema;
-use crate::fields::FieldRules;
-use crate::json::time::{self, DeclaredUnits, SECOND, TimeReader};
+use crate::records::avro::Schema;
+use crate::records::fields::FieldRules;
+use crate::records::json::time;
+use crate::records::json::time::{DeclaredUnits, SECOND, TimeReader};
 
 pub(super) const FIELD_SEPARATOR: &str = "\0";
 

@@ -10,10 +10,11 @@ use cel::objects::{Key as MapKey, Map, Opaque};
 use serde::Serialize;
 
 use super::numbers::{self, Decimal};
-use crate::avro::BytesAs;
-use crate::component::{Error, Result, Tuple};
-use crate::fields::{FieldRules, Key, is_text};
-use crate::json::{Field, Lossless, Redacted, RedactionPaths, Treatment, write_name};
+use crate::base::{Error, Result};
+use crate::records::avro::BytesAs;
+use crate::records::fields::{FieldRules, Key, is_text};
+use crate::records::json::{JsonField, Lossless, Redacted, RedactionPaths, Treatment, write_name};
+use crate::tuple::Tuple;
 
 /// Deeper values are kept from CEL, which recurses.
 const DEEPEST: usize = 64;
@@ -63,11 +64,15 @@ pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
 }
 
 /// `hidden` are the masks and drops within `json`. `None` if it nests too deeply, or has half a character.
-pub(super) fn from_json(json: Field<'_>, hidden: &RedactionPaths<'_>) -> Option<Value> {
+pub(super) fn from_json(json: JsonField<'_>, hidden: &RedactionPaths<'_>) -> Option<Value> {
     from_json_within(json, hidden, DEEPEST)
 }
 
-fn from_json_within(json: Field<'_>, hidden: &RedactionPaths<'_>, depth: usize) -> Option<Value> {
+fn from_json_within(
+    json: JsonField<'_>,
+    hidden: &RedactionPaths<'_>,
+    depth: usize,
+) -> Option<Value> {
     let inner = |json, hidden: &_| from_json_within(json, hidden, depth.checked_sub(1)?);
     Some(match json.0.as_bytes().first()? {
         b'n' => Value::Null,
@@ -88,8 +93,10 @@ fn from_json_within(json: Field<'_>, hidden: &RedactionPaths<'_>, depth: usize) 
             }
             if matches!(hidden.treatment(), Treatment::Descend) {
                 let visible = String::from_utf8(Redacted::new(json, hidden)?.json).ok()?;
-                entries
-                    .insert(VISIBLE_FORM, from_json(Field(&visible), &RedactionPaths::default())?);
+                entries.insert(
+                    VISIBLE_FORM,
+                    from_json(JsonField(&visible), &RedactionPaths::default())?,
+                );
             }
             Value::Map(Map { map: Arc::new(entries) })
         }
@@ -122,7 +129,7 @@ pub(super) fn message<T>(
         Some(Key::Text(text)) => text.into(),
         Some(Key::Binary(bytes, why)) => NotText::value(bytes, why),
         Some(Key::Avro(decoded)) => {
-            from_json(Field(&decoded.json(BytesAs::Base64)?), &RedactionPaths::default())
+            from_json(JsonField(&decoded.json(BytesAs::Base64)?), &RedactionPaths::default())
                 .ok_or_else(|| Error::reject("the key nests too deeply"))?
         }
     };

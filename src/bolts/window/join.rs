@@ -1,8 +1,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Read, Window, Windowed, emit_each};
-use crate::bolts::repartition::DEFAULT_PARTITIONS;
-use crate::{Emitter, Repartition, Storable, Stream, Tuple};
+use crate::api::Emitter;
+use crate::repartition::bolts::{DEFAULT_PARTITIONS, Repartition};
+use crate::state::Storable;
+use crate::topology::Stream;
+use crate::tuple::Tuple;
 
 /// Joins two streams on a key, within windows. Both cross a [`Repartition`], so they may come from
 /// any topics and partitions. Late records are dead letters.
@@ -78,7 +81,7 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
 }
 
 impl<T: Storable, K: Storable> Side<T, K> {
-    fn label<'a, E: crate::Record>(
+    fn label<'a, E: crate::tuple::Record>(
         self,
         name: &str,
         stream: Stream<'a, T>,

@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 pub use self::join::Join;
 use self::panes::Panes;
 pub use self::shape::Window;
-use crate::{Emitter, KeepsPartitions, Output, Record, Storable, Stream};
+use crate::api::{Emitter, Output};
+use crate::state::Storable;
+use crate::topology::{KeepsPartitions, Stream};
+use crate::tuple::Record;
 
 type Read<T, U> = Box<dyn Fn(&T) -> U + Send + Sync>;
 type Change<V, T> = Box<dyn Fn(&mut V, &T) + Send + Sync>;
@@ -163,7 +166,8 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         self,
         aggregate: Aggregate<T, K, V, Out>,
     ) -> Stream<'a, Out> {
-        let (rule, aggregate) = (Arc::new(self.rule), Arc::new(aggregate));
+        let rule = Arc::new(self.rule);
+        let aggregate = Arc::new(aggregate);
         self.stream.stateful_bolt(&self.name, move || Panes::new(rule.clone(), aggregate.clone()))
     }
 }

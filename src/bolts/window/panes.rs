@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::shape::{Measure, millis};
 use super::watermark::Watermark;
 use super::{Aggregate, Rule};
-use crate::component::write_clock::CLOCK_SKEW_MS;
-use crate::{Context, Emitter, Error, Record, Result, State, StatefulBolt, Storable, Tuple};
+use crate::api::{Context, Emitter};
+use crate::base::{Error, Result};
+use crate::state::{State, StatefulBolt, Storable};
+use crate::tuple::write_clock::CLOCK_SKEW_MS;
+use crate::tuple::{Record, Tuple};
 
 /// The names of these variants are stored.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,7 +102,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
     }
 
     fn add(&self, record: &T, time: i64, state: &mut Kept<K, V>) -> Result<()> {
-        let (pane, key) = (self.rule.window.pane_of(time), Some(((self.rule.key)(record),)));
+        let pane = self.rule.window.pane_of(time);
+        let key = Some(((self.rule.key)(record),));
         let (part, mut value) =
             match state.range(..Slot::Pane(pane, key.clone(), u32::MAX)).next_back() {
                 Some((Slot::Pane(start, own, part), Content::Part(value)))
@@ -177,7 +181,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
         state: &mut Kept<K, V>,
         out: &mut Emitter<Out>,
     ) -> Result<()> {
-        let (window, closed) = (self.rule.window, mark(state, &Slot::Closed).unwrap_or(i64::MIN));
+        let window = self.rule.window;
+        let closed = mark(state, &Slot::Closed).unwrap_or(i64::MIN);
         let time = self.time_of(input, closed, state)?;
         let reached = match window.measure {
             Measure::Count => Some(time + 1),

@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Window;
 use super::panes::{Content, Kept, Slot, mark};
-use crate::{Result, Storable};
+use crate::base::Result;
+use crate::state::Storable;
 
 /// Stands for the input partitions that have not been heard of yet, until it counts as silent.
 const UNHEARD: u64 = 0;
@@ -48,7 +49,8 @@ impl Watermark {
         time: i64,
         state: &mut Kept<K, V>,
     ) -> Result<Option<i64>> {
-        (self.has_heard, self.silence) = (true, Duration::ZERO);
+        self.has_heard = true;
+        self.silence = Duration::ZERO;
         self.newest = self.newest.max(Some(time));
         let reached = self.window.end_before(time - self.window.lateness);
         let Some((topic, partition)) = origin else { return Ok(Some(reached)) };
@@ -75,8 +77,8 @@ impl Watermark {
         is_idle: bool,
         state: &mut Kept<K, V>,
     ) -> Result<Option<i64>> {
-        let (has_heard, period) =
-            (std::mem::take(&mut self.has_heard), self.window.tick().unwrap_or_default());
+        let has_heard = std::mem::take(&mut self.has_heard);
+        let period = self.window.tick().unwrap_or_default();
         self.silence = if is_idle && !has_heard { self.silence + period } else { Duration::ZERO };
         let furthest = origins(state).map(|(_, time)| time).max();
         for (origin, _) in Vec::from_iter(origins(state).filter(|_| has_heard || is_idle)) {

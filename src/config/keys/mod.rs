@@ -1,7 +1,7 @@
 //! Every built-in setting, declared once. The check for unknown keys, the JSON Schema for editors
 //! and the manual's reference all follow from these.
 
-mod json_schema;
+pub(crate) mod json_schema;
 mod listeners;
 mod sinks;
 mod steps;

@@ -17,7 +17,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::bound::Bound;
 use super::live_table::Prepared;
 use super::server::Turn;
-use crate::component::{Record, Unacked, catch_panic, whereabouts};
+use crate::api::Unacked;
+use crate::base::{call_tracker, catch_panic};
+use crate::tuple::Record;
 
 /// Below the size at which servers refuse a batch by default.
 const MOST_BYTES: usize = 40 << 10;
@@ -56,11 +58,13 @@ impl<T: Serialize + Record> Outbox<T> {
     fn new(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) -> Self {
         let mapping = &to.mapping;
         let key_length = mapping.table.partition_key().len();
-        let (mut writes, mut values, mut scratch) =
-            (Vec::with_capacity(tuples.len()), Vec::new(), Vec::new());
+        let mut writes = Vec::with_capacity(tuples.len());
+        let mut values = Vec::new();
+        let mut scratch = Vec::new();
         for unacked in tuples {
-            let (tuple, start) = (unacked.tuple(), values.len());
-            whereabouts::take_up(tuple.suspect());
+            let tuple = unacked.tuple();
+            let start = values.len();
+            call_tracker::take_up(tuple.suspect());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
             let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
@@ -75,7 +79,7 @@ impl<T: Serialize + Record> Outbox<T> {
                 Err(error) => unacked.fail(error),
             }
         }
-        whereabouts::take_up(None);
+        call_tracker::take_up(None);
         // Counters go alone: after a batch is refused, they would be sent twice.
         let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
         writes.sort_unstable_by_key(|write| (write.partition, write.place.start));
@@ -100,7 +104,8 @@ impl<T: Serialize + Record> Outbox<T> {
 
     /// Fills an empty batch, unless no row is left.
     fn take_batch(&self, mut batch: Vec<Write<T>>) -> Vec<Write<T>> {
-        let (mut unsent, mut bytes) = (self.unsent.lock(), 0);
+        let mut unsent = self.unsent.lock();
+        let mut bytes = 0;
         while let Some(write) = unsent.pop_front_if(|next| {
             bytes += next.place.len();
             batch

@@ -10,14 +10,13 @@ use super::row::Mapping;
 use super::server::Server;
 use super::settings::{Settings, WriteTime};
 use super::table::Table;
-use crate::component::{
-    Context, Error, Message, Record, Result, Sink, SinkOptions, Tuple, Unacked, erase_sink,
-    write_each,
+use crate::api::{
+    Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked, erase_sink, write_each,
 };
-use crate::component::{OnOldRecord, Order};
+use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::topology::Seal;
-use crate::topology::{IntoSink, Kind, Stream};
+use crate::topology::{IntoSink, NodeKind, Seal, Stream};
+use crate::tuple::{Message, Record, Tuple};
 
 /// More than the server gets requests, so that enough rows meet to make batches.
 const ROWS_AT_ONCE: u32 = 4096;
@@ -45,7 +44,7 @@ impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         let sink = |settings| {
-            Kind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))
+            NodeKind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))
         };
         stream.add::<()>(name, self.0.map(sink));
     }
@@ -82,8 +81,8 @@ impl Writer {
 impl<T: Serialize + Record> Sink<T> for Writer {
     fn options(&self) -> SinkOptions {
         let (order, on_old_record) = match self.settings.write_time {
-            WriteTime::Now => (Order::Serial, OnOldRecord::Handles),
-            _ => (Order::Any, OnOldRecord::KeepsHighestTimestamp),
+            WriteTime::Now => (DeliveryOrder::Serial, OnOldRecord::Handles),
+            _ => (DeliveryOrder::Any, OnOldRecord::KeepsHighestTimestamp),
         };
         let hosts = self.settings.hosts.iter().map(String::as_str);
         let guarantee = match &self.settings.write_time {
@@ -119,7 +118,8 @@ impl<T: Serialize + Record> Sink<T> for Writer {
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
-        let (settings, name) = (&self.settings, &self.settings.table);
+        let settings = &self.settings;
+        let name = &self.settings.table;
         if let Some(stand_ins) = context.stand_ins() {
             self.out = context.local_dir().map(Into::into);
             let mapping =

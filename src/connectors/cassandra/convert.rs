@@ -9,10 +9,10 @@ use scylla::value::{
 };
 
 use super::table::{Type, type_name};
-use crate::json::names::is_same_name;
-use crate::json::number::{big_integer, decimal, float, integer};
-use crate::json::time::TimeReader;
-use crate::json::{Field, Value, blob_from_text, time};
+use crate::records::json::names::is_same_name;
+use crate::records::json::number::{big_integer, decimal, float, integer};
+use crate::records::json::time::TimeReader;
+use crate::records::json::{JsonField, JsonValue, blob_from_text, time};
 
 /// How Cassandra stores 1970-01-01.
 pub(super) const EPOCH_DAY: i64 = 1 << 31;
@@ -20,7 +20,7 @@ pub(super) const EPOCH_DAY: i64 = 1 << 31;
 type Converted = Result<CqlValue, String>;
 
 /// The error says which part of the value does not fit which type.
-pub(super) fn convert(value: &Value<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
+pub(super) fn convert(value: &JsonValue<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
     let misfit = || format!("{value} does not fit {}", type_name(kind));
     if let ColumnType::Native(
         native @ (NativeType::Timestamp | NativeType::Date | NativeType::Time),
@@ -34,9 +34,9 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type, times: TimeReader<'_>) -> 
             .ok_or_else(|| format!("{}, which takes {}", misfit(), forms(native)));
     }
     let field = match value {
-        Value::Json(field) => *field,
-        Value::Bytes(bytes) => Field::parse(bytes).ok_or_else(misfit)?,
-        Value::Integer(_) | Value::Binary(_) => return Err(misfit()),
+        JsonValue::Json(field) => *field,
+        JsonValue::Bytes(bytes) => JsonField::parse(bytes).ok_or_else(misfit)?,
+        JsonValue::Integer(_) | JsonValue::Binary(_) => return Err(misfit()),
     };
     let elements = || field.elements().ok_or_else(misfit);
     let each = |of: &Type| {
@@ -53,7 +53,7 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type, times: TimeReader<'_>) -> 
             };
             let entry = |(name, value): (Cow<'_, str>, _)| {
                 Ok((
-                    convert(&Value::Bytes(name.as_bytes()), key, times)?,
+                    convert(&JsonValue::Bytes(name.as_bytes()), key, times)?,
                     entry_value(&name, value)?,
                 ))
             };
@@ -92,19 +92,19 @@ pub(super) fn convert(value: &Value<'_>, kind: &Type, times: TimeReader<'_>) -> 
 }
 
 fn optional(
-    field: Field<'_>,
+    field: JsonField<'_>,
     kind: &Type,
     times: TimeReader<'_>,
 ) -> Result<Option<CqlValue>, String> {
-    (!field.is_null()).then(|| convert(&Value::Json(field), kind, times)).transpose()
+    (!field.is_null()).then(|| convert(&JsonValue::Json(field), kind, times)).transpose()
 }
 
-fn required(field: Field<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
+fn required(field: JsonField<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
     optional(field, kind, times)?.ok_or_else(|| "a collection cannot hold null".to_owned())
 }
 
 fn user_type(
-    members: Vec<(Cow<'_, str>, Field<'_>)>,
+    members: Vec<(Cow<'_, str>, JsonField<'_>)>,
     kind: &UserDefinedType<'static>,
     times: TimeReader<'_>,
 ) -> Converted {
@@ -119,12 +119,13 @@ fn user_type(
             optional(value, &types[index].1, times.at(&format_args!("{}.{name}", times.field)))
                 .map_err(|why| format!("in `{name}`, {why}"))?;
     }
-    let (keyspace, name) = (kind.keyspace.to_string(), kind.name.to_string());
+    let keyspace = kind.keyspace.to_string();
+    let name = kind.name.to_string();
     Ok(CqlValue::UserDefinedType { keyspace, name, fields })
 }
 
 /// Any value may come as its text in a string.
-fn scalar(value: &Value<'_>, kind: &NativeType) -> Option<CqlValue> {
+fn scalar(value: &JsonValue<'_>, kind: &NativeType) -> Option<CqlValue> {
     if *kind == NativeType::Blob {
         return value.bytes().map(CqlValue::Blob);
     }

@@ -9,7 +9,7 @@ use regex::Regex;
 use scylla::frame::response::result::{CollectionType, ColumnType, UserDefinedType};
 
 use super::table::{Column, NATIVE_TYPES, Role, Table, TableName, Type, is_unfrozen};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 use crate::config::text;
 
 /// How deeply types may nest.
@@ -61,14 +61,17 @@ impl Schema {
     /// Each statement, after its file and line.
     pub fn statements(&self) -> Vec<(String, &str)> {
         let span = |tokens: Tokens<'_>| {
-            let (start, end) = (tokens[0].start(), tokens[tokens.len() - 1].end());
+            let start = tokens[0].start();
+            let end = tokens[tokens.len() - 1].end();
             (self.place(start), &self.text[start..end])
         };
         self.split().into_iter().map(span).collect()
     }
 
     pub fn table(&self, wanted: &TableName) -> Result<Table> {
-        let (mut keyspace, mut types, mut found) = (wanted.keyspace.clone(), BTreeMap::new(), None);
+        let mut keyspace = wanted.keyspace.clone();
+        let mut types = BTreeMap::new();
+        let mut found = None;
         for tokens in self.split() {
             let mut parser =
                 Parser { tokens: &tokens, next: 0, keyspace: &mut keyspace, types: &mut types };
@@ -198,7 +201,8 @@ impl Parser<'_> {
                 keys.push(p.list("(", ")", part)?);
                 return Ok(());
             }
-            let (name, kind) = (p.name()?, p.kind(false, 0)?);
+            let name = p.name()?;
+            let kind = p.kind(false, 0)?;
             let role = if p.takes("static") { Role::Static } else { Role::Regular };
             p.skip_mask()?;
             if p.takes("primary key") {

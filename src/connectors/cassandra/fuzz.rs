@@ -5,9 +5,9 @@ use super::convert::convert;
 use super::cql::{Schema, table_name};
 use super::render::render;
 use super::table::Table;
-use crate::component::Result;
-use crate::fuzz::Target;
-use crate::json::{Field, Value};
+use crate::base::Result;
+use crate::records::json::{JsonField, JsonValue};
+use crate::testing::fuzz::Target;
 
 pub(crate) const TARGETS: &[Target] = &[
     Target { name: "cql", check: cql, samples: &[SCHEMA.as_bytes()] },
@@ -51,15 +51,15 @@ fn cql(input: &[u8]) -> bool {
 /// For each type, a value that fits is the same when it is written out and read again.
 fn cell(input: &[u8]) -> bool {
     static TABLE: LazyLock<Table> = LazyLock::new(|| table(SCHEMA).unwrap());
-    let times = crate::json::time::Times::default();
-    let value = Field::parse(input).map_or(Value::Bytes(input), Value::Json);
+    let times = crate::records::json::time::Times::default();
+    let value = JsonField::parse(input).map_or(JsonValue::Bytes(input), JsonValue::Json);
     let fitting = TABLE.columns.iter().filter_map(|column| {
         Some((column, render(&convert(&value, &column.kind, times.reader()).ok()?)))
     });
     // Written out, a large exponent makes more digits than may be read.
     let checked = fitting.filter(|(_, text)| text.len() < 4000).map(|(column, text)| {
         let again = convert(
-            &Value::Json(Field::parse(text.as_bytes()).unwrap()),
+            &JsonValue::Json(JsonField::parse(text.as_bytes()).unwrap()),
             &column.kind,
             times.reader(),
         );

@@ -11,7 +11,8 @@ use super::row::Mapping;
 use super::server::{Server, Statements};
 use super::settings::Settings;
 use super::table::Table;
-use crate::component::{Context, Result};
+use crate::api::Context;
+use crate::base::Result;
 
 /// A write asks for the table's columns again if they are older than this.
 const COLUMNS_AGE: Duration = Duration::from_secs(1);

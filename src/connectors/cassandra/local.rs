@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::render::{object, order, render};
 use super::row::{Cell, Row};
 use super::table::{Role, Table, TableName};
-use crate::component::spill::{RUN_BYTES, Spill};
-use crate::component::{Error, Result};
+use crate::base::spill::{RUN_BYTES, Spill};
+use crate::base::{Error, Result};
 
 type Key = Vec<(Option<BigDecimal>, String)>;
 

@@ -12,8 +12,10 @@ use super::row::{Cell, Mapping, view};
 use super::server::Server;
 use super::settings::Settings;
 use super::table::{key_condition, quote};
-use crate::component::rerun::Rewrite;
-use crate::component::{Context, Record, Result, Tuple, Unacked};
+use crate::api::replay_hooks::Rewrite;
+use crate::api::{Context, Unacked};
+use crate::base::Result;
+use crate::tuple::{Record, Tuple};
 
 pub(super) struct RemovedFields {
     /// The indexes of the columns that such fields would fill.

@@ -73,7 +73,8 @@ pub(super) fn render(value: &CqlValue) -> String {
         CqlValue::Duration(span) => {
             let sign =
                 if span.months < 0 || span.days < 0 || span.nanoseconds < 0 { "-" } else { "" };
-            let (months, days) = (span.months.unsigned_abs(), span.days.unsigned_abs());
+            let months = span.months.unsigned_abs();
+            let days = span.days.unsigned_abs();
             string(format!("{sign}{months}mo{days}d{}ns", span.nanoseconds.unsigned_abs()))
         }
         CqlValue::Inet(address) => string(address),

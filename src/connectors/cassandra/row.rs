@@ -14,13 +14,15 @@ use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table};
 use super::tombstone::TombstoneKey;
-use crate::avro::BytesAs;
-use crate::component::rerun::{Columns, Rerun};
-use crate::component::{Context, Error, ErrorKind, Message, Record, Result, Tuple};
-use crate::fields::{FieldRules, Output};
-use crate::json::names::{is_same_name, is_within};
-use crate::json::time::TimeReader;
-use crate::json::{FieldPath, Member, Value, View, find_member};
+use crate::api::Context;
+use crate::api::replay_hooks::{Columns, ReplayHooks};
+use crate::base::{Error, ErrorKind, Result};
+use crate::records::avro::BytesAs;
+use crate::records::fields::{FieldRules, Output};
+use crate::records::json::names::{is_same_name, is_within};
+use crate::records::json::time::TimeReader;
+use crate::records::json::{FieldPath, JsonValue, Member, View, find_member};
+use crate::tuple::{Message, Record, Tuple};
 
 const LONGEST_KEY: usize = 65_535;
 /// Under Cassandra's default of 16 MiB, past which it drops the connection.
@@ -52,7 +54,7 @@ pub(super) struct Mapping {
     write_time: WriteTime,
     last_now: AtomicI64,
     writes_nulls: bool,
-    rerun: Option<Arc<dyn Rerun>>,
+    rerun: Option<Arc<dyn ReplayHooks>>,
     rules: Arc<FieldRules>,
 }
 
@@ -222,10 +224,10 @@ impl Mapping {
         index: usize,
         tuple: Tuple<'a, T>,
         members: &[Member<'a>],
-    ) -> Option<Value<'a>> {
+    ) -> Option<JsonValue<'a>> {
         match &self.paths[index] {
             Some(path) => path.find_in(tuple, members),
-            None => find_member(members, &self.table.columns[index].name).map(Value::Json),
+            None => find_member(members, &self.table.columns[index].name).map(JsonValue::Json),
         }
     }
 
@@ -235,11 +237,13 @@ impl Mapping {
         columns: &[Column],
         tuple: Tuple<'_, T>,
         times: TimeReader<'_>,
-        find: impl Fn(usize) -> Option<Value<'a>>,
+        find: impl Fn(usize) -> Option<JsonValue<'a>>,
     ) -> Result<Vec<Cell>> {
         let partition_keys =
             columns.iter().filter(|column| column.role == Role::PartitionKey).count();
-        let (mut partition_bytes, mut clustering_bytes, mut row_bytes) = (0, 0, 0);
+        let mut partition_bytes = 0;
+        let mut clustering_bytes = 0;
+        let mut row_bytes = 0;
         // The spare place is for the timestamp.
         let mut cells = Vec::with_capacity(columns.len() + 1);
         for (index, column) in columns.iter().enumerate() {

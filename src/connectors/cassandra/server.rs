@@ -22,8 +22,8 @@ use super::row::{Cell, Row};
 use super::settings::Settings;
 use super::table::{Column, Role, Table, TableName, key_condition, quote};
 use super::tls;
-use crate::component::{Error, Result};
-use crate::connectors::client_runtime::ClientRuntime;
+use crate::base::{Error, Result};
+use crate::net::client_runtime::ClientRuntime;
 
 /// For the calls that the driver gives no deadline.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -194,7 +194,8 @@ impl Server {
                 .collect::<Vec<_>>()
                 .join(separator)
         };
-        let (name, key) = (settings.table.quoted(), table.key());
+        let name = settings.table.quoted();
+        let key = table.key();
         let row = key_condition(key);
         let (write, delete) = if table.has_counters() {
             let sums = join(&table.columns[key.len()..], ", ", |column| {
@@ -213,8 +214,8 @@ impl Server {
                 format!("DELETE FROM {name} USING TIMESTAMP ? WHERE {row}"),
             )
         };
-        let (mut write, mut delete) =
-            (self.prepare_one(&write).await?, self.prepare_one(&delete).await?);
+        let mut write = self.prepare_one(&write).await?;
+        let mut delete = self.prepare_one(&delete).await?;
         for statement in [&mut write, &mut delete] {
             statement.set_consistency(settings.consistency);
             statement.set_is_idempotent(!table.has_counters());

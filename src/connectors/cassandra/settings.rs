@@ -5,11 +5,10 @@ use scylla::statement::Consistency;
 
 use super::cql::{Schema, table_name};
 use super::table::TableName;
-use crate::component::Result;
-use crate::config::keys;
-use crate::config::{Section, units};
-use crate::connectors::tls::Tls;
-use crate::json::FieldPath;
+use crate::base::Result;
+use crate::config::{Section, keys, units};
+use crate::net::tls::Tls;
+use crate::records::json::FieldPath;
 
 const CONSISTENCIES: [(&str, Consistency); 9] = [
     ("any", Consistency::Any),

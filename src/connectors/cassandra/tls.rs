@@ -3,9 +3,9 @@
 use openssl::ssl::SslVerifyMode;
 use scylla::client::session::{OpenSsl010Config, TlsContext};
 
-use crate::component::Result;
-use crate::connectors::tls::Tls;
-use crate::connectors::tls_failure;
+use crate::base::Result;
+use crate::net::tls::Tls;
+use crate::net::tls_failure;
 
 /// OpenSSL's `X509_V_ERR_IP_ADDRESS_MISMATCH`.
 const OTHER_ADDRESS: i32 = 64;

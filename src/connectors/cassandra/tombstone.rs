@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::avro::{BytesAs, Schema};
-use crate::component::{Error, Message, Result, Tuple};
-use crate::fields::{FieldRules, Key, TEXT_OR_AVRO};
-use crate::json::time::{DeclaredUnits, TimeFormat};
-use crate::json::{Field, Json, Member, Value};
+use crate::base::{Error, Result};
+use crate::records::avro::{BytesAs, Schema};
+use crate::records::fields::{FieldRules, Key, TEXT_OR_AVRO};
+use crate::records::json::time::{DeclaredUnits, TimeFormat};
+use crate::records::json::{Json, JsonField, JsonValue, Member};
+use crate::tuple::{Message, Tuple};
 
 pub(super) enum TombstoneKey<'a> {
     /// Text that is no JSON string or object, or the bytes of a `blob`.
@@ -38,7 +39,7 @@ impl<'a> TombstoneKey<'a> {
             }
             // A JSON serializer puts quotes around a key.
             Key::Text(_)
-                if let Some(quoted) = Field::parse(bytes).filter(|json| json.is_string()) =>
+                if let Some(quoted) = JsonField::parse(bytes).filter(|json| json.is_string()) =>
             {
                 Self::Json(quoted.0.to_owned())
             }
@@ -58,16 +59,16 @@ impl<'a> TombstoneKey<'a> {
         })
     }
 
-    pub fn value(&self) -> Value<'_> {
+    pub fn value(&self) -> JsonValue<'_> {
         match self {
-            Self::Plain(bytes) => Value::Bytes(bytes),
-            Self::Json(json) | Self::Avro { json, .. } => Value::Json(Field(json)),
+            Self::Plain(bytes) => JsonValue::Bytes(bytes),
+            Self::Json(json) | Self::Avro { json, .. } => JsonValue::Json(JsonField(json)),
         }
     }
 
     /// `None` unless it is a record.
     pub fn members(&self) -> Option<Vec<Member<'_>>> {
-        if let Value::Json(json) = self.value() { json.members() } else { None }
+        if let JsonValue::Json(json) = self.value() { json.members() } else { None }
     }
 }
 

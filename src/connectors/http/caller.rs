@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use axum::http::{HeaderMap, HeaderName, header};
 
-use crate::{Result, Section};
+use crate::base::Result;
+use crate::config::Section;
 
 /// Where commands find a token.
 pub(crate) const TOKEN_VARIABLE: &str = "RAINBAND_TOKEN";

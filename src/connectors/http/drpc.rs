@@ -16,14 +16,15 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
-use super::door::{Door, answer, failure};
-use crate::config::keys;
+use super::endpoint::{HttpEndpoint, answer, failure};
+use crate::api::{Context, Sink, SinkOptions, Spout, SpoutOptions};
+use crate::base::{Error, ErrorKind, Result};
+use crate::config::{Section, keys};
 use crate::connectors::outbox::Outbox;
-use crate::json::View;
-use crate::{
-    Builder, Context, Error, ErrorKind, NewMessage, ParseText, Record, Result, Section, Sink,
-    SinkOptions, Spout, SpoutOptions, Stream, Tuple,
-};
+use crate::formats::json::bolts::ParseText;
+use crate::records::json::View;
+use crate::topology::{Builder, Stream};
+use crate::tuple::{NewMessage, Record, Tuple};
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 3772);
@@ -54,7 +55,7 @@ pub(crate) const DEFAULT_ADDRESS: SocketAddr =
 pub struct Drpc(Arc<Server>);
 
 struct Server {
-    door: Door,
+    door: HttpEndpoint,
     timeout: Duration,
     max_requests: u16,
     max_body_size: usize,
@@ -82,7 +83,7 @@ impl Drpc {
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&[keys::DRPC, keys::DOOR])?;
         Ok(Self(Arc::new(Server {
-            door: Door::read(&settings, DEFAULT_ADDRESS)?,
+            door: HttpEndpoint::read(&settings, DEFAULT_ADDRESS)?,
             timeout: settings.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
             max_requests: settings.number("max_requests", 1..=4096)?.unwrap_or(32) as u16,
             max_body_size: settings.size("max_body_size")?.unwrap_or(1 << 20) as usize,
@@ -249,8 +250,8 @@ impl<T: Serialize + Record> Sink<T> for Replies {
                 result.topic()
             )));
         }
-        let (json, request) =
-            (View::of(result.record(), &mut Vec::new())?.text.to_owned(), result.message());
+        let json = View::of(result.record(), &mut Vec::new())?.text.to_owned();
+        let request = result.message();
         match &self.outbox {
             Some(outbox) => outbox.add(&format!(
                 "{{\"argument\":{},\"result\":{json}}}",

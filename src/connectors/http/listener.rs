@@ -16,11 +16,13 @@ use serde_json::value::RawValue;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::caller;
-use super::door::{Door, answer, failure};
-use crate::component::source::SpoutSpec;
-use crate::config::keys;
-use crate::config::text;
-use crate::{Context, IntoSpout, NewMessage, QueueSpout, Result, Section, SpoutOptions};
+use super::endpoint::{HttpEndpoint, answer, failure};
+use crate::api::{Context, QueueSpout, SpoutOptions};
+use crate::base::Result;
+use crate::config::{Section, keys, text};
+use crate::spi::source::SpoutSpec;
+use crate::topology::IntoSpout;
+use crate::tuple::NewMessage;
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -49,7 +51,7 @@ impl IntoSpout<FromHttp> for HttpSpout {
 }
 
 struct Listener {
-    door: Door,
+    door: HttpEndpoint,
     inbox: Arc<Inbox>,
     context: Option<Context>,
 }
@@ -77,12 +79,12 @@ impl Listener {
     fn read(section: &Section) -> Result<Self> {
         section.allow_declared(&[keys::HTTP, keys::DOOR])?;
         let size = |key, default| {
-            Ok::<_, crate::Error>(
+            Ok::<_, crate::base::Error>(
                 section.size(key)?.unwrap_or(default).min(u32::MAX.into()) as usize
             )
         };
-        let (max_body_size, max_pending_size) =
-            (size("max_body_size", 8 << 20)?, size("max_pending_size", 64 << 20)?);
+        let max_body_size = size("max_body_size", 8 << 20)?;
+        let max_pending_size = size("max_pending_size", 64 << 20)?;
         if max_pending_size < 2 * max_body_size {
             return Err(section.error("max_pending_size", "must be at least twice `max_body_size`"));
         }
@@ -95,7 +97,7 @@ impl Listener {
             max_pending_size,
         };
         Ok(Self {
-            door: Door::read(section, DEFAULT_ADDRESS)?,
+            door: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
             inbox: Arc::new(inbox),
             context: None,
         })
@@ -191,7 +193,8 @@ impl Inbox {
         } else {
             Vec::from_iter(text::lines(&body).map(|(_, line)| line).take(most + 1))
         };
-        let (count, size) = (records.len(), body.len() + records.len() * OVERHEAD);
+        let count = records.len();
+        let size = body.len() + records.len() * OVERHEAD;
         if size > self.max_pending_size {
             return Err((
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -250,7 +253,9 @@ impl Inbox {
         body: Body,
         room: &mut OwnedSemaphorePermit,
     ) -> Result<Vec<u8>, Refusal> {
-        let (mut chunks, mut whole, mut size) = (body.into_data_stream(), Ok(Vec::new()), 0);
+        let mut chunks = body.into_data_stream();
+        let mut whole = Ok(Vec::new());
+        let mut size = 0;
         while size <= 2 * self.max_body_size
             && let Some(chunk) = chunks.next().await
         {

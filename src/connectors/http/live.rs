@@ -13,12 +13,14 @@ use axum::routing::get;
 use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 
-use super::door::{Door, failure};
-use crate::config::keys;
+use super::endpoint::{HttpEndpoint, failure};
+use crate::api::{Context, Sink, SinkOptions};
+use crate::base::{Error, Result};
+use crate::config::{Section, keys};
 use crate::connectors::outbox::{Outbox, one_line};
-use crate::json::{FieldPath, View};
-use crate::topology::Seal;
-use crate::{Context, Error, IntoSink, Record, Result, Section, Sink, SinkOptions, Stream, Tuple};
+use crate::records::json::{FieldPath, View};
+use crate::topology::{IntoSink, Seal, Stream};
+use crate::tuple::{Record, Tuple};
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8090);
@@ -57,7 +59,7 @@ impl<T: Serialize + Record> IntoSink<T, ToBrowsers> for LiveBolt {
 }
 
 struct Live {
-    door: Door,
+    door: HttpEndpoint,
     key: Option<FieldPath>,
     page: Option<String>,
     max_keys: usize,
@@ -116,7 +118,7 @@ impl Live {
         section.allow_declared(&[keys::LIVE, keys::DOOR])?;
         let page = section.path("page")?.map(|path| crate::config::text::read(&path)).transpose();
         Ok(Self {
-            door: Door::read(section, DEFAULT_ADDRESS)?,
+            door: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
             key: section.field_path("key")?,
             page: page.map_err(|why| section.error("page", format!("cannot be read: {why}")))?,
             max_keys: section.number("max_keys", 1..=100_000_000)?.unwrap_or(10_000) as usize,
@@ -197,7 +199,8 @@ impl<T: Serialize + Record> Sink<T> for Live {
                 .and_then(|key| key.text())
                 .ok_or_else(|| Error::reject(format!("the key `{path}` is missing, or is no text")))
         });
-        let (key, json) = (key.transpose()?.unwrap_or_default().into(), one_line(record.text));
+        let key = key.transpose()?.unwrap_or_default().into();
+        let json = one_line(record.text);
         let (topic, partition, message) = tuple.carrier();
         let origin = (Arc::from(topic), partition, message.offset());
         self.board.send_if_modified(|board| board.put(key, origin, json, self.max_keys));

@@ -1,9 +1,8 @@
 //! All that speaks HTTP: a listener, DRPC, live results and the REST writer.
 
 pub(crate) mod caller;
-pub(super) mod client;
-mod door;
 mod drpc;
+mod endpoint;
 mod listener;
 mod live;
 mod rest;

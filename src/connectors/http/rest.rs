@@ -12,17 +12,16 @@ use tokio::time::Instant;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use super::client::{self, Access};
-use crate::component::{OnOldRecord, Order};
-use crate::config::keys;
-use crate::config::units;
+use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
+use crate::base::{Error, ErrorKind, Result};
+use crate::config::{Section, keys, units};
 use crate::connectors::batched::{Batched, Writer};
 use crate::connectors::outbox::one_line;
-use crate::json::{FieldPath, View};
-use crate::topology::Seal;
-use crate::{
-    Context, Error, ErrorKind, IntoSink, Record, Result, Section, SinkOptions, Stream, Tuple,
-};
+use crate::net::http_client;
+use crate::net::http_client::HttpAccess;
+use crate::records::json::{FieldPath, View};
+use crate::topology::{IntoSink, Seal, Stream};
+use crate::tuple::{Record, Tuple};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// How much of a refusal's body an error quotes.
@@ -62,7 +61,7 @@ struct Rest {
     url: Url,
     method: Method,
     headers: HeaderMap,
-    access: Access,
+    access: HttpAccess,
     topics: Option<Regex>,
     body: Body,
     batch: usize,
@@ -88,7 +87,7 @@ impl Rest {
     fn read(section: &Section) -> Result<Self> {
         section.allow_declared(&[keys::REST, keys::LOGIN, keys::TOKEN, keys::SINK])?;
         let url = section
-            .parse("url", client::url)?
+            .parse("url", http_client::url)?
             .ok_or_else(|| section.missing("url", "\"https://example.com/events\""))?;
         let batch = section.number("batch", 1..=10_000)?;
         let body = section.choice("format", &[("json", false), ("jsonl", true)])?;
@@ -106,7 +105,7 @@ impl Rest {
         Ok(Self {
             method: section.choice("method", &methods)?.unwrap_or(&Method::POST).clone(),
             headers: section.table("headers")?.into_iter().map(header).collect::<Result<_>>()?,
-            access: Access::read(section, "url", std::slice::from_ref(&url))?,
+            access: HttpAccess::read(section, "url", std::slice::from_ref(&url))?,
             topics: section.parse("topics", units::pattern)?,
             body: match (body, batch) {
                 (Some(true), _) => Body::Lines,
@@ -248,7 +247,7 @@ impl Writer for Rest {
             .destination_at(&format!("the path with the hash {path:08x}"), [&*origin])
             .guarantee(guarantee);
         match self.is_ordered {
-            true => options.ordered(Order::ByMessageKey, OnOldRecord::ReplacesNewer),
+            true => options.ordered(DeliveryOrder::ByMessageKey, OnOldRecord::ReplacesNewer),
             false => options.any_order(),
         }
     }
@@ -280,9 +279,12 @@ impl Writer for Rest {
         tuple: Tuple<'_, T>,
         earlier: &[Row],
     ) -> Result<(Row, usize)> {
-        let (mut scratch, message, sink) = (Vec::new(), tuple.message(), &self.client()?.1);
+        let mut scratch = Vec::new();
+        let message = tuple.message();
+        let sink = &self.client()?.1;
         let record = View::of(tuple.record(), &mut scratch)?;
-        let (json, offset) = (one_line(record.text), message.offset());
+        let json = one_line(record.text);
+        let offset = message.offset();
         let key = match &self.key {
             Some(path) => {
                 let key = path

@@ -11,21 +11,17 @@ use super::dead_letters::DEFAULT_LIMIT;
 use super::ordered::Ordered;
 use super::produce::record;
 use super::settings::{Settings, topic_name};
-use crate::component::message::OwnedMessage;
-use crate::component::source::Needs;
-use crate::component::{OnOldRecord, Order};
-use crate::config::keys;
-use crate::config::units;
+use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked};
+use crate::base::{Error, Result};
+use crate::config::{Section, keys, units};
 use crate::connectors::envelope;
 use crate::connectors::outbox::Outbox;
-use crate::fields::{FieldRules, Output as Stored};
-use crate::json::Field;
-use crate::json::{FieldPath, Value, View};
-use crate::topology::Seal;
-use crate::{
-    Context, Error, IntoSink, Message, Record, Result, Section, Sink, SinkOptions, Stream, Tuple,
-    Unacked,
-};
+use crate::records::fields::{FieldRules, Output as Stored};
+use crate::records::json::{FieldPath, JsonField, JsonValue, View};
+use crate::spi::source::Needs;
+use crate::topology::{IntoSink, Seal, Stream};
+use crate::tuple::message::OwnedMessage;
+use crate::tuple::{Message, Record, Tuple};
 
 /// What a batch of one message, and each header, takes besides their own bytes, at most.
 const FRAMING: (usize, usize) = (100, 10);
@@ -165,8 +161,11 @@ impl Output {
         let mut message =
             OwnedMessage { value: Some(Bytes::copy_from_slice(value)), ..hull(tuple.message()) };
         if let Some(path) = &self.key {
-            let record =
-                path.member().and(Field::parse(value)).and_then(Field::members).unwrap_or_default();
+            let record = path
+                .member()
+                .and(JsonField::parse(value))
+                .and_then(JsonField::members)
+                .unwrap_or_default();
             let mut scratch = Vec::new();
             let key = self.rules.storable(
                 path,
@@ -177,7 +176,9 @@ impl Output {
             )?;
             let key = key.filter(|key| !key.is_null());
             message.key = Some(match key {
-                Some(Value::Bytes(bytes) | Value::Binary(bytes)) => Bytes::copy_from_slice(bytes),
+                Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {
+                    Bytes::copy_from_slice(bytes)
+                }
                 key => key
                     .and_then(|key| key.text())
                     .ok_or_else(|| Error::reject(format!("the key `{path}` is missing")))?
@@ -254,7 +255,7 @@ fn hull(message: &Message) -> OwnedMessage {
 impl<T: Record> Sink<T> for Typed<T> {
     fn options(&self) -> SinkOptions {
         SinkOptions::default()
-            .ordered(Order::Pipelined, OnOldRecord::Handles)
+            .ordered(DeliveryOrder::Pipelined, OnOldRecord::Handles)
             .destination_at(
                 &format!("the topic {}", self.0.topic),
                 self.0.client.brokers.split(','),

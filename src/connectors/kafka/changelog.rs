@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use super::log_client::LogClient;
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::component::Result;
-use crate::component::changelog::{Appended, Changelog, ChangelogId, Page};
+use crate::base::Result;
+use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage};
 
 pub(super) struct KafkaChangelog(pub Arc<LogClient>);
 
@@ -31,7 +31,12 @@ impl Changelog for KafkaChangelog {
         self.0.refresh(&name).await
     }
 
-    async fn append(&self, log: &ChangelogId, partition: i32, message: &[u8]) -> Result<Appended> {
+    async fn append(
+        &self,
+        log: &ChangelogId,
+        partition: i32,
+        message: &[u8],
+    ) -> Result<ChangelogAppend> {
         self.0.append(&self.topic_name(log), partition, None, message).await
     }
 
@@ -44,7 +49,7 @@ impl Changelog for KafkaChangelog {
         log: &ChangelogId,
         partition: i32,
         offsets: RangeInclusive<i64>,
-    ) -> Result<Page> {
+    ) -> Result<ChangelogPage> {
         self.0.read(&self.topic_name(log), partition, offsets).await
     }
 

@@ -18,8 +18,8 @@ use tokio::sync::Semaphore;
 use super::group::Member;
 use super::native;
 use super::settings::Settings;
-use crate::component::source::{Needs, TopicInfo};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::spi::source::{Needs, TopicInfo};
 
 /// The time that a request gets.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -85,7 +85,8 @@ impl Cluster {
         }
         let config = consumer_config(&settings, &needs, &defaults);
         let member = config.create_with_context(Member::new(&config)).map_err(refused)?;
-        let (member, admin) = (Detached::new(member), client(&config_with(&settings, &[]))?);
+        let member = Detached::new(member);
+        let admin = client(&config_with(&settings, &[]))?;
         super::group::keep_polling(Arc::downgrade(&member))?;
         let calls = Semaphore::new(BLOCKING_CALLS);
         Ok(Arc::new(Self { settings, needs, member, admin, calls, broker_clock: Arc::default() }))

@@ -8,8 +8,12 @@ use tokio::sync::OnceCell;
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::component::message::OwnedMessage;
-use crate::component::{Context, Error, Rejection, Result, Sink, SinkOptions, Tuple, repartition};
+use crate::api::{Context, Sink, SinkOptions};
+use crate::base::{Error, Result};
+use crate::repartition::stamp;
+use crate::spi::Rejection;
+use crate::tuple::Tuple;
+use crate::tuple::message::OwnedMessage;
 
 /// Kafka's default for `max.message.bytes`.
 pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
@@ -53,10 +57,11 @@ impl Sink<Rejection> for DeadLetters {
     }
 
     async fn open(&mut self, _: &Context) -> Result<()> {
-        let (cluster, topic) = (&self.cluster, &self.cluster.needs.dead_letter_topic);
+        let cluster = &self.cluster;
+        let topic = &self.cluster.needs.dead_letter_topic;
         if cluster.describe(topic).await?.is_none() {
             let mut largest = if cluster.needs.has_repartitions {
-                repartition::LARGEST as u64 / 2
+                stamp::LARGEST as u64 / 2
             } else {
                 DEFAULT_LIMIT
             };

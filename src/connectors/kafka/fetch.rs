@@ -12,13 +12,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::cluster::{BrokerClock, Detached, create_consumer};
-use super::cluster::{Cluster, is_denial};
+use super::cluster::{BrokerClock, Cluster, Detached, create_consumer, is_denial};
 use super::fetch_size::FetchSize;
 use super::native::{Fetched, Queue};
-use crate::component::feed::{Feed, Reading};
-use crate::component::message::RawMessage;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::tuple::feed::{Feed, Reading};
+use crate::tuple::message::RawMessage;
 
 const BATCH: usize = 1024;
 /// How long a full partition may hold up the others before it is paused. A pause throws away
@@ -152,7 +151,8 @@ impl Pump {
     fn fetch_until_resized(&mut self) -> bool {
         let consumer = Arc::clone(&self.consumer);
         let Ok(queue) = Queue::of(&consumer) else { return false };
-        let (mut fetched, mut swept) = (Vec::new(), Instant::now());
+        let mut fetched = Vec::new();
+        let mut swept = Instant::now();
         loop {
             // Assignments change only here, where no fetched message is in hand. librdkafka
             // drops the rest of what an earlier assignment fetched.
@@ -208,7 +208,8 @@ impl Pump {
 
     /// Takes one error, or consecutive messages of one partition.
     fn take_run(&mut self, mut run: &[Fetched<'_>]) {
-        let (first, has_others) = (&run[0], self.slots.len() > 1);
+        let first = &run[0];
+        let has_others = self.slots.len() > 1;
         let slot = self.slots.get_mut(first.topic()).and_then(|s| s.get_mut(&first.partition()));
         let Some(slot) = slot.filter(|slot| slot.is_assigned) else { return };
         if let Some(code) = first.error() {
@@ -240,8 +241,8 @@ impl Slot {
             return;
         }
         let change = || -> KafkaResult<()> {
-            let (mut list, offset) =
-                (TopicPartitionList::new(), Offset::Offset(self.feed.position()));
+            let mut list = TopicPartitionList::new();
+            let offset = Offset::Offset(self.feed.position());
             list.add_partition_offset(&self.feed.topic, self.feed.partition, offset)?;
             if wanted {
                 consumer.incremental_assign(&list)

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::component::message::RawMessage;
+use crate::tuple::message::RawMessage;
 
 /// What librdkafka allocates for a message besides its bytes.
 const MESSAGE_OVERHEAD: usize = 300;
@@ -105,7 +105,7 @@ fn growth_of(run: &[impl RawMessage]) -> usize {
 
 #[test]
 fn fetches_grow_only_for_a_backlog_that_compresses_little() {
-    use crate::component::message::{OwnedMessage, Placed};
+    use crate::tuple::message::{OwnedMessage, Placed};
 
     let run_of = |byte: fn() -> u8| {
         let message = |offset| {

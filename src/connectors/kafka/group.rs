@@ -12,16 +12,16 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::cluster::is_denial;
 use super::refusal;
-use crate::component::source::{Assignment, GroupEvent, Listener};
-use crate::component::{Error, Result};
-use crate::scheduler::Outage;
+use crate::base::scheduler::Outage;
+use crate::base::{Error, Result};
+use crate::spi::source::{Assignment, GroupEvent, GroupListener};
 
 /// How long a revoke waits for the worker's commit.
 const REVOKE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(500);
 
 pub(super) struct Member {
-    listener: Mutex<Option<Listener>>,
+    listener: Mutex<Option<GroupListener>>,
     held: Mutex<Assignment>,
     /// What `held` was before the revoke that is going on, if one is.
     leaving: Mutex<Option<Assignment>>,
@@ -50,7 +50,7 @@ impl Member {
         }
     }
 
-    pub fn listen(&self, listener: Option<Listener>) {
+    pub fn listen(&self, listener: Option<GroupListener>) {
         *self.listener.lock() = listener;
     }
 
@@ -68,7 +68,8 @@ impl Member {
     /// Adds what is known of the connections to a failure. A credential that has worked may work
     /// again, as when a broker has not loaded its users yet.
     pub fn blame(&self, failure: &str) -> Error {
-        let (refusal, is_first) = (self.refusal.lock().clone(), !self.has_answered.load(Relaxed));
+        let refusal = self.refusal.lock().clone();
+        let is_first = !self.has_answered.load(Relaxed);
         match (refusal, self.recent_complaint()) {
             (Some(refusal), _) if is_first => Error::fatal(format!("{failure}: {refusal}")),
             (_, Some(complaint)) => Error::unavailable(format!("{failure} ({complaint})")),

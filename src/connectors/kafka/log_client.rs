@@ -13,9 +13,9 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::native::Queue;
-use crate::component::changelog::{Appended, PAGE_BYTES, Page};
-use crate::component::message::RawMessage;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::spi::changelog::{ChangelogAppend, ChangelogPage, PAGE_BYTES};
+use crate::tuple::message::RawMessage;
 
 /// The Kafka clients are made on first use, since many commands need neither.
 pub(super) struct LogClient {
@@ -49,7 +49,7 @@ impl LogClient {
         partition: i32,
         key: Option<&str>,
         value: &[u8],
-    ) -> Result<Appended> {
+    ) -> Result<ChangelogAppend> {
         let record =
             FutureRecord { key, ..FutureRecord::to(topic).partition(partition).payload(value) };
         match self.producer().await?.send(record, DEADLINE).await {
@@ -59,7 +59,7 @@ impl LogClient {
                     Timestamp::CreateTime(_) | Timestamp::NotAvailable => None,
                 };
                 server_ms.inspect(|&time| self.cluster.broker_clock.set(time));
-                Ok(Appended { offset: delivery.offset, server_ms })
+                Ok(ChangelogAppend { offset: delivery.offset, server_ms })
             }
             Ok(_) => Err(Error::unavailable(format!("`{topic}` did not tell a message's offset"))),
             Err((error, _)) => Err(self.cluster.explain(&format!("writing to `{topic}`"), &error)),
@@ -82,7 +82,7 @@ impl LogClient {
         topic: &str,
         partition: i32,
         offsets: RangeInclusive<i64>,
-    ) -> Result<Page> {
+    ) -> Result<ChangelogPage> {
         let what = format!("reading `{topic}`");
         let topic = topic.to_owned();
         let mut slot = self.reader.clone().lock_owned().await;
@@ -113,11 +113,11 @@ fn read_page(
     topic: &str,
     partition: i32,
     offsets: RangeInclusive<i64>,
-) -> KafkaResult<Page> {
+) -> KafkaResult<ChangelogPage> {
     let (low, high) = reader.fetch_watermarks(topic, partition, DEADLINE)?;
     let mut next = low.max(*offsets.start());
     let last = (high - 1).min(*offsets.end());
-    let mut messages = Page::new();
+    let mut messages = ChangelogPage::new();
     let mut bytes = 0;
     if next > last {
         return Ok(messages);

@@ -11,8 +11,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 
-use crate::component::message::RawMessage;
-use crate::component::source::TopicInfo;
+use crate::spi::source::TopicInfo;
+use crate::tuple::message::RawMessage;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -39,7 +39,8 @@ fn ask<C: ConsumerContext>(
     deadline: Duration,
     request: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
-    let (client, millis) = (consumer.client().native_ptr(), deadline.as_millis() as i32);
+    let client = consumer.client().native_ptr();
+    let millis = deadline.as_millis() as i32;
     // SAFETY: the client outlives this call, and each object is owned by an `Owned`.
     unsafe {
         let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy)?;
@@ -80,8 +81,8 @@ pub(super) fn count_members<C: ConsumerContext>(
                 queue,
             );
         })?;
-        let (result, mut count) =
-            (c::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr()), 0);
+        let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr());
+        let mut count = 0;
         let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
         if count == 0 {
             return Ok(0);
@@ -121,10 +122,8 @@ pub(super) fn describe<C: ConsumerContext>(
             error => return Err(KafkaError::MetadataFetch(error.into())),
         }
         let id = c::rd_kafka_TopicDescription_topic_id(*topics);
-        let (high, low) = (
-            c::rd_kafka_Uuid_most_significant_bits(id),
-            c::rd_kafka_Uuid_least_significant_bits(id),
-        );
+        let high = c::rd_kafka_Uuid_most_significant_bits(id);
+        let low = c::rd_kafka_Uuid_least_significant_bits(id);
         c::rd_kafka_TopicDescription_partitions(*topics, &mut count);
         Ok(Some(TopicInfo { id: format!("{high:016x}{low:016x}"), partitions: count as i32 }))
     }
@@ -143,7 +142,8 @@ impl<'a> Queue<'a> {
     /// Appends up to `most` messages and errors, waiting for that many at most for `patience`.
     pub fn take(&self, most: usize, patience: Duration, out: &mut Vec<Fetched<'a>>) {
         out.reserve(most);
-        let (room, millis) = (out.spare_capacity_mut().as_mut_ptr().cast(), patience.as_millis());
+        let room = out.spare_capacity_mut().as_mut_ptr().cast();
+        let millis = patience.as_millis();
         // SAFETY: there is room for `most` pointers, and a `Fetched` is one that is not null.
         // librdkafka fills as many as it reports.
         unsafe {
@@ -183,7 +183,8 @@ impl Fetched<'_> {
 
     /// Whether both are messages, and of one partition.
     pub fn continues(&self, other: &Self) -> bool {
-        let (a, b) = (self.fields(), other.fields());
+        let a = self.fields();
+        let b = other.fields();
         a.rkt == b.rkt && a.partition == b.partition && a.err == NO_ERROR && b.err == NO_ERROR
     }
 
@@ -228,8 +229,10 @@ impl RawMessage for Fetched<'_> {
     }
 
     fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
-        let (mut headers, mut name, mut value, mut size) =
-            (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+        let mut headers = ptr::null_mut();
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut size = 0;
         // SAFETY: the headers, their names and their values belong to the message.
         unsafe {
             if c::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) != NO_ERROR {

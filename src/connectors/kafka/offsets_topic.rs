@@ -12,8 +12,8 @@ use tokio::sync::{Mutex, OnceCell};
 use super::cluster::Cluster;
 use super::log_client::LogClient;
 use super::topics::BROKER_TIME;
-use crate::component::source::GroupOffset;
-use crate::component::{Result, versioned};
+use crate::base::{Result, versioned};
+use crate::spi::source::GroupOffset;
 
 /// The job log has a partition to itself, so that a worker reads no offsets when it starts.
 const JOB_LOG: i32 = 0;

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use rdkafka::producer::FutureProducer;
 
 use super::cluster::{Cluster, Detached};
-use crate::component::Result;
+use crate::base::Result;
 
 pub(super) type Producer = Arc<Detached<FutureProducer>>;
 

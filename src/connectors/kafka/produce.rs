@@ -9,10 +9,9 @@ use rdkafka::producer::{DeliveryFuture, FutureRecord};
 
 use super::cluster::Cluster;
 use super::settings::Settings;
-use crate::component::message::OwnedMessage;
-use crate::component::source::InputMessages;
-use crate::component::source::Needs;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::spi::source::{InputMessages, Needs};
+use crate::tuple::message::OwnedMessage;
 
 /// The most bytes that wait for a broker's answer, with what the client keeps for each message.
 const IN_FLIGHT: usize = 32 << 20;

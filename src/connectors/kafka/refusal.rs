@@ -2,7 +2,7 @@
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::connectors::tls_failure;
+use crate::net::tls_failure;
 
 const SIGNS: [(&str, &str); 3] = [
     ("Unsupported SASL mechanism", "Check `sasl.mechanism`"),

@@ -11,9 +11,9 @@ use super::cluster::Cluster;
 use super::ordered::Ordered;
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::component::message::OwnedMessage;
-use crate::component::repartition::RepartitionLog;
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
+use crate::repartition::stamp::RepartitionLog;
+use crate::tuple::message::OwnedMessage;
 
 pub(super) struct KafkaRepartition {
     cluster: Arc<Cluster>,
@@ -34,7 +34,8 @@ impl KafkaRepartition {
     pub async fn check(&self) -> Result<()> {
         // Some properties do not go with its producer.
         self.producer.get(&self.cluster, &[])?;
-        let (topic, wanted) = (self.topic(), self.partitions);
+        let topic = self.topic();
+        let wanted = self.partitions;
         match self.cluster.describe(topic).await?.map(|info| info.partitions) {
             None => Ok(()),
             Some(found) if found == wanted => self.cluster.check_keeps_all(topic, "records").await,

@@ -6,11 +6,11 @@ use rdkafka::error::KafkaError;
 use regex::Regex;
 
 use super::balance::Balance;
-use crate::component::source::{OnGap, Point, Start};
-use crate::component::{Result, repartition};
-use crate::config::keys;
-use crate::config::{Section, is_secret, units};
-use crate::json::time;
+use crate::base::Result;
+use crate::config::{Section, is_secret, keys, units};
+use crate::records::json::time;
+use crate::repartition::stamp;
+use crate::spi::source::{LogPoint, OnGap, Start};
 
 /// Properties that a guarantee depends on, with what to do instead.
 const RESERVED: [(&str, &str); 11] = [
@@ -76,7 +76,7 @@ impl Settings {
             topics,
             pattern,
             group: section.parse("group", filled)?,
-            start: section.parse("start", start)?.unwrap_or(Start::At(Point::Earliest)),
+            start: section.parse("start", start)?.unwrap_or(Start::At(LogPoint::Earliest)),
             on_gap: on_gap.unwrap_or(OnGap::Stop),
             balance: read_balance(section)?,
             ..Self::of_client(section)?
@@ -99,7 +99,7 @@ impl Settings {
             topics: Vec::new(),
             pattern: None,
             group: None,
-            start: Start::At(Point::Earliest),
+            start: Start::At(LogPoint::Earliest),
             on_gap: OnGap::Stop,
             balance: None,
             repartition: None,
@@ -112,7 +112,7 @@ impl Settings {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")
             || topic.ends_with(".slots")
-            || topic.ends_with(repartition::SUFFIX)
+            || topic.ends_with(stamp::SUFFIX)
             || topic.ends_with(".dead-letters");
         match &self.pattern {
             Some(pattern) => !is_internal && pattern.is_match(topic),
@@ -122,8 +122,8 @@ impl Settings {
 }
 
 fn read_balance(section: &Section) -> Result<Option<Balance>> {
-    let (slots, isolate_after) =
-        (section.number("slots", 2..=10_000)?, section.duration("isolate_after")?);
+    let slots = section.number("slots", 2..=10_000)?;
+    let isolate_after = section.duration("isolate_after")?;
     if section.choice("balance", &[("count", false), ("load", true)])? == Some(true) {
         section.parse("group", |group| {
             topic_name(&format!("{}.slots", group.trim()))
@@ -151,13 +151,13 @@ fn broker(text: &str) -> Result<String, &'static str> {
 
 fn start(text: &str) -> Result<Start, String> {
     Ok(match text.to_ascii_lowercase().as_str() {
-        "earliest" => Start::At(Point::Earliest),
-        "latest" => Start::At(Point::Latest),
+        "earliest" => Start::At(LogPoint::Earliest),
+        "latest" => Start::At(LogPoint::Latest),
         "require" => Start::Require,
         _ => {
             let fix = || format!("write earliest, latest, require, or {}", time::FORMS);
             let time = time::from_text(text).ok_or_else(fix)?;
-            Start::At(Point::Time(time.as_millisecond().max(0)))
+            Start::At(LogPoint::Time(time.as_millisecond().max(0)))
         }
     })
 }

@@ -10,15 +10,15 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
-use super::balance::{self, Share};
+use super::balance::Share;
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::fetch::Fetcher;
-use super::native;
 use super::offsets_topic::OffsetsTopic;
-use crate::component::Result;
-use crate::component::feed::Feed;
-use crate::component::message::OwnedMessage;
-use crate::component::source::{GroupEvent, GroupOffset, Listener, Point, Source, TopicInfo};
+use super::{balance, native};
+use crate::base::Result;
+use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
+use crate::tuple::feed::Feed;
+use crate::tuple::message::OwnedMessage;
 
 /// How often a pattern is matched against the topics anew.
 const PATTERN_REFRESH: Duration = Duration::from_secs(5);
@@ -148,15 +148,15 @@ impl Source for KafkaSource {
         self.cluster.describe(topic).await
     }
 
-    async fn offsets(&self, topic: &str, partitions: i32, point: Point) -> Result<Vec<i64>> {
+    async fn offsets(&self, topic: &str, partitions: i32, point: LogPoint) -> Result<Vec<i64>> {
         match point {
             _ if partitions == 0 => Ok(Vec::new()),
-            Point::Earliest => self.look_up(topic, partitions, Offset::Beginning).await,
-            Point::Latest => {
+            LogPoint::Earliest => self.look_up(topic, partitions, Offset::Beginning).await,
+            LogPoint::Latest => {
                 let ends = self.look_up(topic, partitions, Offset::End).await;
                 ends.inspect(|_| self.cluster.member.context().end_outage())
             }
-            Point::Time(time) => {
+            LogPoint::Time(time) => {
                 // The ends come first, so that nothing sent in between is passed over.
                 let ends = self.look_up(topic, partitions, Offset::End).await?;
                 let found = self.look_up(topic, partitions, Offset::Offset(time)).await?;
@@ -171,8 +171,8 @@ impl Source for KafkaSource {
 
     async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
         let consumer = self.uncommitted.get_or_init(|| self.cluster.uncommitted_reader());
-        let (consumer, name) =
-            (Arc::clone(consumer.as_ref().map_err(Clone::clone)?), topic.to_owned());
+        let consumer = Arc::clone(consumer.as_ref().map_err(Clone::clone)?);
+        let name = topic.to_owned();
         let find = move || {
             // Its errors and logs would pile up.
             while consumer.poll(Duration::ZERO).is_some() {}
@@ -200,7 +200,8 @@ impl Source for KafkaSource {
     }
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        let (name, share) = (topic.to_owned(), self.share.clone());
+        let name = topic.to_owned();
+        let share = self.share.clone();
         self.cluster
             .ask("committing to the Kafka group", move |member| {
                 let is_own = |&partition| match &share {
@@ -271,14 +272,15 @@ impl Source for KafkaSource {
         topic: &str,
         partitions: i32,
     ) -> Result<Vec<Option<GroupOffset>>> {
-        let (reader, name) = (self.cluster.onlooker(group)?, topic.to_owned());
+        let reader = self.cluster.onlooker(group)?;
+        let name = topic.to_owned();
         let what = format!("reading the offsets of the Kafka group `{group}`");
         self.cluster
             .blocking(&what, 2 * DEADLINE, move || read_offsets(&reader, &name, partitions))
             .await
     }
 
-    fn join(&self, topics: Vec<String>, events: Listener) -> Result<()> {
+    fn join(&self, topics: Vec<String>, events: GroupListener) -> Result<()> {
         if let Some((balance, share)) = self.cluster.settings.balance.zip(self.share.clone()) {
             let serve = tokio::spawn(balance::serve(self.cluster.clone(), balance, share, events));
             *self.background.lock() = Some(serve.abort_handle());

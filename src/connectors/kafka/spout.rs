@@ -11,10 +11,11 @@ use super::offsets_topic::OffsetsTopic;
 use super::repartition::KafkaRepartition;
 use super::settings::Settings;
 use super::source::KafkaSource;
-use crate::component::source::InputMessages;
-use crate::component::source::{Connection, Connector, Host, Needs, SpoutSpec};
-use crate::component::{Error, Result, erase_sink, repartition};
+use crate::api::erase_sink;
+use crate::base::{Error, Result};
 use crate::config::Section;
+use crate::repartition::stamp;
+use crate::spi::source::{ConnectContext, Connection, Connector, InputMessages, Needs, SpoutSpec};
 use crate::topology::IntoSpout;
 
 /// Reads Kafka topics as a member of a consumer group, and commits an offset once its tuple tree
@@ -68,7 +69,7 @@ impl Connector for Settings {
         partitions: i32,
     ) -> Option<Arc<dyn Connector>> {
         Some(Arc::new(Self {
-            topics: vec![format!("{topology}.{name}{}", repartition::SUFFIX)],
+            topics: vec![format!("{topology}.{name}{}", stamp::SUFFIX)],
             pattern: None,
             group: Some(format!("{}.{name}", self.group.as_deref().unwrap_or(topology))),
             balance: None,
@@ -77,7 +78,7 @@ impl Connector for Settings {
         }))
     }
 
-    fn connect(&self, needs: Needs, _host: Host) -> Result<Connection> {
+    fn connect(&self, needs: Needs, _host: ConnectContext) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
         let logs = LogClient::new(cluster.clone());
         Ok(Connection {

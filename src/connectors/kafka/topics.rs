@@ -9,7 +9,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::cluster::{Cluster, DEADLINE, is_denial};
-use crate::component::{Error, Result};
+use crate::base::{Error, Result};
 
 /// What keeps a topic from losing messages to age, size or compaction.
 pub(super) const KEEP_ALL: [(&str, &str); 3] =

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use crate::component::store::{Listed, Store};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::stores::{Listed, Store};
 
 /// Paths are relative to it.
 pub(super) trait Folder: Send {

@@ -6,8 +6,8 @@ use suppaftp::types::FileType;
 use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
 
 use super::folder::Folder;
-use crate::component::store::Listed;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::stores::Listed;
 
 pub(super) struct Ftp {
     remote: Remote,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Piece, Shelf};
-use crate::component::versioned;
-use crate::{Error, Notebook, Result};
+use super::{FileSource, Piece};
+use crate::api::Notebook;
+use crate::base::{Error, Result, versioned};
 
 #[derive(Serialize, Deserialize)]
 struct Stored<Place, Memory> {
@@ -26,7 +26,7 @@ pub(super) struct Entry<Place> {
     pub piece: Piece<Place>,
 }
 
-pub(super) struct Journal<S: Shelf> {
+pub(super) struct Journal<S: FileSource> {
     notebook: Notebook,
     entries: Vec<Arc<Entry<S::Place>>>,
     /// By number, the offset that each page ends at.
@@ -34,7 +34,7 @@ pub(super) struct Journal<S: Shelf> {
     pub memory: S::Memory,
 }
 
-impl<S: Shelf> Journal<S> {
+impl<S: FileSource> Journal<S> {
     pub async fn load(notebook: &Notebook) -> Result<Self> {
         let mut journal = Self {
             notebook: notebook.clone(),
@@ -113,7 +113,7 @@ impl<S: Shelf> Journal<S> {
 }
 
 #[cfg(test)]
-pub(super) fn check_fixture<S: Shelf>(name: &str) {
+pub(super) fn check_fixture<S: FileSource>(name: &str) {
     versioned::check_fixture(name, "version", |line| {
         let page: Stored<S::Place, S::Memory> = versioned::decode(line, "version", S::VERSION)
             .map_err(|why| why.explain(name, "Restore it"))?;

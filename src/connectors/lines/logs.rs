@@ -10,14 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cutter::Cutter;
-use super::cutter::LONGEST_LINE;
-use super::rotation;
+use super::cutter::{Cutter, LONGEST_LINE};
 use super::spout::Lines;
-use super::{Found, Piece, Rest, Shelf};
-use crate::component::source::SpoutSpec;
-use crate::config::keys;
-use crate::{Context, Error, IntoSpout, Result, Section};
+use super::{FileSource, Found, Piece, Rest, rotation};
+use crate::api::Context;
+use crate::base::{Error, Result};
+use crate::config::{Section, keys};
+use crate::spi::source::SpoutSpec;
+use crate::topology::IntoSpout;
 
 /// How many bytes a file is known by, at its start and before the place where reading goes on.
 const SAMPLE: u64 = 256;
@@ -100,7 +100,8 @@ impl Seen {
     }
 
     fn bytes(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (File::open(&self.path)?, Vec::new());
+        let mut file = File::open(&self.path)?;
+        let mut bytes = Vec::new();
         if file.metadata()?.ino() != self.inode {
             return Err(io::ErrorKind::NotFound.into());
         }
@@ -217,7 +218,8 @@ impl Logs {
                 && (SAMPLE..known.read).contains(&seen.size)
                 && seen.samples(SAMPLE).is_ok_and(|(head, _)| head == known.head)
         };
-        let (mut found, mut open) = (vec![None; all.len()], Vec::from_iter(0..followed.len()));
+        let mut found = vec![None; all.len()];
+        let mut open = Vec::from_iter(0..followed.len());
         for rule in [&by_inode as &dyn Fn(&Seen, &Followed) -> bool, &by_name, &as_short_copy] {
             for (seen, found) in
                 all.iter().zip(&mut found).rev().filter(|(_, found)| found.is_none())
@@ -246,16 +248,15 @@ impl Logs {
         {
             return Err(io::Error::other("it is UTF-16; have it written as UTF-8"));
         }
-        let (is_full, whole) = (
-            bytes.len() as u64 == LONGEST_LINE,
-            memchr::memrchr(b'\n', &bytes).map(|last| last + 1),
-        );
+        let is_full = bytes.len() as u64 == LONGEST_LINE;
+        let whole = memchr::memrchr(b'\n', &bytes).map(|last| last + 1);
         bytes.truncate(if is_finished && !is_full {
             bytes.len()
         } else {
             whole.unwrap_or(if is_full { bytes.len() } else { 0 })
         });
-        let (read, length) = (start + bytes.len() as u64, bytes.len());
+        let read = start + bytes.len() as u64;
+        let length = bytes.len();
         let (head, tail) = seen.samples(read)?;
         // It may have been truncated and written anew since it was recognized.
         if start == followed.read
@@ -314,7 +315,7 @@ fn name_of_new(
     }
 }
 
-impl Shelf for Logs {
+impl FileSource for Logs {
     type Memory = Memory;
     type Place = Part;
 
@@ -325,7 +326,8 @@ impl Shelf for Logs {
     }
 
     fn look(&mut self, memory: &mut Memory, context: &Context) -> Result<Found<Part>> {
-        let (now, all) = (context.clock().now_ms(), self.survey(self.wanted(memory)));
+        let now = context.clock().now_ms();
+        let all = self.survey(self.wanted(memory));
         if all.is_empty() {
             context.warn(format!(
                 "no file with content matches the `logs` of `{}` at present",
@@ -334,8 +336,9 @@ impl Shelf for Logs {
         }
         let skips = self.skips_old && memory.since.is_none() && context.has_servers();
         let recognized = self.recognize(&all, &memory.files);
-        let (mut found, mut calm, mut files) =
-            (Found { pieces: Vec::new(), rest: Rest::Nothing }, BTreeMap::new(), Vec::new());
+        let mut found = Found { pieces: Vec::new(), rest: Rest::Nothing };
+        let mut calm = BTreeMap::new();
+        let mut files = Vec::new();
         let mut backlogs = BTreeSet::new();
         let places = all.iter().zip(&recognized);
         let places = Vec::from_iter(
@@ -360,7 +363,8 @@ impl Shelf for Logs {
                 && let Ok(end) = seen.end_of_lines()
                 && let Ok(samples) = seen.samples(end)
             {
-                (followed.read, (followed.head, followed.tail)) = (end, samples);
+                followed.read = end;
+                (followed.head, followed.tail) = samples;
             }
             let is_rotated = seen.path != Path::new(&followed.file);
             let is_finished = context.local_dir().is_some()
@@ -408,12 +412,14 @@ impl Shelf for Logs {
         // Files are stamped by the system's clock, at its last coarse tick.
         let since = memory.since.or(Some(jiff::Timestamp::now().as_millisecond() - 50));
         let since = forgotten.iter().map(|known| known.missed_since).fold(since, Option::max);
-        (*memory, self.calm) = (Memory { since, files }, calm);
+        *memory = Memory { since, files };
+        self.calm = calm;
         Ok(found)
     }
 
     fn open(&mut self, piece: &Piece<Part>) -> Result<Option<Cutter>> {
-        let (home, mut failure) = (Path::new(&piece.file), None);
+        let home = Path::new(&piece.file);
+        let mut failure = None;
         // It may be renamed again while it is looked for.
         let elsewhere =
             (0..2).flat_map(|_| self.survey([&*piece.file].into_iter()).into_iter().rev());

@@ -25,10 +25,11 @@ use serde::{Deserialize, Serialize};
 pub use uploads::UploadSpout;
 
 use self::cutter::Cutter;
-use crate::{Context, Result};
+use crate::api::Context;
+use crate::base::Result;
 
 /// Where files come from. Its calls may block.
-trait Shelf: Send + 'static {
+trait FileSource: Send + 'static {
     /// What it has handed out so far.
     type Memory: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
     /// What it finds a piece by.

@@ -1,8 +1,9 @@
 use std::io;
 use std::time::Duration;
 
+use crate::base::Result;
+use crate::config::Section;
 use crate::connectors::needs_feature;
-use crate::{Result, Section};
 
 /// A server of files, with the login that FTP and SFTP share.
 pub(super) struct Remote {

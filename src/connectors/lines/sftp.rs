@@ -6,8 +6,9 @@ use base64::prelude::*;
 use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
 
 use super::folder::Folder;
-use crate::component::store::Listed;
-use crate::{Error, Result, Section};
+use crate::base::{Error, Result};
+use crate::config::Section;
+use crate::stores::Listed;
 
 const NO_SUCH_FILE: ErrorCode = ErrorCode::SFTP(2);
 /// libssh2's codes for a key file that cannot be used, and for a login that is refused.
@@ -58,7 +59,8 @@ impl Sftp {
                 "its key is {shown}; if that is the server's, put it in `host_key`"
             )));
         }
-        let (username, password) = (username.as_deref().unwrap_or_default(), password.as_deref());
+        let username = username.as_deref().unwrap_or_default();
+        let password = password.as_deref();
         let login = match &self.private_key {
             Some(key) => session.userauth_pubkey_file(
                 username,
@@ -104,8 +106,8 @@ fn stamp(about: &FileStat) -> (u64, i64) {
 impl Folder for Sftp {
     fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
         let listed = |(path, about): (PathBuf, FileStat)| {
-            let (name, (size, modified_ms)) =
-                (path.file_name()?.to_str()?.to_owned(), stamp(&about));
+            let name = path.file_name()?.to_str()?.to_owned();
+            let (size, modified_ms) = stamp(&about);
             (about.is_dir() || about.is_file()).then(|| Listed {
                 name,
                 size: about.is_file().then_some(size),

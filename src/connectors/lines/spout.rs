@@ -5,14 +5,16 @@ use parking_lot::Mutex;
 
 use super::cutter::{Cutter, is_damage};
 use super::journal::{Entry, Journal};
-use super::{Rest, Shelf};
-use crate::{Context, Error, NewMessage, Result, Spout, SpoutOptions};
+use super::{FileSource, Rest};
+use crate::api::{Context, Spout, SpoutOptions};
+use crate::base::{Error, Result};
+use crate::tuple::NewMessage;
 
 /// About how many bytes one read gives.
 const BATCH: usize = 1 << 20;
 const OVERHEAD: usize = 100;
 
-pub(super) struct Lines<S: Shelf> {
+pub(super) struct Lines<S: FileSource> {
     shelf: Arc<Mutex<S>>,
     is_remote: bool,
     context: Option<Context>,
@@ -21,7 +23,7 @@ pub(super) struct Lines<S: Shelf> {
     committed: Mutex<i64>,
 }
 
-struct State<S: Shelf> {
+struct State<S: FileSource> {
     journal: Journal<S>,
     /// The offset that the next read will ask for.
     expected: i64,
@@ -38,7 +40,7 @@ struct Cursor<Place> {
     ahead: Option<(i64, Vec<u8>)>,
 }
 
-impl<S: Shelf> Lines<S> {
+impl<S: FileSource> Lines<S> {
     pub fn new(shelf: S, is_remote: bool) -> Self {
         Self {
             shelf: Arc::new(Mutex::new(shelf)),
@@ -66,13 +68,14 @@ impl<S: Shelf> Lines<S> {
 
     /// Adds what is new to the journal. Says whether there may be more to read.
     async fn look(&self, state: &mut State<S>, context: &Context) -> Result<bool> {
-        let (clock, own, mut memory) =
-            (context.clock(), context.clone(), state.journal.memory.clone());
+        let clock = context.clock();
+        let own = context.clone();
+        let mut memory = state.journal.memory.clone();
         let (found, memory, poll) = self
             .with_shelf(move |shelf| Ok((shelf.look(&mut memory, &own)?, memory, shelf.poll())))
             .await?;
-        let (now, has_more) =
-            (clock.now_ms(), !found.pieces.is_empty() || found.rest != Rest::Nothing);
+        let now = clock.now_ms();
+        let has_more = !found.pieces.is_empty() || found.rest != Rest::Nothing;
         state.next_look_ms =
             if found.rest == Rest::Now { now } else { now + poll.as_millis() as i64 };
         if (!found.pieces.is_empty() || memory != state.journal.memory)
@@ -91,9 +94,11 @@ impl<Place> Cursor<Place> {
 
     /// The last line gets the last offset of the span, so that going on from there needs no file.
     fn take(&mut self, from: i64, messages: &mut Vec<(i64, NewMessage)>) -> io::Result<()> {
-        let (Entry { first, time, piece }, mut bytes) = (&*self.entry, 0);
+        let Entry { first, time, piece } = &*self.entry;
+        let mut bytes = 0;
         while let Some((offset, line)) = self.ahead.take_if(|_| bytes < BATCH) {
-            let (last, following) = (first + piece.span - 1, self.cutter.line());
+            let last = first + piece.span - 1;
+            let following = self.cutter.line();
             let is_last = following.as_ref().map_or_else(is_damage, Option::is_none);
             if offset >= from {
                 bytes += line.len() + OVERHEAD;
@@ -122,14 +127,15 @@ pub(super) fn give_up(context: &Context, file: &str, why: &str) {
 }
 
 /// Gives no cursor back at the end of the piece.
-fn read_on<S: Shelf>(
+fn read_on<S: FileSource>(
     shelf: &mut S,
     entry: Arc<Entry<S::Place>>,
     cursor: Option<Cursor<S::Place>>,
     from: i64,
     context: &Context,
 ) -> Result<Batch<S::Place>> {
-    let (mut messages, file) = (Vec::new(), &entry.piece.file);
+    let mut messages = Vec::new();
+    let file = &entry.piece.file;
     let give_up = |why: String| give_up(context, file, &why);
     let cursor = match cursor {
         Some(cursor) => Ok(cursor),
@@ -151,7 +157,7 @@ fn read_on<S: Shelf>(
     }
 }
 
-impl<S: Shelf> Spout for Lines<S> {
+impl<S: FileSource> Spout for Lines<S> {
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default().fails_over().forgets().stand_in(self.is_remote)
     }
@@ -185,20 +191,18 @@ impl<S: Shelf> Spout for Lines<S> {
         let mut messages = Vec::new();
         while messages.is_empty() {
             if let Some(entry) = state.journal.entry_from(state.position) {
-                let (cursor, from, own, end) = (
-                    state.cursor.take(),
-                    state.position,
-                    context.clone(),
-                    entry.first + entry.piece.span,
-                );
+                let cursor = state.cursor.take();
+                let from = state.position;
+                let own = context.clone();
+                let end = entry.first + entry.piece.span;
                 (messages, state.cursor) =
                     self.with_shelf(move |shelf| read_on(shelf, entry, cursor, from, &own)).await?;
                 state.expected = messages.last().map_or(offset, |(last, _)| last + 1);
                 state.position = if state.cursor.is_some() { state.expected } else { end };
                 continue;
             }
-            let (clock, longest) =
-                (context.clock(), self.with_shelf(|shelf| Ok(shelf.poll())).await?);
+            let clock = context.clock();
+            let longest = self.with_shelf(|shelf| Ok(shelf.poll())).await?;
             clock
                 .sleep(
                     std::time::Duration::from_millis(

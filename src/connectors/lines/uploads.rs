@@ -1,25 +1,25 @@
 //! Reads files once they are finished. An upload is known by its path and its lines.
 
 use super::cutter::Cutter;
+use super::folder::{Folder, InStore, OnDisk};
 use super::remote::Remote;
-use super::spout::give_up;
+use super::spout::{Lines, give_up};
 use super::upload_progress::{Prefix, Progress, Scan, begins_with, longest_prefix};
-use crate::component::Error;
+use super::{FileSource, Found, Piece, Rest};
+use crate::api::Context;
+use crate::base::{Error, Result};
+use crate::config::keys::Keys;
+use crate::config::{Section, keys, units};
+use crate::lake::sink;
+use crate::spi::source::SpoutSpec;
+use crate::stores::location::Location;
+use crate::topology::IntoSpout;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
-
-use super::folder::{Folder, InStore, OnDisk};
-use super::spout::Lines;
-use super::{Found, Piece, Rest, Shelf};
-use crate::component::source::SpoutSpec;
-use crate::config::keys::{self, Keys};
-use crate::config::units;
-use crate::connectors::files::{self, Location};
-use crate::{Context, IntoSpout, Result, Section};
 
 /// How programs end the name of a file that they are still writing.
 const UNFINISHED: [&str; 7] =
@@ -161,12 +161,12 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
         }
         Some(_) => {
             allow(&[keys::STORE])?;
-            let url = files::read_url(section, "uploads")?.unwrap_or_default();
+            let url = crate::stores::location::read_url(section, "uploads")?.unwrap_or_default();
             if let Ok(Location::Disk(path)) = Location::parse(&url) {
                 return Ok((Box::new(OnDisk(path)), false));
             }
             Box::new(InStore(
-                files::open(&url, files::read_access(section, &url)?)
+                crate::stores::location::open(&url, sink::read_access(section, &url)?)
                     .map_err(|why| section.error("properties", format!("cannot be used: {why}")))?,
             ))
         }
@@ -199,7 +199,8 @@ impl Uploads {
 
     /// All that could be read, each with whether a marker says that it is whole.
     fn candidates(&mut self) -> Result<Vec<(String, Stamp, bool)>> {
-        let (mut files, mut folders) = (Vec::new(), vec![String::new()]);
+        let mut files = Vec::new();
+        let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
             let listed = self.folder.list(&folder)?;
             let times =
@@ -312,7 +313,7 @@ impl Uploads {
     }
 }
 
-impl Shelf for Uploads {
+impl FileSource for Uploads {
     type Memory = Memory;
     type Place = Part;
 

@@ -19,9 +19,11 @@ use tokio::sync::Mutex;
 use self::row::{Column, Mapping, Row};
 use self::settings::{Dialect, Settings};
 use super::batched::{Batched, Writer};
-use crate::component::{OnOldRecord, Order};
-use crate::topology::Seal;
-use crate::{Context, Error, IntoSink, Record, Result, Section, SinkOptions, Stream, Tuple};
+use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
+use crate::base::{Error, Result};
+use crate::config::Section;
+use crate::topology::{IntoSink, Seal, Stream};
+use crate::tuple::{Record, Tuple};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -151,7 +153,7 @@ impl Writer for Sql {
         };
         SinkOptions::default()
             .concurrency(4 * *batch as u32)
-            .ordered(Order::Serial, on_old_record)
+            .ordered(DeliveryOrder::Serial, on_old_record)
             .destination_at(
                 &format!("the table {database}.{}", table.join(".")),
                 [&*format!("{host}:{port}")],

@@ -7,9 +7,9 @@ use openssl::stack::Stack;
 use super::row::{Cell, Column, Kind, Mapping, Row};
 use super::settings::Settings;
 use super::{Database, explain_state, is_refusal, listed};
-use crate::connectors::tls::{Identity, Tls};
-use crate::connectors::tls_failure;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::net::tls::{Identity, Tls};
+use crate::net::tls_failure;
 
 /// Unless it is strict, the server cuts a value down to what fits.
 const SESSION: &str = "SET time_zone = '+00:00', autocommit = 1, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO')";
@@ -49,7 +49,8 @@ fn tls_options(tls: &Tls) -> Result<SslOpts> {
             .with_disable_built_in_roots(true);
     }
     if let Some(Identity { mut chain, key }) = tls.identity()? {
-        let (own, mut vouchers) = (chain.remove(0), Stack::new()?);
+        let own = chain.remove(0);
+        let mut vouchers = Stack::new()?;
         chain.into_iter().try_for_each(|voucher| vouchers.push(voucher))?;
         let archive = Pkcs12::builder().cert(&own).pkey(&key).ca(vouchers).build2("")?.to_der()?;
         options = options.with_client_identity(Some(ClientIdentity::new(archive.into())));

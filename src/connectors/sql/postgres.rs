@@ -13,8 +13,8 @@ use tokio_postgres::{Client, Config, NoTls};
 use super::row::{Cell, Column, Kind, Mapping, Row};
 use super::settings::Settings;
 use super::{Database, explain_state, is_refusal, listed};
-use crate::connectors::tls_failure;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::net::tls_failure;
 
 const COLUMNS: &str = "\
     SELECT attname::text, format_type(atttypid, atttypmod), \
@@ -31,7 +31,8 @@ struct Postgres {
 }
 
 pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
-    let (mut config, mut task) = (Config::new(), JoinSet::new());
+    let mut config = Config::new();
+    let mut task = JoinSet::new();
     config
         .host(&settings.host)
         .port(settings.port)
@@ -42,8 +43,8 @@ pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
         config.password(password);
     }
     let client = if let Some(tls) = &settings.tls {
-        let (mut connector, checks_address) =
-            (MakeTlsConnector::new(tls.connector()?.build()), tls.checks_address);
+        let mut connector = MakeTlsConnector::new(tls.connector()?.build());
+        let checks_address = tls.checks_address;
         connector.set_callback(move |connection, _| {
             connection.set_verify_hostname(checks_address);
             Ok(())
@@ -102,7 +103,8 @@ fn statement(mapping: &Mapping, filled: &[usize]) -> String {
     let (key, mut rest): (Vec<usize>, Vec<usize>) =
         filled.iter().partition(|&&index| mapping.columns[index].is_key);
     rest.retain(|&index| !mapping.columns[index].is_fixed);
-    let (value, version) = (|index| format!("c{index}"), mapping.version);
+    let value = |index| format!("c{index}");
+    let version = mapping.version;
     let change = match version.map(name) {
         _ if rest.is_empty() => "NOTHING".to_owned(),
         version => format!(
@@ -177,7 +179,8 @@ impl Database for Postgres {
     }
 
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
-        let (table, key) = (table_name(table), listed(key.iter().map(|name| quote(name))));
+        let table = table_name(table);
+        let key = listed(key.iter().map(|name| quote(name)));
         let plan =
             format!("EXPLAIN INSERT INTO {table} DEFAULT VALUES ON CONFLICT ({key}) DO NOTHING");
         match self.client.batch_execute(&plan).await {

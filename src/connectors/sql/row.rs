@@ -8,12 +8,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::settings::Settings;
-use crate::avro::BytesAs;
-use crate::fields::{FieldRules, Output};
-use crate::json::find_member;
-use crate::json::time::TimeReader;
-use crate::json::{Field, FieldPath, Value, View, time};
-use crate::{Error, Record, Result, Tuple};
+use crate::base::{Error, Result};
+use crate::records::avro::BytesAs;
+use crate::records::fields::{FieldRules, Output};
+use crate::records::json::time::TimeReader;
+use crate::records::json::{FieldPath, JsonField, JsonValue, View, find_member, time};
+use crate::tuple::{Record, Tuple};
 
 pub(super) struct Column {
     pub name: String,
@@ -73,7 +73,8 @@ pub(super) fn view<'a, T: Serialize + Record>(
 
 impl Mapping {
     pub fn new(mut columns: Vec<Column>, settings: &Settings) -> Result<Self> {
-        let (section, table) = (&settings.section, settings.table.join("."));
+        let section = &settings.section;
+        let table = settings.table.join(".");
         if columns.is_empty() {
             return Err(Error::fatal(format!(
                 "{} has no table `{table}` that this user can see; create it, and mind the case of its name",
@@ -138,11 +139,11 @@ impl Mapping {
                     )?,
                     path,
                 ),
-                None => (find_member(&members, name).map(Value::Json), name),
+                None => (find_member(&members, name).map(JsonValue::Json), name),
             };
             let is_version = self.version == Some(index);
             let value = value.or((is_version && path.is_none() && column.kind == Kind::Integer)
-                .then(|| Value::Integer(tuple.message().write_timestamp())));
+                .then(|| JsonValue::Integer(tuple.message().write_timestamp())));
             let convert = |value| {
                 let misfit =
                     |why: String| Error::reject(format!("`{name}` is {value}, which {why}"));
@@ -166,7 +167,11 @@ impl Mapping {
 }
 
 /// `None` where the server is to read the value. The error is a phrase to put after the value.
-fn time_cell(kind: Kind, value: &Value<'_>, times: TimeReader<'_>) -> Result<Option<Cell>, String> {
+fn time_cell(
+    kind: Kind,
+    value: &JsonValue<'_>,
+    times: TimeReader<'_>,
+) -> Result<Option<Cell>, String> {
     const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.6f";
     let is_time = matches!(kind, Kind::Instant | Kind::LocalTime | Kind::Date | Kind::TimeOfDay);
     let Some(text) = (is_time && !value.is_null()).then(|| value.text()).flatten() else {
@@ -189,18 +194,18 @@ fn time_cell(kind: Kind, value: &Value<'_>, times: TimeReader<'_>) -> Result<Opt
     Ok(Some(Cell::Text(civil.strftime(pattern).to_string())))
 }
 
-fn cell(kind: Kind, value: &Value<'_>) -> Option<Cell> {
+fn cell(kind: Kind, value: &JsonValue<'_>) -> Option<Cell> {
     let text = || value.text().map(Cow::into_owned);
     Some(match (kind, value) {
         _ if value.is_null() => Cell::Null,
         (Kind::Binary, _) => Cell::Bytes(value.bytes()?),
-        (Kind::Json, Value::Json(field)) => Cell::Json(field.0.to_owned()),
+        (Kind::Json, JsonValue::Json(field)) => Cell::Json(field.0.to_owned()),
         // A key or a header can be any text, and must not end its place in a batch.
         (Kind::Json, _) => Cell::Json(match text()? {
-            json if Field::parse(json.as_bytes()).is_some() => json,
+            json if JsonField::parse(json.as_bytes()).is_some() => json,
             other => serde_json::Value::from(other).to_string(),
         }),
-        (Kind::Integer, Value::Json(field)) if matches!(field.0, "true" | "false") => {
+        (Kind::Integer, JsonValue::Json(field)) if matches!(field.0, "true" | "false") => {
             Cell::Text(u8::from(field.0 == "true").to_string())
         }
         // PostgreSQL would refuse 1.0, and MySQL would round 1.5.
@@ -212,7 +217,7 @@ fn cell(kind: Kind, value: &Value<'_>) -> Option<Cell> {
                 .map_or(&*text, |(whole, _)| whole);
             Cell::Text(whole.parse::<i128>().ok()?.to_string())
         }
-        (Kind::Other, Value::Json(field)) if field.0.starts_with(['[', '{']) => {
+        (Kind::Other, JsonValue::Json(field)) if field.0.starts_with(['[', '{']) => {
             Cell::Json(field.0.to_owned())
         }
         _ => Cell::Text(text()?),
@@ -237,7 +242,8 @@ impl Row {
 
 /// Groups rows that fill the same columns, and keeps those of one key in their order.
 pub(super) fn statements(rows: &[Row]) -> Vec<Vec<&Row>> {
-    let (mut groups, mut last) = (Vec::<Vec<&Row>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<&Row>>::new();
+    let mut last = HashMap::new();
     for row in rows {
         let earliest = last.entry(&row.key).or_insert(0);
         *earliest = (*earliest..groups.len())

@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
-use crate::config::keys;
-use crate::config::units;
+use crate::base::Result;
+use crate::config::{Section, keys, units};
 use crate::connectors::needs_feature;
-use crate::connectors::tls::Tls;
-use crate::{FieldPath, Result, Section};
+use crate::net::tls::Tls;
+use crate::records::json::FieldPath;
 
 #[derive(Clone, Copy)]
 pub(super) enum Dialect {

@@ -172,10 +172,12 @@ impl Memtable {
             self.index(index);
         }
         if are_kept {
-            (batch.unresolved_from, batch.kept) = (batch.slots.end, batch.slots.len());
+            batch.unresolved_from = batch.slots.end;
+            batch.kept = batch.slots.len();
             self.kept += batch.kept;
         } else {
-            (batch.unresolved_from, batch.kept) = (start, 0);
+            batch.unresolved_from = start;
+            batch.kept = 0;
             self.unresolved.insert((batch.session, batch.first_claim), self.batches.len());
         }
         self.batches.push(batch);
@@ -323,7 +325,8 @@ impl Memtable {
         self.batches = Vec::new();
         self.repeats.clear();
         self.unresolved.clear();
-        (self.kept, self.oldest_batch) = (0, 0);
+        self.kept = 0;
+        self.oldest_batch = 0;
         for (batch, slots) in claims {
             self.add_batch(batch, slots.into_iter(), false);
         }

@@ -3,8 +3,8 @@
 use futures::FutureExt;
 
 use super::*;
+use crate::base::scheduler::seeded::{Runner, seeds};
 use crate::dedup::key::KeyDefinition;
-use crate::scheduler::seeded::{Runner, seeds};
 use crate::state::local::LocalState;
 
 const WINDOW_MS: i64 = 10;

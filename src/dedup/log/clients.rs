@@ -5,12 +5,12 @@ use std::io;
 use std::time::Duration;
 
 use super::{Claims, Listener, Notice, Update, Verdict};
-use crate::component::Error;
+use crate::base::Error;
+use crate::base::scheduler::rule::Rule;
 use crate::dedup::entry::{Claim, Entry, Session};
 use crate::dedup::key::Key;
 use crate::dedup::replica::{Finding, Replica};
 use crate::dedup::sessions::{Ancestors, Claimant};
-use crate::scheduler::rule::Rule;
 
 /// A session with unresolved claims writes to the log at least this often.
 const HEARTBEAT: Duration = Duration::from_secs(3);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::scheduler::Scheduler;
+use crate::base::scheduler::Scheduler;
 
 /// The server stamps an append at some moment between the request and the answer, so its clock is
 /// known only within two bounds. Keys arrive by the later bound, and expire by the earlier one.

@@ -15,9 +15,9 @@ use futures::future::BoxFuture;
 use super::entry::{Claim, Resolution, Session, Source};
 use super::key::Key;
 use super::time::PartitionProgress;
-use crate::component::changelog::{Changelog, ChangelogId};
-use crate::component::{Error, Result};
-use crate::scheduler::{Scheduler, Sender, mailbox};
+use crate::base::scheduler::{Scheduler, Sender, mailbox};
+use crate::base::{Error, Result};
+use crate::spi::changelog::{Changelog, ChangelogId};
 use crate::state::local::LocalState;
 
 /// Looks up how far the partitions have come that could bring a copy of one of the log's keys.

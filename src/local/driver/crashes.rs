@@ -7,16 +7,17 @@ use ciborium::Value;
 
 use super::worker::stopped;
 use super::{Driver, Partition, Test, or_panic};
-use crate::component::emitter::Port;
-use crate::component::{Error, Message, NewMessage, Result};
+use crate::api::emitter::Port;
+use crate::base::scheduler::seeded;
+use crate::base::{Error, Result};
 #[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
-use crate::ledger::Run;
+use crate::lake::ledger::OffsetRun;
 use crate::local::DeadLetter;
 use crate::local::network::Network;
-use crate::scheduler::seeded;
-use crate::topology::{Kind, Node, RepartitionSpec, Role, Topology};
+use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
 use crate::tracking::NodeId;
+use crate::tuple::{Message, NewMessage};
 
 /// How many blows a storm has while input arrives, and again after that.
 const BLOWS: usize = 6;
@@ -102,7 +103,7 @@ fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
 
 /// Why a node need not see the same records in every run.
 fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
-    let ticks = |node: &&Node| node.ticks() && !matches!(node.kind, Kind::Manual(_));
+    let ticks = |node: &&Node| node.ticks() && !matches!(node.kind, NodeKind::Manual(_));
     let ticker = topology.upstream(node).find(ticks);
     let mixes = |repartition: &RepartitionSpec| {
         format!("`{}` mixes partitions", topology.nodes[repartition.sender].name)
@@ -151,7 +152,8 @@ impl Driver {
     }
 
     fn strike(&mut self) -> Result<()> {
-        let (scheduler, held) = (self.runner.scheduler(), self.held());
+        let scheduler = self.runner.scheduler();
+        let held = self.held();
         let chosen = held.get(scheduler.below(held.len().max(1) as u64) as usize);
         match (scheduler.below(4), chosen) {
             (0, Some((_, topic, number))) => drop(self.revoked.insert((topic.clone(), *number))),
@@ -173,13 +175,15 @@ impl Driver {
     }
 
     fn outputs(&self) -> Result<Outputs> {
-        let (topology, mut outputs) = (&self.topology, Outputs::new());
+        let topology = &self.topology;
+        let mut outputs = Outputs::new();
         let mut add = |what: String, line: String| outputs.entry(what).or_default().push(line);
         for (sink, _) in topology.file_sinks().filter(|&(sink, _)| is_repeatable(topology, sink)) {
             for (topic, file, text) in self.published(sink)? {
                 let folder = file.name.rsplit_once('/').map_or("", |(folder, _)| folder);
-                let each =
-                    |&Run(partition, _, count)| std::iter::repeat_n(partition, count as usize);
+                let each = |&OffsetRun(partition, _, count)| {
+                    std::iter::repeat_n(partition, count as usize)
+                };
                 for (partition, line) in file.runs.iter().flat_map(each).zip(text.lines()) {
                     let what = format!("the files of `{}` from {topic}:{partition}", file.sink);
                     add(what, format!("{line} in {folder}/"));
@@ -188,7 +192,7 @@ impl Driver {
         }
         let keyed = topology
             .stateful()
-            .filter(|(id, bolt)| bolt.role == Role::Keyed && is_repeatable(topology, *id));
+            .filter(|(id, bolt)| bolt.role == NodeRole::Keyed && is_repeatable(topology, *id));
         for (bolt, _) in keyed {
             for (spout, topic, partition) in self.held() {
                 let snapshot = crate::state::snapshot_bytes(
@@ -209,7 +213,8 @@ impl Driver {
             .iter()
             .filter(|repartition| is_repeatable(topology, repartition.sender))
         {
-            let (streams, mut sent) = (self.watch.streams.lock(), BTreeSet::new());
+            let streams = self.watch.streams.lock();
+            let mut sent = BTreeSet::new();
             for (records, chosen) in streams
                 .get(&(topology.spouts[repartition.spout].0, Port::MAIN))
                 .into_iter()
@@ -231,7 +236,7 @@ impl Driver {
             }
         }
         let mut sinks = (0..topology.nodes.len())
-            .filter(|&id| matches!(topology.nodes[id].kind, Kind::Sink(_)));
+            .filter(|&id| matches!(topology.nodes[id].kind, NodeKind::Sink(_)));
         let are_repeatable = sinks.all(|sink| is_repeatable(topology, sink));
         #[cfg(feature = "cassandra")]
         for (name, table) in self.tables.all::<LocalTable>().into_iter().filter(|_| are_repeatable)

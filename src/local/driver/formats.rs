@@ -8,13 +8,13 @@ use futures::executor::block_on;
 use serde::{Deserialize, Serialize};
 
 use super::{Driver, Test};
-use crate::component::source::TopicIdentity;
-use crate::component::versioned::fixture;
-use crate::runtime::GroupMark;
+use crate::base::versioned::fixture;
+use crate::engine::OffsetMetadata;
+use crate::spi::source::TopicIdentity;
 use crate::state::changelog::PartitionLog;
 use crate::state::local::LocalState;
 use crate::state::{one_chunk, snapshot_bytes};
-use crate::topology::Role;
+use crate::topology::NodeRole;
 use crate::tracking::Position;
 use crate::*;
 
@@ -34,11 +34,13 @@ struct Order {
 }
 
 fn everything(config: &Config) -> Result<Topology> {
-    let (t, hour) = (Topology::builder("t"), Duration::from_secs(3600));
+    let t = Topology::builder("t");
+    let hour = Duration::from_secs(3600);
     let orders = t
         .spout("kafka", KafkaSpout::new(config.section("kafka")?))
         .bolt("parse", ParseJson::<Order>::new);
-    let (shop, window) = (|order: &Order| order.shop.clone(), Window::tumbling(hour).idle(hour));
+    let shop = |order: &Order| order.shop.clone();
+    let window = Window::tumbling(hour).idle(hour);
     orders.dedup_with("typed", Dedup::by_value(|order: &Order| (order.shop.clone(), order.price)));
     orders.dedup_with("fields", Dedup::by_fields(vec!["shop".parse().map_err(Error::fatal)?]));
     orders.totals("totals", Totals::count(shop).partitions(3));
@@ -62,7 +64,7 @@ fn state_and_repartitioned_values_of_format_1_are_written_and_read() {
     send_orders(&mut run, &[(1, "Oslo"), (-2, "Lima"), (3, "Köln")]);
     run.finish();
     let mut written = BTreeMap::new();
-    for (node, bolt) in run.topology.stateful().filter(|(_, bolt)| bolt.role != Role::Dedup) {
+    for (node, bolt) in run.topology.stateful().filter(|(_, bolt)| bolt.role != NodeRole::Dedup) {
         for (spout, (first, spec)) in run.topology.spouts.iter().enumerate() {
             let topic = &spec.connector.topics()[0];
             let partitions = if spout == 0 { 0..1 } else { 0..3 };
@@ -115,7 +117,7 @@ fn the_keys_of_dedup_in_format_1_still_drop_their_repeats() {
     let mut position = Position::at(0);
     position.checkpoint.changelog = Some(block_on(log.write(position, sections.into())).unwrap().0);
     run.servers.broker.topics.lock().entry("in".into()).or_default().id = "id".into();
-    let offset = GroupMark::new("t", &TopicIdentity::new("id"), 1, None).at(position).unwrap();
+    let offset = OffsetMetadata::new("t", &TopicIdentity::new("id"), 1, None).at(position).unwrap();
     run.servers.broker.with("in", 0, |log| log.committed = Some(offset));
     run.restart();
     send_orders(&mut run, &[(1, "Oslo"), (4, "Rome"), (3, "Köln")]);

@@ -4,7 +4,7 @@ mod crashes;
 #[cfg(test)]
 mod formats;
 mod outputs;
-pub(super) mod stand_ins;
+pub(crate) mod stand_ins;
 mod steering;
 mod watch;
 mod worker;
@@ -20,13 +20,15 @@ use super::Servers;
 use super::dead_letters::DeadLetters;
 use super::memory_store::MemoryStore;
 use super::network::Network;
-use crate::component::files::FileSpec;
-use crate::component::format::Format;
-use crate::component::{Error, Result, StandIns};
+use crate::api::LocalBackends;
+use crate::base::scheduler::seeded;
+use crate::base::scheduler::seeded::Runner;
+use crate::base::{Error, Result};
 use crate::config::{Config, DEFAULT_FILE};
-use crate::scheduler::seeded::{self, Runner};
+use crate::lake::encoders::format::FileFormat;
+use crate::lake::spec::FileSpec;
 use crate::setup::Setup;
-use crate::topology::{DedupScope, Kind, Logic, StatefulNode, Topology};
+use crate::topology::{DedupScope, Logic, NodeKind, StatefulNode, Topology};
 use crate::tracking::NodeId;
 
 /// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
@@ -113,7 +115,8 @@ impl Test {
     /// The same, with wrong settings or wiring as an error.
     pub fn try_start(&self) -> Result<Driver> {
         let seed = self.seed.or_else(|| seeded::seeds(1).next()).unwrap_or(0);
-        let (topology, runner) = (self.setup()?.topology, Runner::new(seed, self.epoch_ms));
+        let topology = self.setup()?.topology;
+        let runner = Runner::new(seed, self.epoch_ms);
         let network = Network::instant(runner.scheduler());
         let servers = Servers::new(&network, DeadLetters::default());
         for topic in topology.fed_spouts().flat_map(|(_, spout)| spout.topics()) {
@@ -146,13 +149,13 @@ impl Test {
         self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
         super::feed_listeners(&mut setup.topology);
         for node in &mut setup.topology.nodes {
-            if let Kind::Files(files) = &mut node.kind
-                && let Format::Rows(rows) = &mut files.spec.format
+            if let NodeKind::Files(files) = &mut node.kind
+                && let FileFormat::Rows(rows) = &mut files.spec.format
             {
                 *rows = rows.as_json();
             }
             if self.has_repeatable_dedup
-                && let Kind::Stateful(StatefulNode { logic: Logic::Dedup(spec), .. }) =
+                && let NodeKind::Stateful(StatefulNode { logic: Logic::Dedup(spec), .. }) =
                     &mut node.kind
             {
                 spec.scope = DedupScope::Partition;
@@ -180,7 +183,7 @@ pub struct Driver {
     servers: Servers,
     /// By URL.
     stores: BTreeMap<String, MemoryStore>,
-    tables: Arc<StandIns>,
+    tables: Arc<LocalBackends>,
     watch: Arc<Watch>,
     revoked: BTreeSet<(String, i32)>,
     worker: Worker,

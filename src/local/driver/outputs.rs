@@ -9,19 +9,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Driver, Partition, or_panic};
-use crate::component::emitter::Port;
-use crate::component::format::Compression;
-use crate::component::{Error, Output, Record, Result};
+use crate::api::Output;
+use crate::api::emitter::Port;
+use crate::base::{Error, Result};
 #[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
-use crate::ledger::FileRecord;
+use crate::engine::committed_position;
+use crate::lake::encoders::format::Compression;
+use crate::lake::ledger::FileRecord;
 use crate::local::DeadLetter;
-use crate::runtime::committed_position;
 use crate::state::changelog::PartitionLog;
 use crate::state::local::LocalState;
 use crate::state::{PartitionState, State};
-use crate::topology::Kind;
+use crate::topology::NodeKind;
 use crate::tracking::{NodeId, Position};
+use crate::tuple::Record;
 
 /// A published file, with its topic and its text.
 pub(super) type Published = (String, FileRecord, String);
@@ -59,8 +61,9 @@ impl Driver {
         mut read: impl FnMut(&T) -> U,
     ) -> Vec<U> {
         self.catch_up();
-        let (node, mut all) = (self.node(name), Vec::new());
-        let is_file_sink = matches!(self.topology.nodes[node].kind, Kind::Files(_));
+        let node = self.node(name);
+        let mut all = Vec::new();
+        let is_file_sink = matches!(self.topology.nodes[node].kind, NodeKind::Files(_));
         assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
         for (records, chosen) in self.watch.streams.lock().get(&(node, port)).into_iter().flatten()
         {
@@ -97,12 +100,13 @@ impl Driver {
 
     pub(super) fn published(&self, sink: NodeId) -> Result<Vec<Published>> {
         let name = &*self.topology.nodes[sink].name;
-        let Kind::Files(node) = &self.topology.nodes[sink].kind else {
+        let NodeKind::Files(node) = &self.topology.nodes[sink].kind else {
             return Err(Error::fatal(format!(
                 "`{name}` is not a file sink; read it with `stream`"
             )));
         };
-        let (store, mut published) = (&self.stores[&node.spec.url], Vec::new());
+        let store = &self.stores[&node.spec.url];
+        let mut published = Vec::new();
         for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
             let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };
             let mut reader: Box<dyn Read> = match Compression::of_file(&file.name) {
@@ -183,7 +187,7 @@ impl Driver {
         partition: i32,
     ) -> Result<Box<dyn PartitionState>> {
         let name = &self.topology.nodes[bolt].name;
-        let Kind::Stateful(node) = &self.topology.nodes[bolt].kind else {
+        let NodeKind::Stateful(node) = &self.topology.nodes[bolt].kind else {
             return Err(Error::fatal(format!("`{name}` is not a stateful bolt")));
         };
         let log = PartitionLog {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::component::unacked::Call;
-use crate::component::{AnySink, Context, Error, Result, SinkOptions, Unacked, erase_sink};
+use crate::api::unacked::SinkCall;
+use crate::api::{AnySink, Context, SinkOptions, Unacked, erase_sink};
+use crate::base::{Error, Result};
 use crate::local::fed::Fed;
-use crate::topology::{Kind, Topology};
+use crate::topology::{NodeKind, Topology};
 
 pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     let node = super::find(topology, name)?;
@@ -15,8 +16,11 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
         topology.spouts.iter_mut().find(|(id, spec)| *id == node && spec.connector.is_own());
     match (spout, &mut topology.nodes[node].kind) {
         (Some((_, spec)), _) => spec.connector = Arc::new(Fed([name.to_owned()])),
-        (None, Kind::Sink(sink)) => {
-            let real = std::mem::replace(sink, erase_sink(super::DeadLetters::default()));
+        (None, NodeKind::Sink(sink)) => {
+            let real = std::mem::replace(
+                sink,
+                erase_sink(crate::local::dead_letters::DeadLetters::default()),
+            );
             *sink = acking(real);
         }
         _ => {
@@ -52,11 +56,11 @@ impl AnySink for Acks {
         Ok(())
     }
 
-    async fn write(&self, call: Arc<Call>) {
+    async fn write(&self, call: Arc<SinkCall>) {
         call.tuples::<()>().into_iter().for_each(Unacked::ack);
     }
 
-    async fn delete(&self, call: Arc<Call>) {
+    async fn delete(&self, call: Arc<SinkCall>) {
         self.write(call).await;
     }
 

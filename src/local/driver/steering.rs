@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::worker::stopped;
 use super::{Driver, Partition, or_panic};
-use crate::component::{Error, NewMessage, Result};
-use crate::topology::Kind;
+use crate::base::{Error, Result};
+use crate::topology::NodeKind;
+use crate::tuple::NewMessage;
 
 /// Input and time.
 impl Driver {
@@ -98,8 +99,9 @@ impl Driver {
         offset: i64,
         error: Error,
     ) {
-        let (node, (_, topic, number)) = (self.node(component), self.place(partition));
-        let is_spout = matches!(self.topology.nodes[node].kind, Kind::Spout);
+        let node = self.node(component);
+        let (_, topic, number) = self.place(partition);
+        let is_spout = matches!(self.topology.nodes[node].kind, NodeKind::Spout);
         assert!(!is_spout, "no tuple comes to `{component}`; fail it in a bolt or a sink");
         self.watch.failures.lock().push(((node, topic, number, offset), error));
     }
@@ -120,9 +122,13 @@ impl Driver {
     fn set_down(&mut self, sink: &str, is_down: bool) {
         let node = self.node(sink);
         match &self.topology.nodes[node].kind {
-            Kind::Files(files) => self.stores[&files.spec.url].set_down("", is_down),
-            Kind::Sink(_) | Kind::Async(_) if is_down => drop(self.watch.down.lock().insert(node)),
-            Kind::Sink(_) | Kind::Async(_) => drop(self.watch.down.lock().remove(&node)),
+            NodeKind::Files(files) => self.stores[&files.spec.url].set_down("", is_down),
+            NodeKind::Sink(_) | NodeKind::Async(_) if is_down => {
+                self.watch.down.lock().insert(node);
+            }
+            NodeKind::Sink(_) | NodeKind::Async(_) => {
+                self.watch.down.lock().remove(&node);
+            }
             _ => panic!("`{sink}` has no server; only a sink or an async bolt can be down"),
         }
     }

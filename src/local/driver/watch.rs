@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::component::Error;
-use crate::component::batch::{Batch, Block, Item};
-use crate::component::emitter::Port;
-use crate::ledger::FileRecord;
+use crate::api::emitter::Port;
+use crate::base::Error;
+use crate::engine::Probe;
+use crate::lake::ledger::FileRecord;
 use crate::local::network::Network;
-use crate::runtime::Probe;
 use crate::tracking::NodeId;
+use crate::tuple::batch::{Batch, Block, Item};
 
 /// A batch's records, and those of them that it selects. The batch itself would hold on to its
 /// partition's memory.
@@ -34,7 +34,8 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(network: Network) -> Self {
-        let (streams, files) = (Mutex::default(), Mutex::default());
+        let streams = Mutex::default();
+        let files = Mutex::default();
         Self {
             network,
             streams,
@@ -59,7 +60,8 @@ impl Probe for Watch {
             ticks.push(Arc::downgrade(&batch.block));
             return Vec::new();
         }
-        let (block, mut failures) = (&batch.block, self.failures.lock());
+        let block = &batch.block;
+        let mut failures = self.failures.lock();
         let fails = |tree: &[Item]| {
             let item = tree[0];
             let place =

@@ -8,12 +8,14 @@ use futures::channel::oneshot;
 use futures::executor::block_on;
 
 use super::{Driver, or_panic};
-use crate::component::source::{Assignment, GroupEvent};
-use crate::component::{Error, Mode, Result};
+use crate::api::RunMode;
+use crate::base::scheduler::Task;
+use crate::base::{Error, Result};
+use crate::engine;
+use crate::engine::WorkerProgress;
+use crate::local::controlled_source::ControlledSource;
 use crate::local::network::Network;
-use crate::local::pilot::Pilot;
-use crate::runtime::{self, Progress};
-use crate::scheduler::Task;
+use crate::spi::source::{Assignment, GroupEvent};
 
 /// A wait that has not ended after this much of the test's time never will.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -27,16 +29,17 @@ pub(super) struct Worker {
     pub task: Option<Task<Result<()>>>,
     pub stop: Option<oneshot::Sender<()>>,
     /// By spout, with the assignment that it was last told.
-    pub pilots: Vec<(Arc<Pilot>, Option<Assignment>)>,
-    pub progress: Arc<Progress>,
+    pub pilots: Vec<(Arc<ControlledSource>, Option<Assignment>)>,
+    pub progress: Arc<WorkerProgress>,
 }
 
 impl Driver {
     pub(super) fn start_worker(&mut self) -> Result<()> {
         self.worker = Worker::default();
-        let (mut setup, scheduler) = (self.test.setup()?, self.runner.scheduler());
+        let mut setup = self.test.setup()?;
+        let scheduler = self.runner.scheduler();
         let context =
-            setup.topology.context(Mode::Local(None, self.tables.clone()), scheduler.clock());
+            setup.topology.context(RunMode::Local(None, self.tables.clone()), scheduler.clock());
         let mut connections = self.servers.connect(&mut setup, &context)?;
         for (connection, (_, spout)) in connections.iter_mut().zip(&setup.topology.spouts) {
             // The network of a user's spout lies between it and its storage.
@@ -44,13 +47,17 @@ impl Driver {
                 true => Network::instant(scheduler.clone()),
                 false => self.network.clone(),
             };
-            let pilot =
-                Pilot::new(network, connection.source.clone(), connection.changelog.clone());
-            (connection.source, connection.changelog) = (pilot.clone(), pilot.clone());
+            let pilot = ControlledSource::new(
+                network,
+                connection.source.clone(),
+                connection.changelog.clone(),
+            );
+            connection.source = pilot.clone();
+            connection.changelog = pilot.clone();
             self.worker.pilots.push((pilot, None));
         }
         let stores = self.stores.clone();
-        let worker = runtime::Worker {
+        let worker = engine::Worker {
             topology: setup.topology,
             options: setup.options,
             context,
@@ -70,7 +77,7 @@ impl Driver {
     }
 
     /// All partitions of a spout that the test has not revoked.
-    fn assignment(&self, pilot: &Pilot) -> Result<Assignment> {
+    fn assignment(&self, pilot: &ControlledSource) -> Result<Assignment> {
         let mut assignment = Assignment::new();
         for topic in block_on(pilot.source.topics())? {
             let count = block_on(pilot.source.describe(&topic))?.map_or(0, |info| info.partitions);
@@ -94,7 +101,8 @@ impl Driver {
             let assignment = self.assignment(pilot)?;
             if told.as_ref() != Some(&assignment) {
                 listener(GroupEvent::Assigned(assignment.clone(), Arc::new(())));
-                (self.worker.pilots[spout].1, has_told) = (Some(assignment), true);
+                self.worker.pilots[spout].1 = Some(assignment);
+                has_told = true;
             }
         }
         Ok(has_told)

@@ -13,7 +13,7 @@ use fjall::{Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::component::catch_panic;
+use crate::base::catch_panic;
 use crate::state::directory::Folder;
 use crate::state::local::LocalState;
 

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::disk::{DiskEntries, DiskKey};
 use super::encode;
 use super::merge::merge;
-use crate::component::{Error, Result, cbor};
+use crate::base::{Error, Result, cbor};
 use crate::state::Chunks;
 use crate::state::directory::is_full;
 use crate::state::local::LocalState;

@@ -19,7 +19,7 @@ pub(super) use self::disk::Database;
 use self::entries::{Entries, Former};
 use super::local::LocalState;
 use super::{Changes, Chunks, PartitionState};
-use crate::component::{Error, Result, cbor};
+use crate::base::{Error, Result, cbor};
 
 /// In bytes, as it is stored.
 const LONGEST_KEY: usize = 64 << 10;

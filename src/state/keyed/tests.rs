@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::fs;
 
 use super::*;
-use crate::scheduler::seeded::seeds;
+use crate::base::scheduler::seeded::seeds;
 use crate::state::snapshot_bytes;
 
 fn state_in<K, V>(local: &Arc<LocalState>) -> State<K, V>
@@ -46,7 +46,9 @@ fn state_on_disk_agrees_with_a_plain_map_through_undos_and_snapshots() {
         for _ in 0..300 {
             let before = model.clone();
             for _ in 0..rng.usize(..8) {
-                let (key, last) = (key(&mut rng), key(&mut rng));
+                let first = key(&mut rng);
+                let last = key(&mut rng);
+                let key = first;
                 match rng.u8(..40) {
                     0 => {
                         state.retain(|_, count| count % 3 != 0).unwrap();
@@ -129,7 +131,8 @@ fn a_damaged_table_is_noticed_and_never_gives_a_wrong_value() {
     (0..2000u32).for_each(|key| state.put(key, key).unwrap());
     end_call(&mut state);
     for table in glob::glob(&format!("{}/**/tables/*", directory.path().display())).unwrap() {
-        let (table, flipped) = (table.unwrap(), 500);
+        let table = table.unwrap();
+        let flipped = 500;
         let mut bytes = fs::read(&table).unwrap();
         bytes[flipped] ^= 1;
         fs::write(table, bytes).unwrap();

@@ -116,7 +116,8 @@ impl Watch {
 
 impl Leader {
     pub fn new(slots: i32, isolate_after: Duration, now: Duration) -> Self {
-        let (workers, watches) = (BTreeMap::new(), BTreeMap::new());
+        let workers = BTreeMap::new();
+        let watches = BTreeMap::new();
         Self {
             slots,
             isolate_after,
@@ -154,7 +155,8 @@ impl Leader {
         self.workers
             .retain(|_, (heard, report)| now - *heard < SILENCE && !report.slots.is_empty());
         self.watches.retain(|topic, _| topics.contains_key(topic));
-        let (mut next, age) = (present.cloned().unwrap_or_default(), now - self.published);
+        let mut next = present.cloned().unwrap_or_default();
+        let age = now - self.published;
         if self.cover(&mut next, topics) || present.is_none() {
             next.reason = "topics or partitions have come or gone".to_owned();
             self.may_even_at = self.may_even_at.min(now + FIRST_LOOK);
@@ -174,10 +176,8 @@ impl Leader {
         let before = plan.slots.clone();
         plan.slots.retain(|topic, _| topics.contains_key(topic));
         for (topic, &count) in topics {
-            let (slots, home) = (
-                plan.slots.entry(topic.clone()).or_default(),
-                slot_of(topic, self.slots as usize) as i32,
-            );
+            let slots = plan.slots.entry(topic.clone()).or_default();
+            let home = slot_of(topic, self.slots as usize) as i32;
             // A broker may list a topic with no partitions for a moment.
             slots.resize(if count > 0 { count as usize } else { slots.len() }, home);
             slots
@@ -205,15 +205,17 @@ impl Leader {
             // Others may be about to join as well.
             self.may_even_at = now + FIRST_LOOK;
         }
-        let (mut places, mut loads, unseen) = (Vec::new(), Vec::new(), Watch::default());
+        let mut places = Vec::new();
+        let mut loads = Vec::new();
+        let unseen = Watch::default();
         for (index, (topic, slots)) in next.slots.iter().enumerate() {
             for (partition, &slot) in (0..).zip(slots) {
                 let watch =
                     self.watches.get(topic).and_then(|all| all.get(&partition)).unwrap_or(&unseen);
                 let is_isolated = holds(&next.isolated, topic, partition);
                 let lag = watch.curable_lag(is_isolated, self.isolate_after, now);
-                let (weight, backlog) =
-                    (watch.weight(), watch.behind.saturating_mul(watch.size.max(1)));
+                let weight = watch.weight();
+                let backlog = watch.behind.saturating_mul(watch.size.max(1));
                 loads.push(Load {
                     topic: index,
                     weight,

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::component::source::Assignment;
-use crate::component::versioned::{self, Unreadable};
-use crate::component::{Error, Result};
+use crate::base::versioned::Unreadable;
+use crate::base::{Error, Result, versioned};
+use crate::spi::source::Assignment;
 
 const VERSION: u32 = 1;
 /// The partitions of that topic which hold them.

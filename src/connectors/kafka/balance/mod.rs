@@ -25,9 +25,9 @@ use self::share::Metered;
 pub(super) use self::share::Share;
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::BROKER_TIME;
-use crate::component::source::{GroupEvent, Listener};
-use crate::component::{Error, Result, panic_error};
-use crate::scheduler::Outage;
+use crate::base::scheduler::Outage;
+use crate::base::{Error, Result, panic_error};
+use crate::spi::source::{GroupEvent, GroupListener};
 
 const TICK: Duration = Duration::from_millis(250);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ pub(super) async fn serve(
     cluster: Arc<Cluster>,
     balance: Balance,
     share: Arc<Share>,
-    events: Listener,
+    events: GroupListener,
 ) {
     share.listen(events.clone());
     let ended = AssertUnwindSafe(keep_balance(cluster, balance, share)).catch_unwind().await;
@@ -57,7 +57,8 @@ pub(super) async fn serve(
 }
 
 async fn keep_balance(cluster: Arc<Cluster>, balance: Balance, share: Arc<Share>) -> Error {
-    let (outage, mut balancer) = (Outage::new("balancing by load"), None);
+    let outage = Outage::new("balancing by load");
+    let mut balancer = None;
     loop {
         let result = match &mut balancer {
             None => Balancer::join(&cluster, balance, &share).await.map(|new| balancer = Some(new)),
@@ -149,7 +150,8 @@ impl Balancer {
 
     /// Begins to read a partition at its newest messages, or stops.
     async fn watch(&self, partition: i32, is_wanted: bool) -> Result<()> {
-        let (reader, topic) = (Arc::clone(&self.reader), self.topic.clone());
+        let reader = Arc::clone(&self.reader);
+        let topic = self.topic.clone();
         let change = move || -> KafkaResult<()> {
             let mut list = TopicPartitionList::new();
             list.add_partition(&topic, partition);
@@ -170,8 +172,9 @@ impl Balancer {
 
     async fn step(&mut self) -> Result<()> {
         self.read().await?;
-        let (slots, follows, now) =
-            (self.share.slots(), self.share.followed(), self.began.elapsed());
+        let slots = self.share.slots();
+        let follows = self.share.followed();
+        let now = self.began.elapsed();
         if slots.contains(&0) != self.lead.is_some() {
             self.lead = if slots.contains(&0) {
                 Some(self.take_lead().await?)
@@ -182,8 +185,9 @@ impl Balancer {
         let is_due = now >= Duration::from_millis(self.report.at_ms) + REPORT_EVERY;
         let mut reported = Ok(0);
         if is_due || (&slots, follows) != (&self.report.slots, self.report.follows) {
-            (self.report.slots, self.report.follows, self.report.at_ms) =
-                (slots, follows, now.as_millis() as u64);
+            self.report.slots = slots;
+            self.report.follows = follows;
+            self.report.at_ms = now.as_millis() as u64;
             reported = self
                 .send(REPORTS, &Report { partitions: self.measure().await, ..self.report.clone() })
                 .await;
@@ -235,7 +239,8 @@ impl Balancer {
             self.share.follow(plan);
         }
         if self.is_lost {
-            (self.lead, self.has_read_plans) = (None, false);
+            self.lead = None;
+            self.has_read_plans = false;
             self.watch(PLANS, true).await?;
             self.is_lost = false;
         }
@@ -279,8 +284,8 @@ impl Balancer {
                 .describe(&self.topic)
                 .await?
                 .inspect(|info| lead.leader.slots = info.partitions.max(1));
-            (lead.topics, lead.listed) =
-                (self.cluster.partition_counts().await?, Some(Instant::now()));
+            lead.topics = self.cluster.partition_counts().await?;
+            lead.listed = Some(Instant::now());
         }
         lead.decided = Instant::now();
         if let Some(next) = lead.leader.decide(plan.as_deref(), &lead.topics, self.began.elapsed())

@@ -63,7 +63,9 @@ pub(super) fn plan(
 }
 
 fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason> {
-    let (most, mut reserved, mut reason) = (workers / 2, BTreeMap::new(), None);
+    let most = workers / 2;
+    let mut reserved = BTreeMap::new();
+    let mut reason = None;
     for (index, load) in loads.iter_mut().enumerate().filter(|(_, load)| load.is_isolated) {
         load.is_isolated = load.lag > after / CAUGHT_UP
             && reserved.len() < most
@@ -85,7 +87,8 @@ fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason
     // Where most workers are behind, the trouble is not one partition's, and none can be spared.
     if reserved.len() + worst.len() <= most {
         for index in worst.into_values() {
-            (loads[index].is_isolated, reason) = (true, Some(Reason::Isolates(index)));
+            loads[index].is_isolated = true;
+            reason = Some(Reason::Isolates(index));
         }
     }
     let mut others = loads.iter().filter(|load| !load.is_isolated);
@@ -169,7 +172,8 @@ impl Board {
         if before * 100 <= self.bound * TOLERATED {
             return false;
         }
-        let (mut traded, mut evened) = (self.clone(), self.clone());
+        let mut traded = self.clone();
+        let mut evened = self.clone();
         evened.even();
         if evened.busiest().0 * 100 > self.bound * TOLERATED {
             traded.trade();
@@ -241,7 +245,8 @@ impl Board {
         for _ in 0..ROUNDS * self.totals.len() {
             let (most, from) = self.busiest();
             let trades = self.ranking.iter().take(PARTNERS).flat_map(|&(total, to)| {
-                let (gap, theirs) = (most - total, &self.pieces[&to]);
+                let gap = most - total;
+                let theirs = &self.pieces[&to];
                 self.pieces[&from].iter().rev().take(256).flat_map(move |&own| {
                     let ideal = (own.0.saturating_sub(gap / 2), 0, 0);
                     let backs =

@@ -7,15 +7,15 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::messages::{Plan, holds};
-use crate::component::feed::{Feed, Gate, Reading};
-use crate::component::source::{Assignment, GroupEvent, Listener, PlanStatus, Release};
 use crate::connectors::kafka::settings::Settings;
+use crate::spi::source::{Assignment, GroupEvent, GroupListener, PlanStatus, Release};
+use crate::tuple::feed::{Feed, FeedControl, Reading};
 
 pub(in crate::connectors::kafka) struct Share(Mutex<State>, Settings);
 
 #[derive(Default)]
 struct State {
-    listener: Option<Listener>,
+    listener: Option<GroupListener>,
     /// `None` until the group has answered.
     slots: Option<BTreeSet<i32>>,
     plan: Option<Arc<Plan>>,
@@ -26,7 +26,7 @@ struct State {
 }
 
 struct Meter {
-    gate: Weak<Gate>,
+    gate: Weak<FeedControl>,
     messages: AtomicU64,
     bytes: AtomicU64,
 }
@@ -39,7 +39,7 @@ impl Share {
         Self(Mutex::default(), settings)
     }
 
-    pub(super) fn listen(&self, listener: Listener) {
+    pub(super) fn listen(&self, listener: GroupListener) {
         self.0.lock().listener = Some(listener);
     }
 
@@ -138,7 +138,8 @@ impl State {
             .isolated
             .iter()
             .flat_map(|(topic, all)| all.iter().map(move |p| format!("{topic}:{p}")));
-        let (number, reason) = (plan.number, plan.reason.clone());
+        let number = plan.number;
+        let reason = plan.reason.clone();
         self.tell(GroupEvent::Planned(PlanStatus {
             number,
             reason,

@@ -7,11 +7,11 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LogTask, POLL};
-use crate::component::changelog::Page;
-use crate::component::{Error, Result};
+use crate::base::scheduler::yield_now;
+use crate::base::{Error, Result};
 use crate::dedup::entry::{Entry, LogMessage};
 use crate::dedup::log::LogSpec;
-use crate::scheduler::yield_now;
+use crate::spi::changelog::ChangelogPage;
 
 /// The resolution timeout of a session that has had to split the claims of one root over several messages.
 const TIMEOUT_AFTER_SPLIT: Duration = Duration::from_secs(60);
@@ -44,7 +44,7 @@ impl LogTask<'_> {
         self.apply(appended.offset, &bytes, &message).await
     }
 
-    pub(super) async fn read(&mut self, offsets: RangeInclusive<i64>) -> Result<Page> {
+    pub(super) async fn read(&mut self, offsets: RangeInclusive<i64>) -> Result<ChangelogPage> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         scheduler.outlast(&self.name, || changelog.read(id, *partition, offsets.clone())).await
     }

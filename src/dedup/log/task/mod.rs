@@ -18,12 +18,12 @@ use super::clients::LocalSessions;
 use super::clock::ServerClock;
 use super::outbox::Outbox;
 use super::{Listener, LogSpec, Notice, Opening, Request};
-use crate::component::Result;
+use crate::base::Result;
+use crate::base::scheduler::{Mailbox, Outage, Task};
 use crate::dedup::entry::Entry;
 use crate::dedup::index::{Merged, Runs};
 use crate::dedup::replica::{Limits, Replica};
 use crate::dedup::time::PartitionProgress;
-use crate::scheduler::{Mailbox, Outage, Task};
 
 /// A replica that no partition uses is kept this long, since a partition often comes straight back.
 const LINGER: Duration = Duration::from_secs(60);

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::LogTask;
-use crate::component::Result;
+use crate::base::Result;
 use crate::dedup::entry::{Claim, Entry, Resolution, Session, Writer};
 use crate::dedup::log::{Import, Notice, Opening};
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::LogTask;
-use crate::component::Result;
+use crate::base::Result;
+use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::{Outage, backoff};
 use crate::dedup::entry::Entry;
 use crate::dedup::index::Merged;
 use crate::dedup::time::{Horizon, PartitionProgress};
-use crate::scheduler::rule::Rule;
-use crate::scheduler::{Outage, backoff};
 
 /// Expiry runs eight times in a window, within these bounds.
 const UPKEEP: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);

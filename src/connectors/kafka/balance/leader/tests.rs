@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
-use super::super::messages::{decode, encode};
 use super::*;
-use crate::scheduler::seeded::seeds;
+use crate::base::scheduler::seeded::seeds;
+use crate::connectors::kafka::balance::messages::{decode, encode};
 
 const SLOTS: i32 = 8;
 
@@ -85,7 +85,8 @@ impl Crew {
 #[test]
 fn noisy_loads_are_evened_out_once_and_again_when_a_worker_joins() {
     for seed in seeds(20) {
-        let (dice, mut crew) = (&mut fastrand::Rng::with_seed(seed), Crew::new(60));
+        let dice = &mut fastrand::Rng::with_seed(seed);
+        let mut crew = Crew::new(60);
         let rates = Vec::from_iter((0..60).map(|_| 10 + (dice.f64().powi(3) * 5000.0) as i64));
         for workers in [3, 4] {
             let moves =
@@ -94,7 +95,8 @@ fn noisy_loads_are_evened_out_once_and_again_when_a_worker_joins() {
             let loads = (0..workers).map(|worker| {
                 crew.held(worker, workers).iter().map(|&p| rates[p as usize]).sum::<i64>()
             });
-            let (loads, total) = (Vec::from_iter(loads), rates.iter().sum::<i64>());
+            let loads = Vec::from_iter(loads);
+            let total = rates.iter().sum::<i64>();
             assert_eq!(loads.iter().sum::<i64>(), total, "a partition has no worker, or two");
             assert!(
                 loads.iter().all(|load| load * i64::from(workers) * 100 <= total * 115),

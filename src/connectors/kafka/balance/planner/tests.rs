@@ -1,12 +1,13 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::scheduler::seeded::seeds;
+use crate::base::scheduler::seeded::seeds;
 
 const AFTER: Duration = Duration::from_secs(60);
 
 fn skewed(dice: &mut Rng, partitions: usize, workers: usize) -> Vec<Load> {
-    let (skew, crowded) = (dice.i32(0..8), dice.usize(1..=workers));
+    let skew = dice.i32(0..8);
+    let crowded = dice.usize(1..=workers);
     let load = |index| Load {
         topic: index / 20,
         weight: 1000 + (dice.f64().powi(skew) * 1e7) as u64,
@@ -49,7 +50,8 @@ fn best_possible(weights: &[u64], totals: &mut [u64], mut best: u64) -> u64 {
 fn a_plan_is_near_the_best_possible_and_is_not_changed_again() {
     for seed in seeds(500) {
         let dice = &mut Rng::with_seed(seed);
-        let (workers, is_small) = (dice.usize(1..=5), seed % 2 == 0);
+        let workers = dice.usize(1..=5);
+        let is_small = seed % 2 == 0;
         let partitions = if is_small { dice.usize(1..=10) } else { dice.usize(50..300) };
         let mut loads = skewed(dice, partitions, workers);
         let before = busiest(&loads, workers);
@@ -95,7 +97,8 @@ fn topics_stay_together_where_they_fit() {
 fn a_lagging_partition_has_a_worker_to_itself_until_it_has_caught_up() {
     for seed in seeds(100) {
         let dice = &mut Rng::with_seed(seed);
-        let (workers, sick) = (dice.usize(2..8), dice.usize(..100));
+        let workers = dice.usize(2..8);
+        let sick = dice.usize(..100);
         let mut loads = skewed(dice, 100, 1);
         plan(&mut loads, workers, AFTER, true);
         let home = loads[sick].worker;

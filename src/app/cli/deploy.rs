@@ -1,0 +1,153 @@
+//! `submit`, and the commands that change a submitted topology.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::operations::{Changed, Operation, Submit, choose};
+use super::{overview, report, validate};
+use crate::app::deploy::host::{Host, supervisor};
+use crate::app::deploy::{Autoscale, Change, Goal, PodChoices, Scaling, Version};
+use crate::base::{Error, Result};
+use crate::config::Stored;
+use crate::setup::Setup;
+
+pub(super) async fn submit(
+    mut setup: Setup,
+    again: impl Fn() -> Result<Setup>,
+    (settings, path): (Stored, &Path),
+    submit: &Submit,
+    json: bool,
+) -> Result<()> {
+    let Submit { place, image, secret, cpu, memory, dry_run, .. } = submit;
+    let workers = choose(submit.workers, submit.scale_on, place)?;
+    let platform = place.platform()?;
+    let is_cluster = place.is_kubernetes();
+    let pod = PodChoices { secret: secret.clone(), cpu: cpu.clone(), memory: memory.clone() };
+    let (program, base) = match image {
+        Some(image) if is_cluster => (image.clone(), None),
+        None if is_cluster => {
+            return Err(Error::settings(
+                "Kubernetes needs --image; build one from the Dockerfile, and push it",
+            ));
+        }
+        None if !dry_run && pod == PodChoices::default() => {
+            (Host::program()?, Some(std::path::absolute(path)?.with_file_name("")))
+        }
+        _ => {
+            return Err(Error::settings(
+                "--image, --secret, --cpu, --memory and --dry-run are for --to kubernetes",
+            ));
+        }
+    };
+    setup.options.is_supervised = true;
+    setup.options.allows_orphans = submit.allow_orphans;
+    // A cluster's servers are seldom in reach from here. Its workers check them as they start.
+    let validation =
+        validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
+    validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
+    if listens && !setup.topology.has_own_spout() {
+        tracing::warn!(
+            "its `[[listen]]` will not run; submit that from a file with no steps or sinks"
+        );
+    }
+    validation.verdict?;
+    let version = Version::new(&setup, settings, program, base, pod);
+    if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {
+        let why = format!("{url} would be inside a Pod, and lost with it");
+        match dry_run {
+            true => tracing::warn!("{why}; add a volume that all Pods share"),
+            false => {
+                return Err(Error::settings(format!(
+                    "{why}. Use HDFS, or add a volume to what --dry-run prints"
+                )));
+            }
+        }
+    }
+    if *dry_run {
+        let goal = workers.into_iter().fold(Goal::first(version.number), Goal::with);
+        let manifests = place.kubernetes().manifests(&version, goal)?;
+        report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
+        return Ok(());
+    }
+    let name = setup.topology.shown_name();
+    let change = Change::begin(&*platform, name, submit.patience.timeout)?;
+    // First, since this error lists all that the update would leave behind.
+    change.check_orphans(&version, submit.allow_orphans)?;
+    if !is_cluster {
+        validate::check_stored(&setup, again).await?;
+    }
+    tracing::info!("`{name}` is valid; waiting for its workers");
+    tell(name, change.submit(version, workers, submit.allow_orphans)?, json);
+    Ok(())
+}
+
+pub(super) fn operate(operation: &Operation) -> Result<()> {
+    match operation {
+        Operation::List { place, json } => overview::list(place.platform()?, *json),
+        Operation::Status(named) => {
+            overview::status(named.place.platform()?, &named.name, named.json)
+        }
+        Operation::History(named) => {
+            overview::history(&*named.place.platform()?, &named.name, named.json)
+        }
+        Operation::Logs { named, .. } if named.json => Err(Error::settings(
+            "a log is printed as it is; for JSON, submit with `--set worker.log=json`",
+        )),
+        Operation::Logs { named, .. } if named.place.is_a_count() => Err(Error::settings(
+            "-n is a namespace of Kubernetes; use --tail for the last lines, or add --to kubernetes",
+        )),
+        Operation::Logs { named, follow, tail } => {
+            named.place.platform()?.print_logs(&named.name, *tail as usize, *follow)
+        }
+        Operation::Deactivate(changed) => change(changed, |c| c.adjust(|goal| goal.active = false)),
+        Operation::Activate(changed) => change(changed, |c| c.adjust(|goal| goal.active = true)),
+        Operation::Rebalance { changed, workers, scale_on } => {
+            let workers = choose(Some(*workers), *scale_on, &changed.named.place)?;
+            change(changed, |c| {
+                c.adjust(|goal| *goal = workers.into_iter().fold(*goal, Goal::with))
+            })
+        }
+        Operation::Rollback { changed, version, allow_orphans } => {
+            change(changed, |c| c.roll_back(*version, *allow_orphans))
+        }
+        Operation::Kill(Changed { named, patience }) => {
+            let platform = named.place.platform()?;
+            let name = &named.name;
+            let _lock = platform.lock(name)?;
+            platform.remove(name, patience.timeout)?;
+            let text = format!("`{name}` is killed. Its files, rows, offsets and state stay");
+            report::print(if named.json {
+                json!({ "name": name, "state": "killed" }).to_string()
+            } else {
+                text
+            });
+            Ok(())
+        }
+        Operation::Supervise { name, detached } => supervisor::run(&Host::new()?, name, *detached),
+    }
+}
+
+fn change(changed: &Changed, change: impl FnOnce(&Change) -> Result<Goal>) -> Result<()> {
+    let named = &changed.named;
+    let platform = changed.named.place.platform()?;
+    let goal = change(&Change::begin(&*platform, &named.name, changed.patience.timeout)?)?;
+    tell(&named.name, goal, named.json);
+    Ok(())
+}
+
+fn tell(name: &str, Goal { version, workers, autoscale, active }: Goal, json: bool) {
+    let state = if active { "running" } else { "deactivated" };
+    let plural = if workers == 1 { "" } else { "s" };
+    report::print(match json {
+        true => {
+            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale.map(Scaling::from) })
+                .to_string()
+        }
+        false if let Some(Autoscale { most, signal }) = autoscale => {
+            format!("`{name}` is {state}: version {version}, {workers} to {most} workers, for {signal}")
+        }
+        false => format!("`{name}` is {state}: version {version}, {workers} worker{plural}"),
+    });
+}

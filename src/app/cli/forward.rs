@@ -1,0 +1,137 @@
+//! Hands a command over to the program that has the topology built in.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+
+use clap::Parser;
+use serde::Deserialize;
+
+use super::arguments::{Arguments, Command, Own, Target};
+use crate::app::deploy::host::Host;
+use crate::base::{Error, Result};
+use crate::config::DEFAULT_FILE;
+use crate::topology::check_name;
+
+/// Becomes the topology's own program. Returns only for a TOML file, or with an error.
+pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
+    let Target { topology: Some(topology), config } = &command.common().settings else {
+        return Ok(());
+    };
+    let submitted = find_submitted(topology, command)?;
+    let (program, settings) = if let Some(submitted) = submitted.clone() {
+        if config.is_some() {
+            return Err(Error::settings("--config cannot go with a submitted name; use --set"));
+        }
+        submitted
+    } else if topology.is_dir() {
+        // A debug build is the one that `cargo test` has left, and quick to make.
+        let is_release = match command {
+            Command::Submit { submit, .. } => !submit.place.is_kubernetes(),
+            command => matches!(command, Command::Run { .. } | Command::Replay { .. }),
+        };
+        (build(topology, is_release)?, topology.join(DEFAULT_FILE))
+    } else if is_program(topology) {
+        let beside = topology.with_file_name(DEFAULT_FILE);
+        let is_here = Path::new(DEFAULT_FILE).exists() || !beside.exists();
+        (std::path::absolute(topology)?, if is_here { DEFAULT_FILE.into() } else { beside })
+    } else if config.is_some() {
+        return Err(Error::settings(format!(
+            "--config is for a crate or a binary, and {} is neither; leave it out",
+            topology.display()
+        )));
+    } else {
+        return Ok(());
+    };
+    let mut arguments = arguments_without(topology)?;
+    if config.is_none() {
+        let mut flag = OsString::from("--config=");
+        flag.push(settings);
+        arguments.insert(1, flag);
+    }
+    arguments.splice(1..1, submitted.map(|_| "--submitted".into()));
+    let error = process::Command::new(&program).args(arguments).exec();
+    Err(Error::settings(format!(
+        "{} cannot be run: {error}. It must be executable, and built for this system",
+        program.display()
+    )))
+}
+
+/// The program and the settings of the present version, if that is no path but a name.
+fn find_submitted(
+    topology: &Path,
+    command: &Command<Target>,
+) -> Result<Option<(PathBuf, PathBuf)>> {
+    let is_name = |name: &&str| {
+        check_name(name).is_ok() && !topology.is_file() && !topology.join("Cargo.toml").exists()
+    };
+    let Some(name) = topology.to_str().filter(is_name) else { return Ok(None) };
+    match (Host::new().map_or(Ok(None), |host| host.present(name))?, command) {
+        (None, _) if !topology.exists() => Err(Error::settings(format!(
+            "`{name}` is no file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
+        ))),
+        (Some(_), Command::Submit { .. }) => Err(Error::settings(format!(
+            "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
+        ))),
+        (found, _) => Ok(found),
+    }
+}
+
+/// By its first bytes, since a TOML file may be marked as executable too. A pipe is not read.
+fn is_program(path: &Path) -> bool {
+    const STARTS: [[u8; 4]; 3] = [*b"\x7fELF", [0xcf, 0xfa, 0xed, 0xfe], [0xca, 0xfe, 0xba, 0xbe]];
+    let mut start = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && STARTS.contains(&start)
+}
+
+/// The same word may also be the command or the value of a flag, so each place is tried.
+fn arguments_without(topology: &Path) -> Result<Vec<OsString>> {
+    let all: Vec<OsString> = std::env::args_os().collect();
+    let places = (1..all.len()).filter(|&at| all[at] == topology.as_os_str());
+    let mut rests = places.map(|at| [&all[..at], &all[at + 1..]].concat());
+    let rest = rests.find(|rest| Arguments::<Own>::try_parse_from(rest).is_ok());
+    Ok(rest.ok_or_else(|| Error::settings("put TOPOLOGY right after the command"))?.split_off(1))
+}
+
+/// Gives the crate's one binary.
+fn build(folder: &Path, is_release: bool) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        executable: PathBuf,
+    }
+    let shown = folder.display();
+    if !folder.join("Cargo.toml").is_file() {
+        return Err(Error::settings(format!(
+            "{shown} has no Cargo.toml; give a TOML file, a crate's folder or a built binary"
+        )));
+    }
+    let built = process::Command::new("cargo")
+        .args(["build", "--bins", "--message-format=json-render-diagnostics"])
+        .args(is_release.then_some("--release"))
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit())
+        .output()
+        .map_err(|e| {
+            Error::fatal(format!("cargo cannot be run: {e}. Install Rust, or give a built binary"))
+        })?;
+    if !built.status.success() {
+        return Err(Error::fatal(format!("the crate in {shown} does not build; see above")));
+    }
+    let lines = built.stdout.split(|&byte| byte == b'\n');
+    let artifacts = lines.filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
+    match &artifacts.map(|artifact| artifact.executable).collect::<Vec<_>>()[..] {
+        [only] => Ok(only.clone()),
+        [] => Err(Error::settings(format!(
+            "the crate in {shown} has no binary; add a src/main.rs that calls `rainband::main`"
+        ))),
+        several => Err(Error::settings(format!(
+            "the crate in {shown} has several binaries; give one of {several:?} with --config"
+        ))),
+    }
+}

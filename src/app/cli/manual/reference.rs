@@ -1,0 +1,151 @@
+//! Writes the manual's reference from the code, and fails if the pages differ.
+
+use std::fs;
+
+use clap::{Arg, Command, CommandFactory};
+
+use super::repository;
+use crate::app::cli::arguments::{Arguments, Tool};
+use crate::app::ui::{Described, described_metrics};
+use crate::config::keys::{self, Key, Kind};
+
+const GENERATED: &str =
+    "<!-- Generated. Change the code, and run `RAINBAND_RECORD=1 cargo test --lib reference`. -->";
+
+#[track_caller]
+fn check(name: &str, text: &str) {
+    let path = repository(&format!("docs/reference/{name}"));
+    if std::env::var_os("RAINBAND_RECORD").is_some() {
+        fs::write(&path, text).unwrap();
+    }
+    let is_fresh = fs::read_to_string(path).unwrap() == text;
+    assert!(is_fresh, "{name} is out of date; run this test with RAINBAND_RECORD=1");
+}
+
+fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let line = |cells: [String; N]| {
+        format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+    };
+    line(head.map(str::to_owned)) + &"|---".repeat(N) + "|\n" + &String::from_iter(rows.map(line))
+}
+
+fn words<'a>(all: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(all.into_iter().map(|word| format!("`{word}`"))).join(", ")
+}
+
+fn argument(argument: &Arg) -> [String; 2] {
+    let mut meaning =
+        argument.get_help().map(ToString::to_string).unwrap_or_default().replace('<', "&lt;");
+    if argument.get_action().takes_values() {
+        let choices = argument.get_possible_values();
+        if !choices.is_empty() {
+            meaning +=
+                &format!(" [one of: {}]", words(choices.iter().map(|choice| choice.get_name())));
+        }
+        let defaults = argument.get_default_values().iter().filter(|default| !default.is_empty());
+        meaning.extend(defaults.map(|default| format!(" [default: {}]", default.display())));
+    }
+    let short = argument.get_short().map_or(String::new(), |short| format!("`-{short}`, "));
+    [format!("{short}`{argument}`"), meaning]
+}
+
+fn command(command: &Command, is_shared: impl Fn(&Arg) -> bool) -> String {
+    let shown =
+        || command.get_arguments().filter(|one| !one.is_hide_set() && one.get_id() != "help");
+    let name = command.get_name();
+    let about = command.get_about().unwrap();
+    let positionals = String::from_iter(command.get_positionals().map(|one| format!(" {one}")));
+    let mut text = format!("\n## {name}\n\n`topology {name}{positionals}`: {about}.");
+    text.extend(command.get_after_help().map(|more| format!(" {more}")));
+    let shared = Vec::from_iter(
+        shown()
+            .filter(|one| is_shared(one))
+            .filter_map(|one| Some(format!("--{}", one.get_long()?))),
+    );
+    if !shared.is_empty() {
+        text += &format!(" It takes {}.", words(shared.iter().map(String::as_str)));
+    }
+    let own = Vec::from_iter(shown().filter(|one| !is_shared(one)).map(argument));
+    if own.is_empty() {
+        text + "\n"
+    } else {
+        text + "\n\n" + &table(["Argument", "Meaning"], own.into_iter())
+    }
+}
+
+#[test]
+fn commands() {
+    /// An argument that so many commands have is described once.
+    const SHARED: usize = 6;
+    let mut tool = Arguments::<Tool>::command();
+    tool.build();
+    let all = Vec::from_iter(tool.get_subcommands().filter(|one| one.get_name() != "help"));
+    let arguments = Vec::from_iter(
+        all.iter()
+            .flat_map(|one| one.get_arguments())
+            .filter(|one| !one.is_hide_set())
+            .map(argument),
+    );
+    let count = |row: &[String; 2]| arguments.iter().filter(|other| *other == row).count();
+    let shared = arguments.iter().filter(|row| count(row) >= SHARED && !row[0].contains("--help"));
+    let shared = std::collections::BTreeSet::from_iter(shared.cloned());
+    let links =
+        Vec::from_iter(all.iter().map(|one| format!("[{0}](#{0})", one.get_name()))).join(" · ");
+    let head = format!(
+        "{GENERATED}\n# Commands\n\n{links}\n\n{} See also [Running](../operations/running.md). Many commands share these arguments:\n\n{}",
+        tool.get_after_help().unwrap(),
+        table(["Argument", "Meaning"], shared.iter().cloned())
+    );
+    let parts = all.iter().map(|one| command(one, |one| shared.contains(&argument(one))));
+    check("commands.md", &(head + &String::from_iter(parts)));
+}
+
+fn key_table<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
+    let row = |key: &Key| {
+        let takes = match key.kind {
+            Kind::Text | Kind::Scalar => "text".to_owned(),
+            Kind::Number => "number".to_owned(),
+            Kind::Flag => "flag".to_owned(),
+            Kind::Duration => "duration".to_owned(),
+            Kind::Size => "size".to_owned(),
+            Kind::List => "list".to_owned(),
+            Kind::Table | Kind::Tls => "table".to_owned(),
+            Kind::Choice(choices) => words(choices.iter().copied()),
+        };
+        [words([key.name]), takes, words(key.default), key.meaning.to_owned()]
+    };
+    table(["Key", "Takes", "Default", "Meaning"], keys.map(row))
+}
+
+#[test]
+fn settings() {
+    let mut text = format!(
+        "{GENERATED}\n# Settings\n\n[Topologies in TOML](../guide/toml.md#the-file) tells how values are written. \
+         A section in double brackets may be repeated.\n\n{}",
+        key_table(keys::TOP_LEVEL.iter())
+    );
+    for section in keys::SECTIONS {
+        let name =
+            if section.repeats { format!("[{}]", section.name) } else { section.name.to_owned() };
+        text += &format!("\n## [{name}]\n\n{}.\n\n{}", section.purpose, key_table(section.keys()));
+    }
+    text +=
+        &format!("\n## tls\n\nCertificates and keys are PEM.\n\n{}", key_table(keys::TLS.iter()));
+    check("settings.md", &text);
+    check("settings.schema.json", &format!("{:#}\n", keys::json_schema()));
+}
+
+#[test]
+fn metrics() {
+    let row = |(name, labels, help): Described| {
+        [format!("`rainband_{name}`"), words(labels.iter().copied()), help.to_owned()]
+    };
+    let [worker, audit] =
+        described_metrics().map(|all| table(["Metric", "Labels", "Is"], all.into_iter().map(row)));
+    let text = format!(
+        "{GENERATED}\n# Metrics\n\nEach also has the label `topology`. Those that end in `_total` are counters, and the rest gauges.\n\n\
+         ## Of a worker\n\nIt serves them [at `/metrics`](../operations/deploying.md#health-and-metrics).\n\n{worker}\n\
+         ## Of `audit --every`\n\n{audit}"
+    );
+    check("metrics.md", &text);
+}

@@ -1,0 +1,241 @@
+//! The commands of `topology`, and of any program made with [`main`].
+
+mod arguments;
+mod call;
+mod completions;
+mod deploy;
+mod drawing;
+mod forward;
+#[cfg(test)]
+mod manual;
+mod new;
+mod operations;
+pub(crate) mod ops;
+mod overview;
+mod report;
+mod run;
+mod schema;
+mod screen;
+mod signals;
+mod tap;
+mod terminal;
+mod top;
+mod validate;
+mod watch;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command, Locate, Own, Tool};
+use self::ops::open_site;
+use crate::api::RunMode;
+use crate::app::deploy::host::{Host, SupervisorLink};
+use crate::app::deploy::{Footprint, Version};
+use crate::base::Result;
+use crate::base::scheduler::Scheduler;
+use crate::config::{Config, Stored};
+use crate::net::client_runtime::await_client_threads;
+use crate::setup::toml_topology::retired;
+use crate::setup::{Operations, Setup};
+use crate::topology::Topology;
+
+/// Gives a program the commands of `topology`, from `local` to `submit`, for its own topology. Its
+/// settings come from `--config FILE`, by default `topology.toml`.
+pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
+    match Arguments::<Own>::parse().command {
+        Own::For(command) => execute(&command, define),
+        Own::Watch(watch) => conclude(watch.perform(), watch.is_json()),
+        Own::Call(call) => conclude(call.perform(), call.json),
+        Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+    }
+}
+
+/// The same as [`main`], with another default for `--config`.
+pub fn main_with_settings(
+    path: &'static str,
+    define: impl Fn(&Config) -> Result<Topology>,
+) -> ExitCode {
+    arguments::OWN_SETTINGS.get_or_init(|| path);
+    main(define)
+}
+
+/// The `topology` program, which runs TOML files, and hands crates and binaries their commands.
+#[doc(hidden)]
+pub fn topology_main() -> ExitCode {
+    match Arguments::<Tool>::parse().command {
+        Tool::Completions(completions) => conclude(completions.print(), false),
+        Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
+        Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+        Tool::Watch(watch) => conclude(watch.perform(), watch.is_json()),
+        Tool::Call(call) => conclude(call.perform(), call.json),
+        Tool::Listen { common, until_end } => {
+            let define = |config: &Config| {
+                crate::setup::toml_topology::listen(config).inspect(|_| config.excuse_unread())
+            };
+            execute(&Command::Run { common, until_end, leash: None }, define)
+        }
+        Tool::For(command) => match forward::unless_toml(&command) {
+            Ok(()) => execute(&command, crate::setup::toml_topology::ingest),
+            failed => conclude(failed, command.common().json),
+        },
+    }
+}
+
+fn execute<L: Locate>(
+    command: &Command<L>,
+    define: impl Fn(&Config) -> Result<Topology>,
+) -> ExitCode {
+    let leash = match command {
+        Command::Run { leash: Some(path), .. } => SupervisorLink::hold(path).map(Some),
+        _ => Ok(None),
+    };
+    let result = leash.and_then(|leash| {
+        let result = load_and_perform(command, define, leash.as_ref());
+        leash.into_iter().for_each(|leash| leash.tell_end(result.as_ref().err()));
+        result
+    });
+    conclude(result, command.common().json)
+}
+
+fn load_and_perform<L: Locate>(
+    command: &Command<L>,
+    define: impl Fn(&Config) -> Result<Topology>,
+    leash: Option<&SupervisorLink>,
+) -> Result<()> {
+    let common = command.common();
+    let mut path = common.settings.path().to_owned();
+    let json = common.json;
+    if matches!(command, Command::Submit { .. }) {
+        path = in_real_folder(path);
+    }
+    let path = &*path;
+    let mut stored = Stored::default();
+    let mut version = None;
+    let mut config = match command {
+        Command::Submit { submit, .. } => {
+            let (settings, config) = Stored::read(path, &common.set, submit.place.is_kubernetes())?;
+            stored = settings;
+            config
+        }
+        _ if common.submitted => {
+            let Version { settings, base, .. } =
+                version.insert(Version::read(&path.with_file_name(""))?);
+            Config::load_stored(path, settings, base.as_deref(), &common.set)?
+        }
+        _ => Config::load(path, &common.set)?,
+    };
+    let worker =
+        config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
+    let terminal =
+        terminal::Terminal::start(worker.as_ref().map_or(Ok(false), Operations::logs_json)?);
+    let mut setup = match command {
+        Command::Schema { .. } => Setup::with_flaws(&config, &define)?,
+        _ => Setup::new(&config, &define)?,
+    };
+    setup.options.maker.version = version.as_ref().map(|version| version.number);
+    setup.options.is_supervised = common.submitted;
+    setup.options.allows_orphans = version.as_ref().is_some_and(|version| version.allows_orphans);
+    // A person may change settings on purpose, as for a replay.
+    version
+        .iter()
+        .filter(|_| matches!(command, Command::Run { .. }) || common.set.is_empty())
+        .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(setup.options.tuning.executors.clamp(2, 8))
+        .thread_name("io")
+        .enable_all()
+        .build()?;
+    if runtime.block_on(has_retired_repartition(command, &setup))? {
+        config.has_retired_repartition = true;
+        setup.topology = Setup::new(&config, &define)?.topology;
+    }
+    let again = || Setup::new(&config, &define);
+    let name = setup.topology.shown_name().to_owned();
+    let as_version = |number| {
+        let settings =
+            Host::new().map_or(Ok(None), |host| host.settings(&name, number, &common.set))?;
+        settings.map(|settings| Setup::new(&settings, &define)).transpose()
+    };
+    let result = runtime.block_on(async {
+        match command {
+            Command::Local { input, out, ui, http, .. } => {
+                run::local(setup, again, input, out.clone(), ui.then_some(*http), &terminal, json)
+                    .await
+            }
+            Command::Run { until_end, .. } => {
+                run::on_servers(setup, again, *until_end, leash, &terminal, json).await
+            }
+            Command::Validate { offline, mermaid, workers, .. } => validate::validate(
+                &setup, again, *offline, *workers,
+            )
+            .await
+            .report(&setup.topology, *mermaid, json),
+            Command::Schema { request, .. } => {
+                schema::describe(|| Setup::with_flaws(&config, &define), request, json).await
+            }
+            Command::Produce { input, partitions, .. } => {
+                run::produce(setup, input, *partitions, &terminal, json).await
+            }
+            Command::Submit { submit, .. } => {
+                deploy::submit(setup, again, (stored, path), submit, json).await
+            }
+            Command::Audit { audit, .. } => ops::audit(&open_site(setup)?, audit, json).await,
+            Command::Trace { record, .. } => ops::trace(&open_site(setup)?, record, json).await,
+            Command::Replay { replay, .. } => {
+                ops::replay(again, as_version, replay, &terminal, json).await
+            }
+            Command::Seek { seek, .. } => ops::seek(&open_site(setup)?, seek, json).await,
+            Command::Adopt { adopt, .. } => ops::adopt(&open_site(setup)?, adopt, json).await,
+            Command::MarkRemoved { removal, .. } => {
+                ops::mark_removed(&open_site(setup)?, removal, json).await
+            }
+            Command::DeadLetters { letters, .. } => {
+                ops::dead_letters(&open_site(setup)?, letters, json).await
+            }
+        }
+    });
+    // A call to a server that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    await_client_threads();
+    terminal.clear();
+    result
+}
+
+/// Only commands that read what the topology has stored ask Kafka for this, and only a worker waits.
+async fn has_retired_repartition<L: Locate>(command: &Command<L>, setup: &Setup) -> Result<bool> {
+    use Command::{Local, Produce, Run, Schema, Submit, Validate};
+    let is_unconcerned = matches!(
+        command,
+        Local { .. } | Validate { .. } | Schema { .. } | Produce { .. } | Submit { .. }
+    );
+    if is_unconcerned || !retired::may_exist(&setup.topology) {
+        return Ok(false);
+    }
+    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    let context = setup.topology.context(RunMode::Servers, scheduler.clock());
+    let kafka = setup.connect(
+        0,
+        &context,
+        &scheduler,
+        &crate::stores::location::opener(&setup.topology),
+    )?;
+    let exists = || retired::exists(&setup.topology, &*kafka.source);
+    match command {
+        Run { .. } => scheduler.outlast("the spout `kafka`", exists).await,
+        _ => exists().await,
+    }
+}
+
+/// So that relative paths in the settings have one spelling, from wherever they are submitted.
+fn in_real_folder(file: PathBuf) -> PathBuf {
+    let folder = file.with_file_name(".").canonicalize();
+    folder.ok().zip(file.file_name()).map_or(file.clone(), |(folder, name)| folder.join(name))
+}
+
+fn conclude(result: Result<()>, json: bool) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    report::failure(&error, json);
+    ExitCode::from(if error.is_in_settings() { 2 } else { 1 })
+}

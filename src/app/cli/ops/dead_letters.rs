@@ -1,0 +1,102 @@
+//! `dead-letters`, and the file of corrected letters that `replay --from` reads.
+
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{arguments, show, text};
+use crate::api::replay_hooks::Place;
+use crate::base::{Error, Result};
+use crate::local::input::{InputFile, open_envelope};
+use crate::ops::dead_letters::{Dismissal, LetterFilter};
+use crate::ops::replay::{Correction, Corrections};
+use crate::ops::{AdminContext, dead_letters};
+use crate::tuple::message::OwnedMessage;
+
+pub(in crate::app::cli) async fn dead_letters(
+    site: &AdminContext,
+    arguments: &arguments::DeadLetters,
+    json: bool,
+) -> Result<()> {
+    let selection = LetterFilter {
+        topics: arguments.selection.topics.clone(),
+        component: arguments.component.clone(),
+        records: arguments.records.clone(),
+        period: arguments.selection.period()?,
+    };
+    if let Some(reason) = arguments.reason.clone() {
+        let dismissal =
+            Dismissal { user: crate::app::deploy::user(), reason, at_ms: site.scheduler.wall_ms() };
+        return show(
+            &dead_letters::dismiss(site, &selection, &dismissal, arguments.execute).await?,
+            json,
+            text::dismissed,
+        );
+    }
+    if let Some(path) = &arguments.export {
+        let lines = dead_letters::export(site, &selection, arguments.reveal).await?;
+        write_new_file(path, &lines)
+            .map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
+        let told =
+            format!("{} in {}.", text::counted(lines.len() as u64, "letter"), path.display());
+        return show(&json!({ "exported": lines.len() }), json, |_| told);
+    }
+    let request = dead_letters::Request {
+        selection,
+        examples: arguments.examples,
+        reveals: arguments.reveal,
+        most: None,
+    };
+    show(&dead_letters::list(site, &request).await?, json, text::dead_letters)
+}
+
+/// Fails if the file exists, since it may hold a person's corrections. Only the file's owner can read it,
+/// since the lines may have masked values.
+fn write_new_file(path: &Path, lines: &[String]) -> std::io::Result<()> {
+    let mut file = BufWriter::new(
+        std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?,
+    );
+    lines.iter().try_for_each(|line| writeln!(file, "{line}"))?;
+    file.flush()
+}
+
+pub(super) fn read_corrections(path: &Path) -> Result<Corrections> {
+    let file = InputFile::open(path)?;
+    let mut corrections = Corrections::new();
+    for line in file.lines()? {
+        let (number, line) = line?;
+        let (record, correction) =
+            read_correction(&line).map_err(|why| file.error_at(number, why))?;
+        if *corrections.entry(record).or_insert_with(|| correction.clone()) != correction {
+            return Err(
+                file.error_at(number, "an earlier line has another message for the same record")
+            );
+        }
+    }
+    Ok(corrections)
+}
+
+fn read_correction(line: &[u8]) -> Result<((String, Place), Correction), String> {
+    let mut message = OwnedMessage::default();
+    open_envelope(line, &mut message)?;
+    let members = crate::records::json::JsonField::parse(line)
+        .and_then(|line| line.members())
+        .unwrap_or_default();
+    let member =
+        |wanted: &str| members.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+    let has = |name: &str| member(name).is_some() || member(&format!("{name}_base64")).is_some();
+    let offset = member("offset").and_then(|offset| offset.0.parse().ok());
+    let place = message.partition.zip(offset).filter(|_| has("topic"));
+    let place = place.ok_or("a line needs the `topic`, `partition` and `offset` of its record")?;
+    // The lines that local mode leaves have the headers of their letters too.
+    let is_letter = message.headers.iter().any(|(name, _)| name == "rainband.version");
+    message.headers.retain(|(name, _)| !(is_letter && name.starts_with("rainband.")));
+    let correction = Correction {
+        value: message.value,
+        key: has("key").then_some(message.key),
+        headers: has("headers").then_some(message.headers),
+    };
+    Ok(((message.topic.to_string(), place), correction))
+}

@@ -1,0 +1,355 @@
+//! What these commands find, for people.
+
+use std::collections::BTreeMap;
+
+use indicatif::{HumanBytes, HumanCount};
+
+use crate::app::cli::report::{or_dash, plain, table, table_of};
+use crate::ops::adopt::Adopted;
+use crate::ops::audit::{Audit, PartitionTally, Tally};
+use crate::ops::dead_letters::{Dismissed, Group, Listing};
+use crate::ops::removal::Marked;
+use crate::ops::replay::Replayed;
+use crate::ops::seek::{Move, Sought};
+use crate::ops::trace::{Fate, Pass, Removed, Trace, WrittenBy};
+
+/// Longer lists are whole in `--json`.
+const SHOWN: usize = 50;
+const PREVIEW: &str = "Nothing has changed. To do this, add --execute.";
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+fn labelled(label: &str, items: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
+    let more = items.len().saturating_sub(SHOWN);
+    let mut lines =
+        Vec::from_iter(items.take(SHOWN).map(|item| format!("{label}: {}", plain(item.as_ref()))));
+    lines.extend((more > 0).then(|| format!("and {more} more, which --json lists")));
+    lines.join("\n")
+}
+
+fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+}
+
+pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
+    let topics = audit.topics.iter().map(|tally| {
+        let head = if has_ledger { files(tally) } else { tally.topic.clone() };
+        format!("{head}\n{}\n{}", partitions(tally, has_ledger), components(tally))
+            .trim_end()
+            .to_owned()
+    });
+    let notes = labelled("note", audit.notes.iter());
+    let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
+    let verdict = match has_ledger {
+        _ if audit.topics.iter().all(|tally| tally.partitions.is_empty()) => {
+            "There was nothing to check."
+        }
+        true => "Every offset is accounted for.",
+        false => "No fault was found.",
+    };
+    let crossings = audit.repartitions.iter().map(|crossing| {
+        format!(
+            "`{}`: {} arrived once, and {} are on the way",
+            crossing.repartition,
+            counted(crossing.arrived, "record"),
+            HumanCount(crossing.on_the_way)
+        )
+    });
+    paragraphs(
+        topics
+            .chain(crossings)
+            .chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]),
+    )
+}
+
+fn files(tally: &Tally) -> String {
+    format!(
+        "{}: {}, {}, {}",
+        tally.topic,
+        counted(tally.files, "file"),
+        counted(tally.records, "record"),
+        HumanBytes(tally.bytes)
+    )
+}
+
+/// A rare fate gets a column only where it occurs.
+fn partitions(tally: &Tally, has_ledger: bool) -> String {
+    let fates = PartitionTally::default().fates().map(|(name, _)| name);
+    let occurs =
+        |fate: usize| tally.partitions.values().any(|partition| partition.fates()[fate].1 > 0);
+    let shown =
+        Vec::from_iter((0..fates.len()).filter(|&fate| {
+            (has_ledger && fate < 3) || fates[fate] == "uncommitted" || occurs(fate)
+        }));
+    let head = ["partition", "start", "position", "end"]
+        .into_iter()
+        .chain(shown.iter().map(|&fate| fates[fate]));
+    let rows = tally.partitions.iter().map(|(number, own)| {
+        let counts = shown.iter().map(|&fate| HumanCount(own.fates()[fate].1).to_string());
+        [number.to_string()]
+            .into_iter()
+            .chain([own.start, own.position, own.end].map(or_dash))
+            .chain(counts)
+            .collect()
+    });
+    table_of(
+        std::iter::once(head.map(|name| name.replace('_', " ").to_uppercase()).collect())
+            .chain(rows)
+            .collect(),
+    )
+}
+
+fn components(tally: &Tally) -> String {
+    let rows = |verb: &'static str, word: &'static str, counts: &BTreeMap<String, u64>| {
+        Vec::from_iter(counts.iter().map(|(name, &count)| {
+            format!("{verb:<9}{:>13}  {word} {}", HumanCount(count).to_string(), plain(name))
+        }))
+    };
+    let replayed = BTreeMap::from_iter(
+        (tally.replayed > 0).then(|| ("the dead letters".to_owned(), tally.replayed)),
+    );
+    let late = BTreeMap::from_iter(
+        (tally.late_records > 0).then(|| ("their folders".to_owned(), tally.late_records)),
+    );
+    [
+        rows("written", "to", &tally.written),
+        rows("dropped", "by", &tally.dropped),
+        rows("rejected", "by", &tally.rejected),
+        rows("replayed", "from", &replayed),
+        rows("late", "for", &late),
+    ]
+    .concat()
+    .join("\n")
+}
+
+pub(super) fn trace(trace: &Trace, record: &str) -> String {
+    let sent_by =
+        trace.sent_by.iter().map(|sender| plain(&format!("{sender} went on as {record}")));
+    let onward =
+        trace.onward.iter().map(|onward| match onward.trace.as_ref().zip(onward.record.as_ref()) {
+            Some((trace, record)) => self::trace(trace, record),
+            None => format!("It is not committed behind `{}` yet", onward.repartition),
+        });
+    paragraphs(sent_by.chain([passes(trace, record)]).chain(onward))
+}
+
+fn passes(trace: &Trace, record: &str) -> String {
+    paragraphs(trace.passes.iter().map(|pass| {
+        let position = or_dash(trace.position);
+        let reason = pass.reason.as_deref().unwrap_or_default();
+        let fate = match pass.fate {
+            Fate::Rejected => "was rejected".to_owned(),
+            Fate::Delivered => "was delivered".to_owned(),
+            Fate::Dropped => "was dropped".to_owned(),
+            Fate::NoMessage => {
+                "held no record: it was compacted away or aborted, or marks a transaction"
+                    .to_owned()
+            }
+            Fate::Gap => format!("is in a recorded gap ({reason})"),
+            Fate::Skipped => format!("was skipped ({reason})"),
+            Fate::Unaccounted => {
+                "was committed, but the ledger does not say what became of it".to_owned()
+            }
+            Fate::Dismissed => format!(
+                "had its dead letter dismissed {}",
+                pass.reason.as_deref().unwrap_or_default()
+            ),
+            Fate::Committed => "is committed. Without a file sink, no ledger says more".to_owned(),
+            Fate::BeforeStart => "is before the offset at which the topology began".to_owned(),
+            Fate::Uncommitted if trace.position.is_none() => {
+                "is not committed yet, nor is anything of its partition".to_owned()
+            }
+            Fate::Uncommitted => format!("is not committed yet; the position is {position}"),
+            Fate::Unwritten => {
+                format!("does not exist yet; the partition ends before {}", or_dash(trace.end))
+            }
+        };
+        let setting = match (&pass.replay, pass.earlier_topic) {
+            (Some(_), _) => ", from its dead letter,",
+            (_, true) => ", in an earlier topic of that name,",
+            _ => "",
+        };
+        let details = details(pass).into_iter().map(|line| format!("\n  {}", plain(&line)));
+        plain(&format!("{record}{setting} {fate}")) + &String::from_iter(details)
+    }))
+}
+
+fn details(pass: &Pass) -> Vec<String> {
+    let mut lines = Vec::new();
+    for file in &pass.files {
+        let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
+        let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
+            _ if let Some(Removed { kind, user, reason, at }) = &file.removed => {
+                format!(", which {user} marked as {kind} at {at}: {reason}")
+            }
+            (true, ..) => ", which is MISSING".to_owned(),
+            (_, true, _) => ", which is still staged".to_owned(),
+            (.., Some(by)) => format!(", rebuilt by {}", maker(by)),
+            _ => String::new(),
+        };
+        lines.push(format!("`{}` has it in line {numbers} of {}{state}", file.sink, file.file));
+    }
+    lines.extend(pass.stored.iter().map(|sink| format!("`{sink}` stored it")));
+    lines.extend(pass.dropped.iter().map(|component| format!("`{component}` dropped it")));
+    lines.extend(pass.rejected.iter().map(|reject| {
+        format!(
+            "`{}` rejected it: {}",
+            reject.component,
+            reject.error.as_deref().unwrap_or("its dead letter is gone")
+        )
+    }));
+    if let Some((entry, written)) = pass.entry.zip(pass.at.as_ref()) {
+        let by = pass.written_by.as_ref().map_or(String::new(), |by| format!(", by {}", maker(by)));
+        lines.push(format!(
+            "entry {entry} of {}, at {written}{by}",
+            pass.replay.as_deref().unwrap_or("the ledger")
+        ));
+    }
+    lines
+}
+
+fn maker(WrittenBy { rainband, version, settings }: &WrittenBy) -> String {
+    let version = version.map_or(String::new(), |version| format!("version {version} on "));
+    format!("{version}rainband {rainband} with settings {settings}")
+}
+
+pub(super) fn replay(replayed: &Replayed) -> String {
+    let jobs = replayed
+        .jobs
+        .iter()
+        .map(|job| format!("{}\n{}", files(job), components(job)).trim_end().to_owned());
+    let refused = replayed
+        .refused
+        .iter()
+        .map(|refused| format!("{}: {}", refused.what, refused.reason))
+        .collect();
+    let missing = replayed
+        .would_rebuild
+        .iter()
+        .map(|missing| format!("{}, with {}", missing.file, counted(missing.records, "record")))
+        .collect();
+    let preview = (!replayed.would_rebuild.is_empty()).then(|| PREVIEW.to_owned());
+    let lists = [
+        ("would rebuild", &missing),
+        ("rebuilt", &replayed.rebuilt),
+        ("note", &replayed.notes),
+        ("refused", &refused),
+    ];
+    let text = paragraphs(
+        jobs.chain(lists.map(|(label, items)| labelled(label, items.iter())))
+            .chain(replayed.purged.map(purged))
+            .chain(preview),
+    );
+    if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
+}
+
+fn moves(moves: &[Move]) -> String {
+    let row = |&Move { ref topic, partition, from, to, empties_state }: &Move| {
+        let effect = match from.map(|from| (from < to, from.abs_diff(to))) {
+            None => "begins there".to_owned(),
+            Some((_, 0)) => "stays".to_owned(),
+            Some((true, count)) => format!("skips {}", counted(count, "offset")),
+            Some((false, count)) => format!("repeats {}", counted(count, "offset")),
+        };
+        let state = if empties_state { ", and empties the state" } else { "" };
+        [topic.clone(), partition.to_string(), or_dash(from), to.to_string(), effect + state]
+    };
+    table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], moves.iter().map(row))
+}
+
+pub(super) fn adopt(adopted: &Adopted) -> String {
+    let outcome = match adopted.executed {
+        _ if !adopted.was_needed => {
+            return "The topology can resume as it is. To move it, use `seek`.".to_owned();
+        }
+        true => "It is recorded. Start the workers again.",
+        false => PREVIEW,
+    };
+    paragraphs([moves(&adopted.moves), outcome.to_owned()])
+}
+
+pub(super) fn mark_removed(marked: &Marked) -> String {
+    let outcome = match marked.executed {
+        _ if marked.files.is_empty() && marked.replacements.is_empty() => {
+            "No file there is missing or changed. Remove the files first, and then mark them."
+        }
+        true => "It is recorded in the ledger.",
+        false => PREVIEW,
+    };
+    let files = labelled(&marked.kind.to_string(), marked.files.iter());
+    paragraphs([files, labelled("replacement", marked.replacements.iter()), outcome.to_owned()])
+}
+
+pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
+    let outcome = match sought.executed {
+        true if !has_ledger => "The group's offsets are moved. Start the workers again.",
+        true => {
+            "The seek is recorded. Workers follow it within 15 s; one that has stopped must be started again."
+        }
+        false => PREVIEW,
+    };
+    paragraphs([moves(&sought.moves), labelled("note", sought.notes.iter()), outcome.to_owned()])
+}
+
+pub(super) fn dead_letters(listing: &Listing) -> String {
+    let group = |Group { component, error, count, examples }: &Group| {
+        // The group's own has its numbers left out, also those of any advice.
+        let whole = examples.first().map(|example| &example.error).filter(|whole| *whole != error);
+        let whole = whole.map_or(String::new(), |whole| format!("\n  such as: {}", plain(whole)));
+        let examples = examples.iter().map(|example| {
+            let value = example.value.as_deref().unwrap_or("(a tombstone)");
+            format!(
+                "\n    {}:{}:{}  {}",
+                example.topic,
+                example.partition,
+                example.offset,
+                plain(&format!("{value:.100}"))
+            )
+        });
+        plain(&format!("{} by `{component}`: {error}", HumanCount(*count)))
+            + &whole
+            + &String::from_iter(examples)
+    };
+    let rest = [
+        (listing.groups.len().saturating_sub(SHOWN) as u64, "more groups are in --json"),
+        (listing.replayed, "have been replayed"),
+        (listing.dismissed, "were dismissed"),
+        (
+            listing.unconfirmed,
+            "are not confirmed, since they wait for the next commit, or their records were read again",
+        ),
+        (
+            listing.without_letter,
+            "are in the ledger, but their letters are gone; --dismiss closes them",
+        ),
+    ];
+    let rest = rest
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("; {} {what}", HumanCount(*count)));
+    let total =
+        format!("{}{}.", counted(listing.open, "open dead letter"), String::from_iter(rest));
+    paragraphs(listing.groups.iter().take(SHOWN).map(group).chain([total]))
+}
+
+fn purged(count: u64) -> String {
+    format!("The masked and dropped values of {} are deleted.", counted(count, "closed letter"))
+}
+
+pub(super) fn dismissed(report: &Dismissed) -> String {
+    let gone = match report.without_letter {
+        0 => String::new(),
+        count => format!(", of which {} are only in the ledger", HumanCount(count)),
+    };
+    let letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
+    match report.executed {
+        true => paragraphs(
+            [format!("Dismissed {letters}.")]
+                .into_iter()
+                .chain((report.purged > 0).then(|| purged(report.purged))),
+        ),
+        false => paragraphs([format!("This would dismiss {letters}."), PREVIEW.to_owned()]),
+    }
+}

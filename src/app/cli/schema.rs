@@ -1,0 +1,186 @@
+//! `schema`: runs a sample through the topology, and describes what reaches a file sink.
+
+use std::sync::Arc;
+
+use clap::Args;
+use serde_json::json;
+
+use super::arguments::Input;
+use super::ops::open_site;
+use super::{report, run};
+use crate::api::RunMode;
+use crate::base::scheduler::Scheduler;
+use crate::base::{Error, Result};
+use crate::engine::{Worker, WorkerProgress};
+use crate::lake::table::Table;
+use crate::lake::table::ddl::Dialect;
+use crate::local::Spool;
+use crate::ops::sample;
+use crate::setup::Setup;
+use crate::topology::{NodeKind, Topology};
+
+#[derive(Args)]
+pub(super) struct Request {
+    #[command(flatten)]
+    input: Input,
+    /// Take the newest N messages of each topic as the sample
+    #[arg(long, value_name = "N", conflicts_with = "files", value_parser = clap::value_parser!(u32).range(1..))]
+    newest: Option<u32>,
+    /// The file sink, if there are several
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+    /// Print CREATE TABLE instead of an Avro schema
+    #[arg(long, value_name = "DIALECT")]
+    ddl: Option<Dialect>,
+    /// The name of the table, such as lake.clicks [default: the topology's]
+    #[arg(long, value_name = "NAME", requires = "ddl")]
+    table: Option<String>,
+}
+
+pub(super) async fn describe(
+    define: impl Fn() -> Result<Setup>,
+    request: &Request,
+    json: bool,
+) -> Result<()> {
+    let mut setup = define()?;
+    let name = setup.topology.shown_name().replace('-', "_");
+    let table = take_table(&mut setup.topology, request.sink.as_deref())?;
+    let mut listed = setup.topology.fed_spouts().flat_map(|(_, spout)| spout.topics());
+    let only = listed.next().filter(|_| listed.next().is_none()).cloned();
+    drop(listed);
+    let topic = request.input.topic.clone().or(only);
+    if request.ddl.is_none() || !table.has_schema() {
+        let messages = match request.newest {
+            Some(count) => {
+                let newest =
+                    sample::newest(&open_site(define()?)?, request.input.topic.as_slice(), count)
+                        .await?;
+                Spool::fill(newest.into_iter().map(|message| Ok((0, message))))?
+            }
+            None if setup.topology.fed_spouts().next().is_none() => Spool::default(),
+            None => Spool::fill(run::open_input(&setup, &request.input)?.iter())?,
+        };
+        let rejected = run_sample(setup, messages).await?;
+        if rejected > 0 {
+            tracing::warn!(
+                "{rejected} records of the sample were rejected, and have no part in this"
+            );
+        }
+    }
+    let records = table.records();
+    if let Some(dialect) = request.ddl {
+        let ddl =
+            table.ddl(dialect, request.table.as_deref().unwrap_or(&name), topic.as_deref())?;
+        report::print(if json {
+            json!({ "ddl": ddl, "records": records }).to_string()
+        } else {
+            ddl
+        });
+        return Ok(());
+    }
+    let proposal = table.proposal(&name)?;
+    table
+        .objection(&proposal)
+        .inspect(|why| tracing::warn!("{why}; rename or drop it in `[shape]`"));
+    let text = &proposal.text;
+    report::print(if json {
+        format!(
+            r#"{{"schema":{},"records":{records}}}"#,
+            serde_json::from_str::<serde_json::Value>(text)?
+        )
+    } else {
+        indent(text)
+    });
+    Ok(())
+}
+
+/// Leaves a sampler in the place of the sink, and nothing that writes in that of the others.
+fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<Table>> {
+    let names =
+        Vec::from_iter(topology.file_sinks().map(|(id, _)| topology.nodes[id].name.clone()));
+    let name = match (wanted, &names[..]) {
+        (_, []) => {
+            return Err(Error::settings("the topology has no file sink; add a `[files]` section"));
+        }
+        (None, [only]) => only,
+        _ => names.iter().find(|name| Some(&***name) == wanted).ok_or_else(|| {
+            Error::settings(format!("name a file sink with --sink: {}", names.join(", ")))
+        })?,
+    };
+    let mut chosen = None;
+    for node in topology.nodes.iter_mut().filter(|node| node.is_sink()) {
+        node.kind = match std::mem::replace(&mut node.kind, NodeKind::Spout) {
+            NodeKind::Files(files) => {
+                let table: Box<Table> =
+                    files.table.downcast().map_err(|_| Error::fatal("it has no table"))?;
+                let sampler = table.sampler();
+                chosen = chosen.or((node.name == *name).then_some(table));
+                NodeKind::Sink(sampler)
+            }
+            NodeKind::Sink(sink) => NodeKind::Sink(crate::local::acking(sink)),
+            other => other,
+        };
+    }
+    chosen.ok_or_else(|| Error::fatal("the sink is gone"))
+}
+
+/// Gives how many records were rejected.
+async fn run_sample(mut setup: Setup, messages: Spool) -> Result<u64> {
+    let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
+    let progress = Arc::new(WorkerProgress::default());
+    setup.options.until_end = true;
+    setup.options.reject_limit = None;
+    let context = setup.topology.context(RunMode::Local(None, Arc::default()), scheduler.clock());
+    let connections = crate::local::in_memory(&mut setup, &context, &scheduler, messages)?;
+    let Setup { topology, options, .. } = setup;
+    let open_store = Arc::new(|_: &str| Err(Error::fatal("a sample is written nowhere")));
+    let worker = Worker {
+        topology,
+        options,
+        context,
+        scheduler,
+        connections,
+        open_store,
+        progress: progress.clone(),
+        probe: None,
+    };
+    worker.run(std::future::pending()).await?;
+    Ok(progress.summary().dead_letters)
+}
+
+/// Puts each field of a compact schema on a line of its own.
+fn indent(schema: &str) -> String {
+    if schema.contains('\n') {
+        return schema.to_owned();
+    }
+    let mut out = String::new();
+    let mut fields_at = Vec::new();
+    let mut depth = 0;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    for c in schema.chars() {
+        let line = |levels: usize| format!("\n{}", "  ".repeat(levels));
+        match c {
+            _ if is_quoted => {
+                (is_quoted, is_escaped) = (c != '"' || is_escaped, c == '\\' && !is_escaped)
+            }
+            '"' => is_quoted = true,
+            '[' | '{' => {
+                if fields_at.last() == Some(&depth) {
+                    out += &line(fields_at.len());
+                }
+                depth += 1;
+                fields_at.extend((c == '[' && out.ends_with("\"fields\":")).then_some(depth));
+            }
+            ']' | '}' => {
+                if fields_at.pop_if(|at| *at == depth).is_some() {
+                    out += &line(fields_at.len());
+                }
+                depth -= 1;
+            }
+            _ => {}
+        }
+        out.push(c);
+    }
+    out
+}

@@ -1,0 +1,191 @@
+//! One log for all workers of a topology and for its supervisor.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::POLL;
+use super::folder::Folder;
+use crate::base::Result;
+use crate::setup::Operations;
+
+/// How many files there are at most.
+const FILES: usize = 5;
+/// A longer line is split.
+const LONGEST_LINE: u64 = 64 << 10;
+
+#[derive(Clone)]
+pub(super) struct Log(Arc<Mutex<Writer>>);
+
+struct Writer {
+    folder: Folder,
+    operations: Operations,
+    /// With its size.
+    file: Option<(File, u64)>,
+}
+
+impl Log {
+    pub fn new(folder: Folder) -> Self {
+        Self(Arc::new(Mutex::new(Writer { folder, operations: Operations::default(), file: None })))
+    }
+
+    pub fn set(&self, operations: &Operations) {
+        self.0.lock().operations = operations.clone();
+    }
+
+    /// A line of the supervisor's own.
+    pub fn say(&self, level: &str, message: impl std::fmt::Display) {
+        let time = format!("{:.6}", jiff::Timestamp::now());
+        let mut writer = self.0.lock();
+        let line = match writer.operations.logs_json {
+            true => serde_json::json!({ "timestamp": time, "level": level, "message": message.to_string() }).to_string(),
+            false => format!("{time} {level:>5} {}", message.to_string().replace('\n', ". ")),
+        };
+        writer.write("supervisor", &line);
+    }
+
+    /// Copies a worker's output until it ends, on a thread of its own.
+    pub fn copy(&self, worker: &str, output: impl Read + Send + 'static) -> io::Result<()> {
+        let log = self.clone();
+        let worker = worker.to_owned();
+        let mut output = BufReader::new(output);
+        let copy = move || {
+            let mut line = Vec::new();
+            while (&mut output)
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|read| read > 0)
+            {
+                log.0.lock().write(&worker, String::from_utf8_lossy(&line).trim_end());
+                line.clear();
+            }
+        };
+        std::thread::Builder::new().spawn(copy).map(drop)
+    }
+}
+
+impl Writer {
+    fn write(&mut self, worker: &str, line: &str) {
+        let line = if self.operations.logs_json {
+            let plain = |_| Map::from_iter([("message".to_owned(), line.into())]);
+            let mut fields: Map<String, Value> = serde_json::from_str(line).unwrap_or_else(plain);
+            fields.insert("worker".to_owned(), worker.into());
+            format!("{}\n", Value::Object(fields))
+        } else {
+            format!("[{worker}] {line}\n")
+        };
+        // A full disk must not stop the workers.
+        if self.append(line.as_bytes()).is_err() {
+            self.file = None;
+        }
+    }
+
+    fn append(&mut self, line: &[u8]) -> io::Result<()> {
+        if self.file.take_if(|(_, size)| *size >= self.operations.log_size).is_some() {
+            (1..FILES)
+                .rev()
+                .for_each(|age| drop(fs::rename(self.folder.log(age - 1), self.folder.log(age))));
+        }
+        let (file, size) = match &mut self.file {
+            Some(open) => open,
+            None => {
+                let file = File::options().append(true).create(true).open(self.folder.log(0))?;
+                let size = file.metadata()?.len();
+                self.file.insert((file, size))
+            }
+        };
+        *size += line.len() as u64;
+        file.write_all(line)
+    }
+}
+
+/// Opens the log's files, newest first. A rotation meanwhile would show one twice or out of turn,
+/// so they count once two looks agree.
+fn open_all(folder: &Folder) -> Vec<File> {
+    let look = || Vec::from_iter((0..FILES).filter_map(|age| File::open(folder.log(age)).ok()));
+    let mut files = look();
+    loop {
+        let again = look();
+        if files.iter().map(inode).eq(again.iter().map(inode)) {
+            return files;
+        }
+        files = again;
+    }
+}
+
+fn inode(file: &File) -> Option<u64> {
+    file.metadata().map(|metadata| metadata.ino()).ok()
+}
+
+/// Copies the rest of `newest` and all files after it, and leaves the last of them in its place.
+fn copy_news(folder: &Folder, newest: &mut Option<File>, out: &mut impl Write) -> io::Result<()> {
+    let mut files = open_all(folder);
+    let known = newest.as_ref().and_then(inode);
+    files.truncate(files.iter().take_while(|file| inode(file) != known).count());
+    for mut file in newest.take().into_iter().chain(files.into_iter().rev()) {
+        io::copy(&mut file, out)?;
+        *newest = Some(file);
+    }
+    Ok(())
+}
+
+/// Prints the last lines, and follows across rotations until the topology is killed.
+pub(super) fn print(folder: &Folder, tail: usize, follows: bool) -> Result<()> {
+    let mut lines = VecDeque::new();
+    let mut newest = None;
+    for file in open_all(folder).into_iter().rev() {
+        for line in BufReader::new(&file).split(b'\n') {
+            lines.push_back(line?);
+            if lines.len() > tail {
+                lines.pop_front();
+            }
+        }
+        newest = Some(file);
+    }
+    let mut out = io::stdout().lock();
+    let mut print = || -> io::Result<()> {
+        lines.iter().try_for_each(|line| out.write_all(line).and_then(|()| writeln!(out)))?;
+        let mut goes_on = follows;
+        while goes_on {
+            std::thread::sleep(POLL);
+            goes_on = folder.exists();
+            copy_news(folder, &mut newest, &mut out)?;
+        }
+        Ok(())
+    };
+    match print() {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_sees_no_line_twice_or_out_of_turn_however_fast_the_log_rotates() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Folder(dir.path().to_owned());
+        let log = Log::new(folder.clone());
+        log.set(&Operations { log_size: 1, ..Operations::default() });
+        let writer = std::thread::spawn(move || {
+            (0..5000).for_each(|line| log.0.lock().write("w", &line.to_string()));
+        });
+        let mut newest = None;
+        let mut out = Vec::new();
+        let mut goes_on = true;
+        while goes_on {
+            goes_on = !writer.is_finished();
+            copy_news(&folder, &mut newest, &mut out).unwrap();
+        }
+        let number = |line: &str| line["[w] ".len()..].parse::<u32>().unwrap();
+        let numbers = Vec::from_iter(str::from_utf8(&out).unwrap().lines().map(number));
+        assert!(numbers.is_sorted_by(|a, b| a < b) && numbers.ends_with(&[4999]), "{numbers:?}");
+    }
+}

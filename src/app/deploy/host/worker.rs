@@ -1,0 +1,233 @@
+//! A supervisor's side of one worker: starting it, restarting it with back-off, and stopping it.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::folder::Folder;
+use super::log::Log;
+use super::supervised::Report;
+use crate::app::deploy::{GRACE, Version, WorkerState, ask_status};
+use crate::base::{Error, Result};
+use crate::config::DEFAULT_FILE;
+use crate::setup::STATE_DIR_VARIABLE;
+
+const FIRST_RESTART: Duration = Duration::from_millis(500);
+const SLOWEST_RESTART: Duration = Duration::from_secs(30);
+/// A worker that has lived this long starts its back-off anew.
+const HEALTHY: Duration = Duration::from_secs(60);
+/// This many short lives in a row are a crash loop.
+const CRASH_LOOP: u32 = 3;
+
+/// What a version's workers start from. Its variables are in memory only.
+pub(super) struct Launch {
+    pub version: Version,
+    pub environment: Vec<(OsString, OsString)>,
+    /// Whether a worker has been ready with them.
+    pub has_worked: Cell<bool>,
+}
+
+pub(super) struct Worker {
+    /// It gives the worker its port. `None` for one that tries a new version out.
+    pub slot: Option<u32>,
+    pub launch: Rc<Launch>,
+    child: Option<Child>,
+    address: Option<SocketAddr>,
+    /// When it was last started, or is to be.
+    start: Instant,
+    pub exits: u32,
+    short_lives: u32,
+    pub error: Option<String>,
+    /// When it is killed if it has not stopped.
+    stop_by: Option<Instant>,
+}
+
+pub(crate) fn fetch(address: &str, path: &str, patience: Duration) -> Result<Vec<u8>> {
+    let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(patience));
+    let ask = || {
+        ureq::Agent::from(config.build())
+            .get(format!("http://{address}{path}"))
+            .call()?
+            .body_mut()
+            .with_config()
+            .read_to_vec()
+    };
+    ask().map_err(|error| Error::fatal(format!("it does not answer: {error}")))
+}
+
+impl Worker {
+    pub fn new(slot: Option<u32>, launch: Rc<Launch>) -> Self {
+        let start = Instant::now();
+        Self {
+            slot,
+            launch,
+            child: None,
+            address: None,
+            start,
+            exits: 0,
+            short_lives: 0,
+            error: None,
+            stop_by: None,
+        }
+    }
+
+    pub fn id(&self) -> String {
+        self.slot.map_or("trial".to_owned(), |slot| slot.to_string())
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop_by.is_some()
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.is_stopping() && self.child.is_none()
+    }
+
+    /// Closes its standard input, on which it drains.
+    pub fn stop(&mut self) {
+        self.stop_by.get_or_insert(Instant::now() + GRACE);
+        drop(self.child.as_mut().and_then(|child| child.stdin.take()));
+    }
+
+    /// Lets a worker that waits out its back-off start at once.
+    pub fn hurry(&mut self) {
+        if self.child.is_none() {
+            self.start = Instant::now();
+        }
+    }
+
+    /// Why it is not ready, if it is not.
+    pub fn unready(&self) -> Option<String> {
+        let Some(address) = self.address else { return Some("it is starting".to_owned()) };
+        let why = ask_status(|path, patience| fetch(&address.to_string(), path, patience))
+            .map_or_else(|error| Some(error.to_string()), |status| status.unready);
+        self.launch.has_worked.update(|has| has || why.is_none());
+        why
+    }
+
+    pub fn state(&self) -> WorkerState {
+        let is_young = self.child.is_none() || self.start.elapsed() < HEALTHY;
+        let state = match (&self.child, self.address) {
+            _ if self.is_stopping() => "stopping",
+            _ if self.short_lives >= CRASH_LOOP && is_young => "crash_loop",
+            (None, _) if self.exits > 0 => "restarting",
+            (_, None) => "starting",
+            (_, Some(_)) => "running",
+        };
+        WorkerState {
+            id: self.id(),
+            version: self.launch.version.number,
+            state: state.to_owned(),
+            pid: self.child.as_ref().map(Child::id),
+            address: self.address.map(|address| address.to_string()),
+            restarts: self.exits,
+            error: self.error.clone(),
+            passes_probes: false,
+        }
+    }
+
+    /// Does what has become due.
+    pub fn tend(&mut self, folder: &Folder, log: &Log) {
+        let id = self.id();
+        let now = Instant::now();
+        let Some(child) = &mut self.child else {
+            if !self.is_stopping() && now >= self.start {
+                self.start = now;
+                match self.spawn(folder, log) {
+                    Ok(child) => self.child = Some(child),
+                    Err(error) => self.note_exit(format!("it cannot be started: {error}"), log),
+                }
+            }
+            return;
+        };
+        let ended: Option<ExitStatus> = child.try_wait().ok().flatten();
+        if ended.is_none() && self.stop_by.is_some_and(|time| now >= time) {
+            log.say("WARN", format!("worker {id} has not stopped in {GRACE:?}, and is killed"));
+            // It is not reaped yet, so its id can be nobody else's.
+            drop(child.kill());
+        }
+        if ended.is_some() || self.address.is_none() {
+            let report = Report::read(&folder.report(&id), child.id());
+            self.address = report.address.filter(|_| ended.is_none()).map(reachable);
+
+            self.child.take_if(|_| ended.is_some());
+            match ended {
+                Some(_) if self.is_stopping() => {
+                    log.say("INFO", format!("worker {id} has stopped"))
+                }
+                Some(status) => {
+                    self.note_exit(report.error.unwrap_or(format!("it ended with {status}")), log)
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn note_exit(&mut self, error: String, log: &Log) {
+        self.short_lives =
+            if self.start.elapsed() < HEALTHY { self.short_lives.saturating_add(1) } else { 1 };
+        let pause = FIRST_RESTART
+            .saturating_mul(2u32.saturating_pow(self.short_lives - 1))
+            .min(SLOWEST_RESTART);
+        let what = if self.short_lives >= CRASH_LOOP { "is in a crash loop" } else { "has ended" };
+        log.say(
+            "ERROR",
+            format!("worker {} {what}, and starts again in {pause:?}: {error}", self.id()),
+        );
+        self.start = Instant::now() + pause;
+        self.exits = self.exits.saturating_add(1);
+        self.error = Some(error);
+    }
+
+    fn spawn(&self, folder: &Folder, log: &Log) -> io::Result<Child> {
+        let id = self.id();
+        let Launch { version, environment, .. } = &*self.launch;
+        let mut http = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        if let (Some(first), Some(slot)) = (version.operations.http, self.slot) {
+            let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + slot };
+            http = SocketAddr::new(
+                first.ip(),
+                port.try_into().map_err(|_| io::Error::other("its port is over 65535"))?,
+            );
+        }
+        let settings = folder.version(version.number);
+        let (output, input) = io::pipe()?;
+        log.copy(&id, output)?;
+        let child = Command::new(folder.program(version))
+            .arg0(&version.name)
+            .args(["run", "--submitted", &format!("--set=worker.http={http}"), "--config"])
+            .arg(settings.join(DEFAULT_FILE))
+            .arg("--leash")
+            .arg(folder.report(&id))
+            .env_clear()
+            .env(STATE_DIR_VARIABLE, folder.state_cache())
+            .envs(environment.iter().cloned())
+            .current_dir(version.base.as_ref().filter(|base| base.is_dir()).unwrap_or(&settings))
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .spawn()?;
+        log.say(
+            "INFO",
+            format!("worker {id} of version {} is process {}", version.number, child.id()),
+        );
+        Ok(child)
+    }
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}

@@ -1,0 +1,115 @@
+//! The way to a cluster. `kubectl` knows every kind of kubeconfig and of login.
+
+use std::io::{self, Read, Write};
+use std::process::{Child, Command, Output, Stdio};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::base::{Error, Result};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+/// For starting and logging in.
+const START: Duration = Duration::from_secs(10);
+
+pub(crate) struct Kubectl {
+    pub namespace: Option<String>,
+    pub context: Option<String>,
+}
+
+pub(super) fn not_run(error: io::Error) -> Error {
+    Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
+}
+
+/// Its own `--request-timeout` would turn off the login of a Pod that has no kubeconfig.
+fn finish(mut child: Child, deadline: Duration) -> Result<Output> {
+    fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
+        std::thread::Builder::new().spawn(|| {
+            let mut bytes = Vec::new();
+            drop(pipe.map(|mut pipe| pipe.read_to_end(&mut bytes)));
+            bytes
+        })
+    }
+    let began = Instant::now();
+    let readers = [read(child.stdout.take())?, read(child.stderr.take())?];
+    while began.elapsed() < deadline {
+        if let Some(status) = child.try_wait()? {
+            let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
+            return Ok(Output { status, stdout, stderr });
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().and_then(|()| child.wait())?;
+    Err(Error::fatal(format!("kubectl has not answered in {deadline:?}; is the cluster in reach?")))
+}
+
+impl Kubectl {
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(std::env::var_os("KUBECTL").unwrap_or("kubectl".into()));
+        command.args(self.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
+        command.args(self.context.iter().map(|context| format!("--context={context}")));
+        command
+    }
+
+    /// Those of `topology` that lead to this cluster.
+    pub(super) fn flags(&self) -> Vec<String> {
+        let flag = |name, value: &Option<String>| Some(format!("--{name}={}", value.as_ref()?));
+        [
+            Some("--to=kubernetes".to_owned()),
+            flag("namespace", &self.namespace),
+            flag("context", &self.context),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// What the API server has at a path. Its errors may quote the query, which may have a ticket.
+    pub(super) fn fetch(&self, path: &str, patience: Duration) -> Result<Vec<u8>> {
+        let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
+        let hide = |error: Error| {
+            query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
+        };
+        self.run_within(START + patience, &["get", "--raw", path], None).map_err(hide)
+    }
+
+    pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
+        self.run_within(DEADLINE, arguments, input)
+    }
+
+    fn run_within(
+        &self,
+        deadline: Duration,
+        arguments: &[&str],
+        input: Option<&Value>,
+    ) -> Result<Vec<u8>> {
+        let mut command = self.command();
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Without input, a login may ask the user.
+        let mut child = command
+            .stdin(input.map_or(Stdio::inherit(), |_| Stdio::piped()))
+            .spawn()
+            .map_err(not_run)?;
+        if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
+            // If it has ended early, its own words say why.
+            drop(stdin.write_all(input.to_string().as_bytes()));
+        }
+        let output = finish(child, deadline)?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        // The lines of its own log begin like `E0309 12:00:00`.
+        let is_log =
+            |line: &str| line.len() > 6 && line.as_bytes()[1..5].iter().all(u8::is_ascii_digit);
+        let said = String::from_utf8_lossy(&output.stderr);
+        let said = Vec::from_iter(said.lines().filter(|line| !is_log(line))).join(" ");
+        Err(Error::fatal(format!("kubectl {}: {}", arguments[0], said.trim())))
+    }
+
+    /// The objects of some kinds that a selector chooses.
+    pub(super) fn get(&self, kinds: &str, selector: &str) -> Result<Vec<Value>> {
+        let list = self.run(&["get", kinds, "--output=json", "--selector", selector], None)?;
+        Ok(serde_json::from_value(serde_json::from_slice::<Value>(&list)?["items"].take())?)
+    }
+}

@@ -1,0 +1,194 @@
+//! The objects of one topology: a ConfigMap for each version, a Deployment, a disruption budget,
+//! and perhaps an autoscaler.
+
+use serde_json::{Value, json};
+
+use crate::app::deploy::{GRACE, Goal, Signal, Version};
+use crate::base::Result;
+use crate::config::DEFAULT_FILE;
+use crate::setup::STATE_DIR_VARIABLE;
+
+pub(super) const OURS: &str = "app.kubernetes.io/managed-by=rainband";
+pub(super) const NAME: &str = "app.kubernetes.io/name";
+/// Labels of Pods and ConfigMaps, and an annotation of the Deployment.
+pub(super) const VERSION: &str = "rainband/version";
+/// Annotations: how many it has when it is active, and what became of a version.
+pub(super) const WORKERS: &str = "rainband/workers";
+pub(super) const AUTOSCALE: &str = "rainband/autoscale";
+pub(super) const OUTCOME: &str = "rainband/outcome";
+
+const SETTINGS: &str = "/etc/topology";
+const STATE: &str = "/var/cache/rainband";
+const USER: u32 = 10001;
+
+pub(super) fn selector(name: &str) -> String {
+    format!("{OURS},{NAME}={name}")
+}
+
+pub(super) fn config_map_name(name: &str, number: u64) -> String {
+    format!("{name}-v{number}")
+}
+
+fn labels(version: &Version) -> Value {
+    json!({ NAME: version.name, "app.kubernetes.io/managed-by": "rainband" })
+}
+
+fn versioned_labels(version: &Version) -> Value {
+    let mut labels = labels(version);
+    labels[VERSION] = version.number.to_string().into();
+    labels
+}
+
+pub(super) fn config_map(version: &Version) -> Result<Value> {
+    Ok(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": config_map_name(&version.name, version.number), "labels": versioned_labels(version) },
+        "immutable": true,
+        "data": version.files()?,
+    }))
+}
+
+/// `present` is how many replicas it has.
+pub(super) fn workload(version: &Version, goal: Goal, present: u32) -> [Value; 2] {
+    let strategy = match version.one_worker {
+        Some(_) => json!({ "type": "Recreate" }),
+        None => {
+            json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1, "maxUnavailable": 0 } })
+        }
+    };
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": version.name,
+            "labels": labels(version),
+            "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() },
+        },
+        "spec": {
+            "replicas": replicas(goal, present),
+            "selector": { "matchLabels": labels(version) },
+            "strategy": strategy,
+            // A group hands partitions over in two rounds, so a worker is ready once before it has any. This
+            // outlasts the old holder's drain and the next probe.
+            "minReadySeconds": 10,
+            "revisionHistoryLimit": 2,
+            "template": pod(version),
+        },
+    });
+    let budget = json!({
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": { "name": version.name, "labels": labels(version) },
+        "spec": { "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": { "matchLabels": labels(version) } },
+    });
+    [deployment, budget]
+}
+
+/// A patch for a goal of the same version.
+pub(super) fn scale(goal: Goal, present: u32) -> Value {
+    json!({
+        "metadata": { "annotations": { WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() } },
+        "spec": { "replicas": replicas(goal, present) },
+    })
+}
+
+/// What an autoscaler has chosen stays. It leaves a Deployment with no replicas alone.
+fn replicas(goal: Goal, present: u32) -> u32 {
+    if goal.active { present.min(goal.most_workers()).max(goal.workers) } else { 0 }
+}
+
+pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
+    let scale = goal.autoscale?;
+    let metric = match scale.signal {
+        Signal::CpuPercent(percent) => json!({
+            "type": "Resource",
+            "resource": { "name": "cpu", "target": { "type": "Utilization", "averageUtilization": percent } },
+        }),
+        Signal::LagSeconds(seconds) => json!({
+            "type": "Pods",
+            "pods": { "metric": { "name": "rainband_worker_lag_seconds" }, "target": { "type": "AverageValue", "averageValue": seconds.to_string() } },
+        }),
+    };
+    Some(json!({
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": { "name": version.name, "labels": labels(version) },
+        "spec": {
+            "scaleTargetRef": { "apiVersion": "apps/v1", "kind": "Deployment", "name": version.name },
+            "minReplicas": goal.workers,
+            "maxReplicas": scale.most,
+            "metrics": [metric],
+            // Each change rolls files and moves state, and itself adds to the lag for a moment.
+            "behavior": {
+                "scaleUp": { "stabilizationWindowSeconds": 60, "policies": [{ "type": "Percent", "value": 100, "periodSeconds": 120 }] },
+                "scaleDown": { "stabilizationWindowSeconds": 900, "policies": [{ "type": "Percent", "value": 20, "periodSeconds": 300 }] },
+            },
+        },
+    }))
+}
+
+fn pod(version: &Version) -> Value {
+    let set = version.operations.http.filter(|address| address.port() != 0);
+    // The kubelet's probes come from outside the Pod.
+    let host = if set.is_some_and(|address| address.is_ipv6()) { "[::]" } else { "0.0.0.0" };
+    let port = set.map_or(9100, |address| address.port());
+    let secret = version.pod.secret.as_ref().unwrap_or(&version.name);
+    let is_optional = version.pod.secret.is_none();
+    // Clients and the allocator come on top of what the two settings bound.
+    let bounded = version.memory * 2 + version.state_memory.unwrap_or(256 << 20);
+    let memory = version.pod.memory.clone().unwrap_or(format!("{}Mi", (bounded >> 20) + 256));
+    let probe = |path, period: u32, failures: u32| {
+        json!({
+            "httpGet": { "path": path, "port": "http" },
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
+    let container = json!({
+        "name": "worker",
+        "image": version.program,
+        "command": ["/usr/local/bin/topology"],
+        "args": ["run", "--submitted", "--json", format!("--config={SETTINGS}/{DEFAULT_FILE}"), format!("--set=worker.http={host}:{port}")],
+        "env": [{ "name": STATE_DIR_VARIABLE, "value": STATE }],
+        "envFrom": [{ "secretRef": { "name": secret, "optional": is_optional } }],
+        "ports": [{ "name": "http", "containerPort": port }],
+        "readinessProbe": probe("/readyz", 2, 1),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "resources": {
+            "requests": { "cpu": version.pod.cpu.as_deref().unwrap_or("1"), "memory": memory },
+            "limits": { "memory": memory },
+        },
+        "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            { "name": "settings", "mountPath": SETTINGS, "readOnly": true },
+            { "name": "state", "mountPath": STATE },
+            { "name": "tmp", "mountPath": "/tmp" },
+        ],
+    });
+    let settings = [
+        json!({ "configMap": { "name": config_map_name(&version.name, version.number) } }),
+        json!({ "secret": { "name": secret, "optional": is_optional } }),
+    ];
+    json!({
+        "metadata": {
+            "labels": versioned_labels(version),
+            "annotations": { "prometheus.io/scrape": "true", "prometheus.io/port": port.to_string() },
+        },
+        "spec": {
+            "terminationGracePeriodSeconds": GRACE.as_secs(),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": { "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": { "type": "RuntimeDefault" } },
+            "containers": [container],
+            "volumes": [
+                { "name": "settings", "projected": { "sources": settings } },
+                // State on disk is a cache. This volume outlasts a container's restart, but not its Pod.
+                { "name": "state", "emptyDir": {} },
+                { "name": "tmp", "emptyDir": {} },
+            ],
+        },
+    })
+}

@@ -1,0 +1,172 @@
+//! What a Deployment and its Pods say about a topology.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::manifests::{AUTOSCALE, VERSION, WORKERS};
+use crate::app::deploy::{Goal, WorkerState};
+
+/// Reasons to wait that no time will lift.
+const HOPELESS: [&str; 6] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+];
+
+pub(super) struct Objects {
+    pub deployment: Option<Value>,
+    pub pods: Vec<Value>,
+}
+
+fn number(text: &Value) -> Option<u64> {
+    text.as_str()?.parse().ok()
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+}
+
+impl Objects {
+    pub fn new(objects: Vec<Value>) -> Self {
+        let (mut deployments, mut pods): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|o| o["kind"] == "Deployment");
+        // One that was evicted stays listed, and has been replaced.
+        pods.retain(|pod| !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded")));
+        // So does one on a dead node, long after its grace period has ended.
+        let due =
+            |pod: &Value| pod["metadata"]["deletionTimestamp"].as_str()?.parse::<Timestamp>().ok();
+        pods.retain(|pod| {
+            due(pod).is_none_or(|due| Timestamp::now().duration_since(due).as_secs() < 30)
+        });
+        Self { deployment: deployments.pop(), pods }
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.deployment
+            .as_ref()
+            .map_or(0, |deployment| count(&deployment["spec"]["replicas"]) as u32)
+    }
+
+    /// Without an autoscaler the replicas count, in case someone has scaled it by other means.
+    pub fn goal(&self) -> Option<Goal> {
+        let deployment = self.deployment.as_ref()?;
+        let notes = &deployment["metadata"]["annotations"];
+        let active = self.replicas() > 0;
+        let autoscale: Option<_> =
+            notes[AUTOSCALE].as_str().and_then(|text| serde_json::from_str(text).ok());
+        let noted = number(&notes[WORKERS]).unwrap_or(1) as u32;
+        let workers = if active && autoscale.is_none() { self.replicas() } else { noted };
+        let version = number(&deployment["spec"]["template"]["metadata"]["labels"][VERSION])?;
+        Some(Goal { version, workers, autoscale, active })
+    }
+
+    /// Whether it has just the Pods that it should have, ready or not.
+    pub fn is_rolled_out(&self) -> bool {
+        let (Some(deployment), Some(goal)) = (&self.deployment, self.goal()) else { return true };
+        let is_seen = count(&deployment["status"]["observedGeneration"])
+            >= count(&deployment["metadata"]["generation"]);
+        let is_wanted =
+            |worker: &WorkerState| worker.version == goal.version && worker.state != "stopping";
+        is_seen
+            && self.pods.len() as u64 == count(&deployment["spec"]["replicas"])
+            && self.workers().iter().all(is_wanted)
+    }
+
+    pub fn is_available(&self) -> bool {
+        let available = self
+            .deployment
+            .as_ref()
+            .map(|deployment| count(&deployment["status"]["availableReplicas"]));
+        self.is_rolled_out()
+            && available == Some(self.pods.len() as u64)
+            && self.unready().is_none()
+    }
+
+    pub fn unready(&self) -> Option<WorkerState> {
+        self.pods.iter().map(worker).find(|worker| !worker.passes_probes)
+    }
+
+    /// Why it makes no progress, such as a quota.
+    pub fn refusal(&self) -> Option<&str> {
+        let deployment = self.deployment.as_ref()?;
+        let stalled = condition(deployment, "Progressing").filter(|c| c["status"] == "False");
+        condition(deployment, "ReplicaFailure").or(stalled)?["message"].as_str()
+    }
+
+    pub fn workers(&self) -> Vec<WorkerState> {
+        self.pods.iter().map(worker).collect()
+    }
+}
+
+/// Its address is the API server's way to it.
+fn worker(pod: &Value) -> WorkerState {
+    let metadata = &pod["metadata"];
+    let container = &pod["status"]["containerStatuses"][0];
+    let id = metadata["name"].as_str().unwrap_or_default();
+    let state = &container["state"];
+    let waits_for = state["waiting"]["reason"].as_str().unwrap_or_default();
+    let is_hopeless = HOPELESS.contains(&waits_for);
+    let ending = [&state["terminated"], &container["lastState"]["terminated"]]
+        .into_iter()
+        .find(|end| end.is_object());
+    let unscheduled =
+        condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False");
+    let error = match (ending, unscheduled) {
+        _ if is_hopeless => Some(format!(
+            "{waits_for}: {}",
+            state["waiting"]["message"].as_str().unwrap_or_default()
+        )),
+        (Some(ending), _) => Some(last_words(ending)),
+        (None, unscheduled) => {
+            unscheduled.and_then(|why| why["message"].as_str()).map(str::to_owned)
+        }
+    };
+    let name = match waits_for {
+        _ if metadata["deletionTimestamp"].is_string() => "stopping",
+        _ if is_hopeless => "cannot_start",
+        "CrashLoopBackOff" if count(&container["restartCount"]) >= 2 => "crash_loop",
+        _ if state["running"].is_object() => "running",
+        _ if ending.is_some() => "restarting",
+        _ => "starting",
+    };
+    let namespace = metadata["namespace"].as_str().unwrap_or_default();
+    let port = &pod["spec"]["containers"][0]["ports"][0]["containerPort"];
+    WorkerState {
+        id: id.to_owned(),
+        version: number(&metadata["labels"][VERSION]).unwrap_or(0),
+        state: name.to_owned(),
+        pid: None,
+        address: state["running"]
+            .is_object()
+            .then(|| format!("/api/v1/namespaces/{namespace}/pods/{id}:{port}/proxy")),
+        restarts: count(&container["restartCount"]) as u32,
+        error,
+        passes_probes: condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True"),
+    }
+}
+
+/// The message is the end of the log, in which a worker's report is a line of JSON.
+fn last_words(ending: &Value) -> String {
+    let log = ending["message"].as_str().unwrap_or_default();
+    let reported =
+        |line| Some(serde_json::from_str::<Value>(line).ok()?["error"].as_str()?.to_owned());
+    let said = |line: &str| line.strip_prefix("error: ").map(str::to_owned);
+    log.lines()
+        .rev()
+        .find_map(reported)
+        .or_else(|| log.lines().rev().find_map(said))
+        .unwrap_or_else(|| {
+            format!(
+                "it ended with status {} ({})",
+                ending["exitCode"],
+                ending["reason"].as_str().unwrap_or("no reason")
+            )
+        })
+}

@@ -1,0 +1,54 @@
+//! Takes out of a status the errors that may quote a record, for a caller who may see no payloads.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::app::deploy::Overview;
+use crate::engine::Status;
+
+pub(super) fn hide_in_overview(overview: &mut Overview) {
+    overview.last_error.iter_mut().for_each(|error| hide(&mut error.message));
+    overview.holdups.iter_mut().for_each(|holdup| hide(&mut holdup.reason));
+    for worker in &mut overview.workers {
+        worker.status.iter_mut().for_each(hide_in_status);
+        worker.state.error.iter_mut().chain(&mut worker.unready).for_each(hide);
+    }
+}
+
+pub(super) fn hide_in_status(status: &mut Status) {
+    status.last_error.iter_mut().for_each(|error| hide(&mut error.message));
+    status.holdups.iter_mut().for_each(|holdup| hide(&mut holdup.reason));
+    let stops = status.partitions.iter_mut().flat_map(|partition| &mut partition.stopped);
+    stops.chain(&mut status.unready).for_each(hide);
+}
+
+pub(super) fn hide(text: &mut String) {
+    // What leads up to a record's failure, to the reject that has stopped a partition, and to a web service's answer.
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:|it answers \d{3}").expect("it is valid")
+    });
+    if let Some(lead) = LEAD.find(text) {
+        *text = format!(
+            "{} (the rest may quote a record; see the log, or use the token)",
+            &text[..lead.end()]
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_what_may_quote_a_record_is_hidden() {
+        for (text, is_kept) in [
+            ("it is in a crash loop: `parse` failed on t:0:5: hush", false),
+            ("The last is offset 7, by `parse`: hush. Fix the cause", false),
+            ("`rest` is waiting: http://a: it answers 503 Service Unavailable \"hush\"", false),
+            ("the topic `t` is waiting: hdfs://hush: no answer in 30s", true),
+        ] {
+            let mut shown = text.to_owned();
+            super::hide(&mut shown);
+            assert_eq!(shown.contains("hush"), is_kept, "{shown}");
+        }
+    }
+}

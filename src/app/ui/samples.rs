@@ -1,0 +1,191 @@
+//! Turns what a tap catches into samples, within a small share of one core.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::StatusCode;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+
+use super::question::{Question, Refusal};
+use crate::base::Result;
+use crate::bolts::Condition;
+use crate::engine::observe::tap::{StreamId, Tap, Taps};
+use crate::records::fields::FieldRules;
+use crate::records::json::JsonField;
+use crate::topology::{Topology, Viewers};
+use crate::tuple::batch::{Batch, Item};
+use crate::tuple::{Message, Tuple};
+
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// It rests for this long, and then works for a fiftieth of it.
+const ROUND: Duration = Duration::from_millis(100);
+const WORK: Duration = Duration::from_millis(2);
+const MOST_TAPS: usize = 4;
+const MOST_SAMPLES: usize = 1000;
+const LONGEST_RECORD: usize = 64 << 10;
+const LONGEST_ANSWER: usize = 4 << 20;
+
+pub(super) struct Sampler {
+    /// By node: its name and its outputs. That of a sink stands for what comes to it.
+    components: Vec<(String, Vec<StreamId>)>,
+    viewers: Viewers,
+    rules: Arc<FieldRules>,
+    /// By node, itself and all that feeds it.
+    upstream: Vec<BTreeSet<usize>>,
+    taps: Arc<Taps>,
+    room: Semaphore,
+    /// In local mode, the first records of every stream.
+    first: Vec<(StreamId, Tap)>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Sample {
+    topic: String,
+    partition: i32,
+    offset: i64,
+    key: Option<String>,
+    /// JSON, as text, so that no reader rounds its numbers.
+    record: String,
+    /// Why `record` is not the whole record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+}
+
+impl Sampler {
+    pub fn new(topology: &Topology, taps: Arc<Taps>) -> Self {
+        let components = topology.nodes.iter().enumerate().map(|(id, node)| {
+            let outputs = node.outlets.iter().map(|outlet| (id, outlet.port));
+            (node.name.to_string(), outputs.collect())
+        });
+        let viewers = topology.viewers.clone();
+        let room = Semaphore::new(MOST_TAPS);
+        Self {
+            components: components.collect(),
+            viewers,
+            rules: topology.rules.clone(),
+            upstream: topology.nodes.iter().map(|node| node.upstream.clone()).collect(),
+            taps,
+            room,
+            first: Vec::new(),
+        }
+    }
+
+    pub fn keeping_first(self) -> Self {
+        let streams = self.components.iter().flat_map(|(_, streams)| streams);
+        Self { first: streams.map(|&stream| (stream, self.taps.open(stream))).collect(), ..self }
+    }
+
+    fn stream(&self, question: &Question) -> Result<StreamId, Refusal> {
+        let wanted = question.text("component").unwrap_or_default();
+        let output = question.text("output").unwrap_or_default();
+        let Some((_, streams)) = self.components.iter().find(|(name, ..)| name == wanted) else {
+            let known =
+                Vec::from_iter(self.components.iter().map(|(name, ..)| format!("`{name}`")))
+                    .join(", ");
+            return Err(Refusal::bad(format!(
+                "the topology has no component `{wanted}`; it has {known}"
+            )));
+        };
+        let found = streams.iter().find(|(_, port)| port.name == output);
+        found.copied().ok_or_else(|| Refusal::bad(format!("`{wanted}` has no output `{output}`")))
+    }
+
+    /// Returns at `limit` samples, or after `wait_ms`. Also gives why the filter has failed, if it has on all.
+    pub fn sample(&self, question: &Question) -> Result<(Vec<Sample>, Option<String>), Refusal> {
+        let stream = self.stream(question)?;
+        let limit = question.number("limit")?.unwrap_or(20).min(MOST_SAMPLES);
+        let wait =
+            Duration::from_millis(question.number("wait_ms")?.unwrap_or(2000)).min(LONGEST_WAIT);
+        let filter = question
+            .text("filter")
+            .map(|text| Condition::compile("filter", text, &self.rules))
+            .transpose();
+        let filter = filter.map_err(|why| Refusal::bad(format!("the filter {why}")))?;
+        let busy =
+            |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
+        let _room = self.room.try_acquire().map_err(busy)?;
+        let mut samples = Vec::new();
+        let mut bytes = 0;
+        let mut failure = None;
+        let mut has_judged = false;
+        let mut look = |batches: Vec<Batch>, time: Duration| {
+            let began = Instant::now();
+            let tuples =
+                batches.iter().flat_map(|batch| batch.items.iter().map(move |&item| (batch, item)));
+            for (batch, item) in tuples {
+                if samples.len() == limit || bytes > LONGEST_ANSWER || began.elapsed() > time {
+                    break;
+                }
+                match self.examine(stream, batch, item, filter.as_ref()) {
+                    Ok(sample) => {
+                        has_judged = true;
+                        samples.extend(sample.inspect(|sample| bytes += sample.record.len()));
+                    }
+                    Err(error) => failure = Some(error),
+                }
+            }
+            samples.len() == limit || bytes > LONGEST_ANSWER
+        };
+        if let Some((_, first)) = self.first.iter().find(|(own, _)| *own == stream) {
+            look(first.peek(), wait);
+        } else {
+            let tap = self.taps.open(stream);
+            let began = Instant::now();
+            loop {
+                std::thread::sleep(ROUND);
+                if look(tap.take(), WORK) || began.elapsed() >= wait {
+                    break;
+                }
+            }
+        }
+        Ok((samples, failure.filter(|_| !has_judged).map(|error| error.to_string())))
+    }
+
+    fn examine(
+        &self,
+        (node, _): StreamId,
+        batch: &Batch,
+        item: Item,
+        filter: Option<&Condition>,
+    ) -> Result<Option<Sample>> {
+        let tuple = Tuple::new(&(), &batch.block, item.root);
+        let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
+        let message = || as_json(payload.value.as_deref().unwrap_or_default());
+        let instead = |why: &str| (message(), Some(format!("this is its message, since {why}")));
+        let (mut record, mut note) = match self.viewers.show(batch, item) {
+            Some(Ok(record)) if self.rules.is_shaped_behind(&self.upstream[node]) => (record, None),
+            Some(Ok(record)) => (self.rules.shown_record(&record), None),
+            Some(Err(error)) => instead(&error.to_string()),
+            None if batch.records.is::<Vec<Message>>() => (message(), None),
+            None => instead("its stream is not `.tappable()`"),
+        };
+        if let Some(filter) = filter {
+            let raw = RawValue::from_string(record.clone())?;
+            if !filter.passes(Tuple::new(&raw, &batch.block, item.root))? {
+                return Ok(None);
+            }
+        }
+        if record.len() > LONGEST_RECORD {
+            note = Some(format!("this is the start of its {} bytes, as text", record.len()));
+            record = serde_json::Value::from(&record[..record.floor_char_boundary(LONGEST_RECORD)])
+                .to_string();
+        }
+        Ok(Some(Sample {
+            topic: tuple.topic().to_owned(),
+            partition: tuple.partition(),
+            offset: tuple.message().offset(),
+            key: payload.key,
+            record,
+            note,
+        }))
+    }
+}
+
+/// A message's value if that is JSON, and otherwise a string of it.
+fn as_json(value: &str) -> String {
+    JsonField::parse(value.as_bytes())
+        .map_or_else(|| serde_json::Value::from(value).to_string(), |json| json.0.to_owned())
+}

@@ -1,0 +1,63 @@
+//! What only a worker serves: health, readiness, metrics and its own status.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{RawQuery, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use super::guard::Guard;
+use super::{api, discretion, metrics};
+use crate::engine::WorkerProgress;
+
+type Shared = State<(Arc<WorkerProgress>, Arc<Guard>)>;
+
+pub(super) fn routes(progress: Arc<WorkerProgress>, guard: Arc<Guard>) -> Router {
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(figures))
+        .route("/status", get(status))
+        .with_state((progress, guard))
+}
+
+async fn health(State((progress, _)): Shared) -> impl IntoResponse {
+    match progress.status().unhealthy {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+    }
+}
+
+async fn readiness(State((progress, guard)): Shared, headers: HeaderMap) -> impl IntoResponse {
+    let Some(mut why) = progress.status().unready else {
+        return (StatusCode::OK, "ready\n".to_owned());
+    };
+    if guard.admit(&headers, None).is_err() {
+        discretion::hide(&mut why);
+    }
+    (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
+}
+
+async fn figures(State((progress, _)): Shared) -> impl IntoResponse {
+    metrics::render(&progress.status())
+}
+
+async fn status(
+    State((progress, guard)): Shared,
+    headers: HeaderMap,
+    query: RawQuery,
+) -> impl IntoResponse {
+    let mut status = progress.status();
+    if guard
+        .admit(&headers, api::parameters(query).get("ticket").map(|ticket| (&**ticket, "status")))
+        .is_err()
+    {
+        discretion::hide_in_status(&mut status);
+    }
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        serde_json::to_string(&status).unwrap_or_default(),
+    )
+}

@@ -1,0 +1,210 @@
+//! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
+//! `positions/N` holds all positions, and `changelog/PARTITION/N` one message. Key logs are alike, in
+//! `keys/DEDUP/PARTITION` and `global-keys/DEDUP`, and so is the job log, in `job`.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::api::Notebook;
+use crate::base::{Error, Result, versioned};
+use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage, PAGE_BYTES};
+use crate::spi::source::GroupOffset;
+use crate::stores::Store;
+
+const VERSION: u32 = 1;
+const READS_AT_ONCE: usize = 16;
+
+pub(crate) struct Storage {
+    store: Arc<dyn Store>,
+    folder: String,
+    /// By the folder of a changelog, the number of the last message that this worker wrote.
+    last_written: Mutex<BTreeMap<String, i64>>,
+    /// Set in a worker that has to hold the lease to commit.
+    pub(super) candidate: OnceLock<String>,
+    turn: futures::lock::Mutex<()>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Positions {
+    version: u32,
+    #[serde(default)]
+    partitions: BTreeMap<i32, GroupOffset>,
+    /// The worker that reads a spout which fails over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
+}
+
+impl Positions {
+    fn decode(path: &str, content: &[u8]) -> Result<Self> {
+        versioned::decode(content, "version", VERSION)
+            .map_err(|why| why.explain(format!("`worker.storage`: {path}"), "Restore it"))
+    }
+}
+
+impl Storage {
+    pub fn new(store: Arc<dyn Store>, folder: String) -> Self {
+        Self {
+            store,
+            folder,
+            last_written: Mutex::default(),
+            candidate: OnceLock::new(),
+            turn: Default::default(),
+        }
+    }
+
+    pub(super) fn notebook(&self, name: &str) -> Notebook {
+        Notebook { store: self.store.clone(), folder: format!("{}/{name}", self.folder) }
+    }
+
+    fn changelog(&self, log: &ChangelogId, partition: i32) -> Notebook {
+        self.notebook(&match log {
+            ChangelogId::State { .. } => format!("changelog/{partition}"),
+            ChangelogId::Keys { dedup, .. } => format!("keys/{dedup}/{partition}"),
+            ChangelogId::GlobalKeys { dedup } => format!("global-keys/{dedup}"),
+        })
+    }
+
+    /// With the number that comes next.
+    async fn newest(&self) -> Result<(Positions, i64)> {
+        let all = self.notebook("positions");
+        let Some(&last) = all.numbers().await?.last() else { return Ok(Default::default()) };
+        let path = all.path(last);
+        let content = all.read(last).await?;
+        let content =
+            content.ok_or_else(|| Error::unavailable(format!("{path} was just replaced")))?;
+        Ok((Positions::decode(&path, &content)?, last + 1))
+    }
+
+    pub(super) async fn job_log(&self) -> Result<Vec<Bytes>> {
+        let log = self.notebook("job");
+        let mut entries = Vec::new();
+        for number in log.numbers().await? {
+            entries.extend(log.read(number).await?.map(Bytes::from));
+        }
+        Ok(entries)
+    }
+
+    pub(super) async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
+        let log = self.notebook("job");
+        while !log
+            .create(log.numbers().await?.last().map_or(0, |last| last + 1), entry.clone())
+            .await?
+        {}
+        Ok(())
+    }
+
+    pub async fn positions(&self) -> Result<BTreeMap<i32, GroupOffset>> {
+        Ok(self.newest().await?.0.partitions)
+    }
+
+    /// Stores the next version, if `edit` agrees. That is also told the version's number.
+    pub(super) async fn rewrite(
+        &self,
+        edit: impl FnOnce(&mut Positions, i64) -> bool,
+    ) -> Result<bool> {
+        let _turn = self.turn.lock().await;
+        let all = self.notebook("positions");
+        let (mut positions, number) = self.newest().await?;
+        if !edit(&mut positions, number) {
+            return Ok(false);
+        }
+        let content = serde_json::to_vec(&Positions { version: VERSION, ..positions });
+        // To a worker that has slept, a number that was deleted looks free.
+        if !all.create(number, content.map_err(Error::fatal)?).await?
+            || all.delete_below(number).await?.last() != Some(&number)
+        {
+            return Err(Error::unavailable("another write of its positions came first"));
+        }
+        Ok(true)
+    }
+
+    pub async fn commit(&self, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        let edit = |positions: &mut Positions, _| {
+            positions.partitions.extend(offsets);
+            self.candidate.get().is_none_or(|own| positions.holder.as_ref() == Some(own))
+        };
+        self.rewrite(edit)
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::unavailable("another worker reads it now"))
+    }
+}
+
+#[async_trait]
+impl Changelog for Storage {
+    async fn prepare(&self, _log: &ChangelogId, _partitions: i32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Another writer may have appended and trimmed, which makes a number look free. Trimming deletes
+    /// in rising order, so a new message counts only if the one before it is still there.
+    async fn append(
+        &self,
+        log: &ChangelogId,
+        partition: i32,
+        message: &[u8],
+    ) -> Result<ChangelogAppend> {
+        let log = self.changelog(log, partition);
+        let mut last = self.last_written.lock().remove(&log.folder);
+        loop {
+            if last.is_none() {
+                last = log.numbers().await?.last().copied();
+            }
+            let offset = last.map_or(0, |last| last + 1);
+            if log.create(offset, message).await? {
+                if offset == 0 || self.store.size(&log.path(offset - 1)).await?.is_some() {
+                    self.last_written.lock().insert(log.folder, offset);
+                    return Ok(ChangelogAppend { offset, server_ms: None });
+                }
+                // This message may be the newest of all, and its number must then stay taken.
+                if log.numbers().await?.last() != Some(&offset) {
+                    self.store.delete(&log.path(offset)).await?;
+                }
+            }
+            last = None;
+        }
+    }
+
+    async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64> {
+        Ok(self.changelog(log, partition).numbers().await?.last().map_or(0, |last| last + 1))
+    }
+
+    async fn read(
+        &self,
+        log: &ChangelogId,
+        partition: i32,
+        offsets: RangeInclusive<i64>,
+    ) -> Result<ChangelogPage> {
+        let log = &self.changelog(log, partition);
+        let numbers = Vec::from_iter(log.numbers().await?.range(offsets).copied());
+        let read = |number| async move { log.read(number).await.map(|note| (number, note)) };
+        let mut reads = futures::stream::iter(numbers).map(read).buffered(READS_AT_ONCE);
+        let mut page = ChangelogPage::new();
+        let mut bytes = 0;
+        while bytes < PAGE_BYTES
+            && let Some((number, message)) = reads.try_next().await?
+        {
+            bytes += message.as_ref().map_or(0, Vec::len);
+            page.extend(message.map(|message| (number, message.into())));
+        }
+        Ok(page)
+    }
+
+    async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()> {
+        self.changelog(log, partition).delete_below(before).await.map(drop)
+    }
+}
+
+#[test]
+fn positions_of_format_1_open_whole() {
+    versioned::check_fixture("positions-1.json", "version", |line| {
+        Ok(serde_json::to_vec(&Positions::decode("it", line)?)?)
+    });
+}

@@ -1,0 +1,148 @@
+//! The migration of dedup's keys from format 1, where they were in each partition's changelog.
+//!
+//! A checkpoint that has a chain and no key mark is of that format. Its keys are copied into the key
+//! log before the first claim, and the next commit has a mark.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::positions::TopicPositions;
+use crate::base::Result;
+use crate::dedup::entry::{Source, Writer};
+use crate::dedup::log::Import;
+use crate::engine::Engine;
+use crate::engine::partition::PartitionStart;
+use crate::lake::ledger::{LedgerLayout, LedgerStores};
+use crate::state::changelog::PartitionLog;
+use crate::topology::dedup::DedupSpec;
+use crate::topology::{DedupScope, SpoutId};
+use crate::tracking::{NodeId, Position};
+
+pub(super) struct Imports {
+    engine: Arc<Engine>,
+    stores: Option<LedgerStores>,
+    /// By topic, its partitions that had no key mark when this worker first looked.
+    found: futures::lock::Mutex<BTreeMap<String, Vec<UnmarkedPartition>>>,
+}
+
+/// A partition whose checkpoint has no key mark, so that its changelog may hold keys.
+#[derive(Clone)]
+struct UnmarkedPartition {
+    topic_id: Arc<str>,
+    log: PartitionLog,
+    position: Position,
+}
+
+impl Imports {
+    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
+        Self { engine, stores, found: Default::default() }
+    }
+
+    /// What has to be in a dedup's first key log before this lane's claims are.
+    pub async fn for_lane(
+        &self,
+        lane: &PartitionStart,
+        writer: Writer,
+        dedup: (NodeId, &DedupSpec),
+    ) -> Result<Vec<Import>> {
+        if lane.position.checkpoint.keys.is_some() {
+            return Ok(Vec::new());
+        }
+        let own = UnmarkedPartition {
+            topic_id: lane.topic_id.clone(),
+            log: lane.log.clone(),
+            position: lane.position,
+        };
+        let mut imports = Vec::from_iter(self.import(own, writer, dedup));
+        let is_live_or_joins =
+            self.engine.options.replay.is_none() || self.engine.joins_live_keys();
+        let mut others = Vec::new();
+        if dedup.1.scope == DedupScope::Global && is_live_or_joins {
+            for spout in Vec::from_iter(self.engine.topology.spouts_of(dedup.0)) {
+                for topic in self.engine.topics_of(spout).await? {
+                    others.extend(self.live_partitions(spout, topic).await?);
+                }
+            }
+        } else if self.engine.joins_live_keys() {
+            others = self.live_partitions(lane.spout, lane.log.topic.to_string()).await?;
+            others.retain(|live| live.log.partition == lane.log.partition);
+        }
+        imports
+            .extend(others.into_iter().filter_map(|live| self.import(live, Writer::Live, dedup)));
+        Ok(imports)
+    }
+
+    fn import(
+        &self,
+        UnmarkedPartition { topic_id, log, position }: UnmarkedPartition,
+        writer: Writer,
+        (dedup, spec): (NodeId, &DedupSpec),
+    ) -> Option<Import> {
+        let chain = position.checkpoint.changelog?;
+        let source = Source::new(&log.topic, &topic_id, log.partition);
+        let token = xxh3_64(serde_json::json!([source, writer, chain]).to_string().as_bytes());
+        let name = self.engine.topology.nodes[dedup].name.clone();
+        let definition = spec.definition;
+        let keys = async move {
+            let mut keys = Vec::new();
+            // A broken chain stops its own partition, and no other.
+            let chain = log.find(position).await?.unwrap_or_default();
+            log.load(chain, |bolt, changes| {
+                if bolt == &*name {
+                    keys.extend(
+                        definition.adopt(changes).map_err(|e| e.context(format!("`{name}`")))?,
+                    );
+                }
+                Ok(())
+            })
+            .await?;
+            Ok(keys)
+        };
+        Some(Import { token, source, keys: keys.boxed() })
+    }
+
+    /// The unmarked partitions of a topic, as the live workers have committed them.
+    async fn live_partitions(
+        &self,
+        spout: SpoutId,
+        topic: String,
+    ) -> Result<Vec<UnmarkedPartition>> {
+        let mut found = self.found.lock().await;
+        if let Some(partitions) = found.get(&topic) {
+            return Ok(partitions.clone());
+        }
+        let TopicPositions { topic_id, by_partition } = self.live_positions(spout, &topic).await?;
+        let topic_id: Arc<str> = topic_id.unwrap_or_default().into();
+        let unmarked = by_partition.into_iter().filter(|(_, at)| at.checkpoint.keys.is_none());
+        let partitions = Vec::from_iter(unmarked.map(|(partition, position)| UnmarkedPartition {
+            topic_id: topic_id.clone(),
+            log: PartitionLog {
+                scheduler: self.engine.scheduler.clone(),
+                changelog: self.engine.key_servers(spout).1.clone(),
+                topic: topic.as_str().into(),
+                partition,
+                part_size: self.engine.options.tuning.changelog_part,
+            },
+            position,
+        }));
+        found.insert(topic, partitions.clone());
+        Ok(partitions)
+    }
+
+    /// A topic's positions in the ledger or, where that has none, in the group.
+    async fn live_positions(&self, spout: SpoutId, topic: &str) -> Result<TopicPositions> {
+        let engine = &*self.engine;
+        let topology = &engine.topology;
+        if let Some(stores) = self.stores.clone().filter(|_| topology.ledger_url().is_some()) {
+            let layout = LedgerLayout::new(&topology.name, topic);
+            let positions = TopicPositions::in_ledger(engine, stores, layout).await?;
+            if positions.topic_id.is_some() {
+                return Ok(positions);
+            }
+        }
+        TopicPositions::in_group(engine, &**engine.key_servers(spout).0, topic).await
+    }
+}

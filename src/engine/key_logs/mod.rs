@@ -1,0 +1,214 @@
+//! The key logs that a worker's partitions use. Each log has one task, however many of them share it.
+
+mod imports;
+mod positions;
+mod progress;
+mod staleness;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::imports::Imports;
+use self::progress::ProgressWatch;
+use self::staleness::StalenessCheck;
+use super::partition::PartitionStart;
+use super::worker::supervised;
+use super::{Engine, ReplayKeys};
+use crate::base::Result;
+use crate::base::scheduler::Task;
+use crate::dedup::entry::{self, Session, Writer};
+use crate::dedup::log::{KeyLog, LogSpec, Opening};
+use crate::lake::ledger::LedgerStores;
+use crate::spi::changelog::Changelog;
+use crate::spi::source::Source;
+use crate::topology::dedup::{DedupSpec, KeyLogId};
+use crate::topology::{NodeKind, SpoutId};
+use crate::tracking::{KeyMark, NodeId};
+
+/// How long a session waits for another that is running, where the two may be waiting for each other.
+const RESOLUTION_TIMEOUT: Duration = Duration::from_secs(60);
+/// The most bytes that one claim takes in a message.
+const CLAIM_BYTES: usize = 32;
+
+pub(crate) struct KeyLogs {
+    engine: Arc<Engine>,
+    logs: Mutex<BTreeMap<KeyLogId, (KeyLog, Task<()>)>>,
+    progress: Arc<ProgressWatch>,
+    imports: Imports,
+    staleness: StalenessCheck,
+}
+
+/// The sessions that one lane is to open. They all have one token.
+#[derive(Default)]
+pub(crate) struct PartitionSessions {
+    /// What the lane's checkpoints name them by. `None` if there are no sessions.
+    pub mark: Option<KeyMark>,
+    pub by_dedup: BTreeMap<NodeId, Vec<(KeyLog, Opening)>>,
+}
+
+impl Engine {
+    fn replay_keys(&self) -> Option<&ReplayKeys> {
+        self.options.replay.as_ref().map(|job| &job.keys)
+    }
+
+    /// Whether this is a replay of dead letters, whose keys go into the logs of the live topology.
+    pub(crate) fn joins_live_keys(&self) -> bool {
+        matches!(self.replay_keys(), Some(ReplayKeys::Live(_)))
+    }
+
+    /// The source whose records a spout's key logs have the keys of, and the server of those logs.
+    fn key_servers(&self, spout: SpoutId) -> (&Arc<dyn Source>, &Arc<dyn Changelog>) {
+        match self.replay_keys() {
+            Some(ReplayKeys::Live(live)) => (&live[spout].0, &live[spout].1),
+            _ => (&self.connections[spout].source, &self.connections[spout].changelog),
+        }
+    }
+
+    /// The topics that a spout reads, without opening one of the user's own.
+    async fn topics_of(&self, spout: SpoutId) -> Result<Vec<String>> {
+        match self.topology.spouts[spout].1.connector.topics() {
+            [] => self.key_servers(spout).0.topics().await,
+            listed => Ok(listed.to_vec()),
+        }
+    }
+}
+
+impl KeyLogs {
+    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
+        Self {
+            logs: Mutex::default(),
+            progress: Arc::new(ProgressWatch::new(engine.clone())),
+            staleness: StalenessCheck::new(engine.clone(), stores.clone()),
+            imports: Imports::new(engine.clone(), stores),
+            engine,
+        }
+    }
+
+    fn dedups_of(&self, spout: SpoutId) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
+        let needs_keys = !matches!(self.engine.replay_keys(), Some(ReplayKeys::Unused));
+        self.engine.topology.dedups_of(spout).filter(move |_| needs_keys)
+    }
+
+    /// Creates the key logs of a source topic, or lets them grow with it.
+    pub async fn prepare(&self, spout: SpoutId, topic: &Arc<str>, partitions: i32) -> Result<()> {
+        let topology = &self.engine.topology;
+        for dedup in Vec::from_iter(self.dedups_of(spout)) {
+            let last = &topology.key_logs(dedup, spout, topic, partitions - 1)[0];
+            let (_, changelog) =
+                self.engine.key_servers(topology.key_log_host(dedup.0, last, spout));
+            changelog.prepare(&last.changelog, last.partition + 1).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn sessions(&self, start: &PartitionStart) -> Result<PartitionSessions> {
+        let topology = &self.engine.topology;
+        let PartitionStart { spout, log, position, .. } = start;
+        let logs_of = |dedup| (dedup, topology.key_logs(dedup, *spout, &log.topic, log.partition));
+        let dedups = Vec::from_iter(self.dedups_of(*spout).map(logs_of));
+        if dedups.is_empty() {
+            return Ok(PartitionSessions::default());
+        }
+        let name = |id: &KeyLogId| {
+            format!("{}:{};", id.changelog.topic_name(&topology.name), id.partition)
+        };
+        let names = String::from_iter(dedups.iter().flat_map(|(_, ids)| ids).map(name));
+        let session = self.new_session(start);
+        let mark =
+            KeyMark { session: session.token, roots: 0, logs: xxh3_64(names.as_bytes()) as u32 };
+        // A replay may wait for a live partition that is stuck, and has a person waiting for it.
+        let needs_timeout = topology.claims_may_deadlock() || self.engine.joins_live_keys();
+
+        let mut by_dedup = BTreeMap::<NodeId, Vec<_>>::new();
+        for (dedup, ids) in dedups {
+            let mut imports = self.imports.for_lane(start, session.writer, dedup).await?;
+            for id in ids {
+                let opening = Opening {
+                    session,
+                    expects_history: position.checkpoint.keys.is_some_and(|k| k.logs == mark.logs),
+                    resolution_timeout: needs_timeout.then_some(RESOLUTION_TIMEOUT),
+                    imports: std::mem::take(&mut imports),
+                    check_checkpoint: self.staleness.for_lane(start),
+                    error_if_lost: log.lost_messages(&id.changelog.topic_name(&topology.name)),
+                };
+                by_dedup.entry(dedup.0).or_default().push((self.log(dedup, *spout, id), opening));
+            }
+        }
+        Ok(PartitionSessions { mark: Some(mark), by_dedup })
+    }
+
+    fn new_session(
+        &self,
+        PartitionStart { topic_id, log, position, .. }: &PartitionStart,
+    ) -> Session {
+        let checkpoint = position.checkpoint;
+        // A seek back leaves a checkpoint with no state, until the next commit.
+        let is_empty = checkpoint.keys.is_none() && checkpoint.changelog.is_none();
+        let replay = self.engine.options.replay.as_ref().filter(|_| self.engine.joins_live_keys());
+        let settings = &self.engine.options.maker.settings;
+        Session {
+            token: xxh3_64(self.engine.scheduler.unique_id().as_bytes()),
+            number: 0,
+            source: entry::Source::new(&log.topic, topic_id, log.partition),
+            writer: replay.map_or(Writer::Live, |job| {
+                Writer::Replay(xxh3_64(format!("{}/{}", job.name, job.id).as_bytes()))
+            }),
+            resumes: checkpoint.keys.map(|mark| (mark.session, mark.roots)),
+            emptied_by_seek: Some(checkpoint.seeks).filter(|&seeks| seeks > 0 && is_empty),
+            epoch: xxh3_64(format!("{settings}/{}", checkpoint.seeks).as_bytes()) as u32,
+        }
+    }
+
+    /// Starts the log's task, unless it runs.
+    fn log(&self, dedup: (NodeId, &DedupSpec), spout: SpoutId, id: KeyLogId) -> KeyLog {
+        let mut logs = self.logs.lock();
+        let (log, _) = logs.entry(id).or_insert_with_key(|id| {
+            let (log, task) = KeyLog::new(self.spec(dedup, spout, id));
+            (log, self.engine.scheduler.spawn(supervised(self.engine.clone(), task)))
+        });
+        log.clone()
+    }
+
+    fn spec(&self, (dedup, spec): (NodeId, &DedupSpec), spout: SpoutId, id: &KeyLogId) -> LogSpec {
+        let engine = self.engine.clone();
+        let (_, changelog) = engine.key_servers(engine.topology.key_log_host(dedup, id, spout));
+        let may_expire = engine.options.replay.is_none() && engine.options.tuning.keys_expire;
+        LogSpec {
+            changelog: changelog.clone(),
+            id: id.changelog.clone(),
+            partition: id.partition,
+            is_shared: id.own_partition().is_none(),
+            topic_name: id.changelog.topic_name(&engine.topology.name),
+            window_ms: spec.window_ms,
+            max_keys: match &engine.topology.nodes[dedup].kind {
+                NodeKind::Stateful(node) => node.max_keys,
+                _ => None,
+            },
+            claims_per_message: engine.options.tuning.changelog_part / CLAIM_BYTES,
+            find_progress: may_expire.then(|| self.progress.finder(dedup, spout, id)),
+            local: engine.local_state.clone(),
+            scheduler: engine.scheduler.clone(),
+            count_evictions: Box::new(move |keys| {
+                if keys > 0 && engine.progress.note_evictions(keys) {
+                    tracing::warn!(
+                        "`{}` has evicted keys within their window, so their copies will pass. \
+                         Raise `max_keys`, or take it out",
+                        engine.name(dedup)
+                    );
+                }
+            }),
+        }
+    }
+
+    /// Has all logs forget what has expired by the latest commits.
+    pub async fn expire(&self) {
+        self.progress.refresh();
+        let done = Vec::from_iter(self.logs.lock().values().map(|(log, _)| log.expire()));
+        join_all(done).await;
+    }
+}

@@ -1,0 +1,90 @@
+//! Checks that a partition's checkpoint is still the latest once its dedup session has begun.
+//!
+//! A worker may be frozen between reading a checkpoint and beginning the session. Meanwhile another
+//! can commit further, so that keys expire which the first would need. The ledger would refuse its
+//! files, but its other sinks would get the copies.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::positions::TopicPositions;
+use crate::base::{Error, Result};
+use crate::engine::Engine;
+use crate::engine::partition::PartitionStart;
+use crate::lake::ledger::LedgerStores;
+use crate::topology::SpoutId;
+
+pub(super) struct StalenessCheck {
+    engine: Arc<Engine>,
+    stores: Option<LedgerStores>,
+    topics: Mutex<BTreeMap<Arc<str>, Arc<CommittedOffsets>>>,
+}
+
+/// The committed offsets of one topic. The partitions that open together share one look-up.
+struct CommittedOffsets {
+    engine: Arc<Engine>,
+    /// `None` where the group has the only positions.
+    stores: Option<LedgerStores>,
+    spout: SpoutId,
+    topic: Arc<str>,
+    lookups_begun: AtomicU64,
+    /// The number of the latest look-up, and the offsets that it found.
+    latest: futures::lock::Mutex<(u64, BTreeMap<i32, i64>)>,
+}
+
+impl StalenessCheck {
+    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
+        Self { engine, stores, topics: Mutex::default() }
+    }
+
+    /// The future fails with an `unavailable` error if the partition has been committed further.
+    pub fn for_lane(&self, start: &PartitionStart) -> BoxFuture<'static, Result<()>> {
+        let new = || CommittedOffsets {
+            engine: self.engine.clone(),
+            stores: self.stores.clone().filter(|_| !self.engine.topology.is_transient(start.spout)),
+            spout: start.spout,
+            topic: start.log.topic.clone(),
+            lookups_begun: AtomicU64::new(0),
+            latest: Default::default(),
+        };
+        let mut topics = self.topics.lock();
+        let offsets = topics.entry(start.log.topic.clone()).or_insert_with(|| new().into()).clone();
+        let partition = start.log.partition;
+        let loaded = start.committed_offset;
+        async move {
+            match offsets.of(partition).await? > Some(loaded) {
+                true => Err(Error::unavailable(format!("partition {partition} was moved on"))),
+                false => Ok(()),
+            }
+        }
+        .boxed()
+    }
+}
+
+impl CommittedOffsets {
+    /// From a look-up that begins after this call.
+    async fn of(&self, partition: i32) -> Result<Option<i64>> {
+        let too_early = self.lookups_begun.load(Relaxed);
+        let mut latest = self.latest.lock().await;
+        if latest.0 <= too_early {
+            let number = self.lookups_begun.fetch_add(1, Relaxed) + 1;
+            *latest = (number, self.look_up().await?);
+        }
+        Ok(latest.1.get(&partition).copied())
+    }
+
+    async fn look_up(&self) -> Result<BTreeMap<i32, i64>> {
+        let Self { engine, topic, .. } = self;
+        let source = &*engine.connections[self.spout].source;
+        let positions = match self.stores.clone() {
+            Some(stores) => TopicPositions::in_ledger(engine, stores, engine.layout(topic)).await?,
+            None => TopicPositions::in_group(engine, source, topic).await?,
+        };
+        Ok(positions.by_partition.iter().map(|(&partition, at)| (partition, at.offset)).collect())
+    }
+}

@@ -1,0 +1,175 @@
+//! What a worker has done, for the terminal and the closing summary.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::live::LiveStatus;
+use super::recent::Recent;
+use super::tap::Taps;
+use crate::engine::Status;
+use crate::lake::ledger::FileRecord;
+use crate::records::json::PathReport;
+use crate::spi::source::PlanStatus;
+use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
+use crate::tracking::OffsetAccount;
+
+/// Counts of what is committed, so a replay adds nothing twice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub(crate) struct Summary {
+    pub read: u64,
+    /// By sink.
+    pub written: BTreeMap<String, u64>,
+    pub duplicates: u64,
+    /// Dropped on purpose by other bolts than dedup.
+    pub dropped: u64,
+    pub tombstones: u64,
+    pub dead_letters: u64,
+    pub files: u64,
+    /// Offsets that retention removed before they were read.
+    pub gap_offsets: u64,
+    /// Records that were filed after their topic had passed their time folder.
+    pub late_records: u64,
+    /// Keys that a dedup's `max_keys` has evicted before their window was over.
+    pub evicted_keys: u64,
+    /// The field paths of the settings that have matched no record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unmatched_paths: Vec<PathReport>,
+    /// The topology's own metrics, which count replays too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gauges: BTreeMap<String, f64>,
+}
+
+#[derive(Default)]
+pub(crate) struct WorkerProgress {
+    pub taps: Arc<Taps>,
+    pub recent: Recent,
+    admitted: AtomicU64,
+    /// With `--until-end`, the offsets that each topic had left when it was first claimed.
+    backlog: Mutex<BTreeMap<String, u64>>,
+    summary: Mutex<Summary>,
+    pub(crate) plan: Mutex<Option<PlanStatus>>,
+    /// Set once the worker has begun.
+    pub(crate) live: OnceLock<Arc<LiveStatus>>,
+}
+
+impl WorkerProgress {
+    pub fn summary(&self) -> Summary {
+        let mut summary = self.summary.lock().clone();
+        if let Some(live) = self.live.get() {
+            summary.counters = live.metrics.counts();
+            summary.gauges = live.metrics.levels();
+            summary.unmatched_paths = live.rules.unmatched_paths();
+        }
+        summary
+    }
+
+    pub fn status(&self) -> Status {
+        let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
+        let status = self.live.get().map_or(starting, |live| live.status());
+        let Summary { files, gap_offsets, late_records, evicted_keys, counters, gauges, .. } =
+            self.summary();
+        let gauges = gauges.into_iter().map(|(name, level)| (name, Some(level))).collect();
+        Status {
+            files,
+            gap_offsets,
+            late_records,
+            evicted_keys,
+            plan: self.plan.lock().clone(),
+            counters,
+            gauges,
+            ..status
+        }
+    }
+
+    /// Records read so far, committed or not.
+    pub fn admitted(&self) -> u64 {
+        self.admitted.load(Relaxed)
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.backlog.lock().values().sum()
+    }
+
+    pub(crate) fn begin(&self, topology: &Topology, live: &Arc<LiveStatus>) {
+        self.live.get_or_init(|| live.clone());
+        let sinks = topology.nodes.iter().filter(|node| node.is_sink());
+        self.summary.lock().written = sinks.map(|node| (node.name.to_string(), 0)).collect();
+    }
+
+    pub(crate) fn admit(&self, records: usize) {
+        self.admitted.fetch_add(records as u64, Relaxed);
+    }
+
+    pub(crate) fn set_backlog(&self, topic: &str, offsets: u64) {
+        self.backlog.lock().entry(topic.to_owned()).or_insert(offsets);
+    }
+
+    pub(crate) fn miss(&self, offsets: u64) {
+        self.summary.lock().gap_offsets += offsets;
+    }
+
+    /// Says whether these are the worker's first.
+    pub(crate) fn note_evictions(&self, keys: u64) -> bool {
+        let mut summary = self.summary.lock();
+        summary.evicted_keys += keys;
+        summary.evicted_keys == keys
+    }
+
+    pub(crate) fn note_late(&self, records: u64) {
+        self.summary.lock().late_records += records;
+    }
+
+    pub(crate) fn publish(&self, now_ms: i64, topic: &str, files: &[FileRecord]) {
+        self.summary.lock().files += files.len() as u64;
+        files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
+    }
+
+    pub(crate) fn commit(&self, topology: &Topology, spout: SpoutId, account: &OffsetAccount) {
+        let Some(meters) = self.live.get().map(|live| &live.components) else { return };
+        let count = |counter: &AtomicU64, records: u64| {
+            counter.fetch_add(records, Relaxed);
+            records
+        };
+        let mut summary = self.summary.lock();
+        summary.dead_letters += account.rejected_ticks;
+        let read = count(&meters[topology.spouts[spout].0].written, account.read);
+        summary.read += if topology.repartition_into(spout).is_some() { 0 } else { read };
+        summary.tombstones += account.tombstones;
+        for (&node, &records) in &account.written {
+            count(&meters[node].written, records);
+            summary
+                .written
+                .entry(topology.nodes[node].name.to_string())
+                .and_modify(|all| *all += records);
+        }
+        for (&node, offsets) in &account.rejected {
+            summary.dead_letters += count(&meters[node].dead_letters, offsets.count());
+        }
+        for (&node, offsets) in &account.dropped {
+            let records = count(&meters[node].dropped, offsets.count());
+            match &topology.nodes[node].kind {
+                NodeKind::Stateful(bolt) if bolt.role == NodeRole::Dedup => {
+                    summary.duplicates += records
+                }
+                // Most of these went on as a part of an earlier record's output.
+                NodeKind::Manual(bolt) if bolt.joins => {}
+                NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gate => {}
+                NodeKind::Stateful(_)
+                | NodeKind::Bolt(_)
+                | NodeKind::Async(_)
+                | NodeKind::Manual(_) => summary.dropped += records,
+                // Tombstones, and topics that are meant for other sinks.
+                NodeKind::Spout
+                | NodeKind::Sink(_)
+                | NodeKind::Files(_)
+                | NodeKind::Repartition(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A component's figures, from its meter now and some seconds ago.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::meters::ComponentMeter;
+use super::status::{ComponentStatus, InputStatus};
+use crate::base::Clock;
+use crate::spi::source::Connector;
+use crate::topology::{NodeKind, Topology};
+use crate::tracking::NodeId;
+
+/// What does not change about a component.
+pub(crate) struct Label {
+    pub name: String,
+    kind: &'static str,
+    /// How many copies can work at once. `None` for one in each partition.
+    copies: Option<usize>,
+    /// How many tuples a sink takes at once.
+    concurrency: Option<u32>,
+    /// What the errors of its server mention.
+    pub server: Option<String>,
+    /// Whether its records come from outside the topology.
+    pub is_input: bool,
+    connector: Option<Arc<dyn Connector>>,
+    /// Each with its node and outlet. A repartition has none, since it may come from any worker.
+    inputs: Vec<(InputStatus, Option<(NodeId, usize)>)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Counts {
+    received: u64,
+    failures: u64,
+    emitted: Vec<u64>,
+    busy: Duration,
+    queued: (u32, Duration),
+}
+
+pub(crate) struct Period<'a> {
+    /// By node.
+    pub then: &'a [Counts],
+    pub now: &'a [Counts],
+    pub seconds: f64,
+    /// How many partitions can be worked on at once.
+    pub copies: usize,
+}
+
+impl Counts {
+    pub fn of(meter: &ComponentMeter, clock: &Clock) -> Self {
+        Self {
+            received: meter.received.load(Relaxed),
+            failures: meter.failures.load(Relaxed),
+            emitted: meter.emitted.iter().map(|count| count.load(Relaxed)).collect(),
+            busy: meter.busy(clock),
+            queued: meter.queued(clock),
+        }
+    }
+}
+
+impl Label {
+    pub fn of(topology: &Topology, id: NodeId) -> Self {
+        let node = &topology.nodes[id];
+        let sender = topology.sender_to(id);
+        let edge = |from: NodeId| InputStatus {
+            component: topology.nodes[from].name.to_string(),
+            ..InputStatus::default()
+        };
+        let inputs = node.inputs.iter().map(|&(from, port)| {
+            let output = Some(port.name.to_owned()).filter(|name| !name.is_empty());
+            let grouping = node
+                .grouping
+                .as_ref()
+                .map(|grouping| format!("{} × {}", grouping.name, grouping.tasks));
+            let outlet = topology.nodes[from].outlets.iter().position(|outlet| outlet.port == port);
+            (InputStatus { output, grouping, ..edge(from) }, outlet.map(|outlet| (from, outlet)))
+        });
+        let across = sender.map(|from| (InputStatus { is_repartition: true, ..edge(from) }, None));
+        Self {
+            name: node.name.to_string(),
+            kind: node.kind.name(),
+            copies: match node.kind {
+                NodeKind::Sink(_) | NodeKind::Async(_) | NodeKind::Files(_) => Some(1),
+                _ => node.grouping.as_ref().map(|grouping| grouping.tasks),
+            },
+            concurrency: match &node.kind {
+                NodeKind::Sink(sink) | NodeKind::Async(sink) => Some(sink.options().concurrency),
+                _ => None,
+            },
+            server: match &node.kind {
+                NodeKind::Files(files) => {
+                    Some(files.spec.url.trim_start_matches("file://").to_owned())
+                }
+                NodeKind::Spout => Some("Kafka".to_owned()),
+                _ => None,
+            },
+            is_input: matches!(node.kind, NodeKind::Spout) && sender.is_none(),
+            connector: topology
+                .spouts
+                .iter()
+                .find(|(own, _)| *own == id)
+                .map(|(_, spout)| spout.connector.clone()),
+            inputs: inputs.chain(across).collect(),
+        }
+    }
+
+    pub fn reads(&self, topic: &str) -> bool {
+        self.connector.as_ref().is_some_and(|connector| connector.reads(topic))
+    }
+
+    pub fn status(&self, node: NodeId, meter: &ComponentMeter, period: &Period) -> ComponentStatus {
+        let now = &period.now[node];
+        let then = &period.then[node];
+        let seconds = period.seconds;
+        let received = now.received - then.received;
+        let busy = now.busy - then.busy;
+        let queued = now.queued.1 - then.queued.1;
+        // A sink may take only some topics of a stream.
+        let input = |(input, from): &(InputStatus, Option<(NodeId, usize)>)| {
+            let (all, lately) = from.map_or((u64::MAX, u64::MAX), |(from, outlet)| {
+                let all = period.now[from].emitted[outlet];
+                (all, all - period.then[from].emitted[outlet])
+            });
+            InputStatus {
+                tuples: all.min(now.received),
+                tuples_per_second: lately.min(received) as f64 / seconds,
+                ..input.clone()
+            }
+        };
+        let time = Some(busy.max(queued).as_secs_f64()).filter(|&time| time > 0.0 && received > 0);
+        let committed = meter.written.load(Relaxed);
+        let is_spout = self.kind == "spout";
+        ComponentStatus {
+            name: self.name.clone(),
+            kind: self.kind.to_owned(),
+            received: now.received,
+            emitted: now.emitted.iter().sum(),
+            failures: now.failures,
+            read: if is_spout { committed } else { 0 },
+            written: if is_spout { 0 } else { committed },
+            dropped: meter.dropped.load(Relaxed),
+            dead_letters: meter.dead_letters.load(Relaxed),
+            busy_seconds: now.busy.as_secs_f64(),
+            received_per_second: received as f64 / seconds,
+            failures_per_second: (now.failures - then.failures) as f64 / seconds,
+            busy_ratio: (busy.as_secs_f64()
+                / seconds
+                / self.copies.unwrap_or(period.copies) as f64)
+                .min(1.0),
+            waiting: false,
+            queued: now.queued.0.into(),
+            queue_ratio: self
+                .concurrency
+                .map(|most| (queued.as_secs_f64() / seconds / f64::from(most.max(1))).min(1.0)),
+            latency_seconds: time.map(|time| time / received as f64),
+            inputs: self.inputs.iter().map(input).collect(),
+        }
+    }
+}

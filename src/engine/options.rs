@@ -1,0 +1,151 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use regex::Regex;
+
+use crate::lake::ledger::WriterInfo;
+use crate::spi::changelog::Changelog;
+use crate::spi::source::{Needs, Source};
+use crate::state::local::LocalState;
+use crate::topology::{DedupScope, NodeRole, SpoutId, Topology};
+use crate::tracking::RejectLimit;
+
+/// How a worker runs.
+#[derive(Clone)]
+pub(crate) struct WorkerOptions {
+    pub memory: usize,
+    pub state_memory: usize,
+    /// `None` stands for a temporary folder.
+    pub state_dir: Option<PathBuf>,
+    pub message_timeout: Duration,
+    pub max_retries: u32,
+    pub max_message_size: usize,
+    /// Messages a second, from all spouts together.
+    pub max_rate: Option<u64>,
+    /// Patterns of topics, the most urgent first.
+    pub priority: Vec<Regex>,
+    pub dead_letter_topic: Option<String>,
+    pub reject_limit: Option<RejectLimit>,
+    /// Stop at the offsets that are newest at the start.
+    pub until_end: bool,
+    /// Whether someone may ask for its status, so that rates and lags must be kept fresh.
+    pub is_watched: bool,
+    /// Whether something would start it again as soon as it ends.
+    pub is_supervised: bool,
+    /// Whether it was submitted with `--allow-orphans`, and so may change all its destinations.
+    pub allows_orphans: bool,
+    /// Whether the process is this worker's, so that it may look out for hangs and crashes.
+    pub is_guarded: bool,
+    pub maker: WriterInfo,
+    pub replay: Option<ReplayJob>,
+    pub tuning: Tuning,
+}
+
+/// A replay has a ledger of its own, even without a file sink.
+#[derive(Clone)]
+pub(crate) struct ReplayJob {
+    pub name: String,
+    pub id: String,
+    /// The URL under which that lives.
+    pub home: String,
+    pub keys: ReplayKeys,
+}
+
+/// Which keys the records of a replay meet in a dedup.
+#[derive(Clone)]
+pub(crate) enum ReplayKeys {
+    /// The live topology's keys, to which the replay adds its own. Holds that topology's source and
+    /// changelog for each spout.
+    Live(Vec<(Arc<dyn Source>, Arc<dyn Changelog>)>),
+    /// Only the keys of the replay itself.
+    Private,
+    /// None, since each record is known to have passed.
+    Unused,
+}
+
+/// Sizes that users need not know, and that simulations shrink to reach rare paths often.
+#[derive(Clone, Debug)]
+pub(crate) struct Tuning {
+    pub executors: usize,
+    /// How many ledger entries are archived at a time.
+    pub ledger_segment: u64,
+    /// The most content in one changelog message, well below Kafka's default limit.
+    pub changelog_part: usize,
+    /// A chain shorter than this is never replaced by a snapshot.
+    pub shortest_chain: usize,
+    /// For dedup, a partition's time is the median of this many records' timestamps.
+    pub time_sample: usize,
+    /// Whether dedup forgets keys whose window is over.
+    pub keys_expire: bool,
+}
+
+impl Default for WorkerOptions {
+    fn default() -> Self {
+        Self {
+            memory: 256 << 20,
+            state_memory: 256 << 20,
+            state_dir: None,
+            message_timeout: Duration::from_secs(30),
+            max_retries: 10,
+            max_message_size: 64 << 20,
+            max_rate: None,
+            priority: Vec::new(),
+            dead_letter_topic: None,
+            reject_limit: None,
+            until_end: false,
+            is_watched: false,
+            is_supervised: false,
+            allows_orphans: false,
+            is_guarded: false,
+            maker: WriterInfo {
+                program: env!("CARGO_PKG_VERSION").to_owned(),
+                ..WriterInfo::default()
+            },
+            replay: None,
+            tuning: Tuning {
+                executors: std::thread::available_parallelism().map_or(1, usize::from).min(16),
+                ledger_segment: 64,
+                changelog_part: 512 << 10,
+                shortest_chain: 1 << 20,
+                time_sample: 1024,
+                keys_expire: true,
+            },
+        }
+    }
+}
+
+impl WorkerOptions {
+    /// Memory is split four ways: prefetch, tuples, files' buffers, and uploads.
+    pub fn memory_quarter(&self) -> usize {
+        self.memory / 4
+    }
+
+    /// Dedups and stateful bolts get half of `state_memory` each, if the topology has both.
+    pub fn local_state(&self, topology: &Topology) -> Arc<LocalState> {
+        let has_bolts = topology.stateful().any(|(_, node)| node.role == NodeRole::Keyed);
+        let kinds = if has_bolts && topology.dedups().next().is_some() { 2 } else { 1 };
+        // A private key log has the name of the live one, whose copy on disk it would discard.
+        let is_private = |job: &ReplayJob| matches!(job.keys, ReplayKeys::Private);
+        let directory = match self.replay.as_ref().is_some_and(is_private) {
+            true => self.state_dir.as_ref().map(|directory| directory.join("replays")),
+            false => self.state_dir.clone(),
+        };
+        LocalState::new(directory, self.state_memory / kinds)
+    }
+
+    pub fn needs(&self, topology: &Topology, spout: SpoutId) -> Needs {
+        let default = || format!("{}.dead-letters", topology.name);
+        Needs {
+            topology: topology.name.clone(),
+            dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
+            has_changelog: topology.has_changelog(spout),
+            dedups: Vec::from_iter(topology.dedups_of(spout).map(|(id, spec)| {
+                (topology.nodes[id].name.clone(), spec.scope == DedupScope::Global)
+            })),
+            is_transient: topology.is_transient(spout),
+            has_repartitions: !topology.repartitions.is_empty(),
+            prefetch: self.memory_quarter() / topology.spouts.len(),
+        }
+    }
+}

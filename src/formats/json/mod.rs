@@ -1,0 +1,3 @@
+//! JSON and text messages.
+
+pub(crate) mod bolts;

@@ -1,0 +1,4 @@
+//! The input formats.
+
+pub(crate) mod avro;
+pub(crate) mod json;

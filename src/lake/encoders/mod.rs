@@ -1,0 +1,5 @@
+//! The file formats.
+
+pub(crate) mod format;
+pub(crate) mod jsonl;
+pub(crate) mod rows;

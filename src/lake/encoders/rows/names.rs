@@ -1,0 +1,117 @@
+//! Gives each column of a table one name and one type for good. Readers refuse a table in which two files
+//! differ on a column's type, so a field that changes its type goes on in a column such as `amount_double`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow_schema::TimeUnit;
+use arrow_schema::{DataType, Field, Fields};
+use serde::{Deserialize, Serialize};
+
+use crate::records::json::names::is_same_name;
+
+/// By a column's dotted path in lower case, since most readers ignore letter case.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ColumnNames(BTreeMap<String, Column>);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Column {
+    /// The column's name, in the letter case of the first field that filled it.
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+/// The keys of the `key=value` folders in a sink's `path`, which readers make columns of.
+pub(crate) fn partition_columns(path: &str) -> Vec<String> {
+    // A time's format may spell folders and their keys itself.
+    let path = path.replace("{time:", "");
+    path.split('/').filter_map(|name| Some(name.split_once('=')?.0.to_owned())).collect()
+}
+
+impl ColumnNames {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The error is a column to which `other` gives another type.
+    pub fn add(&mut self, other: &Self) -> Result<(), String> {
+        for (path, column) in &other.0 {
+            if self.0.entry(path.clone()).or_insert_with(|| column.clone()).kind != column.kind {
+                return Err(path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Renames each field to its column, and adds the columns that are new. No top-level column gets a `reserved` name.
+    pub fn assign(&mut self, fields: &Fields, reserved: &[String]) -> Fields {
+        self.assign_within("", fields, reserved)
+    }
+
+    fn assign_within(&mut self, parent: &str, fields: &Fields, reserved: &[String]) -> Fields {
+        let own_names = BTreeSet::from_iter(fields.iter().map(|field| field.name().to_lowercase()));
+        let mut used = BTreeSet::new();
+        let assign = |field: &Arc<Field>| {
+            let kind = type_name(field.data_type());
+            let path_of = |name: &str| format!("{parent}{}", name.to_lowercase());
+            let is_free = |name: &String| {
+                let is_siblings = name != field.name() && own_names.contains(&name.to_lowercase());
+                let is_reserved = reserved.iter().any(|other| is_same_name(other, name));
+                let has_same_type =
+                    self.0.get(&path_of(name)).is_none_or(|column| column.kind == kind);
+                has_same_type && !is_siblings && !is_reserved && !used.contains(&path_of(name))
+            };
+            let mut name = field.name().clone();
+            while !is_free(&name) {
+                name = format!("{name}_{kind}");
+            }
+            let path = path_of(&name);
+            let name = self.0.entry(path.clone()).or_insert(Column { name, kind }).name.clone();
+            let inner = self.assign_inner(&format!("{path}."), field.data_type());
+            used.insert(path);
+            Field::new(name, inner, field.is_nullable())
+        };
+        fields.iter().map(assign).collect()
+    }
+
+    fn assign_inner(&mut self, parent: &str, kind: &DataType) -> DataType {
+        let mut inner = |field: &Arc<Field>| {
+            Arc::new(
+                field.as_ref().clone().with_data_type(self.assign_inner(parent, field.data_type())),
+            )
+        };
+        match kind {
+            DataType::List(item) => DataType::List(inner(item)),
+            DataType::Map(entry, is_sorted) => DataType::Map(inner(entry), *is_sorted),
+            DataType::Struct(fields) => DataType::Struct(self.assign_within(parent, fields, &[])),
+            other => other.clone(),
+        }
+    }
+}
+
+/// The name of a column type. Two files can share a column if their types have the same name. The names are stored
+/// under `_columns` and become part of column names, so they must not change.
+fn type_name(kind: &DataType) -> String {
+    match kind {
+        DataType::Boolean => "boolean".to_owned(),
+        DataType::Int64 => "bigint".to_owned(),
+        DataType::Float64 => "double".to_owned(),
+        DataType::Binary => "binary".to_owned(),
+        DataType::Decimal128(_, scale) => format!("decimal{scale}"),
+        DataType::Date32 => "date".to_owned(),
+        DataType::Timestamp(unit, zone) => {
+            let local = if zone.is_none() { "local_" } else { "" };
+            format!(
+                "{local}timestamp_{}",
+                if *unit == TimeUnit::Millisecond { "millis" } else { "micros" }
+            )
+        }
+        DataType::List(item) => format!("array_of_{}", type_name(item.data_type())),
+        DataType::Map(entry, _) if let DataType::Struct(parts) = entry.data_type() => {
+            format!("map_of_{}", type_name(parts[1].data_type()))
+        }
+        DataType::Struct(_) => "struct".to_owned(),
+        _ => "string".to_owned(),
+    }
+}

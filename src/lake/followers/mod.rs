@@ -1,0 +1,3 @@
+//! Followers of the ledger.
+
+pub(crate) mod success;

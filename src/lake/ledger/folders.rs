@@ -1,0 +1,105 @@
+//! Whether a time folder still has every file that was committed to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{FileName, FileRecord, Ledger, LedgerEntry, Presence, RemovalKind, TimeFolder, locate};
+use crate::base::{Error, Result};
+
+/// A later variant outweighs an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FolderState {
+    /// Each file is there, or was replaced on purpose.
+    Whole,
+    /// Files of it were expired on purpose, so it will never be complete.
+    Expired,
+    /// The file of this name is missing, and nobody has said why.
+    Lost(String),
+}
+
+/// What the ledger says of the files of some folders.
+#[derive(Default)]
+struct FolderFiles {
+    /// By the place of a folder, the staged and the final name of each file.
+    names: BTreeMap<String, Vec<(String, String)>>,
+    removals: BTreeMap<FileName, RemovalKind>,
+}
+
+impl Ledger {
+    /// One for each of `folders`, as far as this ledger's files go.
+    pub async fn folder_states(&self, folders: &[TimeFolder]) -> Result<Vec<FolderState>> {
+        let files = self.files_of(folders).await?;
+        let mut states = Vec::new();
+        for folder in folders {
+            states.push(self.folder_state(folder, &files).await?);
+        }
+        Ok(states)
+    }
+
+    async fn folder_state(&self, folder: &TimeFolder, files: &FolderFiles) -> Result<FolderState> {
+        let Some(names) = files.names.get(&folder.place()) else { return Ok(FolderState::Whole) };
+        let store = (self.stores.open)(folder.url.as_ref().unwrap_or(&self.stores.home))?;
+        let listed = store.walk(&folder.path, |_| true).await?;
+        let listed = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name));
+        let mut state = FolderState::Whole;
+        for (staged, name) in names.iter().filter(|(_, name)| !listed.contains(name)) {
+            match files.removals.get(&FileName { url: folder.url.clone(), name: name.clone() }) {
+                Some(RemovalKind::Replaced) => {}
+                Some(RemovalKind::Expired) => state = FolderState::Expired,
+                None if locate(&*store, staged, name).await? != Presence::Missing => {}
+                None => return Ok(FolderState::Lost(name.clone())),
+            }
+        }
+        Ok(state)
+    }
+
+    /// Reads the ledger backwards, until it has met as many files as the folders have.
+    async fn files_of(&self, folders: &[TimeFolder]) -> Result<FolderFiles> {
+        let mut unseen = self.standing().unmarked_files.clone();
+        let places = BTreeSet::from_iter(folders.iter().map(TimeFolder::place));
+        unseen.retain(|place, _| places.contains(place));
+        let mut found = FolderFiles::default();
+        let mut number = self.head;
+        while number > 0 && unseen.values().any(|&count| count > 0) {
+            let entries = self.entries_ending_at(number).await?;
+            number = number.saturating_sub(entries.len().max(1) as u64);
+            for entry in entries.into_iter().rev() {
+                match entry {
+                    LedgerEntry::Commit(commit) => {
+                        for FileRecord { time_folder, staged, name, .. } in commit.files {
+                            let Some(place) = time_folder.map(|folder| folder.place()) else {
+                                continue;
+                            };
+                            if let Some(count @ 1..) = unseen.get_mut(&place) {
+                                *count -= 1;
+                                found.names.entry(place).or_default().push((staged, name));
+                            }
+                        }
+                    }
+                    LedgerEntry::Removal(removal) => {
+                        let kind = removal.kind;
+                        found.removals.extend(removal.files.into_iter().map(|file| (file, kind)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The one entry of this number, or if that is trimmed, all of the archive that it ends.
+    async fn entries_ending_at(&self, last: u64) -> Result<Vec<LedgerEntry>> {
+        let is_archived = last <= self.snapshot;
+        let first = if is_archived { (last + 1).saturating_sub(self.segment) } else { last };
+        let path =
+            if is_archived { self.layout.archive(first, last) } else { self.layout.entry(last) };
+        let gone = || Error::unavailable(format!("{path} is not there"));
+        let stored = self.store.read(&path).await?.ok_or_else(gone)?;
+        let lines = match is_archived {
+            true => zstd::decode_all(&stored[..])
+                .map_err(|why| self.damaged(&path, &why.to_string()))?,
+            false => stored.into(),
+        };
+        let lines = lines.split_inclusive(|&byte| byte == b'\n');
+        (first..=last).zip(lines).map(|(number, line)| self.decode(&path, number, line)).collect()
+    }
+}

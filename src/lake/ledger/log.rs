@@ -1,0 +1,244 @@
+//! Reading the ledger to its end, and appending to it.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::rules::LedgerState;
+use super::{Envelope, FileRecord, LedgerEntry, LedgerLayout};
+use crate::base::scheduler::Scheduler;
+use crate::base::scheduler::rule::Rule;
+use crate::base::versioned::Unreadable;
+use crate::base::{Error, Result};
+use crate::stores::{OpenStore, Store};
+
+/// The places where a topology's files go.
+#[derive(Clone)]
+pub(crate) struct LedgerStores {
+    /// The URL under which the ledger lives.
+    pub home: String,
+    /// The URLs of all file sinks.
+    pub urls: Vec<String>,
+    pub open: OpenStore,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum AppendOutcome {
+    At(u64),
+    /// The rules forbid it, for this reason.
+    Refused(String),
+}
+
+/// One worker's view of the ledger of one topic.
+pub(crate) struct Ledger {
+    pub(super) scheduler: Scheduler,
+    pub(super) stores: LedgerStores,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) layout: LedgerLayout,
+    /// Entries are archived this many at a time.
+    pub(super) segment: u64,
+    /// The newest snapshot that this view knows, or 0.
+    pub(super) snapshot: u64,
+    /// The number of the last entry.
+    pub(super) head: u64,
+    standing: LedgerState,
+    /// The files of the entries after the snapshot, without their runs.
+    pub(super) files: BTreeMap<u64, Vec<FileRecord>>,
+}
+
+impl Ledger {
+    /// Reads the ledger to its end.
+    pub async fn open(
+        scheduler: Scheduler,
+        stores: LedgerStores,
+        layout: LedgerLayout,
+        segment: u64,
+    ) -> Result<Self> {
+        let store = (stores.open)(&stores.home)?;
+        let last = highest_number(&*store, &layout.ledger()).await?;
+        let mut ledger = Self {
+            scheduler,
+            stores,
+            store,
+            layout,
+            segment,
+            snapshot: 0,
+            head: 0,
+            standing: LedgerState::default(),
+            files: BTreeMap::new(),
+        };
+        ledger.catch_up().await?;
+        // Writing into a hole would fork the history.
+        if last > ledger.head {
+            let path = ledger.layout.entry(ledger.head + 1);
+            return Err(ledger.damaged(&path, "it is missing, though later entries exist"));
+        }
+        Ok(ledger)
+    }
+
+    pub fn standing(&self) -> &LedgerState {
+        &self.standing
+    }
+
+    /// Whether the last entry is still there. Appending does not notice a folder that was emptied.
+    pub async fn is_in_place(&self) -> Result<bool> {
+        Ok(self.head == 0
+            || self.store.size(&self.layout.entry(self.head)).await?.is_some()
+            || self.newest_snapshot().await? >= self.head)
+    }
+
+    pub async fn catch_up(&mut self) -> Result<()> {
+        loop {
+            let number = self.head + 1;
+            let found = self.store.read(&self.layout.entry(number)).await?;
+            // A trimmed number looks free, or holds what a sleeper wrote there since.
+            let snapshot = self.newest_snapshot().await?;
+            if snapshot >= number && (Rule::Snapshot.holds() || self.head == 0) {
+                self.load_snapshot(snapshot).await?;
+                continue;
+            }
+            self.forget_through(snapshot);
+            let Some(bytes) = found else { return Ok(()) };
+            let path = self.layout.entry(number);
+            let entry = self.decode(&path, number, &bytes)?;
+            self.standing.allows(&entry).map_err(|why| self.damaged(&path, &why))?;
+            self.apply(&entry);
+        }
+    }
+
+    /// Appends an entry if the rules allow it, waiting out races and outages.
+    ///
+    /// After an error it is unknown whether the entry counts, and the caller must claim again.
+    pub async fn append(&mut self, entry: &LedgerEntry) -> Result<AppendOutcome> {
+        self.append_with(|_| Ok(entry)).await
+    }
+
+    /// The same for an entry that depends on all before it.
+    pub async fn append_with<E: Borrow<LedgerEntry>>(
+        &mut self,
+        make: impl Fn(&LedgerState) -> Result<E>,
+    ) -> Result<AppendOutcome> {
+        let scheduler = self.scheduler.clone();
+        let what = format!("the ledger {}", self.layout.ledger());
+        loop {
+            self.catch_up_patiently(&what).await?;
+            let entry = make(&self.standing)?;
+            let entry = entry.borrow();
+            if let Err(why) = self.standing.allows(entry) {
+                return Ok(AppendOutcome::Refused(why));
+            }
+            let number = self.head + 1;
+            let path = self.layout.entry(number);
+            let bytes = Envelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
+                .with_version(entry.format_version())
+                .encode()?;
+            // With no reply, send it again. If the number is then taken, it may be by ourselves.
+            let send = || async {
+                Ok(self.store.create(&path, bytes.clone()).await?
+                    || self.store.read(&path).await?.is_some_and(|found| found == bytes))
+            };
+            let won = scheduler.outlast(&what, send).await?;
+            let snapshot = scheduler.outlast(&what, || self.newest_snapshot()).await?;
+            if snapshot >= number && Rule::Snapshot.holds() {
+                return Err(Error::unavailable(format!("{path} was trimmed as it was written")));
+            }
+            if won {
+                self.apply(entry);
+                return Ok(AppendOutcome::At(number));
+            }
+        }
+    }
+
+    async fn catch_up_patiently(&mut self, what: &str) -> Result<()> {
+        let scheduler = self.scheduler.clone();
+        let ledger = futures::lock::Mutex::new(self);
+        scheduler.outlast(what, || async { ledger.lock().await.catch_up().await }).await
+    }
+
+    fn apply(&mut self, entry: &LedgerEntry) {
+        self.head += 1;
+        self.standing.apply(entry);
+        let brief = |file: &FileRecord| FileRecord {
+            url: file.url.clone(),
+            staged: file.staged.clone(),
+            name: file.name.clone(),
+            size: file.size,
+            upload: file.upload.clone(),
+            ..FileRecord::default()
+        };
+        self.files.insert(self.head, entry.files().iter().map(brief).collect());
+    }
+
+    pub(super) async fn newest_snapshot(&self) -> Result<u64> {
+        highest_number(&*self.store, &self.layout.snapshots()).await
+    }
+
+    async fn load_snapshot(&mut self, number: u64) -> Result<()> {
+        // If it is gone, a newer one has replaced it.
+        if let Some(standing) = self.read_snapshot(number).await? {
+            self.standing = standing;
+            self.head = number;
+            self.forget_through(number);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read_snapshot(&self, number: u64) -> Result<Option<LedgerState>> {
+        let path = self.layout.snapshot(number);
+        let bytes = self.store.read(&path).await?;
+        bytes.map(|bytes| self.decode(&path, number, &bytes)).transpose()
+    }
+
+    /// A snapshot covers only entries whose files are published.
+    pub(super) fn forget_through(&mut self, snapshot: u64) {
+        if snapshot > self.snapshot {
+            self.snapshot = snapshot;
+            self.files = self.files.split_off(&(snapshot + 1));
+        }
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        number: u64,
+        bytes: &[u8],
+    ) -> Result<T> {
+        Envelope::decode(number, bytes)
+            .map(|envelope| envelope.body)
+            .map_err(|why| self.unreadable(path, why))
+    }
+
+    pub(super) fn damaged(&self, path: &str, why: &str) -> Error {
+        self.unreadable(path, Unreadable::Damaged(why.to_owned()))
+    }
+
+    fn unreadable(&self, path: &str, why: Unreadable) -> Error {
+        why.explain(
+            format!("the ledger file {}/{path}", self.stores.home),
+            "Going on could lose or repeat records, so restore that file, then start the worker again",
+        )
+    }
+}
+
+/// Of the entries or the snapshots in a folder, or 0.
+pub(super) async fn highest_number(store: &dyn Store, folder: &str) -> Result<u64> {
+    Ok(store
+        .list(folder)
+        .await?
+        .iter()
+        .filter_map(|name| LedgerLayout::number(name))
+        .max()
+        .unwrap_or(0))
+}
+
+impl LedgerLayout {
+    /// Whether a worker has kept this ledger in a store, or staged files there.
+    pub async fn is_in_use(&self, store: &dyn Store) -> Result<bool> {
+        let staging = self.staging();
+        let (folder, own) = staging.rsplit_once('/').unwrap_or_default();
+        Ok(highest_number(store, &self.ledger()).await? > 0
+            || store.list(folder).await?.iter().any(|name| name == own))
+    }
+}

@@ -1,0 +1,162 @@
+//! Which entries are allowed, and what they change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{LedgerEntry, TimeFolder};
+use crate::base::scheduler::rule::Rule;
+use crate::spi::source::TopicIdentity;
+use crate::tracking::Position;
+
+/// All that follows from the entries so far. A snapshot stores it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LedgerState {
+    pub topic_id: Option<String>,
+    /// The topic's real id, where `topic_id` is all zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_id: Option<String>,
+    pub positions: BTreeMap<i32, Position>,
+    /// The writer with the newest claim on each partition.
+    pub holders: BTreeMap<i32, String>,
+    /// The staged names of the missing files that have a replacement.
+    pub replaced: BTreeSet<String>,
+    /// By partition, the time up to which it is complete.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reached_ms: BTreeMap<i32, i64>,
+    /// The latest time that all partitions have ever reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_ms: Option<i64>,
+    /// Time folders that have files, and may lack their `_SUCCESS`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unmarked: BTreeSet<TimeFolder>,
+    /// By the place of each of those folders, how many files were committed to it. A snapshot of an
+    /// older program lacks the counts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unmarked_files: BTreeMap<String, u64>,
+}
+
+impl LedgerState {
+    /// Says why `entry` may not come next.
+    pub fn allows(&self, entry: &LedgerEntry) -> Result<(), String> {
+        match entry {
+            LedgerEntry::Claim(_)
+            | LedgerEntry::Seek(_)
+            | LedgerEntry::Adopt(_)
+            | LedgerEntry::Removal(_) => Ok(()),
+            LedgerEntry::Commit(commit) => {
+                commit.partitions.iter().try_for_each(|(&partition, span)| {
+                    self.allows_move(&commit.writer, partition, span.from, span.to)
+                })
+            }
+            LedgerEntry::Gap(gap) => self.allows_move(&gap.writer, gap.partition, gap.from, gap.to),
+            LedgerEntry::Repair(repair) if self.replaced.contains(&repair.missing) => {
+                Err(format!("{} has been rebuilt already", repair.replacement.name))
+            }
+            LedgerEntry::Repair(_) => Ok(()),
+        }
+    }
+
+    fn allows_move(&self, writer: &str, partition: i32, from: i64, to: i64) -> Result<(), String> {
+        if Rule::Fencing.holds()
+            && self.holders.get(&partition).is_none_or(|holder| holder != writer)
+        {
+            return Err(format!("partition {partition} was claimed by another writer, or moved"));
+        }
+        match self.positions.get(&partition) {
+            Some(position) if position.offset == from && from <= to => Ok(()),
+            _ if !Rule::From.holds() => Ok(()),
+            _ => Err(format!("offsets {from} to {to} of partition {partition} do not come next")),
+        }
+    }
+
+    /// Applies an entry that is allowed.
+    pub fn apply(&mut self, entry: &LedgerEntry) {
+        match entry {
+            LedgerEntry::Claim(claim) => {
+                // Offsets of a recreated topic must not mix with the old ones until a seek.
+                if *self.topic_id.get_or_insert_with(|| claim.topic_id.clone()) == claim.topic_id {
+                    self.adopted_id = self.adopted_id.take().or(claim.adopted_id.clone());
+                    for (&partition, &start) in &claim.starts {
+                        self.positions.entry(partition).or_insert(start);
+                    }
+                }
+                self.holders.extend(claim.partitions.iter().map(|&p| (p, claim.writer.clone())));
+            }
+            LedgerEntry::Commit(commit) => {
+                for (&partition, span) in &commit.partitions {
+                    let position = Position { offset: span.to, checkpoint: span.checkpoint };
+                    self.positions.insert(partition, position);
+                    let reached = span.reached_ms.max(self.reached_ms.get(&partition).copied());
+                    self.reached_ms.extend(reached.map(|time| (partition, time)));
+                }
+                self.passed_ms =
+                    self.passed_ms.max(self.reached_by(self.positions.keys().copied()));
+                for folder in &commit.marked {
+                    self.unmarked.remove(folder);
+                    self.unmarked_files.remove(&folder.place());
+                }
+                for folder in commit.files.iter().filter_map(|file| file.time_folder.as_ref()) {
+                    self.unmarked.insert(folder.clone());
+                    *self.unmarked_files.entry(folder.place()).or_default() += 1;
+                }
+            }
+            LedgerEntry::Gap(gap) => {
+                self.positions.entry(gap.partition).or_default().offset = gap.to
+            }
+            LedgerEntry::Seek(seek) => {
+                let same_topic = self.topic_id.as_ref() == Some(&seek.topic_id);
+                let before = self.positions.clone();
+                if !same_topic {
+                    self.topic_id = Some(seek.topic_id.clone());
+                    self.adopted_id = None;
+                    self.positions.clear();
+                    self.holders.clear();
+                    self.reached_ms.clear();
+                }
+                for (&partition, &offset) in &seek.offsets {
+                    let old = before.get(&partition).copied().unwrap_or_default();
+                    let mut position = old.sought(offset, same_topic && !seek.empties_state);
+                    if let Some(&write_timestamp) = seek.write_timestamps.get(&partition) {
+                        position.checkpoint.write_timestamp = write_timestamp;
+                    }
+                    self.positions.insert(partition, position);
+                    self.holders.remove(&partition);
+                    self.reached_ms.remove(&partition);
+                }
+            }
+            LedgerEntry::Repair(repair) => {
+                self.replaced.insert(repair.missing.clone());
+            }
+            LedgerEntry::Adopt(adopt) => {
+                self.topic_id.get_or_insert_with(|| adopt.topic_id.clone());
+                for (&partition, &position) in &adopt.positions {
+                    self.positions.insert(partition, position);
+                    self.holders.remove(&partition);
+                    self.reached_ms.remove(&partition);
+                }
+            }
+            LedgerEntry::Removal(_) => {}
+        }
+    }
+
+    /// `None` until the first claim or seek.
+    pub fn identity(&self) -> Option<TopicIdentity> {
+        Some(TopicIdentity { id: self.topic_id.clone()?, adopted_id: self.adopted_id.clone() })
+    }
+
+    /// The oldest format of a snapshot that can hold it.
+    pub fn format_version(&self) -> u32 {
+        let least = if self.adopted_id.is_some() { 3 } else { 1 };
+        self.positions.values().map(|at| at.checkpoint.format_version()).fold(least, u32::max)
+    }
+
+    /// The time that each of these partitions has reached.
+    pub fn reached_by(&self, partitions: impl Iterator<Item = i32>) -> Option<i64> {
+        partitions.map(|partition| self.reached_ms.get(&partition).copied()).min().flatten()
+    }
+
+    pub fn holds_any(&self, writer: &str) -> bool {
+        self.holders.values().any(|holder| holder == writer)
+    }
+}

@@ -1,0 +1,67 @@
+//! Trimming: old entries go into an archive, and a snapshot stands in for them.
+
+use super::rules::LedgerState;
+use super::{Envelope, Ledger, LedgerEntry, LedgerLayout};
+use crate::base::{Error, Result};
+
+impl Ledger {
+    /// Trims whole segments, so that workers that do it at once write the same files. Half a
+    /// segment always stays, which keeps trimming clear of appends in progress.
+    pub async fn trim(&mut self) -> Result<()> {
+        while self.head > self.snapshot + self.segment + self.segment / 2 {
+            let base = self.snapshot;
+            let last = self.snapshot + self.segment;
+            self.clean_up().await?;
+            self.clean_up_elsewhere().await?;
+            let Some((standing, lines)) = self.read_segment(base, last).await? else {
+                return self.catch_up().await;
+            };
+            let archive = zstd::encode_all(&lines[..], 0).map_err(Error::fatal)?;
+            self.store.create(&self.layout.archive(base + 1, last), archive.into()).await?;
+            let token = self.scheduler.unique_id();
+            let now = self.scheduler.wall_ms();
+            let version = standing.format_version();
+            let snapshot =
+                Envelope::new(last, token, now, standing).with_version(version).encode()?;
+            self.store.create(&self.layout.snapshot(last), snapshot).await?;
+            self.forget_through(last);
+            self.delete_through(&self.layout.ledger(), last).await?;
+            // One older snapshot stays, so that a listing made meanwhile is not empty.
+            self.delete_through(&self.layout.snapshots(), base.saturating_sub(1)).await?;
+        }
+        Ok(())
+    }
+
+    /// The standing after entry `last`, and the entries after `base`, one on each line.
+    /// Gives `None` if another worker has trimmed them.
+    async fn read_segment(&self, base: u64, last: u64) -> Result<Option<(LedgerState, Vec<u8>)>> {
+        let standing =
+            if base == 0 { Some(LedgerState::default()) } else { self.read_snapshot(base).await? };
+        let mut entries = Vec::new();
+        for number in base + 1..=last {
+            entries.push((number, self.store.read(&self.layout.entry(number)).await?));
+        }
+        if self.newest_snapshot().await? > base {
+            return Ok(None);
+        }
+        let missing = |path: &str| self.damaged(path, "it is missing");
+        let mut standing = standing.ok_or_else(|| missing(&self.layout.snapshot(base)))?;
+        let mut lines = Vec::new();
+        for (number, bytes) in entries {
+            let path = self.layout.entry(number);
+            let bytes = bytes.ok_or_else(|| missing(&path))?;
+            standing.apply(&self.decode::<LedgerEntry>(&path, number, &bytes)?);
+            lines.extend_from_slice(&bytes);
+        }
+        Ok(Some((standing, lines)))
+    }
+
+    async fn delete_through(&self, folder: &str, last: u64) -> Result<()> {
+        for name in self.store.list(folder).await? {
+            if LedgerLayout::number_of_any(&name).is_some_and(|number| number <= last) {
+                self.store.delete(&format!("{folder}/{name}")).await?;
+            }
+        }
+        Ok(())
+    }
+}

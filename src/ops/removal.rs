@@ -1,0 +1,125 @@
+//! `mark-removed`: records in the ledger that the faults which an audit finds in some files are
+//! meant. It deletes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::audit::files::folder_of;
+use super::audit::{Fault, FaultKind};
+use super::{AdminContext, FileSelection, audit};
+use crate::base::{Error, Result};
+use crate::lake::ledger::{FileName, LedgerEntry, RemovalEntry, RemovalKind};
+
+/// Every worker reads each entry whole.
+const FILES_IN_AN_ENTRY: usize = 1000;
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// The audit whose faults are meant.
+    pub audit: audit::Request,
+    pub files: FileSelection,
+    pub kind: RemovalKind,
+    pub user: String,
+    pub reason: String,
+    /// Without it, nothing changes.
+    pub executes: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Marked {
+    pub kind: RemovalKind,
+    /// The URLs of the committed files that are missing or changed.
+    pub files: Vec<String>,
+    /// The URLs of the foreign files that stand in their place.
+    pub replacements: Vec<String>,
+    pub executed: bool,
+}
+
+pub(crate) async fn mark_removed(site: &AdminContext, request: &Request) -> Result<Marked> {
+    if site.topology.ledger_url().is_none() {
+        return Err(Error::settings("the topology has no file sink, so no file can be removed"));
+    }
+    let faults = audit::audit(site, &request.audit).await?.faults;
+    if let Some(fault) = faults.iter().find(|fault| fault.kind == FaultKind::Ledger) {
+        return Err(Error::fatal(&fault.message));
+    }
+    let (files, replacements) = select(&faults, request);
+    let selected =
+        Vec::from_iter(files.iter().chain(&replacements).filter_map(|fault| fault.place.clone()));
+    if let Some(name) = request.files.unmatched(&selected).next() {
+        return Err(Error::fatal(format!(
+            "the audit finds no fault with {name}. If it was rewritten at the same size, add --deep. \
+             If it replaces committed files, add --replaced"
+        )));
+    }
+    if request.executes {
+        record(site, request, &files, &replacements).await?;
+    }
+    let urls =
+        |faults: Vec<&Fault>| faults.into_iter().filter_map(|fault| fault.file.clone()).collect();
+    Ok(Marked {
+        kind: request.kind,
+        files: urls(files),
+        replacements: urls(replacements),
+        executed: request.executes,
+    })
+}
+
+/// The faults of removed files, and those of their replacements.
+fn select<'a>(faults: &'a [Fault], request: &Request) -> (Vec<&'a Fault>, Vec<&'a Fault>) {
+    let placed = || faults.iter().filter_map(|fault| Some((fault, fault.place.as_ref()?)));
+    let removed = Vec::from_iter(placed().filter(|(fault, (url, name))| {
+        matches!(fault.kind, FaultKind::Missing | FaultKind::Changed)
+            && request.files.has(url, name)
+    }));
+    let folders =
+        BTreeSet::from_iter(removed.iter().map(|(_, (url, name))| (url, folder_of(name))));
+    // A compaction writes beside its input, or into a folder above it.
+    let is_at_or_above_removed = |url: &String, name: &str| {
+        let own = folder_of(name);
+        folders.iter().any(|&(at, folder)| at == url && Path::new(folder).starts_with(own))
+    };
+    let replacements = placed().filter(|(fault, (url, name))| {
+        request.kind == RemovalKind::Replaced
+            && fault.kind == FaultKind::Foreign
+            && (request.files.names_it_or_its_folder(url, name)
+                || is_at_or_above_removed(url, name))
+    });
+    let replacements = replacements.map(|(fault, _)| fault).collect();
+    (removed.into_iter().map(|(fault, _)| fault).collect(), replacements)
+}
+
+async fn record(
+    site: &AdminContext,
+    request: &Request,
+    files: &[&Fault],
+    replacements: &[&Fault],
+) -> Result<()> {
+    let mut by_topic: BTreeMap<&str, Vec<&Fault>> = BTreeMap::new();
+    // Replacements go last, so that the audit still reports them if this command is cut off.
+    for &fault in files.iter().chain(replacements) {
+        by_topic.entry(&fault.topic).or_default().push(fault);
+    }
+    let name = |fault: &Fault| {
+        let (url, name) = fault.place.clone()?;
+        Some(FileName { url: Some(url).filter(|url| url != site.home()), name })
+    };
+    for (topic, faults) in by_topic {
+        let Some(mut ledger) = site.ledger(topic).await? else { continue };
+        for chunk in faults.chunks(FILES_IN_AN_ENTRY) {
+            let (foreign, own): (Vec<&Fault>, _) =
+                chunk.iter().partition(|fault| fault.kind == FaultKind::Foreign);
+            let removal = RemovalEntry {
+                kind: request.kind,
+                files: own.into_iter().filter_map(name).collect(),
+                replacements: foreign.into_iter().filter_map(name).collect(),
+                user: request.user.clone(),
+                reason: request.reason.clone(),
+            };
+            ledger.append(&LedgerEntry::Removal(removal)).await?;
+        }
+    }
+    Ok(())
+}

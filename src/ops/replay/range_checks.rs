@@ -1,0 +1,132 @@
+//! Refuses the replays of a range that would double files, or make rows stale.
+
+use std::collections::BTreeSet;
+
+use super::range::{Range, diverted};
+use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
+use super::{Plan, Replayed};
+use crate::base::{Error, Result};
+use crate::ops::AdminContext;
+use crate::ops::context::Log;
+use crate::stores::Store;
+use crate::topology::{NodeKind, Topology};
+use crate::tracking::Offsets;
+
+pub(super) fn check_sinks(
+    topology: &Topology,
+    range: &Range,
+    replayed: &mut Replayed,
+) -> Result<()> {
+    range.sinks.iter().try_for_each(|name| find_sink(topology, name).map(drop))?;
+    if range.into.is_none() && range.writes_files(topology) {
+        return Err(Error::settings(
+            "the live files have these records already. Give --into a URL for the replay's files, or name other sinks with --sink",
+        ));
+    }
+    for (id, sink) in topology
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| node.is_sink() && range.writes_to(&node.name))
+    {
+        if let Some(repartition) = topology.repartitions_before(id).next() {
+            let way_out = match repartition.is_retired {
+                true => "Replay without it, with --set dedup.scope=auto",
+                false => "Name other sinks with --sink",
+            };
+            let why = trimmed(topology, repartition);
+            return Err(Error::fatal(format!(
+                "a range cannot be replayed into `{}`: {why}. {way_out}",
+                sink.name
+            )));
+        }
+        if let Some(why) = replaces_newer_rows(sink, true).filter(|_| !range.overwrites) {
+            return Err(Error::fatal(format!("{why}, or name other sinks with --sink")));
+        }
+        let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
+        let name = &sink.name;
+        if !matches!(sink.kind, NodeKind::Files(_)) {
+            return Err(Error::fatal(format!(
+                "`{name}` would get other records than the first time: {why}. Name the other sinks with --sink"
+            )));
+        }
+        replayed.notes.push(format!("the lines of `{name}` may differ from the first ones: {why}"));
+    }
+    Ok(())
+}
+
+/// Without a ledger, dedup gives its first verdicts again only if it sees all records again.
+pub(super) fn refuse_unknown_verdicts(
+    site: &AdminContext,
+    log: &Log,
+    plan: &Plan,
+    range: &Range,
+) -> Result<()> {
+    let is_from_start = |(partition, (&earliest, &latest)): (i32, (&i64, &i64))| {
+        earliest == latest
+            || plan
+                .offsets
+                .get(&partition)
+                .is_some_and(|offsets| offsets.ranges().map(|range| range.start).eq([earliest]))
+    };
+    let sees_all = plan.period.since.is_none()
+        && (0..).zip(log.earliest.iter().zip(&log.latest)).all(is_from_start);
+    let knows_verdicts = site.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
+    match range.rows_behind_dedup(&site.topology).filter(|_| !knows_verdicts) {
+        Some(sink) => Err(Error::fatal(format!(
+            "no ledger tells which of these records dedup dropped, so copies of earlier ones would go to \
+             `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A URL holds each record once, whichever replays have filled it.
+pub(super) async fn refuse_overlap(
+    site: &AdminContext,
+    store: &dyn Store,
+    topic: &str,
+    plan: &Plan,
+    range: &Range,
+) -> Result<()> {
+    let topology = &site.topology;
+    let live = site.layout(topic);
+    let writes =
+        |plan: &Plan, sink: &str| plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink);
+    for job in store.list(&live.replays()).await? {
+        let Some(other) = Plan::read(store, &live.replay(&job)).await? else { continue };
+        let mut files = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
+        let is_apart = other.topic_id != plan.topic_id
+            || !plan.period.meets((
+                other.period.since.unwrap_or(i64::MIN),
+                other.period.until.unwrap_or(i64::MAX),
+            ))
+            || !files.any(|sink| writes(plan, sink) && writes(&other, sink));
+        for (partition, offsets) in plan.offsets.iter().filter(|_| !is_apart) {
+            let both =
+                offsets.shared_with(other.offsets.get(partition).unwrap_or(&Offsets::default()));
+            if !both.is_empty() {
+                return Err(Error::fatal(format!(
+                    "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
+                    range.home(site)
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A place may have many names, so it is also known by what a worker leaves there.
+pub(super) async fn refuse_live(site: &AdminContext, topic: &str, into: &str) -> Result<()> {
+    let topology = &site.topology;
+    let live = site.layout(topic);
+    let urls = topology.file_sinks().map(|(sink, _)| diverted(topology, sink, into));
+    for url in BTreeSet::from_iter(urls.chain([into.to_owned()])) {
+        if topology.file_urls().contains(&url) || live.is_in_use(&*(site.open)(&url)?).await? {
+            return Err(Error::settings(format!(
+                "{url} is where the topology writes, and would have these records twice. Give --into another URL, or use --missing or --dead-letters"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+//! A plan's records, as a source with a group of one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::Plan;
+use super::past::Past;
+use crate::api::replay_hooks::Place;
+use crate::base::Result;
+use crate::base::scheduler::{Scheduler, Task, yield_now};
+use crate::connectors::custom_spout::Storage;
+use crate::ops::dead_letters::Letter;
+use crate::ops::scan::Scan;
+use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
+use crate::tuple::Message;
+use crate::tuple::feed::{Feed, MemoryBudget, Reading};
+use crate::tuple::message::RawMessage;
+use crate::tuple::write_clock::CLOCK_SKEW_MS;
+
+/// So many offsets take longer to read than a new fetch takes to begin.
+const WORTH_A_JUMP: i64 = 10_000;
+
+pub(super) enum Supply {
+    /// The topic itself, with the earliest offset of each partition.
+    Log(Vec<i64>),
+    /// Reads the topic as `Log` does, but gives only the records that closely follow those of another plan.
+    LogAfter(Vec<i64>, Box<Plan>),
+    Letters(BTreeMap<Place, Letter>),
+    /// For the topology's other spouts.
+    Nothing,
+}
+
+pub(super) struct Records {
+    pub topic: String,
+    pub plan: Plan,
+    pub supply: Supply,
+    pub past: Arc<Past>,
+    pub live: Arc<dyn Source>,
+    pub read_ahead: Arc<MemoryBudget>,
+}
+
+pub(super) struct ReplaySource {
+    pub records: Arc<Records>,
+    pub storage: Arc<Storage>,
+    pub scheduler: Scheduler,
+    pub pumps: Mutex<BTreeMap<i32, Task<()>>>,
+}
+
+impl Records {
+    fn partitions(&self) -> i32 {
+        self.plan.offsets.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
+    async fn pump(&self, feed: &mut Feed) -> Result<()> {
+        let partition = feed.partition;
+        let position = feed.position();
+        match &self.supply {
+            Supply::Log(earliest) | Supply::LogAfter(earliest, _) => {
+                while !feed.is_over() {
+                    self.read_on(feed, earliest.get(partition as usize).copied().unwrap_or(0))
+                        .await?;
+                }
+            }
+            Supply::Letters(letters) => {
+                let own = letters.range((partition, position)..(partition, i64::MAX));
+                admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
+                // The last letters of a replay that was cut off may be gone.
+                feed.pass_to(feed.until);
+            }
+            Supply::Nothing => {}
+        }
+        Ok(())
+    }
+
+    /// Reads the log up to the plan's end, or to a long stretch that it has no use for.
+    async fn read_on(&self, feed: &mut Feed, earliest: i64) -> Result<()> {
+        let partition = feed.partition;
+        let wanted_from =
+            |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
+        feed.pass_to(wanted_from(feed.position()).unwrap_or(feed.until));
+        let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_clock.last);
+        let range = clockwork.next.0.max(earliest.min(feed.position()))..feed.until;
+        let mut scan = Scan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
+        let mut since_replayed = i64::MAX;
+        while !feed.is_over()
+            && let Some(block) = scan.next().await?
+        {
+            let timed =
+                block.messages.iter().map(|message| Timed(message, clockwork.time(message)));
+            let wanted = timed.filter(|timed| self.wants(partition, timed, &mut since_replayed));
+            admit(feed, &Vec::from_iter(wanted)).await;
+            feed.pass_to(block.end);
+            if wanted_from(block.end).is_some_and(|next| {
+                self.past.clockwork(partition, next, 0).next.0 - block.end > WORTH_A_JUMP
+            }) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// `since_replayed` counts the messages since the last one of the other plan, if there is one.
+    fn wants(
+        &self,
+        partition: i32,
+        Timed(message, (write_timestamp, _)): &Timed<'_>,
+        since_replayed: &mut i64,
+    ) -> bool {
+        let place = (partition, message.offset());
+        let time = message.timestamp().unwrap_or(write_timestamp / 1000);
+        let Supply::LogAfter(_, replayed) = &self.supply else {
+            return self.plan.has_record(place, time);
+        };
+        *since_replayed =
+            if replayed.has_record(place, time) { 0 } else { since_replayed.saturating_add(1) };
+        let is_near = (1..=replayed.shift.unwrap_or(0)).contains(since_replayed);
+        self.plan.has(place) && (is_near || !replayed.has(place))
+    }
+}
+
+async fn admit(feed: &mut Feed, mut messages: &[impl RawMessage]) {
+    while !messages.is_empty() && feed.room().await {
+        messages = &messages[feed.admit(messages, 0)..];
+        yield_now().await;
+    }
+}
+
+#[async_trait]
+impl Source for ReplaySource {
+    async fn topics(&self) -> Result<Vec<String>> {
+        let has_records = !matches!(self.records.supply, Supply::Nothing);
+        Ok(Vec::from_iter(has_records.then(|| self.records.topic.clone())))
+    }
+
+    async fn describe(&self, _topic: &str) -> Result<Option<TopicInfo>> {
+        Ok(Some(TopicInfo {
+            id: self.records.plan.topic_id.clone(),
+            partitions: self.records.partitions(),
+        }))
+    }
+
+    async fn offsets(&self, _topic: &str, partitions: i32, point: LogPoint) -> Result<Vec<i64>> {
+        let bounds = (0..partitions).map(|partition| self.records.plan.bounds(partition));
+        Ok(bounds
+            .map(|bounds| if point == LogPoint::Latest { bounds.end } else { bounds.start })
+            .collect())
+    }
+
+    async fn committed(&self, _topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
+        let mut stored = self.storage.positions().await?;
+        Ok((0..partitions).map(|partition| stored.remove(&partition)).collect())
+    }
+
+    async fn commit(&self, _topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        self.storage.commit(offsets).await
+    }
+
+    fn join(&self, topics: Vec<String>, events: GroupListener) -> Result<()> {
+        let all = |topic| (topic, (0..self.records.partitions()).collect());
+        events(GroupEvent::Assigned(topics.into_iter().map(all).collect(), Arc::new(())));
+        Ok(())
+    }
+
+    async fn leave(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn abandon(&self) {
+        self.pumps.lock().clear();
+    }
+
+    fn read(&self, mut feed: Feed) {
+        let records = self.records.clone();
+        let partition = feed.partition;
+        let pump = async move {
+            if let Err(error) = records.pump(&mut feed).await {
+                feed.interrupt(Reading::Broken(error));
+            }
+        };
+        self.pumps.lock().insert(partition, self.scheduler.spawn(pump));
+    }
+}
+
+/// A message with its first timing.
+struct Timed<'a>(&'a Message, (i64, bool));
+
+impl RawMessage for Timed<'_> {
+    fn offset(&self) -> i64 {
+        self.0.offset()
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.0.timestamp()
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.0.key()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.0.value()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.0.headers().for_each(|(name, value)| visit(name, value));
+    }
+
+    fn first_timing(&self) -> Option<(i64, bool)> {
+        Some(self.1)
+    }
+}
+
+impl RawMessage for &Letter {
+    fn offset(&self) -> i64 {
+        self.place.1
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        self.message.timestamp
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.message.key.as_deref()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.message.value.as_deref()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        self.message
+            .headers
+            .iter()
+            .for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
+    }
+
+    /// A timestamp that was far ahead is that far above the write timestamp.
+    fn first_timing(&self) -> Option<(i64, bool)> {
+        let is_sound = self
+            .message
+            .timestamp
+            .is_some_and(|time| time > 0 && time <= self.write_timestamp / 1000 + CLOCK_SKEW_MS);
+        Some((self.write_timestamp, is_sound))
+    }
+}

@@ -1,0 +1,47 @@
+//! Where the files of Kafka Connect's HDFS sink end. It keeps its offsets in their names,
+//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and what it has not committed under `+tmp`.
+
+use std::collections::BTreeMap;
+
+use crate::base::{Error, Result};
+use crate::ops::AdminContext;
+
+/// `url` is Connect's `topics.dir`, or the topic's folder in it.
+pub(super) async fn positions(
+    site: &AdminContext,
+    url: &str,
+    topic: &str,
+) -> Result<BTreeMap<i32, i64>> {
+    let mut store = (site.open)(url)?;
+    if let Some(parent) = url.strip_suffix(topic).and_then(|rest| rest.strip_suffix('/'))
+        && store.list(topic).await?.is_empty()
+    {
+        store = (site.open)(&format!("{parent}/"))?;
+    }
+    // It commits a partition's files one by one, so a crash may leave lower offsets here.
+    if let Some((path, _)) = store.walk(&format!("+tmp/{topic}"), |_| true).await?.first() {
+        return Err(Error::fatal(format!(
+            "Kafka Connect is running, or has crashed: it has not committed {path}. Let it recover, and stop it in good order. \
+             If it is stopped and that file is from long ago, delete it"
+        )));
+    }
+    let mut positions = BTreeMap::new();
+    for (path, _) in store.walk(topic, |_| true).await? {
+        if let Some((partition, last)) =
+            committed_range(path.rsplit('/').next().unwrap_or(&path), topic)
+        {
+            let next: &mut i64 = positions.entry(partition).or_default();
+            *next = last.saturating_add(1).max(*next);
+        }
+    }
+    Ok(positions)
+}
+
+/// The partition and the last offset in a file, by its name.
+pub(crate) fn committed_range(name: &str, topic: &str) -> Option<(i32, i64)> {
+    let numbers = name.strip_prefix(topic)?.strip_prefix('+')?.split('.').next()?;
+    let numbers: Vec<u64> =
+        numbers.split('+').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    let [partition, first, last] = numbers[..] else { return None };
+    (first <= last).then_some((partition.try_into().ok()?, last.try_into().ok()?))
+}

@@ -1,0 +1,145 @@
+//! Avro's binary encoding.
+
+use super::mismatch::{Fit, SchemaMismatch};
+use super::schema::{Id, Schema, Type};
+
+pub(crate) fn write_long(number: i64, out: &mut Vec<u8>) {
+    let mut rest = ((number << 1) ^ (number >> 63)) as u64;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    write_long(bytes.len() as i64, out);
+    out.extend_from_slice(bytes);
+}
+
+/// What is left of some bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct AvroReader<'a>(pub &'a [u8]);
+
+#[cold]
+fn cut_short() -> SchemaMismatch {
+    SchemaMismatch::new("is cut short")
+}
+
+impl<'a> AvroReader<'a> {
+    #[inline]
+    pub fn long(&mut self) -> Fit<i64> {
+        // Most are lengths and indexes, of one byte.
+        match self.0 {
+            [byte @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(i64::from(byte >> 1) ^ -i64::from(byte & 1))
+            }
+            _ => self.longer(),
+        }
+    }
+
+    fn longer(&mut self) -> Fit<i64> {
+        let mut number = 0u64;
+        for (index, &byte) in self.0.iter().enumerate().take(10) {
+            number |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 && (index < 9 || byte < 2) {
+                self.0 = &self.0[index + 1..];
+                return Ok((number >> 1) as i64 ^ -((number & 1) as i64));
+            }
+        }
+        Err(if self.0.len() < 10 {
+            cut_short()
+        } else {
+            SchemaMismatch::new("has a number of over 64 bits")
+        })
+    }
+
+    #[inline]
+    pub fn int(&mut self) -> Fit<i32> {
+        self.long()?.try_into().map_err(|_| SchemaMismatch::new("has an int of over 32 bits"))
+    }
+
+    #[inline]
+    pub fn boolean(&mut self) -> Fit<bool> {
+        match self.array()? {
+            [byte @ (0 | 1)] => Ok(byte == 1),
+            [other] => Err(SchemaMismatch::new(format!("has {other} for a boolean"))),
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, length: usize) -> Fit<&'a [u8]> {
+        self.0.split_off(..length).ok_or_else(cut_short)
+    }
+
+    #[inline]
+    pub fn array<const LENGTH: usize>(&mut self) -> Fit<[u8; LENGTH]> {
+        self.take(LENGTH)?.try_into().map_err(|_| cut_short())
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Fit<&'a [u8]> {
+        let length =
+            self.long()?.try_into().map_err(|_| SchemaMismatch::new("has a negative length"))?;
+        self.take(length)
+    }
+
+    #[inline]
+    pub fn text(&mut self) -> Fit<&'a str> {
+        simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| SchemaMismatch::new("is not UTF-8"))
+    }
+
+    /// The index of a union's branch or an enum's symbol, and that one.
+    #[inline]
+    pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> Fit<(usize, &'c T)> {
+        let index = self.long()?;
+        let chosen = usize::try_from(index).ok().and_then(|at| Some((at, choices.get(at)?)));
+        chosen
+            .ok_or_else(|| SchemaMismatch::new(format!("has choice {index}, of {}", choices.len())))
+    }
+
+    /// How many items of an array or a map come next. After the last, 0.
+    #[inline]
+    pub fn block(&mut self) -> Fit<u64> {
+        let count = self.long()?;
+        if count < 0 {
+            self.long()?;
+        }
+        Ok(count.unsigned_abs())
+    }
+
+    /// Calls `read` for each item of an array or a map, with its index.
+    #[inline]
+    pub fn items(&mut self, mut read: impl FnMut(&mut Self, usize) -> Fit<()>) -> Fit<()> {
+        let mut index = 0;
+        while let count @ 1.. = self.block()? {
+            for _ in 0..count {
+                read(self, index)?;
+                index += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes over one value that has been checked, and gives its bytes.
+    pub fn skip(&mut self, schema: &Schema, id: Id) -> Fit<&'a [u8]> {
+        let before = self.0;
+        match &schema[id] {
+            Type::String => drop(self.bytes()?),
+            Type::Array(of) => self.items(|items, _| items.skip(schema, *of).map(drop))?,
+            Type::Map(of) => {
+                self.items(|map, _| map.bytes().and(map.skip(schema, *of)).map(drop))?
+            }
+            Type::Union(branches) => {
+                let (_, &branch) = self.choice(branches)?;
+                self.skip(schema, branch)?;
+            }
+            Type::Record { fields, .. } => {
+                fields.iter().try_for_each(|field| self.skip(schema, field.kind).map(drop))?
+            }
+            scalar => drop(self.value(scalar)?),
+        }
+        Ok(&before[..before.len() - self.0.len()])
+    }
+}

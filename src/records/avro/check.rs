@@ -1,0 +1,103 @@
+//! The one check of bytes from outside. What passes it can be read and written to any file.
+
+use bigdecimal::num_bigint::BigInt;
+
+use super::binary::AvroReader;
+use super::mismatch::{Fit, SchemaMismatch};
+use super::schema::{Id, Schema, Type};
+use super::value::AvroValue;
+use crate::records::json::number::MOST_DIGITS;
+
+pub(super) const DEEPEST: usize = 200;
+/// Items such as null take no bytes, so that a short value could claim any number of them.
+const MOST_EMPTY_ITEMS: usize = 1024;
+
+pub(super) fn too_deep() -> SchemaMismatch {
+    SchemaMismatch::new(format!("nests more than {DEEPEST} deep"))
+}
+
+impl Schema {
+    /// That `bytes` are exactly one record.
+    pub fn check(&self, bytes: &[u8]) -> Fit<()> {
+        self.check_as(self.root, bytes)
+    }
+
+    pub(super) fn check_as(&self, id: Id, bytes: &[u8]) -> Fit<()> {
+        let mut reader = AvroReader(bytes);
+        Check { schema: self, items_left: bytes.len() + MOST_EMPTY_ITEMS }.any(
+            id,
+            &mut reader,
+            0,
+        )?;
+        match reader.0.len() {
+            0 => Ok(()),
+            extra => Err(SchemaMismatch::new(format!("is followed by {extra} more bytes"))),
+        }
+    }
+}
+
+struct Check<'a> {
+    schema: &'a Schema,
+    items_left: usize,
+}
+
+impl<'a> Check<'a> {
+    #[inline(always)]
+    fn any(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> Fit<()> {
+        match &self.schema[id] {
+            Type::Array(_) | Type::Map(_) | Type::Union(_) | Type::Record { .. } => {
+                self.nested(id, reader, depth)
+            }
+            kind @ Type::Decimal { precision, .. } => check_digits(reader.value(kind)?, *precision),
+            kind @ Type::BigDecimal => check_digits(reader.value(kind)?, MOST_DIGITS),
+            Type::String => {
+                let mut again = *reader;
+                // Most strings are short, and for those this is much cheaper than the full check.
+                if reader.bytes()?.is_ascii() { Ok(()) } else { again.text().map(drop) }
+            }
+            Type::Long | Type::Timestamp { .. } => reader.long().map(drop),
+            Type::Int => reader.int().map(drop),
+            Type::Double => reader.take(8).map(drop),
+            Type::Boolean => reader.boolean().map(drop),
+            Type::Null => Ok(()),
+            kind => reader.value(kind).map(drop),
+        }
+    }
+
+    fn nested(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> Fit<()> {
+        match &self.schema[id] {
+            Type::Union(branches) => self.any(*reader.choice(branches)?.1, reader, depth),
+            _ if depth == DEEPEST => Err(too_deep()),
+            Type::Record { fields, .. } => fields.iter().try_for_each(|field| {
+                self.any(field.kind, reader, depth + 1).map_err(|why| why.within(&field.name))
+            }),
+            Type::Array(of) => reader.items(|reader, index| {
+                let too_many = || SchemaMismatch::new("has more items than bytes");
+                self.items_left = self.items_left.checked_sub(1).ok_or_else(too_many)?;
+                self.any(*of, reader, depth + 1).map_err(|why| why.within(index))
+            }),
+            Type::Map(of) => reader.items(|reader, _| {
+                reader.text()?;
+                // The error leaves out the key, which may be part of a masked value.
+                self.any(*of, reader, depth + 1)
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_digits(value: AvroValue<'_>, precision: u32) -> Fit<()> {
+    let AvroValue::Decimal { digits, scale } = value else { return Ok(()) };
+    let fits = match value.count() {
+        Some(number) => number.unsigned_abs().checked_ilog10().is_none_or(|log| log < precision),
+        None => {
+            digits.len() <= MOST_DIGITS as usize
+                && BigInt::from_signed_bytes_be(digits).magnitude().to_string().len()
+                    <= precision as usize
+        }
+    };
+    match fits && scale.unsigned_abs() <= MOST_DIGITS {
+        true => Ok(()),
+        false => Err(SchemaMismatch::new(format!("has more than its {precision} digits"))),
+    }
+}

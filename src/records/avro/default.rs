@@ -1,0 +1,81 @@
+//! The defaults of fields, which a schema writes in a JSON of its own.
+
+use serde_json::Value as Json;
+
+use super::binary::{write_bytes, write_long};
+use super::schema::{Field, Id, Schema, Type};
+
+/// A recursive record may have itself as its default.
+const DEEPEST: usize = 16;
+
+impl Schema {
+    /// `None` if it does not fit.
+    pub(super) fn encode_default(&self, id: Id, json: &Json) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        self.write_default(id, json, &mut out, DEEPEST)?;
+        self.check_as(id, &out).ok().map(|()| out)
+    }
+
+    pub(super) fn default_of(&self, field: &Field) -> Option<Vec<u8>> {
+        self.encode_default(field.kind, field.default.as_ref()?)
+    }
+
+    pub(super) fn null_of(&self, field: &Field) -> Option<Vec<u8>> {
+        self.encode_default(field.kind, &Json::Null)
+    }
+
+    fn write_default(&self, id: Id, json: &Json, out: &mut Vec<u8>, depth: usize) -> Option<()> {
+        let kind = &self[id];
+        let depth = depth.checked_sub(1)?;
+        let bytes =
+            || -> Option<Vec<u8>> { json.as_str()?.chars().map(|c| c.try_into().ok()).collect() };
+        match kind {
+            Type::Union(branches) => {
+                let start = out.len();
+                return (0..).zip(branches).find_map(|(index, &branch)| {
+                    out.truncate(start);
+                    write_long(index, out);
+                    self.write_default(branch, json, out, depth)
+                });
+            }
+            Type::Record { fields, .. } => {
+                let given = json.as_object()?;
+                for field in fields {
+                    let value = given.get(&field.name).or(field.default.as_ref())?;
+                    self.write_default(field.kind, value, out, depth)?;
+                }
+            }
+            Type::Array(of) => {
+                for item in json.as_array()? {
+                    write_long(1, out);
+                    self.write_default(*of, item, out, depth)?;
+                }
+                out.push(0);
+            }
+            Type::Map(of) => {
+                for (key, value) in json.as_object()? {
+                    write_long(1, out);
+                    write_bytes(key.as_bytes(), out);
+                    self.write_default(*of, value, out, depth)?;
+                }
+                out.push(0);
+            }
+            Type::Enum { symbols, .. } => {
+                write_long(symbols.iter().position(|symbol| json == symbol)? as i64, out)
+            }
+            Type::Null => json.as_null()?,
+            Type::Boolean => out.push(json.as_bool()?.into()),
+            Type::Float => out.extend((json.as_f64()? as f32).to_le_bytes()),
+            Type::Double => out.extend(json.as_f64()?.to_le_bytes()),
+            _ => match kind.base() {
+                "string" => write_bytes(json.as_str()?.as_bytes(), out),
+                "bytes" => write_bytes(&bytes()?, out),
+                "fixed" => {
+                    out.extend(bytes().filter(|b| kind.fixed().is_some_and(|f| f.size == b.len()))?)
+                }
+                _ => write_long(json.as_i64()?, out),
+            },
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,214 @@
+//! Avro into users' own types.
+
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::binary::AvroReader;
+use super::mismatch::{Fit, SchemaMismatch};
+use super::schema::{Field, Id, Schema, Type};
+use super::value::AvroValue;
+
+pub(super) struct Deserializer<'r, 'a> {
+    pub schema: &'a Schema,
+    pub id: Id,
+    pub reader: &'r mut AvroReader<'a>,
+}
+
+impl<'a> Deserializer<'_, 'a> {
+    /// Goes into a union's branch.
+    fn resolve(&mut self) -> Fit<&'a Type> {
+        if let Type::Union(branches) = &self.schema[self.id] {
+            self.id = *self.reader.choice(branches)?.1;
+        }
+        Ok(&self.schema[self.id])
+    }
+
+    /// `scalar` is for a value that holds no others.
+    fn visit<V: Visitor<'a>>(
+        mut self,
+        visitor: V,
+        scalar: impl FnOnce(AvroValue<'a>, V) -> Fit<V::Value>,
+    ) -> Fit<V::Value> {
+        let kind = self.resolve()?;
+        let schema = self.schema;
+        let reader = self.reader;
+        let (value, has_more) = match kind {
+            Type::Record { fields, .. } => {
+                let mut fields = Fields { schema, reader, rest: fields };
+                (visitor.visit_map(&mut fields)?, !fields.rest.is_empty())
+            }
+            &Type::Array(of) | &Type::Map(of) => {
+                let mut items = Items { schema, reader, of, left: Some(0), index: 0, key: "" };
+                let value = match kind {
+                    Type::Map(_) => visitor.visit_map(&mut items)?,
+                    _ => visitor.visit_seq(&mut items)?,
+                };
+                (value, items.advance()?)
+            }
+            _ => return scalar(reader.value(kind)?, visitor),
+        };
+        if has_more { Err(SchemaMismatch::new("has more parts than expected")) } else { Ok(value) }
+    }
+}
+
+fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+    match value {
+        AvroValue::Null => visitor.visit_unit(),
+        AvroValue::Boolean(value) => visitor.visit_bool(value),
+        AvroValue::Long(number) => visitor.visit_i64(number),
+        AvroValue::Float(number) => visitor.visit_f32(number),
+        AvroValue::Double(number) => visitor.visit_f64(number),
+        AvroValue::Bytes(bytes) => visitor.visit_borrowed_bytes(bytes),
+        AvroValue::Text(text) => visitor.visit_borrowed_str(text),
+        logical => visitor.visit_string(logical.to_string()),
+    }
+}
+
+fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+    match (value, value.count()) {
+        (AvroValue::Decimal { scale, .. }, _) if scale != 0 => plainly(value, visitor),
+        (_, Some(count)) if let Ok(count) = count.try_into() => visitor.visit_i64(count),
+        (_, Some(count)) if let Ok(count) = count.try_into() => visitor.visit_u64(count),
+        (_, Some(count)) => visitor.visit_i128(count),
+        (_, None) => plainly(value, visitor),
+    }
+}
+
+fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+    match value {
+        AvroValue::Decimal { .. } => {
+            visitor.visit_f64(value.to_string().parse().map_err(SchemaMismatch::new)?)
+        }
+        _ => plainly(value, visitor),
+    }
+}
+
+/// A `Vec<u8>` or an array asks for a sequence.
+fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+    let AvroValue::Bytes(bytes) = value else { return plainly(value, visitor) };
+    de::Deserializer::deserialize_any(
+        de::value::SeqDeserializer::new(bytes.iter().copied()),
+        visitor,
+    )
+}
+
+fn as_variant<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+    let AvroValue::Text(symbol) = value else { return plainly(value, visitor) };
+    visitor.visit_enum(StrDeserializer::new(symbol))
+}
+
+macro_rules! methods {
+    ($($scalar:ident: $($method:ident($($type:ty),*))+;)*) => {$($(
+        fn $method<V: Visitor<'a>>(self, $(_: $type,)* visitor: V) -> Fit<V::Value> {
+            self.visit(visitor, $scalar)
+        }
+    )+)*};
+}
+
+impl<'a> de::Deserializer<'a> for Deserializer<'_, 'a> {
+    type Error = SchemaMismatch;
+
+    methods! {
+        plainly: deserialize_any();
+        as_whole: deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
+            deserialize_i128() deserialize_u8() deserialize_u16() deserialize_u32()
+            deserialize_u64() deserialize_u128();
+        as_float: deserialize_f32() deserialize_f64();
+        as_sequence: deserialize_seq() deserialize_tuple(usize);
+        as_variant: deserialize_enum(&'static str, &'static [&'static str]);
+    }
+
+    fn deserialize_option<V: Visitor<'a>>(mut self, visitor: V) -> Fit<V::Value> {
+        if *self.resolve()? == Type::Null { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'a>>(self, _: &str, visitor: V) -> Fit<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Fit<V::Value> {
+        self.reader.skip(self.schema, self.id)?;
+        visitor.visit_unit()
+    }
+
+    forward_to_deserialize_any! {
+        <V: Visitor<'a>>
+        bool char str string bytes byte_buf unit unit_struct tuple_struct map struct identifier
+    }
+}
+
+struct Fields<'r, 'a> {
+    schema: &'a Schema,
+    reader: &'r mut AvroReader<'a>,
+    rest: &'a [Field],
+}
+
+impl<'a> MapAccess<'a> for Fields<'_, 'a> {
+    type Error = SchemaMismatch;
+
+    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Fit<Option<K::Value>> {
+        self.rest
+            .first()
+            .map(|field| seed.deserialize(StrDeserializer::new(&field.name)))
+            .transpose()
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+        let field =
+            self.rest.split_off_first().ok_or_else(|| SchemaMismatch::new("has no more fields"))?;
+        let value = Deserializer { schema: self.schema, id: field.kind, reader: self.reader };
+        seed.deserialize(value).map_err(|why| why.within(&field.name))
+    }
+}
+
+struct Items<'r, 'a> {
+    schema: &'a Schema,
+    reader: &'r mut AvroReader<'a>,
+    of: Id,
+    /// In the present block. `None` after the last.
+    left: Option<u64>,
+    index: usize,
+    key: &'a str,
+}
+
+impl<'a> Items<'_, 'a> {
+    /// Says whether there is another.
+    fn advance(&mut self) -> Fit<bool> {
+        if self.left == Some(0) {
+            self.left = Some(self.reader.block()?);
+        }
+        self.left = self.left.and_then(|left| left.checked_sub(1));
+        self.index += 1;
+        Ok(self.left.is_some())
+    }
+
+    fn item<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+        seed.deserialize(Deserializer { schema: self.schema, id: self.of, reader: self.reader })
+    }
+}
+
+impl<'a> SeqAccess<'a> for Items<'_, 'a> {
+    type Error = SchemaMismatch;
+
+    fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<Option<S::Value>> {
+        let item = self.advance()?.then(|| self.item(seed));
+        item.transpose().map_err(|why| why.within(self.index - 1))
+    }
+}
+
+impl<'a> MapAccess<'a> for Items<'_, 'a> {
+    type Error = SchemaMismatch;
+
+    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Fit<Option<K::Value>> {
+        if !self.advance()? {
+            return Ok(None);
+        }
+        self.key = self.reader.text()?;
+        seed.deserialize(StrDeserializer::new(self.key)).map(Some)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+        self.item(seed).map_err(|why| why.within(self.key))
+    }
+}

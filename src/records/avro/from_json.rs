@@ -1,0 +1,291 @@
+//! From a JSON record to a given schema.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use super::binary::{write_bytes, write_long};
+use super::check::{DEEPEST, too_deep};
+use super::json_scalar::{forms, write_scalar, write_time};
+use super::mismatch::{Fit, SchemaMismatch};
+use super::schema::{Field, Id, Schema, Type};
+use crate::records::json;
+use crate::records::json::names::{escaped, is_same_name};
+use crate::records::json::time::TimeReader;
+use crate::records::json::{JsonField as Json, Member, write_name};
+
+const PATIENCE: usize = 1 << 20;
+
+/// What becomes of a field that the schema lacks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OnUnknown {
+    Keep,
+    Reject,
+    Drop,
+}
+
+#[derive(Clone)]
+pub(crate) struct FromJson {
+    pub schema: Arc<Schema>,
+    on_unknown: OnUnknown,
+
+    /// The members of a JSON object with the last record's unknown fields, by their paths.
+    unknown: Vec<u8>,
+}
+
+/// Where a value is.
+struct Path<'a> {
+    outer: Option<&'a Path<'a>>,
+    name: &'a dyn Display,
+    depth: usize,
+}
+
+impl<'a> Path<'a> {
+    fn to(&'a self, name: &'a dyn Display) -> Self {
+        Self { outer: Some(self), name, depth: self.depth + 1 }
+    }
+}
+
+/// Prints the path as the settings spell a field path.
+impl Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(outer) = self.outer.filter(|outer| outer.depth > 0) {
+            write!(f, "{outer}.")?;
+        }
+        f.write_str(&escaped(&self.name.to_string()))
+    }
+}
+
+impl FromJson {
+    pub fn new(schema: Arc<Schema>, on_unknown: OnUnknown) -> Self {
+        Self { schema, on_unknown, unknown: Vec::new() }
+    }
+
+    pub fn rejects_unknown(&self) -> bool {
+        self.on_unknown == OnUnknown::Reject
+    }
+
+    pub fn keeps_unknown(&self) -> bool {
+        self.on_unknown == OnUnknown::Keep
+    }
+
+    /// Appends the record. Gives the JSON of its unknown fields, if it has any that are kept.
+    pub fn encode(
+        &mut self,
+        record: Json<'_>,
+        times: TimeReader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Fit<Option<&[u8]>> {
+        self.unknown.clear();
+        let schema = &*self.schema;
+        let mut encoder = Encoder {
+            schema,
+            on_unknown: self.on_unknown,
+            times,
+            unknown: &mut self.unknown,
+            out,
+            patience: PATIENCE + 1000 * record.0.len(),
+        };
+        encoder.write(schema.root, record, &Path { outer: None, name: &"", depth: 0 })?;
+        self.unknown.extend((!self.unknown.is_empty()).then_some(b'}'));
+        Ok(Some(&self.unknown[..]).filter(|unknown| !unknown.is_empty()))
+    }
+}
+
+struct Encoder<'a> {
+    schema: &'a Schema,
+    on_unknown: OnUnknown,
+    times: TimeReader<'a>,
+    unknown: &'a mut Vec<u8>,
+    out: &'a mut Vec<u8>,
+    /// How many bytes may still be read in vain. Unions within unions multiply the tries.
+    patience: usize,
+}
+
+impl Encoder<'_> {
+    fn write(&mut self, id: Id, json: Json<'_>, path: &Path<'_>) -> Fit<()> {
+        let schema = self.schema;
+        let misfit = || misfit(schema, id, json);
+        match &schema[id] {
+            _ if path.depth > DEEPEST => return Err(too_deep()),
+            Type::Union(branches) => return self.write_union(id, branches, json, path),
+            Type::Record { fields, .. } => {
+                return self.write_record(fields, json.members().ok_or_else(misfit)?, path);
+            }
+            Type::Array(of) => {
+                let items = json.elements().ok_or_else(misfit)?;
+                self.begin_items(items.len());
+                for (index, item) in items.into_iter().enumerate() {
+                    self.write(*of, item, &path.to(&index)).map_err(|why| why.within(index))?;
+                }
+            }
+            Type::Map(of) => {
+                // Of a repeated name the last counts, and many readers refuse it in a map.
+                let entries =
+                    std::collections::BTreeMap::from_iter(json.members().ok_or_else(misfit)?);
+                self.begin_items(entries.len());
+                for (key, value) in entries {
+                    write_bytes(key.as_bytes(), self.out);
+                    self.write(*of, value, &path.to(&key)).map_err(|why| why.within(&key))?;
+                }
+            }
+            time if time.time_unit().is_some() => {
+                let text = json.text().filter(|_| !json.is_null()).ok_or_else(misfit)?;
+                let written = write_time(time, &text, self.times.at(path), self.out);
+                return written.map_err(|why| {
+                    SchemaMismatch::new(format!("is {}, which {why}", json::JsonValue::Json(json)))
+                });
+            }
+            scalar => return write_scalar(scalar, json, self.out).ok_or_else(misfit),
+        }
+        self.out.push(0);
+        Ok(())
+    }
+
+    fn begin_items(&mut self, count: usize) {
+        if count > 0 {
+            write_long(count as i64, self.out);
+        }
+    }
+
+    /// Takes the first branch that fits with no unknown field, or else the first that fits.
+    fn write_union(&mut self, id: Id, branches: &[Id], json: Json<'_>, path: &Path<'_>) -> Fit<()> {
+        let is_object = |id: &&Id| matches!(self.schema[**id], Type::Record { .. } | Type::Map(_));
+        let is_unclear = json.0.starts_with('{') && branches.iter().filter(is_object).count() > 1;
+        let given = self.on_unknown;
+        let start = (self.out.len(), self.unknown.len());
+        let strictly = (is_unclear && given != OnUnknown::Reject).then_some(OnUnknown::Reject);
+        let mut deepest: Option<SchemaMismatch> = None;
+        for on_unknown in strictly.into_iter().chain([given]) {
+            deepest = None;
+            for (index, &branch) in (0..).zip(branches) {
+                let has = |kind: Type| branches.iter().any(|&other| self.schema[other] == kind);
+                let is_second_best = match self.schema[branch] {
+                    Type::Float => has(Type::Double),
+                    Type::Bytes | Type::Fixed(_) => json.is_string() && has(Type::String),
+                    // Digits in a string are more likely an id than a time.
+                    ref time if time.time_unit().is_some() => {
+                        has(Type::String)
+                            && json.is_string()
+                            && json.0.trim_matches('"').parse::<f64>().is_ok()
+                    }
+                    _ => false,
+                };
+                if is_second_best || json.is_null() != (self.schema[branch] == Type::Null) {
+                    continue;
+                }
+                write_long(index, self.out);
+                self.on_unknown = on_unknown;
+                let written = self.write(branch, json, path);
+                self.on_unknown = given;
+                let Err(why) = written else { return Ok(()) };
+                self.patience = self.patience.saturating_sub(json.0.len());
+                if self.patience == 0 {
+                    return Err(SchemaMismatch::new("could be of too many branches of its unions"));
+                }
+                // Why a time was not read says more than the list of the union's types.
+                let is_telling = why.depth() > 0 || self.schema[branch].time_unit().is_some();
+                if is_telling && deepest.as_ref().is_none_or(|known| why.depth() > known.depth()) {
+                    deepest = Some(why);
+                }
+                self.out.truncate(start.0);
+                self.unknown.truncate(start.1);
+            }
+        }
+        Err(deepest.unwrap_or_else(|| misfit(self.schema, id, json)))
+    }
+
+    fn write_record(
+        &mut self,
+        fields: &[Field],
+        members: Vec<Member<'_>>,
+        path: &Path<'_>,
+    ) -> Fit<()> {
+        let mut values: Vec<Option<Cow<'_, str>>> = vec![None; fields.len()];
+        let mut unknown = Vec::new();
+        let mut next = 0;
+        for (name, value) in members {
+            // Members mostly come in the order of the fields.
+            match (next..fields.len()).chain(0..next).find(|&index| fields[index].name == name) {
+                Some(index) => {
+                    values[index] = Some(value.0.into());
+                    next = index + 1;
+                }
+                None => unknown.push((name, value)),
+            }
+        }
+        for (field, value) in fields.iter().zip(&mut values) {
+            if value.is_none() && !unknown.is_empty() {
+                *value = self.take_other_spelling(field, &mut unknown);
+            }
+        }
+        for (name, value) in unknown {
+            self.note_unknown(&path.to(&name), value).map_err(|why| why.within(&name))?;
+        }
+        for (field, value) in fields.iter().zip(values) {
+            let written = match value {
+                Some(value) => self.write(field.kind, Json(&value), &path.to(&field.name)),
+                None => {
+                    let filler =
+                        self.schema.default_of(field).or_else(|| self.schema.null_of(field));
+                    filler
+                        .map(|bytes| self.out.extend(bytes))
+                        .ok_or_else(|| SchemaMismatch::new("is missing"))
+                }
+            };
+            written.map_err(|why| why.within(&field.name))?;
+        }
+        Ok(())
+    }
+
+    /// The JSON for a field that no member has the exact name of: a member in another letter case, or for
+    /// a record, an object of the flat dotted members within it.
+    fn take_other_spelling<'j>(
+        &self,
+        field: &Field,
+        members: &mut Vec<Member<'j>>,
+    ) -> Option<Cow<'j, str>> {
+        if let Some(index) = members.iter().rposition(|(name, _)| is_same_name(name, &field.name)) {
+            return Some(members.remove(index).1.0.into());
+        }
+        self.schema
+            .branches(&field.kind)
+            .iter()
+            .find(|&&branch| matches!(self.schema[branch], Type::Record { .. }))?;
+        let mut object = vec![b'{'];
+        members.retain(|(name, value)| match name.split_once('.') {
+            Some((outer, inner)) if is_same_name(outer, &field.name) => {
+                write_name(inner, &mut object);
+                object.extend(value.0.as_bytes());
+                false
+            }
+            _ => true,
+        });
+        object.push(b'}');
+        String::from_utf8(object).ok().filter(|object| object != "{}").map(Cow::Owned)
+    }
+
+    fn note_unknown(&mut self, path: &Path<'_>, value: Json<'_>) -> Fit<()> {
+        match self.on_unknown {
+            OnUnknown::Reject => return Err(SchemaMismatch::new("is not in the schema")),
+            OnUnknown::Drop => {}
+            OnUnknown::Keep => {
+                if self.unknown.is_empty() {
+                    self.unknown.push(b'{');
+                }
+                write_name(&path.to_string(), self.unknown);
+                self.unknown.extend(value.0.as_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn misfit(schema: &Schema, id: Id, json: Json<'_>) -> SchemaMismatch {
+    let forms = Vec::from_iter(schema.branches(&id).iter().map(|&branch| forms(&schema[branch])));
+    SchemaMismatch::new(format!(
+        "is {}, but its schema takes {}",
+        json::JsonValue::Json(json),
+        forms.join(", or ")
+    ))
+}

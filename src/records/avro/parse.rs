@@ -1,0 +1,201 @@
+//! From a schema's JSON. It is as lenient as registries are: a default that does not fit counts as
+//! none, and a logical type that is unknown or invalid as its base.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value as Json};
+
+use super::connect::ConnectTime;
+use super::schema::{Field, Fixed, Id, Schema, Type, Unit, add};
+use crate::records::json::number::MOST_DIGITS;
+
+const LARGEST_FIXED: u64 = 1 << 20;
+
+type Parsed<T> = Result<T, String>;
+
+#[derive(Default)]
+pub(super) struct Parser {
+    pub types: Vec<Type>,
+    named: BTreeMap<String, Id>,
+}
+
+impl Schema {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let mut parser = Parser::default();
+        let root = parser.parse_text(text)?;
+        Ok(Self::as_written(parser.types, root, text))
+    }
+
+    /// Keeps the documentation and the properties, if `text` says all.
+    pub(super) fn as_written(types: Vec<Type>, root: Id, text: &str) -> Self {
+        let names = Vec::from_iter(types.iter().filter_map(Type::name));
+        // Java refuses a file that defines a name twice.
+        let is_proper = BTreeSet::from_iter(&names).len() == names.len();
+        let schema = Self::new(types, root);
+        let stands_alone = is_proper && schema.root == root && text.trim_start().starts_with('{');
+        if stands_alone { Self { text: text.trim().to_owned(), ..schema } } else { schema }
+    }
+}
+
+impl Parser {
+    /// Later texts may name the types of earlier ones.
+    pub fn parse_text(&mut self, text: &str) -> Parsed<Id> {
+        let json =
+            serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+        self.parse(&json, "")
+    }
+
+    fn parse(&mut self, json: &Json, namespace: &str) -> Parsed<Id> {
+        match json {
+            Json::String(name) => self.by_name(name, namespace),
+            Json::Array(branches) => self.union(branches, namespace),
+            Json::Object(object) => self.object(object, namespace),
+            other => Err(format!("{other} is no type; write a name such as \"string\"")),
+        }
+    }
+
+    fn by_name(&mut self, name: &str, namespace: &str) -> Parsed<Id> {
+        if let Some(primitive) = primitive(name) {
+            return Ok(add(&mut self.types, primitive));
+        }
+        let found = self.named.get(&full_name(name, namespace)).or(self.named.get(name));
+        found.copied().ok_or_else(|| match name {
+            "record" | "enum" | "fixed" | "array" | "map" => {
+                format!("write {{\"type\": \"{name}\", ...}} as an object of its own")
+            }
+            _ => format!(
+                "the type `{name}` is not defined; the plain ones are null, boolean, int, long, \
+                 float, double, bytes and string"
+            ),
+        })
+    }
+
+    fn union(&mut self, branches: &[Json], namespace: &str) -> Parsed<Id> {
+        let branches: Parsed<Vec<Id>> = branches.iter().map(|b| self.parse(b, namespace)).collect();
+        let branches = branches?;
+        let mut keys = BTreeSet::new();
+        for kind in branches.iter().map(|&branch| &self.types[branch]) {
+            if matches!(kind, Type::Union(_)) || !keys.insert(kind.key()) {
+                return Err(format!("a union cannot hold a union, or {} twice", kind.key()));
+            }
+        }
+        if branches.is_empty() {
+            return Err("a union needs a branch".to_owned());
+        }
+        Ok(add(&mut self.types, Type::Union(branches)))
+    }
+
+    fn object(&mut self, object: &Map<String, Json>, namespace: &str) -> Parsed<Id> {
+        let inner = member(object, "type")?;
+        let kind = match inner.as_str() {
+            Some("record" | "error") => return self.record(object, namespace),
+            Some("array") => Type::Array(self.parse(member(object, "items")?, namespace)?),
+            Some("map") => Type::Map(self.parse(member(object, "values")?, namespace)?),
+            Some("enum") => {
+                let symbols = serde_json::from_value(member(object, "symbols")?.clone());
+                let symbols = symbols.map_err(|_| "`symbols` must be a list of strings")?;
+                Type::Enum { name: name_of(object, namespace)?, symbols }
+            }
+            Some("fixed") => {
+                let size = number(object, "size").filter(|size| (1..=LARGEST_FIXED).contains(size));
+                let size = size.ok_or(format!("`size` must be from 1 to {LARGEST_FIXED}"))?;
+                Type::Fixed(Fixed { name: name_of(object, namespace)?, size: size as usize })
+            }
+            Some(name) if let Some(primitive) = primitive(name) => primitive,
+            _ => return self.parse(inner, namespace),
+        };
+        let connect_name = object.get("connect.name").and_then(Json::as_str);
+        let connect_time = || ConnectTime::find(connect_name?, &kind).map(Type::Connect);
+        Ok(self.define(logical(&kind, object).or_else(connect_time).unwrap_or(kind)))
+    }
+
+    fn record(&mut self, object: &Map<String, Json>, namespace: &str) -> Parsed<Id> {
+        let name = name_of(object, namespace)?;
+        let id = self.define(Type::Record { name: name.clone(), fields: Vec::new() });
+        let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
+        let listed = member(object, "fields")?.as_array().ok_or("`fields` must be a list")?;
+        let mut fields = Vec::new();
+        let mut names = BTreeSet::new();
+        for field in listed {
+            let own = field["name"].as_str().ok_or(format!("a field of `{name}` has no name"))?;
+            if !names.insert(own) {
+                return Err(format!("`{name}` has the field `{own}` twice"));
+            }
+            let kind = field.get("type").ok_or("`type` is missing".to_owned());
+            let kind = kind.and_then(|kind| self.parse(kind, namespace));
+            fields.push(Field {
+                name: own.to_owned(),
+                kind: kind.map_err(|why| format!("in the field `{own}`, {why}"))?,
+                default: field.get("default").cloned().map(|mut default| {
+                    // Any crate in a user's build can make serde_json keep the order, and fingerprints are stored.
+                    default.sort_all_objects();
+                    default
+                }),
+            });
+        }
+        self.types[id] = Type::Record { name, fields };
+        Ok(id)
+    }
+
+    /// A name that is defined again means the new type from there on.
+    fn define(&mut self, kind: Type) -> Id {
+        self.named.extend(kind.name().map(|name| (name.to_owned(), self.types.len())));
+        add(&mut self.types, kind)
+    }
+}
+
+fn primitive(name: &str) -> Option<Type> {
+    use Type::{Boolean, Bytes, Double, Float, Int, Long, Null, String};
+    [Null, Boolean, Int, Long, Float, Double, Bytes, String].into_iter().find(|p| p.base() == name)
+}
+
+fn member<'a>(object: &'a Map<String, Json>, key: &str) -> Parsed<&'a Json> {
+    object.get(key).ok_or_else(|| format!("`{key}` is missing"))
+}
+
+fn number(object: &Map<String, Json>, key: &str) -> Option<u64> {
+    let value = object.get(key)?;
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
+fn name_of(object: &Map<String, Json>, enclosing: &str) -> Parsed<String> {
+    let name = member(object, "name")?.as_str().ok_or("`name` must be a string")?;
+    Ok(full_name(name, object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing)))
+}
+
+fn full_name(name: &str, namespace: &str) -> String {
+    match name.contains('.') || namespace.is_empty() {
+        true => name.trim_start_matches('.').to_owned(),
+        false => format!("{namespace}.{name}"),
+    }
+}
+
+fn logical(base: &Type, object: &Map<String, Json>) -> Option<Type> {
+    let name = object.get("logicalType")?.as_str()?;
+    let fixed = base.fixed().cloned();
+    let size = fixed.as_ref().map(|fixed| fixed.size);
+    Some(match (name, base) {
+        ("decimal", Type::Bytes | Type::Fixed(_)) => {
+            let precision = number(object, "precision")?;
+            let scale = number(object, "scale");
+            let precision = precision.try_into().ok()?;
+            let scale = scale.unwrap_or(0).try_into().ok()?;
+            let is_valid = (1..=MOST_DIGITS).contains(&precision) && scale <= precision;
+            is_valid.then_some(Type::Decimal { precision, scale, fixed })?
+        }
+        ("big-decimal", Type::Bytes) => Type::BigDecimal,
+        ("uuid", Type::String) => Type::Uuid(None),
+        ("uuid", _) if size == Some(16) => Type::Uuid(fixed),
+        ("duration", _) if size == Some(12) => Type::Duration(fixed?),
+        ("date", Type::Int) => Type::Date,
+        ("time-millis", Type::Int) => Type::Time(Unit::Millis),
+        ("time-micros", Type::Long) => Type::Time(Unit::Micros),
+        (_, Type::Long) => {
+            let (is_local, rest) = name.strip_prefix("local-").map_or((false, name), |r| (true, r));
+            let is_named = |unit: &Unit| rest.strip_prefix("timestamp-") == Some(unit.name());
+            let unit = [Unit::Millis, Unit::Micros, Unit::Nanos].into_iter().find(is_named)?;
+            Type::Timestamp { unit, is_local }
+        }
+        _ => return None,
+    })
+}

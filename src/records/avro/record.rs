@@ -1,0 +1,123 @@
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::binary::{AvroReader, write_bytes};
+use super::deserialize::Deserializer;
+use super::mismatch::{Fit, SchemaMismatch};
+use super::parse::Parser;
+use super::schema::{Schema, Type};
+use super::to_json::{BytesAs, ToJson};
+use crate::base::Result;
+
+/// An Avro record with its schema, kept as the bytes that it came as. Parquet and Avro files take
+/// their columns from that schema. Other sinks get its JSON form, in which no digit is lost.
+#[derive(Clone)]
+pub struct Avro {
+    pub(crate) schema: Arc<Schema>,
+    /// They fit the schema.
+    pub(crate) bytes: Bytes,
+}
+
+impl Avro {
+    /// Reads it as a type of your own. A record that is not one is a `reject` error.
+    ///
+    /// A logical type gives its text, as the crates for times, decimals and UUIDs expect, or its
+    /// number to a field that is one.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        let schema = &*self.schema;
+        let reader = &mut AvroReader(&self.bytes);
+        T::deserialize(Deserializer { schema, id: schema.root, reader })
+            .map_err(SchemaMismatch::reject)
+    }
+
+    /// Appends the JSON of some of its fields.
+    pub(crate) fn write_json(
+        &self,
+        is_wanted: &dyn Fn(&str) -> bool,
+        bytes_as: BytesAs,
+        out: &mut Vec<u8>,
+    ) -> Fit<()> {
+        let mut json = ToJson { schema: &self.schema, bytes_as, out };
+        json.write_fields(self.schema.fields(), &mut AvroReader(&self.bytes), is_wanted)
+    }
+}
+
+impl Serialize for Avro {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut text = Vec::new();
+        self.write_json(&|_| true, BytesAs::Base64, &mut text).map_err(S::Error::custom)?;
+        serde_json::from_slice::<&RawValue>(&text).map_err(S::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl fmt::Debug for Avro {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// The schema that messages were written with.
+pub(crate) struct WriterSchema {
+    /// One, or for a union at the top, as in a topic with several kinds of event, one for each branch.
+    pub schemas: Vec<Arc<Schema>>,
+    /// The type at the top, before any but a record is wrapped in one.
+    top: Type,
+    /// By schema, whether it is such a wrapper.
+    is_wrapper: Vec<bool>,
+}
+
+impl WriterSchema {
+    /// `references` are the schemas whose types it names, each after those that it names itself.
+    pub fn parse(text: &str, references: &[String]) -> Result<Self, String> {
+        let mut parser = Parser::default();
+        references.iter().try_for_each(|reference| parser.parse_text(reference).map(drop))?;
+        let root = parser.parse_text(text)?;
+        let types = parser.types;
+        let top = types[root].clone();
+        let branches = if let Type::Union(branches) = &top { branches.clone() } else { vec![root] };
+        let schema = |&branch: &usize| match branch == root && references.is_empty() {
+            true => Schema::as_written(types.clone(), root, text).into(),
+            false => Schema::new(types.clone(), branch).into(),
+        };
+        let is_wrapper =
+            branches.iter().map(|&branch| !matches!(types[branch], Type::Record { .. })).collect();
+        Ok(Self { schemas: branches.iter().map(schema).collect(), top, is_wrapper })
+    }
+
+    /// Checks that `bytes` are one record.
+    #[inline]
+    pub fn read(&self, mut bytes: Bytes) -> Fit<Avro> {
+        let mut schema = &self.schemas[0];
+        if matches!(self.top, Type::Union(_)) {
+            let mut reader = AvroReader(&bytes);
+            (_, schema) = reader.choice(&self.schemas)?;
+            bytes = bytes.slice_ref(reader.0);
+        }
+        schema.check(&bytes)?;
+        Ok(Avro { schema: schema.clone(), bytes })
+    }
+
+    /// Reads the bytes that follow the magic byte and the schema id. Confluent's serializers write a top-level
+    /// `bytes` value with no length in front.
+    #[inline]
+    pub fn read_framed(&self, bytes: Bytes) -> Fit<Avro> {
+        if !matches!(self.top, Type::Bytes | Type::Decimal { fixed: None, .. } | Type::BigDecimal) {
+            return self.read(bytes);
+        }
+        let mut with_length = Vec::new();
+        write_bytes(&bytes, &mut with_length);
+        self.read(with_length.into())
+    }
+
+    /// Whether a record that it has read is `{"value": ...}` only because its own type is no record.
+    pub fn has_wrapped(&self, record: &Avro) -> bool {
+        let mut schemas = self.schemas.iter().zip(&self.is_wrapper);
+        schemas.any(|(schema, &is_wrapper)| is_wrapper && Arc::ptr_eq(schema, &record.schema))
+    }
+}

@@ -1,0 +1,195 @@
+//! Writes the records of one schema in a wider one. No field and no value is lost.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::binary::{AvroReader, write_bytes, write_long};
+use super::merge::wider;
+use super::mismatch::Fit;
+use super::schema::{Field, Id, Schema, Type};
+
+/// What a record gets in a field that its own version lacks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Absent {
+    /// As a reader of Parquet gives for a column that a file lacks.
+    Null,
+    /// As a reader of Avro gives. Without a default, null.
+    Default,
+}
+
+impl Absent {
+    pub(super) fn filler(self, schema: &Schema, field: &Field) -> Option<Vec<u8>> {
+        let default = if self == Self::Default { schema.default_of(field) } else { None };
+        default.or_else(|| schema.null_of(field))
+    }
+}
+
+pub(crate) struct Translation {
+    pub from: Arc<Schema>,
+    /// The first is for the root. There is none if the schemas are the same.
+    steps: Vec<Step>,
+}
+
+/// Steps name others by their index.
+enum Step {
+    Copy(Id),
+    FloatToDouble,
+    Symbols(Vec<i64>),
+    Array(usize),
+    Map(usize),
+    FromUnion(Vec<usize>),
+    IntoUnion(i64, usize),
+    /// With the types of the fields that are read, if they come in another order.
+    Record(Vec<Part>, Option<Vec<Id>>),
+}
+
+enum Part {
+    Field { index: usize, step: usize },
+    Filler(Vec<u8>),
+}
+
+/// The index of the branch in `other` that stands for `branch` of `own`.
+pub(super) fn counterpart(own: (&Schema, Id), branch: Id, other: (&Schema, Id)) -> Option<usize> {
+    let values = |(schema, id): (&Schema, Id)| {
+        let branches = schema.branches(&id).iter().enumerate();
+        Vec::from_iter(branches.filter(|(_, b)| schema[**b] != Type::Null).map(|(index, _)| index))
+    };
+    let kind = &own.0[branch];
+    let branches = other.0.branches(&other.1);
+    let same = branches.iter().position(|&id| other.0[id].key() == kind.key());
+    match (&values(own)[..], &values(other)[..]) {
+        ([_], &[only]) if *kind != Type::Null => Some(only),
+        _ => same,
+    }
+}
+
+impl Translation {
+    /// `None` if some record of `from` would not fit.
+    pub fn new(from: &Arc<Schema>, to: &Schema, absent: Absent) -> Option<Self> {
+        let mut planner = Planner { from, to, absent, steps: Vec::new(), done: BTreeMap::new() };
+        if from.fingerprint != to.fingerprint {
+            planner.plan(from.root, to.root)?;
+        }
+        Some(Self { from: from.clone(), steps: planner.steps })
+    }
+
+    #[inline]
+    pub fn apply<'a>(&self, record: &'a [u8], scratch: &'a mut Vec<u8>) -> Fit<&'a [u8]> {
+        if self.steps.is_empty() {
+            return Ok(record);
+        }
+        scratch.clear();
+        self.run(0, &mut AvroReader(record), scratch)?;
+        Ok(scratch)
+    }
+
+    fn run(&self, step: usize, reader: &mut AvroReader<'_>, out: &mut Vec<u8>) -> Fit<()> {
+        match &self.steps[step] {
+            Step::Copy(id) => out.extend_from_slice(reader.skip(&self.from, *id)?),
+            Step::FloatToDouble => {
+                out.extend(f64::from(f32::from_le_bytes(reader.array()?)).to_le_bytes())
+            }
+            Step::Symbols(indexes) => write_long(*reader.choice(indexes)?.1, out),
+            Step::FromUnion(steps) => self.run(*reader.choice(steps)?.1, reader, out)?,
+            Step::IntoUnion(index, step) => {
+                write_long(*index, out);
+                self.run(*step, reader, out)?;
+            }
+            kind @ (Step::Array(step) | Step::Map(step)) => loop {
+                let count = reader.block()?;
+                write_long(count as i64, out);
+                if count == 0 {
+                    break;
+                }
+                for _ in 0..count {
+                    if matches!(kind, Step::Map(_)) {
+                        write_bytes(reader.bytes()?, out);
+                    }
+                    self.run(*step, reader, out)?;
+                }
+            },
+            Step::Record(parts, shuffled) => {
+                let fields = shuffled.iter().flatten().map(|&id| reader.skip(&self.from, id));
+                let fields = fields.collect::<Fit<Vec<_>>>()?;
+                for part in parts {
+                    match part {
+                        Part::Filler(bytes) => out.extend_from_slice(bytes),
+                        Part::Field { index, step } => match fields.get(*index) {
+                            Some(bytes) => self.run(*step, &mut AvroReader(bytes), out)?,
+                            None => self.run(*step, reader, out)?,
+                        },
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Planner<'a> {
+    from: &'a Schema,
+    to: &'a Schema,
+    absent: Absent,
+    steps: Vec<Step>,
+    done: BTreeMap<(Id, Id), usize>,
+}
+
+impl Planner<'_> {
+    fn plan(&mut self, from: Id, to: Id) -> Option<usize> {
+        if let Some(&index) = self.done.get(&(from, to)) {
+            return Some(index);
+        }
+        let index = self.push(Step::Copy(from));
+        self.done.insert((from, to), index);
+        self.steps[index] = match (&self.from[from], &self.to[to]) {
+            (Type::Union(branches), _) => {
+                let mut plan = |&branch| self.branch(from, branch, to).map(|step| self.push(step));
+                Step::FromUnion(branches.iter().map(&mut plan).collect::<Option<_>>()?)
+            }
+            (_, Type::Union(_)) => self.branch(from, from, to)?,
+            (Type::Array(a), Type::Array(b)) => Step::Array(self.plan(*a, *b)?),
+            (Type::Map(a), Type::Map(b)) => Step::Map(self.plan(*a, *b)?),
+            (Type::Record { name, fields: a }, Type::Record { name: same, fields: b })
+                if name == same =>
+            {
+                self.record(a, b)?
+            }
+            (Type::Record { .. } | Type::Array(_) | Type::Map(_), _) => return None,
+            (narrow, wide) if wider(wide, narrow)? != *wide => return None,
+            (Type::Float, Type::Double) => Step::FloatToDouble,
+            (Type::Enum { symbols, .. }, Type::Enum { symbols: all, .. }) => {
+                let index = |symbol| all.iter().position(|same| same == symbol).map(|at| at as i64);
+                Step::Symbols(symbols.iter().map(index).collect::<Option<_>>()?)
+            }
+            _ => Step::Copy(from),
+        };
+        Some(index)
+    }
+
+    fn push(&mut self, step: Step) -> usize {
+        self.steps.push(step);
+        self.steps.len() - 1
+    }
+
+    fn branch(&mut self, from: Id, branch: Id, to: Id) -> Option<Step> {
+        let Type::Union(branches) = &self.to[to] else { return None };
+        let index = counterpart((self.from, from), branch, (self.to, to))?;
+        Some(Step::IntoUnion(index as i64, self.plan(branch, branches[index])?))
+    }
+
+    fn record(&mut self, from: &[Field], to: &[Field]) -> Option<Step> {
+        let mut parts = Vec::new();
+        let mut order = Vec::new();
+        for field in to {
+            parts.push(match from.iter().position(|own| own.name == field.name) {
+                Some(index) => {
+                    order.push(index);
+                    Part::Field { index, step: self.plan(from[index].kind, field.kind)? }
+                }
+                None => Part::Filler(self.absent.filler(self.to, field)?),
+            });
+        }
+        let shuffled = (!order.is_sorted()).then(|| from.iter().map(|field| field.kind).collect());
+        (order.len() == from.len()).then_some(Step::Record(parts, shuffled))
+    }
+}

@@ -1,0 +1,128 @@
+//! Takes [hidden values](super::hidden_paths) out of a message that is to be stored: as a dead letter, or as `$value`.
+
+use bytes::Bytes;
+
+use super::hidden_paths::HiddenPaths;
+use super::scrub::scrub;
+use super::{FieldRules, Key};
+use crate::base::{Error, Result};
+use crate::records::avro::{Avro, BytesAs};
+use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
+use crate::spi::LetterContent;
+use crate::tuple::message::OwnedMessage;
+
+/// A message's value as a record.
+pub(super) struct Parsed {
+    pub json: String,
+    encoding: Encoding,
+}
+
+enum Encoding {
+    Json,
+    Text,
+    Avro(Avro),
+}
+
+#[derive(Default)]
+struct RedactedValue {
+    /// `None` if nothing was taken out.
+    replacement: Option<Vec<u8>>,
+    has_kept: bool,
+    hidden_texts: Vec<String>,
+}
+
+/// The strings and numbers at the hidden `paths` of a record.
+pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
+    let redacted = JsonField::parse(json.as_bytes())
+        .and_then(|json| Redacted::new(json, &paths.for_display()));
+    redacted.map(|redacted| redacted.hidden_texts()).unwrap_or_default()
+}
+
+impl FieldRules {
+    pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<Parsed> {
+        if self.values_are_text {
+            let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
+            return Some(Parsed { json, encoding: Encoding::Text });
+        }
+        if let Ok(json) = Json::parse(value) {
+            return Some(Parsed { json: json.view().text.to_owned(), encoding: Encoding::Json });
+        }
+        let avro = self.decoder.get()?.value(topic, Bytes::copy_from_slice(value)).ok()?;
+        Some(Parsed { json: serde_json::to_string(&avro).ok()?, encoding: Encoding::Avro(avro) })
+    }
+
+    /// A key as text, or in its JSON form if it is Avro.
+    pub(super) fn key_text(&self, topic: &str, key: &[u8]) -> String {
+        match self.key(topic, key) {
+            Ok(Key::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
+            _ => String::from_utf8_lossy(key).into_owned(),
+        }
+    }
+
+    /// The key and the values of the headers, any of which may repeat a hidden value.
+    pub(super) fn key_and_header_texts(&self, topic: &str, message: &OwnedMessage) -> Vec<String> {
+        let headers = message.headers.iter().filter_map(|(_, value)| value.as_deref());
+        let key = message.key.iter().map(|key| self.key_text(topic, key));
+        key.chain(headers.map(|header| String::from_utf8_lossy(header).into_owned())).collect()
+    }
+
+    /// A value in its own format, without the hidden values that `paths` does not keep.
+    fn redact_value(
+        &self,
+        topic: &str,
+        value: &[u8],
+        paths: &RedactionPaths<'_>,
+    ) -> Option<RedactedValue> {
+        let parsed = self.parse(topic, value)?;
+        let redacted = Redacted::new(JsonField(&parsed.json), paths)?;
+        let replacement = match &parsed.encoding {
+            _ if redacted.removed.is_empty() => None,
+            Encoding::Json => Some(redacted.json.clone()),
+            Encoding::Text => Some(MASK.into()),
+            Encoding::Avro(avro) => {
+                let mut bytes = value.strip_suffix(&avro.bytes[..])?.to_vec();
+                avro.redact(paths, &mut bytes).ok()?;
+                // Without a registry, other bytes may be readable both with and without a frame.
+                self.parse(topic, &bytes)?;
+                Some(bytes)
+            }
+        };
+        Some(RedactedValue {
+            replacement,
+            has_kept: !redacted.kept.is_empty(),
+            hidden_texts: redacted.hidden_texts(),
+        })
+    }
+
+    /// What `$value` stores in place of a value that has hidden fields.
+    pub(super) fn without_hidden(&self, topic: &str, value: &[u8]) -> Result<Option<Vec<u8>>> {
+        if !self.hides_anything() {
+            return Ok(None);
+        }
+        let redacted = self.redact_value(topic, value, &self.hidden_paths().for_display());
+        let unparsed =
+            || Error::reject("`$value` cannot be stored, since its masked fields cannot be found");
+        Ok(redacted.ok_or_else(unparsed)?.replacement)
+    }
+
+    /// What the dead letter of a message has. It keeps the hidden values that a step reads, and a value
+    /// that cannot be parsed, since a replay needs those.
+    pub fn letter_content(&self, topic: &str, message: &OwnedMessage) -> LetterContent {
+        let paths = self.hidden_paths();
+        let redact = |value| self.redact_value(topic, value, &paths.for_letter());
+        let Some(value) = message.value.as_deref().map_or(Some(RedactedValue::default()), redact)
+        else {
+            return LetterContent { has_hidden_values: true, ..LetterContent::default() };
+        };
+        let has_hidden = |text: &String| {
+            scrub(text, &value.hidden_texts) != *text || !hidden_texts(text, &paths).is_empty()
+        };
+        LetterContent {
+            has_hidden_values: value.has_kept
+                || self.key_and_header_texts(topic, message).iter().any(has_hidden),
+            // Also where nothing was taken out: the message may come from an earlier letter that lacked those values.
+            redacted_paths: message.value.as_ref().and_then(|_| serde_json::to_string(&paths).ok()),
+            value: value.replacement.map(Bytes::from),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Drops, renames and masks members. All other text stays as it is.
+
+use super::field::{JsonField, Member};
+use super::names::{self, Case};
+
+/// What a masked value becomes.
+pub(crate) const MASK: &str = "***";
+
+/// Why a mask cannot be applied. Such a value must not pass unmasked.
+const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a character in a name";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Drop,
+    /// Drops the top-level field of this name in any letter case, since one is about to be added.
+    Replace,
+    Rename(String),
+    /// Null stays null.
+    Mask,
+}
+
+/// What a change does to one member of an object.
+pub(crate) enum Effect<'p> {
+    None,
+    /// The change applies within the member, at this path.
+    Within(&'p [String]),
+    Drop,
+    Rename(String),
+    Mask,
+}
+
+impl Change {
+    /// The effect on each of an object's members, by their `names`. A mask or a drop takes every
+    /// spelling of `path`, and a rename only the best one. The error is a phrase to put after the field's name.
+    pub fn effects<'n, 'p>(
+        &self,
+        names: impl Iterator<Item = &'n str> + Clone,
+        path: &'p [String],
+    ) -> Result<Vec<Effect<'p>>, String> {
+        let has_exact =
+            || names.clone().any(|name| names::rest_after(name, path, Case::Same).is_some());
+        let case =
+            if matches!(self, Self::Rename(_)) && has_exact() { Case::Same } else { Case::Any };
+        let mut renamed: Option<&str> = None;
+        let effect = |name: &'n str| {
+            let rest = match self {
+                Self::Drop | Self::Mask => names::rest_covered(name, path),
+                Self::Replace | Self::Rename(_) => names::rest_after(name, path, case),
+            };
+            Ok(match (rest, self) {
+                (None, _) => Effect::None,
+                (Some(rest @ [_, ..]), _) => Effect::Within(rest),
+                (_, Self::Drop | Self::Replace) => Effect::Drop,
+                (_, Self::Mask) => Effect::Mask,
+                (_, Self::Rename(new)) => {
+                    // A flat dotted name keeps its prefix, as a nested field keeps its parent.
+                    let prefix = name.rsplit_once('.').filter(|_| path.len() > 1);
+                    let new = prefix.map_or(new.clone(), |(prefix, _)| format!("{prefix}.{new}"));
+                    let has_twin = renamed.replace(name).is_some_and(|earlier| earlier != name);
+                    if has_twin || (new != name && names.clone().any(|other| other == new)) {
+                        return Err(format!("cannot be renamed, since there is already a `{new}`"));
+                    }
+                    Effect::Rename(new)
+                }
+            })
+        };
+        names.clone().map(effect).collect()
+    }
+
+    /// Appends `value` with the change made at `path`, where an array stands for each of its items.
+    /// Says whether the path has matched. The error is a phrase to put after the field's name.
+    pub fn apply(
+        &self,
+        value: JsonField<'_>,
+        path: &[String],
+        out: &mut Vec<u8>,
+    ) -> Result<bool, String> {
+        match value.0.as_bytes().first() {
+            Some(b'[') => {
+                let mut has_matched = false;
+                out.push(b'[');
+                for (index, item) in value.elements().ok_or(UNREADABLE)?.into_iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    has_matched |= self.apply(item, path, out)?;
+                }
+                out.push(b']');
+                Ok(has_matched)
+            }
+            Some(b'{') => self.apply_to_members(&value.members().ok_or(UNREADABLE)?, path, out),
+            _ => {
+                out.extend_from_slice(value.0.as_bytes());
+                Ok(false)
+            }
+        }
+    }
+
+    fn apply_to_members(
+        &self,
+        members: &[Member<'_>],
+        path: &[String],
+        out: &mut Vec<u8>,
+    ) -> Result<bool, String> {
+        let effects = self.effects(members.iter().map(|(name, _)| &**name), path)?;
+        let mut has_matched = false;
+        out.push(b'{');
+        for ((name, value), effect) in members.iter().zip(&effects) {
+            has_matched |= !matches!(effect, Effect::None | Effect::Within(_));
+            match effect {
+                Effect::Drop => continue,
+                Effect::Rename(new) => write_name(new, out),
+                _ => write_name(name, out),
+            }
+            match effect {
+                Effect::Within(rest) => has_matched |= self.apply(*value, rest, out)?,
+                Effect::Mask => write_masked(*value, out),
+                _ => out.extend_from_slice(value.0.as_bytes()),
+            }
+        }
+        out.push(b'}');
+        Ok(has_matched)
+    }
+}
+
+/// Begins the next member of the object that is open at the end of `out`.
+pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
+    out.extend((out.last() != Some(&b'{')).then_some(b','));
+    // Writing a string to a `Vec` cannot fail.
+    _ = serde_json::to_writer(&mut *out, name);
+    out.push(b':');
+}
+
+pub(super) fn write_masked(value: JsonField<'_>, out: &mut Vec<u8>) {
+    match value.is_null() {
+        true => out.extend(b"null"),
+        false => out.extend([b"\"", MASK.as_bytes(), b"\""].concat()),
+    }
+}

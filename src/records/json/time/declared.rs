@@ -1,0 +1,112 @@
+//! A topology's time zone, and the formats and units that its settings give to fields.
+
+use jiff::tz::TimeZone;
+use parking_lot::RwLock;
+
+use super::{SECOND, TimeFormat, TimeReader, timestamp};
+use crate::records::json::FieldPath;
+use crate::records::json::names::{Case, is_same_name, rest_after};
+
+/// A topology's `[times]`.
+#[derive(Debug)]
+pub(crate) struct Times {
+    pub zone: TimeZone,
+    formats: RwLock<Vec<DeclaredFormat>>,
+    /// By dotted path, the units in the `schema` of the file sinks. All sinks go by them, so that they agree.
+    column_units: RwLock<Vec<(String, TimeFormat)>>,
+}
+
+#[derive(Clone, Debug)]
+struct DeclaredFormat {
+    /// The key in `times.formats`.
+    key: FieldPath,
+    /// The names in `key`, or in the path to which `[shape]` renames or copies that field.
+    names: Vec<String>,
+    format: TimeFormat,
+}
+
+impl DeclaredFormat {
+    fn is_for(&self, field: &str) -> bool {
+        rest_after(field, &self.names, Case::Any).is_some_and(<[String]>::is_empty)
+    }
+}
+
+impl Default for Times {
+    fn default() -> Self {
+        Self::new(TimeZone::UTC, Vec::new())
+    }
+}
+
+impl Times {
+    pub fn new(zone: TimeZone, formats: Vec<(FieldPath, TimeFormat)>) -> Self {
+        let declare = |(key, format): (FieldPath, _)| DeclaredFormat {
+            names: key.names().to_vec(),
+            key,
+            format,
+        };
+        let formats = RwLock::new(formats.into_iter().map(declare).collect());
+        Self { zone, formats, column_units: RwLock::default() }
+    }
+
+    pub fn reader(&self) -> TimeReader<'_> {
+        TimeReader { times: self, schema: None, sent_ms: None, field: &"", column_unit: None }
+    }
+
+    /// The zone's offset from UTC at an instant. The last days of 9999 have none, so that "never" stays in that year.
+    pub fn offset_at(&self, instant: i128) -> i128 {
+        let offset = timestamp(instant).map(|instant| self.zone.to_offset(instant).seconds());
+        i128::from(offset.unwrap_or(0)) * SECOND
+    }
+
+    /// Gives the formats at and below `from` to the same places at `to`, unless those have their own.
+    pub fn copy_formats(&self, from: &[String], to: &[String]) {
+        let mut formats = self.formats.write();
+        for known in formats.clone() {
+            let rest = match from {
+                [] => Some(&known.names[..]),
+                _ => rest_after(&from.join("."), &known.names, Case::Any),
+            };
+            let Some(names) = rest.map(|rest| [to, rest].concat()) else { continue };
+            if !formats.iter().any(|other| other.is_for(&names.join("."))) {
+                formats.push(DeclaredFormat { names, ..known });
+            }
+        }
+    }
+
+    pub fn add_column_units(&self, units: Vec<(String, TimeFormat)>) {
+        let mut known = self.column_units.write();
+        for unit in units {
+            if !known.contains(&unit) {
+                known.push(unit);
+            }
+        }
+    }
+
+    /// The format of the field at a dotted path.
+    pub fn format_of(&self, field: &str) -> Option<TimeFormat> {
+        let formats = self.formats.read();
+        formats.iter().find(|known| known.is_for(field)).map(|known| known.format.clone())
+    }
+
+    /// As [`format_of`](Self::format_of), for a time that is being read. So an entry that no time uses is reported.
+    pub(super) fn use_format(&self, field: &str) -> Option<TimeFormat> {
+        let formats = self.formats.read();
+        let Some(known) = formats.iter().find(|known| known.is_for(field)) else {
+            formats.iter().for_each(|known| known.key.note_other_name(field));
+            return None;
+        };
+        known.key.note_match();
+        Some(known.format.clone())
+    }
+
+    pub(super) fn has_formats(&self) -> bool {
+        !self.formats.read().is_empty()
+    }
+
+    /// `field` gives the dotted path, which most topologies need not work out.
+    pub(super) fn column_unit_of(&self, field: impl FnOnce() -> String) -> Option<TimeFormat> {
+        let units = self.column_units.read();
+        let field = (!units.is_empty()).then(field)?;
+        units.iter().find(|(own, _)| is_same_name(own, &field)).map(|(_, unit)| unit.clone())
+    }
+}

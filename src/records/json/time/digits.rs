@@ -1,0 +1,150 @@
+//! Numbers that stand for times, in fields without a declared format. A number is read only if one
+//! reading is likely.
+
+use std::ops::Range;
+
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
+
+use super::format::{DOTNET_1970, TICK, WINDOWS_1970, read_pattern};
+use super::{DAY, Reading, SECOND, TimeFormat, civil};
+use crate::records::json::number;
+
+const UNITS: [i128; 4] = [SECOND, 1_000_000, 1_000, 1];
+const HOUR: i128 = 3600 * SECOND;
+const YEAR: i128 = 365 * DAY;
+/// From 1900 to 2100, since 1970.
+const LIKELY_TIMES: Range<i128> = -70 * YEAR..130 * YEAR;
+/// From 2001 to 2038, which is where nearly all counts of seconds lie.
+const USUAL_TIMES: Range<i128> = 1_000_000_000 * SECOND..(1 << 31) * SECOND;
+/// A count that gives a time so close to the message's own timestamp is no date without its dashes.
+const CLOSE: i128 = 31 * DAY;
+
+pub(super) enum Count {
+    Whole(i128),
+    Fraction(BigDecimal),
+}
+
+/// `None` unless `text` is a number.
+pub(super) fn parse(text: &str) -> Option<Count> {
+    // The dash after its year tells most dates from numbers at once.
+    if text.as_bytes().get(4) == Some(&b'-') && text.as_bytes()[3].is_ascii_digit() {
+        return None;
+    }
+    text.parse().ok().map(Count::Whole).or_else(|| number::decimal(text).map(Count::Fraction))
+}
+
+impl Count {
+    /// The nanoseconds of so many units, if they are within what any sink can hold.
+    pub fn to_nanos(&self, unit: i128) -> Option<i128> {
+        let nanos = match self {
+            Self::Whole(count) => count.checked_mul(unit)?,
+            Self::Fraction(count) => (count * BigDecimal::from(unit))
+                .with_scale_round(0, RoundingMode::Floor)
+                .to_i128()?,
+        };
+        (nanos.unsigned_abs() <= SECOND as u128 * (1 << 63)).then_some(nanos)
+    }
+}
+
+/// `column_unit` counts unless the size of the number speaks for another one.
+pub(super) fn read(
+    text: &str,
+    count: &Count,
+    column_unit: Option<&TimeFormat>,
+    sent_ms: Option<i64>,
+) -> Option<Reading> {
+    let whole = count.to_nanos(1)?;
+    // `$timestamp` is in milliseconds, whatever its size.
+    if sent_ms.is_some_and(|sent| i128::from(sent) == whole)
+        && column_unit != Some(&TimeFormat::DAYS)
+    {
+        return count.to_nanos(1_000_000).map(Reading::Instant);
+    }
+    let unit = unit_by_size(whole);
+    let as_date = as_date(text);
+    // Many programs write the last day of 9999 for "never".
+    let is_never_in =
+        |unit: i128| count.to_nanos(unit).and_then(civil).is_some_and(|time| time.year() == 9999);
+    if let Some(own @ &TimeFormat::Count { nanos, .. }) = column_unit {
+        let has_no_other = unit.is_none() && as_date.is_none();
+        if unit == Some(nanos) || has_no_other || is_never_in(nanos) {
+            return own.read(text);
+        }
+        // The number is a time in the column's unit too, so there are two readings.
+        if count.to_nanos(nanos).and_then(civil).is_some() {
+            return None;
+        }
+    }
+    let Some(unit) = unit else {
+        return as_date.or(count.to_nanos(DAY).filter(|&nanos| nanos == 0).map(Reading::Instant));
+    };
+    let instant = count.to_nanos(unit)?;
+    let is_close =
+        sent_ms.is_some_and(|sent| (instant - i128::from(sent) * 1_000_000).abs() < CLOSE);
+    let has_rival = || {
+        // Only numbers that begin with 25 can be in 9999, and few do.
+        let may_be_never = text.starts_with("25");
+        as_date.is_some()
+            || has_short_year(text)
+            || may_be_ticks(whole)
+            || is_date_in_finer_unit(instant, unit)
+            || (may_be_never && UNITS.into_iter().any(is_never_in))
+    };
+    (is_close || !has_rival()).then_some(Reading::Instant(instant))
+}
+
+/// As nanoseconds, the ticks of .NET would be around 1990, and those of Windows around 1974.
+fn may_be_ticks(whole: i128) -> bool {
+    [DOTNET_1970, WINDOWS_1970]
+        .iter()
+        .any(|at_1970| LIKELY_TIMES.contains(&((whole - at_1970) * TICK)))
+}
+
+/// Whether the count is a midnight near 1970 in the next finer unit, as the milliseconds of a birthday
+/// are. Where its own reading is unusual, any full hour counts, for the midnights of other zones.
+fn is_date_in_finer_unit(instant: i128, unit: i128) -> bool {
+    let step = if USUAL_TIMES.contains(&instant) { DAY } else { HOUR };
+    unit > 1 && instant % (1000 * step) == 0
+}
+
+/// Whether the digits are a date and time of 2020 to 2039 without the century, such as `2405061354`.
+fn has_short_year(text: &str) -> bool {
+    let may_be = matches!(text.len(), 10 | 12) && text.starts_with(['2', '3']);
+    may_be && as_date(&format!("20{text}")).is_some()
+}
+
+/// The unit in which a number is 3 to 316 years from 1970.
+fn unit_by_size(whole: i128) -> Option<i128> {
+    match whole.unsigned_abs().checked_ilog10()? {
+        8..=9 => Some(SECOND),
+        11..=12 => Some(1_000_000),
+        14..=15 => Some(1_000),
+        // The largest long stands for "never", not for the year 2262.
+        17..=18 if whole.abs() < i64::MAX.into() => Some(1),
+        _ => None,
+    }
+}
+
+/// The reading as a date and time without separators, such as `2024050613`.
+fn as_date(text: &str) -> Option<Reading> {
+    let year: u32 = text.get(..4)?.parse().ok()?;
+    // Ten digits that begin with 1900 to 1969 are the seconds of 2030 to 2032.
+    let first_year = if text.len() == 10 { 1970 } else { 1900 };
+    if !(first_year..2100).contains(&year) && year != 9999 {
+        return None;
+    }
+    let pattern = match text.len() {
+        8 => "%Y%m%d",
+        10 => "%Y%m%d%H",
+        12 => "%Y%m%d%H%M",
+        14 => "%Y%m%d%H%M%S",
+        17 => "%Y%m%d%H%M%S%f",
+        _ => return None,
+    };
+    read_pattern(pattern, text)
+}
+
+/// Nanoseconds since midnight, if the number is too large for a day in any other unit.
+pub(super) fn time_of_day(count: &Count) -> Option<i128> {
+    count.to_nanos(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
+}

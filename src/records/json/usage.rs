@@ -1,0 +1,102 @@
+//! Whether a field path from the settings has ever matched a record. A misspelt mask, folder field or
+//! column fails no record, so this is how the user learns of it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::field::{JsonField, Member};
+use super::names;
+
+/// How many records are searched for the nearest name.
+const SEARCHED_RECORDS: u32 = 100;
+/// Limits on the search of one record.
+const MOST_NAMES: usize = 1000;
+const DEEPEST: usize = 8;
+const LONGEST_NAME: usize = 200;
+
+#[derive(Debug, Default)]
+pub(crate) struct Usage {
+    /// The setting that has the path, such as `shape.mask`.
+    pub setting: String,
+    has_matched: AtomicBool,
+    misses: AtomicU32,
+    nearest: Mutex<Option<String>>,
+}
+
+/// What a worker reports of a path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PathReport {
+    pub setting: String,
+    pub path: String,
+    /// For a path that has matched nothing, the most similar one that a record has had.
+    pub nearest: Option<String>,
+}
+
+impl std::fmt::Display for PathReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}` in `{}` has matched no record", self.path, self.setting)?;
+        self.nearest.iter().try_for_each(|nearest| write!(f, "; did you mean `{nearest}`?"))
+    }
+}
+
+impl Usage {
+    pub fn new(setting: &str) -> Self {
+        Self { setting: setting.to_owned(), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn has_matched(&self) -> bool {
+        self.has_matched.load(Relaxed)
+    }
+
+    /// False until a record has come.
+    pub fn is_unmatched(&self) -> bool {
+        !self.has_matched() && self.misses.load(Relaxed) > 0
+    }
+
+    pub fn nearest(&self) -> Option<String> {
+        self.nearest.lock().clone()
+    }
+
+    #[inline]
+    pub(super) fn note_match(&self) {
+        // Threads share the flag, and a write for each record would make them wait for one another.
+        if !self.has_matched() {
+            self.has_matched.store(true, Relaxed);
+        }
+    }
+
+    /// Whether [`note_miss`](Self::note_miss) would look at a record's names.
+    #[inline]
+    pub(super) fn wants_names(&self) -> bool {
+        !self.has_matched() && self.misses.load(Relaxed) < SEARCHED_RECORDS
+    }
+
+    pub(super) fn note_miss(&self, path: &str, record: &[Member<'_>]) {
+        if self.wants_names() {
+            self.misses.fetch_add(1, Relaxed);
+            let mut nearest = self.nearest.lock();
+            let mut known = Vec::from_iter(nearest.take());
+            list_paths(record, "", DEEPEST, &mut known);
+            *nearest = names::nearest(path, known);
+        }
+    }
+}
+
+/// Adds the dotted path of each field. The first item of an array stands for all.
+fn list_paths(members: &[Member<'_>], prefix: &str, depth: usize, paths: &mut Vec<String>) {
+    for (name, value) in members.iter().filter(|(name, _)| name.len() <= LONGEST_NAME) {
+        if depth == 0 || paths.len() >= MOST_NAMES {
+            return;
+        }
+        paths.push(format!("{prefix}{name}"));
+        let first_item = value.elements().and_then(|items| items.first().copied());
+        if let Some(inner) = JsonField::members(first_item.unwrap_or(*value)) {
+            list_paths(&inner, &format!("{prefix}{name}."), depth - 1, paths);
+        }
+    }
+}

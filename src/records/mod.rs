@@ -1,0 +1,5 @@
+//! The two in-memory forms of a record, JSON and Avro, and how their fields are read.
+
+pub(crate) mod avro;
+pub(crate) mod fields;
+pub(crate) mod json;

@@ -1,0 +1,211 @@
+//! A store on a local or mounted file system. Whatever it reports as done has been synced.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use crate::base::{Error, Result};
+use crate::stores::{Listed, Multipart, Published, Store, Upload};
+
+/// A mount may hang like any server.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub(crate) struct Disk {
+    root: PathBuf,
+}
+
+impl Disk {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+}
+
+async fn call<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let shown = path.display().to_string();
+    let work = tokio::time::timeout(DEADLINE, tokio::task::spawn_blocking(move || work(&path)));
+    let result = match work.await {
+        Ok(joined) => joined.unwrap_or_else(|error| Err(io::Error::other(error))),
+        Err(_) => Err(ErrorKind::TimedOut.into()),
+    };
+    result.map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+            Error::fatal(format!("{shown}: {error}. Let this user write there, or change `url`"))
+        }
+        ErrorKind::NotADirectory | ErrorKind::IsADirectory | ErrorKind::InvalidFilename => {
+            Error::fatal(format!("{shown}: {error}. Move what is in the way, or change `url`"))
+        }
+        _ => Error::unavailable(format!("{shown}: {error}")),
+    })
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(parent(path))?.sync_all()
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    make_folder(parent(folder))?;
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ if !folder.is_dir() => Err(ErrorKind::NotADirectory.into()),
+        _ => sync_parent(folder),
+    }
+}
+
+/// Says whether the target's name was free.
+fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
+    let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // Some network file systems lack the flag, but a link is never made over a file either.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+            fs::hard_link(from, to).and_then(|()| if_found(fs::remove_file(from)).map(drop))
+        }
+        result => result.map_err(io::Error::from),
+    };
+    let was_free = match renamed {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+        result => result.map(|()| true)?,
+    };
+    // Also after a loss, since the winner may have died before its own sync.
+    sync_parent(to)?;
+    Ok(was_free)
+}
+
+#[async_trait]
+impl Store for Disk {
+    async fn read(&self, path: &str) -> Result<Option<Bytes>> {
+        call(self.root.join(path), |path| {
+            let content = if_found(fs::read(path))?;
+            // Nothing may be built on an entry that a power cut could still take back.
+            content.as_ref().map(|_| sync_parent(path)).transpose()?;
+            Ok(content.map(Bytes::from))
+        })
+        .await
+    }
+
+    async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
+        call(self.root.join(path), move |path| {
+            let Some(mut file) = if_found(File::open(path))? else { return Ok(None) };
+            let mut part = Vec::new();
+            file.seek(SeekFrom::Start(start))?;
+            file.take(length as u64).read_to_end(&mut part).map(|_| Some(part.into()))
+        })
+        .await
+    }
+
+    async fn size(&self, path: &str) -> Result<Option<u64>> {
+        call(self.root.join(path), |path| if_found(fs::metadata(path).map(|file| file.len()))).await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        call(self.root.join(folder), |folder| {
+            let entries = if_found(fs::read_dir(folder))?.into_iter().flatten();
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        })
+        .await
+    }
+
+    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
+        call(self.root.join(folder), |folder| {
+            let mut found = Vec::new();
+            for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let about = if_found(fs::metadata(entry.path()))?;
+                found.extend(about.map(|about| Listed {
+                    name,
+                    size: (!about.is_dir()).then_some(about.len()),
+                    modified_ms: 0,
+                }));
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    async fn create(&self, path: &str, content: Bytes) -> Result<bool> {
+        let draft = self.root.join(crate::stores::draft_of(path));
+        call(self.root.join(path), move |path| {
+            make_folder(parent(path))?;
+            let created = File::create_new(&draft)
+                .and_then(|mut file| file.write_all(&content).and_then(|()| file.sync_all()))
+                .and_then(|()| rename_if_free(&draft, path));
+            if !matches!(created, Ok(true)) {
+                // Trimming clears it away if this fails.
+                drop(fs::remove_file(&draft));
+            }
+            created
+        })
+        .await
+    }
+
+    async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
+        let path = self.root.join(path);
+        let create = |path: &Path| make_folder(parent(path)).and_then(|()| File::create_new(path));
+        Ok(Box::new(DiskUpload { file: Arc::new(call(path.clone(), create).await?), path }))
+    }
+
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
+        let from = self.root.join(from);
+        call(self.root.join(to), move |to| {
+            make_folder(parent(to))?;
+            Ok(match if_found(rename_if_free(&from, to))? {
+                Some(true) => Published::Done,
+                Some(false) => Published::TargetExists,
+                None if from.try_exists()? => return Err(io::Error::other("its folder vanished")),
+                None => Published::SourceMissing,
+            })
+        })
+        .await
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        call(self.root.join(path), |path| {
+            if_found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
+        })
+        .await
+        .map(drop)
+    }
+}
+
+struct DiskUpload {
+    path: PathBuf,
+    file: Arc<File>,
+}
+
+#[async_trait]
+impl Upload for DiskUpload {
+    async fn write(&mut self, chunk: Bytes) -> Result<()> {
+        let file = self.file.clone();
+        call(self.path.clone(), move |_| (&*file).write_all(&chunk)).await
+    }
+
+    async fn finish(&mut self) -> Result<Option<Multipart>> {
+        let file = self.file.clone();
+        call(self.path.clone(), move |path| file.sync_all().and_then(|()| sync_parent(path)))
+            .await?;
+        Ok(None)
+    }
+}

@@ -1,0 +1,127 @@
+//! From `properties` and the `AWS_*` variables to a client.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, S3ConditionalPut};
+use object_store::{ClientConfigKey, RetryConfig};
+
+use crate::config::units;
+
+const CREDENTIALS: [Key; 3] = [Key::AccessKeyId, Key::SecretAccessKey, Key::Token];
+const ENDPOINTS: [Key; 2] = [Key::S3Endpoint, Key::Endpoint];
+const RESERVED: [Key; 2] = [Key::Bucket, Key::ConditionalPut];
+
+/// A request has 30 s, and none is tried again after this long. The engine waits out the rest.
+const RETRY_FOR: Duration = Duration::from_secs(15);
+
+pub(super) struct Clients {
+    pub patient: AmazonS3,
+    /// Never sends a request again. A conditional put that did could lose to itself.
+    pub direct: AmazonS3,
+}
+
+impl Clients {
+    pub fn new(bucket: &str, properties: &BTreeMap<String, String>) -> Result<Self, String> {
+        let builder = configure(bucket, properties)?
+            .with_bucket_name(bucket)
+            // A delete of many keys hides a refusal in a successful answer.
+            .with_disable_bulk_delete(true)
+            .with_conditional_put(S3ConditionalPut::ETagMatch);
+        let build = |builder: AmazonS3Builder, max_retries| {
+            let retry = RetryConfig { max_retries, retry_timeout: RETRY_FOR, ..Default::default() };
+            builder.with_retry(retry).build().map_err(|error| error.to_string())
+        };
+        let patient = build(builder.clone(), 3)?;
+        let direct = build(builder.with_credentials(patient.credentials().clone()), 0)?;
+        Ok(Self { patient, direct })
+    }
+}
+
+fn configure(
+    bucket: &str,
+    properties: &BTreeMap<String, String>,
+) -> Result<AmazonS3Builder, String> {
+    let given = read_properties(properties)?;
+    let is_given = |group: &[Key]| given.iter().any(|(key, _)| group.contains(key));
+    // Half a login, or an endpoint that outranks the given one, must not come from the environment.
+    let is_overruled = |key: &Key| {
+        [&CREDENTIALS[..], &ENDPOINTS, &[*key]].iter().any(|all| all.contains(key) && is_given(all))
+    };
+    let mut builder = AmazonS3Builder::new();
+    for (name, value) in std::env::vars_os() {
+        if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+            && name.starts_with("AWS_")
+            && let Ok(key) = name.to_ascii_lowercase().parse()
+            && !value.is_empty()
+            && !is_overruled(&key)
+        {
+            check_value(key, value).map_err(|why| format!("{name} {why}"))?;
+            builder = builder.with_config(key, value);
+        }
+    }
+    builder =
+        given.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
+    let endpoint = ENDPOINTS.iter().find_map(|key| builder.get_config_value(key));
+    let Some(endpoint) = endpoint else { return Ok(builder) };
+    // The client then takes the endpoint for the bucket, whichever the URL names.
+    let style = builder.get_config_value(&Key::VirtualHostedStyleRequest).unwrap_or_default();
+    let is_hosted = ["1", "true", "on", "yes", "y"].contains(&&*style.to_ascii_lowercase());
+    if is_hosted && !endpoint.contains(&format!("://{bucket}.")) {
+        return Err(format!(
+            "with virtual hosts, the name in `endpoint` must begin with `{bucket}.`"
+        ));
+    }
+    Ok(if endpoint.starts_with("http://") { builder.with_allow_http(true) } else { builder })
+}
+
+/// The error goes on from the word `properties`.
+pub(crate) fn read_properties(
+    properties: &BTreeMap<String, String>,
+) -> Result<Vec<(Key, &str)>, String> {
+    let mut read = Vec::new();
+    for (name, value) in properties {
+        let key = name.to_ascii_lowercase().parse().map_err(|_| {
+            format!(
+                "has `{name}`, which is no option of S3. The usual ones are endpoint, region, \
+                 access_key_id and secret_access_key"
+            )
+        })?;
+        if RESERVED.contains(&key) {
+            return Err(format!("cannot set `{name}`; take it out"));
+        }
+        check_value(key, value).map_err(|why| format!("has a `{name}` that {why}"))?;
+        read.push((key, value.as_str()));
+    }
+    Ok(read)
+}
+
+/// The client would panic on what fits no header or URL. The error never shows the value.
+fn check_value(key: Key, value: &str) -> Result<(), &'static str> {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    match key {
+        Key::Client(ClientConfigKey::ProxyCaCertificate) => Ok(()),
+        Key::Endpoint | Key::S3Endpoint => {
+            let rest = value.strip_prefix("https://").or(value.strip_prefix("http://"));
+            let (host, path) = rest.map_or(("", ""), |r| r.split_once('/').unwrap_or((r, "")));
+            let is_sound = units::address(host).is_ok_and(|read| read == host && host.is_ascii())
+                && path.chars().all(|c| is_word(c) || c == '/')
+                && url::Url::parse(value).is_ok();
+            is_sound.then_some(()).ok_or("is no URL such as \"https://s3.example.com:9000\"")
+        }
+        Key::Region | Key::DefaultRegion if value.is_empty() || !value.chars().all(is_word) => {
+            Err("is no region such as \"eu-west-1\"")
+        }
+        _ if value.chars().any(|c| c.is_control() || !c.is_ascii()) && is_sent_as_text(key) => {
+            Err("holds a line break or a character that is not ASCII")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_sent_as_text(key: Key) -> bool {
+    !matches!(
+        key,
+        Key::SecretAccessKey | Key::WebIdentityTokenFile | Key::ContainerAuthorizationTokenFile
+    )
+}

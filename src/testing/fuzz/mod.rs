@@ -1,0 +1,98 @@
+//! For each parser of our own, a property that holds for any input. The tests try it on seeded
+//! mutations of samples, and `scripts/fuzz` under libFuzzer.
+
+#[cfg(feature = "libfuzzer")]
+mod guided;
+mod targets;
+
+use crate::base::scheduler::seeded::seeds;
+use crate::tuple::batch::Block;
+use crate::tuple::message::{OwnedMessage, Placed, pack};
+
+pub(crate) struct Target {
+    pub name: &'static str,
+    /// Panics unless the property holds. Says whether the input was accepted.
+    pub check: fn(&[u8]) -> bool,
+    /// Inputs that are accepted.
+    pub samples: &'static [&'static [u8]],
+}
+
+fn all() -> impl Iterator<Item = &'static Target> {
+    let connectors = [
+        #[cfg(feature = "cassandra")]
+        crate::connectors::cassandra::fuzz::TARGETS,
+        crate::lake::sink::fuzz::TARGETS,
+    ];
+    targets::TARGETS.iter().chain(connectors.into_iter().flatten())
+}
+
+/// Splits an input at its first line break, for a property of two texts.
+pub(crate) fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
+    str::from_utf8(input).ok()?.split_once('\n')
+}
+
+/// A block of one message.
+pub(crate) fn block_of(message: OwnedMessage) -> Block {
+    let raw = [Placed(7, message)];
+    let messages = pack(&raw, |_| true, &mut Default::default(), i64::MAX / 2).into();
+    Block {
+        topic: "in".into(),
+        partition: 0,
+        first_root: 0,
+        messages,
+        end: 8,
+        origins: None,
+        tick: None,
+        attempts: Default::default(),
+        _charge: None,
+    }
+}
+
+fn mutate(input: &mut Vec<u8>, samples: &[&[u8]], rng: &mut fastrand::Rng) {
+    const ODD: [&str; 12] = [
+        "\\",
+        "\"",
+        "é",
+        "\0",
+        "9223372036854775807",
+        "-",
+        "1e999999999",
+        "[",
+        "{",
+        "\\ud800",
+        "/..",
+        "%",
+    ];
+    let start = rng.usize(..=input.len());
+    let range = start..input.len().min(start + rng.usize(..6));
+    let other = samples[rng.usize(..samples.len())];
+    let piece: Vec<u8> = match rng.u8(..5) {
+        0 => Vec::new(),
+        1 => vec![rng.u8(..)],
+        2 => ODD[rng.usize(..ODD.len())].into(),
+        3 => input[range.clone()].repeat(rng.usize(..200)),
+        _ => other[rng.usize(..other.len())..].iter().take(rng.usize(..20)).copied().collect(),
+    };
+    input.splice(range, piece);
+}
+
+#[test]
+fn each_parser_keeps_its_property_on_mutated_samples() {
+    for Target { name, check, samples } in all() {
+        for sample in *samples {
+            assert!(check(sample), "{name} refuses {}", sample.escape_ascii());
+        }
+    }
+    for seed in seeds(40) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for Target { name, check, samples } in all().flat_map(|target| [target; 25]) {
+            let mut input = samples[rng.usize(..samples.len())].to_vec();
+            (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, samples, &mut rng));
+            assert!(
+                std::panic::catch_unwind(|| check(&input)).is_ok(),
+                "{name}: {}",
+                input.escape_ascii()
+            );
+        }
+    }
+}

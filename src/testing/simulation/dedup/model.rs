@@ -1,0 +1,162 @@
+//! A load with copies, wrong clocks and bad records, and the rules of dedup as a plain judge of its output.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::testing::simulation::*;
+use crate::topology::DedupScope;
+
+pub(super) const WINDOW_MS: i64 = 30_000;
+/// Each topic with one of its partitions.
+pub(super) const PLACES: [(&str, i32); 4] = [("in", 0), ("in", 1), ("in", 2), ("other", 0)];
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Event {
+    /// The event's index among all that were sent.
+    pub serial: usize,
+    pub id: u64,
+    /// Whether the bolt behind dedup rejects it, until its dead letter is replayed.
+    pub is_bad: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sent {
+    event: Event,
+    /// The index in `PLACES` of the event's topic and partition.
+    place: usize,
+    has_key: bool,
+    timestamp: i64,
+    /// What the timestamp would be if the producer's clock were right.
+    true_time: i64,
+    /// The version of dedup's key that was in force when dedup last judged the event.
+    key_version: u32,
+}
+
+pub(super) struct Load {
+    world: World,
+    scope: DedupScope,
+    key_version: u32,
+    sent: Vec<Sent>,
+    /// By place, the records since the last stray one.
+    since_stray: [usize; PLACES.len()],
+}
+
+impl Load {
+    pub fn new(world: &World, scope: DedupScope) -> Self {
+        PLACES.iter().for_each(|&(topic, partition)| world.broker.with(topic, partition, |_| ()));
+        Self {
+            world: world.clone(),
+            scope,
+            key_version: 0,
+            sent: Vec::new(),
+            since_stray: Default::default(),
+        }
+    }
+
+    /// Notes that all events so far are committed, and that later ones get another definition of the key.
+    pub fn change_key(&mut self) {
+        self.key_version += 1;
+    }
+
+    /// Notes that the dead letters are replayed now, under the present definition, and accepted.
+    pub fn replay_letters(&mut self) {
+        for letter in self.sent.iter_mut().filter(|sent| sent.event.is_bad) {
+            letter.true_time = self.world.scheduler.wall_ms();
+            letter.key_version = self.key_version;
+        }
+    }
+
+    /// Sends a new record or a recent one again. Every third id has a Kafka key, and so one partition.
+    /// Now and then a record has a key against that rule, or lacks one.
+    pub fn send(&mut self, true_time: i64) {
+        let dice = &self.world.scheduler;
+        let recent = self.sent.iter().rev().nth(dice.below(40) as usize).copied();
+        let id = recent.map_or(self.sent.len() as u64, |recent| recent.event.id);
+        let has_key = id.is_multiple_of(3);
+        // The first partition gets most, so that backlogs are uneven.
+        let place = match has_key {
+            true => [(id / 3 % 3) as usize, 3][dice.below(2) as usize],
+            false => [0, 0, 0, 1, 1, 2, 3][dice.below(7) as usize],
+        };
+        let has_key = has_key != (dice.below(8) == 0);
+        let id = if dice.below(2) == 0 { id } else { id + 9 * self.sent.len() as u64 };
+        let is_stray = self.since_stray[place] >= 4 && dice.below(3) == 0;
+        self.since_stray[place] = if is_stray { 0 } else { self.since_stray[place] + 1 };
+        let errors = [2 * WINDOW_MS, -2 * WINDOW_MS, 7_200_000, -7_200_000, 86_400_000];
+        let timestamp = true_time + if is_stray { errors[dice.below(5) as usize] } else { 0 };
+        let event = Event { serial: self.sent.len(), id, is_bad: dice.below(8) == 0 };
+        let (topic, partition) = PLACES[place];
+        let message = OwnedMessage {
+            topic: topic.into(),
+            timestamp: Some(timestamp),
+            key: has_key.then(|| id.to_string().into()),
+            value: Some(serde_json::to_vec(&event).unwrap().into()),
+            ..OwnedMessage::default()
+        };
+        self.world.broker.send(partition, message);
+        let key_version = self.key_version;
+        self.sent.push(Sent { event, place, has_key, timestamp, true_time, key_version });
+    }
+
+    /// Rule 3: whether the two are checked against each other.
+    fn is_in_scope(&self, a: &Sent, b: &Sent) -> bool {
+        match self.scope {
+            DedupScope::Auto if !a.has_key && !b.has_key => PLACES[a.place].0 == PLACES[b.place].0,
+            DedupScope::Auto | DedupScope::Partition => a.place == b.place,
+            DedupScope::Global => true,
+        }
+    }
+
+    /// Whether a kept record is a reason to drop `sent`.
+    fn accounts_for(&self, kept: &Sent, sent: &Sent) -> bool {
+        // Rule 4: a bad record keeps no key until its replay, so it is a reason only for other bad ones.
+        // Those are judged twice, under either definition and in any order.
+        let is_first = kept.place != sent.place || kept.event.serial < sent.event.serial;
+        let is_same_key = kept.key_version == sent.key_version;
+        are_copies(kept, sent)
+            && self.is_in_scope(sent, kept)
+            && (sent.event.is_bad || !kept.event.is_bad && is_first && is_same_key)
+    }
+
+    /// Whether at most one of the two may be kept. By rule 2, a key may be forgotten once its copy's
+    /// partition is a window past it. By rule 5, keys of different definitions never match.
+    fn must_meet(&self, a: &Sent, b: &Sent) -> bool {
+        are_copies(a, b)
+            && self.is_in_scope(a, b)
+            && (a.true_time - b.true_time).abs() < WINDOW_MS
+            && a.key_version == b.key_version
+    }
+
+    fn history(&self, id: u64, written: &BTreeSet<usize>) -> Vec<String> {
+        let describe =
+            |sent: &Sent| format!("{sent:?}, written: {}", written.contains(&sent.event.serial));
+        self.sent.iter().filter(|sent| sent.event.id == id).map(describe).collect()
+    }
+
+    /// Judges what the sink has got, once all is read and the dead letters are replayed.
+    pub fn judge(&self, written: &[Event]) {
+        let serials = BTreeSet::from_iter(written.iter().map(|event| event.serial));
+        assert_eq!(serials.len(), written.len(), "a record is written twice");
+        let kept = Vec::from_iter(serials.iter().map(|&serial| &self.sent[serial]));
+        for sent in &self.sent {
+            let mut others = kept.iter().filter(|other| other.event.serial != sent.event.serial);
+            let fault = match serials.contains(&sent.event.serial) {
+                true => others.any(|other| self.must_meet(sent, other)).then_some("is doubled"),
+                false => (!others.any(|other| self.accounts_for(other, sent))).then_some("is lost"),
+            };
+            if let Some(fault) = fault {
+                panic!("{sent:?} {fault}. Its id has {:#?}", self.history(sent.event.id, &serials));
+            }
+        }
+        assert!(
+            kept.len() < self.sent.len() * 15 / 16,
+            "the load has too few copies to tell anything"
+        );
+    }
+}
+
+/// Rule 1.
+fn are_copies(a: &Sent, b: &Sent) -> bool {
+    a.event.id == b.event.id && (a.timestamp - b.timestamp).abs() < WINDOW_MS
+}

@@ -1,0 +1,320 @@
+//! The topology that storms are run on, and what a plain loop says that it must give.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::api::{Bolt, Emitter, SinkOptions};
+use crate::bolts::Dedup;
+use crate::formats::json::bolts::ParseJson;
+use crate::state::{State, StatefulBolt};
+use crate::topology::DedupScope;
+
+pub(super) const PARTITIONS: [i32; 3] = [0, 1, 2];
+
+/// What goes wrong in bolts and sinks during a storm.
+#[derive(Clone)]
+pub(super) struct Luck {
+    pub network: Network,
+    /// Whether records fail too, or there are only outages.
+    pub blames: bool,
+}
+
+impl Luck {
+    pub fn try_it(&self) -> Result<()> {
+        match () {
+            () if self.blames && self.network.strikes(25) => Err(Error::retry("bad luck")),
+            () if self.network.strikes(80) => Err(Error::unavailable("down")),
+            () => Ok(()),
+        }
+    }
+}
+
+/// Drops, rejects, passes or doubles a number.
+struct Fan(Luck);
+
+fn fan(number: u32) -> Option<Vec<u32>> {
+    match number % 11 {
+        0 => None,
+        1 => Some(vec![]),
+        2 => Some(vec![number, number + 100]),
+        _ => Some(vec![number]),
+    }
+}
+
+impl Bolt<u32> for Fan {
+    type Out = u32;
+
+    fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<u32>) -> Result<()> {
+        fan(*number).ok_or_else(|| Error::reject("eleven"))?.into_iter().for_each(|n| out.emit(n));
+        self.0.try_it()
+    }
+}
+
+/// Counts by last digit, and starts again at 9. It fails after it has changed its state.
+pub(super) struct Count(pub Luck);
+
+impl StatefulBolt<u32> for Count {
+    type Key = u32;
+    type Value = u64;
+    type Out = (u32, u64);
+
+    fn process(
+        &mut self,
+        number: Tuple<'_, u32>,
+        counts: &mut State<u32, u64>,
+        out: &mut Emitter<(u32, u64)>,
+    ) -> Result<()> {
+        let count = counts.get(&(*number % 10)).unwrap_or(&0) + 1;
+        if count == 9 {
+            counts.remove(&(*number % 10))?
+        } else {
+            counts.put(*number % 10, count)?
+        }
+        out.emit((*number, count));
+        self.0.try_it()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Line {
+    partition: i32,
+    offset: i64,
+    number: u32,
+    count: u64,
+}
+
+struct Label;
+
+impl Bolt<(u32, u64)> for Label {
+    type Out = Line;
+
+    fn process(&mut self, input: Tuple<'_, (u32, u64)>, out: &mut Emitter<Line>) -> Result<()> {
+        let partition = input.partition();
+        let offset = input.message().offset();
+        out.emit(Line { partition, offset, number: input.0, count: input.1 });
+        Ok(())
+    }
+}
+
+/// Every line that was ever written, with its write timestamp.
+#[derive(Clone)]
+struct Table(Luck, Arc<Mutex<BTreeSet<(Line, i64)>>>);
+
+impl Sink<Line> for Table {
+    fn options(&self) -> SinkOptions {
+        if self.0.blames { SinkOptions::default() } else { SinkOptions::default().own_deadlines() }
+    }
+
+    async fn write(&self, line: Tuple<'_, Line>) -> Result<()> {
+        let rows = self.1.clone();
+        let row = (*line, line.message().write_timestamp());
+        self.0.network.call(async move { Ok(rows.lock().insert(row)) }).await?;
+        self.0.try_it()
+    }
+}
+
+pub(super) struct Job {
+    world: World,
+    table: Table,
+    has_files: bool,
+    /// The window of its dedup, if it has one.
+    window: Option<Duration>,
+    /// By partition: offsets, timestamps and numbers.
+    sent: Vec<Vec<(i64, i64, u32)>>,
+    /// Every file that a reader has seen, with its length.
+    seen: BTreeMap<String, usize>,
+}
+
+fn wire(table: &Table, has_files: bool, window: Option<Duration>) -> Topology {
+    let first = table.0.clone();
+    let second = table.0.clone();
+    topology(|messages| {
+        let mut numbers =
+            messages.bolt("parse", ParseJson::<u32>::new).bolt("fan", move || Fan(first.clone()));
+        if let Some(window) = window {
+            let dedup = Dedup::by(|number: &u32| number).scope(DedupScope::Partition);
+            numbers = numbers.dedup_with("dedup", dedup.window(window));
+        }
+        let lines =
+            numbers.stateful_bolt("count", move || Count(second.clone())).bolt("label", || Label);
+        lines.sink("table", table.clone());
+        if has_files {
+            lines.sink("a", files("a", "roll_size = 1024\nroll_age = '3s'"));
+            lines.sink("b", files("b/{field:count}", "roll_age = '7s'"));
+        }
+    })
+}
+
+/// What one partition should give, by a plain loop: its lines, and its rejected offsets.
+fn expected(
+    partition: i32,
+    sent: &[(i64, i64, u32)],
+    window: Duration,
+) -> (Vec<Line>, BTreeSet<i64>) {
+    let mut lines = vec![];
+    let mut rejected = BTreeSet::new();
+    let mut seen = BTreeMap::new();
+    let mut counts = [0; 10];
+    for &(offset, time, input) in sent {
+        rejected.extend(fan(input).is_none().then_some(offset));
+        for number in fan(input).unwrap_or_default() {
+            if seen.get(&number).is_none_or(|kept| time - kept >= window.as_millis() as i64) {
+                seen.insert(number, time);
+                let count = &mut counts[number as usize % 10];
+                *count = *count % 9 + 1;
+                lines.push(Line { partition, offset, number, count: *count });
+            }
+        }
+    }
+    (lines, rejected)
+}
+
+impl Job {
+    pub fn new(world: &World, has_files: bool, blames: bool) -> Self {
+        world.broker.with(TOPIC, PARTITIONS[2], |_| ());
+        let table = Table(Luck { network: world.network.clone(), blames }, Arc::default());
+        let sent = vec![Vec::new(); PARTITIONS.len()];
+        let seen = BTreeMap::new();
+        Self { world: world.clone(), table, has_files, window: None, sent, seen }
+    }
+
+    /// Without a ledger nothing here fences the commits of a former holder, which may so move a
+    /// partition back to where it needs keys that have expired. Those storms therefore outlast no window.
+    pub fn with_dedup(self) -> Self {
+        let window = Duration::from_secs(if self.has_files { 15 } else { 3600 });
+        Self { window: Some(window), ..self }
+    }
+
+    pub fn topology(&self) -> Topology {
+        wire(&self.table, self.has_files, self.window)
+    }
+
+    /// Now and then it leaves a hole.
+    pub fn send(&mut self, count: u64) {
+        let dice = &self.world.scheduler;
+        for _ in 0..count {
+            let partition = PARTITIONS[dice.below(3) as usize];
+            // The range of numbers moves up, so that new ones keep coming.
+            let number = (self.sent[partition as usize].len() / 2) as u32 + dice.below(60) as u32;
+            let offset = self.world.broker.with(TOPIC, partition, |log| {
+                log.end += i64::from(dice.below(10) == 0);
+                log.end
+            });
+            self.world.send(partition, number);
+            self.sent[partition as usize].push((offset, dice.wall_ms(), number));
+        }
+    }
+
+    fn read(&self, folder: &str) -> Vec<Line> {
+        self.world.lines(folder).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// What has to hold at any moment.
+    pub fn check_so_far(&mut self) {
+        let world = &self.world;
+        world.store.edit(|files| {
+            for (name, content) in files.iter().filter(|(name, _)| !name.starts_with('_')) {
+                assert_eq!(
+                    *self.seen.entry(name.clone()).or_insert(content.len()),
+                    content.len(),
+                    "a reader saw a part of {name}"
+                );
+            }
+        });
+        let filed = self.read("a/");
+        let rows = self.table.1.lock().clone();
+        let letters = world.letters.all();
+        for (partition, sent) in (0..).zip(&self.sent) {
+            let (lines, rejected) = expected(partition, sent, self.window.unwrap_or_default());
+            let committed = world.committed(partition).unwrap_or(0);
+            let done = &lines[..lines.partition_point(|line| line.offset < committed)];
+            let is_stored =
+                |&line: &Line| rows.range((line, 0)..=(line, i64::MAX)).next().is_some();
+            assert!(done.iter().all(is_stored), "a commit passed a row that is not written");
+            let lettered = BTreeSet::from_iter(
+                letters.iter().filter(|letter| letter.0 == partition).map(|letter| letter.1),
+            );
+            assert!(lettered.is_subset(&rejected), "a good record is a dead letter");
+            assert!(
+                rejected.range(..committed).all(|offset| lettered.contains(offset)),
+                "a commit passed a reject that has no letter"
+            );
+            let filed =
+                Vec::from_iter(filed.iter().copied().filter(|line| line.partition == partition));
+            assert!(!self.has_files || filed.starts_with(done), "files differ below a commit");
+        }
+    }
+
+    /// Lets a worker finish in calm weather. All is then as a plain loop has it.
+    pub async fn finish(&mut self) {
+        self.world.catch_up(self.topology()).await;
+        self.check_so_far();
+        let world = &self.world;
+        let in_order = self.read("a/");
+        let by_count = self.read("b/");
+        for (partition, sent) in (0..).zip(&self.sent) {
+            assert_eq!(
+                world.committed(partition),
+                Some(world.broker.with(TOPIC, partition, |log| log.end)),
+                "work did not finish"
+            );
+            let (lines, _) = expected(partition, sent, self.window.unwrap_or_default());
+            let own = |all: &[Line]| {
+                Vec::from_iter(all.iter().copied().filter(|line| line.partition == partition))
+            };
+            let mut sorted = lines.clone();
+            let mut by_count = own(&by_count);
+            sorted.sort();
+            by_count.sort();
+            // A line with a wrong count or a second timestamp would stand here beside the right one.
+            let rows = Vec::from_iter(
+                self.table.1.lock().iter().copied().filter(|row| row.0.partition == partition),
+            );
+            assert!(rows.iter().map(|row| row.0).eq(sorted.clone()), "rows differ");
+            assert!(
+                rows.is_sorted_by(|a, b| a.1.cmp(&b.1) == a.0.offset.cmp(&b.0.offset)),
+                "the highest offset would not win"
+            );
+            assert!(
+                !self.has_files || (own(&in_order), by_count) == (lines, sorted),
+                "files differ"
+            );
+        }
+        assert_eq!(world.published("_staging"), BTreeMap::new(), "staged files are left");
+        if self.has_files {
+            self.check_ledger();
+        }
+        let audit = world.audit(self.topology()).await;
+        assert!(audit.faults.is_empty(), "{:?}", audit.faults);
+        let counted = audit.topics[0]
+            .partitions
+            .values()
+            .map(|own| own.delivered + own.dropped + own.rejected);
+        assert!(
+            !self.has_files || counted.eq(self.sent.iter().map(|sent| sent.len() as u64)),
+            "the audit miscounts"
+        );
+    }
+
+    /// The ledger tells each file's lines truly.
+    fn check_ledger(&self) {
+        let files = self.world.store.files();
+        for entry in crate::lake::ledger::tests::history(&files, "_ledger/test/in") {
+            for file in entry.files() {
+                let content = &files[&file.name];
+                assert_eq!(
+                    (content.len() as u64, crc32fast::hash(content)),
+                    (file.size, file.crc32)
+                );
+                let lines = serde_json::Deserializer::from_slice(content).into_iter::<Line>();
+                let found = lines.map(Result::unwrap).map(|line| (line.partition, line.offset));
+                assert!(
+                    file.runs.iter().flat_map(|run| run.offsets().map(|at| (run.0, at))).eq(found),
+                    "runs differ"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,363 @@
+//! The real engine on one seeded thread, against servers in memory that can misbehave.
+
+mod audits;
+mod cases;
+mod completeness;
+mod dedup;
+mod faults;
+mod job;
+mod order;
+mod recovery;
+mod repartitions;
+mod replays;
+mod resuming;
+mod seeks;
+mod topics;
+
+use std::collections::BTreeMap;
+use std::panic::{RefUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+
+use crate::api::{RunMode, Sink, erase_sink};
+use crate::base::scheduler::process::Process;
+use crate::base::scheduler::rule::{REMOVED, Rule};
+use crate::base::scheduler::{Scheduler, Task, seeded};
+use crate::base::{Error, Result};
+use crate::config::Config;
+use crate::connectors::kafka::KafkaSpout;
+use crate::engine;
+use crate::engine::{Tuning, WorkerOptions, WorkerProgress};
+use crate::lake::sink::FileBolt;
+use crate::local::broker::{Broker, Member};
+use crate::local::controlled_source::ControlledSource;
+use crate::local::memory_store::MemoryStore;
+use crate::local::network::Network;
+use crate::local::repartition::LocalRepartition;
+use crate::ops::audit::Audit;
+use crate::ops::{AdminContext, audit};
+use crate::spi::Rejection;
+use crate::spi::source::{Assignment, Connection, GroupEvent};
+use crate::stores::OpenStore;
+use crate::topology::{Builder, Stream, Topology};
+use crate::tuple::message::OwnedMessage;
+use crate::tuple::{Message, Tuple};
+
+const TOPIC: &str = "in";
+const URL: &str = "hdfs://x:1";
+/// The most that the topic of the dead letters takes.
+const LARGEST_LETTER: usize = 1000;
+
+/// Partition, offset, component and error.
+type Letter = (i32, i64, String, String);
+
+#[derive(Clone)]
+struct World {
+    scheduler: Scheduler,
+    network: Network,
+    broker: Arc<Broker>,
+    store: MemoryStore,
+    letters: Letters,
+    options: WorkerOptions,
+}
+
+/// Takes a safety rule away, and asserts that `run` then fails with one of `seeds`. Most seeds pass,
+/// so the search begins with one that has failed before.
+fn assert_fails_without(
+    rule: Rule,
+    likely_seed: u64,
+    seeds: u64,
+    run: impl Fn(u64) + RefUnwindSafe,
+) {
+    REMOVED.set(Some(rule));
+    let mut seeds = (likely_seed..seeds).chain(0..likely_seed);
+    let failed = seeds.find(|&seed| catch_unwind(|| run(seed)).is_err());
+    println!("without {rule:?}, seed {failed:?} fails");
+    assert!(failed.is_some(), "no storm needs {rule:?}");
+}
+
+/// Runs a scenario, and gives its result with the digest of its trace.
+fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    seed: u64,
+    scenario: impl FnOnce(World) -> F,
+) -> (T, u64) {
+    seeded::run(seed, |scheduler| {
+        let network = Network::new(scheduler.clone());
+        let broker = Broker::new(scheduler.clone());
+        let tuning = Tuning {
+            executors: 2,
+            ledger_segment: 4,
+            changelog_part: 200,
+            shortest_chain: 500,
+            time_sample: 8,
+            keys_expire: true,
+        };
+        scenario(World {
+            broker: broker.clone(),
+            store: MemoryStore::new(network.clone()),
+            letters: Letters {
+                written: Arc::default(),
+                is_down: Arc::default(),
+                broker: broker.clone(),
+            },
+            options: WorkerOptions { tuning, ..WorkerOptions::default() },
+            network,
+            scheduler,
+        })
+    })
+}
+
+/// Runs a scenario under several seeds, which order its tasks differently.
+fn under_seeds<F: Future<Output = ()> + Send + 'static>(scenario: impl Fn(World) -> F) {
+    for seed in seeded::seeds(10) {
+        simulate(seed, &scenario);
+    }
+}
+
+fn section(name: &str, body: &str) -> crate::config::Section {
+    let config = Config::parse_at(&format!("[{name}]\n{body}"), Path::new("test.toml"), &[]);
+    config.unwrap().section(name).unwrap()
+}
+
+/// A topology that starts with a spout on [`TOPIC`].
+fn topology(wire: impl FnOnce(Stream<'_, Message>)) -> Topology {
+    let builder: Builder = Topology::builder("test");
+    wire(builder.spout("kafka", KafkaSpout::new(section("kafka", "topics = ['in']"))));
+    builder.build().unwrap()
+}
+
+fn files(folder: &str, settings: &str) -> FileBolt {
+    FileBolt::new(section("files", &format!("url = '{URL}'\npath = '{folder}'\n{settings}")))
+}
+
+impl World {
+    fn send(&self, partition: i32, value: impl ToString) {
+        let message = OwnedMessage {
+            topic: TOPIC.into(),
+            timestamp: Some(self.scheduler.wall_ms()),
+            value: Some(value.to_string().into()),
+            ..OwnedMessage::default()
+        };
+        self.broker.send(partition, message);
+    }
+
+    async fn pass(&self, seconds: f64) {
+        self.scheduler.sleep(Duration::from_secs_f64(seconds)).await;
+    }
+
+    fn committed(&self, partition: i32) -> Option<i64> {
+        self.broker.with(TOPIC, partition, |log| log.committed.as_ref().map(|c| c.offset))
+    }
+
+    /// The published files under a folder, in the order of their names.
+    fn published(&self, folder: &str) -> BTreeMap<String, String> {
+        let files = self.store.files().into_iter().filter(|(path, _)| path.starts_with(folder));
+        files.map(|(path, bytes)| (path, String::from_utf8(bytes).unwrap())).collect()
+    }
+
+    fn lines(&self, folder: &str) -> Vec<String> {
+        self.published(folder).values().flat_map(|text| text.lines().map(str::to_owned)).collect()
+    }
+
+    /// By spout.
+    fn pilots(&self, topology: &Topology, network: &Network) -> Vec<Arc<ControlledSource>> {
+        let members = topology
+            .spouts
+            .iter()
+            .map(|(_, spout)| Member::alone(self.broker.clone(), spout.connector.clone()));
+        members
+            .map(|member| ControlledSource::new(network.clone(), member, self.broker.clone()))
+            .collect()
+    }
+
+    fn connections(
+        &self,
+        topology: &Topology,
+        pilots: &[Arc<ControlledSource>],
+    ) -> Vec<Connection> {
+        let connect = |(spout, pilot): (usize, &Arc<ControlledSource>)| Connection {
+            source: pilot.clone(),
+            changelog: pilot.clone(),
+            dead_letters: erase_sink(self.letters.clone()),
+            repartition: LocalRepartition::of(topology, spout, &self.broker, &pilot.network),
+        };
+        pilots.iter().enumerate().map(connect).collect()
+    }
+
+    /// Each URL under [`URL`] is a folder of the one store.
+    fn opener(&self, network: &Network) -> OpenStore {
+        let store = self.store.clone();
+        let network = network.clone();
+        Arc::new(move |url| {
+            let folder = url[URL.len()..].trim_matches('/');
+            Ok(Arc::new(store.view(
+                &if folder.is_empty() { String::new() } else { format!("{folder}/") },
+                &network,
+            )))
+        })
+    }
+
+    /// What a command gets, as a part of the process that `scheduler` belongs to.
+    fn site_in(
+        &self,
+        topology: Topology,
+        scheduler: &Scheduler,
+        network: &Network,
+    ) -> AdminContext {
+        AdminContext {
+            context: topology.context(RunMode::Offline, scheduler.clock()),
+            connections: self.connections(&topology, &self.pilots(&topology, network)),
+            topology,
+            options: self.options.clone(),
+            storage: format!("{URL}/storage"),
+            scheduler: scheduler.clone(),
+            open: self.opener(network),
+            progress: Arc::default(),
+        }
+    }
+
+    fn site(&self, topology: Topology) -> AdminContext {
+        self.site_in(topology, &self.scheduler, &self.network)
+    }
+
+    async fn audit(&self, topology: Topology) -> Audit {
+        let request = audit::Request { is_deep: true, ..Default::default() };
+        audit::audit(&self.site(topology), &request).await.unwrap()
+    }
+
+    /// Runs a worker on all partitions until it has caught up.
+    async fn catch_up(&self, topology: Topology) -> engine::Summary {
+        let partitions =
+            Vec::from_iter(0..self.broker.topics.lock()[TOPIC].partitions.len() as i32);
+        let worker = self.start(topology, &partitions).await;
+        self.pass(30.0).await;
+        worker.stop().await.unwrap()
+    }
+
+    async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
+        self.start_in(Process::new(&self.scheduler), topology, partitions).await
+    }
+
+    async fn start_in(&self, process: Process, topology: Topology, partitions: &[i32]) -> Worker {
+        let worker = self.spawn_worker(process, topology);
+        worker.assign(partitions).await;
+        worker
+    }
+
+    fn spawn_worker(&self, process: Process, topology: Topology) -> Worker {
+        let pilots = self.pilots(&topology, &self.network);
+        let progress = Arc::new(WorkerProgress::default());
+        let worker = engine::Worker {
+            context: topology.context(RunMode::Offline, self.scheduler.clock()),
+            connections: self.connections(&topology, &pilots),
+            topology,
+            options: self.options.clone(),
+            scheduler: process.scheduler(),
+            probe: None,
+
+            open_store: self.opener(&self.network),
+            progress: progress.clone(),
+        };
+        let (stop, stopped) = oneshot::channel();
+        let task = process.scheduler().spawn(worker.run(stopped.map(drop)));
+        Worker { pilots, task, stop, progress, process: Killer(process) }
+    }
+}
+
+/// Dropping it is a crash.
+struct Worker {
+    pilots: Vec<Arc<ControlledSource>>,
+    task: Task<Result<()>>,
+    stop: oneshot::Sender<()>,
+    progress: Arc<WorkerProgress>,
+    process: Killer,
+}
+
+struct Killer(Process);
+
+impl Drop for Killer {
+    fn drop(&mut self) {
+        self.0.kill_after(0);
+    }
+}
+
+impl Worker {
+    async fn tell(&self, event: GroupEvent) {
+        self.tell_spout(0, event).await
+    }
+
+    /// Waits for the worker to join first.
+    async fn tell_spout(&self, spout: usize, event: GroupEvent) {
+        let pilot = &self.pilots[spout];
+        while pilot.listener.get().is_none() && !self.process.0.is_dead() {
+            pilot.network.scheduler.sleep(Duration::from_millis(10)).await;
+        }
+        pilot.listener.get().inspect(|listener| listener(event));
+    }
+
+    async fn assign(&self, partitions: &[i32]) {
+        self.assign_spout(0, assignment(partitions)).await
+    }
+
+    /// Ends when the worker has let go of the other partitions, or has run out of time for it.
+    async fn assign_spout(&self, spout: usize, assignment: Assignment) {
+        let (release, released) = oneshot::channel::<()>();
+        self.tell_spout(spout, GroupEvent::Assigned(assignment, Arc::new(release))).await;
+        self.pilots[spout].network.scheduler.within(Duration::from_secs(10), released).await;
+    }
+
+    async fn stop(self) -> Result<engine::Summary> {
+        drop(self.stop);
+        self.task.await.map(|()| self.progress.summary())
+    }
+}
+
+fn assignment(partitions: &[i32]) -> Assignment {
+    assignment_of(TOPIC, partitions)
+}
+
+fn assignment_of(topic: &str, partitions: &[i32]) -> Assignment {
+    let held = (topic.to_owned(), partitions.iter().copied().collect());
+    (!partitions.is_empty()).then_some(held).into_iter().collect()
+}
+
+#[derive(Clone)]
+struct Letters {
+    broker: Arc<Broker>,
+    written: Arc<Mutex<Vec<Letter>>>,
+    is_down: Arc<Mutex<bool>>,
+}
+
+impl Letters {
+    fn all(&self) -> Vec<Letter> {
+        self.written.lock().clone()
+    }
+}
+
+impl Sink<Rejection> for Letters {
+    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
+        if *self.is_down.lock() {
+            return Err(Error::retry("the topic is gone"));
+        }
+        let (original, headers) = match letter.carrier().2 {
+            message if message.size() > LARGEST_LETTER => {
+                (OwnedMessage::default(), Rejection::pointer_headers(letter))
+            }
+            message => (message.to_owned(), Rejection::headers(letter)),
+        };
+        let mut message = OwnedMessage { topic: "test.dead-letters".into(), ..original };
+        message
+            .headers
+            .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
+        self.broker.send(0, message);
+        let component = letter.component.to_string();
+        let error = letter.error.to_string();
+        self.written.lock().push((letter.partition(), letter.message().offset(), component, error));
+        Ok(())
+    }
+}

@@ -1,0 +1,324 @@
+//! Replays in a storm, killed again and again, beside a worker that goes on.
+
+use std::collections::BTreeSet;
+
+use futures::future::BoxFuture;
+
+use super::job::Luck;
+use super::*;
+use crate::api::{Bolt, Emitter};
+use crate::bolts::Dedup;
+use crate::formats::json::bolts::ParseJson;
+use crate::ops::replay::Replayed;
+use crate::ops::{Period, dead_letters, replay};
+
+/// Partition, offset, number, and write timestamp.
+type Line = (i32, i64, u32, i64);
+
+/// It rejects the multiples of a number.
+struct Label(Luck, u32);
+
+impl Bolt<u32> for Label {
+    type Out = Line;
+
+    fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<Line>) -> Result<()> {
+        if *number > 0 && number.is_multiple_of(self.1) {
+            return Err(Error::reject("seven"));
+        }
+        let message = number.message();
+        out.emit((number.partition(), message.offset(), *number, message.write_timestamp()));
+        self.0.try_it()
+    }
+}
+
+/// It rejects the multiples of a number too.
+#[derive(Clone, Default)]
+struct Table(Arc<Mutex<BTreeSet<Line>>>, u32);
+
+impl Sink<Line> for Table {
+    async fn write(&self, line: Tuple<'_, Line>) -> Result<()> {
+        if line.2 > 0 && line.2.is_multiple_of(self.1) {
+            return Err(Error::reject("five"));
+        }
+        self.0.lock().insert(*line);
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Job {
+    world: World,
+    table: Table,
+    /// What the bolt and the table reject. 0 is for nothing.
+    faults: (u32, u32),
+}
+
+impl Job {
+    async fn with_history(mut world: World) -> Self {
+        world.options.max_retries = 1000;
+        world.options.memory = 40_000;
+        let dice = world.scheduler.clone();
+        let job = Self { world, table: Table::default(), faults: (7, 5) };
+        job.world.broker.with(TOPIC, 1, |_| ());
+        let worker = job.world.start(job.topology(), &[0, 1]).await;
+        for index in 0..150 {
+            // Timestamps that are missing, or far ahead until the clock has passed them.
+            let timestamp = [None, Some(3_700_000), Some(0), Some(0), Some(-50)]
+                [dice.below(5) as usize]
+                .map(|ahead| dice.wall_ms() + ahead);
+            let value = Some(dice.below(120).to_string().into());
+            job.world.broker.send(
+                index % 2,
+                OwnedMessage { topic: TOPIC.into(), timestamp, value, ..OwnedMessage::default() },
+            );
+            job.world.pass(if dice.below(20) == 0 { 3.0 } else { 0.0 }).await;
+        }
+        job.world.pass(30.0).await;
+        worker.stop().await.unwrap();
+        job.world.pass(7200.0).await;
+        job
+    }
+
+    fn topology(&self) -> Topology {
+        let luck = Luck { network: self.world.network.clone(), blames: true };
+        let faults = self.faults;
+        topology(|messages| {
+            let numbers = messages
+                .bolt("parse", ParseJson::<u32>::new)
+                .dedup_with("dedup", Dedup::by(|n: &u32| n));
+            numbers.sink("raw", files("raw", "roll_age = '2s'\ncompression = 'zstd'"));
+            let lines = numbers.bolt("label", move || Label(luck.clone(), faults.0));
+            lines.sink("table", Table(self.table.0.clone(), faults.1));
+            lines.sink("files", files("out", "roll_age = '2s'"));
+        })
+    }
+
+    /// By partition, and then in the order of the files.
+    fn lines(&self, folder: &str) -> Vec<Line> {
+        let mut lines: Vec<Line> = self
+            .world
+            .lines(folder)
+            .iter()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        lines.sort_by_key(|line| line.0);
+        lines
+    }
+
+    fn raw(&self) -> Vec<String> {
+        let files =
+            self.world.store.files().into_iter().filter(|(name, _)| name.starts_with("raw/"));
+        let text = Vec::from_iter(files.flat_map(|(_, zstd)| zstd::decode_all(&zstd[..]).unwrap()));
+        let mut lines = Vec::from_iter(str::from_utf8(&text).unwrap().lines().map(str::to_owned));
+        lines.sort();
+        lines
+    }
+
+    /// Kills some runs of a command, lets two race, and ends with one in calm weather.
+    async fn weather(
+        &self,
+        command: impl Fn(Reopen) -> BoxFuture<'static, Result<Replayed>>,
+    ) -> Replayed {
+        let world = &self.world;
+        let dice = &self.world.scheduler;
+        let start = || {
+            let job = self.clone();
+            let process = Process::new(dice);
+            let scheduler = process.scheduler();
+            let task = process.scheduler().spawn(command(Box::new(move || {
+                Ok(job.world.site_in(job.topology(), &scheduler, &job.world.network))
+            })));
+            (Killer(process), task)
+        };
+        let live = world.start(self.topology(), &[0, 1]).await;
+        for _ in 0..5 {
+            world.network.set_stormy(dice.below(2) == 0);
+            let runs = Vec::from_iter((0..=dice.below(2)).map(|_| start()));
+            runs.iter().for_each(|(process, _)| process.0.kill_after(dice.below(1500)));
+            world.pass(60.0).await;
+        }
+        world.network.set_stormy(false);
+        dice.sleep(2 * Network::LONGEST_DELAY).await;
+        let (_process, last) = start();
+        let replayed = last.await.unwrap();
+        assert_eq!(live.stop().await.unwrap().read, 0, "the live topology was disturbed");
+        let faults = world.audit(self.topology()).await.faults;
+        assert!(
+            faults.is_empty() && replayed.refused.is_empty(),
+            "{faults:?} {:?}",
+            replayed.refused
+        );
+        assert!(
+            !world.store.files().keys().any(|name| name.contains("_staging")),
+            "staged files are left"
+        );
+        replayed
+    }
+}
+
+type Reopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
+
+#[test]
+fn a_range_comes_out_as_it_did_the_first_time() {
+    under_seeds(async |world| {
+        let job = Job::with_history(world).await;
+        let from = job.world.scheduler.below(40) as i64;
+        let rows = job.table.0.lock().clone();
+        let offsets =
+            [(TOPIC.to_owned(), [(0, (from..from + 30).into()), (1, (70..75).into())].into())]
+                .into();
+        let range =
+            replay::Range { offsets, into: Some(format!("{URL}/again")), ..Default::default() };
+        job.weather(|reopen| {
+            let range = range.clone();
+            async move { replay::replay_range(reopen, &range).await }.boxed()
+        })
+        .await;
+        let mut first = job.lines("out/");
+        first.retain(
+            |line| if line.0 == 0 { (from..from + 30).contains(&line.1) } else { line.1 >= 70 },
+        );
+        assert_eq!((job.lines("again/out/"), &*job.table.0.lock()), (first, &rows));
+    });
+}
+
+#[test]
+fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
+    under_seeds(async |world| {
+        let job = Job::with_history(world).await;
+        let before = (job.lines("out/"), job.raw());
+        let rows = std::mem::take(&mut *job.table.0.lock());
+        for _ in 0..2 {
+            let mut index = 0..;
+            job.world.store.edit(|files| {
+                files.retain(|name, _| name.starts_with('_') || index.next().unwrap() % 4 > 0)
+            });
+            assert_ne!((job.lines("out/"), job.raw()), before);
+            job.weather(|reopen| {
+                let request = replay::Missing { executes: true, ..Default::default() };
+                async move { replay::rebuild_missing(reopen, |_| Ok(None), &request).await }.boxed()
+            })
+            .await;
+            assert_eq!((job.lines("out/"), job.raw()), before);
+        }
+        assert!(!rows.is_empty() && job.table.0.lock().is_empty(), "a repair wrote rows");
+    });
+}
+
+#[test]
+fn dead_letters_go_once_into_the_sinks_that_they_missed() {
+    under_seeds(async |world| {
+        let mut job = Job::with_history(world).await;
+        let open = async |job: &Job| {
+            let listing = dead_letters::list(&job.world.site(job.topology()), &Default::default())
+                .await
+                .unwrap();
+            BTreeSet::from_iter(listing.groups.into_iter().map(|group| group.error))
+        };
+        assert_eq!(open(&job).await, ["five".to_owned(), "seven".to_owned()].into());
+        let raw = job.raw();
+        // The first fix makes it worse.
+        for (faults, left) in [((1, 5), 2), ((0, 5), 1), ((0, 0), 0)] {
+            job.faults = faults;
+            job.weather(|reopen| {
+                async move { replay::replay_letters(reopen, &Default::default()).await }.boxed()
+            })
+            .await;
+            assert_eq!(open(&job).await.len(), left);
+        }
+        // The branch that rejected nothing has each record that passed dedup, once.
+        let mut lines = job.lines("out/");
+        let mut numbers = Vec::from_iter(lines.iter().map(|line| line.2.to_string()));
+        numbers.sort();
+        assert_eq!((&numbers, &job.raw()), (&raw, &raw));
+        lines.sort();
+        assert!(lines.is_sorted_by(|a, b| (a.0, a.3) < (b.0, b.3)), "a record has a new timestamp");
+        assert_eq!(lines, Vec::from_iter(job.table.0.lock().clone()));
+    });
+}
+
+#[test]
+fn a_letter_is_replayed_or_dismissed_and_never_both() {
+    under_seeds(async |world| {
+        let mut job = Job::with_history(world).await;
+        job.faults = (0, 0);
+        let dice = job.world.scheduler.clone();
+        job.weather(|reopen| {
+            let dismisses = dice.below(2) == 0;
+            async move {
+                if dismisses {
+                    let filter = dead_letters::LetterFilter {
+                        component: Some("label".to_owned()),
+                        ..Default::default()
+                    };
+                    let dismissal = dead_letters::Dismissal {
+                        user: "test".to_owned(),
+                        reason: "junk".to_owned(),
+                        at_ms: 0,
+                    };
+                    // It is refused while a replay is unfinished, and may lose the race with one.
+                    _ = dead_letters::dismiss(&reopen()?, &filter, &dismissal, true).await;
+                }
+                replay::replay_letters(reopen, &Default::default()).await
+            }
+            .boxed()
+        })
+        .await;
+        let listing =
+            dead_letters::list(&job.world.site(job.topology()), &Default::default()).await.unwrap();
+        assert!(listing.groups.is_empty());
+        assert_eq!(job.lines("out/").len() + listing.dismissed as usize, job.raw().len());
+    });
+}
+
+#[test]
+fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
+    simulate(0, async |world| {
+        let job = |fixed: bool| {
+            topology(|m| match fixed {
+                true => m
+                    .bolt("parse", crate::formats::json::bolts::ParseText::new)
+                    .sink("files", files("out", "")),
+                false => m.bolt("parse", ParseJson::<u32>::new).sink("files", files("out", "")),
+            })
+        };
+        world.send(0, "text");
+        world.catch_up(job(false)).await;
+        let request = replay::LetterRequest::default();
+        let replay = || replay::replay_letters(|| Ok(world.site(job(true))), &request);
+        world.store.set_down("out", true);
+        assert!(world.scheduler.within(Duration::from_secs(60), replay()).await.is_none());
+        world.pass(60.0).await;
+        world.store.set_down("out", false);
+        assert!(replay().await.unwrap().jobs.is_empty());
+        assert_eq!(world.lines("out"), ["\"text\""]);
+    });
+}
+
+#[test]
+fn a_replay_by_time_finds_late_records_that_are_not_committed() {
+    simulate(0, async |world| {
+        let job =
+            || topology(|m| m.bolt("parse", ParseJson::<i64>::new).sink("files", files("out", "")));
+        let send = |time: i64| {
+            let timestamp = Some(seeded::EPOCH_MS + time);
+            let value = Some(time.to_string().into());
+            world.broker.send(
+                0,
+                OwnedMessage { topic: TOPIC.into(), timestamp, value, ..OwnedMessage::default() },
+            );
+        };
+        [0, 10, 11, 50].into_iter().for_each(send);
+        world.catch_up(job()).await;
+        world.broker.with(TOPIC, 0, |log| log.end += 50_000);
+        send(60);
+        world.catch_up(job()).await;
+        [70, 12, 80].into_iter().for_each(send);
+        let period =
+            Period { since: Some(seeded::EPOCH_MS + 10), until: Some(seeded::EPOCH_MS + 12) };
+        let range =
+            replay::Range { period, into: Some(format!("{URL}/again")), ..Default::default() };
+        replay::replay_range(|| Ok(world.site(job())), &range).await.unwrap();
+        assert_eq!(world.lines("again/out"), ["10", "11", "12"]);
+    });
+}

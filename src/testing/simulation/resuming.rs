@@ -1,0 +1,175 @@
+//! What happens to a topology's stored offsets, name and folder between and during its runs.
+
+use super::job::{Job, PARTITIONS};
+use super::*;
+use crate::formats::json::bolts::{ParseJson, ParseText};
+use crate::ops::{adopt, replay};
+use crate::topology::NodeKind;
+
+const SEEDS: u64 = 60;
+const UNKNOWN_ID: &str = "00000000000000000000000000000000";
+
+impl World {
+    fn expire_offsets(&self) {
+        for partition in PARTITIONS {
+            self.broker.with(TOPIC, partition, |log| log.committed = None);
+        }
+    }
+
+    fn report_topic_id(&self, id: &str) {
+        id.clone_into(&mut self.broker.topics.lock().get_mut(TOPIC).unwrap().id);
+    }
+
+    /// Starts a worker that must stop by itself, and gives its error.
+    async fn refusal(&self, topology: Topology) -> String {
+        let worker = self.spawn_worker(Process::new(&self.scheduler), topology);
+        self.scheduler.within(Duration::from_secs(60), worker.assign(&PARTITIONS)).await;
+        let ended = self.scheduler.within(Duration::from_secs(600), worker.task).await;
+        ended.expect("it was not refused").unwrap_err().to_string()
+    }
+
+    async fn adopt(&self, topology: Topology, starts_again: bool) {
+        let request = adopt::Request { starts_again, executes: true, ..Default::default() };
+        assert!(adopt::adopt(&self.site(topology), &request).await.unwrap().was_needed);
+    }
+}
+
+fn moved(mut topology: Topology) -> Topology {
+    for node in &mut topology.nodes {
+        if let NodeKind::Files(files) = &mut node.kind {
+            files.spec.url = format!("{URL}/moved");
+        }
+    }
+    topology
+}
+
+fn other_job() -> Topology {
+    let elsewhere = FileBolt::new(section("files", &format!("url = '{URL}/other'")));
+    topology(|messages| messages.bolt("text", ParseText::new).sink("files", elsewhere))
+}
+
+/// Half of the storms have no ledger, and half begin on a broker without topic ids.
+async fn storm(mut world: World, seed: u64) {
+    let has_files = seed.is_multiple_of(2);
+    world.options.max_retries = 1000;
+    world.options.memory = 200_000;
+    let dice = world.scheduler.clone();
+    let mut job = Job::new(&world, has_files, true);
+    if seed % 4 < 2 {
+        world.report_topic_id(UNKNOWN_ID);
+    }
+    let real_id =
+        if seed % 4 < 2 { dice.unique_id() } else { world.broker.topics.lock()[TOPIC].id.clone() };
+    job.send(20);
+    world.catch_up(job.topology()).await;
+
+    world.network.set_stormy(true);
+    let mut worker = world.start(job.topology(), &PARTITIONS).await;
+    for _ in 0..40 {
+        job.send(dice.below(25));
+        world.pass(dice.below(4000) as f64 / 1000.0).await;
+        match dice.below(10) {
+            _ if worker.process.0.is_dead() => {
+                worker = world.start(job.topology(), &PARTITIONS).await
+            }
+            0 | 1 => worker.process.0.kill_after(dice.below(300)),
+            2 | 3 => world.expire_offsets(),
+            4 => world.report_topic_id(&real_id),
+            // During a rolling upgrade, some brokers still report none.
+            5 => world.report_topic_id(UNKNOWN_ID),
+            6 => assert!(world.refusal(other_job()).await.contains("belongs to a job")),
+            7 if has_files => {
+                assert!(world.refusal(moved(job.topology())).await.contains("`url` has changed"));
+            }
+            _ => job.check_so_far(),
+        }
+    }
+    assert!(
+        worker.process.0.is_dead() || (&mut worker.task).now_or_never().is_none(),
+        "it has given up"
+    );
+    drop(worker);
+    world.network.set_stormy(false);
+    dice.sleep(2 * Network::LONGEST_DELAY).await;
+    world.report_topic_id(&real_id);
+    job.finish().await;
+    assert!(world.published("other").is_empty() && world.published("moved").is_empty());
+
+    world.expire_offsets();
+    assert_eq!(world.catch_up(job.topology()).await.read, 0, "records were sent again");
+    job.send(20);
+    job.finish().await;
+    world.report_topic_id(&dice.unique_id());
+    assert!(world.refusal(job.topology()).await.contains("deleted and recreated"));
+}
+
+#[test]
+fn expired_offsets_new_topic_ids_and_other_jobs_change_no_output() {
+    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, |world| storm(world, seed)));
+}
+
+fn copy_as(name: &str) -> Topology {
+    let mut topology = recovery::copy("roll_age = '1s'");
+    name.clone_into(&mut topology.name);
+    topology
+}
+
+#[test]
+fn a_folder_that_is_emptied_stops_the_topology_until_it_is_adopted() {
+    for (is_running, starts_again) in [(true, true), (true, false), (false, true), (false, false)] {
+        under_seeds(move |world| async move {
+            world.broker.with(TOPIC, 2, |_| ());
+            world.send(0, "\"old\"");
+            let worker = world.start(copy_as("test"), &PARTITIONS).await;
+            world.pass(5.0).await;
+            let running = Some(worker).filter(|_| is_running);
+            world.store.edit(|files| files.clear());
+            world.send(0, "\"new\"");
+            let error = match running {
+                Some(worker) => worker.task.await.unwrap_err().to_string(),
+                None => world.refusal(copy_as("test")).await,
+            };
+            assert!(error.contains("was emptied") && world.lines("out").is_empty(), "{error}");
+
+            world.adopt(copy_as("test"), starts_again).await;
+            world.catch_up(copy_as("test")).await;
+            let expected = &["\"old\"", "\"new\""][usize::from(!starts_again)..];
+            assert_eq!(world.lines("out"), expected);
+            assert!(world.audit(copy_as("test")).await.faults.is_empty());
+        });
+    }
+}
+
+#[test]
+fn a_renamed_job_is_refused_before_it_writes() {
+    under_seeds(async |world| {
+        world.broker.with(TOPIC, 2, |_| ());
+        world.send(0, "\"a\"");
+        world.catch_up(copy_as("test")).await;
+        let error = world.refusal(copy_as("renamed")).await;
+        assert!(error.contains("renamed_from = \"test\""), "{error}");
+        assert_eq!(world.lines("out").len(), 1);
+    });
+}
+
+#[test]
+fn a_letter_that_only_points_to_its_record_is_replayed_from_the_topic() {
+    under_seeds(async |world| {
+        let strict =
+            topology(|m| m.bolt("parse", ParseJson::<u32>::new).sink("files", files("out", "")));
+        let lenient =
+            || topology(|m| m.bolt("parse", ParseText::new).sink("files", files("out", "")));
+        let large = ["x", "y"].map(|letter| letter.repeat(2 * LARGEST_LETTER));
+        [&*large[0], &large[1], "7"].into_iter().for_each(|value| world.send(0, value));
+        assert_eq!(world.catch_up(strict).await.dead_letters, 2);
+        assert_eq!(world.committed(0), Some(3));
+
+        world.broker.with(TOPIC, 0, |log| log.earliest = 1);
+        let replayed =
+            replay::replay_letters(|| Ok(world.site(lenient())), &Default::default()).await;
+        assert_eq!(replayed.unwrap().refused.len(), 1, "retention has removed the first");
+        let mut lines = world.lines("out");
+        lines.sort();
+        assert_eq!(lines, [format!("\"{}\"", large[1]), "7".to_owned()]);
+    });
+}

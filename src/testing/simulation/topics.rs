@@ -1,0 +1,155 @@
+//! Many topics on one worker, and many workers on one topic.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::formats::json::bolts::ParseJson;
+use crate::lake::ledger::{
+    AppendOutcome, ClaimEntry, CommitEntry, Ledger, LedgerEntry, LedgerLayout, LedgerStores,
+    PartitionSpan,
+};
+use crate::tracking::Position;
+
+const TOPICS: usize = 100;
+
+fn name(topic: usize) -> String {
+    format!("t{topic:03}")
+}
+
+impl World {
+    async fn start_many(&self) -> Worker {
+        let builder = Topology::builder("test");
+        let messages = builder.spout("kafka", KafkaSpout::new(section("kafka", "pattern = 't.*'")));
+        messages
+            .bolt("parse", ParseJson::<u32>::new)
+            .sink("files", files("{topic}", "roll_age = '100s'"));
+        (0..TOPICS).for_each(|topic| self.broker.with(&name(topic), 0, |_| ()));
+        let worker = self.start(builder.build().unwrap(), &[]).await;
+        worker.assign_spout(0, (0..TOPICS).map(|topic| (name(topic), [0].into())).collect()).await;
+        worker
+    }
+
+    fn send_to_all(&self, number: u32) {
+        for topic in 0..TOPICS {
+            let value = Some(number.to_string().into());
+            self.broker
+                .send(0, OwnedMessage { topic: name(topic).into(), value, ..Default::default() });
+        }
+    }
+}
+
+#[test]
+fn the_rolls_of_many_topics_are_spread_out_and_none_is_late() {
+    for seed in seeded::seeds(2) {
+        simulate(seed, async |world| {
+            let worker = world.start_many().await;
+            let mut files = vec![0];
+            for second in 0..300 {
+                world.send_to_all(second);
+                world.pass(1.0).await;
+                files.push(worker.progress.summary().files);
+            }
+            let busiest = files.windows(2).map(|pair| pair[1] - pair[0]).max();
+            assert!(busiest <= Some(5), "{busiest:?} files in one second");
+            assert!(
+                files[49] == 0 && files[101] >= 100 && (290..=310).contains(&files[300]),
+                "{files:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_hold_up_no_other() {
+    simulate(0, async |world| {
+        world.store.edit(|files| {
+            files.insert(LedgerLayout::new("test", "t001").entry(1), b"junk".to_vec())
+        });
+        world.store.set_down("t002/", true);
+        let worker = world.start_many().await;
+        (0..50).for_each(|number| world.send_to_all(number));
+        world.pass(110.0).await;
+        let behind = (0..TOPICS).filter(|&topic| world.lines(&name(topic)).len() < 50);
+        assert_eq!(Vec::from_iter(behind), [1, 2]);
+        let stopped =
+            worker.progress.status().partitions.into_iter().filter(|p| p.stopped.is_some());
+        assert!(stopped.map(|partition| partition.topic).eq(["t001"]));
+    });
+}
+
+/// Gives the calls to the store for each commit, and the seconds that each commit took.
+async fn contend(world: World, workers: i32, period: Duration) -> (u64, Vec<f64>) {
+    const COMMITS: i64 = 20;
+    let network = Network::with_latency(world.scheduler.clone(), 6);
+    let stores =
+        LedgerStores { home: URL.to_owned(), urls: Vec::new(), open: world.opener(&network) };
+    let open = || {
+        Ledger::open(
+            world.scheduler.clone(),
+            stores.clone(),
+            LedgerLayout::new("test", TOPIC),
+            WorkerOptions::default().tuning.ledger_segment,
+        )
+    };
+    let mut first = open().await.unwrap();
+    for partition in 0..workers {
+        let writer = partition.to_string();
+        let starts = [(partition, Position::at(0))].into();
+        let claim = ClaimEntry {
+            writer,
+            topic_id: String::new(),
+            adopted_id: None,
+            partitions: BTreeSet::from([partition]),
+            starts,
+        };
+        first.append(&LedgerEntry::Claim(claim)).await.unwrap();
+        first.trim().await.unwrap();
+    }
+    let ledgers = futures::future::try_join_all((0..workers).map(|_| open())).await.unwrap();
+    let before = network.calls();
+    let work = |(partition, mut ledger): (i32, Ledger)| {
+        let dice = world.scheduler.clone();
+        world.scheduler.spawn(async move {
+            let mut times = Vec::new();
+            let start = dice.now();
+            for from in 0..COMMITS {
+                let due = start
+                    + period * from as u32
+                    + Duration::from_millis(dice.below(period.as_millis() as u64));
+                dice.sleep(due.saturating_sub(dice.now())).await;
+                let began = dice.now();
+                let partitions =
+                    [(partition, PartitionSpan { from, to: from + 1, ..PartitionSpan::default() })]
+                        .into();
+                let commit = LedgerEntry::Commit(CommitEntry {
+                    writer: partition.to_string(),
+                    partitions,
+                    ..CommitEntry::default()
+                });
+                assert!(matches!(ledger.append(&commit).await, Ok(AppendOutcome::At(_))));
+                times.push((dice.now() - began).as_secs_f64());
+                ledger.trim().await.unwrap();
+            }
+            times
+        })
+    };
+    let mut times = futures::future::join_all((0..).zip(ledgers).map(work)).await.concat();
+    times.sort_by(f64::total_cmp);
+    ((network.calls() - before) / times.len() as u64, times)
+}
+
+/// `scripts/bench models` runs it.
+#[test]
+#[ignore = "it is a benchmark"]
+fn model_of_many_workers_on_one_ledger() {
+    println!("| Workers | Commits a second | Calls for each | Median | 99th percentile |");
+    for (workers, seconds) in
+        [(1, 10), (10, 10), (50, 10), (100, 10), (200, 10), (400, 10), (400, 80)]
+    {
+        let ((calls, times), _) =
+            simulate(0, |world| contend(world, workers, Duration::from_secs(seconds)));
+        let rate = f64::from(workers) / seconds as f64;
+        let [median, tail] = [50, 99].map(|percent| times[times.len() * percent / 100]);
+        println!("| {workers} | {rate} | {calls} | {median:.2} s | {tail:.2} s |");
+    }
+}
