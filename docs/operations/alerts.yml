@@ -1,4 +1,4 @@
-# Example alert rules for Prometheus. Choose the thresholds by how late your data may be.
+# Example alert rules for Prometheus. Adjust the thresholds to the delay that you can tolerate.
 groups:
   - name: rainband
     rules:
@@ -7,7 +7,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.topology }} is {{ $value | humanizeDuration }} behind"
+          summary: "{{ $labels.topology }} has a lag of {{ $value | humanizeDuration }}"
           action: "topology status {{ $labels.topology }}"
       - alert: TopologyWaitingForServer
         expr: max by (topology, component) (rainband_waiting) == 1
@@ -19,7 +19,7 @@ groups:
         expr: max by (topology, topic, partition) (rainband_partition_stopped) == 1
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.topic }}:{{ $labels.partition }} waits for a person"
+          summary: "{{ $labels.topic }}:{{ $labels.partition }} is stopped and needs an operator"
           action: "topology status {{ $labels.topology }}"
       # Set `for` well above `roll_age`.
       - alert: TopologyNotCommitting
@@ -27,12 +27,12 @@ groups:
         for: 20m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.topic }}:{{ $labels.partition }} has records, and commits none"
+          summary: "{{ $labels.topic }}:{{ $labels.partition }} has uncommitted records, and its committed offset is not advancing"
       - alert: TopologyDeadLetters
         expr: sum by (topology, component) (increase(rainband_dead_letters_total[15m])) > 100
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.component }} of {{ $labels.topology }} rejects many records"
+          summary: "{{ $labels.component }} of {{ $labels.topology }} is rejecting many records"
       - alert: TopologyLostRecords
         expr: max by (topology) (rainband_gap_offsets_total) > 0
         labels: { severity: critical }
@@ -42,15 +42,15 @@ groups:
         expr: resets(rainband_uptime_seconds[15m]) > 2
         labels: { severity: warning }
         annotations:
-          summary: "A worker of {{ $labels.topology }} restarts again and again"
-      # It also fires for a day after a `deactivate` or a `kill`.
+          summary: "A worker of {{ $labels.topology }} keeps restarting"
+      # This alert also fires for a day after a `deactivate` or a `kill`.
       - alert: TopologyDown
         expr: max by (topology) (max_over_time(rainband_ready[1d])) == 1 unless max by (topology) (rainband_ready) == 1
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.topology }} has no worker that is ready"
-      # These two need `topology audit --every`.
+          summary: "{{ $labels.topology }} has no ready worker"
+      # The next two alerts need a running `topology audit --every`.
       - alert: TopologyAuditFault
         expr: rainband_audit_faults > 0
         labels: { severity: critical }
@@ -61,4 +61,4 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "No audit of {{ $labels.topology }} has been finished for hours"
+          summary: "No audit of {{ $labels.topology }} has finished in the last six hours"

@@ -26,7 +26,8 @@ fn prometheus_scrapes_a_worker_and_the_example_rules_and_dashboard_work() {
     );
     wait_until("an alert fires", || get(&address, "/api/v1/alerts").1.contains("firing"));
     let alert = json(&get(&address, "/api/v1/alerts").1)["data"]["alerts"][0].take();
-    assert_eq!(alert["annotations"]["summary"], format!("{}:0 waits for a person", job.name));
+    let summary = format!("{}:0 is stopped and needs an operator", job.name);
+    assert_eq!(alert["annotations"]["summary"], summary);
 
     let rules = json(&get(&address, "/api/v1/rules").1)["data"]["groups"][0]["rules"].take();
     let mut auditor = job.start("audit --every 1h --http 0");
