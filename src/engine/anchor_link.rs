@@ -18,7 +18,7 @@ use crate::tuple::lineage::{Lineage, Parents, Step};
 
 /// Keeps one tuple's tree open. If it is dropped before its fate is known, that tree is replayed.
 pub(crate) struct AnchorLink {
-    pub lane: PartitionHandle,
+    pub partition: PartitionHandle,
     /// A batch of the one tuple.
     pub anchor: Batch,
     /// The manual bolt.
@@ -30,16 +30,16 @@ pub(crate) struct AnchorLink {
 pub(crate) enum AnchorOutcome {
     /// It is the leader itself.
     Leads,
-    Stands,
+    Succeeded,
     /// With the failures of the leader, so that they come back together.
     Replay(u32),
     Rejected(NodeId, Error),
 }
 
 impl AnchorLink {
-    pub fn new(lane: PartitionHandle, anchor: Batch, via: NodeId) -> Self {
-        lane.tell(PartitionEvent::Tied(anchor.clone()));
-        Self { lane, anchor, via, fate: AnchorOutcome::Replay(1) }
+    pub fn new(partition: PartitionHandle, anchor: Batch, via: NodeId) -> Self {
+        partition.send(PartitionEvent::Tied(anchor.clone()));
+        Self { partition, anchor, via, fate: AnchorOutcome::Replay(1) }
     }
 
     pub fn release(mut self, fate: AnchorOutcome) {
@@ -52,7 +52,7 @@ impl Drop for AnchorLink {
         let anchor = self.anchor.clone();
         let via = self.via;
         let fate = self.fate.clone();
-        self.lane.tell(PartitionEvent::Untied { anchor, via, fate });
+        self.partition.send(PartitionEvent::Untied { anchor, via, fate });
     }
 }
 
@@ -70,8 +70,8 @@ pub(crate) struct MultiAnchoredTuple {
 
 impl MultiAnchoredTuple {
     pub fn send(self) {
-        if let Some(lane) = self.ties.front().map(|tie| tie.lane.clone()) {
-            lane.tell(PartitionEvent::Joint(self));
+        if let Some(partition) = self.ties.front().map(|tie| tie.partition.clone()) {
+            partition.send(PartitionEvent::Joint(self));
         }
     }
 

@@ -54,8 +54,9 @@ pub(crate) struct Engine {
     pub live: Arc<observe::live::LiveStatus>,
     pub probe: Option<Arc<dyn Probe>>,
     pub worker: Sender<worker::WorkerEvent>,
-    /// The partition of each lane, and where to report a record of it that ends the process.
-    pub lanes: Mutex<BTreeMap<partition::PartitionTaskId, (Arc<coordinator::GroupOffsets>, i32)>>,
+    /// For each partition task, where to report a record that ends the process, and its partition.
+    pub partition_tasks:
+        Mutex<BTreeMap<partition::PartitionTaskId, (Arc<coordinator::GroupOffsets>, i32)>>,
 }
 
 impl Engine {

@@ -177,7 +177,7 @@ async fn adopt_topic(
         let mut positions = stored.ahead_of(standing);
         // In the same entry, so that no worker can begin at the stored offsets in between.
         for (&partition, position) in positions.iter_mut().filter(|_| starts_again) {
-            *position = position.sought(log.earliest[partition as usize], false);
+            *position = position.after_seek(log.earliest[partition as usize], false);
         }
         Ok(LedgerEntry::Adopt(AdoptEntry {
             topic_id: identity.id.clone(),

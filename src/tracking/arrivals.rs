@@ -5,42 +5,45 @@ use crate::records::avro::{AvroReader, write_long};
 
 /// A tuple that has come through a repartition, and was no repeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Arrival {
+pub(crate) struct ArrivedTuple {
     /// In the repartition's topic.
     pub offset: i64,
     /// The offset of the root that sent it.
     pub from: i64,
     /// Whether it is the first tuple of that root, and numbered.
-    pub leads: bool,
+    pub is_first_of_root: bool,
 }
 
 /// The arrivals from one course, in about two bytes each: the zigzag varints of how far both
-/// offsets have moved, the first doubled to make room for `leads`. It is stored as Base64.
+/// offsets have moved, the first doubled to make room for `is_first_of_root`. It is stored as Base64.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Arrivals {
     steps: Vec<u8>,
-    last: Arrival,
+    last: ArrivedTuple,
 }
 
 impl Arrivals {
-    pub fn push(&mut self, arrival: Arrival) {
+    pub fn push(&mut self, arrival: ArrivedTuple) {
         let last = std::mem::replace(&mut self.last, arrival);
         write_long(
-            arrival.offset.wrapping_sub(last.offset) << 1 | i64::from(arrival.leads),
+            arrival.offset.wrapping_sub(last.offset) << 1 | i64::from(arrival.is_first_of_root),
             &mut self.steps,
         );
         write_long(arrival.from.wrapping_sub(last.from), &mut self.steps);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Arrival> {
+    pub fn iter(&self) -> impl Iterator<Item = ArrivedTuple> {
         let mut steps = AvroReader(&self.steps);
-        let mut last = Arrival::default();
+        let mut last = ArrivedTuple::default();
         std::iter::from_fn(move || {
             let step = steps.long().ok()?;
             let from = last.from.wrapping_add(steps.long().ok()?);
-            last =
-                Arrival { offset: last.offset.wrapping_add(step >> 1), from, leads: step & 1 == 1 };
+            last = ArrivedTuple {
+                offset: last.offset.wrapping_add(step >> 1),
+                from,
+                is_first_of_root: step & 1 == 1,
+            };
             Some(last)
         })
     }
@@ -60,18 +63,15 @@ impl TryFrom<String> for Arrivals {
     type Error = base64::DecodeError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let read = Self { steps: BASE64_STANDARD.decode(text)?, last: Arrival::default() };
+        let read = Self { steps: BASE64_STANDARD.decode(text)?, last: ArrivedTuple::default() };
         Ok(Self { last: read.iter().last().unwrap_or_default(), ..read })
     }
 }
 
 #[test]
 fn arrivals_of_version_1_are_read() {
-    let all = [(0, 7, true), (1, 7, false), (300, 2, true)].map(|(offset, from, leads)| Arrival {
-        offset,
-        from,
-        leads,
-    });
+    let all = [(0, 7, true), (1, 7, false), (300, 2, true)]
+        .map(|(offset, from, is_first_of_root)| ArrivedTuple { offset, from, is_first_of_root });
     let mut arrivals = Arrivals::default();
     all.into_iter().for_each(|arrival| arrivals.push(arrival));
     assert!(arrivals.iter().eq(all));

@@ -13,7 +13,7 @@ mod roots;
 mod trees;
 
 pub(crate) use account::OffsetAccount;
-pub(crate) use arrivals::{Arrival, Arrivals};
+pub(crate) use arrivals::{Arrivals, ArrivedTuple};
 pub(crate) use key_order::KeyOrder;
 pub(crate) use offsets::Offsets;
 pub(crate) use partition_order::PartitionOrder;

@@ -14,7 +14,7 @@ impl Position {
     }
 
     /// Where a seek leads from here. State never goes back with it.
-    pub fn sought(self, offset: i64, may_keep_state: bool) -> Self {
+    pub fn after_seek(self, offset: i64, may_keep_state: bool) -> Self {
         let keeps = may_keep_state && offset >= self.offset;
         let kept = if keeps { self.checkpoint } else { Checkpoint::default() };
         let seeks = self.checkpoint.seeks.saturating_add(1);

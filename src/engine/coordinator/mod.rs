@@ -78,7 +78,7 @@ pub(crate) struct WorkerResources {
     pub file_memory: Arc<AtomicUsize>,
     pub rota: Arc<RollScheduler>,
     pub valve: Option<Arc<RateLimiter>>,
-    pub lanes_so_far: AtomicU64,
+    pub next_task_id: AtomicU64,
 }
 
 /// A partition that is being read. Dropping it abandons what is in flight.
@@ -104,7 +104,7 @@ impl Drop for PartitionReader {
     fn drop(&mut self) {
         self.gate.close();
         self.link.close();
-        self.engine.lanes.lock().remove(&self.link.id);
+        self.engine.partition_tasks.lock().remove(&self.link.id);
     }
 }
 
@@ -306,10 +306,10 @@ impl TopicCoordinator {
                 self.assigned.clear();
                 return Err(Error::unavailable("the group has taken its partitions away"));
             }
-            CoordinatorEvent::Drained(lane) => {
+            CoordinatorEvent::Drained(task_id) => {
                 let mut readers = tenure.readers.iter_mut();
                 if let Some((&partition, reader)) =
-                    readers.find(|(_, reader)| reader.link.id == lane)
+                    readers.find(|(_, reader)| reader.link.id == task_id)
                 {
                     reader.is_drained = true;
                     let topic = self.name.to_string();
@@ -319,14 +319,14 @@ impl TopicCoordinator {
             CoordinatorEvent::EndsKnown => {
                 for (&partition, reader) in &mut tenure.readers {
                     reader.until = self.end_of(partition);
-                    reader.link.tell(PartitionEvent::EndsAt(reader.until));
+                    reader.link.send(PartitionEvent::EndsAt(reader.until));
                 }
             }
             CoordinatorEvent::After(publication) => tenure.cut.follow(publication),
             CoordinatorEvent::Roll(publication) => tenure.cut.hurry(publication.as_ref()),
             CoordinatorEvent::Settled(mut settled) => {
                 let reader = tenure.readers.get_mut(&settled.partition);
-                if let Some(reader) = reader.filter(|reader| reader.link.id == settled.lane) {
+                if let Some(reader) = reader.filter(|reader| reader.link.id == settled.task_id) {
                     let from = std::mem::replace(&mut reader.position, settled.position);
                     let followers = std::mem::take(&mut settled.followers);
                     let passes =
@@ -342,14 +342,15 @@ impl TopicCoordinator {
                     self.release(followers, &mut tenure.cut);
                 }
             }
-            CoordinatorEvent::Restart(lane, error) => {
-                if tenure.readers.values().any(|reader| reader.link.id == lane) {
+            CoordinatorEvent::Restart(task_id, error) => {
+                if tenure.readers.values().any(|reader| reader.link.id == task_id) {
                     return Err(error);
                 }
             }
-            CoordinatorEvent::Interrupted(lane, error) => {
+            CoordinatorEvent::Interrupted(task_id, error) => {
                 let mut readers = tenure.readers.iter();
-                if let Some((&partition, _)) = readers.find(|(_, reader)| reader.link.id == lane) {
+                if let Some((&partition, _)) = readers.find(|(_, reader)| reader.link.id == task_id)
+                {
                     self.interrupted.insert(partition, error);
                     self.plan_change(self.engine().scheduler.now() + worker::REVOKE_DRAIN);
                 }
@@ -360,11 +361,14 @@ impl TopicCoordinator {
 
     /// Those of this topic come into the same cut or a later one. Other topics have to wait for it.
     fn release(&self, followers: Vec<AnchorLink>, cut: &mut PendingCommit) {
-        for tie in followers {
-            if tie.anchor.block.topic != self.name {
-                tie.lane.topic.send(CoordinatorEvent::After(cut.publication(&self.sender)));
+        for anchor_link in followers {
+            if anchor_link.anchor.block.topic != self.name {
+                anchor_link
+                    .partition
+                    .coordinator
+                    .send(CoordinatorEvent::After(cut.publication(&self.sender)));
             }
-            tie.release(AnchorOutcome::Stands);
+            anchor_link.release(AnchorOutcome::Succeeded);
         }
     }
 
@@ -411,7 +415,7 @@ impl TopicCoordinator {
         let leaving: Vec<i32> = tenure.readers.keys().copied().filter(goes).collect();
         for reader in leaving.iter().map(|partition| &tenure.readers[partition]) {
             reader.gate.close();
-            reader.link.tell(PartitionEvent::Drain);
+            reader.link.send(PartitionEvent::Drain);
         }
         loop {
             let later = self.change.as_ref().map_or(Duration::MAX, |later| later.drain_until);

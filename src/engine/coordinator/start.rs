@@ -97,10 +97,10 @@ impl TopicCoordinator {
 
         committer.tell_group().await?;
 
-        let mut lanes = Vec::new();
+        let mut tasks = Vec::new();
         for (partition, position) in opening {
-            match self.load_lane(committer, &survey, partition, position).await {
-                Ok(lane) => lanes.push((partition, lane)),
+            match self.load_task(committer, &survey, partition, position).await {
+                Ok(task) => tasks.push((partition, task)),
                 Err(error) if error.is_unavailable() => return Err(error),
                 Err(error) => self.stop([partition].into(), &error),
             }
@@ -108,9 +108,9 @@ impl TopicCoordinator {
         tenure.recommit = committer.next_round();
         // Every partition has its share of memory before any is read.
         let group = committer.group.clone();
-        let feeds: Vec<_> = lanes
+        let feeds: Vec<_> = tasks
             .into_iter()
-            .map(|(p, lane)| self.open_lane(tenure, &group, &survey, p, lane))
+            .map(|(p, task)| self.open_task(tenure, &group, &survey, p, task))
             .collect();
         feeds.into_iter().for_each(|feed| self.connection().source.read(feed));
         self.note_backlog(tenure);
@@ -158,7 +158,7 @@ impl TopicCoordinator {
         }
     }
 
-    async fn load_lane(
+    async fn load_task(
         &self,
         committer: &mut Committer,
         survey: &Survey,
@@ -188,7 +188,7 @@ impl TopicCoordinator {
         if position != committed && !committer.has_ledger() {
             committer.owe_group(partition, position);
         }
-        let id = self.commons.lanes_so_far.fetch_add(1, Relaxed);
+        let id = self.commons.next_task_id.fetch_add(1, Relaxed);
         let executors = &self.commons.executors;
         let link = PartitionHandle::new(
             id,
@@ -214,33 +214,33 @@ impl TopicCoordinator {
         Ok(PartitionTask::new(engine, link, start, state, sessions))
     }
 
-    fn open_lane(
+    fn open_task(
         &self,
         tenure: &mut WriterSession,
         group: &Arc<GroupOffsets>,
         survey: &Survey,
         partition: i32,
-        mut lane: PartitionTask,
+        mut task: PartitionTask,
     ) -> Feed {
-        let position = lane.position();
+        let position = task.position();
         let engine = self.engine().clone();
         let suspects =
             group.edit_suspects(partition, |suspects| suspects.clone()).unwrap_or_default();
         for (offset, component, why) in suspects.condemned() {
             tracing::warn!("{}:{partition}:{offset} is kept from `{component}`: {why}", self.name);
-            lane.condemned.extend(
-                engine.topology.find(component).map(|node| ((node, offset), Error::reject(why))),
-            );
+            if let Some(node) = engine.topology.find(component) {
+                task.quarantine(node, offset, Error::reject(why));
+            }
         }
-        engine.lanes.lock().insert(lane.id(), (group.clone(), partition));
+        engine.partition_tasks.lock().insert(task.id(), (group.clone(), partition));
         engine.worker.send(worker::WorkerEvent::Opened { topic: self.name.to_string(), partition });
         let until = self.end_of(partition);
         let gate = FeedControl::new(&self.commons.tuple_memory, position.offset);
         if let Some(valve) = self.commons.valve.as_ref().filter(|_| !self.is_repartition()) {
             gate.obey(valve, engine.options.rank(&self.name));
         }
-        let link = lane.open(gate.clone(), until);
-        let lane = link.clone();
+        let link = task.open(gate.clone(), until);
+        let task = link.clone();
         let name = self.name.clone();
         let worker = self.engine().worker.clone();
         tenure.readers.insert(
@@ -268,9 +268,9 @@ impl TopicCoordinator {
             repartition: self.engine().topology.timing_behind(self.spout),
 
             deliver: Box::new(move |reading| match reading {
-                Reading::Block(block) => lane.tell(PartitionEvent::Block(block)),
+                Reading::Block(block) => task.send(PartitionEvent::Block(block)),
                 Reading::Ended(offset) => {
-                    lane.tell(PartitionEvent::End);
+                    task.send(PartitionEvent::End);
                     worker.send(worker::WorkerEvent::Ended {
                         topic: name.to_string(),
                         partition,
@@ -278,10 +278,10 @@ impl TopicCoordinator {
                     });
                 }
                 Reading::OutOfRange => {
-                    lane.topic.send(CoordinatorEvent::Interrupted(lane.id, None))
+                    task.coordinator.send(CoordinatorEvent::Interrupted(task.id, None))
                 }
                 Reading::Broken(error) => {
-                    lane.topic.send(CoordinatorEvent::Interrupted(lane.id, Some(error)))
+                    task.coordinator.send(CoordinatorEvent::Interrupted(task.id, Some(error)))
                 }
             }),
         }

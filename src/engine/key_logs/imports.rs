@@ -42,19 +42,19 @@ impl Imports {
     }
 
     /// What has to be in a dedup's first key log before this lane's claims are.
-    pub async fn for_lane(
+    pub async fn for_partition(
         &self,
-        lane: &PartitionStart,
+        start: &PartitionStart,
         writer: Writer,
         dedup: (NodeId, &DedupSpec),
     ) -> Result<Vec<Import>> {
-        if lane.position.checkpoint.keys.is_some() {
+        if start.position.checkpoint.keys.is_some() {
             return Ok(Vec::new());
         }
         let own = UnmarkedPartition {
-            topic_id: lane.topic_id.clone(),
-            log: lane.log.clone(),
-            position: lane.position,
+            topic_id: start.topic_id.clone(),
+            log: start.log.clone(),
+            position: start.position,
         };
         let mut imports = Vec::from_iter(self.import(own, writer, dedup));
         let is_live_or_joins =
@@ -67,8 +67,8 @@ impl Imports {
                 }
             }
         } else if self.engine.joins_live_keys() {
-            others = self.live_partitions(lane.spout, lane.log.topic.to_string()).await?;
-            others.retain(|live| live.log.partition == lane.log.partition);
+            others = self.live_partitions(start.spout, start.log.topic.to_string()).await?;
+            others.retain(|live| live.log.partition == start.log.partition);
         }
         imports
             .extend(others.into_iter().filter_map(|live| self.import(live, Writer::Live, dedup)));

@@ -126,14 +126,14 @@ impl KeyLogs {
 
         let mut by_dedup = BTreeMap::<NodeId, Vec<_>>::new();
         for (dedup, ids) in dedups {
-            let mut imports = self.imports.for_lane(start, session.writer, dedup).await?;
+            let mut imports = self.imports.for_partition(start, session.writer, dedup).await?;
             for id in ids {
                 let opening = Opening {
                     session,
                     expects_history: position.checkpoint.keys.is_some_and(|k| k.logs == mark.logs),
                     resolution_timeout: needs_timeout.then_some(RESOLUTION_TIMEOUT),
                     imports: std::mem::take(&mut imports),
-                    check_checkpoint: self.staleness.for_lane(start),
+                    check_checkpoint: self.staleness.for_partition(start),
                     error_if_lost: log.lost_messages(&id.changelog.topic_name(&topology.name)),
                 };
                 by_dedup.entry(dedup.0).or_default().push((self.log(dedup, *spout, id), opening));

@@ -43,7 +43,7 @@ impl StalenessCheck {
     }
 
     /// The future fails with an `unavailable` error if the partition has been committed further.
-    pub fn for_lane(&self, start: &PartitionStart) -> BoxFuture<'static, Result<()>> {
+    pub fn for_partition(&self, start: &PartitionStart) -> BoxFuture<'static, Result<()>> {
         let new = || CommittedOffsets {
             engine: self.engine.clone(),
             stores: self.stores.clone().filter(|_| !self.engine.topology.is_transient(start.spout)),

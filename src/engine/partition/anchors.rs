@@ -76,7 +76,7 @@ impl PartitionTask {
         match fate {
             AnchorOutcome::Leads => {}
             // The ledger lists it with the records that left no line of their own.
-            AnchorOutcome::Stands => self.note_dropped(via, &anchor, &[item]),
+            AnchorOutcome::Succeeded => self.note_dropped(via, &anchor, &[item]),
             AnchorOutcome::Replay(failures) => self.void(&anchor, item, Some(failures), workshop),
             AnchorOutcome::Rejected(node, error) => {
                 let mark = Mark { root: item.root, stage: anchor.stage, node };
@@ -104,11 +104,12 @@ impl PartitionTask {
                         })
                         .min_by_key(|fate| matches!(fate, AnchorOutcome::Rejected(..)));
                     let feeds = |node: &Node| node.encodes() && node.upstream.contains(&tie.via);
-                    let waits = tie.lane.id != self.link.id && topology.nodes.iter().any(feeds);
+                    let waits =
+                        tie.partition.id != self.link.id && topology.nodes.iter().any(feeds);
                     match fate {
                         Some(fate) => tie.release(fate),
                         None if waits => self.ties.sealed.entry(root).or_default().push(tie),
-                        None => tie.release(AnchorOutcome::Stands),
+                        None => tie.release(AnchorOutcome::Succeeded),
                     }
                 }
             }

@@ -64,7 +64,7 @@ impl Claimer {
         for (log, (key_log, opening)) in self.openings.drain(..).enumerate() {
             let link = link.clone();
             let session = key_log
-                .open(opening, move |notice| link.tell(PartitionEvent::Keys { node, log, notice }));
+                .open(opening, move |notice| link.send(PartitionEvent::Keys { node, log, notice }));
             self.logs.push(LogSession {
                 session,
                 is_open: false,

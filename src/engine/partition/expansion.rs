@@ -93,7 +93,7 @@ impl Expansion {
 
 impl Wake for PartitionHandle {
     fn wake(self: Arc<Self>) {
-        self.tell(PartitionEvent::Onward);
+        self.send(PartitionEvent::Onward);
     }
 }
 
@@ -124,7 +124,7 @@ impl PartitionTask {
         };
         gate.wake_when_freed(&Waker::from(Arc::new(self.link.clone())));
         if self.expansion.can_resume() {
-            self.link.tell(PartitionEvent::Onward);
+            self.link.send(PartitionEvent::Onward);
         }
     }
 }

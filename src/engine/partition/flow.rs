@@ -185,7 +185,7 @@ impl PartitionTask {
                 desk.take(self.link.clone(), batch.clone());
                 self.anchor(&batch);
             }
-            BoltInstance::None => match workshop.addresses.tasks.get(&node) {
+            BoltInstance::None => match workshop.runners.tasks.get(&node) {
                 Some(tasks) => {
                     self.anchor(&batch);
                     let queued = workshop.engine.live.queue(node, batch.items.len());
@@ -315,7 +315,7 @@ impl PartitionTask {
         tombstones: bool,
         workshop: &ExecutorContext,
     ) {
-        workshop.addresses.sinks[&node].send(Delivery {
+        workshop.runners.sinks[&node].send(Delivery {
             _queued: workshop.engine.live.queue(node, batch.items.len()),
             lane: self.link.clone(),
             batch,

@@ -21,7 +21,7 @@ pub(crate) type PartitionTaskId = u64;
 #[derive(Clone)]
 pub(crate) struct PartitionHandle {
     pub id: PartitionTaskId,
-    pub topic: Sender<coordinator::CoordinatorEvent>,
+    pub coordinator: Sender<coordinator::CoordinatorEvent>,
     executor: Sender<ExecutorCommand>,
     pub closed: Arc<AtomicBool>,
 }
@@ -32,20 +32,20 @@ impl PartitionHandle {
         topic: Sender<coordinator::CoordinatorEvent>,
         executor: Sender<ExecutorCommand>,
     ) -> Self {
-        Self { id, topic, executor, closed: Arc::default() }
+        Self { id, coordinator: topic, executor, closed: Arc::default() }
     }
 
     pub(crate) fn open(&self, lane: PartitionTask) {
         self.executor.send(ExecutorCommand::Open(Box::new(lane)));
     }
 
-    pub fn tell(&self, news: PartitionEvent) {
-        self.executor.send(ExecutorCommand::Tell(self.id, news));
+    pub fn send(&self, news: PartitionEvent) {
+        self.executor.send(ExecutorCommand::Event(self.id, news));
     }
 
     /// After an `unavailable` error the partition resumes from its checkpoint. After any other it stops.
     pub fn report(&self, error: Error) {
-        self.topic.send(match error.is_unavailable() {
+        self.coordinator.send(match error.is_unavailable() {
             true => coordinator::CoordinatorEvent::Restart(self.id, error),
             false => coordinator::CoordinatorEvent::Interrupted(self.id, Some(error)),
         });

@@ -75,7 +75,7 @@ pub(crate) struct PartitionTask {
     spout: SpoutId,
     topic_id: Arc<str>,
     /// By component and offset, why a record is rejected unseen.
-    pub condemned: BTreeMap<(NodeId, i64), Error>,
+    condemned: BTreeMap<(NodeId, i64), Error>,
     /// By node, as the next two are.
     instances: Vec<BoltInstance>,
     /// Whether it takes this lane's topic.
@@ -168,6 +168,10 @@ impl PartitionTask {
         }
     }
 
+    pub fn quarantine(&mut self, node: NodeId, offset: i64, error: Error) {
+        self.condemned.insert((node, offset), error);
+    }
+
     pub fn position(&self) -> Position {
         self.position
     }
@@ -220,7 +224,7 @@ impl PartitionTask {
     }
 
     /// One step: takes the news, and goes as far as it allows.
-    pub fn hear(&mut self, news: PartitionEvent, workshop: &mut ExecutorContext) {
+    pub fn handle(&mut self, news: PartitionEvent, workshop: &mut ExecutorContext) {
         if self.is_halted {
             return;
         }
@@ -312,7 +316,7 @@ impl BoltInstance {
             NodeKind::Manual(bolt) => {
                 let link = link.clone();
                 Self::Manual(Box::new(ManualBoltRunner::new(engine, bolt, context, move || {
-                    link.tell(PartitionEvent::Bell)
+                    link.send(PartitionEvent::Bell)
                 })))
             }
             NodeKind::Spout | NodeKind::Sink(_) | NodeKind::Async(_) => Self::None,

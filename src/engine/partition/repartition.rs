@@ -9,7 +9,7 @@ use crate::base::scheduler::rule::Rule;
 use crate::engine::Engine;
 use crate::repartition::stamp::{HEADER, NO_TURN, OutboundTuple, ProducerId, RepartitionStamp};
 use crate::topology::RepartitionSpec;
-use crate::tracking::{Arrival, NodeId, OffsetAccount};
+use crate::tracking::{ArrivedTuple, NodeId, OffsetAccount};
 use crate::tuple::batch::Block;
 use crate::tuple::message::OwnedMessage;
 
@@ -128,8 +128,11 @@ pub(super) fn note_arrivals(
             && let Ok(RepartitionStamp { course, turn: (from, index), is_numbered, .. }) =
                 RepartitionStamp::of(message)
         {
-            let arrival =
-                Arrival { offset: message.offset(), from, leads: is_numbered && index == 0 };
+            let arrival = ArrivedTuple {
+                offset: message.offset(),
+                from,
+                is_first_of_root: is_numbered && index == 0,
+            };
             match account.arrivals.get_mut(course) {
                 Some(arrivals) => arrivals.push(arrival),
                 None => account.arrivals.entry(course.to_owned()).or_default().push(arrival),

@@ -20,7 +20,7 @@ pub(crate) const KEY_MARK: &str = ".keys";
 
 /// Roots that nothing but a crash can take back. A commit may fall at `position`.
 pub(crate) struct SettledRecords {
-    pub lane: PartitionTaskId,
+    pub task_id: PartitionTaskId,
     pub partition: i32,
     pub position: Position,
     pub account: OffsetAccount,
@@ -131,7 +131,7 @@ impl PartitionTask {
                 Ok(PartitionEvent::Durable(chain, sent))
             };
             match write.await {
-                Ok(news) => link.tell(news),
+                Ok(news) => link.send(news),
                 Err(error) => link.report(error),
             }
         });
@@ -246,10 +246,11 @@ impl PartitionTask {
         // A tick that left nothing behind is worth no commit.
         let has_output = !account.written.is_empty() || account.rejected_ticks > 0;
         if has_moved || has_output || !followers.is_empty() {
-            let lane = self.id();
+            let task_id = self.id();
             let partition = self.writer.log.partition;
-            let settled = SettledRecords { lane, partition, position, account, lines, followers };
-            self.link.topic.send(coordinator::CoordinatorEvent::Settled(Box::new(settled)));
+            let settled =
+                SettledRecords { task_id, partition, position, account, lines, followers };
+            self.link.coordinator.send(coordinator::CoordinatorEvent::Settled(Box::new(settled)));
         }
     }
 }

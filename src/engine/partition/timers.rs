@@ -251,7 +251,7 @@ impl PartitionTask {
         for &(node, task) in &self.rhythm.given {
             match &mut self.instances[node] {
                 BoltInstance::Manual(desk) => desk.flush(flush.clone()),
-                _ => workshop.addresses.tasks[&node][task].send(Work::Flush(flush.clone())),
+                _ => workshop.runners.tasks[&node][task].send(Work::Flush(flush.clone())),
             }
         }
     }
@@ -260,10 +260,10 @@ impl PartitionTask {
     fn go_on_draining(&mut self, next: usize, workshop: &mut ExecutorContext) {
         let Some(node) = self.rhythm.tickers.get(next).map(|ticker| ticker.node) else {
             self.rhythm.phase = DrainPhase::Drained;
-            return self.link.topic.send(coordinator::CoordinatorEvent::Drained(self.id()));
+            return self.link.coordinator.send(coordinator::CoordinatorEvent::Drained(self.id()));
         };
         self.rhythm.phase = DrainPhase::Draining(next + 1);
         self.tick(node, None, workshop);
-        self.link.tell(PartitionEvent::Onward);
+        self.link.send(PartitionEvent::Onward);
     }
 }

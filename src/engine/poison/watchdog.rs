@@ -122,8 +122,8 @@ impl Watch {
 }
 
 fn describe(call: TrackedCall, engine: &Engine) -> String {
-    let record = call.record.and_then(|(lane, offset)| {
-        let (group, partition) = engine.lanes.lock().get(&lane)?.clone();
+    let record = call.record.and_then(|(task_id, offset)| {
+        let (group, partition) = engine.partition_tasks.lock().get(&task_id)?.clone();
         Some(format!(" on {}:{partition}:{offset}", group.topic))
     });
     format!("`{}`{}", engine.name(call.node), record.unwrap_or_default())
@@ -137,8 +137,9 @@ fn note(
     then: impl FnOnce() + Send + 'static,
 ) {
     let record = call.record.filter(|_| !engine.is_dead_letters(call.node));
-    let found =
-        record.and_then(|(lane, offset)| Some((engine.lanes.lock().get(&lane)?.clone(), offset)));
+    let found = record.and_then(|(task_id, offset)| {
+        Some((engine.partition_tasks.lock().get(&task_id)?.clone(), offset))
+    });
     // A queue's offsets stand for other messages after a crash.
     let found = found.filter(|((group, _), _)| engine.topology.spouts[group.spout].1.has_positions);
     let Some(((group, partition), offset)) = found else { return then() };

@@ -54,7 +54,9 @@ impl StoredOffsets {
     pub fn position(&self, partition: i32) -> Option<Position> {
         let own = self.own.get(&partition).map(|(position, _)| *position);
         match (own, self.in_group.get(&partition)) {
-            (Some(own), Some(&offset)) if offset != own.offset => Some(own.sought(offset, true)),
+            (Some(own), Some(&offset)) if offset != own.offset => {
+                Some(own.after_seek(offset, true))
+            }
             (None, Some(&offset)) => Some(Position::at(offset)),
             (own, _) => own,
         }

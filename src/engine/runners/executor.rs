@@ -18,7 +18,7 @@ use crate::tracking::NodeId;
 #[allow(clippy::large_enum_variant, reason = "nearly every job is a `Tell`")]
 pub(crate) enum ExecutorCommand {
     Open(Box<PartitionTask>),
-    Tell(PartitionTaskId, PartitionEvent),
+    Event(PartitionTaskId, PartitionEvent),
     Close(PartitionTaskId),
     /// Close every lane, and end.
     Stop(Release),
@@ -26,7 +26,7 @@ pub(crate) enum ExecutorCommand {
 
 /// The ways to the components that do not run in a lane.
 #[derive(Clone, Default)]
-pub(crate) struct Addresses {
+pub(crate) struct RunnerSenders {
     /// Sinks, async bolts and dead letters.
     pub sinks: BTreeMap<NodeId, Sender<Delivery>>,
     pub tasks: BTreeMap<NodeId, Vec<Sender<Work>>>,
@@ -35,7 +35,7 @@ pub(crate) struct Addresses {
 /// What the lanes of one executor share.
 pub(crate) struct ExecutorContext {
     pub engine: Arc<Engine>,
-    pub addresses: Addresses,
+    pub runners: RunnerSenders,
     /// By node.
     pub outages: Vec<Outage>,
     parked: BTreeMap<(Duration, u64), (PartitionTaskId, PartitionEvent)>,
@@ -45,12 +45,12 @@ pub(crate) struct ExecutorContext {
 }
 
 impl ExecutorContext {
-    pub fn new(engine: Arc<Engine>, addresses: Addresses) -> Self {
+    pub fn new(engine: Arc<Engine>, runners: RunnerSenders) -> Self {
         let outage = |node| Outage::new(format!("`{}`", engine.name(node)));
         let outages = engine.nodes_and_dead_letters().map(outage).collect();
         Self {
             engine,
-            addresses,
+            runners,
             outages,
             parked: BTreeMap::new(),
             parked_so_far: 0,
@@ -81,7 +81,7 @@ impl ExecutorContext {
             if due <= scheduler.now() {
                 let (lane, news) = first.remove();
                 self.was_parked = true;
-                return ExecutorCommand::Tell(lane, news);
+                return ExecutorCommand::Event(lane, news);
             }
             if let Some(job) = scheduler.before(Some(due), mailbox.next()).await {
                 return job;
@@ -102,9 +102,9 @@ pub(crate) async fn serve(mut workshop: ExecutorContext, mut mailbox: Mailbox<Ex
                 workshop.parked.retain(|_, (lane, _)| *lane != id);
             }
             // News for a partition that was revoked finds no lane, or a closed one.
-            ExecutorCommand::Tell(id, news) => {
+            ExecutorCommand::Event(id, news) => {
                 if let Some(lane) = lanes.get_mut(&id).filter(|lane| !lane.is_closed()) {
-                    lane.hear(news, &mut workshop);
+                    lane.handle(news, &mut workshop);
                 }
             }
             ExecutorCommand::Stop(_release) => {

@@ -73,7 +73,7 @@ async fn basic(
                 drop(working);
                 let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();
                 batch.items.retain(|item| failed.next_if_eq(&item).is_none());
-                lane.tell(PartitionEvent::Report(RunnerReport {
+                lane.send(PartitionEvent::Report(RunnerReport {
                     task,
                     outages,
                     ..RunnerReport::new(node, batch, outcome)

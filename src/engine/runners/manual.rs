@@ -376,7 +376,7 @@ impl ManualBoltRunner {
             let Kept { lane, call, due, open, .. } = &self.calls[&id];
             if !self.is_broken {
                 let report = RunnerReport::new(self.step.node, call.batch.select(acked), outcome);
-                lane.tell(PartitionEvent::Report(report));
+                lane.send(PartitionEvent::Report(report));
             }
             if *open == 0 {
                 self.deadlines.remove(&(*due, id));

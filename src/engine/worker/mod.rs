@@ -19,7 +19,7 @@ use super::observe::live;
 use super::observe::live::{LiveStatus, WorkerPhase};
 use super::poison::Watchdog;
 use super::resume::JobLog;
-use super::runners::executor::{Addresses, ExecutorCommand, ExecutorContext};
+use super::runners::executor::{ExecutorCommand, ExecutorContext, RunnerSenders};
 use super::runners::grouped::Work;
 use super::runners::{executor, grouped, sink};
 use super::{Engine, Probe, WorkerOptions, WorkerProgress, coordinator, rate_limit};
@@ -171,7 +171,7 @@ impl Worker {
             live,
             probe,
             worker,
-            lanes: Default::default(),
+            partition_tasks: Default::default(),
         });
         let running = RunningWorker::start(engine.clone(), events, self.open_store, ends)?;
         for (spout, topics) in topics.into_iter().enumerate() {
@@ -230,7 +230,7 @@ struct RunningWorker {
     commons: Arc<WorkerResources>,
     events: Mailbox<WorkerEvent>,
     tasks: Vec<Task<()>>,
-    addresses: Addresses,
+    runners: RunnerSenders,
     topics: BTreeMap<(SpoutId, String), Sender<coordinator::CoordinatorEvent>>,
     /// By spout. `None` until its group has answered.
     assignments: Vec<Option<Assignment>>,
@@ -253,13 +253,13 @@ impl RunningWorker {
         let scheduler = &engine.scheduler;
         let topology = &engine.topology;
         let mut tasks = Vec::new();
-        let mut addresses = Addresses::default();
+        let mut runners = RunnerSenders::default();
         let mut executors = Vec::new();
         for node in engine.nodes_and_dead_letters().filter(|&node| engine.sink(node).is_some()) {
             let (sender, deliveries) = mailbox();
             let serve = sink::serve(engine.clone(), node, deliveries);
             tasks.push(scheduler.spawn(supervised(engine.clone(), serve)));
-            addresses.sinks.insert(node, sender);
+            runners.sinks.insert(node, sender);
         }
         for (id, node) in topology.nodes.iter().enumerate() {
             for index in 0..node.grouping.as_ref().map_or(0, |grouping| grouping.tasks) {
@@ -267,13 +267,13 @@ impl RunningWorker {
                 let serve = grouped::serve(engine.clone(), (id, index), (sender.clone(), work));
                 let serve = supervised(engine.clone(), serve);
                 tasks.push(scheduler.spawn_executor(format!("{}-{index}", node.name), serve)?);
-                addresses.tasks.entry(id).or_default().push(sender);
+                runners.tasks.entry(id).or_default().push(sender);
             }
         }
         for index in 0..engine.options.tuning.executors {
             let (sender, jobs) = mailbox();
             let serve =
-                executor::serve(ExecutorContext::new(engine.clone(), addresses.clone()), jobs);
+                executor::serve(ExecutorContext::new(engine.clone(), runners.clone()), jobs);
             let serve = supervised(engine.clone(), serve);
             tasks.push(scheduler.spawn_executor(format!("executor-{index}"), serve)?);
             executors.push(sender);
@@ -313,7 +313,7 @@ impl RunningWorker {
             file_memory: Arc::default(),
             rota: Arc::default(),
             valve,
-            lanes_so_far: 0.into(),
+            next_task_id: 0.into(),
             engine,
         });
         let topics = BTreeMap::new();
@@ -323,7 +323,7 @@ impl RunningWorker {
             commons,
             events,
             tasks,
-            addresses,
+            runners,
             topics,
             assignments,
             committed,
@@ -339,7 +339,7 @@ impl RunningWorker {
         let (release, released) = oneshot::channel::<()>();
         let release: Release = Arc::new(release);
         self.commons.executors.iter().for_each(|e| e.send(ExecutorCommand::Stop(release.clone())));
-        self.addresses.tasks.values().flatten().for_each(|t| t.send(Work::Stop(release.clone())));
+        self.runners.tasks.values().flatten().for_each(|t| t.send(Work::Stop(release.clone())));
         drop(release);
         if self.commons.engine.scheduler.within(FAREWELL, released).await.is_none() {
             tracing::warn!("a bolt did not close in {FAREWELL:?}");

@@ -116,7 +116,7 @@ impl LedgerState {
                 }
                 for (&partition, &offset) in &seek.offsets {
                     let old = before.get(&partition).copied().unwrap_or_default();
-                    let mut position = old.sought(offset, same_topic && !seek.empties_state);
+                    let mut position = old.after_seek(offset, same_topic && !seek.empties_state);
                     if let Some(&write_timestamp) = seek.write_timestamps.get(&partition) {
                         position.checkpoint.write_timestamp = write_timestamp;
                     }

@@ -102,9 +102,9 @@ pub(super) async fn follow(
                     let Some(Comparison { covered, arrived, .. }) = courses.get_mut(course) else {
                         continue;
                     };
-                    let counted = arrivals
-                        .iter()
-                        .filter(|arrival| arrival.leads && covered.contains(arrival.from));
+                    let counted = arrivals.iter().filter(|arrival| {
+                        arrival.is_first_of_root && covered.contains(arrival.from)
+                    });
                     counted.for_each(|arrival| arrived.add(arrival.from));
                 }
             }

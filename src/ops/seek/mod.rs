@@ -332,7 +332,7 @@ async fn carry_out(site: &AdminContext, change: Change, request: &Request) -> Re
     mark.is_released = true;
     let stored = offsets.iter().map(|(&partition, &offset)| {
         let old = before.get(&partition).copied().unwrap_or_default();
-        let mut position = old.sought(offset, !request.empties_state);
+        let mut position = old.after_seek(offset, !request.empties_state);
         if let Some(&write_timestamp) = write_timestamps.get(&partition) {
             position.checkpoint.write_timestamp = write_timestamp;
         }

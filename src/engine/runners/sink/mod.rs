@@ -258,17 +258,17 @@ impl SinkRunner<'_> {
         let report = RunnerReport { tombstones: delivery.tombstones, ..report };
         let mut unsent = self.unsent.lock();
         if !unsent.as_mut().is_some_and(|(_, earlier)| earlier.absorb(&report)) {
-            tell(unsent.replace((delivery.lane.clone(), report)));
+            send_report(unsent.replace((delivery.lane.clone(), report)));
         }
     }
 
     fn flush(&self) {
-        tell(self.unsent.lock().take());
+        send_report(self.unsent.lock().take());
     }
 }
 
-fn tell(report: Option<(PartitionHandle, RunnerReport)>) {
+fn send_report(report: Option<(PartitionHandle, RunnerReport)>) {
     if let Some((lane, report)) = report {
-        lane.tell(PartitionEvent::Report(report));
+        lane.send(PartitionEvent::Report(report));
     }
 }
