@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::base::{Error, Result};
+use crate::records::View;
 use crate::records::avro::BytesAs;
-use crate::records::json::{FieldPath, JsonValue, Lossless, View};
+use crate::records::json::{FieldPath, JsonValue, Lossless};
 use crate::tuple::{Record, Tuple};
 
 /// How deeply a key may nest.

@@ -3,3 +3,6 @@
 pub(crate) mod avro;
 pub(crate) mod fields;
 pub(crate) mod json;
+mod view;
+
+pub(crate) use view::View;

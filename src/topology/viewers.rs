@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::Stream;
 use crate::base::{Error, Result};
+use crate::records::View;
 use crate::records::avro::Avro;
-use crate::records::json::{Json, View};
+use crate::records::json::Json;
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item};
 

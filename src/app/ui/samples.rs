@@ -156,7 +156,9 @@ impl Sampler {
         let message = || as_json(payload.value.as_deref().unwrap_or_default());
         let instead = |why: &str| (message(), Some(format!("this is its message, since {why}")));
         let (mut record, mut note) = match self.viewers.show(batch, item) {
-            Some(Ok(record)) if self.rules.is_shaped_behind(&self.upstream[node]) => (record, None),
+            Some(Ok(record)) if self.rules.is_downstream_of_shape(&self.upstream[node]) => {
+                (record, None)
+            }
             Some(Ok(record)) => (self.rules.shown_record(&record), None),
             Some(Err(error)) => instead(&error.to_string()),
             None if batch.records.is::<Vec<Message>>() => (message(), None),

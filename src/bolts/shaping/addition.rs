@@ -8,7 +8,7 @@ use super::values::to_json;
 use crate::base::Result;
 use crate::records::avro::{Avro, Schema, Type, Unit, write_bytes, write_json_form, write_long};
 use crate::records::json::names::{is_same_name, rest_covered};
-use crate::records::json::{Change, FieldPath, Json, JsonField};
+use crate::records::json::{FieldChange, FieldPath, Json, JsonField};
 use crate::tuple::Tuple;
 
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub(super) struct Addition {
     pub name: String,
     pub expression: Expression,
     /// The masks and drops that may lead below `name`. In Avro a map is added as JSON text, which no later step can enter.
-    pub inner_changes: Vec<(FieldPath, Change)>,
+    pub inner_changes: Vec<(FieldPath, FieldChange)>,
 }
 
 impl Addition {

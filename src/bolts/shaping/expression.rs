@@ -12,9 +12,10 @@ use super::rewrite::{FIELDS, FieldUse, KEY_BYTES, TIMES, Uses, field_key};
 use super::timestamp::TimeContext;
 use super::{failure, rewrite, values};
 use crate::base::{Error, Result};
+use crate::records::View;
 use crate::records::avro::{Avro, BytesAs};
 use crate::records::fields::{FieldRead, FieldRules};
-use crate::records::json::{JsonField, RedactionPaths, View};
+use crate::records::json::{JsonField, RedactionPaths};
 use crate::tuple::{Record, Tuple};
 
 const LONGEST: usize = 10_000;

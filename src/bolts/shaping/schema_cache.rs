@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use crate::base::Result;
-use crate::records::avro::{Avro, Edit, Fit, Schema, SchemaMismatch, Type};
-use crate::records::json::Change;
+use crate::records::avro::{Avro, AvroResult, Edit, Schema, SchemaMismatch, Type};
+use crate::records::json::FieldChange;
 
 /// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ impl SchemaCache {
         step: usize,
         before: &Schema,
         added: Option<&Type>,
-        make: impl FnOnce() -> Fit<Arc<Schema>>,
+        make: impl FnOnce() -> AvroResult<Arc<Schema>>,
     ) -> Result<Arc<Schema>> {
         self.steps.resize_with(self.steps.len().max(step + 1), Vec::new);
         let known = &mut self.steps[step];
@@ -48,7 +48,7 @@ impl SchemaCache {
         step: usize,
         record: &mut Avro,
         path: &[String],
-        change: &Change,
+        change: &FieldChange,
     ) -> Result<bool> {
         let edit = Edit { path, change };
         let schema = self.get(step, &record.schema, None, || edit.schema(&record.schema))?;

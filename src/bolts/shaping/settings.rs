@@ -5,17 +5,17 @@ use super::expression::Expression;
 use crate::base::Result;
 use crate::config::{Section, keys};
 use crate::records::json::names::{is_index, is_same_name, is_within};
-use crate::records::json::{Change, FieldPath};
+use crate::records::json::{FieldChange, FieldPath};
 
 type Renames = [(FieldPath, String)];
 
 #[derive(Clone)]
 pub(super) struct Steps {
     /// Masks, drops and renames.
-    pub changes: Vec<(FieldPath, Change)>,
+    pub changes: Vec<(FieldPath, FieldChange)>,
     pub additions: Vec<Addition>,
     /// The masks and drops that may cover a renamed or an added field, and are therefore applied again at the end.
-    pub late_changes: Vec<(FieldPath, Change)>,
+    pub late_changes: Vec<(FieldPath, FieldChange)>,
 }
 
 impl Steps {
@@ -23,7 +23,7 @@ impl Steps {
     pub fn read(settings: &Section) -> Result<Self> {
         settings.allow_declared(&[keys::SHAPE])?;
         let mut changes = Vec::new();
-        for (key, change) in [("mask", Change::Mask), ("drop", Change::Drop)] {
+        for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
             let paths = settings.list(key, field_path)?.into_iter().flatten();
             changes.extend(paths.map(|path| (settings.watch(key, path), change.clone())));
         }
@@ -37,33 +37,33 @@ impl Steps {
         );
         let late_changes =
             Vec::from_iter(changes.iter().filter(|change| is_late(change, &made)).cloned());
-        let hidden = |wanted: Change, additions: &[Addition]| {
+        let hidden = |wanted: FieldChange, additions: &[Addition]| {
             let own = changes.iter().filter(|(_, change)| *change == wanted);
             let late = late_changes.iter().filter(|(_, change)| *change == wanted);
             let sources = late.flat_map(|(path, _)| sources(path.names(), &renames, additions));
             Vec::from_iter(own.map(|(path, _)| path.names().to_vec()).chain(sources))
         };
         settings.rules.register_hidden_paths(
-            hidden(Change::Mask, &additions),
-            hidden(Change::Drop, &additions),
+            hidden(FieldChange::Mask, &additions),
+            hidden(FieldChange::Drop, &additions),
         );
         for addition in &mut additions {
             addition.inner_changes.clone_from(&late_changes);
             addition
                 .expression
-                .hide_in_copies(hidden(Change::Mask, &[]), hidden(Change::Drop, &[]));
+                .hide_in_copies(hidden(FieldChange::Mask, &[]), hidden(FieldChange::Drop, &[]));
         }
-        changes.extend(renames.into_iter().map(|(path, new)| (path, Change::Rename(new))));
+        changes.extend(renames.into_iter().map(|(path, new)| (path, FieldChange::Rename(new))));
         Ok(Self { changes, additions, late_changes })
     }
 }
 
 /// Whether a mask or a drop may reach one of the fields that are `made` by a rename or an addition. A drop of
 /// such a field itself does not, since that is how a value is replaced by its hash.
-fn is_late((path, change): &(FieldPath, Change), made: &[Vec<String>]) -> bool {
+fn is_late((path, change): &(FieldPath, FieldChange), made: &[Vec<String>]) -> bool {
     let path = path.names();
     match change {
-        Change::Drop => made.iter().any(|new| is_within(path, new) && !is_within(new, path)),
+        FieldChange::Drop => made.iter().any(|new| is_within(path, new) && !is_within(new, path)),
         // A renamed parent changes the start of a path, so only the last names are compared.
         _ => {
             let new_parts =

@@ -9,10 +9,11 @@ use super::settings::Steps;
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result};
 use crate::config::Section;
+use crate::records::View;
 use crate::records::avro::{Avro, Edit, Schema, SchemaMismatch};
 use crate::records::fields::{FieldRead, FieldRules};
 use crate::records::json::names::{is_same_name, is_within};
-use crate::records::json::{Change, FieldPath, Json, JsonField, View, check_text, write_name};
+use crate::records::json::{FieldChange, FieldPath, Json, JsonField, check_text, write_name};
 use crate::tuple::{Record, Tuple};
 
 /// Masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that order. Each of
@@ -40,7 +41,7 @@ impl Shape {
     /// The paths that it drops or renames.
     #[cfg(feature = "cassandra")]
     pub(crate) fn removed_fields(&self) -> Vec<Vec<String>> {
-        let removals = self.steps.changes.iter().filter(|(_, change)| *change != Change::Mask);
+        let removals = self.steps.changes.iter().filter(|(_, change)| *change != FieldChange::Mask);
         removals.map(|(path, _)| path.names().to_vec()).filter(|path| !self.adds(path)).collect()
     }
 
@@ -59,7 +60,7 @@ impl Shape {
 
     /// The schema of its output without the added fields. `None` if it rejects all records of `schema`.
     pub(crate) fn schema_after(&self, schema: &Arc<Schema>) -> Option<Arc<Schema>> {
-        let edit = |schema: Arc<Schema>, (path, change): &(FieldPath, Change)| {
+        let edit = |schema: Arc<Schema>, (path, change): &(FieldPath, FieldChange)| {
             Edit { path: path.names(), change }.schema(&schema).ok()
         };
         self.steps.changes.iter().try_fold(schema.clone(), edit)
@@ -74,7 +75,7 @@ impl Shape {
             .steps
             .changes
             .iter()
-            .find(|(path, change)| *change == Change::Mask && is_read(path))
+            .find(|(path, change)| *change == FieldChange::Mask && is_read(path))
         {
             None => Ok(()),
             Some((path, _)) => Err(Error::settings(format!(
@@ -102,7 +103,7 @@ fn note<T: Serialize + Record>(
 }
 
 /// Says whether the path has matched.
-fn change_json(text: &mut Vec<u8>, path: &[String], change: &Change) -> Result<bool> {
+fn change_json(text: &mut Vec<u8>, path: &[String], change: &FieldChange) -> Result<bool> {
     let mut changed = Vec::with_capacity(text.len());
     let has_matched = change.apply(JsonField(check_text(text)?), path, &mut changed);
     *text = changed;
@@ -119,7 +120,7 @@ impl Bolt<Json> for Shape {
         }
         for addition in &self.steps.additions {
             let Some(value) = addition.json_value(input)? else { continue };
-            change_json(&mut text, std::slice::from_ref(&addition.name), &Change::Replace)?;
+            change_json(&mut text, std::slice::from_ref(&addition.name), &FieldChange::Replace)?;
             text.pop();
             write_name(&addition.name, &mut text);
             text.extend(value);
@@ -156,7 +157,7 @@ impl Bolt<Avro> for Shape {
                     step,
                     &mut record,
                     std::slice::from_ref(name),
-                    &Change::Replace,
+                    &FieldChange::Replace,
                 )?;
             }
             let widen = || {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::numbers::{self, Decimal};
 use crate::base::{Error, Result};
 use crate::records::avro::BytesAs;
-use crate::records::fields::{FieldRules, Key, is_text};
+use crate::records::fields::{FieldRules, MessageKey, is_text};
 use crate::records::json::{JsonField, Lossless, Redacted, RedactionPaths, Treatment, write_name};
 use crate::tuple::Tuple;
 
@@ -126,9 +126,9 @@ pub(super) fn message<T>(
         .transpose()?
     {
         None => Value::Null,
-        Some(Key::Text(text)) => text.into(),
-        Some(Key::Binary(bytes, why)) => NotText::value(bytes, why),
-        Some(Key::Avro(decoded)) => {
+        Some(MessageKey::Text(text)) => text.into(),
+        Some(MessageKey::Binary(bytes, why)) => NotText::value(bytes, why),
+        Some(MessageKey::Avro(decoded)) => {
             from_json(JsonField(&decoded.json(BytesAs::Base64)?), &RedactionPaths::default())
                 .ok_or_else(|| Error::reject("the key nests too deeply"))?
         }

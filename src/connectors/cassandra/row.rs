@@ -17,11 +17,12 @@ use super::tombstone::TombstoneKey;
 use crate::api::Context;
 use crate::api::replay_hooks::{Columns, ReplayHooks};
 use crate::base::{Error, ErrorKind, Result};
+use crate::records::View;
 use crate::records::avro::BytesAs;
-use crate::records::fields::{FieldRules, Output};
+use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonValue, Member, View, find_member};
+use crate::records::json::{FieldPath, JsonMember, JsonValue, find_member};
 use crate::tuple::{Message, Record, Tuple};
 
 const LONGEST_KEY: usize = 65_535;
@@ -223,7 +224,7 @@ impl Mapping {
         &self,
         index: usize,
         tuple: Tuple<'a, T>,
-        members: &[Member<'a>],
+        members: &[JsonMember<'a>],
     ) -> Option<JsonValue<'a>> {
         match &self.paths[index] {
             Some(path) => path.find_in(tuple, members),
@@ -249,8 +250,11 @@ impl Mapping {
         for (index, column) in columns.iter().enumerate() {
             let reject = |why: &str| Error::reject(format!("column `{}`: {why}", column.name));
             let mut scratch = Vec::new();
-            let output =
-                if column.is_blob() { Output::Bytes } else { Output::Value(BytesAs::Hexadecimal) };
+            let output = if column.is_blob() {
+                StoredAs::Bytes
+            } else {
+                StoredAs::Value(BytesAs::Hexadecimal)
+            };
             let (found, field): (_, &dyn Display) = match &self.paths[index] {
                 Some(path) => {
                     (self.rules.storable(path, find(index), tuple, output, &mut scratch)?, path)

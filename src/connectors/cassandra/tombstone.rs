@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::base::{Error, Result};
 use crate::records::avro::{BytesAs, Schema};
-use crate::records::fields::{FieldRules, Key, TEXT_OR_AVRO};
+use crate::records::fields::{FieldRules, MessageKey, TEXT_OR_AVRO};
 use crate::records::json::time::{DeclaredUnits, TimeFormat};
-use crate::records::json::{Json, JsonField, JsonValue, Member};
+use crate::records::json::{Json, JsonField, JsonMember, JsonValue};
 use crate::tuple::{Message, Tuple};
 
 pub(super) enum TombstoneKey<'a> {
@@ -29,21 +29,21 @@ impl<'a> TombstoneKey<'a> {
     ) -> Result<Self> {
         let bytes = tombstone.message().key().ok_or_else(|| Error::reject("it is missing"))?;
         Ok(match rules.key(tombstone.topic(), bytes)? {
-            Key::Avro(key) => Self::Avro {
+            MessageKey::Avro(key) => Self::Avro {
                 json: key.json(BytesAs::Hexadecimal)?,
                 is_wrapped: key.is_wrapped,
                 schema: key.record.schema,
             },
-            Key::Text(text) if let Ok(object) = Json::parse(text) => {
+            MessageKey::Text(text) if let Ok(object) = Json::parse(text) => {
                 Self::Json(object.view().text.to_owned())
             }
             // A JSON serializer puts quotes around a key.
-            Key::Text(_)
+            MessageKey::Text(_)
                 if let Some(quoted) = JsonField::parse(bytes).filter(|json| json.is_string()) =>
             {
                 Self::Json(quoted.0.to_owned())
             }
-            Key::Text(text)
+            MessageKey::Text(text)
                 if text.starts_with("Struct{") && text.ends_with('}') && !rules.keys_are_text =>
             {
                 return Err(Error::reject(
@@ -51,11 +51,11 @@ impl<'a> TombstoneKey<'a> {
                      connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
                 ));
             }
-            Key::Text(_) if !takes_bytes && rules.keys_may_be_avro() => {
+            MessageKey::Text(_) if !takes_bytes && rules.keys_may_be_avro() => {
                 return Err(Error::reject(TEXT_OR_AVRO));
             }
-            Key::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),
-            Key::Text(_) | Key::Binary(..) => Self::Plain(bytes),
+            MessageKey::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),
+            MessageKey::Text(_) | MessageKey::Binary(..) => Self::Plain(bytes),
         })
     }
 
@@ -67,7 +67,7 @@ impl<'a> TombstoneKey<'a> {
     }
 
     /// `None` unless it is a record.
-    pub fn members(&self) -> Option<Vec<Member<'_>>> {
+    pub fn members(&self) -> Option<Vec<JsonMember<'_>>> {
         if let JsonValue::Json(json) = self.value() { json.members() } else { None }
     }
 }

@@ -22,7 +22,7 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::config::{Section, keys};
 use crate::connectors::outbox::Outbox;
 use crate::formats::json::bolts::ParseText;
-use crate::records::json::View;
+use crate::records::View;
 use crate::topology::{Builder, Stream};
 use crate::tuple::{NewMessage, Record, Tuple};
 

@@ -18,7 +18,8 @@ use crate::api::{Context, Sink, SinkOptions};
 use crate::base::{Error, Result};
 use crate::config::{Section, keys};
 use crate::connectors::outbox::{Outbox, one_line};
-use crate::records::json::{FieldPath, View};
+use crate::records::View;
+use crate::records::json::FieldPath;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::{Record, Tuple};
 

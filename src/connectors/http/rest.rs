@@ -19,7 +19,8 @@ use crate::connectors::batched::{Batched, Writer};
 use crate::connectors::outbox::one_line;
 use crate::net::http_client;
 use crate::net::http_client::HttpAccess;
-use crate::records::json::{FieldPath, View};
+use crate::records::View;
+use crate::records::json::FieldPath;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::{Record, Tuple};
 

@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use super::settings::Settings;
 use crate::base::{Error, Result};
+use crate::records::View;
 use crate::records::avro::BytesAs;
-use crate::records::fields::{FieldRules, Output};
+use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonField, JsonValue, View, find_member, time};
+use crate::records::json::{FieldPath, JsonField, JsonValue, find_member, time};
 use crate::tuple::{Record, Tuple};
 
 pub(super) struct Column {
@@ -124,9 +125,9 @@ impl Mapping {
             let name = &column.name;
             let mut scratch = Vec::new();
             let output = if column.kind == Kind::Binary {
-                Output::Bytes
+                StoredAs::Bytes
             } else {
-                Output::Value(BytesAs::Hexadecimal)
+                StoredAs::Value(BytesAs::Hexadecimal)
             };
             let (value, field): (_, &dyn Display) = match path {
                 Some(path) => (

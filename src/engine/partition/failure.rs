@@ -274,7 +274,7 @@ impl PartitionTask {
                 topic_id: self.topic_id.clone(),
                 error,
                 topology: topology.name.as_str().into(),
-                content: letter_content(block, mark.root, topology),
+                content: dead_letter_content(block, mark.root, topology),
             }]),
             items: vec![Item { root: mark.root, record: 0, attempt }],
             lineage: None,
@@ -296,7 +296,7 @@ fn without_hidden_values(error: Error, block: &Block, root: u32, topology: &Topo
     ))
 }
 
-fn letter_content(block: &Block, root: u32, topology: &Topology) -> LetterContent {
+fn dead_letter_content(block: &Block, root: u32, topology: &Topology) -> LetterContent {
     let rules = &topology.rules;
     match rules.hides_anything() && !rules.keeps_originals {
         false => LetterContent::default(),
@@ -304,6 +304,6 @@ fn letter_content(block: &Block, root: u32, topology: &Topology) -> LetterConten
         true if block.origins.is_some() => {
             LetterContent { has_hidden_values: true, ..LetterContent::default() }
         }
-        true => rules.letter_content(&block.topic, &block.messages[root as usize].to_owned()),
+        true => rules.dead_letter_content(&block.topic, &block.messages[root as usize].to_owned()),
     }
 }

@@ -11,7 +11,7 @@ use super::client::Settings;
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
-use crate::records::fields::{Decoded, Decoder};
+use crate::records::fields::{DecodedKey, Decoder};
 
 /// A zero, and the id of the schema.
 const FRAME: usize = 5;
@@ -166,9 +166,9 @@ impl Decoder for AvroDecoder {
         self.registry.is_none() && self.key_file.is_none() && self.framing != Framing::Confluent
     }
 
-    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<Decoded>> {
+    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<DecodedKey>> {
         let decoded = |writer: &WriterSchema, record: Avro| {
-            Some(Decoded { is_wrapped: writer.has_wrapped(&record), record })
+            Some(DecodedKey { is_wrapped: writer.has_wrapped(&record), record })
         };
         let bytes = || Bytes::copy_from_slice(key);
         // No schema has the id 0. Such a key is more likely a long with its high bytes zero.

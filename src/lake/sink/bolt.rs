@@ -17,7 +17,7 @@ use crate::lake::spec::{FileSpec, KerberosLogin, StoreAccess};
 use crate::lake::table::Table;
 use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
-use crate::records::json::names::{is_slip, nearest};
+use crate::records::json::names::{is_likely_typo, nearest};
 use crate::stores::location::{Location, read_url};
 #[cfg(feature = "s3")]
 use crate::stores::s3;
@@ -103,7 +103,7 @@ fn check_paths(settings: &Section, folders: &Folders, given: &FromJson) -> Resul
         let key = if folders.dating.field.as_ref() == Some(path) { "time_field" } else { "path" };
         let near = nearest(&path.to_string(), given.schema.paths());
         if given.rejects_unknown()
-            || near.as_ref().is_some_and(|near| is_slip(&path.to_string(), near))
+            || near.as_ref().is_some_and(|near| is_likely_typo(&path.to_string(), near))
         {
             let fix = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             return Err(settings

@@ -13,11 +13,11 @@ use crate::lake::encoders::format::RowSchema;
 use crate::lake::encoders::rows;
 use crate::lake::encoders::rows::{Cells, Container, RowFiles, Types};
 use crate::lake::spec::{Encode, LinePlacement};
+use crate::records::View;
 use crate::records::avro::{
-    Avro, BytesAs, Fit, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,
+    Avro, AvroResult, BytesAs, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,
 };
 use crate::records::fields::FieldRules;
-use crate::records::json::View;
 use crate::tuple::{Record, Tuple};
 
 const PROVENANCE: [(&str, Type); 3] =
@@ -155,7 +155,7 @@ impl Rows {
     }
 
     /// That of the rows which records of a schema become.
-    pub fn schema_for(&self, schema: &Arc<Schema>, has_extra: bool) -> Fit<Arc<Schema>> {
+    pub fn schema_for(&self, schema: &Arc<Schema>, has_extra: bool) -> AvroResult<Arc<Schema>> {
         let provenance = PROVENANCE.into_iter().filter(|_| self.provenance);
         let more = Vec::from_iter(has_extra.then_some(EXTRA).into_iter().chain(provenance));
         let taken = |name| {
@@ -175,7 +175,7 @@ impl Rows {
         record: View<'_>,
         rules: &FieldRules,
         line: &mut Vec<u8>,
-    ) -> Fit<&RowSchema> {
+    ) -> AvroResult<&RowSchema> {
         let start = rows::begin_row(line);
         let (own, has_extra) =
             match (&mut self.given, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {

@@ -9,9 +9,10 @@ use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
 use crate::base::{Error, Result};
+use crate::records::View;
 use crate::records::avro::BytesAs;
-use crate::records::fields::{FieldRules, Output};
-use crate::records::json::{FieldPath, View, time};
+use crate::records::fields::{FieldRules, StoredAs};
+use crate::records::json::{FieldPath, time};
 use crate::tuple::{Message, Record, Tuple};
 
 /// What Hive calls the folder of a null or empty value.
@@ -166,7 +167,7 @@ impl Folders {
                         path,
                         path.find(tuple, record),
                         tuple,
-                        Output::Value(BytesAs::Base64),
+                        StoredAs::Value(BytesAs::Base64),
                         &mut scratch,
                     )?;
                     let value = value.filter(|value| !value.is_null());

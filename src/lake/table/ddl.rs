@@ -13,7 +13,7 @@ use crate::lake::encoders::rows::{
 use crate::lake::sink::folders::escape;
 use crate::lake::spec::FileSpec;
 use crate::records::avro::{Edit, Schema, Type};
-use crate::records::json::Change;
+use crate::records::json::FieldChange;
 use crate::records::json::names::is_same_name;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -292,7 +292,7 @@ impl Definition<'_> {
                     "the folders `{folder}=` would hide the field `{name}`; give them another name in `path`"
                 )));
             }
-            schema = Edit { path: std::slice::from_ref(name), change: &Change::Replace }
+            schema = Edit { path: std::slice::from_ref(name), change: &FieldChange::Replace }
                 .schema(&schema)
                 .map_err(Error::fatal)?;
         }

@@ -13,8 +13,8 @@ use super::sink::encoder::Encoder;
 use crate::api::{AnySink, Sink, erase_sink};
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
-use crate::records::avro::{Absent, Avro, Guess, Schema, SchemaMismatch};
-use crate::records::json::View;
+use crate::records::View;
+use crate::records::avro::{Absent, Avro, Schema, SchemaInference, SchemaMismatch};
 use crate::tuple::{Record, Tuple};
 
 pub(crate) struct Table {
@@ -35,7 +35,7 @@ struct Sampler {
 struct Sample {
     records: u64,
     topic: Option<String>,
-    guess: Guess,
+    guess: SchemaInference,
     /// The distinct schemas of the sampled Avro records, in the order in which they came.
     schemas: Vec<Arc<Schema>>,
 }

@@ -41,7 +41,7 @@ pub(crate) async fn export(
             );
         }
         if rules.hides_anything() && !(reveals && rules.keeps_originals) {
-            let content = rules.letter_content(&letter.topic, &letter.message);
+            let content = rules.dead_letter_content(&letter.topic, &letter.message);
             if content.has_hidden_values && !reveals {
                 return Err(Error::settings(format!(
                     "{name} may have masked or dropped values, which its replay needs. To write them to the file, add --reveal"

@@ -11,7 +11,7 @@ use super::{Letter, LetterFilter, Rejects, Standing};
 use crate::api::replay_hooks::Place;
 use crate::base::Result;
 use crate::ops::AdminContext;
-use crate::records::fields::{FieldRules, Payload};
+use crate::records::fields::{FieldRules, ShownPayload};
 use crate::spi::Rejection;
 
 /// Errors may differ in ways that no pattern catches. Those past this many go into one group.
@@ -129,7 +129,7 @@ impl Sorter {
             let Letter { topic, place: (partition, offset), error, message, omitted_bytes, .. } =
                 letter;
             let payload = if request.reveals {
-                Payload::whole(&message)
+                ShownPayload::whole(&message)
             } else {
                 rules.shown_payload(&topic, &message)
             };

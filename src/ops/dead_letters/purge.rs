@@ -116,7 +116,7 @@ impl Purge<'_> {
         // A letter from before its field was hidden names no topology, so in a shared topic it may be another's.
         let is_own = self.site.options.dead_letter_topic.is_none();
         is_own && topology.rules.hides_anything() && !topology.rules.keeps_originals && {
-            let content = topology.rules.letter_content(&letter.topic, &letter.message);
+            let content = topology.rules.dead_letter_content(&letter.topic, &letter.message);
             let is_blank = content
                 .value
                 .as_ref()

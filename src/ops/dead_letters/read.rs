@@ -79,7 +79,7 @@ impl Letter {
         let lacks_values = self
             .redacted_paths
             .as_ref()
-            .is_some_and(|paths| !site.topology.rules.letter_has_needed_values(paths));
+            .is_some_and(|paths| !site.topology.rules.dead_letter_has_needed_values(paths));
         if self.omitted_bytes.is_none() && !lacks_values {
             return Ok(true);
         }
@@ -285,7 +285,7 @@ fn a_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
                 .into_iter()
                 .map(|path| crate::records::fields::FieldRead { path, is_test: false }),
         );
-        rules.letter_has_needed_values(letter.redacted_paths.as_ref().unwrap())
+        rules.dead_letter_has_needed_values(letter.redacted_paths.as_ref().unwrap())
     };
     assert!(can_replay(&["card", "email"], &["email", "id"]) && can_replay(&["Card"], &[]));
     assert!(!can_replay(&["email"], &[]) && !can_replay(&["card", "email"], &["card"]));

@@ -1,6 +1,6 @@
 //! Avro's binary encoding.
 
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 
 pub(crate) fn write_long(number: i64, out: &mut Vec<u8>) {
@@ -28,7 +28,7 @@ fn cut_short() -> SchemaMismatch {
 
 impl<'a> AvroReader<'a> {
     #[inline]
-    pub fn long(&mut self) -> Fit<i64> {
+    pub fn long(&mut self) -> AvroResult<i64> {
         // Most are lengths and indexes, of one byte.
         match self.0 {
             [byte @ ..0x80, rest @ ..] => {
@@ -39,7 +39,7 @@ impl<'a> AvroReader<'a> {
         }
     }
 
-    fn longer(&mut self) -> Fit<i64> {
+    fn longer(&mut self) -> AvroResult<i64> {
         let mut number = 0u64;
         for (index, &byte) in self.0.iter().enumerate().take(10) {
             number |= u64::from(byte & 0x7f) << (7 * index);
@@ -56,12 +56,12 @@ impl<'a> AvroReader<'a> {
     }
 
     #[inline]
-    pub fn int(&mut self) -> Fit<i32> {
+    pub fn int(&mut self) -> AvroResult<i32> {
         self.long()?.try_into().map_err(|_| SchemaMismatch::new("has an int of over 32 bits"))
     }
 
     #[inline]
-    pub fn boolean(&mut self) -> Fit<bool> {
+    pub fn boolean(&mut self) -> AvroResult<bool> {
         match self.array()? {
             [byte @ (0 | 1)] => Ok(byte == 1),
             [other] => Err(SchemaMismatch::new(format!("has {other} for a boolean"))),
@@ -69,30 +69,30 @@ impl<'a> AvroReader<'a> {
     }
 
     #[inline]
-    pub fn take(&mut self, length: usize) -> Fit<&'a [u8]> {
+    pub fn take(&mut self, length: usize) -> AvroResult<&'a [u8]> {
         self.0.split_off(..length).ok_or_else(cut_short)
     }
 
     #[inline]
-    pub fn array<const LENGTH: usize>(&mut self) -> Fit<[u8; LENGTH]> {
+    pub fn array<const LENGTH: usize>(&mut self) -> AvroResult<[u8; LENGTH]> {
         self.take(LENGTH)?.try_into().map_err(|_| cut_short())
     }
 
     #[inline]
-    pub fn bytes(&mut self) -> Fit<&'a [u8]> {
+    pub fn bytes(&mut self) -> AvroResult<&'a [u8]> {
         let length =
             self.long()?.try_into().map_err(|_| SchemaMismatch::new("has a negative length"))?;
         self.take(length)
     }
 
     #[inline]
-    pub fn text(&mut self) -> Fit<&'a str> {
+    pub fn text(&mut self) -> AvroResult<&'a str> {
         simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| SchemaMismatch::new("is not UTF-8"))
     }
 
     /// The index of a union's branch or an enum's symbol, and that one.
     #[inline]
-    pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> Fit<(usize, &'c T)> {
+    pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> AvroResult<(usize, &'c T)> {
         let index = self.long()?;
         let chosen = usize::try_from(index).ok().and_then(|at| Some((at, choices.get(at)?)));
         chosen
@@ -101,7 +101,7 @@ impl<'a> AvroReader<'a> {
 
     /// How many items of an array or a map come next. After the last, 0.
     #[inline]
-    pub fn block(&mut self) -> Fit<u64> {
+    pub fn block(&mut self) -> AvroResult<u64> {
         let count = self.long()?;
         if count < 0 {
             self.long()?;
@@ -111,7 +111,10 @@ impl<'a> AvroReader<'a> {
 
     /// Calls `read` for each item of an array or a map, with its index.
     #[inline]
-    pub fn items(&mut self, mut read: impl FnMut(&mut Self, usize) -> Fit<()>) -> Fit<()> {
+    pub fn items(
+        &mut self,
+        mut read: impl FnMut(&mut Self, usize) -> AvroResult<()>,
+    ) -> AvroResult<()> {
         let mut index = 0;
         while let count @ 1.. = self.block()? {
             for _ in 0..count {
@@ -123,7 +126,7 @@ impl<'a> AvroReader<'a> {
     }
 
     /// Passes over one value that has been checked, and gives its bytes.
-    pub fn skip(&mut self, schema: &Schema, id: Id) -> Fit<&'a [u8]> {
+    pub fn skip(&mut self, schema: &Schema, id: Id) -> AvroResult<&'a [u8]> {
         let before = self.0;
         match &schema[id] {
             Type::String => drop(self.bytes()?),

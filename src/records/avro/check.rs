@@ -3,7 +3,7 @@
 use bigdecimal::num_bigint::BigInt;
 
 use super::binary::AvroReader;
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 use super::value::AvroValue;
 use crate::records::json::number::MOST_DIGITS;
@@ -18,11 +18,11 @@ pub(super) fn too_deep() -> SchemaMismatch {
 
 impl Schema {
     /// That `bytes` are exactly one record.
-    pub fn check(&self, bytes: &[u8]) -> Fit<()> {
+    pub fn check(&self, bytes: &[u8]) -> AvroResult<()> {
         self.check_as(self.root, bytes)
     }
 
-    pub(super) fn check_as(&self, id: Id, bytes: &[u8]) -> Fit<()> {
+    pub(super) fn check_as(&self, id: Id, bytes: &[u8]) -> AvroResult<()> {
         let mut reader = AvroReader(bytes);
         Check { schema: self, items_left: bytes.len() + MOST_EMPTY_ITEMS }.any(
             id,
@@ -43,7 +43,7 @@ struct Check<'a> {
 
 impl<'a> Check<'a> {
     #[inline(always)]
-    fn any(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> Fit<()> {
+    fn any(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Array(_) | Type::Map(_) | Type::Union(_) | Type::Record { .. } => {
                 self.nested(id, reader, depth)
@@ -64,7 +64,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn nested(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> Fit<()> {
+    fn nested(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Union(branches) => self.any(*reader.choice(branches)?.1, reader, depth),
             _ if depth == DEEPEST => Err(too_deep()),
@@ -86,7 +86,7 @@ impl<'a> Check<'a> {
     }
 }
 
-fn check_digits(value: AvroValue<'_>, precision: u32) -> Fit<()> {
+fn check_digits(value: AvroValue<'_>, precision: u32) -> AvroResult<()> {
     let AvroValue::Decimal { digits, scale } = value else { return Ok(()) };
     let fits = match value.count() {
         Some(number) => number.unsigned_abs().checked_ilog10().is_none_or(|log| log < precision),

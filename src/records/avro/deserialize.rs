@@ -5,7 +5,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::binary::AvroReader;
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
 use super::value::AvroValue;
 
@@ -17,7 +17,7 @@ pub(super) struct Deserializer<'r, 'a> {
 
 impl<'a> Deserializer<'_, 'a> {
     /// Goes into a union's branch.
-    fn resolve(&mut self) -> Fit<&'a Type> {
+    fn resolve(&mut self) -> AvroResult<&'a Type> {
         if let Type::Union(branches) = &self.schema[self.id] {
             self.id = *self.reader.choice(branches)?.1;
         }
@@ -28,8 +28,8 @@ impl<'a> Deserializer<'_, 'a> {
     fn visit<V: Visitor<'a>>(
         mut self,
         visitor: V,
-        scalar: impl FnOnce(AvroValue<'a>, V) -> Fit<V::Value>,
-    ) -> Fit<V::Value> {
+        scalar: impl FnOnce(AvroValue<'a>, V) -> AvroResult<V::Value>,
+    ) -> AvroResult<V::Value> {
         let kind = self.resolve()?;
         let schema = self.schema;
         let reader = self.reader;
@@ -52,7 +52,7 @@ impl<'a> Deserializer<'_, 'a> {
     }
 }
 
-fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match value {
         AvroValue::Null => visitor.visit_unit(),
         AvroValue::Boolean(value) => visitor.visit_bool(value),
@@ -65,7 +65,7 @@ fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value
     }
 }
 
-fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match (value, value.count()) {
         (AvroValue::Decimal { scale, .. }, _) if scale != 0 => plainly(value, visitor),
         (_, Some(count)) if let Ok(count) = count.try_into() => visitor.visit_i64(count),
@@ -75,7 +75,7 @@ fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Valu
     }
 }
 
-fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match value {
         AvroValue::Decimal { .. } => {
             visitor.visit_f64(value.to_string().parse().map_err(SchemaMismatch::new)?)
@@ -85,7 +85,7 @@ fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Valu
 }
 
 /// A `Vec<u8>` or an array asks for a sequence.
-fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     let AvroValue::Bytes(bytes) = value else { return plainly(value, visitor) };
     de::Deserializer::deserialize_any(
         de::value::SeqDeserializer::new(bytes.iter().copied()),
@@ -93,14 +93,14 @@ fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::V
     )
 }
 
-fn as_variant<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Fit<V::Value> {
+fn as_variant<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     let AvroValue::Text(symbol) = value else { return plainly(value, visitor) };
     visitor.visit_enum(StrDeserializer::new(symbol))
 }
 
 macro_rules! methods {
     ($($scalar:ident: $($method:ident($($type:ty),*))+;)*) => {$($(
-        fn $method<V: Visitor<'a>>(self, $(_: $type,)* visitor: V) -> Fit<V::Value> {
+        fn $method<V: Visitor<'a>>(self, $(_: $type,)* visitor: V) -> AvroResult<V::Value> {
             self.visit(visitor, $scalar)
         }
     )+)*};
@@ -119,15 +119,19 @@ impl<'a> de::Deserializer<'a> for Deserializer<'_, 'a> {
         as_variant: deserialize_enum(&'static str, &'static [&'static str]);
     }
 
-    fn deserialize_option<V: Visitor<'a>>(mut self, visitor: V) -> Fit<V::Value> {
+    fn deserialize_option<V: Visitor<'a>>(mut self, visitor: V) -> AvroResult<V::Value> {
         if *self.resolve()? == Type::Null { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'a>>(self, _: &str, visitor: V) -> Fit<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> AvroResult<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Fit<V::Value> {
+    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> AvroResult<V::Value> {
         self.reader.skip(self.schema, self.id)?;
         visitor.visit_unit()
     }
@@ -147,14 +151,14 @@ struct Fields<'r, 'a> {
 impl<'a> MapAccess<'a> for Fields<'_, 'a> {
     type Error = SchemaMismatch;
 
-    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Fit<Option<K::Value>> {
+    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> AvroResult<Option<K::Value>> {
         self.rest
             .first()
             .map(|field| seed.deserialize(StrDeserializer::new(&field.name)))
             .transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> AvroResult<S::Value> {
         let field =
             self.rest.split_off_first().ok_or_else(|| SchemaMismatch::new("has no more fields"))?;
         let value = Deserializer { schema: self.schema, id: field.kind, reader: self.reader };
@@ -174,7 +178,7 @@ struct Items<'r, 'a> {
 
 impl<'a> Items<'_, 'a> {
     /// Says whether there is another.
-    fn advance(&mut self) -> Fit<bool> {
+    fn advance(&mut self) -> AvroResult<bool> {
         if self.left == Some(0) {
             self.left = Some(self.reader.block()?);
         }
@@ -183,7 +187,7 @@ impl<'a> Items<'_, 'a> {
         Ok(self.left.is_some())
     }
 
-    fn item<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+    fn item<S: DeserializeSeed<'a>>(&mut self, seed: S) -> AvroResult<S::Value> {
         seed.deserialize(Deserializer { schema: self.schema, id: self.of, reader: self.reader })
     }
 }
@@ -191,7 +195,10 @@ impl<'a> Items<'_, 'a> {
 impl<'a> SeqAccess<'a> for Items<'_, 'a> {
     type Error = SchemaMismatch;
 
-    fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<Option<S::Value>> {
+    fn next_element_seed<S: DeserializeSeed<'a>>(
+        &mut self,
+        seed: S,
+    ) -> AvroResult<Option<S::Value>> {
         let item = self.advance()?.then(|| self.item(seed));
         item.transpose().map_err(|why| why.within(self.index - 1))
     }
@@ -200,7 +207,7 @@ impl<'a> SeqAccess<'a> for Items<'_, 'a> {
 impl<'a> MapAccess<'a> for Items<'_, 'a> {
     type Error = SchemaMismatch;
 
-    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Fit<Option<K::Value>> {
+    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> AvroResult<Option<K::Value>> {
         if !self.advance()? {
             return Ok(None);
         }
@@ -208,7 +215,7 @@ impl<'a> MapAccess<'a> for Items<'_, 'a> {
         seed.deserialize(StrDeserializer::new(self.key)).map(Some)
     }
 
-    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Fit<S::Value> {
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> AvroResult<S::Value> {
         self.item(seed).map_err(|why| why.within(self.key))
     }
 }

@@ -3,27 +3,27 @@
 use std::sync::Arc;
 
 use super::binary::{AvroReader, write_bytes, write_long};
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::record::Avro;
 use super::schema::{Field, Id, Schema, Type, add, add_nullable};
-use crate::records::json::{Change, Effect, MASK};
+use crate::records::json::{Effect, FieldChange, MASK};
 
 /// One change to the field at a path. An array on the way stands for each of its items.
 pub(crate) struct Edit<'a> {
     pub path: &'a [String],
-    pub change: &'a Change,
+    pub change: &'a FieldChange,
 }
 
 impl Edit<'_> {
     /// The schema of what [`apply`](Self::apply) gives.
-    pub fn schema(&self, schema: &Schema) -> Fit<Arc<Schema>> {
+    pub fn schema(&self, schema: &Schema) -> AvroResult<Arc<Schema>> {
         let mut types = schema.types.clone();
         let root = self.retype(schema, schema.root, self.path, &mut types)?;
         Ok(Schema::new(types, root).into())
     }
 
     /// Says whether the path has matched.
-    pub fn apply(&self, record: &Avro, out: &mut Vec<u8>) -> Fit<bool> {
+    pub fn apply(&self, record: &Avro, out: &mut Vec<u8>) -> AvroResult<bool> {
         self.rewrite(
             &record.schema,
             record.schema.root,
@@ -37,19 +37,25 @@ impl Edit<'_> {
         &self,
         names: impl Iterator<Item = &'n str> + Clone,
         path: &'p [String],
-    ) -> Fit<Vec<Effect<'p>>> {
+    ) -> AvroResult<Vec<Effect<'p>>> {
         self.change
             .effects(names, path)
             .map_err(|why| SchemaMismatch::new(why).within(path.join(".")))
     }
 
     /// Types are copied along the path, since others may share them.
-    fn retype(&self, schema: &Schema, id: Id, path: &[String], types: &mut Vec<Type>) -> Fit<Id> {
+    fn retype(
+        &self,
+        schema: &Schema,
+        id: Id,
+        path: &[String],
+        types: &mut Vec<Type>,
+    ) -> AvroResult<Id> {
         let kind = match &schema[id] {
             Type::Array(of) => Type::Array(self.retype(schema, *of, path, types)?),
             Type::Union(branches) => {
                 let retype = |&branch: &Id| self.retype(schema, branch, path, types);
-                Type::Union(branches.iter().map(retype).collect::<Fit<_>>()?)
+                Type::Union(branches.iter().map(retype).collect::<AvroResult<_>>()?)
             }
             Type::Record { name, fields } => {
                 let effects = self.effects(fields.iter().map(|field| &*field.name), path)?;
@@ -60,7 +66,7 @@ impl Edit<'_> {
                     .iter()
                     .zip(effects)
                     .map(|(field, effect)| self.retype_field(schema, field, effect, types));
-                let fields = retyped.filter_map(Result::transpose).collect::<Fit<_>>()?;
+                let fields = retyped.filter_map(Result::transpose).collect::<AvroResult<_>>()?;
                 Type::Record { name: name.clone(), fields }
             }
             Type::Map(of)
@@ -82,7 +88,7 @@ impl Edit<'_> {
         old: &Field,
         effect: Effect<'_>,
         types: &mut Vec<Type>,
-    ) -> Fit<Option<Field>> {
+    ) -> AvroResult<Option<Field>> {
         let mut field = Field {
             default: old.default.clone().filter(|default| default.is_null()),
             ..old.clone()
@@ -112,7 +118,7 @@ impl Edit<'_> {
         path: &[String],
         reader: &mut AvroReader<'_>,
         out: &mut Vec<u8>,
-    ) -> Fit<bool> {
+    ) -> AvroResult<bool> {
         let mut has_matched = false;
         match &schema[id] {
             Type::Union(branches) => {
@@ -158,7 +164,7 @@ impl Edit<'_> {
         path: &[String],
         reader: &mut AvroReader<'_>,
         out: &mut Vec<u8>,
-    ) -> Fit<bool> {
+    ) -> AvroResult<bool> {
         let mut entries = Vec::new();
         reader.items(|reader, _| {
             entries.push((reader.text()?, reader.skip(schema, of)?));
@@ -196,7 +202,7 @@ fn has_names(kind: &Type) -> bool {
 }
 
 /// A masked field that may be null has null as its first branch, and the string as its second.
-fn write_masked(schema: &Schema, id: Id, value: &[u8], out: &mut Vec<u8>) -> Fit<()> {
+fn write_masked(schema: &Schema, id: Id, value: &[u8], out: &mut Vec<u8>) -> AvroResult<()> {
     let is_null = is_null(schema, id, value)?;
     if schema.is_nullable(id) {
         write_long((!is_null).into(), out);
@@ -207,7 +213,7 @@ fn write_masked(schema: &Schema, id: Id, value: &[u8], out: &mut Vec<u8>) -> Fit
     Ok(())
 }
 
-fn is_null(schema: &Schema, id: Id, value: &[u8]) -> Fit<bool> {
+fn is_null(schema: &Schema, id: Id, value: &[u8]) -> AvroResult<bool> {
     Ok(match &schema[id] {
         Type::Union(branches) => schema[*AvroReader(value).choice(branches)?.1] == Type::Null,
         kind => *kind == Type::Null,

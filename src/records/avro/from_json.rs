@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::binary::{write_bytes, write_long};
 use super::check::{DEEPEST, too_deep};
 use super::json_scalar::{forms, write_scalar, write_time};
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
 use crate::records::json;
 use crate::records::json::names::{escaped, is_same_name};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{JsonField as Json, Member, write_name};
+use crate::records::json::{JsonField as Json, JsonMember, write_name};
 
 const PATIENCE: usize = 1 << 20;
 
@@ -75,7 +75,7 @@ impl FromJson {
         record: Json<'_>,
         times: TimeReader<'_>,
         out: &mut Vec<u8>,
-    ) -> Fit<Option<&[u8]>> {
+    ) -> AvroResult<Option<&[u8]>> {
         self.unknown.clear();
         let schema = &*self.schema;
         let mut encoder = Encoder {
@@ -103,7 +103,7 @@ struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
-    fn write(&mut self, id: Id, json: Json<'_>, path: &Path<'_>) -> Fit<()> {
+    fn write(&mut self, id: Id, json: Json<'_>, path: &Path<'_>) -> AvroResult<()> {
         let schema = self.schema;
         let misfit = || misfit(schema, id, json);
         match &schema[id] {
@@ -149,7 +149,13 @@ impl Encoder<'_> {
     }
 
     /// Takes the first branch that fits with no unknown field, or else the first that fits.
-    fn write_union(&mut self, id: Id, branches: &[Id], json: Json<'_>, path: &Path<'_>) -> Fit<()> {
+    fn write_union(
+        &mut self,
+        id: Id,
+        branches: &[Id],
+        json: Json<'_>,
+        path: &Path<'_>,
+    ) -> AvroResult<()> {
         let is_object = |id: &&Id| matches!(self.schema[**id], Type::Record { .. } | Type::Map(_));
         let is_unclear = json.0.starts_with('{') && branches.iter().filter(is_object).count() > 1;
         let given = self.on_unknown;
@@ -198,9 +204,9 @@ impl Encoder<'_> {
     fn write_record(
         &mut self,
         fields: &[Field],
-        members: Vec<Member<'_>>,
+        members: Vec<JsonMember<'_>>,
         path: &Path<'_>,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         let mut values: Vec<Option<Cow<'_, str>>> = vec![None; fields.len()];
         let mut unknown = Vec::new();
         let mut next = 0;
@@ -243,7 +249,7 @@ impl Encoder<'_> {
     fn take_other_spelling<'j>(
         &self,
         field: &Field,
-        members: &mut Vec<Member<'j>>,
+        members: &mut Vec<JsonMember<'j>>,
     ) -> Option<Cow<'j, str>> {
         if let Some(index) = members.iter().rposition(|(name, _)| is_same_name(name, &field.name)) {
             return Some(members.remove(index).1.0.into());
@@ -265,7 +271,7 @@ impl Encoder<'_> {
         String::from_utf8(object).ok().filter(|object| object != "{}").map(Cow::Owned)
     }
 
-    fn note_unknown(&mut self, path: &Path<'_>, value: Json<'_>) -> Fit<()> {
+    fn note_unknown(&mut self, path: &Path<'_>, value: Json<'_>) -> AvroResult<()> {
         match self.on_unknown {
             OnUnknown::Reject => return Err(SchemaMismatch::new("is not in the schema")),
             OnUnknown::Drop => {}

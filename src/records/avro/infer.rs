@@ -13,13 +13,13 @@ const MOST_FIELDS: usize = 500;
 
 /// What has been seen in one place.
 #[derive(Default)]
-pub(crate) struct Guess {
+pub(crate) struct SchemaInference {
     scalars: BTreeSet<Scalar>,
     has_null: bool,
-    items: Option<Box<Guess>>,
-    members: Option<Vec<(String, Guess)>>,
+    items: Option<Box<SchemaInference>>,
+    members: Option<Vec<(String, SchemaInference)>>,
     /// Takes the place of `members` once they are too many.
-    values: Option<Box<Guess>>,
+    values: Option<Box<SchemaInference>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ enum Scalar {
     Text,
 }
 
-impl Guess {
+impl SchemaInference {
     pub fn see(&mut self, json: Json<'_>) {
         self.see_at(json, 0);
     }

@@ -2,7 +2,7 @@ use std::fmt::{self, Display};
 
 use crate::base::Error;
 
-pub(crate) type Fit<T> = Result<T, SchemaMismatch>;
+pub(crate) type AvroResult<T> = Result<T, SchemaMismatch>;
 
 /// Why a value does not fit its schema, and where.
 #[derive(Debug)]

@@ -26,14 +26,13 @@ pub(crate) mod tests;
 mod to_json;
 mod translate;
 mod value;
-mod view;
 
 pub(crate) use binary::{AvroReader, write_bytes, write_long};
 pub(crate) use edit::Edit;
 pub(crate) use from_json::{FromJson, OnUnknown};
-pub(crate) use infer::Guess;
+pub(crate) use infer::SchemaInference;
 pub(crate) use json_scalar::write_json_form;
-pub(crate) use mismatch::{Fit, SchemaMismatch};
+pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;
 pub(crate) use record::WriterSchema;
 pub(crate) use schema::{Id, Schema, Type, Unit};

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::binary::{AvroReader, write_bytes};
 use super::deserialize::Deserializer;
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::parse::Parser;
 use super::schema::{Schema, Type};
 use super::to_json::{BytesAs, ToJson};
@@ -42,7 +42,7 @@ impl Avro {
         is_wanted: &dyn Fn(&str) -> bool,
         bytes_as: BytesAs,
         out: &mut Vec<u8>,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         let mut json = ToJson { schema: &self.schema, bytes_as, out };
         json.write_fields(self.schema.fields(), &mut AvroReader(&self.bytes), is_wanted)
     }
@@ -92,7 +92,7 @@ impl WriterSchema {
 
     /// Checks that `bytes` are one record.
     #[inline]
-    pub fn read(&self, mut bytes: Bytes) -> Fit<Avro> {
+    pub fn read(&self, mut bytes: Bytes) -> AvroResult<Avro> {
         let mut schema = &self.schemas[0];
         if matches!(self.top, Type::Union(_)) {
             let mut reader = AvroReader(&bytes);
@@ -106,7 +106,7 @@ impl WriterSchema {
     /// Reads the bytes that follow the magic byte and the schema id. Confluent's serializers write a top-level
     /// `bytes` value with no length in front.
     #[inline]
-    pub fn read_framed(&self, bytes: Bytes) -> Fit<Avro> {
+    pub fn read_framed(&self, bytes: Bytes) -> AvroResult<Avro> {
         if !matches!(self.top, Type::Bytes | Type::Decimal { fixed: None, .. } | Type::BigDecimal) {
             return self.read(bytes);
         }

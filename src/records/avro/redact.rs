@@ -1,14 +1,14 @@
 //! Takes hidden values out of a record and keeps its schema, so that its message can be read again.
 
 use super::binary::{AvroReader, write_bytes, write_long};
-use super::mismatch::Fit;
+use super::mismatch::AvroResult;
 use super::record::Avro;
 use super::schema::{Id, Schema, Type};
 use crate::records::json::{MASK, RedactionPaths, Treatment};
 
 impl Avro {
     /// Appends the record with a blank in place of each hidden value: `***`, zero, or nothing.
-    pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> Fit<()> {
+    pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
         Redactor { schema: &self.schema, out }.write(
             self.schema.root,
             paths,
@@ -28,7 +28,7 @@ impl Redactor<'_> {
         id: Id,
         paths: &RedactionPaths<'_>,
         reader: &mut AvroReader<'_>,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         let schema = self.schema;
         match (paths.treatment(), &schema[id]) {
             (Treatment::Show | Treatment::Keep, _) => self.out.extend(reader.skip(schema, id)?),
@@ -67,7 +67,7 @@ impl Redactor<'_> {
         of: Id,
         paths: &RedactionPaths<'_>,
         reader: &mut AvroReader<'_>,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         let key = reader.text()?;
         let paths = paths.enter(key);
         if matches!(paths.treatment(), Treatment::Drop) {

@@ -191,7 +191,7 @@ fn versions_merge_and_no_value_changes_in_the_merged_schema_or_through_json() {
                 .unwrap_or_else(|why| panic!("{why} in {text}"));
             assert_eq!(text_of(version, &again), text);
 
-            let mut guess = Guess::default();
+            let mut guess = SchemaInference::default();
             guess.see(crate::records::json::JsonField(&text));
             let mut from_json = FromJson::new(guess.schema("x").unwrap().into(), OnUnknown::Reject);
             from_json

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::binary::AvroReader;
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
 use super::value::AvroValue;
 
@@ -21,7 +21,7 @@ pub(crate) struct ToJson<'a> {
 }
 
 impl ToJson<'_> {
-    pub fn write(&mut self, id: Id, reader: &mut AvroReader<'_>) -> Fit<()> {
+    pub fn write(&mut self, id: Id, reader: &mut AvroReader<'_>) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Union(branches) => self.write(*reader.choice(branches)?.1, reader),
             Type::Record { fields, .. } => self.write_fields(fields, reader, &|_| true),
@@ -52,7 +52,7 @@ impl ToJson<'_> {
         fields: &[Field],
         reader: &mut AvroReader<'_>,
         is_wanted: &dyn Fn(&str) -> bool,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         self.out.push(b'{');
         let start = self.out.len();
         for field in fields {
@@ -67,7 +67,7 @@ impl ToJson<'_> {
         Ok(())
     }
 
-    fn write_name(&mut self, name: &str, is_first: bool) -> Fit<()> {
+    fn write_name(&mut self, name: &str, is_first: bool) -> AvroResult<()> {
         self.out.extend((!is_first).then_some(b','));
         serde_json::to_writer(&mut *self.out, name).map_err(SchemaMismatch::new)?;
         self.out.push(b':');

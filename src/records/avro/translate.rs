@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::binary::{AvroReader, write_bytes, write_long};
 use super::merge::wider;
-use super::mismatch::Fit;
+use super::mismatch::AvroResult;
 use super::schema::{Field, Id, Schema, Type};
 
 /// What a record gets in a field that its own version lacks.
@@ -74,7 +74,7 @@ impl Translation {
     }
 
     #[inline]
-    pub fn apply<'a>(&self, record: &'a [u8], scratch: &'a mut Vec<u8>) -> Fit<&'a [u8]> {
+    pub fn apply<'a>(&self, record: &'a [u8], scratch: &'a mut Vec<u8>) -> AvroResult<&'a [u8]> {
         if self.steps.is_empty() {
             return Ok(record);
         }
@@ -83,7 +83,7 @@ impl Translation {
         Ok(scratch)
     }
 
-    fn run(&self, step: usize, reader: &mut AvroReader<'_>, out: &mut Vec<u8>) -> Fit<()> {
+    fn run(&self, step: usize, reader: &mut AvroReader<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
         match &self.steps[step] {
             Step::Copy(id) => out.extend_from_slice(reader.skip(&self.from, *id)?),
             Step::FloatToDouble => {
@@ -110,7 +110,7 @@ impl Translation {
             },
             Step::Record(parts, shuffled) => {
                 let fields = shuffled.iter().flatten().map(|&id| reader.skip(&self.from, id));
-                let fields = fields.collect::<Fit<Vec<_>>>()?;
+                let fields = fields.collect::<AvroResult<Vec<_>>>()?;
                 for part in parts {
                     match part {
                         Part::Filler(bytes) => out.extend_from_slice(bytes),

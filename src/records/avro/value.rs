@@ -10,7 +10,7 @@ use bigdecimal::num_bigint::BigInt;
 use jiff::civil::{DateTime, Time};
 
 use super::binary::AvroReader;
-use super::mismatch::{Fit, SchemaMismatch};
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Type, Unit};
 use crate::records::json::time;
 
@@ -42,7 +42,7 @@ pub(crate) enum AvroValue<'a> {
 
 impl<'a> AvroReader<'a> {
     #[inline]
-    pub fn value<'v>(&mut self, kind: &'v Type) -> Fit<AvroValue<'v>>
+    pub fn value<'v>(&mut self, kind: &'v Type) -> AvroResult<AvroValue<'v>>
     where
         'a: 'v,
     {

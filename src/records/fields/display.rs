@@ -13,13 +13,13 @@ use crate::tuple::message::OwnedMessage;
 const UNPARSED: &str = "(not shown, since it cannot be parsed and may have masked values)";
 
 /// A key and a value, as they may be shown.
-pub(crate) struct Payload {
+pub(crate) struct ShownPayload {
     pub key: Option<String>,
     /// `None` for a tombstone.
     pub value: Option<String>,
 }
 
-impl Payload {
+impl ShownPayload {
     /// With nothing hidden.
     pub fn whole(message: &OwnedMessage) -> Self {
         let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -42,9 +42,9 @@ impl FieldRules {
         shown.unwrap_or_else(|| serde_json::Value::from(UNPARSED).to_string())
     }
 
-    pub fn shown_payload(&self, topic: &str, message: &OwnedMessage) -> Payload {
+    pub fn shown_payload(&self, topic: &str, message: &OwnedMessage) -> ShownPayload {
         if !self.hides_anything() {
-            return Payload::whole(message);
+            return ShownPayload::whole(message);
         }
         let parsed = message.value.as_ref().map(|value| self.parse(topic, value));
         let key = match (&message.key, &parsed) {
@@ -60,7 +60,7 @@ impl FieldRules {
         let value = parsed.map(|parsed| {
             parsed.map_or(UNPARSED.to_owned(), |parsed| self.shown_record(&parsed.json))
         });
-        Payload { key, value }
+        ShownPayload { key, value }
     }
 
     /// An error about a message, without that message's hidden values.

@@ -59,7 +59,7 @@ impl HiddenPaths {
     }
 
     /// Leaves what a replay needs.
-    pub fn for_letter(&self) -> RedactionPaths<'_> {
+    pub fn for_dead_letter(&self) -> RedactionPaths<'_> {
         RedactionPaths {
             kept: slices(&self.read),
             tested: slices(&self.tested),
@@ -121,7 +121,7 @@ impl FieldRules {
 
     /// Whether all records that have come through `upstream` are masked. A Rust topology may have several
     /// shapes, or ways around one, so this is known only of a TOML topology.
-    pub fn is_shaped_behind(&self, upstream: &BTreeSet<usize>) -> bool {
+    pub fn is_downstream_of_shape(&self, upstream: &BTreeSet<usize>) -> bool {
         let hidden = self.hidden.read();
         hidden.has_only_builtin_steps
             && hidden.shape_node.is_some_and(|node| upstream.contains(&node))
@@ -149,7 +149,7 @@ impl FieldRules {
     }
 
     /// Whether a letter that was written under other settings still has all that the topology needs.
-    pub fn letter_has_needed_values(&self, redacted_paths: &str) -> bool {
+    pub fn dead_letter_has_needed_values(&self, redacted_paths: &str) -> bool {
         let Some(then) = HiddenPaths::parse(redacted_paths) else { return false };
         let now = self.hidden_paths();
         let was_kept = |path: &[String]| then.read.iter().any(|kept| is_within(path, kept));

@@ -16,16 +16,16 @@ pub(crate) trait Decoder: Send + Sync {
     fn may_miss_avro_keys(&self) -> bool;
 
     /// `None` for a key that does not look like Avro.
-    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<Decoded>>;
+    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<DecodedKey>>;
 }
 
-pub(crate) struct Decoded {
+pub(crate) struct DecodedKey {
     pub record: Avro,
     /// Whether the key's own type is no record, so that `record` is `{"value": ...}`.
     pub is_wrapped: bool,
 }
 
-impl Decoded {
+impl DecodedKey {
     /// The JSON form of the key itself.
     pub fn json(&self, bytes_as: BytesAs) -> Result<String> {
         let mut json = Vec::new();
@@ -39,16 +39,16 @@ impl Decoded {
     }
 }
 
-pub(crate) enum Key<'a> {
+pub(crate) enum MessageKey<'a> {
     Text(&'a str),
-    Avro(Decoded),
+    Avro(DecodedKey),
     /// With the reason why it is neither of those.
     Binary(&'a [u8], String),
 }
 
 /// What a part of a message is stored as.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Output {
+pub(crate) enum StoredAs {
     /// Its bytes, as in a binary column.
     Bytes,
     /// Its text, or for an Avro key its JSON form.
@@ -76,23 +76,25 @@ impl FieldRules {
     }
 
     /// An error means that the registry cannot be asked.
-    pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<Key<'a>> {
+    pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<MessageKey<'a>> {
         let decoder = self.decoder.get().filter(|_| !self.keys_are_text);
         Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
-            Ok(Some(decoded)) => Key::Avro(decoded),
+            Ok(Some(decoded)) => MessageKey::Avro(decoded),
             Ok(None) => match str::from_utf8(key) {
                 Ok(_) if is_avro_string(key) && self.keys_may_be_avro() => {
-                    Key::Binary(key, TEXT_OR_AVRO.to_owned())
+                    MessageKey::Binary(key, TEXT_OR_AVRO.to_owned())
                 }
-                Ok(text) if self.keys_are_text || is_text(key) => Key::Text(text),
-                Ok(_) => Key::Binary(
+                Ok(text) if self.keys_are_text || is_text(key) => MessageKey::Text(text),
+                Ok(_) => MessageKey::Binary(
                     key,
                     "the key is binary; if it is text, set `parse.key_format = \"text\"`"
                         .to_owned(),
                 ),
-                Err(_) => Key::Binary(key, "the key is binary".to_owned()),
+                Err(_) => MessageKey::Binary(key, "the key is binary".to_owned()),
             },
-            Err(error) if error.kind() == ErrorKind::Reject => Key::Binary(key, error.to_string()),
+            Err(error) if error.kind() == ErrorKind::Reject => {
+                MessageKey::Binary(key, error.to_string())
+            }
             Err(error) => return Err(error),
         })
     }
@@ -105,7 +107,7 @@ impl FieldRules {
         path: &FieldPath,
         found: Option<JsonValue<'a>>,
         tuple: Tuple<'_, T>,
-        output: Output,
+        output: StoredAs,
         scratch: &'a mut Vec<u8>,
     ) -> Result<Option<JsonValue<'a>>> {
         let Some(JsonValue::Bytes(bytes)) = found else { return Ok(found) };
@@ -124,13 +126,13 @@ impl FieldRules {
                     JsonValue::Bytes(bytes)
                 }
             }
-            (_, Output::Bytes) => JsonValue::Bytes(bytes),
-            (PathTarget::Key, Output::Value(bytes_as)) => match self.key(tuple.topic(), bytes)? {
-                Key::Text(_) => JsonValue::Bytes(bytes),
-                Key::Binary(_, why) => {
+            (_, StoredAs::Bytes) => JsonValue::Bytes(bytes),
+            (PathTarget::Key, StoredAs::Value(bytes_as)) => match self.key(tuple.topic(), bytes)? {
+                MessageKey::Text(_) => JsonValue::Bytes(bytes),
+                MessageKey::Binary(_, why) => {
                     return Err(Error::reject(format!("`$key` has no text, since {why}")));
                 }
-                Key::Avro(decoded) => {
+                MessageKey::Avro(decoded) => {
                     *scratch = decoded.json(bytes_as)?.into();
                     JsonValue::Json(JsonField(str::from_utf8(scratch).map_err(Error::reject)?))
                 }

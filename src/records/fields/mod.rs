@@ -16,9 +16,9 @@ use std::sync::{Arc, OnceLock};
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::display::Payload;
+pub(crate) use self::display::ShownPayload;
 pub(crate) use self::hidden_paths::FieldRead;
-pub(crate) use self::message::{Decoded, Decoder, Key, Output, TEXT_OR_AVRO, is_text};
+pub(crate) use self::message::{DecodedKey, Decoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text};
 use crate::records::avro::Avro;
 use crate::records::json::time::{DeclaredUnits, TimeReader, Times};
 use crate::records::json::{FieldPath, PathReport};

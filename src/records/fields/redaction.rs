@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::hidden_paths::HiddenPaths;
 use super::scrub::scrub;
-use super::{FieldRules, Key};
+use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
 use crate::records::avro::{Avro, BytesAs};
 use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
@@ -54,7 +54,7 @@ impl FieldRules {
     /// A key as text, or in its JSON form if it is Avro.
     pub(super) fn key_text(&self, topic: &str, key: &[u8]) -> String {
         match self.key(topic, key) {
-            Ok(Key::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
+            Ok(MessageKey::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
             _ => String::from_utf8_lossy(key).into_owned(),
         }
     }
@@ -107,9 +107,9 @@ impl FieldRules {
 
     /// What the dead letter of a message has. It keeps the hidden values that a step reads, and a value
     /// that cannot be parsed, since a replay needs those.
-    pub fn letter_content(&self, topic: &str, message: &OwnedMessage) -> LetterContent {
+    pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> LetterContent {
         let paths = self.hidden_paths();
-        let redact = |value| self.redact_value(topic, value, &paths.for_letter());
+        let redact = |value| self.redact_value(topic, value, &paths.for_dead_letter());
         let Some(value) = message.value.as_deref().map_or(Some(RedactedValue::default()), redact)
         else {
             return LetterContent { has_hidden_values: true, ..LetterContent::default() };

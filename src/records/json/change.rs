@@ -1,6 +1,6 @@
 //! Drops, renames and masks members. All other text stays as it is.
 
-use super::field::{JsonField, Member};
+use super::field::{JsonField, JsonMember};
 use super::names::{self, Case};
 
 /// What a masked value becomes.
@@ -10,7 +10,7 @@ pub(crate) const MASK: &str = "***";
 const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a character in a name";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Change {
+pub(crate) enum FieldChange {
     Drop,
     /// Drops the top-level field of this name in any letter case, since one is about to be added.
     Replace,
@@ -29,7 +29,7 @@ pub(crate) enum Effect<'p> {
     Mask,
 }
 
-impl Change {
+impl FieldChange {
     /// The effect on each of an object's members, by their `names`. A mask or a drop takes every
     /// spelling of `path`, and a rename only the best one. The error is a phrase to put after the field's name.
     pub fn effects<'n, 'p>(
@@ -96,7 +96,7 @@ impl Change {
 
     fn apply_to_members(
         &self,
-        members: &[Member<'_>],
+        members: &[JsonMember<'_>],
         path: &[String],
         out: &mut Vec<u8>,
     ) -> Result<bool, String> {

@@ -13,7 +13,7 @@ use super::skim::skim;
 pub(crate) struct JsonField<'a>(pub &'a str);
 
 /// A name and its value in an object.
-pub(crate) type Member<'a> = (Cow<'a, str>, JsonField<'a>);
+pub(crate) type JsonMember<'a> = (Cow<'a, str>, JsonField<'a>);
 
 impl<'a> JsonField<'a> {
     /// `None` unless `bytes` are one JSON value.
@@ -45,7 +45,7 @@ impl<'a> JsonField<'a> {
     }
 
     /// `None` if it is not an object.
-    pub fn members(self) -> Option<Vec<Member<'a>>> {
+    pub fn members(self) -> Option<Vec<JsonMember<'a>>> {
         const USUAL: usize = 16;
         let mut members = Vec::with_capacity(USUAL);
         let push = |name, value| members.push((Cow::Borrowed(&self.0[name]), Self(&self.0[value])));

@@ -13,15 +13,16 @@ mod skim;
 pub(crate) mod time;
 mod usage;
 
-pub(crate) use change::{Change, Effect, MASK, write_name};
+pub(crate) use change::{Effect, FieldChange, MASK, write_name};
 #[cfg(feature = "cassandra")]
 pub(crate) use field::blob_from_text;
-pub(crate) use field::{JsonField, JsonValue, Member};
+pub(crate) use field::{JsonField, JsonMember, JsonValue};
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub(crate) use path::{PathTarget, find_member};
 pub use record::Json;
-pub(crate) use record::{View, check_text};
+pub(crate) use record::check_text;
+pub(super) use record::{Hint, is_same};
 pub(crate) use redact::{Redacted, RedactionPaths, Treatment};
 #[cfg(test)]
 pub(crate) use skim::tests::agrees as skim_agrees;

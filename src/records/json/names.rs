@@ -110,7 +110,7 @@ fn likeness(one: &str, other: &str) -> f64 {
 }
 
 /// Whether two names differ by at most one letter, besides their case and their underscores.
-pub(crate) fn is_slip(one: &str, other: &str) -> bool {
+pub(crate) fn is_likely_typo(one: &str, other: &str) -> bool {
     let letters = |name: &str| name.to_lowercase().replace('_', "");
     likeness(one, other) >= 0.75 && strsim::damerau_levenshtein(&letters(one), &letters(other)) <= 1
 }

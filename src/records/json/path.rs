@@ -2,10 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::field::{JsonField, JsonValue, Member};
+use super::field::{JsonField, JsonMember, JsonValue};
 use super::names::{self, Case};
-use super::record::View;
 use super::usage::Usage;
+use crate::records::View;
 use crate::tuple::Tuple;
 
 /// Names a part of a record or of its message.
@@ -143,7 +143,7 @@ impl FieldPath {
         self.usage().into_iter().for_each(Usage::note_match);
     }
 
-    pub(crate) fn note_miss(&self, record: &[Member<'_>]) {
+    pub(crate) fn note_miss(&self, record: &[JsonMember<'_>]) {
         self.usage().into_iter().for_each(|usage| usage.note_miss(&self.text, record));
     }
 
@@ -183,7 +183,7 @@ impl FieldPath {
     pub(crate) fn find_in<'a, T>(
         &self,
         tuple: Tuple<'a, T>,
-        record: &[Member<'a>],
+        record: &[JsonMember<'a>],
     ) -> Option<JsonValue<'a>> {
         let message = tuple.message();
         match &self.target {
@@ -201,7 +201,7 @@ impl FieldPath {
         }
     }
 
-    fn search<'a>(&self, record: &[Member<'a>]) -> Option<JsonField<'a>> {
+    fn search<'a>(&self, record: &[JsonMember<'a>]) -> Option<JsonField<'a>> {
         let found =
             Case::ALL.into_iter().find_map(|case| search_members(record, self.names(), case));
         match found {
@@ -213,14 +213,14 @@ impl FieldPath {
 }
 
 /// The member that fills a column of this name. Databases make lower case of names that are not quoted.
-pub(crate) fn find_member<'a>(record: &[Member<'a>], name: &str) -> Option<JsonField<'a>> {
+pub(crate) fn find_member<'a>(record: &[JsonMember<'a>], name: &str) -> Option<JsonField<'a>> {
     let exact = record.iter().rfind(|(own, _)| own == name);
     let found = exact.or_else(|| record.iter().rfind(|(own, _)| names::is_same_name(own, name)));
     found.map(|&(_, value)| value)
 }
 
 fn search_members<'a>(
-    members: &[Member<'a>],
+    members: &[JsonMember<'a>],
     path: &[String],
     case: Case,
 ) -> Option<JsonField<'a>> {

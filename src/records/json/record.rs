@@ -4,9 +4,10 @@ use bytes::Bytes;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::field::{JsonField, scan};
+use super::field::scan;
 use super::skim::skim;
 use crate::base::{Error, Result};
+use crate::records::View;
 
 /// How many members' places a record remembers. Others take another pass to find.
 const HINTS: usize = 3;
@@ -24,9 +25,9 @@ pub struct Json {
 
 /// Where a member's name and its value start and end in the text.
 #[derive(Clone, Copy, Debug)]
-struct Hint {
-    name: (u32, u32),
-    value: (u32, u32),
+pub(in crate::records) struct Hint {
+    pub name: (u32, u32),
+    pub value: (u32, u32),
 }
 
 impl Json {
@@ -79,7 +80,7 @@ impl Serialize for Json {
 }
 
 /// Names are short, and most differ at once, so a call of `memcmp` would cost more than this.
-fn is_same(one: &[u8], other: &[u8]) -> bool {
+pub(in crate::records) fn is_same(one: &[u8], other: &[u8]) -> bool {
     one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a == b)
 }
 
@@ -131,40 +132,4 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
         return Err(Error::reject("the value is empty"));
     }
     Ok(text)
-}
-
-/// Any record, as JSON.
-#[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub text: &'a str,
-    hints: &'a [Option<Hint>],
-    /// Whether the text is known to have no line break.
-    pub is_one_line: bool,
-}
-
-impl<'a> View<'a> {
-    /// Stands for a record that nobody looks into.
-    pub const NOTHING: Self = Self { text: "{}", hints: &[], is_one_line: true };
-
-    #[inline]
-    pub fn of_text(json: &'a [u8]) -> Result<Self> {
-        Ok(Self { text: check_text(json)?, hints: &[], is_one_line: false })
-    }
-
-    pub fn whole(self) -> JsonField<'a> {
-        JsonField(self.text)
-    }
-
-    pub fn member(self, name: &str) -> Option<JsonField<'a>> {
-        let part = |(start, end): (u32, u32)| &self.text[start as usize..end as usize];
-        match self
-            .hints
-            .iter()
-            .flatten()
-            .find(|hint| is_same(part(hint.name).as_bytes(), name.as_bytes()))
-        {
-            Some(hint) => Some(JsonField(part(hint.value))),
-            None => self.whole().get(name),
-        }
-    }
 }

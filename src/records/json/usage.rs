@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::field::{JsonField, Member};
+use super::field::{JsonField, JsonMember};
 use super::names;
 
 /// How many records are searched for the nearest name.
@@ -76,7 +76,7 @@ impl Usage {
         !self.has_matched() && self.misses.load(Relaxed) < SEARCHED_RECORDS
     }
 
-    pub(super) fn note_miss(&self, path: &str, record: &[Member<'_>]) {
+    pub(super) fn note_miss(&self, path: &str, record: &[JsonMember<'_>]) {
         if self.wants_names() {
             self.misses.fetch_add(1, Relaxed);
             let mut nearest = self.nearest.lock();
@@ -88,7 +88,7 @@ impl Usage {
 }
 
 /// Adds the dotted path of each field. The first item of an array stands for all.
-fn list_paths(members: &[Member<'_>], prefix: &str, depth: usize, paths: &mut Vec<String>) {
+fn list_paths(members: &[JsonMember<'_>], prefix: &str, depth: usize, paths: &mut Vec<String>) {
     for (name, value) in members.iter().filter(|(name, _)| name.len() <= LONGEST_NAME) {
         if depth == 0 || paths.len() >= MOST_NAMES {
             return;

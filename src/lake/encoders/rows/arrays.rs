@@ -12,7 +12,7 @@ use arrow_buffer::{NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType};
 
 use crate::records::avro::{
-    AvroReader, AvroValue, BytesAs, Fit, Id, Schema, SchemaMismatch, ToJson, Type,
+    AvroReader, AvroResult, AvroValue, BytesAs, Id, Schema, SchemaMismatch, ToJson, Type,
 };
 
 pub(super) struct Column {
@@ -59,7 +59,7 @@ impl Column {
 
     /// The commonest types are read without a call.
     #[inline(always)]
-    pub fn read(&mut self, schema: &Schema, id: Id, reader: &mut AvroReader<'_>) -> Fit<()> {
+    pub fn read(&mut self, schema: &Schema, id: Id, reader: &mut AvroReader<'_>) -> AvroResult<()> {
         match (&schema[id], &mut self.values) {
             (Type::String, Values::Bytes { ends, bytes }) => {
                 bytes.extend_from_slice(reader.bytes()?);
@@ -80,7 +80,12 @@ impl Column {
         Ok(())
     }
 
-    fn read_other(&mut self, schema: &Schema, id: Id, reader: &mut AvroReader<'_>) -> Fit<()> {
+    fn read_other(
+        &mut self,
+        schema: &Schema,
+        id: Id,
+        reader: &mut AvroReader<'_>,
+    ) -> AvroResult<()> {
         match (&schema[id], &mut self.values) {
             (Type::Null, _) => return self.push_null(),
             (Type::Union(branches), _) => return self.read_union(schema, branches, reader),
@@ -112,7 +117,7 @@ impl Column {
         schema: &Schema,
         branches: &[Id],
         reader: &mut AvroReader<'_>,
-    ) -> Fit<()> {
+    ) -> AvroResult<()> {
         let (index, &chosen) = reader.choice(branches)?;
         let is_value = |id: &&Id| !matches!(schema[**id], Type::Null);
         if !is_value(&&chosen) || branches.iter().filter(is_value).count() == 1 {
@@ -129,7 +134,12 @@ impl Column {
         Ok(())
     }
 
-    fn read_entry(&mut self, schema: &Schema, of: Id, reader: &mut AvroReader<'_>) -> Fit<()> {
+    fn read_entry(
+        &mut self,
+        schema: &Schema,
+        of: Id,
+        reader: &mut AvroReader<'_>,
+    ) -> AvroResult<()> {
         let Values::Group(entry) = &mut self.values else { return Err(other_type()) };
         entry[0].values.push(AvroValue::Bytes(reader.bytes()?))?;
         entry[0].nulls.append_non_null();
@@ -137,14 +147,19 @@ impl Column {
         entry[1].read(schema, of, reader)
     }
 
-    fn read_json(&mut self, schema: &Schema, id: Id, reader: &mut AvroReader<'_>) -> Fit<()> {
+    fn read_json(
+        &mut self,
+        schema: &Schema,
+        id: Id,
+        reader: &mut AvroReader<'_>,
+    ) -> AvroResult<()> {
         let Values::Bytes { ends, bytes } = &mut self.values else { return Err(other_type()) };
         ToJson { schema, bytes_as: BytesAs::Base64, out: bytes }.write(id, reader)?;
         self.nulls.append_non_null();
         push_end(ends, bytes.len())
     }
 
-    fn push_null(&mut self) -> Fit<()> {
+    fn push_null(&mut self) -> AvroResult<()> {
         self.nulls.append_null();
         match &mut self.values {
             Values::Boolean(values) => values.push(false),
@@ -194,7 +209,7 @@ impl Column {
 
 impl Values {
     #[inline]
-    fn push(&mut self, value: AvroValue<'_>) -> Fit<()> {
+    fn push(&mut self, value: AvroValue<'_>) -> AvroResult<()> {
         let count = || value.count().ok_or_else(other_type);
         match (self, value) {
             (Self::Int(values), _) => values.push(count()? as i32),
@@ -221,7 +236,7 @@ impl Values {
 }
 
 #[inline]
-fn push_end(ends: &mut Vec<i32>, end: usize) -> Fit<()> {
+fn push_end(ends: &mut Vec<i32>, end: usize) -> AvroResult<()> {
     ends.push(end.try_into().map_err(|_| SchemaMismatch::new("is too large for its column"))?);
     Ok(())
 }

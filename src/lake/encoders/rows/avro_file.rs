@@ -10,7 +10,7 @@ use super::versions::Versions;
 use super::{Codec, unpackable};
 use crate::base::Result;
 use crate::lake::encoders::format::{FileEncoder, RowSchema};
-use crate::records::avro::{AvroReader, Fit, SchemaMismatch, write_bytes, write_long};
+use crate::records::avro::{AvroReader, AvroResult, SchemaMismatch, write_bytes, write_long};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC: usize = 16;
@@ -114,7 +114,7 @@ impl BlockCounter {
         self.unread = rest.0.to_vec();
     }
 
-    fn read_one<'a>(&mut self, mut reader: AvroReader<'a>) -> Fit<AvroReader<'a>> {
+    fn read_one<'a>(&mut self, mut reader: AvroReader<'a>) -> AvroResult<AvroReader<'a>> {
         let Some(sync) = self.sync else {
             reader.take(MAGIC.len())?;
             reader.items(|entry, _| entry.bytes().and_then(|_| entry.bytes()).map(drop))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::records::avro::{AvroReader, Fit, Id, Schema, SchemaMismatch, Type, Unit};
+use crate::records::avro::{AvroReader, AvroResult, Id, Schema, SchemaMismatch, Type, Unit};
 
 const MOST_FIELDS: usize = 10_000;
 const DEEPEST: usize = 30;
@@ -26,7 +26,7 @@ pub(crate) enum Types {
     OfAvroFile,
 }
 
-pub(crate) fn columns(schema: &Schema, types: Types) -> Fit<Fields> {
+pub(crate) fn columns(schema: &Schema, types: Types) -> AvroResult<Fields> {
     let mut layout = Layout::new(schema, types);
     match layout.kind(schema.root)? {
         DataType::Struct(fields) => Ok(fields),
@@ -48,7 +48,7 @@ impl Cells {
     /// What one batch may hold, which takes some tens of MiB for a moment.
     pub const MOST: usize = 2 << 20;
 
-    pub fn of(schema: &Arc<Schema>) -> Fit<Self> {
+    pub fn of(schema: &Arc<Schema>) -> AvroResult<Self> {
         let mut layout = Layout::new(schema, Types::Portable);
         layout.kind(schema.root)?;
         let widest = layout.widths.values().copied().max().unwrap_or(0);
@@ -61,7 +61,7 @@ impl Cells {
     }
 
     /// That a row takes no more than a batch, or than its own size justifies.
-    pub fn check(&self, row: &[u8]) -> Fit<()> {
+    pub fn check(&self, row: &[u8]) -> AvroResult<()> {
         let most = Self::MOST.max(2 * row.len());
         match self.at_most(row) <= most
             || self.count(self.schema.root, &mut AvroReader(row))? <= most
@@ -73,12 +73,15 @@ impl Cells {
         }
     }
 
-    fn count(&self, id: Id, reader: &mut AvroReader<'_>) -> Fit<usize> {
+    fn count(&self, id: Id, reader: &mut AvroReader<'_>) -> AvroResult<usize> {
         let mut cells = 0;
         match &self.schema[id] {
             Type::Union(branches) => cells = self.count(*reader.choice(branches)?.1, reader)?,
             Type::Record { fields, .. } => {
-                cells = fields.iter().map(|field| self.count(field.kind, reader)).sum::<Fit<_>>()?
+                cells = fields
+                    .iter()
+                    .map(|field| self.count(field.kind, reader))
+                    .sum::<AvroResult<_>>()?
             }
             kind @ (Type::Array(of) | Type::Map(of)) => reader.items(|reader, _| {
                 matches!(kind, Type::Map(_)).then(|| reader.bytes()).transpose()?;
@@ -105,7 +108,7 @@ impl<'a> Layout<'a> {
         Self { schema, types, open: Vec::new(), fields: 0, widths: BTreeMap::new() }
     }
 
-    fn field(&mut self, name: &str, id: Id) -> Fit<Field> {
+    fn field(&mut self, name: &str, id: Id) -> AvroResult<Field> {
         self.fields += 1;
         if self.fields > MOST_FIELDS {
             return Err(SchemaMismatch::new(format!(
@@ -116,7 +119,7 @@ impl<'a> Layout<'a> {
         Ok(Field::new(name, kind, self.schema.is_nullable(id)))
     }
 
-    fn kind(&mut self, id: Id) -> Fit<DataType> {
+    fn kind(&mut self, id: Id) -> AvroResult<DataType> {
         let schema = self.schema;
         // Parquet has no recursion, so the rest is JSON.
         let nests = matches!(schema[id], Type::Record { .. } | Type::Array(_) | Type::Map(_));
@@ -144,14 +147,14 @@ impl<'a> Layout<'a> {
                     let member = |(index, &&id)| {
                         Ok(self.field(&format!("member{index}"), id)?.with_nullable(true))
                     };
-                    group((0usize..).zip(&values).map(member).collect::<Fit<_>>()?)
+                    group((0usize..).zip(&values).map(member).collect::<AvroResult<_>>()?)
                 }
             }
             Type::Record { fields, .. } => group(
                 fields
                     .iter()
                     .map(|field| self.field(&field.name, field.kind))
-                    .collect::<Fit<_>>()?,
+                    .collect::<AvroResult<_>>()?,
             ),
             Type::Array(of) => DataType::List(self.field("element", *of)?.into()),
             Type::Map(of) => {

@@ -30,7 +30,9 @@ pub(crate) use self::tables::Tables;
 use self::versions::Versions;
 use crate::base::{Error, Result};
 use crate::lake::encoders::format::{FileEncoder, PastFiles, RowFormat, RowSchema};
-use crate::records::avro::{Absent, AvroReader, BytesAs, Fit, Schema, SchemaMismatch, ToJson};
+use crate::records::avro::{
+    Absent, AvroReader, AvroResult, BytesAs, Schema, SchemaMismatch, ToJson,
+};
 use crate::stores::OpenStore;
 
 pub(crate) const HEAD: usize = 12;
@@ -43,7 +45,7 @@ pub(crate) fn begin_row(out: &mut Vec<u8>) -> usize {
     out.len() - HEAD
 }
 
-pub(crate) fn end_row(row: &mut [u8], fingerprint: u64) -> Fit<()> {
+pub(crate) fn end_row(row: &mut [u8], fingerprint: u64) -> AvroResult<()> {
     let length = row.len() - HEAD;
     row[..8].copy_from_slice(&fingerprint.to_le_bytes());
     row[8..HEAD].copy_from_slice(&(length as u32).to_le_bytes());
@@ -68,7 +70,7 @@ pub(crate) enum Container {
 
 impl Container {
     /// That files of this kind can hold any record of a schema.
-    pub fn check(self, schema: &Schema) -> Fit<()> {
+    pub fn check(self, schema: &Schema) -> AvroResult<()> {
         match (self, schema.improper_name()) {
             (Self::Parquet, _) => columns(schema, Types::Portable).map(drop),
             (Self::Avro, None) => Ok(()),

@@ -15,7 +15,7 @@ use super::names::{ColumnNames, partition_columns};
 use crate::base::{Error, Result, versioned};
 use crate::lake::encoders::format::PastFiles;
 use crate::lake::sink::folders::escape;
-use crate::records::avro::{Fit, Schema};
+use crate::records::avro::{AvroResult, Schema};
 use crate::stores::{OpenStore, Store};
 
 const VERSION: u32 = 1;
@@ -71,7 +71,7 @@ impl Tables {
     }
 
     /// The columns of a Parquet file with rows of `schema`.
-    pub fn columns(&self, topic: &str, schema: &Schema) -> Fit<Fields> {
+    pub fn columns(&self, topic: &str, schema: &Schema) -> AvroResult<Fields> {
         let types = self.types(topic);
         let fields = columns(schema, types)?;
         if types != Types::Portable {

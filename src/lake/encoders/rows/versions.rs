@@ -101,7 +101,10 @@ impl Versions {
 
     /// The Parquet columns of rows of `schema`, as the topic's table names them.
     #[cfg(feature = "parquet")]
-    pub fn columns(&self, schema: &Schema) -> crate::records::avro::Fit<arrow_schema::Fields> {
+    pub fn columns(
+        &self,
+        schema: &Schema,
+    ) -> crate::records::avro::AvroResult<arrow_schema::Fields> {
         self.format.tables.columns(&self.topic, schema)
     }
 
