@@ -10,10 +10,3 @@ pub(crate) mod kafka;
 pub(crate) mod lines;
 pub(crate) mod outbox;
 pub(crate) mod sql;
-
-/// Fails unless `is_built`. The error goes on from the name of a setting.
-pub(crate) fn needs_feature(feature: &str, is_built: bool) -> Result<(), String> {
-    is_built
-        .then_some(())
-        .ok_or_else(|| format!("that needs a program built with the cargo feature `{feature}`"))
-}

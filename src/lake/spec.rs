@@ -1,8 +1,6 @@
 //! How the engine sees a file sink: something that turns tuples into lines for folders.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +9,7 @@ use regex::Regex;
 
 use super::encoders::format::{FileFormat, RowSchema};
 use crate::base::Result;
+use crate::stores::StoreAccess;
 use crate::tuple::Tuple;
 use crate::tuple::batch::Batch;
 
@@ -63,20 +62,6 @@ impl FileSpec {
         };
         !own.iter().zip(&others).take(other.url.split('/').count() + depth).any(differ)
     }
-}
-
-/// How to reach the server of a URL. It holds secrets, and so has no `Debug`.
-#[derive(Clone, Default)]
-pub(crate) struct StoreAccess {
-    pub properties: BTreeMap<String, String>,
-    pub login: Option<KerberosLogin>,
-}
-
-/// For Kerberos. Without a keytab, the cache must have a ticket.
-#[derive(Clone)]
-pub(crate) struct KerberosLogin {
-    pub principal: String,
-    pub keytab: Option<PathBuf>,
 }
 
 /// When a time folder gets its `_SUCCESS`.

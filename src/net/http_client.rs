@@ -1,6 +1,5 @@
 //! How a client of ours reaches a web service and logs in.
 
-use crate::connectors::http::caller::read_token;
 use std::time::Duration;
 
 use reqwest::{ClientBuilder, RequestBuilder, StatusCode};
@@ -33,6 +32,16 @@ pub(crate) fn url(text: &str) -> Result<Url, &'static str> {
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err("write a URL such as \"http://localhost:8081\""),
+    }
+}
+
+/// Reads the `token` setting, a bearer token for a client or for a server.
+pub(crate) fn read_token(section: &Section) -> Result<Option<String>> {
+    let is_word =
+        |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    match section.text("token")?.map(str::trim) {
+        Some(token) if !is_word(token) => Err(section.error("token", "must be one word of ASCII")),
+        token => Ok(token.map(str::to_owned)),
     }
 }
 

@@ -9,12 +9,9 @@ use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::disk::Disk;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, needs_feature};
 use crate::config::{Section, units};
-use crate::connectors::needs_feature;
-use crate::lake::spec::StoreAccess;
-use crate::stores::{OpenStore, Store};
-use crate::topology::Topology;
+use crate::stores::{OpenStore, Store, StoreAccess};
 
 pub(crate) enum Location {
     Disk(PathBuf),
@@ -144,13 +141,16 @@ pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
     }
 }
 
-/// Opens each URL once.
-pub(crate) fn opener(topology: &Topology) -> OpenStore {
+/// Returns a function that opens each URL once. `configured` has the URLs that the settings name,
+/// each with its access settings.
+pub(crate) fn opener<'a>(
+    configured: impl IntoIterator<Item = (&'a str, &'a StoreAccess)>,
+) -> OpenStore {
     let mut known: BTreeMap<String, StoreAccess> = BTreeMap::new();
-    for (_, spec) in topology.file_sinks() {
-        let access = known.entry(spec.url.clone()).or_default();
-        access.properties.extend(spec.access.properties.clone());
-        access.login = spec.access.login.clone().or(access.login.take());
+    for (url, given) in configured {
+        let access = known.entry(url.to_owned()).or_default();
+        access.properties.extend(given.properties.clone());
+        access.login = given.login.clone().or(access.login.take());
     }
     let opened: Mutex<BTreeMap<String, Arc<dyn Store>>> = Mutex::default();
     Arc::new(move |url| {

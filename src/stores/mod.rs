@@ -1,5 +1,6 @@
 //! How the engine sees a file system.
 
+mod access;
 pub(crate) mod disk;
 #[cfg(feature = "hdfs")]
 mod hdfs;
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::access::StoreAccess;
 use crate::base::Result;
 
 /// How the name of a staged file ends. No other name does.

@@ -219,7 +219,7 @@ async fn has_retired_repartition<L: Locate>(command: &Command<L>, setup: &Setup)
         0,
         &context,
         &scheduler,
-        &crate::stores::location::opener(&setup.topology),
+        &crate::lake::sink::store_opener(&setup.topology),
     )?;
     let exists = || retired::exists(&setup.topology, &*kafka.source);
     match command {

@@ -114,7 +114,7 @@ pub(super) async fn on_servers(
     }
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let context = setup.topology.context(RunMode::Servers, scheduler.clock());
-    let open = crate::stores::location::opener(&setup.topology);
+    let open = crate::lake::sink::store_opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     let logs_json = setup.operations.logs_json;

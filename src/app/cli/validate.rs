@@ -182,7 +182,7 @@ async fn check_spout(
             return Ok(());
         }
         if spec.connector.is_own() {
-            check_store(&*crate::stores::location::opener(topology)(storage)?, &topology.name)
+            check_store(&*crate::lake::sink::store_opener(topology)(storage)?, &topology.name)
                 .await?;
         }
         let found = spec.connector.check(options.needs(topology, spout)).await?;
@@ -197,7 +197,7 @@ async fn check_spout(
 }
 
 pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<Error> {
-    let open = &crate::stores::location::opener(topology);
+    let open = &crate::lake::sink::store_opener(topology);
     let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
         let checked = match &node.kind {
             NodeKind::Sink(sink) => sink.check(&context.seated(topology.seat(id))).await,

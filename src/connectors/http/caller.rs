@@ -4,20 +4,8 @@ use std::net::IpAddr;
 
 use axum::http::{HeaderMap, HeaderName, header};
 
-use crate::base::Result;
-use crate::config::Section;
-
 /// Where commands find a token.
 pub(crate) const TOKEN_VARIABLE: &str = "RAINBAND_TOKEN";
-
-pub(crate) fn read_token(section: &Section) -> Result<Option<String>> {
-    let is_word =
-        |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    match section.text("token")?.map(str::trim) {
-        Some(token) if !is_word(token) => Err(section.error("token", "must be one word of ASCII")),
-        token => Ok(token.map(str::to_owned)),
-    }
-}
 
 pub(crate) fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()

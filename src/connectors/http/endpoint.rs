@@ -17,10 +17,10 @@ use tokio::sync::{OnceCell, oneshot};
 use tokio::task::JoinHandle;
 
 use super::caller;
-use super::caller::read_token;
 use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::config::{Section, units};
+use crate::net::http_client::read_token;
 
 /// Tells a worker whether a port that is in use is that of its own kind.
 const OWNER: &str = "rainband-owner";

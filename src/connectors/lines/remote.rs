@@ -2,8 +2,8 @@ use std::io;
 use std::time::Duration;
 
 use crate::base::Result;
+use crate::base::needs_feature;
 use crate::config::Section;
-use crate::connectors::needs_feature;
 
 /// A server of files, with the login that FTP and SFTP share.
 pub(super) struct Remote {

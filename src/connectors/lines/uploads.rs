@@ -10,8 +10,8 @@ use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::config::keys::Keys;
 use crate::config::{Section, keys, units};
-use crate::lake::sink;
 use crate::spi::source::SpoutSpec;
+use crate::stores::StoreAccess;
 use crate::stores::location::Location;
 use crate::topology::IntoSpout;
 use std::collections::{BTreeMap, BTreeSet};
@@ -166,7 +166,7 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
                 return Ok((Box::new(OnDisk(path)), false));
             }
             Box::new(InStore(
-                crate::stores::location::open(&url, sink::read_access(section, &url)?)
+                crate::stores::location::open(&url, StoreAccess::read(section, &url)?)
                     .map_err(|why| section.error("properties", format!("cannot be used: {why}")))?,
             ))
         }

@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 use regex::Regex;
 
 use crate::base::Result;
+use crate::base::needs_feature;
 use crate::config::{Section, keys, units};
-use crate::connectors::needs_feature;
 use crate::net::tls::Tls;
 use crate::records::json::FieldPath;
 

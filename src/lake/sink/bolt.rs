@@ -13,11 +13,12 @@ use crate::base::{Error, Result};
 use crate::config::{Section, keys, text, time_zone, units};
 use crate::lake::encoders::format::{Compression, FileFormat};
 use crate::lake::encoders::rows::{Codec, Container, RowFiles, Tables, Types};
-use crate::lake::spec::{FileSpec, KerberosLogin, StoreAccess};
+use crate::lake::spec::FileSpec;
 use crate::lake::table::Table;
 use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_likely_typo, nearest};
+use crate::stores::StoreAccess;
 use crate::stores::location::{Location, read_url};
 #[cfg(feature = "s3")]
 use crate::stores::s3;
@@ -56,7 +57,7 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     let grace = settings.parse("success_after", units::duration_or_zero)?;
     let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
     let spec = FileSpec {
-        access: read_access(settings, &url)?,
+        access: StoreAccess::read(settings, &url)?,
         url,
         top_prefix: folders.top_prefix(),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
@@ -135,7 +136,7 @@ fn read_format(
             None,
         ));
     };
-    crate::connectors::needs_feature(
+    crate::base::needs_feature(
         "parquet",
         cfg!(feature = "parquet") || container != Container::Parquet,
     )
@@ -168,25 +169,6 @@ fn read_format(
         None => {}
     }
     Ok((FileFormat::Rows(format), Some(rows)))
-}
-
-pub(crate) fn read_access(settings: &Section, url: &str) -> Result<StoreAccess> {
-    Ok(StoreAccess { properties: settings.table("properties")?, login: read_login(settings, url)? })
-}
-
-fn read_login(settings: &Section, url: &str) -> Result<Option<KerberosLogin>> {
-    let name = |text: &str| match text.trim() {
-        "" => Err("write a name such as \"etl@EXAMPLE.COM\""),
-        text => Ok(text.to_owned()),
-    };
-    match (settings.parse("principal", name)?, settings.path("keytab")?) {
-        (None, None) => Ok(None),
-        (None, Some(_)) => Err(settings.missing("principal", "\"etl@EXAMPLE.COM\"")),
-        (Some(_), _) if url.starts_with("s3:") => {
-            Err(settings.error("principal", "is for HDFS; put the keys of S3 in `properties`"))
-        }
-        (Some(principal), keytab) => Ok(Some(KerberosLogin { principal, keytab })),
-    }
 }
 
 /// Checks the limits of S3, and gives the bytes that are left for a folder's path.

@@ -8,4 +8,11 @@ pub(crate) mod fuzz;
 mod periods;
 
 pub use bolt::FileBolt;
-pub(crate) use bolt::read_access;
+
+use crate::stores::{OpenStore, location};
+use crate::topology::Topology;
+
+/// Returns a function that opens stores with the access settings of the topology's file sinks.
+pub(crate) fn store_opener(topology: &Topology) -> OpenStore {
+    location::opener(topology.file_sinks().map(|(_, spec)| (spec.url.as_str(), &spec.access)))
+}

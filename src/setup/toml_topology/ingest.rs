@@ -135,7 +135,7 @@ where
             crate::connectors::cassandra::CassandraBolt::new(section)
                 .with_removed_fields(removed_fields.clone())
         })?);
-        crate::connectors::needs_feature(
+        crate::base::needs_feature(
             "cassandra",
             cfg!(feature = "cassandra") || config.sections("cassandra")?.is_empty(),
         )

@@ -6,7 +6,7 @@ use hdfs_native::HdfsError;
 
 use super::FALLBACK;
 use crate::base::Error;
-use crate::lake::spec::KerberosLogin;
+use crate::stores::access::KerberosLogin;
 
 /// The short name of a Java exception, and the first line of its message.
 fn exception(error: &HdfsError) -> Option<(&str, &str)> {

@@ -18,8 +18,8 @@ use tokio::time::timeout;
 
 use crate::base::scheduler::Outage;
 use crate::base::{Error, Result};
-use crate::lake::spec::StoreAccess;
 use crate::net::client_runtime::ClientRuntime;
+use crate::stores::StoreAccess;
 use crate::stores::{Listed, Multipart, Published, Store, Upload};
 
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -1,4 +1,5 @@
 pub mod cassandra;
+mod http;
 pub mod kafka;
 pub mod submitted;
 mod webhdfs;
@@ -72,10 +73,9 @@ pub fn under_load(pause: Duration, send: impl Fn(i64) + Sync, scenario: impl FnO
 
 /// The status and the body.
 pub fn get(address: &str, path: &str) -> (u16, String) {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build();
-    match ureq::Agent::from(config).get(format!("http://{address}{path}")).call() {
-        Ok(mut answer) => (answer.status().as_u16(), answer.body_mut().read_to_string().unwrap()),
-        Err(error) => (0, error.to_string()),
+    match http::get(&format!("http://{address}{path}")) {
+        Ok((status, body)) => (status, String::from_utf8(body).unwrap()),
+        Err(error) => (0, format!("{error:?}")),
     }
 }
 

@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 
-use super::{FileTree, json};
+use super::{FileTree, http, json};
 
 pub fn fetch(root: &str) -> FileTree {
-    let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
     let ask = |path: &str, operation: &str| {
         let url = format!("http://127.0.0.1:9870/webhdfs/v1{root}/{path}?op={operation}");
-        let mut answer = agent.get(&url).call().unwrap_or_else(|error| panic!("{url}: {error}"));
-        answer.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
+        let (status, body) = http::get(&url).unwrap_or_else(|error| panic!("{url}: {error:?}"));
+        assert!(status < 400, "{url}: status {status}");
+        body
     };
     let mut files = BTreeMap::new();
     let mut folders = vec![String::new()];

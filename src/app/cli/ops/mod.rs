@@ -31,7 +31,7 @@ pub(super) fn open_site(mut setup: Setup) -> Result<AdminContext> {
     setup.options.until_end = true;
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let context = setup.topology.context(RunMode::Servers, scheduler.clock());
-    let open = crate::stores::location::opener(&setup.topology);
+    let open = crate::lake::sink::store_opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     Ok(site_of(setup, (context, scheduler), connections, open))

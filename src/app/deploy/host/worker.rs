@@ -15,6 +15,7 @@ use super::supervised::Report;
 use crate::app::deploy::{GRACE, Version, WorkerState, ask_status};
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
+use crate::net::blocking_http;
 use crate::setup::STATE_DIR_VARIABLE;
 
 const FIRST_RESTART: Duration = Duration::from_millis(500);
@@ -47,17 +48,10 @@ pub(super) struct Worker {
     stop_by: Option<Instant>,
 }
 
+/// Returns the body that the worker at `address` serves at `path`.
 pub(crate) fn fetch(address: &str, path: &str, patience: Duration) -> Result<Vec<u8>> {
-    let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(patience));
-    let ask = || {
-        ureq::Agent::from(config.build())
-            .get(format!("http://{address}{path}"))
-            .call()?
-            .body_mut()
-            .with_config()
-            .read_to_vec()
-    };
-    ask().map_err(|error| Error::fatal(format!("it does not answer: {error}")))
+    blocking_http::get(&format!("http://{address}{path}"), patience)
+        .map_err(|error| Error::fatal(format!("it does not answer: {error}")))
 }
 
 impl Worker {
