@@ -1,4 +1,4 @@
-"""The manual's chart, as SVG."""
+"""Draws the SVG bar chart of CPU costs for docs/performance.md. to_files.py supplies the numbers."""
 
 from pathlib import Path
 

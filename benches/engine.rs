@@ -1,5 +1,8 @@
-//! The engine alone: a spout of numbers, three bolts, and a sink that acks each and checks the sum.
-//! `engine.records` says how many, and `engine.steps` how hard the second bolt works on each.
+//! The topology that measures the engine without servers: a spout of numbers, three bolts, and a
+//! sink that checks the sum. `engine_only.py` and `instructions.py` run it.
+//!
+//! `engine.records` is the number of records, and `engine.steps` the work of the second bolt on
+//! each.
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -12,7 +15,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PARTITIONS: u16 = 8;
 
-/// Each partition has the numbers below this one.
+/// A spout in which each partition has the numbers from 0 up to the field's value.
 struct Numbers(i64);
 
 impl Spout for Numbers {
@@ -26,6 +29,7 @@ impl Spout for Numbers {
     }
 }
 
+/// Adds up its tuples, and fails on closing unless the sum is `expected`.
 struct Sum {
     found: AtomicU64,
     expected: u64,
@@ -45,6 +49,7 @@ impl Sink<u64> for Sum {
     }
 }
 
+/// Computes for `steps` steps, and returns `number` unchanged.
 fn burn_cpu(number: u64, steps: u64) -> u64 {
     black_box((0..steps).fold(number, |x, _| (x ^ x >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
     number

@@ -1,4 +1,4 @@
-"""What the engine costs by itself: with no servers, and with nothing to do."""
+"""Benchmarks of the engine's own cost, for compare.py: throughput without servers, and an idle worker."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ IDLE_SECONDS = 30
 
 
 def run(records: int, steps: int, cores: int) -> Cost:
-    """The program checks its own sum."""
+    """Runs engine.rs on `cores` cores. That program checks its own result."""
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     with tempfile.TemporaryDirectory() as storage:
         values = [f"engine.records={records}", f"engine.steps={steps}", f"worker.storage=file://{storage}"]
@@ -48,6 +48,7 @@ def cpu_seconds(process: Path) -> float:
 
 
 def rest() -> Cost:
+    """Measures a worker that holds 100 empty partitions."""
     with fresh_name() as name:
         topics.create(name, 100)
         with running([*to_files.INGEST, *settings(name, name, f"files.url={to_files.HDFS}/{name}")]) as worker:
@@ -57,7 +58,7 @@ def rest() -> Cost:
             time.sleep(IDLE_SECONDS)
             cpu = cpu_seconds(process) - before
             peak_kib = int((process / "status").read_text().split("VmHWM:")[1].split()[0])
-    # This fails unless the worker has claimed its partitions in the ledger.
+    # Removing the ledger fails unless the worker has claimed its partitions in it.
     to_files.remove(f"{name}/_ledger")
     to_files.remove(name)
     return Cost(cpu, IDLE_SECONDS, peak_kib / 1024)

@@ -1,4 +1,7 @@
-"""Measures how long partitions stand still when one of two workers is stopped, and when it is killed."""
+"""Measures how long partitions stall when one of two workers is stopped, and when it is killed.
+
+Run it with `scripts/bench handover`.
+"""
 
 import json
 import signal
@@ -25,6 +28,8 @@ TARGETS = {signal.SIGTERM: 5.0, signal.SIGKILL: SESSION_TIMEOUT + 5.0}
 
 
 class Worker:
+    """A worker process whose progress is read from its /status route."""
+
     def __init__(self, settings: Path) -> None:
         command = ["target/release/topology", "run", str(settings)]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
@@ -52,14 +57,14 @@ def load(topic: str, is_over: threading.Event) -> None:
 
 
 def longest_stall(survivor: Worker, victim: Worker, signal_number: signal.Signals) -> float:
-    """From the last step of any partition until it is further on than it has ever been."""
+    """Signals `victim`, and returns the longest time for which any partition did not pass its highest offset."""
     while len(survivor.positions()) != PARTITIONS // 2 or len(victim.positions()) != PARTITIONS // 2:
         time.sleep(0.1)
     time.sleep(10)
     furthest = victim.positions() | survivor.positions()
     moved = dict.fromkeys(furthest, time.monotonic())
     longest = 0.0
-    # The first position after a move is only the one that was loaded, so it takes a few steps.
+    # The first offset after a move is only the committed offset that was loaded, so wait for several advances.
     steps = dict.fromkeys(furthest, 0)
     victim.process.send_signal(signal_number)
     while min(steps.values()) < 5:

@@ -14,10 +14,10 @@ from pathlib import Path
 import clicks
 
 KNOWN = Path(__file__).with_suffix(".json")
-# By profile, the records of the smaller run, and by how much the count may differ from the known one.
+# For each build profile: the records of the smaller run, and the allowed deviation from the known count.
 PROFILES = {"release": (50_000, 0.05), "debug": (4000, 0.10)}
 
-# From the folder of the programs, a folder to work in, and a number of records.
+# Builds a command line from the folder of the built programs, a working folder and a number of records.
 Command = Callable[[Path, Path, int], list[str]]
 
 

@@ -1,4 +1,7 @@
-"""State that outgrows memory: dedup with 100 million keys, restarts with them, and a stateful bolt with 20 million."""
+"""Benchmarks of state that outgrows memory, for compare.py.
+
+They cover dedup with 100 million keys, restarts with those keys, and a stateful bolt with 20 million keys.
+"""
 
 import shutil
 import sys
@@ -21,7 +24,7 @@ MANY_KEYS = ["target/release/examples/many_keys", "run", "--config", "benches/ma
 
 @dataclass(frozen=True)
 class Ids(Topic):
-    """Records that have only an id. Every 50th repeats one from anywhere before it, so most of those are on disk."""
+    """A topic of records with only an id. Every 50th repeats any earlier id, so most lookups of those hit the disk."""
 
     @property
     def name(self) -> str:
@@ -44,7 +47,7 @@ class Ids(Topic):
                 producer.poll(0.01)
 
     def send(self, producer: Producer, number: int) -> None:
-        # The stateful bolt's keys then stay within their partitions too.
+        # Partitioning by the number keeps each key of the stateful bolt within one partition too.
         producer.produce(self.name, b'{"id":%d}' % number, b"%d" % number, number % self.partitions)
 
 
@@ -86,7 +89,7 @@ def first_of_each_key(program: list[str], column: str, topic: Ids, *others: str)
 
 
 def restart(run: Run, topic: Ids) -> Cost:
-    """From the start of a worker until it has dropped 10,000 more repeats, committed, and ended."""
+    """Measures a worker from its start until it has dropped 10,000 more duplicates, committed and exited."""
     producer = Producer(BROKERS)
     for number in range(0, topic.keys, topic.keys // 10_000 + 1):
         topic.send(producer, number)

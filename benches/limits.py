@@ -25,7 +25,7 @@ MEMORY_MIB = 64
 PARTITIONS = 4
 # About 67 MiB.
 BACKLOG = 250_000
-# Past the deadlines of both sinks, so that their retries count too.
+# The seconds of an outage. They exceed the deadlines of both sinks, so that retries are measured too.
 OUTAGE = 40
 # The server to freeze, and the sink that needs it.
 SINKS = {
@@ -44,6 +44,8 @@ SLOWER_BY_SECONDS = 0.05
 
 
 class Worker:
+    """A worker process. `reading_after` is the seconds from its start until it reads a partition."""
+
     def __init__(self, program: Path, settings: Path) -> None:
         self.began = time.monotonic()
         self.reading_after = 0.0
@@ -87,7 +89,7 @@ def job(folder: Path, name: str, *lines: str) -> Path:
 
 
 def send(topic: str, records: Iterable[tuple[str, str]], codec: str) -> int:
-    """Gives the bytes of the values."""
+    """Sends the records, and returns the total size of their values in bytes."""
     producer = Producer(servers.CLIENT | {"compression.type": codec, "linger.ms": 50, "enable.idempotence": True})
     size = 0
     for n, (key, value) in enumerate(records):
@@ -103,7 +105,7 @@ def send(topic: str, records: Iterable[tuple[str, str]], codec: str) -> int:
 def through_outage(
     program: Path, settings: Path, server: str, records: Iterable[tuple[str, str]], codec: str = "lz4"
 ) -> tuple[float, float, float]:
-    """Gives the MiB of the backlog, of the idle worker, and of its peak."""
+    """Sends a backlog while `server` is frozen. Returns the MiB of the backlog, the idle worker and its peak."""
     with reading(program, settings) as worker:
         pause(3)
         idle = resident_mib(worker.process.pid)
@@ -188,10 +190,10 @@ def peaks(program: Path, folder: Path, kafka: servers.Kafka) -> bool:
 
 
 def grow(program: Path, settings: Path, out: Path, commits: int) -> int:
-    """Makes a ledger of at least this many commits, and gives their number.
+    """Makes a ledger of at least `commits` commits, and returns their number.
 
-    Local mode does it, which needs no round trip to Kafka. With so many partitions in so little memory,
-    most records settle alone, fill a file and get a commit. About a quarter share one.
+    Local mode writes the ledger, since it needs no round trip to Kafka. With many partitions and little memory, most
+    records fill a file and get a commit of their own. About a quarter share a commit.
     """
     records = out.with_suffix(".jsonl")
     with records.open("w") as file:
@@ -218,7 +220,7 @@ def start_up(program: Path, folder: Path, kafka: servers.Kafka, many: int) -> bo
         log_progress(f"making {commits:,} commits")
         jobs[settings] = grow(program, settings, folder / name, commits)
     times: dict[Path, list[float]] = {settings: [] for settings in jobs}
-    # In turns, so that both meet the same servers on the same machine.
+    # The two jobs alternate, so that changes in the machine's load affect both alike.
     for _, settings in itertools.product(range(STARTS), jobs):
         with reading(program, settings) as worker:
             times[settings].append(worker.reading_after)

@@ -1,4 +1,4 @@
-"""Workers that run on, and a steady load for them."""
+"""Long-running workers and a steady producer, for the benchmarks in many_topics.py and skew.py."""
 
 import json
 import subprocess
@@ -67,6 +67,8 @@ class Load:
 
 
 class Worker:
+    """A worker process that is observed through its /status route and /proc."""
+
     def __init__(self, name: str, settings: str) -> None:
         self.folder = tempfile.TemporaryDirectory()
         path = Path(self.folder.name, "topology.toml")
@@ -91,7 +93,7 @@ class Worker:
             time.sleep(0.5)
 
     def figure(self, name: str) -> int:
-        """One of /proc/PID/status."""
+        """Returns a numeric field of /proc/PID/status, such as VmHWM."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 

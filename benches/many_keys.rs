@@ -11,17 +11,20 @@ use serde::{Deserialize, Serialize};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A record of the input topic.
 #[derive(Deserialize)]
 struct Event {
     id: u64,
 }
 
+/// A line of the output files.
 #[derive(Serialize)]
 struct Total {
     key: u64,
     count: u64,
 }
 
+/// Counts the records of each key.
 #[derive(Clone, Copy)]
 struct Count {
     keys: u64,

@@ -1,4 +1,4 @@
-"""One worker on 2,000 partitions in 100 topics, and what the NameNode sees of it."""
+"""Benchmarks one worker on 2,000 partitions in 100 topics, for compare.py: its memory, and its load on the NameNode."""
 
 import subprocess
 import sys
@@ -20,6 +20,8 @@ ROLLS = 4
 
 @dataclass(frozen=True)
 class Run:
+    """The measurements of one run. `calls` are requests to the NameNode."""
+
     reading_after: float
     peak_mib: float
     threads: int

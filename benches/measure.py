@@ -1,4 +1,4 @@
-"""Running a program for its cost, and setting a figure against its target."""
+"""What the benchmarks share: measuring a program's CPU, time and memory, and comparing a result with its target."""
 
 import os
 import shutil
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cost:
+    """The CPU seconds, elapsed seconds and peak memory of a run."""
+
     cpu: float
     wall: float
     peak_mib: float
@@ -35,6 +37,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Figure:
+    """A result and its target range. It prints as a row of the table in docs/performance.md."""
+
     what: str
     value: float
     least: float = 0
@@ -53,7 +57,7 @@ class Figure:
 
 
 def measure(command: list[str]) -> Cost:
-    """A child's peak would include this process's own memory, so GNU time starts it."""
+    """Runs a command under GNU time, since a direct child's peak memory would include this process's."""
     began = time.monotonic()
     with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as peak:
         process = subprocess.Popen(["time", "-f", "%M", "-o", peak.name, *command], stdout=log, stderr=log)
@@ -65,7 +69,7 @@ def measure(command: list[str]) -> Cost:
 
 
 def measure_together(command: list[str], copies: int) -> Cost:
-    """The CPU of all copies, the time of the slowest and the peak of the largest."""
+    """Runs copies at once. Returns their total CPU, the time of the slowest and the peak of the largest."""
     with ThreadPoolExecutor(copies) as pool:
         costs = list(pool.map(measure, [command] * copies))
     return Cost(sum(c.cpu for c in costs), max(c.wall for c in costs), max(c.peak_mib for c in costs))
@@ -85,7 +89,7 @@ def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
 
 @contextmanager
 def fresh_name() -> Iterator[str]:
-    """For one run's topology. Its topics and its state are deleted afterwards."""
+    """Yields a new topology name, and deletes that topology's topics and state afterwards."""
     name = f"bench-{uuid.uuid4().hex[:8]}"
     try:
         yield name
@@ -99,7 +103,7 @@ def settings(name: str, topic: str, *others: str) -> list[str]:
 
 
 def run_alternately(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[str, list[T]]:
-    """So that the machine's moods hit all alike."""
+    """Runs each program once in each round, so that changes in the machine's load affect all alike."""
     results: dict[str, list[T]] = {name: [] for name in programs}
     for _ in range(rounds):
         for name, run in programs.items():
@@ -109,7 +113,10 @@ def run_alternately(rounds: int, programs: dict[str, Callable[[], T]]) -> dict[s
 
 
 def cpu_ratios(rounds: int, one: Callable[[], Cost], other: Callable[[], Cost]) -> list[float]:
-    """The two run at once. In turns, a shared machine's swings are several times the difference to be found."""
+    """Returns the ratio of the CPU of `one` to that of `other`, for each round.
+
+    The two run at once, since a shared machine's speed varies by several times the difference to be measured.
+    """
     ratios = []
     with ThreadPoolExecutor() as pool:
         for _ in range(rounds):
@@ -126,7 +133,7 @@ def figure_of_ratios(what: str, ratios: list[float], most: float) -> Figure:
 
 
 def median_costs(rounds: int, programs: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
-    """The peak is the highest of all runs."""
+    """Returns each program's median CPU and time, and its highest peak memory."""
     return {
         name: Cost(
             statistics.median(run.cpu for run in runs),

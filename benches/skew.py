@@ -1,4 +1,4 @@
-"""Four workers on partitions of very different loads, placed by Kafka and by load."""
+"""Benchmarks four workers on partitions with very uneven loads, assigned by Kafka and by `balance = "load"`."""
 
 import random
 import subprocess
@@ -19,14 +19,14 @@ MEASURED = 15
 
 
 def rates(name: str, seed: int) -> dict[Partition, float]:
-    """The nth busiest has 1/n of the busiest's, which is just under a worker's even share."""
+    """Returns records a second: the nth busiest partition has 1/n of the busiest, which has just under a quarter."""
     places = [(f"{name}.{topic}", partition) for topic in range(TOPICS) for partition in range(PARTITIONS)]
     random.Random(seed).shuffle(places)
     return {place: 2000 / rank for rank, place in enumerate(places, start=1)}
 
 
 def busiest(balance: str, seed: int) -> float:
-    """Its share of what all have read, over a bound that no placing beats. All records are about one size."""
+    """Returns the busiest worker's records divided by an even share. All records have about the same size."""
     with fresh_name() as name, ExitStack() as stack:
         for topic in range(TOPICS):
             topics.create(f"{name}.{topic}", PARTITIONS)

@@ -1,4 +1,7 @@
-"""Kafka to Cassandra: the rate from a backlog, and the delay at a steady rate."""
+"""Benchmarks from Kafka to Cassandra, for compare.py: throughput on a backlog, and latency at a steady rate.
+
+The baseline is the hand-written loops in benches/floor, which give no delivery guarantee.
+"""
 
 import statistics
 import subprocess
@@ -82,7 +85,7 @@ def rows(rounds: int) -> list[Figure]:
 
 
 class Delays(NamedTuple):
-    """In milliseconds."""
+    """Latencies in milliseconds: of the bare loop, of rainband, and of their difference for each row."""
 
     bare_median: float
     bare_p99: float

@@ -1,4 +1,8 @@
-"""The job: Kafka to files on HDFS, by each program and at each scale."""
+"""Benchmarks of the standard job, for compare.py: read JSON from Kafka, drop duplicates, and write files to HDFS.
+
+rainband is compared with Flink, with its last release, and with the floor: a hand-written loop in benches/floor that
+gives no delivery guarantee.
+"""
 
 import subprocess
 from collections.abc import Callable
@@ -35,7 +39,7 @@ def remove(name: str) -> None:
 
 
 def run(command: Callable[[str], list[str]], files: str, right: Output, workers: int = 1) -> Cost:
-    """Hadoop's own client reads the files back."""
+    """Measures a command, and checks its files against `right` by reading them with Hadoop's own client."""
     with fresh_name() as name:
         cost = measure_together(command(name), workers)
     with subprocess.Popen(["scripts/stack", "hdfs", "-cat", f"/{name}/{files}"], stdout=PIPE) as cat:

@@ -1,4 +1,4 @@
-"""Avro to Parquet on HDFS, by `ingest` and by a bare loop on arrow-avro and parquet."""
+"""Benchmarks Avro to Parquet on HDFS, for compare.py: `ingest` against a bare loop on arrow-avro and parquet."""
 
 import io
 import json
@@ -17,12 +17,14 @@ from topics import KAFKA, Output, Topic, digest, row_line
 
 SCHEMA = "benches/click.avsc"
 FRAME = b"\0\0\0\0\1"
-# The same text as `line` gives.
+# SQL that formats a row as the function `line` formats a record.
 LINE = """concat_ws(' ', epoch_ms("at"), user_id, page, id, country, agent, cart.items, round(cart.total * 100)::bigint,
     cart.coupon is null, tags[1], tags[2], paid)"""
 
 
 class AvroTopic(Topic):
+    """A topic of clicks that are encoded as Avro, behind Confluent's header."""
+
     @property
     def name(self) -> str:
         return f"bench-avro-{self.records}-{self.partitions}"

@@ -1,4 +1,4 @@
-"""Topics of clicks, filled once, and the output that each must give."""
+"""Creates and fills the benchmarks' Kafka topics, and computes the output that each topic must produce."""
 
 import json
 import re
@@ -20,19 +20,21 @@ KAFKA = "127.0.0.1:9092"
 BROKERS: dict[str, str | int | float | bool] = {"bootstrap.servers": KAFKA}
 KNOWN_OUTPUTS = Path("target/bench")
 
-# As they came; as a program writes them that has parsed `total` as a number; and the columns of the table.
+# The forms of output: unchanged lines, lines that were parsed and serialized again, and the table's columns.
 Form = Literal["lines", "typed", "rows"]
 
 
 @dataclass(frozen=True)
 class Output:
+    """A summary by which two outputs are compared."""
+
     lines: int
     size: int
     checksum: int
 
 
 def digest(lines: Iterable[bytes]) -> Output:
-    """The order of the lines does not count, since partitions interleave."""
+    """Summarizes lines regardless of their order, since partitions interleave."""
     count = size = checksum = 0
     for line in lines:
         count = count + 1
@@ -59,6 +61,8 @@ def delete_all(prefix: str) -> None:
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic of generated clicks. It is filled once, and reused by later runs."""
+
     records: int
     partitions: int = 8
     times_the_size: int = 1

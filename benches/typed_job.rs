@@ -1,4 +1,5 @@
-//! The benchmark's job, typed: it parses every field, and writes each record anew.
+//! The benchmark's job as a Rust topology, which `to_files.py` and `instructions.py` run. Unlike
+//! the TOML job, it parses every field and serializes each record again.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A record that `clicks.py` generates.
 #[derive(Deserialize, Serialize)]
 struct Click {
     at: i64,
@@ -22,6 +24,7 @@ struct Click {
     paid: bool,
 }
 
+/// The nested object of a click.
 #[derive(Deserialize, Serialize)]
 struct Cart {
     items: u32,

@@ -1,4 +1,4 @@
-"""The job with its page open, and without."""
+"""Benchmarks the standard job with and without its web UI being polled, for compare.py."""
 
 import json
 import sys
@@ -10,12 +10,12 @@ from measure import Cost, Figure, cpu_ratios, figure_of_ratios
 from to_files import INGEST, JOB, rainband
 
 ADDRESS = "127.0.0.1:19180"
-# The page asks every two seconds. This is more often, so that a short run meets several rounds.
+# The page polls every two seconds. This period is shorter, so that a short run sees several polls.
 PERIOD_SECONDS = 1
 
 
 def poll_like_the_page(is_over: threading.Event, answers: list[int]) -> None:
-    """A browser would take its own CPU from the worker and the servers, which share this machine."""
+    """Sends the page's requests. A real browser would take CPU from the worker and the servers on this machine."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     api = f"http://{ADDRESS}/api/topologies"
     while not is_over.wait(PERIOD_SECONDS):

@@ -1,15 +1,20 @@
+//! Reads page views from Kafka, numbers each user's views, and writes them to files. The settings
+//! are in `topology.toml`.
+
 use std::process::ExitCode;
 
 use rainband::{Config, Emitter, FileBolt, KafkaSpout, ParseJson, Result};
 use rainband::{State, StatefulBolt, Topology, Tuple};
 use serde::{Deserialize, Serialize};
 
+/// A record of the input topic.
 #[derive(Deserialize)]
 struct View {
     user: String,
     page: String,
 }
 
+/// A line of the output files: a view, and its number among the user's views.
 #[derive(Serialize)]
 struct Visit {
     user: String,
@@ -51,7 +56,7 @@ fn topology(config: &Config) -> Result<Topology> {
     t.build()
 }
 
-/// It makes reading from Kafka much cheaper than the system's allocator does.
+/// mimalloc makes reading from Kafka much cheaper than the system's allocator does.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

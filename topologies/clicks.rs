@@ -10,6 +10,7 @@ use std::time::Duration;
 use rainband::{CassandraBolt, Config, FileBolt, KafkaSpout, ParseJson, Result, Topology};
 use serde::{Deserialize, Serialize};
 
+/// A record of the topic. `clicks.jsonl` has samples.
 #[derive(Deserialize, Serialize)]
 struct Click {
     id: String,
@@ -18,6 +19,7 @@ struct Click {
     page: String,
 }
 
+/// The user who clicked.
 #[derive(Deserialize, Serialize)]
 struct User {
     id: i64,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rainband::{Config, Drpc, Error, Result, Topology};
 
-/// It stands for two tables. An async bolt would look real ones up.
+/// Who has posted each link, and who follows each user. A real topology would look these up in a
+/// database, from an async bolt.
 #[derive(serde::Deserialize)]
 struct Network {
     posters: HashMap<String, Vec<u64>>,
@@ -24,10 +25,9 @@ fn reach(config: &Config) -> Result<Topology> {
         "reach",
         |links| {
             links
-                .try_map("link", |link| {
-                    Some(link.trim().to_owned())
-                        .filter(|link| !link.is_empty())
-                        .ok_or_else(|| Error::reject("give a link"))
+                .try_map("link", |link| match link.trim() {
+                    "" => Err(Error::reject("give a link")),
+                    link => Ok(link.to_owned()),
                 })
                 .flat_map("posters", move |link| {
                     posts.posters.get(link).cloned().unwrap_or_default()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rainband::{Config, KafkaSpout, LiveBolt, ParseText, Repartition, Result, Topology, Window};
 
-/// A post counts once for each.
+/// Returns the distinct hashtags of a post, so that a post counts once for each tag.
 fn hashtags(post: &str) -> BTreeSet<String> {
     let words = post.split_whitespace().map(|word| word.trim_end_matches(['.', ',', '!', '?']));
     words.filter(|word| word.len() > 1 && word.starts_with('#')).map(str::to_lowercase).collect()

@@ -2,6 +2,7 @@
 
 use rainband::{CassandraBolt, Config, KafkaSpout, ParseText, Result, Topology, Totals};
 
+/// A row of the table in `word_count.cql`.
 #[derive(serde::Serialize)]
 struct Row {
     word: String,

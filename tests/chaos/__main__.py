@@ -1,4 +1,4 @@
-"""Breaks real servers and workers under load, and then accounts for every record."""
+"""Injects faults into real servers and workers under load, and then accounts for every record."""
 
 import argparse
 import random
@@ -19,9 +19,9 @@ from .support import BEGAN, Failure, build, give_up, log_progress, pause, wait_f
 from .watch import FileMonitor, ResourceMonitor, quarters
 from .workers import GROUP, Workers
 
-# From the second quarter of the run to the last. The first is for warming up.
+# The allowed growth from the second quarter of the run to the last. The first quarter is warm-up.
 MOST_GROWTH = {"memory, MiB": 16, "descriptors": 12}
-# A run shorter than this is all warming up, and shows only a gross leak: three times the above.
+# A run shorter than this is all warm-up, so it is allowed three times `MOST_GROWTH`.
 WARM_SECONDS = 600
 
 
@@ -42,6 +42,7 @@ def options() -> argparse.Namespace:
 
 
 def prepare(kafka: Kafka, hdfs: Hdfs) -> None:
+    """Creates the folders, the topics and the table."""
     # The workers are three users, and the folders that they make later inherit this mode.
     for folder in "", "/_ledger", "/_staging", *(f"/{topic}" for topic in TOPICS):
         hdfs.call("PUT", f"/chaos{folder}", "MKDIRS&permission=777")
@@ -55,7 +56,7 @@ def prepare(kafka: Kafka, hdfs: Hdfs) -> None:
 def report(
     injected: Counter[str], records: int, tallies: dict[str, verify.Tally], monitor: ResourceMonitor
 ) -> list[str]:
-    """Prints the figures, and gives what is wrong with them."""
+    """Prints the results, and returns a description of each failure."""
     wrong = []
     audits = injected.pop(schedule.AUDIT)
     print(f"\n{injected.total()} faults, {records:,} records; clean audits beside the workers: {audits}\n")
@@ -78,7 +79,10 @@ def report(
 
 
 def change_key_and_replay(workers: Workers, kafka: Kafka, load: Load) -> None:
-    """Rules 4 and 5 of dedup. The workers have stopped, and the last keys that they kept have not expired."""
+    """Checks that dedup stays right when its key changes and when dead letters are replayed.
+
+    The workers have stopped, and the last keys that they kept have not expired.
+    """
     log_progress("changing the key, and replaying the dead letters beside a worker")
     load.copies.key = workers.steady.variables["CHAOS_KEY"] = "order"
     workers.steady.start()
@@ -90,13 +94,14 @@ def change_key_and_replay(workers: Workers, kafka: Kafka, load: Load) -> None:
 
 
 def run(given: argparse.Namespace, workers: Workers, disk: Path) -> list[str]:
+    """Runs the load, the faults and the checks, and returns a description of each failure."""
     kafka = Kafka()
     hdfs = Hdfs()
     prepare(kafka, hdfs)
     load = Load(given.per_second, given.seed)
     until = time.monotonic() + given.minutes * 60
     workers.start()
-    # A slow clock is borne only once a partition has a timestamp to go by: see docs/guarantees.md.
+    # A worker tolerates a slow clock only once a partition has a committed timestamp: see docs/guarantees.md.
     wait_for("the first commits", lambda: sum(at > 0 for at in kafka.committed(GROUP).values()) == len(load.sent))
     file_monitor = FileMonitor(hdfs)
     monitor = ResourceMonitor(workers.steady.pid)
@@ -146,7 +151,7 @@ def main() -> int:
     built = given.program or build(given.long)
     folder = Path(tempfile.mkdtemp(prefix="rainband-chaos-"))
     log_progress(f"seed {given.seed}; the workers' logs are in {folder}")
-    # A build meanwhile must not change what is restarted.
+    # The program is copied, so that a build during the run cannot change what is restarted.
     program = Path(shutil.copy(built, folder / "topology"))
     disk = folder / "disk"
     disk.mkdir()

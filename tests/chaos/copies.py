@@ -1,4 +1,8 @@
-"""The topic `loose`, whose producer has no keys and a wrong clock, and the rules of dedup as a plain judge of it."""
+"""Generates the records of the topic `loose`, and checks the output against a simple model of dedup.
+
+The topic's producer sets no Kafka keys and sometimes has a wrong clock, so copies of an id are spread over partitions
+and times.
+"""
 
 import json
 import random
@@ -13,6 +17,8 @@ PARTITION_SHARES = [0, 0, 0, 0, 0, 1, 1, 2]
 
 @dataclass(frozen=True)
 class Record:
+    """A record that was sent, with what the model needs to know about it."""
+
     partition: int
     offset: int
     id: int
@@ -21,7 +27,7 @@ class Record:
     true_time: int
     # Whether the sink's `when` rejects it, after dedup has let it pass. A replay of its dead letter is accepted.
     is_bad: bool
-    # The field that was dedup's key when it last judged the record. `id` and `order` have the same value.
+    # The field that was dedup's key when the record was last checked. `id` and `order` have the same value.
     key: str
 
     @property
@@ -31,6 +37,8 @@ class Record:
 
 
 class DedupModel:
+    """Remembers every record sent, to decide which may be dropped and which must be."""
+
     def __init__(self, seed: int, window_ms: int) -> None:
         self.rng = random.Random(seed)
         self.window_ms = window_ms
@@ -38,7 +46,7 @@ class DedupModel:
         self.sent: list[Record] = []
 
     def make(self, true_time: int, offsets: list[int]) -> Record:
-        """A third repeat a recent id, in any partition. `offsets` has the next one of each partition."""
+        """Returns the next record, of which a third repeat a recent id. `offsets` has each partition's next offset."""
         rng = self.rng
         is_repeat = self.sent and rng.random() < 1 / 3
         number = rng.choice(self.sent[-rng.choice([3, 300, 3000]) :]).id if is_repeat else len(self.sent)
@@ -50,11 +58,11 @@ class DedupModel:
         return self.sent[-1]
 
     def note_replay(self, now_ms: int) -> None:
-        """The dead letters are judged again, as if they had arrived now."""
+        """Records that the dead letters pass through dedup again, as if they had arrived at `now_ms`."""
         self.sent = [replace(each, true_time=now_ms, key=self.key) if each.is_bad else each for each in self.sent]
 
     def faults(self, lines: Iterable[bytes], rejects: set[tuple[int, int]]) -> Iterator[tuple[str, object]]:
-        """Judges the sink's lines, once all is read and the dead letters are replayed."""
+        """Yields each violation in the sink's lines. Call it once all is read and the dead letters are replayed."""
         by_place = {(record.partition, record.offset): record for record in self.sent}
         kept = defaultdict[int, list[Record]](list)
         for line in lines:
@@ -81,14 +89,17 @@ class DedupModel:
         return abs(one.timestamp - other.timestamp) < self.window_ms
 
     def must_be_deduplicated(self, one: Record, other: Record) -> bool:
-        """A key may be forgotten once all partitions are a window past its arrival, and after it changes."""
+        """Returns whether dedup must drop one of two records with the same id.
+
+        A key may be forgotten once all partitions are a window past its arrival, and after the key setting changes.
+        """
         is_remembered = abs(one.true_time - other.true_time) < self.window_ms and one.key == other.key
         return self.are_copies(one, other) and is_remembered
 
     def accounts_for(self, kept: Record, record: Record) -> bool:
-        """Whether a kept record is this one, or a reason to drop it. Within a partition, the first is kept."""
+        """Returns whether `kept` is `record` itself, or a reason to drop it. Within a partition, the first is kept."""
         is_later = kept.partition == record.partition and kept.offset > record.offset
-        # A bad record keeps no key until its replay, so it is a reason only for other bad ones.
-        # Those are judged twice, under either key and in any order.
+        # A bad record keeps no key until its replay, so it can only be the reason to drop another bad record. Bad
+        # records are checked twice, under either key and in any order.
         is_reason = record.is_bad or not (kept.is_bad or is_later or kept.key != record.key)
         return self.are_copies(kept, record) and is_reason

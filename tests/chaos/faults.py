@@ -1,4 +1,4 @@
-"""The faults. Each does its harm, checks what must happen meanwhile, and heals."""
+"""The faults that `schedule` injects. Each breaks something, checks how the workers react, and repairs it."""
 
 import os
 import re
@@ -18,6 +18,8 @@ from .workers import GROUP, Worker, Workers
 
 @dataclass
 class Faults:
+    """One method for each kind of fault. `filler` is the file that fills the disk."""
+
     workers: Workers
     kafka: Kafka
     hdfs: Hdfs
@@ -28,7 +30,7 @@ class Faults:
         return long if self.is_long else short
 
     def watch_for_cause(self, cause: str) -> Callable[[], bool]:
-        """Whether a worker has since given this as its reason to wait."""
+        """Returns a function that tells whether a worker has since named `cause` as its reason to wait."""
         marks = [(worker, worker.mark()) for worker in self.workers.all]
 
         def is_given() -> bool:
@@ -42,11 +44,12 @@ class Faults:
         return is_given
 
     def share(self, worker: Worker) -> set[Partition]:
+        """Returns the partitions that the consumer group has assigned to the worker."""
         return self.kafka.members(GROUP).get(worker.name, ("", set()))[1]
 
     def await_rejoining(self, worker: Worker, mark: int) -> None:
         wait_for(f"`{worker.name}` to rejoin", lambda: self.share(worker))
-        # While HDFS is away it cannot read, and the next fault may as well find it waiting.
+        # The worker cannot read while HDFS is down, so the next fault does not wait long for that.
         within(5, lambda: worker.find_in_log("reading `", mark))
 
     def restart_worker(self, worker: Worker, signal_number: signal.Signals) -> None:
@@ -84,7 +87,7 @@ class Faults:
         self.cut_off(f"broker{wait_for('a leader', lambda: self.kafka.leader(min(held)))}")
 
     def skew_clock(self, hours: int) -> None:
-        """The worker reads again by the wrong clock what it had half done by the right one, which then jumps back."""
+        """Restarts a worker with a wrong clock, so that it reads uncommitted records again. Then corrects the clock."""
         worker = self.workers.skewed
         with worker.lock:
             worker.stop(signal.SIGKILL)
@@ -106,7 +109,7 @@ class Faults:
         wait_for("the log to name the denial", lambda: worker.find_in_log("Permission denied", mark))
         within(self.seconds(5, 15), lambda: worker.process is not first)
         self.change_acl("REMOVEACLENTRIES", f"user:{worker.name}:")
-        # A worker that still had a topic left is still running, with the other one stopped.
+        # A worker with one topic that was not denied is still running, with its other topics stopped.
         self.restart_worker(worker, signal.SIGTERM)
         worker.is_denied = False
 
@@ -148,7 +151,7 @@ class Faults:
     def restart_namenode(self) -> None:
         stack("down", self.hdfs.active)
         stack("up", self.hdfs.active)
-        # As a standby with no active one, it might never see the last edits, and so never leave safe mode.
+        # Left as a standby with no active NameNode, it might never see the last edits, and never leave safe mode.
         stack("haadmin", "-transitionToActive", self.hdfs.active)
         self.await_namenode(self.hdfs.active)
 
@@ -212,6 +215,6 @@ class Faults:
 
     def damage_state(self) -> None:
         for path in self.state_files():
-            # A merge may have deleted it.
+            # A merge may have deleted the file.
             with suppress(FileNotFoundError), path.open("r+b") as file:
                 file.write(bytes(path.stat().st_size // 2))

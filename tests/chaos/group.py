@@ -1,6 +1,6 @@
-"""Asks about a consumer group, from a process of its own.
+"""Queries a consumer group from a separate process, for `servers.Kafka`.
 
-librdkafka's admin client may abort when the group's coordinator dies, and may keep asking a former one.
+librdkafka's admin client may abort when the group's coordinator dies, and may keep asking a former coordinator.
 """
 
 import functools
@@ -21,8 +21,10 @@ T = TypeVar("T")
 
 @dataclass
 class GroupDescription:
+    """A consumer group's coordinator and members."""
+
     coordinator: int
-    # The member id and the partitions of each client. It is empty during a rebalance.
+    # The member id and the partitions of each client id. Empty during a rebalance.
     members: dict[str, tuple[str, set[Partition]]]
 
 
@@ -54,6 +56,8 @@ def committed(brokers: str, group: str) -> dict[Partition, int] | None:
 
 
 class GroupClient:
+    """Runs requests in a child process, and replaces that process if it aborts."""
+
     def __init__(self, brokers: str) -> None:
         self.brokers = brokers
         self.lock = threading.Lock()

@@ -1,4 +1,8 @@
-"""A producer at a steady rate. A record of `main` or `side` is a function of its partition and offset."""
+"""Produces the records of the chaos run at a steady rate.
+
+A record of the topics `main` and `side` is a function of its partition and offset, so `verify` can compute what the
+sinks must hold. The records of `loose` come from `copies`.
+"""
 
 import threading
 import time
@@ -18,7 +22,7 @@ BACKLOG = 20_000
 
 
 def window_ms(per_second: float) -> int:
-    """A duplicate in `main` or `side` is at most 1,000 records behind its original. This is three times that."""
+    """Returns dedup's window: three times the 1,000 records by which a duplicate can follow its original."""
     return max(30_000, int(3_000_000 * len(SEND_ORDER) / 2 / per_second))
 
 
@@ -40,7 +44,7 @@ def row_key(offset: int) -> int:
 
 
 def row_value(offset: int) -> int:
-    """It falls, because Cassandra gives a tie of timestamps to the greater value."""
+    """Falls as the offset rises: Cassandra breaks a timestamp tie by the greater value, so a tie shows as an error."""
     return 999_999_999 - offset
 
 
@@ -49,7 +53,7 @@ def record(partition: int, offset: int) -> bytes:
     original = max(48, offset - 1 - offset // 50 % 20 * 50) if is_duplicate(offset) else offset
     rest = b'"p":%d,"n":%d,"k":%d,"v":%d}' % (partition, offset, row_key(offset), row_value(offset))
     if is_broken(offset):
-        # The parser rejects the one, and dedup the other.
+        # The parser rejects the first form, and dedup rejects the second, which has no id.
         return b'{"id":' + rest if offset % 2000 < 1000 else b"{" + rest
     return b'{"id":"%d-%d",%b' % (partition, original, rest)
 
@@ -76,6 +80,8 @@ def flush(producer: Producer) -> None:
 
 
 class Load:
+    """A producer thread. `sent` has the number of records in each partition."""
+
     def __init__(self, per_second: float, seed: int) -> None:
         self.copies = copies.DedupModel(seed, window_ms(per_second))
         self.per_second = per_second
@@ -99,7 +105,7 @@ class Load:
         flush(producer)
 
     def send_more_copies(self, count: int) -> None:
-        """For the time after `finish`."""
+        """Sends more records to `loose`, after `finish` has stopped the thread."""
         producer = new_producer()
         for _ in range(count):
             self.send_copy(producer, int(time.time() * 1000))

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback whose line can be cut."""
+"""A TCP proxy on loopback that simulates a network partition between one worker and one server."""
 
 import socket
 import threading
@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 
 
 class Proxy:
+    """Forwards connections from `port` to the port `target`."""
+
     def __init__(self, port: int, target: int) -> None:
         self.port = port
         self.target = target
@@ -18,7 +20,7 @@ class Proxy:
 
     @contextmanager
     def cut(self) -> Iterator[None]:
-        """As in a network, nobody is told, and what was sent meanwhile arrives late."""
+        """Holds back all data without closing a connection. What was sent meanwhile arrives late."""
         self.is_connected.clear()
         try:
             yield

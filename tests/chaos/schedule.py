@@ -1,4 +1,4 @@
-"""Deals the faults in shuffled rounds, and lets those overlap that need different things."""
+"""Injects the faults in shuffled rounds. Faults overlap unless they need the same server or worker."""
 
 import random
 import signal
@@ -14,25 +14,28 @@ from .load import PARTITIONS
 from .support import background, log_progress, pause
 
 AUDIT = "audit"
-# After a fault, the seconds of peace for the thing that it harmed. Without them, no work would get done in between.
+# The seconds for which a fault's target is left alone afterwards, so that work gets done between faults.
 RECOVERY_SECONDS = {"hdfs": 12, "kafka": 15, "cassandra": 30, "disk": 20, "remote": 1, "skewed": 1}
 
 
 @dataclass(eq=False)
 class PlannedFault:
+    """One injection of a fault."""
+
     kind: str
-    # No other card with any of these runs meanwhile. The first is what it harms.
+    # The servers and workers that no other fault may use meanwhile. The first is the fault's target.
     needs: list[str]
     inject: Callable[[], None]
 
 
 def plan_round(faults: Faults, rng: random.Random) -> list[PlannedFault]:
+    """Returns one shuffled round, with each fault as often as a short or a long run has it."""
     planned: list[PlannedFault] = []
 
     def add(short: int, long: int, kind: str, needs: str, inject: Callable[[], None]) -> None:
         planned.extend(PlannedFault(kind, needs.split(), inject) for _ in range(long if faults.is_long else short))
 
-    # Anything that befalls a worker or a broker would rightly cause a rebalance.
+    # This fault checks that no rebalance happens, so no fault may hit a worker or a broker meanwhile.
     add(1, 1, "DataNode frozen", "hdfs kafka remote skewed", faults.freeze_datanode)
     add(1, 1, "safe mode", "hdfs", faults.enter_safe_mode)
     add(1, 1, "NameNode restart", "hdfs", faults.restart_namenode)
@@ -62,7 +65,10 @@ def plan_round(faults: Faults, rng: random.Random) -> list[PlannedFault]:
 
 
 def inject(faults: Faults, seed: int, is_enough: Callable[[int], bool]) -> Counter[str]:
-    """Plays one whole round, and then more until `is_enough` for the count of faults. All is healed at the end."""
+    """Injects one whole round, and then more until `is_enough` accepts the number of faults.
+
+    Returns the count of each kind, once every fault is repaired.
+    """
     rng = random.Random(seed)
     first = plan_round(faults, rng)
     waiting = list(first)
@@ -71,7 +77,7 @@ def inject(faults: Faults, seed: int, is_enough: Callable[[int], bool]) -> Count
     recovered_at = dict.fromkeys(RECOVERY_SECONDS, 0.0)
 
     def run(fault: PlannedFault, delay: float) -> None:
-        # So that a blow does not always come at the same point between two rolls.
+        # The delay keeps a fault from always falling at the same point between two rolls.
         pause(delay)
         log_progress(f"{fault.kind} ({fault.needs[0]})")
         began = time.monotonic()
@@ -98,7 +104,7 @@ def inject(faults: Faults, seed: int, is_enough: Callable[[int], bool]) -> Count
                 running[fault] = background(fault.kind, partial(run, fault, rng.uniform(0, faults.seconds(1, 3))))
                 taken.update(fault.needs)
             elif fault.needs[0] not in taken:
-                # Its turn has come, so it keeps the rest of what it needs from later cards.
+                # This fault is next for its target, so it reserves its other needs against later faults.
                 taken.update(fault.needs)
             else:
                 taken.add(fault.needs[0])

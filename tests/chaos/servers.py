@@ -1,4 +1,4 @@
-"""The servers of `scripts/stack --cluster`, and clients for them that are not rainband's."""
+"""Starts the servers of `scripts/stack --cluster`, and queries them with clients that are independent of rainband."""
 
 import fcntl
 import json
@@ -54,6 +54,7 @@ def running() -> Iterator[None]:
 
 @contextmanager
 def frozen(pid: int) -> Iterator[None]:
+    """Suspends a process with SIGSTOP for the duration of the block."""
     os.kill(pid, signal.SIGSTOP)
     try:
         yield
@@ -70,7 +71,7 @@ def cassandra() -> Iterator[Any]:
 
 
 class Hdfs:
-    """WebHDFS, as the superuser."""
+    """A WebHDFS client that acts as the superuser. `active` names the active NameNode."""
 
     def __init__(self) -> None:
         self.active = "namenode1"
@@ -87,7 +88,7 @@ class Hdfs:
         return self.call("GET", path, "OPEN")
 
     def files(self, folder: str) -> dict[str, int]:
-        """The length of each file in the folder and below it."""
+        """Returns the length of each file in the folder and below it."""
         found: dict[str, int] = {}
         for entry in json.loads(self.call("GET", folder, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
             path = f"{folder}/{entry['pathSuffix']}"
@@ -104,6 +105,8 @@ class Hdfs:
 
 
 class Kafka:
+    """Creates topics, and queries leaders and consumer groups."""
+
     def __init__(self) -> None:
         self.admin = AdminClient(CLIENT)
         self.group_client = group.GroupClient(BROKERS)

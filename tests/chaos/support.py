@@ -1,4 +1,7 @@
-"""Waiting, failing, telling and building."""
+"""Helpers for the chaos run and benches/limits.py: waits, background threads, logging and the build.
+
+A failure on any thread ends the waits on all others, so that the run stops promptly.
+"""
 
 import subprocess
 import sys
@@ -12,18 +15,18 @@ from typing import TypeVar
 T = TypeVar("T")
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-# Longer than any fault that may be in the way of another's end.
+# Longer than any fault, since one fault may delay the recovery from another.
 DEFAULT_TIMEOUT = 180.0
 BEGAN = time.monotonic()
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-# Once set, every wait ends at once.
+# Set at the first failure. From then on, every wait raises at once.
 given_up = threading.Event()
 failures: list[str] = []
 
 
 class Failure(Exception):
-    pass
+    """A check has failed, or a wait has timed out."""
 
 
 def log_progress(text: str) -> None:
@@ -43,7 +46,7 @@ def pause(seconds: float) -> None:
 
 
 def within(seconds: float, probe: Callable[[], T | None]) -> T | None:
-    """The first answer of `probe` that is true."""
+    """Polls `probe`, and returns its first true result, or None after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (answer := probe()):
         if time.monotonic() > deadline:
@@ -59,7 +62,7 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = DEFAULT_
 
 
 def background(what: str, work: Callable[[], None]) -> threading.Thread:
-    """An exception on the thread fails the run."""
+    """Runs `work` on a thread. An exception there fails the run."""
 
     def run() -> None:
         try:

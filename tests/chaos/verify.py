@@ -1,4 +1,4 @@
-"""Compares what the sinks hold with what was sent."""
+"""Reads all sinks back at the end of the chaos run, and compares their content with what `load` sent."""
 
 import re
 import zlib
@@ -24,6 +24,8 @@ DeadLetters = list[tuple[tuple[str, int, int], bytes | None]]
 
 @dataclass
 class Tally:
+    """The result for one sink: how many records it has, and a count and an example of each kind of error."""
+
     found: int = 0
     faults: Counter[str] = field(default_factory=Counter)
     examples: dict[str, object] = field(default_factory=dict)
@@ -34,7 +36,7 @@ class Tally:
 
 
 def lines(files: Iterable[File], sent: Sent) -> Tally:
-    """The files must come in the order of their names."""
+    """Checks that each good record is in the files once and in order. `files` must be sorted by name."""
     tally = Tally()
     seen = {partition: bytearray(count) for partition, count in sent.items()}
     last = dict.fromkeys(sent, -1)
@@ -142,7 +144,7 @@ def read_dead_letters(kafka: Kafka) -> DeadLetters:
 
 
 def dead_letters(rejects: DeadLetters, sent: Sent) -> Tally:
-    """A crash may write a letter twice, so a repeat is no fault."""
+    """Checks that exactly the broken records are dead letters. A crash may write one twice, which is allowed."""
     right = {(t, n, offset) for (t, n), count in sent.items() for offset in range(count) if is_broken(offset)}
     own = [(origin, value) for origin, value in rejects if origin[0] != copies.TOPIC]
     found = {origin for origin, _ in own}

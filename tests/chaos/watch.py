@@ -1,4 +1,4 @@
-"""What goes on beside the faults: a reader of the files, and a gauge on the steady worker."""
+"""Checks that run during the faults: published files never change, and the steady worker does not leak."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from .support import Failure, background
 
 
 class FileMonitor:
-    """Reads each file as soon as it is listed. At the end, each must still be as it was then."""
+    """Reads each file as soon as it is listed. `verify` later checks that each is unchanged."""
 
     def __init__(self, hdfs: Hdfs) -> None:
         self.hdfs = hdfs
@@ -52,6 +52,8 @@ def resident_mib(pid: int, field: str = "VmRSS") -> float:
 
 
 class ResourceMonitor:
+    """Samples a process's memory and open file descriptors every second."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.memory: list[float] = []
@@ -61,7 +63,7 @@ class ResourceMonitor:
 
     def follow(self) -> None:
         while not self.is_over.wait(1):
-            # If the worker is gone, the supervisor says why.
+            # If the worker has exited, the supervisor thread reports why.
             with suppress(OSError, ValueError):
                 self.memory.append(resident_mib(self.pid))
                 self.descriptors.append(len(os.listdir(f"/proc/{self.pid}/fd")))
@@ -72,5 +74,5 @@ class ResourceMonitor:
 
 
 def quarters(samples: list[float]) -> list[float]:
-    """Medians, which pass over the peaks of single faults."""
+    """Returns the median of each quarter of the samples, which ignores the peaks of single faults."""
     return [statistics.median(samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4]) for n in range(4)]

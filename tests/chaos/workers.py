@@ -1,4 +1,4 @@
-"""Three workers, kept running as a supervisor would."""
+"""Runs the three workers of the chaos run on job.toml, and restarts them as a supervisor would."""
 
 import json
 import os
@@ -19,7 +19,7 @@ GROUP = "chaos"
 
 
 def reap(process: "subprocess.Popen[bytes]") -> int:
-    """What libfaketime leaves of a killed process would keep a later one with its id from starting."""
+    """Waits for a process, and deletes libfaketime's files, which would stop a later process with the same id."""
     status = process.wait(60)
     for name in "faketime_shm", "sem.faketime_sem":
         Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
@@ -27,11 +27,13 @@ def reap(process: "subprocess.Popen[bytes]") -> int:
 
 
 class Worker:
+    """One worker process, and its log across restarts."""
+
     def __init__(self, name: str, program: Path, folder: Path, variables: dict[str, str]) -> None:
         self.name = name
         self.program = program
         self.log = folder / f"{name}.log"
-        # Each is a user of its own in HDFS, so that one can be denied alone.
+        # Each worker is a different HDFS user, so that access can be denied to one alone.
         self.variables = os.environ | variables | {"CHAOS_WORKER": name, "HADOOP_USER_NAME": name}
         self.is_denied = False
         self.lock = threading.RLock()
@@ -71,6 +73,7 @@ class Worker:
                 self.lock.release()
 
     def check_exit(self, status: int, expected: int | None) -> None:
+        """Fails unless the exit status is the expected one, or is due to a denial that a fault has set up."""
         if status != expected and not (status == 1 and self.is_denied and self.was_denied()):
             raise Failure(f"`{self.name}` exited with {status}: see {self.log}")
 
@@ -78,6 +81,7 @@ class Worker:
         return bool(self.find_in_log("Permission denied", self.began_at))
 
     def mark(self) -> int:
+        """Returns the current end of the log, for `find_in_log`."""
         return self.log.stat().st_size
 
     def find_in_log(self, pattern: str, since: int = 0) -> re.Match[str] | None:
@@ -99,7 +103,11 @@ class Worker:
 
 
 class Workers:
-    """`steady` is never harmed, `remote` reaches Kafka and the NameNodes by proxies, and `skewed` has its own clock."""
+    """The three workers.
+
+    `steady` is never the target of a fault, `remote` reaches Kafka and the NameNodes through proxies, and `skewed`
+    has a clock that can be moved.
+    """
 
     def __init__(self, program: Path, folder: Path, disk: Path, window_ms: int) -> None:
         self.program = program
@@ -175,7 +183,7 @@ class Workers:
             raise Failure(f"the audit has found {report['faults']}")
 
     def command(self, name: str, *options: str) -> dict[str, Any]:
-        """Runs a command on the job, with the steady worker's settings, and gives its report."""
+        """Runs a command on the job, with the steady worker's settings, and returns its report."""
         variables = self.steady.variables | {"CHAOS_WORKER": name}
         command = [str(self.program), name, str(JOB), "--json", *options]
         done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=900, check=False)

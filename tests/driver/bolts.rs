@@ -1,4 +1,5 @@
-//! Closures, extra outputs, merges, async bolts, hooks, metrics and typed sinks.
+//! Tests of the kinds of bolt and their options: closures, extra outputs, merges, async bolts, the
+//! `open` and `close` hooks, metrics and typed sinks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -11,6 +12,8 @@ use crate::support::*;
 
 const LONG: Output<usize> = Output::new("long");
 
+/// Emits short words, and the lengths of long words to `LONG`. The word "wrong" is rejected after
+/// it has been emitted.
 fn split_by_length(words: Stream<String>) -> Stream<String> {
     words.bolt_fn("sort", |word, out| {
         match word.len() {
@@ -99,6 +102,8 @@ fn two_spouts_share_a_stateful_bolt_and_commit_apart() {
     test.check_crashes(20, (0..30).map(|n| ((["in", "other"][n % 2], 0), format!("w{}", n % 7))));
 }
 
+/// An async bolt that takes a second for each word, and records in `most` how many calls ran at
+/// once. The words "panic" and "hang" make it do that.
 struct ConcurrencyProbe {
     clock: Option<Clock>,
     running: AtomicU32,
@@ -162,6 +167,7 @@ fn an_async_bolt_keeps_to_its_concurrency_times_out_and_is_rebuilt_after_a_panic
     assert_eq!(log.take(), ["open", "open", "close"]);
 }
 
+/// Logs each call of `open` and `close`, with the partition or the task that the instance serves.
 struct HookLogger {
     log: EventLog,
     instance: String,
@@ -220,11 +226,15 @@ fn hooks_follow_partitions_and_tasks_and_a_crash_calls_none() {
 
 #[test]
 fn a_bolt_that_cannot_open_causes_no_dead_letter() {
-    struct FailsToOpen(Arc<AtomicU32>, ErrorKind);
+    /// Fails to open 50 times, with an error of the given kind.
+    struct FailsToOpen {
+        tries: Arc<AtomicU32>,
+        kind: ErrorKind,
+    }
     impl Bolt<String> for FailsToOpen {
         type Out = ();
         fn open(&mut self, _: &Context) -> Result<()> {
-            match (self.0.fetch_add(1, SeqCst), self.1) {
+            match (self.tries.fetch_add(1, SeqCst), self.kind) {
                 (50.., _) => Ok(()),
                 (_, ErrorKind::Unavailable) => Err(Error::unavailable("down")),
                 _ => Err(Error::retry("no such file")),
@@ -237,7 +247,7 @@ fn a_bolt_that_cannot_open_causes_no_dead_letter() {
     let start = |kind| {
         let mut run = of_words(move |words| {
             let tries = Arc::new(AtomicU32::new(0));
-            words.bolt("opens", move || FailsToOpen(tries.clone(), kind));
+            words.bolt("opens", move || FailsToOpen { tries: tries.clone(), kind });
         })
         .start();
         run.send(0, "a");
@@ -274,12 +284,14 @@ fn closures_use_the_users_own_settings_and_metrics() {
     assert!(error.starts_with("topology.toml:2: `limits.least` cannot be \"ten\""), "{error}");
 }
 
+/// A unit variant, which must reach Cassandra and the files as text.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Size {
     Small,
 }
 
+/// A row of the table `shop.rows`.
 #[derive(Serialize)]
 struct Row {
     id: String,

@@ -1,4 +1,5 @@
-//! `check_crashes` passes what is deterministic, and exposes what is not.
+//! Tests of `Test::check_crashes`, which compares runs with crashes against a run without. It must
+//! pass a deterministic topology, and fail one whose output depends on where the crashes fall.
 
 use std::collections::HashMap;
 
@@ -34,8 +35,12 @@ fn a_count_outside_the_state_is_exposed() {
     check(&of_words(|words| words.bolt("count", InMemoryCount::default).sink("files", files())));
 }
 
-/// Keeps, for each word, a map and perhaps the time at which it was seen.
-struct StoreMapAndTime(Option<Clock>, bool);
+/// Stores a `HashMap` for each word, and with `reads_clock` also the time at which the word was
+/// seen.
+struct StoreMapAndTime {
+    clock: Option<Clock>,
+    reads_clock: bool,
+}
 
 impl StatefulBolt<String> for StoreMapAndTime {
     type Key = String;
@@ -43,7 +48,7 @@ impl StatefulBolt<String> for StoreMapAndTime {
     type Out = ();
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.0 = self.1.then(|| context.clock());
+        self.clock = self.reads_clock.then(|| context.clock());
         Ok(())
     }
 
@@ -53,8 +58,10 @@ impl StatefulBolt<String> for StoreMapAndTime {
         state: &mut State<String, Self::Value>,
         _: &mut Emitter<()>,
     ) -> Result<()> {
-        state
-            .put(word.to_string(), ((0..9).zip(0..9).collect(), self.0.as_ref().map(Clock::now_ms)))
+        state.put(
+            word.to_string(),
+            ((0..9).zip(0..9).collect(), self.clock.as_ref().map(Clock::now_ms)),
+        )
     }
 }
 
@@ -62,7 +69,7 @@ impl StatefulBolt<String> for StoreMapAndTime {
 fn the_order_of_a_map_in_state_does_not_count() {
     assert_eq!(
         check(&of_words(|words| words
-            .stateful_bolt("keep", || StoreMapAndTime(None, false))
+            .stateful_bolt("keep", || StoreMapAndTime { clock: None, reads_clock: false })
             .discard()))
         .len(),
         2
@@ -72,7 +79,9 @@ fn the_order_of_a_map_in_state_does_not_count() {
 #[test]
 #[should_panic(expected = "crashes change the state of `keep` in in:0")]
 fn reading_the_clock_is_exposed() {
-    check(&of_words(|words| words.stateful_bolt("keep", || StoreMapAndTime(None, true)).discard()));
+    check(&of_words(|words| {
+        words.stateful_bolt("keep", || StoreMapAndTime { clock: None, reads_clock: true }).discard()
+    }));
 }
 
 #[test]

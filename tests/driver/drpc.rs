@@ -1,4 +1,5 @@
-//! `gather`, and DRPC on top of it.
+//! Tests of `gather`, which collects all tuples that derive from one message, and of DRPC
+//! functions, which are built on it.
 
 use rainband::test::Test;
 use rainband::*;

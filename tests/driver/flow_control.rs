@@ -1,4 +1,5 @@
-//! The rate limit, expiry, priority and the order of keys.
+//! Tests of what decides when a record is processed: the rate limit, expiry, the priority of
+//! topics, and the order of updates to one key.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,21 +59,26 @@ fn a_priority_topic_is_read_first_while_the_worker_lags() {
 
 #[test]
 fn a_sink_gets_the_updates_of_a_key_in_order_although_the_first_fails() {
-    struct FailsOnce(EventLog, AtomicBool);
+    /// Logs each word that it writes. The first try of "a1" fails.
+    struct FailsOnce {
+        log: EventLog,
+        has_failed: AtomicBool,
+    }
     impl Sink<String> for FailsOnce {
         async fn write(&self, word: Tuple<'_, String>) -> Result<()> {
-            if *word == "a1" && !self.1.swap(true, Relaxed) {
+            if *word == "a1" && !self.has_failed.swap(true, Relaxed) {
                 return Err(Error::retry("not yet"));
             }
-            self.0.add(&*word);
+            self.log.add(&*word);
             Ok(())
         }
     }
     let log = EventLog::default();
     let sink_log = log.clone();
-    let mut run =
-        of_words(move |words| words.sink("sink", FailsOnce(sink_log.clone(), false.into())))
-            .start();
+    let mut run = of_words(move |words| {
+        words.sink("sink", FailsOnce { log: sink_log.clone(), has_failed: false.into() })
+    })
+    .start();
     for word in ["a1", "b1", "a2", "b2"] {
         run.send(0, NewMessage::new(word).key(&word[..1]));
     }

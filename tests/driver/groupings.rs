@@ -1,3 +1,6 @@
+//! Tests of the groupings, which choose the task of a bolt that gets each tuple: fields, global,
+//! all, shuffle, partition, direct and custom.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use rainband::test::Driver;
@@ -5,7 +8,7 @@ use rainband::*;
 
 use crate::support::*;
 
-/// Emits each number with the task that got it.
+/// Emits each number with the index of the task that received it.
 #[derive(Default)]
 struct TagWithTask(usize);
 
@@ -23,11 +26,13 @@ impl Bolt<u64> for TagWithTask {
     }
 }
 
+/// Starts a topology that sends numbers through the grouping `group` to [`TagWithTask`].
 fn start_grouped(group: fn(Stream<u64>) -> Stream<u64, Grouped>) -> Driver {
     of_numbers(move |numbers| group(numbers).bolt("witness", TagWithTask::default).discard())
         .start()
 }
 
+/// Returns the numbers that each task has received.
 fn by_task(run: &mut Driver) -> BTreeMap<usize, Vec<u64>> {
     let mut tasks = BTreeMap::<_, Vec<_>>::new();
     for (task, number) in run.stream::<(usize, u64)>("witness") {

@@ -1,4 +1,5 @@
-//! Logs and uploads on a disk, into exactly-once files.
+//! Tests of `LogSpout` and `UploadSpout` on real files in a temporary folder. Each line must reach
+//! the file sink exactly once, through rotations, renames, stalled uploads and crashes.
 
 use std::fs;
 use std::io::Write;
@@ -9,6 +10,8 @@ use rainband::*;
 
 use crate::support::*;
 
+/// Returns a test that copies lines to a file sink. `settings` are the lines of the spout's
+/// section, and choose between logs and uploads.
 fn reading(folder: &Path, settings: &str) -> Test {
     let path = folder.join("job.toml");
     fs::write(&path, format!("[in]\n{settings}")).unwrap();
@@ -36,6 +39,7 @@ fn append(path: impl AsRef<Path>, text: &str) {
         .unwrap();
 }
 
+/// Lets the spout poll, waits until everything is committed, and returns the published lines.
 fn lines(run: &mut Driver) -> Vec<String> {
     run.advance(11 * SECOND);
     run.finish();

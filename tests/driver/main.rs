@@ -1,4 +1,8 @@
-//! The public API, through the test driver. These tests need no server.
+//! Tests of the public Rust API. Each builds a small topology and runs it in
+//! `rainband::test::Driver`, on a simulated clock with in-memory Kafka and storage, so no server is
+//! needed.
+//!
+//! `support` has the shared bolts and builders. Each other module covers one part of the API.
 
 mod bolts;
 mod crashes;

@@ -1,3 +1,7 @@
+//! Tests of manual bolts, which keep tuples and anchor and ack them explicitly: timeouts, flushes,
+//! failures, and outputs that are anchored to several roots. A root is the source message from
+//! which a tuple derives.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -6,15 +10,19 @@ use rainband::*;
 
 use crate::support::*;
 
-/// Keeps its tuples. Each tick extends the first, and the third acks it.
+/// Keeps its tuples. The first two ticks extend the timeout of the first tuple, and the third tick
+/// acks all.
 #[derive(Default)]
-struct ExtendFirst(Vec<Unacked<String>>, u32);
+struct ExtendFirst {
+    kept: Vec<Unacked<String>>,
+    ticks: u32,
+}
 
 impl ManualBolt<String> for ExtendFirst {
     type Out = ();
 
     fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
-        self.0.push(input);
+        self.kept.push(input);
         Ok(())
     }
 
@@ -23,10 +31,10 @@ impl ManualBolt<String> for ExtendFirst {
     }
 
     fn tick(&mut self, _: &mut Collector<()>) -> Result<()> {
-        self.1 += 1;
-        match self.1 {
-            ..3 => self.0[0].extend_timeout(),
-            3 => self.0.drain(..).for_each(Unacked::ack),
+        self.ticks += 1;
+        match self.ticks {
+            ..3 => self.kept[0].extend_timeout(),
+            3 => self.kept.drain(..).for_each(Unacked::ack),
             _ => {}
         }
         Ok(())
@@ -54,6 +62,7 @@ fn a_kept_tuple_times_out_unless_it_is_extended() {
     }
 }
 
+/// Splits numbers into even and odd, merges the branches, and collects every four numbers.
 fn joined_branches() -> Test {
     of_numbers(|numbers| {
         let even = numbers.filter("even", |number| number % 2 == 0);
@@ -115,6 +124,7 @@ fn rejecting_a_tuple_of_the_earliest_root_does_not_reject_the_other_roots() {
     assert_eq!(dead_letter_origins(&mut run), [(0, 0, "number".into())]);
 }
 
+/// Collects every three numbers from two topics into one line of a file.
 fn joined_topics() -> Test {
     topology(|t| {
         let numbers = numbers(split(text(t, "kafka").merge(text(t, "other"))));
@@ -182,8 +192,17 @@ fn joined_records_are_in_files_before_their_offsets_are_committed_whatever_happe
     }
 }
 
-/// Lets go of its tuples only for one reason to flush.
-struct FlushOnlyOn(FlushReason, Vec<Unacked<String>>);
+/// Keeps its tuples until it is flushed for the given reason.
+struct FlushOnlyOn {
+    reason: FlushReason,
+    kept: Vec<Unacked<String>>,
+}
+
+impl FlushOnlyOn {
+    fn new(reason: FlushReason) -> Self {
+        Self { reason, kept: Vec::new() }
+    }
+}
 
 impl ManualBolt<String> for FlushOnlyOn {
     type Out = String;
@@ -191,13 +210,13 @@ impl ManualBolt<String> for FlushOnlyOn {
     const ONE_ROOT: bool = true;
 
     fn process(&mut self, input: Unacked<String>, _: &mut Collector<String>) -> Result<()> {
-        self.1.push(input);
+        self.kept.push(input);
         Ok(())
     }
 
     fn flush(&mut self, flush: &Flush, out: &mut Collector<String>) -> Result<()> {
         for input in
-            self.1.extract_if(.., |input| flush.reason() == self.0 && flush.concerns(input))
+            self.kept.extract_if(.., |input| flush.reason() == self.reason && flush.concerns(input))
         {
             out.emit(&input, input.to_string());
             input.ack();
@@ -206,9 +225,9 @@ impl ManualBolt<String> for FlushOnlyOn {
     }
 }
 
-fn flush_only_on(why: FlushReason) -> Test {
+fn flush_only_on(reason: FlushReason) -> Test {
     of_words(move |words| {
-        words.manual_bolt("keep", move || FlushOnlyOn(why, Vec::new())).sink("files", files())
+        words.manual_bolt("keep", move || FlushOnlyOn::new(reason)).sink("files", files())
     })
 }
 
@@ -249,15 +268,14 @@ fn a_manual_bolt_is_flushed_when_its_partition_idles_ages_pauses_or_is_revoked()
 #[test]
 fn files_and_state_are_exactly_once_behind_a_manual_bolt_that_anchors_to_one_root() {
     let test = of_words(|words| {
-        let kept =
-            words.shuffle(2).manual_bolt("keep", || FlushOnlyOn(FlushReason::Idle, Vec::new()));
+        let kept = words.shuffle(2).manual_bolt("keep", || FlushOnlyOn::new(FlushReason::Idle));
         kept.stateful_bolt("count", || Count).sink("files", files());
     });
     let compared = test.check_crashes(20, (0..40).map(|n| (n % 2, format!("w{}", n % 5))));
     assert!(compared.contains(&"the state of `count` in in:1".to_owned()), "{compared:?}");
 }
 
-/// Keeps words until it is flushed, and misbehaves as they say.
+/// Keeps words until it is flushed. Words such as "drop" and "panic" make it do what they name.
 #[derive(Default)]
 struct Misbehave(Vec<Unacked<String>>);
 
@@ -325,25 +343,29 @@ fn violating_one_root_or_emitting_without_an_anchor_stops_the_worker() {
     }
 }
 
-/// Sends what it keeps to a server that is down for the first hundred calls. It may let go of its
-/// tuples first.
-struct BulkWriter(Vec<Unacked<String>>, u32, bool);
+/// Writes its kept tuples at each flush, to a server that is down for the first hundred calls.
+struct BulkWriter {
+    kept: Vec<Unacked<String>>,
+    flushes: u32,
+    /// If false, a failed flush drops its tuples without an ack.
+    keeps_on_failure: bool,
+}
 
 impl ManualBolt<String> for BulkWriter {
     type Out = ();
 
     fn process(&mut self, input: Unacked<String>, _: &mut Collector<()>) -> Result<()> {
-        self.0.push(input);
+        self.kept.push(input);
         Ok(())
     }
 
     fn flush(&mut self, _: &Flush, _: &mut Collector<()>) -> Result<()> {
-        self.1 += 1;
-        if self.1 <= 100 {
-            self.0.retain(|_| self.2);
+        self.flushes += 1;
+        if self.flushes <= 100 {
+            self.kept.retain(|_| self.keeps_on_failure);
             return Err(Error::unavailable("down"));
         }
-        self.0.drain(..).for_each(Unacked::ack);
+        self.kept.drain(..).for_each(Unacked::ack);
         Ok(())
     }
 }
@@ -352,7 +374,13 @@ impl ManualBolt<String> for BulkWriter {
 fn an_outage_in_a_manual_bolt_causes_no_dead_letter() {
     for keeps in [false, true] {
         let test = of_words(move |words| {
-            words.manual_bolt("bulk", move || BulkWriter(vec![], 0, keeps)).discard()
+            words
+                .manual_bolt("bulk", move || BulkWriter {
+                    kept: vec![],
+                    flushes: 0,
+                    keeps_on_failure: keeps,
+                })
+                .discard()
         });
         let mut run = test.set("worker.max_retries=0").start();
         send_all(&mut run, 0, ["a", "b"]);
@@ -361,8 +389,12 @@ fn an_outage_in_a_manual_bolt_causes_no_dead_letter() {
     }
 }
 
-/// Adds up the numbers of one message. It may drop those that are no longer live first.
-struct Total(Vec<Unacked<u64>>, bool);
+/// Adds up the numbers of one message.
+struct Total {
+    kept: Vec<Unacked<u64>>,
+    /// Whether a flush first drops the tuples of failed attempts.
+    purges: bool,
+}
 
 impl ManualBolt<u64> for Total {
     type Out = u64;
@@ -370,16 +402,16 @@ impl ManualBolt<u64> for Total {
     const ONE_ROOT: bool = true;
 
     fn process(&mut self, input: Unacked<u64>, _: &mut Collector<u64>) -> Result<()> {
-        self.0.push(input);
+        self.kept.push(input);
         Ok(())
     }
 
     fn flush(&mut self, _: &Flush, out: &mut Collector<u64>) -> Result<()> {
-        self.0.retain(|number| !self.1 || number.is_live());
-        if !self.0.is_empty() {
-            out.anchored(&self.0).emit(self.0.iter().map(|number| **number).sum());
+        self.kept.retain(|number| !self.purges || number.is_live());
+        if !self.kept.is_empty() {
+            out.anchored(&self.kept).emit(self.kept.iter().map(|number| **number).sum());
         }
-        self.0.drain(..).for_each(Unacked::ack);
+        self.kept.drain(..).for_each(Unacked::ack);
         Ok(())
     }
 }
@@ -389,7 +421,9 @@ fn tuples_of_a_failed_attempt_never_count_in_a_file() {
     for (purges, attempts) in [(true, 2), (false, 3)] {
         let test = of_words(move |lines| {
             let numbers = numbers(split(lines));
-            numbers.manual_bolt("total", move || Total(vec![], purges)).sink("files", files());
+            numbers
+                .manual_bolt("total", move || Total { kept: vec![], purges })
+                .sink("files", files());
             numbers.sink("sink", AcceptAll);
         });
         let mut run = test.start();

@@ -1,3 +1,6 @@
+//! Tests of `repartition`, which moves tuples by key through an internal Kafka topic: what a tuple
+//! keeps on the way, how crashes affect it, and what may not follow it.
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rainband::test::Test;
@@ -139,6 +142,7 @@ fn success_markers_and_deletes_behind_a_repartition_are_refused() {
     assert!(error.to_string().contains("deletes on tombstones"), "{error}");
 }
 
+/// A sink that asks for tombstones.
 struct DeletingSink;
 
 impl Sink<String> for DeletingSink {
@@ -151,7 +155,8 @@ impl Sink<String> for DeletingSink {
     }
 }
 
-/// The write timestamps that a sink sees for messages of a later and then an earlier time.
+/// Sends a message with a later timestamp and then one with an earlier, and returns their write
+/// timestamps behind a repartition. With `counts`, a stateful bolt also follows the repartition.
 fn write_timestamps(counts: bool) -> Vec<u64> {
     let test = of_words(move |words| {
         let words = words.repartition_with("across", by_word().partitions(1));

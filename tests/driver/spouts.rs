@@ -1,3 +1,6 @@
+//! Tests of spouts that users write: a `Spout`, which reads by offset and is exactly once, and a
+//! `QueueSpout`, which gets an ack or a fail for each message and is at least once.
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -7,7 +10,7 @@ use rainband::*;
 
 use crate::support::*;
 
-/// Two partitions of five words, at every third offset.
+/// A spout with two partitions of five words, at every third offset. It logs each commit.
 #[derive(Clone, Default)]
 struct FixedWords(EventLog);
 
@@ -27,6 +30,7 @@ impl Spout for FixedWords {
     }
 }
 
+/// Returns a test that counts the words of `spout` and writes the counts to files.
 fn counting<Which>(spout: impl IntoSpout<Which> + Clone + 'static) -> Test {
     topology(move |t| {
         let words = t.spout("own", spout.clone()).bolt("text", ParseText::new);
@@ -52,6 +56,7 @@ fn files_and_state_are_exactly_once_behind_a_spout_with_offsets() {
 
 #[test]
 fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_asked_again() {
+    /// Panics once, fails for a while, and then returns offset 0 from every read.
     #[derive(Clone, Default)]
     struct RepeatsOffset(Arc<Mutex<u32>>);
     impl Spout for RepeatsOffset {
@@ -69,21 +74,24 @@ fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_aske
     );
 }
 
+/// The messages of an in-memory queue, by what has happened to them.
 #[derive(Default)]
 struct QueueState {
     ready: VecDeque<u64>,
+    /// Delivered, and neither acked nor failed yet.
     out: BTreeSet<u64>,
     acked: Vec<u64>,
     failed: Vec<u64>,
 }
 
+/// A spout that reads an in-memory queue of numbers.
 #[derive(Clone, Default)]
 struct Queue(Arc<Mutex<QueueState>>);
 
 impl QueueSpout for Queue {
     type Id = u64;
 
-    /// A new connection gets what the last one had out.
+    /// A new connection is delivered the messages that the last connection left unacked.
     async fn open(&mut self, _: &Context) -> Result<()> {
         let broker = &mut *self.0.lock();
         broker.ready.extend(std::mem::take(&mut broker.out));
@@ -186,6 +194,7 @@ fn a_queue_loses_nothing_through_crashes_and_outages() {
 
 #[test]
 fn in_memory_fakes_replace_a_spout_and_a_sink_that_need_servers() {
+    /// A spout and sink that fails fatally if it is ever called.
     struct Remote;
     impl Spout for Remote {
         async fn read(&self, _: i32, _: i64) -> Result<Vec<(i64, NewMessage)>> {

@@ -1,3 +1,6 @@
+//! What the driver tests share: builders for small topologies, sample bolts and sinks, and helpers
+//! that send input and read results.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,6 +8,7 @@ use parking_lot::Mutex;
 use rainband::test::{Driver, Test};
 use rainband::*;
 
+/// Two Kafka spouts, `kafka` on the topic `in` and `other` on the topic `other`, and a file sink.
 pub const SETTINGS: &str = "
 kafka.topics = 'in'
 other.topics = 'other'
@@ -13,6 +17,7 @@ files = { url = 'file:///data', path = '{topic}' }
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
+/// A word and its count.
 pub type Pair = (String, u64);
 
 pub fn pairs<const N: usize>(pairs: [(&str, u64); N]) -> Vec<Pair> {
@@ -27,11 +32,12 @@ pub fn files() -> FileBolt {
     FileBolt::new(section("files"))
 }
 
-/// The messages of the topic `in`, or of `other` for that name, as text.
+/// Adds the Kafka spout of the section `spout`, and returns its messages as text.
 pub fn text<'a>(t: &'a Builder, spout: &str) -> Stream<'a, String> {
     t.spout(spout, KafkaSpout::new(section(spout))).bolt(&format!("{spout}-text"), ParseText::new)
 }
 
+/// Returns a test of the topology that `wire` builds.
 pub fn topology(wire: impl Fn(&Builder) + 'static) -> Test {
     let define = move |_: &Config| {
         let t = Topology::builder("test");
@@ -41,14 +47,17 @@ pub fn topology(wire: impl Fn(&Builder) + 'static) -> Test {
     Test::new(define).settings("")
 }
 
+/// Returns a test in which `wire` receives the messages of the topic `in` as text.
 pub fn of_words(wire: impl Fn(Stream<String>) + 'static) -> Test {
     topology(move |t| wire(text(t, "kafka")))
 }
 
+/// Adds the bolt `number`, which rejects text that is not a number.
 pub fn numbers(text: Stream<String>) -> Stream<u64> {
     text.try_map("number", |text| text.parse().map_err(Error::reject))
 }
 
+/// Returns a test in which `wire` receives the messages of the topic `in` as numbers.
 pub fn of_numbers(wire: impl Fn(Stream<u64>) + 'static) -> Test {
     of_words(move |text| wire(numbers(text)))
 }
@@ -68,12 +77,13 @@ pub fn under_seeds(test: &Test, count: u64) -> impl Iterator<Item = Driver> {
     (0..count).inspect(|seed| println!("seed {seed}")).map(|seed| test.clone().seed(seed).start())
 }
 
+/// Returns the partition, the offset and the rejecting component of each dead letter.
 pub fn dead_letter_origins(run: &mut Driver) -> Vec<(i32, i64, String)> {
     let dead_letters = run.dead_letters();
     dead_letters.iter().map(|l| (l.partition(), l.offset(), l.component().to_owned())).collect()
 }
 
-/// What components tell the test.
+/// A shared list in which components record events for the test to check.
 #[derive(Clone, Default)]
 pub struct EventLog(Arc<Mutex<Vec<String>>>);
 
@@ -96,6 +106,7 @@ pub fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items
 }
 
+/// A sink that acks every tuple and stores nothing.
 pub struct AcceptAll;
 
 impl<T: Record> Sink<T> for AcceptAll {
@@ -104,6 +115,7 @@ impl<T: Record> Sink<T> for AcceptAll {
     }
 }
 
+/// A stateful bolt that emits each word with its count so far.
 pub struct Count;
 
 impl StatefulBolt<String> for Count {
@@ -122,7 +134,7 @@ impl StatefulBolt<String> for Count {
     }
 }
 
-/// Counts in its own memory, as a Storm bolt would.
+/// Counts words in its own memory, as a Storm bolt would, so a crash loses the counts.
 #[derive(Default)]
 pub struct InMemoryCount(std::collections::HashMap<String, u64>);
 
@@ -137,7 +149,7 @@ impl Bolt<String> for InMemoryCount {
     }
 }
 
-/// Waits longer for some records than for others, so that they overtake one another.
+/// An async bolt that delays some words longer than others, so that they overtake one another.
 #[derive(Default)]
 pub struct VariableDelay(Option<Clock>);
 
@@ -157,7 +169,7 @@ impl AsyncBolt<String> for VariableDelay {
     }
 }
 
-/// Emits every `size` numbers as one list, anchored to them all.
+/// A manual bolt that emits every `size` numbers as one list, anchored to all of them.
 pub struct CollectList {
     size: usize,
     kept: Vec<Unacked<u64>>,

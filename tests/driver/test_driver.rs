@@ -1,4 +1,5 @@
-//! The driver's own promises.
+//! Tests of the test driver itself: that a seed fixes a run, that crashes, revokes, failures and
+//! outages can be injected, and that a mistake in a test gives a useful panic.
 
 use rainband::test::{Driver, Test};
 use rainband::*;

@@ -1,18 +1,24 @@
+//! Tests of ticks, the periodic calls that a bolt asks for with `tick_every`: how often they come,
+//! and that what they emit is exactly once.
+
 use std::time::Duration;
 
 use rainband::*;
 
 use crate::support::*;
 
-/// Emits its task and its count of ticks.
+/// Emits the index of its task and its count of ticks, every 30 seconds.
 #[derive(Default)]
-struct TickCounter(usize, u64);
+struct TickCounter {
+    task: usize,
+    ticks: u64,
+}
 
 impl<T> Bolt<T> for TickCounter {
     type Out = (usize, u64);
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.0 = context.task();
+        self.task = context.task();
         Ok(())
     }
 
@@ -25,8 +31,8 @@ impl<T> Bolt<T> for TickCounter {
     }
 
     fn tick(&mut self, out: &mut Emitter<Self::Out>) -> Result<()> {
-        self.1 += 1;
-        out.emit((self.0, self.1));
+        self.ticks += 1;
+        out.emit((self.task, self.ticks));
         Ok(())
     }
 }
@@ -107,6 +113,7 @@ fn what_a_tick_emits_and_changes_counts_once_through_crashes() {
 
 #[test]
 fn a_tick_does_not_move_the_window_of_a_dedup_behind_it() {
+    /// Passes words on, and emits "tick" every second.
     struct Echo;
     impl Bolt<String> for Echo {
         type Out = String;

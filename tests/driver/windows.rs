@@ -1,3 +1,6 @@
+//! Tests of windows and windowed joins: by count, by record time and by the clock, with late
+//! records, idle partitions and crashes.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -47,8 +50,9 @@ fn a_window_of_record_time_waits_for_its_lateness_and_has_a_late_stream() {
     assert_eq!((run.stream::<u64>("late"), run.committed(0)), (vec![600], 7));
 }
 
-/// Gives each closed window as `[start, end, key, sum]`, and the late offsets.
-fn batch(times: &[u64], size: u64, step: u64, lateness: u64) -> (Vec<Value>, Vec<i64>) {
+/// Computes the windows in one pass, as the reference for the engine. Returns each closed window as
+/// `{start, end, key, value}`, and the offsets of the late records.
+fn batch_windows(times: &[u64], size: u64, step: u64, lateness: u64) -> (Vec<Value>, Vec<i64>) {
     let mut closed = 0;
     let mut sums = BTreeMap::new();
     let mut late = Vec::new();
@@ -94,11 +98,15 @@ fn windows_equal_a_batch_computation_under_crashes() {
         let late = Vec::from_iter(BTreeSet::from_iter(
             dead_letter_origins(&mut run).into_iter().map(|dead_letter| dead_letter.1),
         ));
-        assert_eq!((run.records::<Value>("files"), late), batch(&times, size, step, lateness));
+        assert_eq!(
+            (run.records::<Value>("files"), late),
+            batch_windows(&times, size, step, lateness)
+        );
         assert!(test.check_crashes(4, times.iter().map(|time| (0, time.to_string()))).len() >= 2);
     }
 }
 
+/// Returns a test that writes the two most frequent words of each window.
 fn counts(window: Window) -> Test {
     of_words(move |words| {
         words.window("window", window).key(String::clone).top(2).sink("files", files())
@@ -179,7 +187,7 @@ fn a_rejected_window_result_is_quoted_in_its_dead_letter_and_the_others_are_writ
             "bad 1" | "bad 2" => Err(Error::reject("no")),
             key => Ok(key.to_owned()),
         };
-        // It fails when the letters are durable, so no try may write them again.
+        // This bolt fails after the dead letters are durable, so no retry may write them again.
         let tries = AtomicU32::new(0);
         let fail_twice = move |key: &String| match &**key {
             "e" if tries.fetch_add(1, Relaxed) % 3 < 2 => Err(Error::retry("not yet")),
@@ -221,7 +229,7 @@ fn a_key_of_a_long_text_crosses_a_repartition_and_comes_back_after_a_crash() {
     assert_eq!((run.records::<u64>("files"), dead_letter_origins(&mut run)), (vec![2], vec![]));
 }
 
-/// It is read as a `&str`, as URLs and most other parsed texts are.
+/// A key that can be deserialized only through `visit_str`, like URLs and most other parsed text.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 struct StrKey(String);
 

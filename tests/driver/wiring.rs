@@ -1,4 +1,5 @@
-//! The mistakes that `build` refuses.
+//! Tests of the wiring mistakes that `Builder::build` refuses. The mistakes that the compiler
+//! refuses are in `tests/mistakes`.
 
 use rainband::test::Test;
 use rainband::*;

@@ -1,8 +1,12 @@
+//! Tests of `audit` and `trace`, which read the ledger (the log of commits beside the files) to
+//! account for every offset and to find where one record went.
+
 use serde_json::{Value, json};
 
 use crate::support::kafka::Topic;
 use crate::support::{HDFS, Job, get, json, stack, wait_until};
 
+/// Returns the kind of each fault in an audit's report.
 fn kinds(report: &Value) -> Vec<&str> {
     report["faults"]
         .as_array()

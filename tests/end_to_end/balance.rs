@@ -1,3 +1,7 @@
+//! Tests `balance = "load"` with four submitted workers. They must share uneven partitions by
+//! bytes, give a partition with a spike a worker of its own, and lose no record when workers are
+//! killed.
+
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
@@ -7,11 +11,13 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::{SHORT_SESSION, Submitted, send_signal};
 use crate::support::{HDFS, Job, example, under_load, wait_until};
 
-/// Of each partition's records, in 100 bytes. They can be shared out evenly among four.
+/// The size of each partition's records, in units of 100 bytes. The sizes can be shared evenly
+/// among four workers.
 const SIZES: [usize; 16] = [40, 30, 30, 20, 20, 10, 10, 10, 5, 5, 5, 5, 4, 3, 2, 1];
+/// The number of records in one spike.
 const SPIKE: i64 = 2500;
 
-/// Each worker's process, and its partitions.
+/// Returns each worker's process id and partitions.
 fn assignments(status: &Value) -> Vec<(&Value, Vec<usize>)> {
     let workers = status["workers"].as_array().unwrap().iter();
     let partitions = |worker: &Value| {
@@ -21,6 +27,7 @@ fn assignments(status: &Value) -> Vec<(&Value, Vec<usize>)> {
     workers.map(|worker| (&worker["pid"], partitions(worker))).collect()
 }
 
+/// Returns whether all partitions are assigned, and no worker has over 115% of an even share.
 fn is_even(status: &Value) -> bool {
     let loads = Vec::from_iter(
         assignments(status).iter().map(|(_, held)| held.iter().map(|&p| SIZES[p]).sum::<usize>()),
@@ -47,7 +54,8 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
             (0..).zip(&values).map(|(partition, value)| topic.record(partition, value.as_bytes())),
         );
     };
-    // A new leader starts the clock again, and a spike may then end before it is noticed.
+    // A new leader restarts the timer for `isolate_after`, so a spike may end before it is noticed.
+    // The test then sends another.
     let spike = Cell::new(0);
     let spiked = Cell::new(Instant::now());
     let rounds = under_load(Duration::from_millis(100), send, || {
@@ -65,7 +73,10 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
 
         let status = topology.await_status("the spike is isolated", |status| {
             if spike.get() == 0 || spiked.get().elapsed() > Duration::from_secs(40) {
-                let ids = -spike.get() - SPIKE..-spike.replace(spike.get() + SPIKE);
+                // The ids of spikes count down from -1, so they cannot collide with the steady load's.
+                let sent_before = spike.get();
+                spike.set(sent_before + SPIKE);
+                let ids = -spike.get()..-sent_before;
                 topic.send(15, ids.map(|id| format!("{:<2000}", json!({ "id": id }).to_string())));
                 spiked.set(Instant::now());
             }
@@ -79,7 +90,7 @@ fn four_workers_share_skewed_partitions_by_bytes_and_isolate_a_spike() {
             status["plan"]["isolated"] == json!([])
                 && assignments(status).iter().any(|(_, held)| held.len() > 1 && held.contains(&15))
         });
-        // One of them leads.
+        // Killing all workers is sure to kill the leader.
         assignments(&status)
             .iter()
             .filter(|(pid, _)| !pid.is_null())

@@ -1,3 +1,7 @@
+//! Tests of how the Cassandra sink turns records into rows: types, nulls, keys, write timestamps,
+//! tombstones, counters and credentials. Many also check that local mode gives the same rows.
+//! `cassandra_rows.rs` covers kills and replays.
+
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -6,9 +10,11 @@ use crate::support::cassandra::{CASSANDRA, Cassandra, KEYSPACE, job_with_table};
 use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::{Job, example, json};
 
+/// A column's type, a field as JSON, and how the server and local mode show the value, if that
+/// differs from the field.
 type TypeCase = (&'static str, &'static str, Option<(&'static str, &'static str)>);
 
-/// A column's type, a field, and how the server and local mode then show it, if not as the field.
+/// One case for each type and notable spelling.
 const TYPES: [TypeCase; 33] = [
     ("ascii", r#""plain""#, None),
     ("text", r#""it's \"café\"; DROP TABLE x; --""#, None),
@@ -76,7 +82,7 @@ fn every_type_is_converted_alike_by_the_server_and_by_local_mode() {
     let input = row(|shown| shown.0, true);
     Topic::create(&job.name, 1).send(0, [&input]);
     assert_eq!(job.run_to_end()["dead_letters"], 0);
-    // As text, since parsing would round the long numbers.
+    // The rows are compared as text, since parsing would round the long numbers.
     let compact = CASSANDRA.texts(&job, "*", "")[0].replace("\": ", "\":").replace(", ", ",");
     assert_eq!(compact, row(|shown| shown.0, false));
     job.local("", &[input]);
@@ -84,7 +90,8 @@ fn every_type_is_converted_alike_by_the_server_and_by_local_mode() {
     assert_eq!(local.unwrap().trim_end(), row(|shown| shown.1, false));
 }
 
-/// Runs envelopes on the servers and in local mode, and gives the rows, which must be the same.
+/// Runs the envelopes on the servers and in local mode, checks that both give the same rows, and
+/// returns the rows.
 fn rows_on_server_and_locally(job: &Job, envelopes: &[Value]) -> Vec<Value> {
     let local = job.local("--envelope", envelopes);
     job.report("produce --envelope --input input.jsonl --partitions 1");
@@ -97,6 +104,7 @@ fn rows_on_server_and_locally(job: &Job, envelopes: &[Value]) -> Vec<Value> {
     rows
 }
 
+/// Wraps each value in an envelope for `--envelope`.
 fn values(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
     values.into_iter().map(|value| json!({ "value": value })).collect()
 }
@@ -132,7 +140,8 @@ fn large_rows_land_over_many_keys_and_under_one() {
 #[test]
 fn rows_that_share_a_partition_keep_their_timestamps_and_a_refused_one_costs_only_itself() {
     let job = job_with_table("", "");
-    // Only the server knows that such a table takes no empty clustering key.
+    // A table with compact storage refuses an empty clustering key, and only the server checks
+    // that.
     let table = "CREATE TABLE NAME (shop int, id text, n int, PRIMARY KEY (shop, id))
                  WITH COMPACT STORAGE";
     job.write("schema.cql", &format!("{KEYSPACE}\n{table}"));
@@ -155,7 +164,8 @@ fn rows_that_share_a_partition_keep_their_timestamps_and_a_refused_one_costs_onl
 fn of_two_rows_in_one_batch_the_later_wins_by_the_clock_too() {
     let job =
         job_with_table("shop int, id int, n int, PRIMARY KEY (shop, id)", "timestamp = 'now'");
-    // Of equal timestamps, Cassandra would keep the greater value.
+    // If the two writes had equal timestamps, Cassandra would keep the greater value, which is the
+    // first.
     let record = |id, n| json!({ "shop": 1, "id": id, "n": n }).to_string();
     let records = Vec::from_iter((0..500).flat_map(|id| [record(id, 2), record(id, 1)]));
     let topic = Topic::create(&job.name, 1);

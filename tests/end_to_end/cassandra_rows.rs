@@ -1,4 +1,5 @@
-//! Cassandra rows through kills, schema changes, wrong clocks and replays.
+//! Tests that each Cassandra row ends with its newest value, through kills, schema changes, wrong
+//! timestamps, replays and seeks.
 
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ fn send_at(topic: &Topic, partition: i32, time_ms: i64, value: serde_json::Value
 
 #[test]
 fn lists_are_right_after_a_kill() {
-    // The file's roll holds the commit back, so every record is written a second time.
+    // The open file delays the commit for an hour, so after the kill every record is written a
+    // second time.
     let settings =
         format!("{HDFS}roll_age = '1h'\n[kafka.properties]\n'group.instance.id' = 'one'");
     let job = job_with_table("id int PRIMARY KEY, tags list<text>, n list<int>", &settings);
@@ -43,6 +45,7 @@ fn a_column_that_is_added_while_the_worker_runs_is_filled() {
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
 
     CASSANDRA.execute(&job, "ALTER TABLE NAME ADD hue text");
+    // Gives the sink time to learn of the new column.
     std::thread::sleep(Duration::from_secs(2));
     topic.send(0, (0..1000).map(row));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
@@ -81,7 +84,8 @@ fn a_replay_replaces_what_its_records_wrote_and_nothing_newer() {
         let job = job_with_table("id int PRIMARY KEY, card text", files);
         let topic = Topic::create(&job.name, 1);
         let row = |id: i64, card: &str| json!({ "id": id, "card": card });
-        // All in one millisecond, so the newer write is only a microsecond ahead of the last old one.
+        // All records share one millisecond, so the newer write is only a microsecond after the
+        // last old write.
         let records = (0..100).map(|id| row(id, "4111")).chain([row(99, "newer"), row(0, "newer")]);
         let values = Vec::from_iter(records.map(|record| record.to_string()));
         let time = jiff::Timestamp::now().as_millisecond() - MINUTE_MS;

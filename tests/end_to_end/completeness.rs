@@ -1,21 +1,44 @@
-//! `_SUCCESS` on HDFS. The simulation has the races.
-
-use std::time::Duration;
+//! Tests of `_SUCCESS` markers, which a time folder gets once every partition has passed its
+//! period. These tests use real servers; the simulation covers the races between workers.
 
 use rdkafka::producer::Producer;
 use serde_json::json;
 
 use crate::support::kafka::{TIMEOUT, Topic, client};
-use crate::support::{FileTree, HDFS, Job, get, wait_until};
+use crate::support::{FileTree, HDFS, Job, Process, get, json, wait_until};
 
+/// A file sink on the local disk with a folder for each day.
 const DAYS: &str = "[files]\nurl = 'file://./data'\npath = '{time:%F}'\ntime_field = 'at'\nsuccess_after = '0s'\nroll_age = '1s'\n";
 
+/// Returns the folders that have a `_SUCCESS`.
 fn marked(tree: &FileTree) -> Vec<&str> {
     tree.0.keys().filter_map(|path| path.strip_suffix("/_SUCCESS")).collect()
 }
 
 fn click(id: i64, day: &str) -> String {
     json!({ "id": id, "at": format!("{day}T12:00:00Z"), "k": id % 2 }).to_string()
+}
+
+/// Waits until the worker has stopped a partition, and has then had a full chance to write `_SUCCESS`
+/// for the records of `partition`, which still runs.
+///
+/// A roll ends by marking the complete folders, and the rolls of a topic never overlap. So once the
+/// second of two more commits is in the consumer group, the roll of the first has done its marking.
+/// Tombstones cause those commits without adding a line to any file.
+fn await_marking_round(job: &Job, worker: &mut Process, topic: &Topic, partition: i32) {
+    let address = worker.http();
+    wait_until("a partition has stopped", || {
+        let status = json(&get(&address, "/status").1);
+        let mut partitions = status["partitions"].as_array().into_iter().flatten();
+        partitions.any(|partition| partition["stopped"].is_string())
+    });
+
+    let index = partition as usize;
+    for _ in 0..2 {
+        topic.send_records([topic.tombstone("k").partition(partition)]);
+        let (_, end) = topic.watermarks()[index];
+        wait_until("the tombstone is committed", || topic.committed(&job.name)[index] == end);
+    }
 }
 
 #[test]
@@ -25,14 +48,15 @@ fn a_folder_is_marked_when_all_partitions_have_passed_it_and_late_records_are_co
          path = '{{time:%F}}/k={{field:k}}'\ntime_field = 'at'\nsuccess_after = '1h'\nroll_age = '1s'"
     ));
     let topic = Topic::create(&job.name, 3);
-    // Retention has passed the position of partition 0, so it stops. Partition 2 stays empty.
+    // Retention has removed the committed offset of partition 0, so that partition stops. Partition
+    // 2 stays empty.
     topic.commit(&job.name, &[0, 0, 0]);
     topic.send(0, [click(9, "2020-01-01"), click(0, "2020-01-01")]);
     topic.delete_records_below(1);
     topic.send(1, [click(1, "2020-01-01"), click(2, "2020-01-02"), click(3, "2200-01-01")]);
-    let worker = job.start("run");
+    let mut worker = job.start("run");
     wait_until("partition 1 is published", || topic.committed(&job.name)[1] == 3);
-    std::thread::sleep(Duration::from_secs(4));
+    await_marking_round(&job, &mut worker, &topic, 1);
     drop(worker);
     assert_eq!(marked(&job.hdfs()), [""; 0]);
 
@@ -66,9 +90,9 @@ fn a_folder_that_topics_share_waits_for_all_of_them() {
     second.commit(&job.name, &[0]);
     second.send(0, [click(9, "2020-01-01"), click(1, "2020-01-01")]);
     second.delete_records_below(1);
-    let worker = job.start("run");
-    wait_until("the first is published", || first.has_no_lag(&job.name));
-    std::thread::sleep(Duration::from_secs(3));
+    let mut worker = job.start("run --set worker.http=0");
+    wait_until("the first topic is published", || first.has_no_lag(&job.name));
+    await_marking_round(&job, &mut worker, &first, 0);
     drop(worker);
     assert_eq!(marked(&FileTree::read(&job.path("data"))), [""; 0]);
     job.report("run --until-end --set kafka.on_gap=record");

@@ -1,4 +1,5 @@
-//! The rules of dedup on real Kafka, with default settings. The simulation has the races.
+//! Tests of the rules of dedup on real Kafka, with default settings: which copies are dropped, when
+//! keys expire, and how scopes and replays behave. The simulation covers the races between workers.
 
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -19,7 +20,7 @@ fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
 }
 
-/// `settings` go on from within `[dedup]`.
+/// Returns a job that dedups by `id`, and its topic. `settings` are appended inside `[dedup]`.
 fn job_and_topic(settings: &str, partitions: i32) -> (Job, Topic) {
     let job =
         Job::new(&format!("[files]\nurl = 'file://./lake'\n[dedup]\nkey = ['id']\n{settings}"));
@@ -31,6 +32,8 @@ fn written_files(job: &Job) -> FileTree {
     FileTree::read(&job.path("lake"))
 }
 
+/// What a record's Kafka key is. With the scope `auto`, only records without a key are compared
+/// across partitions.
 #[derive(Clone, Copy)]
 enum KafkaKey {
     Id,
@@ -55,10 +58,13 @@ fn ids_at(time: i64, ids: Range<i64>) -> impl Iterator<Item = (i64, Value)> {
     ids.map(move |id| (time, json!({ "id": id })))
 }
 
-/// Starts a worker, lets it forget the keys that have expired, and then has it read what `send` sends.
+/// Starts a worker, gives it time to expire keys, calls `send`, and returns the worker's report
+/// once it has no lag.
 fn run_after_expiry(job: &Job, topic: &Topic, send: impl FnOnce()) -> Value {
     let mut worker = job.start("run --json --set files.roll_age=1s");
     worker.await_log("reading");
+    // A worker expires keys as soon as it has opened a key log. A pass that expires nothing leaves
+    // no trace to wait for.
     std::thread::sleep(Duration::from_secs(3));
     send();
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
@@ -129,7 +135,8 @@ fn a_producer_without_keys_may_send_its_copies_to_any_partition() {
 fn a_record_from_the_future_makes_no_key_expire() {
     for (start, ahead) in [(now(), 11 * MINUTE), (now() - DAY, 2 * HOUR)] {
         let (job, topic) = job_and_topic("window = '10m'", 1);
-        // With so many records, the partition's time moves before and after the stray one.
+        // With this many records, the partition's time advances both before and after the record
+        // from the future.
         let from_future = ids_at(start + ahead, 1500..1501);
         let records = ids_at(start, 0..1500).chain(from_future).chain(ids_at(start, 1501..2048));
         send(&topic, 0, KafkaKey::Id, records);

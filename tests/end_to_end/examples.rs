@@ -1,4 +1,5 @@
-//! The topologies in `topologies/`, DRPC and live results.
+//! Tests of the example topologies in `topologies/`, and of the features that they show: DRPC calls
+//! and the live sink.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Write};
@@ -154,6 +155,8 @@ fn a_call_that_hangs_times_out_alone_and_counts_towards_the_cap() {
     );
 }
 
+/// Connects to a live sink, and returns its server-sent events. Nothing is read until the iterator
+/// is used.
 fn subscribe(url: &str) -> impl Iterator<Item = Value> + use<> {
     let mut stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
     stream.write_all(b"GET /events HTTP/1.0\r\n\r\n").unwrap();
@@ -168,7 +171,7 @@ fn a_new_client_gets_the_current_values_and_a_stalled_client_blocks_nothing() {
     let mut worker = job.start("run --json");
     let url = worker.url();
     let mut stalled = subscribe(&url);
-    // Far more than the sockets hold.
+    // These records are far more than the socket buffers of the stalled client hold.
     for n in 0..40 {
         topic.send(0, [json!({ "id": "a", "n": n, "pad": "x".repeat(900_000) })]);
         std::thread::sleep(Duration::from_millis(50));

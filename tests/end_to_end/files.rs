@@ -1,3 +1,6 @@
+//! Tests of the file sink with JSON Lines, mostly on HDFS: the content of a line, the names of
+//! folders, when files roll, compression, and the trimming of the ledger.
+
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -42,7 +45,7 @@ fn large_and_small_batches_fill_files_in_order() {
     let tree = job.hdfs();
     assert!(tree.lines() == Vec::from_iter((0..30_000).filter(|&n| id(n) == n).map(record)));
     assert!(tree.data().all(|(_, content)| content.len() < 9 << 19));
-    // The last may take in what would make a third.
+    // The last file may also take the records that would have made a third.
     assert!((2..=3).contains(&tree.data().count()));
     assert_eq!(job.report("audit --deep")["topics"][0]["files"], tree.data().count());
 }
@@ -208,7 +211,7 @@ fn the_ledger_is_trimmed_into_an_archive_that_holds_every_entry() {
     let topic = Topic::create(&job.name, 1);
     let worker = job.start("run --json");
     let mut sent = 0;
-    // Each commit is a new offset in the group.
+    // Each commit shows as a new offset in the consumer group.
     let mut commits = BTreeSet::new();
     while commits.len() < 100 {
         topic.send_ids(0, sent..sent + 1);

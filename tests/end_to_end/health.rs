@@ -1,4 +1,5 @@
-//! What a worker says of itself: health, readiness, metrics, and what holds it up.
+//! Tests of what a worker reports about itself: health, readiness, metrics, and the bottleneck that
+//! `status` names.
 
 use std::net::TcpListener;
 
@@ -10,7 +11,7 @@ use crate::support::{HDFS, Job, example, get, json, wait_until};
 
 const HTTP: &str = "[worker]\nhttp = '127.0.0.1:0'\n";
 
-/// The value of the one sample that has this name and all these labels.
+/// Returns the value of the sample that has this name and all these labels.
 fn metric(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
     let (_, text) = get(address, "/metrics");
     let is_meant = |line: &&str| {
@@ -72,6 +73,7 @@ fn a_worker_that_cannot_connect_is_healthy_but_not_ready_and_says_why() {
     worker.terminate();
 }
 
+/// Returns the component and the reason of the first bottleneck in a status.
 pub fn bottleneck(status: &Value) -> (&str, &str) {
     let text = |field| status["holdups"][0][field].as_str().unwrap_or_default();
     (text("component"), text("reason"))

@@ -1,4 +1,5 @@
-//! `submit` and the lifecycle on this host.
+//! Tests of `submit` and the lifecycle commands on this host, where a supervisor process runs the
+//! workers: updates, rollbacks, logs, secrets, and recovery when the supervisor dies.
 
 use std::fs;
 use std::net::TcpListener;
@@ -16,7 +17,7 @@ fn on_host(job: Job) -> Submitted {
     Submitted::new(job, "", "")
 }
 
-/// With files on the local disk, by a relative path.
+/// Returns a topology that writes files to a relative path on the local disk, and its topic.
 fn job_on_local_disk(settings: &str) -> (Submitted, Topic) {
     let job = Job::new(&format!(
         "[files]\nurl = 'file://./data'\nroll_age = '1s'\n{SHORT_SESSION}{settings}"
@@ -25,6 +26,7 @@ fn job_on_local_disk(settings: &str) -> (Submitted, Topic) {
     (on_host(job), topic)
 }
 
+/// Returns the folder in which `submit` stores the topology's versions, state and log.
 fn state_folder(topology: &Submitted) -> PathBuf {
     topology.job.path("state/rainband").join(&topology.job.name)
 }
@@ -56,7 +58,7 @@ fn after_the_supervisor_dies_commands_report_down_and_signal_no_unrelated_proces
     assert_eq!((&status["state"], &status["lag_seconds"]), (&json!("down"), &Value::Null));
     assert!(status["holdups"][0]["reason"].as_str().unwrap().contains("topology activate"));
 
-    // As after a reboot, the stored ids are now another program's.
+    // As after a reboot, the stored process ids are made to belong to another program.
     let mut unrelated = topology.job.start_program(Command::new("sleep").arg("600"));
     let make_stale = || {
         let path = state_folder(&topology).join("state.json");
@@ -113,7 +115,8 @@ fn two_submits_at_once_a_bad_name_and_a_port_in_use_end_cleanly() {
     assert_eq!(both[1 - loser].report()["version"], 3);
     topology.start("rollback NAME").exits(2, &["no earlier version that was ready"]);
 
-    // This fails only once an old worker has gone, which must then come back.
+    // This update fails only after an old worker has been stopped, so that worker must be
+    // restarted.
     topology.submit(&in_use).exits(1, &["cannot listen", "Version 3 is running"]);
     topology.check_workers(1, 3);
 }
@@ -164,7 +167,7 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
     drop(Cassandra::authenticated());
     let secrets = [("PASS", "cassandra"), ("OTHER", "hunter2")];
     with(&secrets, "submit job.toml --json").report();
-    // These commands have no variables.
+    // The next commands run without the variables that hold the secrets.
     topology.report("rebalance NAME --workers 2");
     topic.send_ids(0, 0..5);
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
@@ -252,7 +255,7 @@ fn a_rollback_skips_versions_that_equal_the_current_one() {
     let (topology, _topic) = job_on_local_disk("");
     for flags in ["", "--set files.path=new", "--set files.path=new"] {
         topology.submit(flags).report();
-        // With no workers to replace, the next is quick.
+        // With no workers to replace, the next submit is quick.
         topology.report("deactivate NAME");
     }
     topology.report("rollback NAME");
@@ -330,7 +333,8 @@ fn commands_accept_the_name_of_a_submitted_topology_and_replay_follows_the_ledge
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
 
     assert_eq!(topology.report("audit NAME --deep")["topics"][0]["records"], 3);
-    // Each has its schema in another place.
+    // The submitted topology reads its stored copy of the schema, and `job.toml` reads the
+    // original.
     for (into, settings) in [("a", "NAME"), ("b", &format!("job.toml {avro}"))] {
         let replay = topology
             .report(&format!("replay {settings} --offsets NAME:0:2-4 --into file://./{into}"));

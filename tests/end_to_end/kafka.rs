@@ -1,3 +1,6 @@
+//! Tests of reading from Kafka: unusual messages, the start offset, patterns, transactions,
+//! retention, recreated topics, internal topics, and the `produce` command.
+
 use std::time::Duration;
 
 use rdkafka::Message;
@@ -9,7 +12,7 @@ use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::{TIMEOUT, Topic, client, delete_group, header, read_dead_letters};
 use crate::support::{FileTree, HDFS, Job, stack, wait_until};
 
-/// For tests that are about Kafka alone.
+/// A file sink on the local disk, for tests that do not need HDFS.
 const DISK: &str = "[files]\nurl = 'file://./lake'\n";
 
 fn written_files(job: &Job) -> FileTree {
@@ -22,7 +25,8 @@ fn each_message_keeps_its_own_headers_among_messages_of_other_sizes() {
     let topic = Topic::create(&job.name, 1);
     let mut rng = fastrand::Rng::with_seed(1);
     let mut pick = |choices: &[usize]| *rng.choice(choices).unwrap();
-    // The lengths of key and value, and the count of headers. None of the values is JSON.
+    // Each shape is a key's length, a value's length and a count of headers. No value is JSON, so
+    // each message becomes a dead letter.
     let shapes = Vec::from_iter((0..600).map(|_| {
         (pick(&[0, 1, 2, 40]).checked_sub(1), pick(&[0, 1, 300]), pick(&[0, 0, 1, 2, 64]))
     }));
@@ -368,7 +372,7 @@ fn a_key_log_keeps_everything_grows_with_its_topic_and_is_trimmed_below_evicted_
 fn where_topics_may_not_be_created_the_error_says_what_to_create() {
     let job = Job::new(&format!("[dedup]\n{DISK}"));
     Topic::create(&job.name, 3).send_ids(0, 0..1);
-    // So that only the topics below are still to be made.
+    // This topic is created first, so that the worker lacks only the topics that are checked below.
     Topic::create_with(
         &format!("{}._offsets.changelog", job.name),
         2,

@@ -1,4 +1,4 @@
-//! The Kafka and REST sinks, and expiry.
+//! Tests of the Kafka sink, of the REST sink against a mock service, and of `[expire]`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -53,6 +53,7 @@ fn the_kafka_sink_keeps_keys_headers_times_and_tombstones_and_rejects_a_large_re
     assert_eq!(Vec::from_iter(read_dead_letters(&job.name).into_keys()), [1]);
 }
 
+/// A request that [`MockService`] has received, and the status that it answered.
 struct ReceivedRequest {
     time: Instant,
     key: String,
@@ -60,13 +61,14 @@ struct ReceivedRequest {
     status: u16,
 }
 
-/// A web service. `judge` gives the status for a body and the number of requests before it.
+/// An HTTP server that records the REST sink's requests. Dropping the value stops the server.
 struct MockService {
     requests: Arc<Mutex<Vec<ReceivedRequest>>>,
     _runtime: tokio::runtime::Runtime,
 }
 
 impl MockService {
+    /// `status_for` chooses each answer from the request's body and the number of earlier requests.
     fn start(
         port: u16,
         status_for: impl Fn(&Value, usize) -> u16 + Clone + Send + Sync + 'static,
@@ -122,11 +124,13 @@ fn rest_outlasts_an_outage_obeys_retry_after_and_finds_the_bad_records_of_a_batc
     worker.await_log("`rest` is waiting");
     let service = MockService::start(port, |body, earlier| {
         let has = |id| body.as_array().unwrap().contains(&json!({ "id": id }));
-        [(earlier == 0, 429), (earlier == 1, 503), (has(13), 422), (has(77), 500), (true, 204)]
-            .iter()
-            .find(|(condition, _)| *condition)
-            .unwrap()
-            .1
+        match earlier {
+            0 => 429,
+            1 => 503,
+            _ if has(13) => 422,
+            _ if has(77) => 500,
+            _ => 204,
+        }
     });
     assert_eq!(worker.report()["written"]["rest"], 98);
     let dead_letters = read_dead_letters(&job.name);
@@ -174,7 +178,8 @@ fn a_record_has_one_idempotency_key_through_a_kill() {
     };
     wait_until("each is tried", || keys(&unavailable).len() == 6);
     drop(worker);
-    let before = keys(&{ unavailable });
+    let before = keys(&unavailable);
+    drop(unavailable);
     let service = MockService::start(port, |_, _| 409);
     assert_eq!(job.run_to_end()["written"]["rest"], 6);
     assert_eq!(keys(&service), before);

@@ -1,3 +1,6 @@
+//! The basic test of exactly-once delivery: two workers are killed with SIGKILL at random moments
+//! under load, and each record must be in the files and the table exactly once.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -8,9 +11,10 @@ use crate::support::kafka::{Topic, header};
 use crate::support::{HDFS, json, under_load, wait_until};
 
 const PARTITIONS: i64 = 4;
+/// The number of new ids for each partition in one round.
 const ROUND: i64 = 20;
 
-/// Each round sends new ids, repeats some from long before, and adds one bad record.
+/// Sends each partition new ids, copies of some ids from long before, and one bad record.
 fn send_round(topic: &Topic, round: i64) {
     for partition in 0..PARTITIONS {
         let record = |round: i64, index: i64, copy: bool| {
@@ -46,7 +50,8 @@ fn two_workers_that_are_killed_again_and_again_land_each_record_once() {
         || {
             for kill in 0..10 {
                 workers.iter_mut().for_each(|worker| worker.await_log("reading"));
-                // Long enough to be anywhere in a roll, or in the one after.
+                // The range is long enough for the kill to fall anywhere in a roll, or in the next
+                // roll.
                 std::thread::sleep(Duration::from_millis(rng.u64(..3500)));
                 let victims = if kill == 5 { 0..2 } else { kill % 2..kill % 2 + 1 };
                 victims.for_each(|victim| workers[victim] = job.start("run --json"));

@@ -1,4 +1,5 @@
-//! State that outgrows memory, with a disk that is kept, lost, damaged and full.
+//! Tests of state that outgrows `worker.state_memory` and moves to the local disk. The results must
+//! not change when that disk is full, damaged or lost.
 
 use std::fs;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use crate::support::{FileTree, Job, STATIC_MEMBER, TOPOLOGY, get, json, wait_unt
 const SETTINGS: &str = "[files]\nurl = 'file://./lake'\nroll_age = '1s'\n\
     [worker]\nstate_memory = '1MiB'\nstate_dir = 'state'\nhttp = '127.0.0.1:0'\n";
 
+/// Sends the ids in chunks that fit the producer's queue.
 fn send_ids(topic: &Topic, ids: Range<i64>) {
     for start in ids.clone().step_by(50_000) {
         topic.send_ids(0, start..ids.end.min(start + 50_000));
@@ -36,7 +38,8 @@ fn a_full_disk_pauses_dedup_and_a_damaged_or_lost_one_changes_nothing() {
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     drop(worker);
 
-    // That disk has gone with the worker's namespace.
+    // The tmpfs has gone with the worker's mount namespace, so the next worker starts with an empty
+    // disk.
     let repeats_are_dropped = || {
         topic.send(0, (0..KEYS).step_by(100).map(|id| json!({ "id": id })));
         let summary = job.run_to_end();

@@ -1,4 +1,5 @@
-//! `topology listen`, with curl and real files.
+//! Tests of `topology listen`, which feeds Kafka from HTTP requests, log files and uploaded files.
+//! They use curl and real files.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -57,7 +58,7 @@ fn http_takes_json_lines_and_gzip_and_refuses_the_rest() {
     ];
     assert_eq!(refusals.map(|answer| answer.0), [400, 400, 401, 403, 413, 413, 415]);
     assert!(!listener.log().contains("sesame"));
-    // What it has answered outlives a kill.
+    // Records that the listener has acknowledged must survive a kill.
     drop(listener);
     assert_eq!(
         values(&Topic::existing(&job.name)),

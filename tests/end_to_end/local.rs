@@ -1,3 +1,6 @@
+//! Tests of `topology local`, which runs a topology on input files without servers and writes what
+//! each sink would store into a folder.
+
 use std::fs;
 use std::process::Command;
 
@@ -22,7 +25,7 @@ fn the_shipped_topology_gives_the_same_in_toml_and_in_rust() {
     let sample = fs::read_to_string(repository("topologies/clicks.jsonl")).unwrap();
     let good =
         [0, 1, 2, 4, 6, 7, 9, 11, 12, 14, 16, 17].map(|line| sample.lines().nth(line).unwrap());
-    // The second run also shows that the first one's output is replaced.
+    // The second run also shows that the output of the first run is replaced.
     for command in [&mut toml, &mut rust] {
         let mut process = job.start_program(command.args(["--out", "out"]));
         assert_eq!(process.status(), Some(0));
@@ -53,7 +56,7 @@ fn dedup_compares_values_of_several_fields_within_a_window_of_record_time() {
         (4, r#"{"id":4,"user":{"id":18446744073709551618},"page":"a"}"#, true),
         (9, r#"{"id":5,"user":{"id":1},"page":"a"}"#, false),
         (10, r#"{"id":6,"user":{"id":1},"page":"a"}"#, true),
-        // A timestamp far in the future is no copy, and does not empty the window.
+        // A record with a timestamp far in the future is not a duplicate, and makes no key expire.
         (4_000_000_000, r#"{"id":7,"user":{"id":1},"page":"a"}"#, true),
         (11, r#"{"id":9,"user":{"id":1},"page":"a"}"#, false),
         (11, r#"{"id":8,"user":{"id":null},"page":"a"}"#, false),

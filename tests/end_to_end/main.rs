@@ -1,5 +1,7 @@
-//! The programs as users run them. Tests that need a server fail without it: `scripts/test`
-//! starts the servers first.
+//! End-to-end tests, which run the built programs as a user would, against real Kafka, HDFS and
+//! Cassandra. `scripts/test` starts those servers; without them most tests fail.
+//!
+//! `support` has the harness: start with its `Job`. Each other module covers one feature.
 
 mod audit;
 mod balance;

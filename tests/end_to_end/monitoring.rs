@@ -1,4 +1,5 @@
-//! The API, `top` and `tap`. The page has its tests in `tests/extra`.
+//! Tests of the workers' HTTP API and of `top` and `tap`, which read it, including who may see the
+//! content of records. The web UI is tested in `tests/extra/web_ui.rs`.
 
 use std::process::Command;
 use std::time::Duration;
@@ -74,7 +75,7 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
     topology.start("tap NAME dedup --output late").exits(2, &["has no output `late`"]);
     topology.start("tap other dedup").exits(1, &["is not submitted"]);
 
-    // On a terminal, it draws until `q`, and leaves the screen as it was.
+    // On a terminal, `top` draws until `q` is pressed, and then restores the screen.
     let mut terminal = Command::new("sh");
     terminal.args(["-c", "{ until grep -qs 'sort by' screen; do sleep 0.1; done; printf s; until grep -qs 'by: rate' screen; do sleep 0.1; done; printf q; } | script -qefc \"'$0' top\" screen", TOPOLOGY]);
     let mut top =
@@ -93,6 +94,7 @@ fn tap_and_top_gather_all_workers_and_leave_the_output_whole() {
     );
 }
 
+/// One line of the output of `tap`.
 #[derive(serde::Deserialize)]
 struct Sample {
     partition: i64,

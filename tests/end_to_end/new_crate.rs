@@ -1,4 +1,5 @@
-//! `topology new`, the commands on a crate's folder, and what the compiler says to wrong wiring.
+//! Tests that run cargo: `topology new`, the commands on a crate's folder, the compiler's messages
+//! for the files in `tests/mistakes`, and the licences of the dependencies.
 
 use std::fs;
 use std::path::Path;
@@ -8,11 +9,12 @@ use serde_json::json;
 
 use crate::support::{FileTree, Job, TOPOLOGY, json, repository};
 
-/// New crates build into this one's folder, which has their dependencies already.
+/// Runs a program in `folder`. New crates build into this crate's target folder, which has their
+/// dependencies already.
 fn run(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> Output {
     let mut command = Command::new(program);
     let target = Path::new(TOPOLOGY).ancestors().nth(2).unwrap();
-    // Build scripts would see these change, and run again.
+    // Build scripts would see that these variables have changed, and run again.
     let of_this_test =
         |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in std::env::vars().filter(|(name, _)| of_this_test(name)) {
@@ -22,6 +24,7 @@ fn run(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> 
     command.output().unwrap()
 }
 
+/// Returns the standard output, followed by the log if the log has a warning.
 #[track_caller]
 fn assert_succeeds(program: impl AsRef<std::ffi::OsStr>, folder: &Path, arguments: &str) -> String {
     let output = run(program, folder, arguments);
@@ -42,7 +45,7 @@ fn a_new_crate_passes_its_tests_and_takes_the_commands() {
     let job = Job::new("");
     let here = job.path("");
     let folder = job.path("local");
-    // Its name is also that of a command.
+    // The crate is called `local` on purpose: that is also the name of a command.
     assert_eq!(json(&assert_succeeds(TOPOLOGY, &here, "new local --json"))["name"], "local");
     let tested = assert_succeeds("cargo", &folder, "test");
     assert!(tested.contains("2 passed") && !tested.contains("warning"), "{tested}");
@@ -80,7 +83,8 @@ fn new_overwrites_nothing_and_a_wrong_target_is_named() {
     );
 }
 
-/// Each file in `tests/mistakes` has one, and the words that the compiler must say after `//~`.
+/// Each file in `tests/mistakes` has one mistake. Its lines that begin with `//~` are phrases that
+/// the compiler must print.
 #[test]
 fn wiring_mistakes_do_not_compile_and_the_message_says_why() {
     let job = Job::new("");

@@ -1,4 +1,5 @@
-//! Masked and dropped values stay out of every output, and dead letters can be corrected and dismissed.
+//! Tests that the values which `[shape]` masks or drops appear in no file, log, HTTP route or dead
+//! letter, and that dead letters can still be replayed, corrected and dismissed.
 
 use std::fs;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use serde_json::{Value, json};
 use crate::support::kafka::Topic;
 use crate::support::{FileTree, Job, get, json, under_load, wait_until};
 
-/// No step reads `card` or `password`. `email` is hashed, where a record has it.
+/// No step reads `card` or `password`. `email` is read to compute a hash, so a dead letter has to
+/// keep it.
 const SETTINGS: &str = "[shape]\nmask = 'card'\ndrop = ['password', 'email']\n\
     add.hash = \"has(record.email) ? sha256(record.email).substring(0, 8) : null\"\n\
     [files]\nurl = 'file://./data'\ntime_field = 'at'\nroll_age = '1s'\n";
@@ -18,7 +20,7 @@ const CARD: &str = "4111111111111111";
 const PASSWORD: &str = "hunter2";
 const EMAIL: &str = "ann@example.com";
 
-/// Its time needs a format, so the file sink rejects it.
+/// Returns a record that the file sink rejects, because its time has no known format.
 fn rejected(id: i64) -> Value {
     json!({ "id": id, "at": "06/05/2024", "Card": CARD, "password": PASSWORD })
 }
@@ -28,7 +30,7 @@ fn with_email(mut record: Value) -> Value {
     record
 }
 
-/// All that the dead letters' topic has.
+/// Returns all keys, values and header values in the dead letter topic, as one text.
 fn dead_letters_text(job: &Job) -> String {
     let mut text = Vec::new();
     for dead_letter in Topic::existing(&format!("{}.dead-letters", job.name)).messages() {
@@ -112,7 +114,7 @@ fn dead_letters_are_replayed_without_their_source_records_and_then_purged() {
     topic.delete_records_below(3);
 
     let fix = "replay --dead-letters --component files --set times.formats.at=%d/%m/%Y";
-    // The letters lack what these settings would store.
+    // The dead letters lack values that these settings would store.
     assert!(
         job.failure(&format!("{fix} --set shape.mask=other"))
             .to_string()
@@ -168,7 +170,7 @@ fn dead_letters_are_corrected_or_dismissed_and_an_expired_one_is_no_error() {
     );
 
     assert_eq!(job.report("dead-letters --dismiss --reason junk")["dismissed"], 3);
-    // The first replay has written a second letter for the record.
+    // The first replay has written a second dead letter for the record.
     assert_eq!(
         job.report("dead-letters --dismiss --reason junk --record NAME:0:2 --execute")["purged"],
         2

@@ -1,3 +1,7 @@
+//! Tests of poison records, which crash or hang the whole process. After three such crashes the
+//! record must become a dead letter, but a kill from outside must not count against it. The program
+//! under test is `tests/topologies/poison.rs`.
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -6,7 +10,8 @@ use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::submitted::send_signal;
 use crate::support::{FileTree, Job, Process, STATIC_MEMBER, get, json, wait_until};
 
-/// The middle one of five records does harm.
+/// Returns a job with five records. The record at offset 2 makes the component `at` do what `does`
+/// names.
 fn job(at: &str, does: &str) -> Job {
     let job = Job::new(&format!(
         "{STATIC_MEMBER}[files]\nurl = 'file://./data'\n\
@@ -23,6 +28,8 @@ fn start(job: &Job) -> Process {
     job.start_example("poison", "run --until-end --json")
 }
 
+/// Runs a worker to the end, and checks that the poison record has become a dead letter of the
+/// component `at`.
 fn assert_blamed(job: &Job, at: &str, effect: &str) {
     assert_eq!(start(job).report()["dead_letters"], 1);
     let dead_letter = &read_dead_letters(&job.name)[&2];
@@ -83,7 +90,8 @@ fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_recor
     };
     for signal in ["KILL", "ABRT", "KILL", "ABRT", "KILL", "ABRT"] {
         let mut worker = in_the_call("1h");
-        // The kernel gives a signal to the thread that it is addressed to: here, the one in the call.
+        // The kernel delivers a signal to the thread that it is addressed to, so address the thread
+        // that runs the bolt.
         let threads = std::fs::read_dir(format!("/proc/{}/task", worker.id())).unwrap().flatten();
         let is_executor = |name: String| name == "executor-0\n";
         let mut threads = threads.filter(|thread| {
@@ -95,6 +103,7 @@ fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_recor
     }
     let mut worker = in_the_call("3s");
     worker.signal("STOP");
+    // The freeze lasts more than twice the message timeout.
     std::thread::sleep(Duration::from_secs(7));
     job.write("go", "");
     worker.signal("CONT");

@@ -1,4 +1,5 @@
-//! Files that people expire, compact or erase on purpose.
+//! Tests of published files that people expire, compact or erase on purpose. `replay --missing`
+//! must not bring their records back twice, and `mark-removed` must leave a clean audit.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +16,8 @@ fn click(id: i64, day: &str) -> Value {
     json!({ "id": id, "at": format!("{day}T12:00:00Z") })
 }
 
-/// One commit with a file for each of three days, which have the ids 1, 2 and 3.
+/// Returns a job with one commit, which has a file for each of three days. The files have the ids
+/// 1, 2 and 3.
 fn three_days() -> Job {
     let job = Job::new(DAYS);
     Topic::create(&job.name, 1).send(0, (1..=3).map(|day| click(day, &format!("2020-01-0{day}"))));
@@ -23,6 +25,7 @@ fn three_days() -> Job {
     job
 }
 
+/// Returns the newest file of a folder.
 fn file_in(job: &Job, folder: &str) -> PathBuf {
     let files =
         fs::read_dir(job.path("data").join(folder)).unwrap().map(|file| file.unwrap().path());
@@ -151,7 +154,7 @@ fn a_folder_that_has_lost_a_file_gets_no_success_marker_until_it_is_back() {
     let topic = Topic::create(&job.name, 1);
     let today = jiff::Timestamp::now().strftime("%F").to_string();
     topic.send(0, [click(1, "2020-01-01"), click(2, "2020-01-02")]);
-    // So long a grace period keeps both folders open.
+    // A grace period of a century keeps both folders open.
     job.report("run --until-end --set files.success_after=36500d");
     fs::remove_file(file_in(&job, "2020-01-01")).unwrap();
     topic.send(0, [click(3, "2020-01-01"), click(4, "2020-01-02"), click(5, &today)]);

@@ -1,3 +1,6 @@
+//! Tests a repartition on real Kafka while workers are killed, and that `audit` and `trace` follow
+//! records across it. The program under test is `tests/topologies/repartitioned.rs`.
+
 use std::time::Duration;
 
 use serde_json::json;

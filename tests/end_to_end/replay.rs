@@ -1,3 +1,6 @@
+//! Tests of `replay`, which processes committed records again: a range of offsets or times, the
+//! records of missing files, or dead letters.
+
 use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};
@@ -6,6 +9,7 @@ use crate::support::{FileTree, HDFS, Job, json, stack, wait_until};
 
 const NOON_MS: i64 = 1_773_057_600_000;
 
+/// Sends each value with its timestamp in milliseconds.
 fn send_at(topic: &Topic, partition: i32, records: impl IntoIterator<Item = (i64, Value)>) {
     let records =
         Vec::from_iter(records.into_iter().map(|(time, value)| (time, value.to_string())));
@@ -69,7 +73,7 @@ fn replayed_rows_replace_no_newer_ones_unless_they_are_to_overwrite() {
     let job = job_with_table("id int PRIMARY KEY, hue text", HDFS);
     let topic = Topic::create(&job.name, 1);
     let hue = |id, hue| json!({ "id": id, "hue": hue });
-    // The last is late, so Kafka's index of times does not lead to it.
+    // The last record is out of order, so Kafka's time index does not lead to it.
     let records = [
         (0, hue(1, "a")),
         (0, hue(2, "z")),

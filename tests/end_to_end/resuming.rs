@@ -1,4 +1,5 @@
-//! Where a topology resumes after its offsets, its name, its folder or its topic's id have changed.
+//! Tests of where a topology resumes after its consumer group, its name, its folder or its topic's
+//! id has changed. It must either go on without loss or duplicates, or stop and name the fix.
 
 use std::fs;
 
@@ -10,6 +11,7 @@ use crate::support::{FileTree, HDFS, Job, json, wait_until};
 
 const ON_DISK: &str = "[files]\nurl = 'file://./data'\n";
 
+/// Returns the sorted ids of the messages in a sink's topic.
 fn sent_ids(topic: &Topic) -> Vec<i64> {
     let id = |value| json(str::from_utf8(value).unwrap())["id"].as_i64().unwrap();
     let messages = topic.messages();
@@ -110,7 +112,8 @@ fn a_renamed_job_is_refused_until_it_takes_over_the_old_ledger() {
     job.report(&format!("audit --deep {renamed}"));
 }
 
-/// The test's broker has topic ids. So it stores what a worker on Kafka 2.7 would have.
+/// Kafka 2.7 has no topic ids, but the test broker does. So the test itself writes the ledger entry
+/// and the offset that a worker on Kafka 2.7 would have stored.
 #[test]
 fn a_topic_id_of_zeros_is_unknown_and_the_first_real_one_is_adopted() {
     let job = Job::new(ON_DISK);

@@ -1,4 +1,5 @@
-//! Topologies written in Rust, as built binaries that `topology` hands its commands to.
+//! Tests of topologies that are written in Rust and run as programs of their own, to which
+//! `topology` forwards its commands. The programs are in `tests/topologies`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -10,13 +11,15 @@ use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
 use crate::support::{FileTree, HDFS, Job, Process, TOPOLOGY, example, json};
 
+/// Runs a command of `topology` on the example `program`.
 fn start(job: &Job, program: &str, arguments: &str) -> Process {
     let mut command = Command::new(TOPOLOGY);
     command.args(arguments.split(' ')).arg(example(program)).args(["--config", "job.toml"]);
     job.start_program(&mut command)
 }
 
-/// The own spout gives the numbers from 100,000 on.
+/// Returns the settings for `tests/topologies/mixed.rs`, whose custom spout emits `own_numbers`
+/// numbers from 100,000 on.
 fn mixed_job(own_numbers: i64) -> Job {
     let url = "hdfs://127.0.0.1:8020/tests/NAME";
     let quick = "properties = { 'session.timeout.ms' = 3000, 'heartbeat.interval.ms' = 500 }";
@@ -36,7 +39,7 @@ fn lines(tree: &FileTree, folder: &str) -> Vec<Value> {
     files.flat_map(|(_, data)| str::from_utf8(data).unwrap().lines().map(json)).collect()
 }
 
-/// `sent` has the numbers of each partition, in order.
+/// Checks the output of `mixed`. `sent` has the numbers of each partition, in order.
 fn check_mixed(tree: &FileTree, sent: &BTreeSet<Vec<i64>>) {
     let mut partitions = BTreeMap::<String, Vec<Value>>::new();
     for line in lines(tree, "parts/") {

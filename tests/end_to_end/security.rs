@@ -1,4 +1,5 @@
-//! TLS and logins to Kafka and Cassandra, each with a right and a wrong credential.
+//! Tests of TLS and authentication to Kafka and Cassandra, each with right and wrong credentials.
+//! `scripts/stack` describes the ports, and `scripts/certificates` the files.
 
 use std::fs;
 
@@ -10,6 +11,7 @@ const TLS: &str = "security.protocol=ssl ssl.ca.location=ca.pem";
 const SASL: &str = "security.protocol=sasl_ssl ssl.ca.location=ca.pem sasl.username=ann";
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
+/// Copies the test certificates into the job's folder.
 fn with_certificates(job: Job) -> Job {
     for (name, content) in FileTree::read(&certificates()).0 {
         fs::write(job.path(&name), content).unwrap();
@@ -17,10 +19,13 @@ fn with_certificates(job: Job) -> Job {
     job
 }
 
+/// Turns `key=value` pairs, separated by spaces, into `--set` flags for a section.
 fn flags(section: &str, settings: &str) -> String {
     settings.split_whitespace().map(|setting| format!(" --set {section}.{setting}")).collect()
 }
 
+/// Starts a command that reaches Kafka through the listener on `port`, with these client
+/// properties.
 fn start_on_port(job: &Job, command: &str, port: u16, properties: &str) -> Process {
     let properties = flags("kafka.properties", properties);
     job.start(&format!("{command} --json --set kafka.brokers=127.0.0.1:{port}{properties}"))
@@ -34,7 +39,8 @@ fn every_kafka_client_authenticates_in_each_mode() {
     modes.extend(
         MECHANISMS.map(|m| (9096, format!("{SASL} sasl.mechanism={m} sasl.password=ann-secret"))),
     );
-    // Each round repeats the ids before it, which only the changelog knows.
+    // Each round repeats the earlier ids, which dedup drops only if it can read its keys back from
+    // Kafka.
     for (round, (port, properties)) in modes.iter().enumerate() {
         let ids: String = (0..=round).map(|id| format!("{{\"id\":{id}}}\n")).collect();
         job.write("input.jsonl", &format!("{ids}broken\n"));

@@ -1,3 +1,6 @@
+//! Tests of `seek`, which moves a topology's committed offsets: to an offset, to a time, or to
+//! where another consumer group or Kafka Connect has stopped.
+
 use serde_json::json;
 
 use crate::support::cassandra::{CASSANDRA, job_with_table};

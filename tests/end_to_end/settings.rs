@@ -1,3 +1,6 @@
+//! Tests of reading the settings file: variables and overrides, and errors that name the file, the
+//! line and the fix without showing a secret.
+
 use std::process::Command;
 
 use serde_json::json;
@@ -6,7 +9,8 @@ use crate::support::{HDFS, Job, TOPOLOGY};
 
 #[test]
 fn a_mistake_gives_the_file_the_line_and_the_fix() {
-    // The settings of each job begin on line 5, and HDFS takes two lines.
+    // The settings of each job begin on line 5, and `HDFS` takes two lines, so a mistake is on line
+    // 7.
     let cases = [
         (
             "roll_sise = '1MiB'",
@@ -130,7 +134,7 @@ fn variables_files_and_overrides_fill_the_settings() {
 
 #[test]
 fn validate_names_each_server_that_does_not_answer() {
-    // It takes connections and never answers.
+    // This socket accepts connections and never answers.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap();
     let job = Job::new(&format!(

@@ -1,4 +1,5 @@
-//! `[filter]`, `[shape]`, `when`, and the `schema` command.
+//! Tests of the steps that select and change records, `[filter]`, `[shape]` and a sink's `when`,
+//! and of the `schema` command. They run in local mode.
 
 use serde_json::{Value, json};
 

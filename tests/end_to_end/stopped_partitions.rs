@@ -1,3 +1,6 @@
+//! Tests that a permanent error stops only the partitions that it affects. The worker must go on
+//! with the others, and its status must name each cause.
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -1,4 +1,6 @@
-//! What a release has stored must open in every later one.
+//! Tests that what a release has stored opens in every later release, and that a newer format is
+//! refused. The stored data is in `tests/fixtures`, and was written by
+//! `tests/topologies/stored.rs`.
 
 use std::fs;
 use std::time::{Duration, UNIX_EPOCH};
@@ -7,6 +9,7 @@ use serde_json::json;
 
 use crate::support::{FileTree, Job, repository};
 
+/// Returns a job whose folder is a copy of the fixture.
 fn restore(fixture: &str) -> Job {
     let job = Job::new("");
     for (name, content) in FileTree::read(&repository("tests/fixtures").join(fixture)).0 {
@@ -16,7 +19,8 @@ fn restore(fixture: &str) -> Job {
     job
 }
 
-/// After `a.txt`: one file with "abc", an open window with "d", and a dead letter.
+/// Restores `stored-1`, and adds the upload `b.txt`. The fixture has read `a.txt`, which left one
+/// file with "abc", an open window with "d", and a dead letter.
 fn restored() -> Job {
     let job = restore("stored-1");
     let upload = fs::File::options().write(true).open(job.path("in/a.txt")).unwrap();

@@ -1,4 +1,8 @@
-//! What scripts are written against. Each line in `tests/surface` is a promise.
+//! Guards the interfaces that users' scripts depend on: commands, flags, settings, JSON fields and
+//! metrics. Each is compared with its list in `tests/surface`.
+//!
+//! A line that disappears fails the test. To add new lines to the lists, run with
+//! `RAINBAND_RECORD=1`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -11,10 +15,11 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::Submitted;
 use crate::support::{Job, TOPOLOGY, get, json, repository, stdout_of, wait_until};
 
-/// By name, its kind where it has one.
+/// The names that an interface has, each with its JSON type if it has one.
 type Surface = BTreeMap<String, Option<String>>;
 
-/// A field that was null has no kind, and any fits it.
+/// Compares `found` with `tests/surface/{name}.txt`. A field that was null has no type, and matches
+/// any.
 #[track_caller]
 fn check_record(name: &str, mut found: Surface) {
     let path = repository(&format!("tests/surface/{name}.txt"));
@@ -25,8 +30,10 @@ fn check_record(name: &str, mut found: Surface) {
             line.split_once(": ").map_or((line, None), |(name, kind)| (name, Some(kind)));
         match (found.get_mut(name), kind) {
             (None, _) => broken.push(line),
-            (Some(now), Some(kind)) => {
-                broken.extend((now.get_or_insert(kind.into()) != kind).then_some(line))
+            (Some(current), Some(kind)) => {
+                if current.get_or_insert(kind.into()) != kind {
+                    broken.push(line);
+                }
             }
             (Some(_), None) => {}
         }
@@ -46,6 +53,7 @@ fn check_names(name: &str, found: impl IntoIterator<Item = String>) {
     check_record(name, found.into_iter().map(|name| (name, None)).collect());
 }
 
+/// Returns the first capture group of each match.
 fn matches(pattern: &str, text: &str) -> Vec<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
@@ -58,7 +66,7 @@ fn commands_and_flags_are_kept_and_complete_in_bash() {
         matches(r"(?m)^  ([a-z-]+)  ", &run(&["--help"])).iter().filter(|name| *name != "help")
     {
         let help = run(&[command, "-h"]);
-        // What help calls a value may change.
+        // The placeholder of a flag's value may change, so it is recorded as `VALUE`.
         let flags = matches(r"(?m)^ {2,6}((?:-\w, )?--[a-z-]+(?: <)?)", &help);
         found.extend(flags.iter().map(|flag| format!("{command} {}", flag.replace('<', "VALUE"))));
         let positionals = (1..).zip(matches(r"(?m)^  ([<\[])[A-Z:]+[>\]]", &help));
@@ -141,11 +149,12 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     check_names("settings", found.into_iter().chain(choices));
 }
 
-/// The path of each field. Keys that are users' names or numbers become `*`.
+/// Adds the path and the type of each field below `value` to `found`. Keys that are users' names
+/// become `*`.
 fn fields(path: &str, value: &Value, found: &mut Surface) {
     let has_names = ["written", "dropped", "rejected", "topics", "counters", "gauges"];
     match value {
-        // Whether there is one at this moment depends on timing.
+        // Whether there is a bottleneck at this moment depends on timing.
         _ if path.ends_with(".holdups") => {}
         Value::Array(items) => {
             items.iter().for_each(|item| fields(&format!("{path}[]"), item, found))

@@ -1,8 +1,10 @@
-//! Topologies with dedup go on from what 55acbe3 left in Kafka and in their ledgers.
+//! Tests that topologies with dedup resume from what commit 55acbe3 stored in Kafka and in their
+//! ledgers.
 //!
-//! Each file in `tests/fixtures/kafka-1` has the topics, the groups' offsets and the files of one job.
-//! Both jobs have read ids 1, 2, 1 and a record with no id in partition 0, and 3, 2 in partition 1.
-//! The global one was then killed while ids 3, 4, 5, 4 waited in its repartition.
+//! Each file in `tests/fixtures/kafka-1` has the topics, the consumer groups' offsets and the files
+//! of one job. Both jobs have read the ids 1, 2, 1 and a record with no id in partition 0, and 3, 2
+//! in partition 1. The job with global dedup was then killed while the ids 3, 4, 5, 4 waited in its
+//! repartition topic.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,16 +18,18 @@ use serde_json::json;
 use crate::support::kafka::Topic;
 use crate::support::{FileTree, Job, repository, stack};
 
+/// The content of one fixture.
 #[derive(Deserialize)]
 struct StoredJob {
     name: String,
-    /// The timestamp of all its records.
+    /// The timestamp of all the job's records.
     timestamp: i64,
     topics: Vec<StoredTopic>,
     groups: Vec<StoredGroup>,
     files: BTreeMap<String, String>,
 }
 
+/// A topic in a fixture.
 #[derive(Deserialize)]
 struct StoredTopic {
     name: String,
@@ -33,13 +37,14 @@ struct StoredTopic {
     partitions: Vec<StoredPartition>,
 }
 
+/// A partition in a fixture. `start` is the offset of its first message.
 #[derive(Deserialize)]
 struct StoredPartition {
     start: i64,
     messages: Vec<StoredMessage>,
 }
 
-/// Its values are Base64.
+/// A message in a fixture. The value and the header values are Base64.
 #[derive(Deserialize)]
 struct StoredMessage {
     timestamp: i64,
@@ -47,6 +52,7 @@ struct StoredMessage {
     headers: Vec<(String, String)>,
 }
 
+/// A consumer group's offset and metadata for each partition of one topic.
 #[derive(Deserialize)]
 struct StoredGroup {
     name: String,
@@ -54,7 +60,8 @@ struct StoredGroup {
     offsets: Vec<(i64, String)>,
 }
 
-/// Puts the new job's name and topic ids in place of the stored ones, which are just as long.
+/// Replaces the fixture's job name and topic ids with those of the new job. Each replacement has
+/// the same length, so binary data stays valid.
 struct Renaming(Vec<(String, String)>);
 
 impl Renaming {
@@ -68,7 +75,7 @@ impl Renaming {
     }
 }
 
-/// By name, in hexadecimal.
+/// Returns the id of each of the job's topics in hexadecimal, by the topic's name.
 fn topic_ids(job: &Job) -> BTreeMap<String, String> {
     let pattern = format!("{}.*", job.name);
     let description = stack(&["kafka", "TopicCommand", "--describe", "--topic", &pattern]);
@@ -98,6 +105,7 @@ fn fill(topic: &Topic, stored: &StoredTopic, renaming: &Renaming) {
     topic.delete_records_below(stored.partitions[0].start);
 }
 
+/// A job whose topics, offsets and files are restored from a fixture.
 struct RestoredJob {
     job: Job,
     timestamp: i64,
@@ -132,7 +140,7 @@ impl RestoredJob {
         Self { job, timestamp: stored.timestamp }
     }
 
-    /// Gives the ids that have landed once these are read too. They go to a partition each.
+    /// Sends each `(partition, id)`, runs a worker to the end, and returns all ids in the files.
     fn run_with(&self, records: &[(i32, i64)]) -> Vec<i64> {
         let topic = Topic::existing(&self.job.name);
         for &(partition, id) in records {

@@ -1,4 +1,5 @@
-//! One reading of field paths, numbers, times and keys in every sink.
+//! Tests that expressions and all sinks read a record alike: field paths, exact numbers, times and
+//! Kafka keys.
 
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ fn lines(job: &Job) -> Vec<String> {
     FileTree::read(&job.path("out/files")).lines().into_iter().map(str::to_owned).collect()
 }
 
-/// Checks the JSON that each expression gives for `record`, or a part of its error.
+/// Evaluates each expression on `record`, and checks the resulting JSON or a part of the error.
 fn check_expressions(settings: &str, record: &str, cases: &[(&str, Result<&str, &str>)]) {
     for (expression, expected) in cases {
         let job = Job::new(&format!("{settings}\n[shape.add]\nresult = {expression:?}\n{FILES}"));
@@ -303,6 +304,7 @@ fn folders_and_cassandra_read_a_time_alike() {
     );
 }
 
+/// Encodes a number as Avro does: zigzag, then varint.
 fn avro_long(number: i64) -> Vec<u8> {
     let mut rest = ((number << 1) ^ (number >> 63)) as u64;
     let mut bytes = Vec::new();
@@ -313,6 +315,7 @@ fn avro_long(number: i64) -> Vec<u8> {
     [bytes, vec![rest as u8]].concat()
 }
 
+/// Joins the parts behind Confluent's header for the schema id 1.
 fn framed(parts: &[&[u8]]) -> Vec<u8> {
     [&b"\0\0\0\0\x01"[..], &parts.concat()].concat()
 }

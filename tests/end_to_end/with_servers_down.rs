@@ -1,5 +1,7 @@
-//! Tests that stop a server, and so run alone. Each takes a thread while it waits for that, which
-//! is why this module's name sorts last.
+//! Tests that stop Kafka, HDFS or Cassandra while a worker runs.
+//!
+//! Each test must run alone, and occupies a test thread while it waits for the others to end. This
+//! module's name must therefore sort last, so that its tests start last.
 
 use std::time::Duration;
 
@@ -47,7 +49,8 @@ fn an_outage_of_any_server_is_logged_and_makes_no_dead_letter() {
     drop(Cassandra::authenticated());
     let mut worker = job.start("run --json");
     worker.await_log("reading");
-    // Cassandra syncs its log this often, and a kill would take back the new table.
+    // Cassandra syncs its commit log every ten seconds, and a kill before that would lose the new
+    // table.
     std::thread::sleep(Duration::from_secs(11));
     let http = "[[listen]]\nhttp = 0\ntopic = 'NAME-http'\npartitions = 1\ntimeout = '2s'\nmax_body_size = 500\nmax_pending_size = 1000";
     job.write("listen.toml", &format!("name = 'NAME'\nkafka.brokers = '127.0.0.1:9092'\n{http}"));

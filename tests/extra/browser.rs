@@ -1,4 +1,5 @@
-//! Headless Chromium, by WebDriver.
+//! A small WebDriver client that controls headless Chromium, for the tests in `web_ui.rs` and
+//! `trending.rs`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +14,8 @@ use crate::support::{Job, Process, curl, free_port, json, wait_until};
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 
+/// A browser with one page. Dropping the value closes it, and prints the page's source if the test
+/// is failing.
 pub struct Browser {
     session: String,
     _driver: Process,
@@ -65,10 +68,12 @@ impl Browser {
         self.send("execute/sync", &json!({ "script": format!("return {expression}"), "args": [] }))
     }
 
+    /// Navigates within the page, by setting the URL's fragment.
     pub fn go(&self, hash: &str) {
         self.evaluate(&format!("location.hash = {hash:?}"));
     }
 
+    /// Waits for an element, and returns its path in the WebDriver API.
     fn element(&self, selector: &str) -> String {
         wait_until(&format!("{selector} is there"), || self.count(selector) > 0);
         let found = self.send("element", &json!({ "using": "css selector", "value": selector }));
@@ -87,7 +92,7 @@ impl Browser {
         self.send(&format!("{}/value", self.element(selector)), &json!({ "text": keys }));
     }
 
-    /// What the page has logged as errors: exceptions, and whatever its policy has blocked.
+    /// Returns the page's logged exceptions and violations of its content security policy.
     pub fn errors(&self) -> Vec<Value> {
         let mut log =
             self.send("se/log", &json!({ "type": "browser" })).as_array().unwrap().clone();
@@ -95,7 +100,7 @@ impl Browser {
         log
     }
 
-    /// Leaves a picture for people to look at, in `target/tmp/screenshots`.
+    /// Saves a screenshot in `target/tmp/screenshots`, for people to look at.
     pub fn screenshot(&self, name: &str) {
         let size = self.evaluate("[innerWidth, Math.max(innerHeight, document.body.scrollHeight)]");
         let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });
@@ -109,7 +114,7 @@ impl Browser {
             .unwrap();
     }
 
-    /// White space counts as one space.
+    /// Returns an element's text, with each run of white space as one space.
     pub fn text(&self, selector: &str) -> String {
         let text =
             format!("document.querySelector({selector:?})?.innerText.replace(/\\s+/g, ' ') ?? ''");

@@ -1,4 +1,5 @@
-//! Kafka with Kerberos. `scripts/test --gssapi` runs it.
+//! Tests authentication to Kafka with Kerberos. It needs the cargo feature `gssapi`, so only
+//! `scripts/test --gssapi` runs it.
 
 use crate::kerberos::realm_file;
 use crate::support::{FileTree, Job, stack};

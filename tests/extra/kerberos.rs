@@ -1,4 +1,5 @@
-//! HDFS with Kerberos and wire encryption.
+//! Tests of the file sink on HDFS with Kerberos and wire encryption, against the servers of
+//! `scripts/stack --secure`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,19 +12,19 @@ use crate::support::{FileTree, Job, Process, get, repository, stack, stdout_of, 
 
 const FILES: &str = "[files]\nurl = 'hdfs://127.0.0.1:18020/NAME'\nroll_age = '1s'";
 
-/// One test restarts the servers.
+/// Makes these tests run one at a time, since one of them restarts the servers.
 static SERVERS: Mutex<()> = Mutex::new(());
 
 fn hadoop_conf() -> PathBuf {
     stack(&["--secure", "hadoop-conf"]).trim_end().into()
 }
 
-/// A file that `scripts/kerberos` has made.
+/// Returns the path of a file that `scripts/kerberos` has made, such as a keytab.
 pub fn realm_file(name: &str) -> PathBuf {
     hadoop_conf().with_file_name(name)
 }
 
-/// With a cache of tickets of its own, which starts empty.
+/// Starts a command with the job's own ticket cache, which begins empty.
 fn start(job: &Job, arguments: &str, more: &[(&str, &Path)]) -> Process {
     let config = realm_file("krb5.conf");
     let cache = job.path("cache");
@@ -63,7 +64,7 @@ fn a_keytab_or_a_ticket_authenticates_and_a_wrong_one_is_named() {
     stdout_of(kinit.env("KRB5CCNAME", job.path("cache")));
     run("").await_log("DataNodes need HADOOP_CONF_DIR");
     let conf = hadoop_conf();
-    // The killed worker is still in its group.
+    // The killed worker is still a member of its consumer group, so these commands use another.
     for command in [
         "run --until-end --json --set kafka.group=NAME-2",
         "audit --deep --json --set kafka.group=NAME-2",
@@ -90,7 +91,7 @@ fn after_its_ticket_has_expired_a_worker_authenticates_again_from_its_keytab() {
     );
     wait_until("the lag is zero", || topic.has_no_lag(&job.name) || !worker.is_running());
     let address = worker.http();
-    // The ticket's life, and the skew that the realm allows.
+    // Waits out the ticket's lifetime of 20 s and the realm's allowed clock skew of 5 s.
     std::thread::sleep(Duration::from_secs(27));
     stack(&["--secure", "down", "namenode"]);
     topic.send_ids(0, 100..200);

@@ -1,4 +1,4 @@
-"""Stands in for the scheduler and the kubelet, and runs each Pod's container as a process.
+"""A fake scheduler and kubelet for kubernetes.rs, which runs each Pod's container as a process.
 
 Usage: KUBECONFIG=... kubelet.py DIR. It ends, and ends its Pods, when its standard input does.
 
@@ -36,7 +36,7 @@ pods: dict[str, "Pod"] = {}
 
 
 def api(method: str, path: str, body: Json | None = None) -> Json | None:
-    """Gives None for what is not there, or is there already."""
+    """Calls the API server. Returns None if the object does not exist (404) or exists already (409)."""
     [(port, token)] = re.findall(r'127.0.0.1:(\d+)".*token: "(\w+)"', KUBECONFIG.read_text(), re.DOTALL)
     trust = ssl.create_default_context(cafile=KUBECONFIG.with_name("tls.crt"))
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -65,10 +65,12 @@ def now() -> str:
 
 
 class CannotStart(Exception):
-    pass
+    """A container cannot start. The arguments are Kubernetes' reason and a message."""
 
 
 class Pod:
+    """A Pod whose one container runs as a local process."""
+
     def __init__(self, pod: Json) -> None:
         self.name = pod["metadata"]["name"]
         self.namespace = pod["metadata"]["namespace"]

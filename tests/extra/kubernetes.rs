@@ -1,4 +1,5 @@
-//! `submit` and the lifecycle on a real control plane, with `kubelet.py` in place of nodes.
+//! Tests of `submit` and the lifecycle commands on Kubernetes. The control plane is real, and
+//! `kubelet.py` runs the Pods as local processes.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -14,7 +15,7 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::*;
 use crate::support::{HDFS, Job, TOPOLOGY, json, repository, wait_until};
 
-/// Its folder, and the process, which ends with this one.
+/// The folder and the process of `kubelet.py`, which ends when the test program does.
 static KUBELET: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
     let home = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("kubelet");
     drop(fs::remove_dir_all(&home));
@@ -29,7 +30,7 @@ static KUBELET: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
     (home, kubelet)
 });
 
-/// Each job has a namespace of its name.
+/// Runs kubectl in the namespace that is named after the job, and returns its output.
 fn kubectl(job: &Job, arguments: &str) -> String {
     let mut command = Command::new(program("KUBECTL"));
     command.args(format!("--namespace=NAME {arguments}").replace("NAME", &job.name).split(' '));
@@ -41,7 +42,7 @@ fn kubectl(job: &Job, arguments: &str) -> String {
 fn in_cluster(job: Job) -> Submitted {
     LazyLock::force(&KUBELET);
     kubectl(&job, "create namespace NAME");
-    // The strictest of the standard policies, so that the API server judges the Pods.
+    // Under the strictest standard policy, the API server checks the security settings of the Pods.
     kubectl(&job, "label namespace NAME pod-security.kubernetes.io/enforce=restricted");
     wait_until("Pods may be made", || kubectl(&job, "get serviceaccounts").contains("default"));
     Submitted::new(job, "--to kubernetes --namespace NAME --context test", "--image topology:1")
@@ -96,7 +97,8 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     );
     topology.check_workers(1, 2);
 
-    // As a file this time. The Secret and the memory are kept from the last submit.
+    // This submit reads the secret as a file. The Secret and the memory limit carry over from the
+    // last submit.
     topology.submit("--set cassandra.password=${file:PASS} --set worker.token=${PASS}").report();
     topology.start("tap NAME kafka").exits(1, &["the token is missing"]);
     let mut tap = job.start_program(

@@ -1,4 +1,7 @@
-//! The tests that need programs from conda-forge. `scripts/test --extra` starts what they need.
+//! End-to-end tests that need more than Kafka, HDFS and Cassandra: Kubernetes, Kerberos, MinIO, SQL
+//! servers, Spark, Prometheus or a browser. `scripts/test --extra` installs and starts those.
+//!
+//! The harness is `support`, which is shared with `tests/end_to_end`.
 
 mod browser;
 #[cfg(feature = "gssapi")]
@@ -16,10 +19,12 @@ mod trending;
 mod uploads;
 mod web_ui;
 
+/// Returns the path of a program, from an environment variable that `scripts/test --extra` sets.
 fn program(variable: &str) -> String {
     std::env::var(variable).expect("run these tests with `scripts/test --extra`")
 }
 
+/// Runs `scripts/services`, which controls the SQL and SSH servers, and returns its output.
 fn services(arguments: &[&str]) -> String {
     support::stdout_of(
         std::process::Command::new(support::repository("scripts/services")).args(arguments),

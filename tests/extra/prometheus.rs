@@ -1,3 +1,6 @@
+//! Tests that a real Prometheus scrapes a worker, and that the alert rules and the Grafana
+//! dashboard in `docs/operations` work on its metrics.
+
 use std::net::TcpListener;
 use std::process::Command;
 

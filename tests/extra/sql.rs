@@ -1,4 +1,5 @@
-//! PostgreSQL and MySQL, read back with their own programs.
+//! Tests of the SQL sink on PostgreSQL and MySQL. Both servers go through the same checks, and the
+//! rows are read back with each server's own client.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use crate::services;
 use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::{Job, certificates, wait_until};
 
-/// `types` are the columns that the servers write differently, and `select` gives those as text.
+/// Checks validation, types, bad rows and an outage. `types` declares the columns whose syntax
+/// differs between the servers, and `select` reads those columns as text.
 fn check_upserts_and_outage(server: &str, port: u16, types: &str, select: &str) {
     services(&["up", server]);
     let job = Job::new(&format!(
@@ -82,7 +84,8 @@ fn check_upserts_and_outage(server: &str, port: u16, types: &str, select: &str) 
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
 }
 
-/// `instant` is the server's type for a timestamp that it keeps in UTC, and `local` that for one without a zone.
+/// Checks the conversion of times. `instant` is the server's type for a timestamp in UTC, and
+/// `local` its type for a timestamp without a zone.
 fn check_times(server: &str, port: u16, instant: &str, local: &str) {
     let job = Job::new(&format!(
         "[times]\nzone = 'Europe/Berlin'\nformats.wake = 'millis'\n[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\n\
@@ -107,7 +110,8 @@ fn check_times(server: &str, port: u16, instant: &str, local: &str) {
     assert_eq!(sql(&format!("SELECT count(*) FROM NAME WHERE {is_right}")), "3");
 }
 
-/// The table has no version column.
+/// Checks that updates keep their order through an outage in a table with no version column, and
+/// that an added column is filled.
 fn check_order_and_new_columns(server: &str, port: u16) {
     let job = Job::new(&format!(
         "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'"
@@ -132,6 +136,7 @@ fn check_order_and_new_columns(server: &str, port: u16) {
     assert_eq!(sql("SELECT count(*) FROM NAME WHERE n = 20"), "300");
 
     sql("ALTER TABLE NAME ADD added int");
+    // Gives the sink time to learn of the new column.
     std::thread::sleep(Duration::from_secs(2));
     update(21);
     await_commit();
@@ -139,7 +144,8 @@ fn check_order_and_new_columns(server: &str, port: u16) {
     assert_eq!(sql("SELECT count(*) FROM NAME WHERE n = 21 AND added = 21"), "300");
 }
 
-/// The table has `id`, which the server counts up, and `event`. A trigger refuses the event `no`.
+/// Checks that a row which a trigger refuses becomes a dead letter. `schema` creates a table with
+/// an auto-increment `id` and a unique `event`, and a trigger that refuses the event `no`.
 fn check_rejected_rows(server: &str, port: u16, schema: &str) {
     let job = Job::new(&format!(
         "[sql]\nurl = '{server}://127.0.0.1:{port}/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'\nkey = 'event'"

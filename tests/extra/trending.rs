@@ -1,3 +1,6 @@
+//! Tests the example `topologies/trending.rs` in a browser. Its page must update live, escape the
+//! tags, and reconnect after the worker restarts.
+
 use crate::browser::Browser;
 use crate::support::kafka::Topic;
 use crate::support::{Job, free_port};

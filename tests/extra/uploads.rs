@@ -1,4 +1,5 @@
-//! Uploads on OpenSSH, pyftpdlib and MinIO.
+//! Tests of the listener for uploaded files on remote servers: SFTP on OpenSSH, FTP on pyftpdlib,
+//! and S3 on MinIO.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -13,7 +14,8 @@ use crate::{program, services};
 
 const LINES: usize = 20_000;
 
-/// The server has the job's folder `in`.
+/// Returns a job with a folder `in` for the server to serve. The folder has a complete file, an
+/// unfinished file and a damaged file.
 fn new_job(settings: &str) -> Job {
     let job = Job::new("");
     fs::set_permissions(job.path(""), fs::Permissions::from_mode(0o755)).unwrap();
@@ -29,7 +31,8 @@ fn new_job(settings: &str) -> Job {
     job
 }
 
-/// The server is down at first, and `start` brings it up.
+/// Starts a listener while the server is down, calls `start` to bring the server up, and checks
+/// that each line is read once.
 fn check<Server>(job: &Job, start: impl FnOnce() -> Server) -> Server {
     let mut listener = job.start("listen --json");
     listener.await_log("is waiting");

@@ -1,4 +1,5 @@
-//! The page, in a real browser.
+//! Tests of the web UI in headless Chromium: every view, an outage, a large topology, and local
+//! mode. They also save screenshots.
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crate::support::kafka::Topic;
 use crate::support::submitted::{SHORT_SESSION, Submitted, send_signal};
 use crate::support::{HDFS, Job, free_port, stack, under_load, wait_until};
 
+/// A payload that would run a script if the page did not escape it.
 const HTML: &str = "<img src=x onerror=\"document.title='run'\"><b>bold</b>";
 
 fn click(id: i64) -> Value {
@@ -16,7 +18,8 @@ fn click(id: i64) -> Value {
     json!({ "id": id, "page": format!("/products/{}", id * 7 % 90), "country": country, "ms": id * 37 % 400 })
 }
 
-/// Every fortieth record repeats the one before.
+/// Sends one round of clicks, in which every fortieth record is a duplicate of the record before
+/// it.
 fn send_clicks(topic: &Topic, partitions: i64, round: i64) {
     let count = 60 + round * 13 % 40;
     topic.send(
@@ -25,7 +28,8 @@ fn send_clicks(topic: &Topic, partitions: i64, round: i64) {
     );
 }
 
-/// The page samples for a few seconds, in which a busy machine may bring no record.
+/// Waits until a sample contains `part`. The page samples for only a few seconds, in which a busy
+/// machine may process no record, so this starts it again as needed.
 fn await_samples(browser: &Browser, part: &str) {
     wait_until(&format!("a sample has {part:?}"), || {
         if browser.text("aside").contains("No records came") {
@@ -35,6 +39,7 @@ fn await_samples(browser: &Browser, part: &str) {
     });
 }
 
+/// Checks that [`HTML`] is shown as text, and has created no element.
 fn assert_only_text(browser: &Browser) {
     browser.await_text("main", "<img src=x onerror=");
     assert_eq!(browser.count("main img, main pre *"), 0);
@@ -114,7 +119,7 @@ fn look_at_every_view(browser: &Browser, name: &str) {
     });
     browser.screenshot("flow");
 
-    // By keyboard alone, and the focus comes back.
+    // The panel of samples must work by keyboard alone, and return the focus when it closes.
     browser.type_into(".rate[aria-label*='from dedup']", ENTER);
     await_samples(browser, "\"page\":");
     browser.type_into("aside input", &format!("record.id < 0{ENTER}"));

@@ -1,4 +1,7 @@
-"""Compares the signatures that `cargo doc` has listed with those promised in api.txt."""
+"""Guards the public Rust API: compares the signatures in the output of `cargo doc` with those in api.txt.
+
+A signature that disappears is an error. To add new ones to api.txt, run with RAINBAND_RECORD=1.
+"""
 
 import html
 import os
@@ -19,15 +22,15 @@ def plain(markup: str) -> str:
 def signatures() -> set[str]:
     found = set()
     for page in re.findall(r'<li><a href="([^"#]+\.html)"', (DOCS / "all.html").read_text()):
-        # What follows there stems from other crates.
+        # Blanket implementations come from other crates.
         text = (DOCS / page).read_text().split('id="blanket-implementations"')[0]
         own, _, automatic = text.partition('id="synthetic-implementations"')
         own, _, traits = own.partition('id="trait-implementations"')
-        # The methods of a trait that it implements are not its own, and may change with Rust's version.
+        # The methods of an implemented trait are left out, since they may change with Rust's version.
         name = re.sub(r"\w+\.(\w+)\.html", r"\1", page).replace("/", "::")
         impls = "".join(re.findall(r'<h3 class="code-header">.*?</h3>', traits, re.DOTALL))
         for declaration, member in SIGNATURE.findall(own + impls):
-            # A trait's members come again one by one, so that it may gain some.
+            # A trait's members are recorded one by one, so that the trait may gain members.
             line = plain(member) or (
                 plain(declaration).split("{")[0].strip() if "trait." in page else plain(declaration)
             )

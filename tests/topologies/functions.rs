@@ -1,9 +1,11 @@
-//! A DRPC function that does what each word of its argument says.
+//! A DRPC function, `obey`, for `end_to_end/examples.rs`. It answers with the worker's process id
+//! and the words of its argument in upper case.
 
 use std::time::Duration;
 
 use rainband::{AsyncBolt, Config, Drpc, Emitter, Error, Result, Topology, Tuple};
 
+/// Rejects, panics or hangs on the word of that name, and emits any other word in upper case.
 struct FollowWord;
 
 impl AsyncBolt<String> for FollowWord {

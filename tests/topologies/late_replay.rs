@@ -1,4 +1,5 @@
-//! Copies records to Cassandra through four tasks, but the first lands over a second after all others.
+//! A topology for `end_to_end/cassandra.rs`. It copies records to Cassandra through four tasks, and
+//! delays offset 0 by retries, so that it is written over a second after all others.
 
 use std::process::ExitCode;
 
@@ -6,6 +7,7 @@ use rainband::{
     Bolt, CassandraBolt, Emitter, Error, Json, KafkaSpout, Message, Result, Topology, Tuple,
 };
 
+/// Fails the message at offset 0 four times. The field counts the failures.
 #[derive(Default)]
 struct FailFirst(u32);
 

@@ -1,5 +1,6 @@
-//! Every kind of component at once. Three spouts give numbers. Each becomes three parts, which
-//! overtake one another and are then counted. The numbers are also joined across all spouts.
+//! A topology with every kind of component, for `end_to_end/rust_topologies.rs`. Three spouts emit
+//! numbers. Each number becomes three parts, which overtake one another and are then counted. The
+//! numbers are also joined across all spouts.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use rainband::*;
 use serde::Serialize;
 
-/// The numbers of a range, slowly, and then one that is bad.
+/// A slow spout that emits the numbers of a range, and then one message that is not a number.
 struct Numbers(std::ops::Range<i64>);
 
 impl Spout for Numbers {
@@ -18,6 +19,7 @@ impl Spout for Numbers {
     }
 }
 
+/// One of the three tuples that a number becomes. `count` is its rank within its partition.
 #[derive(Clone, Copy, Serialize)]
 struct Part {
     id: i64,
@@ -25,6 +27,7 @@ struct Part {
     count: u64,
 }
 
+/// Delays each part by a random time, and fails about one in 500.
 struct RandomDelay;
 
 impl AsyncBolt<Part> for RandomDelay {
@@ -39,6 +42,7 @@ impl AsyncBolt<Part> for RandomDelay {
 
 const TOTALS: Output<u64> = Output::new("totals");
 
+/// Numbers the parts of each partition, and emits the total to `TOTALS` at each tick.
 struct Count;
 
 impl StatefulBolt<Part> for Count {
@@ -56,7 +60,7 @@ impl StatefulBolt<Part> for Count {
         Ok(())
     }
 
-    /// So only the last tick comes.
+    /// The period is so long that only the final tick, at the end of the input, happens.
     fn tick_every(&self) -> Option<Duration> {
         Some(Duration::from_secs(3600))
     }
@@ -67,6 +71,7 @@ impl StatefulBolt<Part> for Count {
     }
 }
 
+/// Emits every seven numbers as one list, anchored to all of them.
 #[derive(Default)]
 struct Join(Vec<Unacked<i64>>);
 

@@ -1,4 +1,5 @@
-//! Each record says where it is harmful and how, such as `{"id":1,"at":"bolt","does":"abort"}`.
+//! A topology that crashes or hangs on request, for `end_to_end/poison.rs`. A record names the
+//! component and the action, such as `{"id":1,"at":"bolt","does":"abort"}`.
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -10,6 +11,7 @@ use rainband::{
     Tuple,
 };
 
+/// A record that makes the component `at` do the action `does`.
 #[derive(Clone, serde::Deserialize, serde::Serialize)]
 struct Record {
     id: u32,
@@ -17,10 +19,12 @@ struct Record {
     does: Option<String>,
 }
 
+/// Overflows the stack.
 fn recurse(depth: u64) -> u64 {
     if black_box(depth) == u64::MAX { 0 } else { black_box([recurse(depth + 1); 64])[1] + 1 }
 }
 
+/// Does the record's action if the record names the component `place`.
 fn misbehave(record: &Record, place: &str) -> Record {
     match record.does.as_deref().filter(|_| record.at.as_deref() == Some(place)) {
         Some("abort") => std::process::abort(),
@@ -39,7 +43,7 @@ fn misbehave(record: &Record, place: &str) -> Record {
                 black_box(vec![1u8; 4 << 20])
             };
             let _allocated = Vec::from_iter((0..40).map(grow));
-            // As the kernel would, were there a limit.
+            // Ends the process as the kernel's OOM killer would under a memory limit.
             let killed = rustix::process::kill_process(
                 rustix::process::getpid(),
                 rustix::process::Signal::KILL,
@@ -51,6 +55,7 @@ fn misbehave(record: &Record, place: &str) -> Record {
     record.clone()
 }
 
+/// Serves as the stateful bolt and as the sink.
 struct Misbehaving;
 
 impl StatefulBolt<Record> for Misbehaving {

@@ -1,4 +1,5 @@
-//! JSON records cross a repartition by `id`, and a dedup behind it keeps one of each.
+//! A topology for `end_to_end/repartition.rs`. JSON records are repartitioned by `id`, and a dedup
+//! behind the repartition keeps one record of each id.
 
 use std::process::ExitCode;
 

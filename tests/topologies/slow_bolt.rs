@@ -1,4 +1,5 @@
-//! Two bolts, of which the second takes 20 ms for each record that does not say that it is quick.
+//! A topology with a bottleneck, for the tests of `status` and of balancing. Its bolt `think` takes
+//! 20 ms for each record that does not contain "quick".
 
 use std::process::ExitCode;
 use std::time::Duration;

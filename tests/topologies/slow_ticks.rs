@@ -1,5 +1,6 @@
-//! A queue into a bolt whose ticks take longer than their period, and a sink that takes 11 s for
-//! what the last of them emits.
+//! A topology with slow ticks, for `end_to_end/rust_topologies.rs` and `host.rs`. A queue spout
+//! feeds two bolts. The ticks of `busy` take as long as their period. `count` emits only at the
+//! final tick, into a sink that takes 11 s.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use rainband::*;
 
-/// Gives three messages, slowly. It prints what becomes of each.
+/// Emits three messages, slowly, and prints the ack or the fail of each.
 struct Queue(AtomicU32);
 
 impl QueueSpout for Queue {
@@ -30,7 +31,8 @@ impl QueueSpout for Queue {
     }
 }
 
-/// With the time that a tick takes, which is its period too.
+/// Counts messages. The field is both the duration and the period of a tick. If it is zero, only
+/// the final tick happens, and emits the count.
 struct Count(Duration);
 
 impl StatefulBolt<Message> for Count {
@@ -53,11 +55,16 @@ impl StatefulBolt<Message> for Count {
 
     fn tick(&mut self, count: &mut State<(), u32>, out: &mut Emitter<u32>) -> Result<()> {
         std::thread::sleep(self.0);
-        count.get(&()).filter(|_| self.0.is_zero()).into_iter().for_each(|&count| out.emit(count));
+        if let Some(&count) = count.get(&())
+            && self.0.is_zero()
+        {
+            out.emit(count);
+        }
         Ok(())
     }
 }
 
+/// A sink that takes 11 s for each tuple.
 struct Slow;
 
 impl Sink<u32> for Slow {

@@ -1,4 +1,6 @@
-//! It has written `tests/fixtures/stored-1` and `stored-logs-1`, so its names and types must stay as they are.
+//! The topology that wrote `tests/fixtures/stored-1` and `stored-logs-1`, and that
+//! `end_to_end/stored_formats.rs` resumes from them. Its names and types are stored in those
+//! fixtures, so they must not change.
 
 use std::process::ExitCode;
 use std::time::Duration;

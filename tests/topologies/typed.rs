@@ -1,4 +1,5 @@
-//! Writes one record of many types to Cassandra and to files for each message.
+//! A topology for `end_to_end/rust_topologies.rs`. For each message, it writes one Rust struct with
+//! fields of many types to Cassandra and to files.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,12 +8,14 @@ use std::process::ExitCode;
 use rainband::{CassandraBolt, FileBolt, KafkaSpout, Message, Topology};
 use serde::Serialize;
 
+/// A unit variant, which must be stored as text.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Colour {
     Red,
 }
 
+/// Values that JSON cannot hold as plain numbers or text, and a few ordinary values.
 #[derive(Serialize)]
 struct Row {
     id: i64,

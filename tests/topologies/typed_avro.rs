@@ -1,4 +1,5 @@
-//! Reads Avro into types of its own, and writes other types to Parquet.
+//! A topology for `extra/lake/formats.rs`. It parses Avro into Rust structs, and writes other
+//! structs to Parquet.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -6,6 +7,7 @@ use std::process::ExitCode;
 use rainband::{Config, FileBolt, KafkaSpout, ParseAvro, Result, Topology};
 use serde::{Deserialize, Serialize};
 
+/// Some fields of the schema in `extra/lake/every_type.py`.
 #[derive(Clone, Deserialize, Serialize)]
 struct Order {
     id: u32,
@@ -22,6 +24,7 @@ struct Order {
     counts: BTreeMap<String, u8>,
 }
 
+/// An Avro enum.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all(deserialize = "UPPERCASE"))]
 enum Suit {
@@ -29,11 +32,13 @@ enum Suit {
     Clubs,
 }
 
+/// A nested Avro record.
 #[derive(Clone, Deserialize)]
 struct Address {
     city: String,
 }
 
+/// A row of the Parquet files.
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]

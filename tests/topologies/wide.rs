@@ -1,4 +1,5 @@
-//! Forty components, for the page: branches, a grouping, an extra output, a repartition and a slow sink.
+//! A topology of forty components, which `extra/web_ui.rs` has the web UI draw. It has branches, a
+//! grouping, an extra output, a repartition and a slow sink.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,15 +9,16 @@ use serde::{Deserialize, Serialize};
 
 const LARGE: Output<Order> = Output::new("large");
 
+/// A record of the input topic.
 #[derive(Clone, Serialize, Deserialize)]
 struct Order {
     id: u64,
 }
 
-/// It has no JSON form.
+/// A record that cannot be serialized, so the UI cannot sample it.
 struct Parity(bool);
 
-/// Takes the milliseconds of its setting.
+/// A sink that takes the given time for each tuple.
 struct Warehouse(Duration);
 
 impl<T: Record> Sink<T> for Warehouse {

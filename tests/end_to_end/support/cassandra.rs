@@ -1,3 +1,6 @@
+//! A Cassandra client for the tests, and jobs that write to a table of their own in the keyspace
+//! `tests`.
+
 use std::sync::LazyLock;
 
 use scylla::client::session::Session;
@@ -10,13 +13,19 @@ use super::{Job, json, wait_until};
 pub const KEYSPACE: &str = "CREATE KEYSPACE IF NOT EXISTS tests WITH replication = \
                             {'class': 'SimpleStrategy', 'replication_factor': 1};";
 
-pub struct Cassandra(Runtime, Session);
+/// A blocking connection to one of the test servers.
+pub struct Cassandra {
+    runtime: Runtime,
+    session: Session,
+}
 
+/// The server that needs no credentials.
 pub static CASSANDRA: LazyLock<Cassandra> =
     LazyLock::new(|| Cassandra::connect(9042).expect("run scripts/test"));
 
 impl Cassandra {
-    /// The server that asks for a password. It makes its user a moment after it starts.
+    /// Connects to the server that requires a password, on port 9142. Retries, since that server
+    /// creates its user a moment after it starts.
     pub fn authenticated() -> Self {
         let mut authenticated = None;
         wait_until("the locked server has its user", || {
@@ -32,24 +41,29 @@ impl Cassandra {
             .known_node(format!("127.0.0.1:{port}"))
             .user("cassandra", "cassandra");
         let session = runtime.block_on(builder.build()).ok()?;
-        Some(Self(runtime, session))
+        Some(Self { runtime, session })
     }
 
-    /// `NAME` stands for the job's table.
+    /// Runs a CQL statement, in which `NAME` is replaced by the job's table.
     pub fn execute(&self, job: &Job, statement: &str) {
         let statement = statement.replace("NAME", &format!("tests.{}", job.name));
-        self.0.block_on(self.1.query_unpaged(statement, ())).unwrap();
+        self.runtime.block_on(self.session.query_unpaged(statement, ())).unwrap();
     }
 
-    /// Rows as the server itself writes them in JSON.
+    /// Returns the job's rows as the server formats them for `SELECT JSON`. `rest` follows the
+    /// table's name in the query.
     pub fn texts(&self, job: &Job, columns: &str, rest: &str) -> Vec<String> {
         let query = format!("SELECT JSON {columns} FROM tests.{} {rest}", job.name);
-        let rows =
-            self.0.block_on(self.1.query_unpaged(query, ())).unwrap().into_rows_result().unwrap();
+        let rows = self
+            .runtime
+            .block_on(self.session.query_unpaged(query, ()))
+            .unwrap()
+            .into_rows_result()
+            .unwrap();
         rows.rows::<(String,)>().unwrap().map(|row| row.unwrap().0).collect()
     }
 
-    /// Sorted by `id`.
+    /// Returns the job's rows, sorted by `id`.
     pub fn rows(&self, job: &Job, columns: &str) -> Vec<Value> {
         let mut rows: Vec<_> = self.texts(job, columns, "").iter().map(|text| json(text)).collect();
         rows.sort_by_cached_key(|row| (row["id"].as_i64(), row["id"].to_string()));
@@ -57,7 +71,8 @@ impl Cassandra {
     }
 }
 
-/// A job with a table of these columns. `settings` go on from within `[cassandra]`.
+/// Returns a job that writes to a new table with these columns. `settings` are appended inside
+/// `[cassandra]`.
 pub fn job_with_table(columns: &str, settings: &str) -> Job {
     let job = Job::new(&format!(
         "[cassandra]\nhosts = ['127.0.0.1:9042']\ntable = 'tests.NAME'\nschema = 'schema.cql'\n{settings}"

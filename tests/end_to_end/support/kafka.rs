@@ -1,3 +1,6 @@
+//! Blocking helpers with which tests create topics, produce records, and read or change the offsets
+//! of consumer groups, on the broker that `scripts/stack` starts.
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -16,6 +19,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::wait_until;
 
+/// How long a request to the broker may take, including retries.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn client<T: FromClientConfig>(settings: &[(&str, &str)]) -> T {
@@ -44,6 +48,7 @@ fn with_retries<T>(request: impl Fn() -> KafkaResult<T>) -> T {
     }
 }
 
+/// A topic on the test broker, with a producer for it.
 pub struct Topic {
     pub name: String,
     pub producer: FutureProducer,
@@ -76,6 +81,7 @@ impl Topic {
         wait_until("the topic is gone", || self.partitions() == 0);
     }
 
+    /// Raises the number of partitions to `partitions`.
     pub fn grow(self, partitions: i32) -> Self {
         let more = NewPartitions::new(&self.name, partitions as usize);
         block_on(admin().create_partitions([&more], &AdminOptions::new()))
@@ -106,10 +112,12 @@ impl Topic {
         FutureRecord::to(&self.name).partition(partition).payload(value)
     }
 
+    /// Returns a record with no value, for partition 0.
     pub fn tombstone<'a>(&'a self, key: &'a str) -> FutureRecord<'a, [u8], [u8]> {
         FutureRecord::to(&self.name).partition(0).key(key.as_bytes())
     }
 
+    /// Sends the records, and waits until the broker has acknowledged each.
     pub fn send_records<'a>(
         &self,
         records: impl IntoIterator<Item = FutureRecord<'a, [u8], [u8]>>,
@@ -131,6 +139,7 @@ impl Topic {
         self.send(partition, ids.map(|id| format!(r#"{{"id":{id}}}"#)));
     }
 
+    /// Pairs the offsets with the partitions 0, 1, 2 and so on.
     fn list(&self, offsets: impl IntoIterator<Item = Offset>) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         (0..)
@@ -139,6 +148,7 @@ impl Topic {
         list
     }
 
+    /// Returns the low and the high watermark of each partition.
     pub fn watermarks(&self) -> Vec<(i64, i64)> {
         let consumer = consumer("x");
         (0..self.partitions_by(&consumer))
@@ -146,7 +156,7 @@ impl Topic {
             .collect()
     }
 
-    /// What retention does, to partition 0.
+    /// Deletes the records of partition 0 below `offset`, as retention would.
     pub fn delete_records_below(&self, offset: i64) {
         block_on(
             admin().delete_records(&self.list([Offset::Offset(offset)]), &AdminOptions::new()),
@@ -154,7 +164,7 @@ impl Topic {
         .unwrap();
     }
 
-    /// For each partition; -1 where there is none.
+    /// Returns the consumer group's committed offset for each partition, or -1 where it has none.
     pub fn committed(&self, group: &str) -> Vec<i64> {
         let consumer = consumer(group);
         let requested = self.list((0..self.partitions_by(&consumer)).map(|_| Offset::Invalid));
@@ -184,6 +194,7 @@ impl Topic {
         self.watermarks().iter().map(|watermarks| watermarks.1).eq(self.committed(group))
     }
 
+    /// Reads all messages that the topic has.
     pub fn messages(&self) -> Vec<OwnedMessage> {
         let consumer = consumer("x");
         let count = self.watermarks().iter().map(|(low, high)| high - low).sum();
@@ -201,7 +212,7 @@ pub fn header(message: &OwnedMessage, name: &str) -> String {
     String::from_utf8(header.value.unwrap().to_vec()).unwrap()
 }
 
-/// A job's dead letters, by the offset that they came from.
+/// Returns a job's dead letters, by the offset of the rejected record.
 pub fn read_dead_letters(job: &str) -> BTreeMap<i64, OwnedMessage> {
     let dead_letters = Topic::existing(&format!("{job}.dead-letters")).messages().into_iter();
     dead_letters

@@ -1,4 +1,6 @@
-//! A topology that is submitted, and the story that it must live through on every platform.
+//! Controls a topology that runs under `topology submit`. [`check_lifecycle`] is the scenario that
+//! must pass on every platform: `host.rs` runs it on this host, and `extra/kubernetes.rs` in a
+//! cluster.
 
 use std::process::Command;
 use std::time::Duration;
@@ -9,15 +11,18 @@ use super::cassandra::{CASSANDRA, job_with_table};
 use super::kafka::Topic;
 use super::{HDFS, Job, Process, TOPOLOGY, json, under_load, wait_until};
 
+/// Settings by which the consumer group drops a killed worker after three seconds.
 pub const SHORT_SESSION: &str = "[kafka.properties]\n'session.timeout.ms' = 3000\n";
-/// It passes `validate`, but the broker lets no worker join with it.
+/// A flag that passes `validate`, but with which the broker lets no worker join the consumer group.
 pub const INVALID_SESSION_TIMEOUT: &str = "--set kafka.properties.session.timeout.ms=900";
 
-/// Dropping it kills the topology.
+/// A job that is run through `submit` and the lifecycle commands. Dropping the value kills the
+/// topology.
 pub struct Submitted {
     pub job: Job,
-    /// Flags for every command, and for `submit` besides.
+    /// Flags for every command, such as `--to kubernetes`.
     platform_flags: String,
+    /// Flags for `submit` only, such as `--image`.
     submit_flags: String,
 }
 
@@ -51,6 +56,7 @@ impl Submitted {
         self.start(&format!("{arguments} --json")).report()
     }
 
+    /// Returns the report of `status`, after checking that the exit code matches the state.
     pub fn status(&self) -> Value {
         let mut process = self.start("status NAME --json");
         let code = process.status();
@@ -70,7 +76,7 @@ impl Submitted {
         status
     }
 
-    /// Checks that just so many workers run, all of one version, and gives them.
+    /// Checks that exactly `count` workers run, all at `version`, and returns their statuses.
     #[track_caller]
     pub fn check_workers(&self, count: usize, version: u64) -> Vec<Value> {
         let status = self.status();
@@ -102,6 +108,7 @@ pub fn send_signal(name: &str, pid: &Value) {
     assert!(kill.unwrap().success());
 }
 
+/// Returns the job that [`check_lifecycle`] expects.
 pub fn lifecycle_job() -> Job {
     job_with_table(
         "id bigint PRIMARY KEY",
@@ -109,11 +116,12 @@ pub fn lifecycle_job() -> Job {
     )
 }
 
-/// `pid_of` gives the process of a worker in a status.
+/// Runs every lifecycle command under load, and checks that each record lands exactly once.
+/// `pid_of` returns the process id for a worker's entry in the status.
 pub fn check_lifecycle(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
     let job = &topology.job;
     let topic = Topic::create(&topology.job.name, 6);
-    // Each round repeats the first record, which only state that is kept can drop.
+    // Each round repeats the first record, which dedup drops only if its state has survived.
     let send = |round| {
         (0..6).for_each(|p| {
             topic.send(p as i32, [round * 6 + p, p].map(|id: i64| json!({ "id": id })))

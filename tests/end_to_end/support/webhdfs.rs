@@ -1,3 +1,6 @@
+//! Downloads a folder from the test HDFS through its REST API, which is much quicker than starting
+//! Hadoop's own client. `Job::hdfs` calls it.
+
 use std::collections::BTreeMap;
 
 use super::{FileTree, http, json};

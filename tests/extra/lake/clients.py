@@ -1,4 +1,7 @@
-"""Other writers and readers than ours: clients.py COMMAND ARGUMENT..."""
+"""Writes Avro and reads Parquet and Avro with other libraries than rainband's, for the tests in this folder.
+
+Usage: clients.py COMMAND ARGUMENT... The commands are at the end of this file.
+"""
 
 import json
 import sys
@@ -16,7 +19,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 
 def produce(registry, topic, schemas, records):
-    """Each record comes with the index of its schema, and its partition."""
+    """Sends records, each given as an index into `schemas`, a partition and a value."""
     settings = {"subject.name.strategy": topic_subject_name_strategy}
     serializers = [AvroSerializer(registry, schema, conf=settings) for schema in schemas]
     producer = Producer({"bootstrap.servers": "127.0.0.1:9092", "enable.idempotence": True})
@@ -27,7 +30,7 @@ def produce(registry, topic, schemas, records):
 
 
 def send_keyed(registry, topic, plan):
-    """Sends pairs of a key and a value, of which the value may be null. Text stands for bytes, as Latin-1."""
+    """Sends pairs of a key and a value, of which the value may be null. Bytes are given as Latin-1 text."""
     settings = {"subject.name.strategy": topic_subject_name_strategy}
     producer = Producer({"bootstrap.servers": "127.0.0.1:9092", "enable.idempotence": True})
 
@@ -42,7 +45,7 @@ def send_keyed(registry, topic, plan):
 
 
 def as_decimal(members):
-    """In a plan, {"decimal": "1.5"} stands for that number."""
+    """Turns {"decimal": "1.5"} in a plan into that exact number."""
     return Decimal(members["decimal"]) if list(members) == ["decimal"] else members
 
 

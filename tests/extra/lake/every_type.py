@@ -1,4 +1,4 @@
-"""Records with every type of Avro, and what each reader must find of them."""
+"""Records with every Avro type, and the values that each output format must hold. clients.py sends and checks them."""
 
 import base64
 import json
@@ -25,12 +25,12 @@ def record(name, **fields):
 
 
 def same(value, text=None):
-    """Parquet has it as it is, and JSON as `text`."""
+    """A value that is unchanged in Parquet, and is `text` in JSON if that is given."""
     return value, value, value if text is None else text
 
 
 def as_text(value, text):
-    """Parquet and JSON have it as `text`."""
+    """A value that is `text` in both Parquet and JSON."""
     return value, text, text
 
 
@@ -38,12 +38,12 @@ def blob(value):
     return same(value, base64.b64encode(value).decode())
 
 
-# The schema of this one is registered apart, and named by a reference.
+# This schema is registered under its own subject, and the main schema refers to it.
 ADDRESS = record("geo.Address", city="string", zip=["null", "int"])
 HOME = {"city": "Köln", "zip": None}
 CHAIN = {"n": 1, "next": {"n": 2, "next": {"n": 3, "next": None}}}
 
-# By field: its type, and then for each record the value that is sent, that in Parquet, and that in JSON.
+# Each field's type, followed by a triple for each record: the value as sent, in Parquet, and in JSON.
 FIELDS = {
     "id": ("long", same(0), same(1), same(2)),
     "nothing": ("null", same(None)),
@@ -52,7 +52,7 @@ FIELDS = {
     "large": ("long", same(-(2**63)), same(2**63 - 1)),
     "single": ("float", same(1.5), same(-math.inf, "-Infinity")),
     "real": ("double", same(0.1), same(1e300), same(math.inf, "Infinity")),
-    # The Base64 of the first begins with `0x`.
+    # The Base64 of the first value begins with `0x`, and must not be taken for hexadecimal.
     "raw": ("bytes", blob(b"\xd3\x1a\x00"), blob(b"")),
     "text": ("string", same('é\n"\U0001f327\0'), same("")),
     "four": ({"type": "fixed", "name": "Four", "size": 4}, blob(b"\x00\xff\x01\x02")),
@@ -109,7 +109,7 @@ FIELDS = {
 }
 AS_FASTAVRO_READS = {"span": timedelta(days=32, milliseconds=3004)}
 SCHEMA = record("shop.Order", **{name: kind for name, (kind, *_) in FIELDS.items()})
-# An explicit null must not turn into this.
+# An explicit null must not be replaced by this default.
 next(field for field in SCHEMA["fields"] if field["name"] == "note")["default"] = "none given"
 
 

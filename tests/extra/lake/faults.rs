@@ -1,4 +1,5 @@
-//! Parquet through kills and freezes.
+//! Tests that each row lands in Parquet exactly once, on HDFS and on S3, while workers are killed
+//! and frozen and the storage server is frozen.
 
 use std::process::Command;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::support::{FileTree, Job, repository, signal, stack, stdout_of, wait_u
 
 const PARTITIONS: i64 = 4;
 
-/// Confluent's frame, and then a [`click`] of one of the [`versions`].
+/// Encodes a [`click`] by one of the [`versions`], behind Confluent's header.
 fn message(id: i64, version: usize) -> Vec<u8> {
     fn push(number: i64, out: &mut Vec<u8>) {
         let mut rest = number << 1;
@@ -34,6 +35,8 @@ fn message(id: i64, version: usize) -> Vec<u8> {
     out
 }
 
+/// `place` has the sink's settings for its store, `server` is the process id of that store, and
+/// `fetch` downloads the job's files.
 fn check_kills_and_freezes(place: &str, server: u32, fetch: impl Fn(&Job) -> FileTree) {
     let seed = fastrand::u64(..);
     println!("seed {seed}");

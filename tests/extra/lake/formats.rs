@@ -1,3 +1,6 @@
+//! Tests that values reach Parquet and Avro files unchanged: every Avro type, mixed schema
+//! versions, JSON with a given schema, and records that `[shape]` has changed.
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -58,7 +61,7 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
     );
     job.report("audit --deep");
 
-    // The same from JSON, with a given schema.
+    // The same records must result from JSON input with a given schema.
     let again = Job::new(
         &["parquet", "avro"].map(|format| sink(format, format, "schema = 'all.avsc'")).concat(),
     );
@@ -81,7 +84,7 @@ fn every_type_reaches_each_format_and_cassandra_exactly() {
     assert_eq!(rows(&read(&job.path("typed")), "")[0], &typed);
 }
 
-/// The second adds a field, and widens another.
+/// Returns two versions of the schema `Click`. The second adds `country`, and widens `id`.
 pub fn versions() -> [Value; 2] {
     let mut second = record(
         "Click",
@@ -127,7 +130,8 @@ fn mixed_versions_share_files_which_are_audited_traced_and_rebuilt() {
     };
     assert_eq!(check(10_000, |id| id as usize % 2).len(), 2);
 
-    // The second version comes when the file has begun, which its worker has to find out again.
+    // The second version appears after a file has begun, and a rebuild of that file has to arrive
+    // at the same schema.
     let version =
         |id: i64| usize::from(if id < 10_000 { id % 2 == 1 } else { id % 10_000 == 9_999 });
     avro.send(&versions(), (10_000..40_000).map(|id| (version(id), 0, click(id, version(id)))));

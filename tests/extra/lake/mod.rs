@@ -1,5 +1,11 @@
-//! Avro from Confluent's own serializer, and Parquet and Avro files read back with Spark, Polars,
-//! pyarrow, DuckDB and fastavro. The registry is a stand-in.
+//! Tests of Avro input and of Parquet and Avro files, checked against other implementations.
+//! Confluent's serializer writes the input, and Spark, Polars, pyarrow, DuckDB and fastavro read
+//! the output. This file has the helpers that call those through Python.
+//!
+//! - `formats` tests types, schema versions and shaping.
+//! - `registry` tests the Schema Registry client, against the mock in `registry.py`.
+//! - `readers` tests that tables stay readable while their schemas change.
+//! - `faults` tests kills and freezes.
 
 mod faults;
 mod formats;
@@ -23,11 +29,12 @@ fn python(script: &str) -> Command {
     python
 }
 
+/// Runs a command of `clients.py`, and returns its output.
 fn clients(arguments: &[&str]) -> String {
     stdout_of(python("clients.py").args(arguments))
 }
 
-/// A job that reads Avro. `settings` go on from within `[parse]`.
+/// A job that reads Avro, with a mock Schema Registry of its own at `url`.
 struct AvroJob {
     job: Job,
     url: String,
@@ -35,11 +42,12 @@ struct AvroJob {
 }
 
 impl AvroJob {
+    /// `settings` are appended inside `[parse]`.
     fn new(settings: &str) -> Self {
         Self::with_tls(&[], settings)
     }
 
-    /// `tls` are the last arguments of `registry.py`.
+    /// Like [`AvroJob::new`]. `tls` are the last arguments of `registry.py`.
     fn with_tls(tls: &[&Path], settings: &str) -> Self {
         let job = Job::new(&format!("[parse]\nformat = 'avro'\nregistry = 'REGISTRY'\n{settings}"));
         let registry = job.start_program(python("registry.py").arg(job.path("")).args(tls));
@@ -53,7 +61,8 @@ impl AvroJob {
         Self { job, url, _registry: registry }
     }
 
-    /// Each record comes with the index of its schema, and its partition.
+    /// Produces records with Confluent's serializer. Each is an index into `schemas`, a partition
+    /// and a value.
     fn send(&self, schemas: &[Value], records: impl IntoIterator<Item = (usize, i32, Value)>) {
         let plan = json!({ "schemas": schemas, "records": Vec::from_iter(records) });
         self.job.write("plan.json", &plan.to_string());
@@ -63,11 +72,14 @@ impl AvroJob {
     }
 }
 
+/// Returns the Avro schema of a record with these fields.
 fn record(name: &str, fields: &[(&str, Value)]) -> Value {
     let fields = fields.iter().map(|(name, kind)| json!({ "name": name, "type": kind }));
     json!({ "type": "record", "name": name, "fields": Vec::from_iter(fields) })
 }
 
+/// A Parquet or Avro file as pyarrow or fastavro reads it. `groups` is the number of Parquet row
+/// groups.
 #[derive(Debug, Deserialize)]
 struct DataFile {
     codec: String,
@@ -75,7 +87,7 @@ struct DataFile {
     groups: Option<usize>,
 }
 
-/// The Parquet and Avro files below a folder, by their paths.
+/// Reads the Parquet and Avro files below a folder, and returns them by their paths.
 fn read(folder: &Path) -> BTreeMap<String, DataFile> {
     serde_json::from_str(&clients(&["read", folder.to_str().unwrap()])).unwrap()
 }
@@ -89,7 +101,7 @@ fn read_tree(tree: &FileTree) -> BTreeMap<String, DataFile> {
     read(copy.path())
 }
 
-/// Those of the files whose paths begin so, in the order of their names.
+/// Returns the rows of the files whose paths begin with `prefix`, in the order of the paths.
 fn rows<'a>(files: &'a BTreeMap<String, DataFile>, prefix: &str) -> Vec<&'a Value> {
     files
         .iter()
@@ -98,7 +110,7 @@ fn rows<'a>(files: &'a BTreeMap<String, DataFile>, prefix: &str) -> Vec<&'a Valu
         .collect()
 }
 
-/// A sink into the folder `data/NAME` beside the job.
+/// Returns the settings of a file sink that writes to `data/{name}` in the job's folder.
 fn sink(name: &str, format: &str, more: &str) -> String {
     format!(
         "[[files]]\nname = '{name}'\nurl = 'file://./data'\npath = '{name}'\nformat = '{format}'\n{more}\n"

@@ -1,4 +1,5 @@
-//! Tables stay readable in Spark 3.5 and Polars while their schemas change.
+//! Tests that a table stays readable in Spark 3.5, Polars and pyarrow while its schema changes, and
+//! that the DDL from `topology schema` works.
 
 use std::fs;
 use std::process::Command;
@@ -10,6 +11,7 @@ use crate::program;
 use crate::support::kafka::Topic;
 use crate::support::{Job, repository, stdout_of};
 
+/// Runs the queries through `readers.py`, and returns the rows of each as text.
 fn run_queries(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
     job.write("queries.json", &json!(queries).to_string());
     let mut spark = Command::new(repository("scripts/stack"));
@@ -36,7 +38,7 @@ fn decimal(precision: u32) -> Value {
     json!({ "type": "bytes", "logicalType": "decimal", "precision": precision, "scale": 2 })
 }
 
-/// Each change from the first to the second is one that a registry calls compatible.
+/// Returns two versions of a schema. A Schema Registry would accept each change as compatible.
 fn versions() -> [Value; 2] {
     let version = |count: &str, ratio: &str, price: u32, amount: &str| {
         record(
@@ -74,7 +76,7 @@ fn spark_and_polars_read_a_table_through_compatible_changes() {
         json!({ "id": id, "count": count, "ratio": 0.5, "price": { "decimal": price }, "amount": amount, "eventType": "new", "wake": 27_000_000_000i64,
             "at": 1_715_012_889_000_000_100i64, "seen": 631_152_000_000_000i64, "either": either, "wide": { "decimal": "1.00" } })
     };
-    // Each version has a worker of its own, which knows the other's columns only from the store.
+    // Each version is written by a new worker, which knows the earlier columns only from the store.
     for (version, order) in [
         order(1, 1, "19.90", json!(7), json!(5)),
         order(2, 1 << 40, "12345678901234567.89", json!(7.5), json!("x")),
@@ -135,7 +137,7 @@ fn a_table_that_has_files_keeps_its_types_until_it_is_switched() {
         job.report(format!("run --until-end {flags}").trim_end());
     };
     let types = |folder: &str| clients(&["types", job.path(folder).to_str().unwrap()]);
-    // 55acbe3 left such files, and no `_columns`.
+    // Commit 55acbe3 wrote files with the declared types, and no `_columns` folder.
     run(0, "--set files.types=declared");
     fs::remove_dir_all(job.path("data/_columns")).unwrap();
     run(1, "");

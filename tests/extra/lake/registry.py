@@ -1,8 +1,15 @@
-"""A stand-in for Confluent's Schema Registry: registry.py FOLDER [CERTIFICATES [mutual]]. It prints its port.
+"""A mock of Confluent's Schema Registry, which prints its port.
 
-Files in FOLDER steer it: `down` makes it answer 503, `hung` makes it say nothing, and `login` holds the one
-Authorization header that it takes. It adds each path that is asked for to `asked`. `contexts` is a JSON object of
-the schemas that subjects have in contexts of their own, each with the id 1.
+Usage: registry.py FOLDER [CERTIFICATES [mutual]]
+
+Files in FOLDER control it:
+
+- While `down` exists, it answers 503.
+- While `hung` exists, it does not answer.
+- `login` holds the only Authorization header that it accepts.
+- `contexts` maps subjects to the schemas that they have in contexts of their own, each with the id 1.
+
+It appends the path of each GET request to the file `asked`.
 """
 
 import json

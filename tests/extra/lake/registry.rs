@@ -1,5 +1,7 @@
+//! Tests of reading Avro through the Schema Registry or a schema file: outages, credentials,
+//! contexts, framing and keys. Files in the job's folder control the mock, `registry.py`.
+
 use std::fs;
-use std::time::Duration;
 
 use base64::prelude::*;
 use serde_json::json;
@@ -9,6 +11,13 @@ use super::{AvroJob, clients, read, record, rows, sink};
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::{FileTree, Job, certificates, wait_until};
+
+/// Returns how often the mock registry has been asked for its most requested path.
+fn most_requests_for_one_path(job: &Job) -> usize {
+    let log = fs::read_to_string(job.path("asked")).unwrap();
+    let count = |path: &str| log.lines().filter(|line| *line == path).count();
+    log.lines().map(count).max().unwrap_or(0)
+}
 
 #[test]
 fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each() {
@@ -34,14 +43,21 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
     topic.send_records(bad.map(|value| topic.record(0, value)));
     avro.send(&versions(), [(0, 0, click(3, 0))]);
 
+    job.write("asked", "");
     job.write("hung", "");
     worker = job.start("run --json");
     worker.await_log("is waiting");
     job.write("down", "");
-    // Longer than a request may take, and many times as long as a tuple may.
-    std::thread::sleep(Duration::from_secs(12));
+    // The worker repeats a request only after the last one has failed. The first repeat thus shows
+    // that a request has timed out, which takes several times `message_timeout`.
+    wait_until("a request has timed out", || most_requests_for_one_path(job) >= 2);
+    let requests_while_hung = most_requests_for_one_path(job);
     fs::remove_file(job.path("hung")).unwrap();
-    std::thread::sleep(Duration::from_secs(6));
+    // With the next request the bolt gets the 503, and the request after that shows that the
+    // record is still being retried.
+    wait_until("a request is retried after a 503", || {
+        most_requests_for_one_path(job) >= requests_while_hung + 2
+    });
     assert_eq!((topic.committed(&job.name), read_dead_letters(&job.name).len()), (vec![1, 1], 0));
     job.start("validate").exits(1, &["the schema registry", "503"]);
     fs::remove_file(job.path("down")).unwrap();
@@ -61,7 +77,7 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
         ]
     );
 
-    // What it has fetched outlasts an outage.
+    // Schemas that the worker has fetched stay usable during an outage.
     job.write("down", "");
     job.write("asked", "");
     topic.send_records([topic.record(1, b"\0\0\0\0\x01\x08\x00")]);

@@ -1,4 +1,7 @@
-"""Another client than ours for the bucket of the tests: bucket.py COMMAND PREFIX [FOLDER]."""
+"""Reads and changes the test bucket with boto3, independently of rainband's S3 client.
+
+Usage: bucket.py COMMAND PREFIX [FOLDER]
+"""
 
 import contextlib
 import os
@@ -27,7 +30,7 @@ def keys():
 
 
 def uploads():
-    """MinIO does not list them by prefix."""
+    """Returns the unfinished multipart uploads below the prefix. MinIO cannot filter them by prefix itself."""
     found = s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
     return [{"Key": one["Key"], "UploadId": one["UploadId"]} for one in found if one["Key"].startswith(prefix)]
 

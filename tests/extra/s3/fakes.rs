@@ -1,4 +1,5 @@
-//! Servers on loopback that misbehave as MinIO will not.
+//! Servers on loopback for the S3 faults that MinIO cannot produce: a proxy that loses requests or
+//! replies, and a store that ignores conditional writes.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -7,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-/// Gives its URL.
+/// Calls `handle` on a new thread for each connection. Returns the server's URL.
 fn serve(handle: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -20,7 +21,7 @@ fn serve(handle: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
     url
 }
 
-/// Calls `pass` with what comes, until it says no or the line ends.
+/// Calls `pass` with each chunk that arrives, until `pass` returns false or the connection ends.
 fn for_each_chunk(mut from: &TcpStream, mut pass: impl FnMut(&[u8]) -> bool) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer)
@@ -28,19 +29,22 @@ fn for_each_chunk(mut from: &TcpStream, mut pass: impl FnMut(&[u8]) -> bool) {
     {}
 }
 
+/// Which half of a call that completes a multipart upload is lost.
 #[derive(Clone, Copy)]
 pub enum Loss {
     Request,
     Reply,
 }
 
-/// A line to MinIO that loses the completions of uploads, or their replies.
+/// A proxy to MinIO that closes the connection in place of forwarding an upload's completion, or
+/// the reply to it.
 pub struct LossyProxy {
     loss: Loss,
     pub has_lost: AtomicBool,
 }
 
 impl LossyProxy {
+    /// Starts the proxy, and returns it with its URL.
     pub fn open(loss: Loss) -> (Arc<Self>, String) {
         let proxy = Arc::new(Self { loss, has_lost: AtomicBool::new(false) });
         (proxy.clone(), serve(move |client| proxy.forward(&client)))
@@ -77,7 +81,8 @@ impl LossyProxy {
     }
 }
 
-/// An empty store that takes every put, whatever its condition. Gives its URL, and the puts so far.
+/// Starts an empty store that accepts every PUT, whatever its condition. Returns its URL, and a
+/// list that collects the path of each PUT.
 pub fn store_ignoring_conditions() -> (String, Arc<Mutex<Vec<String>>>) {
     let puts = Arc::new(Mutex::new(Vec::new()));
     let seen = puts.clone();
@@ -95,7 +100,7 @@ pub fn store_ignoring_conditions() -> (String, Arc<Mutex<Vec<String>>>) {
                     (200, "")
                 }
                 (Some("DELETE"), _) => (204, ""),
-                // The body of a request.
+                // This chunk is the body of a request.
                 _ => return true,
             };
             let length = body.len();

@@ -1,4 +1,5 @@
-//! Files on a real MinIO, read back with boto3.
+//! Tests of the file sink on S3, against a real MinIO. `bucket.py` reads the files back with boto3,
+//! and `fakes` has the servers that inject faults.
 
 mod fakes;
 
@@ -18,13 +19,14 @@ use crate::support::{
     FileTree, Job, STATIC_MEMBER, certificates, repository, signal, stdout_of, wait_until,
 };
 
+/// The endpoint of the MinIO without TLS.
 pub const PLAIN: &str = "http://127.0.0.1:19000";
 const TLS: &str = "https://127.0.0.1:19443";
 
-/// One test freezes it.
+/// Tests hold this lock for reading. A test that freezes MinIO holds it for writing.
 pub static MINIO: RwLock<()> = RwLock::new(());
 
-/// `settings` go on from within `[files]`.
+/// Returns a job that dedups and writes to MinIO. `settings` are appended inside `[files]`.
 fn new_job(settings: &str) -> Job {
     job_in_group(STATIC_MEMBER, settings)
 }
@@ -39,6 +41,7 @@ fn job_in_group(group: &str, settings: &str) -> Job {
     job
 }
 
+/// Runs a command of `bucket.py`, and returns its output.
 pub fn bucket(endpoint: &str, arguments: &[&str]) -> String {
     let mut python = Command::new(program("PYTHON"));
     python.arg(repository("tests/extra/s3/bucket.py")).args(arguments);
@@ -51,12 +54,13 @@ pub fn fetch_from(endpoint: &str, folder: &str) -> FileTree {
     FileTree::read(copy.path())
 }
 
-/// How many parts each unfinished upload has.
+/// Returns the number of parts of each unfinished multipart upload.
 fn unfinished(job: &Job) -> Vec<usize> {
     bucket(PLAIN, &["parts", &job.name]).lines().map(|count| count.parse().unwrap()).collect()
 }
 
-/// Each id is there once, nothing is left over, and the audit agrees.
+/// Checks that each id is in the files once, that nothing is left staged, and that the audit
+/// passes.
 #[track_caller]
 fn check(job: &Job, ids: Range<i64>) -> FileTree {
     let tree = fetch_from(PLAIN, &job.name);
@@ -66,7 +70,7 @@ fn check(job: &Job, ids: Range<i64>) -> FileTree {
     tree
 }
 
-/// Each line has 16 KiB.
+/// Sends records that each make a line of 16 KiB.
 fn send_large(topic: &Topic, ids: Range<i64>) {
     topic.send(0, ids.map(|id| format!("{:<16382}}}", format!("{{\"id\":{id}"))));
 }
@@ -107,7 +111,7 @@ fn folders_keep_their_escapes_and_audit_trace_and_replay_work() {
 fn a_kill_leaves_no_upload_and_a_file_of_many_parts_is_rebuilt() {
     let _shared = MINIO.read();
     let job = new_job("path = 'all'\nroll_age = '1h'\n[worker]\nmemory = '16MiB'");
-    // Four whole parts, and five whole reads of the audit.
+    // The file has 20 MiB: exactly four parts of the upload, and five reads of the audit.
     send_large(&Topic::create(&job.name, 1), 0..1280);
     let worker = job.start("run");
     wait_until("parts are uploaded", || unfinished(&job).iter().any(|&parts| parts >= 2));
@@ -144,7 +148,7 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     assert_eq!(job.run_to_end()["read"], 0);
     check(&job, 0..100);
 
-    // As a bucket's rule for old uploads would.
+    // The upload is aborted, as a bucket's lifecycle rule for old uploads would do.
     die_before_publishing(100..200);
     bucket(PLAIN, &["abort", &job.name]);
     job.start("run --until-end").exits(0, &["is neither there nor at"]);
@@ -207,7 +211,8 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
 
     let tree = fetch_from(PLAIN, &job.name);
     assert!(tree.ids() == Vec::from_iter(0..sent), "{} lines for {sent} ids", tree.lines().len());
-    // A kill between the start of an upload and its marker leaves one with no data.
+    // A kill between the start of an upload and the writing of its marker leaves an upload with no
+    // parts.
     assert!(tree.staged().is_empty() && unfinished(&job).iter().all(|&parts| parts == 0));
     tree.assert_in_offset_order(4);
     job.report("audit --deep");
@@ -276,7 +281,7 @@ fn wrong_keys_and_settings_are_named_and_tls_checks_the_server() {
 
     bucket(TLS, &["create", ""]);
     let ca = certificates().join("ca.pem");
-    // What the settings give is not mixed with these.
+    // These variables must be ignored, since the settings have credentials and an endpoint.
     let others = [("AWS_SESSION_TOKEN", "stale".as_ref()), ("AWS_ENDPOINT_URL_S3", PLAIN.as_ref())];
     let variables = [&[("SSL_CERT_FILE", &*ca)], &others[..]].concat();
     job.start_with(&format!("run --until-end --json --set files.{tls}"), &variables).report();

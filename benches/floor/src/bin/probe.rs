@@ -21,13 +21,14 @@ const TICK: Duration = Duration::from_millis(2);
 const PER_TICK: usize = 10;
 const RECORDS: usize = 150_000;
 const WARM_UP: usize = 50_000;
-/// It shares no factor with `PER_TICK`, so every place in a tick is timed.
+/// One record in this many is timed. The number shares no factor with `PER_TICK`, so every place in
+/// a tick gets timed.
 const TIMED_EVERY: usize = 49;
 
 type Table = (Arc<Session>, PreparedStatement);
 
 async fn await_row(table: &Table, id: &str, sent: Instant) -> Result<Duration> {
-    // Asking more often after a long wait would only add to the jam.
+    // The pause grows with the wait, since frequent polls would only add load to a slow server.
     loop {
         sleep(sent.elapsed() / 20).await;
         if table.0.execute_unpaged(&table.1, (id,)).await?.into_rows_result()?.rows_num() > 0 {
@@ -69,7 +70,7 @@ async fn main() -> Result<()> {
         }
     }
     let delays = try_join_all(timed).await?.into_iter().collect::<Result<Vec<_>>>()?;
-    // For the last rows, which are not timed.
+    // Waits for the last rows, which are not timed.
     sleep(Duration::from_secs(1)).await;
     println!("{RECORDS}");
     let report = |delay: fn(&Vec<Duration>) -> Duration| {

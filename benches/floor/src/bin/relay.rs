@@ -11,6 +11,7 @@ use scylla::client::session_builder::SessionBuilder;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The columns of the table `bench.bare`.
 #[derive(serde::Deserialize)]
 struct Row {
     id: String,
