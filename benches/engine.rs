@@ -65,7 +65,7 @@ fn engine(config: &Config) -> Result<Topology> {
         .try_map("decode", |message| {
             Ok(u64::from_le_bytes(message.value().unwrap_or_default().try_into()?))
         })
-        .map("toil", move |&number| burn_cpu(number, steps))
+        .map("compute", move |&number| burn_cpu(number, steps))
         .map("odd", |number| 2 * number + 1)
         .sink("sum", Sum { found: 0.into(), expected: u64::from(PARTITIONS) * each * each });
     t.build()

@@ -54,7 +54,7 @@ fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
 #[test]
 fn a_merge_keeps_one_order_and_a_reject_affects_only_its_own_branch() {
     let test = of_words(|words| {
-        let slow = words.async_bolt("dawdle", 4, VariableDelay::default);
+        let slow = words.async_bolt("delay", 4, VariableDelay::default);
         let counted =
             words.stateful_bolt("count", || Count).map("show", |(w, n)| format!("{w}={n}"));
         let upper = words.try_map("upper", |word| match word.as_str() {

@@ -139,7 +139,7 @@ fn a_direct_grouping_with_no_target_stops_the_worker_and_loses_nothing() {
 fn files_and_state_behind_parallel_bolts_get_each_tuple_once_and_in_emit_order() {
     let test = of_words(|lines| {
         let words = split(lines).shuffle(3).map("upper", |word| word.to_uppercase());
-        let words = words.async_bolt("dawdle", 8, VariableDelay::default);
+        let words = words.async_bolt("delay", 8, VariableDelay::default);
         let words = words.fields(4, |word| word).filter("real", |word| word != "UM");
         words
             .stateful_bolt("count", || Count)

@@ -81,11 +81,11 @@ fn a_bolt_that_hangs_is_named_fails_the_health_check_and_ends_the_worker() {
 
 #[test]
 fn a_worker_that_is_killed_or_frozen_in_the_same_call_every_time_blames_no_record() {
-    let job = job("bolt", "dawdle");
+    let job = job("bolt", "wait");
     let in_the_call = |timeout: &str| {
         let run = format!("run --until-end --json --set worker.message_timeout={timeout}");
         let mut worker = job.start_example("poison", &run);
-        worker.await_log("dawdling");
+        worker.await_log("waiting for the file go");
         worker
     };
     for signal in ["KILL", "ABRT", "KILL", "ABRT", "KILL", "ABRT"] {

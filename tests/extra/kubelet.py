@@ -27,7 +27,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-NODE = "stand-in"
+NODE = "fake-node"
 PROXY_PORT = 16080
 HOME = Path(sys.argv[1])
 KUBECONFIG = Path(os.environ["KUBECONFIG"])

@@ -114,7 +114,7 @@ fn mixed(config: &Config) -> Result<Topology> {
         .flat_map("split", |&id| (0..3).map(move |part| Part { id, part, count: 0 }))
         .shuffle(3)
         .map("copy", |part| *part)
-        .async_bolt("dawdle", 64, || RandomDelay)
+        .async_bolt("delay", 64, || RandomDelay)
         .stateful_bolt("count", || Count);
     parts.sink("parts", FileBolt::new(config.section("parts")?));
     parts.output(TOTALS).sink("totals", FileBolt::new(config.section("totals")?));

@@ -31,8 +31,8 @@ fn misbehave(record: &Record, place: &str) -> Record {
         Some("exit") => std::process::exit(3),
         Some("overflow") => drop(recurse(0)),
         Some("hang") => sleep(Duration::MAX),
-        Some("dawdle") => {
-            eprintln!("dawdling");
+        Some("wait") => {
+            eprintln!("waiting for the file go");
             while !std::path::Path::new("go").exists() {
                 sleep(Duration::from_millis(300));
             }
