@@ -91,7 +91,7 @@ pub use formats::json::bolts::{CheckJson, ParseJson, ParseText};
 pub use lake::sink::FileBolt;
 pub use records::avro::Avro;
 pub use records::json::{FieldPath, Json};
-pub use repartition::bolts::Repartition;
+pub use repartition::Repartition;
 pub use setup::toml_topology::ingest;
 pub use state::{State, StatefulBolt, Storable};
 pub use topology::{

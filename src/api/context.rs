@@ -10,15 +10,15 @@ use super::metrics::Metrics;
 use super::replay_hooks::ReplayHooks;
 use super::{Counter, Gauge, Notebook};
 use crate::base::Clock;
-use crate::tuple::lineage::Step;
+use crate::tuple::lineage::LineageStep;
 
 /// Where a component runs. Its `open` hook gets one, and may keep a clone.
 #[derive(Clone)]
 pub struct Context {
     worker: Arc<SharedContext>,
-    seat: TaskIdentity,
+    identity: TaskIdentity,
     /// Set in a replay.
-    pub(crate) rerun: Option<Arc<dyn ReplayHooks>>,
+    pub(crate) replay_hooks: Option<Arc<dyn ReplayHooks>>,
     pub(crate) notebook: Option<Arc<Notebook>>,
 }
 
@@ -78,11 +78,16 @@ impl Context {
         let topology = topology.to_owned();
         let warnings = Mutex::default();
         let worker = Arc::new(SharedContext { topology, mode, clock, metrics, warnings });
-        Self { worker, seat: TaskIdentity::default(), rerun: None, notebook: None }
+        Self { worker, identity: TaskIdentity::default(), replay_hooks: None, notebook: None }
     }
 
-    pub(crate) fn seated(&self, seat: TaskIdentity) -> Self {
-        Self { worker: self.worker.clone(), seat, rerun: self.rerun.clone(), notebook: None }
+    pub(crate) fn for_task(&self, identity: TaskIdentity) -> Self {
+        Self {
+            worker: self.worker.clone(),
+            identity,
+            replay_hooks: self.replay_hooks.clone(),
+            notebook: None,
+        }
     }
 
     /// The name of the topology, or its `renamed_from` if that is set.
@@ -92,23 +97,23 @@ impl Context {
 
     /// The name of the component.
     pub fn component(&self) -> &str {
-        &self.seat.name
+        &self.identity.name
     }
 
     /// Which of the [`tasks`](Self::tasks) this is, counted from 0.
     pub fn task(&self) -> usize {
-        self.seat.task
+        self.identity.task
     }
 
     /// How many tasks the bolt's grouping gave it in this worker. Without a grouping, 1.
     pub fn tasks(&self) -> usize {
-        self.seat.tasks
+        self.identity.tasks
     }
 
     /// The topic and the partition that this copy of a bolt serves, unless it has a grouping.
     /// Spouts, sinks and async bolts serve all partitions.
     pub fn partition(&self) -> Option<(&str, i32)> {
-        self.seat.partition.as_ref().map(|(topic, partition)| (&**topic, *partition))
+        self.identity.partition.as_ref().map(|(topic, partition)| (&**topic, *partition))
     }
 
     /// The clock that timeouts and ticks run on.
@@ -154,11 +159,11 @@ impl Context {
     }
 
     pub(crate) fn node(&self) -> usize {
-        self.seat.node
+        self.identity.node
     }
 
     pub(crate) fn seeks(&self) -> u32 {
-        self.seat.seeks
+        self.identity.seeks
     }
 
     pub(crate) fn log_warnings(&self) {
@@ -169,11 +174,15 @@ impl Context {
         self.worker.warnings.lock().given.clone()
     }
 
-    pub(crate) fn stand_ins(&self) -> Option<&LocalBackends> {
-        if let RunMode::Local(_, stand_ins) = &self.worker.mode { Some(stand_ins) } else { None }
+    pub(crate) fn local_backends(&self) -> Option<&LocalBackends> {
+        if let RunMode::Local(_, local_backends) = &self.worker.mode {
+            Some(local_backends)
+        } else {
+            None
+        }
     }
 
-    pub(crate) fn step(&self, stage: usize) -> Step {
-        Step { node: self.seat.node, stage, task: self.seat.task, output: "" }
+    pub(crate) fn step(&self, stage: usize) -> LineageStep {
+        LineageStep { node: self.identity.node, stage, task: self.identity.task, output: "" }
     }
 }

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::tuple::Record;
-use crate::tuple::batch::{Batch, Item};
-use crate::tuple::lineage::{Lineage, Parents, Step};
+use crate::tuple::batch::Batch;
+use crate::tuple::emitted::{Emitted, OutputRecords, Port};
+use crate::tuple::lineage::LineageStep;
 
 /// The name and the type of an extra output of a bolt: Storm's named stream.
 ///
@@ -51,44 +52,30 @@ impl<T> Clone for Output<T> {
 
 impl<T> Copy for Output<T> {}
 
-/// An output of a component, with its type hidden.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Port {
-    pub name: &'static str,
-    record: Option<TypeId>,
-}
-
-impl Port {
-    pub const MAIN: Self = Self { name: "", record: None };
-}
-
-/// What a component emitted for one batch.
-pub(crate) type Emitted = Vec<(Port, Batch)>;
-
 /// Takes what a bolt emits, and anchors it to the tuple in hand.
 pub struct Emitter<T> {
     records: Vec<T>,
     /// By record that is kept, the index of its input.
     sources: Vec<u32>,
     targets: Vec<(u32, usize)>,
-    extras: Vec<Extra>,
+    extras: Vec<ExtraOutput>,
 }
 
-struct Extra {
+struct ExtraOutput {
     port: Port,
-    records: Box<dyn Records>,
+    records: Box<dyn AnyRecords>,
     sources: Vec<u32>,
 }
 
 /// A `Vec` with its type hidden.
-trait Records: Any + Send + Sync {
+trait AnyRecords: Any + Send + Sync {
     fn count(&self) -> usize;
     fn cut_to(&mut self, count: usize);
 
     fn share(self: Box<Self>) -> Arc<dyn Any + Send + Sync>;
 }
 
-impl<T: Record> Records for Vec<T> {
+impl<T: Record> AnyRecords for Vec<T> {
     fn count(&self) -> usize {
         self.len()
     }
@@ -113,7 +100,7 @@ impl<T: Record> Emitter<T> {
         let port = output.port();
         let Some(extra) = self.extras.iter_mut().find(|extra| extra.port == port) else {
             let records = Box::new(vec![record]);
-            return self.extras.push(Extra { port, records, sources: Vec::new() });
+            return self.extras.push(ExtraOutput { port, records, sources: Vec::new() });
         };
         let records: &mut dyn Any = &mut *extra.records;
         records.downcast_mut::<Vec<U>>().expect("a port has one type").push(record);
@@ -160,52 +147,21 @@ impl<T: Record> Emitter<T> {
         self.extras.iter_mut().for_each(|extra| extra.records.cut_to(extra.sources.len()));
     }
 
-    pub(crate) fn into_columns(self) -> impl Iterator<Item = Column> {
-        let main = Column {
+    pub(crate) fn into_outputs(self) -> impl Iterator<Item = OutputRecords> {
+        let main = OutputRecords {
             port: Port::MAIN,
             records: Arc::new(self.records),
             sources: self.sources,
             targets: self.targets.into(),
         };
-        let extras = self.extras.into_iter().map(|Extra { port, records, sources }| Column {
-            port,
-            records: records.share(),
-            sources,
-            targets: Arc::default(),
+        let extras = self.extras.into_iter().map(|ExtraOutput { port, records, sources }| {
+            OutputRecords { port, records: records.share(), sources, targets: Arc::default() }
         });
         std::iter::once(main).chain(extras).filter(|column| !column.sources.is_empty())
     }
 
     /// For sources that are indexes into `input`.
-    pub(crate) fn into_batches(self, input: &Batch, step: Step) -> Emitted {
-        self.into_columns().map(|column| column.into_batch(input, step)).collect()
-    }
-}
-
-/// The records for one output.
-pub(crate) struct Column {
-    pub port: Port,
-    pub records: Arc<dyn Any + Send + Sync>,
-    /// By record, the index of its input.
-    pub sources: Vec<u32>,
-    pub targets: Arc<[(u32, usize)]>,
-}
-
-impl Column {
-    pub fn into_batch(self, input: &Batch, step: Step) -> (Port, Batch) {
-        let sources = || self.sources.iter().map(|&source| input.items[source as usize]);
-        let items = (0..).zip(sources()).map(|(record, item)| Item { record, ..item }).collect();
-        let lineage = input.lineage.clone().map(|parent| {
-            Arc::new(Lineage {
-                parent: Some(parent),
-                step: Step { output: self.port.name, ..step },
-                parents: Parents::Each(sources().map(|item| item.record).collect()),
-                first: 0,
-                targets: self.targets,
-            })
-        });
-        let block = input.block.clone();
-        let stage = input.stage;
-        (self.port, Batch { block, stage, records: self.records, items, lineage, charge: None })
+    pub(crate) fn into_batches(self, input: &Batch, step: LineageStep) -> Emitted {
+        self.into_outputs().map(|column| column.into_batch(input, step)).collect()
     }
 }

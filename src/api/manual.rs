@@ -1,12 +1,11 @@
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::emitter::Column;
-use super::unacked::Ticket;
 use super::{Context, Emitter, Unacked};
 use crate::base::Result;
 use crate::tuple::Record;
+use crate::tuple::batch_call::Anchoring;
+use crate::tuple::emitted::OutputRecords;
 
 /// A bolt that keeps tuples, anchors what it emits, and acks or fails them itself, now or later.
 ///
@@ -108,7 +107,7 @@ impl Flush {
 
     /// Whether a tuple is of the partition that asks. Behind a grouping, a bolt has others too.
     pub fn concerns<T: Record>(&self, tuple: &Unacked<T>) -> bool {
-        let (topic, partition, _) = tuple.tuple().carrier();
+        let (topic, partition, _) = tuple.tuple().as_read();
         (topic, partition) == (&*self.topic, self.partition)
     }
 }
@@ -133,19 +132,6 @@ pub struct Collector<T> {
     anchoring: Anchoring,
 }
 
-/// The anchors of what was emitted. A column's sources are indexes into `sets`.
-#[derive(Default)]
-pub(crate) struct Anchoring {
-    tickets: Vec<Ticket>,
-    sets: Vec<Range<usize>>,
-}
-
-impl Anchoring {
-    pub fn of(&self, source: u32) -> &[Ticket] {
-        &self.tickets[self.sets[source as usize].clone()]
-    }
-}
-
 impl<T: Record> Collector<T> {
     /// Sends a record downstream, anchored to one tuple.
     pub fn emit<In: Record>(&mut self, anchor: &Unacked<In>, record: T) {
@@ -161,10 +147,10 @@ impl<T: Record> Collector<T> {
         anchors: impl IntoIterator<Item = &'a Unacked<In>>,
     ) -> &mut Emitter<T> {
         self.close_set();
-        let Anchoring { tickets, sets } = &mut self.anchoring;
-        let start = tickets.len();
-        tickets.extend(anchors.into_iter().map(Unacked::ticket));
-        sets.push(start..tickets.len());
+        let Anchoring { tuple_ids, sets } = &mut self.anchoring;
+        let start = tuple_ids.len();
+        tuple_ids.extend(anchors.into_iter().map(Unacked::tuple_id));
+        sets.push(start..tuple_ids.len());
         &mut self.emitter
     }
 
@@ -176,8 +162,8 @@ impl<T: Record> Collector<T> {
         self.emitter.keep(self.anchoring.sets.len().saturating_sub(1));
     }
 
-    pub(crate) fn finish(mut self) -> (Vec<Column>, Anchoring) {
+    pub(crate) fn finish(mut self) -> (Vec<OutputRecords>, Anchoring) {
         self.close_set();
-        (self.emitter.into_columns().collect(), self.anchoring)
+        (self.emitter.into_outputs().collect(), self.anchoring)
     }
 }

@@ -46,12 +46,12 @@ impl Metrics {
         self.gauges.lock().entry(name.to_owned()).or_default().clone()
     }
 
-    pub fn counts(&self) -> BTreeMap<String, u64> {
+    pub fn counter_values(&self) -> BTreeMap<String, u64> {
         let counters = self.counters.lock();
         counters.iter().map(|(name, count)| (name.clone(), count.0.load(Relaxed))).collect()
     }
 
-    pub fn levels(&self) -> BTreeMap<String, f64> {
+    pub fn gauge_values(&self) -> BTreeMap<String, f64> {
         let level = |gauge: &Gauge| f64::from_bits(gauge.0.load(Relaxed));
         self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), level(gauge))).collect()
     }

@@ -2,14 +2,14 @@
 
 mod bolt;
 mod context;
-pub(crate) mod emitter;
-pub(crate) mod manual;
+mod emitter;
+mod manual;
 pub(crate) mod metrics;
 mod notebook;
 pub(crate) mod replay_hooks;
 mod sink;
 mod spout;
-pub(crate) mod unacked;
+mod unacked;
 
 pub use bolt::{AsyncBolt, Bolt};
 pub use context::Context;
@@ -18,7 +18,7 @@ pub use emitter::{Emitter, Output};
 pub use manual::{Collector, Flush, FlushReason, ManualBolt};
 pub use metrics::{Counter, Gauge};
 pub use notebook::Notebook;
-pub(crate) use sink::{AnySink, DeliveryOrder, OnOldRecord, erase_sink, guarded, write_each};
+pub(crate) use sink::{DeliveryOrder, OnOldRecord, write_each};
 pub use sink::{Sink, SinkOptions};
 pub(crate) use spout::Placement;
 pub use spout::{QueueSpout, Spout, SpoutOptions};

@@ -8,18 +8,18 @@ use parking_lot::Mutex;
 use crate::tuple::batch::Block;
 
 /// A partition and an offset.
-pub(crate) type Place = (i32, i64);
+pub(crate) type PartitionOffset = (i32, i64);
 
 /// What a replay knows about its records, and changes in their course.
 pub(crate) trait ReplayHooks: Send + Sync {
     /// Whether the tuples of a record go from one component to the next.
-    fn routes(&self, from: usize, to: usize, place: Place) -> bool;
+    fn routes(&self, from: usize, to: usize, place: PartitionOffset) -> bool;
 
     /// Whether a dedup let the record through the first time, if that is known and still stands.
-    fn passed(&self, dedup: usize, place: Place) -> Option<bool>;
+    fn passed(&self, dedup: usize, place: PartitionOffset) -> Option<bool>;
 
     /// The timestamp for a row that had `first`.
-    fn row_timestamp(&self, place: Place, first: i64) -> i64;
+    fn row_timestamp(&self, place: PartitionOffset, first: i64) -> i64;
 
     /// Set if rows are to replace what their records wrote before.
     fn rewrite(&self) -> Option<&Rewrite>;
@@ -35,7 +35,7 @@ pub(crate) struct Rewrite {
     /// In microseconds. It is higher than that of every earlier replay.
     pub shift: i64,
     /// Whether this run is the first one, which writes nothing.
-    pub only_notes: bool,
+    pub is_dry_run: bool,
     pub later_writes: Arc<LaterWrites>,
 }
 
@@ -53,7 +53,7 @@ impl Rewrite {
     }
 
     /// The later writes to a row that the shifted timestamp of a replayed record would overwrite.
-    pub fn overtaken(&self, row: u64, first_timestamp: i64) -> Vec<Columns> {
+    pub fn writes_within_shift(&self, row: u64, first_timestamp: i64) -> Vec<Columns> {
         let within = first_timestamp + 1..=first_timestamp + self.shift;
         let all = self.later_writes.0.lock();
         let writes = all.get(&row).into_iter().flatten();
@@ -65,7 +65,7 @@ impl Rewrite {
 }
 
 impl Block {
-    pub fn place(&self, root: u32) -> Place {
+    pub fn partition_offset(&self, root: u32) -> PartitionOffset {
         (self.partition, self.messages[root as usize].offset())
     }
 }

@@ -1,16 +1,11 @@
-use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
 
-use async_trait::async_trait;
+use futures::StreamExt;
 use futures::future::join;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 
-use super::unacked::SinkCall;
 use super::{Context, Unacked};
-use crate::base::{Error, Result, call_tracker, panic_error};
+use crate::base::{Error, Result, call_tracker};
 use crate::tuple::{Message, Record, Tuple};
 
 /// The end of a stream: writes tuples somewhere, many at a time and at least once.
@@ -89,13 +84,9 @@ pub(crate) async fn write_each<T: Record>(sink: &(impl Sink<T> + ?Sized), tuples
 async fn write_one<T: Record>(sink: &(impl Sink<T> + ?Sized), unacked: Unacked<T>) {
     let tuple = unacked.tuple();
     let result =
-        call_tracker::polling(tuple.suspect(), pin!(async { sink.write(tuple).await })).await;
+        call_tracker::track_polls(tuple.root_offset(), pin!(async { sink.write(tuple).await }))
+            .await;
     unacked.ack_or_fail(result);
-}
-
-/// Turns a panic of the user's code into an error.
-pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panic_error(panic)))
 }
 
 /// How the engine drives a [`Sink`].
@@ -209,61 +200,5 @@ impl SinkOptions {
     /// What `validate` prints as this sink's guarantee.
     pub fn guarantee(self, guarantee: impl Into<String>) -> Self {
         Self { guarantee: guarantee.into(), ..self }
-    }
-}
-
-/// A [`Sink`] or an async bolt, with its record type hidden.
-#[async_trait]
-pub(crate) trait AnySink: Send + Sync {
-    fn options(&self) -> SinkOptions;
-    fn takes_topic(&self, topic: &str) -> bool;
-    async fn check(&self, context: &Context) -> Result<()>;
-    async fn open(&mut self, context: &Context) -> Result<()>;
-    async fn write(&self, call: Arc<SinkCall>);
-    async fn delete(&self, call: Arc<SinkCall>);
-    async fn close(&self) -> Result<()>;
-}
-
-pub(crate) fn erase_sink<T: Record>(sink: impl Sink<T>) -> Box<dyn AnySink> {
-    Box::new(Typed(sink, PhantomData))
-}
-
-struct Typed<S, T>(S, PhantomData<fn(T)>);
-
-#[async_trait]
-impl<S: Sink<T>, T: Record> AnySink for Typed<S, T> {
-    fn options(&self) -> SinkOptions {
-        self.0.options()
-    }
-
-    fn takes_topic(&self, topic: &str) -> bool {
-        self.0.takes_topic(topic)
-    }
-
-    async fn check(&self, context: &Context) -> Result<()> {
-        guarded(self.0.check(context)).await
-    }
-
-    async fn open(&mut self, context: &Context) -> Result<()> {
-        guarded(self.0.open(context)).await
-    }
-
-    async fn write(&self, call: Arc<SinkCall>) {
-        self.0.write_batch(call.tuples()).await;
-    }
-
-    async fn delete(&self, call: Arc<SinkCall>) {
-        let delete = |unacked: Unacked<Message>| async move {
-            let tuple = unacked.tuple();
-            let result =
-                call_tracker::polling(tuple.suspect(), pin!(async { self.0.delete(tuple).await }))
-                    .await;
-            unacked.ack_or_fail(result);
-        };
-        FuturesUnordered::from_iter(call.tuples().into_iter().map(delete)).collect().await
-    }
-
-    async fn close(&self) -> Result<()> {
-        guarded(self.0.close()).await
     }
 }

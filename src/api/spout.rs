@@ -134,7 +134,7 @@ pub trait QueueSpout: Send + Sync + 'static {
 #[must_use]
 pub struct SpoutOptions {
     pub(crate) placement: Placement,
-    pub(crate) needs_stand_in: bool,
+    pub(crate) uses_local_input: bool,
     pub(crate) takes_rejects: bool,
     pub(crate) forgets: bool,
 }
@@ -163,7 +163,7 @@ impl SpoutOptions {
 
     /// Local mode and tests do not run it, but give it their input, as they do for Kafka.
     pub fn stand_in(self, wanted: bool) -> Self {
-        Self { needs_stand_in: wanted, ..self }
+        Self { uses_local_input: wanted, ..self }
     }
 
     /// It cannot give a message again once that is committed. So a seek back is refused, as is a replay

@@ -29,7 +29,7 @@ pub(crate) struct CallTracker {
     offset: AtomicI64,
     calls: AtomicU64,
     /// Not 0 while the thread waits for its death to be recorded: the signal, or -1 for an exit.
-    pub death: AtomicI32,
+    pub fatal_signal: AtomicI32,
 }
 
 /// A call that is under way.
@@ -47,7 +47,7 @@ impl CallTracker {
         ALL.lock().clone()
     }
 
-    pub fn own() -> Option<&'static Self> {
+    pub fn current() -> Option<&'static Self> {
         OWN.get()
     }
 
@@ -62,7 +62,7 @@ impl CallTracker {
 }
 
 /// Runs a component's code, for a lane or for none.
-pub(crate) fn visit<T>(node: usize, lane: Option<u64>, work: impl FnOnce() -> T) -> T {
+pub(crate) fn in_component<T>(node: usize, lane: Option<u64>, work: impl FnOnce() -> T) -> T {
     struct Leave(&'static CallTracker);
     impl Drop for Leave {
         fn drop(&mut self) {
@@ -75,7 +75,7 @@ pub(crate) fn visit<T>(node: usize, lane: Option<u64>, work: impl FnOnce() -> T)
         OWN.set(Some(new));
         new
     }));
-    take_up(None);
+    begin_call(None);
     own.0.lane.store(lane.unwrap_or(NO_LANE), Relaxed);
     own.0.node.store(node, Relaxed);
     work()
@@ -83,7 +83,7 @@ pub(crate) fn visit<T>(node: usize, lane: Option<u64>, work: impl FnOnce() -> T)
 
 /// Says that a call begins, for the record at an offset or for none.
 #[inline]
-pub(crate) fn take_up(offset: Option<i64>) {
+pub(crate) fn begin_call(offset: Option<i64>) {
     if let Some(own) = OWN.get() {
         own.offset.store(offset.unwrap_or(NO_OFFSET), Relaxed);
         own.calls.store(own.calls.load(Relaxed).wrapping_add(1), Relaxed);
@@ -91,23 +91,23 @@ pub(crate) fn take_up(offset: Option<i64>) {
 }
 
 /// Does something that is for no record, within the call for one.
-pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn without_record<T>(work: impl FnOnce() -> T) -> T {
     let offset = OWN.get().map(|own| own.offset.load(Relaxed));
-    take_up(None);
+    begin_call(None);
     let result = work();
-    take_up(offset);
+    begin_call(offset);
     result
 }
 
 /// Makes each poll of users' `work` a call for one record, and turns its panic into an error.
-pub(crate) fn polling<T>(
+pub(crate) fn track_polls<T>(
     offset: Option<i64>,
     mut work: Pin<&mut impl Future<Output = Result<T>>>,
 ) -> impl Future<Output = Result<T>> {
     std::future::poll_fn(move |context| {
-        take_up(offset);
+        begin_call(offset);
         let polled = catch_panic(|| work.as_mut().poll(context));
-        take_up(None);
+        begin_call(None);
         polled?
     })
 }

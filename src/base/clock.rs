@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-pub(crate) trait Time: Send + Sync {
+pub(crate) trait TimeSource: Send + Sync {
     /// The time since the worker began. It never goes back.
     fn now(&self) -> Duration;
     fn wall_ms(&self) -> i64;
@@ -12,7 +12,7 @@ pub(crate) trait Time: Send + Sync {
 
 /// The worker's clock. In the [test driver](crate::test), it moves only when the test moves it.
 #[derive(Clone)]
-pub struct Clock(pub(crate) Arc<dyn Time>);
+pub struct Clock(pub(crate) Arc<dyn TimeSource>);
 
 impl Clock {
     /// Milliseconds since the epoch.

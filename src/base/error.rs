@@ -3,6 +3,8 @@ use std::fmt::{self, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use futures::FutureExt;
+
 /// The result of a bolt, a sink or a topology's definition.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,9 +25,9 @@ pub enum ErrorKind {
 /// A failure, and what to do about it. `?` turns any standard error into [`ErrorKind::Retry`].
 // One pointer, so that each tuple's `Result` stays in a register.
 #[derive(Clone)]
-pub struct Error(Arc<Details>);
+pub struct Error(Arc<ErrorDetails>);
 
-struct Details {
+struct ErrorDetails {
     kind: ErrorKind,
     message: String,
     in_settings: bool,
@@ -33,7 +35,7 @@ struct Details {
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Details { kind, message: message.to_string(), in_settings: false }.into())
+        Self(ErrorDetails { kind, message: message.to_string(), in_settings: false }.into())
     }
 
     /// The record may succeed next time.
@@ -60,7 +62,7 @@ impl Error {
     pub fn settings(message: impl Display) -> Self {
         let kind = ErrorKind::Fatal;
         let message = message.to_string();
-        Self(Details { kind, message, in_settings: true }.into())
+        Self(ErrorDetails { kind, message, in_settings: true }.into())
     }
 
     /// What the engine does about this error.
@@ -71,12 +73,12 @@ impl Error {
     /// Puts `what` in front of the message, and keeps the kind.
     #[must_use]
     pub fn context(self, what: impl Display) -> Self {
-        Self(Details { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
+        Self(ErrorDetails { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
     }
 
     /// An error of the same kind that says something else.
     pub(crate) fn with_message(&self, message: String) -> Self {
-        Self(Details { message, ..*self.0 }.into())
+        Self(ErrorDetails { message, ..*self.0 }.into())
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {
@@ -123,4 +125,9 @@ pub(crate) fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
     Error::retry(format!("panicked: {}", text.unwrap_or("no message")))
+}
+
+/// Turns a panic of the user's code into an error.
+pub(crate) async fn catch_async_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panic_error(panic)))
 }

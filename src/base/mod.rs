@@ -11,5 +11,5 @@ pub(crate) mod versioned;
 
 pub use clock::Clock;
 pub use error::{Error, ErrorKind, Result};
-pub(crate) use error::{catch_panic, panic_error};
+pub(crate) use error::{catch_async_panic, catch_panic, panic_error};
 pub(crate) use features::needs_feature;

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::key::{KeyOf, WriteKey};
 use crate::base::{Error, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::records::json::FieldPath;
+use crate::records::key::{KeyOf, WriteKey};
 use crate::topology::dedup::{DedupSpec, KeyHasher};
-use crate::topology::rebuilt::{Rebuilt, Recipe};
+use crate::topology::restartable_bolt::{BoltFactory, RestartableBolt};
 use crate::topology::{
-    DedupScope, KeepsPartitions, Logic, NodeKind, NodeRole, StatefulNode, Stream,
+    DedupScope, KeepsPartitions, NodeKind, NodeRole, StatefulLogic, StatefulNode, Stream,
 };
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item};
@@ -98,7 +98,7 @@ impl<T: Serialize + Record> Dedup<T> {
 }
 
 struct Hasher<T> {
-    write_key: Rebuilt<WriteKey<T>>,
+    write_key: RestartableBolt<WriteKey<T>>,
     definition: KeyDefinition,
 }
 
@@ -113,7 +113,7 @@ impl<T: Record> KeyHasher for Hasher<T> {
         let mut json = Vec::new();
         let mut failure = None;
         for &item in &input.items {
-            call_tracker::take_up(input.block.suspect(item.root));
+            call_tracker::begin_call(input.block.offset_of(item.root));
             json.clear();
             match self.write_key.call(|write_key| write_key(tuple(item), &mut json)) {
                 Ok(()) => hashes.push(Some(self.definition.hash(&json))),
@@ -124,7 +124,7 @@ impl<T: Record> KeyHasher for Hasher<T> {
                 }
             }
         }
-        call_tracker::take_up(None);
+        call_tracker::begin_call(None);
         failure
     }
 }
@@ -150,18 +150,22 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     {
         let Dedup { write_key, fields, version, window, scope, max_keys } = dedup;
         let definition = KeyDefinition::new(&fields, version);
-        let recipe = Arc::new(Recipe::without_hooks(move || write_key.clone()));
+        let recipe = Arc::new(BoltFactory::without_hooks(move || write_key.clone()));
         let spec = DedupSpec {
             hasher: Arc::new(move |context| {
-                Box::new(Hasher { write_key: Rebuilt::new(&recipe, context), definition })
+                Box::new(Hasher { write_key: RestartableBolt::new(&recipe, context), definition })
             }),
             definition,
             // Timestamps are whole milliseconds.
             window_ms: i64::try_from(window.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX),
             scope,
         };
-        let node =
-            StatefulNode { logic: Logic::Dedup(spec), stage: 0, max_keys, role: NodeRole::Dedup };
+        let node = StatefulNode {
+            logic: StatefulLogic::Dedup(spec),
+            stage: 0,
+            max_keys,
+            role: NodeRole::Dedup,
+        };
         self.add(name, Ok(NodeKind::Stateful(node)))
     }
 }

@@ -1,7 +1,6 @@
 //! The stock bolts.
 
 mod dedup;
-pub(crate) mod key;
 mod shaping;
 mod totals;
 mod window;

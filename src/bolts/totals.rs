@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Emitter;
 use crate::base::{Error, Result};
-use crate::repartition::bolts::{DEFAULT_PARTITIONS, Repartition};
+use crate::repartition::{DEFAULT_PARTITIONS, Repartition};
 use crate::state::{State, StatefulBolt, Storable};
 use crate::topology::{KeepsPartitions, Stream};
 use crate::tuple::{Record, Tuple};

@@ -12,7 +12,7 @@ use super::index::{Conflict, Extent, Memtable, Merged, Origin, Runs, UnresolvedC
 use super::key::Key;
 use super::sessions::{Claimant, SessionState, Sessions};
 use super::time::{Arrival, Horizon};
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::state::memory::Share;
 
 /// A smaller memtable is not worth rebuilding for its garbage.
@@ -234,7 +234,7 @@ impl Replica {
         let counts = |origin| self.sessions.is_visible(origin, claimant());
         match self.memtable.conflict_of(slot, self.limits.window_ms, counts) {
             None => Finding::First,
-            Some(Conflict::Unresolved(origin, claim)) if Rule::AwaitResolution.holds() => {
+            Some(Conflict::Unresolved(origin, claim)) if SafetyRule::AwaitResolution.holds() => {
                 let token = self.sessions.by_id(origin.session()).map_or(0, |s| s.session.token);
                 // The tuples of one message stand or fall together, so there is nothing to wait for.
                 let is_sibling = token == claimant().session.token
@@ -367,7 +367,7 @@ pub(crate) fn fuzz(bytes: &[u8]) -> bool {
     let Ok(message) = LogMessage::decode(bytes) else { return false };
     assert_eq!(LogMessage::decode(&message.encode().unwrap()).unwrap(), message);
     let local = crate::state::local::LocalState::unbounded();
-    let scheduler = crate::base::scheduler::seeded::Runner::new(0, 0).scheduler();
+    let scheduler = crate::base::scheduler::seeded::SeededRunner::new(0, 0).scheduler();
     let limits = Limits { window_ms: 1000, max_keys: Some(1) };
     let runs = Runs::empty(&local, &scheduler, "log");
     let mut replica = Replica::new(limits, runs, local.memtables.share());

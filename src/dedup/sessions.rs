@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Session, Writer};
 use super::index::{Origin, SessionId};
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 
 /// See [`Source::partition`](super::entry::Source::partition).
 type PartitionId = (u64, i32);
@@ -170,7 +170,7 @@ impl Sessions {
         if is_same_partition && owner.writer == own.writer {
             return owner.token == own.token
                 || is_committed(owner, origin, claimant.ancestors)
-                || !Rule::Uncommitted.holds();
+                || !SafetyRule::Uncommitted.holds();
         }
         let emptied_at = self.partitions.get(&owner.source.partition).map_or(0, |p| p.emptied.1);
         let is_void = owner.number < emptied_at

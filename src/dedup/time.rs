@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::tuple::Message;
 
 /// The time by which a record is compared with its copies: its own timestamp, however wrong that is.
@@ -154,7 +154,7 @@ impl Horizon {
                 || is_past(partition.idle_ms, arrival.clock_ms)
         };
         self.partitions.iter().any(has_passed)
-            && (self.partitions.iter().all(has_passed) || !Rule::SlowestPartition.holds())
+            && (self.partitions.iter().all(has_passed) || !SafetyRule::SlowestPartition.holds())
     }
 }
 

@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::partition::{PartitionEvent, PartitionHandle};
-use crate::api::emitter::Port;
 use crate::base::Error;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
-use crate::tuple::lineage::{Lineage, Parents, Step};
+use crate::tuple::emitted::Port;
+use crate::tuple::lineage::{Lineage, LineageStep, Parents};
 
 /// Keeps one tuple's tree open. If it is dropped before its fate is known, that tree is replayed.
 pub(crate) struct AnchorLink {
@@ -59,7 +59,7 @@ impl Drop for AnchorLink {
 /// Records that are anchored to the same several roots, on their way to the earliest that is still live.
 pub(crate) struct MultiAnchoredTuple {
     pub port: Port,
-    pub step: Step,
+    pub step: LineageStep,
     pub records: Arc<dyn Any + Send + Sync>,
     pub chosen: Range<u32>,
     pub first: u64,
@@ -80,7 +80,7 @@ impl MultiAnchoredTuple {
         let item = leader.items[0];
         let lineage = Lineage {
             parent: leader.lineage.clone(),
-            step: Step { stage: leader.stage, output: self.port.name, ..self.step },
+            step: LineageStep { stage: leader.stage, output: self.port.name, ..self.step },
             parents: Parents::One(item.record),
             first: self.first,
             targets: self.targets.clone(),

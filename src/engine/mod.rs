@@ -31,13 +31,14 @@ pub(crate) use options::{ReplayJob, ReplayKeys, WorkerOptions};
 pub(crate) use resume::{OffsetMetadata, committed_position};
 pub(crate) use worker::Worker;
 
-use crate::api::{AnySink, Context};
+use crate::api::Context;
 use crate::base::scheduler::{Scheduler, Sender};
 use crate::base::{Error, Result, call_tracker};
 use crate::lake::ledger::LedgerLayout;
+use crate::spi::AnySink;
 use crate::spi::source::Connection;
 use crate::state::local::LocalState;
-use crate::topology::rebuilt::Hooks;
+use crate::topology::restartable_bolt::Lifecycle;
 use crate::topology::{NodeKind, SpoutId, Topology};
 use crate::tracking::NodeId;
 
@@ -104,10 +105,10 @@ impl Engine {
     }
 
     /// A bolt that meets an outage is opened again for its first tuple.
-    pub fn open(&self, node: NodeId, bolt: &mut dyn Hooks) {
+    pub fn open(&self, node: NodeId, bolt: &mut dyn Lifecycle) {
         self.fail_at(
             node,
-            call_tracker::visit(node, None, || bolt.open())
+            call_tracker::in_component(node, None, || bolt.open())
                 .or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) }),
         );
     }

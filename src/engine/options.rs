@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::lake::ledger::WriterInfo;
 use crate::spi::changelog::Changelog;
-use crate::spi::source::{Needs, Source};
+use crate::spi::source::{Source, SourceRequirements};
 use crate::state::local::LocalState;
 use crate::topology::{DedupScope, NodeRole, SpoutId, Topology};
 use crate::tracking::RejectLimit;
@@ -134,9 +134,9 @@ impl WorkerOptions {
         LocalState::new(directory, self.state_memory / kinds)
     }
 
-    pub fn needs(&self, topology: &Topology, spout: SpoutId) -> Needs {
+    pub fn needs(&self, topology: &Topology, spout: SpoutId) -> SourceRequirements {
         let default = || format!("{}.dead-letters", topology.name);
-        Needs {
+        SourceRequirements {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
             has_changelog: topology.has_changelog(spout),

@@ -14,11 +14,11 @@ use super::Spool;
 use crate::base::Result;
 use crate::base::scheduler::{Scheduler, Task, yield_now};
 use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage};
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::{
     Assignment, Connector, GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo,
 };
-use crate::tuple::feed::{Feed, Reading};
-use crate::tuple::message::{OwnedMessage, Placed};
+use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
 /// The most messages in one read of a changelog. It is small, so that tests read several pages.
 const PAGE_MESSAGES: usize = 64;
@@ -46,7 +46,7 @@ pub(crate) struct Topic {
 
 #[derive(Default)]
 pub(crate) struct Partition {
-    pub messages: Vec<Placed>,
+    pub messages: Vec<MessageAtOffset>,
     pub earliest: i64,
     pub end: i64,
     pub committed: Option<GroupOffset>,
@@ -90,7 +90,7 @@ impl Broker {
 
     pub fn send(&self, partition: i32, message: OwnedMessage) {
         let readers = self.with(&message.topic.clone(), partition, |log| {
-            log.messages.push(Placed(log.end, message));
+            log.messages.push(MessageAtOffset(log.end, message));
             log.end += 1;
             std::mem::take(&mut log.reader)
         });
@@ -125,7 +125,7 @@ impl Broker {
         if let Some(spool) = self.spool.get()
             && let Err(error) = self.pump_spool(spool, &mut feed).await
         {
-            return feed.interrupt(Reading::Broken(error));
+            return feed.interrupt(FeedEvent::Broken(error));
         }
         let topic = feed.topic.clone();
         let partition = feed.partition;
@@ -139,11 +139,11 @@ impl Broker {
                     let rest =
                         &log.messages[log.messages.partition_point(|stored| stored.0 < position)..];
                     if position < log.earliest || position > log.end {
-                        feed.interrupt(Reading::OutOfRange);
+                        feed.interrupt(FeedEvent::OutOfRange);
                     } else if !rest.is_empty() {
                         feed.admit(rest, self.scheduler.wall_ms());
                     } else if position < log.end {
-                        feed.pass_to(log.end);
+                        feed.skip_to(log.end);
                     } else if !feed.is_over() {
                         if !log.reader.iter().any(|known| known.will_wake(context.waker())) {
                             log.reader.push(context.waker().clone());

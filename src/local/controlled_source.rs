@@ -10,8 +10,8 @@ use bytes::Bytes;
 use super::network::Network;
 use crate::base::Result;
 use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage};
+use crate::spi::feed::Feed;
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
-use crate::tuple::feed::Feed;
 
 pub(crate) struct ControlledSource {
     pub network: Network,

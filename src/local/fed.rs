@@ -6,13 +6,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::base::{Error, Result};
-use crate::spi::source::{ConnectContext, Connection, Connector, Needs};
+use crate::spi::source::{ConnectContext, Connection, Connector, SourceRequirements};
 use crate::topology::Topology;
 
 /// For the spouts that ask for it.
 pub(crate) fn feed_listeners(topology: &mut Topology) {
-    for (_, spec) in
-        topology.spouts.iter_mut().filter(|(_, spec)| spec.connector.spout_options().needs_stand_in)
+    for (_, spec) in topology
+        .spouts
+        .iter_mut()
+        .filter(|(_, spec)| spec.connector.spout_options().uses_local_input)
     {
         spec.connector = Arc::new(Fed([spec.connector.topics().concat()]));
     }
@@ -31,11 +33,11 @@ impl Connector for Fed {
         topic == self.0[0]
     }
 
-    fn connect(&self, _: Needs, _: ConnectContext) -> Result<Connection> {
+    fn connect(&self, _: SourceRequirements, _: ConnectContext) -> Result<Connection> {
         Err(Error::fatal("a stand-in has no servers"))
     }
 
-    async fn check(&self, _: Needs) -> Result<BTreeMap<String, i32>> {
+    async fn check(&self, _: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         Ok(BTreeMap::new())
     }
 }

@@ -122,7 +122,7 @@ impl Messages {
         is_enveloped: bool,
     ) -> Result<Self> {
         let spouts = Vec::from_iter(
-            topology.fed_spouts().map(|(spout, _)| topology.spouts[spout].1.connector.clone()),
+            topology.input_spouts().map(|(spout, _)| topology.spouts[spout].1.connector.clone()),
         );
         let first_topic = spouts.first().and_then(|spout| spout.topics().first()).cloned();
         Ok(Self {

@@ -26,10 +26,11 @@ use self::network::Network;
 pub(crate) use self::output::list_own_files;
 use self::repartition::LocalRepartition;
 pub(crate) use self::spool::Spool;
-use crate::api::{Context, erase_sink};
+use crate::api::Context;
 use crate::base::Result;
 use crate::base::scheduler::Scheduler;
 use crate::setup::Setup;
+use crate::spi::erase_sink;
 use crate::spi::source::{Connection, LogPoint, Start};
 use crate::stores::OpenStore;
 use crate::stores::disk::Disk;
@@ -61,7 +62,7 @@ impl Servers {
             let spec = &mut setup.topology.spouts[spout].1;
             let dead_letters = erase_sink(self.letters.clone());
             spec.start = Start::At(LogPoint::Earliest);
-            connections.push(if spec.connector.is_own() {
+            connections.push(if spec.connector.is_user_code() {
                 Connection {
                     dead_letters,
                     ..setup.connect(spout, context, &self.network.scheduler, &open)?

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::broker::Broker;
 use super::network::Network;
 use crate::base::{Error, Result};
-use crate::repartition::stamp::RepartitionLog;
+use crate::spi::repartition::RepartitionLog;
 use crate::topology::{SpoutId, Topology};
 use crate::tuple::message::OwnedMessage;
 

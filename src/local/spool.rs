@@ -8,7 +8,7 @@ use serde_bytes::ByteBuf;
 
 use crate::base::Result;
 use crate::base::spill::{RUN_BYTES, Spill};
-use crate::tuple::message::{OwnedMessage, Placed};
+use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
 /// A partition reads this much at a time.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -99,7 +99,7 @@ impl Spool {
         topic: &Arc<str>,
         partition: i32,
         offset: i64,
-    ) -> Result<Vec<Placed>> {
+    ) -> Result<Vec<MessageAtOffset>> {
         let partition =
             self.partitions.get(&(topic.clone(), partition)).filter(|own| offset < own.end);
         let Some((&first, &run)) = partition.and_then(|own| own.runs.range(..=offset).next_back())
@@ -109,7 +109,7 @@ impl Spool {
         let place = |(offset, spooled): (i64, Result<Spooled>)| {
             let Spooled { timestamp, key, value, headers } = spooled?;
             let [key, value] = [key, value].map(|bytes| bytes.map(|bytes| bytes.into_vec().into()));
-            Ok(Placed(
+            Ok(MessageAtOffset(
                 offset,
                 OwnedMessage {
                     topic: topic.clone(),

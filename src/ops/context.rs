@@ -105,7 +105,7 @@ impl AdminContext {
     }
 
     pub(super) fn is_own(&self, topic: &str) -> bool {
-        self.spout(topic).is_ok_and(|spout| self.topology.spouts[spout].1.connector.is_own())
+        self.spout(topic).is_ok_and(|spout| self.topology.spouts[spout].1.connector.is_user_code())
     }
 
     /// `None` for a topic that is gone, and for a spout of the user's own, which is not opened.

@@ -5,7 +5,7 @@ use super::context::Log;
 use super::scan::Scan;
 use crate::base::Result;
 use crate::spi::source::LogPoint;
-use crate::tuple::feed::MemoryBudget;
+use crate::tuple::memory::MemoryBudget;
 
 /// How many messages tell the time at an offset, so that no single wrong one does.
 const SAMPLE: i64 = 16;

@@ -3,7 +3,7 @@
 use super::AdminContext;
 use super::scan::Scan;
 use crate::base::Result;
-use crate::tuple::feed::MemoryBudget;
+use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
 /// About `count` of each topic, from all of its partitions.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::base::scheduler::{Mailbox, mailbox};
 use crate::base::{Error, Result};
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::Source;
 use crate::tuple::batch::Block;
-use crate::tuple::feed::{Feed, FeedControl, MemoryBudget, Reading};
+use crate::tuple::memory::{FeedControl, MemoryBudget};
 
 pub(super) struct Scan {
     gate: Arc<FeedControl>,
-    readings: Mailbox<Reading>,
+    readings: Mailbox<FeedEvent>,
     /// The offsets that are still to come.
     rest: Range<i64>,
     name: String,
@@ -30,10 +31,10 @@ impl Scan {
         source.read(Feed {
             topic: topic.into(),
             partition,
-            gate: gate.clone(),
+            control: gate.clone(),
             until: range.end,
             write_clock: Default::default(),
-            repartition: None,
+            origin_decoder: None,
             deliver,
         });
         Self { gate, readings, rest: range, name: format!("{topic}:{partition}") }
@@ -45,15 +46,15 @@ impl Scan {
             return Ok(None);
         }
         match self.readings.next().await {
-            Reading::Block(block) => {
+            FeedEvent::Block(block) => {
                 self.rest.start = block.end;
                 Ok(Some(block))
             }
-            Reading::Ended(_) | Reading::OutOfRange => Err(Error::fatal(format!(
+            FeedEvent::Ended(_) | FeedEvent::OutOfRange => Err(Error::fatal(format!(
                 "offset {} is not in {}, or no longer",
                 self.rest.start, self.name
             ))),
-            Reading::Broken(error) => Err(error.context(&self.name)),
+            FeedEvent::Broken(error) => Err(error.context(&self.name)),
         }
     }
 }

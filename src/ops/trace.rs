@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::AdminContext;
 use super::dead_letters::{Dismissal, LetterReader, Round};
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::engine::observe::status::time_text;
 use crate::lake::ledger::{
@@ -141,7 +141,7 @@ impl Trace {
 pub(crate) async fn trace(
     site: &AdminContext,
     topic: &str,
-    place @ (partition, offset): Place,
+    place @ (partition, offset): PartitionOffset,
 ) -> Result<Trace> {
     let log = site.peek(topic).await?;
     let mut trace = Trace::default();
@@ -229,7 +229,7 @@ pub(crate) async fn trace(
     Ok(trace)
 }
 
-fn sender(page: &HistoryPage, (partition, offset): Place) -> Option<String> {
+fn sender(page: &HistoryPage, (partition, offset): PartitionOffset) -> Option<String> {
     let LedgerEntry::Commit(commit) = &page.entry else { return None };
     let span =
         commit.partitions.get(&partition).filter(|span| (span.from..span.to).contains(&offset))?;
@@ -244,7 +244,7 @@ fn sender(page: &HistoryPage, (partition, offset): Place) -> Option<String> {
 async fn cross(
     site: &AdminContext,
     repartition: &RepartitionSpec,
-    (topic, topic_id, (partition, offset)): (&str, Option<&str>, Place),
+    (topic, topic_id, (partition, offset)): (&str, Option<&str>, PartitionOffset),
     so_far: &mut Trace,
 ) -> Result<()> {
     let own = site.topology.topic_of(repartition);
@@ -281,7 +281,7 @@ async fn cross(
 fn follow(
     site: &AdminContext,
     page: &HistoryPage,
-    place @ (partition, offset): Place,
+    place @ (partition, offset): PartitionOffset,
     passes: &mut Vec<Pass>,
 ) {
     let mut pass = Pass {
@@ -339,7 +339,7 @@ fn follow(
 fn read_commit(
     site: &AdminContext,
     commit: &CommitEntry,
-    place @ (partition, offset): Place,
+    place @ (partition, offset): PartitionOffset,
     pass: &mut Pass,
 ) {
     let span = &commit.partitions[&partition];
@@ -366,7 +366,7 @@ fn read_commit(
     pass.written_by = Some(WrittenBy::of(&commit.by));
 }
 
-fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): Place) -> Lines {
+fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): PartitionOffset) -> Lines {
     let mut lines = Vec::new();
     let mut first_line = 1u64;
     for run in &file.runs {
@@ -391,7 +391,7 @@ fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): Place) 
 async fn add_replays(
     site: &AdminContext,
     topic: &str,
-    place: Place,
+    place: PartitionOffset,
     passes: &mut Vec<Pass>,
 ) -> Result<()> {
     for round in Round::all(site, topic).await?.into_iter().filter(|round| round.plan.has(place)) {
@@ -419,7 +419,7 @@ async fn add_replays(
 async fn add_errors(
     site: &AdminContext,
     topic: &str,
-    place: Place,
+    place: PartitionOffset,
     passes: &mut [Pass],
 ) -> Result<()> {
     if !passes.iter().any(|pass| matches!(pass.fate, Fate::Rejected | Fate::Committed)) {

@@ -3,6 +3,7 @@
 pub(crate) mod avro;
 pub(crate) mod fields;
 pub(crate) mod json;
+pub(crate) mod key;
 mod view;
 
 pub(crate) use view::View;

@@ -1,5 +1,10 @@
 //! Moves tuples between workers through a Kafka topic.
 
-pub(crate) mod bolts;
+mod builder;
+mod encoder;
+mod origins;
 pub(crate) mod sequences;
 pub(crate) mod stamp;
+
+pub(crate) use builder::DEFAULT_PARTITIONS;
+pub use builder::Repartition;

@@ -176,7 +176,7 @@ impl Setup {
         let url = self.storage.clone();
         let scheduler = scheduler.clone();
         let host = ConnectContext {
-            context: context.seated(self.topology.seat(*node)),
+            context: context.for_task(self.topology.task_identity(*node)),
             storage: Box::new(move || open(&url)),
             spawn: Arc::new(move |task| scheduler.spawn(task).boxed()),
             until_end: self.options.until_end,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::base::Result;
-use crate::repartition::stamp;
+use crate::spi::repartition::REPARTITION_SUFFIX;
 
 /// A read ends with the message that brings it to this many bytes.
 pub(crate) const PAGE_BYTES: usize = 8 << 20;
@@ -32,7 +32,7 @@ impl ChangelogId {
     pub fn topic_name(&self, topology: &str) -> String {
         let qualified = |topic: &str| {
             let own_part = topic.strip_prefix(topology).filter(|rest| rest.starts_with('.'));
-            match own_part.is_some_and(|rest| rest.ends_with(stamp::SUFFIX)) {
+            match own_part.is_some_and(|rest| rest.ends_with(REPARTITION_SUFFIX)) {
                 true => topic.to_owned(),
                 false => format!("{topology}.{topic}"),
             }

@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use crate::base::Error;
+use crate::records::fields::DeadLetterContent;
 use crate::tuple::Tuple;
 
 /// The record on the stream to the dead letters.
@@ -12,18 +11,7 @@ pub(crate) struct Rejection {
     pub topic_id: Arc<str>,
     pub error: Error,
     pub topology: Arc<str>,
-    pub content: LetterContent,
-}
-
-/// How a letter differs from its message, in a topology that masks or drops fields.
-#[derive(Default)]
-pub(crate) struct LetterContent {
-    /// The value without the hidden values that no step reads, if it had any.
-    pub value: Option<Bytes>,
-    /// The paths that were hidden and those that were read, as JSON. Not set for a value that cannot be parsed.
-    pub redacted_paths: Option<String>,
-    /// Whether the letter may still have a masked or dropped value.
-    pub has_hidden_values: bool,
+    pub content: DeadLetterContent,
 }
 
 impl Rejection {
@@ -32,7 +20,7 @@ impl Rejection {
     /// The version of a letter that only points to its message, which was too large for the topic.
     /// An older program would take it for a tombstone.
     pub const POINTER_VERSION: u32 = 2;
-    /// The version of a letter with a [`LetterContent`]. An older program would replay it as if it were whole.
+    /// The version of a letter with a [`DeadLetterContent`]. An older program would replay it as if it were whole.
     pub const REDACTED_VERSION: u32 = 3;
     /// An error may quote a record, and the letter must still fit its topic.
     pub const LONGEST_ERROR: usize = 4000;
@@ -60,7 +48,7 @@ impl Rejection {
     }
 
     fn common_headers(letter: Tuple<'_, Self>, version: u32) -> [(&'static str, String); 9] {
-        let (topic, partition, message) = letter.carrier();
+        let (topic, partition, message) = letter.as_read();
         [
             ("rainband.version", version.to_string()),
             ("rainband.topic", topic.to_owned()),
@@ -81,7 +69,7 @@ impl Rejection {
             "rainband.error" => (name, format!("{value:.300}")),
             _ => (name, value),
         };
-        let size = ("rainband.omitted_bytes", letter.carrier().2.size().to_string());
+        let size = ("rainband.omitted_bytes", letter.as_read().2.size().to_string());
         Self::common_headers(letter, Self::POINTER_VERSION)
             .into_iter()
             .map(adapt)

@@ -1,7 +1,11 @@
 //! The traits that connectors implement for the engine.
 
+mod any_sink;
 pub(crate) mod changelog;
 mod dead_letter;
+pub(crate) mod feed;
+pub(crate) mod repartition;
 pub(crate) mod source;
 
-pub(crate) use dead_letter::{LetterContent, Rejection};
+pub(crate) use any_sink::{AnySink, erase_sink};
+pub(crate) use dead_letter::Rejection;

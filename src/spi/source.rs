@@ -9,11 +9,12 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::changelog::{Changelog, ChangelogId};
-use crate::api::{AnySink, Context, SpoutOptions};
+use crate::api::{Context, SpoutOptions};
 use crate::base::{Error, Result};
-use crate::repartition::stamp::RepartitionLog;
+use crate::spi::AnySink;
+use crate::spi::feed::Feed;
+use crate::spi::repartition::RepartitionLog;
 use crate::stores::Store;
-use crate::tuple::feed::Feed;
 use crate::tuple::message::OwnedMessage;
 
 /// A spout, as the builder keeps it.
@@ -50,7 +51,7 @@ pub(crate) enum OnGap {
 
 /// What a spout's servers have to provide.
 #[derive(Default)]
-pub(crate) struct Needs {
+pub(crate) struct SourceRequirements {
     pub topology: String,
     pub dead_letter_topic: String,
     /// Whether the spout feeds bolts that keep their state in a changelog.
@@ -64,7 +65,7 @@ pub(crate) struct Needs {
     pub prefetch: usize,
 }
 
-impl Needs {
+impl SourceRequirements {
     /// Each group has its own, since plans are for one group's workers.
     pub fn slot_topic(&self, group: Option<&str>) -> String {
         format!("{}.slots", group.unwrap_or(&self.topology))
@@ -117,7 +118,7 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     /// Whether it is the user's own code, which local mode and tests run as it is.
-    fn is_own(&self) -> bool {
+    fn is_user_code(&self) -> bool {
         false
     }
 
@@ -126,16 +127,16 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     /// Makes clients, without waiting for a server.
-    fn connect(&self, needs: Needs, host: ConnectContext) -> Result<Connection>;
+    fn connect(&self, needs: SourceRequirements, host: ConnectContext) -> Result<Connection>;
 
     /// Checks the servers and changes nothing. Gives the partitions of each topic to read.
-    async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>>;
+    async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>>;
 
     /// Sends messages, and makes their topics with so many partitions if they are missing.
     /// Tells `advance` of progress, and gives the count for each topic.
     async fn produce(
         &self,
-        _needs: Needs,
+        _needs: SourceRequirements,
         _input: InputMessages<'_>,
         _partitions: i32,
         _advance: &(dyn Fn(u64) + Sync),
@@ -179,13 +180,13 @@ pub(crate) const OPEN_END: i64 = i64::MAX;
 pub(crate) type Assignment = BTreeMap<String, BTreeSet<i32>>;
 
 /// Is dropped when the worker has let go of what an event took from it.
-pub(crate) type Release = Arc<dyn Send + Sync>;
+pub(crate) type RevokeGuard = Arc<dyn Send + Sync>;
 
 pub(crate) type GroupListener = Arc<dyn Fn(GroupEvent) + Send + Sync>;
 
 pub(crate) enum GroupEvent {
     /// All that the worker holds from now on.
-    Assigned(Assignment, Release),
+    Assigned(Assignment, RevokeGuard),
     /// The same, but others may be reading the rest already.
     Lost(Assignment),
     /// Commit what is settled now, and do not wait for files to fill.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::Chunks;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::base::scheduler::{Scheduler, yield_now};
 use crate::base::{Error, Result, versioned};
 use crate::spi::changelog::{Changelog, ChangelogId, ChangelogPage};
@@ -80,7 +80,7 @@ struct LinkedRun {
 
 impl Links {
     fn add(&mut self, offset: i64, predecessor: Option<i64>) {
-        let predecessor = match Rule::Chain.holds() {
+        let predecessor = match SafetyRule::Chain.holds() {
             true => predecessor,
             false => predecessor.and(self.runs.last().map(|run| *run.offsets.end())),
         };
@@ -186,7 +186,7 @@ impl PartitionLog {
         let id = self.id();
         let what = format!("the changelog of {}:{}", self.topic, self.partition);
         let append = || self.changelog.append(&id, self.partition, &message);
-        let last = self.scheduler.outlast(&what, append).await?.offset;
+        let last = self.scheduler.retry_while_unavailable(&what, append).await?.offset;
         Ok(Chain { first: chain.map_or(last, |chain| chain.first), last })
     }
 

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::rebuilt::failed_to_open;
-
-use crate::api::unacked::SinkCall;
-use crate::api::{AnySink, AsyncBolt, Context, Emitter, SinkOptions, Unacked, guarded};
-use crate::base::{Error, Result, call_tracker};
+use super::restartable_bolt::failed_to_open;
+use crate::api::{AsyncBolt, Context, Emitter, SinkOptions, Unacked};
+use crate::base::{Error, Result, call_tracker, catch_async_panic};
+use crate::spi::AnySink;
 use crate::tuple::Record;
+use crate::tuple::batch_call::BatchCall;
 
-struct Shared<B, In> {
+struct SharedAsyncBolt<B, In> {
     factory: Box<dyn Fn() -> B + Send + Sync>,
     concurrency: u32,
     context: Option<Context>,
@@ -30,17 +30,17 @@ pub(super) fn erase<In: Record, B: AsyncBolt<In>>(
 ) -> Box<dyn AnySink> {
     let factory = Box::new(factory);
     let bolt = Mutex::new(None);
-    Box::new(Shared { factory, concurrency, context: None, bolt, input: PhantomData })
+    Box::new(SharedAsyncBolt { factory, concurrency, context: None, bolt, input: PhantomData })
 }
 
-impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
+impl<In: Record, B: AsyncBolt<In>> SharedAsyncBolt<B, In> {
     async fn bolt(&self) -> Result<Arc<B>> {
         let mut slot = self.bolt.lock().await;
         if let Some(bolt) = &*slot {
             return Ok(bolt.clone());
         }
         let context = self.context.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
-        let built = guarded(async {
+        let built = catch_async_panic(async {
             let mut bolt = (self.factory)();
             bolt.open(context).await.map(|()| bolt)
         });
@@ -51,7 +51,7 @@ impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
         let bolt = self.bolt().await?;
         let mut out = Emitter::with_capacity(0);
         let work = async { Ok(bolt.process(input.tuple(), &mut out).await) };
-        let ending = call_tracker::polling(input.tuple().suspect(), pin!(work)).await;
+        let ending = call_tracker::track_polls(input.tuple().root_offset(), pin!(work)).await;
         match ending {
             Ok(result) => result.map(|()| out),
             Err(panic) => {
@@ -63,7 +63,7 @@ impl<In: Record, B: AsyncBolt<In>> Shared<B, In> {
 }
 
 #[async_trait]
-impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
+impl<In: Record, B: AsyncBolt<In>> AnySink for SharedAsyncBolt<B, In> {
     fn options(&self) -> SinkOptions {
         SinkOptions::default().concurrency(self.concurrency)
     }
@@ -81,7 +81,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
         self.bolt().await.map(drop)
     }
 
-    async fn write(&self, call: Arc<SinkCall>) {
+    async fn write(&self, call: Arc<BatchCall>) {
         let step = self.context.as_ref().map(|context| context.step(call.batch.stage));
         for input in call.clone().tuples() {
             let result = self.process(&input).await.map(|mut out| {
@@ -94,10 +94,10 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for Shared<B, In> {
     }
 
     /// It asks for no tombstones.
-    async fn delete(&self, _call: Arc<SinkCall>) {}
+    async fn delete(&self, _call: Arc<BatchCall>) {}
 
     async fn close(&self) -> Result<()> {
         let Some(bolt) = self.bolt.lock().await.take() else { return Ok(()) };
-        guarded(async { bolt.close().await }).await
+        catch_async_panic(async { bolt.close().await }).await
     }
 }

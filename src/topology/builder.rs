@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Stream;
-use super::graph::{Node, NodeKind, Outlet, Topology};
+use super::graph::{Node, NodeKind, NodeOutput, Topology};
 use super::grouping::Grouping;
 use super::repartitions::RepartitionSpec;
-use crate::api::emitter::Port;
 use crate::api::metrics::Metrics;
 use crate::api::{Counter, Gauge};
 use crate::base::{Error, Result};
 use crate::spi::source::{LogPoint, SpoutSpec, Start};
 use crate::tracking::NodeId;
 use crate::tuple::Message;
+use crate::tuple::emitted::Port;
 
 impl Topology {
     /// Begins a topology. Its name is the default consumer group, and a part of the names of its
@@ -23,7 +23,7 @@ impl Topology {
             name: name.into(),
             metrics: Arc::default(),
             draft: RefCell::default(),
-            viewers: RefCell::default(),
+            tap_serializers: RefCell::default(),
         }
     }
 }
@@ -46,7 +46,7 @@ pub struct Builder {
     name: String,
     metrics: Arc<Metrics>,
     draft: RefCell<Draft>,
-    pub(super) viewers: RefCell<super::Viewers>,
+    pub(super) tap_serializers: RefCell<super::TapSerializers>,
 }
 
 #[derive(Default)]
@@ -54,25 +54,25 @@ struct Draft {
     spouts: Vec<(NodeId, SpoutSpec)>,
     nodes: Vec<Node>,
     repartitions: Vec<RepartitionSpec>,
-    wires: Vec<Wire>,
+    wires: Vec<StreamSpec>,
     stages: usize,
     first_error: Option<Error>,
 }
 
 /// What a [`Stream`] stands for.
 #[derive(Clone, Default)]
-pub(super) struct Wire {
+pub(super) struct StreamSpec {
     pub inputs: Vec<(NodeId, Port)>,
     pub grouping: Option<Grouping>,
 }
 
 /// A component before it is wired.
-pub(crate) struct Part {
+pub(crate) struct NodeSpec {
     pub kind: NodeKind,
     pub tick: Option<Duration>,
 }
 
-impl From<NodeKind> for Part {
+impl From<NodeKind> for NodeSpec {
     fn from(kind: NodeKind) -> Self {
         Self { kind, tick: None }
     }
@@ -101,7 +101,7 @@ impl Builder {
             draft.spouts.push((draft.nodes.len(), spec));
             NodeKind::Spout.into()
         });
-        Stream::new(self, self.add(name, Wire::default(), part, false))
+        Stream::new(self, self.add(name, StreamSpec::default(), part, false))
     }
 
     /// Adds the spout that reads what the last node sends.
@@ -157,18 +157,18 @@ impl Builder {
             nodes,
             repartitions,
             metrics: self.metrics,
-            viewers: self.viewers.into_inner(),
+            tap_serializers: self.tap_serializers.into_inner(),
             rules: Arc::default(),
         };
         topology.check()?;
         Ok(topology)
     }
 
-    pub(crate) fn refuse(&self, why: impl std::fmt::Display) {
+    pub(crate) fn record_error(&self, why: impl std::fmt::Display) {
         self.draft.borrow_mut().first_error.get_or_insert(Error::settings(why));
     }
 
-    pub(super) fn wire(&self, id: usize) -> Wire {
+    pub(super) fn wire(&self, id: usize) -> StreamSpec {
         self.draft.borrow().wires[id].clone()
     }
 
@@ -179,7 +179,7 @@ impl Builder {
             .any(|repartition| nodes[node].upstream.contains(&spouts[repartition.spout].0))
     }
 
-    pub(super) fn add_wire(&self, wire: Wire) -> usize {
+    pub(super) fn add_wire(&self, wire: StreamSpec) -> usize {
         let wires = &mut self.draft.borrow_mut().wires;
         wires.push(wire);
         wires.len() - 1
@@ -190,10 +190,16 @@ impl Builder {
     }
 
     /// Adds a node at the end of a wire, and gives the wire of its main output.
-    pub(super) fn add(&self, name: &str, wire: Wire, part: Result<Part>, is_end: bool) -> usize {
+    pub(super) fn add(
+        &self,
+        name: &str,
+        wire: StreamSpec,
+        part: Result<NodeSpec>,
+        is_end: bool,
+    ) -> usize {
         let mut draft = self.draft.borrow_mut();
         let id = draft.nodes.len();
-        let Part { mut kind, tick } = part.unwrap_or_else(|error| {
+        let NodeSpec { mut kind, tick } = part.unwrap_or_else(|error| {
             draft.first_error.get_or_insert(error);
             NodeKind::Spout.into()
         });
@@ -205,22 +211,22 @@ impl Builder {
         let mut upstream = BTreeSet::from([id]);
         for &(from, port) in &wire.inputs {
             let input = &mut draft.nodes[from];
-            input.outlet_mut(port).takers.push(id);
+            input.output_mut(port).subscribers.push(id);
             upstream.extend(&input.upstream);
             match &input.kind {
                 NodeKind::Spout | NodeKind::Stateful(_) => origins.extend([from]),
                 _ => origins.extend(&input.origins),
             }
         }
-        let main = Outlet { port: Port::MAIN, takers: Vec::new(), may_end: is_end };
-        let Wire { inputs, grouping } = wire;
+        let main = NodeOutput { port: Port::MAIN, subscribers: Vec::new(), may_end: is_end };
+        let StreamSpec { inputs, grouping } = wire;
         let name = name.into();
-        let outlets = vec![main];
+        let outputs = vec![main];
         draft.nodes.push(Node {
             name,
             inputs,
             grouping,
-            outlets,
+            outputs,
             origins,
             upstream,
             tick,
@@ -228,6 +234,6 @@ impl Builder {
             kind,
         });
         drop(draft);
-        self.add_wire(Wire { inputs: vec![(id, Port::MAIN)], grouping: None })
+        self.add_wire(StreamSpec { inputs: vec![(id, Port::MAIN)], grouping: None })
     }
 }

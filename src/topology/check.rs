@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::graph::{Node, NodeKind, NodeRole, SpoutId, Topology};
 use super::grouping::MOST_TASKS;
 use crate::api::Context;
-use crate::api::emitter::Port;
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
 use crate::tracking::NodeId;
+use crate::tuple::emitted::Port;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 
@@ -78,7 +78,7 @@ impl Topology {
         if self.find(name) != Some(id) {
             return Err(format!("two components are named `{name}`; rename one"));
         }
-        for outlet in node.outlets.iter().filter(|o| o.takers.is_empty() && !o.may_end) {
+        for outlet in node.outputs.iter().filter(|o| o.subscribers.is_empty() && !o.may_end) {
             let which = match outlet.port {
                 Port::MAIN if matches!(node.kind, NodeKind::Stateful(_)) => continue,
                 Port::MAIN => String::new(),
@@ -199,10 +199,9 @@ impl Topology {
     /// Tells of wiring that is allowed, but may surprise.
     pub(crate) fn warn(&self, context: &Context) {
         for (spout, &(node, _)) in self.spouts.iter().enumerate() {
-            if let Some((sink, _)) = self
-                .file_sinks()
-                .find(|&(sink, _)| self.is_awaited(spout) && self.is_downstream(sink, node))
-            {
+            if let Some((sink, _)) = self.file_sinks().find(|&(sink, _)| {
+                self.has_waiting_senders(spout) && self.is_downstream(sink, node)
+            }) {
                 context.warn(format!("`{}` publishes a file every second, since the senders of `{}` wait for that. For large files, put Kafka between them", self.nodes[sink].name, self.nodes[node].name));
             }
         }

@@ -56,10 +56,12 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     /// counts them under `name`. In `topology replay`, only what has expired before does so again.
     pub fn expire(self, name: &str, age: Duration) -> Stream<'a, T> {
         let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-        let is_fresh = operator::filter::<T>(move |tuple, context| match &context.rerun {
-            Some(rerun) => {
-                let (_, partition, message) = tuple.carrier();
-                rerun.passed(context.step(0).node, (partition, message.offset())).unwrap_or(true)
+        let is_fresh = operator::filter::<T>(move |tuple, context| match &context.replay_hooks {
+            Some(replay_hooks) => {
+                let (_, partition, message) = tuple.as_read();
+                replay_hooks
+                    .passed(context.step(0).node, (partition, message.offset()))
+                    .unwrap_or(true)
             }
             None => {
                 context.clock().now_ms().saturating_sub(tuple.message().record_time()) <= age_ms

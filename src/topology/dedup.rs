@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::graph::{Factory, Logic, SpoutId, Topology};
+use super::graph::{Factory, SpoutId, StatefulLogic, Topology};
 use crate::base::Error;
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::spi::changelog::ChangelogId;
@@ -60,8 +60,8 @@ impl KeyLogId {
 impl Topology {
     pub(crate) fn dedups(&self) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
         self.stateful().filter_map(|(id, node)| match &node.logic {
-            Logic::Dedup(spec) => Some((id, spec)),
-            Logic::Bolt { .. } => None,
+            StatefulLogic::Dedup(spec) => Some((id, spec)),
+            StatefulLogic::Bolt { .. } => None,
         })
     }
 
@@ -108,10 +108,10 @@ impl Topology {
 
     /// The spout whose servers keep a key log that `spout` uses. All spouts of a global dedup agree on one.
     pub(crate) fn key_log_host(&self, dedup: NodeId, log: &KeyLogId, spout: SpoutId) -> SpoutId {
-        let is_own = |&spout: &SpoutId| self.spouts[spout].1.connector.is_own();
+        let is_user_code = |&spout: &SpoutId| self.spouts[spout].1.connector.is_user_code();
         match log.changelog {
             ChangelogId::GlobalKeys { .. } => {
-                self.spouts_of(dedup).min_by_key(is_own).unwrap_or(spout)
+                self.spouts_of(dedup).min_by_key(is_user_code).unwrap_or(spout)
             }
             _ => spout,
         }

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::graph::{NodeKind, NodeRole, StatefulNode};
-use super::rebuilt::{Hooks, Rebuilt, Recipe};
-use super::stateful::{Acted, StatefulOperator};
+use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
+use super::stateful::{StatefulOperator, StatefulOutcome};
 use super::{KeepsPartitions, Stream};
 use crate::api::Emitter;
 use crate::base::{Result, call_tracker};
@@ -14,22 +14,23 @@ use crate::state::{Changes, NoState, PartitionState};
 use crate::tuple::batch::Batch;
 use crate::tuple::{Message, Record, Tuple};
 
-struct Gather<F, In, Out>(Rebuilt<Arc<F>>, PhantomData<fn(In) -> Out>);
+struct GatherOperator<F, In, Out>(RestartableBolt<Arc<F>>, PhantomData<fn(In) -> Out>);
 
-impl<In: Record, Out: Record, F> StatefulOperator for Gather<F, In, Out>
+impl<In: Record, Out: Record, F> StatefulOperator for GatherOperator<F, In, Out>
 where
     F: Fn(Tuple<'_, Message>, Vec<&In>) -> Result<Out> + Send + Sync,
 {
     /// The first input has the messages themselves.
-    fn act(
+    fn process_sealed(
         &mut self,
         inputs: &[Batch],
         stage: usize,
         _: &mut dyn PartitionState,
         _: &mut Changes,
-    ) -> Acted {
-        let (mut acted, mut by_root) = (Acted::default(), BTreeMap::<u32, Vec<&In>>::new());
-        let [messages, inputs @ ..] = inputs else { return acted };
+    ) -> StatefulOutcome {
+        let (mut outcome, mut by_root) =
+            (StatefulOutcome::default(), BTreeMap::<u32, Vec<&In>>::new());
+        let [messages, inputs @ ..] = inputs else { return outcome };
         for input in inputs {
             let tuple = input.tuples::<In>();
             input
@@ -40,23 +41,23 @@ where
         let message = messages.tuples::<Message>();
         let mut out = Emitter::with_capacity(0);
         for (place, &item) in messages.items.iter().enumerate() {
-            call_tracker::take_up(messages.block.suspect(item.root));
+            call_tracker::begin_call(messages.block.offset_of(item.root));
             let records = by_root.remove(&item.root).unwrap_or_default();
             match self.0.call(|gather| gather(message(item), records)) {
                 Ok(record) => out.emit(record),
                 Err(error) => {
-                    acted.failure = Some((item.root, error));
+                    outcome.failure = Some((item.root, error));
                     break;
                 }
             }
             out.keep(place);
         }
-        call_tracker::take_up(None);
-        acted.emitted = out.into_batches(messages, self.0.context.step(stage));
-        acted.conclude(stage)
+        call_tracker::begin_call(None);
+        outcome.emitted = out.into_batches(messages, self.0.context.step(stage));
+        outcome.finish(stage)
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
     }
 }
@@ -80,10 +81,12 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         G: KeepsPartitions,
     {
         let gather = Arc::new(gather);
-        let recipe = Arc::new(Recipe::without_hooks(move || gather.clone()));
+        let bolt_factory = Arc::new(BoltFactory::without_hooks(move || gather.clone()));
         let node = StatefulNode::bolt(
             NodeRole::Gather,
-            Arc::new(move |context| Box::new(Gather(Rebuilt::new(&recipe, context), PhantomData))),
+            Arc::new(move |context| {
+                Box::new(GatherOperator(RestartableBolt::new(&bolt_factory, context), PhantomData))
+            }),
             Arc::new(|_| Box::new(NoState)),
         );
         self.add(name, Ok(NodeKind::Stateful(node)))

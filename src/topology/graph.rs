@@ -9,16 +9,17 @@ use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::repartitions::RepartitionSpec;
 use super::stateful::StatefulOperator;
-use crate::api::emitter::Port;
 use crate::api::metrics::Metrics;
-use crate::api::{AnySink, Context, OnOldRecord, Placement, RunMode, TaskIdentity};
+use crate::api::{Context, OnOldRecord, Placement, RunMode, TaskIdentity};
 use crate::base::{Clock, Error};
 use crate::lake::spec::FileSpec;
 use crate::records::fields::FieldRules;
+use crate::spi::AnySink;
 use crate::spi::source::{Connector, SpoutSpec};
 use crate::state::local::LocalState;
 use crate::state::{NoState, PartitionState};
 use crate::tracking::NodeId;
+use crate::tuple::emitted::Port;
 
 /// A spout's index among the spouts.
 pub(crate) type SpoutId = usize;
@@ -36,7 +37,7 @@ pub struct Topology {
     pub(crate) nodes: Vec<Node>,
     pub(crate) repartitions: Vec<RepartitionSpec>,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) viewers: super::Viewers,
+    pub(crate) tap_serializers: super::TapSerializers,
     /// The field rules of the settings file that the topology was built from.
     pub(crate) rules: Arc<FieldRules>,
 }
@@ -46,7 +47,7 @@ pub(crate) struct Node {
     pub inputs: Vec<(NodeId, Port)>,
     /// Without one, each partition has a copy of the bolt.
     pub grouping: Option<Grouping>,
-    pub outlets: Vec<Outlet>,
+    pub outputs: Vec<NodeOutput>,
     /// The spouts and the stateful bolts that start the trees of its inputs.
     pub origins: BTreeSet<NodeId>,
     /// Itself, and all that feeds it.
@@ -57,9 +58,9 @@ pub(crate) struct Node {
     pub kind: NodeKind,
 }
 
-pub(crate) struct Outlet {
+pub(crate) struct NodeOutput {
     pub port: Port,
-    pub takers: Vec<NodeId>,
+    pub subscribers: Vec<NodeId>,
     /// Whether it may do without takers.
     pub may_end: bool,
 }
@@ -83,7 +84,7 @@ pub(crate) struct ManualNode {
 }
 
 pub(crate) struct StatefulNode {
-    pub logic: Logic,
+    pub logic: StatefulLogic,
     /// The stage that its output starts.
     pub stage: usize,
     /// The limit that the user has set for each partition.
@@ -94,7 +95,7 @@ pub(crate) struct StatefulNode {
 pub(crate) type StateFactory =
     Arc<dyn Fn(&Arc<LocalState>) -> Box<dyn PartitionState> + Send + Sync>;
 
-pub(crate) enum Logic {
+pub(crate) enum StatefulLogic {
     /// A bolt that acts on the state of its own partition.
     Bolt { operator: Factory<dyn StatefulOperator>, state: StateFactory },
     /// A dedup, whose keys are in key logs that partitions may share.
@@ -107,14 +108,14 @@ impl StatefulNode {
         operator: Factory<dyn StatefulOperator>,
         state: StateFactory,
     ) -> Self {
-        Self { logic: Logic::Bolt { operator, state }, stage: 0, max_keys: None, role }
+        Self { logic: StatefulLogic::Bolt { operator, state }, stage: 0, max_keys: None, role }
     }
 
     /// The empty state that the partition's changelog is restored into.
     pub fn new_state(&self, local: &Arc<LocalState>) -> Box<dyn PartitionState> {
         match &self.logic {
-            Logic::Bolt { state, .. } => state(local),
-            Logic::Dedup(_) => Box::new(NoState),
+            StatefulLogic::Bolt { state, .. } => state(local),
+            StatefulLogic::Dedup(_) => Box::new(NoState),
         }
     }
 }
@@ -125,7 +126,7 @@ pub(crate) enum NodeRole {
     /// What it drops counts as duplicates.
     Dedup,
     /// It drops what a repartition has sent twice.
-    Gate,
+    RepartitionFilter,
     /// It only waits for whole trees, and has no state.
     Gather,
 }
@@ -190,13 +191,13 @@ impl Node {
         matches!(&self.kind, NodeKind::Manual(manual) if manual.joins)
     }
 
-    pub(super) fn outlet_mut(&mut self, port: Port) -> &mut Outlet {
+    pub(super) fn output_mut(&mut self, port: Port) -> &mut NodeOutput {
         let index =
-            self.outlets.iter().position(|outlet| outlet.port == port).unwrap_or_else(|| {
-                self.outlets.push(Outlet { port, takers: Vec::new(), may_end: false });
-                self.outlets.len() - 1
+            self.outputs.iter().position(|outlet| outlet.port == port).unwrap_or_else(|| {
+                self.outputs.push(NodeOutput { port, subscribers: Vec::new(), may_end: false });
+                self.outputs.len() - 1
             });
-        &mut self.outlets[index]
+        &mut self.outputs[index]
     }
 }
 
@@ -206,7 +207,7 @@ impl Topology {
     }
 
     /// That of the node's first task.
-    pub(crate) fn seat(&self, node: NodeId) -> TaskIdentity {
+    pub(crate) fn task_identity(&self, node: NodeId) -> TaskIdentity {
         let Node { name, grouping, .. } = &self.nodes[node];
         let tasks = grouping.as_ref().map_or(1, |grouping| grouping.tasks);
         TaskIdentity { node, name: name.clone(), task: 0, tasks, ..TaskIdentity::default() }
@@ -217,10 +218,10 @@ impl Topology {
     }
 
     /// The spouts that read a broker, and so can be given input.
-    pub(crate) fn fed_spouts(&self) -> impl Iterator<Item = (SpoutId, &dyn Connector)> {
+    pub(crate) fn input_spouts(&self) -> impl Iterator<Item = (SpoutId, &dyn Connector)> {
         let connectors = self.spouts.iter().map(|(_, spout)| &*spout.connector);
         connectors.enumerate().filter(|&(spout, connector)| {
-            !connector.is_own() && self.repartition_into(spout).is_none()
+            !connector.is_user_code() && self.repartition_into(spout).is_none()
         })
     }
 
@@ -236,8 +237,8 @@ impl Topology {
         (0..self.spouts.len()).filter(resumes)
     }
 
-    pub(crate) fn has_own_spout(&self) -> bool {
-        self.spouts.iter().any(|(_, spout)| spout.connector.is_own())
+    pub(crate) fn has_user_spout(&self) -> bool {
+        self.spouts.iter().any(|(_, spout)| spout.connector.is_user_code())
     }
 
     /// The first spout that would read a topic.
@@ -271,20 +272,20 @@ impl Topology {
     /// Whether a spout feeds bolts that keep their state in its topics' changelogs.
     pub(crate) fn has_changelog(&self, spout: SpoutId) -> bool {
         self.stateful().any(|(id, bolt)| {
-            matches!(bolt.role, NodeRole::Keyed | NodeRole::Gate)
+            matches!(bolt.role, NodeRole::Keyed | NodeRole::RepartitionFilter)
                 && self.is_downstream(id, self.spouts[spout].0)
         })
     }
 
     /// Whether someone waits for each of its messages to be done.
-    pub(crate) fn is_awaited(&self, spout: SpoutId) -> bool {
+    pub(crate) fn has_waiting_senders(&self, spout: SpoutId) -> bool {
         self.spouts[spout].1.connector.spout_options().placement == Placement::EveryWorker
     }
 
     /// The spout whose requests a node works on, if it answers them itself.
     pub(super) fn requester(&self, node: NodeId) -> Option<&str> {
         let answers = |&(spout, (id, spec)): &(_, &(NodeId, SpoutSpec))| {
-            self.is_awaited(spout)
+            self.has_waiting_senders(spout)
                 && spec.connector.spout_options().takes_rejects
                 && self.is_downstream(node, *id)
         };
@@ -295,14 +296,14 @@ impl Topology {
     pub(crate) fn is_transient(&self, spout: SpoutId) -> bool {
         let feeds_files =
             || self.file_sinks().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0));
-        self.is_awaited(spout) && !self.has_state(spout) && !feeds_files()
+        self.has_waiting_senders(spout) && !self.has_state(spout) && !feeds_files()
     }
 
     /// A spout that cannot share its topology with other workers.
     pub(super) fn lone_spout(&self) -> Option<SpoutId> {
         (0..self.spouts.len()).find(|&spout| {
             let connector = &self.spouts[spout].1.connector;
-            connector.is_own()
+            connector.is_user_code()
                 && connector.spout_options().placement != Placement::FailsOver
                 && !self.is_transient(spout)
         })
@@ -352,7 +353,8 @@ impl Topology {
     /// Why it must not run on two workers at once.
     pub(crate) fn needs_one_worker(&self) -> Option<String> {
         if let Some(spout) = self.lone_spout() {
-            let why = if self.is_awaited(spout) { "feeds files or state, and so " } else { "" };
+            let why =
+                if self.has_waiting_senders(spout) { "feeds files or state, and so " } else { "" };
             return Some(format!(
                 "the spout `{}` {why}is read by one worker",
                 self.nodes[self.spouts[spout].0].name

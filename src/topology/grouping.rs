@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Stream;
-use super::builder::Wire;
+use super::builder::StreamSpec;
 use crate::base::{Error, catch_panic};
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::{Record, Tuple};
@@ -43,11 +43,11 @@ pub(crate) struct Grouping {
     pub tasks: usize,
     /// Whether its meaning changes with the number of workers, and the user has not allowed for it.
     pub needs_one_worker: bool,
-    rule: Arc<Rule>,
+    rule: Arc<RouteFn>,
 }
 
 /// Takes a batch and a lane's count of shuffled tuples.
-type Rule = dyn Fn(&Batch, &mut usize, &mut Routes) + Send + Sync;
+type RouteFn = dyn Fn(&Batch, &mut usize, &mut Routes) + Send + Sync;
 
 #[derive(Default)]
 pub(crate) struct Routes {
@@ -205,7 +205,7 @@ impl<'a, T: Record> Stream<'a, T> {
     ) -> Stream<'a, T, Grouped> {
         let needs_one_worker = matches!(name, "fields" | "all" | "global");
         let grouping = Grouping { name, tasks, needs_one_worker, rule: Arc::new(rule) };
-        self.rewire(Wire { grouping: Some(grouping), ..self.wire() })
+        self.rewire(StreamSpec { grouping: Some(grouping), ..self.wire() })
     }
 }
 

@@ -10,21 +10,21 @@ mod graph;
 pub(crate) mod grouping;
 pub(crate) mod manual;
 pub(crate) mod operator;
-pub(crate) mod rebuilt;
 mod repartitions;
+pub(crate) mod restartable_bolt;
 pub(crate) mod stateful;
 mod stream;
-mod viewers;
+mod tap;
 
 pub use builder::{Builder, IntoSpout};
 pub(crate) use check::check_name;
 pub use dedup::DedupScope;
 pub use graph::Topology;
 pub(crate) use graph::{
-    FileNode, Logic, ManualNode, Node, NodeKind, NodeRole, SpoutId, StatefulNode,
+    Factory, FileNode, ManualNode, Node, NodeKind, NodeRole, SpoutId, StatefulLogic, StatefulNode,
 };
 pub use grouping::{Grouped, KeepsPartitions, Ungrouped};
 pub(crate) use repartitions::RepartitionSpec;
 pub(crate) use stream::Seal;
 pub use stream::{IntoSink, Stream};
-pub(crate) use viewers::Viewers;
+pub(crate) use tap::TapSerializers;

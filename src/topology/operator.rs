@@ -4,24 +4,23 @@ use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::builder::Part;
+use super::builder::NodeSpec;
 use super::graph::{Factory, NodeKind};
-pub(crate) use super::rebuilt::Hooks;
-use super::rebuilt::{Rebuilt, Recipe};
-use crate::api::emitter::{Column, Emitted, Port};
+pub(crate) use super::restartable_bolt::Lifecycle;
+use super::restartable_bolt::{BoltFactory, RestartableBolt};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result, call_tracker};
 use crate::lake::spec::{Encode, EncodedLines};
 use crate::records::avro::Avro;
 use crate::records::json::Json;
-use crate::repartition::stamp::OutboundTuple;
 use crate::tuple::batch::{Batch, Item};
+use crate::tuple::emitted::{Emitted, OutputRecords, Port};
 use crate::tuple::{Record, Tuple};
 
 pub(crate) trait Operator: Send {
     /// A run stops before the next root once its output takes more than `most_bytes`.
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome;
-    fn hooks(&mut self) -> &mut dyn Hooks;
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome;
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 
     fn check(&self) -> Result<()> {
         Ok(())
@@ -30,7 +29,7 @@ pub(crate) trait Operator: Send {
 
 /// What became of a batch. Tuples that are listed nowhere were acked.
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct BatchOutcome {
     pub emitted: Emitted,
     /// Tuples for which nothing was emitted.
     pub dropped: Vec<Item>,
@@ -38,9 +37,9 @@ pub(crate) struct Outcome {
     /// The tuple that met an outage and all after it, with the cause.
     pub waiting: Option<(Vec<Item>, Error)>,
     /// About what the emitted records take in memory.
-    pub made_bytes: usize,
+    pub output_bytes: usize,
     /// The tuples that it has not come to, because of that.
-    pub unreached: Vec<Item>,
+    pub unprocessed: Vec<Item>,
 }
 
 /// Gives what a record has on the heap. That is known only for the types of the built-in bolts.
@@ -60,19 +59,19 @@ fn heap_size_of<T: Record>() -> fn(&T) -> usize {
 
 /// Calls `process` for each tuple and its index. It says whether it emitted anything, and adds the
 /// bytes of that to its last argument.
-fn run_each(
+pub(crate) fn run_each(
     input: &Batch,
     most_bytes: usize,
     mut process: impl FnMut(usize, Item, &mut usize) -> Result<bool>,
-) -> Outcome {
-    let mut outcome = Outcome::default();
+) -> BatchOutcome {
+    let mut outcome = BatchOutcome::default();
     for (index, &item) in input.items.iter().enumerate() {
-        if outcome.made_bytes > most_bytes && input.items[index - 1].root != item.root {
-            outcome.unreached = input.items[index..].to_vec();
+        if outcome.output_bytes > most_bytes && input.items[index - 1].root != item.root {
+            outcome.unprocessed = input.items[index..].to_vec();
             break;
         }
-        call_tracker::take_up(input.block.suspect(item.root));
-        match process(index, item, &mut outcome.made_bytes) {
+        call_tracker::begin_call(input.block.offset_of(item.root));
+        match process(index, item, &mut outcome.output_bytes) {
             Ok(true) => {}
             Ok(false) => outcome.dropped.push(item),
             Err(error) if error.is_unavailable() => {
@@ -82,31 +81,32 @@ fn run_each(
             Err(error) => outcome.failed.push((item, error)),
         }
     }
-    call_tracker::take_up(None);
+    call_tracker::begin_call(None);
     outcome
 }
 
-struct Basic<B, In>(Rebuilt<B>, PhantomData<fn(In)>);
+struct BasicOperator<B, In>(RestartableBolt<B>, PhantomData<fn(In)>);
 
 pub(super) fn basic<In: Record, B: Bolt<In>>(
     name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,
-) -> Result<Part> {
-    let recipe = Arc::new(Recipe { factory: Box::new(factory), open: B::open, close: B::close });
-    let tick = recipe.ask(name, B::tick_every)?;
+) -> Result<NodeSpec> {
+    let bolt_factory =
+        Arc::new(BoltFactory { factory: Box::new(factory), open: B::open, close: B::close });
+    let tick = bolt_factory.ask(name, B::tick_every)?;
     let kind = NodeKind::Bolt(Arc::new(move |context| {
-        Box::new(Basic(Rebuilt::new(&recipe, context), PhantomData))
+        Box::new(BasicOperator(RestartableBolt::new(&bolt_factory, context), PhantomData))
     }));
-    Ok(Part { kind, tick })
+    Ok(NodeSpec { kind, tick })
 }
 
-impl<In: Record, B: Bolt<In>> Basic<B, In> {
+impl<In: Record, B: Bolt<In>> BasicOperator<B, In> {
     fn run_with(
         &mut self,
         input: &Batch,
         most_bytes: usize,
         call: impl Fn(&mut B, Item, &mut Emitter<B::Out>) -> Result<()>,
-    ) -> Outcome {
+    ) -> BatchOutcome {
         let mut out = Emitter::with_capacity(input.items.len());
         let heap_size = heap_size_of::<B::Out>();
         let outcome = run_each(input, most_bytes, |index, item, made| {
@@ -116,12 +116,15 @@ impl<In: Record, B: Bolt<In>> Basic<B, In> {
             }
             Ok(out.keep(index))
         });
-        Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }
+        BatchOutcome {
+            emitted: out.into_batches(input, self.0.context.step(input.stage)),
+            ..outcome
+        }
     }
 }
 
-impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
+impl<In: Record, B: Bolt<In>> Operator for BasicOperator<B, In> {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
         if input.is_tick_for(self.0.context.step(input.stage).node) {
             return self.run_with(input, most_bytes, |bolt, _, out| bolt.tick(out));
         }
@@ -133,24 +136,28 @@ impl<In: Record, B: Bolt<In>> Operator for Basic<B, In> {
         self.0.ask(B::check)
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
     }
 }
 
 /// Its output selects from its input, so records need no copy.
-struct Filter<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
+struct FilterOperator<F, In>(RestartableBolt<Arc<F>>, PhantomData<fn(In)>);
 
 pub(super) fn filter<In: Record>(
     keep: impl Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
     let keep = Arc::new(keep);
-    let recipe = Arc::new(Recipe::without_hooks(move || keep.clone()));
-    Arc::new(move |context| Box::new(Filter(Rebuilt::new(&recipe, context), PhantomData)))
+    let bolt_factory = Arc::new(BoltFactory::without_hooks(move || keep.clone()));
+    Arc::new(move |context| {
+        Box::new(FilterOperator(RestartableBolt::new(&bolt_factory, context), PhantomData))
+    })
 }
 
-impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator for Filter<F, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
+impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator
+    for FilterOperator<F, In>
+{
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
         let tuple = input.tuples::<In>();
         let mut kept = Vec::with_capacity(input.items.len());
         let context = self.0.context.clone();
@@ -159,17 +166,17 @@ impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator 
             kept.extend(keeps.then_some(item));
             Ok(keeps)
         });
-        let kept = input.pass(self.0.context.step(input.stage), kept);
-        Outcome { emitted: vec![(Port::MAIN, kept)], ..outcome }
+        let kept = input.pass_through(self.0.context.step(input.stage), kept);
+        BatchOutcome { emitted: vec![(Port::MAIN, kept)], ..outcome }
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
     }
 }
 
 struct Encoding<E, In> {
-    encoder: Rebuilt<E>,
+    encoder: RestartableBolt<E>,
     /// The last batch's bytes per line, so that the buffer seldom has to grow.
     line_length: usize,
     input: PhantomData<fn(In)>,
@@ -178,15 +185,15 @@ struct Encoding<E, In> {
 pub(crate) fn encoding<In: Record, E: Encode<In>>(
     factory: impl Fn() -> E + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
-    let recipe = Arc::new(Recipe::without_hooks(factory));
+    let bolt_factory = Arc::new(BoltFactory::without_hooks(factory));
     Arc::new(move |context| {
-        let encoder = Rebuilt::new(&recipe, context);
+        let encoder = RestartableBolt::new(&bolt_factory, context);
         Box::new(Encoding { encoder, line_length: 0, input: PhantomData })
     })
 }
 
 impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
+    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
         const MOST_RESERVED: usize = 1 << 20;
         let tuple = input.tuples::<In>();
         let count = input.items.len();
@@ -202,45 +209,12 @@ impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
         self.line_length = lines.mean_length();
         let records = Arc::new(lines);
         let targets = Arc::default();
-        let column = Column { port: Port::MAIN, records, sources, targets };
+        let column = OutputRecords { port: Port::MAIN, records, sources, targets };
         let lines = column.into_batch(input, self.encoder.context.step(input.stage));
-        Outcome { emitted: vec![lines], ..outcome }
+        BatchOutcome { emitted: vec![lines], ..outcome }
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.encoder
-    }
-}
-
-struct Packing<F, In>(Rebuilt<Arc<F>>, PhantomData<fn(In)>);
-
-/// The operator of a repartition. `pack` gets a buffer to use as it likes.
-pub(crate) fn packing<In: Record>(
-    pack: impl Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync + 'static,
-) -> Factory<dyn Operator> {
-    let pack = Arc::new(pack);
-    let recipe = Arc::new(Recipe::without_hooks(move || pack.clone()));
-    Arc::new(move |context| Box::new(Packing(Rebuilt::new(&recipe, context), PhantomData)))
-}
-
-impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync> Operator
-    for Packing<F, In>
-{
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> Outcome {
-        let tuple = input.tuples::<In>();
-        let mut out = Emitter::with_capacity(input.items.len());
-        let mut buffer = Vec::new();
-        let outcome = run_each(input, most_bytes, |index, item, made| {
-            buffer.clear();
-            let parcel = self.0.call(|pack| pack(tuple(item), &mut buffer))?;
-            *made += parcel.value.len();
-            out.emit(parcel);
-            Ok(out.keep(index))
-        });
-        Outcome { emitted: out.into_batches(input, self.0.context.step(input.stage)), ..outcome }
-    }
-
-    fn hooks(&mut self) -> &mut dyn Hooks {
-        &mut self.0
     }
 }

@@ -1,7 +1,6 @@
 //! A repartition cuts the graph in two: one node sends to a topic, and a spout reads that.
 
 use super::graph::{NodeKind, NodeRole, SpoutId, Topology};
-use crate::repartition::stamp::Timing;
 use crate::tracking::NodeId;
 
 #[derive(Clone, Copy)]
@@ -17,7 +16,7 @@ pub(crate) struct RepartitionSpec {
 
 impl RepartitionSpec {
     /// The stateful node that drops repeats. The builder puts the spout between the two.
-    pub fn gate(&self) -> NodeId {
+    pub fn filter_node(&self) -> NodeId {
         self.sender + 2
     }
 }
@@ -39,14 +38,6 @@ impl Topology {
 
     pub(crate) fn repartition_into(&self, spout: SpoutId) -> Option<&RepartitionSpec> {
         self.repartitions.iter().find(|repartition| repartition.spout == spout)
-    }
-
-    /// For a spout that reads a repartition.
-    pub(crate) fn timing_behind(&self, spout: SpoutId) -> Option<Timing> {
-        let gate = self.repartition_into(spout)?.gate();
-        let mut behind = self.stateful().filter(|&(node, _)| self.is_downstream(node, gate));
-        let aggregates = behind.any(|(_, bolt)| bolt.role == NodeRole::Keyed);
-        Some(if aggregates { Timing::Arrival } else { Timing::Origin })
     }
 
     /// For the node of a spout that reads a repartition.

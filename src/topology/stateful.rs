@@ -5,32 +5,32 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::builder::Part;
+use super::builder::NodeSpec;
 use super::graph::{NodeKind, NodeRole, StatefulNode};
-use super::rebuilt::{Hooks, Rebuilt, Recipe};
+use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use crate::api::Emitter;
-use crate::api::emitter::Emitted;
 use crate::base::{Error, Result, call_tracker};
 use crate::state::{Changes, PartitionState, State, StatefulBolt};
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item, Tick};
+use crate::tuple::emitted::Emitted;
 
 pub(crate) trait StatefulOperator: Send {
     /// Acts on tuples of one block in root order, up to the first root that fails. What it emits
     /// starts `stage`.
-    fn act(
+    fn process_sealed(
         &mut self,
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
         unwritten: &mut Changes,
-    ) -> Acted;
+    ) -> StatefulOutcome;
 
-    fn hooks(&mut self) -> &mut dyn Hooks;
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 }
 
 #[derive(Default)]
-pub(crate) struct Acted {
+pub(crate) struct StatefulOutcome {
     /// The first tuples of new trees.
     pub emitted: Emitted,
     /// Roots with a tuple for which nothing was emitted.
@@ -38,9 +38,9 @@ pub(crate) struct Acted {
     pub failure: Option<(u32, Error)>,
 }
 
-impl Acted {
+impl StatefulOutcome {
     /// Takes back all of a root that failed, and makes the rest the first attempt at `stage`.
-    pub fn conclude(mut self, stage: usize) -> Self {
+    pub fn finish(mut self, stage: usize) -> Self {
         if let Some((root, _)) = self.failure {
             self.dropped.retain(|&dropped| dropped != root);
             for (_, batch) in &mut self.emitted {
@@ -56,29 +56,29 @@ impl Acted {
     }
 }
 
-pub(crate) fn own_state<S: PartitionState>(state: &mut dyn PartitionState) -> &mut S {
+pub(crate) fn downcast_state<S: PartitionState>(state: &mut dyn PartitionState) -> &mut S {
     (state as &mut dyn Any).downcast_mut().expect("a node makes its operator's state")
 }
 
-struct Keyed<B, In>(Rebuilt<B>, PhantomData<fn(In)>);
+struct KeyedOperator<B, In>(RestartableBolt<B>, PhantomData<fn(In)>);
 
-impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
-    fn act(
+impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> {
+    fn process_sealed(
         &mut self,
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
         unwritten: &mut Changes,
-    ) -> Acted {
-        let state: &mut State<B::Key, B::Value> = own_state(state);
-        let mut acted = Acted::default();
+    ) -> StatefulOutcome {
+        let state: &mut State<B::Key, B::Value> = downcast_state(state);
+        let mut outcome = StatefulOutcome::default();
         let step = self.0.context.step(stage);
         for (index, input) in inputs.iter().enumerate() {
             let tuple = (!input.is_tick_for(step.node)).then(|| input.tuples::<In>());
             let following = inputs.get(index + 1).and_then(|next| next.items.first());
             let mut out = Emitter::with_capacity(0);
             for (place, &item @ Item { root, .. }) in input.items.iter().enumerate() {
-                call_tracker::take_up(input.block.suspect(root));
+                call_tracker::begin_call(input.block.offset_of(root));
                 let called = self.0.call(|bolt| match &tuple {
                     Some(tuple) => bolt.process(tuple(item), state, &mut out),
                     None => match input.block.tick {
@@ -89,10 +89,10 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
                 });
                 match called {
                     Ok(()) if out.keep(place) => {}
-                    Ok(()) => acted.dropped.push(root),
+                    Ok(()) => outcome.dropped.push(root),
                     Err(error) => {
                         out.discard();
-                        acted.failure = Some((root, error));
+                        outcome.failure = Some((root, error));
                         break;
                     }
                 }
@@ -100,16 +100,16 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
                     state.commit(input.block.root(root), unwritten);
                 }
             }
-            acted.emitted.extend(out.into_batches(input, step));
-            if acted.failure.is_some() {
+            outcome.emitted.extend(out.into_batches(input, step));
+            if outcome.failure.is_some() {
                 state.roll_back();
                 break;
             }
         }
-        acted.conclude(stage)
+        outcome.finish(stage)
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
     }
 }
@@ -117,15 +117,18 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for Keyed<B, In> {
 pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
     name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,
-) -> Result<Part> {
-    let recipe = Arc::new(Recipe { factory: Box::new(factory), open: B::open, close: B::close });
-    let (max_keys, tick) = recipe.ask(name, |bolt| (bolt.max_keys(), bolt.tick_every()))?;
+) -> Result<NodeSpec> {
+    let bolt_factory =
+        Arc::new(BoltFactory { factory: Box::new(factory), open: B::open, close: B::close });
+    let (max_keys, tick) = bolt_factory.ask(name, |bolt| (bolt.max_keys(), bolt.tick_every()))?;
     let name = Arc::from(name);
     let mut node = StatefulNode::bolt(
         NodeRole::Keyed,
-        Arc::new(move |context| Box::new(Keyed(Rebuilt::new(&recipe, context), PhantomData))),
+        Arc::new(move |context| {
+            Box::new(KeyedOperator(RestartableBolt::new(&bolt_factory, context), PhantomData))
+        }),
         Arc::new(move |local| Box::new(State::<B::Key, B::Value>::new(&name, max_keys, local))),
     );
     node.max_keys = Some(max_keys).filter(|&limit| limit != usize::MAX);
-    Ok(Part { kind: NodeKind::Stateful(node), tick })
+    Ok(NodeSpec { kind: NodeKind::Stateful(node), tick })
 }

@@ -1,14 +1,15 @@
 use std::any::TypeId;
 use std::marker::PhantomData;
 
-use super::builder::{Part, Wire};
+use super::builder::{NodeSpec, StreamSpec};
 use super::graph::NodeKind;
 use super::{Builder, KeepsPartitions, Ungrouped, asynchronous, manual, operator, stateful};
-use crate::api::emitter::Port;
-use crate::api::{AsyncBolt, Bolt, ManualBolt, Output, Sink, erase_sink};
+use crate::api::{AsyncBolt, Bolt, ManualBolt, Output, Sink};
 use crate::base::Result;
+use crate::spi::erase_sink;
 use crate::state::StatefulBolt;
 use crate::tuple::Record;
+use crate::tuple::emitted::Port;
 
 /// The output of a component. It is `Copy`: use it twice, and both branches get every record.
 ///
@@ -70,7 +71,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         G: KeepsPartitions,
     {
         if concurrency == 0 {
-            self.builder.refuse(format!("`{name}` has a concurrency of 0; give it 1 or more"));
+            self.builder
+                .record_error(format!("`{name}` has a concurrency of 0; give it 1 or more"));
         }
         self.add(name, Ok(NodeKind::Async(asynchronous::erase(concurrency, factory))))
     }
@@ -115,7 +117,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         Self { builder, wire, types: PhantomData }
     }
 
-    pub(super) fn wire(self) -> Wire {
+    pub(super) fn wire(self) -> StreamSpec {
         self.builder.wire(self.wire)
     }
 
@@ -123,14 +125,14 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.wire().inputs.iter().any(|&(node, _)| self.builder.is_behind_repartition(node))
     }
 
-    pub(super) fn rewire<U: Record, H>(self, wire: Wire) -> Stream<'a, U, H> {
+    pub(super) fn rewire<U: Record, H>(self, wire: StreamSpec) -> Stream<'a, U, H> {
         Stream::new(self.builder, self.builder.add_wire(wire))
     }
 
     pub(crate) fn add<Out: Record>(
         self,
         name: &str,
-        part: Result<impl Into<Part>>,
+        part: Result<impl Into<NodeSpec>>,
     ) -> Stream<'a, Out> {
         let is_end = TypeId::of::<Out>() == TypeId::of::<()>();
         Stream::new(self.builder, self.builder.add(name, self.wire(), part.map(Into::into), is_end))
@@ -141,14 +143,15 @@ impl<'a, T: Record> Stream<'a, T> {
     /// One stream with the records of both. To merge two types, map each into one enum first.
     pub fn merge(self, other: Self) -> Self {
         if !std::ptr::eq(self.builder, other.builder) {
-            self.builder.refuse("a stream of another topology cannot be merged into this one");
+            self.builder
+                .record_error("a stream of another topology cannot be merged into this one");
             return self;
         }
         let mut wire = self.wire();
         for input in other.wire().inputs {
             if wire.inputs.contains(&input) {
                 let name = self.builder.with_node(input.0, |node| node.name.clone());
-                self.builder.refuse(format!("the output of `{name}` is merged with itself"));
+                self.builder.record_error(format!("the output of `{name}` is merged with itself"));
             }
             wire.inputs.push(input);
         }
@@ -161,8 +164,8 @@ impl<'a, T: Record> Stream<'a, T> {
         let inputs = self.wire().inputs;
         let (node, _) = inputs[0];
         let refusal = self.builder.with_node(node, |node| {
-            let clashes = node.outlets.iter().any(|o| o.port.name == port.name && o.port != port);
-            node.outlet_mut(port);
+            let clashes = node.outputs.iter().any(|o| o.port.name == port.name && o.port != port);
+            node.output_mut(port);
             if inputs.len() > 1 || matches!(node.kind, NodeKind::Spout) {
                 Some(format!(
                     "take it straight from the bolt that emits it, not from `{}`",
@@ -173,16 +176,16 @@ impl<'a, T: Record> Stream<'a, T> {
             }
         });
         if let Some(why) = refusal {
-            self.builder.refuse(format!("the output {:?} cannot be taken; {why}", port.name));
+            self.builder.record_error(format!("the output {:?} cannot be taken; {why}", port.name));
         }
-        self.rewire(Wire { inputs: vec![(node, port)], grouping: None })
+        self.rewire(StreamSpec { inputs: vec![(node, port)], grouping: None })
     }
 
     /// Says that these records need go nowhere. Without it, a stream that nothing takes is an
     /// error, unless it is of `()` or comes from a stateful bolt.
     pub fn discard(self) {
         let end = |&(node, port): &(_, Port)| {
-            self.builder.with_node(node, |node| node.outlet_mut(port).may_end = true);
+            self.builder.with_node(node, |node| node.output_mut(port).may_end = true);
         };
         self.wire().inputs.iter().for_each(end);
     }

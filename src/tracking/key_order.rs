@@ -35,7 +35,7 @@ impl KeyOrder {
         if self.newest.len() > 2 * self.earlier.len() + MOST_CHECKS {
             self.newest.retain(|_, root| *root >= settled);
         }
-        for (root, message) in (block.first_root..).zip(block.shown().iter()) {
+        for (root, message) in (block.first_root..).zip(block.visible_messages().iter()) {
             let key = message.key().filter(|key| !key.is_empty());
             self.earlier.push_back(key.and_then(|key| self.newest.insert(xxh3_64(key), root)));
         }
@@ -67,7 +67,7 @@ impl KeyOrder {
             }
             let goes_on = |(to, last): &&mut (NodeId, Batch)| {
                 *to == sink
-                    && last.goes_on_in(&batch)
+                    && last.is_continued_by(&batch)
                     && last.has_tombstones() == batch.has_tombstones()
             };
             match free.last_mut().filter(goes_on) {

@@ -3,10 +3,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{NodeId, OffsetAccount};
-use crate::api::emitter::{Emitted, Port};
 use crate::base::Error;
 use crate::tuple::Message;
 use crate::tuple::batch::{Batch, Block, Item};
+use crate::tuple::emitted::{Emitted, Port};
 
 /// Something that a component did to a root, in one of its trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,7 +157,7 @@ impl Slab {
             if message.is_retimed {
                 account.retimed.push(message.offset(), message.write_timestamp());
             }
-            match message.sound_timestamp() {
+            match message.valid_timestamp() {
                 Some(time) => account.note_time(time),
                 None => account.untimed.push(message.offset()),
             }

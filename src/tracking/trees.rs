@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 
 /// The tuple trees of one stage of one partition, one for each root.
 ///
@@ -40,7 +40,7 @@ impl Trees {
 
     fn live(&mut self, root: u64, attempt: u32) -> Option<&mut Tree> {
         let tree = self.open.get_mut(root.checked_sub(self.sealed)? as usize)?;
-        (tree.attempt == attempt || !Rule::Attempt.holds()).then_some(tree)
+        (tree.attempt == attempt || !SafetyRule::Attempt.holds()).then_some(tree)
     }
 
     /// Whether a tuple of this attempt still matters.

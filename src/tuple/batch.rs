@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::feed::MemoryCharge;
-use super::lineage::{Lineage, Step};
+use super::lineage::{Lineage, LineageStep};
+use super::memory::MemoryCharge;
 use super::{Message, Record, Tuple};
-use crate::repartition::stamp::UpstreamOrigins;
 
 /// Consecutive messages of one partition. Each is the root of a tuple tree.
 pub(crate) struct Block {
@@ -27,6 +26,14 @@ pub(crate) struct Block {
     /// By stage and root, the present attempt of the trees that have failed.
     pub attempts: Mutex<BTreeMap<(usize, u32), u32>>,
     pub _charge: Option<MemoryCharge>,
+}
+
+/// The messages of a block as components see them: as they were before the repartition.
+#[derive(Clone)]
+pub(crate) struct UpstreamOrigins {
+    pub messages: Arc<Vec<Message>>,
+    /// By message, its topic and partition.
+    pub places: Vec<(Arc<str>, i32)>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,19 +62,19 @@ impl Block {
 
     /// The offset to blame if a call for this root hangs or crashes. A tick has none.
     #[inline]
-    pub fn suspect(&self, root: u32) -> Option<i64> {
+    pub fn offset_of(&self, root: u32) -> Option<i64> {
         self.tick.is_none().then(|| self.messages[root as usize].offset())
     }
 
     /// Its messages as components see them.
     #[inline]
-    pub fn shown(&self) -> &Arc<Vec<Message>> {
+    pub fn visible_messages(&self) -> &Arc<Vec<Message>> {
         self.origins.as_ref().map_or(&self.messages, |origins| &origins.messages)
     }
 
     /// The topic and the partition that components see.
     #[inline]
-    pub fn source(&self, root: u32) -> (&Arc<str>, i32) {
+    pub fn origin_of(&self, root: u32) -> (&Arc<str>, i32) {
         match &self.origins {
             Some(origins) => (&origins.places[root as usize].0, origins.places[root as usize].1),
             None => (&self.topic, self.partition),
@@ -145,13 +152,13 @@ impl Batch {
     }
 
     /// The same, as the output of a bolt that lets them through.
-    pub fn pass(&self, step: Step, items: Vec<Item>) -> Self {
+    pub fn pass_through(&self, step: LineageStep, items: Vec<Item>) -> Self {
         let lineage = self.lineage.as_ref().map(|parent| Lineage::passing(parent, step));
         Self { lineage, ..self.select(items) }
     }
 
     /// Whether the items of `later` could be appended to these.
-    pub fn goes_on_in(&self, later: &Self) -> bool {
+    pub fn is_continued_by(&self, later: &Self) -> bool {
         let lineage = |batch: &Self| batch.lineage.as_ref().map(Arc::as_ptr);
         Arc::ptr_eq(&self.block, &later.block)
             && Arc::ptr_eq(&self.records, &later.records)

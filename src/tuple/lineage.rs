@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 /// One bolt on a tuple's way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Step {
+pub(crate) struct LineageStep {
     pub node: usize,
     /// The stage in which the bolt's failures count.
     pub stage: usize,
@@ -17,7 +17,7 @@ pub(crate) struct Step {
 #[derive(Default)]
 pub(crate) struct Lineage {
     pub parent: Option<Arc<Lineage>>,
-    pub step: Step,
+    pub step: LineageStep,
     pub parents: Parents,
     /// How many records the bolt had emitted before, where one input's may span several batches.
     pub first: u64,
@@ -35,7 +35,7 @@ pub(crate) enum Parents {
 }
 
 impl Lineage {
-    pub fn passing(parent: &Arc<Self>, step: Step) -> Arc<Self> {
+    pub fn passing(parent: &Arc<Self>, step: LineageStep) -> Arc<Self> {
         Arc::new(Self { parent: Some(parent.clone()), step, ..Self::default() })
     }
 
@@ -44,7 +44,7 @@ impl Lineage {
     }
 
     /// A key by which the tuples of one root sort the same way in every run.
-    pub fn path(&self, mut record: u32) -> Vec<(Step, u64)> {
+    pub fn path(&self, mut record: u32) -> Vec<(LineageStep, u64)> {
         let mut path = Vec::new();
         for lineage in self.ancestry() {
             path.push((lineage.step, lineage.first + u64::from(record)));

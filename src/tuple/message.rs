@@ -86,18 +86,23 @@ impl Message {
     /// Its record time, in milliseconds since the epoch: its timestamp, or if that is missing or over
     /// an hour ahead, the time of the messages before it.
     pub fn record_time(&self) -> i64 {
-        self.sound_timestamp().unwrap_or(self.write_timestamp / 1000)
+        self.valid_timestamp().unwrap_or(self.write_timestamp / 1000)
     }
 
     /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
     pub(crate) fn tick(bolt: &str, position: i64, write_timestamp: i64, now_ms: i64) -> Vec<Self> {
         let tick = NewMessage::new("").header("rainband.tick", bolt).timestamp(now_ms);
-        pack(&[(position, tick)], |_| true, &mut WriteClock::new(write_timestamp, 0), now_ms)
+        copy_messages(
+            &[(position, tick)],
+            |_| true,
+            &mut WriteClock::new(write_timestamp, 0),
+            now_ms,
+        )
     }
 
     /// Its timestamp, unless that is missing or far ahead of the clock.
     #[inline]
-    pub(crate) fn sound_timestamp(&self) -> Option<i64> {
+    pub(crate) fn valid_timestamp(&self) -> Option<i64> {
         self.timestamp.filter(|_| self.timestamp_is_sound)
     }
 
@@ -195,7 +200,7 @@ pub(crate) trait RawMessage {
     }
 
     /// For a message that is read again: its first write timestamp, and whether its timestamp was sound.
-    fn first_timing(&self) -> Option<(i64, bool)> {
+    fn original_timing(&self) -> Option<(i64, bool)> {
         None
     }
 
@@ -213,7 +218,7 @@ pub(crate) trait RawMessage {
 
 /// Copies messages into one buffer, and gives each its write timestamp. It takes the first, and
 /// then others as long as they fit: `fits` is asked with the size of each.
-pub(crate) fn pack(
+pub(crate) fn copy_messages(
     raw: &[impl RawMessage],
     mut fits: impl FnMut(usize) -> bool,
     write_clock: &mut WriteClock,
@@ -292,9 +297,9 @@ pub(crate) struct OwnedMessage {
 }
 
 /// A message with its offset.
-pub(crate) struct Placed(pub i64, pub OwnedMessage);
+pub(crate) struct MessageAtOffset(pub i64, pub OwnedMessage);
 
-impl RawMessage for Placed {
+impl RawMessage for MessageAtOffset {
     fn offset(&self) -> i64 {
         self.0
     }

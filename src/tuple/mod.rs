@@ -1,8 +1,10 @@
 //! Messages and tuples, and the batches in which they move.
 
 pub(crate) mod batch;
-pub(crate) mod feed;
+pub(crate) mod batch_call;
+pub(crate) mod emitted;
 pub(crate) mod lineage;
+pub(crate) mod memory;
 pub(crate) mod message;
 mod new_message;
 pub(crate) mod rate_limiter;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::feed::FeedControl;
+use super::memory::FeedControl;
 
 pub(crate) struct RateLimiter {
     /// How many more messages may pass. Sources on several threads may take it below zero.

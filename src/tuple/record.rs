@@ -28,30 +28,30 @@ impl<'a, T> Tuple<'a, T> {
 
     /// The message that the spout read, with its key, headers, offset and timestamp.
     pub fn message(self) -> &'a Message {
-        &self.block.shown()[self.root as usize]
+        &self.block.visible_messages()[self.root as usize]
     }
 
     /// The topic, partition and message that the ledger knows it by. Behind a repartition, those are the repartition's.
-    pub(crate) fn carrier(self) -> (&'a str, i32, &'a Message) {
+    pub(crate) fn as_read(self) -> (&'a str, i32, &'a Message) {
         (&self.block.topic, self.block.partition, &self.block.messages[self.root as usize])
     }
 
-    pub(crate) fn suspect(self) -> Option<i64> {
-        self.block.suspect(self.root)
+    pub(crate) fn root_offset(self) -> Option<i64> {
+        self.block.offset_of(self.root)
     }
 
     /// The topic of the message.
     pub fn topic(self) -> &'a str {
-        self.block.source(self.root).0
+        self.block.origin_of(self.root).0
     }
 
     pub(crate) fn shared_topic(self) -> Arc<str> {
-        self.block.source(self.root).0.clone()
+        self.block.origin_of(self.root).0.clone()
     }
 
     /// The partition of the message.
     pub fn partition(self) -> i32 {
-        self.block.source(self.root).1
+        self.block.origin_of(self.root).1
     }
 }
 

@@ -26,7 +26,7 @@ const MOST_FOLLOWERS: usize = 16;
 const FEWEST_FOLLOWERS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct WriteTime {
+pub(crate) struct WriteTiming {
     /// Microseconds since the epoch.
     pub write_timestamp: i64,
     /// Whether its own timestamp counts as its record time.
@@ -74,10 +74,10 @@ impl WriteClock {
         index: usize,
         timestamp: Option<i64>,
         now_ms: i64,
-    ) -> WriteTime {
-        let timing = match messages[index].first_timing() {
+    ) -> WriteTiming {
+        let timing = match messages[index].original_timing() {
             Some((write_timestamp, is_sound)) => {
-                WriteTime { write_timestamp, is_sound, is_retimed: false }
+                WriteTiming { write_timestamp, is_sound, is_retimed: false }
             }
             None => {
                 let latest = now_ms.max(self.highest_sound_ms) + CLOCK_SKEW_MS;
@@ -90,7 +90,7 @@ impl WriteClock {
                     }
                     _ => usual,
                 };
-                WriteTime {
+                WriteTiming {
                     write_timestamp,
                     is_sound: sound.is_some(),
                     is_retimed: write_timestamp != usual,
@@ -171,7 +171,7 @@ fn follower_times(messages: &[impl RawMessage], index: usize) -> Vec<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tuple::message::{OwnedMessage, Placed};
+    use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
     const NOON: i64 = 1_930_824_000_000;
     const FIFTY_MINUTES: i64 = 3_000_000;
@@ -179,7 +179,10 @@ mod tests {
     /// Takes milliseconds after noon, and gives microseconds after noon.
     fn write_timestamps(times: &[i64], clock: i64, first_unread: i64) -> Vec<i64> {
         let message = |(offset, time)| {
-            Placed(offset, OwnedMessage { timestamp: Some(NOON + time), ..Default::default() })
+            MessageAtOffset(
+                offset,
+                OwnedMessage { timestamp: Some(NOON + time), ..Default::default() },
+            )
         };
         let messages = Vec::from_iter((0..).zip(times).map(message));
         let mut write_clock = WriteClock::new(NOON * 1000, first_unread);
@@ -217,8 +220,12 @@ mod tests {
         let mut write_clock = WriteClock::new(0, 0);
         let mut time = |timestamp: i64, clock: i64| {
             let message = OwnedMessage { timestamp: Some(NOON + timestamp), ..Default::default() };
-            let timing =
-                write_clock.time(&[Placed(0, message)], 0, Some(NOON + timestamp), NOON + clock);
+            let timing = write_clock.time(
+                &[MessageAtOffset(0, message)],
+                0,
+                Some(NOON + timestamp),
+                NOON + clock,
+            );
             timing.write_timestamp / 1000 - NOON
         };
         let times = [time(0, 60_000), time(FIFTY_MINUTES, 65_000), time(6000, 66_000)];

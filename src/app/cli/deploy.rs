@@ -47,7 +47,7 @@ pub(super) async fn submit(
         validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
     validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
-    if listens && !setup.topology.has_own_spout() {
+    if listens && !setup.topology.has_user_spout() {
         tracing::warn!(
             "its `[[listen]]` will not run; submit that from a file with no steps or sinks"
         );

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::emitter::Port;
 use crate::topology::{Node, NodeKind, Topology};
 use crate::tracking::NodeId;
+use crate::tuple::emitted::Port;
 
 /// Each spout's tree, with `note` beside each node. Where streams merge, the rest is drawn once.
 pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> String {
@@ -17,8 +17,8 @@ pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> Stri
         let is_new = drawn.insert(id);
         let note = if is_new { note(id) } else { "as above".to_owned() };
         lines.push(vec![format!("{branch}{}", node.name), note]);
-        let outlets = node.outlets.iter().filter(|_| is_new);
-        let children = outlets.flat_map(|o| o.takers.iter().map(|&child| (child, o.port)));
+        let outputs = node.outputs.iter().filter(|_| is_new);
+        let children = outputs.flat_map(|o| o.subscribers.iter().map(|&child| (child, o.port)));
         let across = (0..topology.nodes.len())
             .find(|&spout| is_new && topology.sender_to(spout) == Some(id));
         for (from_last, (child, port)) in

@@ -223,7 +223,7 @@ async fn has_retired_repartition<L: Locate>(command: &Command<L>, setup: &Setup)
     )?;
     let exists = || retired::exists(&setup.topology, &*kafka.source);
     match command {
-        Run { .. } => scheduler.outlast("the spout `kafka`", exists).await,
+        Run { .. } => scheduler.retry_while_unavailable("the spout `kafka`", exists).await,
         _ => exists().await,
     }
 }

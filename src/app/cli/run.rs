@@ -37,7 +37,7 @@ pub(super) async fn local(
     let out = out.unwrap_or_else(|| Path::new("out").join(setup.topology.shown_name()));
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     crate::local::feed_listeners(&mut setup.topology);
-    let needs_input = setup.topology.fed_spouts().next().is_some() || !input.files.is_empty();
+    let needs_input = setup.topology.input_spouts().next().is_some() || !input.files.is_empty();
     let messages = if needs_input {
         Spool::fill(open_input(&setup, input)?.iter())?
     } else {
@@ -127,7 +127,7 @@ pub(super) async fn on_servers(
 }
 
 pub(super) fn open_input(setup: &Setup, input: &Input) -> Result<Messages> {
-    if setup.topology.fed_spouts().next().is_none() {
+    if setup.topology.input_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }
     let (files, envelope) = match &input.files[..] {
@@ -208,7 +208,7 @@ pub(super) async fn produce(
     }
     terminal.expect(total);
     let mut sent = BTreeMap::new();
-    for (spout, connector) in setup.topology.fed_spouts() {
+    for (spout, connector) in setup.topology.input_spouts() {
         let mut topics = topics.clone();
         topics.retain(|topic, _| connector.reads(topic));
         let own = input.iter().filter(|read| {

@@ -45,7 +45,7 @@ pub(super) async fn describe(
     let mut setup = define()?;
     let name = setup.topology.shown_name().replace('-', "_");
     let table = take_table(&mut setup.topology, request.sink.as_deref())?;
-    let mut listed = setup.topology.fed_spouts().flat_map(|(_, spout)| spout.topics());
+    let mut listed = setup.topology.input_spouts().flat_map(|(_, spout)| spout.topics());
     let only = listed.next().filter(|_| listed.next().is_none()).cloned();
     drop(listed);
     let topic = request.input.topic.clone().or(only);
@@ -57,7 +57,7 @@ pub(super) async fn describe(
                         .await?;
                 Spool::fill(newest.into_iter().map(|message| Ok((0, message))))?
             }
-            None if setup.topology.fed_spouts().next().is_none() => Spool::default(),
+            None if setup.topology.input_spouts().next().is_none() => Spool::default(),
             None => Spool::fill(run::open_input(&setup, &request.input)?.iter())?,
         };
         let rejected = run_sample(setup, messages).await?;

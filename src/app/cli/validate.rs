@@ -11,7 +11,6 @@ use serde::Serialize;
 
 use super::ops::open_site;
 use super::{drawing, report};
-use crate::api::emitter::Port;
 use crate::api::{Context, RunMode};
 use crate::app::deploy::check_workers;
 use crate::base::scheduler::Scheduler;
@@ -21,7 +20,8 @@ use crate::lake::ledger::LedgerLayout;
 use crate::ops::adopt::check_resumable;
 use crate::setup::Setup;
 use crate::stores::Store;
-use crate::topology::{DedupScope, Logic, NodeKind, NodeRole, StatefulNode, Topology};
+use crate::topology::{DedupScope, NodeKind, NodeRole, StatefulLogic, StatefulNode, Topology};
+use crate::tuple::emitted::Port;
 
 #[derive(Serialize)]
 pub(super) struct Validation {
@@ -115,7 +115,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
         let needs = options.needs(topology, spout);
         let connector = &topology.spouts[spout].1.connector;
-        if !connector.is_own() {
+        if !connector.is_user_code() {
             let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
             for changelog in sources.flat_map(|topic| needs.changelog_topics(topic)) {
                 // All topics share that of a global dedup.
@@ -130,7 +130,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
             topics.extend(own)
         }
     }
-    let fed = topology.fed_spouts().next();
+    let fed = topology.input_spouts().next();
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).offsets_topic()));
     internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
     errors.extend(sink_errors);
@@ -139,7 +139,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
     );
     topology.warn(&context);
     let has_state = (0..topology.spouts.len()).any(|spout| topology.has_state(spout));
-    let has_own = topology.has_own_spout();
+    let has_own = topology.has_user_spout();
     let texts = Vec::from_iter(errors.iter().map(Error::to_string));
     let verdict = match texts.join("\nerror: ") {
         _ if errors.is_empty() => Ok(()),
@@ -181,7 +181,7 @@ async fn check_spout(
         if !context.has_servers() {
             return Ok(());
         }
-        if spec.connector.is_own() {
+        if spec.connector.is_user_code() {
             check_store(&*crate::lake::sink::store_opener(topology)(storage)?, &topology.name)
                 .await?;
         }
@@ -200,8 +200,8 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
     let open = &crate::lake::sink::store_opener(topology);
     let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
         let checked = match &node.kind {
-            NodeKind::Sink(sink) => sink.check(&context.seated(topology.seat(id))).await,
-            NodeKind::Bolt(bolt) => bolt(context.seated(topology.seat(id))).check(),
+            NodeKind::Sink(sink) => sink.check(&context.for_task(topology.task_identity(id))).await,
+            NodeKind::Bolt(bolt) => bolt(context.for_task(topology.task_identity(id))).check(),
             NodeKind::Files(sink) if context.has_servers() => {
                 async { check_store(&*open(&sink.spec.url)?, LedgerLayout::LEDGERS).await }.await
             }
@@ -223,10 +223,10 @@ fn component(topology: &Topology, id: usize) -> Component {
     let node = &topology.nodes[id];
     let (guarantee, state) = match &node.kind {
         NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => (None, None),
-        NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gate => {
+        NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {
             (Some("drops what was sent twice".into()), None)
         }
-        NodeKind::Stateful(bolt @ StatefulNode { logic: Logic::Dedup(spec), .. }) => {
+        NodeKind::Stateful(bolt @ StatefulNode { logic: StatefulLogic::Dedup(spec), .. }) => {
             let is_moved = topology.repartitions_before(id).next().is_some();
             let scope = match spec.scope {
                 DedupScope::Global => "across all partitions and topics",

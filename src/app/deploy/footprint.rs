@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Error, Result};
-use crate::repartition::stamp;
 use crate::setup::Setup;
+use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, NodeRole};
 
@@ -37,13 +37,13 @@ impl Footprint {
         for (spout, connector) in
             topology.spouts.iter().map(|(_, spout)| &spout.connector).enumerate()
         {
-            stores |= connector.is_own()
+            stores |= connector.is_user_code()
                 && !(topology.is_transient(spout) && connector.spout_options().takes_rejects);
             let group = connector.group().unwrap_or(&topology.name);
             let any = [ANY_TOPIC.to_owned()];
             let topics =
                 Some(connector.topics()).filter(|topics| !topics.is_empty()).unwrap_or(&any);
-            match connector.is_own() {
+            match connector.is_user_code() {
                 true if topology.is_transient(spout) => {}
                 true => own_spouts.extend(topics.iter().cloned()),
                 false => {
@@ -89,7 +89,7 @@ impl Footprint {
         let mut old = self.clone();
         if new.state.contains_key("dedup@global") && old.state.remove("dedup@by-key").is_some() {
             old.state.insert("dedup@global".to_owned(), true);
-            old.groups.remove(&format!("{}.by-key{}", old.name, stamp::SUFFIX));
+            old.groups.remove(&format!("{}.by-key{}", old.name, REPARTITION_SUFFIX));
         }
         old
     }
@@ -121,11 +121,12 @@ impl Footprint {
         for topic in self
             .groups
             .keys()
-            .filter(|topic| topic.ends_with(stamp::SUFFIX) && !new.groups.contains_key(*topic))
+            .filter(|topic| topic.ends_with(REPARTITION_SUFFIX) && !new.groups.contains_key(*topic))
         {
             orphans.push(format!("the records that wait in `{topic}`. To keep them, keep that repartition, or first kill the topology and run it with --until-end"));
         }
-        let matches = |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(stamp::SUFFIX);
+        let matches =
+            |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(REPARTITION_SUFFIX);
         let meets = |a: &str, b: &str| a == b || matches(a, b) || matches(b, a);
         let moves = |&(topic, group): &(&String, &String)| {
             let mut groups = new.groups.iter().filter(|(other, _)| meets(topic, other)).peekable();

@@ -15,7 +15,7 @@ use crate::bolts::Condition;
 use crate::engine::observe::tap::{StreamId, Tap, Taps};
 use crate::records::fields::FieldRules;
 use crate::records::json::JsonField;
-use crate::topology::{Topology, Viewers};
+use crate::topology::{TapSerializers, Topology};
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::{Message, Tuple};
 
@@ -31,7 +31,7 @@ const LONGEST_ANSWER: usize = 4 << 20;
 pub(super) struct Sampler {
     /// By node: its name and its outputs. That of a sink stands for what comes to it.
     components: Vec<(String, Vec<StreamId>)>,
-    viewers: Viewers,
+    tap_serializers: TapSerializers,
     rules: Arc<FieldRules>,
     /// By node, itself and all that feeds it.
     upstream: Vec<BTreeSet<usize>>,
@@ -57,14 +57,14 @@ pub(super) struct Sample {
 impl Sampler {
     pub fn new(topology: &Topology, taps: Arc<Taps>) -> Self {
         let components = topology.nodes.iter().enumerate().map(|(id, node)| {
-            let outputs = node.outlets.iter().map(|outlet| (id, outlet.port));
+            let outputs = node.outputs.iter().map(|outlet| (id, outlet.port));
             (node.name.to_string(), outputs.collect())
         });
-        let viewers = topology.viewers.clone();
+        let tap_serializers = topology.tap_serializers.clone();
         let room = Semaphore::new(MOST_TAPS);
         Self {
             components: components.collect(),
-            viewers,
+            tap_serializers,
             rules: topology.rules.clone(),
             upstream: topology.nodes.iter().map(|node| node.upstream.clone()).collect(),
             taps,
@@ -155,7 +155,7 @@ impl Sampler {
         let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
         let message = || as_json(payload.value.as_deref().unwrap_or_default());
         let instead = |why: &str| (message(), Some(format!("this is its message, since {why}")));
-        let (mut record, mut note) = match self.viewers.show(batch, item) {
+        let (mut record, mut note) = match self.tap_serializers.show(batch, item) {
             Some(Ok(record)) if self.rules.is_downstream_of_shape(&self.upstream[node]) => {
                 (record, None)
             }

@@ -13,7 +13,7 @@ pub(crate) fn backoff(failures: u32) -> Duration {
 
 impl Scheduler {
     /// Repeats `call` for as long as it fails as `unavailable`.
-    pub async fn outlast<T, F: Future<Output = Result<T>>>(
+    pub async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(
         &self,
         what: &str,
         mut call: impl FnMut() -> F,

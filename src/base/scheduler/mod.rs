@@ -19,7 +19,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Either, RemoteHandle, select};
 
 use crate::base::Clock;
-use crate::base::clock::Time;
+use crate::base::clock::TimeSource;
 
 pub(crate) use backoff::backoff;
 pub(crate) use mailbox::{Mailbox, Sender, mailbox};
@@ -28,14 +28,14 @@ pub(crate) use outage::{Outage, outages};
 /// A running task, which gives its result when awaited and is cancelled when dropped.
 pub(crate) type Task<T> = RemoteHandle<T>;
 
-trait Drive: Time {
+trait SchedulerBackend: TimeSource {
     fn spawn(&self, task: BoxFuture<'static, ()>);
     fn spawn_executor(&self, name: String, task: BoxFuture<'static, ()>) -> std::io::Result<()>;
     fn random(&self) -> u64;
 }
 
 #[derive(Clone)]
-pub(crate) struct Scheduler(Arc<dyn Drive>);
+pub(crate) struct Scheduler(Arc<dyn SchedulerBackend>);
 
 impl Scheduler {
     /// Starts a task that mostly waits for I/O.

@@ -37,7 +37,7 @@ impl Outage {
     }
 
     /// For a call that has no answer yet. It is shown until it is dropped, and is not logged.
-    pub fn of_call(what: String, cause: Error) -> Self {
+    pub fn for_pending_call(what: String, cause: Error) -> Self {
         let mut ongoing = ONGOING.lock();
         let outage = ongoing.entry(what.clone()).or_insert(Ongoing { witnesses: 0, cause: None });
         outage.witnesses += 1;
@@ -56,7 +56,7 @@ impl Outage {
     }
 
     /// It seems to be over. If it is not, it is not logged again.
-    pub fn ease(&self) {
+    pub fn clear_cause(&self) {
         if let Some(outage) = ONGOING.lock().get_mut(&self.what) {
             outage.cause = None;
         }

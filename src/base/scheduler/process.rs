@@ -8,19 +8,19 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use parking_lot::Mutex;
 
-use super::{Drive, Scheduler};
-use crate::base::clock::Time;
+use super::{Scheduler, SchedulerBackend};
+use crate::base::clock::TimeSource;
 
 #[derive(Clone)]
-pub(crate) struct Process {
+pub(crate) struct SimulatedProcess {
     host: Scheduler,
-    life: Arc<Mutex<Life>>,
+    life: Arc<Mutex<ProcessState>>,
     /// How far its wall clock is ahead of the host's.
     pub clock_error_ms: i64,
 }
 
 #[derive(Default)]
-struct Life {
+struct ProcessState {
     steps: u64,
     /// The step before which it dies.
     death: Option<u64>,
@@ -30,7 +30,7 @@ struct Life {
     sleepers: Vec<Waker>,
 }
 
-impl Process {
+impl SimulatedProcess {
     pub fn new(host: &Scheduler) -> Self {
         Self { host: host.clone(), life: Arc::default(), clock_error_ms: 0 }
     }
@@ -77,7 +77,7 @@ impl Process {
     }
 }
 
-impl Drive for Process {
+impl SchedulerBackend for SimulatedProcess {
     fn spawn(&self, mut task: BoxFuture<'static, ()>) {
         let process = self.clone();
         let gated = poll_fn(move |context| {
@@ -103,7 +103,7 @@ impl Drive for Process {
     }
 }
 
-impl Time for Process {
+impl TimeSource for SimulatedProcess {
     fn now(&self) -> Duration {
         self.host.now()
     }

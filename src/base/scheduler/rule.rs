@@ -1,7 +1,7 @@
 //! The safety rules by name, so that the simulation can take each away and see what it guards.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rule {
+pub(crate) enum SafetyRule {
     /// Only the writer with the newest claim commits.
     Fencing,
     /// A writer goes on only from the ledger's position.
@@ -17,7 +17,7 @@ pub(crate) enum Rule {
     /// A folder is marked only once its committed files are published.
     PublishFirst,
     /// A repartitioned tuple counts only if its turn is higher than all before it.
-    Turn,
+    Sequence,
     /// It counts only if the one before it has come.
     Gapless,
     /// Tuples are durable in a repartition's topic before their root is settled.
@@ -34,10 +34,10 @@ pub(crate) enum Rule {
 
 #[cfg(test)]
 thread_local! {
-    pub(crate) static REMOVED: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    pub(crate) static REMOVED: std::cell::Cell<Option<SafetyRule>> = const { std::cell::Cell::new(None) };
 }
 
-impl Rule {
+impl SafetyRule {
     /// Always, but in this crate's own tests.
     #[inline]
     pub fn holds(self) -> bool {

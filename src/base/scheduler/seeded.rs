@@ -12,13 +12,13 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Drive, Scheduler};
-use crate::base::clock::Time;
+use super::{Scheduler, SchedulerBackend};
+use crate::base::clock::TimeSource;
 
 /// What the wall clock shows at the start: 2031-03-09T12:00:00Z.
 pub(crate) const EPOCH_MS: i64 = 1_930_824_000_000;
 
-struct World {
+struct SeededState {
     rng: fastrand::Rng,
     epoch_ms: i64,
     now: Duration,
@@ -29,7 +29,7 @@ struct World {
     trace: u64,
 }
 
-impl World {
+impl SeededState {
     fn id(&mut self) -> u64 {
         self.next_id += 1;
         self.next_id
@@ -37,14 +37,14 @@ impl World {
 }
 
 #[derive(Clone)]
-struct Seeded(Arc<Mutex<World>>);
+struct Seeded(Arc<Mutex<SeededState>>);
 
 /// Owns the tasks, and runs them when it is told to.
-pub(crate) struct Runner(Seeded);
+pub(crate) struct SeededRunner(Seeded);
 
-impl Runner {
+impl SeededRunner {
     pub fn new(seed: u64, epoch_ms: i64) -> Self {
-        Self(Seeded(Arc::new(Mutex::new(World {
+        Self(Seeded(Arc::new(Mutex::new(SeededState {
             rng: fastrand::Rng::with_seed(seed),
             epoch_ms,
             now: Duration::ZERO,
@@ -78,7 +78,7 @@ impl Runner {
     }
 }
 
-impl Drop for Runner {
+impl Drop for SeededRunner {
     /// Tasks hold the scheduler, and may wake others as they are dropped.
     fn drop(&mut self) {
         let tasks = std::mem::take(&mut self.0.0.lock().tasks);
@@ -93,7 +93,7 @@ pub(crate) fn run<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     main: impl FnOnce(Scheduler) -> F,
 ) -> (T, u64) {
     const A_DAY: Duration = Duration::from_secs(24 * 3600);
-    let runner = Runner::new(seed, EPOCH_MS);
+    let runner = SeededRunner::new(seed, EPOCH_MS);
     let mut main = runner.scheduler().spawn(main(runner.scheduler()));
     loop {
         if let Some(result) = (&mut main).now_or_never() {
@@ -130,7 +130,7 @@ impl Seeded {
         let step = [id.to_le_bytes(), (world.now.as_nanos() as u64).to_le_bytes()];
         world.trace = xxh3_64_with_seed(step.as_flattened(), world.trace);
         drop(world);
-        let waker = Waker::from(Arc::new(Wakeup { world: Arc::downgrade(&self.0), id }));
+        let waker = Waker::from(Arc::new(TaskWaker { world: Arc::downgrade(&self.0), id }));
         if task.poll_unpin(&mut Context::from_waker(&waker)).is_pending() {
             self.0.lock().tasks.insert(id, task);
         }
@@ -138,12 +138,12 @@ impl Seeded {
     }
 }
 
-struct Wakeup {
-    world: Weak<Mutex<World>>,
+struct TaskWaker {
+    world: Weak<Mutex<SeededState>>,
     id: u64,
 }
 
-impl Wake for Wakeup {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         if let Some(world) = self.world.upgrade() {
             let mut world = world.lock();
@@ -179,7 +179,7 @@ impl Drop for Sleep {
     }
 }
 
-impl Drive for Seeded {
+impl SchedulerBackend for Seeded {
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         let mut world = self.0.lock();
         let id = world.id();
@@ -197,7 +197,7 @@ impl Drive for Seeded {
     }
 }
 
-impl Time for Seeded {
+impl TimeSource for Seeded {
     fn now(&self) -> Duration {
         self.0.lock().now
     }

@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::{Drive, Scheduler};
-use crate::base::clock::Time;
+use super::{Scheduler, SchedulerBackend};
+use crate::base::clock::TimeSource;
 
 /// Further off than any wait matters, and near enough not to overflow an `Instant`.
 const FAR: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -24,7 +24,7 @@ struct Threaded {
     began: Instant,
 }
 
-impl Drive for Threaded {
+impl SchedulerBackend for Threaded {
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.runtime.spawn(task);
     }
@@ -41,7 +41,7 @@ impl Drive for Threaded {
     }
 }
 
-impl Time for Threaded {
+impl TimeSource for Threaded {
     fn now(&self) -> Duration {
         self.began.elapsed()
     }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Read, Window, Windowed, emit_each};
 use crate::api::Emitter;
-use crate::repartition::bolts::{DEFAULT_PARTITIONS, Repartition};
+use crate::repartition::{DEFAULT_PARTITIONS, Repartition};
 use crate::state::Storable;
 use crate::topology::Stream;
 use crate::tuple::Tuple;

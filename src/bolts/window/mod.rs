@@ -71,7 +71,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     {
         let is_behind_repartition = self.is_behind_repartition();
         if let Err(why) = window.check(is_behind_repartition) {
-            self.builder.refuse(format!("the window `{name}` {why}"));
+            self.builder.record_error(format!("the window `{name}` {why}"));
         }
         let rule = Rule {
             window,

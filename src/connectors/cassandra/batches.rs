@@ -64,7 +64,7 @@ impl<T: Serialize + Record> Outbox<T> {
         for unacked in tuples {
             let tuple = unacked.tuple();
             let start = values.len();
-            call_tracker::take_up(tuple.suspect());
+            call_tracker::begin_call(tuple.root_offset());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
             let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
@@ -79,7 +79,7 @@ impl<T: Serialize + Record> Outbox<T> {
                 Err(error) => unacked.fail(error),
             }
         }
-        call_tracker::take_up(None);
+        call_tracker::begin_call(None);
         // Counters go alone: after a batch is refused, they would be sent twice.
         let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
         writes.sort_unstable_by_key(|write| (write.partition, write.place.start));

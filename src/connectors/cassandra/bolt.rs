@@ -10,11 +10,10 @@ use super::row::Mapping;
 use super::server::Server;
 use super::settings::{Settings, WriteTime};
 use super::table::Table;
-use crate::api::{
-    Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked, erase_sink, write_each,
-};
+use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked, write_each};
 use crate::base::{Error, Result};
 use crate::config::Section;
+use crate::spi::erase_sink;
 use crate::topology::{IntoSink, NodeKind, Seal, Stream};
 use crate::tuple::{Message, Record, Tuple};
 
@@ -120,7 +119,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
     async fn open(&mut self, context: &Context) -> Result<()> {
         let settings = &self.settings;
         let name = &self.settings.table;
-        if let Some(stand_ins) = context.stand_ins() {
+        if let Some(stand_ins) = context.local_backends() {
             self.out = context.local_dir().map(Into::into);
             let mapping =
                 self.table_in_schema()?.map(|table| Mapping::new(table, settings, context));

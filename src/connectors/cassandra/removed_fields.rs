@@ -34,8 +34,8 @@ impl RemovedFields {
         settings: &Settings,
         context: &Context,
     ) -> Result<Option<Self>> {
-        let Some(&Rewrite { shift, only_notes: false, .. }) =
-            context.rerun.as_ref().and_then(|rerun| rerun.rewrite())
+        let Some(&Rewrite { shift, is_dry_run: false, .. }) =
+            context.replay_hooks.as_ref().and_then(|replay_hooks| replay_hooks.rewrite())
         else {
             return Ok(None);
         };

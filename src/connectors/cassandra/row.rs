@@ -55,7 +55,7 @@ pub(super) struct Mapping {
     write_time: WriteTime,
     last_now: AtomicI64,
     writes_nulls: bool,
-    rerun: Option<Arc<dyn ReplayHooks>>,
+    replay_hooks: Option<Arc<dyn ReplayHooks>>,
     rules: Arc<FieldRules>,
 }
 
@@ -94,7 +94,7 @@ impl Mapping {
             last_now: AtomicI64::new(0),
             write_time: settings.write_time.clone(),
             writes_nulls: settings.writes_nulls,
-            rerun: context.rerun.clone(),
+            replay_hooks: context.replay_hooks.clone(),
             rules: settings.section.rules.clone(),
         })
     }
@@ -166,7 +166,9 @@ impl Mapping {
     /// In a replay of a range, makes a row or a delete replace what its record wrote before, and nothing
     /// newer. `None` if it is not to be sent.
     pub fn rewritten<T>(&self, tuple: Tuple<'_, T>, mut row: Row, is_delete: bool) -> Option<Row> {
-        let Some(rewrite) = self.rerun.as_ref().and_then(|rerun| rerun.rewrite()) else {
+        let Some(rewrite) =
+            self.replay_hooks.as_ref().and_then(|replay_hooks| replay_hooks.rewrite())
+        else {
             return Some(row);
         };
         let key_length = self.table.key().len();
@@ -181,14 +183,14 @@ impl Mapping {
             Vec::from_iter(key).join("\0")
         );
         let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
-        if rewrite.only_notes {
+        if rewrite.is_dry_run {
             let set = (key_length..row.cells.len())
                 .filter(|&index| matches!(row.cells[index], Cell::Set(_)));
             let columns: Columns = (!is_delete).then(|| set.collect());
             rewrite.note(hash, row.timestamp, columns);
             return None;
         }
-        let later_writes = rewrite.overtaken(hash, row.timestamp);
+        let later_writes = rewrite.writes_within_shift(hash, row.timestamp);
         if is_delete && !later_writes.is_empty() {
             return Some(row);
         }
@@ -204,7 +206,7 @@ impl Mapping {
     fn time_of(&self, message: &Message) -> i64 {
         match self.write_time {
             // A replay cannot know when the first write was, only that it came after the message.
-            WriteTime::Now if self.rerun.is_none() => {
+            WriteTime::Now if self.replay_hooks.is_none() => {
                 // Several rows are made in a microsecond, and of two for one key the later must win.
                 let now = Timestamp::now().as_microsecond();
                 let next = |last: i64| now.max(last + 1);
@@ -215,9 +217,11 @@ impl Mapping {
     }
 
     fn in_replay<T>(&self, tuple: Tuple<'_, T>, first: i64) -> i64 {
-        let (_, partition, message) = tuple.carrier();
+        let (_, partition, message) = tuple.as_read();
         let place = (partition, message.offset());
-        self.rerun.as_ref().map_or(first, |rerun| rerun.row_timestamp(place, first))
+        self.replay_hooks
+            .as_ref()
+            .map_or(first, |replay_hooks| replay_hooks.row_timestamp(place, first))
     }
 
     fn find<'a, T>(

@@ -17,10 +17,11 @@ use self::dead_letters::StoredLetters;
 use self::reader::{Positioned, Queue, Reader};
 use self::source::{Ending, Keeping, OwnSource};
 pub(crate) use self::storage::Storage;
-use crate::api::{Placement, QueueSpout, Spout, SpoutOptions, erase_sink};
+use crate::api::{Placement, QueueSpout, Spout, SpoutOptions};
 use crate::base::{Error, Result};
+use crate::spi::erase_sink;
 use crate::spi::source::{
-    ConnectContext, Connection, Connector, LogPoint, Needs, OnGap, SpoutSpec, Start,
+    ConnectContext, Connection, Connector, LogPoint, OnGap, SourceRequirements, SpoutSpec, Start,
 };
 use crate::topology::IntoSpout;
 
@@ -74,7 +75,7 @@ impl Connector for Own {
         topic == self.name[0]
     }
 
-    fn is_own(&self) -> bool {
+    fn is_user_code(&self) -> bool {
         true
     }
 
@@ -82,7 +83,7 @@ impl Connector for Own {
         self.options.clone()
     }
 
-    fn connect(&self, needs: Needs, mut host: ConnectContext) -> Result<Connection> {
+    fn connect(&self, needs: SourceRequirements, mut host: ConnectContext) -> Result<Connection> {
         let reader = self.reader.lock().take().ok_or_else(|| Error::fatal("it is in use"))?;
         let store = (host.storage)()?;
         let folder = format!("{}/{}", needs.topology, self.name[0]);
@@ -98,7 +99,7 @@ impl Connector for Own {
         let ending = match host.until_end {
             false => Ending::Never,
             true if self.options.placement == Placement::EveryWorker
-                && self.options.needs_stand_in =>
+                && self.options.uses_local_input =>
             {
                 Ending::AtOnce
             }
@@ -115,7 +116,7 @@ impl Connector for Own {
     }
 
     /// Opening it could take messages, so its partitions stay unknown.
-    async fn check(&self, _needs: Needs) -> Result<BTreeMap<String, i32>> {
+    async fn check(&self, _needs: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         Ok(BTreeMap::new())
     }
 }

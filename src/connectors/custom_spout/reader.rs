@@ -10,8 +10,8 @@ use futures::future::{BoxFuture, Either, select};
 use futures::{FutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::api::{Context, QueueSpout, Spout, guarded};
-use crate::base::{Clock, Error, ErrorKind, Result};
+use crate::api::{Context, QueueSpout, Spout};
+use crate::base::{Clock, Error, ErrorKind, Result, catch_async_panic};
 use crate::tuple::NewMessage;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -42,11 +42,11 @@ pub(super) struct Positioned<S>(pub S, pub Teller);
 impl<S: Spout> Reader for Positioned<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
         self.1 = Teller::new(context);
-        guarded(async { self.0.open(context).await.map(|()| self.0.partitions()) }).await
+        catch_async_panic(async { self.0.open(context).await.map(|()| self.0.partitions()) }).await
     }
 
     async fn read(&self, partition: i32, offset: i64) -> Result<Vec<(i64, NewMessage)>> {
-        guarded(async { self.0.read(partition, offset).await }).await
+        catch_async_panic(async { self.0.read(partition, offset).await }).await
     }
 
     async fn commit(&self, partition: i32, offset: i64) -> Result<()> {
@@ -61,7 +61,7 @@ impl<S: Spout> Reader for Positioned<S> {
     }
 
     async fn close(&self) -> Result<()> {
-        guarded(async { self.0.close().await }).await
+        catch_async_panic(async { self.0.close().await }).await
     }
 }
 
@@ -81,7 +81,8 @@ impl Teller {
     /// A call that is lost only brings a message again.
     async fn tell(&self, name: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
         let Some(clock) = &self.clock else { return Ok(()) };
-        let result = match select(pin!(guarded(call)), pin!(clock.sleep(DEADLINE))).await {
+        let result = match select(pin!(catch_async_panic(call)), pin!(clock.sleep(DEADLINE))).await
+        {
             Either::Left((result, _)) => result,
             Either::Right(_) => Err(Error::retry(format!("no answer in {DEADLINE:?}"))),
         };
@@ -133,14 +134,15 @@ impl<S: QueueSpout> Reader for Queue<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
         self.teller = Teller::new(context);
         let spout = Arc::get_mut(&mut self.spout).ok_or_else(|| Error::fatal("it is in use"))?;
-        guarded(async { spout.open(context).await.map(|()| 1) }).await
+        catch_async_panic(async { spout.open(context).await.map(|()| 1) }).await
     }
 
     async fn read(&self, _partition: i32, offset: i64) -> Result<Vec<(i64, NewMessage)>> {
         let mut next = self.next.lock().await;
         let spout = self.spout.clone();
-        let taken =
-            next.get_or_insert_with(|| guarded(async move { spout.next().await }).boxed()).await;
+        let taken = next
+            .get_or_insert_with(|| catch_async_panic(async move { spout.next().await }).boxed())
+            .await;
         *next = None;
         let mut pending = self.pending.lock();
         let number = |(offset, (id, message))| {
@@ -167,6 +169,6 @@ impl<S: QueueSpout> Reader for Queue<S> {
 
     async fn close(&self) -> Result<()> {
         *self.next.lock().await = None;
-        guarded(async { self.spout.close().await }).await
+        catch_async_panic(async { self.spout.close().await }).await
     }
 }

@@ -19,11 +19,11 @@ use crate::api::{Context, Sink};
 use crate::base::scheduler::{Outage, backoff, yield_now};
 use crate::base::{Error, ErrorKind, Result};
 use crate::spi::Rejection;
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::{
     Assignment, GroupEvent, GroupListener, GroupOffset, LogPoint, OPEN_END, Source, Spawn,
     TopicInfo,
 };
-use crate::tuple::feed::{Feed, Reading};
 use crate::tuple::{NewMessage, Tuple};
 
 /// How soon a spout that had nothing is asked again.
@@ -60,7 +60,7 @@ pub(super) struct Rejects(Arc<Running>);
 
 impl Sink<Rejection> for Rejects {
     async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
-        if let Some(offset) = letter.suspect() {
+        if let Some(offset) = letter.root_offset() {
             self.0.reader()?.reject(letter.partition(), offset, &letter.error);
         }
         Ok(())
@@ -331,7 +331,7 @@ impl Source for OwnSource {
             match spout.pump(&mut feed).await {
                 // A replay reads it without joining.
                 Err(error) if spout.listener.get().is_none() => {
-                    feed.interrupt(Reading::Broken(error))
+                    feed.interrupt(FeedEvent::Broken(error))
                 }
                 result => spout.stop_worker(result),
             }

@@ -186,7 +186,7 @@ impl<T: Serialize + Record> Sink<T> for Live {
     async fn open(&mut self, context: &Context) -> Result<()> {
         self.outbox = Outbox::open(context)?;
         // A replay would take browsers away from the worker.
-        if self.outbox.is_none() && context.rerun.is_none() {
+        if self.outbox.is_none() && context.replay_hooks.is_none() {
             self.door.open(context, || self.routes()).await?;
         }
         Ok(())
@@ -202,7 +202,7 @@ impl<T: Serialize + Record> Sink<T> for Live {
         });
         let key = key.transpose()?.unwrap_or_default().into();
         let json = one_line(record.text);
-        let (topic, partition, message) = tuple.carrier();
+        let (topic, partition, message) = tuple.as_read();
         let origin = (Arc::from(topic), partition, message.offset());
         self.board.send_if_modified(|board| board.put(key, origin, json, self.max_keys));
         Ok(())

@@ -19,7 +19,7 @@ use crate::connectors::outbox::Outbox;
 use crate::records::View;
 use crate::records::fields::{FieldRules, StoredAs as Stored};
 use crate::records::json::{FieldPath, JsonField, JsonValue};
-use crate::spi::source::Needs;
+use crate::spi::source::SourceRequirements;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::message::OwnedMessage;
 use crate::tuple::{Message, Record, Tuple};
@@ -144,7 +144,10 @@ impl Output {
     async fn connect(&self, context: &Context) -> Result<(Arc<Cluster>, Option<i32>)> {
         let cluster = Cluster::new(
             self.client.clone(),
-            Needs { topology: context.topology().to_owned(), ..Needs::default() },
+            SourceRequirements {
+                topology: context.topology().to_owned(),
+                ..SourceRequirements::default()
+            },
         )?;
         if cluster.describe(&self.topic).await?.is_some() {
             return Ok((cluster, None));

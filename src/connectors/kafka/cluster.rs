@@ -19,7 +19,7 @@ use super::group::Member;
 use super::native;
 use super::settings::Settings;
 use crate::base::{Error, Result};
-use crate::spi::source::{Needs, TopicInfo};
+use crate::spi::source::{SourceRequirements, TopicInfo};
 
 /// The time that a request gets.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -52,7 +52,7 @@ impl<T: Send + Sync> Drop for Detached<T> {
 
 pub(super) struct Cluster {
     pub settings: Settings,
-    pub needs: Needs,
+    pub needs: SourceRequirements,
     /// It also serves questions about topics and offsets.
     pub member: Detached<BaseConsumer<Member>>,
     pub admin: Detached<AdminClient<DefaultClientContext>>,
@@ -76,7 +76,7 @@ impl BrokerClock {
 }
 
 impl Cluster {
-    pub fn new(settings: Settings, needs: Needs) -> Result<Arc<Self>> {
+    pub fn new(settings: Settings, needs: SourceRequirements) -> Result<Arc<Self>> {
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "30000".to_owned())];
         if settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             defaults.push(("partition.assignment.strategy", "cooperative-sticky".to_owned()));
@@ -254,7 +254,7 @@ fn config_with(settings: &Settings, defaults: &[(&str, String)]) -> ClientConfig
 
 fn consumer_config(
     settings: &Settings,
-    needs: &Needs,
+    needs: &SourceRequirements,
     defaults: &[(&str, String)],
 ) -> ClientConfig {
     let mut config = config_with(settings, defaults);

@@ -10,8 +10,8 @@ use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::api::{Context, Sink, SinkOptions};
 use crate::base::{Error, Result};
-use crate::repartition::stamp;
 use crate::spi::Rejection;
+use crate::spi::repartition::MAX_REPARTITIONED_BYTES;
 use crate::tuple::Tuple;
 use crate::tuple::message::OwnedMessage;
 
@@ -61,7 +61,7 @@ impl Sink<Rejection> for DeadLetters {
         let topic = &self.cluster.needs.dead_letter_topic;
         if cluster.describe(topic).await?.is_none() {
             let mut largest = if cluster.needs.has_repartitions {
-                stamp::LARGEST as u64 / 2
+                MAX_REPARTITIONED_BYTES as u64 / 2
             } else {
                 DEFAULT_LIMIT
             };
@@ -116,7 +116,7 @@ pub(super) async fn append_each(
 type Letter<'a> = FutureRecord<'a, [u8], [u8]>;
 
 fn whole_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
-    let (_, _, message) = letter.carrier();
+    let (_, _, message) = letter.as_read();
     let mut headers = OwnedHeaders::new();
     for (name, value) in message.headers() {
         headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });

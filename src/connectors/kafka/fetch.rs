@@ -16,7 +16,7 @@ use super::cluster::{BrokerClock, Cluster, Detached, create_consumer, is_denial}
 use super::fetch_size::FetchSize;
 use super::native::{Fetched, Queue};
 use crate::base::{Error, Result};
-use crate::tuple::feed::{Feed, Reading};
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::tuple::message::RawMessage;
 
 const BATCH: usize = 1024;
@@ -73,7 +73,9 @@ impl Fetcher {
 
     pub fn read(&self, feed: Feed) {
         if let Some(Err(unsent)) = self.feeds.as_ref().map(|feeds| feeds.send(feed)) {
-            unsent.0.interrupt(Reading::Broken(Error::fatal("the thread that fetches has ended")));
+            unsent
+                .0
+                .interrupt(FeedEvent::Broken(Error::fatal("the thread that fetches has ended")));
         }
         self.thread.unpark();
     }
@@ -197,7 +199,7 @@ impl Pump {
                 let wanted = !is_over
                     && (slot.is_assigned
                         || slot.feed.has_room(&self.waker)
-                        || slot.feed.is_welcome());
+                        || slot.feed.has_room_ignoring_rate());
                 slot.set_assigned(&self.consumer, wanted);
                 !is_over
             });
@@ -251,7 +253,8 @@ impl Slot {
             }
         };
         if let Err(error) = change() {
-            self.feed.interrupt(Reading::Broken(Error::fatal(format!("fetching failed: {error}"))));
+            self.feed
+                .interrupt(FeedEvent::Broken(Error::fatal(format!("fetching failed: {error}"))));
         }
     }
 
@@ -259,7 +262,7 @@ impl Slot {
         let mut deadline = None;
         while !self.feed.is_over() && !self.feed.has_room(waker) {
             let now = Instant::now();
-            if self.feed.is_welcome() {
+            if self.feed.has_room_ignoring_rate() {
                 thread::park_timeout(SWEEP);
                 continue;
             }
@@ -279,9 +282,9 @@ impl Slot {
         let feed = &mut self.feed;
         match code {
             // This passes transaction markers and compacted offsets at the end of the log.
-            Code::PartitionEOF => feed.pass_to(offset),
+            Code::PartitionEOF => feed.skip_to(offset),
             Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
-                feed.interrupt(Reading::OutOfRange);
+                feed.interrupt(FeedEvent::OutOfRange);
             }
             // librdkafka would go on behind the batch that it cannot read.
             Code::BadMessage
@@ -291,11 +294,11 @@ impl Slot {
                 let offset = feed.position();
                 let why =
                     format!("Kafka's batch at or after offset {offset} cannot be read: {code}");
-                feed.interrupt(Reading::Broken(Error::fatal(why)));
+                feed.interrupt(FeedEvent::Broken(Error::fatal(why)));
             }
             _ if is_denial(code) => {
                 let why = format!("{code}. Let this client read the topic");
-                feed.interrupt(Reading::Broken(Error::fatal(why)));
+                feed.interrupt(FeedEvent::Broken(Error::fatal(why)));
             }
             _ if self.last_error.replace(code) == Some(code) => {}
             _ => tracing::warn!(

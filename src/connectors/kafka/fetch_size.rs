@@ -105,18 +105,21 @@ fn growth_of(run: &[impl RawMessage]) -> usize {
 
 #[test]
 fn fetches_grow_only_for_a_backlog_that_compresses_little() {
-    use crate::tuple::message::{OwnedMessage, Placed};
+    use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
     let run_of = |byte: fn() -> u8| {
         let message = |offset| {
             let value = Vec::from_iter(std::iter::repeat_with(byte).take(4000));
-            Placed(offset, OwnedMessage { value: Some(value.into()), ..Default::default() })
+            MessageAtOffset(
+                offset,
+                OwnedMessage { value: Some(value.into()), ..Default::default() },
+            )
         };
         Vec::from_iter((0..1000).map(message))
     };
     let start = Instant::now();
     let mut size = FetchSize::new(64 << 20, start);
-    let mut after = |run: &[Placed], seconds| {
+    let mut after = |run: &[MessageAtOffset], seconds| {
         let now = start + Duration::from_secs(seconds);
         size.observe(run, false, now);
         size.adjust(now);

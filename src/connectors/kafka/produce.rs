@@ -10,7 +10,7 @@ use rdkafka::producer::{DeliveryFuture, FutureRecord};
 use super::cluster::Cluster;
 use super::settings::Settings;
 use crate::base::{Error, Result};
-use crate::spi::source::{InputMessages, Needs};
+use crate::spi::source::{InputMessages, SourceRequirements};
 use crate::tuple::message::OwnedMessage;
 
 /// The most bytes that wait for a broker's answer, with what the client keeps for each message.
@@ -24,7 +24,7 @@ const OVERHEAD: usize = 512;
 /// either, it goes to its file's partition, as in local mode.
 pub(super) async fn produce(
     settings: &Settings,
-    needs: Needs,
+    needs: SourceRequirements,
     input: InputMessages<'_>,
     partitions: i32,
     progress: impl Fn(u64),

@@ -12,7 +12,7 @@ use super::ordered::Ordered;
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::base::{Error, Result};
-use crate::repartition::stamp::RepartitionLog;
+use crate::spi::repartition::RepartitionLog;
 use crate::tuple::message::OwnedMessage;
 
 pub(super) struct KafkaRepartition {

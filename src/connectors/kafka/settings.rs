@@ -9,7 +9,7 @@ use super::balance::Balance;
 use crate::base::Result;
 use crate::config::{Section, is_secret, keys, units};
 use crate::records::json::time;
-use crate::repartition::stamp;
+use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::spi::source::{LogPoint, OnGap, Start};
 
 /// Properties that a guarantee depends on, with what to do instead.
@@ -112,7 +112,7 @@ impl Settings {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")
             || topic.ends_with(".slots")
-            || topic.ends_with(stamp::SUFFIX)
+            || topic.ends_with(REPARTITION_SUFFIX)
             || topic.ends_with(".dead-letters");
         match &self.pattern {
             Some(pattern) => !is_internal && pattern.is_match(topic),

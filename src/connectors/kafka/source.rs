@@ -16,8 +16,8 @@ use super::fetch::Fetcher;
 use super::offsets_topic::OffsetsTopic;
 use super::{balance, native};
 use crate::base::Result;
+use crate::spi::feed::Feed;
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
-use crate::tuple::feed::Feed;
 use crate::tuple::message::OwnedMessage;
 
 /// How often a pattern is matched against the topics anew.

@@ -11,11 +11,13 @@ use super::offsets_topic::OffsetsTopic;
 use super::repartition::KafkaRepartition;
 use super::settings::Settings;
 use super::source::KafkaSource;
-use crate::api::erase_sink;
 use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::repartition::stamp;
-use crate::spi::source::{ConnectContext, Connection, Connector, InputMessages, Needs, SpoutSpec};
+use crate::spi::erase_sink;
+use crate::spi::repartition::REPARTITION_SUFFIX;
+use crate::spi::source::{
+    ConnectContext, Connection, Connector, InputMessages, SourceRequirements, SpoutSpec,
+};
 use crate::topology::IntoSpout;
 
 /// Reads Kafka topics as a member of a consumer group, and commits an offset once its tuple tree
@@ -69,7 +71,7 @@ impl Connector for Settings {
         partitions: i32,
     ) -> Option<Arc<dyn Connector>> {
         Some(Arc::new(Self {
-            topics: vec![format!("{topology}.{name}{}", stamp::SUFFIX)],
+            topics: vec![format!("{topology}.{name}{}", REPARTITION_SUFFIX)],
             pattern: None,
             group: Some(format!("{}.{name}", self.group.as_deref().unwrap_or(topology))),
             balance: None,
@@ -78,7 +80,7 @@ impl Connector for Settings {
         }))
     }
 
-    fn connect(&self, needs: Needs, _host: ConnectContext) -> Result<Connection> {
+    fn connect(&self, needs: SourceRequirements, _host: ConnectContext) -> Result<Connection> {
         let cluster = Cluster::new(self.clone(), needs)?;
         let logs = LogClient::new(cluster.clone());
         Ok(Connection {
@@ -91,7 +93,7 @@ impl Connector for Settings {
         })
     }
 
-    async fn check(&self, needs: Needs) -> Result<BTreeMap<String, i32>> {
+    async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         let cluster = Cluster::new(self.clone(), needs)?;
         if let Some(partitions) = self.repartition {
             return KafkaRepartition::new(cluster, partitions)
@@ -117,7 +119,7 @@ impl Connector for Settings {
 
     async fn produce(
         &self,
-        needs: Needs,
+        needs: SourceRequirements,
         input: InputMessages<'_>,
         partitions: i32,
         advance: &(dyn Fn(u64) + Sync),

@@ -3,7 +3,7 @@
 use futures::FutureExt;
 
 use super::*;
-use crate::base::scheduler::seeded::{Runner, seeds};
+use crate::base::scheduler::seeded::{SeededRunner, seeds};
 use crate::dedup::key::KeyDefinition;
 use crate::state::local::LocalState;
 
@@ -33,7 +33,7 @@ fn runs_find_exactly_the_keys_that_a_plain_list_does() {
         let folder = tempfile::tempdir().unwrap();
         let local =
             LocalState::new(Some(folder.path().to_owned()), [100, 1 << 20][seed as usize % 2]);
-        let scheduler = Runner::new(seed, 0).scheduler();
+        let scheduler = SeededRunner::new(seed, 0).scheduler();
         let mut runs = Runs::empty(&local, &scheduler, "log");
         let mut list = Vec::new();
         for round in 0..20 {
@@ -75,7 +75,7 @@ fn an_origin_keeps_its_parts_apart_also_when_its_root_has_wrapped() {
 fn a_changed_byte_anywhere_in_a_run_is_an_error_and_never_a_wrong_answer() {
     let folder = tempfile::tempdir().unwrap();
     let local = LocalState::new(Some(folder.path().to_owned()), 1 << 20);
-    let scheduler = Runner::new(0, 0).scheduler();
+    let scheduler = SeededRunner::new(0, 0).scheduler();
     let keys = Vec::from_iter((0..200).map(|number| key(number, 5)));
     add(&mut Runs::empty(&local, &scheduler, "log"), &keys);
     let path = glob::glob(&format!("{}/log/0/*.run", folder.path().display())).unwrap().next();

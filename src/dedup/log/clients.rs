@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Claims, Listener, Notice, Update, Verdict};
 use crate::base::Error;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::dedup::entry::{Claim, Entry, Session};
 use crate::dedup::key::Key;
 use crate::dedup::replica::{Finding, Replica};
@@ -274,7 +274,7 @@ impl LocalSessions {
             }
             let is_silent =
                 wait.since_last_message >= SESSION_TIMEOUT && !self.by_token.contains_key(&token);
-            Rule::Eviction.holds()
+            SafetyRule::Eviction.holds()
                 && (is_silent || wait.since_last_resolution >= resolution_timeout)
         };
         resolution_timeout.into_iter().filter(is_overdue).map(|(token, _)| token).collect()

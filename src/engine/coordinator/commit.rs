@@ -204,7 +204,7 @@ impl Committer {
     async fn check_ledger_is_in_place(&self) -> Result<()> {
         let Some(ledger) = &self.ledger else { return Ok(()) };
         let scheduler = &self.commons.engine.scheduler;
-        match scheduler.outlast("the ledger", || ledger.is_in_place()).await? {
+        match scheduler.retry_while_unavailable("the ledger", || ledger.is_in_place()).await? {
             true => Ok(()),
             false => Err(Error::unavailable("its ledger was deleted")),
         }
@@ -301,7 +301,8 @@ impl Committer {
         engine.probe.iter().for_each(|probe| probe.see_files(&self.topic, &files));
         // Offsets that were read from a recreated topic must not pass as the old one's.
         let describe = || engine.connections[self.spout].source.describe(&self.topic);
-        let described = engine.scheduler.outlast("checking the topic", describe).await?;
+        let described =
+            engine.scheduler.retry_while_unavailable("checking the topic", describe).await?;
         if let Some(info) = described {
             self.check_topic_id(&info.id)?;
         }

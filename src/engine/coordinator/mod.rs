@@ -30,10 +30,10 @@ use crate::base::scheduler::{Mailbox, Outage, Sender, Task, backoff};
 use crate::base::{Error, Result};
 use crate::lake::ledger::LedgerStores;
 use crate::lake::writer::roll_scheduler::RollScheduler;
-use crate::spi::source::{Connection, OPEN_END, Release};
+use crate::spi::source::{Connection, OPEN_END, RevokeGuard};
 use crate::topology::SpoutId;
 use crate::tracking::Position;
-use crate::tuple::feed::{FeedControl, MemoryBudget};
+use crate::tuple::memory::{FeedControl, MemoryBudget};
 use crate::tuple::rate_limiter::RateLimiter;
 
 pub(crate) enum CoordinatorEvent {
@@ -59,7 +59,7 @@ pub(crate) struct TopicAssignment {
     pub partitions: BTreeSet<i32>,
     /// Until when records in flight on the other partitions may finish.
     pub drain_until: Duration,
-    pub release: Release,
+    pub release: RevokeGuard,
 }
 
 /// What the topics of one worker share.
@@ -144,7 +144,7 @@ pub(crate) struct TopicCoordinator {
 
 struct PendingRebalance {
     drain_until: Duration,
-    releases: Vec<Release>,
+    releases: Vec<RevokeGuard>,
 }
 
 impl TopicCoordinator {
@@ -194,7 +194,7 @@ impl TopicCoordinator {
     pub async fn serve(mut self) {
         loop {
             while self.assigned.is_subset(&self.stopped) {
-                self.outage.ease();
+                self.outage.clear_cause();
                 self.idle(None).await;
             }
             match self.hold_partitions().await {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::commit::Committer;
 use super::survey::Survey;
 use super::{CoordinatorEvent, GroupOffsets, PartitionReader, TopicCoordinator, WriterSession};
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::base::{Error, Result};
 use crate::engine::key_logs::PartitionSessions;
 use crate::engine::partition::{
@@ -17,10 +17,11 @@ use crate::engine::partition::{
 use crate::engine::{Engine, OffsetMetadata, worker};
 use crate::lake::writer::pending_commit::PendingCommit;
 use crate::spi::changelog::ChangelogId;
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::OPEN_END;
 use crate::state::changelog::{PartitionLog, WholeChain};
 use crate::tracking::Position;
-use crate::tuple::feed::{Feed, FeedControl, Reading};
+use crate::tuple::memory::FeedControl;
 use crate::tuple::write_clock::WriteClock;
 
 impl TopicCoordinator {
@@ -82,7 +83,7 @@ impl TopicCoordinator {
                 Some(reader)
                     if committer.has_ledger()
                         && place(reader.position) != place(position)
-                        && Rule::From.holds() =>
+                        && SafetyRule::From.holds() =>
                 {
                     return Err(Error::unavailable(format!("partition {partition} was moved on")));
                 }
@@ -118,7 +119,7 @@ impl TopicCoordinator {
         if self.failures <= 1 {
             self.outage.end()
         } else {
-            self.outage.ease()
+            self.outage.clear_cause()
         }
         tracing::info!("reading `{}`, partitions {:?}", self.name, tenure.readers.keys());
         Ok(())
@@ -135,7 +136,9 @@ impl TopicCoordinator {
         let group = topology.spouts[self.spout].1.connector.group().unwrap_or(&topology.name);
         let connectors = topology.spouts.iter().map(|(_, spout)| &spout.connector);
         let own_members = connectors
-            .filter(|other| !other.is_own() && other.group().unwrap_or(&topology.name) == group)
+            .filter(|other| {
+                !other.is_user_code() && other.group().unwrap_or(&topology.name) == group
+            })
             .count();
         match self.connection().source.members(None).await? > own_members {
             true => Err(Error::unavailable(format!(
@@ -237,7 +240,7 @@ impl TopicCoordinator {
         let until = self.end_of(partition);
         let gate = FeedControl::new(&self.commons.tuple_memory, position.offset);
         if let Some(valve) = self.commons.valve.as_ref().filter(|_| !self.is_repartition()) {
-            gate.obey(valve, engine.options.rank(&self.name));
+            gate.limit_by(valve, engine.options.rank(&self.name));
         }
         let link = task.open(gate.clone(), until);
         let task = link.clone();
@@ -261,15 +264,15 @@ impl TopicCoordinator {
         Feed {
             topic: self.name.clone(),
             partition,
-            gate,
+            control: gate,
             until,
             write_clock: WriteClock::new(position.checkpoint.write_timestamp, first_unread)
                 .shifted_by(survey.last_rewrite),
-            repartition: self.engine().topology.timing_behind(self.spout),
+            origin_decoder: self.engine().topology.origin_decoder(self.spout),
 
             deliver: Box::new(move |reading| match reading {
-                Reading::Block(block) => task.send(PartitionEvent::Block(block)),
-                Reading::Ended(offset) => {
+                FeedEvent::Block(block) => task.send(PartitionEvent::Block(block)),
+                FeedEvent::Ended(offset) => {
                     task.send(PartitionEvent::End);
                     worker.send(worker::WorkerEvent::Ended {
                         topic: name.to_string(),
@@ -277,10 +280,10 @@ impl TopicCoordinator {
                         offset,
                     });
                 }
-                Reading::OutOfRange => {
+                FeedEvent::OutOfRange => {
                     task.coordinator.send(CoordinatorEvent::Interrupted(task.id, None))
                 }
-                Reading::Broken(error) => {
+                FeedEvent::Broken(error) => {
                     task.coordinator.send(CoordinatorEvent::Interrupted(task.id, Some(error)))
                 }
             }),

@@ -74,7 +74,7 @@ impl LiveStatus {
             components: topology
                 .nodes
                 .iter()
-                .map(|node| ComponentMeter::new(node.outlets.len()))
+                .map(|node| ComponentMeter::new(node.outputs.len()))
                 .collect(),
             labels: (0..topology.nodes.len()).map(|node| Label::of(topology, node)).collect(),
             phase: Mutex::new(WorkerPhase::Opening),

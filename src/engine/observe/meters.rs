@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::base::{Clock, Error};
-use crate::tuple::feed::FeedControl;
+use crate::tuple::memory::FeedControl;
 
 #[derive(Default)]
 pub(crate) struct ComponentMeter {
@@ -48,8 +48,8 @@ pub(crate) fn add(counter: &AtomicU64, amount: usize) {
 }
 
 impl ComponentMeter {
-    pub fn new(outlets: usize) -> Self {
-        Self { emitted: (0..outlets).map(|_| AtomicU64::new(0)).collect(), ..Self::default() }
+    pub fn new(outputs: usize) -> Self {
+        Self { emitted: (0..outputs).map(|_| AtomicU64::new(0)).collect(), ..Self::default() }
     }
 
     /// Counts the time until the result is dropped.
@@ -154,7 +154,7 @@ impl PartitionMeter {
 
     pub fn why_paused(&self) -> Option<&'static str> {
         let gate = self.gate.upgrade().filter(|_| self.stopped.is_none())?;
-        let is_outranked = gate.is_outranked() && self.lag() != Some(0);
+        let is_outranked = gate.waits_for_priority() && self.lag() != Some(0);
         let outranked = is_outranked.then_some("a topic before it in `worker.priority` is behind");
         gate.is_full()
             .then_some("its share of `worker.memory` is full of records that are not done")

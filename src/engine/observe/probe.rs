@@ -1,8 +1,8 @@
-use crate::api::emitter::Port;
 use crate::base::Error;
 use crate::lake::ledger::FileRecord;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
+use crate::tuple::emitted::Port;
 
 /// Watches a worker, and makes trouble for it.
 pub(crate) trait Probe: Send + Sync {

@@ -62,8 +62,8 @@ impl WorkerProgress {
     pub fn summary(&self) -> Summary {
         let mut summary = self.summary.lock().clone();
         if let Some(live) = self.live.get() {
-            summary.counters = live.metrics.counts();
-            summary.gauges = live.metrics.levels();
+            summary.counters = live.metrics.counter_values();
+            summary.gauges = live.metrics.gauge_values();
             summary.unmatched_paths = live.rules.unmatched_paths();
         }
         summary
@@ -159,7 +159,7 @@ impl WorkerProgress {
                 }
                 // Most of these went on as a part of an earlier record's output.
                 NodeKind::Manual(bolt) if bolt.joins => {}
-                NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gate => {}
+                NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {}
                 NodeKind::Stateful(_)
                 | NodeKind::Bolt(_)
                 | NodeKind::Async(_)

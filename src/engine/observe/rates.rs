@@ -72,7 +72,7 @@ impl Label {
                 .grouping
                 .as_ref()
                 .map(|grouping| format!("{} × {}", grouping.name, grouping.tasks));
-            let outlet = topology.nodes[from].outlets.iter().position(|outlet| outlet.port == port);
+            let outlet = topology.nodes[from].outputs.iter().position(|outlet| outlet.port == port);
             (InputStatus { output, grouping, ..edge(from) }, outlet.map(|outlet| (from, outlet)))
         });
         let across = sender.map(|from| (InputStatus { is_repartition: true, ..edge(from) }, None));

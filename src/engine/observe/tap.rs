@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::api::emitter::Port;
 use crate::tracking::NodeId;
 use crate::tuple::Message;
 use crate::tuple::batch::Batch;
+use crate::tuple::emitted::Port;
 
 /// A tap with so many bytes of messages or batches takes no more. Their memory is outside `worker.memory`.
 const MOST_BYTES: usize = 256 << 10;

@@ -107,10 +107,11 @@ impl Claimer {
         mut inputs: Vec<Batch>,
         lane: &ClaimContext<'_>,
     ) -> Option<(u32, Error)> {
-        let rerun = self.context.rerun.clone();
+        let replay_hooks = self.context.replay_hooks.clone();
         let node = self.node;
-        let passed_before =
-            |block: &Block, item: Item| rerun.as_ref()?.passed(node, block.place(item.root));
+        let passed_before = |block: &Block, item: Item| {
+            replay_hooks.as_ref()?.passed(node, block.partition_offset(item.root))
+        };
         let mut hashes = Vec::with_capacity(inputs.iter().map(|input| input.items.len()).sum());
         let failure = inputs.iter().find_map(|input| {
             self.hasher.hash(
@@ -170,7 +171,7 @@ impl Claimer {
         lane: &ClaimContext<'_>,
         claims: &mut [Claims],
     ) {
-        let message = &block.shown()[item.root as usize];
+        let message = &block.visible_messages()[item.root as usize];
         let key = Key { hash, time_ms: record_time_ms(message, lane.now_ms) };
         let home = usize::from(self.logs.len() > 1 && !message.has_key() && block.tick.is_none());
         // The partition's time has been moved by all that is read, which may be far past this record.
@@ -204,6 +205,6 @@ impl Claimer {
 }
 
 pub(super) fn letter_marker(block: &Block, root: u32, topic_id: &str) -> Key {
-    let time_ms = block.shown()[root as usize].write_timestamp() / 1000;
-    Key::of_letter(&block.topic, topic_id, block.place(root), time_ms)
+    let time_ms = block.visible_messages()[root as usize].write_timestamp() / 1000;
+    Key::of_letter(&block.topic, topic_id, block.partition_offset(root), time_ms)
 }

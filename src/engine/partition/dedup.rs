@@ -5,17 +5,17 @@ use std::ops::Range;
 
 use super::claims::{Claimer, letter_marker};
 use super::{BoltInstance, PartitionTask};
-use crate::api::emitter::Port;
 use crate::dedup::log::Notice;
 use crate::dedup::time::record_time_ms;
 use crate::dedup::verdicts::Decided;
 use crate::engine::Engine;
 use crate::engine::runners::executor::ExecutorContext;
-use crate::topology::stateful::Acted;
+use crate::topology::stateful::StatefulOutcome;
 use crate::topology::{NodeRole, Topology};
 use crate::tracking::{NodeId, Slab};
 use crate::tuple::Message;
 use crate::tuple::batch::Block;
+use crate::tuple::emitted::Port;
 
 impl PartitionTask {
     pub(super) fn claimers(&self) -> impl Iterator<Item = &Claimer> {
@@ -34,8 +34,8 @@ impl PartitionTask {
         let Some(time) = &mut self.time else { return };
         let now_ms = engine.scheduler.wall_ms();
         let is_new = |message: &Message| message.offset() >= self.end_at_start;
-        time.note_block(block.shown().first().is_some_and(is_new), now_ms);
-        for (root, message) in (block.first_root..).zip(block.shown().iter()) {
+        time.note_block(block.visible_messages().first().is_some_and(is_new), now_ms);
+        for (root, message) in (block.first_root..).zip(block.visible_messages().iter()) {
             time.observe(root, record_time_ms(message, now_ms), now_ms);
         }
     }
@@ -91,12 +91,12 @@ impl PartitionTask {
         let first_withheld = claimer.verdicts.first_undecided_root();
         for Decided { input, passed, dropped } in decided {
             let Some(first) = input.items.first() else { continue };
-            let acted = Acted {
-                emitted: vec![(Port::MAIN, input.pass(step, passed))],
+            let acted = StatefulOutcome {
+                emitted: vec![(Port::MAIN, input.pass_through(step, passed))],
                 dropped: dropped.iter().map(|item| item.root).collect(),
                 failure: None,
             };
-            self.emit(index, input.block.root(first.root), acted.conclude(stage), workshop);
+            self.emit(index, input.block.root(first.root), acted.finish(stage), workshop);
         }
         self.trees[stage].first_withheld = first_withheld;
         true

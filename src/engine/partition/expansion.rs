@@ -12,9 +12,9 @@ use std::task::{Wake, Waker};
 use super::flow::Stop;
 use super::{PartitionEvent, PartitionHandle, PartitionTask};
 use crate::engine::runners::executor::ExecutorContext;
-use crate::topology::operator::Outcome;
+use crate::topology::operator::BatchOutcome;
 use crate::tuple::batch::Batch;
-use crate::tuple::feed::{FeedControl, MemoryCharge};
+use crate::tuple::memory::{FeedControl, MemoryCharge};
 
 #[derive(Default)]
 pub(super) struct Expansion {
@@ -60,7 +60,7 @@ impl Expansion {
     }
 
     /// Charges what a run has made beyond the copies that its messages have paid for.
-    pub fn charge(&mut self, outcome: &mut Outcome) {
+    pub fn charge(&mut self, outcome: &mut BatchOutcome) {
         let roots = || {
             outcome
                 .emitted
@@ -74,7 +74,7 @@ impl Expansion {
             return;
         };
         let block = &outcome.emitted[0].1.block;
-        let excess = outcome.made_bytes.saturating_sub(block.prepaid_copy(last - first + 1));
+        let excess = outcome.output_bytes.saturating_sub(block.prepaid_copy(last - first + 1));
         if excess > 0 {
             let charge = Arc::new(gate.charge(excess));
             self.charges.push((block.root(last), excess, Arc::downgrade(&charge)));

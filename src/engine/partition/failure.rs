@@ -8,7 +8,8 @@ use crate::base::{Error, ErrorKind};
 use crate::engine::Engine;
 use crate::engine::observe::meters::add;
 use crate::engine::runners::executor::ExecutorContext;
-use crate::spi::{LetterContent, Rejection};
+use crate::records::fields::DeadLetterContent;
+use crate::spi::Rejection;
 use crate::topology::{NodeRole, Topology};
 use crate::tracking::{Mark, NodeId, Rejected};
 use crate::tuple::batch::{Batch, Block, Item};
@@ -38,7 +39,7 @@ impl PartitionTask {
     ) -> impl Iterator<Item = (Item, Error)> {
         let items = if self.condemned.is_empty() { &[][..] } else { &batch.items };
         items.iter().filter_map(move |&item| {
-            Some((item, self.condemned.get(&(node, batch.block.suspect(item.root)?))?.clone()))
+            Some((item, self.condemned.get(&(node, batch.block.offset_of(item.root)?))?.clone()))
         })
     }
 
@@ -81,14 +82,15 @@ impl PartitionTask {
                 // has ended the process.
                 let quotes =
                     is_alone && self.condemned(node, batch).all(|(other, _)| other != item);
-                let error = match quotes.then(|| topology.viewers.show(batch, item)).flatten() {
-                    Some(Ok(tuple)) => Error::reject(format!(
-                        "{error}{}{tuple:.1$}",
-                        Rejection::TUPLE,
-                        Rejection::LONGEST_ERROR
-                    )),
-                    _ => error,
-                };
+                let error =
+                    match quotes.then(|| topology.tap_serializers.show(batch, item)).flatten() {
+                        Some(Ok(tuple)) => Error::reject(format!(
+                            "{error}{}{tuple:.1$}",
+                            Rejection::TUPLE,
+                            Rejection::LONGEST_ERROR
+                        )),
+                        _ => error,
+                    };
                 let rejected = Rejected { error, via: None, is_alone };
                 self.reject(&batch.block, mark, item.attempt, rejected, workshop);
             }
@@ -191,7 +193,7 @@ impl PartitionTask {
         let Some(limit) = engine
             .options
             .reject_limit
-            .filter(|limit| limit.share < 1.0 && !engine.topology.is_awaited(self.spout))
+            .filter(|limit| limit.share < 1.0 && !engine.topology.has_waiting_senders(self.spout))
         else {
             return Some(0);
         };
@@ -214,7 +216,7 @@ impl PartitionTask {
             let error = Error::fatal(format!(
                 "more records are rejected than `dead_letters.max_share` allows. The last is offset {}, {}. \
                  Fix the cause or roll back. To let them go to the dead letters, run with `--set dead_letters.max_share=100%`",
-                slab.block.place(root).1,
+                slab.block.partition_offset(root).1,
                 Vec::from_iter(causes).join("; ")
             ));
             failure = Some(error);
@@ -288,21 +290,21 @@ fn without_hidden_values(error: Error, block: &Block, root: u32, topology: &Topo
     if !topology.rules.hides_anything() {
         return error;
     }
-    let message = block.shown()[root as usize].to_owned();
+    let message = block.visible_messages()[root as usize].to_owned();
     error.with_message(topology.rules.scrub_error(
         &error.to_string(),
-        block.source(root).0,
+        block.origin_of(root).0,
         &message,
     ))
 }
 
-fn dead_letter_content(block: &Block, root: u32, topology: &Topology) -> LetterContent {
+fn dead_letter_content(block: &Block, root: u32, topology: &Topology) -> DeadLetterContent {
     let rules = &topology.rules;
     match rules.hides_anything() && !rules.keeps_originals {
-        false => LetterContent::default(),
+        false => DeadLetterContent::default(),
         // Behind a repartition, the value is not in the format that the hidden paths speak of.
         true if block.origins.is_some() => {
-            LetterContent { has_hidden_values: true, ..LetterContent::default() }
+            DeadLetterContent { has_hidden_values: true, ..DeadLetterContent::default() }
         }
         true => rules.dead_letter_content(&block.topic, &block.messages[root as usize].to_owned()),
     }

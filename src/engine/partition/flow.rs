@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BoltInstance, PartitionEvent, PartitionTask, RunnerReport};
-use crate::api::emitter::{Emitted, Port};
 use crate::base::scheduler::backoff;
 use crate::base::{Error, call_tracker};
 use crate::engine::Engine;
@@ -14,10 +13,11 @@ use crate::engine::runners::grouped::Work;
 use crate::engine::runners::sink::Delivery;
 use crate::spi::Rejection;
 use crate::topology::grouping::{Grouping, Routes};
-use crate::topology::operator::Outcome;
+use crate::topology::operator::BatchOutcome;
 use crate::topology::{Node, NodeKind};
 use crate::tracking::{Mark, NodeId};
 use crate::tuple::batch::{Batch, Block, Item};
+use crate::tuple::emitted::{Emitted, Port};
 
 /// A node, and one of its tasks.
 pub(super) type Stop = (NodeId, usize);
@@ -42,7 +42,7 @@ impl PartitionTask {
     }
 
     pub(super) fn messages(&self, block: &Arc<Block>, stage: usize, items: Vec<Item>) -> Batch {
-        let records = block.shown().clone();
+        let records = block.visible_messages().clone();
         let lineage = self.lineage.clone();
         Batch { block: block.clone(), stage, records, items, lineage, charge: None }
     }
@@ -91,21 +91,21 @@ impl PartitionTask {
     ) {
         let engine = workshop.engine.clone();
         for (port, batch) in emitted {
-            let outlets = &engine.topology.nodes[from].outlets;
-            let index = outlets.iter().position(|outlet| outlet.port == port);
+            let outputs = &engine.topology.nodes[from].outputs;
+            let index = outputs.iter().position(|outlet| outlet.port == port);
             index.inspect(|&index| {
                 add(&engine.live.components[from].emitted[index], batch.items.len())
             });
             engine.progress.taps.offer((from, port), &batch);
             engine.probe.iter().for_each(|probe| probe.see(from, port, &batch));
-            match index.map(|index| &outlets[index]) {
+            match index.map(|index| &outputs[index]) {
                 None => self.fail_all(from, &batch, &untaken(port), workshop),
-                Some(outlet) if outlet.takers.is_empty() => {
+                Some(outlet) if outlet.subscribers.is_empty() => {
                     self.note_dropped(from, &batch, &batch.items);
                 }
                 Some(outlet) => {
-                    let copies = std::iter::repeat_n(batch, outlet.takers.len());
-                    for (&node, mut batch) in outlet.takers.iter().zip(copies) {
+                    let copies = std::iter::repeat_n(batch, outlet.subscribers.len());
+                    for (&node, mut batch) in outlet.subscribers.iter().zip(copies) {
                         keep_routed(&engine, from, node, &mut batch);
                         self.enter(node, batch, workshop);
                     }
@@ -163,7 +163,7 @@ impl PartitionTask {
         self.digest(
             (node, 0),
             batch,
-            Outcome { dropped, failed, ..Outcome::default() },
+            BatchOutcome { dropped, failed, ..BatchOutcome::default() },
             0,
             workshop,
         );
@@ -212,7 +212,8 @@ impl PartitionTask {
         let BoltInstance::Basic(bolt) = &mut self.instances[node] else { return };
         let most_bytes = self.expansion.most_at_once();
         let working = workshop.engine.live.work(node);
-        let outcome = call_tracker::visit(node, Some(self.link.id), || bolt.run(batch, most_bytes));
+        let outcome =
+            call_tracker::in_component(node, Some(self.link.id), || bolt.run(batch, most_bytes));
         drop(working);
         if outcome.waiting.is_none() {
             workshop.outages[node].end();
@@ -225,15 +226,15 @@ impl PartitionTask {
         &mut self,
         stop: Stop,
         input: &Batch,
-        mut outcome: Outcome,
+        mut outcome: BatchOutcome,
         outages: u32,
         workshop: &mut ExecutorContext,
     ) {
         self.expansion.charge(&mut outcome);
         let (node, task) = stop;
-        let Outcome { mut emitted, dropped, failed, waiting, unreached, .. } = outcome;
-        if !unreached.is_empty() {
-            self.postpone(stop, input.select(unreached));
+        let BatchOutcome { mut emitted, dropped, failed, waiting, unprocessed, .. } = outcome;
+        if !unprocessed.is_empty() {
+            self.postpone(stop, input.select(unprocessed));
         }
         self.note_dropped(node, input, &dropped);
         if let Some((items, cause)) = waiting {
@@ -271,7 +272,7 @@ impl PartitionTask {
     fn keep_taken(&mut self, sink: NodeId, batch: &mut Batch, engine: &Engine) {
         let mut last: Option<(&Arc<str>, bool)> = None;
         let others = Vec::from_iter(batch.items.extract_if(.., |item| {
-            let (topic, _) = batch.block.source(item.root);
+            let (topic, _) = batch.block.origin_of(item.root);
             last.take_if(|(known, _)| !Arc::ptr_eq(known, topic));
             !last.get_or_insert_with(|| (topic, engine.topology.nodes[sink].takes_topic(topic))).1
         }));
@@ -362,8 +363,10 @@ impl PartitionTask {
 
 /// A replay may keep a record from the sinks that have it.
 fn keep_routed(engine: &Engine, from: NodeId, to: NodeId, batch: &mut Batch) {
-    if let Some(rerun) = &engine.context.rerun {
-        batch.items.retain(|item| rerun.routes(from, to, batch.block.place(item.root)));
+    if let Some(replay_hooks) = &engine.context.replay_hooks {
+        batch
+            .items
+            .retain(|item| replay_hooks.routes(from, to, batch.block.partition_offset(item.root)));
     }
 }
 

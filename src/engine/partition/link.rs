@@ -12,7 +12,7 @@ use crate::dedup::log::Notice;
 use crate::engine::anchor_link::{AnchorOutcome, MultiAnchoredTuple};
 use crate::engine::coordinator;
 use crate::engine::runners::executor::ExecutorCommand;
-use crate::topology::operator::Outcome;
+use crate::topology::operator::BatchOutcome;
 use crate::tracking::{Chain, NodeId};
 use crate::tuple::batch::{Batch, Block};
 
@@ -119,14 +119,14 @@ pub(crate) struct RunnerReport {
     pub task: usize,
     /// Those that are back, but for the ones that failed.
     pub done: Batch,
-    pub outcome: Outcome,
+    pub outcome: BatchOutcome,
     /// How many they had met at this node before.
     pub outages: u32,
     pub tombstones: bool,
 }
 
 impl RunnerReport {
-    pub fn new(node: NodeId, done: Batch, outcome: Outcome) -> Self {
+    pub fn new(node: NodeId, done: Batch, outcome: BatchOutcome) -> Self {
         Self { node, task: 0, done, outcome, outages: 0, tombstones: false }
     }
 
@@ -138,7 +138,7 @@ impl RunnerReport {
         let fits = only_acks(self)
             && only_acks(later)
             && self.tombstones == later.tombstones
-            && self.done.goes_on_in(&later.done);
+            && self.done.is_continued_by(&later.done);
         if fits {
             self.done.items.extend_from_slice(&later.done.items);
         }

@@ -41,10 +41,10 @@ use crate::dedup::time::PartitionTime;
 use crate::state::changelog::PartitionLog;
 use crate::topology::operator::Operator;
 use crate::topology::stateful::StatefulOperator;
-use crate::topology::{Logic, NodeKind, SpoutId};
+use crate::topology::{NodeKind, SpoutId, StatefulLogic};
 use crate::tracking::{KeyMark, NodeId, Position, Roots, Trees};
-use crate::tuple::feed::FeedControl;
 use crate::tuple::lineage::Lineage;
+use crate::tuple::memory::FeedControl;
 
 /// What stands for a node in one lane.
 enum BoltInstance {
@@ -198,8 +198,8 @@ impl PartitionTask {
         for (node, instance) in self.instances.iter_mut().enumerate() {
             match instance {
                 BoltInstance::None => {}
-                BoltInstance::Basic(bolt) => workshop.engine.open(node, bolt.hooks()),
-                BoltInstance::Stateful(bolt) => workshop.engine.open(node, bolt.hooks()),
+                BoltInstance::Basic(bolt) => workshop.engine.open(node, bolt.lifecycle()),
+                BoltInstance::Stateful(bolt) => workshop.engine.open(node, bolt.lifecycle()),
                 BoltInstance::Dedup(claimer) => claimer.open(&self.link),
                 BoltInstance::Manual(desk) => desk.open(),
             }
@@ -216,8 +216,8 @@ impl PartitionTask {
         for (node, instance) in self.instances.iter_mut().enumerate() {
             match instance {
                 BoltInstance::None | BoltInstance::Dedup(_) => {}
-                BoltInstance::Basic(bolt) => engine.fail_at(node, bolt.hooks().close()),
-                BoltInstance::Stateful(bolt) => engine.fail_at(node, bolt.hooks().close()),
+                BoltInstance::Basic(bolt) => engine.fail_at(node, bolt.lifecycle().close()),
+                BoltInstance::Stateful(bolt) => engine.fail_at(node, bolt.lifecycle().close()),
                 BoltInstance::Manual(desk) => desk.close(),
             }
         }
@@ -301,14 +301,17 @@ impl BoltInstance {
     ) -> Self {
         let partition = Some((log.topic.clone(), log.partition));
         let seeks = position.checkpoint.seeks;
-        let context =
-            engine.context.seated(TaskIdentity { partition, seeks, ..engine.topology.seat(node) });
+        let context = engine.context.for_task(TaskIdentity {
+            partition,
+            seeks,
+            ..engine.topology.task_identity(node)
+        });
         match &engine.topology.nodes[node].kind {
             NodeKind::Bolt(bolt) | NodeKind::Repartition(bolt) => Self::Basic(bolt(context)),
             NodeKind::Files(files) => Self::Basic((files.encoder)(context)),
             NodeKind::Stateful(bolt) => match &bolt.logic {
-                Logic::Bolt { operator, .. } => Self::Stateful(operator(context)),
-                Logic::Dedup(spec) => {
+                StatefulLogic::Bolt { operator, .. } => Self::Stateful(operator(context)),
+                StatefulLogic::Dedup(spec) => {
                     let openings = sessions.by_dedup.remove(&node).unwrap_or_default();
                     Self::Dedup(Box::new(Claimer::new(node, spec, context, openings)))
                 }

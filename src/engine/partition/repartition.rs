@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::PartitionTask;
 use crate::base::Result;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::engine::Engine;
-use crate::repartition::stamp::{HEADER, NO_TURN, OutboundTuple, ProducerId, RepartitionStamp};
+use crate::repartition::stamp::{HEADER, NO_SEQUENCE, OutboundTuple, ProducerId, RepartitionStamp};
 use crate::topology::RepartitionSpec;
 use crate::tracking::{ArrivedTuple, NodeId, OffsetAccount};
 use crate::tuple::batch::Block;
@@ -36,7 +36,7 @@ impl PartitionTask {
     fn stamp(&self, sender: NodeId, end: u64, engine: &Engine) -> Vec<OwnedMessage> {
         let topology = &engine.topology;
         let log = &self.writer.log;
-        let course = &ProducerId {
+        let producer = &ProducerId {
             topic: &log.topic,
             topic_id: &self.topic_id,
             partition: log.partition,
@@ -49,20 +49,20 @@ impl PartitionTask {
         let mut messages = Vec::new();
         for (slab, roots) in self.roots.parts(self.settled..end) {
             let block = &slab.block;
-            let mut turn = NO_TURN;
+            let mut sequence = NO_SEQUENCE;
             for batch in slab.held(sender, roots, |by| topology.is_downstream(sender, by)) {
                 for item in &batch.items {
                     let OutboundTuple { partition, value } =
                         &batch.records::<Vec<OutboundTuple>>()[item.record as usize];
-                    let offset = block.place(item.root).1;
-                    let shown = &block.shown()[item.root as usize];
+                    let offset = block.partition_offset(item.root).1;
+                    let shown = &block.visible_messages()[item.root as usize];
                     let is_numbered = may_number && block.tick.is_none();
-                    let (topic, source) = block.source(item.root);
-                    turn = (offset, if turn.0 == offset { turn.1 + 1 } else { 0 });
-                    let after = is_numbered
-                        .then(|| lasts.insert(*partition, turn))
+                    let (topic, source) = block.origin_of(item.root);
+                    sequence = (offset, if sequence.0 == offset { sequence.1 + 1 } else { 0 });
+                    let previous = is_numbered
+                        .then(|| lasts.insert(*partition, sequence))
                         .flatten()
-                        .unwrap_or(NO_TURN);
+                        .unwrap_or(NO_SEQUENCE);
                     // A tick must not move the record time on the other side either.
                     let (mut message, timestamp) = match block.tick {
                         Some(tick) => (
@@ -73,10 +73,10 @@ impl PartitionTask {
                     };
                     let origin = (&**topic, source, shown.offset());
                     let stamp = RepartitionStamp {
-                        course,
-                        turn,
+                        producer,
+                        sequence,
                         is_numbered,
-                        after,
+                        previous,
                         origin,
                         timestamp,
                         write_timestamp: shown.write_timestamp(),
@@ -103,11 +103,14 @@ pub(super) async fn ship(engine: &Engine, shipments: Vec<Shipment>) -> Result<Se
         let _working = engine.live.work(repartition.sender);
         let send = || async {
             log.send(&messages).await.or_else(|error| {
-                if Rule::SendFirst.holds() { Err(error) } else { Ok(BTreeMap::new()) }
+                if SafetyRule::SendFirst.holds() { Err(error) } else { Ok(BTreeMap::new()) }
             })
         };
-        let ends =
-            engine.scheduler.outlast(&what, send).await.map_err(|error| error.context(&what))?;
+        let ends = engine
+            .scheduler
+            .retry_while_unavailable(&what, send)
+            .await
+            .map_err(|error| error.context(&what))?;
         sent.extend(
             ends.into_iter().map(|(partition, end)| ((repartition.sender, partition), end)),
         );
@@ -125,7 +128,7 @@ pub(super) fn note_arrivals(
     let repeats = account.dropped.get(&gate);
     for message in &block.messages[roots.start as usize..roots.end as usize] {
         if !repeats.is_some_and(|repeats| repeats.contains(message.offset()))
-            && let Ok(RepartitionStamp { course, turn: (from, index), is_numbered, .. }) =
+            && let Ok(RepartitionStamp { producer, sequence: (from, index), is_numbered, .. }) =
                 RepartitionStamp::of(message)
         {
             let arrival = ArrivedTuple {
@@ -133,9 +136,9 @@ pub(super) fn note_arrivals(
                 from,
                 is_first_of_root: is_numbered && index == 0,
             };
-            match account.arrivals.get_mut(course) {
+            match account.arrivals.get_mut(producer) {
                 Some(arrivals) => arrivals.push(arrival),
-                None => account.arrivals.entry(course.to_owned()).or_default().push(arrival),
+                None => account.arrivals.entry(producer.to_owned()).or_default().push(arrival),
             }
         }
     }

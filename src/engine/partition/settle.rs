@@ -208,7 +208,7 @@ impl PartitionTask {
                 repartition::note_arrivals(
                     &slab.block,
                     roots.clone(),
-                    repartition.gate(),
+                    repartition.filter_node(),
                     &mut account,
                 );
             }
@@ -225,7 +225,7 @@ impl PartitionTask {
                         let sent = held
                             .iter()
                             .flat_map(|batch| &batch.items)
-                            .filter_map(|item| slab.block.suspect(item.root));
+                            .filter_map(|item| slab.block.offset_of(item.root));
                         sent.for_each(|offset| account.stored.entry(id).or_default().push(offset));
                     }
                     count

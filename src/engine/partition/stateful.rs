@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::runners::executor::ExecutorContext;
 use crate::state::changelog::{PartitionLog, WholeChain};
 use crate::state::{Changes, PartitionState};
-use crate::topology::stateful::Acted;
+use crate::topology::stateful::StatefulOutcome;
 use crate::topology::{NodeRole, SpoutId};
 use crate::tracking::{KeyMark, Mark, NodeId, Rejected};
 use crate::tuple::batch::{Batch, Item};
@@ -112,7 +112,7 @@ impl PartitionTask {
         &mut self,
         index: usize,
         root: u64,
-        acted: Acted,
+        acted: StatefulOutcome,
         workshop: &mut ExecutorContext,
     ) {
         let Holder { node, ref inputs, .. } = self.holders[index];
@@ -154,7 +154,7 @@ impl PartitionTask {
                 Batch {
                     block: block.clone(),
                     stage: 0,
-                    records: block.shown().clone(),
+                    records: block.visible_messages().clone(),
                     items,
                     lineage: self.lineage.clone(),
                     charge: None,
@@ -165,18 +165,24 @@ impl PartitionTask {
         let working = engine.live.work(node);
         let mut acted = match (&mut self.instances[node], &self.time) {
             (BoltInstance::Stateful(operator), _) => {
-                call_tracker::visit(node, Some(self.link.id), || {
-                    operator.act(&inputs, stage, &mut *holder.state, &mut holder.unwritten)
+                call_tracker::in_component(node, Some(self.link.id), || {
+                    operator.process_sealed(
+                        &inputs,
+                        stage,
+                        &mut *holder.state,
+                        &mut holder.unwritten,
+                    )
                 })
             }
             (BoltInstance::Dedup(claimer), Some(time)) => {
                 let now_ms = engine.scheduler.wall_ms();
                 let has_letters = engine.joins_live_keys();
                 let lane = ClaimContext { topic_id: &self.topic_id, time, now_ms, has_letters };
-                let failure =
-                    call_tracker::visit(node, Some(self.link.id), || claimer.claim(inputs, &lane));
+                let failure = call_tracker::in_component(node, Some(self.link.id), || {
+                    claimer.claim(inputs, &lane)
+                });
                 self.trees[stage].first_withheld = claimer.verdicts.first_undecided_root();
-                Acted { failure, ..Acted::default() }
+                StatefulOutcome { failure, ..StatefulOutcome::default() }
             }
             _ => return self.trees[stage].plant_to(block.root(roots.end)),
         };

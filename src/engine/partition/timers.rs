@@ -16,7 +16,7 @@ use crate::topology::{NodeKind, SpoutId};
 use crate::tracking::{NodeId, Position};
 use crate::tuple::Message;
 use crate::tuple::batch::{Block, Item, Tick};
-use crate::tuple::feed::FeedControl;
+use crate::tuple::memory::FeedControl;
 
 /// How long a lane gives its manual bolts nothing before it counts as idle.
 const IDLE: Duration = Duration::from_secs(1);

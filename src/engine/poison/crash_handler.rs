@@ -58,9 +58,9 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
 }
 
 fn wait_to_be_noted(death: i32) {
-    let Some(own) = CallTracker::own().filter(|own| own.call().is_some()) else { return };
-    own.death.store(death, SeqCst);
-    for _ in (0..NAPS).take_while(|_| own.death.load(SeqCst) != 0) {
+    let Some(own) = CallTracker::current().filter(|own| own.call().is_some()) else { return };
+    own.fatal_signal.store(death, SeqCst);
+    for _ in (0..NAPS).take_while(|_| own.fatal_signal.load(SeqCst) != 0) {
         std::thread::sleep(NAP);
     }
 }

@@ -60,7 +60,7 @@ struct Watch {
 
 impl Watch {
     fn look(&mut self, thread: &'static CallTracker, engine: &Engine, is_alone: bool) {
-        let death = thread.death.load(SeqCst);
+        let death = thread.fatal_signal.load(SeqCst);
         if thread.call() != self.call {
             let ended = std::mem::replace(self, Self { call: thread.call(), ..Self::default() });
             if let Some(call) = ended.call.filter(|_| ended.is_accused) {
@@ -75,7 +75,7 @@ impl Watch {
         self.lasted += LOOK;
         if death != 0 {
             let harm = if death == crash_handler::EXIT { Harm::Exit } else { Harm::Crash };
-            return self.accuse(call, harm, engine, move || thread.death.store(0, SeqCst));
+            return self.accuse(call, harm, engine, move || thread.fatal_signal.store(0, SeqCst));
         }
         // The kernel ends a process that is out of memory with no warning, so this is noted early.
         let memory = resident_memory();

@@ -12,7 +12,7 @@ use super::sink::Delivery;
 use crate::base::scheduler::{Mailbox, Outage, Sender, yield_now};
 use crate::engine::Engine;
 use crate::engine::partition::{PartitionEvent, PartitionTask, PartitionTaskId};
-use crate::spi::source::Release;
+use crate::spi::source::RevokeGuard;
 use crate::tracking::NodeId;
 
 #[allow(clippy::large_enum_variant, reason = "nearly every job is a `Tell`")]
@@ -21,7 +21,7 @@ pub(crate) enum ExecutorCommand {
     Event(PartitionTaskId, PartitionEvent),
     Close(PartitionTaskId),
     /// Close every lane, and end.
-    Stop(Release),
+    Stop(RevokeGuard),
 }
 
 /// The ways to the components that do not run in a lane.

@@ -9,9 +9,9 @@ use crate::base::call_tracker;
 use crate::base::scheduler::{Mailbox, Sender, yield_now};
 use crate::engine::Engine;
 use crate::engine::partition::{PartitionEvent, PartitionHandle, RunnerReport};
-use crate::spi::source::Release;
+use crate::spi::source::RevokeGuard;
 use crate::topology::NodeKind;
-use crate::topology::operator::{Operator, Outcome};
+use crate::topology::operator::{BatchOutcome, Operator};
 use crate::tracking::NodeId;
 use crate::tuple::batch::Batch;
 
@@ -26,7 +26,7 @@ pub(crate) enum Work {
     Flush(Flush),
     /// A manual bolt has acked or failed something.
     Bell,
-    Stop(Release),
+    Stop(RevokeGuard),
 }
 
 pub(crate) async fn serve(
@@ -34,7 +34,8 @@ pub(crate) async fn serve(
     (node, task): (NodeId, usize),
     (sender, mailbox): (Sender<Work>, Mailbox<Work>),
 ) {
-    let context = engine.context.seated(TaskIdentity { task, ..engine.topology.seat(node) });
+    let context =
+        engine.context.for_task(TaskIdentity { task, ..engine.topology.task_identity(node) });
     match &engine.topology.nodes[node].kind {
         NodeKind::Bolt(bolt) => basic(&engine, (node, task), bolt(context), mailbox).await,
         NodeKind::Manual(bolt) => {
@@ -52,7 +53,7 @@ async fn basic(
     mut bolt: Box<dyn Operator>,
     mut mailbox: Mailbox<Work>,
 ) {
-    engine.open(node, bolt.hooks());
+    engine.open(node, bolt.lifecycle());
     let mut last_tick = None;
     loop {
         match mailbox.next().await {
@@ -65,10 +66,10 @@ async fn basic(
                 last_tick = last_tick.max(number);
                 let working = engine.live.work(node);
                 let outcome = match is_repeat {
-                    true => Outcome::default(),
-                    false => {
-                        call_tracker::visit(node, Some(lane.id), || bolt.run(&batch, usize::MAX))
-                    }
+                    true => BatchOutcome::default(),
+                    false => call_tracker::in_component(node, Some(lane.id), || {
+                        bolt.run(&batch, usize::MAX)
+                    }),
                 };
                 drop(working);
                 let mut failed = outcome.failed.iter().map(|(item, _)| item).peekable();
@@ -79,7 +80,7 @@ async fn basic(
                     ..RunnerReport::new(node, batch, outcome)
                 }));
             }
-            Work::Stop(_release) => return engine.fail_at(node, bolt.hooks().close()),
+            Work::Stop(_release) => return engine.fail_at(node, bolt.lifecycle().close()),
             Work::Tuples { .. } | Work::Flush(_) | Work::Bell => {}
         }
         yield_now().await;

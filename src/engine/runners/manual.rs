@@ -5,9 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::api::emitter::Column;
-use crate::api::manual::Anchoring;
-use crate::api::unacked::{AckNotifier, AckOutcome, SinkCall, Ticket};
 use crate::api::{Context, Flush};
 use crate::base::scheduler::{Outage, backoff};
 use crate::base::{Error, ErrorKind, Result, call_tracker};
@@ -15,16 +12,18 @@ use crate::engine::Engine;
 use crate::engine::anchor_link::{AnchorLink, MultiAnchoredTuple};
 use crate::engine::partition::{PartitionEvent, PartitionHandle, PartitionTaskId, RunnerReport};
 use crate::topology::ManualNode;
-use crate::topology::manual::{Fault, ManualBoltCall, ManualOperator, Round};
-use crate::topology::operator::Outcome;
+use crate::topology::manual::{FailedCall, ManualBoltCall, ManualOperator, ManualOutcome};
+use crate::topology::operator::BatchOutcome;
 use crate::tuple::batch::{Batch, Item};
-use crate::tuple::lineage::{Lineage, Parents, Step};
+use crate::tuple::batch_call::{AckNotifier, AckOutcome, Anchoring, BatchCall, TupleId};
+use crate::tuple::emitted::OutputRecords;
+use crate::tuple::lineage::{Lineage, LineageStep, Parents};
 
 static CALLS_SO_FAR: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct ManualBoltRunner {
     engine: Arc<Engine>,
-    step: Step,
+    step: LineageStep,
     joins: bool,
     bolt: Box<dyn ManualOperator>,
     bell: Arc<AckNotifier>,
@@ -44,7 +43,7 @@ pub(crate) struct ManualBoltRunner {
 /// A call with tuples that are not reported yet.
 struct Kept {
     lane: PartitionHandle,
-    call: Arc<SinkCall>,
+    call: Arc<BatchCall>,
     began: Duration,
     due: Duration,
     tuples: Vec<Standing>,
@@ -59,7 +58,7 @@ enum Standing {
 }
 
 /// By call, the acks and the rest that its lane has to hear.
-type Reports = BTreeMap<u64, (Vec<Item>, Outcome)>;
+type Reports = BTreeMap<u64, (Vec<Item>, BatchOutcome)>;
 
 impl ManualBoltRunner {
     /// `wake` is called, on any thread, when it is time to [`attend`](Self::attend).
@@ -87,19 +86,19 @@ impl ManualBoltRunner {
     }
 
     pub fn open(&mut self) {
-        self.engine.open(self.step.node, self.bolt.hooks());
+        self.engine.open(self.step.node, self.bolt.lifecycle());
         self.plan_tick();
     }
 
     pub fn close(&mut self) {
-        self.engine.fail_at(self.step.node, self.bolt.hooks().close());
+        self.engine.fail_at(self.step.node, self.bolt.lifecycle().close());
     }
 
     pub fn take(&mut self, lane: PartitionHandle, batch: Batch) {
         let id = CALLS_SO_FAR.fetch_add(1, Relaxed) + 1;
         let open = batch.items.len();
         let bell = Some((id, self.bell.clone()));
-        let call = SinkCall::new(batch, self.engine.scheduler.clock(), lane.closed.clone(), bell);
+        let call = BatchCall::new(batch, self.engine.scheduler.clock(), lane.closed.clone(), bell);
         let round = self.cue(ManualBoltCall::Tuples(call.clone()), Some(lane.id));
         // The time that the bolt spent on the others is not held against any one.
         let began = self.engine.scheduler.now();
@@ -123,14 +122,14 @@ impl ManualBoltRunner {
         self.conclude(round, 0);
     }
 
-    fn cue(&mut self, cue: ManualBoltCall, lane: Option<PartitionTaskId>) -> Round {
+    fn cue(&mut self, cue: ManualBoltCall, lane: Option<PartitionTaskId>) -> ManualOutcome {
         let _working = self.engine.live.work(self.step.node);
-        call_tracker::visit(self.step.node, lane, || self.bolt.handle(cue, &self.bell))
+        call_tracker::in_component(self.step.node, lane, || self.bolt.handle(cue, &self.bell))
     }
 
     /// If the round met an outage, holds every timeout until the next try, and gives its time.
-    fn wait_out(&mut self, round: &Round) -> Option<Duration> {
-        let fault = round.faults.iter().find(|fault| fault.error.is_unavailable())?;
+    fn wait_out(&mut self, round: &ManualOutcome) -> Option<Duration> {
+        let fault = round.failures.iter().find(|fault| fault.error.is_unavailable())?;
         if fault.input.is_none() {
             self.outage.note(&fault.error);
             self.outages = self.outages.saturating_add(1);
@@ -155,7 +154,7 @@ impl ManualBoltRunner {
     /// Ticks, passes on verdicts, and fails what is overdue.
     pub fn attend(&mut self) {
         let now = self.engine.scheduler.now();
-        let mut round = Round::default();
+        let mut round = ManualOutcome::default();
         if self.next_tick.is_some_and(|due| due <= now) {
             round = self.cue(ManualBoltCall::Tick, None);
             self.plan_tick();
@@ -201,20 +200,20 @@ impl ManualBoltRunner {
             ));
         }
         for index in overdue {
-            self.judge(Ticket { call, index }, Err(self.engine.overdue(self.step.node)), reports);
+            self.judge(TupleId { call, index }, Err(self.engine.overdue(self.step.node)), reports);
         }
     }
 
     /// Emits come first, so that their trees are still open when they arrive.
-    fn conclude(&mut self, round: Round, call: u64) {
+    fn conclude(&mut self, round: ManualOutcome, call: u64) {
         let mut reports = Reports::new();
-        for column in round.columns {
+        for column in round.outputs {
             if let Err(error) = self.emit(column, &round.anchoring, &mut reports) {
                 self.stop_worker(error);
             }
         }
         let rung = self.bell.take();
-        for fault in round.faults {
+        for fault in round.failures {
             self.blame(fault, call, &rung, &mut reports);
         }
         for ticket in rung {
@@ -234,13 +233,13 @@ impl ManualBoltRunner {
         self.engine.fail_at(self.step.node, Err(error));
     }
 
-    fn verdict(&self, ticket: Ticket) -> Option<AckOutcome> {
-        self.calls.get(&ticket.call)?.call.verdict(ticket.index)
+    fn verdict(&self, ticket: TupleId) -> Option<AckOutcome> {
+        self.calls.get(&ticket.call)?.call.outcome(ticket.index)
     }
 
-    fn blame(&mut self, fault: Fault, call: u64, rung: &[Ticket], reports: &mut Reports) {
-        let Fault { mut error, input, rings, panicked } = fault;
-        match input.map(|index| Ticket { call, index }) {
+    fn blame(&mut self, fault: FailedCall, call: u64, rung: &[TupleId], reports: &mut Reports) {
+        let FailedCall { mut error, input, notifications: rings, panicked } = fault;
+        match input.map(|index| TupleId { call, index }) {
             None if error.kind() == ErrorKind::Fatal => return self.stop_worker(error),
             None if error.is_unavailable() => {}
             None => {
@@ -263,7 +262,7 @@ impl ManualBoltRunner {
     }
 
     /// Only the first verdict on a tuple counts.
-    fn judge(&mut self, ticket: Ticket, result: Result<()>, reports: &mut Reports) {
+    fn judge(&mut self, ticket: TupleId, result: Result<()>, reports: &mut Reports) {
         let Some(kept) = self.calls.get_mut(&ticket.call) else { return };
         let before = std::mem::replace(&mut kept.tuples[ticket.index], Standing::Reported);
         if before == Standing::Reported {
@@ -281,9 +280,14 @@ impl ManualBoltRunner {
         }
     }
 
-    fn emit(&mut self, column: Column, anchoring: &Anchoring, reports: &mut Reports) -> Result<()> {
-        let Column { port, records, sources, targets } = column;
-        let step = Step { output: port.name, ..self.step };
+    fn emit(
+        &mut self,
+        column: OutputRecords,
+        anchoring: &Anchoring,
+        reports: &mut Reports,
+    ) -> Result<()> {
+        let OutputRecords { port, records, sources, targets } = column;
+        let step = LineageStep { output: port.name, ..self.step };
         let first = self.emitted_so_far;
         self.emitted_so_far += sources.len() as u64;
         let (mut parents, mut by_call) =
@@ -294,7 +298,7 @@ impl ManualBoltRunner {
             next = chosen.end;
             match self.roots_of(anchoring.of(run[0]), reports)?[..] {
                 [] => {}
-                [Ticket { call, index }] => {
+                [TupleId { call, index }] => {
                     let item = self.calls[&call].call.batch.items[index];
                     parents[chosen.start as usize..chosen.end as usize].fill(item.record);
                     by_call
@@ -316,7 +320,7 @@ impl ManualBoltRunner {
             let input = &self.calls[&call].call.batch;
             let lineage = Some(Arc::new(Lineage {
                 parent: input.lineage.clone(),
-                step: Step { stage: input.stage, ..step },
+                step: LineageStep { stage: input.stage, ..step },
                 parents: Parents::Each(parents.clone()),
                 first,
                 targets: targets.clone(),
@@ -329,7 +333,7 @@ impl ManualBoltRunner {
 
     /// One anchor for each tree, earliest first. Those that have timed out or were revoked are
     /// on their way again, and are left out.
-    fn roots_of(&mut self, anchors: &[Ticket], reports: &mut Reports) -> Result<Vec<Ticket>> {
+    fn roots_of(&mut self, anchors: &[TupleId], reports: &mut Reports) -> Result<Vec<TupleId>> {
         if anchors.is_empty() {
             return Err(Error::fatal("it emitted with no anchor; give `anchored` a tuple"));
         }
@@ -342,7 +346,7 @@ impl ManualBoltRunner {
                 live.push(ticket);
             }
         }
-        let tree = |ticket: &Ticket| {
+        let tree = |ticket: &TupleId| {
             let Kept { lane, call, .. } = &self.calls[&ticket.call];
             let Batch { block, stage, .. } = &call.batch;
             let item = call.batch.items[ticket.index];
@@ -356,7 +360,7 @@ impl ManualBoltRunner {
                 "it anchored one output to several messages; take out its `ONE_ROOT`",
             ));
         }
-        let is_replayed = |pair: &[Ticket]| tree(&pair[0]).1 == tree(&pair[1]).1;
+        let is_replayed = |pair: &[TupleId]| tree(&pair[0]).1 == tree(&pair[1]).1;
         if !self.joins && (has_lapsed || live.windows(2).any(is_replayed)) {
             let why =
                 "it made one output of tuples from two attempts; drop those that are not `is_live`";
@@ -365,7 +369,7 @@ impl ManualBoltRunner {
         Ok(live)
     }
 
-    fn tie(&self, ticket: Ticket) -> AnchorLink {
+    fn tie(&self, ticket: TupleId) -> AnchorLink {
         let Kept { lane, call, .. } = &self.calls[&ticket.call];
         let anchor = call.batch.select(vec![call.batch.items[ticket.index]]);
         AnchorLink::new(lane.clone(), anchor, self.step.node)

@@ -10,7 +10,7 @@ use crate::base::scheduler::{Sender, mailbox};
 use crate::engine::coordinator;
 use crate::engine::coordinator::{TopicAssignment, TopicCoordinator};
 use crate::engine::observe::live::WorkerPhase;
-use crate::spi::source::{Assignment, GroupEvent, LogPoint, OPEN_END, Release};
+use crate::spi::source::{Assignment, GroupEvent, LogPoint, OPEN_END, RevokeGuard};
 use crate::topology::{RepartitionSpec, SpoutId};
 
 /// How often `--until-end` looks at how far other workers have come.
@@ -174,7 +174,7 @@ impl RunningWorker {
                         .for_each(|topic| self.commons.engine.live.hold(topic, &BTreeSet::new()));
                     self.stopped.retain(|(topic, _), _| !lost.contains_key(topic));
                 }
-                self.assign(spout, assignment, Duration::ZERO, &(Arc::new(()) as Release));
+                self.assign(spout, assignment, Duration::ZERO, &(Arc::new(()) as RevokeGuard));
             }
             WorkerEvent::Group(_, GroupEvent::Publish) => {
                 self.topics
@@ -229,7 +229,7 @@ impl RunningWorker {
         spout: SpoutId,
         assignment: Assignment,
         drain: Duration,
-        release: &Release,
+        release: &RevokeGuard,
     ) {
         let engine = &self.commons.engine;
         let before = self.assignments[spout].take().unwrap_or_default();

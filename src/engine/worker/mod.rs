@@ -23,14 +23,15 @@ use super::runners::executor::{ExecutorCommand, ExecutorContext, RunnerSenders};
 use super::runners::grouped::Work;
 use super::runners::{executor, grouped, sink};
 use super::{Engine, Probe, WorkerOptions, WorkerProgress, coordinator, rate_limit};
-use crate::api::{AnySink, Context};
+use crate::api::Context;
 use crate::base::scheduler::{Mailbox, Scheduler, Sender, Task, mailbox};
 use crate::base::{Error, Result, panic_error};
 use crate::lake::ledger::LedgerStores;
-use crate::spi::source::{Assignment, Connection, GroupEvent, LogPoint, OPEN_END, Release};
+use crate::spi::AnySink;
+use crate::spi::source::{Assignment, Connection, GroupEvent, LogPoint, OPEN_END, RevokeGuard};
 use crate::stores::OpenStore;
 use crate::topology::{NodeKind, SpoutId, Topology};
-use crate::tuple::feed::MemoryBudget;
+use crate::tuple::memory::MemoryBudget;
 
 /// A revoke has 10 s. Records in flight get this much of it, and the roll the rest.
 pub(super) const REVOKE_DRAIN: Duration = Duration::from_secs(5);
@@ -115,16 +116,19 @@ impl Worker {
         {
             let name = format!("the spout `{}`", topology.nodes[*node].name);
             if let Some(repartition) = repartition {
-                scheduler.outlast(&name, || repartition.prepare()).await?;
+                scheduler.retry_while_unavailable(&name, || repartition.prepare()).await?;
             }
-            let own = scheduler.outlast(&name, || source.topics()).await?;
+            let own = scheduler.retry_while_unavailable(&name, || source.topics()).await?;
             for topic in &own {
                 let latest = || async {
                     let partitions = source.describe(topic).await?.map_or(0, |t| t.partitions);
                     source.offsets(topic, partitions, LogPoint::Latest).await
                 };
                 if let Some(ends) = &mut ends {
-                    ends.insert(topic.clone(), scheduler.outlast(&name, latest).await?);
+                    ends.insert(
+                        topic.clone(),
+                        scheduler.retry_while_unavailable(&name, latest).await?,
+                    );
                 }
             }
             topics.push(own);
@@ -136,7 +140,7 @@ impl Worker {
                 .for_each(|ends| ends.fill(OPEN_END));
         }
         for id in 0..topology.nodes.len() {
-            let context = context.seated(topology.seat(id));
+            let context = context.for_task(topology.task_identity(id));
             let node = &mut topology.nodes[id];
             if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
                 open(&scheduler, &format!("`{}`", node.name), &mut **sink, &context).await?;
@@ -147,7 +151,7 @@ impl Worker {
         }
         for url in topology.file_urls() {
             let store = (self.open_store)(&url)?;
-            scheduler.outlast(&url, || store.check()).await?;
+            scheduler.retry_while_unavailable(&url, || store.check()).await?;
         }
         if options.replay.is_none() {
             register(&topology, &options, &connections, &scheduler).await?;
@@ -193,7 +197,9 @@ async fn register(
 ) -> Result<()> {
     for spout in topology.resuming_spouts() {
         let source = &*connections[spout].source;
-        scheduler.outlast("the job log", || JobLog::register(source, topology, options)).await?;
+        scheduler
+            .retry_while_unavailable("the job log", || JobLog::register(source, topology, options))
+            .await?;
         let Some(why) = topology.needs_one_worker() else { continue };
         let is_alone = || async {
             match source.has_other_worker().await? {
@@ -203,7 +209,7 @@ async fn register(
                 false => Ok(()),
             }
         };
-        scheduler.outlast("this worker", is_alone).await?;
+        scheduler.retry_while_unavailable("this worker", is_alone).await?;
     }
     Ok(())
 }
@@ -215,7 +221,9 @@ async fn open(
     context: &Context,
 ) -> Result<()> {
     let sink = futures::lock::Mutex::new(sink);
-    let opened = scheduler.outlast(name, || async { sink.lock().await.open(context).await }).await;
+    let opened = scheduler
+        .retry_while_unavailable(name, || async { sink.lock().await.open(context).await })
+        .await;
     opened.map_err(|error| if error.is_in_settings() { error } else { error.context(name) })
 }
 
@@ -337,7 +345,7 @@ impl RunningWorker {
 
     async fn close_bolts(&self) {
         let (release, released) = oneshot::channel::<()>();
-        let release: Release = Arc::new(release);
+        let release: RevokeGuard = Arc::new(release);
         self.commons.executors.iter().for_each(|e| e.send(ExecutorCommand::Stop(release.clone())));
         self.runners.tasks.values().flatten().for_each(|t| t.send(Work::Stop(release.clone())));
         drop(release);
@@ -351,7 +359,7 @@ impl RunningWorker {
         let engine = self.commons.engine.clone();
         *engine.live.phase.lock() = WorkerPhase::Draining;
         let (release, released) = oneshot::channel::<()>();
-        let release: Release = Arc::new(release);
+        let release: RevokeGuard = Arc::new(release);
         // All topics hear it, since one may still be busy with a revoke.
         for topic in self.topics.values() {
             let drain_until = engine.scheduler.now() + drain;

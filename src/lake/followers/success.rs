@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::base::Result;
 use crate::base::scheduler::Outage;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::engine::coordinator::WorkerResources;
 use crate::lake::ledger::{FolderState, Ledger, LedgerState, PartitionSpan, TimeFolder};
 use crate::lake::spec::{Completeness, FileSpec};
@@ -158,7 +158,7 @@ impl SuccessMarker {
                 reached_ms,
                 ..PartitionSpan::default()
             };
-            (offset >= *ends.get(partition as usize)? || !Rule::CaughtUp.holds())
+            (offset >= *ends.get(partition as usize)? || !SafetyRule::CaughtUp.holds())
                 .then_some((partition, span))
         };
         behind.into_iter().filter_map(span).collect()
@@ -249,7 +249,7 @@ impl SuccessMarker {
             info.filter(|info| standing.identity().is_some_and(|known| known.matches(&info.id)));
         let reached = info.and_then(|info| standing.reached_by(0..info.partitions));
         // Another worker may have died between its commit and its renames.
-        if reached.is_some() && Rule::PublishFirst.holds() {
+        if reached.is_some() && SafetyRule::PublishFirst.holds() {
             ledger.clean_up().await?;
         }
         Ok(reached)

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::rules::LedgerState;
 use super::{Envelope, FileRecord, LedgerEntry, LedgerLayout};
 use crate::base::scheduler::Scheduler;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::base::versioned::Unreadable;
 use crate::base::{Error, Result};
 use crate::stores::{OpenStore, Store};
@@ -95,7 +95,7 @@ impl Ledger {
             let found = self.store.read(&self.layout.entry(number)).await?;
             // A trimmed number looks free, or holds what a sleeper wrote there since.
             let snapshot = self.newest_snapshot().await?;
-            if snapshot >= number && (Rule::Snapshot.holds() || self.head == 0) {
+            if snapshot >= number && (SafetyRule::Snapshot.holds() || self.head == 0) {
                 self.load_snapshot(snapshot).await?;
                 continue;
             }
@@ -139,9 +139,10 @@ impl Ledger {
                 Ok(self.store.create(&path, bytes.clone()).await?
                     || self.store.read(&path).await?.is_some_and(|found| found == bytes))
             };
-            let won = scheduler.outlast(&what, send).await?;
-            let snapshot = scheduler.outlast(&what, || self.newest_snapshot()).await?;
-            if snapshot >= number && Rule::Snapshot.holds() {
+            let won = scheduler.retry_while_unavailable(&what, send).await?;
+            let snapshot =
+                scheduler.retry_while_unavailable(&what, || self.newest_snapshot()).await?;
+            if snapshot >= number && SafetyRule::Snapshot.holds() {
                 return Err(Error::unavailable(format!("{path} was trimmed as it was written")));
             }
             if won {
@@ -154,7 +155,9 @@ impl Ledger {
     async fn catch_up_patiently(&mut self, what: &str) -> Result<()> {
         let scheduler = self.scheduler.clone();
         let ledger = futures::lock::Mutex::new(self);
-        scheduler.outlast(what, || async { ledger.lock().await.catch_up().await }).await
+        scheduler
+            .retry_while_unavailable(what, || async { ledger.lock().await.catch_up().await })
+            .await
     }
 
     fn apply(&mut self, entry: &LedgerEntry) {

@@ -16,7 +16,7 @@ impl Ledger {
         let renames = files.iter().map(|file| async move {
             let store = (self.stores.open)(file.url.as_ref().unwrap_or(&self.stores.home))?;
             let what = format!("publishing {}", file.name);
-            self.scheduler.outlast(&what, || publish(&*store, file)).await
+            self.scheduler.retry_while_unavailable(&what, || publish(&*store, file)).await
         });
         let renames: Vec<_> = renames.collect();
         stream::iter(renames).buffer_unordered(RENAMES_AT_ONCE).try_collect().await

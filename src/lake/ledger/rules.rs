@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{LedgerEntry, TimeFolder};
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::spi::source::TopicIdentity;
 use crate::tracking::Position;
 
@@ -58,14 +58,14 @@ impl LedgerState {
     }
 
     fn allows_move(&self, writer: &str, partition: i32, from: i64, to: i64) -> Result<(), String> {
-        if Rule::Fencing.holds()
+        if SafetyRule::Fencing.holds()
             && self.holders.get(&partition).is_none_or(|holder| holder != writer)
         {
             return Err(format!("partition {partition} was claimed by another writer, or moved"));
         }
         match self.positions.get(&partition) {
             Some(position) if position.offset == from && from <= to => Ok(()),
-            _ if !Rule::From.holds() => Ok(()),
+            _ if !SafetyRule::From.holds() => Ok(()),
             _ => Err(format!("offsets {from} to {to} of partition {partition} do not come next")),
         }
     }

@@ -199,7 +199,7 @@ impl Rows {
         let key = (own.fingerprint, has_extra);
         if !self.known.contains_key(&key) {
             // Declared types keep the fingerprints that ledgers have from before `connect.name` was followed.
-            let is_declared = self.format.tables.types(tuple.carrier().0) == Types::Declared;
+            let is_declared = self.format.tables.types(tuple.as_read().0) == Types::Declared;
             let own =
                 own.without_connect_times().filter(|_| is_declared).map_or(own.clone(), Arc::new);
             let schema = self.schema_for(&own, has_extra)?;

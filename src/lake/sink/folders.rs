@@ -278,7 +278,7 @@ impl Dating {
 
 fn message_time(message: &Message) -> Option<Timestamp> {
     let predecessors = Some(message.write_timestamp() / 1000).filter(|&ms| ms >= YEAR_1971_MS);
-    Timestamp::from_millisecond(message.sound_timestamp().or(predecessors)?).ok()
+    Timestamp::from_millisecond(message.valid_timestamp().or(predecessors)?).ok()
 }
 
 /// Escapes as Hive does, and also a first character that would hide the folder.

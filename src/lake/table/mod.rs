@@ -10,11 +10,12 @@ use serde::Serialize;
 
 pub(crate) use self::ddl::Dialect;
 use super::sink::encoder::Encoder;
-use crate::api::{AnySink, Sink, erase_sink};
+use crate::api::Sink;
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
 use crate::records::View;
 use crate::records::avro::{Absent, Avro, Schema, SchemaInference, SchemaMismatch};
+use crate::spi::{AnySink, erase_sink};
 use crate::tuple::{Record, Tuple};
 
 pub(crate) struct Table {

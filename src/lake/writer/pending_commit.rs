@@ -95,10 +95,11 @@ impl Drop for Declared {
 impl PendingCommit {
     pub fn new(commons: Arc<WorkerResources>, topic: Arc<str>) -> Self {
         let topology = &commons.engine.topology;
-        let is_awaited = topology.reader_of(&topic).is_some_and(|spout| topology.is_awaited(spout));
+        let has_waiting_senders =
+            topology.reader_of(&topic).is_some_and(|spout| topology.has_waiting_senders(spout));
         Self {
             declared: Declared(commons.file_memory.clone(), 0),
-            longest_age: if is_awaited { AGE_WITHOUT_LEDGER } else { Duration::MAX },
+            longest_age: if has_waiting_senders { AGE_WITHOUT_LEDGER } else { Duration::MAX },
             commons,
             topic,
             writer: WriterIdentity::default(),
@@ -228,7 +229,7 @@ impl PendingCommit {
         batch: &Batch,
         ahead: &mut u64,
     ) -> Result<()> {
-        let offset = |item: &Item| batch.block.suspect(item.root).unwrap_or(OffsetRun::TICKS);
+        let offset = |item: &Item| batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
         if let Some((target, text)) = EncodedLines::whole(batch)
             && let Some(file) =
                 self.current_file(node, &target.folder, None).map(|index| &mut self.files[index])

@@ -7,7 +7,6 @@ use ciborium::Value;
 
 use super::worker::stopped;
 use super::{Driver, Partition, Test, or_panic};
-use crate::api::emitter::Port;
 use crate::base::scheduler::seeded;
 use crate::base::{Error, Result};
 #[cfg(feature = "cassandra")]
@@ -17,6 +16,7 @@ use crate::local::DeadLetter;
 use crate::local::network::Network;
 use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
 use crate::tracking::NodeId;
+use crate::tuple::emitted::Port;
 use crate::tuple::{Message, NewMessage};
 
 /// How many blows a storm has while input arrives, and again after that.

@@ -22,13 +22,13 @@ use super::memory_store::MemoryStore;
 use super::network::Network;
 use crate::api::LocalBackends;
 use crate::base::scheduler::seeded;
-use crate::base::scheduler::seeded::Runner;
+use crate::base::scheduler::seeded::SeededRunner;
 use crate::base::{Error, Result};
 use crate::config::{Config, DEFAULT_FILE};
 use crate::lake::encoders::format::FileFormat;
 use crate::lake::spec::FileSpec;
 use crate::setup::Setup;
-use crate::topology::{DedupScope, Logic, NodeKind, StatefulNode, Topology};
+use crate::topology::{DedupScope, NodeKind, StatefulLogic, StatefulNode, Topology};
 use crate::tracking::NodeId;
 
 /// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
@@ -116,10 +116,10 @@ impl Test {
     pub fn try_start(&self) -> Result<Driver> {
         let seed = self.seed.or_else(|| seeded::seeds(1).next()).unwrap_or(0);
         let topology = self.setup()?.topology;
-        let runner = Runner::new(seed, self.epoch_ms);
+        let runner = SeededRunner::new(seed, self.epoch_ms);
         let network = Network::instant(runner.scheduler());
         let servers = Servers::new(&network, DeadLetters::default());
-        for topic in topology.fed_spouts().flat_map(|(_, spout)| spout.topics()) {
+        for topic in topology.input_spouts().flat_map(|(_, spout)| spout.topics()) {
             servers.broker.with(topic, 0, |_| ());
         }
         let store =
@@ -155,8 +155,9 @@ impl Test {
                 *rows = rows.as_json();
             }
             if self.has_repeatable_dedup
-                && let NodeKind::Stateful(StatefulNode { logic: Logic::Dedup(spec), .. }) =
-                    &mut node.kind
+                && let NodeKind::Stateful(StatefulNode {
+                    logic: StatefulLogic::Dedup(spec), ..
+                }) = &mut node.kind
             {
                 spec.scope = DedupScope::Partition;
             }
@@ -187,7 +188,7 @@ pub struct Driver {
     watch: Arc<Watch>,
     revoked: BTreeSet<(String, i32)>,
     worker: Worker,
-    runner: Runner,
+    runner: SeededRunner,
 }
 
 /// A partition in a test: a number such as `0` if there is one topic, or `("clicks", 0)`. A spout of

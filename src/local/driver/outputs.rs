@@ -10,7 +10,6 @@ use serde::de::DeserializeOwned;
 
 use super::{Driver, Partition, or_panic};
 use crate::api::Output;
-use crate::api::emitter::Port;
 use crate::base::{Error, Result};
 #[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
@@ -24,6 +23,7 @@ use crate::state::{PartitionState, State};
 use crate::topology::NodeKind;
 use crate::tracking::{NodeId, Position};
 use crate::tuple::Record;
+use crate::tuple::emitted::Port;
 
 /// A published file, with its topic and its text.
 pub(super) type Published = (String, FileRecord, String);

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::api::unacked::SinkCall;
-use crate::api::{AnySink, Context, SinkOptions, Unacked, erase_sink};
+use crate::api::{Context, SinkOptions, Unacked};
 use crate::base::{Error, Result};
 use crate::local::fed::Fed;
+use crate::spi::{AnySink, erase_sink};
 use crate::topology::{NodeKind, Topology};
+use crate::tuple::batch_call::BatchCall;
 
 pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     let node = super::find(topology, name)?;
     let spout =
-        topology.spouts.iter_mut().find(|(id, spec)| *id == node && spec.connector.is_own());
+        topology.spouts.iter_mut().find(|(id, spec)| *id == node && spec.connector.is_user_code());
     match (spout, &mut topology.nodes[node].kind) {
         (Some((_, spec)), _) => spec.connector = Arc::new(Fed([name.to_owned()])),
         (None, NodeKind::Sink(sink)) => {
@@ -56,11 +57,11 @@ impl AnySink for Acks {
         Ok(())
     }
 
-    async fn write(&self, call: Arc<SinkCall>) {
+    async fn write(&self, call: Arc<BatchCall>) {
         call.tuples::<()>().into_iter().for_each(Unacked::ack);
     }
 
-    async fn delete(&self, call: Arc<SinkCall>) {
+    async fn delete(&self, call: Arc<BatchCall>) {
         self.write(call).await;
     }
 

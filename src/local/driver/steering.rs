@@ -15,7 +15,7 @@ impl Driver {
     #[track_caller]
     pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
         let (spout, topic, number) = self.place(partition);
-        let is_own = self.topology.spouts[spout].1.connector.is_own();
+        let is_own = self.topology.spouts[spout].1.connector.is_user_code();
         assert!(!is_own, "`{topic}` reads by itself; to send to it, use `Test::stand_in`");
         let mut message = message.into().for_topic(&topic);
         message.timestamp.get_or_insert(self.now_ms());

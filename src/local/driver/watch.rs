@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::api::emitter::Port;
 use crate::base::Error;
 use crate::engine::Probe;
 use crate::lake::ledger::FileRecord;
 use crate::local::network::Network;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Block, Item};
+use crate::tuple::emitted::Port;
 
 /// A batch's records, and those of them that it selects. The batch itself would hold on to its
 /// partition's memory.

@@ -43,7 +43,7 @@ impl Driver {
         let mut connections = self.servers.connect(&mut setup, &context)?;
         for (connection, (_, spout)) in connections.iter_mut().zip(&setup.topology.spouts) {
             // The network of a user's spout lies between it and its storage.
-            let network = match spout.connector.is_own() {
+            let network = match spout.connector.is_user_code() {
                 true => Network::instant(scheduler.clone()),
                 false => self.network.clone(),
             };
@@ -155,7 +155,7 @@ impl Driver {
                 return Some(self.topology.nodes[*node].name.to_string());
             };
             for (topic, partitions) in assignment {
-                let is_done = |&&partition: &&i32| match spout.connector.is_own() {
+                let is_done = |&&partition: &&i32| match spout.connector.is_user_code() {
                     true => pilot.source.is_caught_up(partition),
                     false => self.servers.broker.with(topic, partition, |log| {
                         log.committed.as_ref().is_some_and(|stored| stored.offset == log.end)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::selection::for_each_letter;
 use super::{Letter, LetterFilter, Rejects, Standing};
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::ops::AdminContext;
 use crate::records::fields::{FieldRules, ShownPayload};
@@ -67,7 +67,7 @@ pub(crate) struct Example {
 }
 
 /// A digest of the topic, its id and the component, and the record's place.
-type Key = (u64, Place);
+type Key = (u64, PartitionOffset);
 
 pub(crate) async fn list(site: &AdminContext, request: &Request) -> Result<Listing> {
     let rejects = request.selection.rejects(site).await?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result, versioned};
 use crate::connectors::custom_spout::dead_letters;
 use crate::connectors::envelope;
@@ -15,7 +15,7 @@ use crate::spi::Rejection;
 use crate::spi::source::LogPoint;
 use crate::topology::SpoutId;
 use crate::tuple::Message;
-use crate::tuple::feed::MemoryBudget;
+use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
 /// A topic that gives nothing for this long is out of reach.
@@ -25,7 +25,7 @@ const READ_AHEAD: usize = 8 << 20;
 pub(crate) struct Letter {
     pub topic: String,
     pub topic_id: String,
-    pub place: Place,
+    pub place: PartitionOffset,
     pub component: String,
     pub error: String,
     pub write_timestamp: i64,
@@ -173,7 +173,7 @@ impl<'a> LetterReader<'a> {
             let saved = std::fs::read(out.join(envelope::LOCAL_LETTERS))?;
             letters.read =
                 saved.split(|&byte| byte == b'\n').filter_map(envelope::open_letter).collect();
-        } else if connector.is_own() {
+        } else if connector.is_user_code() {
             letters.name = dead_letters::folder(&site.topology.name, &connector.topics()[0]);
             let mut names = (site.open)(&site.storage)?.list(&letters.name).await?;
             names.sort();

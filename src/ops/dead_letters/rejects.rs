@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Letter;
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::lake::ledger::{History, LedgerEntry, LedgerLayout, PartitionSpan};
 use crate::ops::AdminContext;
@@ -27,7 +27,7 @@ impl Marks {
         })
     }
 
-    pub fn insert(&mut self, component: &str, (partition, offset): Place) {
+    pub fn insert(&mut self, component: &str, (partition, offset): PartitionOffset) {
         self.of(partition, component).add(&(offset..offset + 1).into());
     }
 
@@ -44,12 +44,12 @@ impl Marks {
     }
 
     /// Those that have rejected a record.
-    pub fn components(&self, (partition, offset): Place) -> impl Iterator<Item = &str> {
+    pub fn components(&self, (partition, offset): PartitionOffset) -> impl Iterator<Item = &str> {
         let sets = self.0.get(&partition).into_iter().flatten();
         sets.filter(move |(_, offsets)| offsets.contains(offset)).map(|(name, _)| &**name)
     }
 
-    fn has(&self, component: &str, place: Place) -> bool {
+    fn has(&self, component: &str, place: PartitionOffset) -> bool {
         self.components(place).any(|known| known == component)
     }
 }
@@ -233,7 +233,7 @@ impl Rejects {
     }
 
     /// Whether a replay or a dismissal has closed any reject of a record.
-    pub fn has_closed(&self, place: Place) -> bool {
+    pub fn has_closed(&self, place: PartitionOffset) -> bool {
         self.books.values().any(|book| book.closed.components(place).next().is_some())
     }
 

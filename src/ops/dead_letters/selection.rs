@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Letter, LetterReader, Rejects};
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::ops::context::{AdminContext, Period};
 
@@ -30,7 +30,7 @@ impl LetterFilter {
         self.component.as_ref().is_none_or(|name| name == component)
     }
 
-    fn takes_record(&self, topic: &str, place: Place) -> bool {
+    fn takes_record(&self, topic: &str, place: PartitionOffset) -> bool {
         self.records.is_empty()
             || self
                 .records

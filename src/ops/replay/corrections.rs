@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::ops::dead_letters::Letter;
 
 /// By the topic, the partition and the offset of the record.
-pub(crate) type Corrections = BTreeMap<(String, Place), Correction>;
+pub(crate) type Corrections = BTreeMap<(String, PartitionOffset), Correction>;
 
 /// `None` leaves the key or the headers as the letter has them.
 #[derive(Clone, PartialEq)]

@@ -8,7 +8,7 @@ use super::past::Past;
 use super::route::{depends_on_others, replaces_newer_rows};
 use super::source::Supply;
 use super::{Correction, Corrections, Plan, Reopen, Replayed};
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::ops::dead_letters::{Letter, LetterFilter, LetterReader, Rejects, Round, Standing};
 use crate::ops::{AdminContext, dead_letters};
@@ -101,7 +101,7 @@ async fn letters_of(
     topic: &str,
     plan: &Plan,
     request: &LetterRequest,
-) -> Result<BTreeMap<Place, Letter>> {
+) -> Result<BTreeMap<PartitionOffset, Letter>> {
     let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
     let mut found = BTreeMap::new();
     while let Some(mut letter) = letters.next().await? {
@@ -137,7 +137,7 @@ async fn run(
     reopen: &impl Reopen,
     topic: &str,
     round: Round,
-    letters: BTreeMap<Place, Letter>,
+    letters: BTreeMap<PartitionOffset, Letter>,
     replayed: &mut Replayed,
 ) -> Result<()> {
     let mut site = reopen()?;
@@ -184,16 +184,16 @@ struct Rounds<'a> {
     request: &'a LetterRequest,
     rejects: Rejects,
     /// By reason.
-    refused: BTreeMap<String, BTreeSet<Place>>,
+    refused: BTreeMap<String, BTreeSet<PartitionOffset>>,
     /// The corrections for which no open letter has come yet.
-    unmatched: &'a mut BTreeSet<(String, Place)>,
+    unmatched: &'a mut BTreeSet<(String, PartitionOffset)>,
     next: Gathered,
 }
 
 #[derive(Default)]
 struct Gathered {
     /// Each with all the components that have rejected it.
-    letters: BTreeMap<Place, (Letter, BTreeSet<String>)>,
+    letters: BTreeMap<PartitionOffset, (Letter, BTreeSet<String>)>,
     bytes: usize,
 }
 

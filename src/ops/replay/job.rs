@@ -6,18 +6,18 @@ use super::Plan;
 use super::past::Past;
 use super::route::Route;
 use super::source::{Records, ReplaySource, Supply};
+use crate::api::Sink;
 use crate::api::replay_hooks::Rewrite;
-use crate::api::{Sink, erase_sink};
 use crate::base::{Error, Result};
 use crate::connectors::custom_spout::Storage;
 use crate::engine::{ReplayJob, ReplayKeys, Worker, WorkerOptions};
 use crate::lake::ledger::History;
 use crate::ops::audit::{Audit, Tally};
 use crate::ops::{AdminContext, Period};
-use crate::spi::Rejection;
 use crate::spi::source::{Connection, LogPoint, OnGap, Start};
+use crate::spi::{Rejection, erase_sink};
 use crate::topology::{NodeKind, Topology};
-use crate::tuple::feed::MemoryBudget;
+use crate::tuple::memory::MemoryBudget;
 use crate::tuple::{Record, Tuple};
 
 pub(super) struct Job {
@@ -49,11 +49,11 @@ impl Job {
         } = site;
         let store = open(&self.home)?;
         let past = Arc::new(self.past);
-        let only_notes = self.rewrite.as_ref().is_some_and(|rewrite| rewrite.only_notes);
+        let is_dry_run = self.rewrite.as_ref().is_some_and(|rewrite| rewrite.is_dry_run);
         let route =
             Route::new(&topology, &self.plan, past.clone(), self.bypasses_dedup, self.rewrite)?;
         prepare(&mut topology, &route);
-        context.rerun = Some(Arc::new(route));
+        context.replay_hooks = Some(Arc::new(route));
 
         let storage =
             Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
@@ -84,7 +84,7 @@ impl Job {
             Connection {
                 source: Arc::new(source),
                 changelog: storage.clone(),
-                dead_letters: if only_notes {
+                dead_letters: if is_dry_run {
                     erase_sink::<Rejection>(Unused)
                 } else {
                     live.dead_letters

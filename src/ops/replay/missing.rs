@@ -200,7 +200,7 @@ impl Loss<'_> {
     }
 
     /// Runs the file's records into a hidden folder, and gives the files of its own folder.
-    async fn rerun(
+    async fn replay_hooks(
         &self,
         mut site: AdminContext,
         scratch: &str,
@@ -270,11 +270,11 @@ impl Loss<'_> {
             _ => FileFormat::Lines(Compression::of_file(&file.name)),
         };
         drop(sinks);
-        let mut made = self.rerun(site, scratch, &format).await?;
+        let mut made = self.replay_hooks(site, scratch, &format).await?;
         // A new version of the schema has begun another file. Now the format knows them all.
         if matches!((&made, &format), (Ok(files), FileFormat::Rows(_)) if files.len() > 1) {
             store.delete(scratch).await?;
-            made = self.rerun(reopen()?, scratch, &format).await?;
+            made = self.replay_hooks(reopen()?, scratch, &format).await?;
         }
         let made = match made {
             Ok(made) => made,

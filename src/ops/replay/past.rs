@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Plan;
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, PartitionSpan};
 use crate::topology::Topology;
 use crate::tracking::{NodeId, Offsets, Retimed};
@@ -89,7 +89,7 @@ impl Past {
         })
     }
 
-    pub fn passed(&self, dedup: NodeId, (partition, offset): Place) -> Option<bool> {
+    pub fn passed(&self, dedup: NodeId, (partition, offset): PartitionOffset) -> Option<bool> {
         let (dropped, through) = self.verdicts.get(&(dedup, partition))?;
         (dropped.contains(offset) || through.contains(offset)).then(|| through.contains(offset))
     }
@@ -108,7 +108,7 @@ impl Past {
         }
     }
 
-    pub fn has_commit_of(&self, (partition, offset): Place) -> bool {
+    pub fn has_commit_of(&self, (partition, offset): PartitionOffset) -> bool {
         self.timelines.get(&partition).is_some_and(|timeline| timeline.commit_of(offset).is_some())
     }
 }
@@ -144,7 +144,7 @@ impl Clockwork<'_> {
         let commit = self.timeline.and_then(|own| Some((own, own.commit_of(offset)?)));
         let Some((timeline, (from, before))) = commit else {
             self.next = (offset + 1, message.write_timestamp().max(self.next.1 + 1));
-            return (self.next.1, message.sound_timestamp().is_some());
+            return (self.next.1, message.valid_timestamp().is_some());
         };
         // What was ahead of the clock then may be in the past now.
         let sound = message.timestamp().filter(|_| !timeline.untimed.contains(offset));

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::lake::ledger::{Envelope, LedgerLayout, LedgerState};
@@ -75,12 +75,12 @@ impl Plan {
         }
     }
 
-    pub fn has(&self, (partition, offset): Place) -> bool {
+    pub fn has(&self, (partition, offset): PartitionOffset) -> bool {
         self.offsets.get(&partition).is_some_and(|offsets| offsets.contains(offset))
     }
 
     /// Whether it has a record with this timestamp, in milliseconds since the epoch.
-    pub fn has_record(&self, place: Place, time_ms: i64) -> bool {
+    pub fn has_record(&self, place: PartitionOffset, time_ms: i64) -> bool {
         self.has(place) && self.period.meets((time_ms, time_ms))
     }
 

@@ -35,7 +35,7 @@ pub(super) async fn note_later_writes(
     range: &Range,
 ) -> Result<Option<Rewrite>> {
     let Some(shift) = plan.shift else { return Ok(None) };
-    let rewrite = Rewrite { shift, only_notes: false, later_writes: Arc::default() };
+    let rewrite = Rewrite { shift, is_dry_run: false, later_writes: Arc::default() };
     let site = reopen()?;
     let mut later = Plan {
         period: Period::default(),
@@ -68,7 +68,7 @@ pub(super) async fn note_later_writes(
         plan: later,
         supply: Supply::LogAfter(log.earliest.clone(), Box::new(plan.clone())),
         bypasses_dedup: false,
-        rewrite: Some(Rewrite { shift, only_notes: true, later_writes }),
+        rewrite: Some(Rewrite { shift, is_dry_run: true, later_writes }),
     };
     job.run(site).await?;
     Ok(Some(rewrite))

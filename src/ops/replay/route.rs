@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Plan;
 use super::past::Past;
-use crate::api::replay_hooks::{Place, ReplayHooks, Rewrite};
+use crate::api::replay_hooks::{PartitionOffset, ReplayHooks, Rewrite};
 use crate::api::{DeliveryOrder, OnOldRecord};
 use crate::base::{Error, Result};
 use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
@@ -62,7 +62,7 @@ impl Route {
         self.nodes[node].1
     }
 
-    fn rejecters(&self, place: Place) -> impl Iterator<Item = NodeId> {
+    fn rejecters(&self, place: PartitionOffset) -> impl Iterator<Item = NodeId> {
         self.plan.rejects.components(place).filter_map(|name| self.rejecters.get(name).copied())
     }
 
@@ -74,7 +74,7 @@ impl Route {
 impl ReplayHooks for Route {
     /// A rejected record goes towards the component that rejected it, and on from there. Its other
     /// branches stood.
-    fn routes(&self, from: NodeId, to: NodeId, place: Place) -> bool {
+    fn routes(&self, from: NodeId, to: NodeId, place: PartitionOffset) -> bool {
         let is_missed = || {
             self.rejecters(place)
                 .any(|rejecter| self.feeds(to, rejecter) || self.feeds(rejecter, from))
@@ -82,7 +82,7 @@ impl ReplayHooks for Route {
         self.reaches(to) && (self.plan.rejects.0.is_empty() || is_missed())
     }
 
-    fn passed(&self, dedup: NodeId, place: Place) -> Option<bool> {
+    fn passed(&self, dedup: NodeId, place: PartitionOffset) -> Option<bool> {
         let came_beyond =
             self.rejecters(place).any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
         if self.bypasses_dedup || came_beyond { Some(true) } else { self.past.passed(dedup, place) }
@@ -90,7 +90,7 @@ impl ReplayHooks for Route {
 
     /// To overwrite, timestamps still rise with the offset, and end at the time of the plan. So
     /// what workers write later wins again.
-    fn row_timestamp(&self, (partition, offset): Place, first: i64) -> i64 {
+    fn row_timestamp(&self, (partition, offset): PartitionOffset, first: i64) -> i64 {
         let Some(now) = self.plan.overwrites_at else { return first };
         first.saturating_add(1).max(now - (self.plan.bounds(partition).end - offset))
     }

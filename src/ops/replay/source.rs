@@ -8,15 +8,16 @@ use parking_lot::Mutex;
 
 use super::Plan;
 use super::past::Past;
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::base::scheduler::{Scheduler, Task, yield_now};
 use crate::connectors::custom_spout::Storage;
 use crate::ops::dead_letters::Letter;
 use crate::ops::scan::Scan;
+use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
 use crate::tuple::Message;
-use crate::tuple::feed::{Feed, MemoryBudget, Reading};
+use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::RawMessage;
 use crate::tuple::write_clock::CLOCK_SKEW_MS;
 
@@ -28,7 +29,7 @@ pub(super) enum Supply {
     Log(Vec<i64>),
     /// Reads the topic as `Log` does, but gives only the records that closely follow those of another plan.
     LogAfter(Vec<i64>, Box<Plan>),
-    Letters(BTreeMap<Place, Letter>),
+    Letters(BTreeMap<PartitionOffset, Letter>),
     /// For the topology's other spouts.
     Nothing,
 }
@@ -68,7 +69,7 @@ impl Records {
                 let own = letters.range((partition, position)..(partition, i64::MAX));
                 admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
                 // The last letters of a replay that was cut off may be gone.
-                feed.pass_to(feed.until);
+                feed.skip_to(feed.until);
             }
             Supply::Nothing => {}
         }
@@ -80,7 +81,7 @@ impl Records {
         let partition = feed.partition;
         let wanted_from =
             |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
-        feed.pass_to(wanted_from(feed.position()).unwrap_or(feed.until));
+        feed.skip_to(wanted_from(feed.position()).unwrap_or(feed.until));
         let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_clock.last);
         let range = clockwork.next.0.max(earliest.min(feed.position()))..feed.until;
         let mut scan = Scan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
@@ -92,7 +93,7 @@ impl Records {
                 block.messages.iter().map(|message| Timed(message, clockwork.time(message)));
             let wanted = timed.filter(|timed| self.wants(partition, timed, &mut since_replayed));
             admit(feed, &Vec::from_iter(wanted)).await;
-            feed.pass_to(block.end);
+            feed.skip_to(block.end);
             if wanted_from(block.end).is_some_and(|next| {
                 self.past.clockwork(partition, next, 0).next.0 - block.end > WORTH_A_JUMP
             }) {
@@ -177,7 +178,7 @@ impl Source for ReplaySource {
         let partition = feed.partition;
         let pump = async move {
             if let Err(error) = records.pump(&mut feed).await {
-                feed.interrupt(Reading::Broken(error));
+                feed.interrupt(FeedEvent::Broken(error));
             }
         };
         self.pumps.lock().insert(partition, self.scheduler.spawn(pump));
@@ -208,7 +209,7 @@ impl RawMessage for Timed<'_> {
         self.0.headers().for_each(|(name, value)| visit(name, value));
     }
 
-    fn first_timing(&self) -> Option<(i64, bool)> {
+    fn original_timing(&self) -> Option<(i64, bool)> {
         Some(self.1)
     }
 }
@@ -238,7 +239,7 @@ impl RawMessage for &Letter {
     }
 
     /// A timestamp that was far ahead is that far above the write timestamp.
-    fn first_timing(&self) -> Option<(i64, bool)> {
+    fn original_timing(&self) -> Option<(i64, bool)> {
         let is_sound = self
             .message
             .timestamp

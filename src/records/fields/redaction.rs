@@ -8,8 +8,18 @@ use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
 use crate::records::avro::{Avro, BytesAs};
 use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
-use crate::spi::LetterContent;
 use crate::tuple::message::OwnedMessage;
+
+/// How a letter differs from its message, in a topology that masks or drops fields.
+#[derive(Default)]
+pub(crate) struct DeadLetterContent {
+    /// The value without the hidden values that no step reads, if it had any.
+    pub value: Option<Bytes>,
+    /// The paths that were hidden and those that were read, as JSON. Not set for a value that cannot be parsed.
+    pub redacted_paths: Option<String>,
+    /// Whether the letter may still have a masked or dropped value.
+    pub has_hidden_values: bool,
+}
 
 /// A message's value as a record.
 pub(super) struct Parsed {
@@ -107,17 +117,17 @@ impl FieldRules {
 
     /// What the dead letter of a message has. It keeps the hidden values that a step reads, and a value
     /// that cannot be parsed, since a replay needs those.
-    pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> LetterContent {
+    pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> DeadLetterContent {
         let paths = self.hidden_paths();
         let redact = |value| self.redact_value(topic, value, &paths.for_dead_letter());
         let Some(value) = message.value.as_deref().map_or(Some(RedactedValue::default()), redact)
         else {
-            return LetterContent { has_hidden_values: true, ..LetterContent::default() };
+            return DeadLetterContent { has_hidden_values: true, ..DeadLetterContent::default() };
         };
         let has_hidden = |text: &String| {
             scrub(text, &value.hidden_texts) != *text || !hidden_texts(text, &paths).is_empty()
         };
-        LetterContent {
+        DeadLetterContent {
             has_hidden_values: value.has_kept
                 || self.key_and_header_texts(topic, message).iter().any(has_hidden),
             // Also where nothing was taken out: the message may come from an earlier letter that lacked those values.

@@ -15,7 +15,7 @@ use crate::formats::json::bolts::CheckJson;
 use crate::lake::sink::FileBolt;
 use crate::records::fields::FieldRead;
 use crate::records::json::{FieldPath, Json, PathTarget};
-use crate::repartition::bolts::Repartition;
+use crate::repartition::Repartition;
 use crate::topology::{DedupScope, IntoSink, Stream, Topology};
 use crate::tuple::{Message, Record};
 

@@ -7,8 +7,8 @@
 
 use crate::api::Output;
 use crate::base::Result;
-use crate::repartition::bolts::Repartition;
-use crate::repartition::stamp;
+use crate::repartition::Repartition;
+use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::spi::source::Source;
 use crate::topology::{DedupScope, Stream, Topology};
 use crate::tuple::{Message, Record};
@@ -28,12 +28,12 @@ pub(super) fn attach<'a, T: Record>(
 /// Whether format 1 would have given this topology the repartition.
 pub(crate) fn may_exist(topology: &Topology) -> bool {
     let is_global = topology.dedups().any(|(_, spec)| spec.scope == DedupScope::Global);
-    is_global && topology.find(NAME).is_none() && !topology.spouts[0].1.connector.is_own()
+    is_global && topology.find(NAME).is_none() && !topology.spouts[0].1.connector.is_user_code()
 }
 
 /// Asks the brokers of the topology's first spout. A topic that it may not see was never its own.
 pub(crate) async fn exists(topology: &Topology, source: &dyn Source) -> Result<bool> {
-    match source.describe(&format!("{}.{NAME}{}", topology.name, stamp::SUFFIX)).await {
+    match source.describe(&format!("{}.{NAME}{}", topology.name, REPARTITION_SUFFIX)).await {
         Err(error) if error.is_unavailable() => Err(error),
         found => Ok(matches!(found, Ok(Some(_)))),
     }

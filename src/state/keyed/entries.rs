@@ -74,7 +74,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
             reads: boxcar::Vec::new(),
             len: 0,
             damage: OnceLock::new(),
-            decode: |entry| cbor::Reader::new(entry).read().map_err(io::Error::other),
+            decode: |entry| cbor::CborReader::new(entry).read().map_err(io::Error::other),
             memory: local.entries.share(),
             local: local.clone(),
         }

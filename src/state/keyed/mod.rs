@@ -209,7 +209,7 @@ where
             ))
         };
         self.encoded.0 += changes.len();
-        let mut changes = cbor::Reader::new(changes);
+        let mut changes = cbor::CborReader::new(changes);
         while let Some(&first) = changes.rest.first() {
             self.encoded.1 += 1;
             let before = changes.rest.len();

@@ -131,7 +131,7 @@ impl Hdfs {
         self.complain();
         let silence =
             |time| Error::unavailable(format!("{}{path}: no answer in {time:?}", self.0.url));
-        let _shown = Outage::of_call("a call to HDFS".to_owned(), silence(SLOW));
+        let _shown = Outage::for_pending_call("a call to HDFS".to_owned(), silence(SLOW));
         timeout(DEADLINE - SLOW, call).await.map_err(|_| {
             self.0.client.lock().take_if(|current| Arc::ptr_eq(current, client));
             silence(DEADLINE)

@@ -7,7 +7,7 @@ mod targets;
 
 use crate::base::scheduler::seeded::seeds;
 use crate::tuple::batch::Block;
-use crate::tuple::message::{OwnedMessage, Placed, pack};
+use crate::tuple::message::{MessageAtOffset, OwnedMessage, copy_messages};
 
 pub(crate) struct Target {
     pub name: &'static str,
@@ -33,8 +33,8 @@ pub(crate) fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
 
 /// A block of one message.
 pub(crate) fn block_of(message: OwnedMessage) -> Block {
-    let raw = [Placed(7, message)];
-    let messages = pack(&raw, |_| true, &mut Default::default(), i64::MAX / 2).into();
+    let raw = [MessageAtOffset(7, message)];
+    let messages = copy_messages(&raw, |_| true, &mut Default::default(), i64::MAX / 2).into();
     Block {
         topic: "in".into(),
         partition: 0,

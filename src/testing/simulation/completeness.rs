@@ -87,7 +87,7 @@ fn no_folder_is_marked_too_soon_in_a_storm_and_each_in_the_end() {
 
 #[test]
 fn a_folder_is_marked_too_soon_without_either_rule() {
-    let rules = [(Rule::CaughtUp, 0), (Rule::PublishFirst, 52)];
+    let rules = [(SafetyRule::CaughtUp, 0), (SafetyRule::PublishFirst, 52)];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, 1000, |seed| _ = simulate(seed, storm));
     }

@@ -91,11 +91,11 @@ fn the_promises_hold_in_a_storm() {
 #[test]
 fn a_storm_fails_without_any_one_safety_rule() {
     let rules = [
-        (Rule::Fencing, 2),
-        (Rule::From, 158),
-        (Rule::Snapshot, 0),
-        (Rule::Chain, 0),
-        (Rule::Attempt, 0),
+        (SafetyRule::Fencing, 2),
+        (SafetyRule::From, 158),
+        (SafetyRule::Snapshot, 0),
+        (SafetyRule::Chain, 0),
+        (SafetyRule::Attempt, 0),
     ];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {
@@ -109,7 +109,7 @@ fn a_crash_before_any_step_of_a_run_changes_nothing() {
     let run = |seed, death| {
         simulate(seed, async move |world| {
             let mut job = Job::new(&world, true, false).with_dedup();
-            let process = Process::new(&world.scheduler);
+            let process = SimulatedProcess::new(&world.scheduler);
             process.kill_after(death);
             let worker = world.start_in(process.clone(), job.topology(), &PARTITIONS).await;
             // Enough rolls to trim the ledger.

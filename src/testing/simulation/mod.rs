@@ -24,9 +24,9 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::api::{RunMode, Sink, erase_sink};
-use crate::base::scheduler::process::Process;
-use crate::base::scheduler::rule::{REMOVED, Rule};
+use crate::api::{RunMode, Sink};
+use crate::base::scheduler::process::SimulatedProcess;
+use crate::base::scheduler::rule::{REMOVED, SafetyRule};
 use crate::base::scheduler::{Scheduler, Task, seeded};
 use crate::base::{Error, Result};
 use crate::config::Config;
@@ -41,8 +41,8 @@ use crate::local::network::Network;
 use crate::local::repartition::LocalRepartition;
 use crate::ops::audit::Audit;
 use crate::ops::{AdminContext, audit};
-use crate::spi::Rejection;
 use crate::spi::source::{Assignment, Connection, GroupEvent};
+use crate::spi::{Rejection, erase_sink};
 use crate::stores::OpenStore;
 use crate::topology::{Builder, Stream, Topology};
 use crate::tuple::message::OwnedMessage;
@@ -69,7 +69,7 @@ struct World {
 /// Takes a safety rule away, and asserts that `run` then fails with one of `seeds`. Most seeds pass,
 /// so the search begins with one that has failed before.
 fn assert_fails_without(
-    rule: Rule,
+    rule: SafetyRule,
     likely_seed: u64,
     seeds: u64,
     run: impl Fn(u64) + RefUnwindSafe,
@@ -240,16 +240,21 @@ impl World {
     }
 
     async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
-        self.start_in(Process::new(&self.scheduler), topology, partitions).await
+        self.start_in(SimulatedProcess::new(&self.scheduler), topology, partitions).await
     }
 
-    async fn start_in(&self, process: Process, topology: Topology, partitions: &[i32]) -> Worker {
+    async fn start_in(
+        &self,
+        process: SimulatedProcess,
+        topology: Topology,
+        partitions: &[i32],
+    ) -> Worker {
         let worker = self.spawn_worker(process, topology);
         worker.assign(partitions).await;
         worker
     }
 
-    fn spawn_worker(&self, process: Process, topology: Topology) -> Worker {
+    fn spawn_worker(&self, process: SimulatedProcess, topology: Topology) -> Worker {
         let pilots = self.pilots(&topology, &self.network);
         let progress = Arc::new(WorkerProgress::default());
         let worker = engine::Worker {
@@ -278,7 +283,7 @@ struct Worker {
     process: Killer,
 }
 
-struct Killer(Process);
+struct Killer(SimulatedProcess);
 
 impl Drop for Killer {
     fn drop(&mut self) {
@@ -344,7 +349,7 @@ impl Sink<Rejection> for Letters {
         if *self.is_down.lock() {
             return Err(Error::retry("the topic is gone"));
         }
-        let (original, headers) = match letter.carrier().2 {
+        let (original, headers) = match letter.as_read().2 {
             message if message.size() > LARGEST_LETTER => {
                 (OwnedMessage::default(), Rejection::pointer_headers(letter))
             }

@@ -13,7 +13,7 @@ use crate::ops::replay::Range;
 use crate::ops::seek::Target;
 use crate::ops::trace::{Fate, trace};
 use crate::ops::{replay, seek};
-use crate::repartition::bolts::Repartition;
+use crate::repartition::Repartition;
 use crate::spi::source::LogPoint;
 use crate::state::{State, StatefulBolt};
 
@@ -229,7 +229,7 @@ fn each_tuple_crosses_a_repartition_once_in_a_storm() {
 
 #[test]
 fn a_repartition_fails_without_any_one_of_its_rules() {
-    let rules = [(Rule::Turn, 0), (Rule::Gapless, 0), (Rule::SendFirst, 0)];
+    let rules = [(SafetyRule::Sequence, 0), (SafetyRule::Gapless, 0), (SafetyRule::SendFirst, 0)];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {
             _ = simulate(seed, |world| storm(world, seed))

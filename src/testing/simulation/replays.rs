@@ -123,7 +123,7 @@ impl Job {
         let dice = &self.world.scheduler;
         let start = || {
             let job = self.clone();
-            let process = Process::new(dice);
+            let process = SimulatedProcess::new(dice);
             let scheduler = process.scheduler();
             let task = process.scheduler().spawn(command(Box::new(move || {
                 Ok(job.world.site_in(job.topology(), &scheduler, &job.world.network))

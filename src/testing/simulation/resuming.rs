@@ -22,7 +22,7 @@ impl World {
 
     /// Starts a worker that must stop by itself, and gives its error.
     async fn refusal(&self, topology: Topology) -> String {
-        let worker = self.spawn_worker(Process::new(&self.scheduler), topology);
+        let worker = self.spawn_worker(SimulatedProcess::new(&self.scheduler), topology);
         self.scheduler.within(Duration::from_secs(60), worker.assign(&PARTITIONS)).await;
         let ended = self.scheduler.within(Duration::from_secs(600), worker.task).await;
         ended.expect("it was not refused").unwrap_err().to_string()

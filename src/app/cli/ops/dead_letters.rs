@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::{arguments, show, text};
-use crate::api::replay_hooks::Place;
+use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::local::input::{InputFile, open_envelope};
 use crate::ops::dead_letters::{Dismissal, LetterFilter};
@@ -78,7 +78,7 @@ pub(super) fn read_corrections(path: &Path) -> Result<Corrections> {
     Ok(corrections)
 }
 
-fn read_correction(line: &[u8]) -> Result<((String, Place), Correction), String> {
+fn read_correction(line: &[u8]) -> Result<((String, PartitionOffset), Correction), String> {
     let mut message = OwnedMessage::default();
     open_envelope(line, &mut message)?;
     let members = crate::records::json::JsonField::parse(line)

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::messages::{Plan, holds};
 use crate::connectors::kafka::settings::Settings;
-use crate::spi::source::{Assignment, GroupEvent, GroupListener, PlanStatus, Release};
-use crate::tuple::feed::{Feed, FeedControl, Reading};
+use crate::spi::feed::{Feed, FeedEvent};
+use crate::spi::source::{Assignment, GroupEvent, GroupListener, PlanStatus, RevokeGuard};
+use crate::tuple::memory::FeedControl;
 
 pub(in crate::connectors::kafka) struct Share(Mutex<State>, Settings);
 
@@ -93,14 +94,14 @@ impl Share {
     /// Counts what passes through a feed.
     pub fn meter(&self, feed: &mut Feed) {
         let meter = Arc::new(Meter {
-            gate: Arc::downgrade(&feed.gate),
+            gate: Arc::downgrade(&feed.control),
             messages: 0.into(),
             bytes: 0.into(),
         });
         self.0.lock().meters.insert((feed.topic.clone(), feed.partition), meter.clone());
         let deliver = std::mem::replace(&mut feed.deliver, Box::new(drop));
         feed.deliver = Box::new(move |reading| {
-            if let Reading::Block(block) = &reading {
+            if let FeedEvent::Block(block) = &reading {
                 meter.messages.fetch_add(block.messages.len() as u64, Relaxed);
                 meter.bytes.fetch_add(
                     block.messages.iter().map(|message| message.size() as u64).sum(),
@@ -129,7 +130,7 @@ impl State {
     }
 
     /// Without a `release`, others may be reading already.
-    fn update(&mut self, release: Option<Release>, settings: &Settings) {
+    fn update(&mut self, release: Option<RevokeGuard>, settings: &Settings) {
         let (Some(slots), Some(plan)) = (&self.slots, &self.plan) else { return };
         let before = std::mem::replace(&mut self.held, plan.share_of(slots));
         // During an update, the plan may be of a worker that reads other topics.

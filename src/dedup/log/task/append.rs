@@ -35,7 +35,7 @@ impl LogTask<'_> {
             let sent = scheduler.now();
             Ok((changelog.append(id, *partition, &bytes).await?, sent))
         };
-        let (appended, sent) = scheduler.outlast(&self.name, append).await?;
+        let (appended, sent) = scheduler.retry_while_unavailable(&self.name, append).await?;
         appended.server_ms.inspect(|&server_ms| self.clock.set(server_ms, sent));
         if appended.offset < self.replica.position.next_offset {
             return Err(self.start_over("it has been deleted and made again"));
@@ -46,14 +46,17 @@ impl LogTask<'_> {
 
     pub(super) async fn read(&mut self, offsets: RangeInclusive<i64>) -> Result<ChangelogPage> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
-        scheduler.outlast(&self.name, || changelog.read(id, *partition, offsets.clone())).await
+        scheduler
+            .retry_while_unavailable(&self.name, || changelog.read(id, *partition, offsets.clone()))
+            .await
     }
 
     /// Reads up to the log's present end offset. A read until nothing is left might never finish,
     /// since other workers keep appending.
     pub(super) async fn read_to_end(&mut self) -> Result<()> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
-        let end = scheduler.outlast(&self.name, || changelog.end(id, *partition)).await?;
+        let end =
+            scheduler.retry_while_unavailable(&self.name, || changelog.end(id, *partition)).await?;
         self.read_up_to(end - 1).await
     }
 

@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::LogTask;
 use crate::base::Result;
-use crate::base::scheduler::rule::Rule;
+use crate::base::scheduler::rule::SafetyRule;
 use crate::base::scheduler::{Outage, backoff};
 use crate::dedup::entry::Entry;
 use crate::dedup::index::Merged;
@@ -74,7 +74,7 @@ impl LogTask<'_> {
         self.has_merge_failed = false;
         let requests = std::mem::take(&mut self.expiry_requests);
         let Some(find_progress) = &self.spec.find_progress else { return Ok(()) };
-        if !self.abandoned_sessions().is_empty() && Rule::Eviction.holds() {
+        if !self.abandoned_sessions().is_empty() && SafetyRule::Eviction.holds() {
             self.read_to_end().await?;
             self.abandoned_sessions()
                 .into_iter()

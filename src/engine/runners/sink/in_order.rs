@@ -12,11 +12,11 @@ use futures::stream::FuturesUnordered;
 
 use super::{Delivery, SinkRunner};
 use crate::api::DeliveryOrder;
-use crate::api::unacked::AckOutcome;
 use crate::base::Error;
 use crate::base::scheduler::{Mailbox, backoff};
 use crate::engine::partition::PartitionTaskId;
 use crate::tuple::batch::Item;
+use crate::tuple::batch_call::AckOutcome;
 
 /// The tuples of one call.
 type Part = (Arc<Delivery>, Vec<Item>);
@@ -102,7 +102,7 @@ async fn try_round(courier: &SinkRunner<'_>, round: Vec<Part>) -> Vec<Part> {
         let mut acked = Vec::with_capacity(items.len());
         let mut failed = Vec::new();
         for (index, &item) in items.iter().enumerate() {
-            match call.verdict(index) {
+            match call.outcome(index) {
                 Some(AckOutcome::Acked) => acked.push(item),
                 Some(AckOutcome::Failed(error)) if error.is_unavailable() => {
                     courier.note_outage(&error);

@@ -13,16 +13,17 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::api::unacked::{AckOutcome, SinkCall};
-use crate::api::{AnySink, DeliveryOrder, SinkOptions};
+use crate::api::{DeliveryOrder, SinkOptions};
 use crate::base::scheduler::{Mailbox, Outage, backoff};
 use crate::base::{Error, ErrorKind, call_tracker, panic_error};
 use crate::engine::Engine;
 use crate::engine::partition::{PartitionEvent, PartitionHandle, RunnerReport};
+use crate::spi::AnySink;
 use crate::topology::NodeKind;
-use crate::topology::operator::Outcome;
+use crate::topology::operator::BatchOutcome;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
+use crate::tuple::batch_call::{AckOutcome, BatchCall};
 
 /// How long an ack may wait for the rest of its batch. It doubles while nothing happens.
 const FIRST_REPORT: Duration = Duration::from_millis(50);
@@ -119,13 +120,13 @@ impl SinkRunner<'_> {
         })
     }
 
-    fn prepare(&self, delivery: &Delivery, items: Vec<Item>) -> Arc<SinkCall> {
+    fn prepare(&self, delivery: &Delivery, items: Vec<Item>) -> Arc<BatchCall> {
         let clock = self.engine.scheduler.clock();
-        SinkCall::new(delivery.batch.select(items), clock, delivery.lane.closed.clone(), None)
+        BatchCall::new(delivery.batch.select(items), clock, delivery.lane.closed.clone(), None)
     }
 
     /// Ends when each tuple of the call has its verdict, or with an error if the sink panics.
-    async fn perform(&self, delivery: &Delivery, call: &Arc<SinkCall>) -> Result<(), Error> {
+    async fn perform(&self, delivery: &Delivery, call: &Arc<BatchCall>) -> Result<(), Error> {
         let write = if delivery.tombstones {
             self.sink.delete(call.clone())
         } else {
@@ -133,10 +134,12 @@ impl SinkRunner<'_> {
         };
         let mut write = AssertUnwindSafe(write).catch_unwind();
         let poll = |context: &mut std::task::Context<'_>| {
-            call_tracker::visit(self.node, Some(delivery.lane.id), || write.poll_unpin(context))
+            call_tracker::in_component(self.node, Some(delivery.lane.id), || {
+                write.poll_unpin(context)
+            })
         };
         std::future::poll_fn(poll).await.map_err(panic_error)?;
-        call.judged().await;
+        call.all_resolved().await;
         Ok(())
     }
 
@@ -201,7 +204,7 @@ impl SinkRunner<'_> {
     fn report(
         &self,
         delivery: &Delivery,
-        call: &SinkCall,
+        call: &BatchCall,
         rest: &mut Rest,
         is_late: impl Fn(usize) -> bool,
         panicked: bool,
@@ -218,7 +221,7 @@ impl SinkRunner<'_> {
                     AckOutcome::Failed(self.engine.overdue(self.node))
                 })
             };
-            match call.verdict(index).or_else(late) {
+            match call.outcome(index).or_else(late) {
                 Some(AckOutcome::Acked) => acked.push(item),
                 Some(AckOutcome::Failed(error))
                     if must_succeed && error.kind() == ErrorKind::Fatal =>
@@ -242,14 +245,14 @@ impl SinkRunner<'_> {
     fn send(
         &self,
         delivery: &Delivery,
-        call: &SinkCall,
+        call: &BatchCall,
         acked: Vec<Item>,
         failed: Vec<(Item, Error)>,
     ) {
         if acked.is_empty() && failed.is_empty() {
             return;
         }
-        let mut outcome = Outcome { failed, ..Outcome::default() };
+        let mut outcome = BatchOutcome { failed, ..BatchOutcome::default() };
         match call.emitted.lock().take() {
             Some(emitted) if emitted.is_empty() => outcome.dropped.clone_from(&acked),
             emitted => outcome.emitted = emitted.unwrap_or_default(),

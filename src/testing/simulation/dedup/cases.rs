@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::*;
 use crate::ops::seek;
 use crate::records::json::Json;
-use crate::repartition::bolts::Repartition;
+use crate::repartition::Repartition;
 use crate::spi::changelog::ChangelogId;
 use crate::testing::simulation::job::Count;
 

@@ -51,7 +51,7 @@ fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
 
 /// Starts a worker, whose clock is hours off in half of the cases.
 async fn start(world: &World, job: Job, assignment: Assignment) -> Worker {
-    let mut process = Process::new(&world.scheduler);
+    let mut process = SimulatedProcess::new(&world.scheduler);
     process.clock_error_ms = [0, 0, 10_800_000, -10_800_000][world.scheduler.below(4) as usize];
     let worker = world.start_in(process, job.topology(world), &[]).await;
     worker.assign_spout(0, assignment).await;
@@ -182,10 +182,10 @@ fn the_rules_of_dedup_hold_in_a_storm() {
 #[test]
 fn a_storm_fails_without_any_one_safety_rule_of_dedup() {
     let rules = [
-        (Rule::Uncommitted, 0),
-        (Rule::AwaitResolution, 0),
-        (Rule::Eviction, 20),
-        (Rule::SlowestPartition, 0),
+        (SafetyRule::Uncommitted, 0),
+        (SafetyRule::AwaitResolution, 0),
+        (SafetyRule::Eviction, 20),
+        (SafetyRule::SlowestPartition, 0),
     ];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {

@@ -7,17 +7,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::api::emitter::Port;
+use super::encoder::outbound_encoder;
 use crate::base::{Error, Result, cbor};
-use crate::bolts::key::{KeyOf, WriteKey};
 use crate::records::json::FieldPath;
+use crate::records::key::{KeyOf, WriteKey};
 use crate::repartition::sequences::LastSequences;
-use crate::repartition::stamp::{LARGEST, OutboundTuple, RepartitionStamp};
+use crate::repartition::stamp::{OutboundTuple, RepartitionStamp};
+use crate::spi::repartition::MAX_REPARTITIONED_BYTES;
 use crate::state::{Changes, PartitionState};
-use crate::topology::rebuilt::{Hooks, Rebuilt, Recipe};
-use crate::topology::stateful::{Acted, StatefulOperator, own_state};
-use crate::topology::{KeepsPartitions, NodeKind, NodeRole, StatefulNode, Stream, operator};
+use crate::topology::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
+use crate::topology::stateful::{StatefulOperator, StatefulOutcome, downcast_state};
+use crate::topology::{KeepsPartitions, NodeKind, NodeRole, StatefulNode, Stream};
 use crate::tuple::batch::Batch;
+use crate::tuple::emitted::Port;
 use crate::tuple::{Message, Record, Tuple};
 
 pub(crate) const DEFAULT_PARTITIONS: u32 = 12;
@@ -107,7 +109,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.tappable().cross(name, repartition, encode).try_map(
             &format!("{name}-out"),
             |message: &Message| {
-                cbor::Reader::new(message.value().unwrap_or_default()).read().map_err(|error| {
+                cbor::CborReader::new(message.value().unwrap_or_default()).read().map_err(|error| {
                     Error::reject(format!("the record does not fit the stream's type: {error}"))
                 })
             },
@@ -133,30 +135,32 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         Repartition { write_key, partitions }: Repartition<T>,
         encode: impl Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<Bytes> + Send + Sync + 'static,
     ) -> Stream<'a, Message> {
-        let pack = operator::packing(move |tuple: Tuple<'_, T>, buffer: &mut Vec<u8>| {
+        let encoder = outbound_encoder(move |tuple: Tuple<'_, T>, buffer: &mut Vec<u8>| {
             write_key(tuple, buffer)?;
             let partition = (xxh3_64(buffer) % u64::from(partitions)) as i32;
             buffer.clear();
             let value = encode(tuple, buffer)?;
             let message = tuple.message();
             match value.len() + message.size() - message.value().map_or(0, <[u8]>::len) {
-                ..=LARGEST => Ok(OutboundTuple { partition, value }),
+                ..=MAX_REPARTITIONED_BYTES => Ok(OutboundTuple { partition, value }),
                 size => Err(Error::reject(format!(
-                    "the record has {size} bytes, and a repartition takes {LARGEST}"
+                    "the record has {size} bytes, and a repartition takes {MAX_REPARTITIONED_BYTES}"
                 ))),
             }
         });
         let sender = match partitions {
-            1..=MOST_PARTITIONS => Ok(NodeKind::Repartition(pack)),
+            1..=MOST_PARTITIONS => Ok(NodeKind::Repartition(encoder)),
             _ => Err(Error::settings(format!(
                 "`{name}` has {partitions} partitions; give it from 1 to {MOST_PARTITIONS}"
             ))),
         };
         self.add::<()>(name, sender);
-        let recipe = Arc::new(Recipe::without_hooks(|| ()));
+        let bolt_factory = Arc::new(BoltFactory::without_hooks(|| ()));
         let gate = StatefulNode::bolt(
-            NodeRole::Gate,
-            Arc::new(move |context| Box::new(Gate(Rebuilt::new(&recipe, context)))),
+            NodeRole::RepartitionFilter,
+            Arc::new(move |context| {
+                Box::new(DuplicateFilter(RestartableBolt::new(&bolt_factory, context)))
+            }),
             Arc::new(|_| Box::<LastSequences>::default()),
         );
         self.builder
@@ -166,18 +170,18 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 }
 
 /// Drops what was sent twice. It runs none of the user's code, whose failure would leave a turn out.
-struct Gate(Rebuilt<()>);
+struct DuplicateFilter(RestartableBolt<()>);
 
-impl StatefulOperator for Gate {
-    fn act(
+impl StatefulOperator for DuplicateFilter {
+    fn process_sealed(
         &mut self,
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
         unwritten: &mut Changes,
-    ) -> Acted {
-        let (marks, mut acted, context): (&mut LastSequences, _, _) =
-            (own_state(state), Acted::default(), &self.0.context);
+    ) -> StatefulOutcome {
+        let (marks, mut outcome, context): (&mut LastSequences, _, _) =
+            (downcast_state(state), StatefulOutcome::default(), &self.0.context);
         for input in inputs {
             let mut passed = Vec::with_capacity(input.items.len());
             for &item in &input.items {
@@ -185,28 +189,28 @@ impl StatefulOperator for Gate {
                     match RepartitionStamp::of(&input.block.messages[item.root as usize]) {
                         Ok(stamp) => marks.admit(&stamp, context.seeks()),
                         Err(error) => {
-                            acted.failure = Some((item.root, error));
+                            outcome.failure = Some((item.root, error));
                             break;
                         }
                     };
                 // Even if it changes nothing, so that the changelog has each position that is trimmed to.
                 unwritten.note(input.block.root(item.root), &change);
                 // A dead letter has come through before.
-                if is_new || context.rerun.is_some() {
+                if is_new || context.replay_hooks.is_some() {
                     passed.push(item)
                 } else {
-                    acted.dropped.push(item.root)
+                    outcome.dropped.push(item.root)
                 }
             }
-            acted.emitted.push((Port::MAIN, input.pass(context.step(stage), passed)));
-            if acted.failure.is_some() {
+            outcome.emitted.push((Port::MAIN, input.pass_through(context.step(stage), passed)));
+            if outcome.failure.is_some() {
                 break;
             }
         }
-        acted.conclude(stage)
+        outcome.finish(stage)
     }
 
-    fn hooks(&mut self) -> &mut dyn Hooks {
+    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
     }
 }

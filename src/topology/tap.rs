@@ -18,20 +18,20 @@ type Viewer = fn(&Batch, Item) -> Result<String>;
 
 /// By the type of a batch's records.
 #[derive(Clone)]
-pub(crate) struct Viewers(HashMap<TypeId, Viewer>);
+pub(crate) struct TapSerializers(HashMap<TypeId, Viewer>);
 
-impl Default for Viewers {
+impl Default for TapSerializers {
     fn default() -> Self {
-        let mut viewers = Self(HashMap::new());
-        viewers.add::<Json>();
-        viewers.add::<Avro>();
-        viewers.add::<String>();
-        viewers.add::<serde_json::Value>();
-        viewers
+        let mut tap_serializers = Self(HashMap::new());
+        tap_serializers.add::<Json>();
+        tap_serializers.add::<Avro>();
+        tap_serializers.add::<String>();
+        tap_serializers.add::<serde_json::Value>();
+        tap_serializers
     }
 }
 
-impl Viewers {
+impl TapSerializers {
     fn add<T: Serialize + Record>(&mut self) {
         self.0.insert(TypeId::of::<Vec<T>>(), |batch, item| {
             let record = &batch.records::<Vec<T>>()[item.record as usize];
@@ -43,8 +43,11 @@ impl Viewers {
     pub fn show(&self, batch: &Batch, item: Item) -> Option<Result<String>> {
         let viewer = self.0.get(&<dyn Any>::type_id(&*batch.records))?;
         // A `Serialize` of the user's own may panic.
-        let shown = catch_unwind(AssertUnwindSafe(|| viewer(batch, item)));
-        Some(shown.unwrap_or_else(|_| Err(Error::reject("serializing the record has panicked"))))
+        let visible_messages = catch_unwind(AssertUnwindSafe(|| viewer(batch, item)));
+        Some(
+            visible_messages
+                .unwrap_or_else(|_| Err(Error::reject("serializing the record has panicked"))),
+        )
     }
 }
 
@@ -52,7 +55,7 @@ impl<T: Serialize + Record, G> Stream<'_, T, G> {
     /// Lets `topology tap` and the page show the records of this type. Otherwise they show the message
     /// that a record stems from, unless its type also goes into a built-in sink or a repartition.
     pub fn tappable(self) -> Self {
-        self.builder.viewers.borrow_mut().add::<T>();
+        self.builder.tap_serializers.borrow_mut().add::<T>();
         self
     }
 }

@@ -1,0 +1,75 @@
+//! Restores the original topic, partition, offset and timestamps of repartitioned messages.
+//!
+//! The feed of a repartition's topic calls [`StampDecoder`] for each block that it admits, so that
+//! the components behind the repartition see each message as the first spout read it.
+
+use std::sync::Arc;
+
+use super::stamp::{HEADER, RepartitionStamp};
+use crate::spi::feed::OriginDecoder;
+use crate::topology::{NodeRole, SpoutId, Topology};
+use crate::tuple::Message;
+use crate::tuple::batch::UpstreamOrigins;
+
+/// Which write timestamps the components behind a repartition see.
+#[derive(Clone, Copy, PartialEq)]
+enum TimestampMode {
+    /// The write timestamps from before the repartition. The highest offset of a source partition
+    /// then wins in a sink, whichever partitions its records were sent to.
+    Origin,
+    /// The write timestamps of the repartition's own topic. The latest output of a stateful bolt
+    /// then wins in a sink.
+    Arrival,
+}
+
+/// Reads the origin of each repartitioned message from its stamp.
+struct StampDecoder {
+    mode: TimestampMode,
+}
+
+impl Topology {
+    /// Returns the decoder for a spout's feeds, or `None` if the spout reads no repartition.
+    pub(crate) fn origin_decoder(&self, spout: SpoutId) -> Option<Box<dyn OriginDecoder>> {
+        let filter = self.repartition_into(spout)?.filter_node();
+        let mut downstream = self.stateful().filter(|&(node, _)| self.is_downstream(node, filter));
+        let aggregates = downstream.any(|(_, bolt)| bolt.role == NodeRole::Keyed);
+        let mode = if aggregates { TimestampMode::Arrival } else { TimestampMode::Origin };
+        Some(Box::new(StampDecoder { mode }))
+    }
+}
+
+impl OriginDecoder for StampDecoder {
+    /// The original timestamp travels in the stamp, because a broker may refuse a message whose own
+    /// timestamp is far from its clock.
+    fn timestamp(&self, header_name: &[u8], header_value: Option<&[u8]>) -> Option<i64> {
+        match header_value {
+            Some(stamp) if header_name == HEADER.as_bytes() => {
+                RepartitionStamp::decode(stamp)?.timestamp
+            }
+            _ => None,
+        }
+    }
+
+    fn origins(&self, messages: &[Message], topic: &Arc<str>, partition: i32) -> UpstreamOrigins {
+        // Consecutive messages usually come from one topic, and share one allocation of its name.
+        let mut last_topic = topic.clone();
+        let restore = |message: &Message| match RepartitionStamp::of(message) {
+            Ok(stamp) => {
+                let (origin_topic, origin_partition, origin_offset) = stamp.origin;
+                if *last_topic != *origin_topic {
+                    last_topic = origin_topic.into();
+                }
+                let write_timestamp = match self.mode {
+                    TimestampMode::Origin => Some(stamp.write_timestamp),
+                    TimestampMode::Arrival => None,
+                };
+                let without_stamp = message.moved_to(origin_offset, write_timestamp, 1);
+                (without_stamp, (last_topic.clone(), origin_partition))
+            }
+            // The duplicate filter reports the bad stamp. Until then the message stays as it is.
+            Err(_) => (message.moved_to(message.offset(), None, 0), (topic.clone(), partition)),
+        };
+        let (messages, places): (Vec<_>, _) = messages.iter().map(restore).unzip();
+        UpstreamOrigins { messages: messages.into(), places }
+    }
+}

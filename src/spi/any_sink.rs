@@ -1,0 +1,70 @@
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use crate::api::{Context, Sink, SinkOptions, Unacked};
+use crate::base::{Result, call_tracker, catch_async_panic};
+use crate::tuple::batch_call::BatchCall;
+use crate::tuple::{Message, Record};
+
+/// A [`Sink`] or an async bolt, with its record type hidden.
+#[async_trait]
+pub(crate) trait AnySink: Send + Sync {
+    fn options(&self) -> SinkOptions;
+    fn takes_topic(&self, topic: &str) -> bool;
+    async fn check(&self, context: &Context) -> Result<()>;
+    async fn open(&mut self, context: &Context) -> Result<()>;
+    async fn write(&self, call: Arc<BatchCall>);
+    async fn delete(&self, call: Arc<BatchCall>);
+    async fn close(&self) -> Result<()>;
+}
+
+pub(crate) fn erase_sink<T: Record>(sink: impl Sink<T>) -> Box<dyn AnySink> {
+    Box::new(ErasedSink(sink, PhantomData))
+}
+
+struct ErasedSink<S, T>(S, PhantomData<fn(T)>);
+
+#[async_trait]
+impl<S: Sink<T>, T: Record> AnySink for ErasedSink<S, T> {
+    fn options(&self) -> SinkOptions {
+        self.0.options()
+    }
+
+    fn takes_topic(&self, topic: &str) -> bool {
+        self.0.takes_topic(topic)
+    }
+
+    async fn check(&self, context: &Context) -> Result<()> {
+        catch_async_panic(self.0.check(context)).await
+    }
+
+    async fn open(&mut self, context: &Context) -> Result<()> {
+        catch_async_panic(self.0.open(context)).await
+    }
+
+    async fn write(&self, call: Arc<BatchCall>) {
+        self.0.write_batch(call.tuples()).await;
+    }
+
+    async fn delete(&self, call: Arc<BatchCall>) {
+        let delete = |unacked: Unacked<Message>| async move {
+            let tuple = unacked.tuple();
+            let result = call_tracker::track_polls(
+                tuple.root_offset(),
+                pin!(async { self.0.delete(tuple).await }),
+            )
+            .await;
+            unacked.ack_or_fail(result);
+        };
+        FuturesUnordered::from_iter(call.tuples().into_iter().map(delete)).collect().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        catch_async_panic(self.0.close()).await
+    }
+}
