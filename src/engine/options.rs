@@ -37,7 +37,7 @@ pub(crate) struct WorkerOptions {
     pub allows_orphans: bool,
     /// Whether the process is this worker's, so that it may look out for hangs and crashes.
     pub is_guarded: bool,
-    pub maker: WriterInfo,
+    pub writer_info: WriterInfo,
     pub replay: Option<ReplayJob>,
     pub tuning: Tuning,
 }
@@ -98,7 +98,7 @@ impl Default for WorkerOptions {
             is_supervised: false,
             allows_orphans: false,
             is_guarded: false,
-            maker: WriterInfo {
+            writer_info: WriterInfo {
                 program: env!("CARGO_PKG_VERSION").to_owned(),
                 ..WriterInfo::default()
             },

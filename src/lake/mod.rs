@@ -3,6 +3,7 @@
 pub(crate) mod encoders;
 pub(crate) mod followers;
 pub(crate) mod ledger;
+pub(crate) mod node;
 pub(crate) mod recovery;
 pub(crate) mod sink;
 pub(crate) mod spec;

@@ -71,7 +71,7 @@ impl Setup {
     pub fn new(config: &Config, define: impl FnOnce(&Config) -> Result<Topology>) -> Result<Self> {
         let setup = Self::with_flaws(config, define)?;
         let flaw = setup.topology.nodes.iter().find_map(|node| match &node.kind {
-            NodeKind::Files(files) => files.flaw.clone(),
+            NodeKind::TwoPhaseSink(sink) => sink.flaw.clone(),
             _ => None,
         });
         flaw.map_or(Ok(setup), Err)
@@ -96,7 +96,7 @@ impl Setup {
             topology.rename(earlier_name);
         }
         let mut options = WorkerOptions::default();
-        options.maker.settings = config.fingerprint();
+        options.writer_info.settings = config.fingerprint();
         let mut operations = Operations::default();
         let mut token = None;
         options.state_dir = default_state_dir();

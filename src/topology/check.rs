@@ -6,7 +6,6 @@ use super::graph::{Node, NodeKind, NodeRole, SpoutId, Topology};
 use super::grouping::MOST_TASKS;
 use crate::api::Context;
 use crate::base::{Error, Result};
-use crate::lake::spec::FileSpec;
 use crate::tracking::NodeId;
 use crate::tuple::emitted::Port;
 
@@ -23,53 +22,21 @@ impl Topology {
             (0..self.nodes.len()).try_for_each(|id| self.check_joins(id))?;
             (0..self.nodes.len()).try_for_each(|id| self.check_behind_repartition(id))?;
             self.check_topics()?;
-            self.check_markers()?;
+            self.two_phase_sinks().try_for_each(|(id, sink)| sink.check_destination(self, id))?;
             self.check_balance()?;
-            self.check_ledger_choice()
+            self.two_phase_sinks().try_for_each(|(_, sink)| sink.check_commit_log(self))
         };
         check().map_err(Error::settings)
     }
 
     fn check_balance(&self) -> Result<(), String> {
         match self.spouts.iter().filter(|(_, spout)| spout.connector.slots().is_some()).count() {
-            1 if self.ledger_url().is_none() => {
+            1 if !self.has_two_phase_sink() => {
                 Err("`balance = \"load\"` needs a file sink, whose ledger fences a worker with an old plan".to_owned())
             }
             2.. => Err("only one spout can have `balance = \"load\"`; let it read all those topics".to_owned()),
             _ => Ok(()),
         }
-    }
-
-    /// A sink that says nothing of its progress could still be writing into a marked folder.
-    fn check_markers(&self) -> Result<(), String> {
-        for (id, spec) in self.file_sinks() {
-            let Some(rule) = &spec.completeness else { continue };
-            let clashes = |&(other_id, other): &(_, &FileSpec)| {
-                let grace = other.completeness.as_ref().map(|other| other.grace_ms);
-                let is_alike = (&other.url, &other.path, grace)
-                    == (&spec.url, &spec.path, Some(rule.grace_ms));
-                !is_alike
-                    && other.may_write_into(spec, rule.depth, self.share_a_topic(id, other_id))
-            };
-            if let Some((other, _)) = self.file_sinks().find(clashes) {
-                return Err(format!(
-                    "`{}` may write into folders that `{}` marks as complete. Give them other \
-                     folders, or the same `url`, `path` and `success_after`",
-                    self.nodes[other].name, self.nodes[id].name
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Two patterns are taken to mean other topics, where the spout's topics are not listed.
-    fn share_a_topic(&self, one: NodeId, other: NodeId) -> bool {
-        let takes_all =
-            |id| self.file_sinks().any(|(own, spec)| own == id && spec.topics.is_none());
-        let mut listed = self.spouts.iter().flat_map(|(_, spout)| spout.connector.topics());
-        takes_all(one)
-            || takes_all(other)
-            || listed.any(|topic| [one, other].iter().all(|&id| self.nodes[id].takes_topic(topic)))
     }
 
     fn check_node(&self, id: NodeId) -> Result<(), String> {
@@ -199,7 +166,7 @@ impl Topology {
     /// Tells of wiring that is allowed, but may surprise.
     pub(crate) fn warn(&self, context: &Context) {
         for (spout, &(node, _)) in self.spouts.iter().enumerate() {
-            if let Some((sink, _)) = self.file_sinks().find(|&(sink, _)| {
+            if let Some((sink, _)) = self.two_phase_sinks().find(|&(sink, _)| {
                 self.has_waiting_senders(spout) && self.is_downstream(sink, node)
             }) {
                 context.warn(format!("`{}` publishes a file every second, since the senders of `{}` wait for that. For large files, put Kafka between them", self.nodes[sink].name, self.nodes[node].name));
@@ -231,17 +198,6 @@ impl Topology {
                 ));
             }
         }
-    }
-
-    fn check_ledger_choice(&self) -> Result<(), String> {
-        let specs: Vec<_> = self.file_sinks().map(|(_, spec)| spec).collect();
-        let chosen: Vec<_> = specs.iter().copied().filter(|spec| spec.holds_ledger).collect();
-        let candidates = if chosen.is_empty() { &specs } else { &chosen };
-        if candidates.windows(2).all(|pair| pair[0].url == pair[1].url) {
-            return Ok(());
-        }
-        let why = "the file sinks have several URLs";
-        Err(format!("{why}; set `ledger = true` on the one that keeps the ledger"))
     }
 }
 

@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +8,10 @@ use super::manual::ManualOperator;
 use super::operator::Operator;
 use super::repartitions::RepartitionSpec;
 use super::stateful::StatefulOperator;
+use super::two_phase::TwoPhaseNode;
 use crate::api::metrics::Metrics;
 use crate::api::{Context, OnOldRecord, Placement, RunMode, TaskIdentity};
-use crate::base::{Clock, Error};
-use crate::lake::spec::FileSpec;
+use crate::base::Clock;
 use crate::records::fields::FieldRules;
 use crate::spi::AnySink;
 use crate::spi::source::{Connector, SpoutSpec};
@@ -72,7 +71,7 @@ pub(crate) enum NodeKind {
     Manual(ManualNode),
     Stateful(StatefulNode),
     Sink(Box<dyn AnySink>),
-    Files(Box<FileNode>),
+    TwoPhaseSink(Box<TwoPhaseNode>),
     /// The sending end of a repartition. Its operator makes parcels.
     Repartition(Factory<dyn Operator>),
 }
@@ -131,15 +130,6 @@ pub(crate) enum NodeRole {
     Gather,
 }
 
-pub(crate) struct FileNode {
-    pub encoder: Factory<dyn Operator>,
-    pub spec: FileSpec,
-    /// Why it cannot run, though `schema` can propose what it lacks.
-    pub flaw: Option<Error>,
-    /// What that command needs of the connector.
-    pub table: Box<dyn Any + Send + Sync>,
-}
-
 impl NodeKind {
     pub fn name(&self) -> &'static str {
         match self {
@@ -149,7 +139,7 @@ impl NodeKind {
             Self::Manual(_) => "manual",
             Self::Stateful(bolt) if bolt.role == NodeRole::Gather => "gather",
             Self::Stateful(_) => "stateful",
-            Self::Sink(_) | Self::Files(_) => "sink",
+            Self::Sink(_) | Self::TwoPhaseSink(_) => "sink",
             Self::Repartition(_) => "repartition",
         }
     }
@@ -159,13 +149,13 @@ impl Node {
     pub fn takes_topic(&self, topic: &str) -> bool {
         match &self.kind {
             NodeKind::Sink(sink) => sink.takes_topic(topic),
-            NodeKind::Files(files) => files.spec.topics.as_ref().is_none_or(|t| t.is_match(topic)),
+            NodeKind::TwoPhaseSink(sink) => sink.spec.takes_topic(topic),
             _ => true,
         }
     }
 
     pub fn is_sink(&self) -> bool {
-        matches!(self.kind, NodeKind::Sink(_) | NodeKind::Files(_))
+        matches!(self.kind, NodeKind::Sink(_) | NodeKind::TwoPhaseSink(_))
     }
 
     /// Whether the clock has a part in what it emits.
@@ -183,7 +173,7 @@ impl Node {
 
     /// Whether its output is held for the engine to write.
     pub fn encodes(&self) -> bool {
-        matches!(self.kind, NodeKind::Files(_) | NodeKind::Repartition(_))
+        matches!(self.kind, NodeKind::TwoPhaseSink(_) | NodeKind::Repartition(_))
     }
 
     /// Whether it may anchor one output to several roots.
@@ -294,9 +284,9 @@ impl Topology {
 
     /// Whether it leaves nothing that another worker would have to go on from.
     pub(crate) fn is_transient(&self, spout: SpoutId) -> bool {
-        let feeds_files =
-            || self.file_sinks().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0));
-        self.has_waiting_senders(spout) && !self.has_state(spout) && !feeds_files()
+        let feeds_two_phase_sink =
+            || self.two_phase_sinks().any(|(id, _)| self.is_downstream(id, self.spouts[spout].0));
+        self.has_waiting_senders(spout) && !self.has_state(spout) && !feeds_two_phase_sink()
     }
 
     /// A spout that cannot share its topology with other workers.
@@ -307,24 +297,6 @@ impl Topology {
                 && connector.spout_options().placement != Placement::FailsOver
                 && !self.is_transient(spout)
         })
-    }
-
-    pub(crate) fn file_sinks(&self) -> impl Iterator<Item = (NodeId, &FileSpec)> {
-        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
-            NodeKind::Files(files) => Some((id, &files.spec)),
-            _ => None,
-        })
-    }
-
-    pub(crate) fn file_urls(&self) -> Vec<String> {
-        Vec::from_iter(BTreeSet::from_iter(self.file_sinks().map(|(_, spec)| spec.url.clone())))
-    }
-
-    /// The URL under which the ledger lives, if there is a file sink.
-    pub(crate) fn ledger_url(&self) -> Option<&str> {
-        let specs = || self.file_sinks().map(|(_, spec)| spec);
-        let chosen = specs().find(|spec| spec.holds_ledger).or_else(|| specs().next());
-        chosen.map(|spec| spec.url.as_str())
     }
 
     /// Whether `node` is `from`, or is fed by it.

@@ -10,11 +10,10 @@ pub(crate) use super::restartable_bolt::Lifecycle;
 use super::restartable_bolt::{BoltFactory, RestartableBolt};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result, call_tracker};
-use crate::lake::spec::{Encode, EncodedLines};
 use crate::records::avro::Avro;
 use crate::records::json::Json;
 use crate::tuple::batch::{Batch, Item};
-use crate::tuple::emitted::{Emitted, OutputRecords, Port};
+use crate::tuple::emitted::{Emitted, Port};
 use crate::tuple::{Record, Tuple};
 
 pub(crate) trait Operator: Send {
@@ -172,49 +171,5 @@ impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator
 
     fn lifecycle(&mut self) -> &mut dyn Lifecycle {
         &mut self.0
-    }
-}
-
-struct Encoding<E, In> {
-    encoder: RestartableBolt<E>,
-    /// The last batch's bytes per line, so that the buffer seldom has to grow.
-    line_length: usize,
-    input: PhantomData<fn(In)>,
-}
-
-pub(crate) fn encoding<In: Record, E: Encode<In>>(
-    factory: impl Fn() -> E + Send + Sync + 'static,
-) -> Factory<dyn Operator> {
-    let bolt_factory = Arc::new(BoltFactory::without_hooks(factory));
-    Arc::new(move |context| {
-        let encoder = RestartableBolt::new(&bolt_factory, context);
-        Box::new(Encoding { encoder, line_length: 0, input: PhantomData })
-    })
-}
-
-impl<In: Record, E: Encode<In>> Operator for Encoding<E, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
-        const MOST_RESERVED: usize = 1 << 20;
-        let tuple = input.tuples::<In>();
-        let count = input.items.len();
-        let bytes = (count * self.line_length * 17 / 16).min(most_bytes.min(MOST_RESERVED));
-        let mut lines = EncodedLines::with_capacity(count, bytes);
-        let mut sources = Vec::with_capacity(count);
-        let outcome = run_each(input, most_bytes, |index, item, made| {
-            self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
-            *made = lines.bytes();
-            sources.push(index as u32);
-            Ok(true)
-        });
-        self.line_length = lines.mean_length();
-        let records = Arc::new(lines);
-        let targets = Arc::default();
-        let column = OutputRecords { port: Port::MAIN, records, sources, targets };
-        let lines = column.into_batch(input, self.encoder.context.step(input.stage));
-        BatchOutcome { emitted: vec![lines], ..outcome }
-    }
-
-    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
-        &mut self.encoder
     }
 }

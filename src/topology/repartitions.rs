@@ -83,23 +83,12 @@ impl Topology {
 
     pub(super) fn check_behind_repartition(&self, node: NodeId) -> Result<(), String> {
         let Some(repartition) = self.repartitions_before(node).next() else { return Ok(()) };
-        let retired_topic = repartition.is_retired.then(|| self.topic_of(repartition));
+        let is_retired = repartition.is_retired;
         let name = &self.nodes[node].name;
         let repartition = &self.nodes[repartition.sender].name;
         match &self.nodes[node].kind {
-            NodeKind::Files(files)
-                if let (Some(_), Some(topic)) = (&files.spec.completeness, retired_topic) =>
-            {
-                Err(format!(
-                    "`{name}` cannot know when a folder is complete while records may wait in `{topic}`. \
-                 Run without `success_after` until that topic has no lag, and then delete it"
-                ))
-            }
-            _ if retired_topic.is_some() => Ok(()),
-            NodeKind::Files(files) if files.spec.completeness.is_some() => Err(format!(
-                "`{name}` cannot know when a folder is complete, since the repartition `{repartition}` hides \
-                 which partitions lag; take out `success_after`"
-            )),
+            NodeKind::TwoPhaseSink(sink) => sink.spec.check_behind_repartition(self, node),
+            _ if is_retired => Ok(()),
             NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => Err(format!(
                 "`{name}` gathers the tuples of a message, which the repartition `{repartition}` scatters; use a grouping instead"
             )),

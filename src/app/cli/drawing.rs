@@ -40,7 +40,7 @@ pub(super) fn mermaid(topology: &Topology) -> String {
         let (open, close) = match kind {
             NodeKind::Spout => ("([", "])"),
             NodeKind::Stateful(_) => ("[[", "]]"),
-            NodeKind::Sink(_) | NodeKind::Files(_) => ("[(", ")]"),
+            NodeKind::Sink(_) | NodeKind::TwoPhaseSink(_) => ("[(", ")]"),
             NodeKind::Repartition(_) => ("{{", "}}"),
             NodeKind::Bolt(_) | NodeKind::Async(_) | NodeKind::Manual(_) => ("[", "]"),
         };

@@ -134,7 +134,7 @@ fn load_and_perform<L: Locate>(
         Command::Schema { .. } => Setup::with_flaws(&config, &define)?,
         _ => Setup::new(&config, &define)?,
     };
-    setup.options.maker.version = version.as_ref().map(|version| version.number);
+    setup.options.writer_info.version = version.as_ref().map(|version| version.number);
     setup.options.is_supervised = common.submitted;
     setup.options.allows_orphans = version.as_ref().is_some_and(|version| version.allows_orphans);
     // A person may change settings on purpose, as for a replay.

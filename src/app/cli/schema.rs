@@ -12,6 +12,7 @@ use crate::api::RunMode;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Worker, WorkerProgress};
+use crate::lake::node::FileSinkNode;
 use crate::lake::table::Table;
 use crate::lake::table::ddl::Dialect;
 use crate::local::Spool;
@@ -110,9 +111,10 @@ fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<Table
     let mut chosen = None;
     for node in topology.nodes.iter_mut().filter(|node| node.is_sink()) {
         node.kind = match std::mem::replace(&mut node.kind, NodeKind::Spout) {
-            NodeKind::Files(files) => {
-                let table: Box<Table> =
-                    files.table.downcast().map_err(|_| Error::fatal("it has no table"))?;
+            NodeKind::TwoPhaseSink(sink) => {
+                let sink = FileSinkNode::downcast(sink.spec)
+                    .ok_or_else(|| Error::fatal("it has no table"))?;
+                let table = Box::new(sink.table);
                 let sampler = table.sampler();
                 chosen = chosen.or((node.name == *name).then_some(table));
                 NodeKind::Sink(sampler)

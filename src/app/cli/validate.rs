@@ -202,8 +202,8 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
         let checked = match &node.kind {
             NodeKind::Sink(sink) => sink.check(&context.for_task(topology.task_identity(id))).await,
             NodeKind::Bolt(bolt) => bolt(context.for_task(topology.task_identity(id))).check(),
-            NodeKind::Files(sink) if context.has_servers() => {
-                async { check_store(&*open(&sink.spec.url)?, LedgerLayout::LEDGERS).await }.await
+            NodeKind::TwoPhaseSink(sink) if context.has_servers() => {
+                async { check_store(&*open(sink.spec.url())?, LedgerLayout::LEDGERS).await }.await
             }
             _ => Ok(()),
         };
@@ -246,7 +246,7 @@ fn component(topology: &Topology, id: usize) -> Component {
             (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
         }
         NodeKind::Sink(sink) => (Some(sink.options().guarantee), None),
-        NodeKind::Files(_) => {
+        NodeKind::TwoPhaseSink(_) => {
             (Some("exactly once, in offset order within a partition".into()), None)
         }
         _ => (None, None),

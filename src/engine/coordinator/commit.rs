@@ -357,7 +357,7 @@ impl Committer {
 
     fn empty_commit(&self) -> CommitEntry {
         let writer = self.writer.id.clone();
-        let by = self.commons.engine.options.maker.clone();
+        let by = self.commons.engine.options.writer_info.clone();
         CommitEntry { writer, by, ..CommitEntry::default() }
     }
 

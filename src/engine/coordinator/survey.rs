@@ -169,7 +169,7 @@ impl TopicCoordinator {
             mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
         };
         let stored = stored.filter(is_current).map(|mark| &mark.suspects);
-        let suspects = Suspects::carry_over(stored, position.offset, &engine.options.maker)?;
+        let suspects = Suspects::carry_over(stored, position.offset, &engine.options.writer_info)?;
         committer.owe_group(partition, position);
         committer.group.edit_suspects(partition, |own| *own = suspects);
         Ok(position)

@@ -150,7 +150,7 @@ impl KeyLogs {
         // A seek back leaves a checkpoint with no state, until the next commit.
         let is_empty = checkpoint.keys.is_none() && checkpoint.changelog.is_none();
         let replay = self.engine.options.replay.as_ref().filter(|_| self.engine.joins_live_keys());
-        let settings = &self.engine.options.maker.settings;
+        let settings = &self.engine.options.writer_info.settings;
         Session {
             token: xxh3_64(self.engine.scheduler.unique_id().as_bytes()),
             number: 0,

@@ -167,7 +167,7 @@ impl WorkerProgress {
                 // Tombstones, and topics that are meant for other sinks.
                 NodeKind::Spout
                 | NodeKind::Sink(_)
-                | NodeKind::Files(_)
+                | NodeKind::TwoPhaseSink(_)
                 | NodeKind::Repartition(_) => {}
             }
         }

@@ -80,7 +80,7 @@ impl Label {
             name: node.name.to_string(),
             kind: node.kind.name(),
             copies: match node.kind {
-                NodeKind::Sink(_) | NodeKind::Async(_) | NodeKind::Files(_) => Some(1),
+                NodeKind::Sink(_) | NodeKind::Async(_) | NodeKind::TwoPhaseSink(_) => Some(1),
                 _ => node.grouping.as_ref().map(|grouping| grouping.tasks),
             },
             concurrency: match &node.kind {
@@ -88,8 +88,8 @@ impl Label {
                 _ => None,
             },
             server: match &node.kind {
-                NodeKind::Files(files) => {
-                    Some(files.spec.url.trim_start_matches("file://").to_owned())
+                NodeKind::TwoPhaseSink(sink) => {
+                    Some(sink.spec.url().trim_start_matches("file://").to_owned())
                 }
                 NodeKind::Spout => Some("Kafka".to_owned()),
                 _ => None,

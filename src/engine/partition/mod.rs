@@ -308,7 +308,7 @@ impl BoltInstance {
         });
         match &engine.topology.nodes[node].kind {
             NodeKind::Bolt(bolt) | NodeKind::Repartition(bolt) => Self::Basic(bolt(context)),
-            NodeKind::Files(files) => Self::Basic((files.encoder)(context)),
+            NodeKind::TwoPhaseSink(sink) => Self::Basic((sink.encoder)(context)),
             NodeKind::Stateful(bolt) => match &bolt.logic {
                 StatefulLogic::Bolt { operator, .. } => Self::Stateful(operator(context)),
                 StatefulLogic::Dedup(spec) => {

@@ -219,7 +219,7 @@ impl PartitionTask {
                 let count = if node.encodes() {
                     let held = slab.held(id, roots.clone(), |by| topology.is_downstream(id, by));
                     let count = held.iter().map(|batch| batch.items.len()).sum();
-                    if matches!(node.kind, NodeKind::Files(_)) {
+                    if matches!(node.kind, NodeKind::TwoPhaseSink(_)) {
                         lines.extend(held.into_iter().map(|batch| (id, batch)));
                     } else {
                         let sent = held

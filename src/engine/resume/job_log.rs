@@ -48,7 +48,7 @@ struct Job {
 impl Job {
     fn of(topology: &Topology) -> Self {
         let destinations = topology.nodes.iter().flat_map(|node| match &node.kind {
-            NodeKind::Files(files) => vec![files.spec.url.clone()],
+            NodeKind::TwoPhaseSink(sink) => vec![sink.spec.url().to_owned()],
             NodeKind::Sink(sink) => match sink.options().destinations {
                 named if named.is_empty() => vec![format!("the sink `{}`", node.name)],
                 named => named,
@@ -57,8 +57,8 @@ impl Job {
         });
         let stateful = topology.nodes.iter().filter(|node| node.role() == Some(NodeRole::Keyed));
         let mut paths: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for (_, spec) in topology.file_sinks() {
-            paths.entry(spec.url.clone()).or_default().insert(spec.path.clone());
+        for (_, spec) in topology.two_phase_sinks() {
+            paths.entry(spec.url().to_owned()).or_default().insert(spec.path().to_owned());
         }
         let groups = topology.spouts.iter().filter_map(|(_, spout)| spout.connector.group());
         Self {
@@ -230,7 +230,7 @@ impl JobLog {
 /// Fails if no offsets are stored under `renamed_from`. With a file sink,
 /// `check_not_written_by_another` finds that mistake instead.
 async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Result<()> {
-    if topology.ledger_url().is_some() {
+    if topology.has_two_phase_sink() {
         return Ok(());
     }
     for topic in source.topics().await? {

@@ -13,8 +13,10 @@ use crate::base::{Error, Result};
 use crate::config::{Section, keys, text, time_zone, units};
 use crate::lake::encoders::format::{Compression, FileFormat};
 use crate::lake::encoders::rows::{Codec, Container, RowFiles, Tables, Types};
+use crate::lake::node::FileSinkNode;
 use crate::lake::spec::FileSpec;
 use crate::lake::table::Table;
+use crate::lake::writer::encode_operator::encode_operator;
 use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_likely_typo, nearest};
@@ -22,7 +24,7 @@ use crate::stores::StoreAccess;
 use crate::stores::location::{Location, read_url};
 #[cfg(feature = "s3")]
 use crate::stores::s3;
-use crate::topology::{FileNode, IntoSink, NodeKind, Seal, Stream, operator};
+use crate::topology::{IntoSink, NodeKind, Seal, Stream, TwoPhaseNode};
 use crate::tuple::Record;
 
 /// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
@@ -196,11 +198,11 @@ impl<T: Serialize + Record> IntoSink<T, Files> for FileBolt {
             let fix =
                 "is missing; only Avro records bring their own. `topology schema` proposes one";
             let unusable = encoder.rows.as_ref().and_then(|rows| rows.flaw.clone());
-            NodeKind::Files(Box::new(FileNode {
+            let table = Table::new::<T>(&spec, &encoder);
+            NodeKind::TwoPhaseSink(Box::new(TwoPhaseNode {
                 flaw: unusable.or(lacks_schema.then(|| self.1.error("schema", fix))),
-                table: Box::new(Table::new::<T>(&spec, &encoder)),
-                encoder: operator::encoding::<T, _>(move || encoder.clone()),
-                spec,
+                encoder: encode_operator::<T, _>(move || encoder.clone()),
+                spec: Box::new(FileSinkNode { spec, table }),
             }))
         };
         stream.add::<()>(name, self.0.map(node));

@@ -12,7 +12,7 @@ use crate::base::{Error, Result};
 use crate::lake::encoders::format::RowSchema;
 use crate::lake::encoders::rows;
 use crate::lake::encoders::rows::{Cells, Container, RowFiles, Types};
-use crate::lake::spec::{Encode, LinePlacement};
+use crate::lake::writer::encoded_lines::{Encode, LinePlacement};
 use crate::records::View;
 use crate::records::avro::{
     Avro, AvroResult, BytesAs, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,

@@ -10,6 +10,7 @@ use futures::channel::oneshot;
 use futures::future::{Shared, try_join_all};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::encoded_lines::{EncodedLines, LineTarget};
 use super::roll_scheduler::RollSlot;
 use super::staged_file::{CHUNK, StagedFile};
 use crate::base::scheduler::Sender;
@@ -19,8 +20,7 @@ use crate::engine::coordinator::{CoordinatorEvent, WorkerResources};
 use crate::engine::partition::SettledRecords;
 use crate::lake::encoders::format::RowSchema;
 use crate::lake::ledger::{FileRecord, OffsetRun};
-use crate::lake::spec::{EncodedLines, FileSpec, LineTarget};
-use crate::topology::NodeKind;
+use crate::lake::spec::FileSpec;
 use crate::tracking::{NodeId, OffsetAccount, Position};
 use crate::tuple::batch::{Batch, Item};
 
@@ -207,9 +207,9 @@ impl PendingCommit {
             }
         }
         for (node, batch) in settled.lines {
-            if let NodeKind::Files(sink) = &engine.topology.nodes[node].kind {
+            if let Some(spec) = engine.topology.nodes[node].file_spec() {
                 let _working = engine.live.work(node);
-                self.write(node, &sink.spec, &batch, ahead.entry(node).or_default()).await?;
+                self.write(node, spec, &batch, ahead.entry(node).or_default()).await?;
             }
         }
         if self.due().is_none() {

@@ -149,8 +149,8 @@ impl Test {
         self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
         super::feed_listeners(&mut setup.topology);
         for node in &mut setup.topology.nodes {
-            if let NodeKind::Files(files) = &mut node.kind
-                && let FileFormat::Rows(rows) = &mut files.spec.format
+            if let Some(spec) = node.file_spec_mut()
+                && let FileFormat::Rows(rows) = &mut spec.format
             {
                 *rows = rows.as_json();
             }

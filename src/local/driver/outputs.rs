@@ -63,7 +63,7 @@ impl Driver {
         self.catch_up();
         let node = self.node(name);
         let mut all = Vec::new();
-        let is_file_sink = matches!(self.topology.nodes[node].kind, NodeKind::Files(_));
+        let is_file_sink = matches!(self.topology.nodes[node].kind, NodeKind::TwoPhaseSink(_));
         assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
         for (records, chosen) in self.watch.streams.lock().get(&(node, port)).into_iter().flatten()
         {
@@ -100,12 +100,12 @@ impl Driver {
 
     pub(super) fn published(&self, sink: NodeId) -> Result<Vec<Published>> {
         let name = &*self.topology.nodes[sink].name;
-        let NodeKind::Files(node) = &self.topology.nodes[sink].kind else {
+        let Some(spec) = self.topology.nodes[sink].file_spec() else {
             return Err(Error::fatal(format!(
                 "`{name}` is not a file sink; read it with `stream`"
             )));
         };
-        let store = &self.stores[&node.spec.url];
+        let store = &self.stores[&spec.url];
         let mut published = Vec::new();
         for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
             let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };

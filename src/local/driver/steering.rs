@@ -122,7 +122,7 @@ impl Driver {
     fn set_down(&mut self, sink: &str, is_down: bool) {
         let node = self.node(sink);
         match &self.topology.nodes[node].kind {
-            NodeKind::Files(files) => self.stores[&files.spec.url].set_down("", is_down),
+            NodeKind::TwoPhaseSink(sink) => self.stores[sink.spec.url()].set_down("", is_down),
             NodeKind::Sink(_) | NodeKind::Async(_) if is_down => {
                 self.watch.down.lock().insert(node);
             }

@@ -137,8 +137,8 @@ fn prepare(topology: &mut Topology, route: &Route) {
     }
     // A range of offsets says nothing of whether a folder is complete.
     for node in &mut topology.nodes {
-        if let NodeKind::Files(files) = &mut node.kind {
-            files.spec.completeness = None;
+        if let Some(spec) = node.file_spec_mut() {
+            spec.completeness = None;
         }
     }
     for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !route.reaches(*id)) {

@@ -74,8 +74,10 @@ pub(crate) async fn rebuild_missing(
                 let Some(staged) = missing.remove(&(url.to_owned(), file.name.clone())) else {
                     continue;
                 };
-                let version =
-                    commit.by.version.filter(|_| commit.by.settings != site.options.maker.settings);
+                let version = commit
+                    .by
+                    .version
+                    .filter(|_| commit.by.settings != site.options.writer_info.settings);
                 let as_written =
                     || version.map_or(Ok(None), &reopen_version)?.map_or_else(&reopen, Ok);
                 let loss =
@@ -175,7 +177,7 @@ impl Loss<'_> {
         let scratch = self.site.layout(self.topic).replay(JOB).staging();
         let mut verdict = self.rebuild(reopen, &*store, &scratch).await?;
         if let Ok(replacement) = verdict.clone() {
-            let by = self.site.options.maker.clone();
+            let by = self.site.options.writer_info.clone();
             let entry =
                 LedgerEntry::Repair(RepairEntry { missing: self.staged.clone(), by, replacement });
             match ledger.append(&entry).await? {
@@ -215,12 +217,12 @@ impl Loss<'_> {
         };
         stop_ticks(&mut site.topology);
         for node in &mut site.topology.nodes {
-            if let NodeKind::Files(files) = &mut node.kind {
-                let spec = &mut files.spec;
+            let is_rebuilt = *node.name == file.sink;
+            if let Some(spec) = node.file_spec_mut() {
                 spec.url = home.clone();
                 spec.roll_size = u64::MAX;
                 spec.roll_age = Duration::MAX;
-                if *node.name == file.sink {
+                if is_rebuilt {
                     spec.format = format.clone();
                 }
             }
@@ -262,7 +264,7 @@ impl Loss<'_> {
     ) -> Result<Verdict<FileRecord>> {
         let file = self.file;
         let site = reopen()?;
-        let settings = site.options.maker.settings.clone();
+        let settings = site.options.writer_info.settings.clone();
         let mut sinks = site.topology.file_sinks();
         let own = sinks.find(|(id, _)| *site.topology.nodes[*id].name == file.sink);
         let format = match own.map(|(_, spec)| spec.format.clone()) {
@@ -313,7 +315,7 @@ impl Loss<'_> {
         let sink = &self.file.sink;
         let Some(node) = topology
             .find(sink)
-            .filter(|&node| matches!(topology.nodes[node].kind, NodeKind::Files(_)))
+            .filter(|&node| matches!(topology.nodes[node].kind, NodeKind::TwoPhaseSink(_)))
         else {
             return Ok(Err(format!("the topology has no file sink `{sink}` now")));
         };

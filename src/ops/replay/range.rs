@@ -120,7 +120,7 @@ async fn find_plan(
     let mut name =
         job_name((&log.id, &asked, range.period, &sinks, range.overwrites, range.dedups_anew))?;
     let store = (site.open)(range.home(site))?;
-    let settings = &site.options.maker.settings;
+    let settings = &site.options.writer_info.settings;
     let writes_files = range.writes_files(&site.topology);
     if !writes_files {
         name = unfinished_run(site, &store, topic, &format!("{name}-{settings}")).await?;
@@ -269,7 +269,8 @@ pub(super) async fn read_past(
     // A copy that was dropped would overwrite the row that was kept, so rows keep the first verdicts.
     let writes_rows = range.rows_behind_dedup(&site.topology).is_some();
     let trusts = |commit: &CommitEntry| {
-        !range.dedups_anew && (writes_rows || commit.by.settings == site.options.maker.settings)
+        !range.dedups_anew
+            && (writes_rows || commit.by.settings == site.options.writer_info.settings)
     };
     while let Some(history) = &mut history
         && let Some(page) = history.next().await?
@@ -308,8 +309,8 @@ fn divert(topology: &mut Topology, into: &str) {
     for (sink, url) in Vec::from_iter(
         topology.file_sinks().map(|(sink, _)| (sink, diverted(topology, sink, into))),
     ) {
-        if let NodeKind::Files(files) = &mut topology.nodes[sink].kind {
-            files.spec.url = url;
+        if let Some(spec) = topology.nodes[sink].file_spec_mut() {
+            spec.url = url;
         }
     }
 }

@@ -45,7 +45,7 @@ pub(super) fn check_sinks(
         }
         let Some(why) = depends_on_others(topology.upstream(id)) else { continue };
         let name = &sink.name;
-        if !matches!(sink.kind, NodeKind::Files(_)) {
+        if !matches!(sink.kind, NodeKind::TwoPhaseSink(_)) {
             return Err(Error::fatal(format!(
                 "`{name}` would get other records than the first time: {why}. Name the other sinks with --sink"
             )));

@@ -4,7 +4,6 @@ use super::job::{Job, PARTITIONS};
 use super::*;
 use crate::formats::json::bolts::{ParseJson, ParseText};
 use crate::ops::{adopt, replay};
-use crate::topology::NodeKind;
 
 const SEEDS: u64 = 60;
 const UNKNOWN_ID: &str = "00000000000000000000000000000000";
@@ -36,8 +35,8 @@ impl World {
 
 fn moved(mut topology: Topology) -> Topology {
     for node in &mut topology.nodes {
-        if let NodeKind::Files(files) = &mut node.kind {
-            files.spec.url = format!("{URL}/moved");
+        if let Some(spec) = node.file_spec_mut() {
+            spec.url = format!("{URL}/moved");
         }
     }
     topology

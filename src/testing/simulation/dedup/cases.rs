@@ -397,7 +397,7 @@ fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
             world.pass(10.0).await;
             drop(killed);
             if has_new_settings {
-                world.options.maker.settings = "other".to_owned();
+                world.options.writer_info.settings = "other".to_owned();
                 // These keep the first partition from catching up before the copy is read.
                 world.options.max_rate = Some(1);
                 (0..50).for_each(|_| world.send(0, "2!"));
