@@ -1,6 +1,7 @@
 //! The stock bolts.
 
 mod dedup;
+pub(crate) mod keys;
 mod shaping;
 mod totals;
 mod window;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::stored::holds_secret;
-use super::tree::{Node, Value, inner_key};
+use super::tree::{SettingNode, SettingValue, inner_key};
 use super::{is_secret, located, text};
 use crate::base::Result;
 
@@ -21,13 +21,13 @@ fn is_name(name: &str) -> bool {
 
 /// With `lacks_secrets`, a secret or a user's name that cannot be looked up gets a stand-in.
 pub(super) fn expand_all(
-    node: &mut Node,
+    node: &mut SettingNode,
     key: &str,
     file: &Path,
     lacks_secrets: bool,
 ) -> Result<()> {
     match &mut node.value {
-        Value::Text(text)
+        SettingValue::Text(text)
             if lacks_secrets
                 && is_bare_reference(text)
                 && (holds_secret(key) || key.ends_with("username") || key.ends_with("user")) =>
@@ -35,7 +35,7 @@ pub(super) fn expand_all(
             *text = expand(text, file).unwrap_or("unknown".to_owned());
             Ok(())
         }
-        Value::Text(text) => {
+        SettingValue::Text(text) => {
             // What looks like a variable within a password may be a part of that password.
             let is_reference = text.starts_with("${") && text.ends_with('}');
             let discreet = |why| match is_secret(key) && !is_reference {
@@ -47,10 +47,10 @@ pub(super) fn expand_all(
             *text = expand(text, file).map_err(|why| located(file, node.origin, discreet(why)))?;
             Ok(())
         }
-        Value::List(nodes) => {
+        SettingValue::List(nodes) => {
             nodes.iter_mut().try_for_each(|node| expand_all(node, key, file, lacks_secrets))
         }
-        Value::Table(table) => table.iter_mut().try_for_each(|(name, node)| {
+        SettingValue::Table(table) => table.iter_mut().try_for_each(|(name, node)| {
             expand_all(node, &inner_key(key, name), file, lacks_secrets)
         }),
     }

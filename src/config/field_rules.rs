@@ -26,7 +26,7 @@ pub(super) fn read(config: &Config) -> Result<FieldRules> {
 
 fn read_times(config: &Config, rules: &FieldRules) -> Result<Times> {
     let section = config.optional_section("times")?.unwrap_or_else(|| config.root.inner("times"));
-    section.allow_declared(&[keys::TIMES])?;
+    section.allow_declared(keys::TIMES_SECTION.tables)?;
     let zone = match section.parse("zone", time_zone)? {
         Some(zone) => zone,
         None => zone_of_file_sinks(config)?,

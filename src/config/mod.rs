@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 
 pub(crate) use field_rules::time_zone;
 pub use section::Section;
-pub(crate) use stored::Stored;
+pub(crate) use stored::StoredSettings;
 
-use self::tree::{Node, Origin, Value};
+use self::tree::{SettingNode, SettingOrigin, SettingValue};
 use crate::base::{Error, Result};
 
 /// Where a crate keeps its settings.
@@ -63,7 +63,7 @@ impl Config {
         name.ok_or_else(|| root.error("name", "is missing; give the topology's name instead"))
     }
 
-    fn new(file: Arc<Path>, root: Node) -> Result<Self> {
+    fn new(file: Arc<Path>, root: SettingNode) -> Result<Self> {
         let mut config = Self {
             root: Section::root(file, root),
             asked: Mutex::default(),
@@ -104,11 +104,11 @@ impl Config {
     fn sections_unasked(&self, name: &str) -> Result<Vec<Section>> {
         let nodes = match self.root.node(name) {
             None => &[][..],
-            Some(Node { value: Value::List(nodes), .. }) => nodes,
+            Some(SettingNode { value: SettingValue::List(nodes), .. }) => nodes,
             Some(node) => std::slice::from_ref(node),
         };
-        let section = |node: &Node| match node.value {
-            Value::Table(_) => Ok(self.root.child(name, node.clone())),
+        let section = |node: &SettingNode| match node.value {
+            SettingValue::Table(_) => Ok(self.root.child(name, node.clone())),
             _ => Err(self.root.error(name, format!("must be a section; write `[{name}]`"))),
         };
         nodes.iter().map(section).collect()
@@ -119,7 +119,7 @@ impl Config {
     }
 
     /// Says that the other sections are another topology's.
-    pub(crate) fn excuse_unread(&self) {
+    pub(crate) fn ignore_unread_sections(&self) {
         self.asked.lock().extend(self.root.keys().map(str::to_owned));
     }
 
@@ -127,7 +127,7 @@ impl Config {
     pub(crate) fn unread_sections(&self) -> Result<Vec<String>> {
         let asked = self.asked.lock();
         let is_section = |key: &&str| {
-            self.root.node(key).is_some_and(|node| matches!(node.value, Value::Table(_)))
+            self.root.node(key).is_some_and(|node| matches!(node.value, SettingValue::Table(_)))
         };
         let unread = self.root.keys().filter(is_section).filter(|key| !asked.contains(*key));
         let check = |key: &str| {
@@ -163,18 +163,18 @@ impl Config {
             "roll_age",
         ];
         let mut text = String::new();
-        let recast = |key: &str, node: &Node| match &node.value {
+        let recast = |key: &str, node: &SettingNode| match &node.value {
             _ if IGNORED.contains(&key) || is_secret(key) || key == "renamed_from" => None,
             // A new name for the same job changes no output.
             _ if self.root.node("name").is_some_and(|name| std::ptr::eq(name, node)) => {
                 Some(self.root.node("renamed_from").unwrap_or(node).clone())
             }
             // Each submitted version has a copy of it in another place.
-            Value::Text(path)
+            SettingValue::Text(path)
                 if stored::is_schema(key)
                     && let Ok(schema) = text::read(&self.root.resolve(path)) =>
             {
-                Some(Node { value: Value::Text(schema), origin: node.origin })
+                Some(SettingNode { value: SettingValue::Text(schema), origin: node.origin })
             }
             _ => Some(node.clone()),
         };
@@ -203,11 +203,11 @@ pub(crate) fn is_secret(key: &str) -> bool {
     words.iter().any(|word| key.contains(word))
 }
 
-fn located(file: &Path, origin: Origin, message: impl std::fmt::Display) -> Error {
+fn located(file: &Path, origin: SettingOrigin, message: impl std::fmt::Display) -> Error {
     Error::settings(match origin {
-        Origin::Line(line) => format!("{}:{line}: {message}", file.display()),
-        Origin::Override => format!("--set: {message}"),
-        Origin::File => format!("{}: {message}", file.display()),
+        SettingOrigin::Line(line) => format!("{}:{line}: {message}", file.display()),
+        SettingOrigin::Override => format!("--set: {message}"),
+        SettingOrigin::File => format!("{}: {message}", file.display()),
     })
 }
 

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tree::{Node, Value};
+use super::tree::{SettingNode, SettingValue};
 use super::{is_secret, located, units};
 use crate::base::{Error, Result};
 
@@ -19,16 +19,16 @@ use crate::base::{Error, Result};
 pub struct Section {
     file: Arc<Path>,
     name: String,
-    node: Node,
+    node: SettingNode,
     pub(crate) rules: Arc<FieldRules>,
 }
 
 impl Section {
-    pub(super) fn root(file: Arc<Path>, node: Node) -> Self {
+    pub(super) fn root(file: Arc<Path>, node: SettingNode) -> Self {
         Self { file, name: String::new(), node, rules: Arc::default() }
     }
 
-    pub(super) fn child(&self, key: &str, node: Node) -> Self {
+    pub(super) fn child(&self, key: &str, node: SettingNode) -> Self {
         Self { file: self.file(), name: self.full_name(key), node, rules: self.rules.clone() }
     }
 
@@ -36,22 +36,24 @@ impl Section {
         self.file.clone()
     }
 
-    pub(super) fn whole(&self) -> &Node {
+    pub(super) fn whole(&self) -> &SettingNode {
         &self.node
     }
 
-    pub(super) fn node(&self, key: &str) -> Option<&Node> {
-        if let Value::Table(table) = &self.node.value { table.get(key) } else { None }
+    pub(super) fn node(&self, key: &str) -> Option<&SettingNode> {
+        if let SettingValue::Table(table) = &self.node.value { table.get(key) } else { None }
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
-        let table = if let Value::Table(table) = &self.node.value { Some(table) } else { None };
+        let table =
+            if let SettingValue::Table(table) = &self.node.value { Some(table) } else { None };
         table.into_iter().flat_map(BTreeMap::keys).map(String::as_str)
     }
 
     /// The table under a key. It is empty if something else is there, or nothing.
     pub(crate) fn inner(&self, key: &str) -> Self {
-        let nothing = Node { value: Value::Text(String::new()), origin: self.node.origin };
+        let nothing =
+            SettingNode { value: SettingValue::Text(String::new()), origin: self.node.origin };
         let node = self.node(key).cloned().unwrap_or(nothing);
         self.child(key, node)
     }
@@ -63,7 +65,7 @@ impl Section {
     /// The same section without a key, for a component that does not know it.
     #[must_use]
     pub fn without(mut self, key: &str) -> Self {
-        if let Value::Table(table) = &mut self.node.value {
+        if let SettingValue::Table(table) = &mut self.node.value {
             table.remove(key);
         }
         self
@@ -72,14 +74,14 @@ impl Section {
     /// The same section with only these keys.
     #[must_use]
     pub fn only(mut self, keys: &[&str]) -> Self {
-        if let Value::Table(table) = &mut self.node.value {
+        if let SettingValue::Table(table) = &mut self.node.value {
             table.retain(|key, _| keys.contains(&key.as_str()));
         }
         self
     }
 
     pub(crate) fn is_table(&self) -> bool {
-        matches!(self.node.value, Value::Table(_))
+        matches!(self.node.value, SettingValue::Table(_))
     }
 
     /// An error at the line of `key`. The message goes on from the key's name: "is too long".
@@ -119,7 +121,7 @@ impl Section {
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
         match self.node(key).map(|node| &node.value) {
             None => Ok(None),
-            Some(Value::Text(text)) => Ok(Some(text)),
+            Some(SettingValue::Text(text)) => Ok(Some(text)),
             Some(_) => Err(self.error(key, "must be a single value, not a list or a table")),
         }
     }
@@ -162,16 +164,23 @@ impl Section {
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<Vec<T>>> {
         let misshapen = || self.error(key, "must be a list of values, such as [\"a\", \"b\"]");
-        let items: Vec<&str> = match self.node(key).map(|node| &node.value) {
-            None => return Ok(None),
-            Some(Value::Text(text)) => text.split(',').map(str::trim).collect(),
-            Some(Value::List(nodes)) if !nodes.is_empty() => nodes
-                .iter()
-                .map(|node| if let Value::Text(text) = &node.value { Some(&**text) } else { None })
-                .collect::<Option<_>>()
-                .ok_or_else(misshapen)?,
-            Some(_) => return Err(misshapen()),
-        };
+        let items: Vec<&str> =
+            match self.node(key).map(|node| &node.value) {
+                None => return Ok(None),
+                Some(SettingValue::Text(text)) => text.split(',').map(str::trim).collect(),
+                Some(SettingValue::List(nodes)) if !nodes.is_empty() => nodes
+                    .iter()
+                    .map(|node| {
+                        if let SettingValue::Text(text) = &node.value {
+                            Some(&**text)
+                        } else {
+                            None
+                        }
+                    })
+                    .collect::<Option<_>>()
+                    .ok_or_else(misshapen)?,
+                Some(_) => return Err(misshapen()),
+            };
         let parse = |item| parse(item).map_err(|why| self.invalid(key, item, why));
         items.into_iter().map(parse).collect::<Result<_>>().map(Some)
     }
@@ -239,12 +248,16 @@ impl Section {
 
     /// A table of texts, empty if absent. Nested keys are joined with dots.
     pub fn table(&self, key: &str) -> Result<BTreeMap<String, String>> {
-        fn flatten(node: &Node, path: &str, out: &mut BTreeMap<String, String>) -> Option<()> {
+        fn flatten(
+            node: &SettingNode,
+            path: &str,
+            out: &mut BTreeMap<String, String>,
+        ) -> Option<()> {
             match &node.value {
-                Value::Text(text) if !path.is_empty() => {
+                SettingValue::Text(text) if !path.is_empty() => {
                     drop(out.insert(path[1..].into(), text.clone()))
                 }
-                Value::Table(table) => {
+                SettingValue::Table(table) => {
                     for (key, node) in table {
                         flatten(node, &format!("{path}.{key}"), out)?;
                     }

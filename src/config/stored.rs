@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::expand::{expand, expand_all, is_bare_reference};
-use super::tree::{Node, Value, inner_key};
+use super::tree::{SettingNode, SettingValue, inner_key};
 use super::{Config, located, text, tree};
 use crate::base::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredSettings {
     /// With sorted keys and no comments, which might hold a password.
     pub toml: String,
     /// The files that `schema` settings name, by the names that `toml` has for them.
@@ -60,7 +60,7 @@ fn schema_path(text: &str, file: &Path) -> Option<PathBuf> {
     Some(file.with_file_name("").join(expand(text, file).ok()?)).filter(|path| path.is_file())
 }
 
-impl Stored {
+impl StoredSettings {
     /// Also gives the settings as a worker will see them. With `lacks_secrets`, those that cannot be
     /// looked up here get a stand-in.
     pub fn read(path: &Path, overrides: &[String], lacks_secrets: bool) -> Result<(Self, Config)> {
@@ -76,9 +76,9 @@ impl Stored {
         Ok((stored, Config::new(path.into(), root)?))
     }
 
-    fn convert(&mut self, node: &Node, key: &str, file: &Path) -> Result<toml::Value> {
+    fn convert(&mut self, node: &SettingNode, key: &str, file: &Path) -> Result<toml::Value> {
         Ok(match &node.value {
-            Value::Text(text)
+            SettingValue::Text(text)
                 if (holds_secret(key) && !text.is_empty() && !is_bare_reference(text))
                     || has_password(text) =>
             {
@@ -95,7 +95,7 @@ impl Stored {
                     ),
                 ));
             }
-            Value::Text(text)
+            SettingValue::Text(text)
                 if is_schema(key)
                     && let Some(path) = schema_path(text, file) =>
             {
@@ -103,12 +103,12 @@ impl Stored {
                 self.schemas.insert(name.clone(), text::read(&path)?);
                 name.into()
             }
-            Value::Text(text) => text.as_str().into(),
-            Value::List(nodes) => toml::Value::Array(
+            SettingValue::Text(text) => text.as_str().into(),
+            SettingValue::List(nodes) => toml::Value::Array(
                 nodes.iter().map(|n| self.convert(n, key, file)).collect::<Result<_>>()?,
             ),
-            Value::Table(table) => {
-                let entry = |(name, node): (&String, &Node)| {
+            SettingValue::Table(table) => {
+                let entry = |(name, node): (&String, &SettingNode)| {
                     Ok((name.clone(), self.convert(node, &inner_key(key, name), file)?))
                 };
                 toml::Value::Table(table.iter().map(entry).collect::<Result<_, Error>>()?)
@@ -121,18 +121,20 @@ impl Config {
     /// Reads stored settings. Their schemas lie beside them, and other paths are from `base`.
     pub(crate) fn load_stored(
         path: &Path,
-        stored: &Stored,
+        stored: &StoredSettings,
         base: Option<&Path>,
         overrides: &[String],
     ) -> Result<Self> {
-        fn find_schemas(node: &mut Node, key: &str, place: &dyn Fn(&str) -> Option<String>) {
+        fn find_schemas(node: &mut SettingNode, key: &str, place: &dyn Fn(&str) -> Option<String>) {
             match &mut node.value {
-                Value::Text(text) if is_schema(key) => *text = place(text).unwrap_or(text.clone()),
-                Value::Text(_) => {}
-                Value::List(nodes) => {
+                SettingValue::Text(text) if is_schema(key) => {
+                    *text = place(text).unwrap_or(text.clone())
+                }
+                SettingValue::Text(_) => {}
+                SettingValue::List(nodes) => {
                     nodes.iter_mut().for_each(|node| find_schemas(node, key, place))
                 }
-                Value::Table(table) => {
+                SettingValue::Table(table) => {
                     table.iter_mut().for_each(|(key, node)| find_schemas(node, key, place))
                 }
             }

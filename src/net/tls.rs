@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 
+use super::keys;
 use crate::base::Result;
-use crate::config::{Section, keys};
+use crate::config::Section;
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod};
 use openssl::x509::store::X509StoreBuilder;

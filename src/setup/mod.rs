@@ -1,5 +1,7 @@
 //! From a settings file to a topology and the options of its worker.
 
+pub(crate) mod json_schema;
+pub(crate) mod keys;
 pub(crate) mod toml_topology;
 
 use std::net::SocketAddr;
@@ -13,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::api::Context;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
-use crate::config::{Config, Section, keys, units};
+use crate::config::{Config, Section, units};
+
 use crate::connectors::kafka::topic_name;
 use crate::engine::WorkerOptions;
 use crate::net::http_client::read_token;
@@ -29,31 +32,38 @@ pub(crate) const STATE_DIR_VARIABLE: &str = "RAINBAND_STATE_DIR";
 pub(crate) struct Setup {
     pub topology: Topology,
     pub options: WorkerOptions,
-    pub operations: Operations,
+    pub monitoring: MonitoringSettings,
     /// Lets the page and taps show payloads beyond loopback.
     pub token: Option<String>,
     /// The URL under which spouts of the user's own keep positions, state and dead letters.
     pub storage: String,
-    /// `local.input`, and whether it has envelopes.
-    pub sample: (Vec<PathBuf>, bool),
+    pub sample: SampleInput,
+}
+
+/// The `[local]` section: the input of the commands that work on a sample.
+#[derive(Default)]
+pub(crate) struct SampleInput {
+    pub files: Vec<PathBuf>,
+    /// Whether each line is an envelope with a message's value and metadata, and not the value alone.
+    pub has_envelopes: bool,
 }
 
 /// The settings for those who watch a worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Operations {
+pub(crate) struct MonitoringSettings {
     pub http: Option<SocketAddr>,
     pub logs_json: bool,
     /// When the log of a topology on a host is rotated.
     pub log_size: u64,
 }
 
-impl Default for Operations {
+impl Default for MonitoringSettings {
     fn default() -> Self {
         Self { http: None, logs_json: false, log_size: 10 << 20 }
     }
 }
 
-impl Operations {
+impl MonitoringSettings {
     fn read(worker: &Section) -> Result<Self> {
         Ok(Self {
             http: worker.parse("http", units::listen_address)?,
@@ -69,7 +79,7 @@ impl Operations {
 
 impl Setup {
     pub fn new(config: &Config, define: impl FnOnce(&Config) -> Result<Topology>) -> Result<Self> {
-        let setup = Self::with_flaws(config, define)?;
+        let setup = Self::without_schema_check(config, define)?;
         let flaw = setup.topology.nodes.iter().find_map(|node| match &node.kind {
             NodeKind::TwoPhaseSink(sink) => sink.flaw.clone(),
             _ => None,
@@ -78,7 +88,7 @@ impl Setup {
     }
 
     /// Its file sinks may still lack their schemas.
-    pub fn with_flaws(
+    pub fn without_schema_check(
         config: &Config,
         define: impl FnOnce(&Config) -> Result<Topology>,
     ) -> Result<Self> {
@@ -97,13 +107,13 @@ impl Setup {
         }
         let mut options = WorkerOptions::default();
         options.writer_info.settings = config.fingerprint();
-        let mut operations = Operations::default();
+        let mut operations = MonitoringSettings::default();
         let mut token = None;
         options.state_dir = default_state_dir();
         let mut storage = disk_url(config.root(), "worker", "storage")?;
         if let Some(worker) = config.optional_section("worker")? {
-            worker.allow_declared(&[keys::WORKER])?;
-            operations = Operations::read(&worker)?;
+            worker.allow_declared(keys::WORKER_SECTION.tables)?;
+            operations = MonitoringSettings::read(&worker)?;
             token = read_token(&worker)?;
             storage = read_url(&worker, "storage")?.unwrap_or(storage);
             options.memory = read_memory(&worker, "memory", 16)?.unwrap_or(options.memory);
@@ -122,7 +132,7 @@ impl Setup {
         }
         options.state_dir = options.state_dir.map(|directory| directory.join(&topology.name));
         if let Some(letters) = config.optional_section("dead_letters")? {
-            letters.allow_declared(&[keys::DEAD_LETTERS])?;
+            letters.allow_declared(keys::DEAD_LETTERS_SECTION.tables)?;
             let burst = letters.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
             let share = letters.parse("max_share", units::share)?;
             options.reject_limit = share.map(|share| RejectLimit { share, burst });
@@ -146,21 +156,21 @@ impl Setup {
                 return Err(config.root().error("name", why));
             }
         }
-        let mut sample = (Vec::new(), false);
+        let mut sample = SampleInput::default();
         if let Some(local) = config.optional_section("local")? {
-            local.allow_declared(&[keys::LOCAL])?;
+            local.allow_declared(keys::LOCAL_SECTION.tables)?;
             let files = match local.path("input") {
                 Ok(file) => file.into_iter().collect(),
                 Err(_) => local
                     .list("input", |path| Ok::<_, String>(local.resolve(path)))?
                     .unwrap_or_default(),
             };
-            sample = (files, local.flag("envelope")?.unwrap_or(false));
+            sample = SampleInput { files, has_envelopes: local.flag("envelope")?.unwrap_or(false) };
         }
         for section in config.unread_sections()? {
             tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
         }
-        Ok(Self { topology, options, operations, token, storage, sample })
+        Ok(Self { topology, options, monitoring: operations, token, storage, sample })
     }
 
     /// Makes a spout's clients. `open` is used only by one that needs storage.

@@ -132,6 +132,11 @@ pub(crate) trait Connector: Send + Sync {
     /// Checks the servers and changes nothing. Gives the partitions of each topic to read.
     async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>>;
 
+    /// The warning that `validate` prints if [`check`](Self::check) finds no topic to read.
+    fn no_topics_warning(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Sends messages, and makes their topics with so many partitions if they are missing.
     /// Tells `advance` of progress, and gives the count for each topic.
     async fn produce(

@@ -4,6 +4,7 @@ mod access;
 pub(crate) mod disk;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+pub(crate) mod keys;
 pub(crate) mod location;
 #[cfg(feature = "s3")]
 pub(crate) mod s3;

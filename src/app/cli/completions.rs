@@ -6,7 +6,7 @@ use clap_complete::Shell;
 use super::arguments::{Arguments, Tool};
 use super::report;
 use crate::base::Result;
-use crate::config::keys::json_schema;
+use crate::setup::json_schema::json_schema;
 
 #[derive(Args)]
 pub(super) struct Completions {

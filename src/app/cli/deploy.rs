@@ -9,13 +9,13 @@ use super::{overview, report, validate};
 use crate::app::deploy::host::{Host, supervisor};
 use crate::app::deploy::{Autoscale, Change, Goal, PodChoices, Scaling, Version};
 use crate::base::{Error, Result};
-use crate::config::Stored;
+use crate::config::StoredSettings;
 use crate::setup::Setup;
 
 pub(super) async fn submit(
     mut setup: Setup,
     again: impl Fn() -> Result<Setup>,
-    (settings, path): (Stored, &Path),
+    (settings, path): (StoredSettings, &Path),
     submit: &Submit,
     json: bool,
 ) -> Result<()> {

@@ -35,10 +35,10 @@ use crate::app::deploy::host::{Host, SupervisorLink};
 use crate::app::deploy::{Footprint, Version};
 use crate::base::Result;
 use crate::base::scheduler::Scheduler;
-use crate::config::{Config, Stored};
+use crate::config::{Config, StoredSettings};
 use crate::net::client_runtime::await_client_threads;
 use crate::setup::toml_topology::retired;
-use crate::setup::{Operations, Setup};
+use crate::setup::{MonitoringSettings, Setup};
 use crate::topology::Topology;
 
 /// Gives a program the commands of `topology`, from `local` to `submit`, for its own topology. Its
@@ -72,7 +72,8 @@ pub fn topology_main() -> ExitCode {
         Tool::Call(call) => conclude(call.perform(), call.json),
         Tool::Listen { common, until_end } => {
             let define = |config: &Config| {
-                crate::setup::toml_topology::listen(config).inspect(|_| config.excuse_unread())
+                crate::setup::toml_topology::listen(config)
+                    .inspect(|_| config.ignore_unread_sections())
             };
             execute(&Command::Run { common, until_end, leash: None }, define)
         }
@@ -111,11 +112,12 @@ fn load_and_perform<L: Locate>(
         path = in_real_folder(path);
     }
     let path = &*path;
-    let mut stored = Stored::default();
+    let mut stored = StoredSettings::default();
     let mut version = None;
     let mut config = match command {
         Command::Submit { submit, .. } => {
-            let (settings, config) = Stored::read(path, &common.set, submit.place.is_kubernetes())?;
+            let (settings, config) =
+                StoredSettings::read(path, &common.set, submit.place.is_kubernetes())?;
             stored = settings;
             config
         }
@@ -128,10 +130,11 @@ fn load_and_perform<L: Locate>(
     };
     let worker =
         config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
-    let terminal =
-        terminal::Terminal::start(worker.as_ref().map_or(Ok(false), Operations::logs_json)?);
+    let terminal = terminal::Terminal::start(
+        worker.as_ref().map_or(Ok(false), MonitoringSettings::logs_json)?,
+    );
     let mut setup = match command {
-        Command::Schema { .. } => Setup::with_flaws(&config, &define)?,
+        Command::Schema { .. } => Setup::without_schema_check(&config, &define)?,
         _ => Setup::new(&config, &define)?,
     };
     setup.options.writer_info.version = version.as_ref().map(|version| version.number);
@@ -173,7 +176,8 @@ fn load_and_perform<L: Locate>(
             .await
             .report(&setup.topology, *mermaid, json),
             Command::Schema { request, .. } => {
-                schema::describe(|| Setup::with_flaws(&config, &define), request, json).await
+                schema::describe(|| Setup::without_schema_check(&config, &define), request, json)
+                    .await
             }
             Command::Produce { input, partitions, .. } => {
                 run::produce(setup, input, *partitions, &terminal, json).await

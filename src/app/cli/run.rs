@@ -104,7 +104,7 @@ pub(super) async fn on_servers(
     let signals = Signals::catch()?;
     let progress = Arc::<WorkerProgress>::default();
     let (inquirer, inquiries) = ui::inquiries();
-    if let Some(address) = setup.operations.http {
+    if let Some(address) = setup.monitoring.http {
         let own = Arc::new(Own::new(&setup.topology, progress.clone(), inquirer));
         let address =
             ui::serve_worker(address, setup.token.clone(), own, "Set another `worker.http`")
@@ -117,7 +117,7 @@ pub(super) async fn on_servers(
     let open = crate::lake::sink::store_opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
-    let logs_json = setup.operations.logs_json;
+    let logs_json = setup.monitoring.logs_json;
     let (summary, result) = tokio::select! {
         ending = work(setup, (context, scheduler), (connections, open), progress, (signals, leash), terminal) => ending?,
         never = inquiries.serve(|| open_site(again()?)) => match never {},
@@ -131,7 +131,7 @@ pub(super) fn open_input(setup: &Setup, input: &Input) -> Result<Messages> {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }
     let (files, envelope) = match &input.files[..] {
-        [] => (&setup.sample.0[..], input.envelope || setup.sample.1),
+        [] => (&setup.sample.files[..], input.envelope || setup.sample.has_envelopes),
         files => (files, input.envelope),
     };
     if files.is_empty() {

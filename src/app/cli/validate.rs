@@ -17,6 +17,7 @@ use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::dedup::DISK_BYTES_PER_KEY;
 use crate::lake::ledger::LedgerLayout;
+use crate::lake::sink::checks as file_sink;
 use crate::ops::adopt::check_resumable;
 use crate::setup::Setup;
 use crate::stores::Store;
@@ -187,8 +188,10 @@ async fn check_spout(
         }
         let found = spec.connector.check(options.needs(topology, spout)).await?;
         topics.extend(found.into_iter().map(|(topic, count)| (topic, Some(count))));
-        if topics.is_empty() {
-            context.warn("no topic matches `kafka.pattern` at present");
+        if topics.is_empty()
+            && let Some(warning) = spec.connector.no_topics_warning()
+        {
+            context.warn(warning);
         }
         Ok(())
     };
@@ -203,7 +206,7 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
             NodeKind::Sink(sink) => sink.check(&context.for_task(topology.task_identity(id))).await,
             NodeKind::Bolt(bolt) => bolt(context.for_task(topology.task_identity(id))).check(),
             NodeKind::TwoPhaseSink(sink) if context.has_servers() => {
-                async { check_store(&*open(sink.spec.url())?, LedgerLayout::LEDGERS).await }.await
+                async { file_sink::check_store(&*open(sink.spec.url())?).await }.await
             }
             _ => Ok(()),
         };
@@ -246,9 +249,7 @@ fn component(topology: &Topology, id: usize) -> Component {
             (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
         }
         NodeKind::Sink(sink) => (Some(sink.options().guarantee), None),
-        NodeKind::TwoPhaseSink(_) => {
-            (Some("exactly once, in offset order within a partition".into()), None)
-        }
+        NodeKind::TwoPhaseSink(_) => (Some(file_sink::GUARANTEE.into()), None),
         _ => (None, None),
     };
     let kind = node.kind.name();

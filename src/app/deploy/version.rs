@@ -11,8 +11,8 @@ use similar::{ChangeTag, TextDiff};
 use super::Footprint;
 use crate::base::versioned::Unreadable;
 use crate::base::{Error, Result, versioned};
-use crate::config::{DEFAULT_FILE, Stored, text};
-use crate::setup::{Operations, Setup};
+use crate::config::{DEFAULT_FILE, StoredSettings, text};
+use crate::setup::{MonitoringSettings, Setup};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "version.json";
@@ -29,11 +29,11 @@ pub(crate) struct Version {
     pub rollback_to: Option<u64>,
     /// A digest of the program on a host, and the image on Kubernetes.
     pub program: String,
-    pub settings: Stored,
+    pub settings: StoredSettings,
     /// The folder that relative paths are from, if not its own.
     pub base: Option<PathBuf>,
     pub footprint: Footprint,
-    pub operations: Operations,
+    pub operations: MonitoringSettings,
     /// Why it must not run on two workers at once, not even during an update.
     pub one_worker: Option<String>,
     /// How many workers can get partitions, if they are balanced by load.
@@ -107,7 +107,7 @@ pub(crate) fn check_workers(
 impl Version {
     pub fn new(
         setup: &Setup,
-        settings: Stored,
+        settings: StoredSettings,
         program: String,
         base: Option<PathBuf>,
         pod: PodChoices,
@@ -124,7 +124,7 @@ impl Version {
             settings,
             base,
             footprint: Footprint::of(setup),
-            operations: setup.operations.clone(),
+            operations: setup.monitoring.clone(),
             one_worker: setup.topology.needs_one_worker(),
             slots: setup.topology.slots(),
             memory: setup.options.memory as u64,

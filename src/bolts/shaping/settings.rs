@@ -3,7 +3,8 @@
 use super::addition::Addition;
 use super::expression::Expression;
 use crate::base::Result;
-use crate::config::{Section, keys};
+use crate::bolts::keys;
+use crate::config::Section;
 use crate::records::json::names::{is_index, is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath};
 
@@ -21,7 +22,7 @@ pub(super) struct Steps {
 impl Steps {
     /// Also tells the topology's [`FieldRules`](crate::records::fields::FieldRules) what they hide, and where they move times to.
     pub fn read(settings: &Section) -> Result<Self> {
-        settings.allow_declared(&[keys::SHAPE])?;
+        settings.allow_declared(keys::SHAPE_SECTION.tables)?;
         let mut changes = Vec::new();
         for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
             let paths = settings.list(key, field_path)?.into_iter().flatten();

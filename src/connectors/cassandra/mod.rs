@@ -8,6 +8,7 @@ mod convert;
 mod cql;
 #[cfg(test)]
 pub(crate) mod fuzz;
+pub(crate) mod keys;
 mod live_table;
 mod local;
 mod removed_fields;
@@ -18,6 +19,7 @@ mod settings;
 mod table;
 mod tls;
 mod tombstone;
+pub(crate) mod toml_sink;
 
 pub use bolt::CassandraBolt;
 pub(crate) use local::LocalTable;

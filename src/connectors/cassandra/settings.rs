@@ -4,9 +4,10 @@ use regex::Regex;
 use scylla::statement::Consistency;
 
 use super::cql::{Schema, table_name};
+use super::keys;
 use super::table::TableName;
 use crate::base::Result;
-use crate::config::{Section, keys, units};
+use crate::config::{Section, units};
 use crate::net::tls::Tls;
 use crate::records::json::FieldPath;
 
@@ -55,7 +56,7 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn read(section: Section) -> Result<Self> {
-        section.allow_declared(&[keys::CASSANDRA, keys::LOGIN, keys::SINK])?;
+        section.allow_declared(keys::SECTION.tables)?;
         let table = section.parse("table", table_name)?;
         let table = table.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
         let schema = section.path("schema")?.map(|path| Schema::read(&path)).transpose();

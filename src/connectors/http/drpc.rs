@@ -17,11 +17,12 @@ use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use super::endpoint::{HttpEndpoint, answer, failure};
+use super::keys;
 use crate::api::{Context, Sink, SinkOptions, Spout, SpoutOptions};
 use crate::base::{Error, ErrorKind, Result};
-use crate::config::{Section, keys};
+use crate::config::Section;
 use crate::connectors::outbox::Outbox;
-use crate::formats::json::bolts::ParseText;
+use crate::formats::text::ParseText;
 use crate::records::View;
 use crate::topology::{Builder, Stream};
 use crate::tuple::{NewMessage, Record, Tuple};
@@ -81,7 +82,7 @@ struct Call {
 impl Drpc {
     /// From a `[drpc]` section.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow_declared(&[keys::DRPC, keys::DOOR])?;
+        settings.allow_declared(keys::DRPC_SECTION.tables)?;
         Ok(Self(Arc::new(Server {
             door: HttpEndpoint::read(&settings, DEFAULT_ADDRESS)?,
             timeout: settings.duration("timeout")?.unwrap_or(Duration::from_secs(30)),

@@ -17,9 +17,10 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::caller;
 use super::endpoint::{HttpEndpoint, answer, failure};
+use super::keys;
 use crate::api::{Context, QueueSpout, SpoutOptions};
 use crate::base::Result;
-use crate::config::{Section, keys, text};
+use crate::config::{Section, text};
 use crate::spi::source::SpoutSpec;
 use crate::topology::IntoSpout;
 use crate::tuple::NewMessage;
@@ -77,7 +78,7 @@ type Refusal = (StatusCode, String);
 
 impl Listener {
     fn read(section: &Section) -> Result<Self> {
-        section.allow_declared(&[keys::HTTP, keys::DOOR])?;
+        section.allow_declared(&[keys::LISTENER, keys::SERVER_ACCESS])?;
         let size = |key, default| {
             Ok::<_, crate::base::Error>(
                 section.size(key)?.unwrap_or(default).min(u32::MAX.into()) as usize

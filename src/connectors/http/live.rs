@@ -14,9 +14,10 @@ use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 
 use super::endpoint::{HttpEndpoint, failure};
+use super::keys;
 use crate::api::{Context, Sink, SinkOptions};
 use crate::base::{Error, Result};
-use crate::config::{Section, keys};
+use crate::config::Section;
 use crate::connectors::outbox::{Outbox, one_line};
 use crate::records::View;
 use crate::records::json::FieldPath;
@@ -116,7 +117,7 @@ impl Board {
 
 impl Live {
     fn read(section: &Section) -> Result<Self> {
-        section.allow_declared(&[keys::LIVE, keys::DOOR])?;
+        section.allow_declared(keys::LIVE_SECTION.tables)?;
         let page = section.path("page")?.map(|path| crate::config::text::read(&path)).transpose();
         Ok(Self {
             door: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,

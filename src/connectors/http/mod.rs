@@ -3,6 +3,7 @@
 pub(crate) mod caller;
 mod drpc;
 mod endpoint;
+pub(crate) mod keys;
 mod listener;
 mod live;
 mod rest;

@@ -12,9 +12,10 @@ use tokio::time::Instant;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+use super::keys;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::{Error, ErrorKind, Result};
-use crate::config::{Section, keys, units};
+use crate::config::{Section, units};
 use crate::connectors::batched::{Batched, Writer};
 use crate::connectors::outbox::one_line;
 use crate::net::http_client;
@@ -86,7 +87,7 @@ struct Row {
 
 impl Rest {
     fn read(section: &Section) -> Result<Self> {
-        section.allow_declared(&[keys::REST, keys::LOGIN, keys::TOKEN, keys::SINK])?;
+        section.allow_declared(keys::REST_SECTION.tables)?;
         let url = section
             .parse("url", http_client::url)?
             .ok_or_else(|| section.missing("url", "\"https://example.com/events\""))?;

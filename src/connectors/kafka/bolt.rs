@@ -8,12 +8,13 @@ use serde::Serialize;
 
 use super::cluster::Cluster;
 use super::dead_letters::DEFAULT_LIMIT;
+use super::keys;
 use super::ordered::Ordered;
 use super::produce::record;
 use super::settings::{Settings, topic_name};
 use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked};
 use crate::base::{Error, Result};
-use crate::config::{Section, keys, units};
+use crate::config::{Section, units};
 use crate::connectors::envelope;
 use crate::connectors::outbox::Outbox;
 use crate::records::View;
@@ -104,7 +105,7 @@ enum Target {
 
 impl Output {
     fn read(section: &Section, kafka: Option<&Section>) -> Result<Self> {
-        section.allow_declared(&[keys::TARGET, keys::KAFKA_OUT, keys::SINK])?;
+        section.allow_declared(keys::SINK_SECTION.tables)?;
         let topic = section
             .parse("topic", topic_name)?
             .ok_or_else(|| section.missing("topic", "\"clicks\""))?;

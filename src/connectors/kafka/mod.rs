@@ -12,6 +12,7 @@ mod dead_letters;
 mod fetch;
 mod fetch_size;
 mod group;
+pub(crate) mod keys;
 mod log_client;
 mod native;
 mod offsets_topic;

@@ -6,8 +6,9 @@ use rdkafka::error::KafkaError;
 use regex::Regex;
 
 use super::balance::Balance;
+use super::keys;
 use crate::base::Result;
-use crate::config::{Section, is_secret, keys, units};
+use crate::config::{Section, is_secret, units};
 use crate::records::json::time;
 use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::spi::source::{LogPoint, OnGap, Start};
@@ -54,7 +55,7 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn read(section: &Section) -> Result<Self> {
-        section.allow_declared(&[keys::KAFKA])?;
+        section.allow_declared(keys::SPOUT_SECTION.tables)?;
         let filled = |text: &str| match text.trim() {
             "" => Err("it must not be empty"),
             text => Ok(text.to_owned()),

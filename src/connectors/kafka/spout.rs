@@ -51,6 +51,10 @@ impl Connector for Settings {
         &self.topics
     }
 
+    fn no_topics_warning(&self) -> Option<&'static str> {
+        Some("no topic matches `kafka.pattern` at present")
+    }
+
     fn reads(&self, topic: &str) -> bool {
         Settings::reads(self, topic)
     }

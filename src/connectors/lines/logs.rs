@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cutter::{Cutter, LONGEST_LINE};
+use super::keys;
 use super::spout::Lines;
 use super::{FileSource, Found, Piece, Rest, rotation};
 use crate::api::Context;
 use crate::base::{Error, Result};
-use crate::config::{Section, keys};
+use crate::config::Section;
 use crate::spi::source::SpoutSpec;
 use crate::topology::IntoSpout;
 

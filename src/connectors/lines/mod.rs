@@ -8,6 +8,7 @@ mod folder;
 #[cfg(feature = "ftp")]
 mod ftp;
 mod journal;
+pub(crate) mod keys;
 mod logs;
 mod remote;
 mod rotation;

@@ -2,6 +2,7 @@
 
 use super::cutter::Cutter;
 use super::folder::{Folder, InStore, OnDisk};
+use super::keys;
 use super::remote::Remote;
 use super::spout::{Lines, give_up};
 use super::upload_progress::{Prefix, Progress, Scan, begins_with, longest_prefix};
@@ -9,7 +10,7 @@ use super::{FileSource, Found, Piece, Rest};
 use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::config::keys::Keys;
-use crate::config::{Section, keys, units};
+use crate::config::{Section, units};
 use crate::spi::source::SpoutSpec;
 use crate::stores::StoreAccess;
 use crate::stores::location::Location;
@@ -160,7 +161,7 @@ fn open_folder(section: &Section) -> Result<(Box<dyn Folder>, bool)> {
             }
         }
         Some(_) => {
-            allow(&[keys::STORE])?;
+            allow(&[crate::stores::keys::STORE])?;
             let url = crate::stores::location::read_url(section, "uploads")?.unwrap_or_default();
             if let Ok(Location::Disk(path)) = Location::parse(&url) {
                 return Ok((Box::new(OnDisk(path)), false));

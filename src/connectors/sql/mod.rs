@@ -1,5 +1,6 @@
 //! The SQL sink. Records become [`row`]s by the table's own columns, and go to a [`Database`] as upserts.
 
+pub(crate) mod keys;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]

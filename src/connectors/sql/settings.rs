@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
+use super::keys;
 use crate::base::Result;
 use crate::base::needs_feature;
-use crate::config::{Section, keys, units};
+use crate::config::{Section, units};
 use crate::net::tls::Tls;
 use crate::records::json::FieldPath;
 
@@ -67,7 +68,7 @@ fn address(text: &str) -> Result<(Dialect, String, u16, String), String> {
 
 impl Settings {
     pub fn read(section: Section) -> Result<Self> {
-        section.allow_declared(&[keys::SQL, keys::LOGIN, keys::SINK])?;
+        section.allow_declared(keys::SECTION.tables)?;
         let url = section.parse("url", address)?;
         let (dialect, host, port, database) =
             url.ok_or_else(|| section.missing("url", "\"postgres://localhost:5432/shop\""))?;

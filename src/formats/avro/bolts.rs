@@ -3,10 +3,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::AvroFormat;
 use super::decoder::{AvroDecoder, Part};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
-use crate::config::{Section, keys};
+use crate::config::Section;
+use crate::formats::keys;
 use crate::records::avro::{Avro, Schema, WriterSchema};
 use crate::tuple::{Message, Record, Tuple};
 
@@ -25,7 +27,7 @@ pub struct CheckAvro {
 impl CheckAvro {
     /// From a `[parse]` section with a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow_declared(&[keys::PARSE, keys::AVRO, keys::LOGIN, keys::TOKEN])?;
+        settings.allow_declared(&keys::of_format(&AvroFormat))?;
         settings.choice("format", &[("avro", ())])?;
         let decoder = Arc::new(AvroDecoder::new(&settings)?);
         settings.rules.set_decoder(decoder.clone());

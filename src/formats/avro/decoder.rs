@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use super::cache::Registry;
-use super::client::Settings;
+use super::registry::{Registry, Settings};
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};

@@ -64,24 +64,3 @@ impl Bolt<Message> for CheckJson {
         Ok(())
     }
 }
-
-/// Turns each message into a `String`, and rejects those that are not UTF-8.
-#[derive(Default)]
-#[non_exhaustive]
-pub struct ParseText;
-
-impl ParseText {
-    /// Give this function itself to [`Stream::bolt`](crate::Stream::bolt).
-    pub fn new() -> Self {
-        Self
-    }
-}
-
-impl Bolt<Message> for ParseText {
-    type Out = String;
-
-    fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<String>) -> Result<()> {
-        out.emit(input.text()?.to_owned());
-        Ok(())
-    }
-}

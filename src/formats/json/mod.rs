@@ -1,3 +1,29 @@
-//! JSON and text messages.
+//! The JSON format: each message is one JSON object in UTF-8. It has no keys of its own.
+//!
+//! The TOML topology uses [`CheckJson`], which keeps each record as text. A Rust topology may use
+//! [`ParseJson`] to get its own type instead. The JSON scanner is in `records::json`.
 
-pub(crate) mod bolts;
+mod bolts;
+
+pub use bolts::{CheckJson, ParseJson};
+
+use super::{InputFormat, MessageParser, ParseStep};
+use crate::base::Result;
+use crate::config::Section;
+
+/// `parse.format = "json"`.
+pub(super) struct JsonFormat;
+
+impl InputFormat for JsonFormat {
+    fn name(&self) -> &'static str {
+        "json"
+    }
+
+    fn parser(&self, _: Section) -> Result<MessageParser> {
+        let step = ParseStep::JsonRecords(Box::new(|messages, name, field_hints| {
+            let bolt = CheckJson::new(field_hints);
+            messages.bolt(name, move || bolt.clone())
+        }));
+        Ok(MessageParser { step, fixed_fields: None })
+    }
+}

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::encoder::{Encoder, Rows};
 use super::folders::{Folders, Piece};
+use super::keys;
 use super::periods;
 use crate::base::{Error, Result};
-use crate::config::{Section, keys, text, time_zone, units};
+use crate::config::{Section, text, time_zone, units};
 use crate::lake::encoders::format::{Compression, FileFormat};
 use crate::lake::encoders::rows::{Codec, Container, RowFiles, Tables, Types};
 use crate::lake::node::FileSinkNode;
@@ -45,7 +46,7 @@ impl FileBolt {
 }
 
 fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
-    settings.allow_declared(&[keys::FILES, keys::STORE, keys::SINK])?;
+    settings.allow_declared(keys::SECTION.tables)?;
     let example = "\"hdfs://localhost:8020/data\"";
     let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
     let path = settings.text("path")?.unwrap_or("{topic}/dt={time:%Y-%m-%d}").trim_matches('/');

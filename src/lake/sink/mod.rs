@@ -1,10 +1,12 @@
 //! The file sink: JSON lines, Parquet or Avro in folders, on HDFS, S3 or a local disk.
 
 mod bolt;
+pub(crate) mod checks;
 pub(crate) mod encoder;
 pub(crate) mod folders;
 #[cfg(test)]
 pub(crate) mod fuzz;
+pub(crate) mod keys;
 mod periods;
 
 pub use bolt::FileBolt;

@@ -1,50 +1,49 @@
-//! The built-in topology that feeds Kafka from listeners.
+//! The built-in topology that writes to Kafka what listeners receive. `topology listen` runs it.
+//!
+//! Each `[[listen]]` section becomes one spout from the connector catalog and one Kafka sink.
 
+use super::named_builder;
 use crate::base::Result;
-use crate::config::Config;
-use crate::connectors::http::HttpSpout;
+use crate::config::{Config, Section};
+use crate::connectors::catalog::{LISTEN_SECTION, LISTENERS, ListenerEntry};
 use crate::connectors::kafka::KafkaBolt;
-use crate::connectors::lines::{LogSpout, UploadSpout};
+use crate::connectors::kafka::keys::DESTINATION;
 use crate::topology::Topology;
 
-const KINDS: [&str; 3] = ["http", "logs", "uploads"];
-/// The keys of a `[[listen]]` that say where its records go.
-const TARGET: [&str; 3] = ["topic", "partitions", "key"];
-
 pub(crate) fn listen(config: &Config) -> Result<Topology> {
-    let root = config.root();
-    let topology =
-        Topology::builder(root.text("name")?.ok_or_else(|| root.missing("name", "\"clicks\""))?);
-    // It may write to the very topics that the rest of the file reads.
+    let topology = named_builder(config)?;
+    // The Kafka sink refuses to write to a topic that `[kafka]` reads. A listener may do that, because
+    // those topics are read by the file's other topology.
     let kafka = config.section("kafka")?.without("topics").without("pattern");
-    let sections = config.sections("listen")?;
+    let sections = config.sections(LISTEN_SECTION.name)?;
     if sections.is_empty() {
-        return Err(root.error(
-            "listen",
-            "is missing; add a `[[listen]]` section with `http`, `logs` or `uploads`",
-        ));
+        let why = "is missing; add a `[[listen]]` section with `http`, `logs` or `uploads`";
+        return Err(config.root().error(LISTEN_SECTION.name, why));
     }
+
+    let destination_keys = Vec::from_iter(DESTINATION.iter().map(|key| key.name));
     for section in sections {
-        let kinds = Vec::from_iter(
-            KINDS.into_iter().filter(|kind| !matches!(section.text(kind), Ok(None))),
-        );
-        let [kind] = kinds[..] else {
-            return Err(section.error(
-                kinds.last().unwrap_or(&"http"),
-                "must be the one of `http`, `logs` and `uploads` in its section",
-            ));
-        };
-        let name = section.text("name")?.unwrap_or(kind);
-        let own = TARGET.iter().fold(section.clone().without("name"), |own, key| own.without(key));
-        let messages = match kind {
-            "http" => topology.spout(name, HttpSpout::new(own)),
-            "logs" => topology.spout(name, LogSpout::new(own)),
-            _ => topology.spout(name, UploadSpout::new(own)),
-        };
-        messages.sink(
-            &format!("{name}-kafka"),
-            KafkaBolt::beside(&kafka, section.clone().only(&TARGET)),
-        );
+        let listener = select_listener(&section)?;
+        let name = section.text("name")?.unwrap_or(listener.key);
+
+        let mut spout_settings = section.clone().without("name");
+        for key in &destination_keys {
+            spout_settings = spout_settings.without(key);
+        }
+        let sink_settings = section.clone().only(&destination_keys);
+
+        let messages = (listener.add)(&topology, name, spout_settings);
+        messages.sink(&format!("{name}-kafka"), KafkaBolt::beside(&kafka, sink_settings));
     }
     topology.build()
+}
+
+/// Returns the listener whose key the section has. The section must have exactly one such key.
+fn select_listener(section: &Section) -> Result<&'static ListenerEntry> {
+    let selected = Vec::from_iter(LISTENERS.iter().filter(|listener| section.has(listener.key)));
+    if let [listener] = selected[..] {
+        return Ok(listener);
+    }
+    let key = selected.last().map_or(LISTENERS[0].key, |listener| listener.key);
+    Err(section.error(key, "must be the one of `http`, `logs` and `uploads` in its section"))
 }

@@ -86,7 +86,7 @@ fn a_foreign_file_is_found_in_a_top_level_folder_that_fits_the_path() {
     simulate(0, async |world| {
         let daily = || {
             topology(|m| {
-                m.bolt("text", crate::formats::json::bolts::ParseText::new)
+                m.bolt("text", crate::formats::text::ParseText::new)
                     .sink("files", files("dt={time:%F}", ""))
             })
         };

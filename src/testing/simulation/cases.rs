@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::*;
 use crate::api::{Bolt, Emitter, SinkOptions, Unacked};
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::records::json::Json;
 
 fn numbers(messages: Stream<'_, Message>) -> Stream<'_, u32> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 
 const SEEDS: u64 = 40;
 const PARTITIONS: [i32; 3] = [0, 1, 2];

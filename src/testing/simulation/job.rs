@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::*;
 use crate::api::{Bolt, Emitter, SinkOptions};
 use crate::bolts::Dedup;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::state::{State, StatefulBolt};
 use crate::topology::DedupScope;
 

@@ -3,7 +3,7 @@
 use super::job::Luck;
 use super::*;
 use crate::api::{DeliveryOrder, OnOldRecord, SinkOptions, Unacked};
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 
 const KEYS: u32 = 7;
 const UPDATES: u32 = 300;

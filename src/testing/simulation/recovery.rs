@@ -2,7 +2,7 @@
 
 use super::job::{Count, Luck};
 use super::*;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 
 pub(super) fn copy(settings: &str) -> Topology {
     topology(|m| m.bolt("parse", ParseJson::<String>::new).sink("files", files("out", settings)))

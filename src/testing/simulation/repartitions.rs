@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::job::{Luck, PARTITIONS};
 use super::*;
 use crate::api::{Bolt, Emitter, SinkOptions};
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::ops::audit::FaultKind;
 use crate::ops::replay::Range;
 use crate::ops::seek::Target;

@@ -8,7 +8,7 @@ use super::job::Luck;
 use super::*;
 use crate::api::{Bolt, Emitter};
 use crate::bolts::Dedup;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::ops::replay::Replayed;
 use crate::ops::{Period, dead_letters, replay};
 
@@ -277,7 +277,7 @@ fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
         let job = |fixed: bool| {
             topology(|m| match fixed {
                 true => m
-                    .bolt("parse", crate::formats::json::bolts::ParseText::new)
+                    .bolt("parse", crate::formats::text::ParseText::new)
                     .sink("files", files("out", "")),
                 false => m.bolt("parse", ParseJson::<u32>::new).sink("files", files("out", "")),
             })

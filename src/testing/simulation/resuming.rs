@@ -2,7 +2,8 @@
 
 use super::job::{Job, PARTITIONS};
 use super::*;
-use crate::formats::json::bolts::{ParseJson, ParseText};
+use crate::formats::json::ParseJson;
+use crate::formats::text::ParseText;
 use crate::ops::{adopt, replay};
 
 const SEEDS: u64 = 60;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::bolts::Dedup;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::ops::seek;
 use crate::ops::seek::{Request, Target};
 use crate::ops::trace::{Fate, trace};
@@ -134,7 +134,7 @@ fn a_seek_that_races_with_commits_never_goes_back_unasked() {
         simulate(seed, async move |world| {
             let copy = || {
                 topology(|m| {
-                    m.bolt("parse", crate::formats::json::bolts::ParseJson::<u32>::new)
+                    m.bolt("parse", crate::formats::json::ParseJson::<u32>::new)
                         .sink("files", files("out", "roll_age = '50ms'"))
                 })
             };

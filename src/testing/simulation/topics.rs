@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::lake::ledger::{
     AppendOutcome, ClaimEntry, CommitEntry, Ledger, LedgerEntry, LedgerLayout, LedgerStores,
     PartitionSpan,

@@ -11,8 +11,9 @@ use regex::Regex;
 use super::arguments::{Arguments, Tool};
 use crate::base::Result;
 use crate::config::Config;
-use crate::config::keys::{Kind, SECTIONS};
+use crate::config::keys::ValueKind;
 use crate::setup::Setup;
+use crate::setup::keys::sections;
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -121,7 +122,7 @@ fn settings_in_examples_are_valid() {
 #[test]
 fn declared_choices_and_defaults_are_taken() {
     let mut taken = 0;
-    for section in SECTIONS {
+    for section in sections() {
         let bases: &[&str] = match section.name {
             "kafka" => &["balance = 'load'"],
             "parse" => &["", "format = 'avro'\nschema = '../tests/fixtures/schema-1.avsc'"],
@@ -136,7 +137,7 @@ fn declared_choices_and_defaults_are_taken() {
             _ => &[""],
         };
         for key in section.keys() {
-            let choices = if let Kind::Choice(choices) = key.kind { choices } else { &[] };
+            let choices = if let ValueKind::Choice(choices) = key.kind { choices } else { &[] };
             for value in choices.iter().copied().chain(key.default) {
                 let attempt = |base: &&str| -> Result<()> {
                     let mut keys: toml::Table = base.parse()?;

@@ -7,7 +7,10 @@ use clap::{Arg, Command, CommandFactory};
 use super::repository;
 use crate::app::cli::arguments::{Arguments, Tool};
 use crate::app::ui::{Described, described_metrics};
-use crate::config::keys::{self, Key, Kind};
+use crate::config::keys::{KeySpec, ValueKind};
+use crate::net::keys::TLS;
+use crate::setup::json_schema::json_schema;
+use crate::setup::keys;
 
 const GENERATED: &str =
     "<!-- Generated. Change the code, and run `RAINBAND_RECORD=1 cargo test --lib reference`. -->";
@@ -100,19 +103,19 @@ fn commands() {
     check("commands.md", &(head + &String::from_iter(parts)));
 }
 
-fn key_table<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
-    let row = |key: &Key| {
+fn key_table<'a>(keys: impl Iterator<Item = &'a KeySpec>) -> String {
+    let row = |key: &KeySpec| {
         let takes = match key.kind {
-            Kind::Text | Kind::Scalar => "text".to_owned(),
-            Kind::Number => "number".to_owned(),
-            Kind::Flag => "flag".to_owned(),
-            Kind::Duration => "duration".to_owned(),
-            Kind::Size => "size".to_owned(),
-            Kind::List => "list".to_owned(),
-            Kind::Table | Kind::Tls => "table".to_owned(),
-            Kind::Choice(choices) => words(choices.iter().copied()),
+            ValueKind::Text | ValueKind::Scalar => "text".to_owned(),
+            ValueKind::Number => "number".to_owned(),
+            ValueKind::Flag => "flag".to_owned(),
+            ValueKind::Duration => "duration".to_owned(),
+            ValueKind::Size => "size".to_owned(),
+            ValueKind::List => "list".to_owned(),
+            ValueKind::Table | ValueKind::FlagOrTable(_) => "table".to_owned(),
+            ValueKind::Choice(choices) => words(choices.iter().copied()),
         };
-        [words([key.name]), takes, words(key.default), key.meaning.to_owned()]
+        [words([key.name]), takes, words(key.default), key.description.to_owned()]
     };
     table(["Key", "Takes", "Default", "Meaning"], keys.map(row))
 }
@@ -124,15 +127,14 @@ fn settings() {
          A section in double brackets may be repeated.\n\n{}",
         key_table(keys::TOP_LEVEL.iter())
     );
-    for section in keys::SECTIONS {
+    for section in keys::sections() {
         let name =
             if section.repeats { format!("[{}]", section.name) } else { section.name.to_owned() };
-        text += &format!("\n## [{name}]\n\n{}.\n\n{}", section.purpose, key_table(section.keys()));
+        text += &format!("\n## [{name}]\n\n{}\n\n{}", section.purpose, key_table(section.keys()));
     }
-    text +=
-        &format!("\n## tls\n\nCertificates and keys are PEM.\n\n{}", key_table(keys::TLS.iter()));
+    text += &format!("\n## tls\n\nCertificates and keys are PEM.\n\n{}", key_table(TLS.iter()));
     check("settings.md", &text);
-    check("settings.schema.json", &format!("{:#}\n", keys::json_schema()));
+    check("settings.schema.json", &format!("{:#}\n", json_schema()));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::POLL;
 use super::folder::Folder;
 use crate::base::Result;
-use crate::setup::Operations;
+use crate::setup::MonitoringSettings;
 
 /// How many files there are at most.
 const FILES: usize = 5;
@@ -24,17 +24,21 @@ pub(super) struct Log(Arc<Mutex<Writer>>);
 
 struct Writer {
     folder: Folder,
-    operations: Operations,
+    operations: MonitoringSettings,
     /// With its size.
     file: Option<(File, u64)>,
 }
 
 impl Log {
     pub fn new(folder: Folder) -> Self {
-        Self(Arc::new(Mutex::new(Writer { folder, operations: Operations::default(), file: None })))
+        Self(Arc::new(Mutex::new(Writer {
+            folder,
+            operations: MonitoringSettings::default(),
+            file: None,
+        })))
     }
 
-    pub fn set(&self, operations: &Operations) {
+    pub fn set(&self, operations: &MonitoringSettings) {
         self.0.lock().operations = operations.clone();
     }
 
@@ -173,7 +177,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let folder = Folder(dir.path().to_owned());
         let log = Log::new(folder.clone());
-        log.set(&Operations { log_size: 1, ..Operations::default() });
+        log.set(&MonitoringSettings { log_size: 1, ..MonitoringSettings::default() });
         let writer = std::thread::spawn(move || {
             (0..5000).for_each(|line| log.0.lock().write("w", &line.to_string()));
         });

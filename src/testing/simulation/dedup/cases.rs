@@ -113,7 +113,7 @@ fn picky_job(sink: &Picky, has_archive: bool) -> Topology {
     topology(|messages| {
         let by_digits = Dedup::by_value(|text: &String| text.trim_end_matches('!').to_owned());
         let texts = messages
-            .bolt("parse", crate::formats::json::bolts::ParseText::new)
+            .bolt("parse", crate::formats::text::ParseText::new)
             .dedup_with("dedup", by_digits);
         texts.sink("picky", sink.clone());
         let archived = texts.filter("archived", move |_| has_archive);
@@ -385,7 +385,7 @@ fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
         under_seeds(|mut world| async move {
             let job = |keeps_bad: bool| {
                 topology(|messages| {
-                    let texts = messages.bolt("parse", crate::formats::json::bolts::ParseText::new);
+                    let texts = messages.bolt("parse", crate::formats::text::ParseText::new);
                     let good = texts.filter("good", move |text| keeps_bad || !text.ends_with('!'));
                     let by_digits = Dedup::by_value(|text: &String| text.replace('!', ""));
                     good.dedup_with("dedup", by_digits).sink("files", files("out", ""));

@@ -7,7 +7,7 @@ use self::model::{Event, Load, PLACES, WINDOW_MS};
 use super::job::Luck;
 use super::*;
 use crate::bolts::Dedup;
-use crate::formats::json::bolts::ParseJson;
+use crate::formats::json::ParseJson;
 use crate::ops::replay;
 use crate::topology::DedupScope;
 

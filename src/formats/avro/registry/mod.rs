@@ -1,13 +1,16 @@
 //! The schemas that a worker knows. Each is fetched once, on a thread of its own, so that a
 //! registry that hangs holds up only the partitions that need it.
 
+mod client;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::client::{Client, Settings};
+use self::client::Client;
+pub(super) use self::client::Settings;
 use crate::base::{Error, ErrorKind, Result};
 use crate::net::client_runtime::ClientRuntime;
 use crate::records::avro::WriterSchema;

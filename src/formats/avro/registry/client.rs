@@ -8,9 +8,10 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::base::{Error, Result};
-use crate::config::{Section, keys};
+use crate::config::Section;
 use crate::net::http_client;
 use crate::net::http_client::HttpAccess;
+use crate::net::keys;
 use crate::records::avro::WriterSchema;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -22,7 +23,7 @@ const LIKELY_IDS: u32 = 1 << 20;
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40403;
 
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(in crate::formats::avro) struct Settings {
     urls: Vec<Url>,
     access: HttpAccess,
 }
@@ -39,7 +40,7 @@ impl Settings {
             })
         };
         let Some(urls) = parse.list("registry", url)? else {
-            let stray = keys::LOGIN
+            let stray = keys::CREDENTIALS
                 .iter()
                 .chain(keys::TOKEN)
                 .map(|key| key.name)

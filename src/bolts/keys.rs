@@ -1,0 +1,110 @@
+//! The sections that configure the stock bolts of a TOML topology. `Shape` reads `[shape]` itself.
+//! `setup::toml_topology` reads the other sections and builds their bolts.
+
+use crate::config::keys::ValueKind::*;
+use crate::config::keys::{Keys, SectionSpec, key};
+
+pub(crate) const EXPIRE_SECTION: SectionSpec = SectionSpec::once(
+    "expire",
+    "Drops [old records](../guide/computing.md#flow-control).",
+    &[EXPIRE],
+);
+
+pub(crate) const FILTER_SECTION: SectionSpec = SectionSpec::once(
+    "filter",
+    "Keeps or drops records by [a condition](../guide/shaping.md).",
+    &[FILTER],
+);
+
+pub(crate) const DEDUP_SECTION: SectionSpec =
+    SectionSpec::once("dedup", "Drops [duplicates](../guide/toml.md#dedup).", &[DEDUP]);
+
+pub(crate) const SHAPE_SECTION: SectionSpec = SectionSpec::once(
+    "shape",
+    "[Masks, drops, renames and adds fields](../guide/shaping.md).",
+    &[SHAPE],
+);
+
+const EXPIRE: Keys = &[key(
+    "after",
+    Duration,
+    "The maximum age of a record. A record whose Kafka timestamp is older is dropped.",
+)];
+
+const FILTER: Keys = &[
+    key(
+        "keep",
+        Text,
+        "An [expression](../guide/shaping.md#expressions) that is true for the records to keep. \
+         All other records are dropped. Set either `keep` or `drop`.",
+    ),
+    key(
+        "drop",
+        Text,
+        "An [expression](../guide/shaping.md#expressions) that is true for the records to drop. \
+         All other records are kept. Set either `keep` or `drop`.",
+    ),
+];
+
+const DEDUP: Keys = &[
+    key(
+        "key",
+        List,
+        "The field paths that together identify a record. A record in which one of these fields \
+         is absent or null becomes a dead letter.",
+    )
+    .with_default("id"),
+    key(
+        "window",
+        Duration,
+        "Two records with the same key are [duplicates](../guide/toml.md#dedup) if their \
+         timestamps are less than this duration apart.",
+    )
+    .with_default("1h"),
+    key(
+        "scope",
+        Choice(&["auto", "partition", "global"]),
+        "Where duplicates are looked for. `partition` looks in the message's partition, and \
+         `global` in all partitions of all topics. `auto` looks in the partition if the message \
+         has a Kafka key, and otherwise across its topic.",
+    )
+    .with_default("auto"),
+    key(
+        "max_keys",
+        Number,
+        "The approximate maximum number of keys to remember for each partition. The oldest keys \
+         are evicted first, so their duplicates are not dropped; the metric `evicted_keys` \
+         counts those keys. By default there is no limit.",
+    ),
+    key(
+        "partitions",
+        Number,
+        "The number of partitions of the topic `NAME.by-key.repartition`. It is used only after \
+         an [upgrade](../../CHANGELOG.md) of a topology with `scope = \"global\"`, while that \
+         topic exists.",
+    )
+    .with_default("12"),
+];
+
+const SHAPE: Keys = &[
+    key(
+        "mask",
+        List,
+        "The field paths whose values are replaced with the string `\"***\"`, including fields \
+         that `add` or `rename` creates. A null stays null.",
+    ),
+    key("drop", List, "The field paths to remove from each record."),
+    key(
+        "rename",
+        Table,
+        "The new name for each field path. A renamed field stays in the same object. If that \
+         object already has a field with the new name, the record becomes a dead letter.",
+    ),
+    key(
+        "add",
+        Table,
+        "The top-level fields to add, each with the \
+         [expression](../guide/shaping.md#expressions) that computes its value. A constant \
+         string needs its own quotes: `\"'web'\"`.",
+    ),
+];

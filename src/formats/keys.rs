@@ -1,0 +1,52 @@
+//! The `[parse]` section. It has the keys that apply to every format, followed by the keys of each
+//! format in [`FORMATS`].
+
+use std::sync::LazyLock;
+
+use super::{FORMATS, InputFormat};
+use crate::config::keys::ValueKind::Choice;
+use crate::config::keys::{KeySpec, Keys, SectionSpec, key};
+
+static FORMAT_NAMES: LazyLock<Vec<&str>> =
+    LazyLock::new(|| FORMATS.iter().map(|format| format.name()).collect());
+
+static COMMON: LazyLock<[KeySpec; 2]> = LazyLock::new(|| {
+    [
+        key("format", Choice(FORMAT_NAMES.as_slice()), "The format of the message values.")
+            .with_default(FORMAT_NAMES[0]),
+        key(
+            "key_format",
+            Choice(&["auto", "text"]),
+            "How [message keys](../guide/values.md#keys-and-bytes) are read. `auto` detects whether \
+             a key is text, Avro or binary. `text` reads every key that is valid UTF-8 as text, even \
+             if it has control characters.",
+        )
+        .with_default("auto"),
+    ]
+});
+
+static ALL_TABLES: LazyLock<Vec<Keys>> = LazyLock::new(|| {
+    let mut tables = vec![common()];
+    for format in FORMATS {
+        tables.extend_from_slice(format.keys());
+    }
+    tables
+});
+
+/// Returns the keys that apply to every format.
+pub(super) fn common() -> Keys {
+    COMMON.as_slice()
+}
+
+/// Returns the keys that `[parse]` may have when it selects `format`.
+pub(super) fn of_format(format: &dyn InputFormat) -> Vec<Keys> {
+    let mut tables = vec![common()];
+    tables.extend_from_slice(format.keys());
+    tables
+}
+
+/// Returns the declaration of `[parse]`, with the keys of all formats.
+pub(crate) fn parse_section() -> SectionSpec {
+    let purpose = "Says how [messages are parsed](../guide/toml.md#parsing) into records.";
+    SectionSpec::once("parse", purpose, ALL_TABLES.as_slice())
+}

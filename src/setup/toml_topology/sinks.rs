@@ -1,0 +1,76 @@
+//! Reads the sinks of the [ingest](mod@super::ingest) topology. For each sink in the connector catalog,
+//! it reads the keys that all sinks share, and lets the catalog's entry build the sink from the rest.
+
+use super::steps::RecordSteps;
+use crate::base::Result;
+use crate::bolts::Condition;
+use crate::config::{Config, Section};
+use crate::connectors::catalog::{self, SinkEntry};
+use crate::connectors::toml_sink::{SinkContext, SinkRecord, TomlSink};
+
+/// A sink with its name and its condition.
+pub(super) struct ConfiguredSink<T> {
+    pub name: String,
+    /// Selects the records that the sink writes.
+    pub when: Option<Condition>,
+    pub sink: TomlSink<T>,
+    /// Whether `on_tombstone` is set to anything other than `skip`.
+    handles_tombstones: bool,
+}
+
+/// Returns the sinks in the order of the catalog, and within one kind in the order of the file.
+pub(super) fn read_sinks<T: SinkRecord>(
+    config: &Config,
+    steps: &RecordSteps<T>,
+) -> Result<Vec<ConfiguredSink<T>>> {
+    let context = SinkContext { config, shape: steps.shape.as_ref() };
+    let mut sinks = Vec::new();
+    for entry in catalog::sinks::<T>() {
+        let sections = config.sections(entry.section.name)?;
+        // A sink is named after its section, unless the section is repeated.
+        let default_name = (sections.len() == 1).then_some(entry.section.name);
+        for section in sections {
+            sinks.push(read_sink(&entry, section, default_name, &context)?);
+        }
+    }
+
+    if sinks.is_empty() {
+        let why = "is missing; add a `[files]` or a `[cassandra]` section, or another sink";
+        return Err(config.root().error("files", why));
+    }
+    for sink in &sinks {
+        check_against_steps(sink, steps)?;
+    }
+    Ok(sinks)
+}
+
+fn read_sink<T>(
+    entry: &SinkEntry<T>,
+    section: Section,
+    default_name: Option<&str>,
+    context: &SinkContext<'_>,
+) -> Result<ConfiguredSink<T>> {
+    let name = section.text("name")?.or(default_name);
+    let name = name.ok_or_else(|| section.missing("name", "\"archive\""))?.to_owned();
+    let on_tombstone = section.text("on_tombstone")?;
+    let handles_tombstones =
+        on_tombstone.is_some_and(|word| !word.trim().eq_ignore_ascii_case("skip"));
+    let when = Condition::of_sink(&section)?;
+    let sink = (entry.build)(section.without("when"), context)?;
+    Ok(ConfiguredSink { name, when, sink, handles_tombstones })
+}
+
+/// Checks a sink's `when` against `[shape]`, and warns if tombstones bypass a step.
+fn check_against_steps<T>(sink: &ConfiguredSink<T>, steps: &RecordSteps<T>) -> Result<()> {
+    if let (Some(shape), Some(when)) = (&steps.shape, &sink.when) {
+        shape.check_before(when)?;
+    }
+    let has_bypassed_step = steps.filter.is_some() || steps.shape.is_some() || sink.when.is_some();
+    if sink.handles_tombstones && has_bypassed_step {
+        let name = &sink.name;
+        tracing::warn!(
+            "tombstones pass no filter, shape or `when`: each deletes in `{name}` by its key as it came"
+        );
+    }
+    Ok(())
+}
