@@ -7,7 +7,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 
 use super::spec::FileSpec;
-use super::table::Table;
+use super::table::SinkTable;
 use crate::topology::{Node, NodeKind, Topology, TwoPhaseSpec};
 use crate::tracking::NodeId;
 
@@ -15,7 +15,7 @@ use crate::tracking::NodeId;
 pub(crate) struct FileSinkNode {
     pub spec: FileSpec,
     /// The sink's table, for the `schema` command.
-    pub table: Table,
+    pub table: SinkTable,
 }
 
 impl FileSinkNode {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::network::Network;
 use crate::base::{Error, Result};
-use crate::stores::{Listed, Multipart, Published, Store, Upload};
+use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, Upload};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -76,7 +76,7 @@ impl Store for MemoryStore {
         self.call(path, |files, path| files.get(&path).map(|file| file.len() as u64)).await
     }
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
         let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.call(&folder, |files, folder| {
             let mut found = Vec::new();
@@ -89,7 +89,7 @@ impl Store for MemoryStore {
                     .map_or((rest, Some(content.len() as u64)), |(name, _)| (name, None));
                 // `0` comes right after `/`, so this passes over all that is in a folder.
                 from = format!("{folder}{name}{}", if size.is_some() { '\0' } else { '0' });
-                found.push(Listed { name: name.to_owned(), size, modified_ms: 0 });
+                found.push(FolderEntry { name: name.to_owned(), size, modified_ms: 0 });
             }
             found
         })
@@ -108,15 +108,15 @@ impl Store for MemoryStore {
         Ok(Box::new(MemoryUpload(self.clone(), path.to_owned())))
     }
 
-    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<PublishOutcome> {
         let from = format!("{}{from}", self.root);
         self.call(to, move |files, to| match files.get(&from) {
-            None => Published::SourceMissing,
-            Some(_) if files.contains_key(&to) => Published::TargetExists,
+            None => PublishOutcome::SourceMissing,
+            Some(_) if files.contains_key(&to) => PublishOutcome::TargetExists,
             Some(_) => {
                 let content = files.remove(&from).unwrap_or_default();
                 files.insert(to, content);
-                Published::Done
+                PublishOutcome::Done
             }
         })
         .await

@@ -1,4 +1,5 @@
-//! Threads for one client of a server. Its tasks end with them.
+//! A Tokio runtime for one client of a server, such as HDFS or Cassandra. Dropping the runtime ends the
+//! client's background tasks, which would otherwise keep its connections open.
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -7,13 +8,14 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::{JoinError, JoinSet};
 
-/// There is one thread for every two cores, up to this many. More would only pass work around.
-const MOST_THREADS: usize = 4;
+/// A runtime has one thread for every two cores, up to this many. More would only pass work around.
+const MAX_THREADS: usize = 4;
 
+/// The number of live threads of all client runtimes.
 static RUNNING_THREADS: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives the threads of dropped clients a moment to end. At exit, libkrb5 destroys its locks, and
-/// aborts the process if a thread is still logging in.
+/// Waits briefly for the threads of dropped clients to end. At exit, libkrb5 destroys its locks, and
+/// aborts the process if a thread is still authenticating.
 pub(crate) fn await_client_threads() {
     let deadline = Instant::now() + Duration::from_millis(500);
     while RUNNING_THREADS.load(SeqCst) > 0 && Instant::now() < deadline {
@@ -21,16 +23,19 @@ pub(crate) fn await_client_threads() {
     }
 }
 
+/// A runtime that shuts down without blocking, so that async code may drop it.
 pub(crate) struct ClientRuntime {
     pub handle: Handle,
+    /// `None` only while this value is being dropped.
     runtime: Option<Runtime>,
 }
 
 impl ClientRuntime {
+    /// Starts a runtime whose threads are called `name`.
     pub fn new(name: &str) -> io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = Builder::new_multi_thread()
-            .worker_threads((cores / 2).clamp(1, MOST_THREADS))
+            .worker_threads((cores / 2).clamp(1, MAX_THREADS))
             .thread_name(name)
             .on_thread_start(|| _ = RUNNING_THREADS.fetch_add(1, SeqCst))
             .on_thread_stop(|| _ = RUNNING_THREADS.fetch_sub(1, SeqCst))
@@ -39,7 +44,8 @@ impl ClientRuntime {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
-    /// As if the caller ran it: it ends when this future is dropped, and its panic is the caller's.
+    /// Runs `work` on this runtime as if the caller ran it: dropping the returned future cancels the
+    /// work, and a panic in the work continues in the caller.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -56,6 +62,8 @@ impl ClientRuntime {
 
 impl Drop for ClientRuntime {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

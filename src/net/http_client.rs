@@ -1,4 +1,5 @@
-//! How a client of ours reaches a web service and logs in.
+//! The credentials and TLS settings for a web service. The schema registry client and the REST sink
+//! read them from their sections, and use them to build a `reqwest` client and to explain its errors.
 
 use std::time::Duration;
 
@@ -7,24 +8,27 @@ use url::Url;
 
 use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::net::tls::{Identity, Tls};
+use crate::net::tls::{ClientCertificate, Tls};
 use crate::net::tls_failure;
 
-/// It holds secrets, and so has no `Debug`.
+/// How to reach and authenticate with a web service. This type holds secrets, and so has no `Debug`.
 #[derive(Clone)]
 pub(crate) struct HttpAccess {
+    /// The name of the settings section, for error messages.
     section: String,
-    login: HttpCredentials,
+    credentials: HttpCredentials,
     tls: Option<Tls>,
 }
 
+/// What goes into the `Authorization` header.
 #[derive(Clone)]
 enum HttpCredentials {
     None,
-    Password(String, String),
+    Password { username: String, password: String },
     Token(String),
 }
 
+/// Parses an HTTP or HTTPS URL that has no credentials in it. The error says how to fix the URL.
 pub(crate) fn url(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text.trim()) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
@@ -46,70 +50,76 @@ pub(crate) fn read_token(section: &Section) -> Result<Option<String>> {
 }
 
 impl HttpAccess {
-    /// `key` is the setting that has the `urls`.
+    /// Reads `username`, `password`, `token` and `tls`. `key` is the setting that `urls` come from.
     pub fn read(section: &Section, key: &str, urls: &[Url]) -> Result<Self> {
-        let login =
-            match (section.text("username")?, section.text("password")?, read_token(section)?) {
-                (None, None, None) => HttpCredentials::None,
-                (Some(user), Some(password), None) => {
-                    HttpCredentials::Password(user.into(), password.into())
-                }
-                (None, None, Some(token)) => HttpCredentials::Token(token),
-                (_, _, Some(_)) => {
-                    return Err(section.error("token", "cannot go with a password; keep one"));
-                }
-                (Some(_), None, _) => {
-                    return Err(section.missing(
-                        "password",
-                        &format!("\"${{{}_PASSWORD}}\"", key.to_uppercase()),
-                    ));
-                }
-                (None, Some(_), _) => return Err(section.missing("username", "\"etl\"")),
-            };
+        let username = section.text("username")?;
+        let password = section.text("password")?;
+        let token = read_token(section)?;
+        let credentials = match (username, password, token) {
+            (None, None, None) => HttpCredentials::None,
+            (Some(username), Some(password), None) => {
+                HttpCredentials::Password { username: username.into(), password: password.into() }
+            }
+            (None, None, Some(token)) => HttpCredentials::Token(token),
+            (_, _, Some(_)) => {
+                return Err(section.error("token", "cannot go with a password; keep one"));
+            }
+            (Some(_), None, _) => {
+                let example = format!("\"${{{}_PASSWORD}}\"", key.to_uppercase());
+                return Err(section.missing("password", &example));
+            }
+            (None, Some(_), _) => return Err(section.missing("username", "\"etl\"")),
+        };
+
         let tls = Tls::read(section)?;
         if tls.is_some() && urls.iter().any(|url| url.scheme() == "http") {
             return Err(section.error("tls", format!("needs a `{key}` that begins with https://")));
         }
-        Ok(Self { section: section.name().to_owned(), login, tls })
+        Ok(Self { section: section.name().to_owned(), credentials, tls })
     }
 
+    /// Returns a builder for a client with the TLS settings, whose requests time out after `deadline`.
     pub fn client(&self, deadline: Duration) -> Result<ClientBuilder> {
         let mut http = reqwest::Client::builder().timeout(deadline);
         let Some(tls) = &self.tls else { return Ok(http) };
         http = http.tls_danger_accept_invalid_hostnames(!tls.checks_address);
         if let Some(authorities) = tls.authorities()? {
-            let convert =
-                |own: &openssl::x509::X509| Ok(reqwest::Certificate::from_der(&own.to_der()?)?);
-            http =
-                http.tls_certs_only(authorities.iter().map(convert).collect::<Result<Vec<_>>>()?);
+            let mut trusted = Vec::new();
+            for authority in authorities {
+                trusted.push(reqwest::Certificate::from_der(&authority.to_der()?)?);
+            }
+            http = http.tls_certs_only(trusted);
         }
-        if let Some(Identity { chain, key }) = tls.identity()? {
-            let chain =
-                chain.iter().map(|own| own.to_pem()).collect::<Result<Vec<_>, _>>()?.concat();
-            http = http.identity(reqwest::Identity::from_pkcs8_pem(
-                &chain,
-                &key.private_key_to_pem_pkcs8()?,
-            )?);
+        if let Some(ClientCertificate { chain, key }) = tls.identity()? {
+            let mut chain_pem = Vec::new();
+            for certificate in chain {
+                chain_pem.extend(certificate.to_pem()?);
+            }
+            let key_pem = key.private_key_to_pem_pkcs8()?;
+            http = http.identity(reqwest::Identity::from_pkcs8_pem(&chain_pem, &key_pem)?);
         }
         Ok(http)
     }
 
+    /// Adds the credentials to a request.
     pub fn sign(&self, request: RequestBuilder) -> RequestBuilder {
-        match &self.login {
+        match &self.credentials {
             HttpCredentials::None => request,
-            HttpCredentials::Password(user, password) => request.basic_auth(user, Some(password)),
+            HttpCredentials::Password { username, password } => {
+                request.basic_auth(username, Some(password))
+            }
             HttpCredentials::Token(token) => request.bearer_auth(token),
         }
     }
 
-    /// For an answer of 401 or 403.
+    /// Returns the fatal error for a status of 401 or 403, which names the settings to check.
     pub fn refusal(&self, status: StatusCode) -> Error {
         let name = &self.section;
-        let fix = match self.login {
+        let fix = match self.credentials {
             HttpCredentials::None => {
                 format!("set `{name}.username` and `{name}.password`, or `{name}.token`")
             }
-            HttpCredentials::Password(..) => {
+            HttpCredentials::Password { .. } => {
                 format!("check `{name}.username` and `{name}.password`, and their rights")
             }
             HttpCredentials::Token(_) => format!("check `{name}.token`, and its rights"),
@@ -117,6 +127,8 @@ impl HttpAccess {
         Error::fatal(format!("it answers {status}; {fix}"))
     }
 
+    /// Converts the error of a request that got no response: a refused TLS handshake is fatal, and
+    /// anything else counts as an outage.
     pub fn explain(&self, error: reqwest::Error) -> Error {
         tls_failure::explain(&self.section, &Error::from(error.without_url()).to_string())
     }

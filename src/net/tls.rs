@@ -1,35 +1,41 @@
-//! The `tls` setting. Its files are read on connecting, since a submit may be made without them.
+//! The `tls` setting of Cassandra, SQL and HTTP clients. The certificate and key files are read only
+//! when a client connects, since the machine that submits a topology may not have them.
 
 use std::path::{Path, PathBuf};
 
+use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
+use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod};
 use openssl::x509::X509;
+use openssl::x509::store::X509StoreBuilder;
 
 use super::keys;
 use crate::base::Result;
 use crate::config::Section;
-use openssl::error::ErrorStack;
-use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod};
-use openssl::x509::store::X509StoreBuilder;
 
+/// A client's TLS settings.
 #[derive(Clone)]
 pub(crate) struct Tls {
+    /// The `tls` table, kept for error messages.
     section: Section,
+    /// The file of trusted certificate authorities.
     ca: Option<PathBuf>,
-    /// A certificate and its key.
+    /// The files of the client's certificate and of its private key.
     identity: Option<(PathBuf, PathBuf)>,
     key_password: String,
+    /// Whether the server's certificate must name the host.
     pub checks_address: bool,
 }
 
-/// The client's certificate, those that vouch for it, and its key.
-pub(crate) struct Identity {
+/// What a client presents to a server that asks for a certificate.
+pub(crate) struct ClientCertificate {
+    /// The client's own certificate, followed by any intermediate certificates.
     pub chain: Vec<X509>,
     pub key: PKey<Private>,
 }
 
 impl Tls {
-    /// `tls` is `true`, `false` or a table.
+    /// Reads `tls` in `outer`, which is `true`, `false` or a table. Returns `None` if TLS is off.
     pub fn read(outer: &Section) -> Result<Option<Self>> {
         let section = outer.inner("tls");
         if !section.is_table() && outer.flag("tls")? != Some(true) {
@@ -51,32 +57,34 @@ impl Tls {
         }))
     }
 
-    /// `None` where the system's own serve.
+    /// Reads the trusted authorities. Returns `None` if the system's are to be used.
     pub fn authorities(&self) -> Result<Option<Vec<X509>>> {
         self.ca.as_ref().map(|ca| self.certificates("ca", ca)).transpose()
     }
 
-    pub fn identity(&self) -> Result<Option<Identity>> {
+    /// Reads the client's certificate and key, if the settings name any.
+    pub fn identity(&self) -> Result<Option<ClientCertificate>> {
         let Some((certificate, key)) = &self.identity else { return Ok(None) };
         let chain = self.certificates("certificate", certificate)?;
         let pem = std::fs::read(key).map_err(|error| {
             self.section.error("key", format!("cannot be read: {}: {error}", key.display()))
         })?;
-        // With no answer at all, OpenSSL would ask on the terminal.
-        let answer = |room: &mut [u8]| {
-            let length = self.key_password.len().min(room.len());
-            room[..length].copy_from_slice(&self.key_password.as_bytes()[..length]);
+        // Without a callback, OpenSSL would ask for the password on the terminal.
+        let write_password = |buffer: &mut [u8]| {
+            let length = self.key_password.len().min(buffer.len());
+            buffer[..length].copy_from_slice(&self.key_password.as_bytes()[..length]);
             Ok(length)
         };
-        let key = PKey::private_key_from_pem_callback(&pem, answer).map_err(|_| {
+        let key = PKey::private_key_from_pem_callback(&pem, write_password).map_err(|_| {
             self.section.error("key", "is no private key in PEM, or `key_password` is wrong")
         })?;
         if !chain[0].public_key().is_ok_and(|public| public.public_eq(&key)) {
             return Err(self.section.error("key", "is not that of `certificate`"));
         }
-        Ok(Some(Identity { chain, key }))
+        Ok(Some(ClientCertificate { chain, key }))
     }
 
+    /// Returns an OpenSSL connector with the authorities and the client certificate.
     pub fn connector(&self) -> Result<SslConnectorBuilder> {
         let authorities = self.authorities()?;
         let identity = self.identity()?;
@@ -90,9 +98,11 @@ impl Tls {
             } else if let Some(file) = openssl_probe::probe().cert_file {
                 builder.set_ca_file(file)?;
             }
-            if let Some(Identity { mut chain, key }) = identity {
+            if let Some(ClientCertificate { mut chain, key }) = identity {
                 builder.set_certificate(&chain.remove(0))?;
-                chain.into_iter().try_for_each(|voucher| builder.add_extra_chain_cert(voucher))?;
+                chain
+                    .into_iter()
+                    .try_for_each(|intermediate| builder.add_extra_chain_cert(intermediate))?;
                 builder.set_private_key(&key)?;
             }
             Ok(builder)
@@ -102,7 +112,7 @@ impl Tls {
         })
     }
 
-    /// There is at least one.
+    /// Reads the PEM file that `setting` names. Fails unless the file has at least one certificate.
     fn certificates(&self, setting: &str, path: &Path) -> Result<Vec<X509>> {
         let unusable = |why: String| {
             let path = path.display();

@@ -1,9 +1,12 @@
-//! Why a TLS handshake has failed. All clients use OpenSSL, and pass on only its text.
+//! Recognizes why a TLS handshake has failed, so that the connectors and stores can name the fix.
+//!
+//! These functions match on the text of OpenSSL's errors. Every client uses OpenSSL, but librdkafka
+//! passes on only that text, and native-tls keeps OpenSSL's error codes in a private type.
 
 use crate::base::Error;
 
-/// What a server sends when it wants a client's certificate, and gets none that it trusts.
-const ALERTS_OF_A_CERTIFICATE: [&str; 5] = [
+/// The alerts that a server sends when it wants a client's certificate, and gets none that it trusts.
+const CLIENT_CERTIFICATE_ALERTS: [&str; 5] = [
     "certificate required",
     "bad certificate",
     "certificate unknown",
@@ -11,19 +14,23 @@ const ALERTS_OF_A_CERTIFICATE: [&str; 5] = [
     "unknown ca",
 ];
 
+/// Returns whether the client has refused the server's certificate.
 pub(crate) fn server_is_untrusted(error: &str) -> bool {
     error.contains("certificate verify failed")
 }
 
+/// Returns whether the server has answered in plain text.
 pub(crate) fn server_has_no_tls(error: &str) -> bool {
     error.contains("wrong version number")
 }
 
+/// Returns whether the server has refused the client's certificate, or the lack of one.
 pub(crate) fn client_is_untrusted(error: &str) -> bool {
-    ALERTS_OF_A_CERTIFICATE.iter().any(|alert| error.contains(alert))
+    CLIENT_CERTIFICATE_ALERTS.iter().any(|alert| error.contains(alert))
 }
 
-/// A refused handshake is fatal, and names the settings of `section` to check. The rest is an outage.
+/// Converts the text of a connection error. A refused handshake is fatal, and its message names the
+/// settings of `section` to check. Any other error counts as an outage.
 pub(crate) fn explain(section: &str, error: &str) -> Error {
     let fix = if server_is_untrusted(error) {
         format!("`{section}.tls.ca`, and that its certificate names this host")

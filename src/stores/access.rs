@@ -12,12 +12,12 @@ use crate::config::Section;
 pub(crate) struct StoreAccess {
     /// Options for the client: Hadoop's for HDFS, and those of `object_store` for S3.
     pub properties: BTreeMap<String, String>,
-    pub login: Option<KerberosLogin>,
+    pub kerberos: Option<KerberosCredentials>,
 }
 
 /// Kerberos credentials for HDFS.
 #[derive(Clone)]
-pub(crate) struct KerberosLogin {
+pub(crate) struct KerberosCredentials {
     pub principal: String,
     /// Without a keytab, the ticket cache must have a ticket for the principal.
     pub keytab: Option<PathBuf>,
@@ -27,12 +27,12 @@ impl StoreAccess {
     /// Reads the settings for the store at `url`.
     pub fn read(settings: &Section, url: &str) -> Result<Self> {
         let properties = settings.table("properties")?;
-        let login = read_kerberos(settings, url)?;
-        Ok(Self { properties, login })
+        let kerberos = read_kerberos(settings, url)?;
+        Ok(Self { properties, kerberos })
     }
 }
 
-fn read_kerberos(settings: &Section, url: &str) -> Result<Option<KerberosLogin>> {
+fn read_kerberos(settings: &Section, url: &str) -> Result<Option<KerberosCredentials>> {
     let parse_principal = |text: &str| match text.trim() {
         "" => Err("write a name such as \"etl@EXAMPLE.COM\""),
         text => Ok(text.to_owned()),
@@ -45,6 +45,6 @@ fn read_kerberos(settings: &Section, url: &str) -> Result<Option<KerberosLogin>>
         (Some(_), _) if url.starts_with("s3:") => {
             Err(settings.error("principal", "is for HDFS; put the keys of S3 in `properties`"))
         }
-        (Some(principal), keytab) => Ok(Some(KerberosLogin { principal, keytab })),
+        (Some(principal), keytab) => Ok(Some(KerberosCredentials { principal, keytab })),
     }
 }

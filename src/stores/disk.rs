@@ -1,4 +1,5 @@
-//! A store on a local or mounted file system. Whatever it reports as done has been synced.
+//! A store on a local or mounted file system. Every write is synced before it is reported as done.
+//! A file is published by a rename that fails if the target exists.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -12,11 +13,12 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use crate::base::{Error, Result};
-use crate::stores::{Listed, Multipart, Published, Store, Upload};
+use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, Upload};
 
-/// A mount may hang like any server.
+/// The time limit of each call, since a network mount may hang like any server.
 const DEADLINE: Duration = Duration::from_secs(120);
 
+/// The files under a folder.
 pub(crate) struct Disk {
     root: PathBuf,
 }
@@ -27,7 +29,9 @@ impl Disk {
     }
 }
 
-async fn call<T: Send + 'static>(
+/// Runs `work` on a blocking thread, with a deadline. Errors that a person has to fix are fatal, and
+/// all others count as an outage.
+async fn run_blocking<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -48,6 +52,7 @@ async fn call<T: Send + 'static>(
     })
 }
 
+/// Turns "not found" into `None`.
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -59,10 +64,12 @@ fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Makes the directory entry of `path` durable.
 fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
 }
 
+/// Creates a folder and its missing parents, durably.
 fn make_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
@@ -75,10 +82,17 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// Says whether the target's name was free.
+/// Creates a file with this content, and syncs the content.
+fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+/// Renames a file durably, unless the target exists. Returns whether the file was renamed.
 fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
     let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // Some network file systems lack the flag, but a link is never made over a file either.
+        // Some network file systems lack the flag, but a hard link never replaces a file either.
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
             fs::hard_link(from, to).and_then(|()| if_found(fs::remove_file(from)).map(drop))
         }
@@ -88,7 +102,7 @@ fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
         result => result.map(|()| true)?,
     };
-    // Also after a loss, since the winner may have died before its own sync.
+    // Syncs even if the name was taken: the process that took it may have died before its own sync.
     sync_parent(to)?;
     Ok(was_free)
 }
@@ -96,17 +110,19 @@ fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
 #[async_trait]
 impl Store for Disk {
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
-        call(self.root.join(path), |path| {
+        run_blocking(self.root.join(path), |path| {
             let content = if_found(fs::read(path))?;
-            // Nothing may be built on an entry that a power cut could still take back.
-            content.as_ref().map(|_| sync_parent(path)).transpose()?;
+            // The caller must not act on a file that a power failure could still remove.
+            if content.is_some() {
+                sync_parent(path)?;
+            }
             Ok(content.map(Bytes::from))
         })
         .await
     }
 
     async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
-        call(self.root.join(path), move |path| {
+        run_blocking(self.root.join(path), move |path| {
             let Some(mut file) = if_found(File::open(path))? else { return Ok(None) };
             let mut part = Vec::new();
             file.seek(SeekFrom::Start(start))?;
@@ -116,27 +132,30 @@ impl Store for Disk {
     }
 
     async fn size(&self, path: &str) -> Result<Option<u64>> {
-        call(self.root.join(path), |path| if_found(fs::metadata(path).map(|file| file.len()))).await
+        run_blocking(self.root.join(path), |path| {
+            if_found(fs::metadata(path).map(|file| file.len()))
+        })
+        .await
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        call(self.root.join(folder), |folder| {
+        run_blocking(self.root.join(folder), |folder| {
             let entries = if_found(fs::read_dir(folder))?.into_iter().flatten();
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
         })
         .await
     }
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Listed>> {
-        call(self.root.join(folder), |folder| {
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
+        run_blocking(self.root.join(folder), |folder| {
             let mut found = Vec::new();
             for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
                 let entry = entry?;
                 let name = entry.file_name().to_string_lossy().into_owned();
-                let about = if_found(fs::metadata(entry.path()))?;
-                found.extend(about.map(|about| Listed {
+                let metadata = if_found(fs::metadata(entry.path()))?;
+                found.extend(metadata.map(|metadata| FolderEntry {
                     name,
-                    size: (!about.is_dir()).then_some(about.len()),
+                    size: (!metadata.is_dir()).then_some(metadata.len()),
                     modified_ms: 0,
                 }));
             }
@@ -146,15 +165,14 @@ impl Store for Disk {
     }
 
     async fn create(&self, path: &str, content: Bytes) -> Result<bool> {
-        let draft = self.root.join(crate::stores::draft_of(path));
-        call(self.root.join(path), move |path| {
+        let temporary = self.root.join(crate::stores::temporary_name(path));
+        run_blocking(self.root.join(path), move |path| {
             make_folder(parent(path))?;
-            let created = File::create_new(&draft)
-                .and_then(|mut file| file.write_all(&content).and_then(|()| file.sync_all()))
-                .and_then(|()| rename_if_free(&draft, path));
+            let written = write_synced(&temporary, &content);
+            let created = written.and_then(|()| rename_if_free(&temporary, path));
             if !matches!(created, Ok(true)) {
-                // Trimming clears it away if this fails.
-                drop(fs::remove_file(&draft));
+                // If this fails, trimming the ledger deletes the temporary file later.
+                drop(fs::remove_file(&temporary));
             }
             created
         })
@@ -164,25 +182,26 @@ impl Store for Disk {
     async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
         let path = self.root.join(path);
         let create = |path: &Path| make_folder(parent(path)).and_then(|()| File::create_new(path));
-        Ok(Box::new(DiskUpload { file: Arc::new(call(path.clone(), create).await?), path }))
+        let file = run_blocking(path.clone(), create).await?;
+        Ok(Box::new(DiskUpload { file: Arc::new(file), path }))
     }
 
-    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<Published> {
+    async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<PublishOutcome> {
         let from = self.root.join(from);
-        call(self.root.join(to), move |to| {
+        run_blocking(self.root.join(to), move |to| {
             make_folder(parent(to))?;
             Ok(match if_found(rename_if_free(&from, to))? {
-                Some(true) => Published::Done,
-                Some(false) => Published::TargetExists,
+                Some(true) => PublishOutcome::Done,
+                Some(false) => PublishOutcome::TargetExists,
                 None if from.try_exists()? => return Err(io::Error::other("its folder vanished")),
-                None => Published::SourceMissing,
+                None => PublishOutcome::SourceMissing,
             })
         })
         .await
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
-        call(self.root.join(path), |path| {
+        run_blocking(self.root.join(path), |path| {
             if_found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
         })
         .await
@@ -190,6 +209,7 @@ impl Store for Disk {
     }
 }
 
+/// A staged file on disk that is being written.
 struct DiskUpload {
     path: PathBuf,
     file: Arc<File>,
@@ -199,13 +219,15 @@ struct DiskUpload {
 impl Upload for DiskUpload {
     async fn write(&mut self, chunk: Bytes) -> Result<()> {
         let file = self.file.clone();
-        call(self.path.clone(), move |_| (&*file).write_all(&chunk)).await
+        run_blocking(self.path.clone(), move |_| (&*file).write_all(&chunk)).await
     }
 
     async fn finish(&mut self) -> Result<Option<Multipart>> {
         let file = self.file.clone();
-        call(self.path.clone(), move |path| file.sync_all().and_then(|()| sync_parent(path)))
-            .await?;
+        run_blocking(self.path.clone(), move |path| {
+            file.sync_all().and_then(|()| sync_parent(path))
+        })
+        .await?;
         Ok(None)
     }
 }

@@ -1,4 +1,5 @@
-//! From a URL to a store.
+//! Parses the URL of a store, and opens the store. Settings and commands normalize their URLs here,
+//! so that equal places have equal URLs. A new kind of store is added to [`Location`] and [`open`].
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use crate::base::{Error, Result, needs_feature};
 use crate::config::{Section, units};
 use crate::stores::{OpenStore, Store, StoreAccess};
 
+/// A parsed URL. Each `root` is empty, or has a slash before each name, as in `/data/raw`.
 pub(crate) enum Location {
     Disk(PathBuf),
     Hdfs { authority: String, root: String },
@@ -20,6 +22,7 @@ pub(crate) enum Location {
 }
 
 impl Location {
+    /// The error says how to fix the URL.
     pub fn parse(url: &str) -> Result<Self, String> {
         let fix = "write a URL such as \"hdfs://localhost:8020/data\", \"s3://bucket/data\" or \"file:///var/data\"";
         let decode = |path| percent_decode_str(path).decode_utf8().map_err(|_| fix.to_owned());
@@ -46,13 +49,13 @@ impl Location {
                 }
                 let authority = units::address(authority)
                     .map_err(|_| "name the NameNode with its port, or a nameservice")?;
-                let root = root_of(&decode(path)?, |c| c == ':');
+                let root = normalize_root(&decode(path)?, |c| c == ':');
                 Ok(Self::Hdfs {
                     authority,
                     root: root.ok_or("an HDFS path cannot hold `:`, `.` or `..`")?,
                 })
             }
-            // The second is Hadoop's name for the same.
+            // `s3a` is Hadoop's scheme for S3.
             "s3" | "s3a" => {
                 needs_feature("s3", cfg!(feature = "s3"))?;
                 let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -65,7 +68,7 @@ impl Location {
                             .to_owned(),
                     );
                 }
-                let root = root_of(&decode(path)?, |c| c.is_ascii_control());
+                let root = normalize_root(&decode(path)?, |c| c.is_ascii_control());
                 let root = root.ok_or("an S3 path cannot hold a control character, `.` or `..`")?;
                 Ok(Self::S3 { bucket: bucket.to_owned(), root })
             }
@@ -73,7 +76,7 @@ impl Location {
         }
     }
 
-    /// One spelling for each place, which [`parse`](Self::parse) reads back.
+    /// Returns the canonical URL of the place, which [`parse`](Self::parse) reads back.
     pub fn url(&self) -> String {
         let url = match self {
             Self::Disk(path) => {
@@ -84,37 +87,38 @@ impl Location {
         }
         .replace('%', "%25")
         .replace('?', "%3F");
-        // Reading trims white space.
+        // `parse` trims white space, so white space at the end has to be escaped.
         let (kept, end) = url.split_at(url.trim_end().len());
         format!("{kept}{}", utf8_percent_encode(end, NON_ALPHANUMERIC))
     }
 }
 
-/// Empty, or with a slash before each name.
-fn root_of(path: &str, is_forbidden: fn(char) -> bool) -> Option<String> {
-    let is_sound = |name: &str| !matches!(name, "." | "..") && !name.contains(is_forbidden);
+/// Returns `path` with exactly one slash before each name, or `None` if a name is `.` or `..` or has a
+/// forbidden character.
+fn normalize_root(path: &str, is_forbidden: fn(char) -> bool) -> Option<String> {
+    let is_valid = |name: &str| !matches!(name, "." | "..") && !name.contains(is_forbidden);
     let names = path.split('/').filter(|name| !name.is_empty());
-    names.map(|name| is_sound(name).then(|| format!("/{name}"))).collect()
+    names.map(|name| is_valid(name).then(|| format!("/{name}"))).collect()
 }
 
-/// A setting that is a URL, in its one spelling. A relative path is from the settings file.
+/// Reads a setting that is a URL, and returns its canonical form. A relative path is resolved against
+/// the settings file.
 pub(crate) fn read_url(settings: &Section, key: &str) -> Result<Option<String>> {
-    let location = settings.parse(key, Location::parse)?;
-    location
-        .map(|location| match location {
-            Location::Disk(path) => disk_url(settings, key, &path.to_string_lossy()),
-            remote => Ok(remote.url()),
-        })
-        .transpose()
+    match settings.parse(key, Location::parse)? {
+        Some(Location::Disk(path)) => disk_url(settings, key, &path.to_string_lossy()).map(Some),
+        Some(remote) => Ok(Some(remote.url())),
+        None => Ok(None),
+    }
 }
 
+/// Returns the absolute `file://` URL of `path`, which is the value of the setting `key`.
 pub(crate) fn disk_url(settings: &Section, key: &str, path: &str) -> Result<String> {
     let path = std::path::absolute(settings.resolve(path))
         .map_err(|error| settings.error(key, format!("has no absolute form: {error}")))?;
     Ok(Location::Disk(path).url())
 }
 
-/// A URL from the command line, in its one spelling.
+/// Returns the canonical form of a URL from the command line.
 pub(crate) fn parse_url(url: &str) -> Result<String, String> {
     Ok(match Location::parse(url)? {
         Location::Disk(path) => {
@@ -124,7 +128,25 @@ pub(crate) fn parse_url(url: &str) -> Result<String, String> {
     })
 }
 
-/// It waits for no server.
+/// Checks a file sink's settings against the limits of the store at `url`. Returns the most bytes
+/// that the path of a folder may have there.
+#[cfg_attr(not(feature = "s3"), allow(unused_variables, reason = "only S3 has such limits"))]
+pub(crate) fn check_sink_limits(
+    settings: &Section,
+    url: &str,
+    access: &StoreAccess,
+    roll_size: u64,
+) -> Result<usize> {
+    match Location::parse(url) {
+        #[cfg(feature = "s3")]
+        Ok(Location::S3 { root, .. }) => {
+            super::s3::check_sink_limits(settings, &root, access, roll_size)
+        }
+        _ => Ok(usize::MAX),
+    }
+}
+
+/// Returns the store at `url`, without waiting for its server.
 pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
     match Location::parse(url).map_err(Error::fatal)? {
         Location::Disk(root) => Ok(Arc::new(Disk::new(root))),
@@ -133,9 +155,7 @@ pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
             Ok(Arc::new(super::hdfs::Hdfs::new(&authority, root, access)))
         }
         #[cfg(feature = "s3")]
-        Location::S3 { bucket, root } => {
-            Ok(Arc::new(super::s3::S3::new(bucket, root, &access.properties)?))
-        }
+        Location::S3 { bucket, root } => super::s3::open(bucket, root, &access),
         #[allow(unreachable_patterns, reason = "parsing refuses what is not built")]
         _ => Err(Error::fatal("this program cannot reach it")),
     }
@@ -150,7 +170,7 @@ pub(crate) fn opener<'a>(
     for (url, given) in configured {
         let access = known.entry(url.to_owned()).or_default();
         access.properties.extend(given.properties.clone());
-        access.login = given.login.clone().or(access.login.take());
+        access.kerberos = given.kerberos.clone().or(access.kerberos.take());
     }
     let opened: Mutex<BTreeMap<String, Arc<dyn Store>>> = Mutex::default();
     Arc::new(move |url| {
@@ -158,18 +178,23 @@ pub(crate) fn opener<'a>(
         if let Some(store) = opened.get(url) {
             return Ok(store.clone());
         }
-        let store = open(url, access_to(url, &known).cloned().unwrap_or_default())?;
+        let store = open(url, nearest_access(url, &known).cloned().unwrap_or_default())?;
         opened.insert(url.to_owned(), store.clone());
         Ok(store)
     })
 }
 
-/// That of the sink with the nearest URL on the same server. Any bucket counts as the same S3, so
-/// that a replay into another does not go to another endpoint.
-fn access_to<'a>(url: &str, known: &'a BTreeMap<String, StoreAccess>) -> Option<&'a StoreAccess> {
-    // In `hdfs://host`, the host is the third name.
-    let least = if url.starts_with("s3:") { 2 } else { 3 };
-    let shared = |own: &str| own.split('/').zip(url.split('/')).take_while(|(a, b)| a == b).count();
-    let near = known.iter().filter(|(own, _)| shared(own) >= least);
-    near.max_by_key(|(own, _)| (shared(own), Reverse(own.len()))).map(|(_, access)| access)
+/// Returns the access settings of the known URL on the same server that shares the longest prefix with
+/// `url`. All S3 buckets count as one server, so a replay into another bucket keeps the sink's endpoint.
+fn nearest_access<'a>(
+    url: &str,
+    known: &'a BTreeMap<String, StoreAccess>,
+) -> Option<&'a StoreAccess> {
+    // Split at slashes, `hdfs://host` is `hdfs:`, an empty part and the host.
+    let server_parts = if url.starts_with("s3:") { 2 } else { 3 };
+    let shared_parts =
+        |own: &str| own.split('/').zip(url.split('/')).take_while(|(a, b)| a == b).count();
+    let on_same_server = known.iter().filter(|(own, _)| shared_parts(own) >= server_parts);
+    let nearest = on_same_server.max_by_key(|(own, _)| (shared_parts(own), Reverse(own.len())));
+    nearest.map(|(_, access)| access)
 }

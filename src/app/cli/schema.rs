@@ -13,8 +13,8 @@ use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Worker, WorkerProgress};
 use crate::lake::node::FileSinkNode;
-use crate::lake::table::Table;
-use crate::lake::table::ddl::Dialect;
+use crate::lake::table::SinkTable;
+use crate::lake::table::ddl::DdlDialect;
 use crate::local::Spool;
 use crate::ops::sample;
 use crate::setup::Setup;
@@ -32,7 +32,7 @@ pub(super) struct Request {
     sink: Option<String>,
     /// Print CREATE TABLE instead of an Avro schema
     #[arg(long, value_name = "DIALECT")]
-    ddl: Option<Dialect>,
+    ddl: Option<DdlDialect>,
     /// The name of the table, such as lake.clicks [default: the topology's]
     #[arg(long, value_name = "NAME", requires = "ddl")]
     table: Option<String>,
@@ -96,7 +96,7 @@ pub(super) async fn describe(
 }
 
 /// Leaves a sampler in the place of the sink, and nothing that writes in that of the others.
-fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<Table>> {
+fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<SinkTable>> {
     let names =
         Vec::from_iter(topology.file_sinks().map(|(id, _)| topology.nodes[id].name.clone()));
     let name = match (wanted, &names[..]) {

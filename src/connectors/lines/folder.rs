@@ -9,11 +9,11 @@ use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
 use crate::base::{Error, Result};
-use crate::stores::{Listed, Store};
+use crate::stores::{FolderEntry, Store};
 
 /// Paths are relative to it.
 pub(super) trait Folder: Send {
-    fn list(&mut self, folder: &str) -> Result<Vec<Listed>>;
+    fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>>;
     /// A file's size and time of change, as `list` gives them.
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>>;
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>>;
@@ -26,7 +26,7 @@ pub(super) fn modified_ms(about: &std::fs::Metadata) -> i64 {
 pub(super) struct OnDisk(pub PathBuf);
 
 impl Folder for OnDisk {
-    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+    fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         let path = self.0.join(folder);
         let entries =
             match std::fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
@@ -48,7 +48,7 @@ impl Folder for OnDisk {
                     tracing::debug!("{name:?} is not read, since its name is not UTF-8")
                 })
                 .ok()?;
-            Some(Listed {
+            Some(FolderEntry {
                 name,
                 size: about.is_file().then_some(about.len()),
                 modified_ms: modified_ms(&about),
@@ -79,12 +79,12 @@ impl Folder for OnDisk {
 pub(super) struct InStore(pub Arc<dyn Store>);
 
 impl Folder for InStore {
-    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+    fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         Handle::try_current()?.block_on(self.0.entries(folder))
     }
 
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
-        Handle::try_current()?.block_on(self.0.stamp(path))
+        Handle::try_current()?.block_on(self.0.size_and_modified(path))
     }
 
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {

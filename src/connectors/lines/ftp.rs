@@ -7,7 +7,7 @@ use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
 
 use super::folder::Folder;
 use crate::base::{Error, Result};
-use crate::stores::Listed;
+use crate::stores::FolderEntry;
 
 pub(super) struct Ftp {
     remote: Remote,
@@ -90,7 +90,7 @@ fn parse_line(line: &str) -> Option<File> {
 
 impl Folder for Ftp {
     /// The times in a listing lose their minutes after half a year, so each is asked for.
-    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+    fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         self.call(folder, |ftp, path| {
             ftp.cwd(path)?;
             let mut listed = Vec::new();
@@ -108,9 +108,9 @@ impl Folder for Ftp {
                     _ if name.contains(char::is_control)
                         || name.contains('/')
                         || file.is_symlink() => {}
-                    None => listed.push(Listed { name, size: None, modified_ms: 0 }),
+                    None => listed.push(FolderEntry { name, size: None, modified_ms: 0 }),
                     Some(Err(error)) if is_missing(&error) => {}
-                    Some(time) => listed.push(Listed {
+                    Some(time) => listed.push(FolderEntry {
                         name,
                         size: Some(file.size() as u64),
                         modified_ms: time?,

@@ -8,7 +8,7 @@ use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
 use super::folder::Folder;
 use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::stores::Listed;
+use crate::stores::FolderEntry;
 
 const NO_SUCH_FILE: ErrorCode = ErrorCode::SFTP(2);
 /// libssh2's codes for a key file that cannot be used, and for a login that is refused.
@@ -104,11 +104,11 @@ fn stamp(about: &FileStat) -> (u64, i64) {
 }
 
 impl Folder for Sftp {
-    fn list(&mut self, folder: &str) -> Result<Vec<Listed>> {
+    fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         let listed = |(path, about): (PathBuf, FileStat)| {
             let name = path.file_name()?.to_str()?.to_owned();
             let (size, modified_ms) = stamp(&about);
-            (about.is_dir() || about.is_file()).then(|| Listed {
+            (about.is_dir() || about.is_file()).then(|| FolderEntry {
                 name,
                 size: about.is_file().then_some(size),
                 modified_ms,

@@ -8,7 +8,7 @@ use super::row::{Cell, Column, Kind, Mapping, Row};
 use super::settings::Settings;
 use super::{Database, explain_state, is_refusal, listed};
 use crate::base::{Error, Result};
-use crate::net::tls::{Identity, Tls};
+use crate::net::tls::{ClientCertificate, Tls};
 use crate::net::tls_failure;
 
 /// Unless it is strict, the server cuts a value down to what fits.
@@ -48,7 +48,7 @@ fn tls_options(tls: &Tls) -> Result<SslOpts> {
             .with_root_certs(pems.collect::<Result<_, _>>()?)
             .with_disable_built_in_roots(true);
     }
-    if let Some(Identity { mut chain, key }) = tls.identity()? {
+    if let Some(ClientCertificate { mut chain, key }) = tls.identity()? {
         let own = chain.remove(0);
         let mut vouchers = Stack::new()?;
         chain.into_iter().try_for_each(|voucher| vouchers.push(voucher))?;

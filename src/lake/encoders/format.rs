@@ -1,72 +1,91 @@
-//! How the engine sees the format of files.
+//! The interface between the file sink and its output formats.
+//!
+//! An [`OutputFormat`] reads a sink's settings into a [`FileFormat`]. From that, the writer gets a
+//! [`FileEncoder`] for each file. The writer treats every record as an opaque "line" of bytes: a
+//! line of JSON, or a framed Avro row (see `rows::framing`).
 
 use std::any::Any;
+use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::jsonl::{Compression, JsonLinesFile};
+use super::rows::RowFiles;
 use crate::base::Result;
-use crate::stores::OpenStore;
+use crate::config::Section;
+use crate::stores::Store;
 
+/// A kind of file that the sink can write, such as Parquet.
+#[async_trait]
+pub(crate) trait OutputFormat: Sync {
+    /// The extension of the format's files, without the dot and without a suffix for compression.
+    fn extension(&self) -> &'static str;
+
+    /// Reads the format's settings from a file sink's section. `url` and `path` are the sink's.
+    fn configure(&self, settings: &Section, url: &str, path: &str) -> Result<FileFormat>;
+
+    /// Reads a published file of `size` bytes to its end. The outer error is a failure of the store,
+    /// and the inner error means that the file is missing or damaged.
+    async fn summarize(
+        &self,
+        store: &dyn Store,
+        path: &str,
+        size: u64,
+    ) -> Result<io::Result<FileSummary>>;
+}
+
+/// What an audit compares with the ledger's record of a file.
+pub(crate) struct FileSummary {
+    /// The checksum of the bytes as they are stored.
+    pub crc32: u32,
+    pub records: u64,
+}
+
+/// An output format together with one sink's settings for it.
 #[derive(Clone)]
 pub(crate) enum FileFormat {
+    /// Lines of JSON, which need no schema.
     Lines(Compression),
-    Rows(Arc<dyn RowFormat>),
+    /// Files that each have one schema, such as Parquet and Avro.
+    Rows(Arc<RowFiles>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compression {
-    None,
-    Gzip,
-    Zstd,
-}
-
-impl Compression {
-    pub fn extension(self) -> &'static str {
+impl FileFormat {
+    /// The whole extension of the sink's files, such as `jsonl.gz`.
+    pub fn extension(&self) -> &'static str {
         match self {
-            Self::None => "jsonl",
-            Self::Gzip => "jsonl.gz",
-            Self::Zstd => "jsonl.zst",
+            Self::Lines(compression) => compression.extension(),
+            Self::Rows(files) => files.format.extension(),
         }
     }
 
-    pub fn of_file(name: &str) -> Self {
-        let fits = |kind: &Self| name.ends_with(kind.extension());
-        [Self::Gzip, Self::Zstd].into_iter().find(fits).unwrap_or(Self::None)
+    /// How a file of lines is compressed as a whole. Returns `None` for files of rows.
+    pub fn line_compression(&self) -> Option<Compression> {
+        match self {
+            Self::Lines(compression) => Some(*compression),
+            Self::Rows(_) => None,
+        }
+    }
+
+    /// Returns the encoder for a new file with records of `topic`.
+    pub fn new_encoder(&self, topic: &str) -> Box<dyn FileEncoder> {
+        match self {
+            Self::Lines(compression) => Box::new(JsonLinesFile::new(*compression)),
+            Self::Rows(files) => files.clone().new_encoder(topic),
+        }
     }
 }
 
-/// What a row means. Only its sink looks into it.
+/// The schema of a row. The writer only passes it on, from the sink's record encoder to
+/// [`FileEncoder::admit`], which downcasts it to an Avro schema.
 pub(crate) type RowSchema = Arc<dyn Any + Send + Sync>;
-
-/// A format whose files each have one schema. To the engine, its rows are lines like any other.
-#[async_trait]
-pub(crate) trait RowFormat: Send + Sync {
-    fn extension(&self) -> &'static str;
-
-    fn begin(self: Arc<Self>, topic: &str) -> Box<dyn FileEncoder>;
-
-    /// One that writes the same rows as lines of JSON, for tests to read.
-    fn as_json(&self) -> Arc<dyn RowFormat>;
-
-    /// Reads which columns the topic's files have so far, before any of its records is encoded.
-    async fn load_columns(
-        &self,
-        topic: &str,
-        open: &OpenStore,
-        ledger: &dyn PastFiles,
-    ) -> Result<()>;
-
-    /// Records the columns of the topic's new files, before those are committed. It fails as `unavailable`
-    /// if another worker has given one of them another type, and the files must then be written again.
-    async fn save_columns(&self, topic: &str, open: &OpenStore) -> Result<()>;
-}
 
 /// The files that a topic's ledger has published, which may since have been moved away.
 #[async_trait]
 pub(crate) trait PastFiles: Sync {
-    /// Whether the name of one under `url` is wanted.
+    /// Returns whether `is_wanted` accepts the name of any file that was published under `url`.
     async fn has(
         &self,
         url: &str,
@@ -74,31 +93,38 @@ pub(crate) trait PastFiles: Sync {
     ) -> Result<bool>;
 }
 
-/// Turns the lines of one file into its bytes. It fails on no line that the sink has encoded.
+/// Turns the lines of one file into the file's bytes.
+///
+/// An encoder must accept every line that the sink has encoded: by now the record's tuple tree is
+/// sealed, so the record cannot be rejected any more.
 pub(crate) trait FileEncoder: Send {
-    /// Says whether rows of this schema may come from now on. A new file admits any.
+    /// Returns whether this file can take rows of `schema` from now on. A new file takes any schema.
     fn admit(&mut self, _schema: &RowSchema) -> bool {
         true
     }
 
-    fn pack(&mut self, lines: Vec<u8>) -> Result<Bytes>;
+    /// Takes whole lines, and returns the next bytes of the file. The encoder may buffer the lines
+    /// and return nothing yet.
+    fn encode(&mut self, lines: Vec<u8>) -> Result<Bytes>;
 
-    /// Gives what it has held back.
+    /// Encodes whatever is buffered, to free its memory, and returns those bytes of the file.
     fn spill(&mut self) -> Result<Bytes> {
         Ok(Bytes::new())
     }
 
+    /// Takes the last lines, and returns the rest of the file.
     fn finish(&mut self, lines: Vec<u8>) -> Result<Bytes>;
 
-    fn held(&self) -> BufferedSize {
+    fn buffered(&self) -> BufferedSize {
         BufferedSize::default()
     }
 }
 
-/// What a packer has taken and not given back.
+/// The size of what a [`FileEncoder`] has taken and not yet returned.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BufferedSize {
-    /// About what it will add to the file.
+    /// An estimate of the bytes that the buffered lines will add to the file.
     pub size: u64,
+    /// The bytes of memory that the encoder uses for them.
     pub memory: usize,
 }

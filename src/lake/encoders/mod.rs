@@ -1,5 +1,55 @@
-//! The file formats.
+//! The output formats of the file sink. [`FORMATS`] lists them, and no other code knows a format by
+//! its name or its extension.
+//!
+//! - `format`: the [`OutputFormat`] trait, and the [`FileEncoder`](format::FileEncoder) that the writer gets for each file.
+//! - `jsonl`, `parquet`, `avro`: one format each.
+//! - `rows`: what the formats with a schema (Parquet and Avro) share.
+//! - `contents`: reads a published file back, for audits and repairs.
+//!
+//! To add a format, implement [`OutputFormat`] in a new module and add it to [`FORMATS`]. A format
+//! with a schema also implements [`RowFormat`](rows::RowFormat).
 
+mod avro;
+pub(crate) mod contents;
 pub(crate) mod format;
 pub(crate) mod jsonl;
+mod parquet;
 pub(crate) mod rows;
+
+use self::avro::AvroFormat;
+use self::format::{FileFormat, OutputFormat};
+use self::jsonl::JsonLinesFormat;
+use self::parquet::ParquetFormat;
+use crate::base::Result;
+use crate::config::Section;
+
+/// Each value of a file sink's `format` setting, with its format.
+const FORMATS: [(&str, &dyn OutputFormat); 3] =
+    [("jsonl", &JsonLinesFormat), ("parquet", &ParquetFormat), ("avro", &AvroFormat)];
+
+/// The names in [`FORMATS`], for the declaration of the `format` key.
+pub(crate) const FORMAT_NAMES: [&str; FORMATS.len()] = {
+    let mut names = [""; FORMATS.len()];
+    let mut index = 0;
+    while index < FORMATS.len() {
+        names[index] = FORMATS[index].0;
+        index += 1;
+    }
+    names
+};
+
+const DEFAULT_FORMAT: &dyn OutputFormat = &JsonLinesFormat;
+
+/// Reads a file sink's `format` and that format's settings. `url` and `path` are the sink's.
+pub(crate) fn configure(settings: &Section, url: &str, path: &str) -> Result<FileFormat> {
+    let format = settings.choice("format", &FORMATS)?.unwrap_or(DEFAULT_FORMAT);
+    format.configure(settings, url, path)
+}
+
+/// Returns the format of a published file, judging by its name. A name with no format's extension,
+/// such as `part-1.jsonl.gz`, has the default format.
+pub(crate) fn format_of_file(path: &str) -> &'static dyn OutputFormat {
+    let extension = path.rsplit_once('.').map(|(_, extension)| extension);
+    let found = FORMATS.into_iter().find(|(_, format)| Some(format.extension()) == extension);
+    found.map_or(DEFAULT_FORMAT, |(_, format)| format)
+}

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{FileRecord, Ledger};
 use crate::base::{Error, Result};
-use crate::stores::{Published, Store};
+use crate::stores::{PublishOutcome, Store};
 
 const RENAMES_AT_ONCE: usize = 16;
 
@@ -76,11 +76,11 @@ impl Ledger {
 /// Anyone may do this, any number of times.
 async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
     let published = store.publish(&file.staged, &file.name, file.upload.as_ref()).await?;
-    if published == Published::Done {
+    if published == PublishOutcome::Done {
         return Ok(());
     }
     match (published, store.size(&file.name).await?) {
-        (Published::TargetExists, Some(size)) if size != file.size => {
+        (PublishOutcome::TargetExists, Some(size)) if size != file.size => {
             return Err(Error::fatal(format!(
                 "{} cannot be published, because another file has the name {}. Move that file \
                  away, then start the worker again",
@@ -88,10 +88,10 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
             )));
         }
         // The answer to its completion was lost. With its marker, the file would pass as staged.
-        (Published::TargetExists, Some(_)) if file.upload.is_some() => {
+        (PublishOutcome::TargetExists, Some(_)) if file.upload.is_some() => {
             store.delete(&file.staged).await?
         }
-        (Published::TargetExists, None) => {
+        (PublishOutcome::TargetExists, None) => {
             return Err(Error::unavailable(format!("{} is being moved", file.name)));
         }
         // Users move and delete finished files, so this is no reason to stop.

@@ -1,3 +1,6 @@
+//! [`FileBolt`], the public face of the file sink. It reads a `[files]` section into a [`FileSpec`] for
+//! the writer and a [`RecordEncoder`] for the records, and adds both to the topology.
+
 use std::any::TypeId;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,32 +9,30 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::encoder::{Encoder, Rows};
-use super::folders::{Folders, Piece};
-use super::keys;
-use super::periods;
+use super::encoder::{RecordEncoder, RowEncoder};
+use super::folders::{FolderTemplate, TemplatePart};
+use super::{keys, periods};
 use crate::base::{Error, Result};
 use crate::config::{Section, text, time_zone, units};
-use crate::lake::encoders::format::{Compression, FileFormat};
-use crate::lake::encoders::rows::{Codec, Container, RowFiles, Tables, Types};
+use crate::lake::encoders;
+use crate::lake::encoders::format::FileFormat;
+use crate::lake::encoders::rows::RowFiles;
 use crate::lake::node::FileSinkNode;
 use crate::lake::spec::FileSpec;
-use crate::lake::table::Table;
+use crate::lake::table::SinkTable;
 use crate::lake::writer::encode_operator::encode_operator;
 use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_likely_typo, nearest};
 use crate::stores::StoreAccess;
-use crate::stores::location::{Location, read_url};
-#[cfg(feature = "s3")]
-use crate::stores::s3;
+use crate::stores::location::{check_sink_limits, read_url};
 use crate::topology::{IntoSink, NodeKind, Seal, Stream, TwoPhaseNode};
 use crate::tuple::Record;
 
 /// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
 /// partitions. It takes any record that is `Serialize`. For Parquet and Avro, any but an [`Avro`]
 /// needs the setting `schema`.
-pub struct FileBolt(Result<(FileSpec, Encoder)>, Section);
+pub struct FileBolt(Result<(FileSpec, RecordEncoder)>, Section);
 
 impl FileBolt {
     /// From a `[files]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
@@ -45,18 +46,25 @@ impl FileBolt {
     }
 }
 
-fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
+/// Reads and checks a `[files]` section.
+fn read(settings: &Section) -> Result<(FileSpec, RecordEncoder)> {
     settings.allow_declared(keys::SECTION.tables)?;
     let example = "\"hdfs://localhost:8020/data\"";
     let url = read_url(settings, "url")?.ok_or_else(|| settings.missing("url", example))?;
     let path = settings.text("path")?.unwrap_or("{topic}/dt={time:%Y-%m-%d}").trim_matches('/');
     let mut folders = read_folders(settings, path)?;
     let provenance = settings.flag("provenance")?.unwrap_or(false);
-    let (format, rows) = read_format(settings, &url, path, provenance)?;
-    if let Some(given) = rows.as_ref().and_then(|rows| rows.given.as_ref()) {
-        check_paths(settings, &folders, given)?;
+
+    let format = encoders::configure(settings, &url, path)?;
+    let rows = match &format {
+        FileFormat::Rows(files) => Some(read_row_encoder(settings, files, provenance)?),
+        FileFormat::Lines(_) => None,
+    };
+    if let Some(given) = rows.as_ref().and_then(|rows| rows.from_json.as_ref()) {
+        check_folder_fields(settings, &folders, given)?;
         settings.rules.times.add_column_units(given.schema.time_units());
     }
+
     let grace = settings.parse("success_after", units::duration_or_zero)?;
     let completeness = grace.map(|grace| periods::completeness(&folders, grace)).transpose();
     let spec = FileSpec {
@@ -74,37 +82,40 @@ fn read(settings: &Section) -> Result<(FileSpec, Encoder)> {
     if spec.roll_size < 1024 {
         return Err(settings.error("roll_size", "is below 1KiB; did you leave out the unit?"));
     }
-    #[cfg(feature = "s3")]
-    if let Ok(Location::S3 { root, .. }) = Location::parse(&spec.url) {
-        folders.longest = fit_s3(settings, &spec, &root)?;
-    }
-    let encoder = Encoder::new(folders, provenance, spec.completeness.is_some(), rows);
+    folders.max_path_length = check_sink_limits(settings, &spec.url, &spec.access, spec.roll_size)?;
+
+    let encoder = RecordEncoder::new(folders, provenance, spec.completeness.is_some(), rows);
     Ok((spec, encoder))
 }
 
-fn read_folders(settings: &Section, path: &str) -> Result<Folders> {
-    let mut folders = match settings.parse("path", Folders::parse)? {
+/// Reads the settings that choose folders. `path` is the template, or its default.
+fn read_folders(settings: &Section, path: &str) -> Result<FolderTemplate> {
+    let mut folders = match settings.parse("path", FolderTemplate::parse)? {
         Some(folders) => folders,
-        None => Folders::parse(path).map_err(Error::settings)?,
+        None => FolderTemplate::parse(path).map_err(Error::settings)?,
     };
-    for piece in &mut folders.pieces {
-        if let Piece::Field(path) = piece {
+    for part in &mut folders.parts {
+        if let TemplatePart::Field(path) = part {
             *path = settings.watch("path", path.clone());
         }
     }
     folders.rules = settings.rules.clone();
-    folders.dating.field = settings.field_path("time_field")?;
-    folders.dating.zone = settings
+    folders.time.field = settings.field_path("time_field")?;
+    folders.time.zone = settings
         .parse("timezone", time_zone)?
         .unwrap_or(settings.rules.folder_zone.clone().unwrap_or(TimeZone::UTC));
     Ok(folders)
 }
 
-/// Refuses a field of the folders that the sink's `schema` lacks. Where records may have other fields
-/// too, it must be a slip for one of the schema's.
-fn check_paths(settings: &Section, folders: &Folders, given: &FromJson) -> Result<()> {
+/// Refuses a field in `path` or `time_field` that the sink's `schema` lacks. If records may have fields
+/// outside the schema, the field is refused only if it looks like a typo for one in the schema.
+fn check_folder_fields(
+    settings: &Section,
+    folders: &FolderTemplate,
+    given: &FromJson,
+) -> Result<()> {
     for path in folders.fields().filter(|path| given.schema.find(path.names()).is_none()) {
-        let key = if folders.dating.field.as_ref() == Some(path) { "time_field" } else { "path" };
+        let key = if folders.time.field.as_ref() == Some(path) { "time_field" } else { "path" };
         let near = nearest(&path.to_string(), given.schema.paths());
         if given.rejects_unknown()
             || near.as_ref().is_some_and(|near| is_likely_typo(&path.to_string(), near))
@@ -117,89 +128,47 @@ fn check_paths(settings: &Section, folders: &Folders, given: &FromJson) -> Resul
     Ok(())
 }
 
-fn read_format(
+/// Reads how records become rows: the settings `schema` and `on_unknown_field`.
+fn read_row_encoder(
     settings: &Section,
-    url: &str,
-    path: &str,
+    files: &Arc<RowFiles>,
     provenance: bool,
-) -> Result<(FileFormat, Option<Rows>)> {
-    let formats =
-        [("jsonl", None), ("parquet", Some(Container::Parquet)), ("avro", Some(Container::Avro))];
-    let Some(container) = settings.choice("format", &formats)?.flatten() else {
-        if let Some(key) =
-            ["schema", "on_unknown_field", "types"].into_iter().find(|key| settings.has(key))
-        {
-            return Err(settings
-                .error(key, "is not for JSON lines; set `format` to \"parquet\" or \"avro\""));
-        }
-        let kinds =
-            [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
-        return Ok((
-            FileFormat::Lines(settings.choice("compression", &kinds)?.unwrap_or(Compression::None)),
-            None,
-        ));
-    };
-    crate::base::needs_feature(
-        "parquet",
-        cfg!(feature = "parquet") || container != Container::Parquet,
-    )
-    .map_err(|why| settings.error("format", format!("cannot be parquet; {why}")))?;
-    let codecs = [
-        ("snappy", Codec::Snappy),
-        ("zstd", Codec::Zstd),
-        ("gzip", Codec::Gzip),
-        ("none", Codec::None),
-    ];
-    let codec = settings.choice("compression", &codecs)?.unwrap_or(Codec::Snappy);
+) -> Result<RowEncoder> {
     let choices =
         [("keep", OnUnknown::Keep), ("reject", OnUnknown::Reject), ("drop", OnUnknown::Drop)];
     let on_unknown = settings.choice("on_unknown_field", &choices)?.unwrap_or(OnUnknown::Keep);
-    let types = settings
-        .choice("types", &[("portable", Types::Portable), ("declared", Types::Declared)])?;
-    let format = Arc::new(RowFiles::new(container, codec, Tables::new(url, path, types)));
     let with_schema = |path: PathBuf| {
         let text = text::read(&path).map_err(|error| error.to_string())?;
-        let given = Schema::parse(&text).map(|schema| FromJson::new(schema.into(), on_unknown));
-        let rows = given.and_then(|given| Rows::of_json(format.clone(), provenance, given));
-        rows.map_err(|why| format!("{}: {why}", path.display()))
+        let in_file = |why| format!("{}: {why}", path.display());
+        let schema = Schema::parse(&text).map_err(in_file)?;
+        let from_json = FromJson::new(schema.into(), on_unknown);
+        RowEncoder::for_json(files.clone(), provenance, from_json).map_err(in_file)
     };
-    let mut rows = Rows::of_avro(format.clone(), provenance);
+
+    let mut rows = RowEncoder::for_avro(files.clone(), provenance);
     match settings.path("schema")?.map(with_schema) {
-        Some(Ok(given)) => rows = given,
+        Some(Ok(with_schema)) => rows = with_schema,
         Some(Err(why)) => {
-            rows.flaw = Some(settings.error("schema", format!("cannot be used: {why}")))
+            rows.schema_error = Some(settings.error("schema", format!("cannot be used: {why}")))
         }
         None => {}
     }
-    Ok((FileFormat::Rows(format), Some(rows)))
+    Ok(rows)
 }
 
-/// Checks the limits of S3, and gives the bytes that are left for a folder's path.
-#[cfg(feature = "s3")]
-fn fit_s3(settings: &Section, spec: &FileSpec, root: &str) -> Result<usize> {
-    s3::read_properties(&spec.access.properties)
-        .map_err(|why| settings.error("properties", why))?;
-    if spec.roll_size > s3::LARGEST_ROLL {
-        return Err(settings.error("roll_size", "can be at most 32GiB on S3"));
-    }
-    if root.len() > s3::LONGEST_FOLDER / 2 {
-        return Err(settings.error("url", "leaves too little of an S3 key for folders; shorten it"));
-    }
-    Ok(s3::LONGEST_FOLDER - root.len())
-}
+/// Tells the `IntoSink` implementation of [`FileBolt`] apart from the blanket ones.
+pub enum FileSinkMarker {}
 
-pub enum Files {}
-
-impl<T: Serialize + Record> IntoSink<T, Files> for FileBolt {
+impl<T: Serialize + Record> IntoSink<T, FileSinkMarker> for FileBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
-        let node = |(spec, encoder): (FileSpec, Encoder)| {
-            let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.given.is_none())
+        let node = |(spec, encoder): (FileSpec, RecordEncoder)| {
+            let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.from_json.is_none())
                 && TypeId::of::<T>() != TypeId::of::<Avro>();
             let fix =
                 "is missing; only Avro records bring their own. `topology schema` proposes one";
-            let unusable = encoder.rows.as_ref().and_then(|rows| rows.flaw.clone());
-            let table = Table::new::<T>(&spec, &encoder);
+            let unusable = encoder.rows.as_ref().and_then(|rows| rows.schema_error.clone());
+            let table = SinkTable::new::<T>(&spec, &encoder);
             NodeKind::TwoPhaseSink(Box::new(TwoPhaseNode {
                 flaw: unusable.or(lacks_schema.then(|| self.1.error("schema", fix))),
                 encoder: encode_operator::<T, _>(move || encoder.clone()),

@@ -1,4 +1,6 @@
-//! From a record to its folder, and its line or its row.
+//! Encodes each record for the file sink: chooses its folder, and writes it as a line of JSON or as a
+//! framed Avro row. This runs before the record's tuple tree is sealed, so a bad record can still be
+//! rejected. The writer later passes the lines or rows to a file encoder.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -7,11 +9,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::folders::Folders;
+use super::folders::FolderTemplate;
 use crate::base::{Error, Result};
 use crate::lake::encoders::format::RowSchema;
-use crate::lake::encoders::rows;
-use crate::lake::encoders::rows::{Cells, Container, RowFiles, Types};
+use crate::lake::encoders::rows::columns::{CellCounter, TypeMapping};
+use crate::lake::encoders::rows::{RowFiles, framing};
 use crate::lake::writer::encoded_lines::{Encode, LinePlacement};
 use crate::records::View;
 use crate::records::avro::{
@@ -20,24 +22,33 @@ use crate::records::avro::{
 use crate::records::fields::FieldRules;
 use crate::tuple::{Record, Tuple};
 
+/// The columns that `provenance = true` adds to each record.
 const PROVENANCE: [(&str, Type); 3] =
     [("_topic", Type::String), ("_partition", Type::Int), ("_offset", Type::Long)];
-/// The column for the fields that a given schema lacks.
+/// The column that holds, as JSON, a record's fields that the sink's `schema` lacks.
 const EXTRA: (&str, Type) = ("_extra", Type::String);
 
+/// Encodes the records of one file sink. Each task has its own clone.
 #[derive(Clone)]
-pub(crate) struct Encoder {
-    pub folders: Folders,
+pub(crate) struct RecordEncoder {
+    pub folders: FolderTemplate,
     /// `None` for lines of JSON.
-    pub rows: Option<Rows>,
+    pub rows: Option<RowEncoder>,
     provenance: bool,
+    /// Whether the folders get `_SUCCESS` markers.
     is_marked: bool,
     rules: Arc<FieldRules>,
+    /// The buffer for a record that has to be serialized as JSON.
     scratch: Vec<u8>,
 }
 
-impl Encoder {
-    pub fn new(folders: Folders, provenance: bool, is_marked: bool, rows: Option<Rows>) -> Self {
+impl RecordEncoder {
+    pub fn new(
+        folders: FolderTemplate,
+        provenance: bool,
+        is_marked: bool,
+        rows: Option<RowEncoder>,
+    ) -> Self {
         Self {
             rules: folders.rules.clone(),
             folders,
@@ -49,10 +60,11 @@ impl Encoder {
     }
 }
 
-impl<T: Serialize + Record> Encode<T> for Encoder {
+impl<T: Serialize + Record> Encode<T> for RecordEncoder {
     fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<LinePlacement<'_>> {
-        let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.given.is_none());
+        let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.from_json.is_none());
 
+        // A record that stays Avro is converted to JSON only as far as its folder needs.
         let record = match stays_avro {
             false => View::of(tuple.record(), &mut self.scratch)?,
             true if self.folders.fields().all(|path| path.member().is_none()) => View::NOTHING,
@@ -62,9 +74,11 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
                 View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut self.scratch)?
             }
         };
+
         let is_dated = self.folders.is_dated;
-        let (folder, time) = self.folders.of(tuple, record)?;
+        let (folder, time) = self.folders.folder_of(tuple, record)?;
         let time_ms = if is_dated { time.as_millisecond() } else { tuple.message().record_time() };
+
         let schema = match &mut self.rows {
             Some(rows) => {
                 Some(rows.write(tuple, record, &self.rules, line).map_err(SchemaMismatch::reject)?)
@@ -83,29 +97,31 @@ impl<T: Serialize + Record> Encode<T> for Encoder {
     }
 }
 
+/// Appends a line with the JSON object `record`, to which the provenance fields are added.
 fn write_with_provenance<T>(
     tuple: Tuple<'_, T>,
     record: View<'_>,
     line: &mut Vec<u8>,
 ) -> Result<()> {
-    let open = record.text.as_bytes().strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
-    let open = open.ok_or_else(|| Error::reject("provenance needs a record with fields"))?;
-    // A name that stands twice is read differently by different readers.
+    let unclosed = record.text.as_bytes().strip_suffix(b"}").map(<[u8]>::trim_ascii_end);
+    let unclosed =
+        unclosed.ok_or_else(|| Error::reject("provenance needs a record with fields"))?;
+    // Readers disagree on which value a duplicate name has.
     let has = |name: &&str| {
-        memchr::memmem::find(open, name.as_bytes()).is_some() && record.member(name).is_some()
+        memchr::memmem::find(unclosed, name.as_bytes()).is_some() && record.member(name).is_some()
     };
     if let Some(name) = PROVENANCE.iter().map(|(name, _)| *name).find(has) {
         return Err(Error::reject(format!("provenance would overwrite the field `{name}`")));
     }
-    copy_without_line_breaks(open, line);
-    line.extend_from_slice(if open == b"{" { b"\"_topic\":" } else { b",\"_topic\":" });
+    copy_without_line_breaks(unclosed, line);
+    line.extend_from_slice(if unclosed == b"{" { b"\"_topic\":" } else { b",\"_topic\":" });
     serde_json::to_writer(&mut *line, tuple.topic())?;
     let partition = tuple.partition();
     let offset = tuple.message().offset();
     Ok(writeln!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?)
 }
 
-/// In valid JSON they can only be white space.
+/// Copies JSON without its line breaks. In valid JSON, a line break can only be white space.
 fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = memchr::memchr2(b'\n', b'\r', text) {
         out.extend_from_slice(&text[..at]);
@@ -114,61 +130,71 @@ fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
 }
 
+/// Encodes records as rows, for a format with a schema.
 #[derive(Clone)]
-pub(crate) struct Rows {
-    pub format: Arc<RowFiles>,
-    /// Without it, each record brings its schema.
-    pub given: Option<FromJson>,
-    /// Why that could not be read. `topology schema` may be about to write it.
-    pub flaw: Option<Error>,
+pub(crate) struct RowEncoder {
+    pub files: Arc<RowFiles>,
+    /// Converts JSON to the sink's `schema`. If `None`, each record is Avro and has its own schema.
+    pub from_json: Option<FromJson>,
+    /// Why the sink's `schema` could not be used. The error is kept for later, because `topology schema`
+    /// may be about to write that file.
+    pub schema_error: Option<Error>,
     provenance: bool,
-    /// By a record's fingerprint, and whether it has unknown fields.
-    known: BTreeMap<(u64, bool), Known>,
+    /// Cached by the fingerprint of a record's schema, and whether the record has unknown fields.
+    layouts: BTreeMap<(u64, bool), RowLayout>,
 }
 
-/// Of a row.
+/// The schema of a row, which is the record's schema plus the sink's own columns.
 #[derive(Clone)]
-struct Known {
+struct RowLayout {
     fingerprint: u64,
     schema: RowSchema,
-    cells: Option<Cells>,
+    /// `None` if the format does not limit the cells of a row.
+    cells: Option<CellCounter>,
 }
 
-impl Rows {
-    pub fn of_avro(format: Arc<RowFiles>, provenance: bool) -> Self {
-        Self { format, given: None, flaw: None, provenance, known: BTreeMap::new() }
+impl RowEncoder {
+    /// Returns an encoder for Avro records, which have their own schemas.
+    pub fn for_avro(files: Arc<RowFiles>, provenance: bool) -> Self {
+        Self { files, from_json: None, schema_error: None, provenance, layouts: BTreeMap::new() }
     }
 
-    pub fn of_json(
-        format: Arc<RowFiles>,
+    /// Returns an encoder that converts records to the sink's `schema`. Fails if the format cannot
+    /// hold that schema.
+    pub fn for_json(
+        files: Arc<RowFiles>,
         provenance: bool,
-        given: FromJson,
+        from_json: FromJson,
     ) -> Result<Self, String> {
-        if let Some(name) = given.schema.name_in_two_cases() {
+        if let Some(name) = from_json.schema.name_in_two_cases() {
             return Err(format!(
                 "`{name}` differs from another field only in letter case, and readers would take one for the other; rename it"
             ));
         }
-        let rows = Self::of_avro(format, provenance);
-        rows.schema_for(&given.schema, given.keeps_unknown()).map_err(|why| why.to_string())?;
-        Ok(Self { given: Some(given), ..rows })
+        let rows = Self::for_avro(files, provenance);
+        rows.row_schema(&from_json.schema, from_json.keeps_unknown())
+            .map_err(|why| why.to_string())?;
+        Ok(Self { from_json: Some(from_json), ..rows })
     }
 
-    /// That of the rows which records of a schema become.
-    pub fn schema_for(&self, schema: &Arc<Schema>, has_extra: bool) -> AvroResult<Arc<Schema>> {
+    /// Returns the schema of the rows for records of `schema`: that schema plus the sink's own columns.
+    /// `has_extra` adds the column for unknown fields.
+    pub fn row_schema(&self, schema: &Arc<Schema>, has_extra: bool) -> AvroResult<Arc<Schema>> {
         let provenance = PROVENANCE.into_iter().filter(|_| self.provenance);
-        let more = Vec::from_iter(has_extra.then_some(EXTRA).into_iter().chain(provenance));
+        let added = Vec::from_iter(has_extra.then_some(EXTRA).into_iter().chain(provenance));
         let taken = |name| {
             SchemaMismatch::new("would be overwritten by a column of the sink's own").within(name)
         };
-        let schema = if more.is_empty() {
+        let schema = if added.is_empty() {
             schema.clone()
         } else {
-            schema.with_fields(&more).map_err(taken)?
+            schema.with_fields(&added).map_err(taken)?
         };
-        self.format.container.check(&schema).map(|()| schema)
+        self.files.format.check(&schema)?;
+        Ok(schema)
     }
 
+    /// Appends the record to `line` as a framed row, and returns the row's schema.
     fn write<T: Record>(
         &mut self,
         tuple: Tuple<'_, T>,
@@ -176,14 +202,14 @@ impl Rows {
         rules: &FieldRules,
         line: &mut Vec<u8>,
     ) -> AvroResult<&RowSchema> {
-        let start = rows::begin_row(line);
-        let (own, has_extra) =
-            match (&mut self.given, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {
-                (Some(given), _) => {
-                    let extra = given
+        let start = framing::begin_row(line);
+        let (record_schema, has_extra) =
+            match (&mut self.from_json, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {
+                (Some(from_json), _) => {
+                    let extra = from_json
                         .encode(record.whole(), rules.time_reader(tuple), line)?
                         .map(|extra| write_bytes(extra, line));
-                    (&given.schema, extra.is_some())
+                    (&from_json.schema, extra.is_some())
                 }
                 (None, Some(avro)) => {
                     line.extend_from_slice(&avro.bytes);
@@ -196,21 +222,25 @@ impl Rows {
             write_long(tuple.partition().into(), line);
             write_long(tuple.message().offset(), line);
         }
-        let key = (own.fingerprint, has_extra);
-        if !self.known.contains_key(&key) {
-            // Declared types keep the fingerprints that ledgers have from before `connect.name` was followed.
-            let is_declared = self.format.tables.types(tuple.as_read().0) == Types::Declared;
-            let own =
-                own.without_connect_times().filter(|_| is_declared).map_or(own.clone(), Arc::new);
-            let schema = self.schema_for(&own, has_extra)?;
-            let cells = (self.format.container == Container::Parquet)
-                .then(|| Cells::of(&schema))
-                .transpose()?;
-            self.known.insert(key, Known { fingerprint: schema.fingerprint, schema, cells });
+
+        let key = (record_schema.fingerprint, has_extra);
+        if !self.layouts.contains_key(&key) {
+            // With declared types, Kafka Connect's time types (`connect.name`) are ignored. Existing
+            // ledgers have the fingerprints of such schemas, and a repair must reproduce them.
+            let is_declared = self.files.registry.types(tuple.as_read().0) == TypeMapping::Declared;
+            let record_schema = record_schema
+                .without_connect_times()
+                .filter(|_| is_declared)
+                .map_or(record_schema.clone(), Arc::new);
+            let schema = self.row_schema(&record_schema, has_extra)?;
+            let cells = self.files.format.cell_counter(&schema)?;
+            self.layouts.insert(key, RowLayout { fingerprint: schema.fingerprint, schema, cells });
         }
-        let Known { fingerprint, schema, cells } = &self.known[&key];
-        cells.iter().try_for_each(|cells| cells.check(&line[start + rows::HEAD..]))?;
-        rows::end_row(&mut line[start..], *fingerprint)?;
+        let RowLayout { fingerprint, schema, cells } = &self.layouts[&key];
+        if let Some(cells) = cells {
+            cells.check(&line[start + framing::HEADER_SIZE..])?;
+        }
+        framing::end_row(&mut line[start..], *fingerprint)?;
         Ok(schema)
     }
 }

@@ -1,4 +1,5 @@
-//! The folder of a record, from a template such as `{topic}/dt={time:%Y-%m-%d}`.
+//! Chooses the folder of a record from the sink's `path`, a template such as
+//! `{topic}/dt={time:%Y-%m-%d}`. Values are escaped as Hive escapes the names of partition folders.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -17,150 +18,164 @@ use crate::tuple::{Message, Record, Tuple};
 
 /// What Hive calls the folder of a null or empty value.
 const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
-/// The limit of HDFS and of most file systems.
-const LONGEST_NAME: usize = 255;
-/// Write timestamps below this stem from no real time: they count up from 0.
+/// The most bytes of one folder's name, on HDFS and most file systems.
+const MAX_NAME_LENGTH: usize = 255;
+/// A write timestamp below this is not a real time, but a counter that started at 0.
 const YEAR_1971_MS: i64 = 365 * 24 * 3_600_000;
 
+/// A piece of literal text or a placeholder in a template.
 #[derive(Clone)]
-pub(crate) enum Piece {
+pub(crate) enum TemplatePart {
     Literal(String),
+    /// `{topic}`.
     Topic,
-    /// With the last second that was formatted, and its text.
+    /// `{time:FORMAT}`.
     Time {
         format: String,
+        /// The second that was formatted last, whose result is cached in `text`.
         last: Option<i64>,
         text: String,
     },
+    /// `{field:NAME}`.
     Field(FieldPath),
 }
 
+/// A parsed `path`, with the settings that fill in its placeholders.
 #[derive(Clone)]
-pub(crate) struct Folders {
-    pub pieces: Vec<Piece>,
+pub(crate) struct FolderTemplate {
+    pub parts: Vec<TemplatePart>,
+    /// Whether the template has a time placeholder.
     pub is_dated: bool,
-    pub dating: Dating,
-    /// The most bytes of a whole path.
-    pub longest: usize,
+    pub time: FolderTime,
+    /// The most bytes that the store allows for a folder's whole path.
+    pub max_path_length: usize,
     pub rules: Arc<FieldRules>,
-    /// The last record's folder, and the topic and the second, if it depends on nothing else.
-    last: String,
-    last_holds_for: Option<(Arc<str>, i64)>,
+    /// The folder of the previous record.
+    last_folder: String,
+    /// The topic and the second for which `last_folder` can be reused. Always `None` if the template
+    /// has a field.
+    last_folder_key: Option<(Arc<str>, i64)>,
 }
 
-/// How a record gets its time.
+/// The settings for the time in a record's folder.
 #[derive(Clone)]
-pub(crate) struct Dating {
+pub(crate) struct FolderTime {
+    /// The `time_field` setting. Without it, the message's timestamp is used.
     pub field: Option<FieldPath>,
     /// The zone of the folders' names.
     pub zone: TimeZone,
-    /// Whether the log has said that a record lacks the time field.
+    /// Whether a missing time field has been logged. All clones share the flag, so it is logged once.
     has_warned: Arc<AtomicBool>,
 }
 
-impl Folders {
+impl FolderTemplate {
+    /// Parses a template. The error says what is wrong with it.
     pub fn parse(template: &str) -> Result<Self, String> {
-        let mut pieces = Vec::new();
-        let mut shape = String::new();
+        let mut parts = Vec::new();
+        // A folder that the template could produce, on which the names are checked.
+        let mut example = String::new();
         let mut rest = template.trim_matches('/');
         while !rest.is_empty() {
             let (literal, after) = rest.split_at(rest.find('{').unwrap_or(rest.len()));
             if literal.contains(|c: char| matches!(c, '}' | ':' | '\\') || c.is_control()) {
                 return Err("outside of `{...}` it cannot hold `}`, `:` or `\\`".to_owned());
             }
-            pieces.push(Piece::Literal(literal.to_owned()));
-            shape.push_str(literal);
+            parts.push(TemplatePart::Literal(literal.to_owned()));
+            example.push_str(literal);
             let Some(after) = after.strip_prefix('{') else { break };
             let (inside, after) = after.split_once('}').ok_or("a `{` has no `}`")?;
-            let (piece, sample) = Piece::parse(inside)?;
-            pieces.push(piece);
-            shape.push_str(&sample);
+            let (part, sample) = TemplatePart::parse(inside)?;
+            parts.push(part);
+            example.push_str(&sample);
             rest = after;
         }
-        let is_sound = |name: &str| {
-            !name.is_empty() && !name.starts_with(['_', '.']) && name.len() <= LONGEST_NAME
+        let is_valid = |name: &str| {
+            !name.is_empty() && !name.starts_with(['_', '.']) && name.len() <= MAX_NAME_LENGTH
         };
-        if !shape.is_empty() && !shape.split('/').all(is_sound) {
+        if !example.is_empty() && !example.split('/').all(is_valid) {
             return Err(
                 "a folder's name cannot be empty, be over 255 bytes, or begin with `_` or \
                         `.`, which readers skip"
                     .to_owned(),
             );
         }
-        let dating = Dating { field: None, zone: TimeZone::UTC, has_warned: Arc::default() };
-        let is_dated = pieces.iter().any(|piece| matches!(piece, Piece::Time { .. }));
+        let time = FolderTime { field: None, zone: TimeZone::UTC, has_warned: Arc::default() };
+        let is_dated = parts.iter().any(|part| matches!(part, TemplatePart::Time { .. }));
         Ok(Self {
-            pieces,
+            parts,
             is_dated,
-            dating,
-            longest: usize::MAX,
+            time,
+            max_path_length: usize::MAX,
             rules: Arc::default(),
-            last: String::new(),
-            last_holds_for: None,
+            last_folder: String::new(),
+            last_folder_key: None,
         })
     }
 
+    /// Returns the record's fields that the folder depends on.
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
-        let named = self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Field(path) => Some(path),
+        let named = self.parts.iter().filter_map(|part| match part {
+            TemplatePart::Field(path) => Some(path),
             _ => None,
         });
-        self.dating.field.iter().chain(named)
+        self.time.field.iter().chain(named)
     }
 
-    /// How top-level folders begin, if their names vary with the record.
+    /// Returns the fixed start of the top-level folders, if their names vary with the record. For
+    /// `dt={time:%F}/{topic}`, that is `dt=`.
     pub fn top_prefix(&self) -> Option<String> {
-        match &self.pieces[..] {
-            [Piece::Literal(text), Piece::Time { .. } | Piece::Field(_), ..]
-                if !text.contains('/') =>
-            {
-                Some(text.clone())
-            }
+        match &self.parts[..] {
+            [
+                TemplatePart::Literal(text),
+                TemplatePart::Time { .. } | TemplatePart::Field(_),
+                ..,
+            ] if !text.contains('/') => Some(text.clone()),
             _ => None,
         }
     }
 
-    /// The folder of a record, and the time that has chosen it.
+    /// Returns the folder of a record, and the time in it. Without a time placeholder, the time is the epoch.
     #[inline]
-    pub fn of<T: Record>(
+    pub fn folder_of<T: Record>(
         &mut self,
         tuple: Tuple<'_, T>,
         record: View<'_>,
     ) -> Result<(&str, Timestamp)> {
         let time = match self.is_dated {
-            true => self.dating.time_of(tuple, record, &self.rules)?,
+            true => self.time.time_of(tuple, record, &self.rules)?,
             false => Timestamp::UNIX_EPOCH,
         };
-        let fits = |(topic, second): &(Arc<str>, i64)| {
+        let is_same_key = |(topic, second): &(Arc<str>, i64)| {
             *second == time.as_second() && std::ptr::eq(&**topic, tuple.topic())
         };
-        if !self.last_holds_for.as_ref().is_some_and(fits) {
-            self.last_holds_for = None;
-            self.spell(tuple, record, time)?;
-            if !self.pieces.iter().any(|piece| matches!(piece, Piece::Field(_))) {
-                self.last_holds_for = Some((tuple.shared_topic(), time.as_second()));
+        if !self.last_folder_key.as_ref().is_some_and(is_same_key) {
+            self.last_folder_key = None;
+            self.render(tuple, record, time)?;
+            if !self.parts.iter().any(|part| matches!(part, TemplatePart::Field(_))) {
+                self.last_folder_key = Some((tuple.shared_topic(), time.as_second()));
             }
         }
-        Ok((&self.last, time))
+        Ok((&self.last_folder, time))
     }
 
-    fn spell<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>, time: Timestamp) -> Result<()> {
-        let out = &mut self.last;
+    /// Fills in the template for a record, into `last_folder`. Rejects a record whose folder is too long.
+    fn render<T>(&mut self, tuple: Tuple<'_, T>, record: View<'_>, time: Timestamp) -> Result<()> {
+        let out = &mut self.last_folder;
         out.clear();
-        for piece in &mut self.pieces {
+        for part in &mut self.parts {
             let begins_name = out.trim_end().chars().next_back().is_none_or(|last| last == '/');
-            match piece {
-                Piece::Literal(text) => out.push_str(text),
-                Piece::Topic => escape(tuple.topic(), begins_name, out),
-                Piece::Time { format, last, text } => {
+            match part {
+                TemplatePart::Literal(text) => out.push_str(text),
+                TemplatePart::Topic => escape(tuple.topic(), begins_name, out),
+                TemplatePart::Time { format, last, text } => {
                     if *last != Some(time.as_second()) {
                         *text =
-                            format_time(format, time, &self.dating.zone).map_err(Error::reject)?;
+                            format_time(format, time, &self.time.zone).map_err(Error::reject)?;
                         *last = Some(time.as_second());
                     }
                     out.push_str(text);
                 }
-                Piece::Field(path) => {
+                TemplatePart::Field(path) => {
                     let reject = |why| Error::reject(format!("the folder field `{path}` {why}"));
                     let mut scratch = Vec::new();
                     let value = self.rules.storable(
@@ -179,7 +194,7 @@ impl Folders {
                 }
             }
         }
-        let folder = &self.last;
+        let folder = &self.last_folder;
         let too_long = |what, length, limit| {
             let fields: Vec<_> = self.fields().map(|path| format!("`{path}`")).collect();
             Err(Error::reject(format!(
@@ -187,20 +202,20 @@ impl Folders {
                 fields.join(" and ")
             )))
         };
-        if folder.len() > LONGEST_NAME
-            && let Some(name) = folder.split('/').find(|name| name.len() > LONGEST_NAME)
+        if folder.len() > MAX_NAME_LENGTH
+            && let Some(name) = folder.split('/').find(|name| name.len() > MAX_NAME_LENGTH)
         {
-            return too_long("name", name.len(), LONGEST_NAME);
+            return too_long("name", name.len(), MAX_NAME_LENGTH);
         }
-        if folder.len() > self.longest {
-            return too_long("path", folder.len(), self.longest);
+        if folder.len() > self.max_path_length {
+            return too_long("path", folder.len(), self.max_path_length);
         }
         Ok(())
     }
 }
 
-impl Piece {
-    /// Also gives an example of what it stands for.
+impl TemplatePart {
+    /// Parses the text between the braces of a placeholder. Also returns an example of its value.
     fn parse(inside: &str) -> Result<(Self, String), String> {
         match inside.split_once(':') {
             None if inside == "topic" => Ok((Self::Topic, "x".to_owned())),
@@ -220,7 +235,8 @@ impl Piece {
     }
 }
 
-/// To the second. A slash in the format begins another folder.
+/// Formats a time, truncated to the second, as escaped folder names. A slash in the format begins
+/// another folder.
 pub(crate) fn format_time(
     format: &str,
     time: Timestamp,
@@ -232,18 +248,23 @@ pub(crate) fn format_time(
         strtime::format(format, &whole).map_err(|e| format!("the time format fails: {e}"))?;
     let mut out = String::new();
     for (index, name) in text.split('/').enumerate() {
-        out.extend((index > 0).then_some('/'));
-        // A format such as `year=%Y/month=%m` spells Hive's folders itself.
+        if index > 0 {
+            out.push('/');
+        }
+        // A format such as `year=%Y/month=%m` has Hive's `=` in it, which must not be escaped.
         for (index, part) in name.split('=').enumerate() {
-            out.extend((index > 0).then_some('='));
+            if index > 0 {
+                out.push('=');
+            }
             escape(part, false, &mut out);
         }
     }
     Ok(out)
 }
 
-impl Dating {
-    /// The time field, or else the message's time.
+impl FolderTime {
+    /// Returns the time in the time field, or else the message's time, or else the present time.
+    /// Rejects a record whose time field is invalid.
     #[inline(always)]
     fn time_of<T: Record>(
         &self,
@@ -276,14 +297,17 @@ impl Dating {
     }
 }
 
+/// Returns the message's timestamp if that is plausible. Otherwise returns the time of its write
+/// timestamp, which follows the earlier messages of the partition.
 fn message_time(message: &Message) -> Option<Timestamp> {
-    let predecessors = Some(message.write_timestamp() / 1000).filter(|&ms| ms >= YEAR_1971_MS);
-    Timestamp::from_millisecond(message.valid_timestamp().or(predecessors)?).ok()
+    let write_time_ms = Some(message.write_timestamp() / 1000).filter(|&ms| ms >= YEAR_1971_MS);
+    Timestamp::from_millisecond(message.valid_timestamp().or(write_time_ms)?).ok()
 }
 
-/// Escapes as Hive does, and also a first character that would hide the folder.
+/// Appends `text` to `out`, escaped as Hive does. If the text begins a folder's name, a leading `_` or
+/// `.` is escaped too, since readers would skip that folder.
 pub(crate) fn escape(text: &str, begins_name: bool, out: &mut String) {
-    // MinIO takes ` ..` for `..`.
+    // Leading white space does not count, because MinIO treats ` ..` as `..`.
     let first = text.len() - text.trim_start().len();
     for (index, c) in text.char_indices() {
         let is_special = matches!(

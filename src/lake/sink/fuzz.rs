@@ -1,4 +1,6 @@
-use super::folders::Folders;
+//! Fuzz targets for folder templates and the URLs of stores. `testing::fuzz` runs them.
+
+use super::folders::FolderTemplate;
 use crate::records::json::Json;
 use crate::stores::location::Location;
 use crate::testing::fuzz::{Target, block_of, two_texts};
@@ -30,28 +32,29 @@ pub(crate) const TARGETS: &[Target] = &[
 /// Whatever the template and the record, a folder is visible and lies under the root.
 fn folder(input: &[u8]) -> bool {
     let Some((template, record)) = two_texts(input) else { return false };
-    let (Ok(mut folders), Ok(record)) = (Folders::parse(template), Json::parse(record.to_owned()))
+    let (Ok(mut folders), Ok(record)) =
+        (FolderTemplate::parse(template), Json::parse(record.to_owned()))
     else {
         return false;
     };
-    folders.dating.field = "at".parse().ok();
+    folders.time.field = "at".parse().ok();
     let block = block_of(OwnedMessage { timestamp: Some(1 << 40), ..OwnedMessage::default() });
-    let Ok((folder, _)) = folders.of(Tuple::new(&(), &block, 0), record.view()) else {
+    let Ok((folder, _)) = folders.folder_of(Tuple::new(&(), &block, 0), record.view()) else {
         return false;
     };
-    let is_sound = |name: &str| {
+    let is_valid = |name: &str| {
         (1..=255).contains(&name.len())
             && !name.starts_with(['_', '.'])
             && !name.contains([':', '\0'])
     };
-    assert!(folder.is_empty() || folder.split('/').all(is_sound), "{folder:?}");
+    assert!(folder.is_empty() || folder.split('/').all(is_valid), "{folder:?}");
     true
 }
 
-/// A place's one spelling is read back as that place.
+/// Parsing a canonical URL returns the same canonical URL.
 fn url(input: &[u8]) -> bool {
-    let spell = |url: &str| Location::parse(url).map(|location| location.url());
-    spell(&String::from_utf8_lossy(input))
-        .inspect(|url| assert_eq!(spell(url).as_ref(), Ok(url)))
+    let canonical = |url: &str| Location::parse(url).map(|location| location.url());
+    canonical(&String::from_utf8_lossy(input))
+        .inspect(|url| assert_eq!(canonical(url).as_ref(), Ok(url)))
         .is_ok()
 }

@@ -2,6 +2,7 @@
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};
+use crate::lake::encoders::FORMAT_NAMES;
 use crate::stores::keys::STORE;
 
 pub(crate) const SECTION: SectionSpec = SectionSpec::sink(
@@ -38,7 +39,7 @@ const FILES: Keys = &[
     ),
     key(
         "format",
-        Choice(&["jsonl", "parquet", "avro"]),
+        Choice(&FORMAT_NAMES),
         "The file format. With `jsonl`, each line is the original text of a record without its \
          line breaks. See also [Avro and Parquet](../guide/formats.md).",
     )

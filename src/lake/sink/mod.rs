@@ -1,4 +1,11 @@
-//! The file sink: JSON lines, Parquet or Avro in folders, on HDFS, S3 or a local disk.
+//! The front of the file sink: its settings, and the step from a record to a folder and a line.
+//! `lake::writer` then gathers those lines into files, in a format from `lake::encoders`.
+//!
+//! - `bolt`: [`FileBolt`], the public type that reads a `[files]` section and adds the sink to a topology.
+//! - `keys`, `checks`: the keys of that section, and the checks that the connector catalog runs on it.
+//! - `encoder`: encodes a record as a line of JSON or as an Avro row.
+//! - `folders`: the `path` template, which chooses a record's folder.
+//! - `periods`: when the period of a time folder ends, for `_SUCCESS` markers.
 
 mod bolt;
 pub(crate) mod checks;

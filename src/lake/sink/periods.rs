@@ -1,4 +1,5 @@
-//! The stretch of time that a time folder stands for.
+//! Finds when the period of a time folder ends, such as midnight for `dt={time:%F}`. The `_SUCCESS`
+//! marker waits for that time. The end is found by search, since the time formats may be anything.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,80 +7,93 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use super::folders::{Folders, Piece, format_time};
+use super::folders::{FolderTemplate, TemplatePart, format_time};
 use crate::lake::spec::Completeness;
 
-/// Steps of more than this find no end: such a folder never closes.
-const LONGEST_SECONDS: i64 = 800 * 86_400;
+/// If the name of a folder stays the same over a step this long, its period is taken to be endless.
+const MAX_STEP_SECONDS: i64 = 800 * 86_400;
 
-/// The error goes on from the name of the setting.
+/// Returns the rule for `success_after = grace`. The error is a clause that follows that setting's name.
 pub(super) fn completeness(
-    folders: &Folders,
+    folders: &FolderTemplate,
     grace: Duration,
 ) -> Result<Completeness, &'static str> {
     let mut formats = Vec::new();
-    let mut names = 1;
+    // The level of folders that the current part is in. The top level is 1.
+    let mut level = 1;
     let mut depth = 0;
     let mut topic_depth = usize::MAX;
-    for piece in &folders.pieces {
-        match piece {
-            Piece::Literal(text) => names += text.matches('/').count(),
-            Piece::Topic => topic_depth = topic_depth.min(names),
-            Piece::Time { format, .. } => {
+    for part in &folders.parts {
+        match part {
+            TemplatePart::Literal(text) => level += text.matches('/').count(),
+            TemplatePart::Topic => topic_depth = topic_depth.min(level),
+            TemplatePart::Time { format, .. } => {
                 let sample = format_time(format, Timestamp::UNIX_EPOCH, &TimeZone::UTC);
-                names += sample.unwrap_or_default().matches('/').count();
-                depth = names;
+                level += sample.unwrap_or_default().matches('/').count();
+                depth = level;
                 formats.push(format.clone());
             }
-            Piece::Field(_) => {}
+            TemplatePart::Field(_) => {}
         }
     }
-    let calendar = Calendar { formats, zone: folders.dating.zone.clone() };
-    if depth == 0 || calendar.repeats() {
+    let folder_names = TimeFolderNames { formats, zone: folders.time.zone.clone() };
+    if depth == 0 || folder_names.repeats() {
         return Err("needs a `path` with a time that never comes again, such as `{time:%Y-%m-%d}`");
     }
-    let end_of = Arc::new(move |ms: i64| calendar.end(ms.div_euclid(1000)).saturating_mul(1000));
+    let end_of =
+        Arc::new(move |ms: i64| folder_names.end(ms.div_euclid(1000)).saturating_mul(1000));
     let grace_ms = grace.as_millis().try_into().unwrap_or(i64::MAX);
     Ok(Completeness { grace_ms, depth, is_shared: topic_depth > depth, end_of })
 }
 
-struct Calendar {
+/// The time placeholders of a template, which together name a time's folder.
+struct TimeFolderNames {
     formats: Vec<String>,
     zone: TimeZone,
 }
 
-impl Calendar {
+impl TimeFolderNames {
+    /// Returns the text of each time placeholder at this second since the epoch.
     fn name(&self, second: i64) -> Option<Vec<String>> {
         let time = Timestamp::from_second(second).ok()?;
         self.formats.iter().map(|format| format_time(format, time, &self.zone).ok()).collect()
     }
 
-    /// The first second that has another name, and after which this one does not come back.
+    /// Returns the first second after the period that contains `second`, or `i64::MAX` if the period
+    /// never ends.
     fn end(&self, second: i64) -> i64 {
-        // When clocks go back, an hour's names are used twice.
-        let again = Timestamp::from_second(second).ok().and_then(|time| {
+        // When clocks go back, an hour's names are used twice. The search starts from the second use.
+        let repeated = Timestamp::from_second(second).ok().and_then(|time| {
             self.zone.to_ambiguous_timestamp(self.zone.to_datetime(time)).later().ok()
         });
         let name = self.name(second);
-        let again = again.map(Timestamp::as_second).filter(|&again| self.name(again) == name);
-        let mut inside = again.unwrap_or(second).max(second);
+        let repeated =
+            repeated.map(Timestamp::as_second).filter(|&repeated| self.name(repeated) == name);
+        let mut inside = repeated.unwrap_or(second).max(second);
+
+        // Doubles the step until it leaves the period, and then bisects.
         let mut step = 1;
         while self.name(inside + step) == name {
-            if step > LONGEST_SECONDS {
+            if step > MAX_STEP_SECONDS {
                 return i64::MAX;
             }
-            inside = inside + step;
-            step = step * 2;
+            inside += step;
+            step *= 2;
         }
         let mut outside = inside + step;
         while outside - inside > 1 {
             let middle = inside.midpoint(outside);
-            *if self.name(middle) == name { &mut inside } else { &mut outside } = middle;
+            if self.name(middle) == name {
+                inside = middle;
+            } else {
+                outside = middle;
+            }
         }
         outside
     }
 
-    /// As `%H` does every day, and `%m-%d` every year.
+    /// Returns whether a period never ends, or its name comes back later, as `%H` does every day and
+    /// `%m-%d` every year. One sample time is tested against the usual cycles.
     fn repeats(&self) -> bool {
         let time = jiff::civil::datetime(2031, 3, 12, 1, 20, 30, 0);
         let second = |time| self.zone.to_timestamp(time).map_or(0, Timestamp::as_second);
@@ -97,8 +111,8 @@ mod tests {
     use super::*;
 
     fn rule(path: &str, zone: &str) -> Result<Completeness, &'static str> {
-        let mut folders = Folders::parse(path).unwrap();
-        folders.dating.zone = TimeZone::get(zone).unwrap();
+        let mut folders = FolderTemplate::parse(path).unwrap();
+        folders.time.zone = TimeZone::get(zone).unwrap();
         completeness(&folders, Duration::ZERO)
     }
 

@@ -1,63 +1,69 @@
-//! `CREATE TABLE` for Hive, for Spark's own readers, and for Trino's Hive connector.
+//! Writes the `CREATE TABLE` statements that `topology schema --ddl` prints: for Hive, for Spark's own
+//! readers, and for Trino's Hive connector. The sink's `key=value` folders become partition columns.
 
 use std::sync::Arc;
 
-use arrow_schema::Field;
-use arrow_schema::{DataType, Fields};
+use arrow_schema::{DataType, Field, Fields};
 
 use super::merge_all;
 use crate::base::{Error, Result};
-use crate::lake::encoders::rows::{
-    ColumnNames, Container, MOST_DIGITS, RowFiles, Types, columns, partition_columns,
-};
+use crate::lake::encoders::rows::RowFiles;
+use crate::lake::encoders::rows::columns::{MAX_DECIMAL_DIGITS, TypeMapping, columns};
+use crate::lake::encoders::rows::names::{ColumnNames, partition_columns};
 use crate::lake::sink::folders::escape;
 use crate::lake::spec::FileSpec;
 use crate::records::avro::{Edit, Schema, Type};
 use crate::records::json::FieldChange;
 use crate::records::json::names::is_same_name;
 
+/// The query engine for which the statements are written.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Dialect {
+pub(crate) enum DdlDialect {
     Hive,
     Spark,
     Trino,
 }
 
-pub(super) struct Definition<'a> {
-    /// It may have a database before a dot.
+/// The table to write statements for.
+pub(super) struct TableDefinition<'a> {
+    /// `table` or `database.table`.
     pub name: &'a str,
     /// The schemas of the table's rows.
     pub schemas: &'a [Arc<Schema>],
-    pub format: &'a RowFiles,
-    pub dialect: Dialect,
+    pub files: &'a RowFiles,
+    pub dialect: DdlDialect,
 }
 
 /// The parts of a statement, quoted for its dialect where they are SQL.
-struct Parts {
+struct StatementParts {
     name: String,
-    /// The definitions of the columns in the files, and of those in the names of folders.
-    stored: Vec<String>,
-    folders: Vec<String>,
-    /// The plain names of the latter.
+    /// The definitions of the columns in the files.
+    data_columns: Vec<String>,
+    /// The definitions of the columns in the names of folders.
+    partition_columns: Vec<String>,
+    /// The unquoted names of the partition columns.
     partitions: Vec<String>,
+    /// The URL of the table's folder.
     location: String,
+    /// The schema to read the files with, if the format needs one.
     avro_schema: Option<Arc<Schema>>,
 }
 
-impl Parts {
+impl StatementParts {
     fn all_columns(&self) -> String {
-        [&self.stored[..], &self.folders].concat().join(",\n  ")
+        [&self.data_columns[..], &self.partition_columns].concat().join(",\n  ")
     }
 
-    /// The statement of these lines, and the one that finds the table's folders.
+    /// Joins `lines` into a statement. For a partitioned table, adds the statement that registers the
+    /// existing folders.
     fn with_repair(&self, lines: Vec<String>) -> String {
-        let repair =
-            (!self.folders.is_empty()).then(|| format!("\nMSCK REPAIR TABLE {};", self.name));
+        let repair = (!self.partition_columns.is_empty())
+            .then(|| format!("\nMSCK REPAIR TABLE {};", self.name));
         format!("{};{}", lines.join("\n"), repair.unwrap_or_default())
     }
 }
 
-/// Adds the columns that only `other` has, at any depth. Columns of one name have the same kind of type.
+/// Adds to `field` the columns that only `other` has, at any depth. Columns with the same name have the same kind of type.
 fn add_columns(field: &mut Field, other: &Field) {
     let merged = |own: &Field, other: &Field| {
         let mut own = own.clone();
@@ -81,9 +87,10 @@ fn add_columns(field: &mut Field, other: &Field) {
     field.set_data_type(kind);
 }
 
-/// The folder that holds all files, and the names of the partition columns below it.
+/// Returns the URL of the folder that holds all files, and the names of the partition columns below it.
 fn locate(spec: &FileSpec, topic: Option<&str>) -> Result<(String, Vec<String>)> {
-    // A time's format may spell folders and their names itself.
+    // A time format may contain folders and keys too, as in `{time:year=%Y/month=%m}`. After these
+    // replacements, `{` stands for the topic, and `%` or `}` marks what varies with the record.
     let path = spec.path.replace("{time:", "").replace("{field:", "%").replace("{topic}", "{");
     let mut location = spec.url.clone();
     let mut partitions = Vec::new();
@@ -111,79 +118,78 @@ fn locate(spec: &FileSpec, topic: Option<&str>) -> Result<(String, Vec<String>)>
     Ok((location, partitions))
 }
 
-impl Definition<'_> {
+impl TableDefinition<'_> {
+    /// Returns the statements for the files that the sink writes for `topic`.
     pub fn statements(&self, spec: &FileSpec, topic: Option<&str>) -> Result<String> {
         let (location, partitions) = locate(spec, topic)?;
         let (fields, avro_schema) = self.columns(spec, &partitions)?;
         let column =
-            |name: &str, kind: &DataType| format!("{} {}", self.quote(name), self.kind(kind));
-        let parts = Parts {
+            |name: &str, kind: &DataType| format!("{} {}", self.quote(name), self.sql_type(kind));
+        let parts = StatementParts {
             name: Vec::from_iter(self.name.split('.').map(|part| self.quote(part))).join("."),
-            stored: fields.iter().map(|field| column(field.name(), field.data_type())).collect(),
-            folders: partitions.iter().map(|name| column(name, &DataType::Utf8)).collect(),
+            data_columns: fields
+                .iter()
+                .map(|field| column(field.name(), field.data_type()))
+                .collect(),
+            partition_columns: partitions
+                .iter()
+                .map(|name| column(name, &DataType::Utf8))
+                .collect(),
             partitions,
             location,
             avro_schema,
         };
         Ok(match self.dialect {
-            Dialect::Hive => self.for_hive(&parts),
-            Dialect::Spark => self.for_spark(&parts),
-            Dialect::Trino => self.for_trino(&parts),
+            DdlDialect::Hive => self.for_hive(&parts),
+            DdlDialect::Spark => self.for_spark(&parts),
+            DdlDialect::Trino => self.for_trino(&parts),
         })
     }
 
-    /// The columns in the files, and for Avro files the schema to read them with.
+    /// Returns the columns in the files, and for Avro files the schema to read them with.
     fn columns(
         &self,
         spec: &FileSpec,
         partitions: &[String],
     ) -> Result<(Fields, Option<Arc<Schema>>)> {
-        let container = self.format.container;
-        let types = if container == Container::Avro {
-            Types::OfAvroFile
+        let format = self.files.format;
+        let types = if format.is_read_with_avro_schema() {
+            TypeMapping::OfAvroFile
         } else {
-            self.format.tables.types("")
+            self.files.registry.types("")
         };
-        if types == Types::Portable {
+        if types == TypeMapping::Portable {
             let mut names = ColumnNames::default();
             let mut all = Field::new_struct("", Fields::empty(), true);
             for schema in self.schemas {
-                let fields = names.assign(
-                    &columns(schema, types).map_err(Error::fatal)?,
-                    &partition_columns(&spec.path),
-                );
+                let fields = columns(schema, types).map_err(Error::fatal)?;
+                let fields = names.assign(&fields, &partition_columns(&spec.path));
                 add_columns(&mut all, &Field::new_struct("", fields, true));
             }
             let DataType::Struct(fields) = all.data_type() else { return Ok(Default::default()) };
             return Ok((fields.clone(), None));
         }
-        let schema = self.without_partitions(
-            merge_all(self.schemas, container.absent())?,
-            partitions,
-            spec,
-        )?;
+
+        let merged = merge_all(self.schemas, format.absent())?;
+        let schema = self.without_partitions(merged, partitions, spec)?;
         if let Some(twice) = schema.name_in_two_cases() {
             return Err(Error::fatal(format!(
                 "`{twice}` differs from another column only in case; rename one in `[shape]`"
             )));
         }
         let fields = columns(&schema, types).map_err(Error::fatal)?;
-        // The engines refuse a schema with a wider decimal, and read its bytes without the logical type.
+        // The engines refuse a schema with a very wide decimal, but can read it as plain bytes.
         let as_bytes = |kind: &Type| match kind {
-            Type::Decimal { precision, fixed, .. } if *precision > MOST_DIGITS => {
+            Type::Decimal { precision, fixed, .. } if *precision > MAX_DECIMAL_DIGITS => {
                 Some(fixed.clone().map_or(Type::Bytes, Type::Fixed))
             }
             _ => None,
         };
         let readable = schema.with_types(as_bytes).map_or(schema, Arc::new);
-        Ok((fields, (container == Container::Avro).then_some(readable)))
+        Ok((fields, format.is_read_with_avro_schema().then_some(readable)))
     }
 
-    fn format_name(&self) -> &'static str {
-        if self.format.container == Container::Parquet { "PARQUET" } else { "AVRO" }
-    }
-
-    fn for_hive(&self, parts: &Parts) -> String {
+    fn for_hive(&self, parts: &StatementParts) -> String {
         let has_union = |schema: &Arc<Schema>| {
             let is_value = |branch: &&usize| schema[**branch] != Type::Null;
             schema.used_types().iter().any(
@@ -197,57 +203,56 @@ impl Definition<'_> {
         lines.push(format!(
             "CREATE EXTERNAL TABLE {} (\n  {}\n)",
             parts.name,
-            parts.stored.join(",\n  ")
+            parts.data_columns.join(",\n  ")
         ));
-        lines.extend(
-            (!parts.folders.is_empty())
-                .then(|| format!("PARTITIONED BY ({})", parts.folders.join(", "))),
-        );
-        lines.push(format!("STORED AS {}", self.format_name()));
+        if !parts.partition_columns.is_empty() {
+            lines.push(format!("PARTITIONED BY ({})", parts.partition_columns.join(", ")));
+        }
+        lines.push(format!("STORED AS {}", self.files.format.sql_name()));
         lines.push(self.hadoop_location(parts));
-        lines.extend(parts.avro_schema.iter().map(|schema| {
-            format!("TBLPROPERTIES ('avro.schema.literal' = {})", self.text(&schema.text))
-        }));
+        if let Some(schema) = &parts.avro_schema {
+            lines.push(format!(
+                "TBLPROPERTIES ('avro.schema.literal' = {})",
+                self.literal(&schema.text)
+            ));
+        }
         parts.with_repair(lines)
     }
 
-    fn for_spark(&self, parts: &Parts) -> String {
+    fn for_spark(&self, parts: &StatementParts) -> String {
         let mut lines = vec![
             format!("CREATE TABLE {} (\n  {}\n)", parts.name, parts.all_columns()),
-            format!("USING {}", self.format_name()),
+            format!("USING {}", self.files.format.sql_name()),
         ];
-        lines.extend(
-            parts
-                .avro_schema
-                .iter()
-                .map(|schema| format!("OPTIONS (avroSchema {})", self.text(&schema.text))),
-        );
+        if let Some(schema) = &parts.avro_schema {
+            lines.push(format!("OPTIONS (avroSchema {})", self.literal(&schema.text)));
+        }
         let names = Vec::from_iter(parts.partitions.iter().map(|name| self.quote(name)));
-        lines.extend((!names.is_empty()).then(|| format!("PARTITIONED BY ({})", names.join(", "))));
+        if !names.is_empty() {
+            lines.push(format!("PARTITIONED BY ({})", names.join(", ")));
+        }
         lines.push(self.hadoop_location(parts));
         parts.with_repair(lines)
     }
 
-    fn hadoop_location(&self, parts: &Parts) -> String {
-        format!("LOCATION {}", self.text(&parts.location.replacen("s3://", "s3a://", 1)))
+    /// Returns the `LOCATION` clause, with Hadoop's scheme for S3.
+    fn hadoop_location(&self, parts: &StatementParts) -> String {
+        format!("LOCATION {}", self.literal(&parts.location.replacen("s3://", "s3a://", 1)))
     }
 
-    fn for_trino(&self, parts: &Parts) -> String {
+    fn for_trino(&self, parts: &StatementParts) -> String {
         let mut properties = vec![
-            format!("format = '{}'", self.format_name()),
-            format!("external_location = {}", self.text(&parts.location)),
+            format!("format = '{}'", self.files.format.sql_name()),
+            format!("external_location = {}", self.literal(&parts.location)),
         ];
         let names =
-            Vec::from_iter(parts.partitions.iter().map(|name| self.text(&name.to_lowercase())));
-        properties.extend(
-            (!names.is_empty()).then(|| format!("partitioned_by = ARRAY[{}]", names.join(", "))),
-        );
-        properties.extend(
-            parts
-                .avro_schema
-                .iter()
-                .map(|schema| format!("avro_schema_literal = {}", self.text(&schema.text))),
-        );
+            Vec::from_iter(parts.partitions.iter().map(|name| self.literal(&name.to_lowercase())));
+        if !names.is_empty() {
+            properties.push(format!("partitioned_by = ARRAY[{}]", names.join(", ")));
+        }
+        if let Some(schema) = &parts.avro_schema {
+            properties.push(format!("avro_schema_literal = {}", self.literal(&schema.text)));
+        }
         let create = format!(
             "CREATE TABLE {} (\n  {}\n)\nWITH (\n  {}\n);",
             parts.name,
@@ -257,10 +262,10 @@ impl Definition<'_> {
         if names.is_empty() {
             return create;
         }
-        let mut name_parts = self.name.rsplit('.').map(|part| self.text(part));
+        let mut name_parts = self.name.rsplit('.').map(|part| self.literal(part));
         let table = name_parts.next().unwrap_or_default();
         let database = name_parts.next().unwrap_or("CURRENT_SCHEMA".to_owned());
-        // Unless `case_sensitive` is false, Trino passes over folders whose keys are not in lower case.
+        // Unless `case_sensitive` is false, Trino skips folders whose keys are not in lower case.
         let case_sensitive = if parts.partitions.iter().any(|name| name.to_lowercase() != *name) {
             ", false"
         } else {
@@ -271,7 +276,8 @@ impl Definition<'_> {
         )
     }
 
-    /// A name cannot be that of a column and of a folder too.
+    /// Removes the fields that are also partition columns, since a table cannot have both under one
+    /// name. Fails unless the folder holds that field's own value, as in `country={field:country}`.
     fn without_partitions(
         &self,
         whole: Arc<Schema>,
@@ -283,11 +289,8 @@ impl Definition<'_> {
             let Some(folder) = partitions.iter().find(|folder| is_same_name(folder, name)) else {
                 continue;
             };
-            if !spec
-                .path
-                .split('/')
-                .any(|own| is_same_name(own, &format!("{folder}={{field:{name}}}")))
-            {
+            let from_field = format!("{folder}={{field:{name}}}");
+            if !spec.path.split('/').any(|part| is_same_name(part, &from_field)) {
                 return Err(Error::settings(format!(
                     "the folders `{folder}=` would hide the field `{name}`; give them another name in `path`"
                 )));
@@ -299,29 +302,32 @@ impl Definition<'_> {
         Ok(schema)
     }
 
+    /// Quotes an identifier.
     fn quote(&self, name: &str) -> String {
-        let mark = if self.dialect == Dialect::Trino { "\"" } else { "`" };
+        let mark = if self.dialect == DdlDialect::Trino { "\"" } else { "`" };
         format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
     }
 
-    fn text(&self, text: &str) -> String {
+    /// Quotes a string literal.
+    fn literal(&self, text: &str) -> String {
         match self.dialect {
-            Dialect::Hive | Dialect::Spark => {
+            DdlDialect::Hive | DdlDialect::Spark => {
                 format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
             }
-            Dialect::Trino => format!("'{}'", text.replace('\'', "''")),
+            DdlDialect::Trino => format!("'{}'", text.replace('\'', "''")),
         }
     }
 
-    fn kind(&self, kind: &DataType) -> String {
+    /// Returns the SQL name of a column type. Spark uses the same names as Hive, unless noted.
+    fn sql_type(&self, kind: &DataType) -> String {
         let pick = |hive: &str, trino: &str| {
-            if self.dialect == Dialect::Trino { trino } else { hive }.to_owned()
+            if self.dialect == DdlDialect::Trino { trino } else { hive }.to_owned()
         };
         let nest = |name: String, parts: Vec<String>| {
             format!("{name}{}{}{}", pick("<", "("), parts.join(", "), pick(">", ")"))
         };
         let kinds = |fields: &Fields| {
-            Vec::from_iter(fields.iter().map(|field| self.kind(field.data_type())))
+            Vec::from_iter(fields.iter().map(|field| self.sql_type(field.data_type())))
         };
         match kind {
             DataType::Boolean => "BOOLEAN".to_owned(),
@@ -333,11 +339,11 @@ impl Definition<'_> {
             DataType::Binary => pick("BINARY", "VARBINARY"),
             DataType::Decimal128(precision, scale) => format!("DECIMAL({precision}, {scale})"),
             DataType::Date32 => "DATE".to_owned(),
-            DataType::Timestamp(_, None) if self.dialect == Dialect::Spark => {
+            DataType::Timestamp(_, None) if self.dialect == DdlDialect::Spark => {
                 "TIMESTAMP_NTZ".to_owned()
             }
             DataType::Timestamp(..) => "TIMESTAMP".to_owned(),
-            DataType::List(item) => nest("ARRAY".to_owned(), vec![self.kind(item.data_type())]),
+            DataType::List(item) => nest("ARRAY".to_owned(), vec![self.sql_type(item.data_type())]),
             DataType::Map(entry, _) if let DataType::Struct(parts) = entry.data_type() => {
                 nest("MAP".to_owned(), kinds(parts))
             }

@@ -1,4 +1,7 @@
-//! What `topology schema` says of a file sink.
+//! What `topology schema` needs from a file sink. The command runs the topology on sample records, with
+//! a sampling sink in place of the file sink, and then proposes a schema or prints DDL.
+//!
+//! - `ddl`: the `CREATE TABLE` statements.
 
 pub(crate) mod ddl;
 
@@ -8,8 +11,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-pub(crate) use self::ddl::Dialect;
-use super::sink::encoder::Encoder;
+use self::ddl::DdlDialect;
+use super::sink::encoder::RecordEncoder;
 use crate::api::Sink;
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
@@ -18,39 +21,44 @@ use crate::records::avro::{Absent, Avro, Schema, SchemaInference, SchemaMismatch
 use crate::spi::{AnySink, erase_sink};
 use crate::tuple::{Record, Tuple};
 
-pub(crate) struct Table {
+/// The table that a file sink writes: its settings, and a sample of its records.
+pub(crate) struct SinkTable {
     spec: FileSpec,
-    encoder: Encoder,
-    sample: Sampler,
-    /// Erases the sampler for the type of the sink's records.
-    erase: fn(Sampler) -> Box<dyn AnySink>,
+    encoder: RecordEncoder,
+    sample: SamplingSink,
+    /// Boxes the sampling sink as a sink of the file sink's record type.
+    erase: fn(SamplingSink) -> Box<dyn AnySink>,
 }
 
+/// A sink that only notes the shape of its records.
 #[derive(Clone)]
-struct Sampler {
+struct SamplingSink {
     topics: Option<regex::Regex>,
-    seen: Arc<Mutex<Sample>>,
+    seen: Arc<Mutex<TableSample>>,
 }
 
+/// What the sampled records have shown.
 #[derive(Default)]
-struct Sample {
+struct TableSample {
     records: u64,
+    /// The topic of the first record.
     topic: Option<String>,
+    /// The schema inferred from the records that are not Avro.
     guess: SchemaInference,
     /// The distinct schemas of the sampled Avro records, in the order in which they came.
     schemas: Vec<Arc<Schema>>,
 }
 
-impl<T: Serialize + Record> Sink<T> for Sampler {
+impl<T: Serialize + Record> Sink<T> for SamplingSink {
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
         let seen = &mut *self.seen.lock();
         match (tuple.record() as &dyn Any).downcast_ref::<Avro>() {
-            Some(avro)
-                if seen
-                    .schemas
-                    .iter()
-                    .any(|known| known.fingerprint == avro.schema.fingerprint) => {}
-            Some(avro) => seen.schemas.push(avro.schema.clone()),
+            Some(avro) => {
+                let fingerprint = avro.schema.fingerprint;
+                if !seen.schemas.iter().any(|known| known.fingerprint == fingerprint) {
+                    seen.schemas.push(avro.schema.clone());
+                }
+            }
             None => seen.guess.see(View::of(tuple.record(), &mut Vec::new())?.whole()),
         }
         seen.topic.get_or_insert_with(|| tuple.topic().to_owned());
@@ -63,34 +71,33 @@ impl<T: Serialize + Record> Sink<T> for Sampler {
     }
 }
 
-impl Table {
-    pub(crate) fn new<T: Serialize + Record>(spec: &FileSpec, encoder: &Encoder) -> Self {
-        let sample = Sampler { topics: spec.topics.clone(), seen: Arc::default() };
+impl SinkTable {
+    pub(crate) fn new<T: Serialize + Record>(spec: &FileSpec, encoder: &RecordEncoder) -> Self {
+        let sample = SamplingSink { topics: spec.topics.clone(), seen: Arc::default() };
         Self { spec: spec.clone(), encoder: encoder.clone(), sample, erase: erase_sink::<T> }
     }
 
-    /// To be run in place of the file sink.
+    /// Returns the sink to run in place of the file sink.
     pub fn sampler(&self) -> Box<dyn AnySink> {
         (self.erase)(self.sample.clone())
     }
 
+    /// Returns how many records have been sampled.
     pub fn records(&self) -> u64 {
         self.sample.seen.lock().records
     }
 
+    /// Returns whether the sink has a usable `schema` setting.
     pub fn has_schema(&self) -> bool {
-        self.encoder.rows.as_ref().is_some_and(|rows| rows.given.is_some())
+        self.encoder.rows.as_ref().is_some_and(|rows| rows.from_json.is_some())
     }
 
-    /// One that fits the sample.
+    /// Returns a schema that fits all sampled records. An inferred schema is called `name`.
     pub fn proposal(&self, name: &str) -> Result<Arc<Schema>> {
         let seen = self.sample.seen.lock();
         if !seen.schemas.is_empty() {
-            let absent = self
-                .encoder
-                .rows
-                .as_ref()
-                .map_or(Absent::Null, |rows| rows.format.container.absent());
+            let absent =
+                self.encoder.rows.as_ref().map_or(Absent::Null, |rows| rows.files.format.absent());
             return merge_all(&seen.schemas, absent);
         }
         seen.guess.schema(name).map(Arc::new).ok_or_else(|| {
@@ -101,38 +108,41 @@ impl Table {
         })
     }
 
-    /// Why the sink would refuse a schema.
+    /// Returns why the sink would refuse `schema`, if it would.
     pub fn objection(&self, schema: &Arc<Schema>) -> Option<SchemaMismatch> {
-        self.encoder.rows.as_ref()?.schema_for(schema, false).err()
+        self.encoder.rows.as_ref()?.row_schema(schema, false).err()
     }
 
-    /// The statements that make a table of the files of a topic, by default the sample's.
-    pub fn ddl(&self, dialect: Dialect, name: &str, topic: Option<&str>) -> Result<String> {
+    /// Returns the statements that create a table over the files of `topic`, by default the sample's topic.
+    pub fn ddl(&self, dialect: DdlDialect, name: &str, topic: Option<&str>) -> Result<String> {
         let no_rows = || {
             Error::settings("a table is printed for a `format` of \"parquet\" or \"avro\"; set one")
         };
         let rows = self.encoder.rows.as_ref().ok_or_else(no_rows)?;
-        rows.flaw.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &rows.schema_error {
+            return Err(error.clone());
+        }
+
         let sampled = self.sample.seen.lock().schemas.clone();
-        let (own, has_extra) = match &rows.given {
-            Some(given) => (vec![given.schema.clone()], given.keeps_unknown()),
+        let (record_schemas, has_extra) = match &rows.from_json {
+            Some(from_json) => (vec![from_json.schema.clone()], from_json.keeps_unknown()),
             None if sampled.is_empty() => (vec![self.proposal(name)?], true),
             None => (sampled, false),
         };
         let mut schemas = Vec::new();
-        for own in &own {
+        for record_schema in &record_schemas {
             // Files lack the column for unknown fields until they need it.
             for has_extra in [has_extra, false] {
-                schemas.push(rows.schema_for(own, has_extra).map_err(Error::fatal)?);
+                schemas.push(rows.row_schema(record_schema, has_extra).map_err(Error::fatal)?);
             }
         }
         let topic = topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone());
-        let table = ddl::Definition { name, schemas: &schemas, format: &rows.format, dialect };
+        let table = ddl::TableDefinition { name, schemas: &schemas, files: &rows.files, dialect };
         table.statements(&self.spec, topic.as_deref())
     }
 }
 
-/// One schema with the fields of all, whatever their records are called.
+/// Returns one schema with the fields of all `schemas`, even if their records have different names.
 fn merge_all(schemas: &[Arc<Schema>], absent: Absent) -> Result<Arc<Schema>> {
     let mut merged = schemas[0].clone();
     for schema in schemas {

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use crate::base::Result;
-use crate::lake::encoders::format::{FileFormat, PastFiles, RowFormat};
+use crate::lake::encoders::format::{FileFormat, PastFiles};
+use crate::lake::encoders::rows::RowFiles;
 use crate::lake::ledger::{History, LedgerLayout};
 use crate::stores::OpenStore;
 use crate::topology::{SpoutId, Topology};
@@ -16,7 +17,7 @@ pub(crate) struct TopicTables<'a> {
 }
 
 impl TopicTables<'_> {
-    fn formats(&self) -> Vec<&dyn RowFormat> {
+    fn formats(&self) -> Vec<&RowFiles> {
         let topology = self.topology;
         let is_repartition = topology.repartition_into(self.spout).is_some();
         let takes_topic = |node| {

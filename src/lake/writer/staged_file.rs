@@ -12,10 +12,8 @@ use crate::base::scheduler::{Sender, Task, mailbox};
 use crate::base::{Error, Result};
 use crate::engine::coordinator::WorkerResources;
 use crate::engine::coordinator::commit::WriterIdentity;
-use crate::lake::encoders::format::{
-    BufferedSize, Compression, FileEncoder, FileFormat, RowSchema,
-};
-use crate::lake::encoders::jsonl::Compressor;
+use crate::lake::encoders::format::{BufferedSize, FileEncoder, RowSchema};
+use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::{FileRecord, OffsetRun, TimeFolder};
 use crate::lake::spec::{Completeness, FileSpec};
 use crate::stores::{Multipart, STAGED, Store};
@@ -85,12 +83,9 @@ impl StagedFile {
         folder: &str,
     ) -> Result<Self> {
         let stores = commons.stores.as_ref().ok_or_else(|| Error::fatal("files need a store"))?;
-        let (extension, packer, compression) = match &spec.format {
-            &FileFormat::Lines(kind) => {
-                (kind.extension(), Box::new(Compressor::new(kind)) as _, Some(kind))
-            }
-            FileFormat::Rows(format) => (format.extension(), format.clone().begin(topic), None),
-        };
+        let extension = spec.format.extension();
+        let packer = spec.format.new_encoder(topic);
+        let compression = spec.format.line_compression();
         let is_plain = compression == Some(Compression::None);
         // For any one partition, names sort in the order of offsets.
         let name = format!("part-{:08}-{number:08}-{}.{extension}", writer.claim, writer.id);
@@ -108,7 +103,7 @@ impl StagedFile {
             record,
             packer,
             is_plain,
-            packer_memory: compression.map_or(0, Compressor::memory),
+            packer_memory: compression.map_or(0, Compression::memory),
             held: BufferedSize::default(),
             buffer: Vec::new(),
             flush_at: CHUNK.min(spec.roll_size as usize),
@@ -232,7 +227,7 @@ impl StagedFile {
         let lines = std::mem::replace(&mut self.buffer, next);
         self.flushed += lines.len() as u64;
         self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&lines));
-        let packed = self.packer.pack(lines)?;
+        let packed = self.packer.encode(lines)?;
         self.send(commons, packed).await
     }
 
@@ -261,7 +256,7 @@ impl StagedFile {
 
     async fn send(&mut self, commons: &WorkerResources, mut bytes: Bytes) -> Result<()> {
         let Some(upload) = &mut self.upload else { return Ok(()) };
-        self.held = self.packer.held();
+        self.held = self.packer.buffered();
         self.checksum.update(&bytes);
         self.record.size += bytes.len() as u64;
         while !bytes.is_empty() {

@@ -14,7 +14,7 @@ use crate::base::{Error, Result};
 #[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
 use crate::engine::committed_position;
-use crate::lake::encoders::format::Compression;
+use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::FileRecord;
 use crate::local::DeadLetter;
 use crate::state::changelog::PartitionLog;
@@ -109,11 +109,7 @@ impl Driver {
         let mut published = Vec::new();
         for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
             let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };
-            let mut reader: Box<dyn Read> = match Compression::of_file(&file.name) {
-                Compression::None => Box::new(&bytes[..]),
-                Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(&bytes[..])),
-                Compression::Zstd => Box::new(zstd::Decoder::new(&bytes[..])?),
-            };
+            let mut reader = Compression::of_file(&file.name).reader(&bytes)?;
             let mut text = String::new();
             reader.read_to_string(&mut text)?;
             published.push((topic.clone(), file.clone(), text));

@@ -6,8 +6,9 @@ use std::io;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::strangers::rule_out;
-use super::{Audit, Fault, FaultKind, Request, contents};
+use super::{Audit, Fault, FaultKind, Request};
 use crate::base::Result;
+use crate::lake::encoders::format_of_file;
 use crate::lake::ledger::{FileRecord, HistoryPage, LedgerEntry, Presence, RemovalKind, locate};
 use crate::ops::{AdminContext, Period};
 use crate::stores::Store;
@@ -293,16 +294,19 @@ async fn check_file(
             changed(format!("has {size} bytes, and was written with {}", file.size))
         }
         Presence::Published(_) if !is_deep => Finding::Fine,
-        Presence::Published(_) => match contents::count(store, name, file.size).await? {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
-            Err(error) => changed(format!("cannot be unpacked: {error}")),
-            Ok((crc32, _)) if crc32 != file.crc32 => {
-                changed("has other bytes than it was written with".to_owned())
+        Presence::Published(_) => {
+            match format_of_file(name).summarize(store, name, file.size).await? {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
+                Err(error) => changed(format!("cannot be unpacked: {error}")),
+                Ok(found) if found.crc32 != file.crc32 => {
+                    changed("has other bytes than it was written with".to_owned())
+                }
+                Ok(found) if found.records != file.lines => changed(format!(
+                    "has {} lines, and its ledger lists {}",
+                    found.records, file.lines
+                )),
+                Ok(_) => Finding::Fine,
             }
-            Ok((_, lines)) if lines != file.lines => {
-                changed(format!("has {lines} lines, and its ledger lists {}", file.lines))
-            }
-            Ok(_) => Finding::Fine,
-        },
+        }
     })
 }

@@ -1,6 +1,5 @@
 //! Accounts for every offset, and checks the files against the ledger. It only reads.
 
-pub(crate) mod contents;
 pub(crate) mod files;
 mod repartitions;
 mod strangers;

@@ -13,13 +13,15 @@ use super::route::{depends_on_others, trimmed};
 use super::source::Supply;
 use super::{MissingFile, Plan, Reopen, Replayed};
 use crate::base::{Error, Result};
-use crate::lake::encoders::format::{Compression, FileFormat};
+use crate::lake::encoders::contents;
+use crate::lake::encoders::format::FileFormat;
+use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::{
     AppendOutcome, CommitEntry, FileRecord, History, HistoryPage, Ledger, LedgerEntry, OffsetRun,
     RepairEntry,
 };
+use crate::ops::audit::Audit;
 use crate::ops::audit::files::{Inventory, folder_of};
-use crate::ops::audit::{Audit, contents};
 use crate::ops::dead_letters::Round;
 use crate::ops::{AdminContext, FileSelection, Period};
 use crate::stores::{STAGED, Store};

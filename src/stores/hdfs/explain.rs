@@ -1,4 +1,5 @@
-//! What an error of the HDFS client means.
+//! Turns an error of the HDFS client into one of ours: fatal or an outage, with a message that names
+//! the fix. The NameNode's errors are told apart by their Java exception class.
 
 use std::io::ErrorKind;
 
@@ -6,9 +7,9 @@ use hdfs_native::HdfsError;
 
 use super::FALLBACK;
 use crate::base::Error;
-use crate::stores::access::KerberosLogin;
+use crate::stores::access::KerberosCredentials;
 
-/// The short name of a Java exception, and the first line of its message.
+/// Returns the short name of a Java exception, and the first line of its message.
 fn exception(error: &HdfsError) -> Option<(&str, &str)> {
     let (class, message) = match error {
         HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
@@ -21,7 +22,8 @@ fn exception(error: &HdfsError) -> Option<(&str, &str)> {
     Some((class.rsplit('.').next().unwrap_or_default(), message.lines().next().unwrap_or("")))
 }
 
-/// Only a refusal that a person has to lift is fatal. The rest is an outage.
+/// Converts an error about the URL `place`. Errors that a person has to fix are fatal, and all others
+/// count as an outage.
 pub(super) fn explain(place: &str, error: &HdfsError) -> Error {
     match (error, exception(error)) {
         (_, Some(("AccessControlException", message))) => Error::fatal(format!(
@@ -41,7 +43,7 @@ pub(super) fn explain(place: &str, error: &HdfsError) -> Error {
             Error::fatal(format!("{place}: {error:?}"))
         }
         (HdfsError::IOError(error), _) => Error::unavailable(format!("{place}: {error}")),
-        // A dump of each DataNode's report may follow.
+        // Leaves out the dump of each DataNode's report that may follow the message.
         (HdfsError::DataTransferError(why), _) => {
             Error::unavailable(format!("{place}: {}", why.split(": [").next().unwrap_or(why)))
         }
@@ -49,8 +51,14 @@ pub(super) fn explain(place: &str, error: &HdfsError) -> Error {
     }
 }
 
-/// Why a login has failed, and what to check.
-pub(super) fn refusal(error: &HdfsError, login: Option<&KerberosLogin>) -> Option<String> {
+/// If `error` is a failure to authenticate, returns the cause and what to check.
+///
+/// hdfs-native reports a missing GSSAPI library and a NameNode without Kerberos only as text in
+/// general variants, so this function has to match on that text.
+pub(super) fn authentication_failure(
+    error: &HdfsError,
+    kerberos: Option<&KerberosCredentials>,
+) -> Option<String> {
     let cause = match (error, exception(error)) {
         (HdfsError::OperationFailed(why) | HdfsError::SASLError(why), _)
             if why.contains("libgssapi") =>
@@ -64,19 +72,19 @@ pub(super) fn refusal(error: &HdfsError, login: Option<&KerberosLogin>) -> Optio
         }
         (HdfsError::GSSAPIError(.., why), _) => why.rsplit("information: ").next().unwrap_or(why),
         (HdfsError::SASLError(why), _) => why,
-        // The client also gives this error when it could get no Kerberos ticket.
+        // The client also returns this error when it could get no Kerberos ticket.
         (HdfsError::NoSASLMechanism, _) => "there are no credentials that the server accepts",
         (_, Some(("SaslException" | "GSSException" | "AuthorizationException", why))) => why,
         _ => return None,
     };
-    // The library blames the cache of tickets for whatever is wrong with a keytab.
-    let fix = match login {
-        Some(KerberosLogin { principal, keytab: Some(keytab) }) => format!(
+    // The library blames the ticket cache even when the keytab is at fault, so the fix names the keytab.
+    let fix = match kerberos {
+        Some(KerberosCredentials { principal, keytab: Some(keytab) }) => format!(
             "Check that the `keytab` {} can be read and has the present key of the `principal` \
              {principal}, and that the KDC answers",
             keytab.display()
         ),
-        Some(KerberosLogin { principal, .. }) => {
+        Some(KerberosCredentials { principal, .. }) => {
             format!("Run `kinit {principal}`, or set `keytab`")
         }
         None => "Run `kinit`, or set `principal` and `keytab`".to_owned(),
@@ -84,7 +92,8 @@ pub(super) fn refusal(error: &HdfsError, login: Option<&KerberosLogin>) -> Optio
     Some(format!("the Kerberos login has failed: {cause}. {fix}"))
 }
 
-/// A DataNode that wants a handshake and gets none only hangs up.
+/// Returns whether a DataNode may have closed the connection. A DataNode that expects a SASL handshake
+/// and gets none does that, with no other sign.
 pub(super) fn is_hang_up(error: &HdfsError) -> bool {
     match error {
         HdfsError::IOError(error) => error.kind() == ErrorKind::ConnectionReset,

@@ -1,5 +1,5 @@
-//! What an error of S3 means. Its answer may quote the request with its token, so only its code
-//! and its message are shown.
+//! Turns an error of the S3 client into one of ours: fatal or an outage, with a message that names the
+//! fix. S3's XML response may quote the request with its token, so only its code and message are shown.
 
 use std::error::Error as _;
 
@@ -8,33 +8,30 @@ use object_store::Error as S3Error;
 use crate::base::Error;
 use crate::net::tls_failure;
 
-fn element(error: &S3Error, name: &str) -> Option<String> {
+/// Returns the text of an element in S3's XML response. `object_store` keeps the type that holds the
+/// response private, so the response is taken from the error's text.
+fn xml_element(error: &S3Error, name: &str) -> Option<String> {
     let text = root_cause(error);
     let (_, rest) = text.split_once(&format!("<{name}>"))?;
     Some(rest.split_once(&format!("</{name}>"))?.0.to_owned())
 }
 
-/// It has the answer, if one came, and never the request.
+/// Returns the text of the innermost error. That text has the response, if one came, and never the request.
 fn root_cause(error: &S3Error) -> String {
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
     root.map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-pub(super) fn has_code(error: &S3Error, code: &str) -> bool {
-    element(error, "Code").is_some_and(|own| own == code)
+/// Returns the error code in S3's response, such as `NoSuchBucket`.
+pub(super) fn error_code(error: &S3Error) -> Option<String> {
+    xml_element(error, "Code")
 }
 
-pub(super) fn if_found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    match result {
-        Err(error @ S3Error::NotFound { .. }) if !has_code(&error, "NoSuchBucket") => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-/// Only a refusal that a person has to lift is fatal. The rest is an outage.
+/// Converts an error about the URL `place`. Errors that a person has to fix are fatal, and all others
+/// count as an outage.
 pub(super) fn explain(place: &str, error: &S3Error) -> Error {
-    let Some(code) = element(error, "Code") else { return explain_silence(place, error) };
-    let message = element(error, "Message").unwrap_or_default();
+    let Some(code) = error_code(error) else { return explain_without_code(place, error) };
+    let message = xml_element(error, "Message").unwrap_or_default();
     let cause = format!("{place}: {code}: {}", message.trim_end_matches('.'));
     let fix = match &*code {
         "InvalidAccessKeyId" => "Check `access_key_id`, or AWS_ACCESS_KEY_ID",
@@ -54,10 +51,13 @@ pub(super) fn explain(place: &str, error: &S3Error) -> Error {
     Error::fatal(format!("{cause}. {fix}"))
 }
 
-/// For an error with no answer of S3's in it.
-fn explain_silence(place: &str, error: &S3Error) -> Error {
+/// Converts an error that has no error code of S3.
+///
+/// `object_store` has no public kind for a redirect to another region, or for a failed search for
+/// credentials, so this function has to match on its text.
+fn explain_without_code(place: &str, error: &S3Error) -> Error {
     let root = root_cause(error);
-    // A proxy's page may follow.
+    // Leaves out the HTML page of a proxy, which may follow.
     let cause = format!("{place}: {}", root.split(['<', '\n']).next().unwrap_or_default());
     let fix = if tls_failure::server_is_untrusted(&root) {
         Some("Name the server's authority in SSL_CERT_FILE, or correct `endpoint`")
@@ -69,6 +69,7 @@ fn explain_silence(place: &str, error: &S3Error) -> Error {
     match (error, fix) {
         (S3Error::InvalidPath { .. }, _) => Error::fatal(format!("{cause}. Rename that object")),
         (_, Some(fix)) => Error::fatal(format!("{cause}. {fix}")),
+        // The client's last resort for credentials is the token URL of EC2's metadata service.
         _ if error.to_string().contains("/latest/api/token") => Error::unavailable(format!(
             "{place}: no keys were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )),

@@ -1,30 +1,33 @@
-//! Gives each column of a table one name and one type for good. Readers refuse a table in which two files
-//! differ on a column's type, so a field that changes its type goes on in a column such as `amount_double`.
+//! Gives each column of a table a permanent name and type. Readers refuse a table in which two files
+//! differ on a column's type, so a field that changes its type continues in a column such as `amount_double`.
+//! The `registry` module stores the result, and shares it between workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow_schema::TimeUnit;
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use crate::records::json::names::is_same_name;
 
-/// By a column's dotted path in lower case, since most readers ignore letter case.
+/// Every column that a table has had. The key is the column's dotted path in lower case, since most
+/// readers ignore letter case.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct ColumnNames(BTreeMap<String, Column>);
+pub(crate) struct ColumnNames(BTreeMap<String, NamedColumn>);
 
+/// The permanent name and type of one column.
 #[derive(Clone, Serialize, Deserialize)]
-struct Column {
+struct NamedColumn {
     /// The column's name, in the letter case of the first field that filled it.
     name: String,
+    /// The result of [`type_name`].
     #[serde(rename = "type")]
     kind: String,
 }
 
-/// The keys of the `key=value` folders in a sink's `path`, which readers make columns of.
+/// Returns the keys of the `key=value` folders in a sink's `path`, which readers make columns of.
 pub(crate) fn partition_columns(path: &str) -> Vec<String> {
-    // A time's format may spell folders and their keys itself.
+    // A time format may contain folders and keys too, as in `{time:year=%Y/month=%m}`.
     let path = path.replace("{time:", "");
     path.split('/').filter_map(|name| Some(name.split_once('=')?.0.to_owned())).collect()
 }
@@ -34,10 +37,11 @@ impl ColumnNames {
         self.0.len()
     }
 
-    /// The error is a column to which `other` gives another type.
+    /// Adds the columns of `other`. The error is the path of a column to which `other` gives another type.
     pub fn add(&mut self, other: &Self) -> Result<(), String> {
         for (path, column) in &other.0 {
-            if self.0.entry(path.clone()).or_insert_with(|| column.clone()).kind != column.kind {
+            let known = self.0.entry(path.clone()).or_insert_with(|| column.clone());
+            if known.kind != column.kind {
                 return Err(path.clone());
             }
         }
@@ -49,25 +53,32 @@ impl ColumnNames {
         self.assign_within("", fields, reserved)
     }
 
+    /// Assigns the fields of one struct. `parent` is empty, or the path of the struct and a dot.
     fn assign_within(&mut self, parent: &str, fields: &Fields, reserved: &[String]) -> Fields {
-        let own_names = BTreeSet::from_iter(fields.iter().map(|field| field.name().to_lowercase()));
+        let field_names =
+            BTreeSet::from_iter(fields.iter().map(|field| field.name().to_lowercase()));
         let mut used = BTreeSet::new();
         let assign = |field: &Arc<Field>| {
             let kind = type_name(field.data_type());
             let path_of = |name: &str| format!("{parent}{}", name.to_lowercase());
             let is_free = |name: &String| {
-                let is_siblings = name != field.name() && own_names.contains(&name.to_lowercase());
+                let belongs_to_sibling =
+                    name != field.name() && field_names.contains(&name.to_lowercase());
                 let is_reserved = reserved.iter().any(|other| is_same_name(other, name));
                 let has_same_type =
                     self.0.get(&path_of(name)).is_none_or(|column| column.kind == kind);
-                has_same_type && !is_siblings && !is_reserved && !used.contains(&path_of(name))
+                has_same_type
+                    && !belongs_to_sibling
+                    && !is_reserved
+                    && !used.contains(&path_of(name))
             };
             let mut name = field.name().clone();
             while !is_free(&name) {
                 name = format!("{name}_{kind}");
             }
             let path = path_of(&name);
-            let name = self.0.entry(path.clone()).or_insert(Column { name, kind }).name.clone();
+            let column = self.0.entry(path.clone()).or_insert(NamedColumn { name, kind });
+            let name = column.name.clone();
             let inner = self.assign_inner(&format!("{path}."), field.data_type());
             used.insert(path);
             Field::new(name, inner, field.is_nullable())
@@ -75,11 +86,11 @@ impl ColumnNames {
         fields.iter().map(assign).collect()
     }
 
+    /// Assigns the fields of all structs inside a type.
     fn assign_inner(&mut self, parent: &str, kind: &DataType) -> DataType {
         let mut inner = |field: &Arc<Field>| {
-            Arc::new(
-                field.as_ref().clone().with_data_type(self.assign_inner(parent, field.data_type())),
-            )
+            let assigned = self.assign_inner(parent, field.data_type());
+            Arc::new(field.as_ref().clone().with_data_type(assigned))
         };
         match kind {
             DataType::List(item) => DataType::List(inner(item)),
@@ -102,10 +113,8 @@ fn type_name(kind: &DataType) -> String {
         DataType::Date32 => "date".to_owned(),
         DataType::Timestamp(unit, zone) => {
             let local = if zone.is_none() { "local_" } else { "" };
-            format!(
-                "{local}timestamp_{}",
-                if *unit == TimeUnit::Millisecond { "millis" } else { "micros" }
-            )
+            let unit = if *unit == TimeUnit::Millisecond { "millis" } else { "micros" };
+            format!("{local}timestamp_{unit}")
         }
         DataType::List(item) => format!("array_of_{}", type_name(item.data_type())),
         DataType::Map(entry, _) if let DataType::Struct(parts) = entry.data_type() => {

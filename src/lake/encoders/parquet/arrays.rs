@@ -1,4 +1,5 @@
-//! Reads rows into the Arrow arrays of their [`columns`](super::columns()).
+//! Converts rows in Avro's encoding to Arrow arrays, which the Parquet encoder then writes.
+//! The arrays' types come from `rows::columns`, whose mapping this module has to follow.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -15,15 +16,18 @@ use crate::records::avro::{
     AvroReader, AvroResult, AvroValue, BytesAs, Id, Schema, SchemaMismatch, ToJson, Type,
 };
 
-pub(super) struct Column {
+/// Collects the values of one column. A nested column has a builder for each of its children, and a
+/// whole row is a struct column.
+pub(super) struct ColumnBuilder {
     kind: DataType,
     nulls: NullBufferBuilder,
-    values: Values,
+    values: ColumnValues,
 }
 
-/// Ends are where each value's bytes or items end.
-#[repr(u8)] // a tag of its own is quicker to match than one that hides in a `Vec`
-enum Values {
+/// The values of a column, by physical type. `ends` are Arrow's offsets: a zero, and then the index
+/// at which the bytes or items of each value end.
+#[repr(u8)] // An explicit tag is quicker to match than one that is stored in a niche of a `Vec`.
+enum ColumnValues {
     Boolean(Vec<bool>),
     Int(Vec<i32>),
     Long(Vec<i64>),
@@ -31,55 +35,59 @@ enum Values {
     Double(Vec<f64>),
     Decimal(Vec<i128>),
     Bytes { ends: Vec<i32>, bytes: Vec<u8> },
-    Items { ends: Vec<i32>, items: Box<Column> },
-    Group(Vec<Column>),
+    Items { ends: Vec<i32>, items: Box<ColumnBuilder> },
+    Group(Vec<ColumnBuilder>),
 }
 
-impl Column {
+impl ColumnBuilder {
     pub fn new(kind: &DataType) -> Self {
         let values = match kind {
-            DataType::Boolean => Values::Boolean(Vec::new()),
-            DataType::Int32 | DataType::Date32 | DataType::Time32(_) => Values::Int(Vec::new()),
+            DataType::Boolean => ColumnValues::Boolean(Vec::new()),
+            DataType::Int32 | DataType::Date32 | DataType::Time32(_) => {
+                ColumnValues::Int(Vec::new())
+            }
             DataType::Int64 | DataType::Time64(_) | DataType::Timestamp(..) => {
-                Values::Long(Vec::new())
+                ColumnValues::Long(Vec::new())
             }
-            DataType::Float32 => Values::Float(Vec::new()),
-            DataType::Float64 => Values::Double(Vec::new()),
-            DataType::Decimal128(..) => Values::Decimal(Vec::new()),
+            DataType::Float32 => ColumnValues::Float(Vec::new()),
+            DataType::Float64 => ColumnValues::Double(Vec::new()),
+            DataType::Decimal128(..) => ColumnValues::Decimal(Vec::new()),
             DataType::List(item) | DataType::Map(item, _) => {
-                Values::Items { ends: vec![0], items: Self::new(item.data_type()).into() }
+                ColumnValues::Items { ends: vec![0], items: Self::new(item.data_type()).into() }
             }
-            DataType::Struct(fields) => {
-                Values::Group(fields.iter().map(|field| Self::new(field.data_type())).collect())
-            }
-            _ => Values::Bytes { ends: vec![0], bytes: Vec::new() },
+            DataType::Struct(fields) => ColumnValues::Group(
+                fields.iter().map(|field| Self::new(field.data_type())).collect(),
+            ),
+            _ => ColumnValues::Bytes { ends: vec![0], bytes: Vec::new() },
         };
         Self { kind: kind.clone(), nulls: NullBufferBuilder::new(0), values }
     }
 
-    /// The commonest types are read without a call.
+    /// Reads one value of the Avro type `id`, and appends it. The most common types are handled
+    /// here, inline, so that they cost no call.
     #[inline(always)]
     pub fn read(&mut self, schema: &Schema, id: Id, reader: &mut AvroReader<'_>) -> AvroResult<()> {
         match (&schema[id], &mut self.values) {
-            (Type::String, Values::Bytes { ends, bytes }) => {
+            (Type::String, ColumnValues::Bytes { ends, bytes }) => {
                 bytes.extend_from_slice(reader.bytes()?);
                 push_end(ends, bytes.len())?;
             }
-            (Type::Long | Type::Timestamp { .. }, Values::Long(values)) => {
+            (Type::Long | Type::Timestamp { .. }, ColumnValues::Long(values)) => {
                 values.push(reader.long()?)
             }
-            (Type::Int, Values::Long(values)) => values.push(reader.long()?),
-            (Type::Int, Values::Int(values)) => values.push(reader.int()?),
-            (Type::Double, Values::Double(values)) => {
+            (Type::Int, ColumnValues::Long(values)) => values.push(reader.long()?),
+            (Type::Int, ColumnValues::Int(values)) => values.push(reader.int()?),
+            (Type::Double, ColumnValues::Double(values)) => {
                 values.push(f64::from_le_bytes(reader.array()?))
             }
-            (Type::Boolean, Values::Boolean(values)) => values.push(reader.boolean()?),
+            (Type::Boolean, ColumnValues::Boolean(values)) => values.push(reader.boolean()?),
             _ => return self.read_other(schema, id, reader),
         }
         self.nulls.append_non_null();
         Ok(())
     }
 
+    /// Handles the types that [`read`](Self::read) does not.
     fn read_other(
         &mut self,
         schema: &Schema,
@@ -89,16 +97,16 @@ impl Column {
         match (&schema[id], &mut self.values) {
             (Type::Null, _) => return self.push_null(),
             (Type::Union(branches), _) => return self.read_union(schema, branches, reader),
-            (Type::Record { fields, .. }, Values::Group(columns)) => {
+            (Type::Record { fields, .. }, ColumnValues::Group(columns)) => {
                 for (field, column) in fields.iter().zip(columns) {
                     column.read(schema, field.kind, reader)?;
                 }
             }
-            (Type::Array(of), Values::Items { ends, items }) => {
+            (Type::Array(of), ColumnValues::Items { ends, items }) => {
                 reader.items(|reader, _| items.read(schema, *of, reader))?;
                 push_end(ends, items.nulls.len())?;
             }
-            (Type::Map(of), Values::Items { ends, items }) => {
+            (Type::Map(of), ColumnValues::Items { ends, items }) => {
                 reader.items(|reader, _| items.read_entry(schema, *of, reader))?;
                 push_end(ends, items.nulls.len())?;
             }
@@ -112,6 +120,8 @@ impl Column {
         Ok(())
     }
 
+    /// A union with one branch besides null is a nullable column. Any other union is a struct with a
+    /// member for each branch, of which only the chosen one is not null.
     fn read_union(
         &mut self,
         schema: &Schema,
@@ -123,54 +133,63 @@ impl Column {
         if !is_value(&&chosen) || branches.iter().filter(is_value).count() == 1 {
             return self.read(schema, chosen, reader);
         }
-        let Values::Group(members) = &mut self.values else {
+        let ColumnValues::Group(members) = &mut self.values else {
             return self.read_json(schema, chosen, reader);
         };
-        let own = branches[..index].iter().filter(is_value).count();
+        let chosen_member = branches[..index].iter().filter(is_value).count();
         for (index, member) in members.iter_mut().enumerate() {
-            if index == own { member.read(schema, chosen, reader)? } else { member.push_null()? }
+            if index == chosen_member {
+                member.read(schema, chosen, reader)?
+            } else {
+                member.push_null()?
+            }
         }
         self.nulls.append_non_null();
         Ok(())
     }
 
+    /// Reads the key and the value of one entry of a map, whose values have the type `of`.
     fn read_entry(
         &mut self,
         schema: &Schema,
         of: Id,
         reader: &mut AvroReader<'_>,
     ) -> AvroResult<()> {
-        let Values::Group(entry) = &mut self.values else { return Err(other_type()) };
+        let ColumnValues::Group(entry) = &mut self.values else { return Err(wrong_type()) };
         entry[0].values.push(AvroValue::Bytes(reader.bytes()?))?;
         entry[0].nulls.append_non_null();
         self.nulls.append_non_null();
         entry[1].read(schema, of, reader)
     }
 
+    /// Appends a value as JSON text. Recursive, very deep and empty types have text columns.
     fn read_json(
         &mut self,
         schema: &Schema,
         id: Id,
         reader: &mut AvroReader<'_>,
     ) -> AvroResult<()> {
-        let Values::Bytes { ends, bytes } = &mut self.values else { return Err(other_type()) };
+        let ColumnValues::Bytes { ends, bytes } = &mut self.values else {
+            return Err(wrong_type());
+        };
         ToJson { schema, bytes_as: BytesAs::Base64, out: bytes }.write(id, reader)?;
         self.nulls.append_non_null();
         push_end(ends, bytes.len())
     }
 
+    /// Appends a null. Arrow needs a placeholder value for it, also in each child of a struct.
     fn push_null(&mut self) -> AvroResult<()> {
         self.nulls.append_null();
         match &mut self.values {
-            Values::Boolean(values) => values.push(false),
-            Values::Int(values) => values.push(0),
-            Values::Long(values) => values.push(0),
-            Values::Float(values) => values.push(0.0),
-            Values::Double(values) => values.push(0.0),
-            Values::Decimal(values) => values.push(0),
-            Values::Bytes { ends, bytes } => push_end(ends, bytes.len())?,
-            Values::Items { ends, items } => push_end(ends, items.nulls.len())?,
-            Values::Group(columns) => columns.iter_mut().try_for_each(Self::push_null)?,
+            ColumnValues::Boolean(values) => values.push(false),
+            ColumnValues::Int(values) => values.push(0),
+            ColumnValues::Long(values) => values.push(0),
+            ColumnValues::Float(values) => values.push(0.0),
+            ColumnValues::Double(values) => values.push(0.0),
+            ColumnValues::Decimal(values) => values.push(0),
+            ColumnValues::Bytes { ends, bytes } => push_end(ends, bytes.len())?,
+            ColumnValues::Items { ends, items } => push_end(ends, items.nulls.len())?,
+            ColumnValues::Group(columns) => columns.iter_mut().try_for_each(Self::push_null)?,
         }
         Ok(())
     }
@@ -179,26 +198,32 @@ impl Column {
         let nulls = self.nulls.finish();
         let offsets = |ends: Vec<i32>| OffsetBuffer::new(ends.into());
         Ok(match (self.values, self.kind) {
-            (Values::Boolean(values), _) => Arc::new(BooleanArray::new(values.into(), nulls)),
-            (Values::Int(values), kind) => numbers::<Int32Type>(values, nulls, kind)?,
-            (Values::Long(values), kind) => numbers::<Int64Type>(values, nulls, kind)?,
-            (Values::Float(values), kind) => numbers::<Float32Type>(values, nulls, kind)?,
-            (Values::Double(values), kind) => numbers::<Float64Type>(values, nulls, kind)?,
-            (Values::Decimal(values), kind) => numbers::<Decimal128Type>(values, nulls, kind)?,
-            (Values::Bytes { ends, bytes }, DataType::Utf8) => {
+            (ColumnValues::Boolean(values), _) => Arc::new(BooleanArray::new(values.into(), nulls)),
+            (ColumnValues::Int(values), kind) => number_array::<Int32Type>(values, nulls, kind)?,
+            (ColumnValues::Long(values), kind) => number_array::<Int64Type>(values, nulls, kind)?,
+            (ColumnValues::Float(values), kind) => {
+                number_array::<Float32Type>(values, nulls, kind)?
+            }
+            (ColumnValues::Double(values), kind) => {
+                number_array::<Float64Type>(values, nulls, kind)?
+            }
+            (ColumnValues::Decimal(values), kind) => {
+                number_array::<Decimal128Type>(values, nulls, kind)?
+            }
+            (ColumnValues::Bytes { ends, bytes }, DataType::Utf8) => {
                 Arc::new(StringArray::try_new(offsets(ends), bytes.into(), nulls)?)
             }
-            (Values::Bytes { ends, bytes }, _) => {
+            (ColumnValues::Bytes { ends, bytes }, _) => {
                 Arc::new(BinaryArray::try_new(offsets(ends), bytes.into(), nulls)?)
             }
-            (Values::Items { ends, items }, DataType::List(item)) => {
+            (ColumnValues::Items { ends, items }, DataType::List(item)) => {
                 Arc::new(ListArray::try_new(item, offsets(ends), items.finish()?, nulls)?)
             }
-            (Values::Items { ends, items }, DataType::Map(entry, is_sorted)) => {
+            (ColumnValues::Items { ends, items }, DataType::Map(entry, is_sorted)) => {
                 let entries = items.finish()?.into_data().into();
                 Arc::new(MapArray::try_new(entry, offsets(ends), entries, nulls, is_sorted)?)
             }
-            (Values::Group(columns), DataType::Struct(fields)) => {
+            (ColumnValues::Group(columns), DataType::Struct(fields)) => {
                 let arrays = columns.into_iter().map(Self::finish).collect::<Result<_, _>>()?;
                 Arc::new(StructArray::try_new(fields, arrays, nulls)?)
             }
@@ -207,10 +232,11 @@ impl Column {
     }
 }
 
-impl Values {
+impl ColumnValues {
+    /// Appends a scalar. In a text column, a scalar of another type is formatted.
     #[inline]
     fn push(&mut self, value: AvroValue<'_>) -> AvroResult<()> {
-        let count = || value.count().ok_or_else(other_type);
+        let count = || value.count().ok_or_else(wrong_type);
         match (self, value) {
             (Self::Int(values), _) => values.push(count()? as i32),
             (Self::Long(values), _) => values.push(count()? as i64),
@@ -219,9 +245,9 @@ impl Values {
             (Self::Double(values), AvroValue::Float(number)) => values.push(number.into()),
             (Self::Bytes { ends, bytes }, _) => {
                 match value {
-                    AvroValue::Bytes(own) => bytes.extend_from_slice(own),
+                    AvroValue::Bytes(raw) => bytes.extend_from_slice(raw),
                     AvroValue::Text(text) => bytes.extend_from_slice(text.as_bytes()),
-                    // With all nine digits, the texts sort as their times do.
+                    // With all nine digits of the fraction, the texts sort in the order of time.
                     AvroValue::Timestamp { .. } => {
                         write!(bytes, "{value:.9}").map_err(SchemaMismatch::new)?
                     }
@@ -229,7 +255,7 @@ impl Values {
                 }
                 push_end(ends, bytes.len())?;
             }
-            _ => return Err(other_type()),
+            _ => return Err(wrong_type()),
         }
         Ok(())
     }
@@ -241,11 +267,12 @@ fn push_end(ends: &mut Vec<i32>, end: usize) -> AvroResult<()> {
     Ok(())
 }
 
-fn other_type() -> SchemaMismatch {
+fn wrong_type() -> SchemaMismatch {
     SchemaMismatch::new("has another type than its column")
 }
 
-fn numbers<T: ArrowPrimitiveType>(
+/// Builds an array of the physical type `T`, and gives it the logical type `kind`, such as a date.
+fn number_array<T: ArrowPrimitiveType>(
     values: Vec<T::Native>,
     nulls: Option<NullBuffer>,
     kind: DataType,

@@ -1,8 +1,9 @@
-//! What a sink stores about each table that it writes to: its kind of types, and its columns. A table is the
-//! folder above the first one whose name varies with the record.
+//! Stores the type mapping and the columns of each table that a sink writes to, so that all workers
+//! and later runs agree on them. A table is the folder above the first one whose name varies with the
+//! record: for `{topic}/dt={time:%F}`, each topic's folder. The writer loads and saves through `RowFiles`.
 //!
 //! Each change is a new numbered file under `_columns`, which is created only if its number is free. So
-//! of two workers that give a new column different types, one learns that it has lost before it commits.
+//! if two workers give a new column different types, one of them finds out before it commits.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use arrow_schema::Fields;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::columns::{Types, columns};
+use super::columns::{TypeMapping, columns};
 use super::names::{ColumnNames, partition_columns};
 use crate::base::{Error, Result, versioned};
 use crate::lake::encoders::format::PastFiles;
@@ -21,41 +22,44 @@ use crate::stores::{OpenStore, Store};
 const VERSION: u32 = 1;
 const FOLDER: &str = "_columns";
 
+/// The content of a file under `_columns`. Each file repeats all columns of the files before it.
 #[derive(Clone, Serialize, Deserialize)]
-struct Stored {
+struct ColumnsFile {
     version: u32,
-    /// What a sink without the setting `types` writes.
-    types: Types,
+    /// The mapping for sinks that do not have the setting `types`.
+    types: TypeMapping,
     columns: ColumnNames,
 }
 
-/// A table as the files of one topic see it.
-struct Table {
-    types: Types,
+/// This worker's view of the table that one topic's files belong to.
+struct TopicColumns {
+    types: TypeMapping,
     columns: ColumnNames,
     /// How many of `columns` are already saved under `_columns`.
     saved_columns: usize,
 }
 
-pub(crate) struct Tables {
+/// The columns of one sink's tables.
+pub(crate) struct ColumnRegistry {
     /// The sink's own URL and path. A replay writes elsewhere, and still gives its files the live columns.
     url: String,
     path: String,
-    chosen_types: Option<Types>,
-    by_topic: Mutex<BTreeMap<String, Table>>,
+    /// The sink's `types` setting.
+    chosen_types: Option<TypeMapping>,
+    by_topic: Mutex<BTreeMap<String, TopicColumns>>,
 }
 
 /// Where a table is, below its sink's URL.
 struct TableLocation<'a> {
     /// Empty, or ending in a slash.
     folder: String,
-    /// How the names in that folder begin.
+    /// The fixed start of the table's names in `folder`, such as `dt=`.
     prefix: String,
     extension: &'a str,
 }
 
-impl Tables {
-    pub fn new(url: &str, path: &str, chosen_types: Option<Types>) -> Self {
+impl ColumnRegistry {
+    pub fn new(url: &str, path: &str, chosen_types: Option<TypeMapping>) -> Self {
         Self {
             url: url.to_owned(),
             path: path.to_owned(),
@@ -64,21 +68,23 @@ impl Tables {
         }
     }
 
-    pub fn types(&self, topic: &str) -> Types {
+    /// Returns the type mapping for a topic's files: the sink's setting, or else the table's.
+    pub fn types(&self, topic: &str) -> TypeMapping {
         self.chosen_types
             .or(self.by_topic.lock().get(topic).map(|table| table.types))
-            .unwrap_or(Types::Portable)
+            .unwrap_or(TypeMapping::Portable)
     }
 
-    /// The columns of a Parquet file with rows of `schema`.
+    /// Returns the columns of a Parquet file with rows of `schema`. With portable types, the columns
+    /// get the table's names, and new ones are added to the table, to be saved before the commit.
     pub fn columns(&self, topic: &str, schema: &Schema) -> AvroResult<Fields> {
         let types = self.types(topic);
         let fields = columns(schema, types)?;
-        if types != Types::Portable {
+        if types != TypeMapping::Portable {
             return Ok(fields);
         }
         let mut by_topic = self.by_topic.lock();
-        let table = by_topic.entry(topic.to_owned()).or_insert(Table {
+        let table = by_topic.entry(topic.to_owned()).or_insert(TopicColumns {
             types,
             columns: ColumnNames::default(),
             saved_columns: 0,
@@ -86,6 +92,7 @@ impl Tables {
         Ok(table.columns.assign(&fields, &partition_columns(&self.path)))
     }
 
+    /// Finds a topic's table from the part of the sink's `path` that does not vary with the record.
     fn location<'a>(&self, topic: &str, extension: &'a str) -> TableLocation<'a> {
         let mut fixed = String::new();
         for (index, part) in self.path.split("{topic}").enumerate() {
@@ -101,6 +108,8 @@ impl Tables {
         TableLocation { folder: folder.to_owned(), prefix: prefix.to_owned(), extension }
     }
 
+    /// Reads the newest `_columns` file of the topic's table, and creates the first if there is none.
+    /// A table that has data files but no `_columns` file was written with declared types, and keeps them.
     pub async fn load(
         &self,
         topic: &str,
@@ -115,21 +124,17 @@ impl Tables {
                 break stored;
             }
             let has_files = location.has_file_in(&*store).await?
-                || ledger.has(&self.url, &|name| location.holds(name)).await?;
+                || ledger.has(&self.url, &|name| location.contains_file(name)).await?;
             let types = if has_files {
-                Types::Declared
+                TypeMapping::Declared
             } else {
-                self.chosen_types.unwrap_or(Types::Portable)
+                self.chosen_types.unwrap_or(TypeMapping::Portable)
             };
-            location
-                .create(
-                    &*store,
-                    1,
-                    &Stored { version: VERSION, types, columns: ColumnNames::default() },
-                )
-                .await?;
+            let first = ColumnsFile { version: VERSION, types, columns: ColumnNames::default() };
+            // Whichever worker creates the file, the next round reads it.
+            location.create(&*store, 1, &first).await?;
         };
-        let table = Table {
+        let table = TopicColumns {
             types: stored.types,
             saved_columns: stored.columns.len(),
             columns: stored.columns,
@@ -138,24 +143,26 @@ impl Tables {
         Ok(())
     }
 
+    /// Merges this worker's new columns into the newest `_columns` file, and stores the result under
+    /// the next number. Tries again if another worker takes that number first.
     pub async fn save(&self, topic: &str, extension: &str, open: &OpenStore) -> Result<()> {
-        let unsaved = |table: &Table| {
+        let unsaved = |table: &TopicColumns| {
             (table.columns.len() > table.saved_columns).then(|| table.columns.clone())
         };
-        let Some(own) = self.by_topic.lock().get(topic).and_then(unsaved) else { return Ok(()) };
+        let Some(local) = self.by_topic.lock().get(topic).and_then(unsaved) else { return Ok(()) };
         let store = open(&self.url)?;
         let location = self.location(topic, extension);
         loop {
             let deleted = || Error::unavailable(format!("`{FOLDER}` was deleted"));
             let (number, mut stored) = location.read_newest(&*store).await?.ok_or_else(deleted)?;
-            let known = stored.columns.len();
-            let taken = |column| {
+            let count_before = stored.columns.len();
+            let type_conflict = |column| {
                 Error::unavailable(format!(
                     "another worker has just given the column `{column}` another type"
                 ))
             };
-            stored.columns.add(&own).map_err(taken)?;
-            if stored.columns.len() == known
+            stored.columns.add(&local).map_err(type_conflict)?;
+            if stored.columns.len() == count_before
                 || location.create(&*store, number + 1, &stored).await?
             {
                 break;
@@ -164,17 +171,19 @@ impl Tables {
         self.by_topic
             .lock()
             .entry(topic.to_owned())
-            .and_modify(|table| table.saved_columns = own.len());
+            .and_modify(|table| table.saved_columns = local.len());
         Ok(())
     }
 }
 
 impl TableLocation<'_> {
+    /// Returns the path of the `_columns` file with this number.
     fn file(&self, number: u64) -> String {
         format!("{FOLDER}/{}{}-{number:010}.json", self.folder, self.extension)
     }
 
-    async fn read_newest(&self, store: &dyn Store) -> Result<Option<(u64, Stored)>> {
+    /// Returns the highest number and its file.
+    async fn read_newest(&self, store: &dyn Store) -> Result<Option<(u64, ColumnsFile)>> {
         let number = |name: &String| {
             name.strip_prefix(self.extension)?
                 .strip_prefix('-')?
@@ -185,21 +194,23 @@ impl TableLocation<'_> {
         let names = store.list(format!("{FOLDER}/{}", self.folder).trim_end_matches('/')).await?;
         let Some(newest) = names.iter().filter_map(number).max() else { return Ok(None) };
         let path = self.file(newest);
-        store.read(&path).await?.map(|json| Ok((newest, decode(&json, &path)?))).transpose()
+        let Some(json) = store.read(&path).await? else { return Ok(None) };
+        Ok(Some((newest, decode(&json, &path)?)))
     }
 
-    /// Says whether the number was free.
-    async fn create(&self, store: &dyn Store, number: u64, stored: &Stored) -> Result<bool> {
+    /// Stores a `_columns` file if its number is free, and returns whether it was.
+    async fn create(&self, store: &dyn Store, number: u64, stored: &ColumnsFile) -> Result<bool> {
         store.create(&self.file(number), serde_json::to_vec(stored)?.into()).await
     }
 
-    /// Whether the file with this path is one of the table's.
-    fn holds(&self, path: &str) -> bool {
+    /// Returns whether the data file at `path` belongs to the table.
+    fn contains_file(&self, path: &str) -> bool {
         let is_inside =
             path.strip_prefix(&self.folder).is_some_and(|rest| rest.starts_with(&self.prefix));
-        is_inside && path.rsplit_once('.').is_some_and(|(_, own)| own == self.extension)
+        is_inside && path.rsplit_once('.').is_some_and(|(_, extension)| extension == self.extension)
     }
 
+    /// Returns whether the store has any data file of the table.
     async fn has_file_in(&self, store: &dyn Store) -> Result<bool> {
         let mut folders = vec![self.folder.clone()];
         while let Some(folder) = folders.pop() {
@@ -208,7 +219,7 @@ impl TableLocation<'_> {
                 let is_inside = !entry.name.starts_with(['_', '.'])
                     && path[self.folder.len()..].starts_with(&self.prefix);
                 match entry.size {
-                    Some(_) if is_inside && self.holds(&path) => return Ok(true),
+                    Some(_) if is_inside && self.contains_file(&path) => return Ok(true),
                     None if is_inside => folders.push(path + "/"),
                     _ => {}
                 }
@@ -218,12 +229,12 @@ impl TableLocation<'_> {
     }
 }
 
-fn decode(json: &[u8], path: &str) -> Result<Stored> {
+fn decode(json: &[u8], path: &str) -> Result<ColumnsFile> {
     versioned::decode(json, "version", VERSION).map_err(|why| why.explain(path, "Restore it"))
 }
 
 #[test]
-fn columns_of_format_1_open_whole() {
+fn a_columns_file_of_format_1_is_read_without_loss() {
     versioned::check_fixture("columns-1.json", "version", |line| {
         Ok(serde_json::to_vec(&decode(line, "it")?)?)
     });
@@ -246,17 +257,18 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn of_two_workers_that_give_a_new_column_different_types_the_second_writes_again() {
+    async fn if_two_workers_give_a_new_column_different_types_the_second_must_write_again() {
         let folder = tempfile::tempdir().unwrap();
         let store = Arc::new(Disk::new(folder.path().to_owned()));
         let open: OpenStore = Arc::new(move |_| Ok(store.clone()));
-        let column = |worker: &Tables, name: &str, kind: &str| {
+        let column = |worker: &ColumnRegistry, name: &str, kind: &str| {
             let text = format!(
                 r#"{{"type":"record","name":"R","fields":[{{"name":"{name}","type":"{kind}"}}]}}"#
             );
             worker.columns("t", &Schema::parse(&text).unwrap()).unwrap()[0].name().clone()
         };
-        let [first, second] = [(); 2].map(|()| Tables::new("", "{topic}/dt={time:%F}", None));
+        let [first, second] =
+            [(); 2].map(|()| ColumnRegistry::new("", "{topic}/dt={time:%F}", None));
         for (worker, kind) in [(&first, "long"), (&second, "double")] {
             worker.load("t", "parquet", &open, &NoFiles).await.unwrap();
             assert_eq!(column(worker, "Amount", kind), "Amount");
