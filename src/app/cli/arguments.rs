@@ -1,15 +1,15 @@
-use super::watch::{DEFAULT_ADDRESS, Watch};
+use super::watch::{DEFAULT_ADDRESS, WatchCommand};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::call::Call;
-use super::operations::{Operation, Submit};
+use super::call::CallArgs;
+use super::deploy::arguments::{DeployCommand, SubmitArgs};
 use super::ops::arguments as admin;
 use crate::config::DEFAULT_FILE;
 
 /// Where a program has its settings, if not in the usual place.
-pub(super) static OWN_SETTINGS: std::sync::OnceLock<&str> = std::sync::OnceLock::new();
+pub(super) static DEFAULT_SETTINGS_PATH: std::sync::OnceLock<&str> = std::sync::OnceLock::new();
 
 /// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
 #[derive(Parser)]
@@ -24,44 +24,44 @@ pub(super) struct Arguments<C: Subcommand> {
 
 /// The commands of a program that has its topology built in.
 #[derive(Subcommand)]
-pub(super) enum Own {
+pub(super) enum ProgramCommand {
     #[command(flatten)]
-    For(Command<ConfigFlag>),
+    OnTopology(TopologyCommand<ConfigFlag>),
     /// Call a DRPC function, and print its result
-    Call(Call),
+    Call(CallArgs),
     #[command(flatten)]
-    Operate(Operation),
+    Deploy(DeployCommand),
     #[command(flatten)]
-    Watch(Watch),
+    Watch(WatchCommand),
 }
 
 /// The commands of `topology` itself.
 #[derive(Subcommand)]
-pub(super) enum Tool {
+pub(super) enum ToolCommand {
     /// Make a crate with a topology, its settings, a sample and a test
-    New(New),
+    New(NewArgs),
     /// Print the completions for a shell, or for an editor the JSON Schema of the settings
-    Completions(super::completions::Completions),
+    Completions(super::completions::CompletionsArgs),
     #[command(flatten)]
-    For(Command<Target>),
+    OnTopology(TopologyCommand<TopologyArgs>),
     /// Feed Kafka from the [[listen]] sections of a TOML file: HTTP, logs and uploads
     Listen {
         #[command(flatten)]
-        common: Common<Target>,
+        common: CommonArgs<TopologyArgs>,
         /// Stop when the logs and uploads that are there have been read
         #[arg(long)]
         until_end: bool,
     },
     /// Call a DRPC function, and print its result
-    Call(Call),
+    Call(CallArgs),
     #[command(flatten)]
-    Operate(Operation),
+    Deploy(DeployCommand),
     #[command(flatten)]
-    Watch(Watch),
+    Watch(WatchCommand),
 }
 
 #[derive(Args)]
-pub(super) struct New {
+pub(super) struct NewArgs {
     /// A folder that is new or empty
     #[arg(value_name = "DIR")]
     pub dir: PathBuf,
@@ -77,13 +77,13 @@ pub(super) struct New {
 }
 
 #[derive(Subcommand)]
-pub(super) enum Command<L: Locate> {
+pub(super) enum TopologyCommand<L: SettingsPath> {
     /// Run with no servers, to the end of the input
     Local {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        input: Input,
+        input: InputArgs,
         /// Where files, tables and dead letters go [default: out/NAME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
@@ -97,18 +97,18 @@ pub(super) enum Command<L: Locate> {
     /// Run one worker; SIGTERM and Ctrl-C drain and publish
     Run {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         /// Stop at the offsets that are newest at the start
         #[arg(long)]
         until_end: bool,
         /// Report to a supervisor in this file, and stop when standard input ends
-        #[arg(long, hide = true)]
-        leash: Option<PathBuf>,
+        #[arg(long = "leash", value_name = "LEASH", hide = true)]
+        supervisor: Option<PathBuf>,
     },
     /// Check the settings, the graph and the servers
     Validate {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         /// Contact no server
         #[arg(long)]
         offline: bool,
@@ -122,16 +122,16 @@ pub(super) enum Command<L: Locate> {
     /// Propose an Avro schema for a file sink from a sample, or print its CREATE TABLE
     Schema {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        request: super::schema::Request,
+        request: super::schema::SchemaArgs,
     },
     /// Send input to the topology's Kafka topic
     Produce {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        input: Input,
+        input: InputArgs,
         /// The partitions of the topic, if it has to be created
         #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: i32,
@@ -139,64 +139,64 @@ pub(super) enum Command<L: Locate> {
     /// Start it detached and supervised, or update it
     Submit {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        submit: Submit,
+        submit: SubmitArgs,
     },
     /// Account for every offset, and check the files against the ledger
     Audit {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        audit: admin::Audit,
+        audit: admin::AuditArgs,
     },
     /// Tell what became of one record
     #[command(allow_missing_positional = true)]
     Trace {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[arg(value_name = "TOPIC:PARTITION:OFFSET", value_parser = admin::record)]
         record: (String, i32, i64),
     },
     /// Run records again: a range, the missing files, or the dead letters
     Replay {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        replay: admin::Replay,
+        replay: admin::ReplayArgs,
     },
     /// Move positions, or take over from another consumer
     Seek {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        seek: admin::Seek,
+        seek: admin::SeekArgs,
     },
     /// Go on under this name although the topology now writes elsewhere
     Adopt {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        adopt: admin::Adopt,
+        adopt: admin::AdoptArgs,
     },
     /// Record that missing or changed files were expired or replaced on purpose
     MarkRemoved {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        removal: admin::MarkRemoved,
+        removal: admin::MarkRemovedArgs,
     },
     /// List the rejected records by component and error, export them, or dismiss them
     DeadLetters {
         #[command(flatten)]
-        common: Common<L>,
+        common: CommonArgs<L>,
         #[command(flatten)]
-        letters: admin::DeadLetters,
+        dead_letters: admin::DeadLettersArgs,
     },
 }
 
-impl<L: Locate> Command<L> {
-    pub fn common(&self) -> &Common<L> {
+impl<L: SettingsPath> TopologyCommand<L> {
+    pub fn common(&self) -> &CommonArgs<L> {
         match self {
             Self::Local { common, .. }
             | Self::Run { common, .. }
@@ -216,7 +216,7 @@ impl<L: Locate> Command<L> {
 }
 
 #[derive(Args)]
-pub(super) struct Common<L: Locate> {
+pub(super) struct CommonArgs<L: SettingsPath> {
     #[command(flatten)]
     pub settings: L,
     /// Override a setting, such as kafka.brokers=host:9092
@@ -231,7 +231,7 @@ pub(super) struct Common<L: Locate> {
 }
 
 #[derive(Args)]
-pub(super) struct Input {
+pub(super) struct InputArgs {
     /// A file with one message on each line, perhaps gzipped, or - for standard input; repeat it for
     /// more partitions [default: local.input]
     #[arg(long = "input", value_name = "FILE")]
@@ -246,12 +246,12 @@ pub(super) struct Input {
 }
 
 /// How a program is told where its settings are.
-pub(super) trait Locate: Args {
+pub(super) trait SettingsPath: Args {
     fn path(&self) -> &Path;
 }
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct TopologyArgs {
     /// A TOML file, a crate's folder, a built binary, or the name of one that is submitted on this host
     #[arg(value_name = "TOPOLOGY", required_unless_present = "config")]
     pub topology: Option<PathBuf>,
@@ -260,7 +260,7 @@ pub(super) struct Target {
     pub config: Option<PathBuf>,
 }
 
-impl Locate for Target {
+impl SettingsPath for TopologyArgs {
     fn path(&self) -> &Path {
         self.topology.as_deref().or(self.config.as_deref()).unwrap_or(Path::new(DEFAULT_FILE))
     }
@@ -269,11 +269,11 @@ impl Locate for Target {
 #[derive(Args)]
 pub(super) struct ConfigFlag {
     /// The settings
-    #[arg(long, value_name = "FILE", default_value = OWN_SETTINGS.get().copied().unwrap_or(DEFAULT_FILE))]
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_SETTINGS_PATH.get().copied().unwrap_or(DEFAULT_FILE))]
     config: PathBuf,
 }
 
-impl Locate for ConfigFlag {
+impl SettingsPath for ConfigFlag {
     fn path(&self) -> &Path {
         &self.config
     }

@@ -14,7 +14,7 @@ use crate::connectors::http::caller::TOKEN_VARIABLE;
 #[command(
     after_help = "If the topology has a `drpc.token`, put it in the variable RAINBAND_TOKEN."
 )]
-pub(super) struct Call {
+pub(super) struct CallArgs {
     function: String,
     #[arg(default_value = "", hide_default_value = true, allow_negative_numbers = true)]
     argument: String,
@@ -29,8 +29,8 @@ pub(super) struct Call {
     pub json: bool,
 }
 
-impl Call {
-    pub fn perform(&self) -> Result<()> {
+impl CallArgs {
+    pub fn run(&self) -> Result<()> {
         let result = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?

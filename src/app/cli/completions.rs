@@ -3,26 +3,26 @@
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::arguments::{Arguments, Tool};
+use super::arguments::{Arguments, ToolCommand};
 use super::report;
 use crate::base::Result;
 use crate::setup::json_schema::json_schema;
 
 #[derive(Args)]
-pub(super) struct Completions {
+pub(super) struct CompletionsArgs {
     /// What they are for. In bash: source <(topology completions bash)
     #[arg(value_name = "FOR", value_parser = ["bash", "zsh", "fish", "elvish", "powershell", "editor"])]
     target: String,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub fn print(&self) -> Result<()> {
         let mut text = Vec::new();
         match self.target.parse::<Shell>() {
             // Straight to standard output, it would panic where the reader has gone.
             Ok(shell) => clap_complete::generate(
                 shell,
-                &mut Arguments::<Tool>::command(),
+                &mut Arguments::<ToolCommand>::command(),
                 "topology",
                 &mut text,
             ),

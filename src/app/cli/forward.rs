@@ -10,15 +10,15 @@ use std::process::{self, Stdio};
 use clap::Parser;
 use serde::Deserialize;
 
-use super::arguments::{Arguments, Command, Own, Target};
+use super::arguments::{Arguments, ProgramCommand, TopologyArgs, TopologyCommand};
 use crate::app::deploy::host::Host;
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::topology::check_name;
 
 /// Becomes the topology's own program. Returns only for a TOML file, or with an error.
-pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
-    let Target { topology: Some(topology), config } = &command.common().settings else {
+pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Result<()> {
+    let TopologyArgs { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());
     };
     let submitted = find_submitted(topology, command)?;
@@ -30,8 +30,10 @@ pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
     } else if topology.is_dir() {
         // A debug build is the one that `cargo test` has left, and quick to make.
         let is_release = match command {
-            Command::Submit { submit, .. } => !submit.place.is_kubernetes(),
-            command => matches!(command, Command::Run { .. } | Command::Replay { .. }),
+            TopologyCommand::Submit { submit, .. } => !submit.location.is_kubernetes(),
+            command => {
+                matches!(command, TopologyCommand::Run { .. } | TopologyCommand::Replay { .. })
+            }
         };
         (build(topology, is_release)?, topology.join(DEFAULT_FILE))
     } else if is_program(topology) {
@@ -63,7 +65,7 @@ pub(super) fn unless_toml(command: &Command<Target>) -> Result<()> {
 /// The program and the settings of the present version, if that is no path but a name.
 fn find_submitted(
     topology: &Path,
-    command: &Command<Target>,
+    command: &TopologyCommand<TopologyArgs>,
 ) -> Result<Option<(PathBuf, PathBuf)>> {
     let is_name = |name: &&str| {
         check_name(name).is_ok() && !topology.is_file() && !topology.join("Cargo.toml").exists()
@@ -73,7 +75,7 @@ fn find_submitted(
         (None, _) if !topology.exists() => Err(Error::settings(format!(
             "`{name}` is no file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
         ))),
-        (Some(_), Command::Submit { .. }) => Err(Error::settings(format!(
+        (Some(_), TopologyCommand::Submit { .. }) => Err(Error::settings(format!(
             "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
         ))),
         (found, _) => Ok(found),
@@ -94,7 +96,7 @@ fn arguments_without(topology: &Path) -> Result<Vec<OsString>> {
     let all: Vec<OsString> = std::env::args_os().collect();
     let places = (1..all.len()).filter(|&at| all[at] == topology.as_os_str());
     let mut rests = places.map(|at| [&all[..at], &all[at + 1..]].concat());
-    let rest = rests.find(|rest| Arguments::<Own>::try_parse_from(rest).is_ok());
+    let rest = rests.find(|rest| Arguments::<ProgramCommand>::try_parse_from(rest).is_ok());
     Ok(rest.ok_or_else(|| Error::settings("put TOPOLOGY right after the command"))?.split_off(1))
 }
 

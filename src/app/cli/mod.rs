@@ -9,17 +9,13 @@ mod forward;
 #[cfg(test)]
 mod manual;
 mod new;
-mod operations;
 pub(crate) mod ops;
 mod overview;
 mod report;
 mod run;
 mod schema;
-mod screen;
 mod signals;
-mod tap;
 mod terminal;
-mod top;
 mod validate;
 mod watch;
 
@@ -28,8 +24,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::arguments::{Arguments, Command, Locate, Own, Tool};
-use self::ops::open_site;
+use self::arguments::{Arguments, ProgramCommand, SettingsPath, ToolCommand, TopologyCommand};
+use self::ops::open_admin_context;
 use crate::api::RunMode;
 use crate::app::deploy::host::{Host, SupervisorLink};
 use crate::app::deploy::{Footprint, Version};
@@ -44,11 +40,13 @@ use crate::topology::Topology;
 /// Gives a program the commands of `topology`, from `local` to `submit`, for its own topology. Its
 /// settings come from `--config FILE`, by default `topology.toml`.
 pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
-    match Arguments::<Own>::parse().command {
-        Own::For(command) => execute(&command, define),
-        Own::Watch(watch) => conclude(watch.perform(), watch.is_json()),
-        Own::Call(call) => conclude(call.perform(), call.json),
-        Own::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
+    match Arguments::<ProgramCommand>::parse().command {
+        ProgramCommand::OnTopology(command) => execute(&command, define),
+        ProgramCommand::Watch(watch) => conclude(watch.run(), watch.is_json()),
+        ProgramCommand::Call(call) => conclude(call.run(), call.json),
+        ProgramCommand::Deploy(operation) => {
+            conclude(deploy::run_command(&operation), operation.is_json())
+        }
     }
 }
 
@@ -57,67 +55,69 @@ pub fn main_with_settings(
     path: &'static str,
     define: impl Fn(&Config) -> Result<Topology>,
 ) -> ExitCode {
-    arguments::OWN_SETTINGS.get_or_init(|| path);
+    arguments::DEFAULT_SETTINGS_PATH.get_or_init(|| path);
     main(define)
 }
 
 /// The `topology` program, which runs TOML files, and hands crates and binaries their commands.
 #[doc(hidden)]
 pub fn topology_main() -> ExitCode {
-    match Arguments::<Tool>::parse().command {
-        Tool::Completions(completions) => conclude(completions.print(), false),
-        Tool::New(arguments) => conclude(new::create(&arguments), arguments.json),
-        Tool::Operate(operation) => conclude(deploy::operate(&operation), operation.is_json()),
-        Tool::Watch(watch) => conclude(watch.perform(), watch.is_json()),
-        Tool::Call(call) => conclude(call.perform(), call.json),
-        Tool::Listen { common, until_end } => {
+    match Arguments::<ToolCommand>::parse().command {
+        ToolCommand::Completions(completions) => conclude(completions.print(), false),
+        ToolCommand::New(arguments) => conclude(new::create(&arguments), arguments.json),
+        ToolCommand::Deploy(operation) => {
+            conclude(deploy::run_command(&operation), operation.is_json())
+        }
+        ToolCommand::Watch(watch) => conclude(watch.run(), watch.is_json()),
+        ToolCommand::Call(call) => conclude(call.run(), call.json),
+        ToolCommand::Listen { common, until_end } => {
             let define = |config: &Config| {
                 crate::setup::toml_topology::listen(config)
                     .inspect(|_| config.ignore_unread_sections())
             };
-            execute(&Command::Run { common, until_end, leash: None }, define)
+            execute(&TopologyCommand::Run { common, until_end, supervisor: None }, define)
         }
-        Tool::For(command) => match forward::unless_toml(&command) {
+        ToolCommand::OnTopology(command) => match forward::exec_unless_toml(&command) {
             Ok(()) => execute(&command, crate::setup::toml_topology::ingest),
             failed => conclude(failed, command.common().json),
         },
     }
 }
 
-fn execute<L: Locate>(
-    command: &Command<L>,
+fn execute<L: SettingsPath>(
+    command: &TopologyCommand<L>,
     define: impl Fn(&Config) -> Result<Topology>,
 ) -> ExitCode {
-    let leash = match command {
-        Command::Run { leash: Some(path), .. } => SupervisorLink::hold(path).map(Some),
+    let supervisor = match command {
+        TopologyCommand::Run { supervisor: Some(path), .. } => SupervisorLink::open(path).map(Some),
         _ => Ok(None),
     };
-    let result = leash.and_then(|leash| {
-        let result = load_and_perform(command, define, leash.as_ref());
-        leash.into_iter().for_each(|leash| leash.tell_end(result.as_ref().err()));
+    let result = supervisor.and_then(|supervisor| {
+        let result = load_and_perform(command, define, supervisor.as_ref());
+        supervisor.into_iter().for_each(|supervisor| supervisor.report_exit(result.as_ref().err()));
         result
     });
     conclude(result, command.common().json)
 }
 
-fn load_and_perform<L: Locate>(
-    command: &Command<L>,
+fn load_and_perform<L: SettingsPath>(
+    command: &TopologyCommand<L>,
     define: impl Fn(&Config) -> Result<Topology>,
-    leash: Option<&SupervisorLink>,
+    supervisor: Option<&SupervisorLink>,
 ) -> Result<()> {
     let common = command.common();
     let mut path = common.settings.path().to_owned();
     let json = common.json;
-    if matches!(command, Command::Submit { .. }) {
+    if matches!(command, TopologyCommand::Submit { .. }) {
         path = in_real_folder(path);
     }
     let path = &*path;
     let mut stored = StoredSettings::default();
     let mut version = None;
     let mut config = match command {
-        Command::Submit { submit, .. } => {
+        TopologyCommand::Submit { submit, .. } => {
             let (settings, config) =
-                StoredSettings::read(path, &common.set, submit.place.is_kubernetes())?;
+                StoredSettings::read(path, &common.set, submit.location.is_kubernetes())?;
             stored = settings;
             config
         }
@@ -128,13 +128,14 @@ fn load_and_perform<L: Locate>(
         }
         _ => Config::load(path, &common.set)?,
     };
-    let worker =
-        config.optional_section("worker")?.filter(|_| matches!(command, Command::Run { .. }));
+    let worker = config
+        .optional_section("worker")?
+        .filter(|_| matches!(command, TopologyCommand::Run { .. }));
     let terminal = terminal::Terminal::start(
         worker.as_ref().map_or(Ok(false), MonitoringSettings::logs_json)?,
     );
     let mut setup = match command {
-        Command::Schema { .. } => Setup::without_schema_check(&config, &define)?,
+        TopologyCommand::Schema { .. } => Setup::without_schema_check(&config, &define)?,
         _ => Setup::new(&config, &define)?,
     };
     setup.options.writer_info.version = version.as_ref().map(|version| version.number);
@@ -143,7 +144,7 @@ fn load_and_perform<L: Locate>(
     // A person may change settings on purpose, as for a replay.
     version
         .iter()
-        .filter(|_| matches!(command, Command::Run { .. }) || common.set.is_empty())
+        .filter(|_| matches!(command, TopologyCommand::Run { .. }) || common.set.is_empty())
         .try_for_each(|version| version.footprint.check_worker(&Footprint::of(&setup)))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(setup.options.tuning.executors.clamp(2, 8))
@@ -154,7 +155,7 @@ fn load_and_perform<L: Locate>(
         config.has_retired_repartition = true;
         setup.topology = Setup::new(&config, &define)?.topology;
     }
-    let again = || Setup::new(&config, &define);
+    let build_setup = || Setup::new(&config, &define);
     let name = setup.topology.shown_name().to_owned();
     let as_version = |number| {
         let settings =
@@ -163,40 +164,58 @@ fn load_and_perform<L: Locate>(
     };
     let result = runtime.block_on(async {
         match command {
-            Command::Local { input, out, ui, http, .. } => {
-                run::local(setup, again, input, out.clone(), ui.then_some(*http), &terminal, json)
-                    .await
+            TopologyCommand::Local { input, out, ui, http, .. } => {
+                run::local(
+                    setup,
+                    build_setup,
+                    input,
+                    out.clone(),
+                    ui.then_some(*http),
+                    &terminal,
+                    json,
+                )
+                .await
             }
-            Command::Run { until_end, .. } => {
-                run::on_servers(setup, again, *until_end, leash, &terminal, json).await
+            TopologyCommand::Run { until_end, .. } => {
+                run::on_servers(setup, build_setup, *until_end, supervisor, &terminal, json).await
             }
-            Command::Validate { offline, mermaid, workers, .. } => validate::validate(
-                &setup, again, *offline, *workers,
-            )
-            .await
-            .report(&setup.topology, *mermaid, json),
-            Command::Schema { request, .. } => {
+            TopologyCommand::Validate { offline, mermaid, workers, .. } => {
+                validate::validate(&setup, build_setup, *offline, *workers).await.report(
+                    &setup.topology,
+                    *mermaid,
+                    json,
+                )
+            }
+            TopologyCommand::Schema { request, .. } => {
                 schema::describe(|| Setup::without_schema_check(&config, &define), request, json)
                     .await
             }
-            Command::Produce { input, partitions, .. } => {
+            TopologyCommand::Produce { input, partitions, .. } => {
                 run::produce(setup, input, *partitions, &terminal, json).await
             }
-            Command::Submit { submit, .. } => {
-                deploy::submit(setup, again, (stored, path), submit, json).await
+            TopologyCommand::Submit { submit, .. } => {
+                deploy::submit(setup, build_setup, (stored, path), submit, json).await
             }
-            Command::Audit { audit, .. } => ops::audit(&open_site(setup)?, audit, json).await,
-            Command::Trace { record, .. } => ops::trace(&open_site(setup)?, record, json).await,
-            Command::Replay { replay, .. } => {
-                ops::replay(again, as_version, replay, &terminal, json).await
+            TopologyCommand::Audit { audit, .. } => {
+                ops::audit(&open_admin_context(setup)?, audit, json).await
             }
-            Command::Seek { seek, .. } => ops::seek(&open_site(setup)?, seek, json).await,
-            Command::Adopt { adopt, .. } => ops::adopt(&open_site(setup)?, adopt, json).await,
-            Command::MarkRemoved { removal, .. } => {
-                ops::mark_removed(&open_site(setup)?, removal, json).await
+            TopologyCommand::Trace { record, .. } => {
+                ops::trace(&open_admin_context(setup)?, record, json).await
             }
-            Command::DeadLetters { letters, .. } => {
-                ops::dead_letters(&open_site(setup)?, letters, json).await
+            TopologyCommand::Replay { replay, .. } => {
+                ops::replay(build_setup, as_version, replay, &terminal, json).await
+            }
+            TopologyCommand::Seek { seek, .. } => {
+                ops::seek(&open_admin_context(setup)?, seek, json).await
+            }
+            TopologyCommand::Adopt { adopt, .. } => {
+                ops::adopt(&open_admin_context(setup)?, adopt, json).await
+            }
+            TopologyCommand::MarkRemoved { removal, .. } => {
+                ops::mark_removed(&open_admin_context(setup)?, removal, json).await
+            }
+            TopologyCommand::DeadLetters { dead_letters, .. } => {
+                ops::dead_letters(&open_admin_context(setup)?, dead_letters, json).await
             }
         }
     });
@@ -208,8 +227,11 @@ fn load_and_perform<L: Locate>(
 }
 
 /// Only commands that read what the topology has stored ask Kafka for this, and only a worker waits.
-async fn has_retired_repartition<L: Locate>(command: &Command<L>, setup: &Setup) -> Result<bool> {
-    use Command::{Local, Produce, Run, Schema, Submit, Validate};
+async fn has_retired_repartition<L: SettingsPath>(
+    command: &TopologyCommand<L>,
+    setup: &Setup,
+) -> Result<bool> {
+    use TopologyCommand::{Local, Produce, Run, Schema, Submit, Validate};
     let is_unconcerned = matches!(
         command,
         Local { .. } | Validate { .. } | Schema { .. } | Produce { .. } | Submit { .. }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use futures::future::OptionFuture;
 
-use super::arguments::Input;
-use super::ops::{open_site, site_of};
+use super::arguments::InputArgs;
+use super::ops::{admin_context, open_admin_context};
 use super::report;
 use super::signals::Signals;
 use super::terminal::Terminal;
 use crate::api::{Context, RunMode};
 use crate::app::deploy::host::SupervisorLink;
 use crate::app::ui;
-use crate::app::ui::Own;
+use crate::app::ui::InProcessWorker;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Summary, Worker, WorkerOptions, WorkerProgress};
@@ -27,8 +27,8 @@ use crate::stores::OpenStore;
 
 pub(super) async fn local(
     mut setup: Setup,
-    again: impl Fn() -> Result<Setup>,
-    input: &Input,
+    build_setup: impl Fn() -> Result<Setup>,
+    input: &InputArgs,
     out: Option<PathBuf>,
     page: Option<SocketAddr>,
     terminal: &Terminal,
@@ -50,20 +50,24 @@ pub(super) async fn local(
     let mode = RunMode::Local(Some(out.clone()), Arc::default());
     let context = setup.topology.context(mode, scheduler.clock());
     let progress = Arc::<WorkerProgress>::default();
-    let (inquirer, inquiries) = ui::inquiries();
-    let own = page
-        .map(|_| Arc::new(Own::new(&setup.topology, progress.clone(), inquirer).keeping_samples()));
+    let (admin_queries, inquiries) = ui::inquiries();
+    let own = page.map(|_| {
+        Arc::new(
+            InProcessWorker::new(&setup.topology, progress.clone(), admin_queries)
+                .keeping_samples(),
+        )
+    });
     if let Some((address, own)) = page.zip(own.clone()) {
         ui::serve_worker(address, setup.token.clone(), own, "Give another --http").await?;
         setup.options.is_watched = true;
     }
     let (servers, open) = crate::local::stand_ins(&setup, &scheduler, messages, &out)?;
     let connections = servers.connect(&mut setup, &context)?;
-    let site = || {
-        let mut setup = again()?;
+    let admin = || {
+        let mut setup = build_setup()?;
         crate::local::feed_listeners(&mut setup.topology);
         let connections = servers.connect(&mut setup, &context)?;
-        Ok(site_of(setup, (context.clone(), scheduler.clone()), connections, open.clone()))
+        Ok(admin_context(setup, (context.clone(), scheduler.clone()), connections, open.clone()))
     };
     let run = async {
         let (summary, result) = work(
@@ -87,15 +91,15 @@ pub(super) async fn local(
     };
     tokio::select! {
         result = run => result,
-        never = inquiries.serve(site) => match never {},
+        never = inquiries.serve(admin) => match never {},
     }
 }
 
 pub(super) async fn on_servers(
     mut setup: Setup,
-    again: impl Fn() -> Result<Setup>,
+    build_setup: impl Fn() -> Result<Setup>,
     until_end: bool,
-    leash: Option<&SupervisorLink>,
+    supervisor: Option<&SupervisorLink>,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
@@ -103,13 +107,13 @@ pub(super) async fn on_servers(
     // Whoever sees it serve may stop it, and expects status 0.
     let signals = Signals::catch()?;
     let progress = Arc::<WorkerProgress>::default();
-    let (inquirer, inquiries) = ui::inquiries();
+    let (admin_queries, inquiries) = ui::inquiries();
     if let Some(address) = setup.monitoring.http {
-        let own = Arc::new(Own::new(&setup.topology, progress.clone(), inquirer));
+        let own = Arc::new(InProcessWorker::new(&setup.topology, progress.clone(), admin_queries));
         let address =
             ui::serve_worker(address, setup.token.clone(), own, "Set another `worker.http`")
                 .await?;
-        leash.inspect(|leash| leash.tell_address(address));
+        supervisor.inspect(|supervisor| supervisor.report_address(address));
         setup.options.is_watched = true;
     }
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
@@ -119,14 +123,14 @@ pub(super) async fn on_servers(
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     let logs_json = setup.monitoring.logs_json;
     let (summary, result) = tokio::select! {
-        ending = work(setup, (context, scheduler), (connections, open), progress, (signals, leash), terminal) => ending?,
-        never = inquiries.serve(|| open_site(again()?)) => match never {},
+        ending = work(setup, (context, scheduler), (connections, open), progress, (signals, supervisor), terminal) => ending?,
+        never = inquiries.serve(|| open_admin_context(build_setup()?)) => match never {},
     };
-    let json = json || logs_json || leash.is_some();
+    let json = json || logs_json || supervisor.is_some();
     conclude(&summary, None, result, json)
 }
 
-pub(super) fn open_input(setup: &Setup, input: &Input) -> Result<Messages> {
+pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<Messages> {
     if setup.topology.input_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }
@@ -153,18 +157,18 @@ async fn work(
     (context, scheduler): (Context, Scheduler),
     (connections, open_store): (Vec<Connection>, OpenStore),
     progress: Arc<WorkerProgress>,
-    (mut signals, leash): (Signals, Option<&SupervisorLink>),
+    (mut signals, supervisor): (Signals, Option<&SupervisorLink>),
     terminal: &Terminal,
 ) -> Result<(Summary, Result<()>)> {
     let (stop, stopped) = futures::channel::oneshot::channel::<()>();
     let stopped_twice = async {
         tokio::select! {
             () = signals.any() => {}
-            Some(()) = OptionFuture::from(leash.map(SupervisorLink::released)) => {}
+            Some(()) = OptionFuture::from(supervisor.map(SupervisorLink::stop_requested)) => {}
         }
         tracing::info!(
             "draining{}",
-            if leash.is_some() { "" } else { "; press Ctrl-C to stop at once" }
+            if supervisor.is_some() { "" } else { "; press Ctrl-C to stop at once" }
         );
         drop(stop);
         signals.interrupt().await;
@@ -191,7 +195,7 @@ async fn work(
 
 pub(super) async fn produce(
     setup: Setup,
-    input: &Input,
+    input: &InputArgs,
     partitions: i32,
     terminal: &Terminal,
     json: bool,

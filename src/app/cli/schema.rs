@@ -5,8 +5,8 @@ use std::sync::Arc;
 use clap::Args;
 use serde_json::json;
 
-use super::arguments::Input;
-use super::ops::open_site;
+use super::arguments::InputArgs;
+use super::ops::open_admin_context;
 use super::{report, run};
 use crate::api::RunMode;
 use crate::base::scheduler::Scheduler;
@@ -21,9 +21,9 @@ use crate::setup::Setup;
 use crate::topology::{NodeKind, Topology};
 
 #[derive(Args)]
-pub(super) struct Request {
+pub(super) struct SchemaArgs {
     #[command(flatten)]
-    input: Input,
+    input: InputArgs,
     /// Take the newest N messages of each topic as the sample
     #[arg(long, value_name = "N", conflicts_with = "files", value_parser = clap::value_parser!(u32).range(1..))]
     newest: Option<u32>,
@@ -40,7 +40,7 @@ pub(super) struct Request {
 
 pub(super) async fn describe(
     define: impl Fn() -> Result<Setup>,
-    request: &Request,
+    request: &SchemaArgs,
     json: bool,
 ) -> Result<()> {
     let mut setup = define()?;
@@ -53,9 +53,12 @@ pub(super) async fn describe(
     if request.ddl.is_none() || !table.has_schema() {
         let messages = match request.newest {
             Some(count) => {
-                let newest =
-                    sample::newest(&open_site(define()?)?, request.input.topic.as_slice(), count)
-                        .await?;
+                let newest = sample::newest(
+                    &open_admin_context(define()?)?,
+                    request.input.topic.as_slice(),
+                    count,
+                )
+                .await?;
                 Spool::fill(newest.into_iter().map(|message| Ok((0, message))))?
             }
             None if setup.topology.input_spouts().next().is_none() => Spool::default(),

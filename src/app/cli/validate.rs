@@ -9,7 +9,7 @@ use futures::future::join_all;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::ops::open_site;
+use super::ops::open_admin_context;
 use super::{drawing, report};
 use crate::api::{Context, RunMode};
 use crate::app::deploy::check_workers;
@@ -78,7 +78,8 @@ struct Input {
 
 /// `again` builds the topology once more, since this check uses its spouts up.
 pub(super) async fn check_stored(setup: &Setup, again: impl Fn() -> Result<Setup>) -> Result<()> {
-    check_resumable(&open_site(Setup { options: setup.options.clone(), ..again()? })?).await
+    check_resumable(&open_admin_context(Setup { options: setup.options.clone(), ..again()? })?)
+        .await
 }
 
 pub(super) async fn validate(

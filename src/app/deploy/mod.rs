@@ -14,16 +14,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
-pub(crate) use self::overview::{Overview, Worker};
-pub(crate) use self::version::{Outcome, PodChoices, Version, check_workers, user};
-pub(crate) use self::workers::{Autoscale, Scaling, Signal, Workers};
+pub(crate) use self::overview::{Overview, WorkerOverview};
+pub(crate) use self::version::{PodChoices, Version, VersionOutcome, check_workers, user};
+pub(crate) use self::workers::{Autoscale, AutoscaleReport, ScaleSignal, WorkerRange};
 use crate::base::{Error, Result};
 use crate::engine::Status;
 
 /// How long a worker has to stop: its drain, and the closing of all components.
-const GRACE: Duration = Duration::from_secs(45);
+const STOP_GRACE: Duration = Duration::from_secs(45);
 
-pub(crate) const STATUS_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a topology is to be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,8 +42,8 @@ impl Goal {
     }
 
     /// An autoscaler keeps its signal, unless another is given.
-    pub fn with(self, Workers { least, most, signal }: Workers) -> Self {
-        let signal = signal.or(self.autoscale.map(|old| old.signal)).unwrap_or(Signal::CPU);
+    pub fn with(self, WorkerRange { least, most, signal }: WorkerRange) -> Self {
+        let signal = signal.or(self.autoscale.map(|old| old.signal)).unwrap_or(ScaleSignal::CPU);
         Self {
             workers: least,
             autoscale: (most > least).then_some(Autoscale { most, signal }),
@@ -69,11 +69,11 @@ pub(crate) struct Deployment {
 }
 
 impl Deployment {
-    pub const LONE_WORKER: &str = "1";
+    pub const STANDALONE_WORKER_ID: &str = "1";
 
     /// That of a worker that is taken alone, whether or not it was submitted.
-    pub fn lone(address: Option<String>) -> Self {
-        let id = Self::LONE_WORKER.to_owned();
+    pub fn standalone(address: Option<String>) -> Self {
+        let id = Self::STANDALONE_WORKER_ID.to_owned();
         let state = "running".to_owned();
         let workers = vec![WorkerState { id, state, address, ..WorkerState::default() }];
         Self {
@@ -86,12 +86,14 @@ impl Deployment {
     }
 }
 
-pub(crate) fn ask_status(fetch: impl FnOnce(&str, Duration) -> Result<Vec<u8>>) -> Result<Status> {
-    Ok(serde_json::from_slice(&fetch("/status", STATUS_PATIENCE)?)?)
+pub(crate) fn fetch_status(
+    fetch: impl FnOnce(&str, Duration) -> Result<Vec<u8>>,
+) -> Result<Status> {
+    Ok(serde_json::from_slice(&fetch("/status", STATUS_TIMEOUT)?)?)
 }
 
 /// For calls that wait on other processes.
-pub(crate) fn at_once<'a, T: Sync, R: Send>(
+pub(crate) fn in_parallel<'a, T: Sync, R: Send>(
     items: &'a [T],
     call: impl Fn(&'a T) -> R + Sync,
 ) -> Vec<R> {
@@ -128,16 +130,16 @@ pub(crate) trait Platform: Send + Sync {
     fn deployment(&self, name: &str) -> Result<Option<Deployment>>;
 
     /// What a worker serves at a path.
-    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>>;
+    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>>;
 
     /// Oldest first.
-    fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>>;
+    fn history(&self, name: &str) -> Result<Vec<(Version, VersionOutcome)>>;
 
     fn store(&self, version: &Version) -> Result<()>;
 
     /// Returns once the goal holds. If a new version fails, the one before it runs again. It does
     /// nothing unless `from` is still the present version.
-    fn pursue(
+    fn apply_goal(
         &self,
         version: &Version,
         from: Option<u64>,
@@ -154,16 +156,16 @@ pub(crate) trait Platform: Send + Sync {
 }
 
 /// One topology on one platform, locked for a change.
-pub(crate) struct Change<'a> {
+pub(crate) struct DeploymentChange<'a> {
     platform: &'a dyn Platform,
     name: String,
     timeout: Duration,
     deployment: Option<Deployment>,
-    history: Vec<(Version, Outcome)>,
+    history: Vec<(Version, VersionOutcome)>,
     _lock: Box<dyn Any>,
 }
 
-impl<'a> Change<'a> {
+impl<'a> DeploymentChange<'a> {
     pub fn begin(platform: &'a dyn Platform, name: &str, timeout: Duration) -> Result<Self> {
         let _lock = platform.lock(name)?;
         let deployment = platform.deployment(name)?;
@@ -171,7 +173,7 @@ impl<'a> Change<'a> {
         Ok(Self { platform, name: name.to_owned(), timeout, deployment, history, _lock })
     }
 
-    fn version(&self, number: u64) -> Result<&(Version, Outcome)> {
+    fn version(&self, number: u64) -> Result<&(Version, VersionOutcome)> {
         self.history.iter().find(|(version, _)| version.number == number).ok_or_else(|| {
             Error::settings(format!(
                 "`{0}` has no version {number}; see `topology history {0}`",
@@ -190,13 +192,13 @@ impl<'a> Change<'a> {
         Ok((&self.version(goal.version)?.0, goal))
     }
 
-    fn present_if_any(&self) -> Result<Option<(&Version, Goal)>> {
+    fn current_if_any(&self) -> Result<Option<(&Version, Goal)>> {
         let has_run = self.deployment.as_ref().is_some_and(|deployment| deployment.goal.is_some());
         has_run.then(|| self.present()).transpose()
     }
 
     pub fn check_orphans(&self, version: &Version, allows_orphans: bool) -> Result<()> {
-        match self.present_if_any()? {
+        match self.current_if_any()? {
             Some((old, _)) if !allows_orphans => old.footprint.check_update(&version.footprint),
             _ => Ok(()),
         }
@@ -206,10 +208,10 @@ impl<'a> Change<'a> {
     pub fn submit(
         &self,
         mut version: Version,
-        workers: Option<Workers>,
+        workers: Option<WorkerRange>,
         allows_orphans: bool,
     ) -> Result<Goal> {
-        let present = self.present_if_any()?;
+        let present = self.current_if_any()?;
         let goal = present.map_or(Goal::first(0), |(_, goal)| goal);
         let goal = workers.map_or(goal, |workers| goal.with(workers));
         version.check_workers(goal.most_workers())?;
@@ -220,19 +222,17 @@ impl<'a> Change<'a> {
         version.allows_orphans = allows_orphans;
         version.number = self.history.last().map_or(1, |(last, _)| last.number + 1);
         self.platform.store(&version)?;
-        self.pursue(&version, Goal { version: version.number, active: true, ..goal })
+        self.apply_goal(&version, Goal { version: version.number, active: true, ..goal })
     }
 
     /// By default, to the last version before the present one that was ready, and differs if any does.
     pub fn roll_back(&self, number: Option<u64>, allows_orphans: bool) -> Result<Goal> {
         let (present, _) = self.present()?;
-        let mut earlier = self
-            .history
-            .iter()
-            .rev()
-            .filter(|(old, outcome)| old.number < present.number && *outcome == Outcome::Ready);
+        let mut earlier = self.history.iter().rev().filter(|(old, outcome)| {
+            old.number < present.number && *outcome == VersionOutcome::Ready
+        });
         // One that has never been ready may differ in what is not stored, such as a secret.
-        let has_worked = self.version(present.number)?.1 == Outcome::Ready;
+        let has_worked = self.version(present.number)?.1 == VersionOutcome::Ready;
         let differs =
             |(old, _): &&(Version, _)| !has_worked || !present.changes_from(old).is_empty();
         let last_good = earlier.clone().find(differs).or(earlier.next());
@@ -253,12 +253,12 @@ impl<'a> Change<'a> {
                 self.name
             ))
         };
-        self.pursue(version, goal).map_err(next)
+        self.apply_goal(version, goal).map_err(next)
     }
 
-    fn pursue(&self, version: &Version, goal: Goal) -> Result<Goal> {
+    fn apply_goal(&self, version: &Version, goal: Goal) -> Result<Goal> {
         let from = self.deployment.as_ref().and_then(|deployment| Some(deployment.goal?.version));
-        self.platform.pursue(version, from, goal, self.timeout).map(|()| goal)
+        self.platform.apply_goal(version, from, goal, self.timeout).map(|()| goal)
     }
 }
 
@@ -275,6 +275,6 @@ fn failed_update(goal: Goal, error: &Error, restored: Option<(Goal, Result<()>)>
     Error::fatal(format!("version {} did not become ready: {error}\n{after}", goal.version))
 }
 
-fn overtaken() -> Error {
+fn concurrent_change() -> Error {
     Error::fatal("another command has changed it meanwhile; look at its status, and try again")
 }

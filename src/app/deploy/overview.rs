@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Deployment, Scaling, WorkerState, at_once};
+use super::{AutoscaleReport, Deployment, WorkerState, in_parallel};
 use crate::base::{Error, Result};
 use crate::engine::Status;
 use crate::engine::observe::status::{BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError};
@@ -19,7 +19,7 @@ pub(crate) struct Overview {
     pub version: Option<u64>,
     /// With an autoscaler, the least.
     pub wanted_workers: u32,
-    pub autoscale: Option<Scaling>,
+    pub autoscale: Option<AutoscaleReport>,
     pub ready_workers: usize,
     /// These four are null where no worker could be asked.
     pub keeping_up: Option<bool>,
@@ -28,7 +28,8 @@ pub(crate) struct Overview {
     pub lag_seconds: Option<f64>,
     /// The newest that a worker follows.
     pub plan: Option<PlanStatus>,
-    pub holdups: Vec<Bottleneck>,
+    #[serde(rename = "holdups")]
+    pub bottlenecks: Vec<Bottleneck>,
     pub last_error: Option<LastError>,
     /// The field paths of the settings that have matched no record on any worker.
     pub unmatched_paths: Vec<PathReport>,
@@ -36,11 +37,11 @@ pub(crate) struct Overview {
     pub flags: Vec<String>,
     /// Those of all workers together.
     pub components: Vec<ComponentStatus>,
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerOverview>,
 }
 
 #[derive(Clone, Serialize)]
-pub(crate) struct Worker {
+pub(crate) struct WorkerOverview {
     #[serde(flatten)]
     pub state: WorkerState,
     /// Why it is not ready, if it is not.
@@ -51,7 +52,7 @@ pub(crate) struct Worker {
     pub status: Option<Status>,
 }
 
-impl Worker {
+impl WorkerOverview {
     fn new(state: WorkerState, status: Result<Status>) -> Self {
         let unready = match (&*state.state, &status) {
             ("running", Ok(status)) => status.unready.clone(),
@@ -86,41 +87,44 @@ impl Overview {
         ask: impl Fn(&WorkerState) -> Result<Status> + Sync,
     ) -> Self {
         let Deployment { goal, is_changing, unattended, flags, workers } = deployment;
-        let workers = at_once(&workers, |worker| Worker::new(worker.clone(), ask(worker)));
+        let workers =
+            in_parallel(&workers, |worker| WorkerOverview::new(worker.clone(), ask(worker)));
         let statuses = || workers.iter().filter_map(|worker| worker.status.as_ref());
         let (wanted, is_active) = goal.map_or((0, false), |goal| (goal.workers, goal.active));
         let ready = workers.iter().filter(|worker| worker.unready.is_none()).count();
         let broken = |reason| Bottleneck { component: None, reason, broken: true };
-        let mut holdups = Vec::from_iter(unattended.filter(|_| is_active).map(broken));
-        let unready = |w: &Worker| {
+        let mut bottlenecks = Vec::from_iter(unattended.filter(|_| is_active).map(broken));
+        let unready = |w: &WorkerOverview| {
             Some(format!("worker {} is not ready: {}", w.state.id, w.unready.as_ref()?))
         };
-        holdups.extend(
+        bottlenecks.extend(
             workers
                 .iter()
                 .filter_map(unready)
                 .map(|why| Bottleneck { broken: !is_changing, ..broken(why) }),
         );
-        for holdup in statuses().flat_map(|status| &status.holdups) {
-            holdups.extend((!holdups.contains(holdup)).then(|| holdup.clone()));
+        for bottleneck in statuses().flat_map(|status| &status.holdups) {
+            bottlenecks.extend((!bottlenecks.contains(bottleneck)).then(|| bottleneck.clone()));
         }
         let state = match goal {
             _ if is_changing => "changing",
             None => "failed",
             Some(_) if !is_active => "deactivated",
             Some(_) if ready == 0 => "down",
-            Some(_) if ready < wanted as usize || holdups.iter().any(|h| h.broken) => "degraded",
+            Some(_) if ready < wanted as usize || bottlenecks.iter().any(|h| h.broken) => {
+                "degraded"
+            }
             Some(_) => "running",
         };
         let lag_seconds = statuses().map(|status| status.lag_seconds).reduce(f64::max);
-        let is_well = ready > 0 && !holdups.iter().any(|holdup| holdup.broken);
+        let is_well = ready > 0 && !bottlenecks.iter().any(|bottleneck| bottleneck.broken);
         Self {
             name: name.to_owned(),
             state,
             is_submitted: goal.is_none_or(|goal| goal.version > 0),
             version: goal.map(|goal| goal.version).filter(|&version| version > 0),
             wanted_workers: wanted,
-            autoscale: goal.and_then(|goal| goal.autoscale).map(Scaling::from),
+            autoscale: goal.and_then(|goal| goal.autoscale).map(AutoscaleReport::from),
             ready_workers: ready,
             keeping_up: if is_well {
                 lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
@@ -135,7 +139,7 @@ impl Overview {
             plan: statuses()
                 .filter_map(|status| status.plan.clone())
                 .max_by_key(|plan| plan.number),
-            holdups,
+            bottlenecks,
             last_error: statuses()
                 .filter_map(|s| s.last_error.clone())
                 .max_by_key(|error| error.at.clone()),
@@ -149,12 +153,12 @@ impl Overview {
     /// For a run in local mode that is over.
     pub fn ended(self, error: Option<String>) -> Self {
         let state = if error.is_some() { "failed" } else { "finished" };
-        let holdups = Vec::from_iter(error.map(|reason| Bottleneck {
+        let bottlenecks = Vec::from_iter(error.map(|reason| Bottleneck {
             component: None,
             reason,
             broken: true,
         }));
-        Self { state, holdups, keeping_up: None, ..self }
+        Self { state, bottlenecks, keeping_up: None, ..self }
     }
 }
 

@@ -69,7 +69,7 @@ impl PodChoices {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Outcome {
+pub(crate) enum VersionOutcome {
     /// It is on its way, or its submit was cut off.
     #[default]
     Unfinished,
@@ -197,7 +197,7 @@ impl Version {
     }
 }
 
-impl Outcome {
+impl VersionOutcome {
     /// `None` is that of a version which has none yet. The format of the version covers it.
     pub(super) fn decode(what: impl Display, json: Option<&[u8]>) -> Result<Self> {
         let damaged =

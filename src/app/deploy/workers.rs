@@ -11,16 +11,16 @@ const MOST: u32 = 1000;
 
 /// Between these bounds, Kubernetes chooses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Workers {
+pub(crate) struct WorkerRange {
     pub least: u32,
     pub most: u32,
-    pub signal: Option<Signal>,
+    pub signal: Option<ScaleSignal>,
 }
 
 /// What an autoscaler keeps at a level.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Signal {
+pub(crate) enum ScaleSignal {
     CpuPercent(u32),
     LagSeconds(u32),
 }
@@ -28,31 +28,31 @@ pub(crate) enum Signal {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Autoscale {
     pub most: u32,
-    pub signal: Signal,
+    pub signal: ScaleSignal,
 }
 
 /// An [`Autoscale`] in reports, with the words of its flags.
 #[derive(Clone, Serialize)]
-pub(crate) struct Scaling {
+pub(crate) struct AutoscaleReport {
     pub max_workers: u32,
     scale_on: String,
 }
 
-impl From<Autoscale> for Scaling {
+impl From<Autoscale> for AutoscaleReport {
     fn from(Autoscale { most, signal }: Autoscale) -> Self {
         let scale_on = match signal {
-            Signal::CpuPercent(percent) => format!("cpu={percent}%"),
-            Signal::LagSeconds(seconds) => format!("lag={seconds}s"),
+            ScaleSignal::CpuPercent(percent) => format!("cpu={percent}%"),
+            ScaleSignal::LagSeconds(seconds) => format!("lag={seconds}s"),
         };
         Self { max_workers: most, scale_on }
     }
 }
 
-impl Signal {
+impl ScaleSignal {
     pub const CPU: Self = Self::CpuPercent(70);
 }
 
-impl FromStr for Workers {
+impl FromStr for WorkerRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -66,7 +66,7 @@ impl FromStr for Workers {
     }
 }
 
-impl FromStr for Signal {
+impl FromStr for ScaleSignal {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -90,7 +90,7 @@ impl FromStr for Signal {
     }
 }
 
-impl fmt::Display for Signal {
+impl fmt::Display for ScaleSignal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CpuPercent(percent) => write!(f, "{percent}% of their CPU"),

@@ -9,22 +9,22 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::{Value, json};
 
-use super::guard::Guard;
-use super::question::{Parameters, Question, Refusal, Subject};
-use super::{Fleet, discretion};
-use crate::app::deploy::{Overview, at_once};
+use super::access::AccessControl;
+use super::query::{ApiError, ApiQuery, Parameters, QueryKind};
+use super::{ApiBackend, redact};
+use crate::app::deploy::{Overview, in_parallel};
 
 #[derive(Clone)]
 struct Api {
-    fleet: Arc<dyn Fleet>,
-    guard: Arc<Guard>,
+    fleet: Arc<dyn ApiBackend>,
+    guard: Arc<AccessControl>,
 }
 
-pub(super) fn routes(fleet: Arc<dyn Fleet>, guard: Arc<Guard>) -> Router {
+pub(super) fn routes(fleet: Arc<dyn ApiBackend>, guard: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/api/topologies", get(list))
         .route("/api/topologies/{name}", get(overview))
-        .route("/api/topologies/{name}/{subject}", get(detail))
+        .route("/api/topologies/{name}/{kind}", get(detail))
         .with_state(Api { fleet, guard })
 }
 
@@ -35,25 +35,26 @@ pub(super) fn parameters(RawQuery(query): RawQuery) -> Parameters {
 /// `kubectl` drops the body of a failure, so a relay gets that as a success.
 async fn respond(
     is_relayed: bool,
-    work: impl FnOnce() -> Result<Value, Refusal> + Send + 'static,
+    work: impl FnOnce() -> Result<Value, ApiError> + Send + 'static,
 ) -> Response {
-    let answer =
-        tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(Refusal::failed(error)));
+    let answer = tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| Err(ApiError::failed(error)));
     let failure = answer
         .as_ref()
         .err()
         .filter(|_| !is_relayed)
         .and_then(|no| StatusCode::from_u16(no.status).ok());
-    let body = answer.unwrap_or_else(|refusal| json!(refusal)).to_string();
+    let body = answer.unwrap_or_else(|error| json!(error)).to_string();
     (failure.unwrap_or(StatusCode::OK), [(header::CONTENT_TYPE, "application/json")], body)
         .into_response()
 }
 
 impl Api {
-    fn overview(&self, name: &str, headers: &HeaderMap) -> Result<Overview, Refusal> {
+    fn overview(&self, name: &str, headers: &HeaderMap) -> Result<Overview, ApiError> {
         let mut overview = self.fleet.overview(name)?;
         if self.guard.admit(headers, None).is_err() {
-            discretion::hide_in_overview(&mut overview);
+            redact::hide_in_overview(&mut overview);
         }
         Ok(overview)
     }
@@ -71,9 +72,9 @@ async fn list(State(api): State<Api>, headers: HeaderMap) -> Response {
                     .for_each(|all| all.retain(|field, _| !is_detail(field)));
                 brief
             }
-            Err(refusal) => json!({ "name": name, "state": "unknown", "error": refusal.error }),
+            Err(error) => json!({ "name": name, "state": "unknown", "error": error.error }),
         };
-        Ok(json!({ "topologies": at_once(&api.fleet.names()?, brief) }))
+        Ok(json!({ "topologies": in_parallel(&api.fleet.names()?, brief) }))
     };
     respond(false, list).await
 }
@@ -98,21 +99,19 @@ async fn overview(
 
 async fn detail(
     State(api): State<Api>,
-    Path((name, subject)): Path<(String, String)>,
+    Path((name, kind)): Path<(String, String)>,
     headers: HeaderMap,
     query: RawQuery,
 ) -> Response {
     let parameters = parameters(query);
     respond(parameters.contains_key("relayed"), move || {
-        let subject = Subject::named(&subject)
-            .ok_or_else(|| Refusal::unknown(format!("there is no `{subject}`")))?;
-        if subject.is_guarded() {
-            api.guard.admit(
-                &headers,
-                parameters.get("ticket").map(|ticket| (&**ticket, subject.name())),
-            )?;
+        let kind = QueryKind::named(&kind)
+            .ok_or_else(|| ApiError::unknown(format!("there is no `{kind}`")))?;
+        if kind.is_guarded() {
+            api.guard
+                .admit(&headers, parameters.get("ticket").map(|ticket| (&**ticket, kind.name())))?;
         }
-        api.fleet.answer(&name, &Question { subject, parameters })
+        api.fleet.answer(&name, &ApiQuery { kind, parameters })
     })
     .await
 }

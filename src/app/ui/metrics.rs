@@ -9,7 +9,7 @@ use crate::engine::Status;
 use crate::engine::observe::status::{ComponentStatus, PartitionStatus};
 
 /// Metrics that have the same labels, and are read from a `T`.
-pub(super) struct Family<T: 'static> {
+pub(super) struct MetricGroup<T: 'static> {
     labels: &'static [&'static str],
     metrics: &'static [Metric<T>],
 }
@@ -17,7 +17,7 @@ pub(super) struct Family<T: 'static> {
 /// Its name without `rainband_`, its help, and its value where it has one. Counters end in `_total`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-impl<T> Family<T> {
+impl<T> MetricGroup<T> {
     pub const fn new(labels: &'static [&'static str], metrics: &'static [Metric<T>]) -> Self {
         Self { labels, metrics }
     }
@@ -28,10 +28,12 @@ impl<T> Family<T> {
     }
 }
 
-const BUILD: Family<()> =
-    Family::new(&["version"], &[("build_info", "1, with the version of rainband", |()| Some(1.0))]);
+const BUILD: MetricGroup<()> = MetricGroup::new(
+    &["version"],
+    &[("build_info", "1, with the version of rainband", |()| Some(1.0))],
+);
 
-const WORKER: Family<Status> = Family::new(
+const WORKER: MetricGroup<Status> = MetricGroup::new(
     &[],
     &[
         ("ready", "Whether the worker reads all its partitions", |s| {
@@ -44,7 +46,7 @@ const WORKER: Family<Status> = Family::new(
             Some(running.map(|partition| partition.lag_seconds).fold(0.0, f64::max))
         }),
         ("broken_holdups", "Outages, hangs and stopped partitions at present", |s| {
-            Some(s.holdups.iter().filter(|holdup| holdup.broken).count() as f64)
+            Some(s.holdups.iter().filter(|bottleneck| bottleneck.broken).count() as f64)
         }),
         ("files_total", "Files published", |s| Some(s.files as f64)),
         ("gap_offsets_total", "Offsets that retention removed unread", |s| {
@@ -59,7 +61,7 @@ const WORKER: Family<Status> = Family::new(
     ],
 );
 
-const COMPONENT: Family<ComponentStatus> = Family::new(
+const COMPONENT: MetricGroup<ComponentStatus> = MetricGroup::new(
     &["component"],
     &[
         ("received_total", "Tuples that came to it, replays too", |c| Some(c.received as f64)),
@@ -92,7 +94,7 @@ fn is_end(component: &ComponentStatus) -> bool {
     matches!(&*component.kind, "sink" | "repartition")
 }
 
-const PARTITION: Family<PartitionStatus> = Family::new(
+const PARTITION: MetricGroup<PartitionStatus> = MetricGroup::new(
     &["topic", "partition"],
     &[
         ("lag_seconds", "The age of the first record that is not settled", |p| Some(p.lag_seconds)),
@@ -111,7 +113,7 @@ const PARTITION: Family<PartitionStatus> = Family::new(
     ],
 );
 
-const PATH: Family<()> = Family::new(
+const PATH: MetricGroup<()> = MetricGroup::new(
     &["setting", "path", "nearest"],
     &[(
         "unmatched_path",
@@ -121,11 +123,11 @@ const PATH: Family<()> = Family::new(
 );
 
 // The name is a label, so that it may be any text and can clash with none of the above.
-const COUNTER: Family<u64> = Family::new(
+const COUNTER: MetricGroup<u64> = MetricGroup::new(
     &["name"],
     &[("user_total", "The topology's own counters", |&count| Some(count as f64))],
 );
-const GAUGE: Family<Option<f64>> = Family::new(
+const GAUGE: MetricGroup<Option<f64>> = MetricGroup::new(
     &["name"],
     &[("user_gauge", "The topology's own gauges", |level| level.or(Some(f64::NAN)))],
 );
@@ -138,16 +140,16 @@ pub(super) fn described() -> impl Iterator<Item = super::Described> {
 }
 
 /// It is made anew for each scrape, so a partition that has left is gone from the next.
-pub(super) struct Sheet(PrometheusRecorder);
+pub(super) struct MetricsPage(PrometheusRecorder);
 
 const ORIGIN: Metadata<'static> = Metadata::new("rainband", Level::INFO, None);
 
-impl Sheet {
+impl MetricsPage {
     pub fn new(topology: &str) -> Self {
         Self(PrometheusBuilder::new().add_global_label("topology", topology).build_recorder())
     }
 
-    pub fn add<T>(&self, family: &Family<T>, label_values: &[&str], source: &T) {
+    pub fn add<T>(&self, family: &MetricGroup<T>, label_values: &[&str], source: &T) {
         let labels = family.labels.iter().zip(label_values);
         let labels =
             Vec::from_iter(labels.map(|(&name, &value)| Label::new(name, value.to_owned())));
@@ -172,21 +174,21 @@ impl Sheet {
 }
 
 pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
-    let sheet = Sheet::new(&status.name);
-    sheet.add(&BUILD, &[env!("CARGO_PKG_VERSION")], &());
-    sheet.add(&WORKER, &[], status);
-    status.components.iter().for_each(|c| sheet.add(&COMPONENT, &[&c.name], c));
+    let page = MetricsPage::new(&status.name);
+    page.add(&BUILD, &[env!("CARGO_PKG_VERSION")], &());
+    page.add(&WORKER, &[], status);
+    status.components.iter().for_each(|c| page.add(&COMPONENT, &[&c.name], c));
     for p in &status.partitions {
-        sheet.add(&PARTITION, &[&p.topic, &p.partition.to_string()], p);
+        page.add(&PARTITION, &[&p.topic, &p.partition.to_string()], p);
     }
     for path in &status.unmatched_paths {
-        sheet.add(
+        page.add(
             &PATH,
             &[&path.setting, &path.path, path.nearest.as_deref().unwrap_or_default()],
             &(),
         );
     }
-    status.counters.iter().for_each(|(name, count)| sheet.add(&COUNTER, &[name], count));
-    status.gauges.iter().for_each(|(name, level)| sheet.add(&GAUGE, &[name], level));
-    sheet.finish()
+    status.counters.iter().for_each(|(name, count)| page.add(&COUNTER, &[name], count));
+    status.gauges.iter().for_each(|(name, level)| page.add(&GAUGE, &[name], level));
+    page.finish()
 }

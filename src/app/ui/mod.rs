@@ -1,16 +1,16 @@
 //! What is served over HTTP to those who watch: the page, its API, health and metrics. All of it only reads.
 
+mod access;
+mod admin_queries;
 mod api;
-mod discretion;
-mod findings;
-mod fleet;
-mod guard;
-mod inquiries;
+mod audit_metrics;
+mod backend;
 mod metrics;
 mod page;
-mod question;
+mod query;
+mod redact;
 mod samples;
-mod worker;
+mod worker_routes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,11 +20,11 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::response::Response;
 use tokio::net::TcpListener;
 
-pub(crate) use self::findings::Findings;
-pub(crate) use self::fleet::{Fleet, Own, Relay};
-use self::guard::Guard;
-pub(crate) use self::inquiries::inquiries;
-pub(crate) use self::question::{Question, Refusal, Subject};
+use self::access::AccessControl;
+pub(crate) use self::admin_queries::inquiries;
+pub(crate) use self::audit_metrics::AuditMetrics;
+pub(crate) use self::backend::{ApiBackend, InProcessWorker, Relay};
+pub(crate) use self::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::{Error, Result};
 
 /// With these, the page loads and runs nothing from elsewhere, and no other site can frame it or embed an answer.
@@ -43,11 +43,12 @@ const HEADERS: [(&str, &str); 5] = [
 pub(crate) async fn serve_worker(
     address: SocketAddr,
     token: Option<String>,
-    own: Arc<Own>,
+    own: Arc<InProcessWorker>,
     fix: &str,
 ) -> Result<SocketAddr> {
-    let guard = Arc::new(Guard::new(address, token).taking_tickets());
-    let routes = worker::routes(own.progress(), guard.clone()).merge(api::routes(own, guard));
+    let guard = Arc::new(AccessControl::new(address, token).accepting_tickets());
+    let routes =
+        worker_routes::routes(own.progress(), guard.clone()).merge(api::routes(own, guard));
     let address = listen(address, routes.merge(page::routes()), fix).await?;
     tracing::info!("serving http://{address}/metrics");
     tracing::info!("the page is at http://{address}/");
@@ -56,7 +57,7 @@ pub(crate) async fn serve_worker(
 
 /// The same for the workers of other processes.
 pub(crate) async fn serve_relay(address: SocketAddr, relay: Relay) -> Result<SocketAddr> {
-    let guard = Arc::new(Guard::new(address, relay.token.clone()));
+    let guard = Arc::new(AccessControl::new(address, relay.token.clone()));
     listen(
         address,
         api::routes(Arc::new(relay), guard).merge(page::routes()),
@@ -89,5 +90,5 @@ pub(crate) type Described = (&'static str, &'static [&'static str], &'static str
 /// Those of a worker, and those of `audit --every`.
 #[cfg(test)]
 pub(crate) fn described_metrics() -> [Vec<Described>; 2] {
-    [metrics::described().collect(), findings::described().collect()]
+    [metrics::described().collect(), audit_metrics::described().collect()]
 }

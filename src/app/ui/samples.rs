@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-use super::question::{Question, Refusal};
+use super::query::{ApiError, ApiQuery};
 use crate::base::Result;
 use crate::bolts::Condition;
 use crate::engine::observe::tap::{StreamId, Tap, Taps};
@@ -19,16 +19,16 @@ use crate::topology::{TapSerializers, Topology};
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::{Message, Tuple};
 
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(5);
 /// It rests for this long, and then works for a fiftieth of it.
 const ROUND: Duration = Duration::from_millis(100);
 const WORK: Duration = Duration::from_millis(2);
-const MOST_TAPS: usize = 4;
-const MOST_SAMPLES: usize = 1000;
-const LONGEST_RECORD: usize = 64 << 10;
-const LONGEST_ANSWER: usize = 4 << 20;
+const MAX_TAPS: usize = 4;
+const MAX_SAMPLES: usize = 1000;
+const MAX_RECORD_BYTES: usize = 64 << 10;
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
-pub(super) struct Sampler {
+pub(super) struct TapSampler {
     /// By node: its name and its outputs. That of a sink stands for what comes to it.
     components: Vec<(String, Vec<StreamId>)>,
     tap_serializers: TapSerializers,
@@ -36,13 +36,13 @@ pub(super) struct Sampler {
     /// By node, itself and all that feeds it.
     upstream: Vec<BTreeSet<usize>>,
     taps: Arc<Taps>,
-    room: Semaphore,
+    tap_permits: Semaphore,
     /// In local mode, the first records of every stream.
     first: Vec<(StreamId, Tap)>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Sample {
+pub(super) struct TapSample {
     topic: String,
     partition: i32,
     offset: i64,
@@ -54,21 +54,21 @@ pub(super) struct Sample {
     note: Option<String>,
 }
 
-impl Sampler {
+impl TapSampler {
     pub fn new(topology: &Topology, taps: Arc<Taps>) -> Self {
         let components = topology.nodes.iter().enumerate().map(|(id, node)| {
             let outputs = node.outputs.iter().map(|outlet| (id, outlet.port));
             (node.name.to_string(), outputs.collect())
         });
         let tap_serializers = topology.tap_serializers.clone();
-        let room = Semaphore::new(MOST_TAPS);
+        let tap_permits = Semaphore::new(MAX_TAPS);
         Self {
             components: components.collect(),
             tap_serializers,
             rules: topology.rules.clone(),
             upstream: topology.nodes.iter().map(|node| node.upstream.clone()).collect(),
             taps,
-            room,
+            tap_permits,
             first: Vec::new(),
         }
     }
@@ -78,56 +78,55 @@ impl Sampler {
         Self { first: streams.map(|&stream| (stream, self.taps.open(stream))).collect(), ..self }
     }
 
-    fn stream(&self, question: &Question) -> Result<StreamId, Refusal> {
-        let wanted = question.text("component").unwrap_or_default();
-        let output = question.text("output").unwrap_or_default();
+    fn stream(&self, query: &ApiQuery) -> Result<StreamId, ApiError> {
+        let wanted = query.text("component").unwrap_or_default();
+        let output = query.text("output").unwrap_or_default();
         let Some((_, streams)) = self.components.iter().find(|(name, ..)| name == wanted) else {
             let known =
                 Vec::from_iter(self.components.iter().map(|(name, ..)| format!("`{name}`")))
                     .join(", ");
-            return Err(Refusal::bad(format!(
+            return Err(ApiError::bad(format!(
                 "the topology has no component `{wanted}`; it has {known}"
             )));
         };
         let found = streams.iter().find(|(_, port)| port.name == output);
-        found.copied().ok_or_else(|| Refusal::bad(format!("`{wanted}` has no output `{output}`")))
+        found.copied().ok_or_else(|| ApiError::bad(format!("`{wanted}` has no output `{output}`")))
     }
 
     /// Returns at `limit` samples, or after `wait_ms`. Also gives why the filter has failed, if it has on all.
-    pub fn sample(&self, question: &Question) -> Result<(Vec<Sample>, Option<String>), Refusal> {
-        let stream = self.stream(question)?;
-        let limit = question.number("limit")?.unwrap_or(20).min(MOST_SAMPLES);
-        let wait =
-            Duration::from_millis(question.number("wait_ms")?.unwrap_or(2000)).min(LONGEST_WAIT);
-        let filter = question
+    pub fn sample(&self, query: &ApiQuery) -> Result<(Vec<TapSample>, Option<String>), ApiError> {
+        let stream = self.stream(query)?;
+        let limit = query.number("limit")?.unwrap_or(20).min(MAX_SAMPLES);
+        let wait = Duration::from_millis(query.number("wait_ms")?.unwrap_or(2000)).min(MAX_WAIT);
+        let filter = query
             .text("filter")
             .map(|text| Condition::compile("filter", text, &self.rules))
             .transpose();
-        let filter = filter.map_err(|why| Refusal::bad(format!("the filter {why}")))?;
+        let filter = filter.map_err(|why| ApiError::bad(format!("the filter {why}")))?;
         let busy =
-            |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
-        let _room = self.room.try_acquire().map_err(busy)?;
+            |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
+        let _permit = self.tap_permits.try_acquire().map_err(busy)?;
         let mut samples = Vec::new();
         let mut bytes = 0;
         let mut failure = None;
-        let mut has_judged = false;
+        let mut any_evaluated = false;
         let mut look = |batches: Vec<Batch>, time: Duration| {
             let began = Instant::now();
             let tuples =
                 batches.iter().flat_map(|batch| batch.items.iter().map(move |&item| (batch, item)));
             for (batch, item) in tuples {
-                if samples.len() == limit || bytes > LONGEST_ANSWER || began.elapsed() > time {
+                if samples.len() == limit || bytes > MAX_RESPONSE_BYTES || began.elapsed() > time {
                     break;
                 }
                 match self.examine(stream, batch, item, filter.as_ref()) {
                     Ok(sample) => {
-                        has_judged = true;
+                        any_evaluated = true;
                         samples.extend(sample.inspect(|sample| bytes += sample.record.len()));
                     }
                     Err(error) => failure = Some(error),
                 }
             }
-            samples.len() == limit || bytes > LONGEST_ANSWER
+            samples.len() == limit || bytes > MAX_RESPONSE_BYTES
         };
         if let Some((_, first)) = self.first.iter().find(|(own, _)| *own == stream) {
             look(first.peek(), wait);
@@ -141,7 +140,7 @@ impl Sampler {
                 }
             }
         }
-        Ok((samples, failure.filter(|_| !has_judged).map(|error| error.to_string())))
+        Ok((samples, failure.filter(|_| !any_evaluated).map(|error| error.to_string())))
     }
 
     fn examine(
@@ -150,7 +149,7 @@ impl Sampler {
         batch: &Batch,
         item: Item,
         filter: Option<&Condition>,
-    ) -> Result<Option<Sample>> {
+    ) -> Result<Option<TapSample>> {
         let tuple = Tuple::new(&(), &batch.block, item.root);
         let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
         let message = || as_json(payload.value.as_deref().unwrap_or_default());
@@ -170,12 +169,13 @@ impl Sampler {
                 return Ok(None);
             }
         }
-        if record.len() > LONGEST_RECORD {
+        if record.len() > MAX_RECORD_BYTES {
             note = Some(format!("this is the start of its {} bytes, as text", record.len()));
-            record = serde_json::Value::from(&record[..record.floor_char_boundary(LONGEST_RECORD)])
-                .to_string();
+            record =
+                serde_json::Value::from(&record[..record.floor_char_boundary(MAX_RECORD_BYTES)])
+                    .to_string();
         }
-        Ok(Some(Sample {
+        Ok(Some(TapSample {
             topic: tuple.topic().to_owned(),
             partition: tuple.partition(),
             offset: tuple.message().offset(),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use regex::Regex;
 
-use super::arguments::{Arguments, Tool};
+use super::arguments::{Arguments, ToolCommand};
 use crate::base::Result;
 use crate::config::Config;
 use crate::config::keys::ValueKind;
@@ -78,7 +78,8 @@ fn command_lines_are_taken() {
     {
         let words = found(r#"("[^"]*"|\S+)"#, &line);
         let words = ["topology"].into_iter().chain(words.iter().map(|word| word.trim_matches('"')));
-        Arguments::<Tool>::try_parse_from(words).unwrap_or_else(|error| panic!("{line}: {error}"));
+        Arguments::<ToolCommand>::try_parse_from(words)
+            .unwrap_or_else(|error| panic!("{line}: {error}"));
     }
 }
 

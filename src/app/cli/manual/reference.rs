@@ -5,7 +5,7 @@ use std::fs;
 use clap::{Arg, Command, CommandFactory};
 
 use super::repository;
-use crate::app::cli::arguments::{Arguments, Tool};
+use crate::app::cli::arguments::{Arguments, ToolCommand};
 use crate::app::ui::{Described, described_metrics};
 use crate::config::keys::{KeySpec, ValueKind};
 use crate::net::keys::TLS;
@@ -80,7 +80,7 @@ fn command(command: &Command, is_shared: impl Fn(&Arg) -> bool) -> String {
 fn commands() {
     /// An argument that so many commands have is described once.
     const SHARED: usize = 6;
-    let mut tool = Arguments::<Tool>::command();
+    let mut tool = Arguments::<ToolCommand>::command();
     tool.build();
     let all = Vec::from_iter(tool.get_subcommands().filter(|one| one.get_name() != "help"));
     let arguments = Vec::from_iter(

@@ -7,8 +7,8 @@ use std::io;
 
 use serde_json::json;
 
-use self::origin::Origin;
-use super::arguments::New;
+use self::origin::DependencySource;
+use super::arguments::NewArgs;
 use super::report;
 use crate::base::{Error, Result};
 use crate::topology::check_name;
@@ -35,10 +35,10 @@ const SOURCE: &str = "\"SOURCE\"";
 const TAKEN: [&str; 8] =
     ["build", "deps", "examples", "incremental", "test", "std", "rainband", "serde"];
 
-pub(super) fn create(arguments: &New) -> Result<()> {
-    let New { dir, json, .. } = arguments;
+pub(super) fn create(arguments: &NewArgs) -> Result<()> {
+    let NewArgs { dir, json, .. } = arguments;
     let name = name(arguments)?;
-    let origin = Origin::find(arguments.source.as_deref())?;
+    let origin = DependencySource::find(arguments.source.as_deref())?;
     let is_free = match fs::read_dir(dir) {
         Ok(mut entries) => entries.all(|entry| entry.is_ok_and(|e| e.file_name() == ".git")),
         Err(error) => error.kind() == io::ErrorKind::NotFound,
@@ -50,7 +50,7 @@ pub(super) fn create(arguments: &New) -> Result<()> {
     // No line has two of them, so what takes the place of one is never taken for another.
     let fill = |line: &str| match &origin {
         _ if line.contains(ORIGIN) => line.replace(ORIGIN, &origin.dependency()),
-        Origin::Folder(path) if line.contains(SOURCE) => {
+        DependencySource::Folder(path) if line.contains(SOURCE) => {
             line.replace(SOURCE, &json!(path).to_string())
         }
         _ if line.contains(SOURCE) => String::new(),
@@ -82,7 +82,7 @@ pub(super) fn create(arguments: &New) -> Result<()> {
     Ok(())
 }
 
-fn name(arguments: &New) -> Result<String> {
+fn name(arguments: &NewArgs) -> Result<String> {
     let dir = fs::canonicalize(&arguments.dir).unwrap_or(arguments.dir.clone());
     let name = arguments
         .name

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use crate::base::{Error, Result};
 
-pub(super) enum Origin {
+pub(super) enum DependencySource {
     Folder(String),
     Git { url: String, commit: String },
     Registry,
 }
 
-impl Origin {
+impl DependencySource {
     pub fn find(given: Option<&Path>) -> Result<Self> {
         let installed = given.is_none().then(Self::installed).flatten();
         let given = given.unwrap_or(Path::new(env!("CARGO_MANIFEST_DIR")));

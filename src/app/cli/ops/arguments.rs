@@ -14,29 +14,29 @@ use crate::stores::location::parse_url;
 
 /// A time, or so long before the present.
 #[derive(Clone, Copy)]
-pub(crate) enum Moment {
+pub(crate) enum TimeArg {
     At(i64),
     Ago(Duration),
 }
 
 #[derive(Args)]
-pub(in crate::app::cli) struct Selection {
+pub(in crate::app::cli) struct SelectionArgs {
     /// Only this topic; repeat it for more
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic_name)]
     pub topics: Vec<String>,
     /// From this Kafka timestamp on, such as 2031-03-09T12:00:00Z, or 2h for so long ago
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    pub since: Option<Moment>,
+    pub since: Option<TimeArg>,
     /// Up to and with this Kafka timestamp, or this whole day in UTC
     #[arg(long, value_name = "TIME", value_parser = last_moment)]
-    pub until: Option<Moment>,
+    pub until: Option<TimeArg>,
 }
 
 #[derive(Args)]
 #[group(id = "options")]
-pub(in crate::app::cli) struct Audit {
+pub(in crate::app::cli) struct AuditArgs {
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     /// Also read each file, and check its checksum and its lines
     #[arg(long)]
     pub deep: bool,
@@ -51,12 +51,12 @@ pub(in crate::app::cli) struct Audit {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["offsets", "since", "until", "missing", "dead_letters"])))]
 #[group(id = "options")]
-pub(in crate::app::cli) struct Replay {
+pub(in crate::app::cli) struct ReplayArgs {
     /// These offsets, with both ends; repeat it for more
     #[arg(long, value_name = "TOPIC:PARTITION:FROM-TO", value_parser = offsets, conflicts_with_all = ["since", "until", "topics", "missing", "dead_letters"])]
     pub offsets: Vec<(String, i32, Range<i64>)>,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     /// Where the files of a replay by offsets or by time go. Other sinks need none
     #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with_all = ["missing", "dead_letters"])]
     pub into: Option<String>,
@@ -96,10 +96,10 @@ pub(in crate::app::cli) struct Replay {
 #[command(group(ArgGroup::new("target").args(["to", "from_group", "from_connect_dir"])))]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["to", "from_group", "from_connect_dir", "empty_state"])))]
 #[group(id = "options")]
-pub(in crate::app::cli) struct Seek {
+pub(in crate::app::cli) struct SeekArgs {
     /// earliest, latest, an offset, a time, or 2h for so long ago
     #[arg(long, value_name = "WHERE", value_parser = destination)]
-    pub to: Option<(String, Destination)>,
+    pub to: Option<(String, SeekDestination)>,
     /// Go on where this consumer group has stopped
     #[arg(long, value_name = "GROUP")]
     pub from_group: Option<String>,
@@ -125,7 +125,7 @@ pub(in crate::app::cli) struct Seek {
 
 #[derive(Args)]
 #[group(id = "options")]
-pub(in crate::app::cli) struct Adopt {
+pub(in crate::app::cli) struct AdoptArgs {
     /// Read the topics again from their start, with empty state, instead of going on
     #[arg(long)]
     pub start_again: bool,
@@ -140,7 +140,7 @@ pub(in crate::app::cli) struct Adopt {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["files", "folders", "since", "until"])))]
 #[group(id = "options")]
-pub(in crate::app::cli) struct MarkRemoved {
+pub(in crate::app::cli) struct MarkRemovedArgs {
     /// This file; repeat it for more
     #[arg(long = "file", value_name = "PATH")]
     pub files: Vec<String>,
@@ -148,7 +148,7 @@ pub(in crate::app::cli) struct MarkRemoved {
     #[arg(long = "folder", value_name = "PATH")]
     pub folders: Vec<String>,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     /// The files were compacted or rewritten, and the foreign files there replace them [default: expired]
     #[arg(long)]
     pub replaced: bool,
@@ -165,9 +165,9 @@ pub(in crate::app::cli) struct MarkRemoved {
 
 #[derive(Args)]
 #[group(id = "options")]
-pub(in crate::app::cli) struct DeadLetters {
+pub(in crate::app::cli) struct DeadLettersArgs {
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     /// Only those of this component
     #[arg(long, value_name = "NAME")]
     pub component: Option<String>,
@@ -195,28 +195,28 @@ pub(in crate::app::cli) struct DeadLetters {
 }
 
 #[derive(Clone)]
-pub(crate) enum Destination {
+pub(crate) enum SeekDestination {
     Known(Target),
-    Time(Moment),
+    Time(TimeArg),
 }
 
-pub(crate) fn moment(text: &str) -> Result<Moment, String> {
-    let at = time::from_text(text).map(|time| Moment::At(time.as_millisecond().max(0)));
-    at.or(units::duration(text).ok().map(Moment::Ago))
+pub(crate) fn moment(text: &str) -> Result<TimeArg, String> {
+    let at = time::from_text(text).map(|time| TimeArg::At(time.as_millisecond().max(0)));
+    at.or(units::duration(text).ok().map(TimeArg::Ago))
         .ok_or_else(|| format!("write {}, or 2h for so long ago", time::FORMS))
 }
 
-fn last_moment(text: &str) -> Result<Moment, String> {
+fn last_moment(text: &str) -> Result<TimeArg, String> {
     let is_day = jiff::civil::Date::strptime("%Y-%m-%d", text.trim()).is_ok();
     moment(&if is_day { format!("{}T23:59:59.999Z", text.trim()) } else { text.to_owned() })
 }
 
-pub(crate) fn destination(text: &str) -> Result<(String, Destination), String> {
+pub(crate) fn destination(text: &str) -> Result<(String, SeekDestination), String> {
     let destination = match (text.to_ascii_lowercase().as_str(), offset(text)) {
-        ("earliest", _) => Destination::Known(Target::Point(LogPoint::Earliest)),
-        ("latest", _) => Destination::Known(Target::Point(LogPoint::Latest)),
-        (_, Some(offset)) => Destination::Known(Target::Offset(offset)),
-        _ => Destination::Time(moment(text).map_err(|_| "write earliest, latest, an offset, a time such as 2031-03-09T23:59:59Z, or 2h for so long ago")?),
+        ("earliest", _) => SeekDestination::Known(Target::Point(LogPoint::Earliest)),
+        ("latest", _) => SeekDestination::Known(Target::Point(LogPoint::Latest)),
+        (_, Some(offset)) => SeekDestination::Known(Target::Offset(offset)),
+        _ => SeekDestination::Time(moment(text).map_err(|_| "write earliest, latest, an offset, a time such as 2031-03-09T23:59:59Z, or 2h for so long ago")?),
     };
     Ok((text.to_owned(), destination))
 }

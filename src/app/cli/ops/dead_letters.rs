@@ -16,8 +16,8 @@ use crate::ops::{AdminContext, dead_letters};
 use crate::tuple::message::OwnedMessage;
 
 pub(in crate::app::cli) async fn dead_letters(
-    site: &AdminContext,
-    arguments: &arguments::DeadLetters,
+    admin: &AdminContext,
+    arguments: &arguments::DeadLettersArgs,
     json: bool,
 ) -> Result<()> {
     let selection = LetterFilter {
@@ -27,16 +27,19 @@ pub(in crate::app::cli) async fn dead_letters(
         period: arguments.selection.period()?,
     };
     if let Some(reason) = arguments.reason.clone() {
-        let dismissal =
-            Dismissal { user: crate::app::deploy::user(), reason, at_ms: site.scheduler.wall_ms() };
+        let dismissal = Dismissal {
+            user: crate::app::deploy::user(),
+            reason,
+            at_ms: admin.scheduler.wall_ms(),
+        };
         return show(
-            &dead_letters::dismiss(site, &selection, &dismissal, arguments.execute).await?,
+            &dead_letters::dismiss(admin, &selection, &dismissal, arguments.execute).await?,
             json,
             text::dismissed,
         );
     }
     if let Some(path) = &arguments.export {
-        let lines = dead_letters::export(site, &selection, arguments.reveal).await?;
+        let lines = dead_letters::export(admin, &selection, arguments.reveal).await?;
         write_new_file(path, &lines)
             .map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
         let told =
@@ -49,7 +52,7 @@ pub(in crate::app::cli) async fn dead_letters(
         reveals: arguments.reveal,
         most: None,
     };
-    show(&dead_letters::list(site, &request).await?, json, text::dead_letters)
+    show(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
 }
 
 /// Fails if the file exists, since it may hold a person's corrections. Only the file's owner can read it,

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use self::arguments::{Destination, Moment, Selection};
+use self::arguments::{SeekDestination, SelectionArgs, TimeArg};
 use super::report;
 use super::terminal::Terminal;
 use crate::api::{Context, RunMode};
-use crate::app::ui::Findings;
+use crate::app::ui::AuditMetrics;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::lake::ledger::RemovalKind;
@@ -26,7 +26,7 @@ use crate::setup::Setup;
 use crate::spi::source::{Connection, LogPoint};
 use crate::stores::OpenStore;
 
-pub(super) fn open_site(mut setup: Setup) -> Result<AdminContext> {
+pub(super) fn open_admin_context(mut setup: Setup) -> Result<AdminContext> {
     // A spout of the user's own must not wait for records that it does not have.
     setup.options.until_end = true;
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
@@ -34,10 +34,10 @@ pub(super) fn open_site(mut setup: Setup) -> Result<AdminContext> {
     let open = crate::lake::sink::store_opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
-    Ok(site_of(setup, (context, scheduler), connections, open))
+    Ok(admin_context(setup, (context, scheduler), connections, open))
 }
 
-pub(super) fn site_of(
+pub(super) fn admin_context(
     setup: Setup,
     (context, scheduler): (Context, Scheduler),
     connections: Vec<Connection>,
@@ -61,7 +61,7 @@ fn show<T: Serialize>(found: &T, json: bool, as_text: impl FnOnce(&T) -> String)
     Ok(())
 }
 
-impl Moment {
+impl TimeArg {
     fn millis(self) -> i64 {
         let before = |ago: Duration| {
             (jiff::Timestamp::now().as_millisecond() as u128).saturating_sub(ago.as_millis())
@@ -73,9 +73,9 @@ impl Moment {
     }
 }
 
-impl Selection {
+impl SelectionArgs {
     fn period(&self) -> Result<Period> {
-        match (self.since.map(Moment::millis), self.until.map(Moment::millis)) {
+        match (self.since.map(TimeArg::millis), self.until.map(TimeArg::millis)) {
             (Some(since), Some(until)) if since > until => {
                 Err(Error::settings("--since is after --until; swap them"))
             }
@@ -85,16 +85,17 @@ impl Selection {
 }
 
 pub(super) async fn audit(
-    site: &AdminContext,
-    arguments: &arguments::Audit,
+    admin: &AdminContext,
+    arguments: &arguments::AuditArgs,
     json: bool,
 ) -> Result<()> {
     let once = async || {
         let topics = arguments.selection.topics.clone();
         let period = arguments.selection.period()?;
         let found =
-            audit::audit(site, &audit::Request { topics, period, is_deep: arguments.deep }).await?;
-        show(&found, json, |found| text::audit(found, site.topology.ledger_url().is_some()))
+            audit::audit(admin, &audit::Request { topics, period, is_deep: arguments.deep })
+                .await?;
+        show(&found, json, |found| text::audit(found, admin.topology.ledger_url().is_some()))
             .map(|()| found)
     };
     let Some(every) = arguments.every else {
@@ -106,7 +107,7 @@ pub(super) async fn audit(
             ))),
         };
     };
-    let findings = Findings::serve(arguments.http, site.topology.shown_name()).await?;
+    let findings = AuditMetrics::serve(arguments.http, admin.topology.shown_name()).await?;
     let repeat = async {
         loop {
             match once().await {
@@ -117,7 +118,7 @@ pub(super) async fn audit(
                     findings.count_failure();
                 }
             }
-            site.scheduler.sleep(every).await;
+            admin.scheduler.sleep(every).await;
         }
     };
     let mut signals = super::signals::Signals::catch()?;
@@ -128,12 +129,12 @@ pub(super) async fn audit(
 }
 
 pub(super) async fn trace(
-    site: &AdminContext,
+    admin: &AdminContext,
     (topic, partition, offset): &(String, i32, i64),
     json: bool,
 ) -> Result<()> {
-    site.spout(topic)?;
-    let found = trace::trace(site, topic, (*partition, *offset)).await?;
+    admin.spout(topic)?;
+    let found = trace::trace(admin, topic, (*partition, *offset)).await?;
     show(&found, json, |found| text::trace(found, &format!("{topic}:{partition}:{offset}")))?;
     if found.has_fault() {
         Err(Error::fatal("the record is not where it should be; run `audit`"))
@@ -146,27 +147,27 @@ pub(super) async fn trace(
 pub(super) async fn replay(
     set_up: impl Fn() -> Result<Setup>,
     set_up_version: impl Fn(u64) -> Result<Option<Setup>>,
-    arguments: &arguments::Replay,
+    arguments: &arguments::ReplayArgs,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
     let shown = std::cell::Cell::new(None);
     let open = |setup| {
-        let mut site = open_site(setup)?;
-        site.options.is_guarded = true;
+        let mut admin = open_admin_context(setup)?;
+        admin.options.is_guarded = true;
         let terminal = terminal.clone();
-        let progress = site.progress.clone();
-        shown.set(Some(site.scheduler.spawn(async move { terminal.show(&progress).await })));
-        Ok(site)
+        let progress = admin.progress.clone();
+        shown.set(Some(admin.scheduler.spawn(async move { terminal.show(&progress).await })));
+        Ok(admin)
     };
     let reopen = || open(set_up()?);
-    let Selection { topics, since, until } = &arguments.selection;
+    let SelectionArgs { topics, since, until } = &arguments.selection;
     let topics = topics.clone();
     let period = arguments.selection.period()?;
     let overwrites = arguments.overwrite;
     let is_range = !arguments.missing && !arguments.dead_letters;
     let replayed = match is_range {
-        true if [since, until].iter().any(|moment| matches!(moment, Some(Moment::Ago(_)))) => {
+        true if [since, until].iter().any(|moment| matches!(moment, Some(TimeArg::Ago(_)))) => {
             return Err(Error::settings(
                 "give --since and --until as times, so that the same command can resume the same replay",
             ));
@@ -229,14 +230,16 @@ pub(super) async fn replay(
 }
 
 pub(super) async fn seek(
-    site: &AdminContext,
-    arguments: &arguments::Seek,
+    admin: &AdminContext,
+    arguments: &arguments::SeekArgs,
     json: bool,
 ) -> Result<()> {
     let (target, asked) = match (&arguments.to, &arguments.from_group, &arguments.from_connect_dir)
     {
-        (Some((text, Destination::Known(target))), ..) => (target.clone(), format!("--to {text}")),
-        (Some((text, Destination::Time(time))), ..) => {
+        (Some((text, SeekDestination::Known(target))), ..) => {
+            (target.clone(), format!("--to {text}"))
+        }
+        (Some((text, SeekDestination::Time(time))), ..) => {
             (Target::Point(LogPoint::Time(time.millis())), format!("--to {text}"))
         }
         (_, Some(group), _) => (Target::Group(group.clone()), format!("--from-group {group}")),
@@ -252,8 +255,8 @@ pub(super) async fn seek(
         reason: signed(&format!("seek {asked}"), arguments.reason.as_deref()),
         executes: arguments.execute,
     };
-    show(&seek::seek(site, &request).await?, json, |sought| {
-        text::seek(sought, site.topology.ledger_url().is_some())
+    show(&seek::seek(admin, &request).await?, json, |sought| {
+        text::seek(sought, admin.topology.ledger_url().is_some())
     })
 }
 
@@ -264,8 +267,8 @@ fn signed(command: &str, reason: Option<&str>) -> String {
 }
 
 pub(super) async fn adopt(
-    site: &AdminContext,
-    arguments: &arguments::Adopt,
+    admin: &AdminContext,
+    arguments: &arguments::AdoptArgs,
     json: bool,
 ) -> Result<()> {
     let command = if arguments.start_again { "adopt --start-again" } else { "adopt" };
@@ -274,12 +277,12 @@ pub(super) async fn adopt(
         reason: signed(command, arguments.reason.as_deref()),
         executes: arguments.execute,
     };
-    show(&adopt::adopt(site, &request).await?, json, text::adopt)
+    show(&adopt::adopt(admin, &request).await?, json, text::adopt)
 }
 
 pub(super) async fn mark_removed(
-    site: &AdminContext,
-    arguments: &arguments::MarkRemoved,
+    admin: &AdminContext,
+    arguments: &arguments::MarkRemovedArgs,
     json: bool,
 ) -> Result<()> {
     let selection = &arguments.selection;
@@ -295,5 +298,5 @@ pub(super) async fn mark_removed(
         reason: arguments.reason.clone(),
         executes: arguments.execute,
     };
-    show(&removal::mark_removed(site, &request).await?, json, text::mark_removed)
+    show(&removal::mark_removed(admin, &request).await?, json, text::mark_removed)
 }

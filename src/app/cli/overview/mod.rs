@@ -6,12 +6,12 @@ use serde_json::json;
 
 use self::text::whole;
 use super::report::{self, or_dash, table};
-use crate::app::deploy::{Outcome, Overview, Platform};
-use crate::app::ui::{Fleet, Refusal, Relay};
+use crate::app::deploy::{Overview, Platform, VersionOutcome};
+use crate::app::ui::{ApiBackend, ApiError, Relay};
 use crate::base::{Error, Result};
 
 pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Result<()> {
-    let overview = Relay::submitted(platform).overview(name).map_err(Refusal::into_error)?;
+    let overview = Relay::submitted(platform).overview(name).map_err(ApiError::into_error)?;
     report::print(if json { serde_json::to_string(&overview)? } else { text::describe(&overview) });
     match overview.state {
         state @ ("degraded" | "down" | "failed") => {
@@ -26,12 +26,12 @@ pub(super) fn list(platform: Box<dyn Platform>, json: bool) -> Result<()> {
     let relay = Relay::submitted(platform);
     let mut all = Vec::new();
     let mut result = Ok(());
-    for name in relay.names().map_err(Refusal::into_error)? {
+    for name in relay.names().map_err(ApiError::into_error)? {
         match relay.overview(&name) {
             Ok(overview) => all.push(overview),
             // It has just been killed.
-            Err(Refusal { status: 404, .. }) => {}
-            Err(refusal) => result = Err(refusal.into_error()),
+            Err(ApiError { status: 404, .. }) => {}
+            Err(error) => result = Err(error.into_error()),
         }
     }
     report::print(if json { json!({ "topologies": all }).to_string() } else { list_table(&all) });
@@ -65,13 +65,14 @@ pub(super) fn history(platform: &dyn Platform, name: &str, json: bool) -> Result
     let mut lines = Vec::new();
     for (index, (version, outcome)) in history.iter().enumerate() {
         // A failed version never was what the next one changed.
-        let before = history[..index].iter().rev().find(|(_, outcome)| *outcome == Outcome::Ready);
+        let before =
+            history[..index].iter().rev().find(|(_, outcome)| *outcome == VersionOutcome::Ready);
         let changes = before.map(|(before, _)| version.changes_from(before)).unwrap_or_default();
         let (result, error) = match outcome {
             _ if goal.is_some_and(|goal| goal.version == version.number) => ("current", None),
-            Outcome::Ready => ("replaced", None),
-            Outcome::Unfinished => ("unfinished", None),
-            Outcome::Failed(error) => ("failed", Some(error)),
+            VersionOutcome::Ready => ("replaced", None),
+            VersionOutcome::Unfinished => ("unfinished", None),
+            VersionOutcome::Failed(error) => ("failed", Some(error)),
         };
         let back =
             version.rollback_to.map_or(String::new(), |old| format!(", as a rollback to {old}"));

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use crate::app::cli::report;
 use crate::app::cli::report::{or_dash, table};
-use crate::app::deploy::{Overview, Worker};
+use crate::app::deploy::{Overview, WorkerOverview};
 use crate::engine::observe::status::{Bottleneck, ComponentStatus, LastError};
 use crate::spi::source::PlanStatus;
 
@@ -17,7 +17,7 @@ const SHOWN_PARTITIONS: usize = 20;
 pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
     let Overview { name, state, ready_workers, wanted_workers, autoscale, .. } = overview;
     let most = autoscale.as_ref().map_or(String::new(), |scale| format!("..{}", scale.max_workers));
-    if overview.workers.is_empty() && overview.holdups.is_empty() || *state == "failed" {
+    if overview.workers.is_empty() && overview.bottlenecks.is_empty() || *state == "failed" {
         return format!("`{name}` is {state}; see `topology history {name}`");
     }
     let version = overview.version.map_or(String::new(), |version| format!("version {version}, "));
@@ -43,7 +43,7 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
             }),
         );
     }
-    for Bottleneck { component, reason, .. } in &overview.holdups {
+    for Bottleneck { component, reason, .. } in &overview.bottlenecks {
         let named =
             component.as_ref().map(|name| (name, reason.strip_prefix(&format!("`{name}` "))));
         lines.push(report::plain(&match named {
@@ -56,7 +56,7 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
         overview.unmatched_paths.iter().map(|path| report::plain(&format!("Warning: {path}"))),
     );
     let is_news = |error: &&LastError| {
-        overview.holdups.iter().all(|holdup| !holdup.reason.ends_with(&error.message))
+        overview.bottlenecks.iter().all(|bottleneck| !bottleneck.reason.ends_with(&error.message))
     };
     if let Some(LastError { at, message }) = overview.last_error.as_ref().filter(is_news) {
         lines.push(report::plain(&format!("Last error, at {at}: {message}")));
@@ -80,7 +80,7 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
 }
 
 fn worker_table(overview: &Overview) -> String {
-    let row = |Worker { state, status, partition_count, .. }: &Worker| {
+    let row = |WorkerOverview { state, status, partition_count, .. }: &WorkerOverview| {
         [
             state.id.clone(),
             state.version.to_string(),
@@ -100,8 +100,10 @@ fn worker_table(overview: &Overview) -> String {
 
 fn component_table(overview: &Overview) -> String {
     let row = |c: &ComponentStatus| {
-        let holdup =
-            overview.holdups.iter().find(|holdup| holdup.component.as_ref() == Some(&c.name));
+        let bottleneck = overview
+            .bottlenecks
+            .iter()
+            .find(|bottleneck| bottleneck.component.as_ref() == Some(&c.name));
         [
             c.name.clone(),
             whole(c.received_per_second),
@@ -114,8 +116,8 @@ fn component_table(overview: &Overview) -> String {
             ),
             HumanCount(c.failures).to_string(),
             HumanCount(c.dead_letters).to_string(),
-            holdup
-                .map_or("", |holdup| if holdup.broken { "<- stuck" } else { "<- slowest" })
+            bottleneck
+                .map_or("", |bottleneck| if bottleneck.broken { "<- stuck" } else { "<- slowest" })
                 .to_owned(),
         ]
     };
@@ -127,7 +129,7 @@ fn component_table(overview: &Overview) -> String {
 
 fn partition_table(overview: &Overview) -> String {
     let mut all = Vec::new();
-    for Worker { state, status, .. } in &overview.workers {
+    for WorkerOverview { state, status, .. } in &overview.workers {
         all.extend(status.iter().flat_map(|status| &status.partitions).map(|p| (p, &state.id)));
     }
     all.sort_by(|(a, _), (b, _)| b.lag_seconds.total_cmp(&a.lag_seconds));

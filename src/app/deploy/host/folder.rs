@@ -10,9 +10,9 @@ use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::supervised;
-use super::supervisor::Request;
+use super::supervisor::SupervisorRequest;
 use crate::app::deploy::version::decode;
-use crate::app::deploy::{Goal, Outcome, Version, WorkerState};
+use crate::app::deploy::{Goal, Version, VersionOutcome, WorkerState};
 use crate::base::{Error, Result};
 
 /// Of the state, and of the requests that its supervisor takes.
@@ -22,40 +22,40 @@ const KEPT_PROGRAMS: usize = 10;
 
 /// What the supervisor writes for commands to read, and for the next supervisor.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct State {
+pub(super) struct SupervisorState {
     format: u32,
     /// The supervisor's, for people.
     pub pid: u32,
     pub is_detached: bool,
     pub goal: Option<Goal>,
     pub is_changing: bool,
-    pub answer: Option<Answer>,
+    pub answer: Option<SupervisorReply>,
     pub workers: Vec<WorkerState>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Answer {
+pub(super) struct SupervisorReply {
     pub id: u64,
     pub error: Option<String>,
 }
 
 #[derive(Clone)]
-pub(super) struct Folder(pub PathBuf);
+pub(super) struct TopologyFolder(pub PathBuf);
 
-pub(super) fn at<T>(path: &Path, result: io::Result<T>) -> Result<T> {
+pub(super) fn with_path<T>(path: &Path, result: io::Result<T>) -> Result<T> {
     result.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
 }
 
 /// Settings and logs are for their owner alone.
-fn make(folder: &Path) -> Result<()> {
-    at(folder, DirBuilder::new().recursive(true).mode(0o700).create(folder))
+fn create_private_dir(folder: &Path) -> Result<()> {
+    with_path(folder, DirBuilder::new().recursive(true).mode(0o700).create(folder))
 }
 
 /// In order, and without hidden ones.
 pub(super) fn list(folder: &Path) -> Result<Vec<String>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => at(folder, entries)?,
+        entries => with_path(folder, entries)?,
     };
     let mut names =
         Vec::from_iter(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()));
@@ -66,8 +66,8 @@ pub(super) fn list(folder: &Path) -> Result<Vec<String>> {
 
 /// Makes the file if it is missing, and leaves its content.
 pub(super) fn open(path: &Path) -> Result<File> {
-    make(&path.with_file_name(""))?;
-    at(path, File::options().read(true).write(true).create(true).truncate(false).open(path))
+    create_private_dir(&path.with_file_name(""))?;
+    with_path(path, File::options().read(true).write(true).create(true).truncate(false).open(path))
 }
 
 pub(super) fn try_lock(path: &Path) -> Result<Option<File>> {
@@ -75,15 +75,15 @@ pub(super) fn try_lock(path: &Path) -> Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => at(path, Err(error)),
+        Err(TryLockError::Error(error)) => with_path(path, Err(error)),
     }
 }
 
 /// Lets `fill` make a file or a folder aside, and then puts it in place, whole and durable.
-fn put(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+fn write_atomically(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let folder = path.with_file_name("");
     let draft = path.with_file_name(".draft");
-    make(&folder)?;
+    create_private_dir(&folder)?;
     drop(fs::remove_dir_all(&draft));
     let steps = || {
         fill(&draft)?;
@@ -91,10 +91,10 @@ fn put(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
         fs::rename(&draft, path)?;
         File::open(&folder)?.sync_all()
     };
-    at(path, steps())
+    with_path(path, steps())
 }
 
-impl Folder {
+impl TopologyFolder {
     pub fn exists(&self) -> bool {
         self.0.join("versions").is_dir()
     }
@@ -134,11 +134,11 @@ impl Folder {
             .any(|worker| supervised::is_held(&self.report(worker))))
     }
 
-    pub fn state(&self) -> Result<State> {
+    pub fn state(&self) -> Result<SupervisorState> {
         let path = self.0.join("state.json");
         if !path.exists() {
             let workers = Vec::new();
-            return Ok(State {
+            return Ok(SupervisorState {
                 format: FORMAT,
                 pid: 0,
                 is_detached: true,
@@ -148,37 +148,39 @@ impl Folder {
                 workers,
             });
         }
-        decode(path.display(), &at(&path, fs::read(&path))?, FORMAT)
+        decode(path.display(), &with_path(&path, fs::read(&path))?, FORMAT)
     }
 
-    pub fn save(&self, state: &State) -> Result<()> {
+    pub fn save(&self, state: &SupervisorState) -> Result<()> {
         let json = serde_json::to_vec_pretty(state).map_err(Error::fatal)?;
-        put(&self.0.join("state.json"), |draft| fs::write(draft, json))
+        write_atomically(&self.0.join("state.json"), |draft| fs::write(draft, json))
     }
 
-    pub fn history(&self) -> Result<Vec<(Version, Outcome)>> {
+    pub fn history(&self) -> Result<Vec<(Version, VersionOutcome)>> {
         let names = list(&self.0.join("versions"))?;
         let mut numbers = Vec::from_iter(names.iter().filter_map(|name| name.parse().ok()));
         numbers.sort_unstable();
         let read = |number| {
             let version = Version::read(&self.version(number))?;
             let path = self.version(number).join("outcome.json");
-            let outcome = path.exists().then(|| at(&path, fs::read(&path))).transpose()?;
-            Ok((version, Outcome::decode(path.display(), outcome.as_deref())?))
+            let outcome = path.exists().then(|| with_path(&path, fs::read(&path))).transpose()?;
+            Ok((version, VersionOutcome::decode(path.display(), outcome.as_deref())?))
         };
         numbers.into_iter().map(read).collect()
     }
 
-    pub fn conclude(&self, number: u64, outcome: &Outcome) -> Result<()> {
+    pub fn record_outcome(&self, number: u64, outcome: &VersionOutcome) -> Result<()> {
         let json = serde_json::to_vec(outcome).map_err(Error::fatal)?;
-        put(&self.version(number).join("outcome.json"), |draft| fs::write(draft, json))
+        write_atomically(&self.version(number).join("outcome.json"), |draft| fs::write(draft, json))
     }
 
     pub fn store(&self, version: &Version) -> Result<()> {
         let program = self.program(version);
         match version.rollback_to {
             _ if program.exists() => {}
-            None => put(&program, |draft| fs::copy(std::env::current_exe()?, draft).map(drop))?,
+            None => write_atomically(&program, |draft| {
+                fs::copy(std::env::current_exe()?, draft).map(drop)
+            })?,
             Some(old) => {
                 return Err(Error::fatal(format!(
                     "the program of version {old} is gone, as only the last {KEPT_PROGRAMS} are kept; submit it again"
@@ -186,7 +188,7 @@ impl Folder {
             }
         }
         let files = version.files()?;
-        put(&self.version(version.number), |draft| {
+        write_atomically(&self.version(version.number), |draft| {
             fs::create_dir(draft)?;
             files.iter().try_for_each(|(name, content)| {
                 fs::write(draft.join(name), content)?;
@@ -202,14 +204,14 @@ impl Folder {
         let ready = history
             .iter()
             .rev()
-            .filter(|(_, outcome)| *outcome == Outcome::Ready)
+            .filter(|(_, outcome)| *outcome == VersionOutcome::Ready)
             .take(KEPT_PROGRAMS);
         let kept = Vec::from_iter(
             ready.chain(history.iter().rev().take(2)).map(|(version, _)| &version.program),
         );
         let folder = self.0.join("programs");
         let mut unused = list(&folder)?.into_iter().filter(|program| !kept.contains(&program));
-        unused.try_for_each(|program| at(&folder, fs::remove_file(folder.join(program))))
+        unused.try_for_each(|program| with_path(&folder, fs::remove_file(folder.join(program))))
     }
 
     /// Requests come through a named pipe, since they carry variables that must not be stored.
@@ -221,12 +223,12 @@ impl Folder {
     pub fn listen(&self) -> Result<File> {
         let pipe = self.pipe();
         if !pipe.exists() {
-            at(
+            with_path(
                 &pipe,
                 rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR).map_err(Into::into),
             )?;
         }
-        at(&pipe, File::options().read(true).write(true).open(&pipe))
+        with_path(&pipe, File::options().read(true).write(true).open(&pipe))
     }
 
     /// It fails at once if nobody listens.
@@ -245,8 +247,8 @@ impl Folder {
     }
 
     /// The first line break ends whatever a command that was killed has left.
-    pub fn send(&self, request: &Request) -> Result<()> {
+    pub fn send(&self, request: &SupervisorRequest) -> Result<()> {
         let line = format!("\n{}\n", serde_json::to_string(request).map_err(Error::fatal)?);
-        at(&self.pipe(), self.connect().and_then(|mut pipe| pipe.write_all(line.as_bytes())))
+        with_path(&self.pipe(), self.connect().and_then(|mut pipe| pipe.write_all(line.as_bytes())))
     }
 }

@@ -10,28 +10,28 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::POLL;
-use super::folder::Folder;
+use super::folder::TopologyFolder;
 use crate::base::Result;
 use crate::setup::MonitoringSettings;
 
 /// How many files there are at most.
 const FILES: usize = 5;
 /// A longer line is split.
-const LONGEST_LINE: u64 = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
-pub(super) struct Log(Arc<Mutex<Writer>>);
+pub(super) struct TopologyLog(Arc<Mutex<RotatingWriter>>);
 
-struct Writer {
-    folder: Folder,
+struct RotatingWriter {
+    folder: TopologyFolder,
     operations: MonitoringSettings,
     /// With its size.
     file: Option<(File, u64)>,
 }
 
-impl Log {
-    pub fn new(folder: Folder) -> Self {
-        Self(Arc::new(Mutex::new(Writer {
+impl TopologyLog {
+    pub fn new(folder: TopologyFolder) -> Self {
+        Self(Arc::new(Mutex::new(RotatingWriter {
             folder,
             operations: MonitoringSettings::default(),
             file: None,
@@ -43,7 +43,7 @@ impl Log {
     }
 
     /// A line of the supervisor's own.
-    pub fn say(&self, level: &str, message: impl std::fmt::Display) {
+    pub fn write_own(&self, level: &str, message: impl std::fmt::Display) {
         let time = format!("{:.6}", jiff::Timestamp::now());
         let mut writer = self.0.lock();
         let line = match writer.operations.logs_json {
@@ -61,7 +61,7 @@ impl Log {
         let copy = move || {
             let mut line = Vec::new();
             while (&mut output)
-                .take(LONGEST_LINE)
+                .take(MAX_LINE_BYTES)
                 .read_until(b'\n', &mut line)
                 .is_ok_and(|read| read > 0)
             {
@@ -73,7 +73,7 @@ impl Log {
     }
 }
 
-impl Writer {
+impl RotatingWriter {
     fn write(&mut self, worker: &str, line: &str) {
         let line = if self.operations.logs_json {
             let plain = |_| Map::from_iter([("message".to_owned(), line.into())]);
@@ -110,7 +110,7 @@ impl Writer {
 
 /// Opens the log's files, newest first. A rotation meanwhile would show one twice or out of turn,
 /// so they count once two looks agree.
-fn open_all(folder: &Folder) -> Vec<File> {
+fn open_all(folder: &TopologyFolder) -> Vec<File> {
     let look = || Vec::from_iter((0..FILES).filter_map(|age| File::open(folder.log(age)).ok()));
     let mut files = look();
     loop {
@@ -127,7 +127,11 @@ fn inode(file: &File) -> Option<u64> {
 }
 
 /// Copies the rest of `newest` and all files after it, and leaves the last of them in its place.
-fn copy_news(folder: &Folder, newest: &mut Option<File>, out: &mut impl Write) -> io::Result<()> {
+fn copy_new_lines(
+    folder: &TopologyFolder,
+    newest: &mut Option<File>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let mut files = open_all(folder);
     let known = newest.as_ref().and_then(inode);
     files.truncate(files.iter().take_while(|file| inode(file) != known).count());
@@ -139,7 +143,7 @@ fn copy_news(folder: &Folder, newest: &mut Option<File>, out: &mut impl Write) -
 }
 
 /// Prints the last lines, and follows across rotations until the topology is killed.
-pub(super) fn print(folder: &Folder, tail: usize, follows: bool) -> Result<()> {
+pub(super) fn print(folder: &TopologyFolder, tail: usize, follows: bool) -> Result<()> {
     let mut lines = VecDeque::new();
     let mut newest = None;
     for file in open_all(folder).into_iter().rev() {
@@ -154,11 +158,11 @@ pub(super) fn print(folder: &Folder, tail: usize, follows: bool) -> Result<()> {
     let mut out = io::stdout().lock();
     let mut print = || -> io::Result<()> {
         lines.iter().try_for_each(|line| out.write_all(line).and_then(|()| writeln!(out)))?;
-        let mut goes_on = follows;
-        while goes_on {
+        let mut keep_following = follows;
+        while keep_following {
             std::thread::sleep(POLL);
-            goes_on = folder.exists();
-            copy_news(folder, &mut newest, &mut out)?;
+            keep_following = folder.exists();
+            copy_new_lines(folder, &mut newest, &mut out)?;
         }
         Ok(())
     };
@@ -175,18 +179,18 @@ mod tests {
     #[test]
     fn a_follower_sees_no_line_twice_or_out_of_turn_however_fast_the_log_rotates() {
         let dir = tempfile::tempdir().unwrap();
-        let folder = Folder(dir.path().to_owned());
-        let log = Log::new(folder.clone());
+        let folder = TopologyFolder(dir.path().to_owned());
+        let log = TopologyLog::new(folder.clone());
         log.set(&MonitoringSettings { log_size: 1, ..MonitoringSettings::default() });
         let writer = std::thread::spawn(move || {
             (0..5000).for_each(|line| log.0.lock().write("w", &line.to_string()));
         });
         let mut newest = None;
         let mut out = Vec::new();
-        let mut goes_on = true;
-        while goes_on {
-            goes_on = !writer.is_finished();
-            copy_news(&folder, &mut newest, &mut out).unwrap();
+        let mut keep_following = true;
+        while keep_following {
+            keep_following = !writer.is_finished();
+            copy_new_lines(&folder, &mut newest, &mut out).unwrap();
         }
         let number = |line: &str| line["[w] ".len()..].parse::<u32>().unwrap();
         let numbers = Vec::from_iter(str::from_utf8(&out).unwrap().lines().map(number));

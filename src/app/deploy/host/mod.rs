@@ -16,11 +16,11 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use self::folder::{Folder, at};
+use self::folder::{TopologyFolder, with_path};
 pub(crate) use self::supervised::SupervisorLink;
-use self::supervisor::{Order, Request};
+use self::supervisor::{SupervisorCommand, SupervisorRequest};
 pub(crate) use self::worker::fetch;
-use super::{Deployment, GRACE, Goal, Outcome, Platform, Version, WorkerState};
+use super::{Deployment, Goal, Platform, STOP_GRACE, Version, VersionOutcome, WorkerState};
 use crate::base::{Error, Result};
 use crate::config::Config;
 
@@ -43,7 +43,7 @@ impl Host {
     /// A digest of the program that is running, by which its copy is stored.
     pub fn program() -> Result<String> {
         let path = std::env::current_exe()?;
-        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&at(&path, fs::read(&path))?)))
+        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&with_path(&path, fs::read(&path))?)))
     }
 
     /// The program and the settings of the version that should be running.
@@ -70,8 +70,8 @@ impl Host {
         Config::load_stored(&path, &settings, base.as_deref(), overrides).map(Some)
     }
 
-    fn folder(&self, name: &str) -> Folder {
-        Folder(self.root.join(name))
+    fn folder(&self, name: &str) -> TopologyFolder {
+        TopologyFolder(self.root.join(name))
     }
 
     fn start_supervisor(&self, name: &str) -> Result<()> {
@@ -81,7 +81,10 @@ impl Host {
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(at(&folder.supervisor_errors(), File::create(folder.supervisor_errors()))?)
+            .stderr(with_path(
+                &folder.supervisor_errors(),
+                File::create(folder.supervisor_errors()),
+            )?)
             .spawn()?;
         while !folder.is_supervised() {
             if child.try_wait()?.is_some() {
@@ -140,15 +143,15 @@ impl Platform for Host {
         }))
     }
 
-    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>> {
+    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         fetch(
             worker.address.as_deref().ok_or_else(|| Error::fatal("it does not listen yet"))?,
             path,
-            patience,
+            timeout,
         )
     }
 
-    fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>> {
+    fn history(&self, name: &str) -> Result<Vec<(Version, VersionOutcome)>> {
         self.folder(name).history()
     }
 
@@ -156,7 +159,7 @@ impl Platform for Host {
         self.folder(&version.name).store(version)
     }
 
-    fn pursue(
+    fn apply_goal(
         &self,
         version: &Version,
         from: Option<u64>,
@@ -169,9 +172,15 @@ impl Platform for Host {
             self.start_supervisor(name)?;
         }
         let id = fastrand::u64(..);
-        let mut heard = Instant::now();
+        let mut last_activity = Instant::now();
         let environment = std::env::vars_os().collect();
-        folder.send(&Request::new(Order::Pursue { id, from, goal, timeout, environment }))?;
+        folder.send(&SupervisorRequest::new(SupervisorCommand::Pursue {
+            id,
+            from,
+            goal,
+            timeout,
+            environment,
+        }))?;
         loop {
             let is_supervised = folder.is_supervised();
             let state = folder.state()?;
@@ -182,8 +191,8 @@ impl Platform for Host {
                     return answer.error.map_or(Ok(()), |error| Err(Error::fatal(error)));
                 }
                 None if !is_supervised => return Err(self.supervisor_gone(name)),
-                None if state.is_changing => heard = Instant::now(),
-                None if heard.elapsed() > GRACE => {
+                None if state.is_changing => last_activity = Instant::now(),
+                None if last_activity.elapsed() > STOP_GRACE => {
                     return Err(Error::fatal(format!(
                         "the supervisor, process {}, does not answer; is the disk of {} full?",
                         state.pid,
@@ -203,7 +212,7 @@ impl Platform for Host {
             return Err(self.unknown(name));
         }
         if folder.is_supervised() {
-            folder.send(&Request::new(Order::Quit))?;
+            folder.send(&SupervisorRequest::new(SupervisorCommand::Quit))?;
         }
         while folder.is_supervised() || folder.has_workers()? {
             if began.elapsed() > timeout {
@@ -216,8 +225,8 @@ impl Platform for Host {
         // It goes in one step. To a follower, what is left of a log would look like news.
         let aside = self.root.join(format!(".killed-{name}"));
         drop(fs::remove_dir_all(&aside));
-        at(&folder.0, fs::rename(&folder.0, &aside))?;
-        at(&aside, fs::remove_dir_all(&aside))
+        with_path(&folder.0, fs::rename(&folder.0, &aside))?;
+        with_path(&aside, fs::remove_dir_all(&aside))
     }
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {

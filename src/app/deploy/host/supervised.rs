@@ -9,18 +9,18 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, at};
+use super::folder::{self, with_path};
 use crate::base::{Error, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Report {
+pub(super) struct SupervisedReport {
     pid: u32,
     pub address: Option<SocketAddr>,
     pub error: Option<String>,
 }
 
-impl Report {
+impl SupervisedReport {
     /// Empty while the file is another process's, or half written.
     pub fn read(path: &Path, pid: u32) -> Self {
         let report = serde_json::from_slice::<Self>(&fs::read(path).unwrap_or_default());
@@ -36,31 +36,34 @@ pub(crate) struct SupervisorLink(File);
 
 impl SupervisorLink {
     /// Waits for the worker that had this place before, which may still be draining.
-    pub fn hold(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let file = folder::open(path)?;
-        at(path, file.lock())?;
+        with_path(path, file.lock())?;
         Ok(Self(file))
     }
 
-    pub fn tell_address(&self, address: SocketAddr) {
-        self.tell(Report { address: Some(address), ..Report::default() });
+    pub fn report_address(&self, address: SocketAddr) {
+        self.write(SupervisedReport { address: Some(address), ..SupervisedReport::default() });
     }
 
     /// The lock then lasts until the process has ended, and with it its port.
-    pub fn tell_end(self, error: Option<&Error>) {
-        self.tell(Report { error: error.map(Error::to_string), ..Report::default() });
+    pub fn report_exit(self, error: Option<&Error>) {
+        self.write(SupervisedReport {
+            error: error.map(Error::to_string),
+            ..SupervisedReport::default()
+        });
         std::mem::forget(self);
     }
 
     /// If that fails, the supervisor says that the worker is not ready.
-    fn tell(&self, report: Report) {
-        let json =
-            serde_json::to_vec(&Report { pid: std::process::id(), ..report }).unwrap_or_default();
+    fn write(&self, report: SupervisedReport) {
+        let json = serde_json::to_vec(&SupervisedReport { pid: std::process::id(), ..report })
+            .unwrap_or_default();
         drop(self.0.set_len(0).and_then(|()| self.0.write_all_at(&json, 0)));
     }
 
     /// Ends when the supervisor lets go, or dies.
-    pub async fn released(&self) {
+    pub async fn stop_requested(&self) {
         drop(tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await);
     }
 }

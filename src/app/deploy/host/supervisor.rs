@@ -15,37 +15,39 @@ use crossbeam_channel::Receiver;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::folder::{Answer, Folder, State};
-use super::log::Log;
-use super::worker::{Launch, Worker};
+use super::folder::{SupervisorReply, SupervisorState, TopologyFolder};
+use super::log::TopologyLog;
+use super::worker::{LaunchSpec, WorkerProcess};
 use super::{Host, POLL, folder};
 use crate::app::deploy::version::decode;
-use crate::app::deploy::{GRACE, Goal, Outcome, Platform, Version, failed_update, overtaken};
+use crate::app::deploy::{
+    Goal, Platform, STOP_GRACE, Version, VersionOutcome, concurrent_change, failed_update,
+};
 use crate::base::{Error, Result};
 
 /// How long all workers must stay ready. A group hands partitions over in two rounds, so a worker
 /// is ready once before it has any.
-const STEADY: Duration = Duration::from_secs(3);
+const STEADY_TIME: Duration = Duration::from_secs(3);
 /// The same before the first old worker is stopped, with time for that to drain what it hands over.
-const TRIAL: Duration = Duration::from_secs(8);
+const TRIAL_TIME: Duration = Duration::from_secs(8);
 /// How long a detached supervisor waits for the command that started it.
-const FIRST_REQUEST: Duration = Duration::from_secs(30);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Request {
+pub(super) struct SupervisorRequest {
     format: u32,
-    order: Order,
+    order: SupervisorCommand,
 }
 
-impl Request {
-    pub fn new(order: Order) -> Self {
+impl SupervisorRequest {
+    pub fn new(order: SupervisorCommand) -> Self {
         Self { format: folder::FORMAT, order }
     }
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Order {
+pub(super) enum SupervisorCommand {
     Pursue {
         id: u64,
         from: Option<u64>,
@@ -57,12 +59,12 @@ pub(super) enum Order {
 }
 
 struct Supervisor {
-    folder: Folder,
-    log: Log,
-    state: State,
-    saved: Option<State>,
-    workers: Vec<Worker>,
-    launches: BTreeMap<u64, Rc<Launch>>,
+    folder: TopologyFolder,
+    log: TopologyLog,
+    state: SupervisorState,
+    saved: Option<SupervisorState>,
+    workers: Vec<WorkerProcess>,
+    launches: BTreeMap<u64, Rc<LaunchSpec>>,
     /// Set by a signal, or by the order to quit.
     is_quitting: Arc<AtomicBool>,
 }
@@ -80,7 +82,7 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     } else {
         command_lock = Some(host.lock(name)?);
         if folder.is_supervised() && folder.state()?.is_detached {
-            folder.send(&Request::new(Order::Quit))?;
+            folder.send(&SupervisorRequest::new(SupervisorCommand::Quit))?;
         } else if folder.is_supervised() {
             return Err(Error::fatal(format!(
                 "`{name}` has a supervisor already; stop that first"
@@ -98,22 +100,22 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     state.is_changing = false;
     state.workers.clear();
     folder.save(&state)?;
-    let orders = listen(folder.listen()?, is_quitting.clone())?;
+    let commands = listen(folder.listen()?, is_quitting.clone())?;
     drop(command_lock);
-    let log = Log::new(folder.clone());
+    let log = TopologyLog::new(folder.clone());
     let workers = Vec::new();
     let launches = BTreeMap::new();
     let mut supervisor =
         Supervisor { folder, log, state, saved: None, workers, launches, is_quitting };
-    let result = supervisor.serve(&orders);
+    let result = supervisor.serve(&commands);
     supervisor.stop_where(|_| true);
     result
 }
 
 /// The last supervisor may still be stopping its workers.
-fn await_lock(folder: &Folder) -> Result<File> {
+fn await_lock(folder: &TopologyFolder) -> Result<File> {
     let began = Instant::now();
-    while began.elapsed() < GRACE * 2 {
+    while began.elapsed() < STOP_GRACE * 2 {
         if let Some(lock) = folder::try_lock(&folder.supervisor_lock())? {
             return Ok(lock);
         }
@@ -122,27 +124,29 @@ fn await_lock(folder: &Folder) -> Result<File> {
     Err(Error::fatal("another supervisor does not end; its process id is in state.json"))
 }
 
-fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<Order>> {
-    let (sender, orders) = crossbeam_channel::unbounded();
+fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<SupervisorCommand>> {
+    let (sender, commands) = crossbeam_channel::unbounded();
     let read = move || {
         for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
             match decode("a command's request", &line, folder::FORMAT) {
-                Ok(Request { order: Order::Quit, .. }) => is_quitting.store(true, Relaxed),
-                Ok(Request { order, .. }) => drop(sender.send(order)),
+                Ok(SupervisorRequest { order: SupervisorCommand::Quit, .. }) => {
+                    is_quitting.store(true, Relaxed)
+                }
+                Ok(SupervisorRequest { order, .. }) => drop(sender.send(order)),
                 // A later program finds this one's format in its state, and so need never send another.
                 Err(error) => drop(writeln!(std::io::stderr(), "{error}")),
             }
         }
     };
     std::thread::Builder::new().spawn(read)?;
-    Ok(orders)
+    Ok(commands)
 }
 
 impl Supervisor {
-    fn serve(&mut self, orders: &Receiver<Order>) -> Result<()> {
+    fn serve(&mut self, commands: &Receiver<SupervisorCommand>) -> Result<()> {
         let mut first = None;
         if self.state.is_detached {
-            first = Some(orders.recv_timeout(FIRST_REQUEST)?);
+            first = Some(commands.recv_timeout(FIRST_REQUEST_TIMEOUT)?);
         } else if let Some(goal) = self.state.goal {
             let launch = self.launch(goal.version, Vec::new())?;
             (0..goal.workers)
@@ -150,32 +154,38 @@ impl Supervisor {
                 .for_each(|slot| self.start(Some(slot), &launch));
         }
         while !self.is_quitting.load(Relaxed) {
-            let order = first.take().or_else(|| orders.recv_timeout(POLL * 2).ok());
-            if let Some(Order::Pursue { id, from, goal, timeout, environment }) = order {
+            let order = first.take().or_else(|| commands.recv_timeout(POLL * 2).ok());
+            if let Some(SupervisorCommand::Pursue { id, from, goal, timeout, environment }) = order
+            {
                 self.state.is_changing = true;
                 let result = if from == self.state.goal.map(|goal| goal.version) {
-                    self.forget_if_hopeless(goal.version);
-                    self.launch(goal.version, environment).and_then(|_| self.pursue(goal, timeout))
+                    self.discard_unproven_launch(goal.version);
+                    self.launch(goal.version, environment)
+                        .and_then(|_| self.apply_goal(goal, timeout))
                 } else {
-                    Err(overtaken())
+                    Err(concurrent_change())
                 };
                 let error = result.err().map(|error| error.to_string());
-                error.iter().for_each(|error| self.log.say("ERROR", error));
+                error.iter().for_each(|error| self.log.write_own("ERROR", error));
                 self.state.is_changing = false;
-                self.state.answer = Some(Answer { id, error });
-                self.tend();
+                self.state.answer = Some(SupervisorReply { id, error });
+                self.poll();
                 if self.state.goal.is_none() && self.state.is_detached {
                     break;
                 }
             }
-            self.tend();
+            self.poll();
         }
         Ok(())
     }
 
     /// A version keeps the variables that it first got, and a rollback those of its model. So a
     /// later command needs no secrets.
-    fn launch(&mut self, number: u64, offered: Vec<(OsString, OsString)>) -> Result<Rc<Launch>> {
+    fn launch(
+        &mut self,
+        number: u64,
+        offered: Vec<(OsString, OsString)>,
+    ) -> Result<Rc<LaunchSpec>> {
         if let Some(launch) = self.launches.get(&number) {
             return Ok(launch.clone());
         }
@@ -191,13 +201,14 @@ impl Supervisor {
         Ok(self
             .launches
             .entry(number)
-            .or_insert(Rc::new(Launch { version, environment, has_worked: false.into() }))
+            .or_insert(Rc::new(LaunchSpec { version, environment, has_worked: false.into() }))
             .clone())
     }
 
     /// Variables with which no worker has been ready give way to those of the next command.
-    fn forget_if_hopeless(&mut self, number: u64) {
-        let is_ready = |w: &Worker| w.launch.version.number == number && w.unready().is_none();
+    fn discard_unproven_launch(&mut self, number: u64) {
+        let is_ready =
+            |w: &WorkerProcess| w.launch.version.number == number && w.unready().is_none();
         if self.launches.get(&number).is_some_and(|launch| !launch.has_worked.get())
             && !self.workers.iter().any(is_ready)
         {
@@ -206,28 +217,28 @@ impl Supervisor {
         }
     }
 
-    fn pursue(&mut self, goal: Goal, timeout: Duration) -> Result<()> {
+    fn apply_goal(&mut self, goal: Goal, timeout: Duration) -> Result<()> {
         let old = self.state.goal;
         if old.is_some_and(|old| old.version == goal.version) {
             self.state.goal = Some(goal);
-            return self.reach(goal, timeout, false);
+            return self.roll_out(goal, timeout, false);
         }
-        let Err(error) = self.reach(goal, timeout, true) else {
+        let Err(error) = self.roll_out(goal, timeout, true) else {
             self.state.goal = Some(goal);
-            return self.folder.conclude(goal.version, &Outcome::Ready);
+            return self.folder.record_outcome(goal.version, &VersionOutcome::Ready);
         };
         self.stop_where(|worker| worker.launch.version.number == goal.version);
-        let restored = old.map(|old| (old, self.reach(old, timeout, false)));
-        self.folder.conclude(goal.version, &Outcome::Failed(error.to_string()))?;
+        let restored = old.map(|old| (old, self.roll_out(old, timeout, false)));
+        self.folder.record_outcome(goal.version, &VersionOutcome::Failed(error.to_string()))?;
         Err(failed_update(goal, &error, restored))
     }
 
     /// A trial worker stands in while the others are replaced one by one, so each keeps its port.
-    fn reach(&mut self, goal: Goal, timeout: Duration, is_update: bool) -> Result<()> {
+    fn roll_out(&mut self, goal: Goal, timeout: Duration, is_update: bool) -> Result<()> {
         let launch = self.launch(goal.version, Vec::new())?;
         let wanted = if goal.active { goal.workers } else { 0 };
-        let is_old = |worker: &Worker| worker.launch.version.number != goal.version;
-        let is_exclusive = |launch: &Launch| launch.version.one_worker.is_some();
+        let is_old = |worker: &WorkerProcess| worker.launch.version.number != goal.version;
+        let is_exclusive = |launch: &LaunchSpec| launch.version.one_worker.is_some();
         if !is_update
             || is_exclusive(&launch)
             || self.workers.iter().any(|w| is_exclusive(&w.launch))
@@ -236,7 +247,7 @@ impl Supervisor {
         }
         if self.workers.iter().any(is_old) {
             self.start(None, &launch);
-            self.await_ready(goal, timeout, TRIAL)?;
+            self.await_ready(goal, timeout, TRIAL_TIME)?;
         }
         self.stop_where(|worker| worker.slot.is_some_and(|slot| slot >= wanted));
         for slot in 0..wanted {
@@ -249,37 +260,37 @@ impl Supervisor {
             }
         }
         self.stop_where(|worker| worker.slot.is_none());
-        self.await_ready(goal, timeout, if wanted > 0 { STEADY } else { Duration::ZERO })
+        self.await_ready(goal, timeout, if wanted > 0 { STEADY_TIME } else { Duration::ZERO })
     }
 
-    fn start(&mut self, slot: Option<u32>, launch: &Rc<Launch>) {
+    fn start(&mut self, slot: Option<u32>, launch: &Rc<LaunchSpec>) {
         self.log.set(&launch.version.operations);
         match self.workers.iter_mut().find(|worker| worker.slot == slot) {
-            Some(present) => present.hurry(),
+            Some(present) => present.skip_backoff(),
             None if self.is_quitting.load(Relaxed) => {}
-            None => self.workers.push(Worker::new(slot, launch.clone())),
+            None => self.workers.push(WorkerProcess::new(slot, launch.clone())),
         }
     }
 
-    fn stop_where(&mut self, is_meant: impl Fn(&Worker) -> bool) {
-        self.workers.iter_mut().filter(|worker| is_meant(worker)).for_each(Worker::stop);
-        while self.workers.iter().any(Worker::is_stopping) {
+    fn stop_where(&mut self, should_stop: impl Fn(&WorkerProcess) -> bool) {
+        self.workers.iter_mut().filter(|worker| should_stop(worker)).for_each(WorkerProcess::stop);
+        while self.workers.iter().any(WorkerProcess::is_stopping) {
             sleep(POLL / 2);
-            self.tend();
+            self.poll();
         }
     }
 
     /// Until all workers of the goal's version have been ready for `steady`. It fails at once if
     /// one ends.
     fn await_ready(&mut self, goal: Goal, timeout: Duration, steady: Duration) -> Result<()> {
-        let is_new = |worker: &&Worker| worker.launch.version.number == goal.version;
+        let is_new = |worker: &&WorkerProcess| worker.launch.version.number == goal.version;
         let has_run = self.state.goal.is_some_and(|old| old.version == goal.version);
-        let before = |worker: &Worker| (worker.slot, if has_run { worker.exits } else { 0 });
+        let before = |worker: &WorkerProcess| (worker.slot, if has_run { worker.exits } else { 0 });
         let exits: BTreeMap<_, _> = self.workers.iter().map(before).collect();
         let began = Instant::now();
         let mut ready_since = None;
         loop {
-            self.tend();
+            self.poll();
             if self.is_quitting.load(Relaxed) {
                 return Err(Error::fatal("the supervisor was told to stop"));
             }
@@ -304,11 +315,11 @@ impl Supervisor {
     }
 
     /// A state that cannot be saved is no reason to stop workers. It is tried again.
-    fn tend(&mut self) {
-        self.workers.iter_mut().for_each(|worker| worker.tend(&self.folder, &self.log));
+    fn poll(&mut self) {
+        self.workers.iter_mut().for_each(|worker| worker.poll(&self.folder, &self.log));
         self.workers.retain(|worker| !worker.is_gone());
         self.workers.sort_by_key(|worker| worker.slot);
-        self.state.workers = self.workers.iter().map(Worker::state).collect();
+        self.state.workers = self.workers.iter().map(WorkerProcess::state).collect();
         if self.saved.as_ref() != Some(&self.state) && self.folder.save(&self.state).is_ok() {
             self.saved = Some(self.state.clone());
         }

@@ -9,53 +9,53 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::folder::Folder;
-use super::log::Log;
-use super::supervised::Report;
-use crate::app::deploy::{GRACE, Version, WorkerState, ask_status};
+use super::folder::TopologyFolder;
+use super::log::TopologyLog;
+use super::supervised::SupervisedReport;
+use crate::app::deploy::{STOP_GRACE, Version, WorkerState, fetch_status};
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::net::blocking_http;
 use crate::setup::STATE_DIR_VARIABLE;
 
-const FIRST_RESTART: Duration = Duration::from_millis(500);
-const SLOWEST_RESTART: Duration = Duration::from_secs(30);
+const MIN_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A worker that has lived this long starts its back-off anew.
-const HEALTHY: Duration = Duration::from_secs(60);
+const HEALTHY_UPTIME: Duration = Duration::from_secs(60);
 /// This many short lives in a row are a crash loop.
-const CRASH_LOOP: u32 = 3;
+const CRASH_LOOP_EXITS: u32 = 3;
 
 /// What a version's workers start from. Its variables are in memory only.
-pub(super) struct Launch {
+pub(super) struct LaunchSpec {
     pub version: Version,
     pub environment: Vec<(OsString, OsString)>,
     /// Whether a worker has been ready with them.
     pub has_worked: Cell<bool>,
 }
 
-pub(super) struct Worker {
+pub(super) struct WorkerProcess {
     /// It gives the worker its port. `None` for one that tries a new version out.
     pub slot: Option<u32>,
-    pub launch: Rc<Launch>,
+    pub launch: Rc<LaunchSpec>,
     child: Option<Child>,
     address: Option<SocketAddr>,
     /// When it was last started, or is to be.
     start: Instant,
     pub exits: u32,
-    short_lives: u32,
+    quick_exits: u32,
     pub error: Option<String>,
     /// When it is killed if it has not stopped.
     stop_by: Option<Instant>,
 }
 
 /// Returns the body that the worker at `address` serves at `path`.
-pub(crate) fn fetch(address: &str, path: &str, patience: Duration) -> Result<Vec<u8>> {
-    blocking_http::get(&format!("http://{address}{path}"), patience)
+pub(crate) fn fetch(address: &str, path: &str, timeout: Duration) -> Result<Vec<u8>> {
+    blocking_http::get(&format!("http://{address}{path}"), timeout)
         .map_err(|error| Error::fatal(format!("it does not answer: {error}")))
 }
 
-impl Worker {
-    pub fn new(slot: Option<u32>, launch: Rc<Launch>) -> Self {
+impl WorkerProcess {
+    pub fn new(slot: Option<u32>, launch: Rc<LaunchSpec>) -> Self {
         let start = Instant::now();
         Self {
             slot,
@@ -64,7 +64,7 @@ impl Worker {
             address: None,
             start,
             exits: 0,
-            short_lives: 0,
+            quick_exits: 0,
             error: None,
             stop_by: None,
         }
@@ -84,12 +84,12 @@ impl Worker {
 
     /// Closes its standard input, on which it drains.
     pub fn stop(&mut self) {
-        self.stop_by.get_or_insert(Instant::now() + GRACE);
+        self.stop_by.get_or_insert(Instant::now() + STOP_GRACE);
         drop(self.child.as_mut().and_then(|child| child.stdin.take()));
     }
 
     /// Lets a worker that waits out its back-off start at once.
-    pub fn hurry(&mut self) {
+    pub fn skip_backoff(&mut self) {
         if self.child.is_none() {
             self.start = Instant::now();
         }
@@ -98,17 +98,17 @@ impl Worker {
     /// Why it is not ready, if it is not.
     pub fn unready(&self) -> Option<String> {
         let Some(address) = self.address else { return Some("it is starting".to_owned()) };
-        let why = ask_status(|path, patience| fetch(&address.to_string(), path, patience))
+        let why = fetch_status(|path, timeout| fetch(&address.to_string(), path, timeout))
             .map_or_else(|error| Some(error.to_string()), |status| status.unready);
         self.launch.has_worked.update(|has| has || why.is_none());
         why
     }
 
     pub fn state(&self) -> WorkerState {
-        let is_young = self.child.is_none() || self.start.elapsed() < HEALTHY;
+        let is_young = self.child.is_none() || self.start.elapsed() < HEALTHY_UPTIME;
         let state = match (&self.child, self.address) {
             _ if self.is_stopping() => "stopping",
-            _ if self.short_lives >= CRASH_LOOP && is_young => "crash_loop",
+            _ if self.quick_exits >= CRASH_LOOP_EXITS && is_young => "crash_loop",
             (None, _) if self.exits > 0 => "restarting",
             (_, None) => "starting",
             (_, Some(_)) => "running",
@@ -126,7 +126,7 @@ impl Worker {
     }
 
     /// Does what has become due.
-    pub fn tend(&mut self, folder: &Folder, log: &Log) {
+    pub fn poll(&mut self, folder: &TopologyFolder, log: &TopologyLog) {
         let id = self.id();
         let now = Instant::now();
         let Some(child) = &mut self.child else {
@@ -134,42 +134,51 @@ impl Worker {
                 self.start = now;
                 match self.spawn(folder, log) {
                     Ok(child) => self.child = Some(child),
-                    Err(error) => self.note_exit(format!("it cannot be started: {error}"), log),
+                    Err(error) => {
+                        self.schedule_restart(format!("it cannot be started: {error}"), log)
+                    }
                 }
             }
             return;
         };
         let ended: Option<ExitStatus> = child.try_wait().ok().flatten();
         if ended.is_none() && self.stop_by.is_some_and(|time| now >= time) {
-            log.say("WARN", format!("worker {id} has not stopped in {GRACE:?}, and is killed"));
+            log.write_own(
+                "WARN",
+                format!("worker {id} has not stopped in {STOP_GRACE:?}, and is killed"),
+            );
             // It is not reaped yet, so its id can be nobody else's.
             drop(child.kill());
         }
         if ended.is_some() || self.address.is_none() {
-            let report = Report::read(&folder.report(&id), child.id());
+            let report = SupervisedReport::read(&folder.report(&id), child.id());
             self.address = report.address.filter(|_| ended.is_none()).map(reachable);
 
             self.child.take_if(|_| ended.is_some());
             match ended {
                 Some(_) if self.is_stopping() => {
-                    log.say("INFO", format!("worker {id} has stopped"))
+                    log.write_own("INFO", format!("worker {id} has stopped"))
                 }
-                Some(status) => {
-                    self.note_exit(report.error.unwrap_or(format!("it ended with {status}")), log)
-                }
+                Some(status) => self.schedule_restart(
+                    report.error.unwrap_or(format!("it ended with {status}")),
+                    log,
+                ),
                 None => {}
             }
         }
     }
 
-    fn note_exit(&mut self, error: String, log: &Log) {
-        self.short_lives =
-            if self.start.elapsed() < HEALTHY { self.short_lives.saturating_add(1) } else { 1 };
-        let pause = FIRST_RESTART
-            .saturating_mul(2u32.saturating_pow(self.short_lives - 1))
-            .min(SLOWEST_RESTART);
-        let what = if self.short_lives >= CRASH_LOOP { "is in a crash loop" } else { "has ended" };
-        log.say(
+    fn schedule_restart(&mut self, error: String, log: &TopologyLog) {
+        self.quick_exits = if self.start.elapsed() < HEALTHY_UPTIME {
+            self.quick_exits.saturating_add(1)
+        } else {
+            1
+        };
+        let pause =
+            MIN_BACKOFF.saturating_mul(2u32.saturating_pow(self.quick_exits - 1)).min(MAX_BACKOFF);
+        let what =
+            if self.quick_exits >= CRASH_LOOP_EXITS { "is in a crash loop" } else { "has ended" };
+        log.write_own(
             "ERROR",
             format!("worker {} {what}, and starts again in {pause:?}: {error}", self.id()),
         );
@@ -178,9 +187,9 @@ impl Worker {
         self.error = Some(error);
     }
 
-    fn spawn(&self, folder: &Folder, log: &Log) -> io::Result<Child> {
+    fn spawn(&self, folder: &TopologyFolder, log: &TopologyLog) -> io::Result<Child> {
         let id = self.id();
-        let Launch { version, environment, .. } = &*self.launch;
+        let LaunchSpec { version, environment, .. } = &*self.launch;
         let mut http = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         if let (Some(first), Some(slot)) = (version.operations.http, self.slot) {
             let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + slot };
@@ -207,7 +216,7 @@ impl Worker {
             .stdout(input.try_clone()?)
             .stderr(input)
             .spawn()?;
-        log.say(
+        log.write_own(
             "INFO",
             format!("worker {id} of version {} is process {}", version.number, child.id()),
         );

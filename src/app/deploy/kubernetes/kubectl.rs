@@ -11,19 +11,19 @@ use crate::base::{Error, Result};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 /// For starting and logging in.
-const START: Duration = Duration::from_secs(10);
+const STARTUP_ALLOWANCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Kubectl {
     pub namespace: Option<String>,
     pub context: Option<String>,
 }
 
-pub(super) fn not_run(error: io::Error) -> Error {
+pub(super) fn spawn_error(error: io::Error) -> Error {
     Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
 }
 
 /// Its own `--request-timeout` would turn off the login of a Pod that has no kubeconfig.
-fn finish(mut child: Child, deadline: Duration) -> Result<Output> {
+fn wait_for_output(mut child: Child, deadline: Duration) -> Result<Output> {
     fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
         std::thread::Builder::new().spawn(|| {
             let mut bytes = Vec::new();
@@ -66,12 +66,12 @@ impl Kubectl {
     }
 
     /// What the API server has at a path. Its errors may quote the query, which may have a ticket.
-    pub(super) fn fetch(&self, path: &str, patience: Duration) -> Result<Vec<u8>> {
+    pub(super) fn fetch(&self, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
         let hide = |error: Error| {
             query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
         };
-        self.run_within(START + patience, &["get", "--raw", path], None).map_err(hide)
+        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None).map_err(hide)
     }
 
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
@@ -90,21 +90,21 @@ impl Kubectl {
         let mut child = command
             .stdin(input.map_or(Stdio::inherit(), |_| Stdio::piped()))
             .spawn()
-            .map_err(not_run)?;
+            .map_err(spawn_error)?;
         if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
             // If it has ended early, its own words say why.
             drop(stdin.write_all(input.to_string().as_bytes()));
         }
-        let output = finish(child, deadline)?;
+        let output = wait_for_output(child, deadline)?;
         if output.status.success() {
             return Ok(output.stdout);
         }
         // The lines of its own log begin like `E0309 12:00:00`.
         let is_log =
             |line: &str| line.len() > 6 && line.as_bytes()[1..5].iter().all(u8::is_ascii_digit);
-        let said = String::from_utf8_lossy(&output.stderr);
-        let said = Vec::from_iter(said.lines().filter(|line| !is_log(line))).join(" ");
-        Err(Error::fatal(format!("kubectl {}: {}", arguments[0], said.trim())))
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let stderr = Vec::from_iter(stderr.lines().filter(|line| !is_log(line))).join(" ");
+        Err(Error::fatal(format!("kubectl {}: {}", arguments[0], stderr.trim())))
     }
 
     /// The objects of some kinds that a selector chooses.

@@ -3,12 +3,12 @@
 
 use serde_json::{Value, json};
 
-use crate::app::deploy::{GRACE, Goal, Signal, Version};
+use crate::app::deploy::{Goal, STOP_GRACE, ScaleSignal, Version};
 use crate::base::Result;
 use crate::config::DEFAULT_FILE;
 use crate::setup::STATE_DIR_VARIABLE;
 
-pub(super) const OURS: &str = "app.kubernetes.io/managed-by=rainband";
+pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by=rainband";
 pub(super) const NAME: &str = "app.kubernetes.io/name";
 /// Labels of Pods and ConfigMaps, and an annotation of the Deployment.
 pub(super) const VERSION: &str = "rainband/version";
@@ -22,7 +22,7 @@ const STATE: &str = "/var/cache/rainband";
 const USER: u32 = 10001;
 
 pub(super) fn selector(name: &str) -> String {
-    format!("{OURS},{NAME}={name}")
+    format!("{MANAGED_BY},{NAME}={name}")
 }
 
 pub(super) fn config_map_name(name: &str, number: u64) -> String {
@@ -101,11 +101,11 @@ fn replicas(goal: Goal, present: u32) -> u32 {
 pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
     let scale = goal.autoscale?;
     let metric = match scale.signal {
-        Signal::CpuPercent(percent) => json!({
+        ScaleSignal::CpuPercent(percent) => json!({
             "type": "Resource",
             "resource": { "name": "cpu", "target": { "type": "Utilization", "averageUtilization": percent } },
         }),
-        Signal::LagSeconds(seconds) => json!({
+        ScaleSignal::LagSeconds(seconds) => json!({
             "type": "Pods",
             "pods": { "metric": { "name": "rainband_worker_lag_seconds" }, "target": { "type": "AverageValue", "averageValue": seconds.to_string() } },
         }),
@@ -178,7 +178,7 @@ fn pod(version: &Version) -> Value {
             "annotations": { "prometheus.io/scrape": "true", "prometheus.io/port": port.to_string() },
         },
         "spec": {
-            "terminationGracePeriodSeconds": GRACE.as_secs(),
+            "terminationGracePeriodSeconds": STOP_GRACE.as_secs(),
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": { "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": { "type": "RuntimeDefault" } },

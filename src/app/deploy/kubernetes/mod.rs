@@ -13,9 +13,12 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub(crate) use self::kubectl::Kubectl;
-use self::manifests::{NAME, OURS, OUTCOME, config_map_name, selector};
-use self::objects::Objects;
-use super::{Deployment, Goal, Outcome, Platform, Version, WorkerState, failed_update, overtaken};
+use self::manifests::{MANAGED_BY, NAME, OUTCOME, config_map_name, selector};
+use self::objects::ClusterObjects;
+use super::{
+    Deployment, Goal, Platform, Version, VersionOutcome, WorkerState, concurrent_change,
+    failed_update,
+};
 use crate::base::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -51,16 +54,16 @@ impl Kubernetes {
         [manifests::config_map(version)?].into_iter().chain(workload).map(document).collect()
     }
 
-    fn objects(&self, name: &str) -> Result<Objects> {
+    fn objects(&self, name: &str) -> Result<ClusterObjects> {
         check_name(name)?;
-        self.0.get("deployments,pods", &selector(name)).map(Objects::new)
+        self.0.get("deployments,pods", &selector(name)).map(ClusterObjects::new)
     }
 
     fn apply(
         &self,
         version: &Version,
         goal: Goal,
-        before: &Objects,
+        before: &ClusterObjects,
         is_exclusive: bool,
     ) -> Result<()> {
         let [mut deployment, budget] = manifests::workload(version, goal, before.replicas());
@@ -75,30 +78,30 @@ impl Kubernetes {
 
     /// It comes before the Deployment, or the old one could undo a change. Those who use none need
     /// no right to autoscalers.
-    fn set_autoscaler(&self, version: &Version, goal: Goal, before: &Objects) -> Result<()> {
+    fn set_autoscaler(&self, version: &Version, goal: Goal, before: &ClusterObjects) -> Result<()> {
         match manifests::autoscaler(version, goal) {
             Some(autoscaler) => {
-                self.refuse_namesakes("horizontalpodautoscalers", &version.name)?;
+                self.check_name_is_free("horizontalpodautoscalers", &version.name)?;
                 self.apply_object(&autoscaler)
             }
             None => self.delete_autoscaler(&version.name, before),
         }
     }
 
-    fn delete_autoscaler(&self, name: &str, before: &Objects) -> Result<()> {
+    fn delete_autoscaler(&self, name: &str, before: &ClusterObjects) -> Result<()> {
         let has_one = before.goal().is_some_and(|goal| goal.autoscale.is_some());
         // A command that was cut off may have left one that the Deployment does not know of.
         self.delete("horizontalpodautoscalers", name)
             .or_else(|error| if has_one { Err(error) } else { Ok(()) })
     }
 
-    fn refuse_namesakes(&self, kinds: &str, name: &str) -> Result<()> {
+    fn check_name_is_free(&self, kinds: &str, name: &str) -> Result<()> {
         let namesakes = [
             "get",
             kinds,
             "--output=name",
             &format!("--field-selector=metadata.name={name}"),
-            &format!("--selector={}", OURS.replace('=', "!=")),
+            &format!("--selector={}", MANAGED_BY.replace('=', "!=")),
         ];
         match String::from_utf8_lossy(&self.0.run(&namesakes, None)?).lines().next() {
             Some(other) => Err(Error::settings(format!(
@@ -126,7 +129,7 @@ impl Kubernetes {
         goal: Goal,
         timeout: Duration,
         known: &[WorkerState],
-    ) -> Result<Waited> {
+    ) -> Result<RolloutResult> {
         let mut began = Instant::now();
         let mut seen = BTreeSet::new();
         loop {
@@ -138,7 +141,7 @@ impl Kubernetes {
                 objects => objects?,
             };
             if objects.goal() != Some(goal) {
-                return Ok(Waited::Overtaken);
+                return Ok(RolloutResult::GoalReplaced);
             }
             let has_ended = |worker: &&WorkerState| {
                 let before = known.iter().find(|old| old.id == worker.id);
@@ -152,53 +155,53 @@ impl Kubernetes {
             };
             let workers = objects.workers();
             if let Some(WorkerState { id, error, .. }) = workers.iter().find(has_ended) {
-                return Ok(Waited::Failed(Error::fatal(format!(
+                return Ok(RolloutResult::Failed(Error::fatal(format!(
                     "{id}: {}",
                     error.as_deref().unwrap_or("it ended")
                 ))));
             }
             if objects.is_available() {
-                return Ok(Waited::Reached);
+                return Ok(RolloutResult::Reached);
             }
             if workers.into_iter().filter(|worker| seen.insert(worker.id.clone())).count() > 0 {
                 began = Instant::now();
             }
             if began.elapsed() > timeout {
-                return Ok(Waited::Failed(Error::fatal(format!(
+                return Ok(RolloutResult::Failed(Error::fatal(format!(
                     "after {timeout:?}, {}",
-                    self.delay(&objects)
+                    self.delay_reason(&objects)
                 ))));
             }
             sleep(POLL);
         }
     }
 
-    fn delay(&self, objects: &Objects) -> String {
+    fn delay_reason(&self, objects: &ClusterObjects) -> String {
         let Some(worker) = objects.unready() else {
-            return objects.refusal().unwrap_or("its Pods are not all there").to_owned();
+            return objects.stall_reason().unwrap_or("its Pods are not all there").to_owned();
         };
-        let why = super::ask_status(|path, patience| self.fetch(&worker, path, patience))
+        let why = super::fetch_status(|path, timeout| self.fetch(&worker, path, timeout))
             .ok()
             .and_then(|status| status.unready)
             .or(worker.error);
         format!("{} is not ready: {}", worker.id, why.unwrap_or(worker.state))
     }
 
-    fn reach(
+    fn roll_out(
         &self,
         version: &Version,
         goal: Goal,
         is_exclusive: bool,
         timeout: Duration,
-    ) -> Result<Waited> {
+    ) -> Result<RolloutResult> {
         let before = self.objects(&version.name)?;
         match self.apply(version, goal, &before, is_exclusive) {
             Ok(()) => self.await_goal(&version.name, goal, timeout, &before.workers()),
-            Err(error) => Ok(Waited::Failed(error)),
+            Err(error) => Ok(RolloutResult::Failed(error)),
         }
     }
 
-    fn conclude(&self, version: &Version, outcome: &Outcome) -> Result<()> {
+    fn record_outcome(&self, version: &Version, outcome: &VersionOutcome) -> Result<()> {
         let name = config_map_name(&version.name, version.number);
         let note = format!("{OUTCOME}={}", json!(outcome));
         self.0.run(&["annotate", "--overwrite", "configmap", &name, &note], None).map(drop)
@@ -226,26 +229,26 @@ impl Kubernetes {
     }
 }
 
-enum Waited {
+enum RolloutResult {
     Reached,
     Failed(Error),
     /// Another command has set another goal.
-    Overtaken,
+    GoalReplaced,
 }
 
-impl Waited {
+impl RolloutResult {
     fn into_result(self) -> Result<()> {
         match self {
             Self::Reached => Ok(()),
             Self::Failed(error) => Err(error),
-            Self::Overtaken => Err(overtaken()),
+            Self::GoalReplaced => Err(concurrent_change()),
         }
     }
 }
 
 impl Platform for Kubernetes {
     fn names(&self) -> Result<Vec<String>> {
-        let versions = self.0.get("configmaps", OURS)?;
+        let versions = self.0.get("configmaps", MANAGED_BY)?;
         let names = versions.iter().filter_map(|map| map["metadata"]["labels"][NAME].as_str());
         Ok(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
     }
@@ -262,7 +265,7 @@ impl Platform for Kubernetes {
         if objects.deployment.is_none() && self.history(name)?.is_empty() {
             return Ok(None);
         }
-        let unattended = objects.refusal().map(str::to_owned);
+        let unattended = objects.stall_reason().map(str::to_owned);
         Ok(Some(Deployment {
             flags: self.0.flags(),
             goal: objects.goal(),
@@ -272,12 +275,12 @@ impl Platform for Kubernetes {
         }))
     }
 
-    fn fetch(&self, worker: &WorkerState, path: &str, patience: Duration) -> Result<Vec<u8>> {
+    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         let address = worker.address.as_ref().ok_or_else(|| Error::fatal("it is not running"))?;
-        self.0.fetch(&format!("{address}{path}"), patience)
+        self.0.fetch(&format!("{address}{path}"), timeout)
     }
 
-    fn history(&self, name: &str) -> Result<Vec<(Version, Outcome)>> {
+    fn history(&self, name: &str) -> Result<Vec<(Version, VersionOutcome)>> {
         check_name(name)?;
         let read = |map: &Value| {
             let version = Version::decode(|file| {
@@ -285,7 +288,10 @@ impl Platform for Kubernetes {
             });
             let what = format!("the ConfigMap {}", map["metadata"]["name"]);
             let outcome = map["metadata"]["annotations"][OUTCOME].as_str().map(str::as_bytes);
-            Ok((version.map_err(|error| error.context(&what))?, Outcome::decode(what, outcome)?))
+            Ok((
+                version.map_err(|error| error.context(&what))?,
+                VersionOutcome::decode(what, outcome)?,
+            ))
         };
         let mut history = self
             .0
@@ -299,7 +305,7 @@ impl Platform for Kubernetes {
 
     fn store(&self, version: &Version) -> Result<()> {
         let name = &version.name;
-        self.refuse_namesakes("deployments,poddisruptionbudgets", name)?;
+        self.check_name_is_free("deployments,poddisruptionbudgets", name)?;
         match self.0.run(&["create", "--filename=-"], Some(&manifests::config_map(version)?)) {
             Err(error) if error.to_string().contains("AlreadyExists") => {
                 Err(Error::fatal(format!(
@@ -311,7 +317,7 @@ impl Platform for Kubernetes {
         }
     }
 
-    fn pursue(
+    fn apply_goal(
         &self,
         version: &Version,
         from: Option<u64>,
@@ -322,7 +328,7 @@ impl Platform for Kubernetes {
         let before = self.objects(&version.name)?;
         let old = before.goal();
         if old.map(|old| old.version) != from {
-            return Err(overtaken());
+            return Err(concurrent_change());
         }
         if from == Some(goal.version) {
             // What the user has added to the Deployment stays.
@@ -335,28 +341,31 @@ impl Platform for Kubernetes {
         let present =
             old.and_then(|old| history.iter().find(|(version, _)| version.number == old.version));
         // A submit that was cut off has not said what became of its version.
-        let finished =
-            present.filter(|(_, outcome)| *outcome == Outcome::Unfinished && before.is_available());
-        finished.iter().try_for_each(|(version, _)| self.conclude(version, &Outcome::Ready))?;
-        let last_ready = history.iter().rev().find(|(_, outcome)| *outcome == Outcome::Ready);
+        let finished = present
+            .filter(|(_, outcome)| *outcome == VersionOutcome::Unfinished && before.is_available());
+        finished
+            .iter()
+            .try_for_each(|(version, _)| self.record_outcome(version, &VersionOutcome::Ready))?;
+        let last_ready =
+            history.iter().rev().find(|(_, outcome)| *outcome == VersionOutcome::Ready);
         let is_exclusive = version.one_worker.is_some()
             || present.is_some_and(|(old, _)| old.one_worker.is_some());
-        let error = match self.reach(version, goal, is_exclusive, timeout)? {
-            Waited::Reached => return self.conclude(version, &Outcome::Ready),
-            Waited::Failed(error) => error,
-            Waited::Overtaken => return Err(overtaken()),
+        let error = match self.roll_out(version, goal, is_exclusive, timeout)? {
+            RolloutResult::Reached => return self.record_outcome(version, &VersionOutcome::Ready),
+            RolloutResult::Failed(error) => error,
+            RolloutResult::GoalReplaced => return Err(concurrent_change()),
         };
-        self.conclude(version, &Outcome::Failed(error.to_string()))?;
+        self.record_outcome(version, &VersionOutcome::Failed(error.to_string()))?;
         let restored = old.zip(finished.or(last_ready).or(present)).map(|(old, (fallback, _))| {
             let old = Goal { version: fallback.number, ..old };
             (
                 old,
-                self.reach(fallback, old, is_exclusive, timeout)
+                self.roll_out(fallback, old, is_exclusive, timeout)
                     .and_then(|waited| waited.into_result()),
             )
         });
         if old.is_none() {
-            self.stop(name, timeout.max(super::GRACE))?;
+            self.stop(name, timeout.max(super::STOP_GRACE))?;
         }
         Err(failed_update(goal, &error, restored))
     }
@@ -381,7 +390,7 @@ impl Platform for Kubernetes {
             "--selector",
             &selector(name),
         ]);
-        Err(kubectl::not_run(command.args(follows.then_some("--follow")).exec()))
+        Err(kubectl::spawn_error(command.args(follows.then_some("--follow")).exec()))
     }
 
     fn unknown(&self, name: &str) -> Error {

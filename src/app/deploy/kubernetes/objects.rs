@@ -7,7 +7,7 @@ use super::manifests::{AUTOSCALE, VERSION, WORKERS};
 use crate::app::deploy::{Goal, WorkerState};
 
 /// Reasons to wait that no time will lift.
-const HOPELESS: [&str; 6] = [
+const PERMANENT_WAIT_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "InvalidImageName",
@@ -16,7 +16,7 @@ const HOPELESS: [&str; 6] = [
     "CreateContainerError",
 ];
 
-pub(super) struct Objects {
+pub(super) struct ClusterObjects {
     pub deployment: Option<Value>,
     pub pods: Vec<Value>,
 }
@@ -33,7 +33,7 @@ fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
 }
 
-impl Objects {
+impl ClusterObjects {
     pub fn new(objects: Vec<Value>) -> Self {
         let (mut deployments, mut pods): (Vec<_>, Vec<_>) =
             objects.into_iter().partition(|o| o["kind"] == "Deployment");
@@ -57,12 +57,12 @@ impl Objects {
     /// Without an autoscaler the replicas count, in case someone has scaled it by other means.
     pub fn goal(&self) -> Option<Goal> {
         let deployment = self.deployment.as_ref()?;
-        let notes = &deployment["metadata"]["annotations"];
+        let annotations = &deployment["metadata"]["annotations"];
         let active = self.replicas() > 0;
         let autoscale: Option<_> =
-            notes[AUTOSCALE].as_str().and_then(|text| serde_json::from_str(text).ok());
-        let noted = number(&notes[WORKERS]).unwrap_or(1) as u32;
-        let workers = if active && autoscale.is_none() { self.replicas() } else { noted };
+            annotations[AUTOSCALE].as_str().and_then(|text| serde_json::from_str(text).ok());
+        let annotated = number(&annotations[WORKERS]).unwrap_or(1) as u32;
+        let workers = if active && autoscale.is_none() { self.replicas() } else { annotated };
         let version = number(&deployment["spec"]["template"]["metadata"]["labels"][VERSION])?;
         Some(Goal { version, workers, autoscale, active })
     }
@@ -94,7 +94,7 @@ impl Objects {
     }
 
     /// Why it makes no progress, such as a quota.
-    pub fn refusal(&self) -> Option<&str> {
+    pub fn stall_reason(&self) -> Option<&str> {
         let deployment = self.deployment.as_ref()?;
         let stalled = condition(deployment, "Progressing").filter(|c| c["status"] == "False");
         condition(deployment, "ReplicaFailure").or(stalled)?["message"].as_str()
@@ -112,25 +112,25 @@ fn worker(pod: &Value) -> WorkerState {
     let id = metadata["name"].as_str().unwrap_or_default();
     let state = &container["state"];
     let waits_for = state["waiting"]["reason"].as_str().unwrap_or_default();
-    let is_hopeless = HOPELESS.contains(&waits_for);
+    let cannot_start = PERMANENT_WAIT_REASONS.contains(&waits_for);
     let ending = [&state["terminated"], &container["lastState"]["terminated"]]
         .into_iter()
         .find(|end| end.is_object());
     let unscheduled =
         condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False");
     let error = match (ending, unscheduled) {
-        _ if is_hopeless => Some(format!(
+        _ if cannot_start => Some(format!(
             "{waits_for}: {}",
             state["waiting"]["message"].as_str().unwrap_or_default()
         )),
-        (Some(ending), _) => Some(last_words(ending)),
+        (Some(ending), _) => Some(exit_reason(ending)),
         (None, unscheduled) => {
             unscheduled.and_then(|why| why["message"].as_str()).map(str::to_owned)
         }
     };
     let name = match waits_for {
         _ if metadata["deletionTimestamp"].is_string() => "stopping",
-        _ if is_hopeless => "cannot_start",
+        _ if cannot_start => "cannot_start",
         "CrashLoopBackOff" if count(&container["restartCount"]) >= 2 => "crash_loop",
         _ if state["running"].is_object() => "running",
         _ if ending.is_some() => "restarting",
@@ -153,15 +153,15 @@ fn worker(pod: &Value) -> WorkerState {
 }
 
 /// The message is the end of the log, in which a worker's report is a line of JSON.
-fn last_words(ending: &Value) -> String {
+fn exit_reason(ending: &Value) -> String {
     let log = ending["message"].as_str().unwrap_or_default();
     let reported =
         |line| Some(serde_json::from_str::<Value>(line).ok()?["error"].as_str()?.to_owned());
-    let said = |line: &str| line.strip_prefix("error: ").map(str::to_owned);
+    let stderr = |line: &str| line.strip_prefix("error: ").map(str::to_owned);
     log.lines()
         .rev()
         .find_map(reported)
-        .or_else(|| log.lines().rev().find_map(said))
+        .or_else(|| log.lines().rev().find_map(stderr))
         .unwrap_or_else(|| {
             format!(
                 "it ended with status {} ({})",

@@ -1,28 +1,30 @@
 //! `submit`, and the commands that change a submitted topology.
 
+pub(super) mod arguments;
+
 use std::path::Path;
 
 use serde_json::json;
 
-use super::operations::{Changed, Operation, Submit, choose};
+use self::arguments::{ChangeArgs, DeployCommand, SubmitArgs, worker_range};
 use super::{overview, report, validate};
 use crate::app::deploy::host::{Host, supervisor};
-use crate::app::deploy::{Autoscale, Change, Goal, PodChoices, Scaling, Version};
+use crate::app::deploy::{Autoscale, AutoscaleReport, DeploymentChange, Goal, PodChoices, Version};
 use crate::base::{Error, Result};
 use crate::config::StoredSettings;
 use crate::setup::Setup;
 
 pub(super) async fn submit(
     mut setup: Setup,
-    again: impl Fn() -> Result<Setup>,
+    build_setup: impl Fn() -> Result<Setup>,
     (settings, path): (StoredSettings, &Path),
-    submit: &Submit,
+    submit: &SubmitArgs,
     json: bool,
 ) -> Result<()> {
-    let Submit { place, image, secret, cpu, memory, dry_run, .. } = submit;
-    let workers = choose(submit.workers, submit.scale_on, place)?;
-    let platform = place.platform()?;
-    let is_cluster = place.is_kubernetes();
+    let SubmitArgs { location, image, secret, cpu, memory, dry_run, .. } = submit;
+    let workers = worker_range(submit.workers, submit.scale_on, location)?;
+    let platform = location.platform()?;
+    let is_cluster = location.is_kubernetes();
     let pod = PodChoices { secret: secret.clone(), cpu: cpu.clone(), memory: memory.clone() };
     let (program, base) = match image {
         Some(image) if is_cluster => (image.clone(), None),
@@ -67,73 +69,75 @@ pub(super) async fn submit(
     }
     if *dry_run {
         let goal = workers.into_iter().fold(Goal::first(version.number), Goal::with);
-        let manifests = place.kubernetes().manifests(&version, goal)?;
+        let manifests = location.kubernetes().manifests(&version, goal)?;
         report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
         return Ok(());
     }
     let name = setup.topology.shown_name();
-    let change = Change::begin(&*platform, name, submit.patience.timeout)?;
+    let change = DeploymentChange::begin(&*platform, name, submit.wait.timeout)?;
     // First, since this error lists all that the update would leave behind.
     change.check_orphans(&version, submit.allow_orphans)?;
     if !is_cluster {
-        validate::check_stored(&setup, again).await?;
+        validate::check_stored(&setup, build_setup).await?;
     }
     tracing::info!("`{name}` is valid; waiting for its workers");
     tell(name, change.submit(version, workers, submit.allow_orphans)?, json);
     Ok(())
 }
 
-pub(super) fn operate(operation: &Operation) -> Result<()> {
+pub(super) fn run_command(operation: &DeployCommand) -> Result<()> {
     match operation {
-        Operation::List { place, json } => overview::list(place.platform()?, *json),
-        Operation::Status(named) => {
-            overview::status(named.place.platform()?, &named.name, named.json)
+        DeployCommand::List { location, json } => overview::list(location.platform()?, *json),
+        DeployCommand::Status(target) => {
+            overview::status(target.location.platform()?, &target.name, target.json)
         }
-        Operation::History(named) => {
-            overview::history(&*named.place.platform()?, &named.name, named.json)
+        DeployCommand::History(target) => {
+            overview::history(&*target.location.platform()?, &target.name, target.json)
         }
-        Operation::Logs { named, .. } if named.json => Err(Error::settings(
+        DeployCommand::Logs { target, .. } if target.json => Err(Error::settings(
             "a log is printed as it is; for JSON, submit with `--set worker.log=json`",
         )),
-        Operation::Logs { named, .. } if named.place.is_a_count() => Err(Error::settings(
-            "-n is a namespace of Kubernetes; use --tail for the last lines, or add --to kubernetes",
-        )),
-        Operation::Logs { named, follow, tail } => {
-            named.place.platform()?.print_logs(&named.name, *tail as usize, *follow)
+        DeployCommand::Logs { target, .. } if target.location.looks_like_line_count() => {
+            Err(Error::settings(
+                "-n is a namespace of Kubernetes; use --tail for the last lines, or add --to kubernetes",
+            ))
         }
-        Operation::Deactivate(changed) => change(changed, |c| c.adjust(|goal| goal.active = false)),
-        Operation::Activate(changed) => change(changed, |c| c.adjust(|goal| goal.active = true)),
-        Operation::Rebalance { changed, workers, scale_on } => {
-            let workers = choose(Some(*workers), *scale_on, &changed.named.place)?;
-            change(changed, |c| {
-                c.adjust(|goal| *goal = workers.into_iter().fold(*goal, Goal::with))
-            })
+        DeployCommand::Logs { target, follow, tail } => {
+            target.location.platform()?.print_logs(&target.name, *tail as usize, *follow)
         }
-        Operation::Rollback { changed, version, allow_orphans } => {
-            change(changed, |c| c.roll_back(*version, *allow_orphans))
+        DeployCommand::Deactivate(args) => change(args, |c| c.adjust(|goal| goal.active = false)),
+        DeployCommand::Activate(args) => change(args, |c| c.adjust(|goal| goal.active = true)),
+        DeployCommand::Rebalance { args, workers, scale_on } => {
+            let workers = worker_range(Some(*workers), *scale_on, &args.target.location)?;
+            change(args, |c| c.adjust(|goal| *goal = workers.into_iter().fold(*goal, Goal::with)))
         }
-        Operation::Kill(Changed { named, patience }) => {
-            let platform = named.place.platform()?;
-            let name = &named.name;
+        DeployCommand::Rollback { args, version, allow_orphans } => {
+            change(args, |c| c.roll_back(*version, *allow_orphans))
+        }
+        DeployCommand::Kill(ChangeArgs { target, wait }) => {
+            let platform = target.location.platform()?;
+            let name = &target.name;
             let _lock = platform.lock(name)?;
-            platform.remove(name, patience.timeout)?;
+            platform.remove(name, wait.timeout)?;
             let text = format!("`{name}` is killed. Its files, rows, offsets and state stay");
-            report::print(if named.json {
+            report::print(if target.json {
                 json!({ "name": name, "state": "killed" }).to_string()
             } else {
                 text
             });
             Ok(())
         }
-        Operation::Supervise { name, detached } => supervisor::run(&Host::new()?, name, *detached),
+        DeployCommand::Supervise { name, detached } => {
+            supervisor::run(&Host::new()?, name, *detached)
+        }
     }
 }
 
-fn change(changed: &Changed, change: impl FnOnce(&Change) -> Result<Goal>) -> Result<()> {
-    let named = &changed.named;
-    let platform = changed.named.place.platform()?;
-    let goal = change(&Change::begin(&*platform, &named.name, changed.patience.timeout)?)?;
-    tell(&named.name, goal, named.json);
+fn change(args: &ChangeArgs, change: impl FnOnce(&DeploymentChange) -> Result<Goal>) -> Result<()> {
+    let target = &args.target;
+    let platform = args.target.location.platform()?;
+    let goal = change(&DeploymentChange::begin(&*platform, &target.name, args.wait.timeout)?)?;
+    tell(&target.name, goal, target.json);
     Ok(())
 }
 
@@ -142,7 +146,7 @@ fn tell(name: &str, Goal { version, workers, autoscale, active }: Goal, json: bo
     let plural = if workers == 1 { "" } else { "s" };
     report::print(match json {
         true => {
-            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale.map(Scaling::from) })
+            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale.map(AutoscaleReport::from) })
                 .to_string()
         }
         false if let Some(Autoscale { most, signal }) = autoscale => {

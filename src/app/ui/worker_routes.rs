@@ -8,13 +8,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
-use super::guard::Guard;
-use super::{api, discretion, metrics};
+use super::access::AccessControl;
+use super::{api, metrics, redact};
 use crate::engine::WorkerProgress;
 
-type Shared = State<(Arc<WorkerProgress>, Arc<Guard>)>;
+type RouteState = State<(Arc<WorkerProgress>, Arc<AccessControl>)>;
 
-pub(super) fn routes(progress: Arc<WorkerProgress>, guard: Arc<Guard>) -> Router {
+pub(super) fn routes(progress: Arc<WorkerProgress>, guard: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
@@ -23,29 +23,29 @@ pub(super) fn routes(progress: Arc<WorkerProgress>, guard: Arc<Guard>) -> Router
         .with_state((progress, guard))
 }
 
-async fn health(State((progress, _)): Shared) -> impl IntoResponse {
+async fn health(State((progress, _)): RouteState) -> impl IntoResponse {
     match progress.status().unhealthy {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
 }
 
-async fn readiness(State((progress, guard)): Shared, headers: HeaderMap) -> impl IntoResponse {
+async fn readiness(State((progress, guard)): RouteState, headers: HeaderMap) -> impl IntoResponse {
     let Some(mut why) = progress.status().unready else {
         return (StatusCode::OK, "ready\n".to_owned());
     };
     if guard.admit(&headers, None).is_err() {
-        discretion::hide(&mut why);
+        redact::hide(&mut why);
     }
     (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
 }
 
-async fn figures(State((progress, _)): Shared) -> impl IntoResponse {
+async fn figures(State((progress, _)): RouteState) -> impl IntoResponse {
     metrics::render(&progress.status())
 }
 
 async fn status(
-    State((progress, guard)): Shared,
+    State((progress, guard)): RouteState,
     headers: HeaderMap,
     query: RawQuery,
 ) -> impl IntoResponse {
@@ -54,7 +54,7 @@ async fn status(
         .admit(&headers, api::parameters(query).get("ticket").map(|ticket| (&**ticket, "status")))
         .is_err()
     {
-        discretion::hide_in_status(&mut status);
+        redact::hide_in_status(&mut status);
     }
     (
         [(header::CONTENT_TYPE, "application/json")],

@@ -9,19 +9,19 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use parking_lot::Mutex;
 
-use super::metrics::{Family, Sheet};
+use super::metrics::{MetricGroup, MetricsPage};
 use crate::base::Result;
 use crate::ops::audit::{Audit, FaultKind, PartitionTally};
 
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct AuditMetrics {
     topology: String,
     /// With when it ended, in seconds since the epoch.
     last: Mutex<Option<(Audit, i64)>>,
     failures: Mutex<u64>,
 }
 
-impl Findings {
+impl AuditMetrics {
     pub async fn serve(address: SocketAddr, topology: &str) -> Result<Arc<Self>> {
         let findings = Arc::new(Self { topology: topology.to_owned(), ..Self::default() });
         let routes =
@@ -42,7 +42,7 @@ impl Findings {
     }
 }
 
-const RUNS: Family<Findings> = Family::new(
+const RUNS: MetricGroup<AuditMetrics> = MetricGroup::new(
     &[],
     &[
         ("audit_failures_total", "Audits that could not be finished", |findings| {
@@ -53,12 +53,12 @@ const RUNS: Family<Findings> = Family::new(
         }),
     ],
 );
-const FAULTS: Family<u64> =
-    Family::new(&["kind"], &[("audit_faults", "What the last audit found", count)]);
-const FATES: Family<u64> =
-    Family::new(&["topic", "fate"], &[("audit_offsets", "What became of the offsets", count)]);
-const FILES: Family<u64> =
-    Family::new(&["topic"], &[("audit_files", "Files that the ledger names", count)]);
+const FAULTS: MetricGroup<u64> =
+    MetricGroup::new(&["kind"], &[("audit_faults", "What the last audit found", count)]);
+const FATES: MetricGroup<u64> =
+    MetricGroup::new(&["topic", "fate"], &[("audit_offsets", "What became of the offsets", count)]);
+const FILES: MetricGroup<u64> =
+    MetricGroup::new(&["topic"], &[("audit_files", "Files that the ledger names", count)]);
 
 fn count(count: &u64) -> Option<f64> {
     Some(*count as f64)
@@ -69,20 +69,20 @@ pub(super) fn described() -> impl Iterator<Item = super::Described> {
     FAULTS.described().chain(FATES.described()).chain(FILES.described()).chain(RUNS.described())
 }
 
-async fn render(State(findings): State<Arc<Findings>>) -> impl IntoResponse {
-    let sheet = Sheet::new(&findings.topology);
-    sheet.add(&RUNS, &[], &findings);
-    let Some((audit, _)) = &*findings.last.lock() else { return sheet.finish() };
+async fn render(State(findings): State<Arc<AuditMetrics>>) -> impl IntoResponse {
+    let page = MetricsPage::new(&findings.topology);
+    page.add(&RUNS, &[], &findings);
+    let Some((audit, _)) = &*findings.last.lock() else { return page.finish() };
     for kind in FaultKind::ALL {
         let count = audit.faults.iter().filter(|fault| fault.kind == kind).count();
-        sheet.add(&FAULTS, &[kind.into()], &(count as u64));
+        page.add(&FAULTS, &[kind.into()], &(count as u64));
     }
     for tally in &audit.topics {
         for (index, (fate, _)) in PartitionTally::default().fates().into_iter().enumerate() {
             let count = tally.partitions.values().map(|partition| partition.fates()[index].1).sum();
-            sheet.add(&FATES, &[&tally.topic, fate], &count);
+            page.add(&FATES, &[&tally.topic, fate], &count);
         }
-        sheet.add(&FILES, &[&tally.topic], &tally.files);
+        page.add(&FILES, &[&tally.topic], &tally.files);
     }
-    sheet.finish()
+    page.finish()
 }

@@ -5,29 +5,29 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Fleet;
+use super::ApiBackend;
 use crate::app::deploy::{
-    Deployment, Overview, Platform, STATUS_PATIENCE, WorkerState, at_once, host,
+    Deployment, Overview, Platform, STATUS_TIMEOUT, WorkerState, host, in_parallel,
 };
-use crate::app::ui::guard::ticket;
-use crate::app::ui::question::{Question, Refusal, Subject};
-use crate::app::ui::samples::LONGEST_WAIT;
+use crate::app::ui::access::ticket;
+use crate::app::ui::query::{ApiError, ApiQuery, QueryKind};
+use crate::app::ui::samples::MAX_WAIT;
 use crate::base::Result;
 use crate::connectors::http::caller::TOKEN_VARIABLE;
 use crate::engine::Status;
 use crate::topology::check_name;
 
 /// However many pages are open, the workers are asked for their status only this often.
-const FRESH: Duration = Duration::from_millis(800);
+const OVERVIEW_TTL: Duration = Duration::from_millis(800);
 
 /// Workers in other processes.
 pub(crate) struct Relay {
-    reach: Reach,
+    reach: WorkerLocation,
     pub token: Option<String>,
     overviews: Mutex<BTreeMap<String, (Instant, Overview)>>,
 }
 
-enum Reach {
+enum WorkerLocation {
     Submitted(Box<dyn Platform>),
     /// The `worker.http` of one worker.
     Address(String),
@@ -35,25 +35,25 @@ enum Reach {
 
 impl Relay {
     pub fn submitted(platform: Box<dyn Platform>) -> Self {
-        Self::new(Reach::Submitted(platform))
+        Self::new(WorkerLocation::Submitted(platform))
     }
 
     pub fn at(address: String) -> Self {
-        Self::new(Reach::Address(address))
+        Self::new(WorkerLocation::Address(address))
     }
 
-    fn new(reach: Reach) -> Self {
+    fn new(reach: WorkerLocation) -> Self {
         let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned());
         Self { reach, token: token.filter(|token| !token.is_empty()), overviews: Mutex::default() }
     }
 
-    fn deployment(&self, name: &str) -> Result<Deployment, Refusal> {
-        check_name(name).map_err(|why| Refusal::bad(format!("the {why}")))?;
+    fn deployment(&self, name: &str) -> Result<Deployment, ApiError> {
+        check_name(name).map_err(|why| ApiError::bad(format!("the {why}")))?;
         match &self.reach {
-            Reach::Submitted(platform) => {
-                platform.deployment(name)?.ok_or_else(|| Refusal::unknown(platform.unknown(name)))
+            WorkerLocation::Submitted(platform) => {
+                platform.deployment(name)?.ok_or_else(|| ApiError::unknown(platform.unknown(name)))
             }
-            Reach::Address(address) => Ok(Deployment::lone(Some(address.clone()))),
+            WorkerLocation::Address(address) => Ok(Deployment::standalone(Some(address.clone()))),
         }
     }
 
@@ -62,7 +62,7 @@ impl Relay {
         worker: &WorkerState,
         path: &str,
         query: &[(&str, &str)],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<u8>> {
         let ticket = self.token.as_ref().and_then(|token| ticket(token, path.rsplit('/').next()?));
         let query = url::form_urlencoded::Serializer::new(String::new())
@@ -71,37 +71,39 @@ impl Relay {
             .finish();
         let path = format!("{path}?{query}");
         match &self.reach {
-            Reach::Submitted(platform) => platform.fetch(worker, &path, patience),
-            Reach::Address(address) => host::fetch(address, &path, patience),
+            WorkerLocation::Submitted(platform) => platform.fetch(worker, &path, timeout),
+            WorkerLocation::Address(address) => host::fetch(address, &path, timeout),
         }
     }
 
     fn status(&self, worker: &WorkerState) -> Result<Status> {
-        crate::app::deploy::ask_status(|path, patience| self.fetch(worker, path, &[], patience))
+        crate::app::deploy::fetch_status(|path, timeout| self.fetch(worker, path, &[], timeout))
     }
 
-    fn ask(&self, worker: &WorkerState, name: &str, question: &Question) -> Result<Value, Refusal> {
-        let patience = STATUS_PATIENCE
-            + match question.subject {
-                Subject::Series | Subject::Files => Duration::ZERO,
-                Subject::Tap => LONGEST_WAIT,
-                Subject::DeadLetters | Subject::Trace | Subject::Audit => Question::PATIENCE,
+    fn ask(&self, worker: &WorkerState, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
+        let timeout = STATUS_TIMEOUT
+            + match query.kind {
+                QueryKind::Series | QueryKind::Files => Duration::ZERO,
+                QueryKind::Tap => MAX_WAIT,
+                QueryKind::DeadLetters | QueryKind::Trace | QueryKind::Audit => {
+                    ApiQuery::ADMIN_TIMEOUT
+                }
             };
-        let given = question.parameters.iter().map(|(name, value)| (&**name, &**value));
+        let given = query.parameters.iter().map(|(name, value)| (&**name, &**value));
         let passed = given.filter(|(name, _)| !matches!(*name, "ticket" | "worker" | "relayed"));
-        let path = format!("/api/topologies/{name}/{}", question.subject.name());
+        let path = format!("/api/topologies/{name}/{}", query.kind.name());
         let query = Vec::from_iter(passed.chain([("relayed", "yes")]));
-        let answer = self.fetch(worker, &path, &query, patience)?;
-        match serde_json::from_slice::<Refusal>(&answer) {
+        let answer = self.fetch(worker, &path, &query, timeout)?;
+        match serde_json::from_slice::<ApiError>(&answer) {
             // No token that a browser gives would get to the worker.
-            Ok(Refusal { status: 401, .. }) => Err(Refusal::new(
+            Ok(ApiError { status: 401, .. }) => Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 format!(
                     "the token is missing or wrong; start this command with that of `{name}` in {TOKEN_VARIABLE}"
                 ),
             )),
-            Ok(refusal) => Err(refusal),
-            Err(_) => serde_json::from_slice(&answer).map_err(Refusal::failed),
+            Ok(error) => Err(error),
+            Err(_) => serde_json::from_slice(&answer).map_err(ApiError::failed),
         }
     }
 
@@ -110,40 +112,40 @@ impl Relay {
         &self,
         workers: &[WorkerState],
         name: &str,
-        question: &Question,
-    ) -> Result<Value, Refusal> {
-        let answers = at_once(workers, |worker| (worker, self.ask(worker, name, question)));
-        if let Some((_, Err(refusal))) = answers.first()
+        query: &ApiQuery,
+    ) -> Result<Value, ApiError> {
+        let answers = in_parallel(workers, |worker| (worker, self.ask(worker, name, query)));
+        if let Some((_, Err(error))) = answers.first()
             && answers.iter().all(|(_, answer)| answer.is_err())
         {
-            return Err(refusal.clone());
+            return Err(error.clone());
         }
-        let part = |(worker, answer): (&WorkerState, Result<Value, Refusal>)| match answer {
+        let part = |(worker, answer): (&WorkerState, Result<Value, ApiError>)| match answer {
             Ok(answer) => {
                 let mut part = answer["workers"][0].as_object().cloned().unwrap_or_default();
                 part.insert("id".to_owned(), json!(worker.id));
                 part.into()
             }
-            Err(refusal) => json!({ "id": worker.id, "items": [], "error": refusal.error }),
+            Err(error) => json!({ "id": worker.id, "items": [], "error": error.error }),
         };
         Ok(json!({ "workers": Value::from_iter(answers.into_iter().map(part)) }))
     }
 }
 
-impl Fleet for Relay {
-    fn names(&self) -> Result<Vec<String>, Refusal> {
+impl ApiBackend for Relay {
+    fn names(&self) -> Result<Vec<String>, ApiError> {
         match &self.reach {
-            Reach::Submitted(platform) => Ok(platform.names()?),
-            Reach::Address(address) => {
+            WorkerLocation::Submitted(platform) => Ok(platform.names()?),
+            WorkerLocation::Address(address) => {
                 let status = self.status(&WorkerState::default());
                 Ok(vec![status.map_err(|error| error.context(address))?.name])
             }
         }
     }
 
-    fn overview(&self, name: &str) -> Result<Overview, Refusal> {
+    fn overview(&self, name: &str) -> Result<Overview, ApiError> {
         let mut known = self.overviews.lock();
-        known.retain(|_, (time, _)| time.elapsed() < FRESH);
+        known.retain(|_, (time, _)| time.elapsed() < OVERVIEW_TTL);
         if let Some((_, overview)) = known.get(name) {
             return Ok(overview.clone());
         }
@@ -153,25 +155,25 @@ impl Fleet for Relay {
         Ok(overview)
     }
 
-    fn answer(&self, name: &str, question: &Question) -> Result<Value, Refusal> {
+    fn answer(&self, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
         let mut workers = self.deployment(name)?.workers;
         if let Some(id) =
-            question.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
+            query.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
         {
-            return Err(Refusal::unknown(format!("`{name}` has no worker {id}")));
+            return Err(ApiError::unknown(format!("`{name}` has no worker {id}")));
         }
         workers.retain(|worker| {
-            worker.address.is_some() && question.text("worker").is_none_or(|id| id == worker.id)
+            worker.address.is_some() && query.text("worker").is_none_or(|id| id == worker.id)
         });
         let none = || {
-            Refusal::failed(format!(
+            ApiError::failed(format!(
                 "no worker of `{name}` is there to ask; see `topology status {name}`"
             ))
         };
-        if question.subject.is_spread() && !workers.is_empty() {
-            return self.ask_all(&workers, name, question);
+        if query.kind.needs_all_workers() && !workers.is_empty() {
+            return self.ask_all(&workers, name, query);
         }
         let answering = workers.iter().find(|worker| self.status(worker).is_ok());
-        self.ask(answering.ok_or_else(none)?, name, question)
+        self.ask(answering.ok_or_else(none)?, name, query)
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::Status;
 
 pub(super) fn hide_in_overview(overview: &mut Overview) {
     overview.last_error.iter_mut().for_each(|error| hide(&mut error.message));
-    overview.holdups.iter_mut().for_each(|holdup| hide(&mut holdup.reason));
+    overview.bottlenecks.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
     for worker in &mut overview.workers {
         worker.status.iter_mut().for_each(hide_in_status);
         worker.state.error.iter_mut().chain(&mut worker.unready).for_each(hide);
@@ -18,7 +18,7 @@ pub(super) fn hide_in_overview(overview: &mut Overview) {
 
 pub(super) fn hide_in_status(status: &mut Status) {
     status.last_error.iter_mut().for_each(|error| hide(&mut error.message));
-    status.holdups.iter_mut().for_each(|holdup| hide(&mut holdup.reason));
+    status.holdups.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
     let stops = status.partitions.iter_mut().flat_map(|partition| &mut partition.stopped);
     stops.chain(&mut status.unready).for_each(hide);
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::report;
-use super::watch::Reach;
-use crate::app::ui::{Fleet, Question, Subject};
+use super::WorkerLocationArgs;
+use crate::app::cli::report;
+use crate::app::ui::{ApiBackend, ApiQuery, QueryKind};
 use crate::base::Result;
 use crate::config::units;
 use crate::records::json::JsonField;
@@ -18,9 +18,9 @@ const ROUND: Duration = Duration::from_secs(1);
 #[command(
     after_help = "If the topology has a `worker.token`, put it in the variable RAINBAND_TOKEN."
 )]
-pub(super) struct Tap {
+pub(super) struct TapArgs {
     /// The name of the topology, or its TOML file
-    #[arg(value_parser = super::operations::name)]
+    #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: String,
     /// Shows what it emits, or for a sink, what comes to it
     component: String,
@@ -43,11 +43,11 @@ pub(super) struct Tap {
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
-    reach: Reach,
+    workers: WorkerLocationArgs,
 }
 
-impl Tap {
-    pub fn perform(&self) -> Result<()> {
+impl TapArgs {
+    pub fn run(&self) -> Result<()> {
         let parameters = [
             ("component", Some(self.component.clone())),
             ("output", self.output.clone()),
@@ -57,20 +57,20 @@ impl Tap {
         ];
         let parameters =
             parameters.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        let question = Question { subject: Subject::Tap, parameters: parameters.collect() };
-        let relay = self.reach.relay()?;
+        let query = ApiQuery { kind: QueryKind::Tap, parameters: parameters.collect() };
+        let relay = self.workers.relay()?;
         let began = Instant::now();
         let mut left = self.limit.unwrap_or(usize::MAX);
         let mut has_answer = false;
         let mut told = Vec::new();
         while left > 0 && self.time.is_none_or(|time| began.elapsed() < time) {
             let asked = Instant::now();
-            let answer = match relay.answer(&self.name, &question) {
+            let answer = match relay.answer(&self.name, &query) {
                 // It outlasts a restart of the workers.
-                Err(refusal) if has_answer && refusal.is_passing() => {
-                    json!({ "workers": [{ "error": refusal.error }] })
+                Err(error) if has_answer && error.is_temporary() => {
+                    json!({ "workers": [{ "error": error.error }] })
                 }
-                answer => answer.map_err(crate::app::ui::Refusal::into_error)?,
+                answer => answer.map_err(crate::app::ui::ApiError::into_error)?,
             };
             let parts = answer["workers"].as_array().map_or(&[][..], |parts| parts);
             let gaps = Vec::from_iter(parts.iter().filter_map(gap));

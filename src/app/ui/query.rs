@@ -12,7 +12,7 @@ use crate::base::Error;
 pub(super) type Parameters = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Subject {
+pub(crate) enum QueryKind {
     Series,
     Files,
     Tap,
@@ -22,18 +22,18 @@ pub(crate) enum Subject {
 }
 
 #[derive(Clone)]
-pub(crate) struct Question {
-    pub subject: Subject,
+pub(crate) struct ApiQuery {
+    pub kind: QueryKind,
     pub parameters: Parameters,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     pub status: u16,
     pub error: String,
 }
 
-impl Subject {
+impl QueryKind {
     const NAMES: [(Self, &str); 6] = [
         (Self::Series, "series"),
         (Self::Files, "files"),
@@ -44,7 +44,7 @@ impl Subject {
     ];
 
     pub(super) fn named(name: &str) -> Option<Self> {
-        Self::NAMES.into_iter().find(|&(_, own)| own == name).map(|(subject, _)| subject)
+        Self::NAMES.into_iter().find(|&(_, own)| own == name).map(|(kind, _)| kind)
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -57,26 +57,26 @@ impl Subject {
     }
 
     /// Whether each worker knows a part of the answer. Otherwise any knows all.
-    pub(super) fn is_spread(self) -> bool {
+    pub(super) fn needs_all_workers(self) -> bool {
         matches!(self, Self::Series | Self::Files | Self::Tap)
     }
 }
 
-impl Question {
+impl ApiQuery {
     /// How long a worker takes at most over an audit and the like.
-    pub(super) const PATIENCE: Duration = Duration::from_secs(50);
+    pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(50);
 
     pub(super) fn text(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(|text| &**text).filter(|text| !text.is_empty())
     }
 
-    pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
-        let wrong = |_| Refusal::bad(format!("`{name}` must be a whole number"));
+    pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let wrong = |_| ApiError::bad(format!("`{name}` must be a whole number"));
         self.text(name).map(|text| text.parse().map_err(wrong)).transpose()
     }
 }
 
-impl Refusal {
+impl ApiError {
     pub(super) fn new(status: StatusCode, why: impl ToString) -> Self {
         Self { status: status.as_u16(), error: why.to_string() }
     }
@@ -94,7 +94,7 @@ impl Refusal {
     }
 
     /// Whether the same question may get an answer later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_temporary(&self) -> bool {
         matches!(self.status, 429 | 503)
     }
 
@@ -103,7 +103,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         if error.is_in_settings() { Self::bad(error) } else { Self::failed(error) }
     }

@@ -1,12 +1,16 @@
 //! `ui`, `top` and `tap`, which all go by a [`Relay`].
 
+mod screen;
+mod tap;
+mod top;
+
 use std::net::SocketAddr;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::operations::Place;
-use super::{report, tap, top};
+use super::deploy::arguments::PlatformArgs;
+use super::report;
 use crate::app::ui;
 use crate::app::ui::Relay;
 use crate::base::Result;
@@ -15,7 +19,7 @@ use crate::config::units;
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:9180";
 
 #[derive(Subcommand)]
-pub(super) enum Watch {
+pub(super) enum WatchCommand {
     /// Serve a page that shows all submitted topologies, live
     #[command(
         after_help = "With a token in RAINBAND_TOKEN, it shows that to workers, and asks browsers for it."
@@ -25,22 +29,22 @@ pub(super) enum Watch {
         #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, value_parser = units::listen_address)]
         http: SocketAddr,
         #[command(flatten)]
-        place: Place,
+        location: PlatformArgs,
         /// Report as one line of JSON
         #[arg(long)]
         json: bool,
     },
     /// Show live figures in the terminal
-    Top(top::Top),
+    Top(top::TopArgs),
     /// Print samples of a running stream as JSON lines
-    Tap(tap::Tap),
+    Tap(tap::TapArgs),
 }
 
 /// Where the workers are.
 #[derive(Args)]
-pub(super) struct Reach {
+pub(super) struct WorkerLocationArgs {
     #[command(flatten)]
-    place: Place,
+    location: PlatformArgs,
     /// Ask the one worker with this `worker.http`, which need not be submitted
     #[arg(long, value_name = "ADDRESS", value_parser = worker_address, conflicts_with_all = ["to", "namespace", "context"])]
     at: Option<String>,
@@ -58,27 +62,27 @@ fn worker_address(text: &str) -> Result<String, &'static str> {
     Ok(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
 }
 
-impl Reach {
+impl WorkerLocationArgs {
     pub fn relay(&self) -> Result<Relay> {
         Ok(match &self.at {
             Some(address) => Relay::at(address.clone()),
-            None => Relay::submitted(self.place.platform()?),
+            None => Relay::submitted(self.location.platform()?),
         })
     }
 }
 
-impl Watch {
+impl WatchCommand {
     pub fn is_json(&self) -> bool {
-        matches!(self, Self::Ui { json: true, .. } | Self::Top(top::Top { json: true, .. }))
+        matches!(self, Self::Ui { json: true, .. } | Self::Top(top::TopArgs { json: true, .. }))
     }
 
-    pub fn perform(&self) -> Result<()> {
+    pub fn run(&self) -> Result<()> {
         match self {
-            Self::Ui { http, place, json } => {
-                serve(*http, Relay::submitted(place.platform()?), *json)
+            Self::Ui { http, location, json } => {
+                serve(*http, Relay::submitted(location.platform()?), *json)
             }
-            Self::Top(top) => top.perform(),
-            Self::Tap(tap) => tap.perform(),
+            Self::Top(top) => top.run(),
+            Self::Tap(tap) => tap.run(),
         }
     }
 }

@@ -6,41 +6,41 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use crate::app::deploy::host::Host;
 use crate::app::deploy::kubernetes::{Kubectl, Kubernetes};
-use crate::app::deploy::{Platform, Signal, Workers};
+use crate::app::deploy::{Platform, ScaleSignal, WorkerRange};
 use crate::base::{Error, Result};
 use crate::config::{Config, units};
 use crate::topology::check_name;
 
 /// An autoscaler is Kubernetes' own, and a signal needs a range.
-pub(super) fn choose(
-    workers: Option<Workers>,
-    signal: Option<Signal>,
-    place: &Place,
-) -> Result<Option<Workers>> {
+pub(in crate::app::cli) fn worker_range(
+    workers: Option<WorkerRange>,
+    signal: Option<ScaleSignal>,
+    location: &PlatformArgs,
+) -> Result<Option<WorkerRange>> {
     match (workers.is_some_and(|workers| workers.most > workers.least), signal) {
-        (true, _) if !place.is_kubernetes() => {
+        (true, _) if !location.is_kubernetes() => {
             Err(Error::settings("a range of workers is for --to kubernetes; give one number"))
         }
         (false, Some(_)) => {
             Err(Error::settings("--scale-on needs a range, such as --workers 2..10"))
         }
-        _ => Ok(workers.map(|workers| Workers { signal, ..workers })),
+        _ => Ok(workers.map(|workers| WorkerRange { signal, ..workers })),
     }
 }
 
 #[derive(Args)]
 #[group(skip)]
-pub(super) struct Submit {
+pub(in crate::app::cli) struct SubmitArgs {
     /// How many workers, or on Kubernetes a range for an autoscaler [default: as before, or 1]
     #[arg(long, value_name = "N|MIN..MAX")]
-    pub workers: Option<Workers>,
+    pub workers: Option<WorkerRange>,
     /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
     #[arg(long, value_name = "SIGNAL")]
-    pub scale_on: Option<Signal>,
+    pub scale_on: Option<ScaleSignal>,
     #[command(flatten)]
-    pub place: Place,
+    pub location: PlatformArgs,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait: TimeoutArgs,
     /// Update even if that leaves state, positions or a ledger behind
     #[arg(long)]
     pub allow_orphans: bool,
@@ -62,22 +62,22 @@ pub(super) struct Submit {
 }
 
 #[derive(Subcommand)]
-pub(super) enum Operation {
+pub(in crate::app::cli) enum DeployCommand {
     /// List the submitted topologies
     List {
         #[command(flatten)]
-        place: Place,
+        location: PlatformArgs,
         /// Report as one line of JSON
         #[arg(long)]
         json: bool,
     },
     /// Say whether a topology is keeping up, and if not, why
-    Status(Named),
+    Status(NameArgs),
     /// Print the log of its workers
     #[command(mut_arg("json", |json| json.hide(true)))]
     Logs {
         #[command(flatten)]
-        named: Named,
+        target: NameArgs,
         /// Go on printing what is new
         #[arg(short, long)]
         follow: bool,
@@ -86,26 +86,26 @@ pub(super) enum Operation {
         tail: u32,
     },
     /// List its versions: who submitted what, and when
-    History(Named),
+    History(NameArgs),
     /// Drain and stop its workers, and keep the rest
-    Deactivate(Changed),
+    Deactivate(ChangeArgs),
     /// Start its workers again
-    Activate(Changed),
+    Activate(ChangeArgs),
     /// Change the number of its workers
     Rebalance {
         #[command(flatten)]
-        changed: Changed,
+        args: ChangeArgs,
         /// How many workers, or on Kubernetes a range for an autoscaler
         #[arg(long, value_name = "N|MIN..MAX")]
-        workers: Workers,
+        workers: WorkerRange,
         /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
         #[arg(long, value_name = "SIGNAL")]
-        scale_on: Option<Signal>,
+        scale_on: Option<ScaleSignal>,
     },
     /// Submit an earlier version again
     Rollback {
         #[command(flatten)]
-        changed: Changed,
+        args: ChangeArgs,
         /// Which [default: the last that was ready, and differs from the present one]
         #[arg(long, value_name = "N")]
         version: Option<u64>,
@@ -114,7 +114,7 @@ pub(super) enum Operation {
         allow_orphans: bool,
     },
     /// Drain and stop it, and forget its versions and logs. Its data stays
-    Kill(Changed),
+    Kill(ChangeArgs),
     /// Supervise a topology of this host in the foreground, for systemd
     Supervise {
         #[arg(value_parser = name)]
@@ -124,23 +124,23 @@ pub(super) enum Operation {
     },
 }
 
-impl Operation {
+impl DeployCommand {
     pub fn is_json(&self) -> bool {
         match self {
             Self::List { json, .. } => *json,
-            Self::Status(named) | Self::History(named) | Self::Logs { named, .. } => named.json,
-            Self::Deactivate(changed)
-            | Self::Activate(changed)
-            | Self::Kill(changed)
-            | Self::Rebalance { changed, .. }
-            | Self::Rollback { changed, .. } => changed.named.json,
+            Self::Status(target) | Self::History(target) | Self::Logs { target, .. } => target.json,
+            Self::Deactivate(args)
+            | Self::Activate(args)
+            | Self::Kill(args)
+            | Self::Rebalance { args, .. }
+            | Self::Rollback { args, .. } => args.target.json,
             Self::Supervise { .. } => false,
         }
     }
 }
 
 /// A name, or a TOML file that has one.
-pub(super) fn name(text: &str) -> Result<String, String> {
+pub(in crate::app::cli) fn name(text: &str) -> Result<String, String> {
     let name = match text.ends_with(".toml") {
         true => Config::name_in(text.as_ref()).map_err(|error| error.to_string())?,
         false => text.to_owned(),
@@ -149,43 +149,43 @@ pub(super) fn name(text: &str) -> Result<String, String> {
 }
 
 #[derive(Args)]
-pub(super) struct Named {
+pub(in crate::app::cli) struct NameArgs {
     /// The name of the topology, or its TOML file
     #[arg(value_parser = name)]
     pub name: String,
     #[command(flatten)]
-    pub place: Place,
+    pub location: PlatformArgs,
     /// Report as one line of JSON
     #[arg(long)]
     pub json: bool,
 }
 
 #[derive(Args)]
-pub(super) struct Changed {
+pub(in crate::app::cli) struct ChangeArgs {
     #[command(flatten)]
-    pub named: Named,
+    pub target: NameArgs,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait: TimeoutArgs,
 }
 
 #[derive(Args)]
-pub(super) struct Patience {
+pub(in crate::app::cli) struct TimeoutArgs {
     /// How long a worker may take to be ready
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = units::duration)]
     pub timeout: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Where {
+enum PlatformKind {
     Host,
     Kubernetes,
 }
 
 #[derive(Args)]
-pub(super) struct Place {
+pub(in crate::app::cli) struct PlatformArgs {
     /// Where it runs [default: host, or kubernetes with --namespace or --context]
     #[arg(long, value_name = "PLATFORM")]
-    to: Option<Where>,
+    to: Option<PlatformKind>,
     /// The Kubernetes namespace [default: the context's]
     #[arg(long, short)]
     namespace: Option<String>,
@@ -194,18 +194,18 @@ pub(super) struct Place {
     context: Option<String>,
 }
 
-impl Place {
-    fn names_cluster(&self) -> bool {
+impl PlatformArgs {
+    fn has_cluster_flags(&self) -> bool {
         self.namespace.is_some() || self.context.is_some()
     }
 
     /// As when `-n 5` is meant as it is for `tail`.
-    pub fn is_a_count(&self) -> bool {
+    pub fn looks_like_line_count(&self) -> bool {
         self.to.is_none() && self.namespace.as_ref().is_some_and(|name| name.parse::<u32>().is_ok())
     }
 
     pub fn is_kubernetes(&self) -> bool {
-        self.to.map_or(self.names_cluster(), |to| to == Where::Kubernetes)
+        self.to.map_or(self.has_cluster_flags(), |to| to == PlatformKind::Kubernetes)
     }
 
     pub fn kubernetes(&self) -> Kubernetes {
@@ -213,7 +213,7 @@ impl Place {
     }
 
     pub fn platform(&self) -> Result<Box<dyn Platform>> {
-        match (self.is_kubernetes(), self.names_cluster()) {
+        match (self.is_kubernetes(), self.has_cluster_flags()) {
             (true, _) => Ok(Box::new(self.kubernetes())),
             (false, false) => Ok(Box::new(Host::new()?)),
             (false, true) => {

@@ -15,7 +15,7 @@ const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const WAIT_TENTHS: u8 = 10;
 
-pub(super) enum Key {
+pub(super) enum KeyPress {
     Quit,
     Up,
     Down,
@@ -63,7 +63,7 @@ impl Screen {
     }
 
     /// Waits a second at most.
-    pub fn key(&mut self) -> Option<Key> {
+    pub fn key(&mut self) -> Option<KeyPress> {
         let mut bytes = [0; 8];
         let count =
             self.before.as_ref().and_then(|_| rustix::io::read(io::stdin(), &mut bytes).ok());
@@ -71,11 +71,11 @@ impl Screen {
             std::thread::sleep(Duration::from_millis(100) * WAIT_TENTHS.into());
         }
         match &bytes[..count.unwrap_or(0)] {
-            _ if self.is_over.load(Relaxed) => Some(Key::Quit),
-            b"q" | b"\x1b" => Some(Key::Quit),
-            b"k" | b"\x1b[A" => Some(Key::Up),
-            b"j" | b"\x1b[B" => Some(Key::Down),
-            other => other.first().copied().map(Key::Other),
+            _ if self.is_over.load(Relaxed) => Some(KeyPress::Quit),
+            b"q" | b"\x1b" => Some(KeyPress::Quit),
+            b"k" | b"\x1b[A" => Some(KeyPress::Up),
+            b"j" | b"\x1b[B" => Some(KeyPress::Down),
+            other => other.first().copied().map(KeyPress::Other),
         }
     }
 }

@@ -3,23 +3,23 @@ use std::io::{self, IsTerminal};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use super::overview::{list_table, text};
-use super::report;
-use super::screen::{Key, Screen};
-use super::watch::Reach;
-use crate::app::deploy::{Overview, at_once};
-use crate::app::ui::{Fleet, Refusal, Relay};
+use super::WorkerLocationArgs;
+use super::screen::{KeyPress, Screen};
+use crate::app::cli::overview::{list_table, text};
+use crate::app::cli::report;
+use crate::app::deploy::{Overview, in_parallel};
+use crate::app::ui::{ApiBackend, ApiError, Relay};
 use crate::base::Result;
 use crate::engine::observe::status::ComponentStatus;
 
 #[derive(Args)]
-pub(super) struct Top {
+pub(super) struct TopArgs {
     /// The name of the topology [default: the only one, or a list of all]
-    #[arg(value_parser = super::operations::name)]
+    #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: Option<String>,
     /// The order of the components
-    #[arg(long, value_enum, default_value_t = Order::Graph)]
-    sort: Order,
+    #[arg(long, value_enum, default_value_t = SortOrder::Graph)]
+    sort: SortOrder,
     /// Print once and end, as it does when its output is no terminal
     #[arg(long)]
     once: bool,
@@ -27,11 +27,11 @@ pub(super) struct Top {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    reach: Reach,
+    workers: WorkerLocationArgs,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Order {
+enum SortOrder {
     Graph,
     Rate,
     Busy,
@@ -39,7 +39,7 @@ enum Order {
     Failures,
 }
 
-impl Order {
+impl SortOrder {
     fn next(self) -> Self {
         let all = Self::value_variants();
         all[(self as usize + 1) % all.len()]
@@ -56,12 +56,12 @@ impl Order {
     }
 }
 
-impl Top {
-    pub fn perform(&self) -> Result<()> {
-        let relay = self.reach.relay()?;
+impl TopArgs {
+    pub fn run(&self) -> Result<()> {
+        let relay = self.workers.relay()?;
         let mut order = self.sort;
         let mut all = self.look(&relay);
-        let first = all.clone().map_err(Refusal::into_error)?;
+        let first = all.clone().map_err(ApiError::into_error)?;
         if self.once || self.json || !io::stdout().is_terminal() {
             report::print(if self.json {
                 json!({ "topologies": first }).to_string()
@@ -75,28 +75,28 @@ impl Top {
         loop {
             let body = match &all {
                 Ok(all) => draw(all.clone(), order),
-                Err(refusal) => report::plain(&format!("Disconnected: {}", refusal.error)),
+                Err(error) => report::plain(&format!("Disconnected: {}", error.error)),
             };
             let keys = format!("q quit   s sort by: {order:?}   j k scroll").to_lowercase();
             scrolled = screen.draw(&body, scrolled, &keys);
             match screen.key() {
-                Some(Key::Quit) => return Ok(()),
-                Some(Key::Other(b's')) => order = order.next(),
-                Some(Key::Down) => scrolled += 1,
-                Some(Key::Up) => scrolled = scrolled.saturating_sub(1),
-                Some(Key::Other(_)) => {}
+                Some(KeyPress::Quit) => return Ok(()),
+                Some(KeyPress::Other(b's')) => order = order.next(),
+                Some(KeyPress::Down) => scrolled += 1,
+                Some(KeyPress::Up) => scrolled = scrolled.saturating_sub(1),
+                Some(KeyPress::Other(_)) => {}
                 None => all = self.look(&relay),
             }
         }
     }
 
-    fn look(&self, relay: &Relay) -> Result<Vec<Overview>, Refusal> {
+    fn look(&self, relay: &Relay) -> Result<Vec<Overview>, ApiError> {
         let names = self.name.clone().map_or_else(|| relay.names(), |name| Ok(vec![name]))?;
-        at_once(&names, |name| relay.overview(name)).into_iter().collect()
+        in_parallel(&names, |name| relay.overview(name)).into_iter().collect()
     }
 }
 
-fn draw(mut all: Vec<Overview>, order: Order) -> String {
+fn draw(mut all: Vec<Overview>, order: SortOrder) -> String {
     let [only] = &mut all[..] else { return list_table(&all) };
     only.components.sort_by(|a, b| order.measure(b).total_cmp(&order.measure(a)));
     text::describe(only)
