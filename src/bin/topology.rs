@@ -1,6 +1,6 @@
-//! The `topology` program.
+//! The `topology` program. All of its logic is in the library, starting at `app::cli`.
 
-/// It also replaces `malloc` for librdkafka, which allocates for every message.
+/// mimalloc also replaces `malloc` for librdkafka, which allocates for every message.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -109,7 +109,7 @@ fn status_names_the_slow_bolt() {
     );
     await_backlog("the text says so", &|_| {
         let mut text = topology.start("status NAME");
-        text.status() == Some(0) && text.output().contains("Held up by `think`")
+        text.status() == Some(0) && text.output().contains("Bottleneck: `think`")
     });
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
     let status = topology.await_status("it has caught up", |status| status["lag_records"] == 0);

@@ -328,7 +328,7 @@ fn commands_accept_the_name_of_a_submitted_topology_and_replay_follows_the_ledge
     );
     let avro = "--set files.format=avro --set files.schema=id.avsc";
     topic.send(0, [1, 2, 1, 2, 3].map(|id| json!({ "id": id })));
-    topology.start("audit NAME").exits(2, &["is no file or folder, and is not submitted"]);
+    topology.start("audit NAME").exits(2, &["is not a file or folder, and is not submitted"]);
     topology.submit(avro).report();
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
 

@@ -60,7 +60,7 @@ fn a_repartition_is_exact_under_kills_and_can_be_followed() {
     assert_eq!(tracing.status(), Some(0));
     let trace = tracing.output().replace(&job.name, "NAME");
     assert!(
-        trace.contains("NAME:0:0 went on as NAME.by-key.repartition:")
+        trace.contains("NAME:0:0 was repartitioned to NAME.by-key.repartition:")
             && trace.contains("`files` has it in line"),
         "{trace}"
     );

@@ -125,7 +125,7 @@ fn a_dry_run_applies_and_two_submits_at_once_or_a_foreign_deployment_end_cleanly
     let job = &topology.job;
     Topic::create(&job.name, 1);
     kubectl(job, "create deployment NAME --image=other --replicas=0");
-    topology.submit("").exits(2, &["is there already, and is no topology"]);
+    topology.submit("").exits(2, &["exists already, and is not a topology"]);
     topology.start("kill NAME").exits(1, &["is not submitted"]);
     kubectl(job, "delete deployment NAME");
 

@@ -32,7 +32,7 @@ fn send_clicks(topic: &Topic, partitions: i64, round: i64) {
 /// machine may process no record, so this starts it again as needed.
 fn await_samples(browser: &Browser, part: &str) {
     wait_until(&format!("a sample has {part:?}"), || {
-        if browser.text("aside").contains("No records came") {
+        if browser.text("aside").contains("No records arrived") {
             browser.type_into("aside input", ENTER);
         }
         browser.text("aside .samples").contains(part)
@@ -81,7 +81,7 @@ fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_d
         browser.go(&format!("#/{name}"));
         stack(&["down", "namenode"]);
         let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            browser.await_text("#verdict h2", "Held up by files");
+            browser.await_text("#verdict h2", "Stuck at files");
             browser.await_text("#verdict", "is waiting: hdfs://127.0.0.1:8020");
             browser.await_text("#verdict", &format!("topology logs {name}"));
             assert_eq!(

@@ -1,3 +1,9 @@
+//! The command tree, as clap definitions. Doc comments on commands and flags are the `--help` text,
+//! and docs/reference/commands.md is generated from them. Renaming a variant or a field renames its
+//! command or flag.
+//!
+//! Other flags are defined next to their commands, as in `ops::arguments` and `deploy::arguments`.
+
 use super::watch::{DEFAULT_ADDRESS, WatchCommand};
 use std::path::{Path, PathBuf};
 
@@ -5,29 +11,29 @@ use clap::{Args, Parser, Subcommand};
 
 use super::call::CallArgs;
 use super::deploy::arguments::{DeployCommand, SubmitArgs};
-use super::ops::arguments as admin;
+use super::ops::arguments as ops;
 use crate::config::DEFAULT_FILE;
 
-/// Where a program has its settings, if not in the usual place.
+/// The default for `--config`, if the program was started through `main_with_settings`.
 pub(super) static DEFAULT_SETTINGS_PATH: std::sync::OnceLock<&str> = std::sync::OnceLock::new();
 
-/// Runs stream topologies: Kafka in, Cassandra rows and exactly-once files out
+/// Runs stream topologies that read Kafka and write Cassandra rows and exactly-once files
 #[derive(Parser)]
 #[command(name = "topology", version)]
 #[command(
-    after_help = "Exit status: 0 fine, 1 failed or found a fault, 2 wrong usage or settings."
+    after_help = "Exit status: 0 on success, 1 if the command failed or found a fault, 2 for invalid usage or settings."
 )]
 pub(super) struct Arguments<C: Subcommand> {
     #[command(subcommand)]
     pub command: C,
 }
 
-/// The commands of a program that has its topology built in.
+/// The commands of a user's program, which has its topology compiled in.
 #[derive(Subcommand)]
 pub(super) enum ProgramCommand {
     #[command(flatten)]
     OnTopology(TopologyCommand<ConfigFlag>),
-    /// Call a DRPC function, and print its result
+    /// Call a DRPC function and print its result
     Call(CallArgs),
     #[command(flatten)]
     Deploy(DeployCommand),
@@ -35,24 +41,25 @@ pub(super) enum ProgramCommand {
     Watch(WatchCommand),
 }
 
-/// The commands of `topology` itself.
+/// The commands of the `topology` program itself.
 #[derive(Subcommand)]
 pub(super) enum ToolCommand {
-    /// Make a crate with a topology, its settings, a sample and a test
+    /// Create a Rust crate with an example topology, settings, sample input and a test
     New(NewArgs),
-    /// Print the completions for a shell, or for an editor the JSON Schema of the settings
+    /// Print shell completions, or the JSON Schema of the settings for an editor
     Completions(super::completions::CompletionsArgs),
     #[command(flatten)]
     OnTopology(TopologyCommand<TopologyArgs>),
-    /// Feed Kafka from the [[listen]] sections of a TOML file: HTTP, logs and uploads
+    /// Send HTTP requests, log lines and uploads to Kafka, as set in a TOML file's [[listen]]
+    /// sections
     Listen {
         #[command(flatten)]
         common: CommonArgs<TopologyArgs>,
-        /// Stop when the logs and uploads that are there have been read
+        /// Stop after reading the existing logs and uploads
         #[arg(long)]
         until_end: bool,
     },
-    /// Call a DRPC function, and print its result
+    /// Call a DRPC function and print its result
     Call(CallArgs),
     #[command(flatten)]
     Deploy(DeployCommand),
@@ -60,138 +67,142 @@ pub(super) enum ToolCommand {
     Watch(WatchCommand),
 }
 
+/// The arguments of `topology new`.
 #[derive(Args)]
 pub(super) struct NewArgs {
-    /// A folder that is new or empty
+    /// The folder to create the crate in, which must be new or empty
     #[arg(value_name = "DIR")]
     pub dir: PathBuf,
-    /// The name of the crate and of its topology [default: the folder's]
+    /// The name of the crate and of its topology [default: the folder's name]
     #[arg(long)]
     pub name: Option<String>,
-    /// A folder with the source of rainband [default: where this program was installed from]
+    /// The folder with the rainband source to depend on [default: where this program was installed
+    /// from]
     #[arg(long, value_name = "DIR")]
     pub source: Option<PathBuf>,
-    /// Report as one line of JSON
+    /// Print the result as one line of JSON
     #[arg(long)]
     pub json: bool,
 }
 
+/// The commands that need the topology's definition. `L` is how they locate its settings.
 #[derive(Subcommand)]
 pub(super) enum TopologyCommand<L: SettingsPath> {
-    /// Run with no servers, to the end of the input
+    /// Run the topology on input files, without any servers
     Local {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
         input: InputArgs,
-        /// Where files, tables and dead letters go [default: out/NAME]
+        /// The folder for output files, tables and dead letters [default: out/NAME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
-        /// Serve the page, and keep doing so after the end, until Ctrl-C
+        /// Serve the web page, and keep it up after the run until Ctrl-C
         #[arg(long)]
         ui: bool,
-        /// Where --ui listens
+        /// The address that --ui listens on
         #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, requires = "ui", value_parser = crate::config::units::listen_address)]
         http: std::net::SocketAddr,
     },
-    /// Run one worker; SIGTERM and Ctrl-C drain and publish
+    /// Run one worker in the foreground; on SIGTERM or Ctrl-C it drains and publishes its files
     Run {
         #[command(flatten)]
         common: CommonArgs<L>,
-        /// Stop at the offsets that are newest at the start
+        /// Stop on reaching the end offsets that the partitions had at startup
         #[arg(long)]
         until_end: bool,
-        /// Report to a supervisor in this file, and stop when standard input ends
+        /// Report to a supervisor through this file, and stop when standard input closes
         #[arg(long = "leash", value_name = "LEASH", hide = true)]
         supervisor: Option<PathBuf>,
     },
-    /// Check the settings, the graph and the servers
+    /// Check the settings, the graph and the connections to servers
     Validate {
         #[command(flatten)]
         common: CommonArgs<L>,
-        /// Contact no server
+        /// Skip the checks that contact a server
         #[arg(long)]
         offline: bool,
-        /// Print only the graph, as Mermaid
+        /// Print only the graph, as a Mermaid diagram
         #[arg(long)]
         mermaid: bool,
-        /// Check that it can run on this many workers
+        /// Check that the topology can run on this many workers
         #[arg(long, value_name = "N", default_value_t = 1)]
         workers: u32,
     },
-    /// Propose an Avro schema for a file sink from a sample, or print its CREATE TABLE
+    /// Infer an Avro schema for a file sink from sample input, or print a CREATE TABLE statement
     Schema {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
         request: super::schema::SchemaArgs,
     },
-    /// Send input to the topology's Kafka topic
+    /// Send the lines of input files to the topology's Kafka topic
     Produce {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
         input: InputArgs,
-        /// The partitions of the topic, if it has to be created
+        /// The number of partitions, if the topic has to be created
         #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: i32,
     },
-    /// Start it detached and supervised, or update it
+    /// Start the topology in the background under supervision, or update it if it is running
     Submit {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
         submit: SubmitArgs,
     },
-    /// Account for every offset, and check the files against the ledger
+    /// Check that every offset is accounted for, and that the files match the ledger
     Audit {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        audit: admin::AuditArgs,
+        audit: ops::AuditArgs,
     },
-    /// Tell what became of one record
+    /// Show what happened to one record
     #[command(allow_missing_positional = true)]
     Trace {
         #[command(flatten)]
         common: CommonArgs<L>,
-        #[arg(value_name = "TOPIC:PARTITION:OFFSET", value_parser = admin::record)]
+        /// The record to trace, such as clicks:0:17
+        #[arg(value_name = "TOPIC:PARTITION:OFFSET", value_parser = ops::record)]
         record: (String, i32, i64),
     },
-    /// Run records again: a range, the missing files, or the dead letters
+    /// Process records again: a range, the records of missing files, or dead letters
     Replay {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        replay: admin::ReplayArgs,
+        replay: ops::ReplayArgs,
     },
-    /// Move positions, or take over from another consumer
+    /// Move the committed offsets, or take them over from another consumer
     Seek {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        seek: admin::SeekArgs,
+        seek: ops::SeekArgs,
     },
-    /// Go on under this name although the topology now writes elsewhere
+    /// Let the topology resume under the same name after its output location has changed
     Adopt {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        adopt: admin::AdoptArgs,
+        adopt: ops::AdoptArgs,
     },
-    /// Record that missing or changed files were expired or replaced on purpose
+    /// Record in the ledger that missing or changed files were deleted or replaced on purpose
     MarkRemoved {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        removal: admin::MarkRemovedArgs,
+        removal: ops::MarkRemovedArgs,
     },
-    /// List the rejected records by component and error, export them, or dismiss them
+    /// List rejected records by component and error, or export or dismiss them
     DeadLetters {
         #[command(flatten)]
         common: CommonArgs<L>,
         #[command(flatten)]
-        dead_letters: admin::DeadLettersArgs,
+        dead_letters: ops::DeadLettersArgs,
     },
 }
 
@@ -215,6 +226,7 @@ impl<L: SettingsPath> TopologyCommand<L> {
     }
 }
 
+/// The arguments that every `TopologyCommand` takes.
 #[derive(Args)]
 pub(super) struct CommonArgs<L: SettingsPath> {
     #[command(flatten)]
@@ -222,40 +234,44 @@ pub(super) struct CommonArgs<L: SettingsPath> {
     /// Override a setting, such as kafka.brokers=host:9092
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// The settings are those of a submitted version. Later programs give it to stored ones
+    /// Read the settings as a stored, submitted version. Newer programs pass this flag to stored
+    /// older ones
     #[arg(long, hide = true)]
     pub submitted: bool,
-    /// Report as one line of JSON
+    /// Print the result as one line of JSON
     #[arg(long)]
     pub json: bool,
 }
 
+/// The arguments that name input files, for `local`, `produce` and `schema`.
 #[derive(Args)]
 pub(super) struct InputArgs {
-    /// A file with one message on each line, perhaps gzipped, or - for standard input; repeat it for
-    /// more partitions [default: local.input]
+    /// A file with one message per line, plain or gzipped, or - for standard input; repeat for more
+    /// partitions [default: local.input]
     #[arg(long = "input", value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// Each line is a JSON object with topic, partition, key, timestamp, headers, and value or
+    /// Read each line as a JSON object with topic, partition, key, timestamp, headers, and value or
     /// value_base64
     #[arg(long)]
     pub envelope: bool,
-    /// The topic of messages that name none [default: the topology's first]
+    /// The topic for messages that do not name one [default: the topology's first topic]
     #[arg(long)]
     pub topic: Option<String>,
 }
 
-/// How a program is told where its settings are.
+/// Arguments that give the path of the settings file.
 pub(super) trait SettingsPath: Args {
     fn path(&self) -> &Path;
 }
 
+/// How the `topology` program is told which topology to use.
 #[derive(Args)]
 pub(super) struct TopologyArgs {
-    /// A TOML file, a crate's folder, a built binary, or the name of one that is submitted on this host
+    /// A TOML file, a crate's folder, a built binary, or the name of a topology submitted on this
+    /// host
     #[arg(value_name = "TOPOLOGY", required_unless_present = "config")]
     pub topology: Option<PathBuf>,
-    /// The settings of a crate or a binary [default: its topology.toml]
+    /// The settings file for a crate or a binary [default: its topology.toml]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 }
@@ -266,9 +282,10 @@ impl SettingsPath for TopologyArgs {
     }
 }
 
+/// How a user's program is told where its settings are.
 #[derive(Args)]
 pub(super) struct ConfigFlag {
-    /// The settings
+    /// The settings file
     #[arg(long, value_name = "FILE", default_value = DEFAULT_SETTINGS_PATH.get().copied().unwrap_or(DEFAULT_FILE))]
     config: PathBuf,
 }

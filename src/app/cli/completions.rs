@@ -1,4 +1,5 @@
-//! `topology completions`.
+//! `topology completions`: prints a shell's completion script, generated from the clap definitions,
+//! or the JSON Schema with which an editor completes the settings.
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
@@ -8,9 +9,11 @@ use super::report;
 use crate::base::Result;
 use crate::setup::json_schema::json_schema;
 
+/// The arguments of `topology completions`.
 #[derive(Args)]
 pub(super) struct CompletionsArgs {
-    /// What they are for. In bash: source <(topology completions bash)
+    /// The shell, or `editor` for the JSON Schema. In bash, run: source <(topology completions
+    /// bash)
     #[arg(value_name = "FOR", value_parser = ["bash", "zsh", "fish", "elvish", "powershell", "editor"])]
     target: String,
 }
@@ -19,7 +22,7 @@ impl CompletionsArgs {
     pub fn print(&self) -> Result<()> {
         let mut text = Vec::new();
         match self.target.parse::<Shell>() {
-            // Straight to standard output, it would panic where the reader has gone.
+            // `generate` writes to a buffer because it panics if standard output is a closed pipe.
             Ok(shell) => clap_complete::generate(
                 shell,
                 &mut Arguments::<ToolCommand>::command(),

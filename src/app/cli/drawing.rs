@@ -1,4 +1,4 @@
-//! A topology's graph, as a tree for the terminal and as Mermaid.
+//! Draws a topology's graph for `validate`: as a tree for the terminal, or as a Mermaid flowchart.
 
 use std::collections::BTreeSet;
 
@@ -6,26 +6,34 @@ use crate::topology::{Node, NodeKind, Topology};
 use crate::tracking::NodeId;
 use crate::tuple::emitted::Port;
 
-/// Each spout's tree, with `note` beside each node. Where streams merge, the rest is drawn once.
+/// Draws one tree for each spout, with the text of `note` beside each node. A node with several
+/// inputs is expanded only the first time that it appears.
 pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> String {
     let mut lines = Vec::new();
     let mut drawn = BTreeSet::new();
-    let spouts = topology.spouts.iter().rev().filter(|(id, _)| topology.sender_to(*id).is_none());
-    let mut stack: Vec<_> = spouts.map(|&(id, _)| (id, String::new(), String::new())).collect();
+
+    // A repartition's spout is drawn below its sender, so it is not a root. Each entry of the stack
+    // has a node, the prefix of its own line, and the prefix of its children's lines.
+    let roots = topology.spouts.iter().rev().filter(|(id, _)| topology.sender_to(*id).is_none());
+    let mut stack: Vec<_> = roots.map(|&(id, _)| (id, String::new(), String::new())).collect();
     while let Some((id, branch, indent)) = stack.pop() {
         let node = &topology.nodes[id];
-        let is_new = drawn.insert(id);
-        let note = if is_new { note(id) } else { "as above".to_owned() };
-        lines.push(vec![format!("{branch}{}", node.name), note]);
-        let outputs = node.outputs.iter().filter(|_| is_new);
-        let children = outputs.flat_map(|o| o.subscribers.iter().map(|&child| (child, o.port)));
-        let across = (0..topology.nodes.len())
-            .find(|&spout| is_new && topology.sender_to(spout) == Some(id));
-        for (from_last, (child, port)) in
-            children.chain(across.map(|spout| (spout, Port::MAIN))).rev().enumerate()
-        {
-            let (fork, trunk) =
-                if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        let label = format!("{branch}{}", node.name);
+        if !drawn.insert(id) {
+            lines.push(vec![label, "as above".to_owned()]);
+            continue;
+        }
+        lines.push(vec![label, note(id)]);
+
+        let outputs = node.outputs.iter();
+        let children =
+            outputs.flat_map(|output| output.subscribers.iter().map(|&child| (child, output.port)));
+        let repartition_spout =
+            (0..topology.nodes.len()).find(|&spout| topology.sender_to(spout) == Some(id));
+        let children = children.chain(repartition_spout.map(|spout| (spout, Port::MAIN)));
+        for (from_last, (child, port)) in children.rev().enumerate() {
+            let fork = if from_last == 0 { "└─ " } else { "├─ " };
+            let trunk = if from_last == 0 { "   " } else { "│  " };
             let output =
                 if port == Port::MAIN { String::new() } else { format!("{:?} → ", port.name) };
             stack.push((child, format!("{indent}{fork}{output}"), format!("{indent}{trunk}")));
@@ -34,6 +42,8 @@ pub(super) fn tree(topology: &Topology, note: &dyn Fn(NodeId) -> String) -> Stri
     super::report::table_of(lines) + "\n"
 }
 
+/// Draws the graph as a Mermaid flowchart. A node's shape shows its kind, and a dotted edge is a
+/// repartition.
 pub(super) fn mermaid(topology: &Topology) -> String {
     let mut lines = vec!["flowchart LR".to_owned()];
     for (id, Node { name, kind, .. }) in topology.nodes.iter().enumerate() {
@@ -59,7 +69,7 @@ pub(super) fn mermaid(topology: &Topology) -> String {
     lines.join("\n")
 }
 
-/// Mermaid reads a label as Markdown and HTML.
+/// Escapes punctuation, because Mermaid reads a label as Markdown and HTML.
 fn escape(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '-' | ' ');
     text.chars()

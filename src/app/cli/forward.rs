@@ -1,4 +1,8 @@
-//! Hands a command over to the program that has the topology built in.
+//! Forwards a command to the program that has the topology compiled in.
+//!
+//! The `topology` program can only run TOML topologies itself. Given a crate, a binary or a
+//! submitted name, it finds or builds that program and replaces itself with it through `exec`,
+//! passing on the same arguments without `TOPOLOGY`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,7 +20,8 @@ use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::topology::check_name;
 
-/// Becomes the topology's own program. Returns only for a TOML file, or with an error.
+/// Replaces this process with the topology's own program. Returns `Ok` only if the topology is a
+/// TOML file, which the caller then runs.
 pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Result<()> {
     let TopologyArgs { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());
@@ -28,7 +33,8 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
         }
         submitted
     } else if topology.is_dir() {
-        // A debug build is the one that `cargo test` has left, and quick to make.
+        // Only commands that process real traffic get a release build. A debug build is quicker,
+        // and `cargo test` may have made it already.
         let is_release = match command {
             TopologyCommand::Submit { submit, .. } => !submit.location.is_kubernetes(),
             command => {
@@ -38,8 +44,8 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
         (build(topology, is_release)?, topology.join(DEFAULT_FILE))
     } else if is_program(topology) {
         let beside = topology.with_file_name(DEFAULT_FILE);
-        let is_here = Path::new(DEFAULT_FILE).exists() || !beside.exists();
-        (std::path::absolute(topology)?, if is_here { DEFAULT_FILE.into() } else { beside })
+        let use_working_dir = Path::new(DEFAULT_FILE).exists() || !beside.exists();
+        (std::path::absolute(topology)?, if use_working_dir { DEFAULT_FILE.into() } else { beside })
     } else if config.is_some() {
         return Err(Error::settings(format!(
             "--config is for a crate or a binary, and {} is neither; leave it out",
@@ -54,7 +60,9 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
         flag.push(settings);
         arguments.insert(1, flag);
     }
-    arguments.splice(1..1, submitted.map(|_| "--submitted".into()));
+    if submitted.is_some() {
+        arguments.insert(1, "--submitted".into());
+    }
     let error = process::Command::new(&program).args(arguments).exec();
     Err(Error::settings(format!(
         "{} cannot be run: {error}. It must be executable, and built for this system",
@@ -62,7 +70,8 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
     )))
 }
 
-/// The program and the settings of the present version, if that is no path but a name.
+/// If `topology` is the name of a submitted topology and not a path, returns the paths of the
+/// program and the settings of its current version.
 fn find_submitted(
     topology: &Path,
     command: &TopologyCommand<TopologyArgs>,
@@ -71,9 +80,10 @@ fn find_submitted(
         check_name(name).is_ok() && !topology.is_file() && !topology.join("Cargo.toml").exists()
     };
     let Some(name) = topology.to_str().filter(is_name) else { return Ok(None) };
-    match (Host::new().map_or(Ok(None), |host| host.present(name))?, command) {
+    let current = Host::new().map_or(Ok(None), |host| host.current_paths(name))?;
+    match (current, command) {
         (None, _) if !topology.exists() => Err(Error::settings(format!(
-            "`{name}` is no file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
+            "`{name}` is not a file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
         ))),
         (Some(_), TopologyCommand::Submit { .. }) => Err(Error::settings(format!(
             "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
@@ -82,25 +92,30 @@ fn find_submitted(
     }
 }
 
-/// By its first bytes, since a TOML file may be marked as executable too. A pipe is not read.
+/// Whether the file starts like an ELF or Mach-O executable. The permission bits would not do,
+/// because a TOML file may be executable too. A pipe is not read.
 fn is_program(path: &Path) -> bool {
-    const STARTS: [[u8; 4]; 3] = [*b"\x7fELF", [0xcf, 0xfa, 0xed, 0xfe], [0xca, 0xfe, 0xba, 0xbe]];
+    const MAGIC_NUMBERS: [[u8; 4]; 3] =
+        [*b"\x7fELF", [0xcf, 0xfa, 0xed, 0xfe], [0xca, 0xfe, 0xba, 0xbe]];
     let mut start = [0; 4];
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && STARTS.contains(&start)
+        && MAGIC_NUMBERS.contains(&start)
 }
 
-/// The same word may also be the command or the value of a flag, so each place is tried.
+/// Returns this process's arguments without the program name and `topology`. The same word may also
+/// be the command or a flag's value, so each occurrence is removed in turn until the rest parses.
 fn arguments_without(topology: &Path) -> Result<Vec<OsString>> {
     let all: Vec<OsString> = std::env::args_os().collect();
-    let places = (1..all.len()).filter(|&at| all[at] == topology.as_os_str());
-    let mut rests = places.map(|at| [&all[..at], &all[at + 1..]].concat());
-    let rest = rests.find(|rest| Arguments::<ProgramCommand>::try_parse_from(rest).is_ok());
-    Ok(rest.ok_or_else(|| Error::settings("put TOPOLOGY right after the command"))?.split_off(1))
+    let occurrences = (1..all.len()).filter(|&index| all[index] == topology.as_os_str());
+    let mut candidates = occurrences.map(|index| [&all[..index], &all[index + 1..]].concat());
+    let valid = candidates.find(|rest| Arguments::<ProgramCommand>::try_parse_from(rest).is_ok());
+    let mut arguments =
+        valid.ok_or_else(|| Error::settings("put TOPOLOGY right after the command"))?;
+    Ok(arguments.split_off(1))
 }
 
-/// Gives the crate's one binary.
+/// Builds the crate in `folder` with Cargo, and returns the path of its only binary.
 fn build(folder: &Path, is_release: bool) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {

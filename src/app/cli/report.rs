@@ -1,4 +1,5 @@
-//! What commands print at their end. Nothing here fails when the reader has gone.
+//! Prints the results of commands: plain lines, tables, errors and the summary of a run. Write
+//! errors are ignored, so a closed pipe, as in `topology list | head`, does not fail a command.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,7 +12,8 @@ use serde_json::json;
 use crate::base::Error;
 use crate::engine::Summary;
 
-/// With `--json`, standard output is one object, even when a command fails.
+/// Whether a result has been printed. With `--json`, standard output must be exactly one object, so
+/// `failure` prints the error as JSON only if nothing else was printed.
 static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn print(text: impl Display) {
@@ -19,7 +21,8 @@ pub(super) fn print(text: impl Display) {
     drop(writeln!(io::stdout(), "{text}"));
 }
 
-/// An error may quote a record, which must not steer the terminal.
+/// Replaces control characters with spaces. An error may quote a record, whose escape sequences
+/// must not reach the terminal.
 pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -35,7 +38,7 @@ pub(super) fn table<const N: usize>(
     table_of(std::iter::once(head.map(str::to_owned)).chain(rows).map(Vec::from).collect())
 }
 
-/// All rows are equally long.
+/// Aligns `rows` in columns. All rows must have the same number of cells.
 pub(super) fn table_of(rows: Vec<Vec<String>>) -> String {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
@@ -47,6 +50,7 @@ pub(super) fn table_of(rows: Vec<Vec<String>>) -> String {
     Vec::from_iter(rows.iter().map(line)).join("\n")
 }
 
+/// Prints the error that ended a command.
 pub(super) fn failure(error: &Error, json: bool) {
     if json && !HAS_PRINTED.load(Relaxed) {
         print(json!({ "error": error.to_string() }));
@@ -58,6 +62,7 @@ pub(super) fn failure(error: &Error, json: bool) {
     }
 }
 
+/// Prints the counts at the end of `local` or `run`. `out` is the output folder of local mode.
 pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Error>, json: bool) {
     if json {
         let mut report = json!(summary);
@@ -78,20 +83,28 @@ pub(super) fn summary(summary: &Summary, out: Option<&Path>, error: Option<&Erro
             .map(|(sink, &count)| format!("{}  to {sink}", row("written", count))),
     );
     rows.push(row("duplicates", summary.duplicates));
-    let rare = [
+    let shown_if_nonzero = [
         ("dropped", summary.dropped),
         ("tombstones", summary.tombstones),
         ("gap offsets", summary.gap_offsets),
         ("late", summary.late_records),
         ("evicted keys", summary.evicted_keys),
     ];
-    rows.extend(rare.iter().filter(|(_, count)| *count > 0).map(|&(name, count)| row(name, count)));
-    rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);
-    let own = |name: &str, value: String| format!("{name:<12} {value:>13}");
     rows.extend(
-        summary.counters.iter().map(|(name, &count)| own(name, HumanCount(count).to_string())),
+        shown_if_nonzero
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|&(name, count)| row(name, count)),
     );
-    rows.extend(summary.gauges.iter().map(|(name, level)| own(name, level.to_string())));
+    rows.extend([row("dead letters", summary.dead_letters), row("files", summary.files)]);
+    let metric_row = |name: &str, value: String| format!("{name:<12} {value:>13}");
+    rows.extend(
+        summary
+            .counters
+            .iter()
+            .map(|(name, &count)| metric_row(name, HumanCount(count).to_string())),
+    );
+    rows.extend(summary.gauges.iter().map(|(name, level)| metric_row(name, level.to_string())));
     rows.extend(
         summary
             .unmatched_paths

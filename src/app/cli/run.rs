@@ -1,4 +1,8 @@
 //! `local`, `run` and `produce`.
+//!
+//! `local` and `run` each start one engine `Worker` and print its summary. `local` connects it to
+//! the in-memory fakes of `crate::local`, and `run` to real servers. `produce` sends input files to
+//! Kafka.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -25,6 +29,8 @@ use crate::setup::Setup;
 use crate::spi::source::{Connection, InputMessages};
 use crate::stores::OpenStore;
 
+/// `topology local`. If `page` is an address, the web page is served there, and stays up after the
+/// run until a signal arrives.
 pub(super) async fn local(
     mut setup: Setup,
     build_setup: impl Fn() -> Result<Setup>,
@@ -43,47 +49,49 @@ pub(super) async fn local(
     } else {
         Spool::default()
     };
-    // Before the last run's output is cleared away.
+    // Check the sinks first, because setting up the fakes deletes the previous run's output.
     let offline = setup.topology.context(RunMode::Offline, scheduler.clock());
     super::validate::check_sinks(&setup.topology, &offline).await.into_iter().try_for_each(Err)?;
     setup.options.until_end = true;
     let mode = RunMode::Local(Some(out.clone()), Arc::default());
     let context = setup.topology.context(mode, scheduler.clock());
     let progress = Arc::<WorkerProgress>::default();
-    let (admin_queries, inquiries) = ui::inquiries();
-    let own = page.map(|_| {
+    let (admin_queries, query_receiver) = ui::admin_query_channel();
+    let page_backend = page.map(|_| {
         Arc::new(
             InProcessWorker::new(&setup.topology, progress.clone(), admin_queries)
                 .keeping_samples(),
         )
     });
-    if let Some((address, own)) = page.zip(own.clone()) {
-        ui::serve_worker(address, setup.token.clone(), own, "Give another --http").await?;
+    if let Some((address, page_backend)) = page.zip(page_backend.clone()) {
+        ui::serve_worker(address, setup.token.clone(), page_backend, "Give another --http").await?;
         setup.options.is_watched = true;
     }
     let (servers, open) = crate::local::stand_ins(&setup, &scheduler, messages, &out)?;
     let connections = servers.connect(&mut setup, &context)?;
-    let admin = || {
+
+    // The page's audits, traces and dead letters use a second instance of the topology.
+    let open_admin = || {
         let mut setup = build_setup()?;
         crate::local::feed_listeners(&mut setup.topology);
         let connections = servers.connect(&mut setup, &context)?;
-        Ok(admin_context(setup, (context.clone(), scheduler.clone()), connections, open.clone()))
+        Ok(admin_context(setup, context.clone(), scheduler.clone(), connections, open.clone()))
     };
     let run = async {
-        let (summary, result) = work(
+        let worker = new_worker(
             setup,
-            (context.clone(), scheduler.clone()),
-            (connections, open.clone()),
+            context.clone(),
+            scheduler.clone(),
+            connections,
+            open.clone(),
             progress,
-            (Signals::catch()?, None),
-            terminal,
-        )
-        .await?;
+        );
+        let (summary, result) = run_worker(worker, Signals::catch()?, None, terminal).await;
         let result = result.and(crate::local::list_own_files(&out));
         let mut end = Signals::catch()?;
-        let result = conclude(&summary, Some(&out), result, json);
-        if let Some(own) = own {
-            own.end(result.as_ref().err());
+        let result = print_summary(&summary, Some(&out), result, json);
+        if let Some(page_backend) = page_backend {
+            page_backend.end(result.as_ref().err());
             tracing::info!("the page stays up until Ctrl-C");
             end.any().await;
         }
@@ -91,10 +99,11 @@ pub(super) async fn local(
     };
     tokio::select! {
         result = run => result,
-        never = inquiries.serve(admin) => match never {},
+        never = query_receiver.serve(open_admin) => match never {},
     }
 }
 
+/// `topology run`: one worker against real servers.
 pub(super) async fn on_servers(
     mut setup: Setup,
     build_setup: impl Fn() -> Result<Setup>,
@@ -104,15 +113,21 @@ pub(super) async fn on_servers(
     json: bool,
 ) -> Result<()> {
     setup.options.until_end = until_end;
-    // Whoever sees it serve may stop it, and expects status 0.
+    // Catch signals before serving HTTP. Whoever sees the port open may send SIGTERM at once, and
+    // expects exit status 0.
     let signals = Signals::catch()?;
     let progress = Arc::<WorkerProgress>::default();
-    let (admin_queries, inquiries) = ui::inquiries();
+    let (admin_queries, query_receiver) = ui::admin_query_channel();
     if let Some(address) = setup.monitoring.http {
-        let own = Arc::new(InProcessWorker::new(&setup.topology, progress.clone(), admin_queries));
-        let address =
-            ui::serve_worker(address, setup.token.clone(), own, "Set another `worker.http`")
-                .await?;
+        let page_backend =
+            Arc::new(InProcessWorker::new(&setup.topology, progress.clone(), admin_queries));
+        let address = ui::serve_worker(
+            address,
+            setup.token.clone(),
+            page_backend,
+            "Set another `worker.http`",
+        )
+        .await?;
         supervisor.inspect(|supervisor| supervisor.report_address(address));
         setup.options.is_watched = true;
     }
@@ -122,14 +137,16 @@ pub(super) async fn on_servers(
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
     let logs_json = setup.monitoring.logs_json;
+    let worker = new_worker(setup, context, scheduler, connections, open, progress);
     let (summary, result) = tokio::select! {
-        ending = work(setup, (context, scheduler), (connections, open), progress, (signals, supervisor), terminal) => ending?,
-        never = inquiries.serve(|| open_admin_context(build_setup()?)) => match never {},
+        ending = run_worker(worker, signals, supervisor, terminal) => ending,
+        never = query_receiver.serve(|| open_admin_context(build_setup()?)) => match never {},
     };
     let json = json || logs_json || supervisor.is_some();
-    conclude(&summary, None, result, json)
+    print_summary(&summary, None, result, json)
 }
 
+/// Opens the files of `--input`, or else those of the setting `local.input`.
 pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<Messages> {
     if setup.topology.input_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
@@ -144,55 +161,72 @@ pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<Messages> {
     Messages::open(&setup.topology, files, input.topic.as_deref(), envelope)
 }
 
-/// A failure before anything was read needs no summary.
-fn conclude(summary: &Summary, out: Option<&Path>, result: Result<()>, json: bool) -> Result<()> {
+/// Prints the summary and returns `result`. A run that failed before reading anything gets no
+/// summary.
+fn print_summary(
+    summary: &Summary,
+    out: Option<&Path>,
+    result: Result<()>,
+    json: bool,
+) -> Result<()> {
     if result.is_ok() || summary.read > 0 {
         report::summary(summary, out, result.as_ref().err(), json);
     }
     result
 }
 
-async fn work(
+fn new_worker(
     setup: Setup,
-    (context, scheduler): (Context, Scheduler),
-    (connections, open_store): (Vec<Connection>, OpenStore),
+    context: Context,
+    scheduler: Scheduler,
+    connections: Vec<Connection>,
+    open_store: OpenStore,
     progress: Arc<WorkerProgress>,
-    (mut signals, supervisor): (Signals, Option<&SupervisorLink>),
-    terminal: &Terminal,
-) -> Result<(Summary, Result<()>)> {
-    let (stop, stopped) = futures::channel::oneshot::channel::<()>();
-    let stopped_twice = async {
-        tokio::select! {
-            () = signals.any() => {}
-            Some(()) = OptionFuture::from(supervisor.map(SupervisorLink::stop_requested)) => {}
-        }
-        tracing::info!(
-            "draining{}",
-            if supervisor.is_some() { "" } else { "; press Ctrl-C to stop at once" }
-        );
-        drop(stop);
-        signals.interrupt().await;
-    };
+) -> Worker {
     let Setup { topology, options, .. } = setup;
-    let worker = Worker {
+    Worker {
         topology,
         options: WorkerOptions { is_guarded: true, ..options },
         context,
         scheduler,
         connections,
         open_store,
-        progress: progress.clone(),
+        progress,
         probe: None,
+    }
+}
+
+/// Runs the worker to its end while showing progress. The first signal, or the supervisor's
+/// request, makes it drain. A further Ctrl-C stops it at once.
+async fn run_worker(
+    worker: Worker,
+    mut signals: Signals,
+    supervisor: Option<&SupervisorLink>,
+    terminal: &Terminal,
+) -> (Summary, Result<()>) {
+    let progress = worker.progress.clone();
+    let (stop, stopped) = futures::channel::oneshot::channel::<()>();
+    let forced_stop = async {
+        tokio::select! {
+            () = signals.any() => {}
+            Some(()) = OptionFuture::from(supervisor.map(SupervisorLink::stop_requested)) => {}
+        }
+        let hint = if supervisor.is_some() { "" } else { "; press Ctrl-C to stop at once" };
+        tracing::info!("draining{hint}");
+        drop(stop);
+        signals.interrupt().await;
     };
+
     let result = tokio::select! {
         result = worker.run(futures::FutureExt::map(stopped, drop)) => result,
-        () = stopped_twice => Err(Error::fatal("stopped without draining; the next worker reads the rest again")),
+        () = forced_stop => Err(Error::fatal("stopped without draining; the next worker reads the rest again")),
         () = terminal.show(&progress) => Ok(()),
     };
     terminal.clear();
-    Ok((progress.summary(), result))
+    (progress.summary(), result)
 }
 
+/// `topology produce`. `partitions` is the size of any topic that has to be created.
 pub(super) async fn produce(
     setup: Setup,
     input: &InputArgs,
@@ -201,13 +235,16 @@ pub(super) async fn produce(
     json: bool,
 ) -> Result<()> {
     let input = open_input(&setup, input)?;
-    // All lines are checked first, since nothing that is sent can be taken back.
+    // Check every line before sending any, because a sent message cannot be taken back. This pass
+    // also finds how many partitions each topic needs for the partitions that lines name.
     let mut topics: BTreeMap<Arc<str>, i32> = BTreeMap::new();
     let mut total = 0;
     for message in input.iter() {
         let (_, message) = message?;
-        let named = topics.entry(message.topic).or_default();
-        *named = message.partition.map_or(*named, |partition| (partition + 1).max(*named));
+        let needed = topics.entry(message.topic).or_default();
+        if let Some(partition) = message.partition {
+            *needed = (partition + 1).max(*needed);
+        }
         total += 1;
     }
     terminal.expect(total);
@@ -215,13 +252,15 @@ pub(super) async fn produce(
     for (spout, connector) in setup.topology.input_spouts() {
         let mut topics = topics.clone();
         topics.retain(|topic, _| connector.reads(topic));
-        let own = input.iter().filter(|read| {
+        let messages = input.iter().filter(|read| {
             read.as_ref().map_or(true, |(_, message)| connector.reads(&message.topic))
         });
-        let own = InputMessages { topics, messages: Box::new(own) };
+        let messages = InputMessages { topics, messages: Box::new(messages) };
         let needs = setup.options.needs(&setup.topology, spout);
         sent.extend(
-            connector.produce(needs, own, partitions, &|count| terminal.advance(count)).await?,
+            connector
+                .produce(needs, messages, partitions, &|count| terminal.advance(count))
+                .await?,
         );
     }
     terminal.clear();

@@ -1,4 +1,7 @@
-//! `schema`: runs a sample through the topology, and describes what reaches a file sink.
+//! `topology schema`: infers an Avro schema or a `CREATE TABLE` statement for a file sink.
+//!
+//! It runs a sample through the topology in memory, with the sink replaced by a sampler from
+//! `lake::table`, and prints what the sampler inferred. Nothing is written.
 
 use std::sync::Arc;
 
@@ -20,20 +23,21 @@ use crate::ops::sample;
 use crate::setup::Setup;
 use crate::topology::{NodeKind, Topology};
 
+/// The flags of `topology schema`.
 #[derive(Args)]
 pub(super) struct SchemaArgs {
     #[command(flatten)]
     input: InputArgs,
-    /// Take the newest N messages of each topic as the sample
+    /// Use the newest N messages of each Kafka topic as the sample
     #[arg(long, value_name = "N", conflicts_with = "files", value_parser = clap::value_parser!(u32).range(1..))]
     newest: Option<u32>,
-    /// The file sink, if there are several
+    /// The file sink to describe, if the topology has several
     #[arg(long, value_name = "NAME")]
     sink: Option<String>,
-    /// Print CREATE TABLE instead of an Avro schema
+    /// Print a CREATE TABLE statement in this SQL dialect instead of an Avro schema
     #[arg(long, value_name = "DIALECT")]
     ddl: Option<DdlDialect>,
-    /// The name of the table, such as lake.clicks [default: the topology's]
+    /// The name of the table, such as lake.clicks [default: the topology's name]
     #[arg(long, value_name = "NAME", requires = "ddl")]
     table: Option<String>,
 }
@@ -46,10 +50,10 @@ pub(super) async fn describe(
     let mut setup = define()?;
     let name = setup.topology.shown_name().replace('-', "_");
     let table = take_table(&mut setup.topology, request.sink.as_deref())?;
-    let mut listed = setup.topology.input_spouts().flat_map(|(_, spout)| spout.topics());
-    let only = listed.next().filter(|_| listed.next().is_none()).cloned();
-    drop(listed);
-    let topic = request.input.topic.clone().or(only);
+    let mut topics = setup.topology.input_spouts().flat_map(|(_, spout)| spout.topics());
+    let only_topic = topics.next().filter(|_| topics.next().is_none()).cloned();
+    drop(topics);
+    let topic = request.input.topic.clone().or(only_topic);
     if request.ddl.is_none() || !table.has_schema() {
         let messages = match request.newest {
             Some(count) => {
@@ -67,7 +71,7 @@ pub(super) async fn describe(
         let rejected = run_sample(setup, messages).await?;
         if rejected > 0 {
             tracing::warn!(
-                "{rejected} records of the sample were rejected, and have no part in this"
+                "{rejected} records of the sample were rejected, and were left out of the schema"
             );
         }
     }
@@ -83,9 +87,9 @@ pub(super) async fn describe(
         return Ok(());
     }
     let proposal = table.proposal(&name)?;
-    table
-        .objection(&proposal)
-        .inspect(|why| tracing::warn!("{why}; rename or drop it in `[shape]`"));
+    if let Some(why) = table.objection(&proposal) {
+        tracing::warn!("{why}; rename or drop it in `[shape]`");
+    }
     let text = &proposal.text;
     report::print(if json {
         format!(
@@ -98,7 +102,8 @@ pub(super) async fn describe(
     Ok(())
 }
 
-/// Leaves a sampler in the place of the sink, and nothing that writes in that of the others.
+/// Returns the table of the chosen file sink. Replaces every file sink with a sampler, and every
+/// other sink with one that only acks, so that running the topology writes nothing.
 fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<SinkTable>> {
     let names =
         Vec::from_iter(topology.file_sinks().map(|(id, _)| topology.nodes[id].name.clone()));
@@ -116,7 +121,7 @@ fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<SinkT
         node.kind = match std::mem::replace(&mut node.kind, NodeKind::Spout) {
             NodeKind::TwoPhaseSink(sink) => {
                 let sink = FileSinkNode::downcast(sink.spec)
-                    .ok_or_else(|| Error::fatal("it has no table"))?;
+                    .ok_or_else(|| Error::fatal("the file sink has no table"))?;
                 let table = Box::new(sink.table);
                 let sampler = table.sampler();
                 chosen = chosen.or((node.name == *name).then_some(table));
@@ -129,7 +134,7 @@ fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<SinkT
     chosen.ok_or_else(|| Error::fatal("the sink is gone"))
 }
 
-/// Gives how many records were rejected.
+/// Runs the topology on `messages` in memory, and returns the number of rejected records.
 async fn run_sample(mut setup: Setup, messages: Spool) -> Result<u64> {
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let progress = Arc::new(WorkerProgress::default());
@@ -159,7 +164,8 @@ fn indent(schema: &str) -> String {
         return schema.to_owned();
     }
     let mut out = String::new();
-    let mut fields_at = Vec::new();
+    // The nesting depth of each `"fields"` array that is open.
+    let mut field_list_depths = Vec::new();
     let mut depth = 0;
     let mut is_quoted = false;
     let mut is_escaped = false;
@@ -167,19 +173,22 @@ fn indent(schema: &str) -> String {
         let line = |levels: usize| format!("\n{}", "  ".repeat(levels));
         match c {
             _ if is_quoted => {
-                (is_quoted, is_escaped) = (c != '"' || is_escaped, c == '\\' && !is_escaped)
+                is_quoted = c != '"' || is_escaped;
+                is_escaped = c == '\\' && !is_escaped;
             }
             '"' => is_quoted = true,
             '[' | '{' => {
-                if fields_at.last() == Some(&depth) {
-                    out += &line(fields_at.len());
+                if field_list_depths.last() == Some(&depth) {
+                    out += &line(field_list_depths.len());
                 }
                 depth += 1;
-                fields_at.extend((c == '[' && out.ends_with("\"fields\":")).then_some(depth));
+                if c == '[' && out.ends_with("\"fields\":") {
+                    field_list_depths.push(depth);
+                }
             }
             ']' | '}' => {
-                if fields_at.pop_if(|at| *at == depth).is_some() {
-                    out += &line(fields_at.len());
+                if field_list_depths.pop_if(|at| *at == depth).is_some() {
+                    out += &line(field_list_depths.len());
                 }
                 depth -= 1;
             }

@@ -1,8 +1,10 @@
+//! Catches SIGINT (Ctrl-C) and SIGTERM, so that long-running commands can stop cleanly.
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::base::Result;
 
-/// Ctrl-C and SIGTERM. From the moment that they are caught, they no longer end the process.
+/// Receives SIGINT and SIGTERM. Once this has been created, neither signal ends the process.
 pub(super) struct Signals {
     interrupts: Signal,
     terminations: Signal,
@@ -14,6 +16,7 @@ impl Signals {
         Ok(Self { interrupts, terminations: signal(SignalKind::terminate())? })
     }
 
+    /// Waits for either signal.
     pub async fn any(&mut self) {
         tokio::select! {
             _ = self.interrupts.recv() => {}
@@ -21,6 +24,7 @@ impl Signals {
         }
     }
 
+    /// Waits for SIGINT only.
     pub async fn interrupt(&mut self) {
         self.interrupts.recv().await;
     }

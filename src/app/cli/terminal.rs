@@ -1,4 +1,5 @@
-//! The log and the line of progress, which share standard error.
+//! Sets up logging and draws the progress line. Both go to standard error, so log lines are written
+//! through the progress bar, which hides itself meanwhile.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,7 +10,8 @@ use tracing_subscriber::EnvFilter;
 
 use crate::engine::WorkerProgress;
 
-/// The clients' failures come back as errors, which say more than their own logs.
+/// The log filter if `RAINBAND_LOG` is not set. Client libraries are silenced, because their
+/// failures are returned as errors with more context than their logs have.
 const DEFAULT_LOG: &str = "info,rdkafka=off,librdkafka=off,scylla=off,hdfs_native=off,hadoop_native=off,object_store=off,fjall=off,lsm_tree=off";
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
@@ -18,7 +20,8 @@ pub(super) fn logs_json() -> bool {
     LOGS_JSON.load(Relaxed)
 }
 
-/// It draws nothing unless standard error is a terminal.
+/// The progress line and the writer of the log. The progress line is drawn only if standard error
+/// is a terminal.
 #[derive(Clone)]
 pub(super) struct Terminal(ProgressBar);
 
@@ -31,7 +34,7 @@ impl Terminal {
         let writer = terminal.clone();
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
         let log = log.with_writer(move || writer.clone());
-        // A program may have set up its own log already.
+        // The error is ignored, because a user's program may have installed its own subscriber.
         drop(match logs_json {
             true => log.json().flatten_event(true).try_init(),
             false => log.with_ansi(io::stderr().is_terminal()).try_init(),
@@ -48,6 +51,8 @@ impl Terminal {
         }
     }
 
+    /// Sets the total number of records, which turns the spinner into a bar. A total of 0 means
+    /// unknown, and is ignored.
     pub fn expect(&self, total: u64) {
         if total > 0 && self.0.length().is_none() {
             self.style("{bar:24} {human_pos}/{human_len}, {per_sec}{msg}");
@@ -61,17 +66,20 @@ impl Terminal {
         self.0.inc(count);
     }
 
-    /// Never ends.
+    /// Updates the progress line from a worker's counters. Never returns.
     pub async fn show(&self, progress: &WorkerProgress) {
         while !self.0.is_hidden() {
             tokio::time::sleep(Duration::from_millis(200)).await;
             let summary = progress.summary();
             self.expect(progress.backlog());
             self.0.set_position(progress.admitted());
-            let [read, files, letters] =
-                [summary.read, summary.files, summary.dead_letters].map(HumanCount);
-            self.0
-                .set_message(format!("; committed {read}, files {files}, dead letters {letters}"));
+            let message = format!(
+                "; committed {}, files {}, dead letters {}",
+                HumanCount(summary.read),
+                HumanCount(summary.files),
+                HumanCount(summary.dead_letters)
+            );
+            self.0.set_message(message);
         }
         std::future::pending().await
     }
@@ -83,7 +91,7 @@ impl Terminal {
 
 impl Write for Terminal {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        // A log that nobody reads is no reason to stop.
+        // A closed standard error must not stop the program.
         drop(self.0.suspend(|| io::stderr().write_all(line)));
         Ok(line.len())
     }

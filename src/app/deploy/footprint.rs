@@ -1,4 +1,8 @@
-//! Where a version keeps what must outlive it, and the updates that would leave that behind.
+//! Where a version keeps its durable data: the ledger, files, committed offsets and state.
+//!
+//! `submit` compares the footprints of two versions, and refuses an update that would orphan data,
+//! meaning that the new version would no longer read it. A worker checks at startup that its
+//! footprint is the one that was submitted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,21 +14,24 @@ use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, NodeRole};
 
-/// What stands for the topics of a spout that has a pattern.
+/// The key in `groups` for a spout that subscribes to a pattern.
 const ANY_TOPIC: &str = "*";
 
+/// The locations of a version's durable data. It is stored in `version.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Footprint {
     name: String,
+    /// The URL of the ledger.
     ledger: Option<String>,
-    /// That of spouts of the user's own.
+    /// The setting `worker.storage`, if a custom spout stores anything there.
     storage: Option<String>,
     /// The URLs of the file sinks.
     files: BTreeSet<String>,
-    /// By topic.
+    /// The consumer group of each topic.
     groups: BTreeMap<String, String>,
+    /// The names of the custom spouts that commit a position.
     own_spouts: BTreeSet<String>,
-    /// By stateful bolt, whether it is a dedup.
+    /// For the state of each stateful bolt, whether the bolt is a dedup.
     state: BTreeMap<String, bool>,
 }
 
@@ -33,11 +40,11 @@ impl Footprint {
         let topology = &setup.topology;
         let mut groups = BTreeMap::new();
         let mut own_spouts = BTreeSet::new();
-        let mut stores = false;
+        let mut uses_storage = false;
         for (spout, connector) in
             topology.spouts.iter().map(|(_, spout)| &spout.connector).enumerate()
         {
-            stores |= connector.is_user_code()
+            uses_storage |= connector.is_user_code()
                 && !(topology.is_transient(spout) && connector.spout_options().takes_rejects);
             let group = connector.group().unwrap_or(&topology.name);
             let any = [ANY_TOPIC.to_owned()];
@@ -51,8 +58,9 @@ impl Footprint {
                 }
             }
         }
-        // State belongs to partitions, so it does not follow a bolt across a repartition.
-        let place = |id: usize| {
+        // State belongs to partitions, so it is lost if a bolt moves across a repartition. The name
+        // of a bolt's state therefore includes the repartitions before it, as in `count@by-user`.
+        let state_name = |id: usize| {
             let repartitions = topology
                 .repartitions_before(id)
                 .map(|repartition| format!("@{}", topology.nodes[repartition.sender].name));
@@ -66,11 +74,11 @@ impl Footprint {
         let state = topology
             .stateful()
             .filter(|(_, bolt)| matches!(bolt.role, NodeRole::Keyed | NodeRole::Dedup))
-            .map(|(id, bolt)| (place(id), bolt.role == NodeRole::Dedup));
+            .map(|(id, bolt)| (state_name(id), bolt.role == NodeRole::Dedup));
         Self {
             name: topology.name.clone(),
             ledger: topology.ledger_url().map(str::to_owned),
-            storage: stores.then(|| setup.storage.clone()),
+            storage: uses_storage.then(|| setup.storage.clone()),
             files: topology.file_sinks().map(|(_, spec)| spec.url.clone()).collect(),
             groups,
             own_spouts,
@@ -78,13 +86,14 @@ impl Footprint {
         }
     }
 
-    /// The URLs that only the machine that writes them can see.
+    /// Returns the `file:` URLs, which only the machine that writes them can read.
     pub fn local_urls(&self) -> impl Iterator<Item = &String> {
         self.files.iter().chain(&self.storage).filter(|url| url.starts_with("file:"))
     }
 
-    /// A footprint of format 1 in today's terms. A global dedup was behind a repartition then, whose
-    /// keys and waiting records `new` takes over.
+    /// Converts a footprint of format 1, in which a global dedup came after the repartition
+    /// `by-key`. The `new` version takes over that repartition's keys and waiting records, so they
+    /// are not orphans.
     fn migrated(&self, new: &Self) -> Self {
         let mut old = self.clone();
         if new.state.contains_key("dedup@global") && old.state.remove("dedup@by-key").is_some() {
@@ -94,23 +103,24 @@ impl Footprint {
         old
     }
 
-    /// Each thing that `new` would leave behind, and how to keep it.
+    /// Describes each piece of data that `new` would orphan, and how to keep it.
     fn orphans(&self, new: &Self) -> Vec<String> {
         let mut orphans = Vec::new();
         if let Some(url) = self.ledger.as_ref().filter(|_| self.ledger != new.ledger) {
             orphans.push(format!(
-                "the ledger at {url}, which alone knows what is published. To keep it, keep a file \
+                "the ledger at {url}, the only record of what is published. To keep it, keep a file \
                  sink there with `ledger = true`"
             ));
         }
         if let Some(url) = self.storage.as_ref().filter(|_| self.storage != new.storage) {
             orphans.push(format!(
-                "the positions and state at {url}. To keep them, set `worker.storage` to that"
+                "the committed offsets and state at {url}. To keep them, set `worker.storage` to that"
             ));
         }
         for spout in self.own_spouts.difference(&new.own_spouts) {
-            orphans
-                .push(format!("the position of the spout `{spout}`. To keep it, keep that name"));
+            orphans.push(format!(
+                "the committed position of the spout `{spout}`. To keep it, keep that name"
+            ));
         }
         for (bolt, _) in self.state.iter().filter(|&(bolt, kind)| new.state.get(bolt) != Some(kind))
         {
@@ -118,50 +128,63 @@ impl Footprint {
                 "the state of `{bolt}`. To keep it, keep a bolt of that name and kind, and the scope of a dedup"
             ));
         }
-        for topic in self
-            .groups
-            .keys()
-            .filter(|topic| topic.ends_with(REPARTITION_SUFFIX) && !new.groups.contains_key(*topic))
-        {
-            orphans.push(format!("the records that wait in `{topic}`. To keep them, keep that repartition, or first kill the topology and run it with --until-end"));
+        for topic in self.groups.keys() {
+            if topic.ends_with(REPARTITION_SUFFIX) && !new.groups.contains_key(topic) {
+                orphans.push(format!(
+                    "the records that wait in `{topic}`. To keep them, keep that repartition, or \
+                     first kill the topology and run it with --until-end"
+                ));
+            }
         }
-        let matches =
-            |any: &str, topic: &str| any == ANY_TOPIC && !topic.ends_with(REPARTITION_SUFFIX);
-        let meets = |a: &str, b: &str| a == b || matches(a, b) || matches(b, a);
-        let moves = |&(topic, group): &(&String, &String)| {
-            let mut groups = new.groups.iter().filter(|(other, _)| meets(topic, other)).peekable();
+        // A consumer group's offsets are orphaned if one of its topics is still read, but only by
+        // other groups. A pattern may match any topic except a repartition's.
+        let pattern_covers = |pattern: &str, topic: &str| {
+            pattern == ANY_TOPIC && !topic.ends_with(REPARTITION_SUFFIX)
+        };
+        let may_overlap = |a: &str, b: &str| a == b || pattern_covers(a, b) || pattern_covers(b, a);
+        let changes_group = |&(topic, group): &(&String, &String)| {
+            let mut groups =
+                new.groups.iter().filter(|(other, _)| may_overlap(topic, other)).peekable();
             groups.peek().is_some() && groups.all(|(_, other)| other != group)
         };
-        for group in BTreeSet::from_iter(self.groups.iter().filter(moves).map(|(_, group)| group)) {
+        for group in
+            BTreeSet::from_iter(self.groups.iter().filter(changes_group).map(|(_, group)| group))
+        {
             orphans.push(format!(
-                "the offsets of the group `{group}`. To keep them, keep that `group`"
+                "the offsets of the consumer group `{group}`. To keep them, keep that `group`"
             ));
         }
         orphans
     }
 
+    /// Fails if updating to `new` would orphan any data.
     pub(super) fn check_update(&self, new: &Self) -> Result<()> {
         let orphans = self.migrated(new).orphans(new);
         if orphans.is_empty() {
             return Ok(());
         }
         Err(Error::settings(format!(
-            "this update would leave behind:\n- {}\nTo go on without, add --allow-orphans. To start \
+            "this update would leave behind:\n- {}\nTo abandon these, add --allow-orphans. To start \
              afresh beside the running topology, submit under another `name`",
             orphans.join("\n- ")
         )))
     }
 
-    /// A worker's variables may differ from those of its submit, after a reboot or in a cluster.
+    /// Fails if the footprint that a worker has `found` differs from this one. That happens if its
+    /// environment variables are not those of the `submit`, as after a reboot or in a cluster.
     pub fn check_worker(&self, found: &Self) -> Result<()> {
         if self.migrated(found) == *found {
             return Ok(());
         }
-        let [then, now] = [self, found].map(|footprint| serde_json::json!(footprint));
-        let parts =
-            then.as_object().into_iter().flatten().filter(|(part, value)| now[part] != **value);
+        let submitted = serde_json::json!(self);
+        let actual = serde_json::json!(found);
+        let parts = submitted
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(part, value)| actual[part] != **value);
         let parts = Vec::from_iter(
-            parts.map(|(part, value)| format!("{part} {} in place of {value}", now[part])),
+            parts.map(|(part, value)| format!("{part} {} in place of {value}", actual[part])),
         );
         Err(Error::settings(format!(
             "this worker has {}. Give it the program and the variables that were submitted",

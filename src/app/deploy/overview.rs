@@ -1,4 +1,5 @@
-//! How a topology is doing, from what its platform and its workers say.
+//! A topology's health at one moment, combined from its platform's `Deployment` and each worker's
+//! `Status`. `topology status`, `list`, `top` and the web page all show an [`Overview`].
 
 use serde::Serialize;
 
@@ -9,6 +10,7 @@ use crate::engine::observe::status::{BEHIND_SECONDS, Bottleneck, ComponentStatus
 use crate::records::json::PathReport;
 use crate::spi::source::PlanStatus;
 
+/// The state and totals of one topology. It is the JSON of `status --json` and of the API.
 #[derive(Clone, Serialize)]
 pub(crate) struct Overview {
     pub name: String,
@@ -17,36 +19,39 @@ pub(crate) struct Overview {
     #[serde(rename = "submitted")]
     pub is_submitted: bool,
     pub version: Option<u64>,
-    /// With an autoscaler, the least.
+    /// The desired number of workers. With an autoscaler, the minimum.
     pub wanted_workers: u32,
     pub autoscale: Option<AutoscaleReport>,
     pub ready_workers: usize,
-    /// These four are null where no worker could be asked.
+    /// Whether a worker is ready, nothing is broken and the lag is low. `None` if that is unknown.
     pub keeping_up: Option<bool>,
+    /// The sum over all workers. `None`, like the lags, if no worker answered.
     pub records_per_second: Option<f64>,
     pub lag_records: Option<u64>,
+    /// The highest lag of any worker.
     pub lag_seconds: Option<f64>,
-    /// The newest that a worker follows.
+    /// The newest partition assignment plan that any worker follows.
     pub plan: Option<PlanStatus>,
     #[serde(rename = "holdups")]
     pub bottlenecks: Vec<Bottleneck>,
     pub last_error: Option<LastError>,
-    /// The field paths of the settings that have matched no record on any worker.
+    /// The field paths in the settings that have matched no record on any worker.
     pub unmatched_paths: Vec<PathReport>,
-    /// What commands on it need, to find its platform.
+    /// The flags that a `topology` command needs to reach the topology's platform.
     pub flags: Vec<String>,
-    /// Those of all workers together.
+    /// Each component's figures, combined over all workers.
     pub components: Vec<ComponentStatus>,
     pub workers: Vec<WorkerOverview>,
 }
 
+/// One worker's process state, together with the status that it reports.
 #[derive(Clone, Serialize)]
 pub(crate) struct WorkerOverview {
     #[serde(flatten)]
     pub state: WorkerState,
-    /// Why it is not ready, if it is not.
+    /// Why the worker is not ready, if it is not.
     pub unready: Option<String>,
-    /// Why there is no status, if there is none.
+    /// Why `status` could not be fetched, if it could not.
     pub unreachable: Option<String>,
     pub partition_count: Option<usize>,
     pub status: Option<Status>,
@@ -56,7 +61,7 @@ impl WorkerOverview {
     fn new(state: WorkerState, status: Result<Status>) -> Self {
         let unready = match (&*state.state, &status) {
             ("running", Ok(status)) => status.unready.clone(),
-            // A firewall may keep the API server from a Pod that is well.
+            // A firewall may block the API server from a healthy Pod, so trust the probes.
             ("running", Err(error)) => (!state.passes_probes).then(|| error.to_string()),
             ("cannot_start", _) => state.error.clone(),
             ("crash_loop", _) => Some(format!(
@@ -67,7 +72,7 @@ impl WorkerOverview {
                 state
                     .error
                     .as_ref()
-                    .map_or(format!("it is {other}"), |e| format!("it is {other}: {e}")),
+                    .map_or(format!("it is {other}"), |error| format!("it is {other}: {error}")),
             ),
         };
         Self {
@@ -81,6 +86,7 @@ impl WorkerOverview {
 }
 
 impl Overview {
+    /// Calls `ask` for all workers in parallel, and combines their statuses.
     pub fn gather(
         name: &str,
         deployment: Deployment,
@@ -90,34 +96,41 @@ impl Overview {
         let workers =
             in_parallel(&workers, |worker| WorkerOverview::new(worker.clone(), ask(worker)));
         let statuses = || workers.iter().filter_map(|worker| worker.status.as_ref());
-        let (wanted, is_active) = goal.map_or((0, false), |goal| (goal.workers, goal.active));
+        let wanted = goal.map_or(0, |goal| goal.workers);
+        let is_active = goal.is_some_and(|goal| goal.active);
         let ready = workers.iter().filter(|worker| worker.unready.is_none()).count();
-        let broken = |reason| Bottleneck { component: None, reason, broken: true };
-        let mut bottlenecks = Vec::from_iter(unattended.filter(|_| is_active).map(broken));
-        let unready = |w: &WorkerOverview| {
-            Some(format!("worker {} is not ready: {}", w.state.id, w.unready.as_ref()?))
-        };
-        bottlenecks.extend(
-            workers
-                .iter()
-                .filter_map(unready)
-                .map(|why| Bottleneck { broken: !is_changing, ..broken(why) }),
-        );
-        for bottleneck in statuses().flat_map(|status| &status.holdups) {
-            bottlenecks.extend((!bottlenecks.contains(bottleneck)).then(|| bottleneck.clone()));
+
+        let mut bottlenecks = Vec::new();
+        if let Some(reason) = unattended.filter(|_| is_active) {
+            bottlenecks.push(Bottleneck { component: None, reason, broken: true });
         }
+        for worker in &workers {
+            if let Some(why) = &worker.unready {
+                let reason = format!("worker {} is not ready: {why}", worker.state.id);
+                bottlenecks.push(Bottleneck { component: None, reason, broken: !is_changing });
+            }
+        }
+        for bottleneck in statuses().flat_map(|status| &status.holdups) {
+            if !bottlenecks.contains(bottleneck) {
+                bottlenecks.push(bottleneck.clone());
+            }
+        }
+
         let state = match goal {
             _ if is_changing => "changing",
             None => "failed",
             Some(_) if !is_active => "deactivated",
             Some(_) if ready == 0 => "down",
-            Some(_) if ready < wanted as usize || bottlenecks.iter().any(|h| h.broken) => {
+            Some(_)
+                if ready < wanted as usize
+                    || bottlenecks.iter().any(|bottleneck| bottleneck.broken) =>
+            {
                 "degraded"
             }
             Some(_) => "running",
         };
         let lag_seconds = statuses().map(|status| status.lag_seconds).reduce(f64::max);
-        let is_well = ready > 0 && !bottlenecks.iter().any(|bottleneck| bottleneck.broken);
+        let is_healthy = ready > 0 && !bottlenecks.iter().any(|bottleneck| bottleneck.broken);
         Self {
             name: name.to_owned(),
             state,
@@ -126,7 +139,7 @@ impl Overview {
             wanted_workers: wanted,
             autoscale: goal.and_then(|goal| goal.autoscale).map(AutoscaleReport::from),
             ready_workers: ready,
-            keeping_up: if is_well {
+            keeping_up: if is_healthy {
                 lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
             } else {
                 Some(false)
@@ -141,16 +154,16 @@ impl Overview {
                 .max_by_key(|plan| plan.number),
             bottlenecks,
             last_error: statuses()
-                .filter_map(|s| s.last_error.clone())
+                .filter_map(|status| status.last_error.clone())
                 .max_by_key(|error| error.at.clone()),
             unmatched_paths: unmatched_everywhere(&Vec::from_iter(statuses())),
             flags,
-            components: merge(statuses()),
+            components: sum_components(statuses()),
             workers,
         }
     }
 
-    /// For a run in local mode that is over.
+    /// Marks the overview of a run in local mode as finished or failed.
     pub fn ended(self, error: Option<String>) -> Self {
         let state = if error.is_some() { "failed" } else { "finished" };
         let bottlenecks = Vec::from_iter(error.map(|reason| Bottleneck {
@@ -162,17 +175,18 @@ impl Overview {
     }
 }
 
-fn merge<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<ComponentStatus> {
+fn sum_components<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<ComponentStatus> {
     let mut all: Vec<ComponentStatus> = Vec::new();
-    for one in statuses.flat_map(|status| &status.components) {
-        match all.iter_mut().find(|sum| sum.name == one.name) {
-            Some(sum) => sum.add(one),
-            None => all.push(one.clone()),
+    for component in statuses.flat_map(|status| &status.components) {
+        match all.iter_mut().find(|sum| sum.name == component.name) {
+            Some(sum) => sum.add(component),
+            None => all.push(component.clone()),
         }
     }
     all
 }
 
+/// Returns the paths that some worker reports as unmatched and no worker has matched.
 fn unmatched_everywhere(statuses: &[&Status]) -> Vec<PathReport> {
     let mut unmatched: Vec<PathReport> = Vec::new();
     for path in statuses.iter().flat_map(|status| &status.unmatched_paths) {

@@ -1,4 +1,7 @@
-//! One submit, as it is stored beside its settings in `version.json`.
+//! A version of a submitted topology. Each `submit` or `rollback` creates one, which never changes.
+//!
+//! A platform stores it as `version.json` next to its settings, and records a `VersionOutcome` once
+//! the rollout has ended.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -16,39 +19,44 @@ use crate::setup::{MonitoringSettings, Setup};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "version.json";
-const REPAIR: &str = "Restore it, or `kill` and submit again";
+const REPAIR_ADVICE: &str = "Restore it, or `kill` and submit again";
 
+/// Everything needed to start a topology's workers, except the program itself and the environment
+/// variables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Version {
     format: u32,
     pub name: String,
     pub number: u64,
+    /// Who submitted the version, as `user@host`.
     pub by: String,
+    /// When the version was submitted.
     pub at: String,
-    /// The version that it repeats, if it is a rollback.
+    /// For a rollback, the number of the version that this is a copy of.
     pub rollback_to: Option<u64>,
-    /// A digest of the program on a host, and the image on Kubernetes.
+    /// On a host, the digest of the program. On Kubernetes, the image.
     pub program: String,
     pub settings: StoredSettings,
-    /// The folder that relative paths are from, if not its own.
+    /// The folder that relative paths in the settings start from. `None` means the folder of the
+    /// stored settings.
     pub base: Option<PathBuf>,
     pub footprint: Footprint,
     pub operations: MonitoringSettings,
-    /// Why it must not run on two workers at once, not even during an update.
+    /// If set, why the topology must never run on two workers at once, not even during an update.
     pub one_worker: Option<String>,
-    /// How many workers can get partitions, if they are balanced by load.
+    /// If partitions are balanced by load, the most workers that can get partitions.
     slots: Option<u32>,
     /// The setting `worker.memory`.
     pub memory: u64,
-    /// The setting `worker.state_memory`. The first release did not store it.
+    /// The setting `worker.state_memory`. Versions stored by the first release lack it.
     pub state_memory: Option<u64>,
     pub pod: PodChoices,
-    /// Whether it was submitted with `--allow-orphans`.
+    /// Whether the version was submitted with `--allow-orphans`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allows_orphans: bool,
 }
 
-/// What flags have said about its Pods. An update keeps what it does not say anew.
+/// The values of `--secret`, `--cpu` and `--memory`. An update inherits those that it does not set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PodChoices {
     pub secret: Option<String>,
@@ -57,6 +65,7 @@ pub(crate) struct PodChoices {
 }
 
 impl PodChoices {
+    /// Fills each unset value from `old`.
     pub(super) fn or(self, old: &Self) -> Self {
         let old = old.clone();
         Self {
@@ -67,17 +76,18 @@ impl PodChoices {
     }
 }
 
+/// How the rollout of a version ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum VersionOutcome {
-    /// It is on its way, or its submit was cut off.
+    /// The rollout is in progress, or its `submit` was interrupted.
     #[default]
     Unfinished,
     Ready,
     Failed(String),
 }
 
-/// Who runs this command, and on which host.
+/// Returns who is running this command, as `user@host`.
 pub(crate) fn user() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
@@ -85,23 +95,27 @@ pub(crate) fn user() -> String {
     format!("{user}@{host}")
 }
 
-fn who_and_when() -> (String, String) {
-    (user(), format!("{:.0}", jiff::Timestamp::now()))
+/// Returns the current time in RFC 3339, to the second.
+fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
 }
 
-/// The first two are as in a [`Version`].
+/// Fails if the topology cannot use `workers` workers. `one_worker` and `slots` are the fields of
+/// [`Version`] with those names.
 pub(crate) fn check_workers(
     one_worker: Option<&str>,
     slots: Option<u32>,
     workers: u32,
 ) -> Result<()> {
-    Err(Error::settings(match (one_worker, slots) {
-        (Some(why), _) if workers > 1 => format!("{why}; run it with --workers 1"),
-        (_, Some(slots)) if workers > slots => {
-            format!("only {slots} of {workers} workers would get partitions; raise `kafka.slots`")
+    match (one_worker, slots) {
+        (Some(why), _) if workers > 1 => {
+            Err(Error::settings(format!("{why}; run it with --workers 1")))
         }
-        _ => return Ok(()),
-    }))
+        (_, Some(slots)) if workers > slots => Err(Error::settings(format!(
+            "only {slots} of {workers} workers would get partitions; raise `kafka.slots`"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 impl Version {
@@ -112,13 +126,12 @@ impl Version {
         base: Option<PathBuf>,
         pod: PodChoices,
     ) -> Self {
-        let (by, at) = who_and_when();
         Self {
             format: FORMAT,
             name: setup.topology.shown_name().to_owned(),
             number: 1,
-            by,
-            at,
+            by: user(),
+            at: now(),
             rollback_to: None,
             program,
             settings,
@@ -134,16 +147,16 @@ impl Version {
         }
     }
 
-    pub(super) fn again(&self) -> Self {
-        let (by, at) = who_and_when();
-        Self { by, at, rollback_to: Some(self.number), ..self.clone() }
+    /// Returns a copy to submit as a rollback to this version.
+    pub(super) fn as_rollback(&self) -> Self {
+        Self { by: user(), at: now(), rollback_to: Some(self.number), ..self.clone() }
     }
 
     pub fn check_workers(&self, workers: u32) -> Result<()> {
         check_workers(self.one_worker.as_deref(), self.slots, workers)
     }
 
-    /// By name, the files that a worker starts from.
+    /// Returns the name and content of each file that a worker starts from.
     pub(super) fn files(&self) -> Result<BTreeMap<String, String>> {
         let mut files = self.settings.schemas.clone();
         files.insert(DEFAULT_FILE.to_owned(), self.settings.toml.clone());
@@ -151,26 +164,30 @@ impl Version {
         Ok(files)
     }
 
-    /// From the files of a version. `read` gives one by its name.
+    /// Decodes a version from its stored files. `read` returns the content of a file, given its
+    /// name.
     pub(super) fn decode(read: impl FnOnce(&str) -> Result<String>) -> Result<Self> {
         decode(FILE, read(FILE)?.as_bytes(), FORMAT)
     }
 
+    /// Reads the version stored in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let version = Self::decode(|name| text::read(&folder.join(name)));
         version.map_err(|error| Error::fatal(format!("{}: {error}", folder.display())))
     }
 
-    /// How it differs from an earlier one, as lines that begin with `-` or `+`.
+    /// Returns the differences from `old`, as lines that begin with `-` or `+`.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
-        let [old, new] = [old, self].map(Self::flat);
+        let old = old.to_diff_text();
+        let new = self.to_diff_text();
         let diff = TextDiff::from_lines(&old, &new);
         let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
         changes.map(|change| format!("{} {}", change.tag(), change.value().trim_end())).collect()
     }
 
-    /// Each setting on a line with its whole key.
-    fn flat(&self) -> String {
+    /// Lists the program, the Pod flags, the settings and the schemas. Each setting is one line
+    /// with its full key, so a line of a diff can be read alone.
+    fn to_diff_text(&self) -> String {
         fn flatten(value: &toml::Value, path: &str, out: &mut String) {
             match value {
                 toml::Value::Table(table) => table
@@ -198,19 +215,22 @@ impl Version {
 }
 
 impl VersionOutcome {
-    /// `None` is that of a version which has none yet. The format of the version covers it.
+    /// Decodes a stored outcome. `json` is `None` if none is stored yet. An outcome has no format
+    /// number, because its version's number covers it.
     pub(super) fn decode(what: impl Display, json: Option<&[u8]>) -> Result<Self> {
-        let damaged =
-            |error: serde_json::Error| Unreadable::Damaged(error.to_string()).explain(what, REPAIR);
+        let damaged = |error: serde_json::Error| {
+            Unreadable::Damaged(error.to_string()).explain(what, REPAIR_ADVICE)
+        };
         json.map_or(Ok(Self::Unfinished), serde_json::from_slice).map_err(damaged)
     }
 }
 
-/// JSON with a `format`, of which `newest` is the last that this program knows.
+/// Decodes JSON that has a `format` field. `newest` is the highest format that this program can
+/// read.
 pub(super) fn decode<T: DeserializeOwned>(
     what: impl Display,
     json: &[u8],
     newest: u32,
 ) -> Result<T> {
-    versioned::decode(json, "format", newest).map_err(|why| why.explain(what, REPAIR))
+    versioned::decode(json, "format", newest).map_err(|why| why.explain(what, REPAIR_ADVICE))
 }

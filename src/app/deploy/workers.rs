@@ -1,4 +1,5 @@
-//! How many workers a topology has.
+//! The number of workers of a topology, and its autoscaling: the values of `--workers` and
+//! `--scale-on`, and how they are stored and reported.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,17 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::units;
 
-const MOST: u32 = 1000;
+const MAX_WORKERS: u32 = 1000;
 
-/// Between these bounds, Kubernetes chooses.
+/// The value of `--workers`. If `most` exceeds `least`, a Kubernetes autoscaler chooses a number
+/// between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct WorkerRange {
     pub least: u32,
     pub most: u32,
+    /// The value of `--scale-on`, if it was given.
     pub signal: Option<ScaleSignal>,
 }
 
-/// What an autoscaler keeps at a level.
+/// The metric that an autoscaler follows, with its target value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ScaleSignal {
@@ -25,13 +28,14 @@ pub(crate) enum ScaleSignal {
     LagSeconds(u32),
 }
 
+/// The autoscaling part of a stored `Goal`, whose `workers` is the lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Autoscale {
     pub most: u32,
     pub signal: ScaleSignal,
 }
 
-/// An [`Autoscale`] in reports, with the words of its flags.
+/// An [`Autoscale`] as JSON output shows it, with `scale_on` in the syntax of the flag.
 #[derive(Clone, Serialize)]
 pub(crate) struct AutoscaleReport {
     pub max_workers: u32,
@@ -49,6 +53,7 @@ impl From<Autoscale> for AutoscaleReport {
 }
 
 impl ScaleSignal {
+    /// The default signal.
     pub const CPU: Self = Self::CpuPercent(70);
 }
 
@@ -58,10 +63,10 @@ impl FromStr for WorkerRange {
     fn from_str(text: &str) -> Result<Self, String> {
         let (least, most) = text.split_once("..").unwrap_or((text, text));
         match (least.trim().parse(), most.trim().parse()) {
-            (Ok(least @ 1..), Ok(most @ ..=MOST)) if least <= most => {
+            (Ok(least @ 1..), Ok(most @ ..=MAX_WORKERS)) if least <= most => {
                 Ok(Self { least, most, signal: None })
             }
-            _ => Err(format!("write a number from 1 to {MOST}, or a range such as 2..10")),
+            _ => Err(format!("write a number from 1 to {MAX_WORKERS}, or a range such as 2..10")),
         }
     }
 }
@@ -82,11 +87,11 @@ impl FromStr for ScaleSignal {
                 .map(Self::LagSeconds),
             _ => None,
         };
-        let is_sound =
+        let is_positive =
             |signal: &Self| matches!(signal, Self::CpuPercent(1..) | Self::LagSeconds(1..));
         signal
-            .filter(is_sound)
-            .ok_or("write cpu or lag, perhaps with its level: cpu=70% or lag=30s")
+            .filter(is_positive)
+            .ok_or("write cpu or lag, optionally with a target: cpu=70% or lag=30s")
     }
 }
 

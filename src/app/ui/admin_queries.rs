@@ -1,5 +1,8 @@
-//! Audits, traces and dead letters for the page. They are those of the commands, made one at a time
-//! and with clients of their own, so that they keep out of the worker's way.
+//! Answers the page's queries for audits, traces and dead letters, with the same code in
+//! `crate::ops` that the commands use.
+//!
+//! HTTP handlers send queries over a channel, and the program's main task answers them. They run
+//! one at a time and have their own connections, so that they do not slow the worker down.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,57 +15,68 @@ use super::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::Result;
 use crate::ops::{AdminContext, Period, audit, dead_letters, trace};
 
-const MOST_WAITING: usize = 4;
+const MAX_QUEUED: usize = 4;
+/// The number of example records for each group of dead letters.
 const EXAMPLES: usize = 5;
-const MOST_LETTERS: usize = 200_000;
+/// The page reads at most this many dead letters.
+const MAX_DEAD_LETTERS: usize = 200_000;
 
+/// A query and the channel for its response.
 type PendingQuery = (ApiQuery, oneshot::Sender<Result<Value, ApiError>>);
 
+/// The HTTP handlers' end of the channel.
 pub(crate) struct AdminQuerySender(mpsc::Sender<PendingQuery>);
+/// The main task's end of the channel.
 pub(crate) struct AdminQueryReceiver(mpsc::Receiver<PendingQuery>);
 
-pub(crate) fn inquiries() -> (AdminQuerySender, AdminQueryReceiver) {
-    let (sender, receiver) = mpsc::channel(MOST_WAITING);
+pub(crate) fn admin_query_channel() -> (AdminQuerySender, AdminQueryReceiver) {
+    let (sender, receiver) = mpsc::channel(MAX_QUEUED);
     (AdminQuerySender(sender), AdminQueryReceiver(receiver))
 }
 
 impl AdminQuerySender {
+    /// Blocks until the query has been answered.
     pub(super) fn ask(&self, query: &ApiQuery) -> Result<Value, ApiError> {
         let (sender, answer) = oneshot::channel();
-        let busy =
-            |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "others are asking; try again soon");
+        let busy = |_| {
+            ApiError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many queries are waiting; try again soon",
+            )
+        };
         self.0.try_send((query.clone(), sender)).map_err(busy)?;
-        answer.blocking_recv().map_err(|_| ApiError::failed("the worker is stopping"))?
+        answer.blocking_recv().map_err(|_| ApiError::unavailable("the worker is stopping"))?
     }
 }
 
 impl AdminQueryReceiver {
-    /// `open` builds the topology again, which only the program's own thread can do.
+    /// Answers queries forever. `open` is called for the first query, and its context is reused. It
+    /// builds the topology again, which only the program's main thread can do.
     pub async fn serve(mut self, open: impl Fn() -> Result<AdminContext>) -> Infallible {
-        let mut kept: Option<Arc<AdminContext>> = None;
-        while let Some((query, asker)) = self.0.recv().await {
+        let mut cached: Option<Arc<AdminContext>> = None;
+        while let Some((query, reply)) = self.0.recv().await {
             let answer = async {
-                let admin = kept.take().map_or_else(|| open().map(Arc::new), Ok)?;
-                let admin = kept.insert(admin).clone();
+                let admin = cached.take().map_or_else(|| open().map(Arc::new), Ok)?;
+                let admin = cached.insert(admin).clone();
                 let runtime = tokio::runtime::Handle::current();
-                let work = move || runtime.block_on(in_time(&admin, &query));
-                tokio::task::spawn_blocking(work).await.map_err(ApiError::failed)?
+                let work = move || runtime.block_on(answer_with_timeout(&admin, &query));
+                tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)?
             };
-            drop(asker.send(answer.await));
+            drop(reply.send(answer.await));
         }
         std::future::pending().await
     }
 }
 
-async fn in_time(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
-    let late = |_| {
-        ApiError::failed(format!(
-            "it takes over {:?}. If no server is down, run `topology {}`, which has no limit",
+async fn answer_with_timeout(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
+    let timed_out = |_| {
+        ApiError::unavailable(format!(
+            "the query takes longer than {:?}. If no server is down, run `topology {}`, which has no limit",
             ApiQuery::ADMIN_TIMEOUT,
             query.kind.name()
         ))
     };
-    tokio::time::timeout(ApiQuery::ADMIN_TIMEOUT, answer(admin, query)).await.map_err(late)?
+    tokio::time::timeout(ApiQuery::ADMIN_TIMEOUT, answer(admin, query)).await.map_err(timed_out)?
 }
 
 async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
@@ -78,7 +92,7 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
                 .filter(|&offset| offset < i64::MAX);
             let (Some(topic), Some(place)) = (topics.first(), partition.map(i32::from).zip(offset))
             else {
-                return Err(ApiError::bad("give a topic, a partition and an offset"));
+                return Err(ApiError::bad_request("give a topic, a partition and an offset"));
             };
             json!(trace::trace(admin, topic, place).await?)
         }
@@ -90,16 +104,17 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
                 selection: dead_letters::LetterFilter { topics, period, ..Default::default() },
                 reveals: false,
                 examples: EXAMPLES,
-                most: Some(MOST_LETTERS),
+                most: Some(MAX_DEAD_LETTERS),
             };
             json!(dead_letters::list(admin, &request).await?)
         }
     })
 }
 
-/// It becomes a part of paths, and a pattern may match anything.
+/// Checks that `topic` is a valid name that the topology reads. The name becomes part of file
+/// paths, and a spout's topic pattern may match any text.
 fn check_topic(admin: &AdminContext, topic: &str) -> Result<(), ApiError> {
     crate::connectors::kafka::topic_name(topic)
-        .map_err(|why| ApiError::bad(format!("`topic` is wrong: {why}")))?;
+        .map_err(|why| ApiError::bad_request(format!("`topic` is wrong: {why}")))?;
     Ok(admin.spout(topic).map(drop)?)
 }

@@ -1,4 +1,7 @@
-//! The JSON API of docs/operations/watching.md.
+//! The routes under `/api/topologies`, which the page and relays call. docs/operations/watching.md
+//! describes them.
+//!
+//! The handlers check access, and leave the work to an `ApiBackend`.
 
 use std::sync::Arc;
 
@@ -14,71 +17,73 @@ use super::query::{ApiError, ApiQuery, Parameters, QueryKind};
 use super::{ApiBackend, redact};
 use crate::app::deploy::{Overview, in_parallel};
 
+/// The state of the handlers.
 #[derive(Clone)]
 struct Api {
-    fleet: Arc<dyn ApiBackend>,
-    guard: Arc<AccessControl>,
+    backend: Arc<dyn ApiBackend>,
+    access: Arc<AccessControl>,
 }
 
-pub(super) fn routes(fleet: Arc<dyn ApiBackend>, guard: Arc<AccessControl>) -> Router {
+pub(super) fn routes(backend: Arc<dyn ApiBackend>, access: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/api/topologies", get(list))
         .route("/api/topologies/{name}", get(overview))
         .route("/api/topologies/{name}/{kind}", get(detail))
-        .with_state(Api { fleet, guard })
+        .with_state(Api { backend, access })
 }
 
 pub(super) fn parameters(RawQuery(query): RawQuery) -> Parameters {
     url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect()
 }
 
-/// `kubectl` drops the body of a failure, so a relay gets that as a success.
+/// Runs `work` on a blocking thread, and turns its result into a JSON response.
+///
+/// `kubectl` discards the body of an error response. So a relayed request gets status 200 even for
+/// an error, and the relay reads the real status from the body.
 async fn respond(
     is_relayed: bool,
     work: impl FnOnce() -> Result<Value, ApiError> + Send + 'static,
 ) -> Response {
-    let answer = tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| Err(ApiError::failed(error)));
-    let failure = answer
-        .as_ref()
-        .err()
-        .filter(|_| !is_relayed)
-        .and_then(|no| StatusCode::from_u16(no.status).ok());
-    let body = answer.unwrap_or_else(|error| json!(error)).to_string();
-    (failure.unwrap_or(StatusCode::OK), [(header::CONTENT_TYPE, "application/json")], body)
-        .into_response()
+    let joined = tokio::task::spawn_blocking(work).await;
+    let result = joined.unwrap_or_else(|error| Err(ApiError::unavailable(error)));
+    let status = match &result {
+        Err(error) if !is_relayed => StatusCode::from_u16(error.status).unwrap_or(StatusCode::OK),
+        _ => StatusCode::OK,
+    };
+    let body = result.unwrap_or_else(|error| json!(error)).to_string();
+    (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 impl Api {
+    /// Returns a topology's overview, redacted unless the caller may see record contents.
     fn overview(&self, name: &str, headers: &HeaderMap) -> Result<Overview, ApiError> {
-        let mut overview = self.fleet.overview(name)?;
-        if self.guard.admit(headers, None).is_err() {
+        let mut overview = self.backend.overview(name)?;
+        if self.access.admit(headers, None).is_err() {
             redact::hide_in_overview(&mut overview);
         }
         Ok(overview)
     }
 }
 
+/// Lists the overviews of all topologies, without their components and workers.
 async fn list(State(api): State<Api>, headers: HeaderMap) -> Response {
     let list = move || {
-        let brief = |name: &String| match api.overview(name, &headers) {
+        let summary = |name: &String| match api.overview(name, &headers) {
             Ok(overview) => {
-                let mut brief = json!(overview);
-                let is_detail = |field: &str| matches!(field, "components" | "workers");
-                brief
-                    .as_object_mut()
-                    .into_iter()
-                    .for_each(|all| all.retain(|field, _| !is_detail(field)));
-                brief
+                let mut summary = json!(overview);
+                if let Some(fields) = summary.as_object_mut() {
+                    fields.retain(|field, _| !matches!(field.as_str(), "components" | "workers"));
+                }
+                summary
             }
-            Err(error) => json!({ "name": name, "state": "unknown", "error": error.error }),
+            Err(error) => json!({ "name": name, "state": "unknown", "error": error.message }),
         };
-        Ok(json!({ "topologies": in_parallel(&api.fleet.names()?, brief) }))
+        Ok(json!({ "topologies": in_parallel(&api.backend.names()?, summary) }))
     };
     respond(false, list).await
 }
 
+/// Returns one overview. Partitions may be many, so they are included only with `?partitions=yes`.
 async fn overview(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -97,6 +102,7 @@ async fn overview(
     respond(false, overview).await
 }
 
+/// Answers an `ApiQuery`.
 async fn detail(
     State(api): State<Api>,
     Path((name, kind)): Path<(String, String)>,
@@ -105,13 +111,13 @@ async fn detail(
 ) -> Response {
     let parameters = parameters(query);
     respond(parameters.contains_key("relayed"), move || {
-        let kind = QueryKind::named(&kind)
-            .ok_or_else(|| ApiError::unknown(format!("there is no `{kind}`")))?;
-        if kind.is_guarded() {
-            api.guard
+        let kind = QueryKind::from_name(&kind)
+            .ok_or_else(|| ApiError::not_found(format!("there is no `{kind}`")))?;
+        if kind.needs_authorization() {
+            api.access
                 .admit(&headers, parameters.get("ticket").map(|ticket| (&**ticket, kind.name())))?;
         }
-        api.fleet.answer(&name, &ApiQuery { kind, parameters })
+        api.backend.answer(&name, &ApiQuery { kind, parameters })
     })
     .await
 }

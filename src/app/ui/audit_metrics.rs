@@ -1,4 +1,5 @@
-//! What `audit --every` has found last, as metrics.
+//! The HTTP server of `audit --every`, which serves the results of the latest audit as Prometheus
+//! metrics.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,24 +14,27 @@ use super::metrics::{MetricGroup, MetricsPage};
 use crate::base::Result;
 use crate::ops::audit::{Audit, FaultKind, PartitionTally};
 
+/// The latest results, shared by the audit loop and the HTTP handler.
 #[derive(Default)]
 pub(crate) struct AuditMetrics {
     topology: String,
-    /// With when it ended, in seconds since the epoch.
+    /// The latest audit and when it finished, in seconds since the epoch.
     last: Mutex<Option<(Audit, i64)>>,
+    /// The number of audits that ended in an error.
     failures: Mutex<u64>,
 }
 
 impl AuditMetrics {
+    /// Starts serving `/metrics` and `/healthz` at `address`.
     pub async fn serve(address: SocketAddr, topology: &str) -> Result<Arc<Self>> {
-        let findings = Arc::new(Self { topology: topology.to_owned(), ..Self::default() });
+        let metrics = Arc::new(Self { topology: topology.to_owned(), ..Self::default() });
         let routes =
             Router::new().route("/healthz", get(async || "ok\n")).route("/metrics", get(render));
         let address =
-            super::listen(address, routes.with_state(findings.clone()), "Give another --http")
+            super::listen(address, routes.with_state(metrics.clone()), "Give another --http")
                 .await?;
         tracing::info!("serving http://{address}/metrics");
-        Ok(findings)
+        Ok(metrics)
     }
 
     pub fn set(&self, audit: Audit) {
@@ -45,20 +49,28 @@ impl AuditMetrics {
 const RUNS: MetricGroup<AuditMetrics> = MetricGroup::new(
     &[],
     &[
-        ("audit_failures_total", "Audits that could not be finished", |findings| {
-            Some(*findings.failures.lock() as f64)
+        ("audit_failures_total", "Audits that failed before they finished", |metrics| {
+            Some(*metrics.failures.lock() as f64)
         }),
-        ("audit_finished_timestamp_seconds", "When the last audit was finished", |findings| {
-            Some(findings.last.lock().as_ref().map_or(0, |(_, ended)| *ended) as f64)
-        }),
+        (
+            "audit_finished_timestamp_seconds",
+            "When the latest audit finished, in seconds since the epoch",
+            |metrics| Some(metrics.last.lock().as_ref().map_or(0, |(_, ended)| *ended) as f64),
+        ),
     ],
 );
-const FAULTS: MetricGroup<u64> =
-    MetricGroup::new(&["kind"], &[("audit_faults", "What the last audit found", count)]);
-const FATES: MetricGroup<u64> =
-    MetricGroup::new(&["topic", "fate"], &[("audit_offsets", "What became of the offsets", count)]);
-const FILES: MetricGroup<u64> =
-    MetricGroup::new(&["topic"], &[("audit_files", "Files that the ledger names", count)]);
+const FAULTS: MetricGroup<u64> = MetricGroup::new(
+    &["kind"],
+    &[("audit_faults", "Faults that the latest audit found, by kind", count)],
+);
+const FATES: MetricGroup<u64> = MetricGroup::new(
+    &["topic", "fate"],
+    &[("audit_offsets", "Offsets by what happened to them, as of the latest audit", count)],
+);
+const FILES: MetricGroup<u64> = MetricGroup::new(
+    &["topic"],
+    &[("audit_files", "Files that the ledger lists, as of the latest audit", count)],
+);
 
 fn count(count: &u64) -> Option<f64> {
     Some(*count as f64)
@@ -69,10 +81,10 @@ pub(super) fn described() -> impl Iterator<Item = super::Described> {
     FAULTS.described().chain(FATES.described()).chain(FILES.described()).chain(RUNS.described())
 }
 
-async fn render(State(findings): State<Arc<AuditMetrics>>) -> impl IntoResponse {
-    let page = MetricsPage::new(&findings.topology);
-    page.add(&RUNS, &[], &findings);
-    let Some((audit, _)) = &*findings.last.lock() else { return page.finish() };
+async fn render(State(metrics): State<Arc<AuditMetrics>>) -> impl IntoResponse {
+    let page = MetricsPage::new(&metrics.topology);
+    page.add(&RUNS, &[], &metrics);
+    let Some((audit, _)) = &*metrics.last.lock() else { return page.finish() };
     for kind in FaultKind::ALL {
         let count = audit.faults.iter().filter(|fault| fault.kind == kind).count();
         page.add(&FAULTS, &[kind.into()], &(count as u64));

@@ -1,4 +1,15 @@
-//! What is served over HTTP to those who watch: the page, its API, health and metrics. All of it only reads.
+//! The HTTP server for monitoring: the web page, its JSON API, health checks and metrics. Every
+//! route is read-only.
+//!
+//! A worker serves all of these for itself. `topology ui` serves the page and the API for the
+//! workers of other processes.
+//!
+//! - `page`: the static files. `api`: the JSON routes. `query`: the API's request and error types.
+//! - `backend`: where the API gets its data, from this process or from other workers.
+//! - `samples`: taps. `admin_queries`: audits, traces and dead letters.
+//! - `worker_routes`, `metrics`: `/healthz`, `/readyz`, `/status` and `/metrics` of a worker.
+//! - `audit_metrics`: `/metrics` of `audit --every`.
+//! - `access`, `redact`: who may see record contents, and what other callers get instead.
 
 mod access;
 mod admin_queries;
@@ -21,14 +32,15 @@ use axum::response::Response;
 use tokio::net::TcpListener;
 
 use self::access::AccessControl;
-pub(crate) use self::admin_queries::inquiries;
+pub(crate) use self::admin_queries::admin_query_channel;
 pub(crate) use self::audit_metrics::AuditMetrics;
 pub(crate) use self::backend::{ApiBackend, InProcessWorker, Relay};
 pub(crate) use self::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::{Error, Result};
 
-/// With these, the page loads and runs nothing from elsewhere, and no other site can frame it or embed an answer.
-const HEADERS: [(&str, &str); 5] = [
+/// Sent with every response. The page then loads and runs nothing from other origins, and no other
+/// site can frame the page or embed a response.
+const SECURITY_HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -39,28 +51,29 @@ const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-/// Serves for as long as the runtime lives. Gives the address, whose port may have been 0.
+/// Serves all routes for this process's worker, until the runtime ends. Returns the bound address,
+/// which differs from `address` if its port is 0. `fix` is the advice to give if binding fails.
 pub(crate) async fn serve_worker(
     address: SocketAddr,
     token: Option<String>,
-    own: Arc<InProcessWorker>,
+    worker: Arc<InProcessWorker>,
     fix: &str,
 ) -> Result<SocketAddr> {
-    let guard = Arc::new(AccessControl::new(address, token).accepting_tickets());
+    let access = Arc::new(AccessControl::new(address, token).accepting_tickets());
     let routes =
-        worker_routes::routes(own.progress(), guard.clone()).merge(api::routes(own, guard));
+        worker_routes::routes(worker.progress(), access.clone()).merge(api::routes(worker, access));
     let address = listen(address, routes.merge(page::routes()), fix).await?;
     tracing::info!("serving http://{address}/metrics");
     tracing::info!("the page is at http://{address}/");
     Ok(address)
 }
 
-/// The same for the workers of other processes.
+/// Serves the page and the API for the workers that `relay` reaches. Returns the bound address.
 pub(crate) async fn serve_relay(address: SocketAddr, relay: Relay) -> Result<SocketAddr> {
-    let guard = Arc::new(AccessControl::new(address, relay.token.clone()));
+    let access = Arc::new(AccessControl::new(address, relay.token.clone()));
     listen(
         address,
-        api::routes(Arc::new(relay), guard).merge(page::routes()),
+        api::routes(Arc::new(relay), access).merge(page::routes()),
         "Give another --http",
     )
     .await
@@ -71,23 +84,24 @@ async fn listen(address: SocketAddr, routes: Router, fix: &str) -> Result<Socket
         .await
         .map_err(|error| Error::fatal(format!("cannot listen on {address}: {error}. {fix}")))?;
     let address = listener.local_addr()?;
-    let shield = async |mut response: Response| {
-        let headers = HEADERS
+    let add_headers = async |mut response: Response| {
+        let headers = SECURITY_HEADERS
             .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
         response.headers_mut().extend(headers);
         response
     };
     tokio::spawn(
-        axum::serve(listener, routes.layer(axum::middleware::map_response(shield))).into_future(),
+        axum::serve(listener, routes.layer(axum::middleware::map_response(add_headers)))
+            .into_future(),
     );
     Ok(address)
 }
 
-/// A metric's name without `rainband_`, its labels and its help.
+/// A metric's name without `rainband_`, its labels and its help text, for the reference page.
 #[cfg(test)]
 pub(crate) type Described = (&'static str, &'static [&'static str], &'static str);
 
-/// Those of a worker, and those of `audit --every`.
+/// Returns the metrics of a worker, and the metrics of `audit --every`.
 #[cfg(test)]
 pub(crate) fn described_metrics() -> [Vec<Described>; 2] {
     [metrics::described().collect(), audit_metrics::described().collect()]

@@ -1,4 +1,5 @@
-//! The page's files, which are built into the program as they are written.
+//! Serves the web page. Its files in `page/` are plain JavaScript and CSS with no build step, and
+//! are compiled into the program. `page/main.js` is the entry point.
 
 use axum::Router;
 use axum::http::header;
@@ -8,6 +9,7 @@ macro_rules! files {
     ($($name:literal),*) => { [$((concat!("/", $name), include_str!(concat!("page/", $name)))),*] };
 }
 
+/// The route and the content of each file. A new file in `page/` must be listed here.
 const FILES: &[(&str, &str)] = &files![
     "style.css",
     "icon.svg",
@@ -25,7 +27,7 @@ const FILES: &[(&str, &str)] = &files![
     "views/partitions.js",
     "views/workers.js",
     "views/files.js",
-    "views/letters.js",
+    "views/dead-letters.js",
     "views/trace.js",
     "views/audit.js"
 ];
@@ -33,12 +35,12 @@ const FILES: &[(&str, &str)] = &files![
 pub(super) fn routes() -> Router {
     let all = FILES.iter().chain(&[("/", include_str!("page/index.html"))]);
     all.fold(Router::new(), |routes, &(path, text)| {
-        let kind = match path.rsplit_once('.') {
+        let content_type = match path.rsplit_once('.') {
             Some((_, "js")) => "text/javascript; charset=utf-8",
             Some((_, "css")) => "text/css; charset=utf-8",
             Some((_, "svg")) => "image/svg+xml",
             _ => "text/html; charset=utf-8",
         };
-        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+        routes.route(path, get(async move || ([(header::CONTENT_TYPE, content_type)], text)))
     })
 }

@@ -1,4 +1,5 @@
-//! What can be asked about a topology, besides its overview.
+//! The request and error types of `/api/topologies/{name}/{kind}`, shared by the routes, the
+//! backends and the commands that call a backend directly.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -9,31 +10,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Error;
 
+/// The parameters of a query string, by name.
 pub(super) type Parameters = BTreeMap<String, String>;
 
+/// What a query asks for. This is the last segment of its path.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum QueryKind {
+    /// Recent throughput and lag over time.
     Series,
+    /// Recently published files.
     Files,
+    /// Sample records from a stream.
     Tap,
     DeadLetters,
     Trace,
     Audit,
 }
 
+/// A request for details about a topology, other than its overview.
 #[derive(Clone)]
 pub(crate) struct ApiQuery {
     pub kind: QueryKind,
     pub parameters: Parameters,
 }
 
+/// An error response, with its HTTP status. It is also the response's JSON body.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ApiError {
     pub status: u16,
-    pub error: String,
+    #[serde(rename = "error")]
+    pub message: String,
 }
 
 impl QueryKind {
+    /// In the order of the variants, because `name` indexes it.
     const NAMES: [(Self, &str); 6] = [
         (Self::Series, "series"),
         (Self::Files, "files"),
@@ -43,68 +53,70 @@ impl QueryKind {
         (Self::Audit, "audit"),
     ];
 
-    pub(super) fn named(name: &str) -> Option<Self> {
-        Self::NAMES.into_iter().find(|&(_, own)| own == name).map(|(kind, _)| kind)
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|&(_, known)| known == name).map(|(kind, _)| kind)
     }
 
     pub(super) fn name(self) -> &'static str {
         Self::NAMES[self as usize].1
     }
 
-    /// Whether its answer may quote a record, or takes work of the servers.
-    pub(super) fn is_guarded(self) -> bool {
+    /// Whether the response may quote a record, or puts load on servers.
+    pub(super) fn needs_authorization(self) -> bool {
         !matches!(self, Self::Series | Self::Files)
     }
 
-    /// Whether each worker knows a part of the answer. Otherwise any knows all.
+    /// Whether each worker has only part of the response. Otherwise any one worker can answer.
     pub(super) fn needs_all_workers(self) -> bool {
         matches!(self, Self::Series | Self::Files | Self::Tap)
     }
 }
 
 impl ApiQuery {
-    /// How long a worker takes at most over an audit and the like.
+    /// The longest that a worker spends on an audit, a trace or a list of dead letters.
     pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(50);
 
+    /// Returns a parameter. An empty value counts as missing.
     pub(super) fn text(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(|text| &**text).filter(|text| !text.is_empty())
     }
 
     pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, ApiError> {
-        let wrong = |_| ApiError::bad(format!("`{name}` must be a whole number"));
-        self.text(name).map(|text| text.parse().map_err(wrong)).transpose()
+        let not_a_number = |_| ApiError::bad_request(format!("`{name}` must be a whole number"));
+        self.text(name).map(|text| text.parse().map_err(not_a_number)).transpose()
     }
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, why: impl ToString) -> Self {
-        Self { status: status.as_u16(), error: why.to_string() }
+        Self { status: status.as_u16(), message: why.to_string() }
     }
 
-    pub(super) fn bad(why: impl ToString) -> Self {
+    pub(super) fn bad_request(why: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
     }
 
-    pub(super) fn unknown(why: impl ToString) -> Self {
+    pub(super) fn not_found(why: impl ToString) -> Self {
         Self::new(StatusCode::NOT_FOUND, why)
     }
 
-    pub(super) fn failed(why: impl ToString) -> Self {
+    pub(super) fn unavailable(why: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, why)
     }
 
-    /// Whether the same question may get an answer later.
+    /// Whether the same query may succeed later.
     pub fn is_temporary(&self) -> bool {
         matches!(self.status, 429 | 503)
     }
 
+    /// Converts to a command's error. A bad request becomes a settings error, for exit status 2.
     pub fn into_error(self) -> Error {
-        if self.status == 400 { Error::settings(self.error) } else { Error::fatal(self.error) }
+        if self.status == 400 { Error::settings(self.message) } else { Error::fatal(self.message) }
     }
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        if error.is_in_settings() { Self::bad(error) } else { Self::failed(error) }
+        if error.is_in_settings() { Self::bad_request(error) } else { Self::unavailable(error) }
     }
 }

@@ -1,4 +1,8 @@
-//! Takes out of a status the errors that may quote a record, for a caller who may see no payloads.
+//! Cuts off the error messages in a status at the point where they may begin to quote a record.
+//! This is done for callers that `access` does not admit.
+//!
+//! Errors reach this module as text, so it recognizes them by their wording. `RECORD_PREFIX` must
+//! change whenever those messages do.
 
 use std::sync::LazyLock;
 
@@ -23,15 +27,17 @@ pub(super) fn hide_in_status(status: &mut Status) {
     stops.chain(&mut status.unready).for_each(hide);
 }
 
+/// Replaces the part of `text` that may quote a record.
 pub(super) fn hide(text: &mut String) {
-    // What leads up to a record's failure, to the reject that has stopped a partition, and to a web service's answer.
-    static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+    // Matches the text just before three things: a component's error for a record, the reject that
+    // stopped a partition, and the body of a web service's response.
+    static RECORD_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:|it answers \d{3}").expect("it is valid")
     });
-    if let Some(lead) = LEAD.find(text) {
+    if let Some(prefix) = RECORD_PREFIX.find(text) {
         *text = format!(
             "{} (the rest may quote a record; see the log, or use the token)",
-            &text[..lead.end()]
+            &text[..prefix.end()]
         );
     }
 }

@@ -1,4 +1,7 @@
-//! Turns what a tap catches into samples, within a small share of one core.
+//! Answers tap queries, for `topology tap` and the page: turns the batches that
+//! `engine::observe::tap` captures into filtered JSON samples, with masked fields hidden.
+//!
+//! Sampling runs on an HTTP thread and is limited to about 2% of one core for each tap.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,37 +22,43 @@ use crate::topology::{TapSerializers, Topology};
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::{Message, Tuple};
 
+/// The upper limit of the `wait_ms` parameter.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(5);
-/// It rests for this long, and then works for a fiftieth of it.
+/// A tap sleeps for `ROUND`, then works for at most `WORK_PER_ROUND`, and repeats.
 const ROUND: Duration = Duration::from_millis(100);
-const WORK: Duration = Duration::from_millis(2);
+const WORK_PER_ROUND: Duration = Duration::from_millis(2);
 const MAX_TAPS: usize = 4;
 const MAX_SAMPLES: usize = 1000;
 const MAX_RECORD_BYTES: usize = 64 << 10;
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
+/// Samples the streams of this process's worker.
 pub(super) struct TapSampler {
-    /// By node: its name and its outputs. That of a sink stands for what comes to it.
+    /// Each component's name and output streams, indexed by `NodeId`. A sink's stream is its input.
     components: Vec<(String, Vec<StreamId>)>,
+    /// Converts typed records to JSON.
     tap_serializers: TapSerializers,
+    /// The rules that mask or drop fields.
     rules: Arc<FieldRules>,
-    /// By node, itself and all that feeds it.
+    /// Each node together with all nodes upstream of it, indexed by `NodeId`.
     upstream: Vec<BTreeSet<usize>>,
     taps: Arc<Taps>,
+    /// Limits how many taps are open at once.
     tap_permits: Semaphore,
-    /// In local mode, the first records of every stream.
-    first: Vec<(StreamId, Tap)>,
+    /// In local mode, taps that are opened at the start and keep the first records of every stream.
+    retained: Vec<(StreamId, Tap)>,
 }
 
+/// One sampled record.
 #[derive(Serialize)]
 pub(super) struct TapSample {
     topic: String,
     partition: i32,
     offset: i64,
     key: Option<String>,
-    /// JSON, as text, so that no reader rounds its numbers.
+    /// The record's JSON, as a string so that JavaScript does not round its numbers.
     record: String,
-    /// Why `record` is not the whole record.
+    /// Why `record` is not the whole record, if it is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
 }
@@ -69,15 +78,18 @@ impl TapSampler {
             upstream: topology.nodes.iter().map(|node| node.upstream.clone()).collect(),
             taps,
             tap_permits,
-            first: Vec::new(),
+            retained: Vec::new(),
         }
     }
 
+    /// Keeps the first records of every stream, so that they can be sampled after the run has
+    /// ended.
     pub fn keeping_first(self) -> Self {
         let streams = self.components.iter().flat_map(|(_, streams)| streams);
-        Self { first: streams.map(|&stream| (stream, self.taps.open(stream))).collect(), ..self }
+        Self { retained: streams.map(|&stream| (stream, self.taps.open(stream))).collect(), ..self }
     }
 
+    /// Finds the stream that the `component` and `output` parameters name.
     fn stream(&self, query: &ApiQuery) -> Result<StreamId, ApiError> {
         let wanted = query.text("component").unwrap_or_default();
         let output = query.text("output").unwrap_or_default();
@@ -85,15 +97,18 @@ impl TapSampler {
             let known =
                 Vec::from_iter(self.components.iter().map(|(name, ..)| format!("`{name}`")))
                     .join(", ");
-            return Err(ApiError::bad(format!(
+            return Err(ApiError::bad_request(format!(
                 "the topology has no component `{wanted}`; it has {known}"
             )));
         };
         let found = streams.iter().find(|(_, port)| port.name == output);
-        found.copied().ok_or_else(|| ApiError::bad(format!("`{wanted}` has no output `{output}`")))
+        found
+            .copied()
+            .ok_or_else(|| ApiError::bad_request(format!("`{wanted}` has no output `{output}`")))
     }
 
-    /// Returns at `limit` samples, or after `wait_ms`. Also gives why the filter has failed, if it has on all.
+    /// Blocks until there are `limit` samples or `wait_ms` has passed. Also returns the filter's
+    /// error, if the filter failed on every record.
     pub fn sample(&self, query: &ApiQuery) -> Result<(Vec<TapSample>, Option<String>), ApiError> {
         let stream = self.stream(query)?;
         let limit = query.number("limit")?.unwrap_or(20).min(MAX_SAMPLES);
@@ -102,7 +117,7 @@ impl TapSampler {
             .text("filter")
             .map(|text| Condition::compile("filter", text, &self.rules))
             .transpose();
-        let filter = filter.map_err(|why| ApiError::bad(format!("the filter {why}")))?;
+        let filter = filter.map_err(|why| ApiError::bad_request(format!("the filter {why}")))?;
         let busy =
             |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "other taps are open; try again soon");
         let _permit = self.tap_permits.try_acquire().map_err(busy)?;
@@ -110,32 +125,39 @@ impl TapSampler {
         let mut bytes = 0;
         let mut failure = None;
         let mut any_evaluated = false;
-        let mut look = |batches: Vec<Batch>, time: Duration| {
+        // Samples `batches` for at most `budget`, and returns whether the response is full.
+        let mut collect = |batches: Vec<Batch>, budget: Duration| {
             let began = Instant::now();
             let tuples =
                 batches.iter().flat_map(|batch| batch.items.iter().map(move |&item| (batch, item)));
             for (batch, item) in tuples {
-                if samples.len() == limit || bytes > MAX_RESPONSE_BYTES || began.elapsed() > time {
+                if samples.len() == limit || bytes > MAX_RESPONSE_BYTES || began.elapsed() > budget
+                {
                     break;
                 }
-                match self.examine(stream, batch, item, filter.as_ref()) {
+                match self.to_sample(stream, batch, item, filter.as_ref()) {
                     Ok(sample) => {
                         any_evaluated = true;
-                        samples.extend(sample.inspect(|sample| bytes += sample.record.len()));
+                        if let Some(sample) = sample {
+                            bytes += sample.record.len();
+                            samples.push(sample);
+                        }
                     }
                     Err(error) => failure = Some(error),
                 }
             }
             samples.len() == limit || bytes > MAX_RESPONSE_BYTES
         };
-        if let Some((_, first)) = self.first.iter().find(|(own, _)| *own == stream) {
-            look(first.peek(), wait);
+        if let Some((_, retained)) =
+            self.retained.iter().find(|(retained_stream, _)| *retained_stream == stream)
+        {
+            collect(retained.peek(), wait);
         } else {
             let tap = self.taps.open(stream);
             let began = Instant::now();
             loop {
                 std::thread::sleep(ROUND);
-                if look(tap.take(), WORK) || began.elapsed() >= wait {
+                if collect(tap.take(), WORK_PER_ROUND) || began.elapsed() >= wait {
                     break;
                 }
             }
@@ -143,7 +165,8 @@ impl TapSampler {
         Ok((samples, failure.filter(|_| !any_evaluated).map(|error| error.to_string())))
     }
 
-    fn examine(
+    /// Converts one tuple to a sample. Returns `None` if the filter excludes the tuple.
+    fn to_sample(
         &self,
         (node, _): StreamId,
         batch: &Batch,
@@ -153,15 +176,16 @@ impl TapSampler {
         let tuple = Tuple::new(&(), &batch.block, item.root);
         let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
         let message = || as_json(payload.value.as_deref().unwrap_or_default());
-        let instead = |why: &str| (message(), Some(format!("this is its message, since {why}")));
+        let fall_back_to_message =
+            |why: &str| (message(), Some(format!("this is its message, since {why}")));
         let (mut record, mut note) = match self.tap_serializers.show(batch, item) {
             Some(Ok(record)) if self.rules.is_downstream_of_shape(&self.upstream[node]) => {
                 (record, None)
             }
             Some(Ok(record)) => (self.rules.shown_record(&record), None),
-            Some(Err(error)) => instead(&error.to_string()),
+            Some(Err(error)) => fall_back_to_message(&error.to_string()),
             None if batch.records.is::<Vec<Message>>() => (message(), None),
-            None => instead("its stream is not `.tappable()`"),
+            None => fall_back_to_message("its stream is not `.tappable()`"),
         };
         if let Some(filter) = filter {
             let raw = RawValue::from_string(record.clone())?;
@@ -186,7 +210,7 @@ impl TapSampler {
     }
 }
 
-/// A message's value if that is JSON, and otherwise a string of it.
+/// Returns `value` if it is valid JSON, and otherwise `value` as a JSON string.
 fn as_json(value: &str) -> String {
     JsonField::parse(value.as_bytes())
         .map_or_else(|| serde_json::Value::from(value).to_string(), |json| json.0.to_owned())

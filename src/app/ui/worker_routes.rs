@@ -1,4 +1,6 @@
-//! What only a worker serves: health, readiness, metrics and its own status.
+//! The routes that only a worker serves: `/healthz` and `/readyz` for probes, `/metrics` for
+//! Prometheus, and `/status` for supervisors and `topology status`. Callers without access to
+//! record contents get redacted errors.
 
 use std::sync::Arc;
 
@@ -14,13 +16,13 @@ use crate::engine::WorkerProgress;
 
 type RouteState = State<(Arc<WorkerProgress>, Arc<AccessControl>)>;
 
-pub(super) fn routes(progress: Arc<WorkerProgress>, guard: Arc<AccessControl>) -> Router {
+pub(super) fn routes(progress: Arc<WorkerProgress>, access: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(figures))
+        .route("/metrics", get(render_metrics))
         .route("/status", get(status))
-        .with_state((progress, guard))
+        .with_state((progress, access))
 }
 
 async fn health(State((progress, _)): RouteState) -> impl IntoResponse {
@@ -30,30 +32,29 @@ async fn health(State((progress, _)): RouteState) -> impl IntoResponse {
     }
 }
 
-async fn readiness(State((progress, guard)): RouteState, headers: HeaderMap) -> impl IntoResponse {
+async fn readiness(State((progress, access)): RouteState, headers: HeaderMap) -> impl IntoResponse {
     let Some(mut why) = progress.status().unready else {
         return (StatusCode::OK, "ready\n".to_owned());
     };
-    if guard.admit(&headers, None).is_err() {
+    if access.admit(&headers, None).is_err() {
         redact::hide(&mut why);
     }
     (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
 }
 
-async fn figures(State((progress, _)): RouteState) -> impl IntoResponse {
+async fn render_metrics(State((progress, _)): RouteState) -> impl IntoResponse {
     metrics::render(&progress.status())
 }
 
 async fn status(
-    State((progress, guard)): RouteState,
+    State((progress, access)): RouteState,
     headers: HeaderMap,
     query: RawQuery,
 ) -> impl IntoResponse {
     let mut status = progress.status();
-    if guard
-        .admit(&headers, api::parameters(query).get("ticket").map(|ticket| (&**ticket, "status")))
-        .is_err()
-    {
+    let parameters = api::parameters(query);
+    let ticket = parameters.get("ticket").map(|ticket| (&**ticket, "status"));
+    if access.admit(&headers, ticket).is_err() {
         redact::hide_in_status(&mut status);
     }
     (

@@ -1,4 +1,5 @@
-//! The arguments of `submit`, and of the commands on a submitted topology.
+//! The flags of `submit` and of the commands that act on a submitted topology. Doc comments on
+//! commands and flags are the `--help` text.
 
 use std::time::Duration;
 
@@ -11,114 +12,121 @@ use crate::base::{Error, Result};
 use crate::config::{Config, units};
 use crate::topology::check_name;
 
-/// An autoscaler is Kubernetes' own, and a signal needs a range.
-pub(in crate::app::cli) fn worker_range(
+/// Combines `--workers` and `--scale-on`. A range needs Kubernetes, which provides the autoscaler,
+/// and `--scale-on` needs a range.
+pub(super) fn worker_range(
     workers: Option<WorkerRange>,
     signal: Option<ScaleSignal>,
     location: &PlatformArgs,
 ) -> Result<Option<WorkerRange>> {
-    match (workers.is_some_and(|workers| workers.most > workers.least), signal) {
-        (true, _) if !location.is_kubernetes() => {
-            Err(Error::settings("a range of workers is for --to kubernetes; give one number"))
-        }
-        (false, Some(_)) => {
-            Err(Error::settings("--scale-on needs a range, such as --workers 2..10"))
-        }
-        _ => Ok(workers.map(|workers| WorkerRange { signal, ..workers })),
+    let is_range = workers.is_some_and(|workers| workers.most > workers.least);
+    if is_range && !location.is_kubernetes() {
+        return Err(Error::settings("a range of workers is for --to kubernetes; give one number"));
     }
+    if !is_range && signal.is_some() {
+        return Err(Error::settings("--scale-on needs a range, such as --workers 2..10"));
+    }
+    Ok(workers.map(|workers| WorkerRange { signal, ..workers }))
 }
 
+/// The flags of `submit`.
 #[derive(Args)]
 #[group(skip)]
 pub(in crate::app::cli) struct SubmitArgs {
-    /// How many workers, or on Kubernetes a range for an autoscaler [default: as before, or 1]
+    /// The number of workers, or on Kubernetes a range to autoscale in [default: unchanged, or 1]
     #[arg(long, value_name = "N|MIN..MAX")]
     pub workers: Option<WorkerRange>,
-    /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
+    /// Kubernetes: the autoscaler's metric and target, such as cpu=70% or lag=30s [default: unchanged, or cpu]
     #[arg(long, value_name = "SIGNAL")]
     pub scale_on: Option<ScaleSignal>,
     #[command(flatten)]
     pub location: PlatformArgs,
     #[command(flatten)]
     pub wait: TimeoutArgs,
-    /// Update even if that leaves state, positions or a ledger behind
+    /// Update even if the new version would abandon state, committed offsets or a ledger
     #[arg(long)]
     pub allow_orphans: bool,
-    /// Kubernetes: an image with the program at /usr/local/bin/topology
+    /// Kubernetes: the container image, with the program at /usr/local/bin/topology
     #[arg(long)]
     pub image: Option<String>,
-    /// Kubernetes: the Secret with the settings' variables and files [default: NAME, if it is there]
+    /// Kubernetes: the Secret with the variables and files that the settings use [default: the
+    /// topology's name, if that Secret exists]
     #[arg(long, value_name = "NAME")]
     pub secret: Option<String>,
-    /// Kubernetes: the CPU that each Pod asks for [default: 1]
+    /// Kubernetes: the CPU request of each Pod [default: 1]
     #[arg(long, value_name = "QUANTITY")]
     pub cpu: Option<String>,
-    /// Kubernetes: each Pod's memory [default: twice worker.memory, worker.state_memory, and 256Mi]
+    /// Kubernetes: the memory request and limit of each Pod [default: 2 x worker.memory +
+    /// worker.state_memory + 256Mi]
     #[arg(long, value_name = "QUANTITY")]
     pub memory: Option<String>,
-    /// Kubernetes: print the manifests, and ask no cluster
+    /// Kubernetes: print the manifests without contacting the cluster
     #[arg(long)]
     pub dry_run: bool,
 }
 
+/// The commands that act on submitted topologies, and so need no topology definition.
 #[derive(Subcommand)]
 pub(in crate::app::cli) enum DeployCommand {
     /// List the submitted topologies
     List {
         #[command(flatten)]
         location: PlatformArgs,
-        /// Report as one line of JSON
+        /// Print the result as one line of JSON
         #[arg(long)]
         json: bool,
     },
-    /// Say whether a topology is keeping up, and if not, why
+    /// Show whether a topology is keeping up with its input, and if not, why
     Status(NameArgs),
-    /// Print the log of its workers
+    /// Print the log of a topology's workers
     #[command(mut_arg("json", |json| json.hide(true)))]
     Logs {
         #[command(flatten)]
         target: NameArgs,
-        /// Go on printing what is new
+        /// Keep printing new lines as they are written
         #[arg(short, long)]
         follow: bool,
-        /// How many of the last lines
+        /// The number of recent lines to print
         #[arg(long, value_name = "N", default_value_t = 200)]
         tail: u32,
     },
-    /// List its versions: who submitted what, and when
+    /// List a topology's versions: who submitted each, when, and what changed
     History(NameArgs),
-    /// Drain and stop its workers, and keep the rest
+    /// Drain and stop a topology's workers, but keep it submitted
     Deactivate(ChangeArgs),
-    /// Start its workers again
+    /// Start the workers of a deactivated topology
     Activate(ChangeArgs),
-    /// Change the number of its workers
+    /// Change a topology's number of workers
     Rebalance {
         #[command(flatten)]
         args: ChangeArgs,
-        /// How many workers, or on Kubernetes a range for an autoscaler
+        /// The number of workers, or on Kubernetes a range to autoscale in
         #[arg(long, value_name = "N|MIN..MAX")]
         workers: WorkerRange,
-        /// Kubernetes: what the autoscaler keeps level, such as cpu=70% or lag=30s [default: as before, or cpu]
+        /// Kubernetes: the autoscaler's metric and target, such as cpu=70% or lag=30s [default: unchanged, or cpu]
         #[arg(long, value_name = "SIGNAL")]
         scale_on: Option<ScaleSignal>,
     },
-    /// Submit an earlier version again
+    /// Return a topology to an earlier version
     Rollback {
         #[command(flatten)]
         args: ChangeArgs,
-        /// Which [default: the last that was ready, and differs from the present one]
+        /// The version to return to [default: the latest that was ready and differs from the
+        /// current one]
         #[arg(long, value_name = "N")]
         version: Option<u64>,
-        /// Go back even if that leaves state, positions or a ledger behind
+        /// Roll back even if that would abandon state, committed offsets or a ledger
         #[arg(long)]
         allow_orphans: bool,
     },
-    /// Drain and stop it, and forget its versions and logs. Its data stays
+    /// Drain and stop a topology, and delete its versions and logs. Its data is kept
     Kill(ChangeArgs),
-    /// Supervise a topology of this host in the foreground, for systemd
+    /// Run the supervisor of a topology on this host in the foreground, as systemd needs
     Supervise {
+        /// The name of the topology, or its TOML file
         #[arg(value_parser = name)]
         name: String,
+        /// Run as the background supervisor that `submit` starts
         #[arg(long, hide = true)]
         detached: bool,
     },
@@ -139,15 +147,17 @@ impl DeployCommand {
     }
 }
 
-/// A name, or a TOML file that has one.
+/// Parses an argument that is a topology's name, or a TOML file from which the name is read.
 pub(in crate::app::cli) fn name(text: &str) -> Result<String, String> {
     let name = match text.ends_with(".toml") {
         true => Config::name_in(text.as_ref()).map_err(|error| error.to_string())?,
         false => text.to_owned(),
     };
-    check_name(&name).map_err(|why| format!("the {why}; see `topology list`")).map(|()| name)
+    check_name(&name).map_err(|why| format!("the {why}; see `topology list`"))?;
+    Ok(name)
 }
 
+/// The arguments that identify a submitted topology.
 #[derive(Args)]
 pub(in crate::app::cli) struct NameArgs {
     /// The name of the topology, or its TOML file
@@ -155,11 +165,12 @@ pub(in crate::app::cli) struct NameArgs {
     pub name: String,
     #[command(flatten)]
     pub location: PlatformArgs,
-    /// Report as one line of JSON
+    /// Print the result as one line of JSON
     #[arg(long)]
     pub json: bool,
 }
 
+/// The arguments of a command that changes a submitted topology and waits for the result.
 #[derive(Args)]
 pub(in crate::app::cli) struct ChangeArgs {
     #[command(flatten)]
@@ -168,28 +179,31 @@ pub(in crate::app::cli) struct ChangeArgs {
     pub wait: TimeoutArgs,
 }
 
+/// The `--timeout` flag.
 #[derive(Args)]
 pub(in crate::app::cli) struct TimeoutArgs {
-    /// How long a worker may take to be ready
+    /// How long to wait for each worker to become ready
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = units::duration)]
     pub timeout: Duration,
 }
 
+/// The values of `--to`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum PlatformKind {
     Host,
     Kubernetes,
 }
 
+/// The flags that choose the platform: this host or a Kubernetes cluster.
 #[derive(Args)]
 pub(in crate::app::cli) struct PlatformArgs {
-    /// Where it runs [default: host, or kubernetes with --namespace or --context]
+    /// Where the topology runs [default: host, or kubernetes if --namespace or --context is given]
     #[arg(long, value_name = "PLATFORM")]
     to: Option<PlatformKind>,
-    /// The Kubernetes namespace [default: the context's]
+    /// The Kubernetes namespace [default: the context's namespace]
     #[arg(long, short)]
     namespace: Option<String>,
-    /// The context in the kubeconfig [default: the current one]
+    /// The kubeconfig context [default: the current context]
     #[arg(long)]
     context: Option<String>,
 }
@@ -199,7 +213,7 @@ impl PlatformArgs {
         self.namespace.is_some() || self.context.is_some()
     }
 
-    /// As when `-n 5` is meant as it is for `tail`.
+    /// Whether the user probably wrote `-n 5` to mean five lines, as `tail` takes it.
     pub fn looks_like_line_count(&self) -> bool {
         self.to.is_none() && self.namespace.as_ref().is_some_and(|name| name.parse::<u32>().is_ok())
     }

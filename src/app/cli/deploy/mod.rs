@@ -1,4 +1,7 @@
-//! `submit`, and the commands that change a submitted topology.
+//! `submit`, and the commands that act on a submitted topology.
+//!
+//! This module validates the flags in `arguments` and prints the results. `app::deploy` makes the
+//! changes, and `cli::overview` prints `list`, `status` and `history`.
 
 pub(super) mod arguments;
 
@@ -14,10 +17,13 @@ use crate::base::{Error, Result};
 use crate::config::StoredSettings;
 use crate::setup::Setup;
 
+/// Validates the topology, stores it as a new version, and waits until its workers are ready.
+/// `settings` are the settings to store, read from `path`.
 pub(super) async fn submit(
     mut setup: Setup,
     build_setup: impl Fn() -> Result<Setup>,
-    (settings, path): (StoredSettings, &Path),
+    settings: StoredSettings,
+    path: &Path,
     submit: &SubmitArgs,
     json: bool,
 ) -> Result<()> {
@@ -44,9 +50,10 @@ pub(super) async fn submit(
     };
     setup.options.is_supervised = true;
     setup.options.allows_orphans = submit.allow_orphans;
-    // A cluster's servers are seldom in reach from here. Its workers check them as they start.
-    let validation =
-        validate::examine(&setup, is_cluster, workers.map_or(1, |workers| workers.most)).await;
+    // For a cluster the validation is offline, because its servers are rarely reachable from this
+    // machine. The workers check the servers when they start.
+    let max_workers = workers.map_or(1, |workers| workers.most);
+    let validation = validate::examine(&setup, is_cluster, max_workers).await;
     validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
     if listens && !setup.topology.has_user_spout() {
@@ -68,20 +75,23 @@ pub(super) async fn submit(
         }
     }
     if *dry_run {
-        let goal = workers.into_iter().fold(Goal::first(version.number), Goal::with);
+        let goal = Goal::first(version.number);
+        let goal = workers.map_or(goal, |workers| goal.with(workers));
         let manifests = location.kubernetes().manifests(&version, goal)?;
         report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
         return Ok(());
     }
     let name = setup.topology.shown_name();
     let change = DeploymentChange::begin(&*platform, name, submit.wait.timeout)?;
-    // First, since this error lists all that the update would leave behind.
+    // This check comes before `check_stored`, because its error lists everything that the update
+    // would abandon.
     change.check_orphans(&version, submit.allow_orphans)?;
     if !is_cluster {
         validate::check_stored(&setup, build_setup).await?;
     }
     tracing::info!("`{name}` is valid; waiting for its workers");
-    tell(name, change.submit(version, workers, submit.allow_orphans)?, json);
+    let goal = change.submit(version, workers, submit.allow_orphans)?;
+    print_goal(name, goal, json);
     Ok(())
 }
 
@@ -105,14 +115,20 @@ pub(super) fn run_command(operation: &DeployCommand) -> Result<()> {
         DeployCommand::Logs { target, follow, tail } => {
             target.location.platform()?.print_logs(&target.name, *tail as usize, *follow)
         }
-        DeployCommand::Deactivate(args) => change(args, |c| c.adjust(|goal| goal.active = false)),
-        DeployCommand::Activate(args) => change(args, |c| c.adjust(|goal| goal.active = true)),
+        DeployCommand::Deactivate(args) => {
+            apply_change(args, |change| change.adjust(|goal| goal.active = false))
+        }
+        DeployCommand::Activate(args) => {
+            apply_change(args, |change| change.adjust(|goal| goal.active = true))
+        }
         DeployCommand::Rebalance { args, workers, scale_on } => {
             let workers = worker_range(Some(*workers), *scale_on, &args.target.location)?;
-            change(args, |c| c.adjust(|goal| *goal = workers.into_iter().fold(*goal, Goal::with)))
+            apply_change(args, |change| {
+                change.adjust(|goal| *goal = workers.map_or(*goal, |workers| goal.with(workers)))
+            })
         }
         DeployCommand::Rollback { args, version, allow_orphans } => {
-            change(args, |c| c.roll_back(*version, *allow_orphans))
+            apply_change(args, |change| change.roll_back(*version, *allow_orphans))
         }
         DeployCommand::Kill(ChangeArgs { target, wait }) => {
             let platform = target.location.platform()?;
@@ -133,25 +149,37 @@ pub(super) fn run_command(operation: &DeployCommand) -> Result<()> {
     }
 }
 
-fn change(args: &ChangeArgs, change: impl FnOnce(&DeploymentChange) -> Result<Goal>) -> Result<()> {
+/// Locks the topology, applies `apply` to it, and prints the result.
+fn apply_change(
+    args: &ChangeArgs,
+    apply: impl FnOnce(&DeploymentChange) -> Result<Goal>,
+) -> Result<()> {
     let target = &args.target;
-    let platform = args.target.location.platform()?;
-    let goal = change(&DeploymentChange::begin(&*platform, &target.name, args.wait.timeout)?)?;
-    tell(&target.name, goal, target.json);
+    let platform = target.location.platform()?;
+    let change = DeploymentChange::begin(&*platform, &target.name, args.wait.timeout)?;
+    let goal = apply(&change)?;
+    print_goal(&target.name, goal, target.json);
     Ok(())
 }
 
-fn tell(name: &str, Goal { version, workers, autoscale, active }: Goal, json: bool) {
+fn print_goal(name: &str, goal: Goal, json: bool) {
+    let Goal { version, workers, autoscale, active } = goal;
     let state = if active { "running" } else { "deactivated" };
-    let plural = if workers == 1 { "" } else { "s" };
-    report::print(match json {
-        true => {
-            json!({ "name": name, "state": state, "version": version, "wanted_workers": workers, "autoscale": autoscale.map(AutoscaleReport::from) })
-                .to_string()
-        }
-        false if let Some(Autoscale { most, signal }) = autoscale => {
-            format!("`{name}` is {state}: version {version}, {workers} to {most} workers, for {signal}")
-        }
-        false => format!("`{name}` is {state}: version {version}, {workers} worker{plural}"),
-    });
+    if json {
+        report::print(json!({
+            "name": name,
+            "state": state,
+            "version": version,
+            "wanted_workers": workers,
+            "autoscale": autoscale.map(AutoscaleReport::from),
+        }));
+        return;
+    }
+
+    let workers = match autoscale {
+        Some(Autoscale { most, signal }) => format!("{workers} to {most} workers, for {signal}"),
+        None if workers == 1 => "1 worker".to_owned(),
+        None => format!("{workers} workers"),
+    };
+    report::print(format!("`{name}` is {state}: version {version}, {workers}"));
 }

@@ -1,4 +1,7 @@
-//! `topology new`: a crate that builds, runs and passes its tests.
+//! `topology new`: creates a crate that builds, runs and passes its test.
+//!
+//! The files come from `template/` in the repository and are compiled into the program. `origin`
+//! decides how the new crate depends on rainband.
 
 mod origin;
 
@@ -13,8 +16,9 @@ use super::report;
 use crate::base::{Error, Result};
 use crate::topology::check_name;
 
+/// The path in the new crate and the template of each file.
 const FILES: [(&str, &str); 9] = [
-    // So the crate builds with the versions that this one is tested with.
+    // With rainband's own lock file, the new crate uses the dependency versions that are tested.
     ("Cargo.lock", include_str!("../../../../Cargo.lock")),
     ("Dockerfile", include_str!("../../../../template/Dockerfile")),
     (".dockerignore", include_str!("../../../../template/dockerignore")),
@@ -26,13 +30,15 @@ const FILES: [(&str, &str); 9] = [
     ("src/main.rs", include_str!("../../../../template/main.rs")),
 ];
 
-/// What the template has in place of the crate's name, of where rainband comes from, and of its folder.
-const NAME: &str = "my-topology";
-const ORIGIN: &str = "ORIGIN";
-const SOURCE: &str = "\"SOURCE\"";
+/// Replaced by the crate's name.
+const NAME_PLACEHOLDER: &str = "my-topology";
+/// Replaced by the value of the `rainband` dependency.
+const DEPENDENCY_PLACEHOLDER: &str = "ORIGIN";
+/// Replaced by the folder of rainband's source. Without a folder, the whole line is dropped.
+const SOURCE_PLACEHOLDER: &str = "\"SOURCE\"";
 
-/// Cargo keeps these for itself, or the crate depends on them.
-const TAKEN: [&str; 8] =
+/// Names that Cargo reserves, or that the new crate depends on.
+const RESERVED_NAMES: [&str; 8] =
     ["build", "deps", "examples", "incremental", "test", "std", "rainband", "serde"];
 
 pub(super) fn create(arguments: &NewArgs) -> Result<()> {
@@ -47,19 +53,23 @@ pub(super) fn create(arguments: &NewArgs) -> Result<()> {
         let why = format!("{} is there already; give a folder that is new or empty", dir.display());
         return Err(Error::settings(why));
     }
-    // No line has two of them, so what takes the place of one is never taken for another.
+    // No template line has two placeholders. Replacing at most one in each line keeps a substituted
+    // value from being mistaken for another placeholder.
     let fill = |line: &str| match &origin {
-        _ if line.contains(ORIGIN) => line.replace(ORIGIN, &origin.dependency()),
-        DependencySource::Folder(path) if line.contains(SOURCE) => {
-            line.replace(SOURCE, &json!(path).to_string())
+        _ if line.contains(DEPENDENCY_PLACEHOLDER) => {
+            line.replace(DEPENDENCY_PLACEHOLDER, &origin.dependency())
         }
-        _ if line.contains(SOURCE) => String::new(),
-        _ => line.replace(NAME, &name),
+        DependencySource::Folder(path) if line.contains(SOURCE_PLACEHOLDER) => {
+            line.replace(SOURCE_PLACEHOLDER, &json!(path).to_string())
+        }
+        _ if line.contains(SOURCE_PLACEHOLDER) => String::new(),
+        _ => line.replace(NAME_PLACEHOLDER, &name),
     };
     let write = || -> io::Result<()> {
         fs::create_dir_all(dir.join("src"))?;
         for (file, content) in FILES {
-            fs::write(dir.join(file), String::from_iter(content.split_inclusive('\n').map(fill)))?;
+            let filled = String::from_iter(content.split_inclusive('\n').map(fill));
+            fs::write(dir.join(file), filled)?;
         }
         Ok(())
     };
@@ -82,6 +92,7 @@ pub(super) fn create(arguments: &NewArgs) -> Result<()> {
     Ok(())
 }
 
+/// Returns the crate's name, from `--name` or else from the folder.
 fn name(arguments: &NewArgs) -> Result<String> {
     let dir = fs::canonicalize(&arguments.dir).unwrap_or(arguments.dir.clone());
     let name = arguments
@@ -90,8 +101,8 @@ fn name(arguments: &NewArgs) -> Result<String> {
         .unwrap_or(dir.file_name().unwrap_or_default().to_string_lossy().into());
     let refuse = |why| Error::settings(format!("the {why}; choose another with --name"));
     check_name(&name).map_err(refuse)?;
-    if name.starts_with(|c: char| c.is_ascii_digit()) || TAKEN.contains(&&*name) {
-        return Err(refuse(format!("name {name:?} cannot be a crate's")));
+    if name.starts_with(|c: char| c.is_ascii_digit()) || RESERVED_NAMES.contains(&&*name) {
+        return Err(refuse(format!("name {name:?} cannot be a crate's name")));
     }
     Ok(name)
 }

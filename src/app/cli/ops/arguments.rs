@@ -1,3 +1,6 @@
+//! The flags of `audit`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`, and the
+//! parsers of their values. Doc comments on flags are the `--help` text.
+
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,211 +15,227 @@ use crate::records::json::time;
 use crate::spi::source::LogPoint;
 use crate::stores::location::parse_url;
 
-/// A time, or so long before the present.
+/// A time on the command line: milliseconds since the epoch, or a duration before now.
 #[derive(Clone, Copy)]
 pub(crate) enum TimeArg {
     At(i64),
     Ago(Duration),
 }
 
+/// The flags that select records by topic and by Kafka timestamp.
 #[derive(Args)]
 pub(in crate::app::cli) struct SelectionArgs {
-    /// Only this topic; repeat it for more
+    /// Include only this topic; repeatable
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic_name)]
     pub topics: Vec<String>,
-    /// From this Kafka timestamp on, such as 2031-03-09T12:00:00Z, or 2h for so long ago
+    /// Start at this Kafka timestamp, such as 2031-03-09T12:00:00Z, or 2h for two hours ago
     #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<TimeArg>,
-    /// Up to and with this Kafka timestamp, or this whole day in UTC
+    /// End at this Kafka timestamp, inclusive; a date includes that whole day in UTC
     #[arg(long, value_name = "TIME", value_parser = last_moment)]
     pub until: Option<TimeArg>,
 }
 
+/// The flags of `audit`.
 #[derive(Args)]
 #[group(id = "options")]
 pub(in crate::app::cli) struct AuditArgs {
     #[command(flatten)]
     pub selection: SelectionArgs,
-    /// Also read each file, and check its checksum and its lines
+    /// Also read every file, and verify its checksum and its number of records
     #[arg(long)]
     pub deep: bool,
-    /// Keep running, audit this often, and serve the findings as metrics
+    /// Keep running, repeat the audit at this interval, and serve the results as metrics
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     pub every: Option<Duration>,
-    /// Where --every serves /metrics
+    /// The address on which --every serves /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9190", requires = "every", value_parser = crate::config::units::listen_address)]
     pub http: SocketAddr,
 }
 
+/// The flags of `replay`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["offsets", "since", "until", "missing", "dead_letters"])))]
 #[group(id = "options")]
 pub(in crate::app::cli) struct ReplayArgs {
-    /// These offsets, with both ends; repeat it for more
+    /// Replay this range of offsets, including both ends; repeatable
     #[arg(long, value_name = "TOPIC:PARTITION:FROM-TO", value_parser = offsets, conflicts_with_all = ["since", "until", "topics", "missing", "dead_letters"])]
     pub offsets: Vec<(String, i32, Range<i64>)>,
     #[command(flatten)]
     pub selection: SelectionArgs,
-    /// Where the files of a replay by offsets or by time go. Other sinks need none
+    /// Where file sinks write in a replay by offsets or by time. Not needed for other sinks
     #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with_all = ["missing", "dead_letters"])]
     pub into: Option<String>,
-    /// Write only to this sink; repeat it for more [default: all]
+    /// Write only to this sink; repeatable [default: all sinks]
     #[arg(long = "sink", value_name = "NAME", conflicts_with_all = ["missing", "dead_letters"])]
     pub sinks: Vec<String>,
-    /// Let dedup judge anew, and not as the ledger says it did
+    /// Deduplicate the records again, instead of repeating the decisions recorded in the ledger
     #[arg(long, conflicts_with_all = ["missing", "dead_letters"])]
     pub dedup_anew: bool,
-    /// Show the files that are missing, and with --execute rebuild them
+    /// List the published files that are missing; with --execute, rebuild them
     #[arg(long, conflicts_with_all = ["dead_letters", "overwrite"])]
     pub missing: bool,
-    /// With --missing, only this file, even if its folder has foreign files; repeat it for more
+    /// With --missing, only this file, even if its folder has files that the ledger does not list;
+    /// repeatable
     #[arg(long = "file", value_name = "PATH", requires = "missing")]
     pub files: Vec<String>,
-    /// With --missing, only the files below this folder; repeat it for more
+    /// With --missing, only the files under this folder; repeatable
     #[arg(long = "folder", value_name = "PATH", requires = "missing")]
     pub folders: Vec<String>,
-    /// With --missing, write the files. Without this, it only shows them
+    /// With --missing, rebuild the files instead of only listing them
     #[arg(long, requires = "missing")]
     pub execute: bool,
-    /// Run the rejected records again, into the sinks that they missed
+    /// Process the rejected records again, and write them to the sinks that they missed
     #[arg(long)]
     pub dead_letters: bool,
-    /// Only the dead letters of this component
+    /// With --dead-letters, only the records that this component rejected
     #[arg(long, value_name = "NAME", requires = "dead_letters", conflicts_with_all = ["into", "missing", "offsets"])]
     pub component: Option<String>,
-    /// With --dead-letters, only the records in this file, as it has them. `dead-letters --export` writes one to correct
+    /// With --dead-letters, replay only the corrected records in this file, which `dead-letters
+    /// --export` creates
     #[arg(long, value_name = "FILE", requires = "dead_letters", conflicts_with_all = ["into", "missing", "offsets"])]
     pub from: Option<PathBuf>,
-    /// Let the rows replace what a table has, even if that is newer
+    /// Let replayed rows overwrite rows in the table, even newer ones
     #[arg(long)]
     pub overwrite: bool,
 }
 
+/// The flags of `seek`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("target").args(["to", "from_group", "from_connect_dir"])))]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["to", "from_group", "from_connect_dir", "empty_state"])))]
 #[group(id = "options")]
 pub(in crate::app::cli) struct SeekArgs {
-    /// earliest, latest, an offset, a time, or 2h for so long ago
+    /// Where to move to: earliest, latest, an offset, a time, or a duration such as 2h for two
+    /// hours ago
     #[arg(long, value_name = "WHERE", value_parser = destination)]
     pub to: Option<(String, SeekDestination)>,
-    /// Go on where this consumer group has stopped
+    /// Continue from the committed offsets of this consumer group
     #[arg(long, value_name = "GROUP")]
     pub from_group: Option<String>,
-    /// Go on where the files of Kafka Connect's HDFS sink end, under its topics.dir
+    /// Continue after the last files that Kafka Connect's HDFS sink wrote under this topics.dir
     #[arg(long, value_name = "URL", value_parser = parse_url)]
     pub from_connect_dir: Option<String>,
-    /// Empty the state, as a seek backwards always does
+    /// Clear the state of stateful bolts; a backward seek always does this
     #[arg(long)]
     pub empty_state: bool,
-    /// Only this topic; repeat it for more
+    /// Include only this topic; repeatable
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic_name)]
     pub topics: Vec<String>,
-    /// Only this partition; repeat it for more
+    /// Include only this partition; repeatable
     #[arg(long = "partition", value_name = "N", value_delimiter = ',')]
     pub partitions: Vec<i32>,
-    /// Why, for the ledger
+    /// The reason, to be recorded in the ledger
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
-    /// Do it. Without this, it only shows what would move
+    /// Apply the seek instead of only showing what would move
     #[arg(long)]
     pub execute: bool,
 }
 
+/// The flags of `adopt`.
 #[derive(Args)]
 #[group(id = "options")]
 pub(in crate::app::cli) struct AdoptArgs {
-    /// Read the topics again from their start, with empty state, instead of going on
+    /// Read the topics again from the beginning with empty state, instead of resuming
     #[arg(long)]
     pub start_again: bool,
-    /// Why, for the ledger
+    /// The reason, to be recorded in the ledger
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
-    /// Do it. Without this, it only shows where each partition would go on
+    /// Apply the change instead of only showing where each partition would resume
     #[arg(long)]
     pub execute: bool,
 }
 
+/// The flags of `mark-removed`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["files", "folders", "since", "until"])))]
 #[group(id = "options")]
 pub(in crate::app::cli) struct MarkRemovedArgs {
-    /// This file; repeat it for more
+    /// Mark this file; repeatable
     #[arg(long = "file", value_name = "PATH")]
     pub files: Vec<String>,
-    /// The files below this folder; repeat it for more
+    /// Mark the files under this folder; repeatable
     #[arg(long = "folder", value_name = "PATH")]
     pub folders: Vec<String>,
     #[command(flatten)]
     pub selection: SelectionArgs,
-    /// The files were compacted or rewritten, and the foreign files there replace them [default: expired]
+    /// Mark the files as replaced by the other files in their folders, as after a compaction
+    /// [default: mark them as expired]
     #[arg(long)]
     pub replaced: bool,
-    /// Also find files that were rewritten at the same size
+    /// Also read the files, to find those that were rewritten with the same size
     #[arg(long)]
     pub deep: bool,
-    /// Why, for the ledger
+    /// The reason, to be recorded in the ledger
     #[arg(long, value_name = "TEXT")]
     pub reason: String,
-    /// Do it. Without this, it only shows the files
+    /// Mark the files instead of only listing them
     #[arg(long)]
     pub execute: bool,
 }
 
+/// The flags of `dead-letters`.
 #[derive(Args)]
 #[group(id = "options")]
 pub(in crate::app::cli) struct DeadLettersArgs {
     #[command(flatten)]
     pub selection: SelectionArgs,
-    /// Only those of this component
+    /// Include only the records that this component rejected
     #[arg(long, value_name = "NAME")]
     pub component: Option<String>,
-    /// Only the letters of this record; repeat it for more
+    /// Include only the dead letters of this record; repeatable
     #[arg(long = "record", value_name = "TOPIC:PARTITION:OFFSET", value_parser = record)]
     pub records: Vec<(String, i32, i64)>,
-    /// How many examples each group gets
+    /// The number of examples to show for each component and error
     #[arg(long, value_name = "N", default_value_t = 2)]
     pub examples: usize,
-    /// Also show the masked and dropped values that letters keep for their replay
+    /// Also show the masked and dropped values that dead letters keep for replay
     #[arg(long, conflicts_with = "dismiss")]
     pub reveal: bool,
-    /// Write the open letters to this new file, to be corrected for `replay --dead-letters --from`
+    /// Write the open dead letters to this new file, to correct them for `replay --dead-letters
+    /// --from`
     #[arg(long, value_name = "FILE", conflicts_with = "dismiss")]
     pub export: Option<PathBuf>,
-    /// Close the open letters without a replay
+    /// Close the open dead letters without replaying them
     #[arg(long, requires = "reason")]
     pub dismiss: bool,
-    /// With --dismiss, why. `trace` shows it
+    /// With --dismiss, the reason, which `trace` shows
     #[arg(long, value_name = "TEXT", requires = "dismiss", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub reason: Option<String>,
-    /// With --dismiss, do it. Without this, it only counts the letters
+    /// With --dismiss, close the dead letters instead of only counting them
     #[arg(long, requires = "dismiss")]
     pub execute: bool,
 }
 
+/// The parsed value of `seek --to`. A relative time is resolved only when the seek runs.
 #[derive(Clone)]
 pub(crate) enum SeekDestination {
-    Known(Target),
+    Fixed(Target),
     Time(TimeArg),
 }
 
+/// Parses a time, or a duration that means that long ago.
 pub(crate) fn moment(text: &str) -> Result<TimeArg, String> {
     let at = time::from_text(text).map(|time| TimeArg::At(time.as_millisecond().max(0)));
     at.or(units::duration(text).ok().map(TimeArg::Ago))
-        .ok_or_else(|| format!("write {}, or 2h for so long ago", time::FORMS))
+        .ok_or_else(|| format!("write {}, or a duration such as 2h for that long ago", time::FORMS))
 }
 
+/// Parses the end of a period. A date means the last millisecond of that day in UTC.
 fn last_moment(text: &str) -> Result<TimeArg, String> {
     let is_day = jiff::civil::Date::strptime("%Y-%m-%d", text.trim()).is_ok();
     moment(&if is_day { format!("{}T23:59:59.999Z", text.trim()) } else { text.to_owned() })
 }
 
+/// Parses `seek --to`. Also returns the text, which is recorded in the ledger.
 pub(crate) fn destination(text: &str) -> Result<(String, SeekDestination), String> {
     let destination = match (text.to_ascii_lowercase().as_str(), offset(text)) {
-        ("earliest", _) => SeekDestination::Known(Target::Point(LogPoint::Earliest)),
-        ("latest", _) => SeekDestination::Known(Target::Point(LogPoint::Latest)),
-        (_, Some(offset)) => SeekDestination::Known(Target::Offset(offset)),
-        _ => SeekDestination::Time(moment(text).map_err(|_| "write earliest, latest, an offset, a time such as 2031-03-09T23:59:59Z, or 2h for so long ago")?),
+        ("earliest", _) => SeekDestination::Fixed(Target::Point(LogPoint::Earliest)),
+        ("latest", _) => SeekDestination::Fixed(Target::Point(LogPoint::Latest)),
+        (_, Some(offset)) => SeekDestination::Fixed(Target::Offset(offset)),
+        _ => SeekDestination::Time(moment(text).map_err(|_| "write earliest, latest, an offset, a time such as 2031-03-09T23:59:59Z, or a duration such as 2h for that long ago")?),
     };
     Ok((text.to_owned(), destination))
 }
@@ -225,6 +244,8 @@ fn offset(text: &str) -> Option<i64> {
     text.trim().parse().ok().filter(|offset| (0..i64::MAX - 1).contains(offset))
 }
 
+/// Parses `TOPIC:PARTITION:FROM-TO`, which includes both ends, or a single offset, into a topic, a
+/// partition and a half-open range.
 pub(crate) fn offsets(text: &str) -> Result<(String, i32, Range<i64>), &'static str> {
     let parse = || {
         let [topic, partition, range] = Vec::from_iter(text.trim().split(':'))[..] else {
@@ -239,6 +260,7 @@ pub(crate) fn offsets(text: &str) -> Result<(String, i32, Range<i64>), &'static 
         .ok_or("write a topic, a partition and the first and last offset, such as clicks:0:100-199")
 }
 
+/// Parses `TOPIC:PARTITION:OFFSET`.
 pub(crate) fn record(text: &str) -> Result<(String, i32, i64), &'static str> {
     let one = offsets(text).ok().filter(|(.., range)| range.end - range.start == 1);
     one.map(|(topic, partition, range)| (topic, partition, range.start))

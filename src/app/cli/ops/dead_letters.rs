@@ -1,4 +1,5 @@
-//! `dead-letters`, and the file of corrected letters that `replay --from` reads.
+//! `topology dead-letters`, which lists, exports or dismisses dead letters through
+//! `ops::dead_letters`. Also reads the file of corrected records that `replay --from` takes.
 
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -6,7 +7,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{arguments, show, text};
+use super::{arguments, print_result, text};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::local::input::{InputFile, open_envelope};
@@ -26,13 +27,14 @@ pub(in crate::app::cli) async fn dead_letters(
         records: arguments.records.clone(),
         period: arguments.selection.period()?,
     };
+    // clap accepts `--reason` only together with `--dismiss`, and the reverse.
     if let Some(reason) = arguments.reason.clone() {
         let dismissal = Dismissal {
             user: crate::app::deploy::user(),
             reason,
             at_ms: admin.scheduler.wall_ms(),
         };
-        return show(
+        return print_result(
             &dead_letters::dismiss(admin, &selection, &dismissal, arguments.execute).await?,
             json,
             text::dismissed,
@@ -42,9 +44,9 @@ pub(in crate::app::cli) async fn dead_letters(
         let lines = dead_letters::export(admin, &selection, arguments.reveal).await?;
         write_new_file(path, &lines)
             .map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
-        let told =
-            format!("{} in {}.", text::counted(lines.len() as u64, "letter"), path.display());
-        return show(&json!({ "exported": lines.len() }), json, |_| told);
+        let message =
+            format!("{} in {}.", text::counted(lines.len() as u64, "dead letter"), path.display());
+        return print_result(&json!({ "exported": lines.len() }), json, |_| message);
     }
     let request = dead_letters::Request {
         selection,
@@ -52,11 +54,11 @@ pub(in crate::app::cli) async fn dead_letters(
         reveals: arguments.reveal,
         most: None,
     };
-    show(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
+    print_result(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
 }
 
-/// Fails if the file exists, since it may hold a person's corrections. Only the file's owner can read it,
-/// since the lines may have masked values.
+/// Fails if the file exists, because it may hold a user's corrections. Only the owner can read the
+/// new file, because the lines may contain masked values.
 fn write_new_file(path: &Path, lines: &[String]) -> std::io::Result<()> {
     let mut file = BufWriter::new(
         std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?,
@@ -65,6 +67,8 @@ fn write_new_file(path: &Path, lines: &[String]) -> std::io::Result<()> {
     file.flush()
 }
 
+/// Reads a file with one corrected record per line. A record may appear twice only with the same
+/// correction.
 pub(super) fn read_corrections(path: &Path) -> Result<Corrections> {
     let file = InputFile::open(path)?;
     let mut corrections = Corrections::new();
@@ -81,6 +85,8 @@ pub(super) fn read_corrections(path: &Path) -> Result<Corrections> {
     Ok(corrections)
 }
 
+/// Parses one line into the record's topic, partition and offset, and its correction. If the line
+/// has no key or no headers, the record keeps its own.
 fn read_correction(line: &[u8]) -> Result<((String, PartitionOffset), Correction), String> {
     let mut message = OwnedMessage::default();
     open_envelope(line, &mut message)?;
@@ -93,9 +99,10 @@ fn read_correction(line: &[u8]) -> Result<((String, PartitionOffset), Correction
     let offset = member("offset").and_then(|offset| offset.0.parse().ok());
     let place = message.partition.zip(offset).filter(|_| has("topic"));
     let place = place.ok_or("a line needs the `topic`, `partition` and `offset` of its record")?;
-    // The lines that local mode leaves have the headers of their letters too.
-    let is_letter = message.headers.iter().any(|(name, _)| name == "rainband.version");
-    message.headers.retain(|(name, _)| !(is_letter && name.starts_with("rainband.")));
+    // Lines written by local mode include the `rainband.` headers of the dead letter, which are not
+    // part of the record.
+    let is_dead_letter = message.headers.iter().any(|(name, _)| name == "rainband.version");
+    message.headers.retain(|(name, _)| !(is_dead_letter && name.starts_with("rainband.")));
     let correction = Correction {
         value: message.value,
         key: has("key").then_some(message.key),

@@ -1,4 +1,11 @@
 //! `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`.
+//!
+//! Each function turns flags into a request for `crate::ops`, which does the work, and prints the
+//! result.
+//!
+//! - `arguments`: the flags.
+//! - `text`: the results as text, for when `--json` is not given.
+//! - `dead_letters`: that command, and the file of corrections.
 
 pub(crate) mod arguments;
 mod dead_letters;
@@ -26,20 +33,24 @@ use crate::setup::Setup;
 use crate::spi::source::{Connection, LogPoint};
 use crate::stores::OpenStore;
 
+/// Connects to the topology's real servers, for an operation in `crate::ops`.
 pub(super) fn open_admin_context(mut setup: Setup) -> Result<AdminContext> {
-    // A spout of the user's own must not wait for records that it does not have.
+    // A custom spout must stop at the end of its input instead of waiting for more records.
     setup.options.until_end = true;
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
     let context = setup.topology.context(RunMode::Servers, scheduler.clock());
     let open = crate::lake::sink::store_opener(&setup.topology);
     let connect = |spout| setup.connect(spout, &context, &scheduler, &open);
     let connections = (0..setup.topology.spouts.len()).map(connect).collect::<Result<_>>()?;
-    Ok(admin_context(setup, (context, scheduler), connections, open))
+    Ok(admin_context(setup, context, scheduler, connections, open))
 }
 
+/// Builds an `AdminContext` from connections that are open already, such as the fakes of local
+/// mode.
 pub(super) fn admin_context(
     setup: Setup,
-    (context, scheduler): (Context, Scheduler),
+    context: Context,
+    scheduler: Scheduler,
     connections: Vec<Connection>,
     open: OpenStore,
 ) -> AdminContext {
@@ -56,12 +67,17 @@ pub(super) fn admin_context(
     }
 }
 
-fn show<T: Serialize>(found: &T, json: bool, as_text: impl FnOnce(&T) -> String) -> Result<()> {
-    report::print(if json { serde_json::to_string(found)? } else { as_text(found) });
+fn print_result<T: Serialize>(
+    result: &T,
+    json: bool,
+    as_text: impl FnOnce(&T) -> String,
+) -> Result<()> {
+    report::print(if json { serde_json::to_string(result)? } else { as_text(result) });
     Ok(())
 }
 
 impl TimeArg {
+    /// Returns the time in milliseconds since the epoch.
     fn millis(self) -> i64 {
         let before = |ago: Duration| {
             (jiff::Timestamp::now().as_millisecond() as u128).saturating_sub(ago.as_millis())
@@ -84,22 +100,25 @@ impl SelectionArgs {
     }
 }
 
+/// Audits once, and fails if there is a fault. With `--every`, repeats until a signal arrives and
+/// serves the results as metrics.
 pub(super) async fn audit(
     admin: &AdminContext,
     arguments: &arguments::AuditArgs,
     json: bool,
 ) -> Result<()> {
-    let once = async || {
+    let audit_once = async || {
         let topics = arguments.selection.topics.clone();
         let period = arguments.selection.period()?;
-        let found =
+        let result =
             audit::audit(admin, &audit::Request { topics, period, is_deep: arguments.deep })
                 .await?;
-        show(&found, json, |found| text::audit(found, admin.topology.ledger_url().is_some()))
-            .map(|()| found)
+        let has_ledger = admin.topology.ledger_url().is_some();
+        print_result(&result, json, |result| text::audit(result, has_ledger))?;
+        Ok::<_, Error>(result)
     };
     let Some(every) = arguments.every else {
-        return match once().await?.faults.len() {
+        return match audit_once().await?.faults.len() {
             0 => Ok(()),
             faults => Err(Error::fatal(format!(
                 "the audit has found {}",
@@ -107,15 +126,15 @@ pub(super) async fn audit(
             ))),
         };
     };
-    let findings = AuditMetrics::serve(arguments.http, admin.topology.shown_name()).await?;
+    let metrics = AuditMetrics::serve(arguments.http, admin.topology.shown_name()).await?;
     let repeat = async {
         loop {
-            match once().await {
-                Ok(found) => findings.set(found),
+            match audit_once().await {
+                Ok(result) => metrics.set(result),
                 Err(error) if error.is_in_settings() => return Err(error),
                 Err(error) => {
                     tracing::error!("the audit could not be finished: {error}");
-                    findings.count_failure();
+                    metrics.count_failure();
                 }
             }
             admin.scheduler.sleep(every).await;
@@ -134,94 +153,81 @@ pub(super) async fn trace(
     json: bool,
 ) -> Result<()> {
     admin.spout(topic)?;
-    let found = trace::trace(admin, topic, (*partition, *offset)).await?;
-    show(&found, json, |found| text::trace(found, &format!("{topic}:{partition}:{offset}")))?;
-    if found.has_fault() {
+    let result = trace::trace(admin, topic, (*partition, *offset)).await?;
+    print_result(&result, json, |result| {
+        text::trace(result, &format!("{topic}:{partition}:{offset}"))
+    })?;
+    if result.has_fault() {
         Err(Error::fatal("the record is not where it should be; run `audit`"))
     } else {
         Ok(())
     }
 }
 
-/// `set_up_version` gives the topology with the settings of a submitted version, if this host has them.
+/// Runs one of the three kinds of replay. `build_version_setup` builds the topology with the
+/// settings of an earlier submitted version, if this host still has them.
 pub(super) async fn replay(
-    set_up: impl Fn() -> Result<Setup>,
-    set_up_version: impl Fn(u64) -> Result<Option<Setup>>,
+    build_setup: impl Fn() -> Result<Setup>,
+    build_version_setup: impl Fn(u64) -> Result<Option<Setup>>,
     arguments: &arguments::ReplayArgs,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
-    let shown = std::cell::Cell::new(None);
+    // Holds the task that draws the progress line of the most recently opened context.
+    let progress_task = std::cell::Cell::new(None);
     let open = |setup| {
         let mut admin = open_admin_context(setup)?;
         admin.options.is_guarded = true;
         let terminal = terminal.clone();
         let progress = admin.progress.clone();
-        shown.set(Some(admin.scheduler.spawn(async move { terminal.show(&progress).await })));
+        progress_task
+            .set(Some(admin.scheduler.spawn(async move { terminal.show(&progress).await })));
         Ok(admin)
     };
-    let reopen = || open(set_up()?);
+    let reopen = || open(build_setup()?);
     let SelectionArgs { topics, since, until } = &arguments.selection;
     let topics = topics.clone();
     let period = arguments.selection.period()?;
     let overwrites = arguments.overwrite;
-    let is_range = !arguments.missing && !arguments.dead_letters;
-    let replayed = match is_range {
-        true if [since, until].iter().any(|moment| matches!(moment, Some(TimeArg::Ago(_)))) => {
+
+    let replayed = if arguments.missing {
+        let files =
+            FileSelection { files: arguments.files.clone(), folders: arguments.folders.clone() };
+        let request = replay::Missing { topics, period, files, executes: arguments.execute };
+        let reopen_version = |number| build_version_setup(number)?.map(open).transpose();
+        replay::rebuild_missing(reopen, reopen_version, &request).await
+    } else if arguments.dead_letters {
+        let component = arguments.component.clone();
+        let selection = LetterFilter { topics, component, records: Vec::new(), period };
+        let corrections =
+            arguments.from.as_deref().map(dead_letters::read_corrections).transpose()?;
+        let request = replay::LetterRequest { selection, corrections, overwrites };
+        replay::replay_letters(reopen, &request).await
+    } else {
+        if [since, until].iter().any(|time| matches!(time, Some(TimeArg::Ago(_)))) {
             return Err(Error::settings(
                 "give --since and --until as times, so that the same command can resume the same replay",
             ));
         }
-        true => {
-            let mut range = replay::Range {
-                period,
-                topics,
-                into: arguments.into.clone(),
-                sinks: arguments.sinks.clone(),
-                overwrites,
-                dedups_anew: arguments.dedup_anew,
-                ..Default::default()
-            };
-            for (topic, partition, offsets) in arguments.offsets.iter().cloned() {
-                range
-                    .offsets
-                    .entry(topic)
-                    .or_default()
-                    .entry(partition)
-                    .or_default()
-                    .add(&offsets.into());
-            }
-            replay::replay_range(reopen, &range).await
+        let mut range = replay::Range {
+            period,
+            topics,
+            into: arguments.into.clone(),
+            sinks: arguments.sinks.clone(),
+            overwrites,
+            dedups_anew: arguments.dedup_anew,
+            ..Default::default()
+        };
+        for (topic, partition, offsets) in arguments.offsets.iter().cloned() {
+            let partitions = range.offsets.entry(topic).or_default();
+            partitions.entry(partition).or_default().add(&offsets.into());
         }
-        false if arguments.missing => {
-            let files = FileSelection {
-                files: arguments.files.clone(),
-                folders: arguments.folders.clone(),
-            };
-            let request = replay::Missing { topics, period, files, executes: arguments.execute };
-            let reopen_version = |number| set_up_version(number)?.map(open).transpose();
-            replay::rebuild_missing(reopen, reopen_version, &request).await
-        }
-        false => {
-            let selection = LetterFilter {
-                topics,
-                component: arguments.component.clone(),
-                records: Vec::new(),
-                period,
-            };
-            let corrections =
-                arguments.from.as_deref().map(dead_letters::read_corrections).transpose()?;
-            replay::replay_letters(
-                reopen,
-                &replay::LetterRequest { selection, corrections, overwrites },
-            )
-            .await
-        }
+        replay::replay_range(reopen, &range).await
     };
-    drop(shown);
+    drop(progress_task);
     terminal.clear();
     let replayed = replayed?;
-    show(&replayed, json, text::replay)?;
+    print_result(&replayed, json, text::replay)?;
     if replayed.refused.is_empty() {
         Ok(())
     } else {
@@ -234,9 +240,8 @@ pub(super) async fn seek(
     arguments: &arguments::SeekArgs,
     json: bool,
 ) -> Result<()> {
-    let (target, asked) = match (&arguments.to, &arguments.from_group, &arguments.from_connect_dir)
-    {
-        (Some((text, SeekDestination::Known(target))), ..) => {
+    let (target, flag) = match (&arguments.to, &arguments.from_group, &arguments.from_connect_dir) {
+        (Some((text, SeekDestination::Fixed(target))), ..) => {
             (target.clone(), format!("--to {text}"))
         }
         (Some((text, SeekDestination::Time(time))), ..) => {
@@ -252,16 +257,16 @@ pub(super) async fn seek(
         partitions: arguments.partitions.clone(),
         target,
         empties_state: arguments.empty_state,
-        reason: signed(&format!("seek {asked}"), arguments.reason.as_deref()),
+        reason: ledger_reason(&format!("seek {flag}"), arguments.reason.as_deref()),
         executes: arguments.execute,
     };
-    show(&seek::seek(admin, &request).await?, json, |sought| {
-        text::seek(sought, admin.topology.ledger_url().is_some())
+    print_result(&seek::seek(admin, &request).await?, json, |result| {
+        text::seek(result, admin.topology.ledger_url().is_some())
     })
 }
 
-/// A command with its user and their reason, for the ledger.
-fn signed(command: &str, reason: Option<&str>) -> String {
+/// Describes a command for the ledger, such as `seek --to latest, by ann@host: bad input`.
+fn ledger_reason(command: &str, reason: Option<&str>) -> String {
     let why = reason.map_or(String::new(), |reason| format!(": {reason}"));
     format!("{command}, by {}{why}", crate::app::deploy::user())
 }
@@ -274,10 +279,10 @@ pub(super) async fn adopt(
     let command = if arguments.start_again { "adopt --start-again" } else { "adopt" };
     let request = adopt::Request {
         starts_again: arguments.start_again,
-        reason: signed(command, arguments.reason.as_deref()),
+        reason: ledger_reason(command, arguments.reason.as_deref()),
         executes: arguments.execute,
     };
-    show(&adopt::adopt(admin, &request).await?, json, text::adopt)
+    print_result(&adopt::adopt(admin, &request).await?, json, text::adopt)
 }
 
 pub(super) async fn mark_removed(
@@ -298,5 +303,5 @@ pub(super) async fn mark_removed(
         reason: arguments.reason.clone(),
         executes: arguments.execute,
     };
-    show(&removal::mark_removed(admin, &request).await?, json, text::mark_removed)
+    print_result(&removal::mark_removed(admin, &request).await?, json, text::mark_removed)
 }

@@ -1,4 +1,5 @@
-//! What these commands find, for people.
+//! Formats the results of `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and
+//! `dead-letters` as text. With `--json`, the same results are serialized instead.
 
 use std::collections::BTreeMap;
 
@@ -13,22 +14,29 @@ use crate::ops::replay::Replayed;
 use crate::ops::seek::{Move, Sought};
 use crate::ops::trace::{Fate, Pass, Removed, Trace, WrittenBy};
 
-/// Longer lists are whole in `--json`.
-const SHOWN: usize = 50;
-const PREVIEW: &str = "Nothing has changed. To do this, add --execute.";
+/// Longer lists are cut off in text. `--json` has them in full.
+const MAX_LIST_ITEMS: usize = 50;
+const DRY_RUN_NOTE: &str = "Nothing has changed. To do this, add --execute.";
 
+/// The first entries of `PartitionTally::fates` are delivered, dropped and rejected.
+const COMMON_FATES: usize = 3;
+
+/// Formats a count with its noun, such as `1 file` or `1,200 files`.
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
+/// Formats each item as a line `label: item`.
 fn labelled(label: &str, items: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
-    let more = items.len().saturating_sub(SHOWN);
-    let mut lines =
-        Vec::from_iter(items.take(SHOWN).map(|item| format!("{label}: {}", plain(item.as_ref()))));
+    let more = items.len().saturating_sub(MAX_LIST_ITEMS);
+    let mut lines = Vec::from_iter(
+        items.take(MAX_LIST_ITEMS).map(|item| format!("{label}: {}", plain(item.as_ref()))),
+    );
     lines.extend((more > 0).then(|| format!("and {more} more, which --json lists")));
     lines.join("\n")
 }
 
+/// Joins the non-empty parts with blank lines.
 fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
 }
@@ -49,17 +57,17 @@ pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
         true => "Every offset is accounted for.",
         false => "No fault was found.",
     };
-    let crossings = audit.repartitions.iter().map(|crossing| {
+    let repartitions = audit.repartitions.iter().map(|repartition| {
         format!(
             "`{}`: {} arrived once, and {} are on the way",
-            crossing.repartition,
-            counted(crossing.arrived, "record"),
-            HumanCount(crossing.on_the_way)
+            repartition.repartition,
+            counted(repartition.arrived, "record"),
+            HumanCount(repartition.on_the_way)
         )
     });
     paragraphs(
         topics
-            .chain(crossings)
+            .chain(repartitions)
             .chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]),
     )
 }
@@ -74,33 +82,28 @@ fn files(tally: &Tally) -> String {
     )
 }
 
-/// A rare fate gets a column only where it occurs.
+/// Formats a table with each partition's offsets, and how many had each fate, such as delivered or
+/// skipped. A rare fate gets a column only if it occurs.
 fn partitions(tally: &Tally, has_ledger: bool) -> String {
     let fates = PartitionTally::default().fates().map(|(name, _)| name);
     let occurs =
         |fate: usize| tally.partitions.values().any(|partition| partition.fates()[fate].1 > 0);
-    let shown =
-        Vec::from_iter((0..fates.len()).filter(|&fate| {
-            (has_ledger && fate < 3) || fates[fate] == "uncommitted" || occurs(fate)
-        }));
-    let head = ["partition", "start", "position", "end"]
-        .into_iter()
-        .chain(shown.iter().map(|&fate| fates[fate]));
-    let rows = tally.partitions.iter().map(|(number, own)| {
-        let counts = shown.iter().map(|&fate| HumanCount(own.fates()[fate].1).to_string());
-        [number.to_string()]
-            .into_iter()
-            .chain([own.start, own.position, own.end].map(or_dash))
-            .chain(counts)
-            .collect()
-    });
-    table_of(
-        std::iter::once(head.map(|name| name.replace('_', " ").to_uppercase()).collect())
-            .chain(rows)
-            .collect(),
-    )
+    let shown = Vec::from_iter((0..fates.len()).filter(|&fate| {
+        (has_ledger && fate < COMMON_FATES) || fates[fate] == "uncommitted" || occurs(fate)
+    }));
+    let names = shown.iter().map(|&fate| fates[fate]);
+    let head = ["partition", "start", "committed", "end"].into_iter().chain(names);
+    let mut rows = vec![Vec::from_iter(head.map(|name| name.replace('_', " ").to_uppercase()))];
+    for (number, partition) in &tally.partitions {
+        let mut row = vec![number.to_string()];
+        row.extend([partition.start, partition.position, partition.end].map(or_dash));
+        row.extend(shown.iter().map(|&fate| HumanCount(partition.fates()[fate].1).to_string()));
+        rows.push(row);
+    }
+    table_of(rows)
 }
 
+/// Formats how many records each component wrote, dropped or rejected.
 fn components(tally: &Tally) -> String {
     let rows = |verb: &'static str, word: &'static str, counts: &BTreeMap<String, u64>| {
         Vec::from_iter(counts.iter().map(|(name, &count)| {
@@ -124,17 +127,21 @@ fn components(tally: &Tally) -> String {
     .join("\n")
 }
 
+/// Formats the trace of `record`, followed by its traces downstream of any repartition.
 pub(super) fn trace(trace: &Trace, record: &str) -> String {
-    let sent_by =
-        trace.sent_by.iter().map(|sender| plain(&format!("{sender} went on as {record}")));
+    let sent_by = trace
+        .sent_by
+        .iter()
+        .map(|sender| plain(&format!("{sender} was repartitioned to {record}")));
     let onward =
         trace.onward.iter().map(|onward| match onward.trace.as_ref().zip(onward.record.as_ref()) {
             Some((trace, record)) => self::trace(trace, record),
-            None => format!("It is not committed behind `{}` yet", onward.repartition),
+            None => format!("It is not committed downstream of `{}` yet", onward.repartition),
         });
     paragraphs(sent_by.chain([passes(trace, record)]).chain(onward))
 }
 
+/// Formats a paragraph for each time that the record was processed.
 fn passes(trace: &Trace, record: &str) -> String {
     paragraphs(trace.passes.iter().map(|pass| {
         let position = or_dash(trace.position);
@@ -156,26 +163,32 @@ fn passes(trace: &Trace, record: &str) -> String {
                 "had its dead letter dismissed {}",
                 pass.reason.as_deref().unwrap_or_default()
             ),
-            Fate::Committed => "is committed. Without a file sink, no ledger says more".to_owned(),
+            Fate::Committed => {
+                "is committed. Without a file sink there is no ledger, so no more is known"
+                    .to_owned()
+            }
             Fate::BeforeStart => "is before the offset at which the topology began".to_owned(),
             Fate::Uncommitted if trace.position.is_none() => {
                 "is not committed yet, nor is anything of its partition".to_owned()
             }
-            Fate::Uncommitted => format!("is not committed yet; the position is {position}"),
+            Fate::Uncommitted => {
+                format!("is not committed yet; the committed offset is {position}")
+            }
             Fate::Unwritten => {
                 format!("does not exist yet; the partition ends before {}", or_dash(trace.end))
             }
         };
-        let setting = match (&pass.replay, pass.earlier_topic) {
+        let qualifier = match (&pass.replay, pass.earlier_topic) {
             (Some(_), _) => ", from its dead letter,",
             (_, true) => ", in an earlier topic of that name,",
             _ => "",
         };
         let details = details(pass).into_iter().map(|line| format!("\n  {}", plain(&line)));
-        plain(&format!("{record}{setting} {fate}")) + &String::from_iter(details)
+        plain(&format!("{record}{qualifier} {fate}")) + &String::from_iter(details)
     }))
 }
 
+/// Lists the files, sinks and components where the record ended, and its ledger entry.
 fn details(pass: &Pass) -> Vec<String> {
     let mut lines = Vec::new();
     for file in &pass.files {
@@ -186,7 +199,7 @@ fn details(pass: &Pass) -> Vec<String> {
             }
             (true, ..) => ", which is MISSING".to_owned(),
             (_, true, _) => ", which is still staged".to_owned(),
-            (.., Some(by)) => format!(", rebuilt by {}", maker(by)),
+            (.., Some(by)) => format!(", rebuilt by {}", writer_info(by)),
             _ => String::new(),
         };
         lines.push(format!("`{}` has it in line {numbers} of {}{state}", file.sink, file.file));
@@ -201,7 +214,10 @@ fn details(pass: &Pass) -> Vec<String> {
         )
     }));
     if let Some((entry, written)) = pass.entry.zip(pass.at.as_ref()) {
-        let by = pass.written_by.as_ref().map_or(String::new(), |by| format!(", by {}", maker(by)));
+        let by = pass
+            .written_by
+            .as_ref()
+            .map_or(String::new(), |by| format!(", by {}", writer_info(by)));
         lines.push(format!(
             "entry {entry} of {}, at {written}{by}",
             pass.replay.as_deref().unwrap_or("the ledger")
@@ -210,7 +226,7 @@ fn details(pass: &Pass) -> Vec<String> {
     lines
 }
 
-fn maker(WrittenBy { rainband, version, settings }: &WrittenBy) -> String {
+fn writer_info(WrittenBy { rainband, version, settings }: &WrittenBy) -> String {
     let version = version.map_or(String::new(), |version| format!("version {version} on "));
     format!("{version}rainband {rainband} with settings {settings}")
 }
@@ -230,7 +246,7 @@ pub(super) fn replay(replayed: &Replayed) -> String {
         .iter()
         .map(|missing| format!("{}, with {}", missing.file, counted(missing.records, "record")))
         .collect();
-    let preview = (!replayed.would_rebuild.is_empty()).then(|| PREVIEW.to_owned());
+    let preview = (!replayed.would_rebuild.is_empty()).then(|| DRY_RUN_NOTE.to_owned());
     let lists = [
         ("would rebuild", &missing),
         ("rebuilt", &replayed.rebuilt),
@@ -245,6 +261,7 @@ pub(super) fn replay(replayed: &Replayed) -> String {
     if text.is_empty() { "There is nothing to replay.".to_owned() } else { text }
 }
 
+/// Formats a table of how each partition's committed offset moves.
 fn moves(moves: &[Move]) -> String {
     let row = |&Move { ref topic, partition, from, to, empties_state }: &Move| {
         let effect = match from.map(|from| (from < to, from.abs_diff(to))) {
@@ -265,7 +282,7 @@ pub(super) fn adopt(adopted: &Adopted) -> String {
             return "The topology can resume as it is. To move it, use `seek`.".to_owned();
         }
         true => "It is recorded. Start the workers again.",
-        false => PREVIEW,
+        false => DRY_RUN_NOTE,
     };
     paragraphs([moves(&adopted.moves), outcome.to_owned()])
 }
@@ -276,28 +293,33 @@ pub(super) fn mark_removed(marked: &Marked) -> String {
             "No file there is missing or changed. Remove the files first, and then mark them."
         }
         true => "It is recorded in the ledger.",
-        false => PREVIEW,
+        false => DRY_RUN_NOTE,
     };
     let files = labelled(&marked.kind.to_string(), marked.files.iter());
     paragraphs([files, labelled("replacement", marked.replacements.iter()), outcome.to_owned()])
 }
 
-pub(super) fn seek(sought: &Sought, has_ledger: bool) -> String {
-    let outcome = match sought.executed {
-        true if !has_ledger => "The group's offsets are moved. Start the workers again.",
+pub(super) fn seek(result: &Sought, has_ledger: bool) -> String {
+    let outcome = match result.executed {
+        true if !has_ledger => "The consumer group's offsets are moved. Start the workers again.",
         true => {
             "The seek is recorded. Workers follow it within 15 s; one that has stopped must be started again."
         }
-        false => PREVIEW,
+        false => DRY_RUN_NOTE,
     };
-    paragraphs([moves(&sought.moves), labelled("note", sought.notes.iter()), outcome.to_owned()])
+    paragraphs([moves(&result.moves), labelled("note", result.notes.iter()), outcome.to_owned()])
 }
 
 pub(super) fn dead_letters(listing: &Listing) -> String {
     let group = |Group { component, error, count, examples }: &Group| {
-        // The group's own has its numbers left out, also those of any advice.
-        let whole = examples.first().map(|example| &example.error).filter(|whole| *whole != error);
-        let whole = whole.map_or(String::new(), |whole| format!("\n  such as: {}", plain(whole)));
+        // A group's error has its numbers removed, even those in advice, so show one example's
+        // error in full.
+        let full_error = examples
+            .first()
+            .map(|example| &example.error)
+            .filter(|full_error| *full_error != error);
+        let full_error = full_error
+            .map_or(String::new(), |full_error| format!("\n  such as: {}", plain(full_error)));
         let examples = examples.iter().map(|example| {
             let value = example.value.as_deref().unwrap_or("(a tombstone)");
             format!(
@@ -309,11 +331,11 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
             )
         });
         plain(&format!("{} by `{component}`: {error}", HumanCount(*count)))
-            + &whole
+            + &full_error
             + &String::from_iter(examples)
     };
     let rest = [
-        (listing.groups.len().saturating_sub(SHOWN) as u64, "more groups are in --json"),
+        (listing.groups.len().saturating_sub(MAX_LIST_ITEMS) as u64, "more groups are in --json"),
         (listing.replayed, "have been replayed"),
         (listing.dismissed, "were dismissed"),
         (
@@ -322,7 +344,7 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
         ),
         (
             listing.without_letter,
-            "are in the ledger, but their letters are gone; --dismiss closes them",
+            "are in the ledger, but their dead letters are gone; --dismiss closes them",
         ),
     ];
     let rest = rest
@@ -331,11 +353,14 @@ pub(super) fn dead_letters(listing: &Listing) -> String {
         .map(|(count, what)| format!("; {} {what}", HumanCount(*count)));
     let total =
         format!("{}{}.", counted(listing.open, "open dead letter"), String::from_iter(rest));
-    paragraphs(listing.groups.iter().take(SHOWN).map(group).chain([total]))
+    paragraphs(listing.groups.iter().take(MAX_LIST_ITEMS).map(group).chain([total]))
 }
 
 fn purged(count: u64) -> String {
-    format!("The masked and dropped values of {} are deleted.", counted(count, "closed letter"))
+    format!(
+        "The masked and dropped values of {} are deleted.",
+        counted(count, "closed dead letter")
+    )
 }
 
 pub(super) fn dismissed(report: &Dismissed) -> String {
@@ -343,13 +368,15 @@ pub(super) fn dismissed(report: &Dismissed) -> String {
         0 => String::new(),
         count => format!(", of which {} are only in the ledger", HumanCount(count)),
     };
-    let letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
+    let dead_letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
     match report.executed {
         true => paragraphs(
-            [format!("Dismissed {letters}.")]
+            [format!("Dismissed {dead_letters}.")]
                 .into_iter()
                 .chain((report.purged > 0).then(|| purged(report.purged))),
         ),
-        false => paragraphs([format!("This would dismiss {letters}."), PREVIEW.to_owned()]),
+        false => {
+            paragraphs([format!("This would dismiss {dead_letters}."), DRY_RUN_NOTE.to_owned()])
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! `list`, `status` and `history`.
+//! `list`, `status` and `history`: read-only reports on submitted topologies.
+//!
+//! `list` and `status` ask the workers through the same `Relay` as the web page. `text` formats a
+//! status for the terminal.
 
 pub(crate) mod text;
 
@@ -10,6 +13,8 @@ use crate::app::deploy::{Overview, Platform, VersionOutcome};
 use crate::app::ui::{ApiBackend, ApiError, Relay};
 use crate::base::{Error, Result};
 
+/// Prints a topology's status. Fails if the topology is unhealthy, so that scripts can test the
+/// exit status.
 pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Result<()> {
     let overview = Relay::submitted(platform).overview(name).map_err(ApiError::into_error)?;
     report::print(if json { serde_json::to_string(&overview)? } else { text::describe(&overview) });
@@ -21,7 +26,8 @@ pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Res
     }
 }
 
-/// One whose records are damaged hides no other.
+/// Lists all submitted topologies. If one cannot be read, the others are still printed before the
+/// error is returned.
 pub(super) fn list(platform: Box<dyn Platform>, json: bool) -> Result<()> {
     let relay = Relay::submitted(platform);
     let mut all = Vec::new();
@@ -29,7 +35,7 @@ pub(super) fn list(platform: Box<dyn Platform>, json: bool) -> Result<()> {
     for name in relay.names().map_err(ApiError::into_error)? {
         match relay.overview(&name) {
             Ok(overview) => all.push(overview),
-            // It has just been killed.
+            // The topology was killed after its name was listed.
             Err(ApiError { status: 404, .. }) => {}
             Err(error) => result = Err(error.into_error()),
         }
@@ -39,14 +45,14 @@ pub(super) fn list(platform: Box<dyn Platform>, json: bool) -> Result<()> {
 }
 
 pub(super) fn list_table(all: &[Overview]) -> String {
-    let row = |o: &Overview| {
+    let row = |overview: &Overview| {
         [
-            o.name.clone(),
-            o.state.to_owned(),
-            or_dash(o.version),
-            format!("{}/{}", o.ready_workers, o.wanted_workers),
-            or_dash(o.records_per_second.map(whole)),
-            or_dash(o.lag_seconds.map(|lag| format!("{lag:.1}"))),
+            overview.name.clone(),
+            overview.state.to_owned(),
+            or_dash(overview.version),
+            format!("{}/{}", overview.ready_workers, overview.wanted_workers),
+            or_dash(overview.records_per_second.map(whole)),
+            or_dash(overview.lag_seconds.map(|lag| format!("{lag:.1}"))),
         ]
     };
     match all {
@@ -58,13 +64,14 @@ pub(super) fn list_table(all: &[Overview]) -> String {
     }
 }
 
+/// Prints each version, with its changes from the last version before it that was ready.
 pub(super) fn history(platform: &dyn Platform, name: &str, json: bool) -> Result<()> {
     let goal = platform.deployment(name)?.ok_or_else(|| platform.unknown(name))?.goal;
     let history = platform.history(name)?;
     let mut entries = Vec::new();
     let mut lines = Vec::new();
     for (index, (version, outcome)) in history.iter().enumerate() {
-        // A failed version never was what the next one changed.
+        // Compare with the last ready version, because a failed version never replaced it.
         let before =
             history[..index].iter().rev().find(|(_, outcome)| *outcome == VersionOutcome::Ready);
         let changes = before.map(|(before, _)| version.changes_from(before)).unwrap_or_default();
@@ -74,16 +81,22 @@ pub(super) fn history(platform: &dyn Platform, name: &str, json: bool) -> Result
             VersionOutcome::Unfinished => ("unfinished", None),
             VersionOutcome::Failed(error) => ("failed", Some(error)),
         };
-        let back =
+        let rollback =
             version.rollback_to.map_or(String::new(), |old| format!(", as a rollback to {old}"));
         lines.push(format!(
-            "{}  {result:<10}  {} by {}{back}",
+            "{}  {result:<10}  {} by {}{rollback}",
             version.number, version.at, version.by
         ));
         lines.extend(changes.iter().chain(error).map(|line| format!("    {line}")));
         entries.push(json!({
-            "version": version.number, "state": result, "at": version.at, "by": version.by, "program": version.program,
-            "rollback_to": version.rollback_to, "changes": changes, "error": error,
+            "version": version.number,
+            "state": result,
+            "at": version.at,
+            "by": version.by,
+            "program": version.program,
+            "rollback_to": version.rollback_to,
+            "changes": changes,
+            "error": error,
         }));
     }
     let text = Vec::from_iter(lines.iter().map(|line| report::plain(line))).join("\n");

@@ -1,4 +1,5 @@
-//! A status as text.
+//! Formats a topology's `Overview` for `status` and `top`: a few summary lines, then tables of the
+//! workers, the components and the partitions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,72 +12,84 @@ use crate::app::deploy::{Overview, WorkerOverview};
 use crate::engine::observe::status::{Bottleneck, ComponentStatus, LastError};
 use crate::spi::source::PlanStatus;
 
-/// The text shows those that are furthest behind. JSON has them all.
+/// The table shows this many partitions, those with the highest lag. `--json` has all of them.
 const SHOWN_PARTITIONS: usize = 20;
 
 pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
-    let Overview { name, state, ready_workers, wanted_workers, autoscale, .. } = overview;
-    let most = autoscale.as_ref().map_or(String::new(), |scale| format!("..{}", scale.max_workers));
-    if overview.workers.is_empty() && overview.bottlenecks.is_empty() || *state == "failed" {
+    let Overview { name, state, .. } = overview;
+    let has_nothing_to_show = overview.workers.is_empty() && overview.bottlenecks.is_empty();
+    if has_nothing_to_show || *state == "failed" {
         return format!("`{name}` is {state}; see `topology history {name}`");
     }
+
+    let mut lines = summary_lines(overview);
+    lines.extend(problem_lines(overview).iter().map(|line| report::plain(line)));
+
+    let mut sections = vec![lines.join("\n")];
+    let tables = [worker_table(overview), component_table(overview), partition_table(overview)];
+    // A table of one line has only its header.
+    sections.extend(tables.into_iter().filter(|table| table.contains('\n')));
+    sections.join("\n\n")
+}
+
+/// Describes the state, the throughput, the lag and the plan that assigns partitions.
+fn summary_lines(overview: &Overview) -> Vec<String> {
+    let Overview { name, state, ready_workers, wanted_workers, autoscale, .. } = overview;
+    let max = autoscale.as_ref().map_or(String::new(), |scale| format!("..{}", scale.max_workers));
     let version = overview.version.map_or(String::new(), |version| format!("version {version}, "));
     let mut lines = vec![format!(
-        "`{name}` is {state}: {version}{ready_workers} of {wanted_workers}{most} workers ready"
+        "`{name}` is {state}: {version}{ready_workers} of {wanted_workers}{max} workers ready"
     )];
     if let (Some(rate), Some(records), Some(seconds)) =
         (overview.records_per_second, overview.lag_records, overview.lag_seconds)
     {
         lines.push(format!(
-            "It is {}keeping up: {} records/s, and {} records or {:.1} s behind",
+            "It is {}keeping up: {} records/s, with a lag of {} records or {seconds:.1} s",
             if overview.keeping_up == Some(true) { "" } else { "NOT " },
             whole(rate),
             HumanCount(records),
-            seconds
         ));
     }
     if let Some(PlanStatus { number, reason, isolated, .. }) = &overview.plan {
         lines.push(report::plain(&format!("Plan {number}: {reason}")));
-        lines.extend(
-            (!isolated.is_empty()).then(|| {
-                report::plain(&format!("On workers of their own: {}", isolated.join(", ")))
-            }),
-        );
-    }
-    for Bottleneck { component, reason, .. } in &overview.bottlenecks {
-        let named =
-            component.as_ref().map(|name| (name, reason.strip_prefix(&format!("`{name}` "))));
-        lines.push(report::plain(&match named {
-            Some((name, Some(rest))) => format!("Held up by `{name}`, which {rest}"),
-            Some((name, None)) => format!("Held up by `{name}`: {reason}"),
-            None => format!("Held up: {reason}"),
-        }));
-    }
-    lines.extend(
-        overview.unmatched_paths.iter().map(|path| report::plain(&format!("Warning: {path}"))),
-    );
-    let is_news = |error: &&LastError| {
-        overview.bottlenecks.iter().all(|bottleneck| !bottleneck.reason.ends_with(&error.message))
-    };
-    if let Some(LastError { at, message }) = overview.last_error.as_ref().filter(is_news) {
-        lines.push(report::plain(&format!("Last error, at {at}: {message}")));
-    }
-    for worker in overview.workers.iter().filter(|worker| worker.unready.is_none()) {
-        let notes =
-            [("last ended so", &worker.state.error), ("cannot be asked", &worker.unreachable)];
-        for (what, why) in notes {
-            lines
-                .extend(why.iter().map(|why| {
-                    report::plain(&format!("Worker {} {what}: {why}", worker.state.id))
-                }));
+        if !isolated.is_empty() {
+            lines.push(report::plain(&format!("On workers of their own: {}", isolated.join(", "))));
         }
     }
-    let tables = [worker_table(overview), component_table(overview), partition_table(overview)];
-    [lines.join("\n")]
-        .into_iter()
-        .chain(tables.into_iter().filter(|t| t.contains('\n')))
-        .collect::<Vec<_>>()
-        .join("\n\n")
+    lines
+}
+
+/// Describes bottlenecks, warnings and errors. The lines may quote a record, so the caller must
+/// remove control characters.
+fn problem_lines(overview: &Overview) -> Vec<String> {
+    let mut lines = Vec::from_iter(overview.bottlenecks.iter().map(bottleneck_line));
+    lines.extend(overview.unmatched_paths.iter().map(|path| format!("Warning: {path}")));
+    if let Some(LastError { at, message }) = &overview.last_error {
+        let is_shown = overview.bottlenecks.iter().any(|shown| shown.reason.ends_with(message));
+        if !is_shown {
+            lines.push(format!("Last error, at {at}: {message}"));
+        }
+    }
+    // A worker that is not ready is listed as a bottleneck already.
+    for worker in overview.workers.iter().filter(|worker| worker.unready.is_none()) {
+        let id = &worker.state.id;
+        if let Some(error) = &worker.state.error {
+            lines.push(format!("Worker {id} last exited with: {error}"));
+        }
+        if let Some(error) = &worker.unreachable {
+            lines.push(format!("Worker {id} is unreachable: {error}"));
+        }
+    }
+    lines
+}
+
+fn bottleneck_line(Bottleneck { component, reason, .. }: &Bottleneck) -> String {
+    match component {
+        Some(name) if !reason.starts_with(&format!("`{name}` ")) => {
+            format!("Bottleneck: `{name}`: {reason}")
+        }
+        _ => format!("Bottleneck: {reason}"),
+    }
 }
 
 fn worker_table(overview: &Overview) -> String {
@@ -99,23 +112,24 @@ fn worker_table(overview: &Overview) -> String {
 }
 
 fn component_table(overview: &Overview) -> String {
-    let row = |c: &ComponentStatus| {
+    let row = |component: &ComponentStatus| {
         let bottleneck = overview
             .bottlenecks
             .iter()
-            .find(|bottleneck| bottleneck.component.as_ref() == Some(&c.name));
+            .find(|bottleneck| bottleneck.component.as_ref() == Some(&component.name));
         [
-            c.name.clone(),
-            whole(c.received_per_second),
-            percent(c.busy_ratio),
-            or_dash(c.queue_ratio.map(percent)),
+            component.name.clone(),
+            whole(component.received_per_second),
+            percent(component.busy_ratio),
+            or_dash(component.queue_ratio.map(percent)),
             or_dash(
-                c.latency_seconds
+                component
+                    .latency_seconds
                     .and_then(|time| Duration::try_from_secs_f64(time).ok())
                     .map(|time| format!("{time:.1?}")),
             ),
-            HumanCount(c.failures).to_string(),
-            HumanCount(c.dead_letters).to_string(),
+            HumanCount(component.failures).to_string(),
+            HumanCount(component.dead_letters).to_string(),
             bottleneck
                 .map_or("", |bottleneck| if bottleneck.broken { "<- stuck" } else { "<- slowest" })
                 .to_owned(),
@@ -133,7 +147,7 @@ fn partition_table(overview: &Overview) -> String {
         all.extend(status.iter().flat_map(|status| &status.partitions).map(|p| (p, &state.id)));
     }
     all.sort_by(|(a, _), (b, _)| b.lag_seconds.total_cmp(&a.lag_seconds));
-    let hidden = all.len().saturating_sub(SHOWN_PARTITIONS);
+    let omitted = all.len().saturating_sub(SHOWN_PARTITIONS);
     let rows = all.into_iter().take(SHOWN_PARTITIONS).map(|(p, worker)| {
         let note = if p.stopped.is_some() {
             "stopped"
@@ -142,10 +156,10 @@ fn partition_table(overview: &Overview) -> String {
         } else {
             ""
         };
-        let place = format!("{}:{}", p.topic, p.partition);
+        let name = format!("{}:{}", p.topic, p.partition);
         let lag = or_dash(p.lag_records.map(HumanCount));
         let row = [
-            place,
+            name,
             worker.clone(),
             or_dash(p.settled),
             or_dash(p.committed),
@@ -155,12 +169,13 @@ fn partition_table(overview: &Overview) -> String {
         ];
         ((&p.topic, p.partition, worker), row)
     });
+    // The rows were chosen by lag, but are shown in order of topic and partition.
     let rows = BTreeMap::from_iter(rows).into_values();
     let text = table(["PARTITION", "WORKER", "SETTLED", "COMMITTED", "LAG", "LAG (S)", ""], rows);
-    if hidden == 0 {
+    if omitted == 0 {
         text
     } else {
-        format!("{text}\nand {hidden} that are less far behind; --json has them all")
+        format!("{text}\nand {omitted} more with less lag; --json lists them all")
     }
 }
 
@@ -168,6 +183,7 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// Rounds `number`, and formats it with thousands separators.
 pub(super) fn whole(number: f64) -> String {
     HumanCount(number.round() as u64).to_string()
 }

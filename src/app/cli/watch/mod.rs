@@ -1,4 +1,8 @@
-//! `ui`, `top` and `tap`, which all go by a [`Relay`].
+//! `ui`, `top` and `tap`: the commands that watch running workers. All three reach the workers over
+//! HTTP through a [`Relay`].
+//!
+//! `ui` is implemented here. `top` and `tap` have a module each, and `screen` is the full-screen
+//! terminal of `top`.
 
 mod screen;
 mod tap;
@@ -16,40 +20,43 @@ use crate::app::ui::Relay;
 use crate::base::Result;
 use crate::config::units;
 
+/// Where the web page is served unless `--http` is given.
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:9180";
 
+/// The commands that watch running workers.
 #[derive(Subcommand)]
 pub(super) enum WatchCommand {
-    /// Serve a page that shows all submitted topologies, live
+    /// Serve a live web page of all submitted topologies
     #[command(
-        after_help = "With a token in RAINBAND_TOKEN, it shows that to workers, and asks browsers for it."
+        after_help = "If RAINBAND_TOKEN is set, the server authenticates to the workers with that token, and requires it from browsers."
     )]
     Ui {
-        /// Where it listens
+        /// The address to listen on
         #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, value_parser = units::listen_address)]
         http: SocketAddr,
         #[command(flatten)]
         location: PlatformArgs,
-        /// Report as one line of JSON
+        /// Print the result as one line of JSON
         #[arg(long)]
         json: bool,
     },
-    /// Show live figures in the terminal
+    /// Show live throughput, lag and bottlenecks in the terminal
     Top(top::TopArgs),
-    /// Print samples of a running stream as JSON lines
+    /// Print sample records from a running topology as JSON lines
     Tap(tap::TapArgs),
 }
 
-/// Where the workers are.
+/// The flags that say where the workers are: on a platform, or at one address.
 #[derive(Args)]
 pub(super) struct WorkerLocationArgs {
     #[command(flatten)]
     location: PlatformArgs,
-    /// Ask the one worker with this `worker.http`, which need not be submitted
+    /// Connect to one worker at this `worker.http` address; the worker need not be submitted
     #[arg(long, value_name = "ADDRESS", value_parser = worker_address, conflicts_with_all = ["to", "namespace", "context"])]
     at: Option<String>,
 }
 
+/// Parses `--at` into `host:port`. A port alone means 127.0.0.1.
 fn worker_address(text: &str) -> Result<String, &'static str> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
@@ -87,6 +94,7 @@ impl WatchCommand {
     }
 }
 
+/// `topology ui`: serves the page until a signal arrives.
 fn serve(address: SocketAddr, relay: Relay, json: bool) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {

@@ -1,3 +1,8 @@
+//! `topology tap`: prints sample records from a running topology as JSON lines.
+//!
+//! Once a second it asks every worker for samples through a `Relay`. The workers' side is in
+//! `ui::samples`.
+
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -11,35 +16,36 @@ use crate::base::Result;
 use crate::config::units;
 use crate::records::json::JsonField;
 
-/// Each worker is asked for its samples of so long.
+/// How long each worker collects samples for one request.
 const ROUND: Duration = Duration::from_secs(1);
 
+/// The arguments of `topology tap`.
 #[derive(Args)]
 #[command(
-    after_help = "If the topology has a `worker.token`, put it in the variable RAINBAND_TOKEN."
+    after_help = "If the topology sets `worker.token`, put that token in the environment variable RAINBAND_TOKEN."
 )]
 pub(super) struct TapArgs {
     /// The name of the topology, or its TOML file
     #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: String,
-    /// Shows what it emits, or for a sink, what comes to it
+    /// The component whose output to sample; for a sink, its input is sampled
     component: String,
-    /// An extra output of that bolt, in place of its main one
+    /// Sample this named output of the bolt instead of its main output
     #[arg(long, value_name = "NAME")]
     output: Option<String>,
-    /// Only records for which this is true, such as "record.country == 'DE'"
+    /// Print only records that match this CEL expression, such as "record.country == 'DE'"
     #[arg(long, value_name = "CEL")]
     filter: Option<String>,
-    /// Stop after so many [default: at Ctrl-C]
+    /// Stop after this many records [default: run until Ctrl-C]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Stop after so long
+    /// Stop after this much time
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     time: Option<Duration>,
-    /// The most samples in a second, from each worker
+    /// The maximum number of samples per second from each worker
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rate: u16,
-    /// Its lines are JSON anyway
+    /// Has no effect, since the output is always JSON
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
@@ -47,38 +53,46 @@ pub(super) struct TapArgs {
 }
 
 impl TapArgs {
-    pub fn run(&self) -> Result<()> {
+    /// Builds the query that is sent in each round.
+    fn query(&self) -> ApiQuery {
+        let limit = self.limit.unwrap_or(usize::MAX).min(self.rate.into());
         let parameters = [
             ("component", Some(self.component.clone())),
             ("output", self.output.clone()),
             ("filter", self.filter.clone()),
-            ("limit", Some(self.limit.unwrap_or(usize::MAX).min(self.rate.into()).to_string())),
+            ("limit", Some(limit.to_string())),
             ("wait_ms", Some(ROUND.as_millis().to_string())),
         ];
-        let parameters =
+        let given =
             parameters.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        let query = ApiQuery { kind: QueryKind::Tap, parameters: parameters.collect() };
+        ApiQuery { kind: QueryKind::Tap, parameters: given.collect() }
+    }
+
+    pub fn run(&self) -> Result<()> {
+        let query = self.query();
         let relay = self.workers.relay()?;
         let began = Instant::now();
-        let mut left = self.limit.unwrap_or(usize::MAX);
+        let mut remaining = self.limit.unwrap_or(usize::MAX);
         let mut has_answer = false;
-        let mut told = Vec::new();
-        while left > 0 && self.time.is_none_or(|time| began.elapsed() < time) {
-            let asked = Instant::now();
+        let mut reported_errors = Vec::new();
+        while remaining > 0 && self.time.is_none_or(|time| began.elapsed() < time) {
+            let round_began = Instant::now();
             let answer = match relay.answer(&self.name, &query) {
-                // It outlasts a restart of the workers.
+                // Keep going while the workers restart.
                 Err(error) if has_answer && error.is_temporary() => {
-                    json!({ "workers": [{ "error": error.error }] })
+                    json!({ "workers": [{ "error": error.message }] })
                 }
                 answer => answer.map_err(crate::app::ui::ApiError::into_error)?,
             };
             let parts = answer["workers"].as_array().map_or(&[][..], |parts| parts);
-            let gaps = Vec::from_iter(parts.iter().filter_map(gap));
-            for gap in gaps.iter().filter(|gap| !told.contains(*gap)) {
-                drop(writeln!(io::stderr(), "{gap}"));
+            let errors = Vec::from_iter(parts.iter().filter_map(worker_error));
+            for worker_error in
+                errors.iter().filter(|worker_error| !reported_errors.contains(*worker_error))
+            {
+                drop(writeln!(io::stderr(), "{worker_error}"));
             }
             has_answer = true;
-            told = gaps;
+            reported_errors = errors;
             let lines = parts.iter().flat_map(|part| {
                 part["items"]
                     .as_array()
@@ -86,28 +100,28 @@ impl TapArgs {
                     .flatten()
                     .map(|sample| line(&part["id"], sample))
             });
-            for line in lines.take(left) {
+            for line in lines.take(remaining) {
                 if writeln!(io::stdout(), "{line}").is_err() {
                     return Ok(());
                 }
-                left -= 1;
+                remaining -= 1;
             }
-            std::thread::sleep(if left > 0 {
-                ROUND.saturating_sub(asked.elapsed())
-            } else {
-                Duration::ZERO
-            });
+            if remaining > 0 {
+                std::thread::sleep(ROUND.saturating_sub(round_began.elapsed()));
+            }
         }
         Ok(())
     }
 }
 
-fn gap(part: &Value) -> Option<String> {
+/// Returns a message if one worker's part of the response is an error.
+fn worker_error(part: &Value) -> Option<String> {
     let worker = part["id"].as_str().map_or(String::new(), |id| format!(" from worker {id}"));
     Some(report::plain(&format!("no samples{worker}: {}", part["error"].as_str()?)))
 }
 
-/// JSON allows some control characters in strings, which would steer a terminal.
+/// Formats a sample as one line of JSON. Control characters and bidirectional overrides, some of
+/// which JSON allows in strings, are escaped so that they cannot affect the terminal.
 fn line(worker: &Value, sample: &Value) -> String {
     let record = sample["record"].as_str().and_then(|text| JsonField::parse(text.as_bytes()));
     let fields = ["topic", "partition", "offset", "key", "note"]
@@ -118,12 +132,12 @@ fn line(worker: &Value, sample: &Value) -> String {
         "{{\"worker\":{worker},{fields}\"record\":{}}}",
         record.map_or("null", |json| json.0)
     );
-    let safe = |c: char| match c {
+    let escape = |c: char| match c {
         '\n' | '\r' | '\t' => String::new(),
         c if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
             format!("\\u{:04x}", u32::from(c))
         }
         c => c.into(),
     };
-    line.chars().map(safe).collect()
+    line.chars().map(escape).collect()
 }

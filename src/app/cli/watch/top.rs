@@ -1,3 +1,6 @@
+//! `topology top`: the output of `status`, or of `list` for several topologies, on a full screen
+//! that refreshes every second.
+
 use std::io::{self, IsTerminal};
 
 use clap::{Args, ValueEnum};
@@ -12,15 +15,16 @@ use crate::app::ui::{ApiBackend, ApiError, Relay};
 use crate::base::Result;
 use crate::engine::observe::status::ComponentStatus;
 
+/// The arguments of `topology top`.
 #[derive(Args)]
 pub(super) struct TopArgs {
-    /// The name of the topology [default: the only one, or a list of all]
+    /// The name of the topology [default: the only topology, or a list of all]
     #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: Option<String>,
-    /// The order of the components
+    /// How to sort the components
     #[arg(long, value_enum, default_value_t = SortOrder::Graph)]
     sort: SortOrder,
-    /// Print once and end, as it does when its output is no terminal
+    /// Print once and exit, which is the default when the output is not a terminal
     #[arg(long)]
     once: bool,
     /// Print once, as one line of JSON
@@ -30,6 +34,7 @@ pub(super) struct TopArgs {
     workers: WorkerLocationArgs,
 }
 
+/// The values of `--sort`.
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum SortOrder {
     Graph,
@@ -45,7 +50,9 @@ impl SortOrder {
         all[(self as usize + 1) % all.len()]
     }
 
-    fn measure(self, component: &ComponentStatus) -> f64 {
+    /// Components are sorted by this value, highest first. The sort is stable, so equal values keep
+    /// the graph's order.
+    fn sort_key(self, component: &ComponentStatus) -> f64 {
         match self {
             Self::Graph => 0.0,
             Self::Rate => component.received_per_second,
@@ -60,7 +67,7 @@ impl TopArgs {
     pub fn run(&self) -> Result<()> {
         let relay = self.workers.relay()?;
         let mut order = self.sort;
-        let mut all = self.look(&relay);
+        let mut all = self.fetch_overviews(&relay);
         let first = all.clone().map_err(ApiError::into_error)?;
         if self.once || self.json || !io::stdout().is_terminal() {
             report::print(if self.json {
@@ -75,7 +82,7 @@ impl TopArgs {
         loop {
             let body = match &all {
                 Ok(all) => draw(all.clone(), order),
-                Err(error) => report::plain(&format!("Disconnected: {}", error.error)),
+                Err(error) => report::plain(&format!("Disconnected: {}", error.message)),
             };
             let keys = format!("q quit   s sort by: {order:?}   j k scroll").to_lowercase();
             scrolled = screen.draw(&body, scrolled, &keys);
@@ -85,19 +92,20 @@ impl TopArgs {
                 Some(KeyPress::Down) => scrolled += 1,
                 Some(KeyPress::Up) => scrolled = scrolled.saturating_sub(1),
                 Some(KeyPress::Other(_)) => {}
-                None => all = self.look(&relay),
+                None => all = self.fetch_overviews(&relay),
             }
         }
     }
 
-    fn look(&self, relay: &Relay) -> Result<Vec<Overview>, ApiError> {
+    fn fetch_overviews(&self, relay: &Relay) -> Result<Vec<Overview>, ApiError> {
         let names = self.name.clone().map_or_else(|| relay.names(), |name| Ok(vec![name]))?;
         in_parallel(&names, |name| relay.overview(name)).into_iter().collect()
     }
 }
 
+/// Formats the full status of a single topology, or a list of several.
 fn draw(mut all: Vec<Overview>, order: SortOrder) -> String {
     let [only] = &mut all[..] else { return list_table(&all) };
-    only.components.sort_by(|a, b| order.measure(b).total_cmp(&order.measure(a)));
+    only.components.sort_by(|a, b| order.sort_key(b).total_cmp(&order.sort_key(a)));
     text::describe(only)
 }

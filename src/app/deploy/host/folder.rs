@@ -1,98 +1,56 @@
-//! One topology's records: `versions/N/`, `programs/DIGEST`, `state.json`, `workers/ID` and `log`.
-//! Its workers keep state that outgrows their memory in `cache/`.
+//! The folder of one submitted topology on this host, which commands and the supervisor share.
+//!
+//! - `versions/N/`: the settings, `version.json` and `outcome.json` of each version.
+//! - `programs/DIGEST`: copies of the programs.
+//! - `state.json`: the supervisor's state. `requests`: the named pipe to the supervisor.
+//! - `workers/ID`: each worker's report. `log`, `log.1`, ...: the log.
+//! - `cache/`: the workers' state that does not fit in memory.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+use super::files::{list, with_path, write_atomically};
 use super::supervised;
 use super::supervisor::SupervisorRequest;
 use crate::app::deploy::version::decode;
 use crate::app::deploy::{Goal, Version, VersionOutcome, WorkerState};
 use crate::base::{Error, Result};
 
-/// Of the state, and of the requests that its supervisor takes.
+/// The format number of `state.json`, and of the requests that the supervisor accepts.
 pub(super) const FORMAT: u32 = 1;
-/// A rollback can reach the programs of this many versions.
+/// The programs of this many ready versions are kept for rollbacks.
 const KEPT_PROGRAMS: usize = 10;
 
-/// What the supervisor writes for commands to read, and for the next supervisor.
+/// The content of `state.json`. The supervisor writes it, and commands and the next supervisor read
+/// it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SupervisorState {
     format: u32,
-    /// The supervisor's, for people.
+    /// The supervisor's process id. It is only shown to people, and never signalled.
     pub pid: u32,
+    /// Whether a command started the supervisor in the background.
     pub is_detached: bool,
     pub goal: Option<Goal>,
     pub is_changing: bool,
+    /// The reply to the latest request.
     pub answer: Option<SupervisorReply>,
     pub workers: Vec<WorkerState>,
 }
 
+/// The result of the request that had this `id`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SupervisorReply {
     pub id: u64,
     pub error: Option<String>,
 }
 
+/// The path of a topology's folder.
 #[derive(Clone)]
 pub(super) struct TopologyFolder(pub PathBuf);
-
-pub(super) fn with_path<T>(path: &Path, result: io::Result<T>) -> Result<T> {
-    result.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
-}
-
-/// Settings and logs are for their owner alone.
-fn create_private_dir(folder: &Path) -> Result<()> {
-    with_path(folder, DirBuilder::new().recursive(true).mode(0o700).create(folder))
-}
-
-/// In order, and without hidden ones.
-pub(super) fn list(folder: &Path) -> Result<Vec<String>> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => with_path(folder, entries)?,
-    };
-    let mut names =
-        Vec::from_iter(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()));
-    names.retain(|name| !name.starts_with('.'));
-    names.sort();
-    Ok(names)
-}
-
-/// Makes the file if it is missing, and leaves its content.
-pub(super) fn open(path: &Path) -> Result<File> {
-    create_private_dir(&path.with_file_name(""))?;
-    with_path(path, File::options().read(true).write(true).create(true).truncate(false).open(path))
-}
-
-pub(super) fn try_lock(path: &Path) -> Result<Option<File>> {
-    let file = open(path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => with_path(path, Err(error)),
-    }
-}
-
-/// Lets `fill` make a file or a folder aside, and then puts it in place, whole and durable.
-fn write_atomically(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
-    let folder = path.with_file_name("");
-    let draft = path.with_file_name(".draft");
-    create_private_dir(&folder)?;
-    drop(fs::remove_dir_all(&draft));
-    let steps = || {
-        fill(&draft)?;
-        File::open(&draft)?.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(&folder)?.sync_all()
-    };
-    with_path(path, steps())
-}
 
 impl TopologyFolder {
     pub fn exists(&self) -> bool {
@@ -115,7 +73,7 @@ impl TopologyFolder {
         self.0.join("cache")
     }
 
-    /// 0 is the newest.
+    /// Returns the path of a log file. Age 0 is the current file.
     pub fn log(&self, age: usize) -> PathBuf {
         self.0.join(if age == 0 { "log".to_owned() } else { format!("log.{age}") })
     }
@@ -128,12 +86,14 @@ impl TopologyFolder {
         self.0.join("supervisor.lock")
     }
 
+    /// Whether any worker process is alive.
     pub fn has_workers(&self) -> Result<bool> {
         Ok(list(&self.0.join("workers"))?
             .iter()
             .any(|worker| supervised::is_held(&self.report(worker))))
     }
 
+    /// Reads `state.json`, or returns the initial state if there is none.
     pub fn state(&self) -> Result<SupervisorState> {
         let path = self.0.join("state.json");
         if !path.exists() {
@@ -174,6 +134,7 @@ impl TopologyFolder {
         write_atomically(&self.version(number).join("outcome.json"), |draft| fs::write(draft, json))
     }
 
+    /// Stores a new version, with a copy of the running program if that is not stored yet.
     pub fn store(&self, version: &Version) -> Result<()> {
         let program = self.program(version);
         match version.rollback_to {
@@ -198,7 +159,8 @@ impl TopologyFolder {
         self.prune_programs()
     }
 
-    /// Failed versions do not push out those that ran.
+    /// Deletes all programs except those of the latest ready versions and of the last two versions.
+    /// Failed versions thus never displace versions that worked.
     fn prune_programs(&self) -> Result<()> {
         let history = self.history()?;
         let ready = history
@@ -214,12 +176,14 @@ impl TopologyFolder {
         unused.try_for_each(|program| with_path(&folder, fs::remove_file(folder.join(program))))
     }
 
-    /// Requests come through a named pipe, since they carry variables that must not be stored.
+    /// Requests go through a named pipe because they carry environment variables, which must not be
+    /// written to disk.
     fn pipe(&self) -> PathBuf {
         self.0.join("requests")
     }
 
-    /// It is open for writing too, so that it never ends.
+    /// Opens the pipe for the supervisor. It is opened for writing too, so that reads never see the
+    /// end of the file.
     pub fn listen(&self) -> Result<File> {
         let pipe = self.pipe();
         if !pipe.exists() {
@@ -231,7 +195,7 @@ impl TopologyFolder {
         with_path(&pipe, File::options().read(true).write(true).open(&pipe))
     }
 
-    /// It fails at once if nobody listens.
+    /// Opens the pipe for writing. Fails at once if no supervisor is reading it.
     fn connect(&self) -> io::Result<File> {
         let pipe = rustix::fs::open(
             self.pipe(),
@@ -246,7 +210,8 @@ impl TopologyFolder {
         self.connect().is_ok()
     }
 
-    /// The first line break ends whatever a command that was killed has left.
+    /// Sends a request to the supervisor. The leading line break ends any partial line from a
+    /// command that was killed.
     pub fn send(&self, request: &SupervisorRequest) -> Result<()> {
         let line = format!("\n{}\n", serde_json::to_string(request).map_err(Error::fatal)?);
         with_path(&self.pipe(), self.connect().and_then(|mut pipe| pipe.write_all(line.as_bytes())))

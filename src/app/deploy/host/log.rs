@@ -1,4 +1,7 @@
-//! One log for all workers of a topology and for its supervisor.
+//! The rotating log that a topology's workers and supervisor share.
+//!
+//! The supervisor writes it, and labels each line with its source. `topology logs` reads it through
+//! `print`.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -14,18 +17,20 @@ use super::folder::TopologyFolder;
 use crate::base::Result;
 use crate::setup::MonitoringSettings;
 
-/// How many files there are at most.
-const FILES: usize = 5;
+/// The number of log files that are kept, including the current file.
+const MAX_FILES: usize = 5;
 /// A longer line is split.
 const MAX_LINE_BYTES: u64 = 64 << 10;
 
+/// A handle for writing the log from several threads.
 #[derive(Clone)]
 pub(super) struct TopologyLog(Arc<Mutex<RotatingWriter>>);
 
+/// Appends to the current file, and rotates the files when it reaches `log_size`.
 struct RotatingWriter {
     folder: TopologyFolder,
     operations: MonitoringSettings,
-    /// With its size.
+    /// The current file, if it is open, and its size in bytes.
     file: Option<(File, u64)>,
 }
 
@@ -38,11 +43,12 @@ impl TopologyLog {
         })))
     }
 
-    pub fn set(&self, operations: &MonitoringSettings) {
+    /// Sets the log's format and file size from a version's settings.
+    pub fn configure(&self, operations: &MonitoringSettings) {
         self.0.lock().operations = operations.clone();
     }
 
-    /// A line of the supervisor's own.
+    /// Writes a line from the supervisor.
     pub fn write_own(&self, level: &str, message: impl std::fmt::Display) {
         let time = format!("{:.6}", jiff::Timestamp::now());
         let mut writer = self.0.lock();
@@ -53,7 +59,7 @@ impl TopologyLog {
         writer.write("supervisor", &line);
     }
 
-    /// Copies a worker's output until it ends, on a thread of its own.
+    /// Starts a thread that copies a worker's output to the log until the output ends.
     pub fn copy(&self, worker: &str, output: impl Read + Send + 'static) -> io::Result<()> {
         let log = self.clone();
         let worker = worker.to_owned();
@@ -83,7 +89,7 @@ impl RotatingWriter {
         } else {
             format!("[{worker}] {line}\n")
         };
-        // A full disk must not stop the workers.
+        // A full disk must not stop the workers. The file is reopened for the next line.
         if self.append(line.as_bytes()).is_err() {
             self.file = None;
         }
@@ -91,7 +97,7 @@ impl RotatingWriter {
 
     fn append(&mut self, line: &[u8]) -> io::Result<()> {
         if self.file.take_if(|(_, size)| *size >= self.operations.log_size).is_some() {
-            (1..FILES)
+            (1..MAX_FILES)
                 .rev()
                 .for_each(|age| drop(fs::rename(self.folder.log(age - 1), self.folder.log(age))));
         }
@@ -108,13 +114,14 @@ impl RotatingWriter {
     }
 }
 
-/// Opens the log's files, newest first. A rotation meanwhile would show one twice or out of turn,
-/// so they count once two looks agree.
+/// Opens all log files, newest first. A concurrent rotation could duplicate or reorder them, so
+/// this repeats until two attempts in a row find the same files.
 fn open_all(folder: &TopologyFolder) -> Vec<File> {
-    let look = || Vec::from_iter((0..FILES).filter_map(|age| File::open(folder.log(age)).ok()));
-    let mut files = look();
+    let open_each =
+        || Vec::from_iter((0..MAX_FILES).filter_map(|age| File::open(folder.log(age)).ok()));
+    let mut files = open_each();
     loop {
-        let again = look();
+        let again = open_each();
         if files.iter().map(inode).eq(again.iter().map(inode)) {
             return files;
         }
@@ -126,15 +133,16 @@ fn inode(file: &File) -> Option<u64> {
     file.metadata().map(|metadata| metadata.ino()).ok()
 }
 
-/// Copies the rest of `newest` and all files after it, and leaves the last of them in its place.
+/// Copies the unread part of `newest`, and all files that are newer, to `out`. Sets `newest` to the
+/// last file copied.
 fn copy_new_lines(
     folder: &TopologyFolder,
     newest: &mut Option<File>,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut files = open_all(folder);
-    let known = newest.as_ref().and_then(inode);
-    files.truncate(files.iter().take_while(|file| inode(file) != known).count());
+    let known_inode = newest.as_ref().and_then(inode);
+    files.truncate(files.iter().take_while(|file| inode(file) != known_inode).count());
     for mut file in newest.take().into_iter().chain(files.into_iter().rev()) {
         io::copy(&mut file, out)?;
         *newest = Some(file);
@@ -142,7 +150,8 @@ fn copy_new_lines(
     Ok(())
 }
 
-/// Prints the last lines, and follows across rotations until the topology is killed.
+/// Prints the last `tail` lines. If `follows` is set, keeps printing across rotations until the
+/// topology is killed.
 pub(super) fn print(folder: &TopologyFolder, tail: usize, follows: bool) -> Result<()> {
     let mut lines = VecDeque::new();
     let mut newest = None;
@@ -177,11 +186,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_follower_sees_no_line_twice_or_out_of_turn_however_fast_the_log_rotates() {
+    fn a_follower_sees_no_line_twice_or_out_of_order_however_fast_the_log_rotates() {
         let dir = tempfile::tempdir().unwrap();
         let folder = TopologyFolder(dir.path().to_owned());
         let log = TopologyLog::new(folder.clone());
-        log.set(&MonitoringSettings { log_size: 1, ..MonitoringSettings::default() });
+        log.configure(&MonitoringSettings { log_size: 1, ..MonitoringSettings::default() });
         let writer = std::thread::spawn(move || {
             (0..5000).for_each(|line| log.0.lock().write("w", &line.to_string()));
         });

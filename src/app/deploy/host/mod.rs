@@ -1,8 +1,14 @@
-//! Topologies on this host. Each has a folder, and a [`supervisor`] that alone starts its workers.
+//! The platform that runs topologies on this host. Each topology has a folder, and a [`supervisor`]
+//! process, which is the only one that starts its workers.
 //!
-//! No command sends a signal, or trusts a process id. A supervisor is there if its pipe has a
-//! reader, and a worker if its report is locked.
+//! Commands never send signals or trust process ids. A supervisor is alive if its pipe has a
+//! reader, and a worker is alive if its report file is locked.
+//!
+//! - `folder`: the topology's files. `files`: helpers for writing and locking them. `log`: the log.
+//! - `supervisor`: the supervisor's loop and its rolling updates.
+//! - `worker`: the supervisor's handle to a worker. `supervised`: the worker's side.
 
+mod files;
 mod folder;
 mod log;
 mod supervised;
@@ -16,7 +22,8 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use self::folder::{TopologyFolder, with_path};
+use self::files::with_path;
+use self::folder::TopologyFolder;
 pub(crate) use self::supervised::SupervisorLink;
 use self::supervisor::{SupervisorCommand, SupervisorRequest};
 pub(crate) use self::worker::fetch;
@@ -24,37 +31,44 @@ use super::{Deployment, Goal, Platform, STOP_GRACE, Version, VersionOutcome, Wor
 use crate::base::{Error, Result};
 use crate::config::Config;
 
+/// The interval at which files and processes are checked while waiting.
 const POLL: Duration = Duration::from_millis(100);
 
+/// The topologies that this user has submitted on this host.
 pub(crate) struct Host {
+    /// `$XDG_STATE_HOME/rainband`, which has a folder for each topology.
     root: PathBuf,
 }
 
 impl Host {
     pub fn new() -> Result<Self> {
-        let set =
+        let absolute_var =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = set("XDG_STATE_HOME").or_else(|| Some(set("HOME")?.join(".local/state")));
-        let homeless =
-            || Error::settings("there is no home for records; set XDG_STATE_HOME or HOME");
-        Ok(Self { root: state.ok_or_else(homeless)?.join("rainband") })
+        let state = absolute_var("XDG_STATE_HOME")
+            .or_else(|| Some(absolute_var("HOME")?.join(".local/state")));
+        let no_home = || {
+            Error::settings(
+                "there is no folder in which to keep submitted topologies; set XDG_STATE_HOME or HOME",
+            )
+        };
+        Ok(Self { root: state.ok_or_else(no_home)?.join("rainband") })
     }
 
-    /// A digest of the program that is running, by which its copy is stored.
+    /// Returns the digest of the running program, which names its stored copy.
     pub fn program() -> Result<String> {
         let path = std::env::current_exe()?;
         Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&with_path(&path, fs::read(&path))?)))
     }
 
-    /// The program and the settings of the version that should be running.
-    pub fn present(&self, name: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+    /// Returns the paths of the program and the settings of the current version, if there is one.
+    pub fn current_paths(&self, name: &str) -> Result<Option<(PathBuf, PathBuf)>> {
         let folder = self.folder(name);
         let Some(goal) = folder.state()?.goal else { return Ok(None) };
         let files = folder.version(goal.version);
         Ok(Some((folder.program(&Version::read(&files)?), files.join(crate::config::DEFAULT_FILE))))
     }
 
-    /// The settings of one version, if this host still has them.
+    /// Loads the settings of version `number`, if this host still has them.
     pub fn settings(
         &self,
         name: &str,
@@ -74,6 +88,7 @@ impl Host {
         TopologyFolder(self.root.join(name))
     }
 
+    /// Starts a detached supervisor, and waits until it is reading its pipe.
     fn start_supervisor(&self, name: &str) -> Result<()> {
         let folder = self.folder(name);
         let mut child = Command::new(std::env::current_exe()?)
@@ -96,29 +111,29 @@ impl Host {
     }
 
     fn supervisor_gone(&self, name: &str) -> Error {
-        let said = fs::read_to_string(self.folder(name).supervisor_errors()).unwrap_or_default();
+        let stderr = fs::read_to_string(self.folder(name).supervisor_errors()).unwrap_or_default();
         Error::fatal(format!(
             "the supervisor of `{name}` has ended; see `topology status {name}`. {}",
-            said.trim()
+            stderr.trim()
         ))
     }
 }
 
 impl Platform for Host {
     fn names(&self) -> Result<Vec<String>> {
-        let mut names = folder::list(&self.root)?;
+        let mut names = files::list(&self.root)?;
         names.retain(|name| self.folder(name).exists());
         Ok(names)
     }
 
-    /// Locks lie outside the topology's folder, which a kill removes.
+    /// The lock file is outside the topology's folder, because `kill` deletes that folder.
     fn lock(&self, name: &str) -> Result<Box<dyn Any>> {
         let busy = || {
             Error::fatal(format!(
                 "another command is changing `{name}`; try again when it has ended"
             ))
         };
-        Ok(Box::new(folder::try_lock(&self.root.join(".locks").join(name))?.ok_or_else(busy)?))
+        Ok(Box::new(files::try_lock(&self.root.join(".locks").join(name))?.ok_or_else(busy)?))
     }
 
     fn deployment(&self, name: &str) -> Result<Option<Deployment>> {
@@ -159,6 +174,8 @@ impl Platform for Host {
         self.folder(&version.name).store(version)
     }
 
+    /// Sends the goal to the supervisor, starting one if needed, and polls `state.json` for its
+    /// reply.
     fn apply_goal(
         &self,
         version: &Version,
@@ -174,7 +191,7 @@ impl Platform for Host {
         let id = fastrand::u64(..);
         let mut last_activity = Instant::now();
         let environment = std::env::vars_os().collect();
-        folder.send(&SupervisorRequest::new(SupervisorCommand::Pursue {
+        folder.send(&SupervisorRequest::new(SupervisorCommand::ApplyGoal {
             id,
             from,
             goal,
@@ -185,7 +202,8 @@ impl Platform for Host {
             let is_supervised = folder.is_supervised();
             let state = folder.state()?;
             match state.answer.filter(|answer| answer.id == id) {
-                // With nothing to run it ends, and the next command must not find it half gone.
+                // A detached supervisor with nothing to run exits. Wait for that, so that the next
+                // command does not send a request to a supervisor that is exiting.
                 Some(_) if is_supervised && state.goal.is_none() && state.is_detached => {}
                 Some(answer) => {
                     return answer.error.map_or(Ok(()), |error| Err(Error::fatal(error)));
@@ -222,11 +240,12 @@ impl Platform for Host {
             }
             sleep(POLL);
         }
-        // It goes in one step. To a follower, what is left of a log would look like news.
-        let aside = self.root.join(format!(".killed-{name}"));
-        drop(fs::remove_dir_all(&aside));
-        with_path(&folder.0, fs::rename(&folder.0, &aside))?;
-        with_path(&aside, fs::remove_dir_all(&aside))
+        // Rename the folder first, so that it disappears at once. Otherwise `logs --follow` could
+        // mistake the remaining log files for new ones.
+        let renamed = self.root.join(format!(".killed-{name}"));
+        drop(fs::remove_dir_all(&renamed));
+        with_path(&folder.0, fs::rename(&folder.0, &renamed))?;
+        with_path(&renamed, fs::remove_dir_all(&renamed))
     }
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {

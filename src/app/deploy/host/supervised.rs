@@ -1,5 +1,7 @@
-//! A worker's side of being supervised. It stops when its standard input ends, so it never outlives
-//! its supervisor for long, and it tells of itself in a file that it keeps locked.
+//! The worker's side of supervision on a host.
+//!
+//! The worker reports its HTTP address and its final error in a file, which it keeps locked while
+//! it lives. It stops when its standard input closes, so it never outlives its supervisor for long.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,9 +11,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, with_path};
+use super::files::{self, with_path};
 use crate::base::{Error, Result};
 
+/// The content of a worker's report file.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct SupervisedReport {
@@ -21,23 +24,27 @@ pub(super) struct SupervisedReport {
 }
 
 impl SupervisedReport {
-    /// Empty while the file is another process's, or half written.
+    /// Reads the report of process `pid`. Returns an empty report if the file is half written or
+    /// belongs to another process.
     pub fn read(path: &Path, pid: u32) -> Self {
         let report = serde_json::from_slice::<Self>(&fs::read(path).unwrap_or_default());
         report.ok().filter(|report| report.pid == pid).unwrap_or_default()
     }
 }
 
+/// Whether a live worker holds the lock on the report file at `path`.
 pub(super) fn is_held(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
+/// A worker's locked report file.
 pub(crate) struct SupervisorLink(File);
 
 impl SupervisorLink {
-    /// Waits for the worker that had this place before, which may still be draining.
+    /// Locks the report file. This waits for the previous worker in the same slot, which may still
+    /// be draining.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = folder::open(path)?;
+        let file = files::open(path)?;
         with_path(path, file.lock())?;
         Ok(Self(file))
     }
@@ -46,7 +53,8 @@ impl SupervisorLink {
         self.write(SupervisedReport { address: Some(address), ..SupervisedReport::default() });
     }
 
-    /// The lock then lasts until the process has ended, and with it its port.
+    /// Writes the final report, and leaks the file. The lock then lasts until the process has
+    /// exited and released its port.
     pub fn report_exit(self, error: Option<&Error>) {
         self.write(SupervisedReport {
             error: error.map(Error::to_string),
@@ -55,14 +63,16 @@ impl SupervisorLink {
         std::mem::forget(self);
     }
 
-    /// If that fails, the supervisor says that the worker is not ready.
+    /// Replaces the report. An error is ignored, because the supervisor then shows the worker as
+    /// not ready.
     fn write(&self, report: SupervisedReport) {
         let json = serde_json::to_vec(&SupervisedReport { pid: std::process::id(), ..report })
             .unwrap_or_default();
         drop(self.0.set_len(0).and_then(|()| self.0.write_all_at(&json, 0)));
     }
 
-    /// Ends when the supervisor lets go, or dies.
+    /// Returns when standard input closes, which means that the supervisor wants a stop or has
+    /// died.
     pub async fn stop_requested(&self) {
         drop(tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await);
     }

@@ -1,5 +1,8 @@
-//! Keeps one topology's workers running, and carries out its updates. An update that has begun is
-//! finished or undone here, even if the command that asked for it is gone.
+//! The supervisor process of one topology. It keeps the workers running and rolls out updates.
+//!
+//! Commands send it requests through a named pipe, and read its replies from `state.json`. An
+//! update that has begun is finished or undone here, even if the command that requested it has
+//! exited.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -18,58 +21,71 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::folder::{SupervisorReply, SupervisorState, TopologyFolder};
 use super::log::TopologyLog;
 use super::worker::{LaunchSpec, WorkerProcess};
-use super::{Host, POLL, folder};
+use super::{Host, POLL, files, folder};
 use crate::app::deploy::version::decode;
 use crate::app::deploy::{
     Goal, Platform, STOP_GRACE, Version, VersionOutcome, concurrent_change, failed_update,
 };
 use crate::base::{Error, Result};
 
-/// How long all workers must stay ready. A group hands partitions over in two rounds, so a worker
-/// is ready once before it has any.
+/// How long all workers must stay ready for a rollout to succeed. A consumer group moves partitions
+/// in two rounds, so a new worker is briefly ready before it has any.
 const STEADY_TIME: Duration = Duration::from_secs(3);
-/// The same before the first old worker is stopped, with time for that to drain what it hands over.
+/// How long the trial worker must stay ready before the first old worker is stopped. This includes
+/// time for old workers to drain the partitions that they hand over.
 const TRIAL_TIME: Duration = Duration::from_secs(8);
 /// How long a detached supervisor waits for the command that started it.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// One line of JSON in the supervisor's pipe.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SupervisorRequest {
     format: u32,
-    order: SupervisorCommand,
+    #[serde(rename = "order")]
+    command: SupervisorCommand,
 }
 
 impl SupervisorRequest {
-    pub fn new(order: SupervisorCommand) -> Self {
-        Self { format: folder::FORMAT, order }
+    pub fn new(command: SupervisorCommand) -> Self {
+        Self { format: folder::FORMAT, command }
     }
 }
 
+/// What a `topology` command asks the supervisor to do.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum SupervisorCommand {
-    Pursue {
+    /// See `Platform::apply_goal`.
+    #[serde(rename = "pursue")]
+    ApplyGoal {
+        /// A random number that the reply repeats.
         id: u64,
         from: Option<u64>,
         goal: Goal,
         timeout: Duration,
+        /// The command's environment variables, for the workers.
         environment: Vec<(OsString, OsString)>,
     },
+    /// Stop all workers and exit.
     Quit,
 }
 
+/// The state of the supervisor's single loop.
 struct Supervisor {
     folder: TopologyFolder,
     log: TopologyLog,
     state: SupervisorState,
+    /// What `state.json` holds, so that it is written only after a change.
     saved: Option<SupervisorState>,
     workers: Vec<WorkerProcess>,
+    /// How to start each version that this supervisor has run, by version number.
     launches: BTreeMap<u64, Rc<LaunchSpec>>,
-    /// Set by a signal, or by the order to quit.
+    /// Set by a signal or by `SupervisorCommand::Quit`.
     is_quitting: Arc<AtomicBool>,
 }
 
-/// Runs until it is told to quit. One that is not detached takes over from one that is.
+/// Runs the supervisor until it is told to quit. A supervisor in the foreground, as under systemd,
+/// takes over from a detached one.
 pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     let folder = host.folder(name);
     if !folder.exists() {
@@ -77,7 +93,7 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     }
     let mut command_lock = None;
     if is_detached {
-        // Without a terminal, it outlives the one that it was started from.
+        // Leave the terminal's session, so that closing the terminal does not end the supervisor.
         rustix::process::setsid()?;
     } else {
         command_lock = Some(host.lock(name)?);
@@ -112,11 +128,12 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     result
 }
 
-/// The last supervisor may still be stopping its workers.
+/// Takes the supervisor's lock. The previous supervisor may still hold it while it stops its
+/// workers.
 fn await_lock(folder: &TopologyFolder) -> Result<File> {
     let began = Instant::now();
     while began.elapsed() < STOP_GRACE * 2 {
-        if let Some(lock) = folder::try_lock(&folder.supervisor_lock())? {
+        if let Some(lock) = files::try_lock(&folder.supervisor_lock())? {
             return Ok(lock);
         }
         sleep(POLL);
@@ -124,16 +141,19 @@ fn await_lock(folder: &TopologyFolder) -> Result<File> {
     Err(Error::fatal("another supervisor does not end; its process id is in state.json"))
 }
 
+/// Reads requests from `pipe` on a new thread. `Quit` sets `is_quitting` instead of being queued,
+/// so that it interrupts a rollout.
 fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<SupervisorCommand>> {
     let (sender, commands) = crossbeam_channel::unbounded();
     let read = move || {
         for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
             match decode("a command's request", &line, folder::FORMAT) {
-                Ok(SupervisorRequest { order: SupervisorCommand::Quit, .. }) => {
+                Ok(SupervisorRequest { command: SupervisorCommand::Quit, .. }) => {
                     is_quitting.store(true, Relaxed)
                 }
-                Ok(SupervisorRequest { order, .. }) => drop(sender.send(order)),
-                // A later program finds this one's format in its state, and so need never send another.
+                Ok(SupervisorRequest { command, .. }) => drop(sender.send(command)),
+                // A newer program reads this supervisor's format from `state.json`, so it need
+                // never send a format that is unknown here.
                 Err(error) => drop(writeln!(std::io::stderr(), "{error}")),
             }
         }
@@ -143,19 +163,24 @@ fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<Superviso
 }
 
 impl Supervisor {
+    /// The main loop. A detached supervisor waits for its first command, and any other resumes the
+    /// stored goal.
     fn serve(&mut self, commands: &Receiver<SupervisorCommand>) -> Result<()> {
         let mut first = None;
         if self.state.is_detached {
             first = Some(commands.recv_timeout(FIRST_REQUEST_TIMEOUT)?);
         } else if let Some(goal) = self.state.goal {
             let launch = self.launch(goal.version, Vec::new())?;
-            (0..goal.workers)
-                .filter(|_| goal.active)
-                .for_each(|slot| self.start(Some(slot), &launch));
+            if goal.active {
+                for slot in 0..goal.workers {
+                    self.start(Some(slot), &launch);
+                }
+            }
         }
         while !self.is_quitting.load(Relaxed) {
-            let order = first.take().or_else(|| commands.recv_timeout(POLL * 2).ok());
-            if let Some(SupervisorCommand::Pursue { id, from, goal, timeout, environment }) = order
+            let command = first.take().or_else(|| commands.recv_timeout(POLL * 2).ok());
+            if let Some(SupervisorCommand::ApplyGoal { id, from, goal, timeout, environment }) =
+                command
             {
                 self.state.is_changing = true;
                 let result = if from == self.state.goal.map(|goal| goal.version) {
@@ -166,7 +191,9 @@ impl Supervisor {
                     Err(concurrent_change())
                 };
                 let error = result.err().map(|error| error.to_string());
-                error.iter().for_each(|error| self.log.write_own("ERROR", error));
+                if let Some(error) = &error {
+                    self.log.write_own("ERROR", error);
+                }
                 self.state.is_changing = false;
                 self.state.answer = Some(SupervisorReply { id, error });
                 self.poll();
@@ -179,33 +206,36 @@ impl Supervisor {
         Ok(())
     }
 
-    /// A version keeps the variables that it first got, and a rollback those of its model. So a
-    /// later command needs no secrets.
+    /// Returns how to start the workers of version `number`. A version keeps the environment
+    /// variables that it was first given, and a rollback gets those of the version that it copies,
+    /// if they have worked. So a later command does not need the secrets.
     fn launch(
         &mut self,
         number: u64,
-        offered: Vec<(OsString, OsString)>,
+        command_environment: Vec<(OsString, OsString)>,
     ) -> Result<Rc<LaunchSpec>> {
         if let Some(launch) = self.launches.get(&number) {
             return Ok(launch.clone());
         }
         let version = Version::read(&self.folder.version(number))?;
-        let model = version
+        let original = version
             .rollback_to
-            .and_then(|model| self.launches.get(&model))
-            .filter(|model| model.has_worked.get());
-        // Under systemd, its own come from the unit, and a command adds to them.
-        let uses_own = offered.is_empty() || !self.state.is_detached;
-        let fresh = || std::env::vars_os().filter(|_| uses_own).chain(offered).collect();
-        let environment = model.map_or_else(fresh, |model| model.environment.clone());
-        Ok(self
-            .launches
-            .entry(number)
-            .or_insert(Rc::new(LaunchSpec { version, environment, has_worked: false.into() }))
-            .clone())
+            .and_then(|original| self.launches.get(&original))
+            .filter(|original| original.has_worked.get());
+        // Under systemd, the supervisor's environment comes from the unit, and the command's
+        // variables are added to it.
+        let inherits = command_environment.is_empty() || !self.state.is_detached;
+        let new_environment =
+            || std::env::vars_os().filter(|_| inherits).chain(command_environment).collect();
+        let environment =
+            original.map_or_else(new_environment, |original| original.environment.clone());
+        let launch = Rc::new(LaunchSpec { version, environment, has_worked: false.into() });
+        self.launches.insert(number, launch.clone());
+        Ok(launch)
     }
 
-    /// Variables with which no worker has been ready give way to those of the next command.
+    /// If no worker of version `number` has ever been ready, stops its workers and forgets its
+    /// environment variables, so that those of the current command are used instead.
     fn discard_unproven_launch(&mut self, number: u64) {
         let is_ready =
             |w: &WorkerProcess| w.launch.version.number == number && w.unready().is_none();
@@ -217,6 +247,7 @@ impl Supervisor {
         }
     }
 
+    /// Rolls out `goal`. If it has a new version that fails, returns to the previous goal.
     fn apply_goal(&mut self, goal: Goal, timeout: Duration) -> Result<()> {
         let old = self.state.goal;
         if old.is_some_and(|old| old.version == goal.version) {
@@ -233,15 +264,19 @@ impl Supervisor {
         Err(failed_update(goal, &error, restored))
     }
 
-    /// A trial worker stands in while the others are replaced one by one, so each keeps its port.
+    /// Starts and stops workers until they match `goal`.
+    ///
+    /// In a rolling update, a trial worker of the new version must become ready first. It keeps
+    /// running while the old workers are replaced one at a time, so each replacement can reuse its
+    /// slot's port. Without a rolling update, all old workers are stopped first.
     fn roll_out(&mut self, goal: Goal, timeout: Duration, is_update: bool) -> Result<()> {
         let launch = self.launch(goal.version, Vec::new())?;
         let wanted = if goal.active { goal.workers } else { 0 };
         let is_old = |worker: &WorkerProcess| worker.launch.version.number != goal.version;
-        let is_exclusive = |launch: &LaunchSpec| launch.version.one_worker.is_some();
+        let needs_one_worker = |launch: &LaunchSpec| launch.version.one_worker.is_some();
         if !is_update
-            || is_exclusive(&launch)
-            || self.workers.iter().any(|w| is_exclusive(&w.launch))
+            || needs_one_worker(&launch)
+            || self.workers.iter().any(|w| needs_one_worker(&w.launch))
         {
             self.stop_where(is_old);
         }
@@ -263,15 +298,18 @@ impl Supervisor {
         self.await_ready(goal, timeout, if wanted > 0 { STEADY_TIME } else { Duration::ZERO })
     }
 
+    /// Starts a worker in `slot`. If the slot has a worker that is waiting to restart, restarts it
+    /// now.
     fn start(&mut self, slot: Option<u32>, launch: &Rc<LaunchSpec>) {
-        self.log.set(&launch.version.operations);
+        self.log.configure(&launch.version.operations);
         match self.workers.iter_mut().find(|worker| worker.slot == slot) {
-            Some(present) => present.skip_backoff(),
+            Some(existing) => existing.skip_backoff(),
             None if self.is_quitting.load(Relaxed) => {}
             None => self.workers.push(WorkerProcess::new(slot, launch.clone())),
         }
     }
 
+    /// Stops the matching workers, and waits until they have exited.
     fn stop_where(&mut self, should_stop: impl Fn(&WorkerProcess) -> bool) {
         self.workers.iter_mut().filter(|worker| should_stop(worker)).for_each(WorkerProcess::stop);
         while self.workers.iter().any(WorkerProcess::is_stopping) {
@@ -280,13 +318,14 @@ impl Supervisor {
         }
     }
 
-    /// Until all workers of the goal's version have been ready for `steady`. It fails at once if
-    /// one ends.
+    /// Waits until all workers of the goal's version have been ready for `steady`. Fails at once if
+    /// any of them exits.
     fn await_ready(&mut self, goal: Goal, timeout: Duration, steady: Duration) -> Result<()> {
         let is_new = |worker: &&WorkerProcess| worker.launch.version.number == goal.version;
         let has_run = self.state.goal.is_some_and(|old| old.version == goal.version);
-        let before = |worker: &WorkerProcess| (worker.slot, if has_run { worker.exits } else { 0 });
-        let exits: BTreeMap<_, _> = self.workers.iter().map(before).collect();
+        let exits_so_far =
+            |worker: &WorkerProcess| (worker.slot, if has_run { worker.exits } else { 0 });
+        let exits: BTreeMap<_, _> = self.workers.iter().map(exits_so_far).collect();
         let began = Instant::now();
         let mut ready_since = None;
         loop {
@@ -314,7 +353,8 @@ impl Supervisor {
         }
     }
 
-    /// A state that cannot be saved is no reason to stop workers. It is tried again.
+    /// Restarts or reaps workers as needed, and saves the state if it changed. A failure to save
+    /// does not stop the workers; the next poll tries again.
     fn poll(&mut self) {
         self.workers.iter_mut().for_each(|worker| worker.poll(&self.folder, &self.log));
         self.workers.retain(|worker| !worker.is_gone());

@@ -1,4 +1,5 @@
-//! A supervisor's side of one worker: starting it, restarting it with back-off, and stopping it.
+//! The supervisor's handle to one worker process: starts it, restarts it with exponential backoff,
+//! and stops it. `supervised` is the worker's side.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -20,31 +21,36 @@ use crate::setup::STATE_DIR_VARIABLE;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// A worker that has lived this long starts its back-off anew.
+/// After a worker has run this long, its backoff is reset.
 const HEALTHY_UPTIME: Duration = Duration::from_secs(60);
-/// This many short lives in a row are a crash loop.
+/// This many quick exits in a row count as a crash loop.
 const CRASH_LOOP_EXITS: u32 = 3;
 
-/// What a version's workers start from. Its variables are in memory only.
+/// What is needed to start a version's workers. The environment is never written to disk.
 pub(super) struct LaunchSpec {
     pub version: Version,
     pub environment: Vec<(OsString, OsString)>,
-    /// Whether a worker has been ready with them.
+    /// Whether any worker has been ready with this environment.
     pub has_worked: Cell<bool>,
 }
 
+/// One worker, across the restarts of its process.
 pub(super) struct WorkerProcess {
-    /// It gives the worker its port. `None` for one that tries a new version out.
+    /// The worker's number, which is added to the configured port. `None` for the trial worker of
+    /// an update.
     pub slot: Option<u32>,
     pub launch: Rc<LaunchSpec>,
     child: Option<Child>,
+    /// The worker's HTTP address, once the worker has reported it.
     address: Option<SocketAddr>,
-    /// When it was last started, or is to be.
+    /// When the process was started, or if none is running, when the next is due.
     start: Instant,
     pub exits: u32,
+    /// The number of exits since the worker last ran for `HEALTHY_UPTIME`.
     quick_exits: u32,
+    /// Why the process last exited.
     pub error: Option<String>,
-    /// When it is killed if it has not stopped.
+    /// Set once the worker is asked to stop, to the time at which it is killed.
     stop_by: Option<Instant>,
 }
 
@@ -82,20 +88,20 @@ impl WorkerProcess {
         self.is_stopping() && self.child.is_none()
     }
 
-    /// Closes its standard input, on which it drains.
+    /// Asks the worker to drain and exit, by closing its standard input.
     pub fn stop(&mut self) {
         self.stop_by.get_or_insert(Instant::now() + STOP_GRACE);
         drop(self.child.as_mut().and_then(|child| child.stdin.take()));
     }
 
-    /// Lets a worker that waits out its back-off start at once.
+    /// If the worker is waiting to restart, makes it start at the next poll.
     pub fn skip_backoff(&mut self) {
         if self.child.is_none() {
             self.start = Instant::now();
         }
     }
 
-    /// Why it is not ready, if it is not.
+    /// Asks the worker why it is not ready. Returns `None` if it is ready.
     pub fn unready(&self) -> Option<String> {
         let Some(address) = self.address else { return Some("it is starting".to_owned()) };
         let why = fetch_status(|path, timeout| fetch(&address.to_string(), path, timeout))
@@ -105,10 +111,10 @@ impl WorkerProcess {
     }
 
     pub fn state(&self) -> WorkerState {
-        let is_young = self.child.is_none() || self.start.elapsed() < HEALTHY_UPTIME;
+        let is_unproven = self.child.is_none() || self.start.elapsed() < HEALTHY_UPTIME;
         let state = match (&self.child, self.address) {
             _ if self.is_stopping() => "stopping",
-            _ if self.quick_exits >= CRASH_LOOP_EXITS && is_young => "crash_loop",
+            _ if self.quick_exits >= CRASH_LOOP_EXITS && is_unproven => "crash_loop",
             (None, _) if self.exits > 0 => "restarting",
             (_, None) => "starting",
             (_, Some(_)) => "running",
@@ -125,7 +131,7 @@ impl WorkerProcess {
         }
     }
 
-    /// Does what has become due.
+    /// Does whatever is due: starts the process, reads its address, handles its exit, or kills it.
     pub fn poll(&mut self, folder: &TopologyFolder, log: &TopologyLog) {
         let id = self.id();
         let now = Instant::now();
@@ -141,21 +147,23 @@ impl WorkerProcess {
             }
             return;
         };
-        let ended: Option<ExitStatus> = child.try_wait().ok().flatten();
-        if ended.is_none() && self.stop_by.is_some_and(|time| now >= time) {
+        let exit_status: Option<ExitStatus> = child.try_wait().ok().flatten();
+        if exit_status.is_none() && self.stop_by.is_some_and(|time| now >= time) {
             log.write_own(
                 "WARN",
                 format!("worker {id} has not stopped in {STOP_GRACE:?}, and is killed"),
             );
-            // It is not reaped yet, so its id can be nobody else's.
+            // The child has not been reaped, so its process id cannot have been reused.
             drop(child.kill());
         }
-        if ended.is_some() || self.address.is_none() {
+        if exit_status.is_some() || self.address.is_none() {
             let report = SupervisedReport::read(&folder.report(&id), child.id());
-            self.address = report.address.filter(|_| ended.is_none()).map(reachable);
+            self.address = report.address.filter(|_| exit_status.is_none()).map(reachable);
 
-            self.child.take_if(|_| ended.is_some());
-            match ended {
+            if exit_status.is_some() {
+                self.child = None;
+            }
+            match exit_status {
                 Some(_) if self.is_stopping() => {
                     log.write_own("INFO", format!("worker {id} has stopped"))
                 }
@@ -174,15 +182,15 @@ impl WorkerProcess {
         } else {
             1
         };
-        let pause =
+        let backoff =
             MIN_BACKOFF.saturating_mul(2u32.saturating_pow(self.quick_exits - 1)).min(MAX_BACKOFF);
         let what =
             if self.quick_exits >= CRASH_LOOP_EXITS { "is in a crash loop" } else { "has ended" };
         log.write_own(
             "ERROR",
-            format!("worker {} {what}, and starts again in {pause:?}: {error}", self.id()),
+            format!("worker {} {what}, and starts again in {backoff:?}: {error}", self.id()),
         );
-        self.start = Instant::now() + pause;
+        self.start = Instant::now() + backoff;
         self.exits = self.exits.saturating_add(1);
         self.error = Some(error);
     }
@@ -224,6 +232,7 @@ impl WorkerProcess {
     }
 }
 
+/// Replaces a wildcard address such as 0.0.0.0 with loopback, so that it can be connected to.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

@@ -1,4 +1,5 @@
-//! The way to a cluster. `kubectl` knows every kind of kubeconfig and of login.
+//! Runs `kubectl`, through which all calls to a cluster go. Using it instead of a client library
+//! gives support for every kind of kubeconfig and credentials.
 
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, Output, Stdio};
@@ -9,10 +10,11 @@ use serde_json::Value;
 
 use crate::base::{Error, Result};
 
-const DEADLINE: Duration = Duration::from_secs(60);
-/// For starting and logging in.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Extra time for `kubectl` to start and authenticate.
 const STARTUP_ALLOWANCE: Duration = Duration::from_secs(10);
 
+/// The `--namespace` and `--context` to call `kubectl` with.
 pub(crate) struct Kubectl {
     pub namespace: Option<String>,
     pub context: Option<String>,
@@ -22,7 +24,8 @@ pub(super) fn spawn_error(error: io::Error) -> Error {
     Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
 }
 
-/// Its own `--request-timeout` would turn off the login of a Pod that has no kubeconfig.
+/// Collects the output of `child`, and kills it after `deadline`. `kubectl --request-timeout` is
+/// not used, because it disables the in-cluster credentials of a Pod that has no kubeconfig.
 fn wait_for_output(mut child: Child, deadline: Duration) -> Result<Output> {
     fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
         std::thread::Builder::new().spawn(|| {
@@ -41,7 +44,9 @@ fn wait_for_output(mut child: Child, deadline: Duration) -> Result<Output> {
         std::thread::sleep(Duration::from_millis(10));
     }
     child.kill().and_then(|()| child.wait())?;
-    Err(Error::fatal(format!("kubectl has not answered in {deadline:?}; is the cluster in reach?")))
+    Err(Error::fatal(format!(
+        "kubectl has not answered in {deadline:?}; is the cluster reachable?"
+    )))
 }
 
 impl Kubectl {
@@ -52,7 +57,7 @@ impl Kubectl {
         command
     }
 
-    /// Those of `topology` that lead to this cluster.
+    /// Returns the flags with which a `topology` command reaches this cluster.
     pub(super) fn flags(&self) -> Vec<String> {
         let flag = |name, value: &Option<String>| Some(format!("--{name}={}", value.as_ref()?));
         [
@@ -65,17 +70,20 @@ impl Kubectl {
         .collect()
     }
 
-    /// What the API server has at a path. Its errors may quote the query, which may have a ticket.
+    /// Returns what the API server serves at `path`. The query string is removed from errors,
+    /// because it may hold a ticket.
     pub(super) fn fetch(&self, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
-        let hide = |error: Error| {
+        let remove_query = |error: Error| {
             query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
         };
-        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None).map_err(hide)
+        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None)
+            .map_err(remove_query)
     }
 
+    /// Runs `kubectl` with `input` as JSON on its standard input, and returns its standard output.
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
-        self.run_within(DEADLINE, arguments, input)
+        self.run_within(DEFAULT_TIMEOUT, arguments, input)
     }
 
     fn run_within(
@@ -86,20 +94,21 @@ impl Kubectl {
     ) -> Result<Vec<u8>> {
         let mut command = self.command();
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // Without input, a login may ask the user.
+        // If there is no input to send, `kubectl` gets the terminal, so that a credential plugin
+        // can prompt the user.
         let mut child = command
             .stdin(input.map_or(Stdio::inherit(), |_| Stdio::piped()))
             .spawn()
             .map_err(spawn_error)?;
         if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
-            // If it has ended early, its own words say why.
+            // A write error means that `kubectl` has exited, and its standard error says why.
             drop(stdin.write_all(input.to_string().as_bytes()));
         }
         let output = wait_for_output(child, deadline)?;
         if output.status.success() {
             return Ok(output.stdout);
         }
-        // The lines of its own log begin like `E0309 12:00:00`.
+        // Leave out the lines of `kubectl`'s log, which begin like `E0309 12:00:00`.
         let is_log =
             |line: &str| line.len() > 6 && line.as_bytes()[1..5].iter().all(u8::is_ascii_digit);
         let stderr = String::from_utf8_lossy(&output.stderr);
@@ -107,7 +116,7 @@ impl Kubectl {
         Err(Error::fatal(format!("kubectl {}: {}", arguments[0], stderr.trim())))
     }
 
-    /// The objects of some kinds that a selector chooses.
+    /// Lists the objects of the comma-separated `kinds` that match a label selector.
     pub(super) fn get(&self, kinds: &str, selector: &str) -> Result<Vec<Value>> {
         let list = self.run(&["get", kinds, "--output=json", "--selector", selector], None)?;
         Ok(serde_json::from_value(serde_json::from_slice::<Value>(&list)?["items"].take())?)

@@ -1,5 +1,5 @@
-//! The objects of one topology: a ConfigMap for each version, a Deployment, a disruption budget,
-//! and perhaps an autoscaler.
+//! Builds the Kubernetes objects of a topology as JSON: a ConfigMap for each version, a Deployment,
+//! a PodDisruptionBudget, and an optional HorizontalPodAutoscaler. Nothing here contacts a cluster.
 
 use serde_json::{Value, json};
 
@@ -8,16 +8,23 @@ use crate::base::Result;
 use crate::config::DEFAULT_FILE;
 use crate::setup::STATE_DIR_VARIABLE;
 
+/// The label selector for all objects that rainband has created.
 pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by=rainband";
+/// The label that holds the topology's name.
 pub(super) const NAME: &str = "app.kubernetes.io/name";
-/// Labels of Pods and ConfigMaps, and an annotation of the Deployment.
+/// The version number: a label of Pods and ConfigMaps, and an annotation of the Deployment.
 pub(super) const VERSION: &str = "rainband/version";
-/// Annotations: how many it has when it is active, and what became of a version.
+/// An annotation of the Deployment: `Goal::workers`, which is kept while the topology is
+/// deactivated.
 pub(super) const WORKERS: &str = "rainband/workers";
+/// An annotation of the Deployment: `Goal::autoscale`, as JSON.
 pub(super) const AUTOSCALE: &str = "rainband/autoscale";
+/// An annotation of a version's ConfigMap: its `VersionOutcome`, as JSON.
 pub(super) const OUTCOME: &str = "rainband/outcome";
 
+/// Where the ConfigMap and the Secret are mounted.
 const SETTINGS: &str = "/etc/topology";
+/// Where a worker keeps the state that does not fit in memory.
 const STATE: &str = "/var/cache/rainband";
 const USER: u32 = 10001;
 
@@ -49,8 +56,8 @@ pub(super) fn config_map(version: &Version) -> Result<Value> {
     }))
 }
 
-/// `present` is how many replicas it has.
-pub(super) fn workload(version: &Version, goal: Goal, present: u32) -> [Value; 2] {
+/// Returns the Deployment and the PodDisruptionBudget.
+pub(super) fn workload(version: &Version, goal: Goal, current_replicas: u32) -> [Value; 2] {
     let strategy = match version.one_worker {
         Some(_) => json!({ "type": "Recreate" }),
         None => {
@@ -66,11 +73,11 @@ pub(super) fn workload(version: &Version, goal: Goal, present: u32) -> [Value; 2
             "annotations": { VERSION: version.number.to_string(), WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() },
         },
         "spec": {
-            "replicas": replicas(goal, present),
+            "replicas": replicas(goal, current_replicas),
             "selector": { "matchLabels": labels(version) },
             "strategy": strategy,
-            // A group hands partitions over in two rounds, so a worker is ready once before it has any. This
-            // outlasts the old holder's drain and the next probe.
+            // A consumer group moves partitions in two rounds, so a new worker is briefly ready
+            // before it has any. This outlasts the previous owner's drain and the next probe.
             "minReadySeconds": 10,
             "revisionHistoryLimit": 2,
             "template": pod(version),
@@ -85,17 +92,18 @@ pub(super) fn workload(version: &Version, goal: Goal, present: u32) -> [Value; 2
     [deployment, budget]
 }
 
-/// A patch for a goal of the same version.
-pub(super) fn scale(goal: Goal, present: u32) -> Value {
+/// Returns the patch that applies `goal` to a Deployment that has the right version already.
+pub(super) fn scale(goal: Goal, current_replicas: u32) -> Value {
     json!({
         "metadata": { "annotations": { WORKERS: goal.workers.to_string(), AUTOSCALE: json!(goal.autoscale).to_string() } },
-        "spec": { "replicas": replicas(goal, present) },
+        "spec": { "replicas": replicas(goal, current_replicas) },
     })
 }
 
-/// What an autoscaler has chosen stays. It leaves a Deployment with no replicas alone.
-fn replicas(goal: Goal, present: u32) -> u32 {
-    if goal.active { present.min(goal.most_workers()).max(goal.workers) } else { 0 }
+/// Keeps the count that an autoscaler has chosen, within the goal's bounds. An autoscaler ignores a
+/// Deployment with zero replicas, so a deactivated topology stays stopped.
+fn replicas(goal: Goal, current_replicas: u32) -> u32 {
+    if goal.active { current_replicas.min(goal.most_workers()).max(goal.workers) } else { 0 }
 }
 
 pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
@@ -119,7 +127,8 @@ pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
             "minReplicas": goal.workers,
             "maxReplicas": scale.most,
             "metrics": [metric],
-            // Each change rolls files and moves state, and itself adds to the lag for a moment.
+            // Scale slowly, because each change rolls files, moves state, and briefly adds to the
+            // lag.
             "behavior": {
                 "scaleUp": { "stabilizationWindowSeconds": 60, "policies": [{ "type": "Percent", "value": 100, "periodSeconds": 120 }] },
                 "scaleDown": { "stabilizationWindowSeconds": 900, "policies": [{ "type": "Percent", "value": 20, "periodSeconds": 300 }] },
@@ -128,16 +137,18 @@ pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
     }))
 }
 
+/// Returns the Deployment's Pod template.
 fn pod(version: &Version) -> Value {
-    let set = version.operations.http.filter(|address| address.port() != 0);
+    let configured = version.operations.http.filter(|address| address.port() != 0);
     // The kubelet's probes come from outside the Pod.
-    let host = if set.is_some_and(|address| address.is_ipv6()) { "[::]" } else { "0.0.0.0" };
-    let port = set.map_or(9100, |address| address.port());
+    let host = if configured.is_some_and(|address| address.is_ipv6()) { "[::]" } else { "0.0.0.0" };
+    let port = configured.map_or(9100, |address| address.port());
     let secret = version.pod.secret.as_ref().unwrap_or(&version.name);
     let is_optional = version.pod.secret.is_none();
-    // Clients and the allocator come on top of what the two settings bound.
-    let bounded = version.memory * 2 + version.state_memory.unwrap_or(256 << 20);
-    let memory = version.pod.memory.clone().unwrap_or(format!("{}Mi", (bounded >> 20) + 256));
+    // Client libraries and the allocator use memory beyond what the two settings limit.
+    let budgeted_bytes = version.memory * 2 + version.state_memory.unwrap_or(256 << 20);
+    let memory =
+        version.pod.memory.clone().unwrap_or(format!("{}Mi", (budgeted_bytes >> 20) + 256));
     let probe = |path, period: u32, failures: u32| {
         json!({
             "httpGet": { "path": path, "port": "http" },
@@ -185,7 +196,8 @@ fn pod(version: &Version) -> Value {
             "containers": [container],
             "volumes": [
                 { "name": "settings", "projected": { "sources": settings } },
-                // State on disk is a cache. This volume outlasts a container's restart, but not its Pod.
+                // State on disk is only a cache. This volume survives a container's restart, but
+                // not its Pod.
                 { "name": "state", "emptyDir": {} },
                 { "name": "tmp", "emptyDir": {} },
             ],

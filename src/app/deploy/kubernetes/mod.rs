@@ -1,4 +1,11 @@
-//! Topologies on Kubernetes. All that is known of one is in the cluster, so any machine can steer it.
+//! The platform that runs topologies on Kubernetes. All of a topology's records are in the cluster,
+//! so any machine with access can control it.
+//!
+//! This file applies a goal, waits for the rollout, and rolls back if that fails.
+//!
+//! - `manifests`: builds the objects to apply.
+//! - `objects`: reads a topology's state from its Deployment and Pods.
+//! - `kubectl`: calls the cluster.
 
 mod kubectl;
 mod manifests;
@@ -23,22 +30,24 @@ use crate::base::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(500);
 
+/// The topologies in one namespace of a cluster.
 pub(crate) struct Kubernetes(pub Kubectl);
 
-/// It must fit a label, and leave room in the names of its Pods.
+/// A topology's name must be valid as a label, and leave room for the suffixes in its Pods' names.
 fn check_name(name: &str) -> Result<()> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if name.len() <= 45 && name.chars().all(is_plain) && !name.ends_with('-') {
         return Ok(());
     }
     Err(Error::settings(format!(
-        "on Kubernetes a name is up to 45 small letters and digits, with `-` between them, so it \
+        "on Kubernetes a name is up to 45 lowercase letters and digits, with `-` between them, so it \
          cannot be {name:?}; set another `name`"
     )))
 }
 
 impl Kubernetes {
-    /// What a first submit would make, as YAML. No cluster is asked.
+    /// Returns the objects that a first `submit` would create, as YAML, without contacting a
+    /// cluster.
     pub fn manifests(&self, version: &Version, goal: Goal) -> Result<String> {
         check_name(&version.name)?;
         version.check_workers(goal.most_workers())?;
@@ -59,6 +68,8 @@ impl Kubernetes {
         self.0.get("deployments,pods", &selector(name)).map(ClusterObjects::new)
     }
 
+    /// Applies the objects for `goal`. If `is_exclusive`, the old Pods are stopped before any new
+    /// Pod starts.
     fn apply(
         &self,
         version: &Version,
@@ -76,8 +87,9 @@ impl Kubernetes {
         )
     }
 
-    /// It comes before the Deployment, or the old one could undo a change. Those who use none need
-    /// no right to autoscalers.
+    /// Creates, updates or deletes the autoscaler. This must precede changes to the Deployment,
+    /// which the old autoscaler could undo. Users who do not autoscale need no permission for
+    /// autoscalers.
     fn set_autoscaler(&self, version: &Version, goal: Goal, before: &ClusterObjects) -> Result<()> {
         match manifests::autoscaler(version, goal) {
             Some(autoscaler) => {
@@ -89,23 +101,25 @@ impl Kubernetes {
     }
 
     fn delete_autoscaler(&self, name: &str, before: &ClusterObjects) -> Result<()> {
-        let has_one = before.goal().is_some_and(|goal| goal.autoscale.is_some());
-        // A command that was cut off may have left one that the Deployment does not know of.
+        let is_expected = before.goal().is_some_and(|goal| goal.autoscale.is_some());
+        // Delete even if the goal has no autoscaler, because an interrupted command may have left
+        // one. In that case an error is ignored.
         self.delete("horizontalpodautoscalers", name)
-            .or_else(|error| if has_one { Err(error) } else { Ok(()) })
+            .or_else(|error| if is_expected { Err(error) } else { Ok(()) })
     }
 
+    /// Fails if an object of one of `kinds` has this name but was not created by rainband.
     fn check_name_is_free(&self, kinds: &str, name: &str) -> Result<()> {
-        let namesakes = [
+        let arguments = [
             "get",
             kinds,
             "--output=name",
             &format!("--field-selector=metadata.name={name}"),
             &format!("--selector={}", MANAGED_BY.replace('=', "!=")),
         ];
-        match String::from_utf8_lossy(&self.0.run(&namesakes, None)?).lines().next() {
+        match String::from_utf8_lossy(&self.0.run(&arguments, None)?).lines().next() {
             Some(other) => Err(Error::settings(format!(
-                "{other} is there already, and is no topology; set another `name`, or --namespace"
+                "{other} exists already, and is not a topology; set another `name`, or --namespace"
             ))),
             None => Ok(()),
         }
@@ -122,13 +136,15 @@ impl Kubernetes {
         self.0.run(&apply, Some(object)).map(drop)
     }
 
-    /// The wait begins anew whenever a Pod comes or goes, so `timeout` is for each step.
+    /// Waits for the rollout to end. `timeout` applies to each step, because the wait restarts
+    /// whenever a new Pod appears. A new Pod fails the rollout at its first exit, and a Pod in
+    /// `workers_before` at its second restart.
     fn await_goal(
         &self,
         name: &str,
         goal: Goal,
         timeout: Duration,
-        known: &[WorkerState],
+        workers_before: &[WorkerState],
     ) -> Result<RolloutResult> {
         let mut began = Instant::now();
         let mut seen = BTreeSet::new();
@@ -143,8 +159,8 @@ impl Kubernetes {
             if objects.goal() != Some(goal) {
                 return Ok(RolloutResult::GoalReplaced);
             }
-            let has_ended = |worker: &&WorkerState| {
-                let before = known.iter().find(|old| old.id == worker.id);
+            let has_failed = |worker: &&WorkerState| {
+                let before = workers_before.iter().find(|old| old.id == worker.id);
                 let is_down =
                     matches!(&*worker.state, "crash_loop" | "cannot_start" | "restarting");
                 worker.version == goal.version
@@ -154,7 +170,7 @@ impl Kubernetes {
                     })
             };
             let workers = objects.workers();
-            if let Some(WorkerState { id, error, .. }) = workers.iter().find(has_ended) {
+            if let Some(WorkerState { id, error, .. }) = workers.iter().find(has_failed) {
                 return Ok(RolloutResult::Failed(Error::fatal(format!(
                     "{id}: {}",
                     error.as_deref().unwrap_or("it ended")
@@ -163,7 +179,9 @@ impl Kubernetes {
             if objects.is_available() {
                 return Ok(RolloutResult::Reached);
             }
-            if workers.into_iter().filter(|worker| seen.insert(worker.id.clone())).count() > 0 {
+            let seen_before = seen.len();
+            seen.extend(workers.into_iter().map(|worker| worker.id));
+            if seen.len() > seen_before {
                 began = Instant::now();
             }
             if began.elapsed() > timeout {
@@ -176,6 +194,7 @@ impl Kubernetes {
         }
     }
 
+    /// Explains why a rollout has not finished.
     fn delay_reason(&self, objects: &ClusterObjects) -> String {
         let Some(worker) = objects.unready() else {
             return objects.stall_reason().unwrap_or("its Pods are not all there").to_owned();
@@ -203,8 +222,8 @@ impl Kubernetes {
 
     fn record_outcome(&self, version: &Version, outcome: &VersionOutcome) -> Result<()> {
         let name = config_map_name(&version.name, version.number);
-        let note = format!("{OUTCOME}={}", json!(outcome));
-        self.0.run(&["annotate", "--overwrite", "configmap", &name, &note], None).map(drop)
+        let annotation = format!("{OUTCOME}={}", json!(outcome));
+        self.0.run(&["annotate", "--overwrite", "configmap", &name, &annotation], None).map(drop)
     }
 
     fn delete(&self, kinds: &str, name: &str) -> Result<()> {
@@ -213,6 +232,7 @@ impl Kubernetes {
             .map(drop)
     }
 
+    /// Deletes everything except the versions, and waits until the Pods are gone.
     fn stop(&self, name: &str, timeout: Duration) -> Result<()> {
         self.delete_autoscaler(name, &self.objects(name)?)?;
         self.delete("deployments,poddisruptionbudgets", name)?;
@@ -229,10 +249,11 @@ impl Kubernetes {
     }
 }
 
+/// How the wait for a rollout ended.
 enum RolloutResult {
     Reached,
     Failed(Error),
-    /// Another command has set another goal.
+    /// Another command has set a different goal.
     GoalReplaced,
 }
 
@@ -253,8 +274,9 @@ impl Platform for Kubernetes {
         Ok(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
     }
 
-    /// A lock would outlive a command that is cut off. Instead no two can store one version, and
-    /// one that finds its goal replaced gives way.
+    /// Takes no lock, because a lock in the cluster would outlive an interrupted command. Instead,
+    /// only one command can create a version's ConfigMap, and a command stops when it finds its
+    /// goal replaced.
     fn lock(&self, name: &str) -> Result<Box<dyn Any>> {
         check_name(name)?;
         Ok(Box::new(()))
@@ -307,6 +329,7 @@ impl Platform for Kubernetes {
         let name = &version.name;
         self.check_name_is_free("deployments,poddisruptionbudgets", name)?;
         match self.0.run(&["create", "--filename=-"], Some(&manifests::config_map(version)?)) {
+            // `kubectl` has one exit status for all errors, but prints the API's reason code.
             Err(error) if error.to_string().contains("AlreadyExists") => {
                 Err(Error::fatal(format!(
                     "another command is changing `{name}`, or a ConfigMap is called {}; try again",
@@ -331,39 +354,37 @@ impl Platform for Kubernetes {
             return Err(concurrent_change());
         }
         if from == Some(goal.version) {
-            // What the user has added to the Deployment stays.
+            // Patch instead of applying, to keep what the user has added to the Deployment.
             self.set_autoscaler(version, goal, &before)?;
             let patch = format!("--patch={}", manifests::scale(goal, before.replicas()));
             self.0.run(&["patch", "deployment", name, "--type=merge", &patch], None)?;
             return self.await_goal(name, goal, timeout, &before.workers())?.into_result();
         }
         let history = self.history(name)?;
-        let present =
+        let current =
             old.and_then(|old| history.iter().find(|(version, _)| version.number == old.version));
-        // A submit that was cut off has not said what became of its version.
-        let finished = present
+        // An interrupted `submit` has not recorded the outcome of its version, so record it here.
+        let unrecorded = current
             .filter(|(_, outcome)| *outcome == VersionOutcome::Unfinished && before.is_available());
-        finished
+        unrecorded
             .iter()
             .try_for_each(|(version, _)| self.record_outcome(version, &VersionOutcome::Ready))?;
         let last_ready =
             history.iter().rev().find(|(_, outcome)| *outcome == VersionOutcome::Ready);
         let is_exclusive = version.one_worker.is_some()
-            || present.is_some_and(|(old, _)| old.one_worker.is_some());
+            || current.is_some_and(|(old, _)| old.one_worker.is_some());
         let error = match self.roll_out(version, goal, is_exclusive, timeout)? {
             RolloutResult::Reached => return self.record_outcome(version, &VersionOutcome::Ready),
             RolloutResult::Failed(error) => error,
             RolloutResult::GoalReplaced => return Err(concurrent_change()),
         };
         self.record_outcome(version, &VersionOutcome::Failed(error.to_string()))?;
-        let restored = old.zip(finished.or(last_ready).or(present)).map(|(old, (fallback, _))| {
-            let old = Goal { version: fallback.number, ..old };
-            (
-                old,
-                self.roll_out(fallback, old, is_exclusive, timeout)
-                    .and_then(|waited| waited.into_result()),
-            )
-        });
+        let restored =
+            old.zip(unrecorded.or(last_ready).or(current)).map(|(old, (fallback, _))| {
+                let old = Goal { version: fallback.number, ..old };
+                let rollout = self.roll_out(fallback, old, is_exclusive, timeout);
+                (old, rollout.and_then(RolloutResult::into_result))
+            });
         if old.is_none() {
             self.stop(name, timeout.max(super::STOP_GRACE))?;
         }

@@ -1,4 +1,5 @@
-//! What a Deployment and its Pods say about a topology.
+//! Reads a topology's goal, its rollout progress and its workers' states from the JSON of its
+//! Deployment and Pods.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -6,7 +7,7 @@ use serde_json::Value;
 use super::manifests::{AUTOSCALE, VERSION, WORKERS};
 use crate::app::deploy::{Goal, WorkerState};
 
-/// Reasons to wait that no time will lift.
+/// Reasons for a waiting container that waiting longer will not fix.
 const PERMANENT_WAIT_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
@@ -16,11 +17,13 @@ const PERMANENT_WAIT_REASONS: [&str; 6] = [
     "CreateContainerError",
 ];
 
+/// A topology's Deployment and live Pods at one moment.
 pub(super) struct ClusterObjects {
     pub deployment: Option<Value>,
     pub pods: Vec<Value>,
 }
 
+/// Parses a label or an annotation, which is a string, as a number.
 fn number(text: &Value) -> Option<u64> {
     text.as_str()?.parse().ok()
 }
@@ -36,14 +39,16 @@ fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
 impl ClusterObjects {
     pub fn new(objects: Vec<Value>) -> Self {
         let (mut deployments, mut pods): (Vec<_>, Vec<_>) =
-            objects.into_iter().partition(|o| o["kind"] == "Deployment");
-        // One that was evicted stays listed, and has been replaced.
+            objects.into_iter().partition(|object| object["kind"] == "Deployment");
+        // An evicted Pod stays listed although it has been replaced.
         pods.retain(|pod| !matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded")));
-        // So does one on a dead node, long after its grace period has ended.
-        let due =
+        // A Pod on a dead node also stays listed, long after its grace period has ended.
+        let deletion_time =
             |pod: &Value| pod["metadata"]["deletionTimestamp"].as_str()?.parse::<Timestamp>().ok();
         pods.retain(|pod| {
-            due(pod).is_none_or(|due| Timestamp::now().duration_since(due).as_secs() < 30)
+            deletion_time(pod).is_none_or(|deletion_time| {
+                Timestamp::now().duration_since(deletion_time).as_secs() < 30
+            })
         });
         Self { deployment: deployments.pop(), pods }
     }
@@ -54,7 +59,8 @@ impl ClusterObjects {
             .map_or(0, |deployment| count(&deployment["spec"]["replicas"]) as u32)
     }
 
-    /// Without an autoscaler the replicas count, in case someone has scaled it by other means.
+    /// Returns the goal that the Deployment holds. Without an autoscaler, the replica count
+    /// overrides the annotation, in case someone has used `kubectl scale`.
     pub fn goal(&self) -> Option<Goal> {
         let deployment = self.deployment.as_ref()?;
         let annotations = &deployment["metadata"]["annotations"];
@@ -67,18 +73,19 @@ impl ClusterObjects {
         Some(Goal { version, workers, autoscale, active })
     }
 
-    /// Whether it has just the Pods that it should have, ready or not.
+    /// Whether the Deployment has exactly the Pods that it should have, ready or not.
     pub fn is_rolled_out(&self) -> bool {
         let (Some(deployment), Some(goal)) = (&self.deployment, self.goal()) else { return true };
-        let is_seen = count(&deployment["status"]["observedGeneration"])
+        let is_observed = count(&deployment["status"]["observedGeneration"])
             >= count(&deployment["metadata"]["generation"]);
         let is_wanted =
             |worker: &WorkerState| worker.version == goal.version && worker.state != "stopping";
-        is_seen
+        is_observed
             && self.pods.len() as u64 == count(&deployment["spec"]["replicas"])
             && self.workers().iter().all(is_wanted)
     }
 
+    /// Whether the rollout is complete and every Pod is ready.
     pub fn is_available(&self) -> bool {
         let available = self
             .deployment
@@ -89,14 +96,16 @@ impl ClusterObjects {
             && self.unready().is_none()
     }
 
+    /// Returns the first worker that fails its readiness probe.
     pub fn unready(&self) -> Option<WorkerState> {
         self.pods.iter().map(worker).find(|worker| !worker.passes_probes)
     }
 
-    /// Why it makes no progress, such as a quota.
+    /// Returns why the Deployment makes no progress, such as an exceeded quota.
     pub fn stall_reason(&self) -> Option<&str> {
         let deployment = self.deployment.as_ref()?;
-        let stalled = condition(deployment, "Progressing").filter(|c| c["status"] == "False");
+        let stalled =
+            condition(deployment, "Progressing").filter(|condition| condition["status"] == "False");
         condition(deployment, "ReplicaFailure").or(stalled)?["message"].as_str()
     }
 
@@ -105,35 +114,35 @@ impl ClusterObjects {
     }
 }
 
-/// Its address is the API server's way to it.
+/// Describes a Pod as a worker. The address is the path of the API server's proxy to the Pod.
 fn worker(pod: &Value) -> WorkerState {
     let metadata = &pod["metadata"];
     let container = &pod["status"]["containerStatuses"][0];
     let id = metadata["name"].as_str().unwrap_or_default();
     let state = &container["state"];
-    let waits_for = state["waiting"]["reason"].as_str().unwrap_or_default();
-    let cannot_start = PERMANENT_WAIT_REASONS.contains(&waits_for);
-    let ending = [&state["terminated"], &container["lastState"]["terminated"]]
+    let wait_reason = state["waiting"]["reason"].as_str().unwrap_or_default();
+    let cannot_start = PERMANENT_WAIT_REASONS.contains(&wait_reason);
+    let termination = [&state["terminated"], &container["lastState"]["terminated"]]
         .into_iter()
         .find(|end| end.is_object());
     let unscheduled =
         condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False");
-    let error = match (ending, unscheduled) {
+    let error = match (termination, unscheduled) {
         _ if cannot_start => Some(format!(
-            "{waits_for}: {}",
+            "{wait_reason}: {}",
             state["waiting"]["message"].as_str().unwrap_or_default()
         )),
-        (Some(ending), _) => Some(exit_reason(ending)),
+        (Some(termination), _) => Some(exit_reason(termination)),
         (None, unscheduled) => {
             unscheduled.and_then(|why| why["message"].as_str()).map(str::to_owned)
         }
     };
-    let name = match waits_for {
+    let name = match wait_reason {
         _ if metadata["deletionTimestamp"].is_string() => "stopping",
         _ if cannot_start => "cannot_start",
         "CrashLoopBackOff" if count(&container["restartCount"]) >= 2 => "crash_loop",
         _ if state["running"].is_object() => "running",
-        _ if ending.is_some() => "restarting",
+        _ if termination.is_some() => "restarting",
         _ => "starting",
     };
     let namespace = metadata["namespace"].as_str().unwrap_or_default();
@@ -152,9 +161,10 @@ fn worker(pod: &Value) -> WorkerState {
     }
 }
 
-/// The message is the end of the log, in which a worker's report is a line of JSON.
-fn exit_reason(ending: &Value) -> String {
-    let log = ending["message"].as_str().unwrap_or_default();
+/// Explains a container's exit. The termination message is the end of its log, where a worker
+/// prints its error as a line of JSON or after `error: `.
+fn exit_reason(termination: &Value) -> String {
+    let log = termination["message"].as_str().unwrap_or_default();
     let reported =
         |line| Some(serde_json::from_str::<Value>(line).ok()?["error"].as_str()?.to_owned());
     let stderr = |line: &str| line.strip_prefix("error: ").map(str::to_owned);
@@ -165,8 +175,8 @@ fn exit_reason(ending: &Value) -> String {
         .unwrap_or_else(|| {
             format!(
                 "it ended with status {} ({})",
-                ending["exitCode"],
-                ending["reason"].as_str().unwrap_or("no reason")
+                termination["exitCode"],
+                termination["reason"].as_str().unwrap_or("no reason")
             )
         })
 }

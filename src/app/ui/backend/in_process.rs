@@ -1,3 +1,6 @@
+//! The backend for the worker in this process. It reads the worker's counters directly, and passes
+//! taps to `samples` and admin queries to `admin_queries`.
+
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
@@ -11,14 +14,14 @@ use crate::base::Error;
 use crate::engine::WorkerProgress;
 use crate::topology::Topology;
 
-/// The worker of this process.
+/// Presents this process's worker to the API as a topology with one worker.
 pub(crate) struct InProcessWorker {
     name: String,
     progress: Arc<WorkerProgress>,
     sampler: TapSampler,
     admin_queries: AdminQuerySender,
-    /// In local mode, how the run has ended.
-    ending: OnceLock<Option<String>>,
+    /// Set when a run in local mode has ended, to its error if it had one.
+    exit_error: OnceLock<Option<String>>,
 }
 
 impl InProcessWorker {
@@ -33,27 +36,30 @@ impl InProcessWorker {
             progress,
             sampler,
             admin_queries,
-            ending: OnceLock::new(),
+            exit_error: OnceLock::new(),
         }
     }
 
-    /// For a run that may be over before anyone looks.
+    /// Keeps the first records of every stream, for a local run that may end before anyone opens
+    /// the page.
     pub fn keeping_samples(self) -> Self {
         Self { sampler: self.sampler.keeping_first(), ..self }
     }
 
+    /// Records that a run in local mode has ended.
     pub fn end(&self, error: Option<&Error>) {
-        self.ending.get_or_init(|| error.map(Error::to_string));
+        self.exit_error.get_or_init(|| error.map(Error::to_string));
     }
 
     pub fn progress(&self) -> Arc<WorkerProgress> {
         self.progress.clone()
     }
 
-    fn check(&self, name: &str) -> Result<(), ApiError> {
-        let other =
-            || ApiError::unknown(format!("this is a worker of `{}`, not of `{name}`", self.name));
-        (name == self.name).then_some(()).ok_or_else(other)
+    fn check_name(&self, name: &str) -> Result<(), ApiError> {
+        if name == self.name {
+            return Ok(());
+        }
+        Err(ApiError::not_found(format!("this is a worker of `{}`, not of `{name}`", self.name)))
     }
 }
 
@@ -63,17 +69,17 @@ impl ApiBackend for InProcessWorker {
     }
 
     fn overview(&self, name: &str) -> Result<Overview, ApiError> {
-        self.check(name)?;
+        self.check_name(name)?;
         let overview =
             Overview::gather(name, Deployment::standalone(None), |_| Ok(self.progress.status()));
-        Ok(match self.ending.get() {
+        Ok(match self.exit_error.get() {
             Some(error) => overview.ended(error.clone()),
             None => overview,
         })
     }
 
     fn answer(&self, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
-        self.check(name)?;
+        self.check_name(name)?;
         let mut part = json!({ "id": Deployment::STANDALONE_WORKER_ID });
         part["items"] = match query.kind {
             QueryKind::Series => {
@@ -82,7 +88,9 @@ impl ApiBackend for InProcessWorker {
             QueryKind::Files => json!(self.progress.recent.files()),
             QueryKind::Tap => {
                 let (samples, failure) = self.sampler.sample(query)?;
-                failure.into_iter().for_each(|failure| part["error"] = failure.into());
+                if let Some(failure) = failure {
+                    part["error"] = failure.into();
+                }
                 json!(samples)
             }
             QueryKind::DeadLetters | QueryKind::Trace | QueryKind::Audit => {

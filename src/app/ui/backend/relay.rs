@@ -1,3 +1,6 @@
+//! The backend for workers in other processes, which it queries over HTTP. `topology ui`, `top`,
+//! `tap`, `status` and `list` all use it.
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -17,19 +20,22 @@ use crate::connectors::http::caller::TOKEN_VARIABLE;
 use crate::engine::Status;
 use crate::topology::check_name;
 
-/// However many pages are open, the workers are asked for their status only this often.
+/// How long an overview is cached, so that more open pages cause no more requests to the workers.
 const OVERVIEW_TTL: Duration = Duration::from_millis(800);
 
-/// Workers in other processes.
+/// Forwards API queries to workers, and combines their responses.
 pub(crate) struct Relay {
-    reach: WorkerLocation,
+    location: WorkerLocation,
+    /// The token from `RAINBAND_TOKEN`, which signs the tickets sent to workers.
     pub token: Option<String>,
+    /// The cached overview of each topology, and when it was gathered.
     overviews: Mutex<BTreeMap<String, (Instant, Overview)>>,
 }
 
+/// Where a relay finds its workers.
 enum WorkerLocation {
     Submitted(Box<dyn Platform>),
-    /// The `worker.http` of one worker.
+    /// The `worker.http` address of a single worker.
     Address(String),
 }
 
@@ -42,21 +48,26 @@ impl Relay {
         Self::new(WorkerLocation::Address(address))
     }
 
-    fn new(reach: WorkerLocation) -> Self {
+    fn new(location: WorkerLocation) -> Self {
         let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned());
-        Self { reach, token: token.filter(|token| !token.is_empty()), overviews: Mutex::default() }
+        Self {
+            location,
+            token: token.filter(|token| !token.is_empty()),
+            overviews: Mutex::default(),
+        }
     }
 
     fn deployment(&self, name: &str) -> Result<Deployment, ApiError> {
-        check_name(name).map_err(|why| ApiError::bad(format!("the {why}")))?;
-        match &self.reach {
-            WorkerLocation::Submitted(platform) => {
-                platform.deployment(name)?.ok_or_else(|| ApiError::unknown(platform.unknown(name)))
-            }
+        check_name(name).map_err(|why| ApiError::bad_request(format!("the {why}")))?;
+        match &self.location {
+            WorkerLocation::Submitted(platform) => platform
+                .deployment(name)?
+                .ok_or_else(|| ApiError::not_found(platform.unknown(name))),
             WorkerLocation::Address(address) => Ok(Deployment::standalone(Some(address.clone()))),
         }
     }
 
+    /// Sends a GET request to a worker, with a ticket if there is a token.
     fn fetch(
         &self,
         worker: &WorkerState,
@@ -70,7 +81,7 @@ impl Relay {
             .extend_pairs(ticket.map(|ticket| ("ticket", ticket)))
             .finish();
         let path = format!("{path}?{query}");
-        match &self.reach {
+        match &self.location {
             WorkerLocation::Submitted(platform) => platform.fetch(worker, &path, timeout),
             WorkerLocation::Address(address) => host::fetch(address, &path, timeout),
         }
@@ -80,6 +91,8 @@ impl Relay {
         crate::app::deploy::fetch_status(|path, timeout| self.fetch(worker, path, &[], timeout))
     }
 
+    /// Forwards `query` to one worker. The `relayed` parameter makes the worker send errors with
+    /// status 200; see `api::respond`.
     fn ask(&self, worker: &WorkerState, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
         let timeout = STATUS_TIMEOUT
             + match query.kind {
@@ -90,24 +103,26 @@ impl Relay {
                 }
             };
         let given = query.parameters.iter().map(|(name, value)| (&**name, &**value));
-        let passed = given.filter(|(name, _)| !matches!(*name, "ticket" | "worker" | "relayed"));
+        let forwarded = given.filter(|(name, _)| !matches!(*name, "ticket" | "worker" | "relayed"));
         let path = format!("/api/topologies/{name}/{}", query.kind.name());
-        let query = Vec::from_iter(passed.chain([("relayed", "yes")]));
+        let query = Vec::from_iter(forwarded.chain([("relayed", "yes")]));
         let answer = self.fetch(worker, &path, &query, timeout)?;
         match serde_json::from_slice::<ApiError>(&answer) {
-            // No token that a browser gives would get to the worker.
+            // The worker refused the relay's own token. Return 403, because 401 would make the page
+            // ask for a token that never reaches the worker.
             Ok(ApiError { status: 401, .. }) => Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 format!(
-                    "the token is missing or wrong; start this command with that of `{name}` in {TOKEN_VARIABLE}"
+                    "the token is missing or wrong; start this command with the token of `{name}` in {TOKEN_VARIABLE}"
                 ),
             )),
             Ok(error) => Err(error),
-            Err(_) => serde_json::from_slice(&answer).map_err(ApiError::failed),
+            Err(_) => serde_json::from_slice(&answer).map_err(ApiError::unavailable),
         }
     }
 
-    /// A worker that cannot answer leaves a gap, and is named.
+    /// Forwards `query` to all workers in parallel. A worker that fails gets an entry with its
+    /// error. The call fails only if every worker does.
     fn ask_all(
         &self,
         workers: &[WorkerState],
@@ -126,7 +141,7 @@ impl Relay {
                 part.insert("id".to_owned(), json!(worker.id));
                 part.into()
             }
-            Err(error) => json!({ "id": worker.id, "items": [], "error": error.error }),
+            Err(error) => json!({ "id": worker.id, "items": [], "error": error.message }),
         };
         Ok(json!({ "workers": Value::from_iter(answers.into_iter().map(part)) }))
     }
@@ -134,7 +149,7 @@ impl Relay {
 
 impl ApiBackend for Relay {
     fn names(&self) -> Result<Vec<String>, ApiError> {
-        match &self.reach {
+        match &self.location {
             WorkerLocation::Submitted(platform) => Ok(platform.names()?),
             WorkerLocation::Address(address) => {
                 let status = self.status(&WorkerState::default());
@@ -144,12 +159,12 @@ impl ApiBackend for Relay {
     }
 
     fn overview(&self, name: &str) -> Result<Overview, ApiError> {
-        let mut known = self.overviews.lock();
-        known.retain(|_, (time, _)| time.elapsed() < OVERVIEW_TTL);
-        if let Some((_, overview)) = known.get(name) {
+        let mut cache = self.overviews.lock();
+        cache.retain(|_, (time, _)| time.elapsed() < OVERVIEW_TTL);
+        if let Some((_, overview)) = cache.get(name) {
             return Ok(overview.clone());
         }
-        drop(known);
+        drop(cache);
         let overview = Overview::gather(name, self.deployment(name)?, |worker| self.status(worker));
         self.overviews.lock().insert(name.to_owned(), (Instant::now(), overview.clone()));
         Ok(overview)
@@ -160,20 +175,20 @@ impl ApiBackend for Relay {
         if let Some(id) =
             query.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
         {
-            return Err(ApiError::unknown(format!("`{name}` has no worker {id}")));
+            return Err(ApiError::not_found(format!("`{name}` has no worker {id}")));
         }
         workers.retain(|worker| {
             worker.address.is_some() && query.text("worker").is_none_or(|id| id == worker.id)
         });
-        let none = || {
-            ApiError::failed(format!(
-                "no worker of `{name}` is there to ask; see `topology status {name}`"
+        let no_worker = || {
+            ApiError::unavailable(format!(
+                "no worker of `{name}` can be reached; see `topology status {name}`"
             ))
         };
         if query.kind.needs_all_workers() && !workers.is_empty() {
             return self.ask_all(&workers, name, query);
         }
         let answering = workers.iter().find(|worker| self.status(worker).is_ok());
-        self.ask(answering.ok_or_else(none)?, name, query)
+        self.ask(answering.ok_or_else(no_worker)?, name, query)
     }
 }

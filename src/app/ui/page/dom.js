@@ -1,4 +1,5 @@
-// All that the page shows is made here, and only ever of text nodes, so a payload cannot become markup.
+// Builds and updates all elements of the page, and provides its shared widgets. Strings only ever
+// become text nodes, so a record's content cannot inject markup.
 
 /** @typedef {Node | string | number | false | null | undefined | Child[]} Child */
 /** @typedef {Record<string, any>} Attributes */
@@ -8,7 +9,8 @@ function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;
     else if (name === "style") Object.assign(element.style, value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodes(children));
   return element;
@@ -16,13 +18,24 @@ function fill(element, attributes, children) {
 
 /** @param {Child[]} children @returns {Node[]} */
 const nodes = children =>
-  children.flat(Infinity).filter(child => child !== false && child != null && child !== "")
-    .map(child => child instanceof Node ? child : document.createTextNode(child));
+  children
+    .flat(Infinity)
+    .filter(child => child !== false && child != null && child !== "")
+    .map(child => (child instanceof Node ? child : document.createTextNode(child)));
 
-/** @param {string} tag with classes, as in `p.note` @param {Attributes} attributes @param {Child[]} children */
+/**
+ * Creates an HTML element.
+ * @param {string} tag with classes, as in `p.note`
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
-  return fill(document.createElement(name), { class: classes.join(" ") || null, ...attributes }, children);
+  return fill(
+    document.createElement(name),
+    { class: classes.join(" ") || null, ...attributes },
+    children,
+  );
 }
 
 /** @param {string} tag @param {Attributes} attributes @param {Child[]} children */
@@ -30,7 +43,8 @@ export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * Changes only what differs, so that focus, selection and a screen reader's place outlast each update.
+ * Makes `children` the content of `parent`. Only what differs is changed, so focus, selection
+ * and a screen reader's position survive each update.
  * @param {Element} parent @param {Child[]} children
  */
 export function show(parent, ...children) {
@@ -39,8 +53,9 @@ export function show(parent, ...children) {
     const old = parent.childNodes[index];
     if (!old) parent.append(next);
     else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (old.nodeType === Node.TEXT_NODE) old.data === next.data || (old.data = next.data);
-    else update(old, next);
+    else if (old.nodeType === Node.TEXT_NODE) {
+      if (old.data !== next.data) old.data = next.data;
+    } else update(old, next);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
@@ -54,17 +69,33 @@ function update(old, next) {
     else if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  for (const event of ["onclick", "oninput", "onchange", "onsubmit", "onpointermove", "onpointerleave"]) {
+  for (const event of [
+    "onclick",
+    "oninput",
+    "onchange",
+    "onsubmit",
+    "onpointermove",
+    "onpointerleave",
+  ]) {
     old[event] = next[event];
   }
   show(old, ...next.childNodes);
 }
 
-/** Messages put names between backticks. @param {string} text */
-export const prose = text => text.split(/`([^`]*)`/).map((part, index) => index % 2 ? h("code", {}, part) : part);
+/**
+ * Renders a message, showing the names between backticks as code.
+ * @param {string} text
+ */
+export const prose = text =>
+  text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
-/** @param {string} title @param {Child[]} hint */
-export const empty = (title, ...hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
+/**
+ * Renders the placeholder for a view with nothing to show.
+ * @param {string} title
+ * @param {Child[]} hint
+ */
+export const empty = (title, ...hint) =>
+  h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
 
 /** @param {string} title @param {Child} tools @param {Child[]} body */
 export const card = (title, tools, ...body) =>
@@ -75,37 +106,108 @@ export const badge = (mood, text) => h(`span.badge.${mood}`, {}, text);
 
 /** @param {number} share from 0 to 1 */
 export const meter = share =>
-  h("span.meter", { "aria-hidden": "true" }, h(share >= 0.9 ? "i.full" : "i", { style: { width: `${Math.round(share * 100)}%` } }));
+  h(
+    "span.meter",
+    { "aria-hidden": "true" },
+    h(share >= 0.9 ? "i.full" : "i", { style: { width: `${Math.round(share * 100)}%` } }),
+  );
 
-/** @param {string[]} heads those of numbers begin with `#` @param {Child[][]} rows */
+/**
+ * @param {string[]} heads the headings; that of a numeric column begins with `#`
+ * @param {Child[][]} rows
+ */
 export function table(heads, rows) {
-  const kind = column => heads[column].startsWith("#") ? ".number" : "";
-  return h("div.scroll", { tabindex: 0 }, h("table", {},
-    h("thead", {}, h("tr", {}, heads.map((head, column) => h(`th${kind(column)}`, { scope: "col" }, head.replace("#", ""))))),
-    h("tbody", {}, rows.map(row => h("tr", {}, row.map((cell, column) => h(`td${kind(column)}`, {}, cell)))))));
+  const kind = column => (heads[column].startsWith("#") ? ".number" : "");
+  return h(
+    "div.scroll",
+    { tabindex: 0 },
+    h(
+      "table",
+      {},
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          heads.map((head, column) =>
+            h(`th${kind(column)}`, { scope: "col" }, head.replace("#", "")),
+          ),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map(row =>
+          h(
+            "tr",
+            {},
+            row.map((cell, column) => h(`td${kind(column)}`, {}, cell)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
-export const PAGE = 50;
+/** The number of table rows on one page. */
+export const PAGE_SIZE = 50;
 
-/** @param {number} count @param {number} page @param {(page: number) => void} turn */
-export function pager(count, page, turn) {
-  const last = Math.min(count, (page + 1) * PAGE);
-  return count > PAGE && h("div.pager", {},
-    h("button", { "aria-disabled": String(page === 0), onclick: () => page > 0 && turn(page - 1) }, "Previous"),
-    h("span", {}, `${page * PAGE + 1} to ${last} of ${count.toLocaleString("en")}`),
-    h("button", { "aria-disabled": String(last === count), onclick: () => last < count && turn(page + 1) }, "Next"));
+/** @param {number} count @param {number} page @param {(page: number) => void} goTo */
+export function pager(count, page, goTo) {
+  const last = Math.min(count, (page + 1) * PAGE_SIZE);
+  return (
+    count > PAGE_SIZE &&
+    h(
+      "div.pager",
+      {},
+      h(
+        "button",
+        { "aria-disabled": String(page === 0), onclick: () => page > 0 && goTo(page - 1) },
+        "Previous",
+      ),
+      h("span", {}, `${page * PAGE_SIZE + 1} to ${last} of ${count.toLocaleString("en")}`),
+      h(
+        "button",
+        { "aria-disabled": String(last === count), onclick: () => last < count && goTo(page + 1) },
+        "Next",
+      ),
+    )
+  );
 }
 
-/** @param {(fields: Record<string, string>) => void} take @param {Child[]} children */
-export const form = (take, ...children) =>
-  h("form", { onsubmit: event => (event.preventDefault(), take(Object.fromEntries(new FormData(event.target)))) }, children);
+/** @param {(fields: Record<string, string>) => void} onSubmit @param {Child[]} children */
+export const form = (onSubmit, ...children) =>
+  h(
+    "form",
+    {
+      onsubmit: event => {
+        event.preventDefault();
+        onSubmit(Object.fromEntries(new FormData(event.target)));
+      },
+    },
+    children,
+  );
 
-/** A command to copy. Words that a shell would act on are quoted. @param {string[]} words */
+/**
+ * Renders a command with a Copy button. Words with shell metacharacters are quoted.
+ * @param {string[]} words
+ */
 export function command(...words) {
-  const text = words.map(word => /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`).join(" ");
+  const text = words
+    .map(word => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
+    .join(" ");
   const copy = ({ target }) => {
     getSelection().selectAllChildren(target.previousSibling);
-    navigator.clipboard?.writeText(text).then(() => target.textContent = "Copied", () => {});
+    navigator.clipboard?.writeText(text).then(
+      () => (target.textContent = "Copied"),
+      () => {},
+    );
   };
-  return h("span.command", {}, h("code", {}, text), h("button", { onclick: copy, "aria-label": `Copy ${text}` }, "Copy"));
+  return h(
+    "span.command",
+    {},
+    h("code", {}, text),
+    h("button", { onclick: copy, "aria-label": `Copy ${text}` }, "Copy"),
+  );
 }

@@ -1,41 +1,104 @@
-// Draws components and streams. Each is a button, in the order of the flow, so it can be read without the picture.
+// Draws a topology's components and streams, for the Flow and Trace views. layout.js computes the
+// positions, and the caller supplies each node's and edge's appearance.
+//
+// Nodes and edge labels are HTML elements in the order of the flow, so a screen reader can read the
+// graph without the picture.
 
 import { h, svg } from "./dom.js";
 import { NODE, layout } from "./layout.js";
 
-/** @typedef {{mood?: string, tag?: string, body: any, label: string, pick?: () => void}} NodeLook */
-/** @typedef {{mood?: string, weight?: number, text?: string, label?: string, pick?: () => void}} EdgeLook */
+/**
+ * @typedef {{mood?: string, tag?: string, body: any, label: string, pick?: () => void}} NodeLook
+ */
+/**
+ * @typedef {{mood?: string, weight?: number, text?: string, label?: string, pick?: () => void}} EdgeLook
+ */
 
-/** Below this, words are too small, and the graph scrolls instead. */
-const LEAST_SCALE = 0.62;
+/** The graph shrinks to fit, down to this scale. Beyond that it scrolls, to keep text legible. */
+const MIN_SCALE = 0.62;
 
-/** @param {any[]} components @param {(component: any) => NodeLook} nodeLook @param {(edge: any) => EdgeLook} edgeLook */
+/**
+ * @param {any[]} components
+ * @param {(component: any) => NodeLook} nodeLook
+ * @param {(edge: any) => EdgeLook} edgeLook
+ */
 export function graph(components, nodeLook, edgeLook) {
-  const names = components.map(component => component.name), room = document.getElementById("view").clientWidth - 36;
-  const edges = components.flatMap(({ name, inputs }) => inputs.map(input => ({ ...input, from: input.component, to: name })))
+  const names = components.map(component => component.name);
+  const room = document.getElementById("view").clientWidth - 36;
+  const edges = components
+    .flatMap(({ name, inputs }) =>
+      inputs.map(input => ({ ...input, from: input.component, to: name })),
+    )
     .filter(edge => names.includes(edge.from));
   const { nodes, edges: lines, width, height } = layout(names, edges, room / 0.8);
   const drawn = edges.map((edge, index) => ({ ...edge, ...lines[index], look: edgeLook(edge) }));
   const at = ({ x, y }) => ({ left: `${x}px`, top: `${y}px` });
 
-  const line = ({ path, look, repartition }) => svg("path", {
-    d: path, class: `edge ${look.mood ?? ""} ${repartition ? "repartition" : ""}`, "stroke-width": look.weight ?? 1.5, "marker-end": "url(#arrow)",
-  });
+  const line = ({ path, look, repartition }) =>
+    svg("path", {
+      d: path,
+      class: `edge ${look.mood ?? ""} ${repartition ? "repartition" : ""}`,
+      "stroke-width": look.weight ?? 1.5,
+      "marker-end": "url(#arrow)",
+    });
   const stream = ({ look, label }) =>
-    look.text && h("button.rate", { style: at(label), onclick: look.pick, "aria-label": look.label, title: look.label }, look.text);
+    look.text &&
+    h(
+      "button.rate",
+      { style: at(label), onclick: look.pick, "aria-label": look.label, title: look.label },
+      look.text,
+    );
   const node = component => {
     const { mood = "", tag = component.kind, body, label, pick } = nodeLook(component);
-    const style = { ...at(nodes.get(component.name)), width: `${NODE.width}px`, height: `${NODE.height}px` };
-    const attributes = { class: `node ${component.kind} ${mood}`, style, onclick: pick, title: label, "aria-label": label, "data-name": component.name };
+    const style = {
+      ...at(nodes.get(component.name)),
+      width: `${NODE.width}px`,
+      height: `${NODE.height}px`,
+    };
+    const attributes = {
+      class: `node ${component.kind} ${mood}`,
+      style,
+      onclick: pick,
+      title: label,
+      "aria-label": label,
+      "data-name": component.name,
+    };
     return [
-      h(pick ? "button" : "div", { ...attributes, role: !pick && "img" },
-        h("span.top", {}, h("b", {}, component.name), h("span.tag", {}, tag)), body),
+      h(
+        pick ? "button" : "div",
+        { ...attributes, role: !pick && "img" },
+        h("span.top", {}, h("b", {}, component.name), h("span.tag", {}, tag)),
+        body,
+      ),
       drawn.filter(edge => edge.from === component.name).map(stream),
     ];
   };
-  const arrow = svg("marker", { id: "arrow", markerUnits: "userSpaceOnUse", markerWidth: 8, markerHeight: 8, refX: 1, refY: 4, orient: "auto" },
-    svg("path", { d: "M0 0L8 4L0 8z" }));
-  const zoom = Math.max(LEAST_SCALE, Math.min(1, room / width));
-  return h("div.scroll", {}, h("div.graph", { role: "group", "aria-label": "The graph", style: { width: `${width}px`, height: `${height}px`, zoom } },
-    svg("svg", { width, height, "aria-hidden": "true" }, arrow, drawn.map(line)), components.map(node)));
+  const arrow = svg(
+    "marker",
+    {
+      id: "arrow",
+      markerUnits: "userSpaceOnUse",
+      markerWidth: 8,
+      markerHeight: 8,
+      refX: 1,
+      refY: 4,
+      orient: "auto",
+    },
+    svg("path", { d: "M0 0L8 4L0 8z" }),
+  );
+  const zoom = Math.max(MIN_SCALE, Math.min(1, room / width));
+  return h(
+    "div.scroll",
+    {},
+    h(
+      "div.graph",
+      {
+        role: "group",
+        "aria-label": "The graph",
+        style: { width: `${width}px`, height: `${height}px`, zoom },
+      },
+      svg("svg", { width, height, "aria-hidden": "true" }, arrow, drawn.map(line)),
+      components.map(node),
+    ),
+  );
 }

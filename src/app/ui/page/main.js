@@ -1,4 +1,5 @@
-// Follows the address, asks for the overview every two seconds, and has the chosen view drawn.
+// The page's entry point. It picks a view from the address (`#/TOPOLOGY/VIEW/ARGUMENT`), fetches
+// the overview every two seconds, and redraws. Each view is a module in views/.
 
 import { get } from "./api.js";
 import { empty, h, prose, show } from "./dom.js";
@@ -7,7 +8,7 @@ import { brief, headline, verdict } from "./verdict.js";
 import audit from "./views/audit.js";
 import files from "./views/files.js";
 import flow from "./views/flow.js";
-import letters from "./views/letters.js";
+import deadLetters from "./views/dead-letters.js";
 import partitions from "./views/partitions.js";
 import topologies from "./views/topologies.js";
 import trace from "./views/trace.js";
@@ -15,19 +16,24 @@ import workers from "./views/workers.js";
 
 /**
  * @typedef {object} Page What a view is given.
- * @property {string} name Of the topology.
+ * @property {string} name The topology's name, or "" for the list of topologies.
  * @property {string} argument What follows the view in the address.
- * @property {any} overview The newest answer.
+ * @property {any} overview The latest overview from the API.
  * @property {Map<string, any>} gone Workers that have died since the page was opened.
- * @property {Map<string, any>} seen Those that have answered, and are still there.
+ * @property {Map<string, any>} seen Workers that have answered and are still alive.
  * @property {(view: string, argument?: string) => string} link
  * @property {() => void} draw
  */
 /** @typedef {{render: () => any, refresh?: () => Promise<void>, query?: object}} View */
 
 const VIEWS = {
-  flow: ["Flow", flow], partitions: ["Partitions", partitions], workers: ["Workers", workers], files: ["Files", files],
-  "dead-letters": ["Dead letters", letters], trace: ["Trace", trace], audit: ["Audit", audit],
+  flow: ["Flow", flow],
+  partitions: ["Partitions", partitions],
+  workers: ["Workers", workers],
+  files: ["Files", files],
+  "dead-letters": ["Dead letters", deadLetters],
+  trace: ["Trace", trace],
+  audit: ["Audit", audit],
 };
 const PERIOD_MS = 2000;
 const element = id => document.getElementById(id);
@@ -36,56 +42,102 @@ const element = id => document.getElementById(id);
 let page;
 /** @type {View} */
 let view;
-let timer, failure, heard, isPaused = false;
+let timer;
+/** The error of the latest refresh, if it failed. */
+let failure;
+/** The time of the latest successful refresh. */
+let lastUpdate;
+let isPaused = false;
 
+/** Switches to the view that the address names. */
 function route() {
-  const decode = part => { try { return decodeURIComponent(part); } catch { return part; } };
+  const decode = part => {
+    try {
+      return decodeURIComponent(part);
+    } catch {
+      return part;
+    }
+  };
   const [name = "", wanted, argument = ""] = location.hash.split("/").slice(1).map(decode);
-  const chosen = Object.hasOwn(VIEWS, wanted) ? wanted : "flow", kept = page?.name === name ? page : { gone: new Map(), seen: new Map() };
-  const link = (to, what) => ["#", ...[name, to, what].filter(Boolean).map(encodeURIComponent)].join("/");
-  const own = page = { name, argument, link, chosen, overview: kept.overview, gone: kept.gone, seen: kept.seen, draw: () => own === page && view && draw() };
+  const chosen = Object.hasOwn(VIEWS, wanted) ? wanted : "flow";
+  const kept = page?.name === name ? page : { gone: new Map(), seen: new Map() };
+  const link = (to, what) =>
+    ["#", ...[name, to, what].filter(Boolean).map(encodeURIComponent)].join("/");
+  const thisPage = {
+    name,
+    argument,
+    link,
+    chosen,
+    overview: kept.overview,
+    gone: kept.gone,
+    seen: kept.seen,
+    // Does nothing once the user has navigated elsewhere.
+    draw: () => thisPage === page && view && draw(),
+  };
+  page = thisPage;
   view = null;
   view = (name ? VIEWS[chosen][1] : topologies)(page);
   show(element("title"), name || "Topologies");
-  show(element("views"), name && Object.entries(VIEWS).map(([to, [label]]) =>
-    h("a", { href: link(to), "aria-current": to === chosen && "page" }, label)));
+  show(
+    element("views"),
+    name &&
+      Object.entries(VIEWS).map(([to, [label]]) =>
+        h("a", { href: link(to), "aria-current": to === chosen && "page" }, label),
+      ),
+  );
   const hadFocus = element("view").contains(document.activeElement);
-  // Within one view, a control keeps the focus. Its value is then what has led here.
-  if (kept.chosen !== chosen || !document.activeElement.matches("#view form *, #view select")) element("view").replaceChildren();
+  // Within one view, keep the elements if a form control has the focus. Its value is what caused
+  // this navigation.
+  if (kept.chosen !== chosen || !document.activeElement.matches("#view form *, #view select"))
+    element("view").replaceChildren();
   draw();
-  if (hadFocus && document.activeElement === document.body) element("view").focus({ preventScroll: true });
+  if (hadFocus && document.activeElement === document.body)
+    element("view").focus({ preventScroll: true });
   refresh();
 }
 
 async function refresh() {
   clearTimeout(timer);
-  const [own, shown] = [page, view];
+  // The user may navigate while the request is under way.
+  const thisPage = page;
+  const thisView = view;
   try {
-    const overview = await get(own.name ? [own.name] : [], shown.query);
-    noteGone(own, overview);
-    own.overview = overview;
-    [failure, heard] = [null, Date.now()];
-    own.draw();
-    // While no worker answers, the overview says so already.
-    await shown.refresh?.().catch(() => {});
+    const overview = await get(thisPage.name ? [thisPage.name] : [], thisView.query);
+    noteGone(thisPage, overview);
+    thisPage.overview = overview;
+    failure = null;
+    lastUpdate = Date.now();
+    thisPage.draw();
+    // Errors are ignored here, because the overview already shows that no worker answers.
+    await thisView.refresh?.().catch(() => {});
   } catch (error) {
     failure = error;
   }
-  if (own !== page) return;
+  if (thisPage !== page) return;
   draw();
   clearTimeout(timer);
   if (!isPaused && !document.hidden) timer = setTimeout(refresh, PERIOD_MS);
 }
 
-/** A platform soon forgets a dead worker, or starts another in its place. @param {Page} page @param {any} next */
+/**
+ * Remembers workers that have died, because a platform soon forgets or replaces them.
+ * @param {Page} page
+ * @param {any} next
+ */
 function noteGone({ overview, gone, seen }, next) {
-  const isPlanned = [overview?.state, next.state].some(state => state === "changing" || state === "deactivated");
+  const isPlanned = [overview?.state, next.state].some(
+    state => state === "changing" || state === "deactivated",
+  );
   for (const [key, old] of seen) {
     const now = next.workers.find(worker => worker.id === old.id);
     if (now?.restarts === old.restarts) continue;
     seen.delete(key);
-    const hasLeft = isPlanned || old.state === "stopping" || next.ready_workers >= next.wanted_workers && !now && old.version !== next.version;
-    if (now?.restarts > old.restarts || !hasLeft) gone.set(key, { ...old, error: now?.error, time: Date.now() });
+    const hasLeft =
+      isPlanned ||
+      old.state === "stopping" ||
+      (next.ready_workers >= next.wanted_workers && !now && old.version !== next.version);
+    if (now?.restarts > old.restarts || !hasLeft)
+      gone.set(key, { ...old, error: now?.error, time: Date.now() });
   }
   for (const worker of next.workers ?? []) {
     const key = `${worker.id}/${worker.restarts}`;
@@ -94,26 +146,52 @@ function noteGone({ overview, gone, seen }, next) {
 }
 
 function draw() {
-  const { name, overview } = page, isUnknown = failure?.status === 404 || failure?.status === 400;
+  const { name, overview } = page;
+  const isUnknown = failure?.status === 404 || failure?.status === 400;
   const title = failure ? "Disconnected" : name && overview ? headline(overview).text : "";
   document.title = [title, name, "rainband"].filter(Boolean).join(" · ");
   document.body.classList.toggle("stale", Boolean(failure) && !isUnknown);
-  // Figures change all the time, and must not be read out each time.
+  // Leave figures out of the text for screen readers, or it would be read out on every refresh.
   const reason = !failure && overview?.holdups?.[0]?.reason;
-  show(element("spoken"), title.replace(/^.* behind/, "Behind"), reason && `. ${brief(reason).replace(/\d+% of/, "most of")}`);
-  show(element("pulse"), isPaused ? `As of ${clock(heard)}` : !failure && heard && h("span.live", {}, "Live"));
-  show(element("offline"), failure && !isUnknown && [
-    h("strong", {}, "Disconnected. "), prose(`${failure.message}. `),
-    overview ? `What you see is from ${clock(heard)}. ` : "", "The page keeps trying.",
-  ]);
+  show(
+    element("spoken"),
+    title.replace(/^Lagging by [^,]*/, "Lagging"),
+    reason && `. ${brief(reason).replace(/\d+% of/, "most of")}`,
+  );
+  show(
+    element("pulse"),
+    isPaused ? `As of ${clock(lastUpdate)}` : !failure && lastUpdate && h("span.live", {}, "Live"),
+  );
+  show(
+    element("offline"),
+    failure &&
+      !isUnknown && [
+        h("strong", {}, "Disconnected. "),
+        prose(`${failure.message}. `),
+        overview ? `What you see is from ${clock(lastUpdate)}. ` : "",
+        "The page keeps trying.",
+      ],
+  );
   show(element("verdict"), name && overview && !isUnknown && verdict(page));
-  show(element("view"), isUnknown ? empty("No such topology", prose(`${failure.message}. `), h("a", { href: "#/" }, "See all"))
-    : overview ? view.render() : !failure && empty("", "Asking the workers…"));
+  show(
+    element("view"),
+    isUnknown
+      ? empty("No such topology", prose(`${failure.message}. `), h("a", { href: "#/" }, "See all"))
+      : overview
+        ? view.render()
+        : !failure && empty("", "Asking the workers…"),
+  );
 }
 
 element("pause").onclick = ({ target }) => {
-  target.setAttribute("aria-pressed", isPaused = !isPaused);
-  isPaused ? (clearTimeout(timer), draw()) : refresh();
+  isPaused = !isPaused;
+  target.setAttribute("aria-pressed", isPaused);
+  if (isPaused) {
+    clearTimeout(timer);
+    draw();
+  } else {
+    refresh();
+  }
 };
 
 /** @param {string?} theme */
@@ -122,7 +200,10 @@ function setTheme(theme) {
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
   const other = isDark ? "light" : "dark";
   element("theme").textContent = isDark ? "Light" : "Dark";
-  element("theme").onclick = () => (localStorage.setItem("theme", other), setTheme(other));
+  element("theme").onclick = () => {
+    localStorage.setItem("theme", other);
+    setTheme(other);
+  };
 }
 
 setTheme(localStorage.getItem("theme"));

@@ -1,13 +1,14 @@
-// The panel that opens on a click in the graph.
+// The side panel of the Flow view. A click on a component or a stream in the graph opens it, and it
+// shows sample records from the API's `tap` query.
 
-import { Inquiry, gathered } from "./api.js";
+import { OnDemandQuery, allItems } from "./api.js";
 import { command, empty, form, h, prose } from "./dom.js";
-import { place } from "./format.js";
+import { recordId } from "./format.js";
 
 export class Sampler {
   /** @param {import("./main.js").Page} page */
   constructor(page) {
-    Object.assign(this, { page, inquiry: new Inquiry(page.draw), stream: null, filter: "" });
+    Object.assign(this, { page, query: new OnDemandQuery(page.draw), stream: null, filter: "" });
   }
 
   /** @param {{component: string, output?: string, worker?: string}} stream */
@@ -20,7 +21,7 @@ export class Sampler {
   /** @param {string} filter */
   sample(filter) {
     this.filter = filter;
-    this.inquiry.ask([this.page.name, "tap"], { ...this.stream, filter, limit: 10, wait_ms: 3000 });
+    this.query.ask([this.page.name, "tap"], { ...this.stream, filter, limit: 10, wait_ms: 3000 });
   }
 
   close() {
@@ -29,29 +30,66 @@ export class Sampler {
     this.opener?.focus();
   }
 
-  /** @param {(component: string) => any} facts */
+  /** @param {(component: string) => any} facts renders the figures of a component */
   render(facts) {
     if (!this.stream) return null;
-    const { stream: { component, output }, filter, page: { name, link, overview } } = this;
-    const sample = sample => h("li", {},
-      h("a", { href: link("trace", place(sample)) }, place(sample)),
-      sample.key != null && h("span.note", {}, ` key ${sample.key}`),
-      h("pre", {}, sample.record),
-      sample.note && h("p.note", {}, prose(sample.note)));
+    const {
+      stream: { component, output },
+      filter,
+      page: { name, link, overview },
+    } = this;
+    const sample = sample =>
+      h(
+        "li",
+        {},
+        h("a", { href: link("trace", recordId(sample)) }, recordId(sample)),
+        sample.key != null && h("span.note", {}, ` key ${sample.key}`),
+        h("pre", {}, sample.record),
+        sample.note && h("p.note", {}, prose(sample.note)),
+      );
     const list = answer => [
-      answer.workers.filter(part => part.error).map(part => h("p.note", {}, `Nothing from worker ${part.id}: ${part.error}`)),
-      gathered(answer).length ? h("ol.samples", {}, gathered(answer).map(sample))
-        : empty("No records came", filter ? "None that was looked at fits the filter." : "The stream was quiet, or is held up."),
+      answer.workers
+        .filter(part => part.error)
+        .map(part => h("p.note", {}, `Nothing from worker ${part.id}: ${part.error}`)),
+      allItems(answer).length
+        ? h("ol.samples", {}, allItems(answer).map(sample))
+        : empty(
+            "No records arrived",
+            filter ? "No sampled record matches the filter." : "The stream is idle or blocked.",
+          ),
     ];
-    const flags = [...output ? ["--output", output] : [], ...filter ? ["--filter", filter] : []];
+    const flags = [
+      ...(output ? ["--output", output] : []),
+      ...(filter ? ["--filter", filter] : []),
+    ];
     const where = overview.submitted ? overview.flags : ["--at", location.host];
-    return h("aside", { "aria-label": "Samples", onkeydown: event => { if (event.key === "Escape") this.close(); } },
-      h("div.head", {}, h("h2", { tabindex: -1 }, component, output && ` → ${output}`), h("button", { onclick: () => this.close() }, "Close")),
+    return h(
+      "aside",
+      {
+        "aria-label": "Samples",
+        onkeydown: event => {
+          if (event.key === "Escape") this.close();
+        },
+      },
+      h(
+        "div.head",
+        {},
+        h("h2", { tabindex: -1 }, component, output && ` → ${output}`),
+        h("button", { onclick: () => this.close() }, "Close"),
+      ),
       facts(component),
-      form(({ filter }) => this.sample(filter.trim()),
-        h("input", { name: "filter", "aria-label": "Filter", placeholder: "Filter, such as record.country == 'DE'", spellcheck: "false" }),
-        h("button", {}, "Sample")),
+      form(
+        ({ filter }) => this.sample(filter.trim()),
+        h("input", {
+          name: "filter",
+          "aria-label": "Filter",
+          placeholder: "Filter, such as record.country == 'DE'",
+          spellcheck: "false",
+        }),
+        h("button", {}, "Sample"),
+      ),
       command("topology", "tap", name, component, ...flags, ...where),
-      this.inquiry.show("Sampling", list));
+      this.query.show("Sampling", list),
+    );
   }
 }

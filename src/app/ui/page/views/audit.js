@@ -1,51 +1,138 @@
-import { Inquiry } from "../api.js";
-import { PAGE, badge, card, command, h, pager, prose, table } from "../dom.js";
+// The Audit view: the faults that an audit finds, and a bar for each partition that shows what
+// happened to its offsets. The data comes from the API's `audit` query.
+
+import { OnDemandQuery } from "../api.js";
+import { PAGE_SIZE, badge, card, command, h, pager, prose, table } from "../dom.js";
 import { bytes, counted, whole } from "../format.js";
 
-const FATES = ["delivered", "dropped", "rejected", "no_message", "skipped", "gap", "unaccounted", "uncommitted"];
+const FATES = [
+  "delivered",
+  "dropped",
+  "rejected",
+  "no_message",
+  "skipped",
+  "gap",
+  "unaccounted",
+  "uncommitted",
+];
 const PERIODS = { "All time": null, "The last day": 86_400_000, "The last hour": 3_600_000 };
-const MOST_FAULTS = 20;
+const MAX_FAULTS = 20;
 
 /** @param {string} fate */
 const label = fate => fate.replace("_", " ");
 /** @param {any} tally */
 const total = tally => FATES.reduce((sum, fate) => sum + tally[fate], 0);
 
-/** Even one offset in a billion gets a visible sliver. @param {any} tally @param {number} most */
+/**
+ * Draws a partition's offsets by fate, scaled to `most`. Even one offset in a billion gets a
+ * visible sliver.
+ * @param {any} tally
+ * @param {number} most
+ */
 function bar(tally, most) {
-  const fates = FATES.filter(fate => tally[fate] > 0), words = fate => `${whole(tally[fate])} ${label(fate)}`;
-  return h("div.offsets", { role: "img", "aria-label": fates.map(words).join(", ") || "no offsets", style: { width: `${100 * total(tally) / most}%` } },
-    fates.map(fate => h(`i.fate.${fate}`, { title: words(fate), style: { flexGrow: tally[fate] } })));
+  const fates = FATES.filter(fate => tally[fate] > 0);
+  const words = fate => `${whole(tally[fate])} ${label(fate)}`;
+  return h(
+    "div.offsets",
+    {
+      role: "img",
+      "aria-label": fates.map(words).join(", ") || "no offsets",
+      style: { width: `${(100 * total(tally)) / most}%` },
+    },
+    fates.map(fate =>
+      h(`i.fate.${fate}`, { title: words(fate), style: { flexGrow: tally[fate] } }),
+    ),
+  );
 }
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
 export default function audit(page) {
-  const inquiry = new Inquiry(page.draw);
-  let period = null, shown = 0;
-  const ask = () => (shown = 0, inquiry.ask([page.name, "audit"], { since_ms: period && Date.now() - period }));
+  const query = new OnDemandQuery(page.draw);
+  let period = null;
+  let shown = 0;
+  const ask = () => {
+    shown = 0;
+    query.ask([page.name, "audit"], { since_ms: period && Date.now() - period });
+  };
 
   function findings({ topics, faults, notes }) {
-    const isWrong = tally => tally.unaccounted + tally.gap > 0, sum = (list, key) => list.reduce((all, one) => all + one[key], 0);
-    const all = topics.flatMap(({ topic, partitions }) => partitions.map(tally => ({ name: `${topic}:${tally.partition}`, ...tally })))
+    const isWrong = tally => tally.unaccounted + tally.gap > 0;
+    const sum = (list, key) => list.reduce((all, one) => all + one[key], 0);
+    const all = topics
+      .flatMap(({ topic, partitions }) =>
+        partitions.map(tally => ({ name: `${topic}:${tally.partition}`, ...tally })),
+      )
       .sort((a, b) => isWrong(b) - isWrong(a));
     const most = all.reduce((most, tally) => Math.max(most, total(tally)), 1);
-    const row = tally => [h("code", {}, tally.name), whole(tally.start), bar(tally, most), whole(tally.position), whole(tally.end)];
-    return h("div.audit", {},
-      h("p", {}, faults.length ? badge("bad", counted(faults.length, "fault")) : badge("good", "No faults"),
-        h("span.note", {}, ` ${counted(sum(topics, "files"), "file")} with ${counted(sum(topics, "records"), "record")} in ${bytes(sum(topics, "bytes"))}`)),
-      faults.slice(0, MOST_FAULTS).map(({ kind, topic, file, message }) => h("p", {}, h("b", {}, `${kind} `), h("code", {}, file ?? topic), " ", prose(message))),
-      faults.length > MOST_FAULTS && h("p.advice", {}, "For all of them: ", command("topology", "audit", "TOPOLOGY")),
-      faults.some(fault => fault.kind === "missing") && h("p.advice", {}, "To rebuild missing files: ", command("topology", "replay", "TOPOLOGY", "--missing")),
+    const row = tally => [
+      h("code", {}, tally.name),
+      whole(tally.start),
+      bar(tally, most),
+      whole(tally.position),
+      whole(tally.end),
+    ];
+    return h(
+      "div.audit",
+      {},
+      h(
+        "p",
+        {},
+        faults.length ? badge("bad", counted(faults.length, "fault")) : badge("good", "No faults"),
+        h(
+          "span.note",
+          {},
+          ` ${counted(sum(topics, "files"), "file")} with ${counted(sum(topics, "records"), "record")} in ${bytes(sum(topics, "bytes"))}`,
+        ),
+      ),
+      faults
+        .slice(0, MAX_FAULTS)
+        .map(({ kind, topic, file, message }) =>
+          h("p", {}, h("b", {}, `${kind} `), h("code", {}, file ?? topic), " ", prose(message)),
+        ),
+      faults.length > MAX_FAULTS &&
+        h("p.advice", {}, "For all of them: ", command("topology", "audit", "TOPOLOGY")),
+      faults.some(fault => fault.kind === "missing") &&
+        h(
+          "p.advice",
+          {},
+          "To rebuild missing files: ",
+          command("topology", "replay", "TOPOLOGY", "--missing"),
+        ),
       notes.map(note => h("p.note", {}, prose(note))),
-      h("ul.legend", {}, FATES.filter(fate => sum(all, fate) > 0).map(fate => h("li", {}, h(`i.fate.${fate}`), h("b", {}, whole(sum(all, fate))), ` ${label(fate)}`))),
-      table(["Partition", "#Start", "Offsets, by what became of them", "#Committed", "#End"], all.slice(shown * PAGE, (shown + 1) * PAGE).map(row)),
-      pager(all.length, shown, next => (shown = next, page.draw())));
+      h(
+        "ul.legend",
+        {},
+        FATES.filter(fate => sum(all, fate) > 0).map(fate =>
+          h("li", {}, h(`i.fate.${fate}`), h("b", {}, whole(sum(all, fate))), ` ${label(fate)}`),
+        ),
+      ),
+      table(
+        ["Partition", "#Start", "Offsets by outcome", "#Committed", "#End"],
+        all.slice(shown * PAGE_SIZE, (shown + 1) * PAGE_SIZE).map(row),
+      ),
+      pager(all.length, shown, next => {
+        shown = next;
+        page.draw();
+      }),
+    );
   }
 
   const tools = () => [
-    h("select", { "aria-label": "Period", onchange: ({ target }) => (period = PERIODS[target.value], ask()) }, Object.keys(PERIODS).map(name => h("option", {}, name))),
+    h(
+      "select",
+      {
+        "aria-label": "Period",
+        onchange: ({ target }) => {
+          period = PERIODS[target.value];
+          ask();
+        },
+      },
+      Object.keys(PERIODS).map(name => h("option", {}, name)),
+    ),
     h("button", { onclick: ask }, "Audit again"),
   ];
   ask();
-  return { render: () => card("Audit", tools(), inquiry.show("Checking the ledger and the files", findings)) };
+  return {
+    render: () => card("Audit", tools(), query.show("Checking the ledger and the files", findings)),
+  };
 }

@@ -1,21 +1,56 @@
-import { gathered, get } from "../api.js";
+// The Files view: the files that the running workers have published most recently.
+
+import { allItems, get } from "../api.js";
 import { card, empty, h, prose, table } from "../dom.js";
 import { bytes, clock, whole } from "../format.js";
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
 export default function files(page) {
-  let recent = null, gaps = [];
-  const row = file => [clock(file.at), h("code", {}, file.file), file.sink, file.topic, whole(file.records), bytes(file.bytes), file.worker];
+  let recent = null;
+  let workerErrors = [];
+  const row = file => [
+    clock(file.at),
+    h("code", {}, file.file),
+    file.sink,
+    file.topic,
+    whole(file.records),
+    bytes(file.bytes),
+    file.worker,
+  ];
   return {
     async refresh() {
-      const answer = await get([page.name, "files"]).catch(failure => ({ workers: [{ items: [], error: failure.message }] }));
-      gaps = answer.workers.filter(part => part.error).map(({ id, error }) => h("span", {}, id && `Worker ${id}: `, prose(`${error}. `)));
-      recent = gathered(answer).reverse().sort((a, b) => b.at.localeCompare(a.at)).slice(0, 100);
+      const answer = await get([page.name, "files"]).catch(failure => ({
+        workers: [{ items: [], error: failure.message }],
+      }));
+      workerErrors = answer.workers
+        .filter(part => part.error)
+        .map(({ id, error }) => h("span", {}, id && `Worker ${id}: `, prose(`${error}. `)));
+      recent = allItems(answer)
+        .reverse()
+        .sort((a, b) => b.at.localeCompare(a.at))
+        .slice(0, 100);
     },
 
-    render: () => card("Recent files", h("span.note", {}, "The last that the running workers have published"), recent?.length
-      ? [h("p.note", {}, gaps), table(["Published", "File", "Sink", "Topic", "#Records", "#Size", "Worker"], recent.map(row))]
-      : !recent ? empty("", "Asking the workers…") : gaps.length ? empty("No answer", gaps)
-      : empty("No files yet", prose("A file sink publishes each when it reaches `roll_size` or `roll_age`."))),
+    render: () =>
+      card(
+        "Recent files",
+        h("span.note", {}, "The latest files that the running workers have published"),
+        recent?.length
+          ? [
+              h("p.note", {}, workerErrors),
+              table(
+                ["Published", "File", "Sink", "Topic", "#Records", "#Size", "Worker"],
+                recent.map(row),
+              ),
+            ]
+          : !recent
+            ? empty("", "Asking the workers…")
+            : workerErrors.length
+              ? empty("No answer", workerErrors)
+              : empty(
+                  "No files yet",
+                  prose("A file sink publishes a file when it reaches `roll_size` or `roll_age`."),
+                ),
+      ),
   };
 }

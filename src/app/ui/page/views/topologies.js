@@ -1,3 +1,6 @@
+// The start view: a table of all topologies, with the least healthy first. If there is only one
+// topology, it redirects to that.
+
 import { badge, card, command, empty, h, prose, table } from "../dom.js";
 import { duration, short } from "../format.js";
 import { headline } from "../verdict.js";
@@ -9,23 +12,39 @@ export default function topologies(page) {
   const row = topology => {
     const { mood, text } = headline(topology);
     return [
-      h("a.name", { href: `#/${encodeURIComponent(topology.name)}` }, topology.name), badge(mood, text),
-      prose(topology.error ?? topology.holdups[0]?.reason ?? ""), short(topology.records_per_second), duration(topology.lag_seconds),
-      topology.error ? "–" : `${topology.ready_workers}/${topology.wanted_workers}`, topology.version ?? "–",
+      h("a.name", { href: `#/${encodeURIComponent(topology.name)}` }, topology.name),
+      badge(mood, text),
+      prose(topology.error ?? topology.holdups[0]?.reason ?? ""),
+      short(topology.records_per_second),
+      duration(topology.lag_seconds),
+      topology.error ? "–" : `${topology.ready_workers}/${topology.wanted_workers}`,
+      topology.version ?? "–",
     ];
   };
   return {
     async refresh() {
       const [only, other] = page.overview.topologies;
-      if (only && !other && location.hash === "") location.replace(`#/${encodeURIComponent(only.name)}`);
+      if (only && !other && location.hash === "")
+        location.replace(`#/${encodeURIComponent(only.name)}`);
     },
 
     render() {
       const urgency = topology => URGENCY.indexOf(headline(topology).mood);
       const all = page.overview.topologies.toSorted((a, b) => urgency(a) - urgency(b));
-      return card("Submitted here", null, all.length
-        ? table(["Name", "State", "Why", "#Records/s", "#Behind", "#Workers", "#Version"], all.map(row))
-        : empty("No topology is submitted", "It shows here as soon as it is. ", command("topology", "submit", "TOPOLOGY")));
+      return card(
+        "Submitted here",
+        null,
+        all.length
+          ? table(
+              ["Name", "State", "Why", "#Records/s", "#Lag", "#Workers", "#Version"],
+              all.map(row),
+            )
+          : empty(
+              "No topology is submitted",
+              "A topology appears here once it is submitted. ",
+              command("topology", "submit", "TOPOLOGY"),
+            ),
+      );
     },
   };
 }
