@@ -3,6 +3,8 @@
 mod builder;
 mod encoder;
 mod origins;
+pub(crate) mod receipts;
+pub(crate) mod sender;
 pub(crate) mod sequences;
 pub(crate) mod stamp;
 

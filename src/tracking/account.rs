@@ -1,41 +1,55 @@
+//! Sums up what became of each record in a range of settled offsets.
+//!
+//! A partition task fills an [`OffsetAccount`] whenever roots settle. The coordinator joins the
+//! accounts of a commit, and writes them to the ledger and to the worker's metrics.
+
 use std::collections::BTreeMap;
 
 use super::{Arrivals, NodeId, Offsets, Retimed};
 
-/// What became of a range of settled roots.
+/// For each repartition's node and each partition of its topic, the offset after the last tuple that
+/// was sent there.
+pub(crate) type SentOffsets = BTreeMap<(NodeId, i32), i64>;
+
+/// What became of a range of settled roots of one partition.
 #[derive(Debug, Default)]
 pub(crate) struct OffsetAccount {
+    /// How many messages were read, including tombstones.
     pub read: u64,
     pub tombstones: u64,
-    /// The lowest and the highest sound timestamp.
+    /// The lowest and the highest valid timestamp.
     pub times: Option<(i64, i64)>,
     /// Records whose timestamp was missing or far ahead.
     pub untimed: Offsets,
+    /// The write timestamps that records got in place of timestamps that were far ahead.
     pub retimed: Retimed,
-    /// Offsets without a message.
+    /// Offsets without a message, as in a compacted topic.
     pub absent: Offsets,
-    /// The offset after the last message so far.
+    /// The offset after the last message that has been added.
     pub next: i64,
-    /// What sinks other than files have acked.
+    /// The records that each repartition has sent, and each sink without two-phase commit has acked.
     pub stored: BTreeMap<NodeId, Offsets>,
+    /// The records that each node has dropped on purpose.
     pub dropped: BTreeMap<NodeId, Offsets>,
+    /// The records that each node has rejected.
     pub rejected: BTreeMap<NodeId, Offsets>,
-    /// Dead letters of ticks, which have no offset.
+    /// How many dead letters ticks have caused. Ticks have no offsets.
     pub rejected_ticks: u64,
+    /// How many tuples each sink and repartition has taken.
     pub written: BTreeMap<NodeId, u64>,
-    /// By repartition and partition of its topic, the offset after the last tuple that was sent there.
-    pub sent: BTreeMap<(NodeId, i32), i64>,
-    /// In the topic of a repartition, by course.
+    pub sent: SentOffsets,
+    /// For a repartition's topic, where its tuples came from, by producer id.
     pub arrivals: BTreeMap<String, Arrivals>,
 }
 
 impl OffsetAccount {
+    /// Widens `times` to include a timestamp.
     pub fn note_time(&mut self, time: i64) {
         let (low, high) = self.times.unwrap_or((time, time));
         self.times = Some((low.min(time), high.max(time)));
     }
 
-    /// Adds the range that follows this one.
+    /// Adds the account of the offsets that follow.
     pub fn append(&mut self, later: Self) {
         self.read += later.read;
         self.tombstones += later.tombstones;
@@ -47,18 +61,12 @@ impl OffsetAccount {
         self.untimed.add(&later.untimed);
         self.retimed.append(later.retimed);
         self.absent.add(&later.absent);
-        for (own, later) in [
-            (&mut self.stored, later.stored),
-            (&mut self.dropped, later.dropped),
-            (&mut self.rejected, later.rejected),
-        ] {
-            later
-                .into_iter()
-                .for_each(|(node, offsets)| own.entry(node).or_default().add(&offsets));
-        }
+        add_offsets(&mut self.stored, later.stored);
+        add_offsets(&mut self.dropped, later.dropped);
+        add_offsets(&mut self.rejected, later.rejected);
         self.sent.extend(later.sent);
-        for (course, arrivals) in later.arrivals {
-            let own = self.arrivals.entry(course).or_default();
+        for (producer, arrivals) in later.arrivals {
+            let own = self.arrivals.entry(producer).or_default();
             arrivals.iter().for_each(|arrival| own.push(arrival));
         }
         for (node, count) in later.written {
@@ -66,14 +74,22 @@ impl OffsetAccount {
         }
     }
 
-    /// The memory that its offsets take.
+    /// Returns the memory that the account's lists of offsets take.
     pub fn bytes(&self) -> usize {
-        let sets =
-            [&self.stored, &self.dropped, &self.rejected].into_iter().flat_map(BTreeMap::values);
-        sets.chain([&self.untimed, &self.absent])
-            .map(Offsets::bytes)
-            .chain(self.arrivals.values().map(Arrivals::bytes))
-            .chain([self.retimed.bytes()])
-            .sum()
+        let by_node = [&self.stored, &self.dropped, &self.rejected];
+        let node_bytes: usize =
+            by_node.into_iter().flat_map(BTreeMap::values).map(Offsets::bytes).sum();
+        let arrival_bytes: usize = self.arrivals.values().map(Arrivals::bytes).sum();
+        node_bytes
+            + arrival_bytes
+            + self.untimed.bytes()
+            + self.absent.bytes()
+            + self.retimed.bytes()
+    }
+}
+
+fn add_offsets(own: &mut BTreeMap<NodeId, Offsets>, later: BTreeMap<NodeId, Offsets>) {
+    for (node, offsets) in later {
+        own.entry(node).or_default().add(&offsets);
     }
 }

@@ -1,35 +1,41 @@
+//! Lists, for each tuple in a repartition's topic, the offset of the record that it came from.
+//!
+//! Commits on the receiving side of a repartition store these lists. `trace` and `audit` read them, and
+//! so can follow a record across the repartition after its topic has been trimmed.
+
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::records::avro::{AvroReader, write_long};
 
-/// A tuple that has come through a repartition, and was no repeat.
+/// A tuple that has come through a repartition, and was not a duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct ArrivedTuple {
-    /// In the repartition's topic.
+    /// The tuple's offset in the repartition's topic.
     pub offset: i64,
-    /// The offset of the root that sent it.
+    /// The offset of the tuple's root in the sending partition.
     pub from: i64,
-    /// Whether it is the first tuple of that root, and numbered.
+    /// Whether this is the root's first tuple. Always false if the sender's tuples are not numbered.
     pub is_first_of_root: bool,
 }
 
-/// The arrivals from one course, in about two bytes each: the zigzag varints of how far both
-/// offsets have moved, the first doubled to make room for `is_first_of_root`. It is stored as Base64.
+/// The tuples that arrived from one producer, in about two bytes each. Stored as Base64.
+///
+/// Each tuple is two zigzag varints: the differences of `offset` and of `from` to the previous tuple.
+/// The first is shifted left by one bit, and its lowest bit is `is_first_of_root`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Arrivals {
     steps: Vec<u8>,
+    /// The last tuple that was added, from which the next step is counted.
     last: ArrivedTuple,
 }
 
 impl Arrivals {
     pub fn push(&mut self, arrival: ArrivedTuple) {
         let last = std::mem::replace(&mut self.last, arrival);
-        write_long(
-            arrival.offset.wrapping_sub(last.offset) << 1 | i64::from(arrival.is_first_of_root),
-            &mut self.steps,
-        );
+        let offset_step = arrival.offset.wrapping_sub(last.offset);
+        write_long(offset_step << 1 | i64::from(arrival.is_first_of_root), &mut self.steps);
         write_long(arrival.from.wrapping_sub(last.from), &mut self.steps);
     }
 
@@ -48,6 +54,7 @@ impl Arrivals {
         })
     }
 
+    /// Returns the memory that the list takes.
     pub fn bytes(&self) -> usize {
         self.steps.capacity()
     }

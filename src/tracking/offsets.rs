@@ -1,8 +1,14 @@
+//! A compact set of offsets in one partition.
+//!
+//! Commits use it to list the records that were stored, dropped or rejected, and audits and replays
+//! compute with those lists. Conseremovedive offsets form one run, so a set is usually tiny.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// A set of offsets, as ascending runs of a first offset and a count.
+/// A set of offsets, as ascending runs of a first offset and a count. For example, the offsets 3,
+/// 7, 8 and 9 are stored as `[[3, 1], [7, 3]]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(i64, i64)>")]
 pub(crate) struct Offsets(Vec<(i64, i64)>);
@@ -22,7 +28,7 @@ impl Offsets {
         }
     }
 
-    /// It is quick if the others come later.
+    /// Adds any offsets. This is fast if they all come after the offsets in the set.
     pub fn add(&mut self, others: &Self) {
         if others.0.first().is_none_or(|(first, _)| *first >= self.bounds().end - 1) {
             others.ranges().for_each(|range| self.push_range(range));
@@ -37,26 +43,30 @@ impl Offsets {
         }
     }
 
+    /// Returns the offsets that are not in `others`.
     pub fn without(&self, others: &Self) -> Self {
         let mut rest = Self::default();
         for mut range in self.ranges() {
-            for cut in others.overlapping(range.clone()) {
-                rest.push_range(range.start..cut.start);
-                range.start = cut.end;
+            for removed in others.overlapping(range.clone()) {
+                rest.push_range(range.start..removed.start);
+                range.start = removed.end;
             }
             rest.push_range(range);
         }
         rest
     }
 
+    /// Returns the intersection of the two sets.
     pub fn shared_with(&self, others: &Self) -> Self {
         self.without(&self.without(others))
     }
 
+    /// Returns the offsets that are in `range`.
     pub fn within(&self, range: Range<i64>) -> Self {
         self.overlapping(range).collect()
     }
 
+    /// Returns the runs that overlap `range`, clipped to it.
     fn overlapping(&self, range: Range<i64>) -> impl Iterator<Item = Range<i64>> {
         let skipped = self.0.partition_point(|&(first, count)| first + count <= range.start);
         let runs = self.0[skipped..].iter().take_while(move |&&(first, _)| first < range.end);
@@ -67,14 +77,17 @@ impl Offsets {
         self.overlapping(offset..offset.saturating_add(1)).next().is_some()
     }
 
+    /// Returns the lowest offset that is at least `offset`.
     pub fn first_from(&self, offset: i64) -> Option<i64> {
         self.overlapping(offset..i64::MAX).next().map(|range| range.start)
     }
 
-    /// From the lowest to just past the highest.
+    /// Returns the smallest range that contains all offsets, or `0..0` for an empty set.
     pub fn bounds(&self) -> Range<i64> {
-        let ends = self.0.first().zip(self.0.last());
-        ends.map_or(0..0, |(&(lowest, _), &(first, count))| lowest..first + count)
+        match (self.0.first(), self.0.last()) {
+            (Some(&(lowest, _)), Some(&(first, count))) => lowest..first + count,
+            _ => 0..0,
+        }
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<i64>> {
@@ -89,7 +102,7 @@ impl Offsets {
         self.0.is_empty()
     }
 
-    /// The memory that it takes.
+    /// Returns the memory that the set takes.
     pub fn bytes(&self) -> usize {
         size_of_val(&self.0[..])
     }
@@ -118,7 +131,7 @@ impl From<Vec<(i64, i64)>> for Offsets {
     }
 }
 
-/// The first few, as `3, 7-9`.
+/// Shows the first few runs, as `3, 7-9`.
 impl std::fmt::Display for Offsets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SHOWN: usize = 5;
@@ -146,7 +159,8 @@ mod tests {
                 let start = rng.i64(0..60);
                 start..start + rng.i64(0..8)
             };
-            let [one, other] = [(); 2].map(|()| Vec::from_iter((0..seed % 9).map(|_| range())));
+            let one = Vec::from_iter((0..seed % 9).map(|_| range()));
+            let other = Vec::from_iter((0..seed % 9).map(|_| range()));
             let plain =
                 |ranges: &[Range<i64>]| BTreeSet::from_iter(ranges.iter().cloned().flatten());
             let set = |plain: BTreeSet<i64>| Offsets::from_iter(plain.iter().map(|&o| o..o + 1));

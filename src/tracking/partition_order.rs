@@ -1,55 +1,64 @@
-//! Holds tuples back from a sink until it can have them in offset order, and no retry can send them again.
+//! Delays tuples for a sink until they can go in offset order, and no replay can send them again.
+//!
+//! A partition task has one [`PartitionOrder`] for each sink that must write a partition in order,
+//! such as the SQL and Kafka sinks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Trees;
-use super::roots::in_order;
+use super::TupleTrees;
+use super::blocks::sort_tuples;
 use crate::tuple::batch::Batch;
 
+/// The tuples of one partition that wait for their turn at one sink.
 pub(crate) struct PartitionOrder {
     /// The stages in which tuples or tombstones come to the sink.
-    stages: BTreeSet<usize>,
+    input_stages: BTreeSet<usize>,
     waiting: Vec<Batch>,
 }
 
 impl PartitionOrder {
-    pub fn new(stages: BTreeSet<usize>) -> Self {
-        Self { stages, waiting: Vec::new() }
+    pub fn new(input_stages: BTreeSet<usize>) -> Self {
+        Self { input_stages, waiting: Vec::new() }
     }
 
-    /// Takes tuples that are anchored already.
-    pub fn hold(&mut self, batch: Batch, trees: &mut Trees) {
-        batch
-            .items
-            .iter()
-            .for_each(|item| trees.line_up(batch.block.root(item.root), item.attempt));
+    /// Keeps anchored tuples until a [`release`](Self::release) returns them. `trees` are those of
+    /// the batch's stage.
+    pub fn hold(&mut self, batch: Batch, trees: &mut TupleTrees) {
+        for item in &batch.items {
+            trees.note_queued(batch.block.root(item.root), item.attempt);
+        }
         self.waiting.push(batch);
     }
 
-    /// The tuples that no other can precede any more, in order. `trees` are those of all stages.
-    pub fn release(&mut self, trees: &mut [Trees]) -> Vec<Batch> {
+    /// Returns the tuples that no other tuple can precede any more, in order.
+    pub fn release(&mut self, stages: &mut [TupleTrees]) -> Vec<Batch> {
         if self.waiting.is_empty() {
             return Vec::new();
         }
-        let first_unready = self.stages.iter().map(|&stage| trees[stage].first_unready()).min();
-        let mut free = Vec::new();
+        let first_unready =
+            self.input_stages.iter().map(|&stage| stages[stage].first_unready()).min();
+        // A root's later stages begin only after its tuples of this stage are acked. So a tuple waits
+        // for earlier roots in all stages, but for its own root only in its own stage.
+        let end_in_all_stages = first_unready.map_or(u64::MAX, |root| root + 1);
+
+        let mut released = Vec::new();
         for batch in &mut self.waiting {
-            // A root's later stages begin only after this tuple is acked, so it does not wait for those.
-            let own = &mut trees[batch.stage];
-            let end = own.first_unready().min(first_unready.map_or(u64::MAX, |root| root + 1));
+            let trees = &mut stages[batch.stage];
+            let end = trees.first_unready().min(end_in_all_stages);
             let count = batch.span(0..batch.block.index(end)).end;
-            let block = &batch.block;
-            let live = batch
-                .items
-                .drain(..count)
-                .filter(|item| own.is_live(block.root(item.root), item.attempt));
+            let ready = batch.items.drain(..count);
+            let live =
+                ready.filter(|item| trees.is_live(batch.block.root(item.root), item.attempt));
             let items = Vec::from_iter(live);
-            free.extend((!items.is_empty()).then(|| batch.select(items)));
+            if !items.is_empty() {
+                released.push(batch.select(items));
+            }
         }
         self.waiting.retain(|batch| !batch.items.is_empty());
-        free.sort_by_key(|batch| batch.block.first_root);
-        let by_block = free.chunk_by(|one, other| Arc::ptr_eq(&one.block, &other.block));
-        by_block.flat_map(|batches| in_order(batches.to_vec())).collect()
+
+        released.sort_by_key(|batch| batch.block.first_root);
+        let by_block = released.chunk_by(|one, other| Arc::ptr_eq(&one.block, &other.block));
+        by_block.flat_map(|batches| sort_tuples(batches.to_vec())).collect()
     }
 }

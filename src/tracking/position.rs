@@ -1,3 +1,8 @@
+//! A partition's committed offset, with the checkpoint that must be restored along with it.
+//!
+//! A partition task computes a new [`Position`] whenever roots settle. The coordinator stores it in
+//! the ledger and in the consumer group's offset metadata, so these types are stored formats.
+
 use serde::{Deserialize, Serialize};
 
 /// The next offset to read, and what must be restored with it.
@@ -8,40 +13,44 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    /// A position with no history.
+    /// Returns a position with an empty checkpoint.
     pub fn at(offset: i64) -> Self {
         Self { offset, checkpoint: Checkpoint::default() }
     }
 
-    /// Where a seek leads from here. State never goes back with it.
+    /// Returns the position after a seek to `offset`. A seek backwards always empties the state,
+    /// because the state already includes the records that will be read again.
     pub fn after_seek(self, offset: i64, may_keep_state: bool) -> Self {
-        let keeps = may_keep_state && offset >= self.offset;
-        let kept = if keeps { self.checkpoint } else { Checkpoint::default() };
+        let keeps_state = may_keep_state && offset >= self.offset;
+        let kept = if keeps_state { self.checkpoint } else { Checkpoint::default() };
         let seeks = self.checkpoint.seeks.saturating_add(1);
         Self { offset, checkpoint: Checkpoint { seeks, rejects: 0, ..kept } }
     }
 }
 
+/// What a partition needs besides its offset in order to resume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
-    /// `None` means that stateful bolts start empty.
+    /// Where the state is in the changelog. `None` means that stateful bolts start empty.
     pub changelog: Option<Chain>,
-    /// That of the last record before the position.
+    /// The write timestamp of the last record before the offset, in microseconds.
     pub write_timestamp: i64,
+    /// How many seeks the partition has had.
     pub seeks: u32,
     /// The level of the [`RejectLimit`](super::RejectLimit).
     #[serde(default)]
     pub rejects: u64,
-    /// The partition's time, if it feeds a dedup. Keys expire by it.
+    /// The partition's time, if it feeds a dedup. The dedup's keys expire by this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_ms: Option<i64>,
+    /// Set if the partition has keys in a dedup's key logs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<KeyMark>,
 }
 
 impl Checkpoint {
-    /// The oldest format of the ledger and of offset metadata that can hold it. A topology without
-    /// dedup stays at 1, and so can be rolled back to a program that knows no later one.
+    /// Returns the oldest version of the ledger and of offset metadata that can hold this checkpoint.
+    /// A topology without dedup stays at 1, and so can be rolled back to a program that knows only 1.
     pub fn format_version(&self) -> u32 {
         if self.time_ms.is_some() || self.keys.is_some() { 2 } else { 1 }
     }
@@ -50,11 +59,12 @@ impl Checkpoint {
 /// Tells which of a partition's keys in the key logs are those of committed records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct KeyMark {
-    /// The token of the session that has read up to the position.
+    /// The token of the session that has read up to the committed offset.
     pub session: u64,
     /// How many messages and ticks that session had settled.
     pub roots: u64,
-    /// A hash of the names of its key logs. While that is the same, each of them must know the session.
+    /// A hash of the names of the session's key logs. While the hash is the same, each of those logs
+    /// must know the session.
     pub logs: u32,
 }
 
@@ -63,5 +73,6 @@ pub(crate) struct KeyMark {
 pub(crate) struct Chain {
     /// The first message of the snapshot that the chain starts from.
     pub first: i64,
+    /// The last message of the last write.
     pub last: i64,
 }

@@ -1,26 +1,33 @@
-/// Levels are in millionths of a record, so that they are stored exactly.
+//! The limit on the share of a partition's records that may be rejected: `dead_letters.max_share`.
+//!
+//! A partition task checks the limit before it settles roots, and stops if the limit is exceeded.
+
+/// The level of one reject. Levels are in millionths of a record, so that they are stored exactly.
 const RECORD: u64 = 1_000_000;
 
-/// A limit on the share of records that are rejected, as a leaking bucket: each reject adds one,
-/// and each record lets `share` out. The level is stored with the position, so restarts cannot
-/// let a topic through piece by piece.
+/// A limit on rejects, as a leaky bucket: each reject raises the level by one, and each record lowers
+/// it by `share`. The level is stored in the checkpoint, so that repeated restarts cannot reject a
+/// whole topic piece by piece.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RejectLimit {
+    /// The share of records that may be rejected in the long run, from 0 to 1.
     pub share: f64,
-    /// How many rejects beyond their share it bears.
+    /// How many rejects beyond that share are tolerated.
     pub burst: u64,
 }
 
 impl RejectLimit {
-    /// The level after so many records, of which those at the rising indexes `rejects` were
-    /// rejected. The error is the index of the one that is too many.
-    pub fn pour(
+    /// Returns the level after `records` more records. `rejects` are the indexes of the rejected
+    /// records among them, in ascending order; a repeated index counts once. If the limit is
+    /// exceeded, the error is the index of the reject that exceeded it.
+    pub fn level_after(
         self,
         mut level: u64,
         records: u32,
         rejects: impl Iterator<Item = u32>,
     ) -> Result<u64, u32> {
         let leak = |records: u32| u64::from(records) * (self.share * RECORD as f64).round() as u64;
+        // The first record that `level` does not include yet.
         let mut next = 0;
         for index in rejects {
             if index >= next {
@@ -55,7 +62,7 @@ mod tests {
             let found = bad.chunks(size).enumerate().try_fold(0, |level, (batch, bad)| {
                 let rejects = (0..).zip(bad).filter(|(_, bad)| **bad).flat_map(|(at, _)| [at, at]);
                 limit
-                    .pour(level, bad.len() as u32, rejects)
+                    .level_after(level, bad.len() as u32, rejects)
                     .map_err(|at| batch * size + at as usize)
             });
             assert_eq!(found.err(), expected);

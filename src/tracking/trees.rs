@@ -1,40 +1,49 @@
+//! Counts the tuples in flight of each tuple tree, and seals the trees in the order of their roots.
+//!
+//! The [`TupleTracker`](super::TupleTracker) has one [`TupleTrees`] for each stage. Every tuple carries
+//! the attempt of its tree, so the anchors and acks of an attempt that has failed are ignored.
+
 use std::collections::VecDeque;
 
 use crate::base::scheduler::rule::SafetyRule;
 
 /// The tuple trees of one stage of one partition, one for each root.
 ///
-/// A tree counts only the tuples that have left the executor or are parked. Those that pass
-/// from bolt to bolt within one step need no count, because trees are sealed between steps.
+/// A tree counts only the tuples that are with a runner or wait for something. Tuples that pass
+/// from bolt to bolt within one event need no count, because no tree is sealed meanwhile.
 #[derive(Debug, Default)]
-pub(crate) struct Trees {
-    /// Every root below this one is sealed.
+pub(crate) struct TupleTrees {
+    /// Every root below this number is sealed.
     sealed: u64,
-    /// No root from this one on has failed.
-    unfailed: u64,
-    /// Every root below this one has had nothing out but tuples for sinks that take a partition in order.
+    /// No root from this number on has ever failed.
+    first_never_failed: u64,
+    /// The last result of [`first_unready`](Self::first_unready), from which the next search begins.
     ready: u64,
+    /// The trees of the roots from `sealed` on.
     open: VecDeque<Tree>,
-    /// The first root whose tuples a dedup still holds back. It cannot be sealed, nor can later ones.
+    /// The first root whose tuples a dedup still withholds. Neither that root nor any later root
+    /// can be sealed.
     pub first_withheld: Option<u64>,
 }
 
+/// The newest attempt of one root's tree.
 #[derive(Clone, Copy, Debug, Default)]
 struct Tree {
+    /// How many tuples are anchored and not yet acked.
     pending: u32,
     /// How many of the pending tuples are for sinks that take a partition in order.
-    in_line: u32,
+    queued: u32,
     attempt: u32,
 }
 
-impl Trees {
-    /// The first root that has no tree yet.
+impl TupleTrees {
+    /// Returns the first root that has no tree yet.
     pub fn end(&self) -> u64 {
         self.sealed + self.open.len() as u64
     }
 
-    /// Starts attempt 0 of the trees up to `end`.
-    pub fn plant_to(&mut self, end: u64) {
+    /// Starts attempt 0 of the trees of all new roots below `end`.
+    pub fn open_up_to(&mut self, end: u64) {
         self.open.resize((end - self.sealed) as usize, Tree::default());
     }
 
@@ -43,14 +52,15 @@ impl Trees {
         (tree.attempt == attempt || !SafetyRule::Attempt.holds()).then_some(tree)
     }
 
-    /// Whether a tuple of this attempt still matters.
+    /// Returns whether the root's tree is open, and `attempt` is its newest attempt.
     pub fn is_live(&mut self, root: u64, attempt: u32) -> bool {
         self.live(root, attempt).is_some()
     }
 
-    /// A quick way to know that every tuple of this root and the later ones is live.
+    /// Returns true if every tuple of `root` and of all later roots is certain to be live. This saves
+    /// checking each tuple of a batch.
     pub fn are_all_live_from(&self, root: u64) -> bool {
-        root >= self.sealed.max(self.unfailed)
+        root >= self.sealed.max(self.first_never_failed)
     }
 
     /// Keeps the tree open until a matching [`ack`](Self::ack).
@@ -60,49 +70,55 @@ impl Trees {
         }
     }
 
-    /// Says that an anchored tuple only waits for its turn at a sink that takes a partition in order.
-    pub fn line_up(&mut self, root: u64, attempt: u32) {
+    /// Notes that an anchored tuple only waits for its turn at a sink that takes a partition in order.
+    pub fn note_queued(&mut self, root: u64, attempt: u32) {
         if let Some(tree) = self.live(root, attempt) {
-            tree.in_line += 1;
+            tree.queued += 1;
         }
     }
 
-    /// The first root that may still emit more tuples, or fail and be replayed.
+    /// Returns the first root that may still emit more tuples, or fail and be replayed. All earlier
+    /// roots have no pending tuples but those for sinks that take a partition in order.
     pub fn first_unready(&mut self) -> u64 {
         let end = self.end().min(self.first_withheld.unwrap_or(u64::MAX));
         self.ready = self.ready.max(self.sealed);
-        let is_ready = |tree: &Tree| tree.pending == tree.in_line;
+        let is_ready = |tree: &Tree| tree.pending == tree.queued;
         while self.ready < end && is_ready(&self.open[(self.ready - self.sealed) as usize]) {
             self.ready += 1;
         }
         self.ready
     }
 
-    /// Whether a root's tree has nothing out and will get nothing more, even if earlier ones have.
+    /// Returns whether a root's tree has no pending tuples and will get no more. Unlike sealing, this
+    /// does not depend on earlier roots.
     pub fn is_done(&self, root: u64) -> bool {
         let Some(index) = root.checked_sub(self.sealed) else { return true };
         self.first_withheld.is_none_or(|withheld| root < withheld)
             && self.open.get(index as usize).is_some_and(|tree| tree.pending == 0)
     }
 
-    /// Says whether the ack counted.
+    /// Acks one tuple. Returns false if its attempt is over, so that the ack did not count.
     pub fn ack(&mut self, root: u64, attempt: u32) -> bool {
-        self.live(root, attempt).map(|tree| tree.pending -= 1).is_some()
+        let Some(tree) = self.live(root, attempt) else { return false };
+        tree.pending -= 1;
+        true
     }
 
-    /// Voids an attempt and gives the next one, whose replay is pending.
+    /// Ends an attempt, and returns the next attempt. That begins with one anchor, which keeps the tree
+    /// open until the replay. Returns `None` if the attempt had ended already.
     pub fn fail(&mut self, root: u64, attempt: u32) -> Option<u32> {
         let tree = self.live(root, attempt)?;
         let attempt = attempt.wrapping_add(1);
-        *tree = Tree { pending: 1, in_line: 0, attempt };
-        self.unfailed = self.unfailed.max(root + 1);
+        *tree = Tree { pending: 1, queued: 0, attempt };
+        self.first_never_failed = self.first_never_failed.max(root + 1);
         Some(attempt)
     }
 
-    /// Seals what it can, in order, and gives the first root that is not sealed.
+    /// Seals finished trees in the order of their roots, and returns the first root that is not sealed.
     pub fn seal(&mut self) -> u64 {
-        let most = self.first_withheld.map_or(usize::MAX, |root| (root - self.sealed) as usize);
-        let count = self.open.iter().take(most).take_while(|tree| tree.pending == 0).count();
+        let max_count =
+            self.first_withheld.map_or(usize::MAX, |root| (root - self.sealed) as usize);
+        let count = self.open.iter().take(max_count).take_while(|tree| tree.pending == 0).count();
         self.open.drain(..count);
         self.sealed += count as u64;
         self.sealed
@@ -114,18 +130,19 @@ mod tests {
     use super::*;
     use crate::base::scheduler::seeded::seeds;
 
-    /// Tuples fan out, are acked and fail at random. The model is the plain list of those out.
+    /// Tuples fan out, are acked and fail at random. The model is a plain list of pending tuples.
     #[test]
     fn a_root_seals_exactly_when_its_newest_attempt_and_all_earlier_roots_have_nothing_out() {
         for seed in seeds(300) {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut trees = Trees::default();
-            let (mut out, mut newest): (Vec<(u64, u32)>, Vec<u32>) = (vec![], vec![]);
+            let mut trees = TupleTrees::default();
+            let mut out: Vec<(u64, u32)> = Vec::new();
+            let mut newest: Vec<u32> = Vec::new();
             for step in 0.. {
                 let busy = step < 400;
                 if busy && (out.is_empty() || rng.u8(..5) == 0) {
                     let root = trees.end();
-                    trees.plant_to(root + 1);
+                    trees.open_up_to(root + 1);
                     newest.push(0);
                     for _ in 0..rng.u8(..3) {
                         trees.anchor(root, 0);

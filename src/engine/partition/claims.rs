@@ -1,8 +1,13 @@
-//! One dedup in one lane: it makes claims of the tuples' keys, and has their [`Verdicts`].
+//! Claims the keys of one partition's records for one dedup.
+//!
+//! A *claim* is a key's hash, appended to a key log. The log's order decides between copies, and the
+//! log answers with a *verdict*: whether the record goes on. When the record has been through its
+//! sinks, a *resolution* tells the log whether the record has kept its key. `stateful` drives the
+//! [`KeyClaimer`], and [`Verdicts`] holds the tuples meanwhile.
 
 use super::{PartitionEvent, PartitionHandle};
 use crate::api::Context;
-use crate::base::Error;
+use crate::base::{Error, Result};
 use crate::dedup::entry::Claim;
 use crate::dedup::key::{Key, KeyHash};
 use crate::dedup::log::{Claims, KeyLog, Notice, OpenSession, Opening};
@@ -12,36 +17,52 @@ use crate::topology::dedup::{DedupSpec, KeyHasher};
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Block, Item};
 
-pub(super) struct Claimer {
+/// One dedup in one partition task.
+pub(super) struct KeyClaimer {
     node: NodeId,
     pub context: Context,
     hasher: Box<dyn KeyHasher>,
     window_ms: i64,
     /// The sessions that [`open`](Self::open) has yet to begin.
     openings: Vec<(KeyLog, Opening)>,
-    /// In the order of [`Topology::key_logs`](crate::Topology::key_logs).
+    /// The open sessions, in the order of `Topology::key_logs`. Where there are two, the first log
+    /// takes messages with a Kafka key, and the second takes messages without.
     logs: Vec<LogSession>,
     pub verdicts: Verdicts,
 }
 
+/// The partition's session in one key log.
 struct LogSession {
     session: OpenSession,
+    /// Whether the log's keys are loaded.
     is_open: bool,
+    /// Whether the log has been told that the partition has caught up.
     has_caught_up: bool,
     /// When the partition last brought a key that belongs in this log.
     latest_arrival_ms: Option<i64>,
 }
 
-/// What claims need to know of their lane.
+/// What claims need to know of their partition.
 pub(super) struct ClaimContext<'a> {
     pub topic_id: &'a str,
     pub time: &'a PartitionTime,
-    pub now_ms: i64,
     /// Whether the records are replayed dead letters.
-    pub has_letters: bool,
+    pub replays_dead_letters: bool,
 }
 
-impl Claimer {
+/// A tuple whose key is to be claimed.
+struct KeyedTuple<'a> {
+    block: &'a Block,
+    /// The index of the tuple's root in the block.
+    root: u32,
+    /// The number by which [`Verdicts`] knows the tuple.
+    number: u64,
+    hash: KeyHash,
+    /// Whether the tuple is of a dead letter that passed this dedup before, and so may own the key.
+    may_own_key: bool,
+}
+
+impl KeyClaimer {
     pub fn new(
         node: NodeId,
         spec: &DedupSpec,
@@ -59,14 +80,14 @@ impl Claimer {
         }
     }
 
-    pub fn open(&mut self, link: &PartitionHandle) {
+    /// Begins a session in each key log. The logs send their notices to the task behind `handle`.
+    pub fn open(&mut self, handle: &PartitionHandle) {
         let node = self.node;
         for (log, (key_log, opening)) in self.openings.drain(..).enumerate() {
-            let link = link.clone();
-            let session = key_log
-                .open(opening, move |notice| link.send(PartitionEvent::Keys { node, log, notice }));
+            let handle = handle.clone();
+            let notify = move |notice| handle.send(PartitionEvent::KeyLog { node, log, notice });
             self.logs.push(LogSession {
-                session,
+                session: key_log.open(opening, notify),
                 is_open: false,
                 has_caught_up: false,
                 latest_arrival_ms: None,
@@ -74,12 +95,12 @@ impl Claimer {
         }
     }
 
-    /// Whether the keys of all its logs are loaded.
+    /// Returns whether the keys of all logs are loaded.
     pub fn is_open(&self) -> bool {
         self.logs.iter().all(|log| log.is_open)
     }
 
-    /// Tells each open log, once, that the partition has settled all that was there at its start.
+    /// Tells each open log, once, that the partition has settled all that it had when the task began.
     pub fn note_caught_up(&mut self) {
         for log in self.logs.iter_mut().filter(|log| log.is_open && !log.has_caught_up) {
             log.has_caught_up = true;
@@ -87,114 +108,121 @@ impl Claimer {
         }
     }
 
-    /// Gives the error if the session is over.
-    pub fn take_notice(&mut self, log: usize, notice: Notice) -> Option<Error> {
+    /// Applies a notice from the key log at index `log`. An error means that the session is over.
+    pub fn handle_notice(&mut self, log: usize, notice: Notice) -> Result<()> {
         match notice {
             Notice::Opened { latest_arrival_ms } => {
                 self.logs[log].is_open = true;
                 self.logs[log].latest_arrival_ms = latest_arrival_ms;
             }
             Notice::Update(update) => self.verdicts.update(log, update),
-            Notice::Failed(error) => return Some(error),
+            Notice::Failed(error) => return Err(error),
         }
-        None
+        Ok(())
     }
 
-    /// Claims the keys of tuples of one block, in root order, up to the first root that has a tuple
-    /// with no key. Gives that root and its error.
+    /// Claims the keys of tuples of one block, in root order. Stops at the first root that has a
+    /// tuple without a key, and returns that root with its error.
     pub fn claim(
         &mut self,
         mut inputs: Vec<Batch>,
-        lane: &ClaimContext<'_>,
+        partition: &ClaimContext<'_>,
+        now_ms: i64,
     ) -> Option<(u32, Error)> {
         let replay_hooks = self.context.replay_hooks.clone();
         let node = self.node;
-        let passed_before = |block: &Block, item: Item| {
+        // In a replay, the ledger may know whether a record passed this dedup the first time.
+        let earlier_verdict = |block: &Block, item: Item| {
             replay_hooks.as_ref()?.passed(node, block.partition_offset(item.root))
         };
+
         let mut hashes = Vec::with_capacity(inputs.iter().map(|input| input.items.len()).sum());
         let failure = inputs.iter().find_map(|input| {
-            self.hasher.hash(
-                input,
-                &|item| passed_before(&input.block, item).is_some(),
-                &mut hashes,
-            )
+            let has_verdict = |item| earlier_verdict(&input.block, item).is_some();
+            self.hasher.hash(input, &has_verdict, &mut hashes)
         });
-        if let Some((failed, _)) = failure {
-            inputs.iter_mut().for_each(|input| input.items.truncate(input.span(0..failed).end));
+        if let Some((failed_root, _)) = failure {
+            for input in &mut inputs {
+                input.items.truncate(input.span(0..failed_root).end);
+            }
         }
 
-        // A letter's key arrives now, however old the letter is. The log caps this by its own clock.
-        let arrival_ms = if lane.has_letters { i64::MAX } else { lane.time.arrival_ms() };
+        // A dead letter's key arrives now, however old its record is. The log caps this by its clock.
+        let arrival_ms = match partition.replays_dead_letters {
+            true => i64::MAX,
+            false => partition.time.arrival_ms(),
+        };
         let no_claims =
             || Claims { arrival_ms, claims: Vec::with_capacity(hashes.len()), letters: Vec::new() };
-        let mut claims = Vec::from_iter(self.logs.iter().map(|_| no_claims()));
+        let mut claims_by_log = Vec::from_iter(self.logs.iter().map(|_| no_claims()));
+
         let mut numbered_hashes = (self.verdicts.next_tuple()..).zip(hashes);
         for input in &inputs {
-            for (&item, (tuple, hash)) in input.items.iter().zip(&mut numbered_hashes) {
-                let passed = passed_before(&input.block, item);
-                // A letter has to meet the keys that have come since. Other replays repeat a verdict.
-                let is_judged_anew = lane.has_letters && hash.is_some();
-                if let Some(passes) = passed.filter(|_| !is_judged_anew) {
-                    self.verdicts.force(tuple, passes);
+            let block = &*input.block;
+            for (&item, (number, hash)) in input.items.iter().zip(&mut numbered_hashes) {
+                let passed = earlier_verdict(block, item);
+                // A dead letter is checked against the keys that have come since it was rejected.
+                // Other replays repeat the earlier verdict.
+                let is_checked_again = partition.replays_dead_letters && hash.is_some();
+                if !is_checked_again && let Some(passes) = passed {
+                    self.verdicts.force(number, passes);
                 }
-                if let Some(hash) = hash.filter(|_| passed != Some(false)) {
-                    let is_letter = is_judged_anew && passed.is_some();
-                    self.add_claims(
-                        &input.block,
-                        item,
-                        (tuple, hash),
-                        is_letter,
-                        lane,
-                        &mut claims,
-                    );
+                if let Some(hash) = hash
+                    && passed != Some(false)
+                {
+                    let may_own_key = is_checked_again && passed.is_some();
+                    let tuple = KeyedTuple { block, root: item.root, number, hash, may_own_key };
+                    self.add_claims(tuple, partition, now_ms, &mut claims_by_log);
                 }
             }
         }
+
         self.verdicts.add(inputs);
-        for (log, claims) in self.logs.iter().zip(claims).filter(|(_, new)| !new.claims.is_empty())
-        {
-            log.session.claim(claims);
+        for (log, claims) in self.logs.iter().zip(claims_by_log) {
+            if !claims.claims.is_empty() {
+                log.session.claim(claims);
+            }
         }
         failure
     }
 
-    /// Adds a tuple's claim for the log that it belongs in. While the partition's other log has recent
-    /// keys too, it is a secondary claim there, so that copies with and without a Kafka key meet.
+    /// Adds a tuple's claim for the log that the tuple belongs in. While the partition's other log
+    /// has recent keys too, that log gets a secondary claim, so that copies with and without a Kafka
+    /// key are compared.
     #[inline]
     fn add_claims(
         &mut self,
-        block: &Block,
-        item: Item,
-        (tuple, hash): (u64, KeyHash),
-        has_passed_before: bool,
-        lane: &ClaimContext<'_>,
-        claims: &mut [Claims],
+        tuple: KeyedTuple<'_>,
+        partition: &ClaimContext<'_>,
+        now_ms: i64,
+        claims_by_log: &mut [Claims],
     ) {
-        let message = &block.visible_messages()[item.root as usize];
-        let key = Key { hash, time_ms: record_time_ms(message, lane.now_ms) };
-        let home = usize::from(self.logs.len() > 1 && !message.has_key() && block.tick.is_none());
+        let KeyedTuple { block, root, number, hash, may_own_key } = tuple;
+        let message = &block.visible_messages()[root as usize];
+        let key = Key { hash, time_ms: record_time_ms(message, now_ms) };
+        let primary_log =
+            usize::from(self.logs.len() > 1 && !message.has_key() && block.tick.is_none());
         // The partition's time has been moved by all that is read, which may be far past this record.
-        let time_ms = key.time_ms.min(lane.time.time_ms());
-        for (index, (log, claims)) in self.logs.iter_mut().zip(claims).enumerate() {
-            let is_secondary = index != home;
+        let time_ms = key.time_ms.min(partition.time.time_ms());
+
+        for (index, (log, claims)) in self.logs.iter_mut().zip(claims_by_log).enumerate() {
+            let is_secondary = index != primary_log;
             let is_recent = |arrival_ms: i64| time_ms.saturating_sub(arrival_ms) < self.window_ms;
             if !is_secondary {
                 log.latest_arrival_ms = log.latest_arrival_ms.max(Some(claims.arrival_ms));
             } else if !log.latest_arrival_ms.is_some_and(is_recent) {
                 continue;
             }
-            if has_passed_before {
-                claims
-                    .letters
-                    .push((claims.claims.len(), letter_marker(block, item.root, lane.topic_id)));
+            if may_own_key {
+                let marker = dead_letter_marker(block, root, partition.topic_id);
+                claims.letters.push((claims.claims.len(), marker));
             }
-            claims.claims.push(Claim { key, root: block.root(item.root), is_secondary });
-            self.verdicts.note_claim(index, tuple);
+            claims.claims.push(Claim { key, root: block.root(root), is_secondary });
+            self.verdicts.note_claim(index, number);
         }
     }
 
-    /// Tells the logs what has become of the claims of finished roots.
+    /// Sends each log the resolutions for the claims of finished roots.
     pub fn resolve(&mut self) {
         for (index, log) in self.logs.iter().enumerate() {
             while let Some(resolution) = self.verdicts.take_resolution(index) {
@@ -204,7 +232,8 @@ impl Claimer {
     }
 }
 
-pub(super) fn letter_marker(block: &Block, root: u32, topic_id: &str) -> Key {
+/// Returns the marker that a key log keeps for a rejected root that has kept its key.
+pub(super) fn dead_letter_marker(block: &Block, root: u32, topic_id: &str) -> Key {
     let time_ms = block.visible_messages()[root as usize].write_timestamp() / 1000;
     Key::of_letter(&block.topic, topic_id, block.partition_offset(root), time_ms)
 }

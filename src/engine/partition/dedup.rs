@@ -1,127 +1,190 @@
-//! A lane's part in dedup: it passes tuples on once they have their verdicts, and finds out whether
-//! their sinks have taken them.
+//! What a partition task tracks for its dedups, besides the claims in `claims`.
+//!
+//! [`DedupProgress`] is dedup's part of a checkpoint: the partition's time, by which keys expire, and
+//! the key mark, which tells the keys of committed records from the others. [`finish_roots`] finds
+//! out whether a record that passed a dedup was stored, and so keeps its key.
 
 use std::ops::Range;
 
-use super::claims::{Claimer, letter_marker};
-use super::{BoltInstance, PartitionTask};
-use crate::dedup::log::Notice;
-use crate::dedup::time::record_time_ms;
-use crate::dedup::verdicts::Decided;
+use super::PartitionStart;
+use super::claims::dead_letter_marker;
+use crate::base::scheduler::Scheduler;
+use crate::dedup::time::{PartitionTime, record_time_ms};
+use crate::dedup::verdicts::Verdicts;
 use crate::engine::Engine;
-use crate::engine::runners::executor::ExecutorContext;
-use crate::topology::stateful::StatefulOutcome;
-use crate::topology::{NodeRole, Topology};
-use crate::tracking::{NodeId, Slab};
-use crate::tuple::Message;
+use crate::topology::{NodeRole, SpoutId, Topology};
+use crate::tracking::{Checkpoint, InFlightBlock, KeyMark, NodeId, TupleTracker};
 use crate::tuple::batch::Block;
-use crate::tuple::emitted::Port;
 
-impl PartitionTask {
-    pub(super) fn claimers(&self) -> impl Iterator<Item = &Claimer> {
-        self.holders.iter().filter_map(|holder| match &self.instances[holder.node] {
-            BoltInstance::Dedup(claimer) => Some(&**claimer),
-            _ => None,
-        })
+/// The section of a changelog write that holds the key mark. No bolt can have this name.
+pub(super) const KEY_MARK_SECTION: &str = ".keys";
+
+/// How far a partition has come, as its dedups see it. The default is for a partition without dedup.
+#[derive(Default)]
+pub(super) struct DedupProgress {
+    /// Set if the partition's records reach a dedup.
+    time: Option<PartitionTime>,
+    /// Names the task's session in the key logs. Set if the task has such a session.
+    key_mark: Option<KeyMark>,
+    /// The partition's end offset when the task began.
+    end_at_start: i64,
+}
+
+impl DedupProgress {
+    pub fn new(engine: &Engine, start: &PartitionStart, key_mark: Option<KeyMark>) -> Self {
+        let time = engine.topology.feeds_dedup(start.spout).then(|| {
+            let time_ms = start.position.checkpoint.time_ms.unwrap_or(0);
+            PartitionTime::resuming_at(time_ms, engine.options.tuning.time_sample)
+        });
+        Self { time, key_mark, end_at_start: start.end }
     }
 
-    /// Whether a dedup is still loading its keys. Nothing is settled meanwhile.
-    pub(super) fn is_loading(&self) -> bool {
-        !self.claimers().all(Claimer::is_open)
+    /// Clears what a checkpoint has for a dedup that has been removed from the topology.
+    pub fn remove_unused(checkpoint: &mut Checkpoint, topology: &Topology, spout: SpoutId) {
+        if topology.dedups_of(spout).next().is_none() {
+            checkpoint.keys = None;
+        }
+        if !topology.feeds_dedup(spout) {
+            checkpoint.time_ms = None;
+        }
     }
 
-    pub(super) fn observe_time(&mut self, block: &Block, engine: &Engine) {
+    pub fn time(&self) -> Option<&PartitionTime> {
+        self.time.as_ref()
+    }
+
+    /// Moves the partition's time by the timestamps of a newly admitted block.
+    pub fn observe(&mut self, block: &Block, scheduler: &Scheduler) {
         let Some(time) = &mut self.time else { return };
-        let now_ms = engine.scheduler.wall_ms();
-        let is_new = |message: &Message| message.offset() >= self.end_at_start;
-        time.note_block(block.visible_messages().first().is_some_and(is_new), now_ms);
-        for (root, message) in (block.first_root..).zip(block.visible_messages().iter()) {
+        let now_ms = scheduler.wall_ms();
+        let messages = block.visible_messages();
+        let is_new = messages.first().is_some_and(|first| first.offset() >= self.end_at_start);
+        time.note_block(is_new, now_ms);
+        for (root, message) in (block.first_root..).zip(messages.iter()) {
             time.observe(root, record_time_ms(message, now_ms), now_ms);
         }
     }
 
-    pub(super) fn take_notice(&mut self, node: NodeId, log: usize, notice: Notice) {
-        if let BoltInstance::Dedup(claimer) = &mut self.instances[node]
-            && let Some(error) = claimer.take_notice(log, notice)
+    /// Sets dedup's fields of a checkpoint, as they are after the roots below `end`.
+    /// `uses_changelog` says whether any bolt of the partition keeps state in the changelog.
+    pub fn update_checkpoint(&self, checkpoint: &mut Checkpoint, end: u64, uses_changelog: bool) {
+        if let Some(time_ms) = self.time.as_ref().and_then(|time| time.before(end)) {
+            checkpoint.time_ms = Some(time_ms);
+        }
+        // Keys that were imported from the changelog get a commit at once, even before any root has
+        // settled, so that they are imported only once.
+        let has_imported = checkpoint.keys.is_none() && checkpoint.changelog.is_some();
+        if let Some(key_mark) = self.key_mark
+            && (end > 0 || has_imported)
         {
-            self.halt(error);
-        }
-        self.check_caught_up();
-    }
-
-    pub(super) fn check_caught_up(&mut self) {
-        for holder in self.holders.iter().filter(|_| self.position.offset >= self.end_at_start) {
-            if let BoltInstance::Dedup(claimer) = &mut self.instances[holder.node] {
-                claimer.note_caught_up();
+            checkpoint.keys = Some(KeyMark { roots: end, ..key_mark });
+            if !uses_changelog {
+                checkpoint.changelog = None;
             }
         }
     }
 
-    /// Lets the dedup at this index among the holders go as far as it can. Says whether any tuples
-    /// got their verdicts, so that the holders behind it may have more to do.
-    pub(super) fn advance_dedup(&mut self, index: usize, workshop: &mut ExecutorContext) -> bool {
-        let node = self.holders[index].node;
-        let stage = index + 1;
-        let engine = workshop.engine.clone();
-        let topology = &engine.topology;
-        let BoltInstance::Dedup(claimer) = &mut self.instances[node] else { return false };
+    pub fn note_settled(&mut self, end: u64) {
+        if let Some(time) = &mut self.time {
+            time.note_settled(end);
+        }
+    }
 
-        let holders = self.holders.iter().zip(&mut self.trees[1..]);
-        let behind = holders.filter(|(holder, _)| topology.is_downstream(holder.node, node));
-        let finished = behind.map(|(_, trees)| trees.seal()).min().unwrap_or(0);
-        let mut next = claimer.verdicts.finished();
-        while next < finished {
-            let slab = self.roots.slab(next);
-            let roots = slab.block.index(next)..slab.block.index(finished);
-            for root in rejected_behind(node, slab, roots, topology) {
-                let is_taken = is_taken_behind(node, slab, root, topology);
-                let marker = is_taken.then(|| letter_marker(&slab.block, root, &self.topic_id));
-                claimer.verdicts.note_rejected(slab.block.root(root), marker);
-            }
-            next = slab.block.end_root();
-        }
-        claimer.verdicts.finish(finished);
-
-        let decided = claimer.verdicts.take_decided();
-        if decided.is_empty() {
-            claimer.resolve();
-            return false;
-        }
-        let step = claimer.context.step(stage);
-        let first_withheld = claimer.verdicts.first_undecided_root();
-        for Decided { input, passed, dropped } in decided {
-            let Some(first) = input.items.first() else { continue };
-            let acted = StatefulOutcome {
-                emitted: vec![(Port::MAIN, input.pass_through(step, passed))],
-                dropped: dropped.iter().map(|item| item.root).collect(),
-                failure: None,
-            };
-            self.emit(index, input.block.root(first.root), acted.finish(stage), workshop);
-        }
-        self.trees[stage].first_withheld = first_withheld;
-        true
+    /// Returns whether all that the partition had when the task began is before `settled_offset`.
+    pub fn has_caught_up(&self, settled_offset: i64) -> bool {
+        settled_offset >= self.end_at_start
     }
 }
 
-/// The roots that a component behind a dedup has rejected, each once.
-fn rejected_behind(dedup: NodeId, slab: &Slab, roots: Range<u32>, topology: &Topology) -> Vec<u32> {
-    let marks = slab.rejections(roots).map(|(mark, _)| mark);
-    let behind =
-        marks.filter(|mark| mark.node != dedup && topology.is_downstream(mark.node, dedup));
-    let mut rejected = Vec::from_iter(behind.map(|mark| mark.root));
+/// Tells a dedup's verdicts that the roots below `end` have been through all nodes behind the dedup,
+/// and which of them were rejected there. A rejected root keeps its key only if some node took a
+/// tuple of it. The root then gets a marker, by which a replay of its dead letter knows its own key.
+pub(super) fn finish_roots(
+    dedup: NodeId,
+    verdicts: &mut Verdicts,
+    end: u64,
+    topic_id: &str,
+    tracker: &mut TupleTracker,
+    topology: &Topology,
+) {
+    let mut next = verdicts.finished();
+    while next < end {
+        let in_flight = &*tracker.blocks.containing(next);
+        let block = &in_flight.block;
+        let roots = block.index(next)..block.index(end);
+        for root in rejected_behind(dedup, in_flight, roots, topology) {
+            let keeps_key = is_taken_behind(dedup, in_flight, root, topology);
+            let marker = keeps_key.then(|| dead_letter_marker(block, root, topic_id));
+            verdicts.note_rejected(block.root(root), marker);
+        }
+        next = block.end_root();
+    }
+    verdicts.finish(end);
+}
+
+/// Returns the roots that a node behind a dedup has rejected, each once.
+fn rejected_behind(
+    dedup: NodeId,
+    in_flight: &InFlightBlock,
+    roots: Range<u32>,
+    topology: &Topology,
+) -> Vec<u32> {
+    let mut rejected: Vec<u32> = in_flight
+        .rejections(roots)
+        .filter(|(at, _)| at.node != dedup && topology.is_downstream(at.node, dedup))
+        .map(|(at, _)| at.root)
+        .collect();
     rejected.dedup();
     rejected
 }
 
-/// Whether a sink, a repartition or a bolt's state behind a dedup has anything of a rejected root.
-fn is_taken_behind(dedup: NodeId, slab: &Slab, root: u32, topology: &Topology) -> bool {
+/// Returns whether a sink, a repartition or a bolt's state behind a dedup has a tuple of a root.
+fn is_taken_behind(
+    dedup: NodeId,
+    in_flight: &InFlightBlock,
+    root: u32,
+    topology: &Topology,
+) -> bool {
     let mut behind =
         topology.nodes.iter().enumerate().filter(|&(id, _)| topology.is_downstream(id, dedup));
     behind.any(|(id, node)| {
         if node.encodes() || node.role() == Some(NodeRole::Keyed) {
-            !slab.held(id, root..root + 1, |by| topology.is_downstream(id, by)).is_empty()
+            !in_flight.buffered(id, root..root + 1, |by| topology.is_downstream(id, by)).is_empty()
         } else {
-            node.is_sink() && slab.is_stored_by(id, root)
+            node.is_sink() && in_flight.is_stored_by(id, root)
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tracking::Chain;
+
+    const KEY_MARK: KeyMark = KeyMark { session: 7, roots: 0, logs: 1 };
+
+    fn progress() -> DedupProgress {
+        DedupProgress { key_mark: Some(KEY_MARK), ..DedupProgress::default() }
+    }
+
+    #[test]
+    fn a_checkpoint_names_the_session_once_a_root_has_settled() {
+        let mut checkpoint = Checkpoint::default();
+        progress().update_checkpoint(&mut checkpoint, 0, false);
+        assert_eq!(checkpoint.keys, None);
+
+        progress().update_checkpoint(&mut checkpoint, 3, false);
+        assert_eq!(checkpoint.keys, Some(KeyMark { roots: 3, ..KEY_MARK }));
+    }
+
+    #[test]
+    fn imported_keys_replace_the_chain_unless_another_bolt_uses_it() {
+        for uses_changelog in [false, true] {
+            let changelog = Some(Chain { first: 0, last: 4 });
+            let mut checkpoint = Checkpoint { changelog, ..Checkpoint::default() };
+            progress().update_checkpoint(&mut checkpoint, 0, uses_changelog);
+            assert_eq!(checkpoint.keys, Some(KEY_MARK));
+            assert_eq!(checkpoint.changelog.is_some(), uses_changelog);
+        }
+    }
 }

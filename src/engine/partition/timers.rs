@@ -1,269 +1,220 @@
-//! What a lane does by the clock and at its end: ticks, flushes of manual bolts, and draining.
+//! Schedules the ticks of a partition's bolts and the flushes of its manual bolts.
+//!
+//! [`Timers`] only does the arithmetic. After each event, the partition task asks it what is due and
+//! when the executor should send the next alarm.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::flow::Stop;
-use super::{BoltInstance, PartitionEvent, PartitionTask};
-use crate::api::{Flush, FlushReason};
-use crate::engine::runners::executor::ExecutorContext;
-use crate::engine::runners::grouped::Work;
-use crate::engine::runners::manual::ManualBoltRunner;
-use crate::engine::{Engine, coordinator};
-use crate::topology::{NodeKind, SpoutId};
-use crate::tracking::{NodeId, Position};
-use crate::tuple::Message;
-use crate::tuple::batch::{Block, Item, Tick};
-use crate::tuple::memory::FeedControl;
+use super::NodeTask;
+use super::intake::Intake;
+use crate::api::FlushReason;
+use crate::topology::{NodeKind, SpoutId, Topology};
+use crate::tracking::NodeId;
 
-/// How long a lane gives its manual bolts nothing before it counts as idle.
-const IDLE: Duration = Duration::from_secs(1);
-/// What ticks emit is charged to no memory, so a partition that is stuck skips those beyond these.
-const MOST_TICKS: usize = 8;
+/// A partition counts as idle once it has sent its manual bolts no tuples for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
-pub(crate) struct Timers {
-    gate: Option<Arc<FeedControl>>,
-    until: i64,
-    /// The offset after the last block, and the write timestamp of the last record.
-    admitted: (i64, i64),
-    tickers: Vec<Ticker>,
-    /// The manual bolts that have had tuples from this lane.
-    given: BTreeSet<Stop>,
-    owed: Owed,
-    alarm: Option<Duration>,
-    phase: DrainPhase,
+/// The next tick of a bolt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct NextTick {
+    /// Counts the bolt's periods since the worker began.
+    pub number: u64,
+    pub due: Duration,
 }
 
-/// The flushes that those tuples are still owed. A bolt may wait through one, and needs the next.
-#[derive(Default)]
-struct Owed {
-    idle: Option<Duration>,
-    aging: Option<Duration>,
-    paused: bool,
-    ending: bool,
+impl NextTick {
+    /// Returns the first tick after `now`. Ticks fall on multiples of their period, so that all
+    /// partitions agree on their numbers.
+    pub fn after(now: Duration, period: Duration) -> Self {
+        let periods = now.as_nanos() / period.as_nanos();
+        let since_last = Duration::from_nanos((now.as_nanos() % period.as_nanos()) as u64);
+        Self { number: periods as u64 + 1, due: (now - since_last).saturating_add(period) }
+    }
 }
 
-struct Ticker {
-    node: NodeId,
+/// The schedule of one bolt's ticks.
+#[derive(Clone, Copy)]
+pub(super) struct Ticker {
+    pub node: NodeId,
+    /// `Duration::MAX` for a bolt that only wants the last tick, at the end of the input.
     period: Duration,
-    /// The stage that its ticks travel in: that of its inputs, so that they wait for the same.
+    /// The stage in which the ticks travel. This is the stage of the bolt's inputs, so that a tick
+    /// waits for the same stateful bolts as the records before it.
     stage: usize,
-    /// The number and the time of its next tick.
-    next: (u64, Duration),
+    pub next: NextTick,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum DrainPhase {
-    Reading,
-    /// With the index of the next ticker that gets a last tick.
-    Draining(usize),
-    Drained,
+impl Ticker {
+    pub fn new(node: NodeId, period: Duration, stage: usize, now: Duration) -> Self {
+        Self { node, period, stage, next: NextTick::after(now, period) }
+    }
+
+    /// Moves on to the first tick after `now`. Ticks that were missed are skipped.
+    pub fn schedule_after(&mut self, now: Duration) {
+        self.next = NextTick::after(now, self.period);
+    }
 }
 
-/// Ticks fall on multiples of their period, so that all lanes agree on them.
-pub(crate) fn next_tick(engine: &Engine, period: Duration) -> (u64, Duration) {
-    let now = engine.scheduler.now();
-    let nanos = period.as_nanos();
-    let past = Duration::from_nanos((now.as_nanos() % nanos) as u64);
-    ((now.as_nanos() / nanos) as u64 + 1, (now - past).saturating_add(period))
+/// The flushes that manual bolts are still due for the tuples that they have received. Each reason is
+/// tracked separately, because a bolt may keep its tuples through one flush and need the next.
+#[derive(Default)]
+struct PendingFlushes {
+    /// When the partition will count as idle.
+    idle_at: Option<Duration>,
+    /// When the oldest tuple since the last such flush will have used half of the message timeout.
+    aging_at: Option<Duration>,
+    on_pause: bool,
+    on_drain: bool,
+}
+
+/// The timers of one partition task. Times are those of the scheduler.
+pub(super) struct Timers {
+    /// In the order of their nodes.
+    pub tickers: Vec<Ticker>,
+    /// The manual bolts that have received tuples of this partition, and so get its flushes.
+    pub manual_bolts: BTreeSet<NodeTask>,
+    flushes: PendingFlushes,
+    message_timeout: Duration,
+    /// The earliest alarm that the executor has yet to send.
+    alarm: Option<Duration>,
 }
 
 impl Timers {
-    pub fn new(engine: &Engine, spout: SpoutId, position: Position) -> Self {
-        // A manual bolt emits under the tuples that it keeps, so its ticks need no root.
-        let nodes = engine.topology.nodes.iter().enumerate();
-        let nodes = nodes.filter(|(_, node)| !matches!(node.kind, NodeKind::Manual(_)));
-        let tickers = nodes.filter_map(|(id, node)| {
-            let period = node.tick?;
-            let stage = *engine.topology.stages_at(id, spout).last()?;
-            Some(Ticker { node: id, period, stage, next: next_tick(engine, period) })
-        });
+    pub fn new(
+        topology: &Topology,
+        spout: SpoutId,
+        message_timeout: Duration,
+        now: Duration,
+    ) -> Self {
+        let mut tickers = Vec::new();
+        for (id, node) in topology.nodes.iter().enumerate() {
+            // A manual bolt anchors its output to tuples that it keeps, so its ticks need no root.
+            // Its runner schedules them.
+            if !matches!(node.kind, NodeKind::Manual(_))
+                && let Some(period) = node.tick
+                && let Some(&stage) = topology.stages_at(id, spout).last()
+            {
+                tickers.push(Ticker::new(id, period, stage, now));
+            }
+        }
         Self {
-            gate: None,
-            until: i64::MAX,
-            admitted: (position.offset, position.checkpoint.write_timestamp),
-            tickers: tickers.collect(),
-            given: BTreeSet::new(),
-            owed: Owed::default(),
+            tickers,
+            manual_bolts: BTreeSet::new(),
+            flushes: PendingFlushes::default(),
+            message_timeout,
             alarm: None,
-            phase: DrainPhase::Reading,
         }
     }
 
-    pub fn read_through(&mut self, gate: Arc<FeedControl>, until: i64) {
-        self.gate = Some(gate);
-        self.until = until;
-        if self.admitted.0 >= until {
-            self.drain();
-        }
+    /// Returns whether the ticks of `node` travel in `stage`.
+    pub fn ticks_in_stage(&self, node: NodeId, stage: usize) -> bool {
+        self.tickers.iter().any(|ticker| ticker.node == node && ticker.stage == stage)
     }
 
-    pub fn note(&mut self, block: &Block) {
-        let last = block.messages.last().map(Message::write_timestamp);
-        self.admitted = (block.end, last.unwrap_or(self.admitted.1));
-        self.end_at(self.until, true);
+    /// Schedules the flushes for tuples that have just been sent to a manual bolt.
+    pub fn note_sent_to_manual_bolt(&mut self, target: NodeTask, now: Duration) {
+        self.manual_bolts.insert(target);
+        self.flushes.idle_at = Some(now + IDLE_AFTER);
+        self.flushes.aging_at.get_or_insert(now.saturating_add(self.message_timeout / 2));
+        self.flushes.on_pause = true;
+        self.flushes.on_drain = true;
     }
 
-    pub fn end_at(&mut self, until: i64, has_read: bool) {
-        self.until = until;
-        if self.admitted.0 >= until {
-            self.gate.iter().for_each(|gate| gate.close());
-            self.end(has_read);
-        }
-    }
-
-    pub fn admitted_to(&self) -> i64 {
-        self.admitted.0
-    }
-
-    pub fn note_settled(&self, offset: i64) {
-        self.gate.iter().for_each(|gate| gate.settled.store(offset, Relaxed));
-    }
-
-    pub fn gate(&self) -> std::sync::Weak<FeedControl> {
-        self.gate.as_ref().map(Arc::downgrade).unwrap_or_default()
-    }
-
-    pub fn note_given(&mut self, stop: Stop, engine: &Engine) {
-        let now = engine.scheduler.now();
-        self.given.insert(stop);
-        let aging =
-            self.owed.aging.or(Some(now.saturating_add(engine.options.message_timeout / 2)));
-        self.owed = Owed { idle: Some(now + IDLE), aging, paused: true, ending: true };
-    }
-
-    pub fn drain(&mut self) {
-        self.finish(self.tickers.len());
-    }
-
-    pub fn end(&mut self, has_read: bool) {
-        self.finish(if has_read { 0 } else { self.tickers.len() });
-    }
-
-    fn finish(&mut self, next_ticker: usize) {
-        if self.phase == DrainPhase::Reading {
-            self.phase = DrainPhase::Draining(next_ticker);
-        }
-    }
-
-    /// Why the manual bolts are to be flushed now, if they are.
-    fn take_flush(&mut self, now: impl Fn() -> Duration) -> Option<FlushReason> {
-        let owed = &mut self.owed;
-        if self.phase != DrainPhase::Reading {
-            std::mem::take(owed).ending.then_some(FlushReason::Ending)
-        } else if owed.paused && self.gate.as_ref().is_some_and(|gate| gate.is_full()) {
-            owed.paused = false;
+    /// Returns why the manual bolts must be flushed now, if they must. `now` is a function, so that
+    /// a topology without manual bolts does not read the clock after every event.
+    pub fn take_flush(
+        &mut self,
+        intake: &Intake,
+        now: impl Fn() -> Duration,
+    ) -> Option<FlushReason> {
+        let flushes = &mut self.flushes;
+        if !intake.is_reading() {
+            std::mem::take(flushes).on_drain.then_some(FlushReason::Ending)
+        } else if flushes.on_pause && intake.is_paused() {
+            flushes.on_pause = false;
             Some(FlushReason::Paused)
-        } else if owed.aging.take_if(|due| *due <= now()).is_some() {
+        } else if flushes.aging_at.take_if(|due| *due <= now()).is_some() {
             Some(FlushReason::Aging)
+        } else if flushes.idle_at.take_if(|due| *due <= now()).is_some() {
+            Some(FlushReason::Idle)
         } else {
-            owed.idle.take_if(|due| *due <= now()).map(|_| FlushReason::Idle)
+            None
         }
+    }
+
+    /// Returns the time for a new alarm, unless an alarm that is early enough is set already.
+    /// `bolts_due` is the earliest time at which a manual bolt's runner has something to do.
+    pub fn next_alarm(
+        &mut self,
+        is_reading: bool,
+        bolts_due: Option<Duration>,
+    ) -> Option<Duration> {
+        let next_tick = self.tickers.iter().map(|ticker| ticker.next.due).min();
+        let next_tick = next_tick.filter(|&due| is_reading && due != Duration::MAX);
+        let times = [bolts_due, next_tick, self.flushes.idle_at, self.flushes.aging_at];
+        let due = times.into_iter().flatten().min()?;
+        if self.alarm.is_some_and(|alarm| alarm <= due) {
+            return None;
+        }
+        self.alarm = Some(due);
+        Some(due)
+    }
+
+    /// Notes that the alarm for `time` has been sent.
+    pub fn clear_alarm(&mut self, time: Duration) {
+        self.alarm.take_if(|alarm| *alarm == time);
     }
 }
 
-impl PartitionTask {
-    pub(super) fn wake_up(&mut self, time: Duration, workshop: &mut ExecutorContext) {
-        self.rhythm.alarm.take_if(|alarm| *alarm == time);
-        self.desks().for_each(ManualBoltRunner::attend);
-        for index in 0..self.rhythm.tickers.len() {
-            let Ticker { node, period, next: (number, due), .. } = self.rhythm.tickers[index];
-            if self.rhythm.phase == DrainPhase::Reading && due <= workshop.engine.scheduler.now() {
-                if self.roots.ticks(node) < MOST_TICKS {
-                    self.tick(node, Some(number), workshop);
-                }
-                self.rhythm.tickers[index].next = next_tick(&workshop.engine, period);
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tracking::Position;
+    use crate::tracking::fixtures::topology;
+
+    const BOLT: NodeTask = NodeTask { node: 1, task: 0 };
+
+    fn seconds(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
     }
 
-    fn tick(&mut self, node: NodeId, number: Option<u64>, workshop: &mut ExecutorContext) {
-        let engine = &workshop.engine;
-        let (end, record_time) = self.rhythm.admitted;
-        let message =
-            Message::tick(engine.name(node), end, record_time, engine.scheduler.wall_ms());
-        let block = Block {
-            topic: self.writer.log.topic.clone(),
-            partition: self.writer.log.partition,
-            first_root: 0,
-            messages: Arc::new(message),
-            origins: None,
-            end,
-            tick: Some(Tick {
-                node,
-                number,
-                is_idle: self.meter.lock().is_idle(engine.scheduler.wall_ms()),
-                record_time,
-            }),
-            attempts: Default::default(),
-            _charge: None,
-        };
-        self.admit(block, workshop);
+    fn timers() -> Timers {
+        Timers::new(&topology(|messages| messages.discard()), 0, seconds(30), Duration::ZERO)
     }
 
-    /// Gives a bolt its tick, if this block is one and this is the stage for it.
-    pub(super) fn start_tick(
-        &mut self,
-        block: &Arc<Block>,
-        stage: usize,
-        attempt: u32,
-        workshop: &mut ExecutorContext,
-    ) {
-        let Some(Tick { node, .. }) = block.tick else { return };
-        if self.rhythm.tickers.iter().any(|ticker| (ticker.node, ticker.stage) == (node, stage)) {
-            let tick = self.messages(block, stage, vec![Item { root: 0, record: 0, attempt }]);
-            self.enter(node, tick, workshop);
-        }
+    #[test]
+    fn ticks_fall_on_multiples_of_their_period() {
+        let expected = NextTick { number: 3, due: seconds(30) };
+        assert_eq!(NextTick::after(seconds(20), seconds(10)), expected);
+        assert_eq!(NextTick::after(seconds(29), seconds(10)), expected);
     }
 
-    /// Ends each step: does what has become due, and sets the alarm for the rest.
-    pub(super) fn keep_rhythm(&mut self, workshop: &mut ExecutorContext) {
-        while let Some(reason) = self.rhythm.take_flush(|| workshop.engine.scheduler.now()) {
-            self.flush(reason, workshop);
-        }
-        if let DrainPhase::Draining(next) = self.rhythm.phase
-            && self.roots.is_empty()
-            && !self.is_loading()
-        {
-            self.go_on_draining(next, workshop);
-        }
-        let is_reading = self.rhythm.phase == DrainPhase::Reading;
-        let tick = self
-            .rhythm
-            .tickers
-            .iter()
-            .map(|t| t.next.1)
-            .min()
-            .filter(|&due| is_reading && due != Duration::MAX);
-        let others = [tick, self.rhythm.owed.idle, self.rhythm.owed.aging];
-        let due = self.desks().map(|desk| desk.due()).chain(others).flatten().min();
-        if let Some(due) = due.filter(|&due| self.rhythm.alarm.is_none_or(|alarm| due < alarm)) {
-            self.rhythm.alarm = Some(due);
-            workshop.park_until(due, self.id(), PartitionEvent::Alarm(due));
-        }
+    #[test]
+    fn a_manual_bolt_is_flushed_once_for_each_reason() {
+        let mut timers = timers();
+        let mut intake = Intake::new(Position::at(0));
+        timers.note_sent_to_manual_bolt(BOLT, Duration::ZERO);
+
+        let mut flush_at = |time| timers.take_flush(&intake, || seconds(time));
+        assert_eq!(flush_at(0), None);
+        assert_eq!(flush_at(1), Some(FlushReason::Idle));
+        assert_eq!(flush_at(14), None);
+        assert_eq!(flush_at(15), Some(FlushReason::Aging));
+
+        intake.drain();
+        assert_eq!(timers.take_flush(&intake, || seconds(16)), Some(FlushReason::Ending));
+        assert_eq!(timers.take_flush(&intake, || seconds(16)), None);
     }
 
-    fn flush(&mut self, reason: FlushReason, workshop: &ExecutorContext) {
-        let log = &self.writer.log;
-        let flush = Flush { reason, topic: log.topic.clone(), partition: log.partition };
-        for &(node, task) in &self.rhythm.given {
-            match &mut self.instances[node] {
-                BoltInstance::Manual(desk) => desk.flush(flush.clone()),
-                _ => workshop.runners.tasks[&node][task].send(Work::Flush(flush.clone())),
-            }
-        }
-    }
+    #[test]
+    fn a_new_alarm_is_set_only_if_it_is_earlier_than_the_pending_alarm() {
+        let mut timers = timers();
+        assert_eq!(timers.next_alarm(true, Some(seconds(5))), Some(seconds(5)));
+        assert_eq!(timers.next_alarm(true, Some(seconds(7))), None);
+        assert_eq!(timers.next_alarm(true, Some(seconds(3))), Some(seconds(3)));
 
-    /// Last ticks go one by one, so that each bolt has all that those before it emitted.
-    fn go_on_draining(&mut self, next: usize, workshop: &mut ExecutorContext) {
-        let Some(node) = self.rhythm.tickers.get(next).map(|ticker| ticker.node) else {
-            self.rhythm.phase = DrainPhase::Drained;
-            return self.link.coordinator.send(coordinator::CoordinatorEvent::Drained(self.id()));
-        };
-        self.rhythm.phase = DrainPhase::Draining(next + 1);
-        self.tick(node, None, workshop);
-        self.link.send(PartitionEvent::Onward);
+        timers.clear_alarm(seconds(3));
+        assert_eq!(timers.next_alarm(true, Some(seconds(7))), Some(seconds(7)));
     }
 }

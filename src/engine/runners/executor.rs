@@ -1,12 +1,15 @@
-//! An executor runs some of the worker's lanes. Bolts that follow one another without a grouping
-//! are fused: a batch passes through all of them in one step.
+//! An executor is a thread that runs some of the worker's partition tasks, one event at a time.
+//!
+//! Commands come through the executor's mailbox, mostly from a
+//! [`PartitionHandle`](crate::engine::partition::PartitionHandle). Bolts without a grouping run
+//! inside the partition tasks, so a batch passes through all of them on this thread.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 
+use super::delay_queue::DelayQueue;
 use super::grouped::Work;
 use super::sink::Delivery;
 use crate::base::scheduler::{Mailbox, Outage, Sender, yield_now};
@@ -15,100 +18,108 @@ use crate::engine::partition::{PartitionEvent, PartitionTask, PartitionTaskId};
 use crate::spi::source::RevokeGuard;
 use crate::tracking::NodeId;
 
-#[allow(clippy::large_enum_variant, reason = "nearly every job is a `Tell`")]
+/// Something for an executor to do.
+#[allow(clippy::large_enum_variant, reason = "nearly every command is an `Event`")]
 pub(crate) enum ExecutorCommand {
+    /// Start to run this partition task.
     Open(Box<PartitionTask>),
+    /// Let a partition task handle an event.
     Event(PartitionTaskId, PartitionEvent),
     Close(PartitionTaskId),
-    /// Close every lane, and end.
+    /// Close every partition task, and end. The guard is dropped once that is done.
     Stop(RevokeGuard),
 }
 
-/// The ways to the components that do not run in a lane.
+/// The mailboxes of the components that run outside partition tasks.
 #[derive(Clone, Default)]
 pub(crate) struct RunnerSenders {
-    /// Sinks, async bolts and dead letters.
+    /// The runner of each sink, async bolt and sink of dead letters.
     pub sinks: BTreeMap<NodeId, Sender<Delivery>>,
+    /// The tasks of each bolt behind a grouping.
     pub tasks: BTreeMap<NodeId, Vec<Sender<Work>>>,
 }
 
-/// What the lanes of one executor share.
+/// What an executor provides to its partition tasks while they route tuples.
+pub(crate) struct ExecutorServices {
+    pub runners: RunnerSenders,
+    /// Whether each node is in an outage, as this executor sees it. Indexed by [`NodeId`].
+    pub outages: Vec<Outage>,
+    pub delayed: DelayQueue,
+}
+
+impl ExecutorServices {
+    /// `names` are those of all nodes, followed by those of the sinks of dead letters.
+    pub fn new<'a>(runners: RunnerSenders, names: impl IntoIterator<Item = &'a str>) -> Self {
+        let outages = names.into_iter().map(|name| Outage::new(format!("`{name}`"))).collect();
+        Self { runners, outages, delayed: DelayQueue::default() }
+    }
+}
+
+/// What the partition tasks of one executor share.
 pub(crate) struct ExecutorContext {
     pub engine: Arc<Engine>,
-    pub runners: RunnerSenders,
-    /// By node.
-    pub outages: Vec<Outage>,
-    parked: BTreeMap<(Duration, u64), (PartitionTaskId, PartitionEvent)>,
-    parked_so_far: u64,
-    /// Whether the last job was a parked one. Slow ticks could otherwise shut out the mailbox.
-    was_parked: bool,
+    pub services: ExecutorServices,
+    /// Whether the last command came from the delay queue. The mailbox then goes first, because
+    /// slow ticks could otherwise starve it.
+    last_was_delayed: bool,
 }
 
 impl ExecutorContext {
     pub fn new(engine: Arc<Engine>, runners: RunnerSenders) -> Self {
-        let outage = |node| Outage::new(format!("`{}`", engine.name(node)));
-        let outages = engine.nodes_and_dead_letters().map(outage).collect();
-        Self {
-            engine,
-            runners,
-            outages,
-            parked: BTreeMap::new(),
-            parked_so_far: 0,
-            was_parked: false,
-        }
+        let names = engine.nodes_and_dead_letters().map(|node| engine.name(node));
+        let services = ExecutorServices::new(runners, names);
+        Self { engine, services, last_was_delayed: false }
     }
 
-    /// Tells a lane something later. Back-off parks a tuple, never a thread.
-    pub fn park(&mut self, delay: Duration, lane: PartitionTaskId, news: PartitionEvent) {
-        self.park_until(self.engine.scheduler.now() + delay, lane, news);
-    }
-
-    pub fn park_until(&mut self, time: Duration, lane: PartitionTaskId, news: PartitionEvent) {
-        self.parked_so_far += 1;
-        self.parked.insert((time, self.parked_so_far), (lane, news));
-    }
-
-    async fn next_job(&mut self, mailbox: &mut Mailbox<ExecutorCommand>) -> ExecutorCommand {
+    /// Waits for a command in the mailbox, or for a delayed event to become due.
+    async fn next_command(&mut self, mailbox: &mut Mailbox<ExecutorCommand>) -> ExecutorCommand {
         let scheduler = &self.engine.scheduler;
-        if std::mem::take(&mut self.was_parked)
-            && let Some(job) = mailbox.next().now_or_never()
+        let delayed = &mut self.services.delayed;
+        if std::mem::take(&mut self.last_was_delayed)
+            && let Some(command) = mailbox.next().now_or_never()
         {
-            return job;
+            return command;
         }
         loop {
-            let Some(first) = self.parked.first_entry() else { return mailbox.next().await };
-            let (due, _) = *first.key();
-            if due <= scheduler.now() {
-                let (lane, news) = first.remove();
-                self.was_parked = true;
-                return ExecutorCommand::Event(lane, news);
+            let Some(due) = delayed.next_due() else { return mailbox.next().await };
+            if due <= scheduler.now()
+                && let Some((task_id, event)) = delayed.pop()
+            {
+                self.last_was_delayed = true;
+                return ExecutorCommand::Event(task_id, event);
             }
-            if let Some(job) = scheduler.before(Some(due), mailbox.next()).await {
-                return job;
+            if let Some(command) = scheduler.before(Some(due), mailbox.next()).await {
+                return command;
             }
         }
     }
 }
 
-pub(crate) async fn serve(mut workshop: ExecutorContext, mut mailbox: Mailbox<ExecutorCommand>) {
-    let mut lanes: BTreeMap<PartitionTaskId, Box<PartitionTask>> = BTreeMap::new();
+/// Runs an executor until it is told to stop.
+pub(crate) async fn serve(mut executor: ExecutorContext, mut mailbox: Mailbox<ExecutorCommand>) {
+    let mut tasks: BTreeMap<PartitionTaskId, Box<PartitionTask>> = BTreeMap::new();
     loop {
-        match workshop.next_job(&mut mailbox).await {
-            ExecutorCommand::Open(lane) => {
-                lanes.entry(lane.id()).or_insert(lane).start(&mut workshop)
+        match executor.next_command(&mut mailbox).await {
+            ExecutorCommand::Open(task) => {
+                tasks.entry(task.id()).or_insert(task).start(&mut executor)
             }
             ExecutorCommand::Close(id) => {
-                lanes.remove(&id).into_iter().for_each(|lane| lane.close(&workshop.engine));
-                workshop.parked.retain(|_, (lane, _)| *lane != id);
+                if let Some(task) = tasks.remove(&id) {
+                    task.close(&executor.engine);
+                }
+                executor.services.delayed.cancel(id);
             }
-            // News for a partition that was revoked finds no lane, or a closed one.
-            ExecutorCommand::Event(id, news) => {
-                if let Some(lane) = lanes.get_mut(&id).filter(|lane| !lane.is_closed()) {
-                    lane.handle(news, &mut workshop);
+            // An event for a revoked partition finds no task or a closed task, and is dropped.
+            ExecutorCommand::Event(id, event) => {
+                if let Some(task) = tasks.get_mut(&id).filter(|task| !task.is_closed()) {
+                    task.handle(event, &mut executor);
                 }
             }
-            ExecutorCommand::Stop(_release) => {
-                return lanes.into_values().for_each(|lane| lane.close(&workshop.engine));
+            ExecutorCommand::Stop(_guard) => {
+                for task in tasks.into_values() {
+                    task.close(&executor.engine);
+                }
+                return;
             }
         }
         yield_now().await;

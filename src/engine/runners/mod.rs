@@ -1,5 +1,15 @@
-//! The tasks that call bolts and sinks.
+//! The long-running tasks that call users' bolts and sinks. The worker starts them.
+//!
+//! - `executor`: a thread that runs partition tasks, and with them all bolts without a grouping.
+//! - `delay_queue`: an executor's events that are due later, such as replays after a back-off.
+//! - `grouped`: a thread for one task of a bolt behind a grouping.
+//! - `manual`: drives one instance of a manual bolt, inside a partition task or a grouped task.
+//! - `sink`: an async task that calls one sink or async bolt.
+//!
+//! Runners other than the executor get batches from partition tasks, and answer with a
+//! [`RunnerReport`](super::partition::RunnerReport) that acks or fails each tuple.
 
+mod delay_queue;
 pub(crate) mod executor;
 pub(crate) mod grouped;
 pub(crate) mod manual;

@@ -1,7 +1,9 @@
 //! Calls a sink that must write each partition in offset order.
 //!
-//! A lane has one round of calls out at a time. If a tuple meets an outage, it is written again with
-//! all that came after it in the round, even those that were acked, so the last value ends up last.
+//! A partition has one *round* of calls out at a time: a single call for [`DeliveryOrder::Serial`],
+//! and possibly several for [`DeliveryOrder::Pipelined`]. If a tuple meets an outage, it is written
+//! again with all later tuples of its round, even those that were acked, so that the last value of
+//! a key is written last.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -10,93 +12,107 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
-use super::{Delivery, SinkRunner};
+use super::{Delivery, SinkRunner, unacked_error};
 use crate::api::DeliveryOrder;
-use crate::base::Error;
 use crate::base::scheduler::{Mailbox, backoff};
 use crate::engine::partition::PartitionTaskId;
 use crate::tuple::batch::Item;
 use crate::tuple::batch_call::AckOutcome;
 
-/// The tuples of one call.
-type Part = (Arc<Delivery>, Vec<Item>);
+/// The tuples for one call of the sink.
+struct PlannedCall {
+    delivery: Arc<Delivery>,
+    items: Vec<Item>,
+}
 
-pub(super) async fn serve(
-    courier: &SinkRunner<'_>,
-    mut mailbox: Mailbox<Delivery>,
-    call_size: usize,
-) {
-    // A lane is in here for as long as it has a round out.
-    let mut waiting: BTreeMap<PartitionTaskId, VecDeque<Part>> = BTreeMap::new();
+/// Takes deliveries from the mailbox, and runs one round at a time for each partition. Never returns.
+pub(super) async fn serve(runner: &SinkRunner<'_>, mut mailbox: Mailbox<Delivery>) {
+    // A partition task has an entry here for as long as it has a round out.
+    let mut waiting: BTreeMap<PartitionTaskId, VecDeque<PlannedCall>> = BTreeMap::new();
     let mut rounds = FuturesUnordered::new();
     let mut working = None;
     loop {
-        working = (!rounds.is_empty())
-            .then(|| working.unwrap_or_else(|| courier.engine.live.work(courier.node)));
-        let lane = tokio::select! {
+        runner.track_work(!rounds.is_empty(), &mut working);
+        let task_id = tokio::select! {
             biased;
-            Some(lane) = rounds.next() => lane,
+            Some(task_id) = rounds.next() => task_id,
             delivery = mailbox.next() => {
                 let delivery = Arc::new(delivery);
-                let has_round = waiting.contains_key(&delivery.lane.id);
-                let parts = delivery.batch.items.chunks(call_size).map(|items| (delivery.clone(), items.to_vec()));
-                waiting.entry(delivery.lane.id).or_default().extend(parts);
-                if has_round {
+                let task_id = delivery.partition.id;
+                let has_round_out = waiting.contains_key(&task_id);
+                let queue = waiting.entry(task_id).or_default();
+                for items in delivery.batch.items.chunks(runner.call_size) {
+                    let items = items.to_vec();
+                    queue.push_back(PlannedCall { delivery: delivery.clone(), items });
+                }
+                if has_round_out {
                     continue;
                 }
-                delivery.lane.id
+                task_id
             }
         };
-        match next_round(waiting.entry(lane).or_default(), courier.options.order, call_size) {
-            round if round.is_empty() => drop(waiting.remove(&lane)),
-            round => rounds.push(async move {
-                write_round(courier, round).await;
-                lane
-            }),
+
+        let round = next_round(waiting.entry(task_id).or_default(), runner);
+        if round.is_empty() {
+            waiting.remove(&task_id);
+        } else {
+            rounds.push(async move {
+                write_round(runner, round).await;
+                task_id
+            });
         }
     }
 }
 
-fn next_round(waiting: &mut VecDeque<Part>, order: DeliveryOrder, most_tuples: usize) -> Vec<Part> {
+/// Takes the next call. For a pipelined sink, also takes later calls while the round has no more
+/// tuples than one full call.
+fn next_round(waiting: &mut VecDeque<PlannedCall>, runner: &SinkRunner<'_>) -> Vec<PlannedCall> {
+    let is_pipelined = runner.options.order == DeliveryOrder::Pipelined;
     let mut round = Vec::new();
     let mut tuples = 0;
-    while let Some(part) = waiting.pop_front_if(|(_, items)| {
-        tuples += items.len();
-        round.is_empty() || (order == DeliveryOrder::Pipelined && tuples <= most_tuples)
-    }) {
-        round.push(part);
+    while let Some(next) = waiting.front() {
+        tuples += next.items.len();
+        let fits = round.is_empty() || (is_pipelined && tuples <= runner.call_size);
+        if !fits {
+            break;
+        }
+        round.extend(waiting.pop_front());
     }
     round
 }
 
-async fn write_round(courier: &SinkRunner<'_>, mut round: Vec<Part>) {
-    let tuples: usize = round.iter().map(|(_, items)| items.len()).sum();
-    let _room = courier.room.acquire_many(tuples as u32).await;
+/// Tries a round until no tuple meets an outage, or until its partition task is closed.
+async fn write_round(runner: &SinkRunner<'_>, mut round: Vec<PlannedCall>) {
+    let tuples: usize = round.iter().map(|planned| planned.items.len()).sum();
+    let _permits = runner.permits.acquire_many(tuples as u32).await;
     let mut failures = 0u32;
-    while !round[0].0.lane.is_closed() {
-        if !courier.is_down() {
-            round = try_round(courier, round).await;
+    while !round[0].delivery.partition.is_closed() {
+        if !runner.is_down() {
+            round = try_round(runner, round).await;
         }
         if round.is_empty() {
-            return courier.outage.end();
+            return runner.outage.end();
         }
         failures = failures.saturating_add(1);
-        courier.engine.scheduler.sleep(backoff(failures)).await;
+        runner.engine.scheduler.sleep(backoff(failures)).await;
     }
 }
 
-/// Reports the verdicts before the first outage, and gives the tuples from there on.
-async fn try_round(courier: &SinkRunner<'_>, round: Vec<Part>) -> Vec<Part> {
-    let calls = Vec::from_iter(
-        round.iter().map(|(delivery, items)| courier.prepare(delivery, items.clone())),
-    );
+/// Makes the calls of a round side by side. Reports the tuples before the first that met an outage,
+/// and returns the tuples from there on.
+async fn try_round(runner: &SinkRunner<'_>, round: Vec<PlannedCall>) -> Vec<PlannedCall> {
+    let prepare = |planned: &PlannedCall| runner.prepare(&planned.delivery, planned.items.clone());
+    let calls = Vec::from_iter(round.iter().map(prepare));
     let writes =
-        round.iter().zip(&calls).map(|((delivery, _), call)| courier.perform(delivery, call));
-    let endings = join_all(writes).await;
-    let mut rest = Vec::new();
-    for (((delivery, items), call), ending) in round.into_iter().zip(calls).zip(endings) {
-        if !rest.is_empty() {
-            rest.push((delivery, items));
+        round.iter().zip(&calls).map(|(planned, call)| runner.perform(&planned.delivery, call));
+    let results = join_all(writes).await;
+
+    let mut to_repeat = Vec::new();
+    for ((PlannedCall { delivery, items }, call), result) in
+        round.into_iter().zip(calls).zip(results)
+    {
+        if !to_repeat.is_empty() {
+            to_repeat.push(PlannedCall { delivery, items });
             continue;
         }
         let mut acked = Vec::with_capacity(items.len());
@@ -105,22 +121,19 @@ async fn try_round(courier: &SinkRunner<'_>, round: Vec<Part>) -> Vec<Part> {
             match call.outcome(index) {
                 Some(AckOutcome::Acked) => acked.push(item),
                 Some(AckOutcome::Failed(error)) if error.is_unavailable() => {
-                    courier.note_outage(&error);
-                    rest.push((delivery.clone(), items[index..].to_vec()));
+                    runner.note_outage(&error);
+                    let items = items[index..].to_vec();
+                    to_repeat.push(PlannedCall { delivery: delivery.clone(), items });
                     break;
                 }
                 Some(AckOutcome::Failed(error)) => failed.push((item, error)),
                 Some(AckOutcome::Dropped) | None => {
-                    let error = ending.clone().err();
-                    failed.push((
-                        item,
-                        error.unwrap_or_else(|| Error::retry("it was dropped with no ack")),
-                    ));
+                    failed.push((item, unacked_error(result.clone())))
                 }
             }
         }
-        courier.send(&delivery, &call, acked, failed);
+        runner.report(&delivery, &call, acked, failed);
     }
-    courier.flush();
-    rest
+    runner.flush();
+    to_repeat
 }

@@ -1,148 +1,123 @@
-//! Calls a sink or an async bolt with batches, within its concurrency, and reports the verdicts to the lanes.
+//! Calls a sink, an async bolt or a sink of dead letters, within the concurrency that it allows.
+//!
+//! Each such node has one runner, an async task to which all partition tasks send their tuples. The
+//! runner splits each delivery into calls, retries tuples in place through an outage, and reports
+//! acks and failures back to the partition task.
+//!
+//! - `unordered`: makes calls side by side, and enforces the message timeout.
+//! - `in_order`: makes calls for a sink that must write each partition in offset order.
 
 mod in_order;
+mod unordered;
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::api::{DeliveryOrder, SinkOptions};
-use crate::base::scheduler::{Mailbox, Outage, backoff};
-use crate::base::{Error, ErrorKind, call_tracker, panic_error};
+use crate::base::scheduler::{Mailbox, Outage};
+use crate::base::{Error, Result, call_tracker, panic_error};
 use crate::engine::Engine;
+use crate::engine::observe::meters::{Queued, Working};
 use crate::engine::partition::{PartitionEvent, PartitionHandle, RunnerReport};
 use crate::spi::AnySink;
 use crate::topology::NodeKind;
 use crate::topology::operator::BatchOutcome;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
-use crate::tuple::batch_call::{AckOutcome, BatchCall};
+use crate::tuple::batch_call::BatchCall;
 
-/// How long an ack may wait for the rest of its batch. It doubles while nothing happens.
-const FIRST_REPORT: Duration = Duration::from_millis(50);
-const SLOWEST_REPORT: Duration = Duration::from_millis(800);
-/// Waking a lane costs more than a call that is this quick, so its report waits for the next one's.
-const QUICK_CALL: Duration = Duration::from_millis(1);
-
+/// Tuples that a partition task sends to a sink's runner.
 pub(crate) struct Delivery {
-    pub lane: PartitionHandle,
+    /// The task that sent the tuples, and gets the reports.
+    pub partition: PartitionHandle,
     pub batch: Batch,
+    /// Whether the tuples are tombstones, for which the sink deletes.
     pub tombstones: bool,
-    pub _queued: crate::engine::observe::meters::Queued,
+    /// Counts the tuples in the sink's queue until it is dropped.
+    pub _queued: Queued,
 }
 
+/// Runs the sink or async bolt `node` until the task is cancelled.
 pub(crate) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbox<Delivery>) {
     let Some(sink) = engine.sink(node) else { return };
     let options = sink.options();
-    let courier = SinkRunner {
+    // Small calls keep the sink busy while the slowest tuple of another call is still out.
+    let call_size = match engine.topology.nodes.get(node).map(|node| &node.kind) {
+        Some(NodeKind::Async(_)) => 1,
+        _ => (options.concurrency as usize).div_ceil(4),
+    };
+    let runner = SinkRunner {
         engine: &engine,
         node,
         sink,
-        room: Semaphore::new(options.concurrency as usize),
+        call_size,
+        permits: Semaphore::new(options.concurrency as usize),
         outage: Outage::new(format!("`{}`", engine.name(node))),
         options,
         unsent: Mutex::default(),
     };
-    // Small calls keep the sink busy while the slowest tuple of another is still out.
-    let call_size = match engine.topology.nodes.get(node).map(|node| &node.kind) {
-        Some(NodeKind::Async(_)) => 1,
-        _ => (courier.options.concurrency as usize).div_ceil(4),
-    };
-    if matches!(courier.options.order, DeliveryOrder::Serial | DeliveryOrder::Pipelined) {
-        return in_order::serve(&courier, mailbox, call_size).await;
-    }
-    let mut calls = FuturesUnordered::new();
-    let mut working = None;
-    loop {
-        working = (!calls.is_empty()).then(|| working.unwrap_or_else(|| engine.live.work(node)));
-        let mut next = pin!(mailbox.next());
-        let next = std::future::poll_fn(|context| {
-            courier.flush();
-            next.as_mut().poll(context)
-        });
-        tokio::select! {
-            biased;
-            Some(()) = calls.next() => {}
-            delivery = next => {
-                let delivery = Arc::new(delivery);
-                for items in delivery.batch.items.chunks(call_size) {
-                    calls.push(courier.deliver_in_turn(delivery.clone(), items.to_vec()));
-                }
-            }
+    match runner.options.order {
+        DeliveryOrder::Serial | DeliveryOrder::Pipelined => in_order::serve(&runner, mailbox).await,
+        DeliveryOrder::Any | DeliveryOrder::ByMessageKey => {
+            unordered::serve(&runner, &mut mailbox).await;
         }
     }
 }
 
+/// What all calls to one sink share.
 struct SinkRunner<'a> {
     engine: &'a Engine,
     node: NodeId,
     sink: &'a dyn AnySink,
     options: SinkOptions,
-    room: Semaphore,
+    /// The most tuples in one call.
+    call_size: usize,
+    /// One permit for each tuple that the sink may have at a time.
+    permits: Semaphore,
     outage: Outage,
-    /// It is sent before this task waits, and after a call that was not quick.
+    /// The last report, which is kept back so that the next can be appended to it. It is sent before
+    /// the runner waits, and after a call that was not quick.
     unsent: Mutex<Option<(PartitionHandle, RunnerReport)>>,
 }
 
-/// The tuples of a call that are not reported yet, by their index in it.
-#[derive(Default)]
-struct Rest {
-    open: Vec<usize>,
-    unavailable: Vec<Item>,
-    dropped: Vec<Item>,
-}
-
-impl SinkRunner<'_> {
-    async fn deliver_in_turn(&self, delivery: Arc<Delivery>, items: Vec<Item>) {
-        // The room stays taken through an outage, so that a server that is down is not flooded.
-        let _room = self.room.acquire_many(items.len() as u32).await;
-        self.deliver(&delivery, items).await;
+impl<'a> SinkRunner<'a> {
+    /// Starts or stops counting the sink's busy time, which runs while `working` is set.
+    fn track_work(&self, is_busy: bool, working: &mut Option<Working<'a>>) {
+        if !is_busy {
+            *working = None;
+        } else if working.is_none() {
+            *working = self.engine.live.work(self.node);
+        }
     }
 
-    fn deliver<'a>(&'a self, delivery: &'a Delivery, mut items: Vec<Item>) -> BoxFuture<'a, ()> {
-        Box::pin(async move {
-            let mut failures = 0u32;
-            while !delivery.lane.is_closed() {
-                items = self.call(delivery, items).await;
-                if items.is_empty() {
-                    return self.outage.end();
-                }
-                failures = failures.saturating_add(1);
-                self.engine.scheduler.sleep(backoff(failures)).await;
-            }
-        })
-    }
-
+    /// Prepares a call with some tuples of a delivery.
     fn prepare(&self, delivery: &Delivery, items: Vec<Item>) -> Arc<BatchCall> {
         let clock = self.engine.scheduler.clock();
-        BatchCall::new(delivery.batch.select(items), clock, delivery.lane.closed.clone(), None)
+        BatchCall::new(delivery.batch.select(items), clock, delivery.partition.closed.clone(), None)
     }
 
-    /// Ends when each tuple of the call has its verdict, or with an error if the sink panics.
-    async fn perform(&self, delivery: &Delivery, call: &Arc<BatchCall>) -> Result<(), Error> {
+    /// Calls the sink, and waits until each tuple is acked, failed or dropped. An error is a panic.
+    async fn perform(&self, delivery: &Delivery, call: &Arc<BatchCall>) -> Result<()> {
         let write = if delivery.tombstones {
             self.sink.delete(call.clone())
         } else {
             self.sink.write(call.clone())
         };
         let mut write = AssertUnwindSafe(write).catch_unwind();
+        let task_id = Some(delivery.partition.id);
         let poll = |context: &mut std::task::Context<'_>| {
-            call_tracker::in_component(self.node, Some(delivery.lane.id), || {
-                write.poll_unpin(context)
-            })
+            call_tracker::in_component(self.node, task_id, || write.poll_unpin(context))
         };
         std::future::poll_fn(poll).await.map_err(panic_error)?;
         call.all_resolved().await;
         Ok(())
     }
 
+    /// Returns whether the test driver is simulating an outage of this sink.
     fn is_down(&self) -> bool {
         self.engine.probe.as_ref().is_some_and(|probe| probe.is_down(self.node))
     }
@@ -152,97 +127,9 @@ impl SinkRunner<'_> {
         self.engine.live.note_error(format!("`{}`: {error}", self.engine.name(self.node)));
     }
 
-    /// Calls the sink once, and gives the tuples that met an outage.
-    async fn call(&self, delivery: &Delivery, items: Vec<Item>) -> Vec<Item> {
-        let scheduler = &self.engine.scheduler;
-        if self.is_down() {
-            return items;
-        }
-        let mut rest = Rest { open: (0..items.len()).collect(), ..Rest::default() };
-        let call = self.prepare(delivery, items);
-        let began = scheduler.now();
-        let timeout = self.engine.options.message_timeout;
-        let deadline = |index| match self.options.own_deadlines {
-            true => Duration::MAX,
-            false => call.deadline(index, began, timeout),
-        };
-        let mut work = pin!(self.perform(delivery, &call));
-        let mut patience = FIRST_REPORT;
-        let mut due = deadline(0);
-        let ending: Result<(), Error> = loop {
-            let next = (scheduler.now() + patience).min(due);
-            let ending = scheduler.before(Some(next), work.as_mut()).await;
-            let panicked = matches!(ending, Some(Err(_)));
-            let is_overdue = ending.is_none() && next == due;
-            let is_late = |index| is_overdue && deadline(index) <= next;
-            self.report(delivery, &call, &mut rest, is_late, panicked);
-            match ending {
-                Some(ending) => break ending,
-                None if is_overdue => match rest.open.iter().map(|&index| deadline(index)).min() {
-                    Some(extended) => due = extended,
-                    None => break Ok(()),
-                },
-                None => patience = (patience * 2).min(SLOWEST_REPORT),
-            }
-        };
-        if ending.is_err() && rest.dropped.len() > 1 {
-            // Any of them may have caused the panic. Each goes alone before it is blamed.
-            join_all(rest.dropped.iter().map(|&item| self.deliver(delivery, vec![item]))).await;
-        } else {
-            let error = ending.err().unwrap_or_else(|| Error::retry("it was dropped with no ack"));
-            let failed = rest.dropped.iter().map(|&item| (item, error.clone())).collect();
-            self.send(delivery, &call, Vec::new(), failed);
-        }
-        if scheduler.now() > began + QUICK_CALL {
-            self.flush();
-        }
-        rest.unavailable.sort_by_key(|item| (item.root, item.record));
-        rest.unavailable
-    }
-
-    /// Reports new verdicts. Tuples that have none yet fail if they are late.
+    /// Reports acked and failed tuples of a call, with what an async bolt has emitted for them. The
+    /// report may be kept back until [`flush`](Self::flush).
     fn report(
-        &self,
-        delivery: &Delivery,
-        call: &BatchCall,
-        rest: &mut Rest,
-        is_late: impl Fn(usize) -> bool,
-        panicked: bool,
-    ) {
-        let mut acked = Vec::with_capacity(rest.open.len());
-        let mut failed = Vec::new();
-        // A dead letter has nowhere else to go.
-        let must_succeed = self.engine.is_dead_letters(self.node);
-        rest.open.retain(|&index| {
-            let item = call.batch.items[index];
-            let late = || {
-                is_late(index).then(|| {
-                    call.expired.lock().insert(index);
-                    AckOutcome::Failed(self.engine.overdue(self.node))
-                })
-            };
-            match call.outcome(index).or_else(late) {
-                Some(AckOutcome::Acked) => acked.push(item),
-                Some(AckOutcome::Failed(error))
-                    if must_succeed && error.kind() == ErrorKind::Fatal =>
-                {
-                    self.engine.fail(error.context("the dead letters"));
-                }
-                Some(AckOutcome::Failed(error)) if error.is_unavailable() || must_succeed => {
-                    self.note_outage(&error);
-                    rest.unavailable.push(item);
-                }
-                Some(AckOutcome::Failed(error)) => failed.push((item, error)),
-                Some(AckOutcome::Dropped) => rest.dropped.push(item),
-                None if panicked => rest.dropped.push(item),
-                None => return true,
-            }
-            false
-        });
-        self.send(delivery, call, acked, failed);
-    }
-
-    fn send(
         &self,
         delivery: &Delivery,
         call: &BatchCall,
@@ -254,24 +141,33 @@ impl SinkRunner<'_> {
         }
         let mut outcome = BatchOutcome { failed, ..BatchOutcome::default() };
         match call.emitted.lock().take() {
+            // An async bolt that emits nothing has dropped its tuple.
             Some(emitted) if emitted.is_empty() => outcome.dropped.clone_from(&acked),
-            emitted => outcome.emitted = emitted.unwrap_or_default(),
+            Some(emitted) => outcome.emitted = emitted,
+            None => {}
         }
-        let report = RunnerReport::new(self.node, call.batch.select(acked), outcome);
-        let report = RunnerReport { tombstones: delivery.tombstones, ..report };
+        let mut report = RunnerReport::new(self.node, call.batch.select(acked), outcome);
+        report.tombstones = delivery.tombstones;
+
         let mut unsent = self.unsent.lock();
-        if !unsent.as_mut().is_some_and(|(_, earlier)| earlier.absorb(&report)) {
-            send_report(unsent.replace((delivery.lane.clone(), report)));
+        let is_appended = unsent.as_mut().is_some_and(|(_, earlier)| earlier.try_append(&report));
+        if !is_appended
+            && let Some((partition, earlier)) = unsent.replace((delivery.partition.clone(), report))
+        {
+            partition.send(PartitionEvent::Report(earlier));
         }
     }
 
+    /// Sends the report that was kept back.
     fn flush(&self) {
-        send_report(self.unsent.lock().take());
+        if let Some((partition, report)) = self.unsent.lock().take() {
+            partition.send(PartitionEvent::Report(report));
+        }
     }
 }
 
-fn send_report(report: Option<(PartitionHandle, RunnerReport)>) {
-    if let Some((lane, report)) = report {
-        lane.send(PartitionEvent::Report(report));
-    }
+/// Returns the error for a tuple that the sink neither acked nor failed. `call_result` is what
+/// [`SinkRunner::perform`] returned.
+fn unacked_error(call_result: Result<()>) -> Error {
+    call_result.err().unwrap_or_else(|| Error::retry("it was dropped with no ack"))
 }

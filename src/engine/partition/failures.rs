@@ -1,0 +1,378 @@
+//! Decides what follows a failure in one partition: a replay, a dead letter, or stopping.
+//!
+//! The dispatcher and the stateful stages bring their errors here, and carry out the answer. The
+//! policy also enforces the limit on rejects, and halts the partition task when that is exceeded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::PartitionHandle;
+use super::stateful::bolt_of_stage;
+use super::worker_view::WorkerView;
+use crate::base::{Error, ErrorKind};
+use crate::engine::WorkerOptions;
+use crate::engine::observe::meters::add;
+use crate::records::fields::DeadLetterContent;
+use crate::spi::Rejection;
+use crate::topology::{NodeRole, SpoutId, Topology};
+use crate::tracking::{InFlightBlock, NodeId, RejectLimit, RejectedRoot, RootAtNode, TupleTracker};
+use crate::tuple::batch::{Batch, Block, Item};
+
+/// The limit on rejects is checked when roots settle, and also after this many dead letters.
+/// Otherwise each restart would write dead letters for all records that fit in memory.
+const DEAD_LETTERS_BETWEEN_CHECKS: u64 = 64;
+
+/// What follows a failure.
+#[derive(Debug)]
+pub(super) enum FailureAction {
+    /// Try the root again, after the back-off for this many failures.
+    Retry { failures: u32 },
+    /// Write a dead letter with this error, and go on.
+    Reject(Error),
+    /// The worker has been told to stop. The root must stay unsettled.
+    StopWorker,
+}
+
+/// The settings that the [`FailurePolicy`] applies.
+#[derive(Clone, Copy)]
+pub(super) struct FailureSettings {
+    /// A root that fails more often than this at one node is rejected.
+    pub max_retries: u32,
+    pub reject_limit: Option<RejectLimit>,
+}
+
+impl FailureSettings {
+    /// Rejects are not limited for a spout whose senders wait for the result of each message.
+    pub fn new(options: &WorkerOptions, topology: &Topology, spout: SpoutId) -> Self {
+        let applies =
+            |limit: &RejectLimit| limit.share < 1.0 && !topology.has_waiting_senders(spout);
+        Self {
+            max_retries: options.max_retries,
+            reject_limit: options.reject_limit.filter(applies),
+        }
+    }
+}
+
+/// The policy for the failures and rejects of one partition task.
+pub(super) struct FailurePolicy {
+    handle: PartitionHandle,
+    topic_id: Arc<str>,
+    settings: FailureSettings,
+    /// The errors for records that are rejected before they reach a node, by node and offset.
+    quarantined: BTreeMap<(NodeId, i64), Error>,
+    /// The level of the limit on rejects after the last settled root.
+    reject_level: u64,
+    dead_letters_so_far: u64,
+    /// Set once too many records were rejected, or state is lost. Nothing more is settled.
+    is_halted: bool,
+}
+
+impl FailurePolicy {
+    /// `reject_level` comes from the checkpoint at which the task begins.
+    pub fn new(
+        handle: PartitionHandle,
+        topic_id: Arc<str>,
+        settings: FailureSettings,
+        reject_level: u64,
+    ) -> Self {
+        Self {
+            handle,
+            topic_id,
+            settings,
+            quarantined: BTreeMap::new(),
+            reject_level,
+            dead_letters_so_far: 0,
+            is_halted: false,
+        }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted
+    }
+
+    /// Halts the task, and has the coordinator stop or restart the partition. Only the first error
+    /// is reported.
+    pub fn halt(&mut self, error: Error) {
+        if !self.is_halted {
+            self.is_halted = true;
+            self.handle.report(error);
+        }
+    }
+
+    /// Keeps the record at `offset` from `node`, where it has repeatedly ended the process.
+    pub fn quarantine(&mut self, node: NodeId, offset: i64, error: Error) {
+        self.quarantined.insert((node, offset), error);
+    }
+
+    /// Returns the tuples of a batch that must not reach `node`, with their errors.
+    pub fn quarantined_tuples(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)> {
+        if self.quarantined.is_empty() {
+            return Vec::new();
+        }
+        let with_error =
+            |&item: &Item| Some((item, self.quarantine_of(node, batch, item)?.clone()));
+        batch.items.iter().filter_map(with_error).collect()
+    }
+
+    fn quarantine_of(&self, node: NodeId, batch: &Batch, item: Item) -> Option<&Error> {
+        self.quarantined.get(&(node, batch.block.offset_of(item.root)?))
+    }
+
+    /// Counts a failure of a root at a node, and decides what follows. A fatal error stops the worker.
+    pub fn decide(
+        &self,
+        block: &Block,
+        at: RootAtNode,
+        error: Error,
+        tracker: &mut TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> FailureAction {
+        let error = without_hidden_values(error, block, at.root, worker.topology);
+        let offset = block.messages[at.root as usize].offset();
+        let name = worker.name(at.node);
+        let place = format!("`{name}` failed on {}:{}:{offset}", block.topic, block.partition);
+        add(&worker.live.components[at.node].failures, 1);
+        worker.live.note_error(format!("{place}: {:.500}", error.to_string()));
+
+        match error.kind() {
+            ErrorKind::Reject => FailureAction::Reject(error),
+            ErrorKind::Fatal => {
+                worker.stop(error.context(place));
+                FailureAction::StopWorker
+            }
+            ErrorKind::Retry | ErrorKind::Unavailable => {
+                let in_flight = tracker.blocks.containing(block.root(at.root));
+                let failures = in_flight.failures.entry(at).or_default();
+                *failures = failures.saturating_add(1);
+                if *failures > self.settings.max_retries {
+                    let error = error.context(format!("gave up after {failures} tries"));
+                    return FailureAction::Reject(error);
+                }
+                tracing::debug!("{place}, and will try again: {error}");
+                FailureAction::Retry { failures: *failures }
+            }
+        }
+    }
+
+    /// Describes the reject of one tuple at `node`.
+    ///
+    /// If the tuple derives from a bolt's state, its dead letter holds only the message that came
+    /// last, so the error quotes the tuple. A quarantined tuple is not quoted, because serializing
+    /// it may be what ended the process.
+    pub fn describe_reject(
+        &self,
+        node: NodeId,
+        batch: &Batch,
+        item: Item,
+        mut error: Error,
+        worker: &WorkerView<'_>,
+    ) -> RejectedRoot {
+        let topology = worker.topology;
+        let derives_from_state = bolt_of_stage(topology, batch.stage).is_some_and(|bolt| {
+            topology.upstream(bolt).any(|node| node.role() == Some(NodeRole::Keyed))
+        });
+        if derives_from_state
+            && self.quarantine_of(node, batch, item).is_none()
+            && let Some(Ok(tuple)) = topology.tap_serializers.show(batch, item)
+        {
+            let separator = Rejection::TUPLE;
+            let max_length = Rejection::LONGEST_ERROR;
+            error = Error::reject(format!("{error}{separator}{tuple:.max_length$}"));
+        }
+        RejectedRoot { error, anchored_by: None, derives_from_state }
+    }
+
+    /// Records a reject, and returns its dead letter as a batch of one tuple. Returns `None` if the
+    /// reject has a dead letter already, or if the task is halted.
+    pub fn reject(
+        &mut self,
+        block: &Arc<Block>,
+        at: RootAtNode,
+        attempt: u32,
+        mut rejected: RejectedRoot,
+        tracker: &mut TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> Option<Batch> {
+        let topology = worker.topology;
+        let root = block.root(at.root);
+        rejected.error = without_hidden_values(rejected.error, block, at.root, topology);
+
+        let in_flight = tracker.blocks.containing(root);
+        let is_duplicate = has_dead_letter(in_flight, at, &rejected);
+        let known = in_flight.rejected.entry(at).or_insert_with(|| rejected.clone());
+        known.anchored_by = match (known.anchored_by, rejected.anchored_by) {
+            (Some(one), Some(other)) => Some(one.max(other)),
+            _ => None,
+        };
+        known.derives_from_state |= rejected.derives_from_state;
+        if is_duplicate {
+            return None;
+        }
+
+        self.dead_letters_so_far += 1;
+        if self.dead_letters_so_far.is_multiple_of(DEAD_LETTERS_BETWEEN_CHECKS) {
+            self.check_reject_limit(root + 1, tracker, worker);
+        }
+        if self.is_halted {
+            return None;
+        }
+
+        let rejection = Rejection {
+            node: at.node,
+            component: topology.nodes[at.node].name.clone(),
+            topic_id: self.topic_id.clone(),
+            error: rejected.error,
+            topology: topology.name.as_str().into(),
+            content: dead_letter_content(block, at.root, topology),
+        };
+        Some(Batch {
+            block: block.clone(),
+            stage: at.stage,
+            records: Arc::new(vec![rejection]),
+            items: vec![Item { root: at.root, record: 0, attempt }],
+            lineage: None,
+            charge: None,
+        })
+    }
+
+    /// Returns the level that the limit on rejects will have once the roots below `end` are settled.
+    /// If they exceed the limit, halts the task and returns `None`.
+    pub fn check_reject_limit(
+        &mut self,
+        end: u64,
+        tracker: &TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> Option<u64> {
+        let Some(limit) = self.settings.reject_limit else { return Some(0) };
+        let mut level = self.reject_level;
+        for (in_flight, roots) in tracker.unsettled_below(end) {
+            if in_flight.block.tick.is_some() {
+                continue;
+            }
+            let rejects = in_flight.rejections(roots.clone()).map(|(at, _)| at.root - roots.start);
+            match limit.level_after(level, roots.len() as u32, rejects) {
+                Ok(after) => level = after,
+                Err(index) => {
+                    self.halt(too_many_rejects(in_flight, roots.start + index, worker));
+                    return None;
+                }
+            }
+        }
+        Some(level)
+    }
+
+    /// Keeps the level that [`check_reject_limit`](Self::check_reject_limit) returned for roots that
+    /// are being settled.
+    pub fn note_settled(&mut self, reject_level: u64) {
+        self.reject_level = reject_level;
+    }
+}
+
+/// Returns whether a reject has a dead letter already. A root gets one dead letter for each node
+/// that rejects it, but tuples that derive from state get one for each distinct error.
+fn has_dead_letter(in_flight: &InFlightBlock, at: RootAtNode, rejected: &RejectedRoot) -> bool {
+    let first = in_flight.rejected.get(&at);
+    let durable = in_flight.durable_dead_letters.get(&at);
+    if !rejected.derives_from_state {
+        return first.is_some() || durable.is_some();
+    }
+    let text = rejected.error.to_string();
+    first.is_some_and(|first| first.error.to_string() == text)
+        || durable.is_some_and(|errors| errors.contains(&text))
+}
+
+/// Returns the error that stops a partition. `root` is the reject that exceeded the limit.
+fn too_many_rejects(in_flight: &InFlightBlock, root: u32, worker: &WorkerView<'_>) -> Error {
+    let (_, offset) = in_flight.block.partition_offset(root);
+    let causes = in_flight.rejections(root..root + 1).map(|(at, rejected)| {
+        format!("by `{}`: {:.300}", worker.name(at.node), rejected.error.to_string())
+    });
+    let causes = Vec::from_iter(causes).join("; ");
+    Error::fatal(format!(
+        "more records are rejected than `dead_letters.max_share` allows. The last is offset {offset}, {causes}. \
+         Fix the cause or roll back. To let them go to the dead letters, run with `--set dead_letters.max_share=100%`"
+    ))
+}
+
+/// Removes the values that `[shape]` masks or drops from an error about a root.
+fn without_hidden_values(error: Error, block: &Block, root: u32, topology: &Topology) -> Error {
+    if !topology.rules.hides_anything() {
+        return error;
+    }
+    let message = block.visible_messages()[root as usize].to_owned();
+    let (topic, _) = block.origin_of(root);
+    error.with_message(topology.rules.scrub_error(&error.to_string(), topic, &message))
+}
+
+/// Returns how a root's dead letter differs from its message, because values are masked or dropped.
+fn dead_letter_content(block: &Block, root: u32, topology: &Topology) -> DeadLetterContent {
+    let rules = &topology.rules;
+    if !rules.hides_anything() || rules.keeps_originals {
+        return DeadLetterContent::default();
+    }
+    // Behind a repartition, the value is not in the format that the masked paths refer to.
+    if block.origins.is_some() {
+        return DeadLetterContent { has_hidden_values: true, ..DeadLetterContent::default() };
+    }
+    rules.dead_letter_content(&block.topic, &block.messages[root as usize].to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::coordinator::CoordinatorEvent;
+    use crate::engine::partition::fixtures::{FakeWorker, try_receive};
+    use crate::engine::worker::WorkerEvent;
+    use crate::tracking::fixtures::block;
+
+    fn at_spout(root: u32) -> RootAtNode {
+        RootAtNode { root, stage: 0, node: 0 }
+    }
+
+    #[test]
+    fn a_root_is_retried_until_it_has_failed_too_often() {
+        let worker = FakeWorker::new(|messages| messages.discard());
+        let policy = worker.failure_policy(None);
+        let mut tracker = TupleTracker::new(1);
+        let block = tracker.admit(block(0..1));
+
+        let mut fail =
+            || policy.decide(&block, at_spout(0), Error::retry("no"), &mut tracker, &worker.view());
+        assert!(matches!(fail(), FailureAction::Retry { failures: 1 }));
+        assert!(matches!(fail(), FailureAction::Reject(_)));
+    }
+
+    #[test]
+    fn a_fatal_error_stops_the_worker() {
+        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let policy = worker.failure_policy(None);
+        let mut tracker = TupleTracker::new(1);
+        let block = tracker.admit(block(0..1));
+
+        let action =
+            policy.decide(&block, at_spout(0), Error::fatal("no"), &mut tracker, &worker.view());
+        assert!(matches!(action, FailureAction::StopWorker));
+        assert!(matches!(try_receive(&mut worker.worker_mailbox), Some(WorkerEvent::Failed(_))));
+    }
+
+    #[test]
+    fn each_root_gets_one_dead_letter_and_too_many_rejects_halt_the_task() {
+        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let mut policy = worker.failure_policy(Some(RejectLimit { share: 0.0, burst: 1 }));
+        let mut tracker = TupleTracker::new(1);
+        let block = tracker.admit(block(0..2));
+        let view = worker.view();
+
+        let dead_letters = [0, 0, 1].map(|root| {
+            let rejected = RejectedRoot::new(Error::reject("bad"));
+            policy.reject(&block, at_spout(root), 0, rejected, &mut tracker, &view).is_some()
+        });
+        assert_eq!(dead_letters, [true, false, true]);
+
+        assert!(policy.check_reject_limit(1, &tracker, &view).is_some());
+        assert!(policy.check_reject_limit(2, &tracker, &view).is_none());
+        assert!(policy.is_halted());
+        let event = try_receive(&mut worker.coordinator_mailbox);
+        assert!(matches!(event, Some(CoordinatorEvent::Interrupted(_, Some(_)))));
+    }
+}

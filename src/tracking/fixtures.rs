@@ -1,0 +1,51 @@
+//! Builds topologies, blocks and batches for the unit tests of the tracker and of a partition task's parts.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::connectors::kafka::KafkaSpout;
+use crate::topology::{Builder, Stream, Topology};
+use crate::tuple::batch::{Batch, Block, Item};
+use crate::tuple::message::copy_messages;
+use crate::tuple::write_clock::WriteClock;
+use crate::tuple::{Message, NewMessage};
+
+/// Returns a topology whose spout, node 0, reads the topic `in`. `wire` adds the other nodes.
+pub(crate) fn topology(wire: impl FnOnce(Stream<'_, Message>)) -> Topology {
+    let config = Config::parse_at("[kafka]\ntopics = ['in']", Path::new("test.toml"), &[]);
+    let settings = config.unwrap().section("kafka").unwrap();
+    let builder: Builder = Topology::builder("test");
+    wire(builder.spout("kafka", KafkaSpout::new(settings)));
+    builder.build().unwrap()
+}
+
+/// Returns a block of partition 0 of the topic `in`. The value of each message is its offset.
+pub(crate) fn block(offsets: impl IntoIterator<Item = i64>) -> Block {
+    let message = |offset: i64| (offset, NewMessage::new(offset.to_string()));
+    let raw: Vec<_> = offsets.into_iter().map(message).collect();
+    let messages = copy_messages(&raw, |_| true, &mut WriteClock::default(), 0);
+    Block {
+        topic: "in".into(),
+        partition: 0,
+        first_root: 0,
+        end: messages.last().map_or(0, |last| last.offset() + 1),
+        messages: Arc::new(messages),
+        origins: None,
+        tick: None,
+        attempts: Default::default(),
+        _charge: None,
+    }
+}
+
+/// Returns the first attempt of the block's messages at these indexes, as the spout emits them.
+pub(crate) fn batch(block: &Arc<Block>, roots: impl IntoIterator<Item = u32>) -> Batch {
+    Batch {
+        block: block.clone(),
+        stage: 0,
+        records: block.messages.clone(),
+        items: roots.into_iter().map(|root| Item { root, record: root, attempt: 0 }).collect(),
+        lineage: None,
+        charge: None,
+    }
+}
