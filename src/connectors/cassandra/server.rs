@@ -7,7 +7,7 @@ use std::time::Duration;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
-use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
+use scylla::errors::{ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError, MetadataError, NewSessionError, PrepareError, RequestAttemptError};
 
 use scylla::serialize::value::SerializeValue;
 use scylla::serialize::writers::CellWriter;
@@ -105,8 +105,7 @@ impl Server {
                     "TLS with Cassandra at {hosts} fails: {error}. {fix}"
                 ));
             }
-            // The driver tells a refused login from an outage only in its text.
-            if error.to_string().to_lowercase().contains("authentication") {
+            if is_authentication_failure(&error) {
                 let fix = "Check `username` and `password`";
                 return Error::fatal(format!("Cassandra at {hosts} refuses the login. {fix}"));
             }
@@ -176,7 +175,7 @@ impl Server {
                 };
             match server_error(&error) {
                 Some((DbError::AlreadyExists { .. }, _)) => {}
-                Some((DbError::Invalid, why)) if why.contains("already exists") => {}
+                Some((DbError::Invalid, why)) if InvalidRequest::AlreadyExists.matches(why) => {}
                 Some((DbError::Invalid | DbError::SyntaxError | DbError::ConfigError, why)) => {
                     return Err(Error::settings(format!("{place}: Cassandra refuses this: {why}")));
                 }
@@ -260,7 +259,7 @@ impl Server {
             // A table that another worker is creating is listed a moment before it can be used.
             PrepareError::AllAttemptsFailed {
                 first_attempt: RequestAttemptError::DbError(DbError::Invalid, why),
-            } if why.contains("does not exist") => {
+            } if InvalidRequest::TableMissing.matches(why) => {
                 Error::unavailable(format!("Cassandra at {}: {why}", self.hosts))
             }
             PrepareError::AllAttemptsFailed {
@@ -344,14 +343,13 @@ impl Server {
         // The same code blames a row, a dropped table, a node with an old schema, a full
         // disk, or a setting.
         Box::pin(self.prepare_one(statement.get_statement())).await?;
-        let says = |words: &[&str]| words.iter().any(|word| why.to_lowercase().contains(word));
-        Err(if says(&["disk usage", "unconfigured table", "does not exist", "undefined column"]) {
+        Err(if InvalidRequest::NodeNotReady.matches(why) {
             Error::unavailable(format!("Cassandra refuses writes for now: {why}"))
-        } else if says(&["read before write"]) {
+        } else if InvalidRequest::ReadBeforeWrite.matches(why) {
             Error::fatal(format!(
                 "Cassandra refuses to write a list so that a retry does not double it: {why}. Allow that, or make it frozen<list<...>>"
             ))
-        } else if says(&["consistency level", "consistencylevel", "maximum supported expiration"]) {
+        } else if InvalidRequest::BadSetting.matches(why) {
             Error::fatal(format!("Cassandra refuses this sink's settings: {why}"))
         } else {
             Error::reject(format!("Cassandra refuses the row: {why}"))
@@ -373,6 +371,56 @@ impl Server {
             ) => table_has_changed(error),
             _ => Error::unavailable(format!("Cassandra at {}: {error}", self.hosts)),
         }
+    }
+}
+
+/// Returns whether a connection has failed because the credentials are wrong or missing.
+fn is_authentication_failure(error: &NewSessionError) -> bool {
+    let NewSessionError::MetadataError(MetadataError::ConnectionPoolError(pool)) = error else {
+        return false;
+    };
+    let ConnectionPoolError::Broken { last_connection_error } = pool else { return false };
+    let ConnectionError::ConnectionSetupRequestError(setup) = last_connection_error else {
+        return false;
+    };
+    matches!(
+        setup.error,
+        ConnectionSetupRequestErrorKind::DbError(DbError::AuthenticationError, _)
+            | ConnectionSetupRequestErrorKind::MissingAuthentication
+    )
+}
+
+/// A cause of Cassandra's error code `Invalid`.
+#[derive(Clone, Copy)]
+enum InvalidRequest {
+    /// A statement creates something that exists.
+    AlreadyExists,
+    TableMissing,
+    /// A node's disk is full, or the node has an old schema.
+    NodeNotReady,
+    /// The cluster forbids operations on lists that read before they write.
+    ReadBeforeWrite,
+    /// The cluster refuses the sink's consistency level or TTL.
+    BadSetting,
+}
+
+impl InvalidRequest {
+    /// Returns whether the server's message has this cause. The protocol has one code for all of
+    /// these causes, so only the text tells them apart.
+    fn matches(self, message: &str) -> bool {
+        let phrases: &[&str] = match self {
+            Self::AlreadyExists => &["already exists"],
+            Self::TableMissing => &["does not exist"],
+            Self::NodeNotReady => {
+                &["disk usage", "unconfigured table", "does not exist", "undefined column"]
+            }
+            Self::ReadBeforeWrite => &["read before write"],
+            Self::BadSetting => {
+                &["consistency level", "consistencylevel", "maximum supported expiration"]
+            }
+        };
+        let message = message.to_lowercase();
+        phrases.iter().any(|phrase| message.contains(phrase))
     }
 }
 

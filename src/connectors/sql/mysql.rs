@@ -73,6 +73,7 @@ fn explain(error: mysql_async::Error) -> Error {
             explain_state("28", error.message)
         }
         mysql_async::Error::Server(error) => explain_state(&error.state, error.message),
+        // mysql_async does not export the type of its codec's errors, so only their text is known.
         mysql_async::Error::Io(IoError::Io(error))
             if error.to_string().contains("packet too large") =>
         {

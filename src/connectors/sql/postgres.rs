@@ -66,6 +66,7 @@ fn explain(error: tokio_postgres::Error) -> Error {
     if let Some(error) = error.as_db_error() {
         return explain_state(error.code().code(), error.message().to_owned());
     }
+    // tokio-postgres keeps the kinds of its own errors private, so only their text tells them apart.
     match Error::from(error).to_string() {
         text if text.contains("password missing") => explain_state("28", text),
         text if text.contains("does not support TLS") => {
