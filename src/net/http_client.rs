@@ -32,7 +32,7 @@ enum HttpCredentials {
 pub(crate) fn url(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text.trim()) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err("put the login in `username` and `password`")
+            Err("put the credentials in `username` and `password`")
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err("write a URL such as \"http://localhost:8081\""),
@@ -62,7 +62,10 @@ impl HttpAccess {
             }
             (None, None, Some(token)) => HttpCredentials::Token(token),
             (_, _, Some(_)) => {
-                return Err(section.error("token", "cannot go with a password; keep one"));
+                return Err(section.error(
+                    "token",
+                    "cannot be combined with `username` or `password`; remove one of them",
+                ));
             }
             (Some(_), None, _) => {
                 let example = format!("\"${{{}_PASSWORD}}\"", key.to_uppercase());
@@ -124,7 +127,7 @@ impl HttpAccess {
             }
             HttpCredentials::Token(_) => format!("check `{name}.token`, and its rights"),
         };
-        Error::fatal(format!("it answers {status}; {fix}"))
+        Error::fatal(format!("the server answers {status}; {fix}"))
     }
 
     /// Converts the error of a request that got no response: a refused TLS handshake is fatal, and

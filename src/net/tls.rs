@@ -76,10 +76,10 @@ impl Tls {
             Ok(length)
         };
         let key = PKey::private_key_from_pem_callback(&pem, write_password).map_err(|_| {
-            self.section.error("key", "is no private key in PEM, or `key_password` is wrong")
+            self.section.error("key", "is not a private key in PEM, or `key_password` is wrong")
         })?;
         if !chain[0].public_key().is_ok_and(|public| public.public_eq(&key)) {
-            return Err(self.section.error("key", "is not that of `certificate`"));
+            return Err(self.section.error("key", "does not match `certificate`"));
         }
         Ok(Some(ClientCertificate { chain, key }))
     }
@@ -120,6 +120,6 @@ impl Tls {
         };
         let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
         let found = X509::stack_from_pem(&pem).ok().filter(|found| !found.is_empty());
-        found.ok_or_else(|| unusable("it holds none".to_owned()))
+        found.ok_or_else(|| unusable("the file contains no certificate".to_owned()))
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn explain(section: &str, error: &str) -> Error {
     let fix = if server_is_untrusted(error) {
         format!("`{section}.tls.ca`, and that its certificate names this host")
     } else if server_has_no_tls(error) {
-        "whether it has TLS on this port".to_owned()
+        "whether the server has TLS on this port".to_owned()
     } else if client_is_untrusted(error) {
         format!("`{section}.tls.certificate` and `{section}.tls.key`")
     } else {

@@ -193,7 +193,11 @@ impl Store for Disk {
             Ok(match if_found(rename_if_free(&from, to))? {
                 Some(true) => PublishOutcome::Done,
                 Some(false) => PublishOutcome::TargetExists,
-                None if from.try_exists()? => return Err(io::Error::other("its folder vanished")),
+                None if from.try_exists()? => {
+                    return Err(io::Error::other(
+                        "the target folder was deleted during the rename",
+                    ));
+                }
                 None => PublishOutcome::SourceMissing,
             })
         })

@@ -130,7 +130,6 @@ pub(crate) fn parse_url(url: &str) -> Result<String, String> {
 
 /// Checks a file sink's settings against the limits of the store at `url`. Returns the most bytes
 /// that the path of a folder may have there.
-#[cfg_attr(not(feature = "s3"), allow(unused_variables, reason = "only S3 has such limits"))]
 pub(crate) fn check_sink_limits(
     settings: &Section,
     url: &str,
@@ -157,7 +156,7 @@ pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
         #[cfg(feature = "s3")]
         Location::S3 { bucket, root } => super::s3::open(bucket, root, &access),
         #[allow(unreachable_patterns, reason = "parsing refuses what is not built")]
-        _ => Err(Error::fatal("this program cannot reach it")),
+        _ => Err(Error::fatal("this program is built without support for that kind of store")),
     }
 }
 

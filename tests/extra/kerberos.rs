@@ -49,7 +49,7 @@ fn a_keytab_or_a_ticket_authenticates_and_a_wrong_one_is_named() {
     let topic = Topic::create(&job.name, 1);
     topic.send_ids(0, 0..1000);
     let run = |flags: &str| start(&job, &format!("run --until-end --json {flags}"), &[]);
-    run("").exits(1, &["Kerberos login has failed", "kinit"]);
+    run("").exits(1, &["Kerberos authentication has failed", "kinit"]);
     run("--set files.principal=client").exits(1, &["kinit client"]);
     run("--set files.keytab=x").exits(2, &["`files.principal` is missing"]);
     for keytab in ["stale.keytab", "brief.keytab", "absent.keytab"] {

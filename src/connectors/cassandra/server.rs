@@ -7,7 +7,10 @@ use std::time::Duration;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
-use scylla::errors::{ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError, MetadataError, NewSessionError, PrepareError, RequestAttemptError};
+use scylla::errors::{
+    ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError,
+    MetadataError, NewSessionError, PrepareError, RequestAttemptError,
+};
 
 use scylla::serialize::value::SerializeValue;
 use scylla::serialize::writers::CellWriter;
@@ -259,7 +262,7 @@ impl Server {
             // A table that another worker is creating is listed a moment before it can be used.
             PrepareError::AllAttemptsFailed {
                 first_attempt: RequestAttemptError::DbError(DbError::Invalid, why),
-            } if InvalidRequest::TableMissing.matches(why) => {
+            } if InvalidRequest::TableMissing.matches(&why) => {
                 Error::unavailable(format!("Cassandra at {}: {why}", self.hosts))
             }
             PrepareError::AllAttemptsFailed {

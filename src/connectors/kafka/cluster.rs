@@ -278,7 +278,9 @@ fn refused(error: KafkaError) -> Error {
             Error::settings(format!("librdkafka refuses `{key}` in `kafka.properties`"))
         }
         // librdkafka has no code for a client that cannot be created, only text.
-KafkaError::ClientCreation(why) if why.contains("No provider for SASL mechanism GSSAPI") => {
+        KafkaError::ClientCreation(why)
+            if why.contains("No provider for SASL mechanism GSSAPI") =>
+        {
             Error::settings(
                 "this program has no Kerberos for Kafka. Set another `sasl.mechanism` in \
              `kafka.properties`, or build it with the cargo feature `gssapi`",

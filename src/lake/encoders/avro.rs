@@ -26,16 +26,16 @@ const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_SIZE: usize = 16;
 
 /// `format = "avro"`.
-pub(super) struct AvroFormat;
+pub(super) struct AvroFileFormat;
 
 #[async_trait]
-impl OutputFormat for AvroFormat {
+impl OutputFormat for AvroFileFormat {
     fn extension(&self) -> &'static str {
         "avro"
     }
 
     fn configure(&self, settings: &Section, url: &str, path: &str) -> Result<FileFormat> {
-        RowFiles::configure(&AvroFormat, settings, url, path)
+        RowFiles::configure(&AvroFileFormat, settings, url, path)
     }
 
     async fn summarize(
@@ -52,7 +52,7 @@ impl OutputFormat for AvroFormat {
     }
 }
 
-impl RowFormat for AvroFormat {
+impl RowFormat for AvroFileFormat {
     fn check(&self, schema: &Schema) -> AvroResult<()> {
         let Some(name) = schema.improper_name() else { return Ok(()) };
         let why = "needs a name of letters, digits and `_` in an Avro file";
@@ -207,7 +207,7 @@ impl BlockCounter {
     /// Returns the number of records. Fails unless the file has ended after a whole block or header.
     pub fn finish(self) -> io::Result<u64> {
         if self.sync.is_none() || !self.unread.is_empty() {
-            return Err(io::Error::other("a block of its Avro is broken"));
+            return Err(io::Error::other("an Avro block is damaged or incomplete"));
         }
         Ok(self.records)
     }

@@ -16,7 +16,7 @@ pub(crate) mod jsonl;
 mod parquet;
 pub(crate) mod rows;
 
-use self::avro::AvroFormat;
+use self::avro::AvroFileFormat;
 use self::format::{FileFormat, OutputFormat};
 use self::jsonl::JsonLinesFormat;
 use self::parquet::ParquetFormat;
@@ -25,7 +25,7 @@ use crate::config::Section;
 
 /// Each value of a file sink's `format` setting, with its format.
 const FORMATS: [(&str, &dyn OutputFormat); 3] =
-    [("jsonl", &JsonLinesFormat), ("parquet", &ParquetFormat), ("avro", &AvroFormat)];
+    [("jsonl", &JsonLinesFormat), ("parquet", &ParquetFormat), ("avro", &AvroFileFormat)];
 
 /// The names in [`FORMATS`], for the declaration of the `format` key.
 pub(crate) const FORMAT_NAMES: [&str; FORMATS.len()] = {

@@ -30,19 +30,28 @@ use crate::topology::{IntoSink, NodeKind, Seal, Stream, TwoPhaseNode};
 use crate::tuple::Record;
 
 /// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
-/// partitions. It takes any record that is `Serialize`. For Parquet and Avro, any but an [`Avro`]
-/// needs the setting `schema`.
-pub struct FileBolt(Result<(FileSpec, RecordEncoder)>, Section);
+/// partitions. The sink takes any record that is `Serialize`. Parquet and Avro files need the
+/// setting `schema`, unless the records are [`Avro`] records, which have their own.
+pub struct FileBolt(FileBoltSettings);
+
+/// A `[files]` section, and the result of reading it.
+struct FileBoltSettings {
+    section: Section,
+    /// An error is reported when the topology is built.
+    parsed: Result<(FileSpec, RecordEncoder)>,
+}
 
 impl FileBolt {
-    /// From a `[files]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the sink from a `[files]` section. An error in that section is returned later, by
+    /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(read(&settings), settings)
+        let parsed = read(&settings);
+        Self(FileBoltSettings { section: settings, parsed })
     }
 
-    /// The fields that name folders, for [`CheckJson::new`](crate::CheckJson::new).
+    /// Returns the fields that choose folders, for [`CheckJson::new`](crate::CheckJson::new).
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
-        self.0.iter().flat_map(|(_, encoder)| encoder.folders.fields())
+        self.0.parsed.iter().flat_map(|(_, encoder)| encoder.folders.fields())
     }
 }
 
@@ -60,9 +69,9 @@ fn read(settings: &Section) -> Result<(FileSpec, RecordEncoder)> {
         FileFormat::Rows(files) => Some(read_row_encoder(settings, files, provenance)?),
         FileFormat::Lines(_) => None,
     };
-    if let Some(given) = rows.as_ref().and_then(|rows| rows.from_json.as_ref()) {
-        check_folder_fields(settings, &folders, given)?;
-        settings.rules.times.add_column_units(given.schema.time_units());
+    if let Some(from_json) = rows.as_ref().and_then(|rows| rows.from_json.as_ref()) {
+        check_folder_fields(settings, &folders, from_json)?;
+        settings.rules.times.add_column_units(from_json.schema.time_units());
     }
 
     let grace = settings.parse("success_after", units::duration_or_zero)?;
@@ -112,12 +121,12 @@ fn read_folders(settings: &Section, path: &str) -> Result<FolderTemplate> {
 fn check_folder_fields(
     settings: &Section,
     folders: &FolderTemplate,
-    given: &FromJson,
+    from_json: &FromJson,
 ) -> Result<()> {
-    for path in folders.fields().filter(|path| given.schema.find(path.names()).is_none()) {
+    for path in folders.fields().filter(|path| from_json.schema.find(path.names()).is_none()) {
         let key = if folders.time.field.as_ref() == Some(path) { "time_field" } else { "path" };
-        let near = nearest(&path.to_string(), given.schema.paths());
-        if given.rejects_unknown()
+        let near = nearest(&path.to_string(), from_json.schema.paths());
+        if from_json.rejects_unknown()
             || near.as_ref().is_some_and(|near| is_likely_typo(&path.to_string(), near))
         {
             let fix = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
@@ -161,20 +170,21 @@ pub enum FileSinkMarker {}
 
 impl<T: Serialize + Record> IntoSink<T, FileSinkMarker> for FileBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
+        let FileBoltSettings { section, parsed } = self.0;
         let stream = stream.tappable();
         let node = |(spec, encoder): (FileSpec, RecordEncoder)| {
             let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.from_json.is_none())
                 && TypeId::of::<T>() != TypeId::of::<Avro>();
-            let fix =
+            let missing =
                 "is missing; only Avro records bring their own. `topology schema` proposes one";
-            let unusable = encoder.rows.as_ref().and_then(|rows| rows.schema_error.clone());
+            let schema_error = encoder.rows.as_ref().and_then(|rows| rows.schema_error.clone());
             let table = SinkTable::new::<T>(&spec, &encoder);
             NodeKind::TwoPhaseSink(Box::new(TwoPhaseNode {
-                flaw: unusable.or(lacks_schema.then(|| self.1.error("schema", fix))),
+                flaw: schema_error.or(lacks_schema.then(|| section.error("schema", missing))),
                 encoder: encode_operator::<T, _>(move || encoder.clone()),
                 spec: Box::new(FileSinkNode { spec, table }),
             }))
         };
-        stream.add::<()>(name, self.0.map(node));
+        stream.add::<()>(name, parsed.map(node));
     }
 }

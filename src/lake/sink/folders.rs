@@ -78,7 +78,7 @@ impl FolderTemplate {
         while !rest.is_empty() {
             let (literal, after) = rest.split_at(rest.find('{').unwrap_or(rest.len()));
             if literal.contains(|c: char| matches!(c, '}' | ':' | '\\') || c.is_control()) {
-                return Err("outside of `{...}` it cannot hold `}`, `:` or `\\`".to_owned());
+                return Err("outside of `{...}`, a path cannot contain `}`, `:` or `\\`".to_owned());
             }
             parts.push(TemplatePart::Literal(literal.to_owned()));
             example.push_str(literal);
@@ -289,7 +289,7 @@ impl FolderTime {
                 let place =
                     format!("{}:{}:{}", tuple.topic(), tuple.partition(), tuple.message().offset());
                 tracing::warn!(
-                    "{place} has no time field `{path}`; such records are filed by their Kafka timestamp"
+                    "{place} has no time field `{path}`; the Kafka timestamp chooses the folder of such records"
                 );
             }
         }

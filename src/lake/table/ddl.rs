@@ -107,7 +107,8 @@ fn locate(spec: &FileSpec, topic: Option<&str>) -> Result<(String, Vec<String>)>
                 ));
             }
             _ if name.contains('{') => {
-                let unknown = || Error::settings("the table is of one topic; name it with --topic");
+                let unknown =
+                    || Error::settings("each topic has its own table; name the topic with --topic");
                 let mut escaped = String::new();
                 escape(topic.ok_or_else(unknown)?, name.starts_with('{'), &mut escaped);
                 location = format!("{location}/{}", name.replace('{', &escaped));

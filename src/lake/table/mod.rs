@@ -102,8 +102,8 @@ impl SinkTable {
         }
         seen.guess.schema(name).map(Arc::new).ok_or_else(|| {
             Error::fatal(match seen.records {
-                0 => "no record of the sample reaches the sink; `local` tells what becomes of them",
-                _ => "the sink's records are not all objects with fields, so they make no table",
+                0 => "no record of the sample reaches the sink; run `local` to see what happens to the records",
+                _ => "the sink's records are not all objects with fields, so they cannot form a table",
             })
         })
     }

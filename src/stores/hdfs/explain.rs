@@ -63,11 +63,11 @@ pub(super) fn authentication_failure(
         (HdfsError::OperationFailed(why) | HdfsError::SASLError(why), _)
             if why.contains("libgssapi") =>
         {
-            return Some("it needs Kerberos. Install libgssapi_krb5.so.2".to_owned());
+            return Some("the server needs Kerberos. Install libgssapi_krb5.so.2".to_owned());
         }
         (HdfsError::SASLError(why), _) if why.starts_with("SIMPLE authentication is disabled") => {
             return Some(format!(
-                "the NameNode has no Kerberos, which `hadoop.rpc.protection` or `{FALLBACK}` insists on"
+                "the NameNode has no Kerberos, which `hadoop.rpc.protection` or `{FALLBACK}` requires"
             ));
         }
         (HdfsError::GSSAPIError(.., why), _) => why.rsplit("information: ").next().unwrap_or(why),
@@ -80,7 +80,7 @@ pub(super) fn authentication_failure(
     // The library blames the ticket cache even when the keytab is at fault, so the fix names the keytab.
     let fix = match kerberos {
         Some(KerberosCredentials { principal, keytab: Some(keytab) }) => format!(
-            "Check that the `keytab` {} can be read and has the present key of the `principal` \
+            "Check that the `keytab` {} can be read and has the current key of the `principal` \
              {principal}, and that the KDC answers",
             keytab.display()
         ),
@@ -89,7 +89,7 @@ pub(super) fn authentication_failure(
         }
         None => "Run `kinit`, or set `principal` and `keytab`".to_owned(),
     };
-    Some(format!("the Kerberos login has failed: {cause}. {fix}"))
+    Some(format!("Kerberos authentication has failed: {cause}. {fix}"))
 }
 
 /// Returns whether a DataNode may have closed the connection. A DataNode that expects a SASL handshake

@@ -263,7 +263,8 @@ impl Store for Hdfs {
         file.finish().await?;
         let from = self.path(&temporary);
         let to = self.path(path);
-        let lost = || Error::unavailable(format!("{}{from} was not written whole", self.0.url));
+        let lost =
+            || Error::unavailable(format!("{}{from} was not written completely", self.0.url));
         if self.size(&temporary).await? != Some(length) {
             return Err(lost());
         }

@@ -92,12 +92,12 @@ pub(super) fn read_properties(
     for (name, value) in properties {
         let key = name.to_ascii_lowercase().parse().map_err(|_| {
             format!(
-                "has `{name}`, which is no option of S3. The usual ones are endpoint, region, \
+                "has `{name}`, which is not an option of S3. The usual ones are endpoint, region, \
                  access_key_id and secret_access_key"
             )
         })?;
         if RESERVED.contains(&key) {
-            return Err(format!("cannot set `{name}`; take it out"));
+            return Err(format!("cannot set `{name}`; remove it"));
         }
         check_value(key, value).map_err(|why| format!("has a `{name}` that {why}"))?;
         read.push((key, value.as_str()));
@@ -117,10 +117,10 @@ fn check_value(key: Key, value: &str) -> Result<(), &'static str> {
             let is_valid = units::address(host).is_ok_and(|read| read == host && host.is_ascii())
                 && path.chars().all(|c| is_word(c) || c == '/')
                 && url::Url::parse(value).is_ok();
-            is_valid.then_some(()).ok_or("is no URL such as \"https://s3.example.com:9000\"")
+            is_valid.then_some(()).ok_or("is not a URL such as \"https://s3.example.com:9000\"")
         }
         Key::Region | Key::DefaultRegion if value.is_empty() || !value.chars().all(is_word) => {
-            Err("is no region such as \"eu-west-1\"")
+            Err("is not a region such as \"eu-west-1\"")
         }
         _ if value.chars().any(|c| c.is_control() || !c.is_ascii()) && is_sent_as_text(key) => {
             Err("holds a line break or a character that is not ASCII")

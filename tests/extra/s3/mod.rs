@@ -267,9 +267,9 @@ fn wrong_keys_and_settings_are_named_and_tls_checks_the_server() {
         ("url=s3://absent/x", 1, "Create the bucket"),
         (&tls, 1, "SSL_CERT_FILE"),
         ("url=s3://ann:hunter2@tests/x", 2, "name only the bucket"),
-        ("properties.endpoint=http://ann:hunter2@127.0.0.1:19000", 2, "is no URL such as"),
-        ("properties.fs.s3a.secret.key=hunter2", 2, "is no option of S3"),
-        ("properties.conditional_put=disabled", 2, "take it out"),
+        ("properties.endpoint=http://ann:hunter2@127.0.0.1:19000", 2, "is not a URL such as"),
+        ("properties.fs.s3a.secret.key=hunter2", 2, "is not an option of S3"),
+        ("properties.conditional_put=disabled", 2, "remove it"),
         ("properties.virtual_hosted_style_request=true", 1, "must begin with `tests.`"),
         ("roll_size=1TiB", 2, "at most 32GiB"),
     ];

@@ -24,7 +24,7 @@ pub(super) async fn count_rows(
     let tail = read_last(TAIL_SIZE).await?.unwrap_or_default();
     let length = FooterTail::try_from(&tail[..]).map(|tail| tail.metadata_length());
     let Some(length) = length.ok().filter(|length| (length + TAIL_SIZE) as u64 <= size) else {
-        return Ok(Err(io::Error::other("it does not end as Parquet does")));
+        return Ok(Err(io::Error::other("the file has no valid Parquet footer")));
     };
 
     let footer = read_last(length + TAIL_SIZE).await?.unwrap_or_default();

@@ -10,7 +10,7 @@ use super::framing::{HEADER_SIZE, begin_row, end_row};
 use super::registry::ColumnRegistry;
 use super::{Codec, RowFiles, RowFormat};
 use crate::base::scheduler::seeded::seeds;
-use crate::lake::encoders::avro::{AvroFormat, BlockCounter};
+use crate::lake::encoders::avro::{AvroFileFormat, BlockCounter};
 use crate::lake::encoders::parquet::ParquetFormat;
 use crate::records::avro::tests::{random_value, random_versions};
 
@@ -20,7 +20,8 @@ fn every_row_that_passes_the_check_is_encoded_even_if_it_is_damaged() {
     for seed in seeds(150) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let is_parquet = seed.is_multiple_of(2);
-        let format: &'static dyn RowFormat = if is_parquet { &ParquetFormat } else { &AvroFormat };
+        let format: &'static dyn RowFormat =
+            if is_parquet { &ParquetFormat } else { &AvroFileFormat };
         let types = [TypeMapping::Portable, TypeMapping::Declared][seed as usize / 2 % 2];
         let registry = ColumnRegistry::new("", "", Some(types));
         let files = Arc::new(RowFiles::new(format, Some(Codec::Snappy), registry));
