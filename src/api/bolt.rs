@@ -1,14 +1,21 @@
+//! [`Bolt`] and [`AsyncBolt`]: the bolts whose tuples the engine anchors and acks automatically.
+//!
+//! `topology::operator` and `topology::asynchronous` erase their types, so that the engine can call
+//! them.
+
 use std::time::Duration;
 
 use super::{Context, Emitter};
 use crate::base::Result;
 use crate::tuple::{Record, Tuple};
 
-/// A basic bolt: what it emits is anchored to its input, and the input is acked on `Ok`.
+/// A basic bolt. What it emits is anchored to its input, and the input is acked when it returns
+/// `Ok`.
 ///
-/// A bolt that returns an error emits nothing for that input. One that panics fails the input
-/// and is built anew by its factory. An input may be seen more than once, and out of order
-/// after a failure; counting belongs in a [`StatefulBolt`](crate::StatefulBolt).
+/// - If the bolt returns an error, nothing is emitted for that input.
+/// - If the bolt panics, the input fails, and the factory builds a new bolt.
+/// - After a failure, an input may be seen more than once and out of order. To count records, use a
+///   [`StatefulBolt`](crate::StatefulBolt).
 ///
 /// ```
 /// use rainband::{Bolt, Emitter, Result, Tuple};
@@ -31,45 +38,48 @@ use crate::tuple::{Record, Tuple};
     note = "other kinds of bolt are added with `.stateful`, `.async_bolt` and `.manual`"
 )]
 pub trait Bolt<In>: Send + 'static {
-    /// What it emits.
+    /// The type of the records that the bolt emits.
     type Out: Record;
 
-    /// Handles one tuple. Emitting nothing drops it on purpose.
+    /// Handles one tuple. To drop the tuple on purpose, emit nothing.
     fn process(&mut self, input: Tuple<'_, In>, out: &mut Emitter<Self::Out>) -> Result<()>;
 
-    /// How often [`tick`](Self::tick) is called. By default it never is.
+    /// Returns how often [`tick`](Self::tick) is called. By default it is never called.
     fn tick_every(&self) -> Option<Duration> {
         None
     }
 
-    /// Is called by the clock, and once more where the input ends. If what it emits fails
+    /// Is called periodically, and once more at the end of the input. If what it emits fails
     /// downstream, it is called again.
     fn tick(&mut self, _out: &mut Emitter<Self::Out>) -> Result<()> {
         Ok(())
     }
 
-    /// Checks servers for `validate`, on a bolt that is never opened.
+    /// Checks servers for the `validate` command. It is called on a bolt that is never opened.
     fn check(&self, _context: &Context) -> Result<()> {
         Ok(())
     }
 
-    /// Is called before the first tuple. After an `unavailable` error it is tried again on a new
-    /// bolt, and any other error stops the worker.
+    /// Is called before the first tuple. After an `unavailable` error, it is tried again on a new
+    /// bolt. Any other error stops the worker.
     fn open(&mut self, _context: &Context) -> Result<()> {
         Ok(())
     }
 
-    /// Is called when its partition leaves, or the worker stops in good order.
+    /// Is called when the bolt's partition is revoked, or when the worker shuts down gracefully.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// A basic bolt that waits for something, such as a web service. A worker has one, which works on
-/// many tuples at a time. Files and stateful bolts behind it still get them in offset order.
+/// A basic bolt that waits for something, such as a web service.
 ///
-/// It runs on tokio, but for the [test driver](crate::test), where it should wait on
-/// [`Context::clock`] alone. A call that outlasts the message timeout fails its tuple.
+/// A worker has one instance, which works on many tuples at a time. File sinks and stateful bolts
+/// behind it still receive the tuples in offset order. A call that exceeds the message timeout
+/// fails its tuple.
+///
+/// The bolt runs on tokio, except in the [test driver](crate::test). There it should wait only on
+/// [`Context::clock`].
 ///
 /// ```
 /// use rainband::{AsyncBolt, Emitter, Result, Tuple};
@@ -92,22 +102,22 @@ pub trait Bolt<In>: Send + 'static {
     note = "other kinds of bolt are added with `.bolt`, `.stateful` and `.manual`"
 )]
 pub trait AsyncBolt<In>: Send + Sync + 'static {
-    /// What it emits.
+    /// The type of the records that the bolt emits.
     type Out: Record;
 
-    /// Handles one tuple. Emitting nothing drops it on purpose.
+    /// Handles one tuple. To drop the tuple on purpose, emit nothing.
     fn process(
         &self,
         input: Tuple<'_, In>,
         out: &mut Emitter<Self::Out>,
     ) -> impl Future<Output = Result<()>> + Send;
 
-    /// As [`Bolt::open`].
+    /// Is called before the first tuple. See [`Bolt::open`].
     fn open(&mut self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Is called when the worker stops in good order.
+    /// Is called when the worker shuts down gracefully.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }

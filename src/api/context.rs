@@ -1,27 +1,32 @@
-use std::any::Any;
-use std::collections::BTreeMap;
+//! [`Context`]: what a component knows about the worker that runs it.
+//!
+//! A worker creates one context, and derives a copy for each instance of a component. The copies
+//! share the clock, the metrics and the warnings.
+
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::metrics::Metrics;
 use super::replay_hooks::ReplayHooks;
-use super::{Counter, Gauge, Notebook};
+use super::{Counter, Gauge, LocalBackends, Notebook, RunMode};
 use crate::base::Clock;
 use crate::tuple::lineage::LineageStep;
 
-/// Where a component runs. Its `open` hook gets one, and may keep a clone.
+/// Describes where a component runs, and gives access to the clock and the metrics. A component
+/// receives it in `open`, and may keep a clone.
 #[derive(Clone)]
 pub struct Context {
     worker: Arc<SharedContext>,
     identity: TaskIdentity,
-    /// Set in a replay.
+    /// Set while the `replay` command runs the topology.
     pub(crate) replay_hooks: Option<Arc<dyn ReplayHooks>>,
     pub(crate) notebook: Option<Arc<Notebook>>,
 }
 
+/// The part of a context that all components of a worker share.
 struct SharedContext {
     topology: String,
     mode: RunMode,
@@ -30,47 +35,26 @@ struct SharedContext {
     warnings: Mutex<Warnings>,
 }
 
-/// One copy of one component.
+/// Identifies one instance of one component.
 #[derive(Clone, Default)]
 pub(crate) struct TaskIdentity {
     pub node: usize,
     pub name: Arc<str>,
+    /// The index of this instance among the `tasks` of a grouping.
     pub task: usize,
     pub tasks: usize,
+    /// The topic and the partition, if the instance serves only one.
     pub partition: Option<(Arc<str>, i32)>,
-    /// How many that partition has had.
+    /// How many seeks that partition has had.
     pub seeks: u32,
 }
 
+/// The distinct warnings that components have reported.
 #[derive(Default)]
 struct Warnings {
-    given: Vec<String>,
+    reported: Vec<String>,
+    /// Whether to log each new warning. Otherwise they are only collected, as for `validate`.
     go_to_log: bool,
-}
-
-pub(crate) enum RunMode {
-    Servers,
-    /// `validate --offline`.
-    Offline,
-    /// Local mode with its output folder, or the test driver with none.
-    Local(Option<PathBuf>, Arc<LocalBackends>),
-}
-
-/// What connectors keep in place of their servers, by name.
-#[derive(Default)]
-pub(crate) struct LocalBackends(Mutex<BTreeMap<String, Arc<dyn Any + Send + Sync>>>);
-
-impl LocalBackends {
-    pub fn get_or_default<T: Any + Default + Send + Sync>(&self, name: &str) -> Arc<T> {
-        let mut all = self.0.lock();
-        let found = all.entry(name.to_owned()).or_insert_with(|| Arc::new(T::default()));
-        found.clone().downcast().expect("each connector has names of its own")
-    }
-
-    pub fn all<T: Any + Send + Sync>(&self) -> BTreeMap<String, Arc<T>> {
-        let all = self.0.lock().clone().into_iter();
-        all.filter_map(|(name, any)| Some((name, any.downcast().ok()?))).collect()
-    }
 }
 
 impl Context {
@@ -81,6 +65,7 @@ impl Context {
         Self { worker, identity: TaskIdentity::default(), replay_hooks: None, notebook: None }
     }
 
+    /// Returns the context for one instance of a component.
     pub(crate) fn for_task(&self, identity: TaskIdentity) -> Self {
         Self {
             worker: self.worker.clone(),
@@ -90,71 +75,73 @@ impl Context {
         }
     }
 
-    /// The name of the topology, or its `renamed_from` if that is set.
+    /// Returns the name of the topology, or its `renamed_from` setting if that is set.
     pub fn topology(&self) -> &str {
         &self.worker.topology
     }
 
-    /// The name of the component.
+    /// Returns the name of the component.
     pub fn component(&self) -> &str {
         &self.identity.name
     }
 
-    /// Which of the [`tasks`](Self::tasks) this is, counted from 0.
+    /// Returns which of the component's [`tasks`](Self::tasks) this is, counted from 0.
     pub fn task(&self) -> usize {
         self.identity.task
     }
 
-    /// How many tasks the bolt's grouping gave it in this worker. Without a grouping, 1.
+    /// Returns how many tasks the bolt's grouping has in this worker. Without a grouping, it is 1.
     pub fn tasks(&self) -> usize {
         self.identity.tasks
     }
 
-    /// The topic and the partition that this copy of a bolt serves, unless it has a grouping.
-    /// Spouts, sinks and async bolts serve all partitions.
+    /// Returns the topic and the partition that this instance of a bolt serves. Returns `None` for
+    /// a bolt with a grouping, a spout, a sink and an async bolt, which serve all partitions.
     pub fn partition(&self) -> Option<(&str, i32)> {
         self.identity.partition.as_ref().map(|(topic, partition)| (&**topic, *partition))
     }
 
-    /// The clock that timeouts and ticks run on.
+    /// Returns the clock that drives timeouts and ticks.
     pub fn clock(&self) -> Clock {
         self.worker.clock.clone()
     }
 
-    /// The topology's counter of this name.
+    /// Returns the topology's counter with this name, and creates it on first use.
     pub fn counter(&self, name: &str) -> Counter {
         self.worker.metrics.counter(name)
     }
 
-    /// The topology's gauge of this name.
+    /// Returns the topology's gauge with this name, and creates it on first use.
     pub fn gauge(&self, name: &str) -> Gauge {
         self.worker.metrics.gauge(name)
     }
 
-    /// A spout's own storage. Other components have none.
+    /// Returns a spout's durable storage. Other components have none.
     pub fn notebook(&self) -> Option<&Notebook> {
         self.notebook.as_deref()
     }
 
-    /// Whether servers may be contacted: not in local mode, in a test, or in `validate --offline`.
+    /// Returns whether the component may contact servers. It is false in local mode, in tests and
+    /// in `validate --offline`.
     pub fn has_servers(&self) -> bool {
         matches!(self.worker.mode, RunMode::Servers)
     }
 
-    /// In local mode, the folder where a sink should leave what it would have sent.
+    /// In local mode, returns the folder where a sink should write what it would have sent.
     pub fn local_dir(&self) -> Option<&Path> {
         if let RunMode::Local(dir, _) = &self.worker.mode { dir.as_deref() } else { None }
     }
 
-    /// Tells the user of a risk, once, in the log or in the report of `validate`.
+    /// Reports a warning in the log, or in the output of `validate`. The same text is reported only
+    /// once.
     pub fn warn(&self, warning: impl Display) {
         let warning = warning.to_string();
         let mut warnings = self.worker.warnings.lock();
-        if !warnings.given.contains(&warning) {
+        if !warnings.reported.contains(&warning) {
             if warnings.go_to_log {
                 tracing::warn!("{warning}");
             }
-            warnings.given.push(warning);
+            warnings.reported.push(warning);
         }
     }
 
@@ -171,9 +158,10 @@ impl Context {
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.worker.warnings.lock().given.clone()
+        self.worker.warnings.lock().reported.clone()
     }
 
+    /// Returns the in-memory fakes, in local mode and in the test driver.
     pub(crate) fn local_backends(&self) -> Option<&LocalBackends> {
         if let RunMode::Local(_, local_backends) = &self.worker.mode {
             Some(local_backends)
@@ -182,6 +170,7 @@ impl Context {
         }
     }
 
+    /// Returns the lineage step for records that this instance emits to its main output.
     pub(crate) fn step(&self, stage: usize) -> LineageStep {
         LineageStep { node: self.identity.node, stage, task: self.identity.task, output: "" }
     }

@@ -1,4 +1,7 @@
-//! What bolts emit, and how it becomes batches.
+//! [`Emitter`], to which a bolt sends its records, and [`Output`], which names an extra stream.
+//!
+//! One emitter serves a whole batch. After each call of the bolt, the operator either keeps the new
+//! records, which anchors them to that call's input, or discards them because the call failed.
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;
@@ -9,10 +12,10 @@ use crate::tuple::batch::Batch;
 use crate::tuple::emitted::{Emitted, OutputRecords, Port};
 use crate::tuple::lineage::LineageStep;
 
-/// The name and the type of an extra output of a bolt: Storm's named stream.
+/// The name and the record type of a bolt's extra output. Storm calls this a named stream.
 ///
-/// The bolt calls [`Emitter::emit_to`], and the topology takes the records with
-/// [`Stream::output`](crate::Stream::output). Emitting to an output that nothing takes stops the
+/// The bolt sends records to it with [`Emitter::emit_to`], and the topology subscribes to it with
+/// [`Stream::output`](crate::Stream::output). Emitting to an output without a subscriber stops the
 /// worker, so that no record is lost unnoticed.
 ///
 /// ```
@@ -34,7 +37,7 @@ pub struct Output<T> {
 }
 
 impl<T: Record> Output<T> {
-    /// The name need only differ from those of the same bolt's other outputs.
+    /// Creates an output. The name must be unique among the outputs of one bolt.
     pub const fn new(name: &'static str) -> Self {
         Self { name, record: PhantomData }
     }
@@ -52,27 +55,32 @@ impl<T> Clone for Output<T> {
 
 impl<T> Copy for Output<T> {}
 
-/// Takes what a bolt emits, and anchors it to the tuple in hand.
+/// Receives the records that a bolt emits, and anchors them to the bolt's current input. The
+/// input's message is not done until those records are.
 pub struct Emitter<T> {
+    /// The records of the main output. Those beyond the length of `sources` are new: they have been
+    /// neither kept nor discarded yet.
     records: Vec<T>,
-    /// By record that is kept, the index of its input.
+    /// For each record that was kept, the index of its input.
     sources: Vec<u32>,
+    /// The records sent with `emit_direct`, as pairs of record index and task.
     targets: Vec<(u32, usize)>,
     extras: Vec<ExtraOutput>,
 }
 
+/// The records of one named output. The fields mean the same as in [`Emitter`].
 struct ExtraOutput {
     port: Port,
     records: Box<dyn AnyRecords>,
     sources: Vec<u32>,
 }
 
-/// A `Vec` with its type hidden.
+/// A `Vec` of records whose type is erased.
 trait AnyRecords: Any + Send + Sync {
     fn count(&self) -> usize;
-    fn cut_to(&mut self, count: usize);
+    fn truncate_to(&mut self, count: usize);
 
-    fn share(self: Box<Self>) -> Arc<dyn Any + Send + Sync>;
+    fn into_shared(self: Box<Self>) -> Arc<dyn Any + Send + Sync>;
 }
 
 impl<T: Record> AnyRecords for Vec<T> {
@@ -80,11 +88,11 @@ impl<T: Record> AnyRecords for Vec<T> {
         self.len()
     }
 
-    fn cut_to(&mut self, count: usize) {
+    fn truncate_to(&mut self, count: usize) {
         self.truncate(count);
     }
 
-    fn share(self: Box<Self>) -> Arc<dyn Any + Send + Sync> {
+    fn into_shared(self: Box<Self>) -> Arc<dyn Any + Send + Sync> {
         Arc::new(*self)
     }
 }
@@ -100,14 +108,16 @@ impl<T: Record> Emitter<T> {
         let port = output.port();
         let Some(extra) = self.extras.iter_mut().find(|extra| extra.port == port) else {
             let records = Box::new(vec![record]);
-            return self.extras.push(ExtraOutput { port, records, sources: Vec::new() });
+            self.extras.push(ExtraOutput { port, records, sources: Vec::new() });
+            return;
         };
         let records: &mut dyn Any = &mut *extra.records;
         records.downcast_mut::<Vec<U>>().expect("a port has one type").push(record);
     }
 
-    /// Sends a record to one task, counted from 0, of a bolt with the
-    /// [`direct`](crate::Stream::direct) grouping. Other bolts get it as they get any record.
+    /// Sends a record to one task of a bolt that has the [`direct`](crate::Stream::direct)
+    /// grouping. Tasks are counted from 0. Bolts with another grouping receive it like any other
+    /// record.
     pub fn emit_direct(&mut self, task: usize, record: T) {
         self.targets.push((self.records.len() as u32, task));
         self.records.push(record);
@@ -119,34 +129,36 @@ impl<T: Record> Emitter<T> {
         Self { records, sources, targets: Vec::new(), extras: Vec::new() }
     }
 
-    /// Credits what is new to the input at `source`. Says whether there was any.
+    /// Anchors the new records to the input with the index `source`. Returns whether there were
+    /// any.
     #[inline]
     pub(crate) fn keep(&mut self, source: usize) -> bool {
-        let credit = |sources: &mut Vec<u32>, count: usize| {
+        let anchor = |sources: &mut Vec<u32>, count: usize| {
             let before = sources.len();
             (before..count).for_each(|_| sources.push(source as u32));
             count > before
         };
-        let mut any = credit(&mut self.sources, self.records.len());
+        let mut any = anchor(&mut self.sources, self.records.len());
         for extra in &mut self.extras {
-            any |= credit(&mut extra.sources, extra.records.count());
+            any |= anchor(&mut extra.sources, extra.records.count());
         }
         any
     }
 
-    /// What is new on the main output.
+    /// Returns the main output's records that have been neither kept nor discarded yet.
     #[inline]
     pub(crate) fn new_records(&self) -> &[T] {
         &self.records[self.sources.len()..]
     }
 
-    /// Takes back what is new.
+    /// Removes the new records from all outputs.
     pub(crate) fn discard(&mut self) {
         self.records.truncate(self.sources.len());
         self.targets.retain(|&(record, _)| (record as usize) < self.sources.len());
-        self.extras.iter_mut().for_each(|extra| extra.records.cut_to(extra.sources.len()));
+        self.extras.iter_mut().for_each(|extra| extra.records.truncate_to(extra.sources.len()));
     }
 
+    /// Returns the records of each output that has any.
     pub(crate) fn into_outputs(self) -> impl Iterator<Item = OutputRecords> {
         let main = OutputRecords {
             port: Port::MAIN,
@@ -155,13 +167,14 @@ impl<T: Record> Emitter<T> {
             targets: self.targets.into(),
         };
         let extras = self.extras.into_iter().map(|ExtraOutput { port, records, sources }| {
-            OutputRecords { port, records: records.share(), sources, targets: Arc::default() }
+            OutputRecords { port, records: records.into_shared(), sources, targets: Arc::default() }
         });
-        std::iter::once(main).chain(extras).filter(|column| !column.sources.is_empty())
+        std::iter::once(main).chain(extras).filter(|output| !output.sources.is_empty())
     }
 
-    /// For sources that are indexes into `input`.
+    /// Returns a batch for each output. The indexes that were passed to `keep` must refer to the
+    /// items of `input`.
     pub(crate) fn into_batches(self, input: &Batch, step: LineageStep) -> Emitted {
-        self.into_outputs().map(|column| column.into_batch(input, step)).collect()
+        self.into_outputs().map(|output| output.into_batch(input, step)).collect()
     }
 }

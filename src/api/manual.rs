@@ -1,3 +1,8 @@
+//! [`ManualBolt`], which anchors and acks tuples itself like Storm's `IRichBolt`, and the types
+//! that it receives.
+//!
+//! The engine calls it through `topology::manual`, and tracks its acks with `tuple::batch_call`.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,14 +12,17 @@ use crate::tuple::Record;
 use crate::tuple::batch_call::Anchoring;
 use crate::tuple::emitted::OutputRecords;
 
-/// A bolt that keeps tuples, anchors what it emits, and acks or fails them itself, now or later.
+/// A bolt that may keep tuples across calls. It anchors what it emits, and acks or fails each tuple
+/// itself.
 ///
-/// A tuple fails if it is dropped without an ack, or kept past the message timeout. When a call
-/// returns an error, the tuple in hand and those that the call dropped fail with it. After
-/// `unavailable`, those that it keeps get more time, and a flush is tried again.
-///
-/// A replay brings a message's tuples again, while the bolt may still keep the old ones. Where that
-/// would change a result, drop those that are not [`is_live`](Unacked::is_live) first.
+/// - A tuple fails if it is dropped without an ack, or is kept past the message timeout.
+/// - If a call returns an error, the current input and the tuples that the call dropped fail with
+///   that error.
+/// - After an `unavailable` error, the tuples that the bolt keeps get more time, and a failed flush
+///   is repeated.
+/// - A replay delivers a message's tuples again, while the bolt may still keep the old ones. If
+///   that would change a result, first drop the tuples for which [`is_live`](Unacked::is_live) is
+///   false.
 ///
 /// ```
 /// use rainband::{Collector, Flush, ManualBolt, Result, Unacked};
@@ -55,43 +63,44 @@ use crate::tuple::emitted::OutputRecords;
     note = "other kinds of bolt are added with `.bolt`, `.stateful` and `.async_bolt`"
 )]
 pub trait ManualBolt<In>: Send + 'static {
-    /// What it emits.
+    /// The type of the records that the bolt emits.
     type Out: Record;
 
-    /// Promises that each output is anchored to tuples of one message only. Files behind the bolt
-    /// are then exactly once, and a stateful bolt may follow. Breaking it stops the worker.
+    /// Set it to true to promise that each output is anchored to tuples of only one message. File
+    /// sinks behind the bolt are then exactly once, and a stateful bolt may follow it. Breaking the
+    /// promise stops the worker.
     const ONE_ROOT: bool = false;
 
-    /// Takes one tuple.
+    /// Receives one tuple.
     fn process(&mut self, input: Unacked<In>, out: &mut Collector<Self::Out>) -> Result<()>;
 
-    /// Asks it to finish the tuples that it keeps, since no more may come for now.
+    /// Asks the bolt to finish the tuples that it keeps, because no more may arrive for a while.
     fn flush(&mut self, _flush: &Flush, _out: &mut Collector<Self::Out>) -> Result<()> {
         Ok(())
     }
 
-    /// How often [`tick`](Self::tick) is called. By default it never is.
+    /// Returns how often [`tick`](Self::tick) is called. By default it is never called.
     fn tick_every(&self) -> Option<Duration> {
         None
     }
 
-    /// Is called by the clock.
+    /// Is called periodically, as [`tick_every`](Self::tick_every) sets.
     fn tick(&mut self, _out: &mut Collector<Self::Out>) -> Result<()> {
         Ok(())
     }
 
-    /// As [`Bolt::open`](crate::Bolt::open).
+    /// Is called before the first tuple. See [`Bolt::open`](crate::Bolt::open).
     fn open(&mut self, _context: &Context) -> Result<()> {
         Ok(())
     }
 
-    /// As [`Bolt::close`](crate::Bolt::close).
+    /// Is called when the bolt is no longer needed. See [`Bolt::close`](crate::Bolt::close).
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// A partition's request that a [`ManualBolt`] finish its tuples.
+/// A request, on behalf of one partition, that a [`ManualBolt`] finish the tuples that it keeps.
 #[derive(Clone, Debug)]
 pub struct Flush {
     pub(crate) reason: FlushReason,
@@ -100,12 +109,13 @@ pub struct Flush {
 }
 
 impl Flush {
-    /// Why it asks.
+    /// Returns why the flush is requested.
     pub fn reason(&self) -> FlushReason {
         self.reason
     }
 
-    /// Whether a tuple is of the partition that asks. Behind a grouping, a bolt has others too.
+    /// Returns whether a tuple belongs to the partition that requests the flush. A bolt behind a
+    /// grouping also keeps tuples of other partitions.
     pub fn concerns<T: Record>(&self, tuple: &Unacked<T>) -> bool {
         let (topic, partition, _) = tuple.tuple().as_read();
         (topic, partition) == (&*self.topic, self.partition)
@@ -116,17 +126,17 @@ impl Flush {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FlushReason {
-    /// The partition has given it nothing for a second.
+    /// The partition has sent the bolt nothing for a second.
     Idle,
     /// A tuple may have used up half its message timeout.
     Aging,
     /// The partition has used up its memory, and reads nothing until tuples are acked.
     Paused,
-    /// The partition is revoked or at its end, or the worker is stopping.
+    /// The partition was revoked or has reached its end, or the worker is stopping.
     Ending,
 }
 
-/// Takes what a [`ManualBolt`] emits.
+/// Receives the records that a [`ManualBolt`] emits.
 pub struct Collector<T> {
     emitter: Emitter<T>,
     anchoring: Anchoring,
@@ -138,10 +148,12 @@ impl<T: Record> Collector<T> {
         self.anchored([anchor]).emit(record);
     }
 
-    /// Gives an emitter whose records are anchored to all of these tuples, at least one. None of
-    /// their messages is done before those records are, and a failure replays them all.
+    /// Returns an emitter whose records are anchored to all of the given tuples. There must be at
+    /// least one.
     ///
-    /// Downstream, such a record has the [`Message`](crate::Message) of its earliest anchor.
+    /// None of the anchors' messages is done until those records are, and if one of the records
+    /// fails, all of the messages are replayed. Downstream, each record has the
+    /// [`Message`](crate::Message) of its earliest anchor.
     pub fn anchored<'a, In: Record>(
         &mut self,
         anchors: impl IntoIterator<Item = &'a Unacked<In>>,
@@ -158,6 +170,7 @@ impl<T: Record> Collector<T> {
         Self { emitter: Emitter::with_capacity(0), anchoring: Anchoring::default() }
     }
 
+    /// Attaches the records emitted since the last call of `anchored` to that call's anchors.
     fn close_set(&mut self) {
         self.emitter.keep(self.anchoring.sets.len().saturating_sub(1));
     }

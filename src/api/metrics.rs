@@ -1,4 +1,7 @@
-//! A topology's own metrics. They belong to it and not to the process, so tests can run side by side.
+//! The counters and gauges that users define.
+//!
+//! They belong to a topology and not to the process, so that tests can run concurrently. The engine
+//! reads them for its metrics and for the closing summary.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,20 +9,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-/// A count that only grows, from [`Builder::counter`](crate::Builder::counter) or
-/// [`Context::counter`](crate::Context::counter). It starts at 0 with each worker, and a record
-/// that is replayed counts again.
+/// A metric that only grows. Get one from [`Builder::counter`](crate::Builder::counter) or
+/// [`Context::counter`](crate::Context::counter).
+///
+/// It starts at 0 whenever a worker starts. A record that is replayed is counted again.
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<AtomicU64>);
 
 impl Counter {
-    /// Adds to it.
+    /// Increases the counter by `amount`.
     pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Relaxed);
     }
 }
 
-/// A value that goes up and down, from [`Builder::gauge`](crate::Builder::gauge) or
+/// A metric that can go up and down. Get one from [`Builder::gauge`](crate::Builder::gauge) or
 /// [`Context::gauge`](crate::Context::gauge).
 #[derive(Clone, Debug, Default)]
 pub struct Gauge(Arc<AtomicU64>);
@@ -31,6 +35,7 @@ impl Gauge {
     }
 }
 
+/// All counters and gauges of one topology, by name.
 #[derive(Default)]
 pub(crate) struct Metrics {
     counters: Mutex<BTreeMap<String, Counter>>,
@@ -52,7 +57,7 @@ impl Metrics {
     }
 
     pub fn gauge_values(&self) -> BTreeMap<String, f64> {
-        let level = |gauge: &Gauge| f64::from_bits(gauge.0.load(Relaxed));
-        self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), level(gauge))).collect()
+        let value = |gauge: &Gauge| f64::from_bits(gauge.0.load(Relaxed));
+        self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), value(gauge))).collect()
     }
 }

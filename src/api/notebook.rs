@@ -1,11 +1,18 @@
+//! [`Notebook`]: durable storage for a user's spout.
+//!
+//! The engine gives each such spout a folder under `worker.storage`. Each note is one file in it,
+//! named after the note's number.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::base::Result;
 use crate::stores::Store;
 
-/// Numbered notes that a spout keeps under `worker.storage`, such as what its offsets stand for.
-/// [`Context::notebook`](crate::Context::notebook) gives it.
+/// Durable, numbered notes that a spout keeps under `worker.storage`. For example, a spout can
+/// record which file each range of its offsets came from.
+///
+/// Get it from [`Context::notebook`](crate::Context::notebook).
 #[derive(Clone)]
 pub struct Notebook {
     pub(crate) store: Arc<dyn Store>,
@@ -17,29 +24,25 @@ impl Notebook {
         format!("{}/{number:020}", self.folder)
     }
 
-    /// Those of all its notes.
+    /// Returns the numbers of all notes.
     pub async fn numbers(&self) -> Result<BTreeSet<i64>> {
-        Ok(self
-            .store
-            .list(&self.folder)
-            .await?
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .collect())
+        let names = self.store.list(&self.folder).await?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    /// A note, if it is there.
+    /// Returns the note with this number, if it exists.
     pub async fn read(&self, number: i64) -> Result<Option<Vec<u8>>> {
         Ok(self.store.read(&self.path(number)).await?.map(Vec::from))
     }
 
-    /// Stores a note, whole and durable, unless its number is taken. Says whether it was free. After
-    /// an error it may be there or not.
+    /// Stores a note atomically and durably. Returns false, and changes nothing, if the number is
+    /// already taken. After an error, the note may or may not have been stored.
     pub async fn create(&self, number: i64, note: impl Into<Vec<u8>>) -> Result<bool> {
         self.store.create(&self.path(number), note.into().into()).await
     }
 
-    /// Deletes the notes with lower numbers, and gives the numbers of the rest.
+    /// Deletes the notes whose numbers are below `end`, and returns the numbers of the remaining
+    /// notes.
     pub async fn delete_below(&self, end: i64) -> Result<BTreeSet<i64>> {
         let mut numbers = self.numbers().await?;
         let rest = numbers.split_off(&end);

@@ -1,4 +1,8 @@
-//! How the engine sees a replay.
+//! How the `replay` command changes the handling of the records that it runs again.
+//!
+//! `ops::replay` implements [`ReplayHooks`] and puts it into each component's context. The
+//! partition task consults it for routing and dedup, and the Cassandra sink for timestamps. A
+//! normal run has no hooks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,34 +11,37 @@ use parking_lot::Mutex;
 
 use crate::tuple::batch::Block;
 
-/// A partition and an offset.
+/// The partition and the offset of a record.
 pub(crate) type PartitionOffset = (i32, i64);
 
-/// What a replay knows about its records, and changes in their course.
+/// What a replay knows about its records, and how it treats them differently from a normal run.
 pub(crate) trait ReplayHooks: Send + Sync {
-    /// Whether the tuples of a record go from one component to the next.
-    fn routes(&self, from: usize, to: usize, place: PartitionOffset) -> bool;
+    /// Returns whether the record's tuples may go from the node `from` to the node `to`.
+    fn routes(&self, from: usize, to: usize, record: PartitionOffset) -> bool;
 
-    /// Whether a dedup let the record through the first time, if that is known and still stands.
-    fn passed(&self, dedup: usize, place: PartitionOffset) -> Option<bool>;
+    /// Returns whether a dedup or an `expire` bolt let the record through in the original run.
+    /// `None` means that this is unknown or no longer valid.
+    fn passed(&self, dedup: usize, record: PartitionOffset) -> Option<bool>;
 
-    /// The timestamp for a row that had `first`.
-    fn row_timestamp(&self, place: PartitionOffset, first: i64) -> i64;
+    /// Returns the timestamp at which to write a row, given the record's original write timestamp.
+    fn row_timestamp(&self, record: PartitionOffset, original: i64) -> i64;
 
-    /// Set if rows are to replace what their records wrote before.
+    /// Returns the [`Rewrite`], if rows are to replace what their records wrote before.
     fn rewrite(&self) -> Option<&Rewrite>;
 }
 
-/// Lets a replay replace what its records wrote to a store in which the highest timestamp wins,
-/// and nothing newer.
+/// Lets a replay overwrite the rows that its records wrote before, but nothing newer, in a store
+/// where the highest timestamp wins.
 ///
-/// Each row gets its first write timestamp plus `shift`, which keeps the order among the replayed
-/// rows. But the records just after them may have write timestamps within that shift. So those
-/// are run first, with the sink only noting which cells they set, and the replay leaves these alone.
+/// Each row is written at its original write timestamp plus `shift`, which keeps the order among
+/// the replayed rows. But the records just after the replayed range may have write timestamps
+/// within that shift, and must not be overwritten. So they go through a dry run first, in which the
+/// sink only notes the cells that they set. The replay then leaves those cells alone.
 pub(crate) struct Rewrite {
-    /// In microseconds. It is higher than that of every earlier replay.
+    /// Microseconds to add to each write timestamp. It is higher than the shift of every earlier
+    /// replay.
     pub shift: i64,
-    /// Whether this run is the first one, which writes nothing.
+    /// Whether this is the dry run, which fills `later_writes` and writes nothing.
     pub is_dry_run: bool,
     pub later_writes: Arc<LaterWrites>,
 }
@@ -42,19 +49,21 @@ pub(crate) struct Rewrite {
 /// The indexes of the columns that a record sets, or `None` if it deletes its row.
 pub(crate) type Columns = Option<BTreeSet<usize>>;
 
-/// By a hash of a row's table, key and source partition, the write timestamps and columns of records
-/// that are not replayed.
+/// The write timestamps and columns of the records after the replayed range. They are keyed by a
+/// hash of the row's table, primary key and source partition.
 #[derive(Default)]
 pub(crate) struct LaterWrites(Mutex<BTreeMap<u64, Vec<(i64, Columns)>>>);
 
 impl Rewrite {
+    /// Records one write of the dry run.
     pub fn note(&self, row: u64, write_timestamp: i64, columns: Columns) {
         self.later_writes.0.lock().entry(row).or_default().push((write_timestamp, columns));
     }
 
-    /// The later writes to a row that the shifted timestamp of a replayed record would overwrite.
-    pub fn writes_within_shift(&self, row: u64, first_timestamp: i64) -> Vec<Columns> {
-        let within = first_timestamp + 1..=first_timestamp + self.shift;
+    /// Returns the later writes to a row that a replayed record would overwrite, once its timestamp
+    /// is shifted.
+    pub fn writes_within_shift(&self, row: u64, original_timestamp: i64) -> Vec<Columns> {
+        let within = original_timestamp + 1..=original_timestamp + self.shift;
         let all = self.later_writes.0.lock();
         let writes = all.get(&row).into_iter().flatten();
         writes
@@ -65,6 +74,7 @@ impl Rewrite {
 }
 
 impl Block {
+    /// Returns the partition and the offset of the message at index `root`.
     pub fn partition_offset(&self, root: u32) -> PartitionOffset {
         (self.partition, self.messages[root as usize].offset())
     }

@@ -1,3 +1,8 @@
+//! [`Sink`], the trait for writing tuples to an external system at least once, and its options.
+//!
+//! Users and most built-in connectors implement it. The engine calls it through `spi::AnySink`. The
+//! file sink is different: it is exactly once, and uses a two-phase commit.
+
 use std::pin::pin;
 
 use futures::StreamExt;
@@ -8,10 +13,12 @@ use super::{Context, Unacked};
 use crate::base::{Error, Result, call_tracker};
 use crate::tuple::{Message, Record, Tuple};
 
-/// The end of a stream: writes tuples somewhere, many at a time and at least once.
+/// The end of a stream. A sink writes tuples to an external system, many at a time and at least
+/// once.
 ///
-/// Of the messages that have one key in one partition, a sink gets each only when the earlier ones
-/// are done, so the last value is written last. [`SinkOptions::any_order`] turns that off.
+/// Messages with the same key in the same partition reach the sink one after another: each waits
+/// until the earlier ones are done. So the last value of a key is written last.
+/// [`SinkOptions::any_order`] turns that off.
 ///
 /// ```
 /// use rainband::{Result, Sink, Tuple};
@@ -27,50 +34,52 @@ use crate::tuple::{Message, Record, Tuple};
 /// ```
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a sink for a stream of `{T}`")]
 pub trait Sink<T: Record>: Send + Sync + 'static {
-    /// Stores one tuple. `Ok` acks it.
+    /// Stores one tuple. Returning `Ok` acks it.
     fn write(&self, tuple: Tuple<'_, T>) -> impl Future<Output = Result<()>> + Send;
 
-    /// Stores tuples of one partition, and acks or fails each, now or later. By default they go
-    /// to [`write`](Self::write), side by side.
+    /// Stores several tuples of one partition. Ack or fail each of them, during the call or later.
+    /// The default calls [`write`](Self::write) for all of them concurrently.
     fn write_batch(&self, tuples: Vec<Unacked<T>>) -> impl Future<Output = ()> + Send {
         write_each(self, tuples)
     }
 
-    /// Handles a message with no value, if [`SinkOptions::tombstones`] asks for them. It comes
-    /// straight from the spout, since bolts have no record to work on.
+    /// Handles a tombstone, which is a message with no value. It is called only if
+    /// [`SinkOptions::tombstones`] is set. Tombstones come straight from the spout, because bolts
+    /// have no record to work on.
     fn delete(&self, _tombstone: Tuple<'_, Message>) -> impl Future<Output = Result<()>> + Send {
         async { Err(Error::fatal("this sink asks for tombstones but does not implement `delete`")) }
     }
 
-    /// How the engine should drive this sink.
+    /// Returns how the engine should call this sink.
     fn options(&self) -> SinkOptions {
         SinkOptions::default()
     }
 
-    /// Whether records of this topic are for this sink.
+    /// Returns whether this sink should receive the records of a topic. By default it receives all.
     fn takes_topic(&self, _topic: &str) -> bool {
         true
     }
 
-    /// Checks settings and servers for `validate`, and changes nothing.
+    /// Checks settings and servers for the `validate` command. It must change nothing.
     fn check(&self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Connects, before the first write. It is called again after an `unavailable` error.
+    /// Connects, before the first write. If it returns an `unavailable` error, it is called again.
     fn open(&mut self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Is called when the worker stops in good order.
+    /// Is called when the worker shuts down gracefully.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 }
 
+/// Calls [`Sink::write`] for all tuples concurrently, and acks or fails each.
 pub(crate) async fn write_each<T: Record>(sink: &(impl Sink<T> + ?Sized), tuples: Vec<Unacked<T>>) {
     let mut tuples = tuples.into_iter();
-    // As long as writes end without waiting, they need no allocation each.
+    // Writes that finish without waiting run one by one, which needs no allocation.
     while let Some(unacked) = tuples.next() {
         let mut write = pin!(write_one(sink, unacked));
         if futures::poll!(&mut write).is_pending() {
@@ -89,7 +98,7 @@ async fn write_one<T: Record>(sink: &(impl Sink<T> + ?Sized), unacked: Unacked<T
     unacked.ack_or_fail(result);
 }
 
-/// How the engine drives a [`Sink`].
+/// How the engine calls a [`Sink`]. Return it from [`Sink::options`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SinkOptions {
@@ -106,25 +115,26 @@ pub struct SinkOptions {
 /// How the engine keeps the updates of one key in order on their way to a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeliveryOrder {
-    /// Not at all.
+    /// Tuples may arrive in any order.
     Any,
     /// A tuple waits until all earlier messages with its message's key are done.
     ByMessageKey,
-    /// For a sink with keys of its own, which writes the tuples of a call in order. It gets all tuples
-    /// of a partition in offset order, and its next call when the last has ended.
+    /// The sink receives all tuples of a partition in offset order, one call at a time. This is for
+    /// a sink with keys of its own, which writes the tuples of a call in order.
     Serial,
-    /// The sink gets a partition in offset order as with `Serial`, but in several calls at once. Each call must
-    /// queue its tuples when it is first polled.
+    /// Like `Serial`, but several calls may be in progress. Each call must queue its tuples when it
+    /// is first polled.
     Pipelined,
 }
 
-/// What a sink does with a record that a replay brings long after newer ones.
+/// What happens when a replay brings a sink an old record, long after newer records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnOldRecord {
-    /// The sink passes the record on, or compares versions by itself.
+    /// No harm is done: the sink passes the record on, or compares versions itself.
     Handles,
     /// The sink's store keeps the value with the highest write timestamp.
     KeepsHighestTimestamp,
+    /// The old record overwrites the newer value.
     ReplacesNewer,
 }
 
@@ -145,43 +155,49 @@ impl Default for SinkOptions {
 }
 
 impl SinkOptions {
-    /// The most tuples that the sink holds at a time. The default is 512.
+    /// Sets the most tuples that the sink holds at a time. The default is 512.
     pub fn concurrency(self, tuples: u32) -> Self {
         Self { concurrency: tuples.max(1), ..self }
     }
 
-    /// Says that each remote call has its own deadline and reports a miss as `unavailable`.
-    /// The message timeout is then off for this sink, so a slow server blames no record.
+    /// Declares that the sink puts a deadline on each remote call, and reports a missed deadline as
+    /// `unavailable`. The message timeout is then off for this sink, so a slow server does not
+    /// cause records to be rejected.
     pub fn own_deadlines(self) -> Self {
         Self { own_deadlines: true, ..self }
     }
 
-    /// Asks for tombstones, through [`Sink::delete`].
+    /// Sets whether the sink receives tombstones, through [`Sink::delete`].
     pub fn tombstones(self, wanted: bool) -> Self {
         Self { tombstones: wanted, ..self }
     }
 
-    /// Says that it must get all tuples, so that `submit` refuses several workers.
+    /// Declares that one instance of the sink must receive all tuples. `submit` then refuses to run
+    /// several workers.
     pub fn one_worker(self) -> Self {
         Self { needs_one_worker: true, ..self }
     }
 
-    /// Lets messages with one key be written side by side and overtake one another. That is faster
-    /// where few keys have many messages, and right if the sink only appends or compares
-    /// [write timestamps](Message::write_timestamp).
+    /// Lets messages with the same key be written concurrently, and overtake one another.
+    ///
+    /// This is faster when a few keys have many messages. It is safe if the sink only appends, or
+    /// if it compares [write timestamps](Message::write_timestamp).
     pub fn any_order(self) -> Self {
         Self { order: DeliveryOrder::Any, ..self }
     }
 
-    /// Names a place that it writes to, without secrets; call it again for more. A topology that
-    /// keeps none of the destinations stored under its name is refused as another job. By default
-    /// the sink's name stands for its destination.
+    /// Names a place that the sink writes to, such as a table. Leave out secrets. Call it once for
+    /// each place. The default destination is the sink's name.
+    ///
+    /// Destinations identify a job. A topology that has none of the destinations stored under its
+    /// name is taken for a different job, and is refused.
     pub fn destination(mut self, place: impl Into<String>) -> Self {
         self.destinations.push(place.into());
         self
     }
 
-    /// One destination for each of a cluster's hosts, since settings list other hosts over time.
+    /// Adds one destination for each of a cluster's hosts, so that the job is still recognized when
+    /// the list of hosts changes.
     pub(crate) fn destination_at<'a>(
         self,
         what: &str,
@@ -197,7 +213,8 @@ impl SinkOptions {
         Self { order, on_old_record, ..self }
     }
 
-    /// What `validate` prints as this sink's guarantee.
+    /// Sets the text that `validate` prints as this sink's guarantee. The default is "at least
+    /// once".
     pub fn guarantee(self, guarantee: impl Into<String>) -> Self {
         Self { guarantee: guarantee.into(), ..self }
     }

@@ -1,14 +1,18 @@
-//! Spouts of the user's own.
+//! The traits for a user's own source: [`Spout`] for one with offsets, and [`QueueSpout`] for one
+//! without.
+//!
+//! `connectors::custom_spout` adapts both to the engine's `Source`, and stores their offsets.
 
 use super::Context;
 use crate::base::{Error, Result};
 use crate::tuple::NewMessage;
 
-/// A source that can be read again from a position, as a log, a table or a file can. Files and
+/// A source that can be read again from an offset, such as a log, a table or a file. File sinks and
 /// state behind it are exactly once.
 ///
-/// Its name in the topology stands where Kafka has a topic. By [default](SpoutOptions) one worker reads
-/// all its partitions, and keeps its positions, state and dead letters under the setting `worker.storage`.
+/// The spout's name in the topology serves as its topic name. By [default](SpoutOptions), one
+/// worker reads all its partitions. Its offsets, state and dead letters are stored under the
+/// setting `worker.storage`.
 ///
 /// ```
 /// use rainband::{NewMessage, Result, Spout};
@@ -23,50 +27,58 @@ use crate::tuple::NewMessage;
 /// }
 /// ```
 pub trait Spout: Send + Sync + 'static {
-    /// Gives some messages from `offset` on, with their offsets, which rise and may have holes.
-    /// `offset` is 0 at first, and then one more than the last that it gave. So if offsets are places
-    /// in a file, give each line that of its last byte. An offset must always hold the same message.
+    /// Returns the next messages of a partition, from `offset` on, each with its offset.
     ///
-    /// None means that there are none at present: it is asked again soon, but `local` and
-    /// `--until-end` take that for the end. It may also wait for messages, and be cancelled.
-    /// A `fatal` or `reject` error stops the worker, and after any other it is asked again.
+    /// - `offset` is 0 at first, and afterwards one more than the last offset returned. So if
+    ///   offsets are byte positions in a file, give each line the position of its last byte.
+    /// - Offsets must rise, and may have holes. An offset must always hold the same message.
+    /// - An empty list means that there are no messages at present, and `read` is called again
+    ///   soon. Local mode and `--until-end` treat an empty list as the end of the input.
+    /// - The call may wait for messages, and may be cancelled.
+    /// - A `fatal` or `reject` error stops the worker. After any other error, `read` is called
+    ///   again.
     fn read(
         &self,
         partition: i32,
         offset: i64,
     ) -> impl Future<Output = Result<Vec<(i64, NewMessage)>>> + Send;
 
-    /// How many partitions it has, asked once after [`open`](Self::open). The default is 1.
+    /// Returns the number of partitions. It is called once, after [`open`](Self::open). The default
+    /// is 1.
     fn partitions(&self) -> u16 {
         1
     }
 
-    /// Where and how the engine runs it.
+    /// Returns where and how the engine runs the spout.
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default()
     }
 
-    /// Takes the place of a dead letter, if [`SpoutOptions::takes_rejects`] asks for that.
+    /// Is called for a rejected message, instead of writing a dead letter, if
+    /// [`SpoutOptions::takes_rejects`] is set.
     fn reject(&self, _partition: i32, _offset: i64, _error: &Error) {}
 
-    /// Says that all before `offset` is done. Only a replay or a seek reads it again. Local mode never says so.
+    /// Is called when every message below `offset` is done. Only a replay or a seek reads those
+    /// messages again. Local mode never calls it.
     fn commit(&self, _partition: i32, _offset: i64) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Connects, before the first read. It is called again after an `unavailable` error.
+    /// Connects, before the first read. If it returns an `unavailable` error, it is called again.
     fn open(&mut self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Is called when the worker stops in good order.
+    /// Is called when the worker shuts down gracefully.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 }
 
-/// A source without positions, such as a queue: Storm's spout, with `ack(id)` and `fail(id)`.
-/// All behind it is at least once. The rest is as for a [`Spout`].
+/// A source without offsets, such as a queue. Like a Storm spout, it is told to `ack` or `fail`
+/// each message by its id.
+///
+/// Everything behind it is at least once. In other respects it works like a [`Spout`].
 ///
 /// ```
 /// use std::collections::VecDeque;
@@ -95,41 +107,45 @@ pub trait Spout: Send + Sync + 'static {
 /// }
 /// ```
 pub trait QueueSpout: Send + Sync + 'static {
-    /// What it knows a message by.
+    /// What identifies a message in [`ack`](Self::ack) and [`fail`](Self::fail).
     type Id: Send + 'static;
 
-    /// Gives the next messages, as [`Spout::read`] does. It is cancelled only when the worker
-    /// stops.
+    /// Returns the next messages, each with its id. Empty lists and errors are treated as in
+    /// [`Spout::read`]. The call is cancelled only when the worker stops.
     fn next(&self) -> impl Future<Output = Result<Vec<(Self::Id, NewMessage)>>> + Send;
 
-    /// The message is done: it is in its sinks and published files, in the dead letters, or
-    /// dropped on purpose. Calls may overlap, and each has 10 seconds. A `fatal` error stops the
-    /// worker, and others are logged. Local mode acks nothing, and fails it all at its end.
+    /// Is called when a message is done: it is in its sinks and published files, is a dead letter,
+    /// or was dropped on purpose.
+    ///
+    /// Calls may overlap, and each has 10 seconds. A `fatal` error stops the worker, and other
+    /// errors are logged. Local mode acks nothing, and fails every message when it ends.
     fn ack(&self, id: Self::Id) -> impl Future<Output = Result<()>> + Send;
 
-    /// The worker has let go of the message unfinished, so it should come again. That happens
-    /// when files cannot be committed, and when the worker stops. A failure in a bolt or a sink
-    /// needs no help from the spout: the worker replays the message from memory.
+    /// Is called when the worker gives up an unfinished message, which the source should deliver
+    /// again.
+    ///
+    /// This happens when files cannot be committed, and when the worker stops. It is not called for
+    /// a failure in a bolt or a sink, because the worker then replays the message from memory.
     fn fail(&self, id: Self::Id) -> impl Future<Output = Result<()>> + Send;
 
-    /// Where and how the engine runs it.
+    /// Returns where and how the engine runs the spout.
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default()
     }
 
-    /// Connects, before the first read. It is called again after an `unavailable` error.
+    /// Connects, before the first read. If it returns an `unavailable` error, it is called again.
     fn open(&mut self, _context: &Context) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Is called when the worker stops in good order, after the last `ack` and `fail`.
+    /// Is called when the worker shuts down gracefully, after the last `ack` and `fail`.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 }
 
-/// Where and how the engine runs a [`Spout`] or a [`QueueSpout`]. By default, its topology runs on
-/// one worker only.
+/// Where and how the engine runs a [`Spout`] or a [`QueueSpout`]. By default, a topology with such
+/// a spout runs on only one worker.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SpoutOptions {
@@ -139,40 +155,49 @@ pub struct SpoutOptions {
     pub(crate) forgets: bool,
 }
 
+/// Which workers read a user's spout.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Placement {
+    /// The topology has only one worker.
     #[default]
     OneWorker,
+    /// One of many workers reads the spout, and another takes over if that worker fails.
     FailsOver,
+    /// Each worker reads its own instance of the spout.
     EveryWorker,
 }
 
 impl SpoutOptions {
-    /// The topology may have many workers, and one at a time reads this spout. If that one is
-    /// silent for 10 seconds, another takes over. All open it, and all must see one `worker.storage`.
+    /// Allows many workers, of which one at a time reads this spout. If that worker is silent for
+    /// 10 seconds, another takes over. Every worker opens the spout, and all must share one
+    /// `worker.storage`.
     pub fn fails_over(self) -> Self {
         Self { placement: Placement::FailsOver, ..self }
     }
 
-    /// Each worker reads a spout of its own, as for requests that wait for an answer. No position
-    /// is stored, and a message is done as soon as its tuples are. If it feeds files or state, the
-    /// topology runs on one worker, and those files are published every second.
+    /// Makes each worker read its own instance of the spout. Use it for requests whose senders wait
+    /// for an answer.
+    ///
+    /// No offsets are stored, and a message is done as soon as its tuples are. If the spout feeds a
+    /// file sink or state, the topology runs on one worker, and files are published every second.
     pub fn every_worker(self) -> Self {
         Self { placement: Placement::EveryWorker, ..self }
     }
 
-    /// Local mode and tests do not run it, but give it their input, as they do for Kafka.
+    /// Sets whether local mode and tests replace the spout with their own input, as they do for
+    /// Kafka.
     pub fn stand_in(self, wanted: bool) -> Self {
         Self { uses_local_input: wanted, ..self }
     }
 
-    /// It cannot give a message again once that is committed. So a seek back is refused, as is a replay
-    /// of anything but dead letters.
+    /// Declares that the spout cannot return a message again once it is committed. Seeking
+    /// backwards is then refused, and so is a replay of anything but dead letters.
     pub fn forgets(self) -> Self {
         Self { forgets: true, ..self }
     }
 
-    /// Its rejected messages go to [`Spout::reject`], and are no dead letters. It is not for a queue.
+    /// Sends rejected messages to [`Spout::reject`] instead of the dead letters. It does not apply
+    /// to a [`QueueSpout`].
     pub fn takes_rejects(self) -> Self {
         Self { takes_rejects: true, ..self }
     }

@@ -1,4 +1,7 @@
-//! Tuples that are out with a sink or a manual bolt, and the verdicts on them.
+//! [`Unacked`]: a tuple that a sink or a manual bolt must ack or fail.
+//!
+//! The handle records its outcome in the shared [`BatchCall`] when it is dropped, and the engine
+//! reads it from there.
 
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -9,29 +12,34 @@ use crate::base::{Error, Result};
 use crate::tuple::batch_call::{ACKED, BatchCall, CallGuard, DROPPED, FAILED, TupleId};
 use crate::tuple::{Record, Tuple};
 
-/// A tuple that its holder must ack or fail, on any thread. Dropping it fails it. It derefs to
-/// the record.
+/// A tuple that must be acked or failed, which may happen on any thread. Dropping it without an ack
+/// fails it. It dereferences to the record.
 #[must_use = "a tuple that is dropped without an ack fails"]
 pub struct Unacked<T> {
     call: Arc<CallGuard>,
+    /// The index of the tuple in the call's batch.
     index: usize,
+    /// What `drop` reports. It is `DROPPED` until `ack` or `fail` changes it.
     outcome: u8,
     record: PhantomData<fn() -> T>,
 }
 
 impl<T: Record> Unacked<T> {
-    /// The record and its message.
+    /// Returns the record together with its message.
     pub fn tuple(&self) -> Tuple<'_, T> {
         self.call.batch.tuples()(self.call.batch.items[self.index])
     }
 
-    /// Whether it still counts. It does not once it has timed out, its partition has left, or its
-    /// message is being replayed, which brings the tuple again. Drop such a tuple: it holds memory.
+    /// Returns whether the engine still waits for this tuple.
+    ///
+    /// It is false once the tuple has timed out, its partition was revoked, or its message is being
+    /// replayed, which delivers the tuple again. Drop a tuple that is not live, because it still
+    /// holds memory.
     pub fn is_live(&self) -> bool {
         self.call.is_live(self.index)
     }
 
-    /// Starts its message timeout anew.
+    /// Restarts the tuple's message timeout.
     pub fn extend_timeout(&self) {
         self.call.extended.lock().insert(self.index, self.call.clock.0.now());
     }
@@ -43,12 +51,12 @@ impl<T: Record> Unacked<T> {
         }
     }
 
-    /// Says that the work on it is done.
+    /// Reports that the tuple was processed.
     pub fn ack(mut self) {
         self.outcome = ACKED;
     }
 
-    /// Says that it is not. The error's kind decides what happens next.
+    /// Reports that the tuple could not be processed. The error's kind decides what happens next.
     pub fn fail(mut self, error: Error) {
         self.call.errors.lock().insert(self.index, error);
         self.outcome = FAILED;
@@ -81,11 +89,11 @@ impl<T> Drop for Unacked<T> {
 }
 
 impl BatchCall {
-    /// Hands the tuples out. Once per call.
+    /// Returns a handle for each tuple of the batch. Call it only once for each `BatchCall`.
     pub fn tuples<T>(self: Arc<Self>) -> Vec<Unacked<T>> {
-        let loan = Arc::new(CallGuard(self));
+        let guard = Arc::new(CallGuard(self));
         let unacked =
-            |index| Unacked { call: loan.clone(), index, outcome: DROPPED, record: PhantomData };
-        (0..loan.batch.items.len()).map(unacked).collect()
+            |index| Unacked { call: guard.clone(), index, outcome: DROPPED, record: PhantomData };
+        (0..guard.batch.items.len()).map(unacked).collect()
     }
 }

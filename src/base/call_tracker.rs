@@ -1,5 +1,8 @@
-//! Which call of users' code each thread is in, so that a hang or a crash can be traced to its
-//! component and its record. Only the thread itself writes, so it costs a few plain stores.
+//! Tracks which call into user code each thread is running.
+//!
+//! The engine marks each call here. Its watchdog and crash handler (`engine::poison`) read the
+//! marks, to trace a hang or a crash to a component and a record. A thread marks only its own
+//! tracker, so tracking costs a few plain stores for each record.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -10,96 +13,118 @@ use parking_lot::Mutex;
 use super::{Result, catch_panic};
 
 const NO_NODE: usize = usize::MAX;
-const NO_LANE: u64 = u64::MAX;
+const NO_PARTITION_TASK: u64 = u64::MAX;
 const NO_OFFSET: i64 = -1;
 
-static ALL: Mutex<Vec<&'static CallTracker>> = Mutex::new(Vec::new());
+/// The tracker of every thread that has ever run user code.
+static TRACKERS: Mutex<Vec<&'static CallTracker>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// It needs no destructor and no first use, so a signal handler may read it.
-    static OWN: Cell<Option<&'static CallTracker>> = const { Cell::new(None) };
+    /// This thread's tracker. The cell has no destructor and no lazy initialization, so a signal
+    /// handler may read it.
+    static CURRENT: Cell<Option<&'static CallTracker>> = const { Cell::new(None) };
 }
 
-/// Each has a cache line to itself.
+/// The call that one thread is running. Each tracker has a cache line to itself, so that threads do
+/// not slow one another down.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct CallTracker {
     node: AtomicUsize,
-    lane: AtomicU64,
+    partition_task: AtomicU64,
     offset: AtomicI64,
     calls: AtomicU64,
-    /// Not 0 while the thread waits for its death to be recorded: the signal, or -1 for an exit.
+    /// Not 0 while a dying thread waits for its crash to be recorded. Holds the signal's number, or
+    /// -1 if the user code called `exit`.
     pub fatal_signal: AtomicI32,
 }
 
-/// A call that is under way.
+/// A call into user code that is in progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TrackedCall {
     pub node: usize,
-    /// The lane and the offset of its record, if it is for one.
+    /// The partition task's id and the record's offset, if the call is for a record.
     pub record: Option<(u64, i64)>,
-    /// Tells it from the thread's other calls.
+    /// Distinguishes this call from the thread's other calls.
     number: u64,
 }
 
 impl CallTracker {
     pub fn all() -> Vec<&'static Self> {
-        ALL.lock().clone()
+        TRACKERS.lock().clone()
     }
 
+    /// Returns the calling thread's tracker, if that thread has ever run user code.
     pub fn current() -> Option<&'static Self> {
-        OWN.get()
+        CURRENT.get()
     }
 
-    /// It may mix two calls, unless the thread stands still.
+    /// Returns the call in progress. The fields are read one by one, so the result may mix two
+    /// calls unless the thread is stuck or stopped.
     pub fn call(&self) -> Option<TrackedCall> {
         let node = self.node.load(Relaxed);
-        let lane = self.lane.load(Relaxed);
+        let partition_task = self.partition_task.load(Relaxed);
         let offset = self.offset.load(Relaxed);
-        let record = (lane != NO_LANE && offset != NO_OFFSET).then_some((lane, offset));
-        (node != NO_NODE).then(|| TrackedCall { node, record, number: self.calls.load(Relaxed) })
+        if node == NO_NODE {
+            return None;
+        }
+
+        let is_for_record = partition_task != NO_PARTITION_TASK && offset != NO_OFFSET;
+        let record = is_for_record.then_some((partition_task, offset));
+        Some(TrackedCall { node, record, number: self.calls.load(Relaxed) })
     }
 }
 
-/// Runs a component's code, for a lane or for none.
-pub(crate) fn in_component<T>(node: usize, lane: Option<u64>, work: impl FnOnce() -> T) -> T {
-    struct Leave(&'static CallTracker);
-    impl Drop for Leave {
+/// Runs `work`, and marks this thread as running the component `node` meanwhile.
+pub(crate) fn in_component<T>(
+    node: usize,
+    partition_task: Option<u64>,
+    work: impl FnOnce() -> T,
+) -> T {
+    struct ClearOnDrop(&'static CallTracker);
+    impl Drop for ClearOnDrop {
         fn drop(&mut self) {
             self.0.node.store(NO_NODE, Relaxed);
         }
     }
-    let own = Leave(OWN.get().unwrap_or_else(|| {
-        let new = &*Box::leak(Box::default());
-        ALL.lock().push(new);
-        OWN.set(Some(new));
-        new
-    }));
+
+    let tracker = CURRENT.get().unwrap_or_else(register_thread);
+    let _clear = ClearOnDrop(tracker);
     begin_call(None);
-    own.0.lane.store(lane.unwrap_or(NO_LANE), Relaxed);
-    own.0.node.store(node, Relaxed);
+    tracker.partition_task.store(partition_task.unwrap_or(NO_PARTITION_TASK), Relaxed);
+    tracker.node.store(node, Relaxed);
     work()
 }
 
-/// Says that a call begins, for the record at an offset or for none.
+/// Creates this thread's tracker. It is leaked, so that other threads can read it at any time.
+fn register_thread() -> &'static CallTracker {
+    let tracker = &*Box::leak(Box::default());
+    TRACKERS.lock().push(tracker);
+    CURRENT.set(Some(tracker));
+    tracker
+}
+
+/// Marks the start of a call for the record at `offset`, or for no record.
 #[inline]
 pub(crate) fn begin_call(offset: Option<i64>) {
-    if let Some(own) = OWN.get() {
-        own.offset.store(offset.unwrap_or(NO_OFFSET), Relaxed);
-        own.calls.store(own.calls.load(Relaxed).wrapping_add(1), Relaxed);
+    if let Some(tracker) = CURRENT.get() {
+        tracker.offset.store(offset.unwrap_or(NO_OFFSET), Relaxed);
+        tracker.calls.store(tracker.calls.load(Relaxed).wrapping_add(1), Relaxed);
     }
 }
 
-/// Does something that is for no record, within the call for one.
+/// Runs `work` in the middle of a record's call, without blaming that record if `work` hangs or
+/// crashes.
 pub(crate) fn without_record<T>(work: impl FnOnce() -> T) -> T {
-    let offset = OWN.get().map(|own| own.offset.load(Relaxed));
+    let offset = CURRENT.get().map(|tracker| tracker.offset.load(Relaxed));
     begin_call(None);
     let result = work();
     begin_call(offset);
     result
 }
 
-/// Makes each poll of users' `work` a call for one record, and turns its panic into an error.
+/// Tracks each poll of the user's future as a call for the record at `offset`, and turns a panic
+/// into an error.
 pub(crate) fn track_polls<T>(
     offset: Option<i64>,
     mut work: Pin<&mut impl Future<Output = Result<T>>>,

@@ -1,11 +1,15 @@
-//! Reads what `ciborium` has written.
+//! Decodes CBOR, the encoding of stateful bolts' state and of repartitioned records.
+//!
+//! This wraps `ciborium`, whose own reader fails on some strings that are longer than 4 KiB.
 
 use serde::de::DeserializeOwned;
 
-/// Takes values from the front of its bytes.
+/// Decodes consecutive values from a byte slice.
 pub(crate) struct CborReader<'a> {
+    /// The bytes that have not been read yet.
     pub rest: &'a [u8],
-    /// A text that a type reads as `&str` must fit in here, and `ciborium`'s own has 4 KiB.
+    /// A string that a type deserializes as `&str` must fit into this buffer, so it is as large as
+    /// the input.
     scratch: Vec<u8>,
 }
 

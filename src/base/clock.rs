@@ -1,12 +1,19 @@
+//! The [`Clock`] that components get from their context.
+//!
+//! It reads the scheduler's time, so it is real in a worker and simulated in a test.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 
+/// The time and the timers of a scheduler.
 pub(crate) trait TimeSource: Send + Sync {
-    /// The time since the worker began. It never goes back.
+    /// Returns the time since the worker started. It never goes back.
     fn now(&self) -> Duration;
+    /// Returns the wall clock, in milliseconds since the epoch.
     fn wall_ms(&self) -> i64;
+    /// Completes when [`now`](Self::now) reaches `time`.
     fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()>;
 }
 
@@ -15,12 +22,12 @@ pub(crate) trait TimeSource: Send + Sync {
 pub struct Clock(pub(crate) Arc<dyn TimeSource>);
 
 impl Clock {
-    /// Milliseconds since the epoch.
+    /// Returns the current time, in milliseconds since the epoch.
     pub fn now_ms(&self) -> i64 {
         self.0.wall_ms()
     }
 
-    /// Waits without blocking a thread.
+    /// Waits for `duration` without blocking a thread.
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         self.0.sleep_until(self.0.now().saturating_add(duration))
     }

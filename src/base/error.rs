@@ -1,3 +1,8 @@
+//! The one error type of the crate, and the conversion of panics into it.
+//!
+//! Every [`Error`] has an [`ErrorKind`]. The engine looks only at the kind to decide whether to
+//! retry a record, reject it, wait for a server or stop.
+
 use std::any::Any;
 use std::fmt::{self, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -5,31 +10,36 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-/// The result of a bolt, a sink or a topology's definition.
+/// The result type of bolts, sinks, spouts and topology definitions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the engine does about an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Replay the record with back-off, and reject it after `max_retries` replays.
+    /// Replay the record with back-off. After `max_retries` replays, reject it.
     Retry,
     /// Send the record to the dead letters.
     Reject,
-    /// The other side is down: try again in place, for ever, counting nothing.
+    /// A server is down. Keep trying the same call for as long as it takes. These attempts do not
+    /// count towards `max_retries`.
     Unavailable,
-    /// Stop the worker, which exits non-zero.
+    /// Stop the worker, which exits with a non-zero status.
     Fatal,
 }
 
-/// A failure, and what to do about it. `?` turns any standard error into [`ErrorKind::Retry`].
+/// A failure, with an [`ErrorKind`] that decides what the engine does about it.
+///
+/// The `?` operator converts any standard error into an error of the kind [`ErrorKind::Retry`].
 // One pointer, so that each tuple's `Result` stays in a register.
 #[derive(Clone)]
 pub struct Error(Arc<ErrorDetails>);
 
+/// The content of an [`Error`].
 struct ErrorDetails {
     kind: ErrorKind,
     message: String,
+    /// Whether the cause is a mistake in the settings or the command line.
     in_settings: bool,
 }
 
@@ -38,45 +48,46 @@ impl Error {
         Self(ErrorDetails { kind, message: message.to_string(), in_settings: false }.into())
     }
 
-    /// The record may succeed next time.
+    /// Creates an error for a record that may succeed if it is tried again.
     pub fn retry(message: impl Display) -> Self {
         Self::new(ErrorKind::Retry, message)
     }
 
-    /// The record will never succeed.
+    /// Creates an error for a record that can never succeed, and so goes to the dead letters.
     pub fn reject(message: impl Display) -> Self {
         Self::new(ErrorKind::Reject, message)
     }
 
-    /// A server is down, and the record is not to blame.
+    /// Creates an error for a server that is down. The record is not to blame.
     pub fn unavailable(message: impl Display) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    /// The worker cannot go on.
+    /// Creates an error that stops the worker.
     pub fn fatal(message: impl Display) -> Self {
         Self::new(ErrorKind::Fatal, message)
     }
 
-    /// A fatal error in settings or usage, for which the program exits with status 2.
+    /// Creates a fatal error for a mistake in the settings or the command line. The program exits
+    /// with status 2.
     pub fn settings(message: impl Display) -> Self {
         let kind = ErrorKind::Fatal;
         let message = message.to_string();
         Self(ErrorDetails { kind, message, in_settings: true }.into())
     }
 
-    /// What the engine does about this error.
+    /// Returns what the engine does about this error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// Puts `what` in front of the message, and keeps the kind.
+    /// Prefixes the message with `what` and a colon. The kind stays the same.
     #[must_use]
     pub fn context(self, what: impl Display) -> Self {
         Self(ErrorDetails { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
     }
 
-    /// An error of the same kind that says something else.
+    /// Returns an error of the same kind with another message.
     pub(crate) fn with_message(&self, message: String) -> Self {
         Self(ErrorDetails { message, ..*self.0 }.into())
     }
@@ -93,6 +104,7 @@ impl Error {
 impl<E: std::error::Error> From<E> for Error {
     fn from(error: E) -> Self {
         let mut message = error.to_string();
+        // Append each cause, unless the message already quotes it.
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {
             let cause = cause.to_string();
             if !message.contains(&cause) {
@@ -115,19 +127,21 @@ impl fmt::Debug for Error {
     }
 }
 
-/// Runs users' code. The caller must rebuild or roll back whatever the call may have half changed.
+/// Runs user code, and turns a panic into an error. After a panic, the caller must rebuild or roll
+/// back whatever the call may have left half changed.
 #[inline]
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).map_err(panic_error)
 }
 
+/// Converts a panic's payload into an error of the kind [`ErrorKind::Retry`].
 pub(crate) fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
     Error::retry(format!("panicked: {}", text.unwrap_or("no message")))
 }
 
-/// Turns a panic of the user's code into an error.
+/// Awaits user code, and turns a panic into an error.
 pub(crate) async fn catch_async_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panic_error(panic)))
 }

@@ -1,4 +1,11 @@
-//! Errors, the clock, the scheduler and other small parts that every layer uses.
+//! The small parts that every other layer uses. Nothing here knows about topologies or Kafka.
+//!
+//! - `error`: [`Error`], whose kind decides what the engine does about a failure.
+//! - `clock`: the [`Clock`] that components read and wait on.
+//! - `scheduler`: tasks, timers and randomness, on real threads or on one seeded thread.
+//! - `call_tracker`: which user code each thread is running, to trace hangs and crashes.
+//! - `versioned`: reading stored data that has a format version.
+//! - `cbor` and `spill`: a CBOR reader, and a temporary file for data that outgrows memory.
 
 pub(crate) mod call_tracker;
 pub(crate) mod cbor;

@@ -1,4 +1,7 @@
-//! Keeps on the disk what local mode cannot hold in memory: runs of items in one temporary file.
+//! A temporary file for data that local mode cannot hold in memory.
+//!
+//! A caller writes its items in runs, each about [`RUN_BYTES`] large. It can then read the runs
+//! back in sequence, or merge sorted runs as an external merge sort does.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,12 +16,15 @@ use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
 
-/// About how many bytes its users hold in memory before they spill a run.
+/// About how many bytes a caller should collect in memory before it writes a run.
 pub(crate) const RUN_BYTES: usize = 8 << 20;
 
+/// Runs of items in one temporary file. Each item is stored as its length and its postcard
+/// encoding.
 pub(crate) struct Spill<T> {
     /// The file is created when the first run is written.
     file: Option<File>,
+    /// The byte range of each run in the file.
     runs: Vec<Range<u64>>,
     item: PhantomData<fn(T) -> T>,
 }
@@ -29,7 +35,7 @@ impl<T> Default for Spill<T> {
     }
 }
 
-fn explain(error: impl std::fmt::Display) -> Error {
+fn temp_file_error(error: impl std::fmt::Display) -> Error {
     let folder = std::env::temp_dir();
     Error::fatal(format!(
         "a temporary file in {}: {error}. Set TMPDIR to a disk with room",
@@ -38,60 +44,73 @@ fn explain(error: impl std::fmt::Display) -> Error {
 }
 
 impl<T: Serialize + DeserializeOwned> Spill<T> {
-    /// Gives the index of the run.
+    /// Appends the items as a new run, and returns the run's index.
     pub fn push_run(&mut self, items: impl IntoIterator<Item = T>) -> Result<usize> {
         let mut bytes = Vec::new();
         for item in items {
             let start = bytes.len();
             bytes.extend(0u64.to_ne_bytes());
-            bytes = postcard::to_extend(&item, bytes).map_err(explain)?;
+            bytes = postcard::to_extend(&item, bytes).map_err(temp_file_error)?;
             let length = (bytes.len() - start - size_of::<u64>()) as u64;
             bytes[start..][..size_of::<u64>()].copy_from_slice(&length.to_ne_bytes());
         }
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile().map_err(explain)?),
+            none => none.insert(tempfile::tempfile().map_err(temp_file_error)?),
         };
         let start = self.runs.last().map_or(0, |run| run.end);
-        file.write_all_at(&bytes, start).map_err(explain)?;
+        file.write_all_at(&bytes, start).map_err(temp_file_error)?;
         self.runs.push(start..start + bytes.len() as u64);
         Ok(self.runs.len() - 1)
     }
 
+    /// Reads the items of one run.
     pub fn run(&self, index: usize) -> impl Iterator<Item = Result<T>> {
         let mut bytes =
             self.file.as_ref().map(|file| BufReader::new(RunBytes(file, self.runs[index].clone())));
-        std::iter::from_fn(move || read_item(bytes.as_mut()?).map_err(explain).transpose())
+        std::iter::from_fn(move || read_item(bytes.as_mut()?).map_err(temp_file_error).transpose())
     }
 
-    /// All runs, one after another.
+    /// Reads the items of all runs, one run after another.
     pub fn items(&self) -> impl Iterator<Item = Result<T>> {
         (0..self.runs.len()).flat_map(|index| self.run(index))
     }
 
-    /// Visits the items of all runs and of `last` in the order of their keys, in which each of those
-    /// must be. Of equal keys, that of the earlier run comes first.
+    /// Calls `visit` for the items of all runs and of `last`, in the order of their keys.
+    ///
+    /// Each run, and `last`, must already be sorted by key. Among equal keys, the item of the
+    /// earlier run comes first, and that of `last` comes last.
     pub fn merge<K: Ord>(
         &self,
         last: impl Iterator<Item = T>,
         key_of: impl Fn(&T) -> K,
         mut visit: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let spilled = (0..self.runs.len())
-            .map(|index| Box::new(self.run(index)) as Box<dyn Iterator<Item = _>>);
-        let mut runs = Vec::from_iter(spilled.chain([Box::new(last.map(Ok)) as _]));
-        let mut heads =
-            runs.iter_mut().map(|run| run.next().transpose()).collect::<Result<Vec<_>>>()?;
-        let ranked = |index: usize, head: &Option<T>| {
-            head.as_ref().map(|item| Reverse((key_of(item), index)))
-        };
-        let mut order = BinaryHeap::from_iter(
-            heads.iter().enumerate().filter_map(|(index, head)| ranked(index, head)),
-        );
-        while let Some(Reverse((_, index))) = order.pop() {
+        let mut runs: Vec<Box<dyn Iterator<Item = Result<T>>>> = Vec::new();
+        for index in 0..self.runs.len() {
+            runs.push(Box::new(self.run(index)));
+        }
+        runs.push(Box::new(last.map(Ok)));
+
+        // `heads` has the next item of each run, and the heap finds the run whose key is lowest.
+        let mut heads = Vec::new();
+        let mut lowest = BinaryHeap::new();
+        for (index, run) in runs.iter_mut().enumerate() {
+            let head = run.next().transpose()?;
+            if let Some(item) = &head {
+                lowest.push(Reverse((key_of(item), index)));
+            }
+            heads.push(head);
+        }
+
+        while let Some(Reverse((_, index))) = lowest.pop() {
             let next = runs[index].next().transpose()?;
-            order.extend(ranked(index, &next));
-            std::mem::replace(&mut heads[index], next).map_or(Ok(()), &mut visit)?;
+            if let Some(item) = &next {
+                lowest.push(Reverse((key_of(item), index)));
+            }
+            if let Some(item) = std::mem::replace(&mut heads[index], next) {
+                visit(item)?;
+            }
         }
         Ok(())
     }
@@ -108,14 +127,15 @@ fn read_item<T: DeserializeOwned>(bytes: &mut impl BufRead) -> io::Result<Option
     postcard::from_bytes(&item).map(Some).map_err(io::Error::other)
 }
 
-/// Reads by position, so that all runs can be open at once.
+/// The unread byte range of one run. Reads do not move the file's cursor, so that all runs can be
+/// open at once.
 struct RunBytes<'a>(&'a File, Range<u64>);
 
 impl Read for RunBytes<'_> {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(file, rest) = self;
-        let wanted = room.len().min((rest.end - rest.start) as usize);
-        let count = file.read_at(&mut room[..wanted], rest.start)?;
+        let wanted = buffer.len().min((rest.end - rest.start) as usize);
+        let count = file.read_at(&mut buffer[..wanted], rest.start)?;
         rest.start += count as u64;
         Ok(count)
     }

@@ -1,4 +1,7 @@
-//! What is stored has a format version. That is read first, since a newer format may have any shape.
+//! Reads stored data that has a format version, such as ledger entries and offset metadata.
+//!
+//! The version is read before anything else, because a newer format may have any shape. A caller
+//! can then distinguish data that needs a newer program from data that is damaged.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -8,16 +11,22 @@ use serde_json::value::RawValue;
 
 use super::Error;
 
+/// Why stored data cannot be read.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Unreadable {
+    /// The data has this format version, which is newer than any that this program knows.
     Newer(u32),
-    /// It has no version, so it is damaged, or another program's.
+    /// The data has no version, so it is damaged or belongs to another program. Holds the cause.
     Unversioned(String),
+    /// The version is known, but the content does not match it. Holds the cause.
     Damaged(String),
 }
 
 impl Unreadable {
-    /// `repair` is advice for damage only: to put back an older copy of what is newer would repeat records.
+    /// Returns a fatal error about the item that `what` names.
+    ///
+    /// The advice in `repair` is included only for damaged data. Restoring an older copy of data
+    /// that is merely newer would repeat records.
     pub fn explain(self, what: impl Display, repair: &str) -> Error {
         match self {
             Self::Newer(version) => newer(what, version),
@@ -28,6 +37,7 @@ impl Unreadable {
     }
 }
 
+/// Returns the fatal error for an item that a newer program has written.
 pub(crate) fn newer(what: impl Display, version: u32) -> Error {
     Error::fatal(format!(
         "{what} has format version {version}, which needs a newer program. \
@@ -35,7 +45,8 @@ pub(crate) fn newer(what: impl Display, version: u32) -> Error {
     ))
 }
 
-/// A JSON object that has its version in the member `field`.
+/// Decodes a JSON object whose member `field` holds its version. Versions above `newest` are
+/// refused.
 pub(crate) fn decode<T: DeserializeOwned>(
     json: &[u8],
     field: &str,
@@ -43,7 +54,8 @@ pub(crate) fn decode<T: DeserializeOwned>(
 ) -> Result<T, Unreadable> {
     let members: BTreeMap<String, &RawValue> =
         serde_json::from_slice(json).map_err(|error| Unreadable::Unversioned(error.to_string()))?;
-    match members.get(field).and_then(|version| version.get().parse().ok()) {
+    let version = members.get(field).and_then(|version| version.get().parse().ok());
+    match version {
         None => Err(Unreadable::Unversioned(format!("it has no `{field}`"))),
         Some(version) if version > newest => Err(Unreadable::Newer(version)),
         Some(_) => {
@@ -52,12 +64,14 @@ pub(crate) fn decode<T: DeserializeOwned>(
     }
 }
 
+/// Reads a file from `tests/fixtures`.
 #[cfg(test)]
 pub(crate) fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// Each line of a fixture must come through whole, and one of a later version must be refused.
+/// Asserts that `rewrite`, which decodes and encodes again, reproduces each line of a fixture, and
+/// that it refuses a newer version.
 #[cfg(test)]
 #[track_caller]
 pub(crate) fn check_fixture(
@@ -66,7 +80,8 @@ pub(crate) fn check_fixture(
     rewrite: impl Fn(&[u8]) -> super::Result<Vec<u8>>,
 ) {
     for line in String::from_utf8(fixture(name)).unwrap().lines() {
-        assert_eq!(String::from_utf8(rewrite(line.as_bytes()).unwrap()).unwrap().trim_end(), line);
+        let rewritten = String::from_utf8(rewrite(line.as_bytes()).unwrap()).unwrap();
+        assert_eq!(rewritten.trim_end(), line);
     }
     let refusal = rewrite(format!(r#"{{"{field}":99,"body":0,"partitions":0}}"#).as_bytes());
     let refusal = refusal.unwrap_err().to_string();

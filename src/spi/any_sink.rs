@@ -1,3 +1,8 @@
+//! [`AnySink`]: a sink whose record type is erased, so that the engine can store and call any sink.
+//!
+//! The topology builder wraps each [`Sink`] with [`erase_sink`]. Async bolts and the dead letter
+//! writer are called through the same trait.
+
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,14 +16,18 @@ use crate::base::{Result, call_tracker, catch_async_panic};
 use crate::tuple::batch_call::BatchCall;
 use crate::tuple::{Message, Record};
 
-/// A [`Sink`] or an async bolt, with its record type hidden.
+/// A [`Sink`] or an async bolt, without its record type. The methods correspond to those of
+/// [`Sink`].
 #[async_trait]
 pub(crate) trait AnySink: Send + Sync {
     fn options(&self) -> SinkOptions;
     fn takes_topic(&self, topic: &str) -> bool;
     async fn check(&self, context: &Context) -> Result<()>;
     async fn open(&mut self, context: &Context) -> Result<()>;
+    /// Writes the tuples of a batch. Their outcomes are recorded in `call`, possibly after this
+    /// returns.
     async fn write(&self, call: Arc<BatchCall>);
+    /// Handles a batch of tombstones, and records their outcomes in `call`.
     async fn delete(&self, call: Arc<BatchCall>);
     async fn close(&self) -> Result<()>;
 }
@@ -27,6 +36,7 @@ pub(crate) fn erase_sink<T: Record>(sink: impl Sink<T>) -> Box<dyn AnySink> {
     Box::new(ErasedSink(sink, PhantomData))
 }
 
+/// Adapts a [`Sink`] of `T`s to [`AnySink`].
 struct ErasedSink<S, T>(S, PhantomData<fn(T)>);
 
 #[async_trait]

@@ -1,4 +1,7 @@
-//! How the engine sees the logs in which it keeps state.
+//! [`Changelog`]: the durable logs that hold stateful bolts' state and dedup's keys.
+//!
+//! Each spout's connector provides one: Kafka topics, files under `worker.storage`, or memory in
+//! local mode. The `state` and `dedup` modules write the messages and read them back.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use bytes::Bytes;
 use crate::base::Result;
 use crate::spi::repartition::REPARTITION_SUFFIX;
 
-/// A read ends with the message that brings it to this many bytes.
+/// A read stops after the message that brings its total to this many bytes.
 pub(crate) const PAGE_BYTES: usize = 8 << 20;
 
 /// Consecutive messages with their offsets.
@@ -20,22 +23,23 @@ pub(crate) type ChangelogPage = Vec<(i64, Bytes)>;
 pub(crate) enum ChangelogId {
     /// The state of stateful bolts, with a partition for each partition of the source topic.
     State { topic: Arc<str> },
-    /// A dedup's keys. Partition 0 has those that are checked across the topic, and partition
-    /// `n + 1` those that are checked within its partition `n`.
+    /// The keys of one dedup for one source topic. Partition 0 holds the keys that are checked
+    /// across the topic. Partition `n + 1` holds the keys that are checked only within source
+    /// partition `n`.
     Keys { topic: Arc<str>, dedup: Arc<str> },
     /// The keys of a dedup with global scope, in one partition.
     GlobalKeys { dedup: Arc<str> },
 }
 
 impl ChangelogId {
-    /// The name of its Kafka topic.
+    /// Returns the name of the changelog's Kafka topic.
     pub fn topic_name(&self, topology: &str) -> String {
         let qualified = |topic: &str| {
-            let own_part = topic.strip_prefix(topology).filter(|rest| rest.starts_with('.'));
-            match own_part.is_some_and(|rest| rest.ends_with(REPARTITION_SUFFIX)) {
-                true => topic.to_owned(),
-                false => format!("{topology}.{topic}"),
-            }
+            // The name of a repartition's topic begins with the topology's name already.
+            let is_own_repartition = topic
+                .strip_prefix(topology)
+                .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(REPARTITION_SUFFIX));
+            if is_own_repartition { topic.to_owned() } else { format!("{topology}.{topic}") }
         };
         match self {
             Self::State { topic } => format!("{}.changelog", qualified(topic)),
@@ -45,19 +49,21 @@ impl ChangelogId {
     }
 }
 
+/// The result of appending one message.
 pub(crate) struct ChangelogAppend {
     pub offset: i64,
-    /// The server's clock in milliseconds since the epoch, if it tells it.
+    /// The server's clock in milliseconds since the epoch, if the server reports it.
     pub server_ms: Option<i64>,
 }
 
 /// Partitioned logs that keep every message until they are trimmed. Offsets have no holes.
 #[async_trait]
 pub(crate) trait Changelog: Send + Sync {
-    /// Creates a log, or lets it grow to this many partitions.
+    /// Creates a log if it is missing, and grows it to this many partitions.
     async fn prepare(&self, log: &ChangelogId, partitions: i32) -> Result<()>;
 
-    /// Makes a message durable. After an error it may be there, or may come later.
+    /// Appends a message durably. After an error, the message may be in the log, or may still
+    /// arrive there.
     async fn append(
         &self,
         log: &ChangelogId,
@@ -65,10 +71,11 @@ pub(crate) trait Changelog: Send + Sync {
         message: &[u8],
     ) -> Result<ChangelogAppend>;
 
-    /// The offset that the next message will get.
+    /// Returns the offset that the next message will get.
     async fn end(&self, log: &ChangelogId, partition: i32) -> Result<i64>;
 
-    /// The first of the messages that are left at these offsets, up to about [`PAGE_BYTES`].
+    /// Returns the first messages in `offsets` that have not been trimmed, up to about
+    /// [`PAGE_BYTES`].
     async fn read(
         &self,
         log: &ChangelogId,
@@ -76,5 +83,6 @@ pub(crate) trait Changelog: Send + Sync {
         offsets: RangeInclusive<i64>,
     ) -> Result<ChangelogPage>;
 
+    /// Deletes the messages below the offset `before`.
     async fn trim(&self, log: &ChangelogId, partition: i32, before: i64) -> Result<()>;
 }

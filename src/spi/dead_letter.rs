@@ -1,12 +1,21 @@
+//! What is stored for a rejected record: its dead letter.
+//!
+//! The partition task sends a [`Rejection`] to the dead letter sink of the spout's connector. That
+//! sink writes the original message with the `rainband.*` headers that are defined here. The
+//! headers are a stored format, which the `dead-letters` and `replay` commands read.
+
 use std::sync::Arc;
 
 use crate::base::Error;
 use crate::records::fields::DeadLetterContent;
 use crate::tuple::Tuple;
 
-/// The record on the stream to the dead letters.
+/// Why and where a message was rejected. This is the record type of a dead letter sink, and the
+/// tuple's message is the rejected message.
 pub(crate) struct Rejection {
+    /// The node that rejected the record.
     pub node: usize,
+    /// The name of that node.
     pub component: Arc<str>,
     pub topic_id: Arc<str>,
     pub error: Error,
@@ -15,62 +24,73 @@ pub(crate) struct Rejection {
 }
 
 impl Rejection {
-    /// The version of a letter that has its message.
+    /// The version of a dead letter that contains its message unchanged.
     pub const VERSION: u32 = 1;
-    /// The version of a letter that only points to its message, which was too large for the topic.
-    /// An older program would take it for a tombstone.
+    /// The version of a dead letter that only points to its message, because the message was too
+    /// large for the topic. An older program would mistake it for a tombstone.
     pub const POINTER_VERSION: u32 = 2;
-    /// The version of a letter with a [`DeadLetterContent`]. An older program would replay it as if it were whole.
+    /// The version of a dead letter with a [`DeadLetterContent`]. An older program would replay it
+    /// as if nothing had been removed.
     pub const REDACTED_VERSION: u32 = 3;
-    /// An error may quote a record, and the letter must still fit its topic.
+    /// The most characters of an error that are stored. An error may quote a record, and the dead
+    /// letter must still fit into its topic.
     pub const LONGEST_ERROR: usize = 4000;
-    /// What stands between an error and the tuple that it quotes.
+    /// Separates an error's message from the tuple that it quotes.
     pub const TUPLE: &str = ". The tuple is ";
 
-    /// What a dead letter gets besides the message's own headers.
-    pub fn headers(letter: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
-        let content = &letter.content;
+    /// Returns the headers that a dead letter gets in addition to the message's own.
+    pub fn headers(rejection: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
+        let content = &rejection.content;
         let redacted = content.redacted_paths.clone().map(|paths| ("rainband.redacted", paths));
-        // Topologies may share a topic of letters, and each purges only its own.
-        let sensitive =
-            content.has_hidden_values.then(|| ("rainband.sensitive", letter.topology.to_string()));
+        // The header names the topology, because several may share a dead letter topic and each
+        // purges only its own dead letters.
+        let sensitive = content
+            .has_hidden_values
+            .then(|| ("rainband.sensitive", rejection.topology.to_string()));
         let version = if redacted.is_some() || sensitive.is_some() {
             Self::REDACTED_VERSION
         } else {
             Self::VERSION
         };
-        Self::common_headers(letter, version).into_iter().chain(redacted).chain(sensitive).collect()
+        Self::common_headers(rejection, version)
+            .into_iter()
+            .chain(redacted)
+            .chain(sensitive)
+            .collect()
     }
 
-    /// The value that the letter has in place of its message's `own`.
-    pub fn value<'a>(&'a self, own: Option<&'a [u8]>) -> Option<&'a [u8]> {
-        self.content.value.as_deref().or(own)
+    /// Returns the value to store: the redacted value if there is one, and otherwise the message's
+    /// `original` value.
+    pub fn value<'a>(&'a self, original: Option<&'a [u8]>) -> Option<&'a [u8]> {
+        self.content.value.as_deref().or(original)
     }
 
-    fn common_headers(letter: Tuple<'_, Self>, version: u32) -> [(&'static str, String); 9] {
-        let (topic, partition, message) = letter.as_read();
+    fn common_headers(rejection: Tuple<'_, Self>, version: u32) -> [(&'static str, String); 9] {
+        let (topic, partition, message) = rejection.as_read();
         [
             ("rainband.version", version.to_string()),
             ("rainband.topic", topic.to_owned()),
-            ("rainband.topic_id", letter.topic_id.to_string()),
+            ("rainband.topic_id", rejection.topic_id.to_string()),
             ("rainband.partition", partition.to_string()),
             ("rainband.offset", message.offset().to_string()),
             ("rainband.timestamp", message.timestamp().unwrap_or(-1).to_string()),
             ("rainband.write_timestamp", message.write_timestamp().to_string()),
-            ("rainband.component", letter.component.to_string()),
-            ("rainband.error", format!("{:.1$}", letter.error.to_string(), Self::LONGEST_ERROR)),
+            ("rainband.component", rejection.component.to_string()),
+            ("rainband.error", format!("{:.1$}", rejection.error.to_string(), Self::LONGEST_ERROR)),
         ]
     }
 
-    /// All that a letter has whose message is too large for the topic.
-    pub fn pointer_headers(letter: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
+    /// Returns the headers of a dead letter whose message is too large for the topic. Nothing else
+    /// is stored for it.
+    pub fn pointer_headers(rejection: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
         let adapt = |(name, value): (&'static str, String)| match name {
             // The error may quote the message.
             "rainband.error" => (name, format!("{value:.300}")),
             _ => (name, value),
         };
-        let size = ("rainband.omitted_bytes", letter.as_read().2.size().to_string());
-        Self::common_headers(letter, Self::POINTER_VERSION)
+        let (_, _, message) = rejection.as_read();
+        let size = ("rainband.omitted_bytes", message.size().to_string());
+        Self::common_headers(rejection, Self::POINTER_VERSION)
             .into_iter()
             .map(adapt)
             .chain([size])

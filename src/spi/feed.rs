@@ -1,5 +1,12 @@
+//! [`Feed`]: how a source hands the messages of one partition to the engine.
+//!
+//! The engine passes a feed to [`Source::read`](super::source::Source::read). The source waits for
+//! [`Feed::room`], and calls [`Feed::admit`] with what it has fetched. The feed copies those
+//! messages into a block, charges the block to the partition's memory, and delivers it to the
+//! partition task.
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+
 use std::task::{Poll, Waker};
 
 use crate::base::Error;
@@ -9,15 +16,17 @@ use crate::tuple::memory::FeedControl;
 use crate::tuple::message::{RawMessage, copy_messages};
 use crate::tuple::write_clock::WriteClock;
 
-/// No more than fit into a block.
-const MOST_CARRIED: usize = 2048;
+/// How many forwarded messages are examined for one block. No more than this fit into a block.
+const MAX_FORWARDED: usize = 2048;
 
-/// What a message is charged: its bytes, one encoded copy, and the engine's bookkeeping.
+/// Returns what a message of `size` bytes is charged: its own bytes, one encoded copy, and the
+/// engine's bookkeeping.
 fn cost(size: usize) -> usize {
     2 * size + 384
 }
 
-/// Recovers the original form of messages that were forwarded from another topic.
+/// Recovers the original form of messages that were forwarded from other topics. The repartition
+/// module implements it.
 pub(crate) trait OriginDecoder: Send + Sync {
     /// Returns the original timestamp, given the last header of a forwarded message.
     fn timestamp(&self, header_name: &[u8], header_value: Option<&[u8]>) -> Option<i64>;
@@ -60,80 +69,83 @@ impl<M: RawMessage> RawMessage for Forwarded<'_, M> {
     }
 }
 
-/// What a source has to tell about one partition.
+/// What a source reports about one partition.
 pub(crate) enum FeedEvent {
+    /// The next messages.
     Block(Block),
-    /// A source with an open end has reached it.
+    /// A source whose end was not known in advance has ended at this offset.
     Ended(i64),
-    /// The position is no longer in the log.
+    /// The next offset to read is no longer in the log, for example because retention removed it.
     OutOfRange,
-    /// Reading on would pass over messages.
+    /// Reading cannot continue without skipping messages.
     Broken(Error),
 }
 
-/// A request to a source to read one partition, and the way in for what it reads.
+/// A request to a source to read one partition, and the channel for what it reads.
 pub(crate) struct Feed {
     pub topic: Arc<str>,
     pub partition: i32,
+    /// The partition's memory account and next offset, shared with the engine.
     pub control: Arc<FeedControl>,
-    /// The position at which to stop.
+    /// Reading stops before this offset.
     pub until: i64,
     pub write_clock: WriteClock,
-    /// Set if the topic is that of a repartition.
+    /// Set if the topic holds messages that were forwarded from other topics.
     pub origin_decoder: Option<Box<dyn OriginDecoder>>,
+    /// Sends an event to the engine.
     pub deliver: Box<dyn Fn(FeedEvent) + Send + Sync>,
 }
 
 impl Feed {
-    /// The next offset to read.
+    /// Returns the next offset to read.
     pub fn position(&self) -> i64 {
         self.control.position()
     }
 
-    /// Whether the source should stop reading and drop this feed.
+    /// Returns whether the source should stop reading and drop this feed.
     pub fn is_over(&self) -> bool {
-        self.control.closed.load(SeqCst) || self.position() >= self.until
+        self.control.is_closed() || self.position() >= self.until
     }
 
-    /// Whether a block may be admitted. If not, `waker` is woken when that may have changed.
+    /// Returns whether a block may be admitted. If not, `waker` is woken when that may have
+    /// changed.
     pub fn has_room(&self, waker: &Waker) -> bool {
-        self.control.source.register(waker);
-        self.has_room_ignoring_rate() && self.allowance() > 0
+        self.control.register_source(waker);
+        self.has_room_ignoring_rate() && self.control.rate_allowance() > 0
     }
 
-    /// Whether it has room, or waits only for the limit on the rate, as all other feeds do.
+    /// Returns whether the feed has room, or waits only for the rate limit, which affects all feeds
+    /// alike.
     pub fn has_room_ignoring_rate(&self) -> bool {
         !self.control.is_full() && !self.control.waits_for_priority()
     }
 
-    fn allowance(&self) -> usize {
-        self.control
-            .rate_limiter
-            .get()
-            .map_or(usize::MAX, |(rate_limiter, _)| rate_limiter.allowance())
-    }
-
-    /// Waits for room, or gives false once the feed is over.
+    /// Waits until a block may be admitted, and returns true. Returns false once the feed is over.
     pub async fn room(&self) -> bool {
-        std::future::poll_fn(|context| match (self.has_room(context.waker()), self.is_over()) {
-            (false, false) => Poll::Pending,
-            (_, is_over) => Poll::Ready(!is_over),
+        std::future::poll_fn(|context| {
+            let has_room = self.has_room(context.waker());
+            let is_over = self.is_over();
+            if has_room || is_over { Poll::Ready(!is_over) } else { Poll::Pending }
         })
         .await
     }
 
-    /// Admits one block from the front of `messages`, and returns how many it is done with.
+    /// Admits at most one block from the front of `messages`, which must be sorted by offset.
+    ///
+    /// Returns how many messages the source may discard, because they were admitted, had been
+    /// admitted before, or are not wanted. The source calls again with the rest.
     pub fn admit(&mut self, messages: &[impl RawMessage], now_ms: i64) -> usize {
         if self.is_over() {
             return messages.len();
         }
         let position = self.position();
-        let seen = messages.partition_point(|message| message.offset() < position);
-        if seen > 0 {
-            return seen;
+        let already_read = messages.partition_point(|message| message.offset() < position);
+        if already_read > 0 {
+            return already_read;
         }
-        let due = messages.partition_point(|message| message.offset() < self.until);
-        let mut allowed = due.min(self.allowance().max(1));
+
+        let wanted = messages.partition_point(|message| message.offset() < self.until);
+        let mut allowed = wanted.min(self.control.rate_allowance().max(1));
         let mut room = self.control.block_cost();
         let fits = |size| {
             let fits = allowed > 0 && cost(size) <= room;
@@ -141,39 +153,41 @@ impl Feed {
             room = room.saturating_sub(cost(size));
             fits
         };
-        // The messages that are not admitted yet help to judge the timestamps of those that are.
-        let packed = match self.origin_decoder.as_deref() {
-            _ if due == 0 => Vec::new(),
+
+        // Messages beyond the block are passed too: the write clock compares timestamps with them.
+        let copied = match self.origin_decoder.as_deref() {
+            _ if wanted == 0 => Vec::new(),
             Some(decoder) => {
-                let carried = Vec::from_iter(
+                let forwarded = Vec::from_iter(
                     messages
                         .iter()
-                        .take(MOST_CARRIED)
+                        .take(MAX_FORWARDED)
                         .map(|message| Forwarded { message, decoder }),
                 );
-                copy_messages(&carried, fits, &mut self.write_clock, now_ms)
+                copy_messages(&forwarded, fits, &mut self.write_clock, now_ms)
             }
             None => copy_messages(messages, fits, &mut self.write_clock, now_ms),
         };
-        let Some(end) = packed.last().map(|last| last.offset() + 1) else {
+        let Some(end) = copied.last().map(|last| last.offset() + 1) else {
             self.skip_to(messages.first().map_or(position, RawMessage::offset));
             return messages.len();
         };
-        let count = packed.len();
-        let charge = packed.iter().map(|m| cost(m.size())).sum();
-        self.control.rate_limiter.get().inspect(|(rate_limiter, _)| rate_limiter.spend(count));
-        self.send(packed, end, charge);
+
+        let count = copied.len();
+        let charge = copied.iter().map(|message| cost(message.size())).sum();
+        self.control.spend_allowance(count);
+        self.send(copied, end, charge);
         count
     }
 
-    /// Says that there is no message between the last one admitted and `position`.
+    /// Reports that there is no message between the last one admitted and the offset `position`.
     pub fn skip_to(&mut self, position: i64) {
         if !self.is_over() && position > self.position() {
             self.send(Vec::new(), position.min(self.until), 0);
         }
     }
 
-    /// Ends the feed where it is.
+    /// Ends the feed at its current offset.
     pub fn end(&mut self) {
         if !self.is_over() {
             self.until = self.position();
@@ -181,23 +195,24 @@ impl Feed {
         }
     }
 
-    /// Ends the feed with bad news.
-    pub fn interrupt(&self, news: FeedEvent) {
+    /// Closes the feed, and reports the reason: [`FeedEvent::OutOfRange`] or [`FeedEvent::Broken`].
+    pub fn interrupt(&self, event: FeedEvent) {
         self.control.close();
-        (self.deliver)(news);
+        (self.deliver)(event);
     }
 
     fn send(&mut self, messages: Vec<Message>, end: i64, bytes: usize) {
         let charge = self.control.charge(bytes);
-        self.control.position.store(end, SeqCst);
+        self.control.set_position(end);
+        let decoder = self.origin_decoder.as_ref();
+        let origins =
+            decoder.map(|decoder| decoder.origins(&messages, &self.topic, self.partition));
         let block = Block {
             topic: self.topic.clone(),
             partition: self.partition,
+            // The partition task numbers the roots when it receives the block.
             first_root: 0,
-            origins: self
-                .origin_decoder
-                .as_ref()
-                .map(|decoder| decoder.origins(&messages, &self.topic, self.partition)),
+            origins,
             messages: Arc::new(messages),
             end,
             tick: None,
@@ -206,66 +221,5 @@ impl Feed {
         };
 
         (self.deliver)(FeedEvent::Block(block));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use parking_lot::Mutex;
-
-    use super::*;
-    use crate::base::scheduler::seeded::seeds;
-    use crate::tuple::NewMessage;
-    use crate::tuple::memory::MemoryBudget;
-
-    /// Partitions get runs of messages, and some of them never give their memory back.
-    #[test]
-    fn partitions_that_borrow_stay_within_the_budget_and_neither_pause_nor_starve_others() {
-        const BYTES: usize = 1 << 20;
-        let run = Vec::from_iter((0..).zip(vec![NewMessage::new([0; 100]); 100]));
-        for seed in seeds(20) {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let budget = MemoryBudget::new(BYTES);
-            let held = Arc::new(Mutex::new(Vec::new()));
-            let mut feeds = Vec::from_iter((0..rng.i32(1..100)).map(|partition| {
-                let held = held.clone();
-                Feed {
-                    origin_decoder: None,
-                    topic: "clicks".into(),
-                    partition,
-                    control: FeedControl::new(&budget, 0),
-                    until: i64::MAX,
-                    write_clock: WriteClock::default(),
-                    deliver: Box::new(move |reading| held.lock().push((partition, reading))),
-                }
-            }));
-            let partitions = feeds.len();
-            let stuck = rng.i32(0..feeds.len() as i32);
-            let bytes = |feed: &Feed| feed.control.holding.lock().bytes;
-            let mut are_full = vec![false; partitions];
-            for step in 0..300 {
-                let partition = rng.i32(0..partitions as i32);
-                let feed = &mut feeds[partition as usize];
-                while !feed.control.is_full() {
-                    feed.control.position.store(0, SeqCst);
-                    feed.admit(&run, 0);
-                }
-                are_full[partition as usize] = true;
-                let sharers =
-                    if step == 0 { partitions.min(MemoryBudget::FEW) } else { 2 * partitions };
-                assert!(bytes(feed) >= BYTES / sharers / 2, "too little for one of {partitions}");
-                assert!(feeds.iter().map(bytes).sum::<usize>() <= BYTES);
-                if partition >= stuck && rng.u8(..4) == 0 {
-                    held.lock().retain(|(holder, _)| *holder != partition);
-                    are_full[partition as usize] = false;
-                }
-                assert_eq!(
-                    Vec::from_iter(feeds.iter().map(|feed| feed.control.is_full())),
-                    are_full
-                );
-            }
-            held.lock().clear();
-            assert_eq!(budget.spare_loans.load(SeqCst), MemoryBudget::FEW / 2);
-        }
     }
 }

@@ -1,3 +1,9 @@
+//! The internal topic through which a repartition sends tuples to other workers.
+//!
+//! The Kafka connector and local mode implement [`RepartitionLog`]. The partition task sends
+//! through it, and the topic is read back like any other. The `repartition` module defines the
+//! messages.
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -5,21 +11,23 @@ use async_trait::async_trait;
 use crate::base::Result;
 use crate::tuple::message::OwnedMessage;
 
-/// How the names of these topics end.
+/// The suffix of a repartition topic's name, which is `TOPOLOGY.NAME.repartition`.
 pub(crate) const REPARTITION_SUFFIX: &str = ".repartition";
-/// The most bytes of a key, a value and headers. Hosted Kafka seldom takes more than 8 MiB.
+/// The most bytes that a repartitioned message may have in its key, value and headers. Hosted Kafka
+/// services seldom accept more than 8 MiB.
 pub(crate) const MAX_REPARTITIONED_BYTES: usize = 8_000_000;
 
 /// The topic of one repartition.
 #[async_trait]
 pub(crate) trait RepartitionLog: Send + Sync {
-    /// Creates it if it is missing.
+    /// Creates the topic if it is missing.
     async fn prepare(&self) -> Result<()>;
 
-    /// Makes all messages durable, in order within each partition, and gives the offset after the
-    /// last in each. After an error, any of them may be there, or may come later.
+    /// Writes all messages durably, in order within each partition. Returns, by partition, the
+    /// offset after the last message written. After an error, any of the messages may be in the
+    /// topic, or may still arrive there.
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>>;
 
-    /// Deletes what lies below these offsets.
+    /// Deletes the messages below these offsets, by partition.
     async fn trim(&self, before: BTreeMap<i32, i64>) -> Result<()>;
 }

@@ -1,4 +1,8 @@
-//! How the engine sees a partitioned log.
+//! The traits of a spout's connector, through which the engine reads any partitioned log.
+//!
+//! A [`Connector`] holds a spout's settings. Connecting it returns a [`Connection`], whose
+//! [`Source`] reads partitions, commits offsets and takes part in a consumer group. The model is
+//! Kafka's. Users' spouts, local mode and replays implement the same traits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +21,7 @@ use crate::spi::repartition::RepartitionLog;
 use crate::stores::Store;
 use crate::tuple::message::OwnedMessage;
 
-/// A spout, as the builder keeps it.
+/// A spout as the topology stores it.
 pub struct SpoutSpec {
     pub(crate) start: Start,
     pub(crate) on_gap: OnGap,
@@ -26,14 +30,15 @@ pub struct SpoutSpec {
     pub(crate) connector: Arc<dyn Connector>,
 }
 
-/// Where to begin the first time that a topic is read.
+/// Where to start reading a topic that has no committed offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Start {
     At(LogPoint),
-    /// The group must have an offset already.
+    /// Refuse to start: the consumer group must have offsets already.
     Require,
 }
 
+/// A place in a partition that the source can resolve to an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LogPoint {
     Earliest,
@@ -42,42 +47,46 @@ pub(crate) enum LogPoint {
     Time(i64),
 }
 
-/// What to do when retention has passed the position.
+/// What to do when retention has removed messages that were never read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnGap {
+    /// Fail with a fatal error, so that a person can decide.
     Stop,
+    /// Record the missing offsets as a gap, and continue after them.
     Record,
 }
 
-/// What a spout's servers have to provide.
+/// What a topology needs from a spout's servers, such as internal topics.
 #[derive(Default)]
 pub(crate) struct SourceRequirements {
+    /// The name of the topology.
     pub topology: String,
     pub dead_letter_topic: String,
     /// Whether the spout feeds bolts that keep their state in a changelog.
     pub has_changelog: bool,
-    /// The dedups that the spout feeds, and whether the scope of each is global.
+    /// The name of each dedup that the spout feeds, and whether its scope is global.
     pub dedups: Vec<(Arc<str>, bool)>,
     pub has_repartitions: bool,
-    /// Whether its positions are worth nothing to another process.
+    /// Whether the spout's offsets are useless to another process, and so need not be stored.
     pub is_transient: bool,
-    /// The bytes that may be read ahead.
+    /// How many bytes the source may fetch ahead.
     pub prefetch: usize,
 }
 
 impl SourceRequirements {
-    /// Each group has its own, since plans are for one group's workers.
+    /// Returns the topic through which workers balance partitions by load. Each consumer group has
+    /// its own, because a plan covers the workers of one group.
     pub fn slot_topic(&self, group: Option<&str>) -> String {
         format!("{}.slots", group.unwrap_or(&self.topology))
     }
 
-    /// The compacted topic with the job log and the copy of the group's offsets. Its ending keeps
-    /// every topology's `pattern` from reading it.
+    /// Returns the compacted topic that holds the job log and a backup of the committed offsets.
+    /// Its suffix keeps any topology's `pattern` from matching it.
     pub fn offsets_topic(&self) -> String {
         format!("{}._offsets.changelog", self.topology)
     }
 
-    /// The Kafka topics that keep the state of a source topic.
+    /// Returns the Kafka topics that hold the state and the dedup keys of a source topic.
     pub fn changelog_topics(&self, topic: &str) -> Vec<String> {
         let state = self.has_changelog.then(|| ChangelogId::State { topic: topic.into() });
         let keys = self.dedups.iter().cloned().map(|(dedup, is_global)| match is_global {
@@ -88,26 +97,28 @@ impl SourceRequirements {
     }
 }
 
+/// A spout's settings, before any connection is made.
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
-    /// The topics that the settings name. A pattern names none.
+    /// Returns the topics that the settings list. The list is empty if they give a pattern.
     fn topics(&self) -> &[String];
 
-    /// Whether this topic would be read.
+    /// Returns whether the spout would read this topic.
     fn reads(&self, topic: &str) -> bool;
 
-    /// The consumer group, if the settings name one.
+    /// Returns the consumer group, if the settings name one.
     fn group(&self) -> Option<&str> {
         None
     }
 
-    /// The most workers, if it balances by load. Two may then read one partition for a while,
-    /// which only a ledger can bear.
+    /// Returns the most workers that can take part, if partitions are balanced by load. Two workers
+    /// may then read one partition for a while, which is safe only with a ledger.
     fn slots(&self) -> Option<u32> {
         None
     }
 
-    /// What reads the topic of a repartition on the same servers, if they can have one.
+    /// Returns a connector for the topic of the repartition `name` on the same servers, or `None`
+    /// if those servers cannot host one.
     fn repartition(
         &self,
         _topology: &str,
@@ -117,7 +128,9 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
-    /// Whether it is the user's own code, which local mode and tests run as it is.
+    /// Returns whether the spout is a [`Spout`](crate::Spout) or a
+    /// [`QueueSpout`](crate::QueueSpout) rather than a broker's client. Local mode and tests run
+    /// such a spout unchanged.
     fn is_user_code(&self) -> bool {
         false
     }
@@ -126,10 +139,11 @@ pub(crate) trait Connector: Send + Sync {
         SpoutOptions::default()
     }
 
-    /// Makes clients, without waiting for a server.
+    /// Creates the clients, without waiting for a server.
     fn connect(&self, needs: SourceRequirements, host: ConnectContext) -> Result<Connection>;
 
-    /// Checks the servers and changes nothing. Gives the partitions of each topic to read.
+    /// Checks the servers without changing anything. Returns the partition count of each topic that
+    /// would be read.
     async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>>;
 
     /// The warning that `validate` prints if [`check`](Self::check) finds no topic to read.
@@ -137,8 +151,9 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
-    /// Sends messages, and makes their topics with so many partitions if they are missing.
-    /// Tells `advance` of progress, and gives the count for each topic.
+    /// Sends messages for the `produce` command, and creates missing topics with `partitions`
+    /// partitions. Calls `advance` to report progress. Returns how many messages went to each
+    /// topic.
     async fn produce(
         &self,
         _needs: SourceRequirements,
@@ -150,26 +165,29 @@ pub(crate) trait Connector: Send + Sync {
     }
 }
 
-/// What `produce` sends through one spout.
+/// The messages that the `produce` command sends through one spout.
 pub(crate) struct InputMessages<'a> {
-    /// By topic, the number of partitions that the messages name, or 0.
+    /// For each topic, how many partitions the messages require, or 0 if they name no partition.
     pub topics: BTreeMap<Arc<str>, i32>,
-    /// Each message with the index of its file.
+    /// Each message, with the index of the file that it came from.
     pub messages: Box<dyn Iterator<Item = Result<(i32, OwnedMessage)>> + Send + 'a>,
 }
 
-/// What a worker lends to a spout that has no servers to keep positions and state.
+/// What the worker provides to a connector that has no servers for storing offsets and state.
 pub(crate) struct ConnectContext {
     pub context: Context,
+    /// Opens the store at `worker.storage`.
     pub storage: Box<dyn FnOnce() -> Result<Arc<dyn Store>>>,
-    /// Starts a task, which is cancelled when the future that awaits it is dropped.
+    /// Starts a task on the worker's scheduler.
     pub spawn: Spawn,
-    /// Whether reading ends where the spout has nothing more for now.
+    /// Whether reading ends as soon as the spout has no more messages.
     pub until_end: bool,
 }
 
+/// Starts a task, and returns a future that waits for it. Dropping that future cancels the task.
 pub(crate) type Spawn = Arc<dyn Fn(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + Sync>;
 
+/// The clients of a connected spout.
 pub(crate) struct Connection {
     pub source: Arc<dyn Source>,
     pub changelog: Arc<dyn Changelog>,
@@ -179,28 +197,33 @@ pub(crate) struct Connection {
     pub repartition: Option<Arc<dyn RepartitionLog>>,
 }
 
+/// The end offset of a partition whose end is not known until it is reached.
 pub(crate) const OPEN_END: i64 = i64::MAX;
 
-/// Partitions by topic.
+/// The partitions that a worker holds, by topic.
 pub(crate) type Assignment = BTreeMap<String, BTreeSet<i32>>;
 
-/// Is dropped when the worker has let go of what an event took from it.
+/// Delays a rebalance. The worker drops the last clone once it has released the partitions that
+/// were revoked.
 pub(crate) type RevokeGuard = Arc<dyn Send + Sync>;
 
+/// Receives the events of the consumer group.
 pub(crate) type GroupListener = Arc<dyn Fn(GroupEvent) + Send + Sync>;
 
+/// What a source reports about the worker's membership in the consumer group.
 pub(crate) enum GroupEvent {
-    /// All that the worker holds from now on.
+    /// The worker holds exactly these partitions from now on, and must release all others.
     Assigned(Assignment, RevokeGuard),
-    /// The same, but others may be reading the rest already.
+    /// The worker keeps only these partitions, and other workers may be reading the rest already.
     Lost(Assignment),
-    /// Commit what is settled now, and do not wait for files to fill.
+    /// The worker should commit what is settled at once, without waiting for files to fill.
     Publish,
+    /// The worker follows a new plan for balancing by load.
     Planned(PlanStatus),
     Failed(Error),
 }
 
-/// The plan that a worker follows, where partitions are placed by load.
+/// The plan that a worker follows when partitions are balanced by load.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PlanStatus {
@@ -208,24 +231,26 @@ pub(crate) struct PlanStatus {
     pub reason: String,
     /// The partitions that have a worker to themselves, as `TOPIC:PARTITION`.
     pub isolated: Vec<String>,
-    /// How many the worker holds.
+    /// How many of the plan's slots the worker holds.
     pub slots: usize,
 }
 
+/// What the source reports about a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TopicInfo {
-    /// Tells a topic from an earlier one of the same name.
+    /// Distinguishes the topic from a deleted topic with the same name.
     pub id: String,
     pub partitions: i32,
 }
 
-/// Tells a topic from an earlier one of the same name, also across brokers that have no topic ids.
+/// The stored identity of a topic. It detects a topic that was deleted and created again, and
+/// tolerates brokers that have no topic ids.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TopicIdentity {
-    /// The id under which the topic was first read. Ledgers, dead letters and repartitions name the
-    /// topic by it, so it stays even if it is all zeros.
+    /// The id under which the topic was first read. Ledgers, dead letters and repartitions refer to
+    /// the topic by this id, so it never changes, even if it is all zeros.
     pub id: String,
-    /// Where `id` is all zeros, the first real id that a broker has reported since.
+    /// If `id` is all zeros, the first real id that a broker has reported since.
     pub adopted_id: Option<String>,
 }
 
@@ -234,12 +259,13 @@ impl TopicIdentity {
         Self { id: id.to_owned(), adopted_id: None }
     }
 
-    /// Whether a topic that a broker reports with this id may be the same one.
+    /// Returns whether a topic that a broker reports with this id may be the same topic.
     pub fn matches(&self, reported: &str) -> bool {
         let known = self.adopted_id.as_ref().unwrap_or(&self.id);
         known == reported || is_unknown(known) || is_unknown(reported)
     }
 
+    /// Remembers the first real id that a broker reports for a topic that had none.
     pub fn adopt(&mut self, reported: &str) {
         if is_unknown(&self.id) && !is_unknown(reported) {
             self.adopted_id.get_or_insert_with(|| reported.to_owned());
@@ -252,50 +278,56 @@ fn is_unknown(topic_id: &str) -> bool {
     topic_id.bytes().all(|digit| digit == b'0')
 }
 
-/// A position that the group has stored.
+/// An offset that is committed in the consumer group, with its metadata.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GroupOffset {
     pub offset: i64,
     pub metadata: String,
 }
 
-/// A log, and the group of workers that share it. Every call has a deadline.
+/// A partitioned log, and the consumer group of the workers that share it. Every call has a
+/// deadline.
 #[async_trait]
 pub(crate) trait Source: Send + Sync {
-    /// The topics to read at present.
+    /// Returns the topics to read at present.
     async fn topics(&self) -> Result<Vec<String>>;
 
+    /// Returns a topic's id and partition count, or `None` if the topic does not exist.
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
 
-    /// The offset at `point` in each of the first `partitions` partitions. An end that is not
-    /// known before it is reached is [`OPEN_END`].
+    /// Returns the offset at `point` in each of the first `partitions` partitions. An end that is
+    /// not known until it is reached is [`OPEN_END`].
     async fn offsets(&self, topic: &str, partitions: i32, point: LogPoint) -> Result<Vec<i64>>;
 
-    /// The latest offsets, with all that waits behind an open transaction.
+    /// Returns the end offsets, including messages that an open transaction still hides from
+    /// consumers.
     async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
         self.offsets(topic, partitions, LogPoint::Latest).await
     }
 
+    /// Returns the consumer group's committed offset for each of the first `partitions` partitions.
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>>;
 
+    /// Commits offsets to the consumer group as one of its members.
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()>;
 
-    /// Commits as no member, which a group refuses unless it is empty.
+    /// Commits offsets without being a member. The consumer group refuses this unless it is empty.
     async fn reset(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         self.commit(topic, offsets).await
     }
 
-    /// Keeps a copy of what was committed, where a group's offsets can expire or be deleted.
+    /// Stores a backup of committed offsets, for sources whose offsets can expire or be deleted.
     async fn back_up(&self, _topic: &str, _offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         Ok(())
     }
 
-    /// The newest copies that [`back_up`](Self::back_up) has kept, by partition.
+    /// Returns the latest offsets that [`back_up`](Self::back_up) has stored, by partition.
     async fn backed_up(&self, _topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
         Ok(BTreeMap::new())
     }
 
-    /// All entries of the log that tells which job has this topology's name, oldest first.
+    /// Returns all entries of the job log, oldest first. That log records which job owns this
+    /// topology's name.
     async fn job_log(&self) -> Result<Vec<Bytes>> {
         Ok(Vec::new())
     }
@@ -314,22 +346,23 @@ pub(crate) trait Source: Send + Sync {
         Ok(())
     }
 
-    /// The present by the servers' clock, in milliseconds since the epoch, once they have told it.
+    /// Returns the current time by the servers' clock, in milliseconds since the epoch, once they
+    /// have reported it.
     fn server_time_ms(&self) -> Option<i64> {
         None
     }
 
-    /// Whether joining would share the partitions with a worker that is there already.
+    /// Returns whether another worker is already in the consumer group.
     async fn has_other_worker(&self) -> Result<bool> {
         Ok(false)
     }
 
-    /// How many consumers are in a group, by default the topology's own.
+    /// Returns how many consumers are in a consumer group. `None` means the topology's own group.
     async fn members(&self, _group: Option<&str>) -> Result<usize> {
         Ok(0)
     }
 
-    /// As [`committed`](Self::committed), for another group.
+    /// Returns the committed offsets of another consumer group.
     async fn committed_by(
         &self,
         _group: &str,
@@ -339,23 +372,29 @@ pub(crate) trait Source: Send + Sync {
         Err(Error::settings("this spout has no consumer groups; give offsets instead"))
     }
 
+    /// Joins the consumer group and subscribes to `topics`. Assignments are reported to `events`.
     fn join(&self, topics: Vec<String>, events: GroupListener) -> Result<()>;
 
+    /// Leaves the consumer group.
     async fn leave(&self) -> Result<()>;
 
-    /// Says that all feeds are closed, and what they read and is not committed never will be.
+    /// Tells the source that all feeds are closed, and that messages which were read but not
+    /// committed never will be.
     async fn abandon(&self) {}
 
-    /// For a source with an open end: whether all that it has at present is committed.
+    /// For a source with an open end, returns whether all messages that it has at present are
+    /// committed.
     fn is_caught_up(&self, _partition: i32) -> bool {
         false
     }
 
-    /// The same for all that it has at present being read.
+    /// For a source with an open end, returns whether all messages that it has at present have been
+    /// read.
     fn has_nothing_new(&self, _partition: i32) -> bool {
         false
     }
 
-    /// Reads into the feed until it is over.
+    /// Starts reading one partition into `feed`, and continues in the background until the feed is
+    /// over.
     fn read(&self, feed: Feed);
 }

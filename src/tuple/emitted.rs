@@ -1,13 +1,20 @@
+//! Turns the records that a bolt emitted into batches for the next components.
+//!
+//! An [`Emitter`](crate::Emitter) collects records for each of the bolt's outputs. Each new tuple
+//! inherits the root and the attempt of the input that it was emitted for, which anchors it in that
+//! input's tuple tree.
+
 use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use super::batch::{Batch, Item};
 use super::lineage::{Lineage, LineageStep, Parents};
 
-/// An output of a component, with its type hidden.
+/// Identifies one output of a component: the main output, or a named [`Output`](crate::Output).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Port {
     pub name: &'static str,
+    /// The record type of a named output.
     pub record: Option<TypeId>,
 }
 
@@ -15,19 +22,22 @@ impl Port {
     pub const MAIN: Self = Self { name: "", record: None };
 }
 
-/// What a component emitted for one batch.
+/// What a component emitted for one input batch: a batch for each output that it used.
 pub(crate) type Emitted = Vec<(Port, Batch)>;
 
-/// The records for one output.
+/// The records that a bolt emitted to one output.
 pub(crate) struct OutputRecords {
     pub port: Port,
+    /// Becomes [`Batch::records`].
     pub records: Arc<dyn Any + Send + Sync>,
-    /// By record, the index of its input.
+    /// For each record, the index of the input tuple that it was emitted for.
     pub sources: Vec<u32>,
+    /// The records sent with `emit_direct`, as pairs of record index and task.
     pub targets: Arc<[(u32, usize)]>,
 }
 
 impl OutputRecords {
+    /// Anchors the records to the tuples of `input`, which `sources` indexes.
     pub fn into_batch(self, input: &Batch, step: LineageStep) -> (Port, Batch) {
         let sources = || self.sources.iter().map(|&source| input.items[source as usize]);
         let items = (0..).zip(sources()).map(|(record, item)| Item { record, ..item }).collect();

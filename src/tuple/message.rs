@@ -1,3 +1,9 @@
+//! The forms of a message on its way into the engine.
+//!
+//! A source presents its own messages through [`RawMessage`]. [`copy_messages`] copies a run of
+//! them into one shared buffer, and returns the [`Message`]s that components see. [`OwnedMessage`]
+//! is a standalone message, for producing to a topic and for local mode.
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,88 +14,105 @@ use super::NewMessage;
 use super::write_clock::WriteClock;
 use crate::base::{Error, Result};
 
-/// Stands for the length of a null header value.
+/// The length that marks a null header value.
 const NULL: u32 = u32::MAX;
 
-/// One message as the spout read it. Behind a repartition it has the same offset, key, headers and
-/// timestamp, but its value is what was sent across.
+/// One message as the spout read it.
+///
+/// Behind a repartition, the message keeps its offset, key, headers and timestamp, but its value is
+/// what the repartition sent.
 pub struct Message {
-    /// The bytes of its whole block.
+    /// The bytes of all messages in the block.
     buffer: Arc<Bytes>,
-    /// Where its key, value and headers lie in them.
-    place: Range<usize>,
+    /// Where this message's key, value and headers lie in `buffer`, in that order.
+    range: Range<usize>,
     offset: i64,
     timestamp: Option<i64>,
     write_timestamp: i64,
-    timestamp_is_sound: bool,
-    /// Whether it was ahead of its partition, and got that one's time as its write timestamp.
+    timestamp_is_valid: bool,
+    /// Whether the timestamp was too far ahead, so that the partition's time became the write
+    /// timestamp.
     pub(crate) is_retimed: bool,
     key_len: Option<u32>,
     value_len: Option<u32>,
 }
 
 impl Message {
-    /// Its place in its partition.
+    /// Returns the message's offset in its partition.
     #[inline]
     pub fn offset(&self) -> i64 {
         self.offset
     }
 
-    /// The bytes that it keeps in memory.
+    /// Returns the size of the block's buffer, all of which this message keeps in memory.
     pub(crate) fn block_size(&self) -> usize {
         self.buffer.len()
     }
 
-    /// The key, if it has one.
+    /// Returns the key, if the message has one.
     pub fn key(&self) -> Option<&[u8]> {
         self.key_len.map(|len| &self.data()[..len as usize])
     }
 
-    /// The value. Only a tombstone has none, and only sinks that ask for tombstones see those.
+    /// Returns the value. Only a tombstone has none, and only sinks that ask for tombstones receive
+    /// them.
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         self.value_len.map(|_| &self.data()[self.value_range()])
     }
 
-    /// The value as text, or a `reject` error if it is not UTF-8.
+    /// Returns the value as text, or a `reject` error if it is not UTF-8.
     pub fn text(&self) -> Result<&str> {
         std::str::from_utf8(self.value().unwrap_or_default()).map_err(|error| {
             Error::reject(format!("the value is not UTF-8: see byte {}", error.valid_up_to()))
         })
     }
 
-    /// The value without a copy, to keep in a record. Empty for a tombstone.
+    /// Returns the value without copying it, for a record to keep. A tombstone's value is empty.
     pub(crate) fn shared_value(&self) -> Bytes {
         self.buffer.slice_ref(&self.data()[self.value_range()])
     }
 
-    /// Names and values, in the order in which they were sent.
+    /// Returns the name and the value of each header, in the order in which they were sent.
     pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         let mut rest = &self.data()[self.value_range().end..];
-        std::iter::from_fn(move || Some((take_sized(&mut rest)??, take_sized(&mut rest)?)))
+        std::iter::from_fn(move || {
+            let name = take_sized(&mut rest)??;
+            let value = take_sized(&mut rest)?;
+            Some((name, value))
+        })
     }
 
-    /// The timestamp that it came with, in milliseconds since the epoch.
+    /// Returns the timestamp that the message came with, in milliseconds since the epoch.
     pub fn timestamp(&self) -> Option<i64> {
         self.timestamp
     }
 
-    /// Microseconds since the epoch: its timestamp, raised where needed to one more than its
-    /// predecessor's. A timestamp that is ahead of the clock or of the messages around it counts
-    /// as their time. It grows with the offset and never falls on a replay, so a store that
-    /// keeps the newest write converges. Behind a repartition that feeds a stateful bolt other than
-    /// dedup, it grows in the order of arrival instead.
+    /// Returns a timestamp for versioning writes, in microseconds since the epoch.
+    ///
+    /// It rises with the offset and never falls on a replay. A store that keeps the write with the
+    /// highest timestamp therefore ends up with the latest value.
+    ///
+    /// - Normally it is the message's timestamp, or one more than the previous message's write
+    ///   timestamp if that is higher.
+    /// - A timestamp that is far ahead of the clock, or of the messages around it, is replaced by
+    ///   their time.
+    /// - Behind a repartition that feeds a stateful bolt other than dedup, it rises in the order of
+    ///   arrival instead.
     pub fn write_timestamp(&self) -> i64 {
         self.write_timestamp
     }
 
-    /// Its record time, in milliseconds since the epoch: its timestamp, or if that is missing or over
-    /// an hour ahead, the time of the messages before it.
+    /// Returns the record time, in milliseconds since the epoch.
+    ///
+    /// This is the message's timestamp. If that is missing or more than an hour ahead, it is the
+    /// time of the preceding messages.
     pub fn record_time(&self) -> i64 {
         self.valid_timestamp().unwrap_or(self.write_timestamp / 1000)
     }
 
-    /// What stands for a tick of `bolt` at a position. It comes after `write_timestamp`.
+    /// Returns a list with the one message that represents a tick of `bolt`. The message has the
+    /// offset `position`, and is timed after `write_timestamp`.
     pub(crate) fn tick(bolt: &str, position: i64, write_timestamp: i64, now_ms: i64) -> Vec<Self> {
         let tick = NewMessage::new("").header("rainband.tick", bolt).timestamp(now_ms);
         copy_messages(
@@ -100,35 +123,36 @@ impl Message {
         )
     }
 
-    /// Its timestamp, unless that is missing or far ahead of the clock.
+    /// Returns the timestamp, unless it is missing or far ahead of the clock.
     #[inline]
     pub(crate) fn valid_timestamp(&self) -> Option<i64> {
-        self.timestamp.filter(|_| self.timestamp_is_sound)
+        self.timestamp.filter(|_| self.timestamp_is_valid)
     }
 
-    /// The same message at another offset, and without its last `unwanted` headers.
+    /// Returns this message with another offset, optionally with another write timestamp, and
+    /// without its last `dropped_headers` headers. No bytes are copied.
     pub(crate) fn moved_to(
         &self,
         offset: i64,
         write_timestamp: Option<i64>,
-        unwanted: usize,
+        dropped_headers: usize,
     ) -> Self {
         let size = |(name, value): (&[u8], Option<&[u8]>)| {
             2 * size_of::<u32>() + name.len() + value.map_or(0, <[u8]>::len)
         };
-        let kept = self.headers().count().saturating_sub(unwanted);
-        let end = self.place.end - self.headers().skip(kept).map(size).sum::<usize>();
+        let kept = self.headers().count().saturating_sub(dropped_headers);
+        let end = self.range.end - self.headers().skip(kept).map(size).sum::<usize>();
         let write_timestamp = write_timestamp.unwrap_or(self.write_timestamp);
         Self {
             buffer: self.buffer.clone(),
-            place: self.place.start..end,
+            range: self.range.start..end,
             offset,
             write_timestamp,
             ..*self
         }
     }
 
-    /// A copy that keeps no block alive.
+    /// Returns a copy that does not keep the block in memory.
     pub(crate) fn to_owned(&self) -> OwnedMessage {
         OwnedMessage { value: self.value().map(Bytes::copy_from_slice), ..self.without_value() }
     }
@@ -145,13 +169,14 @@ impl Message {
         }
     }
 
-    /// The bytes of its key, value and headers.
+    /// Returns the total bytes of the key, the value and the headers.
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.place.len()
+        self.range.len()
     }
 
-    /// Producers differ on whether an empty key picks a partition, so only a longer one counts.
+    /// Returns whether the key is present and not empty. Producers differ on whether an empty key
+    /// selects a partition, so an empty key does not count.
     #[inline]
     pub(crate) fn has_key(&self) -> bool {
         self.key_len.is_some_and(|length| length > 0)
@@ -164,7 +189,7 @@ impl Message {
 
     #[inline]
     fn data(&self) -> &[u8] {
-        &self.buffer[self.place.clone()]
+        &self.buffer[self.range.clone()]
     }
 
     fn value_range(&self) -> Range<usize> {
@@ -186,7 +211,7 @@ impl fmt::Debug for Message {
     }
 }
 
-/// A message that still lies in a source's own memory.
+/// A message that is still in a source's own memory, such as a buffer of librdkafka.
 pub(crate) trait RawMessage {
     fn offset(&self) -> i64;
     fn timestamp(&self) -> Option<i64>;
@@ -194,12 +219,14 @@ pub(crate) trait RawMessage {
     fn value(&self) -> Option<&[u8]>;
     fn for_each_header(&self, visit: impl FnMut(&[u8], Option<&[u8]>));
 
-    /// A quick way to know that it has no headers, given the message after it.
+    /// Returns true if a cheap check against the next message proves that this one has no headers.
+    /// False means unknown.
     fn is_surely_without_headers(&self, _next: &Self) -> bool {
         false
     }
 
-    /// For a message that is read again: its first write timestamp, and whether its timestamp was sound.
+    /// For a message that a replay reads again, returns the write timestamp from its first reading,
+    /// and whether its timestamp was valid.
     fn original_timing(&self) -> Option<(i64, bool)> {
         None
     }
@@ -210,21 +237,25 @@ pub(crate) trait RawMessage {
         size
     }
 
-    /// Its key and its value.
+    /// Returns the key and the value. An absent one is empty.
     fn body(&self) -> [&[u8]; 2] {
         [self.key().unwrap_or_default(), self.value().unwrap_or_default()]
     }
 }
 
-/// Copies messages into one buffer, and gives each its write timestamp. It takes the first, and
-/// then others as long as they fit: `fits` is asked with the size of each.
+/// Copies messages from the front of `raw` into one shared buffer, and assigns their write
+/// timestamps.
+///
+/// `fits` is called with the size of each message in turn, and copying stops when it returns false.
+/// The first message is always copied, so that a large one cannot block its partition.
 pub(crate) fn copy_messages(
     raw: &[impl RawMessage],
     mut fits: impl FnMut(usize) -> bool,
     write_clock: &mut WriteClock,
     now_ms: i64,
 ) -> Vec<Message> {
-    // librdkafka parses headers anew whenever it is asked, so they are asked for once, and kept aside.
+    // Measure the messages. librdkafka parses headers each time it is asked for them, so they are
+    // read once and kept in `headers`.
     let mut headers = Vec::new();
     let mut sizes = Vec::with_capacity(raw.len().min(4096));
     for (index, message) in raw.iter().enumerate() {
@@ -242,42 +273,48 @@ pub(crate) fn copy_messages(
         }
         sizes.push((size, before..headers.len()));
     }
+
+    // Copy them into a buffer of the exact size.
     let mut buffer = Vec::with_capacity(sizes.iter().map(|(size, _)| size).sum());
-    for (message, (_, place)) in raw.iter().zip(&sizes) {
+    for (message, (_, range)) in raw.iter().zip(&sizes) {
         let [key, value] = message.body();
-        for part in [key, value, &headers[place.clone()]] {
+        for part in [key, value, &headers[range.clone()]] {
             if !part.is_empty() {
                 buffer.extend_from_slice(part);
             }
         }
     }
+
     let buffer = Arc::new(Bytes::from(buffer));
     let mut start = 0;
-    let unpack = |(index, (size, _)): (usize, (usize, _))| {
+    let to_message = |(index, (size, _)): (usize, (usize, _))| {
         let message = &raw[index];
         let timestamp = RawMessage::timestamp(message);
         let timing = write_clock.time(raw, index, timestamp, now_ms);
         start += size;
         Message {
             buffer: buffer.clone(),
-            place: start - size..start,
+            range: start - size..start,
             offset: RawMessage::offset(message),
             timestamp,
             write_timestamp: timing.write_timestamp,
-            timestamp_is_sound: timing.is_sound,
+            timestamp_is_valid: timing.is_valid,
             is_retimed: timing.is_retimed,
             key_len: RawMessage::key(message).map(|key| key.len() as u32),
             value_len: RawMessage::value(message).map(|value| value.len() as u32),
         }
     };
-    sizes.into_iter().enumerate().map(unpack).collect()
+    sizes.into_iter().enumerate().map(to_message).collect()
 }
 
+/// Appends a header's name or value as its length and its bytes.
 fn put_sized(buffer: &mut Vec<u8>, bytes: Option<&[u8]>) {
     buffer.extend_from_slice(&bytes.map_or(NULL, |bytes| bytes.len() as u32).to_ne_bytes());
     buffer.extend_from_slice(bytes.unwrap_or_default());
 }
 
+/// Takes what [`put_sized`] wrote from the front of `rest`. Returns `None` at the end, and
+/// `Some(None)` for a null value.
 fn take_sized<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match u32::from_ne_bytes(*rest.split_off(..size_of::<u32>())?.first_chunk()?) {
         NULL => Some(None),
@@ -285,7 +322,8 @@ fn take_sized<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-/// A message from a file or a test, before a log has given it an offset.
+/// A message that owns its bytes and has no offset: input from a file or a test, or a message to be
+/// produced.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OwnedMessage {
     pub topic: Arc<str>,
@@ -296,7 +334,7 @@ pub(crate) struct OwnedMessage {
     pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
-/// A message with its offset.
+/// An [`OwnedMessage`] with the offset that a log has assigned to it.
 pub(crate) struct MessageAtOffset(pub i64, pub OwnedMessage);
 
 impl RawMessage for MessageAtOffset {

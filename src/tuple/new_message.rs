@@ -1,9 +1,15 @@
+//! [`NewMessage`], which users build in their own spouts and tests.
+//!
+//! The engine copies it into a block, after which components see it as a
+//! [`Message`](super::Message).
+
 use serde::Serialize;
 
 use super::message::{OwnedMessage, RawMessage};
 use crate::base::{Error, Result};
 
-/// A message that a spout of your own emits, or a test sends. Text and bytes convert into one.
+/// A message that your own spout emits, or that a test sends. Strings and byte vectors convert into
+/// one with `into()`.
 ///
 /// ```
 /// let message = rainband::NewMessage::new("hello").key("ann").timestamp(1_700_000_000_000);
@@ -18,17 +24,17 @@ pub struct NewMessage {
 }
 
 impl NewMessage {
-    /// With this value.
+    /// Creates a message with this value.
     pub fn new(value: impl Into<Vec<u8>>) -> Self {
         Self { timestamp: None, key: None, value: Some(value.into()), headers: Vec::new() }
     }
 
-    /// With the JSON of a record as its value.
+    /// Creates a message whose value is the record as JSON.
     pub fn json(record: &(impl Serialize + ?Sized)) -> Result<Self> {
         serde_json::to_vec(record).map(Self::new).map_err(Error::reject)
     }
 
-    /// With a key and no value, which deletes that key.
+    /// Creates a tombstone: a message with a key and no value, which deletes that key.
     pub fn tombstone(key: impl Into<Vec<u8>>) -> Self {
         Self { value: None, ..Self::new([]).key(key) }
     }
@@ -45,8 +51,10 @@ impl NewMessage {
         self
     }
 
-    /// Sets the time, in milliseconds since the epoch. By default it is the time of reading, so
-    /// it differs when the message is read again, and so do the folders that are named after it.
+    /// Sets the timestamp, in milliseconds since the epoch.
+    ///
+    /// The default is the time of reading. A message that is read again then gets another
+    /// timestamp, and may go into another time folder.
     pub fn timestamp(mut self, millis: i64) -> Self {
         self.timestamp = Some(millis);
         self
@@ -60,7 +68,7 @@ impl NewMessage {
     }
 }
 
-/// With its offset, as a spout gives it.
+/// A message with its offset, as a user's spout returns it.
 impl RawMessage for (i64, NewMessage) {
     fn offset(&self) -> i64 {
         self.0

@@ -1,4 +1,7 @@
-//! Holds a worker's sources back, for a limit on the rate or for more urgent topics.
+//! Slows down a worker's sources, to enforce a rate limit or to let more urgent topics go first.
+//!
+//! The engine refills the allowance on a timer and chooses which topics may be read. Each
+//! partition's [`FeedControl`] consults the limiter before its feed admits messages.
 
 use std::collections::VecDeque;
 use std::sync::Weak;
@@ -8,27 +11,29 @@ use parking_lot::Mutex;
 
 use super::memory::FeedControl;
 
+/// A token bucket and a priority threshold, shared by all feeds of a worker.
 pub(crate) struct RateLimiter {
-    /// How many more messages may pass. Sources on several threads may take it below zero.
+    /// How many more messages may be read. Sources on several threads may take it below zero.
     allowance: AtomicI64,
     /// Topics of a higher rank are less urgent, and wait.
-    last_rank: AtomicUsize,
-    gates: Mutex<VecDeque<Weak<FeedControl>>>,
+    highest_admitted_rank: AtomicUsize,
+    /// The feeds to wake when they may read again.
+    feeds: Mutex<VecDeque<Weak<FeedControl>>>,
 }
 
 impl RateLimiter {
     pub fn new(is_limited: bool) -> Self {
         Self {
             allowance: if is_limited { 0 } else { i64::MAX }.into(),
-            last_rank: 0.into(),
-            gates: Mutex::default(),
+            highest_admitted_rank: 0.into(),
+            feeds: Mutex::default(),
         }
     }
 
-    pub(crate) fn govern(&self, gate: Weak<FeedControl>) {
-        let mut gates = self.gates.lock();
-        gates.retain(|gate| gate.strong_count() > 0);
-        gates.push_back(gate);
+    pub(crate) fn register(&self, feed: Weak<FeedControl>) {
+        let mut feeds = self.feeds.lock();
+        feeds.retain(|feed| feed.strong_count() > 0);
+        feeds.push_back(feed);
     }
 
     pub(crate) fn allowance(&self) -> usize {
@@ -39,28 +44,32 @@ impl RateLimiter {
         self.allowance.fetch_sub(messages as i64, SeqCst);
     }
 
+    /// Returns whether topics of this rank may be read at present.
     pub(crate) fn admits(&self, rank: usize) -> bool {
-        rank <= self.last_rank.load(SeqCst)
+        rank <= self.highest_admitted_rank.load(SeqCst)
     }
 
-    /// Adds to the allowance, up to `most`.
+    /// Adds `messages` to the allowance, which is capped at `most`.
     pub fn allow(&self, messages: i64, most: i64) {
-        if self.allowance.update(SeqCst, SeqCst, |left| (left + messages).min(most)) <= 0 {
+        let previous = self.allowance.update(SeqCst, SeqCst, |left| (left + messages).min(most));
+        if previous <= 0 {
             self.wake();
         }
     }
 
+    /// Lets topics of this rank or a more urgent one be read, and makes the others wait.
     pub fn admit_up_to(&self, rank: usize) {
-        if self.last_rank.swap(rank, SeqCst) < rank {
+        if self.highest_admitted_rank.swap(rank, SeqCst) < rank {
             self.wake();
         }
     }
 
-    /// The first may take all, so they take turns at being first.
+    /// Wakes all feeds. The first to wake may use the whole allowance, so the order is rotated each
+    /// time.
     fn wake(&self) {
-        let mut gates = self.gates.lock();
-        let first = gates.pop_front();
-        gates.extend(first);
-        gates.iter().filter_map(Weak::upgrade).for_each(|gate| gate.wake());
+        let mut feeds = self.feeds.lock();
+        let first = feeds.pop_front();
+        feeds.extend(first);
+        feeds.iter().filter_map(Weak::upgrade).for_each(|feed| feed.wake_source());
     }
 }

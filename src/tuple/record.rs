@@ -1,18 +1,25 @@
+//! [`Record`] and [`Tuple`]: what bolts and sinks receive.
+//!
+//! A tuple is a borrowed view into a batch. It pairs a record with the message at the root of its
+//! tuple tree.
+
 use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Message;
 use super::batch::Block;
 
-/// Anything that can travel on a stream. It needs no `Clone`, since bolts get it by reference.
+/// Any type that can travel on a stream. It does not need `Clone`, because bolts receive records by
+/// reference.
 pub trait Record: Send + Sync + 'static {}
 
 impl<T: Send + Sync + 'static> Record for T {}
 
-/// A record together with the message that it stems from. It derefs to the record.
+/// A record together with the message that it was derived from. It dereferences to the record.
 pub struct Tuple<'a, T> {
     record: &'a T,
     block: &'a Block,
+    /// The index of the message in `block`.
     root: u32,
 }
 
@@ -21,26 +28,29 @@ impl<'a, T> Tuple<'a, T> {
         Self { record, block, root }
     }
 
-    /// The record.
+    /// Returns the record.
     pub fn record(self) -> &'a T {
         self.record
     }
 
-    /// The message that the spout read, with its key, headers, offset and timestamp.
+    /// Returns the message that the spout read, with its key, headers, offset and timestamp.
     pub fn message(self) -> &'a Message {
         &self.block.visible_messages()[self.root as usize]
     }
 
-    /// The topic, partition and message that the ledger knows it by. Behind a repartition, those are the repartition's.
+    /// Returns the topic, partition and message that this worker read, by which the ledger knows
+    /// the record. Behind a repartition they belong to the repartition's topic, whereas the public
+    /// methods report the original.
     pub(crate) fn as_read(self) -> (&'a str, i32, &'a Message) {
         (&self.block.topic, self.block.partition, &self.block.messages[self.root as usize])
     }
 
+    /// Returns the offset at which the message was read, or `None` for a tick.
     pub(crate) fn root_offset(self) -> Option<i64> {
         self.block.offset_of(self.root)
     }
 
-    /// The topic of the message.
+    /// Returns the topic of the message.
     pub fn topic(self) -> &'a str {
         self.block.origin_of(self.root).0
     }
@@ -49,7 +59,7 @@ impl<'a, T> Tuple<'a, T> {
         self.block.origin_of(self.root).0.clone()
     }
 
-    /// The partition of the message.
+    /// Returns the partition of the message.
     pub fn partition(self) -> i32 {
         self.block.origin_of(self.root).1
     }

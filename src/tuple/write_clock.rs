@@ -1,61 +1,74 @@
-//! Gives each message of a partition its write timestamp, which rises with the offset.
+//! Assigns each message of a partition a write timestamp, which rises with the offset. Sinks such
+//! as Cassandra store it, so that the latest update of a row wins. A feed calls this as it admits
+//! messages.
 //!
-//! That is the message's own timestamp, or one microsecond more than its predecessor's if that is
-//! higher. So a single timestamp in the future would raise all that follow, and their rows would
-//! beat newer ones from other partitions. Such a message gets its partition's time instead.
+//! The write timestamp is normally the message's own timestamp in microseconds, or one more than
+//! its predecessor's if that is higher. A single timestamp in the future would then raise all that
+//! follow, and their rows would beat newer rows from other partitions. So a message is retimed to
+//! its partition's time if it is far ahead of either:
 //!
-//! A worker that reads a message again after a crash must not give it a lower write timestamp than
-//! before, or rows from the first reading would beat later ones. A message can only cease to be
-//! ahead of the clock, so that test always applies. Which messages follow it is known only once
-//! they have come, so that test applies only to messages that no worker has read yet.
+//! - the clock, or
+//! - its followers, which are the next messages of the partition.
+//!
+//! A worker that reads a message again after a crash must not assign a lower write timestamp than
+//! before, or rows from the first reading would beat later ones. The test against the clock always
+//! applies, because a message can only stop being ahead of the clock. The followers may not have
+//! existed at the first reading, so that test applies only to messages that no worker has read yet.
 
 use super::message::RawMessage;
 
-/// A timestamp further than this ahead of both the clock and its predecessor is no time at all: not
-/// even folders and windows go by it.
+/// A timestamp is invalid if it is more than this ahead of both the clock and all earlier valid
+/// timestamps. Not even time folders and windows use an invalid timestamp.
 pub(crate) const CLOCK_SKEW_MS: i64 = 3_600_000;
-/// How far a timestamp may be ahead of its partition, and still become the write timestamp.
+/// How far a timestamp may be ahead of its partition's time and still become the write timestamp.
 const TOLERANCE_MS: i64 = 10_000;
-/// A message that is ahead is written this much before its partition's time, so that it raises no
-/// message that was a moment on its way.
+/// A retimed message is placed this much before its partition's time, so that it does not raise the
+/// write timestamps of messages that were briefly delayed.
 const MARGIN_MS: i64 = 1_000;
-/// A message that is read later than this is part of a backlog, and tells nothing of its producer's delay.
+/// A message that is read this long after its timestamp is part of a backlog, and does not show its
+/// producer's delay.
 const LONGEST_DELAY_MS: i64 = 600_000;
-/// How many of the following messages tell the partition's time, at most and at least.
+/// How many followers are examined to find the partition's time.
 const MOST_FOLLOWERS: usize = 16;
+/// With fewer followers than this, a message is not compared with them.
 const FEWEST_FOLLOWERS: usize = 3;
 
+/// What the [`WriteClock`] has decided for one message.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WriteTiming {
     /// Microseconds since the epoch.
     pub write_timestamp: i64,
-    /// Whether its own timestamp counts as its record time.
-    pub is_sound: bool,
-    /// Whether the write timestamp differs from [`next_write_timestamp`]'s.
+    /// Whether the message's own timestamp may be used as its record time.
+    pub is_valid: bool,
+    /// Whether the write timestamp differs from what [`next_write_timestamp`] would return.
     pub is_retimed: bool,
 }
 
+/// Assigns the write timestamps of one partition, in offset order.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WriteClock {
     /// The write timestamp of the last message.
     pub last: i64,
-    /// When the last message was read.
+    /// When the last message was read, or 0 before the first.
     last_read_ms: i64,
-    highest_sound_ms: i64,
-    /// The first offset that no earlier worker can have given to a sink.
+    /// The highest valid timestamp so far.
+    highest_valid_ms: i64,
+    /// The first offset that no earlier worker can have passed to a sink.
     first_unread: i64,
-    /// Microseconds that are added to each timestamp, so that rows which are written again after a seek
-    /// replace the earlier ones.
+    /// Microseconds that are added to each write timestamp, so that rows written again after a seek
+    /// replace the earlier rows.
     shift: i64,
 }
 
+/// Returns the write timestamp of a message that is not retimed, given that of its predecessor.
 pub(crate) fn next_write_timestamp(previous: i64, timestamp_ms: Option<i64>) -> i64 {
     previous.saturating_add(1).max(timestamp_ms.unwrap_or(0).saturating_mul(1000))
 }
 
 impl WriteClock {
+    /// Continues after the write timestamp `last`, which comes from the partition's checkpoint.
     pub fn new(last: i64, first_unread: i64) -> Self {
-        Self { last, shift: 0, last_read_ms: 0, highest_sound_ms: last / 1000, first_unread }
+        Self { last, shift: 0, last_read_ms: 0, highest_valid_ms: last / 1000, first_unread }
     }
 
     pub fn shifted_by(self, shift: i64) -> Self {
@@ -66,7 +79,8 @@ impl WriteClock {
         next_write_timestamp(self.last - self.shift, timestamp_ms).saturating_add(self.shift)
     }
 
-    /// Times `messages[index]`, which has this timestamp. The others were fetched with it.
+    /// Assigns the write timestamp of `messages[index]`, whose own timestamp is `timestamp`. The
+    /// other messages were fetched together with it.
     #[inline]
     pub fn time(
         &mut self,
@@ -76,14 +90,14 @@ impl WriteClock {
         now_ms: i64,
     ) -> WriteTiming {
         let timing = match messages[index].original_timing() {
-            Some((write_timestamp, is_sound)) => {
-                WriteTiming { write_timestamp, is_sound, is_retimed: false }
+            Some((write_timestamp, is_valid)) => {
+                WriteTiming { write_timestamp, is_valid, is_retimed: false }
             }
             None => {
-                let latest = now_ms.max(self.highest_sound_ms) + CLOCK_SKEW_MS;
-                let sound = timestamp.filter(|&time| time > 0 && time <= latest);
-                self.highest_sound_ms = self.highest_sound_ms.max(sound.unwrap_or(0));
-                let usual = self.next(sound);
+                let latest = now_ms.max(self.highest_valid_ms) + CLOCK_SKEW_MS;
+                let valid = timestamp.filter(|&time| time > 0 && time <= latest);
+                self.highest_valid_ms = self.highest_valid_ms.max(valid.unwrap_or(0));
+                let usual = self.next(valid);
                 let write_timestamp = match timestamp {
                     Some(time) if time - TOLERANCE_MS > self.last / 1000 => {
                         self.next(self.time_after_jump(messages, index, time, now_ms))
@@ -92,7 +106,7 @@ impl WriteClock {
                 };
                 WriteTiming {
                     write_timestamp,
-                    is_sound: sound.is_some(),
+                    is_valid: valid.is_some(),
                     is_retimed: write_timestamp != usual,
                 }
             }
@@ -102,8 +116,8 @@ impl WriteClock {
         timing
     }
 
-    /// The time to write a message at, whose own is well after its predecessor's. `None` stands for
-    /// just after the predecessor.
+    /// Returns the time in milliseconds at which to write a message whose timestamp, `time`, is
+    /// well after its predecessor's. `None` means just after the predecessor.
     #[cold]
     fn time_after_jump(
         &self,
@@ -120,7 +134,9 @@ impl WriteClock {
         if may_have_been_read || followers.len() < FEWEST_FOLLOWERS {
             return Some(time);
         }
-        // Followers that are older than the predecessor are late records, and tell nothing.
+
+        // The message is an outlier if the median follower returns to the time before the jump.
+        // Followers that are older than the predecessor are late records, and prove nothing.
         let before_jump = self.last / 1000 - TOLERANCE_MS..time - TOLERANCE_MS;
         let mut sorted = followers.clone();
         sorted.sort_unstable();
@@ -130,7 +146,8 @@ impl WriteClock {
         followers.into_iter().find(|time| before_jump.contains(time)).map(shortly_before)
     }
 
-    /// Where the partition is in time, at a message whose own timestamp is in the future.
+    /// Estimates the partition's time at a message whose own timestamp is in the future. `None`
+    /// means just after the predecessor.
     fn partition_time(
         &self,
         messages: &[impl RawMessage],
@@ -141,14 +158,16 @@ impl WriteClock {
         if previous.is_some_and(|time| is_in_future(time, now_ms)) {
             return None;
         }
-        // A crashed worker that began with this message alone has given it the clock's time.
+
+        // A crashed worker may have read this message alone, and assigned it the clock's time.
         if self.last_read_ms == 0 && messages[index].offset() < self.first_unread {
             return Some(now_ms);
         }
         let next =
             follower_times(messages, index).into_iter().find(|&time| !is_in_future(time, now_ms));
-        // A message that comes alone has found its partition idle, whose time then follows the clock.
-        // The producers' usual delay is subtracted, or a second reading would give the message a lower time.
+
+        // A message that arrives alone is in an idle partition, whose time follows the clock.
+        // Subtract the producers' usual delay, or a second reading would assign a lower time.
         let delay = Some(self.last_read_ms - self.last / 1000)
             .filter(|delay| (0..LONGEST_DELAY_MS).contains(delay));
         next.or((index == 0).then_some(now_ms - delay.unwrap_or(0)))
@@ -163,6 +182,7 @@ fn shortly_before(time_ms: i64) -> i64 {
     (time_ms - MARGIN_MS) / 100 * 100
 }
 
+/// Returns the timestamps of the messages that follow `messages[index]`.
 fn follower_times(messages: &[impl RawMessage], index: usize) -> Vec<i64> {
     let followers = messages[index + 1..].iter().take(MOST_FOLLOWERS);
     followers.filter_map(RawMessage::timestamp).filter(|&time| time > 0).collect()
@@ -176,7 +196,8 @@ mod tests {
     const NOON: i64 = 1_930_824_000_000;
     const FIFTY_MINUTES: i64 = 3_000_000;
 
-    /// Takes milliseconds after noon, and gives microseconds after noon.
+    /// Takes timestamps in milliseconds after noon, and returns write timestamps in microseconds
+    /// after noon.
     fn write_timestamps(times: &[i64], clock: i64, first_unread: i64) -> Vec<i64> {
         let message = |(offset, time)| {
             MessageAtOffset(
@@ -205,18 +226,18 @@ mod tests {
     }
 
     #[test]
-    fn after_a_pause_it_gets_the_time_of_the_next_message_or_of_the_clock() {
+    fn a_future_message_after_a_pause_gets_the_time_of_its_follower_or_of_the_clock() {
         assert_eq!(write_timestamps(&[FIFTY_MINUTES, 60_000], 90_000, 0), [59_000_000, 60_000_000]);
         assert_eq!(write_timestamps(&[FIFTY_MINUTES], 90_000, 0), [89_000_000]);
     }
 
     #[test]
-    fn at_the_position_of_a_crashed_worker_it_gets_no_less_than_the_clock_gave_it() {
+    fn a_future_message_that_is_read_again_after_a_crash_gets_no_lower_time() {
         assert_eq!(write_timestamps(&[FIFTY_MINUTES, 60_000], 95_000, 2), [94_000_000, 94_000_001]);
     }
 
     #[test]
-    fn alone_it_keeps_the_delay_of_its_producers() {
+    fn a_future_message_that_arrives_alone_keeps_the_delay_of_its_producers() {
         let mut write_clock = WriteClock::new(0, 0);
         let mut time = |timestamp: i64, clock: i64| {
             let message = OwnedMessage { timestamp: Some(NOON + timestamp), ..Default::default() };
@@ -233,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn in_a_backlog_the_followers_tell_unless_a_crashed_worker_may_have_trusted_it() {
+    fn an_outlier_in_a_backlog_is_retimed_unless_a_crashed_worker_may_have_read_it() {
         let times = [5, FIFTY_MINUTES, 7, 8, 9];
         let tomorrow = 24 * CLOCK_SKEW_MS;
         assert_eq!(write_timestamps(&times, tomorrow, 0), [5000, 5001, 7000, 8000, 9000]);

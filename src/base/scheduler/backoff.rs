@@ -1,18 +1,24 @@
+//! Exponential back-off, and the retry loop that waits out an unavailable server.
+//!
+//! The engine uses the same delays for replaying a failed record and for reconnecting.
+
 use std::time::Duration;
 
 use super::{Outage, Scheduler};
 use crate::base::Result;
 
-const FIRST: Duration = Duration::from_millis(100);
-const LONGEST: Duration = Duration::from_secs(5);
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
-/// How long to wait after this many failures in a row.
+/// Returns the delay after this many consecutive failures: 100 ms, 200 ms, and so on up to 5 s.
 pub(crate) fn backoff(failures: u32) -> Duration {
-    FIRST.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST)
+    let factor = 2u32.saturating_pow(failures.saturating_sub(1));
+    FIRST_DELAY.saturating_mul(factor).min(LONGEST_DELAY)
 }
 
 impl Scheduler {
-    /// Repeats `call` for as long as it fails as `unavailable`.
+    /// Repeats `call` with back-off for as long as it fails as `unavailable`, and reports the
+    /// outage under the name `what`.
     pub async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(
         &self,
         what: &str,

@@ -1,24 +1,28 @@
-//! A channel that a task can wait on. It needs no bound of its own: whatever is large in it was
-//! charged to a partition's memory when it was admitted.
+//! The channel through which the engine's tasks send events to one another.
+//!
+//! Sending never blocks, and receiving works on any scheduler. The channel is unbounded: anything
+//! large in it was already charged to a partition's memory budget when it was read.
 
 use std::sync::Arc;
 use std::task::Poll;
 
 use futures::task::AtomicWaker;
 
+/// Returns the two ends of a new channel.
 pub(crate) fn mailbox<T>() -> (Sender<T>, Mailbox<T>) {
     let (sender, receiver) = crossbeam_channel::unbounded();
     let waker = Arc::new(AtomicWaker::new());
     (Sender { sender, waker: waker.clone() }, Mailbox { receiver, waker })
 }
 
+/// The sending end of a [`Mailbox`]. There may be many.
 pub(crate) struct Sender<T> {
     sender: crossbeam_channel::Sender<T>,
     waker: Arc<AtomicWaker>,
 }
 
 impl<T> Sender<T> {
-    /// A message to a task that has ended is dropped.
+    /// Queues a message. If the receiving task has ended, the message is dropped.
     pub fn send(&self, message: T) {
         if self.sender.send(message).is_ok() {
             self.waker.wake();
@@ -32,16 +36,18 @@ impl<T> Clone for Sender<T> {
     }
 }
 
+/// The receiving end of a channel.
 pub(crate) struct Mailbox<T> {
     receiver: crossbeam_channel::Receiver<T>,
     waker: Arc<AtomicWaker>,
 }
 
 impl<T> Mailbox<T> {
-    /// The next message. Cancelling the wait loses none.
+    /// Waits for the next message. Cancelling the wait loses no message.
     pub async fn next(&mut self) -> T {
         std::future::poll_fn(|context| {
             let message = self.receiver.try_recv().or_else(|_| {
+                // Look again after registering, or a message sent in between would wake nobody.
                 self.waker.register(context.waker());
                 self.receiver.try_recv()
             });

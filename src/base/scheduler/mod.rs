@@ -1,5 +1,14 @@
-//! Tasks, time and chance. The engine gets all three from here and never blocks, so it runs
-//! unchanged on threads or on one seeded thread.
+//! Tasks, time and randomness for the engine.
+//!
+//! The engine takes all three from a [`Scheduler`] and never blocks. It therefore runs unchanged on
+//! real threads and, for tests, on one thread in an order that a seed decides.
+//!
+//! - `threaded`: the scheduler of a real worker.
+//! - `seeded`: the deterministic scheduler of the test driver and the simulation.
+//! - `process`: a group of seeded tasks that the simulation can kill or pause.
+//! - `mailbox`: the channel between tasks.
+//! - `backoff` and `outage`: retrying while a server is down, and reporting that.
+//! - `rule`: switches with which the simulation disables one safety rule.
 
 pub(crate) mod backoff;
 pub(crate) mod mailbox;
@@ -25,15 +34,17 @@ pub(crate) use backoff::backoff;
 pub(crate) use mailbox::{Mailbox, Sender, mailbox};
 pub(crate) use outage::{Outage, outages};
 
-/// A running task, which gives its result when awaited and is cancelled when dropped.
+/// A running task. Awaiting the handle returns the task's result, and dropping it cancels the task.
 pub(crate) type Task<T> = RemoteHandle<T>;
 
+/// What each kind of scheduler implements. See the methods of [`Scheduler`].
 trait SchedulerBackend: TimeSource {
     fn spawn(&self, task: BoxFuture<'static, ()>);
     fn spawn_executor(&self, name: String, task: BoxFuture<'static, ()>) -> std::io::Result<()>;
     fn random(&self) -> u64;
 }
 
+/// A handle for starting tasks, reading the time and waiting. Clones share one backend.
 #[derive(Clone)]
 pub(crate) struct Scheduler(Arc<dyn SchedulerBackend>);
 
@@ -48,7 +59,8 @@ impl Scheduler {
         handle
     }
 
-    /// Starts a task that runs users' code, and so needs a thread of its own.
+    /// Starts a task that runs user code. That code may block, so the task gets a thread of its
+    /// own.
     pub fn spawn_executor(
         &self,
         name: String,
@@ -59,7 +71,7 @@ impl Scheduler {
         Ok(handle)
     }
 
-    /// The time since the scheduler began. It never goes back.
+    /// Returns the time since the scheduler was created. It never goes back.
     pub fn now(&self) -> Duration {
         self.0.now()
     }
@@ -68,7 +80,7 @@ impl Scheduler {
         Clock(self.0.clone())
     }
 
-    /// Milliseconds since the epoch.
+    /// Returns the wall clock, in milliseconds since the epoch.
     pub fn wall_ms(&self) -> i64 {
         self.0.wall_ms()
     }
@@ -77,7 +89,8 @@ impl Scheduler {
         self.0.sleep_until(self.now().saturating_add(duration))
     }
 
-    /// Gives `None` if `work` is not done by `deadline`.
+    /// Runs `work` until `deadline`, a time as [`now`](Self::now) counts it. Returns `None` if the
+    /// deadline comes first. Without a deadline, waits for `work` to finish.
     pub async fn before<T>(
         &self,
         deadline: Option<Duration>,
@@ -95,18 +108,18 @@ impl Scheduler {
         }
     }
 
-    /// Gives `None` if `work` takes longer than `limit`.
+    /// Runs `work` for at most `limit`. Returns `None` on a timeout.
     pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         self.before(Some(self.now().saturating_add(limit)), work).await
     }
 
-    /// A name that nobody else will choose.
+    /// Returns 16 random hexadecimal digits, for a name that no other worker will choose.
     pub fn unique_id(&self) -> String {
         format!("{:016x}", self.0.random())
     }
 }
 
-/// Lets other tasks run, and lets this one be cancelled.
+/// Lets other tasks run, and gives the current task a chance to be cancelled.
 pub(crate) async fn yield_now() {
     let mut yielded = false;
     std::future::poll_fn(|context| {

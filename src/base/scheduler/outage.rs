@@ -1,4 +1,7 @@
-//! Logs an outage once with its cause, and again when it ends, however many tasks meet it.
+//! Keeps the list of ongoing outages, which the worker's status shows.
+//!
+//! Many tasks may wait for the same unavailable server. The outage is logged once with its cause
+//! when the first task meets it, and once more when the last task recovers.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,16 +10,18 @@ use parking_lot::Mutex;
 
 use crate::base::Error;
 
-/// By what is waiting. It is the process's, as the log is, and nothing in the engine acts on it.
-static ONGOING: Mutex<BTreeMap<String, Ongoing>> = Mutex::new(BTreeMap::new());
+/// The ongoing outages, by the name of what is waiting. The map is global to the process, like the
+/// log. It is only reported, and the engine decides nothing by it.
+static ONGOING: Mutex<BTreeMap<String, OngoingOutage>> = Mutex::new(BTreeMap::new());
 
-struct Ongoing {
-    witnesses: usize,
-    /// The latest, or none while it seems to be over.
+/// An outage that at least one task is waiting on.
+struct OngoingOutage {
+    waiting_tasks: usize,
+    /// The latest error, or `None` while the outage seems to be over.
     cause: Option<Error>,
 }
 
-/// What is waiting at present, and why.
+/// Returns the name of everything that is waiting at present, with the cause.
 pub(crate) fn outages() -> Vec<(String, Error)> {
     let ongoing = ONGOING.lock();
     ongoing
@@ -25,62 +30,80 @@ pub(crate) fn outages() -> Vec<(String, Error)> {
         .collect()
 }
 
-/// One task's view of whether something is waiting.
+/// One task's handle for reporting an outage. Dropping the handle withdraws the report.
 pub(crate) struct Outage {
+    /// The name of what is waiting. Handles with the same name report one outage.
     what: String,
-    is_witness: AtomicBool,
+    /// Whether this handle is counted in [`OngoingOutage::waiting_tasks`].
+    is_waiting: AtomicBool,
 }
 
 impl Outage {
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), is_witness: AtomicBool::new(false) }
+        Self { what: what.into(), is_waiting: AtomicBool::new(false) }
     }
 
-    /// For a call that has no answer yet. It is shown until it is dropped, and is not logged.
+    /// Reports a call that has had no answer yet. The outage is listed until the handle is dropped,
+    /// and is not logged.
     pub fn for_pending_call(what: String, cause: Error) -> Self {
         let mut ongoing = ONGOING.lock();
-        let outage = ongoing.entry(what.clone()).or_insert(Ongoing { witnesses: 0, cause: None });
-        outage.witnesses += 1;
+        let outage =
+            ongoing.entry(what.clone()).or_insert(OngoingOutage { waiting_tasks: 0, cause: None });
+        outage.waiting_tasks += 1;
         outage.cause = Some(cause);
-        Self { what, is_witness: AtomicBool::new(true) }
+        Self { what, is_waiting: AtomicBool::new(true) }
     }
 
+    /// Records a failure, and logs it if it starts a new outage.
     pub fn note(&self, cause: &Error) {
         let mut ongoing = ONGOING.lock();
         let outage = ongoing.entry(self.what.clone()).or_insert_with(|| {
             tracing::warn!("{} is waiting, and will try again: {cause}", self.what);
-            Ongoing { witnesses: 0, cause: None }
+            OngoingOutage { waiting_tasks: 0, cause: None }
         });
-        outage.witnesses += usize::from(!self.is_witness.swap(true, Relaxed));
+        let was_waiting = self.is_waiting.swap(true, Relaxed);
+        if !was_waiting {
+            outage.waiting_tasks += 1;
+        }
         outage.cause = Some(cause.clone());
     }
 
-    /// It seems to be over. If it is not, it is not logged again.
+    /// Stops listing the outage, because it seems to be over. If another failure follows, the
+    /// outage is listed again but not logged again.
     pub fn clear_cause(&self) {
         if let Some(outage) = ONGOING.lock().get_mut(&self.what) {
             outage.cause = None;
         }
     }
 
+    /// Records that this task has recovered, and logs the recovery if no other task is waiting.
     pub fn end(&self) {
-        if self.is_witness.load(Relaxed) && self.withdraw() {
+        if self.is_waiting.load(Relaxed) && self.stop_waiting() {
             tracing::info!("{} is going on again", self.what);
         }
     }
 
-    /// Says whether it was the last witness.
-    fn withdraw(&self) -> bool {
+    /// Returns whether this task was the last to wait, which ends the outage.
+    fn stop_waiting(&self) -> bool {
         let mut ongoing = ONGOING.lock();
         let Some(outage) = ongoing.get_mut(&self.what) else { return false };
-        outage.witnesses -= usize::from(self.is_witness.swap(false, Relaxed));
-        outage.witnesses == 0 && ongoing.remove(&self.what).is_some()
+        let was_waiting = self.is_waiting.swap(false, Relaxed);
+        if was_waiting {
+            outage.waiting_tasks -= 1;
+        }
+
+        let is_over = outage.waiting_tasks == 0;
+        if is_over {
+            ongoing.remove(&self.what);
+        }
+        is_over
     }
 }
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        if *self.is_witness.get_mut() {
-            self.withdraw();
+        if *self.is_waiting.get_mut() {
+            self.stop_waiting();
         }
     }
 }

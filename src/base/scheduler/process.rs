@@ -1,4 +1,7 @@
-//! A simulated process: tasks that sleep together, and die together between any two steps.
+//! A simulated worker process, for the simulation's crashes and pauses.
+//!
+//! A process wraps the seeded scheduler and counts each poll of its tasks as a step. A test can
+//! kill or pause all of those tasks together, between any two steps.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -11,69 +14,80 @@ use parking_lot::Mutex;
 use super::{Scheduler, SchedulerBackend};
 use crate::base::clock::TimeSource;
 
+/// A group of tasks that are killed or paused together.
 #[derive(Clone)]
 pub(crate) struct SimulatedProcess {
+    /// The scheduler that runs the tasks of all processes.
     host: Scheduler,
-    life: Arc<Mutex<ProcessState>>,
-    /// How far its wall clock is ahead of the host's.
+    state: Arc<Mutex<ProcessState>>,
+    /// How far the process's wall clock is ahead of the host's.
     pub clock_error_ms: i64,
 }
 
+/// A process's progress, and the faults that are scheduled for it.
 #[derive(Default)]
 struct ProcessState {
     steps: u64,
-    /// The step before which it dies.
-    death: Option<u64>,
-    /// The step before which it falls asleep, and for how long.
-    nap: Option<(u64, Duration)>,
-    is_asleep: bool,
-    sleepers: Vec<Waker>,
+    /// The step before which the process dies.
+    dies_at: Option<u64>,
+    /// The step before which the process pauses, and for how long.
+    pause: Option<(u64, Duration)>,
+    is_paused: bool,
+    /// The tasks to wake when the pause ends.
+    paused_tasks: Vec<Waker>,
 }
 
 impl SimulatedProcess {
     pub fn new(host: &Scheduler) -> Self {
-        Self { host: host.clone(), life: Arc::default(), clock_error_ms: 0 }
+        Self { host: host.clone(), state: Arc::default(), clock_error_ms: 0 }
     }
 
+    /// Returns a scheduler whose tasks belong to this process.
     pub fn scheduler(&self) -> Scheduler {
         Scheduler(Arc::new(self.clone()))
     }
 
-    /// How often its tasks were polled.
+    /// Returns how often the process's tasks have been polled.
     pub fn steps(&self) -> u64 {
-        self.life.lock().steps
+        self.state.lock().steps
     }
 
+    /// Kills the process after `steps` more steps, unless it is due to die sooner.
     pub fn kill_after(&self, steps: u64) {
-        let life = &mut *self.life.lock();
-        life.death = Some((life.steps + steps).min(life.death.unwrap_or(u64::MAX)));
+        let state = &mut *self.state.lock();
+        state.dies_at = Some((state.steps + steps).min(state.dies_at.unwrap_or(u64::MAX)));
     }
 
+    /// Pauses the process for `duration` after `steps` more steps, like a frozen virtual machine.
     pub fn sleep_after(&self, steps: u64, duration: Duration) {
-        let life = &mut *self.life.lock();
-        life.nap = Some((life.steps + steps, duration));
+        let state = &mut *self.state.lock();
+        state.pause = Some((state.steps + steps, duration));
     }
 
     pub fn is_dead(&self) -> bool {
-        let life = self.life.lock();
-        life.death.is_some_and(|death| life.steps >= death)
+        let state = self.state.lock();
+        state.dies_at.is_some_and(|dies_at| state.steps >= dies_at)
     }
 
-    /// Whether a task has to wait.
-    fn is_asleep(&self, waker: &Waker) -> bool {
-        let life = &mut *self.life.lock();
-        if let Some((_, duration)) = life.nap.take_if(|(step, _)| life.steps >= *step) {
-            life.is_asleep = true;
-            let alarm = self.host.sleep(duration);
-            let life = self.life.clone();
-            let wake = alarm.map(move |()| {
-                life.lock().is_asleep = false;
-                std::mem::take(&mut life.lock().sleepers).into_iter().for_each(Waker::wake);
+    /// Starts a pause that is due, and returns whether the process is paused. If so, `waker` is
+    /// woken when the pause ends.
+    fn is_paused(&self, waker: &Waker) -> bool {
+        let state = &mut *self.state.lock();
+        if let Some((_, duration)) = state.pause.take_if(|(step, _)| state.steps >= *step) {
+            state.is_paused = true;
+            let timer = self.host.sleep(duration);
+            let state = self.state.clone();
+            let wake = timer.map(move |()| {
+                state.lock().is_paused = false;
+                let paused_tasks = std::mem::take(&mut state.lock().paused_tasks);
+                paused_tasks.into_iter().for_each(Waker::wake);
             });
             self.host.0.spawn(wake.boxed());
         }
-        life.sleepers.extend(life.is_asleep.then(|| waker.clone()));
-        life.is_asleep
+        if state.is_paused {
+            state.paused_tasks.push(waker.clone());
+        }
+        state.is_paused
     }
 }
 
@@ -84,10 +98,10 @@ impl SchedulerBackend for SimulatedProcess {
             if process.is_dead() {
                 return Poll::Ready(());
             }
-            if process.is_asleep(context.waker()) {
+            if process.is_paused(context.waker()) {
                 return Poll::Pending;
             }
-            process.life.lock().steps += 1;
+            process.state.lock().steps += 1;
             task.poll_unpin(context)
         });
         self.host.0.spawn(gated.boxed());

@@ -1,3 +1,8 @@
+//! The [`Scheduler`] of a real worker.
+//!
+//! I/O tasks and timers run on tokio. Each executor runs user code that may block, and so gets an
+//! OS thread of its own.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,22 +14,23 @@ use tokio::time::Instant;
 use super::{Scheduler, SchedulerBackend};
 use crate::base::clock::TimeSource;
 
-/// Further off than any wait matters, and near enough not to overflow an `Instant`.
-const FAR: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+/// Thirty years: longer than any wait that matters, and too short to overflow an `Instant`.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
 impl Scheduler {
-    /// The scheduler of production: executors on threads, and I/O on tokio.
+    /// Returns a scheduler that runs executors on threads, and I/O on `runtime`.
     pub fn threaded(runtime: Handle) -> Self {
-        Self(Arc::new(Threaded { runtime, began: Instant::now() }))
+        Self(Arc::new(ThreadedBackend { runtime, began: Instant::now() }))
     }
 }
 
-struct Threaded {
+/// Real threads, real time and the operating system's randomness.
+struct ThreadedBackend {
     runtime: Handle,
     began: Instant,
 }
 
-impl SchedulerBackend for Threaded {
+impl SchedulerBackend for ThreadedBackend {
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.runtime.spawn(task);
     }
@@ -41,7 +47,7 @@ impl SchedulerBackend for Threaded {
     }
 }
 
-impl TimeSource for Threaded {
+impl TimeSource for ThreadedBackend {
     fn now(&self) -> Duration {
         self.began.elapsed()
     }
@@ -51,7 +57,7 @@ impl TimeSource for Threaded {
     }
 
     fn sleep_until(&self, time: Duration) -> BoxFuture<'static, ()> {
-        let _inside = self.runtime.enter();
-        tokio::time::sleep_until(self.began + time.min(FAR)).boxed()
+        let _runtime_context = self.runtime.enter();
+        tokio::time::sleep_until(self.began + time.min(LONGEST_SLEEP)).boxed()
     }
 }
