@@ -28,11 +28,12 @@
 //! }
 //! ```
 //!
-//! Start with the [`guide`]. A [`Stream`] has a method for each kind of bolt, an [`Error`] says what
-//! the engine should do, and [`test`](mod@test) runs a topology with no servers.
+//! Start with the [`guide`]. A [`Stream`] has a method for adding each kind of bolt. The kind of an
+//! [`Error`] decides what the engine does about a failure. The [`test`](mod@test) module runs a
+//! topology without servers.
 
 #![warn(missing_docs)]
-// Connectors share their helpers.
+// Optional connectors share helper code, some of which is unused unless all are enabled.
 #![cfg_attr(
     not(all(
         feature = "cassandra",
@@ -46,6 +47,32 @@
     )),
     allow(unused)
 )]
+
+// The modules form layers. Each imports only from the layers before it in this list.
+//
+//   base         errors, the clock, the scheduler and versioned formats
+//   tuple        messages, tuples, batches and memory budgets
+//   records      JSON and Avro records, and their fields
+//   config       the settings tree, variables and units
+//   net          TLS and the HTTP client
+//   stores       file storage: local disk, HDFS and object stores
+//   api          the traits that users implement
+//   tracking     tuple trees, and which offsets may be committed
+//   spi          the traits that connectors implement
+//   state        the state of stateful bolts, and its changelog
+//   dedup        the key logs and the index behind dedup
+//   topology     the typed builder, and the graph that it builds
+//   repartition  sending tuples between workers through a topic
+//   engine       the worker, which runs a topology
+//   lake         the file sink and its ledger; it does not import `engine`
+//   bolts        the built-in bolts
+//   formats      the input formats
+//   connectors   Kafka, Cassandra, SQL, HTTP and the other spouts and sinks
+//   ops          audit, trace, replay and seek
+//   setup        from settings to a topology
+//   local        local mode and the test driver
+//   app          the command line, the web UI and deployment
+//   testing      the simulation and the fuzz targets
 
 mod api;
 mod app;
@@ -100,10 +127,11 @@ pub use topology::{
 };
 pub use tuple::{Message, NewMessage, Record, Tuple};
 
-/// The test driver: a topology on the real engine, in an ordinary `#[test]` and with no servers.
+/// The test driver, which runs a topology on the real engine in an ordinary `#[test]`, without
+/// servers.
 ///
-/// Each driver has its own Kafka, Cassandra, files and clock, in memory. It runs on the test's
-/// thread, and one seed always gives the same run.
+/// Each driver has its own in-memory Kafka, Cassandra, files and clock. It runs on the test's
+/// thread, and the same seed always produces the same run.
 ///
 /// ```
 /// use rainband::test::Test;

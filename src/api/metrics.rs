@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 /// A metric that only grows. Get one from [`Builder::counter`](crate::Builder::counter) or
 /// [`Context::counter`](crate::Context::counter).
 ///
-/// It starts at 0 whenever a worker starts. A record that is replayed is counted again.
+/// A counter starts at 0 whenever a worker starts. A record that is replayed is counted again.
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<AtomicU64>);
 

@@ -32,7 +32,7 @@ impl<T: Record> Unacked<T> {
 
     /// Returns whether the engine still waits for this tuple.
     ///
-    /// It is false once the tuple has timed out, its partition was revoked, or its message is being
+    /// A tuple is not live once it has timed out, its partition is revoked, or its message is
     /// replayed, which delivers the tuple again. Drop a tuple that is not live, because it still
     /// holds memory.
     pub fn is_live(&self) -> bool {
@@ -83,7 +83,7 @@ impl<T> Drop for Unacked<T> {
     fn drop(&mut self) {
         self.call.outcomes[self.index].store(self.outcome, Ordering::Release);
         if let Some((call, notifier)) = &self.call.notifier {
-            notifier.ring(TupleId { call: *call, index: self.index });
+            notifier.notify(TupleId { call: *call, index: self.index });
         }
     }
 }

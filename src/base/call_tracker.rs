@@ -30,9 +30,13 @@ thread_local! {
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct CallTracker {
+    /// The component that is running, or `NO_NODE`.
     node: AtomicUsize,
+    /// The id of the partition task that the call is for, or `NO_PARTITION_TASK`.
     partition_task: AtomicU64,
+    /// The offset of the record that the call is for, or `NO_OFFSET`.
     offset: AtomicI64,
+    /// How many calls the thread has begun.
     calls: AtomicU64,
     /// Not 0 while a dying thread waits for its crash to be recorded. Holds the signal's number, or
     /// -1 if the user code called `exit`.

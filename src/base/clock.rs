@@ -1,6 +1,6 @@
 //! The [`Clock`] that components get from their context.
 //!
-//! It reads the scheduler's time, so it is real in a worker and simulated in a test.
+//! The clock reads the scheduler's time, which is real in a worker and simulated in a test.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,6 +1,7 @@
-//! A tuple goes to the partition that the 64-bit XXH3 of its key's JSON gives, and its record as CBOR.
-
-use std::sync::Arc;
+//! The public API of repartitions: [`Repartition`], and the methods that add one to a topology.
+//!
+//! A tuple's partition is the 64-bit XXH3 hash of its key's JSON, modulo the number of partitions.
+//! Its record is sent as CBOR. Both are stored formats, and must not change.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -8,18 +9,14 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::encoder::outbound_encoder;
+use super::filter::duplicate_filter;
+use super::stamp::OutboundTuple;
 use crate::base::{Error, Result, cbor};
 use crate::records::json::FieldPath;
 use crate::records::key::{KeyOf, WriteKey};
-use crate::repartition::sequences::LastSequences;
-use crate::repartition::stamp::{OutboundTuple, RepartitionStamp};
 use crate::spi::repartition::MAX_REPARTITIONED_BYTES;
-use crate::state::{Changes, PartitionState};
-use crate::topology::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
-use crate::topology::stateful::{StatefulOperator, StatefulOutcome, downcast_state};
-use crate::topology::{KeepsPartitions, NodeKind, NodeRole, StatefulNode, Stream};
-use crate::tuple::batch::Batch;
-use crate::tuple::emitted::Port;
+use crate::spi::source::{LogPoint, SpoutSpec, Start};
+use crate::topology::{Builder, KeepsPartitions, NodeKind, RepartitionSpec, Stream};
 use crate::tuple::{Message, Record, Tuple};
 
 pub(crate) const DEFAULT_PARTITIONS: u32 = 12;
@@ -27,12 +24,13 @@ pub(crate) const DEFAULT_PARTITIONS: u32 = 12;
 const KEY: KeyOf = KeyOf("repartition");
 const MOST_PARTITIONS: u32 = 10_000;
 
-/// Brings records with the same key into one partition, whichever workers have read them. They go
-/// through a Kafka topic of their own, on the brokers of the topology's first Kafka spout.
+/// Brings records with the same key into one partition, whichever workers have read them. The
+/// records travel through an internal topic on the brokers of the topology's first Kafka spout.
 ///
-/// Each arrives exactly once **if the bolts before it are deterministic**: after a crash, a message
-/// must give the same tuples in the same order. What a tick emits, or a bolt that joins messages,
-/// arrives at least once. Tuples of one partition with the same key keep their order.
+/// - Each record arrives exactly once **if the bolts before the repartition are deterministic**.
+///   After a crash, a message must produce the same tuples in the same order.
+/// - Records from a tick, or from a bolt that joins messages, arrive at least once.
+/// - Records with the same key from the same source partition keep their order.
 ///
 /// ```
 /// use std::time::Duration;
@@ -55,17 +53,17 @@ impl<T: Record> Repartition<T> {
         Self { write_key, partitions: DEFAULT_PARTITIONS }
     }
 
-    /// By a part of the record.
+    /// Partitions by a part of the record.
     pub fn by<K: Serialize + ?Sized>(key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
         Self::new(KEY.part(key))
     }
 
-    /// By a computed key, such as a tuple of several fields.
+    /// Partitions by a computed key, such as a tuple of several fields.
     pub fn by_value<K: Serialize>(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         Self::new(KEY.value(key))
     }
 
-    /// By one or more fields. A record in which one is absent or null is rejected.
+    /// Partitions by one or more fields. A record is rejected if one of them is missing or null.
     pub fn by_fields(fields: Vec<FieldPath>) -> Self
     where
         T: Serialize,
@@ -73,8 +71,9 @@ impl<T: Record> Repartition<T> {
         Self::new(KEY.fields(fields))
     }
 
-    /// How many partitions its topic has, and so how many workers can share what follows. The
-    /// default is 12. It cannot change once the topic is there, since keys would move.
+    /// Sets the number of partitions of the topic, which limits how many workers can share the
+    /// bolts behind it. The default is 12. The number cannot change once the topic exists, because
+    /// keys would move to other partitions.
     pub fn partitions(self, partitions: u32) -> Self {
         Self { partitions, ..self }
     }
@@ -94,7 +93,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.repartition_with(name, Repartition::by(key))
     }
 
-    /// The same, with all of [`Repartition`]'s choices.
+    /// Like [`repartition`](Self::repartition), with all the options of a [`Repartition`].
     pub fn repartition_with(self, name: &str, repartition: Repartition<T>) -> Stream<'a, T>
     where
         T: Serialize + DeserializeOwned,
@@ -106,18 +105,20 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             })?;
             Ok(Bytes::copy_from_slice(buffer))
         };
-        self.tappable().cross(name, repartition, encode).try_map(
-            &format!("{name}-out"),
-            |message: &Message| {
-                cbor::CborReader::new(message.value().unwrap_or_default()).read().map_err(|error| {
-                    Error::reject(format!("the record does not fit the stream's type: {error}"))
-                })
-            },
-        )
+        let decode = |message: &Message| {
+            cbor::CborReader::new(message.value().unwrap_or_default()).read().map_err(|error| {
+                Error::reject(format!("the record does not fit the stream's type: {error}"))
+            })
+        };
+        let received = self.tappable().send_through_topic(name, repartition, encode);
+        received.try_map(&format!("{name}-out"), decode)
     }
 
-    /// The same, but what goes across is each tuple's message as it came, to be parsed again. So the
-    /// record needs no serde, as [`Json`](crate::Json) and [`Avro`](crate::Avro) have no `Deserialize`.
+    /// Like [`repartition_with`](Self::repartition_with), but sends each tuple's original message
+    /// instead of its record. Parse the message again behind the repartition.
+    ///
+    /// Use it for records that have no `Deserialize`, such as [`Json`](crate::Json) and
+    /// [`Avro`](crate::Avro).
     pub fn repartition_messages(
         self,
         name: &str,
@@ -126,10 +127,22 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     where
         G: KeepsPartitions,
     {
-        self.cross(name, repartition, |tuple, _| Ok(tuple.message().shared_value()))
+        self.send_through_topic(name, repartition, |tuple, _| Ok(tuple.message().shared_value()))
     }
 
-    fn cross(
+    /// Returns whether any record of this stream has come through a repartition.
+    pub(crate) fn is_behind_repartition(self) -> bool {
+        let inputs = self.spec().inputs;
+        let draft = self.builder.draft.borrow();
+        draft.repartitions.iter().any(|repartition| {
+            let (spout_node, _) = draft.spouts[repartition.spout];
+            inputs.iter().any(|&(input, _)| draft.nodes[input].upstream.contains(&spout_node))
+        })
+    }
+
+    /// Adds the sender, the spout and the duplicate filter, and returns the filter's output.
+    /// `encode` returns the value to send for a tuple.
+    fn send_through_topic(
         self,
         name: &str,
         Repartition { write_key, partitions }: Repartition<T>,
@@ -140,11 +153,15 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             let partition = (xxh3_64(buffer) % u64::from(partitions)) as i32;
             buffer.clear();
             let value = encode(tuple, buffer)?;
+
+            // The original key and headers are sent along with the new value.
             let message = tuple.message();
-            match value.len() + message.size() - message.value().map_or(0, <[u8]>::len) {
+            let original_value_len = message.value().map_or(0, <[u8]>::len);
+            match value.len() + message.size() - original_value_len {
                 ..=MAX_REPARTITIONED_BYTES => Ok(OutboundTuple { partition, value }),
                 size => Err(Error::reject(format!(
-                    "the record has {size} bytes, and a repartition takes {MAX_REPARTITIONED_BYTES}"
+                    "the record has {size} bytes, but a repartition accepts at most \
+                     {MAX_REPARTITIONED_BYTES}"
                 ))),
             }
         });
@@ -155,62 +172,50 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             ))),
         };
         self.add::<()>(name, sender);
-        let bolt_factory = Arc::new(BoltFactory::without_hooks(|| ()));
-        let gate = StatefulNode::bolt(
-            NodeRole::RepartitionFilter,
-            Arc::new(move |context| {
-                Box::new(DuplicateFilter(RestartableBolt::new(&bolt_factory, context)))
-            }),
-            Arc::new(|_| Box::<LastSequences>::default()),
-        );
-        self.builder
-            .add_repartition(name, partitions as i32)
-            .add(&format!("{name}-repeats"), Ok(NodeKind::Stateful(gate)))
+
+        let received = self.builder.add_repartition_spout(name, partitions as i32);
+        received.add(&format!("{name}-repeats"), Ok(duplicate_filter()))
     }
 }
 
-/// Drops what was sent twice. It runs none of the user's code, whose failure would leave a turn out.
-struct DuplicateFilter(RestartableBolt<()>);
-
-impl StatefulOperator for DuplicateFilter {
-    fn process_sealed(
-        &mut self,
-        inputs: &[Batch],
-        stage: usize,
-        state: &mut dyn PartitionState,
-        unwritten: &mut Changes,
-    ) -> StatefulOutcome {
-        let (marks, mut outcome, context): (&mut LastSequences, _, _) =
-            (downcast_state(state), StatefulOutcome::default(), &self.0.context);
-        for input in inputs {
-            let mut passed = Vec::with_capacity(input.items.len());
-            for &item in &input.items {
-                let (is_new, change) =
-                    match RepartitionStamp::of(&input.block.messages[item.root as usize]) {
-                        Ok(stamp) => marks.admit(&stamp, context.seeks()),
-                        Err(error) => {
-                            outcome.failure = Some((item.root, error));
-                            break;
-                        }
-                    };
-                // Even if it changes nothing, so that the changelog has each position that is trimmed to.
-                unwritten.note(input.block.root(item.root), &change);
-                // A dead letter has come through before.
-                if is_new || context.replay_hooks.is_some() {
-                    passed.push(item)
-                } else {
-                    outcome.dropped.push(item.root)
-                }
-            }
-            outcome.emitted.push((Port::MAIN, input.pass_through(context.step(stage), passed)));
-            if outcome.failure.is_some() {
-                break;
-            }
-        }
-        outcome.finish(stage)
+impl Builder {
+    /// Adds the spout that reads a repartition's topic. The sender must be the last node added.
+    fn add_repartition_spout(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
+        let spec = self.register_repartition(name, partitions);
+        self.add_spout(&format!("{name}-in"), spec)
     }
 
-    fn lifecycle(&mut self) -> &mut dyn Lifecycle {
-        &mut self.0
+    /// Places the topic on the brokers of the first spout that can host it, and returns the settings
+    /// of the spout that will read it.
+    fn register_repartition(&self, name: &str, partitions: i32) -> Result<SpoutSpec> {
+        let mut draft = self.draft.borrow_mut();
+        let hosted = draft.spouts.iter().enumerate().find_map(|(host, (_, spec))| {
+            let connector = spec.connector.repartition(&self.name, name, partitions)?;
+            let start = Start::At(LogPoint::Earliest);
+            Some((host, SpoutSpec { start, on_gap: spec.on_gap, has_positions: true, connector }))
+        });
+        let Some((host, spec)) = hosted else {
+            return Err(Error::settings(format!(
+                "the repartition `{name}` goes through Kafka; add a `KafkaSpout` before it"
+            )));
+        };
+
+        let sender = draft.nodes.len() - 1;
+        let spout = draft.spouts.len();
+        draft.repartitions.push(RepartitionSpec {
+            sender,
+            spout,
+            host,
+            partitions,
+            is_retired: false,
+        });
+        Ok(spec)
+    }
+
+    /// Marks the last repartition added as [retired](RepartitionSpec::is_retired).
+    pub(crate) fn retire_last_repartition(&self) {
+        if let Some(last) = self.draft.borrow_mut().repartitions.last_mut() {
+            last.is_retired = true;
+        }
     }
 }

@@ -1,3 +1,9 @@
+//! The operator of a repartition's sender, which encodes each tuple for the topic.
+//!
+//! Encoding happens before the tuple's tree is sealed, so that a record which cannot be sent is
+//! rejected like any other. The partition task buffers the results, and later stamps and sends
+//! them.
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -10,10 +16,11 @@ use crate::topology::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt}
 use crate::tuple::batch::Batch;
 use crate::tuple::{Record, Tuple};
 
+/// Turns each tuple into an [`OutboundTuple`] with the function `F`.
 struct OutboundEncoder<F, In>(RestartableBolt<Arc<F>>, PhantomData<fn(In)>);
 
-/// The operator of a repartition. `encode` gets a buffer to use as it likes.
-pub(crate) fn outbound_encoder<In: Record>(
+/// Returns the sender's operator. `encode` receives an empty scratch buffer with each tuple.
+pub(super) fn outbound_encoder<In: Record>(
     encode: impl Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync + 'static,
 ) -> Factory<dyn Operator> {
     let encode = Arc::new(encode);
@@ -30,10 +37,10 @@ impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + S
         let tuple = input.tuples::<In>();
         let mut out = Emitter::with_capacity(input.items.len());
         let mut buffer = Vec::new();
-        let outcome = run_each(input, most_bytes, |index, item, made| {
+        let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
             buffer.clear();
             let outbound = self.0.call(|encode| encode(tuple(item), &mut buffer))?;
-            *made += outbound.value.len();
+            *output_bytes += outbound.value.len();
             out.emit(outbound);
             Ok(out.keep(index))
         });

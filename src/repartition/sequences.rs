@@ -1,4 +1,7 @@
-//! The state behind a repartition: for each course, the last turn that has come through.
+//! The state of a repartition's duplicate filter: the last sequence accepted from each producer.
+//!
+//! Each partition of the repartition's topic has its own. It is stored in the changelog like any
+//! other state, so it is restored together with the committed offset.
 
 use std::collections::BTreeMap;
 
@@ -10,22 +13,25 @@ use crate::base::{Error, Result};
 use crate::repartition::stamp::{NO_SEQUENCE, RepartitionStamp, Sequence};
 use crate::state::{Chunks, PartitionState, one_chunk};
 
-/// In the changelog: the XXH3 of the course's name, the turn and the seeks, all little-endian.
-const ENCODED: usize = 24;
+/// The size of one producer's entry in the changelog: the XXH3 hash of the producer's name, the
+/// sequence and the seek count, all little-endian.
+const ENTRY_BYTES: usize = 24;
 
+/// The last accepted tuple of each producer, by the hash of the producer's name.
 #[derive(Default)]
 pub(crate) struct LastSequences(BTreeMap<u64, LastSequence>);
 
+/// The last tuple that was accepted from one producer.
 #[derive(Clone, Copy)]
 struct LastSequence {
     sequence: Sequence,
-    /// How many the repartition's own partition had then.
+    /// The seek count of this partition of the repartition's topic when the tuple arrived.
     seeks: u32,
 }
 
 impl LastSequence {
-    fn encode(self, producer: u64) -> [u8; ENCODED] {
-        let mut bytes = [0; ENCODED];
+    fn encode(self, producer: u64) -> [u8; ENTRY_BYTES] {
+        let mut bytes = [0; ENTRY_BYTES];
         let mut out = &mut bytes[..];
         out.put_u64_le(producer);
         out.put_i64_le(self.sequence.0);
@@ -36,40 +42,42 @@ impl LastSequence {
 }
 
 impl LastSequences {
-    /// Says whether the tuple is the next of its course, and gives the change to the state.
+    /// Returns whether to accept a tuple, and the producer's changelog entry afterwards.
     ///
-    /// One whose predecessor is missing is of a write that failed, and is sent again behind that
-    /// one. To take it now would shut the predecessor out. After a seek, it may have been skipped.
-    pub fn admit(&mut self, stamp: &RepartitionStamp<'_>, seeks: u32) -> (bool, [u8; ENCODED]) {
+    /// - A tuple that is not numbered is always accepted.
+    /// - A tuple whose sequence is not above the last one is a duplicate.
+    /// - A tuple whose predecessor has not arrived belongs to a failed write, which will be sent
+    ///   again whole. Accepting it now would make the predecessor look like a duplicate. This rule
+    ///   is suspended after a seek, which may have skipped the predecessor.
+    pub fn admit(&mut self, stamp: &RepartitionStamp<'_>, seeks: u32) -> (bool, [u8; ENTRY_BYTES]) {
         let producer = xxh3_64(stamp.producer.as_bytes());
-        let mark =
+        let last =
             self.0.entry(producer).or_insert(LastSequence { sequence: NO_SEQUENCE, seeks: 0 });
-        let follows =
-            stamp.previous <= mark.sequence || mark.seeks != seeks || !SafetyRule::Gapless.holds();
+        let has_predecessor =
+            stamp.previous <= last.sequence || last.seeks != seeks || !SafetyRule::Gapless.holds();
         let is_next = stamp.is_numbered
-            && follows
-            && (stamp.sequence > mark.sequence || !SafetyRule::Sequence.holds());
+            && has_predecessor
+            && (stamp.sequence > last.sequence || !SafetyRule::Sequence.holds());
         if is_next {
-            *mark = LastSequence { sequence: stamp.sequence, seeks };
+            *last = LastSequence { sequence: stamp.sequence, seeks };
         }
-        (is_next || !stamp.is_numbered, mark.encode(producer))
+        (is_next || !stamp.is_numbered, last.encode(producer))
     }
 }
 
 impl PartitionState for LastSequences {
     fn snapshot(&self) -> Result<Chunks> {
-        Ok(one_chunk(Vec::from_iter(
-            self.0.iter().flat_map(|(&producer, mark)| mark.encode(producer)),
-        )))
+        let entries = self.0.iter().flat_map(|(&producer, last)| last.encode(producer));
+        Ok(one_chunk(Vec::from_iter(entries)))
     }
 
     fn snapshot_size(&self) -> usize {
-        self.0.len() * ENCODED
+        self.0.len() * ENTRY_BYTES
     }
 
     fn restore(&mut self, mut changes: &[u8]) -> Result<()> {
-        if !changes.len().is_multiple_of(ENCODED) {
-            return Err(Error::fatal("its stored state is not that of a repartition"));
+        if !changes.len().is_multiple_of(ENTRY_BYTES) {
+            return Err(Error::fatal("the stored state was not written by a repartition"));
         }
         while !changes.is_empty() {
             let producer = changes.get_u64_le();

@@ -20,6 +20,7 @@ pub(crate) struct Rejection {
     pub topic_id: Arc<str>,
     pub error: Error,
     pub topology: Arc<str>,
+    /// How masked and dropped fields change the dead letter.
     pub content: DeadLetterContent,
 }
 

@@ -1,5 +1,7 @@
-//! Async bolts with their types hidden. The engine calls one as it calls a sink, but with one
-//! tuple at a time, so that a slow one holds up no other.
+//! Runs an [`AsyncBolt`] with its record types erased.
+//!
+//! The engine calls an async bolt through the same trait as a sink. But each call has only one
+//! tuple, so that a slow tuple delays no other.
 
 use std::marker::PhantomData;
 use std::pin::pin;
@@ -15,11 +17,14 @@ use crate::spi::AnySink;
 use crate::tuple::Record;
 use crate::tuple::batch_call::BatchCall;
 
+/// The one instance of an async bolt that all partitions of a worker share.
 struct SharedAsyncBolt<B, In> {
     factory: Box<dyn Fn() -> B + Send + Sync>,
     concurrency: u32,
+    /// Set by `open`.
     context: Option<Context>,
-    /// After a panic it is built anew. Calls that are under way end on the old one.
+    /// `None` until the bolt is built, and again after a panic. Calls that are in progress finish
+    /// on the old bolt.
     bolt: Mutex<Option<Arc<B>>>,
     input: PhantomData<fn(In)>,
 }
@@ -34,28 +39,31 @@ pub(super) fn erase<In: Record, B: AsyncBolt<In>>(
 }
 
 impl<In: Record, B: AsyncBolt<In>> SharedAsyncBolt<B, In> {
+    /// Returns the bolt, and builds and opens it first if necessary.
     async fn bolt(&self) -> Result<Arc<B>> {
         let mut slot = self.bolt.lock().await;
         if let Some(bolt) = &*slot {
             return Ok(bolt.clone());
         }
-        let context = self.context.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
+        let context = self.context.as_ref().ok_or_else(|| Error::fatal("the bolt is not open"))?;
         let built = catch_async_panic(async {
             let mut bolt = (self.factory)();
             bolt.open(context).await.map(|()| bolt)
         });
-        Ok(slot.insert(Arc::new(built.await.map_err(failed_to_open)?)).clone())
+        let bolt = Arc::new(built.await.map_err(failed_to_open)?);
+        Ok(slot.insert(bolt).clone())
     }
 
     async fn process(&self, input: &Unacked<In>) -> Result<Emitter<B::Out>> {
         let bolt = self.bolt().await?;
         let mut out = Emitter::with_capacity(0);
         let work = async { Ok(bolt.process(input.tuple(), &mut out).await) };
-        let ending = call_tracker::track_polls(input.tuple().root_offset(), pin!(work)).await;
-        match ending {
+        let polled = call_tracker::track_polls(input.tuple().root_offset(), pin!(work)).await;
+        match polled {
             Ok(result) => result.map(|()| out),
             Err(panic) => {
-                self.bolt.lock().await.take_if(|present| Arc::ptr_eq(present, &bolt));
+                // Discard the bolt, unless another call has replaced it already.
+                self.bolt.lock().await.take_if(|current| Arc::ptr_eq(current, &bolt));
                 Err(panic)
             }
         }
@@ -93,7 +101,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for SharedAsyncBolt<B, In> {
         }
     }
 
-    /// It asks for no tombstones.
+    /// Is never called, because the options do not ask for tombstones.
     async fn delete(&self, _call: Arc<BatchCall>) {}
 
     async fn close(&self) -> Result<()> {

@@ -1,23 +1,30 @@
+//! [`Builder`]: collects the nodes of a topology as the user's code adds them.
+//!
+//! A [`Stream`] is a small `Copy` handle into the builder, so the builder keeps its [`Draft`] in a
+//! `RefCell`. Errors are stored rather than returned, so that calls can be chained, and
+//! [`Builder::build`] reports the first.
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Stream;
-use super::graph::{Node, NodeKind, NodeOutput, Topology};
+use super::graph::Topology;
 use super::grouping::Grouping;
+use super::node::{Node, NodeKind, NodeOutput};
 use super::repartitions::RepartitionSpec;
 use crate::api::metrics::Metrics;
 use crate::api::{Counter, Gauge};
 use crate::base::{Error, Result};
-use crate::spi::source::{LogPoint, SpoutSpec, Start};
+use crate::spi::source::SpoutSpec;
 use crate::tracking::NodeId;
 use crate::tuple::Message;
 use crate::tuple::emitted::Port;
 
 impl Topology {
-    /// Begins a topology. Its name is the default consumer group, and a part of the names of its
-    /// ledger and its internal topics.
+    /// Starts building a topology. The name is the default consumer group, and is part of the names
+    /// of the ledger and the internal topics.
     pub fn builder(name: impl Into<String>) -> Builder {
         Builder {
             name: name.into(),
@@ -28,7 +35,8 @@ impl Topology {
     }
 }
 
-/// A topology in the making. Mistakes that types cannot catch are kept for [`build`](Self::build).
+/// A topology under construction. Mistakes that the compiler cannot catch are reported by
+/// [`build`](Self::build).
 ///
 /// ```
 /// use rainband::{Config, FileBolt, KafkaSpout, ParseText, Result, Topology};
@@ -43,30 +51,33 @@ impl Topology {
 /// }
 /// ```
 pub struct Builder {
-    name: String,
+    pub(crate) name: String,
     metrics: Arc<Metrics>,
-    draft: RefCell<Draft>,
+    pub(crate) draft: RefCell<Draft>,
     pub(super) tap_serializers: RefCell<super::TapSerializers>,
 }
 
+/// Everything that has been added to a builder so far.
 #[derive(Default)]
-struct Draft {
-    spouts: Vec<(NodeId, SpoutSpec)>,
-    nodes: Vec<Node>,
-    repartitions: Vec<RepartitionSpec>,
-    wires: Vec<StreamSpec>,
+pub(crate) struct Draft {
+    pub spouts: Vec<(NodeId, SpoutSpec)>,
+    pub nodes: Vec<Node>,
+    pub repartitions: Vec<RepartitionSpec>,
+    /// The definition of each [`Stream`], which holds only its index here.
+    streams: Vec<StreamSpec>,
+    /// How many stateful nodes there are. Each starts a stage.
     stages: usize,
     first_error: Option<Error>,
 }
 
-/// What a [`Stream`] stands for.
+/// The definition of a [`Stream`]: the outputs that it merges, and the grouping for the next bolt.
 #[derive(Clone, Default)]
-pub(super) struct StreamSpec {
+pub(crate) struct StreamSpec {
     pub inputs: Vec<(NodeId, Port)>,
     pub grouping: Option<Grouping>,
 }
 
-/// A component before it is wired.
+/// A component that has not been connected to its inputs yet.
 pub(crate) struct NodeSpec {
     pub kind: NodeKind,
     pub tick: Option<Duration>,
@@ -78,8 +89,9 @@ impl From<NodeKind> for NodeSpec {
     }
 }
 
-/// What [`Builder::spout`] takes: a [`KafkaSpout`](crate::KafkaSpout), a [`Spout`](crate::Spout)
-/// or a [`QueueSpout`](crate::QueueSpout). `Which` is inferred, and only keeps those apart.
+/// Anything that [`Builder::spout`] accepts, such as a [`KafkaSpout`](crate::KafkaSpout), a
+/// [`Spout`](crate::Spout) or a [`QueueSpout`](crate::QueueSpout). The compiler infers `Which`,
+/// which only keeps the implementations from overlapping.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a spout",
     note = "use `KafkaSpout`, or implement `Spout` or `QueueSpout`"
@@ -90,66 +102,39 @@ pub trait IntoSpout<Which> {
 }
 
 impl Builder {
-    /// Adds a spout, and gives the stream of its messages. No two spouts may read one topic.
+    /// Adds a spout, and returns the stream of its messages. No two spouts may read the same topic.
     pub fn spout<Which>(&self, name: &str, spout: impl IntoSpout<Which>) -> Stream<'_, Message> {
         self.add_spout(name, spout.into_spec(name))
     }
 
-    fn add_spout(&self, name: &str, spec: Result<SpoutSpec>) -> Stream<'_, Message> {
-        let part = spec.map(|spec| {
+    pub(crate) fn add_spout(&self, name: &str, spec: Result<SpoutSpec>) -> Stream<'_, Message> {
+        let node_spec = spec.map(|spec| {
             let draft = &mut *self.draft.borrow_mut();
             draft.spouts.push((draft.nodes.len(), spec));
             NodeKind::Spout.into()
         });
-        Stream::new(self, self.add(name, StreamSpec::default(), part, false))
+        Stream::new(self, self.add(name, StreamSpec::default(), node_spec, false))
     }
 
-    /// Adds the spout that reads what the last node sends.
-    pub(crate) fn add_repartition(&self, name: &str, partitions: i32) -> Stream<'_, Message> {
-        let mut draft = self.draft.borrow_mut();
-        let found = draft.spouts.iter().enumerate().find_map(|(host, (_, spec))| {
-            let connector = spec.connector.repartition(&self.name, name, partitions)?;
-            let start = Start::At(LogPoint::Earliest);
-            Some((host, SpoutSpec { start, on_gap: spec.on_gap, has_positions: true, connector }))
-        });
-        let sender = draft.nodes.len() - 1;
-        let spout = draft.spouts.len();
-        draft.repartitions.extend(found.iter().map(|&(host, _)| RepartitionSpec {
-            sender,
-            spout,
-            host,
-            partitions,
-            is_retired: false,
-        }));
-        drop(draft);
-        let none = || {
-            Error::settings(format!(
-                "the repartition `{name}` goes through Kafka; add a `KafkaSpout` before it"
-            ))
-        };
-        self.add_spout(&format!("{name}-in"), found.map(|(_, spec)| spec).ok_or_else(none))
-    }
-
-    pub(crate) fn retire_last_repartition(&self) {
-        if let Some(last) = self.draft.borrow_mut().repartitions.last_mut() {
-            last.is_retired = true;
-        }
-    }
-
-    /// The topology's counter of this name, for a closure to capture. The closing summary shows it.
+    /// Returns the topology's counter with this name, for a closure to capture. The summary at the
+    /// end of a run shows it.
     pub fn counter(&self, name: &str) -> Counter {
         self.metrics.counter(name)
     }
 
-    /// The topology's gauge of this name, for a closure to capture. The closing summary shows it.
+    /// Returns the topology's gauge with this name, for a closure to capture. The summary at the
+    /// end of a run shows it.
     pub fn gauge(&self, name: &str) -> Gauge {
         self.metrics.gauge(name)
     }
 
-    /// Checks the wiring and the components' settings.
+    /// Checks the wiring and the components' settings, and returns the topology or the first
+    /// mistake.
     pub fn build(self) -> Result<Topology> {
         let Draft { spouts, nodes, repartitions, first_error, .. } = self.draft.into_inner();
-        first_error.map_or(Ok(()), Err)?;
+        if let Some(error) = first_error {
+            return Err(error);
+        }
         let topology = Topology {
             new_name: None,
             name: self.name,
@@ -164,52 +149,51 @@ impl Builder {
         Ok(topology)
     }
 
+    /// Stores a settings error for [`build`](Self::build) to return, unless there is an earlier
+    /// error.
     pub(crate) fn record_error(&self, why: impl std::fmt::Display) {
         self.draft.borrow_mut().first_error.get_or_insert(Error::settings(why));
     }
 
-    pub(super) fn wire(&self, id: usize) -> StreamSpec {
-        self.draft.borrow().wires[id].clone()
+    pub(super) fn stream_spec(&self, id: usize) -> StreamSpec {
+        self.draft.borrow().streams[id].clone()
     }
 
-    pub(super) fn is_behind_repartition(&self, node: NodeId) -> bool {
-        let Draft { spouts, nodes, repartitions, .. } = &*self.draft.borrow();
-        repartitions
-            .iter()
-            .any(|repartition| nodes[node].upstream.contains(&spouts[repartition.spout].0))
-    }
-
-    pub(super) fn add_wire(&self, wire: StreamSpec) -> usize {
-        let wires = &mut self.draft.borrow_mut().wires;
-        wires.push(wire);
-        wires.len() - 1
+    /// Stores the definition of a stream, and returns its index.
+    pub(super) fn add_stream(&self, stream: StreamSpec) -> usize {
+        let streams = &mut self.draft.borrow_mut().streams;
+        streams.push(stream);
+        streams.len() - 1
     }
 
     pub(super) fn with_node<R>(&self, id: NodeId, call: impl FnOnce(&mut Node) -> R) -> R {
         call(&mut self.draft.borrow_mut().nodes[id])
     }
 
-    /// Adds a node at the end of a wire, and gives the wire of its main output.
+    /// Adds a node that subscribes to `stream`, and returns the index of the stream of its main
+    /// output. If `is_end` is true, that output needs no subscriber.
     pub(super) fn add(
         &self,
         name: &str,
-        wire: StreamSpec,
-        part: Result<NodeSpec>,
+        stream: StreamSpec,
+        node_spec: Result<NodeSpec>,
         is_end: bool,
     ) -> usize {
         let mut draft = self.draft.borrow_mut();
         let id = draft.nodes.len();
-        let NodeSpec { mut kind, tick } = part.unwrap_or_else(|error| {
+        let NodeSpec { mut kind, tick } = node_spec.unwrap_or_else(|error| {
             draft.first_error.get_or_insert(error);
+            // A placeholder, so that the user's remaining calls can run. `build` will fail.
             NodeKind::Spout.into()
         });
         if let NodeKind::Stateful(stateful) = &mut kind {
             draft.stages += 1;
             stateful.stage = draft.stages;
         }
+
         let mut origins = BTreeSet::new();
         let mut upstream = BTreeSet::from([id]);
-        for &(from, port) in &wire.inputs {
+        for &(from, port) in &stream.inputs {
             let input = &mut draft.nodes[from];
             input.output_mut(port).subscribers.push(id);
             upstream.extend(&input.upstream);
@@ -218,8 +202,9 @@ impl Builder {
                 _ => origins.extend(&input.origins),
             }
         }
+
         let main = NodeOutput { port: Port::MAIN, subscribers: Vec::new(), may_end: is_end };
-        let StreamSpec { inputs, grouping } = wire;
+        let StreamSpec { inputs, grouping } = stream;
         let name = name.into();
         let outputs = vec![main];
         draft.nodes.push(Node {
@@ -234,6 +219,6 @@ impl Builder {
             kind,
         });
         drop(draft);
-        self.add_wire(StreamSpec { inputs: vec![(id, Port::MAIN)], grouping: None })
+        self.add_stream(StreamSpec { inputs: vec![(id, Port::MAIN)], grouping: None })
     }
 }

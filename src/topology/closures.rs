@@ -1,19 +1,23 @@
-//! Basic bolts that are written as closures.
+//! The methods of [`Stream`] that make a basic bolt from a closure, such as `map` and `filter`.
+//!
+//! Most wrap the closure in a [`Bolt`]. Filters use an operator of their own, which does not copy
+//! records.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::graph::NodeKind;
+use super::node::NodeKind;
 use super::{Stream, operator};
 use crate::api::{Bolt, Emitter};
 use crate::base::Result;
 use crate::tuple::{Record, Tuple};
 
-/// It names the closure's own type, so that a tuple costs no dynamic call.
-struct Closure<F, Out>(Arc<F>, PhantomData<fn() -> Out>);
+/// A bolt that calls a closure. It is generic over the closure's type, so that a tuple costs no
+/// dynamic call.
+struct ClosureBolt<F, Out>(Arc<F>, PhantomData<fn() -> Out>);
 
-impl<In: Record, Out: Record, F> Bolt<In> for Closure<F, Out>
+impl<In: Record, Out: Record, F> Bolt<In> for ClosureBolt<F, Out>
 where
     F: Fn(Tuple<'_, In>, &mut Emitter<Out>) -> Result<()> + Send + Sync + 'static,
 {
@@ -25,7 +29,7 @@ where
 }
 
 impl<'a, T: Record, G> Stream<'a, T, G> {
-    /// Turns each record into another.
+    /// Converts each record into another.
     pub fn map<Out: Record>(
         self,
         name: &str,
@@ -34,7 +38,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.try_map(name, move |record| Ok(map(record)))
     }
 
-    /// The same, where that may fail. The [`Error`](crate::Error) says what happens then.
+    /// Like [`map`](Self::map), but the conversion may fail. The kind of the
+    /// [`Error`](crate::Error) decides what happens then.
     pub fn try_map<Out: Record>(
         self,
         name: &str,
@@ -43,7 +48,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.bolt_fn(name, move |tuple, out| map(&tuple).map(|record| out.emit(record)))
     }
 
-    /// Keeps the records for which `keep` is true, and drops the others on purpose.
+    /// Keeps the records for which `keep` returns true, and drops the others on purpose.
     pub fn filter(
         self,
         name: &str,
@@ -52,28 +57,33 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.add(name, Ok(NodeKind::Bolt(operator::filter::<T>(move |tuple, _| keep(&tuple)))))
     }
 
-    /// Drops the records whose [time](crate::Message::record_time) is over `age` behind the clock. The audit
-    /// counts them under `name`. In `topology replay`, only what has expired before does so again.
+    /// Drops the records whose [record time](crate::Message::record_time) is more than `age` behind
+    /// the clock.
+    ///
+    /// The audit counts them under `name`. The `replay` command ignores the clock, and drops only
+    /// the records that expired in the original run.
     pub fn expire(self, name: &str, age: Duration) -> Stream<'a, T> {
         let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
         let is_fresh = operator::filter::<T>(move |tuple, context| match &context.replay_hooks {
             Some(replay_hooks) => {
                 let (_, partition, message) = tuple.as_read();
-                replay_hooks
-                    .passed(context.step(0).node, (partition, message.offset()))
-                    .unwrap_or(true)
+                let record = (partition, message.offset());
+                replay_hooks.passed(context.node(), record).unwrap_or(true)
             }
             None => {
                 context.clock().now_ms().saturating_sub(tuple.message().record_time()) <= age_ms
             }
         });
         let fresh: Stream<'a, T> = self.add(name, Ok(NodeKind::Bolt(is_fresh)));
-        self.builder.with_node(fresh.wire().inputs[0].0, |node| node.expires = true);
+        let (id, _) = fresh.spec().inputs[0];
+        self.builder.with_node(id, |node| node.expires = true);
         fresh
     }
 
-    /// Turns each record into any number of others. What the closure returns cannot borrow from
-    /// the record, so end an iterator over it in `.collect::<Vec<_>>()`.
+    /// Converts each record into any number of records.
+    ///
+    /// The closure's result cannot borrow from the record. If it is an iterator over the record,
+    /// end it with `.collect::<Vec<_>>()`.
     pub fn flat_map<I: IntoIterator<Item: Record>>(
         self,
         name: &str,
@@ -85,13 +95,13 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         })
     }
 
-    /// Adds a basic bolt from a closure that does what [`Bolt::process`] does.
+    /// Adds a basic bolt from a closure, which takes the place of [`Bolt::process`].
     pub fn bolt_fn<Out: Record>(
         self,
         name: &str,
         process: impl Fn(Tuple<'_, T>, &mut Emitter<Out>) -> Result<()> + Send + Sync + 'static,
     ) -> Stream<'a, Out> {
         let process = Arc::new(process);
-        self.bolt(name, move || Closure(process.clone(), PhantomData))
+        self.bolt(name, move || ClosureBolt(process.clone(), PhantomData))
     }
 }

@@ -1,21 +1,26 @@
-//! A dedup as a node of the graph: its settings, and the key logs that its partitions use.
+//! A dedup as a node of the graph: its settings, and which key logs its partitions use.
+//!
+//! A key log is one partition of an internal topic. Each source partition appends a claim there for
+//! every record's key, and the log's order decides which copy is kept. The `dedup` module
+//! implements that protocol.
 
 use std::sync::Arc;
 
-use super::graph::{Factory, SpoutId, StatefulLogic, Topology};
+use super::graph::{SpoutId, Topology};
+use super::node::{Factory, StatefulLogic};
 use crate::base::Error;
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::spi::changelog::ChangelogId;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
 
-/// Where a [`Dedup`](crate::Dedup) looks for the copies of a record.
+/// Where a [`Dedup`](crate::Dedup) looks for duplicates of a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DedupScope {
-    /// A message with a Kafka key is checked in its partition, where its resends go too. One without
-    /// is checked across the partitions of its topic. Behind a repartition, all are checked in their
-    /// partition of that.
+    /// A message with a Kafka key is checked within its partition, because a resent copy goes to
+    /// the same partition. A message without a key is checked across all partitions of its topic.
+    /// Behind a repartition, every record is checked within its partition of the repartition.
     #[default]
     Auto,
     /// Every record is checked in its own partition.
@@ -24,17 +29,20 @@ pub enum DedupScope {
     Global,
 }
 
+/// The settings of one dedup.
 pub(crate) struct DedupSpec {
     pub hasher: Factory<dyn KeyHasher>,
     pub definition: KeyDefinition,
+    /// Records with the same key are duplicates if their timestamps are less than this apart.
     pub window_ms: i64,
     pub scope: DedupScope,
 }
 
-/// Finds the keys of records, with their type hidden.
+/// Computes the dedup keys of a batch, without its record type.
 pub(crate) trait KeyHasher: Send {
-    /// Adds the hash of each tuple's key to `hashes`, up to the first that has no key, and gives the
-    /// root and the error of that one. A tuple that `needs_no_key` accepts gets `None` instead.
+    /// Appends the hash of each tuple's key to `hashes`, or `None` for a tuple that `needs_no_key`
+    /// accepts. Stops at the first tuple whose key cannot be computed, and returns its root index
+    /// and the error.
     fn hash(
         &mut self,
         input: &Batch,
@@ -43,7 +51,7 @@ pub(crate) trait KeyHasher: Send {
     ) -> Option<(u32, Error)>;
 }
 
-/// One key log.
+/// Identifies one key log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KeyLogId {
     pub changelog: ChangelogId,
@@ -51,7 +59,7 @@ pub(crate) struct KeyLogId {
 }
 
 impl KeyLogId {
-    /// The source partition that it belongs to, unless several share it.
+    /// Returns the source partition that owns the log, or `None` if several partitions share it.
     pub fn own_partition(&self) -> Option<i32> {
         (self.partition > 0).then(|| self.partition - 1)
     }
@@ -65,23 +73,24 @@ impl Topology {
         })
     }
 
-    /// The dedups that a spout's messages reach with no repartition in between.
+    /// Returns the dedups that a spout's messages reach with no repartition in between.
     pub(crate) fn dedups_of(&self, spout: SpoutId) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
-        self.dedups().filter(move |&(id, _)| self.is_downstream(id, self.spouts[spout].0))
+        self.dedups().filter(move |&(id, _)| self.is_downstream(id, self.spout_node(spout)))
     }
 
-    /// Whether a spout's records reach any dedup, even across a repartition.
+    /// Returns whether a spout's records reach any dedup, even across a repartition.
     pub(crate) fn feeds_dedup(&self, spout: SpoutId) -> bool {
-        self.dedups().any(|(id, _)| self.is_fed_by(id, self.spouts[spout].0))
+        self.dedups().any(|(id, _)| self.is_fed_by(id, self.spout_node(spout)))
     }
 
-    /// The spouts whose messages reach a node with no repartition in between.
+    /// Returns the spouts whose messages reach a node with no repartition in between.
     pub(crate) fn spouts_of(&self, node: NodeId) -> impl Iterator<Item = SpoutId> {
-        (0..self.spouts.len()).filter(move |&spout| self.is_downstream(node, self.spouts[spout].0))
+        (0..self.spouts.len())
+            .filter(move |&spout| self.is_downstream(node, self.spout_node(spout)))
     }
 
-    /// The logs in which a partition claims a dedup's keys. Of two, the first is for messages with
-    /// Kafka keys, and the second for those without.
+    /// Returns the logs in which a partition claims a dedup's keys. If there are two, the first is
+    /// for messages with Kafka keys, and the second for messages without.
     pub(crate) fn key_logs(
         &self,
         (dedup, spec): (NodeId, &DedupSpec),
@@ -106,7 +115,8 @@ impl Topology {
         }
     }
 
-    /// The spout whose servers keep a key log that `spout` uses. All spouts of a global dedup agree on one.
+    /// Returns the spout whose servers store a key log that `spout` uses. All spouts of a global
+    /// dedup choose the same host, and prefer a broker to a user's spout.
     pub(crate) fn key_log_host(&self, dedup: NodeId, log: &KeyLogId, spout: SpoutId) -> SpoutId {
         let is_user_code = |&spout: &SpoutId| self.spouts[spout].1.connector.is_user_code();
         match log.changelog {
@@ -117,9 +127,11 @@ impl Topology {
         }
     }
 
-    /// Whether claims could wait for one another in a circle. Within one log they cannot, since a
-    /// claim waits only for earlier ones. But a second shared log has an order of its own, and a join
-    /// makes one partition's records wait for another's.
+    /// Returns whether claims could wait for one another in a cycle.
+    ///
+    /// Within one log they cannot, because a claim waits only for earlier claims. But a second
+    /// shared log has an order of its own, and a join makes one partition's records wait for
+    /// another's.
     pub(crate) fn claims_may_deadlock(&self) -> bool {
         let shared = self.dedups().filter(|(_, spec)| spec.scope != DedupScope::Partition);
         shared.count() > 1 || self.nodes.iter().any(|node| node.joins())

@@ -1,10 +1,13 @@
-//! A bolt that gets all tuples of a message at once. It is a holder with no state.
+//! [`Stream::gather`]: a bolt that receives all tuples of a message at once.
+//!
+//! The bolt is a stateful node without state. The engine buffers tuples for a stateful node until
+//! their tree is sealed, and at that point all tuples of the message have arrived.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::graph::{NodeKind, NodeRole, StatefulNode};
+use super::node::{NodeKind, NodeRole, StatefulNode};
 use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use super::stateful::{StatefulOperator, StatefulOutcome};
 use super::{KeepsPartitions, Stream};
@@ -14,13 +17,15 @@ use crate::state::{Changes, NoState, PartitionState};
 use crate::tuple::batch::Batch;
 use crate::tuple::{Message, Record, Tuple};
 
+/// Calls the user's closure once for each message.
 struct GatherOperator<F, In, Out>(RestartableBolt<Arc<F>>, PhantomData<fn(In) -> Out>);
 
 impl<In: Record, Out: Record, F> StatefulOperator for GatherOperator<F, In, Out>
 where
     F: Fn(Tuple<'_, Message>, Vec<&In>) -> Result<Out> + Send + Sync,
 {
-    /// The first input has the messages themselves.
+    /// The first of `inputs` holds the messages themselves, so that a message without tuples is
+    /// gathered too.
     fn process_sealed(
         &mut self,
         inputs: &[Batch],
@@ -28,19 +33,19 @@ where
         _: &mut dyn PartitionState,
         _: &mut Changes,
     ) -> StatefulOutcome {
-        let (mut outcome, mut by_root) =
-            (StatefulOutcome::default(), BTreeMap::<u32, Vec<&In>>::new());
+        let mut outcome = StatefulOutcome::default();
         let [messages, inputs @ ..] = inputs else { return outcome };
+
+        let mut by_root = BTreeMap::<u32, Vec<&In>>::new();
         for input in inputs {
             let tuple = input.tuples::<In>();
-            input
-                .items
-                .iter()
-                .for_each(|&item| by_root.entry(item.root).or_default().push(tuple(item).record()));
+            for &item in &input.items {
+                by_root.entry(item.root).or_default().push(tuple(item).record());
+            }
         }
         let message = messages.tuples::<Message>();
         let mut out = Emitter::with_capacity(0);
-        for (place, &item) in messages.items.iter().enumerate() {
+        for (index, &item) in messages.items.iter().enumerate() {
             call_tracker::begin_call(messages.block.offset_of(item.root));
             let records = by_root.remove(&item.root).unwrap_or_default();
             match self.0.call(|gather| gather(message(item), records)) {
@@ -50,7 +55,7 @@ where
                     break;
                 }
             }
-            out.keep(place);
+            out.keep(index);
         }
         call_tracker::begin_call(None);
         outcome.emitted = out.into_batches(messages, self.0.context.step(stage));
@@ -63,9 +68,11 @@ where
 }
 
 impl<'a, T: Record, G> Stream<'a, T, G> {
-    /// Makes one record of all that stem from a message, once the bolts before it have finished with
-    /// that message. It gets them in the order of emitting and each once, even if there are none. It
-    /// is not called for a message that one of those bolts has rejected.
+    /// Combines all records that derive from one message into a single record.
+    ///
+    /// `gather` is called once the preceding bolts have finished with the message. It receives each
+    /// record once, in the order in which they were emitted. It is called even if there are no
+    /// records, but not if one of the preceding bolts has rejected the message.
     ///
     /// ```
     /// fn longest(words: rainband::Stream<String>) -> rainband::Stream<usize> {

@@ -1,11 +1,15 @@
-//! Manual bolts with their types hidden.
+//! Runs a [`ManualBolt`] with its record types erased.
+//!
+//! The engine's runner makes one [`ManualBoltCall`] at a time, and gets back what the bolt emitted
+//! and which calls failed. Acks are not part of that result: they can happen at any time, and go
+//! through the [`AckNotifier`].
 
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::builder::NodeSpec;
-use super::graph::{ManualNode, NodeKind};
+use super::node::{ManualNode, NodeKind};
 use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use crate::api::{Collector, Flush, ManualBolt};
 use crate::base::{Error, Result, call_tracker};
@@ -13,18 +17,20 @@ use crate::tuple::Record;
 use crate::tuple::batch_call::{AckNotifier, Anchoring, BatchCall};
 use crate::tuple::emitted::OutputRecords;
 
+/// A manual bolt, without its record types.
 pub(crate) trait ManualOperator: Send {
     fn handle(&mut self, bolt_call: ManualBoltCall, notifier: &AckNotifier) -> ManualOutcome;
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 }
 
+/// What the engine asks a manual bolt to do.
 pub(crate) enum ManualBoltCall {
     Tuples(Arc<BatchCall>),
     Flush(Flush),
     Tick,
 }
 
-/// What a bolt did on one cue, but for its verdicts, which ring the bell.
+/// What a manual bolt emitted during one [`ManualBoltCall`], and which of its calls failed.
 #[derive(Default)]
 pub(crate) struct ManualOutcome {
     pub outputs: Vec<OutputRecords>,
@@ -35,16 +41,19 @@ pub(crate) struct ManualOutcome {
 /// A call that returned an error, or panicked.
 pub(crate) struct FailedCall {
     pub error: Error,
-    /// The index of the tuple in hand.
+    /// The index of the tuple that was passed to the call. `None` for a flush or a tick.
     pub input: Option<usize>,
-    /// Which of the bell's tickets were rung during the call.
+    /// The entries that the call added to the notifier's queue: the tuples that it acked, failed or
+    /// dropped.
     pub notifications: Range<usize>,
     pub panicked: bool,
 }
 
+/// The operator of a [`ManualBolt`].
 struct ManualBoltOperator<B, In>(RestartableBolt<B>, PhantomData<fn(In)>);
 
-pub(super) fn part<In: Record, B: ManualBolt<In>>(
+/// Returns the node for a [`ManualBolt`].
+pub(super) fn node_spec<In: Record, B: ManualBolt<In>>(
     name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,
 ) -> Result<NodeSpec> {
@@ -61,7 +70,8 @@ pub(super) fn part<In: Record, B: ManualBolt<In>>(
 }
 
 impl<B, In> ManualBoltOperator<B, In> {
-    fn attempt(
+    /// Calls the bolt, and returns the failure if there is one.
+    fn try_call(
         &mut self,
         notifier: &AckNotifier,
         input: Option<usize>,
@@ -69,12 +79,10 @@ impl<B, In> ManualBoltOperator<B, In> {
     ) -> Option<FailedCall> {
         let before = notifier.count();
         let error = self.0.call(call).err()?;
-        Some(FailedCall {
-            error,
-            input,
-            notifications: before..notifier.count(),
-            panicked: !self.0.is_built(),
-        })
+        let notifications = before..notifier.count();
+        // Only a panic, or a failure to open, leaves the bolt unbuilt.
+        let panicked = !self.0.is_built();
+        Some(FailedCall { error, input, notifications, panicked })
     }
 }
 
@@ -87,15 +95,15 @@ impl<In: Record, B: ManualBolt<In>> ManualOperator for ManualBoltOperator<B, In>
                 for (index, input) in call.tuples::<In>().into_iter().enumerate() {
                     call_tracker::begin_call(input.tuple().root_offset());
                     failures.extend(
-                        self.attempt(notifier, Some(index), |b| b.process(input, &mut out)),
+                        self.try_call(notifier, Some(index), |bolt| bolt.process(input, &mut out)),
                     );
                 }
             }
             ManualBoltCall::Flush(flush) => {
-                failures.extend(self.attempt(notifier, None, |b| b.flush(&flush, &mut out)))
+                failures.extend(self.try_call(notifier, None, |bolt| bolt.flush(&flush, &mut out)))
             }
             ManualBoltCall::Tick => {
-                failures.extend(self.attempt(notifier, None, |bolt| bolt.tick(&mut out)))
+                failures.extend(self.try_call(notifier, None, |bolt| bolt.tick(&mut out)))
             }
         }
         let (outputs, anchoring) = out.finish();

@@ -1,4 +1,14 @@
-//! The typed builder, and the untyped graph that it hands to the runtime.
+//! Builds a topology: a typed builder for users, and the untyped graph that the engine runs.
+//!
+//! Each method of [`Stream`] adds a node, and wraps the user's component in an operator that erases
+//! its record types. [`Builder::build`] checks the wiring and returns the [`Topology`].
+//!
+//! - The builder: `builder`, `stream`, `closures` (`map`, `filter` and the like) and `grouping`.
+//! - The graph: `graph`, `node`, and `check` for wiring mistakes. `dedup`, `repartitions` and
+//!   `two_phase` describe the nodes that the engine handles specially.
+//! - The operators: `operator` for basic bolts, `asynchronous`, `manual`, `stateful` and `gather`.
+//!   `restartable_bolt` opens a bolt, and builds it again after a panic.
+//! - `tap`: shows records as JSON.
 
 mod asynchronous;
 mod builder;
@@ -9,6 +19,7 @@ mod gather;
 mod graph;
 pub(crate) mod grouping;
 pub(crate) mod manual;
+mod node;
 pub(crate) mod operator;
 mod repartitions;
 pub(crate) mod restartable_bolt;
@@ -20,11 +31,10 @@ mod two_phase;
 pub use builder::{Builder, IntoSpout};
 pub(crate) use check::check_name;
 pub use dedup::DedupScope;
+pub(crate) use graph::SpoutId;
 pub use graph::Topology;
-pub(crate) use graph::{
-    Factory, ManualNode, Node, NodeKind, NodeRole, SpoutId, StatefulLogic, StatefulNode,
-};
 pub use grouping::{Grouped, KeepsPartitions, Ungrouped};
+pub(crate) use node::{Factory, ManualNode, Node, NodeKind, NodeRole, StatefulLogic, StatefulNode};
 pub(crate) use repartitions::RepartitionSpec;
 pub(crate) use stream::Seal;
 pub use stream::{IntoSink, Stream};

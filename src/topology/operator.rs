@@ -1,11 +1,15 @@
-//! Bolts with their types hidden: one dynamic call runs a whole batch.
+//! Runs basic bolts and filters on batches, with their record types erased.
+//!
+//! The engine makes one dynamic call of an [`Operator`] for a whole batch. The loop over the tuples
+//! is compiled for each bolt's own types. The encoders of file sinks and repartitions are operators
+//! too, and reuse [`run_each`].
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::builder::NodeSpec;
-use super::graph::{Factory, NodeKind};
+use super::node::{Factory, NodeKind};
 pub(crate) use super::restartable_bolt::Lifecycle;
 use super::restartable_bolt::{BoltFactory, RestartableBolt};
 use crate::api::{Bolt, Context, Emitter};
@@ -16,32 +20,35 @@ use crate::tuple::batch::{Batch, Item};
 use crate::tuple::emitted::{Emitted, Port};
 use crate::tuple::{Record, Tuple};
 
+/// A synchronous component that handles each tuple on its own, without its record types.
 pub(crate) trait Operator: Send {
-    /// A run stops before the next root once its output takes more than `most_bytes`.
+    /// Processes a batch. Once the output exceeds `most_bytes`, it stops before the next root.
     fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome;
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 
+    /// Checks servers for the `validate` command.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 }
 
-/// What became of a batch. Tuples that are listed nowhere were acked.
+/// What happened to the tuples of a batch. A tuple that is not listed was acked.
 #[derive(Default)]
 pub(crate) struct BatchOutcome {
     pub emitted: Emitted,
     /// Tuples for which nothing was emitted.
     pub dropped: Vec<Item>,
     pub failed: Vec<(Item, Error)>,
-    /// The tuple that met an outage and all after it, with the cause.
+    /// The tuple that failed as `unavailable` and all tuples after it, with that error.
     pub waiting: Option<(Vec<Item>, Error)>,
-    /// About what the emitted records take in memory.
+    /// About how much memory the emitted records take.
     pub output_bytes: usize,
-    /// The tuples that it has not come to, because of that.
+    /// The tuples that were not processed, because the output had reached its limit.
     pub unprocessed: Vec<Item>,
 }
 
-/// Gives what a record has on the heap. That is known only for the types of the built-in bolts.
+/// Returns a function for the heap memory that a record owns. That is known only for the built-in
+/// record types, and is taken as 0 for others.
 fn heap_size_of<T: Record>() -> fn(&T) -> usize {
     fn of<R: Any>(record: &dyn Any, size: impl Fn(&R) -> usize) -> usize {
         record.downcast_ref().map_or(0, size)
@@ -56,8 +63,11 @@ fn heap_size_of<T: Record>() -> fn(&T) -> usize {
     }
 }
 
-/// Calls `process` for each tuple and its index. It says whether it emitted anything, and adds the
-/// bytes of that to its last argument.
+/// Calls `process` for each tuple of a batch, and sorts the tuples by the result. The caller fills
+/// in [`BatchOutcome::emitted`].
+///
+/// `process` receives the tuple's index, its item, and the running total of output bytes, which it
+/// must update. It returns whether it emitted anything.
 pub(crate) fn run_each(
     input: &Batch,
     most_bytes: usize,
@@ -84,8 +94,10 @@ pub(crate) fn run_each(
     outcome
 }
 
+/// The operator of a [`Bolt`].
 struct BasicOperator<B, In>(RestartableBolt<B>, PhantomData<fn(In)>);
 
+/// Returns the node for a [`Bolt`].
 pub(super) fn basic<In: Record, B: Bolt<In>>(
     name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,
@@ -108,10 +120,10 @@ impl<In: Record, B: Bolt<In>> BasicOperator<B, In> {
     ) -> BatchOutcome {
         let mut out = Emitter::with_capacity(input.items.len());
         let heap_size = heap_size_of::<B::Out>();
-        let outcome = run_each(input, most_bytes, |index, item, made| {
+        let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
             self.0.call(|bolt| call(bolt, item, &mut out)).inspect_err(|_| out.discard())?;
             for record in out.new_records() {
-                *made += size_of::<B::Out>() + heap_size(record);
+                *output_bytes += size_of::<B::Out>() + heap_size(record);
             }
             Ok(out.keep(index))
         });
@@ -140,7 +152,7 @@ impl<In: Record, B: Bolt<In>> Operator for BasicOperator<B, In> {
     }
 }
 
-/// Its output selects from its input, so records need no copy.
+/// The operator of a filter. Its output selects from the input's records, so none is copied.
 struct FilterOperator<F, In>(RestartableBolt<Arc<F>>, PhantomData<fn(In)>);
 
 pub(super) fn filter<In: Record>(

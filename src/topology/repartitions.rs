@@ -1,79 +1,61 @@
-//! A repartition cuts the graph in two: one node sends to a topic, and a spout reads that.
+//! How a repartition appears in the graph.
+//!
+//! A repartition splits the graph in two: a sender node writes to an internal topic, and a spout
+//! reads that topic. This file links the two halves, for the queries and checks that cross it. The
+//! `repartition` module builds the nodes and defines the messages.
 
-use super::graph::{NodeKind, NodeRole, SpoutId, Topology};
+use super::graph::{SpoutId, Topology};
+use super::node::{NodeKind, NodeRole};
 use crate::tracking::NodeId;
 
+/// The two ends of one repartition.
 #[derive(Clone, Copy)]
 pub(crate) struct RepartitionSpec {
+    /// The node that writes to the topic. It has the repartition's name.
     pub sender: NodeId,
+    /// The spout that reads the topic.
     pub spout: SpoutId,
-    /// The spout whose servers have the topic.
+    /// The spout on whose brokers the topic lives.
     pub host: SpoutId,
     pub partitions: i32,
-    /// Whether it only reads what an earlier release has left in its topic, and feeds that to a dedup.
+    /// Whether nothing is sent any more, and the repartition only drains what an earlier release
+    /// left in its topic into a dedup.
     pub is_retired: bool,
 }
 
 impl RepartitionSpec {
-    /// The stateful node that drops repeats. The builder puts the spout between the two.
+    /// Returns the stateful node that drops duplicates. The builder adds the sender, the spout and
+    /// the filter one after another.
     pub fn filter_node(&self) -> NodeId {
         self.sender + 2
     }
 }
 
 impl Topology {
-    /// The topics of repartitions are named after the topology.
-    pub(crate) fn rename(&mut self, name: String) {
-        for &RepartitionSpec { sender, spout, host, partitions, .. } in &self.repartitions {
-            if let Some(connector) = self.spouts[host].1.connector.repartition(
-                &name,
-                &self.nodes[sender].name,
-                partitions,
-            ) {
-                self.spouts[spout].1.connector = connector;
-            }
-        }
-        self.name = name;
-    }
-
+    /// Returns the repartition whose topic a spout reads.
     pub(crate) fn repartition_into(&self, spout: SpoutId) -> Option<&RepartitionSpec> {
         self.repartitions.iter().find(|repartition| repartition.spout == spout)
     }
 
-    /// For the node of a spout that reads a repartition.
+    /// If `node` is the spout of a repartition, returns that repartition's sender.
     pub(crate) fn sender_to(&self, node: NodeId) -> Option<NodeId> {
         self.repartitions
             .iter()
-            .find(|repartition| self.spouts[repartition.spout].0 == node)
+            .find(|repartition| self.spout_node(repartition.spout) == node)
             .map(|repartition| repartition.sender)
     }
 
-    /// The repartition whose topic this is.
-    pub(crate) fn repartition_through(&self, topic: &str) -> Option<&RepartitionSpec> {
-        self.repartitions.iter().find(|repartition| self.topic_of(repartition) == topic)
-    }
-
-    pub(crate) fn topic_of(&self, repartition: &RepartitionSpec) -> &str {
-        &self.spouts[repartition.spout].1.connector.topics()[0]
-    }
-
-    /// Whether records of a topic come to a repartition with no other in between.
-    pub(crate) fn sends_to(&self, topic: &str, repartition: &RepartitionSpec) -> bool {
-        self.reader_of(topic)
-            .is_some_and(|spout| self.is_downstream(repartition.sender, self.spouts[spout].0))
-    }
-
-    /// The last repartitions on the ways to a node.
+    /// Returns the nearest repartition on each path to a node.
     pub(crate) fn repartitions_before(
         &self,
         node: NodeId,
     ) -> impl Iterator<Item = &RepartitionSpec> {
         self.repartitions
             .iter()
-            .filter(move |repartition| self.is_downstream(node, self.spouts[repartition.spout].0))
+            .filter(move |repartition| self.is_downstream(node, self.spout_node(repartition.spout)))
     }
 
-    /// As [`is_downstream`](Self::is_downstream), and across repartitions.
+    /// Like [`is_downstream`](Self::is_downstream), but also follows paths across repartitions.
     pub(crate) fn is_fed_by(&self, node: NodeId, from: NodeId) -> bool {
         self.is_downstream(node, from)
             || self
@@ -81,6 +63,7 @@ impl Topology {
                 .any(|repartition| self.is_fed_by(repartition.sender, from))
     }
 
+    /// Refuses a component that cannot work behind a repartition.
     pub(super) fn check_behind_repartition(&self, node: NodeId) -> Result<(), String> {
         let Some(repartition) = self.repartitions_before(node).next() else { return Ok(()) };
         let is_retired = repartition.is_retired;
@@ -90,7 +73,8 @@ impl Topology {
             NodeKind::TwoPhaseSink(sink) => sink.spec.check_behind_repartition(self, node),
             _ if is_retired => Ok(()),
             NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => Err(format!(
-                "`{name}` gathers the tuples of a message, which the repartition `{repartition}` scatters; use a grouping instead"
+                "`{name}` gathers the tuples of a message, which the repartition `{repartition}` \
+                 spreads over several partitions; use a grouping instead"
             )),
             NodeKind::Sink(sink) if sink.options().tombstones => Err(format!(
                 "`{name}` deletes on tombstones, which have no record to take them through the \

@@ -1,17 +1,22 @@
-//! The life of one copy of a bolt: built, opened, rebuilt after a panic, and closed.
+//! The lifecycle of one instance of a bolt: it is built, opened, rebuilt after a panic, and closed.
+//!
+//! Every synchronous operator holds its bolt in a [`RestartableBolt`], and makes all calls through
+//! it.
 
 use std::sync::Arc;
 
 use crate::api::Context;
 use crate::base::{Error, Result, call_tracker, catch_panic};
 
-/// What every kind of operator has.
+/// How the engine opens and closes the bolt of any kind of operator.
 pub(crate) trait Lifecycle: Send {
-    /// Builds and opens the bolt, unless that is done. The error is `unavailable` or `fatal`.
+    /// Builds and opens the bolt, unless it is open already. An error is either `unavailable` or
+    /// `fatal`.
     fn open(&mut self) -> Result<()>;
     fn close(&mut self) -> Result<()>;
 }
 
+/// The user's factory for a bolt, with the bolt's `open` and `close` methods.
 pub(crate) struct BoltFactory<B> {
     pub factory: Box<dyn Fn() -> B + Send + Sync>,
     pub open: fn(&mut B, &Context) -> Result<()>,
@@ -19,26 +24,31 @@ pub(crate) struct BoltFactory<B> {
 }
 
 impl<B> BoltFactory<B> {
+    /// Returns a factory for a value that needs no opening or closing, such as a closure.
     pub fn without_hooks(factory: impl Fn() -> B + Send + Sync + 'static) -> Self {
         Self { factory: Box::new(factory), open: |_, _| Ok(()), close: |_| Ok(()) }
     }
 
-    /// Asks a bolt that is never opened about itself.
-    pub fn ask<T>(&self, name: &str, question: impl FnOnce(&B) -> T) -> Result<T> {
-        catch_panic(|| question(&(self.factory)()))
+    /// Builds a temporary bolt, which is never opened, and returns what `inspect` finds out about
+    /// it.
+    pub fn ask<T>(&self, name: &str, inspect: impl FnOnce(&B) -> T) -> Result<T> {
+        catch_panic(|| inspect(&(self.factory)()))
             .map_err(|panic| Error::fatal(format!("`{name}`: its factory {panic}")))
     }
 }
 
-/// No record is to blame for a bolt that cannot start.
+/// Makes an error from `open` fatal, because no record is to blame for it. An `unavailable` error
+/// or a settings error stays as it is.
 pub(super) fn failed_to_open(error: Error) -> Error {
-    let is_final = !error.is_unavailable() && !error.is_in_settings();
-    if is_final { Error::fatal(format!("it could not start: {error}")) } else { error }
+    let becomes_fatal = !error.is_unavailable() && !error.is_in_settings();
+    if becomes_fatal { Error::fatal(format!("it could not start: {error}")) } else { error }
 }
 
+/// One instance of a bolt. It is built on first use, and again after a panic.
 pub(crate) struct RestartableBolt<B> {
     bolt_factory: Arc<BoltFactory<B>>,
     pub context: Context,
+    /// `None` before the first call, after a panic and after closing.
     bolt: Option<B>,
 }
 
@@ -47,10 +57,10 @@ impl<B> RestartableBolt<B> {
         Self { bolt_factory: bolt_factory.clone(), context, bolt: None }
     }
 
-    /// Asks a bolt that is never opened.
-    pub fn ask(&self, question: impl FnOnce(&B, &Context) -> Result<()>) -> Result<()> {
+    /// Runs `inspect` on a temporary bolt that is never opened.
+    pub fn ask(&self, inspect: impl FnOnce(&B, &Context) -> Result<()>) -> Result<()> {
         self.bolt_factory
-            .ask(self.context.component(), |bolt| question(bolt, &self.context))
+            .ask(self.context.component(), |bolt| inspect(bolt, &self.context))
             .flatten()
     }
 
@@ -67,6 +77,8 @@ impl<B> RestartableBolt<B> {
         Ok(self.bolt.insert(built.flatten().map_err(failed_to_open)?))
     }
 
+    /// Calls the bolt, and builds it first if necessary. A panic becomes an error and discards the
+    /// bolt, whose state may be broken.
     #[inline]
     pub fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
         let bolt = match &mut self.bolt {
@@ -75,6 +87,7 @@ impl<B> RestartableBolt<B> {
             None => call_tracker::without_record(|| self.build())?,
         };
         catch_panic(|| call(bolt)).unwrap_or_else(|panic| {
+            // The bolt's destructor may panic too.
             drop(catch_panic(|| self.bolt = None));
             Err(panic)
         })

@@ -1,12 +1,15 @@
-//! Stateful bolts with their types hidden. Each root is a transaction: all that its tuples
-//! change and emit stands, or none of it.
+//! Runs a [`StatefulBolt`] on batches, with its record types erased.
+//!
+//! The partition task calls the operator with the tuples of sealed trees, in which nothing else can
+//! still fail. Each root is a transaction: either all of its changes to state and all of its output
+//! take effect, or none do.
 
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::builder::NodeSpec;
-use super::graph::{NodeKind, NodeRole, StatefulNode};
+use super::node::{NodeKind, NodeRole, StatefulNode};
 use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use crate::api::Emitter;
 use crate::base::{Error, Result, call_tracker};
@@ -15,9 +18,12 @@ use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item, Tick};
 use crate::tuple::emitted::Emitted;
 
+/// A stateful node's code, without its record types.
 pub(crate) trait StatefulOperator: Send {
-    /// Acts on tuples of one block in root order, up to the first root that fails. What it emits
-    /// starts `stage`.
+    /// Processes tuples of one block in root order, and stops at the first root that fails.
+    ///
+    /// The output starts the trees of `stage`. Changes to `state` are also added to `unwritten`,
+    /// which goes to the changelog.
     fn process_sealed(
         &mut self,
         inputs: &[Batch],
@@ -29,17 +35,20 @@ pub(crate) trait StatefulOperator: Send {
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 }
 
+/// The result of one call of a [`StatefulOperator`].
 #[derive(Default)]
 pub(crate) struct StatefulOutcome {
     /// The first tuples of new trees.
     pub emitted: Emitted,
-    /// Roots with a tuple for which nothing was emitted.
+    /// The indexes of the roots that had a tuple for which nothing was emitted.
     pub dropped: Vec<u32>,
+    /// The index of the root that failed, and its error. Later roots were not processed.
     pub failure: Option<(u32, Error)>,
 }
 
 impl StatefulOutcome {
-    /// Takes back all of a root that failed, and makes the rest the first attempt at `stage`.
+    /// Removes everything that the failed root produced, and marks the remaining output as the
+    /// first attempt of `stage`.
     pub fn finish(mut self, stage: usize) -> Self {
         if let Some((root, _)) = self.failure {
             self.dropped.retain(|&dropped| dropped != root);
@@ -56,10 +65,12 @@ impl StatefulOutcome {
     }
 }
 
+/// Returns a partition's state as the type that the node's state factory created.
 pub(crate) fn downcast_state<S: PartitionState>(state: &mut dyn PartitionState) -> &mut S {
     (state as &mut dyn Any).downcast_mut().expect("a node makes its operator's state")
 }
 
+/// The operator of a [`StatefulBolt`].
 struct KeyedOperator<B, In>(RestartableBolt<B>, PhantomData<fn(In)>);
 
 impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> {
@@ -75,9 +86,9 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> 
         let step = self.0.context.step(stage);
         for (index, input) in inputs.iter().enumerate() {
             let tuple = (!input.is_tick_for(step.node)).then(|| input.tuples::<In>());
-            let following = inputs.get(index + 1).and_then(|next| next.items.first());
+            let next_input_item = inputs.get(index + 1).and_then(|next| next.items.first());
             let mut out = Emitter::with_capacity(0);
-            for (place, &item @ Item { root, .. }) in input.items.iter().enumerate() {
+            for (position, &item @ Item { root, .. }) in input.items.iter().enumerate() {
                 call_tracker::begin_call(input.block.offset_of(root));
                 let called = self.0.call(|bolt| match &tuple {
                     Some(tuple) => bolt.process(tuple(item), state, &mut out),
@@ -88,7 +99,7 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> 
                     },
                 });
                 match called {
-                    Ok(()) if out.keep(place) => {}
+                    Ok(()) if out.keep(position) => {}
                     Ok(()) => outcome.dropped.push(root),
                     Err(error) => {
                         out.discard();
@@ -96,7 +107,10 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> 
                         break;
                     }
                 }
-                if input.items.get(place + 1).or(following).is_none_or(|next| next.root != root) {
+
+                // Commit the root's changes after its last tuple, which may be in a later batch.
+                let next_item = input.items.get(position + 1).or(next_input_item);
+                if next_item.is_none_or(|next| next.root != root) {
                     state.commit(input.block.root(root), unwritten);
                 }
             }
@@ -114,6 +128,7 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> 
     }
 }
 
+/// Returns the node for a [`StatefulBolt`].
 pub(super) fn keyed<In: Record, B: StatefulBolt<In>>(
     name: &str,
     factory: impl Fn() -> B + Send + Sync + 'static,

@@ -1,22 +1,27 @@
+//! [`Stream`]: the typed handle with which users connect components.
+//!
+//! Its type parameter lets the compiler check that each bolt and sink accepts the records before
+//! it. `closures`, `grouping` and the modules of the built-in bolts add further methods.
+
 use std::any::TypeId;
 use std::marker::PhantomData;
 
 use super::builder::{NodeSpec, StreamSpec};
-use super::graph::NodeKind;
+use super::node::NodeKind;
 use super::{Builder, KeepsPartitions, Ungrouped, asynchronous, manual, operator, stateful};
 use crate::api::{AsyncBolt, Bolt, ManualBolt, Output, Sink};
 use crate::base::Result;
 use crate::spi::erase_sink;
 use crate::state::StatefulBolt;
 use crate::tuple::Record;
-use crate::tuple::emitted::Port;
 
-/// The output of a component. It is `Copy`: use it twice, and both branches get every record.
+/// The output of a component. A stream is `Copy`: if you use it twice, both branches receive every
+/// record.
 ///
-/// Bolts are given as factories, such as `|| Split` or `Count::default`. Each partition gets a
-/// bolt of its own, unless a grouping such as [`shuffle`](Self::shuffle) comes first. The factory
-/// is also called after a panic, and once to ask the bolt about itself, so leave costly work to
-/// the bolt's `open`.
+/// Bolts are passed as factories, such as `|| Split` or `Count::default`. Each partition gets its
+/// own instance of a bolt, unless a grouping such as [`shuffle`](Self::shuffle) comes first. The
+/// factory is also called after a panic, and once while building to read options such as
+/// `tick_every`. So leave costly work to the bolt's `open`.
 ///
 /// ```
 /// use rainband::Stream;
@@ -29,7 +34,8 @@ use crate::tuple::emitted::Port;
 /// ```
 pub struct Stream<'a, T, G = Ungrouped> {
     pub(crate) builder: &'a Builder,
-    wire: usize,
+    /// The index of the stream's definition in the builder.
+    index: usize,
     types: PhantomData<fn() -> (T, G)>,
 }
 
@@ -57,7 +63,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         name: &str,
         factory: impl Fn() -> B + Send + Sync + 'static,
     ) -> Stream<'a, B::Out> {
-        self.add(name, manual::part(name, factory))
+        self.add(name, manual::node_spec(name, factory))
     }
 
     /// Adds an async bolt, which works on up to `concurrency` tuples at a time.
@@ -77,7 +83,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.add(name, Ok(NodeKind::Async(asynchronous::erase(concurrency, factory))))
     }
 
-    /// Adds a stateful bolt. Its state is stored under `name`, so a new name means empty state.
+    /// Adds a stateful bolt. Its state is stored under `name`, so a renamed bolt starts with empty
+    /// state.
     pub fn stateful_bolt<B: StatefulBolt<T>>(
         self,
         name: &str,
@@ -89,8 +96,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.add(name, stateful::keyed(name, factory))
     }
 
-    /// Ends this branch in a [`Sink`], a [`FileBolt`](crate::FileBolt) or a
-    /// [`CassandraBolt`](crate::CassandraBolt).
+    /// Ends this branch in a sink: your own [`Sink`], or a built-in one such as
+    /// [`FileBolt`](crate::FileBolt) or [`CassandraBolt`](crate::CassandraBolt).
     pub fn sink<Which>(self, name: &str, sink: impl IntoSink<T, Which>)
     where
         G: KeepsPartitions,
@@ -98,7 +105,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         sink.attach(name, self.ungrouped(), Seal);
     }
 
-    /// The same for a sink whose settings may be wrong. Their error comes from [`Builder::build`].
+    /// Adds a sink whose settings may be wrong. [`Builder::build`] returns the error.
     pub(crate) fn try_sink(self, name: &str, sink: Result<impl Sink<T>>)
     where
         G: KeepsPartitions,
@@ -110,61 +117,62 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     where
         G: KeepsPartitions,
     {
-        Stream::new(self.builder, self.wire)
+        Stream::new(self.builder, self.index)
     }
 
-    pub(super) fn new(builder: &'a Builder, wire: usize) -> Self {
-        Self { builder, wire, types: PhantomData }
+    pub(super) fn new(builder: &'a Builder, index: usize) -> Self {
+        Self { builder, index, types: PhantomData }
     }
 
-    pub(super) fn wire(self) -> StreamSpec {
-        self.builder.wire(self.wire)
+    pub(crate) fn spec(self) -> StreamSpec {
+        self.builder.stream_spec(self.index)
     }
 
-    pub(crate) fn is_behind_repartition(self) -> bool {
-        self.wire().inputs.iter().any(|&(node, _)| self.builder.is_behind_repartition(node))
+    /// Returns a new stream of the same builder.
+    pub(super) fn with_spec<U: Record, H>(self, spec: StreamSpec) -> Stream<'a, U, H> {
+        Stream::new(self.builder, self.builder.add_stream(spec))
     }
 
-    pub(super) fn rewire<U: Record, H>(self, wire: StreamSpec) -> Stream<'a, U, H> {
-        Stream::new(self.builder, self.builder.add_wire(wire))
-    }
-
+    /// Adds a node that subscribes to this stream, and returns the node's main output.
     pub(crate) fn add<Out: Record>(
         self,
         name: &str,
-        part: Result<impl Into<NodeSpec>>,
+        node_spec: Result<impl Into<NodeSpec>>,
     ) -> Stream<'a, Out> {
         let is_end = TypeId::of::<Out>() == TypeId::of::<()>();
-        Stream::new(self.builder, self.builder.add(name, self.wire(), part.map(Into::into), is_end))
+        let index = self.builder.add(name, self.spec(), node_spec.map(Into::into), is_end);
+        Stream::new(self.builder, index)
     }
 }
 
 impl<'a, T: Record> Stream<'a, T> {
-    /// One stream with the records of both. To merge two types, map each into one enum first.
+    /// Returns one stream with the records of both. To merge streams of different types, first map
+    /// each to a common enum.
     pub fn merge(self, other: Self) -> Self {
         if !std::ptr::eq(self.builder, other.builder) {
             self.builder
                 .record_error("a stream of another topology cannot be merged into this one");
             return self;
         }
-        let mut wire = self.wire();
-        for input in other.wire().inputs {
-            if wire.inputs.contains(&input) {
+        let mut spec = self.spec();
+        for input in other.spec().inputs {
+            if spec.inputs.contains(&input) {
                 let name = self.builder.with_node(input.0, |node| node.name.clone());
                 self.builder.record_error(format!("the output of `{name}` is merged with itself"));
             }
-            wire.inputs.push(input);
+            spec.inputs.push(input);
         }
-        self.rewire(wire)
+        self.with_spec(spec)
     }
 
-    /// An extra [`Output`] of the bolt that this stream comes from.
+    /// Returns an extra [`Output`] of the bolt that this stream comes from.
     pub fn output<U: Record>(self, output: Output<U>) -> Stream<'a, U> {
         let port = output.port();
-        let inputs = self.wire().inputs;
+        let inputs = self.spec().inputs;
         let (node, _) = inputs[0];
         let refusal = self.builder.with_node(node, |node| {
-            let clashes = node.outputs.iter().any(|o| o.port.name == port.name && o.port != port);
+            let clashes =
+                node.outputs.iter().any(|other| other.port.name == port.name && other.port != port);
             node.output_mut(port);
             if inputs.len() > 1 || matches!(node.kind, NodeKind::Spout) {
                 Some(format!(
@@ -178,20 +186,20 @@ impl<'a, T: Record> Stream<'a, T> {
         if let Some(why) = refusal {
             self.builder.record_error(format!("the output {:?} cannot be taken; {why}", port.name));
         }
-        self.rewire(StreamSpec { inputs: vec![(node, port)], grouping: None })
+        self.with_spec(StreamSpec { inputs: vec![(node, port)], grouping: None })
     }
 
-    /// Says that these records need go nowhere. Without it, a stream that nothing takes is an
-    /// error, unless it is of `()` or comes from a stateful bolt.
+    /// Declares that this stream's records are not needed. Without this, a stream with no
+    /// subscriber is an error, unless its type is `()` or it comes from a stateful bolt.
     pub fn discard(self) {
-        let end = |&(node, port): &(_, Port)| {
+        for (node, port) in self.spec().inputs {
             self.builder.with_node(node, |node| node.output_mut(port).may_end = true);
-        };
-        self.wire().inputs.iter().for_each(end);
+        }
     }
 }
 
-/// What [`Stream::sink`] takes. `Which` is inferred, and only keeps the implementations apart.
+/// Anything that [`Stream::sink`] accepts. The compiler infers `Which`, which only keeps the
+/// implementations from overlapping.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a sink for a stream of `{T}`",
     label = "this stream carries `{T}`",
@@ -202,9 +210,10 @@ pub trait IntoSink<T, Which> {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal);
 }
 
-/// Users cannot name it, and so cannot implement [`IntoSink`].
+/// An argument that users cannot name, which keeps them from implementing [`IntoSink`].
 pub struct Seal;
 
+/// The `Which` of every type that implements [`Sink`].
 pub enum AnyUserSink {}
 
 impl<T: Record, S: Sink<T>> IntoSink<T, AnyUserSink> for S {

@@ -1,4 +1,7 @@
-//! How a tap shows records as JSON. Streams hide their types, so it knows only those that it was told of.
+//! Converts records to JSON for the `tap` command and the web UI.
+//!
+//! A batch's record type is erased, so only registered types can be shown. The built-in record
+//! types are always registered, and [`Stream::tappable`] adds others.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -14,11 +17,12 @@ use crate::records::json::Json;
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item};
 
-type Viewer = fn(&Batch, Item) -> Result<String>;
+/// Returns the JSON of one record of a batch.
+type SerializeFn = fn(&Batch, Item) -> Result<String>;
 
-/// By the type of a batch's records.
+/// The serializer of each registered type, by the `TypeId` of a `Vec` of that type.
 #[derive(Clone)]
-pub(crate) struct TapSerializers(HashMap<TypeId, Viewer>);
+pub(crate) struct TapSerializers(HashMap<TypeId, SerializeFn>);
 
 impl Default for TapSerializers {
     fn default() -> Self {
@@ -39,21 +43,23 @@ impl TapSerializers {
         });
     }
 
-    /// `None` for a type that it does not know.
+    /// Returns a record as JSON, or `None` if its type is not registered.
     pub fn show(&self, batch: &Batch, item: Item) -> Option<Result<String>> {
-        let viewer = self.0.get(&<dyn Any>::type_id(&*batch.records))?;
-        // A `Serialize` of the user's own may panic.
-        let visible_messages = catch_unwind(AssertUnwindSafe(|| viewer(batch, item)));
+        let serialize = self.0.get(&<dyn Any>::type_id(&*batch.records))?;
+        // The user's `Serialize` implementation may panic.
+        let serialized = catch_unwind(AssertUnwindSafe(|| serialize(batch, item)));
         Some(
-            visible_messages
+            serialized
                 .unwrap_or_else(|_| Err(Error::reject("serializing the record has panicked"))),
         )
     }
 }
 
 impl<T: Serialize + Record, G> Stream<'_, T, G> {
-    /// Lets `topology tap` and the page show the records of this type. Otherwise they show the message
-    /// that a record stems from, unless its type also goes into a built-in sink or a repartition.
+    /// Lets the `tap` command and the web UI show records of this type.
+    ///
+    /// Otherwise they show the message that a record derives from. A type that also goes into a
+    /// built-in sink or a repartition is shown without this call.
     pub fn tappable(self) -> Self {
         self.builder.tap_serializers.borrow_mut().add::<T>();
         self

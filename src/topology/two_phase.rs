@@ -6,7 +6,8 @@
 
 use std::any::Any;
 
-use super::graph::{Factory, NodeKind, Topology};
+use super::graph::Topology;
+use super::node::{Factory, NodeKind};
 use super::operator::Operator;
 use crate::base::Error;
 use crate::tracking::NodeId;

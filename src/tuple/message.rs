@@ -90,7 +90,7 @@ impl Message {
 
     /// Returns a timestamp for versioning writes, in microseconds since the epoch.
     ///
-    /// It rises with the offset and never falls on a replay. A store that keeps the write with the
+    /// The value rises with the offset and never falls on a replay. A store that keeps the
     /// highest timestamp therefore ends up with the latest value.
     ///
     /// - Normally it is the message's timestamp, or one more than the previous message's write

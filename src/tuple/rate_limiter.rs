@@ -15,7 +15,7 @@ use super::memory::FeedControl;
 pub(crate) struct RateLimiter {
     /// How many more messages may be read. Sources on several threads may take it below zero.
     allowance: AtomicI64,
-    /// Topics of a higher rank are less urgent, and wait.
+    /// Topics with a higher rank than this wait. Rank 0 is the most urgent.
     highest_admitted_rank: AtomicUsize,
     /// The feeds to wake when they may read again.
     feeds: Mutex<VecDeque<Weak<FeedControl>>>,
