@@ -49,9 +49,14 @@ pub(super) async fn local(
     } else {
         Spool::default()
     };
+
     // Check the sinks first, because setting up the fakes deletes the previous run's output.
     let offline = setup.topology.context(RunMode::Offline, scheduler.clock());
-    super::validate::check_sinks(&setup.topology, &offline).await.into_iter().try_for_each(Err)?;
+    let sink_errors = super::validate::check_sinks(&setup.topology, &offline).await;
+    if let Some(error) = sink_errors.into_iter().next() {
+        return Err(error);
+    }
+
     setup.options.until_end = true;
     let mode = RunMode::Local(Some(out.clone()), Arc::default());
     let context = setup.topology.context(mode, scheduler.clock());
@@ -88,12 +93,12 @@ pub(super) async fn local(
         );
         let (summary, result) = run_worker(worker, Signals::catch()?, None, terminal).await;
         let result = result.and(crate::local::list_own_files(&out));
-        let mut end = Signals::catch()?;
+        let mut signals = Signals::catch()?;
         let result = print_summary(&summary, Some(&out), result, json);
         if let Some(page_backend) = page_backend {
             page_backend.end(result.as_ref().err());
             tracing::info!("the page stays up until Ctrl-C");
-            end.any().await;
+            signals.any().await;
         }
         result
     };
@@ -128,7 +133,9 @@ pub(super) async fn on_servers(
             "Set another `worker.http`",
         )
         .await?;
-        supervisor.inspect(|supervisor| supervisor.report_address(address));
+        if let Some(supervisor) = supervisor {
+            supervisor.report_address(address);
+        }
         setup.options.is_watched = true;
     }
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());

@@ -42,6 +42,7 @@ pub(super) struct SchemaArgs {
     table: Option<String>,
 }
 
+/// Runs the command. `define` builds a new instance of the topology.
 pub(super) async fn describe(
     define: impl Fn() -> Result<Setup>,
     request: &SchemaArgs,
@@ -54,6 +55,8 @@ pub(super) async fn describe(
     let only_topic = topics.next().filter(|_| topics.next().is_none()).cloned();
     drop(topics);
     let topic = request.input.topic.clone().or(only_topic);
+
+    // DDL for a sink that has a schema needs no sample.
     if request.ddl.is_none() || !table.has_schema() {
         let messages = match request.newest {
             Some(count) => {
@@ -71,10 +74,11 @@ pub(super) async fn describe(
         let rejected = run_sample(setup, messages).await?;
         if rejected > 0 {
             tracing::warn!(
-                "{rejected} records of the sample were rejected, and were left out of the schema"
+                "{rejected} records of the sample were rejected, and are left out of the schema"
             );
         }
     }
+
     let records = table.records();
     if let Some(dialect) = request.ddl {
         let ddl =
@@ -86,6 +90,7 @@ pub(super) async fn describe(
         });
         return Ok(());
     }
+
     let proposal = table.proposal(&name)?;
     if let Some(why) = table.objection(&proposal) {
         tracing::warn!("{why}; rename or drop it in `[shape]`");
@@ -124,7 +129,9 @@ fn take_table(topology: &mut Topology, wanted: Option<&str>) -> Result<Box<SinkT
                     .ok_or_else(|| Error::fatal("the file sink has no table"))?;
                 let table = Box::new(sink.table);
                 let sampler = table.sampler();
-                chosen = chosen.or((node.name == *name).then_some(table));
+                if chosen.is_none() && node.name == *name {
+                    chosen = Some(table);
+                }
                 NodeKind::Sink(sampler)
             }
             NodeKind::Sink(sink) => NodeKind::Sink(crate::local::acking(sink)),

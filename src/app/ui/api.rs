@@ -1,4 +1,4 @@
-//! The routes under `/api/topologies`, which the page and relays call. docs/operations/watching.md
+//! The routes under `/api/topologies`, which the page and relays call. docs/reference/monitoring.md
 //! describes them.
 //!
 //! The handlers check access, and leave the work to an `ApiBackend`.

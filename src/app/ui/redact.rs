@@ -32,7 +32,7 @@ pub(super) fn hide(text: &mut String) {
     // Matches the text just before three things: a component's error for a record, the reject that
     // stopped a partition, and the body of a web service's response.
     static RECORD_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:|it answers \d{3}").expect("it is valid")
+        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:| answers \d{3}").expect("it is valid")
     });
     if let Some(prefix) = RECORD_PREFIX.find(text) {
         *text = format!(

@@ -32,6 +32,8 @@ pub(super) async fn submit(
     let platform = location.platform()?;
     let is_cluster = location.is_kubernetes();
     let pod = PodChoices { secret: secret.clone(), cpu: cpu.clone(), memory: memory.clone() };
+    // On Kubernetes the program is an image. On a host it is this executable, and relative paths
+    // in the settings start from the settings' folder.
     let (program, base) = match image {
         Some(image) if is_cluster => (image.clone(), None),
         None if is_cluster => {
@@ -48,6 +50,7 @@ pub(super) async fn submit(
             ));
         }
     };
+
     setup.options.is_supervised = true;
     setup.options.allows_orphans = submit.allow_orphans;
     // For a cluster the validation is offline, because its servers are rarely reachable from this
@@ -62,17 +65,16 @@ pub(super) async fn submit(
         );
     }
     validation.verdict?;
+
     let version = Version::new(&setup, settings, program, base, pod);
     if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {
         let why = format!("{url} would be inside a Pod, and lost with it");
-        match dry_run {
-            true => tracing::warn!("{why}; add a volume that all Pods share"),
-            false => {
-                return Err(Error::settings(format!(
-                    "{why}. Use HDFS, or add a volume to what --dry-run prints"
-                )));
-            }
+        if !dry_run {
+            return Err(Error::settings(format!(
+                "{why}. Use HDFS, or add a volume to what --dry-run prints"
+            )));
         }
+        tracing::warn!("{why}; add a volume that all Pods share");
     }
     if *dry_run {
         let goal = Goal::first(version.number);
@@ -81,6 +83,7 @@ pub(super) async fn submit(
         report::print(if json { json!({ "manifests": manifests }).to_string() } else { manifests });
         return Ok(());
     }
+
     let name = setup.topology.shown_name();
     let change = DeploymentChange::begin(&*platform, name, submit.wait.timeout)?;
     // This check comes before `check_stored`, because its error lists everything that the update

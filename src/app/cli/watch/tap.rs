@@ -24,7 +24,7 @@ const ROUND: Duration = Duration::from_secs(1);
 #[command(
     after_help = "If the topology sets `worker.token`, put that token in the environment variable RAINBAND_TOKEN."
 )]
-pub(super) struct TapArgs {
+pub(in crate::app::cli) struct TapArgs {
     /// The name of the topology, or its TOML file
     #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: String,
@@ -85,14 +85,15 @@ impl TapArgs {
                 answer => answer.map_err(crate::app::ui::ApiError::into_error)?,
             };
             let parts = answer["workers"].as_array().map_or(&[][..], |parts| parts);
+
+            // A worker's error is printed once, and not again while it lasts.
             let errors = Vec::from_iter(parts.iter().filter_map(worker_error));
-            for worker_error in
-                errors.iter().filter(|worker_error| !reported_errors.contains(*worker_error))
-            {
-                drop(writeln!(io::stderr(), "{worker_error}"));
+            for error in errors.iter().filter(|error| !reported_errors.contains(*error)) {
+                drop(writeln!(io::stderr(), "{error}"));
             }
             has_answer = true;
             reported_errors = errors;
+
             let lines = parts.iter().flat_map(|part| {
                 part["items"]
                     .as_array()

@@ -17,7 +17,7 @@ use crate::engine::observe::status::ComponentStatus;
 
 /// The arguments of `topology top`.
 #[derive(Args)]
-pub(super) struct TopArgs {
+pub(in crate::app::cli) struct TopArgs {
     /// The name of the topology [default: the only topology, or a list of all]
     #[arg(value_parser = crate::app::cli::deploy::arguments::name)]
     name: Option<String>,
