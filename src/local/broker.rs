@@ -25,7 +25,7 @@ const PAGE_MESSAGES: usize = 64;
 
 pub(crate) struct Broker {
     scheduler: Scheduler,
-    pub(crate) topics: Mutex<BTreeMap<String, Topic>>,
+    pub(crate) topics: Mutex<BTreeMap<String, BrokerTopic>>,
     pub(crate) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
     job_log: Mutex<Vec<Bytes>>,
     /// The messages that its partitions begin with, if they come from files.
@@ -39,13 +39,13 @@ pub(crate) struct ChangelogPartition {
 }
 
 #[derive(Default)]
-pub(crate) struct Topic {
+pub(crate) struct BrokerTopic {
     pub id: String,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<BrokerPartition>,
 }
 
 #[derive(Default)]
-pub(crate) struct Partition {
+pub(crate) struct BrokerPartition {
     pub messages: Vec<MessageAtOffset>,
     pub earliest: i64,
     pub end: i64,
@@ -79,12 +79,13 @@ impl Broker {
         &self,
         topic: &str,
         partition: i32,
-        call: impl FnOnce(&mut Partition) -> T,
+        call: impl FnOnce(&mut BrokerPartition) -> T,
     ) -> T {
         let mut topics = self.topics.lock();
-        let new = || Topic { id: self.scheduler.unique_id(), partitions: Vec::new() };
+        let new = || BrokerTopic { id: self.scheduler.unique_id(), partitions: Vec::new() };
         let partitions = &mut topics.entry(topic.to_owned()).or_insert_with(new).partitions;
-        partitions.resize_with(partitions.len().max(partition as usize + 1), Partition::default);
+        partitions
+            .resize_with(partitions.len().max(partition as usize + 1), BrokerPartition::default);
         call(&mut partitions[partition as usize])
     }
 
@@ -201,20 +202,20 @@ impl Changelog for Broker {
 }
 
 /// One worker's connection to the broker.
-pub(crate) struct Member {
+pub(crate) struct BrokerSource {
     broker: Arc<Broker>,
     spout: Arc<dyn Connector>,
     pumps: Mutex<Vec<Task<()>>>,
 }
 
-impl Member {
+impl BrokerSource {
     /// The only member of its group, which gets every partition of the spout's topics.
     pub fn alone(broker: Arc<Broker>, spout: Arc<dyn Connector>) -> Arc<Self> {
         Arc::new(Self { broker, spout, pumps: Mutex::default() })
     }
 
     fn all_partitions(&self) -> Assignment {
-        let all = |(name, topic): (&String, &Topic)| {
+        let all = |(name, topic): (&String, &BrokerTopic)| {
             (name.clone(), (0..topic.partitions.len() as i32).collect())
         };
         self.broker
@@ -230,20 +231,20 @@ impl Member {
         &self,
         topic: &str,
         partitions: i32,
-        read: impl Fn(&mut Partition) -> T,
+        read: impl Fn(&mut BrokerPartition) -> T,
     ) -> Result<Vec<T>> {
         Ok((0..partitions).map(|partition| self.broker.with(topic, partition, &read)).collect())
     }
 }
 
 #[async_trait]
-impl Source for Member {
+impl Source for BrokerSource {
     async fn topics(&self) -> Result<Vec<String>> {
         Ok(self.all_partitions().into_keys().collect())
     }
 
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
-        let info = |topic: &Topic| TopicInfo {
+        let info = |topic: &BrokerTopic| TopicInfo {
             id: topic.id.clone(),
             partitions: topic.partitions.len() as i32,
         };

@@ -66,29 +66,29 @@ impl DeadLetter {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct DeadLetters {
+pub(super) struct LocalDeadLetterSink {
     /// Where they are saved at the end, each as its envelope.
     path: Option<PathBuf>,
     /// Whether a page may read that file before the end.
     is_watched: bool,
     /// For a test, which has no `path`.
-    letters: Arc<Mutex<Vec<DeadLetter>>>,
-    envelopes: Arc<Mutex<Envelopes>>,
+    dead_letters: Arc<Mutex<Vec<DeadLetter>>>,
+    envelopes: Arc<Mutex<SortedLines>>,
 }
 
 /// The topic, partition, offset and component of a letter, and its line.
-type Envelope = (String, i32, i64, String, String);
+type SavedLine = (String, i32, i64, String, String);
 
 #[derive(Default)]
-struct Envelopes {
-    newest: Vec<Envelope>,
+struct SortedLines {
+    newest: Vec<SavedLine>,
     newest_bytes: usize,
-    spilled: Spill<Envelope>,
+    spilled: Spill<SavedLine>,
 }
 
-impl Envelopes {
-    fn push(&mut self, envelope: Envelope) -> Result<()> {
-        self.newest_bytes += size_of::<Envelope>() + envelope.4.len();
+impl SortedLines {
+    fn push(&mut self, envelope: SavedLine) -> Result<()> {
+        self.newest_bytes += size_of::<SavedLine>() + envelope.4.len();
         self.newest.push(envelope);
         if self.newest_bytes >= RUN_BYTES {
             self.newest_bytes = 0;
@@ -101,23 +101,23 @@ impl Envelopes {
     fn save(&mut self, path: &std::path::Path) -> Result<()> {
         let mut file = std::io::BufWriter::new(std::fs::File::create(path)?);
         self.newest.sort();
-        let write = |(.., line): Envelope| Ok(writeln!(file, "{line}")?);
-        self.spilled.merge(self.newest.iter().cloned(), Envelope::clone, write)?;
+        let write = |(.., line): SavedLine| Ok(writeln!(file, "{line}")?);
+        self.spilled.merge(self.newest.iter().cloned(), SavedLine::clone, write)?;
         Ok(file.flush()?)
     }
 }
 
-impl DeadLetters {
+impl LocalDeadLetterSink {
     pub fn saved_at(path: PathBuf, is_watched: bool) -> Result<Self> {
-        let letters = Self { path: Some(path), is_watched, ..Self::default() };
-        letters.save().map(|()| letters)
+        let dead_letters = Self { path: Some(path), is_watched, ..Self::default() };
+        dead_letters.save().map(|()| dead_letters)
     }
 
     /// In the order of their topics, partitions and offsets.
     pub fn all(&self) -> Vec<DeadLetter> {
-        let mut letters = self.letters.lock();
-        letters.sort();
-        letters.clone()
+        let mut dead_letters = self.dead_letters.lock();
+        dead_letters.sort();
+        dead_letters.clone()
     }
 
     fn save(&self) -> Result<()> {
@@ -127,7 +127,7 @@ impl DeadLetters {
     }
 }
 
-impl Sink<Rejection> for DeadLetters {
+impl Sink<Rejection> for LocalDeadLetterSink {
     async fn write(&self, tuple: Tuple<'_, Rejection>) -> Result<()> {
         let letter = DeadLetter {
             topic: tuple.topic().to_owned(),
@@ -138,7 +138,7 @@ impl Sink<Rejection> for DeadLetters {
             value: tuple.value(tuple.message().value()).map(Vec::from),
         };
         let Some(path) = &self.path else {
-            self.letters.lock().push(letter);
+            self.dead_letters.lock().push(letter);
             return Ok(());
         };
         let line = envelope::of_letter(tuple);

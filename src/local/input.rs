@@ -24,7 +24,7 @@ use crate::records::json::{JsonField, time};
 use crate::topology::Topology;
 
 /// Each partition up to the highest is made, so a stray number must not be huge.
-const MOST_PARTITIONS: u32 = 10_000;
+const MAX_PARTITIONS: u32 = 10_000;
 
 /// A longer line is refused, so that a file without line ends is not read into memory.
 const LONGEST_LINE: u64 = 128 << 20;
@@ -104,7 +104,7 @@ impl InputFile {
 }
 
 /// The messages of some input files.
-pub(crate) struct Messages {
+pub(crate) struct InputFiles {
     files: Vec<InputFile>,
     /// The spouts that take input.
     spouts: Vec<Arc<dyn Connector>>,
@@ -114,7 +114,7 @@ pub(crate) struct Messages {
     now_ms: i64,
 }
 
-impl Messages {
+impl InputFiles {
     pub fn open(
         topology: &Topology,
         paths: &[PathBuf],
@@ -174,7 +174,7 @@ impl Messages {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Envelope<'a> {
+struct InputEnvelope<'a> {
     topic: Option<String>,
     partition: Option<u32>,
     #[serde(borrow, default, deserialize_with = "present")]
@@ -219,15 +219,15 @@ fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>,
 }
 
 pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(), String> {
-    let envelope: Envelope<'_> = serde_json::from_slice(line).map_err(|error| {
+    let envelope: InputEnvelope<'_> = serde_json::from_slice(line).map_err(|error| {
         let why = error.to_string();
         format!("this is not an envelope: {}", why.split(" at line ").next().unwrap_or_default())
     })?;
     if envelope.value.is_none() && envelope.value_base64.is_none() {
         return Err("an envelope needs `value` or `value_base64`; a tombstone's is null".to_owned());
     }
-    if envelope.partition.is_some_and(|partition| partition >= MOST_PARTITIONS) {
-        return Err(format!("`partition` must be below {MOST_PARTITIONS}"));
+    if envelope.partition.is_some_and(|partition| partition >= MAX_PARTITIONS) {
+        return Err(format!("`partition` must be below {MAX_PARTITIONS}"));
     }
     message.topic = envelope.topic.map_or(message.topic.clone(), Into::into);
     message.partition = envelope.partition.map(|partition| partition as i32);

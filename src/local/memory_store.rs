@@ -11,12 +11,12 @@ use super::network::Network;
 use crate::base::{Error, Result};
 use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, Upload};
 
-type Files = BTreeMap<String, Vec<u8>>;
+type FileMap = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
     network: Network,
-    files: Arc<Mutex<Files>>,
+    files: Arc<Mutex<FileMap>>,
     /// What all its paths begin with.
     root: String,
     /// Calls fail for the paths that begin with this.
@@ -35,11 +35,11 @@ impl MemoryStore {
     }
 
     #[cfg(test)]
-    pub fn files(&self) -> Files {
+    pub fn files(&self) -> FileMap {
         self.files.lock().clone()
     }
 
-    pub fn edit<T>(&self, edit: impl FnOnce(&mut Files) -> T) -> T {
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut FileMap) -> T) -> T {
         edit(&mut self.files.lock())
     }
 
@@ -50,7 +50,7 @@ impl MemoryStore {
     async fn call<T: Send + 'static>(
         &self,
         path: &str,
-        effect: impl FnOnce(&mut Files, String) -> T + Send + 'static,
+        effect: impl FnOnce(&mut FileMap, String) -> T + Send + 'static,
     ) -> Result<T> {
         if self.down_under.lock().is_some_and(|under| path.starts_with(under)) {
             return Err(Error::unavailable("the store is down"));

@@ -4,8 +4,8 @@ pub(crate) mod broker;
 pub(crate) mod controlled_source;
 mod dead_letters;
 pub(crate) mod driver;
-mod fed;
 pub(crate) mod input;
+mod memory_connector;
 pub(crate) mod memory_store;
 pub(crate) mod network;
 mod output;
@@ -16,11 +16,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::broker::{Broker, Member};
+use self::broker::{Broker, BrokerSource};
 pub use self::dead_letters::DeadLetter;
-use self::dead_letters::DeadLetters;
-pub(crate) use self::driver::stand_ins::acking;
-pub(crate) use self::fed::feed_listeners;
+use self::dead_letters::LocalDeadLetterSink;
+pub(crate) use self::driver::fakes::acking;
+pub(crate) use self::memory_connector::replace_listeners;
 use self::memory_store::MemoryStore;
 use self::network::Network;
 pub(crate) use self::output::list_own_files;
@@ -36,19 +36,19 @@ use crate::stores::OpenStore;
 use crate::stores::disk::Disk;
 
 /// What spouts are connected to in place of their servers.
-pub(crate) struct Servers {
+pub(crate) struct LocalServers {
     network: Network,
     broker: Arc<Broker>,
     /// For spouts of the user's own.
     storage: MemoryStore,
-    letters: DeadLetters,
+    dead_letters: LocalDeadLetterSink,
 }
 
-impl Servers {
-    fn new(network: &Network, letters: DeadLetters) -> Self {
+impl LocalServers {
+    fn new(network: &Network, dead_letters: LocalDeadLetterSink) -> Self {
         let broker = Broker::new(network.scheduler.clone());
         let storage = MemoryStore::new(network.clone());
-        Self { network: network.clone(), broker, storage, letters }
+        Self { network: network.clone(), broker, storage, dead_letters }
     }
 
     /// Kafka spouts read the broker from its start, and the user's own run as they are.
@@ -60,7 +60,7 @@ impl Servers {
         let open: OpenStore = Arc::new(move |_| Ok(Arc::new(storage.clone())));
         for spout in 0..setup.topology.spouts.len() {
             let spec = &mut setup.topology.spouts[spout].1;
-            let dead_letters = erase_sink(self.letters.clone());
+            let dead_letters = erase_sink(self.dead_letters.clone());
             spec.start = Start::At(LogPoint::Earliest);
             connections.push(if spec.connector.is_user_code() {
                 Connection {
@@ -68,7 +68,7 @@ impl Servers {
                     ..setup.connect(spout, context, &self.network.scheduler, &open)?
                 }
             } else {
-                let source = Member::alone(self.broker.clone(), spec.connector.clone());
+                let source = BrokerSource::alone(self.broker.clone(), spec.connector.clone());
                 let repartition =
                     LocalRepartition::of(&setup.topology, spout, &self.broker, &self.network);
                 Connection { source, changelog: self.broker.clone(), dead_letters, repartition }
@@ -85,21 +85,23 @@ pub(crate) fn in_memory(
     scheduler: &Scheduler,
     input: Spool,
 ) -> Result<Vec<Connection>> {
-    let servers = Servers::new(&Network::instant(scheduler.clone()), DeadLetters::default());
+    let servers =
+        LocalServers::new(&Network::instant(scheduler.clone()), LocalDeadLetterSink::default());
     servers.broker.load(input);
     servers.connect(setup, context)
 }
 
 /// Empties the output folder, and gives what stands in for the servers.
-pub(crate) fn stand_ins(
+pub(crate) fn prepare_run(
     setup: &Setup,
     scheduler: &Scheduler,
     input: Spool,
     out: &Path,
-) -> Result<(Servers, OpenStore)> {
+) -> Result<(LocalServers, OpenStore)> {
     output::prepare(out)?;
-    let letters = DeadLetters::saved_at(out.join(output::DEAD_LETTERS), setup.options.is_watched)?;
-    let servers = Servers::new(&Network::instant(scheduler.clone()), letters);
+    let dead_letters =
+        LocalDeadLetterSink::saved_at(out.join(output::DEAD_LETTERS), setup.options.is_watched)?;
+    let servers = LocalServers::new(&Network::instant(scheduler.clone()), dead_letters);
     servers.broker.load(input);
     // Sinks with different URLs could otherwise mix their files in one folder.
     let sinks: Vec<_> = setup

@@ -10,7 +10,7 @@ use crate::base::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Network {
     pub scheduler: Scheduler,
-    is_stormy: Arc<AtomicBool>,
+    is_faulty: Arc<AtomicBool>,
     /// The milliseconds that each way of a call may take in calm weather.
     latency: u64,
     calls: Arc<AtomicU64>,
@@ -27,7 +27,7 @@ impl Network {
     }
 
     pub fn with_latency(scheduler: Scheduler, latency: u64) -> Self {
-        Self { scheduler, is_stormy: Arc::default(), latency, calls: Arc::default() }
+        Self { scheduler, is_faulty: Arc::default(), latency, calls: Arc::default() }
     }
 
     pub fn instant(scheduler: Scheduler) -> Self {
@@ -39,17 +39,17 @@ impl Network {
         self.calls.load(Relaxed)
     }
 
-    pub fn set_stormy(&self, is_stormy: bool) {
-        self.is_stormy.store(is_stormy, Relaxed);
+    pub fn set_faulty(&self, is_faulty: bool) {
+        self.is_faulty.store(is_faulty, Relaxed);
     }
 
     /// Whether something with a chance of one in `odds` happens. In calm weather, nothing does.
-    pub fn strikes(&self, odds: u64) -> bool {
-        self.is_stormy.load(Relaxed) && self.scheduler.below(odds) == 0
+    pub fn injects_fault(&self, odds: u64) -> bool {
+        self.is_faulty.load(Relaxed) && self.scheduler.below(odds) == 0
     }
 
     async fn delay(&self, is_long: bool) {
-        if self.latency == 0 && !self.is_stormy.load(Relaxed) {
+        if self.latency == 0 && !self.is_faulty.load(Relaxed) {
             return yield_now().await;
         }
         let most = if is_long {
@@ -66,21 +66,21 @@ impl Network {
         effect: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         self.calls.fetch_add(1, Relaxed);
-        self.delay(self.strikes(150)).await;
-        if self.strikes(100) {
+        self.delay(self.injects_fault(150)).await;
+        if self.injects_fault(100) {
             let network = self.clone();
             let late = async move {
                 network.delay(true).await;
                 drop(effect.await);
             };
             let late = self.scheduler.spawn(late);
-            if self.strikes(2) {
+            if self.injects_fault(2) {
                 late.forget();
             }
             return Err(Error::unavailable("no answer"));
         }
         let result = effect.await;
-        self.delay(self.strikes(150)).await;
-        if self.strikes(100) { Err(Error::unavailable("the reply was lost")) } else { result }
+        self.delay(self.injects_fault(150)).await;
+        if self.injects_fault(100) { Err(Error::unavailable("the reply was lost")) } else { result }
     }
 }

@@ -12,7 +12,7 @@ pub(super) const FILES: &str = "files";
 pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_LETTERS;
 const TABLES: &str = "tables";
 /// What file managers leave in any folder that they show.
-const LITTER: [&str; 3] = [".DS_Store", ".directory", "Thumbs.db"];
+const FILE_MANAGER_FILES: [&str; 3] = [".DS_Store", ".directory", "Thumbs.db"];
 /// Says that the outputs in this folder are local mode's own. After a run, it lists their files.
 const MARKER: &str = ".rainband-local";
 
@@ -28,7 +28,7 @@ fn files(out: &Path) -> io::Result<BTreeSet<String>> {
     while let Some(path) = unseen.pop() {
         if path.symlink_metadata()?.is_dir() {
             unseen.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
-        } else if !LITTER.iter().any(|name| path.ends_with(name)) {
+        } else if !FILE_MANAGER_FILES.iter().any(|name| path.ends_with(name)) {
             files.insert(path.strip_prefix(out).unwrap_or(&path).to_string_lossy().into_owned());
         }
     }

@@ -49,9 +49,9 @@ impl RepartitionLog for LocalRepartition {
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
         let broker = self.broker.clone();
         let topic = self.topic.clone();
-        let loses = self.network.strikes(10);
+        let loses = self.network.injects_fault(10);
         let kept = Vec::from_iter(
-            messages.iter().filter(|_| !(loses && self.network.strikes(3))).cloned(),
+            messages.iter().filter(|_| !(loses && self.network.injects_fault(3))).cloned(),
         );
         let append = async move {
             let mut ends = BTreeMap::new();

@@ -29,7 +29,7 @@ pub(crate) struct AdminContext {
 }
 
 /// What a source holds of a topic.
-pub(super) struct Log {
+pub(super) struct TopicBounds {
     /// The id that the source reports. From [`AdminContext::log`], the one that ledgers know the topic by.
     pub id: String,
     /// By partition.
@@ -39,17 +39,17 @@ pub(super) struct Log {
 
 /// Record times in milliseconds since the epoch, with both ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Period {
+pub(crate) struct TimeRange {
     pub since: Option<i64>,
     pub until: Option<i64>,
 }
 
-impl Period {
+impl TimeRange {
     pub fn is_all(self) -> bool {
         self == Self::default()
     }
 
-    pub fn meets(self, (first, last): (i64, i64)) -> bool {
+    pub fn overlaps(self, (first, last): (i64, i64)) -> bool {
         self.since.is_none_or(|since| since <= last)
             && self.until.is_none_or(|until| first <= until)
     }
@@ -104,19 +104,19 @@ impl AdminContext {
         Ok(&self.connections[self.spout(topic)?].source)
     }
 
-    pub(super) fn is_own(&self, topic: &str) -> bool {
+    pub(super) fn is_custom_spout(&self, topic: &str) -> bool {
         self.spout(topic).is_ok_and(|spout| self.topology.spouts[spout].1.connector.is_user_code())
     }
 
     /// `None` for a topic that is gone, and for a spout of the user's own, which is not opened.
-    pub(super) async fn peek(&self, topic: &str) -> Result<Option<Log>> {
-        if self.is_own(topic) { Ok(None) } else { self.describe(topic).await }
+    pub(super) async fn peek_bounds(&self, topic: &str) -> Result<Option<TopicBounds>> {
+        if self.is_custom_spout(topic) { Ok(None) } else { self.describe(topic).await }
     }
 
     /// For a command that needs the source, and offsets that keep their meaning.
-    pub(super) async fn log(&self, topic: &str) -> Result<Log> {
-        self.need_positions(topic)?;
-        let mut log = self.open_log(topic).await?;
+    pub(super) async fn bounds(&self, topic: &str) -> Result<TopicBounds> {
+        self.require_offsets(topic)?;
+        let mut log = self.open_bounds(topic).await?;
         let stored = self.stored_offsets(topic, log.partitions()).await?;
         let ledger = self.ledger(topic).await?;
         if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) {
@@ -126,8 +126,8 @@ impl AdminContext {
     }
 
     /// Unlike [`peek`](Self::peek), it opens a spout of the user's own.
-    pub(super) async fn open_log(&self, topic: &str) -> Result<Log> {
-        if self.is_own(topic) {
+    pub(super) async fn open_bounds(&self, topic: &str) -> Result<TopicBounds> {
+        if self.is_custom_spout(topic) {
             self.source(topic)?.topics().await?;
         }
         let missing = || Error::fatal(format!("the topic `{topic}` does not exist"));
@@ -142,7 +142,7 @@ impl AdminContext {
         StoredOffsets::read(&**self.source(topic)?, &self.topology.name, topic, partitions).await
     }
 
-    pub(super) fn need_positions(&self, topic: &str) -> Result<()> {
+    pub(super) fn require_offsets(&self, topic: &str) -> Result<()> {
         match self.topology.spouts[self.spout(topic)?].1.has_positions {
             true => Ok(()),
             false => Err(Error::settings(format!(
@@ -152,8 +152,8 @@ impl AdminContext {
     }
 
     /// For a command that reads again what is committed.
-    pub(super) fn need_past(&self, topic: &str) -> Result<()> {
-        self.need_positions(topic)?;
+    pub(super) fn require_rereadable(&self, topic: &str) -> Result<()> {
+        self.require_offsets(topic)?;
         match self.topology.spouts[self.spout(topic)?].1.connector.spout_options().forgets {
             false => Ok(()),
             true => Err(Error::settings(format!(
@@ -162,12 +162,12 @@ impl AdminContext {
         }
     }
 
-    async fn describe(&self, topic: &str) -> Result<Option<Log>> {
+    async fn describe(&self, topic: &str) -> Result<Option<TopicBounds>> {
         let source = self.source(topic)?;
         let Some(info) = source.describe(topic).await? else { return Ok(None) };
         let earliest = source.offsets(topic, info.partitions, LogPoint::Earliest).await?;
         let latest = source.offsets(topic, info.partitions, LogPoint::Latest).await?;
-        Ok(Some(Log { id: info.id, earliest, latest }))
+        Ok(Some(TopicBounds { id: info.id, earliest, latest }))
     }
 
     pub(super) fn layout(&self, topic: &str) -> LedgerLayout {
@@ -219,7 +219,7 @@ impl AdminContext {
     }
 }
 
-impl Log {
+impl TopicBounds {
     /// The earliest offset of a partition, and the one after its latest.
     pub fn bounds(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let index = usize::try_from(partition).ok().filter(|&index| index < self.latest.len());

@@ -1,8 +1,8 @@
 //! Works out write timestamps in the middle of a partition, where each depends on those before it.
 
 use super::AdminContext;
-use super::context::Log;
-use super::scan::Scan;
+use super::context::TopicBounds;
+use super::scan::PartitionScan;
 use crate::base::Result;
 use crate::spi::source::LogPoint;
 use crate::tuple::memory::MemoryBudget;
@@ -16,9 +16,9 @@ const SAMPLE: i64 = 16;
 /// A record raises its successors by a microsecond each. So one that is older than `first` by more
 /// microseconds than there are offsets before `first` has no part in its write timestamp.
 pub(super) async fn lead_in(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
+    log: &TopicBounds,
     partition: i32,
     first: i64,
 ) -> Result<i64> {
@@ -26,10 +26,10 @@ pub(super) async fn lead_in(
     if first <= earliest {
         return Ok(earliest);
     }
-    let source = &**site.source(topic)?;
-    let budget = MemoryBudget::new(site.options.memory_quarter());
+    let source = &**admin.source(topic)?;
+    let budget = MemoryBudget::new(admin.options.memory_quarter());
     let mut scan =
-        Scan::new(source, &budget, (topic, partition), first..latest.min(first + SAMPLE));
+        PartitionScan::new(source, &budget, (topic, partition), first..latest.min(first + SAMPLE));
     let mut times = Vec::new();
     while let Some(block) = scan.next().await? {
         times.extend(block.messages.iter().map(|message| message.timestamp()));
@@ -41,21 +41,22 @@ pub(super) async fn lead_in(
 
 /// The write timestamp of the last message before an offset, or 0 if none matters.
 pub(super) async fn write_timestamp_before(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
+    log: &TopicBounds,
     partition: i32,
     offset: i64,
 ) -> Result<i64> {
     let (_, latest) = log.bounds(topic, partition)?;
-    let from = lead_in(site, topic, log, partition, offset).await?;
+    let from = lead_in(admin, topic, log, partition, offset).await?;
     if from >= offset {
         return Ok(0);
     }
-    let budget = MemoryBudget::new(site.options.memory_quarter());
+    let budget = MemoryBudget::new(admin.options.memory_quarter());
     // The messages after it tell whether those before it were ahead of their partition.
     let offsets = from..latest.min(offset + SAMPLE);
-    let mut scan = Scan::new(&**site.source(topic)?, &budget, (topic, partition), offsets);
+    let mut scan =
+        PartitionScan::new(&**admin.source(topic)?, &budget, (topic, partition), offsets);
     let mut write_timestamp = 0;
     while let Some(block) = scan.next().await? {
         let last = block.messages.iter().rfind(|message| message.offset() < offset);

@@ -14,5 +14,5 @@ mod scan;
 pub(crate) mod seek;
 pub(crate) mod trace;
 
-pub(crate) use context::{AdminContext, Period};
+pub(crate) use context::{AdminContext, TimeRange};
 pub(crate) use file_selection::FileSelection;

@@ -7,18 +7,18 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::audit::files::folder_of;
-use super::audit::{Fault, FaultKind};
+use super::audit::{AuditFault, FaultKind};
 use super::{AdminContext, FileSelection, audit};
 use crate::base::{Error, Result};
 use crate::lake::ledger::{FileName, LedgerEntry, RemovalEntry, RemovalKind};
 
 /// Every worker reads each entry whole.
-const FILES_IN_AN_ENTRY: usize = 1000;
+const MAX_FILES_PER_ENTRY: usize = 1000;
 
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct RemovalRequest {
     /// The audit whose faults are meant.
-    pub audit: audit::Request,
+    pub audit: audit::AuditRequest,
     pub files: FileSelection,
     pub kind: RemovalKind,
     pub user: String,
@@ -28,7 +28,7 @@ pub(crate) struct Request {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Marked {
+pub(crate) struct RemovalReport {
     pub kind: RemovalKind,
     /// The URLs of the committed files that are missing or changed.
     pub files: Vec<String>,
@@ -37,11 +37,14 @@ pub(crate) struct Marked {
     pub executed: bool,
 }
 
-pub(crate) async fn mark_removed(site: &AdminContext, request: &Request) -> Result<Marked> {
-    if site.topology.ledger_url().is_none() {
+pub(crate) async fn mark_removed(
+    admin: &AdminContext,
+    request: &RemovalRequest,
+) -> Result<RemovalReport> {
+    if admin.topology.ledger_url().is_none() {
         return Err(Error::settings("the topology has no file sink, so no file can be removed"));
     }
-    let faults = audit::audit(site, &request.audit).await?.faults;
+    let faults = audit::audit(admin, &request.audit).await?.faults;
     if let Some(fault) = faults.iter().find(|fault| fault.kind == FaultKind::Ledger) {
         return Err(Error::fatal(&fault.message));
     }
@@ -55,11 +58,12 @@ pub(crate) async fn mark_removed(site: &AdminContext, request: &Request) -> Resu
         )));
     }
     if request.executes {
-        record(site, request, &files, &replacements).await?;
+        record(admin, request, &files, &replacements).await?;
     }
-    let urls =
-        |faults: Vec<&Fault>| faults.into_iter().filter_map(|fault| fault.file.clone()).collect();
-    Ok(Marked {
+    let urls = |faults: Vec<&AuditFault>| {
+        faults.into_iter().filter_map(|fault| fault.file.clone()).collect()
+    };
+    Ok(RemovalReport {
         kind: request.kind,
         files: urls(files),
         replacements: urls(replacements),
@@ -68,7 +72,10 @@ pub(crate) async fn mark_removed(site: &AdminContext, request: &Request) -> Resu
 }
 
 /// The faults of removed files, and those of their replacements.
-fn select<'a>(faults: &'a [Fault], request: &Request) -> (Vec<&'a Fault>, Vec<&'a Fault>) {
+fn select<'a>(
+    faults: &'a [AuditFault],
+    request: &RemovalRequest,
+) -> (Vec<&'a AuditFault>, Vec<&'a AuditFault>) {
     let placed = || faults.iter().filter_map(|fault| Some((fault, fault.place.as_ref()?)));
     let removed = Vec::from_iter(placed().filter(|(fault, (url, name))| {
         matches!(fault.kind, FaultKind::Missing | FaultKind::Changed)
@@ -92,24 +99,24 @@ fn select<'a>(faults: &'a [Fault], request: &Request) -> (Vec<&'a Fault>, Vec<&'
 }
 
 async fn record(
-    site: &AdminContext,
-    request: &Request,
-    files: &[&Fault],
-    replacements: &[&Fault],
+    admin: &AdminContext,
+    request: &RemovalRequest,
+    files: &[&AuditFault],
+    replacements: &[&AuditFault],
 ) -> Result<()> {
-    let mut by_topic: BTreeMap<&str, Vec<&Fault>> = BTreeMap::new();
+    let mut by_topic: BTreeMap<&str, Vec<&AuditFault>> = BTreeMap::new();
     // Replacements go last, so that the audit still reports them if this command is cut off.
     for &fault in files.iter().chain(replacements) {
         by_topic.entry(&fault.topic).or_default().push(fault);
     }
-    let name = |fault: &Fault| {
+    let name = |fault: &AuditFault| {
         let (url, name) = fault.place.clone()?;
-        Some(FileName { url: Some(url).filter(|url| url != site.home()), name })
+        Some(FileName { url: Some(url).filter(|url| url != admin.home()), name })
     };
     for (topic, faults) in by_topic {
-        let Some(mut ledger) = site.ledger(topic).await? else { continue };
-        for chunk in faults.chunks(FILES_IN_AN_ENTRY) {
-            let (foreign, own): (Vec<&Fault>, _) =
+        let Some(mut ledger) = admin.ledger(topic).await? else { continue };
+        for chunk in faults.chunks(MAX_FILES_PER_ENTRY) {
+            let (foreign, own): (Vec<&AuditFault>, _) =
                 chunk.iter().partition(|fault| fault.kind == FaultKind::Foreign);
             let removal = RemovalEntry {
                 kind: request.kind,

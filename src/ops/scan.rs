@@ -10,7 +10,7 @@ use crate::spi::source::Source;
 use crate::tuple::batch::Block;
 use crate::tuple::memory::{FeedControl, MemoryBudget};
 
-pub(super) struct Scan {
+pub(super) struct PartitionScan {
     gate: Arc<FeedControl>,
     readings: Mailbox<FeedEvent>,
     /// The offsets that are still to come.
@@ -18,7 +18,7 @@ pub(super) struct Scan {
     name: String,
 }
 
-impl Scan {
+impl PartitionScan {
     pub fn new(
         source: &dyn Source,
         budget: &Arc<MemoryBudget>,
@@ -59,7 +59,7 @@ impl Scan {
     }
 }
 
-impl Drop for Scan {
+impl Drop for PartitionScan {
     fn drop(&mut self) {
         self.gate.close();
     }

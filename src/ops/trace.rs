@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::AdminContext;
-use super::dead_letters::{Dismissal, LetterReader, Round};
+use super::dead_letters::{DeadLetterReader, DeadLetterRound, Dismissal};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::engine::observe::status::time_text;
@@ -27,12 +27,12 @@ pub(crate) struct Trace {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sent_by: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub onward: Vec<Onward>,
+    pub onward: Vec<OnwardTuple>,
 }
 
 /// A tuple of the record behind a repartition.
 #[derive(Debug, Serialize)]
-pub(crate) struct Onward {
+pub(crate) struct OnwardTuple {
     pub repartition: String,
     /// Both are known once the other side has committed it.
     pub record: Option<String>,
@@ -52,10 +52,10 @@ pub(crate) struct Pass {
     pub earlier_topic: bool,
     #[serde(skip)]
     topic_id: String,
-    pub files: Vec<Lines>,
+    pub files: Vec<FileLines>,
     pub stored: Vec<String>,
     pub dropped: Vec<String>,
-    pub rejected: Vec<Reject>,
+    pub rejected: Vec<TracedReject>,
     /// For a gap, a seek or a dismissal.
     pub reason: Option<String>,
 }
@@ -82,7 +82,7 @@ pub(crate) enum Fate {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Lines {
+pub(crate) struct FileLines {
     pub sink: String,
     pub file: String,
     /// Counted from 1.
@@ -94,14 +94,14 @@ pub(crate) struct Lines {
     #[serde(rename = "missing")]
     pub is_missing: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub removed: Option<Removed>,
+    pub removed: Option<RemovalNote>,
     #[serde(skip)]
     paths: (String, String, String),
 }
 
 /// Who has marked a file as removed on purpose, when and why.
 #[derive(Debug, Serialize)]
-pub(crate) struct Removed {
+pub(crate) struct RemovalNote {
     pub kind: RemovalKind,
     pub user: String,
     pub reason: String,
@@ -123,7 +123,7 @@ impl WrittenBy {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Reject {
+pub(crate) struct TracedReject {
     pub component: String,
     /// From its dead letter.
     pub error: Option<String>,
@@ -139,48 +139,50 @@ impl Trace {
 }
 
 pub(crate) async fn trace(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
     place @ (partition, offset): PartitionOffset,
 ) -> Result<Trace> {
-    let log = site.peek(topic).await?;
+    let log = admin.peek_bounds(topic).await?;
     let mut trace = Trace::default();
-    trace.spout = site.topology.nodes[site.topology.spouts[site.spout(topic)?].0].name.to_string();
+    trace.spout =
+        admin.topology.nodes[admin.topology.spouts[admin.spout(topic)?].0].name.to_string();
     let mut topic_id = log.as_ref().map(|log| log.id.clone());
     trace.end =
         log.as_ref().map(|log| log.bounds(topic, partition)).transpose()?.map(|(_, end)| end);
-    let history = site.history(topic)?;
+    let history = admin.history(topic)?;
     let has_ledger = history.is_some();
     let mut removals = Vec::new();
     if let Some(mut history) = history {
         while let Some(page) = history.next().await? {
-            follow(site, &page, place, &mut trace.passes);
+            follow(admin, &page, place, &mut trace.passes);
             trace.sent_by = sender(&page, place).or(trace.sent_by);
             if let LedgerEntry::Removal(removal) = page.entry {
                 removals.push((removal, page.written_ms));
             }
         }
-        let standing = history.standing();
-        if standing
+        let ledger_state = history.standing();
+        if ledger_state
             .identity()
             .is_some_and(|known| topic_id.as_ref().is_none_or(|id| known.matches(id)))
         {
-            topic_id.clone_from(&standing.topic_id);
+            topic_id.clone_from(&ledger_state.topic_id);
         }
-        trace.position = standing
+        trace.position = ledger_state
             .positions
             .get(&partition)
-            .filter(|_| standing.topic_id == topic_id)
+            .filter(|_| ledger_state.topic_id == topic_id)
             .map(|at| at.offset);
     } else {
         // A spout of the user's own is not asked, but can have no more.
-        let unknown = if site.is_own(topic) { partition.min(u16::MAX.into()) + 1 } else { 0 };
+        let unknown =
+            if admin.is_custom_spout(topic) { partition.min(u16::MAX.into()) + 1 } else { 0 };
         let partitions = log.as_ref().map_or(unknown, |log| log.partitions());
-        let stored = site.stored_offsets(topic, partitions).await?;
+        let stored = admin.stored_offsets(topic, partitions).await?;
         trace.position = stored.position(partition).map(|at| at.offset);
         topic_id = topic_id.map(|id| stored.identify(None, &id).map_or(id, |known| known.id));
     }
-    if topic_id.is_none() && !site.is_own(topic) {
+    if topic_id.is_none() && !admin.is_custom_spout(topic) {
         return Err(Error::fatal(format!("the topic `{topic}` does not exist")));
     }
     trace
@@ -199,32 +201,32 @@ pub(crate) async fn trace(
         topic_id: topic_id.clone().unwrap_or_default(),
         ..Pass::default()
     }));
-    add_replays(site, topic, place, &mut trace.passes).await?;
-    add_errors(site, topic, place, &mut trace.passes).await?;
+    add_replays(admin, topic, place, &mut trace.passes).await?;
+    add_errors(admin, topic, place, &mut trace.passes).await?;
     for file in trace.passes.iter_mut().flat_map(|pass| &mut pass.files) {
         let (url, staged, name) = &file.paths;
-        let presence = locate(&*(site.open)(url)?, staged, name).await?;
+        let presence = locate(&*(admin.open)(url)?, staged, name).await?;
         file.is_staged = presence == Presence::Staged;
         file.is_missing = presence == Presence::Missing;
         let names_it = |(removal, _): &&(RemovalEntry, i64)| {
-            removal.files.iter().any(|own| own.name == *name && own.under(site.home()).0 == *url)
+            removal.files.iter().any(|own| own.name == *name && own.under(admin.home()).0 == *url)
         };
         if let Some((RemovalEntry { kind, user, reason, .. }, written_ms)) =
             removals.iter().rfind(names_it)
         {
             let at = time_text(*written_ms);
             file.removed =
-                Some(Removed { kind: *kind, user: user.clone(), reason: reason.clone(), at });
+                Some(RemovalNote { kind: *kind, user: user.clone(), reason: reason.clone(), at });
             file.is_missing = false;
         }
     }
-    for repartition in site
+    for repartition in admin
         .topology
         .repartitions
         .iter()
-        .filter(|repartition| site.topology.sends_to(topic, repartition))
+        .filter(|repartition| admin.topology.sends_to(topic, repartition))
     {
-        cross(site, repartition, (topic, topic_id.as_deref(), place), &mut trace).await?;
+        cross(admin, repartition, (topic, topic_id.as_deref(), place), &mut trace).await?;
     }
     Ok(trace)
 }
@@ -233,25 +235,26 @@ fn sender(page: &HistoryPage, (partition, offset): PartitionOffset) -> Option<St
     let LedgerEntry::Commit(commit) = &page.entry else { return None };
     let span =
         commit.partitions.get(&partition).filter(|span| (span.from..span.to).contains(&offset))?;
-    span.arrivals.iter().find_map(|(course, arrivals)| {
+    span.arrivals.iter().find_map(|(producer, arrivals)| {
         let from = arrivals.iter().find(|arrival| arrival.offset == offset)?.from;
-        let course = ProducerId::parse(course)?;
-        Some(format!("{}:{}:{from}", course.topic, course.partition))
+        let producer = ProducerId::parse(producer)?;
+        Some(format!("{}:{}:{from}", producer.topic, producer.partition))
     })
 }
 
 /// Finds the record's tuples in the ledger of a repartition, and traces each.
 async fn cross(
-    site: &AdminContext,
+    admin: &AdminContext,
     repartition: &RepartitionSpec,
     (topic, topic_id, (partition, offset)): (&str, Option<&str>, PartitionOffset),
     so_far: &mut Trace,
 ) -> Result<()> {
-    let own = site.topology.topic_of(repartition);
-    let name = site.topology.nodes[repartition.sender].name.to_string();
-    let Some(mut history) = site.history(own)? else { return Ok(()) };
-    let is_meant = |course: ProducerId<'_>| {
-        (course.topic, Some(course.topic_id), course.partition) == (topic, topic_id, partition)
+    let own = admin.topology.topic_of(repartition);
+    let name = admin.topology.nodes[repartition.sender].name.to_string();
+    let Some(mut history) = admin.history(own)? else { return Ok(()) };
+    let is_meant = |producer: ProducerId<'_>| {
+        (producer.topic, Some(producer.topic_id), producer.partition)
+            == (topic, topic_id, partition)
     };
     let mut places = Vec::new();
     while let Some(page) = history.next().await? {
@@ -260,7 +263,7 @@ async fn cross(
             let meant = span
                 .arrivals
                 .iter()
-                .filter(|(course, _)| ProducerId::parse(course).is_some_and(is_meant));
+                .filter(|(producer, _)| ProducerId::parse(producer).is_some_and(is_meant));
             let arrivals = meant
                 .flat_map(|(_, arrivals)| arrivals.iter())
                 .filter(|arrival| arrival.from == offset);
@@ -268,18 +271,18 @@ async fn cross(
         }
     }
     if places.is_empty() && so_far.passes.iter().any(|pass| pass.stored.contains(&name)) {
-        so_far.onward.push(Onward { repartition: name.clone(), record: None, trace: None });
+        so_far.onward.push(OnwardTuple { repartition: name.clone(), record: None, trace: None });
     }
     for place in places {
         let record = Some(format!("{own}:{}:{}", place.0, place.1));
-        let trace = Some(Box::pin(trace(site, own, place)).await?);
-        so_far.onward.push(Onward { repartition: name.clone(), record, trace });
+        let trace = Some(Box::pin(trace(admin, own, place)).await?);
+        so_far.onward.push(OnwardTuple { repartition: name.clone(), record, trace });
     }
     Ok(())
 }
 
 fn follow(
-    site: &AdminContext,
+    admin: &AdminContext,
     page: &HistoryPage,
     place @ (partition, offset): PartitionOffset,
     passes: &mut Vec<Pass>,
@@ -298,7 +301,7 @@ fn follow(
                 .get(&partition)
                 .is_some_and(|span| (from.min(span.from)..span.to).contains(&offset)) =>
         {
-            read_commit(site, commit, place, &mut pass);
+            read_commit(admin, commit, place, &mut pass);
         }
         LedgerEntry::Gap(gap)
             if gap.partition == partition && (gap.from..gap.to).contains(&offset) =>
@@ -324,9 +327,9 @@ fn follow(
         LedgerEntry::Repair(repair) => {
             let mut files = passes.iter_mut().flat_map(|pass| &mut pass.files);
             if let Some(lost) = files.find(|file| file.paths.1 == repair.missing) {
-                *lost = Lines {
+                *lost = FileLines {
                     rebuilt_by: Some(WrittenBy::of(&repair.by)),
-                    ..lines_in(site, &repair.replacement, place)
+                    ..lines_in(admin, &repair.replacement, place)
                 };
             }
             return;
@@ -337,7 +340,7 @@ fn follow(
 }
 
 fn read_commit(
-    site: &AdminContext,
+    admin: &AdminContext,
     commit: &CommitEntry,
     place @ (partition, offset): PartitionOffset,
     pass: &mut Pass,
@@ -350,7 +353,7 @@ fn read_commit(
                 .map(|(component, _)| component.clone()),
         )
     });
-    let files = commit.files.iter().map(|file| lines_in(site, file, place));
+    let files = commit.files.iter().map(|file| lines_in(admin, file, place));
     pass.files = files.filter(|file| !file.lines.is_empty()).collect();
     pass.fate = match () {
         () if !rejected.is_empty() => Fate::Rejected,
@@ -360,13 +363,17 @@ fn read_commit(
         () => Fate::Unaccounted,
     };
     pass.rejected =
-        rejected.into_iter().map(|component| Reject { component, error: None }).collect();
+        rejected.into_iter().map(|component| TracedReject { component, error: None }).collect();
     pass.stored = stored;
     pass.dropped = dropped;
     pass.written_by = Some(WrittenBy::of(&commit.by));
 }
 
-fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): PartitionOffset) -> Lines {
+fn lines_in(
+    admin: &AdminContext,
+    file: &FileRecord,
+    (partition, offset): PartitionOffset,
+) -> FileLines {
     let mut lines = Vec::new();
     let mut first_line = 1u64;
     for run in &file.runs {
@@ -375,8 +382,8 @@ fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): Partiti
         }
         first_line = first_line.saturating_add(run.lines());
     }
-    let url = file.url.as_deref().unwrap_or(site.home());
-    Lines {
+    let url = file.url.as_deref().unwrap_or(admin.home());
+    FileLines {
         sink: file.sink.clone(),
         file: format!("{url}/{}", file.name),
         lines,
@@ -389,12 +396,14 @@ fn lines_in(site: &AdminContext, file: &FileRecord, (partition, offset): Partiti
 }
 
 async fn add_replays(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
     place: PartitionOffset,
     passes: &mut Vec<Pass>,
 ) -> Result<()> {
-    for round in Round::all(site, topic).await?.into_iter().filter(|round| round.plan.has(place)) {
+    for round in
+        DeadLetterRound::all(admin, topic).await?.into_iter().filter(|round| round.plan.has(place))
+    {
         if let Some(Dismissal { user, reason, at_ms }) = &round.plan.dismissal {
             passes.push(Pass {
                 fate: Fate::Dismissed,
@@ -405,10 +414,10 @@ async fn add_replays(
             });
             continue;
         }
-        let mut history = round.history(site)?;
+        let mut history = round.history(admin)?;
         let known = passes.len();
         while let Some(page) = history.next().await? {
-            follow(site, &page, place, passes);
+            follow(admin, &page, place, passes);
         }
         passes[known..].iter_mut().for_each(|pass| pass.replay = Some(round.name.clone()));
     }
@@ -417,7 +426,7 @@ async fn add_replays(
 
 /// The first pass gets the oldest letter's error, and replays get the newest one's.
 async fn add_errors(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
     place: PartitionOffset,
     passes: &mut [Pass],
@@ -425,7 +434,7 @@ async fn add_errors(
     if !passes.iter().any(|pass| matches!(pass.fate, Fate::Rejected | Fate::Committed)) {
         return Ok(());
     }
-    let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
+    let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
     while let Some(letter) = letters.next().await? {
         let is_meant = letter.topic == topic && letter.place == place && !letter.is_tick;
         for pass in passes.iter_mut().filter(|pass| is_meant && pass.topic_id == letter.topic_id) {
@@ -434,7 +443,7 @@ async fn add_errors(
                     reject.error = Some(letter.error.clone())
                 }
                 None if pass.fate == Fate::Committed => {
-                    pass.rejected.push(Reject {
+                    pass.rejected.push(TracedReject {
                         component: letter.component.clone(),
                         error: Some(letter.error.clone()),
                     });

@@ -24,7 +24,7 @@ use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Summary, Worker, WorkerOptions, WorkerProgress};
 use crate::local::Spool;
-use crate::local::input::Messages;
+use crate::local::input::InputFiles;
 use crate::setup::Setup;
 use crate::spi::source::{Connection, InputMessages};
 use crate::stores::OpenStore;
@@ -42,7 +42,7 @@ pub(super) async fn local(
 ) -> Result<()> {
     let out = out.unwrap_or_else(|| Path::new("out").join(setup.topology.shown_name()));
     let scheduler = Scheduler::threaded(tokio::runtime::Handle::current());
-    crate::local::feed_listeners(&mut setup.topology);
+    crate::local::replace_listeners(&mut setup.topology);
     let needs_input = setup.topology.input_spouts().next().is_some() || !input.files.is_empty();
     let messages = if needs_input {
         Spool::fill(open_input(&setup, input)?.iter())?
@@ -72,13 +72,13 @@ pub(super) async fn local(
         ui::serve_worker(address, setup.token.clone(), page_backend, "Give another --http").await?;
         setup.options.is_watched = true;
     }
-    let (servers, open) = crate::local::stand_ins(&setup, &scheduler, messages, &out)?;
+    let (servers, open) = crate::local::prepare_run(&setup, &scheduler, messages, &out)?;
     let connections = servers.connect(&mut setup, &context)?;
 
     // The page's audits, traces and dead letters use a second instance of the topology.
     let open_admin = || {
         let mut setup = build_setup()?;
-        crate::local::feed_listeners(&mut setup.topology);
+        crate::local::replace_listeners(&mut setup.topology);
         let connections = servers.connect(&mut setup, &context)?;
         Ok(admin_context(setup, context.clone(), scheduler.clone(), connections, open.clone()))
     };
@@ -154,7 +154,7 @@ pub(super) async fn on_servers(
 }
 
 /// Opens the files of `--input`, or else those of the setting `local.input`.
-pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<Messages> {
+pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<InputFiles> {
     if setup.topology.input_spouts().next().is_none() {
         return Err(Error::settings("the topology takes no input, since it has no Kafka spout"));
     }
@@ -165,7 +165,7 @@ pub(super) fn open_input(setup: &Setup, input: &InputArgs) -> Result<Messages> {
     if files.is_empty() {
         return Err(Error::settings("there is no input; give --input FILE, or set `local.input`"));
     }
-    Messages::open(&setup.topology, files, input.topic.as_deref(), envelope)
+    InputFiles::open(&setup.topology, files, input.topic.as_deref(), envelope)
 }
 
 /// Prints the summary and returns `result`. A run that failed before reading anything gets no

@@ -18,7 +18,7 @@ use crate::base::{Error, Result};
 use crate::dedup::DISK_BYTES_PER_KEY;
 use crate::lake::ledger::LedgerLayout;
 use crate::lake::sink::checks as file_sink;
-use crate::ops::adopt::check_resumable;
+use crate::ops::resume_check::check_resumable;
 use crate::setup::Setup;
 use crate::stores::Store;
 use crate::topology::{DedupScope, NodeKind, NodeRole, StatefulLogic, StatefulNode, Topology};

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::Result;
-use crate::ops::{AdminContext, Period, audit, dead_letters, trace};
+use crate::ops::{AdminContext, TimeRange, audit, dead_letters, trace};
 
 const MAX_QUEUED: usize = 4;
 /// The number of example records for each group of dead letters.
@@ -82,7 +82,7 @@ async fn answer_with_timeout(admin: &AdminContext, query: &ApiQuery) -> Result<V
 async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
     let topics = Vec::from_iter(query.text("topic").map(str::to_owned));
     topics.iter().try_for_each(|topic| check_topic(admin, topic))?;
-    let period = Period { since: query.number("since_ms")?, until: None };
+    let period = TimeRange { since: query.number("since_ms")?, until: None };
     Ok(match query.kind {
         QueryKind::Trace => {
             let partition = query.number::<u16>("partition")?;
@@ -97,11 +97,11 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
             json!(trace::trace(admin, topic, place).await?)
         }
         QueryKind::Audit => {
-            json!(audit::audit(admin, &audit::Request { topics, period, is_deep: false }).await?)
+            json!(audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: false }).await?)
         }
         _ => {
-            let request = dead_letters::Request {
-                selection: dead_letters::LetterFilter { topics, period, ..Default::default() },
+            let request = dead_letters::ListRequest {
+                selection: dead_letters::DeadLetterFilter { topics, period, ..Default::default() },
                 reveals: false,
                 examples: EXAMPLES,
                 most: Some(MAX_DEAD_LETTERS),

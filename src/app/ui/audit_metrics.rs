@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 
 use super::metrics::{MetricGroup, MetricsPage};
 use crate::base::Result;
-use crate::ops::audit::{Audit, FaultKind, PartitionTally};
+use crate::ops::audit::{AuditReport, FaultKind, PartitionTally};
 
 /// The latest results, shared by the audit loop and the HTTP handler.
 #[derive(Default)]
 pub(crate) struct AuditMetrics {
     topology: String,
     /// The latest audit and when it finished, in seconds since the epoch.
-    last: Mutex<Option<(Audit, i64)>>,
+    last: Mutex<Option<(AuditReport, i64)>>,
     /// The number of audits that ended in an error.
     failures: Mutex<u64>,
 }
@@ -37,7 +37,7 @@ impl AuditMetrics {
         Ok(metrics)
     }
 
-    pub fn set(&self, audit: Audit) {
+    pub fn set(&self, audit: AuditReport) {
         *self.last.lock() = Some((audit, jiff::Timestamp::now().as_second()));
     }
 

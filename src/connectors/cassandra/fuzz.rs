@@ -7,11 +7,11 @@ use super::render::render;
 use super::table::Table;
 use crate::base::Result;
 use crate::records::json::{JsonField, JsonValue};
-use crate::testing::fuzz::Target;
+use crate::testing::fuzz::FuzzTarget;
 
-pub(crate) const TARGETS: &[Target] = &[
-    Target { name: "cql", check: cql, samples: &[SCHEMA.as_bytes()] },
-    Target {
+pub(crate) const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget { name: "cql", check: cql, samples: &[SCHEMA.as_bytes()] },
+    FuzzTarget {
         name: "cell",
         check: cell,
         samples: &[

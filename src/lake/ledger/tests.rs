@@ -91,7 +91,7 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
             let network = Network::new(dice.clone());
             let store = MemoryStore::new(network.clone());
             let receipts = Receipts::default();
-            network.set_stormy(true);
+            network.set_faulty(true);
             let writer = || {
                 let dice = dice.clone();
                 let store = store.clone();
@@ -113,7 +113,7 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
                 futures::FutureExt::now_or_never(crashed);
             }
             drop(writers);
-            network.set_stormy(false);
+            network.set_faulty(false);
             dice.sleep(2 * Network::LONGEST_DELAY).await;
             let mut ledger = open(&dice, &store).await.unwrap();
             ledger.append(&claim("last", [0, 1])).await.unwrap();

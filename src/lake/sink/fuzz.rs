@@ -3,12 +3,12 @@
 use super::folders::FolderTemplate;
 use crate::records::json::Json;
 use crate::stores::location::Location;
-use crate::testing::fuzz::{Target, block_of, two_texts};
+use crate::testing::fuzz::{FuzzTarget, block_of, two_texts};
 use crate::tuple::Tuple;
 use crate::tuple::message::OwnedMessage;
 
-pub(crate) const TARGETS: &[Target] = &[
-    Target {
+pub(crate) const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget {
         name: "folder",
         check: folder,
         samples: &[
@@ -16,7 +16,7 @@ pub(crate) const TARGETS: &[Target] = &[
             b"x{field:a}/{field:b.c}\n{\"a\":\"/\",\"b\":{\"c\":\"..\"}}",
         ],
     },
-    Target {
+    FuzzTarget {
         name: "url",
         check: url,
         samples: &[

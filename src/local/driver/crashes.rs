@@ -20,7 +20,7 @@ use crate::tuple::emitted::Port;
 use crate::tuple::{Message, NewMessage};
 
 /// How many blows a storm has while input arrives, and again after that.
-const BLOWS: usize = 6;
+const FAULTS: usize = 6;
 /// The most steps between two. A worker needs about half of them to start and commit once.
 const STEPS: u64 = 600;
 
@@ -55,13 +55,14 @@ impl Test {
         let input: Vec<_> =
             input.into_iter().map(|(to, sent)| (to.into(), stamp(sent.into()))).collect();
         let test = Self { has_repeatable_dedup: true, ..self.clone() };
-        let mut calm = test.clone().seed(self.seed.unwrap_or(0)).start();
+        let mut clean = test.clone().seed(self.seed.unwrap_or(0)).start();
         for (partition, message) in input.clone() {
-            calm.send(partition, message);
+            clean.send(partition, message);
         }
-        calm.finish();
-        let expected = or_panic(calm.outputs());
-        let causes = (0..calm.topology.nodes.len()).filter_map(|id| may_differ(&calm.topology, id));
+        clean.finish();
+        let expected = or_panic(clean.outputs());
+        let causes =
+            (0..clean.topology.nodes.len()).filter_map(|id| may_differ(&clean.topology, id));
         assert!(
             !expected.is_empty(),
             "the calm run left no file, row, state or dead letter that must be the same in every run{}",
@@ -72,7 +73,7 @@ impl Test {
                 .clone()
                 .seed(seed)
                 .start()
-                .weather(&input)
+                .run_with_faults(&input)
                 .and_then(|found| compare(&expected, &found));
             if let Err(error) = found {
                 panic!("{error}\nTo repeat this run, set RAINBAND_SEEDS={seed}");
@@ -82,16 +83,17 @@ impl Test {
     }
 }
 
-fn compare(calm: &Outputs, stormy: &Outputs) -> Result<()> {
-    for what in calm.keys().chain(stormy.keys()) {
-        let [calm, stormy] = [calm, stormy].map(|outputs| outputs.get(what).map_or(&[][..], |l| l));
+fn compare(clean: &Outputs, faulty: &Outputs) -> Result<()> {
+    for what in clean.keys().chain(faulty.keys()) {
+        let [clean, faulty] =
+            [clean, faulty].map(|outputs| outputs.get(what).map_or(&[][..], |l| l));
         if let Some(at) =
-            (0..calm.len().max(stormy.len())).find(|&at| calm.get(at) != stormy.get(at))
+            (0..clean.len().max(faulty.len())).find(|&at| clean.get(at) != faulty.get(at))
         {
-            let [calm, stormy] =
-                [calm, stormy].map(|lines| lines.get(at).map_or("(nothing)", |l| l));
+            let [clean, faulty] =
+                [clean, faulty].map(|lines| lines.get(at).map_or("(nothing)", |l| l));
             return Err(Error::fatal(format!(
-                "crashes change {what}, at line {}:\n  calm:    {calm}\n  crashed: {stormy}\n\
+                "crashes change {what}, at line {}:\n  calm:    {clean}\n  crashed: {faulty}\n\
                  A bolt before it is not deterministic. Does one read the clock, use chance or the \
                  order of a hash map or set, or remember something outside its `State`?",
                 at + 1
@@ -119,16 +121,16 @@ fn is_repeatable(topology: &Topology, node: NodeId) -> bool {
 }
 
 impl Driver {
-    fn weather(mut self, input: &[(Partition, NewMessage)]) -> Result<Outputs> {
-        self.network.set_stormy(true);
-        let mut parts = input.chunks(input.len().div_ceil(BLOWS).max(1));
-        for _ in 0..2 * BLOWS {
+    fn run_with_faults(mut self, input: &[(Partition, NewMessage)]) -> Result<Outputs> {
+        self.network.set_faulty(true);
+        let mut parts = input.chunks(input.len().div_ceil(FAULTS).max(1));
+        for _ in 0..2 * FAULTS {
             for (partition, message) in parts.next().into_iter().flatten().cloned() {
                 self.send(partition, message);
             }
-            self.stumble().and_then(|()| self.strike()).map_err(stopped)?;
+            self.run_random_steps().and_then(|()| self.crash_or_rebalance()).map_err(stopped)?;
         }
-        self.network.set_stormy(false);
+        self.network.set_faulty(false);
         self.revoked.clear();
         // Calls that were given up may still take effect.
         self.advance(2 * Network::LONGEST_DELAY);
@@ -138,10 +140,10 @@ impl Driver {
     }
 
     /// Runs a number of single steps, so that a blow can fall between any two.
-    fn stumble(&mut self) -> Result<()> {
+    fn run_random_steps(&mut self) -> Result<()> {
         let scheduler = self.runner.scheduler();
         for _ in 0..scheduler.below(STEPS) {
-            if !self.runner.step() && !self.steer()? {
+            if !self.runner.step() && !self.sync_assignments()? {
                 if scheduler.below(20) == 0 {
                     self.ask_to_publish();
                 }
@@ -151,7 +153,7 @@ impl Driver {
         Ok(())
     }
 
-    fn strike(&mut self) -> Result<()> {
+    fn crash_or_rebalance(&mut self) -> Result<()> {
         let scheduler = self.runner.scheduler();
         let held = self.held();
         let chosen = held.get(scheduler.below(held.len().max(1) as u64) as usize);
@@ -166,8 +168,8 @@ impl Driver {
     /// The worker's partitions, with their spouts.
     fn held(&self) -> Vec<(usize, String, i32)> {
         let mut held = Vec::new();
-        for (spout, (_, told)) in self.worker.pilots.iter().enumerate() {
-            for (topic, partitions) in told.iter().flatten() {
+        for (spout, (_, assigned)) in self.worker.sources.iter().enumerate() {
+            for (topic, partitions) in assigned.iter().flatten() {
                 held.extend(partitions.iter().map(|&partition| (spout, topic.clone(), partition)));
             }
         }
@@ -213,7 +215,7 @@ impl Driver {
             .iter()
             .filter(|repartition| is_repeatable(topology, repartition.sender))
         {
-            let streams = self.watch.streams.lock();
+            let streams = self.probe.streams.lock();
             let mut sent = BTreeSet::new();
             for (records, chosen) in streams
                 .get(&(topology.spouts[repartition.spout].0, Port::MAIN))
@@ -249,14 +251,14 @@ impl Driver {
             }
             rows.into_iter().for_each(|row| add(format!("the table `{name}`"), row.to_owned()));
         }
-        let mut letters = self.servers.letters.all();
-        letters
+        let mut dead_letters = self.servers.dead_letters.all();
+        dead_letters
             .retain(|l| topology.find(l.component()).is_some_and(|id| is_repeatable(topology, id)));
         let describe = |l: &DeadLetter| {
             format!("{}:{}:{} from `{}`", l.topic(), l.partition(), l.offset(), l.component())
         };
-        let letters: BTreeSet<_> = letters.iter().map(describe).collect();
-        letters.into_iter().for_each(|letter| add("the dead letters".to_owned(), letter));
+        let dead_letters: BTreeSet<_> = dead_letters.iter().map(describe).collect();
+        dead_letters.into_iter().for_each(|letter| add("the dead letters".to_owned(), letter));
         Ok(outputs)
     }
 }

@@ -1,12 +1,12 @@
 //! The test driver: the real engine on one seeded thread, steered by an ordinary `#[test]`.
 
+mod controls;
 mod crashes;
+pub(crate) mod fakes;
 #[cfg(test)]
-mod formats;
+mod format_tests;
 mod outputs;
-pub(crate) mod stand_ins;
-mod steering;
-mod watch;
+mod probe;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use self::watch::Watch;
-use self::worker::Worker;
-use super::Servers;
-use super::dead_letters::DeadLetters;
+use self::probe::DriverProbe;
+use self::worker::DriverWorker;
+use super::LocalServers;
+use super::dead_letters::LocalDeadLetterSink;
 use super::memory_store::MemoryStore;
 use super::network::Network;
 use crate::api::LocalBackends;
@@ -118,7 +118,7 @@ impl Test {
         let topology = self.setup()?.topology;
         let runner = SeededRunner::new(seed, self.epoch_ms);
         let network = Network::instant(runner.scheduler());
-        let servers = Servers::new(&network, DeadLetters::default());
+        let servers = LocalServers::new(&network, LocalDeadLetterSink::default());
         for topic in topology.input_spouts().flat_map(|(_, spout)| spout.topics()) {
             servers.broker.with(topic, 0, |_| ());
         }
@@ -127,10 +127,10 @@ impl Test {
         let mut driver = Driver {
             test: self.clone(),
             stores: topology.file_sinks().map(store).collect(),
-            watch: Arc::new(Watch::new(network.clone())),
+            probe: Arc::new(DriverProbe::new(network.clone())),
             tables: Arc::default(),
             revoked: BTreeSet::new(),
-            worker: Worker::default(),
+            worker: DriverWorker::default(),
             topology,
             network,
             servers,
@@ -146,8 +146,8 @@ impl Test {
             None => Config::load(&self.path, &self.overrides),
         };
         let mut setup = Setup::new(&config?, &*self.define)?;
-        self.stand_ins.iter().try_for_each(|name| stand_ins::replace(&mut setup.topology, name))?;
-        super::feed_listeners(&mut setup.topology);
+        self.stand_ins.iter().try_for_each(|name| fakes::replace(&mut setup.topology, name))?;
+        super::replace_listeners(&mut setup.topology);
         for node in &mut setup.topology.nodes {
             if let Some(spec) = node.file_spec_mut()
                 && let FileFormat::Rows(rows) = &mut spec.format
@@ -181,13 +181,13 @@ pub struct Driver {
     /// A copy that never runs, to look names up in.
     topology: Topology,
     network: Network,
-    servers: Servers,
+    servers: LocalServers,
     /// By URL.
     stores: BTreeMap<String, MemoryStore>,
     tables: Arc<LocalBackends>,
-    watch: Arc<Watch>,
+    probe: Arc<DriverProbe>,
     revoked: BTreeSet<(String, i32)>,
-    worker: Worker,
+    worker: DriverWorker,
     runner: SeededRunner,
 }
 

@@ -26,7 +26,7 @@ use crate::tuple::Record;
 use crate::tuple::emitted::Port;
 
 /// A published file, with its topic and its text.
-pub(super) type Published = (String, FileRecord, String);
+pub(super) type PublishedText = (String, FileRecord, String);
 
 /// Output.
 impl Driver {
@@ -65,7 +65,7 @@ impl Driver {
         let mut all = Vec::new();
         let is_file_sink = matches!(self.topology.nodes[node].kind, NodeKind::TwoPhaseSink(_));
         assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
-        for (records, chosen) in self.watch.streams.lock().get(&(node, port)).into_iter().flatten()
+        for (records, chosen) in self.probe.streams.lock().get(&(node, port)).into_iter().flatten()
         {
             let Some(records) = records.downcast_ref::<Vec<T>>() else {
                 panic!("the records of `{name}` are not of the type `{}`", type_name::<T>());
@@ -98,7 +98,7 @@ impl Driver {
         or_panic(self.lines(sink).iter().map(|line| parse(line)).collect())
     }
 
-    pub(super) fn published(&self, sink: NodeId) -> Result<Vec<Published>> {
+    pub(super) fn published(&self, sink: NodeId) -> Result<Vec<PublishedText>> {
         let name = &*self.topology.nodes[sink].name;
         let Some(spec) = self.topology.nodes[sink].file_spec() else {
             return Err(Error::fatal(format!(
@@ -107,7 +107,7 @@ impl Driver {
         };
         let store = &self.stores[&spec.url];
         let mut published = Vec::new();
-        for (topic, file) in self.watch.files.lock().iter().filter(|(_, file)| file.sink == name) {
+        for (topic, file) in self.probe.files.lock().iter().filter(|(_, file)| file.sink == name) {
             let Some(bytes) = store.edit(|files| files.get(&file.name).cloned()) else { continue };
             let mut reader = Compression::of_file(&file.name).reader(&bytes)?;
             let mut text = String::new();
@@ -134,7 +134,7 @@ impl Driver {
     #[track_caller]
     pub fn dead_letters(&mut self) -> Vec<DeadLetter> {
         self.catch_up();
-        self.servers.letters.all()
+        self.servers.dead_letters.all()
     }
 
     /// The next offset to read after a restart: all before it is done.
@@ -146,7 +146,7 @@ impl Driver {
     }
 
     fn position(&self, spout: usize, topic: &str, partition: i32) -> Result<Position> {
-        let source = &self.worker.pilots[spout].0.source;
+        let source = &self.worker.sources[spout].0.source;
         let count = block_on(source.describe(topic))?.map_or(0, |info| info.partitions);
         let stored = block_on(source.committed(topic, count))?.into_iter().nth(partition as usize);
         stored
@@ -188,7 +188,7 @@ impl Driver {
         };
         let log = PartitionLog {
             scheduler: self.runner.scheduler(),
-            changelog: self.worker.pilots[spout].0.changelog.clone(),
+            changelog: self.worker.sources[spout].0.changelog.clone(),
             topic: topic.into(),
             partition,
             part_size: usize::MAX,
@@ -229,6 +229,6 @@ fn metric<T: Copy>(all: &BTreeMap<String, T>, kind: &str, name: &str) -> T {
 }
 
 fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
-    let misfit = |error| Error::fatal(format!("{line} is not a `{}`: {error}", type_name::<T>()));
-    serde_json::from_str(line).map_err(misfit)
+    let mismatch = |error| Error::fatal(format!("{line} is not a `{}`: {error}", type_name::<T>()));
+    serde_json::from_str(line).map_err(mismatch)
 }

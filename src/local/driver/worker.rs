@@ -18,24 +18,24 @@ use crate::local::network::Network;
 use crate::spi::source::{Assignment, GroupEvent};
 
 /// A wait that has not ended after this much of the test's time never will.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const WAIT_LIMIT: Duration = Duration::from_secs(3600);
 /// Far more steps than any input needs before the worker rests.
-const MOST_STEPS: u32 = 5_000_000;
+const MAX_STEPS: u32 = 5_000_000;
 
 /// The present worker, or the last one.
 #[derive(Default)]
-pub(super) struct Worker {
+pub(super) struct DriverWorker {
     /// Dropping it is a crash.
     pub task: Option<Task<Result<()>>>,
     pub stop: Option<oneshot::Sender<()>>,
     /// By spout, with the assignment that it was last told.
-    pub pilots: Vec<(Arc<ControlledSource>, Option<Assignment>)>,
+    pub sources: Vec<(Arc<ControlledSource>, Option<Assignment>)>,
     pub progress: Arc<WorkerProgress>,
 }
 
 impl Driver {
     pub(super) fn start_worker(&mut self) -> Result<()> {
-        self.worker = Worker::default();
+        self.worker = DriverWorker::default();
         let mut setup = self.test.setup()?;
         let scheduler = self.runner.scheduler();
         let context =
@@ -47,14 +47,14 @@ impl Driver {
                 true => Network::instant(scheduler.clone()),
                 false => self.network.clone(),
             };
-            let pilot = ControlledSource::new(
+            let controlled = ControlledSource::new(
                 network,
                 connection.source.clone(),
                 connection.changelog.clone(),
             );
-            connection.source = pilot.clone();
-            connection.changelog = pilot.clone();
-            self.worker.pilots.push((pilot, None));
+            connection.source = controlled.clone();
+            connection.changelog = controlled.clone();
+            self.worker.sources.push((controlled, None));
         }
         let stores = self.stores.clone();
         let worker = engine::Worker {
@@ -68,7 +68,7 @@ impl Driver {
                 None => Err(Error::fatal(format!("the test began with no sink at {url}"))),
             }),
             progress: self.worker.progress.clone(),
-            probe: Some(self.watch.clone()),
+            probe: Some(self.probe.clone()),
         };
         let (stop, stopped) = oneshot::channel();
         self.worker.task = Some(scheduler.spawn(worker.run(stopped.map(drop))));
@@ -77,10 +77,11 @@ impl Driver {
     }
 
     /// All partitions of a spout that the test has not revoked.
-    fn assignment(&self, pilot: &ControlledSource) -> Result<Assignment> {
+    fn assignment(&self, controlled: &ControlledSource) -> Result<Assignment> {
         let mut assignment = Assignment::new();
-        for topic in block_on(pilot.source.topics())? {
-            let count = block_on(pilot.source.describe(&topic))?.map_or(0, |info| info.partitions);
+        for topic in block_on(controlled.source.topics())? {
+            let count =
+                block_on(controlled.source.describe(&topic))?.map_or(0, |info| info.partitions);
             for partition in (0..count).filter(|&p| !self.revoked.contains(&(topic.clone(), p))) {
                 assignment.entry(topic.clone()).or_default().insert(partition);
             }
@@ -89,35 +90,36 @@ impl Driver {
     }
 
     /// Tells a worker that has joined of changes to its partitions. Says whether there were any.
-    pub(super) fn steer(&mut self) -> Result<bool> {
+    pub(super) fn sync_assignments(&mut self) -> Result<bool> {
         if let Some(ended) = self.worker.task.as_mut().and_then(FutureExt::now_or_never) {
             self.worker.task = None;
             ended?;
         }
-        let mut has_told = false;
-        for spout in 0..self.worker.pilots.len() {
-            let (pilot, told) = &self.worker.pilots[spout];
-            let Some(listener) = pilot.listener.get() else { continue };
-            let assignment = self.assignment(pilot)?;
-            if told.as_ref() != Some(&assignment) {
+        let mut has_changed = false;
+        for spout in 0..self.worker.sources.len() {
+            let (controlled, assigned) = &self.worker.sources[spout];
+            let Some(listener) = controlled.listener.get() else { continue };
+            let assignment = self.assignment(controlled)?;
+            if assigned.as_ref() != Some(&assignment) {
                 listener(GroupEvent::Assigned(assignment.clone(), Arc::new(())));
-                self.worker.pilots[spout].1 = Some(assignment);
-                has_told = true;
+                self.worker.sources[spout].1 = Some(assignment);
+                has_changed = true;
             }
         }
-        Ok(has_told)
+        Ok(has_changed)
     }
 
     pub(super) fn ask_to_publish(&self) {
-        let listeners = self.worker.pilots.iter().filter_map(|(pilot, _)| pilot.listener.get());
+        let listeners =
+            self.worker.sources.iter().filter_map(|(controlled, _)| controlled.listener.get());
         listeners.take(1).for_each(|listener| listener(GroupEvent::Publish));
     }
 
     /// Runs until every task waits for the clock or for input.
     pub(super) fn try_catch_up(&mut self) -> Result<()> {
-        self.steer()?;
-        for _ in 0..MOST_STEPS {
-            if !self.runner.step() && !self.steer()? {
+        self.sync_assignments()?;
+        for _ in 0..MAX_STEPS {
+            if !self.runner.step() && !self.sync_assignments()? {
                 return Ok(());
             }
         }
@@ -136,7 +138,7 @@ impl Driver {
         &mut self,
         is_done: impl Fn(&mut Self) -> Result<bool>,
     ) -> Result<bool> {
-        let limit = self.runner.scheduler().now() + PATIENCE;
+        let limit = self.runner.scheduler().now() + WAIT_LIMIT;
         loop {
             self.try_catch_up()?;
             if is_done(self)? {
@@ -150,13 +152,15 @@ impl Driver {
 
     /// A partition of the worker that has messages which are not committed.
     pub(super) fn lagging(&self) -> Option<String> {
-        for ((pilot, told), (node, spout)) in self.worker.pilots.iter().zip(&self.topology.spouts) {
-            let Some(assignment) = told else {
+        for ((controlled, assigned), (node, spout)) in
+            self.worker.sources.iter().zip(&self.topology.spouts)
+        {
+            let Some(assignment) = assigned else {
                 return Some(self.topology.nodes[*node].name.to_string());
             };
             for (topic, partitions) in assignment {
                 let is_done = |&&partition: &&i32| match spout.connector.is_user_code() {
-                    true => pilot.source.is_caught_up(partition),
+                    true => controlled.source.is_caught_up(partition),
                     false => self.servers.broker.with(topic, partition, |log| {
                         log.committed.as_ref().is_some_and(|stored| stored.offset == log.end)
                     }),

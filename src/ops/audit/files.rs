@@ -5,18 +5,18 @@ use std::io;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::strangers::rule_out;
-use super::{Audit, Fault, FaultKind, Request};
+use super::foreign_files::remove_known_files;
+use super::{AuditFault, AuditReport, AuditRequest, FaultKind};
 use crate::base::Result;
 use crate::lake::encoders::format_of_file;
 use crate::lake::ledger::{FileRecord, HistoryPage, LedgerEntry, Presence, RemovalKind, locate};
-use crate::ops::{AdminContext, Period};
+use crate::ops::{AdminContext, TimeRange};
 use crate::stores::Store;
 
 const FILES_AT_ONCE: usize = 4;
 
 /// What a ledger says of a file, but for its runs.
-struct Expected {
+struct ExpectedFile {
     topic: String,
     staged: String,
     size: u64,
@@ -28,7 +28,7 @@ struct Expected {
 #[derive(Default)]
 pub(in crate::ops) struct Inventory {
     /// By URL and name.
-    files: BTreeMap<String, BTreeMap<String, Expected>>,
+    files: BTreeMap<String, BTreeMap<String, ExpectedFile>>,
     /// Set if a ledger could not be read to its end. No file can then be called foreign.
     pub is_partial: bool,
     /// The URLs and names of the files that were removed on purpose.
@@ -52,8 +52,8 @@ impl Inventory {
         home: &str,
         topic: &str,
         page: &HistoryPage,
-        period: Period,
-        audit: &mut Audit,
+        period: TimeRange,
+        audit: &mut AuditReport,
     ) {
         if let LedgerEntry::Removal(removal) = &page.entry {
             self.removed.extend(removal.files.iter().map(|file| (file.under(home), removal.kind)));
@@ -66,7 +66,7 @@ impl Inventory {
             let is_in_period = match (&page.entry, files.get(name)) {
                 (LedgerEntry::Repair(_), Some(lost)) => lost.is_in_period,
                 (_, None) => {
-                    file.times.map_or_else(|| page.is_in(period), |times| period.meets(times))
+                    file.times.map_or_else(|| page.is_in(period), |times| period.overlaps(times))
                 }
                 (_, Some(_)) => {
                     audit.fault(
@@ -82,13 +82,13 @@ impl Inventory {
             let lines = file.lines();
             files.insert(
                 name.clone(),
-                Expected { topic, staged, size: *size, crc32: *crc32, lines, is_in_period },
+                ExpectedFile { topic, staged, size: *size, crc32: *crc32, lines, is_in_period },
             );
         }
     }
 
     /// Whether a file has to be there.
-    fn expects(&self, url: &str, name: &str, file: &Expected) -> bool {
+    fn expects(&self, url: &str, name: &str, file: &ExpectedFile) -> bool {
         file.is_in_period && !self.removed.contains_key(&(url.to_owned(), name.to_owned()))
     }
 
@@ -96,15 +96,15 @@ impl Inventory {
     /// be what a compaction has made of them: those that are foreign, changed, or marked as replacements.
     pub async fn rewritten_near(
         &self,
-        site: &AdminContext,
+        admin: &AdminContext,
         files: &[(String, String)],
     ) -> Result<BTreeSet<(String, String)>> {
-        let mut strangers = BTreeMap::new();
+        let mut unexpected = BTreeMap::new();
         let mut rewritten = BTreeSet::new();
         for (url, folder) in
             BTreeSet::from_iter(files.iter().map(|(url, name)| (url, folder_of(name))))
         {
-            let store = (site.open)(url)?;
+            let store = (admin.open)(url)?;
             let mut listed =
                 store.walk(folder, |path| !folder.is_empty() && is_visible(path)).await?;
             if folder.contains('/') {
@@ -118,20 +118,23 @@ impl Inventory {
                 {
                     rewritten.insert(place);
                 } else if committed_size.is_none() {
-                    strangers.insert(place, ());
+                    unexpected.insert(place, ());
                 }
             }
         }
-        rule_out(site, &mut strangers).await?;
-        rewritten.extend(strangers.into_keys());
+        remove_known_files(admin, &mut unexpected).await?;
+        rewritten.extend(unexpected.into_keys());
         Ok(rewritten)
     }
 
     /// By URL and name, the staged names of the period's files that are under neither.
-    pub async fn missing(&self, site: &AdminContext) -> Result<BTreeMap<(String, String), String>> {
+    pub async fn missing(
+        &self,
+        admin: &AdminContext,
+    ) -> Result<BTreeMap<(String, String), String>> {
         let mut missing = BTreeMap::new();
         for (url, files) in &self.files {
-            let store = (site.open)(url)?;
+            let store = (admin.open)(url)?;
             let listed = list(&*store, files, false).await?;
             for (name, file) in files
                 .iter()
@@ -147,17 +150,17 @@ impl Inventory {
 
     pub(super) async fn check(
         &self,
-        site: &AdminContext,
-        request: &Request,
-        audit: &mut Audit,
+        admin: &AdminContext,
+        request: &AuditRequest,
+        audit: &mut AuditReport,
     ) -> Result<()> {
-        let mut strangers = BTreeMap::new();
+        let mut unexpected = BTreeMap::new();
         let mut staged = 0;
         for (url, files) in &self.files {
-            let store = (site.open)(url)?;
+            let store = (admin.open)(url)?;
             let mut listed = list(&*store, files, request.period.is_all()).await?;
             if request.period.is_all() {
-                listed.extend(list_other_trees(site, url, files).await?);
+                listed.extend(list_other_trees(admin, url, files).await?);
             }
             let checks = files.iter().filter(|(name, file)| self.expects(url, name, file)).map(
                 |(name, file)| {
@@ -169,9 +172,9 @@ impl Inventory {
             let mut checks = stream::iter(Vec::from_iter(checks)).buffered(FILES_AT_ONCE);
             while let Some((name, file, finding)) = checks.try_next().await? {
                 match finding {
-                    Finding::Fine => {}
-                    Finding::Staged => staged += 1,
-                    Finding::Fault(kind, what) => {
+                    FileCheck::Fine => {}
+                    FileCheck::Staged => staged += 1,
+                    FileCheck::Fault(kind, what) => {
                         audit.faults.push(file_fault(kind, &file.topic, url, name, &what))
                     }
                 }
@@ -179,7 +182,7 @@ impl Inventory {
             for name in listed.keys().filter(|name| !self.is_partial && !files.contains_key(*name))
             {
                 let neighbour = files.range(name.clone()..).next().or(files.last_key_value());
-                strangers
+                unexpected
                     .extend(neighbour.map(|(_, file)| ((url.clone(), name.clone()), &file.topic)));
             }
         }
@@ -193,8 +196,8 @@ impl Inventory {
                     .push(format!("{count} files are marked as {kind}, and are not checked"));
             }
         }
-        rule_out(site, &mut strangers).await?;
-        for ((url, name), topic) in strangers {
+        remove_known_files(admin, &mut unexpected).await?;
+        for ((url, name), topic) in unexpected {
             audit.faults.push(file_fault(
                 FaultKind::Foreign,
                 topic,
@@ -207,10 +210,10 @@ impl Inventory {
     }
 }
 
-fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -> Fault {
+fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -> AuditFault {
     let file = format!("{url}/{name}");
     let place = Some((url.to_owned(), name.to_owned()));
-    Fault {
+    AuditFault {
         kind,
         topic: topic.to_owned(),
         message: format!("{file} {what}"),
@@ -222,7 +225,7 @@ fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -
 /// The visible files in the folders of the period, or in the whole trees that those are part of.
 async fn list(
     store: &(dyn Store + 'static),
-    files: &BTreeMap<String, Expected>,
+    files: &BTreeMap<String, ExpectedFile>,
     whole_trees: bool,
 ) -> Result<BTreeMap<String, u64>> {
     let folders =
@@ -242,11 +245,11 @@ async fn list(
 
 /// The visible files in top-level folders that a sink could have made, and has not.
 async fn list_other_trees(
-    site: &AdminContext,
+    admin: &AdminContext,
     url: &str,
-    files: &BTreeMap<String, Expected>,
+    files: &BTreeMap<String, ExpectedFile>,
 ) -> Result<Vec<(String, u64)>> {
-    let specs = site.topology.file_sinks().filter(|(_, spec)| spec.url == url);
+    let specs = admin.topology.file_sinks().filter(|(_, spec)| spec.url == url);
     let prefixes = Vec::from_iter(specs.filter_map(|(_, spec)| spec.top_prefix.as_ref()));
     let is_other = |path: &str| {
         let top = format!("{}/", path.split('/').next().unwrap_or(path));
@@ -254,13 +257,16 @@ async fn list_other_trees(
             files.range(top.clone()..).next().is_some_and(|(name, _)| name.starts_with(&top));
         !is_known && prefixes.iter().any(|prefix| top.starts_with(*prefix)) && is_visible(path)
     };
-    let mut found =
-        if prefixes.is_empty() { Vec::new() } else { (site.open)(url)?.walk("", is_other).await? };
+    let mut found = if prefixes.is_empty() {
+        Vec::new()
+    } else {
+        (admin.open)(url)?.walk("", is_other).await?
+    };
     found.retain(|(path, _)| path.contains('/') && is_visible(path));
     Ok(found)
 }
 
-enum Finding {
+enum FileCheck {
     Fine,
     Staged,
     Fault(FaultKind, String),
@@ -269,16 +275,16 @@ enum Finding {
 async fn check_file(
     store: &dyn Store,
     name: &str,
-    file: &Expected,
+    file: &ExpectedFile,
     listed: Option<u64>,
     is_deep: bool,
-) -> Result<Finding> {
+) -> Result<FileCheck> {
     let presence = match listed {
         Some(size) => Presence::Published(size),
         None => locate(store, &file.staged, name).await?,
     };
     let missing = || {
-        Finding::Fault(
+        FileCheck::Fault(
             FaultKind::Missing,
             format!(
                 "is missing, with {} records. If it was removed on purpose, run `mark-removed`. Otherwise restore it, or try `replay --missing`",
@@ -286,14 +292,14 @@ async fn check_file(
             ),
         )
     };
-    let changed = |what| Finding::Fault(FaultKind::Changed, what);
+    let changed = |what| FileCheck::Fault(FaultKind::Changed, what);
     Ok(match presence {
         Presence::Missing => missing(),
-        Presence::Staged => Finding::Staged,
+        Presence::Staged => FileCheck::Staged,
         Presence::Published(size) if size != file.size => {
             changed(format!("has {size} bytes, and was written with {}", file.size))
         }
-        Presence::Published(_) if !is_deep => Finding::Fine,
+        Presence::Published(_) if !is_deep => FileCheck::Fine,
         Presence::Published(_) => {
             match format_of_file(name).summarize(store, name, file.size).await? {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
@@ -305,7 +311,7 @@ async fn check_file(
                     "has {} lines, and its ledger lists {}",
                     found.records, file.lines
                 )),
-                Ok(_) => Finding::Fine,
+                Ok(_) => FileCheck::Fine,
             }
         }
     })

@@ -1,42 +1,42 @@
 //! Accounts for every offset, and checks the files against the ledger. It only reads.
 
 pub(crate) mod files;
+mod foreign_files;
 mod repartitions;
-mod strangers;
 pub(super) mod tally;
 
 use serde::Serialize;
 
 use self::files::Inventory;
 use self::repartitions::RepartitionTally;
-pub(crate) use self::tally::{PartitionTally, Tally};
-use super::context::Log;
-use super::dead_letters::Round;
-use super::{AdminContext, Period};
+pub(crate) use self::tally::{PartitionTally, TopicTally};
+use super::context::TopicBounds;
+use super::dead_letters::DeadLetterRound;
+use super::{AdminContext, TimeRange};
 use crate::base::{ErrorKind, Result};
 use crate::engine::resume::{StoredOffsets, ledger_is_behind};
 use crate::lake::ledger::{History, LedgerState};
 
 #[derive(Clone, Default)]
-pub(crate) struct Request {
+pub(crate) struct AuditRequest {
     /// All, if there is none.
     pub topics: Vec<String>,
-    pub period: Period,
+    pub period: TimeRange,
     pub is_deep: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Audit {
-    pub topics: Vec<Tally>,
+pub(crate) struct AuditReport {
+    pub topics: Vec<TopicTally>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repartitions: Vec<RepartitionTally>,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<AuditFault>,
     /// What it cannot know, and what is no fault but worth knowing.
     pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Fault {
+pub(crate) struct AuditFault {
     pub kind: FaultKind,
     pub topic: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,16 +80,22 @@ impl From<FaultKind> for &str {
     }
 }
 
-impl Audit {
+impl AuditReport {
     fn fault(&mut self, kind: FaultKind, topic: &str, message: String) {
-        self.faults.push(Fault { kind, topic: topic.to_owned(), file: None, place: None, message });
+        self.faults.push(AuditFault {
+            kind,
+            topic: topic.to_owned(),
+            file: None,
+            place: None,
+            message,
+        });
     }
 }
 
-pub(crate) async fn audit(site: &AdminContext, request: &Request) -> Result<Audit> {
-    let mut audit = Audit::default();
+pub(crate) async fn audit(admin: &AdminContext, request: &AuditRequest) -> Result<AuditReport> {
+    let mut audit = AuditReport::default();
     let mut inventory = Inventory::default();
-    if site.topology.ledger_url().is_none() {
+    if admin.topology.ledger_url().is_none() {
         audit.notes.push(
             "without a file sink there is no ledger. All below a committed offset was stored, dropped or \
              rejected, but which of these, and whether a gap or a seek passed it over, cannot be known".to_owned(),
@@ -106,28 +112,29 @@ pub(crate) async fn audit(site: &AdminContext, request: &Request) -> Result<Audi
             "only commits with records from {since} to {until} are counted and checked"
         ));
     }
-    for topic in site.topics_and_repartitions(&request.topics).await? {
+    for topic in admin.topics_and_repartitions(&request.topics).await? {
         // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
-        let before = site.peek(&topic).await?;
-        let stored =
-            site.stored_offsets(&topic, before.as_ref().map_or(0, Log::partitions)).await?;
-        let mut tally = Tally::new(&topic, request.period);
-        let standing = match site.history(&topic)? {
+        let before = admin.peek_bounds(&topic).await?;
+        let stored = admin
+            .stored_offsets(&topic, before.as_ref().map_or(0, TopicBounds::partitions))
+            .await?;
+        let mut tally = TopicTally::new(&topic, request.period);
+        let ledger_state = match admin.history(&topic)? {
             Some(history) => {
-                match read_ledgers(site, history, &mut tally, &mut inventory, &mut audit).await {
+                match read_ledgers(admin, history, &mut tally, &mut inventory, &mut audit).await {
                     Err(error) if error.kind() == ErrorKind::Fatal => {
                         audit.fault(
                             FaultKind::Ledger,
                             &topic,
-                            format!("under {}: {error}", site.home()),
+                            format!("under {}: {error}", admin.home()),
                         );
                         inventory.is_partial = true;
                         continue;
                     }
                     read => {
-                        let standing = read?;
-                        check_marks(site, &topic, &stored, &standing, &mut audit);
-                        Some(standing)
+                        let ledger_state = read?;
+                        check_stored_offsets(admin, &topic, &stored, &ledger_state, &mut audit);
+                        Some(ledger_state)
                     }
                 }
             }
@@ -136,8 +143,8 @@ pub(crate) async fn audit(site: &AdminContext, request: &Request) -> Result<Audi
                 None
             }
         };
-        match before.zip(site.peek(&topic).await?) {
-            Some((_, after)) if stored.identify(standing.as_ref(), &after.id).is_none() => {
+        match before.zip(admin.peek_bounds(&topic).await?) {
+            Some((_, after)) if stored.identify(ledger_state.as_ref(), &after.id).is_none() => {
                 let fix =
                     format!("To read it from its start, run `seek --topic {topic} --to earliest`");
                 audit.fault(
@@ -147,41 +154,41 @@ pub(crate) async fn audit(site: &AdminContext, request: &Request) -> Result<Audi
                 );
             }
             Some((before, after)) => {
-                compare(&Log { earliest: before.earliest, ..after }, &mut tally, &mut audit)
+                compare(&TopicBounds { earliest: before.earliest, ..after }, &mut tally, &mut audit)
             }
-            None if site.is_own(&topic) => audit.notes.push(format!(
+            None if admin.is_custom_spout(&topic) => audit.notes.push(format!(
                 "`{topic}` is not in Kafka, so what it has still to give is not known"
             )),
             None => audit.notes.push(format!("the topic `{topic}` does not exist")),
         }
         audit.topics.push(tally);
     }
-    for repartition in site.topology.repartitions.iter().filter(|_| request.period.is_all()) {
-        repartitions::follow(site, repartition, &mut audit).await?;
+    for repartition in admin.topology.repartitions.iter().filter(|_| request.period.is_all()) {
+        repartitions::follow(admin, repartition, &mut audit).await?;
     }
-    inventory.check(site, request, &mut audit).await?;
+    inventory.check(admin, request, &mut audit).await?;
     Ok(audit)
 }
 
 async fn read_ledgers(
-    site: &AdminContext,
+    admin: &AdminContext,
     mut history: History,
-    tally: &mut Tally,
+    tally: &mut TopicTally,
     inventory: &mut Inventory,
-    audit: &mut Audit,
+    audit: &mut AuditReport,
 ) -> Result<LedgerState> {
     let topic = tally.topic.clone();
     while let Some(page) = history.next().await? {
         tally.add(&page, audit);
-        inventory.add(site.home(), &topic, &page, tally.period, audit);
+        inventory.add(admin.home(), &topic, &page, tally.period, audit);
     }
     tally.set_positions(history.standing().positions.iter().map(|(&p, at)| (p, at.offset)));
-    for round in Round::all(site, &topic).await? {
-        let mut history = round.history(site)?;
-        let mut again = Tally::new(&topic, tally.period);
+    for round in DeadLetterRound::all(admin, &topic).await? {
+        let mut history = round.history(admin)?;
+        let mut again = TopicTally::new(&topic, tally.period);
         while let Some(page) = history.next().await? {
             again.add(&page, audit);
-            inventory.add(site.home(), &topic, &page, tally.period, audit);
+            inventory.add(admin.home(), &topic, &page, tally.period, audit);
         }
         tally.replayed += again.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
         tally.files = tally.files + again.files;
@@ -191,23 +198,23 @@ async fn read_ledgers(
     Ok(history.standing().clone())
 }
 
-fn check_marks(
-    site: &AdminContext,
+fn check_stored_offsets(
+    admin: &AdminContext,
     topic: &str,
     stored: &StoredOffsets,
-    standing: &LedgerState,
-    audit: &mut Audit,
+    ledger_state: &LedgerState,
+    audit: &mut AuditReport,
 ) {
-    if let Some(lost) = stored.first_missing_from(standing, site.home(), false) {
+    if let Some(lost) = stored.first_missing_from(ledger_state, admin.home(), false) {
         audit.fault(
             FaultKind::Ledger,
             topic,
-            ledger_is_behind(topic, lost, site.home()).to_string(),
+            ledger_is_behind(topic, lost, admin.home()).to_string(),
         );
     }
 }
 
-fn compare(log: &Log, tally: &mut Tally, audit: &mut Audit) {
+fn compare(log: &TopicBounds, tally: &mut TopicTally, audit: &mut AuditReport) {
     for (partition, (&earliest, &latest)) in (0..).zip(log.earliest.iter().zip(&log.latest)) {
         let name = format!("{}:{partition}", tally.topic);
         let own = tally.partitions.entry(partition).or_default();

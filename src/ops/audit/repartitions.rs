@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Audit, FaultKind};
+use super::{AuditReport, FaultKind};
 use crate::base::Result;
 use crate::lake::ledger::LedgerEntry;
 use crate::ops::AdminContext;
@@ -24,9 +24,9 @@ pub(crate) struct RepartitionTally {
 
 /// A set of offsets as its count and a sum of hashes, which takes no memory.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Digest(u64, u64);
+struct OffsetDigest(u64, u64);
 
-impl Digest {
+impl OffsetDigest {
     fn add(&mut self, offset: i64) {
         *self = Self(self.0 + 1, self.1.wrapping_add(xxh3_64(&offset.to_le_bytes())));
     }
@@ -36,21 +36,21 @@ impl Digest {
 struct Comparison {
     /// The offsets of the commits that are compared.
     covered: Offsets,
-    sent: Digest,
-    arrived: Digest,
+    sent: OffsetDigest,
+    arrived: OffsetDigest,
 }
 
 /// For a repartition whose own ledger is tallied already.
 pub(super) async fn follow(
-    site: &AdminContext,
+    admin: &AdminContext,
     repartition: &RepartitionSpec,
-    audit: &mut Audit,
+    audit: &mut AuditReport,
 ) -> Result<()> {
-    let topology = &site.topology;
-    let own = site.topology.topic_of(repartition);
+    let topology = &admin.topology;
+    let own = admin.topology.topic_of(repartition);
     let name = &*topology.nodes[repartition.sender].name;
     let (Some(tally), Some(mut history)) =
-        (audit.topics.iter().find(|tally| tally.topic == own), site.history(own)?)
+        (audit.topics.iter().find(|tally| tally.topic == own), admin.history(own)?)
     else {
         return Ok(());
     };
@@ -61,21 +61,21 @@ pub(super) async fn follow(
     }
     let mut crossed =
         RepartitionTally { repartition: name.to_owned(), ..RepartitionTally::default() };
-    let (mut courses, mut unfinished) = (BTreeMap::<String, Comparison>::new(), BTreeSet::new());
+    let (mut producers, mut unfinished) = (BTreeMap::<String, Comparison>::new(), BTreeSet::new());
     for topic in audit
         .topics
         .iter()
         .map(|tally| &*tally.topic)
         .filter(|topic| topology.sends_to(topic, repartition))
     {
-        let Some(mut history) = site.history(topic)? else { continue };
+        let Some(mut history) = admin.history(topic)? else { continue };
         while let Some(page) = history.next().await? {
             let LedgerEntry::Commit(commit) = &page.entry else { continue };
             let Some(ends) = commit.sent.get(name) else { continue };
             let is_there = ends.iter().all(|(partition, &end)| position(partition) >= Some(end));
             for (&partition, span) in &commit.partitions {
                 let Some(sent) = span.stored.get(name) else { continue };
-                let course = ProducerId {
+                let producer = ProducerId {
                     topic,
                     topic_id: &page.topic_id,
                     partition,
@@ -83,12 +83,12 @@ pub(super) async fn follow(
                     replay: None,
                 }
                 .name();
-                if !is_there || unfinished.contains(&course) {
+                if !is_there || unfinished.contains(&producer) {
                     crossed.on_the_way += sent.count();
-                    unfinished.insert(course);
+                    unfinished.insert(producer);
                     continue;
                 }
-                let comparison = courses.entry(course).or_default();
+                let comparison = producers.entry(producer).or_default();
                 comparison.covered.push_range(span.from..span.to);
                 sent.ranges().flatten().for_each(|offset| comparison.sent.add(offset));
             }
@@ -97,9 +97,11 @@ pub(super) async fn follow(
     while let Some(page) = history.next().await? {
         match &page.entry {
             LedgerEntry::Commit(commit) => {
-                for (course, arrivals) in commit.partitions.values().flat_map(|span| &span.arrivals)
+                for (producer, arrivals) in
+                    commit.partitions.values().flat_map(|span| &span.arrivals)
                 {
-                    let Some(Comparison { covered, arrived, .. }) = courses.get_mut(course) else {
+                    let Some(Comparison { covered, arrived, .. }) = producers.get_mut(producer)
+                    else {
                         continue;
                     };
                     let counted = arrivals.iter().filter(|arrival| {
@@ -118,10 +120,10 @@ pub(super) async fn follow(
         audit.notes.push(format!("the two sides of `{name}` are not compared: {why}"));
         return Ok(());
     }
-    for (course, Comparison { sent, arrived, .. }) in &courses {
+    for (producer, Comparison { sent, arrived, .. }) in &producers {
         crossed.arrived += arrived.0;
         if let Some(ProducerId { topic, partition, .. }) =
-            ProducerId::parse(course).filter(|_| sent != arrived)
+            ProducerId::parse(producer).filter(|_| sent != arrived)
         {
             let (kind, which) = if arrived.0 > sent.0 {
                 (FaultKind::Overlap, "")

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use super::{Audit, FaultKind};
+use super::{AuditReport, FaultKind};
 use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, OffsetRun, PartitionSpan};
-use crate::ops::Period;
+use crate::ops::TimeRange;
 use crate::tracking::Offsets;
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Tally {
+pub(crate) struct TopicTally {
     pub topic: String,
     #[serde(skip)]
-    pub period: Period,
+    pub period: TimeRange,
     #[serde(serialize_with = "as_list")]
     pub partitions: BTreeMap<i32, PartitionTally>,
     /// Records by component. One record may count under several.
@@ -78,7 +78,7 @@ impl PartitionTally {
 
 impl HistoryPage {
     /// An entry without record times goes by when it was written.
-    pub(in crate::ops) fn is_in(&self, period: Period) -> bool {
+    pub(in crate::ops) fn is_in(&self, period: TimeRange) -> bool {
         let times = match &self.entry {
             LedgerEntry::Commit(commit) => {
                 let of_files = commit.files.iter().filter_map(|file| file.times);
@@ -89,12 +89,12 @@ impl HistoryPage {
             _ => Vec::new(),
         };
         let written = times.is_empty().then_some((self.written_ms, self.written_ms));
-        times.into_iter().chain(written).any(|times| period.meets(times))
+        times.into_iter().chain(written).any(|times| period.overlaps(times))
     }
 }
 
-impl Tally {
-    pub(in crate::ops) fn new(topic: &str, period: Period) -> Self {
+impl TopicTally {
+    pub(in crate::ops) fn new(topic: &str, period: TimeRange) -> Self {
         Self { topic: topic.to_owned(), period, ..Self::default() }
     }
 
@@ -104,7 +104,7 @@ impl Tally {
         }
     }
 
-    pub(in crate::ops) fn add(&mut self, page: &HistoryPage, audit: &mut Audit) {
+    pub(in crate::ops) fn add(&mut self, page: &HistoryPage, audit: &mut AuditReport) {
         let topic = self.topic.clone();
         let number = page.number;
         let counts = page.is_in(self.period);
@@ -186,7 +186,13 @@ impl Tally {
         })
     }
 
-    fn check_from(&mut self, page: &HistoryPage, partition: i32, from: i64, audit: &mut Audit) {
+    fn check_from(
+        &mut self,
+        page: &HistoryPage,
+        partition: i32,
+        from: i64,
+        audit: &mut AuditReport,
+    ) {
         let Some(position) = page.before.get(&partition).map(|before| before.offset) else {
             return;
         };
@@ -205,7 +211,7 @@ impl Tally {
         );
     }
 
-    fn add_commit(&mut self, number: u64, commit: &CommitEntry, audit: &mut Audit) {
+    fn add_commit(&mut self, number: u64, commit: &CommitEntry, audit: &mut AuditReport) {
         let mut filed: BTreeMap<i32, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
         for file in &commit.files {
             self.files += 1;

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::selection::for_each_letter;
-use super::{LetterFilter, Marks, Rejects, Round, Standing, purge};
+use super::selection::for_each_dead_letter;
+use super::{DeadLetterFilter, DeadLetterRound, RejectSet, RejectStatus, TopicRejects, purge};
 use crate::base::{Error, Result};
 use crate::ops::context::AdminContext;
-use crate::ops::replay::Plan;
+use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
 
 /// Who has dismissed some letters, when and why.
@@ -22,7 +22,7 @@ pub(crate) struct Dismissal {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Dismissed {
+pub(crate) struct DismissReport {
     pub dismissed: u64,
     /// Of those, the rejects whose letters were gone.
     pub without_letter: u64,
@@ -32,43 +32,43 @@ pub(crate) struct Dismissed {
 }
 
 /// By topic and topic id.
-type MarksByTopic = BTreeMap<(String, String), Marks>;
+type RejectsByTopic = BTreeMap<(String, String), RejectSet>;
 
 pub(crate) async fn dismiss(
-    site: &AdminContext,
-    selection: &LetterFilter,
+    admin: &AdminContext,
+    selection: &DeadLetterFilter,
     dismissal: &Dismissal,
     executes: bool,
-) -> Result<Dismissed> {
-    let mut rejects = selection.rejects(site).await?;
+) -> Result<DismissReport> {
+    let mut rejects = selection.rejects(admin).await?;
     if let Some((topic, _)) = rejects.iter().find(|(_, rejects)| rejects.has_unfinished_round()) {
         return Err(Error::fatal(format!(
             "a replay of the dead letters of `{topic}` is running or was cut off; let `replay --dead-letters` finish it first"
         )));
     }
-    let mut chosen = MarksByTopic::new();
-    let mut with_letter = MarksByTopic::new();
-    for_each_letter(site, &rejects, |letter, rejects| {
-        let mark = |marks: &mut MarksByTopic| {
+    let mut chosen = RejectsByTopic::new();
+    let mut with_letter = RejectsByTopic::new();
+    for_each_dead_letter(admin, &rejects, |letter, rejects| {
+        let mark = |marks: &mut RejectsByTopic| {
             marks
                 .entry((letter.topic.clone(), letter.topic_id.clone()))
                 .or_default()
                 .insert(&letter.rejecter(), letter.place);
         };
         mark(&mut with_letter);
-        if rejects.standing(&letter) == Standing::Open && selection.takes(&letter) {
+        if rejects.status(&letter) == RejectStatus::Open && selection.matches(&letter) {
             mark(&mut chosen);
         }
         true
     })
     .await?;
-    let lettered: u64 = chosen.values().map(Marks::count).sum();
+    let lettered: u64 = chosen.values().map(RejectSet::count).sum();
     // A reject without a letter has no timestamp, so `--since` and `--until` cannot select it.
     if selection.period.is_all() {
-        add_those_without_letter(&mut chosen, &rejects, &with_letter, selection);
+        add_rejects_without_dead_letter(&mut chosen, &rejects, &with_letter, selection);
     }
-    let dismissed = chosen.values().map(Marks::count).sum();
-    let mut report = Dismissed {
+    let dismissed = chosen.values().map(RejectSet::count).sum();
+    let mut report = DismissReport {
         dismissed,
         without_letter: dismissed - lettered,
         purged: 0,
@@ -78,36 +78,37 @@ pub(crate) async fn dismiss(
         return Ok(report);
     }
     for ((topic, topic_id), marks) in chosen.into_iter().filter(|(_, marks)| marks.count() > 0) {
-        let Some(Rejects { rounds, .. }) = rejects.get_mut(&topic) else { continue };
+        let Some(TopicRejects { rounds, .. }) = rejects.get_mut(&topic) else { continue };
         *rounds += 1;
-        let mut plan = Plan {
-            id: site.scheduler.unique_id(),
+        let mut plan = ReplayPlan {
+            id: admin.scheduler.unique_id(),
             topic_id,
             dismissal: Some(dismissal.clone()),
-            ..Plan::default()
+            ..ReplayPlan::default()
         };
         marks.iter().for_each(|(partition, _, offsets)| {
             plan.offsets.entry(partition).or_default().add(offsets)
         });
-        let round = Round::new(site, &topic, *rounds, Plan { rejects: marks, ..plan });
-        round.plan.store(&*(site.open)(site.home())?, &round.layout, &site.scheduler).await?;
+        let round =
+            DeadLetterRound::new(admin, &topic, *rounds, ReplayPlan { rejects: marks, ..plan });
+        round.plan.store(&*(admin.open)(admin.home())?, &round.layout, &admin.scheduler).await?;
     }
-    report.purged = purge(site).await?;
+    report.purged = purge(admin).await?;
     Ok(report)
 }
 
-fn add_those_without_letter(
-    chosen: &mut MarksByTopic,
-    rejects: &BTreeMap<String, Rejects>,
-    with_letter: &MarksByTopic,
-    selection: &LetterFilter,
+fn add_rejects_without_dead_letter(
+    chosen: &mut RejectsByTopic,
+    rejects: &BTreeMap<String, TopicRejects>,
+    with_letter: &RejectsByTopic,
+    selection: &DeadLetterFilter,
 ) {
     for (topic, rejects) in rejects {
         for (topic_id, mut open) in rejects.open_by_ledger() {
             let key = (topic.clone(), topic_id.to_owned());
             with_letter.get(&key).into_iter().for_each(|marks| open.remove(marks));
             for (partition, component, offsets) in
-                open.iter().filter(|(_, component, _)| selection.takes_component(component))
+                open.iter().filter(|(_, component, _)| selection.matches_component(component))
             {
                 let named = selection
                     .records

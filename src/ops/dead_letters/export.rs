@@ -2,34 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use super::selection::for_each_letter;
-use super::{LetterFilter, Standing};
+use super::selection::for_each_dead_letter;
+use super::{DeadLetterFilter, RejectStatus};
 use crate::base::{Error, Result};
 use crate::connectors::envelope;
 use crate::ops::context::AdminContext;
 
 /// One line for each record, from its newest letter. Hidden values that a replay needs are written only if it `reveals`.
 pub(crate) async fn export(
-    site: &AdminContext,
-    selection: &LetterFilter,
+    admin: &AdminContext,
+    selection: &DeadLetterFilter,
     reveals: bool,
 ) -> Result<Vec<String>> {
     let mut newest = BTreeMap::new();
-    for_each_letter(site, &selection.rejects(site).await?, |letter, rejects| {
+    for_each_dead_letter(admin, &selection.rejects(admin).await?, |letter, rejects| {
         if !letter.is_tick
-            && rejects.standing(&letter) == Standing::Open
-            && selection.takes(&letter)
+            && rejects.status(&letter) == RejectStatus::Open
+            && selection.matches(&letter)
         {
             newest.insert((letter.topic.clone(), letter.place), letter);
         }
         true
     })
     .await?;
-    let rules = &site.topology.rules;
+    let rules = &admin.topology.rules;
     let mut lines = Vec::new();
     for mut letter in newest.into_values() {
         let name = format!("{}:{}:{}", letter.topic, letter.place.0, letter.place.1);
-        if !letter.ensure_replayable(site).await? {
+        if !letter.ensure_replayable(admin).await? {
             if letter.omitted_bytes.is_some() {
                 tracing::warn!(
                     "{name} is left out, since its letter only points to a record that the topic no longer has"

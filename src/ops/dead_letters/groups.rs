@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Serialize;
 
-use super::selection::for_each_letter;
-use super::{Letter, LetterFilter, Rejects, Standing};
+use super::selection::for_each_dead_letter;
+use super::{DeadLetterFilter, ParsedDeadLetter, RejectStatus, TopicRejects};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::ops::AdminContext;
@@ -15,12 +15,12 @@ use crate::records::fields::{FieldRules, ShownPayload};
 use crate::spi::Rejection;
 
 /// Errors may differ in ways that no pattern catches. Those past this many go into one group.
-const MOST_GROUPS: usize = 1000;
+const MAX_GROUPS: usize = 1000;
 const EXAMPLE_BYTES: usize = 300;
 
 #[derive(Default)]
-pub(crate) struct Request {
-    pub selection: LetterFilter,
+pub(crate) struct ListRequest {
+    pub selection: DeadLetterFilter,
     pub examples: usize,
     /// Whether examples show the masked and dropped values that their letters have.
     pub reveals: bool,
@@ -30,9 +30,9 @@ pub(crate) struct Request {
 
 /// Each reject counts once, however many letters it has.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Listing {
+pub(crate) struct DeadLetterListing {
     /// The open ones, most first.
-    pub groups: Vec<Group>,
+    pub groups: Vec<ErrorGroup>,
     pub open: u64,
     pub replayed: u64,
     pub dismissed: u64,
@@ -46,7 +46,7 @@ pub(crate) struct Listing {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Group {
+pub(crate) struct ErrorGroup {
     pub component: String,
     /// With numbers and quoted text left out.
     pub error: String,
@@ -63,43 +63,52 @@ pub(crate) struct Example {
     /// Its start, as text.
     pub value: Option<String>,
     #[serde(skip)]
-    key: Key,
+    key: RejectKey,
 }
 
 /// A digest of the topic, its id and the component, and the record's place.
-type Key = (u64, PartitionOffset);
+type RejectKey = (u64, PartitionOffset);
 
-pub(crate) async fn list(site: &AdminContext, request: &Request) -> Result<Listing> {
-    let rejects = request.selection.rejects(site).await?;
-    let mut sorter = Sorter::default();
-    for_each_letter(site, &rejects, |letter, rejects| {
-        sorter.listing.is_partial = request.most.is_some_and(|most| sorter.seen.len() >= most);
-        if !sorter.listing.is_partial {
-            sorter.take(letter, rejects, request, &site.topology.rules);
+pub(crate) async fn list(admin: &AdminContext, request: &ListRequest) -> Result<DeadLetterListing> {
+    let rejects = request.selection.rejects(admin).await?;
+    let mut builder = ListingBuilder::default();
+    for_each_dead_letter(admin, &rejects, |letter, rejects| {
+        builder.listing.is_partial = request.most.is_some_and(|most| builder.seen.len() >= most);
+        if !builder.listing.is_partial {
+            builder.take(letter, rejects, request, &admin.topology.rules);
         }
-        !sorter.listing.is_partial
+        !builder.listing.is_partial
     })
     .await?;
-    if sorter.listing.is_partial {
-        return Ok(sorter.finish());
+    if builder.listing.is_partial {
+        return Ok(builder.finish());
     }
     let confirmed: u64 =
-        rejects.values().filter(|rejects| rejects.has_ledger).map(Rejects::count_open).sum();
-    Ok(Listing { without_letter: confirmed.saturating_sub(sorter.open_records), ..sorter.finish() })
+        rejects.values().filter(|rejects| rejects.has_ledger).map(TopicRejects::count_open).sum();
+    Ok(DeadLetterListing {
+        without_letter: confirmed.saturating_sub(builder.open_records),
+        ..builder.finish()
+    })
 }
 
 #[derive(Default)]
-struct Sorter {
-    listing: Listing,
+struct ListingBuilder {
+    listing: DeadLetterListing,
     /// By component and error, the index of the group.
     indexes: BTreeMap<(String, String), usize>,
     /// The group of each reject's newest letter.
-    seen: BTreeMap<Key, Option<usize>>,
+    seen: BTreeMap<RejectKey, Option<usize>>,
     open_records: u64,
 }
 
-impl Sorter {
-    fn take(&mut self, letter: Letter, rejects: &Rejects, request: &Request, rules: &FieldRules) {
+impl ListingBuilder {
+    fn take(
+        &mut self,
+        letter: ParsedDeadLetter,
+        rejects: &TopicRejects,
+        request: &ListRequest,
+        rules: &FieldRules,
+    ) {
         let names = [
             &*letter.topic,
             &letter.topic_id,
@@ -107,17 +116,17 @@ impl Sorter {
             if letter.is_tick { "tick" } else { "" },
         ];
         let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), letter.place);
-        let standing = rejects.standing(&letter);
+        let status = rejects.status(&letter);
         let is_new = !self.seen.contains_key(&key);
-        let is_wanted = request.selection.takes(&letter);
-        self.open_records += u64::from(is_new && standing == Standing::Open && !letter.is_tick);
-        *match standing {
-            Standing::Open => &mut self.listing.open,
-            Standing::Replayed => &mut self.listing.replayed,
-            Standing::Dismissed => &mut self.listing.dismissed,
-            Standing::Unconfirmed => &mut self.listing.unconfirmed,
+        let is_wanted = request.selection.matches(&letter);
+        self.open_records += u64::from(is_new && status == RejectStatus::Open && !letter.is_tick);
+        *match status {
+            RejectStatus::Open => &mut self.listing.open,
+            RejectStatus::Replayed => &mut self.listing.replayed,
+            RejectStatus::Dismissed => &mut self.listing.dismissed,
+            RejectStatus::Unconfirmed => &mut self.listing.unconfirmed,
         } += u64::from(is_new && is_wanted);
-        let index = (is_wanted && standing == Standing::Open).then(|| self.group_of(&letter));
+        let index = (is_wanted && status == RejectStatus::Open).then(|| self.group_of(&letter));
         let groups = &mut self.listing.groups;
         if let Some(Some(former)) = self.seen.insert(key, index) {
             groups[former].count -= 1;
@@ -126,8 +135,14 @@ impl Sorter {
         let Some(group) = index.map(|index| &mut groups[index]) else { return };
         group.count += 1;
         if group.examples.len() < request.examples {
-            let Letter { topic, place: (partition, offset), error, message, omitted_bytes, .. } =
-                letter;
+            let ParsedDeadLetter {
+                topic,
+                place: (partition, offset),
+                error,
+                message,
+                omitted_bytes,
+                ..
+            } = letter;
             let payload = if request.reveals {
                 ShownPayload::whole(&message)
             } else {
@@ -143,23 +158,23 @@ impl Sorter {
         }
     }
 
-    fn group_of(&mut self, letter: &Letter) -> usize {
+    fn group_of(&mut self, letter: &ParsedDeadLetter) -> usize {
         let groups = &mut self.listing.groups;
         let mut name = (letter.component.clone(), pattern(&letter.error));
-        if groups.len() >= MOST_GROUPS && !self.indexes.contains_key(&name) {
+        if groups.len() >= MAX_GROUPS && !self.indexes.contains_key(&name) {
             name.1 = "(other errors)".to_owned();
         }
         *self.indexes.entry(name).or_insert_with_key(|(component, error)| {
-            groups.push(Group {
+            groups.push(ErrorGroup {
                 component: component.clone(),
                 error: error.clone(),
-                ..Group::default()
+                ..ErrorGroup::default()
             });
             groups.len() - 1
         })
     }
 
-    fn finish(mut self) -> Listing {
+    fn finish(mut self) -> DeadLetterListing {
         self.listing.groups.retain(|group| group.count > 0);
         self.listing.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
         self.listing

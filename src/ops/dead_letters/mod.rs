@@ -8,11 +8,11 @@ mod read;
 mod rejects;
 mod selection;
 
-pub(crate) use dismiss::{Dismissal, Dismissed, dismiss};
+pub(crate) use dismiss::{DismissReport, Dismissal, dismiss};
 pub(crate) use export::export;
-pub(crate) use groups::{Group, Listing, Request, list};
+pub(crate) use groups::{DeadLetterListing, ErrorGroup, ListRequest, list};
 pub(super) use purge::purge;
-pub(crate) use read::Letter;
-pub(super) use read::LetterReader;
-pub(super) use rejects::{Marks, Rejects, Round, Standing};
-pub(crate) use selection::LetterFilter;
+pub(super) use read::DeadLetterReader;
+pub(crate) use read::ParsedDeadLetter;
+pub(super) use rejects::{DeadLetterRound, RejectSet, RejectStatus, TopicRejects};
+pub(crate) use selection::DeadLetterFilter;

@@ -7,8 +7,8 @@
 
 use std::collections::BTreeMap;
 
-use super::read::StoredLetter;
-use super::{Letter, LetterReader, Rejects, Standing};
+use super::read::RawDeadLetter;
+use super::{DeadLetterReader, ParsedDeadLetter, RejectStatus, TopicRejects};
 use crate::base::Result;
 use crate::ops::context::AdminContext;
 use crate::spi::Rejection;
@@ -20,23 +20,23 @@ const BATCH_BYTES: usize = 8 << 20;
 const OVERHEAD: usize = 1024;
 
 /// Gives how many letters it has taken values from.
-pub(in crate::ops) async fn purge(site: &AdminContext) -> Result<u64> {
+pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
     let mut purged = 0;
-    let topics = site.topics_and_repartitions(&[]).await?;
-    for spout in 0..site.topology.spouts.len() {
+    let topics = admin.topics_and_repartitions(&[]).await?;
+    for spout in 0..admin.topology.spouts.len() {
         // The end offsets of the letters are read first. The ledgers, read after them, then have every replay and
         // dismissal that came before one of these letters.
-        let letters = LetterReader::open(site, spout).await?;
+        let letters = DeadLetterReader::open(admin, spout).await?;
         let mut rejects = BTreeMap::new();
         for topic in &topics {
-            if site.spout(topic)? == spout {
-                rejects.insert(topic.clone(), Rejects::read(site, topic).await?);
+            if admin.spout(topic)? == spout {
+                rejects.insert(topic.clone(), TopicRejects::read(admin, topic).await?);
             }
         }
-        if site.topology.rules.hides_anything()
+        if admin.topology.rules.hides_anything()
             || rejects.values().any(|rejects| rejects.rounds > 0)
         {
-            let run = Purge { site, spout, letters, rejects }.run().await;
+            let run = Purge { admin, spout, letters, rejects }.run().await;
             purged += run.map_err(|error| {
                 error.context("deleting the masked values of closed dead letters")
             })?;
@@ -46,20 +46,20 @@ pub(in crate::ops) async fn purge(site: &AdminContext) -> Result<u64> {
 }
 
 struct Purge<'a> {
-    site: &'a AdminContext,
+    admin: &'a AdminContext,
     spout: SpoutId,
-    letters: LetterReader<'a>,
-    rejects: BTreeMap<String, Rejects>,
+    letters: DeadLetterReader<'a>,
+    rejects: BTreeMap<String, TopicRejects>,
 }
 
 impl Purge<'_> {
     async fn run(mut self) -> Result<u64> {
         let mut count = 0;
-        while let Some(StoredLetter { message, file }) = self.letters.next_stored().await? {
+        while let Some(RawDeadLetter { message, file }) = self.letters.next_stored().await? {
             if self.letter_to_strip(&message)?.is_some() {
                 count += 1;
                 if let Some(path) = file {
-                    (self.site.open)(&self.site.storage)?.delete(&path).await?;
+                    (self.admin.open)(&self.admin.storage)?.delete(&path).await?;
                 }
             }
         }
@@ -70,18 +70,18 @@ impl Purge<'_> {
     }
 
     async fn rewrite_topic(&mut self) -> Result<()> {
-        let source = &self.site.connections[self.spout].source;
+        let source = &self.admin.connections[self.spout].source;
         // Deleting up to the first offset removes nothing, but fails if Kafka would refuse the real deletion.
         // Without this check, each failed purge would leave another copy of every letter.
         source.trim(&self.letters.name, self.letters.starts()).await?;
         let mut batch = Vec::new();
         let mut bytes = 0;
         self.letters.rewind();
-        while let Some(StoredLetter { message, .. }) = self.letters.next_stored().await? {
+        while let Some(RawDeadLetter { message, .. }) = self.letters.next_stored().await? {
             bytes += OVERHEAD + message.value.as_ref().map_or(0, |value| value.len());
             batch.push(match self.letter_to_strip(&message)? {
                 Some(mut letter) => {
-                    letter.scrub_error(&self.site.topology.rules);
+                    letter.scrub_error(&self.admin.topology.rules);
                     without_message(message, letter.error)
                 }
                 None => message,
@@ -96,25 +96,24 @@ impl Purge<'_> {
     }
 
     /// The letter in a message, if it is this topology's and has hidden values that no replay will need.
-    fn letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<Letter>> {
-        let Some(letter) = Letter::open(message.clone())? else { return Ok(None) };
-        let is_closed = self.rejects.get(&letter.topic).is_some_and(|rejects| {
-            match rejects.standing(&letter) {
-                Standing::Open => false,
-                Standing::Replayed | Standing::Dismissed => true,
-                Standing::Unconfirmed => rejects.has_passed(&letter),
-            }
-        });
+    fn letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<ParsedDeadLetter>> {
+        let Some(letter) = ParsedDeadLetter::open(message.clone())? else { return Ok(None) };
+        let is_closed =
+            self.rejects.get(&letter.topic).is_some_and(|rejects| match rejects.status(&letter) {
+                RejectStatus::Open => false,
+                RejectStatus::Replayed | RejectStatus::Dismissed => true,
+                RejectStatus::Unconfirmed => rejects.can_never_be_confirmed(&letter),
+            });
         Ok((is_closed && self.has_hidden_values(&letter)).then_some(letter))
     }
 
-    fn has_hidden_values(&self, letter: &Letter) -> bool {
-        let topology = &self.site.topology;
+    fn has_hidden_values(&self, letter: &ParsedDeadLetter) -> bool {
+        let topology = &self.admin.topology;
         if let Some(owner) = &letter.owner_topology {
             return *owner == topology.name;
         }
         // A letter from before its field was hidden names no topology, so in a shared topic it may be another's.
-        let is_own = self.site.options.dead_letter_topic.is_none();
+        let is_own = self.admin.options.dead_letter_topic.is_none();
         is_own && topology.rules.hides_anything() && !topology.rules.keeps_originals && {
             let content = topology.rules.dead_letter_content(&letter.topic, &letter.message);
             let is_blank = content

@@ -9,7 +9,7 @@ use crate::base::{Error, Result, versioned};
 use crate::connectors::custom_spout::dead_letters;
 use crate::connectors::envelope;
 use crate::ops::AdminContext;
-use crate::ops::scan::Scan;
+use crate::ops::scan::PartitionScan;
 use crate::records::fields::FieldRules;
 use crate::spi::Rejection;
 use crate::spi::source::LogPoint;
@@ -19,10 +19,10 @@ use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
 /// A topic that gives nothing for this long is out of reach.
-const SILENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const READ_AHEAD: usize = 8 << 20;
 
-pub(crate) struct Letter {
+pub(crate) struct ParsedDeadLetter {
     pub topic: String,
     pub topic_id: String,
     pub place: PartitionOffset,
@@ -42,12 +42,12 @@ pub(crate) struct Letter {
 }
 
 /// A message of the dead letters' topic, with all its headers, or of a file under `worker.storage`.
-pub(super) struct StoredLetter {
+pub(super) struct RawDeadLetter {
     pub message: OwnedMessage,
     pub file: Option<String>,
 }
 
-impl Letter {
+impl ParsedDeadLetter {
     /// `None` for a message that is no dead letter.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
         match take::<u32>(&mut message, "version") {
@@ -75,22 +75,22 @@ impl Letter {
 
     /// Fetches the message from its topic, if the letter only points to it or lacks values that are needed
     /// now. Says whether the letter can be replayed.
-    pub async fn ensure_replayable(&mut self, site: &AdminContext) -> Result<bool> {
+    pub async fn ensure_replayable(&mut self, admin: &AdminContext) -> Result<bool> {
         let lacks_values = self
             .redacted_paths
             .as_ref()
-            .is_some_and(|paths| !site.topology.rules.dead_letter_has_needed_values(paths));
+            .is_some_and(|paths| !admin.topology.rules.dead_letter_has_needed_values(paths));
         if self.omitted_bytes.is_none() && !lacks_values {
             return Ok(true);
         }
         let (partition, offset) = self.place;
-        let log = site.log(&self.topic).await?;
+        let log = admin.bounds(&self.topic).await?;
         let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
         if log.id != self.topic_id || !log.bounds(&self.topic, partition).is_ok_and(has_offset) {
             return Ok(false);
         }
-        let source = &**site.source(&self.topic)?;
-        let mut scan = Scan::new(
+        let source = &**admin.source(&self.topic)?;
+        let mut scan = PartitionScan::new(
             source,
             &MemoryBudget::new(READ_AHEAD),
             (&self.topic, partition),
@@ -140,8 +140,8 @@ fn take<T: FromStr>(message: &mut OwnedMessage, name: &str) -> Option<T> {
 }
 
 /// The dead letters of one spout that were there at the start, oldest first.
-pub(in crate::ops) struct LetterReader<'a> {
-    site: &'a AdminContext,
+pub(in crate::ops) struct DeadLetterReader<'a> {
+    admin: &'a AdminContext,
     spout: SpoutId,
     /// The topic, or for a spout of the user's own, the folder.
     pub name: String,
@@ -149,16 +149,16 @@ pub(in crate::ops) struct LetterReader<'a> {
     ranges: BTreeMap<i32, Range<i64>>,
     /// The entries of `ranges` that have not been read yet.
     unscanned: BTreeMap<i32, Range<i64>>,
-    scan: Option<Scan>,
+    scan: Option<PartitionScan>,
     files: VecDeque<String>,
     read: VecDeque<OwnedMessage>,
 }
 
-impl<'a> LetterReader<'a> {
-    pub async fn open(site: &'a AdminContext, spout: SpoutId) -> Result<Self> {
-        let name = site.options.needs(&site.topology, spout).dead_letter_topic;
+impl<'a> DeadLetterReader<'a> {
+    pub async fn open(admin: &'a AdminContext, spout: SpoutId) -> Result<Self> {
+        let name = admin.options.needs(&admin.topology, spout).dead_letter_topic;
         let mut letters = Self {
-            site,
+            admin,
             spout,
             name,
             ranges: BTreeMap::new(),
@@ -167,15 +167,15 @@ impl<'a> LetterReader<'a> {
             files: VecDeque::new(),
             read: VecDeque::new(),
         };
-        let connector = &site.topology.spouts[spout].1.connector;
-        let source = &site.connections[spout].source;
-        if let Some(out) = site.context.local_dir() {
+        let connector = &admin.topology.spouts[spout].1.connector;
+        let source = &admin.connections[spout].source;
+        if let Some(out) = admin.context.local_dir() {
             let saved = std::fs::read(out.join(envelope::LOCAL_LETTERS))?;
             letters.read =
                 saved.split(|&byte| byte == b'\n').filter_map(envelope::open_letter).collect();
         } else if connector.is_user_code() {
-            letters.name = dead_letters::folder(&site.topology.name, &connector.topics()[0]);
-            let mut names = (site.open)(&site.storage)?.list(&letters.name).await?;
+            letters.name = dead_letters::folder(&admin.topology.name, &connector.topics()[0]);
+            let mut names = (admin.open)(&admin.storage)?.list(&letters.name).await?;
             names.sort();
             letters.files = names.into_iter().filter(|name| !name.starts_with('.')).collect();
         } else if let Some(info) = source.describe(&letters.name).await? {
@@ -204,25 +204,31 @@ impl<'a> LetterReader<'a> {
         self.ranges.iter().map(|(&partition, range)| (partition, range.end)).collect()
     }
 
-    pub async fn next(&mut self) -> Result<Option<Letter>> {
+    pub async fn next(&mut self) -> Result<Option<ParsedDeadLetter>> {
         while let Some(stored) = self.next_stored().await? {
-            if let Some(mut letter) = Letter::open(stored.message)? {
-                letter.scrub_error(&self.site.topology.rules);
+            if let Some(mut letter) = ParsedDeadLetter::open(stored.message)? {
+                letter.scrub_error(&self.admin.topology.rules);
                 return Ok(Some(letter));
             }
         }
         Ok(None)
     }
 
-    pub(super) async fn next_stored(&mut self) -> Result<Option<StoredLetter>> {
-        let site = self.site;
+    pub(super) async fn next_stored(&mut self) -> Result<Option<RawDeadLetter>> {
+        let admin = self.admin;
         loop {
             if let Some(message) = self.read.pop_front() {
-                return Ok(Some(StoredLetter { message, file: None }));
+                return Ok(Some(RawDeadLetter { message, file: None }));
             } else if let Some(scan) = &mut self.scan {
-                let silent =
-                    || Error::unavailable(format!("`{}` gave nothing for {SILENCE:?}", self.name));
-                match site.scheduler.within(SILENCE, scan.next()).await.ok_or_else(silent)?? {
+                let silent = || {
+                    Error::unavailable(format!("`{}` gave nothing for {READ_TIMEOUT:?}", self.name))
+                };
+                match admin
+                    .scheduler
+                    .within(READ_TIMEOUT, scan.next())
+                    .await
+                    .ok_or_else(silent)??
+                {
                     Some(block) => {
                         let owned = |message: &Message| OwnedMessage {
                             partition: Some(block.partition),
@@ -233,8 +239,8 @@ impl<'a> LetterReader<'a> {
                     None => self.scan = None,
                 }
             } else if let Some((partition, range)) = self.unscanned.pop_first() {
-                let source = &*site.connections[self.spout].source;
-                self.scan = Some(Scan::new(
+                let source = &*admin.connections[self.spout].source;
+                self.scan = Some(PartitionScan::new(
                     source,
                     &MemoryBudget::new(READ_AHEAD),
                     (&self.name, partition),
@@ -242,14 +248,14 @@ impl<'a> LetterReader<'a> {
                 ));
             } else if let Some(file) = self.files.pop_front() {
                 let path = format!("{}/{file}", self.name);
-                let Some(line) = (site.open)(&site.storage)?.read(&path).await? else { continue };
+                let Some(line) = (admin.open)(&admin.storage)?.read(&path).await? else { continue };
                 let unreadable = || {
                     Error::fatal(format!(
                         "`worker.storage`: {path} is no dead letter that this program can read. If no newer one has written it, move it away"
                     ))
                 };
                 let message = envelope::open_letter(&line).ok_or_else(unreadable)?;
-                return Ok(Some(StoredLetter { message, file: Some(path) }));
+                return Ok(Some(RawDeadLetter { message, file: Some(path) }));
             } else {
                 return Ok(None);
             }
@@ -262,7 +268,8 @@ fn a_letter_of_format_2_opens_whole() {
     let headers: Vec<(String, String)> =
         serde_json::from_slice(&versioned::fixture("dead-letter-2.json")).unwrap();
     let headers = headers.into_iter().map(|(name, value)| (name, Some(value.into()))).collect();
-    let letter = Letter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
+    let letter =
+        ParsedDeadLetter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
     assert_eq!((&*letter.topic, letter.place, letter.omitted_bytes), ("in", (3, 17), Some(50_000)));
     assert_eq!((&*letter.error, letter.write_timestamp), ("no JSON", 1_930_824_000_000_004));
 }
@@ -270,7 +277,7 @@ fn a_letter_of_format_2_opens_whole() {
 #[test]
 fn a_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
     let message = envelope::open_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
-    let letter = Letter::open(message).unwrap().unwrap();
+    let letter = ParsedDeadLetter::open(message).unwrap().unwrap();
     assert_eq!((letter.place, letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
     assert_eq!(letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
     assert!(letter.message.headers.is_empty());

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Letter;
+use super::ParsedDeadLetter;
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::lake::ledger::{History, LedgerEntry, LedgerLayout, PartitionSpan};
 use crate::ops::AdminContext;
-use crate::ops::replay::Plan;
+use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
 
 /// By partition and component, the offsets that it has rejected.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ops) struct Marks(pub BTreeMap<i32, BTreeMap<String, Offsets>>);
+pub(in crate::ops) struct RejectSet(pub BTreeMap<i32, BTreeMap<String, Offsets>>);
 
-impl Marks {
+impl RejectSet {
     pub fn of(&mut self, partition: i32, component: &str) -> &mut Offsets {
         self.0.entry(partition).or_default().entry(component.to_owned()).or_default()
     }
@@ -56,37 +56,39 @@ impl Marks {
 
 /// A dismissal, a run of `replay --dead-letters`, or a part of one. Rounds are numbered without holes, and
 /// each is planned only when all before it are finished. So no two take the same reject.
-pub(in crate::ops) struct Round {
+pub(in crate::ops) struct DeadLetterRound {
     pub name: String,
     pub layout: LedgerLayout,
-    pub plan: Plan,
+    pub plan: ReplayPlan,
 }
 
-impl Round {
+impl DeadLetterRound {
     pub const PREFIX: &str = "letters-";
 
-    pub fn new(site: &AdminContext, topic: &str, number: usize, plan: Plan) -> Self {
+    pub fn new(admin: &AdminContext, topic: &str, number: usize, plan: ReplayPlan) -> Self {
         let name = format!("{}{number}", Self::PREFIX);
-        Self { layout: site.layout(topic).replay(&name), name, plan }
+        Self { layout: admin.layout(topic).replay(&name), name, plan }
     }
 
-    pub async fn all(site: &AdminContext, topic: &str) -> Result<Vec<Self>> {
-        let store = (site.open)(site.home())?;
+    pub async fn all(admin: &AdminContext, topic: &str) -> Result<Vec<Self>> {
+        let store = (admin.open)(admin.home())?;
         let mut rounds = Vec::new();
         loop {
-            let round = Self::new(site, topic, rounds.len() + 1, Plan::default());
-            let Some(plan) = Plan::read(&*store, &round.layout).await? else { return Ok(rounds) };
+            let round = Self::new(admin, topic, rounds.len() + 1, ReplayPlan::default());
+            let Some(plan) = ReplayPlan::read(&*store, &round.layout).await? else {
+                return Ok(rounds);
+            };
             rounds.push(Self { plan, ..round });
         }
     }
 
-    pub fn history(&self, site: &AdminContext) -> Result<History> {
-        Ok(History::new((site.open)(site.home())?, self.layout.clone()))
+    pub fn history(&self, admin: &AdminContext) -> Result<History> {
+        Ok(History::new((admin.open)(admin.home())?, self.layout.clone()))
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::ops) enum Standing {
+pub(in crate::ops) enum RejectStatus {
     Open,
     Replayed,
     Dismissed,
@@ -95,24 +97,24 @@ pub(in crate::ops) enum Standing {
 }
 
 #[derive(Default)]
-struct Book {
+struct RejectHistory {
     /// By the live ledger.
-    confirmed: Marks,
+    confirmed: RejectSet,
     /// By partition, the offsets that were committed without this ledger. Each letter of those counts.
     adopted: BTreeMap<i32, Offsets>,
     /// By replays.
-    raised: Marks,
+    raised: RejectSet,
     /// By replays and dismissals.
-    closed: Marks,
-    dismissed: Marks,
+    closed: RejectSet,
+    dismissed: RejectSet,
     /// By partition, the live ledger's position.
     positions: BTreeMap<i32, i64>,
 }
 
-impl Book {
+impl RejectHistory {
     /// A record that a round rejects further on is open from there. One that it rejects earlier
     /// stays open where it was, since the branches in between have it already.
-    fn settle(&mut self, plan: &Plan, partition: i32, span: &PartitionSpan) {
+    fn settle(&mut self, plan: &ReplayPlan, partition: i32, span: &PartitionSpan) {
         let mut raised = Vec::new();
         for (first, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
             // An offset without a message is one whose letter was gone.
@@ -135,23 +137,23 @@ impl Book {
 
 /// The rejects of one topic.
 #[derive(Default)]
-pub(in crate::ops) struct Rejects {
+pub(in crate::ops) struct TopicRejects {
     pub has_ledger: bool,
     /// By topic id.
-    books: BTreeMap<String, Book>,
+    histories: BTreeMap<String, RejectHistory>,
     pub rounds: usize,
     /// The last round that was a replay, and whether it has committed all.
-    pub last: Option<(Round, bool)>,
+    pub last: Option<(DeadLetterRound, bool)>,
 }
 
-impl Rejects {
-    pub async fn read(site: &AdminContext, topic: &str) -> Result<Self> {
+impl TopicRejects {
+    pub async fn read(admin: &AdminContext, topic: &str) -> Result<Self> {
         let mut rejects = Self::default();
-        if let Some(mut history) = site.history(topic)? {
+        if let Some(mut history) = admin.history(topic)? {
             rejects.has_ledger = true;
             while let Some(page) = history.next().await? {
-                let Book { confirmed, adopted, .. } =
-                    rejects.books.entry(page.topic_id.clone()).or_default();
+                let RejectHistory { confirmed, adopted, .. } =
+                    rejects.histories.entry(page.topic_id.clone()).or_default();
                 if let LedgerEntry::Adopt(adopt) = &page.entry {
                     for (&partition, position) in &adopt.positions {
                         let from = page.before.get(&partition).map_or(0, |before| before.offset);
@@ -177,30 +179,31 @@ impl Rejects {
                         .for_each(|(name, set)| confirmed.of(partition, name).add(set));
                 }
             }
-            let standing = history.standing();
-            let book =
-                rejects.books.entry(standing.topic_id.clone().unwrap_or_default()).or_default();
-            book.positions = standing
+            let ledger_state = history.standing();
+            let reject_history = rejects
+                .histories
+                .entry(ledger_state.topic_id.clone().unwrap_or_default())
+                .or_default();
+            reject_history.positions = ledger_state
                 .positions
                 .iter()
                 .map(|(&partition, position)| (partition, position.offset))
                 .collect();
         }
-        for round in Round::all(site, topic).await? {
+        for round in DeadLetterRound::all(admin, topic).await? {
             rejects.rounds += 1;
-            let book = rejects.books.entry(round.plan.topic_id.clone()).or_default();
+            let reject_history = rejects.histories.entry(round.plan.topic_id.clone()).or_default();
             if round.plan.dismissal.is_some() {
-                book.closed.add(&round.plan.rejects);
-                book.dismissed.add(&round.plan.rejects);
+                reject_history.closed.add(&round.plan.rejects);
+                reject_history.dismissed.add(&round.plan.rejects);
                 continue;
             }
-            let mut history = round.history(site)?;
+            let mut history = round.history(admin)?;
             while let Some(page) = history.next().await? {
                 let LedgerEntry::Commit(commit) = &page.entry else { continue };
-                commit
-                    .partitions
-                    .iter()
-                    .for_each(|(&partition, span)| book.settle(&round.plan, partition, span));
+                commit.partitions.iter().for_each(|(&partition, span)| {
+                    reject_history.settle(&round.plan, partition, span)
+                });
             }
             let is_done = round.plan.is_done(history.standing());
             rejects.last = Some((round, is_done));
@@ -208,15 +211,19 @@ impl Rejects {
         Ok(rejects)
     }
 
-    pub fn standing(&self, letter: &Letter) -> Standing {
-        let book = self.books.get(&letter.topic_id);
+    pub fn status(&self, letter: &ParsedDeadLetter) -> RejectStatus {
+        let reject_history = self.histories.get(&letter.topic_id);
         let rejecter = letter.rejecter();
-        match book.filter(|book| book.closed.has(&rejecter, letter.place)) {
-            Some(book) if book.dismissed.has(&rejecter, letter.place) => Standing::Dismissed,
-            Some(_) => Standing::Replayed,
-            None if letter.is_tick => Standing::Open,
-            None if self.open_components(letter).contains(&letter.component) => Standing::Open,
-            None => Standing::Unconfirmed,
+        match reject_history
+            .filter(|reject_history| reject_history.closed.has(&rejecter, letter.place))
+        {
+            Some(reject_history) if reject_history.dismissed.has(&rejecter, letter.place) => {
+                RejectStatus::Dismissed
+            }
+            Some(_) => RejectStatus::Replayed,
+            None if letter.is_tick => RejectStatus::Open,
+            None if self.open_components(letter).contains(&letter.component) => RejectStatus::Open,
+            None => RejectStatus::Unconfirmed,
         }
     }
 
@@ -225,45 +232,54 @@ impl Rejects {
     }
 
     /// Whether no commit can still confirm a letter, since its record is committed and no replay is running.
-    pub fn has_passed(&self, letter: &Letter) -> bool {
+    pub fn can_never_be_confirmed(&self, letter: &ParsedDeadLetter) -> bool {
         let (partition, offset) = letter.place;
-        let position =
-            self.books.get(&letter.topic_id).and_then(|book| book.positions.get(&partition));
+        let position = self
+            .histories
+            .get(&letter.topic_id)
+            .and_then(|reject_history| reject_history.positions.get(&partition));
         !self.has_unfinished_round() && position.is_some_and(|&position| offset < position)
     }
 
     /// Whether a replay or a dismissal has closed any reject of a record.
     pub fn has_closed(&self, place: PartitionOffset) -> bool {
-        self.books.values().any(|book| book.closed.components(place).next().is_some())
+        self.histories
+            .values()
+            .any(|reject_history| reject_history.closed.components(place).next().is_some())
     }
 
     /// All that have rejected the letter's record, and whose rejects are open.
-    pub fn open_components(&self, letter: &Letter) -> Vec<String> {
-        let blank = Book::default();
+    pub fn open_components(&self, letter: &ParsedDeadLetter) -> Vec<String> {
+        let blank = RejectHistory::default();
         let place = letter.place;
-        let book = self.books.get(&letter.topic_id).unwrap_or(&blank);
-        let mut all = Vec::from_iter(book.confirmed.components(place));
+        let reject_history = self.histories.get(&letter.topic_id).unwrap_or(&blank);
+        let mut all = Vec::from_iter(reject_history.confirmed.components(place));
         let is_adopted =
-            book.adopted.get(&place.0).is_some_and(|offsets| offsets.contains(place.1));
+            reject_history.adopted.get(&place.0).is_some_and(|offsets| offsets.contains(place.1));
         all.extend((!self.has_ledger || is_adopted).then_some(&*letter.component));
         if !all.is_empty() {
-            all.extend(book.raised.components(place));
+            all.extend(reject_history.raised.components(place));
         }
-        all.into_iter().filter(|name| !book.closed.has(name, place)).map(str::to_owned).collect()
+        all.into_iter()
+            .filter(|name| !reject_history.closed.has(name, place))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// False if the ledger rules out that any letter is open.
     pub fn may_have_open(&self) -> bool {
-        let has_adopted = |book: &Book| book.adopted.values().any(|offsets| !offsets.is_empty());
-        !self.has_ledger || self.count_open() > 0 || self.books.values().any(has_adopted)
+        let has_adopted = |reject_history: &RejectHistory| {
+            reject_history.adopted.values().any(|offsets| !offsets.is_empty())
+        };
+        !self.has_ledger || self.count_open() > 0 || self.histories.values().any(has_adopted)
     }
 
     /// By topic id, the rejects that the ledger confirms, and that are neither replayed nor dismissed.
-    pub fn open_by_ledger(&self) -> impl Iterator<Item = (&str, Marks)> {
-        self.books.iter().map(|(topic_id, book)| {
-            let mut open = book.confirmed.clone();
-            open.add(&book.raised);
-            open.remove(&book.closed);
+    pub fn open_by_ledger(&self) -> impl Iterator<Item = (&str, RejectSet)> {
+        self.histories.iter().map(|(topic_id, reject_history)| {
+            let mut open = reject_history.confirmed.clone();
+            open.add(&reject_history.raised);
+            open.remove(&reject_history.closed);
             (&**topic_id, open)
         })
     }
@@ -273,7 +289,7 @@ impl Rejects {
     }
 
     /// Notes a round that this process has run, so that it takes none of its rejects again.
-    pub fn close(&mut self, plan: &Plan) {
-        self.books.entry(plan.topic_id.clone()).or_default().closed.add(&plan.rejects);
+    pub fn close(&mut self, plan: &ReplayPlan) {
+        self.histories.entry(plan.topic_id.clone()).or_default().closed.add(&plan.rejects);
     }
 }

@@ -2,35 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Letter, LetterReader, Rejects};
+use super::{DeadLetterReader, ParsedDeadLetter, TopicRejects};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
-use crate::ops::context::{AdminContext, Period};
+use crate::ops::context::{AdminContext, TimeRange};
 
 #[derive(Clone, Default)]
-pub(crate) struct LetterFilter {
+pub(crate) struct DeadLetterFilter {
     /// All, if there is none.
     pub topics: Vec<String>,
     /// If set, only the letters of records that this component has rejected.
     pub component: Option<String>,
     /// Topics, partitions and offsets. All, if there is none.
     pub records: Vec<(String, i32, i64)>,
-    pub period: Period,
+    pub period: TimeRange,
 }
 
-impl LetterFilter {
-    pub fn takes(&self, letter: &Letter) -> bool {
+impl DeadLetterFilter {
+    pub fn matches(&self, letter: &ParsedDeadLetter) -> bool {
         let time = letter.write_timestamp / 1000;
-        self.period.meets((time, time))
-            && self.takes_component(&letter.component)
-            && self.takes_record(&letter.topic, letter.place)
+        self.period.overlaps((time, time))
+            && self.matches_component(&letter.component)
+            && self.matches_record(&letter.topic, letter.place)
     }
 
-    pub(super) fn takes_component(&self, component: &str) -> bool {
+    pub(super) fn matches_component(&self, component: &str) -> bool {
         self.component.as_ref().is_none_or(|name| name == component)
     }
 
-    fn takes_record(&self, topic: &str, place: PartitionOffset) -> bool {
+    fn matches_record(&self, topic: &str, place: PartitionOffset) -> bool {
         self.records.is_empty()
             || self
                 .records
@@ -43,29 +43,32 @@ impl LetterFilter {
     }
 
     /// By topic.
-    pub(super) async fn rejects(&self, site: &AdminContext) -> Result<BTreeMap<String, Rejects>> {
-        site.check_component(self.component.as_deref())?;
-        self.records.iter().try_for_each(|(topic, ..)| site.spout(topic).map(drop))?;
+    pub(super) async fn rejects(
+        &self,
+        admin: &AdminContext,
+    ) -> Result<BTreeMap<String, TopicRejects>> {
+        admin.check_component(self.component.as_deref())?;
+        self.records.iter().try_for_each(|(topic, ..)| admin.spout(topic).map(drop))?;
         let mut rejects = BTreeMap::new();
-        for topic in site.topics_and_repartitions(&self.topics).await? {
-            rejects.insert(topic.clone(), Rejects::read(site, &topic).await?);
+        for topic in admin.topics_and_repartitions(&self.topics).await? {
+            rejects.insert(topic.clone(), TopicRejects::read(admin, &topic).await?);
         }
         Ok(rejects)
     }
 }
 
 /// Gives `visit` each letter of the topics in `rejects`, oldest first, for as long as it says true.
-pub(super) async fn for_each_letter(
-    site: &AdminContext,
-    rejects: &BTreeMap<String, Rejects>,
-    mut visit: impl FnMut(Letter, &Rejects) -> bool,
+pub(super) async fn for_each_dead_letter(
+    admin: &AdminContext,
+    rejects: &BTreeMap<String, TopicRejects>,
+    mut visit: impl FnMut(ParsedDeadLetter, &TopicRejects) -> bool,
 ) -> Result<()> {
-    for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| site.spout(topic).ok())) {
-        let mut letters = LetterReader::open(site, spout).await?;
+    for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| admin.spout(topic).ok())) {
+        let mut letters = DeadLetterReader::open(admin, spout).await?;
         while let Some(letter) = letters.next().await? {
             let own = rejects
                 .get(&letter.topic)
-                .filter(|_| site.spout(&letter.topic).ok() == Some(spout));
+                .filter(|_| admin.spout(&letter.topic).ok() == Some(spout));
             if own.is_some_and(|rejects| !visit(letter, rejects)) {
                 return Ok(());
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::api::replay_hooks::PartitionOffset;
-use crate::ops::dead_letters::Letter;
+use crate::ops::dead_letters::ParsedDeadLetter;
 
 /// By the topic, the partition and the offset of the record.
 pub(crate) type Corrections = BTreeMap<(String, PartitionOffset), Correction>;
@@ -19,7 +19,7 @@ pub(crate) struct Correction {
 }
 
 impl Correction {
-    pub(super) fn apply(&self, letter: &mut Letter) {
+    pub(super) fn apply(&self, letter: &mut ParsedDeadLetter) {
         let Self { value, key, headers } = self.clone();
         let message = &mut letter.message;
         message.value = value;

@@ -3,14 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::job::{Job, stop_ticks};
-use super::past::Past;
+use super::original_run::OriginalRun;
 use super::route::{depends_on_others, replaces_newer_rows};
-use super::source::Supply;
-use super::{Correction, Corrections, Plan, Reopen, Replayed};
+use super::run::{ReplayRun, stop_ticks};
+use super::source::RecordSupply;
+use super::{Correction, Corrections, Reopen, ReplayPlan, ReplayReport};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
-use crate::ops::dead_letters::{Letter, LetterFilter, LetterReader, Rejects, Round, Standing};
+use crate::ops::dead_letters::{
+    DeadLetterFilter, DeadLetterReader, DeadLetterRound, ParsedDeadLetter, RejectStatus,
+    TopicRejects,
+};
 use crate::ops::{AdminContext, dead_letters};
 use crate::topology::Topology;
 use crate::tuple::message::RawMessage;
@@ -24,45 +27,45 @@ const VALUES_LACKING: &str = "their letters lack values that were masked or drop
     and the topic no longer has their records. Fill those in with `dead-letters --export` and --from";
 
 #[derive(Clone, Default)]
-pub(crate) struct LetterRequest {
-    pub selection: LetterFilter,
+pub(crate) struct DeadLetterReplayRequest {
+    pub selection: DeadLetterFilter,
     /// If it is set, only these records are replayed.
     pub corrections: Option<Corrections>,
     pub overwrites: bool,
 }
 
-pub(crate) async fn replay_letters(
+pub(crate) async fn replay_dead_letters(
     reopen: impl Reopen,
-    request: &LetterRequest,
-) -> Result<Replayed> {
-    let site = reopen()?;
-    let mut replayed = Replayed::default();
-    site.check_component(request.selection.component.as_deref())?;
+    request: &DeadLetterReplayRequest,
+) -> Result<ReplayReport> {
+    let admin = reopen()?;
+    let mut report = ReplayReport::default();
+    admin.check_component(request.selection.component.as_deref())?;
     let mut unmatched =
         BTreeSet::from_iter(request.corrections.iter().flat_map(Corrections::keys).cloned());
-    for topic in site.topics_and_repartitions(&request.selection.topics).await? {
-        let mut rejects = Rejects::read(&site, &topic).await?;
+    for topic in admin.topics_and_repartitions(&request.selection.topics).await? {
+        let mut rejects = TopicRejects::read(&admin, &topic).await?;
         if let Some((round, true)) = &rejects.last {
             // It may have been cut off between its last commit and the publishing.
-            let mut ledger = site.ledger_at(round.layout.clone()).await?;
+            let mut ledger = admin.ledger_at(round.layout.clone()).await?;
             ledger.clean_up().await?;
             ledger.clean_up_elsewhere().await?;
         } else if let Some((round, _)) = rejects.last.take() {
-            replayed.notes.push(format!(
+            report.notes.push(format!(
                 "the last replay of the dead letters of `{topic}` was cut off, and is now finished"
             ));
-            let letters = letters_of(&site, &topic, &round.plan, request).await?;
+            let letters = dead_letters_of(&admin, &topic, &round.plan, request).await?;
             let plan = round.plan.clone();
-            run(&reopen, &topic, round, letters, &mut replayed).await?;
-            rejects = Rejects::read(&site, &topic).await?;
+            run(&reopen, &topic, round, letters, &mut report).await?;
+            rejects = TopicRejects::read(&admin, &topic).await?;
             // They have had their turn.
             rejects.close(&plan);
         }
         unmatched.retain(|(own, place)| *own != topic || !rejects.has_closed(*place));
         if rejects.may_have_open() {
             let refused = BTreeMap::new();
-            Rounds {
-                site: &site,
+            RoundRunner {
+                admin: &admin,
                 topic: &topic,
                 request,
                 rejects,
@@ -70,7 +73,7 @@ pub(crate) async fn replay_letters(
                 unmatched: &mut unmatched,
                 next: Default::default(),
             }
-            .run_all(&reopen, &mut replayed)
+            .run_all(&reopen, &mut report)
             .await?;
         }
     }
@@ -78,31 +81,31 @@ pub(crate) async fn replay_letters(
         let why = format!(
             "they are for no open dead letter of this selection, such as {topic}:{partition}:{offset}"
         );
-        replayed.refuse(format!("{} lines of the file", unmatched.len()), why);
+        report.refuse(format!("{} lines of the file", unmatched.len()), why);
     }
-    match dead_letters::purge(&site).await {
-        Ok(purged) => replayed.purged = Some(purged).filter(|&purged| purged > 0),
+    match dead_letters::purge(&admin).await {
+        Ok(purged) => report.purged = Some(purged).filter(|&purged| purged > 0),
         // The records are through, and the report must still say so.
-        Err(error) => replayed.refuse("the masked values in closed letters".to_owned(), error),
+        Err(error) => report.refuse("the masked values in closed letters".to_owned(), error),
     }
-    let partitions = replayed.jobs.iter().flat_map(|job| job.partitions.values());
+    let partitions = report.jobs.iter().flat_map(|job| job.partitions.values());
     let (through, again) = partitions.fold((0, 0), |(through, again), p| {
         (through + p.delivered + p.dropped, again + p.rejected)
     });
     if again > 0 {
-        replayed.notes.push(format!("{through} came through, and {again} were rejected again and stay open; see `dead-letters`"));
+        report.notes.push(format!("{through} came through, and {again} were rejected again and stay open; see `dead-letters`"));
     }
-    Ok(replayed)
+    Ok(report)
 }
 
 /// The letters of a round that was cut off. Rejects whose letters are gone stay open.
-async fn letters_of(
-    site: &AdminContext,
+async fn dead_letters_of(
+    admin: &AdminContext,
     topic: &str,
-    plan: &Plan,
-    request: &LetterRequest,
-) -> Result<BTreeMap<PartitionOffset, Letter>> {
-    let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
+    plan: &ReplayPlan,
+    request: &DeadLetterReplayRequest,
+) -> Result<BTreeMap<PartitionOffset, ParsedDeadLetter>> {
+    let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
     let mut found = BTreeMap::new();
     while let Some(mut letter) = letters.next().await? {
         if letter.topic != topic
@@ -120,15 +123,15 @@ async fn letters_of(
             };
             request.correction(&letter).ok_or_else(lacking)?.apply(&mut letter);
         }
-        if letter.ensure_replayable(site).await? {
+        if letter.ensure_replayable(admin).await? {
             found.insert(letter.place, letter);
         }
     }
     Ok(found)
 }
 
-impl LetterRequest {
-    fn correction(&self, letter: &Letter) -> Option<&Correction> {
+impl DeadLetterReplayRequest {
+    fn correction(&self, letter: &ParsedDeadLetter) -> Option<&Correction> {
         self.corrections.as_ref()?.get(&(letter.topic.clone(), letter.place))
     }
 }
@@ -136,32 +139,32 @@ impl LetterRequest {
 async fn run(
     reopen: &impl Reopen,
     topic: &str,
-    round: Round,
-    letters: BTreeMap<PartitionOffset, Letter>,
-    replayed: &mut Replayed,
+    round: DeadLetterRound,
+    letters: BTreeMap<PartitionOffset, ParsedDeadLetter>,
+    report: &mut ReplayReport,
 ) -> Result<()> {
-    let mut site = reopen()?;
+    let mut admin = reopen()?;
     if let Some(why) =
-        round.plan.rejects.iter().find_map(|(_, component, _)| obstacle(&site.topology, component))
+        round.plan.rejects.iter().find_map(|(_, component, _)| obstacle(&admin.topology, component))
     {
         return Err(Error::fatal(format!(
             "a replay that was cut off cannot be finished: {why}. Run it with the topology that began it"
         )));
     }
-    stop_ticks(&mut site.topology);
-    let Round { name, plan, .. } = round;
-    let supply = Supply::Letters(letters);
-    let job = Job {
+    stop_ticks(&mut admin.topology);
+    let DeadLetterRound { name, plan, .. } = round;
+    let supply = RecordSupply::Letters(letters);
+    let job = ReplayRun {
         topic: topic.to_owned(),
         name,
-        home: site.home().to_owned(),
+        home: admin.home().to_owned(),
         plan,
         supply,
-        past: Past::default(),
+        original: OriginalRun::default(),
         bypasses_dedup: false,
         rewrite: None,
     };
-    replayed.jobs.push(job.run(site).await?);
+    report.jobs.push(job.run(admin).await?);
     Ok(())
 }
 
@@ -178,41 +181,41 @@ fn obstacle(topology: &Topology, component: &str) -> Option<String> {
     depends_on_others(topology.nodes.iter().enumerate().filter(is_on_way).map(|(_, node)| node))
 }
 
-struct Rounds<'a> {
-    site: &'a AdminContext,
+struct RoundRunner<'a> {
+    admin: &'a AdminContext,
     topic: &'a str,
-    request: &'a LetterRequest,
-    rejects: Rejects,
+    request: &'a DeadLetterReplayRequest,
+    rejects: TopicRejects,
     /// By reason.
     refused: BTreeMap<String, BTreeSet<PartitionOffset>>,
     /// The corrections for which no open letter has come yet.
     unmatched: &'a mut BTreeSet<(String, PartitionOffset)>,
-    next: Gathered,
+    next: PendingRound,
 }
 
 #[derive(Default)]
-struct Gathered {
+struct PendingRound {
     /// Each with all the components that have rejected it.
-    letters: BTreeMap<PartitionOffset, (Letter, BTreeSet<String>)>,
+    letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, BTreeSet<String>)>,
     bytes: usize,
 }
 
-impl Rounds<'_> {
-    async fn run_all(mut self, reopen: &impl Reopen, replayed: &mut Replayed) -> Result<()> {
-        let site = self.site;
+impl RoundRunner<'_> {
+    async fn run_all(mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
+        let admin = self.admin;
         let topic = self.topic;
-        let mut letters = LetterReader::open(site, site.spout(topic)?).await?;
+        let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
         while let Some(letter) = letters.next().await? {
             let first = self.next.letters.first_key_value().map(|(_, (first, _))| &first.topic_id);
             let is_other = letter.topic == topic && first.is_some_and(|id| *id != letter.topic_id);
-            if is_other || self.next.bytes > site.options.memory_quarter() {
-                self.run_next(reopen, replayed).await?;
+            if is_other || self.next.bytes > admin.options.memory_quarter() {
+                self.run_next(reopen, report).await?;
             }
             self.gather(letter).await?;
         }
-        self.run_next(reopen, replayed).await?;
+        self.run_next(reopen, report).await?;
         for (why, places) in &self.refused {
-            replayed.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
+            report.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
         }
         let is_all = self.request.selection.is_all()
             && self.request.corrections.is_none()
@@ -221,16 +224,16 @@ impl Rounds<'_> {
             && is_all
         {
             let name = &letters.name;
-            replayed.notes.push(format!(
+            report.notes.push(format!(
                 "the letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
             ));
         }
         Ok(())
     }
 
-    async fn gather(&mut self, mut letter: Letter) -> Result<()> {
-        let is_wanted = letter.topic == self.topic && self.request.selection.takes(&letter);
-        if !is_wanted || letter.is_tick || self.rejects.standing(&letter) != Standing::Open {
+    async fn gather(&mut self, mut letter: ParsedDeadLetter) -> Result<()> {
+        let is_wanted = letter.topic == self.topic && self.request.selection.matches(&letter);
+        if !is_wanted || letter.is_tick || self.rejects.status(&letter) != RejectStatus::Open {
             return Ok(());
         }
         if self.request.corrections.is_some() {
@@ -239,10 +242,10 @@ impl Rounds<'_> {
             self.unmatched.remove(&(letter.topic.clone(), letter.place));
         }
         let components = self.rejects.open_components(&letter);
-        let is_queue = self.site.need_positions(self.topic).err().map(|error| {
+        let is_queue = self.admin.require_offsets(self.topic).err().map(|error| {
             format!("{error}. Send it their values again, from the envelopes in `worker.storage`")
         });
-        let topology = &self.site.topology;
+        let topology = &self.admin.topology;
         let mut refusal =
             is_queue.or_else(|| components.iter().find_map(|name| obstacle(topology, name)));
         if !self.request.overwrites {
@@ -256,7 +259,7 @@ impl Rounds<'_> {
                 behind.find_map(|node| replaces_newer_rows(&topology.nodes[node], has_key))
             });
         }
-        if refusal.is_none() && !letter.ensure_replayable(self.site).await? {
+        if refusal.is_none() && !letter.ensure_replayable(self.admin).await? {
             let why = if letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
             refusal = Some(why.to_owned());
         }
@@ -278,14 +281,14 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    async fn run_next(&mut self, reopen: &impl Reopen, replayed: &mut Replayed) -> Result<()> {
-        let site = self.site;
+    async fn run_next(&mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
+        let admin = self.admin;
         let mut letters = BTreeMap::new();
-        let mut plan = Plan {
-            id: site.scheduler.unique_id(),
+        let mut plan = ReplayPlan {
+            id: admin.scheduler.unique_id(),
             is_corrected: self.request.corrections.is_some(),
-            overwrites_at: self.request.overwrites.then(|| site.scheduler.wall_ms() * 1000),
-            ..Plan::default()
+            overwrites_at: self.request.overwrites.then(|| admin.scheduler.wall_ms() * 1000),
+            ..ReplayPlan::default()
         };
         for (place @ (partition, offset), (letter, components)) in
             std::mem::take(&mut self.next).letters
@@ -300,8 +303,9 @@ impl Rounds<'_> {
         if letters.is_empty() {
             return Ok(());
         }
-        let names = |node| site.topology.upstream(node).map(|node| node.name.to_string()).collect();
-        plan.upstream = site
+        let names =
+            |node| admin.topology.upstream(node).map(|node| node.name.to_string()).collect();
+        plan.upstream = admin
             .topology
             .nodes
             .iter()
@@ -310,8 +314,8 @@ impl Rounds<'_> {
             .collect();
         self.rejects.close(&plan);
         self.rejects.rounds += 1;
-        let round = Round::new(site, self.topic, self.rejects.rounds, plan);
-        round.plan.store(&*(site.open)(site.home())?, &round.layout, &site.scheduler).await?;
-        run(reopen, self.topic, round, letters, replayed).await
+        let round = DeadLetterRound::new(admin, self.topic, self.rejects.rounds, plan);
+        round.plan.store(&*(admin.open)(admin.home())?, &round.layout, &admin.scheduler).await?;
+        run(reopen, self.topic, round, letters, report).await
     }
 }

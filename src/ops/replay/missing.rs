@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use crc32fast::Hasher;
 
-use super::job::{Job, stop_ticks};
-use super::past::Past;
+use super::original_run::OriginalRun;
 use super::route::{depends_on_others, trimmed};
-use super::source::Supply;
-use super::{MissingFile, Plan, Reopen, Replayed};
+use super::run::{ReplayRun, stop_ticks};
+use super::source::RecordSupply;
+use super::{MissingFile, Reopen, ReplayPlan, ReplayReport};
 use crate::base::{Error, Result};
 use crate::lake::encoders::contents;
 use crate::lake::encoders::format::FileFormat;
@@ -20,10 +20,10 @@ use crate::lake::ledger::{
     AppendOutcome, CommitEntry, FileRecord, History, HistoryPage, Ledger, LedgerEntry, OffsetRun,
     RepairEntry,
 };
-use crate::ops::audit::Audit;
 use crate::ops::audit::files::{Inventory, folder_of};
-use crate::ops::dead_letters::Round;
-use crate::ops::{AdminContext, FileSelection, Period};
+use crate::ops::audit::AuditReport;
+use crate::ops::dead_letters::DeadLetterRound;
+use crate::ops::{AdminContext, FileSelection, TimeRange};
 use crate::stores::{STAGED, Store};
 use crate::topology::NodeKind;
 
@@ -31,9 +31,9 @@ const JOB: &str = "repair";
 const CLEARED: &str = "another run of this replay has cleared it away; try again";
 
 #[derive(Clone, Default)]
-pub(crate) struct Missing {
+pub(crate) struct RebuildRequest {
     pub topics: Vec<String>,
-    pub period: Period,
+    pub period: TimeRange,
     pub files: FileSelection,
     /// Without it, nothing changes.
     pub executes: bool,
@@ -43,28 +43,28 @@ pub(crate) struct Missing {
 pub(crate) async fn rebuild_missing(
     reopen: impl Reopen,
     reopen_version: impl Fn(u64) -> Result<Option<AdminContext>>,
-    request: &Missing,
-) -> Result<Replayed> {
-    let site = reopen()?;
-    let mut replayed = Replayed::default();
+    request: &RebuildRequest,
+) -> Result<ReplayReport> {
+    let admin = reopen()?;
+    let mut report = ReplayReport::default();
     let mut seen = Vec::new();
-    for topic in site.topics_and_repartitions(&request.topics).await? {
+    for topic in admin.topics_and_repartitions(&request.topics).await? {
         let none = || Error::settings("the topology has no file sink, so no file can be missing");
-        let mut ledger = site.ledger(&topic).await?.ok_or_else(none)?;
+        let mut ledger = admin.ledger(&topic).await?.ok_or_else(none)?;
         if request.executes {
             // What an earlier run has recorded is published before its folder goes.
             ledger.clean_up().await?;
             ledger.clean_up_elsewhere().await?;
-            for url in site.topology.file_urls() {
-                (site.open)(&url)?.delete(&site.layout(&topic).replay(JOB).staging()).await?;
+            for url in admin.topology.file_urls() {
+                (admin.open)(&url)?.delete(&admin.layout(&topic).replay(JOB).staging()).await?;
             }
         }
-        let history = || site.history(&topic)?.ok_or_else(none);
-        let inventory = take_inventory(&site, &topic, history()?, request.period).await?;
-        let mut missing = inventory.missing(&site).await?;
+        let history = || admin.history(&topic)?.ok_or_else(none);
+        let inventory = take_inventory(&admin, &topic, history()?, request.period).await?;
+        let mut missing = inventory.missing(&admin).await?;
         missing.retain(|(url, name), _| request.files.has(url, name));
         seen.extend(missing.keys().cloned());
-        refuse_beside_foreign_files(&site, &inventory, &request.files, &mut missing, &mut replayed)
+        refuse_beside_foreign_files(&admin, &inventory, &request.files, &mut missing, &mut report)
             .await?;
         let mut history = history()?;
         while !missing.is_empty()
@@ -72,63 +72,69 @@ pub(crate) async fn rebuild_missing(
         {
             let LedgerEntry::Commit(commit) = &page.entry else { continue };
             for file in &commit.files {
-                let url = file.url.as_deref().unwrap_or(site.home());
+                let url = file.url.as_deref().unwrap_or(admin.home());
                 let Some(staged) = missing.remove(&(url.to_owned(), file.name.clone())) else {
                     continue;
                 };
                 let version = commit
                     .by
                     .version
-                    .filter(|_| commit.by.settings != site.options.writer_info.settings);
+                    .filter(|_| commit.by.settings != admin.options.writer_info.settings);
                 let as_written =
                     || version.map_or(Ok(None), &reopen_version)?.map_or_else(&reopen, Ok);
-                let loss =
-                    Loss { site: &site, topic: &topic, page: &page, commit, file, url, staged };
+                let loss = LostFile {
+                    admin: &admin,
+                    topic: &topic,
+                    page: &page,
+                    commit,
+                    file,
+                    url,
+                    staged,
+                };
                 let outcome = match request.executes {
                     true => loss.repair(&as_written, &mut ledger).await?,
                     false => loss.check(&as_written()?, &loss.plan()).await?.map(drop),
                 };
                 let file_url = format!("{url}/{}", file.name);
                 match outcome {
-                    Ok(()) if request.executes => replayed.rebuilt.push(file_url),
-                    Ok(()) => replayed
+                    Ok(()) if request.executes => report.rebuilt.push(file_url),
+                    Ok(()) => report
                         .would_rebuild
                         .push(MissingFile { file: file_url, records: file.lines() }),
-                    Err(why) => replayed.refuse(file_url, why),
+                    Err(why) => report.refuse(file_url, why),
                 }
             }
         }
-        for round in Round::all(&site, &topic).await? {
+        for round in DeadLetterRound::all(&admin, &topic).await? {
             let mut of_round =
-                take_inventory(&site, &topic, round.history(&site)?, request.period).await?;
+                take_inventory(&admin, &topic, round.history(&admin)?, request.period).await?;
             of_round.removed.clone_from(&inventory.removed);
             let why = "it came from dead letters, whose replay cannot be repeated";
-            for (url, name) in of_round.missing(&site).await?.into_keys() {
+            for (url, name) in of_round.missing(&admin).await?.into_keys() {
                 if request.files.has(&url, &name) {
-                    replayed.refuse(format!("{url}/{name}"), why);
+                    report.refuse(format!("{url}/{name}"), why);
                     seen.push((url, name));
                 }
             }
         }
     }
     for name in request.files.unmatched(&seen) {
-        replayed
-            .refuse(name.to_owned(), "no such file is missing, unless it was marked as removed");
+        report.refuse(name.to_owned(), "no such file is missing, unless it was marked as removed");
     }
-    Ok(replayed)
+    Ok(report)
 }
 
 /// A foreign or changed file near a missing one may be what a compaction has made of it.
 async fn refuse_beside_foreign_files(
-    site: &AdminContext,
+    admin: &AdminContext,
     inventory: &Inventory,
     selection: &FileSelection,
     missing: &mut BTreeMap<(String, String), String>,
-    replayed: &mut Replayed,
+    report: &mut ReplayReport,
 ) -> Result<()> {
     let unnamed =
         Vec::from_iter(missing.keys().filter(|(url, name)| !selection.names(url, name)).cloned());
-    let foreign = inventory.rewritten_near(site, &unnamed).await?;
+    let foreign = inventory.rewritten_near(admin, &unnamed).await?;
     for (url, name) in unnamed {
         let is_beside = |(at, other): &&(String, String)| {
             let [own, other] = [&name, other].map(|name| Path::new(folder_of(name)));
@@ -139,30 +145,30 @@ async fn refuse_beside_foreign_files(
             "the foreign or changed file {other} may hold its records. If so, run \
              `mark-removed --replaced`. If not, name the missing file with --file"
         );
-        replayed.refuse(format!("{url}/{name}"), why);
+        report.refuse(format!("{url}/{name}"), why);
         missing.remove(&(url, name));
     }
     Ok(())
 }
 
 async fn take_inventory(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
     mut history: History,
-    period: Period,
+    period: TimeRange,
 ) -> Result<Inventory> {
     let mut inventory = Inventory::default();
     while let Some(page) = history.next().await? {
-        inventory.add(site.home(), topic, &page, period, &mut Audit::default());
+        inventory.add(admin.home(), topic, &page, period, &mut AuditReport::default());
     }
     Ok(inventory)
 }
 
 /// The error is why a file cannot be rebuilt.
-type Verdict<T> = std::result::Result<T, String>;
+type OrRefusal<T> = std::result::Result<T, String>;
 
-struct Loss<'a> {
-    site: &'a AdminContext,
+struct LostFile<'a> {
+    admin: &'a AdminContext,
     topic: &'a str,
     /// Where it was first committed.
     page: &'a HistoryPage,
@@ -173,13 +179,13 @@ struct Loss<'a> {
     staged: String,
 }
 
-impl Loss<'_> {
-    async fn repair(&self, reopen: &impl Reopen, ledger: &mut Ledger) -> Result<Verdict<()>> {
-        let store = (self.site.open)(self.url)?;
-        let scratch = self.site.layout(self.topic).replay(JOB).staging();
+impl LostFile<'_> {
+    async fn repair(&self, reopen: &impl Reopen, ledger: &mut Ledger) -> Result<OrRefusal<()>> {
+        let store = (self.admin.open)(self.url)?;
+        let scratch = self.admin.layout(self.topic).replay(JOB).staging();
         let mut verdict = self.rebuild(reopen, &*store, &scratch).await?;
         if let Ok(replacement) = verdict.clone() {
-            let by = self.site.options.writer_info.clone();
+            let by = self.admin.options.writer_info.clone();
             let entry =
                 LedgerEntry::Repair(RepairEntry { missing: self.staged.clone(), by, replacement });
             match ledger.append(&entry).await? {
@@ -194,31 +200,31 @@ impl Loss<'_> {
         Ok(verdict.map(drop))
     }
 
-    fn plan(&self) -> Plan {
-        Plan {
+    fn plan(&self) -> ReplayPlan {
+        ReplayPlan {
             topic_id: self.page.topic_id.clone(),
             offsets: self.file.offsets(),
             sinks: vec![self.file.sink.clone()],
-            ..Plan::default()
+            ..ReplayPlan::default()
         }
     }
 
     /// Runs the file's records into a hidden folder, and gives the files of its own folder.
     async fn replay_hooks(
         &self,
-        mut site: AdminContext,
+        mut admin: AdminContext,
         scratch: &str,
         format: &FileFormat,
-    ) -> Result<Verdict<Vec<FileRecord>>> {
+    ) -> Result<OrRefusal<Vec<FileRecord>>> {
         let file = self.file;
         let home = format!("{}/{scratch}", self.url);
         let plan = self.plan();
-        let earliest = match self.check(&site, &plan).await? {
+        let earliest = match self.check(&admin, &plan).await? {
             Ok(earliest) => earliest,
             Err(why) => return Ok(Err(why)),
         };
-        stop_ticks(&mut site.topology);
-        for node in &mut site.topology.nodes {
+        stop_ticks(&mut admin.topology);
+        for node in &mut admin.topology.nodes {
             let is_rebuilt = *node.name == file.sink;
             if let Some(spec) = node.file_spec_mut() {
                 spec.url = home.clone();
@@ -229,26 +235,26 @@ impl Loss<'_> {
                 }
             }
         }
-        let mut past = Past::default();
-        past.learn(&site.topology, &plan, self.page, |_| false);
+        let mut original = OriginalRun::default();
+        original.learn(&admin.topology, &plan, self.page, |_| false);
         let topic = self.topic.to_owned();
         let name = JOB.to_owned();
-        let supply = Supply::Log(earliest);
-        Job {
+        let supply = RecordSupply::Log(earliest);
+        ReplayRun {
             topic,
             name,
             home: home.clone(),
             plan,
             supply,
-            past,
+            original,
             bypasses_dedup: true,
             rewrite: None,
         }
-        .run(site)
+        .run(admin)
         .await?;
 
-        let layout = self.site.layout(self.topic).replay(JOB);
-        let mut history = History::new((self.site.open)(&home)?, layout);
+        let layout = self.admin.layout(self.topic).replay(JOB);
+        let mut history = History::new((self.admin.open)(&home)?, layout);
         let mut made = Vec::new();
         while let Some(page) = history.next().await? {
             made.extend(
@@ -263,18 +269,18 @@ impl Loss<'_> {
         reopen: &impl Reopen,
         store: &dyn Store,
         scratch: &str,
-    ) -> Result<Verdict<FileRecord>> {
+    ) -> Result<OrRefusal<FileRecord>> {
         let file = self.file;
-        let site = reopen()?;
-        let settings = site.options.writer_info.settings.clone();
-        let mut sinks = site.topology.file_sinks();
-        let own = sinks.find(|(id, _)| *site.topology.nodes[*id].name == file.sink);
+        let admin = reopen()?;
+        let settings = admin.options.writer_info.settings.clone();
+        let mut sinks = admin.topology.file_sinks();
+        let own = sinks.find(|(id, _)| *admin.topology.nodes[*id].name == file.sink);
         let format = match own.map(|(_, spec)| spec.format.clone()) {
             Some(FileFormat::Rows(rows)) => FileFormat::Rows(rows),
             _ => FileFormat::Lines(Compression::of_file(&file.name)),
         };
         drop(sinks);
-        let mut made = self.replay_hooks(site, scratch, &format).await?;
+        let mut made = self.replay_hooks(admin, scratch, &format).await?;
         // A new version of the schema has begun another file. Now the format knows them all.
         if matches!((&made, &format), (Ok(files), FileFormat::Rows(_)) if files.len() > 1) {
             store.delete(scratch).await?;
@@ -311,8 +317,8 @@ impl Loss<'_> {
     }
 
     /// Gives the earliest offset of each partition.
-    async fn check(&self, site: &AdminContext, plan: &Plan) -> Result<Verdict<Vec<i64>>> {
-        let topology = &site.topology;
+    async fn check(&self, admin: &AdminContext, plan: &ReplayPlan) -> Result<OrRefusal<Vec<i64>>> {
+        let topology = &admin.topology;
         let topic = self.topic;
         let sink = &self.file.sink;
         let Some(node) = topology
@@ -322,7 +328,7 @@ impl Loss<'_> {
             return Ok(Err(format!("the topology has no file sink `{sink}` now")));
         };
         let has_ticks = self.file.runs.iter().any(|run| run.1 == OffsetRun::TICKS);
-        let is_gone = site.need_past(topic).err().map(|error| error.to_string());
+        let is_gone = admin.require_rereadable(topic).err().map(|error| error.to_string());
         let trimmed =
             topology.repartition_through(topic).map(|repartition| trimmed(topology, repartition));
         let why = trimmed.or(depends_on_others(topology.upstream(node))).or(is_gone);
@@ -331,7 +337,7 @@ impl Loss<'_> {
         {
             return Ok(Err(why));
         }
-        let log = site.log(topic).await?;
+        let log = admin.bounds(topic).await?;
         if log.id != plan.topic_id {
             return Ok(Err(format!(
                 "its records were in an earlier topic `{topic}`, which was deleted"
@@ -351,7 +357,7 @@ impl Loss<'_> {
 }
 
 /// An upload can only be published under the name that it began with.
-async fn stage_again(store: &dyn Store, file: FileRecord) -> Result<Verdict<FileRecord>> {
+async fn stage_again(store: &dyn Store, file: FileRecord) -> Result<OrRefusal<FileRecord>> {
     let staged = format!("{}{STAGED}", file.staged);
     let mut copied = 0;
     let mut upload = store.stage(&staged, &file.name).await?;

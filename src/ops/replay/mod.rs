@@ -3,25 +3,25 @@
 
 mod corrections;
 mod dead_letters;
-mod job;
 mod missing;
-mod past;
+mod original_run;
 mod plan;
 mod range;
 mod range_checks;
 mod rewrite;
 mod route;
+mod run;
 mod source;
 
 use serde::Serialize;
 
 pub(crate) use self::corrections::{Correction, Corrections};
-pub(crate) use self::dead_letters::{LetterRequest, replay_letters};
-pub(crate) use self::missing::{Missing, rebuild_missing};
-pub(super) use self::plan::Plan;
-pub(crate) use self::range::{Range, replay_range};
+pub(crate) use self::dead_letters::{DeadLetterReplayRequest, replay_dead_letters};
+pub(crate) use self::missing::{RebuildRequest, rebuild_missing};
+pub(super) use self::plan::ReplayPlan;
+pub(crate) use self::range::{RangeRequest, replay_range};
 use super::AdminContext;
-use super::audit::Tally;
+use super::audit::TopicTally;
 use crate::base::Result;
 
 /// Builds the topology anew, since each job uses one up.
@@ -30,9 +30,9 @@ pub(crate) trait Reopen: Fn() -> Result<AdminContext> {}
 impl<F: Fn() -> Result<AdminContext>> Reopen for F {}
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Replayed {
+pub(crate) struct ReplayReport {
     /// What each job's ledger holds, from this run and from earlier ones.
-    pub jobs: Vec<Tally>,
+    pub jobs: Vec<TopicTally>,
     /// Files that were missing.
     pub rebuilt: Vec<String>,
     /// Without `--execute`, the missing files that it would rebuild.
@@ -41,7 +41,7 @@ pub(crate) struct Replayed {
     /// Dead letters whose masked or dropped values are now deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purged: Option<u64>,
-    pub refused: Vec<Refused>,
+    pub refused: Vec<ReplayRefusal>,
     pub notes: Vec<String>,
 }
 
@@ -53,14 +53,14 @@ pub(crate) struct MissingFile {
 
 /// What it would not do.
 #[derive(Debug, Serialize)]
-pub(crate) struct Refused {
+pub(crate) struct ReplayRefusal {
     /// A file's URL, or some dead letters.
     pub what: String,
     pub reason: String,
 }
 
-impl Replayed {
+impl ReplayReport {
     fn refuse(&mut self, what: String, reason: impl ToString) {
-        self.refused.push(Refused { what, reason: reason.to_string() });
+        self.refused.push(ReplayRefusal { what, reason: reason.to_string() });
     }
 }

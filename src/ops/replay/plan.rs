@@ -6,15 +6,15 @@ use crate::api::replay_hooks::PartitionOffset;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::lake::ledger::{Envelope, LedgerLayout, LedgerState};
-use crate::ops::Period;
-use crate::ops::dead_letters::{Dismissal, Marks};
+use crate::ops::TimeRange;
+use crate::ops::dead_letters::{Dismissal, RejectSet};
 use crate::stores::Store;
 use crate::tracking::Offsets;
 
 /// What a job runs. It is stored beside the job's ledger and never changes, so a job that is
 /// resumed has the same records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ops) struct Plan {
+pub(in crate::ops) struct ReplayPlan {
     /// Tells it from a job of the same name that has its ledger on another machine.
     #[serde(default)]
     pub id: String,
@@ -22,11 +22,11 @@ pub(in crate::ops) struct Plan {
     /// By partition.
     pub offsets: BTreeMap<i32, Offsets>,
     /// Of those, only the records with a timestamp in this.
-    pub period: Period,
+    pub period: TimeRange,
     /// The sinks that it writes to. All, if there is none.
     pub sinks: Vec<String>,
     /// For dead letters: who has rejected them, and by component, itself and all that feeds it.
-    pub rejects: Marks,
+    pub rejects: RejectSet,
     pub upstream: BTreeMap<String, BTreeSet<String>>,
     /// With `--overwrite`, when it was planned, in microseconds since the epoch.
     pub overwrites_at: Option<i64>,
@@ -44,7 +44,7 @@ pub(in crate::ops) struct Plan {
     pub is_corrected: bool,
 }
 
-impl Plan {
+impl ReplayPlan {
     fn path(layout: &LedgerLayout) -> String {
         format!("{}/plan.json", layout.ledger())
     }
@@ -81,7 +81,7 @@ impl Plan {
 
     /// Whether it has a record with this timestamp, in milliseconds since the epoch.
     pub fn has_record(&self, place: PartitionOffset, time_ms: i64) -> bool {
-        self.has(place) && self.period.meets((time_ms, time_ms))
+        self.has(place) && self.period.overlaps((time_ms, time_ms))
     }
 
     pub fn feeds(&self, from: &str, to: &str) -> bool {
@@ -93,15 +93,18 @@ impl Plan {
     }
 
     /// Whether a ledger has come to its end.
-    pub fn is_done(&self, standing: &LedgerState) -> bool {
+    pub fn is_done(&self, ledger_state: &LedgerState) -> bool {
         self.offsets.iter().all(|(partition, offsets)| {
-            standing.positions.get(partition).is_some_and(|at| at.offset >= offsets.bounds().end)
+            ledger_state
+                .positions
+                .get(partition)
+                .is_some_and(|at| at.offset >= offsets.bounds().end)
         })
     }
 }
 
 #[test]
 fn plans_of_each_format_open_whole() {
-    crate::lake::ledger::envelope::check_fixture::<Plan>("replay-plan-2.json");
-    crate::lake::ledger::envelope::check_fixture::<Plan>("replay-plan-1.json");
+    crate::lake::ledger::envelope::check_fixture::<ReplayPlan>("replay-plan-2.json");
+    crate::lake::ledger::envelope::check_fixture::<ReplayPlan>("replay-plan-1.json");
 }

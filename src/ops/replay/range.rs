@@ -3,29 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::job::Job;
-use super::past::Past;
+use super::original_run::OriginalRun;
 use super::range_checks::{check_sinks, refuse_live, refuse_overlap, refuse_unknown_verdicts};
 use super::rewrite::{note_later_writes, timestamped_sinks};
 use super::route::trimmed;
-use super::source::Supply;
-use super::{Plan, Reopen, Replayed};
+use super::run::ReplayRun;
+use super::source::RecordSupply;
+use super::{Reopen, ReplayPlan, ReplayReport};
 use crate::base::{Error, Result};
 use crate::engine::resume::JobLog;
 use crate::lake::ledger::{CommitEntry, History, LedgerEntry};
-use crate::ops::context::Log;
+use crate::ops::context::TopicBounds;
 use crate::ops::lead_in::lead_in;
-use crate::ops::{AdminContext, Period};
+use crate::ops::{AdminContext, TimeRange};
 use crate::spi::source::LogPoint;
 use crate::stores::Store;
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::{NodeId, Offsets};
 
 #[derive(Clone, Default)]
-pub(crate) struct Range {
+pub(crate) struct RangeRequest {
     /// By topic and partition. If there is none, `period` says which.
     pub offsets: BTreeMap<String, BTreeMap<i32, Offsets>>,
-    pub period: Period,
+    pub period: TimeRange,
     pub topics: Vec<String>,
     /// Needed only if a file sink is among `sinks`.
     pub into: Option<String>,
@@ -35,7 +35,7 @@ pub(crate) struct Range {
     pub dedups_anew: bool,
 }
 
-impl Range {
+impl RangeRequest {
     pub(super) fn writes_to(&self, sink: &str) -> bool {
         self.sinks.is_empty() || self.sinks.iter().any(|chosen| chosen == sink)
     }
@@ -45,7 +45,7 @@ impl Range {
     }
 
     /// The name of a sink behind a dedup that the replay writes to, leaving out file sinks.
-    pub(super) fn rows_behind_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
+    pub(super) fn row_sink_after_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
         let mut sinks = topology.nodes.iter().enumerate().filter(|(_, node)| {
             matches!(node.kind, NodeKind::Sink(_)) && self.writes_to(&node.name)
         });
@@ -55,85 +55,89 @@ impl Range {
     }
 
     /// The URL of the replay's ledger.
-    pub(super) fn home<'a>(&'a self, site: &'a AdminContext) -> &'a str {
-        self.into.as_deref().unwrap_or(site.home())
+    pub(super) fn home<'a>(&'a self, admin: &'a AdminContext) -> &'a str {
+        self.into.as_deref().unwrap_or(admin.home())
     }
 }
 
-pub(crate) async fn replay_range(reopen: impl Reopen, range: &Range) -> Result<Replayed> {
-    let site = reopen()?;
-    let mut replayed = Replayed::default();
-    check_sinks(&site.topology, range, &mut replayed)?;
+pub(crate) async fn replay_range(
+    reopen: impl Reopen,
+    range: &RangeRequest,
+) -> Result<ReplayReport> {
+    let admin = reopen()?;
+    let mut report = ReplayReport::default();
+    check_sinks(&admin.topology, range, &mut report)?;
     let named = if range.offsets.is_empty() {
         range.topics.clone()
     } else {
         range.offsets.keys().cloned().collect()
     };
-    for topic in site.topics(&named).await? {
-        if let Some(repartition) = site.topology.repartition_through(&topic) {
+    for topic in admin.topics(&named).await? {
+        if let Some(repartition) = admin.topology.repartition_through(&topic) {
             return Err(Error::settings(format!(
                 "`{topic}` cannot be replayed: {}",
-                trimmed(&site.topology, repartition)
+                trimmed(&admin.topology, repartition)
             )));
         }
-        site.need_past(&topic)?;
+        admin.require_rereadable(&topic)?;
         // Its own, since a spout that is open here could not be read there.
-        let mut site = reopen()?;
-        let mut log = site.log(&topic).await?;
-        if site.is_own(&topic) {
+        let mut admin = reopen()?;
+        let mut log = admin.bounds(&topic).await?;
+        if admin.is_custom_spout(&topic) {
             // It does not know its end, but has at least what is committed.
-            let positions = site.stored_offsets(&topic, log.partitions()).await?.positions();
+            let positions = admin.stored_offsets(&topic, log.partitions()).await?.positions();
             log.latest = (0..log.partitions())
                 .map(|p| positions.get(&p).map_or(0, |at| at.offset))
                 .collect();
         }
         if let Some(into) = &range.into {
-            refuse_live(&site, &topic, into).await?;
+            refuse_live(&admin, &topic, into).await?;
         }
-        let (name, plan) = find_plan(&site, &topic, &log, range, &mut replayed).await?;
+        let (name, plan) = find_plan(&admin, &topic, &log, range, &mut report).await?;
         if plan.offsets.is_empty() {
-            replayed.notes.push(format!("`{topic}` has no records in that period"));
+            report.notes.push(format!("`{topic}` has no records in that period"));
             continue;
         }
-        let past = read_past(&site, &topic, &log, &plan, range, &mut replayed).await?;
+        let original = read_original_run(&admin, &topic, &log, &plan, range, &mut report).await?;
         let rewrite = note_later_writes(&reopen, &topic, &log, &plan, range).await?;
-        range.into.iter().for_each(|into| divert(&mut site.topology, into));
-        let home = range.home(&site).to_owned();
-        let supply = Supply::Log(log.earliest);
-        let job = Job { topic, name, home, plan, supply, past, bypasses_dedup: false, rewrite };
-        replayed.jobs.push(job.run(site).await?);
+        range.into.iter().for_each(|into| divert(&mut admin.topology, into));
+        let home = range.home(&admin).to_owned();
+        let supply = RecordSupply::Log(log.earliest);
+        let job =
+            ReplayRun { topic, name, home, plan, supply, original, bypasses_dedup: false, rewrite };
+        report.jobs.push(job.run(admin).await?);
     }
-    Ok(replayed)
+    Ok(report)
 }
 
 /// The same request has the same job, which is how it is resumed.
 async fn find_plan(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
-    range: &Range,
-    replayed: &mut Replayed,
-) -> Result<(String, Plan)> {
+    log: &TopicBounds,
+    range: &RangeRequest,
+    report: &mut ReplayReport,
+) -> Result<(String, ReplayPlan)> {
     let mut sinks = range.sinks.clone();
     sinks.sort();
     let asked = range.offsets.get(topic).cloned().unwrap_or_default();
     let mut name =
         job_name((&log.id, &asked, range.period, &sinks, range.overwrites, range.dedups_anew))?;
-    let store = (site.open)(range.home(site))?;
-    let settings = &site.options.writer_info.settings;
-    let writes_files = range.writes_files(&site.topology);
+    let store = (admin.open)(range.home(admin))?;
+    let settings = &admin.options.writer_info.settings;
+    let writes_files = range.writes_files(&admin.topology);
     if !writes_files {
-        name = unfinished_run(site, &store, topic, &format!("{name}-{settings}")).await?;
+        name = unfinished_run(admin, &store, topic, &format!("{name}-{settings}")).await?;
     }
-    let layout = site.layout(topic).replay(&name);
-    if let Some(plan) = Plan::read(&*store, &layout).await? {
+    let layout = admin.layout(topic).replay(&name);
+    if let Some(plan) = ReplayPlan::read(&*store, &layout).await? {
         if plan.settings.as_ref().is_some_and(|then| then != settings) {
             return Err(Error::fatal(format!(
                 "{} has this replay of `{topic}` already, made with other settings. Give --into another URL",
-                range.home(site)
+                range.home(admin)
             )));
         }
-        replayed.notes.push(format!(
+        report.notes.push(format!(
             "this replay of `{topic}` was begun before; what is done is not done again"
         ));
         return Ok((name, plan));
@@ -156,28 +160,28 @@ async fn find_plan(
         }
     }
     let offsets = if asked.is_empty() {
-        offsets_in(site, topic, log, range.period, replayed).await?
+        offsets_in(admin, topic, log, range.period, report).await?
     } else {
         asked
     };
-    let overwrites_at = range.overwrites.then(|| site.scheduler.wall_ms() * 1000);
-    let mut plan = Plan {
+    let overwrites_at = range.overwrites.then(|| admin.scheduler.wall_ms() * 1000);
+    let mut plan = ReplayPlan {
         settings: Some(settings.clone()),
         topic_id: log.id.clone(),
         offsets,
         period: range.period,
         sinks,
         overwrites_at,
-        ..Plan::default()
+        ..ReplayPlan::default()
     };
     if !plan.offsets.is_empty() {
-        refuse_unknown_verdicts(site, log, &plan, range)?;
-        refuse_overlap(site, &*store, topic, &plan, range).await?;
-        if !range.overwrites && !timestamped_sinks(&site.topology, &plan.sinks).is_empty() {
-            let id = site.scheduler.unique_id();
-            plan.shift = Some(JobLog::number_rewrite(&**site.source(topic)?, &id).await?);
+        refuse_unknown_verdicts(admin, log, &plan, range)?;
+        refuse_overlap(admin, &*store, topic, &plan, range).await?;
+        if !range.overwrites && !timestamped_sinks(&admin.topology, &plan.sinks).is_empty() {
+            let id = admin.scheduler.unique_id();
+            plan.shift = Some(JobLog::number_rewrite(&**admin.source(topic)?, &id).await?);
         }
-        plan.store(&*store, &layout, &site.scheduler).await?;
+        plan.store(&*store, &layout, &admin.scheduler).await?;
     }
     Ok((name, plan))
 }
@@ -185,7 +189,7 @@ async fn find_plan(
 /// The name of the first run of a request that has not come to its end. Without files, a request may
 /// be repeated, as after a change to a bolt.
 async fn unfinished_run(
-    site: &AdminContext,
+    admin: &AdminContext,
     store: &Arc<dyn Store>,
     topic: &str,
     request: &str,
@@ -194,8 +198,8 @@ async fn unfinished_run(
     loop {
         number += 1;
         let name = format!("{request}-{number}");
-        let layout = site.layout(topic).replay(&name);
-        let Some(plan) = Plan::read(&**store, &layout).await? else { return Ok(name) };
+        let layout = admin.layout(topic).replay(&name);
+        let Some(plan) = ReplayPlan::read(&**store, &layout).await? else { return Ok(name) };
         let mut history = History::new(store.clone(), layout);
         while history.next().await?.is_some() {}
         if !plan.is_done(history.standing()) {
@@ -207,30 +211,30 @@ async fn unfinished_run(
 /// Kafka finds the first record at or after a time. Late ones lie beyond it, so all is read that
 /// the ledger does not rule out.
 async fn offsets_in(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
-    period: Period,
-    replayed: &mut Replayed,
+    log: &TopicBounds,
+    period: TimeRange,
+    report: &mut ReplayReport,
 ) -> Result<BTreeMap<i32, Offsets>> {
-    if site.is_own(topic) {
+    if admin.is_custom_spout(topic) {
         return Err(Error::settings(format!(
             "the spout `{topic}` cannot be searched by time; give --offsets"
         )));
     }
     let at =
-        |point| site.source(topic).map(|source| source.offsets(topic, log.partitions(), point));
+        |point| admin.source(topic).map(|source| source.offsets(topic, log.partitions(), point));
     let starts = at(period.since.map_or(LogPoint::Earliest, LogPoint::Time))?.await?;
     let mut ends =
         at(period.until.map_or(LogPoint::Latest, |until| LogPoint::Time(until + 1)))?.await?;
-    let mut history = site.history(topic)?;
+    let mut history = admin.history(topic)?;
     let mut is_cut = false;
     while let Some(history) = &mut history
         && let Some(page) = history.next().await?
     {
         let LedgerEntry::Commit(commit) = &page.entry else { continue };
         let spans = commit.partitions.iter().filter(|(_, span)| {
-            page.topic_id == log.id && span.times.is_some_and(|times| period.meets(times))
+            page.topic_id == log.id && span.times.is_some_and(|times| period.overlaps(times))
         });
         for (&partition, span) in spans {
             let (earliest, latest) = log.bounds(topic, partition)?;
@@ -238,17 +242,17 @@ async fn offsets_in(
             is_cut |= span.from < earliest;
         }
     }
-    replayed.notes.extend(
+    report.notes.extend(
         is_cut.then(|| {
             format!("retention has removed records of `{topic}` that may be in that period")
         }),
     );
-    let standing = history
+    let ledger_state = history
         .as_ref()
         .map(History::standing)
         .filter(|own| own.topic_id.as_ref() == Some(&log.id));
     let wanted = (0..).zip(starts.into_iter().zip(ends)).map(|(partition, (start, end))| {
-        let known = standing
+        let known = ledger_state
             .and_then(|own| own.positions.get(&partition))
             .map_or(start, |at| at.offset.max(start));
         (partition, Offsets::from_iter([start..end, known..log.latest[partition as usize]]))
@@ -256,47 +260,49 @@ async fn offsets_in(
     Ok(wanted.filter(|(_, offsets)| !offsets.is_empty()).collect())
 }
 
-pub(super) async fn read_past(
-    site: &AdminContext,
+pub(super) async fn read_original_run(
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
-    plan: &Plan,
-    range: &Range,
-    replayed: &mut Replayed,
-) -> Result<Past> {
-    let mut past = Past::default();
-    let mut history = site.history(topic)?;
+    log: &TopicBounds,
+    plan: &ReplayPlan,
+    range: &RangeRequest,
+    report: &mut ReplayReport,
+) -> Result<OriginalRun> {
+    let mut original = OriginalRun::default();
+    let mut history = admin.history(topic)?;
     // A copy that was dropped would overwrite the row that was kept, so rows keep the first verdicts.
-    let writes_rows = range.rows_behind_dedup(&site.topology).is_some();
+    let writes_rows = range.row_sink_after_dedup(&admin.topology).is_some();
     let trusts = |commit: &CommitEntry| {
         !range.dedups_anew
-            && (writes_rows || commit.by.settings == site.options.writer_info.settings)
+            && (writes_rows || commit.by.settings == admin.options.writer_info.settings)
     };
     while let Some(history) = &mut history
         && let Some(page) = history.next().await?
     {
-        past.learn(&site.topology, plan, &page, trusts);
+        original.learn(&admin.topology, plan, &page, trusts);
     }
-    for &partition in plan.offsets.keys().filter(|_| !site.is_own(topic)) {
+    for &partition in plan.offsets.keys().filter(|_| !admin.is_custom_spout(topic)) {
         let first = plan.bounds(partition).start;
-        if !past.has_commit_of((partition, first)) {
-            past.lead_ins.insert(partition, lead_in(site, topic, log, partition, first).await?);
+        if !original.has_commit_of((partition, first)) {
+            original
+                .lead_ins
+                .insert(partition, lead_in(admin, topic, log, partition, first).await?);
         }
     }
-    let mut dedups = site.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
-    if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !past.has_verdicts(dedup)) {
-        replayed.notes.push(format!(
+    let mut dedups = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
+    if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !original.has_verdicts(dedup)) {
+        report.notes.push(format!(
             "`{}` starts empty, so it lets through what repeats a record before the range",
             dedup.name
         ));
     }
-    let mut expiries = site.topology.nodes.iter().enumerate().filter(|(_, node)| node.expires);
-    if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !past.has_verdicts(expiry)) {
-        replayed
+    let mut expiries = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.expires);
+    if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !original.has_verdicts(expiry)) {
+        report
             .notes
             .push(format!("no ledger tells what `{}` dropped, so it drops nothing", expiry.name));
     }
-    Ok(past)
+    Ok(original)
 }
 
 /// Sinks with different URLs get a folder each, since their paths may be the same.
@@ -317,7 +323,7 @@ fn divert(topology: &mut Topology, into: &str) {
 
 /// The same request must find its job again, also in a later release.
 fn job_name(
-    request: (&str, &BTreeMap<i32, Offsets>, Period, &[String], bool, bool),
+    request: (&str, &BTreeMap<i32, Offsets>, TimeRange, &[String], bool, bool),
 ) -> Result<String> {
     Ok(format!("range-{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&request)?)))
 }
@@ -325,7 +331,7 @@ fn job_name(
 #[test]
 fn the_name_of_a_job_stays_the_same() {
     let offsets = [(0, Offsets::from(3..9))].into();
-    let period = Period { since: Some(1), until: None };
+    let period = TimeRange { since: Some(1), until: None };
     assert_eq!(
         job_name(("id", &offsets, period, &["files".into()], true, false)).unwrap(),
         "range-9095cd7a952ebc49"

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::range::{Range, diverted};
+use super::range::{RangeRequest, diverted};
 use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
-use super::{Plan, Replayed};
+use super::{ReplayPlan, ReplayReport};
 use crate::base::{Error, Result};
 use crate::ops::AdminContext;
-use crate::ops::context::Log;
+use crate::ops::context::TopicBounds;
 use crate::stores::Store;
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::Offsets;
 
 pub(super) fn check_sinks(
     topology: &Topology,
-    range: &Range,
-    replayed: &mut Replayed,
+    range: &RangeRequest,
+    report: &mut ReplayReport,
 ) -> Result<()> {
     range.sinks.iter().try_for_each(|name| find_sink(topology, name).map(drop))?;
     if range.into.is_none() && range.writes_files(topology) {
@@ -50,17 +50,17 @@ pub(super) fn check_sinks(
                 "`{name}` would get other records than the first time: {why}. Name the other sinks with --sink"
             )));
         }
-        replayed.notes.push(format!("the lines of `{name}` may differ from the first ones: {why}"));
+        report.notes.push(format!("the lines of `{name}` may differ from the first ones: {why}"));
     }
     Ok(())
 }
 
 /// Without a ledger, dedup gives its first verdicts again only if it sees all records again.
 pub(super) fn refuse_unknown_verdicts(
-    site: &AdminContext,
-    log: &Log,
-    plan: &Plan,
-    range: &Range,
+    admin: &AdminContext,
+    log: &TopicBounds,
+    plan: &ReplayPlan,
+    range: &RangeRequest,
 ) -> Result<()> {
     let is_from_start = |(partition, (&earliest, &latest)): (i32, (&i64, &i64))| {
         earliest == latest
@@ -71,8 +71,8 @@ pub(super) fn refuse_unknown_verdicts(
     };
     let sees_all = plan.period.since.is_none()
         && (0..).zip(log.earliest.iter().zip(&log.latest)).all(is_from_start);
-    let knows_verdicts = site.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
-    match range.rows_behind_dedup(&site.topology).filter(|_| !knows_verdicts) {
+    let knows_verdicts = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
+    match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_verdicts) {
         Some(sink) => Err(Error::fatal(format!(
             "no ledger tells which of these records dedup dropped, so copies of earlier ones would go to \
              `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"
@@ -83,21 +83,22 @@ pub(super) fn refuse_unknown_verdicts(
 
 /// A URL holds each record once, whichever replays have filled it.
 pub(super) async fn refuse_overlap(
-    site: &AdminContext,
+    admin: &AdminContext,
     store: &dyn Store,
     topic: &str,
-    plan: &Plan,
-    range: &Range,
+    plan: &ReplayPlan,
+    range: &RangeRequest,
 ) -> Result<()> {
-    let topology = &site.topology;
-    let live = site.layout(topic);
-    let writes =
-        |plan: &Plan, sink: &str| plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink);
+    let topology = &admin.topology;
+    let live = admin.layout(topic);
+    let writes = |plan: &ReplayPlan, sink: &str| {
+        plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink)
+    };
     for job in store.list(&live.replays()).await? {
-        let Some(other) = Plan::read(store, &live.replay(&job)).await? else { continue };
+        let Some(other) = ReplayPlan::read(store, &live.replay(&job)).await? else { continue };
         let mut files = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
         let is_apart = other.topic_id != plan.topic_id
-            || !plan.period.meets((
+            || !plan.period.overlaps((
                 other.period.since.unwrap_or(i64::MIN),
                 other.period.until.unwrap_or(i64::MAX),
             ))
@@ -108,7 +109,7 @@ pub(super) async fn refuse_overlap(
             if !both.is_empty() {
                 return Err(Error::fatal(format!(
                     "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
-                    range.home(site)
+                    range.home(admin)
                 )));
             }
         }
@@ -117,12 +118,12 @@ pub(super) async fn refuse_overlap(
 }
 
 /// A place may have many names, so it is also known by what a worker leaves there.
-pub(super) async fn refuse_live(site: &AdminContext, topic: &str, into: &str) -> Result<()> {
-    let topology = &site.topology;
-    let live = site.layout(topic);
+pub(super) async fn refuse_live(admin: &AdminContext, topic: &str, into: &str) -> Result<()> {
+    let topology = &admin.topology;
+    let live = admin.layout(topic);
     let urls = topology.file_sinks().map(|(sink, _)| diverted(topology, sink, into));
     for url in BTreeSet::from_iter(urls.chain([into.to_owned()])) {
-        if topology.file_urls().contains(&url) || live.is_in_use(&*(site.open)(&url)?).await? {
+        if topology.file_urls().contains(&url) || live.is_in_use(&*(admin.open)(&url)?).await? {
             return Err(Error::settings(format!(
                 "{url} is where the topology writes, and would have these records twice. Give --into another URL, or use --missing or --dead-letters"
             )));

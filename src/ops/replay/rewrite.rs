@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::job::Job;
-use super::range::{Range, read_past};
-use super::source::Supply;
-use super::{Plan, Reopen, Replayed};
+use super::range::{RangeRequest, read_original_run};
+use super::run::ReplayRun;
+use super::source::RecordSupply;
+use super::{Reopen, ReplayPlan, ReplayReport};
 
-use crate::ops::Period;
-use crate::ops::context::Log;
+use crate::ops::TimeRange;
+use crate::ops::context::TopicBounds;
 
 use crate::api::replay_hooks::Rewrite;
 
@@ -30,16 +30,16 @@ pub(super) fn timestamped_sinks(topology: &Topology, chosen: &[String]) -> Vec<S
 pub(super) async fn note_later_writes(
     reopen: &impl Reopen,
     topic: &str,
-    log: &Log,
-    plan: &Plan,
-    range: &Range,
+    log: &TopicBounds,
+    plan: &ReplayPlan,
+    range: &RangeRequest,
 ) -> Result<Option<Rewrite>> {
     let Some(shift) = plan.shift else { return Ok(None) };
     let rewrite = Rewrite { shift, is_dry_run: false, later_writes: Arc::default() };
-    let site = reopen()?;
-    let mut later = Plan {
-        period: Period::default(),
-        sinks: timestamped_sinks(&site.topology, &plan.sinks),
+    let admin = reopen()?;
+    let mut later = ReplayPlan {
+        period: TimeRange::default(),
+        sinks: timestamped_sinks(&admin.topology, &plan.sinks),
         ..plan.clone()
     };
     for (&partition, offsets) in &mut later.offsets {
@@ -59,17 +59,25 @@ pub(super) async fn note_later_writes(
     // Its ledger is thrown away, so that a replay which resumes runs this again.
     let scratch = tempfile::tempdir()?;
     let later_writes = rewrite.later_writes.clone();
-    site.log(topic).await?;
-    let job = Job {
+    admin.bounds(topic).await?;
+    let job = ReplayRun {
         topic: topic.to_owned(),
         name: "later-writes".to_owned(),
         home: format!("file://{}", scratch.path().display()),
-        past: read_past(&site, topic, log, &later, range, &mut Replayed::default()).await?,
+        original: read_original_run(
+            &admin,
+            topic,
+            log,
+            &later,
+            range,
+            &mut ReplayReport::default(),
+        )
+        .await?,
         plan: later,
-        supply: Supply::LogAfter(log.earliest.clone(), Box::new(plan.clone())),
+        supply: RecordSupply::LogAfter(log.earliest.clone(), Box::new(plan.clone())),
         bypasses_dedup: false,
         rewrite: Some(Rewrite { shift, is_dry_run: true, later_writes }),
     };
-    job.run(site).await?;
+    job.run(admin).await?;
     Ok(Some(rewrite))
 }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Plan;
-use super::past::Past;
+use super::ReplayPlan;
+use super::original_run::OriginalRun;
 use crate::api::replay_hooks::{PartitionOffset, ReplayHooks, Rewrite};
 use crate::api::{DeliveryOrder, OnOldRecord};
 use crate::base::{Error, Result};
 use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
 use crate::tracking::NodeId;
 
-pub(super) struct Route {
-    plan: Plan,
-    past: Arc<Past>,
+pub(super) struct ReplayRouting {
+    plan: ReplayPlan,
+    original: Arc<OriginalRun>,
     /// By node: itself with all that feeds it, and whether it leads to a sink of the plan.
     nodes: Vec<(BTreeSet<NodeId>, bool)>,
     /// By the name in a dead letter, the node that the letter goes back to.
@@ -23,11 +23,11 @@ pub(super) struct Route {
     rewrite: Option<Rewrite>,
 }
 
-impl Route {
+impl ReplayRouting {
     pub fn new(
         topology: &Topology,
-        plan: &Plan,
-        past: Arc<Past>,
+        plan: &ReplayPlan,
+        original: Arc<OriginalRun>,
         bypasses_dedup: bool,
         rewrite: Option<Rewrite>,
     ) -> Result<Self> {
@@ -55,7 +55,7 @@ impl Route {
             rejecters
                 .extend(topology.dedups_of(retired.spout).map(|(dedup, _)| (name.clone(), dedup)));
         }
-        Ok(Self { plan: plan.clone(), past, nodes, rejecters, bypasses_dedup, rewrite })
+        Ok(Self { plan: plan.clone(), original, nodes, rejecters, bypasses_dedup, rewrite })
     }
 
     pub fn reaches(&self, node: NodeId) -> bool {
@@ -71,7 +71,7 @@ impl Route {
     }
 }
 
-impl ReplayHooks for Route {
+impl ReplayHooks for ReplayRouting {
     /// A rejected record goes towards the component that rejected it, and on from there. Its other
     /// branches stood.
     fn routes(&self, from: NodeId, to: NodeId, place: PartitionOffset) -> bool {
@@ -85,7 +85,11 @@ impl ReplayHooks for Route {
     fn passed(&self, dedup: NodeId, place: PartitionOffset) -> Option<bool> {
         let came_beyond =
             self.rejecters(place).any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
-        if self.bypasses_dedup || came_beyond { Some(true) } else { self.past.passed(dedup, place) }
+        if self.bypasses_dedup || came_beyond {
+            Some(true)
+        } else {
+            self.original.passed(dedup, place)
+        }
     }
 
     /// To overwrite, timestamps still rise with the offset, and end at the time of the plan. So

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::Plan;
-use super::past::Past;
+use super::ReplayPlan;
+use super::original_run::OriginalRun;
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::base::scheduler::{Scheduler, Task, yield_now};
 use crate::connectors::custom_spout::Storage;
-use crate::ops::dead_letters::Letter;
-use crate::ops::scan::Scan;
+use crate::ops::dead_letters::ParsedDeadLetter;
+use crate::ops::scan::PartitionScan;
 use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
 use crate::tuple::Message;
@@ -22,35 +22,35 @@ use crate::tuple::message::RawMessage;
 use crate::tuple::write_clock::CLOCK_SKEW_MS;
 
 /// So many offsets take longer to read than a new fetch takes to begin.
-const WORTH_A_JUMP: i64 = 10_000;
+const MIN_OFFSETS_TO_SKIP: i64 = 10_000;
 
-pub(super) enum Supply {
+pub(super) enum RecordSupply {
     /// The topic itself, with the earliest offset of each partition.
     Log(Vec<i64>),
     /// Reads the topic as `Log` does, but gives only the records that closely follow those of another plan.
-    LogAfter(Vec<i64>, Box<Plan>),
-    Letters(BTreeMap<PartitionOffset, Letter>),
+    LogAfter(Vec<i64>, Box<ReplayPlan>),
+    Letters(BTreeMap<PartitionOffset, ParsedDeadLetter>),
     /// For the topology's other spouts.
     Nothing,
 }
 
-pub(super) struct Records {
+pub(super) struct PlanReader {
     pub topic: String,
-    pub plan: Plan,
-    pub supply: Supply,
-    pub past: Arc<Past>,
+    pub plan: ReplayPlan,
+    pub supply: RecordSupply,
+    pub original: Arc<OriginalRun>,
     pub live: Arc<dyn Source>,
     pub read_ahead: Arc<MemoryBudget>,
 }
 
 pub(super) struct ReplaySource {
-    pub records: Arc<Records>,
+    pub records: Arc<PlanReader>,
     pub storage: Arc<Storage>,
     pub scheduler: Scheduler,
     pub pumps: Mutex<BTreeMap<i32, Task<()>>>,
 }
 
-impl Records {
+impl PlanReader {
     fn partitions(&self) -> i32 {
         self.plan.offsets.last_key_value().map_or(0, |(last, _)| last + 1)
     }
@@ -59,19 +59,19 @@ impl Records {
         let partition = feed.partition;
         let position = feed.position();
         match &self.supply {
-            Supply::Log(earliest) | Supply::LogAfter(earliest, _) => {
+            RecordSupply::Log(earliest) | RecordSupply::LogAfter(earliest, _) => {
                 while !feed.is_over() {
                     self.read_on(feed, earliest.get(partition as usize).copied().unwrap_or(0))
                         .await?;
                 }
             }
-            Supply::Letters(letters) => {
+            RecordSupply::Letters(letters) => {
                 let own = letters.range((partition, position)..(partition, i64::MAX));
                 admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
                 // The last letters of a replay that was cut off may be gone.
                 feed.skip_to(feed.until);
             }
-            Supply::Nothing => {}
+            RecordSupply::Nothing => {}
         }
         Ok(())
     }
@@ -82,20 +82,22 @@ impl Records {
         let wanted_from =
             |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
         feed.skip_to(wanted_from(feed.position()).unwrap_or(feed.until));
-        let mut clockwork = self.past.clockwork(partition, feed.position(), feed.write_clock.last);
-        let range = clockwork.next.0.max(earliest.min(feed.position()))..feed.until;
-        let mut scan = Scan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
+        let mut restorer =
+            self.original.restorer(partition, feed.position(), feed.write_clock.last);
+        let range = restorer.next.0.max(earliest.min(feed.position()))..feed.until;
+        let mut scan =
+            PartitionScan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
         let mut since_replayed = i64::MAX;
         while !feed.is_over()
             && let Some(block) = scan.next().await?
         {
             let timed =
-                block.messages.iter().map(|message| Timed(message, clockwork.time(message)));
+                block.messages.iter().map(|message| TimedMessage(message, restorer.time(message)));
             let wanted = timed.filter(|timed| self.wants(partition, timed, &mut since_replayed));
             admit(feed, &Vec::from_iter(wanted)).await;
             feed.skip_to(block.end);
             if wanted_from(block.end).is_some_and(|next| {
-                self.past.clockwork(partition, next, 0).next.0 - block.end > WORTH_A_JUMP
+                self.original.restorer(partition, next, 0).next.0 - block.end > MIN_OFFSETS_TO_SKIP
             }) {
                 break;
             }
@@ -107,12 +109,12 @@ impl Records {
     fn wants(
         &self,
         partition: i32,
-        Timed(message, (write_timestamp, _)): &Timed<'_>,
+        TimedMessage(message, (write_timestamp, _)): &TimedMessage<'_>,
         since_replayed: &mut i64,
     ) -> bool {
         let place = (partition, message.offset());
         let time = message.timestamp().unwrap_or(write_timestamp / 1000);
-        let Supply::LogAfter(_, replayed) = &self.supply else {
+        let RecordSupply::LogAfter(_, replayed) = &self.supply else {
             return self.plan.has_record(place, time);
         };
         *since_replayed =
@@ -132,7 +134,7 @@ async fn admit(feed: &mut Feed, mut messages: &[impl RawMessage]) {
 #[async_trait]
 impl Source for ReplaySource {
     async fn topics(&self) -> Result<Vec<String>> {
-        let has_records = !matches!(self.records.supply, Supply::Nothing);
+        let has_records = !matches!(self.records.supply, RecordSupply::Nothing);
         Ok(Vec::from_iter(has_records.then(|| self.records.topic.clone())))
     }
 
@@ -186,9 +188,9 @@ impl Source for ReplaySource {
 }
 
 /// A message with its first timing.
-struct Timed<'a>(&'a Message, (i64, bool));
+struct TimedMessage<'a>(&'a Message, (i64, bool));
 
-impl RawMessage for Timed<'_> {
+impl RawMessage for TimedMessage<'_> {
     fn offset(&self) -> i64 {
         self.0.offset()
     }
@@ -214,7 +216,7 @@ impl RawMessage for Timed<'_> {
     }
 }
 
-impl RawMessage for &Letter {
+impl RawMessage for &ParsedDeadLetter {
     fn offset(&self) -> i64 {
         self.place.1
     }

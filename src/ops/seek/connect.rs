@@ -8,15 +8,15 @@ use crate::ops::AdminContext;
 
 /// `url` is Connect's `topics.dir`, or the topic's folder in it.
 pub(super) async fn positions(
-    site: &AdminContext,
+    admin: &AdminContext,
     url: &str,
     topic: &str,
 ) -> Result<BTreeMap<i32, i64>> {
-    let mut store = (site.open)(url)?;
+    let mut store = (admin.open)(url)?;
     if let Some(parent) = url.strip_suffix(topic).and_then(|rest| rest.strip_suffix('/'))
         && store.list(topic).await?.is_empty()
     {
-        store = (site.open)(&format!("{parent}/"))?;
+        store = (admin.open)(&format!("{parent}/"))?;
     }
     // It commits a partition's files one by one, so a crash may leave lower offsets here.
     if let Some((path, _)) = store.walk(&format!("+tmp/{topic}"), |_| true).await?.first() {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::AdminContext;
-use super::context::Log;
+use super::context::TopicBounds;
 use super::lead_in::write_timestamp_before;
 use crate::base::{Error, Result};
 use crate::engine::OffsetMetadata;
@@ -17,7 +17,7 @@ use crate::spi::source::{LogPoint, OPEN_END, TopicIdentity};
 use crate::tracking::Position;
 
 #[derive(Clone, Default)]
-pub(crate) enum Target {
+pub(crate) enum SeekTarget {
     /// For a seek that only empties the state.
     #[default]
     Stay,
@@ -30,11 +30,11 @@ pub(crate) enum Target {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Request {
+pub(crate) struct SeekRequest {
     /// All, where there is none.
     pub topics: Vec<String>,
     pub partitions: Vec<i32>,
-    pub target: Target,
+    pub target: SeekTarget,
     pub empties_state: bool,
     pub reason: String,
     /// Without it, nothing changes.
@@ -42,14 +42,14 @@ pub(crate) struct Request {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Sought {
-    pub moves: Vec<Move>,
+pub(crate) struct SeekReport {
+    pub moves: Vec<OffsetMove>,
     pub executed: bool,
     pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Move {
+pub(crate) struct OffsetMove {
     pub topic: String,
     pub partition: i32,
     /// None where it has no position in this topic.
@@ -59,9 +59,9 @@ pub(crate) struct Move {
 }
 
 /// One topic's part of a seek.
-struct Change {
+struct TopicSeek {
     topic: String,
-    log: Log,
+    log: TopicBounds,
     identity: TopicIdentity,
     ledger: Option<Ledger>,
     /// Positions that were committed before the topology had this ledger.
@@ -70,72 +70,75 @@ struct Change {
     offsets: BTreeMap<i32, i64>,
 }
 
-pub(crate) async fn seek(site: &AdminContext, request: &Request) -> Result<Sought> {
-    let topics = site.topics(&request.topics).await?;
-    let mut sought = Sought::default();
+pub(crate) async fn seek(admin: &AdminContext, request: &SeekRequest) -> Result<SeekReport> {
+    let topics = admin.topics(&request.topics).await?;
+    let mut report = SeekReport::default();
     let mut changes = Vec::new();
     if topics.len() > 1
-        && (matches!(request.target, Target::Offset(_)) || !request.partitions.is_empty())
+        && (matches!(request.target, SeekTarget::Offset(_)) || !request.partitions.is_empty())
     {
         return Err(Error::settings("the topology reads several topics; name one with --topic"));
     }
     for topic in topics {
-        let change = plan(site, topic, request, &mut sought).await?;
-        for repartition in site
+        let change = plan(admin, topic, request, &mut report).await?;
+        for repartition in admin
             .topology
             .repartitions
             .iter()
-            .filter(|repartition| site.topology.sends_to(&change.topic, repartition))
+            .filter(|repartition| admin.topology.sends_to(&change.topic, repartition))
         {
-            let name = &site.topology.nodes[repartition.sender].name;
-            sought.notes.push(format!("what has crossed `{name}` and is read again will cross again, even if it was not committed. Stop the workers in good order first"));
+            let name = &admin.topology.nodes[repartition.sender].name;
+            report.notes.push(format!("what has crossed `{name}` and is read again will cross again, even if it was not committed. Stop the workers in good order first"));
         }
-        let has_state = site.topology.has_state(site.spout(&change.topic)?);
-        sought.moves.extend(change.offsets.iter().map(|(&partition, &to)| {
+        let has_state = admin.topology.has_state(admin.spout(&change.topic)?);
+        report.moves.extend(change.offsets.iter().map(|(&partition, &to)| {
             let from = change.before.get(&partition).map(|before| before.offset);
             let empties_state =
                 has_state && from.is_some_and(|from| request.empties_state || to < from);
-            Move { topic: change.topic.clone(), partition, from, to, empties_state }
+            OffsetMove { topic: change.topic.clone(), partition, from, to, empties_state }
         }));
         changes.push(change);
     }
     for change in changes.into_iter().filter(|_| request.executes) {
-        carry_out(site, change, request).await?;
+        execute(admin, change, request).await?;
     }
-    Ok(Sought { executed: request.executes, ..sought })
+    Ok(SeekReport { executed: request.executes, ..report })
 }
 
 async fn plan(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: String,
-    request: &Request,
-    sought: &mut Sought,
-) -> Result<Change> {
-    let log = site.log(&topic).await?;
-    let stored = site.stored_offsets(&topic, log.partitions()).await?;
-    let ledger = site.ledger(&topic).await?;
+    request: &SeekRequest,
+    report: &mut SeekReport,
+) -> Result<TopicSeek> {
+    let log = admin.bounds(&topic).await?;
+    let stored = admin.stored_offsets(&topic, log.partitions()).await?;
+    let ledger = admin.ledger(&topic).await?;
     // The positions under this name may be another job's.
-    let job_log = JobLog::read(&**site.source(&topic)?).await?;
-    if job_log.has_other_job(&site.topology) {
-        job_log.check(&site.topology, &site.options)?;
+    let job_log = JobLog::read(&**admin.source(&topic)?).await?;
+    if job_log.has_other_job(&admin.topology) {
+        job_log.check(&admin.topology, &admin.options)?;
     }
-    let standing = ledger.as_ref().map(Ledger::standing);
+    let ledger_state = ledger.as_ref().map(Ledger::standing);
     // The offsets of a deleted topic mean nothing, whatever has become of its ledger.
     let stored = match stored.identity() {
-        Some(known) if standing.is_some() && !known.matches(&log.id) => StoredOffsets::default(),
+        Some(known) if ledger_state.is_some() && !known.matches(&log.id) => {
+            StoredOffsets::default()
+        }
         _ => stored,
     };
-    if let Some(lost) =
-        standing.and_then(|standing| stored.first_missing_from(standing, site.home(), false))
+    if let Some(lost) = ledger_state
+        .and_then(|ledger_state| stored.first_missing_from(ledger_state, admin.home(), false))
     {
-        return Err(ledger_is_behind(&topic, lost, site.home()));
+        return Err(ledger_is_behind(&topic, lost, admin.home()));
     }
-    let unadopted = standing.map(|standing| stored.ahead_of(standing)).unwrap_or_default();
-    let (known, mut before) = match standing {
-        Some(standing) => {
-            let mut positions = standing.positions.clone();
+    let unadopted =
+        ledger_state.map(|ledger_state| stored.ahead_of(ledger_state)).unwrap_or_default();
+    let (known, mut before) = match ledger_state {
+        Some(ledger_state) => {
+            let mut positions = ledger_state.positions.clone();
             positions.extend(unadopted.clone());
-            (standing.identity().or(stored.identity()), positions)
+            (ledger_state.identity().or(stored.identity()), positions)
         }
         None => (stored.identity(), stored.positions()),
     };
@@ -143,7 +146,7 @@ async fn plan(
     let identity =
         known.filter(|known| known.id == log.id).unwrap_or_else(|| TopicIdentity::new(&log.id));
     if ledger.is_none()
-        && let members @ 1.. = site.source(&topic)?.members(None).await?
+        && let members @ 1.. = admin.source(&topic)?.members(None).await?
     {
         let busy = format!(
             "the group has {members} members. Without a file sink, a seek needs all workers to be stopped"
@@ -151,34 +154,35 @@ async fn plan(
         if request.executes {
             return Err(Error::fatal(busy));
         }
-        sought.notes.push(busy);
+        report.notes.push(busy);
     }
-    if ledger.is_none() && site.is_own(&topic) {
-        sought.notes.push(format!(
+    if ledger.is_none() && admin.is_custom_spout(&topic) {
+        report.notes.push(format!(
             "a worker that is running cannot be seen, and would undo the seek of `{topic}`"
         ));
     }
     let is_new = known_id.as_ref().map_or(ledger.is_some(), |known| *known != log.id);
     if is_new {
         before.clear();
-        sought.notes.extend(
+        report.notes.extend(
             known_id.map(|_| format!("`{topic}` was recreated; from now on the new one is read")),
         );
     }
-    if is_new && (!request.partitions.is_empty() || matches!(request.target, Target::Stay)) {
+    if is_new && (!request.partitions.is_empty() || matches!(request.target, SeekTarget::Stay)) {
         return Err(Error::settings(format!(
             "`{topic}` has no positions yet, so all its partitions need one. Give --to, and leave out --partition"
         )));
     }
-    let mut offsets = targets(site, &topic, &log, &before, request, sought).await?;
+    let mut offsets = targets(admin, &topic, &log, &before, request, report).await?;
     request.partitions.iter().try_for_each(|&partition| log.bounds(&topic, partition).map(drop))?;
     offsets.retain(|partition, _| {
         request.partitions.is_empty() || request.partitions.contains(partition)
     });
-    for (&partition, &offset) in offsets.iter().filter(|_| !matches!(request.target, Target::Stay))
+    for (&partition, &offset) in
+        offsets.iter().filter(|_| !matches!(request.target, SeekTarget::Stay))
     {
         if before.get(&partition).is_some_and(|before| offset < before.offset) {
-            site.need_past(&topic)?;
+            admin.require_rereadable(&topic)?;
         }
         let (earliest, latest) = log.bounds(&topic, partition)?;
         if !(earliest..=latest).contains(&offset) {
@@ -187,35 +191,37 @@ async fn plan(
             )));
         }
     }
-    Ok(Change { topic, log, identity, ledger, unadopted, before, offsets })
+    Ok(TopicSeek { topic, log, identity, ledger, unadopted, before, offsets })
 }
 
 async fn targets(
-    site: &AdminContext,
+    admin: &AdminContext,
     topic: &str,
-    log: &Log,
+    log: &TopicBounds,
     before: &BTreeMap<i32, Position>,
-    request: &Request,
-    sought: &mut Sought,
+    request: &SeekRequest,
+    report: &mut SeekReport,
 ) -> Result<BTreeMap<i32, i64>> {
-    let source = site.source(topic)?;
+    let source = admin.source(topic)?;
     let partitions = log.partitions();
     let (mut found, whose): (BTreeMap<i32, i64>, _) = match &request.target {
-        Target::Stay => {
+        SeekTarget::Stay => {
             return Ok(before.iter().map(|(&partition, at)| (partition, at.offset)).collect());
         }
-        Target::Offset(offset) => {
+        SeekTarget::Offset(offset) => {
             return Ok((0..partitions).map(|partition| (partition, *offset)).collect());
         }
-        Target::Point(point) if *point != LogPoint::Earliest && log.latest.contains(&OPEN_END) => {
+        SeekTarget::Point(point)
+            if *point != LogPoint::Earliest && log.latest.contains(&OPEN_END) =>
+        {
             return Err(Error::settings(format!(
                 "the spout `{topic}` knows neither its end nor times; give an offset"
             )));
         }
-        Target::Point(point) => {
+        SeekTarget::Point(point) => {
             return Ok((0..).zip(source.offsets(topic, partitions, *point).await?).collect());
         }
-        Target::Group(group) => {
+        SeekTarget::Group(group) => {
             if let members @ 1.. = source.members(Some(group)).await? {
                 return Err(Error::fatal(format!(
                     "the group `{group}` has {members} members, and would read on. Stop them first"
@@ -229,7 +235,7 @@ async fn targets(
                 format!("the group `{group}`"),
             )
         }
-        Target::Connect(url) => (connect::positions(site, url, topic).await?, url.clone()),
+        SeekTarget::Connect(url) => (connect::positions(admin, url, topic).await?, url.clone()),
     };
     if found.is_empty() {
         return Err(Error::fatal(format!(
@@ -238,7 +244,7 @@ async fn targets(
     }
     for (partition, &earliest) in (0..).zip(&log.earliest) {
         found.entry(partition).or_insert_with(|| {
-            sought.notes.push(format!(
+            report.notes.push(format!(
                 "{whose} has nothing of {topic}:{partition}, so it is read from its start"
             ));
             earliest
@@ -250,13 +256,13 @@ async fn targets(
 /// For the partitions whose checkpoint is emptied, the write timestamp to go on from. Rows that are
 /// written again must replace those from before, and later rows those in turn.
 async fn write_timestamps(
-    site: &AdminContext,
-    change: &Change,
-    request: &Request,
+    admin: &AdminContext,
+    change: &TopicSeek,
+    request: &SeekRequest,
 ) -> Result<BTreeMap<i32, i64>> {
-    let Change { topic, log, before, offsets, .. } = change;
+    let TopicSeek { topic, log, before, offsets, .. } = change;
     let mut found = BTreeMap::new();
-    if site.topology.timestamped_sinks().next().is_none() || site.is_own(topic) {
+    if admin.topology.timestamped_sinks().next().is_none() || admin.is_custom_spout(topic) {
         return Ok(found);
     }
     let mut shift = None;
@@ -266,13 +272,13 @@ async fn write_timestamps(
             let shift = match shift {
                 Some(shift) => shift,
                 None => *shift.insert(
-                    JobLog::number_rewrite(&**site.source(topic)?, &site.scheduler.unique_id())
+                    JobLog::number_rewrite(&**admin.source(topic)?, &admin.scheduler.unique_id())
                         .await?,
                 ),
             };
             found.insert(
                 partition,
-                write_timestamp_before(site, topic, log, partition, offset).await? + shift,
+                write_timestamp_before(admin, topic, log, partition, offset).await? + shift,
             );
         } else if request.empties_state {
             found.insert(partition, old.checkpoint.write_timestamp);
@@ -281,9 +287,9 @@ async fn write_timestamps(
     Ok(found)
 }
 
-async fn carry_out(site: &AdminContext, change: Change, request: &Request) -> Result<()> {
-    let write_timestamps = write_timestamps(site, &change, request).await?;
-    let Change { topic, log, identity, ledger, unadopted, before, offsets } = change;
+async fn execute(admin: &AdminContext, change: TopicSeek, request: &SeekRequest) -> Result<()> {
+    let write_timestamps = write_timestamps(admin, &change, request).await?;
+    let TopicSeek { topic, log, identity, ledger, unadopted, before, offsets } = change;
     if let Some(mut ledger) = ledger {
         // A worker would otherwise adopt them after the seek, and so undo it.
         if !unadopted.is_empty() {
@@ -296,19 +302,19 @@ async fn carry_out(site: &AdminContext, change: Change, request: &Request) -> Re
                 }))
                 .await?;
         }
-        let entry = |standing: &LedgerState| {
+        let entry = |ledger_state: &LedgerState| {
             let mut offsets = offsets.clone();
             // A worker may have committed since the plan, and a seek forward must not become one back.
             for (partition, offset) in &mut offsets {
                 let (Some(then), Some(now)) =
-                    (before.get(partition), standing.positions.get(partition))
+                    (before.get(partition), ledger_state.positions.get(partition))
                 else {
                     continue;
                 };
                 match request.target {
-                    Target::Stay => *offset = now.offset,
+                    SeekTarget::Stay => *offset = now.offset,
                     _ if !(then.offset..now.offset).contains(offset) => {}
-                    Target::Point(LogPoint::Latest) => *offset = now.offset,
+                    SeekTarget::Point(LogPoint::Latest) => *offset = now.offset,
                     _ => {
                         return Err(Error::fatal(format!(
                             "a worker has just passed offset {offset} of {topic}:{partition}; look at the preview again"
@@ -328,7 +334,7 @@ async fn carry_out(site: &AdminContext, change: Change, request: &Request) -> Re
         };
         return ledger.append_with(entry).await.map(drop);
     }
-    let mut mark = OffsetMetadata::new(&site.topology.name, &identity, log.partitions(), None);
+    let mut mark = OffsetMetadata::new(&admin.topology.name, &identity, log.partitions(), None);
     mark.is_released = true;
     let stored = offsets.iter().map(|(&partition, &offset)| {
         let old = before.get(&partition).copied().unwrap_or_default();
@@ -339,7 +345,7 @@ async fn carry_out(site: &AdminContext, change: Change, request: &Request) -> Re
         Ok((partition, mark.at(position)?))
     });
     let stored: BTreeMap<_, _> = stored.collect::<Result<_>>()?;
-    let source = site.source(&topic)?;
+    let source = admin.source(&topic)?;
     source.reset(&topic, stored.clone()).await?;
     source.back_up(&topic, stored).await
 }

@@ -3,9 +3,9 @@
 use std::ffi::{CString, c_char, c_int};
 use std::sync::LazyLock;
 
-use super::Target;
+use super::FuzzTarget;
 
-static CHOSEN: LazyLock<Option<&Target>> = LazyLock::new(|| {
+static CHOSEN: LazyLock<Option<&FuzzTarget>> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").ok()?;
     Some(
         super::all().find(|target| target.name == name).expect("FUZZ_TARGET is one that is listed"),
@@ -29,7 +29,7 @@ unsafe extern "C" {
 #[test]
 #[ignore = "scripts/fuzz runs it"]
 fn run() {
-    let Some(Target { name, samples, .. }) = *CHOSEN else {
+    let Some(FuzzTarget { name, samples, .. }) = *CHOSEN else {
         return super::all().for_each(|target| println!("target {}", target.name));
     };
     std::fs::create_dir_all(name).unwrap();

@@ -9,7 +9,7 @@ use crate::base::scheduler::seeded::seeds;
 use crate::tuple::batch::Block;
 use crate::tuple::message::{MessageAtOffset, OwnedMessage, copy_messages};
 
-pub(crate) struct Target {
+pub(crate) struct FuzzTarget {
     pub name: &'static str,
     /// Panics unless the property holds. Says whether the input was accepted.
     pub check: fn(&[u8]) -> bool,
@@ -17,7 +17,7 @@ pub(crate) struct Target {
     pub samples: &'static [&'static [u8]],
 }
 
-fn all() -> impl Iterator<Item = &'static Target> {
+fn all() -> impl Iterator<Item = &'static FuzzTarget> {
     let connectors = [
         #[cfg(feature = "cassandra")]
         crate::connectors::cassandra::fuzz::TARGETS,
@@ -78,14 +78,14 @@ fn mutate(input: &mut Vec<u8>, samples: &[&[u8]], rng: &mut fastrand::Rng) {
 
 #[test]
 fn each_parser_keeps_its_property_on_mutated_samples() {
-    for Target { name, check, samples } in all() {
+    for FuzzTarget { name, check, samples } in all() {
         for sample in *samples {
             assert!(check(sample), "{name} refuses {}", sample.escape_ascii());
         }
     }
     for seed in seeds(40) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        for Target { name, check, samples } in all().flat_map(|target| [target; 25]) {
+        for FuzzTarget { name, check, samples } in all().flat_map(|target| [target; 25]) {
             let mut input = samples[rng.usize(..samples.len())].to_vec();
             (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, samples, &mut rng));
             assert!(

@@ -2,12 +2,12 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Target, block_of, two_texts};
+use super::{FuzzTarget, block_of, two_texts};
 use crate::app::cli::ops::arguments;
 use crate::base::Error;
 use crate::config::{Config, units};
 use crate::lake::ledger::{Envelope, LedgerEntry, LedgerState};
-use crate::ops::dead_letters::Letter;
+use crate::ops::dead_letters::ParsedDeadLetter;
 use crate::records::avro::{Schema, WriterSchema};
 use crate::records::json::{FieldPath, Json, JsonField, time};
 use crate::repartition::sequences::LastSequences;
@@ -19,28 +19,28 @@ use crate::state::{PartitionState, State};
 use crate::tuple::Tuple;
 use crate::tuple::message::OwnedMessage;
 
-pub(super) const TARGETS: &[Target] = &[
-    Target { name: "json", check: json, samples: &[br#" {"b":[1,2.50,{"x":null}],"a":"\u00e9\n","b2":true} "#, b"\xef\xbb\xbf{}"] },
-    Target { name: "field", check: field, samples: &[b"a\\.b.1.c\n{\"a.b\":[0,{\"c\":\"x\"}]}", b"$header.h\n{}", b"$offset\n{}"] },
-    Target { name: "time", check: time, samples: &[b"2031-03-10T01:30:00.5+02:00", b"2031-03-09 23:59:59 UTC", b"1930824000.25", b"2031-03-09"] },
-    Target { name: "words", check: words, samples: &[b"1h 30m", b"128MiB", b"2.5%", b"[::1]:9092", b"clicks:0:100-199", b"in+3+0005+0009.avro"] },
-    Target { name: "settings", check: settings, samples: &[b"[kafka]\ntopics = [\"in\"]\n[files]\nurl = \"file:///data\"\n[local]\ninput = \"in.txt\"", SETTINGS] },
-    Target {
+pub(super) const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget { name: "json", check: json, samples: &[br#" {"b":[1,2.50,{"x":null}],"a":"\u00e9\n","b2":true} "#, b"\xef\xbb\xbf{}"] },
+    FuzzTarget { name: "field", check: field, samples: &[b"a\\.b.1.c\n{\"a.b\":[0,{\"c\":\"x\"}]}", b"$header.h\n{}", b"$offset\n{}"] },
+    FuzzTarget { name: "time", check: time, samples: &[b"2031-03-10T01:30:00.5+02:00", b"2031-03-09 23:59:59 UTC", b"1930824000.25", b"2031-03-09"] },
+    FuzzTarget { name: "words", check: words, samples: &[b"1h 30m", b"128MiB", b"2.5%", b"[::1]:9092", b"clicks:0:100-199", b"in+3+0005+0009.avro"] },
+    FuzzTarget { name: "settings", check: settings, samples: &[b"[kafka]\ntopics = [\"in\"]\n[files]\nurl = \"file:///data\"\n[local]\ninput = \"in.txt\"", SETTINGS] },
+    FuzzTarget {
         name: "envelope",
         check: envelope,
         samples: &[br#"{"topic":"in","partition":1,"key_base64":"/w==","timestamp":"2031-03-09","headers":{"a":"b","c":null},"value":{"id":1}}"#],
     },
-    Target { name: "letter", check: letter, samples: &[b"rainband.offset\n12", b"trace\nvalue"] },
-    Target { name: "ledger", check: ledger, samples: &[include_bytes!("../../../tests/fixtures/ledger-1.jsonl")] },
-    Target {
+    FuzzTarget { name: "letter", check: letter, samples: &[b"rainband.offset\n12", b"trace\nvalue"] },
+    FuzzTarget { name: "ledger", check: ledger, samples: &[include_bytes!("../../../tests/fixtures/ledger-1.jsonl")] },
+    FuzzTarget {
         name: "avro",
         check: avro,
         samples: &[b"{\"type\":\"record\",\"name\":\"a.R\",\"fields\":[{\"name\":\"n\",\"type\":[\"null\",\"R\"],\"default\":null},{\"name\":\"m\",\"type\":{\"type\":\"map\",\"values\":{\"type\":\"bytes\",\"logicalType\":\"decimal\",\"precision\":4}}}]}\n\0\x02\x02k\x02\x07\0", b"[\"long\",\"string\"]\n\x02\x02x"],
     },
-    Target { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
-    Target { name: "stamp", check: stamp, samples: &[crate::repartition::stamp::SAMPLE] },
-    Target { name: "key-log", check: crate::dedup::fuzz, samples: &[crate::dedup::entry::SAMPLE] },
-    Target { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
+    FuzzTarget { name: "state", check: state, samples: &[b"\x82\x61a\x01\x82\x61b\x02\x81\x61a", &[7; 48]] },
+    FuzzTarget { name: "stamp", check: stamp, samples: &[crate::repartition::stamp::SAMPLE] },
+    FuzzTarget { name: "key-log", check: crate::dedup::fuzz, samples: &[crate::dedup::entry::SAMPLE] },
+    FuzzTarget { name: "changelog", check: crate::state::changelog::fuzz, samples: &[crate::state::changelog::SAMPLE] },
 ];
 
 const SETTINGS: &[u8] = br#"name = "${NO_SUCH_VARIABLE:-a${NO_OTHER:-b}}"
@@ -166,7 +166,7 @@ fn envelope(input: &[u8]) -> bool {
     let line = crate::connectors::envelope::of_letter(Tuple::new(&rejection("error"), &block, 0));
     crate::local::input::open_envelope(line.as_bytes(), &mut again).unwrap();
     let stored = crate::connectors::envelope::open_letter(line.as_bytes()).unwrap();
-    for copy in [again, Letter::open(stored).unwrap().unwrap().message] {
+    for copy in [again, ParsedDeadLetter::open(stored).unwrap().unwrap().message] {
         assert_eq!(
             (&copy.key, &copy.value, copy.timestamp),
             (&message.key, &message.value, message.timestamp)
@@ -196,13 +196,13 @@ fn letter(input: &[u8]) -> bool {
     message
         .headers
         .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
-    let letter = Letter::open(message.clone()).unwrap().unwrap();
+    let letter = ParsedDeadLetter::open(message.clone()).unwrap().unwrap();
     assert_eq!(
         (&*letter.topic, letter.place, letter.message.headers),
         ("in", (0, 7), vec![own.clone()])
     );
     message.headers.push(own);
-    drop(Letter::open(message));
+    drop(ParsedDeadLetter::open(message));
     true
 }
 

@@ -4,20 +4,20 @@ use serde_json::{Value, json};
 
 use super::recovery::copy;
 use super::*;
-use crate::ops::Period;
+use crate::ops::TimeRange;
 use crate::ops::audit::FaultKind;
 use crate::ops::audit::FaultKind::*;
 
-type Files = BTreeMap<String, Vec<u8>>;
-type Damage = fn(&mut Files);
+type StoredFiles = BTreeMap<String, Vec<u8>>;
+type Damage = fn(&mut StoredFiles);
 
 /// Eight commits of three records each, of which the first six are in the archive.
-async fn history(world: &World) {
+async fn history(world: &SimWorld) {
     world.broker.with(TOPIC, 0, |_| ());
     let worker = world.start(copy("roll_age = '1s'"), &[0]).await;
     for round in 0..8 {
         ["\"a\"", "broken", &format!("\"{round}\"")].iter().for_each(|value| world.send(0, value));
-        world.pass(3600.0).await;
+        world.sleep(3600.0).await;
     }
     worker.stop().await.unwrap();
 }
@@ -26,13 +26,13 @@ fn entry(number: u64) -> String {
     format!("_ledger/test/in/{number:020}.json")
 }
 
-fn edit_last(files: &mut Files, pointer: &str, value: Value) {
+fn edit_last(files: &mut StoredFiles, pointer: &str, value: Value) {
     let mut last: Value = serde_json::from_slice(&files[&entry(9)]).unwrap();
     *last["body"]["commit"].pointer_mut(pointer).unwrap() = value;
     files.insert(entry(9), last.to_string().into());
 }
 
-fn first<'a>(files: &'a mut Files, part: &str) -> (String, &'a mut Vec<u8>) {
+fn first<'a>(files: &'a mut StoredFiles, part: &str) -> (String, &'a mut Vec<u8>) {
     files
         .iter_mut()
         .find(|(name, _)| name.contains(part))
@@ -40,7 +40,7 @@ fn first<'a>(files: &'a mut Files, part: &str) -> (String, &'a mut Vec<u8>) {
         .unwrap()
 }
 
-fn remove(files: &mut Files, part: &str) {
+fn remove(files: &mut StoredFiles, part: &str) {
     let (name, _) = first(files, part);
     files.remove(&name);
 }
@@ -108,15 +108,15 @@ fn a_period_leaves_out_old_files_and_retention_past_the_position_is_a_fault() {
     simulate(0, async |world| {
         history(&world).await;
         world.store.edit(|files| remove(files, "out/"));
-        let period = Period { since: Some(seeded::EPOCH_MS + 9_000_000), until: None };
-        let request = audit::Request { period, ..Default::default() };
-        let recent = audit::audit(&world.site(copy("")), &request).await.unwrap();
+        let period = TimeRange { since: Some(seeded::EPOCH_MS + 9_000_000), until: None };
+        let request = audit::AuditRequest { period, ..Default::default() };
+        let recent = audit::audit(&world.admin(copy("")), &request).await.unwrap();
         assert_eq!(
             (recent.faults.len(), recent.topics[0].files, recent.topics[0].rejected["parse"]),
             (0, 5, 5)
         );
         world.broker.with(TOPIC, 0, |log| (log.earliest, log.end) = (30, 40));
-        let later = audit::audit(&world.site(copy("")), &request).await.unwrap();
+        let later = audit::audit(&world.admin(copy("")), &request).await.unwrap();
         assert!(later.faults[0].kind == Source && later.faults[0].message.contains("24-29"));
     });
 }
@@ -129,15 +129,15 @@ fn a_worker_makes_no_more_calls_to_start_after_many_commits() {
             let worker = world.start(copy("roll_age = '1ms'"), &[0]).await;
             for _ in 0..commits {
                 world.send(0, "\"a\"");
-                world.pass(0.3).await;
+                world.sleep(0.3).await;
             }
             assert_eq!(worker.stop().await.unwrap().files, u64::from(commits));
             world.send(0, "\"a\"");
             let worker = world.start(copy(""), &[0]).await;
             while worker.progress.admitted() == 0 {
-                world.pass(0.001).await;
+                world.sleep(0.001).await;
             }
-            worker.process.0.steps()
+            worker.process.steps()
         });
         took
     };

@@ -19,10 +19,10 @@ fn minutes() -> Topology {
 }
 
 /// By folder, the numbers that belong there.
-type Sent = BTreeMap<String, BTreeSet<String>>;
+type NumbersByFolder = BTreeMap<String, BTreeSet<String>>;
 
 /// Gives how many folders are marked.
-fn check(world: &World, sent: &Sent) -> usize {
+fn check(world: &SimWorld, sent: &NumbersByFolder) -> usize {
     let marked = world.store.edit(|files| {
         Vec::from_iter(
             sent.iter().filter(|(folder, _)| files.contains_key(&format!("{folder}/_SUCCESS"))),
@@ -38,42 +38,47 @@ fn check(world: &World, sent: &Sent) -> usize {
     marked.len()
 }
 
-async fn storm(world: World) {
-    let dice = world.scheduler.clone();
-    let mut sent = Sent::new();
-    let mut workers = Vec::<Worker>::new();
-    let some = || Vec::from_iter(PARTITIONS.into_iter().filter(|_| dice.below(3) > 0));
+async fn run_with_faults(world: SimWorld) {
+    let random = world.scheduler.clone();
+    let mut sent = NumbersByFolder::new();
+    let mut workers = Vec::<SimWorker>::new();
+    let random_partitions =
+        || Vec::from_iter(PARTITIONS.into_iter().filter(|_| random.below(3) > 0));
     world.broker.with(TOPIC, 2, |_| ());
-    world.network.set_stormy(true);
+    world.network.set_faulty(true);
     for number in 0..300u32 {
         // The last partition gets only records that are dropped.
-        let partition = dice.below(3 - u64::from(number % 2)) as i32;
-        let time = jiff::Timestamp::from_millisecond(dice.wall_ms()).unwrap();
+        let partition = random.below(3 - u64::from(number % 2)) as i32;
+        let time = jiff::Timestamp::from_millisecond(random.wall_ms()).unwrap();
         world.send(partition, number);
         if number % 2 == 1 {
             sent.entry(time.strftime("at=%F-%H%M").to_string())
                 .or_default()
                 .insert(number.to_string());
         }
-        world.pass(dice.below(5000) as f64 / 1000.0).await;
+        world.sleep(random.below(5000) as f64 / 1000.0).await;
         check(&world, &sent);
-        workers.retain(|worker| !worker.process.0.is_dead());
-        let victim = dice.below(workers.len().max(1) as u64) as usize;
-        let steps = dice.below(100);
-        match dice.below(30) {
-            _ if workers.is_empty() => workers.push(world.start(minutes(), &some()).await),
-            0 | 1 if workers.len() < 3 => workers.push(world.start(minutes(), &some()).await),
-            2 => workers[victim].process.0.kill_after(steps),
-            3 | 4 => workers[victim].assign(&some()).await,
+        workers.retain(|worker| !worker.process.is_dead());
+        let victim = random.below(workers.len().max(1) as u64) as usize;
+        let steps = random.below(100);
+        match random.below(30) {
+            _ if workers.is_empty() => {
+                workers.push(world.start(minutes(), &random_partitions()).await)
+            }
+            0 | 1 if workers.len() < 3 => {
+                workers.push(world.start(minutes(), &random_partitions()).await)
+            }
+            2 => workers[victim].process.kill_after(steps),
+            3 | 4 => workers[victim].assign(&random_partitions()).await,
             5 | 6 => {
-                workers[victim].process.0.sleep_after(steps, Duration::from_secs(dice.below(90)))
+                workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(90)))
             }
             _ => {}
         }
     }
     drop(workers);
-    world.network.set_stormy(false);
-    dice.sleep(2 * Network::LONGEST_DELAY + Duration::from_secs(60)).await;
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY + Duration::from_secs(60)).await;
     world.catch_up(minutes()).await;
     assert_eq!(check(&world, &sent), sent.len(), "a folder is never marked");
     let audit = world.audit(minutes()).await;
@@ -81,15 +86,15 @@ async fn storm(world: World) {
 }
 
 #[test]
-fn no_folder_is_marked_too_soon_in_a_storm_and_each_in_the_end() {
-    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, storm));
+fn no_folder_is_marked_too_soon_under_faults_and_each_is_marked_in_the_end() {
+    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, run_with_faults));
 }
 
 #[test]
 fn a_folder_is_marked_too_soon_without_either_rule() {
     let rules = [(SafetyRule::CaughtUp, 0), (SafetyRule::PublishFirst, 52)];
     for (rule, likely_seed) in rules {
-        assert_fails_without(rule, likely_seed, 1000, |seed| _ = simulate(seed, storm));
+        assert_fails_without(rule, likely_seed, 1000, |seed| _ = simulate(seed, run_with_faults));
     }
 }
 
@@ -98,7 +103,7 @@ fn an_idle_topic_adds_one_entry_for_each_period() {
     under_seeds(async |world| {
         world.send(0, 1);
         let worker = world.start(minutes(), &[0]).await;
-        world.pass(600.0).await;
+        world.sleep(600.0).await;
         worker.stop().await.unwrap();
         let entries =
             crate::lake::ledger::tests::history(&world.store.files(), "_ledger/test/in").len();

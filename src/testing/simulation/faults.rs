@@ -3,42 +3,47 @@
 
 use std::panic::AssertUnwindSafe;
 
-use super::job::{Job, PARTITIONS};
+use super::job::{ModelJob, PARTITIONS};
 use super::*;
 
 const SEEDS: u64 = 300;
 
 /// A quarter of the storms have no ledger. A third have only outages, and no retry to spare.
 /// Only half have a dedup, since its sessions stop a former holder too, and so hide faults of the ledger.
-async fn storm(mut world: World, seed: u64) -> BTreeMap<String, Vec<u8>> {
+async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec<u8>> {
     let has_files = seed % 4 != 3;
-    let blames = seed % 3 != 2;
-    world.options.max_retries = if blames { 1000 } else { 0 };
+    let fails_records = seed % 3 != 2;
+    world.options.max_retries = if fails_records { 1000 } else { 0 };
     world.options.memory = 200_000;
-    let dice = world.scheduler.clone();
-    let mut job = Job::new(&world, has_files, blames);
+    let random = world.scheduler.clone();
+    let mut job = ModelJob::new(&world, has_files, fails_records);
     if seed % 2 == 1 {
         job = job.with_dedup();
     }
-    let some = || Vec::from_iter(PARTITIONS.into_iter().filter(|_| dice.below(2) == 0));
-    let mut workers = Vec::<Worker>::new();
+    let random_partitions =
+        || Vec::from_iter(PARTITIONS.into_iter().filter(|_| random.below(2) == 0));
+    let mut workers = Vec::<SimWorker>::new();
     let mut auditor = None;
-    world.network.set_stormy(true);
+    world.network.set_faulty(true);
     for _ in 0..50 {
-        job.send(dice.below(25));
-        world.pass(dice.below(4000) as f64 / 1000.0).await;
-        workers.retain(|worker| !worker.process.0.is_dead());
-        let victim = dice.below(workers.len().max(1) as u64) as usize;
-        let steps = dice.below(300);
-        match dice.below(16) {
+        job.send(random.below(25));
+        world.sleep(random.below(4000) as f64 / 1000.0).await;
+        workers.retain(|worker| !worker.process.is_dead());
+        let victim = random.below(workers.len().max(1) as u64) as usize;
+        let steps = random.below(300);
+        match random.below(16) {
             _ if workers.is_empty() => workers.push(world.start(job.topology(), &PARTITIONS).await),
-            0..=2 if workers.len() < 3 => workers.push(world.start(job.topology(), &some()).await),
-            3 => workers[victim].process.0.kill_after(steps),
-            4 => workers.swap_remove(victim).stop_unless_killed(&dice).await,
-            5 | 6 => workers[victim].assign(&some()).await,
-            7 => workers[victim].tell(GroupEvent::Lost(assignment(&some()))).await,
+            0..=2 if workers.len() < 3 => {
+                workers.push(world.start(job.topology(), &random_partitions()).await)
+            }
+            3 => workers[victim].process.kill_after(steps),
+            4 => workers.swap_remove(victim).stop_unless_killed(&random).await,
+            5 | 6 => workers[victim].assign(&random_partitions()).await,
+            7 => {
+                workers[victim].send_event(GroupEvent::Lost(assignment(&random_partitions()))).await
+            }
             8 | 9 => {
-                workers[victim].process.0.sleep_after(steps, Duration::from_secs(dice.below(60)))
+                workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60)))
             }
             10 if auditor.is_none() => auditor = Some(audit_slowly(&world, &job)),
             11 => job.check_so_far(),
@@ -46,24 +51,24 @@ async fn storm(mut world: World, seed: u64) -> BTreeMap<String, Vec<u8>> {
         }
         auditor.take_if(|auditor| auditor.now_or_never().is_some());
     }
-    for worker in workers.iter_mut().filter(|worker| !worker.process.0.is_dead()) {
+    for worker in workers.iter_mut().filter(|worker| !worker.process.is_dead()) {
         assert!((&mut worker.task).now_or_never().is_none(), "a worker has given up");
     }
     drop(workers);
-    world.network.set_stormy(false);
-    dice.sleep(2 * Network::LONGEST_DELAY).await;
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
     futures::future::OptionFuture::from(auditor).await;
     job.finish().await;
     world.store.files()
 }
 
-impl Worker {
-    pub(super) async fn stop_unless_killed(self, dice: &Scheduler) {
+impl SimWorker {
+    pub(super) async fn stop_unless_killed(self, random: &Scheduler) {
         let Self { stop, task, process, .. } = self;
         drop(stop);
         // A task that is killed gives no result.
         let ended =
-            dice.within(Duration::from_secs(300), AssertUnwindSafe(task).catch_unwind()).await;
+            random.within(Duration::from_secs(300), AssertUnwindSafe(task).catch_unwind()).await;
         assert!(
             process.0.is_dead() || matches!(ended, Some(Ok(Ok(())))),
             "a worker did not stop: {ended:?}"
@@ -72,24 +77,24 @@ impl Worker {
 }
 
 /// So slowly that workers commit, publish and trim under its hands.
-fn audit_slowly(world: &World, job: &Job) -> Task<()> {
+fn audit_slowly(world: &SimWorld, job: &ModelJob) -> Task<()> {
     let network = Network::with_latency(world.scheduler.clone(), 600);
-    let site = world.site_in(job.topology(), &world.scheduler, &network);
+    let admin = world.admin_in(job.topology(), &world.scheduler, &network);
     world.scheduler.spawn(async move {
-        let faults = audit::audit(&site, &audit::Request::default()).await.unwrap().faults;
+        let faults = audit::audit(&admin, &audit::AuditRequest::default()).await.unwrap().faults;
         assert!(faults.is_empty(), "an audit beside the workers found {faults:?}");
     })
 }
 
 #[test]
-fn the_promises_hold_in_a_storm() {
+fn the_guarantees_hold_under_faults() {
     for seed in seeded::seeds(SEEDS) {
-        simulate(seed, |world| storm(world, seed));
+        simulate(seed, |world| run_with_faults(world, seed));
     }
 }
 
 #[test]
-fn a_storm_fails_without_any_one_safety_rule() {
+fn a_run_with_faults_fails_without_any_one_safety_rule() {
     let rules = [
         (SafetyRule::Fencing, 2),
         (SafetyRule::From, 158),
@@ -99,7 +104,7 @@ fn a_storm_fails_without_any_one_safety_rule() {
     ];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {
-            _ = simulate(seed, |world| storm(world, seed))
+            _ = simulate(seed, |world| run_with_faults(world, seed))
         });
     }
 }
@@ -108,14 +113,14 @@ fn a_storm_fails_without_any_one_safety_rule() {
 fn a_crash_before_any_step_of_a_run_changes_nothing() {
     let run = |seed, death| {
         simulate(seed, async move |world| {
-            let mut job = Job::new(&world, true, false).with_dedup();
+            let mut job = ModelJob::new(&world, true, false).with_dedup();
             let process = SimulatedProcess::new(&world.scheduler);
             process.kill_after(death);
             let worker = world.start_in(process.clone(), job.topology(), &PARTITIONS).await;
             // Enough rolls to trim the ledger.
             for _ in 0..7 {
                 job.send(2);
-                world.pass(4.0).await;
+                world.sleep(4.0).await;
             }
             job.check_so_far();
             drop(worker);
@@ -133,7 +138,7 @@ fn a_crash_before_any_step_of_a_run_changes_nothing() {
 #[test]
 fn one_seed_gives_one_trace() {
     for seed in seeded::seeds(3) {
-        let run = |seed| simulate(seed, |world| storm(world, seed));
+        let run = |seed| simulate(seed, |world| run_with_faults(world, seed));
         let first = run(seed);
         assert!(first == run(seed), "the same seed gave another trace or other files");
         assert_ne!(first.1, run(seed + 1).1);

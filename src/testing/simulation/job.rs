@@ -15,24 +15,26 @@ pub(super) const PARTITIONS: [i32; 3] = [0, 1, 2];
 
 /// What goes wrong in bolts and sinks during a storm.
 #[derive(Clone)]
-pub(super) struct Luck {
+pub(super) struct FaultInjector {
     pub network: Network,
     /// Whether records fail too, or there are only outages.
-    pub blames: bool,
+    pub fails_records: bool,
 }
 
-impl Luck {
-    pub fn try_it(&self) -> Result<()> {
+impl FaultInjector {
+    pub fn maybe_fail(&self) -> Result<()> {
         match () {
-            () if self.blames && self.network.strikes(25) => Err(Error::retry("bad luck")),
-            () if self.network.strikes(80) => Err(Error::unavailable("down")),
+            () if self.fails_records && self.network.injects_fault(25) => {
+                Err(Error::retry("bad luck"))
+            }
+            () if self.network.injects_fault(80) => Err(Error::unavailable("down")),
             () => Ok(()),
         }
     }
 }
 
 /// Drops, rejects, passes or doubles a number.
-struct Fan(Luck);
+struct FanOut(FaultInjector);
 
 fn fan(number: u32) -> Option<Vec<u32>> {
     match number % 11 {
@@ -43,19 +45,19 @@ fn fan(number: u32) -> Option<Vec<u32>> {
     }
 }
 
-impl Bolt<u32> for Fan {
+impl Bolt<u32> for FanOut {
     type Out = u32;
 
     fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<u32>) -> Result<()> {
         fan(*number).ok_or_else(|| Error::reject("eleven"))?.into_iter().for_each(|n| out.emit(n));
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
 /// Counts by last digit, and starts again at 9. It fails after it has changed its state.
-pub(super) struct Count(pub Luck);
+pub(super) struct DigitCounter(pub FaultInjector);
 
-impl StatefulBolt<u32> for Count {
+impl StatefulBolt<u32> for DigitCounter {
     type Key = u32;
     type Value = u64;
     type Out = (u32, u64);
@@ -73,51 +75,59 @@ impl StatefulBolt<u32> for Count {
             counts.put(*number % 10, count)?
         }
         out.emit((*number, count));
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Line {
+struct CountedLine {
     partition: i32,
     offset: i64,
     number: u32,
     count: u64,
 }
 
-struct Label;
+struct AddOffset;
 
-impl Bolt<(u32, u64)> for Label {
-    type Out = Line;
+impl Bolt<(u32, u64)> for AddOffset {
+    type Out = CountedLine;
 
-    fn process(&mut self, input: Tuple<'_, (u32, u64)>, out: &mut Emitter<Line>) -> Result<()> {
+    fn process(
+        &mut self,
+        input: Tuple<'_, (u32, u64)>,
+        out: &mut Emitter<CountedLine>,
+    ) -> Result<()> {
         let partition = input.partition();
         let offset = input.message().offset();
-        out.emit(Line { partition, offset, number: input.0, count: input.1 });
+        out.emit(CountedLine { partition, offset, number: input.0, count: input.1 });
         Ok(())
     }
 }
 
 /// Every line that was ever written, with its write timestamp.
 #[derive(Clone)]
-struct Table(Luck, Arc<Mutex<BTreeSet<(Line, i64)>>>);
+struct LineTable(FaultInjector, Arc<Mutex<BTreeSet<(CountedLine, i64)>>>);
 
-impl Sink<Line> for Table {
+impl Sink<CountedLine> for LineTable {
     fn options(&self) -> SinkOptions {
-        if self.0.blames { SinkOptions::default() } else { SinkOptions::default().own_deadlines() }
+        if self.0.fails_records {
+            SinkOptions::default()
+        } else {
+            SinkOptions::default().own_deadlines()
+        }
     }
 
-    async fn write(&self, line: Tuple<'_, Line>) -> Result<()> {
+    async fn write(&self, line: Tuple<'_, CountedLine>) -> Result<()> {
         let rows = self.1.clone();
         let row = (*line, line.message().write_timestamp());
         self.0.network.call(async move { Ok(rows.lock().insert(row)) }).await?;
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
-pub(super) struct Job {
-    world: World,
-    table: Table,
+pub(super) struct ModelJob {
+    world: SimWorld,
+    table: LineTable,
     has_files: bool,
     /// The window of its dedup, if it has one.
     window: Option<Duration>,
@@ -127,18 +137,20 @@ pub(super) struct Job {
     seen: BTreeMap<String, usize>,
 }
 
-fn wire(table: &Table, has_files: bool, window: Option<Duration>) -> Topology {
+fn wire(table: &LineTable, has_files: bool, window: Option<Duration>) -> Topology {
     let first = table.0.clone();
     let second = table.0.clone();
     topology(|messages| {
-        let mut numbers =
-            messages.bolt("parse", ParseJson::<u32>::new).bolt("fan", move || Fan(first.clone()));
+        let mut numbers = messages
+            .bolt("parse", ParseJson::<u32>::new)
+            .bolt("fan", move || FanOut(first.clone()));
         if let Some(window) = window {
             let dedup = Dedup::by(|number: &u32| number).scope(DedupScope::Partition);
             numbers = numbers.dedup_with("dedup", dedup.window(window));
         }
-        let lines =
-            numbers.stateful_bolt("count", move || Count(second.clone())).bolt("label", || Label);
+        let lines = numbers
+            .stateful_bolt("count", move || DigitCounter(second.clone()))
+            .bolt("label", || AddOffset);
         lines.sink("table", table.clone());
         if has_files {
             lines.sink("a", files("a", "roll_size = 1024\nroll_age = '3s'"));
@@ -152,7 +164,7 @@ fn expected(
     partition: i32,
     sent: &[(i64, i64, u32)],
     window: Duration,
-) -> (Vec<Line>, BTreeSet<i64>) {
+) -> (Vec<CountedLine>, BTreeSet<i64>) {
     let mut lines = vec![];
     let mut rejected = BTreeSet::new();
     let mut seen = BTreeMap::new();
@@ -164,17 +176,20 @@ fn expected(
                 seen.insert(number, time);
                 let count = &mut counts[number as usize % 10];
                 *count = *count % 9 + 1;
-                lines.push(Line { partition, offset, number, count: *count });
+                lines.push(CountedLine { partition, offset, number, count: *count });
             }
         }
     }
     (lines, rejected)
 }
 
-impl Job {
-    pub fn new(world: &World, has_files: bool, blames: bool) -> Self {
+impl ModelJob {
+    pub fn new(world: &SimWorld, has_files: bool, fails_records: bool) -> Self {
         world.broker.with(TOPIC, PARTITIONS[2], |_| ());
-        let table = Table(Luck { network: world.network.clone(), blames }, Arc::default());
+        let table = LineTable(
+            FaultInjector { network: world.network.clone(), fails_records },
+            Arc::default(),
+        );
         let sent = vec![Vec::new(); PARTITIONS.len()];
         let seen = BTreeMap::new();
         Self { world: world.clone(), table, has_files, window: None, sent, seen }
@@ -193,21 +208,21 @@ impl Job {
 
     /// Now and then it leaves a hole.
     pub fn send(&mut self, count: u64) {
-        let dice = &self.world.scheduler;
+        let random = &self.world.scheduler;
         for _ in 0..count {
-            let partition = PARTITIONS[dice.below(3) as usize];
+            let partition = PARTITIONS[random.below(3) as usize];
             // The range of numbers moves up, so that new ones keep coming.
-            let number = (self.sent[partition as usize].len() / 2) as u32 + dice.below(60) as u32;
+            let number = (self.sent[partition as usize].len() / 2) as u32 + random.below(60) as u32;
             let offset = self.world.broker.with(TOPIC, partition, |log| {
-                log.end += i64::from(dice.below(10) == 0);
+                log.end += i64::from(random.below(10) == 0);
                 log.end
             });
             self.world.send(partition, number);
-            self.sent[partition as usize].push((offset, dice.wall_ms(), number));
+            self.sent[partition as usize].push((offset, random.wall_ms(), number));
         }
     }
 
-    fn read(&self, folder: &str) -> Vec<Line> {
+    fn read(&self, folder: &str) -> Vec<CountedLine> {
         self.world.lines(folder).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
@@ -223,27 +238,27 @@ impl Job {
                 );
             }
         });
-        let filed = self.read("a/");
+        let in_files = self.read("a/");
         let rows = self.table.1.lock().clone();
-        let letters = world.letters.all();
+        let letters = world.dead_letters.all();
         for (partition, sent) in (0..).zip(&self.sent) {
             let (lines, rejected) = expected(partition, sent, self.window.unwrap_or_default());
             let committed = world.committed(partition).unwrap_or(0);
             let done = &lines[..lines.partition_point(|line| line.offset < committed)];
             let is_stored =
-                |&line: &Line| rows.range((line, 0)..=(line, i64::MAX)).next().is_some();
+                |&line: &CountedLine| rows.range((line, 0)..=(line, i64::MAX)).next().is_some();
             assert!(done.iter().all(is_stored), "a commit passed a row that is not written");
-            let lettered = BTreeSet::from_iter(
+            let dead_lettered = BTreeSet::from_iter(
                 letters.iter().filter(|letter| letter.0 == partition).map(|letter| letter.1),
             );
-            assert!(lettered.is_subset(&rejected), "a good record is a dead letter");
+            assert!(dead_lettered.is_subset(&rejected), "a good record is a dead letter");
             assert!(
-                rejected.range(..committed).all(|offset| lettered.contains(offset)),
+                rejected.range(..committed).all(|offset| dead_lettered.contains(offset)),
                 "a commit passed a reject that has no letter"
             );
-            let filed =
-                Vec::from_iter(filed.iter().copied().filter(|line| line.partition == partition));
-            assert!(!self.has_files || filed.starts_with(done), "files differ below a commit");
+            let in_files =
+                Vec::from_iter(in_files.iter().copied().filter(|line| line.partition == partition));
+            assert!(!self.has_files || in_files.starts_with(done), "files differ below a commit");
         }
     }
 
@@ -261,7 +276,7 @@ impl Job {
                 "work did not finish"
             );
             let (lines, _) = expected(partition, sent, self.window.unwrap_or_default());
-            let own = |all: &[Line]| {
+            let own = |all: &[CountedLine]| {
                 Vec::from_iter(all.iter().copied().filter(|line| line.partition == partition))
             };
             let mut sorted = lines.clone();
@@ -308,7 +323,8 @@ impl Job {
                     (content.len() as u64, crc32fast::hash(content)),
                     (file.size, file.crc32)
                 );
-                let lines = serde_json::Deserializer::from_slice(content).into_iter::<Line>();
+                let lines =
+                    serde_json::Deserializer::from_slice(content).into_iter::<CountedLine>();
                 let found = lines.map(Result::unwrap).map(|line| (line.partition, line.offset));
                 assert!(
                     file.runs.iter().flat_map(|run| run.offsets().map(|at| (run.0, at))).eq(found),

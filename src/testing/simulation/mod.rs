@@ -1,7 +1,7 @@
 //! The real engine on one seeded thread, against servers in memory that can misbehave.
 
+mod acks;
 mod audits;
-mod cases;
 mod completeness;
 mod dedup;
 mod faults;
@@ -34,12 +34,12 @@ use crate::connectors::kafka::KafkaSpout;
 use crate::engine;
 use crate::engine::{Tuning, WorkerOptions, WorkerProgress};
 use crate::lake::sink::FileBolt;
-use crate::local::broker::{Broker, Member};
+use crate::local::broker::{Broker, BrokerSource};
 use crate::local::controlled_source::ControlledSource;
 use crate::local::memory_store::MemoryStore;
 use crate::local::network::Network;
 use crate::local::repartition::LocalRepartition;
-use crate::ops::audit::Audit;
+use crate::ops::audit::AuditReport;
 use crate::ops::{AdminContext, audit};
 use crate::spi::source::{Assignment, Connection, GroupEvent};
 use crate::spi::{Rejection, erase_sink};
@@ -51,18 +51,18 @@ use crate::tuple::{Message, Tuple};
 const TOPIC: &str = "in";
 const URL: &str = "hdfs://x:1";
 /// The most that the topic of the dead letters takes.
-const LARGEST_LETTER: usize = 1000;
+const MAX_DEAD_LETTER_BYTES: usize = 1000;
 
 /// Partition, offset, component and error.
-type Letter = (i32, i64, String, String);
+type DeadLetterRow = (i32, i64, String, String);
 
 #[derive(Clone)]
-struct World {
+struct SimWorld {
     scheduler: Scheduler,
     network: Network,
     broker: Arc<Broker>,
     store: MemoryStore,
-    letters: Letters,
+    dead_letters: SimDeadLetterSink,
     options: WorkerOptions,
 }
 
@@ -78,13 +78,13 @@ fn assert_fails_without(
     let mut seeds = (likely_seed..seeds).chain(0..likely_seed);
     let failed = seeds.find(|&seed| catch_unwind(|| run(seed)).is_err());
     println!("without {rule:?}, seed {failed:?} fails");
-    assert!(failed.is_some(), "no storm needs {rule:?}");
+    assert!(failed.is_some(), "no run with faults needs {rule:?}");
 }
 
 /// Runs a scenario, and gives its result with the digest of its trace.
 fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     seed: u64,
-    scenario: impl FnOnce(World) -> F,
+    scenario: impl FnOnce(SimWorld) -> F,
 ) -> (T, u64) {
     seeded::run(seed, |scheduler| {
         let network = Network::new(scheduler.clone());
@@ -97,10 +97,10 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
             time_sample: 8,
             keys_expire: true,
         };
-        scenario(World {
+        scenario(SimWorld {
             broker: broker.clone(),
             store: MemoryStore::new(network.clone()),
-            letters: Letters {
+            dead_letters: SimDeadLetterSink {
                 written: Arc::default(),
                 is_down: Arc::default(),
                 broker: broker.clone(),
@@ -113,7 +113,7 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
 }
 
 /// Runs a scenario under several seeds, which order its tasks differently.
-fn under_seeds<F: Future<Output = ()> + Send + 'static>(scenario: impl Fn(World) -> F) {
+fn under_seeds<F: Future<Output = ()> + Send + 'static>(scenario: impl Fn(SimWorld) -> F) {
     for seed in seeded::seeds(10) {
         simulate(seed, &scenario);
     }
@@ -135,7 +135,7 @@ fn files(folder: &str, settings: &str) -> FileBolt {
     FileBolt::new(section("files", &format!("url = '{URL}'\npath = '{folder}'\n{settings}")))
 }
 
-impl World {
+impl SimWorld {
     fn send(&self, partition: i32, value: impl ToString) {
         let message = OwnedMessage {
             topic: TOPIC.into(),
@@ -146,7 +146,7 @@ impl World {
         self.broker.send(partition, message);
     }
 
-    async fn pass(&self, seconds: f64) {
+    async fn sleep(&self, seconds: f64) {
         self.scheduler.sleep(Duration::from_secs_f64(seconds)).await;
     }
 
@@ -165,11 +165,11 @@ impl World {
     }
 
     /// By spout.
-    fn pilots(&self, topology: &Topology, network: &Network) -> Vec<Arc<ControlledSource>> {
+    fn sources(&self, topology: &Topology, network: &Network) -> Vec<Arc<ControlledSource>> {
         let members = topology
             .spouts
             .iter()
-            .map(|(_, spout)| Member::alone(self.broker.clone(), spout.connector.clone()));
+            .map(|(_, spout)| BrokerSource::alone(self.broker.clone(), spout.connector.clone()));
         members
             .map(|member| ControlledSource::new(network.clone(), member, self.broker.clone()))
             .collect()
@@ -178,15 +178,15 @@ impl World {
     fn connections(
         &self,
         topology: &Topology,
-        pilots: &[Arc<ControlledSource>],
+        sources: &[Arc<ControlledSource>],
     ) -> Vec<Connection> {
-        let connect = |(spout, pilot): (usize, &Arc<ControlledSource>)| Connection {
-            source: pilot.clone(),
-            changelog: pilot.clone(),
-            dead_letters: erase_sink(self.letters.clone()),
-            repartition: LocalRepartition::of(topology, spout, &self.broker, &pilot.network),
+        let connect = |(spout, controlled): (usize, &Arc<ControlledSource>)| Connection {
+            source: controlled.clone(),
+            changelog: controlled.clone(),
+            dead_letters: erase_sink(self.dead_letters.clone()),
+            repartition: LocalRepartition::of(topology, spout, &self.broker, &controlled.network),
         };
-        pilots.iter().enumerate().map(connect).collect()
+        sources.iter().enumerate().map(connect).collect()
     }
 
     /// Each URL under [`URL`] is a folder of the one store.
@@ -203,7 +203,7 @@ impl World {
     }
 
     /// What a command gets, as a part of the process that `scheduler` belongs to.
-    fn site_in(
+    fn admin_in(
         &self,
         topology: Topology,
         scheduler: &Scheduler,
@@ -211,7 +211,7 @@ impl World {
     ) -> AdminContext {
         AdminContext {
             context: topology.context(RunMode::Offline, scheduler.clock()),
-            connections: self.connections(&topology, &self.pilots(&topology, network)),
+            connections: self.connections(&topology, &self.sources(&topology, network)),
             topology,
             options: self.options.clone(),
             storage: format!("{URL}/storage"),
@@ -221,13 +221,13 @@ impl World {
         }
     }
 
-    fn site(&self, topology: Topology) -> AdminContext {
-        self.site_in(topology, &self.scheduler, &self.network)
+    fn admin(&self, topology: Topology) -> AdminContext {
+        self.admin_in(topology, &self.scheduler, &self.network)
     }
 
-    async fn audit(&self, topology: Topology) -> Audit {
-        let request = audit::Request { is_deep: true, ..Default::default() };
-        audit::audit(&self.site(topology), &request).await.unwrap()
+    async fn audit(&self, topology: Topology) -> AuditReport {
+        let request = audit::AuditRequest { is_deep: true, ..Default::default() };
+        audit::audit(&self.admin(topology), &request).await.unwrap()
     }
 
     /// Runs a worker on all partitions until it has caught up.
@@ -235,11 +235,11 @@ impl World {
         let partitions =
             Vec::from_iter(0..self.broker.topics.lock()[TOPIC].partitions.len() as i32);
         let worker = self.start(topology, &partitions).await;
-        self.pass(30.0).await;
+        self.sleep(30.0).await;
         worker.stop().await.unwrap()
     }
 
-    async fn start(&self, topology: Topology, partitions: &[i32]) -> Worker {
+    async fn start(&self, topology: Topology, partitions: &[i32]) -> SimWorker {
         self.start_in(SimulatedProcess::new(&self.scheduler), topology, partitions).await
     }
 
@@ -248,18 +248,18 @@ impl World {
         process: SimulatedProcess,
         topology: Topology,
         partitions: &[i32],
-    ) -> Worker {
+    ) -> SimWorker {
         let worker = self.spawn_worker(process, topology);
         worker.assign(partitions).await;
         worker
     }
 
-    fn spawn_worker(&self, process: SimulatedProcess, topology: Topology) -> Worker {
-        let pilots = self.pilots(&topology, &self.network);
+    fn spawn_worker(&self, process: SimulatedProcess, topology: Topology) -> SimWorker {
+        let sources = self.sources(&topology, &self.network);
         let progress = Arc::new(WorkerProgress::default());
         let worker = engine::Worker {
             context: topology.context(RunMode::Offline, self.scheduler.clock()),
-            connections: self.connections(&topology, &pilots),
+            connections: self.connections(&topology, &sources),
             topology,
             options: self.options.clone(),
             scheduler: process.scheduler(),
@@ -270,39 +270,47 @@ impl World {
         };
         let (stop, stopped) = oneshot::channel();
         let task = process.scheduler().spawn(worker.run(stopped.map(drop)));
-        Worker { pilots, task, stop, progress, process: Killer(process) }
+        SimWorker { sources, task, stop, progress, process: KillOnDrop(process) }
     }
 }
 
 /// Dropping it is a crash.
-struct Worker {
-    pilots: Vec<Arc<ControlledSource>>,
+struct SimWorker {
+    sources: Vec<Arc<ControlledSource>>,
     task: Task<Result<()>>,
     stop: oneshot::Sender<()>,
     progress: Arc<WorkerProgress>,
-    process: Killer,
+    process: KillOnDrop,
 }
 
-struct Killer(SimulatedProcess);
+struct KillOnDrop(SimulatedProcess);
 
-impl Drop for Killer {
+impl std::ops::Deref for KillOnDrop {
+    type Target = SimulatedProcess;
+
+    fn deref(&self) -> &SimulatedProcess {
+        &self.0
+    }
+}
+
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.0.kill_after(0);
     }
 }
 
-impl Worker {
-    async fn tell(&self, event: GroupEvent) {
-        self.tell_spout(0, event).await
+impl SimWorker {
+    async fn send_event(&self, event: GroupEvent) {
+        self.send_event_to(0, event).await
     }
 
     /// Waits for the worker to join first.
-    async fn tell_spout(&self, spout: usize, event: GroupEvent) {
-        let pilot = &self.pilots[spout];
-        while pilot.listener.get().is_none() && !self.process.0.is_dead() {
-            pilot.network.scheduler.sleep(Duration::from_millis(10)).await;
+    async fn send_event_to(&self, spout: usize, event: GroupEvent) {
+        let controlled = &self.sources[spout];
+        while controlled.listener.get().is_none() && !self.process.is_dead() {
+            controlled.network.scheduler.sleep(Duration::from_millis(10)).await;
         }
-        pilot.listener.get().inspect(|listener| listener(event));
+        controlled.listener.get().inspect(|listener| listener(event));
     }
 
     async fn assign(&self, partitions: &[i32]) {
@@ -312,8 +320,8 @@ impl Worker {
     /// Ends when the worker has let go of the other partitions, or has run out of time for it.
     async fn assign_spout(&self, spout: usize, assignment: Assignment) {
         let (release, released) = oneshot::channel::<()>();
-        self.tell_spout(spout, GroupEvent::Assigned(assignment, Arc::new(release))).await;
-        self.pilots[spout].network.scheduler.within(Duration::from_secs(10), released).await;
+        self.send_event_to(spout, GroupEvent::Assigned(assignment, Arc::new(release))).await;
+        self.sources[spout].network.scheduler.within(Duration::from_secs(10), released).await;
     }
 
     async fn stop(self) -> Result<engine::Summary> {
@@ -332,25 +340,25 @@ fn assignment_of(topic: &str, partitions: &[i32]) -> Assignment {
 }
 
 #[derive(Clone)]
-struct Letters {
+struct SimDeadLetterSink {
     broker: Arc<Broker>,
-    written: Arc<Mutex<Vec<Letter>>>,
+    written: Arc<Mutex<Vec<DeadLetterRow>>>,
     is_down: Arc<Mutex<bool>>,
 }
 
-impl Letters {
-    fn all(&self) -> Vec<Letter> {
+impl SimDeadLetterSink {
+    fn all(&self) -> Vec<DeadLetterRow> {
         self.written.lock().clone()
     }
 }
 
-impl Sink<Rejection> for Letters {
+impl Sink<Rejection> for SimDeadLetterSink {
     async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
         if *self.is_down.lock() {
             return Err(Error::retry("the topic is gone"));
         }
         let (original, headers) = match letter.as_read().2 {
-            message if message.size() > LARGEST_LETTER => {
+            message if message.size() > MAX_DEAD_LETTER_BYTES => {
                 (OwnedMessage::default(), Rejection::pointer_headers(letter))
             }
             message => (message.to_owned(), Rejection::headers(letter)),

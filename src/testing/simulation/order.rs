@@ -1,6 +1,6 @@
 //! The updates of one key end at the last value, whatever fails on their way to a sink.
 
-use super::job::Luck;
+use super::job::FaultInjector;
 use super::*;
 use crate::api::{DeliveryOrder, OnOldRecord, SinkOptions, Unacked};
 use crate::formats::json::ParseJson;
@@ -10,15 +10,15 @@ const UPDATES: u32 = 300;
 
 /// Keeps the last number that it was given for each key.
 #[derive(Clone)]
-struct Table {
-    luck: Luck,
+struct LastValueTable {
+    injector: FaultInjector,
     order: DeliveryOrder,
     rows: Arc<Mutex<BTreeMap<u32, u32>>>,
 }
 
-impl Table {
+impl LastValueTable {
     fn store(&self, number: u32) -> Result<()> {
-        if self.luck.network.strikes(40) {
+        if self.injector.network.injects_fault(40) {
             return Err(Error::unavailable("down"));
         }
         self.rows.lock().insert(number % KEYS, number);
@@ -26,7 +26,7 @@ impl Table {
     }
 }
 
-impl Sink<u32> for Table {
+impl Sink<u32> for LastValueTable {
     fn options(&self) -> SinkOptions {
         SinkOptions::default().own_deadlines().ordered(self.order, OnOldRecord::Handles)
     }
@@ -37,27 +37,27 @@ impl Sink<u32> for Table {
 
     async fn write_batch(&self, tuples: Vec<Unacked<u32>>) {
         let results = Vec::from_iter(tuples.iter().map(|tuple| self.store(*tuple.tuple())));
-        let dice = &self.luck.network.scheduler;
-        dice.sleep(Duration::from_millis(dice.below(50))).await;
+        let random = &self.injector.network.scheduler;
+        random.sleep(Duration::from_millis(random.below(50))).await;
         tuples.into_iter().zip(results).for_each(|(tuple, result)| tuple.ack_or_fail(result));
     }
 }
 
 /// Says whether each key has ended at its last value.
-async fn storm(mut world: World, order: DeliveryOrder) -> bool {
+async fn run_with_faults(mut world: SimWorld, order: DeliveryOrder) -> bool {
     world.options.max_retries = 1000;
-    let luck = Luck { network: world.network.clone(), blames: true };
-    let table = Table { luck: luck.clone(), order, rows: Arc::default() };
+    let injector = FaultInjector { network: world.network.clone(), fails_records: true };
+    let table = LastValueTable { injector: injector.clone(), order, rows: Arc::default() };
     let rows = table.rows.clone();
     let topology = topology(|messages| {
         let numbers = messages.bolt("parse", ParseJson::<u32>::new).shuffle(2);
         numbers
-            .try_map("flaky", move |&number| luck.try_it().map(|()| number))
+            .try_map("flaky", move |&number| injector.maybe_fail().map(|()| number))
             .sink("table", table);
     });
     world.broker.with(TOPIC, 0, |_| ());
     let worker = world.start(topology, &[0]).await;
-    world.network.set_stormy(true);
+    world.network.set_faulty(true);
     for number in 0..UPDATES {
         // A sink that goes by the message's key needs one. The others have their own.
         let key =
@@ -66,11 +66,11 @@ async fn storm(mut world: World, order: DeliveryOrder) -> bool {
         world
             .broker
             .send(0, OwnedMessage { topic: TOPIC.into(), key, value, ..Default::default() });
-        world.pass(if number % 20 == 0 { 0.02 } else { 0.0 }).await;
+        world.sleep(if number % 20 == 0 { 0.02 } else { 0.0 }).await;
     }
-    world.pass(120.0).await;
-    world.network.set_stormy(false);
-    world.pass(120.0).await;
+    world.sleep(120.0).await;
+    world.network.set_faulty(false);
+    world.sleep(120.0).await;
     assert_eq!(worker.stop().await.unwrap().read, u64::from(UPDATES));
     let last_values = (UPDATES - KEYS..UPDATES).map(|number| (number % KEYS, number));
     *rows.lock() == last_values.collect()
@@ -78,7 +78,7 @@ async fn storm(mut world: World, order: DeliveryOrder) -> bool {
 
 #[test]
 fn each_order_ends_every_key_at_its_last_value_and_no_order_does_not() {
-    let is_right = |order, seed| simulate(seed, |world| storm(world, order)).0;
+    let is_right = |order, seed| simulate(seed, |world| run_with_faults(world, order)).0;
     for order in [DeliveryOrder::ByMessageKey, DeliveryOrder::Serial, DeliveryOrder::Pipelined] {
         seeded::seeds(20).for_each(|seed| assert!(is_right(order, seed), "{order:?}"));
     }

@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::job::{Luck, PARTITIONS};
+use super::job::{FaultInjector, PARTITIONS};
 use super::*;
 use crate::api::{Bolt, Emitter, SinkOptions};
 use crate::formats::json::ParseJson;
 use crate::ops::audit::FaultKind;
-use crate::ops::replay::Range;
-use crate::ops::seek::Target;
+use crate::ops::replay::RangeRequest;
+use crate::ops::seek::SeekTarget;
 use crate::ops::trace::{Fate, trace};
 use crate::ops::{replay, seek};
 use crate::repartition::Repartition;
@@ -25,48 +25,48 @@ fn fan(number: u32) -> Option<Vec<u32>> {
         .then(|| Vec::from_iter((0..number % 4).map(|copy| number + copy / 2)))
 }
 
-struct Fan(Luck);
+struct MakeCopies(FaultInjector);
 
-impl Bolt<u32> for Fan {
+impl Bolt<u32> for MakeCopies {
     type Out = u32;
 
     fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<u32>) -> Result<()> {
         fan(*number).ok_or_else(|| Error::reject("eleven"))?.into_iter().for_each(|n| out.emit(n));
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
 /// A number, how many of it there have been, and the partition and the offset that it is from.
-type Count = (u32, u64, i32, i64);
+type CountRow = (u32, u64, i32, i64);
 
-struct Tally(Luck);
+struct NumberCounter(FaultInjector);
 
-impl StatefulBolt<u32> for Tally {
+impl StatefulBolt<u32> for NumberCounter {
     type Key = u32;
     type Value = u64;
-    type Out = Count;
+    type Out = CountRow;
 
     fn process(
         &mut self,
         number: Tuple<'_, u32>,
         counts: &mut State<u32, u64>,
-        out: &mut Emitter<Count>,
+        out: &mut Emitter<CountRow>,
     ) -> Result<()> {
         let count = *counts.update(*number, |count| *count += 1)?;
         out.emit((*number, count, number.partition(), number.message().offset()));
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
 #[derive(Clone, Default)]
-struct Table(Arc<Mutex<BTreeSet<Count>>>);
+struct CountTable(Arc<Mutex<BTreeSet<CountRow>>>);
 
-impl Sink<Count> for Table {
+impl Sink<CountRow> for CountTable {
     fn options(&self) -> SinkOptions {
         SinkOptions::default().own_deadlines()
     }
 
-    async fn write(&self, count: Tuple<'_, Count>) -> Result<()> {
+    async fn write(&self, count: Tuple<'_, CountRow>) -> Result<()> {
         self.0.lock().insert(*count);
         Ok(())
     }
@@ -76,16 +76,16 @@ fn by_number() -> Repartition<u32> {
     Repartition::by(|number: &u32| number).partitions(3)
 }
 
-fn wire(luck: &Luck, table: &Table, has_files: bool) -> Topology {
-    let before = luck.clone();
-    let behind = luck.clone();
+fn wire(injector: &FaultInjector, table: &CountTable, has_files: bool) -> Topology {
+    let before = injector.clone();
+    let behind = injector.clone();
     topology(|messages| {
         let numbers = messages
             .bolt("parse", ParseJson::<u32>::new)
             .shuffle(2)
-            .bolt("fan", move || Fan(before.clone()));
+            .bolt("fan", move || MakeCopies(before.clone()));
         let numbers = numbers.repartition_with("repartition", by_number());
-        let counts = numbers.stateful_bolt("count", move || Tally(behind.clone()));
+        let counts = numbers.stateful_bolt("count", move || NumberCounter(behind.clone()));
         counts.sink("table", table.clone());
         if has_files {
             counts.sink("all", files("all", "roll_age = '3s'"));
@@ -95,8 +95,8 @@ fn wire(luck: &Luck, table: &Table, has_files: bool) -> Topology {
     })
 }
 
-impl World {
-    async fn start_both(&self, topology: Topology, first: &[i32], second: &[i32]) -> Worker {
+impl SimWorld {
+    async fn start_both(&self, topology: Topology, first: &[i32], second: &[i32]) -> SimWorker {
         let worker = self.start(topology, first).await;
         worker.assign_spout(1, assignment_of(REPARTITION, second)).await;
         worker
@@ -117,58 +117,65 @@ impl World {
     }
 }
 
-async fn storm(mut world: World, seed: u64) {
+async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed % 3 != 2;
-    let dice = world.scheduler.clone();
-    let table = Table::default();
+    let random = world.scheduler.clone();
+    let table = CountTable::default();
     world.options.max_retries = 1000;
     world.options.memory = 200_000;
-    let luck = Luck { network: world.network.clone(), blames: true };
-    let job = || wire(&luck, &table, has_files);
-    let some = || Vec::from_iter(PARTITIONS.into_iter().filter(|_| dice.below(3) > 0));
-    let mut workers = Vec::<Worker>::new();
+    let injector = FaultInjector { network: world.network.clone(), fails_records: true };
+    let job = || wire(&injector, &table, has_files);
+    let random_partitions =
+        || Vec::from_iter(PARTITIONS.into_iter().filter(|_| random.below(3) > 0));
+    let mut workers = Vec::<SimWorker>::new();
     let mut expected = Vec::new();
     world.broker.with(TOPIC, 2, |_| ());
-    world.network.set_stormy(true);
+    world.network.set_faulty(true);
     for _ in 0..40 {
-        for _ in 0..dice.below(20) {
-            let partition = dice.below(3) as i32;
-            let number = dice.below(300) as u32;
+        for _ in 0..random.below(20) {
+            let partition = random.below(3) as i32;
+            let number = random.below(300) as u32;
             let offset = world.broker.with(TOPIC, partition, |log| log.end);
             expected.extend(
                 fan(number).into_iter().flatten().map(|number| (number, partition, offset)),
             );
             world.send(partition, number);
         }
-        world.pass(dice.below(4000) as f64 / 1000.0).await;
-        workers.retain(|worker| !worker.process.0.is_dead());
-        let victim = dice.below(workers.len().max(1) as u64) as usize;
-        let steps = dice.below(300);
-        match dice.below(14) {
-            _ if workers.is_empty() => {
-                workers.push(world.start_both(job(), &some(), &some()).await)
-            }
+        world.sleep(random.below(4000) as f64 / 1000.0).await;
+        workers.retain(|worker| !worker.process.is_dead());
+        let victim = random.below(workers.len().max(1) as u64) as usize;
+        let steps = random.below(300);
+        match random.below(14) {
+            _ if workers.is_empty() => workers
+                .push(world.start_both(job(), &random_partitions(), &random_partitions()).await),
             // Without a ledger, it takes the group to keep a worker from trimming what another needs.
-            0..=2 if has_files && workers.len() < 3 => {
-                workers.push(world.start_both(job(), &some(), &some()).await)
+            0..=2 if has_files && workers.len() < 3 => workers
+                .push(world.start_both(job(), &random_partitions(), &random_partitions()).await),
+            3 | 4 => workers[victim].process.kill_after(steps),
+            5 => workers.swap_remove(victim).stop_unless_killed(&random).await,
+            6 => workers[victim].assign(&random_partitions()).await,
+            7 => {
+                workers[victim]
+                    .assign_spout(1, assignment_of(REPARTITION, &random_partitions()))
+                    .await
             }
-            3 | 4 => workers[victim].process.0.kill_after(steps),
-            5 => workers.swap_remove(victim).stop_unless_killed(&dice).await,
-            6 => workers[victim].assign(&some()).await,
-            7 => workers[victim].assign_spout(1, assignment_of(REPARTITION, &some())).await,
             8 => {
                 workers[victim]
-                    .tell_spout(1, GroupEvent::Lost(assignment_of(REPARTITION, &some())))
+                    .send_event_to(
+                        1,
+                        GroupEvent::Lost(assignment_of(REPARTITION, &random_partitions())),
+                    )
                     .await
             }
             9 | 10 => {
-                workers[victim].process.0.sleep_after(steps, Duration::from_secs(dice.below(60)))
+                workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60)))
             }
             11 if has_files => {
-                let calm = Network::new(dice.clone());
-                let audit = audit::audit(&world.site_in(job(), &dice, &calm), &Default::default())
-                    .await
-                    .unwrap();
+                let reliable = Network::new(random.clone());
+                let audit =
+                    audit::audit(&world.admin_in(job(), &random, &reliable), &Default::default())
+                        .await
+                        .unwrap();
                 assert!(
                     audit.faults.is_empty(),
                     "an audit beside the workers found {:?}",
@@ -178,13 +185,13 @@ async fn storm(mut world: World, seed: u64) {
             _ => {}
         }
     }
-    for worker in workers.iter_mut().filter(|worker| !worker.process.0.is_dead()) {
+    for worker in workers.iter_mut().filter(|worker| !worker.process.is_dead()) {
         let ended = (&mut worker.task).now_or_never();
         assert!(ended.is_none(), "a worker has given up: {ended:?}");
     }
     drop(workers);
-    world.network.set_stormy(false);
-    dice.sleep(2 * Network::LONGEST_DELAY).await;
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
     world.run_to_end(job()).await;
 
     let rows = table.0.lock().clone();
@@ -200,11 +207,11 @@ async fn storm(mut world: World, seed: u64) {
         });
     }
     if has_files {
-        let mut filed = Vec::from_iter(
-            world.lines("all/").iter().map(|line| serde_json::from_str::<Count>(line).unwrap()),
+        let mut in_files = Vec::from_iter(
+            world.lines("all/").iter().map(|line| serde_json::from_str::<CountRow>(line).unwrap()),
         );
-        filed.sort();
-        assert!(filed.iter().eq(&rows), "files differ");
+        in_files.sort();
+        assert!(in_files.iter().eq(&rows), "files differ");
         let mut distinct =
             Vec::from_iter(world.lines("in/").iter().map(|line| line.parse::<u32>().unwrap()));
         distinct.sort();
@@ -223,8 +230,8 @@ async fn storm(mut world: World, seed: u64) {
 }
 
 #[test]
-fn each_tuple_crosses_a_repartition_once_in_a_storm() {
-    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, |world| storm(world, seed)));
+fn each_tuple_crosses_a_repartition_once_under_faults() {
+    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, |world| run_with_faults(world, seed)));
 }
 
 #[test]
@@ -232,13 +239,13 @@ fn a_repartition_fails_without_any_one_of_its_rules() {
     let rules = [(SafetyRule::Sequence, 0), (SafetyRule::Gapless, 0), (SafetyRule::SendFirst, 0)];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {
-            _ = simulate(seed, |world| storm(world, seed))
+            _ = simulate(seed, |world| run_with_faults(world, seed))
         });
     }
 }
 
 /// Each side rejects the number that it is given.
-fn picky(before: u32, behind: u32) -> Topology {
+fn rejecting(before: u32, behind: u32) -> Topology {
     let pass = |bad| {
         move |&number: &u32| if number == bad { Err(Error::reject("bad")) } else { Ok(number) }
     };
@@ -253,48 +260,55 @@ fn picky(before: u32, behind: u32) -> Topology {
     })
 }
 
-fn sorted_lines(world: &World) -> Vec<String> {
+fn sorted_lines(world: &SimWorld) -> Vec<String> {
     let mut lines = world.lines("out/");
     lines.sort();
     lines
 }
 
 #[test]
-fn trace_and_dead_letters_follow_records_across() {
+fn trace_and_dead_letters_follow_records_across_a_repartition() {
     under_seeds(async |world| {
         [(0, 1), (1, 2), (2, 3), (2, 1), (0, 4)]
             .into_iter()
             .for_each(|(partition, n)| world.send(partition, n));
-        let summary = world.run_to_end(picky(2, 3)).await;
+        let summary = world.run_to_end(rejecting(2, 3)).await;
         assert_eq!(
             (summary.read, summary.duplicates, summary.dropped, summary.dead_letters),
             (5, 1, 0, 2)
         );
         assert_eq!(summary.written, [("files".to_owned(), 2)].into());
-        let site = world.site(picky(2, 3));
+        let admin = world.admin(rejecting(2, 3));
         let onward =
-            async |place| trace(&site, TOPIC, place).await.unwrap().onward.pop().unwrap().trace;
-        let filed = onward((0, 1)).await.unwrap();
-        assert_eq!((filed.sent_by.as_deref(), filed.passes[0].files.len()), (Some("in:0:1"), 1));
+            async |place| trace(&admin, TOPIC, place).await.unwrap().onward.pop().unwrap().trace;
+        let in_files = onward((0, 1)).await.unwrap();
+        assert_eq!(
+            (in_files.sent_by.as_deref(), in_files.passes[0].files.len()),
+            (Some("in:0:1"), 1)
+        );
         assert_eq!(
             onward((2, 0)).await.unwrap().passes[0].rejected[0].error.as_deref(),
             Some("bad")
         );
 
         for _ in 0..2 {
-            let replayed =
-                replay::replay_letters(|| Ok(world.site(picky(0, 0))), &Default::default()).await;
+            let replayed = replay::replay_dead_letters(
+                || Ok(world.admin(rejecting(0, 0))),
+                &Default::default(),
+            )
+            .await;
             let refused = replayed.unwrap().refused;
             assert!(refused.is_empty(), "{refused:?}");
         }
         assert!(onward((1, 0)).await.is_none(), "no worker has read it yet");
-        world.run_to_end(picky(0, 0)).await;
+        world.run_to_end(rejecting(0, 0)).await;
         assert_eq!(sorted_lines(&world), ["1", "2", "3", "4"]);
         assert_eq!(onward((1, 0)).await.unwrap().passes[0].fate, Fate::Delivered);
-        assert!(world.audit(picky(0, 0)).await.faults.is_empty());
+        assert!(world.audit(rejecting(0, 0)).await.faults.is_empty());
 
-        let range = Range { into: Some(format!("{URL}/again")), ..Range::default() };
-        let error = replay::replay_range(|| Ok(world.site(picky(0, 0))), &range).await.unwrap_err();
+        let range = RangeRequest { into: Some(format!("{URL}/again")), ..RangeRequest::default() };
+        let error =
+            replay::replay_range(|| Ok(world.admin(rejecting(0, 0))), &range).await.unwrap_err();
         assert!(error.to_string().contains("is trimmed once read"), "{error}");
     });
 }
@@ -303,15 +317,18 @@ fn trace_and_dead_letters_follow_records_across() {
 fn a_seek_back_sends_its_records_again() {
     under_seeds(async |world| {
         PARTITIONS.into_iter().for_each(|partition| world.send(partition, partition + 1));
-        world.run_to_end(picky(0, 0)).await;
-        let request = seek::Request {
-            target: Target::Point(LogPoint::Earliest),
+        world.run_to_end(rejecting(0, 0)).await;
+        let request = seek::SeekRequest {
+            target: SeekTarget::Point(LogPoint::Earliest),
             executes: true,
             ..Default::default()
         };
-        assert_eq!(seek::seek(&world.site(picky(0, 0)), &request).await.unwrap().moves.len(), 3);
-        assert_eq!(world.run_to_end(picky(0, 0)).await.duplicates, 3);
-        assert_eq!(world.audit(picky(0, 0)).await.repartitions[0].arrived, 6);
+        assert_eq!(
+            seek::seek(&world.admin(rejecting(0, 0)), &request).await.unwrap().moves.len(),
+            3
+        );
+        assert_eq!(world.run_to_end(rejecting(0, 0)).await.duplicates, 3);
+        assert_eq!(world.audit(rejecting(0, 0)).await.repartitions[0].arrived, 6);
     });
 }
 
@@ -319,7 +336,7 @@ fn a_seek_back_sends_its_records_again() {
 fn the_audit_finds_what_a_bolt_that_is_not_deterministic_has_lost() {
     under_seeds(async |world| {
         let skipped = Arc::new(AtomicU32::new(1));
-        let fickle = || {
+        let nondeterministic = || {
             let skipped = skipped.clone();
             topology(|messages| {
                 let numbers = messages
@@ -332,26 +349,26 @@ fn the_audit_finds_what_a_bolt_that_is_not_deterministic_has_lost() {
         };
         world.broker.with(TOPIC, 2, |_| ());
         (1..=2).for_each(|number| world.send(0, number));
-        let crashing = world.start_both(fickle(), &[0], &[]).await;
-        world.pass(1.0).await;
+        let crashing = world.start_both(nondeterministic(), &[0], &[]).await;
+        world.sleep(1.0).await;
         drop(crashing);
         skipped.store(0, Relaxed);
-        world.run_to_end(fickle()).await;
-        let faults = world.audit(fickle()).await.faults;
+        world.run_to_end(nondeterministic()).await;
+        let faults = world.audit(nondeterministic()).await.faults;
         assert_eq!((sorted_lines(&world), faults[0].kind), (vec!["2".to_owned()], FaultKind::Hole));
         assert!(faults[0].message.contains("has sent 2 records, and 1 have arrived"));
     });
 }
 
 #[test]
-fn a_record_that_halts_its_partition_crosses_once_it_is_mended() {
+fn a_record_that_halts_its_partition_crosses_once_the_bolt_is_fixed() {
     under_seeds(async |mut world| {
         world.broker.with(TOPIC, 2, |_| ());
         (1..=9).for_each(|number| world.send(0, number));
         world.options.reject_limit = Some(crate::tracking::RejectLimit { share: 0.0, burst: 0 });
-        let halted = world.start_both(picky(2, 0), &PARTITIONS[..1], &[]).await;
+        let halted = world.start_both(rejecting(2, 0), &PARTITIONS[..1], &[]).await;
         assert!(halted.task.await.unwrap_err().to_string().contains("max_share"));
-        world.run_to_end(picky(0, 0)).await;
+        world.run_to_end(rejecting(0, 0)).await;
         assert_eq!(sorted_lines(&world), Vec::from_iter((1..=9).map(|number| number.to_string())));
     });
 }

@@ -4,39 +4,43 @@ use std::collections::BTreeSet;
 
 use futures::future::BoxFuture;
 
-use super::job::Luck;
+use super::job::FaultInjector;
 use super::*;
 use crate::api::{Bolt, Emitter};
 use crate::bolts::Dedup;
 use crate::formats::json::ParseJson;
-use crate::ops::replay::Replayed;
-use crate::ops::{Period, dead_letters, replay};
+use crate::ops::replay::ReplayReport;
+use crate::ops::{TimeRange, dead_letters, replay};
 
 /// Partition, offset, number, and write timestamp.
-type Line = (i32, i64, u32, i64);
+type TimestampedLine = (i32, i64, u32, i64);
 
 /// It rejects the multiples of a number.
-struct Label(Luck, u32);
+struct AddTimestamp(FaultInjector, u32);
 
-impl Bolt<u32> for Label {
-    type Out = Line;
+impl Bolt<u32> for AddTimestamp {
+    type Out = TimestampedLine;
 
-    fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<Line>) -> Result<()> {
+    fn process(
+        &mut self,
+        number: Tuple<'_, u32>,
+        out: &mut Emitter<TimestampedLine>,
+    ) -> Result<()> {
         if *number > 0 && number.is_multiple_of(self.1) {
             return Err(Error::reject("seven"));
         }
         let message = number.message();
         out.emit((number.partition(), message.offset(), *number, message.write_timestamp()));
-        self.0.try_it()
+        self.0.maybe_fail()
     }
 }
 
 /// It rejects the multiples of a number too.
 #[derive(Clone, Default)]
-struct Table(Arc<Mutex<BTreeSet<Line>>>, u32);
+struct RejectingTable(Arc<Mutex<BTreeSet<TimestampedLine>>>, u32);
 
-impl Sink<Line> for Table {
-    async fn write(&self, line: Tuple<'_, Line>) -> Result<()> {
+impl Sink<TimestampedLine> for RejectingTable {
+    async fn write(&self, line: Tuple<'_, TimestampedLine>) -> Result<()> {
         if line.2 > 0 && line.2.is_multiple_of(self.1) {
             return Err(Error::reject("five"));
         }
@@ -46,56 +50,56 @@ impl Sink<Line> for Table {
 }
 
 #[derive(Clone)]
-struct Job {
-    world: World,
-    table: Table,
+struct ReplayScenario {
+    world: SimWorld,
+    table: RejectingTable,
     /// What the bolt and the table reject. 0 is for nothing.
     faults: (u32, u32),
 }
 
-impl Job {
-    async fn with_history(mut world: World) -> Self {
+impl ReplayScenario {
+    async fn with_history(mut world: SimWorld) -> Self {
         world.options.max_retries = 1000;
         world.options.memory = 40_000;
-        let dice = world.scheduler.clone();
-        let job = Self { world, table: Table::default(), faults: (7, 5) };
+        let random = world.scheduler.clone();
+        let job = Self { world, table: RejectingTable::default(), faults: (7, 5) };
         job.world.broker.with(TOPIC, 1, |_| ());
         let worker = job.world.start(job.topology(), &[0, 1]).await;
         for index in 0..150 {
             // Timestamps that are missing, or far ahead until the clock has passed them.
             let timestamp = [None, Some(3_700_000), Some(0), Some(0), Some(-50)]
-                [dice.below(5) as usize]
-                .map(|ahead| dice.wall_ms() + ahead);
-            let value = Some(dice.below(120).to_string().into());
+                [random.below(5) as usize]
+                .map(|ahead| random.wall_ms() + ahead);
+            let value = Some(random.below(120).to_string().into());
             job.world.broker.send(
                 index % 2,
                 OwnedMessage { topic: TOPIC.into(), timestamp, value, ..OwnedMessage::default() },
             );
-            job.world.pass(if dice.below(20) == 0 { 3.0 } else { 0.0 }).await;
+            job.world.sleep(if random.below(20) == 0 { 3.0 } else { 0.0 }).await;
         }
-        job.world.pass(30.0).await;
+        job.world.sleep(30.0).await;
         worker.stop().await.unwrap();
-        job.world.pass(7200.0).await;
+        job.world.sleep(7200.0).await;
         job
     }
 
     fn topology(&self) -> Topology {
-        let luck = Luck { network: self.world.network.clone(), blames: true };
+        let injector = FaultInjector { network: self.world.network.clone(), fails_records: true };
         let faults = self.faults;
         topology(|messages| {
             let numbers = messages
                 .bolt("parse", ParseJson::<u32>::new)
                 .dedup_with("dedup", Dedup::by(|n: &u32| n));
             numbers.sink("raw", files("raw", "roll_age = '2s'\ncompression = 'zstd'"));
-            let lines = numbers.bolt("label", move || Label(luck.clone(), faults.0));
-            lines.sink("table", Table(self.table.0.clone(), faults.1));
+            let lines = numbers.bolt("label", move || AddTimestamp(injector.clone(), faults.0));
+            lines.sink("table", RejectingTable(self.table.0.clone(), faults.1));
             lines.sink("files", files("out", "roll_age = '2s'"));
         })
     }
 
     /// By partition, and then in the order of the files.
-    fn lines(&self, folder: &str) -> Vec<Line> {
-        let mut lines: Vec<Line> = self
+    fn lines(&self, folder: &str) -> Vec<TimestampedLine> {
+        let mut lines: Vec<TimestampedLine> = self
             .world
             .lines(folder)
             .iter()
@@ -115,30 +119,30 @@ impl Job {
     }
 
     /// Kills some runs of a command, lets two race, and ends with one in calm weather.
-    async fn weather(
+    async fn run_with_faults(
         &self,
-        command: impl Fn(Reopen) -> BoxFuture<'static, Result<Replayed>>,
-    ) -> Replayed {
+        command: impl Fn(BoxedReopen) -> BoxFuture<'static, Result<ReplayReport>>,
+    ) -> ReplayReport {
         let world = &self.world;
-        let dice = &self.world.scheduler;
+        let random = &self.world.scheduler;
         let start = || {
             let job = self.clone();
-            let process = SimulatedProcess::new(dice);
+            let process = SimulatedProcess::new(random);
             let scheduler = process.scheduler();
             let task = process.scheduler().spawn(command(Box::new(move || {
-                Ok(job.world.site_in(job.topology(), &scheduler, &job.world.network))
+                Ok(job.world.admin_in(job.topology(), &scheduler, &job.world.network))
             })));
-            (Killer(process), task)
+            (KillOnDrop(process), task)
         };
         let live = world.start(self.topology(), &[0, 1]).await;
         for _ in 0..5 {
-            world.network.set_stormy(dice.below(2) == 0);
-            let runs = Vec::from_iter((0..=dice.below(2)).map(|_| start()));
-            runs.iter().for_each(|(process, _)| process.0.kill_after(dice.below(1500)));
-            world.pass(60.0).await;
+            world.network.set_faulty(random.below(2) == 0);
+            let runs = Vec::from_iter((0..=random.below(2)).map(|_| start()));
+            runs.iter().for_each(|(process, _)| process.0.kill_after(random.below(1500)));
+            world.sleep(60.0).await;
         }
-        world.network.set_stormy(false);
-        dice.sleep(2 * Network::LONGEST_DELAY).await;
+        world.network.set_faulty(false);
+        random.sleep(2 * Network::LONGEST_DELAY).await;
         let (_process, last) = start();
         let replayed = last.await.unwrap();
         assert_eq!(live.stop().await.unwrap().read, 0, "the live topology was disturbed");
@@ -156,20 +160,23 @@ impl Job {
     }
 }
 
-type Reopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
+type BoxedReopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
 
 #[test]
 fn a_range_comes_out_as_it_did_the_first_time() {
     under_seeds(async |world| {
-        let job = Job::with_history(world).await;
+        let job = ReplayScenario::with_history(world).await;
         let from = job.world.scheduler.below(40) as i64;
         let rows = job.table.0.lock().clone();
         let offsets =
             [(TOPIC.to_owned(), [(0, (from..from + 30).into()), (1, (70..75).into())].into())]
                 .into();
-        let range =
-            replay::Range { offsets, into: Some(format!("{URL}/again")), ..Default::default() };
-        job.weather(|reopen| {
+        let range = replay::RangeRequest {
+            offsets,
+            into: Some(format!("{URL}/again")),
+            ..Default::default()
+        };
+        job.run_with_faults(|reopen| {
             let range = range.clone();
             async move { replay::replay_range(reopen, &range).await }.boxed()
         })
@@ -185,7 +192,7 @@ fn a_range_comes_out_as_it_did_the_first_time() {
 #[test]
 fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
     under_seeds(async |world| {
-        let job = Job::with_history(world).await;
+        let job = ReplayScenario::with_history(world).await;
         let before = (job.lines("out/"), job.raw());
         let rows = std::mem::take(&mut *job.table.0.lock());
         for _ in 0..2 {
@@ -194,8 +201,8 @@ fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
                 files.retain(|name, _| name.starts_with('_') || index.next().unwrap() % 4 > 0)
             });
             assert_ne!((job.lines("out/"), job.raw()), before);
-            job.weather(|reopen| {
-                let request = replay::Missing { executes: true, ..Default::default() };
+            job.run_with_faults(|reopen| {
+                let request = replay::RebuildRequest { executes: true, ..Default::default() };
                 async move { replay::rebuild_missing(reopen, |_| Ok(None), &request).await }.boxed()
             })
             .await;
@@ -208,9 +215,9 @@ fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
 #[test]
 fn dead_letters_go_once_into_the_sinks_that_they_missed() {
     under_seeds(async |world| {
-        let mut job = Job::with_history(world).await;
-        let open = async |job: &Job| {
-            let listing = dead_letters::list(&job.world.site(job.topology()), &Default::default())
+        let mut job = ReplayScenario::with_history(world).await;
+        let open = async |job: &ReplayScenario| {
+            let listing = dead_letters::list(&job.world.admin(job.topology()), &Default::default())
                 .await
                 .unwrap();
             BTreeSet::from_iter(listing.groups.into_iter().map(|group| group.error))
@@ -220,8 +227,9 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
         // The first fix makes it worse.
         for (faults, left) in [((1, 5), 2), ((0, 5), 1), ((0, 0), 0)] {
             job.faults = faults;
-            job.weather(|reopen| {
-                async move { replay::replay_letters(reopen, &Default::default()).await }.boxed()
+            job.run_with_faults(|reopen| {
+                async move { replay::replay_dead_letters(reopen, &Default::default()).await }
+                    .boxed()
             })
             .await;
             assert_eq!(open(&job).await.len(), left);
@@ -238,16 +246,16 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
 }
 
 #[test]
-fn a_letter_is_replayed_or_dismissed_and_never_both() {
+fn a_dead_letter_is_replayed_or_dismissed_and_never_both() {
     under_seeds(async |world| {
-        let mut job = Job::with_history(world).await;
+        let mut job = ReplayScenario::with_history(world).await;
         job.faults = (0, 0);
-        let dice = job.world.scheduler.clone();
-        job.weather(|reopen| {
-            let dismisses = dice.below(2) == 0;
+        let random = job.world.scheduler.clone();
+        job.run_with_faults(|reopen| {
+            let dismisses = random.below(2) == 0;
             async move {
                 if dismisses {
-                    let filter = dead_letters::LetterFilter {
+                    let filter = dead_letters::DeadLetterFilter {
                         component: Some("label".to_owned()),
                         ..Default::default()
                     };
@@ -259,20 +267,21 @@ fn a_letter_is_replayed_or_dismissed_and_never_both() {
                     // It is refused while a replay is unfinished, and may lose the race with one.
                     _ = dead_letters::dismiss(&reopen()?, &filter, &dismissal, true).await;
                 }
-                replay::replay_letters(reopen, &Default::default()).await
+                replay::replay_dead_letters(reopen, &Default::default()).await
             }
             .boxed()
         })
         .await;
-        let listing =
-            dead_letters::list(&job.world.site(job.topology()), &Default::default()).await.unwrap();
+        let listing = dead_letters::list(&job.world.admin(job.topology()), &Default::default())
+            .await
+            .unwrap();
         assert!(listing.groups.is_empty());
         assert_eq!(job.lines("out/").len() + listing.dismissed as usize, job.raw().len());
     });
 }
 
 #[test]
-fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
+fn a_replay_of_dead_letters_that_died_before_it_published_is_finished_by_the_next() {
     simulate(0, async |world| {
         let job = |fixed: bool| {
             topology(|m| match fixed {
@@ -284,11 +293,11 @@ fn a_replay_of_letters_that_died_before_it_published_is_finished_by_the_next() {
         };
         world.send(0, "text");
         world.catch_up(job(false)).await;
-        let request = replay::LetterRequest::default();
-        let replay = || replay::replay_letters(|| Ok(world.site(job(true))), &request);
+        let request = replay::DeadLetterReplayRequest::default();
+        let replay = || replay::replay_dead_letters(|| Ok(world.admin(job(true))), &request);
         world.store.set_down("out", true);
         assert!(world.scheduler.within(Duration::from_secs(60), replay()).await.is_none());
-        world.pass(60.0).await;
+        world.sleep(60.0).await;
         world.store.set_down("out", false);
         assert!(replay().await.unwrap().jobs.is_empty());
         assert_eq!(world.lines("out"), ["\"text\""]);
@@ -315,10 +324,13 @@ fn a_replay_by_time_finds_late_records_that_are_not_committed() {
         world.catch_up(job()).await;
         [70, 12, 80].into_iter().for_each(send);
         let period =
-            Period { since: Some(seeded::EPOCH_MS + 10), until: Some(seeded::EPOCH_MS + 12) };
-        let range =
-            replay::Range { period, into: Some(format!("{URL}/again")), ..Default::default() };
-        replay::replay_range(|| Ok(world.site(job())), &range).await.unwrap();
+            TimeRange { since: Some(seeded::EPOCH_MS + 10), until: Some(seeded::EPOCH_MS + 12) };
+        let range = replay::RangeRequest {
+            period,
+            into: Some(format!("{URL}/again")),
+            ..Default::default()
+        };
+        replay::replay_range(|| Ok(world.admin(job())), &range).await.unwrap();
         assert_eq!(world.lines("again/out"), ["10", "11", "12"]);
     });
 }

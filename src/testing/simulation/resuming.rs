@@ -1,6 +1,6 @@
 //! What happens to a topology's stored offsets, name and folder between and during its runs.
 
-use super::job::{Job, PARTITIONS};
+use super::job::{ModelJob, PARTITIONS};
 use super::*;
 use crate::formats::json::ParseJson;
 use crate::formats::text::ParseText;
@@ -9,7 +9,7 @@ use crate::ops::{adopt, replay};
 const SEEDS: u64 = 60;
 const UNKNOWN_ID: &str = "00000000000000000000000000000000";
 
-impl World {
+impl SimWorld {
     fn expire_offsets(&self) {
         for partition in PARTITIONS {
             self.broker.with(TOPIC, partition, |log| log.committed = None);
@@ -29,8 +29,8 @@ impl World {
     }
 
     async fn adopt(&self, topology: Topology, starts_again: bool) {
-        let request = adopt::Request { starts_again, executes: true, ..Default::default() };
-        assert!(adopt::adopt(&self.site(topology), &request).await.unwrap().was_needed);
+        let request = adopt::AdoptRequest { starts_again, executes: true, ..Default::default() };
+        assert!(adopt::adopt(&self.admin(topology), &request).await.unwrap().was_needed);
     }
 }
 
@@ -49,30 +49,33 @@ fn other_job() -> Topology {
 }
 
 /// Half of the storms have no ledger, and half begin on a broker without topic ids.
-async fn storm(mut world: World, seed: u64) {
+async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed.is_multiple_of(2);
     world.options.max_retries = 1000;
     world.options.memory = 200_000;
-    let dice = world.scheduler.clone();
-    let mut job = Job::new(&world, has_files, true);
+    let random = world.scheduler.clone();
+    let mut job = ModelJob::new(&world, has_files, true);
     if seed % 4 < 2 {
         world.report_topic_id(UNKNOWN_ID);
     }
-    let real_id =
-        if seed % 4 < 2 { dice.unique_id() } else { world.broker.topics.lock()[TOPIC].id.clone() };
+    let real_id = if seed % 4 < 2 {
+        random.unique_id()
+    } else {
+        world.broker.topics.lock()[TOPIC].id.clone()
+    };
     job.send(20);
     world.catch_up(job.topology()).await;
 
-    world.network.set_stormy(true);
+    world.network.set_faulty(true);
     let mut worker = world.start(job.topology(), &PARTITIONS).await;
     for _ in 0..40 {
-        job.send(dice.below(25));
-        world.pass(dice.below(4000) as f64 / 1000.0).await;
-        match dice.below(10) {
-            _ if worker.process.0.is_dead() => {
+        job.send(random.below(25));
+        world.sleep(random.below(4000) as f64 / 1000.0).await;
+        match random.below(10) {
+            _ if worker.process.is_dead() => {
                 worker = world.start(job.topology(), &PARTITIONS).await
             }
-            0 | 1 => worker.process.0.kill_after(dice.below(300)),
+            0 | 1 => worker.process.kill_after(random.below(300)),
             2 | 3 => world.expire_offsets(),
             4 => world.report_topic_id(&real_id),
             // During a rolling upgrade, some brokers still report none.
@@ -85,12 +88,12 @@ async fn storm(mut world: World, seed: u64) {
         }
     }
     assert!(
-        worker.process.0.is_dead() || (&mut worker.task).now_or_never().is_none(),
+        worker.process.is_dead() || (&mut worker.task).now_or_never().is_none(),
         "it has given up"
     );
     drop(worker);
-    world.network.set_stormy(false);
-    dice.sleep(2 * Network::LONGEST_DELAY).await;
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
     world.report_topic_id(&real_id);
     job.finish().await;
     assert!(world.published("other").is_empty() && world.published("moved").is_empty());
@@ -99,13 +102,13 @@ async fn storm(mut world: World, seed: u64) {
     assert_eq!(world.catch_up(job.topology()).await.read, 0, "records were sent again");
     job.send(20);
     job.finish().await;
-    world.report_topic_id(&dice.unique_id());
+    world.report_topic_id(&random.unique_id());
     assert!(world.refusal(job.topology()).await.contains("deleted and recreated"));
 }
 
 #[test]
 fn expired_offsets_new_topic_ids_and_other_jobs_change_no_output() {
-    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, |world| storm(world, seed)));
+    seeded::seeds(SEEDS).for_each(|seed| _ = simulate(seed, |world| run_with_faults(world, seed)));
 }
 
 fn copy_as(name: &str) -> Topology {
@@ -121,7 +124,7 @@ fn a_folder_that_is_emptied_stops_the_topology_until_it_is_adopted() {
             world.broker.with(TOPIC, 2, |_| ());
             world.send(0, "\"old\"");
             let worker = world.start(copy_as("test"), &PARTITIONS).await;
-            world.pass(5.0).await;
+            world.sleep(5.0).await;
             let running = Some(worker).filter(|_| is_running);
             world.store.edit(|files| files.clear());
             world.send(0, "\"new\"");
@@ -153,20 +156,20 @@ fn a_renamed_job_is_refused_before_it_writes() {
 }
 
 #[test]
-fn a_letter_that_only_points_to_its_record_is_replayed_from_the_topic() {
+fn a_dead_letter_that_only_points_to_its_record_is_replayed_from_the_topic() {
     under_seeds(async |world| {
         let strict =
             topology(|m| m.bolt("parse", ParseJson::<u32>::new).sink("files", files("out", "")));
         let lenient =
             || topology(|m| m.bolt("parse", ParseText::new).sink("files", files("out", "")));
-        let large = ["x", "y"].map(|letter| letter.repeat(2 * LARGEST_LETTER));
+        let large = ["x", "y"].map(|letter| letter.repeat(2 * MAX_DEAD_LETTER_BYTES));
         [&*large[0], &large[1], "7"].into_iter().for_each(|value| world.send(0, value));
         assert_eq!(world.catch_up(strict).await.dead_letters, 2);
         assert_eq!(world.committed(0), Some(3));
 
         world.broker.with(TOPIC, 0, |log| log.earliest = 1);
         let replayed =
-            replay::replay_letters(|| Ok(world.site(lenient())), &Default::default()).await;
+            replay::replay_dead_letters(|| Ok(world.admin(lenient())), &Default::default()).await;
         assert_eq!(replayed.unwrap().refused.len(), 1, "retention has removed the first");
         let mut lines = world.lines("out");
         lines.sort();

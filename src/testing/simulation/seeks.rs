@@ -6,22 +6,22 @@ use super::*;
 use crate::bolts::Dedup;
 use crate::formats::json::ParseJson;
 use crate::ops::seek;
-use crate::ops::seek::{Request, Target};
+use crate::ops::seek::{SeekRequest, SeekTarget};
 use crate::ops::trace::{Fate, trace};
 use crate::spi::source::LogPoint;
 use crate::tracking::RejectLimit;
 
 #[derive(Clone, Default)]
-struct Numbers(Arc<Mutex<Vec<u32>>>);
+struct NumberSink(Arc<Mutex<Vec<u32>>>);
 
-impl Sink<u32> for Numbers {
+impl Sink<u32> for NumberSink {
     async fn write(&self, number: Tuple<'_, u32>) -> Result<()> {
         self.0.lock().push(*number);
         Ok(())
     }
 }
 
-fn unique(numbers: &Numbers, has_files: bool) -> Topology {
+fn unique(numbers: &NumberSink, has_files: bool) -> Topology {
     topology(|messages| {
         let unique = messages
             .bolt("parse", ParseJson::<u32>::new)
@@ -33,32 +33,47 @@ fn unique(numbers: &Numbers, has_files: bool) -> Topology {
     })
 }
 
-async fn go(world: &World, topology: Topology, target: Target) -> Result<seek::Sought> {
-    seek::seek(&world.site(topology), &Request { target, executes: true, ..Request::default() })
-        .await
+async fn seek_to(
+    world: &SimWorld,
+    topology: Topology,
+    target: SeekTarget,
+) -> Result<seek::SeekReport> {
+    seek::seek(
+        &world.admin(topology),
+        &SeekRequest { target, executes: true, ..SeekRequest::default() },
+    )
+    .await
 }
 
 #[test]
 fn a_seek_forward_keeps_the_state_and_one_backward_empties_it() {
     for has_files in [true, false] {
         under_seeds(move |world| async move {
-            let numbers = Numbers::default();
+            let numbers = NumberSink::default();
             let job = || unique(&numbers, has_files);
             [1, 2].into_iter().for_each(|number| world.send(0, number));
             world.catch_up(job()).await;
             [3, 1, 4].into_iter().for_each(|number| world.send(0, number));
-            let preview = Request { target: Target::Point(LogPoint::Latest), ..Request::default() };
-            assert_eq!(seek::seek(&world.site(job()), &preview).await.unwrap().moves[0].to, 5);
+            let preview = SeekRequest {
+                target: SeekTarget::Point(LogPoint::Latest),
+                ..SeekRequest::default()
+            };
+            assert_eq!(seek::seek(&world.admin(job()), &preview).await.unwrap().moves[0].to, 5);
             assert!(
-                go(&world, job(), Target::Offset(6))
+                seek_to(&world, job(), SeekTarget::Offset(6))
                     .await
                     .unwrap_err()
                     .to_string()
                     .contains("0 up to 5")
             );
-            assert_eq!(go(&world, job(), Target::Offset(3)).await.unwrap().moves[0].from, Some(2));
+            assert_eq!(
+                seek_to(&world, job(), SeekTarget::Offset(3)).await.unwrap().moves[0].from,
+                Some(2)
+            );
             world.catch_up(job()).await;
-            assert!(go(&world, job(), Target::Offset(3)).await.unwrap().moves[0].empties_state);
+            assert!(
+                seek_to(&world, job(), SeekTarget::Offset(3)).await.unwrap().moves[0].empties_state
+            );
             world.catch_up(job()).await;
             numbers.0.lock()[..].chunks_mut(5).for_each(<[u32]>::sort);
             assert_eq!(*numbers.0.lock(), [1, 1, 2, 4, 4]);
@@ -69,7 +84,7 @@ fn a_seek_forward_keeps_the_state_and_one_backward_empties_it() {
             );
             let fates = async |offset| {
                 Vec::from_iter(
-                    trace(&world.site(job()), TOPIC, (0, offset))
+                    trace(&world.admin(job()), TOPIC, (0, offset))
                         .await
                         .unwrap()
                         .passes
@@ -90,11 +105,11 @@ fn a_seek_forward_keeps_the_state_and_one_backward_empties_it() {
 #[test]
 fn an_idle_worker_follows_a_seek() {
     under_seeds(async |world| {
-        let job = || unique(&Numbers::default(), true);
+        let job = || unique(&NumberSink::default(), true);
         (0..3).for_each(|number| world.send(0, number));
         let _worker = world.start(job(), &[0]).await;
-        world.pass(100.0).await;
-        go(&world, job(), Target::Offset(2)).await.unwrap();
+        world.sleep(100.0).await;
+        seek_to(&world, job(), SeekTarget::Offset(2)).await.unwrap();
         world.scheduler.sleep(Duration::from_secs(18)).await;
         assert_eq!(world.lines("out"), ["0", "1", "2", "2"]);
     });
@@ -103,20 +118,20 @@ fn an_idle_worker_follows_a_seek() {
 #[test]
 fn a_seek_of_an_idle_partition_is_followed_while_another_is_busy() {
     under_seeds(async |world| {
-        let job = || unique(&Numbers::default(), true);
+        let job = || unique(&NumberSink::default(), true);
         world.send(1, 1000);
         let _worker = world.start(job(), &[0, 1]).await;
-        world.pass(5.0).await;
-        let request = Request {
-            target: Target::Offset(0),
+        world.sleep(5.0).await;
+        let request = SeekRequest {
+            target: SeekTarget::Offset(0),
             partitions: vec![1],
             executes: true,
-            ..Request::default()
+            ..SeekRequest::default()
         };
-        seek::seek(&world.site(job()), &request).await.unwrap();
+        seek::seek(&world.admin(job()), &request).await.unwrap();
         for number in 0..8 {
             world.send(0, number);
-            world.pass(2.0).await;
+            world.sleep(2.0).await;
         }
         assert_eq!(
             (
@@ -140,24 +155,25 @@ fn a_seek_that_races_with_commits_never_goes_back_unasked() {
             };
             world.send(0, 0);
             let worker = world.start(copy(), &[0]).await;
-            world.pass(1.0).await;
-            let site = world.site_in(
+            world.sleep(1.0).await;
+            let admin = world.admin_in(
                 copy(),
                 &world.scheduler,
                 &Network::with_latency(world.scheduler.clone(), 40),
             );
-            let target = [Target::Stay, Target::Point(LogPoint::Latest), Target::Offset(1)]
-                [seed as usize % 3]
-                .clone();
-            let request = Request { target, executes: true, ..Request::default() };
-            let seeking = world.scheduler.spawn(async move { seek::seek(&site, &request).await });
+            let target =
+                [SeekTarget::Stay, SeekTarget::Point(LogPoint::Latest), SeekTarget::Offset(1)]
+                    [seed as usize % 3]
+                    .clone();
+            let request = SeekRequest { target, executes: true, ..SeekRequest::default() };
+            let seeking = world.scheduler.spawn(async move { seek::seek(&admin, &request).await });
             for number in 1..20 {
                 world.send(0, number);
-                world.pass(0.1).await;
+                world.sleep(0.1).await;
             }
             let was_asked =
-                seeking.await.is_ok_and(|sought| sought.moves[0].from > Some(sought.moves[0].to));
-            world.pass(20.0).await;
+                seeking.await.is_ok_and(|report| report.moves[0].from > Some(report.moves[0].to));
+            world.sleep(20.0).await;
             worker.stop().await.unwrap();
             let numbers =
                 Vec::from_iter(world.lines("out").iter().map(|line| line.parse::<u32>().unwrap()));
@@ -172,7 +188,7 @@ fn restarts_do_not_get_a_bad_deploy_past_the_limit_on_rejects() {
     for has_files in [true, false] {
         under_seeds(move |mut world| async move {
             world.options.reject_limit = Some(RejectLimit { share: 0.1, burst: 5 });
-            let job = || unique(&Numbers::default(), has_files);
+            let job = || unique(&NumberSink::default(), has_files);
             (0..200).for_each(|number| {
                 world.send(0, if number % 20 == 0 { "bad".into() } else { number.to_string() })
             });
@@ -181,7 +197,7 @@ fn restarts_do_not_get_a_bad_deploy_past_the_limit_on_rejects() {
             for _ in 0..10 {
                 world.send(0, "bad");
                 let worker = world.start(job(), &[0]).await;
-                world.pass(20.0).await;
+                world.sleep(20.0).await;
                 errors.extend(worker.stop().await.err().map(|error| error.to_string()));
             }
             assert_eq!((world.committed(0), errors.len()), (Some(205), 5));
@@ -189,11 +205,11 @@ fn restarts_do_not_get_a_bad_deploy_past_the_limit_on_rejects() {
                 errors.iter().all(|error| error.contains("offset 205, by `parse`")),
                 "{errors:?}"
             );
-            let letters = world.letters.all().len();
+            let letters = world.dead_letters.all().len();
             (0..2000).for_each(|_| world.send(0, "bad"));
             assert!(
                 world.start(job(), &[0]).await.task.await.is_err()
-                    && world.letters.all().len() < letters + 64
+                    && world.dead_letters.all().len() < letters + 64
             );
             world.options.reject_limit = Some(RejectLimit { share: 1.0, burst: 5 });
             assert_eq!(world.catch_up(job()).await.dead_letters, 2005);

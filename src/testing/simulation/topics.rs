@@ -16,8 +16,8 @@ fn name(topic: usize) -> String {
     format!("t{topic:03}")
 }
 
-impl World {
-    async fn start_many(&self) -> Worker {
+impl SimWorld {
+    async fn start_many(&self) -> SimWorker {
         let builder = Topology::builder("test");
         let messages = builder.spout("kafka", KafkaSpout::new(section("kafka", "pattern = 't.*'")));
         messages
@@ -46,7 +46,7 @@ fn the_rolls_of_many_topics_are_spread_out_and_none_is_late() {
             let mut files = vec![0];
             for second in 0..300 {
                 world.send_to_all(second);
-                world.pass(1.0).await;
+                world.sleep(1.0).await;
                 files.push(worker.progress.summary().files);
             }
             let busiest = files.windows(2).map(|pair| pair[1] - pair[0]).max();
@@ -60,7 +60,7 @@ fn the_rolls_of_many_topics_are_spread_out_and_none_is_late() {
 }
 
 #[test]
-fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_hold_up_no_other() {
+fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_block_no_other_topic() {
     simulate(0, async |world| {
         world.store.edit(|files| {
             files.insert(LedgerLayout::new("test", "t001").entry(1), b"junk".to_vec())
@@ -68,7 +68,7 @@ fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_hold_up_no_other() {
         world.store.set_down("t002/", true);
         let worker = world.start_many().await;
         (0..50).for_each(|number| world.send_to_all(number));
-        world.pass(110.0).await;
+        world.sleep(110.0).await;
         let behind = (0..TOPICS).filter(|&topic| world.lines(&name(topic)).len() < 50);
         assert_eq!(Vec::from_iter(behind), [1, 2]);
         let stopped =
@@ -78,7 +78,7 @@ fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_hold_up_no_other() {
 }
 
 /// Gives the calls to the store for each commit, and the seconds that each commit took.
-async fn contend(world: World, workers: i32, period: Duration) -> (u64, Vec<f64>) {
+async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f64>) {
     const COMMITS: i64 = 20;
     let network = Network::with_latency(world.scheduler.clone(), 6);
     let stores =
@@ -108,16 +108,16 @@ async fn contend(world: World, workers: i32, period: Duration) -> (u64, Vec<f64>
     let ledgers = futures::future::try_join_all((0..workers).map(|_| open())).await.unwrap();
     let before = network.calls();
     let work = |(partition, mut ledger): (i32, Ledger)| {
-        let dice = world.scheduler.clone();
+        let random = world.scheduler.clone();
         world.scheduler.spawn(async move {
             let mut times = Vec::new();
-            let start = dice.now();
+            let start = random.now();
             for from in 0..COMMITS {
                 let due = start
                     + period * from as u32
-                    + Duration::from_millis(dice.below(period.as_millis() as u64));
-                dice.sleep(due.saturating_sub(dice.now())).await;
-                let began = dice.now();
+                    + Duration::from_millis(random.below(period.as_millis() as u64));
+                random.sleep(due.saturating_sub(random.now())).await;
+                let began = random.now();
                 let partitions =
                     [(partition, PartitionSpan { from, to: from + 1, ..PartitionSpan::default() })]
                         .into();
@@ -127,7 +127,7 @@ async fn contend(world: World, workers: i32, period: Duration) -> (u64, Vec<f64>
                     ..CommitEntry::default()
                 });
                 assert!(matches!(ledger.append(&commit).await, Ok(AppendOutcome::At(_))));
-                times.push((dice.now() - began).as_secs_f64());
+                times.push((random.now() - began).as_secs_f64());
                 ledger.trim().await.unwrap();
             }
             times

@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args};
 
 use crate::config::units;
 use crate::connectors::kafka::topic_name;
-use crate::ops::seek::Target;
+use crate::ops::seek::SeekTarget;
 use crate::records::json::time;
 use crate::spi::source::LogPoint;
 use crate::stores::location::parse_url;
@@ -212,7 +212,7 @@ pub(in crate::app::cli) struct DeadLettersArgs {
 /// The parsed value of `seek --to`. A relative time is resolved only when the seek runs.
 #[derive(Clone)]
 pub(crate) enum SeekDestination {
-    Fixed(Target),
+    Fixed(SeekTarget),
     Time(TimeArg),
 }
 
@@ -232,9 +232,9 @@ fn last_moment(text: &str) -> Result<TimeArg, String> {
 /// Parses `seek --to`. Also returns the text, which is recorded in the ledger.
 pub(crate) fn destination(text: &str) -> Result<(String, SeekDestination), String> {
     let destination = match (text.to_ascii_lowercase().as_str(), offset(text)) {
-        ("earliest", _) => SeekDestination::Fixed(Target::Point(LogPoint::Earliest)),
-        ("latest", _) => SeekDestination::Fixed(Target::Point(LogPoint::Latest)),
-        (_, Some(offset)) => SeekDestination::Fixed(Target::Offset(offset)),
+        ("earliest", _) => SeekDestination::Fixed(SeekTarget::Point(LogPoint::Earliest)),
+        ("latest", _) => SeekDestination::Fixed(SeekTarget::Point(LogPoint::Latest)),
+        (_, Some(offset)) => SeekDestination::Fixed(SeekTarget::Offset(offset)),
         _ => SeekDestination::Time(moment(text).map_err(|_| "write earliest, latest, an offset, a time such as 2031-03-09T23:59:59Z, or a duration such as 2h for that long ago")?),
     };
     Ok((text.to_owned(), destination))

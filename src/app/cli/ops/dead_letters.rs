@@ -11,7 +11,7 @@ use super::{arguments, print_result, text};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::local::input::{InputFile, open_envelope};
-use crate::ops::dead_letters::{Dismissal, LetterFilter};
+use crate::ops::dead_letters::{Dismissal, DeadLetterFilter};
 use crate::ops::replay::{Correction, Corrections};
 use crate::ops::{AdminContext, dead_letters};
 use crate::tuple::message::OwnedMessage;
@@ -21,7 +21,7 @@ pub(in crate::app::cli) async fn dead_letters(
     arguments: &arguments::DeadLettersArgs,
     json: bool,
 ) -> Result<()> {
-    let selection = LetterFilter {
+    let selection = DeadLetterFilter {
         topics: arguments.selection.topics.clone(),
         component: arguments.component.clone(),
         records: arguments.records.clone(),
@@ -48,7 +48,7 @@ pub(in crate::app::cli) async fn dead_letters(
             format!("{} in {}.", text::counted(lines.len() as u64, "dead letter"), path.display());
         return print_result(&json!({ "exported": lines.len() }), json, |_| message);
     }
-    let request = dead_letters::Request {
+    let request = dead_letters::ListRequest {
         selection,
         examples: arguments.examples,
         reveals: arguments.reveal,

@@ -26,9 +26,9 @@ use crate::app::ui::AuditMetrics;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::lake::ledger::RemovalKind;
-use crate::ops::dead_letters::LetterFilter;
-use crate::ops::seek::Target;
-use crate::ops::{AdminContext, FileSelection, Period, adopt, audit, removal, replay, seek, trace};
+use crate::ops::dead_letters::DeadLetterFilter;
+use crate::ops::seek::SeekTarget;
+use crate::ops::{AdminContext, FileSelection, TimeRange, adopt, audit, removal, replay, seek, trace};
 use crate::setup::Setup;
 use crate::spi::source::{Connection, LogPoint};
 use crate::stores::OpenStore;
@@ -90,12 +90,12 @@ impl TimeArg {
 }
 
 impl SelectionArgs {
-    fn period(&self) -> Result<Period> {
+    fn period(&self) -> Result<TimeRange> {
         match (self.since.map(TimeArg::millis), self.until.map(TimeArg::millis)) {
             (Some(since), Some(until)) if since > until => {
                 Err(Error::settings("--since is after --until; swap them"))
             }
-            (since, until) => Ok(Period { since, until }),
+            (since, until) => Ok(TimeRange { since, until }),
         }
     }
 }
@@ -111,7 +111,7 @@ pub(super) async fn audit(
         let topics = arguments.selection.topics.clone();
         let period = arguments.selection.period()?;
         let result =
-            audit::audit(admin, &audit::Request { topics, period, is_deep: arguments.deep })
+            audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: arguments.deep })
                 .await?;
         let has_ledger = admin.topology.ledger_url().is_some();
         print_result(&result, json, |result| text::audit(result, has_ledger))?;
@@ -193,23 +193,23 @@ pub(super) async fn replay(
     let replayed = if arguments.missing {
         let files =
             FileSelection { files: arguments.files.clone(), folders: arguments.folders.clone() };
-        let request = replay::Missing { topics, period, files, executes: arguments.execute };
+        let request = replay::RebuildRequest { topics, period, files, executes: arguments.execute };
         let reopen_version = |number| build_version_setup(number)?.map(open).transpose();
         replay::rebuild_missing(reopen, reopen_version, &request).await
     } else if arguments.dead_letters {
         let component = arguments.component.clone();
-        let selection = LetterFilter { topics, component, records: Vec::new(), period };
+        let selection = DeadLetterFilter { topics, component, records: Vec::new(), period };
         let corrections =
             arguments.from.as_deref().map(dead_letters::read_corrections).transpose()?;
-        let request = replay::LetterRequest { selection, corrections, overwrites };
-        replay::replay_letters(reopen, &request).await
+        let request = replay::DeadLetterReplayRequest { selection, corrections, overwrites };
+        replay::replay_dead_letters(reopen, &request).await
     } else {
         if [since, until].iter().any(|time| matches!(time, Some(TimeArg::Ago(_)))) {
             return Err(Error::settings(
                 "give --since and --until as times, so that the same command can resume the same replay",
             ));
         }
-        let mut range = replay::Range {
+        let mut range = replay::RangeRequest {
             period,
             topics,
             into: arguments.into.clone(),
@@ -245,14 +245,14 @@ pub(super) async fn seek(
             (target.clone(), format!("--to {text}"))
         }
         (Some((text, SeekDestination::Time(time))), ..) => {
-            (Target::Point(LogPoint::Time(time.millis())), format!("--to {text}"))
+            (SeekTarget::Point(LogPoint::Time(time.millis())), format!("--to {text}"))
         }
-        (_, Some(group), _) => (Target::Group(group.clone()), format!("--from-group {group}")),
-        (.., Some(url)) => (Target::Connect(url.clone()), format!("--from-connect-dir {url}")),
-        _ => (Target::Stay, "--empty-state".to_owned()),
+        (_, Some(group), _) => (SeekTarget::Group(group.clone()), format!("--from-group {group}")),
+        (.., Some(url)) => (SeekTarget::Connect(url.clone()), format!("--from-connect-dir {url}")),
+        _ => (SeekTarget::Stay, "--empty-state".to_owned()),
     };
 
-    let request = seek::Request {
+    let request = seek::SeekRequest {
         topics: arguments.topics.clone(),
         partitions: arguments.partitions.clone(),
         target,
@@ -277,7 +277,7 @@ pub(super) async fn adopt(
     json: bool,
 ) -> Result<()> {
     let command = if arguments.start_again { "adopt --start-again" } else { "adopt" };
-    let request = adopt::Request {
+    let request = adopt::AdoptRequest {
         starts_again: arguments.start_again,
         reason: ledger_reason(command, arguments.reason.as_deref()),
         executes: arguments.execute,
@@ -291,8 +291,8 @@ pub(super) async fn mark_removed(
     json: bool,
 ) -> Result<()> {
     let selection = &arguments.selection;
-    let request = removal::Request {
-        audit: audit::Request {
+    let request = removal::RemovalRequest {
+        audit: audit::AuditRequest {
             topics: selection.topics.clone(),
             period: selection.period()?,
             is_deep: arguments.deep,

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::app::cli::report::{or_dash, plain, table, table_of};
-use crate::ops::adopt::Adopted;
-use crate::ops::audit::{Audit, PartitionTally, Tally};
-use crate::ops::dead_letters::{Dismissed, Group, Listing};
-use crate::ops::removal::Marked;
-use crate::ops::replay::Replayed;
-use crate::ops::seek::{Move, Sought};
-use crate::ops::trace::{Fate, Pass, Removed, Trace, WrittenBy};
+use crate::ops::adopt::AdoptReport;
+use crate::ops::audit::{AuditReport, PartitionTally, TopicTally};
+use crate::ops::dead_letters::{DismissReport, ErrorGroup, DeadLetterListing};
+use crate::ops::removal::RemovalReport;
+use crate::ops::replay::ReplayReport;
+use crate::ops::seek::{OffsetMove, SeekReport};
+use crate::ops::trace::{Fate, Pass, RemovalNote, Trace, WrittenBy};
 
 /// Longer lists are cut off in text. `--json` has them in full.
 const MAX_LIST_ITEMS: usize = 50;
@@ -41,7 +41,7 @@ fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
 }
 
-pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
+pub(super) fn audit(audit: &AuditReport, has_ledger: bool) -> String {
     let topics = audit.topics.iter().map(|tally| {
         let head = if has_ledger { files(tally) } else { tally.topic.clone() };
         format!("{head}\n{}\n{}", partitions(tally, has_ledger), components(tally))
@@ -72,7 +72,7 @@ pub(super) fn audit(audit: &Audit, has_ledger: bool) -> String {
     )
 }
 
-fn files(tally: &Tally) -> String {
+fn files(tally: &TopicTally) -> String {
     format!(
         "{}: {}, {}, {}",
         tally.topic,
@@ -84,7 +84,7 @@ fn files(tally: &Tally) -> String {
 
 /// Formats a table with each partition's offsets, and how many had each fate, such as delivered or
 /// skipped. A rare fate gets a column only if it occurs.
-fn partitions(tally: &Tally, has_ledger: bool) -> String {
+fn partitions(tally: &TopicTally, has_ledger: bool) -> String {
     let fates = PartitionTally::default().fates().map(|(name, _)| name);
     let occurs =
         |fate: usize| tally.partitions.values().any(|partition| partition.fates()[fate].1 > 0);
@@ -104,7 +104,7 @@ fn partitions(tally: &Tally, has_ledger: bool) -> String {
 }
 
 /// Formats how many records each component wrote, dropped or rejected.
-fn components(tally: &Tally) -> String {
+fn components(tally: &TopicTally) -> String {
     let rows = |verb: &'static str, word: &'static str, counts: &BTreeMap<String, u64>| {
         Vec::from_iter(counts.iter().map(|(name, &count)| {
             format!("{verb:<9}{:>13}  {word} {}", HumanCount(count).to_string(), plain(name))
@@ -194,7 +194,7 @@ fn details(pass: &Pass) -> Vec<String> {
     for file in &pass.files {
         let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
         let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
-            _ if let Some(Removed { kind, user, reason, at }) = &file.removed => {
+            _ if let Some(RemovalNote { kind, user, reason, at }) = &file.removed => {
                 format!(", which {user} marked as {kind} at {at}: {reason}")
             }
             (true, ..) => ", which is MISSING".to_owned(),
@@ -231,7 +231,7 @@ fn writer_info(WrittenBy { rainband, version, settings }: &WrittenBy) -> String 
     format!("{version}rainband {rainband} with settings {settings}")
 }
 
-pub(super) fn replay(replayed: &Replayed) -> String {
+pub(super) fn replay(replayed: &ReplayReport) -> String {
     let jobs = replayed
         .jobs
         .iter()
@@ -262,8 +262,8 @@ pub(super) fn replay(replayed: &Replayed) -> String {
 }
 
 /// Formats a table of how each partition's committed offset moves.
-fn moves(moves: &[Move]) -> String {
-    let row = |&Move { ref topic, partition, from, to, empties_state }: &Move| {
+fn moves(moves: &[OffsetMove]) -> String {
+    let row = |&OffsetMove { ref topic, partition, from, to, empties_state }: &OffsetMove| {
         let effect = match from.map(|from| (from < to, from.abs_diff(to))) {
             None => "begins there".to_owned(),
             Some((_, 0)) => "stays".to_owned(),
@@ -276,7 +276,7 @@ fn moves(moves: &[Move]) -> String {
     table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], moves.iter().map(row))
 }
 
-pub(super) fn adopt(adopted: &Adopted) -> String {
+pub(super) fn adopt(adopted: &AdoptReport) -> String {
     let outcome = match adopted.executed {
         _ if !adopted.was_needed => {
             return "The topology can resume as it is. To move it, use `seek`.".to_owned();
@@ -287,7 +287,7 @@ pub(super) fn adopt(adopted: &Adopted) -> String {
     paragraphs([moves(&adopted.moves), outcome.to_owned()])
 }
 
-pub(super) fn mark_removed(marked: &Marked) -> String {
+pub(super) fn mark_removed(marked: &RemovalReport) -> String {
     let outcome = match marked.executed {
         _ if marked.files.is_empty() && marked.replacements.is_empty() => {
             "No file there is missing or changed. Remove the files first, and then mark them."
@@ -299,7 +299,7 @@ pub(super) fn mark_removed(marked: &Marked) -> String {
     paragraphs([files, labelled("replacement", marked.replacements.iter()), outcome.to_owned()])
 }
 
-pub(super) fn seek(result: &Sought, has_ledger: bool) -> String {
+pub(super) fn seek(result: &SeekReport, has_ledger: bool) -> String {
     let outcome = match result.executed {
         true if !has_ledger => "The consumer group's offsets are moved. Start the workers again.",
         true => {
@@ -310,8 +310,8 @@ pub(super) fn seek(result: &Sought, has_ledger: bool) -> String {
     paragraphs([moves(&result.moves), labelled("note", result.notes.iter()), outcome.to_owned()])
 }
 
-pub(super) fn dead_letters(listing: &Listing) -> String {
-    let group = |Group { component, error, count, examples }: &Group| {
+pub(super) fn dead_letters(listing: &DeadLetterListing) -> String {
+    let group = |ErrorGroup { component, error, count, examples }: &ErrorGroup| {
         // A group's error has its numbers removed, even those in advice, so show one example's
         // error in full.
         let full_error = examples
@@ -363,7 +363,7 @@ fn purged(count: u64) -> String {
     )
 }
 
-pub(super) fn dismissed(report: &Dismissed) -> String {
+pub(super) fn dismissed(report: &DismissReport) -> String {
     let gone = match report.without_letter {
         0 => String::new(),
         count => format!(", of which {} are only in the ledger", HumanCount(count)),
@@ -371,7 +371,7 @@ pub(super) fn dismissed(report: &Dismissed) -> String {
     let dead_letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
     match report.executed {
         true => paragraphs(
-            [format!("Dismissed {dead_letters}.")]
+            [format!("DismissReport {dead_letters}.")]
                 .into_iter()
                 .chain((report.purged > 0).then(|| purged(report.purged))),
         ),

@@ -7,7 +7,7 @@ use crate::ops::seek;
 use crate::records::json::Json;
 use crate::repartition::Repartition;
 use crate::spi::changelog::ChangelogId;
-use crate::testing::simulation::job::Count;
+use crate::testing::simulation::job::DigitCounter;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -22,14 +22,14 @@ fn numbers(dedup: Dedup<u32>) -> Topology {
     })
 }
 
-fn sorted(world: &World, folder: &str) -> Vec<String> {
+fn sorted(world: &SimWorld, folder: &str) -> Vec<String> {
     let mut lines = world.lines(folder);
     lines.sort();
     lines
 }
 
 fn send_at(
-    world: &World,
+    world: &SimWorld,
     partition: i32,
     key: Option<&'static str>,
     timestamp: i64,
@@ -46,7 +46,8 @@ fn send_at(
 }
 
 #[test]
-fn copies_with_and_without_a_kafka_key_meet_within_their_partition_even_across_a_restart() {
+fn copies_with_and_without_a_kafka_key_are_deduplicated_within_their_partition_even_across_a_restart()
+ {
     under_seeds(async |world| {
         let now = world.scheduler.wall_ms();
         for round in [[(Some("k"), 1), (None, 2)], [(None, 1), (Some("k"), 2)]] {
@@ -93,12 +94,12 @@ fn after_the_definition_of_the_key_has_changed_no_old_key_matches() {
 
 /// Until it is fixed, it rejects the texts that end in `!`.
 #[derive(Clone, Default)]
-struct Picky {
+struct RejectingSink {
     is_fixed: Arc<AtomicBool>,
     rows: Arc<Mutex<Vec<String>>>,
 }
 
-impl Sink<String> for Picky {
+impl Sink<String> for RejectingSink {
     async fn write(&self, text: Tuple<'_, String>) -> Result<()> {
         if text.ends_with('!') && !self.is_fixed.load(Relaxed) {
             return Err(Error::reject("bad"));
@@ -109,7 +110,7 @@ impl Sink<String> for Picky {
 }
 
 /// The key of "1" and of "1!" is the same.
-fn picky_job(sink: &Picky, has_archive: bool) -> Topology {
+fn rejecting_job(sink: &RejectingSink, has_archive: bool) -> Topology {
     topology(|messages| {
         let by_digits = Dedup::by_value(|text: &String| text.trim_end_matches('!').to_owned());
         let texts = messages
@@ -125,8 +126,8 @@ fn picky_job(sink: &Picky, has_archive: bool) -> Topology {
 fn a_dead_letter_keeps_its_key_only_if_another_sink_took_it_and_is_never_a_copy_of_itself() {
     for (has_archive, has_workers) in [(false, false), (false, true), (true, false), (true, true)] {
         under_seeds(|world| async move {
-            let sink = Picky::default();
-            let job = || picky_job(&sink, has_archive);
+            let sink = RejectingSink::default();
+            let job = || rejecting_job(&sink, has_archive);
             [(0, "1!"), (0, "2!"), (0, "1"), (1, "3!")]
                 .into_iter()
                 .for_each(|(p, text)| world.send(p, text));
@@ -139,12 +140,12 @@ fn a_dead_letter_keeps_its_key_only_if_another_sink_took_it_and_is_never_a_copy_
             };
             for is_fixed in [false, true] {
                 sink.is_fixed.store(is_fixed, Relaxed);
-                replay::replay_letters(|| Ok(world.site(job())), &Default::default())
+                replay::replay_dead_letters(|| Ok(world.admin(job())), &Default::default())
                     .await
                     .unwrap();
             }
             world.send(1, "2");
-            world.pass(5.0).await;
+            world.sleep(5.0).await;
             drop(worker);
             world.catch_up(job()).await;
             let mut rows = sink.rows.lock().clone();
@@ -159,7 +160,7 @@ fn a_dead_letter_keeps_its_key_only_if_another_sink_took_it_and_is_never_a_copy_
 fn two_dedups_whose_records_wait_for_one_another_both_go_on() {
     under_seeds(async |world| {
         let job = || {
-            let luck = Luck { network: world.network.clone(), blames: false };
+            let injector = FaultInjector { network: world.network.clone(), fails_records: false };
             topology(|messages| {
                 let numbers = messages.bolt("parse", ParseJson::<u32>::new);
                 let tens = numbers.dedup_with("tens", Dedup::by_value(|number: &u32| number / 10));
@@ -167,17 +168,17 @@ fn two_dedups_whose_records_wait_for_one_another_both_go_on() {
                 tens.sink("by-tens", files("tens", "roll_age = '1s'"));
                 ones.sink("by-ones", files("ones", "roll_age = '1s'"));
                 // The claims of either dedup are resolved only when this has had the records of both.
-                tens.merge(ones).stateful_bolt("count", move || Count(luck.clone()));
+                tens.merge(ones).stateful_bolt("count", move || DigitCounter(injector.clone()));
             })
         };
         world.broker.with(TOPIC, 1, |_| ());
         let _workers = [world.start(job(), &[0]).await, world.start(job(), &[1]).await];
-        world.pass(5.0).await;
+        world.sleep(5.0).await;
         for number in 0..10 {
             (0..2).for_each(|partition| world.send(partition, 11 * number));
-            world.pass(0.002).await;
+            world.sleep(0.002).await;
         }
-        world.pass(900.0).await;
+        world.sleep(900.0).await;
         assert_eq!([0, 1].map(|partition| world.committed(partition)), [Some(10); 2]);
         assert_eq!(["tens", "ones"].map(|folder| world.lines(folder).len()), [10; 2]);
     });
@@ -202,14 +203,14 @@ fn behind_a_repartition_keys_wait_for_the_slowest_source_partition() {
         }
         let worker = world.start(job(), &[0]).await;
         worker.assign_spout(1, assignment_of("test.moved.repartition", &[0])).await;
-        world.pass(300.0).await;
+        world.sleep(300.0).await;
         worker.assign(&[0, 1]).await;
-        world.pass(300.0).await;
+        world.sleep(300.0).await;
         assert_eq!((world.committed(1), world.lines("out").len()), (Some(96), 96));
 
-        world.pass(2.0 * HOUR.as_secs_f64()).await;
+        world.sleep(2.0 * HOUR.as_secs_f64()).await;
         send_at(&world, 1, None, day_ago, 0);
-        world.pass(10.0).await;
+        world.sleep(10.0).await;
         assert_eq!(world.lines("out").len(), 97, "no key has expired");
     });
 }
@@ -222,7 +223,7 @@ fn a_pause_in_a_backfill_lets_no_key_expire() {
         let worker = world.start(numbers(by_number()), &[0]).await;
         for _ in 0..2 {
             (0..20).for_each(|number| send_at(&world, 0, None, year_ago, number));
-            world.pass(1800.0).await;
+            world.sleep(1800.0).await;
         }
         assert_eq!(worker.stop().await.unwrap().duplicates, 20);
     });
@@ -253,7 +254,7 @@ fn a_key_log_that_has_lost_messages_stops_its_partitions_until_a_seek_empties_th
             world.send(0, 1);
             for _ in 0..2 {
                 let worker = world.start(numbers(by_number()), &[0]).await;
-                world.pass(30.0).await;
+                world.sleep(30.0).await;
                 let error = worker.stop().await.unwrap_err().to_string();
                 assert!(
                     error.contains("test.in.dedup-keys.changelog")
@@ -261,8 +262,8 @@ fn a_key_log_that_has_lost_messages_stops_its_partitions_until_a_seek_empties_th
                 );
             }
             let request =
-                seek::Request { empties_state: true, executes: true, ..Default::default() };
-            seek::seek(&world.site(numbers(by_number())), &request).await.unwrap();
+                seek::SeekRequest { empties_state: true, executes: true, ..Default::default() };
+            seek::seek(&world.admin(numbers(by_number())), &request).await.unwrap();
             for number in [1, 2] {
                 world.send(0, number);
                 world.catch_up(numbers(by_number())).await;
@@ -284,11 +285,11 @@ fn a_disk_that_cannot_be_written_pauses_the_partition_and_loses_nothing() {
         let worker = world.start(numbers(by_number()), &[0]).await;
         for _ in 0..2 {
             (0..200).for_each(|number| world.send(0, number));
-            world.pass(30.0).await;
+            world.sleep(30.0).await;
         }
         assert!(world.committed(0) <= Some(200));
         std::fs::remove_file(&blocker).unwrap();
-        world.pass(60.0).await;
+        world.sleep(60.0).await;
         assert_eq!((worker.stop().await.unwrap().duplicates, world.lines("out").len()), (200, 200));
     });
 }
@@ -302,9 +303,9 @@ fn a_new_partition_does_not_accept_the_loss_of_a_shared_log_for_the_others() {
         world.broker.with_changelog(&keys, 0, |log| log.messages.clear());
         world.broker.with(TOPIC, 1, |_| ());
         let _new = world.start(numbers(by_number()), &[1]).await;
-        world.pass(60.0).await;
+        world.sleep(60.0).await;
         let old = world.start(numbers(by_number()), &[0]).await;
-        world.pass(30.0).await;
+        world.sleep(30.0).await;
         assert!(old.stop().await.unwrap_err().to_string().contains("--empty-state"));
     });
 }
@@ -322,15 +323,15 @@ fn a_partition_that_goes_back_in_time_holds_expiry_back_again() {
         (108..116).for_each(|number| send_at(&world, 0, None, now - 86_400_000, number));
         backfill(1);
         let _worker = world.start(numbers(by_number()), &[0, 1]).await;
-        world.pass(300.0).await;
+        world.sleep(300.0).await;
         backfill(0);
-        world.pass(10.0).await;
+        world.sleep(10.0).await;
         assert_eq!(world.lines("out").len(), 16 + 96);
     });
 }
 
 #[test]
-fn a_copy_without_a_kafka_key_meets_its_original_however_far_the_backlog_is_read_ahead() {
+fn a_copy_without_a_kafka_key_is_dropped_however_far_the_backlog_is_read_ahead() {
     under_seeds(async |world| {
         let day_ago = world.scheduler.wall_ms() - 86_400_000;
         send_at(&world, 0, Some("k"), day_ago, 0);
@@ -341,21 +342,21 @@ fn a_copy_without_a_kafka_key_meets_its_original_however_far_the_backlog_is_read
 }
 
 #[test]
-fn the_key_of_an_old_letter_stays_for_a_window_after_its_replay() {
+fn the_key_of_an_old_dead_letter_stays_for_a_window_after_its_replay() {
     under_seeds(async |world| {
-        let sink = Picky::default();
-        let job = || picky_job(&sink, false);
+        let sink = RejectingSink::default();
+        let job = || rejecting_job(&sink, false);
         let now = world.scheduler.wall_ms();
         let last_week = now - 7 * 86_400_000;
         send_at(&world, 0, None, last_week, "1!");
         world.catch_up(job()).await;
         sink.is_fixed.store(true, Relaxed);
-        replay::replay_letters(|| Ok(world.site(job())), &Default::default()).await.unwrap();
+        replay::replay_dead_letters(|| Ok(world.admin(job())), &Default::default()).await.unwrap();
         let worker = world.start(job(), &[0]).await;
         (0..16).for_each(|_| send_at(&world, 0, None, now, "2"));
-        world.pass(300.0).await;
+        world.sleep(300.0).await;
         send_at(&world, 0, None, last_week, "1");
-        world.pass(10.0).await;
+        world.sleep(10.0).await;
         worker.stop().await.unwrap();
         assert_eq!(*sink.rows.lock(), ["1!", "2"]);
     });
@@ -366,15 +367,15 @@ fn a_backfill_into_an_idle_partition_is_remembered_for_a_window_of_the_clock() {
     under_seeds(async |world| {
         world.broker.with(TOPIC, 0, |_| ());
         let worker = world.start(numbers(by_number()), &[0]).await;
-        world.pass(30.0).await;
+        world.sleep(30.0).await;
         let now = world.scheduler.wall_ms();
         let backfill = || (0..20).for_each(|n| send_at(&world, 0, Some("k"), now - 86_400_000, n));
         backfill();
-        world.pass(0.5).await;
+        world.sleep(0.5).await;
         (20..40).for_each(|number| send_at(&world, 0, None, now, number));
-        world.pass(300.0).await;
+        world.sleep(300.0).await;
         backfill();
-        world.pass(10.0).await;
+        world.sleep(10.0).await;
         assert_eq!(worker.stop().await.unwrap().duplicates, 20);
     });
 }
@@ -394,7 +395,7 @@ fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
             world.broker.with(TOPIC, 1, |_| ());
             world.send(0, "1!");
             let killed = world.start(job(true), &[0, 1]).await;
-            world.pass(10.0).await;
+            world.sleep(10.0).await;
             drop(killed);
             if has_new_settings {
                 world.options.writer_info.settings = "other".to_owned();
@@ -403,9 +404,9 @@ fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
                 (0..50).for_each(|_| world.send(0, "2!"));
             }
             let worker = world.start(job(false), &[0, 1]).await;
-            world.pass(10.0).await;
+            world.sleep(10.0).await;
             world.send(1, "1");
-            world.pass(100.0).await;
+            world.sleep(100.0).await;
             worker.stop().await.unwrap();
             assert_eq!(world.lines("out"), ["\"1\""]);
         });

@@ -3,8 +3,8 @@
 mod cases;
 mod model;
 
-use self::model::{Event, Load, PLACES, WINDOW_MS};
-use super::job::Luck;
+use self::model::{DedupEvent, DedupModel, TOPIC_PARTITIONS, WINDOW_MS};
+use super::job::FaultInjector;
 use super::*;
 use crate::bolts::Dedup;
 use crate::formats::json::ParseJson;
@@ -14,27 +14,27 @@ use crate::topology::DedupScope;
 const SEEDS: u64 = 64;
 
 #[derive(Clone, Copy)]
-struct Job {
+struct DedupJob {
     scope: DedupScope,
     key_version: u32,
     accepts_bad: bool,
 }
 
-impl Job {
-    fn topology(self, world: &World) -> Topology {
-        let luck = Luck { network: world.network.clone(), blames: true };
-        let dedup = Dedup::by(|event: &Event| &event.id)
+impl DedupJob {
+    fn topology(self, world: &SimWorld) -> Topology {
+        let injector = FaultInjector { network: world.network.clone(), fails_records: true };
+        let dedup = Dedup::by(|event: &DedupEvent| &event.id)
             .window(Duration::from_millis(WINDOW_MS as u64))
             .scope(self.scope)
             .version(self.key_version);
         let builder = Topology::builder("test");
         builder
             .spout("kafka", KafkaSpout::new(section("kafka", "topics = ['in', 'other']")))
-            .bolt("parse", ParseJson::<Event>::new)
+            .bolt("parse", ParseJson::<DedupEvent>::new)
             .dedup_with("dedup", dedup)
-            .try_map("check", move |event: &Event| match event.is_bad && !self.accepts_bad {
+            .try_map("check", move |event: &DedupEvent| match event.is_bad && !self.accepts_bad {
                 true => Err(Error::reject("bad")),
-                false => luck.try_it().map(|()| *event),
+                false => injector.maybe_fail().map(|()| *event),
             })
             .sink("files", files("out/{topic}", "roll_age = '3s'"));
         builder.build().unwrap()
@@ -43,14 +43,16 @@ impl Job {
 
 fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     let mut assignment = Assignment::new();
-    for (_, &(topic, partition)) in PLACES.iter().enumerate().filter(|&(place, _)| is_held(place)) {
+    for (_, &(topic, partition)) in
+        TOPIC_PARTITIONS.iter().enumerate().filter(|&(place, _)| is_held(place))
+    {
         assignment.entry(topic.to_owned()).or_default().insert(partition);
     }
     assignment
 }
 
 /// Starts a worker, whose clock is hours off in half of the cases.
-async fn start(world: &World, job: Job, assignment: Assignment) -> Worker {
+async fn start(world: &SimWorld, job: DedupJob, assignment: Assignment) -> SimWorker {
     let mut process = SimulatedProcess::new(&world.scheduler);
     process.clock_error_ms = [0, 0, 10_800_000, -10_800_000][world.scheduler.below(4) as usize];
     let worker = world.start_in(process, job.topology(world), &[]).await;
@@ -59,87 +61,89 @@ async fn start(world: &World, job: Job, assignment: Assignment) -> Worker {
 }
 
 /// Deletes the folder of state, or changes a byte in one of its files.
-fn damage_disk(folder: &Path, dice: &Scheduler) {
+fn damage_disk(folder: &Path, random: &Scheduler) {
     let paths = glob::glob(&format!("{}/*/*/*", folder.display())).unwrap();
     let paths = Vec::from_iter(paths.flatten());
-    if paths.is_empty() || dice.below(2) == 0 {
+    if paths.is_empty() || random.below(2) == 0 {
         return drop(std::fs::remove_dir_all(folder));
     }
-    let path = &paths[dice.below(paths.len() as u64) as usize];
+    let path = &paths[random.below(paths.len() as u64) as usize];
     let mut bytes = std::fs::read(path).unwrap();
-    let index = dice.below(bytes.len().max(1) as u64) as usize;
+    let index = random.below(bytes.len().max(1) as u64) as usize;
     bytes.get_mut(index).into_iter().for_each(|byte| *byte ^= 0x55);
     std::fs::write(path, bytes).unwrap();
 }
 
-fn is_caught_up(world: &World, (topic, partition): (&str, i32)) -> bool {
+fn is_caught_up(world: &SimWorld, (topic, partition): (&str, i32)) -> bool {
     world
         .broker
         .with(topic, partition, |log| log.committed.as_ref().map(|c| c.offset) == Some(log.end))
 }
 
-async fn storm(mut world: World, seed: u64) {
+async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let scope = [DedupScope::Auto, DedupScope::Global, DedupScope::Auto, DedupScope::Partition];
     let scope = scope[seed as usize % 4];
-    let job = Job { scope, key_version: 0, accepts_bad: false };
+    let job = DedupJob { scope, key_version: 0, accepts_bad: false };
     let disk = tempfile::tempdir().unwrap();
     let state_dir = disk.path().join("state");
     world.options.max_retries = 1000;
     world.options.memory = 200_000;
     world.options.state_memory = [4_000, 1 << 20][seed as usize / 4 % 2];
     world.options.state_dir = Some(state_dir.clone());
-    let dice = world.scheduler.clone();
-    let mut load = Load::new(&world, scope);
+    let random = world.scheduler.clone();
+    let mut model = DedupModel::new(&world, scope);
     // A backlog of twenty windows.
-    (1..=400).rev().for_each(|age| load.send(dice.wall_ms() - age * WINDOW_MS / 20));
+    (1..=400).rev().for_each(|age| model.send(random.wall_ms() - age * WINDOW_MS / 20));
 
-    let some = || assignment_where(|_| dice.below(2) == 0);
-    let mut workers = Vec::<Worker>::new();
-    world.network.set_stormy(true);
+    let random_partitions = || assignment_where(|_| random.below(2) == 0);
+    let mut workers = Vec::<SimWorker>::new();
+    world.network.set_faulty(true);
     for _ in 0..50 {
-        (0..dice.below(15)).for_each(|_| load.send(dice.wall_ms()));
-        world.pass(dice.below(4000) as f64 / 1000.0).await;
-        workers.retain(|worker| !worker.process.0.is_dead());
-        let victim = dice.below(workers.len().max(1) as u64) as usize;
-        let steps = dice.below(300);
-        match dice.below(14) {
-            _ if workers.is_empty() => workers.push(start(&world, job, some()).await),
-            0..=2 if workers.len() < 3 => workers.push(start(&world, job, some()).await),
-            3 | 4 => workers[victim].process.0.kill_after(steps),
-            5 => workers.swap_remove(victim).stop_unless_killed(&dice).await,
-            6 | 7 => workers[victim].assign_spout(0, some()).await,
-            8 => workers[victim].process.0.sleep_after(steps, Duration::from_secs(dice.below(60))),
-            9 => damage_disk(&state_dir, &dice),
+        (0..random.below(15)).for_each(|_| model.send(random.wall_ms()));
+        world.sleep(random.below(4000) as f64 / 1000.0).await;
+        workers.retain(|worker| !worker.process.is_dead());
+        let victim = random.below(workers.len().max(1) as u64) as usize;
+        let steps = random.below(300);
+        match random.below(14) {
+            _ if workers.is_empty() => workers.push(start(&world, job, random_partitions()).await),
+            0..=2 if workers.len() < 3 => {
+                workers.push(start(&world, job, random_partitions()).await)
+            }
+            3 | 4 => workers[victim].process.kill_after(steps),
+            5 => workers.swap_remove(victim).stop_unless_killed(&random).await,
+            6 | 7 => workers[victim].assign_spout(0, random_partitions()).await,
+            8 => workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60))),
+            9 => damage_disk(&state_dir, &random),
             _ => {}
         }
     }
-    for worker in workers.iter_mut().filter(|worker| !worker.process.0.is_dead()) {
+    for worker in workers.iter_mut().filter(|worker| !worker.process.is_dead()) {
         assert!((&mut worker.task).now_or_never().is_none(), "a worker has given up");
     }
     drop(workers);
-    world.network.set_stormy(false);
-    dice.sleep(2 * Network::LONGEST_DELAY).await;
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
 
     // Nobody reads the first partition, whose dead worker may have left claims open.
     let mut workers = Vec::new();
     for held in [[1, 3], [2, 2]] {
         workers.push(start(&world, job, assignment_where(|place| held.contains(&place))).await);
     }
-    world.pass(45.0).await;
+    world.sleep(45.0).await;
     assert!(
-        PLACES[1..].iter().all(|&place| is_caught_up(&world, place)),
+        TOPIC_PARTITIONS[1..].iter().all(|&place| is_caught_up(&world, place)),
         "others wait for a partition"
     );
     workers.push(start(&world, job, assignment_where(|place| place == 0)).await);
-    world.pass(45.0).await;
-    assert!(is_caught_up(&world, PLACES[0]), "work did not finish");
-    let _worker = change_key_and_replay(&world, job, &mut load, workers).await;
-    load.judge(&Vec::from_iter(
+    world.sleep(45.0).await;
+    assert!(is_caught_up(&world, TOPIC_PARTITIONS[0]), "work did not finish");
+    let _worker = change_key_and_replay(&world, job, &mut model, workers).await;
+    model.check_output(&Vec::from_iter(
         world.lines("out/").iter().map(|line| serde_json::from_str(line).unwrap()),
     ));
     assert_eq!(world.audit(job.topology(&world)).await.faults.len(), 0);
 
-    world.pass(3.0 * WINDOW_MS as f64 / 1000.0).await;
+    world.sleep(3.0 * WINDOW_MS as f64 / 1000.0).await;
     for (log, partition) in world.broker.changelogs.lock().iter() {
         assert!(partition.messages.len() < 200, "{log:?} is not trimmed, though all is idle");
     }
@@ -148,39 +152,39 @@ async fn storm(mut world: World, seed: u64) {
 /// Sends copies on both sides of a change of the key, and then replays all dead letters beside the
 /// new worker. All of that takes less than a window, so no key of it expires.
 async fn change_key_and_replay(
-    world: &World,
-    job: Job,
-    load: &mut Load,
-    workers: Vec<Worker>,
-) -> Worker {
-    (0..40).for_each(|_| load.send(world.scheduler.wall_ms()));
-    world.pass(2.0).await;
+    world: &SimWorld,
+    job: DedupJob,
+    model: &mut DedupModel,
+    workers: Vec<SimWorker>,
+) -> SimWorker {
+    (0..40).for_each(|_| model.send(world.scheduler.wall_ms()));
+    world.sleep(2.0).await;
     for worker in workers {
         worker.stop().await.unwrap();
     }
-    assert!(PLACES.iter().all(|&place| is_caught_up(world, place)));
+    assert!(TOPIC_PARTITIONS.iter().all(|&place| is_caught_up(world, place)));
 
-    load.change_key();
-    let job = Job { key_version: 1, ..job };
+    model.change_key();
+    let job = DedupJob { key_version: 1, ..job };
     let worker = start(world, job, assignment_where(|_| true)).await;
-    (0..60).for_each(|_| load.send(world.scheduler.wall_ms()));
-    world.pass(6.0).await;
+    (0..60).for_each(|_| model.send(world.scheduler.wall_ms()));
+    world.sleep(6.0).await;
 
-    load.replay_letters();
-    let mended = || Ok(world.site(Job { accepts_bad: true, ..job }.topology(world)));
-    replay::replay_letters(mended, &Default::default()).await.unwrap();
+    model.replay_dead_letters();
+    let fixed = || Ok(world.admin(DedupJob { accepts_bad: true, ..job }.topology(world)));
+    replay::replay_dead_letters(fixed, &Default::default()).await.unwrap();
     worker
 }
 
 #[test]
-fn the_rules_of_dedup_hold_in_a_storm() {
+fn the_rules_of_dedup_hold_under_faults() {
     for seed in seeded::seeds(SEEDS) {
-        simulate(seed, |world| storm(world, seed));
+        simulate(seed, |world| run_with_faults(world, seed));
     }
 }
 
 #[test]
-fn a_storm_fails_without_any_one_safety_rule_of_dedup() {
+fn a_run_with_faults_fails_without_any_one_safety_rule_of_dedup() {
     let rules = [
         (SafetyRule::Uncommitted, 0),
         (SafetyRule::AwaitResolution, 0),
@@ -189,7 +193,7 @@ fn a_storm_fails_without_any_one_safety_rule_of_dedup() {
     ];
     for (rule, likely_seed) in rules {
         assert_fails_without(rule, likely_seed, SEEDS, |seed| {
-            _ = simulate(seed, |world| storm(world, seed))
+            _ = simulate(seed, |world| run_with_faults(world, seed))
         });
     }
 }

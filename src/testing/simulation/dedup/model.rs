@@ -9,10 +9,11 @@ use crate::topology::DedupScope;
 
 pub(super) const WINDOW_MS: i64 = 30_000;
 /// Each topic with one of its partitions.
-pub(super) const PLACES: [(&str, i32); 4] = [("in", 0), ("in", 1), ("in", 2), ("other", 0)];
+pub(super) const TOPIC_PARTITIONS: [(&str, i32); 4] =
+    [("in", 0), ("in", 1), ("in", 2), ("other", 0)];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Event {
+pub(super) struct DedupEvent {
     /// The event's index among all that were sent.
     pub serial: usize,
     pub id: u64,
@@ -21,9 +22,9 @@ pub(super) struct Event {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sent {
-    event: Event,
-    /// The index in `PLACES` of the event's topic and partition.
+struct SentEvent {
+    event: DedupEvent,
+    /// The index in `TOPIC_PARTITIONS` of the event's topic and partition.
     place: usize,
     has_key: bool,
     timestamp: i64,
@@ -33,24 +34,26 @@ struct Sent {
     key_version: u32,
 }
 
-pub(super) struct Load {
-    world: World,
+pub(super) struct DedupModel {
+    world: SimWorld,
     scope: DedupScope,
     key_version: u32,
-    sent: Vec<Sent>,
+    sent: Vec<SentEvent>,
     /// By place, the records since the last stray one.
-    since_stray: [usize; PLACES.len()],
+    since_wrong_time: [usize; TOPIC_PARTITIONS.len()],
 }
 
-impl Load {
-    pub fn new(world: &World, scope: DedupScope) -> Self {
-        PLACES.iter().for_each(|&(topic, partition)| world.broker.with(topic, partition, |_| ()));
+impl DedupModel {
+    pub fn new(world: &SimWorld, scope: DedupScope) -> Self {
+        TOPIC_PARTITIONS
+            .iter()
+            .for_each(|&(topic, partition)| world.broker.with(topic, partition, |_| ()));
         Self {
             world: world.clone(),
             scope,
             key_version: 0,
             sent: Vec::new(),
-            since_stray: Default::default(),
+            since_wrong_time: Default::default(),
         }
     }
 
@@ -60,7 +63,7 @@ impl Load {
     }
 
     /// Notes that the dead letters are replayed now, under the present definition, and accepted.
-    pub fn replay_letters(&mut self) {
+    pub fn replay_dead_letters(&mut self) {
         for letter in self.sent.iter_mut().filter(|sent| sent.event.is_bad) {
             letter.true_time = self.world.scheduler.wall_ms();
             letter.key_version = self.key_version;
@@ -70,23 +73,25 @@ impl Load {
     /// Sends a new record or a recent one again. Every third id has a Kafka key, and so one partition.
     /// Now and then a record has a key against that rule, or lacks one.
     pub fn send(&mut self, true_time: i64) {
-        let dice = &self.world.scheduler;
-        let recent = self.sent.iter().rev().nth(dice.below(40) as usize).copied();
+        let random = &self.world.scheduler;
+        let recent = self.sent.iter().rev().nth(random.below(40) as usize).copied();
         let id = recent.map_or(self.sent.len() as u64, |recent| recent.event.id);
         let has_key = id.is_multiple_of(3);
         // The first partition gets most, so that backlogs are uneven.
         let place = match has_key {
-            true => [(id / 3 % 3) as usize, 3][dice.below(2) as usize],
-            false => [0, 0, 0, 1, 1, 2, 3][dice.below(7) as usize],
+            true => [(id / 3 % 3) as usize, 3][random.below(2) as usize],
+            false => [0, 0, 0, 1, 1, 2, 3][random.below(7) as usize],
         };
-        let has_key = has_key != (dice.below(8) == 0);
-        let id = if dice.below(2) == 0 { id } else { id + 9 * self.sent.len() as u64 };
-        let is_stray = self.since_stray[place] >= 4 && dice.below(3) == 0;
-        self.since_stray[place] = if is_stray { 0 } else { self.since_stray[place] + 1 };
+        let has_key = has_key != (random.below(8) == 0);
+        let id = if random.below(2) == 0 { id } else { id + 9 * self.sent.len() as u64 };
+        let has_wrong_time = self.since_wrong_time[place] >= 4 && random.below(3) == 0;
+        self.since_wrong_time[place] =
+            if has_wrong_time { 0 } else { self.since_wrong_time[place] + 1 };
         let errors = [2 * WINDOW_MS, -2 * WINDOW_MS, 7_200_000, -7_200_000, 86_400_000];
-        let timestamp = true_time + if is_stray { errors[dice.below(5) as usize] } else { 0 };
-        let event = Event { serial: self.sent.len(), id, is_bad: dice.below(8) == 0 };
-        let (topic, partition) = PLACES[place];
+        let timestamp =
+            true_time + if has_wrong_time { errors[random.below(5) as usize] } else { 0 };
+        let event = DedupEvent { serial: self.sent.len(), id, is_bad: random.below(8) == 0 };
+        let (topic, partition) = TOPIC_PARTITIONS[place];
         let message = OwnedMessage {
             topic: topic.into(),
             timestamp: Some(timestamp),
@@ -96,20 +101,22 @@ impl Load {
         };
         self.world.broker.send(partition, message);
         let key_version = self.key_version;
-        self.sent.push(Sent { event, place, has_key, timestamp, true_time, key_version });
+        self.sent.push(SentEvent { event, place, has_key, timestamp, true_time, key_version });
     }
 
     /// Rule 3: whether the two are checked against each other.
-    fn is_in_scope(&self, a: &Sent, b: &Sent) -> bool {
+    fn is_in_scope(&self, a: &SentEvent, b: &SentEvent) -> bool {
         match self.scope {
-            DedupScope::Auto if !a.has_key && !b.has_key => PLACES[a.place].0 == PLACES[b.place].0,
+            DedupScope::Auto if !a.has_key && !b.has_key => {
+                TOPIC_PARTITIONS[a.place].0 == TOPIC_PARTITIONS[b.place].0
+            }
             DedupScope::Auto | DedupScope::Partition => a.place == b.place,
             DedupScope::Global => true,
         }
     }
 
     /// Whether a kept record is a reason to drop `sent`.
-    fn accounts_for(&self, kept: &Sent, sent: &Sent) -> bool {
+    fn accounts_for(&self, kept: &SentEvent, sent: &SentEvent) -> bool {
         // Rule 4: a bad record keeps no key until its replay, so it is a reason only for other bad ones.
         // Those are judged twice, under either definition and in any order.
         let is_first = kept.place != sent.place || kept.event.serial < sent.event.serial;
@@ -121,7 +128,7 @@ impl Load {
 
     /// Whether at most one of the two may be kept. By rule 2, a key may be forgotten once its copy's
     /// partition is a window past it. By rule 5, keys of different definitions never match.
-    fn must_meet(&self, a: &Sent, b: &Sent) -> bool {
+    fn must_be_deduplicated(&self, a: &SentEvent, b: &SentEvent) -> bool {
         are_copies(a, b)
             && self.is_in_scope(a, b)
             && (a.true_time - b.true_time).abs() < WINDOW_MS
@@ -129,20 +136,23 @@ impl Load {
     }
 
     fn history(&self, id: u64, written: &BTreeSet<usize>) -> Vec<String> {
-        let describe =
-            |sent: &Sent| format!("{sent:?}, written: {}", written.contains(&sent.event.serial));
+        let describe = |sent: &SentEvent| {
+            format!("{sent:?}, written: {}", written.contains(&sent.event.serial))
+        };
         self.sent.iter().filter(|sent| sent.event.id == id).map(describe).collect()
     }
 
     /// Judges what the sink has got, once all is read and the dead letters are replayed.
-    pub fn judge(&self, written: &[Event]) {
+    pub fn check_output(&self, written: &[DedupEvent]) {
         let serials = BTreeSet::from_iter(written.iter().map(|event| event.serial));
         assert_eq!(serials.len(), written.len(), "a record is written twice");
         let kept = Vec::from_iter(serials.iter().map(|&serial| &self.sent[serial]));
         for sent in &self.sent {
             let mut others = kept.iter().filter(|other| other.event.serial != sent.event.serial);
             let fault = match serials.contains(&sent.event.serial) {
-                true => others.any(|other| self.must_meet(sent, other)).then_some("is doubled"),
+                true => others
+                    .any(|other| self.must_be_deduplicated(sent, other))
+                    .then_some("is doubled"),
                 false => (!others.any(|other| self.accounts_for(other, sent))).then_some("is lost"),
             };
             if let Some(fault) = fault {
@@ -157,6 +167,6 @@ impl Load {
 }
 
 /// Rule 1.
-fn are_copies(a: &Sent, b: &Sent) -> bool {
+fn are_copies(a: &SentEvent, b: &SentEvent) -> bool {
     a.event.id == b.event.id && (a.timestamp - b.timestamp).abs() < WINDOW_MS
 }

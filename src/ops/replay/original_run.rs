@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Plan;
+use super::ReplayPlan;
 use crate::api::replay_hooks::PartitionOffset;
 use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, PartitionSpan};
 use crate::topology::Topology;
@@ -11,8 +11,8 @@ use crate::tuple::Message;
 use crate::tuple::write_clock::next_write_timestamp;
 
 #[derive(Default)]
-pub(super) struct Past {
-    timelines: BTreeMap<i32, Timeline>,
+pub(super) struct OriginalRun {
+    timelines: BTreeMap<i32, TimestampHistory>,
     /// By partition, where to begin reading for records that no commit covers, so that their write
     /// timestamps come out as they first did.
     pub lead_ins: BTreeMap<i32, i64>,
@@ -21,7 +21,7 @@ pub(super) struct Past {
 }
 
 #[derive(Default)]
-struct Timeline {
+struct TimestampHistory {
     /// By each commit's `from`: its `to`, and the write timestamp before it.
     commits: BTreeMap<i64, (i64, i64)>,
     untimed: Offsets,
@@ -30,18 +30,18 @@ struct Timeline {
 }
 
 /// Gives messages the write timestamps that they first had.
-pub(super) struct Clockwork<'a> {
-    timeline: Option<&'a Timeline>,
+pub(super) struct TimestampRestorer<'a> {
+    timeline: Option<&'a TimestampHistory>,
     /// The next offset, and the write timestamp before it.
     pub next: (i64, i64),
 }
 
-impl Past {
+impl OriginalRun {
     /// Takes in an entry. Verdicts are taken only if `trusts` the commit.
     pub fn learn(
         &mut self,
         topology: &Topology,
-        plan: &Plan,
+        plan: &ReplayPlan,
         page: &HistoryPage,
         trusts: impl Fn(&CommitEntry) -> bool,
     ) {
@@ -97,9 +97,14 @@ impl Past {
     /// Each timestamp depends on the one before, so reading begins where the commit of `position`
     /// began. Without such a commit it begins at the lead-in, or else at `position`,
     /// after `write_timestamp`.
-    pub fn clockwork(&self, partition: i32, position: i64, write_timestamp: i64) -> Clockwork<'_> {
+    pub fn restorer(
+        &self,
+        partition: i32,
+        position: i64,
+        write_timestamp: i64,
+    ) -> TimestampRestorer<'_> {
         let timeline = self.timelines.get(&partition);
-        Clockwork {
+        TimestampRestorer {
             timeline,
             next: timeline
                 .and_then(|timeline| timeline.commit_of(position))
@@ -130,14 +135,14 @@ fn seen_beyond(
     listed.chain(runs.filter(|run| run.0 == partition).map(|run| run.offsets())).collect()
 }
 
-impl Timeline {
+impl TimestampHistory {
     fn commit_of(&self, offset: i64) -> Option<(i64, i64)> {
         let (&from, &(to, before)) = self.commits.range(..=offset).next_back()?;
         (offset < to).then_some((from, before))
     }
 }
 
-impl Clockwork<'_> {
+impl TimestampRestorer<'_> {
     /// The write timestamp of the next message, and whether its timestamp is sound.
     pub fn time(&mut self, message: &Message) -> (i64, bool) {
         let offset = message.offset();

@@ -2,41 +2,41 @@
 
 use std::sync::Arc;
 
-use super::Plan;
-use super::past::Past;
-use super::route::Route;
-use super::source::{Records, ReplaySource, Supply};
+use super::ReplayPlan;
+use super::original_run::OriginalRun;
+use super::route::ReplayRouting;
+use super::source::{PlanReader, RecordSupply, ReplaySource};
 use crate::api::Sink;
 use crate::api::replay_hooks::Rewrite;
 use crate::base::{Error, Result};
 use crate::connectors::custom_spout::Storage;
 use crate::engine::{ReplayJob, ReplayKeys, Worker, WorkerOptions};
 use crate::lake::ledger::History;
-use crate::ops::audit::{Audit, Tally};
-use crate::ops::{AdminContext, Period};
+use crate::ops::audit::{AuditReport, TopicTally};
+use crate::ops::{AdminContext, TimeRange};
 use crate::spi::source::{Connection, LogPoint, OnGap, Start};
 use crate::spi::{Rejection, erase_sink};
 use crate::topology::{NodeKind, Topology};
 use crate::tuple::memory::MemoryBudget;
 use crate::tuple::{Record, Tuple};
 
-pub(super) struct Job {
+pub(super) struct ReplayRun {
     pub topic: String,
     pub name: String,
     /// The URL of its ledger.
     pub home: String,
-    pub plan: Plan,
-    pub supply: Supply,
-    pub past: Past,
+    pub plan: ReplayPlan,
+    pub supply: RecordSupply,
+    pub original: OriginalRun,
     pub bypasses_dedup: bool,
     pub rewrite: Option<Rewrite>,
 }
 
-impl Job {
+impl ReplayRun {
     /// Gives what its ledger then holds. It goes on from wherever an earlier run has come to.
-    pub async fn run(self, site: AdminContext) -> Result<Tally> {
-        let reader = site.spout(&self.topic)?;
-        let layout = site.layout(&self.topic).replay(&self.name);
+    pub async fn run(self, admin: AdminContext) -> Result<TopicTally> {
+        let reader = admin.spout(&self.topic)?;
+        let layout = admin.layout(&self.topic).replay(&self.name);
         let AdminContext {
             mut topology,
             options,
@@ -46,12 +46,17 @@ impl Job {
             open,
             progress,
             ..
-        } = site;
+        } = admin;
         let store = open(&self.home)?;
-        let past = Arc::new(self.past);
+        let original = Arc::new(self.original);
         let is_dry_run = self.rewrite.as_ref().is_some_and(|rewrite| rewrite.is_dry_run);
-        let route =
-            Route::new(&topology, &self.plan, past.clone(), self.bypasses_dedup, self.rewrite)?;
+        let route = ReplayRouting::new(
+            &topology,
+            &self.plan,
+            original.clone(),
+            self.bypasses_dedup,
+            self.rewrite,
+        )?;
         prepare(&mut topology, &route);
         context.replay_hooks = Some(Arc::new(route));
 
@@ -61,20 +66,26 @@ impl Job {
         let read_ahead = MemoryBudget::new(options.memory_quarter() / 4);
         let keys = match &supply {
             _ if self.bypasses_dedup => ReplayKeys::Unused,
-            Some(Supply::Letters(_)) => {
+            Some(RecordSupply::Letters(_)) => {
                 let live = |live: &Connection| (live.source.clone(), live.changelog.clone());
                 ReplayKeys::Live(connections.iter().map(live).collect())
             }
             _ => ReplayKeys::Private,
         };
         let reconnect = |(spout, live): (usize, Connection)| {
-            let supply = supply.take_if(|_| spout == reader).unwrap_or(Supply::Nothing);
+            let supply = supply.take_if(|_| spout == reader).unwrap_or(RecordSupply::Nothing);
             let topic = self.topic.clone();
             let plan = self.plan.clone();
-            let past = past.clone();
+            let original = original.clone();
             let read_ahead = read_ahead.clone();
-            let records =
-                Arc::new(Records { topic, plan, supply, past, live: live.source, read_ahead });
+            let records = Arc::new(PlanReader {
+                topic,
+                plan,
+                supply,
+                original,
+                live: live.source,
+                read_ahead,
+            });
             let source = ReplaySource {
                 records,
                 storage: storage.clone(),
@@ -85,7 +96,7 @@ impl Job {
                 source: Arc::new(source),
                 changelog: storage.clone(),
                 dead_letters: if is_dry_run {
-                    erase_sink::<Rejection>(Unused)
+                    erase_sink::<Rejection>(NullSink)
                 } else {
                     live.dead_letters
                 },
@@ -115,9 +126,9 @@ impl Job {
         worker.run(std::future::pending()).await?;
 
         let mut history = History::new(store, layout);
-        let mut tally = Tally::new(&self.topic, Period::default());
+        let mut tally = TopicTally::new(&self.topic, TimeRange::default());
         while let Some(page) = history.next().await? {
-            tally.add(&page, &mut Audit::default());
+            tally.add(&page, &mut AuditReport::default());
         }
         // Those are the offsets between the plan's.
         tally.partitions.retain(|partition, _| self.plan.offsets.contains_key(partition));
@@ -130,7 +141,7 @@ impl Job {
 }
 
 /// Sinks that get nothing are not even opened, so their servers may be down.
-fn prepare(topology: &mut Topology, route: &Route) {
+fn prepare(topology: &mut Topology, route: &ReplayRouting) {
     for (_, spout) in &mut topology.spouts {
         spout.start = Start::At(LogPoint::Earliest);
         spout.on_gap = OnGap::Stop;
@@ -144,7 +155,7 @@ fn prepare(topology: &mut Topology, route: &Route) {
     for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !route.reaches(*id)) {
         node.tick = None;
         if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
-            *sink = erase_sink::<()>(Unused);
+            *sink = erase_sink::<()>(NullSink);
         }
     }
 }
@@ -155,9 +166,9 @@ pub(super) fn stop_ticks(topology: &mut Topology) {
     nodes.for_each(|node| node.tick = None);
 }
 
-struct Unused;
+struct NullSink;
 
-impl<T: Record> Sink<T> for Unused {
+impl<T: Record> Sink<T> for NullSink {
     async fn write(&self, _: Tuple<'_, T>) -> Result<()> {
         Ok(())
     }

@@ -16,23 +16,23 @@ use crate::tuple::emitted::Port;
 
 /// A batch's records, and those of them that it selects. The batch itself would hold on to its
 /// partition's memory.
-pub(super) type Seen = (Arc<dyn Any + Send + Sync>, Vec<u32>);
+pub(super) type RecordedBatch = (Arc<dyn Any + Send + Sync>, Vec<u32>);
 
 /// A component, and the topic, partition and offset of a message.
-pub(super) type Target = (NodeId, String, i32, i64);
+pub(super) type FailureTarget = (NodeId, String, i32, i64);
 
-pub(super) struct Watch {
+pub(super) struct DriverProbe {
     network: Network,
-    pub streams: Mutex<BTreeMap<(NodeId, Port), Vec<Seen>>>,
+    pub streams: Mutex<BTreeMap<(NodeId, Port), Vec<RecordedBatch>>>,
     /// With their topics, in the order of their commits. Some were never published.
     pub files: Mutex<Vec<(String, FileRecord)>>,
-    pub failures: Mutex<Vec<(Target, Error)>>,
+    pub failures: Mutex<Vec<(FailureTarget, Error)>>,
     pub down: Mutex<BTreeSet<NodeId>>,
     /// A tick is in flight for as long as its block lives.
     pub ticks: Mutex<Vec<Weak<Block>>>,
 }
 
-impl Watch {
+impl DriverProbe {
     pub fn new(network: Network) -> Self {
         let streams = Mutex::default();
         let files = Mutex::default();
@@ -47,7 +47,7 @@ impl Watch {
     }
 }
 
-impl Probe for Watch {
+impl Probe for DriverProbe {
     fn see(&self, node: NodeId, port: Port, batch: &Batch) {
         let seen = (batch.records.clone(), batch.items.iter().map(|item| item.record).collect());
         self.streams.lock().entry((node, port)).or_default().push(seen);
@@ -66,12 +66,13 @@ impl Probe for Watch {
             let item = tree[0];
             let place =
                 (node, &*block.topic, block.partition, block.messages[item.root as usize].offset());
-            let is_meant =
-                |(target, _): &(Target, _)| (target.0, &*target.1, target.2, target.3) == place;
+            let is_meant = |(target, _): &(FailureTarget, _)| {
+                (target.0, &*target.1, target.2, target.3) == place
+            };
             let ordered = failures.iter().position(is_meant).map(|index| failures.remove(index).1);
-            let strikes = || item.attempt == 0 && self.network.strikes(30);
+            let injects_fault = || item.attempt == 0 && self.network.injects_fault(30);
             let error =
-                ordered.or_else(|| strikes().then(|| Error::unavailable("the test struck")));
+                ordered.or_else(|| injects_fault().then(|| Error::unavailable("the test struck")));
             error.map(|error| (item, error))
         };
         batch.items.chunk_by(|a, b| a.root == b.root).filter_map(fails).collect()

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::api::{Context, SinkOptions, Unacked};
 use crate::base::{Error, Result};
-use crate::local::fed::Fed;
+use crate::local::memory_connector::MemoryConnector;
 use crate::spi::{AnySink, erase_sink};
 use crate::topology::{NodeKind, Topology};
 use crate::tuple::batch_call::BatchCall;
@@ -16,11 +16,11 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     let spout =
         topology.spouts.iter_mut().find(|(id, spec)| *id == node && spec.connector.is_user_code());
     match (spout, &mut topology.nodes[node].kind) {
-        (Some((_, spec)), _) => spec.connector = Arc::new(Fed([name.to_owned()])),
+        (Some((_, spec)), _) => spec.connector = Arc::new(MemoryConnector([name.to_owned()])),
         (None, NodeKind::Sink(sink)) => {
             let real = std::mem::replace(
                 sink,
-                erase_sink(crate::local::dead_letters::DeadLetters::default()),
+                erase_sink(crate::local::dead_letters::LocalDeadLetterSink::default()),
             );
             *sink = acking(real);
         }
@@ -34,13 +34,13 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
 
 /// Takes what the real sink would take, and never calls it.
 pub(crate) fn acking(real: Box<dyn AnySink>) -> Box<dyn AnySink> {
-    Box::new(Acks(real))
+    Box::new(AckingSink(real))
 }
 
-struct Acks(Box<dyn AnySink>);
+struct AckingSink(Box<dyn AnySink>);
 
 #[async_trait]
-impl AnySink for Acks {
+impl AnySink for AckingSink {
     fn options(&self) -> SinkOptions {
         self.0.options()
     }

@@ -13,7 +13,7 @@ fn numbers(messages: Stream<'_, Message>) -> Stream<'_, u32> {
 
 /// A sink that keeps every tuple until the test takes it.
 #[derive(Clone)]
-struct Desk {
+struct ManualAckSink {
     scheduler: Scheduler,
     kept: Arc<Mutex<Vec<Unacked<u32>>>>,
     /// Each delivery, and when it came.
@@ -21,8 +21,8 @@ struct Desk {
     has_timeout: bool,
 }
 
-impl Desk {
-    fn new(world: &World) -> Self {
+impl ManualAckSink {
+    fn new(world: &SimWorld) -> Self {
         let scheduler = world.scheduler.clone();
         Self { scheduler, kept: Arc::default(), seen: Arc::default(), has_timeout: false }
     }
@@ -34,7 +34,7 @@ impl Desk {
     fn take(&self, number: u32) -> Unacked<u32> {
         let mut kept = self.kept.lock();
         let index = kept.iter().position(|tuple| *tuple.tuple() == number);
-        kept.remove(index.unwrap_or_else(|| panic!("{number} is not on the desk")))
+        kept.remove(index.unwrap_or_else(|| panic!("{number} is not held by the sink")))
     }
 
     fn ack_all(&self) {
@@ -46,7 +46,7 @@ impl Desk {
     }
 }
 
-impl Sink<u32> for Desk {
+impl Sink<u32> for ManualAckSink {
     async fn write(&self, _: Tuple<'_, u32>) -> Result<()> {
         unreachable!("it takes whole batches")
     }
@@ -67,15 +67,15 @@ impl Sink<u32> for Desk {
 
 /// A sink or a bolt that does what a closure says.
 #[derive(Clone)]
-struct Judge<F>(F);
+struct Scripted<F>(F);
 
-impl<F: Fn(u32) -> Result<()> + Send + Sync + 'static> Sink<u32> for Judge<F> {
+impl<F: Fn(u32) -> Result<()> + Send + Sync + 'static> Sink<u32> for Scripted<F> {
     async fn write(&self, number: Tuple<'_, u32>) -> Result<()> {
         self.0(*number)
     }
 }
 
-impl<F: Fn(u32, &mut Emitter<u32>) -> Result<()> + Send + 'static> Bolt<u32> for Judge<F> {
+impl<F: Fn(u32, &mut Emitter<u32>) -> Result<()> + Send + 'static> Bolt<u32> for Scripted<F> {
     type Out = u32;
 
     fn process(&mut self, number: Tuple<'_, u32>, out: &mut Emitter<u32>) -> Result<()> {
@@ -91,16 +91,16 @@ fn text(numbers: impl IntoIterator<Item = u32>) -> Vec<String> {
 fn only_the_failed_record_is_replayed_and_the_commit_waits_for_it() {
     under_seeds(async |world| {
         (0..20).for_each(|number| world.send(0, number));
-        let desk = Desk::new(&world);
-        let _worker = world.start(desk.alone(), &[0]).await;
-        world.pass(1.0).await;
-        desk.take(0).fail(Error::retry("no"));
-        desk.ack_all();
-        world.pass(60.0).await;
-        assert_eq!(desk.seen(), (0..20).chain([0]).collect::<Vec<_>>());
+        let manual_sink = ManualAckSink::new(&world);
+        let _worker = world.start(manual_sink.alone(), &[0]).await;
+        world.sleep(1.0).await;
+        manual_sink.take(0).fail(Error::retry("no"));
+        manual_sink.ack_all();
+        world.sleep(60.0).await;
+        assert_eq!(manual_sink.seen(), (0..20).chain([0]).collect::<Vec<_>>());
         assert_eq!(world.committed(0), Some(0));
-        desk.take(0).ack();
-        world.pass(3.0).await;
+        manual_sink.take(0).ack();
+        world.sleep(3.0).await;
         assert_eq!(world.committed(0), Some(20));
     });
 }
@@ -113,16 +113,16 @@ fn failures_replay_exactly_those_records_with_growing_capped_back_off() {
         let tries = Arc::new(Mutex::new(Vec::new()));
         let scheduler = world.scheduler.clone();
         let log = tries.clone();
-        let sink = Judge(move |number| {
+        let sink = Scripted(move |number| {
             let mut tries = log.lock();
             tries.push((number, scheduler.now()));
             let count = tries.iter().filter(|(other, _)| *other == number).count();
             if [5, 3, 2].contains(&number) && count <= 9 { Err(Error::retry("no")) } else { Ok(()) }
         });
         let _worker = world.start(topology(|m| numbers(m).sink("sink", sink)), &[0]).await;
-        world.pass(10.0).await;
+        world.sleep(10.0).await;
         assert_eq!(world.committed(0), Some(2));
-        world.pass(30.0).await;
+        world.sleep(30.0).await;
         for number in 0..10 {
             let tries = tries.lock();
             let times: Vec<_> = tries.iter().filter(|t| t.0 == number).map(|t| t.1).collect();
@@ -139,38 +139,43 @@ fn failures_replay_exactly_those_records_with_growing_capped_back_off() {
 fn a_record_out_of_retries_is_a_durable_dead_letter_before_the_commit_passes_it() {
     under_seeds(async |mut world| {
         world.options.max_retries = 3;
-        *world.letters.is_down.lock() = true;
+        *world.dead_letters.is_down.lock() = true;
         (0..5).for_each(|number| world.send(0, number));
-        let sink = Judge(|number| if number == 2 { Err(Error::retry("too odd")) } else { Ok(()) });
+        let sink =
+            Scripted(|number| if number == 2 { Err(Error::retry("too odd")) } else { Ok(()) });
         let _worker = world.start(topology(|m| numbers(m).sink("sink", sink)), &[0]).await;
-        world.pass(600.0).await;
-        assert_eq!((world.committed(0), world.letters.all()), (Some(2), vec![]));
-        *world.letters.is_down.lock() = false;
-        world.pass(10.0).await;
+        world.sleep(600.0).await;
+        assert_eq!((world.committed(0), world.dead_letters.all()), (Some(2), vec![]));
+        *world.dead_letters.is_down.lock() = false;
+        world.sleep(10.0).await;
         let letter = (0, 2, "sink".to_owned(), "gave up after 4 tries: too odd".to_owned());
-        assert_eq!((world.committed(0), world.letters.all()), (Some(5), vec![letter]));
+        assert_eq!((world.committed(0), world.dead_letters.all()), (Some(5), vec![letter]));
     });
 }
 
 #[test]
-fn a_late_verdict_from_a_revoked_partition_changes_nothing_and_the_other_goes_on() {
+fn a_late_ack_or_failure_from_a_revoked_partition_changes_nothing_and_the_other_goes_on() {
     for is_acked in [true, false] {
         under_seeds(move |world| async move {
             world.send(0, 100);
             world.send(1, 200);
-            let desk = Desk::new(&world);
-            let worker = world.start(desk.alone(), &[0, 1]).await;
-            world.pass(1.0).await;
+            let manual_sink = ManualAckSink::new(&world);
+            let worker = world.start(manual_sink.alone(), &[0, 1]).await;
+            world.sleep(1.0).await;
             worker.assign(&[1]).await;
             // Not even once the partition is back, and the same offset in flight again.
             worker.assign(&[0, 1]).await;
-            world.pass(1.0).await;
-            desk.take(100).ack_or_fail(if is_acked { Ok(()) } else { Err(Error::reject("late")) });
-            desk.take(200).ack();
-            world.pass(60.0).await;
+            world.sleep(1.0).await;
+            manual_sink.take(100).ack_or_fail(if is_acked {
+                Ok(())
+            } else {
+                Err(Error::reject("late"))
+            });
+            manual_sink.take(200).ack();
+            world.sleep(60.0).await;
             assert_eq!((world.committed(0), world.committed(1)), (Some(0), Some(1)));
-            assert_eq!(desk.seen().iter().filter(|&&number| number == 200).count(), 1);
-            assert_eq!((desk.seen().len(), world.letters.all()), (3, vec![]));
+            assert_eq!(manual_sink.seen().iter().filter(|&&number| number == 200).count(), 1);
+            assert_eq!((manual_sink.seen().len(), world.dead_letters.all()), (3, vec![]));
         });
     }
 }
@@ -181,11 +186,11 @@ fn lag_reaches_zero_with_no_file_when_every_record_is_dropped() {
         (0..50).for_each(|number| world.send(0, number));
         // A hole at the end of the log, as a transaction's marker leaves.
         world.broker.with(TOPIC, 0, |log| log.end += 2);
-        let nothing = || Judge(|_, _: &mut Emitter<u32>| Ok(()));
+        let nothing = || Scripted(|_, _: &mut Emitter<u32>| Ok(()));
         let topology =
             topology(|m| numbers(m).bolt("filter", nothing).sink("files", files("out", "")));
         let worker = world.start(topology, &[0]).await;
-        world.pass(7.0).await;
+        world.sleep(7.0).await;
         assert_eq!(world.committed(0), Some(52));
         assert!(world.published("out").is_empty() && world.published("_staging").is_empty());
         assert_eq!(worker.stop().await.unwrap().dropped, 50);
@@ -201,7 +206,7 @@ fn a_panic_fails_one_root_and_rebuilds_the_bolt() {
         let counter = built.clone();
         let factory = move || {
             counter.fetch_add(1, Relaxed);
-            Judge(|number, out: &mut Emitter<u32>| {
+            Scripted(|number, out: &mut Emitter<u32>| {
                 out.emit(number);
                 assert_ne!(number, 3, "three");
                 Ok(())
@@ -210,22 +215,24 @@ fn a_panic_fails_one_root_and_rebuilds_the_bolt() {
         let topology =
             topology(|m| numbers(m).bolt("shaky", factory).sink("files", files("out", "")));
         let worker = world.start(topology, &[0]).await;
-        world.pass(5.0).await;
+        world.sleep(5.0).await;
         world.send(0, 6);
-        world.pass(1.0).await;
+        world.sleep(1.0).await;
         worker.stop().await.unwrap();
         assert_eq!(world.lines("out"), text([0, 1, 2, 4, 5, 6]));
         // One to ask about ticks, the first to run, and one after each panic.
         assert_eq!(built.load(Relaxed), 4);
-        let [(0, 3, component, error)] = &world.letters.all()[..] else { panic!("one letter") };
+        let [(0, 3, component, error)] = &world.dead_letters.all()[..] else {
+            panic!("one letter")
+        };
         assert!(component == "shaky" && error.contains("panicked") && error.contains("three"));
     });
 }
 
 #[test]
 fn a_sink_that_panics_on_a_batch_blames_only_the_record_that_caused_it() {
-    struct Touchy;
-    impl Sink<u32> for Touchy {
+    struct PanickingSink;
+    impl Sink<u32> for PanickingSink {
         async fn write(&self, _: Tuple<'_, u32>) -> Result<()> {
             unreachable!("it takes whole batches")
         }
@@ -238,9 +245,9 @@ fn a_sink_that_panics_on_a_batch_blames_only_the_record_that_caused_it() {
     under_seeds(async |mut world| {
         world.options.max_retries = 0;
         (0..6).for_each(|number| world.send(0, number));
-        let worker = world.start(topology(|m| numbers(m).sink("sink", Touchy)), &[0]).await;
-        world.pass(5.0).await;
-        assert_eq!(world.letters.all().iter().map(|letter| letter.1).collect::<Vec<_>>(), [3]);
+        let worker = world.start(topology(|m| numbers(m).sink("sink", PanickingSink)), &[0]).await;
+        world.sleep(5.0).await;
+        assert_eq!(world.dead_letters.all().iter().map(|letter| letter.1).collect::<Vec<_>>(), [3]);
         assert_eq!(worker.stop().await.unwrap().written["sink"], 5);
     });
 }
@@ -251,15 +258,15 @@ fn a_tuple_that_is_dropped_or_kept_too_long_fails_and_names_the_sink() {
         world.options.message_timeout = Duration::from_secs(10);
         world.options.max_retries = 0;
         (0..3).for_each(|number| world.send(0, number));
-        let desk = Desk { has_timeout: true, ..Desk::new(&world) };
-        let _worker = world.start(desk.alone(), &[0]).await;
-        world.pass(1.0).await;
-        desk.take(0).ack();
-        drop(desk.take(1));
-        world.pass(8.5).await;
-        assert!(world.letters.all().iter().all(|letter| letter.1 != 2), "not before its time");
-        world.pass(3.0).await;
-        let mut letters = world.letters.all();
+        let manual_sink = ManualAckSink { has_timeout: true, ..ManualAckSink::new(&world) };
+        let _worker = world.start(manual_sink.alone(), &[0]).await;
+        world.sleep(1.0).await;
+        manual_sink.take(0).ack();
+        drop(manual_sink.take(1));
+        world.sleep(8.5).await;
+        assert!(world.dead_letters.all().iter().all(|letter| letter.1 != 2), "not before its time");
+        world.sleep(3.0).await;
+        let mut letters = world.dead_letters.all();
         letters.sort();
         assert!(letters[0].1 == 1 && letters[0].3.contains("dropped with no ack"), "{letters:?}");
         assert!(letters[1].3.contains("`desk` kept it past the message timeout of 10s"));
@@ -271,20 +278,20 @@ fn a_tuple_that_is_dropped_or_kept_too_long_fails_and_names_the_sink() {
 fn a_record_that_a_sink_fails_after_dedup_still_lands_once() {
     under_seeds(async |world| {
         [1, 2, 1, 3].into_iter().for_each(|number| world.send(0, number));
-        let desk = Desk::new(&world);
+        let manual_sink = ManualAckSink::new(&world);
         let topology = topology(|messages| {
             let unique = numbers(messages).dedup("dedup", |number| number, Duration::from_secs(60));
-            unique.sink("desk", desk.clone());
+            unique.sink("desk", manual_sink.clone());
             unique.sink("files", files("out", ""));
         });
         let worker = world.start(topology, &[0]).await;
-        world.pass(1.0).await;
-        desk.take(2).fail(Error::retry("no"));
-        desk.ack_all();
-        world.pass(1.0).await;
-        desk.take(2).ack();
+        world.sleep(1.0).await;
+        manual_sink.take(2).fail(Error::retry("no"));
+        manual_sink.ack_all();
+        world.sleep(1.0).await;
+        manual_sink.take(2).ack();
         let summary = worker.stop().await.unwrap();
-        assert_eq!((desk.seen(), world.lines("out")), (vec![1, 2, 3, 2], text([1, 2, 3])));
+        assert_eq!((manual_sink.seen(), world.lines("out")), (vec![1, 2, 3, 2], text([1, 2, 3])));
         assert_eq!(
             (summary.written["desk"], summary.duplicates, world.committed(0)),
             (3, 1, Some(4))
@@ -293,33 +300,33 @@ fn a_record_that_a_sink_fails_after_dedup_still_lands_once() {
 }
 
 #[test]
-fn a_reject_discards_what_is_downstream_and_lets_other_branches_stand() {
+fn a_reject_discards_what_is_downstream_and_leaves_other_branches_alone() {
     under_seeds(async |world| {
         (1..4).for_each(|number| world.send(0, number));
         let twice = || {
-            Judge(|number, out: &mut Emitter<u32>| {
+            Scripted(|number, out: &mut Emitter<u32>| {
                 out.emit(number);
                 out.emit(number * 10);
                 Ok(())
             })
         };
-        let picky = || {
-            Judge(|number, out: &mut Emitter<u32>| {
+        let rejecting = || {
+            Scripted(|number, out: &mut Emitter<u32>| {
                 out.emit(number);
                 if number == 20 { Err(Error::reject("no")) } else { Ok(()) }
             })
         };
         let topology = topology(|messages| {
             let doubled = numbers(messages).bolt("twice", twice);
-            doubled.bolt("picky", picky).sink("some", files("some", ""));
+            doubled.bolt("picky", rejecting).sink("some", files("some", ""));
             doubled.sink("all", files("all", ""));
         });
         let worker = world.start(topology, &[0]).await;
-        world.pass(1.0).await;
+        world.sleep(1.0).await;
         worker.stop().await.unwrap();
         assert_eq!(world.lines("some"), text([1, 10, 3, 30]));
         assert_eq!(world.lines("all"), text([1, 10, 2, 20, 3, 30]));
-        assert_eq!(world.letters.all(), [(0, 1, "picky".to_owned(), "no".to_owned())]);
+        assert_eq!(world.dead_letters.all(), [(0, 1, "picky".to_owned(), "no".to_owned())]);
     });
 }
 
@@ -335,25 +342,26 @@ fn an_outage_makes_no_dead_letter_and_holds_back_the_spout() {
             true => Err(Error::unavailable("down")),
             false => Ok(()),
         };
-        let bolt =
-            Judge(move |n, out: &mut Emitter<u32>| down_until(&clock, 300).map(|()| out.emit(n)));
-        let sink = Judge(move |_| down_until(&other_clock, 600));
+        let bolt = Scripted(move |n, out: &mut Emitter<u32>| {
+            down_until(&clock, 300).map(|()| out.emit(n))
+        });
+        let sink = Scripted(move |_| down_until(&other_clock, 600));
         let topology =
             topology(|m| numbers(m).bolt("bolt", move || bolt.clone()).sink("sink", sink));
         let worker = world.start(topology, &[0, 1]).await;
-        world.pass(590.0).await;
+        world.sleep(590.0).await;
         // A quarter of the memory is for tuples, and each of these is charged over 384 bytes.
         assert!((2..100_000 / 384).contains(&worker.progress.admitted()));
-        world.pass(30.0).await;
+        world.sleep(30.0).await;
         assert_eq!((world.committed(0), world.committed(1)), (Some(1500), Some(1500)));
-        assert_eq!(world.letters.all(), []);
+        assert_eq!(world.dead_letters.all(), []);
     });
 }
 
 #[test]
 fn what_a_bolt_makes_is_charged_and_holds_the_bolt_back() {
-    struct Down(Scheduler);
-    impl Sink<Json> for Down {
+    struct InitiallyDownSink(Scheduler);
+    impl Sink<Json> for InitiallyDownSink {
         async fn write(&self, _: Tuple<'_, Json>) -> Result<()> {
             if self.0.now().as_secs() < 100 { Err(Error::unavailable("down")) } else { Ok(()) }
         }
@@ -367,14 +375,14 @@ fn what_a_bolt_makes_is_charged_and_holds_the_bolt_back() {
             counter.fetch_add(1, Relaxed);
             Json::parse(format!("{{\"pad\":\"{:8000}\"}}", "").into_bytes()).unwrap()
         };
-        let sink = Down(world.scheduler.clone());
+        let sink = InitiallyDownSink(world.scheduler.clone());
         let _worker = world
             .start(topology(|m| numbers(m).map("enlarge", enlarge).sink("sink", sink)), &[0])
             .await;
-        world.pass(90.0).await;
+        world.sleep(90.0).await;
         let bytes = made.load(Relaxed) * 8000;
         assert!((1..2_000_000).contains(&bytes), "{bytes}");
-        world.pass(60.0).await;
+        world.sleep(60.0).await;
         assert_eq!((world.committed(0), made.load(Relaxed)), (Some(1000), 1000));
     });
 }
@@ -384,12 +392,12 @@ fn a_message_larger_than_all_memory_is_admitted_alone() {
     under_seeds(async |mut world| {
         world.options.memory = 4000;
         (0..3).for_each(|number| world.send(0, format!("{number}{:9000}", "")));
-        let desk = Desk::new(&world);
-        let _worker = world.start(desk.alone(), &[0]).await;
+        let manual_sink = ManualAckSink::new(&world);
+        let _worker = world.start(manual_sink.alone(), &[0]).await;
         for number in 0..3 {
-            world.pass(2.0).await;
-            assert_eq!(desk.seen(), Vec::from_iter(0..=number));
-            desk.ack_all();
+            world.sleep(2.0).await;
+            assert_eq!(manual_sink.seen(), Vec::from_iter(0..=number));
+            manual_sink.ack_all();
         }
     });
 }
@@ -398,11 +406,12 @@ fn a_message_larger_than_all_memory_is_admitted_alone() {
 fn a_fatal_error_stops_the_worker_and_commits_only_what_came_before() {
     under_seeds(async |world| {
         (0..5).for_each(|number| world.send(0, number));
-        let sink = Judge(|number| if number == 3 { Err(Error::fatal("broken")) } else { Ok(()) });
+        let sink =
+            Scripted(|number| if number == 3 { Err(Error::fatal("broken")) } else { Ok(()) });
         let worker = world.start(topology(|m| numbers(m).sink("sink", sink)), &[0]).await;
         let error = worker.task.await.unwrap_err();
         assert_eq!(error.to_string(), "`sink` failed on in:0:3: broken");
-        assert!(world.committed(0) <= Some(3) && world.letters.all().is_empty());
+        assert!(world.committed(0) <= Some(3) && world.dead_letters.all().is_empty());
     });
 }
 
@@ -410,14 +419,14 @@ fn a_fatal_error_stops_the_worker_and_commits_only_what_came_before() {
 fn a_shutdown_drains_what_it_can_and_abandons_the_rest_in_time() {
     under_seeds(async |world| {
         (0..3).for_each(|number| world.send(0, number));
-        let desk = Desk::new(&world);
-        let worker = world.start(desk.alone(), &[0]).await;
-        world.pass(1.0).await;
+        let manual_sink = ManualAckSink::new(&world);
+        let worker = world.start(manual_sink.alone(), &[0]).await;
+        world.sleep(1.0).await;
         let began = world.scheduler.now();
         let stopping = world.scheduler.spawn(worker.stop());
-        world.pass(3.0).await;
-        desk.take(0).ack();
-        desk.take(2).ack();
+        world.sleep(3.0).await;
+        manual_sink.take(0).ack();
+        manual_sink.take(2).ack();
         stopping.await.unwrap();
         assert!(world.scheduler.now() - began <= Duration::from_secs(20));
         assert_eq!(world.committed(0), Some(1));

@@ -27,7 +27,7 @@ struct Shop {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Order {
+struct ShopOrder {
     shop: Shop,
     price: f64,
     coupon: Option<String>,
@@ -38,10 +38,13 @@ fn everything(config: &Config) -> Result<Topology> {
     let hour = Duration::from_secs(3600);
     let orders = t
         .spout("kafka", KafkaSpout::new(config.section("kafka")?))
-        .bolt("parse", ParseJson::<Order>::new);
-    let shop = |order: &Order| order.shop.clone();
+        .bolt("parse", ParseJson::<ShopOrder>::new);
+    let shop = |order: &ShopOrder| order.shop.clone();
     let window = Window::tumbling(hour).idle(hour);
-    orders.dedup_with("typed", Dedup::by_value(|order: &Order| (order.shop.clone(), order.price)));
+    orders.dedup_with(
+        "typed",
+        Dedup::by_value(|order: &ShopOrder| (order.shop.clone(), order.price)),
+    );
     orders.dedup_with("fields", Dedup::by_fields(vec!["shop".parse().map_err(Error::fatal)?]));
     orders.totals("totals", Totals::count(shop).partitions(3));
     orders.window("top", window).key(shop).top(2);
@@ -123,13 +126,14 @@ fn the_keys_of_dedup_in_format_1_still_drop_their_repeats() {
     send_orders(&mut run, &[(1, "Oslo"), (4, "Rome"), (3, "Köln")]);
     run.finish();
     for name in DEDUPS {
-        assert_eq!(run.stream_with(name, |order: &Order| order.shop.number), [4]);
+        assert_eq!(run.stream_with(name, |order: &ShopOrder| order.shop.number), [4]);
     }
 }
 
 fn send_orders(run: &mut Driver, shops: &[(i64, &str)]) {
     for &(number, town) in shops {
-        let order = Order { shop: Shop { town: town.into(), number }, price: 0.5, coupon: None };
+        let order =
+            ShopOrder { shop: Shop { town: town.into(), number }, price: 0.5, coupon: None };
         run.send(0, NewMessage::json(&order).unwrap().timestamp(run.now_ms()));
     }
 }

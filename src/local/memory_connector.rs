@@ -10,21 +10,21 @@ use crate::spi::source::{ConnectContext, Connection, Connector, SourceRequiremen
 use crate::topology::Topology;
 
 /// For the spouts that ask for it.
-pub(crate) fn feed_listeners(topology: &mut Topology) {
+pub(crate) fn replace_listeners(topology: &mut Topology) {
     for (_, spec) in topology
         .spouts
         .iter_mut()
         .filter(|(_, spec)| spec.connector.spout_options().uses_local_input)
     {
-        spec.connector = Arc::new(Fed([spec.connector.topics().concat()]));
+        spec.connector = Arc::new(MemoryConnector([spec.connector.topics().concat()]));
     }
 }
 
 /// A spout that reads the broker in memory.
-pub(super) struct Fed(pub [String; 1]);
+pub(super) struct MemoryConnector(pub [String; 1]);
 
 #[async_trait]
-impl Connector for Fed {
+impl Connector for MemoryConnector {
     fn topics(&self) -> &[String] {
         &self.0
     }

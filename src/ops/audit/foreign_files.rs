@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use crate::base::Result;
 use crate::lake::ledger::{History, LedgerEntry, LedgerLayout, unless_fatal};
 use crate::ops::AdminContext;
-use crate::ops::dead_letters::Round;
+use crate::ops::dead_letters::DeadLetterRound;
 use crate::stores::Store;
 
 /// Takes out the files that any ledger under these URLs names by now: a worker has published
 /// them since, they are another topology's or a replay's, or they replace removed files.
-pub(super) async fn rule_out<T>(
-    site: &AdminContext,
-    strangers: &mut BTreeMap<(String, String), T>,
+pub(super) async fn remove_known_files<T>(
+    admin: &AdminContext,
+    unexpected: &mut BTreeMap<(String, String), T>,
 ) -> Result<()> {
-    for url in site.topology.file_urls() {
-        if strangers.is_empty() {
+    for url in admin.topology.file_urls() {
+        if unexpected.is_empty() {
             break;
         }
-        let store = (site.open)(&url)?;
+        let store = (admin.open)(&url)?;
         let mut layouts = Vec::new();
         for topology in store.list(LedgerLayout::LEDGERS).await? {
             for topic in
@@ -27,24 +27,26 @@ pub(super) async fn rule_out<T>(
                 let live = LedgerLayout::new(&topology, &topic);
                 let mut replays = list_if_allowed(&*store, &live.replays()).await?;
                 // A range of this topology's own has no business among its live files.
-                replays
-                    .retain(|job| topology != site.topology.name || job.starts_with(Round::PREFIX));
+                replays.retain(|job| {
+                    topology != admin.topology.name || job.starts_with(DeadLetterRound::PREFIX)
+                });
                 layouts.extend(replays.iter().map(|job| live.replay(job)).chain([live.clone()]));
             }
         }
         for layout in layouts {
             let mut history = History::new(store.clone(), layout);
-            while !strangers.is_empty()
+            while !unexpected.is_empty()
                 && let Some(page) = unless_fatal(history.next().await)?
             {
                 if let LedgerEntry::Removal(removal) = &page.entry {
                     removal
                         .replacements
                         .iter()
-                        .for_each(|file| drop(strangers.remove(&file.under(&url))));
+                        .for_each(|file| drop(unexpected.remove(&file.under(&url))));
                 }
                 for file in page.entry.files() {
-                    strangers.remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
+                    unexpected
+                        .remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
                 }
             }
         }

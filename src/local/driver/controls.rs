@@ -53,7 +53,7 @@ impl Driver {
     #[track_caller]
     pub fn finish(&mut self) {
         or_panic(self.try_finish());
-        let unused = self.watch.failures.lock().clone();
+        let unused = self.probe.failures.lock().clone();
         for ((node, topic, partition, offset), _) in unused {
             assert!(
                 offset >= self.committed((&*topic, partition)),
@@ -66,7 +66,7 @@ impl Driver {
 
     pub(super) fn try_finish(&mut self) -> Result<()> {
         self.try_catch_up().map_err(stopped)?;
-        let ticks = self.watch.ticks.lock().clone();
+        let ticks = self.probe.ticks.lock().clone();
         let is_done = |driver: &mut Self| {
             if driver.worker.task.is_none() {
                 return Err(Error::fatal("call `restart` first"));
@@ -103,7 +103,7 @@ impl Driver {
         let (_, topic, number) = self.place(partition);
         let is_spout = matches!(self.topology.nodes[node].kind, NodeKind::Spout);
         assert!(!is_spout, "no tuple comes to `{component}`; fail it in a bolt or a sink");
-        self.watch.failures.lock().push(((node, topic, number, offset), error));
+        self.probe.failures.lock().push(((node, topic, number, offset), error));
     }
 
     /// Takes away the server of a sink or of an async bolt. File sinks with one URL share theirs.
@@ -124,10 +124,10 @@ impl Driver {
         match &self.topology.nodes[node].kind {
             NodeKind::TwoPhaseSink(sink) => self.stores[sink.spec.url()].set_down("", is_down),
             NodeKind::Sink(_) | NodeKind::Async(_) if is_down => {
-                self.watch.down.lock().insert(node);
+                self.probe.down.lock().insert(node);
             }
             NodeKind::Sink(_) | NodeKind::Async(_) => {
-                self.watch.down.lock().remove(&node);
+                self.probe.down.lock().remove(&node);
             }
             _ => panic!("`{sink}` has no server; only a sink or an async bolt can be down"),
         }
