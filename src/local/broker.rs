@@ -1,4 +1,6 @@
-//! A log in memory, with a group's offsets and a changelog.
+//! An in-memory fake of Kafka, for local mode, the test driver and the simulation. [`Broker`] holds
+//! the topics, the committed offsets, the changelogs and the job log. [`BrokerSource`] is one
+//! worker's connection to it. Neither injects faults; `controlled_source` adds those.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -20,38 +22,49 @@ use crate::spi::source::{
 };
 use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
-/// The most messages in one read of a changelog. It is small, so that tests read several pages.
+/// The most messages that one read of a changelog returns. It is small, so that tests read several
+/// pages.
 const PAGE_MESSAGES: usize = 64;
 
+/// The data of the fake Kafka cluster. It outlives the workers of a test.
 pub(crate) struct Broker {
     scheduler: Scheduler,
     pub(crate) topics: Mutex<BTreeMap<String, BrokerTopic>>,
     pub(crate) changelogs: Mutex<BTreeMap<(ChangelogId, i32), ChangelogPartition>>,
     job_log: Mutex<Vec<Bytes>>,
-    /// The messages that its partitions begin with, if they come from files.
+    /// In local mode, the input messages, which come before any that are sent later.
     spool: OnceLock<Spool>,
 }
 
+/// One partition of a changelog.
 #[derive(Default)]
 pub(crate) struct ChangelogPartition {
+    /// The messages that have not been trimmed, by offset.
     pub messages: BTreeMap<i64, Bytes>,
     pub end: i64,
 }
 
+/// A topic. Its `id` is the Kafka topic id, which tests change to recreate it.
 #[derive(Default)]
 pub(crate) struct BrokerTopic {
     pub id: String,
     pub partitions: Vec<BrokerPartition>,
 }
 
+/// One partition of a topic, with the consumer group's offset in it.
 #[derive(Default)]
 pub(crate) struct BrokerPartition {
+    /// The messages in offset order. Offsets may have holes.
     pub messages: Vec<MessageAtOffset>,
+    /// The first offset that retention has left.
     pub earliest: i64,
+    /// The offset of the next message to be sent.
     pub end: i64,
     pub committed: Option<GroupOffset>,
+    /// The backup copy of the committed offset, which Kafka would keep in the offsets topic.
     pub backed_up: Option<GroupOffset>,
-    pub reader: Vec<Waker>,
+    /// The tasks that are waiting for a new message.
+    pub readers: Vec<Waker>,
 }
 
 impl Broker {
@@ -65,6 +78,7 @@ impl Broker {
         })
     }
 
+    /// Calls `call` with a changelog partition, which is created if it is new.
     pub(crate) fn with_changelog<T>(
         &self,
         log: &ChangelogId,
@@ -74,7 +88,8 @@ impl Broker {
         call(self.changelogs.lock().entry((log.clone(), partition)).or_default())
     }
 
-    /// Makes the topic and the partition if they are not there.
+    /// Calls `call` with a partition. Creates the topic and all partitions up to that one if they
+    /// are new.
     pub(crate) fn with<T>(
         &self,
         topic: &str,
@@ -89,23 +104,25 @@ impl Broker {
         call(&mut partitions[partition as usize])
     }
 
+    /// Appends a message to a partition of its topic.
     pub fn send(&self, partition: i32, message: OwnedMessage) {
         let readers = self.with(&message.topic.clone(), partition, |log| {
             log.messages.push(MessageAtOffset(log.end, message));
             log.end += 1;
-            std::mem::take(&mut log.reader)
+            std::mem::take(&mut log.readers)
         });
         readers.into_iter().for_each(Waker::wake);
     }
 
-    /// For a broker that is empty.
+    /// Makes the spool the content of the broker's partitions. The broker must be empty.
     pub(crate) fn load(&self, spool: Spool) {
         for (topic, partition, end) in self.spool.get_or_init(|| spool).ends() {
             self.with(topic, partition, |log| log.end = end);
         }
     }
 
-    /// Reads up to the end of the spool. A paused partition keeps no messages in memory.
+    /// Feeds a partition's spooled messages. Messages that do not fit are read again later, so a
+    /// paused partition keeps none in memory.
     async fn pump_spool(&self, spool: &Spool, feed: &mut Feed) -> Result<()> {
         while feed.room().await {
             let messages = spool.read(&feed.topic, feed.partition, feed.position())?;
@@ -122,6 +139,7 @@ impl Broker {
         Ok(())
     }
 
+    /// Feeds a partition's messages to the engine, and waits for new ones until the feed is closed.
     async fn pump(self: Arc<Self>, mut feed: Feed) {
         if let Some(spool) = self.spool.get()
             && let Err(error) = self.pump_spool(spool, &mut feed).await
@@ -137,8 +155,9 @@ impl Broker {
                 }
                 self.with(&topic, partition, |log| {
                     let position = feed.position();
-                    let rest =
-                        &log.messages[log.messages.partition_point(|stored| stored.0 < position)..];
+                    let rest = &log.messages[log
+                        .messages
+                        .partition_point(|&MessageAtOffset(offset, _)| offset < position)..];
                     if position < log.earliest || position > log.end {
                         feed.interrupt(FeedEvent::OutOfRange);
                     } else if !rest.is_empty() {
@@ -146,8 +165,8 @@ impl Broker {
                     } else if position < log.end {
                         feed.skip_to(log.end);
                     } else if !feed.is_over() {
-                        if !log.reader.iter().any(|known| known.will_wake(context.waker())) {
-                            log.reader.push(context.waker().clone());
+                        if !log.readers.iter().any(|known| known.will_wake(context.waker())) {
+                            log.readers.push(context.waker().clone());
                         }
                         return Poll::Pending;
                     }
@@ -205,11 +224,13 @@ impl Changelog for Broker {
 pub(crate) struct BrokerSource {
     broker: Arc<Broker>,
     spout: Arc<dyn Connector>,
+    /// The tasks that feed this worker's partitions. Dropping the source stops them.
     pumps: Mutex<Vec<Task<()>>>,
 }
 
 impl BrokerSource {
-    /// The only member of its group, which gets every partition of the spout's topics.
+    /// Creates a source that is the only member of its consumer group, and so gets every partition
+    /// of the spout's topics.
     pub fn alone(broker: Arc<Broker>, spout: Arc<dyn Connector>) -> Arc<Self> {
         Arc::new(Self { broker, spout, pumps: Mutex::default() })
     }
@@ -227,7 +248,7 @@ impl BrokerSource {
             .collect()
     }
 
-    fn each<T>(
+    fn map_partitions<T>(
         &self,
         topic: &str,
         partitions: i32,
@@ -252,18 +273,21 @@ impl Source for BrokerSource {
     }
 
     async fn offsets(&self, topic: &str, partitions: i32, point: LogPoint) -> Result<Vec<i64>> {
-        self.each(topic, partitions, |log| match point {
+        self.map_partitions(topic, partitions, |log| match point {
             LogPoint::Earliest => log.earliest,
             LogPoint::Latest => log.end,
             LogPoint::Time(time) => {
-                let found = log.messages.iter().find(|stored| stored.1.timestamp >= Some(time));
-                found.map_or(log.end, |stored| stored.0)
+                let found = log
+                    .messages
+                    .iter()
+                    .find(|MessageAtOffset(_, message)| message.timestamp >= Some(time));
+                found.map_or(log.end, |&MessageAtOffset(offset, _)| offset)
             }
         })
     }
 
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
-        self.each(topic, partitions, |log| log.committed.clone())
+        self.map_partitions(topic, partitions, |log| log.committed.clone())
     }
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {

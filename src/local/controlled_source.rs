@@ -1,4 +1,6 @@
-//! A worker's way to a source, through a [`Network`] and with a group that a test steers.
+//! Wraps a source and its changelog for the test driver and the simulation. Calls go through a
+//! [`Network`], which may delay or lose them. Partition assignments come from the test, and not
+//! from the wrapped source.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -13,11 +15,12 @@ use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPa
 use crate::spi::feed::Feed;
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
 
+/// A source whose calls may fail, and whose consumer group events the test sends.
 pub(crate) struct ControlledSource {
     pub network: Network,
     pub source: Arc<dyn Source>,
     pub changelog: Arc<dyn Changelog>,
-    /// Set once the worker has joined.
+    /// The worker's handler of consumer group events. It is set when the worker joins.
     pub listener: OnceLock<GroupListener>,
 }
 

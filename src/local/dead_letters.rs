@@ -1,4 +1,6 @@
-//! Dead letters in memory, for a test to read or for local mode to save.
+//! The dead letter sink of the test driver and of local mode. For a test, it keeps each
+//! [`DeadLetter`] in memory. For local mode, it saves them to `dead-letters.jsonl`, sorted so that
+//! every run gives the same file.
 
 use std::fmt;
 use std::io::Write;
@@ -6,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::api::Sink;
 use crate::base::spill::{RUN_BYTES, Spill};
@@ -14,7 +17,7 @@ use crate::connectors::envelope;
 use crate::spi::Rejection;
 use crate::tuple::Tuple;
 
-/// A message that a component rejected, or gave up on.
+/// A message that a component rejected, or that failed more often than `worker.max_retries` allows.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeadLetter {
     topic: String,
@@ -49,47 +52,59 @@ impl DeadLetter {
         self.offset
     }
 
-    /// The name of the component that failed on it.
+    /// The name of the component that failed on the message.
     pub fn component(&self) -> &str {
         &self.component
     }
 
-    /// Why it failed.
+    /// The error that the component failed with.
     pub fn error(&self) -> &str {
         &self.error
     }
 
-    /// The value of the message as the spout read it, but for masked or dropped values that no step reads.
+    /// The value of the message as the spout read it. Masked or dropped values are left out, unless
+    /// a step of the topology reads them.
     pub fn value(&self) -> Option<&[u8]> {
         self.value.as_deref()
     }
 }
 
+/// Collects dead letters in memory, or for a file if it has a `path`.
 #[derive(Clone, Default)]
 pub(super) struct LocalDeadLetterSink {
-    /// Where they are saved at the end, each as its envelope.
+    /// The file to which the dead letters are saved at the end of the run, one envelope per line.
     path: Option<PathBuf>,
-    /// Whether a page may read that file before the end.
+    /// Whether the UI may read the file during the run. Each line is then appended at once too.
     is_watched: bool,
-    /// For a test, which has no `path`.
+    /// The dead letters so far, if there is no `path`.
     dead_letters: Arc<Mutex<Vec<DeadLetter>>>,
-    envelopes: Arc<Mutex<SortedLines>>,
+    /// The lines for the file at `path`.
+    lines: Arc<Mutex<SortedLines>>,
 }
 
-/// The topic, partition, offset and component of a letter, and its line.
-type SavedLine = (String, i32, i64, String, String);
+/// A line of the saved file. Lines are sorted by these fields, in this order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct SavedLine {
+    topic: String,
+    partition: i32,
+    offset: i64,
+    component: String,
+    envelope: String,
+}
 
+/// Sorts lines in bounded memory, by spilling sorted runs to a temporary file.
 #[derive(Default)]
 struct SortedLines {
+    /// The lines that have not been spilled yet.
     newest: Vec<SavedLine>,
     newest_bytes: usize,
     spilled: Spill<SavedLine>,
 }
 
 impl SortedLines {
-    fn push(&mut self, envelope: SavedLine) -> Result<()> {
-        self.newest_bytes += size_of::<SavedLine>() + envelope.4.len();
-        self.newest.push(envelope);
+    fn push(&mut self, line: SavedLine) -> Result<()> {
+        self.newest_bytes += size_of::<SavedLine>() + line.envelope.len();
+        self.newest.push(line);
         if self.newest_bytes >= RUN_BYTES {
             self.newest_bytes = 0;
             self.newest.sort();
@@ -101,19 +116,20 @@ impl SortedLines {
     fn save(&mut self, path: &std::path::Path) -> Result<()> {
         let mut file = std::io::BufWriter::new(std::fs::File::create(path)?);
         self.newest.sort();
-        let write = |(.., line): SavedLine| Ok(writeln!(file, "{line}")?);
+        let write = |line: SavedLine| Ok(writeln!(file, "{}", line.envelope)?);
         self.spilled.merge(self.newest.iter().cloned(), SavedLine::clone, write)?;
         Ok(file.flush()?)
     }
 }
 
 impl LocalDeadLetterSink {
+    /// Creates a sink that saves to `path`, and creates that file empty.
     pub fn saved_at(path: PathBuf, is_watched: bool) -> Result<Self> {
         let dead_letters = Self { path: Some(path), is_watched, ..Self::default() };
         dead_letters.save().map(|()| dead_letters)
     }
 
-    /// In the order of their topics, partitions and offsets.
+    /// Returns the dead letters in memory, sorted by topic, partition and offset.
     pub fn all(&self) -> Vec<DeadLetter> {
         let mut dead_letters = self.dead_letters.lock();
         dead_letters.sort();
@@ -122,7 +138,7 @@ impl LocalDeadLetterSink {
 
     fn save(&self) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
-        let saved = self.envelopes.lock().save(path);
+        let saved = self.lines.lock().save(path);
         saved.map_err(|error| Error::fatal(format!("{}: {error}", path.display())))
     }
 }
@@ -142,9 +158,10 @@ impl Sink<Rejection> for LocalDeadLetterSink {
             return Ok(());
         };
         let line = envelope::of_letter(tuple);
-        let mut envelopes = self.envelopes.lock();
+        let mut lines = self.lines.lock();
         if self.is_watched {
-            // An error comes at the end, when all are saved in order.
+            // A failure is ignored here. It is reported at the end, when the whole file is written
+            // in order.
             drop(
                 std::fs::File::options()
                     .append(true)
@@ -152,7 +169,8 @@ impl Sink<Rejection> for LocalDeadLetterSink {
                     .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
             );
         }
-        envelopes.push((letter.topic, letter.partition, letter.offset, letter.component, line))
+        let DeadLetter { topic, partition, offset, component, .. } = letter;
+        lines.push(SavedLine { topic, partition, offset, component, envelope: line })
     }
 
     async fn close(&self) -> Result<()> {

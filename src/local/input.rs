@@ -1,4 +1,5 @@
-//! Input files for `local` and `produce`: a message on each line, bare or in an envelope.
+//! Reads the input files of the `local`, `produce` and `schema` commands. Each line is one message:
+//! either its bare value, or a JSON envelope that also gives its topic, key, timestamp and headers.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,24 +10,22 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use bytes::Bytes;
-
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::config::text::LineStream;
-use crate::spi::source::Connector;
-use crate::tuple::message::OwnedMessage;
-
 use crate::base::{Error, Result};
+use crate::config::text::LineStream;
 use crate::connectors::envelope::decode_headers;
 use crate::records::json::{JsonField, time};
+use crate::spi::source::Connector;
 use crate::topology::Topology;
+use crate::tuple::message::OwnedMessage;
 
-/// Each partition up to the highest is made, so a stray number must not be huge.
+/// Limits the `partition` of an envelope, since all partitions up to the highest are created.
 const MAX_PARTITIONS: u32 = 10_000;
 
-/// A longer line is refused, so that a file without line ends is not read into memory.
+/// A longer line is refused, so that a file without line breaks is not read into memory.
 const LONGEST_LINE: u64 = 128 << 20;
 
 /// A file that can be read several times, and never has to fit into memory.
@@ -36,7 +35,8 @@ pub(crate) struct InputFile {
 }
 
 impl InputFile {
-    /// `-` is standard input. That and any other pipe is copied into a temporary file first.
+    /// Opens a file, or standard input for `-`. A pipe is copied to a temporary file first, so that
+    /// it can be read again.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let mut file =
@@ -57,18 +57,20 @@ impl InputFile {
         Error::settings(format!("{}: {why}", self.path.display()))
     }
 
+    /// Returns an error that names the file and a line.
     pub fn error_at(&self, line: usize, why: impl std::fmt::Display) -> Error {
         Error::settings(format!("{}:{line}: {why}", self.path.display()))
     }
 
-    /// Only one of these can be read at a time.
+    /// Starts reading from the beginning. All streams share the file's position, so only one can be
+    /// read at a time.
     fn stream(&self) -> Result<LineStream> {
         let mut file = self.file.try_clone().map_err(|error| self.error(error))?;
         file.rewind().map_err(|error| self.error(error))?;
         Ok(LineStream::new(Box::new(file)))
     }
 
-    /// The lines that are not blank, with their numbers from 1.
+    /// Returns the lines that are not blank, each with its line number, counted from 1.
     pub fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
         let mut stream = self.stream()?;
         let read = move |number| match stream.line(LONGEST_LINE).transpose()? {
@@ -88,7 +90,8 @@ impl InputFile {
             .filter(|line| !line.as_ref().is_ok_and(|(_, line)| line.trim_ascii().is_empty())))
     }
 
-    /// Each line of a JSON document would become a dead letter, and `produce` cannot take that back.
+    /// Refuses a file that is one JSON document over several lines. Each of its lines would become
+    /// a dead letter, and `produce` cannot take messages back.
     fn check_is_lines(&self) -> Result<()> {
         let has_several =
             self.lines()?.take(2).try_fold(0, |count, line| line.map(|_| count + 1))? == 2;
@@ -106,11 +109,13 @@ impl InputFile {
 /// The messages of some input files.
 pub(crate) struct InputFiles {
     files: Vec<InputFile>,
-    /// The spouts that take input.
+    /// The spouts that read the input. A message for any other topic is refused.
     spouts: Vec<Arc<dyn Connector>>,
-    /// For messages that name none. Without it, the file's name is their topic.
+    /// The topic for messages that name none. If this is `None`, the file's name is the topic.
     topic: Option<String>,
+    /// Whether each line is an envelope, and not a bare value.
     is_enveloped: bool,
+    /// The timestamp for messages that have none.
     now_ms: i64,
 }
 
@@ -134,7 +139,7 @@ impl InputFiles {
         })
     }
 
-    /// Each with the index of its file. The files are read anew for each call.
+    /// Returns each message with the index of its file. Each call reads the files again.
     pub fn iter(&self) -> impl Iterator<Item = Result<(i32, OwnedMessage)>> + Send {
         (0..).zip(&self.files).flat_map(move |(index, file)| {
             let stem = file.path.file_stem().and_then(|stem| stem.to_str());
@@ -151,6 +156,7 @@ impl InputFiles {
         })
     }
 
+    /// Turns a line into a message. `topic` applies unless the line's envelope names another.
     fn message(&self, topic: &Arc<str>, line: Vec<u8>) -> Result<OwnedMessage, String> {
         let mut message = OwnedMessage {
             topic: topic.clone(),
@@ -172,6 +178,7 @@ impl InputFiles {
     }
 }
 
+/// The JSON form of a message in an input file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct InputEnvelope<'a> {
@@ -188,7 +195,8 @@ struct InputEnvelope<'a> {
     #[serde(borrow)]
     headers: Option<BTreeMap<String, &'a RawValue>>,
     headers_base64: Option<Vec<(String, Option<String>)>>,
-    // What a line of dead-letters.jsonl has besides.
+    // The further fields of `dead-letters.jsonl`. They are accepted and ignored, so that the file
+    // can be used as input.
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
     #[serde(rename = "component")]
@@ -197,12 +205,13 @@ struct InputEnvelope<'a> {
     _error: Option<IgnoredAny>,
 }
 
-/// Tells null from absent.
+/// Deserializes `null` as `Some`, so that it differs from an absent field.
 fn present<'a, D: serde::Deserializer<'a>>(input: D) -> Result<Option<&'a RawValue>, D::Error> {
     Deserialize::deserialize(input).map(Some)
 }
 
-/// A string stands for its content, null for nothing, and any other JSON for its own text.
+/// Returns the bytes of a key, value or header, which is given as JSON or as Base64. A JSON string
+/// means its content, `null` means no bytes, and any other JSON means its own text.
 fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>, String> {
     match (json.map(|json| JsonField(json.get())).filter(|json| !json.is_null()), base64) {
         (Some(_), Some(_)) => Err("give text or Base64, not both".to_owned()),
@@ -218,8 +227,11 @@ fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>,
     }
 }
 
+/// Fills `message` from an envelope. The message keeps its topic and timestamp if the envelope has
+/// none.
 pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(), String> {
     let envelope: InputEnvelope<'_> = serde_json::from_slice(line).map_err(|error| {
+        // The caller names the line, so the position that serde_json appends is cut off.
         let why = error.to_string();
         format!("this is not an envelope: {}", why.split(" at line ").next().unwrap_or_default())
     })?;

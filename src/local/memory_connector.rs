@@ -1,4 +1,5 @@
-//! What stands in for a spout that local mode or a test must not run.
+//! Replaces a spout that local mode or a test must not run, such as a listener that would open a
+//! port. The replacement reads a topic of the in-memory broker instead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use crate::base::{Error, Result};
 use crate::spi::source::{ConnectContext, Connection, Connector, SourceRequirements};
 use crate::topology::Topology;
 
-/// For the spouts that ask for it.
+/// Replaces each spout whose options say that it cannot run locally.
 pub(crate) fn replace_listeners(topology: &mut Topology) {
     for (_, spec) in topology
         .spouts
@@ -20,7 +21,8 @@ pub(crate) fn replace_listeners(topology: &mut Topology) {
     }
 }
 
-/// A spout that reads the broker in memory.
+/// A connector with one topic. It never connects itself: `LocalServers` connects it to the broker,
+/// as it does a Kafka spout.
 pub(super) struct MemoryConnector(pub [String; 1]);
 
 #[async_trait]
@@ -34,7 +36,7 @@ impl Connector for MemoryConnector {
     }
 
     fn connect(&self, _: SourceRequirements, _: ConnectContext) -> Result<Connection> {
-        Err(Error::fatal("a stand-in has no servers"))
+        Err(Error::fatal("a fake spout has no servers to connect to"))
     }
 
     async fn check(&self, _: SourceRequirements) -> Result<BTreeMap<String, i32>> {

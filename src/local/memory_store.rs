@@ -1,4 +1,5 @@
-//! A file system in memory, behind a [`Network`].
+//! An in-memory [`Store`], for the test driver and the simulation. It behaves like a file system
+//! with atomic renames. Every call goes through a [`Network`], which may delay or lose it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,15 +12,17 @@ use super::network::Network;
 use crate::base::{Error, Result};
 use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, Upload};
 
+/// The content of each file, by path. A folder exists only as a prefix of paths.
 type FileMap = BTreeMap<String, Vec<u8>>;
 
+/// A handle on a set of files in memory. Clones share the files.
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
     network: Network,
     files: Arc<Mutex<FileMap>>,
-    /// What all its paths begin with.
+    /// The prefix that this handle adds to all paths.
     root: String,
-    /// Calls fail for the paths that begin with this.
+    /// If set, calls fail for all paths with this prefix.
     down_under: Arc<Mutex<Option<&'static str>>>,
 }
 
@@ -28,7 +31,8 @@ impl MemoryStore {
         Self { network, files: Arc::default(), root: String::new(), down_under: Arc::default() }
     }
 
-    /// A folder of the same files, which is empty or ends in `/`, through another network.
+    /// Returns a handle on the folder `root` of the same files, behind another network. `root` is
+    /// empty, or ends in `/`.
     #[cfg(test)]
     pub fn view(&self, root: &str, network: &Network) -> Self {
         Self { root: root.to_owned(), network: network.clone(), ..self.clone() }
@@ -39,14 +43,17 @@ impl MemoryStore {
         self.files.lock().clone()
     }
 
+    /// Gives direct access to the files, bypassing the network.
     pub fn edit<T>(&self, edit: impl FnOnce(&mut FileMap) -> T) -> T {
         edit(&mut self.files.lock())
     }
 
+    /// Makes calls for paths with the prefix `under` fail, or ends that outage.
     pub fn set_down(&self, under: &'static str, is_down: bool) {
         *self.down_under.lock() = is_down.then_some(under);
     }
 
+    /// Runs `effect` on the files and the full path, through the network.
     async fn call<T: Send + 'static>(
         &self,
         path: &str,
@@ -87,7 +94,8 @@ impl Store for MemoryStore {
                 let (name, size) = rest
                     .split_once('/')
                     .map_or((rest, Some(content.len() as u64)), |(name, _)| (name, None));
-                // `0` comes right after `/`, so this passes over all that is in a folder.
+                // Continue after this file, or after everything in this folder: `0` sorts right
+                // after `/`.
                 from = format!("{folder}{name}{}", if size.is_some() { '\0' } else { '0' });
                 found.push(FolderEntry { name: name.to_owned(), size, modified_ms: 0 });
             }
@@ -105,7 +113,7 @@ impl Store for MemoryStore {
 
     async fn stage(&self, path: &str, _name: &str) -> Result<Box<dyn Upload>> {
         assert!(self.create(path, Bytes::new()).await?, "the staged name {path} is used twice");
-        Ok(Box::new(MemoryUpload(self.clone(), path.to_owned())))
+        Ok(Box::new(MemoryUpload { store: self.clone(), path: path.to_owned() }))
     }
 
     async fn publish(&self, from: &str, to: &str, _: Option<&Multipart>) -> Result<PublishOutcome> {
@@ -131,19 +139,23 @@ impl Store for MemoryStore {
     }
 }
 
-struct MemoryUpload(MemoryStore, String);
+/// A staged file that is being written.
+struct MemoryUpload {
+    store: MemoryStore,
+    path: String,
+}
 
 #[async_trait]
 impl Upload for MemoryUpload {
-    /// Like a file system, it goes on taking writes for a file that was deleted.
+    /// As on a file system, a write to a deleted file succeeds and has no effect.
     async fn write(&mut self, chunk: Bytes) -> Result<()> {
-        self.0
-            .call(&self.1, move |files, path| files.get_mut(&path).map(|f| f.extend(chunk)))
+        self.store
+            .call(&self.path, move |files, path| files.get_mut(&path).map(|f| f.extend(chunk)))
             .await
             .map(drop)
     }
 
     async fn finish(&mut self) -> Result<Option<Multipart>> {
-        self.0.call(&self.1, |_, _| None).await
+        self.store.call(&self.path, |_, _| None).await
     }
 }

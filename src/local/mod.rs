@@ -1,4 +1,15 @@
-//! Local mode and the test driver: the same engine, with stand-ins for the servers.
+//! Local mode and the test driver. Both run the real engine, with in-memory fakes in place of Kafka
+//! and the other servers. The simulation in `testing` uses the same fakes. This file connects a
+//! topology to them.
+//!
+//! - `broker` fakes Kafka, `memory_store` a file system, `repartition` a repartition's topic, and
+//!   `dead_letters` the dead letter topic.
+//! - `network` adds delays and faults to their calls. `controlled_source` puts a source behind that
+//!   network, and lets a test assign partitions.
+//! - `memory_connector` replaces spouts that must not run.
+//! - `input` reads local mode's input files, `spool` sorts them into partitions, and `output`
+//!   manages the output folder.
+//! - `driver` is the public test driver, `rainband::testing`.
 
 pub(crate) mod broker;
 pub(crate) mod controlled_source;
@@ -35,11 +46,11 @@ use crate::spi::source::{Connection, LogPoint, Start};
 use crate::stores::OpenStore;
 use crate::stores::disk::Disk;
 
-/// What spouts are connected to in place of their servers.
+/// The in-memory fakes that a topology's spouts are connected to.
 pub(crate) struct LocalServers {
     network: Network,
     broker: Arc<Broker>,
-    /// For spouts of the user's own.
+    /// Takes the place of `worker.storage`, where custom spouts keep their offsets and state.
     storage: MemoryStore,
     dead_letters: LocalDeadLetterSink,
 }
@@ -51,9 +62,10 @@ impl LocalServers {
         Self { network: network.clone(), broker, storage, dead_letters }
     }
 
-    /// Kafka spouts read the broker from its start, and the user's own run as they are.
+    /// Returns a connection for each spout. Kafka spouts read the broker from its start, and custom
+    /// spouts run unchanged.
     pub fn connect(&self, setup: &mut Setup, context: &Context) -> Result<Vec<Connection>> {
-        // These changelogs end with the process, so a copy on disk must not outlive it.
+        // The changelogs end with the process, so no state on disk may outlive it.
         setup.options.state_dir = None;
         let storage = self.storage.clone();
         let mut connections = Vec::new();
@@ -78,7 +90,8 @@ impl LocalServers {
     }
 }
 
-/// What stands in for the servers of a run that leaves nothing behind.
+/// Returns the connections for a run that reads `input` and writes nothing to disk, as the `schema`
+/// command does.
 pub(crate) fn in_memory(
     setup: &mut Setup,
     context: &Context,
@@ -91,7 +104,8 @@ pub(crate) fn in_memory(
     servers.connect(setup, context)
 }
 
-/// Empties the output folder, and gives what stands in for the servers.
+/// Prepares a run of local mode: empties the output folder `out`, and returns the fake servers and
+/// a function that maps each file sink's URL to a folder in `out`.
 pub(crate) fn prepare_run(
     setup: &Setup,
     scheduler: &Scheduler,
@@ -103,7 +117,7 @@ pub(crate) fn prepare_run(
         LocalDeadLetterSink::saved_at(out.join(output::DEAD_LETTERS), setup.options.is_watched)?;
     let servers = LocalServers::new(&Network::instant(scheduler.clone()), dead_letters);
     servers.broker.load(input);
-    // Sinks with different URLs could otherwise mix their files in one folder.
+    // Sinks with different URLs each get a subfolder, since their paths might collide.
     let sinks: Vec<_> = setup
         .topology
         .file_sinks()
@@ -112,7 +126,7 @@ pub(crate) fn prepare_run(
     let has_several = sinks.iter().map(|(url, _)| url).collect::<BTreeSet<_>>().len() > 1;
     let root = out.join(output::FILES);
     let open: OpenStore = Arc::new(move |url| {
-        let sink = sinks.iter().find(|(own, _)| has_several && own == url);
+        let sink = sinks.iter().find(|(sink_url, _)| has_several && sink_url == url);
         Ok(Arc::new(Disk::new(sink.map_or(root.clone(), |(_, name)| root.join(&**name)))))
     });
     Ok((servers, open))

@@ -1,4 +1,6 @@
-//! What lies between a simulated worker and its servers: delays, sleeps and lost replies.
+//! The simulated network between a worker and the in-memory servers. Every call to a fake goes
+//! through [`Network::call`]. While faults are on, calls are delayed, lost or answered with an
+//! error, as the scheduler's seed decides.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -7,18 +9,20 @@ use std::time::Duration;
 use crate::base::scheduler::{Scheduler, yield_now};
 use crate::base::{Error, Result};
 
+/// A simulated network. Clones share the switch for faults and the count of calls.
 #[derive(Clone)]
 pub(crate) struct Network {
     pub scheduler: Scheduler,
     is_faulty: Arc<AtomicBool>,
-    /// The milliseconds that each way of a call may take in calm weather.
+    /// The limit on the usual delay of a request or a reply, in milliseconds.
     latency: u64,
     calls: Arc<AtomicU64>,
 }
 
 impl Network {
-    /// No call is held up for longer than this.
+    /// The limit on any single delay.
     pub const LONGEST_DELAY: Duration = Duration::from_secs(20);
+    /// The default for `latency`, which is also its minimum while there are delays.
     const LATENCY: u64 = 3;
 
     #[cfg(test)]
@@ -30,6 +34,7 @@ impl Network {
         Self { scheduler, is_faulty: Arc::default(), latency, calls: Arc::default() }
     }
 
+    /// Creates a network on which calls take no time while faults are off.
     pub fn instant(scheduler: Scheduler) -> Self {
         Self::with_latency(scheduler, 0)
     }
@@ -39,11 +44,12 @@ impl Network {
         self.calls.load(Relaxed)
     }
 
+    /// Turns faults on or off.
     pub fn set_faulty(&self, is_faulty: bool) {
         self.is_faulty.store(is_faulty, Relaxed);
     }
 
-    /// Whether something with a chance of one in `odds` happens. In calm weather, nothing does.
+    /// Returns true with a chance of one in `odds` while faults are on, and otherwise false.
     pub fn injects_fault(&self, odds: u64) -> bool {
         self.is_faulty.load(Relaxed) && self.scheduler.below(odds) == 0
     }
@@ -60,7 +66,8 @@ impl Network {
         self.scheduler.sleep(Duration::from_millis(self.scheduler.below(most))).await;
     }
 
-    /// A call may be lost, lose its reply, or take effect long after it was given up.
+    /// Runs `effect` as a remote call. With faults on, the call may be slow, may be lost, may lose
+    /// its reply, or may take effect long after the caller was told that it failed.
     pub async fn call<T: Send + 'static>(
         &self,
         effect: impl Future<Output = Result<T>> + Send + 'static,
@@ -74,6 +81,8 @@ impl Network {
                 drop(effect.await);
             };
             let late = self.scheduler.spawn(late);
+
+            // Dropping the task cancels it, so half of these calls never take effect.
             if self.injects_fault(2) {
                 late.forget();
             }

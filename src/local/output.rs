@@ -1,4 +1,5 @@
-//! The output folder of local mode.
+//! Manages the output folder of local mode. Each run deletes the output of the run before it. A
+//! marker file lists what local mode wrote, so that it never deletes a user's own files.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,17 +12,19 @@ use crate::connectors::outbox::SENT;
 pub(super) const FILES: &str = "files";
 pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_LETTERS;
 const TABLES: &str = "tables";
-/// What file managers leave in any folder that they show.
+/// Files that file managers leave in any folder that they show. They may be deleted.
 const FILE_MANAGER_FILES: [&str; 3] = [".DS_Store", ".directory", "Thumbs.db"];
-/// Says that the outputs in this folder are local mode's own. After a run, it lists their files.
+/// Marks the outputs in a folder as written by local mode. It is empty during a run, and lists the
+/// output files afterwards.
 const MARKER: &str = ".rainband-local";
 
+/// Returns those of local mode's output files and folders that exist in `out`.
 fn outputs(out: &Path) -> impl Iterator<Item = PathBuf> {
     let all = [FILES, TABLES, SENT, DEAD_LETTERS].map(|name| out.join(name));
     all.into_iter().filter(|path| path.symlink_metadata().is_ok())
 }
 
-/// Those in the outputs, by their paths below `out`.
+/// Returns the paths of all files in the outputs, relative to `out`.
 fn files(out: &Path) -> io::Result<BTreeSet<String>> {
     let mut files = BTreeSet::new();
     let mut unseen = Vec::from_iter(outputs(out));
@@ -35,14 +38,16 @@ fn files(out: &Path) -> io::Result<BTreeSet<String>> {
     Ok(files)
 }
 
+/// Returns a path in the outputs that local mode did not write, if there is one.
 fn foreign(out: &Path) -> io::Result<Option<PathBuf>> {
     let Ok(marker) = fs::read(out.join(MARKER)) else { return Ok(outputs(out).next()) };
-    // A run that was killed has listed nothing.
+    // A run that was killed has left the marker empty, and all outputs count as its own.
     let Ok(own) = serde_json::from_slice::<BTreeSet<String>>(&marker) else { return Ok(None) };
     Ok(files(out)?.difference(&own).next().map(|file| out.join(file)))
 }
 
-/// Deletes the outputs of an earlier run, and nothing that anyone else put there.
+/// Deletes the outputs of an earlier run. Fails if they contain anything that local mode did not
+/// write.
 pub(super) fn prepare(out: &Path) -> Result<()> {
     let failed = |error| {
         Error::fatal(format!("{}: {error}; choose another folder with --out", out.display()))
@@ -63,6 +68,7 @@ pub(super) fn prepare(out: &Path) -> Result<()> {
     clear().map_err(failed)
 }
 
+/// Writes the list of output files into the marker, at the end of a run.
 pub(crate) fn list_own_files(out: &Path) -> Result<()> {
     let list = || fs::write(out.join(MARKER), serde_json::to_vec(&files(out)?)?);
     list().map_err(|error| Error::fatal(format!("{}: {error}", out.display())))

@@ -1,4 +1,5 @@
-//! The topic of a repartition in the broker, behind a network that may lose any part of a write.
+//! The topic of a repartition in the in-memory broker. While the network has faults, a failed write
+//! may leave any subset of its messages in the topic, as it may in Kafka.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,8 +11,9 @@ use super::network::Network;
 use crate::base::{Error, Result};
 use crate::spi::repartition::RepartitionLog;
 use crate::topology::{SpoutId, Topology};
-use crate::tuple::message::OwnedMessage;
+use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
+/// Writes and trims one repartition's topic in the broker.
 pub(crate) struct LocalRepartition {
     broker: Arc<Broker>,
     network: Network,
@@ -20,7 +22,7 @@ pub(crate) struct LocalRepartition {
 }
 
 impl LocalRepartition {
-    /// For a spout that reads a repartition.
+    /// Returns the log of the repartition that `spout` reads, or `None` if it reads no repartition.
     pub fn of(
         topology: &Topology,
         spout: SpoutId,
@@ -49,9 +51,9 @@ impl RepartitionLog for LocalRepartition {
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
         let broker = self.broker.clone();
         let topic = self.topic.clone();
-        let loses = self.network.injects_fault(10);
+        let loses_some = self.network.injects_fault(10);
         let kept = Vec::from_iter(
-            messages.iter().filter(|_| !(loses && self.network.injects_fault(3))).cloned(),
+            messages.iter().filter(|_| !(loses_some && self.network.injects_fault(3))).cloned(),
         );
         let append = async move {
             let mut ends = BTreeMap::new();
@@ -63,7 +65,7 @@ impl RepartitionLog for LocalRepartition {
                 );
                 ends.insert(partition, broker.with(&topic, partition, |log| log.end));
             }
-            if loses { Err(Error::unavailable("some messages timed out")) } else { Ok(ends) }
+            if loses_some { Err(Error::unavailable("some messages timed out")) } else { Ok(ends) }
         };
         self.network.call(append).await
     }
@@ -75,7 +77,11 @@ impl RepartitionLog for LocalRepartition {
             for (partition, offset) in before {
                 broker.with(&topic, partition, |log| {
                     log.earliest = log.earliest.max(offset);
-                    log.messages.drain(..log.messages.partition_point(|stored| stored.0 < offset));
+                    log.messages.drain(
+                        ..log
+                            .messages
+                            .partition_point(|&MessageAtOffset(stored, _)| stored < offset),
+                    );
                 });
             }
             Ok(())

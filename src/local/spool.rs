@@ -1,4 +1,5 @@
-//! The input of local mode, sorted into its partitions in a temporary file.
+//! Holds the input of local mode in a temporary file, sorted into partitions, so that the input
+//! need not fit in memory. The broker reads each partition from it in chunks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,11 +11,12 @@ use crate::base::Result;
 use crate::base::spill::{RUN_BYTES, Spill};
 use crate::tuple::message::{MessageAtOffset, OwnedMessage};
 
-/// A partition reads this much at a time.
+/// How much of a partition is written, and later read, at a time.
 const CHUNK_BYTES: usize = 256 << 10;
-/// What a message takes in memory besides its bytes.
+/// The estimated memory of a message, apart from its bytes.
 const OVERHEAD: usize = 160;
 
+/// A message in the temporary file.
 #[derive(Serialize, Deserialize)]
 struct Spooled {
     timestamp: Option<i64>,
@@ -23,17 +25,19 @@ struct Spooled {
     headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
+/// Where one partition's messages are in the temporary file.
 #[derive(Default)]
 struct SpooledPartition {
-    /// By the offset of its first message, the index of each run.
+    /// The index of each chunk in the spill file, by the offset of its first message.
     runs: BTreeMap<i64, usize>,
     end: i64,
+    /// The newest messages, which are not in the file yet.
     unwritten: Vec<Spooled>,
     unwritten_bytes: usize,
 }
 
 impl SpooledPartition {
-    /// Gives the memory that this frees.
+    /// Writes the unwritten messages as one chunk. Returns how many bytes of memory that frees.
     fn write(&mut self, spill: &mut Spill<Spooled>) -> Result<usize> {
         if !self.unwritten.is_empty() {
             let first = self.end - self.unwritten.len() as i64;
@@ -43,6 +47,7 @@ impl SpooledPartition {
     }
 }
 
+/// The input messages of all partitions.
 #[derive(Default)]
 pub(crate) struct Spool {
     spill: Spill<Spooled>,
@@ -50,22 +55,28 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    /// Each message comes with the partition that it goes to unless it names its own.
+    /// Spools all messages. Each comes with a default partition, which applies unless the message
+    /// names its own.
     pub fn fill(messages: impl Iterator<Item = Result<(i32, OwnedMessage)>>) -> Result<Self> {
         let mut spool = Self::default();
         let mut unwritten_bytes = 0;
         for message in messages {
-            let (default, OwnedMessage { topic, partition, timestamp, key, value, headers }) =
-                message?;
+            let (
+                default_partition,
+                OwnedMessage { topic, partition, timestamp, key, value, headers },
+            ) = message?;
             let header_sizes =
                 headers.iter().map(|(name, value)| name.len() + value.as_ref().map_or(0, Vec::len));
             let size = OVERHEAD
                 + header_sizes
                     .chain(key.iter().chain(&value).map(|bytes| bytes.len()))
                     .sum::<usize>();
-            let [key, value] = [key, value].map(|bytes| bytes.map(|bytes| Vec::from(bytes).into()));
-            let partition =
-                spool.partitions.entry((topic, partition.unwrap_or(default))).or_default();
+            let key = key.map(|key| Vec::from(key).into());
+            let value = value.map(|value| Vec::from(value).into());
+            let partition = spool
+                .partitions
+                .entry((topic, partition.unwrap_or(default_partition)))
+                .or_default();
             partition.unwritten.push(Spooled { timestamp, key, value, headers });
             partition.end += 1;
             partition.unwritten_bytes += size;
@@ -86,14 +97,15 @@ impl Spool {
             .try_for_each(|partition| partition.write(&mut self.spill).map(drop))
     }
 
-    /// The topic, the number and the end of each partition.
+    /// Returns the topic, the number and the end offset of each partition.
     pub(super) fn ends(&self) -> impl Iterator<Item = (&str, i32, i64)> {
         self.partitions
             .iter()
             .map(|((topic, number), partition)| (&**topic, *number, partition.end))
     }
 
-    /// Some messages from `offset` on, and perhaps a few before it. None if it has no such offset.
+    /// Returns the chunk that contains `offset`, which may begin before that offset. The result is
+    /// empty if the partition has no such offset.
     pub(super) fn read(
         &self,
         topic: &Arc<str>,
@@ -101,14 +113,16 @@ impl Spool {
         offset: i64,
     ) -> Result<Vec<MessageAtOffset>> {
         let partition =
-            self.partitions.get(&(topic.clone(), partition)).filter(|own| offset < own.end);
-        let Some((&first, &run)) = partition.and_then(|own| own.runs.range(..=offset).next_back())
+            self.partitions.get(&(topic.clone(), partition)).filter(|spooled| offset < spooled.end);
+        let Some((&first, &run)) =
+            partition.and_then(|spooled| spooled.runs.range(..=offset).next_back())
         else {
             return Ok(Vec::new());
         };
         let place = |(offset, spooled): (i64, Result<Spooled>)| {
             let Spooled { timestamp, key, value, headers } = spooled?;
-            let [key, value] = [key, value].map(|bytes| bytes.map(|bytes| bytes.into_vec().into()));
+            let key = key.map(|key| key.into_vec().into());
+            let value = value.map(|value| value.into_vec().into());
             Ok(MessageAtOffset(
                 offset,
                 OwnedMessage {

@@ -1,126 +1,109 @@
-//! `adopt`: tells a topology that what is stored under its name is its own, although it now writes
-//! elsewhere. Also the check by which `validate` finds that a worker would ask for that.
+//! The `adopt` command. A worker refuses to start if the offsets stored under its topology's name
+//! were committed for other destinations, or are ahead of its ledger. `adopt` accepts those
+//! offsets: it updates the job log, and appends an adopt entry to each ledger that is behind.
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::seek::{OffsetMove, SeekTarget};
 use super::{AdminContext, seek};
 use crate::base::{Error, Result};
-use crate::engine::resume::{JobLog, recreated};
+use crate::engine::resume::JobLog;
 use crate::lake::ledger::{AdoptEntry, Ledger, LedgerEntry, LedgerState};
-use crate::lake::recovery::ledger_check::LedgerCheck;
-use crate::spi::source::LogPoint;
+use crate::spi::source::{LogPoint, Source};
 
-const TOPICS_AT_ONCE: usize = 16;
-
+/// The arguments of `adopt`.
 #[derive(Clone, Default)]
 pub(crate) struct AdoptRequest {
     /// Whether to read every topic again from its start, with empty state.
     pub starts_again: bool,
     pub reason: String,
-    /// Without it, nothing changes.
+    /// Whether `--execute` was given. Otherwise the command only reports what it would do.
     pub executes: bool,
 }
 
+/// What `adopt` did, or would do.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct AdoptReport {
     /// Whether a worker would have refused to start.
     pub was_needed: bool,
+    /// The offset from which each partition will be read.
     pub moves: Vec<OffsetMove>,
     pub executed: bool,
 }
 
-/// Fails with the error that a worker would stop with because of what is stored.
-pub(crate) async fn check_resumable(admin: &AdminContext) -> Result<()> {
-    for spout in admin.topology.resuming_spouts() {
-        JobLog::read(&*admin.connections[spout].source)
-            .await?
-            .check(&admin.topology, &admin.options)?;
-    }
-    let topics = admin.topics(&[]).await?;
-    let checks = stream::iter(&topics).map(|topic| check_topic(admin, topic));
-    checks.buffered(TOPICS_AT_ONCE).try_collect().await
-}
-
-async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
-    let Some(log) = admin.peek_bounds(topic).await? else { return Ok(()) };
-    let stored = admin.stored_offsets(topic, log.partitions()).await?;
-    let ledger = admin.ledger(topic).await?;
-    let ledger_state = ledger.as_ref().map(Ledger::standing);
-    let identity = stored.identify(ledger_state, &log.id).ok_or_else(|| recreated(topic))?;
-    let Some(ledger_state) = ledger_state else { return Ok(()) };
-    let check = LedgerCheck {
-        topology: &admin.topology,
-        open: &admin.open,
-        ledger_url: admin.home(),
-        allows_new_url: admin.options.allows_orphans,
-    };
-    check.run(topic, &identity, &stored, ledger_state).await
-}
-
+/// Makes the stored offsets usable by this topology, and optionally seeks back to the start.
 pub(crate) async fn adopt(admin: &AdminContext, request: &AdoptRequest) -> Result<AdoptReport> {
-    let mut report = AdoptReport { executed: request.executes, ..AdoptReport::default() };
-    let mut refusing_sources = Vec::new();
+    let refusing_sources = find_refusing_sources(admin).await?;
+    let is_job_refused = !refusing_sources.is_empty();
+    let mut report =
+        AdoptReport { was_needed: is_job_refused, moves: Vec::new(), executed: request.executes };
+
+    let topics = admin.topics_and_repartitions(&[]).await?;
+    let is_read_again =
+        |topic: &str| request.starts_again && admin.topology.repartition_through(topic).is_none();
+    for topic in topics.iter().filter(|topic| is_read_again(topic)) {
+        admin.require_rereadable(topic)?;
+    }
+    for topic in topics.iter().filter(|topic| is_read_again(topic)) {
+        refuse_duplicate_files(admin, topic, is_job_refused).await?;
+    }
+
+    let mut to_seek = Vec::new();
+    for topic in &topics {
+        let was_behind =
+            adopt_topic(admin, topic, is_read_again(topic), request, &mut report.moves).await?;
+        report.was_needed |= was_behind;
+        // A topic whose ledger is up to date already has its files, unless the whole job is new.
+        if is_read_again(topic) && (was_behind || is_job_refused) {
+            to_seek.push(topic.clone());
+        }
+    }
+    for unmoved in report.moves.iter_mut().filter(|moved| !to_seek.contains(&moved.topic)) {
+        unmoved.to = unmoved.from.unwrap_or(unmoved.to);
+        unmoved.empties_state = false;
+    }
+    if !request.executes {
+        return Ok(report);
+    }
+
+    for source in refusing_sources {
+        JobLog::adopt(source, &admin.topology).await?;
+    }
+    if !to_seek.is_empty() {
+        let to_start = seek::SeekRequest {
+            topics: to_seek,
+            target: SeekTarget::Point(LogPoint::Earliest),
+            reason: request.reason.clone(),
+            executes: true,
+            ..Default::default()
+        };
+        seek::seek(admin, &to_start).await?;
+    }
+    Ok(report)
+}
+
+/// Returns the sources whose job log would refuse this topology. Fails if the workers of another
+/// job are still running under the same name.
+async fn find_refusing_sources(admin: &AdminContext) -> Result<Vec<&dyn Source>> {
+    let mut refusing = Vec::new();
     for spout in admin.topology.resuming_spouts() {
         let source = &*admin.connections[spout].source;
-        let log = JobLog::read(source).await?;
-        if log.has_other_job(&admin.topology)
+        let job_log = JobLog::read(source).await?;
+        if job_log.has_other_job(&admin.topology)
             && let members @ 1.. = source.members(None).await?
         {
             return Err(Error::fatal(format!(
                 "the group has {members} members, which write elsewhere and would keep a part of the records. Stop them first"
             )));
         }
-        refusing_sources.extend(log.objection(&admin.topology).map(|_| source));
-    }
-    report.was_needed = !refusing_sources.is_empty();
-    let topics = admin.topics_and_repartitions(&[]).await?;
-    let is_read_again =
-        |topic: &str| request.starts_again && admin.topology.repartition_through(topic).is_none();
-    topics
-        .iter()
-        .filter(|topic| is_read_again(topic))
-        .try_for_each(|topic| admin.require_rereadable(topic))?;
-    for topic in topics.iter().filter(|topic| is_read_again(topic)) {
-        refuse_duplicate_files(admin, topic, !refusing_sources.is_empty()).await?;
-    }
-    let mut to_seek = Vec::new();
-    for topic in &topics {
-        let was_behind =
-            adopt_topic(admin, topic, is_read_again(topic), request, &mut report.moves).await?;
-        report.was_needed |= was_behind;
-        // A topic whose ledger is in order has its files, unless the whole job is a new one.
-        if is_read_again(topic) && (was_behind || !refusing_sources.is_empty()) {
-            to_seek.push(topic.clone());
+        if job_log.objection(&admin.topology).is_some() {
+            refusing.push(source);
         }
     }
-    for moved in report.moves.iter_mut().filter(|moved| !to_seek.contains(&moved.topic)) {
-        moved.to = moved.from.unwrap_or(moved.to);
-        moved.empties_state = false;
-    }
-    if !request.executes {
-        return Ok(report);
-    }
-    for source in refusing_sources {
-        JobLog::adopt(source, &admin.topology).await?;
-    }
-    if !to_seek.is_empty() {
-        let target = SeekTarget::Point(LogPoint::Earliest);
-        let reason = request.reason.clone();
-        let again = seek::SeekRequest {
-            topics: to_seek,
-            target,
-            reason,
-            executes: true,
-            ..Default::default()
-        };
-        seek::seek(admin, &again).await?;
-    }
-    Ok(report)
+    Ok(refusing)
 }
 
-/// Fails if the topic would be read again into a folder that has files of it.
+/// Fails if the topic would be read again into a folder that already has its files.
 async fn refuse_duplicate_files(
     admin: &AdminContext,
     topic: &str,
@@ -146,7 +129,8 @@ async fn refuse_duplicate_files(
     Ok(())
 }
 
-/// Brings a topic's ledger up to its stored offsets. Says whether it was behind them.
+/// Brings a topic's ledger up to its stored offsets, and adds its partitions to `moves`. Returns
+/// whether the ledger was behind those offsets.
 async fn adopt_topic(
     admin: &AdminContext,
     topic: &str,
@@ -160,7 +144,7 @@ async fn adopt_topic(
     let log = admin.open_bounds(topic).await?;
     let stored = admin.stored_offsets(topic, log.partitions()).await?;
     let mut ledger = admin.ledger(topic).await?;
-    // A recreated topic has no positions to go on from, and needs a seek.
+    // The stored offsets of a recreated topic are meaningless, so only a seek can help.
     let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) else {
         return Ok(starts_again);
     };
@@ -181,7 +165,8 @@ async fn adopt_topic(
     let Some(ledger) = ledger.as_mut().filter(is_behind) else { return Ok(false) };
     let entry = |ledger_state: &LedgerState| {
         let mut positions = stored.ahead_of(ledger_state);
-        // In the same entry, so that no worker can begin at the stored offsets in between.
+        // The move back to the start is part of the adopt entry. With two entries, a worker could
+        // begin at the stored offsets between them.
         for (&partition, position) in positions.iter_mut().filter(|_| starts_again) {
             *position = position.after_seek(log.earliest[partition as usize], false);
         }

@@ -1,7 +1,9 @@
+//! [`AdminContext`], the first argument of every operator command. It holds the topology and its
+//! connections, and looks up what commands need about a topic: its spout, its first and last
+//! offsets, its stored offsets and its ledger.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 use crate::api::Context;
 use crate::base::scheduler::Scheduler;
@@ -13,7 +15,8 @@ use crate::spi::source::{Connection, LogPoint, Source};
 use crate::stores::OpenStore;
 use crate::topology::{SpoutId, Topology};
 
-/// A topology and the ways to its servers. Nothing in it has joined a group.
+/// A topology with connections to its servers. The connections never join the consumer group, so a
+/// command does not disturb running workers.
 pub(crate) struct AdminContext {
     pub topology: Topology,
     pub options: WorkerOptions,
@@ -21,42 +24,28 @@ pub(crate) struct AdminContext {
     pub storage: String,
     pub context: Context,
     pub scheduler: Scheduler,
-    /// By spout.
+    /// Each spout's connection, indexed by `SpoutId`.
     pub connections: Vec<Connection>,
+    /// Opens the store at a URL.
     pub open: OpenStore,
-    /// For a replay to report to.
+    /// Where the worker of a replay reports its progress.
     pub progress: Arc<WorkerProgress>,
 }
 
-/// What a source holds of a topic.
+/// A topic's id, and the range of offsets that each of its partitions holds.
 pub(super) struct TopicBounds {
-    /// The id that the source reports. From [`AdminContext::log`], the one that ledgers know the topic by.
+    /// The id that the source reports. [`AdminContext::bounds`] replaces it with the id under which
+    /// the ledger and the stored offsets know the topic.
     pub id: String,
-    /// By partition.
+    /// The first offset of each partition, indexed by partition.
     pub earliest: Vec<i64>,
+    /// The offset after the last message of each partition, indexed by partition.
     pub latest: Vec<i64>,
 }
 
-/// Record times in milliseconds since the epoch, with both ends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TimeRange {
-    pub since: Option<i64>,
-    pub until: Option<i64>,
-}
-
-impl TimeRange {
-    pub fn is_all(self) -> bool {
-        self == Self::default()
-    }
-
-    pub fn overlaps(self, (first, last): (i64, i64)) -> bool {
-        self.since.is_none_or(|since| since <= last)
-            && self.until.is_none_or(|until| first <= until)
-    }
-}
-
 impl AdminContext {
-    /// Those that are `named`, or else all that it reads or has a ledger for, but for repartitions.
+    /// Returns the `named` topics, after checking that the topology reads them. If none is named,
+    /// returns every topic that the topology reads or has a ledger for, except repartition topics.
     pub(super) async fn topics(&self, named: &[String]) -> Result<BTreeSet<String>> {
         if !named.is_empty() {
             return named.iter().map(|topic| self.spout(topic).map(|_| topic.clone())).collect();
@@ -77,19 +66,22 @@ impl AdminContext {
         Ok(topics)
     }
 
-    /// The same, and after them the repartitions that their records go through.
+    /// Returns [`topics`](Self::topics), followed by the repartition topics that those feed.
     pub(super) async fn topics_and_repartitions(&self, named: &[String]) -> Result<Vec<String>> {
         let mut topics = Vec::from_iter(self.topics(named).await?);
         for repartition in &self.topology.repartitions {
-            let own = self.topology.topic_of(repartition);
+            let repartition_topic = self.topology.topic_of(repartition);
             let is_fed = topics.iter().any(|topic| self.topology.sends_to(topic, repartition));
-            if (is_fed || named.is_empty()) && !topics.iter().any(|topic| topic == own) {
-                topics.push(own.to_owned());
+            if (is_fed || named.is_empty())
+                && !topics.iter().any(|topic| topic == repartition_topic)
+            {
+                topics.push(repartition_topic.to_owned());
             }
         }
         Ok(topics)
     }
 
+    /// Returns the spout that reads a topic, or an error that lists the topology's topics.
     pub fn spout(&self, topic: &str) -> Result<SpoutId> {
         self.topology.reader_of(topic).ok_or_else(|| {
             let listed =
@@ -104,16 +96,19 @@ impl AdminContext {
         Ok(&self.connections[self.spout(topic)?].source)
     }
 
+    /// Whether the topic comes from a spout that the user wrote, and not from Kafka.
     pub(super) fn is_custom_spout(&self, topic: &str) -> bool {
         self.spout(topic).is_ok_and(|spout| self.topology.spouts[spout].1.connector.is_user_code())
     }
 
-    /// `None` for a topic that is gone, and for a spout of the user's own, which is not opened.
+    /// Returns a topic's bounds without opening a custom spout. Returns `None` for a custom spout,
+    /// and for a topic that does not exist.
     pub(super) async fn peek_bounds(&self, topic: &str) -> Result<Option<TopicBounds>> {
         if self.is_custom_spout(topic) { Ok(None) } else { self.describe(topic).await }
     }
 
-    /// For a command that needs the source, and offsets that keep their meaning.
+    /// Returns a topic's bounds, for a command that reads or seeks by offset. Fails for a queue and
+    /// for a topic that does not exist.
     pub(super) async fn bounds(&self, topic: &str) -> Result<TopicBounds> {
         self.require_offsets(topic)?;
         let mut log = self.open_bounds(topic).await?;
@@ -125,7 +120,8 @@ impl AdminContext {
         Ok(log)
     }
 
-    /// Unlike [`peek`](Self::peek), it opens a spout of the user's own.
+    /// Returns a topic's bounds. Unlike [`peek_bounds`](Self::peek_bounds), this opens a custom
+    /// spout.
     pub(super) async fn open_bounds(&self, topic: &str) -> Result<TopicBounds> {
         if self.is_custom_spout(topic) {
             self.source(topic)?.topics().await?;
@@ -134,6 +130,7 @@ impl AdminContext {
         self.describe(topic).await?.ok_or_else(missing)
     }
 
+    /// Reads the offsets that are committed for a topic outside its ledger.
     pub(super) async fn stored_offsets(
         &self,
         topic: &str,
@@ -142,6 +139,7 @@ impl AdminContext {
         StoredOffsets::read(&**self.source(topic)?, &self.topology.name, topic, partitions).await
     }
 
+    /// Fails if the topic is a queue, whose messages have no stable offsets.
     pub(super) fn require_offsets(&self, topic: &str) -> Result<()> {
         match self.topology.spouts[self.spout(topic)?].1.has_positions {
             true => Ok(()),
@@ -151,7 +149,7 @@ impl AdminContext {
         }
     }
 
-    /// For a command that reads again what is committed.
+    /// Fails if the topic's spout cannot read committed messages again.
     pub(super) fn require_rereadable(&self, topic: &str) -> Result<()> {
         self.require_offsets(topic)?;
         match self.topology.spouts[self.spout(topic)?].1.connector.spout_options().forgets {
@@ -170,22 +168,26 @@ impl AdminContext {
         Ok(Some(TopicBounds { id: info.id, earliest, latest }))
     }
 
+    /// Returns the paths of a topic's live ledger.
     pub(super) fn layout(&self, topic: &str) -> LedgerLayout {
         LedgerLayout::new(&self.topology.name, topic)
     }
 
+    /// Returns the URL of a topic's ledger. There is none without a file sink, or for a transient
+    /// spout.
     fn ledger_url(&self, topic: &str) -> Option<&str> {
         self.topology
             .ledger_url()
             .filter(|_| !self.spout(topic).is_ok_and(|spout| self.topology.is_transient(spout)))
     }
 
-    /// `None` without a file sink.
+    /// Returns a reader of all entries of a topic's ledger, or `None` if the topic has no ledger.
     pub(super) fn history(&self, topic: &str) -> Result<Option<History>> {
         let store = self.ledger_url(topic).map(|url| (self.open)(url)).transpose()?;
         Ok(store.map(|store| History::new(store, self.layout(topic))))
     }
 
+    /// Opens a topic's live ledger for appending. Returns `None` if the topic has no ledger.
     pub(super) async fn ledger(&self, topic: &str) -> Result<Option<Ledger>> {
         match self.ledger_url(topic) {
             Some(_) => self.ledger_at(self.layout(topic)).await.map(Some),
@@ -193,6 +195,7 @@ impl AdminContext {
         }
     }
 
+    /// Opens the ledger with the given paths, which may be the ledger of a replay.
     pub(super) async fn ledger_at(&self, layout: LedgerLayout) -> Result<Ledger> {
         let stores = LedgerStores {
             home: self.home().to_owned(),
@@ -203,6 +206,7 @@ impl AdminContext {
             .await
     }
 
+    /// Fails if a name is given and the topology has no such component.
     pub(super) fn check_component(&self, name: Option<&str>) -> Result<()> {
         let Some(name) = name.filter(|name| self.topology.find(name).is_none()) else {
             return Ok(());
@@ -213,14 +217,15 @@ impl AdminContext {
         Err(Error::settings(format!("the topology has no component `{name}`; it has {known}")))
     }
 
-    /// The URL under which replays of dead letters keep their ledgers.
+    /// The URL of the live ledgers, or `worker.storage` if there is no file sink. Replays of dead
+    /// letters keep their ledgers there too.
     pub(super) fn home(&self) -> &str {
         self.topology.ledger_url().unwrap_or(&self.storage)
     }
 }
 
 impl TopicBounds {
-    /// The earliest offset of a partition, and the one after its latest.
+    /// Returns the first offset of a partition, and the offset after its last message.
     pub fn bounds(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let index = usize::try_from(partition).ok().filter(|&index| index < self.latest.len());
         index.map(|index| (self.earliest[index], self.latest[index])).ok_or_else(|| {

@@ -1,35 +1,36 @@
-//! The files that `--file` and `--folder` name.
+//! Matches files against the `--file` and `--folder` flags of `mark-removed` and `replay
+//! --missing`. A file is given to these functions as its sink's URL and its path below that URL.
 
-use super::audit::files::folder_of;
+use super::audit::files::{FileLocation, folder_of};
 
-/// Files that a command is narrowed to. Each path is a whole URL, or relative to its sink's URL.
+/// The files that a command is limited to. Each path is a full URL, an absolute path, or relative
+/// to its sink's URL. An empty selection means all files.
 #[derive(Clone, Default)]
 pub(crate) struct FileSelection {
-    /// Each may also be just the last name of its path.
+    /// The values of `--file`. A bare file name matches too.
     pub files: Vec<String>,
+    /// The values of `--folder`.
     pub folders: Vec<String>,
 }
 
 fn is_file(given: &str, url: &str, name: &str) -> bool {
-    below(given, url) == name || name.rsplit('/').next() == Some(given)
+    relative_path(given, url) == name || name.rsplit('/').next() == Some(given)
 }
 
 fn is_folder_of(given: &str, url: &str, name: &str) -> bool {
-    let folder = below(given, url);
+    let folder = relative_path(given, url);
     folder.is_empty() || name.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
 
-/// People also copy a path from a listing, which has no scheme and host.
-fn below<'a>(given: &'a str, url: &str) -> &'a str {
-    let root = url.split_once("://").and_then(|(_, rest)| rest.find('/').map(|at| &rest[at..]));
-    let within = |prefix: &str| {
-        given.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+/// Makes a path from the command line relative to `url`. An absolute path without scheme and host
+/// is accepted too, since users copy those from listings.
+fn relative_path<'a>(given: &'a str, url: &str) -> &'a str {
+    let url_path = url.split_once("://").and_then(|(_, rest)| rest.find('/').map(|at| &rest[at..]));
+    let strip_folder = |folder: &str| {
+        given.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    within(url)
-        .or(root.and_then(within))
-        .unwrap_or(given)
-        .trim_start_matches("./")
-        .trim_matches('/')
+    let relative = strip_folder(url).or(url_path.and_then(strip_folder)).unwrap_or(given);
+    relative.trim_start_matches("./").trim_matches('/')
 }
 
 impl FileSelection {
@@ -37,25 +38,27 @@ impl FileSelection {
         self.files.is_empty() && self.folders.is_empty()
     }
 
-    /// Whether the file itself was named.
+    /// Whether `--file` names this file.
     pub fn names(&self, url: &str, name: &str) -> bool {
         self.files.iter().any(|given| is_file(given, url, name))
     }
 
-    /// Whether the file was named, or the very folder that it is in.
+    /// Whether `--file` names this file, or `--folder` names the folder that directly contains it.
     pub fn names_it_or_its_folder(&self, url: &str, name: &str) -> bool {
         let folder = folder_of(name);
-        self.names(url, name) || self.folders.iter().any(|given| below(given, url) == folder)
+        self.names(url, name)
+            || self.folders.iter().any(|given| relative_path(given, url) == folder)
     }
 
+    /// Whether the file is selected: by name, by any folder above it, or by an empty selection.
     pub fn has(&self, url: &str, name: &str) -> bool {
         self.is_all()
             || self.names(url, name)
             || self.folders.iter().any(|given| is_folder_of(given, url, name))
     }
 
-    /// The named files that are none of `found`, each of which is a URL and a name.
-    pub fn unmatched<'a>(&'a self, found: &[(String, String)]) -> impl Iterator<Item = &'a str> {
+    /// Returns the values of `--file` that match none of the `found` files.
+    pub fn unmatched<'a>(&'a self, found: &[FileLocation]) -> impl Iterator<Item = &'a str> {
         let is_found = |given: &str| found.iter().any(|(url, name)| is_file(given, url, name));
         self.files.iter().map(String::as_str).filter(move |given| !is_found(given))
     }

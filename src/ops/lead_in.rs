@@ -1,4 +1,8 @@
-//! Works out write timestamps in the middle of a partition, where each depends on those before it.
+//! Recomputes write timestamps in the middle of a partition, for `replay` and `seek`.
+//!
+//! A message's write timestamp is its Kafka timestamp in microseconds, or one more than that of the
+//! message before it, whichever is higher. So reading must begin some way before the first wanted
+//! message. The offset at which it begins is the lead-in.
 
 use super::AdminContext;
 use super::context::TopicBounds;
@@ -7,22 +11,23 @@ use crate::base::Result;
 use crate::spi::source::LogPoint;
 use crate::tuple::memory::MemoryBudget;
 
-/// How many messages tell the time at an offset, so that no single wrong one does.
+/// How many messages are read to find the time at an offset, so that one wrong timestamp cannot
+/// decide it.
 const SAMPLE: i64 = 16;
 
-/// An offset from which the write timestamps of `first` and later records come out as they did
-/// when the whole partition was read.
+/// Returns an offset from which to read, so that the write timestamps from offset `first` on are
+/// the same as if the whole partition were read.
 ///
-/// A record raises its successors by a microsecond each. So one that is older than `first` by more
-/// microseconds than there are offsets before `first` has no part in its write timestamp.
+/// A message pushes up each of its successors by one microsecond at most. So a message cannot
+/// affect `first` if it is older by more microseconds than there are offsets before `first`.
 pub(super) async fn lead_in(
     admin: &AdminContext,
     topic: &str,
-    log: &TopicBounds,
+    bounds: &TopicBounds,
     partition: i32,
     first: i64,
 ) -> Result<i64> {
-    let (earliest, latest) = log.bounds(topic, partition)?;
+    let (earliest, latest) = bounds.bounds(topic, partition)?;
     if first <= earliest {
         return Ok(earliest);
     }
@@ -36,24 +41,26 @@ pub(super) async fn lead_in(
     }
     let Some(time_ms) = times.into_iter().min().flatten() else { return Ok(earliest) };
     let since = LogPoint::Time((time_ms - first / 1000 - 1).max(0));
-    Ok(source.offsets(topic, log.partitions(), since).await?[partition as usize].min(first))
+    Ok(source.offsets(topic, bounds.partitions(), since).await?[partition as usize].min(first))
 }
 
-/// The write timestamp of the last message before an offset, or 0 if none matters.
+/// Returns the write timestamp of the last message before `offset`, or 0 if no earlier message
+/// affects those from `offset` on.
 pub(super) async fn write_timestamp_before(
     admin: &AdminContext,
     topic: &str,
-    log: &TopicBounds,
+    bounds: &TopicBounds,
     partition: i32,
     offset: i64,
 ) -> Result<i64> {
-    let (_, latest) = log.bounds(topic, partition)?;
-    let from = lead_in(admin, topic, log, partition, offset).await?;
+    let (_, latest) = bounds.bounds(topic, partition)?;
+    let from = lead_in(admin, topic, bounds, partition, offset).await?;
     if from >= offset {
         return Ok(0);
     }
     let budget = MemoryBudget::new(admin.options.memory_quarter());
-    // The messages after it tell whether those before it were ahead of their partition.
+    // The messages after `offset` are read too, since they show whether a timestamp before it was
+    // too far ahead to count.
     let offsets = from..latest.min(offset + SAMPLE);
     let mut scan =
         PartitionScan::new(&**admin.source(topic)?, &budget, (topic, partition), offsets);

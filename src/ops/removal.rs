@@ -1,5 +1,6 @@
-//! `mark-removed`: records in the ledger that the faults which an audit finds in some files are
-//! meant. It deletes nothing.
+//! The `mark-removed` command, which records that files were deleted or compacted on purpose. It
+//! runs an audit, and appends removal entries for the faults of the selected files, so that later
+//! audits do not report them. It deletes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,31 +13,35 @@ use super::{AdminContext, FileSelection, audit};
 use crate::base::{Error, Result};
 use crate::lake::ledger::{FileName, LedgerEntry, RemovalEntry, RemovalKind};
 
-/// Every worker reads each entry whole.
+/// Limits the size of a removal entry, since every worker reads each entry whole.
 const MAX_FILES_PER_ENTRY: usize = 1000;
 
+/// The arguments of `mark-removed`.
 #[derive(Clone)]
 pub(crate) struct RemovalRequest {
-    /// The audit whose faults are meant.
+    /// The audit that finds the files.
     pub audit: audit::AuditRequest,
     pub files: FileSelection,
     pub kind: RemovalKind,
     pub user: String,
     pub reason: String,
-    /// Without it, nothing changes.
+    /// Whether `--execute` was given. Otherwise the command only reports what it would do.
     pub executes: bool,
 }
 
+/// The files that were marked, or would be.
 #[derive(Debug, Serialize)]
 pub(crate) struct RemovalReport {
     pub kind: RemovalKind,
     /// The URLs of the committed files that are missing or changed.
     pub files: Vec<String>,
-    /// The URLs of the foreign files that stand in their place.
+    /// The URLs of the foreign files that replace them.
     pub replacements: Vec<String>,
     pub executed: bool,
 }
 
+/// Marks the selected files as removed. Fails if a ledger is damaged, or if a named file has no
+/// fault.
 pub(crate) async fn mark_removed(
     admin: &AdminContext,
     request: &RemovalRequest,
@@ -71,13 +76,13 @@ pub(crate) async fn mark_removed(
     })
 }
 
-/// The faults of removed files, and those of their replacements.
+/// Returns the faults of the removed files, and the faults of the foreign files that replace them.
 fn select<'a>(
     faults: &'a [AuditFault],
     request: &RemovalRequest,
 ) -> (Vec<&'a AuditFault>, Vec<&'a AuditFault>) {
-    let placed = || faults.iter().filter_map(|fault| Some((fault, fault.place.as_ref()?)));
-    let removed = Vec::from_iter(placed().filter(|(fault, (url, name))| {
+    let file_faults = || faults.iter().filter_map(|fault| Some((fault, fault.place.as_ref()?)));
+    let removed = Vec::from_iter(file_faults().filter(|(fault, (url, name))| {
         matches!(fault.kind, FaultKind::Missing | FaultKind::Changed)
             && request.files.has(url, name)
     }));
@@ -85,10 +90,10 @@ fn select<'a>(
         BTreeSet::from_iter(removed.iter().map(|(_, (url, name))| (url, folder_of(name))));
     // A compaction writes beside its input, or into a folder above it.
     let is_at_or_above_removed = |url: &String, name: &str| {
-        let own = folder_of(name);
-        folders.iter().any(|&(at, folder)| at == url && Path::new(folder).starts_with(own))
+        let own_folder = folder_of(name);
+        folders.iter().any(|&(at, folder)| at == url && Path::new(folder).starts_with(own_folder))
     };
-    let replacements = placed().filter(|(fault, (url, name))| {
+    let replacements = file_faults().filter(|(fault, (url, name))| {
         request.kind == RemovalKind::Replaced
             && fault.kind == FaultKind::Foreign
             && (request.files.names_it_or_its_folder(url, name)
@@ -98,6 +103,7 @@ fn select<'a>(
     (removed.into_iter().map(|(fault, _)| fault).collect(), replacements)
 }
 
+/// Appends removal entries to the ledger of each affected topic.
 async fn record(
     admin: &AdminContext,
     request: &RemovalRequest,
@@ -105,7 +111,7 @@ async fn record(
     replacements: &[&AuditFault],
 ) -> Result<()> {
     let mut by_topic: BTreeMap<&str, Vec<&AuditFault>> = BTreeMap::new();
-    // Replacements go last, so that the audit still reports them if this command is cut off.
+    // Replacements go last, so that the audit still reports them if this command is interrupted.
     for &fault in files.iter().chain(replacements) {
         by_topic.entry(&fault.topic).or_default().push(fault);
     }
@@ -116,11 +122,11 @@ async fn record(
     for (topic, faults) in by_topic {
         let Some(mut ledger) = admin.ledger(topic).await? else { continue };
         for chunk in faults.chunks(MAX_FILES_PER_ENTRY) {
-            let (foreign, own): (Vec<&AuditFault>, _) =
+            let (foreign, committed): (Vec<&AuditFault>, _) =
                 chunk.iter().partition(|fault| fault.kind == FaultKind::Foreign);
             let removal = RemovalEntry {
                 kind: request.kind,
-                files: own.into_iter().filter_map(name).collect(),
+                files: committed.into_iter().filter_map(name).collect(),
                 replacements: foreign.into_iter().filter_map(name).collect(),
                 user: request.user.clone(),
                 reason: request.reason.clone(),

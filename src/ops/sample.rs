@@ -1,4 +1,5 @@
-//! The newest messages of each topic, read outside any group.
+//! Reads the newest messages of each topic without joining the consumer group. The `schema` command
+//! infers its columns from them.
 
 use super::AdminContext;
 use super::scan::PartitionScan;
@@ -6,7 +7,7 @@ use crate::base::Result;
 use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
-/// About `count` of each topic, from all of its partitions.
+/// Returns about `count` messages of each topic, evenly from the ends of its partitions.
 pub(crate) async fn newest(
     admin: &AdminContext,
     topics: &[String],
@@ -15,20 +16,21 @@ pub(crate) async fn newest(
     let budget = MemoryBudget::new(admin.options.memory_quarter());
     let mut messages = Vec::new();
     for topic in admin.topics(topics).await? {
-        let Some(log) = admin.peek_bounds(&topic).await? else { continue };
-        let each = i64::from(count.div_ceil(log.partitions().max(1) as u32));
-        for partition in 0..log.partitions() {
-            let (earliest, latest) = log.bounds(&topic, partition)?;
-            let range = earliest.max(latest - each)..latest;
+        let Some(bounds) = admin.peek_bounds(&topic).await? else { continue };
+        let per_partition = i64::from(count.div_ceil(bounds.partitions().max(1) as u32));
+        for partition in 0..bounds.partitions() {
+            let (earliest, latest) = bounds.bounds(&topic, partition)?;
+            let range = earliest.max(latest - per_partition)..latest;
             let mut scan =
                 PartitionScan::new(&**admin.source(&topic)?, &budget, (&topic, partition), range);
             while let Some(block) = scan.next().await? {
-                let own = |message| OwnedMessage {
+                let with_origin = |message| OwnedMessage {
                     topic: block.topic.clone(),
                     partition: Some(partition),
                     ..message
                 };
-                messages.extend(block.messages.iter().map(|message| own(message.to_owned())));
+                messages
+                    .extend(block.messages.iter().map(|message| with_origin(message.to_owned())));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Reading a range of one partition, outside any group.
+//! Reads a range of offsets from one partition without joining the consumer group. Replays, samples
+//! and the reader of dead letters all fetch their messages this way.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,15 +11,18 @@ use crate::spi::source::Source;
 use crate::tuple::batch::Block;
 use crate::tuple::memory::{FeedControl, MemoryBudget};
 
+/// A read of one range of offsets. Dropping it stops the fetching.
 pub(super) struct PartitionScan {
     gate: Arc<FeedControl>,
     readings: Mailbox<FeedEvent>,
-    /// The offsets that are still to come.
+    /// The offsets that have not been returned yet.
     rest: Range<i64>,
+    /// `TOPIC:PARTITION`, for error messages.
     name: String,
 }
 
 impl PartitionScan {
+    /// Starts fetching. Fetched messages are charged to `budget` until they are dropped.
     pub fn new(
         source: &dyn Source,
         budget: &Arc<MemoryBudget>,
@@ -40,7 +44,8 @@ impl PartitionScan {
         Self { gate, readings, rest: range, name: format!("{topic}:{partition}") }
     }
 
-    /// It waits out an outage.
+    /// Returns the next block of messages, or `None` at the end of the range. Waits for as long as
+    /// the source is unavailable.
     pub async fn next(&mut self) -> Result<Option<Block>> {
         if self.rest.is_empty() {
             return Ok(None);

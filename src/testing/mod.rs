@@ -1,4 +1,8 @@
-//! The simulation and the fuzz targets. Only tests compile them.
+//! Test code that exercises the whole crate, and is compiled only for its unit tests. The test
+//! driver for users is in `local::driver`.
+//!
+//! - `simulation` runs the real engine against in-memory servers, with injected faults.
+//! - `fuzz` checks a property of each parser on arbitrary input.
 
 #[cfg(test)]
 pub(crate) mod fuzz;

@@ -1,7 +1,9 @@
-//! What a test does to its worker.
+//! The methods of [`Driver`] that act on the worker: sending input, moving the clock, injecting
+//! failures, rebalancing, stopping and crashing.
 
 use std::time::Duration;
 
+use super::probe::FailureTarget;
 use super::worker::stopped;
 use super::{Driver, Partition, or_panic};
 use crate::base::{Error, Result};
@@ -10,8 +12,8 @@ use crate::tuple::NewMessage;
 
 /// Input and time.
 impl Driver {
-    /// Adds a message to a partition, which is made if it is new, and gives its offset. Its
-    /// timestamp is the clock's, unless it has one.
+    /// Appends a message to a partition, and returns its offset. The partition is created if it is
+    /// new. A message without a timestamp gets the clock's time.
     #[track_caller]
     pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
         let (spout, topic, number) = self.place(partition);
@@ -23,7 +25,7 @@ impl Driver {
         self.servers.broker.with(&topic, number, |log| log.end - 1)
     }
 
-    /// Sends the JSON of a record.
+    /// Sends a record as JSON, and returns its offset.
     #[track_caller]
     pub fn send_json(
         &mut self,
@@ -33,12 +35,13 @@ impl Driver {
         self.send(partition, or_panic(NewMessage::json(record)))
     }
 
-    /// The clock, in milliseconds since the epoch.
+    /// Returns the time on the test's clock, in milliseconds since the epoch.
     pub fn now_ms(&self) -> i64 {
         self.runner.scheduler().wall_ms()
     }
 
-    /// Moves the clock, and runs all that falls due on the way: ticks, timeouts, replays and rolls.
+    /// Moves the clock forward, and runs everything that becomes due: ticks, timeouts, replays and
+    /// file rolls.
     #[track_caller]
     pub fn advance(&mut self, time: Duration) {
         let until = self.runner.scheduler().now().saturating_add(time);
@@ -48,13 +51,14 @@ impl Driver {
         }
     }
 
-    /// Runs until all input and all ticks so far are in their sinks, published and committed.
-    /// The clock moves only as far as replays and manual bolts need, and the worker runs on.
+    /// Runs until all input and all ticks so far have reached their sinks, and are published and
+    /// committed. The clock moves only as far as replays and manual bolts need. The worker keeps
+    /// running afterwards.
     #[track_caller]
     pub fn finish(&mut self) {
         or_panic(self.try_finish());
         let unused = self.probe.failures.lock().clone();
-        for ((node, topic, partition, offset), _) in unused {
+        for (FailureTarget { node, topic, partition, offset }, _) in unused {
             assert!(
                 offset >= self.committed((&*topic, partition)),
                 "`fail` did nothing: no tuple of {topic}:{partition}:{offset} came to `{}` after it. One \
@@ -86,10 +90,10 @@ impl Driver {
     }
 }
 
-/// Trouble.
+/// Failures, rebalances and restarts.
 impl Driver {
-    /// Fails the next tuple of a message that comes to a component, as if the component had
-    /// returned `error`. Call it again to fail the replay too. If no such tuple comes,
+    /// Fails the next tuple of a message that reaches a component, as if the component had returned
+    /// `error`. Call it twice to fail the replay too. If no such tuple arrives,
     /// [`finish`](Self::finish) panics.
     #[track_caller]
     pub fn fail(
@@ -103,16 +107,18 @@ impl Driver {
         let (_, topic, number) = self.place(partition);
         let is_spout = matches!(self.topology.nodes[node].kind, NodeKind::Spout);
         assert!(!is_spout, "no tuple comes to `{component}`; fail it in a bolt or a sink");
-        self.probe.failures.lock().push(((node, topic, number, offset), error));
+        let target = FailureTarget { node, topic, partition: number, offset };
+        self.probe.failures.lock().push((target, error));
     }
 
-    /// Takes away the server of a sink or of an async bolt. File sinks with one URL share theirs.
+    /// Makes the server of a sink or of an async bolt unavailable. File sinks with the same URL go
+    /// down together.
     #[track_caller]
     pub fn take_down(&mut self, sink: &str) {
         self.set_down(sink, true);
     }
 
-    /// Brings it back.
+    /// Makes a server available again after [`take_down`](Self::take_down).
     #[track_caller]
     pub fn bring_up(&mut self, sink: &str) {
         self.set_down(sink, false);
@@ -133,7 +139,8 @@ impl Driver {
         }
     }
 
-    /// Takes a partition from the worker, which commits what it can settle within 5 seconds.
+    /// Revokes a partition from the worker, which first commits what it can settle within 5
+    /// seconds.
     #[track_caller]
     pub fn revoke(&mut self, partition: impl Into<Partition>) {
         self.catch_up();
@@ -142,14 +149,15 @@ impl Driver {
         self.catch_up();
     }
 
-    /// Gives a partition back. Its state is loaded anew, as on another worker.
+    /// Assigns a revoked partition to the worker again. Its state is loaded from the changelog, as
+    /// it would be on another worker.
     #[track_caller]
     pub fn assign(&mut self, partition: impl Into<Partition>) {
         let (_, topic, number) = self.place(partition);
         self.revoked.remove(&(topic, number));
     }
 
-    /// Kills the worker. All that is not committed is lost with it, and no hook is called.
+    /// Kills the worker. Everything that is not committed is lost, and no component is closed.
     #[track_caller]
     pub fn crash(&mut self) {
         self.catch_up();
@@ -166,14 +174,15 @@ impl Driver {
         assert!(or_panic(has_ended.map_err(stopped)), "the worker does not stop");
     }
 
-    /// Starts a new worker from what is committed. One that still runs is crashed first.
+    /// Starts a new worker, which resumes from the committed offsets. A worker that is still
+    /// running is crashed first.
     #[track_caller]
     pub fn restart(&mut self) {
         self.crash();
         or_panic(self.start_worker());
     }
 
-    /// Runs until the worker stops with an error, and gives that.
+    /// Runs until the worker stops with an error, and returns that error.
     #[track_caller]
     pub fn fatal_error(&mut self) -> Error {
         match self.run_until(|driver| Ok(driver.worker.task.is_none())) {

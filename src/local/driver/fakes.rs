@@ -1,4 +1,5 @@
-//! What replaces a spout or a sink that a test must not run.
+//! The fakes behind `Test::stand_in`, which replace a user's spout or sink that would need a
+//! server. The `schema` command also uses the fake sink.
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use crate::spi::{AnySink, erase_sink};
 use crate::topology::{NodeKind, Topology};
 use crate::tuple::batch_call::BatchCall;
 
+/// Replaces the custom spout or the sink called `name` with a fake.
 pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     let node = super::find(topology, name)?;
     let spout =
@@ -18,6 +20,7 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     match (spout, &mut topology.nodes[node].kind) {
         (Some((_, spec)), _) => spec.connector = Arc::new(MemoryConnector([name.to_owned()])),
         (None, NodeKind::Sink(sink)) => {
+            // The fake wraps the real sink, so a placeholder takes its place for a moment.
             let real = std::mem::replace(
                 sink,
                 erase_sink(crate::local::dead_letters::LocalDeadLetterSink::default()),
@@ -32,11 +35,12 @@ pub(super) fn replace(topology: &mut Topology, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Takes what the real sink would take, and never calls it.
+/// Returns a sink that accepts the same tuples as `real`, and acks them without calling it.
 pub(crate) fn acking(real: Box<dyn AnySink>) -> Box<dyn AnySink> {
     Box::new(AckingSink(real))
 }
 
+/// Acks every tuple. The wrapped sink is asked only for its options and its topics.
 struct AckingSink(Box<dyn AnySink>);
 
 #[async_trait]

@@ -1,4 +1,5 @@
-//! The state of each kind of stateful bolt, and what crosses a repartition, against `state-1.txt`.
+//! Tests of stored formats. They run every kind of stateful bolt and a repartition in the test
+//! driver, and compare the state and the repartitioned values with the fixture `state-1.txt`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use crate::topology::NodeRole;
 use crate::tracking::Position;
 use crate::*;
 
+/// The names of the dedups in the topology.
 const DEDUPS: [&str; 2] = ["typed", "fields"];
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ struct ShopOrder {
     coupon: Option<String>,
 }
 
+/// A topology with every kind of stateful bolt.
 fn everything(config: &Config) -> Result<Topology> {
     let t = Topology::builder("t");
     let hour = Duration::from_secs(3600);
@@ -95,7 +98,8 @@ fn state_and_repartitioned_values_of_format_1_are_written_and_read() {
         written.iter().map(|(what, bytes)| format!("{what} [{}]\n", BASE64_STANDARD.encode(bytes)));
     let found = String::from_iter(lines);
     let stored = String::from_utf8(fixture("state-1.txt")).unwrap();
-    // Dedup writes key logs now. The next test reads what it wrote here.
+    // Dedup keeps its keys in key logs, so it does not write these lines. The next test checks that
+    // it can still read them.
     let stored = stored.lines().filter(|line| DEDUPS.iter().all(|name| !line.starts_with(name)));
     assert!(found.lines().eq(stored), "this release writes:\n{found}");
 }

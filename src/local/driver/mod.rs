@@ -1,4 +1,13 @@
-//! The test driver: the real engine on one seeded thread, steered by an ordinary `#[test]`.
+//! The test driver, which users get as `rainband::testing`. It runs the real engine on one seeded
+//! thread with a simulated clock, under the control of an ordinary `#[test]`. This file has
+//! [`Test`], which configures a run, and the [`Driver`] that it starts.
+//!
+//! - `controls` sends input, moves the clock and injects failures.
+//! - `outputs` reads streams, files, tables, state and dead letters.
+//! - `crashes` has `check_crashes`, which compares the `repeatable_outputs` of many runs.
+//! - `worker` starts the worker, assigns its partitions and runs its tasks.
+//! - `probe` observes the worker from inside the engine.
+//! - `fakes` replaces spouts and sinks that need a server.
 
 mod controls;
 mod crashes;
@@ -7,6 +16,7 @@ pub(crate) mod fakes;
 mod format_tests;
 mod outputs;
 mod probe;
+mod repeatable_outputs;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +44,7 @@ use crate::tracking::NodeId;
 /// The input to [`Test::check_crashes`] of a topology whose spouts are all your own.
 pub const NO_INPUT: [(i32, &str); 0] = [];
 
+/// The user's function that builds the topology from the settings.
 type Define = dyn Fn(&Config) -> Result<Topology>;
 
 /// A topology with its settings, ready to be [started](Self::start) in a test.
@@ -41,10 +52,13 @@ type Define = dyn Fn(&Config) -> Result<Topology>;
 #[must_use]
 pub struct Test {
     define: Rc<Define>,
-    /// Relative paths in the settings are from here, even if they are given as text.
+    /// The settings file. Relative paths in the settings start from its folder, even if `text` is
+    /// set.
     path: PathBuf,
+    /// The settings, if they do not come from the file.
     text: Option<String>,
     overrides: Vec<String>,
+    /// The components that are replaced by fakes.
     stand_ins: Vec<String>,
     seed: Option<u64>,
     epoch_ms: i64,
@@ -53,8 +67,11 @@ pub struct Test {
 }
 
 impl Test {
-    /// Takes what [`main`](crate::main) takes, and calls it again for each restart. The settings
-    /// are the crate's `topology.toml`, if there is one. No server in them is contacted.
+    /// Creates a test of the topology that `define` builds. This is the function that you pass to
+    /// [`main`](crate::main), and it is called again for each restart.
+    ///
+    /// The settings come from the crate's `topology.toml`, if there is one. No server in them is
+    /// contacted.
     pub fn new(define: impl Fn(&Config) -> Result<Topology> + 'static) -> Self {
         Self {
             define: Rc::new(define),
@@ -84,35 +101,38 @@ impl Test {
         self
     }
 
-    /// Replaces a spout or a sink of your own that would need a server. The test then sends to
-    /// the spout as to a topic of its name, and the sink acks everything.
+    /// Replaces a spout or a sink of your own with a fake, so that the test needs no server. The
+    /// test sends to a fake spout as to a topic with the spout's name. A fake sink acks every
+    /// tuple.
     pub fn stand_in(mut self, component: impl Into<String>) -> Self {
         self.stand_ins.push(component.into());
         self
     }
 
-    /// Chooses the order in which the engine's tasks run. By default the seed is 0, or the first
-    /// of the environment variable `RAINBAND_SEEDS`.
+    /// Sets the seed that decides the order in which the engine's tasks run. The default is the
+    /// first seed in the environment variable `RAINBAND_SEEDS`, or 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }
 
-    /// Sets the clock, in milliseconds since the epoch. It starts at 2031-03-09T12:00:00Z by
-    /// default, and a message's timestamp counts only up to an hour ahead of it.
+    /// Sets the time at which the test's clock starts, in milliseconds since the epoch. The default
+    /// is 2031-03-09T12:00:00Z. A message's timestamp is ignored if it is over an hour ahead of the
+    /// clock.
     pub fn start_time(self, millis: i64) -> Self {
         Self { epoch_ms: millis, ..self }
     }
 
-    /// Starts a worker.
+    /// Starts a worker, and returns the driver that controls it.
     ///
     /// # Panics
-    /// If the settings or the wiring are wrong.
+    /// If the settings or the topology are invalid.
     #[track_caller]
     pub fn start(&self) -> Driver {
         or_panic(self.try_start())
     }
 
-    /// The same, with wrong settings or wiring as an error.
+    /// Like [`start`](Self::start), but returns an error if the settings or the topology are
+    /// invalid.
     pub fn try_start(&self) -> Result<Driver> {
         let seed = self.seed.or_else(|| seeded::seeds(1).next()).unwrap_or(0);
         let topology = self.setup()?.topology;
@@ -140,6 +160,8 @@ impl Test {
         Ok(driver)
     }
 
+    /// Builds the topology, and adapts it to the test: fakes are put in, and Parquet and Avro sinks
+    /// write JSON lines.
     fn setup(&self) -> Result<Setup> {
         let config = match &self.text {
             Some(text) => Config::parse_at(text, &self.path, &self.overrides),
@@ -163,36 +185,40 @@ impl Test {
             }
         }
         setup.options.tuning.keys_expire = !self.has_repeatable_dedup;
-        // The same on every machine.
+        // A fixed number, so that a seed gives the same run on every machine.
         setup.options.tuning.executors = 2;
         Ok(setup)
     }
 }
 
-/// A worker in a test, with Kafka, Cassandra and file systems in memory.
+/// Controls a worker in a test. Kafka, Cassandra and the file systems are in memory.
 ///
-/// Nothing runs between calls. Reading, moving the clock, revoking, stopping and crashing first
-/// let the worker do all that it can at the present time.
+/// The worker runs only during calls to the driver. Methods that read output, move the clock,
+/// revoke, stop or crash first let the worker do all that it can without the clock moving.
 ///
-/// Its methods panic on a name that the topology does not have, and when the worker stops with an
-/// error that the test has not asked for with [`fatal_error`](Self::fatal_error).
+/// # Panics
+/// The methods panic if a name is not in the topology. They also panic if the worker stops with an
+/// error, unless the test expects that with [`fatal_error`](Self::fatal_error).
 pub struct Driver {
     test: Test,
-    /// A copy that never runs, to look names up in.
+    /// A copy of the topology that never runs, for looking up names.
     topology: Topology,
     network: Network,
     servers: LocalServers,
-    /// By URL.
+    /// The store of each file sink URL.
     stores: BTreeMap<String, MemoryStore>,
+    /// The in-memory tables of database sinks.
     tables: Arc<LocalBackends>,
     probe: Arc<DriverProbe>,
+    /// The topic and number of each partition that is withheld from the worker.
     revoked: BTreeSet<(String, i32)>,
     worker: DriverWorker,
     runner: SeededRunner,
 }
 
-/// A partition in a test: a number such as `0` if there is one topic, or `("clicks", 0)`. A spout of
-/// your own is a topic of its name, and so is a repartition.
+/// Names a partition in a test: a number such as `0` if the topology reads one topic, or a pair
+/// such as `("clicks", 0)`. A spout of your own and a repartition each count as a topic with the
+/// component's name.
 #[derive(Clone, Debug)]
 pub struct Partition {
     topic: Option<String>,
@@ -217,7 +243,7 @@ impl Driver {
         or_panic(find(&self.topology, name))
     }
 
-    /// Gives its spout, its topic and its number.
+    /// Resolves a partition to its spout, topic and number.
     #[track_caller]
     fn place(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
         let Partition { topic, number } = partition.into();
@@ -245,6 +271,7 @@ impl Driver {
     }
 }
 
+/// Returns the component with a name, or an error that lists all components.
 fn find(topology: &Topology, name: &str) -> Result<NodeId> {
     topology.find(name).ok_or_else(|| {
         let names: Vec<_> = topology.nodes.iter().map(|node| &*node.name).collect();
@@ -252,6 +279,7 @@ fn find(topology: &Topology, name: &str) -> Result<NodeId> {
     })
 }
 
+/// Unwraps a result. The panic shows the error's message, and the line of the user's test.
 #[track_caller]
 fn or_panic<T>(result: Result<T>) -> T {
     match result {

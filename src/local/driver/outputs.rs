@@ -1,4 +1,5 @@
-//! What a test reads.
+//! The methods of [`Driver`] that read a test's output: streams, files, tables, dead letters,
+//! committed offsets, state and metrics. Each first lets the worker catch up.
 
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;
@@ -25,36 +26,39 @@ use crate::tracking::{NodeId, Position};
 use crate::tuple::Record;
 use crate::tuple::emitted::Port;
 
-/// A published file, with its topic and its text.
+/// A published file: its source topic, its ledger record, and its decompressed content.
 pub(super) type PublishedText = (String, FileRecord, String);
 
-/// Output.
+/// Reading output.
 impl Driver {
-    /// All that a component has emitted, or a sink has acked, in the order in which it went on.
-    /// Behind a grouping, that changes with the seed. Replays are in it, and so is what a crash has undone.
+    /// Returns all records that a component has emitted, or that a sink has acked, in the order in
+    /// which they were passed on. After a grouping, that order depends on the seed. The result
+    /// includes replayed records, and records whose effects a crash has undone.
     #[track_caller]
     pub fn stream<T: Record + Clone>(&mut self, component: &str) -> Vec<T> {
         self.stream_with(component, T::clone)
     }
 
-    /// The same through a function, for records that are not `Clone`.
+    /// Like [`stream`](Self::stream), but maps each record with `read`. Use it for records that are
+    /// not `Clone`.
     #[track_caller]
     pub fn stream_with<T: Record, U>(
         &mut self,
         component: &str,
         read: impl FnMut(&T) -> U,
     ) -> Vec<U> {
-        self.seen(component, Port::MAIN, read)
+        self.recorded(component, Port::MAIN, read)
     }
 
-    /// The same for an extra output.
+    /// Like [`stream`](Self::stream), but for an extra output of a bolt.
     #[track_caller]
     pub fn output<T: Record + Clone>(&mut self, bolt: &str, output: Output<T>) -> Vec<T> {
-        self.seen(bolt, output.port(), T::clone)
+        self.recorded(bolt, output.port(), T::clone)
     }
 
+    /// Returns the records that the probe has recorded on one port of a component.
     #[track_caller]
-    fn seen<T: Record, U>(
+    fn recorded<T: Record, U>(
         &mut self,
         name: &str,
         port: Port,
@@ -65,18 +69,19 @@ impl Driver {
         let mut all = Vec::new();
         let is_file_sink = matches!(self.topology.nodes[node].kind, NodeKind::TwoPhaseSink(_));
         assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
-        for (records, chosen) in self.probe.streams.lock().get(&(node, port)).into_iter().flatten()
+        for (records, indexes) in self.probe.streams.lock().get(&(node, port)).into_iter().flatten()
         {
             let Some(records) = records.downcast_ref::<Vec<T>>() else {
                 panic!("the records of `{name}` are not of the type `{}`", type_name::<T>());
             };
-            all.extend(chosen.iter().map(|&index| read(&records[index as usize])));
+            all.extend(indexes.iter().map(|&index| read(&records[index as usize])));
         }
         all
     }
 
-    /// The published files of a sink by their paths, as lines of JSON in any format. Files are published by
-    /// [`finish`](Self::finish), or when they come of age or size.
+    /// Returns the content of each published file of a sink, by path. The content is JSON lines,
+    /// whatever the sink's format. A file is published by [`finish`](Self::finish), or when it
+    /// reaches the sink's `roll_age` or `roll_size`.
     #[track_caller]
     pub fn files(&mut self, sink: &str) -> BTreeMap<String, String> {
         self.catch_up();
@@ -84,7 +89,7 @@ impl Driver {
         files.into_iter().map(|(_, file, text)| (file.name, text)).collect()
     }
 
-    /// The lines of those files, in the order in which they were published.
+    /// Returns the lines of a sink's published files, in the order in which they were published.
     #[track_caller]
     pub fn lines(&mut self, sink: &str) -> Vec<String> {
         self.catch_up();
@@ -92,12 +97,13 @@ impl Driver {
         files.iter().flat_map(|(_, _, text)| text.lines().map(str::to_owned)).collect()
     }
 
-    /// Those lines, parsed.
+    /// Returns the [`lines`](Self::lines) of a sink, parsed as JSON.
     #[track_caller]
     pub fn records<T: DeserializeOwned>(&mut self, sink: &str) -> Vec<T> {
         or_panic(self.lines(sink).iter().map(|line| parse(line)).collect())
     }
 
+    /// Returns a sink's published files, in the order of their commits.
     pub(super) fn published(&self, sink: NodeId) -> Result<Vec<PublishedText>> {
         let name = &*self.topology.nodes[sink].name;
         let Some(spec) = self.topology.nodes[sink].file_spec() else {
@@ -117,8 +123,9 @@ impl Driver {
         Ok(published)
     }
 
-    /// The rows of a Cassandra table such as `"shop.orders"`, in the order of their keys. That
-    /// takes the sink's `schema` setting; without it, these are the records as they were written.
+    /// Returns the rows of a Cassandra table such as `"shop.orders"`, in the order of their keys.
+    /// That needs the sink's `schema` setting. Without it, returns the records as they were
+    /// written.
     #[track_caller]
     #[cfg(feature = "cassandra")]
     pub fn table<T: DeserializeOwned>(&mut self, name: &str) -> Vec<T> {
@@ -130,14 +137,15 @@ impl Driver {
         or_panic(String::from_utf8_lossy(&or_panic(table.lines())).lines().map(parse).collect())
     }
 
-    /// In the order of their topics, partitions and offsets. A crash may leave one twice.
+    /// Returns the dead letters, sorted by topic, partition and offset. A crash may duplicate a
+    /// dead letter.
     #[track_caller]
     pub fn dead_letters(&mut self) -> Vec<DeadLetter> {
         self.catch_up();
         self.servers.dead_letters.all()
     }
 
-    /// The next offset to read after a restart: all before it is done.
+    /// Returns a partition's committed offset, which is the next offset to read after a restart.
     #[track_caller]
     pub fn committed(&mut self, partition: impl Into<Partition>) -> i64 {
         self.catch_up();
@@ -145,8 +153,9 @@ impl Driver {
         or_panic(self.position(spout, &topic, number)).offset
     }
 
+    /// Returns a partition's committed offset and checkpoint.
     fn position(&self, spout: usize, topic: &str, partition: i32) -> Result<Position> {
-        let source = &self.worker.sources[spout].0.source;
+        let source = &self.worker.sources[spout].controlled.source;
         let count = block_on(source.describe(topic))?.map_or(0, |info| info.partitions);
         let stored = block_on(source.committed(topic, count))?.into_iter().nth(partition as usize);
         stored
@@ -154,7 +163,7 @@ impl Driver {
             .map_or(Ok(Position::at(0)), |s| committed_position(&s, &self.topology.name))
     }
 
-    /// The state of a stateful bolt in one partition, as it is at the committed offset.
+    /// Returns the state of a stateful bolt in one partition, as of the committed offset.
     #[track_caller]
     pub fn state<K, V>(&mut self, bolt: &str, partition: impl Into<Partition>) -> BTreeMap<K, V>
     where
@@ -174,7 +183,7 @@ impl Driver {
         state.into_entries()
     }
 
-    /// Reads it from the changelog, as a new worker would.
+    /// Loads a bolt's state from the changelog, as a new worker would.
     pub(super) fn load_state(
         &self,
         bolt: NodeId,
@@ -188,7 +197,7 @@ impl Driver {
         };
         let log = PartitionLog {
             scheduler: self.runner.scheduler(),
-            changelog: self.worker.sources[spout].0.changelog.clone(),
+            changelog: self.worker.sources[spout].controlled.changelog.clone(),
             topic: topic.into(),
             partition,
             part_size: usize::MAX,
@@ -205,14 +214,15 @@ impl Driver {
         Ok(state)
     }
 
-    /// A [`Counter`](crate::Counter) of the present worker.
+    /// Returns the value of a [`Counter`](crate::Counter) in the current worker. A restart resets
+    /// it.
     #[track_caller]
     pub fn counter(&mut self, name: &str) -> u64 {
         self.catch_up();
         metric(&self.worker.progress.summary().counters, "counter", name)
     }
 
-    /// A [`Gauge`](crate::Gauge) of the present worker.
+    /// Returns the value of a [`Gauge`](crate::Gauge) in the current worker.
     #[track_caller]
     pub fn gauge(&mut self, name: &str) -> f64 {
         self.catch_up();

@@ -1,4 +1,6 @@
-//! What the driver sees of a worker, and the trouble that it has ordered.
+//! The test driver's hook in the engine. The engine calls the probe with each batch and each
+//! commit. The probe records them for `outputs`, and injects the failures that the test has asked
+//! for through `controls`.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,32 +16,40 @@ use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Block, Item};
 use crate::tuple::emitted::Port;
 
-/// A batch's records, and those of them that it selects. The batch itself would hold on to its
-/// partition's memory.
+/// The records of a batch, and the indexes of those that are in it as tuples. Keeping the batch
+/// itself would keep its partition's memory charged.
 pub(super) type RecordedBatch = (Arc<dyn Any + Send + Sync>, Vec<u32>);
 
-/// A component, and the topic, partition and offset of a message.
-pub(super) type FailureTarget = (NodeId, String, i32, i64);
+/// The component and the message for which the test has asked for a failure.
+#[derive(Clone)]
+pub(super) struct FailureTarget {
+    pub node: NodeId,
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+}
 
+/// The observations and pending failures of one test. They outlive restarts of the worker.
 pub(super) struct DriverProbe {
     network: Network,
+    /// The batches that have left each port of each node.
     pub streams: Mutex<BTreeMap<(NodeId, Port), Vec<RecordedBatch>>>,
-    /// With their topics, in the order of their commits. Some were never published.
+    /// The files of each commit, with their topics, in order. Some may never have been published.
     pub files: Mutex<Vec<(String, FileRecord)>>,
+    /// The failures that were asked for, and have not happened yet.
     pub failures: Mutex<Vec<(FailureTarget, Error)>>,
+    /// The sinks and async bolts whose servers are down.
     pub down: Mutex<BTreeSet<NodeId>>,
-    /// A tick is in flight for as long as its block lives.
+    /// The blocks of the ticks so far. A tick is in flight for as long as its block is alive.
     pub ticks: Mutex<Vec<Weak<Block>>>,
 }
 
 impl DriverProbe {
     pub fn new(network: Network) -> Self {
-        let streams = Mutex::default();
-        let files = Mutex::default();
         Self {
             network,
-            streams,
-            files,
+            streams: Mutex::default(),
+            files: Mutex::default(),
             failures: Mutex::default(),
             down: Mutex::default(),
             ticks: Mutex::default(),
@@ -64,15 +74,21 @@ impl Probe for DriverProbe {
         let mut failures = self.failures.lock();
         let fails = |tree: &[Item]| {
             let item = tree[0];
-            let place =
-                (node, &*block.topic, block.partition, block.messages[item.root as usize].offset());
-            let is_meant = |(target, _): &(FailureTarget, _)| {
-                (target.0, &*target.1, target.2, target.3) == place
+            let offset = block.messages[item.root as usize].offset();
+            let requested = failures.iter().position(|(target, _)| {
+                target.node == node
+                    && *target.topic == *block.topic
+                    && target.partition == block.partition
+                    && target.offset == offset
+            });
+            let error = if let Some(index) = requested {
+                let (_, error) = failures.remove(index);
+                Some(error)
+            } else if item.attempt == 0 && self.network.injects_fault(30) {
+                Some(Error::unavailable("the test injected a fault"))
+            } else {
+                None
             };
-            let ordered = failures.iter().position(is_meant).map(|index| failures.remove(index).1);
-            let injects_fault = || item.attempt == 0 && self.network.injects_fault(30);
-            let error =
-                ordered.or_else(|| injects_fault().then(|| Error::unavailable("the test struck")));
             error.map(|error| (item, error))
         };
         batch.items.chunk_by(|a, b| a.root == b.root).filter_map(fails).collect()

@@ -1,4 +1,6 @@
-//! Starts the driver's worker, steers its groups, and runs its tasks.
+//! The machinery under the driver's public methods. It starts the worker, plays the part of the
+//! consumer group by assigning partitions, and runs the worker's tasks step by step on the test's
+//! thread.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,23 +19,32 @@ use crate::local::controlled_source::ControlledSource;
 use crate::local::network::Network;
 use crate::spi::source::{Assignment, GroupEvent};
 
-/// A wait that has not ended after this much of the test's time never will.
+/// A wait that has not ended after this long on the test's clock is taken to be endless.
 const WAIT_LIMIT: Duration = Duration::from_secs(3600);
-/// Far more steps than any input needs before the worker rests.
+/// Far more scheduler steps than any input needs before the worker is idle.
 const MAX_STEPS: u32 = 5_000_000;
 
-/// The present worker, or the last one.
+/// The worker that is running, or the last one that ran.
 #[derive(Default)]
 pub(super) struct DriverWorker {
-    /// Dropping it is a crash.
+    /// The worker's main task, or `None` once it has ended. Dropping the task is a crash.
     pub task: Option<Task<Result<()>>>,
+    /// Dropping this sender asks the worker to stop.
     pub stop: Option<oneshot::Sender<()>>,
-    /// By spout, with the assignment that it was last told.
-    pub sources: Vec<(Arc<ControlledSource>, Option<Assignment>)>,
+    /// The source of each spout, indexed by `SpoutId`.
+    pub sources: Vec<AssignedSource>,
     pub progress: Arc<WorkerProgress>,
 }
 
+/// A spout's source, with the partitions that the driver has assigned to it.
+pub(super) struct AssignedSource {
+    pub controlled: Arc<ControlledSource>,
+    /// The last assignment that was sent, or `None` before the worker has joined.
+    pub assigned: Option<Assignment>,
+}
+
 impl Driver {
+    /// Starts a new worker. A worker that is still running is dropped, which is a crash.
     pub(super) fn start_worker(&mut self) -> Result<()> {
         self.worker = DriverWorker::default();
         let mut setup = self.test.setup()?;
@@ -42,7 +53,8 @@ impl Driver {
             setup.topology.context(RunMode::Local(None, self.tables.clone()), scheduler.clock());
         let mut connections = self.servers.connect(&mut setup, &context)?;
         for (connection, (_, spout)) in connections.iter_mut().zip(&setup.topology.spouts) {
-            // The network of a user's spout lies between it and its storage.
+            // A custom spout's storage is already behind the faulty network, so its source gets a
+            // reliable one.
             let network = match spout.connector.is_user_code() {
                 true => Network::instant(scheduler.clone()),
                 false => self.network.clone(),
@@ -54,7 +66,7 @@ impl Driver {
             );
             connection.source = controlled.clone();
             connection.changelog = controlled.clone();
-            self.worker.sources.push((controlled, None));
+            self.worker.sources.push(AssignedSource { controlled, assigned: None });
         }
         let stores = self.stores.clone();
         let worker = engine::Worker {
@@ -76,7 +88,7 @@ impl Driver {
         Ok(())
     }
 
-    /// All partitions of a spout that the test has not revoked.
+    /// Returns all partitions of a source that the test has not revoked.
     fn assignment(&self, controlled: &ControlledSource) -> Result<Assignment> {
         let mut assignment = Assignment::new();
         for topic in block_on(controlled.source.topics())? {
@@ -89,7 +101,8 @@ impl Driver {
         Ok(assignment)
     }
 
-    /// Tells a worker that has joined of changes to its partitions. Says whether there were any.
+    /// Sends the worker any changes to its partitions, and returns whether there were any. Fails if
+    /// the worker has stopped with an error.
     pub(super) fn sync_assignments(&mut self) -> Result<bool> {
         if let Some(ended) = self.worker.task.as_mut().and_then(FutureExt::now_or_never) {
             self.worker.task = None;
@@ -97,25 +110,26 @@ impl Driver {
         }
         let mut has_changed = false;
         for spout in 0..self.worker.sources.len() {
-            let (controlled, assigned) = &self.worker.sources[spout];
+            let AssignedSource { controlled, assigned } = &self.worker.sources[spout];
             let Some(listener) = controlled.listener.get() else { continue };
             let assignment = self.assignment(controlled)?;
             if assigned.as_ref() != Some(&assignment) {
                 listener(GroupEvent::Assigned(assignment.clone(), Arc::new(())));
-                self.worker.sources[spout].1 = Some(assignment);
+                self.worker.sources[spout].assigned = Some(assignment);
                 has_changed = true;
             }
         }
         Ok(has_changed)
     }
 
+    /// Asks the worker to roll and publish its files now. One event reaches the whole worker.
     pub(super) fn ask_to_publish(&self) {
         let listeners =
-            self.worker.sources.iter().filter_map(|(controlled, _)| controlled.listener.get());
+            self.worker.sources.iter().filter_map(|source| source.controlled.listener.get());
         listeners.take(1).for_each(|listener| listener(GroupEvent::Publish));
     }
 
-    /// Runs until every task waits for the clock or for input.
+    /// Runs until every task is waiting for the clock or for input.
     pub(super) fn try_catch_up(&mut self) -> Result<()> {
         self.sync_assignments()?;
         for _ in 0..MAX_STEPS {
@@ -133,7 +147,8 @@ impl Driver {
         or_panic(self.try_catch_up().map_err(stopped));
     }
 
-    /// Moves the clock from timer to timer until `is_done`. Says whether that came about.
+    /// Moves the clock from timer to timer until `is_done`. Returns false if [`WAIT_LIMIT`] passes
+    /// first.
     pub(super) fn run_until(
         &mut self,
         is_done: impl Fn(&mut Self) -> Result<bool>,
@@ -150,9 +165,10 @@ impl Driver {
         }
     }
 
-    /// A partition of the worker that has messages which are not committed.
+    /// Names an assigned partition that has uncommitted messages, or a spout that has not joined
+    /// yet.
     pub(super) fn lagging(&self) -> Option<String> {
-        for ((controlled, assigned), (node, spout)) in
+        for (AssignedSource { controlled, assigned }, (node, spout)) in
             self.worker.sources.iter().zip(&self.topology.spouts)
         {
             let Some(assignment) = assigned else {
@@ -174,6 +190,7 @@ impl Driver {
     }
 }
 
+/// Marks an error as the one that the worker stopped with.
 pub(super) fn stopped(error: Error) -> Error {
     error.context("the worker has stopped")
 }

@@ -1,4 +1,6 @@
-//! Compares the files that ledgers name with those that are there.
+//! Compares the files that the ledgers list with the files in the store. The audit fills an
+//! [`Inventory`] from each ledger entry, and then checks it. `replay --missing` uses the same
+//! inventory to find the files to rebuild.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,40 +15,50 @@ use crate::lake::ledger::{FileRecord, HistoryPage, LedgerEntry, Presence, Remova
 use crate::ops::{AdminContext, TimeRange};
 use crate::stores::Store;
 
+/// How many files are checked concurrently.
 const FILES_AT_ONCE: usize = 4;
 
-/// What a ledger says of a file, but for its runs.
+/// The URL of a file sink, and a file's path below that URL.
+pub(crate) type FileLocation = (String, String);
+
+/// What a ledger records about a file, without its runs of offsets.
 struct ExpectedFile {
     topic: String,
+    /// The file's path before it is published.
     staged: String,
     size: u64,
     crc32: u32,
     lines: u64,
+    /// Whether the file has records in the audited time range.
     is_in_period: bool,
 }
 
+/// All files that some ledgers list.
 #[derive(Default)]
 pub(in crate::ops) struct Inventory {
-    /// By URL and name.
+    /// The committed files, by sink URL and then by path.
     files: BTreeMap<String, BTreeMap<String, ExpectedFile>>,
-    /// Set if a ledger could not be read to its end. No file can then be called foreign.
+    /// Whether a ledger could not be read to its end. No file is then reported as foreign, since
+    /// the unread entries may list it.
     pub is_partial: bool,
-    /// The URLs and names of the files that were removed on purpose.
-    pub removed: BTreeMap<(String, String), RemovalKind>,
-    /// The URLs and names of the foreign files that replace removed ones.
-    replacements: BTreeSet<(String, String)>,
+    /// The files that `mark-removed` has recorded as removed on purpose.
+    pub removed: BTreeMap<FileLocation, RemovalKind>,
+    /// The foreign files that `mark-removed` has recorded as replacing removed files.
+    replacements: BTreeSet<FileLocation>,
 }
 
 pub(in crate::ops) fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
+/// Whether query engines read a file or folder. They skip names that begin with `_` or `.`.
 fn is_visible(path: &str) -> bool {
     !path.rsplit('/').next().unwrap_or(path).starts_with(['_', '.'])
 }
 
 impl Inventory {
-    /// `home` is the URL of the page's ledger.
+    /// Adds the files of one ledger entry, and reports a file that is committed twice. `home` is
+    /// the URL of that ledger, which is the default for its files.
     pub fn add(
         &mut self,
         home: &str,
@@ -69,7 +81,7 @@ impl Inventory {
                     file.times.map_or_else(|| page.is_in(period), |times| period.overlaps(times))
                 }
                 (_, Some(_)) => {
-                    audit.fault(
+                    audit.add_fault(
                         FaultKind::Overlap,
                         topic,
                         format!("{name} is committed again by entry {}", page.number),
@@ -87,18 +99,19 @@ impl Inventory {
         }
     }
 
-    /// Whether a file has to be there.
+    /// Whether a file must exist: it is in the time range, and is not marked as removed.
     fn expects(&self, url: &str, name: &str, file: &ExpectedFile) -> bool {
         file.is_in_period && !self.removed.contains_key(&(url.to_owned(), name.to_owned()))
     }
 
-    /// The URLs and names of the files in, below or right above the folders of these files that may
-    /// be what a compaction has made of them: those that are foreign, changed, or marked as replacements.
+    /// Returns the files that a compaction may have made from `files`: foreign files, files whose
+    /// size has changed, and recorded replacements. Searches the folders of `files`, all folders
+    /// below them, and their parent folders.
     pub async fn rewritten_near(
         &self,
         admin: &AdminContext,
-        files: &[(String, String)],
-    ) -> Result<BTreeSet<(String, String)>> {
+        files: &[FileLocation],
+    ) -> Result<BTreeSet<FileLocation>> {
         let mut unexpected = BTreeMap::new();
         let mut rewritten = BTreeSet::new();
         for (url, folder) in
@@ -127,11 +140,8 @@ impl Inventory {
         Ok(rewritten)
     }
 
-    /// By URL and name, the staged names of the period's files that are under neither.
-    pub async fn missing(
-        &self,
-        admin: &AdminContext,
-    ) -> Result<BTreeMap<(String, String), String>> {
+    /// Returns the expected files that are neither published nor staged, each with its staged path.
+    pub async fn missing(&self, admin: &AdminContext) -> Result<BTreeMap<FileLocation, String>> {
         let mut missing = BTreeMap::new();
         for (url, files) in &self.files {
             let store = (admin.open)(url)?;
@@ -148,6 +158,7 @@ impl Inventory {
         Ok(missing)
     }
 
+    /// Adds a fault to `audit` for each file that is missing, changed or foreign.
     pub(super) async fn check(
         &self,
         admin: &AdminContext,
@@ -162,16 +173,16 @@ impl Inventory {
             if request.period.is_all() {
                 listed.extend(list_other_trees(admin, url, files).await?);
             }
-            let checks = files.iter().filter(|(name, file)| self.expects(url, name, file)).map(
-                |(name, file)| {
-                    let checked =
-                        check_file(&*store, name, file, listed.get(name).copied(), request.is_deep);
-                    async move { checked.await.map(|finding| (name, file, finding)) }
-                },
-            );
-            let mut checks = stream::iter(Vec::from_iter(checks)).buffered(FILES_AT_ONCE);
-            while let Some((name, file, finding)) = checks.try_next().await? {
-                match finding {
+
+            let mut checks = Vec::new();
+            for (name, file) in files.iter().filter(|(name, file)| self.expects(url, name, file)) {
+                let listed_size = listed.get(name).copied();
+                let check = check_file(&*store, name, file, listed_size, request.is_deep);
+                checks.push(async move { check.await.map(|outcome| (name, file, outcome)) });
+            }
+            let mut checks = stream::iter(checks).buffered(FILES_AT_ONCE);
+            while let Some((name, file, outcome)) = checks.try_next().await? {
+                match outcome {
                     FileCheck::Fine => {}
                     FileCheck::Staged => staged += 1,
                     FileCheck::Fault(kind, what) => {
@@ -179,34 +190,41 @@ impl Inventory {
                     }
                 }
             }
-            for name in listed.keys().filter(|name| !self.is_partial && !files.contains_key(*name))
-            {
+
+            if self.is_partial {
+                continue;
+            }
+            for name in listed.keys().filter(|name| !files.contains_key(*name)) {
+                // A fault needs a topic, so a foreign file takes the topic of the committed file
+                // that is next by name.
                 let neighbour = files.range(name.clone()..).next().or(files.last_key_value());
-                unexpected
-                    .extend(neighbour.map(|(_, file)| ((url.clone(), name.clone()), &file.topic)));
+                if let Some((_, file)) = neighbour {
+                    unexpected.insert((url.clone(), name.clone()), &file.topic);
+                }
             }
         }
+        self.add_notes(staged, audit);
+
+        remove_known_files(admin, &mut unexpected).await?;
+        for ((url, name), topic) in unexpected {
+            let what = "is in no ledger, but readers see it";
+            audit.faults.push(file_fault(FaultKind::Foreign, topic, &url, &name, what));
+        }
+        Ok(())
+    }
+
+    /// Notes how many files are still staged, and how many are marked as removed.
+    fn add_notes(&self, staged: usize, audit: &mut AuditReport) {
         if staged > 0 {
             audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its own now or when it starts, and `replay --dead-letters` its own"));
         }
         for kind in [RemovalKind::Expired, RemovalKind::Replaced] {
-            if let count @ 1.. = self.removed.values().filter(|&&own| own == kind).count() {
-                audit
-                    .notes
-                    .push(format!("{count} files are marked as {kind}, and are not checked"));
+            let count = self.removed.values().filter(|&&removal| removal == kind).count();
+            if count > 0 {
+                let note = format!("{count} files are marked as {kind}, and are not checked");
+                audit.notes.push(note);
             }
         }
-        remove_known_files(admin, &mut unexpected).await?;
-        for ((url, name), topic) in unexpected {
-            audit.faults.push(file_fault(
-                FaultKind::Foreign,
-                topic,
-                &url,
-                &name,
-                "is in no ledger, but readers see it",
-            ));
-        }
-        Ok(())
     }
 }
 
@@ -222,7 +240,8 @@ fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -
     }
 }
 
-/// The visible files in the folders of the period, or in the whole trees that those are part of.
+/// Returns the size of each visible file in the folders that hold files of the time range. With
+/// `whole_trees`, lists everything under the top-level folders that contain those folders.
 async fn list(
     store: &(dyn Store + 'static),
     files: &BTreeMap<String, ExpectedFile>,
@@ -243,7 +262,8 @@ async fn list(
     Ok(listed)
 }
 
-/// The visible files in top-level folders that a sink could have made, and has not.
+/// Returns the visible files, with their sizes, in top-level folders that match a sink's `path` but
+/// hold no committed file. With `path = "dt={time:%F}"`, `dt=1999/a` is such a file.
 async fn list_other_trees(
     admin: &AdminContext,
     url: &str,
@@ -266,12 +286,17 @@ async fn list_other_trees(
     Ok(found)
 }
 
+/// The outcome of checking one committed file.
 enum FileCheck {
     Fine,
+    /// The file is committed, but not published yet.
     Staged,
+    /// The kind of fault, and the text that follows the file's URL in the message.
     Fault(FaultKind, String),
 }
 
+/// Checks one file against its ledger record. `listed` is its size if the folder listing had it. A
+/// deep check also reads the content.
 async fn check_file(
     store: &dyn Store,
     name: &str,

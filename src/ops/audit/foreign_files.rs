@@ -1,52 +1,39 @@
-//! Whose the files are that an audit did not expect.
+//! Decides which unexpected files are really foreign. Before an audit reports a file that its
+//! ledgers did not list, it searches all other ledgers under the topology's URLs for that file.
 
 use std::collections::BTreeMap;
 
+use super::files::FileLocation;
 use crate::base::Result;
 use crate::lake::ledger::{History, LedgerEntry, LedgerLayout, unless_fatal};
 use crate::ops::AdminContext;
 use crate::ops::dead_letters::DeadLetterRound;
 use crate::stores::Store;
 
-/// Takes out the files that any ledger under these URLs names by now: a worker has published
-/// them since, they are another topology's or a replay's, or they replace removed files.
+/// Removes from `unexpected` the files that some ledger lists by now. Such a file was published
+/// during the audit, belongs to another topology or to a replay, or replaces a removed file.
 pub(super) async fn remove_known_files<T>(
     admin: &AdminContext,
-    unexpected: &mut BTreeMap<(String, String), T>,
+    unexpected: &mut BTreeMap<FileLocation, T>,
 ) -> Result<()> {
     for url in admin.topology.file_urls() {
         if unexpected.is_empty() {
             break;
         }
         let store = (admin.open)(&url)?;
-        let mut layouts = Vec::new();
-        for topology in store.list(LedgerLayout::LEDGERS).await? {
-            for topic in
-                list_if_allowed(&*store, &format!("{}/{topology}", LedgerLayout::LEDGERS)).await?
-            {
-                let live = LedgerLayout::new(&topology, &topic);
-                let mut replays = list_if_allowed(&*store, &live.replays()).await?;
-                // A range of this topology's own has no business among its live files.
-                replays.retain(|job| {
-                    topology != admin.topology.name || job.starts_with(DeadLetterRound::PREFIX)
-                });
-                layouts.extend(replays.iter().map(|job| live.replay(job)).chain([live.clone()]));
-            }
-        }
-        for layout in layouts {
+        for layout in find_ledgers(&*store, &admin.topology.name).await? {
             let mut history = History::new(store.clone(), layout);
             while !unexpected.is_empty()
                 && let Some(page) = unless_fatal(history.next().await)?
             {
                 if let LedgerEntry::Removal(removal) = &page.entry {
-                    removal
-                        .replacements
-                        .iter()
-                        .for_each(|file| drop(unexpected.remove(&file.under(&url))));
+                    for file in &removal.replacements {
+                        unexpected.remove(&file.under(&url));
+                    }
                 }
                 for file in page.entry.files() {
-                    unexpected
-                        .remove(&(file.url.clone().unwrap_or(url.clone()), file.name.clone()));
+                    let file_url = file.url.clone().unwrap_or(url.clone());
+                    unexpected.remove(&(file_url, file.name.clone()));
                 }
             }
         }
@@ -54,6 +41,26 @@ pub(super) async fn remove_known_files<T>(
     Ok(())
 }
 
+/// Returns the ledgers in a store whose files may lie beside the live files of `own_topology`.
+async fn find_ledgers(store: &dyn Store, own_topology: &str) -> Result<Vec<LedgerLayout>> {
+    let mut layouts = Vec::new();
+    for topology in store.list(LedgerLayout::LEDGERS).await? {
+        let folder = format!("{}/{topology}", LedgerLayout::LEDGERS);
+        for topic in list_if_allowed(store, &folder).await? {
+            let live = LedgerLayout::new(&topology, &topic);
+            let mut replays = list_if_allowed(store, &live.replays()).await?;
+            // Files from a range replay of the same topology duplicate its live files, so they
+            // count as foreign.
+            replays
+                .retain(|job| topology != own_topology || job.starts_with(DeadLetterRound::PREFIX));
+            layouts.extend(replays.iter().map(|job| live.replay(job)));
+            layouts.push(live);
+        }
+    }
+    Ok(layouts)
+}
+
+/// Lists a folder. A folder that cannot be read, such as another user's, counts as empty.
 async fn list_if_allowed(store: &dyn Store, folder: &str) -> Result<Vec<String>> {
     unless_fatal(store.list(folder).await)
 }

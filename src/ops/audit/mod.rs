@@ -1,4 +1,10 @@
-//! Accounts for every offset, and checks the files against the ledger. It only reads.
+//! The `audit` command, which accounts for every offset and checks the files against the ledger. It
+//! only reads, so it is safe to run beside workers.
+//!
+//! - `tally` sums up one ledger, and finds holes and overlaps in its offsets.
+//! - `files` compares the ledgers' files with the store.
+//! - `foreign_files` looks for the owner of files that the audited ledgers do not list.
+//! - `repartitions` compares the two sides of each repartition.
 
 pub(crate) mod files;
 mod foreign_files;
@@ -7,7 +13,7 @@ pub(super) mod tally;
 
 use serde::Serialize;
 
-use self::files::Inventory;
+use self::files::{FileLocation, Inventory};
 use self::repartitions::RepartitionTally;
 pub(crate) use self::tally::{PartitionTally, TopicTally};
 use super::context::TopicBounds;
@@ -17,36 +23,42 @@ use crate::base::{ErrorKind, Result};
 use crate::engine::resume::{StoredOffsets, ledger_is_behind};
 use crate::lake::ledger::{History, LedgerState};
 
+/// The arguments of `audit`.
 #[derive(Clone, Default)]
 pub(crate) struct AuditRequest {
-    /// All, if there is none.
+    /// The topics to audit. Empty means all.
     pub topics: Vec<String>,
     pub period: TimeRange,
+    /// Whether to read each file and check its checksum and record count.
     pub is_deep: bool,
 }
 
+/// What an audit found.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct AuditReport {
     pub topics: Vec<TopicTally>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repartitions: Vec<RepartitionTally>,
     pub faults: Vec<AuditFault>,
-    /// What it cannot know, and what is no fault but worth knowing.
+    /// What the audit could not check, and findings that are not faults.
     pub notes: Vec<String>,
 }
 
+/// A violation of the guarantees.
 #[derive(Debug, Serialize)]
 pub(crate) struct AuditFault {
     pub kind: FaultKind,
     pub topic: String,
+    /// The URL of the file, if the fault concerns one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// `file`, split into its sink's URL and its name below that.
+    /// `file`, split into its sink's URL and its path below that URL.
     #[serde(skip)]
-    pub place: Option<(String, String)>,
+    pub place: Option<FileLocation>,
     pub message: String,
 }
 
+/// The kinds of fault, which reports and metrics show in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub(crate) enum FaultKind {
@@ -54,11 +66,15 @@ pub(crate) enum FaultKind {
     Hole,
     /// Offsets that were committed twice.
     Overlap,
+    /// A committed file is neither published nor staged.
     Missing,
+    /// A file's size or content differs from its ledger record.
     Changed,
+    /// Readers see a file that no ledger lists.
     Foreign,
+    /// The ledger is damaged, has lost entries, or has an entry that breaks its rules.
     Ledger,
-    /// The source no longer has what comes next.
+    /// The source does not have the next offset to read, or the topic was recreated.
     Source,
 }
 
@@ -76,12 +92,20 @@ impl FaultKind {
 
 impl From<FaultKind> for &str {
     fn from(kind: FaultKind) -> Self {
-        ["hole", "overlap", "missing", "changed", "foreign", "ledger", "source"][kind as usize]
+        match kind {
+            FaultKind::Hole => "hole",
+            FaultKind::Overlap => "overlap",
+            FaultKind::Missing => "missing",
+            FaultKind::Changed => "changed",
+            FaultKind::Foreign => "foreign",
+            FaultKind::Ledger => "ledger",
+            FaultKind::Source => "source",
+        }
     }
 }
 
 impl AuditReport {
-    fn fault(&mut self, kind: FaultKind, topic: &str, message: String) {
+    fn add_fault(&mut self, kind: FaultKind, topic: &str, message: String) {
         self.faults.push(AuditFault {
             kind,
             topic: topic.to_owned(),
@@ -92,84 +116,102 @@ impl AuditReport {
     }
 }
 
+/// Audits each topic, then the repartitions, and then the files of all topics together.
 pub(crate) async fn audit(admin: &AdminContext, request: &AuditRequest) -> Result<AuditReport> {
     let mut audit = AuditReport::default();
     let mut inventory = Inventory::default();
-    if admin.topology.ledger_url().is_none() {
-        audit.notes.push(
-            "without a file sink there is no ledger. All below a committed offset was stored, dropped or \
-             rejected, but which of these, and whether a gap or a seek passed it over, cannot be known".to_owned(),
-        );
-    }
-    if !request.period.is_all() {
-        let time = |ms: Option<i64>| {
-            ms.and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
-                .map(|time| time.to_string())
-        };
-        let since = time(request.period.since).unwrap_or("the start".into());
-        let until = time(request.period.until).unwrap_or("now".into());
-        audit.notes.push(format!(
-            "only commits with records from {since} to {until} are counted and checked"
-        ));
-    }
+    note_limits(admin, request.period, &mut audit);
     for topic in admin.topics_and_repartitions(&request.topics).await? {
-        // Workers go on meanwhile. So the source's start is read before the positions, and its end after.
-        let before = admin.peek_bounds(&topic).await?;
-        let stored = admin
-            .stored_offsets(&topic, before.as_ref().map_or(0, TopicBounds::partitions))
-            .await?;
-        let mut tally = TopicTally::new(&topic, request.period);
-        let ledger_state = match admin.history(&topic)? {
-            Some(history) => {
-                match read_ledgers(admin, history, &mut tally, &mut inventory, &mut audit).await {
-                    Err(error) if error.kind() == ErrorKind::Fatal => {
-                        audit.fault(
-                            FaultKind::Ledger,
-                            &topic,
-                            format!("under {}: {error}", admin.home()),
-                        );
-                        inventory.is_partial = true;
-                        continue;
-                    }
-                    read => {
-                        let ledger_state = read?;
-                        check_stored_offsets(admin, &topic, &stored, &ledger_state, &mut audit);
-                        Some(ledger_state)
-                    }
-                }
-            }
-            None => {
-                tally.set_positions(stored.positions().into_iter().map(|(p, at)| (p, at.offset)));
-                None
-            }
-        };
-        match before.zip(admin.peek_bounds(&topic).await?) {
-            Some((_, after)) if stored.identify(ledger_state.as_ref(), &after.id).is_none() => {
-                let fix =
-                    format!("To read it from its start, run `seek --topic {topic} --to earliest`");
-                audit.fault(
-                    FaultKind::Source,
-                    &topic,
-                    format!("`{topic}` was deleted and recreated. {fix}"),
-                );
-            }
-            Some((before, after)) => {
-                compare(&TopicBounds { earliest: before.earliest, ..after }, &mut tally, &mut audit)
-            }
-            None if admin.is_custom_spout(&topic) => audit.notes.push(format!(
-                "`{topic}` is not in Kafka, so what it has still to give is not known"
-            )),
-            None => audit.notes.push(format!("the topic `{topic}` does not exist")),
-        }
-        audit.topics.push(tally);
+        audit_topic(admin, &topic, request.period, &mut inventory, &mut audit).await?;
     }
-    for repartition in admin.topology.repartitions.iter().filter(|_| request.period.is_all()) {
-        repartitions::follow(admin, repartition, &mut audit).await?;
+    if request.period.is_all() {
+        for repartition in &admin.topology.repartitions {
+            repartitions::compare_sides(admin, repartition, &mut audit).await?;
+        }
     }
     inventory.check(admin, request, &mut audit).await?;
     Ok(audit)
 }
 
+/// Notes what this audit cannot cover.
+fn note_limits(admin: &AdminContext, period: TimeRange, audit: &mut AuditReport) {
+    if admin.topology.ledger_url().is_none() {
+        audit.notes.push(
+            "without a file sink there is no ledger. Each record below a committed offset was stored, \
+             dropped, rejected, or skipped by a gap or a seek, but the audit cannot tell which".to_owned(),
+        );
+    }
+    if !period.is_all() {
+        let as_text = |ms: i64| Some(jiff::Timestamp::from_millisecond(ms).ok()?.to_string());
+        let since = period.since.and_then(as_text).unwrap_or("the start".into());
+        let until = period.until.and_then(as_text).unwrap_or("now".into());
+        audit.notes.push(format!(
+            "only commits with records from {since} to {until} are counted and checked"
+        ));
+    }
+}
+
+/// Tallies one topic, compares it with its source, and adds its files to `inventory`.
+async fn audit_topic(
+    admin: &AdminContext,
+    topic: &str,
+    period: TimeRange,
+    inventory: &mut Inventory,
+    audit: &mut AuditReport,
+) -> Result<()> {
+    // Workers and retention go on during the audit. Reading the earliest offsets before the
+    // committed offsets, and the latest offsets after them, avoids false faults.
+    let before = admin.peek_bounds(topic).await?;
+    let partitions = before.as_ref().map_or(0, TopicBounds::partitions);
+    let stored = admin.stored_offsets(topic, partitions).await?;
+
+    let mut tally = TopicTally::new(topic, period);
+    let mut ledger_state = None;
+    if let Some(history) = admin.history(topic)? {
+        match read_ledgers(admin, history, &mut tally, inventory, audit).await {
+            Ok(state) => {
+                check_stored_offsets(admin, topic, &stored, &state, audit);
+                ledger_state = Some(state);
+            }
+            Err(error) if error.kind() == ErrorKind::Fatal => {
+                audit.add_fault(
+                    FaultKind::Ledger,
+                    topic,
+                    format!("under {}: {error}", admin.home()),
+                );
+                inventory.is_partial = true;
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        }
+    } else {
+        let positions = stored.positions().into_iter();
+        tally.set_positions(positions.map(|(partition, position)| (partition, position.offset)));
+    }
+
+    let after = admin.peek_bounds(topic).await?;
+    match before.zip(after) {
+        Some((_, after)) if stored.identify(ledger_state.as_ref(), &after.id).is_none() => {
+            let fix =
+                format!("To read it from its start, run `seek --topic {topic} --to earliest`");
+            let message = format!("`{topic}` was deleted and recreated. {fix}");
+            audit.add_fault(FaultKind::Source, topic, message);
+        }
+        Some((before, after)) => {
+            let bounds = TopicBounds { earliest: before.earliest, ..after };
+            compare_with_source(&bounds, &mut tally, audit);
+        }
+        None if admin.is_custom_spout(topic) => {
+            audit.notes.push(format!("`{topic}` is not in Kafka, so its lag is not known"));
+        }
+        None => audit.notes.push(format!("the topic `{topic}` does not exist")),
+    }
+    audit.topics.push(tally);
+    Ok(())
+}
+
+/// Reads a topic's live ledger and the ledgers of its dead letter replays into `tally` and
+/// `inventory`. Returns the final state of the live ledger.
 async fn read_ledgers(
     admin: &AdminContext,
     mut history: History,
@@ -185,19 +227,21 @@ async fn read_ledgers(
     tally.set_positions(history.standing().positions.iter().map(|(&p, at)| (p, at.offset)));
     for round in DeadLetterRound::all(admin, &topic).await? {
         let mut history = round.history(admin)?;
-        let mut again = TopicTally::new(&topic, tally.period);
+        let mut round_tally = TopicTally::new(&topic, tally.period);
         while let Some(page) = history.next().await? {
-            again.add(&page, audit);
+            round_tally.add(&page, audit);
             inventory.add(admin.home(), &topic, &page, tally.period, audit);
         }
-        tally.replayed += again.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
-        tally.files = tally.files + again.files;
-        tally.records = tally.records + again.records;
-        tally.bytes = tally.bytes + again.bytes;
+        tally.replayed +=
+            round_tally.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
+        tally.files += round_tally.files;
+        tally.records += round_tally.records;
+        tally.bytes += round_tally.bytes;
     }
     Ok(history.standing().clone())
 }
 
+/// Reports a fault if the stored offsets prove that the ledger has lost entries.
 fn check_stored_offsets(
     admin: &AdminContext,
     topic: &str,
@@ -206,7 +250,7 @@ fn check_stored_offsets(
     audit: &mut AuditReport,
 ) {
     if let Some(lost) = stored.first_missing_from(ledger_state, admin.home(), false) {
-        audit.fault(
+        audit.add_fault(
             FaultKind::Ledger,
             topic,
             ledger_is_behind(topic, lost, admin.home()).to_string(),
@@ -214,13 +258,15 @@ fn check_stored_offsets(
     }
 }
 
-fn compare(log: &TopicBounds, tally: &mut TopicTally, audit: &mut AuditReport) {
-    for (partition, (&earliest, &latest)) in (0..).zip(log.earliest.iter().zip(&log.latest)) {
+/// Records each partition's end and lag, and reports committed offsets that the source does not
+/// hold.
+fn compare_with_source(bounds: &TopicBounds, tally: &mut TopicTally, audit: &mut AuditReport) {
+    for (partition, (&earliest, &latest)) in (0..).zip(bounds.earliest.iter().zip(&bounds.latest)) {
         let name = format!("{}:{partition}", tally.topic);
-        let own = tally.partitions.entry(partition).or_default();
-        own.end = Some(latest);
-        own.uncommitted = (latest - own.position.unwrap_or(earliest)).max(0) as u64;
-        let message = match own.position {
+        let counts = tally.partitions.entry(partition).or_default();
+        counts.end = Some(latest);
+        counts.uncommitted = (latest - counts.position.unwrap_or(earliest)).max(0) as u64;
+        let message = match counts.position {
             Some(position) if position < earliest => format!(
                 "{name}: retention removed offsets {position}-{} before they were committed. To go on without them, run with `--set kafka.on_gap=record`",
                 earliest - 1
@@ -230,6 +276,6 @@ fn compare(log: &TopicBounds, tally: &mut TopicTally, audit: &mut AuditReport) {
             ),
             _ => continue,
         };
-        audit.fault(FaultKind::Source, &tally.topic, message);
+        audit.add_fault(FaultKind::Source, &tally.topic, message);
     }
 }

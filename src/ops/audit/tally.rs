@@ -1,4 +1,6 @@
-//! Sums up one ledger, and finds its holes and overlaps.
+//! Sums up a ledger, entry by entry, into counts of what happened to each offset. On the way it
+//! reports holes (offsets that nothing accounts for) and overlaps (offsets committed twice). Audits
+//! use it for the live ledger, and replays to report on their own ledger.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -10,47 +12,57 @@ use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, OffsetRun, Part
 use crate::ops::TimeRange;
 use crate::tracking::Offsets;
 
+/// The totals of one topic's ledger.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct TopicTally {
     pub topic: String,
+    /// Only entries with records in this range are counted.
     #[serde(skip)]
     pub period: TimeRange,
     #[serde(serialize_with = "as_list")]
     pub partitions: BTreeMap<i32, PartitionTally>,
-    /// Records by component. One record may count under several.
+    /// The records that each sink has written. One record may count under several components, here
+    /// and in `dropped` and `rejected`.
     pub written: BTreeMap<String, u64>,
     pub dropped: BTreeMap<String, u64>,
     pub rejected: BTreeMap<String, u64>,
-    /// Rejected records that a replay has since brought through.
+    /// Rejected records that a replay has since delivered or dropped.
     pub replayed: u64,
-    /// Lines that were filed after the topic had passed their time folder.
+    /// Records that were written to a time folder after the topic had passed that folder's time.
     pub late_records: u64,
     pub files: u64,
-    /// In those files.
+    /// The records in all `files`.
     pub records: u64,
     pub bytes: u64,
 }
 
-/// Each offset counts once each time that it was passed, under the first of these that fits.
+/// What happened to the offsets of one partition. Each time an offset is committed or skipped, it
+/// counts under the first field that applies.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct PartitionTally {
     pub rejected: u64,
-    /// In a file, or stored by another sink.
+    /// Written to a file, or stored by another sink.
     pub delivered: u64,
     pub dropped: u64,
-    /// Compacted away, aborted, or a transaction's marker.
+    /// Offsets without a message: compacted away, aborted, or a transaction marker.
     pub no_message: u64,
+    /// Removed by retention before they were read.
     pub gap: u64,
-    /// By a seek.
+    /// Skipped by a seek or an adopt entry.
     pub skipped: u64,
+    /// Committed, although no entry says what happened to them.
     pub unaccounted: u64,
+    /// The lag: offsets from the committed offset to the end of the partition.
     pub uncommitted: u64,
-    /// Where it was first read from.
+    /// The offset at which the ledger began to read the partition.
     pub start: Option<i64>,
+    /// The committed offset.
     pub position: Option<i64>,
+    /// The offset after the partition's last message.
     pub end: Option<i64>,
 }
 
+/// Serializes the map as a list of objects, each with a `partition` field.
 fn as_list<S: Serializer>(all: &BTreeMap<i32, PartitionTally>, out: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Numbered<'a> {
@@ -62,6 +74,7 @@ fn as_list<S: Serializer>(all: &BTreeMap<i32, PartitionTally>, out: S) -> Result
 }
 
 impl PartitionTally {
+    /// Returns each count with its name in reports and metrics.
     pub fn fates(&self) -> [(&'static str, u64); 8] {
         [
             ("delivered", self.delivered),
@@ -77,7 +90,8 @@ impl PartitionTally {
 }
 
 impl HistoryPage {
-    /// An entry without record times goes by when it was written.
+    /// Whether the entry has records in `period`. An entry without record timestamps is judged by
+    /// the time at which it was written.
     pub(in crate::ops) fn is_in(&self, period: TimeRange) -> bool {
         let times = match &self.entry {
             LedgerEntry::Commit(commit) => {
@@ -98,17 +112,19 @@ impl TopicTally {
         Self { topic: topic.to_owned(), period, ..Self::default() }
     }
 
+    /// Sets the committed offset of each given partition.
     pub(super) fn set_positions(&mut self, positions: impl Iterator<Item = (i32, i64)>) {
         for (partition, offset) in positions {
             self.partitions.entry(partition).or_default().position = Some(offset);
         }
     }
 
+    /// Counts the next entry of the ledger, and adds its faults and notes to `audit`.
     pub(in crate::ops) fn add(&mut self, page: &HistoryPage, audit: &mut AuditReport) {
         let topic = self.topic.clone();
         let number = page.number;
-        let counts = page.is_in(self.period);
-        let faults = audit.faults.len();
+        let is_counted = page.is_in(self.period);
+        let faults_before = audit.faults.len();
         match &page.entry {
             LedgerEntry::Claim(claim) => {
                 for (&partition, start) in &claim.starts {
@@ -116,19 +132,18 @@ impl TopicTally {
                 }
             }
             LedgerEntry::Commit(commit) => {
-                commit
-                    .partitions
-                    .iter()
-                    .for_each(|(&p, span)| self.check_from(page, p, span.from, audit));
-                if counts {
+                for (&partition, span) in &commit.partitions {
+                    self.check_from(page, partition, span.from, audit);
+                }
+                if is_counted {
                     self.add_commit(number, commit, audit);
-                    self.late_records +=
-                        commit.files.iter().filter(|f| f.is_late).map(|f| f.lines()).sum::<u64>();
+                    let late_files = commit.files.iter().filter(|file| file.is_late);
+                    self.late_records += late_files.map(|file| file.lines()).sum::<u64>();
                 }
             }
             LedgerEntry::Gap(gap) => {
                 self.check_from(page, gap.partition, gap.from, audit);
-                if counts {
+                if is_counted {
                     let lost = Offsets::from(gap.from..gap.to);
                     self.partitions.entry(gap.partition).or_default().gap += lost.count();
                     audit.notes.push(format!(
@@ -159,8 +174,11 @@ impl TopicTally {
             }
             LedgerEntry::Repair(_) | LedgerEntry::Removal(_) => {}
         }
-        if let Some(why) = page.breach.as_ref().filter(|_| faults == audit.faults.len()) {
-            audit.fault(
+
+        // A hole or an overlap already explains why the entry breaks the ledger's rules.
+        let is_reported = audit.faults.len() > faults_before;
+        if !is_reported && let Some(why) = &page.breach {
+            audit.add_fault(
                 FaultKind::Ledger,
                 &topic,
                 format!("`{topic}`: entry {number} should have been refused: {why}"),
@@ -168,14 +186,15 @@ impl TopicTally {
         }
     }
 
-    /// Counts a position that was set without reading, and says what that did, if it is worth a note.
+    /// Counts a seek or an adopt entry that moved a partition to offset `to`. Returns a description
+    /// of the move, unless it changed nothing or is outside the time range.
     fn add_move(&mut self, page: &HistoryPage, partition: i32, to: i64) -> Option<String> {
-        let own = self.partitions.entry(partition).or_default();
-        own.start.get_or_insert(to);
+        let counts = self.partitions.entry(partition).or_default();
+        counts.start.get_or_insert(to);
         Some(match page.before.get(&partition).map(|before| before.offset) {
             from if !page.is_in(self.period) || from == Some(to) => return None,
             Some(from) if from < to => {
-                own.skipped += to.abs_diff(from);
+                counts.skipped += to.abs_diff(from);
                 format!("skipped offsets {}", Offsets::from(from..to))
             }
             Some(from) => format!(
@@ -186,6 +205,7 @@ impl TopicTally {
         })
     }
 
+    /// Reports a hole or an overlap unless an entry begins at the partition's committed offset.
     fn check_from(
         &mut self,
         page: &HistoryPage,
@@ -204,47 +224,56 @@ impl TopicTally {
         if kind == FaultKind::Hole {
             self.partitions.entry(partition).or_default().unaccounted += offsets.count();
         }
-        audit.fault(
+        audit.add_fault(
             kind,
             &self.topic,
             format!("{}:{partition}: entry {} {what} offsets {offsets}", self.topic, page.number),
         );
     }
 
+    /// Counts the files and offsets of the commit in entry `number`.
     fn add_commit(&mut self, number: u64, commit: &CommitEntry, audit: &mut AuditReport) {
-        let mut filed: BTreeMap<i32, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
+        // The ranges of offsets in the commit's files, by partition and then by sink.
+        let mut in_files: BTreeMap<i32, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
         for file in &commit.files {
             self.files += 1;
             self.records = self.records.saturating_add(file.lines());
             self.bytes = self.bytes.saturating_add(file.size);
-            let mut reached = BTreeMap::new();
-            for &run in file.runs.iter().filter(|run| run.1 != OffsetRun::TICKS) {
+            let mut run_ends = BTreeMap::new();
+            for &run in &file.runs {
+                let OffsetRun(partition, first_offset, _) = run;
+                if first_offset == OffsetRun::TICKS {
+                    continue;
+                }
                 let offsets = run.offsets();
-                let span = commit.partitions.get(&run.0);
-                // A record may have several lines, so a run may begin with the last one's end.
-                let is_in_order =
-                    reached.insert(run.0, offsets.end).is_none_or(|end| end - 1 <= offsets.start);
+                let span = commit.partitions.get(&partition);
+                // A record may have several lines, so a run may begin at the last offset of the run
+                // before it.
+                let is_in_order = run_ends
+                    .insert(partition, offsets.end)
+                    .is_none_or(|end| end - 1 <= offsets.start);
                 if !is_in_order
                     || span.is_none_or(|span| offsets.start < span.from || offsets.end > span.to)
                 {
                     let topic = &self.topic;
                     let name = &file.name;
                     let offsets = Offsets::from(offsets.clone());
-                    audit.fault(FaultKind::Overlap, topic, format!("{topic}:{}: offsets {offsets} in {name} are out of order, or not those of entry {number}", run.0));
+                    audit.add_fault(FaultKind::Overlap, topic, format!("{topic}:{partition}: offsets {offsets} in {name} are out of order, or not those of entry {number}"));
                 }
-                filed.entry(run.0).or_default().entry(&file.sink).or_default().push(offsets);
+                in_files.entry(partition).or_default().entry(&file.sink).or_default().push(offsets);
             }
         }
         for (&partition, span) in &commit.partitions {
-            let filed = filed.remove(&partition).into_iter().flatten();
-            let filed = filed.map(|(sink, ranges)| (sink.to_owned(), ranges.into_iter().collect()));
-            let rest = self.add_span(partition, span, &filed.collect());
-            if !rest.is_empty() {
-                audit.fault(
+            let in_files = in_files.remove(&partition).into_iter().flatten();
+            let in_files =
+                in_files.map(|(sink, ranges)| (sink.to_owned(), ranges.into_iter().collect()));
+            let unaccounted = self.add_span(partition, span, &in_files.collect());
+            if !unaccounted.is_empty() {
+                audit.add_fault(
                     FaultKind::Hole,
                     &self.topic,
                     format!(
-                        "{}:{partition}: entry {number} does not say what became of offsets {rest}",
+                        "{}:{partition}: entry {number} does not say what became of offsets {unaccounted}",
                         self.topic
                     ),
                 );
@@ -252,19 +281,22 @@ impl TopicTally {
         }
     }
 
-    /// Gives the offsets that nothing accounts for.
+    /// Counts the offsets that a commit covers in one partition. `in_files` has the offsets in each
+    /// sink's files. Returns the offsets that nothing accounts for.
     fn add_span(
         &mut self,
         partition: i32,
         span: &PartitionSpan,
-        filed: &BTreeMap<String, Offsets>,
+        in_files: &BTreeMap<String, Offsets>,
     ) -> Offsets {
-        let own = self.partitions.entry(partition).or_default();
-        let mut rest = Offsets::from(span.from..span.to);
+        let counts = self.partitions.entry(partition).or_default();
+        let mut unaccounted = Offsets::from(span.from..span.to);
+
+        // Removes `offsets` from the unaccounted ones, and returns how many were removed.
         let mut take = |offsets: &Offsets| {
-            let before = rest.count();
-            rest.remove(offsets);
-            before - rest.count()
+            let before = unaccounted.count();
+            unaccounted.remove(offsets);
+            before - unaccounted.count()
         };
         let mut count = |sets: &BTreeMap<String, Offsets>, totals: &mut BTreeMap<String, u64>| {
             let each = sets.iter().map(|(component, offsets)| {
@@ -273,11 +305,12 @@ impl TopicTally {
             });
             each.sum::<u64>()
         };
-        own.rejected += count(&span.rejected, &mut self.rejected);
-        own.delivered += count(filed, &mut self.written) + count(&span.stored, &mut self.written);
-        own.dropped += count(&span.dropped, &mut self.dropped);
-        own.no_message += take(&span.absent);
-        own.unaccounted += rest.count();
-        rest
+        counts.rejected += count(&span.rejected, &mut self.rejected);
+        counts.delivered +=
+            count(in_files, &mut self.written) + count(&span.stored, &mut self.written);
+        counts.dropped += count(&span.dropped, &mut self.dropped);
+        counts.no_message += take(&span.absent);
+        counts.unaccounted += unaccounted.count();
+        unaccounted
     }
 }

@@ -1,5 +1,5 @@
-//! Closes dead letters without a replay. A dismissal is a numbered round as a replay is, so that no
-//! reject is both dismissed and replayed.
+//! `dead-letters --dismiss`: closes rejects without replaying them. A dismissal is stored as a
+//! numbered round, just as a replay is, so no reject can be both dismissed and replayed.
 
 use std::collections::BTreeMap;
 
@@ -12,28 +12,31 @@ use crate::ops::context::AdminContext;
 use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
 
-/// Who has dismissed some letters, when and why.
+/// Who dismissed some dead letters, when and why. It is stored in the round's plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Dismissal {
     pub user: String,
     pub reason: String,
-    /// In milliseconds since the epoch.
+    /// The time of the dismissal, in milliseconds since the epoch.
     pub at_ms: i64,
 }
 
+/// What a dismissal did, or would do.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct DismissReport {
     pub dismissed: u64,
-    /// Of those, the rejects whose letters were gone.
+    /// How many of the dismissed rejects had no dead letter left.
     pub without_letter: u64,
-    /// Letters whose masked or dropped values are now deleted.
+    /// How many dead letters had their masked or dropped values deleted.
     pub purged: u64,
     pub executed: bool,
 }
 
-/// By topic and topic id.
+/// Sets of rejects, by topic name and topic id.
 type RejectsByTopic = BTreeMap<(String, String), RejectSet>;
 
+/// Closes the open rejects that `selection` matches, and then purges closed dead letters. Unless
+/// `executes` is set, only counts the rejects.
 pub(crate) async fn dismiss(
     admin: &AdminContext,
     selection: &DeadLetterFilter,
@@ -49,35 +52,34 @@ pub(crate) async fn dismiss(
     let mut chosen = RejectsByTopic::new();
     let mut with_letter = RejectsByTopic::new();
     for_each_dead_letter(admin, &rejects, |letter, rejects| {
-        let mark = |marks: &mut RejectsByTopic| {
-            marks
-                .entry((letter.topic.clone(), letter.topic_id.clone()))
+        let add_to = |set: &mut RejectsByTopic| {
+            set.entry((letter.topic.clone(), letter.topic_id.clone()))
                 .or_default()
                 .insert(&letter.rejecter(), letter.place);
         };
-        mark(&mut with_letter);
+        add_to(&mut with_letter);
         if rejects.status(&letter) == RejectStatus::Open && selection.matches(&letter) {
-            mark(&mut chosen);
+            add_to(&mut chosen);
         }
         true
     })
     .await?;
-    let lettered: u64 = chosen.values().map(RejectSet::count).sum();
-    // A reject without a letter has no timestamp, so `--since` and `--until` cannot select it.
+    let chosen_with_letter: u64 = chosen.values().map(RejectSet::count).sum();
+    // A reject without a dead letter has no timestamp, so `--since` and `--until` cannot select it.
     if selection.period.is_all() {
         add_rejects_without_dead_letter(&mut chosen, &rejects, &with_letter, selection);
     }
     let dismissed = chosen.values().map(RejectSet::count).sum();
     let mut report = DismissReport {
         dismissed,
-        without_letter: dismissed - lettered,
+        without_letter: dismissed - chosen_with_letter,
         purged: 0,
         executed: executes,
     };
     if !executes {
         return Ok(report);
     }
-    for ((topic, topic_id), marks) in chosen.into_iter().filter(|(_, marks)| marks.count() > 0) {
+    for ((topic, topic_id), set) in chosen.into_iter().filter(|(_, set)| set.count() > 0) {
         let Some(TopicRejects { rounds, .. }) = rejects.get_mut(&topic) else { continue };
         *rounds += 1;
         let mut plan = ReplayPlan {
@@ -86,17 +88,19 @@ pub(crate) async fn dismiss(
             dismissal: Some(dismissal.clone()),
             ..ReplayPlan::default()
         };
-        marks.iter().for_each(|(partition, _, offsets)| {
-            plan.offsets.entry(partition).or_default().add(offsets)
-        });
+        for (partition, _, offsets) in set.iter() {
+            plan.offsets.entry(partition).or_default().add(offsets);
+        }
         let round =
-            DeadLetterRound::new(admin, &topic, *rounds, ReplayPlan { rejects: marks, ..plan });
+            DeadLetterRound::new(admin, &topic, *rounds, ReplayPlan { rejects: set, ..plan });
         round.plan.store(&*(admin.open)(admin.home())?, &round.layout, &admin.scheduler).await?;
     }
     report.purged = purge(admin).await?;
     Ok(report)
 }
 
+/// Adds to `chosen` the selected rejects that the ledger lists as open, but whose dead letters are
+/// gone.
 fn add_rejects_without_dead_letter(
     chosen: &mut RejectsByTopic,
     rejects: &BTreeMap<String, TopicRejects>,
@@ -106,14 +110,15 @@ fn add_rejects_without_dead_letter(
     for (topic, rejects) in rejects {
         for (topic_id, mut open) in rejects.open_by_ledger() {
             let key = (topic.clone(), topic_id.to_owned());
-            with_letter.get(&key).into_iter().for_each(|marks| open.remove(marks));
+            if let Some(set) = with_letter.get(&key) {
+                open.remove(set);
+            }
             for (partition, component, offsets) in
                 open.iter().filter(|(_, component, _)| selection.matches_component(component))
             {
-                let named = selection
-                    .records
-                    .iter()
-                    .filter(|record| record.0 == *topic && record.1 == partition);
+                let named = selection.records.iter().filter(|(named_topic, named_partition, _)| {
+                    named_topic == topic && *named_partition == partition
+                });
                 let named = Offsets::from_iter(named.map(|&(.., offset)| offset..offset + 1));
                 let offsets = if selection.records.is_empty() {
                     offsets.clone()

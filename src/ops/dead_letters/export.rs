@@ -1,4 +1,5 @@
-//! Open dead letters as lines that a person can correct, and give to `replay --dead-letters --from`.
+//! `dead-letters --export`: writes open dead letters as JSON lines. A user can correct those lines,
+//! and pass the file to `replay --dead-letters --from`.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,8 @@ use crate::base::{Error, Result};
 use crate::connectors::envelope;
 use crate::ops::context::AdminContext;
 
-/// One line for each record, from its newest letter. Hidden values that a replay needs are written only if it `reveals`.
+/// Returns one line for each selected record, from its newest dead letter. If a replay needs masked
+/// or dropped values, fails unless `reveals` allows writing them.
 pub(crate) async fn export(
     admin: &AdminContext,
     selection: &DeadLetterFilter,
@@ -28,7 +30,8 @@ pub(crate) async fn export(
     let rules = &admin.topology.rules;
     let mut lines = Vec::new();
     for mut letter in newest.into_values() {
-        let name = format!("{}:{}:{}", letter.topic, letter.place.0, letter.place.1);
+        let (partition, offset) = letter.place;
+        let name = format!("{}:{partition}:{offset}", letter.topic);
         if !letter.ensure_replayable(admin).await? {
             if letter.omitted_bytes.is_some() {
                 tracing::warn!(

@@ -1,4 +1,5 @@
-//! Dead letters by component and error.
+//! The listing of the `dead-letters` command and of the UI: counts rejects by status, and groups
+//! the open ones by component and error, with a few examples each.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -14,68 +15,75 @@ use crate::ops::AdminContext;
 use crate::records::fields::{FieldRules, ShownPayload};
 use crate::spi::Rejection;
 
-/// Errors may differ in ways that no pattern catches. Those past this many go into one group.
+/// Errors may vary in ways that `pattern` does not remove. Beyond this many groups, a component's
+/// further errors share one group.
 const MAX_GROUPS: usize = 1000;
+/// How much of a message's value an example shows.
 const EXAMPLE_BYTES: usize = 300;
 
+/// The arguments of a listing.
 #[derive(Default)]
 pub(crate) struct ListRequest {
     pub selection: DeadLetterFilter,
+    /// The most examples to show for each group.
     pub examples: usize,
-    /// Whether examples show the masked and dropped values that their letters have.
+    /// Whether examples show the masked and dropped values that their dead letters still have.
     pub reveals: bool,
-    /// It reads no more letters than this, since each takes memory.
+    /// The most rejects to read, since each takes memory.
     pub most: Option<usize>,
 }
 
-/// Each reject counts once, however many letters it has.
+/// Counts of rejects by [`RejectStatus`]. A reject with several dead letters counts once.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct DeadLetterListing {
-    /// The open ones, most first.
+    /// The groups of open rejects, largest first.
     pub groups: Vec<ErrorGroup>,
     pub open: u64,
     pub replayed: u64,
     pub dismissed: u64,
     pub unconfirmed: u64,
-    /// Open rejects whose letters are gone.
+    /// Open rejects whose dead letters are gone.
     pub without_letter: u64,
-    /// Whether there are more than were read.
+    /// Whether reading stopped at [`ListRequest::most`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[serde(rename = "partial")]
     pub is_partial: bool,
 }
 
+/// The open rejects of one component that have the same error pattern.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct ErrorGroup {
     pub component: String,
-    /// With numbers and quoted text left out.
+    /// The error, with numbers and quoted text left out.
     pub error: String,
     pub count: u64,
     pub examples: Vec<Example>,
 }
 
+/// One dead letter of a group.
 #[derive(Debug, Serialize)]
 pub(crate) struct Example {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
     pub error: String,
-    /// Its start, as text.
+    /// The start of the message's value, as text.
     pub value: Option<String>,
     #[serde(skip)]
     key: RejectKey,
 }
 
-/// A digest of the topic, its id and the component, and the record's place.
+/// Identifies a reject: a hash of its topic, topic id and component, and its partition and offset.
 type RejectKey = (u64, PartitionOffset);
 
+/// Reads the selected dead letters, and counts and groups them.
 pub(crate) async fn list(admin: &AdminContext, request: &ListRequest) -> Result<DeadLetterListing> {
     let rejects = request.selection.rejects(admin).await?;
     let mut builder = ListingBuilder::default();
     for_each_dead_letter(admin, &rejects, |letter, rejects| {
         builder.listing.is_partial = request.most.is_some_and(|most| builder.seen.len() >= most);
         if !builder.listing.is_partial {
-            builder.take(letter, rejects, request, &admin.topology.rules);
+            builder.add(letter, rejects, request, &admin.topology.rules);
         }
         !builder.listing.is_partial
     })
@@ -91,18 +99,21 @@ pub(crate) async fn list(admin: &AdminContext, request: &ListRequest) -> Result<
     })
 }
 
+/// Builds a listing from dead letters, which must be added oldest first.
 #[derive(Default)]
 struct ListingBuilder {
     listing: DeadLetterListing,
-    /// By component and error, the index of the group.
+    /// The index in `listing.groups` for each component and error pattern.
     indexes: BTreeMap<(String, String), usize>,
-    /// The group of each reject's newest letter.
+    /// Each reject so far, with the group of its newest dead letter if it is open and selected.
     seen: BTreeMap<RejectKey, Option<usize>>,
+    /// The open rejects so far, selected or not, apart from ticks.
     open_records: u64,
 }
 
 impl ListingBuilder {
-    fn take(
+    /// Counts a dead letter. If its reject has an earlier dead letter, this one replaces it.
+    fn add(
         &mut self,
         letter: ParsedDeadLetter,
         rejects: &TopicRejects,
@@ -120,12 +131,14 @@ impl ListingBuilder {
         let is_new = !self.seen.contains_key(&key);
         let is_wanted = request.selection.matches(&letter);
         self.open_records += u64::from(is_new && status == RejectStatus::Open && !letter.is_tick);
-        *match status {
+        let count = match status {
             RejectStatus::Open => &mut self.listing.open,
             RejectStatus::Replayed => &mut self.listing.replayed,
             RejectStatus::Dismissed => &mut self.listing.dismissed,
             RejectStatus::Unconfirmed => &mut self.listing.unconfirmed,
-        } += u64::from(is_new && is_wanted);
+        };
+        *count += u64::from(is_new && is_wanted);
+
         let index = (is_wanted && status == RejectStatus::Open).then(|| self.group_of(&letter));
         let groups = &mut self.listing.groups;
         if let Some(Some(former)) = self.seen.insert(key, index) {
@@ -158,6 +171,7 @@ impl ListingBuilder {
         }
     }
 
+    /// Returns the index of a dead letter's group, and creates the group if it is new.
     fn group_of(&mut self, letter: &ParsedDeadLetter) -> usize {
         let groups = &mut self.listing.groups;
         let mut name = (letter.component.clone(), pattern(&letter.error));
@@ -181,12 +195,12 @@ impl ListingBuilder {
     }
 }
 
-/// Leaves out what differs from record to record: quoted text, and words that begin with a digit
-/// or are long and have one, as ids do.
+/// Removes from an error what differs from record to record: quoted text, words that begin with a
+/// digit, and long words with a digit in them, such as ids.
 fn pattern(error: &str) -> String {
     static VARYING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\]|\\.)*(?:"|$)|(?:^|[\s(=:`])(?:-?\d[\w.-]*|[\w-]{7,}\d[\w-]*)"#)
-            .expect("it is valid")
+            .expect("the pattern is valid")
     });
     let blank = |found: &regex::Captures<'_>| match found[0].chars().next() {
         Some('"') => "\"…\"".to_owned(),

@@ -1,18 +1,33 @@
-//! Dead letters: reading them, which of them count, their groups, and what a person can do with them.
+//! The `dead-letters` command, and the bookkeeping that it shares with `replay --dead-letters`.
+//!
+//! A dead letter is the stored copy of a record that a component rejected. Crashes leave duplicate
+//! dead letters, and dead letters of records that later succeeded, so the ledger decides which ones
+//! count. A reject is *open* until a replay or a dismissal closes it.
+//!
+//! - `read` reads a spout's dead letters, and `parse` decodes each one.
+//! - `rejects` works out the status of each reject from the ledgers, using `reject_set`.
+//! - `round` stores the numbered replays and dismissals that close rejects.
+//! - `selection` filters dead letters by the command's flags.
+//! - `groups`, `export`, `dismiss` and `purge` are the actions.
 
 mod dismiss;
 mod export;
 mod groups;
+mod parse;
 mod purge;
 mod read;
+mod reject_set;
 mod rejects;
+mod round;
 mod selection;
 
 pub(crate) use dismiss::{DismissReport, Dismissal, dismiss};
 pub(crate) use export::export;
 pub(crate) use groups::{DeadLetterListing, ErrorGroup, ListRequest, list};
+pub(crate) use parse::ParsedDeadLetter;
 pub(super) use purge::purge;
 pub(super) use read::DeadLetterReader;
-pub(crate) use read::ParsedDeadLetter;
-pub(super) use rejects::{DeadLetterRound, RejectSet, RejectStatus, TopicRejects};
+pub(super) use reject_set::RejectSet;
+pub(super) use rejects::{RejectStatus, TopicRejects};
+pub(super) use round::DeadLetterRound;
 pub(crate) use selection::DeadLetterFilter;

@@ -1,9 +1,10 @@
-//! Deletes the masked and dropped values that letters have kept for a replay, once none needs them.
+//! Deletes the masked and dropped values that dead letters keep for a replay, once their rejects
+//! are closed. It runs after each dismissal and each replay of dead letters.
 //!
-//! Kafka deletes only from the start of a partition. So all letters are first appended again, with those that
-//! are closed as pointers without their messages, and then the old copies are deleted. A crash in between
-//! leaves duplicates. They are harmless, since a letter is identified by its record's topic, partition and offset,
-//! and the next purge begins anew.
+//! Kafka deletes only from the start of a partition. So the purge appends all dead letters again,
+//! the closed ones without their messages, and then deletes the old copies. A crash in between
+//! leaves duplicates. Those are harmless, since a dead letter is identified by its record's topic,
+//! partition and offset, and the next purge starts over.
 
 use std::collections::BTreeMap;
 
@@ -15,17 +16,18 @@ use crate::spi::Rejection;
 use crate::topology::SpoutId;
 use crate::tuple::message::OwnedMessage;
 
+/// How many bytes of dead letters are appended at a time.
 const BATCH_BYTES: usize = 8 << 20;
-/// What a letter takes in memory, besides its value.
+/// The estimated memory of a dead letter, apart from its value.
 const OVERHEAD: usize = 1024;
 
-/// Gives how many letters it has taken values from.
+/// Purges the dead letters of all spouts. Returns how many had values deleted.
 pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
     let mut purged = 0;
     let topics = admin.topics_and_repartitions(&[]).await?;
     for spout in 0..admin.topology.spouts.len() {
-        // The end offsets of the letters are read first. The ledgers, read after them, then have every replay and
-        // dismissal that came before one of these letters.
+        // The end offsets of the dead letters are read before the ledgers. The ledgers then include
+        // every replay and dismissal that came before any of these dead letters.
         let letters = DeadLetterReader::open(admin, spout).await?;
         let mut rejects = BTreeMap::new();
         for topic in &topics {
@@ -45,14 +47,18 @@ pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
     Ok(purged)
 }
 
+/// The purge of one spout's dead letters.
 struct Purge<'a> {
     admin: &'a AdminContext,
     spout: SpoutId,
     letters: DeadLetterReader<'a>,
+    /// The rejects of each of the spout's topics.
     rejects: BTreeMap<String, TopicRejects>,
 }
 
 impl Purge<'_> {
+    /// Deletes closed dead letters that are files, or rewrites the topic if it has any to strip.
+    /// Returns how many dead letters were affected.
     async fn run(mut self) -> Result<u64> {
         let mut count = 0;
         while let Some(RawDeadLetter { message, file }) = self.letters.next_stored().await? {
@@ -69,9 +75,11 @@ impl Purge<'_> {
         Ok(count)
     }
 
+    /// Appends every dead letter again, stripped if it is closed, and then deletes the originals.
     async fn rewrite_topic(&mut self) -> Result<()> {
         let source = &self.admin.connections[self.spout].source;
-        // Deleting up to the first offset removes nothing, but fails if Kafka would refuse the real deletion.
+        // Deleting up to the first offset removes nothing, but fails if Kafka would refuse the real
+        // deletion.
         // Without this check, each failed purge would leave another copy of every letter.
         source.trim(&self.letters.name, self.letters.starts()).await?;
         let mut batch = Vec::new();
@@ -95,7 +103,8 @@ impl Purge<'_> {
         source.trim(&self.letters.name, self.letters.ends()).await
     }
 
-    /// The letter in a message, if it is this topology's and has hidden values that no replay will need.
+    /// Returns the dead letter in `message` if it belongs to this topology, is closed, and has
+    /// masked or dropped values.
     fn letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<ParsedDeadLetter>> {
         let Some(letter) = ParsedDeadLetter::open(message.clone())? else { return Ok(None) };
         let is_closed =
@@ -107,27 +116,34 @@ impl Purge<'_> {
         Ok((is_closed && self.has_hidden_values(&letter)).then_some(letter))
     }
 
+    /// Whether a dead letter belongs to this topology and may hold masked or dropped values.
     fn has_hidden_values(&self, letter: &ParsedDeadLetter) -> bool {
         let topology = &self.admin.topology;
         if let Some(owner) = &letter.owner_topology {
             return *owner == topology.name;
         }
-        // A letter from before its field was hidden names no topology, so in a shared topic it may be another's.
-        let is_own = self.admin.options.dead_letter_topic.is_none();
-        is_own && topology.rules.hides_anything() && !topology.rules.keeps_originals && {
-            let content = topology.rules.dead_letter_content(&letter.topic, &letter.message);
-            let is_blank = content
-                .value
-                .as_ref()
-                .is_none_or(|value| Some(value) == letter.message.value.as_ref());
-            content.has_hidden_values || !is_blank
+        // A dead letter that was written before its field was masked names no topology. In a shared
+        // topic it may belong to another topology, so it is left alone.
+        let is_topic_shared = self.admin.options.dead_letter_topic.is_some();
+        let rules = &topology.rules;
+        if is_topic_shared || !rules.hides_anything() || rules.keeps_originals {
+            return false;
         }
+        let content = rules.dead_letter_content(&letter.topic, &letter.message);
+        let masking_changes_value = content
+            .value
+            .as_ref()
+            .is_some_and(|value| Some(value) != letter.message.value.as_ref());
+        content.has_hidden_values || masking_changes_value
     }
 }
 
-/// A letter that only points to its record, so that `trace` still has its error.
+/// Turns a dead letter into a pointer to its record, which keeps the error for `trace`.
 fn without_message(letter: OwnedMessage, error: String) -> OwnedMessage {
     let size = letter.key.iter().chain(&letter.value).map(|bytes| bytes.len()).sum::<usize>();
+
+    // The dead letter's own headers follow those of the original message, and begin with its
+    // version.
     let own_start =
         letter.headers.iter().rposition(|(name, _)| name == "rainband.version").unwrap_or(0);
     let is_kept = |name: &str| {

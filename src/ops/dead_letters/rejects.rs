@@ -1,136 +1,92 @@
-//! Which dead letters count: those that the ledger confirms, and that no replay has settled.
+//! Works out the status of each reject of a topic. The live ledger confirms a reject by listing it
+//! in a commit, and the rounds (replays and dismissals) close rejects. Listing, export, dismissal,
+//! purge and replay all ask [`TopicRejects`] which dead letters are open.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::ParsedDeadLetter;
+use super::{DeadLetterRound, ParsedDeadLetter, RejectSet};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
-use crate::lake::ledger::{History, LedgerEntry, LedgerLayout, PartitionSpan};
+use crate::lake::ledger::{HistoryPage, LedgerEntry, PartitionSpan};
 use crate::ops::AdminContext;
 use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
 
-/// By partition and component, the offsets that it has rejected.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ops) struct RejectSet(pub BTreeMap<i32, BTreeMap<String, Offsets>>);
-
-impl RejectSet {
-    pub fn of(&mut self, partition: i32, component: &str) -> &mut Offsets {
-        self.0.entry(partition).or_default().entry(component.to_owned()).or_default()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (i32, &str, &Offsets)> {
-        self.0.iter().flat_map(|(&partition, sets)| {
-            sets.iter().map(move |(name, set)| (partition, &**name, set))
-        })
-    }
-
-    pub fn insert(&mut self, component: &str, (partition, offset): PartitionOffset) {
-        self.of(partition, component).add(&(offset..offset + 1).into());
-    }
-
-    pub fn add(&mut self, others: &Self) {
-        others.iter().for_each(|(partition, name, set)| self.of(partition, name).add(set));
-    }
-
-    pub fn remove(&mut self, others: &Self) {
-        others.iter().for_each(|(partition, name, set)| self.of(partition, name).remove(set));
-    }
-
-    pub fn count(&self) -> u64 {
-        self.iter().map(|(_, _, set)| set.count()).sum()
-    }
-
-    /// Those that have rejected a record.
-    pub fn components(&self, (partition, offset): PartitionOffset) -> impl Iterator<Item = &str> {
-        let sets = self.0.get(&partition).into_iter().flatten();
-        sets.filter(move |(_, offsets)| offsets.contains(offset)).map(|(name, _)| &**name)
-    }
-
-    fn has(&self, component: &str, place: PartitionOffset) -> bool {
-        self.components(place).any(|known| known == component)
-    }
-}
-
-/// A dismissal, a run of `replay --dead-letters`, or a part of one. Rounds are numbered without holes, and
-/// each is planned only when all before it are finished. So no two take the same reject.
-pub(in crate::ops) struct DeadLetterRound {
-    pub name: String,
-    pub layout: LedgerLayout,
-    pub plan: ReplayPlan,
-}
-
-impl DeadLetterRound {
-    pub const PREFIX: &str = "letters-";
-
-    pub fn new(admin: &AdminContext, topic: &str, number: usize, plan: ReplayPlan) -> Self {
-        let name = format!("{}{number}", Self::PREFIX);
-        Self { layout: admin.layout(topic).replay(&name), name, plan }
-    }
-
-    pub async fn all(admin: &AdminContext, topic: &str) -> Result<Vec<Self>> {
-        let store = (admin.open)(admin.home())?;
-        let mut rounds = Vec::new();
-        loop {
-            let round = Self::new(admin, topic, rounds.len() + 1, ReplayPlan::default());
-            let Some(plan) = ReplayPlan::read(&*store, &round.layout).await? else {
-                return Ok(rounds);
-            };
-            rounds.push(Self { plan, ..round });
-        }
-    }
-
-    pub fn history(&self, admin: &AdminContext) -> Result<History> {
-        Ok(History::new((admin.open)(admin.home())?, self.layout.clone()))
-    }
-}
-
+/// The status of the reject that a dead letter records.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::ops) enum RejectStatus {
+    /// The reject counts, and has been neither replayed nor dismissed.
     Open,
     Replayed,
     Dismissed,
-    /// Its worker died before the commit, or has not come to it yet.
+    /// No commit lists the reject. Its worker died before the commit, or has not committed yet.
     Unconfirmed,
 }
 
+/// What the ledgers say about the rejects of one topic id.
 #[derive(Default)]
 struct RejectHistory {
-    /// By the live ledger.
+    /// The rejects that the live ledger lists.
     confirmed: RejectSet,
-    /// By partition, the offsets that were committed without this ledger. Each letter of those counts.
+    /// The offsets of each partition that were committed without this ledger. Nothing can confirm
+    /// their rejects, so all their dead letters count.
     adopted: BTreeMap<i32, Offsets>,
-    /// By replays.
+    /// The rejects that first occurred in a replay.
     raised: RejectSet,
-    /// By replays and dismissals.
+    /// The rejects that were replayed or dismissed.
     closed: RejectSet,
+    /// The part of `closed` that was dismissed.
     dismissed: RejectSet,
-    /// By partition, the live ledger's position.
+    /// The committed offset of each partition in the live ledger.
     positions: BTreeMap<i32, i64>,
 }
 
 impl RejectHistory {
-    /// A record that a round rejects further on is open from there. One that it rejects earlier
-    /// stays open where it was, since the branches in between have it already.
-    fn settle(&mut self, plan: &ReplayPlan, partition: i32, span: &PartitionSpan) {
+    /// Applies one partition of a replay's commit.
+    ///
+    /// If the replay rejects a record further downstream, the old reject is closed and a new one
+    /// opens there. If it rejects the record at the same component or upstream, the old reject
+    /// stays open, since the branches in between already have the record.
+    fn apply_replay_commit(&mut self, plan: &ReplayPlan, partition: i32, span: &PartitionSpan) {
         let mut raised = Vec::new();
-        for (first, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
-            // An offset without a message is one whose letter was gone.
-            let mut through = planned.within(span.from..span.to).without(&span.absent);
-            for (again, set) in &span.rejected {
-                if plan.feeds(again, first) {
-                    through.remove(set);
-                } else if plan.feeds(first, again) {
-                    raised.push((again, set.shared_with(planned)));
+        for (old_rejecter, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
+            // In a replay, an offset without a message is one whose dead letter was gone.
+            let mut closed = planned.within(span.from..span.to).without(&span.absent);
+            for (new_rejecter, rejected) in &span.rejected {
+                if plan.feeds(new_rejecter, old_rejecter) {
+                    closed.remove(rejected);
+                } else if plan.feeds(old_rejecter, new_rejecter) {
+                    raised.push((new_rejecter, rejected.shared_with(planned)));
                 }
             }
-            self.closed.of(partition, first).add(&through);
+            self.closed.of(partition, old_rejecter).add(&closed);
         }
-        for (again, set) in raised {
-            self.closed.of(partition, again).remove(&set);
-            self.raised.of(partition, again).add(&set);
+        for (rejecter, offsets) in raised {
+            self.closed.of(partition, rejecter).remove(&offsets);
+            self.raised.of(partition, rejecter).add(&offsets);
+        }
+    }
+
+    /// Applies an entry of the live ledger.
+    fn apply_live_entry(&mut self, page: &HistoryPage) {
+        if let LedgerEntry::Adopt(adopt) = &page.entry {
+            for (&partition, position) in &adopt.positions {
+                let from = page.before.get(&partition).map_or(0, |before| before.offset);
+                let skipped = Offsets::from(from..position.offset.max(from));
+                self.adopted.entry(partition).or_default().add(&skipped);
+            }
+        }
+        let LedgerEntry::Commit(commit) = &page.entry else { return };
+        for (&partition, span) in &commit.partitions {
+            // After a seek back, an offset is committed twice, and the later commit counts.
+            let committed = Offsets::from(span.from..span.to);
+            self.adopted.entry(partition).or_default().remove(&committed);
+            for offsets in self.confirmed.0.entry(partition).or_default().values_mut() {
+                offsets.remove(&committed);
+            }
+            for (component, offsets) in &span.rejected {
+                self.confirmed.of(partition, component).add(offsets);
+            }
         }
     }
 }
@@ -138,46 +94,25 @@ impl RejectHistory {
 /// The rejects of one topic.
 #[derive(Default)]
 pub(in crate::ops) struct TopicRejects {
+    /// Whether the topic has a live ledger. Without one, every dead letter counts.
     pub has_ledger: bool,
-    /// By topic id.
+    /// The history for each topic id. A topic that was recreated has several.
     histories: BTreeMap<String, RejectHistory>,
+    /// How many rounds there are, which is also the number of the last round.
     pub rounds: usize,
-    /// The last round that was a replay, and whether it has committed all.
+    /// The last round that was a replay, and whether it has committed all its records.
     pub last: Option<(DeadLetterRound, bool)>,
 }
 
 impl TopicRejects {
+    /// Reads a topic's live ledger, and the plans and ledgers of its rounds.
     pub async fn read(admin: &AdminContext, topic: &str) -> Result<Self> {
         let mut rejects = Self::default();
         if let Some(mut history) = admin.history(topic)? {
             rejects.has_ledger = true;
             while let Some(page) = history.next().await? {
-                let RejectHistory { confirmed, adopted, .. } =
-                    rejects.histories.entry(page.topic_id.clone()).or_default();
-                if let LedgerEntry::Adopt(adopt) = &page.entry {
-                    for (&partition, position) in &adopt.positions {
-                        let from = page.before.get(&partition).map_or(0, |before| before.offset);
-                        adopted
-                            .entry(partition)
-                            .or_default()
-                            .add(&(from..position.offset.max(from)).into());
-                    }
-                }
-                let LedgerEntry::Commit(commit) = &page.entry else { continue };
-                for (&partition, span) in &commit.partitions {
-                    // After a seek back, the latest pass counts.
-                    let passed = Offsets::from(span.from..span.to);
-                    adopted.entry(partition).or_default().remove(&passed);
-                    confirmed
-                        .0
-                        .entry(partition)
-                        .or_default()
-                        .values_mut()
-                        .for_each(|set| set.remove(&passed));
-                    span.rejected
-                        .iter()
-                        .for_each(|(name, set)| confirmed.of(partition, name).add(set));
-                }
+                let reject_history = rejects.histories.entry(page.topic_id.clone()).or_default();
+                reject_history.apply_live_entry(&page);
             }
             let ledger_state = history.standing();
             let reject_history = rejects
@@ -201,9 +136,9 @@ impl TopicRejects {
             let mut history = round.history(admin)?;
             while let Some(page) = history.next().await? {
                 let LedgerEntry::Commit(commit) = &page.entry else { continue };
-                commit.partitions.iter().for_each(|(&partition, span)| {
-                    reject_history.settle(&round.plan, partition, span)
-                });
+                for (&partition, span) in &commit.partitions {
+                    reject_history.apply_replay_commit(&round.plan, partition, span);
+                }
             }
             let is_done = round.plan.is_done(history.standing());
             rejects.last = Some((round, is_done));
@@ -211,6 +146,7 @@ impl TopicRejects {
         Ok(rejects)
     }
 
+    /// Returns the status of a dead letter's reject. A rejected tick needs no confirmation.
     pub fn status(&self, letter: &ParsedDeadLetter) -> RejectStatus {
         let reject_history = self.histories.get(&letter.topic_id);
         let rejecter = letter.rejecter();
@@ -227,11 +163,13 @@ impl TopicRejects {
         }
     }
 
+    /// Whether the last replay is still running, or was interrupted.
     pub fn has_unfinished_round(&self) -> bool {
         matches!(self.last, Some((_, false)))
     }
 
-    /// Whether no commit can still confirm a letter, since its record is committed and no replay is running.
+    /// Whether no future commit can confirm a dead letter, because its record is already committed
+    /// and no replay is unfinished.
     pub fn can_never_be_confirmed(&self, letter: &ParsedDeadLetter) -> bool {
         let (partition, offset) = letter.place;
         let position = self
@@ -248,25 +186,26 @@ impl TopicRejects {
             .any(|reject_history| reject_history.closed.components(place).next().is_some())
     }
 
-    /// All that have rejected the letter's record, and whose rejects are open.
+    /// Returns the components that have an open reject of the dead letter's record.
     pub fn open_components(&self, letter: &ParsedDeadLetter) -> Vec<String> {
-        let blank = RejectHistory::default();
-        let place = letter.place;
-        let reject_history = self.histories.get(&letter.topic_id).unwrap_or(&blank);
-        let mut all = Vec::from_iter(reject_history.confirmed.components(place));
+        let empty = RejectHistory::default();
+        let history = self.histories.get(&letter.topic_id).unwrap_or(&empty);
+        let place @ (partition, offset) = letter.place;
+
+        let mut components = Vec::from_iter(history.confirmed.components(place));
         let is_adopted =
-            reject_history.adopted.get(&place.0).is_some_and(|offsets| offsets.contains(place.1));
-        all.extend((!self.has_ledger || is_adopted).then_some(&*letter.component));
-        if !all.is_empty() {
-            all.extend(reject_history.raised.components(place));
+            history.adopted.get(&partition).is_some_and(|adopted| adopted.contains(offset));
+        if !self.has_ledger || is_adopted {
+            components.push(&letter.component);
         }
-        all.into_iter()
-            .filter(|name| !reject_history.closed.has(name, place))
-            .map(str::to_owned)
-            .collect()
+        if !components.is_empty() {
+            components.extend(history.raised.components(place));
+        }
+        components.retain(|component| !history.closed.has(component, place));
+        components.into_iter().map(str::to_owned).collect()
     }
 
-    /// False if the ledger rules out that any letter is open.
+    /// Returns false if the ledger proves that no dead letter is open, so that none need be read.
     pub fn may_have_open(&self) -> bool {
         let has_adopted = |reject_history: &RejectHistory| {
             reject_history.adopted.values().any(|offsets| !offsets.is_empty())
@@ -274,7 +213,7 @@ impl TopicRejects {
         !self.has_ledger || self.count_open() > 0 || self.histories.values().any(has_adopted)
     }
 
-    /// By topic id, the rejects that the ledger confirms, and that are neither replayed nor dismissed.
+    /// Returns each topic id with the rejects that the ledgers list and that are not closed.
     pub fn open_by_ledger(&self) -> impl Iterator<Item = (&str, RejectSet)> {
         self.histories.iter().map(|(topic_id, reject_history)| {
             let mut open = reject_history.confirmed.clone();
@@ -284,11 +223,13 @@ impl TopicRejects {
         })
     }
 
+    /// Counts the rejects in [`open_by_ledger`](Self::open_by_ledger).
     pub fn count_open(&self) -> u64 {
         self.open_by_ledger().map(|(_, open)| open.count()).sum()
     }
 
-    /// Notes a round that this process has run, so that it takes none of its rejects again.
+    /// Closes the rejects of `plan` in memory only, so that this process does not replay them
+    /// twice.
     pub fn close(&mut self, plan: &ReplayPlan) {
         self.histories.entry(plan.topic_id.clone()).or_default().closed.add(&plan.rejects);
     }

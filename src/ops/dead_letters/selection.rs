@@ -1,24 +1,27 @@
-//! Which dead letters a command is about.
+//! Selects the dead letters that a command applies to, by topic, component, record and time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DeadLetterReader, ParsedDeadLetter, TopicRejects};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
-use crate::ops::context::{AdminContext, TimeRange};
+use crate::ops::{AdminContext, TimeRange};
 
+/// The filter flags of `dead-letters` and `replay --dead-letters`.
 #[derive(Clone, Default)]
 pub(crate) struct DeadLetterFilter {
-    /// All, if there is none.
+    /// The source topics. Empty means all.
     pub topics: Vec<String>,
-    /// If set, only the letters of records that this component has rejected.
+    /// If set, only the dead letters of this component match.
     pub component: Option<String>,
-    /// Topics, partitions and offsets. All, if there is none.
+    /// The topic, partition and offset of each selected record. Empty means all.
     pub records: Vec<(String, i32, i64)>,
     pub period: TimeRange,
 }
 
 impl DeadLetterFilter {
+    /// Whether a dead letter passes the filter. `topics` is not checked here, but in
+    /// [`rejects`](Self::rejects).
     pub fn matches(&self, letter: &ParsedDeadLetter) -> bool {
         let time = letter.write_timestamp / 1000;
         self.period.overlaps((time, time))
@@ -35,14 +38,15 @@ impl DeadLetterFilter {
             || self
                 .records
                 .iter()
-                .any(|(own, partition, offset)| own == topic && (*partition, *offset) == place)
+                .any(|(named, partition, offset)| named == topic && (*partition, *offset) == place)
     }
 
+    /// Whether every dead letter of the selected topics matches.
     pub fn is_all(&self) -> bool {
         self.component.is_none() && self.records.is_empty() && self.period.is_all()
     }
 
-    /// By topic.
+    /// Checks the names in the filter, and reads the rejects of each selected topic.
     pub(super) async fn rejects(
         &self,
         admin: &AdminContext,
@@ -57,7 +61,8 @@ impl DeadLetterFilter {
     }
 }
 
-/// Gives `visit` each letter of the topics in `rejects`, oldest first, for as long as it says true.
+/// Calls `visit` with each dead letter of the topics in `rejects`, oldest first, until it returns
+/// false.
 pub(super) async fn for_each_dead_letter(
     admin: &AdminContext,
     rejects: &BTreeMap<String, TopicRejects>,
@@ -66,10 +71,10 @@ pub(super) async fn for_each_dead_letter(
     for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| admin.spout(topic).ok())) {
         let mut letters = DeadLetterReader::open(admin, spout).await?;
         while let Some(letter) = letters.next().await? {
-            let own = rejects
-                .get(&letter.topic)
-                .filter(|_| admin.spout(&letter.topic).ok() == Some(spout));
-            if own.is_some_and(|rejects| !visit(letter, rejects)) {
+            let Some(topic_rejects) = rejects.get(&letter.topic) else { continue };
+            // Spouts may share a dead letter topic, and each dead letter is visited once.
+            let is_of_this_spout = admin.spout(&letter.topic).ok() == Some(spout);
+            if is_of_this_spout && !visit(letter, topic_rejects) {
                 return Ok(());
             }
         }

@@ -1,16 +1,33 @@
-//! Runs records again. A replay is a worker of the same topology with a source that gives only
-//! those records, and with a ledger of its own. It joins no group.
+//! The `replay` command, which runs records through the topology again. A replay is an ordinary
+//! worker whose source delivers only the records of a plan. It has a ledger of its own, so it can
+//! be resumed after a crash, and it does not join the consumer group.
+//!
+//! There are three kinds of replay:
+//!
+//! - `range` replays offsets or a time range. `range_plan` plans it, `range_checks` refuses unsafe
+//!   requests, and `rewrite` prepares the replacing of rows.
+//! - `missing` rebuilds lost files, each through `lost_file` and `same_lines`.
+//! - `dead_letters` replays dead letters in `rounds`, optionally with `corrections`.
+//!
+//! Each kind makes a `plan`, and passes it to `run`. That builds the worker from `source` (which
+//! records it reads), `route` (which components get them) and `original_run` (their first
+//! timestamps and dedup verdicts). `obstacles` has the reasons why a record cannot be replayed.
 
 mod corrections;
 mod dead_letters;
+mod lost_file;
 mod missing;
+mod obstacles;
 mod original_run;
 mod plan;
 mod range;
 mod range_checks;
+mod range_plan;
 mod rewrite;
+mod rounds;
 mod route;
 mod run;
+mod same_lines;
 mod source;
 
 use serde::Serialize;
@@ -24,37 +41,39 @@ use super::AdminContext;
 use super::audit::TopicTally;
 use crate::base::Result;
 
-/// Builds the topology anew, since each job uses one up.
+/// Builds a fresh [`AdminContext`]. A command may start several workers, and each consumes one.
 pub(crate) trait Reopen: Fn() -> Result<AdminContext> {}
 
 impl<F: Fn() -> Result<AdminContext>> Reopen for F {}
 
+/// What a replay did, and what it refused to do.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct ReplayReport {
-    /// What each job's ledger holds, from this run and from earlier ones.
+    /// The totals of each replay ledger, including what earlier, interrupted runs committed.
     pub jobs: Vec<TopicTally>,
-    /// Files that were missing.
+    /// The URLs of the missing files that were rebuilt.
     pub rebuilt: Vec<String>,
-    /// Without `--execute`, the missing files that it would rebuild.
+    /// Without `--execute`, the missing files that can be rebuilt.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub would_rebuild: Vec<MissingFile>,
-    /// Dead letters whose masked or dropped values are now deleted.
+    /// How many dead letters had their masked or dropped values deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purged: Option<u64>,
     pub refused: Vec<ReplayRefusal>,
     pub notes: Vec<String>,
 }
 
+/// The URL and the record count of a missing file.
 #[derive(Debug, Serialize)]
 pub(crate) struct MissingFile {
     pub file: String,
     pub records: u64,
 }
 
-/// What it would not do.
+/// Something that the replay left out, with the reason.
 #[derive(Debug, Serialize)]
 pub(crate) struct ReplayRefusal {
-    /// A file's URL, or some dead letters.
+    /// A file's URL, or a description of some dead letters.
     pub what: String,
     pub reason: String,
 }

@@ -1,43 +1,69 @@
-//! What the live ledger remembers of a replay's records: their timestamps, and dedup's verdicts.
+//! What the live ledger records about the first run of a replay's records: their write timestamps,
+//! and which of them dedup or an expiry dropped. `source` restores the timestamps from this, and
+//! `route` the verdicts, so that a replay writes what the first run wrote.
 
 use std::collections::BTreeMap;
 
 use super::ReplayPlan;
 use crate::api::replay_hooks::PartitionOffset;
-use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, PartitionSpan};
+use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, OffsetRun, PartitionSpan};
 use crate::topology::Topology;
 use crate::tracking::{NodeId, Offsets, Retimed};
 use crate::tuple::Message;
 use crate::tuple::write_clock::next_write_timestamp;
 
+/// The facts from the live ledger that concern the records of one plan.
 #[derive(Default)]
 pub(super) struct OriginalRun {
-    timelines: BTreeMap<i32, TimestampHistory>,
-    /// By partition, where to begin reading for records that no commit covers, so that their write
-    /// timestamps come out as they first did.
+    /// The timestamp history of each partition.
+    timestamps: BTreeMap<i32, TimestampHistory>,
+    /// For each partition whose first planned record is in no commit, the offset at which to begin
+    /// reading so that write timestamps come out as they first did.
     pub lead_ins: BTreeMap<i32, i64>,
-    /// By dedup and partition, the offsets that it only dropped, and those that it only let through.
-    verdicts: BTreeMap<(NodeId, i32), (Offsets, Offsets)>,
+    /// The verdicts of each dedup or expiry node in each partition.
+    verdicts: BTreeMap<(NodeId, i32), RecordedVerdicts>,
 }
 
+/// The verdicts of one node in one partition. A record that had some tuples dropped and others
+/// passed is in neither set.
+#[derive(Default)]
+struct RecordedVerdicts {
+    dropped: Offsets,
+    passed: Offsets,
+}
+
+/// What the commits of one partition record about write timestamps.
 #[derive(Default)]
 struct TimestampHistory {
-    /// By each commit's `from`: its `to`, and the write timestamp before it.
-    commits: BTreeMap<i64, (i64, i64)>,
+    /// The commits, by their first offset.
+    commits: BTreeMap<i64, CommitRange>,
+    /// The offsets whose own Kafka timestamps did not count.
     untimed: Offsets,
-    /// By each commit's `from`.
+    /// The write timestamps that each commit lists explicitly, by the commit's first offset.
     retimed: BTreeMap<i64, Retimed>,
 }
 
-/// Gives messages the write timestamps that they first had.
+/// The offsets of one commit in one partition.
+#[derive(Clone, Copy)]
+struct CommitRange {
+    from: i64,
+    to: i64,
+    /// The write timestamp of the last message before `from`.
+    previous_timestamp: i64,
+}
+
+/// Computes the write timestamps that a partition's messages first had. It must see every message
+/// from `next_offset` on, in order.
 pub(super) struct TimestampRestorer<'a> {
-    timeline: Option<&'a TimestampHistory>,
-    /// The next offset, and the write timestamp before it.
-    pub next: (i64, i64),
+    history: Option<&'a TimestampHistory>,
+    pub next_offset: i64,
+    /// The write timestamp of the last message before `next_offset`.
+    previous_timestamp: i64,
 }
 
 impl OriginalRun {
-    /// Takes in an entry. Verdicts are taken only if `trusts` the commit.
+    /// Adds what a ledger entry says about the plan's records. Dedup's verdicts are taken only from
+    /// commits that `trusts` accepts.
     pub fn learn(
         &mut self,
         topology: &Topology,
@@ -46,116 +72,163 @@ impl OriginalRun {
         trusts: impl Fn(&CommitEntry) -> bool,
     ) {
         let LedgerEntry::Commit(commit) = &page.entry else { return };
-        for (&partition, span) in
-            commit.partitions.iter().filter(|_| page.topic_id == plan.topic_id)
-        {
+        if page.topic_id != plan.topic_id {
+            return;
+        }
+        for (&partition, span) in &commit.partitions {
             let wanted = plan.bounds(partition);
             if span.from.max(wanted.start) >= span.to.min(wanted.end) {
                 continue;
             }
-            // After a seek back, the latest pass counts.
-            let timeline = self.timelines.entry(partition).or_default();
-            let passed = Offsets::from(span.from..span.to);
-            let before =
-                page.before.get(&partition).map_or(0, |before| before.checkpoint.write_timestamp);
-            timeline.commits.extract_if(span.from..span.to, |_, _| true).for_each(drop);
-            timeline.commits.insert(span.from, (span.to, before));
-            timeline.retimed.insert(span.from, span.retimed.clone());
-            timeline.untimed.remove(&passed);
-            timeline.untimed.add(&span.untimed);
-            for (dedup, node) in topology
-                .nodes
-                .iter()
-                .enumerate()
-                .filter(|(_, node)| node.is_dedup() || node.expires)
-            {
-                let (dropped, through) = self.verdicts.entry((dedup, partition)).or_default();
-                dropped.remove(&passed);
-                through.remove(&passed);
-                // The clock decided what expired, so that cannot be judged anew.
+            let before = page.before.get(&partition);
+            let previous_timestamp = before.map_or(0, |before| before.checkpoint.write_timestamp);
+            self.timestamps.entry(partition).or_default().add(span, previous_timestamp);
+
+            let committed = Offsets::from(span.from..span.to);
+            for (id, node) in topology.nodes.iter().enumerate() {
+                if !node.is_dedup() && !node.expires {
+                    continue;
+                }
+                // After a seek back, an offset is committed twice, and the later commit counts.
+                let verdicts = self.verdicts.entry((id, partition)).or_default();
+                verdicts.dropped.remove(&committed);
+                verdicts.passed.remove(&committed);
+                // The clock decided which records expired, so that can never be decided again.
                 if node.expires || trusts(commit) {
-                    let beyond = seen_beyond(topology, dedup, commit, partition, span);
-                    let drops = span.dropped.get(&*node.name).cloned().unwrap_or_default();
-                    dropped.add(&drops.without(&beyond));
-                    through.add(&beyond.without(&drops));
+                    let passed = offsets_seen_downstream(topology, id, commit, partition, span);
+                    let dropped = span.dropped.get(&*node.name).cloned().unwrap_or_default();
+                    verdicts.dropped.add(&dropped.without(&passed));
+                    verdicts.passed.add(&passed.without(&dropped));
                 }
             }
         }
     }
 
-    pub fn has_verdicts(&self, dedup: NodeId) -> bool {
-        self.verdicts.iter().any(|((own, _), (dropped, through))| {
-            *own == dedup && !(dropped.is_empty() && through.is_empty())
+    /// Whether any verdict of a dedup or expiry node is known.
+    pub fn has_verdicts(&self, node: NodeId) -> bool {
+        self.verdicts.iter().any(|(&(of_node, _), verdicts)| {
+            of_node == node && !(verdicts.dropped.is_empty() && verdicts.passed.is_empty())
         })
     }
 
-    pub fn passed(&self, dedup: NodeId, (partition, offset): PartitionOffset) -> Option<bool> {
-        let (dropped, through) = self.verdicts.get(&(dedup, partition))?;
-        (dropped.contains(offset) || through.contains(offset)).then(|| through.contains(offset))
-    }
-
-    /// Each timestamp depends on the one before, so reading begins where the commit of `position`
-    /// began. Without such a commit it begins at the lead-in, or else at `position`,
-    /// after `write_timestamp`.
-    pub fn restorer(
-        &self,
-        partition: i32,
-        position: i64,
-        write_timestamp: i64,
-    ) -> TimestampRestorer<'_> {
-        let timeline = self.timelines.get(&partition);
-        TimestampRestorer {
-            timeline,
-            next: timeline
-                .and_then(|timeline| timeline.commit_of(position))
-                .or(self.lead_ins.get(&partition).map(|&offset| (offset, 0)))
-                .unwrap_or((position, write_timestamp)),
+    /// Whether a dedup or expiry node let a record pass, if that is known.
+    pub fn passed(&self, node: NodeId, (partition, offset): PartitionOffset) -> Option<bool> {
+        let verdicts = self.verdicts.get(&(node, partition))?;
+        if verdicts.passed.contains(offset) {
+            Some(true)
+        } else if verdicts.dropped.contains(offset) {
+            Some(false)
+        } else {
+            None
         }
     }
 
+    /// Returns a restorer for the messages from `offset` on.
+    ///
+    /// Each write timestamp depends on the one before it, so the restorer begins at the start of
+    /// the commit that has `offset`. Without such a commit, it begins at the lead-in. Without
+    /// either, it begins at `offset`, and continues from `previous_timestamp`.
+    pub fn restorer(
+        &self,
+        partition: i32,
+        offset: i64,
+        previous_timestamp: i64,
+    ) -> TimestampRestorer<'_> {
+        let history = self.timestamps.get(&partition);
+        let begin_at = |next_offset, previous_timestamp| TimestampRestorer {
+            history,
+            next_offset,
+            previous_timestamp,
+        };
+        if let Some(commit) = history.and_then(|history| history.commit_of(offset)) {
+            begin_at(commit.from, commit.previous_timestamp)
+        } else if let Some(&lead_in) = self.lead_ins.get(&partition) {
+            begin_at(lead_in, 0)
+        } else {
+            begin_at(offset, previous_timestamp)
+        }
+    }
+
+    /// Whether a commit of the live ledger covers a record.
     pub fn has_commit_of(&self, (partition, offset): PartitionOffset) -> bool {
-        self.timelines.get(&partition).is_some_and(|timeline| timeline.commit_of(offset).is_some())
+        self.timestamps.get(&partition).is_some_and(|history| history.commit_of(offset).is_some())
     }
 }
 
-/// The offsets that came to any component behind a dedup.
-fn seen_beyond(
+/// Returns the offsets of a commit that reached any component downstream of `node`.
+fn offsets_seen_downstream(
     topology: &Topology,
-    dedup: NodeId,
+    node: NodeId,
     commit: &CommitEntry,
     partition: i32,
     span: &PartitionSpan,
 ) -> Offsets {
-    let is_beyond = |name: &str| {
-        topology.find(name).is_some_and(|node| node != dedup && topology.is_downstream(node, dedup))
+    let is_downstream = |name: &str| {
+        topology
+            .find(name)
+            .is_some_and(|other| other != node && topology.is_downstream(other, node))
     };
-    let sets = [&span.stored, &span.dropped, &span.rejected].into_iter().flatten();
-    let listed = sets.filter(|(name, _)| is_beyond(name)).flat_map(|(_, offsets)| offsets.ranges());
-    let runs = commit.files.iter().filter(|file| is_beyond(&file.sink)).flat_map(|file| &file.runs);
-    listed.chain(runs.filter(|run| run.0 == partition).map(|run| run.offsets())).collect()
+    let mut ranges = Vec::new();
+    for (component, offsets) in [&span.stored, &span.dropped, &span.rejected].into_iter().flatten()
+    {
+        if is_downstream(component) {
+            ranges.extend(offsets.ranges());
+        }
+    }
+    for file in commit.files.iter().filter(|file| is_downstream(&file.sink)) {
+        for run @ &OffsetRun(run_partition, ..) in &file.runs {
+            if run_partition == partition {
+                ranges.push(run.offsets());
+            }
+        }
+    }
+    ranges.into_iter().collect()
 }
 
 impl TimestampHistory {
-    fn commit_of(&self, offset: i64) -> Option<(i64, i64)> {
-        let (&from, &(to, before)) = self.commits.range(..=offset).next_back()?;
-        (offset < to).then_some((from, before))
+    /// Adds a commit. After a seek back, it replaces the earlier commits that begin within it.
+    fn add(&mut self, span: &PartitionSpan, previous_timestamp: i64) {
+        let PartitionSpan { from, to, .. } = *span;
+        self.commits.extract_if(from..to, |_, _| true).for_each(drop);
+        self.commits.insert(from, CommitRange { from, to, previous_timestamp });
+        self.retimed.insert(from, span.retimed.clone());
+        self.untimed.remove(&Offsets::from(from..to));
+        self.untimed.add(&span.untimed);
+    }
+
+    fn commit_of(&self, offset: i64) -> Option<CommitRange> {
+        let (_, &commit) = self.commits.range(..=offset).next_back()?;
+        (offset < commit.to).then_some(commit)
     }
 }
 
 impl TimestampRestorer<'_> {
-    /// The write timestamp of the next message, and whether its timestamp is sound.
+    /// Returns the write timestamp of the next message, and whether its Kafka timestamp counted.
     pub fn time(&mut self, message: &Message) -> (i64, bool) {
         let offset = message.offset();
-        let commit = self.timeline.and_then(|own| Some((own, own.commit_of(offset)?)));
-        let Some((timeline, (from, before))) = commit else {
-            self.next = (offset + 1, message.write_timestamp().max(self.next.1 + 1));
-            return (self.next.1, message.valid_timestamp().is_some());
-        };
-        // What was ahead of the clock then may be in the past now.
-        let sound = message.timestamp().filter(|_| !timeline.untimed.contains(offset));
-        let previous = if self.next.0 <= from { before } else { self.next.1 };
-        let retimed = timeline.retimed.get(&from).and_then(|retimed| retimed.get(offset));
-        self.next = (offset + 1, retimed.unwrap_or(next_write_timestamp(previous, sound)));
-        (self.next.1, sound.is_some())
+        let write_timestamp;
+        let is_valid;
+        if let Some(history) = self.history
+            && let Some(commit) = history.commit_of(offset)
+        {
+            // A timestamp that was ahead of the clock in the first run may be in the past by now,
+            // so only the ledger knows whether it counted.
+            let timestamp = message.timestamp().filter(|_| !history.untimed.contains(offset));
+            let is_first_of_commit = self.next_offset <= commit.from;
+            let previous = if is_first_of_commit {
+                commit.previous_timestamp
+            } else {
+                self.previous_timestamp
+            };
+            let listed = history.retimed.get(&commit.from).and_then(|retimed| retimed.get(offset));
+            write_timestamp = listed.unwrap_or(next_write_timestamp(previous, timestamp));
+            is_valid = timestamp.is_some();
+        } else {
+            write_timestamp = message.write_timestamp().max(self.previous_timestamp + 1);
+            is_valid = message.valid_timestamp().is_some();
+        }
+        self.next_offset = offset + 1;
+        self.previous_timestamp = write_timestamp;
+        (write_timestamp, is_valid)
     }
 }

@@ -1,3 +1,7 @@
+//! The plan of a replay: which records it runs, into which sinks. The plan is stored as `plan.json`
+//! beside the replay's ledger and never changes, so a resumed replay runs the same records. The
+//! field names are part of the stored format.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -11,35 +15,37 @@ use crate::ops::dead_letters::{Dismissal, RejectSet};
 use crate::stores::Store;
 use crate::tracking::Offsets;
 
-/// What a job runs. It is stored beside the job's ledger and never changes, so a job that is
-/// resumed has the same records.
+/// What one replay runs. A dismissal of dead letters is stored as a plan too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::ops) struct ReplayPlan {
-    /// Tells it from a job of the same name that has its ledger on another machine.
+    /// Distinguishes the replay from another of the same name whose ledger is on another machine.
     #[serde(default)]
     pub id: String,
     pub topic_id: String,
-    /// By partition.
+    /// The offsets to replay in each partition.
     pub offsets: BTreeMap<i32, Offsets>,
-    /// Of those, only the records with a timestamp in this.
+    /// Limits `offsets` to the records with a timestamp in this range.
     pub period: TimeRange,
-    /// The sinks that it writes to. All, if there is none.
+    /// The sinks to write to. Empty means all.
     pub sinks: Vec<String>,
-    /// For dead letters: who has rejected them, and by component, itself and all that feeds it.
+    /// For a round of dead letters, the rejects that it takes.
     pub rejects: RejectSet,
+    /// For a round of dead letters, the topology's graph when the round was planned: each
+    /// component, with its own name and the names of all components upstream of it.
     pub upstream: BTreeMap<String, BTreeSet<String>>,
-    /// With `--overwrite`, when it was planned, in microseconds since the epoch.
+    /// With `--overwrite`, the time of planning, in microseconds since the epoch.
     pub overwrites_at: Option<i64>,
     /// For a range, the microseconds by which its rows are newer than those that they replace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shift: Option<i64>,
-    /// For a range, the fingerprint of the settings that it was begun with.
+    /// For a range, the fingerprint of the settings that the replay began with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
     /// Set for a round of dead letters that closes its `rejects` and runs nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissal: Option<Dismissal>,
-    /// Whether its messages come from a person's file. They are not stored, since they may have masked values.
+    /// Whether the messages come from a user's file of corrections. The messages are not stored,
+    /// since they may have masked values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_corrected: bool,
 }
@@ -49,6 +55,7 @@ impl ReplayPlan {
         format!("{}/plan.json", layout.ledger())
     }
 
+    /// Reads the plan of the replay at `layout`, if there is one.
     pub async fn read(store: &dyn Store, layout: &LedgerLayout) -> Result<Option<Self>> {
         let path = Self::path(layout);
         let plan = store.read(&path).await?.map(|bytes| Envelope::decode(0, &bytes)).transpose();
@@ -56,13 +63,16 @@ impl ReplayPlan {
         Ok(plan.map(|envelope| envelope.body))
     }
 
+    /// Stores the plan. Fails if a plan is already there, so only one of two racing commands goes
+    /// on.
     pub async fn store(
         &self,
         store: &dyn Store,
         layout: &LedgerLayout,
         scheduler: &Scheduler,
     ) -> Result<()> {
-        // An older program would replay such a round from its letters.
+        // A program that knows only version 1 would replay such a round from its dead letters, so
+        // it must refuse the plan.
         let version = if self.dismissal.is_some() || self.is_corrected { 2 } else { 1 };
         let bytes = Envelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self)
             .with_version(version)
@@ -75,24 +85,27 @@ impl ReplayPlan {
         }
     }
 
+    /// Whether the plan includes an offset.
     pub fn has(&self, (partition, offset): PartitionOffset) -> bool {
         self.offsets.get(&partition).is_some_and(|offsets| offsets.contains(offset))
     }
 
-    /// Whether it has a record with this timestamp, in milliseconds since the epoch.
+    /// Whether the plan includes a record whose timestamp is `time_ms`.
     pub fn has_record(&self, place: PartitionOffset, time_ms: i64) -> bool {
         self.has(place) && self.period.overlaps((time_ms, time_ms))
     }
 
+    /// Whether component `from` is `to`, or was upstream of it when the plan was made.
     pub fn feeds(&self, from: &str, to: &str) -> bool {
         self.upstream.get(to).is_some_and(|upstream| upstream.contains(from))
     }
 
+    /// Returns the smallest range that has all planned offsets of a partition.
     pub(super) fn bounds(&self, partition: i32) -> std::ops::Range<i64> {
         self.offsets.get(&partition).map_or(0..0, Offsets::bounds)
     }
 
-    /// Whether a ledger has come to its end.
+    /// Whether the replay's ledger has committed all planned offsets.
     pub fn is_done(&self, ledger_state: &LedgerState) -> bool {
         self.offsets.iter().all(|(partition, offsets)| {
             ledger_state

@@ -1,9 +1,12 @@
-//! Refuses the replays of a range that would double files, or make rows stale.
+//! The safety checks of a range replay. Each refuses a request that would duplicate records in
+//! files, or replace rows with older or different ones. `range` and `range_plan` call them before
+//! anything is written.
 
 use std::collections::BTreeSet;
 
+use super::obstacles::{depends_on_others, replaces_newer_rows, trimmed};
 use super::range::{RangeRequest, diverted};
-use super::route::{depends_on_others, find_sink, replaces_newer_rows, trimmed};
+use super::route::find_sink;
 use super::{ReplayPlan, ReplayReport};
 use crate::base::{Error, Result};
 use crate::ops::AdminContext;
@@ -12,6 +15,8 @@ use crate::stores::Store;
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::Offsets;
 
+/// Checks that each selected sink can take a replay. A file sink whose lines may differ from the
+/// first run gets only a note, since its files go to another URL.
 pub(super) fn check_sinks(
     topology: &Topology,
     range: &RangeRequest,
@@ -30,13 +35,13 @@ pub(super) fn check_sinks(
         .filter(|(_, node)| node.is_sink() && range.writes_to(&node.name))
     {
         if let Some(repartition) = topology.repartitions_before(id).next() {
-            let way_out = match repartition.is_retired {
+            let fix = match repartition.is_retired {
                 true => "Replay without it, with --set dedup.scope=auto",
                 false => "Name other sinks with --sink",
             };
             let why = trimmed(topology, repartition);
             return Err(Error::fatal(format!(
-                "a range cannot be replayed into `{}`: {why}. {way_out}",
+                "a range cannot be replayed into `{}`: {why}. {fix}",
                 sink.name
             )));
         }
@@ -55,10 +60,11 @@ pub(super) fn check_sinks(
     Ok(())
 }
 
-/// Without a ledger, dedup gives its first verdicts again only if it sees all records again.
+/// Refuses a replay into rows after a dedup if the first verdicts cannot be known. Without a
+/// ledger, dedup repeats its verdicts only if it sees all records again.
 pub(super) fn refuse_unknown_verdicts(
     admin: &AdminContext,
-    log: &TopicBounds,
+    bounds: &TopicBounds,
     plan: &ReplayPlan,
     range: &RangeRequest,
 ) -> Result<()> {
@@ -70,7 +76,7 @@ pub(super) fn refuse_unknown_verdicts(
                 .is_some_and(|offsets| offsets.ranges().map(|range| range.start).eq([earliest]))
     };
     let sees_all = plan.period.since.is_none()
-        && (0..).zip(log.earliest.iter().zip(&log.latest)).all(is_from_start);
+        && (0..).zip(bounds.earliest.iter().zip(&bounds.latest)).all(is_from_start);
     let knows_verdicts = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
     match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_verdicts) {
         Some(sink) => Err(Error::fatal(format!(
@@ -81,7 +87,8 @@ pub(super) fn refuse_unknown_verdicts(
     }
 }
 
-/// A URL holds each record once, whichever replays have filled it.
+/// Refuses a plan that overlaps an earlier replay into the same URL, which would then hold some
+/// records twice.
 pub(super) async fn refuse_overlap(
     admin: &AdminContext,
     store: &dyn Store,
@@ -92,18 +99,20 @@ pub(super) async fn refuse_overlap(
     let topology = &admin.topology;
     let live = admin.layout(topic);
     let writes = |plan: &ReplayPlan, sink: &str| {
-        plan.sinks.is_empty() || plan.sinks.iter().any(|own| own == sink)
+        plan.sinks.is_empty() || plan.sinks.iter().any(|chosen| chosen == sink)
     };
     for job in store.list(&live.replays()).await? {
         let Some(other) = ReplayPlan::read(store, &live.replay(&job)).await? else { continue };
-        let mut files = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
-        let is_apart = other.topic_id != plan.topic_id
-            || !plan.period.overlaps((
-                other.period.since.unwrap_or(i64::MIN),
-                other.period.until.unwrap_or(i64::MAX),
-            ))
-            || !files.any(|sink| writes(plan, sink) && writes(&other, sink));
-        for (partition, offsets) in plan.offsets.iter().filter(|_| !is_apart) {
+        let other_since = other.period.since.unwrap_or(i64::MIN);
+        let other_until = other.period.until.unwrap_or(i64::MAX);
+        let mut file_sinks = topology.file_sinks().map(|(sink, _)| &topology.nodes[sink].name);
+        let may_overlap = other.topic_id == plan.topic_id
+            && plan.period.overlaps((other_since, other_until))
+            && file_sinks.any(|sink| writes(plan, sink) && writes(&other, sink));
+        if !may_overlap {
+            continue;
+        }
+        for (partition, offsets) in &plan.offsets {
             let both =
                 offsets.shared_with(other.offsets.get(partition).unwrap_or(&Offsets::default()));
             if !both.is_empty() {
@@ -117,7 +126,8 @@ pub(super) async fn refuse_overlap(
     Ok(())
 }
 
-/// A place may have many names, so it is also known by what a worker leaves there.
+/// Refuses an `--into` that is where the live topology writes. One folder may have several URLs, so
+/// this also looks there for the files that a live worker leaves.
 pub(super) async fn refuse_live(admin: &AdminContext, topic: &str, into: &str) -> Result<()> {
     let topology = &admin.topology;
     let live = admin.layout(topic);

@@ -1,4 +1,9 @@
-//! What a replay of a range needs so that its rows replace those that its records wrote before.
+//! Prepares a range replay into a sink in which the highest write timestamp wins, such as
+//! Cassandra.
+//!
+//! The replayed rows get slightly higher timestamps than they first had, so that they replace the
+//! old rows. They must not replace what the records just after the range wrote. So those records
+//! are run first, only to note which cells they set. [`Rewrite`] has the details.
 
 use std::sync::Arc;
 
@@ -7,30 +12,29 @@ use super::run::ReplayRun;
 use super::source::RecordSupply;
 use super::{Reopen, ReplayPlan, ReplayReport};
 
+use crate::api::replay_hooks::Rewrite;
+use crate::base::Result;
 use crate::ops::TimeRange;
 use crate::ops::context::TopicBounds;
-
-use crate::api::replay_hooks::Rewrite;
-
-use crate::base::Result;
 use crate::topology::Topology;
 use crate::tracking::Offsets;
 
-/// How many offsets after a range may hold no record, such as the markers of transactions.
+/// An allowance for offsets after a range that hold no record, such as transaction markers.
 const SPARE_OFFSETS: i64 = 16;
 
-/// The names of the `chosen` sinks in which the highest write timestamp wins. An empty `chosen`
-/// stands for all sinks.
+/// Returns the names of the `chosen` sinks in which the highest write timestamp wins. An empty
+/// `chosen` means all sinks.
 pub(super) fn timestamped_sinks(topology: &Topology, chosen: &[String]) -> Vec<String> {
     let names = topology.timestamped_sinks().map(|node| node.name.to_string());
     names.filter(|name| chosen.is_empty() || chosen.contains(name)).collect()
 }
 
-/// Runs the records that closely follow those of `plan`, to learn which cells they have written.
+/// Runs the records that closely follow those of `plan`, to learn which cells they wrote. Returns
+/// `None` if the plan does not shift timestamps.
 pub(super) async fn note_later_writes(
     reopen: &impl Reopen,
     topic: &str,
-    log: &TopicBounds,
+    bounds: &TopicBounds,
     plan: &ReplayPlan,
     range: &RangeRequest,
 ) -> Result<Option<Rewrite>> {
@@ -43,8 +47,10 @@ pub(super) async fn note_later_writes(
         ..plan.clone()
     };
     for (&partition, offsets) in &mut later.offsets {
-        let (_, latest) = log.bounds(topic, partition)?;
-        // Each record takes a microsecond, and a transaction's marker may follow it.
+        let (_, latest) = bounds.bounds(topic, partition)?;
+        // Each record raises the write timestamp by at least a microsecond, and a transaction
+        // marker may follow each. So twice the shift in offsets covers all records within the
+        // shift.
         let extended = Offsets::from_iter(
             offsets
                 .ranges()
@@ -56,9 +62,10 @@ pub(super) async fn note_later_writes(
     if later.offsets.is_empty() {
         return Ok(Some(rewrite));
     }
-    // Its ledger is thrown away, so that a replay which resumes runs this again.
+    // The ledger of this run is temporary, so a resumed replay notes the later writes again.
     let scratch = tempfile::tempdir()?;
     let later_writes = rewrite.later_writes.clone();
+    // Called for its side effect: it opens a custom spout in this fresh context.
     admin.bounds(topic).await?;
     let job = ReplayRun {
         topic: topic.to_owned(),
@@ -67,14 +74,14 @@ pub(super) async fn note_later_writes(
         original: read_original_run(
             &admin,
             topic,
-            log,
+            bounds,
             &later,
             range,
             &mut ReplayReport::default(),
         )
         .await?,
         plan: later,
-        supply: RecordSupply::LogAfter(log.earliest.clone(), Box::new(plan.clone())),
+        supply: RecordSupply::LogAfter(bounds.earliest.clone(), Box::new(plan.clone())),
         bypasses_dedup: false,
         rewrite: Some(Rewrite { shift, is_dry_run: true, later_writes }),
     };

@@ -1,4 +1,6 @@
-//! Runs one plan to its end.
+//! Runs one replay plan to its end. Every kind of replay comes here. It turns the topology into a
+//! worker whose source delivers the plan's records, whose routing follows the plan, and whose
+//! ledger and changelog are separate from the live ones.
 
 use std::sync::Arc;
 
@@ -20,20 +22,25 @@ use crate::topology::{NodeKind, Topology};
 use crate::tuple::memory::MemoryBudget;
 use crate::tuple::{Record, Tuple};
 
+/// Everything that defines one run of a replay worker.
 pub(super) struct ReplayRun {
     pub topic: String,
+    /// The name of the replay's folder, below the topic's ledger.
     pub name: String,
-    /// The URL of its ledger.
+    /// The URL under which the replay keeps its ledger.
     pub home: String,
     pub plan: ReplayPlan,
     pub supply: RecordSupply,
     pub original: OriginalRun,
+    /// Whether all records are known to have passed every dedup, as those of a lost file have.
     pub bypasses_dedup: bool,
+    /// Set if the replay's rows must replace the rows that its records wrote before.
     pub rewrite: Option<Rewrite>,
 }
 
 impl ReplayRun {
-    /// Gives what its ledger then holds. It goes on from wherever an earlier run has come to.
+    /// Runs the worker until the plan is done, resuming where an earlier run stopped. Returns the
+    /// totals of the replay's ledger.
     pub async fn run(self, admin: AdminContext) -> Result<TopicTally> {
         let reader = admin.spout(&self.topic)?;
         let layout = admin.layout(&self.topic).replay(&self.name);
@@ -50,16 +57,17 @@ impl ReplayRun {
         let store = open(&self.home)?;
         let original = Arc::new(self.original);
         let is_dry_run = self.rewrite.as_ref().is_some_and(|rewrite| rewrite.is_dry_run);
-        let route = ReplayRouting::new(
+        let routing = ReplayRouting::new(
             &topology,
             &self.plan,
             original.clone(),
             self.bypasses_dedup,
             self.rewrite,
         )?;
-        prepare(&mut topology, &route);
-        context.replay_hooks = Some(Arc::new(route));
+        prepare(&mut topology, &routing);
+        context.replay_hooks = Some(Arc::new(routing));
 
+        // The replay's own offsets and changelog, in place of those in Kafka.
         let storage =
             Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
         let mut supply = Some(self.supply);
@@ -72,6 +80,8 @@ impl ReplayRun {
             }
             _ => ReplayKeys::Private,
         };
+
+        // Only the spout of the replayed topic gets records.
         let reconnect = |(spout, live): (usize, Connection)| {
             let supply = supply.take_if(|_| spout == reader).unwrap_or(RecordSupply::Nothing);
             let topic = self.topic.clone();
@@ -125,34 +135,41 @@ impl ReplayRun {
         };
         worker.run(std::future::pending()).await?;
 
-        let mut history = History::new(store, layout);
-        let mut tally = TopicTally::new(&self.topic, TimeRange::default());
-        while let Some(page) = history.next().await? {
-            tally.add(&page, &mut AuditReport::default());
-        }
-        // Those are the offsets between the plan's.
-        tally.partitions.retain(|partition, _| self.plan.offsets.contains_key(partition));
-        tally.partitions.values_mut().for_each(|partition| partition.no_message = 0);
-        match self.plan.is_done(history.standing()) {
-            true => Ok(tally),
-            false => Err(Error::fatal("the replay has not come to its end; run it again")),
-        }
+        read_outcome(History::new(store, layout), &self.topic, &self.plan).await
     }
 }
 
-/// Sinks that get nothing are not even opened, so their servers may be down.
-fn prepare(topology: &mut Topology, route: &ReplayRouting) {
+/// Sums up a replay's ledger. Fails if the ledger has not reached the end of the plan.
+async fn read_outcome(mut history: History, topic: &str, plan: &ReplayPlan) -> Result<TopicTally> {
+    let mut tally = TopicTally::new(topic, TimeRange::default());
+    while let Some(page) = history.next().await? {
+        tally.add(&page, &mut AuditReport::default());
+    }
+    if !plan.is_done(history.standing()) {
+        return Err(Error::fatal("the replay has not come to its end; run it again"));
+    }
+    tally.partitions.retain(|partition, _| plan.offsets.contains_key(partition));
+    // The ledger lists the offsets that the plan leaves out as having no message.
+    for counts in tally.partitions.values_mut() {
+        counts.no_message = 0;
+    }
+    Ok(tally)
+}
+
+/// Adapts the topology to a replay. Sinks that get no records are replaced, so that they are never
+/// opened and their servers may be down.
+fn prepare(topology: &mut Topology, routing: &ReplayRouting) {
     for (_, spout) in &mut topology.spouts {
         spout.start = Start::At(LogPoint::Earliest);
         spout.on_gap = OnGap::Stop;
     }
-    // A range of offsets says nothing of whether a folder is complete.
+    // A replay sees only some offsets, so it cannot tell whether a time folder is complete.
     for node in &mut topology.nodes {
         if let Some(spec) = node.file_spec_mut() {
             spec.completeness = None;
         }
     }
-    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !route.reaches(*id)) {
+    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !routing.reaches(*id)) {
         node.tick = None;
         if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
             *sink = erase_sink::<()>(NullSink);
@@ -160,12 +177,14 @@ fn prepare(topology: &mut Topology, route: &ReplayRouting) {
     }
 }
 
-/// A replay into the live sinks adds nothing that its records do not cause.
+/// Turns off ticks, so that a replay into the live sinks writes only what its records cause. Manual
+/// bolts keep their ticks, since they may need them to release the tuples that they hold.
 pub(super) fn stop_ticks(topology: &mut Topology) {
     let nodes = topology.nodes.iter_mut().filter(|node| !matches!(node.kind, NodeKind::Manual(_)));
     nodes.for_each(|node| node.tick = None);
 }
 
+/// A sink that acks and discards every tuple.
 struct NullSink;
 
 impl<T: Record> Sink<T> for NullSink {

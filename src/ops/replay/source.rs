@@ -1,4 +1,6 @@
-//! A plan's records, as a source with a group of one.
+//! The source of a replay worker. It delivers only the records of a plan, with the write timestamps
+//! that they first had, from the live topic or from dead letters. It assigns all partitions to its
+//! one worker, and keeps its offsets in the replay's folder instead of in Kafka.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,32 +23,42 @@ use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::RawMessage;
 use crate::tuple::write_clock::CLOCK_SKEW_MS;
 
-/// So many offsets take longer to read than a new fetch takes to begin.
+/// A stretch of unwanted offsets that is longer than this is skipped with a new fetch. Shorter
+/// stretches are faster to read through.
 const MIN_OFFSETS_TO_SKIP: i64 = 10_000;
 
+/// Where the messages of a replay come from.
 pub(super) enum RecordSupply {
-    /// The topic itself, with the earliest offset of each partition.
+    /// The live topic, with the earliest offset of each partition.
     Log(Vec<i64>),
-    /// Reads the topic as `Log` does, but gives only the records that closely follow those of another plan.
+    /// The live topic, as with `Log`, but only the records that closely follow those of another
+    /// plan.
     LogAfter(Vec<i64>, Box<ReplayPlan>),
+    /// Dead letters that are already in memory.
     Letters(BTreeMap<PartitionOffset, ParsedDeadLetter>),
-    /// For the topology's other spouts.
+    /// No messages. The spouts of the topology's other topics get this.
     Nothing,
 }
 
+/// Reads the records of a plan into the feeds of its partitions.
 pub(super) struct PlanReader {
     pub topic: String,
     pub plan: ReplayPlan,
     pub supply: RecordSupply,
     pub original: Arc<OriginalRun>,
+    /// The real source of the topic.
     pub live: Arc<dyn Source>,
+    /// The memory for messages that are fetched from `live`, but not yet in a feed.
     pub read_ahead: Arc<MemoryBudget>,
 }
 
+/// Presents a [`PlanReader`] to the engine as a [`Source`].
 pub(super) struct ReplaySource {
     pub records: Arc<PlanReader>,
+    /// Where the replay's committed offsets are stored.
     pub storage: Arc<Storage>,
     pub scheduler: Scheduler,
+    /// The task that fills each partition's feed. Dropping a task stops it.
     pub pumps: Mutex<BTreeMap<i32, Task<()>>>,
 }
 
@@ -55,20 +67,22 @@ impl PlanReader {
         self.plan.offsets.last_key_value().map_or(0, |(last, _)| last + 1)
     }
 
+    /// Delivers all planned records of one partition.
     async fn pump(&self, feed: &mut Feed) -> Result<()> {
         let partition = feed.partition;
         let position = feed.position();
         match &self.supply {
             RecordSupply::Log(earliest) | RecordSupply::LogAfter(earliest, _) => {
                 while !feed.is_over() {
-                    self.read_on(feed, earliest.get(partition as usize).copied().unwrap_or(0))
+                    self.read_stretch(feed, earliest.get(partition as usize).copied().unwrap_or(0))
                         .await?;
                 }
             }
             RecordSupply::Letters(letters) => {
-                let own = letters.range((partition, position)..(partition, i64::MAX));
-                admit(feed, &Vec::from_iter(own.map(|(_, letter)| letter))).await;
-                // The last letters of a replay that was cut off may be gone.
+                let planned = letters.range((partition, position)..(partition, i64::MAX));
+                admit(feed, &Vec::from_iter(planned.map(|(_, letter)| letter))).await;
+                // If the replay is resumed, its last dead letters may be gone. The feed must still
+                // reach its end.
                 feed.skip_to(feed.until);
             }
             RecordSupply::Nothing => {}
@@ -76,28 +90,33 @@ impl PlanReader {
         Ok(())
     }
 
-    /// Reads the log up to the plan's end, or to a long stretch that it has no use for.
-    async fn read_on(&self, feed: &mut Feed, earliest: i64) -> Result<()> {
+    /// Reads the topic from the next planned offset, up to the end of the plan or to a long stretch
+    /// of unwanted offsets.
+    async fn read_stretch(&self, feed: &mut Feed, earliest: i64) -> Result<()> {
         let partition = feed.partition;
-        let wanted_from =
-            |offset| self.plan.offsets.get(&partition).and_then(|own| own.first_from(offset));
+        let wanted_from = |offset| {
+            self.plan.offsets.get(&partition).and_then(|planned| planned.first_from(offset))
+        };
         feed.skip_to(wanted_from(feed.position()).unwrap_or(feed.until));
         let mut restorer =
             self.original.restorer(partition, feed.position(), feed.write_clock.last);
-        let range = restorer.next.0.max(earliest.min(feed.position()))..feed.until;
+        let range = restorer.next_offset.max(earliest.min(feed.position()))..feed.until;
         let mut scan =
             PartitionScan::new(&*self.live, &self.read_ahead, (&self.topic, partition), range);
         let mut since_replayed = i64::MAX;
         while !feed.is_over()
             && let Some(block) = scan.next().await?
         {
-            let timed =
-                block.messages.iter().map(|message| TimedMessage(message, restorer.time(message)));
+            let timed = block.messages.iter().map(|message| {
+                let (write_timestamp, is_valid) = restorer.time(message);
+                TimedMessage { message, write_timestamp, is_valid }
+            });
             let wanted = timed.filter(|timed| self.wants(partition, timed, &mut since_replayed));
             admit(feed, &Vec::from_iter(wanted)).await;
             feed.skip_to(block.end);
             if wanted_from(block.end).is_some_and(|next| {
-                self.original.restorer(partition, next, 0).next.0 - block.end > MIN_OFFSETS_TO_SKIP
+                self.original.restorer(partition, next, 0).next_offset - block.end
+                    > MIN_OFFSETS_TO_SKIP
             }) {
                 break;
             }
@@ -105,11 +124,12 @@ impl PlanReader {
         Ok(())
     }
 
-    /// `since_replayed` counts the messages since the last one of the other plan, if there is one.
+    /// Whether a message belongs to this replay. With [`RecordSupply::LogAfter`], `since_replayed`
+    /// counts the messages since the last record of the other plan.
     fn wants(
         &self,
         partition: i32,
-        TimedMessage(message, (write_timestamp, _)): &TimedMessage<'_>,
+        TimedMessage { message, write_timestamp, .. }: &TimedMessage<'_>,
         since_replayed: &mut i64,
     ) -> bool {
         let place = (partition, message.offset());
@@ -124,6 +144,7 @@ impl PlanReader {
     }
 }
 
+/// Puts messages into a feed, and waits whenever its memory is full.
 async fn admit(feed: &mut Feed, mut messages: &[impl RawMessage]) {
     while !messages.is_empty() && feed.room().await {
         messages = &messages[feed.admit(messages, 0)..];
@@ -187,32 +208,37 @@ impl Source for ReplaySource {
     }
 }
 
-/// A message with its first timing.
-struct TimedMessage<'a>(&'a Message, (i64, bool));
+/// A message with the timing that it had in its first run.
+struct TimedMessage<'a> {
+    message: &'a Message,
+    write_timestamp: i64,
+    /// Whether the message's Kafka timestamp counted.
+    is_valid: bool,
+}
 
 impl RawMessage for TimedMessage<'_> {
     fn offset(&self) -> i64 {
-        self.0.offset()
+        self.message.offset()
     }
 
     fn timestamp(&self) -> Option<i64> {
-        self.0.timestamp()
+        self.message.timestamp()
     }
 
     fn key(&self) -> Option<&[u8]> {
-        self.0.key()
+        self.message.key()
     }
 
     fn value(&self) -> Option<&[u8]> {
-        self.0.value()
+        self.message.value()
     }
 
     fn for_each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
-        self.0.headers().for_each(|(name, value)| visit(name, value));
+        self.message.headers().for_each(|(name, value)| visit(name, value));
     }
 
     fn original_timing(&self) -> Option<(i64, bool)> {
-        Some(self.1)
+        Some((self.write_timestamp, self.is_valid))
     }
 }
 
@@ -240,12 +266,14 @@ impl RawMessage for &ParsedDeadLetter {
             .for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
     }
 
-    /// A timestamp that was far ahead is that far above the write timestamp.
+    /// A dead letter does not record whether its Kafka timestamp counted. A timestamp that was too
+    /// far ahead of the clock is equally far ahead of the write timestamp, and is recognized by
+    /// that.
     fn original_timing(&self) -> Option<(i64, bool)> {
-        let is_sound = self
+        let is_valid = self
             .message
             .timestamp
             .is_some_and(|time| time > 0 && time <= self.write_timestamp / 1000 + CLOCK_SKEW_MS);
-        Some((self.write_timestamp, is_sound))
+        Some((self.write_timestamp, is_valid))
     }
 }

@@ -1,12 +1,14 @@
-//! Where the files of Kafka Connect's HDFS sink end. It keeps its offsets in their names,
-//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and what it has not committed under `+tmp`.
+//! `seek --from-connect-dir`: finds where the files of Kafka Connect's HDFS sink end, so that a
+//! topology can take over from it. Connect keeps its offsets in the file names,
+//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and its uncommitted files under `+tmp`.
 
 use std::collections::BTreeMap;
 
 use crate::base::{Error, Result};
 use crate::ops::AdminContext;
 
-/// `url` is Connect's `topics.dir`, or the topic's folder in it.
+/// Returns the next offset to read in each partition that has files. `url` is Connect's
+/// `topics.dir`, or the topic's folder in it.
 pub(super) async fn positions(
     admin: &AdminContext,
     url: &str,
@@ -18,7 +20,8 @@ pub(super) async fn positions(
     {
         store = (admin.open)(&format!("{parent}/"))?;
     }
-    // It commits a partition's files one by one, so a crash may leave lower offsets here.
+    // Connect commits a partition's files one by one. After a crash, `+tmp` may hold lower offsets
+    // than the committed files do, and a seek would skip those.
     if let Some((path, _)) = store.walk(&format!("+tmp/{topic}"), |_| true).await?.first() {
         return Err(Error::fatal(format!(
             "Kafka Connect is running, or has crashed: it has not committed {path}. Let it recover, and stop it in good order. \
@@ -37,7 +40,7 @@ pub(super) async fn positions(
     Ok(positions)
 }
 
-/// The partition and the last offset in a file, by its name.
+/// Returns the partition and the last offset from the name of one of Connect's files.
 pub(crate) fn committed_range(name: &str, topic: &str) -> Option<(i32, i64)> {
     let numbers = name.strip_prefix(topic)?.strip_prefix('+')?.split('.').next()?;
     let numbers: Vec<u64> =

@@ -1,10 +1,12 @@
-//! Hands one target to libFuzzer.
+//! Runs one fuzz target under libFuzzer, which uses coverage to guide its inputs. `scripts/fuzz`
+//! builds the tests with the `libfuzzer` feature, and calls the test below for each target.
 
 use std::ffi::{CString, c_char, c_int};
 use std::sync::LazyLock;
 
 use super::FuzzTarget;
 
+/// The target that the environment variable `FUZZ_TARGET` names.
 static CHOSEN: LazyLock<Option<&FuzzTarget>> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").ok()?;
     Some(
@@ -25,7 +27,8 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// Without `FUZZ_TARGET` it lists the targets. It works in the present folder.
+/// Fuzzes the chosen target for `FUZZ_SECONDS`, with its corpus in the current folder. Without
+/// `FUZZ_TARGET`, lists the targets.
 #[test]
 #[ignore = "scripts/fuzz runs it"]
 fn run() {
@@ -40,7 +43,7 @@ fn run() {
     let arguments = ["fuzz", name, &time, "-timeout=10", "-max_len=4096"]
         .map(|text| CString::new(text).unwrap());
     let mut pointers = arguments.each_ref().map(|argument| argument.as_ptr());
-    // SAFETY: the arguments outlive the call, and the count is theirs.
+    // SAFETY: the argument strings outlive the call, and the count is the length of `pointers`.
     let status = unsafe {
         LLVMFuzzerRunDriver(
             &mut (pointers.len() as c_int),

@@ -1,5 +1,9 @@
-//! For each parser of our own, a property that holds for any input. The tests try it on seeded
-//! mutations of samples, and `scripts/fuzz` under libFuzzer.
+//! Fuzzing of the crate's own parsers. Each has a [`FuzzTarget`]: a property that must hold for any
+//! input. The test in this file checks the properties on seeded mutations of valid samples.
+//!
+//! - `targets` has most of the targets. The Cassandra sink and the file sink keep theirs in their
+//!   own folders.
+//! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
 
 #[cfg(feature = "libfuzzer")]
 mod guided;
@@ -9,11 +13,12 @@ use crate::base::scheduler::seeded::seeds;
 use crate::tuple::batch::Block;
 use crate::tuple::message::{MessageAtOffset, OwnedMessage, copy_messages};
 
+/// A parser's property, with valid inputs to start from.
 pub(crate) struct FuzzTarget {
     pub name: &'static str,
-    /// Panics unless the property holds. Says whether the input was accepted.
+    /// Panics unless the property holds. Returns whether the parser accepted the input.
     pub check: fn(&[u8]) -> bool,
-    /// Inputs that are accepted.
+    /// Inputs that the parser accepts.
     pub samples: &'static [&'static [u8]],
 }
 
@@ -26,12 +31,12 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
     targets::TARGETS.iter().chain(connectors.into_iter().flatten())
 }
 
-/// Splits an input at its first line break, for a property of two texts.
+/// Splits an input at its first line break, for a property that needs two texts.
 pub(crate) fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
     str::from_utf8(input).ok()?.split_once('\n')
 }
 
-/// A block of one message.
+/// Returns a block with one message, at offset 7 of partition 0 of the topic `in`.
 pub(crate) fn block_of(message: OwnedMessage) -> Block {
     let raw = [MessageAtOffset(7, message)];
     let messages = copy_messages(&raw, |_| true, &mut Default::default(), i64::MAX / 2).into();
@@ -48,8 +53,10 @@ pub(crate) fn block_of(message: OwnedMessage) -> Block {
     }
 }
 
+/// Replaces a few bytes of `input` with nothing, a random byte, a troublesome token, many copies of
+/// those bytes, or a piece of a sample.
 fn mutate(input: &mut Vec<u8>, samples: &[&[u8]], rng: &mut fastrand::Rng) {
-    const ODD: [&str; 12] = [
+    const TROUBLESOME: [&str; 12] = [
         "\\",
         "\"",
         "é",
@@ -69,7 +76,7 @@ fn mutate(input: &mut Vec<u8>, samples: &[&[u8]], rng: &mut fastrand::Rng) {
     let piece: Vec<u8> = match rng.u8(..5) {
         0 => Vec::new(),
         1 => vec![rng.u8(..)],
-        2 => ODD[rng.usize(..ODD.len())].into(),
+        2 => TROUBLESOME[rng.usize(..TROUBLESOME.len())].into(),
         3 => input[range.clone()].repeat(rng.usize(..200)),
         _ => other[rng.usize(..other.len())..].iter().take(rng.usize(..20)).copied().collect(),
     };

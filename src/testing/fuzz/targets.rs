@@ -1,3 +1,6 @@
+//! The fuzz targets for JSON, Avro, settings, arguments and the stored formats. Each function
+//! checks one property, which its comment states, and returns whether its input was accepted.
+
 use std::path::Path;
 
 use serde_json::Value;
@@ -52,7 +55,8 @@ dead_letters = { max_share = "1%" }
 url = "hdfs://localhost:8020/data"
 "#;
 
-/// It takes what serde_json takes, and the canonical form is the same value.
+/// Our JSON parser accepts the objects that serde_json accepts, and the canonical form has the same
+/// value.
 fn json(input: &[u8]) -> bool {
     crate::records::json::skim_agrees(&String::from_utf8_lossy(input));
     let ours = Json::parse(input.to_vec());
@@ -68,11 +72,13 @@ fn json(input: &[u8]) -> bool {
             assert_eq!(serde_json::from_slice::<Value>(&canonical).unwrap(), value);
         }
     }
-    // serde_json refuses huge numbers, half characters and deep nesting only when it builds a value.
+    // serde_json refuses huge numbers, half characters and deep nesting only when it builds a
+    // value.
     ours.is_ok_and(|json| JsonField::parse(json.as_bytes()).expect("it is JSON").0.starts_with('{'))
 }
 
-/// A schema's text reads back, and what passes its check has a JSON form.
+/// A parsed schema's text parses again, and any record that passes its check can be written as
+/// JSON.
 fn avro(input: &[u8]) -> bool {
     let Some((text, bytes)) =
         input.iter().position(|&byte| byte == b'\n').map(|at| input.split_at(at))
@@ -88,7 +94,7 @@ fn avro(input: &[u8]) -> bool {
     Json::parse(serde_json::to_string(&record).unwrap()).is_ok()
 }
 
-/// A path prints as it was written, and what it finds is JSON.
+/// A field path prints as it was written, and any value that it finds is valid JSON.
 fn field(input: &[u8]) -> bool {
     let Some((text, record)) = two_texts(input) else { return false };
     let (Ok(path), Ok(record)) = (text.parse::<FieldPath>(), Json::parse(record.to_owned())) else {
@@ -104,7 +110,7 @@ fn field(input: &[u8]) -> bool {
     true
 }
 
-/// A time that is read reads the same when it is written out.
+/// A parsed time parses to the same time after it is printed.
 fn time(input: &[u8]) -> bool {
     let read = |text: &str| time::from_text(text);
     read(&String::from_utf8_lossy(input))
@@ -112,7 +118,8 @@ fn time(input: &[u8]) -> bool {
         .is_some()
 }
 
-/// Units, arguments, and the names of Kafka Connect's files.
+/// Parsed units, addresses, offset ranges and Kafka Connect file names are within their valid
+/// ranges.
 fn words(input: &[u8]) -> bool {
     let text = &*String::from_utf8_lossy(input);
     drop((arguments::destination(text), arguments::record(text)));
@@ -138,10 +145,10 @@ fn words(input: &[u8]) -> bool {
     accepted.contains(&true)
 }
 
-/// An error is one of settings, and names the file.
+/// Invalid settings give a settings error, and a parse error names the file.
 fn settings(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    // These would read files, or load libraries, at any path.
+    // Settings with these words would read files, or load libraries, from arbitrary paths.
     if ["${file", "schema", "properties", "\\"].iter().any(|word| text.contains(word)) {
         return false;
     }
@@ -155,7 +162,8 @@ fn settings(input: &[u8]) -> bool {
         .is_ok()
 }
 
-/// What a dead letter's envelope holds is read back, by `--envelope` too.
+/// A message survives being written as a dead letter's envelope, whether that is read as a dead
+/// letter or with `--envelope`.
 fn envelope(input: &[u8]) -> bool {
     let mut message = OwnedMessage::default();
     if crate::local::input::open_envelope(input, &mut message).is_err() {
@@ -186,7 +194,8 @@ fn rejection(error: &str) -> Rejection {
     }
 }
 
-/// A message's own headers never pass for its letter's, and any value in those is borne.
+/// A message's own headers are never mistaken for those of its dead letter, and no header value
+/// causes a panic.
 fn letter(input: &[u8]) -> bool {
     let Some((name, value)) = two_texts(input) else { return false };
     let own = (name.to_owned(), Some(Vec::from(value)));
@@ -206,9 +215,10 @@ fn letter(input: &[u8]) -> bool {
     true
 }
 
-/// Any entries can be applied, and are written as they are read.
+/// Any sequence of ledger entries can be applied without a panic, and each entry survives encoding
+/// and decoding.
 fn ledger(input: &[u8]) -> bool {
-    let mut standing = LedgerState::default();
+    let mut state = LedgerState::default();
     (1..).zip(input.split_inclusive(|&byte| byte == b'\n')).all(|(number, line)| {
         let Ok(envelope) = Envelope::<LedgerEntry>::decode(number, line) else { return false };
         assert_eq!(
@@ -216,13 +226,13 @@ fn ledger(input: &[u8]) -> bool {
             envelope.body
         );
         envelope.body.files().iter().for_each(|file| drop((file.lines(), file.offsets())));
-        let is_allowed = standing.allows(&envelope.body).is_ok();
-        standing.apply(&envelope.body);
+        let is_allowed = state.allows(&envelope.body).is_ok();
+        state.apply(&envelope.body);
         is_allowed
     })
 }
 
-/// State that is restored gives a snapshot that restores to the same.
+/// A snapshot of restored state restores to the same state.
 fn state(input: &[u8]) -> bool {
     let kinds: [fn() -> Box<dyn PartitionState>; 2] = [
         || Box::new(State::<String, u64>::new(&"bolt".into(), 1000, &LocalState::unbounded())),
@@ -243,7 +253,7 @@ fn state(input: &[u8]) -> bool {
     restores.contains(&true)
 }
 
-/// A stamp that is read is written as the same.
+/// A repartition stamp survives encoding and decoding.
 fn stamp(input: &[u8]) -> bool {
     RepartitionStamp::decode(input)
         .inspect(|stamp| {

@@ -1,4 +1,6 @@
-//! Acks, failures, replays and their effect on commits.
+//! Tests of tuple trees: what acks, failures, rejects, panics, timeouts and outages do to replays,
+//! dead letters, memory and commits. Each test scripts one situation, and runs it under several
+//! seeds.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -11,13 +13,14 @@ fn numbers(messages: Stream<'_, Message>) -> Stream<'_, u32> {
     messages.bolt("parse", ParseJson::<u32>::new)
 }
 
-/// A sink that keeps every tuple until the test takes it.
+/// A sink that keeps every tuple until the test takes it, to ack or fail it.
 #[derive(Clone)]
 struct ManualAckSink {
     scheduler: Scheduler,
     kept: Arc<Mutex<Vec<Unacked<u32>>>>,
-    /// Each delivery, and when it came.
+    /// Each number that was delivered, with the time of its delivery.
     seen: Arc<Mutex<Vec<(u32, Duration)>>>,
+    /// Whether the message timeout applies to the tuples that the sink keeps.
     has_timeout: bool,
 }
 
@@ -27,7 +30,8 @@ impl ManualAckSink {
         Self { scheduler, kept: Arc::default(), seen: Arc::default(), has_timeout: false }
     }
 
-    fn alone(&self) -> Topology {
+    /// Returns a topology that parses numbers into this sink only.
+    fn topology(&self) -> Topology {
         topology(|messages| numbers(messages).sink("desk", self.clone()))
     }
 
@@ -65,7 +69,7 @@ impl Sink<u32> for ManualAckSink {
     }
 }
 
-/// A sink or a bolt that does what a closure says.
+/// A sink or a bolt that calls a closure for each number.
 #[derive(Clone)]
 struct Scripted<F>(F);
 
@@ -92,7 +96,7 @@ fn only_the_failed_record_is_replayed_and_the_commit_waits_for_it() {
     under_seeds(async |world| {
         (0..20).for_each(|number| world.send(0, number));
         let manual_sink = ManualAckSink::new(&world);
-        let _worker = world.start(manual_sink.alone(), &[0]).await;
+        let _worker = world.start(manual_sink.topology(), &[0]).await;
         world.sleep(1.0).await;
         manual_sink.take(0).fail(Error::retry("no"));
         manual_sink.ack_all();
@@ -148,7 +152,7 @@ fn a_record_out_of_retries_is_a_durable_dead_letter_before_the_commit_passes_it(
         assert_eq!((world.committed(0), world.dead_letters.all()), (Some(2), vec![]));
         *world.dead_letters.is_down.lock() = false;
         world.sleep(10.0).await;
-        let letter = (0, 2, "sink".to_owned(), "gave up after 4 tries: too odd".to_owned());
+        let letter = DeadLetterRow::new(0, 2, "sink", "gave up after 4 tries: too odd");
         assert_eq!((world.committed(0), world.dead_letters.all()), (Some(5), vec![letter]));
     });
 }
@@ -160,10 +164,11 @@ fn a_late_ack_or_failure_from_a_revoked_partition_changes_nothing_and_the_other_
             world.send(0, 100);
             world.send(1, 200);
             let manual_sink = ManualAckSink::new(&world);
-            let worker = world.start(manual_sink.alone(), &[0, 1]).await;
+            let worker = world.start(manual_sink.topology(), &[0, 1]).await;
             world.sleep(1.0).await;
             worker.assign(&[1]).await;
-            // Not even once the partition is back, and the same offset in flight again.
+            // The late result must be ignored even when the partition is back, and the same offset
+            // is in flight again.
             worker.assign(&[0, 1]).await;
             world.sleep(1.0).await;
             manual_sink.take(100).ack_or_fail(if is_acked {
@@ -220,9 +225,12 @@ fn a_panic_fails_one_root_and_rebuilds_the_bolt() {
         world.sleep(1.0).await;
         worker.stop().await.unwrap();
         assert_eq!(world.lines("out"), text([0, 1, 2, 4, 5, 6]));
-        // One to ask about ticks, the first to run, and one after each panic.
+        // The factory is called once to ask about ticks, once for the first bolt, and once after
+        // each panic.
         assert_eq!(built.load(Relaxed), 4);
-        let [(0, 3, component, error)] = &world.dead_letters.all()[..] else {
+        let [DeadLetterRow { partition: 0, offset: 3, component, error }] =
+            &world.dead_letters.all()[..]
+        else {
             panic!("one letter")
         };
         assert!(component == "shaky" && error.contains("panicked") && error.contains("three"));
@@ -247,7 +255,10 @@ fn a_sink_that_panics_on_a_batch_blames_only_the_record_that_caused_it() {
         (0..6).for_each(|number| world.send(0, number));
         let worker = world.start(topology(|m| numbers(m).sink("sink", PanickingSink)), &[0]).await;
         world.sleep(5.0).await;
-        assert_eq!(world.dead_letters.all().iter().map(|letter| letter.1).collect::<Vec<_>>(), [3]);
+        assert_eq!(
+            world.dead_letters.all().iter().map(|letter| letter.offset).collect::<Vec<_>>(),
+            [3]
+        );
         assert_eq!(worker.stop().await.unwrap().written["sink"], 5);
     });
 }
@@ -259,17 +270,23 @@ fn a_tuple_that_is_dropped_or_kept_too_long_fails_and_names_the_sink() {
         world.options.max_retries = 0;
         (0..3).for_each(|number| world.send(0, number));
         let manual_sink = ManualAckSink { has_timeout: true, ..ManualAckSink::new(&world) };
-        let _worker = world.start(manual_sink.alone(), &[0]).await;
+        let _worker = world.start(manual_sink.topology(), &[0]).await;
         world.sleep(1.0).await;
         manual_sink.take(0).ack();
         drop(manual_sink.take(1));
         world.sleep(8.5).await;
-        assert!(world.dead_letters.all().iter().all(|letter| letter.1 != 2), "not before its time");
+        assert!(
+            world.dead_letters.all().iter().all(|letter| letter.offset != 2),
+            "not before its time"
+        );
         world.sleep(3.0).await;
         let mut letters = world.dead_letters.all();
         letters.sort();
-        assert!(letters[0].1 == 1 && letters[0].3.contains("dropped with no ack"), "{letters:?}");
-        assert!(letters[1].3.contains("`desk` kept it past the message timeout of 10s"));
+        assert!(
+            letters[0].offset == 1 && letters[0].error.contains("dropped with no ack"),
+            "{letters:?}"
+        );
+        assert!(letters[1].error.contains("`desk` kept it past the message timeout of 10s"));
         assert_eq!((letters.len(), world.committed(0)), (2, Some(3)));
     });
 }
@@ -326,7 +343,7 @@ fn a_reject_discards_what_is_downstream_and_leaves_other_branches_alone() {
         worker.stop().await.unwrap();
         assert_eq!(world.lines("some"), text([1, 10, 3, 30]));
         assert_eq!(world.lines("all"), text([1, 10, 2, 20, 3, 30]));
-        assert_eq!(world.dead_letters.all(), [(0, 1, "picky".to_owned(), "no".to_owned())]);
+        assert_eq!(world.dead_letters.all(), [DeadLetterRow::new(0, 1, "picky", "no")]);
     });
 }
 
@@ -393,7 +410,7 @@ fn a_message_larger_than_all_memory_is_admitted_alone() {
         world.options.memory = 4000;
         (0..3).for_each(|number| world.send(0, format!("{number}{:9000}", "")));
         let manual_sink = ManualAckSink::new(&world);
-        let _worker = world.start(manual_sink.alone(), &[0]).await;
+        let _worker = world.start(manual_sink.topology(), &[0]).await;
         for number in 0..3 {
             world.sleep(2.0).await;
             assert_eq!(manual_sink.seen(), Vec::from_iter(0..=number));
@@ -420,7 +437,7 @@ fn a_shutdown_drains_what_it_can_and_abandons_the_rest_in_time() {
     under_seeds(async |world| {
         (0..3).for_each(|number| world.send(0, number));
         let manual_sink = ManualAckSink::new(&world);
-        let worker = world.start(manual_sink.alone(), &[0]).await;
+        let worker = world.start(manual_sink.topology(), &[0]).await;
         world.sleep(1.0).await;
         let began = world.scheduler.now();
         let stopping = world.scheduler.spawn(worker.stop());

@@ -1,4 +1,5 @@
-//! Each kind of damage, and what the audit calls it.
+//! Tests of `audit`. Each damages the files or the ledger of a finished run, and checks which
+//! faults the audit reports.
 
 use serde_json::{Value, json};
 
@@ -8,10 +9,12 @@ use crate::ops::TimeRange;
 use crate::ops::audit::FaultKind;
 use crate::ops::audit::FaultKind::*;
 
+/// The content of each file in the store, by path.
 type StoredFiles = BTreeMap<String, Vec<u8>>;
 type Damage = fn(&mut StoredFiles);
 
-/// Eight commits of three records each, of which the first six are in the archive.
+/// Makes eight commits of three records each. The ledger has nine entries, and its oldest are
+/// archived.
 async fn history(world: &SimWorld) {
     world.broker.with(TOPIC, 0, |_| ());
     let worker = world.start(copy("roll_age = '1s'"), &[0]).await;
@@ -22,16 +25,19 @@ async fn history(world: &SimWorld) {
     worker.stop().await.unwrap();
 }
 
+/// Returns the path of a ledger entry.
 fn entry(number: u64) -> String {
     format!("_ledger/test/in/{number:020}.json")
 }
 
+/// Sets the value at a JSON pointer in the last commit.
 fn edit_last(files: &mut StoredFiles, pointer: &str, value: Value) {
     let mut last: Value = serde_json::from_slice(&files[&entry(9)]).unwrap();
     *last["body"]["commit"].pointer_mut(pointer).unwrap() = value;
     files.insert(entry(9), last.to_string().into());
 }
 
+/// Returns the first file whose path contains `part`.
 fn first<'a>(files: &'a mut StoredFiles, part: &str) -> (String, &'a mut Vec<u8>) {
     files
         .iter_mut()
@@ -104,7 +110,7 @@ fn a_foreign_file_is_found_in_a_top_level_folder_that_fits_the_path() {
 }
 
 #[test]
-fn a_period_leaves_out_old_files_and_retention_past_the_position_is_a_fault() {
+fn a_period_leaves_out_old_files_and_retention_past_the_committed_offset_is_a_fault() {
     simulate(0, async |world| {
         history(&world).await;
         world.store.edit(|files| remove(files, "out/"));

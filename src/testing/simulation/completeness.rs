@@ -1,4 +1,6 @@
-//! Whenever a reader sees `_SUCCESS`, all that Kafka had for that folder can be read.
+//! Tests of `_SUCCESS` markers. The guarantee is that once a time folder has its marker, every
+//! record that Kafka had for that folder can be read in it. A reader checks that while workers
+//! crash and rebalance.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +10,7 @@ use crate::formats::json::ParseJson;
 const SEEDS: u64 = 40;
 const PARTITIONS: [i32; 3] = [0, 1, 2];
 
+/// A topology that writes the odd numbers into a folder for each minute.
 fn minutes() -> Topology {
     let sink = files("at={time:%F-%H%M}", "roll_age = '4s'\nsuccess_after = '1s'");
     topology(|messages| {
@@ -18,10 +21,10 @@ fn minutes() -> Topology {
     })
 }
 
-/// By folder, the numbers that belong there.
+/// The numbers that belong in each folder.
 type NumbersByFolder = BTreeMap<String, BTreeSet<String>>;
 
-/// Gives how many folders are marked.
+/// Asserts that each marked folder has all its numbers. Returns how many folders are marked.
 fn check(world: &SimWorld, sent: &NumbersByFolder) -> usize {
     let marked = world.store.edit(|files| {
         Vec::from_iter(
@@ -38,6 +41,8 @@ fn check(world: &SimWorld, sent: &NumbersByFolder) -> usize {
     marked.len()
 }
 
+/// Sends numbers while workers start, crash, pause and rebalance, and checks the markers after
+/// each.
 async fn run_with_faults(world: SimWorld) {
     let random = world.scheduler.clone();
     let mut sent = NumbersByFolder::new();

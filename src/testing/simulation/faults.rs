@@ -1,5 +1,6 @@
-//! Several workers through crashes, sleeps, lost replies and assignments that overlap, with an
-//! auditor beside them. Whatever happens, the output is that of a calm run.
+//! The main simulation test. Several workers run the topology of `job` through crashes, pauses,
+//! lost replies and overlapping assignments, with an audit running beside them. The output must
+//! always be that of a run without faults. `scripts/simulate` runs this with many more seeds.
 
 use std::panic::AssertUnwindSafe;
 
@@ -8,8 +9,12 @@ use super::*;
 
 const SEEDS: u64 = 300;
 
-/// A quarter of the storms have no ledger. A third have only outages, and no retry to spare.
-/// Only half have a dedup, since its sessions stop a former holder too, and so hide faults of the ledger.
+/// Runs 50 rounds of input and one random event each, lets a worker finish, and checks the output.
+/// Returns all files.
+///
+/// The seed also picks the variant. A quarter of the runs have no ledger. A third have only
+/// outages, and allow no retries. Only half have a dedup, since its sessions also fence a
+/// partition's former owner, and would hide bugs in the ledger's fencing.
 async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec<u8>> {
     let has_files = seed % 4 != 3;
     let fails_records = seed % 3 != 2;
@@ -63,10 +68,12 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec
 }
 
 impl SimWorker {
+    /// Stops the worker, and asserts that it ends without an error unless a pending kill comes
+    /// first.
     pub(super) async fn stop_unless_killed(self, random: &Scheduler) {
         let Self { stop, task, process, .. } = self;
         drop(stop);
-        // A task that is killed gives no result.
+        // Awaiting a task that was killed panics, since it has no result.
         let ended =
             random.within(Duration::from_secs(300), AssertUnwindSafe(task).catch_unwind()).await;
         assert!(
@@ -76,7 +83,7 @@ impl SimWorker {
     }
 }
 
-/// So slowly that workers commit, publish and trim under its hands.
+/// Starts an audit on a slow network, so that workers commit, publish and trim while it reads.
 fn audit_slowly(world: &SimWorld, job: &ModelJob) -> Task<()> {
     let network = Network::with_latency(world.scheduler.clone(), 600);
     let admin = world.admin_in(job.topology(), &world.scheduler, &network);
@@ -111,11 +118,11 @@ fn a_run_with_faults_fails_without_any_one_safety_rule() {
 
 #[test]
 fn a_crash_before_any_step_of_a_run_changes_nothing() {
-    let run = |seed, death| {
+    let run = |seed, crash_step| {
         simulate(seed, async move |world| {
             let mut job = ModelJob::new(&world, true, false).with_dedup();
             let process = SimulatedProcess::new(&world.scheduler);
-            process.kill_after(death);
+            process.kill_after(crash_step);
             let worker = world.start_in(process.clone(), job.topology(), &PARTITIONS).await;
             // Enough rolls to trim the ledger.
             for _ in 0..7 {
@@ -131,7 +138,7 @@ fn a_crash_before_any_step_of_a_run_changes_nothing() {
     for seed in seeded::seeds(1) {
         let (steps, _) = run(seed, u64::MAX / 2);
         println!("{steps} steps");
-        (0..steps).for_each(|death| assert_eq!(run(seed, death).0, death));
+        (0..steps).for_each(|crash_step| assert_eq!(run(seed, crash_step).0, crash_step));
     }
 }
 

@@ -1,4 +1,6 @@
-//! The topology that storms are run on, and what a plain loop says that it must give.
+//! The topology that `faults` and `resuming` run, and a reference model of its output. The topology
+//! parses numbers, fans them out, optionally deduplicates them, counts them in a stateful bolt, and
+//! writes to a table and two file sinks. [`expected`] computes the same with a plain loop.
 
 use std::collections::BTreeSet;
 
@@ -13,29 +15,30 @@ use crate::topology::DedupScope;
 
 pub(super) const PARTITIONS: [i32; 3] = [0, 1, 2];
 
-/// What goes wrong in bolts and sinks during a storm.
+/// Makes bolts and sinks fail at random while the network has faults.
 #[derive(Clone)]
 pub(super) struct FaultInjector {
     pub network: Network,
-    /// Whether records fail too, or there are only outages.
+    /// Whether there are also failures that count as a record's retries, besides outages.
     pub fails_records: bool,
 }
 
 impl FaultInjector {
     pub fn maybe_fail(&self) -> Result<()> {
-        match () {
-            () if self.fails_records && self.network.injects_fault(25) => {
-                Err(Error::retry("bad luck"))
-            }
-            () if self.network.injects_fault(80) => Err(Error::unavailable("down")),
-            () => Ok(()),
+        if self.fails_records && self.network.injects_fault(25) {
+            Err(Error::retry("bad luck"))
+        } else if self.network.injects_fault(80) {
+            Err(Error::unavailable("down"))
+        } else {
+            Ok(())
         }
     }
 }
 
-/// Drops, rejects, passes or doubles a number.
+/// Emits what [`fan`] returns for each number.
 struct FanOut(FaultInjector);
 
+/// Returns the zero, one or two numbers that a number becomes, or `None` if it is rejected.
 fn fan(number: u32) -> Option<Vec<u32>> {
     match number % 11 {
         0 => None,
@@ -54,7 +57,8 @@ impl Bolt<u32> for FanOut {
     }
 }
 
-/// Counts by last digit, and starts again at 9. It fails after it has changed its state.
+/// Counts numbers by their last digit, and resets a count when it reaches 9. It may fail after it
+/// has changed its state, so the engine must undo the change.
 pub(super) struct DigitCounter(pub FaultInjector);
 
 impl StatefulBolt<u32> for DigitCounter {
@@ -79,6 +83,7 @@ impl StatefulBolt<u32> for DigitCounter {
     }
 }
 
+/// One record of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct CountedLine {
     partition: i32,
@@ -87,6 +92,7 @@ struct CountedLine {
     count: u64,
 }
 
+/// Adds the partition and the offset of its message to each count.
 struct AddOffset;
 
 impl Bolt<(u32, u64)> for AddOffset {
@@ -104,13 +110,16 @@ impl Bolt<(u32, u64)> for AddOffset {
     }
 }
 
-/// Every line that was ever written, with its write timestamp.
+/// A sink that keeps every line that was ever written, with its write timestamp.
 #[derive(Clone)]
-struct LineTable(FaultInjector, Arc<Mutex<BTreeSet<(CountedLine, i64)>>>);
+struct LineTable {
+    injector: FaultInjector,
+    rows: Arc<Mutex<BTreeSet<(CountedLine, i64)>>>,
+}
 
 impl Sink<CountedLine> for LineTable {
     fn options(&self) -> SinkOptions {
-        if self.0.fails_records {
+        if self.injector.fails_records {
             SinkOptions::default()
         } else {
             SinkOptions::default().own_deadlines()
@@ -118,28 +127,37 @@ impl Sink<CountedLine> for LineTable {
     }
 
     async fn write(&self, line: Tuple<'_, CountedLine>) -> Result<()> {
-        let rows = self.1.clone();
+        let rows = self.rows.clone();
         let row = (*line, line.message().write_timestamp());
-        self.0.network.call(async move { Ok(rows.lock().insert(row)) }).await?;
-        self.0.maybe_fail()
+        self.injector.network.call(async move { Ok(rows.lock().insert(row)) }).await?;
+        self.injector.maybe_fail()
     }
 }
 
+/// Builds the topology, sends its input, and checks its output against the model.
 pub(super) struct ModelJob {
     world: SimWorld,
     table: LineTable,
     has_files: bool,
-    /// The window of its dedup, if it has one.
+    /// The window of the dedup, if the topology has one.
     window: Option<Duration>,
-    /// By partition: offsets, timestamps and numbers.
-    sent: Vec<Vec<(i64, i64, u32)>>,
-    /// Every file that a reader has seen, with its length.
+    /// The messages that were sent, indexed by partition.
+    sent: Vec<Vec<SentNumber>>,
+    /// The length of each file when it was first seen. It must never change.
     seen: BTreeMap<String, usize>,
 }
 
+/// One input message.
+#[derive(Clone, Copy)]
+struct SentNumber {
+    offset: i64,
+    timestamp: i64,
+    number: u32,
+}
+
 fn wire(table: &LineTable, has_files: bool, window: Option<Duration>) -> Topology {
-    let first = table.0.clone();
-    let second = table.0.clone();
+    let first = table.injector.clone();
+    let second = table.injector.clone();
     topology(|messages| {
         let mut numbers = messages
             .bolt("parse", ParseJson::<u32>::new)
@@ -159,17 +177,17 @@ fn wire(table: &LineTable, has_files: bool, window: Option<Duration>) -> Topolog
     })
 }
 
-/// What one partition should give, by a plain loop: its lines, and its rejected offsets.
+/// The reference model: returns the lines and the rejected offsets that one partition must produce.
 fn expected(
     partition: i32,
-    sent: &[(i64, i64, u32)],
+    sent: &[SentNumber],
     window: Duration,
 ) -> (Vec<CountedLine>, BTreeSet<i64>) {
     let mut lines = vec![];
     let mut rejected = BTreeSet::new();
     let mut seen = BTreeMap::new();
     let mut counts = [0; 10];
-    for &(offset, time, input) in sent {
+    for &SentNumber { offset, timestamp: time, number: input } in sent {
         rejected.extend(fan(input).is_none().then_some(offset));
         for number in fan(input).unwrap_or_default() {
             if seen.get(&number).is_none_or(|kept| time - kept >= window.as_millis() as i64) {
@@ -186,17 +204,16 @@ fn expected(
 impl ModelJob {
     pub fn new(world: &SimWorld, has_files: bool, fails_records: bool) -> Self {
         world.broker.with(TOPIC, PARTITIONS[2], |_| ());
-        let table = LineTable(
-            FaultInjector { network: world.network.clone(), fails_records },
-            Arc::default(),
-        );
+        let injector = FaultInjector { network: world.network.clone(), fails_records };
+        let table = LineTable { injector, rows: Arc::default() };
         let sent = vec![Vec::new(); PARTITIONS.len()];
         let seen = BTreeMap::new();
         Self { world: world.clone(), table, has_files, window: None, sent, seen }
     }
 
-    /// Without a ledger nothing here fences the commits of a former holder, which may so move a
-    /// partition back to where it needs keys that have expired. Those storms therefore outlast no window.
+    /// Adds a dedup. Without a ledger, nothing here fences the commits of a partition's former
+    /// owner, which may move the partition back to where it needs expired keys. So runs without
+    /// files get a window that is longer than the run.
     pub fn with_dedup(self) -> Self {
         let window = Duration::from_secs(if self.has_files { 15 } else { 3600 });
         Self { window: Some(window), ..self }
@@ -206,7 +223,7 @@ impl ModelJob {
         wire(&self.table, self.has_files, self.window)
     }
 
-    /// Now and then it leaves a hole.
+    /// Sends `count` random numbers. One in ten comes after a hole in the offsets.
     pub fn send(&mut self, count: u64) {
         let random = &self.world.scheduler;
         for _ in 0..count {
@@ -218,7 +235,11 @@ impl ModelJob {
                 log.end
             });
             self.world.send(partition, number);
-            self.sent[partition as usize].push((offset, random.wall_ms(), number));
+            self.sent[partition as usize].push(SentNumber {
+                offset,
+                timestamp: random.wall_ms(),
+                number,
+            });
         }
     }
 
@@ -226,7 +247,8 @@ impl ModelJob {
         self.world.lines(folder).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// What has to hold at any moment.
+    /// Asserts what must hold at any moment: published files never change, and everything below a
+    /// committed offset is in the table, the files or the dead letters.
     pub fn check_so_far(&mut self) {
         let world = &self.world;
         world.store.edit(|files| {
@@ -239,7 +261,7 @@ impl ModelJob {
             }
         });
         let in_files = self.read("a/");
-        let rows = self.table.1.lock().clone();
+        let rows = self.table.rows.lock().clone();
         let letters = world.dead_letters.all();
         for (partition, sent) in (0..).zip(&self.sent) {
             let (lines, rejected) = expected(partition, sent, self.window.unwrap_or_default());
@@ -249,7 +271,10 @@ impl ModelJob {
                 |&line: &CountedLine| rows.range((line, 0)..=(line, i64::MAX)).next().is_some();
             assert!(done.iter().all(is_stored), "a commit passed a row that is not written");
             let dead_lettered = BTreeSet::from_iter(
-                letters.iter().filter(|letter| letter.0 == partition).map(|letter| letter.1),
+                letters
+                    .iter()
+                    .filter(|letter| letter.partition == partition)
+                    .map(|letter| letter.offset),
             );
             assert!(dead_lettered.is_subset(&rejected), "a good record is a dead letter");
             assert!(
@@ -262,7 +287,7 @@ impl ModelJob {
         }
     }
 
-    /// Lets a worker finish in calm weather. All is then as a plain loop has it.
+    /// Lets a worker finish without faults, and asserts that all output equals the model's.
     pub async fn finish(&mut self) {
         self.world.catch_up(self.topology()).await;
         self.check_so_far();
@@ -276,16 +301,17 @@ impl ModelJob {
                 "work did not finish"
             );
             let (lines, _) = expected(partition, sent, self.window.unwrap_or_default());
-            let own = |all: &[CountedLine]| {
+            let of_partition = |all: &[CountedLine]| {
                 Vec::from_iter(all.iter().copied().filter(|line| line.partition == partition))
             };
             let mut sorted = lines.clone();
-            let mut by_count = own(&by_count);
+            let mut by_count = of_partition(&by_count);
             sorted.sort();
             by_count.sort();
-            // A line with a wrong count or a second timestamp would stand here beside the right one.
+            // The table keeps every version, so a line with a wrong count or a second timestamp
+            // would show beside the right one.
             let rows = Vec::from_iter(
-                self.table.1.lock().iter().copied().filter(|row| row.0.partition == partition),
+                self.table.rows.lock().iter().copied().filter(|row| row.0.partition == partition),
             );
             assert!(rows.iter().map(|row| row.0).eq(sorted.clone()), "rows differ");
             assert!(
@@ -293,7 +319,7 @@ impl ModelJob {
                 "the highest offset would not win"
             );
             assert!(
-                !self.has_files || (own(&in_order), by_count) == (lines, sorted),
+                !self.has_files || (of_partition(&in_order), by_count) == (lines, sorted),
                 "files differ"
             );
         }
@@ -306,14 +332,14 @@ impl ModelJob {
         let counted = audit.topics[0]
             .partitions
             .values()
-            .map(|own| own.delivered + own.dropped + own.rejected);
+            .map(|counts| counts.delivered + counts.dropped + counts.rejected);
         assert!(
             !self.has_files || counted.eq(self.sent.iter().map(|sent| sent.len() as u64)),
             "the audit miscounts"
         );
     }
 
-    /// The ledger tells each file's lines truly.
+    /// Asserts that the ledger has the right size, checksum and offsets for each file.
     fn check_ledger(&self) {
         let files = self.world.store.files();
         for entry in crate::lake::ledger::tests::history(&files, "_ledger/test/in") {

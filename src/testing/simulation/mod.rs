@@ -1,4 +1,14 @@
-//! The real engine on one seeded thread, against servers in memory that can misbehave.
+//! The deterministic simulation: the real engine on one seeded thread with a simulated clock,
+//! against in-memory servers that can fail. A seed decides the order of tasks and every fault, so
+//! `RAINBAND_SEEDS` repeats any failure.
+//!
+//! This file has the harness: [`SimWorld`] holds the servers and starts each [`SimWorker`]. The
+//! other modules are tests:
+//!
+//! - `faults` checks the guarantees under random faults, against the model in `job`.
+//! - `completeness`, `dedup`, `order`, `repartitions`, `replays` and `resuming` do so for one
+//!   feature each.
+//! - `acks`, `audits`, `recovery`, `seeks` and `topics` script single situations.
 
 mod acks;
 mod audits;
@@ -49,13 +59,29 @@ use crate::tuple::message::OwnedMessage;
 use crate::tuple::{Message, Tuple};
 
 const TOPIC: &str = "in";
+/// The URL of the file sinks. It is never contacted, but mapped to the in-memory store.
 const URL: &str = "hdfs://x:1";
-/// The most that the topic of the dead letters takes.
+/// The size limit of the dead letter topic. A larger message gets a dead letter that only points to
+/// it.
 const MAX_DEAD_LETTER_BYTES: usize = 1000;
 
-/// Partition, offset, component and error.
-type DeadLetterRow = (i32, i64, String, String);
+/// What a test sees of a dead letter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct DeadLetterRow {
+    partition: i32,
+    offset: i64,
+    component: String,
+    error: String,
+}
 
+impl DeadLetterRow {
+    fn new(partition: i32, offset: i64, component: &str, error: &str) -> Self {
+        Self { partition, offset, component: component.to_owned(), error: error.to_owned() }
+    }
+}
+
+/// The servers and the clock of one simulation run. They outlive its workers, and clones share
+/// them.
 #[derive(Clone)]
 struct SimWorld {
     scheduler: Scheduler,
@@ -63,11 +89,13 @@ struct SimWorld {
     broker: Arc<Broker>,
     store: MemoryStore,
     dead_letters: SimDeadLetterSink,
+    /// The options of the workers and commands that are started from now on.
     options: WorkerOptions,
 }
 
-/// Takes a safety rule away, and asserts that `run` then fails with one of `seeds`. Most seeds pass,
-/// so the search begins with one that has failed before.
+/// Disables a safety rule of the engine, and asserts that `run` then fails for some seed below
+/// `seeds`. This proves that the simulation can detect the bug. Most seeds pass, so the search
+/// begins at `likely_seed`, which has failed before.
 fn assert_fails_without(
     rule: SafetyRule,
     likely_seed: u64,
@@ -81,7 +109,7 @@ fn assert_fails_without(
     assert!(failed.is_some(), "no run with faults needs {rule:?}");
 }
 
-/// Runs a scenario, and gives its result with the digest of its trace.
+/// Runs a scenario in a new world. Returns its result, and a digest of which task ran when.
 fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     seed: u64,
     scenario: impl FnOnce(SimWorld) -> F,
@@ -89,6 +117,8 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     seeded::run(seed, |scheduler| {
         let network = Network::new(scheduler.clone());
         let broker = Broker::new(scheduler.clone());
+
+        // Small sizes, so that short runs trim the ledger and snapshot their state.
         let tuning = Tuning {
             executors: 2,
             ledger_segment: 4,
@@ -119,23 +149,26 @@ fn under_seeds<F: Future<Output = ()> + Send + 'static>(scenario: impl Fn(SimWor
     }
 }
 
+/// Parses `body` as a section of the settings.
 fn section(name: &str, body: &str) -> crate::config::Section {
     let config = Config::parse_at(&format!("[{name}]\n{body}"), Path::new("test.toml"), &[]);
     config.unwrap().section(name).unwrap()
 }
 
-/// A topology that starts with a spout on [`TOPIC`].
+/// Builds a topology from a Kafka spout on [`TOPIC`], to which `wire` adds the rest.
 fn topology(wire: impl FnOnce(Stream<'_, Message>)) -> Topology {
     let builder: Builder = Topology::builder("test");
     wire(builder.spout("kafka", KafkaSpout::new(section("kafka", "topics = ['in']"))));
     builder.build().unwrap()
 }
 
+/// Returns a file sink that writes under `folder`, with further `settings` in TOML.
 fn files(folder: &str, settings: &str) -> FileBolt {
     FileBolt::new(section("files", &format!("url = '{URL}'\npath = '{folder}'\n{settings}")))
 }
 
 impl SimWorld {
+    /// Appends a message with the clock's timestamp to a partition of [`TOPIC`].
     fn send(&self, partition: i32, value: impl ToString) {
         let message = OwnedMessage {
             topic: TOPIC.into(),
@@ -146,15 +179,17 @@ impl SimWorld {
         self.broker.send(partition, message);
     }
 
+    /// Lets the simulated time pass, while the workers run.
     async fn sleep(&self, seconds: f64) {
         self.scheduler.sleep(Duration::from_secs_f64(seconds)).await;
     }
 
+    /// Returns the consumer group's offset in a partition of [`TOPIC`].
     fn committed(&self, partition: i32) -> Option<i64> {
         self.broker.with(TOPIC, partition, |log| log.committed.as_ref().map(|c| c.offset))
     }
 
-    /// The published files under a folder, in the order of their names.
+    /// Returns the content of each file whose path begins with `folder`.
     fn published(&self, folder: &str) -> BTreeMap<String, String> {
         let files = self.store.files().into_iter().filter(|(path, _)| path.starts_with(folder));
         files.map(|(path, bytes)| (path, String::from_utf8(bytes).unwrap())).collect()
@@ -164,7 +199,7 @@ impl SimWorld {
         self.published(folder).values().flat_map(|text| text.lines().map(str::to_owned)).collect()
     }
 
-    /// By spout.
+    /// Returns a source for each spout, behind `network`.
     fn sources(&self, topology: &Topology, network: &Network) -> Vec<Arc<ControlledSource>> {
         let members = topology
             .spouts
@@ -189,7 +224,7 @@ impl SimWorld {
         sources.iter().enumerate().map(connect).collect()
     }
 
-    /// Each URL under [`URL`] is a folder of the one store.
+    /// Returns a function that opens each URL under [`URL`] as a folder of the world's store.
     fn opener(&self, network: &Network) -> OpenStore {
         let store = self.store.clone();
         let network = network.clone();
@@ -202,7 +237,8 @@ impl SimWorld {
         })
     }
 
-    /// What a command gets, as a part of the process that `scheduler` belongs to.
+    /// Returns the context for an operator command that runs in the process of `scheduler`, behind
+    /// `network`.
     fn admin_in(
         &self,
         topology: Topology,
@@ -221,16 +257,18 @@ impl SimWorld {
         }
     }
 
+    /// Returns the context for an operator command that runs in the test's own process.
     fn admin(&self, topology: Topology) -> AdminContext {
         self.admin_in(topology, &self.scheduler, &self.network)
     }
 
+    /// Runs a deep audit.
     async fn audit(&self, topology: Topology) -> AuditReport {
         let request = audit::AuditRequest { is_deep: true, ..Default::default() };
         audit::audit(&self.admin(topology), &request).await.unwrap()
     }
 
-    /// Runs a worker on all partitions until it has caught up.
+    /// Runs a worker on all partitions for 30 seconds, and then stops it.
     async fn catch_up(&self, topology: Topology) -> engine::Summary {
         let partitions =
             Vec::from_iter(0..self.broker.topics.lock()[TOPIC].partitions.len() as i32);
@@ -239,6 +277,7 @@ impl SimWorld {
         worker.stop().await.unwrap()
     }
 
+    /// Starts a worker in a new process, and assigns it partitions of [`TOPIC`].
     async fn start(&self, topology: Topology, partitions: &[i32]) -> SimWorker {
         self.start_in(SimulatedProcess::new(&self.scheduler), topology, partitions).await
     }
@@ -254,6 +293,7 @@ impl SimWorld {
         worker
     }
 
+    /// Starts a worker that has no partitions yet.
     fn spawn_worker(&self, process: SimulatedProcess, topology: Topology) -> SimWorker {
         let sources = self.sources(&topology, &self.network);
         let progress = Arc::new(WorkerProgress::default());
@@ -274,15 +314,17 @@ impl SimWorld {
     }
 }
 
-/// Dropping it is a crash.
+/// A running worker. Dropping it is a crash.
 struct SimWorker {
     sources: Vec<Arc<ControlledSource>>,
     task: Task<Result<()>>,
+    /// Dropping this sender asks the worker to stop.
     stop: oneshot::Sender<()>,
     progress: Arc<WorkerProgress>,
     process: KillOnDrop,
 }
 
+/// A simulated process that is killed when this is dropped.
 struct KillOnDrop(SimulatedProcess);
 
 impl std::ops::Deref for KillOnDrop {
@@ -304,7 +346,7 @@ impl SimWorker {
         self.send_event_to(0, event).await
     }
 
-    /// Waits for the worker to join first.
+    /// Sends a consumer group event to a spout, once the worker has joined.
     async fn send_event_to(&self, spout: usize, event: GroupEvent) {
         let controlled = &self.sources[spout];
         while controlled.listener.get().is_none() && !self.process.is_dead() {
@@ -317,13 +359,15 @@ impl SimWorker {
         self.assign_spout(0, assignment(partitions)).await
     }
 
-    /// Ends when the worker has let go of the other partitions, or has run out of time for it.
+    /// Sends a spout a new assignment. Returns when the worker has released its other partitions,
+    /// or after 10 seconds.
     async fn assign_spout(&self, spout: usize, assignment: Assignment) {
         let (release, released) = oneshot::channel::<()>();
         self.send_event_to(spout, GroupEvent::Assigned(assignment, Arc::new(release))).await;
         self.sources[spout].network.scheduler.within(Duration::from_secs(10), released).await;
     }
 
+    /// Stops the worker in good order, and returns its summary.
     async fn stop(self) -> Result<engine::Summary> {
         drop(self.stop);
         self.task.await.map(|()| self.progress.summary())
@@ -339,6 +383,8 @@ fn assignment_of(topic: &str, partitions: &[i32]) -> Assignment {
     (!partitions.is_empty()).then_some(held).into_iter().collect()
 }
 
+/// Writes dead letters to the broker, where the operator commands read them, and to a list for the
+/// test.
 #[derive(Clone)]
 struct SimDeadLetterSink {
     broker: Arc<Broker>,
@@ -368,9 +414,14 @@ impl Sink<Rejection> for SimDeadLetterSink {
             .headers
             .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
         self.broker.send(0, message);
-        let component = letter.component.to_string();
+        let offset = letter.message().offset();
         let error = letter.error.to_string();
-        self.written.lock().push((letter.partition(), letter.message().offset(), component, error));
+        self.written.lock().push(DeadLetterRow::new(
+            letter.partition(),
+            offset,
+            &letter.component,
+            &error,
+        ));
         Ok(())
     }
 }

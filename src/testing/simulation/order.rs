@@ -1,4 +1,6 @@
-//! The updates of one key end at the last value, whatever fails on their way to a sink.
+//! Tests the delivery orders of sinks. Updates of a few keys pass a shuffle and a failing bolt.
+//! With each ordered delivery every key must end at its last value, and without one some key must
+//! not.
 
 use super::job::FaultInjector;
 use super::*;
@@ -8,7 +10,8 @@ use crate::formats::json::ParseJson;
 const KEYS: u32 = 7;
 const UPDATES: u32 = 300;
 
-/// Keeps the last number that it was given for each key.
+/// A sink that keeps the last number that it received for each key. A number's key is the number
+/// modulo [`KEYS`].
 #[derive(Clone)]
 struct LastValueTable {
     injector: FaultInjector,
@@ -43,7 +46,7 @@ impl Sink<u32> for LastValueTable {
     }
 }
 
-/// Says whether each key has ended at its last value.
+/// Sends the updates under faults. Returns whether each key has ended at its last value.
 async fn run_with_faults(mut world: SimWorld, order: DeliveryOrder) -> bool {
     world.options.max_retries = 1000;
     let injector = FaultInjector { network: world.network.clone(), fails_records: true };
@@ -59,7 +62,8 @@ async fn run_with_faults(mut world: SimWorld, order: DeliveryOrder) -> bool {
     let worker = world.start(topology, &[0]).await;
     world.network.set_faulty(true);
     for number in 0..UPDATES {
-        // A sink that goes by the message's key needs one. The others have their own.
+        // Only `ByMessageKey` needs a Kafka key. Sinks with the other orders have keys of their
+        // own.
         let key =
             (order == DeliveryOrder::ByMessageKey).then(|| (number % KEYS).to_string().into());
         let value = Some(number.to_string().into());

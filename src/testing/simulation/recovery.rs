@@ -1,9 +1,12 @@
-//! Rolls, and what a worker does when it finds its ledger or its changelog damaged.
+//! Tests of rolling files, and of what a worker does when its ledger, its changelog or its source
+//! topic is damaged. Each test scripts one situation.
 
 use super::job::{DigitCounter, FaultInjector};
 use super::*;
 use crate::formats::json::ParseJson;
 
+/// A topology that copies JSON strings into files under `out`, with further `settings` for the
+/// sink.
 pub(super) fn copy(settings: &str) -> Topology {
     topology(|m| m.bolt("parse", ParseJson::<String>::new).sink("files", files("out", settings)))
 }
@@ -29,7 +32,8 @@ fn files_roll_by_size_within_half_of_it_and_by_age() {
 #[test]
 fn processing_goes_on_while_a_roll_waits_for_the_store() {
     under_seeds(async |mut world| {
-        // Only some 500 records fit in flight, so the rest must have reached the next file.
+        // Only about 500 records fit in memory, so admitting all of them proves that they went into
+        // the next file.
         world.options.memory = 800_000;
         world.send(0, "\"a\"");
         let worker = world.start(copy("roll_age = '5s'"), &[0]).await;
@@ -86,6 +90,7 @@ fn files_that_users_took_away_are_not_written_again() {
     });
 }
 
+/// A sink that keeps the last count that it received.
 #[derive(Clone, Default)]
 struct LastCountSink(Arc<Mutex<u64>>);
 

@@ -1,5 +1,7 @@
-//! Storms through a repartition. Both sides get assignments that overlap, as old plans do, and any
-//! part of a write to its topic may be lost, or come long after it was given up.
+//! Simulation tests of repartitions. Under faults, both sides get overlapping assignments, and any
+//! part of a write to the repartition topic may be lost or arrive long after it failed. Each tuple
+//! must still cross exactly once. Scripted tests cover `trace`, `replay`, `seek` and `audit` across
+//! a repartition.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -18,13 +20,17 @@ use crate::spi::source::LogPoint;
 use crate::state::{State, StatefulBolt};
 
 const SEEDS: u64 = 60;
+/// The topic of the repartition.
 const REPARTITION: &str = "test.repartition.repartition";
 
+/// Returns the up to three numbers that a number becomes, some of them equal, or `None` if it is
+/// rejected.
 fn fan(number: u32) -> Option<Vec<u32>> {
     (!number.is_multiple_of(11))
         .then(|| Vec::from_iter((0..number % 4).map(|copy| number + copy / 2)))
 }
 
+/// Emits what [`fan`] returns for each number.
 struct MakeCopies(FaultInjector);
 
 impl Bolt<u32> for MakeCopies {
@@ -36,9 +42,10 @@ impl Bolt<u32> for MakeCopies {
     }
 }
 
-/// A number, how many of it there have been, and the partition and the offset that it is from.
+/// A number, how often it has occurred, and the partition and offset of its source record.
 type CountRow = (u32, u64, i32, i64);
 
+/// Counts how often each number occurs.
 struct NumberCounter(FaultInjector);
 
 impl StatefulBolt<u32> for NumberCounter {
@@ -58,6 +65,7 @@ impl StatefulBolt<u32> for NumberCounter {
     }
 }
 
+/// A sink that keeps every distinct row, so a wrong count shows beside the right one.
 #[derive(Clone, Default)]
 struct CountTable(Arc<Mutex<BTreeSet<CountRow>>>);
 
@@ -96,12 +104,15 @@ fn wire(injector: &FaultInjector, table: &CountTable, has_files: bool) -> Topolo
 }
 
 impl SimWorld {
+    /// Starts a worker with the `first` partitions of the source topic, and the `second` of the
+    /// repartition topic.
     async fn start_both(&self, topology: Topology, first: &[i32], second: &[i32]) -> SimWorker {
         let worker = self.start(topology, first).await;
         worker.assign_spout(1, assignment_of(REPARTITION, second)).await;
         worker
     }
 
+    /// Runs a worker on all partitions of both topics, as with `--until-end`.
     async fn run_to_end(&self, topology: Topology) -> crate::engine::Summary {
         let world = Self {
             options: WorkerOptions { until_end: true, ..self.options.clone() },
@@ -117,6 +128,7 @@ impl SimWorld {
     }
 }
 
+/// Runs workers under random faults, and checks that each tuple crossed once and in order.
 async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed % 3 != 2;
     let random = world.scheduler.clone();
@@ -148,7 +160,8 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
         match random.below(14) {
             _ if workers.is_empty() => workers
                 .push(world.start_both(job(), &random_partitions(), &random_partitions()).await),
-            // Without a ledger, it takes the group to keep a worker from trimming what another needs.
+            // Without a ledger, only the consumer group keeps one worker from trimming what another
+            // needs. These assignments overlap, so such runs have one worker.
             0..=2 if has_files && workers.len() < 3 => workers
                 .push(world.start_both(job(), &random_partitions(), &random_partitions()).await),
             3 | 4 => workers[victim].process.kill_after(steps),
@@ -244,7 +257,8 @@ fn a_repartition_fails_without_any_one_of_its_rules() {
     }
 }
 
-/// Each side rejects the number that it is given.
+/// A topology that rejects the number `before` ahead of its repartition, and the number `behind`
+/// after it.
 fn rejecting(before: u32, behind: u32) -> Topology {
     let pass = |bad| {
         move |&number: &u32| if number == bad { Err(Error::reject("bad")) } else { Ok(number) }

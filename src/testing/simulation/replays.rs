@@ -1,4 +1,6 @@
-//! Replays in a storm, killed again and again, beside a worker that goes on.
+//! Simulation tests of `replay`. Each kind of replay is killed repeatedly and raced against itself,
+//! under network faults and beside a live worker. It must still write each record once, with its
+//! original timestamp.
 
 use std::collections::BTreeSet;
 
@@ -12,11 +14,16 @@ use crate::formats::json::ParseJson;
 use crate::ops::replay::ReplayReport;
 use crate::ops::{TimeRange, dead_letters, replay};
 
-/// Partition, offset, number, and write timestamp.
+/// One record of the output: its partition, offset, number and write timestamp. It is a tuple, so
+/// that its JSON is a short array.
 type TimestampedLine = (i32, i64, u32, i64);
 
-/// It rejects the multiples of a number.
-struct AddTimestamp(FaultInjector, u32);
+/// Turns each number into a [`TimestampedLine`].
+struct AddTimestamp {
+    injector: FaultInjector,
+    /// The multiples of this number are rejected. 0 rejects nothing.
+    rejects: u32,
+}
 
 impl Bolt<u32> for AddTimestamp {
     type Out = TimestampedLine;
@@ -26,47 +33,55 @@ impl Bolt<u32> for AddTimestamp {
         number: Tuple<'_, u32>,
         out: &mut Emitter<TimestampedLine>,
     ) -> Result<()> {
-        if *number > 0 && number.is_multiple_of(self.1) {
+        if *number > 0 && number.is_multiple_of(self.rejects) {
             return Err(Error::reject("seven"));
         }
         let message = number.message();
         out.emit((number.partition(), message.offset(), *number, message.write_timestamp()));
-        self.0.maybe_fail()
+        self.injector.maybe_fail()
     }
 }
 
-/// It rejects the multiples of a number too.
+/// A sink that keeps every distinct line.
 #[derive(Clone, Default)]
-struct RejectingTable(Arc<Mutex<BTreeSet<TimestampedLine>>>, u32);
+struct RejectingTable {
+    rows: Arc<Mutex<BTreeSet<TimestampedLine>>>,
+    /// Lines with a multiple of this number are rejected. 0 rejects nothing.
+    rejects: u32,
+}
 
 impl Sink<TimestampedLine> for RejectingTable {
     async fn write(&self, line: Tuple<'_, TimestampedLine>) -> Result<()> {
-        if line.2 > 0 && line.2.is_multiple_of(self.1) {
+        let (_, _, number, _) = *line;
+        if number > 0 && number.is_multiple_of(self.rejects) {
             return Err(Error::reject("five"));
         }
-        self.0.lock().insert(*line);
+        self.rows.lock().insert(*line);
         Ok(())
     }
 }
 
+/// A topology that has already run, and whose records the tests replay.
 #[derive(Clone)]
 struct ReplayScenario {
     world: SimWorld,
     table: RejectingTable,
-    /// What the bolt and the table reject. 0 is for nothing.
-    faults: (u32, u32),
+    /// The numbers whose multiples the bolt and the table reject. 0 rejects nothing.
+    rejects: (u32, u32),
 }
 
 impl ReplayScenario {
+    /// Runs the topology on 150 records, and then lets two hours pass.
     async fn with_history(mut world: SimWorld) -> Self {
         world.options.max_retries = 1000;
         world.options.memory = 40_000;
         let random = world.scheduler.clone();
-        let job = Self { world, table: RejectingTable::default(), faults: (7, 5) };
+        let job = Self { world, table: RejectingTable::default(), rejects: (7, 5) };
         job.world.broker.with(TOPIC, 1, |_| ());
         let worker = job.world.start(job.topology(), &[0, 1]).await;
         for index in 0..150 {
-            // Timestamps that are missing, or far ahead until the clock has passed them.
+            // Some timestamps are missing. Others are too far ahead of the clock now, but will be
+            // in the past at the replay.
             let timestamp = [None, Some(3_700_000), Some(0), Some(0), Some(-50)]
                 [random.below(5) as usize]
                 .map(|ahead| random.wall_ms() + ahead);
@@ -85,19 +100,25 @@ impl ReplayScenario {
 
     fn topology(&self) -> Topology {
         let injector = FaultInjector { network: self.world.network.clone(), fails_records: true };
-        let faults = self.faults;
+        let (bolt_rejects, table_rejects) = self.rejects;
         topology(|messages| {
             let numbers = messages
                 .bolt("parse", ParseJson::<u32>::new)
                 .dedup_with("dedup", Dedup::by(|n: &u32| n));
             numbers.sink("raw", files("raw", "roll_age = '2s'\ncompression = 'zstd'"));
-            let lines = numbers.bolt("label", move || AddTimestamp(injector.clone(), faults.0));
-            lines.sink("table", RejectingTable(self.table.0.clone(), faults.1));
+            let lines = numbers.bolt("label", move || AddTimestamp {
+                injector: injector.clone(),
+                rejects: bolt_rejects,
+            });
+            lines.sink(
+                "table",
+                RejectingTable { rows: self.table.rows.clone(), rejects: table_rejects },
+            );
             lines.sink("files", files("out", "roll_age = '2s'"));
         })
     }
 
-    /// By partition, and then in the order of the files.
+    /// Returns the lines under a folder, by partition and then in the order of the files.
     fn lines(&self, folder: &str) -> Vec<TimestampedLine> {
         let mut lines: Vec<TimestampedLine> = self
             .world
@@ -105,10 +126,11 @@ impl ReplayScenario {
             .iter()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect();
-        lines.sort_by_key(|line| line.0);
+        lines.sort_by_key(|&(partition, ..)| partition);
         lines
     }
 
+    /// Returns the sorted lines of the sink `raw`, which gets every record that passes dedup.
     fn raw(&self) -> Vec<String> {
         let files =
             self.world.store.files().into_iter().filter(|(name, _)| name.starts_with("raw/"));
@@ -118,7 +140,8 @@ impl ReplayScenario {
         lines
     }
 
-    /// Kills some runs of a command, lets two race, and ends with one in calm weather.
+    /// Starts a command five times, sometimes twice at once, and kills it at random steps. Then
+    /// runs it to its end without faults, and returns that report.
     async fn run_with_faults(
         &self,
         command: impl Fn(BoxedReopen) -> BoxFuture<'static, Result<ReplayReport>>,
@@ -138,7 +161,7 @@ impl ReplayScenario {
         for _ in 0..5 {
             world.network.set_faulty(random.below(2) == 0);
             let runs = Vec::from_iter((0..=random.below(2)).map(|_| start()));
-            runs.iter().for_each(|(process, _)| process.0.kill_after(random.below(1500)));
+            runs.iter().for_each(|(process, _)| process.kill_after(random.below(1500)));
             world.sleep(60.0).await;
         }
         world.network.set_faulty(false);
@@ -160,6 +183,7 @@ impl ReplayScenario {
     }
 }
 
+/// Builds the context for a command, in that command's simulated process.
 type BoxedReopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
 
 #[test]
@@ -167,7 +191,7 @@ fn a_range_comes_out_as_it_did_the_first_time() {
     under_seeds(async |world| {
         let job = ReplayScenario::with_history(world).await;
         let from = job.world.scheduler.below(40) as i64;
-        let rows = job.table.0.lock().clone();
+        let rows = job.table.rows.lock().clone();
         let offsets =
             [(TOPIC.to_owned(), [(0, (from..from + 30).into()), (1, (70..75).into())].into())]
                 .into();
@@ -182,10 +206,10 @@ fn a_range_comes_out_as_it_did_the_first_time() {
         })
         .await;
         let mut first = job.lines("out/");
-        first.retain(
-            |line| if line.0 == 0 { (from..from + 30).contains(&line.1) } else { line.1 >= 70 },
-        );
-        assert_eq!((job.lines("again/out/"), &*job.table.0.lock()), (first, &rows));
+        first.retain(|&(partition, offset, ..)| {
+            if partition == 0 { (from..from + 30).contains(&offset) } else { offset >= 70 }
+        });
+        assert_eq!((job.lines("again/out/"), &*job.table.rows.lock()), (first, &rows));
     });
 }
 
@@ -194,7 +218,7 @@ fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
     under_seeds(async |world| {
         let job = ReplayScenario::with_history(world).await;
         let before = (job.lines("out/"), job.raw());
-        let rows = std::mem::take(&mut *job.table.0.lock());
+        let rows = std::mem::take(&mut *job.table.rows.lock());
         for _ in 0..2 {
             let mut index = 0..;
             job.world.store.edit(|files| {
@@ -208,7 +232,7 @@ fn missing_files_come_back_with_the_same_lines_each_time_that_they_are_lost() {
             .await;
             assert_eq!((job.lines("out/"), job.raw()), before);
         }
-        assert!(!rows.is_empty() && job.table.0.lock().is_empty(), "a repair wrote rows");
+        assert!(!rows.is_empty() && job.table.rows.lock().is_empty(), "a repair wrote rows");
     });
 }
 
@@ -225,23 +249,24 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
         assert_eq!(open(&job).await, ["five".to_owned(), "seven".to_owned()].into());
         let raw = job.raw();
         // The first fix makes it worse.
-        for (faults, left) in [((1, 5), 2), ((0, 5), 1), ((0, 0), 0)] {
-            job.faults = faults;
+        for (rejects, groups_left) in [((1, 5), 2), ((0, 5), 1), ((0, 0), 0)] {
+            job.rejects = rejects;
             job.run_with_faults(|reopen| {
                 async move { replay::replay_dead_letters(reopen, &Default::default()).await }
                     .boxed()
             })
             .await;
-            assert_eq!(open(&job).await.len(), left);
+            assert_eq!(open(&job).await.len(), groups_left);
         }
         // The branch that rejected nothing has each record that passed dedup, once.
         let mut lines = job.lines("out/");
-        let mut numbers = Vec::from_iter(lines.iter().map(|line| line.2.to_string()));
+        let mut numbers = Vec::from_iter(lines.iter().map(|(_, _, number, _)| number.to_string()));
         numbers.sort();
         assert_eq!((&numbers, &job.raw()), (&raw, &raw));
         lines.sort();
-        assert!(lines.is_sorted_by(|a, b| (a.0, a.3) < (b.0, b.3)), "a record has a new timestamp");
-        assert_eq!(lines, Vec::from_iter(job.table.0.lock().clone()));
+        let timestamps = lines.iter().map(|&(partition, _, _, timestamp)| (partition, timestamp));
+        assert!(timestamps.is_sorted_by(|a, b| a < b), "a record has a new timestamp");
+        assert_eq!(lines, Vec::from_iter(job.table.rows.lock().clone()));
     });
 }
 
@@ -249,7 +274,7 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
 fn a_dead_letter_is_replayed_or_dismissed_and_never_both() {
     under_seeds(async |world| {
         let mut job = ReplayScenario::with_history(world).await;
-        job.faults = (0, 0);
+        job.rejects = (0, 0);
         let random = job.world.scheduler.clone();
         job.run_with_faults(|reopen| {
             let dismisses = random.below(2) == 0;
@@ -264,7 +289,8 @@ fn a_dead_letter_is_replayed_or_dismissed_and_never_both() {
                         reason: "junk".to_owned(),
                         at_ms: 0,
                     };
-                    // It is refused while a replay is unfinished, and may lose the race with one.
+                    // The dismissal is refused while a replay is unfinished, and may lose a race
+                    // with a replay.
                     _ = dead_letters::dismiss(&reopen()?, &filter, &dismissal, true).await;
                 }
                 replay::replay_dead_letters(reopen, &Default::default()).await

@@ -1,4 +1,6 @@
-//! What happens to a topology's stored offsets, name and folder between and during its runs.
+//! Tests that a topology resumes correctly, or refuses to start, when its surroundings change:
+//! committed offsets expire, topic ids appear or change, its folder is emptied, or another job
+//! takes its name.
 
 use super::job::{ModelJob, PARTITIONS};
 use super::*;
@@ -7,9 +9,11 @@ use crate::formats::text::ParseText;
 use crate::ops::{adopt, replay};
 
 const SEEDS: u64 = 60;
+/// The topic id that a broker reports if it does not support topic ids.
 const UNKNOWN_ID: &str = "00000000000000000000000000000000";
 
 impl SimWorld {
+    /// Deletes the consumer group's offsets, as Kafka does when their retention ends.
     fn expire_offsets(&self) {
         for partition in PARTITIONS {
             self.broker.with(TOPIC, partition, |log| log.committed = None);
@@ -20,7 +24,7 @@ impl SimWorld {
         id.clone_into(&mut self.broker.topics.lock().get_mut(TOPIC).unwrap().id);
     }
 
-    /// Starts a worker that must stop by itself, and gives its error.
+    /// Starts a worker that must stop by itself, and returns its error.
     async fn refusal(&self, topology: Topology) -> String {
         let worker = self.spawn_worker(SimulatedProcess::new(&self.scheduler), topology);
         self.scheduler.within(Duration::from_secs(60), worker.assign(&PARTITIONS)).await;
@@ -34,6 +38,7 @@ impl SimWorld {
     }
 }
 
+/// Points the file sinks of a topology at another URL.
 fn moved(mut topology: Topology) -> Topology {
     for node in &mut topology.nodes {
         if let Some(spec) = node.file_spec_mut() {
@@ -43,12 +48,14 @@ fn moved(mut topology: Topology) -> Topology {
     topology
 }
 
+/// A different topology with the same name.
 fn other_job() -> Topology {
     let elsewhere = FileBolt::new(section("files", &format!("url = '{URL}/other'")));
     topology(|messages| messages.bolt("text", ParseText::new).sink("files", elsewhere))
 }
 
-/// Half of the storms have no ledger, and half begin on a broker without topic ids.
+/// Runs a worker while those changes happen at random, and checks its output against the model.
+/// Half of the runs have no ledger, and half begin on a broker without topic ids.
 async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed.is_multiple_of(2);
     world.options.max_retries = 1000;

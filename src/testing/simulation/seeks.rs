@@ -1,4 +1,5 @@
-//! Seeks, and the limit on rejects.
+//! Tests of `seek`, with and without a ledger and beside running workers, and of the limit on
+//! rejects across restarts.
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use crate::ops::trace::{Fate, trace};
 use crate::spi::source::LogPoint;
 use crate::tracking::RejectLimit;
 
+/// A sink that keeps every number that it receives.
 #[derive(Clone, Default)]
 struct NumberSink(Arc<Mutex<Vec<u32>>>);
 
@@ -21,6 +23,7 @@ impl Sink<u32> for NumberSink {
     }
 }
 
+/// A topology that deduplicates numbers into `numbers`, and into files too if `has_files`.
 fn unique(numbers: &NumberSink, has_files: bool) -> Topology {
     topology(|messages| {
         let unique = messages
@@ -33,6 +36,7 @@ fn unique(numbers: &NumberSink, has_files: bool) -> Topology {
     })
 }
 
+/// Executes a seek of all partitions.
 async fn seek_to(
     world: &SimWorld,
     topology: Topology,

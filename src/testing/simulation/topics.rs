@@ -1,4 +1,5 @@
-//! Many topics on one worker, and many workers on one topic.
+//! Tests of scale: that one worker spreads out the rolls of many topics and isolates their
+//! failures, and how many workers one ledger can take.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +18,7 @@ fn name(topic: usize) -> String {
 }
 
 impl SimWorld {
+    /// Starts a worker on [`TOPICS`] topics of one partition each.
     async fn start_many(&self) -> SimWorker {
         let builder = Topology::builder("test");
         let messages = builder.spout("kafka", KafkaSpout::new(section("kafka", "pattern = 't.*'")));
@@ -77,7 +79,8 @@ fn a_topic_with_a_broken_ledger_and_one_with_a_dead_folder_block_no_other_topic(
     });
 }
 
-/// Gives the calls to the store for each commit, and the seconds that each commit took.
+/// Has `workers` writers commit to one ledger, each once in every `period`. Returns the average
+/// number of store calls for a commit, and the sorted durations of the commits in seconds.
 async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f64>) {
     const COMMITS: i64 = 20;
     let network = Network::with_latency(world.scheduler.clone(), 6);
@@ -138,7 +141,7 @@ async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f
     ((network.calls() - before) / times.len() as u64, times)
 }
 
-/// `scripts/bench models` runs it.
+/// Prints a table of commit latency by the number of workers. `scripts/bench models` runs this.
 #[test]
 #[ignore = "it is a benchmark"]
 fn model_of_many_workers_on_one_ledger() {

@@ -371,7 +371,7 @@ pub(super) fn dismissed(report: &DismissReport) -> String {
     let dead_letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
     match report.executed {
         true => paragraphs(
-            [format!("DismissReport {dead_letters}.")]
+            [format!("Dismissed {dead_letters}.")]
                 .into_iter()
                 .chain((report.purged > 0).then(|| purged(report.purged))),
         ),

@@ -1,4 +1,5 @@
-//! One situation each, in which dedup could lose a record, let a copy through or wait for ever.
+//! Tests of dedup that each script one situation in which it could lose a record, let a duplicate
+//! through, or wait for ever.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -28,6 +29,7 @@ fn sorted(world: &SimWorld, folder: &str) -> Vec<String> {
     lines
 }
 
+/// Sends a message with a given Kafka key and timestamp.
 fn send_at(
     world: &SimWorld,
     partition: i32,
@@ -58,7 +60,8 @@ fn copies_with_and_without_a_kafka_key_are_deduplicated_within_their_partition_e
         send_at(&world, 1, Some("other"), now, 1);
         world.catch_up(numbers(by_number())).await;
         assert_eq!(sorted(&world, "out"), ["1", "1", "2"]);
-        // Nor do other partitions see it, though its own has messages without a key too.
+        // Other partitions do not see its dedup key either, even though its partition also has
+        // messages without a Kafka key.
         for (partition, key) in [(0, Some("k")), (1, None)] {
             send_at(&world, partition, key, now, 3);
             world.catch_up(numbers(by_number())).await;
@@ -92,7 +95,7 @@ fn after_the_definition_of_the_key_has_changed_no_old_key_matches() {
     });
 }
 
-/// Until it is fixed, it rejects the texts that end in `!`.
+/// Rejects texts that end in `!`, until `is_fixed` is set.
 #[derive(Clone, Default)]
 struct RejectingSink {
     is_fixed: Arc<AtomicBool>,
@@ -109,7 +112,8 @@ impl Sink<String> for RejectingSink {
     }
 }
 
-/// The key of "1" and of "1!" is the same.
+/// A topology whose dedup treats "1" and "1!" as duplicates. With `has_archive`, a file sink takes
+/// every record beside `sink`.
 fn rejecting_job(sink: &RejectingSink, has_archive: bool) -> Topology {
     topology(|messages| {
         let by_digits = Dedup::by_value(|text: &String| text.trim_end_matches('!').to_owned());
@@ -167,7 +171,8 @@ fn two_dedups_whose_records_wait_for_one_another_both_go_on() {
                 let ones = numbers.dedup_with("ones", Dedup::by_value(|number: &u32| number % 10));
                 tens.sink("by-tens", files("tens", "roll_age = '1s'"));
                 ones.sink("by-ones", files("ones", "roll_age = '1s'"));
-                // The claims of either dedup are resolved only when this has had the records of both.
+                // The claims of each dedup are resolved only when this bolt has had the records of
+                // both.
                 tens.merge(ones).stateful_bolt("count", move || DigitCounter(injector.clone()));
             })
         };
@@ -399,7 +404,8 @@ fn a_key_that_was_never_committed_goes_when_its_record_is_not_kept_again() {
             drop(killed);
             if has_new_settings {
                 world.options.writer_info.settings = "other".to_owned();
-                // These keep the first partition from catching up before the copy is read.
+                // The rate limit and the backlog keep partition 0 from catching up before the
+                // duplicate is read.
                 world.options.max_rate = Some(1);
                 (0..50).for_each(|_| world.send(0, "2!"));
             }

@@ -1,4 +1,8 @@
-//! Dedup across partitions and workers: storms that the [`model`] judges, and single [`cases`].
+//! Simulation tests of dedup across partitions and workers. This file runs dedup under random
+//! faults, with wrong clocks and damaged disks.
+//!
+//! - `model` generates the input, and checks the output against the rules of dedup.
+//! - `cases` scripts single situations.
 
 mod cases;
 mod model;
@@ -13,10 +17,13 @@ use crate::topology::DedupScope;
 
 const SEEDS: u64 = 64;
 
+/// The settings of the topology under test: parse, dedup, a bolt that rejects bad events, and
+/// files.
 #[derive(Clone, Copy)]
 struct DedupJob {
     scope: DedupScope,
     key_version: u32,
+    /// Whether the bolt accepts bad events, as it does when their dead letters are replayed.
     accepts_bad: bool,
 }
 
@@ -41,6 +48,7 @@ impl DedupJob {
     }
 }
 
+/// Returns the entries of [`TOPIC_PARTITIONS`] whose index `is_held` accepts.
 fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     let mut assignment = Assignment::new();
     for (_, &(topic, partition)) in
@@ -51,7 +59,7 @@ fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     assignment
 }
 
-/// Starts a worker, whose clock is hours off in half of the cases.
+/// Starts a worker. Half of the workers have a clock that is three hours wrong.
 async fn start(world: &SimWorld, job: DedupJob, assignment: Assignment) -> SimWorker {
     let mut process = SimulatedProcess::new(&world.scheduler);
     process.clock_error_ms = [0, 0, 10_800_000, -10_800_000][world.scheduler.below(4) as usize];
@@ -60,7 +68,7 @@ async fn start(world: &SimWorld, job: DedupJob, assignment: Assignment) -> SimWo
     worker
 }
 
-/// Deletes the folder of state, or changes a byte in one of its files.
+/// Deletes the state folder, or corrupts one byte in one of its files.
 fn damage_disk(folder: &Path, random: &Scheduler) {
     let paths = glob::glob(&format!("{}/*/*/*", folder.display())).unwrap();
     let paths = Vec::from_iter(paths.flatten());
@@ -80,6 +88,7 @@ fn is_caught_up(world: &SimWorld, (topic, partition): (&str, i32)) -> bool {
         .with(topic, partition, |log| log.committed.as_ref().map(|c| c.offset) == Some(log.end))
 }
 
+/// Runs workers under random faults, lets others finish, and checks the output against the model.
 async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let scope = [DedupScope::Auto, DedupScope::Global, DedupScope::Auto, DedupScope::Partition];
     let scope = scope[seed as usize % 4];
@@ -124,7 +133,8 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     world.network.set_faulty(false);
     random.sleep(2 * Network::LONGEST_DELAY).await;
 
-    // Nobody reads the first partition, whose dead worker may have left claims open.
+    // No worker reads the first partition, whose dead worker may have left claims unresolved. The
+    // other partitions must still finish.
     let mut workers = Vec::new();
     for held in [[1, 3], [2, 2]] {
         workers.push(start(&world, job, assignment_where(|place| held.contains(&place))).await);
@@ -149,8 +159,9 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     }
 }
 
-/// Sends copies on both sides of a change of the key, and then replays all dead letters beside the
-/// new worker. All of that takes less than a window, so no key of it expires.
+/// Sends duplicates before and after a change of the key's definition, and then replays all dead
+/// letters beside the new worker, which it returns. All this takes less than one window, so none of
+/// these keys expires.
 async fn change_key_and_replay(
     world: &SimWorld,
     job: DedupJob,

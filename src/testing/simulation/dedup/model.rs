@@ -1,4 +1,12 @@
-//! A load with copies, wrong clocks and bad records, and the rules of dedup as a plain judge of its output.
+//! A reference model of dedup. It generates input with duplicates, wrong timestamps and bad
+//! records, and checks the output against these rules:
+//!
+//! 1. Two records are duplicates if they have the same key, and timestamps less than a window
+//! apart.
+//! 2. A key may be forgotten once its duplicate's partition is a window past it.
+//! 3. The scope decides which partitions are checked against each other.
+//! 4. A rejected record does not keep its key until it is replayed.
+//! 5. Keys of different definitions never match.
 
 use std::collections::BTreeSet;
 
@@ -8,24 +16,27 @@ use crate::testing::simulation::*;
 use crate::topology::DedupScope;
 
 pub(super) const WINDOW_MS: i64 = 30_000;
-/// Each topic with one of its partitions.
+/// The topic and number of each input partition.
 pub(super) const TOPIC_PARTITIONS: [(&str, i32); 4] =
     [("in", 0), ("in", 1), ("in", 2), ("other", 0)];
 
+/// The value of a message. `id` is the dedup key.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct DedupEvent {
     /// The event's index among all that were sent.
     pub serial: usize,
     pub id: u64,
-    /// Whether the bolt behind dedup rejects it, until its dead letter is replayed.
+    /// Whether the bolt after dedup rejects the event, until its dead letter is replayed.
     pub is_bad: bool,
 }
 
+/// An event, with how it was sent.
 #[derive(Clone, Copy, Debug)]
 struct SentEvent {
     event: DedupEvent,
     /// The index in `TOPIC_PARTITIONS` of the event's topic and partition.
     place: usize,
+    /// Whether the message has a Kafka key.
     has_key: bool,
     timestamp: i64,
     /// What the timestamp would be if the producer's clock were right.
@@ -34,12 +45,13 @@ struct SentEvent {
     key_version: u32,
 }
 
+/// Sends events, and remembers them to check the output.
 pub(super) struct DedupModel {
     world: SimWorld,
     scope: DedupScope,
     key_version: u32,
     sent: Vec<SentEvent>,
-    /// By place, the records since the last stray one.
+    /// For each partition, the number of records since the last with a wrong timestamp.
     since_wrong_time: [usize; TOPIC_PARTITIONS.len()],
 }
 
@@ -57,7 +69,8 @@ impl DedupModel {
         }
     }
 
-    /// Notes that all events so far are committed, and that later ones get another definition of the key.
+    /// Notes that all events so far are committed, and that later ones get another definition of
+    /// the key.
     pub fn change_key(&mut self) {
         self.key_version += 1;
     }
@@ -70,14 +83,15 @@ impl DedupModel {
         }
     }
 
-    /// Sends a new record or a recent one again. Every third id has a Kafka key, and so one partition.
-    /// Now and then a record has a key against that rule, or lacks one.
+    /// Sends a new event, or a duplicate of a recent one. Every third id has a Kafka key, and so
+    /// always goes to the same partition of a topic. Occasionally a message breaks that rule, by
+    /// having or lacking a key.
     pub fn send(&mut self, true_time: i64) {
         let random = &self.world.scheduler;
         let recent = self.sent.iter().rev().nth(random.below(40) as usize).copied();
         let id = recent.map_or(self.sent.len() as u64, |recent| recent.event.id);
         let has_key = id.is_multiple_of(3);
-        // The first partition gets most, so that backlogs are uneven.
+        // The first partition gets the most records, so that backlogs are uneven.
         let place = match has_key {
             true => [(id / 3 % 3) as usize, 3][random.below(2) as usize],
             false => [0, 0, 0, 1, 1, 2, 3][random.below(7) as usize],
@@ -104,7 +118,7 @@ impl DedupModel {
         self.sent.push(SentEvent { event, place, has_key, timestamp, true_time, key_version });
     }
 
-    /// Rule 3: whether the two are checked against each other.
+    /// Rule 3: whether two events are checked against each other.
     fn is_in_scope(&self, a: &SentEvent, b: &SentEvent) -> bool {
         match self.scope {
             DedupScope::Auto if !a.has_key && !b.has_key => {
@@ -115,26 +129,28 @@ impl DedupModel {
         }
     }
 
-    /// Whether a kept record is a reason to drop `sent`.
+    /// Whether the written event `kept` justifies dropping `sent`.
     fn accounts_for(&self, kept: &SentEvent, sent: &SentEvent) -> bool {
-        // Rule 4: a bad record keeps no key until its replay, so it is a reason only for other bad ones.
-        // Those are judged twice, under either definition and in any order.
+        // Rule 4: a bad record keeps no key until its replay, so it justifies dropping only other
+        // bad records. Bad records pass dedup twice, under either definition of the key and in any
+        // order.
         let is_first = kept.place != sent.place || kept.event.serial < sent.event.serial;
         let is_same_key = kept.key_version == sent.key_version;
-        are_copies(kept, sent)
+        are_duplicates(kept, sent)
             && self.is_in_scope(sent, kept)
             && (sent.event.is_bad || !kept.event.is_bad && is_first && is_same_key)
     }
 
-    /// Whether at most one of the two may be kept. By rule 2, a key may be forgotten once its copy's
-    /// partition is a window past it. By rule 5, keys of different definitions never match.
+    /// Whether at most one of two events may be written. Rule 2 exempts events that were sent a
+    /// window apart, and rule 5 those with different definitions of the key.
     fn must_be_deduplicated(&self, a: &SentEvent, b: &SentEvent) -> bool {
-        are_copies(a, b)
+        are_duplicates(a, b)
             && self.is_in_scope(a, b)
             && (a.true_time - b.true_time).abs() < WINDOW_MS
             && a.key_version == b.key_version
     }
 
+    /// Describes all events with an id, for a failure message.
     fn history(&self, id: u64, written: &BTreeSet<usize>) -> Vec<String> {
         let describe = |sent: &SentEvent| {
             format!("{sent:?}, written: {}", written.contains(&sent.event.serial))
@@ -142,7 +158,8 @@ impl DedupModel {
         self.sent.iter().filter(|sent| sent.event.id == id).map(describe).collect()
     }
 
-    /// Judges what the sink has got, once all is read and the dead letters are replayed.
+    /// Asserts that no event is lost or duplicated. Call it when all input is read and the dead
+    /// letters are replayed.
     pub fn check_output(&self, written: &[DedupEvent]) {
         let serials = BTreeSet::from_iter(written.iter().map(|event| event.serial));
         assert_eq!(serials.len(), written.len(), "a record is written twice");
@@ -166,7 +183,7 @@ impl DedupModel {
     }
 }
 
-/// Rule 1.
-fn are_copies(a: &SentEvent, b: &SentEvent) -> bool {
+/// Rule 1: whether two events are duplicates.
+fn are_duplicates(a: &SentEvent, b: &SentEvent) -> bool {
     a.event.id == b.event.id && (a.timestamp - b.timestamp).abs() < WINDOW_MS
 }

@@ -1,0 +1,241 @@
+//! Splits a topic's open dead letters into rounds that fit in memory, and runs each round as a
+//! replay with its own plan and ledger. `dead_letters` calls this for each topic.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::obstacles::{depends_on_others, replaces_newer_rows};
+use super::original_run::OriginalRun;
+use super::run::{ReplayRun, stop_ticks};
+use super::source::RecordSupply;
+use super::{DeadLetterReplayRequest, Reopen, ReplayPlan, ReplayReport};
+use crate::api::replay_hooks::PartitionOffset;
+use crate::base::{Error, Result};
+use crate::ops::AdminContext;
+use crate::ops::dead_letters::{
+    DeadLetterReader, DeadLetterRound, ParsedDeadLetter, RejectStatus, TopicRejects,
+};
+use crate::topology::Topology;
+use crate::tuple::message::RawMessage;
+
+/// The estimated memory of a dead letter, apart from its message and its error.
+const OVERHEAD: usize = 512;
+
+const WHEN_GONE: &str =
+    "Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`";
+
+const ONLY_POINTERS: &str = "their letters only point to records that the topic no longer has";
+
+const VALUES_LACKING: &str = "their letters lack values that were masked or dropped then and are needed now, \
+    and the topic no longer has their records. Fill those in with `dead-letters --export` and --from";
+
+/// Reads the dead letters of one topic, and replays the open ones in rounds.
+pub(super) struct RoundRunner<'a> {
+    admin: &'a AdminContext,
+    topic: &'a str,
+    request: &'a DeadLetterReplayRequest,
+    rejects: TopicRejects,
+    /// The records that cannot be replayed, by reason.
+    refused: BTreeMap<String, BTreeSet<PartitionOffset>>,
+    /// The corrections that have matched no open dead letter so far.
+    unmatched: &'a mut BTreeSet<(String, PartitionOffset)>,
+    next: PendingRound,
+}
+
+/// The dead letters that are gathered for the next round.
+#[derive(Default)]
+struct PendingRound {
+    /// Each record's newest dead letter, with all components that have rejected the record.
+    letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, BTreeSet<String>)>,
+    /// The estimated memory of `letters`.
+    bytes: usize,
+}
+
+impl<'a> RoundRunner<'a> {
+    pub fn new(
+        admin: &'a AdminContext,
+        topic: &'a str,
+        request: &'a DeadLetterReplayRequest,
+        rejects: TopicRejects,
+        unmatched: &'a mut BTreeSet<(String, PartitionOffset)>,
+    ) -> Self {
+        Self {
+            admin,
+            topic,
+            request,
+            rejects,
+            refused: BTreeMap::new(),
+            unmatched,
+            next: PendingRound::default(),
+        }
+    }
+
+    /// Replays all selected dead letters. A round ends when its memory is full, or when a dead
+    /// letter has another topic id, since a plan is for one topic id.
+    pub async fn run_all(mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
+        let admin = self.admin;
+        let topic = self.topic;
+        let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
+        while let Some(letter) = letters.next().await? {
+            let first = self.next.letters.first_key_value().map(|(_, (first, _))| &first.topic_id);
+            let has_other_id =
+                letter.topic == topic && first.is_some_and(|id| *id != letter.topic_id);
+            if has_other_id || self.next.bytes > admin.options.memory_quarter() {
+                self.run_next(reopen, report).await?;
+            }
+            self.gather(letter).await?;
+        }
+        self.run_next(reopen, report).await?;
+        for (why, places) in &self.refused {
+            report.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
+        }
+        let is_all = self.request.selection.is_all()
+            && self.request.corrections.is_none()
+            && self.refused.is_empty();
+        if let gone @ 1.. = self.rejects.count_open()
+            && is_all
+        {
+            let name = &letters.name;
+            report.notes.push(format!(
+                "the letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Adds a dead letter to the next round if it is selected and open, or records why it cannot be
+    /// replayed.
+    async fn gather(&mut self, mut letter: ParsedDeadLetter) -> Result<()> {
+        let is_wanted = letter.topic == self.topic && self.request.selection.matches(&letter);
+        if !is_wanted || letter.is_tick || self.rejects.status(&letter) != RejectStatus::Open {
+            return Ok(());
+        }
+        if self.request.corrections.is_some() {
+            let Some(correction) = self.request.correction(&letter) else { return Ok(()) };
+            correction.apply(&mut letter);
+            self.unmatched.remove(&(letter.topic.clone(), letter.place));
+        }
+
+        let components = self.rejects.open_components(&letter);
+        let mut refusal = self.find_refusal(&letter, &components);
+        if refusal.is_none() && !letter.ensure_replayable(self.admin).await? {
+            let why = if letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
+            refusal = Some(why.to_owned());
+        }
+        if let Some(why) = refusal {
+            self.refused.entry(why).or_default().insert(letter.place);
+            return Ok(());
+        }
+
+        self.next.bytes += (&letter).size() + letter.error.len() + OVERHEAD;
+        // A record's newest dead letter replaces older ones, since it has the latest correction.
+        let older = self.next.letters.remove(&letter.place);
+        let mut rejecters = older.map(|(_, rejecters)| rejecters).unwrap_or_default();
+        rejecters.extend(components);
+        self.next.letters.insert(letter.place, (letter, rejecters));
+        Ok(())
+    }
+
+    /// Returns why the topology cannot replay a record that `components` have rejected, if it
+    /// cannot.
+    fn find_refusal(&self, letter: &ParsedDeadLetter, components: &[String]) -> Option<String> {
+        if let Err(error) = self.admin.require_offsets(self.topic) {
+            return Some(format!(
+                "{error}. Send it their values again, from the envelopes in `worker.storage`"
+            ));
+        }
+        let topology = &self.admin.topology;
+        if let Some(why) = components.iter().find_map(|name| obstacle(topology, name)) {
+            return Some(why);
+        }
+        if self.request.overwrites {
+            return None;
+        }
+        let may_have_key = letter.message.key.is_some() || letter.omitted_bytes.is_some();
+        let rejecters = components.iter().filter_map(|name| topology.find(name));
+        let mut downstream = rejecters.flat_map(|rejecter| {
+            (0..topology.nodes.len()).filter(move |&node| topology.is_downstream(node, rejecter))
+        });
+        downstream.find_map(|node| replaces_newer_rows(&topology.nodes[node], may_have_key))
+    }
+
+    /// Plans, stores and runs a round of the gathered dead letters, if there are any.
+    async fn run_next(&mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
+        let admin = self.admin;
+        let mut letters = BTreeMap::new();
+        let mut plan = ReplayPlan {
+            id: admin.scheduler.unique_id(),
+            is_corrected: self.request.corrections.is_some(),
+            overwrites_at: self.request.overwrites.then(|| admin.scheduler.wall_ms() * 1000),
+            ..ReplayPlan::default()
+        };
+        for (place @ (partition, offset), (letter, components)) in
+            std::mem::take(&mut self.next).letters
+        {
+            plan.topic_id.clone_from(&letter.topic_id);
+            plan.offsets.entry(partition).or_default().push(offset);
+            for component in &components {
+                plan.rejects.of(partition, component).push(offset);
+            }
+            letters.insert(place, letter);
+        }
+        if letters.is_empty() {
+            return Ok(());
+        }
+        for (id, node) in admin.topology.nodes.iter().enumerate() {
+            let upstream = admin.topology.upstream(id).map(|node| node.name.to_string());
+            plan.upstream.insert(node.name.to_string(), upstream.collect());
+        }
+
+        self.rejects.close(&plan);
+        self.rejects.rounds += 1;
+        let round = DeadLetterRound::new(admin, self.topic, self.rejects.rounds, plan);
+        round.plan.store(&*(admin.open)(admin.home())?, &round.layout, &admin.scheduler).await?;
+        run_round(reopen, self.topic, round, letters, report).await
+    }
+}
+
+/// Runs a round whose plan is stored, with `letters` as its input.
+pub(super) async fn run_round(
+    reopen: &impl Reopen,
+    topic: &str,
+    round: DeadLetterRound,
+    letters: BTreeMap<PartitionOffset, ParsedDeadLetter>,
+    report: &mut ReplayReport,
+) -> Result<()> {
+    let mut admin = reopen()?;
+    if let Some(why) =
+        round.plan.rejects.iter().find_map(|(_, component, _)| obstacle(&admin.topology, component))
+    {
+        return Err(Error::fatal(format!(
+            "a replay that was cut off cannot be finished: {why}. Run it with the topology that began it"
+        )));
+    }
+    stop_ticks(&mut admin.topology);
+    let DeadLetterRound { name, plan, .. } = round;
+    let supply = RecordSupply::Letters(letters);
+    let job = ReplayRun {
+        topic: topic.to_owned(),
+        name,
+        home: admin.home().to_owned(),
+        plan,
+        supply,
+        original: OriginalRun::default(),
+        bypasses_dedup: false,
+        rewrite: None,
+    };
+    report.jobs.push(job.run(admin).await?);
+    Ok(())
+}
+
+/// Returns why a component's rejects cannot be replayed, if they cannot.
+fn obstacle(topology: &Topology, component: &str) -> Option<String> {
+    let Some(rejecter) = topology.find(component) else {
+        return Some(format!(
+            "there is no `{component}` now, so which sinks they missed is not known"
+        ));
+    };
+    let is_on_way = |&(node, _): &(usize, _)| {
+        topology.is_downstream(node, rejecter) || topology.is_downstream(rejecter, node)
+    };
+    depends_on_others(topology.nodes.iter().enumerate().filter(is_on_way).map(|(_, node)| node))
+}

@@ -1,0 +1,42 @@
+//! Checks whether a worker could resume from the stored offsets, job log and ledgers. The
+//! `validate` command calls this, so that a refusal shows before a deployment. Nothing is written.
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::AdminContext;
+use crate::base::Result;
+use crate::engine::resume::{JobLog, recreated};
+use crate::lake::ledger::Ledger;
+use crate::lake::recovery::ledger_check::LedgerCheck;
+
+/// How many topics are checked concurrently.
+const TOPICS_AT_ONCE: usize = 16;
+
+/// Fails with the error that would stop a worker at its start.
+pub(crate) async fn check_resumable(admin: &AdminContext) -> Result<()> {
+    for spout in admin.topology.resuming_spouts() {
+        JobLog::read(&*admin.connections[spout].source)
+            .await?
+            .check(&admin.topology, &admin.options)?;
+    }
+    let topics = admin.topics(&[]).await?;
+    let checks = stream::iter(&topics).map(|topic| check_topic(admin, topic));
+    checks.buffered(TOPICS_AT_ONCE).try_collect().await
+}
+
+/// Checks that a topic was not recreated, and that its ledger agrees with its stored offsets.
+async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
+    let Some(log) = admin.peek_bounds(topic).await? else { return Ok(()) };
+    let stored = admin.stored_offsets(topic, log.partitions()).await?;
+    let ledger = admin.ledger(topic).await?;
+    let ledger_state = ledger.as_ref().map(Ledger::standing);
+    let identity = stored.identify(ledger_state, &log.id).ok_or_else(|| recreated(topic))?;
+    let Some(ledger_state) = ledger_state else { return Ok(()) };
+    let check = LedgerCheck {
+        topology: &admin.topology,
+        open: &admin.open,
+        ledger_url: admin.home(),
+        allows_new_url: admin.options.allows_orphans,
+    };
+    check.run(topic, &identity, &stored, ledger_state).await
+}
