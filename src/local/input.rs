@@ -216,7 +216,9 @@ fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>,
     match (json.map(|json| JsonField(json.get())).filter(|json| !json.is_null()), base64) {
         (Some(_), Some(_)) => Err("give text or Base64, not both".to_owned()),
         (Some(json), None) => {
-            let text = json.text().ok_or("an escape is half a character; use Base64")?;
+            let text = json
+                .text()
+                .ok_or("an escape is half a character (an unpaired surrogate); use Base64")?;
             Ok(Some(text.into_owned().into()))
         }
         (None, Some(text)) => BASE64_STANDARD

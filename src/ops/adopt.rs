@@ -93,7 +93,7 @@ async fn find_refusing_sources(admin: &AdminContext) -> Result<Vec<&dyn Source>>
             && let members @ 1.. = source.members(None).await?
         {
             return Err(Error::fatal(format!(
-                "the group has {members} members, which write elsewhere and would keep a part of the records. Stop them first"
+                "the consumer group has {members} members, which write elsewhere and would take some of the records. Stop them first"
             )));
         }
         if job_log.objection(&admin.topology).is_some() {

@@ -144,7 +144,7 @@ impl AdminContext {
         match self.topology.spouts[self.spout(topic)?].1.has_positions {
             true => Ok(()),
             false => Err(Error::settings(format!(
-                "`{topic}` is a queue, so it has no positions to go to"
+                "`{topic}` is a queue, so it has no offsets to seek to or replay"
             ))),
         }
     }
@@ -155,7 +155,7 @@ impl AdminContext {
         match self.topology.spouts[self.spout(topic)?].1.connector.spout_options().forgets {
             false => Ok(()),
             true => Err(Error::settings(format!(
-                "the spout `{topic}` cannot read again what is committed; give it that input anew"
+                "the spout `{topic}` cannot read committed messages again; send it that input again"
             ))),
         }
     }

@@ -56,7 +56,7 @@ impl PartitionScan {
                 Ok(Some(block))
             }
             FeedEvent::Ended(_) | FeedEvent::OutOfRange => Err(Error::fatal(format!(
-                "offset {} is not in {}, or no longer",
+                "offset {} is not in {}: retention has removed it, or it is past the end",
                 self.rest.start, self.name
             ))),
             FeedEvent::Broken(error) => Err(error.context(&self.name)),

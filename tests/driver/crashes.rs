@@ -85,7 +85,7 @@ fn reading_the_clock_is_exposed() {
 }
 
 #[test]
-#[should_panic(expected = "the calm run left no file, row, state or dead letter")]
+#[should_panic(expected = "the run without faults left no file, row, state or dead letter")]
 fn a_check_with_nothing_to_compare_does_not_pass() {
     let test = of_numbers(|numbers| {
         numbers.manual_bolt("gather", CollectList::of(2)).sink("files", files())

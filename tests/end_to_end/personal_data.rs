@@ -118,7 +118,7 @@ fn dead_letters_are_replayed_without_their_source_records_and_then_purged() {
     assert!(
         job.failure(&format!("{fix} --set shape.mask=other"))
             .to_string()
-            .contains("lack values that were masked")
+            .contains("lack masked or dropped values")
     );
     assert_eq!(job.report(fix)["purged"], 1);
     let lines = Vec::from_iter(FileTree::read(&job.path("data")).lines().into_iter().map(json));
@@ -166,7 +166,7 @@ fn dead_letters_are_corrected_or_dismissed_and_an_expired_one_is_no_error() {
     assert!(
         job.failure("replay --dead-letters --from other.jsonl")
             .to_string()
-            .contains("for no open dead letter")
+            .contains("match no open dead letter")
     );
 
     assert_eq!(job.report("dead-letters --dismiss --reason junk")["dismissed"], 3);

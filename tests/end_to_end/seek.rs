@@ -48,7 +48,7 @@ fn a_seek_takes_over_from_another_group_once_that_has_stopped() {
     let job = Job::new(DISK);
     let topic = Topic::create(&job.name, 2);
     topic.send_ids(0, 0..10);
-    job.start("seek --from-group NAME-old").exits(1, &["has nothing of"]);
+    job.start("seek --from-group NAME-old").exits(1, &["has no offsets for"]);
     for protocol in ["classic", "consumer"] {
         let other = format!(
             "run --json --set name=NAME-old --set files.url=file://./old --set kafka.properties.group.protocol={protocol}"
@@ -106,7 +106,7 @@ fn without_a_ledger_a_seek_waits_for_the_workers_to_stop() {
     let topic = Topic::create(&job.name, 1);
     let mut worker = job.start("run --json");
     worker.await_log("reading");
-    job.start("seek --to latest --execute").exits(1, &["the group has 1 members"]);
+    job.start("seek --to latest --execute").exits(1, &["the consumer group has 1 members"]);
     worker.terminate();
     topic.send_ids(0, 0..5);
     job.report("seek --to 3 --execute");

@@ -41,7 +41,7 @@ fn a_worker_resumes_from_the_ledger_journal_offsets_state_and_dead_letters_of_fo
     for command in
         ["seek --to earliest --execute", "replay --offsets in:0:0-1 --into file://./again"]
     {
-        job.start_example("stored", command).exits(2, &["cannot read again what is committed"]);
+        job.start_example("stored", command).exits(2, &["cannot read committed messages again"]);
     }
 }
 

@@ -97,7 +97,10 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
             json!(trace::trace(admin, topic, place).await?)
         }
         QueryKind::Audit => {
-            json!(audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: false }).await?)
+            json!(
+                audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: false })
+                    .await?
+            )
         }
         _ => {
             let request = dead_letters::ListRequest {

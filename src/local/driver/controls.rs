@@ -18,7 +18,10 @@ impl Driver {
     pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
         let (spout, topic, number) = self.place(partition);
         let is_own = self.topology.spouts[spout].1.connector.is_user_code();
-        assert!(!is_own, "`{topic}` reads by itself; to send to it, use `Test::stand_in`");
+        assert!(
+            !is_own,
+            "the spout `{topic}` reads its own input; to send to it, use `Test::stand_in`"
+        );
         let mut message = message.into().for_topic(&topic);
         message.timestamp.get_or_insert(self.now_ms());
         self.servers.broker.send(number, message);
@@ -106,7 +109,10 @@ impl Driver {
         let node = self.node(component);
         let (_, topic, number) = self.place(partition);
         let is_spout = matches!(self.topology.nodes[node].kind, NodeKind::Spout);
-        assert!(!is_spout, "no tuple comes to `{component}`; fail it in a bolt or a sink");
+        assert!(
+            !is_spout,
+            "`{component}` is a spout, so no tuple reaches it; fail the message in a bolt or a sink"
+        );
         let target = FailureTarget { node, topic, partition: number, offset };
         self.probe.failures.lock().push((target, error));
     }

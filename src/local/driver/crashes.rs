@@ -68,7 +68,7 @@ impl Test {
             (0..clean.topology.nodes.len()).filter_map(|id| may_differ(&clean.topology, id));
         assert!(
             !expected.is_empty(),
-            "the calm run left no file, row, state or dead letter that must be the same in every run{}",
+            "the run without faults left no file, row, state or dead letter that must be the same in every run{}",
             String::from_iter(BTreeSet::from_iter(causes).iter().map(|why| format!("; {why}")))
         );
         for seed in seeded::seeds(seeds) {

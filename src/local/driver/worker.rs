@@ -77,7 +77,9 @@ impl Driver {
             connections,
             open_store: Arc::new(move |url| match stores.get(url) {
                 Some(store) => Ok(Arc::new(store.clone())),
-                None => Err(Error::fatal(format!("the test began with no sink at {url}"))),
+                None => Err(Error::fatal(format!(
+                    "the topology had no file sink at {url} when the test began"
+                ))),
             }),
             progress: self.worker.progress.clone(),
             probe: Some(self.probe.clone()),
@@ -138,7 +140,7 @@ impl Driver {
             }
         }
         Err(Error::fatal(
-            "the worker never comes to rest. A spout with no end must wait on `Context::clock`",
+            "the worker never becomes idle. A spout with no end must wait on `Context::clock`",
         ))
     }
 

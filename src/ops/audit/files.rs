@@ -216,7 +216,7 @@ impl Inventory {
     /// Notes how many files are still staged, and how many are marked as removed.
     fn add_notes(&self, staged: usize, audit: &mut AuditReport) {
         if staged > 0 {
-            audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its own now or when it starts, and `replay --dead-letters` its own"));
+            audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its files soon or when it next starts, and `replay --dead-letters` publishes those of a replay"));
         }
         for kind in [RemovalKind::Expired, RemovalKind::Replaced] {
             let count = self.removed.values().filter(|&&removal| removal == kind).count();
@@ -330,7 +330,7 @@ async fn check_file(
                 Err(error) if error.kind() == io::ErrorKind::NotFound => missing(),
                 Err(error) => changed(format!("cannot be unpacked: {error}")),
                 Ok(found) if found.crc32 != file.crc32 => {
-                    changed("has other bytes than it was written with".to_owned())
+                    changed("has changed: its checksum differs from the ledger's".to_owned())
                 }
                 Ok(found) if found.records != file.lines => changed(format!(
                     "has {} lines, and its ledger lists {}",

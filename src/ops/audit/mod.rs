@@ -272,7 +272,7 @@ fn compare_with_source(bounds: &TopicBounds, tally: &mut TopicTally, audit: &mut
                 earliest - 1
             ),
             Some(position) if position > latest => format!(
-                "{name}: the log was cut back to {latest}, below the position {position}. To go on, run `seek`"
+                "{name}: the log was cut back to {latest}, below the committed offset {position}. To go on, run `seek`"
             ),
             _ => continue,
         };

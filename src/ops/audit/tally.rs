@@ -218,7 +218,7 @@ impl TopicTally {
         };
         let (kind, offsets, what) = match from.cmp(&position) {
             Ordering::Equal => return,
-            Ordering::Greater => (FaultKind::Hole, Offsets::from(position..from), "passes over"),
+            Ordering::Greater => (FaultKind::Hole, Offsets::from(position..from), "skips"),
             Ordering::Less => (FaultKind::Overlap, Offsets::from(from..position), "repeats"),
         };
         if kind == FaultKind::Hole {

@@ -46,7 +46,7 @@ pub(crate) async fn dismiss(
     let mut rejects = selection.rejects(admin).await?;
     if let Some((topic, _)) = rejects.iter().find(|(_, rejects)| rejects.has_unfinished_round()) {
         return Err(Error::fatal(format!(
-            "a replay of the dead letters of `{topic}` is running or was cut off; let `replay --dead-letters` finish it first"
+            "a replay of the dead letters of `{topic}` is running or was interrupted; let `replay --dead-letters` finish it first"
         )));
     }
     let mut chosen = RejectsByTopic::new();

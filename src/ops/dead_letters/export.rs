@@ -35,12 +35,12 @@ pub(crate) async fn export(
         if !letter.ensure_replayable(admin).await? {
             if letter.omitted_bytes.is_some() {
                 tracing::warn!(
-                    "{name} is left out, since its letter only points to a record that the topic no longer has"
+                    "{name} is left out, since its dead letter only points to a record that the topic no longer has"
                 );
                 continue;
             }
             tracing::warn!(
-                "{name} lacks values that were masked or dropped then and are needed now; fill them in"
+                "{name} lacks values that were masked or dropped when it was rejected, and that a replay needs; fill them in"
             );
         }
         if rules.hides_anything() && !(reveals && rules.keeps_originals) {

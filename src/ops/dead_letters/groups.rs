@@ -165,7 +165,7 @@ impl ListingBuilder {
                 .value
                 .map(|value| value[..value.floor_char_boundary(EXAMPLE_BYTES)].to_owned());
             let pointer =
-                |bytes| format!("({bytes} bytes, too large for a letter; the topic has them)");
+                |bytes| format!("({bytes} bytes, too large for a dead letter; the topic has them)");
             let value = value.or(omitted_bytes.map(pointer));
             group.examples.push(Example { topic, partition, offset, error, value, key });
         }

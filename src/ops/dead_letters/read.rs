@@ -150,7 +150,7 @@ impl<'a> DeadLetterReader<'a> {
                 let Some(line) = (admin.open)(&admin.storage)?.read(&path).await? else { continue };
                 let unreadable = || {
                     Error::fatal(format!(
-                        "`worker.storage`: {path} is no dead letter that this program can read. If no newer one has written it, move it away"
+                        "`worker.storage`: {path} is not a dead letter that this program can read. Unless a newer version wrote it, move it away"
                     ))
                 };
                 let message = envelope::open_letter(&line).ok_or_else(unreadable)?;

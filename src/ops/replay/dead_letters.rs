@@ -45,7 +45,7 @@ pub(crate) async fn replay_dead_letters(
     }
     if let Some((topic, (partition, offset))) = unmatched.first() {
         let why = format!(
-            "they are for no open dead letter of this selection, such as {topic}:{partition}:{offset}"
+            "they match no open dead letter of this selection, such as {topic}:{partition}:{offset}"
         );
         report.refuse(format!("{} lines of the file", unmatched.len()), why);
     }
@@ -53,7 +53,7 @@ pub(crate) async fn replay_dead_letters(
     match dead_letters::purge(&admin).await {
         Ok(purged) => report.purged = (purged > 0).then_some(purged),
         // The records have been replayed, and a failed purge must not hide that from the report.
-        Err(error) => report.refuse("the masked values in closed letters".to_owned(), error),
+        Err(error) => report.refuse("the masked values in closed dead letters".to_owned(), error),
     }
     note_repeated_rejects(&mut report);
     Ok(report)
@@ -76,7 +76,7 @@ async fn finish_last_round(
         ledger.clean_up_elsewhere().await?;
     } else if let Some((round, _)) = rejects.last.take() {
         report.notes.push(format!(
-            "the last replay of the dead letters of `{topic}` was cut off, and is now finished"
+            "the last replay of the dead letters of `{topic}` was interrupted, and is now finished"
         ));
         let letters = dead_letters_of(admin, topic, &round.plan, request).await?;
         let plan = round.plan.clone();
@@ -121,7 +121,7 @@ async fn dead_letters_of(
         if plan.is_corrected {
             let lacking = || {
                 Error::settings(format!(
-                    "a replay of corrected letters of `{topic}` was cut off; run it again with --from and the same file"
+                    "a replay of corrected dead letters of `{topic}` was interrupted; run it again with --from and the same file"
                 ))
             };
             request.correction(&letter).ok_or_else(lacking)?.apply(&mut letter);

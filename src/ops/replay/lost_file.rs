@@ -25,7 +25,7 @@ use crate::topology::NodeKind;
 pub(super) const REPAIR_JOB: &str = "repair";
 
 /// The reason for a refusal when a concurrent repair has deleted the scratch folder.
-const CLEARED: &str = "another run of this replay has cleared it away; try again";
+const CLEARED: &str = "another run of this replay has deleted the rebuilt file; try again";
 
 /// A value, or the reason why a file cannot be rebuilt. A refusal is reported and the command goes
 /// on, whereas an [`Error`] ends it.
@@ -223,7 +223,9 @@ impl LostFile<'_> {
             .iter()
             .any(|&OffsetRun(_, first_offset, _)| first_offset == OffsetRun::TICKS)
         {
-            return Ok(Err("it has lines of ticks, which do not come again".to_owned()));
+            return Ok(Err(
+                "it has lines that ticks emitted, and ticks cannot be replayed".to_owned()
+            ));
         }
 
         let bounds = admin.bounds(topic).await?;

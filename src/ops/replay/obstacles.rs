@@ -9,11 +9,11 @@ use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
 pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     nodes.find_map(|node| match node.kind {
         NodeKind::Stateful(ref bolt) if bolt.role == NodeRole::Keyed => {
-            Some(format!("`{}` has state, which is not what it was", node.name))
+            Some(format!("`{}` has state, which has changed since the first run", node.name))
         }
-        _ => node
-            .joins()
-            .then(|| format!("`{}` joins records, which would not meet as they did", node.name)),
+        _ => node.joins().then(|| {
+            format!("`{}` joins records, and would not join the same ones again", node.name)
+        }),
     })
 }
 

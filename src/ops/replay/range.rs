@@ -152,7 +152,7 @@ pub(super) async fn read_original_run(
     let mut dedups = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
     if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !original.has_verdicts(dedup)) {
         report.notes.push(format!(
-            "`{}` starts empty, so it lets through what repeats a record before the range",
+            "`{}` starts empty, so it does not drop duplicates of records from before the range",
             dedup.name
         ));
     }
@@ -160,7 +160,7 @@ pub(super) async fn read_original_run(
     if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !original.has_verdicts(expiry)) {
         report
             .notes
-            .push(format!("no ledger tells what `{}` dropped, so it drops nothing", expiry.name));
+            .push(format!("no ledger records what `{}` dropped, so it drops nothing", expiry.name));
     }
     Ok(original)
 }

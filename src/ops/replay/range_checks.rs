@@ -80,7 +80,7 @@ pub(super) fn refuse_unknown_verdicts(
     let knows_verdicts = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
     match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_verdicts) {
         Some(sink) => Err(Error::fatal(format!(
-            "no ledger tells which of these records dedup dropped, so copies of earlier ones would go to \
+            "no ledger records which of these records dedup dropped, so copies of earlier ones would go to \
              `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"
         ))),
         None => Ok(()),

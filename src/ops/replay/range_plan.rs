@@ -45,7 +45,7 @@ pub(super) async fn find_or_make_plan(
             )));
         }
         report.notes.push(format!(
-            "this replay of `{topic}` was begun before; what is done is not done again"
+            "this replay of `{topic}` was begun before; it resumes where it stopped"
         ));
         return Ok((name, plan));
     }

@@ -23,9 +23,9 @@ const OVERHEAD: usize = 512;
 const WHEN_GONE: &str =
     "Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`";
 
-const ONLY_POINTERS: &str = "their letters only point to records that the topic no longer has";
+const ONLY_POINTERS: &str = "their dead letters only point to records that the topic no longer has";
 
-const VALUES_LACKING: &str = "their letters lack values that were masked or dropped then and are needed now, \
+const VALUES_LACKING: &str = "their dead letters lack masked or dropped values that the replay needs, \
     and the topic no longer has their records. Fill those in with `dead-letters --export` and --from";
 
 /// Reads the dead letters of one topic, and replays the open ones in rounds.
@@ -96,7 +96,7 @@ impl<'a> RoundRunner<'a> {
         {
             let name = &letters.name;
             report.notes.push(format!(
-                "the letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
+                "the dead letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
             ));
         }
         Ok(())
@@ -207,7 +207,7 @@ pub(super) async fn run_round(
         round.plan.rejects.iter().find_map(|(_, component, _)| obstacle(&admin.topology, component))
     {
         return Err(Error::fatal(format!(
-            "a replay that was cut off cannot be finished: {why}. Run it with the topology that began it"
+            "an interrupted replay cannot be finished: {why}. Run it with the topology that began it"
         )));
     }
     stop_ticks(&mut admin.topology);

@@ -146,7 +146,7 @@ async fn read_outcome(mut history: History, topic: &str, plan: &ReplayPlan) -> R
         tally.add(&page, &mut AuditReport::default());
     }
     if !plan.is_done(history.standing()) {
-        return Err(Error::fatal("the replay has not come to its end; run it again"));
+        return Err(Error::fatal("the replay has not finished; run it again"));
     }
     tally.partitions.retain(|partition, _| plan.offsets.contains_key(partition));
     // The ledger lists the offsets that the plan leaves out as having no message.

@@ -24,7 +24,7 @@ pub(super) async fn positions(
     // than the committed files do, and a seek would skip those.
     if let Some((path, _)) = store.walk(&format!("+tmp/{topic}"), |_| true).await?.first() {
         return Err(Error::fatal(format!(
-            "Kafka Connect is running, or has crashed: it has not committed {path}. Let it recover, and stop it in good order. \
+            "Kafka Connect is running, or has crashed: it has not committed {path}. Let it recover, and stop it gracefully. \
              If it is stopped and that file is from long ago, delete it"
         )));
     }

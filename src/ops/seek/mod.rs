@@ -106,7 +106,7 @@ pub(crate) async fn seek(admin: &AdminContext, request: &SeekRequest) -> Result<
             .filter(|repartition| admin.topology.sends_to(&topic_seek.topic, repartition))
         {
             let name = &admin.topology.nodes[repartition.sender].name;
-            report.notes.push(format!("what has crossed `{name}` and is read again will cross again, even if it was not committed. Stop the workers in good order first"));
+            report.notes.push(format!("records that are read again will be sent through `{name}` again, even if they were not committed. Stop the workers gracefully first"));
         }
         let has_state = admin.topology.has_state(admin.spout(&topic_seek.topic)?);
         report.moves.extend(topic_seek.offsets.iter().map(|(&partition, &to)| {

@@ -67,7 +67,7 @@ pub(super) async fn plan(
     }
     if is_new && (!request.partitions.is_empty() || matches!(request.target, SeekTarget::Stay)) {
         return Err(Error::settings(format!(
-            "`{topic}` has no positions yet, so all its partitions need one. Give --to, and leave out --partition"
+            "`{topic}` has no committed offsets yet, so all its partitions need one. Give --to, and leave out --partition"
         )));
     }
 
@@ -95,7 +95,7 @@ async fn check_no_worker_runs(
     let members = admin.source(topic)?.members(None).await?;
     if members > 0 {
         let busy = format!(
-            "the group has {members} members. Without a file sink, a seek needs all workers to be stopped"
+            "the consumer group has {members} members. Without a file sink, a seek needs all workers to be stopped"
         );
         if request.executes {
             return Err(Error::fatal(busy));
@@ -104,7 +104,7 @@ async fn check_no_worker_runs(
     }
     if admin.is_custom_spout(topic) {
         report.notes.push(format!(
-            "a worker that is running cannot be seen, and would undo the seek of `{topic}`"
+            "this command cannot detect a running worker, which would undo the seek of `{topic}`. Stop the worker first"
         ));
     }
     Ok(())
@@ -154,7 +154,7 @@ async fn targets(
             if *point != LogPoint::Earliest && bounds.latest.contains(&OPEN_END) =>
         {
             return Err(Error::settings(format!(
-                "the spout `{topic}` knows neither its end nor times; give an offset"
+                "the spout `{topic}` cannot find its end or search by time; give an offset"
             )));
         }
         SeekTarget::Point(point) => {
@@ -163,7 +163,7 @@ async fn targets(
         SeekTarget::Group(group) => {
             if let members @ 1.. = source.members(Some(group)).await? {
                 return Err(Error::fatal(format!(
-                    "the group `{group}` has {members} members, and would read on. Stop them first"
+                    "the consumer group `{group}` has {members} members, which would keep reading. Stop them first"
                 )));
             }
             let stored = (0..).zip(source.committed_by(group, topic, partitions).await?);
@@ -171,20 +171,20 @@ async fn targets(
                 stored
                     .filter_map(|(partition, stored)| Some((partition, stored?.offset)))
                     .collect(),
-                format!("the group `{group}`"),
+                format!("the consumer group `{group}`"),
             )
         }
         SeekTarget::Connect(url) => (connect::positions(admin, url, topic).await?, url.clone()),
     };
     if found.is_empty() {
         return Err(Error::fatal(format!(
-            "{origin} has nothing of `{topic}`. Check the name, or leave that topic out with --topic"
+            "{origin} has no offsets for `{topic}`. Check the name, or leave that topic out with --topic"
         )));
     }
     for (partition, &earliest) in (0..).zip(&bounds.earliest) {
         found.entry(partition).or_insert_with(|| {
             report.notes.push(format!(
-                "{origin} has nothing of {topic}:{partition}, so it is read from its start"
+                "{origin} has no offset for {topic}:{partition}, so it is read from its start"
             ));
             earliest
         });

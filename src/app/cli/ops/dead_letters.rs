@@ -11,7 +11,7 @@ use super::{arguments, print_result, text};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::local::input::{InputFile, open_envelope};
-use crate::ops::dead_letters::{Dismissal, DeadLetterFilter};
+use crate::ops::dead_letters::{DeadLetterFilter, Dismissal};
 use crate::ops::replay::{Correction, Corrections};
 use crate::ops::{AdminContext, dead_letters};
 use crate::tuple::message::OwnedMessage;

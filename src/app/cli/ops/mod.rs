@@ -28,7 +28,9 @@ use crate::base::{Error, Result};
 use crate::lake::ledger::RemovalKind;
 use crate::ops::dead_letters::DeadLetterFilter;
 use crate::ops::seek::SeekTarget;
-use crate::ops::{AdminContext, FileSelection, TimeRange, adopt, audit, removal, replay, seek, trace};
+use crate::ops::{
+    AdminContext, FileSelection, TimeRange, adopt, audit, removal, replay, seek, trace,
+};
 use crate::setup::Setup;
 use crate::spi::source::{Connection, LogPoint};
 use crate::stores::OpenStore;

@@ -8,7 +8,7 @@ use indicatif::{HumanBytes, HumanCount};
 use crate::app::cli::report::{or_dash, plain, table, table_of};
 use crate::ops::adopt::AdoptReport;
 use crate::ops::audit::{AuditReport, PartitionTally, TopicTally};
-use crate::ops::dead_letters::{DismissReport, ErrorGroup, DeadLetterListing};
+use crate::ops::dead_letters::{DeadLetterListing, DismissReport, ErrorGroup};
 use crate::ops::removal::RemovalReport;
 use crate::ops::replay::ReplayReport;
 use crate::ops::seek::{OffsetMove, SeekReport};
