@@ -145,7 +145,7 @@ impl LocalDeadLetterSink {
 
 impl Sink<Rejection> for LocalDeadLetterSink {
     async fn write(&self, tuple: Tuple<'_, Rejection>) -> Result<()> {
-        let letter = DeadLetter {
+        let dead_letter = DeadLetter {
             topic: tuple.topic().to_owned(),
             partition: tuple.partition(),
             offset: tuple.message().offset(),
@@ -154,7 +154,7 @@ impl Sink<Rejection> for LocalDeadLetterSink {
             value: tuple.value(tuple.message().value()).map(Vec::from),
         };
         let Some(path) = &self.path else {
-            self.dead_letters.lock().push(letter);
+            self.dead_letters.lock().push(dead_letter);
             return Ok(());
         };
         let line = envelope::of_letter(tuple);
@@ -169,7 +169,7 @@ impl Sink<Rejection> for LocalDeadLetterSink {
                     .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
             );
         }
-        let DeadLetter { topic, partition, offset, component, .. } = letter;
+        let DeadLetter { topic, partition, offset, component, .. } = dead_letter;
         lines.push(SavedLine { topic, partition, offset, component, envelope: line })
     }
 

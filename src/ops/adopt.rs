@@ -109,15 +109,16 @@ async fn refuse_duplicate_files(
     topic: &str,
     is_job_refused: bool,
 ) -> Result<()> {
-    let (Some(mut history), Some(log)) = (admin.history(topic)?, admin.peek_bounds(topic).await?)
+    let (Some(mut history), Some(bounds)) =
+        (admin.history(topic)?, admin.peek_bounds(topic).await?)
     else {
         return Ok(());
     };
     let mut has_files = false;
     while let Some(page) = history.next().await? {
-        has_files |= page.topic_id == log.id && !page.entry.files().is_empty();
+        has_files |= page.topic_id == bounds.id && !page.entry.files().is_empty();
     }
-    let stored = admin.stored_offsets(topic, log.partitions()).await?;
+    let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
     let is_behind = stored.first_missing_from(history.standing(), admin.home(), false).is_some();
     if has_files && (is_job_refused || is_behind) {
         return Err(Error::fatal(format!(
@@ -141,16 +142,16 @@ async fn adopt_topic(
     if !admin.is_custom_spout(topic) && admin.peek_bounds(topic).await?.is_none() {
         return Ok(false);
     }
-    let log = admin.open_bounds(topic).await?;
-    let stored = admin.stored_offsets(topic, log.partitions()).await?;
+    let bounds = admin.open_bounds(topic).await?;
+    let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
     let mut ledger = admin.ledger(topic).await?;
     // The stored offsets of a recreated topic are meaningless, so only a seek can help.
-    let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) else {
+    let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &bounds.id) else {
         return Ok(starts_again);
     };
     let empties_state = starts_again && admin.topology.has_state(admin.spout(topic)?);
     for (partition, position) in stored.positions() {
-        let to = if starts_again { log.earliest[partition as usize] } else { position.offset };
+        let to = if starts_again { bounds.earliest[partition as usize] } else { position.offset };
         moves.push(OffsetMove {
             topic: topic.to_owned(),
             partition,
@@ -168,7 +169,7 @@ async fn adopt_topic(
         // The move back to the start is part of the adopt entry. With two entries, a worker could
         // begin at the stored offsets between them.
         for (&partition, position) in positions.iter_mut().filter(|_| starts_again) {
-            *position = position.after_seek(log.earliest[partition as usize], false);
+            *position = position.after_seek(bounds.earliest[partition as usize], false);
         }
         Ok(LedgerEntry::Adopt(AdoptEntry {
             topic_id: identity.id.clone(),

@@ -111,13 +111,13 @@ impl AdminContext {
     /// for a topic that does not exist.
     pub(super) async fn bounds(&self, topic: &str) -> Result<TopicBounds> {
         self.require_offsets(topic)?;
-        let mut log = self.open_bounds(topic).await?;
-        let stored = self.stored_offsets(topic, log.partitions()).await?;
+        let mut bounds = self.open_bounds(topic).await?;
+        let stored = self.stored_offsets(topic, bounds.partitions()).await?;
         let ledger = self.ledger(topic).await?;
-        if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &log.id) {
-            log.id = identity.id;
+        if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &bounds.id) {
+            bounds.id = identity.id;
         }
-        Ok(log)
+        Ok(bounds)
     }
 
     /// Returns a topic's bounds. Unlike [`peek_bounds`](Self::peek_bounds), this opens a custom
@@ -226,7 +226,7 @@ impl AdminContext {
 
 impl TopicBounds {
     /// Returns the first offset of a partition, and the offset after its last message.
-    pub fn bounds(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
+    pub fn of_partition(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let index = usize::try_from(partition).ok().filter(|&index| index < self.latest.len());
         index.map(|index| (self.earliest[index], self.latest[index])).ok_or_else(|| {
             let last = self.latest.len().saturating_sub(1);

@@ -27,7 +27,7 @@ pub(super) async fn lead_in(
     partition: i32,
     first: i64,
 ) -> Result<i64> {
-    let (earliest, latest) = bounds.bounds(topic, partition)?;
+    let (earliest, latest) = bounds.of_partition(topic, partition)?;
     if first <= earliest {
         return Ok(earliest);
     }
@@ -53,7 +53,7 @@ pub(super) async fn write_timestamp_before(
     partition: i32,
     offset: i64,
 ) -> Result<i64> {
-    let (_, latest) = bounds.bounds(topic, partition)?;
+    let (_, latest) = bounds.of_partition(topic, partition)?;
     let from = lead_in(admin, topic, bounds, partition, offset).await?;
     if from >= offset {
         return Ok(0);

@@ -54,8 +54,9 @@ pub(crate) async fn mark_removed(
         return Err(Error::fatal(&fault.message));
     }
     let (files, replacements) = select(&faults, request);
-    let selected =
-        Vec::from_iter(files.iter().chain(&replacements).filter_map(|fault| fault.place.clone()));
+    let selected = Vec::from_iter(
+        files.iter().chain(&replacements).filter_map(|fault| fault.location.clone()),
+    );
     if let Some(name) = request.files.unmatched(&selected).next() {
         return Err(Error::fatal(format!(
             "the audit finds no fault with {name}. If it was rewritten at the same size, add --deep. \
@@ -81,7 +82,7 @@ fn select<'a>(
     faults: &'a [AuditFault],
     request: &RemovalRequest,
 ) -> (Vec<&'a AuditFault>, Vec<&'a AuditFault>) {
-    let file_faults = || faults.iter().filter_map(|fault| Some((fault, fault.place.as_ref()?)));
+    let file_faults = || faults.iter().filter_map(|fault| Some((fault, fault.location.as_ref()?)));
     let removed = Vec::from_iter(file_faults().filter(|(fault, (url, name))| {
         matches!(fault.kind, FaultKind::Missing | FaultKind::Changed)
             && request.files.has(url, name)
@@ -116,7 +117,7 @@ async fn record(
         by_topic.entry(&fault.topic).or_default().push(fault);
     }
     let name = |fault: &AuditFault| {
-        let (url, name) = fault.place.clone()?;
+        let (url, name) = fault.location.clone()?;
         Some(FileName { url: Some(url).filter(|url| url != admin.home()), name })
     };
     for (topic, faults) in by_topic {

@@ -26,11 +26,11 @@ pub(crate) async fn check_resumable(admin: &AdminContext) -> Result<()> {
 
 /// Checks that a topic was not recreated, and that its ledger agrees with its stored offsets.
 async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
-    let Some(log) = admin.peek_bounds(topic).await? else { return Ok(()) };
-    let stored = admin.stored_offsets(topic, log.partitions()).await?;
+    let Some(bounds) = admin.peek_bounds(topic).await? else { return Ok(()) };
+    let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
     let ledger = admin.ledger(topic).await?;
     let ledger_state = ledger.as_ref().map(Ledger::standing);
-    let identity = stored.identify(ledger_state, &log.id).ok_or_else(|| recreated(topic))?;
+    let identity = stored.identify(ledger_state, &bounds.id).ok_or_else(|| recreated(topic))?;
     let Some(ledger_state) = ledger_state else { return Ok(()) };
     let check = LedgerCheck {
         topology: &admin.topology,

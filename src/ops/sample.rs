@@ -19,7 +19,7 @@ pub(crate) async fn newest(
         let Some(bounds) = admin.peek_bounds(&topic).await? else { continue };
         let per_partition = i64::from(count.div_ceil(bounds.partitions().max(1) as u32));
         for partition in 0..bounds.partitions() {
-            let (earliest, latest) = bounds.bounds(&topic, partition)?;
+            let (earliest, latest) = bounds.of_partition(&topic, partition)?;
             let range = earliest.max(latest - per_partition)..latest;
             let mut scan =
                 PartitionScan::new(&**admin.source(&topic)?, &budget, (&topic, partition), range);

@@ -22,12 +22,14 @@ use crate::*;
 /// The names of the dedups in the topology.
 const DEDUPS: [&str; 2] = ["typed", "fields"];
 
+/// A key with several fields.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Shop {
     town: String,
     number: i64,
 }
 
+/// The input record.
 #[derive(Clone, Serialize, Deserialize)]
 struct ShopOrder {
     shop: Shop,

@@ -148,11 +148,15 @@ impl Driver {
     fn add_dead_letters(&self, outputs: &mut Outputs) {
         let topology = &self.topology;
         let mut rejects = BTreeSet::new();
-        for letter in self.servers.dead_letters.all() {
-            let component = letter.component();
+        for dead_letter in self.servers.dead_letters.all() {
+            let component = dead_letter.component();
             if topology.find(component).is_some_and(|id| is_repeatable(topology, id)) {
-                let record =
-                    format!("{}:{}:{}", letter.topic(), letter.partition(), letter.offset());
+                let record = format!(
+                    "{}:{}:{}",
+                    dead_letter.topic(),
+                    dead_letter.partition(),
+                    dead_letter.offset()
+                );
                 rejects.insert(format!("{record} from `{component}`"));
             }
         }

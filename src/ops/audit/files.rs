@@ -125,13 +125,13 @@ impl Inventory {
             }
             for (name, size) in listed.into_iter().filter(|(name, _)| is_visible(name)) {
                 let committed_size = self.files[url].get(&name).map(|file| file.size);
-                let place = (url.clone(), name);
-                if self.replacements.contains(&place)
+                let location = (url.clone(), name);
+                if self.replacements.contains(&location)
                     || committed_size.is_some_and(|committed| committed != size)
                 {
-                    rewritten.insert(place);
+                    rewritten.insert(location);
                 } else if committed_size.is_none() {
-                    unexpected.insert(place, ());
+                    unexpected.insert(location, ());
                 }
             }
         }
@@ -230,13 +230,13 @@ impl Inventory {
 
 fn file_fault(kind: FaultKind, topic: &str, url: &str, name: &str, what: &str) -> AuditFault {
     let file = format!("{url}/{name}");
-    let place = Some((url.to_owned(), name.to_owned()));
+    let location = Some((url.to_owned(), name.to_owned()));
     AuditFault {
         kind,
         topic: topic.to_owned(),
         message: format!("{file} {what}"),
         file: Some(file),
-        place,
+        location,
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) struct AuditFault {
     pub file: Option<String>,
     /// `file`, split into its sink's URL and its path below that URL.
     #[serde(skip)]
-    pub place: Option<FileLocation>,
+    pub location: Option<FileLocation>,
     pub message: String,
 }
 
@@ -110,7 +110,7 @@ impl AuditReport {
             kind,
             topic: topic.to_owned(),
             file: None,
-            place: None,
+            location: None,
             message,
         });
     }

@@ -50,29 +50,29 @@ pub(crate) async fn dismiss(
         )));
     }
     let mut chosen = RejectsByTopic::new();
-    let mut with_letter = RejectsByTopic::new();
-    for_each_dead_letter(admin, &rejects, |letter, rejects| {
+    let mut with_dead_letter = RejectsByTopic::new();
+    for_each_dead_letter(admin, &rejects, |dead_letter, rejects| {
         let add_to = |set: &mut RejectsByTopic| {
-            set.entry((letter.topic.clone(), letter.topic_id.clone()))
+            set.entry((dead_letter.topic.clone(), dead_letter.topic_id.clone()))
                 .or_default()
-                .insert(&letter.rejecter(), letter.place);
+                .insert(&dead_letter.rejecter(), dead_letter.place);
         };
-        add_to(&mut with_letter);
-        if rejects.status(&letter) == RejectStatus::Open && selection.matches(&letter) {
+        add_to(&mut with_dead_letter);
+        if rejects.status(&dead_letter) == RejectStatus::Open && selection.matches(&dead_letter) {
             add_to(&mut chosen);
         }
         true
     })
     .await?;
-    let chosen_with_letter: u64 = chosen.values().map(RejectSet::count).sum();
+    let chosen_with_dead_letter: u64 = chosen.values().map(RejectSet::count).sum();
     // A reject without a dead letter has no timestamp, so `--since` and `--until` cannot select it.
     if selection.period.is_all() {
-        add_rejects_without_dead_letter(&mut chosen, &rejects, &with_letter, selection);
+        add_rejects_without_dead_letter(&mut chosen, &rejects, &with_dead_letter, selection);
     }
     let dismissed = chosen.values().map(RejectSet::count).sum();
     let mut report = DismissReport {
         dismissed,
-        without_letter: dismissed - chosen_with_letter,
+        without_letter: dismissed - chosen_with_dead_letter,
         purged: 0,
         executed: executes,
     };
@@ -104,13 +104,13 @@ pub(crate) async fn dismiss(
 fn add_rejects_without_dead_letter(
     chosen: &mut RejectsByTopic,
     rejects: &BTreeMap<String, TopicRejects>,
-    with_letter: &RejectsByTopic,
+    with_dead_letter: &RejectsByTopic,
     selection: &DeadLetterFilter,
 ) {
     for (topic, rejects) in rejects {
         for (topic_id, mut open) in rejects.open_by_ledger() {
             let key = (topic.clone(), topic_id.to_owned());
-            if let Some(set) = with_letter.get(&key) {
+            if let Some(set) = with_dead_letter.get(&key) {
                 open.remove(set);
             }
             for (partition, component, offsets) in

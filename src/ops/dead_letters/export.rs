@@ -17,23 +17,23 @@ pub(crate) async fn export(
     reveals: bool,
 ) -> Result<Vec<String>> {
     let mut newest = BTreeMap::new();
-    for_each_dead_letter(admin, &selection.rejects(admin).await?, |letter, rejects| {
-        if !letter.is_tick
-            && rejects.status(&letter) == RejectStatus::Open
-            && selection.matches(&letter)
+    for_each_dead_letter(admin, &selection.rejects(admin).await?, |dead_letter, rejects| {
+        if !dead_letter.is_tick
+            && rejects.status(&dead_letter) == RejectStatus::Open
+            && selection.matches(&dead_letter)
         {
-            newest.insert((letter.topic.clone(), letter.place), letter);
+            newest.insert((dead_letter.topic.clone(), dead_letter.place), dead_letter);
         }
         true
     })
     .await?;
     let rules = &admin.topology.rules;
     let mut lines = Vec::new();
-    for mut letter in newest.into_values() {
-        let (partition, offset) = letter.place;
-        let name = format!("{}:{partition}:{offset}", letter.topic);
-        if !letter.ensure_replayable(admin).await? {
-            if letter.omitted_bytes.is_some() {
+    for mut dead_letter in newest.into_values() {
+        let (partition, offset) = dead_letter.place;
+        let name = format!("{}:{partition}:{offset}", dead_letter.topic);
+        if !dead_letter.ensure_replayable(admin).await? {
+            if dead_letter.omitted_bytes.is_some() {
                 tracing::warn!(
                     "{name} is left out, since its dead letter only points to a record that the topic no longer has"
                 );
@@ -44,20 +44,20 @@ pub(crate) async fn export(
             );
         }
         if rules.hides_anything() && !(reveals && rules.keeps_originals) {
-            let content = rules.dead_letter_content(&letter.topic, &letter.message);
+            let content = rules.dead_letter_content(&dead_letter.topic, &dead_letter.message);
             if content.has_hidden_values && !reveals {
                 return Err(Error::settings(format!(
                     "{name} may have masked or dropped values, which its replay needs. To write them to the file, add --reveal"
                 )));
             }
-            letter.message.value = content.value.or(letter.message.value);
+            dead_letter.message.value = content.value.or(dead_letter.message.value);
         }
         lines.push(envelope::of_rejected(
-            &letter.topic,
-            letter.place,
-            &letter.message,
-            &letter.component,
-            &letter.error,
+            &dead_letter.topic,
+            dead_letter.place,
+            &dead_letter.message,
+            &dead_letter.component,
+            &dead_letter.error,
         ));
     }
     Ok(lines)

@@ -80,10 +80,10 @@ type RejectKey = (u64, PartitionOffset);
 pub(crate) async fn list(admin: &AdminContext, request: &ListRequest) -> Result<DeadLetterListing> {
     let rejects = request.selection.rejects(admin).await?;
     let mut builder = ListingBuilder::default();
-    for_each_dead_letter(admin, &rejects, |letter, rejects| {
+    for_each_dead_letter(admin, &rejects, |dead_letter, rejects| {
         builder.listing.is_partial = request.most.is_some_and(|most| builder.seen.len() >= most);
         if !builder.listing.is_partial {
-            builder.add(letter, rejects, request, &admin.topology.rules);
+            builder.add(dead_letter, rejects, request, &admin.topology.rules);
         }
         !builder.listing.is_partial
     })
@@ -115,22 +115,23 @@ impl ListingBuilder {
     /// Counts a dead letter. If its reject has an earlier dead letter, this one replaces it.
     fn add(
         &mut self,
-        letter: ParsedDeadLetter,
+        dead_letter: ParsedDeadLetter,
         rejects: &TopicRejects,
         request: &ListRequest,
         rules: &FieldRules,
     ) {
         let names = [
-            &*letter.topic,
-            &letter.topic_id,
-            &letter.component,
-            if letter.is_tick { "tick" } else { "" },
+            &*dead_letter.topic,
+            &dead_letter.topic_id,
+            &dead_letter.component,
+            if dead_letter.is_tick { "tick" } else { "" },
         ];
-        let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), letter.place);
-        let status = rejects.status(&letter);
+        let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), dead_letter.place);
+        let status = rejects.status(&dead_letter);
         let is_new = !self.seen.contains_key(&key);
-        let is_wanted = request.selection.matches(&letter);
-        self.open_records += u64::from(is_new && status == RejectStatus::Open && !letter.is_tick);
+        let is_wanted = request.selection.matches(&dead_letter);
+        self.open_records +=
+            u64::from(is_new && status == RejectStatus::Open && !dead_letter.is_tick);
         let count = match status {
             RejectStatus::Open => &mut self.listing.open,
             RejectStatus::Replayed => &mut self.listing.replayed,
@@ -139,7 +140,8 @@ impl ListingBuilder {
         };
         *count += u64::from(is_new && is_wanted);
 
-        let index = (is_wanted && status == RejectStatus::Open).then(|| self.group_of(&letter));
+        let index =
+            (is_wanted && status == RejectStatus::Open).then(|| self.group_of(&dead_letter));
         let groups = &mut self.listing.groups;
         if let Some(Some(former)) = self.seen.insert(key, index) {
             groups[former].count -= 1;
@@ -155,7 +157,7 @@ impl ListingBuilder {
                 message,
                 omitted_bytes,
                 ..
-            } = letter;
+            } = dead_letter;
             let payload = if request.reveals {
                 ShownPayload::whole(&message)
             } else {
@@ -172,9 +174,9 @@ impl ListingBuilder {
     }
 
     /// Returns the index of a dead letter's group, and creates the group if it is new.
-    fn group_of(&mut self, letter: &ParsedDeadLetter) -> usize {
+    fn group_of(&mut self, dead_letter: &ParsedDeadLetter) -> usize {
         let groups = &mut self.listing.groups;
-        let mut name = (letter.component.clone(), pattern(&letter.error));
+        let mut name = (dead_letter.component.clone(), pattern(&dead_letter.error));
         if groups.len() >= MAX_GROUPS && !self.indexes.contains_key(&name) {
             name.1 = "(other errors)".to_owned();
         }

@@ -79,9 +79,11 @@ impl ParsedDeadLetter {
             return Ok(true);
         }
         let (partition, offset) = self.place;
-        let log = admin.bounds(&self.topic).await?;
+        let bounds = admin.bounds(&self.topic).await?;
         let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
-        if log.id != self.topic_id || !log.bounds(&self.topic, partition).is_ok_and(has_offset) {
+        if bounds.id != self.topic_id
+            || !bounds.of_partition(&self.topic, partition).is_ok_and(has_offset)
+        {
             return Ok(false);
         }
         let source = &**admin.source(&self.topic)?;
@@ -111,7 +113,7 @@ impl ParsedDeadLetter {
             return None;
         }
 
-        let mut letter = Self {
+        let mut dead_letter = Self {
             topic: take_header(&mut message, "topic")?,
             topic_id: take_header(&mut message, "topic_id")?,
             place: (partition, offset),
@@ -125,13 +127,13 @@ impl ParsedDeadLetter {
             message,
         };
         if version == Rejection::POINTER_VERSION {
-            letter.omitted_bytes = take_header(&mut letter.message, "omitted_bytes");
+            dead_letter.omitted_bytes = take_header(&mut dead_letter.message, "omitted_bytes");
         }
         if version == Rejection::REDACTED_VERSION {
-            letter.redacted_paths = take_header(&mut letter.message, "redacted");
-            letter.owner_topology = take_header(&mut letter.message, "sensitive");
+            dead_letter.redacted_paths = take_header(&mut dead_letter.message, "redacted");
+            dead_letter.owner_topology = take_header(&mut dead_letter.message, "sensitive");
         }
-        Some(letter)
+        Some(dead_letter)
     }
 }
 
@@ -150,19 +152,25 @@ fn a_dead_letter_of_format_2_opens_whole() {
     let headers: Vec<(String, String)> =
         serde_json::from_slice(&versioned::fixture("dead-letter-2.json")).unwrap();
     let headers = headers.into_iter().map(|(name, value)| (name, Some(value.into()))).collect();
-    let letter =
+    let dead_letter =
         ParsedDeadLetter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
-    assert_eq!((&*letter.topic, letter.place, letter.omitted_bytes), ("in", (3, 17), Some(50_000)));
-    assert_eq!((&*letter.error, letter.write_timestamp), ("no JSON", 1_930_824_000_000_004));
+    assert_eq!(
+        (&*dead_letter.topic, dead_letter.place, dead_letter.omitted_bytes),
+        ("in", (3, 17), Some(50_000))
+    );
+    assert_eq!(
+        (&*dead_letter.error, dead_letter.write_timestamp),
+        ("no JSON", 1_930_824_000_000_004)
+    );
 }
 
 #[test]
 fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
     let message = envelope::open_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
-    let letter = ParsedDeadLetter::open(message).unwrap().unwrap();
-    assert_eq!((letter.place, letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
-    assert_eq!(letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
-    assert!(letter.message.headers.is_empty());
+    let dead_letter = ParsedDeadLetter::open(message).unwrap().unwrap();
+    assert_eq!((dead_letter.place, dead_letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
+    assert_eq!(dead_letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
+    assert!(dead_letter.message.headers.is_empty());
 
     let can_replay = |masked: &[&str], read: &[&str]| {
         let paths =
@@ -174,7 +182,7 @@ fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
                 .into_iter()
                 .map(|path| crate::records::fields::FieldRead { path, is_test: false }),
         );
-        rules.dead_letter_has_needed_values(letter.redacted_paths.as_ref().unwrap())
+        rules.dead_letter_has_needed_values(dead_letter.redacted_paths.as_ref().unwrap())
     };
     assert!(can_replay(&["card", "email"], &["email", "id"]) && can_replay(&["Card"], &[]));
     assert!(!can_replay(&["email"], &[]) && !can_replay(&["card", "email"], &["card"]));

@@ -28,7 +28,7 @@ pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
     for spout in 0..admin.topology.spouts.len() {
         // The end offsets of the dead letters are read before the ledgers. The ledgers then include
         // every replay and dismissal that came before any of these dead letters.
-        let letters = DeadLetterReader::open(admin, spout).await?;
+        let dead_letters = DeadLetterReader::open(admin, spout).await?;
         let mut rejects = BTreeMap::new();
         for topic in &topics {
             if admin.spout(topic)? == spout {
@@ -38,7 +38,7 @@ pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
         if admin.topology.rules.hides_anything()
             || rejects.values().any(|rejects| rejects.rounds > 0)
         {
-            let run = Purge { admin, spout, letters, rejects }.run().await;
+            let run = Purge { admin, spout, dead_letters, rejects }.run().await;
             purged += run.map_err(|error| {
                 error.context("deleting the masked values of closed dead letters")
             })?;
@@ -51,7 +51,7 @@ pub(in crate::ops) async fn purge(admin: &AdminContext) -> Result<u64> {
 struct Purge<'a> {
     admin: &'a AdminContext,
     spout: SpoutId,
-    letters: DeadLetterReader<'a>,
+    dead_letters: DeadLetterReader<'a>,
     /// The rejects of each of the spout's topics.
     rejects: BTreeMap<String, TopicRejects>,
 }
@@ -61,15 +61,15 @@ impl Purge<'_> {
     /// Returns how many dead letters were affected.
     async fn run(mut self) -> Result<u64> {
         let mut count = 0;
-        while let Some(RawDeadLetter { message, file }) = self.letters.next_stored().await? {
-            if self.letter_to_strip(&message)?.is_some() {
+        while let Some(RawDeadLetter { message, file }) = self.dead_letters.next_stored().await? {
+            if self.dead_letter_to_strip(&message)?.is_some() {
                 count += 1;
                 if let Some(path) = file {
                     (self.admin.open)(&self.admin.storage)?.delete(&path).await?;
                 }
             }
         }
-        if count > 0 && !self.letters.ends().is_empty() {
+        if count > 0 && !self.dead_letters.ends().is_empty() {
             self.rewrite_topic().await?;
         }
         Ok(count)
@@ -80,46 +80,47 @@ impl Purge<'_> {
         let source = &self.admin.connections[self.spout].source;
         // Deleting up to the first offset removes nothing, but fails if Kafka would refuse the real
         // deletion.
-        // Without this check, each failed purge would leave another copy of every letter.
-        source.trim(&self.letters.name, self.letters.starts()).await?;
+        // Without this check, each failed purge would leave another copy of every dead letter.
+        source.trim(&self.dead_letters.name, self.dead_letters.starts()).await?;
         let mut batch = Vec::new();
         let mut bytes = 0;
-        self.letters.rewind();
-        while let Some(RawDeadLetter { message, .. }) = self.letters.next_stored().await? {
+        self.dead_letters.rewind();
+        while let Some(RawDeadLetter { message, .. }) = self.dead_letters.next_stored().await? {
             bytes += OVERHEAD + message.value.as_ref().map_or(0, |value| value.len());
-            batch.push(match self.letter_to_strip(&message)? {
-                Some(mut letter) => {
-                    letter.scrub_error(&self.admin.topology.rules);
-                    without_message(message, letter.error)
+            batch.push(match self.dead_letter_to_strip(&message)? {
+                Some(mut dead_letter) => {
+                    dead_letter.scrub_error(&self.admin.topology.rules);
+                    without_message(message, dead_letter.error)
                 }
                 None => message,
             });
             if bytes >= BATCH_BYTES {
-                source.append(&self.letters.name, std::mem::take(&mut batch)).await?;
+                source.append(&self.dead_letters.name, std::mem::take(&mut batch)).await?;
                 bytes = 0;
             }
         }
-        source.append(&self.letters.name, batch).await?;
-        source.trim(&self.letters.name, self.letters.ends()).await
+        source.append(&self.dead_letters.name, batch).await?;
+        source.trim(&self.dead_letters.name, self.dead_letters.ends()).await
     }
 
     /// Returns the dead letter in `message` if it belongs to this topology, is closed, and has
     /// masked or dropped values.
-    fn letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<ParsedDeadLetter>> {
-        let Some(letter) = ParsedDeadLetter::open(message.clone())? else { return Ok(None) };
-        let is_closed =
-            self.rejects.get(&letter.topic).is_some_and(|rejects| match rejects.status(&letter) {
+    fn dead_letter_to_strip(&self, message: &OwnedMessage) -> Result<Option<ParsedDeadLetter>> {
+        let Some(dead_letter) = ParsedDeadLetter::open(message.clone())? else { return Ok(None) };
+        let is_closed = self.rejects.get(&dead_letter.topic).is_some_and(|rejects| {
+            match rejects.status(&dead_letter) {
                 RejectStatus::Open => false,
                 RejectStatus::Replayed | RejectStatus::Dismissed => true,
-                RejectStatus::Unconfirmed => rejects.can_never_be_confirmed(&letter),
-            });
-        Ok((is_closed && self.has_hidden_values(&letter)).then_some(letter))
+                RejectStatus::Unconfirmed => rejects.can_never_be_confirmed(&dead_letter),
+            }
+        });
+        Ok((is_closed && self.has_hidden_values(&dead_letter)).then_some(dead_letter))
     }
 
     /// Whether a dead letter belongs to this topology and may hold masked or dropped values.
-    fn has_hidden_values(&self, letter: &ParsedDeadLetter) -> bool {
+    fn has_hidden_values(&self, dead_letter: &ParsedDeadLetter) -> bool {
         let topology = &self.admin.topology;
-        if let Some(owner) = &letter.owner_topology {
+        if let Some(owner) = &dead_letter.owner_topology {
             return *owner == topology.name;
         }
         // A dead letter that was written before its field was masked names no topology. In a shared
@@ -129,31 +130,33 @@ impl Purge<'_> {
         if is_topic_shared || !rules.hides_anything() || rules.keeps_originals {
             return false;
         }
-        let content = rules.dead_letter_content(&letter.topic, &letter.message);
+        let content = rules.dead_letter_content(&dead_letter.topic, &dead_letter.message);
         let masking_changes_value = content
             .value
             .as_ref()
-            .is_some_and(|value| Some(value) != letter.message.value.as_ref());
+            .is_some_and(|value| Some(value) != dead_letter.message.value.as_ref());
         content.has_hidden_values || masking_changes_value
     }
 }
 
 /// Turns a dead letter into a pointer to its record, which keeps the error for `trace`.
-fn without_message(letter: OwnedMessage, error: String) -> OwnedMessage {
-    let size = letter.key.iter().chain(&letter.value).map(|bytes| bytes.len()).sum::<usize>();
+fn without_message(dead_letter: OwnedMessage, error: String) -> OwnedMessage {
+    let size =
+        dead_letter.key.iter().chain(&dead_letter.value).map(|bytes| bytes.len()).sum::<usize>();
 
     // The dead letter's own headers follow those of the original message, and begin with its
     // version.
     let own_start =
-        letter.headers.iter().rposition(|(name, _)| name == "rainband.version").unwrap_or(0);
+        dead_letter.headers.iter().rposition(|(name, _)| name == "rainband.version").unwrap_or(0);
     let is_kept = |name: &str| {
         !["rainband.version", "rainband.redacted", "rainband.sensitive", "rainband.error"]
             .contains(&name)
     };
     let header = |name: &str, value: String| (name.to_owned(), Some(value.into_bytes()));
     let mut headers = vec![header("rainband.version", Rejection::POINTER_VERSION.to_string())];
-    headers.extend(letter.headers.into_iter().skip(own_start).filter(|(name, _)| is_kept(name)));
+    headers
+        .extend(dead_letter.headers.into_iter().skip(own_start).filter(|(name, _)| is_kept(name)));
     headers.push(header("rainband.error", error));
     headers.push(header("rainband.omitted_bytes", size.to_string()));
-    OwnedMessage { headers, partition: letter.partition, ..OwnedMessage::default() }
+    OwnedMessage { headers, partition: dead_letter.partition, ..OwnedMessage::default() }
 }

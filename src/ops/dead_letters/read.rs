@@ -104,9 +104,9 @@ impl<'a> DeadLetterReader<'a> {
     /// messages that are not dead letters.
     pub async fn next(&mut self) -> Result<Option<ParsedDeadLetter>> {
         while let Some(stored) = self.next_stored().await? {
-            if let Some(mut letter) = ParsedDeadLetter::open(stored.message)? {
-                letter.scrub_error(&self.admin.topology.rules);
-                return Ok(Some(letter));
+            if let Some(mut dead_letter) = ParsedDeadLetter::open(stored.message)? {
+                dead_letter.scrub_error(&self.admin.topology.rules);
+                return Ok(Some(dead_letter));
             }
         }
         Ok(None)

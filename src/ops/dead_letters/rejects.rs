@@ -147,18 +147,20 @@ impl TopicRejects {
     }
 
     /// Returns the status of a dead letter's reject. A rejected tick needs no confirmation.
-    pub fn status(&self, letter: &ParsedDeadLetter) -> RejectStatus {
-        let reject_history = self.histories.get(&letter.topic_id);
-        let rejecter = letter.rejecter();
+    pub fn status(&self, dead_letter: &ParsedDeadLetter) -> RejectStatus {
+        let reject_history = self.histories.get(&dead_letter.topic_id);
+        let rejecter = dead_letter.rejecter();
         match reject_history
-            .filter(|reject_history| reject_history.closed.has(&rejecter, letter.place))
+            .filter(|reject_history| reject_history.closed.has(&rejecter, dead_letter.place))
         {
-            Some(reject_history) if reject_history.dismissed.has(&rejecter, letter.place) => {
+            Some(reject_history) if reject_history.dismissed.has(&rejecter, dead_letter.place) => {
                 RejectStatus::Dismissed
             }
             Some(_) => RejectStatus::Replayed,
-            None if letter.is_tick => RejectStatus::Open,
-            None if self.open_components(letter).contains(&letter.component) => RejectStatus::Open,
+            None if dead_letter.is_tick => RejectStatus::Open,
+            None if self.open_components(dead_letter).contains(&dead_letter.component) => {
+                RejectStatus::Open
+            }
             None => RejectStatus::Unconfirmed,
         }
     }
@@ -170,11 +172,11 @@ impl TopicRejects {
 
     /// Whether no future commit can confirm a dead letter, because its record is already committed
     /// and no replay is unfinished.
-    pub fn can_never_be_confirmed(&self, letter: &ParsedDeadLetter) -> bool {
-        let (partition, offset) = letter.place;
+    pub fn can_never_be_confirmed(&self, dead_letter: &ParsedDeadLetter) -> bool {
+        let (partition, offset) = dead_letter.place;
         let position = self
             .histories
-            .get(&letter.topic_id)
+            .get(&dead_letter.topic_id)
             .and_then(|reject_history| reject_history.positions.get(&partition));
         !self.has_unfinished_round() && position.is_some_and(|&position| offset < position)
     }
@@ -187,16 +189,16 @@ impl TopicRejects {
     }
 
     /// Returns the components that have an open reject of the dead letter's record.
-    pub fn open_components(&self, letter: &ParsedDeadLetter) -> Vec<String> {
+    pub fn open_components(&self, dead_letter: &ParsedDeadLetter) -> Vec<String> {
         let empty = RejectHistory::default();
-        let history = self.histories.get(&letter.topic_id).unwrap_or(&empty);
-        let place @ (partition, offset) = letter.place;
+        let history = self.histories.get(&dead_letter.topic_id).unwrap_or(&empty);
+        let place @ (partition, offset) = dead_letter.place;
 
         let mut components = Vec::from_iter(history.confirmed.components(place));
         let is_adopted =
             history.adopted.get(&partition).is_some_and(|adopted| adopted.contains(offset));
         if !self.has_ledger || is_adopted {
-            components.push(&letter.component);
+            components.push(&dead_letter.component);
         }
         if !components.is_empty() {
             components.extend(history.raised.components(place));

@@ -22,11 +22,11 @@ pub(crate) struct DeadLetterFilter {
 impl DeadLetterFilter {
     /// Whether a dead letter passes the filter. `topics` is not checked here, but in
     /// [`rejects`](Self::rejects).
-    pub fn matches(&self, letter: &ParsedDeadLetter) -> bool {
-        let time = letter.write_timestamp / 1000;
+    pub fn matches(&self, dead_letter: &ParsedDeadLetter) -> bool {
+        let time = dead_letter.write_timestamp / 1000;
         self.period.overlaps((time, time))
-            && self.matches_component(&letter.component)
-            && self.matches_record(&letter.topic, letter.place)
+            && self.matches_component(&dead_letter.component)
+            && self.matches_record(&dead_letter.topic, dead_letter.place)
     }
 
     pub(super) fn matches_component(&self, component: &str) -> bool {
@@ -69,12 +69,12 @@ pub(super) async fn for_each_dead_letter(
     mut visit: impl FnMut(ParsedDeadLetter, &TopicRejects) -> bool,
 ) -> Result<()> {
     for spout in BTreeSet::from_iter(rejects.keys().filter_map(|topic| admin.spout(topic).ok())) {
-        let mut letters = DeadLetterReader::open(admin, spout).await?;
-        while let Some(letter) = letters.next().await? {
-            let Some(topic_rejects) = rejects.get(&letter.topic) else { continue };
+        let mut dead_letters = DeadLetterReader::open(admin, spout).await?;
+        while let Some(dead_letter) = dead_letters.next().await? {
+            let Some(topic_rejects) = rejects.get(&dead_letter.topic) else { continue };
             // Spouts may share a dead letter topic, and each dead letter is visited once.
-            let is_of_this_spout = admin.spout(&letter.topic).ok() == Some(spout);
-            if is_of_this_spout && !visit(letter, topic_rejects) {
+            let is_of_this_spout = admin.spout(&dead_letter.topic).ok() == Some(spout);
+            if is_of_this_spout && !visit(dead_letter, topic_rejects) {
                 return Ok(());
             }
         }

@@ -24,13 +24,13 @@ pub(crate) struct Correction {
 
 impl Correction {
     /// Puts the corrected message into a dead letter, which then counts as complete.
-    pub(super) fn apply(&self, letter: &mut ParsedDeadLetter) {
+    pub(super) fn apply(&self, dead_letter: &mut ParsedDeadLetter) {
         let Self { value, key, headers } = self.clone();
-        let message = &mut letter.message;
+        let message = &mut dead_letter.message;
         message.value = value;
         message.key = key.unwrap_or(message.key.take());
         message.headers = headers.unwrap_or(std::mem::take(&mut message.headers));
-        letter.omitted_bytes = None;
-        letter.redacted_paths = None;
+        dead_letter.omitted_bytes = None;
+        dead_letter.redacted_paths = None;
     }
 }

@@ -78,9 +78,9 @@ async fn finish_last_round(
         report.notes.push(format!(
             "the last replay of the dead letters of `{topic}` was interrupted, and is now finished"
         ));
-        let letters = dead_letters_of(admin, topic, &round.plan, request).await?;
+        let dead_letters = dead_letters_of(admin, topic, &round.plan, request).await?;
         let plan = round.plan.clone();
-        run_round(reopen, topic, round, letters, report).await?;
+        run_round(reopen, topic, round, dead_letters, report).await?;
         rejects = TopicRejects::read(admin, topic).await?;
         // Records that this round rejected again are not tried a second time by this command.
         rejects.close(&plan);
@@ -108,13 +108,13 @@ async fn dead_letters_of(
     plan: &ReplayPlan,
     request: &DeadLetterReplayRequest,
 ) -> Result<BTreeMap<PartitionOffset, ParsedDeadLetter>> {
-    let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
+    let mut dead_letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
     let mut found = BTreeMap::new();
-    while let Some(mut letter) = letters.next().await? {
-        if letter.topic != topic
-            || letter.topic_id != plan.topic_id
-            || letter.is_tick
-            || !plan.has(letter.place)
+    while let Some(mut dead_letter) = dead_letters.next().await? {
+        if dead_letter.topic != topic
+            || dead_letter.topic_id != plan.topic_id
+            || dead_letter.is_tick
+            || !plan.has(dead_letter.place)
         {
             continue;
         }
@@ -124,17 +124,17 @@ async fn dead_letters_of(
                     "a replay of corrected dead letters of `{topic}` was interrupted; run it again with --from and the same file"
                 ))
             };
-            request.correction(&letter).ok_or_else(lacking)?.apply(&mut letter);
+            request.correction(&dead_letter).ok_or_else(lacking)?.apply(&mut dead_letter);
         }
-        if letter.ensure_replayable(admin).await? {
-            found.insert(letter.place, letter);
+        if dead_letter.ensure_replayable(admin).await? {
+            found.insert(dead_letter.place, dead_letter);
         }
     }
     Ok(found)
 }
 
 impl DeadLetterReplayRequest {
-    pub(super) fn correction(&self, letter: &ParsedDeadLetter) -> Option<&Correction> {
-        self.corrections.as_ref()?.get(&(letter.topic.clone(), letter.place))
+    pub(super) fn correction(&self, dead_letter: &ParsedDeadLetter) -> Option<&Correction> {
+        self.corrections.as_ref()?.get(&(dead_letter.topic.clone(), dead_letter.place))
     }
 }

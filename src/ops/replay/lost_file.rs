@@ -235,7 +235,7 @@ impl LostFile<'_> {
             )));
         }
         for (&partition, offsets) in &plan.offsets {
-            let (earliest, latest) = bounds.bounds(topic, partition)?;
+            let (earliest, latest) = bounds.of_partition(topic, partition)?;
             let gone = offsets.without(&(earliest..latest).into());
             if !gone.is_empty() {
                 return Ok(Err(format!(

@@ -35,7 +35,8 @@ pub(in crate::ops) struct ReplayPlan {
     pub upstream: BTreeMap<String, BTreeSet<String>>,
     /// With `--overwrite`, the time of planning, in microseconds since the epoch.
     pub overwrites_at: Option<i64>,
-    /// For a range, the microseconds by which its rows are newer than those that they replace.
+    /// For a range, the number of microseconds by which its rows are newer than the rows that they
+    /// replace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shift: Option<i64>,
     /// For a range, the fingerprint of the settings that the replay began with.

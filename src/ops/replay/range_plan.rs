@@ -85,7 +85,7 @@ fn check_offsets_exist(
     asked: &BTreeMap<i32, Offsets>,
 ) -> Result<()> {
     for (&partition, offsets) in asked {
-        let (earliest, latest) = bounds.bounds(topic, partition)?;
+        let (earliest, latest) = bounds.of_partition(topic, partition)?;
         let wanted = offsets.bounds();
         let why = if wanted.start < earliest {
             "retention has removed them"
@@ -160,7 +160,7 @@ async fn offsets_in(
             page.topic_id == bounds.id && span.times.is_some_and(|times| period.overlaps(times))
         });
         for (&partition, span) in spans {
-            let (earliest, latest) = bounds.bounds(topic, partition)?;
+            let (earliest, latest) = bounds.of_partition(topic, partition)?;
             ends[partition as usize] = ends[partition as usize].max(span.to.min(latest));
             has_lost_records |= span.from < earliest;
         }

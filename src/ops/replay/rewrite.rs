@@ -47,7 +47,7 @@ pub(super) async fn note_later_writes(
         ..plan.clone()
     };
     for (&partition, offsets) in &mut later.offsets {
-        let (_, latest) = bounds.bounds(topic, partition)?;
+        let (_, latest) = bounds.of_partition(topic, partition)?;
         // Each record raises the write timestamp by at least a microsecond, and a transaction
         // marker may follow each. So twice the shift in offsets covers all records within the
         // shift.

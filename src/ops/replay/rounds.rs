@@ -45,8 +45,8 @@ pub(super) struct RoundRunner<'a> {
 #[derive(Default)]
 struct PendingRound {
     /// Each record's newest dead letter, with all components that have rejected the record.
-    letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, BTreeSet<String>)>,
-    /// The estimated memory of `letters`.
+    dead_letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, BTreeSet<String>)>,
+    /// The estimated memory of `dead_letters`.
     bytes: usize,
 }
 
@@ -74,15 +74,16 @@ impl<'a> RoundRunner<'a> {
     pub async fn run_all(mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
         let admin = self.admin;
         let topic = self.topic;
-        let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
-        while let Some(letter) = letters.next().await? {
-            let first = self.next.letters.first_key_value().map(|(_, (first, _))| &first.topic_id);
+        let mut dead_letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
+        while let Some(dead_letter) = dead_letters.next().await? {
+            let first =
+                self.next.dead_letters.first_key_value().map(|(_, (first, _))| &first.topic_id);
             let has_other_id =
-                letter.topic == topic && first.is_some_and(|id| *id != letter.topic_id);
+                dead_letter.topic == topic && first.is_some_and(|id| *id != dead_letter.topic_id);
             if has_other_id || self.next.bytes > admin.options.memory_quarter() {
                 self.run_next(reopen, report).await?;
             }
-            self.gather(letter).await?;
+            self.gather(dead_letter).await?;
         }
         self.run_next(reopen, report).await?;
         for (why, places) in &self.refused {
@@ -94,7 +95,7 @@ impl<'a> RoundRunner<'a> {
         if let gone @ 1.. = self.rejects.count_open()
             && is_all
         {
-            let name = &letters.name;
+            let name = &dead_letters.name;
             report.notes.push(format!(
                 "the dead letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
             ));
@@ -104,40 +105,49 @@ impl<'a> RoundRunner<'a> {
 
     /// Adds a dead letter to the next round if it is selected and open, or records why it cannot be
     /// replayed.
-    async fn gather(&mut self, mut letter: ParsedDeadLetter) -> Result<()> {
-        let is_wanted = letter.topic == self.topic && self.request.selection.matches(&letter);
-        if !is_wanted || letter.is_tick || self.rejects.status(&letter) != RejectStatus::Open {
+    async fn gather(&mut self, mut dead_letter: ParsedDeadLetter) -> Result<()> {
+        let is_wanted =
+            dead_letter.topic == self.topic && self.request.selection.matches(&dead_letter);
+        if !is_wanted
+            || dead_letter.is_tick
+            || self.rejects.status(&dead_letter) != RejectStatus::Open
+        {
             return Ok(());
         }
         if self.request.corrections.is_some() {
-            let Some(correction) = self.request.correction(&letter) else { return Ok(()) };
-            correction.apply(&mut letter);
-            self.unmatched.remove(&(letter.topic.clone(), letter.place));
+            let Some(correction) = self.request.correction(&dead_letter) else { return Ok(()) };
+            correction.apply(&mut dead_letter);
+            self.unmatched.remove(&(dead_letter.topic.clone(), dead_letter.place));
         }
 
-        let components = self.rejects.open_components(&letter);
-        let mut refusal = self.find_refusal(&letter, &components);
-        if refusal.is_none() && !letter.ensure_replayable(self.admin).await? {
-            let why = if letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
+        let components = self.rejects.open_components(&dead_letter);
+        let mut refusal = self.find_refusal(&dead_letter, &components);
+        if refusal.is_none() && !dead_letter.ensure_replayable(self.admin).await? {
+            let why =
+                if dead_letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
             refusal = Some(why.to_owned());
         }
         if let Some(why) = refusal {
-            self.refused.entry(why).or_default().insert(letter.place);
+            self.refused.entry(why).or_default().insert(dead_letter.place);
             return Ok(());
         }
 
-        self.next.bytes += (&letter).size() + letter.error.len() + OVERHEAD;
+        self.next.bytes += (&dead_letter).size() + dead_letter.error.len() + OVERHEAD;
         // A record's newest dead letter replaces older ones, since it has the latest correction.
-        let older = self.next.letters.remove(&letter.place);
+        let older = self.next.dead_letters.remove(&dead_letter.place);
         let mut rejecters = older.map(|(_, rejecters)| rejecters).unwrap_or_default();
         rejecters.extend(components);
-        self.next.letters.insert(letter.place, (letter, rejecters));
+        self.next.dead_letters.insert(dead_letter.place, (dead_letter, rejecters));
         Ok(())
     }
 
     /// Returns why the topology cannot replay a record that `components` have rejected, if it
     /// cannot.
-    fn find_refusal(&self, letter: &ParsedDeadLetter, components: &[String]) -> Option<String> {
+    fn find_refusal(
+        &self,
+        dead_letter: &ParsedDeadLetter,
+        components: &[String],
+    ) -> Option<String> {
         if let Err(error) = self.admin.require_offsets(self.topic) {
             return Some(format!(
                 "{error}. Send it their values again, from the envelopes in `worker.storage`"
@@ -150,7 +160,7 @@ impl<'a> RoundRunner<'a> {
         if self.request.overwrites {
             return None;
         }
-        let may_have_key = letter.message.key.is_some() || letter.omitted_bytes.is_some();
+        let may_have_key = dead_letter.message.key.is_some() || dead_letter.omitted_bytes.is_some();
         let rejecters = components.iter().filter_map(|name| topology.find(name));
         let mut downstream = rejecters.flat_map(|rejecter| {
             (0..topology.nodes.len()).filter(move |&node| topology.is_downstream(node, rejecter))
@@ -161,24 +171,24 @@ impl<'a> RoundRunner<'a> {
     /// Plans, stores and runs a round of the gathered dead letters, if there are any.
     async fn run_next(&mut self, reopen: &impl Reopen, report: &mut ReplayReport) -> Result<()> {
         let admin = self.admin;
-        let mut letters = BTreeMap::new();
+        let mut dead_letters = BTreeMap::new();
         let mut plan = ReplayPlan {
             id: admin.scheduler.unique_id(),
             is_corrected: self.request.corrections.is_some(),
             overwrites_at: self.request.overwrites.then(|| admin.scheduler.wall_ms() * 1000),
             ..ReplayPlan::default()
         };
-        for (place @ (partition, offset), (letter, components)) in
-            std::mem::take(&mut self.next).letters
+        for (place @ (partition, offset), (dead_letter, components)) in
+            std::mem::take(&mut self.next).dead_letters
         {
-            plan.topic_id.clone_from(&letter.topic_id);
+            plan.topic_id.clone_from(&dead_letter.topic_id);
             plan.offsets.entry(partition).or_default().push(offset);
             for component in &components {
                 plan.rejects.of(partition, component).push(offset);
             }
-            letters.insert(place, letter);
+            dead_letters.insert(place, dead_letter);
         }
-        if letters.is_empty() {
+        if dead_letters.is_empty() {
             return Ok(());
         }
         for (id, node) in admin.topology.nodes.iter().enumerate() {
@@ -190,16 +200,16 @@ impl<'a> RoundRunner<'a> {
         self.rejects.rounds += 1;
         let round = DeadLetterRound::new(admin, self.topic, self.rejects.rounds, plan);
         round.plan.store(&*(admin.open)(admin.home())?, &round.layout, &admin.scheduler).await?;
-        run_round(reopen, self.topic, round, letters, report).await
+        run_round(reopen, self.topic, round, dead_letters, report).await
     }
 }
 
-/// Runs a round whose plan is stored, with `letters` as its input.
+/// Runs a round whose plan is stored, with `dead_letters` as its input.
 pub(super) async fn run_round(
     reopen: &impl Reopen,
     topic: &str,
     round: DeadLetterRound,
-    letters: BTreeMap<PartitionOffset, ParsedDeadLetter>,
+    dead_letters: BTreeMap<PartitionOffset, ParsedDeadLetter>,
     report: &mut ReplayReport,
 ) -> Result<()> {
     let mut admin = reopen()?;
@@ -212,7 +222,7 @@ pub(super) async fn run_round(
     }
     stop_ticks(&mut admin.topology);
     let DeadLetterRound { name, plan, .. } = round;
-    let supply = RecordSupply::Letters(letters);
+    let supply = RecordSupply::DeadLetters(dead_letters);
     let job = ReplayRun {
         topic: topic.to_owned(),
         name,

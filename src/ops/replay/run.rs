@@ -74,7 +74,7 @@ impl ReplayRun {
         let read_ahead = MemoryBudget::new(options.memory_quarter() / 4);
         let keys = match &supply {
             _ if self.bypasses_dedup => ReplayKeys::Unused,
-            Some(RecordSupply::Letters(_)) => {
+            Some(RecordSupply::DeadLetters(_)) => {
                 let live = |live: &Connection| (live.source.clone(), live.changelog.clone());
                 ReplayKeys::Live(connections.iter().map(live).collect())
             }

@@ -35,7 +35,7 @@ pub(super) enum RecordSupply {
     /// plan.
     LogAfter(Vec<i64>, Box<ReplayPlan>),
     /// Dead letters that are already in memory.
-    Letters(BTreeMap<PartitionOffset, ParsedDeadLetter>),
+    DeadLetters(BTreeMap<PartitionOffset, ParsedDeadLetter>),
     /// No messages. The spouts of the topology's other topics get this.
     Nothing,
 }
@@ -78,9 +78,9 @@ impl PlanReader {
                         .await?;
                 }
             }
-            RecordSupply::Letters(letters) => {
-                let planned = letters.range((partition, position)..(partition, i64::MAX));
-                admit(feed, &Vec::from_iter(planned.map(|(_, letter)| letter))).await;
+            RecordSupply::DeadLetters(dead_letters) => {
+                let planned = dead_letters.range((partition, position)..(partition, i64::MAX));
+                admit(feed, &Vec::from_iter(planned.map(|(_, dead_letter)| dead_letter))).await;
                 // If the replay is resumed, its last dead letters may be gone. The feed must still
                 // reach its end.
                 feed.skip_to(feed.until);

@@ -73,7 +73,7 @@ pub(super) async fn plan(
 
     let mut offsets = targets(admin, &topic, &bounds, &before, request, report).await?;
     for &partition in &request.partitions {
-        bounds.bounds(&topic, partition)?;
+        bounds.of_partition(&topic, partition)?;
     }
     if !request.partitions.is_empty() {
         offsets.retain(|partition, _| request.partitions.contains(partition));
@@ -122,7 +122,7 @@ fn check_targets(
         if before.get(&partition).is_some_and(|before| offset < before.offset) {
             admin.require_rereadable(topic)?;
         }
-        let (earliest, latest) = bounds.bounds(topic, partition)?;
+        let (earliest, latest) = bounds.of_partition(topic, partition)?;
         if !(earliest..=latest).contains(&offset) {
             return Err(Error::fatal(format!(
                 "{topic}:{partition} cannot go to offset {offset}, since it holds {earliest} up to {latest}. Choose other partitions with --partition, or move to `earliest` or `latest`"

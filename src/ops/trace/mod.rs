@@ -32,7 +32,7 @@ pub(crate) async fn trace(
     let mut trace =
         Trace { spout: admin.topology.nodes[spout_node].name.to_string(), ..Trace::default() };
     if let Some(bounds) = &bounds {
-        let (_, end) = bounds.bounds(topic, partition)?;
+        let (_, end) = bounds.of_partition(topic, partition)?;
         trace.end = Some(end);
     }
 

@@ -182,18 +182,22 @@ pub(super) async fn add_errors(
     if !passes.iter().any(|pass| matches!(pass.fate, Fate::Rejected | Fate::Committed)) {
         return Ok(());
     }
-    let mut letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
-    while let Some(letter) = letters.next().await? {
-        let is_traced = letter.topic == topic && letter.place == place && !letter.is_tick;
-        for pass in passes.iter_mut().filter(|pass| is_traced && pass.topic_id == letter.topic_id) {
-            match pass.rejected.iter_mut().find(|reject| reject.component == letter.component) {
+    let mut dead_letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
+    while let Some(dead_letter) = dead_letters.next().await? {
+        let is_traced =
+            dead_letter.topic == topic && dead_letter.place == place && !dead_letter.is_tick;
+        for pass in
+            passes.iter_mut().filter(|pass| is_traced && pass.topic_id == dead_letter.topic_id)
+        {
+            match pass.rejected.iter_mut().find(|reject| reject.component == dead_letter.component)
+            {
                 Some(reject) if reject.error.is_none() || pass.replay.is_some() => {
-                    reject.error = Some(letter.error.clone())
+                    reject.error = Some(dead_letter.error.clone())
                 }
                 None if pass.fate == Fate::Committed => {
                     pass.rejected.push(TracedReject {
-                        component: letter.component.clone(),
-                        error: Some(letter.error.clone()),
+                        component: dead_letter.component.clone(),
+                        error: Some(dead_letter.error.clone()),
                     });
                 }
                 _ => {}

@@ -84,7 +84,7 @@ pub(crate) enum Fate {
     BeforeStart,
     /// The record has not been committed yet.
     Uncommitted,
-    /// The source has no such offset yet.
+    /// The partition has no message at this offset yet.
     Unwritten,
 }
 

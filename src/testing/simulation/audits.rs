@@ -11,6 +11,7 @@ use crate::ops::audit::FaultKind::*;
 
 /// The content of each file in the store, by path.
 type StoredFiles = BTreeMap<String, Vec<u8>>;
+/// A change to the store that an audit should, or should not, report.
 type Damage = fn(&mut StoredFiles);
 
 /// Makes eight commits of three records each. The ledger has nine entries, and its oldest are

@@ -262,7 +262,7 @@ impl ModelJob {
         });
         let in_files = self.read("a/");
         let rows = self.table.rows.lock().clone();
-        let letters = world.dead_letters.all();
+        let dead_letters = world.dead_letters.all();
         for (partition, sent) in (0..).zip(&self.sent) {
             let (lines, rejected) = expected(partition, sent, self.window.unwrap_or_default());
             let committed = world.committed(partition).unwrap_or(0);
@@ -271,10 +271,10 @@ impl ModelJob {
                 |&line: &CountedLine| rows.range((line, 0)..=(line, i64::MAX)).next().is_some();
             assert!(done.iter().all(is_stored), "a commit passed a row that is not written");
             let dead_lettered = BTreeSet::from_iter(
-                letters
+                dead_letters
                     .iter()
-                    .filter(|letter| letter.partition == partition)
-                    .map(|letter| letter.offset),
+                    .filter(|dead_letter| dead_letter.partition == partition)
+                    .map(|dead_letter| dead_letter.offset),
             );
             assert!(dead_lettered.is_subset(&rejected), "a good record is a dead letter");
             assert!(

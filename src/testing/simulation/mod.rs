@@ -399,27 +399,27 @@ impl SimDeadLetterSink {
 }
 
 impl Sink<Rejection> for SimDeadLetterSink {
-    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
+    async fn write(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {
         if *self.is_down.lock() {
             return Err(Error::retry("the topic is gone"));
         }
-        let (original, headers) = match letter.as_read().2 {
+        let (original, headers) = match dead_letter.as_read().2 {
             message if message.size() > MAX_DEAD_LETTER_BYTES => {
-                (OwnedMessage::default(), Rejection::pointer_headers(letter))
+                (OwnedMessage::default(), Rejection::pointer_headers(dead_letter))
             }
-            message => (message.to_owned(), Rejection::headers(letter)),
+            message => (message.to_owned(), Rejection::headers(dead_letter)),
         };
         let mut message = OwnedMessage { topic: "test.dead-letters".into(), ..original };
         message
             .headers
             .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
         self.broker.send(0, message);
-        let offset = letter.message().offset();
-        let error = letter.error.to_string();
+        let offset = dead_letter.message().offset();
+        let error = dead_letter.error.to_string();
         self.written.lock().push(DeadLetterRow::new(
-            letter.partition(),
+            dead_letter.partition(),
             offset,
-            &letter.component,
+            &dead_letter.component,
             &error,
         ));
         Ok(())

@@ -248,7 +248,8 @@ fn dead_letters_go_once_into_the_sinks_that_they_missed() {
         };
         assert_eq!(open(&job).await, ["five".to_owned(), "seven".to_owned()].into());
         let raw = job.raw();
-        // The first fix makes it worse.
+        // The first deployment rejects even more records. The second fixes the bolt, and the third
+        // the table.
         for (rejects, groups_left) in [((1, 5), 2), ((0, 5), 1), ((0, 0), 0)] {
             job.rejects = rejects;
             job.run_with_faults(|reopen| {

@@ -85,7 +85,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
             0 | 1 => worker.process.kill_after(random.below(300)),
             2 | 3 => world.expire_offsets(),
             4 => world.report_topic_id(&real_id),
-            // During a rolling upgrade, some brokers still report none.
+            // During a rolling upgrade, some brokers still report no topic id.
             5 => world.report_topic_id(UNKNOWN_ID),
             6 => assert!(world.refusal(other_job()).await.contains("belongs to a job")),
             7 if has_files => {

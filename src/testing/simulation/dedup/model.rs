@@ -77,9 +77,9 @@ impl DedupModel {
 
     /// Notes that the dead letters are replayed now, under the present definition, and accepted.
     pub fn replay_dead_letters(&mut self) {
-        for letter in self.sent.iter_mut().filter(|sent| sent.event.is_bad) {
-            letter.true_time = self.world.scheduler.wall_ms();
-            letter.key_version = self.key_version;
+        for dead_letter in self.sent.iter_mut().filter(|sent| sent.event.is_bad) {
+            dead_letter.true_time = self.world.scheduler.wall_ms();
+            dead_letter.key_version = self.key_version;
         }
     }
 
