@@ -1,25 +1,35 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:PATH}`. `$${` stands for `${`.
+//! Expands the references in the values of settings. [`Config`](super::Config) does this after it has
+//! applied overrides.
+//!
+//! - `${VAR}` is an environment variable, which must be set.
+//! - `${VAR:-default}` uses the default if the variable is unset or empty.
+//! - `${file:PATH}` is the content of a file, without trailing line ends.
+//! - `$${` is a literal `${`.
 
 use std::path::Path;
 
 use super::stored::holds_secret;
 use super::tree::{SettingNode, SettingValue, inner_key};
-use super::{is_secret, located, text};
+use super::{error_at, is_secret, text};
 use crate::base::Result;
 
-/// Whether it is one reference and nothing else, not even a default.
+/// Whether `text` is exactly one reference, with no other text and no default value. Such a text
+/// cannot contain a secret.
 pub(super) fn is_bare_reference(text: &str) -> bool {
     let Some((reference, "")) = text.strip_prefix("${").and_then(split_at_close) else {
         return false;
     };
-    reference.starts_with("file:") || is_name(reference.strip_suffix(":-").unwrap_or(reference))
+    reference.starts_with("file:")
+        || is_variable_name(reference.strip_suffix(":-").unwrap_or(reference))
 }
 
-fn is_name(name: &str) -> bool {
+fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// With `lacks_secrets`, a secret or a user's name that cannot be looked up gets a stand-in.
+/// Expands every value in `node`, which is the setting `key` of `file`.
+///
+/// With `lacks_secrets`, a secret or a user name that cannot be looked up gets a placeholder.
 pub(super) fn expand_all(
     node: &mut SettingNode,
     key: &str,
@@ -36,15 +46,17 @@ pub(super) fn expand_all(
             Ok(())
         }
         SettingValue::Text(text) => {
-            // What looks like a variable within a password may be a part of that password.
+            // A `${` inside a password may be part of the password, so the error must not quote it.
             let is_reference = text.starts_with("${") && text.ends_with('}');
-            let discreet = |why| match is_secret(key) && !is_reference {
-                true => {
+            let without_secret = |why| {
+                if is_secret(key) && !is_reference {
                     format!("`{key}` has a `${{` that cannot be expanded; write `$${{` to keep it")
+                } else {
+                    why
                 }
-                false => why,
             };
-            *text = expand(text, file).map_err(|why| located(file, node.origin, discreet(why)))?;
+            *text = expand(text, file)
+                .map_err(|why| error_at(file, node.origin, without_secret(why)))?;
             Ok(())
         }
         SettingValue::List(nodes) => {
@@ -56,7 +68,7 @@ pub(super) fn expand_all(
     }
 }
 
-/// Splits at the brace that closes one already open. A default may hold braces of its own.
+/// Splits the text after a `${` at the matching `}`. A default value may contain braces.
 fn split_at_close(text: &str) -> Option<(&str, &str)> {
     let mut depth = 1;
     text.split_once(|c| {
@@ -65,7 +77,7 @@ fn split_at_close(text: &str) -> Option<(&str, &str)> {
     })
 }
 
-/// What a variable holds is not expanded again.
+/// Expands the references in one value. The content of a variable or a file is not expanded again.
 pub(super) fn expand(mut rest: &str, file: &Path) -> Result<String, String> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
@@ -75,7 +87,7 @@ pub(super) fn expand(mut rest: &str, file: &Path) -> Result<String, String> {
             rest = after;
             continue;
         }
-        let unclosed = "a `${` has no `}`; write `$${` for those two characters themselves";
+        let unclosed = "a `${` has no `}`; write `$${` for a literal `${`";
         let (reference, after) = split_at_close(after).ok_or(unclosed)?;
         out.push_str(&look_up(reference, file)?);
         rest = after;
@@ -83,15 +95,20 @@ pub(super) fn expand(mut rest: &str, file: &Path) -> Result<String, String> {
     Ok(out + rest)
 }
 
+/// Returns the value of a reference, which is the text between `${` and `}`.
 fn look_up(reference: &str, file: &Path) -> Result<String, String> {
     if let Some(path) = reference.strip_prefix("file:") {
         let content = text::read(&file.with_file_name("").join(path)).map_err(|e| e.to_string())?;
         return Ok(content.trim_end_matches(['\r', '\n']).to_owned());
     }
-    let (name, default) =
-        reference.split_once(":-").map_or((reference, None), |(n, d)| (n, Some(d)));
-    if !is_name(name) {
-        return Err("a `${` is followed by no variable's name; write `$${` to keep it".to_owned());
+    let (name, default) = match reference.split_once(":-") {
+        Some((name, default)) => (name, Some(default)),
+        None => (reference, None),
+    };
+    if !is_variable_name(name) {
+        return Err(
+            "a `${` is not followed by the name of a variable; write `$${` to keep it".to_owned()
+        );
     }
     match (std::env::var(name).ok(), default) {
         (Some(value), default) if !value.is_empty() || default.is_none() => Ok(value),

@@ -1,4 +1,6 @@
-//! Reads the settings that all components share: `[times]`, and how keys and dead letters are treated.
+//! Reads the settings that apply to all components into [`FieldRules`]: `[times]`, and the keys that
+//! say how message keys and dead letters are treated. [`Config`] does this once, when it is created, and
+//! each of its sections carries the result.
 
 use jiff::tz::TimeZone;
 
@@ -7,6 +9,7 @@ use crate::base::Result;
 use crate::records::fields::FieldRules;
 use crate::records::json::time::Times;
 
+/// Parses the IANA name of a time zone.
 pub(crate) fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
     TimeZone::get(name.trim()).map_err(|_| "write a zone such as \"Europe/Berlin\"")
 }
@@ -18,7 +21,7 @@ pub(super) fn read(config: &Config) -> Result<FieldRules> {
     rules.folder_zone = config.root.inner("times").has("zone").then(|| rules.times.zone.clone());
     rules.keys_are_text =
         parse.choice("key_format", &[("auto", false), ("text", true)])?.unwrap_or(false);
-    // A Rust topology may have formats of its own there.
+    // An unknown format is not an error here, because a Rust topology may define its own.
     rules.values_are_text = matches!(parse.choice("format", &[("text", ())]), Ok(Some(())));
     rules.keeps_originals = config.root.inner("dead_letters").flag("originals")?.unwrap_or(false);
     Ok(rules)
@@ -33,20 +36,19 @@ fn read_times(config: &Config, rules: &FieldRules) -> Result<Times> {
     };
     let mut formats = Vec::new();
     for (path, format) in section.table("formats")? {
-        let wrong = |why: String| section.error("formats", format!("has a bad `{path}`; {why}"));
-        formats.push((
-            rules.watch("times.formats", path.parse().map_err(wrong)?),
-            format.parse().map_err(wrong)?,
-        ));
+        let invalid = |why: String| section.error("formats", format!("has a bad `{path}`; {why}"));
+        let field = rules.watch("times.formats", path.parse().map_err(invalid)?);
+        let format = format.parse().map_err(invalid)?;
+        formats.push((field, format));
     }
     Ok(Times::new(zone, formats))
 }
 
-/// Without `times.zone`, the `timezone` of the file sinks is the topology's. A Rust topology may give
-/// their sections any name.
+/// Returns the default of `times.zone`: the `timezone` that the file sinks agree on, or else UTC. A
+/// Rust topology may give a file sink's section any name, so every section with a `url` is checked.
 fn zone_of_file_sinks(config: &Config) -> Result<TimeZone> {
     let sections =
-        config.root.keys().flat_map(|name| config.sections_unasked(name).unwrap_or_default());
+        config.root.keys().flat_map(|name| config.peek_sections(name).unwrap_or_default());
     let sinks: Vec<Section> = sections.filter(|section| section.has("url")).collect();
     let mut shared: Option<TimeZone> = None;
     for sink in sinks {

@@ -1,4 +1,14 @@
-//! Settings: a TOML file with variables and overrides, and errors that give the line and the fix.
+//! The settings: a TOML file with variables and overrides, and errors that name the line and the fix.
+//!
+//! A [`Config`] is one file, and each component reads its own [`Section`] of it. This module knows no
+//! connector's keys: each component declares its own.
+//!
+//! - [`tree`] parses the TOML and applies `--set` overrides. [`expand`] then replaces `${...}`.
+//! - [`section`] has the typed getters, and [`units`] parses durations, sizes and addresses.
+//! - [`keys`] has the types with which components declare their keys.
+//! - [`field_rules`] reads the settings that apply to all components, such as `[times]`.
+//! - [`stored`] is the form in which `submit` stores settings.
+//! - [`text`] reads text files in any common encoding.
 
 mod expand;
 mod field_rules;
@@ -22,15 +32,17 @@ pub(crate) use stored::StoredSettings;
 use self::tree::{SettingNode, SettingOrigin, SettingValue};
 use crate::base::{Error, Result};
 
-/// Where a crate keeps its settings.
+/// The name of the settings file in a topology's crate.
 pub(crate) const DEFAULT_FILE: &str = "topology.toml";
 
 /// A topology's settings.
 pub struct Config {
     root: Section,
-    /// The top-level keys that were asked for.
-    asked: Mutex<BTreeSet<String>>,
-    /// Set once Kafka has shown the topic through which format 1 sent the records of a global dedup.
+    /// The names of the sections that components have requested, whether or not the file has them.
+    requested: Mutex<BTreeSet<String>>,
+    /// Whether Kafka still has the repartition topic that a global dedup used in stored format 1.
+    /// The command line sets this flag after it has asked the brokers. See
+    /// `setup::toml_topology::retired`.
     pub(crate) has_retired_repartition: bool,
 }
 
@@ -40,12 +52,14 @@ impl Config {
         Self::parse_at(&text::read(path)?, path, overrides)
     }
 
-    /// Settings from TOML, as for a test of one component. Paths are relative to the present folder.
+    /// Parses settings from TOML text, for example to test one component. Relative paths in the
+    /// settings start at the current directory.
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_at(text, Path::new(DEFAULT_FILE), &[])
     }
 
-    /// Paths in it are relative to the folder of `path`.
+    /// Parses `text` as the content of the file `path`, and applies overrides. Relative paths in
+    /// the settings start at the folder of `path`.
     pub(crate) fn parse_at(text: &str, path: &Path, overrides: &[String]) -> Result<Self> {
         let file: Arc<Path> = path.into();
         let mut root = tree::parse(text, &file)?;
@@ -56,37 +70,41 @@ impl Config {
         Self::new(file, root)
     }
 
-    /// It needs no variable but those of the name.
+    /// Returns the `name` in a settings file. Only the variables in the name need to be set.
     pub(crate) fn name_in(path: &Path) -> Result<String> {
-        let root = Section::root(path.into(), tree::parse(&text::read(path)?, path)?);
+        let tree = tree::parse(&text::read(path)?, path)?;
+        let root = Section::root(path.into(), tree);
         let name = root.parse("name", |name| expand::expand(name, path))?;
-        name.ok_or_else(|| root.error("name", "is missing; give the topology's name instead"))
+        name.ok_or_else(|| {
+            root.error("name", "is missing; pass the topology's name instead of this file")
+        })
     }
 
     fn new(file: Arc<Path>, root: SettingNode) -> Result<Self> {
         let mut config = Self {
             root: Section::root(file, root),
-            asked: Mutex::default(),
+            requested: Mutex::default(),
             has_retired_repartition: false,
         };
         config.root.rules = Arc::new(field_rules::read(&config)?);
-        // A topology's own `[time]` or `[timer]` must not count as a slip for `[times]`.
-        config.asked.lock().retain(|name| config.root.has(name));
+        // Reading the field rules requested `[times]`. Forget that request if the section is absent, so
+        // that a topology's own `[time]` or `[timer]` is not reported as a misspelling of it.
+        config.requested.lock().retain(|name| config.root.has(name));
         Ok(config)
     }
 
-    /// The top level of the file.
+    /// Returns the top level of the file.
     pub fn root(&self) -> &Section {
         &self.root
     }
 
-    /// The section `[name]`, which must be there, and only once.
+    /// Returns the section `[name]`. Fails if it is absent or repeated.
     pub fn section(&self, name: &str) -> Result<Section> {
         let missing = || self.root.error(name, format!("is missing; add a `[{name}]` section"));
         self.optional_section(name)?.ok_or_else(missing)
     }
 
-    /// The section `[name]`, if it is there.
+    /// Returns the section `[name]`, or `None` if it is absent. Fails if it is repeated.
     pub fn optional_section(&self, name: &str) -> Result<Option<Section>> {
         let mut sections = self.sections(name)?;
         if sections.len() > 1 {
@@ -95,13 +113,14 @@ impl Config {
         Ok(sections.pop())
     }
 
-    /// Each `[[name]]`, or the one `[name]`.
+    /// Returns every `[[name]]` section, or the single `[name]` section.
     pub fn sections(&self, name: &str) -> Result<Vec<Section>> {
-        self.asked.lock().insert(name.to_owned());
-        self.sections_unasked(name)
+        self.requested.lock().insert(name.to_owned());
+        self.peek_sections(name)
     }
 
-    fn sections_unasked(&self, name: &str) -> Result<Vec<Section>> {
+    /// Like [`Self::sections`], but does not record that the section was requested.
+    fn peek_sections(&self, name: &str) -> Result<Vec<Section>> {
         let nodes = match self.root.node(name) {
             None => &[][..],
             Some(SettingNode { value: SettingValue::List(nodes), .. }) => nodes,
@@ -118,31 +137,38 @@ impl Config {
         self.root.file()
     }
 
-    /// Says that the other sections are another topology's.
+    /// Marks all sections as read. `topology listen` calls this, because the other sections of its
+    /// file belong to another topology.
     pub(crate) fn ignore_unread_sections(&self) {
-        self.asked.lock().extend(self.root.keys().map(str::to_owned));
+        self.requested.lock().extend(self.root.keys().map(str::to_owned));
     }
 
-    /// The sections that nobody has asked for. One that is a slip for another is an error.
+    /// Returns the sections that no component has requested. Fails if such a section looks like a
+    /// misspelling of a section that was requested and is absent.
     pub(crate) fn unread_sections(&self) -> Result<Vec<String>> {
-        let asked = self.asked.lock();
+        let requested = self.requested.lock();
         let is_section = |key: &&str| {
             self.root.node(key).is_some_and(|node| matches!(node.value, SettingValue::Table(_)))
         };
-        let unread = self.root.keys().filter(is_section).filter(|key| !asked.contains(*key));
-        let check = |key: &str| {
-            let mut absent = asked.iter().filter(|known| self.root.node(known).is_none());
-            match absent.find(|known| strsim::damerau_levenshtein(key, known) <= 2) {
-                Some(near) => Err(self
-                    .root
-                    .error(key, format!("is not a known section; did you mean `{near}`?"))),
-                None => Ok(key.to_owned()),
+
+        let absent = Vec::from_iter(requested.iter().filter(|name| !self.root.has(name)));
+
+        let mut unread = Vec::new();
+        for key in self.root.keys().filter(is_section).filter(|key| !requested.contains(*key)) {
+            let similar = absent.iter().find(|name| strsim::damerau_levenshtein(key, name) <= 2);
+            if let Some(similar) = similar {
+                let why = format!("is not a known section; did you mean `{similar}`?");
+                return Err(self.root.error(key, why));
             }
-        };
-        unread.map(check).collect()
+            unread.push(key.to_owned());
+        }
+        Ok(unread)
     }
 
-    /// A digest of the settings that shape the output. Secrets and addresses have no part in it.
+    /// Returns a hash of the settings that affect the output. Secrets, addresses and tuning are
+    /// left out.
+    ///
+    /// Ledgers store the hash, so the same settings must always have the same hash.
     pub(crate) fn fingerprint(&self) -> String {
         const IGNORED: [&str; 16] = [
             "headers",
@@ -163,13 +189,13 @@ impl Config {
             "roll_age",
         ];
         let mut text = String::new();
-        let recast = |key: &str, node: &SettingNode| match &node.value {
+        let hashed_node = |key: &str, node: &SettingNode| match &node.value {
             _ if IGNORED.contains(&key) || is_secret(key) || key == "renamed_from" => None,
-            // A new name for the same job changes no output.
+            // Renaming a job changes no output, so the original name is hashed.
             _ if self.root.node("name").is_some_and(|name| std::ptr::eq(name, node)) => {
                 Some(self.root.node("renamed_from").unwrap_or(node).clone())
             }
-            // Each submitted version has a copy of it in another place.
+            // A schema file's content is hashed, because each submitted version has it at another path.
             SettingValue::Text(path)
                 if stored::is_schema(key)
                     && let Ok(schema) = text::read(&self.root.resolve(path)) =>
@@ -178,7 +204,7 @@ impl Config {
             }
             _ => Some(node.clone()),
         };
-        self.root.whole().describe(&mut text, &recast);
+        self.root.as_node().write_canonical(&mut text, &hashed_node);
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
     }
 }
@@ -203,7 +229,8 @@ pub(crate) fn is_secret(key: &str) -> bool {
     words.iter().any(|word| key.contains(word))
 }
 
-fn located(file: &Path, origin: SettingOrigin, message: impl std::fmt::Display) -> Error {
+/// Returns a settings error that begins with where the setting was written.
+fn error_at(file: &Path, origin: SettingOrigin, message: impl std::fmt::Display) -> Error {
     Error::settings(match origin {
         SettingOrigin::Line(line) => format!("{}:{line}: {message}", file.display()),
         SettingOrigin::Override => format!("--set: {message}"),
@@ -212,11 +239,11 @@ fn located(file: &Path, origin: SettingOrigin, message: impl std::fmt::Display) 
 }
 
 #[test]
-fn the_fingerprint_that_ledgers_hold_stays_the_same() {
-    let shaping = "name = 'a'\ndedup.key = ['id']\n[files]\nurl = 'file:///data'\nformat = 'avro'";
-    let tuned = format!("kafka.topics = 'a'\nworker.memory = '1GiB'\n{shaping}\nroll_age = '1s'");
-    let renamed = shaping.replace("name = 'a'", "name = 'b'\nrenamed_from = 'a'");
+fn the_fingerprint_that_ledgers_store_is_stable() {
+    let base = "name = 'a'\ndedup.key = ['id']\n[files]\nurl = 'file:///data'\nformat = 'avro'";
+    let tuned = format!("kafka.topics = 'a'\nworker.memory = '1GiB'\n{base}\nroll_age = '1s'");
+    let renamed = base.replace("name = 'a'", "name = 'b'\nrenamed_from = 'a'");
     let fingerprints =
-        [shaping, &tuned, &renamed].map(|text| Config::parse(text).unwrap().fingerprint());
+        [base, &tuned, &renamed].map(|text| Config::parse(text).unwrap().fingerprint());
     assert_eq!(fingerprints, ["2536287677a4d194"; 3]);
 }

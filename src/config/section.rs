@@ -1,6 +1,8 @@
-use super::keys::Keys;
-use crate::records::fields::FieldRules;
-use crate::records::json::FieldPath;
+//! [`Section`]: one table of the settings, with typed getters.
+//!
+//! A component gets its section from [`Config`](super::Config), refuses unknown keys, and then reads
+//! each value. Every error names the file, the line and the key.
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -9,17 +11,22 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::keys::Keys;
 use super::tree::{SettingNode, SettingValue};
-use super::{is_secret, located, units};
+use super::{error_at, is_secret, units};
 use crate::base::{Error, Result};
+use crate::records::fields::FieldRules;
+use crate::records::json::FieldPath;
 
-/// One section of the settings. Each getter gives `None` for a key that is absent, and otherwise
-/// the value, or an error with the file, the line and the fix.
+/// One section of the settings. Each getter returns `None` if the key is absent. If the value is
+/// invalid, the getter returns an error with the file, the line and the fix.
 #[derive(Clone)]
 pub struct Section {
     file: Arc<Path>,
+    /// The dotted path of the section, such as `sql.tls`. It is empty for the top level.
     name: String,
     node: SettingNode,
+    /// The field rules that all sections of the file share.
     pub(crate) rules: Arc<FieldRules>,
 }
 
@@ -36,7 +43,7 @@ impl Section {
         self.file.clone()
     }
 
-    pub(super) fn whole(&self) -> &SettingNode {
+    pub(super) fn as_node(&self) -> &SettingNode {
         &self.node
     }
 
@@ -50,11 +57,12 @@ impl Section {
         table.into_iter().flat_map(BTreeMap::keys).map(String::as_str)
     }
 
-    /// The table under a key. It is empty if something else is there, or nothing.
+    /// Returns the table at `key` as a section. If `key` is absent or is not a table, the section
+    /// has no keys.
     pub(crate) fn inner(&self, key: &str) -> Self {
-        let nothing =
+        let empty =
             SettingNode { value: SettingValue::Text(String::new()), origin: self.node.origin };
-        let node = self.node(key).cloned().unwrap_or(nothing);
+        let node = self.node(key).cloned().unwrap_or(empty);
         self.child(key, node)
     }
 
@@ -62,7 +70,8 @@ impl Section {
         self.node(key).is_some()
     }
 
-    /// The same section without a key, for a component that does not know it.
+    /// Returns the section without `key`. Use it to pass the section to a component that does not
+    /// know that key.
     #[must_use]
     pub fn without(mut self, key: &str) -> Self {
         if let SettingValue::Table(table) = &mut self.node.value {
@@ -71,7 +80,7 @@ impl Section {
         self
     }
 
-    /// The same section with only these keys.
+    /// Returns the section with only these keys.
     #[must_use]
     pub fn only(mut self, keys: &[&str]) -> Self {
         if let SettingValue::Table(table) = &mut self.node.value {
@@ -84,26 +93,29 @@ impl Section {
         matches!(self.node.value, SettingValue::Table(_))
     }
 
-    /// An error at the line of `key`. The message goes on from the key's name: "is too long".
+    /// Returns an error at the line of `key`. The error begins with the name of the key, and
+    /// `message` completes the sentence, as in "is too long".
     pub fn error(&self, key: &str, message: impl Display) -> Error {
         let origin = self.node(key).unwrap_or(&self.node).origin;
-        located(&self.file, origin, format!("`{}` {message}", self.full_name(key)))
+        error_at(&self.file, origin, format!("`{}` {message}", self.full_name(key)))
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
+    /// Returns `key` with the section's name before it, such as `kafka.topics`.
     pub(crate) fn full_name(&self, key: &str) -> String {
         if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) }
     }
 
-    /// An error for a required key, with an example of its value.
+    /// Returns the error for a required key that is absent. `example` is an example of its value.
     pub fn missing(&self, key: &str, example: &str) -> Error {
         self.error(key, format!("is missing; add a line such as `{key} = {example}`"))
     }
 
-    /// Fails on any other key, and names the nearest known one.
+    /// Fails if the section has a key that is not in `known`. The error suggests the most similar
+    /// known key.
     pub fn allow(&self, known: &[&str]) -> Result<()> {
         let Some(key) = self.keys().find(|key| !known.contains(key)) else { return Ok(()) };
         let fix = match nearest(key, known) {
@@ -113,11 +125,12 @@ impl Section {
         Err(self.error(key, format!("is not a known setting; {fix}")))
     }
 
+    /// Like [`Self::allow`], with the known keys taken from their declarations.
     pub(crate) fn allow_declared(&self, known: &[Keys]) -> Result<()> {
         self.allow(&Vec::from_iter(known.iter().copied().flatten().map(|key| key.name)))
     }
 
-    /// A single value, as text.
+    /// Returns a single value as text.
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
         match self.node(key).map(|node| &node.value) {
             None => Ok(None),
@@ -126,7 +139,7 @@ impl Section {
         }
     }
 
-    /// A single value of any type that parses from text, such as a number.
+    /// Returns a single value of any type that can be parsed from text, such as a number.
     ///
     /// ```
     /// # use rainband::Config;
@@ -141,12 +154,13 @@ impl Section {
         self.parse(key, str::parse)
     }
 
-    /// The same for a key that must be there.
+    /// Like [`Self::get`], but fails if the key is absent.
     pub fn require<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.missing(key, "..."))
     }
 
-    /// A single value, through a parser whose error says what to write instead.
+    /// Returns a single value, converted by `parse`. The error of `parse` should say what to write
+    /// instead.
     pub fn parse<T, E: Display>(
         &self,
         key: &str,
@@ -157,35 +171,27 @@ impl Section {
             .transpose()
     }
 
-    /// A list, or one text with commas, with each item through a parser.
+    /// Returns the items of a list, or of one string with commas, each converted by `parse`.
     pub fn list<T, E: Display>(
         &self,
         key: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<Vec<T>>> {
-        let misshapen = || self.error(key, "must be a list of values, such as [\"a\", \"b\"]");
-        let items: Vec<&str> =
-            match self.node(key).map(|node| &node.value) {
-                None => return Ok(None),
-                Some(SettingValue::Text(text)) => text.split(',').map(str::trim).collect(),
-                Some(SettingValue::List(nodes)) if !nodes.is_empty() => nodes
-                    .iter()
-                    .map(|node| {
-                        if let SettingValue::Text(text) = &node.value {
-                            Some(&**text)
-                        } else {
-                            None
-                        }
-                    })
-                    .collect::<Option<_>>()
-                    .ok_or_else(misshapen)?,
-                Some(_) => return Err(misshapen()),
-            };
+        let not_a_list = || self.error(key, "must be a list of values, such as [\"a\", \"b\"]");
+        let items: Vec<&str> = match self.node(key).map(|node| &node.value) {
+            None => return Ok(None),
+            Some(SettingValue::Text(text)) => text.split(',').map(str::trim).collect(),
+            Some(SettingValue::List(nodes)) if !nodes.is_empty() => {
+                let texts: Option<Vec<&str>> = nodes.iter().map(SettingNode::as_text).collect();
+                texts.ok_or_else(not_a_list)?
+            }
+            Some(_) => return Err(not_a_list()),
+        };
         let parse = |item| parse(item).map_err(|why| self.invalid(key, item, why));
         items.into_iter().map(parse).collect::<Result<_>>().map(Some)
     }
 
-    /// A whole number within a range.
+    /// Returns a whole number, which must be within `range`.
     pub fn number(&self, key: &str, range: RangeInclusive<u64>) -> Result<Option<u64>> {
         self.parse(key, |text| {
             let number = text.trim().replace('_', "").parse().ok().filter(|n| range.contains(n));
@@ -193,12 +199,12 @@ impl Section {
         })
     }
 
-    /// `true` or `false`.
+    /// Returns `true` or `false`.
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
         self.choice(key, &[("true", true), ("false", false)])
     }
 
-    /// One of some words, in any case.
+    /// Returns the value that `choices` pairs with the word at `key`, ignoring case.
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         self.parse(key, |text| {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
@@ -209,10 +215,11 @@ impl Section {
         })
     }
 
-    /// The name of a setting as `--set` takes it, with the `name` of a section that has one.
+    /// Returns the name of a setting as `--set` takes it. If the section has a `name`, the result
+    /// includes it, as in `files.archive.url`.
     pub(crate) fn setting_name(&self, key: &str) -> String {
         match self.text("name") {
-            Ok(Some(own)) if !self.name.is_empty() => self.full_name(&format!("{own}.{key}")),
+            Ok(Some(name)) if !self.name.is_empty() => self.full_name(&format!("{name}.{key}")),
             _ => self.full_name(key),
         }
     }
@@ -227,27 +234,30 @@ impl Section {
         self.rules.watch(&self.setting_name(key), path)
     }
 
-    /// A time such as `"30s"` or `"1h"`.
+    /// Returns a duration such as `"30s"` or `"1h"`.
     pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
         self.parse(key, units::duration)
     }
 
-    /// A number of bytes such as `"128MiB"`.
+    /// Returns a size in bytes, written as in `"128MiB"`.
     pub fn size(&self, key: &str) -> Result<Option<u64>> {
         self.parse(key, units::size)
     }
 
-    /// A path, which is relative to the settings file.
+    /// Returns a path. A relative path starts at the folder of the settings file.
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
         Ok(self.text(key)?.map(|path| self.resolve(path)))
     }
 
+    /// Joins a relative path to the folder of the settings file.
     pub(crate) fn resolve(&self, path: &str) -> PathBuf {
         self.file.with_file_name("").join(path)
     }
 
-    /// A table of texts, empty if absent. Nested keys are joined with dots.
+    /// Returns a table of strings, which is empty if the key is absent. The keys of nested tables
+    /// are joined with dots.
     pub fn table(&self, key: &str) -> Result<BTreeMap<String, String>> {
+        /// `path` has a dot before each key. Returns `None` if the node is not a table of strings.
         fn flatten(
             node: &SettingNode,
             path: &str,
@@ -255,7 +265,7 @@ impl Section {
         ) -> Option<()> {
             match &node.value {
                 SettingValue::Text(text) if !path.is_empty() => {
-                    drop(out.insert(path[1..].into(), text.clone()))
+                    out.insert(path[1..].into(), text.clone());
                 }
                 SettingValue::Table(table) => {
                     for (key, node) in table {
@@ -273,8 +283,11 @@ impl Section {
         }
     }
 
+    /// Returns the error for an invalid value. The error quotes the value, unless it may contain a
+    /// secret.
     fn invalid(&self, key: &str, text: &str, why: impl Display) -> Error {
-        // What is no URL may be a connection string. An address may hold a password before an `@`, or a token after a `?`.
+        // An invalid URL may be a connection string with credentials. Any address may have a password
+        // before an `@`, or a token after a `?`.
         if is_secret(key)
             || ["url", "uploads", "registry"].contains(&key)
             || text.contains(['@', '?'])
@@ -285,11 +298,10 @@ impl Section {
     }
 }
 
+/// Returns the known key that is most similar to `word`, if any is similar enough to suggest.
 fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    let scored =
-        known.iter().map(|&other| (strsim::jaro_winkler(&word.to_lowercase(), other), other));
-    scored
-        .filter(|(score, _)| *score > 0.75)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, word)| word)
+    let word = word.to_lowercase();
+    let similarity = |key: &str| strsim::jaro_winkler(&word, key);
+    let candidates = known.iter().copied().filter(|key| similarity(key) > 0.75);
+    candidates.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }

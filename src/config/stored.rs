@@ -1,4 +1,8 @@
-//! Settings as a submit stores them: with overrides applied, and with references left as they are.
+//! The form in which `submit` stores settings, and from which workers load them.
+//!
+//! Overrides are applied, but `${...}` references are not expanded. A secret must be such a reference,
+//! so no secret is ever stored. Schema files are stored with the settings, so that a later edit of a
+//! file does not change a submitted version.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,18 +11,22 @@ use serde::{Deserialize, Serialize};
 
 use super::expand::{expand, expand_all, is_bare_reference};
 use super::tree::{SettingNode, SettingValue, inner_key};
-use super::{Config, located, text, tree};
+use super::{Config, error_at, text, tree};
 use crate::base::{Error, Result};
 
+/// The settings of one submitted version of a topology.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredSettings {
-    /// With sorted keys and no comments, which might hold a password.
+    /// The settings as TOML with sorted keys. Comments are removed, because one might contain a
+    /// password.
     pub toml: String,
-    /// The files that `schema` settings name, by the names that `toml` has for them.
+    /// The content of each schema file, by the name that replaces its path in `toml`, such as
+    /// `schema-1`.
     pub schemas: BTreeMap<String, String>,
 }
 
-/// Narrower than what is never printed, since a mistake here refuses a harmless value.
+/// Whether a key is for a secret, which `submit` refuses to store. This test is narrower than
+/// [`is_secret`](super::is_secret), because a false match here refuses a harmless value.
 pub(super) fn holds_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase().replace('-', "_");
     let words = [
@@ -33,17 +41,19 @@ pub(super) fn holds_secret(key: &str) -> bool {
         "headers.authorization",
         "headers.cookie",
     ];
-    let is_place =
-        ["file", "path", "location", "url", "provider"].iter().any(|end| key.ends_with(end));
-    let ends = ["token", "api_key", "apikey", "access_key", "private_key"];
-    let is_column = key.starts_with("columns.") || key.starts_with("formats.");
-    !is_place
-        && !is_column
-        && (words.iter().any(|word| key.contains(word))
-            || ends.iter().any(|end| key.ends_with(end)))
+    let endings = ["token", "api_key", "apikey", "access_key", "private_key"];
+    let looks_secret = words.iter().any(|word| key.contains(word))
+        || endings.iter().any(|ending| key.ends_with(ending));
+
+    // A key such as `secret_file` says where a secret is, and is not itself secret.
+    let is_location =
+        ["file", "path", "location", "url", "provider"].iter().any(|ending| key.ends_with(ending));
+    // The keys of these tables are names of columns or fields.
+    let is_field_name = key.starts_with("columns.") || key.starts_with("formats.");
+    looks_secret && !is_location && !is_field_name
 }
 
-/// Whether a URL in it has a literal password before its `@`.
+/// Whether `text` contains a URL with a literal password before its `@`.
 fn has_password(text: &str) -> bool {
     let users = text.split("://").skip(1).filter_map(|rest| Some(rest.split_once('@')?.0));
     let mut passwords =
@@ -51,31 +61,38 @@ fn has_password(text: &str) -> bool {
     passwords.any(|(_, password)| !password.is_empty() && !is_bare_reference(password))
 }
 
-/// Whether a setting names a schema file, which a submit stores.
+/// Whether a key names a schema file, which `submit` stores.
 pub(super) fn is_schema(key: &str) -> bool {
     matches!(key, "schema" | "key_schema")
 }
 
+/// Returns the path that a schema setting in `file` names, if a file exists there.
 fn schema_path(text: &str, file: &Path) -> Option<PathBuf> {
-    Some(file.with_file_name("").join(expand(text, file).ok()?)).filter(|path| path.is_file())
+    let expanded = expand(text, file).ok()?;
+    let path = file.with_file_name("").join(expanded);
+    path.is_file().then_some(path)
 }
 
 impl StoredSettings {
-    /// Also gives the settings as a worker will see them. With `lacks_secrets`, those that cannot be
-    /// looked up here get a stand-in.
+    /// Reads a settings file. Returns the form to store, and the settings as a worker will see
+    /// them.
+    ///
+    /// `lacks_secrets` means that the secrets may exist only where the workers run, as on
+    /// Kubernetes. A secret that cannot be looked up here then gets a placeholder.
     pub fn read(path: &Path, overrides: &[String], lacks_secrets: bool) -> Result<(Self, Config)> {
         let mut root = tree::parse(&text::read(path)?, path)?;
         overrides.iter().try_for_each(|setting| tree::set(&mut root, setting))?;
+
         let mut stored = Self::default();
-        stored.toml = stored
-            .convert(&root, "", path)?
-            .as_table()
-            .map(ToString::to_string)
-            .unwrap_or_default();
+        let toml = stored.convert(&root, "", path)?;
+        stored.toml = toml.as_table().map(ToString::to_string).unwrap_or_default();
+
         expand_all(&mut root, "", path, lacks_secrets)?;
         Ok((stored, Config::new(path.into(), root)?))
     }
 
+    /// Converts the node at `key` to TOML. Refuses a literal secret, and moves the content of each
+    /// schema file into `self.schemas`.
     fn convert(&mut self, node: &SettingNode, key: &str, file: &Path) -> Result<toml::Value> {
         Ok(match &node.value {
             SettingValue::Text(text)
@@ -86,11 +103,11 @@ impl StoredSettings {
                     .trim_start_matches("properties.")
                     .to_ascii_uppercase()
                     .replace(['.', '-'], "_");
-                return Err(located(
+                return Err(error_at(
                     file,
                     node.origin,
                     format!(
-                        "`{key}` holds a secret, and a submit stores none. Write \"${{{name}}}\" or \
+                        "`{key}` holds a secret, and `submit` does not store secrets. Write \"${{{name}}}\" or \
                      \"${{file:PATH}}\" there, and nothing else"
                     ),
                 ));
@@ -118,38 +135,47 @@ impl StoredSettings {
 }
 
 impl Config {
-    /// Reads stored settings. Their schemas lie beside them, and other paths are from `base`.
+    /// Loads stored settings from `path`. Their schema files are in the same folder as `path`.
+    /// Other relative paths start at `base`, or without it at that folder too.
     pub(crate) fn load_stored(
         path: &Path,
         stored: &StoredSettings,
         base: Option<&Path>,
         overrides: &[String],
     ) -> Result<Self> {
-        fn find_schemas(node: &mut SettingNode, key: &str, place: &dyn Fn(&str) -> Option<String>) {
+        /// Replaces the stored name of each schema with the path that `path_of` returns for it.
+        fn resolve_schemas(
+            node: &mut SettingNode,
+            key: &str,
+            path_of: &dyn Fn(&str) -> Option<String>,
+        ) {
             match &mut node.value {
                 SettingValue::Text(text) if is_schema(key) => {
-                    *text = place(text).unwrap_or(text.clone())
+                    *text = path_of(text).unwrap_or(text.clone())
                 }
                 SettingValue::Text(_) => {}
                 SettingValue::List(nodes) => {
-                    nodes.iter_mut().for_each(|node| find_schemas(node, key, place))
+                    nodes.iter_mut().for_each(|node| resolve_schemas(node, key, path_of))
                 }
                 SettingValue::Table(table) => {
-                    table.iter_mut().for_each(|(key, node)| find_schemas(node, key, place))
+                    table.iter_mut().for_each(|(key, node)| resolve_schemas(node, key, path_of))
                 }
             }
         }
-        let (path, mut root) = (std::path::absolute(path)?, tree::parse(&text::read(path)?, path)?);
+
+        let absolute_path = std::path::absolute(path)?;
+        let mut root = tree::parse(&text::read(path)?, path)?;
         overrides.iter().try_for_each(|setting| tree::set(&mut root, setting))?;
-        let file = base.map_or(path.clone(), |base| base.join("(submitted settings)"));
+        // Errors name this file, and relative paths start at its folder.
+        let file = base.map_or(absolute_path.clone(), |base| base.join("(submitted settings)"));
         expand_all(&mut root, "", &file, false)?;
-        let place = |name: &str| {
+        let path_of = |name: &str| {
             stored
                 .schemas
                 .contains_key(name)
-                .then(|| path.with_file_name(name).display().to_string())
+                .then(|| absolute_path.with_file_name(name).display().to_string())
         };
-        find_schemas(&mut root, "", &place);
+        resolve_schemas(&mut root, "", &path_of);
         Self::new(file.into(), root)
     }
 }

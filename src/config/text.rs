@@ -1,4 +1,7 @@
-//! Reads text files as people and Windows save them.
+//! Reads text files with any byte order mark (UTF-8 or UTF-16) and any kind of line end.
+//!
+//! [`read`] loads a small file, such as settings or a schema. [`LineStream`] reads a large file line by
+//! line, for local mode and the file listeners. The HTTP listener uses [`decode`] and [`lines`].
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -8,29 +11,32 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::base::{Error, Result};
 
-/// How a gzipped file begins.
+/// The first bytes of a gzip file.
 pub(crate) const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-/// As UTF-8 if it has a byte order mark; else as it is.
+/// Converts text with a byte order mark to UTF-8 without the mark. Other bytes are returned
+/// unchanged.
 pub(crate) fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     match Encoding::for_bom(&bytes) {
-        Some((encoding, mark)) if encoding == UTF_8 => drop(bytes.drain(..mark)),
-        Some((encoding, mark)) => {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-            let broken = || format!("it is not valid {}; save it as UTF-8", encoding.name());
-            return text.map(|text| Cow::into_owned(text).into_bytes()).ok_or_else(broken);
+        Some((encoding, mark_length)) if encoding == UTF_8 => drop(bytes.drain(..mark_length)),
+        Some((encoding, mark_length)) => {
+            let text =
+                encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_length..]);
+            let invalid = || format!("it is not valid {}; save it as UTF-8", encoding.name());
+            return text.map(|text| Cow::into_owned(text).into_bytes()).ok_or_else(invalid);
         }
         None => {}
     }
     Ok(bytes)
 }
 
-/// Old Macs and some spreadsheets end lines with a carriage return alone.
+/// Returns the byte that ends the lines of `text`. Old Macs and some spreadsheets use a carriage
+/// return alone.
 pub(crate) fn line_end(text: &[u8]) -> u8 {
     if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' }
 }
 
-/// Those that are not blank, with their numbers from 1.
+/// Returns the lines that are not blank, each with its line number, counted from 1.
 pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let end = line_end(text);
     let lines =
@@ -43,6 +49,8 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     content.map_err(|why| Error::settings(format!("{}: {why}", path.display())))
 }
 
+/// Reads a whole file as UTF-8. If its lines end with a carriage return alone, they get line feeds
+/// instead.
 pub(crate) fn read(path: &Path) -> Result<String> {
     let mut bytes = read_bytes(path)?;
     if line_end(&bytes) == b'\r' {
@@ -54,54 +62,60 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     })
 }
 
-/// The number of the line that a byte is on, from 1.
+/// Returns the number of the line that contains the byte at `position`, counted from 1.
 pub(crate) fn line_at(text: &[u8], position: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', &text[..position.min(text.len())]).count()
 }
 
-type Stream = Box<dyn Read + Send>;
+type ByteStream = Box<dyn Read + Send>;
 
-/// The lines of a file of any size, gzipped or not, with any byte order mark and line end.
+/// Reads the lines of a file of any size. The file may be gzipped, and may have any byte order mark
+/// and line end.
 pub(crate) struct LineStream {
-    text: BufReader<Stream>,
+    text: BufReader<ByteStream>,
+    /// The byte that ends a line.
     end: u8,
-    /// Whether it has a byte order mark of UTF-16. What is not valid there comes out as U+FFFD.
+    /// Whether the file has a UTF-16 byte order mark. Invalid UTF-16 is read as U+FFFD.
     pub is_utf16: bool,
 }
 
-/// How much of a stream's start tells its encoding and its line end.
-const START: usize = 256 << 10;
+/// How many bytes at the start of a stream are used to detect its encoding and line end.
+const PEEK_BYTES: usize = 256 << 10;
 
-/// Gives an error where it was met.
-struct Failure(Option<io::Error>);
+/// A reader that returns its error once, if it has one, and is otherwise empty.
+struct DeferredError(Option<io::Error>);
 
-impl Read for Failure {
+impl Read for DeferredError {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         self.0.take().map_or(Ok(0), Err)
     }
 }
 
-fn peek(mut bytes: Stream) -> (Vec<u8>, Stream) {
+/// Returns the first bytes of a stream, and a stream that still has all the bytes. If reading
+/// fails, the returned stream fails at the same place.
+fn peek(mut bytes: ByteStream) -> (Vec<u8>, ByteStream) {
     let mut start = Vec::new();
-    let failure = Failure(bytes.by_ref().take(START as u64).read_to_end(&mut start).err());
-    (start.clone(), Box::new(Cursor::new(start).chain(failure).chain(bytes)))
+    let error = bytes.by_ref().take(PEEK_BYTES as u64).read_to_end(&mut start).err();
+    let whole = Cursor::new(start.clone()).chain(DeferredError(error)).chain(bytes);
+    (start, Box::new(whole))
 }
 
 impl LineStream {
-    pub fn new(bytes: Stream) -> Self {
+    pub fn new(bytes: ByteStream) -> Self {
         let (mut start, mut bytes) = peek(bytes);
         if start.starts_with(&GZIP) {
             (start, bytes) = peek(Box::new(flate2::read::MultiGzDecoder::new(bytes)));
         }
         let is_utf16 = Encoding::for_bom(&start).is_some_and(|(encoding, _)| encoding != UTF_8);
-        let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let (start, text) =
-            peek(Box::new(decoding.utf8_passthru(true).strip_bom(true).build(bytes)));
-        Self { text: BufReader::with_capacity(START, text), end: line_end(&start), is_utf16 }
+
+        let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let decoded = builder.utf8_passthru(true).strip_bom(true).build(bytes);
+        let (start, text) = peek(Box::new(decoded));
+        Self { text: BufReader::with_capacity(PEEK_BYTES, text), end: line_end(&start), is_utf16 }
     }
 
-    /// The next line without its end, and whether it had one. A line of over `longest` bytes comes
-    /// in pieces.
+    /// Returns the next line without its line end, and whether it had a line end. A line of more
+    /// than `longest` bytes is returned in pieces.
     pub fn line(&mut self, longest: u64) -> io::Result<Option<(Vec<u8>, bool)>> {
         let mut line = Vec::new();
         if self.text.by_ref().take(longest).read_until(self.end, &mut line)? == 0 {
@@ -112,7 +126,7 @@ impl LineStream {
         Ok(Some((line, has_end)))
     }
 
-    /// All of the text that is left.
+    /// Returns a reader of the remaining text.
     pub fn into_text(self) -> impl Read {
         self.text
     }

@@ -1,4 +1,7 @@
-//! Settings as a tree that remembers where each came from.
+//! The settings as a tree in which each value records where it was written, so that errors can name the line.
+//!
+//! [`parse`] builds the tree from TOML, and [`set`] applies a `--set` override to it.
+//! [`Section`](super::Section) reads the tree.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -6,27 +9,33 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::located;
+use super::error_at;
 use super::text::line_at;
 use crate::base::{Error, Result};
 
-/// Tables whose keys may hold dots.
+/// Tables whose keys may contain dots. In `--set kafka.properties.a.b=c`, the key is `a.b`.
 const FLAT_TABLES: [&str; 2] = ["properties", "columns"];
 
+/// Where a setting was written.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum SettingOrigin {
+    /// A line of the settings file, counted from 1.
     Line(usize),
+    /// A `--set` argument.
     Override,
+    /// The settings file as a whole.
     File,
 }
 
+/// A value with its origin.
 #[derive(Clone)]
 pub(super) struct SettingNode {
     pub origin: SettingOrigin,
     pub value: SettingValue,
 }
 
-/// Scalars are kept as text, because variables and overrides can give nothing else.
+/// The value of a setting. Numbers and flags are kept as text, because variables and overrides can
+/// supply only text.
 #[derive(Clone)]
 pub(super) enum SettingValue {
     Text(String),
@@ -35,18 +44,31 @@ pub(super) enum SettingValue {
 }
 
 impl SettingNode {
-    /// Writes it in a form that does not depend on the file's layout. `recast` may leave a key out, or put another node for its own.
-    pub fn describe(&self, out: &mut String, recast: &dyn Fn(&str, &Self) -> Option<Self>) {
+    /// Returns the text of a single value, or `None` for a list or a table.
+    pub fn as_text(&self) -> Option<&str> {
+        if let SettingValue::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    /// Appends the node to `out` in a form that does not depend on the layout of the file. The
+    /// fingerprint of the settings is a hash of this form, so the form must not change.
+    ///
+    /// `substitute` returns the node to write for each key, or `None` to leave the key out.
+    pub fn write_canonical(
+        &self,
+        out: &mut String,
+        substitute: &dyn Fn(&str, &Self) -> Option<Self>,
+    ) {
         out.push('(');
         match &self.value {
             SettingValue::Text(text) => drop(write!(out, "{}:{text}", text.len())),
-            SettingValue::List(nodes) => nodes.iter().for_each(|node| node.describe(out, recast)),
+            SettingValue::List(nodes) => {
+                nodes.iter().for_each(|node| node.write_canonical(out, substitute))
+            }
             SettingValue::Table(table) => {
-                for (key, node) in
-                    table.iter().filter_map(|(key, node)| Some((key, recast(key, node)?)))
-                {
+                for (key, node) in table {
+                    let Some(node) = substitute(key, node) else { continue };
                     out.push_str(key);
-                    node.describe(out, recast);
+                    node.write_canonical(out, substitute);
                 }
             }
         }
@@ -54,15 +76,16 @@ impl SettingNode {
     }
 }
 
+/// Parses TOML. `file` is used only in errors.
 pub(super) fn parse(text: &str, file: &Path) -> Result<SettingNode> {
     let origin = |position| SettingOrigin::Line(line_at(text.as_bytes(), position));
-    // The parser's own report would quote the line, and with it perhaps a password.
+    // The parser's full error is not used, because it quotes the line, which may contain a password.
     let table = DeTable::parse(text).map_err(|error| {
         let origin = error.span().map_or(SettingOrigin::File, |span| origin(span.start));
         let line =
             if let SettingOrigin::Line(line) = origin { text.lines().nth(line - 1) } else { None };
-        let why = line.and_then(lookalike).unwrap_or(error.message().trim_end());
-        located(file, origin, format!("this is not valid TOML: {why}"))
+        let why = line.and_then(explain_lookalike).unwrap_or(error.message().trim_end());
+        error_at(file, origin, format!("this is not valid TOML: {why}"))
     })?;
     Ok(SettingNode {
         origin: SettingOrigin::File,
@@ -70,17 +93,19 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<SettingNode> {
     })
 }
 
-/// What text that was pasted from a page or a document brings along.
-fn lookalike(line: &str) -> Option<&'static str> {
+/// Explains a syntax error that is caused by a character that looks like ASCII but is not. Text
+/// that is pasted from a web page or a document often has such characters.
+fn explain_lookalike(line: &str) -> Option<&'static str> {
     line.split('#').next()?.chars().find_map(|c| match c {
         '“' | '”' | '„' | '‘' | '’' => Some("it has curly quotes; write straight ones"),
         c if c.is_whitespace() && !c.is_ascii() || c == '\u{200b}' => {
-            Some("it has a space that is not a plain one; type that anew")
+            Some("it has a space that is not a plain one; retype it")
         }
         _ => None,
     })
 }
 
+/// Converts a TOML value. `origin` returns the origin for a byte position in the text.
 fn convert(value: &DeValue<'_>, origin: &dyn Fn(usize) -> SettingOrigin) -> SettingValue {
     let node =
         |value, position| SettingNode { origin: origin(position), value: convert(value, origin) };
@@ -98,68 +123,85 @@ fn convert(value: &DeValue<'_>, origin: &dyn Fn(usize) -> SettingOrigin) -> Sett
         DeValue::Array(items) => SettingValue::List(
             items.iter().map(|item| node(item.get_ref(), item.span().start)).collect(),
         ),
-        DeValue::Table(table) => SettingValue::Table(
-            table
-                .iter()
-                .map(|(key, item)| {
-                    (key.get_ref().to_string(), node(item.get_ref(), key.span().start))
-                })
-                .collect(),
-        ),
+        DeValue::Table(table) => {
+            let mut nodes = BTreeMap::new();
+            for (key, item) in table.iter() {
+                nodes.insert(key.get_ref().to_string(), node(item.get_ref(), key.span().start));
+            }
+            SettingValue::Table(nodes)
+        }
     }
 }
 
-/// Applies `a.b=value`. One of several `[[a]]` is chosen by its name: `a.NAME.b=value`.
+/// Applies the override `a.b=value`, and creates any missing tables. If `[[a]]` is repeated,
+/// `a.NAME.b=value` selects the section with that name.
 pub(super) fn set(root: &mut SettingNode, setting: &str) -> Result<()> {
     let Some((path, text)) = setting.split_once('=') else {
         return Err(Error::settings("--set takes KEY=VALUE, such as kafka.brokers=localhost:9092"));
     };
     let fail = |why: &str| Error::settings(format!("--set {path}: {why}"));
-    let literal = text.starts_with(['[', '{', '"']).then(|| DeValue::parse(text).ok()).flatten();
-    let value = literal.map_or_else(
-        || SettingValue::Text(text.to_owned()),
-        |literal| convert(literal.get_ref(), &|_| SettingOrigin::Override),
-    );
+
     let mut node = root;
     let mut rest = Some(path.trim());
     let mut is_flat = false;
     while let Some(path) = rest {
-        let split = path.split_once('.').filter(|_| !is_flat);
-        let (key, after) = split.map_or((path, None), |(key, after)| (key, Some(after)));
-        (node, rest) = match &mut node.value {
+        let (key, after_key) = match path.split_once('.') {
+            Some((key, after_key)) if !is_flat => (key, Some(after_key)),
+            _ => (path, None),
+        };
+        node = match &mut node.value {
             SettingValue::Table(table) => {
                 is_flat = FLAT_TABLES.contains(&key);
+                rest = after_key;
                 let empty = SettingNode {
                     origin: SettingOrigin::Override,
                     value: SettingValue::Table(BTreeMap::new()),
                 };
-                (table.entry(key.trim_matches('"').to_owned()).or_insert(empty), after)
+                table.entry(key.trim_matches('"').to_owned()).or_insert(empty)
             }
             SettingValue::List(nodes) => {
                 match nodes.iter().position(|node| name_of(node) == Some(key)) {
-                    Some(index) => (&mut nodes[index], after),
-                    None if nodes.len() == 1 => (&mut nodes[0], rest),
+                    Some(index) => {
+                        rest = after_key;
+                        &mut nodes[index]
+                    }
+                    // A single section needs no name, so `key` is looked up again inside it.
+                    None if nodes.len() == 1 => &mut nodes[0],
                     None => {
                         let names = Vec::from_iter(nodes.iter().filter_map(name_of)).join(", ");
-                        return Err(fail(&format!(
-                            "that section is repeated; put its name after it: {names}"
-                        )));
+                        let why =
+                            format!("that section is repeated; put its name after it: {names}");
+                        return Err(fail(&why));
                     }
                 }
             }
             SettingValue::Text(_) => return Err(fail("that is a value, not a section")),
         };
     }
-    *node = SettingNode { origin: SettingOrigin::Override, value };
+    *node = SettingNode { origin: SettingOrigin::Override, value: parse_override_value(text) };
     Ok(())
 }
 
-fn name_of(node: &SettingNode) -> Option<&str> {
-    let SettingValue::Table(table) = &node.value else { return None };
-    if let SettingValue::Text(name) = &table.get("name")?.value { Some(name) } else { None }
+/// Parses a TOML list, table or quoted string. Any other text is the value as it is.
+fn parse_override_value(text: &str) -> SettingValue {
+    if text.starts_with(['[', '{', '"'])
+        && let Ok(literal) = DeValue::parse(text)
+    {
+        return convert(literal.get_ref(), &|_| SettingOrigin::Override);
+    }
+    SettingValue::Text(text.to_owned())
 }
 
-/// What a setting is called. Under the tables whose keys users choose, that is its whole path, quoted or not.
+/// Returns the `name` of a section.
+fn name_of(node: &SettingNode) -> Option<&str> {
+    let SettingValue::Table(table) = &node.value else { return None };
+    table.get("name")?.as_text()
+}
+
+/// Returns the name by which the key `name` inside `outer` is tested for secrets and schemas.
+///
+/// That is normally `name` alone. Inside a table whose keys the user chooses, it is the whole path,
+/// so `properties.sasl.password` has the same name whether or not `sasl.password` is quoted.
 pub(super) fn inner_key(outer: &str, name: &str) -> String {
     if matches!(outer.split('.').next(), Some("properties" | "headers" | "columns")) {
         format!("{outer}.{name}")

@@ -1,4 +1,12 @@
-//! From a settings file to a topology and the options of its worker.
+//! Turns a settings file into a topology and the options of its worker.
+//!
+//! The commands, local mode and the test driver all start from a [`Setup`]. It calls a function that
+//! defines the topology, which is either the user's or a built-in one, and then reads the settings that
+//! every topology has.
+//!
+//! - [`toml_topology`] has the built-in topologies.
+//! - [`keys`] declares the settings that every topology has, and lists all built-in sections.
+//! - [`json_schema`] generates the JSON Schema of the settings.
 
 pub(crate) mod json_schema;
 pub(crate) mod keys;
@@ -16,7 +24,6 @@ use crate::api::Context;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::config::{Config, Section, units};
-
 use crate::connectors::kafka::topic_name;
 use crate::engine::WorkerOptions;
 use crate::net::http_client::read_token;
@@ -26,16 +33,20 @@ use crate::stores::location::{disk_url, read_url};
 use crate::topology::{NodeKind, SpoutId, Topology, check_name};
 use crate::tracking::RejectLimit;
 
-/// The default of `worker.state_dir`, which a supervisor or a Pod sets.
+/// The environment variable with the default of `worker.state_dir`. The host supervisor and the
+/// Kubernetes manifests set it.
 pub(crate) const STATE_DIR_VARIABLE: &str = "RAINBAND_STATE_DIR";
 
+/// A topology with everything that is needed to run it.
 pub(crate) struct Setup {
     pub topology: Topology,
     pub options: WorkerOptions,
     pub monitoring: MonitoringSettings,
-    /// Lets the page and taps show payloads beyond loopback.
+    /// `worker.token`, which lets clients of the web UI and of `tap` see the contents of records on
+    /// an address other than loopback.
     pub token: Option<String>,
-    /// The URL under which spouts of the user's own keep positions, state and dead letters.
+    /// `worker.storage`: the URL under which listeners and custom spouts store their offsets, state
+    /// and dead letters.
     pub storage: String,
     pub sample: SampleInput,
 }
@@ -48,12 +59,29 @@ pub(crate) struct SampleInput {
     pub has_envelopes: bool,
 }
 
-/// The settings for those who watch a worker.
+impl SampleInput {
+    fn read(local: &Section) -> Result<Self> {
+        local.allow_declared(keys::LOCAL_SECTION.tables)?;
+        // A single string is one path, even if it contains a comma.
+        let files = match local.path("input") {
+            Ok(file) => Vec::from_iter(file),
+            Err(_) => {
+                let resolve = |path: &str| Ok::<_, String>(local.resolve(path));
+                local.list("input", resolve)?.unwrap_or_default()
+            }
+        };
+        Ok(Self { files, has_envelopes: local.flag("envelope")?.unwrap_or(false) })
+    }
+}
+
+/// The keys of `[worker]` for monitoring and logs. `submit` stores them with each version, so the
+/// field names must not change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct MonitoringSettings {
+    /// The address of the web UI, the health checks and the metrics.
     pub http: Option<SocketAddr>,
     pub logs_json: bool,
-    /// When the log of a topology on a host is rotated.
+    /// The size in bytes at which the log of a topology on a host is rotated.
     pub log_size: u64,
 }
 
@@ -72,108 +100,129 @@ impl MonitoringSettings {
         })
     }
 
+    /// Whether `worker.log` is `json`.
     pub fn logs_json(worker: &Section) -> Result<bool> {
         Ok(worker.choice("log", &[("text", false), ("json", true)])?.unwrap_or(false))
     }
 }
 
 impl Setup {
+    /// Builds the topology with `define`, and reads the settings that every topology has.
     pub fn new(config: &Config, define: impl FnOnce(&Config) -> Result<Topology>) -> Result<Self> {
         let setup = Self::without_schema_check(config, define)?;
-        let flaw = setup.topology.nodes.iter().find_map(|node| match &node.kind {
+        let schema_error = setup.topology.nodes.iter().find_map(|node| match &node.kind {
             NodeKind::TwoPhaseSink(sink) => sink.flaw.clone(),
             _ => None,
         });
-        flaw.map_or(Ok(setup), Err)
+        schema_error.map_or(Ok(setup), Err)
     }
 
-    /// Its file sinks may still lack their schemas.
+    /// Like [`Self::new`], but accepts a file sink whose `schema` is missing or unusable. The command
+    /// `schema` needs that, because its job is to propose a schema.
     pub fn without_schema_check(
         config: &Config,
         define: impl FnOnce(&Config) -> Result<Topology>,
     ) -> Result<Self> {
-        let path = config.path();
-        let checked = |name: &str| {
-            check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"))
+        let mut setup = Self {
+            topology: define_and_name(config, define)?,
+            options: WorkerOptions::default(),
+            monitoring: MonitoringSettings::default(),
+            token: None,
+            storage: disk_url(config.root(), "worker", "storage")?,
+            sample: SampleInput::default(),
         };
-        let name = config.root().parse("name", checked)?;
-        let earlier_name = config.root().parse("renamed_from", checked)?;
-        let mut topology = define(config)?;
-        topology.rules = config.root().rules.clone();
-        name.into_iter().for_each(|name| topology.rename(name));
-        if let Some(earlier_name) = earlier_name {
-            topology.new_name = Some(topology.name.clone());
-            topology.rename(earlier_name);
-        }
-        let mut options = WorkerOptions::default();
-        options.writer_info.settings = config.fingerprint();
-        let mut operations = MonitoringSettings::default();
-        let mut token = None;
-        options.state_dir = default_state_dir();
-        let mut storage = disk_url(config.root(), "worker", "storage")?;
+        setup.options.writer_info.settings = config.fingerprint();
+
+        setup.options.state_dir = default_state_dir();
         if let Some(worker) = config.optional_section("worker")? {
-            worker.allow_declared(keys::WORKER_SECTION.tables)?;
-            operations = MonitoringSettings::read(&worker)?;
-            token = read_token(&worker)?;
-            storage = read_url(&worker, "storage")?.unwrap_or(storage);
-            options.memory = read_memory(&worker, "memory", 16)?.unwrap_or(options.memory);
-            options.state_memory =
-                read_memory(&worker, "state_memory", 1)?.unwrap_or(options.state_memory);
-            options.state_dir = worker.path("state_dir")?.or(options.state_dir);
-            options.message_timeout =
-                worker.duration("message_timeout")?.unwrap_or(options.message_timeout);
-            let largest = worker.size("max_message_size")?;
-            options.max_message_size =
-                largest.map_or(options.max_message_size, |size| size as usize);
-            options.max_rate = worker.number("max_rate", 1..=1_000_000_000)?;
-            options.priority = worker.list("priority", units::pattern)?.unwrap_or_default();
-            let retries = worker.number("max_retries", 0..=1_000_000_000)?;
-            options.max_retries = retries.map_or(options.max_retries, |retries| retries as u32);
+            setup.read_worker(&worker)?;
         }
-        options.state_dir = options.state_dir.map(|directory| directory.join(&topology.name));
-        if let Some(letters) = config.optional_section("dead_letters")? {
-            letters.allow_declared(keys::DEAD_LETTERS_SECTION.tables)?;
-            let burst = letters.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
-            let share = letters.parse("max_share", units::share)?;
-            options.reject_limit = share.map(|share| RejectLimit { share, burst });
-            options.dead_letter_topic = letters.parse("topic", topic_name)?;
+        if let Some(state_dir) = &mut setup.options.state_dir {
+            state_dir.push(&setup.topology.name);
         }
-        for (spout, (_, spec)) in topology.spouts.iter().enumerate() {
-            let needs = options.needs(&topology, spout);
+        if let Some(dead_letters) = config.optional_section("dead_letters")? {
+            setup.read_dead_letters(&dead_letters)?;
+        }
+        setup.check_internal_topics(config)?;
+        if let Some(local) = config.optional_section("local")? {
+            setup.sample = SampleInput::read(&local)?;
+        }
+
+        for section in config.unread_sections()? {
+            tracing::warn!(
+                "{}: this topology does not read `[{section}]`",
+                config.path().display()
+            );
+        }
+        Ok(setup)
+    }
+
+    fn read_worker(&mut self, worker: &Section) -> Result<()> {
+        worker.allow_declared(keys::WORKER_SECTION.tables)?;
+        self.monitoring = MonitoringSettings::read(worker)?;
+        self.token = read_token(worker)?;
+        if let Some(url) = read_url(worker, "storage")? {
+            self.storage = url;
+        }
+
+        let options = &mut self.options;
+        if let Some(bytes) = read_memory(worker, "memory", 16)? {
+            options.memory = bytes;
+        }
+        if let Some(bytes) = read_memory(worker, "state_memory", 1)? {
+            options.state_memory = bytes;
+        }
+        if let Some(path) = worker.path("state_dir")? {
+            options.state_dir = Some(path);
+        }
+        if let Some(timeout) = worker.duration("message_timeout")? {
+            options.message_timeout = timeout;
+        }
+        if let Some(bytes) = worker.size("max_message_size")? {
+            options.max_message_size = bytes as usize;
+        }
+        options.max_rate = worker.number("max_rate", 1..=1_000_000_000)?;
+        options.priority = worker.list("priority", units::pattern)?.unwrap_or_default();
+        if let Some(retries) = worker.number("max_retries", 0..=1_000_000_000)? {
+            options.max_retries = retries as u32;
+        }
+        Ok(())
+    }
+
+    fn read_dead_letters(&mut self, section: &Section) -> Result<()> {
+        section.allow_declared(keys::DEAD_LETTERS_SECTION.tables)?;
+        let burst = section.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
+        let share = section.parse("max_share", units::share)?;
+        self.options.reject_limit = share.map(|share| RejectLimit { share, burst });
+        self.options.dead_letter_topic = section.parse("topic", topic_name)?;
+        Ok(())
+    }
+
+    /// Fails if a spout would read the dead-letter topic, or if the name of a changelog topic would be
+    /// too long for Kafka.
+    fn check_internal_topics(&self, config: &Config) -> Result<()> {
+        for (spout, (_, spec)) in self.topology.spouts.iter().enumerate() {
+            let needs = self.options.needs(&self.topology, spout);
             let topics = spec.connector.topics();
             if topics.contains(&needs.dead_letter_topic) {
                 return Err(Error::settings(format!(
                     "{}: the topology would read its own dead letters; set another `dead_letters.topic`",
-                    path.display()
+                    config.path().display()
                 )));
             }
-            let is_too_long = |topic: &&String| {
-                needs.changelog_topics(topic).iter().any(|name| topic_name(name).is_err())
-            };
-            if let Some(topic) = topics.iter().find(is_too_long) {
-                let why =
-                    format!("makes the name of the changelog of `{topic}` too long; shorten it");
-                return Err(config.root().error("name", why));
+            for topic in topics {
+                if needs.changelog_topics(topic).iter().any(|name| topic_name(name).is_err()) {
+                    let why = format!(
+                        "makes the name of the changelog of `{topic}` too long; shorten it"
+                    );
+                    return Err(config.root().error("name", why));
+                }
             }
         }
-        let mut sample = SampleInput::default();
-        if let Some(local) = config.optional_section("local")? {
-            local.allow_declared(keys::LOCAL_SECTION.tables)?;
-            let files = match local.path("input") {
-                Ok(file) => file.into_iter().collect(),
-                Err(_) => local
-                    .list("input", |path| Ok::<_, String>(local.resolve(path)))?
-                    .unwrap_or_default(),
-            };
-            sample = SampleInput { files, has_envelopes: local.flag("envelope")?.unwrap_or(false) };
-        }
-        for section in config.unread_sections()? {
-            tracing::warn!("{}: this topology does not read `[{section}]`", path.display());
-        }
-        Ok(Self { topology, options, monitoring: operations, token, storage, sample })
+        Ok(())
     }
 
-    /// Makes a spout's clients. `open` is used only by one that needs storage.
+    /// Creates the clients of a spout. `open` is called only if the spout needs `worker.storage`.
     pub fn connect(
         &self,
         spout: SpoutId,
@@ -195,17 +244,42 @@ impl Setup {
     }
 }
 
+/// Builds the topology, and applies the settings `name` and `renamed_from` to it.
+fn define_and_name(
+    config: &Config,
+    define: impl FnOnce(&Config) -> Result<Topology>,
+) -> Result<Topology> {
+    let parse_name =
+        |name: &str| check_name(name).map(|()| name.to_owned()).map_err(|why| format!("the {why}"));
+    let name = config.root().parse("name", parse_name)?;
+    let original_name = config.root().parse("renamed_from", parse_name)?;
+
+    let mut topology = define(config)?;
+    topology.rules = config.root().rules.clone();
+    if let Some(name) = name {
+        topology.rename(name);
+    }
+    // A renamed job runs under its original name, so that it finds what it has stored. The new name
+    // is the one that is shown.
+    if let Some(original_name) = original_name {
+        topology.new_name = Some(topology.name.clone());
+        topology.rename(original_name);
+    }
+    Ok(topology)
+}
+
+/// Reads a size in bytes, which must be at least `least_mib` MiB.
 fn read_memory(worker: &Section, key: &str, least_mib: u64) -> Result<Option<usize>> {
     match worker.size(key)? {
         Some(bytes) if bytes < least_mib << 20 => {
-            Err(worker.error(key, format!("is too small; give it {least_mib}MiB or more")))
+            Err(worker.error(key, format!("is too small; set it to {least_mib}MiB or more")))
         }
         size => Ok(size.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))),
     }
 }
 
-/// `None` for a process that may not write to a home folder, as in many containers. It then uses a
-/// temporary one.
+/// Returns the default of `worker.state_dir`, or `None` if the process has no writable home folder,
+/// as in many containers. The worker then uses a temporary folder.
 fn default_state_dir() -> Option<PathBuf> {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

@@ -1,4 +1,8 @@
-//! `validate`: checks what can be checked, and says what the topology guarantees and needs.
+//! The command `validate`: checks a topology, and reports what it guarantees and which topics, storage
+//! and memory it needs.
+//!
+//! Each spout, bolt and sink checks its own settings and servers, and each sink states its own guarantee.
+//! This module runs those checks and prints the results. `submit` and `run` reuse some of the checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -24,39 +28,44 @@ use crate::stores::Store;
 use crate::topology::{DedupScope, NodeKind, NodeRole, StatefulLogic, StatefulNode, Topology};
 use crate::tuple::emitted::Port;
 
+/// The result of `validate`. Its serialized fields are the output of `--json`.
 #[derive(Serialize)]
 pub(super) struct Validation {
     name: String,
     valid: bool,
     components: Vec<Component>,
-    /// With their partitions, where the servers were asked.
+    /// The source topics, each with its number of partitions if the servers were contacted.
     topics: BTreeMap<String, Option<i32>>,
     internal_topics: Vec<String>,
+    /// The URL of the ledger, if the topology has a file sink.
     ledger: Option<String>,
-    /// Where spouts of the user's own keep positions, state and dead letters.
+    /// `worker.storage`, if the topology has a listener or a custom spout.
     #[serde(skip_serializing_if = "Option::is_none")]
     storage: Option<String>,
+    /// The topology's graph in Mermaid syntax, if it was requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     mermaid: Option<String>,
     memory_bytes: usize,
-    /// Set if it has a dedup or a stateful bolt.
+    /// Set if the topology has a dedup or a stateful bolt, as is `state_dir`.
     #[serde(skip_serializing_if = "Option::is_none")]
     state_memory_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state_dir: Option<PathBuf>,
     pub warnings: Vec<String>,
     errors: Vec<String>,
+    /// All errors combined into the one that the command fails with.
     #[serde(skip)]
     pub verdict: Result<()>,
     #[serde(skip)]
     is_offline: bool,
 }
 
+/// One node of the topology, as `validate` reports it.
 #[derive(Serialize)]
 struct Component {
     name: String,
     kind: &'static str,
-    inputs: Vec<Input>,
+    inputs: Vec<ComponentInput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     grouping: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,33 +74,39 @@ struct Component {
     guarantee: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_keys_per_partition: Option<usize>,
+    /// The disk space that a dedup's keys need, if it has `max_keys`.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_bytes_per_partition: Option<u64>,
 }
 
+/// A stream that a component reads.
 #[derive(Serialize)]
-struct Input {
+struct ComponentInput {
     component: String,
-    /// `None` for the main one.
+    /// The name of the upstream output, or `None` for its main output.
     output: Option<&'static str>,
 }
 
-/// `again` builds the topology once more, since this check uses its spouts up.
-pub(super) async fn check_stored(setup: &Setup, again: impl Fn() -> Result<Setup>) -> Result<()> {
-    check_resumable(&open_admin_context(Setup { options: setup.options.clone(), ..again()? })?)
-        .await
+/// Checks that the topology can resume from the offsets and ledgers that it has stored.
+///
+/// `rebuild` builds the topology again, because this check consumes its spouts.
+pub(super) async fn check_stored(setup: &Setup, rebuild: impl Fn() -> Result<Setup>) -> Result<()> {
+    let setup = Setup { options: setup.options.clone(), ..rebuild()? };
+    check_resumable(&open_admin_context(setup)?).await
 }
 
+/// Runs all checks. With `offline`, no server is contacted. `workers` is the planned number of
+/// workers.
 pub(super) async fn validate(
     setup: &Setup,
-    again: impl Fn() -> Result<Setup>,
+    rebuild: impl Fn() -> Result<Setup>,
     offline: bool,
     workers: u32,
 ) -> Validation {
     let mut validation = examine(setup, offline, workers).await;
     if validation.valid
         && !offline
-        && let Err(error) = check_stored(setup, again).await
+        && let Err(error) = check_stored(setup, rebuild).await
     {
         validation.valid = false;
         validation.errors.push(error.to_string());
@@ -100,60 +115,43 @@ pub(super) async fn validate(
     validation
 }
 
-/// Checks all but what the topology has stored.
+/// Runs all checks except [`check_stored`].
 pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Validation {
     let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
-    let context =
-        topology.context(if offline { RunMode::Offline } else { RunMode::Servers }, clock);
-    let spouts =
+    let mode = if offline { RunMode::Offline } else { RunMode::Servers };
+    let context = topology.context(mode, clock);
+    let spout_checks =
         join_all((0..topology.spouts.len()).map(|spout| check_spout(setup, spout, &context)));
-    let (spouts, sink_errors) = tokio::join!(spouts, check_sinks(topology, &context));
+    let (spouts, sink_errors) = tokio::join!(spout_checks, check_sinks(topology, &context));
+
+    let internal_topics = internal_topics(setup, &spouts);
     let mut topics = BTreeMap::new();
-    let mut internal_topics = Vec::new();
     let mut errors = Vec::new();
-    for (spout, (own, error)) in spouts.into_iter().enumerate() {
-        let untaken = own.keys().filter_map(|topic| topology.check_taken(spout, topic).err());
-        errors.extend(error.into_iter().chain(untaken.map(Error::settings)));
-        let needs = options.needs(topology, spout);
-        let connector = &topology.spouts[spout].1.connector;
-        if !connector.is_user_code() {
-            let sources = own.keys().map(String::as_str).chain(own.is_empty().then_some("TOPIC"));
-            for changelog in sources.flat_map(|topic| needs.changelog_topics(topic)) {
-                // All topics share that of a global dedup.
-                internal_topics
-                    .extend(Some(changelog).filter(|new| !internal_topics.contains(new)));
+    for (spout, checked) in spouts.into_iter().enumerate() {
+        errors.extend(checked.error);
+        for topic in checked.topics.keys() {
+            if let Err(why) = topology.check_taken(spout, topic) {
+                errors.push(Error::settings(why));
             }
         }
-        internal_topics.extend(connector.slots().map(|_| needs.slot_topic(connector.group())));
-        if topology.repartition_into(spout).is_some() {
-            internal_topics.extend(own.into_keys())
-        } else {
-            topics.extend(own)
+        if topology.repartition_into(spout).is_none() {
+            topics.extend(checked.topics);
         }
     }
-    let fed = topology.input_spouts().next();
-    internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).offsets_topic()));
-    internal_topics.extend(fed.map(|(spout, _)| options.needs(topology, spout).dead_letter_topic));
     errors.extend(sink_errors);
     errors.extend(
         check_workers(topology.needs_one_worker().as_deref(), topology.slots(), workers).err(),
     );
     topology.warn(&context);
     let has_state = (0..topology.spouts.len()).any(|spout| topology.has_state(spout));
-    let has_own = topology.has_user_spout();
-    let texts = Vec::from_iter(errors.iter().map(Error::to_string));
-    let verdict = match texts.join("\nerror: ") {
-        _ if errors.is_empty() => Ok(()),
-        all if errors.iter().any(Error::is_in_settings) => Err(Error::settings(all)),
-        all => Err(Error::fatal(all)),
-    };
+    let has_user_spout = topology.has_user_spout();
     Validation {
         name: topology.shown_name().to_owned(),
         valid: errors.is_empty(),
         components: (0..topology.nodes.len()).map(|id| component(topology, id)).collect(),
         internal_topics,
-        storage: has_own.then(|| setup.storage.clone()),
+        storage: has_user_spout.then(|| setup.storage.clone()),
         mermaid: None,
         topics,
         ledger: topology
@@ -163,18 +161,70 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         state_memory_bytes: has_state.then_some(options.state_memory),
         state_dir: options.state_dir.clone().filter(|_| has_state),
         warnings: context.warnings(),
-        errors: texts,
-        verdict,
+        errors: errors.iter().map(Error::to_string).collect(),
+        verdict: combine_errors(&errors),
         is_offline: offline,
     }
 }
 
-/// Gives its topics, with their partitions where the servers were asked.
-async fn check_spout(
-    setup: &Setup,
-    spout: usize,
-    context: &Context,
-) -> (BTreeMap<String, Option<i32>>, Option<Error>) {
+/// Fails with one error that has the text of all `errors`, if there are any. It is a settings error
+/// if any of them is one.
+fn combine_errors(errors: &[Error]) -> Result<()> {
+    if errors.is_empty() {
+        return Ok(());
+    }
+    let text = Vec::from_iter(errors.iter().map(Error::to_string)).join("\nerror: ");
+    if errors.iter().any(Error::is_in_settings) {
+        Err(Error::settings(text))
+    } else {
+        Err(Error::fatal(text))
+    }
+}
+
+/// Returns the topics that the topology creates for itself: changelogs, slots, repartitions, offsets
+/// and dead letters.
+fn internal_topics(setup: &Setup, spouts: &[CheckedSpout]) -> Vec<String> {
+    let Setup { topology, options, .. } = setup;
+    let mut internal = Vec::new();
+    for (spout, checked) in spouts.iter().enumerate() {
+        let needs = options.needs(topology, spout);
+        let connector = &topology.spouts[spout].1.connector;
+        if !connector.is_user_code() {
+            let mut sources = Vec::from_iter(checked.topics.keys().map(String::as_str));
+            if sources.is_empty() {
+                // The topics of a pattern are not known, so a placeholder shows the form of the names.
+                sources.push("TOPIC");
+            }
+            for changelog in sources.into_iter().flat_map(|topic| needs.changelog_topics(topic)) {
+                // All topics share the changelog of a global dedup.
+                if !internal.contains(&changelog) {
+                    internal.push(changelog);
+                }
+            }
+        }
+        if connector.slots().is_some() {
+            internal.push(needs.slot_topic(connector.group()));
+        }
+        if topology.repartition_into(spout).is_some() {
+            internal.extend(checked.topics.keys().cloned());
+        }
+    }
+    if let Some((spout, _)) = topology.input_spouts().next() {
+        let needs = options.needs(topology, spout);
+        internal.push(needs.offsets_topic());
+        internal.push(needs.dead_letter_topic);
+    }
+    internal
+}
+
+/// The result of checking one spout.
+struct CheckedSpout {
+    /// The spout's topics, each with its number of partitions if the servers were contacted.
+    topics: BTreeMap<String, Option<i32>>,
+    error: Option<Error>,
+}
+
+async fn check_spout(setup: &Setup, spout: usize, context: &Context) -> CheckedSpout {
     let Setup { topology, options, storage, .. } = setup;
     let (node, spec) = &topology.spouts[spout];
     let listed = spec.connector.topics().iter();
@@ -184,8 +234,11 @@ async fn check_spout(
             return Ok(());
         }
         if spec.connector.is_user_code() {
-            check_store(&*crate::lake::sink::store_opener(topology)(storage)?, &topology.name)
-                .await?;
+            check_spout_storage(
+                &*crate::lake::sink::store_opener(topology)(storage)?,
+                &topology.name,
+            )
+            .await?;
         }
         let found = spec.connector.check(options.needs(topology, spout)).await?;
         topics.extend(found.into_iter().map(|(topic, count)| (topic, Some(count))));
@@ -197,9 +250,12 @@ async fn check_spout(
         Ok(())
     };
     let checked: Result<()> = check.await;
-    (topics, checked.err().map(|error| error.context(format!("`{}`", topology.nodes[*node].name))))
+    let name = &topology.nodes[*node].name;
+    let error = checked.err().map(|error| error.context(format!("`{name}`")));
+    CheckedSpout { topics, error }
 }
 
+/// Runs the checks of all sinks and basic bolts concurrently, and returns their errors.
 pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<Error> {
     let open = &crate::lake::sink::store_opener(topology);
     let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
@@ -211,76 +267,98 @@ pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<E
             }
             _ => Ok(()),
         };
-        checked
-            .err()
-            .map(|e| if e.is_in_settings() { e } else { e.context(format!("`{}`", node.name)) })
+        let error = checked.err()?;
+        // A settings error already names its section.
+        Some(if error.is_in_settings() { error } else { error.context(format!("`{}`", node.name)) })
     });
     join_all(checks).await.into_iter().flatten().collect()
 }
 
-async fn check_store(store: &dyn Store, folder: &str) -> Result<()> {
+/// Checks that `folder` can be listed, and that the store has the operations that a spout's storage
+/// needs.
+async fn check_spout_storage(store: &dyn Store, folder: &str) -> Result<()> {
     store.list(folder).await?;
     store.check().await
 }
 
 fn component(topology: &Topology, id: usize) -> Component {
     let node = &topology.nodes[id];
-    let (guarantee, state) = match &node.kind {
-        NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => (None, None),
-        NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {
-            (Some("drops what was sent twice".into()), None)
+
+    let mut inputs = Vec::new();
+    let name_of = |node: usize| topology.nodes[node].name.to_string();
+    for &(input, port) in &node.inputs {
+        let output = (port != Port::MAIN).then_some(port.name);
+        inputs.push(ComponentInput { component: name_of(input), output });
+    }
+    // The spout that reads a repartition's topic gets its records from the node that writes the topic.
+    if let Some(sender) = topology.sender_to(id) {
+        inputs.push(ComponentInput { component: name_of(sender), output: None });
+    }
+
+    let mut max_keys = None;
+    let mut max_bytes = None;
+    if let NodeKind::Stateful(bolt) = &node.kind
+        && !matches!(bolt.role, NodeRole::Gather | NodeRole::RepartitionFilter)
+    {
+        max_keys = bolt.max_keys;
+        if bolt.role == NodeRole::Dedup {
+            max_bytes = max_keys.map(|keys| (keys as u64).saturating_mul(DISK_BYTES_PER_KEY));
         }
-        NodeKind::Stateful(bolt @ StatefulNode { logic: StatefulLogic::Dedup(spec), .. }) => {
-            let is_moved = topology.repartitions_before(id).next().is_some();
+    }
+
+    Component {
+        name: node.name.to_string(),
+        kind: node.kind.name(),
+        inputs,
+        grouping: node.grouping.as_ref().map(|grouping| grouping.name),
+        tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),
+        guarantee: guarantee(topology, id),
+        max_keys_per_partition: max_keys,
+        max_bytes_per_partition: max_bytes,
+    }
+}
+
+/// Returns what a node guarantees, if it makes a guarantee.
+fn guarantee(topology: &Topology, id: usize) -> Option<String> {
+    let kind = &topology.nodes[id].kind;
+    // A node that may receive a record twice cannot promise more than at least once.
+    if matches!(kind.name(), "sink" | "stateful" | "repartition")
+        && let Some(why) = topology.repeats(id)
+    {
+        return Some(format!("at least once: {why}"));
+    }
+    match kind {
+        NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {
+            Some("drops records that were sent twice".into())
+        }
+        NodeKind::Stateful(StatefulNode { logic: StatefulLogic::Dedup(spec), .. }) => {
+            let is_after_repartition = topology.repartitions_before(id).next().is_some();
             let scope = match spec.scope {
                 DedupScope::Global => "across all partitions and topics",
-                DedupScope::Auto if !is_moved => {
+                DedupScope::Auto if !is_after_repartition => {
                     "within a partition, or across a topic if there is no Kafka key"
                 }
                 DedupScope::Auto | DedupScope::Partition => "within a partition",
             };
-            (Some(format!("drops copies {scope}")), Some(bolt))
+            Some(format!("drops duplicates {scope}"))
         }
-        NodeKind::Stateful(bolt) => (None, Some(bolt)),
         NodeKind::Repartition(_) => {
-            let ticks = topology
+            let has_ticks = topology
                 .upstream(id)
                 .any(|node| node.tick.is_some() && !matches!(node.kind, NodeKind::Manual(_)));
-            let but = if ticks { "; what ticks emit, at least once" } else { "" };
-            (Some(format!("exactly once if the bolts before it are deterministic{but}")), None)
+            let exception =
+                if has_ticks { "; at least once for records that ticks emit" } else { "" };
+            Some(format!("exactly once if the bolts before it are deterministic{exception}"))
         }
-        NodeKind::Sink(sink) => (Some(sink.options().guarantee), None),
-        NodeKind::TwoPhaseSink(_) => (Some(file_sink::GUARANTEE.into()), None),
-        _ => (None, None),
-    };
-    let kind = node.kind.name();
-    let repeats =
-        topology.repeats(id).filter(|_| matches!(kind, "sink" | "stateful" | "repartition"));
-    let guarantee = repeats.map(|why| format!("at least once: {why}")).or(guarantee);
-    Component {
-        name: node.name.to_string(),
-        kind,
-        inputs: node
-            .inputs
-            .iter()
-            .map(|&(input, port)| (input, Some(port.name).filter(|_| port != Port::MAIN)))
-            .chain(topology.sender_to(id).map(|sender| (sender, None)))
-            .map(|(input, output)| Input {
-                component: topology.nodes[input].name.to_string(),
-                output,
-            })
-            .collect(),
-        grouping: node.grouping.as_ref().map(|grouping| grouping.name),
-        tasks: node.grouping.as_ref().map(|grouping| grouping.tasks),
-        guarantee,
-        max_keys_per_partition: state.and_then(|bolt| bolt.max_keys),
-        max_bytes_per_partition: state
-            .and_then(|bolt| bolt.max_keys.filter(|_| bolt.role == NodeRole::Dedup))
-            .map(|keys| (keys as u64).saturating_mul(DISK_BYTES_PER_KEY)),
+        NodeKind::Sink(sink) => Some(sink.options().guarantee),
+        NodeKind::TwoPhaseSink(_) => Some(file_sink::GUARANTEE.into()),
+        _ => None,
     }
 }
 
 impl Validation {
+    /// Prints the result as JSON, as a Mermaid graph or as text. Fails if the topology is not
+    /// valid.
     pub fn report(mut self, topology: &Topology, mermaid: bool, json: bool) -> Result<()> {
         self.mermaid = mermaid.then(|| drawing::mermaid(topology));
         report::print(match &self.mermaid {
@@ -291,6 +369,7 @@ impl Validation {
         self.verdict
     }
 
+    /// Returns the report as text: the graph as a tree, and then what the topology needs.
     fn describe(&self, topology: &Topology) -> Result<String> {
         let mut out = drawing::tree(topology, &|id| self.components[id].note());
         let topic = |(name, count): (&String, &Option<i32>)| {
@@ -324,22 +403,30 @@ impl Validation {
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "\nwarning: {warning}"))?;
         if self.valid {
-            let unasked = if self.is_offline { "; no server was asked" } else { "" };
-            write!(out, "\n`{}` is valid{unasked}", self.name)?;
+            let offline_note = if self.is_offline { "; no server was contacted" } else { "" };
+            write!(out, "\n`{}` is valid{offline_note}", self.name)?;
         }
         Ok(out)
     }
 }
 
 impl Component {
+    /// Returns the text that follows the component's name in the tree.
     fn note(&self) -> String {
-        let keys = self.max_keys_per_partition.map(|keys| {
-            format!("state of up to {} keys for each partition", HumanCount(keys as u64))
-        });
-        let mut notes = Vec::from_iter(keys.into_iter().chain(self.guarantee.clone()));
-        notes.extend(notes.is_empty().then(|| self.kind.to_owned()));
-        notes
-            .extend(self.grouping.zip(self.tasks).map(|(name, tasks)| format!("{name} × {tasks}")));
+        let mut notes = Vec::new();
+        if let Some(keys) = self.max_keys_per_partition {
+            notes.push(format!(
+                "state of up to {} keys for each partition",
+                HumanCount(keys as u64)
+            ));
+        }
+        notes.extend(self.guarantee.clone());
+        if notes.is_empty() {
+            notes.push(self.kind.to_owned());
+        }
+        if let (Some(grouping), Some(tasks)) = (self.grouping, self.tasks) {
+            notes.push(format!("{grouping} × {tasks}"));
+        }
         notes.join(", ")
     }
 }

@@ -1,10 +1,13 @@
+//! The bolts that parse Avro messages: [`CheckAvro`] keeps the bytes with their schema, and
+//! [`ParseAvro`] deserializes them. Both use an [`AvroDecoder`] to find each message's schema.
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
 use super::AvroFormat;
-use super::decoder::{AvroDecoder, Part};
+use super::decoder::{AvroDecoder, KeyOrValue};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::Section;
@@ -12,51 +15,55 @@ use crate::formats::keys;
 use crate::records::avro::{Avro, Schema, WriterSchema};
 use crate::tuple::{Message, Record, Tuple};
 
-/// Checks that each message is Avro, and keeps it as an [`Avro`]. While the registry is down, it
-/// waits. A message whose schema the registry does not have is rejected.
+/// Checks that each message is Avro, and keeps it as an [`Avro`]. A message whose schema is not in
+/// the registry is rejected. While the registry is down, messages wait.
 ///
-/// Its clones share the schemas that they have fetched, so give a factory that clones it. The sinks and
-/// expressions of the same settings file decode Avro keys through it.
+/// Clones of the bolt share the schemas that they have fetched, so pass a factory that clones it.
+/// Sinks and expressions that are built from the same settings file use its schemas to decode Avro
+/// keys.
 #[derive(Clone)]
 pub struct CheckAvro {
     decoder: Arc<AvroDecoder>,
-    /// The schemas that this copy has used, by topic and id, so that it needs no lock for them.
-    known: Vec<(Arc<str>, u32, Arc<WriterSchema>)>,
+    /// The schemas that this clone has used. Looking one up here takes no lock.
+    used_schemas: Vec<UsedSchema>,
+}
+
+/// The registry's schema for an id in the values of a topic.
+#[derive(Clone)]
+struct UsedSchema {
+    topic: Arc<str>,
+    id: u32,
+    schema: Arc<WriterSchema>,
 }
 
 impl CheckAvro {
-    /// From a `[parse]` section with a `registry` or a `schema`.
+    /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&keys::of_format(&AvroFormat))?;
         settings.choice("format", &[("avro", ())])?;
         let decoder = Arc::new(AvroDecoder::new(&settings)?);
         settings.rules.set_decoder(decoder.clone());
-        Ok(Self { decoder, known: Vec::new() })
+        Ok(Self { decoder, used_schemas: Vec::new() })
     }
 
-    /// The schemas of all its records, if no registry can bring others.
+    /// Returns the schemas that its records can have, or `None` if a registry can supply new ones.
     pub(crate) fn fixed_schemas(&self) -> Option<&[Arc<Schema>]> {
         self.decoder.fixed_schemas()
     }
 
     fn read(&mut self, input: Tuple<'_, Message>) -> Result<Avro> {
-        let Self { decoder, known } = self;
+        let Self { decoder, used_schemas } = self;
         decoder.read_value(input.shared_value(), |id| {
-            let index = match known
-                .iter()
-                .position(|(topic, own, _)| *own == id && **topic == *input.topic())
-            {
+            let is_match = |used: &UsedSchema| used.id == id && *used.topic == *input.topic();
+            let index = match used_schemas.iter().position(is_match) {
                 Some(index) => index,
                 None => {
-                    known.push((
-                        input.shared_topic(),
-                        id,
-                        decoder.fetch(input.topic(), Part::Value, id)?,
-                    ));
-                    known.len() - 1
+                    let schema = decoder.fetch(input.topic(), KeyOrValue::Value, id)?;
+                    used_schemas.push(UsedSchema { topic: input.shared_topic(), id, schema });
+                    used_schemas.len() - 1
                 }
             };
-            Ok(&*known[index].2)
+            Ok(&*used_schemas[index].schema)
         })
     }
 }
@@ -79,7 +86,7 @@ impl Bolt<Message> for CheckAvro {
     }
 }
 
-/// Parses each Avro message into a `T`, as [`CheckAvro`] and [`Avro::read`] do.
+/// Parses each Avro message into a `T`. It is [`CheckAvro`] followed by [`Avro::read`].
 ///
 /// ```
 /// use rainband::{Config, KafkaSpout, ParseAvro, Result, Topology};
@@ -102,7 +109,7 @@ impl Bolt<Message> for CheckAvro {
 pub struct ParseAvro<T>(CheckAvro, PhantomData<fn() -> T>);
 
 impl<T> ParseAvro<T> {
-    /// From a `[parse]` section with a `registry` or a `schema`.
+    /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
         Ok(Self(CheckAvro::new(settings)?, PhantomData))
     }

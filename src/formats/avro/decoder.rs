@@ -1,4 +1,9 @@
-//! Reads Avro values and keys, by a registry's schemas or by files.
+//! Finds the schema of an Avro value or key, and reads the bytes with it.
+//!
+//! The schema comes from the [registry](super::registry), by the id in the message's frame, or from a
+//! file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema id.
+//! The parse bolts use the decoder for values. Sinks, expressions and dead letters use it through
+//! [`Decoder`].
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,29 +11,32 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use super::registry::{Registry, Settings};
+use super::registry::{Registry, RegistrySettings};
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
 use crate::records::fields::{DecodedKey, Decoder};
 
-/// A zero, and the id of the schema.
-const FRAME: usize = 5;
+/// The length of a frame: a zero byte and a big-endian schema id of four bytes.
+const FRAME_LENGTH: usize = 5;
 
+/// `parse.framing`: whether messages that are read with a schema file have a frame.
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
+    /// Each message is tried both with and without a frame.
     Auto,
     Confluent,
     None,
 }
 
+/// The part of a message that is decoded.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub(super) enum KeyOrValue {
     Key,
     Value,
 }
 
-impl Part {
+impl KeyOrValue {
     fn name(self) -> &'static str {
         match self {
             Self::Key => "key",
@@ -36,6 +44,7 @@ impl Part {
         }
     }
 
+    /// Returns the key of `[parse]` that names the schema file for this part.
     fn setting(self) -> &'static str {
         match self {
             Self::Key => "key_schema",
@@ -44,16 +53,21 @@ impl Part {
     }
 }
 
+/// Decodes Avro as `[parse]` says. It has a registry, a schema file for values, or both.
 pub(super) struct AvroDecoder {
     registry: Option<Registry>,
+    /// The schema from `parse.schema`.
     value_file: Option<WriterSchema>,
+    /// The schema from `parse.key_schema`.
     key_file: Option<WriterSchema>,
     framing: Framing,
-    /// Without servers, a file takes the place of the registry.
+    /// False in local mode and in tests, where `value_file` is used instead of the registry if both
+    /// are set.
     has_servers: AtomicBool,
 }
 
-fn read_file(settings: &Section, part: Part) -> Result<Option<WriterSchema>> {
+/// Reads the schema file for `part`, if the settings name one.
+fn read_schema_file(settings: &Section, part: KeyOrValue) -> Result<Option<WriterSchema>> {
     let read = |path: std::path::PathBuf| {
         let text = text::read(&path).map_err(|error| error.to_string())?;
         WriterSchema::parse(&text, &[]).map_err(|why| format!("{}: {why}", path.display()))
@@ -64,8 +78,8 @@ fn read_file(settings: &Section, part: Part) -> Result<Option<WriterSchema>> {
 
 impl AvroDecoder {
     pub fn new(settings: &Section) -> Result<Self> {
-        let registry = Settings::read(settings)?.map(Registry::new);
-        let value_file = read_file(settings, Part::Value)?;
+        let registry = RegistrySettings::read(settings)?.map(Registry::new);
+        let value_file = read_schema_file(settings, KeyOrValue::Value)?;
         let framings =
             [("auto", Framing::Auto), ("confluent", Framing::Confluent), ("none", Framing::None)];
         let framing = settings.choice("framing", &framings)?.unwrap_or(Framing::Auto);
@@ -81,12 +95,13 @@ impl AvroDecoder {
         Ok(Self {
             registry,
             value_file,
-            key_file: read_file(settings, Part::Key)?,
+            key_file: read_schema_file(settings, KeyOrValue::Key)?,
             framing,
             has_servers: true.into(),
         })
     }
 
+    /// Returns the schemas that values can have, or `None` if a registry can supply new ones.
     pub fn fixed_schemas(&self) -> Option<&[Arc<Schema>]> {
         self.value_file.as_ref().filter(|_| self.registry.is_none()).map(|file| &file.schemas[..])
     }
@@ -99,39 +114,50 @@ impl AvroDecoder {
         self.has_servers.store(has_servers, Relaxed);
     }
 
-    fn asks_registry(&self) -> bool {
+    fn uses_registry(&self) -> bool {
         self.registry.is_some() && (self.value_file.is_none() || self.has_servers.load(Relaxed))
     }
 
-    /// A schema from the registry. An id is unique only within a context, which the registry finds by the subject.
-    pub fn fetch(&self, topic: &str, part: Part, id: u32) -> Result<Arc<WriterSchema>> {
-        let registry = self.registry.as_ref().ok_or_else(|| Error::fatal("it has no registry"))?;
+    /// Returns the registry's schema for an id. An id is unique only within one of the registry's
+    /// contexts, and the registry finds the context from the subject, such as `TOPIC-value`.
+    pub fn fetch(&self, topic: &str, part: KeyOrValue, id: u32) -> Result<Arc<WriterSchema>> {
+        let no_registry =
+            || Error::fatal("a schema id cannot be looked up without `parse.registry`");
+        let registry = self.registry.as_ref().ok_or_else(no_registry)?;
         let has_servers = self.has_servers.load(Relaxed);
-        match registry.schema(&format!("{topic}-{}", part.name()), id, !has_servers) {
+        let subject = format!("{topic}-{}", part.name());
+        match registry.schema(&subject, id, !has_servers) {
             // Local mode must finish, so it does not wait for a registry that is down.
-            Err(error) if error.is_unavailable() && !has_servers => {
-                Err(Error::fatal(format!("{error}. With `parse.schema`, local mode needs none")))
-            }
+            Err(error) if error.is_unavailable() && !has_servers => Err(Error::fatal(format!(
+                "{error}. Set `parse.schema` to run local mode without a registry"
+            ))),
             found => found,
         }
     }
 
-    /// `writer_of` gives the registry's schema for an id.
+    /// Reads a message's value. `writer_of` returns the registry's schema for an id, so that the
+    /// caller can cache schemas.
     #[inline]
     pub fn read_value<W: Deref<Target = WriterSchema>>(
         &self,
         value: Bytes,
         writer_of: impl FnOnce(u32) -> Result<W>,
     ) -> Result<Avro> {
-        if let Some(file) = self.value_file.as_ref().filter(|_| !self.asks_registry()) {
-            return self.read_by_file(file, Part::Value, value);
+        if let Some(file) = self.value_file.as_ref().filter(|_| !self.uses_registry()) {
+            return self.read_with_file_schema(file, KeyOrValue::Value, value);
         }
-        let id = schema_id(&value).ok_or_else(|| no_frame(Part::Value))?;
-        read_framed(&*writer_of(id)?, id, Part::Value, value)
+        let id = schema_id(&value).ok_or_else(|| missing_frame_error(KeyOrValue::Value))?;
+        read_framed(&*writer_of(id)?, id, KeyOrValue::Value, value)
     }
 
-    fn read_by_file(&self, file: &WriterSchema, part: Part, bytes: Bytes) -> Result<Avro> {
-        let misfit = |why: SchemaMismatch| {
+    /// Reads bytes with the schema from a file, following `parse.framing`.
+    fn read_with_file_schema(
+        &self,
+        file: &WriterSchema,
+        part: KeyOrValue,
+        bytes: Bytes,
+    ) -> Result<Avro> {
+        let mismatch_error = |why: SchemaMismatch| {
             Error::reject(format!(
                 "the {} is not Avro of `parse.{}`: {why}",
                 part.name(),
@@ -139,17 +165,19 @@ impl AvroDecoder {
             ))
         };
         match (self.framing, schema_id(&bytes)) {
-            (Framing::None, _) | (Framing::Auto, None) => file.read(bytes).map_err(misfit),
-            (Framing::Confluent, None) => Err(no_frame(part)),
-            (Framing::Confluent, Some(_)) => file.read_framed(unframed(bytes)).map_err(misfit),
+            (Framing::None, _) | (Framing::Auto, None) => file.read(bytes).map_err(mismatch_error),
+            (Framing::Confluent, None) => Err(missing_frame_error(part)),
+            (Framing::Confluent, Some(_)) => {
+                file.read_framed(strip_frame(bytes)).map_err(mismatch_error)
+            }
             (Framing::Auto, Some(_)) => {
-                match (file.read_framed(unframed(bytes.clone())), file.read(bytes)) {
+                match (file.read_framed(strip_frame(bytes.clone())), file.read(bytes)) {
                     (Ok(_), Ok(_)) => Err(Error::reject(format!(
                         "the {} can be read with and without Confluent's frame; set `parse.framing`",
                         part.name()
                     ))),
                     (Ok(record), _) | (_, Ok(record)) => Ok(record),
-                    (Err(why), Err(_)) => Err(misfit(why)),
+                    (Err(why), Err(_)) => Err(mismatch_error(why)),
                 }
             }
         }
@@ -158,7 +186,7 @@ impl AvroDecoder {
 
 impl Decoder for AvroDecoder {
     fn value(&self, topic: &str, value: Bytes) -> Result<Avro> {
-        self.read_value(value, |id| self.fetch(topic, Part::Value, id))
+        self.read_value(value, |id| self.fetch(topic, KeyOrValue::Value, id))
     }
 
     fn may_miss_avro_keys(&self) -> bool {
@@ -170,13 +198,15 @@ impl Decoder for AvroDecoder {
             Some(DecodedKey { is_wrapped: writer.has_wrapped(&record), record })
         };
         let bytes = || Bytes::copy_from_slice(key);
-        // No schema has the id 0. Such a key is more likely a long with its high bytes zero.
+        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary number.
         match (schema_id(key).filter(|&id| id > 0), &self.key_file) {
-            (Some(id), _) if self.asks_registry() => {
-                let writer = self.fetch(topic, Part::Key, id)?;
-                Ok(decoded(&writer, read_framed(&writer, id, Part::Key, bytes())?))
+            (Some(id), _) if self.uses_registry() => {
+                let writer = self.fetch(topic, KeyOrValue::Key, id)?;
+                Ok(decoded(&writer, read_framed(&writer, id, KeyOrValue::Key, bytes())?))
             }
-            (_, Some(file)) => Ok(decoded(file, self.read_by_file(file, Part::Key, bytes())?)),
+            (_, Some(file)) => {
+                Ok(decoded(file, self.read_with_file_schema(file, KeyOrValue::Key, bytes())?))
+            }
             (Some(_), None) => {
                 Err(Error::reject("the key looks like Avro; set `parse.key_schema`"))
             }
@@ -185,27 +215,29 @@ impl Decoder for AvroDecoder {
     }
 }
 
+/// Returns the schema id in the frame, or `None` if the bytes do not start with a frame.
 #[inline]
 fn schema_id(bytes: &[u8]) -> Option<u32> {
     bytes
-        .first_chunk::<FRAME>()
+        .first_chunk::<FRAME_LENGTH>()
         .filter(|frame| frame[0] == 0)
         .map(|&[_, id @ ..]| u32::from_be_bytes(id))
 }
 
+/// Reads bytes that start with a frame, with the registry's schema for `id`.
 #[inline]
-fn read_framed(writer: &WriterSchema, id: u32, part: Part, bytes: Bytes) -> Result<Avro> {
-    let misfit =
+fn read_framed(writer: &WriterSchema, id: u32, part: KeyOrValue, bytes: Bytes) -> Result<Avro> {
+    let mismatch_error =
         |why| Error::reject(format!("the {} is not Avro of schema {id}: {why}", part.name()));
-    writer.read_framed(unframed(bytes)).map_err(misfit)
+    writer.read_framed(strip_frame(bytes)).map_err(mismatch_error)
 }
 
-fn unframed(mut bytes: Bytes) -> Bytes {
-    bytes::Buf::advance(&mut bytes, FRAME);
+fn strip_frame(mut bytes: Bytes) -> Bytes {
+    bytes::Buf::advance(&mut bytes, FRAME_LENGTH);
     bytes
 }
 
-fn no_frame(part: Part) -> Error {
+fn missing_frame_error(part: KeyOrValue) -> Error {
     Error::reject(format!(
         "the {} does not begin with a zero and a schema's id, as Confluent's serializers write",
         part.name()

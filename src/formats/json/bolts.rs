@@ -1,3 +1,7 @@
+//! The bolts that parse JSON messages: [`CheckJson`] keeps the text, and [`ParseJson`] deserializes it.
+//!
+//! `CheckJson` runs for every message of a JSON topology in TOML, so it is on the hot path.
+
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
@@ -7,11 +11,12 @@ use crate::base::{Error, Result};
 use crate::records::json::{FieldPath, Json, check_text};
 use crate::tuple::{Message, Record, Tuple};
 
-/// Parses each message into a `T`, and rejects those that are not one.
+/// Parses each message as JSON into a `T`. A message that is not a valid `T` is rejected.
 pub struct ParseJson<T>(PhantomData<fn() -> T>);
 
 impl<T> ParseJson<T> {
-    /// Give this function itself to [`Stream::bolt`](crate::Stream::bolt).
+    /// Creates the bolt. Pass `ParseJson::<T>::new` to [`Stream::bolt`](crate::Stream::bolt) as the
+    /// factory.
     pub fn new() -> Self {
         Self(PhantomData)
     }
@@ -28,23 +33,26 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
         let text = check_text(input.value().unwrap_or_default())?;
-        out.emit(serde_json::from_str(text).map_err(|error| {
+        let record = serde_json::from_str(text).map_err(|error| {
             let what = if error.is_data() { "not the expected record" } else { "not valid JSON" };
             Error::reject(format!("the value is {what}: {error}"))
-        })?);
+        })?;
+        out.emit(record);
         Ok(())
     }
 }
 
 /// Checks that each message is a JSON object, and keeps it as text. This is the fastest way to
-/// carry records that no bolt of yours looks into.
+/// carry records whose fields your own bolts do not read.
 #[derive(Clone, Default)]
 pub struct CheckJson {
+    /// The names of the top-level members to locate during the check.
     members: Vec<String>,
 }
 
 impl CheckJson {
-    /// `fields` are found in the same pass, which saves later components another.
+    /// Creates the bolt. It locates `fields` while it checks a message, so that later components
+    /// need not scan the text again to read them.
     pub fn new<'a>(fields: impl IntoIterator<Item = &'a FieldPath>) -> Self {
         let mut members: Vec<String> = Vec::new();
         for name in fields.into_iter().filter_map(FieldPath::member) {

@@ -41,7 +41,7 @@ fn wrap_text(message: &Message) -> Result<Json> {
     Json::parse(format!("{{\"value\":{text}}}"))
 }
 
-/// Turns each message into a `String`, and rejects those that are not UTF-8.
+/// Turns each message into a `String`. A message that is not UTF-8 is rejected.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct ParseText;

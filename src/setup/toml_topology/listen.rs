@@ -44,6 +44,11 @@ fn select_listener(section: &Section) -> Result<&'static ListenerEntry> {
     if let [listener] = selected[..] {
         return Ok(listener);
     }
-    let key = selected.last().map_or(LISTENERS[0].key, |listener| listener.key);
-    Err(section.error(key, "must be the one of `http`, `logs` and `uploads` in its section"))
+    let rule = "a `[[listen]]` section needs exactly one of `http`, `logs` and `uploads`";
+    Err(match selected.last() {
+        Some(listener) => {
+            section.error(listener.key, format!("conflicts with another key; {rule}"))
+        }
+        None => section.error(LISTENERS[0].key, format!("is missing; {rule}")),
+    })
 }

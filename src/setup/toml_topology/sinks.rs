@@ -69,7 +69,7 @@ fn check_against_steps<T>(sink: &ConfiguredSink<T>, steps: &RecordSteps<T>) -> R
     if sink.handles_tombstones && has_bypassed_step {
         let name = &sink.name;
         tracing::warn!(
-            "tombstones pass no filter, shape or `when`: each deletes in `{name}` by its key as it came"
+            "`[filter]`, `[shape]` and `when` do not apply to tombstones, so every tombstone reaches `{name}` with its original key"
         );
     }
     Ok(())

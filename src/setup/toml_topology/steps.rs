@@ -76,9 +76,10 @@ fn read_filter(section: Section) -> Result<Condition> {
         (Some(keep), None) => Ok(keep),
         (None, Some(drop)) => Ok(drop.negated()),
         (None, None) => Err(section.missing("keep", "\"record.country == 'DE'\"")),
-        (Some(_), Some(_)) => {
-            Err(section.error("drop", "cannot go with `keep`; join them with `&&` and `!`"))
-        }
+        (Some(_), Some(_)) => Err(section.error(
+            "drop",
+            "cannot be set together with `keep`; combine the two expressions with `&&` and `!`",
+        )),
     }
 }
 

@@ -1,4 +1,6 @@
-//! The REST API of Confluent's Schema Registry, as far as a reader needs it.
+//! A client for the part of the Confluent Schema Registry's REST API that a consumer needs: fetching a
+//! schema by its id, with the schemas that it references. [`Registry`](super::Registry) calls the client
+//! and caches the results.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,125 +16,143 @@ use crate::net::http_client::HttpAccess;
 use crate::net::keys;
 use crate::records::avro::WriterSchema;
 
+/// The time limit for one request.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// A node of the registry may learn of a schema a moment after its producer has used it.
-const SECOND_CHANCE: Duration = Duration::from_millis(500);
-/// Higher ids stem from bytes that are no frame, and are not worth that wait.
-const LIKELY_IDS: u32 = 1 << 20;
-/// No such subject, version or schema. Any other 404 is not the registry's own.
+/// The wait before a schema that was not found is requested again. A node of the registry may learn
+/// of a schema a moment after a producer has used it.
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// Ids from this one up most likely come from bytes that only look like a frame, so they are not
+/// requested again.
+const FIRST_UNLIKELY_ID: u32 = 1 << 20;
+/// The registry's error codes for an unknown subject, version or schema. A 404 without one of these
+/// codes does not come from the registry.
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40403;
 
+/// The registry's URLs and credentials, from `[parse]`.
 #[derive(Clone)]
-pub(in crate::formats::avro) struct Settings {
+pub(in crate::formats::avro) struct RegistrySettings {
     urls: Vec<Url>,
     access: HttpAccess,
 }
 
-impl Settings {
+impl RegistrySettings {
+    /// Returns `None` if `[parse]` has no `registry`.
     pub fn read(parse: &Section) -> Result<Option<Self>> {
-        let url = |text: &str| {
-            http_client::url(text).and_then(|url| {
-                if url.query().is_none() {
-                    Ok(url)
-                } else {
-                    Err("write a URL such as \"http://localhost:8081\"")
-                }
-            })
+        let Some(urls) = parse.list("registry", parse_registry_url)? else {
+            let mut access_keys = keys::CREDENTIALS.iter().chain(keys::TOKEN);
+            return match access_keys.find(|key| parse.has(key.name)) {
+                Some(key) => Err(parse.error(key.name, "is for a `registry`; add one")),
+                None => Ok(None),
+            };
         };
-        let Some(urls) = parse.list("registry", url)? else {
-            let stray = keys::CREDENTIALS
-                .iter()
-                .chain(keys::TOKEN)
-                .map(|key| key.name)
-                .find(|key| parse.has(key));
-            return stray
-                .map_or(Ok(None), |key| Err(parse.error(key, "is for a `registry`; add one")));
-        };
-        Ok(Some(Self { access: HttpAccess::read(parse, "registry", &urls)?, urls }))
+        let access = HttpAccess::read(parse, "registry", &urls)?;
+        Ok(Some(Self { urls, access }))
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Registered {
-    schema: String,
-    schema_type: Option<String>,
-    references: Option<Vec<Reference>>,
+fn parse_registry_url(text: &str) -> Result<Url, &'static str> {
+    let url = http_client::url(text)?;
+    if url.query().is_some() {
+        return Err("write a URL such as \"http://localhost:8081\"");
+    }
+    Ok(url)
 }
 
+/// The registry's response to a request for a schema.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RegisteredSchema {
+    schema: String,
+    /// Absent for Avro.
+    schema_type: Option<String>,
+    references: Option<Vec<SchemaReference>>,
+}
+
+/// Names another schema that defines types which a schema uses.
 #[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Reference {
+struct SchemaReference {
     subject: String,
     version: i64,
 }
 
+/// The body of the registry's error responses.
 #[derive(Deserialize)]
-struct Refusal {
+struct RegistryErrorBody {
     error_code: u32,
 }
 
-/// Only what the registry says of a schema is a `reject`. An outage is `unavailable`, and a wrong
-/// address or credential `fatal`.
-pub(super) struct Client {
-    settings: Settings,
+/// Sends requests to the registry.
+///
+/// An error is a `reject` only if the registry itself says that a schema is unknown, or returns an
+/// unusable one. An outage is `unavailable`. A wrong address or wrong credentials are `fatal`,
+/// unless they look like an outage.
+pub(super) struct RegistryClient {
+    settings: RegistrySettings,
     http: reqwest::Client,
 }
 
-impl Client {
-    pub fn new(settings: Settings) -> Result<Self> {
+impl RegistryClient {
+    pub fn new(settings: RegistrySettings) -> Result<Self> {
         Ok(Self { http: settings.access.client(DEADLINE)?.build()?, settings })
     }
 
-    /// That it is there and lets us in.
+    /// Checks that the registry responds and accepts the credentials.
     pub async fn check(&self) -> Result<()> {
-        // No schema has this id, so no right to one is needed.
+        // No schema has the id 0, so the request needs no permission to read a schema.
         self.get(&["schemas", "ids", "0"], None).await.map(drop)
     }
 
+    /// Fetches and parses the schema with this id, together with all schemas that it references.
     pub async fn schema(&self, subject: &str, id: u32) -> Result<WriterSchema> {
         let unusable = |why: &str| Error::reject(format!("the schema with the id {id} {why}"));
-        let own = match id {
-            ..LIKELY_IDS => with_second_chance(|| self.by_id(subject, id)).await,
-            // The registry reads it as a signed number, and says that it has no such page.
+        let current = match id {
+            ..FIRST_UNLIKELY_ID => retry_if_not_found(|| self.by_id(subject, id)).await,
+            // The registry's ids are signed. For a larger number it returns a 404 that looks like an outage.
             _ if i32::try_from(id).is_err() => Ok(None),
             _ => self.by_id(subject, id).await,
         };
-        let own = own.map_err(|error| error.context(format!("schema {id}")))?;
-        let mut own = own.ok_or_else(|| unusable("is not in the registry"))?;
-        if let Some(other) = own.schema_type.as_ref().filter(|kind| *kind != "AVRO") {
+        let current = current.map_err(|error| error.context(format!("schema {id}")))?;
+        let mut current = current.ok_or_else(|| unusable("is not in the registry"))?;
+        if let Some(other) = current.schema_type.as_ref().filter(|kind| *kind != "AVRO") {
             return Err(unusable(&format!("is {other}, not Avro")));
         }
-        // Depth first, so that each text comes after those that it names.
+
+        // References are fetched depth first, so that each text in `texts` follows the texts that it
+        // references. `referrers` is the stack of schemas whose references are being fetched.
         let mut texts = Vec::new();
         let mut seen = BTreeSet::new();
-        let mut waiting = Vec::new();
+        let mut referrers = Vec::new();
         loop {
-            if let Some(reference) = own.references.as_mut().and_then(Vec::pop) {
+            if let Some(reference) = current.references.as_mut().and_then(Vec::pop) {
                 if seen.insert(reference.clone()) {
-                    let Reference { subject, version } = reference;
+                    let SchemaReference { subject, version } = reference;
                     let path = ["subjects", &subject, "versions", &version.to_string()];
-                    // Records outlive the versions that were deleted softly.
+                    // Messages may still use a version that has been soft-deleted.
                     let found =
-                        with_second_chance(|| self.get(&path, Some(("deleted", "true")))).await?;
+                        retry_if_not_found(|| self.get(&path, Some(("deleted", "true")))).await?;
                     let gone = || {
                         unusable(&format!(
                             "refers to version {version} of `{subject}`, which is gone"
                         ))
                     };
-                    waiting.push(std::mem::replace(&mut own, found.ok_or_else(gone)?));
+                    let referenced = found.ok_or_else(gone)?;
+                    referrers.push(std::mem::replace(&mut current, referenced));
                 }
-            } else if let Some(referrer) = waiting.pop() {
-                texts.push(std::mem::replace(&mut own, referrer).schema);
+            } else if let Some(referrer) = referrers.pop() {
+                texts.push(current.schema);
+                current = referrer;
             } else {
-                return WriterSchema::parse(&own.schema, &texts)
+                return WriterSchema::parse(&current.schema, &texts)
                     .map_err(|why| unusable(&format!("is not valid: {why}")));
             }
         }
     }
 
-    /// A schema may be registered under another subject than its topic's. Confluent's registry then gives
-    /// the one of the default context by itself, and others have to be asked again.
-    async fn by_id(&self, subject: &str, id: u32) -> Result<Option<Registered>> {
+    /// Requests a schema with its subject, and if that fails to find it, without.
+    ///
+    /// A schema may be registered under a subject other than its topic's. Confluent's registry then
+    /// falls back to the default context by itself, but other registries need the second request.
+    async fn by_id(&self, subject: &str, id: u32) -> Result<Option<RegisteredSchema>> {
         let path = ["schemas", "ids", &id.to_string()];
         match self.get(&path, Some(("subject", subject))).await? {
             None => self.get(&path, None).await,
@@ -140,19 +160,24 @@ impl Client {
         }
     }
 
-    /// Asks the first URL that answers.
-    async fn get(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<Option<Registered>> {
-        let mut answer = Ok(None);
+    /// Tries the URLs in order, until one is not unavailable. Returns `None` if the registry does
+    /// not have the schema.
+    async fn get(
+        &self,
+        path: &[&str],
+        query: Option<(&str, &str)>,
+    ) -> Result<Option<RegisteredSchema>> {
+        let mut response = Ok(None);
         for url in &self.settings.urls {
-            answer = self
+            response = self
                 .get_from(url, path, query)
                 .await
                 .map_err(|error| error.context(format!("the schema registry {url}")));
-            if !answer.as_ref().is_err_and(Error::is_unavailable) {
+            if !response.as_ref().is_err_and(Error::is_unavailable) {
                 break;
             }
         }
-        answer
+        response
     }
 
     async fn get_from(
@@ -160,11 +185,11 @@ impl Client {
         base: &Url,
         path: &[&str],
         query: Option<(&str, &str)>,
-    ) -> Result<Option<Registered>> {
+    ) -> Result<Option<RegisteredSchema>> {
         let mut url = base.clone();
-        url.path_segments_mut()
-            .into_iter()
-            .for_each(|mut names| _ = names.pop_if_empty().extend(path));
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
         if let Some((name, value)) = query {
             url.query_pairs_mut().append_pair(name, value);
         }
@@ -174,12 +199,13 @@ impl Client {
         let response = access.sign(request).send().await.map_err(explain)?;
         let status = response.status();
         let body = response.bytes().await.map_err(explain)?;
-        let code = serde_json::from_slice(&body).ok().map(|refusal: Refusal| refusal.error_code);
+        let code =
+            serde_json::from_slice(&body).ok().map(|body: RegistryErrorBody| body.error_code);
         match status {
             StatusCode::OK if let Ok(found) = serde_json::from_slice(&body) => Ok(Some(found)),
             StatusCode::NOT_FOUND if code.is_some_and(|code| NOT_FOUND.contains(&code)) => Ok(None),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(access.refusal(status)),
-            // A proxy says 404 too, while it has nothing to pass requests on to.
+            // Any other 404 is an outage, because a proxy returns 404 while it has no backend.
             _ => Err(Error::unavailable(format!(
                 "it answers {status}, with no schema; check that `parse.registry` is its address"
             ))),
@@ -187,12 +213,13 @@ impl Client {
     }
 }
 
-async fn with_second_chance<F: Future<Output = Result<Option<Registered>>>>(
-    ask: impl Fn() -> F,
-) -> Result<Option<Registered>> {
-    if let Some(found) = ask().await? {
+/// Sends a request, and sends it once more after [`RETRY_DELAY`] if the schema was not found.
+async fn retry_if_not_found<F: Future<Output = Result<Option<RegisteredSchema>>>>(
+    request: impl Fn() -> F,
+) -> Result<Option<RegisteredSchema>> {
+    if let Some(found) = request().await? {
         return Ok(Some(found));
     }
-    tokio::time::sleep(SECOND_CHANCE).await;
-    ask().await
+    tokio::time::sleep(RETRY_DELAY).await;
+    request().await
 }

@@ -1,5 +1,8 @@
-//! The schemas that a worker knows. Each is fetched once, on a thread of its own, so that a
-//! registry that hangs holds up only the partitions that need it.
+//! A cache of the schemas in a Schema Registry. The Avro decoder looks schemas up here, and [`client`]
+//! sends the requests.
+//!
+//! Each schema is fetched once, on a separate thread. A bolt waits only briefly for the response, so a
+//! registry that hangs delays only the partitions that need a new schema.
 
 mod client;
 
@@ -9,109 +12,156 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use self::client::Client;
-pub(super) use self::client::Settings;
+use self::client::RegistryClient;
+pub(super) use self::client::RegistrySettings;
 use crate::base::{Error, ErrorKind, Result};
 use crate::net::client_runtime::ClientRuntime;
 use crate::records::avro::WriterSchema;
 
-/// How long after a request began a bolt waits for it, before it parks its tuples.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long an outage is believed, and an id stays unknown.
-const OUTAGE_HOLDS: Duration = Duration::from_millis(500);
-const REJECT_HOLDS: Duration = Duration::from_secs(30);
+/// How long after the start of a request a bolt waits for it. The lookup then fails as `unavailable`,
+/// and the engine tries the bolt's tuples again later.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+/// How long an outage is cached before the registry is asked again.
+const OUTAGE_TTL: Duration = Duration::from_millis(500);
+/// How long any other error, such as an unknown id, is cached.
+const ERROR_TTL: Duration = Duration::from_secs(30);
 
+/// A Schema Registry, with a cache of its responses.
 pub(super) struct Registry {
-    settings: Settings,
-    /// Made on first use, since a submit may be made without its certificates.
-    client: OnceLock<Result<(Arc<Client>, ClientRuntime)>>,
-    known: Arc<(Mutex<BTreeMap<SchemaKey, Entry>>, Condvar)>,
+    settings: RegistrySettings,
+    /// Created on first use, because `submit` may run on a machine that lacks the TLS certificates.
+    client: OnceLock<Result<(Arc<RegistryClient>, ClientRuntime)>>,
+    cache: Arc<RegistryCache>,
 }
 
-/// A subject and an id.
-type SchemaKey = (String, u32);
+/// What the bolts share with the tasks that send requests.
+#[derive(Default)]
+struct RegistryCache {
+    lookups: Mutex<BTreeMap<SchemaKey, SchemaLookup>>,
+    /// Notified whenever a request ends.
+    request_ended: Condvar,
+}
 
-enum Entry {
-    /// With the outage that the last request met.
-    Asked(Instant, Option<Error>),
-    Failed(Instant, Error),
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct SchemaKey {
+    subject: String,
+    id: u32,
+}
+
+/// The state of the lookup of one schema.
+enum SchemaLookup {
+    /// A request is in flight. `outage` is the error of the previous request, if that was an outage.
+    Pending {
+        started: Instant,
+        outage: Option<Error>,
+    },
+    Failed {
+        at: Instant,
+        error: Error,
+    },
     Found(Arc<WriterSchema>),
 }
 
 impl Registry {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, client: OnceLock::new(), known: Arc::default() }
+    pub fn new(settings: RegistrySettings) -> Self {
+        Self { settings, client: OnceLock::new(), cache: Arc::default() }
     }
 
-    fn client(&self) -> Result<&(Arc<Client>, ClientRuntime)> {
-        let connect =
-            || Ok((Client::new(self.settings.clone())?.into(), ClientRuntime::new("registry")?));
-        let fatal = |error: &Error| {
+    fn client(&self) -> Result<&(Arc<RegistryClient>, ClientRuntime)> {
+        let created = self.client.get_or_init(|| {
+            let client = RegistryClient::new(self.settings.clone())?;
+            let runtime = ClientRuntime::new("registry")?;
+            Ok((Arc::new(client), runtime))
+        });
+        created.as_ref().map_err(|error| {
             if error.is_in_settings() { error.clone() } else { Error::fatal(error) }
-        };
-        self.client.get_or_init(connect).as_ref().map_err(fatal)
+        })
     }
 
+    /// Checks that the registry responds and accepts the credentials. Blocks until the request ends.
     pub fn check(&self) -> Result<()> {
         let (client, runtime) = self.client()?;
         let client = client.clone();
-        let (sender, answer) = std::sync::mpsc::channel();
+        let (sender, receiver) = std::sync::mpsc::channel();
         runtime.handle.spawn(async move { sender.send(client.check().await) });
-        answer.recv().map_err(Error::fatal)?
+        receiver.recv().map_err(Error::fatal)?
     }
 
-    /// Unless it `is_patient`, a slow answer is an outage.
-    pub fn schema(&self, subject: &str, id: u32, is_patient: bool) -> Result<Arc<WriterSchema>> {
-        let key = (subject.to_owned(), id);
-        let (known, changed) = &*self.known;
-        let mut known = known.lock();
+    /// Returns a schema from the cache, or fetches it.
+    ///
+    /// With `waits_for_response`, the call blocks until the request ends. Otherwise a request that
+    /// takes longer than [`MAX_WAIT`] is reported as an outage, and continues in the background.
+    pub fn schema(
+        &self,
+        subject: &str,
+        id: u32,
+        waits_for_response: bool,
+    ) -> Result<Arc<WriterSchema>> {
+        let key = SchemaKey { subject: subject.to_owned(), id };
+        let request_ended = &self.cache.request_ended;
+        let mut lookups = self.cache.lookups.lock();
         loop {
-            match known.get(&key) {
-                Some(Entry::Found(writer)) => return Ok(writer.clone()),
-                Some(Entry::Failed(at, error)) if holds(*at, error) => return Err(error.clone()),
-                Some(Entry::Asked(..)) if is_patient => changed.wait(&mut known),
-                // During an outage, nobody waits.
-                Some(Entry::Asked(_, Some(outage))) => return Err(outage.clone()),
-                Some(&Entry::Asked(at, None)) => {
-                    if changed.wait_until(&mut known, at + PATIENCE).timed_out() {
+            match lookups.get(&key) {
+                Some(SchemaLookup::Found(schema)) => return Ok(schema.clone()),
+                Some(SchemaLookup::Failed { at, error }) if is_fresh(*at, error) => {
+                    return Err(error.clone());
+                }
+                Some(SchemaLookup::Pending { .. }) if waits_for_response => {
+                    request_ended.wait(&mut lookups)
+                }
+                // The previous request met an outage, so this one is not worth waiting for.
+                Some(SchemaLookup::Pending { outage: Some(outage), .. }) => {
+                    return Err(outage.clone());
+                }
+                Some(&SchemaLookup::Pending { started, outage: None }) => {
+                    if request_ended.wait_until(&mut lookups, started + MAX_WAIT).timed_out() {
                         return Err(Error::unavailable(format!(
-                            "the schema registry is slow to give the id {id}"
+                            "the schema registry is slow to return the schema with the id {id}"
                         )));
                     }
                 }
-                stale => {
-                    let outage = match stale {
-                        Some(Entry::Failed(_, error)) if error.is_unavailable() => {
+                absent_or_expired => {
+                    let outage = match absent_or_expired {
+                        Some(SchemaLookup::Failed { error, .. }) if error.is_unavailable() => {
                             Some(error.clone())
                         }
                         _ => None,
                     };
-                    self.ask(key.clone())?;
-                    // Any bytes can pass for an id, so those that failed must not pile up.
-                    known.retain(|_, entry| !matches!(entry, Entry::Failed(at, _) if at.elapsed() > 2 * REJECT_HOLDS));
-                    known.insert(key.clone(), Entry::Asked(Instant::now(), outage));
+                    self.start_request(key.clone())?;
+                    // Any bytes can look like an id, so failed lookups must not accumulate.
+                    lookups.retain(|_, lookup| !is_old_failure(lookup));
+                    lookups.insert(
+                        key.clone(),
+                        SchemaLookup::Pending { started: Instant::now(), outage },
+                    );
                 }
             }
         }
     }
 
-    fn ask(&self, key: SchemaKey) -> Result<()> {
+    /// Spawns a task that fetches a schema and stores the result in the cache.
+    fn start_request(&self, key: SchemaKey) -> Result<()> {
         let (client, runtime) = self.client()?;
         let client = client.clone();
-        let known = self.known.clone();
+        let cache = self.cache.clone();
         runtime.handle.spawn(async move {
-            let entry = match client.schema(&key.0, key.1).await {
-                Ok(writer) => Entry::Found(writer.into()),
-                Err(error) => Entry::Failed(Instant::now(), error),
+            let lookup = match client.schema(&key.subject, key.id).await {
+                Ok(schema) => SchemaLookup::Found(schema.into()),
+                Err(error) => SchemaLookup::Failed { at: Instant::now(), error },
             };
-            known.0.lock().insert(key, entry);
-            known.1.notify_all();
+            cache.lookups.lock().insert(key, lookup);
+            cache.request_ended.notify_all();
         });
         Ok(())
     }
 }
 
-fn holds(since: Instant, error: &Error) -> bool {
-    since.elapsed()
-        < if error.kind() == ErrorKind::Unavailable { OUTAGE_HOLDS } else { REJECT_HOLDS }
+/// Whether a cached error is recent enough to be returned without a new request.
+fn is_fresh(failed_at: Instant, error: &Error) -> bool {
+    let ttl = if error.kind() == ErrorKind::Unavailable { OUTAGE_TTL } else { ERROR_TTL };
+    failed_at.elapsed() < ttl
+}
+
+fn is_old_failure(lookup: &SchemaLookup) -> bool {
+    matches!(lookup, SchemaLookup::Failed { at, .. } if at.elapsed() > 2 * ERROR_TTL)
 }
