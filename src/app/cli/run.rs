@@ -52,7 +52,7 @@ pub(super) async fn local(
 
     // Check the sinks first, because setting up the fakes deletes the previous run's output.
     let offline = setup.topology.context(RunMode::Offline, scheduler.clock());
-    let sink_errors = super::validate::check_sinks(&setup.topology, &offline).await;
+    let sink_errors = super::validate::check_sinks_and_bolts(&setup.topology, &offline).await;
     if let Some(error) = sink_errors.into_iter().next() {
         return Err(error);
     }

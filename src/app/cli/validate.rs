@@ -55,7 +55,7 @@ pub(super) struct Validation {
     errors: Vec<String>,
     /// All errors combined into the one that the command fails with.
     #[serde(skip)]
-    pub verdict: Result<()>,
+    pub result: Result<()>,
     #[serde(skip)]
     is_offline: bool,
 }
@@ -103,27 +103,27 @@ pub(super) async fn validate(
     offline: bool,
     workers: u32,
 ) -> Validation {
-    let mut validation = examine(setup, offline, workers).await;
+    let mut validation = validate_except_stored(setup, offline, workers).await;
     if validation.valid
         && !offline
         && let Err(error) = check_stored(setup, rebuild).await
     {
         validation.valid = false;
         validation.errors.push(error.to_string());
-        validation.verdict = Err(error);
+        validation.result = Err(error);
     }
     validation
 }
 
 /// Runs all checks except [`check_stored`].
-pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Validation {
+pub(super) async fn validate_except_stored(setup: &Setup, offline: bool, workers: u32) -> Validation {
     let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
     let mode = if offline { RunMode::Offline } else { RunMode::Servers };
     let context = topology.context(mode, clock);
     let spout_checks =
         join_all((0..topology.spouts.len()).map(|spout| check_spout(setup, spout, &context)));
-    let (spouts, sink_errors) = tokio::join!(spout_checks, check_sinks(topology, &context));
+    let (spouts, sink_errors) = tokio::join!(spout_checks, check_sinks_and_bolts(topology, &context));
 
     let internal_topics = internal_topics(setup, &spouts);
     let mut topics = BTreeMap::new();
@@ -162,7 +162,7 @@ pub(super) async fn examine(setup: &Setup, offline: bool, workers: u32) -> Valid
         state_dir: options.state_dir.clone().filter(|_| has_state),
         warnings: context.warnings(),
         errors: errors.iter().map(Error::to_string).collect(),
-        verdict: combine_errors(&errors),
+        result: combine_errors(&errors),
         is_offline: offline,
     }
 }
@@ -256,7 +256,7 @@ async fn check_spout(setup: &Setup, spout: usize, context: &Context) -> CheckedS
 }
 
 /// Runs the checks of all sinks and basic bolts concurrently, and returns their errors.
-pub(super) async fn check_sinks(topology: &Topology, context: &Context) -> Vec<Error> {
+pub(super) async fn check_sinks_and_bolts(topology: &Topology, context: &Context) -> Vec<Error> {
     let open = &crate::lake::sink::store_opener(topology);
     let checks = topology.nodes.iter().enumerate().map(|(id, node)| async move {
         let checked = match &node.kind {
@@ -366,7 +366,7 @@ impl Validation {
             Some(graph) => graph.clone(),
             None => self.describe(topology)?,
         });
-        self.verdict
+        self.result
     }
 
     /// Returns the report as text: the graph as a tree, and then what the topology needs.

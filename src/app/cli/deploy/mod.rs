@@ -56,7 +56,7 @@ pub(super) async fn submit(
     // For a cluster the validation is offline, because its servers are rarely reachable from this
     // machine. The workers check the servers when they start.
     let max_workers = workers.map_or(1, |workers| workers.most);
-    let validation = validate::examine(&setup, is_cluster, max_workers).await;
+    let validation = validate::validate_except_stored(&setup, is_cluster, max_workers).await;
     validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
     if listens && !setup.topology.has_user_spout() {
@@ -64,7 +64,7 @@ pub(super) async fn submit(
             "its `[[listen]]` will not run; submit that from a file with no steps or sinks"
         );
     }
-    validation.verdict?;
+    validation.result?;
 
     let version = Version::new(&setup, settings, program, base, pod);
     if let Some(url) = version.footprint.local_urls().next().filter(|_| is_cluster) {

@@ -162,11 +162,11 @@ fn metrics() {
         [format!("`rainband_{name}`"), code_list(labels.iter().copied()), help.to_owned()]
     };
     let [worker, audit] =
-        described_metrics().map(|all| table(["Metric", "Labels", "Is"], all.into_iter().map(row)));
+        described_metrics().map(|all| table(["Metric", "Labels", "Meaning"], all.into_iter().map(row)));
     let text = format!(
-        "{GENERATED}\n# Metrics\n\nEach also has the label `topology`. Those that end in `_total` are counters, and the rest gauges.\n\n\
-         ## Of a worker\n\nIt serves them [at `/metrics`](../operations/deploying.md#health-and-metrics).\n\n{worker}\n\
-         ## Of `audit --every`\n\n{audit}"
+        "{GENERATED}\n# Metrics\n\nEvery metric also has the label `topology`. A metric whose name ends in `_total` is a counter, and every other metric is a gauge.\n\n\
+         ## Worker metrics\n\nA worker serves these metrics [at `/metrics`](../operations/deploying.md#health-and-metrics).\n\n{worker}\n\
+         ## Metrics of `audit --every`\n\n{audit}"
     );
     check_page("metrics.md", &text);
 }
