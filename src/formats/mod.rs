@@ -27,7 +27,7 @@ use crate::topology::Stream;
 use crate::tuple::Message;
 
 /// The formats that `parse.format` can name. The first is the default.
-const FORMATS: &[&dyn InputFormat] = &[&json::JsonFormat, &text::TextFormat, &avro::AvroFormat];
+const FORMATS: &[&dyn InputFormat] = &[&json::JsonInput, &text::TextInput, &avro::AvroInput];
 
 /// An input format of the TOML topology.
 ///

@@ -116,14 +116,19 @@ pub(super) async fn validate(
 }
 
 /// Runs all checks except [`check_stored`].
-pub(super) async fn validate_except_stored(setup: &Setup, offline: bool, workers: u32) -> Validation {
+pub(super) async fn validate_except_stored(
+    setup: &Setup,
+    offline: bool,
+    workers: u32,
+) -> Validation {
     let Setup { topology, options, .. } = setup;
     let clock = Scheduler::threaded(tokio::runtime::Handle::current()).clock();
     let mode = if offline { RunMode::Offline } else { RunMode::Servers };
     let context = topology.context(mode, clock);
     let spout_checks =
         join_all((0..topology.spouts.len()).map(|spout| check_spout(setup, spout, &context)));
-    let (spouts, sink_errors) = tokio::join!(spout_checks, check_sinks_and_bolts(topology, &context));
+    let (spouts, sink_errors) =
+        tokio::join!(spout_checks, check_sinks_and_bolts(topology, &context));
 
     let internal_topics = internal_topics(setup, &spouts);
     let mut topics = BTreeMap::new();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::AvroFormat;
+use super::AvroInput;
 use super::decoder::{AvroDecoder, KeyOrValue};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
@@ -39,7 +39,7 @@ struct UsedSchema {
 impl CheckAvro {
     /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
-        settings.allow_declared(&keys::of_format(&AvroFormat))?;
+        settings.allow_declared(&keys::of_format(&AvroInput))?;
         settings.choice("format", &[("avro", ())])?;
         let decoder = Arc::new(AvroDecoder::new(&settings)?);
         settings.rules.set_decoder(decoder.clone());

@@ -21,9 +21,9 @@ use crate::config::Section;
 use crate::config::keys::Keys;
 
 /// `parse.format = "avro"`.
-pub(super) struct AvroFormat;
+pub(super) struct AvroInput;
 
-impl InputFormat for AvroFormat {
+impl InputFormat for AvroInput {
     fn name(&self) -> &'static str {
         "avro"
     }

@@ -12,9 +12,9 @@ use crate::base::Result;
 use crate::config::Section;
 
 /// `parse.format = "json"`.
-pub(super) struct JsonFormat;
+pub(super) struct JsonInput;
 
-impl InputFormat for JsonFormat {
+impl InputFormat for JsonInput {
     fn name(&self) -> &'static str {
         "json"
     }

@@ -17,9 +17,9 @@ const RECORD_SCHEMA: &str =
     r#"{"type": "record", "name": "line", "fields": [{"name": "value", "type": "string"}]}"#;
 
 /// `parse.format = "text"`.
-pub(super) struct TextFormat;
+pub(super) struct TextInput;
 
-impl InputFormat for TextFormat {
+impl InputFormat for TextInput {
     fn name(&self) -> &'static str {
         "text"
     }

@@ -161,8 +161,8 @@ fn metrics() {
     let row = |(name, labels, help): Described| {
         [format!("`rainband_{name}`"), code_list(labels.iter().copied()), help.to_owned()]
     };
-    let [worker, audit] =
-        described_metrics().map(|all| table(["Metric", "Labels", "Meaning"], all.into_iter().map(row)));
+    let [worker, audit] = described_metrics()
+        .map(|all| table(["Metric", "Labels", "Meaning"], all.into_iter().map(row)));
     let text = format!(
         "{GENERATED}\n# Metrics\n\nEvery metric also has the label `topology`. A metric whose name ends in `_total` is a counter, and every other metric is a gauge.\n\n\
          ## Worker metrics\n\nA worker serves these metrics [at `/metrics`](../operations/deploying.md#health-and-metrics).\n\n{worker}\n\
