@@ -166,7 +166,8 @@ mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::tracking::fixtures::{batch, block, topology};
+    use crate::testing::topologies::topology;
+    use crate::tracking::fixtures::{batch, block};
 
     #[test]
     fn a_stamp_numbers_the_tuples_of_a_root_and_names_its_predecessor_in_the_same_partition() {

@@ -8,3 +8,5 @@
 pub(crate) mod fuzz;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+pub(crate) mod topologies;

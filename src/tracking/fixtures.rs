@@ -1,24 +1,11 @@
-//! Builds topologies, blocks and batches for the unit tests of the tracker and of a partition task's parts.
+//! Builds blocks and batches for the unit tests of the tracker and of a partition task's parts.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use crate::config::Config;
-use crate::connectors::kafka::KafkaSpout;
-use crate::topology::{Builder, Stream, Topology};
+use crate::tuple::NewMessage;
 use crate::tuple::batch::{Batch, Block, Item};
 use crate::tuple::message::copy_messages;
 use crate::tuple::write_clock::WriteClock;
-use crate::tuple::{Message, NewMessage};
-
-/// Returns a topology whose spout, node 0, reads the topic `in`. `wire` adds the other nodes.
-pub(crate) fn topology(wire: impl FnOnce(Stream<'_, Message>)) -> Topology {
-    let config = Config::parse_at("[kafka]\ntopics = ['in']", Path::new("test.toml"), &[]);
-    let settings = config.unwrap().section("kafka").unwrap();
-    let builder: Builder = Topology::builder("test");
-    wire(builder.spout("kafka", KafkaSpout::new(settings)));
-    builder.build().unwrap()
-}
 
 /// Returns a block of partition 0 of the topic `in`. The value of each message is its offset.
 pub(crate) fn block(offsets: impl IntoIterator<Item = i64>) -> Block {

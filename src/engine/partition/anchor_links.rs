@@ -122,6 +122,7 @@ mod tests {
     use crate::engine::partition::PartitionEvent;
     use crate::engine::partition::fixtures::{FakeWorker, try_receive};
     use crate::engine::runners::executor::ExecutorCommand;
+    use crate::testing::topologies::spout_only;
     use crate::tracking::fixtures::{batch, block};
 
     /// Returns links in which root 1 follows root 0, whose one anchored tuple is returned too.
@@ -146,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_follower_succeeds_when_its_leader_is_sealed() {
-        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let mut worker = FakeWorker::new(spout_only());
         let mut tracker = TupleTracker::new(1);
         let (mut links, mut leader) = follow_first_root(&worker, &mut tracker);
 
@@ -160,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_follower_is_replayed_with_its_leader() {
-        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let mut worker = FakeWorker::new(spout_only());
         let (mut links, _) = follow_first_root(&worker, &mut TupleTracker::new(1));
 
         links.fail_followers(0, 0, 3);

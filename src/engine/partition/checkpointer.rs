@@ -300,6 +300,7 @@ fn has_progressed(from: Position, to: Position) -> bool {
 mod tests {
     use super::*;
     use crate::engine::partition::fixtures::FakeWorker;
+    use crate::testing::topologies::spout_only;
     use crate::tracking::Offsets;
     use crate::tracking::fixtures::block;
 
@@ -309,7 +310,7 @@ mod tests {
 
     #[test]
     fn roots_that_changed_no_state_settle_without_a_write() {
-        let worker = FakeWorker::new(|messages| messages.discard());
+        let worker = FakeWorker::new(spout_only());
         let mut failures = worker.failure_policy(None);
         let mut checkpointer = checkpointer(None);
         let mut tracker = TupleTracker::new(1);
@@ -330,7 +331,7 @@ mod tests {
 
     #[test]
     fn roots_that_changed_state_settle_with_the_chain_of_their_write() {
-        let worker = FakeWorker::new(|messages| messages.discard());
+        let worker = FakeWorker::new(spout_only());
         let mut failures = worker.failure_policy(None);
         let mut checkpointer = checkpointer(Some(0));
         let mut tracker = TupleTracker::new(1);

@@ -323,6 +323,7 @@ mod tests {
     use crate::engine::coordinator::CoordinatorEvent;
     use crate::engine::partition::fixtures::{FakeWorker, try_receive};
     use crate::engine::worker::WorkerEvent;
+    use crate::testing::topologies::spout_only;
     use crate::tracking::fixtures::block;
 
     fn at_spout(root: u32) -> RootAtNode {
@@ -331,7 +332,7 @@ mod tests {
 
     #[test]
     fn a_root_is_retried_until_it_has_failed_too_often() {
-        let worker = FakeWorker::new(|messages| messages.discard());
+        let worker = FakeWorker::new(spout_only());
         let policy = worker.failure_policy(None);
         let mut tracker = TupleTracker::new(1);
         let block = tracker.admit(block(0..1));
@@ -344,7 +345,7 @@ mod tests {
 
     #[test]
     fn a_fatal_error_stops_the_worker() {
-        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let mut worker = FakeWorker::new(spout_only());
         let policy = worker.failure_policy(None);
         let mut tracker = TupleTracker::new(1);
         let block = tracker.admit(block(0..1));
@@ -357,7 +358,7 @@ mod tests {
 
     #[test]
     fn each_root_gets_one_dead_letter_and_too_many_rejects_halt_the_task() {
-        let mut worker = FakeWorker::new(|messages| messages.discard());
+        let mut worker = FakeWorker::new(spout_only());
         let mut policy = worker.failure_policy(Some(RejectLimit { share: 0.0, burst: 1 }));
         let mut tracker = TupleTracker::new(1);
         let block = tracker.admit(block(0..2));

@@ -1,5 +1,7 @@
 //! A worker with no source, sinks or executors, for the unit tests of a partition task's parts.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 
 use super::PartitionHandle;
@@ -13,10 +15,8 @@ use crate::engine::observe::live::LiveStatus;
 use crate::engine::observe::tap::Taps;
 use crate::engine::runners::executor::ExecutorCommand;
 use crate::engine::worker::WorkerEvent;
-use crate::topology::{Stream, Topology};
+use crate::topology::Topology;
 use crate::tracking::RejectLimit;
-use crate::tracking::fixtures::topology;
-use crate::tuple::Message;
 
 /// Owns all that a [`WorkerView`] borrows, and the mailboxes that the parts send to.
 pub(super) struct FakeWorker {
@@ -27,15 +27,13 @@ pub(super) struct FakeWorker {
     pub coordinator_mailbox: Mailbox<CoordinatorEvent>,
     pub executor_mailbox: Mailbox<ExecutorCommand>,
     scheduler: Scheduler,
-    live: std::sync::Arc<LiveStatus>,
+    live: Arc<LiveStatus>,
     taps: Taps,
     events: Sender<WorkerEvent>,
 }
 
 impl FakeWorker {
-    /// `wire` adds nodes behind the spout, which is node 0.
-    pub fn new(wire: impl FnOnce(Stream<'_, Message>)) -> Self {
-        let topology = topology(wire);
+    pub fn new(topology: Topology) -> Self {
         let scheduler = SeededRunner::new(0, 0).scheduler();
         let (events, worker_mailbox) = mailbox();
         let (coordinator, coordinator_mailbox) = mailbox();

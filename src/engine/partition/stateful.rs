@@ -449,6 +449,7 @@ mod tests {
     use super::*;
     use crate::engine::partition::fixtures::FakeWorker;
     use crate::state::NoState;
+    use crate::testing::topologies::spout_only;
 
     /// Returns two stages. Only the name of their node matters here, so both use the spout's.
     fn two_stages() -> StatefulStages {
@@ -458,7 +459,7 @@ mod tests {
 
     #[test]
     fn only_the_changes_of_sealed_roots_are_taken() {
-        let worker = FakeWorker::new(|messages| messages.discard());
+        let worker = FakeWorker::new(spout_only());
         let mut stateful = two_stages();
         stateful.stages[0].unwritten.note(3, b"change");
 
@@ -469,7 +470,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_waits_until_the_slowest_bolt_reaches_the_root_of_the_fastest() {
-        let worker = FakeWorker::new(|messages| messages.discard());
+        let worker = FakeWorker::new(spout_only());
         let mut stateful = two_stages();
         let mut tracker = TupleTracker::new(3);
         tracker.stages[1].open_up_to(5);

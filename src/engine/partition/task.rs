@@ -55,6 +55,7 @@ pub(crate) struct PartitionStart {
 }
 
 /// Processes one partition, from the blocks that the source reads to records that can be committed.
+/// The fields are the parts that [`crate::engine::partition`] lists.
 pub(crate) struct PartitionTask {
     handle: PartitionHandle,
     bolts: PartitionBolts,

@@ -170,8 +170,8 @@ impl Timers {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::topologies::spout_only;
     use crate::tracking::Position;
-    use crate::tracking::fixtures::topology;
 
     const BOLT: NodeTask = NodeTask { node: 1, task: 0 };
 
@@ -180,7 +180,7 @@ mod tests {
     }
 
     fn timers() -> Timers {
-        Timers::new(&topology(|messages| messages.discard()), 0, seconds(30), Duration::ZERO)
+        Timers::new(&spout_only(), 0, seconds(30), Duration::ZERO)
     }
 
     #[test]

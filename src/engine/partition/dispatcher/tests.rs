@@ -8,6 +8,7 @@ use crate::base::Result;
 use crate::base::scheduler::{Mailbox, mailbox};
 use crate::engine::partition::fixtures::{FakeWorker, try_receive};
 use crate::engine::runners::executor::RunnerSenders;
+use crate::testing::topologies::topology;
 use crate::tracking::fixtures::block;
 use crate::tuple::{Message, Tuple};
 
@@ -40,13 +41,13 @@ struct DispatcherFixture {
 impl DispatcherFixture {
     /// The bolt emits each message's offset, but rejects offset 13.
     fn new() -> Self {
-        let worker = FakeWorker::new(|messages| {
+        let worker = FakeWorker::new(topology(|messages| {
             let offset = |message: &Message| match message.offset() {
                 13 => Err(Error::reject("unlucky")),
                 offset => Ok(offset),
             };
             messages.try_map("offset", offset).sink("sink", UncalledSink);
-        });
+        }));
         let topology = &worker.topology;
         let NodeKind::Bolt(factory) = &topology.nodes[BOLT].kind else { unreachable!() };
         let bolt = factory(worker.context.for_task(topology.task_identity(BOLT)));

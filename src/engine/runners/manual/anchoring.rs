@@ -130,7 +130,9 @@ impl OutputRouter {
         unacked: &mut UnackedTuples,
     ) -> Result<Vec<TupleId>> {
         if anchors.is_empty() {
-            return Err(Error::fatal("it emitted with no anchor; give `anchored` a tuple"));
+            return Err(Error::fatal(
+                "the bolt emitted a record with no anchor; give `anchored` a tuple",
+            ));
         }
         let mut live = Vec::with_capacity(anchors.len());
         for &anchor in anchors {
@@ -149,14 +151,14 @@ impl OutputRouter {
 
         if live.windows(2).any(|pair| tree(pair[0]).root != tree(pair[1]).root) {
             return Err(Error::fatal(
-                "it anchored one output to several messages; take out its `ONE_ROOT`",
+                "the bolt anchored one record to several messages; take out its `ONE_ROOT`",
             ));
         }
         // Two distinct trees of one root and one stage are two attempts.
         let mixes_attempts = live.windows(2).any(|pair| tree(pair[0]).stage == tree(pair[1]).stage);
         if has_lost_anchors || mixes_attempts {
-            let why =
-                "it made one output of tuples from two attempts; drop those that are not `is_live`";
+            let why = "the bolt anchored one record to tuples from two attempts of a message; \
+                 drop the tuples for which `is_live` is false";
             for anchor in live.drain(..) {
                 unacked.resolve(anchor, Err(Error::retry(why)));
             }

@@ -185,8 +185,8 @@ impl ManualBoltRunner {
         while let Some(overdue) = self.unacked.take_overdue(now) {
             if !overdue.is_empty() {
                 self.engine.context.warn(format!(
-                    "`{}` has kept tuples past the message timeout. Each holds memory, and may pause its \
-                     partition, until the bolt drops it; `is_live` tells which they are",
+                    "`{}` has kept tuples past the message timeout. They use memory, and may pause their \
+                     partitions, until the bolt drops them. Drop the tuples for which `is_live` is false",
                     self.engine.name(self.node)
                 ));
             }
@@ -237,7 +237,9 @@ impl ManualBoltRunner {
                 }
                 // The other tuples are not to blame, so their replay must not count as a retry.
                 if panicked {
-                    error = Error::unavailable("it panicked on another tuple, and is built anew");
+                    error = Error::unavailable(
+                        "the bolt panicked on another tuple, and is being rebuilt",
+                    );
                 }
             }
         }
