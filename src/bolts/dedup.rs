@@ -97,12 +97,12 @@ impl<T: Serialize + Record> Dedup<T> {
     }
 }
 
-struct Hasher<T> {
+struct TypedKeyHasher<T> {
     write_key: RestartableBolt<WriteKey<T>>,
     definition: KeyDefinition,
 }
 
-impl<T: Record> KeyHasher for Hasher<T> {
+impl<T: Record> KeyHasher for TypedKeyHasher<T> {
     fn hash(
         &mut self,
         input: &Batch,
@@ -153,7 +153,10 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         let recipe = Arc::new(BoltFactory::without_hooks(move || write_key.clone()));
         let spec = DedupSpec {
             hasher: Arc::new(move |context| {
-                Box::new(Hasher { write_key: RestartableBolt::new(&recipe, context), definition })
+                Box::new(TypedKeyHasher {
+                    write_key: RestartableBolt::new(&recipe, context),
+                    definition,
+                })
             }),
             definition,
             // Timestamps are whole milliseconds.

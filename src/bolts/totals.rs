@@ -25,7 +25,7 @@ use crate::tuple::{Record, Tuple};
 /// ```
 #[must_use]
 pub struct Totals<T, K> {
-    entry: Entry<T, K>,
+    entry: KeyAndAmountFn<T, K>,
     partitions: u32,
     max_keys: usize,
 }
@@ -69,9 +69,9 @@ impl<T: Record, K: Storable + Ord> Totals<T, K> {
     }
 }
 
-struct Adder<K>(usize, PhantomData<K>);
+struct TotalsBolt<K>(usize, PhantomData<K>);
 
-impl<K: Storable + Ord> StatefulBolt<(K, i64)> for Adder<K> {
+impl<K: Storable + Ord> StatefulBolt<(K, i64)> for TotalsBolt<K> {
     type Key = K;
     type Value = i64;
     type Out = Total<K>;
@@ -106,9 +106,9 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
                 &format!("{name}-by-key"),
                 Repartition::by(|(key, _): &(K, i64)| key).partitions(partitions),
             )
-            .stateful_bolt(name, move || Adder(max_keys, PhantomData))
+            .stateful_bolt(name, move || TotalsBolt(max_keys, PhantomData))
     }
 }
 
 /// Gives a record's key, and what it adds.
-type Entry<T, K> = Arc<dyn Fn(&T) -> (K, i64) + Send + Sync>;
+type KeyAndAmountFn<T, K> = Arc<dyn Fn(&T) -> (K, i64) + Send + Sync>;

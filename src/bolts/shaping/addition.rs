@@ -115,11 +115,11 @@ impl Addition {
             Type::Fixed(_) => Type::Bytes,
             other => other.clone(),
         }));
-        let is_told_by_value =
+        let is_implied_by_value =
             |kind: &Type| !matches!(kind, Type::Double | Type::Bytes) && kind.time_unit().is_none();
         let shared = kinds
             .first()
-            .filter(|&first| !is_told_by_value(first) && kinds.iter().all(|kind| kind == first));
+            .filter(|&first| !is_implied_by_value(first) && kinds.iter().all(|kind| kind == first));
         widest_decimal(&kinds).or(shared.cloned())
     }
 }

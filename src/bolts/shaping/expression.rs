@@ -7,8 +7,8 @@ use cel::{IdedExpr, Value};
 use serde::Serialize;
 
 use super::functions::{ENV, FUNCTIONS};
+use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
 use super::origins::Origins;
-use super::rewrite::{FIELDS, FieldUse, KEY_BYTES, TIMES, Uses, field_key};
 use super::timestamp::TimeContext;
 use super::{failure, rewrite, values};
 use crate::base::{Error, Result};
@@ -18,14 +18,14 @@ use crate::records::fields::{FieldRead, FieldRules};
 use crate::records::json::{JsonField, RedactionPaths};
 use crate::tuple::{Record, Tuple};
 
-const LONGEST: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Expression {
     /// The setting that it is, since its text may hold a secret.
     pub name: String,
     tree: Arc<IdedExpr>,
-    uses: Uses,
+    inputs: ExpressionInputs,
     /// The masks and drops that apply to the objects that it copies.
     masked: Origins,
     dropped: Origins,
@@ -35,10 +35,10 @@ pub(super) struct Expression {
 impl Expression {
     /// The error says what to write.
     pub fn compile(name: String, text: &str, rules: &Arc<FieldRules>) -> Result<Self, String> {
-        if text.len() > LONGEST {
-            return Err(format!("is over {LONGEST} bytes"));
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(format!("is over {MAX_TEXT_BYTES} bytes"));
         }
-        let parsed = ENV.parser().max_recursion_depth(rewrite::DEEPEST).parse(text);
+        let parsed = ENV.parser().max_recursion_depth(rewrite::MAX_DEPTH).parse(text);
         let mut tree =
             parsed.map_err(|errors| match errors.errors.first().map(|first| first.pos) {
                 Some((line @ 1.., column)) => {
@@ -51,11 +51,11 @@ impl Expression {
                 }
                 _ => "is not CEL, or nests too deeply".to_owned(),
             })?;
-        let uses = rewrite::rewrite(&mut tree, text)?;
+        let inputs = rewrite::rewrite(&mut tree, text)?;
         Ok(Self {
             name,
             tree: tree.into(),
-            uses,
+            inputs,
             masked: Vec::new(),
             dropped: Vec::new(),
             rules: rules.clone(),
@@ -64,7 +64,7 @@ impl Expression {
 
     /// Registers the expression's field paths, so that the worker reports each one that matches no record.
     pub fn watched(mut self) -> Self {
-        for field in &mut self.uses.fields {
+        for field in &mut self.inputs.fields {
             field.path = field.path.take().map(|path| self.rules.watch(&self.name, path));
         }
         self
@@ -84,11 +84,11 @@ impl Expression {
 
     /// The fields whose value may be its result as it is.
     pub fn copied(&self) -> &Origins {
-        &self.uses.copied
+        &self.inputs.copied
     }
 
     pub fn fields(&self) -> &[FieldUse] {
-        &self.uses.fields
+        &self.inputs.fields
     }
 
     /// Whether it is nothing but a field, such as `record.a.b`.
@@ -120,17 +120,17 @@ impl Expression {
 
         let mut scope = FUNCTIONS.new_inner_scope();
         scope.add_variable_from_value(FIELDS, values::map(fields));
-        if self.uses.message {
+        if self.inputs.message {
             scope.add_variable_from_value(
                 "message",
-                values::message(tuple, &self.rules, self.uses.key)?,
+                values::message(tuple, &self.rules, self.inputs.key)?,
             );
         }
-        if self.uses.key_bytes {
+        if self.inputs.key_bytes {
             let key = tuple.message().key().map_or(Value::Null, |key| key.to_vec().into());
             scope.add_variable_from_value(KEY_BYTES, key);
         }
-        if self.uses.times {
+        if self.inputs.times {
             let schema =
                 (tuple.record() as &dyn Any).downcast_ref::<Avro>().map(|avro| avro.schema.clone());
             let context = TimeContext {
@@ -141,10 +141,11 @@ impl Expression {
             scope.add_variable_from_value(TIMES, Value::Opaque(Arc::new(context)));
         }
         let value = scope.resolve(&self.tree).map_err(|error| {
-            self.reject(failure::explain(&error, &self.uses, &found, &self.rules))
+            self.reject(failure::explain(&error, &self.inputs, &found, &self.rules))
         })?;
-        take(value)
-            .map_err(|why| self.reject(failure::with_fields(why, &self.uses, &found, &self.rules)))
+        take(value).map_err(|why| {
+            self.reject(failure::with_fields(why, &self.inputs, &found, &self.rules))
+        })
     }
 
     fn hidden_within(&self, field: &FieldUse) -> RedactionPaths<'_> {

@@ -4,45 +4,45 @@
 use cel::ExecutionError;
 
 use super::functions::kind;
-use super::rewrite::{Uses, field_key};
+use super::inputs::{ExpressionInputs, field_key};
 use crate::records::fields::FieldRules;
 use crate::records::json::{JsonField, JsonValue};
 
-const MOST_QUOTED_FIELDS: usize = 4;
+const MAX_QUOTED_FIELDS: usize = 4;
 
 /// `found` has the value of each of the fields that the expression uses.
 pub(super) fn explain(
     error: &ExecutionError,
-    uses: &Uses,
+    inputs: &ExpressionInputs,
     found: &[Option<JsonField<'_>>],
     rules: &FieldRules,
 ) -> String {
     if let ExecutionError::NoSuchKey(key) = error {
-        let own = (0..).zip(&uses.fields).find(|(index, _)| field_key(*index) == **key);
+        let own = (0..).zip(&inputs.fields).find(|(index, _)| field_key(*index) == **key);
         let path = own.and_then(|(_, field)| field.path.as_ref()).map(ToString::to_string);
-        if let Some(name) = path.or(uses.selected.iter().find(|name| **name == **key).cloned()) {
+        if let Some(name) = path.or(inputs.selected.iter().find(|name| **name == **key).cloned()) {
             return format!("there is no field `{name}`; ask with has() if it may be absent");
         }
     }
-    with_fields(what_failed(error), uses, found, rules)
+    with_fields(what_failed(error), inputs, found, rules)
 }
 
 /// `why`, and then the values that the expression has read.
 pub(super) fn with_fields(
     why: String,
-    uses: &Uses,
+    inputs: &ExpressionInputs,
     found: &[Option<JsonField<'_>>],
     rules: &FieldRules,
 ) -> String {
     let mut quoted: Vec<String> = Vec::new();
     for (path, value) in
-        uses.fields.iter().zip(found).filter_map(|(field, value)| field.path.as_ref().zip(*value))
+        inputs.fields.iter().zip(found).filter_map(|(field, value)| field.path.as_ref().zip(*value))
     {
         let quote = match rules.is_hidden(path.names()) {
             true => format!("`record.{path}` is masked or dropped"),
             false => format!("`record.{path}` is {}", JsonValue::Json(value)),
         };
-        if quoted.len() < MOST_QUOTED_FIELDS && !quoted.contains(&quote) {
+        if quoted.len() < MAX_QUOTED_FIELDS && !quoted.contains(&quote) {
             quoted.push(quote);
         }
     }

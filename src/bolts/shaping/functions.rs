@@ -28,7 +28,7 @@ pub(super) const DOUBLE: &str = "@double";
 pub(super) const FOR_STRING: &str = "@for_string";
 pub(super) const TIMESTAMP: &str = "@timestamp";
 
-pub(super) type Outcome = Result<Value, ExecutionError>;
+pub(super) type CelResult = Result<Value, ExecutionError>;
 
 pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -65,7 +65,7 @@ pub(super) fn failure(why: impl ToString) -> ExecutionError {
     ExecutionError::function_error("@", why)
 }
 
-fn sha256(value: Value) -> Outcome {
+fn sha256(value: Value) -> CelResult {
     let bytes = match &value {
         Value::String(text) => text.as_bytes(),
         Value::Bytes(bytes) => bytes,
@@ -81,7 +81,7 @@ fn sha256(value: Value) -> Outcome {
 }
 
 /// A map's keys sorted, so that a macro gives the same on a replay. Any other value stays as it is.
-fn in_order(range: Value) -> Outcome {
+fn in_order(range: Value) -> CelResult {
     let Value::Map(map) = range else { return Ok(range) };
     let mut keys = Vec::from_iter(map.map.keys().filter(|&key| *key != VISIBLE_FORM));
     keys.sort();
@@ -89,7 +89,7 @@ fn in_order(range: Value) -> Outcome {
 }
 
 /// If a map has `name` only in another letter case, a map that has it as it is spelt.
-fn with_name(value: Value, name: Arc<String>) -> Outcome {
+fn with_name(value: Value, name: Arc<String>) -> CelResult {
     let wanted = Key::String(name.clone());
     let Value::Map(Map { map }) = &value else { return Ok(value) };
     let alike =
@@ -116,7 +116,7 @@ fn replace_within(
     value: &Value,
     form: VisibleForm,
     replace: fn(&Value) -> Result<Option<Value>, String>,
-) -> Outcome {
+) -> CelResult {
     let inner = |value| replace_within(value, form, replace);
     Ok(match value {
         Value::List(items) => {
@@ -146,26 +146,26 @@ fn decimal_to_double(value: &Value) -> Result<Option<Value>, String> {
 }
 
 /// A value in CEL's own types, for CEL's own functions.
-fn plain(value: Value) -> Outcome {
+fn plain(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Keep, decimal_to_double)
 }
 
 /// Converts a value as [`plain`] does, and hides the masked members of its maps. It is for `format`, which prints them.
-fn visible(value: Value) -> Outcome {
+fn visible(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Use, decimal_to_double)
 }
 
 /// A value for `==`, `in` and `size`.
-fn canonical(value: Value) -> Outcome {
+fn canonical(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Remove, numbers::canonical)
 }
 
-fn as_double(value: Value) -> Outcome {
+fn as_double(value: Value) -> CelResult {
     plain(if matches!(value, Value::Int(_) | Value::UInt(_)) { double(value)? } else { value })
 }
 
 /// CEL sorts only items of one type, so whole numbers among fractions become doubles.
-fn sortable(list: Value) -> Outcome {
+fn sortable(list: Value) -> CelResult {
     match plain(list)? {
         Value::List(items) if items.iter().any(|item| matches!(item, Value::Float(_))) => {
             Ok(Value::List(
@@ -176,7 +176,7 @@ fn sortable(list: Value) -> Outcome {
     }
 }
 
-fn negated(value: Value) -> Outcome {
+fn negated(value: Value) -> CelResult {
     match value {
         Value::Float(double) => Ok(Value::Float(-double)),
         Value::Duration(duration) => Ok(Value::Duration(-duration)),
@@ -199,7 +199,7 @@ fn compare(left: Value, right: Value) -> Result<i64, ExecutionError> {
         .ok_or_else(|| failure(format!("it cannot compare {} with {}", kind(&left), kind(&right))))
 }
 
-fn compute(operator: Arc<String>, left: Value, right: Value) -> Outcome {
+fn compute(operator: Arc<String>, left: Value, right: Value) -> CelResult {
     if let Some(result) = numbers::compute(&operator, &left, &right).map_err(failure)? {
         return Ok(result);
     }
@@ -219,11 +219,11 @@ fn compute(operator: Arc<String>, left: Value, right: Value) -> Outcome {
 }
 
 /// A number in an expression's own text that has more digits than a double.
-fn literal(text: Arc<String>) -> Outcome {
+fn literal(text: Arc<String>) -> CelResult {
     Ok(numbers::decimal(text.as_str(), true))
 }
 
-fn double(value: Value) -> Outcome {
+fn double(value: Value) -> CelResult {
     match (numbers::as_fraction(&value).map_err(failure)?, &value) {
         (Some(fraction), _) => Ok(fraction),
         (None, Value::Float(_)) => Ok(value),
@@ -242,10 +242,10 @@ fn double(value: Value) -> Outcome {
 }
 
 /// The argument of `string`. A number from a record gives its own digits.
-fn for_string(value: Value) -> Outcome {
+fn for_string(value: Value) -> CelResult {
     match (Decimal::of(&value), NotText::of(&value)) {
         (Some(decimal), _) => Ok(decimal.text.as_str().into()),
-        (_, Some(binary)) => Err(failure(binary.refusal())),
+        (_, Some(binary)) => Err(failure(binary.error_message())),
         _ => Ok(value),
     }
 }

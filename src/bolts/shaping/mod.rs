@@ -5,6 +5,7 @@ mod condition;
 mod expression;
 mod failure;
 mod functions;
+mod inputs;
 mod numbers;
 mod origins;
 mod rewrite;

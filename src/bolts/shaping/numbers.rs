@@ -58,23 +58,23 @@ pub(super) fn from_json(text: &str) -> Value {
 }
 
 /// An operand of arithmetic or of a comparison.
-struct Exact {
+struct ExactNumber {
     value: BigDecimal,
     /// Whether it is written without a point, as an `int` is.
     is_whole: bool,
 }
 
 /// `None` for what is no finite number.
-fn exact(value: &Value) -> Result<Option<Exact>, String> {
+fn exact(value: &Value) -> Result<Option<ExactNumber>, String> {
     let parsed = |text: &str| number::decimal(text).ok_or(TOO_LONG);
     Ok(Some(match value {
-        Value::Int(whole) => Exact { value: (*whole).into(), is_whole: true },
-        Value::UInt(whole) => Exact { value: (*whole).into(), is_whole: true },
+        Value::Int(whole) => ExactNumber { value: (*whole).into(), is_whole: true },
+        Value::UInt(whole) => ExactNumber { value: (*whole).into(), is_whole: true },
         Value::Float(double) if double.is_finite() => {
-            Exact { value: parsed(&format!("{double:e}"))?, is_whole: false }
+            ExactNumber { value: parsed(&format!("{double:e}"))?, is_whole: false }
         }
         _ if let Some(Decimal { text, .. }) = Decimal::of(value) => {
-            Exact { value: parsed(text)?, is_whole: !text.contains(['.', 'e', 'E']) }
+            ExactNumber { value: parsed(text)?, is_whole: !text.contains(['.', 'e', 'E']) }
         }
         _ => return Ok(None),
     }))
@@ -108,7 +108,7 @@ pub(super) fn canonical(value: &Value) -> Result<Option<Value>, String> {
         return Ok(None);
     }
     Ok(exact(value)?.map(
-        |Exact { value, .. }| {
+        |ExactNumber { value, .. }| {
             if value.is_integer() { whole(&value) } else { fraction(&value, false) }
         },
     ))

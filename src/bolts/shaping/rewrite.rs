@@ -16,6 +16,7 @@ use super::functions::{
     AS_DOUBLE, CANONICAL, COMPARE, COMPUTE, DOUBLE, FOR_STRING, FUNCTIONS, IN_ORDER, LITERAL,
     NEGATED, PLAIN, SORTABLE, TIMESTAMP, VISIBLE, WITH_NAME,
 };
+use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
 use super::numbers::double_holds;
 use super::origins::{Origins, PASSING, Tracer, Variable};
 use super::timestamp::FIELD_SEPARATOR;
@@ -23,13 +24,7 @@ use super::values::MESSAGE;
 use crate::records::json::FieldPath;
 
 /// CEL recurses, with large frames.
-pub(super) const DEEPEST: u16 = 32;
-/// The variable that has the value of each [`FieldUse`] that a record has, under [`field_key`].
-pub(super) const FIELDS: &str = "@fields";
-/// The variable that has a [`TimeContext`](super::timestamp::TimeContext).
-pub(super) const TIMES: &str = "@times";
-/// The variable that has the bytes of the message's key as they came.
-pub(super) const KEY_BYTES: &str = "@key_bytes";
+pub(super) const MAX_DEPTH: u16 = 32;
 /// Names that CEL itself gives a meaning to.
 const TYPES: [&str; 11] = [
     "bool",
@@ -49,41 +44,6 @@ const NAMESPACES: [&str; 4] = ["math", "lists", "strings", "optional"];
 /// Functions of CEL's that take only doubles, though `3` and `3.5` may be in one field.
 const ON_DOUBLES: [&str; 8] =
     ["round", "ceil", "floor", "trunc", "sqrt", "isNaN", "isInf", "isFinite"];
-
-pub(super) fn field_key(index: usize) -> String {
-    format!("@{index}")
-}
-
-/// One place where an expression names `record`, or a field of it.
-#[derive(Clone)]
-pub(super) struct FieldUse {
-    /// `None` for the whole record.
-    pub path: Option<FieldPath>,
-    /// Whether it is only asked about, as in `has(record.a)`.
-    pub is_test: bool,
-    /// The keys of the maps that the expression builds around it: `["a"]` for `{'a': record.x}`.
-    pub keys: Vec<String>,
-}
-
-impl FieldUse {
-    pub fn names(&self) -> &[String] {
-        self.path.as_ref().map_or(&[], FieldPath::names)
-    }
-}
-
-/// Only what an expression names is converted for it.
-#[derive(Clone, Default)]
-pub(super) struct Uses {
-    pub fields: Vec<FieldUse>,
-    /// The fields whose value may be the result as it is.
-    pub copied: Origins,
-    /// Every name that follows a dot. Unlike a quoted one, it holds no secret from the settings.
-    pub selected: Vec<String>,
-    pub message: bool,
-    pub key: bool,
-    pub key_bytes: bool,
-    pub times: bool,
-}
 
 /// Where a part stands in its expression.
 #[derive(Clone, Copy)]
@@ -131,12 +91,14 @@ impl Scope<'_> {
 }
 
 /// Rewrites the `tree` that was parsed from `text`. The error says what to write.
-pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<Uses, String> {
-    let mut rewriter = Rewriter { uses: Uses::default(), long_literals: long_literals(text)? };
+pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<ExpressionInputs, String> {
+    let mut rewriter =
+        Rewriter { inputs: ExpressionInputs::default(), long_literals: long_literals(text)? };
     let written = tree.expr.clone();
-    rewriter.visit(&mut tree.expr, Scope { variables: &[], depth: DEEPEST, keys: &[] })?;
-    rewriter.uses.copied = Tracer { variables: &[], follows_conversions: false }.origins(&written);
-    Ok(rewriter.uses)
+    rewriter.visit(&mut tree.expr, Scope { variables: &[], depth: MAX_DEPTH, keys: &[] })?;
+    rewriter.inputs.copied =
+        Tracer { variables: &[], follows_conversions: false }.origins(&written);
+    Ok(rewriter.inputs)
 }
 
 /// The numbers in `text` that the parser has rounded, each with the double that it has made.
@@ -163,14 +125,14 @@ fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
 }
 
 struct Rewriter {
-    uses: Uses,
+    inputs: ExpressionInputs,
     long_literals: Vec<(f64, String)>,
 }
 
 impl Rewriter {
     fn visit(&mut self, expr: &mut Expr, scope: Scope<'_>) -> Result<(), String> {
         let too_deep =
-            || format!("nests more than {DEEPEST} deep; use a list and `in`, or parentheses");
+            || format!("nests more than {MAX_DEPTH} deep; use a list and `in`, or parentheses");
         let scope = Scope { depth: scope.depth.checked_sub(1).ok_or_else(too_deep)?, ..scope };
         if let Some((names, is_optional)) = scope.field_path(expr) {
             let key = self.use_field(names, scope, false);
@@ -189,9 +151,9 @@ impl Rewriter {
             }
             Expr::Select(select) => self.visit_select(select, scope)?,
             Expr::Ident(name) => self.visit_name(name, scope)?,
-            Expr::Call(own) => {
-                check_function(own)?;
-                *expr = self.visit_call(std::mem::take(own), scope)?;
+            Expr::Call(function_call) => {
+                check_function(function_call)?;
+                *expr = self.visit_call(std::mem::take(function_call), scope)?;
             }
             Expr::List(list) => {
                 list.elements.iter_mut().try_for_each(|item| self.visit(&mut item.expr, scope))?
@@ -218,7 +180,7 @@ impl Rewriter {
             Expr::Literal(LiteralValue::Double(double)) => {
                 let double = *double.inner();
                 if let Some((_, digits)) =
-                    self.long_literals.iter().find(|(own, _)| *own == double.abs())
+                    self.long_literals.iter().find(|(rounded, _)| *rounded == double.abs())
                 {
                     *expr = call(
                         LITERAL,
@@ -237,16 +199,16 @@ impl Rewriter {
     /// Gives the field's key in [`FIELDS`].
     fn use_field(&mut self, names: Vec<String>, scope: Scope<'_>, is_test: bool) -> String {
         let path = (!names.is_empty()).then(|| FieldPath::of_names(names));
-        self.uses.fields.push(FieldUse { path, is_test, keys: scope.keys.to_vec() });
-        field_key(self.uses.fields.len() - 1)
+        self.inputs.fields.push(FieldUse { path, is_test, keys: scope.keys.to_vec() });
+        field_key(self.inputs.fields.len() - 1)
     }
 
     fn visit_select(&mut self, select: &mut SelectExpr, scope: Scope<'_>) -> Result<(), String> {
         let field = &select.field;
-        self.uses.selected.push(field.clone());
+        self.inputs.selected.push(field.clone());
         if scope.is_global(&select.operand.expr, "message") {
-            self.uses.message = true;
-            self.uses.key |= field == "key";
+            self.inputs.message = true;
+            self.inputs.key |= field == "key";
             let unknown =
                 || format!("names `message.{field}`; a message has {}", MESSAGE.join(", "));
             return MESSAGE.contains(&&**field).then_some(()).ok_or_else(unknown);
@@ -269,8 +231,8 @@ impl Rewriter {
         {
             return Ok(());
         }
-        self.uses.message = true;
-        self.uses.key = true;
+        self.inputs.message = true;
+        self.inputs.key = true;
         let unknown =
             || format!("names `{name}`; write `record.{name}` for a field, or '{name}' for a text");
         (name == "message").then_some(()).ok_or_else(unknown)
@@ -287,45 +249,55 @@ impl Rewriter {
         Ok(())
     }
 
-    fn visit_call(&mut self, mut own: CallExpr, scope: Scope<'_>) -> Result<Expr, String> {
-        let name = own.func_name.clone();
-        let is_global = own.target.is_none() && own.args.len() == 1;
-        let only_argument = own.args.first().map(|first| &first.expr).filter(|_| is_global);
+    fn visit_call(
+        &mut self,
+        mut function_call: CallExpr,
+        scope: Scope<'_>,
+    ) -> Result<Expr, String> {
+        let name = function_call.func_name.clone();
+        let is_global = function_call.target.is_none() && function_call.args.len() == 1;
+        let only_argument =
+            function_call.args.first().map(|first| &first.expr).filter(|_| is_global);
         let is_key = |expr: &Expr| matches!(expr, Expr::Select(select) if select.field == "key" && scope.is_global(&select.operand.expr, "message"));
         if name == "bytes" && only_argument.is_some_and(is_key) {
-            self.uses.key_bytes = true;
+            self.inputs.key_bytes = true;
             return Ok(Expr::Ident(KEY_BYTES.to_owned()));
         }
         let time_origins =
             only_argument.filter(|_| name == "timestamp").map(|time| scope.time_origins(time));
-        for part in own.target.as_deref_mut().into_iter().chain(&mut own.args) {
+        for part in function_call.target.as_deref_mut().into_iter().chain(&mut function_call.args) {
             self.visit(&mut part.expr, scope)?;
         }
-        let arguments = |own: CallExpr| own.args.into_iter().map(|argument| argument.expr);
+        let arguments =
+            |function_call: CallExpr| function_call.args.into_iter().map(|argument| argument.expr);
         match &*name {
             // Macros add to their results like this, and CEL has a quick way for it.
-            ADD if own.args.iter().any(|part| matches!(part.expr, Expr::List(_))) => {}
+            ADD if function_call.args.iter().any(|part| matches!(part.expr, Expr::List(_))) => {}
             ADD | SUBSTRACT | MULTIPLY | DIVIDE | MODULO => {
                 return Ok(call(
                     COMPUTE,
-                    [text(name.trim_matches('_'))].into_iter().chain(arguments(own)),
+                    [text(name.trim_matches('_'))].into_iter().chain(arguments(function_call)),
                 ));
             }
             LESS | LESS_EQUALS | GREATER | GREATER_EQUALS => {
                 return Ok(call(
                     &name,
-                    [call(COMPARE, arguments(own)), Expr::Literal(LiteralValue::Int(0.into()))],
+                    [
+                        call(COMPARE, arguments(function_call)),
+                        Expr::Literal(LiteralValue::Int(0.into())),
+                    ],
                 ));
             }
             // No number equals a text, however it is written.
-            EQUALS | NOT_EQUALS if own.args.iter().any(|part| text_of(&part.expr).is_some()) => {}
-            EQUALS | NOT_EQUALS | IN | "size" => own
+            EQUALS | NOT_EQUALS
+                if function_call.args.iter().any(|part| text_of(&part.expr).is_some()) => {}
+            EQUALS | NOT_EQUALS | IN | "size" => function_call
                 .target
                 .as_deref_mut()
                 .into_iter()
-                .chain(&mut own.args)
+                .chain(&mut function_call.args)
                 .for_each(|part| wrap(CANONICAL, part)),
-            INDEX | OPT_INDEX | OPT_SELECT if let [operand, key] = &mut own.args[..] => {
+            INDEX | OPT_INDEX | OPT_SELECT if let [operand, key] = &mut function_call.args[..] => {
                 match text_of(&key.expr) {
                     Some(key) => {
                         operand.expr =
@@ -335,36 +307,39 @@ impl Rewriter {
                 }
             }
             _ if let Some(origins) = time_origins => {
-                self.uses.times = true;
+                self.inputs.times = true;
                 let fields =
                     Vec::from_iter(origins.iter().map(|path| path.join("."))).join(FIELD_SEPARATOR);
                 return Ok(call(
                     TIMESTAMP,
-                    arguments(own).chain([text(&fields), Expr::Ident(TIMES.to_owned())]),
+                    arguments(function_call).chain([text(&fields), Expr::Ident(TIMES.to_owned())]),
                 ));
             }
-            NEGATE => return Ok(call(NEGATED, arguments(own))),
-            "double" if is_global => return Ok(call(DOUBLE, arguments(own))),
-            "string" if is_global => wrap(FOR_STRING, &mut own.args[0]),
-            "@sortByAssociatedKeys" => own.args.iter_mut().for_each(|keys| wrap(SORTABLE, keys)),
-            "sort" => own.target.iter_mut().for_each(|list| wrap(SORTABLE, list)),
-            "format" => own.args.iter_mut().for_each(|values| wrap(VISIBLE, values)),
+            NEGATE => return Ok(call(NEGATED, arguments(function_call))),
+            "double" if is_global => return Ok(call(DOUBLE, arguments(function_call))),
+            "string" if is_global => wrap(FOR_STRING, &mut function_call.args[0]),
+            "@sortByAssociatedKeys" => {
+                function_call.args.iter_mut().for_each(|keys| wrap(SORTABLE, keys))
+            }
+            "sort" => function_call.target.iter_mut().for_each(|list| wrap(SORTABLE, list)),
+            "format" => function_call.args.iter_mut().for_each(|values| wrap(VISIBLE, values)),
             _ if ON_DOUBLES.contains(&name.trim_start_matches("math.")) => {
-                own.args.iter_mut().for_each(|number| wrap(AS_DOUBLE, number))
+                function_call.args.iter_mut().for_each(|number| wrap(AS_DOUBLE, number))
             }
             _ if name.starts_with(char::is_alphabetic)
                 && name != "hasValue"
                 && !PASSING.contains(&&*name) =>
             {
-                let is_namespace = |part: &IdedExpr| matches!(&part.expr, Expr::Ident(own) if NAMESPACES.contains(&&**own));
-                let parts = own.target.as_deref_mut().into_iter().chain(&mut own.args);
+                let is_namespace = |part: &IdedExpr| matches!(&part.expr, Expr::Ident(name) if NAMESPACES.contains(&&**name));
+                let parts =
+                    function_call.target.as_deref_mut().into_iter().chain(&mut function_call.args);
                 parts
                     .filter(|part| !is_namespace(part) && !matches!(part.expr, Expr::Literal(_)))
                     .for_each(|part| wrap(PLAIN, part));
             }
             _ => {}
         }
-        Ok(Expr::Call(own))
+        Ok(Expr::Call(function_call))
     }
 }
 

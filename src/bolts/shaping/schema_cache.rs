@@ -7,11 +7,11 @@ use crate::records::json::FieldChange;
 /// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
 #[derive(Clone, Default)]
 pub(super) struct SchemaCache {
-    steps: Vec<Vec<Known>>,
+    steps: Vec<Vec<CachedSchema>>,
 }
 
 #[derive(Clone)]
-struct Known {
+struct CachedSchema {
     /// Of the schema before the step.
     fingerprint: u64,
     added: Option<Type>,
@@ -28,13 +28,14 @@ impl SchemaCache {
     ) -> Result<Arc<Schema>> {
         self.steps.resize_with(self.steps.len().max(step + 1), Vec::new);
         let known = &mut self.steps[step];
-        let is_same =
-            |own: &&Known| own.fingerprint == before.fingerprint && own.added.as_ref() == added;
+        let is_same = |own: &&CachedSchema| {
+            own.fingerprint == before.fingerprint && own.added.as_ref() == added
+        };
         if let Some(own) = known.iter().find(is_same) {
             return Ok(own.after.clone());
         }
         let after = make().map_err(SchemaMismatch::reject)?;
-        known.push(Known {
+        known.push(CachedSchema {
             fingerprint: before.fingerprint,
             added: added.cloned(),
             after: after.clone(),

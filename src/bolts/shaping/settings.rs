@@ -33,11 +33,11 @@ impl Steps {
         move_time_formats(settings, &renames, &additions)?;
 
         let renamed_paths = renames.iter().map(|(old, new)| renamed(old, new));
-        let made = Vec::from_iter(
+        let created = Vec::from_iter(
             renamed_paths.chain(additions.iter().map(|addition| vec![addition.name.clone()])),
         );
         let late_changes =
-            Vec::from_iter(changes.iter().filter(|change| is_late(change, &made)).cloned());
+            Vec::from_iter(changes.iter().filter(|change| is_late(change, &created)).cloned());
         let hidden = |wanted: FieldChange, additions: &[Addition]| {
             let own = changes.iter().filter(|(_, change)| *change == wanted);
             let late = late_changes.iter().filter(|(_, change)| *change == wanted);
@@ -59,16 +59,18 @@ impl Steps {
     }
 }
 
-/// Whether a mask or a drop may reach one of the fields that are `made` by a rename or an addition. A drop of
+/// Whether a mask or a drop may reach one of the fields that are `created` by a rename or an addition. A drop of
 /// such a field itself does not, since that is how a value is replaced by its hash.
-fn is_late((path, change): &(FieldPath, FieldChange), made: &[Vec<String>]) -> bool {
+fn is_late((path, change): &(FieldPath, FieldChange), created: &[Vec<String>]) -> bool {
     let path = path.names();
     match change {
-        FieldChange::Drop => made.iter().any(|new| is_within(path, new) && !is_within(new, path)),
+        FieldChange::Drop => {
+            created.iter().any(|new| is_within(path, new) && !is_within(new, path))
+        }
         // A renamed parent changes the start of a path, so only the last names are compared.
         _ => {
             let new_parts =
-                || made.iter().filter_map(|new| new.last()).flat_map(|new| new.split('.'));
+                || created.iter().filter_map(|new| new.last()).flat_map(|new| new.split('.'));
             path.iter()
                 .flat_map(|name| name.split('.'))
                 .any(|own| new_parts().any(|new| is_same_name(own, new)))
@@ -125,10 +127,10 @@ fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
 fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
     let mut renames = Vec::new();
     for (old, new) in settings.table("rename")? {
-        let wrong = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
-        let path = field_path(&old).map_err(|why| wrong(&why))?;
+        let invalid = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
+        let path = field_path(&old).map_err(|why| invalid(&why))?;
         let new =
-            single_name(&new).ok_or_else(|| wrong("its new name stands alone, with no dot"))?;
+            single_name(&new).ok_or_else(|| invalid("its new name stands alone, with no dot"))?;
         renames.push((settings.watch("rename", path), new));
     }
     for (path, new) in &renames {
@@ -144,13 +146,13 @@ fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
 
 fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
     let addition = |(name, text): (String, String)| {
-        let wrong = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
-        let own = single_name(&name).ok_or_else(|| wrong("is no name for a top-level field"))?;
+        let invalid = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
+        let own = single_name(&name).ok_or_else(|| invalid("is no name for a top-level field"))?;
         let expression =
             Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
         Ok(Addition {
             name: own,
-            expression: expression.map_err(|why| wrong(&why))?.watched(),
+            expression: expression.map_err(|why| invalid(&why))?.watched(),
             inner_changes: Vec::new(),
         })
     };
@@ -165,8 +167,8 @@ fn sources(hidden: &[String], renames: &Renames, additions: &[Addition]) -> Vec<
             before.splice(..old.names().len(), old.names().iter().cloned());
         }
     }
-    let made_by = additions.iter().filter(|addition| is_same_name(&addition.name, &hidden[0]));
-    let read = made_by
+    let creators = additions.iter().filter(|addition| is_same_name(&addition.name, &hidden[0]));
+    let read = creators
         .flat_map(|addition| addition.expression.fields())
         .filter(|field| !field.is_test)
         .map(|field| {

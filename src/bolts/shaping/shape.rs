@@ -87,7 +87,7 @@ impl Shape {
 }
 
 /// Notes whether a path has matched, so that a misspelt one is reported.
-fn note<T: Serialize + Record>(
+fn record_match<T: Serialize + Record>(
     path: &FieldPath,
     has_matched: bool,
     input: Tuple<'_, T>,
@@ -116,7 +116,7 @@ impl Bolt<Json> for Shape {
     fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
         let mut text = input.as_bytes().to_vec();
         for (path, change) in &self.steps.changes {
-            note(path, change_json(&mut text, path.names(), change)?, input)?;
+            record_match(path, change_json(&mut text, path.names(), change)?, input)?;
         }
         for addition in &self.steps.additions {
             let Some(value) = addition.json_value(input)? else { continue };
@@ -127,7 +127,7 @@ impl Bolt<Json> for Shape {
             text.push(b'}');
         }
         for (path, change) in &self.steps.late_changes {
-            note(path, change_json(&mut text, path.names(), change)?, input)?;
+            record_match(path, change_json(&mut text, path.names(), change)?, input)?;
         }
         out.emit(Json::parse(text)?);
         Ok(())
@@ -146,7 +146,11 @@ impl Bolt<Avro> for Shape {
         let mut record = input.record().clone();
         let mut numbers = 0..;
         for ((path, change), step) in self.steps.changes.iter().zip(&mut numbers) {
-            note(path, self.schemas.change(step, &mut record, path.names(), change)?, input)?;
+            record_match(
+                path,
+                self.schemas.change(step, &mut record, path.names(), change)?,
+                input,
+            )?;
         }
         for (addition @ Addition { name, .. }, step) in
             self.steps.additions.iter().zip(&mut numbers)
@@ -170,7 +174,11 @@ impl Bolt<Avro> for Shape {
             record = Avro { schema, bytes: [&record.bytes[..], &value].concat().into() };
         }
         for ((path, change), step) in self.steps.late_changes.iter().zip(numbers) {
-            note(path, self.schemas.change(step, &mut record, path.names(), change)?, input)?;
+            record_match(
+                path,
+                self.schemas.change(step, &mut record, path.names(), change)?,
+                input,
+            )?;
         }
         out.emit(record);
         Ok(())

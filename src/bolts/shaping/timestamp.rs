@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cel::Value;
 use cel::objects::Opaque;
 
-use super::functions::{Outcome, failure, kind};
+use super::functions::{CelResult, failure, kind};
 use super::numbers::Decimal;
 use super::values::downcast;
 use crate::records::avro::Schema;
@@ -44,7 +44,7 @@ impl Opaque for TimeContext {
 
 /// `fields` has the dotted paths that the value may come from, and is empty for a computed one. The result has the
 /// offset of the topology's zone, by which `getHours()` and the like go.
-pub(super) fn timestamp(value: Value, fields: Arc<String>, context: Value) -> Outcome {
+pub(super) fn timestamp(value: Value, fields: Arc<String>, context: Value) -> CelResult {
     let TimeContext { rules, schema, sent_ms } =
         downcast(&context).ok_or_else(|| failure("it has no record"))?;
     let text = match &value {

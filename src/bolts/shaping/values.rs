@@ -17,7 +17,7 @@ use crate::records::json::{JsonField, Lossless, Redacted, RedactionPaths, Treatm
 use crate::tuple::Tuple;
 
 /// Deeper values are kept from CEL, which recurses.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 pub(super) const MESSAGE: [&str; 6] =
     ["topic", "partition", "offset", "timestamp", "key", "headers"];
 
@@ -48,7 +48,7 @@ impl NotText {
         Value::Opaque(Arc::new(Self { bytes: bytes.to_vec().into(), why }))
     }
 
-    pub fn refusal(&self) -> String {
+    pub fn error_message(&self) -> String {
         format!("{}. To store it as binary, write bytes(...) around it", self.why)
     }
 }
@@ -65,7 +65,7 @@ pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
 
 /// `hidden` are the masks and drops within `json`. `None` if it nests too deeply, or has half a character.
 pub(super) fn from_json(json: JsonField<'_>, hidden: &RedactionPaths<'_>) -> Option<Value> {
-    from_json_within(json, hidden, DEEPEST)
+    from_json_within(json, hidden, MAX_DEPTH)
 }
 
 fn from_json_within(
@@ -191,7 +191,7 @@ fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
         _ if let Some(decimal) = Decimal::of(value) => {
             out.write_all(decimal.text.as_bytes()).map_err(|error| error.to_string())
         }
-        _ if let Some(binary) = NotText::of(value) => Err(binary.refusal()),
+        _ if let Some(binary) = NotText::of(value) => Err(binary.error_message()),
         other => Err(format!("it gives a {}, which cannot be stored", other.type_of())),
     }
 }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Aggregate, Read, Window, Windowed, emit_each};
+use super::{Aggregate, ExtractFn, Window, Windowed, emit_each};
 use crate::api::Emitter;
 use crate::repartition::{DEFAULT_PARTITIONS, Repartition};
 use crate::state::Storable;
@@ -28,19 +28,20 @@ use crate::tuple::Tuple;
 /// ```
 #[must_use]
 pub struct Join<L, R, K> {
-    left: Side<L, K>,
-    right: Side<R, K>,
+    left: JoinSide<L, K>,
+    right: JoinSide<R, K>,
     window: Window,
     partitions: u32,
 }
 
-struct Side<T, K> {
-    key: Read<T, K>,
-    time: Option<Read<T, i64>>,
+struct JoinSide<T, K> {
+    key: ExtractFn<T, K>,
+    time: Option<ExtractFn<T, i64>>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Either<L, R> {
+#[serde(rename = "Either")]
+enum JoinInput<L, R> {
     Left(L),
     Right(R),
 }
@@ -56,8 +57,8 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
         window: Window,
     ) -> Self {
         Self {
-            left: Side { key: Box::new(left), time: None },
-            right: Side { key: Box::new(right), time: None },
+            left: JoinSide { key: Box::new(left), time: None },
+            right: JoinSide { key: Box::new(right), time: None },
             window,
             partitions: DEFAULT_PARTITIONS,
         }
@@ -80,8 +81,8 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
     }
 }
 
-impl<T: Storable, K: Storable> Side<T, K> {
-    fn label<'a, E: crate::tuple::Record>(
+impl<T: Storable, K: Storable> JoinSide<T, K> {
+    fn tag_records<'a, E: crate::tuple::Record>(
         self,
         name: &str,
         stream: Stream<'a, T>,
@@ -106,18 +107,18 @@ impl<'a, L: Storable> Stream<'a, L> {
     ) -> Stream<'a, Windowed<K, Both<L, R>>> {
         let Join { left, right, window, partitions } = join;
         let by_key =
-            Repartition::by(|(key, ..): &(K, i64, Either<L, R>)| key).partitions(partitions);
-        left.label(&format!("{name}-left"), self, Either::Left)
-            .merge(right.label(&format!("{name}-right"), other, Either::Right))
+            Repartition::by(|(key, ..): &(K, i64, JoinInput<L, R>)| key).partitions(partitions);
+        left.tag_records(&format!("{name}-left"), self, JoinInput::Left)
+            .merge(right.tag_records(&format!("{name}-right"), other, JoinInput::Right))
             .repartition_with(&format!("{name}-by-key"), by_key)
             .window(name, window)
             .key(|(key, ..)| key.clone())
             .time(|&(_, time, _)| time)
             .aggregate(Aggregate {
-                add: Box::new(|both: &mut Both<L, R>, (.., record): &(K, i64, Either<L, R>)| {
+                add: Box::new(|both: &mut Both<L, R>, (.., record): &(K, i64, JoinInput<L, R>)| {
                     match record {
-                        Either::Left(record) => both.0.push(record.clone()),
-                        Either::Right(record) => both.1.push(record.clone()),
+                        JoinInput::Left(record) => both.0.push(record.clone()),
+                        JoinInput::Right(record) => both.1.push(record.clone()),
                     }
                 }),
                 merge: Box::new(|both, later| {

@@ -1,8 +1,9 @@
 //! Windows, as a stateful bolt.
 
+mod bolt;
+mod definition;
 mod join;
-mod panes;
-mod shape;
+mod state;
 mod watermark;
 
 use std::collections::BTreeMap;
@@ -10,20 +11,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use self::bolt::WindowBolt;
+pub use self::definition::Window;
 pub use self::join::Join;
-use self::panes::Panes;
-pub use self::shape::Window;
 use crate::api::{Emitter, Output};
 use crate::state::Storable;
 use crate::topology::{KeepsPartitions, Stream};
 use crate::tuple::Record;
 
-type Read<T, U> = Box<dyn Fn(&T) -> U + Send + Sync>;
-type Change<V, T> = Box<dyn Fn(&mut V, &T) + Send + Sync>;
+type ExtractFn<T, U> = Box<dyn Fn(&T) -> U + Send + Sync>;
+type UpdateFn<V, T> = Box<dyn Fn(&mut V, &T) + Send + Sync>;
 /// Takes a window's start and end, and the value of each key in it.
-type Finish<K, V, Out> = Box<dyn Fn(i64, i64, BTreeMap<K, V>, &mut Emitter<Out>) + Send + Sync>;
+type FinishFn<K, V, Out> = Box<dyn Fn(i64, i64, BTreeMap<K, V>, &mut Emitter<Out>) + Send + Sync>;
 /// Where a late record goes, and how it is copied.
-type Late<T> = (Output<T>, fn(&T) -> T);
+type LateOutput<T> = (Output<T>, fn(&T) -> T);
 
 /// What one window holds of one key. An empty window gives none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,21 +45,21 @@ pub struct Windowed<K, V> {
 pub struct Windowing<'a, T, K = ()> {
     stream: Stream<'a, T>,
     name: String,
-    rule: Rule<T, K>,
+    spec: WindowSpec<T, K>,
 }
 
-struct Rule<T, K> {
+struct WindowSpec<T, K> {
     window: Window,
     is_behind_repartition: bool,
-    key: Read<T, K>,
-    time: Option<Read<T, i64>>,
-    late: Option<Late<T>>,
+    key: ExtractFn<T, K>,
+    time: Option<ExtractFn<T, i64>>,
+    late: Option<LateOutput<T>>,
 }
 
 struct Aggregate<T, K, V, Out> {
-    add: Change<V, T>,
-    merge: Change<V, V>,
-    finish: Finish<K, V, Out>,
+    add: UpdateFn<V, T>,
+    merge: UpdateFn<V, V>,
+    finish: FinishFn<K, V, Out>,
     /// Whether values grow with each record, and so are stored in a part for each.
     grows: bool,
 }
@@ -73,33 +74,36 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         if let Err(why) = window.check(is_behind_repartition) {
             self.builder.record_error(format!("the window `{name}` {why}"));
         }
-        let rule = Rule {
+        let spec = WindowSpec {
             window,
             is_behind_repartition,
             key: Box::new(|_: &T| ()),
             time: None,
             late: None,
         };
-        Windowing { stream: self.ungrouped(), name: name.to_owned(), rule }
+        Windowing { stream: self.ungrouped(), name: name.to_owned(), spec }
     }
 }
 
 impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     /// Keeps an aggregate for each key. If a key can be in several partitions, repartition by it first.
     pub fn key<L>(self, key: impl Fn(&T) -> L + Send + Sync + 'static) -> Windowing<'a, T, L> {
-        let Self { stream, name, rule: Rule { window, is_behind_repartition, time, late, .. } } =
-            self;
+        let Self {
+            stream,
+            name,
+            spec: WindowSpec { window, is_behind_repartition, time, late, .. },
+        } = self;
         Windowing {
             stream,
             name,
-            rule: Rule { window, is_behind_repartition, key: Box::new(key), time, late },
+            spec: WindowSpec { window, is_behind_repartition, key: Box::new(key), time, late },
         }
     }
 
     /// Takes each record's time from the record, in milliseconds since the epoch, and not from its
     /// [message](crate::Message::record_time). A time before 1970 or over an hour ahead is rejected.
     pub fn time(mut self, time: impl Fn(&T) -> i64 + Send + Sync + 'static) -> Self {
-        self.rule.time = Some(Box::new(time));
+        self.spec.time = Some(Box::new(time));
         self
     }
 
@@ -108,7 +112,7 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     where
         T: Clone,
     {
-        self.rule.late = Some((output, T::clone));
+        self.spec.late = Some((output, T::clone));
         self
     }
 
@@ -166,9 +170,10 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         self,
         aggregate: Aggregate<T, K, V, Out>,
     ) -> Stream<'a, Out> {
-        let rule = Arc::new(self.rule);
+        let spec = Arc::new(self.spec);
         let aggregate = Arc::new(aggregate);
-        self.stream.stateful_bolt(&self.name, move || Panes::new(rule.clone(), aggregate.clone()))
+        self.stream
+            .stateful_bolt(&self.name, move || WindowBolt::new(spec.clone(), aggregate.clone()))
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 pub(crate) struct AvroReader<'a>(pub &'a [u8]);
 
 #[cold]
-fn cut_short() -> SchemaMismatch {
+fn truncated_error() -> SchemaMismatch {
     SchemaMismatch::new("is cut short")
 }
 
@@ -35,11 +35,11 @@ impl<'a> AvroReader<'a> {
                 self.0 = rest;
                 Ok(i64::from(byte >> 1) ^ -i64::from(byte & 1))
             }
-            _ => self.longer(),
+            _ => self.multi_byte_long(),
         }
     }
 
-    fn longer(&mut self) -> AvroResult<i64> {
+    fn multi_byte_long(&mut self) -> AvroResult<i64> {
         let mut number = 0u64;
         for (index, &byte) in self.0.iter().enumerate().take(10) {
             number |= u64::from(byte & 0x7f) << (7 * index);
@@ -49,7 +49,7 @@ impl<'a> AvroReader<'a> {
             }
         }
         Err(if self.0.len() < 10 {
-            cut_short()
+            truncated_error()
         } else {
             SchemaMismatch::new("has a number of over 64 bits")
         })
@@ -70,12 +70,12 @@ impl<'a> AvroReader<'a> {
 
     #[inline]
     pub fn take(&mut self, length: usize) -> AvroResult<&'a [u8]> {
-        self.0.split_off(..length).ok_or_else(cut_short)
+        self.0.split_off(..length).ok_or_else(truncated_error)
     }
 
     #[inline]
     pub fn array<const LENGTH: usize>(&mut self) -> AvroResult<[u8; LENGTH]> {
-        self.take(LENGTH)?.try_into().map_err(|_| cut_short())
+        self.take(LENGTH)?.try_into().map_err(|_| truncated_error())
     }
 
     #[inline]

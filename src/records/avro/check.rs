@@ -6,14 +6,14 @@ use super::binary::AvroReader;
 use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 use super::value::AvroValue;
-use crate::records::json::number::MOST_DIGITS;
+use crate::records::json::number::MAX_DIGITS;
 
-pub(super) const DEEPEST: usize = 200;
+pub(super) const MAX_DEPTH: usize = 200;
 /// Items such as null take no bytes, so that a short value could claim any number of them.
-const MOST_EMPTY_ITEMS: usize = 1024;
+const MAX_EMPTY_ITEMS: usize = 1024;
 
 pub(super) fn too_deep() -> SchemaMismatch {
-    SchemaMismatch::new(format!("nests more than {DEEPEST} deep"))
+    SchemaMismatch::new(format!("nests more than {MAX_DEPTH} deep"))
 }
 
 impl Schema {
@@ -24,7 +24,7 @@ impl Schema {
 
     pub(super) fn check_as(&self, id: Id, bytes: &[u8]) -> AvroResult<()> {
         let mut reader = AvroReader(bytes);
-        Check { schema: self, items_left: bytes.len() + MOST_EMPTY_ITEMS }.any(
+        Checker { schema: self, items_left: bytes.len() + MAX_EMPTY_ITEMS }.any(
             id,
             &mut reader,
             0,
@@ -36,12 +36,12 @@ impl Schema {
     }
 }
 
-struct Check<'a> {
+struct Checker<'a> {
     schema: &'a Schema,
     items_left: usize,
 }
 
-impl<'a> Check<'a> {
+impl<'a> Checker<'a> {
     #[inline(always)]
     fn any(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
@@ -49,7 +49,7 @@ impl<'a> Check<'a> {
                 self.nested(id, reader, depth)
             }
             kind @ Type::Decimal { precision, .. } => check_digits(reader.value(kind)?, *precision),
-            kind @ Type::BigDecimal => check_digits(reader.value(kind)?, MOST_DIGITS),
+            kind @ Type::BigDecimal => check_digits(reader.value(kind)?, MAX_DIGITS),
             Type::String => {
                 let mut again = *reader;
                 // Most strings are short, and for those this is much cheaper than the full check.
@@ -67,7 +67,7 @@ impl<'a> Check<'a> {
     fn nested(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Union(branches) => self.any(*reader.choice(branches)?.1, reader, depth),
-            _ if depth == DEEPEST => Err(too_deep()),
+            _ if depth == MAX_DEPTH => Err(too_deep()),
             Type::Record { fields, .. } => fields.iter().try_for_each(|field| {
                 self.any(field.kind, reader, depth + 1).map_err(|why| why.within(&field.name))
             }),
@@ -91,12 +91,12 @@ fn check_digits(value: AvroValue<'_>, precision: u32) -> AvroResult<()> {
     let fits = match value.count() {
         Some(number) => number.unsigned_abs().checked_ilog10().is_none_or(|log| log < precision),
         None => {
-            digits.len() <= MOST_DIGITS as usize
+            digits.len() <= MAX_DIGITS as usize
                 && BigInt::from_signed_bytes_be(digits).magnitude().to_string().len()
                     <= precision as usize
         }
     };
-    match fits && scale.unsigned_abs() <= MOST_DIGITS {
+    match fits && scale.unsigned_abs() <= MAX_DIGITS {
         true => Ok(()),
         false => Err(SchemaMismatch::new(format!("has more than its {precision} digits"))),
     }

@@ -1,18 +1,18 @@
 //! The defaults of fields, which a schema writes in a JSON of its own.
 
-use serde_json::Value as Json;
+use serde_json::Value;
 
 use super::binary::{write_bytes, write_long};
 use super::schema::{Field, Id, Schema, Type};
 
 /// A recursive record may have itself as its default.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 impl Schema {
     /// `None` if it does not fit.
-    pub(super) fn encode_default(&self, id: Id, json: &Json) -> Option<Vec<u8>> {
+    pub(super) fn encode_default(&self, id: Id, json: &Value) -> Option<Vec<u8>> {
         let mut out = Vec::new();
-        self.write_default(id, json, &mut out, DEEPEST)?;
+        self.write_default(id, json, &mut out, MAX_DEPTH)?;
         self.check_as(id, &out).ok().map(|()| out)
     }
 
@@ -21,10 +21,10 @@ impl Schema {
     }
 
     pub(super) fn null_of(&self, field: &Field) -> Option<Vec<u8>> {
-        self.encode_default(field.kind, &Json::Null)
+        self.encode_default(field.kind, &Value::Null)
     }
 
-    fn write_default(&self, id: Id, json: &Json, out: &mut Vec<u8>, depth: usize) -> Option<()> {
+    fn write_default(&self, id: Id, json: &Value, out: &mut Vec<u8>, depth: usize) -> Option<()> {
         let kind = &self[id];
         let depth = depth.checked_sub(1)?;
         let bytes =

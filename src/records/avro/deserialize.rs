@@ -35,11 +35,11 @@ impl<'a> Deserializer<'_, 'a> {
         let reader = self.reader;
         let (value, has_more) = match kind {
             Type::Record { fields, .. } => {
-                let mut fields = Fields { schema, reader, rest: fields };
+                let mut fields = FieldAccess { schema, reader, rest: fields };
                 (visitor.visit_map(&mut fields)?, !fields.rest.is_empty())
             }
             &Type::Array(of) | &Type::Map(of) => {
-                let mut items = Items { schema, reader, of, left: Some(0), index: 0, key: "" };
+                let mut items = ItemAccess { schema, reader, of, left: Some(0), index: 0, key: "" };
                 let value = match kind {
                     Type::Map(_) => visitor.visit_map(&mut items)?,
                     _ => visitor.visit_seq(&mut items)?,
@@ -52,7 +52,7 @@ impl<'a> Deserializer<'_, 'a> {
     }
 }
 
-fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
+fn as_natural_type<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match value {
         AvroValue::Null => visitor.visit_unit(),
         AvroValue::Boolean(value) => visitor.visit_bool(value),
@@ -67,11 +67,11 @@ fn plainly<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V
 
 fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match (value, value.count()) {
-        (AvroValue::Decimal { scale, .. }, _) if scale != 0 => plainly(value, visitor),
+        (AvroValue::Decimal { scale, .. }, _) if scale != 0 => as_natural_type(value, visitor),
         (_, Some(count)) if let Ok(count) = count.try_into() => visitor.visit_i64(count),
         (_, Some(count)) if let Ok(count) = count.try_into() => visitor.visit_u64(count),
         (_, Some(count)) => visitor.visit_i128(count),
-        (_, None) => plainly(value, visitor),
+        (_, None) => as_natural_type(value, visitor),
     }
 }
 
@@ -80,13 +80,13 @@ fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<
         AvroValue::Decimal { .. } => {
             visitor.visit_f64(value.to_string().parse().map_err(SchemaMismatch::new)?)
         }
-        _ => plainly(value, visitor),
+        _ => as_natural_type(value, visitor),
     }
 }
 
 /// A `Vec<u8>` or an array asks for a sequence.
 fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
-    let AvroValue::Bytes(bytes) = value else { return plainly(value, visitor) };
+    let AvroValue::Bytes(bytes) = value else { return as_natural_type(value, visitor) };
     de::Deserializer::deserialize_any(
         de::value::SeqDeserializer::new(bytes.iter().copied()),
         visitor,
@@ -94,7 +94,7 @@ fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResu
 }
 
 fn as_variant<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
-    let AvroValue::Text(symbol) = value else { return plainly(value, visitor) };
+    let AvroValue::Text(symbol) = value else { return as_natural_type(value, visitor) };
     visitor.visit_enum(StrDeserializer::new(symbol))
 }
 
@@ -110,7 +110,7 @@ impl<'a> de::Deserializer<'a> for Deserializer<'_, 'a> {
     type Error = SchemaMismatch;
 
     methods! {
-        plainly: deserialize_any();
+        as_natural_type: deserialize_any();
         as_whole: deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
             deserialize_i128() deserialize_u8() deserialize_u16() deserialize_u32()
             deserialize_u64() deserialize_u128();
@@ -142,13 +142,13 @@ impl<'a> de::Deserializer<'a> for Deserializer<'_, 'a> {
     }
 }
 
-struct Fields<'r, 'a> {
+struct FieldAccess<'r, 'a> {
     schema: &'a Schema,
     reader: &'r mut AvroReader<'a>,
     rest: &'a [Field],
 }
 
-impl<'a> MapAccess<'a> for Fields<'_, 'a> {
+impl<'a> MapAccess<'a> for FieldAccess<'_, 'a> {
     type Error = SchemaMismatch;
 
     fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> AvroResult<Option<K::Value>> {
@@ -166,7 +166,7 @@ impl<'a> MapAccess<'a> for Fields<'_, 'a> {
     }
 }
 
-struct Items<'r, 'a> {
+struct ItemAccess<'r, 'a> {
     schema: &'a Schema,
     reader: &'r mut AvroReader<'a>,
     of: Id,
@@ -176,7 +176,7 @@ struct Items<'r, 'a> {
     key: &'a str,
 }
 
-impl<'a> Items<'_, 'a> {
+impl<'a> ItemAccess<'_, 'a> {
     /// Says whether there is another.
     fn advance(&mut self) -> AvroResult<bool> {
         if self.left == Some(0) {
@@ -192,7 +192,7 @@ impl<'a> Items<'_, 'a> {
     }
 }
 
-impl<'a> SeqAccess<'a> for Items<'_, 'a> {
+impl<'a> SeqAccess<'a> for ItemAccess<'_, 'a> {
     type Error = SchemaMismatch;
 
     fn next_element_seed<S: DeserializeSeed<'a>>(
@@ -204,7 +204,7 @@ impl<'a> SeqAccess<'a> for Items<'_, 'a> {
     }
 }
 
-impl<'a> MapAccess<'a> for Items<'_, 'a> {
+impl<'a> MapAccess<'a> for ItemAccess<'_, 'a> {
     type Error = SchemaMismatch;
 
     fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> AvroResult<Option<K::Value>> {

@@ -5,16 +5,16 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use super::binary::{write_bytes, write_long};
-use super::check::{DEEPEST, too_deep};
-use super::json_scalar::{forms, write_scalar, write_time};
+use super::check::{MAX_DEPTH, too_deep};
+use super::json_scalar::{accepted_forms, write_scalar, write_time};
 use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
-use crate::records::json;
+use crate::records::json::JsonValue;
 use crate::records::json::names::{escaped, is_same_name};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{JsonField as Json, JsonMember, write_name};
+use crate::records::json::{JsonField, JsonMember, write_name};
 
-const PATIENCE: usize = 1 << 20;
+const BASE_RETRY_BUDGET: usize = 1 << 20;
 
 /// What becomes of a field that the schema lacks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,20 +34,20 @@ pub(crate) struct FromJson {
 }
 
 /// Where a value is.
-struct Path<'a> {
-    outer: Option<&'a Path<'a>>,
+struct ValuePath<'a> {
+    outer: Option<&'a ValuePath<'a>>,
     name: &'a dyn Display,
     depth: usize,
 }
 
-impl<'a> Path<'a> {
+impl<'a> ValuePath<'a> {
     fn to(&'a self, name: &'a dyn Display) -> Self {
         Self { outer: Some(self), name, depth: self.depth + 1 }
     }
 }
 
 /// Prints the path as the settings spell a field path.
-impl Display for Path<'_> {
+impl Display for ValuePath<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(outer) = self.outer.filter(|outer| outer.depth > 0) {
             write!(f, "{outer}.")?;
@@ -72,48 +72,48 @@ impl FromJson {
     /// Appends the record. Gives the JSON of its unknown fields, if it has any that are kept.
     pub fn encode(
         &mut self,
-        record: Json<'_>,
+        record: JsonField<'_>,
         times: TimeReader<'_>,
         out: &mut Vec<u8>,
     ) -> AvroResult<Option<&[u8]>> {
         self.unknown.clear();
         let schema = &*self.schema;
-        let mut encoder = Encoder {
+        let mut encoder = JsonToAvroWriter {
             schema,
             on_unknown: self.on_unknown,
             times,
             unknown: &mut self.unknown,
             out,
-            patience: PATIENCE + 1000 * record.0.len(),
+            retry_budget: BASE_RETRY_BUDGET + 1000 * record.0.len(),
         };
-        encoder.write(schema.root, record, &Path { outer: None, name: &"", depth: 0 })?;
+        encoder.write(schema.root, record, &ValuePath { outer: None, name: &"", depth: 0 })?;
         self.unknown.extend((!self.unknown.is_empty()).then_some(b'}'));
         Ok(Some(&self.unknown[..]).filter(|unknown| !unknown.is_empty()))
     }
 }
 
-struct Encoder<'a> {
+struct JsonToAvroWriter<'a> {
     schema: &'a Schema,
     on_unknown: OnUnknown,
     times: TimeReader<'a>,
     unknown: &'a mut Vec<u8>,
     out: &'a mut Vec<u8>,
     /// How many bytes may still be read in vain. Unions within unions multiply the tries.
-    patience: usize,
+    retry_budget: usize,
 }
 
-impl Encoder<'_> {
-    fn write(&mut self, id: Id, json: Json<'_>, path: &Path<'_>) -> AvroResult<()> {
+impl JsonToAvroWriter<'_> {
+    fn write(&mut self, id: Id, json: JsonField<'_>, path: &ValuePath<'_>) -> AvroResult<()> {
         let schema = self.schema;
-        let misfit = || misfit(schema, id, json);
+        let mismatch = || mismatch(schema, id, json);
         match &schema[id] {
-            _ if path.depth > DEEPEST => return Err(too_deep()),
+            _ if path.depth > MAX_DEPTH => return Err(too_deep()),
             Type::Union(branches) => return self.write_union(id, branches, json, path),
             Type::Record { fields, .. } => {
-                return self.write_record(fields, json.members().ok_or_else(misfit)?, path);
+                return self.write_record(fields, json.members().ok_or_else(mismatch)?, path);
             }
             Type::Array(of) => {
-                let items = json.elements().ok_or_else(misfit)?;
+                let items = json.elements().ok_or_else(mismatch)?;
                 self.begin_items(items.len());
                 for (index, item) in items.into_iter().enumerate() {
                     self.write(*of, item, &path.to(&index)).map_err(|why| why.within(index))?;
@@ -122,7 +122,7 @@ impl Encoder<'_> {
             Type::Map(of) => {
                 // Of a repeated name the last counts, and many readers refuse it in a map.
                 let entries =
-                    std::collections::BTreeMap::from_iter(json.members().ok_or_else(misfit)?);
+                    std::collections::BTreeMap::from_iter(json.members().ok_or_else(mismatch)?);
                 self.begin_items(entries.len());
                 for (key, value) in entries {
                     write_bytes(key.as_bytes(), self.out);
@@ -130,13 +130,13 @@ impl Encoder<'_> {
                 }
             }
             time if time.time_unit().is_some() => {
-                let text = json.text().filter(|_| !json.is_null()).ok_or_else(misfit)?;
+                let text = json.text().filter(|_| !json.is_null()).ok_or_else(mismatch)?;
                 let written = write_time(time, &text, self.times.at(path), self.out);
                 return written.map_err(|why| {
-                    SchemaMismatch::new(format!("is {}, which {why}", json::JsonValue::Json(json)))
+                    SchemaMismatch::new(format!("is {}, which {why}", JsonValue::Json(json)))
                 });
             }
-            scalar => return write_scalar(scalar, json, self.out).ok_or_else(misfit),
+            scalar => return write_scalar(scalar, json, self.out).ok_or_else(mismatch),
         }
         self.out.push(0);
         Ok(())
@@ -153,16 +153,17 @@ impl Encoder<'_> {
         &mut self,
         id: Id,
         branches: &[Id],
-        json: Json<'_>,
-        path: &Path<'_>,
+        json: JsonField<'_>,
+        path: &ValuePath<'_>,
     ) -> AvroResult<()> {
         let is_object = |id: &&Id| matches!(self.schema[**id], Type::Record { .. } | Type::Map(_));
-        let is_unclear = json.0.starts_with('{') && branches.iter().filter(is_object).count() > 1;
-        let given = self.on_unknown;
+        let is_ambiguous = json.0.starts_with('{') && branches.iter().filter(is_object).count() > 1;
+        let configured = self.on_unknown;
         let start = (self.out.len(), self.unknown.len());
-        let strictly = (is_unclear && given != OnUnknown::Reject).then_some(OnUnknown::Reject);
+        let strict_pass =
+            (is_ambiguous && configured != OnUnknown::Reject).then_some(OnUnknown::Reject);
         let mut deepest: Option<SchemaMismatch> = None;
-        for on_unknown in strictly.into_iter().chain([given]) {
+        for on_unknown in strict_pass.into_iter().chain([configured]) {
             deepest = None;
             for (index, &branch) in (0..).zip(branches) {
                 let has = |kind: Type| branches.iter().any(|&other| self.schema[other] == kind);
@@ -183,29 +184,31 @@ impl Encoder<'_> {
                 write_long(index, self.out);
                 self.on_unknown = on_unknown;
                 let written = self.write(branch, json, path);
-                self.on_unknown = given;
+                self.on_unknown = configured;
                 let Err(why) = written else { return Ok(()) };
-                self.patience = self.patience.saturating_sub(json.0.len());
-                if self.patience == 0 {
+                self.retry_budget = self.retry_budget.saturating_sub(json.0.len());
+                if self.retry_budget == 0 {
                     return Err(SchemaMismatch::new("could be of too many branches of its unions"));
                 }
                 // Why a time was not read says more than the list of the union's types.
-                let is_telling = why.depth() > 0 || self.schema[branch].time_unit().is_some();
-                if is_telling && deepest.as_ref().is_none_or(|known| why.depth() > known.depth()) {
+                let is_informative = why.depth() > 0 || self.schema[branch].time_unit().is_some();
+                if is_informative
+                    && deepest.as_ref().is_none_or(|known| why.depth() > known.depth())
+                {
                     deepest = Some(why);
                 }
                 self.out.truncate(start.0);
                 self.unknown.truncate(start.1);
             }
         }
-        Err(deepest.unwrap_or_else(|| misfit(self.schema, id, json)))
+        Err(deepest.unwrap_or_else(|| mismatch(self.schema, id, json)))
     }
 
     fn write_record(
         &mut self,
         fields: &[Field],
         members: Vec<JsonMember<'_>>,
-        path: &Path<'_>,
+        path: &ValuePath<'_>,
     ) -> AvroResult<()> {
         let mut values: Vec<Option<Cow<'_, str>>> = vec![None; fields.len()];
         let mut unknown = Vec::new();
@@ -230,7 +233,7 @@ impl Encoder<'_> {
         }
         for (field, value) in fields.iter().zip(values) {
             let written = match value {
-                Some(value) => self.write(field.kind, Json(&value), &path.to(&field.name)),
+                Some(value) => self.write(field.kind, JsonField(&value), &path.to(&field.name)),
                 None => {
                     let filler =
                         self.schema.default_of(field).or_else(|| self.schema.null_of(field));
@@ -271,7 +274,7 @@ impl Encoder<'_> {
         String::from_utf8(object).ok().filter(|object| object != "{}").map(Cow::Owned)
     }
 
-    fn note_unknown(&mut self, path: &Path<'_>, value: Json<'_>) -> AvroResult<()> {
+    fn note_unknown(&mut self, path: &ValuePath<'_>, value: JsonField<'_>) -> AvroResult<()> {
         match self.on_unknown {
             OnUnknown::Reject => return Err(SchemaMismatch::new("is not in the schema")),
             OnUnknown::Drop => {}
@@ -287,11 +290,12 @@ impl Encoder<'_> {
     }
 }
 
-fn misfit(schema: &Schema, id: Id, json: Json<'_>) -> SchemaMismatch {
-    let forms = Vec::from_iter(schema.branches(&id).iter().map(|&branch| forms(&schema[branch])));
+fn mismatch(schema: &Schema, id: Id, json: JsonField<'_>) -> SchemaMismatch {
+    let accepted_forms =
+        Vec::from_iter(schema.branches(&id).iter().map(|&branch| accepted_forms(&schema[branch])));
     SchemaMismatch::new(format!(
         "is {}, but its schema takes {}",
-        json::JsonValue::Json(json),
-        forms.join(", or ")
+        JsonValue::Json(json),
+        accepted_forms.join(", or ")
     ))
 }

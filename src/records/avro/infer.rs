@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::fmt::temporal::Pieces;
 
-use super::check::DEEPEST;
+use super::check::MAX_DEPTH;
 use super::schema::{Field, Id, Schema, Type, Unit, add, add_nullable};
-use crate::records::json::{JsonField as Json, number};
+use crate::records::json::{JsonField, number};
 
 /// An object with more names than this is taken for a map.
-const MOST_FIELDS: usize = 500;
+const MAX_FIELDS: usize = 500;
 
 /// What has been seen in one place.
 #[derive(Default)]
@@ -39,12 +39,12 @@ enum Scalar {
 }
 
 impl SchemaInference {
-    pub fn see(&mut self, json: Json<'_>) {
+    pub fn see(&mut self, json: JsonField<'_>) {
         self.see_at(json, 0);
     }
 
-    fn see_at(&mut self, json: Json<'_>, depth: usize) {
-        if json.is_null() || depth > DEEPEST / 8 {
+    fn see_at(&mut self, json: JsonField<'_>, depth: usize) {
+        if json.is_null() || depth > MAX_DEPTH / 8 {
             self.has_null = true;
         } else if let Some(elements) = json.elements() {
             let items = self.items.get_or_insert_default();
@@ -61,7 +61,7 @@ impl SchemaInference {
 
     fn member(&mut self, name: &str, depth: usize) -> &mut Self {
         let members = self.members.get_or_insert_default();
-        if members.len() > MOST_FIELDS && depth > 0 {
+        if members.len() > MAX_FIELDS && depth > 0 {
             let values = self.values.get_or_insert_default();
             members.drain(..).for_each(|(_, seen)| values.absorb(seen, depth + 1));
         }
@@ -149,7 +149,7 @@ impl SchemaInference {
     }
 }
 
-fn scalar(json: Json<'_>) -> Scalar {
+fn scalar(json: JsonField<'_>) -> Scalar {
     match json.0 {
         "true" | "false" => Scalar::Boolean,
         _ if json.is_string() => json.text().and_then(|text| time(&text)).unwrap_or(Scalar::Text),

@@ -6,10 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::binary::{write_bytes, write_long};
 use super::schema::Type;
 use crate::records::json::time::{TimeReader, Times};
-use crate::records::json::{JsonField as Json, number, time};
+use crate::records::json::{JsonField, number, time};
 
 /// What a type takes, for an error.
-pub(super) fn forms(kind: &Type) -> String {
+pub(super) fn accepted_forms(kind: &Type) -> String {
     match kind {
         Type::Null => "null".into(),
         Type::Boolean => "true or false".into(),
@@ -30,7 +30,7 @@ pub(super) fn forms(kind: &Type) -> String {
         Type::Timestamp { unit, .. } => {
             format!("a time such as 2031-03-09T23:59:59Z, or {}econds since 1970", unit.name())
         }
-        Type::Connect(time) => forms(&time.logical),
+        Type::Connect(time) => accepted_forms(&time.logical),
         Type::Duration(_) => "a duration such as P1M2DT3S".into(),
         Type::Array(_) => "an array".into(),
         Type::Map(_) | Type::Record { .. } | Type::Union(_) => "an object".into(),
@@ -39,7 +39,7 @@ pub(super) fn forms(kind: &Type) -> String {
 
 /// Appends a value of `kind` from the JSON form that such a value has. `None` unless it fits.
 pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Option<()> {
-    let json = Json(json);
+    let json = JsonField(json);
     match kind {
         // The form has an offset exactly if the type has a zone, so no zone of the topology's is needed.
         Type::Date | Type::Time(_) | Type::Timestamp { .. } if json.is_string() => {
@@ -50,7 +50,7 @@ pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Opt
 }
 
 /// Appends a value that is no date or time. `None` if it does not fit.
-pub(super) fn write_scalar(kind: &Type, json: Json<'_>, out: &mut Vec<u8>) -> Option<()> {
+pub(super) fn write_scalar(kind: &Type, json: JsonField<'_>, out: &mut Vec<u8>) -> Option<()> {
     let string = || json.is_string().then(|| json.text())?;
     let real = || match string() {
         Some(name) => matches!(&*name, "NaN" | "Infinity" | "-Infinity").then_some(name),
@@ -114,7 +114,7 @@ pub(super) fn write_time(
     write_count(kind, count, out).ok_or_else(|| "is beyond the range of its type".to_owned())
 }
 
-fn to_bytes(kind: &Type, json: Json<'_>) -> Option<Vec<u8>> {
+fn to_bytes(kind: &Type, json: JsonField<'_>) -> Option<Vec<u8>> {
     let decimal = || number::decimal(&json.text()?);
     match kind {
         Type::Decimal { precision, scale, fixed } => {

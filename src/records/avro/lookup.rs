@@ -6,8 +6,8 @@ use crate::records::json::names::Case;
 use crate::records::json::time::{DeclaredUnits, TimeFormat};
 
 /// How deep the names of a schema are listed, since a record may hold itself.
-const DEEPEST: usize = 6;
-const MOST_PATHS: usize = 10_000;
+const MAX_DEPTH: usize = 6;
+const MAX_PATHS: usize = 10_000;
 
 impl Schema {
     /// The type of the field at `path`. An array stands for its items, and a map has every name.
@@ -47,7 +47,7 @@ impl Schema {
     /// The dotted paths of its fields.
     pub fn paths(&self) -> Vec<String> {
         let mut paths = Vec::new();
-        self.list_paths(self.root, "", DEEPEST, &mut paths);
+        self.list_paths(self.root, "", MAX_DEPTH, &mut paths);
         paths
     }
 
@@ -64,7 +64,7 @@ impl Schema {
         for kind in self.value_types(id) {
             let Type::Record { fields, .. } = kind else { continue };
             for field in fields {
-                if depth == 0 || paths.len() >= MOST_PATHS {
+                if depth == 0 || paths.len() >= MAX_PATHS {
                     return;
                 }
                 paths.push(format!("{prefix}{}", field.name));

@@ -20,17 +20,17 @@ impl Schema {
 }
 
 /// A side, and one of its types. Merged with itself, it is copied.
-type Source = (usize, Id);
+type SideType = (usize, Id);
 
 struct Merger<'a> {
     sides: [&'a Schema; 2],
     absent: Absent,
     types: Vec<Type>,
-    done: BTreeMap<[Source; 2], Id>,
+    done: BTreeMap<[SideType; 2], Id>,
 }
 
 impl Merger<'_> {
-    fn merge(&mut self, pair: [Source; 2]) -> Option<Id> {
+    fn merge(&mut self, pair: [SideType; 2]) -> Option<Id> {
         if let Some(&id) = self.done.get(&pair) {
             return Some(id);
         }
@@ -57,9 +57,9 @@ impl Merger<'_> {
     }
 
     /// One side must have a counterpart for each branch of the other, null aside.
-    fn branches(&mut self, pair: [Source; 2]) -> Option<Vec<Id>> {
+    fn branches(&mut self, pair: [SideType; 2]) -> Option<Vec<Id>> {
         let sides = self.sides;
-        let count = |&(side, id): &Source| {
+        let count = |&(side, id): &SideType| {
             let branches = sides[side].branches(&id).len();
             (branches - usize::from(sides[side].is_nullable(id)), branches)
         };

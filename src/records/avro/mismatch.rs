@@ -6,10 +6,10 @@ pub(crate) type AvroResult<T> = Result<T, SchemaMismatch>;
 
 /// Why a value does not fit its schema, and where.
 #[derive(Debug)]
-pub(crate) struct SchemaMismatch(Box<Details>);
+pub(crate) struct SchemaMismatch(Box<MismatchDetails>);
 
 #[derive(Debug)]
-struct Details {
+struct MismatchDetails {
     /// The innermost name first.
     path: Vec<String>,
     why: String,
@@ -19,7 +19,7 @@ impl SchemaMismatch {
     /// `why` goes on from the field's name: "is missing".
     #[cold]
     pub fn new(why: impl Display) -> Self {
-        Self(Box::new(Details { path: Vec::new(), why: why.to_string() }))
+        Self(Box::new(MismatchDetails { path: Vec::new(), why: why.to_string() }))
     }
 
     #[cold]
@@ -41,7 +41,7 @@ impl SchemaMismatch {
 impl Display for SchemaMismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 12;
-        let Details { path, why } = &*self.0;
+        let MismatchDetails { path, why } = &*self.0;
         let names = Vec::from_iter(path.iter().rev().take(SHOWN).map(String::as_str));
         match names.len() {
             0 => write!(f, "the record {why}"),

@@ -26,6 +26,7 @@ pub(crate) mod tests;
 mod to_json;
 mod translate;
 mod value;
+mod writer_schema;
 
 pub(crate) use binary::{AvroReader, write_bytes, write_long};
 pub(crate) use edit::Edit;
@@ -34,8 +35,8 @@ pub(crate) use infer::SchemaInference;
 pub(crate) use json_scalar::write_json_form;
 pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;
-pub(crate) use record::WriterSchema;
 pub(crate) use schema::{Id, Schema, Type, Unit};
 pub(crate) use to_json::{BytesAs, ToJson};
 pub(crate) use translate::{Absent, Translation};
 pub(crate) use value::AvroValue;
+pub(crate) use writer_schema::WriterSchema;

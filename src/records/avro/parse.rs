@@ -3,25 +3,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value};
 
 use super::connect::ConnectTime;
 use super::schema::{Field, Fixed, Id, Schema, Type, Unit, add};
-use crate::records::json::number::MOST_DIGITS;
+use crate::records::json::number::MAX_DIGITS;
 
-const LARGEST_FIXED: u64 = 1 << 20;
+const MAX_FIXED_SIZE: u64 = 1 << 20;
 
-type Parsed<T> = Result<T, String>;
+type ParseResult<T> = Result<T, String>;
 
 #[derive(Default)]
-pub(super) struct Parser {
+pub(super) struct SchemaParser {
     pub types: Vec<Type>,
     named: BTreeMap<String, Id>,
 }
 
 impl Schema {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        let mut parser = Parser::default();
+    pub fn parse(text: &str) -> ParseResult<Self> {
+        let mut parser = SchemaParser::default();
         let root = parser.parse_text(text)?;
         Ok(Self::as_written(parser.types, root, text))
     }
@@ -37,24 +37,24 @@ impl Schema {
     }
 }
 
-impl Parser {
+impl SchemaParser {
     /// Later texts may name the types of earlier ones.
-    pub fn parse_text(&mut self, text: &str) -> Parsed<Id> {
+    pub fn parse_text(&mut self, text: &str) -> ParseResult<Id> {
         let json =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         self.parse(&json, "")
     }
 
-    fn parse(&mut self, json: &Json, namespace: &str) -> Parsed<Id> {
+    fn parse(&mut self, json: &Value, namespace: &str) -> ParseResult<Id> {
         match json {
-            Json::String(name) => self.by_name(name, namespace),
-            Json::Array(branches) => self.union(branches, namespace),
-            Json::Object(object) => self.object(object, namespace),
+            Value::String(name) => self.by_name(name, namespace),
+            Value::Array(branches) => self.union(branches, namespace),
+            Value::Object(object) => self.object(object, namespace),
             other => Err(format!("{other} is no type; write a name such as \"string\"")),
         }
     }
 
-    fn by_name(&mut self, name: &str, namespace: &str) -> Parsed<Id> {
+    fn by_name(&mut self, name: &str, namespace: &str) -> ParseResult<Id> {
         if let Some(primitive) = primitive(name) {
             return Ok(add(&mut self.types, primitive));
         }
@@ -70,8 +70,9 @@ impl Parser {
         })
     }
 
-    fn union(&mut self, branches: &[Json], namespace: &str) -> Parsed<Id> {
-        let branches: Parsed<Vec<Id>> = branches.iter().map(|b| self.parse(b, namespace)).collect();
+    fn union(&mut self, branches: &[Value], namespace: &str) -> ParseResult<Id> {
+        let branches: ParseResult<Vec<Id>> =
+            branches.iter().map(|b| self.parse(b, namespace)).collect();
         let branches = branches?;
         let mut keys = BTreeSet::new();
         for kind in branches.iter().map(|&branch| &self.types[branch]) {
@@ -85,7 +86,7 @@ impl Parser {
         Ok(add(&mut self.types, Type::Union(branches)))
     }
 
-    fn object(&mut self, object: &Map<String, Json>, namespace: &str) -> Parsed<Id> {
+    fn object(&mut self, object: &Map<String, Value>, namespace: &str) -> ParseResult<Id> {
         let inner = member(object, "type")?;
         let kind = match inner.as_str() {
             Some("record" | "error") => return self.record(object, namespace),
@@ -97,19 +98,20 @@ impl Parser {
                 Type::Enum { name: name_of(object, namespace)?, symbols }
             }
             Some("fixed") => {
-                let size = number(object, "size").filter(|size| (1..=LARGEST_FIXED).contains(size));
-                let size = size.ok_or(format!("`size` must be from 1 to {LARGEST_FIXED}"))?;
+                let size =
+                    number(object, "size").filter(|size| (1..=MAX_FIXED_SIZE).contains(size));
+                let size = size.ok_or(format!("`size` must be from 1 to {MAX_FIXED_SIZE}"))?;
                 Type::Fixed(Fixed { name: name_of(object, namespace)?, size: size as usize })
             }
             Some(name) if let Some(primitive) = primitive(name) => primitive,
             _ => return self.parse(inner, namespace),
         };
-        let connect_name = object.get("connect.name").and_then(Json::as_str);
+        let connect_name = object.get("connect.name").and_then(Value::as_str);
         let connect_time = || ConnectTime::find(connect_name?, &kind).map(Type::Connect);
         Ok(self.define(logical(&kind, object).or_else(connect_time).unwrap_or(kind)))
     }
 
-    fn record(&mut self, object: &Map<String, Json>, namespace: &str) -> Parsed<Id> {
+    fn record(&mut self, object: &Map<String, Value>, namespace: &str) -> ParseResult<Id> {
         let name = name_of(object, namespace)?;
         let id = self.define(Type::Record { name: name.clone(), fields: Vec::new() });
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
@@ -149,18 +151,18 @@ fn primitive(name: &str) -> Option<Type> {
     [Null, Boolean, Int, Long, Float, Double, Bytes, String].into_iter().find(|p| p.base() == name)
 }
 
-fn member<'a>(object: &'a Map<String, Json>, key: &str) -> Parsed<&'a Json> {
+fn member<'a>(object: &'a Map<String, Value>, key: &str) -> ParseResult<&'a Value> {
     object.get(key).ok_or_else(|| format!("`{key}` is missing"))
 }
 
-fn number(object: &Map<String, Json>, key: &str) -> Option<u64> {
+fn number(object: &Map<String, Value>, key: &str) -> Option<u64> {
     let value = object.get(key)?;
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn name_of(object: &Map<String, Json>, enclosing: &str) -> Parsed<String> {
+fn name_of(object: &Map<String, Value>, enclosing: &str) -> ParseResult<String> {
     let name = member(object, "name")?.as_str().ok_or("`name` must be a string")?;
-    Ok(full_name(name, object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing)))
+    Ok(full_name(name, object.get("namespace").and_then(Value::as_str).unwrap_or(enclosing)))
 }
 
 fn full_name(name: &str, namespace: &str) -> String {
@@ -170,7 +172,7 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
-fn logical(base: &Type, object: &Map<String, Json>) -> Option<Type> {
+fn logical(base: &Type, object: &Map<String, Value>) -> Option<Type> {
     let name = object.get("logicalType")?.as_str()?;
     let fixed = base.fixed().cloned();
     let size = fixed.as_ref().map(|fixed| fixed.size);
@@ -180,7 +182,7 @@ fn logical(base: &Type, object: &Map<String, Json>) -> Option<Type> {
             let scale = number(object, "scale");
             let precision = precision.try_into().ok()?;
             let scale = scale.unwrap_or(0).try_into().ok()?;
-            let is_valid = (1..=MOST_DIGITS).contains(&precision) && scale <= precision;
+            let is_valid = (1..=MAX_DIGITS).contains(&precision) && scale <= precision;
             is_valid.then_some(Type::Decimal { precision, scale, fixed })?
         }
         ("big-decimal", Type::Bytes) => Type::BigDecimal,

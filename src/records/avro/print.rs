@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use serde_json::Value as Json;
+use serde_json::Value;
 
 use super::schema::{Field, Id, Schema, Type};
 
@@ -35,7 +35,7 @@ impl Printer<'_> {
             self.names.iter().filter(is_same).map(|(_, name)| name).find(usable).cloned()
         });
         match kind {
-            _ if let Some(name) = known => put!(self, "{}", Json::from(name)),
+            _ if let Some(name) = known => put!(self, "{}", Value::from(name)),
             Type::Union(branches) => {
                 for (index, &branch) in branches.iter().enumerate() {
                     self.out.push(if index == 0 { '[' } else { ',' });
@@ -68,7 +68,7 @@ impl Printer<'_> {
                 false => self.free_name(name),
             };
             in_namespace = name.contains('.');
-            put!(self, r#","name":{}"#, Json::from(&*name));
+            put!(self, r#","name":{}"#, Value::from(&*name));
             self.names.insert(id, name);
         }
         kind.fixed().inspect(|fixed| put!(self, r#","size":{}"#, fixed.size));
@@ -77,7 +77,7 @@ impl Printer<'_> {
             Type::Decimal { precision, scale, .. } => {
                 put!(self, r#","precision":{precision},"scale":{scale}"#)
             }
-            Type::Enum { symbols, .. } => put!(self, r#","symbols":{}"#, Json::from(&symbols[..])),
+            Type::Enum { symbols, .. } => put!(self, r#","symbols":{}"#, Value::from(&symbols[..])),
             Type::Record { fields, .. } => self.fields(fields, in_namespace),
             _ => {}
         }
@@ -88,7 +88,7 @@ impl Printer<'_> {
         self.out.push_str(r#","fields":["#);
         for (index, field) in fields.iter().enumerate() {
             let comma = if index == 0 { "" } else { "," };
-            put!(self, r#"{comma}{{"name":{},"type":"#, Json::from(&*field.name));
+            put!(self, r#"{comma}{{"name":{},"type":"#, Value::from(&*field.name));
             self.print(field.kind, in_namespace);
             // Most readers refuse a default that is not of a union's first branch.
             let first = self.schema.branches(&field.kind)[0];

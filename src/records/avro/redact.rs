@@ -100,15 +100,15 @@ fn a_record_of_any_schema_still_fits_it_without_its_hidden_values() {
     use super::tests::{random_value, random_versions};
 
     for seed in crate::base::scheduler::seeded::seeds(300) {
-        let dice = &mut fastrand::Rng::with_seed(seed);
-        let schema = random_versions(dice).remove(0);
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let schema = random_versions(rng).remove(0);
         let mut bytes = Vec::new();
-        random_value(&schema, schema.root, dice, 0, &mut bytes);
+        random_value(&schema, schema.root, rng, 0, &mut bytes);
         let paths = Vec::from_iter(
             schema.paths().iter().map(|path| Vec::from_iter(path.split('.').map(str::to_owned))),
         );
         let mut some =
-            || Vec::from_iter(paths.iter().filter(|_| dice.u8(..4) == 0).map(Vec::as_slice));
+            || Vec::from_iter(paths.iter().filter(|_| rng.u8(..4) == 0).map(Vec::as_slice));
         let paths =
             RedactionPaths { masked: some(), dropped: some(), kept: some(), tested: some() };
         let visible = |bytes: Vec<u8>| {

@@ -243,14 +243,16 @@ impl Schema {
     /// Each type that a record of it can hold.
     pub fn used_types(&self) -> Vec<&Type> {
         let mut is_seen = vec![false; self.types.len()];
-        let mut ahead = vec![self.root];
+        let mut pending = vec![self.root];
         let mut used = Vec::new();
-        while let Some(id) = ahead.pop() {
+        while let Some(id) = pending.pop() {
             match &self[id] {
                 _ if std::mem::replace(&mut is_seen[id], true) => continue,
-                Type::Array(of) | Type::Map(of) => ahead.push(*of),
-                Type::Union(branches) => ahead.extend(branches),
-                Type::Record { fields, .. } => ahead.extend(fields.iter().map(|field| field.kind)),
+                Type::Array(of) | Type::Map(of) => pending.push(*of),
+                Type::Union(branches) => pending.extend(branches),
+                Type::Record { fields, .. } => {
+                    pending.extend(fields.iter().map(|field| field.kind))
+                }
                 _ => {}
             }
             used.push(&self[id]);
@@ -268,7 +270,10 @@ impl Schema {
 
     /// The name of a field that other programs would refuse in an Avro file.
     pub fn improper_name(&self) -> Option<&str> {
-        self.field_lists().flatten().map(|field| &*field.name).find(|name| !is_proper_name(name))
+        self.field_lists()
+            .flatten()
+            .map(|field| &*field.name)
+            .find(|name| !is_valid_avro_name(name))
     }
 
     /// The name of a field that differs from an earlier one of its record only in letter case.
@@ -281,7 +286,7 @@ impl Schema {
 }
 
 /// As Java's Avro has it, which takes more letters than the specification.
-fn is_proper_name(name: &str) -> bool {
+fn is_valid_avro_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }

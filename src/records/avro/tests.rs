@@ -3,113 +3,117 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use serde_json::{Value as Json, json};
+use serde_json::{Value, json};
 
 use super::*;
 use crate::base::scheduler::seeded::seeds;
+use crate::records::json::JsonField;
+use crate::records::json::time::Times;
 
-fn random_type(dice: &mut Rng, depth: u32, in_union: bool) -> Json {
+fn random_type(rng: &mut Rng, depth: u32, in_union: bool) -> Value {
     let name = format!(
         "{}T{}",
-        ["", "a.", "b."][dice.usize(..3)].repeat(depth.min(1) as usize),
-        dice.u32(..)
+        ["", "a.", "b."][rng.usize(..3)].repeat(depth.min(1) as usize),
+        rng.u32(..)
     );
     let name = if name.contains('.') { name } else { format!("c.{name}") };
     let logical = |base: &str, name: &str| json!({ "type": base, "logicalType": name });
-    match dice.u32(..if depth == 0 { 12 } else { 20 }) {
+    match rng.u32(..if depth == 0 { 12 } else { 20 }) {
         plain @ 0..7 => {
             json!(["boolean", "int", "long", "float", "double", "bytes", "string"][plain as usize])
         }
         7 => json!({ "type": "enum", "name": name, "symbols": ["A", "B"] }),
         8 => {
-            json!({ "type": "bytes", "logicalType": "decimal", "precision": dice.u32(20..50), "scale": 2 })
+            json!({ "type": "bytes", "logicalType": "decimal", "precision": rng.u32(20..50), "scale": 2 })
         }
         9 => json!({ "type": "fixed", "name": name, "size": 12, "logicalType": "duration" }),
-        10 => logical("int", ["date", "time-millis"][dice.usize(..2)]),
-        11 => logical("long", ["timestamp-millis", "local-timestamp-nanos"][dice.usize(..2)]),
-        12 | 13 => json!({ "type": "array", "items": random_type(dice, depth - 1, false) }),
-        14 => json!({ "type": "map", "values": random_type(dice, depth - 1, false) }),
-        15 if !in_union => json!([random_type(dice, depth - 1, true), "null"]),
+        10 => logical("int", ["date", "time-millis"][rng.usize(..2)]),
+        11 => logical("long", ["timestamp-millis", "local-timestamp-nanos"][rng.usize(..2)]),
+        12 | 13 => json!({ "type": "array", "items": random_type(rng, depth - 1, false) }),
+        14 => json!({ "type": "map", "values": random_type(rng, depth - 1, false) }),
+        15 if !in_union => json!([random_type(rng, depth - 1, true), "null"]),
         16 if !in_union => json!(["null", "Root"]),
-        17 if !in_union => json!(["string", random_record(dice, depth - 1, &name), "null"]),
-        _ => random_record(dice, depth - 1, &name),
+        17 if !in_union => json!(["string", random_record(rng, depth - 1, &name), "null"]),
+        _ => random_record(rng, depth - 1, &name),
     }
 }
 
-fn random_record(dice: &mut Rng, depth: u32, name: &str) -> Json {
-    let fields = (0..dice.u32(..5)).map(
-        |index| json!({ "name": format!("f{index}"), "type": random_type(dice, depth, false) }),
+fn random_record(rng: &mut Rng, depth: u32, name: &str) -> Value {
+    let fields = (0..rng.u32(..5)).map(
+        |index| json!({ "name": format!("f{index}"), "type": random_type(rng, depth, false) }),
     );
     json!({ "type": "record", "name": name, "fields": Vec::from_iter(fields) })
 }
 
 /// Makes changes that a registry would let pass.
-fn evolve(kind: &mut Json, dice: &mut Rng, in_union: bool) {
+fn evolve(kind: &mut Value, rng: &mut Rng, in_union: bool) {
     match kind {
-        Json::Array(branches) => branches.iter_mut().for_each(|branch| evolve(branch, dice, true)),
-        Json::Object(object) => {
+        Value::Array(branches) => branches.iter_mut().for_each(|branch| evolve(branch, rng, true)),
+        Value::Object(object) => {
             object
                 .iter_mut()
                 .filter(|(key, _)| ["items", "values"].contains(&key.as_str()))
-                .for_each(|(_, of)| evolve(of, dice, false));
-            if let Some(Json::Array(symbols)) = object.get_mut("symbols") {
-                symbols.insert(0, json!(format!("S{}", dice.u32(..))));
+                .for_each(|(_, of)| evolve(of, rng, false));
+            if let Some(Value::Array(symbols)) = object.get_mut("symbols") {
+                symbols.insert(0, json!(format!("S{}", rng.u32(..))));
             }
-            if let Some(Json::Array(fields)) = object.get_mut("fields") {
-                fields.iter_mut().for_each(|field| evolve(&mut field["type"], dice, false));
-                fields.retain(|_| dice.u8(..6) > 0);
-                fields.extend(dice.bool().then(|| json!({ "name": format!("n{}", dice.u32(..)), "type": "long", "default": 7 })));
-                dice.bool().then(|| dice.shuffle(fields));
+            if let Some(Value::Array(fields)) = object.get_mut("fields") {
+                fields.iter_mut().for_each(|field| evolve(&mut field["type"], rng, false));
+                fields.retain(|_| rng.u8(..6) > 0);
+                fields.extend(rng.bool().then(
+                    || json!({ "name": format!("n{}", rng.u32(..)), "type": "long", "default": 7 }),
+                ));
+                rng.bool().then(|| rng.shuffle(fields));
             }
         }
-        _ if *kind == "int" && dice.bool() => *kind = json!("long"),
-        _ if *kind == "float" && dice.bool() => *kind = json!("double"),
-        _ if !in_union && dice.u8(..4) == 0 => *kind = json!(["null", kind]),
+        _ if *kind == "int" && rng.bool() => *kind = json!("long"),
+        _ if *kind == "float" && rng.bool() => *kind = json!("double"),
+        _ if !in_union && rng.u8(..4) == 0 => *kind = json!(["null", kind]),
         _ => {}
     }
 }
 
-pub(crate) fn random_versions(dice: &mut Rng) -> Vec<Arc<Schema>> {
-    let mut root = random_record(dice, 3, "x.Root");
+pub(crate) fn random_versions(rng: &mut Rng) -> Vec<Arc<Schema>> {
+    let mut root = random_record(rng, 3, "x.Root");
     root["fields"].as_array_mut().unwrap().push(json!({ "name": "id", "type": "long" }));
     let mut versions = Vec::new();
     while versions.len() < 3 && root["fields"] != json!([]) {
         versions.push(Arc::new(
             Schema::parse(&root.to_string().replace("\"Root\"", "\"x.Root\"")).unwrap(),
         ));
-        evolve(&mut root, dice, false);
+        evolve(&mut root, rng, false);
     }
     versions
 }
 
-pub(crate) fn random_value(schema: &Schema, id: Id, dice: &mut Rng, depth: u32, out: &mut Vec<u8>) {
-    let number = dice.i64(..) >> dice.u32(..64);
+pub(crate) fn random_value(schema: &Schema, id: Id, rng: &mut Rng, depth: u32, out: &mut Vec<u8>) {
+    let number = rng.i64(..) >> rng.u32(..64);
     match &schema[id] {
         Type::Null => {}
-        Type::Boolean => out.push(dice.u8(..2)),
+        Type::Boolean => out.push(rng.u8(..2)),
         Type::Float => out.extend((f32::from(number as i16) / 4.0).to_le_bytes()),
         Type::Double => out.extend((f64::from(number as i32) / 4.0).to_le_bytes()),
         Type::String => write_bytes(format!("é\n{number}").as_bytes(), out),
         Type::Bytes | Type::Decimal { .. } => write_bytes(&number.to_be_bytes(), out),
-        Type::Duration(_) => out.extend([dice.u8(..), 0, 0, 0].repeat(3)),
-        Type::Enum { symbols, .. } => write_long(dice.i64(0..symbols.len() as i64), out),
+        Type::Duration(_) => out.extend([rng.u8(..), 0, 0, 0].repeat(3)),
+        Type::Enum { symbols, .. } => write_long(rng.i64(0..symbols.len() as i64), out),
         Type::Union(branches) => {
             let null = branches.iter().position(|&branch| schema[branch] == Type::Null);
-            let index = null.filter(|_| depth > 4).unwrap_or(dice.usize(..branches.len()));
+            let index = null.filter(|_| depth > 4).unwrap_or(rng.usize(..branches.len()));
             write_long(index as i64, out);
-            random_value(schema, branches[index], dice, depth, out);
+            random_value(schema, branches[index], rng, depth, out);
         }
         Type::Record { fields, .. } => {
-            fields.iter().for_each(|field| random_value(schema, field.kind, dice, depth + 1, out))
+            fields.iter().for_each(|field| random_value(schema, field.kind, rng, depth + 1, out))
         }
         kind @ (Type::Array(of) | Type::Map(of)) => {
-            for block in 0..dice.u32(..3) {
+            for block in 0..rng.u32(..3) {
                 let mut item = Vec::new();
                 matches!(kind, Type::Map(_))
                     .then(|| write_bytes(format!("k{block}").as_bytes(), &mut item));
-                random_value(schema, *of, dice, depth + 1, &mut item);
+                random_value(schema, *of, rng, depth + 1, &mut item);
                 // A negative count is followed by the block's size.
-                if dice.bool() {
+                if rng.bool() {
                     write_long(-1, out);
                     write_bytes(&item, out);
                 } else {
@@ -138,16 +142,18 @@ pub(crate) fn text_of(schema: &Schema, bytes: &[u8]) -> String {
 }
 
 /// Whether `wide` has all of `narrow`, and besides only what stands for an absent field.
-fn holds(wide: &Json, narrow: &Json) -> bool {
+fn contains_all(wide: &Value, narrow: &Value) -> bool {
     match (wide, narrow) {
-        (Json::Object(wide), Json::Object(narrow)) => {
+        (Value::Object(wide), Value::Object(narrow)) => {
             narrow.keys().all(|key| wide.contains_key(key))
                 && wide.iter().all(|(key, value)| {
-                    narrow.get(key).map_or(value.is_null() || *value == 7, |own| holds(value, own))
+                    narrow
+                        .get(key)
+                        .map_or(value.is_null() || *value == 7, |own| contains_all(value, own))
                 })
         }
-        (Json::Array(wide), Json::Array(narrow)) => {
-            wide.len() == narrow.len() && wide.iter().zip(narrow).all(|(a, b)| holds(a, b))
+        (Value::Array(wide), Value::Array(narrow)) => {
+            wide.len() == narrow.len() && wide.iter().zip(narrow).all(|(a, b)| contains_all(a, b))
         }
         _ => wide == narrow,
     }
@@ -156,9 +162,9 @@ fn holds(wide: &Json, narrow: &Json) -> bool {
 #[test]
 fn versions_merge_and_no_value_changes_in_the_merged_schema_or_through_json() {
     for seed in seeds(300) {
-        let dice = &mut Rng::with_seed(seed);
+        let rng = &mut Rng::with_seed(seed);
         let absent = [Absent::Null, Absent::Default][seed as usize % 2];
-        let versions = random_versions(dice);
+        let versions = random_versions(rng);
         let merge = |wide: Arc<Schema>, version: &Arc<Schema>| {
             Arc::new(wide.merge(version, absent).expect("they go together"))
         };
@@ -168,39 +174,32 @@ fn versions_merge_and_no_value_changes_in_the_merged_schema_or_through_json() {
             let mut bytes = Vec::new();
             let mut scratch = Vec::new();
             let mut again = Vec::new();
-            random_value(version, version.root, dice, 0, &mut bytes);
+            random_value(version, version.root, rng, 0, &mut bytes);
             version.check(&bytes).unwrap();
             let text = text_of(version, &bytes);
             let translation = Translation::new(version, &merged, absent).expect("it fits");
             let wide = translation.apply(&bytes, &mut scratch).unwrap();
             reread.check(wide).unwrap();
-            let parse = |text: &str| serde_json::from_str::<Json>(text).unwrap();
+            let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
             assert!(
-                holds(&parse(&text_of(&reread, wide)), &parse(&text)),
+                contains_all(&parse(&text_of(&reread, wide)), &parse(&text)),
                 "{text} in {}",
                 merged.text
             );
 
             let mut from_json = FromJson::new(version.clone(), OnUnknown::Reject);
             from_json
-                .encode(
-                    crate::records::json::JsonField(&text),
-                    crate::records::json::time::Times::default().reader(),
-                    &mut again,
-                )
+                .encode(JsonField(&text), Times::default().reader(), &mut again)
                 .unwrap_or_else(|why| panic!("{why} in {text}"));
             assert_eq!(text_of(version, &again), text);
 
-            let mut guess = SchemaInference::default();
-            guess.see(crate::records::json::JsonField(&text));
-            let mut from_json = FromJson::new(guess.schema("x").unwrap().into(), OnUnknown::Reject);
+            let mut inference = SchemaInference::default();
+            inference.see(JsonField(&text));
+            let mut from_json =
+                FromJson::new(inference.schema("x").unwrap().into(), OnUnknown::Reject);
             from_json
-                .encode(
-                    crate::records::json::JsonField(&text),
-                    crate::records::json::time::Times::default().reader(),
-                    &mut again,
-                )
-                .unwrap_or_else(|why| panic!("the guess: {why} in {text}"));
+                .encode(JsonField(&text), Times::default().reader(), &mut again)
+                .unwrap_or_else(|why| panic!("the inferred schema: {why} in {text}"));
         }
     }
 }

@@ -27,11 +27,11 @@ impl Absent {
 pub(crate) struct Translation {
     pub from: Arc<Schema>,
     /// The first is for the root. There is none if the schemas are the same.
-    steps: Vec<Step>,
+    steps: Vec<TranslationStep>,
 }
 
 /// Steps name others by their index.
-enum Step {
+enum TranslationStep {
     Copy(Id),
     FloatToDouble,
     Symbols(Vec<i64>),
@@ -40,10 +40,10 @@ enum Step {
     FromUnion(Vec<usize>),
     IntoUnion(i64, usize),
     /// With the types of the fields that are read, if they come in another order.
-    Record(Vec<Part>, Option<Vec<Id>>),
+    Record(Vec<FieldSource>, Option<Vec<Id>>),
 }
 
-enum Part {
+enum FieldSource {
     Field { index: usize, step: usize },
     Filler(Vec<u8>),
 }
@@ -85,36 +85,36 @@ impl Translation {
 
     fn run(&self, step: usize, reader: &mut AvroReader<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
         match &self.steps[step] {
-            Step::Copy(id) => out.extend_from_slice(reader.skip(&self.from, *id)?),
-            Step::FloatToDouble => {
+            TranslationStep::Copy(id) => out.extend_from_slice(reader.skip(&self.from, *id)?),
+            TranslationStep::FloatToDouble => {
                 out.extend(f64::from(f32::from_le_bytes(reader.array()?)).to_le_bytes())
             }
-            Step::Symbols(indexes) => write_long(*reader.choice(indexes)?.1, out),
-            Step::FromUnion(steps) => self.run(*reader.choice(steps)?.1, reader, out)?,
-            Step::IntoUnion(index, step) => {
+            TranslationStep::Symbols(indexes) => write_long(*reader.choice(indexes)?.1, out),
+            TranslationStep::FromUnion(steps) => self.run(*reader.choice(steps)?.1, reader, out)?,
+            TranslationStep::IntoUnion(index, step) => {
                 write_long(*index, out);
                 self.run(*step, reader, out)?;
             }
-            kind @ (Step::Array(step) | Step::Map(step)) => loop {
+            kind @ (TranslationStep::Array(step) | TranslationStep::Map(step)) => loop {
                 let count = reader.block()?;
                 write_long(count as i64, out);
                 if count == 0 {
                     break;
                 }
                 for _ in 0..count {
-                    if matches!(kind, Step::Map(_)) {
+                    if matches!(kind, TranslationStep::Map(_)) {
                         write_bytes(reader.bytes()?, out);
                     }
                     self.run(*step, reader, out)?;
                 }
             },
-            Step::Record(parts, shuffled) => {
+            TranslationStep::Record(parts, shuffled) => {
                 let fields = shuffled.iter().flatten().map(|&id| reader.skip(&self.from, id));
                 let fields = fields.collect::<AvroResult<Vec<_>>>()?;
                 for part in parts {
                     match part {
-                        Part::Filler(bytes) => out.extend_from_slice(bytes),
-                        Part::Field { index, step } => match fields.get(*index) {
+                        FieldSource::Filler(bytes) => out.extend_from_slice(bytes),
+                        FieldSource::Field { index, step } => match fields.get(*index) {
                             Some(bytes) => self.run(*step, &mut AvroReader(bytes), out)?,
                             None => self.run(*step, reader, out)?,
                         },
@@ -130,7 +130,7 @@ struct Planner<'a> {
     from: &'a Schema,
     to: &'a Schema,
     absent: Absent,
-    steps: Vec<Step>,
+    steps: Vec<TranslationStep>,
     done: BTreeMap<(Id, Id), usize>,
 }
 
@@ -139,16 +139,16 @@ impl Planner<'_> {
         if let Some(&index) = self.done.get(&(from, to)) {
             return Some(index);
         }
-        let index = self.push(Step::Copy(from));
+        let index = self.push(TranslationStep::Copy(from));
         self.done.insert((from, to), index);
         self.steps[index] = match (&self.from[from], &self.to[to]) {
             (Type::Union(branches), _) => {
                 let mut plan = |&branch| self.branch(from, branch, to).map(|step| self.push(step));
-                Step::FromUnion(branches.iter().map(&mut plan).collect::<Option<_>>()?)
+                TranslationStep::FromUnion(branches.iter().map(&mut plan).collect::<Option<_>>()?)
             }
             (_, Type::Union(_)) => self.branch(from, from, to)?,
-            (Type::Array(a), Type::Array(b)) => Step::Array(self.plan(*a, *b)?),
-            (Type::Map(a), Type::Map(b)) => Step::Map(self.plan(*a, *b)?),
+            (Type::Array(a), Type::Array(b)) => TranslationStep::Array(self.plan(*a, *b)?),
+            (Type::Map(a), Type::Map(b)) => TranslationStep::Map(self.plan(*a, *b)?),
             (Type::Record { name, fields: a }, Type::Record { name: same, fields: b })
                 if name == same =>
             {
@@ -156,40 +156,40 @@ impl Planner<'_> {
             }
             (Type::Record { .. } | Type::Array(_) | Type::Map(_), _) => return None,
             (narrow, wide) if wider(wide, narrow)? != *wide => return None,
-            (Type::Float, Type::Double) => Step::FloatToDouble,
+            (Type::Float, Type::Double) => TranslationStep::FloatToDouble,
             (Type::Enum { symbols, .. }, Type::Enum { symbols: all, .. }) => {
                 let index = |symbol| all.iter().position(|same| same == symbol).map(|at| at as i64);
-                Step::Symbols(symbols.iter().map(index).collect::<Option<_>>()?)
+                TranslationStep::Symbols(symbols.iter().map(index).collect::<Option<_>>()?)
             }
-            _ => Step::Copy(from),
+            _ => TranslationStep::Copy(from),
         };
         Some(index)
     }
 
-    fn push(&mut self, step: Step) -> usize {
+    fn push(&mut self, step: TranslationStep) -> usize {
         self.steps.push(step);
         self.steps.len() - 1
     }
 
-    fn branch(&mut self, from: Id, branch: Id, to: Id) -> Option<Step> {
+    fn branch(&mut self, from: Id, branch: Id, to: Id) -> Option<TranslationStep> {
         let Type::Union(branches) = &self.to[to] else { return None };
         let index = counterpart((self.from, from), branch, (self.to, to))?;
-        Some(Step::IntoUnion(index as i64, self.plan(branch, branches[index])?))
+        Some(TranslationStep::IntoUnion(index as i64, self.plan(branch, branches[index])?))
     }
 
-    fn record(&mut self, from: &[Field], to: &[Field]) -> Option<Step> {
+    fn record(&mut self, from: &[Field], to: &[Field]) -> Option<TranslationStep> {
         let mut parts = Vec::new();
         let mut order = Vec::new();
         for field in to {
             parts.push(match from.iter().position(|own| own.name == field.name) {
                 Some(index) => {
                     order.push(index);
-                    Part::Field { index, step: self.plan(from[index].kind, field.kind)? }
+                    FieldSource::Field { index, step: self.plan(from[index].kind, field.kind)? }
                 }
-                None => Part::Filler(self.absent.filler(self.to, field)?),
+                None => FieldSource::Filler(self.absent.filler(self.to, field)?),
             });
         }
         let shuffled = (!order.is_sorted()).then(|| from.iter().map(|field| field.kind).collect());
-        (order.len() == from.len()).then_some(Step::Record(parts, shuffled))
+        (order.len() == from.len()).then_some(TranslationStep::Record(parts, shuffled))
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct FieldRead {
 }
 
 #[derive(Default)]
-pub(super) struct Hidden {
+pub(super) struct HiddenFields {
     paths: HiddenPaths,
     /// True for a TOML topology. Bolts of the user's own may read and quote any field.
     has_only_builtin_steps: bool,
@@ -150,12 +150,12 @@ impl FieldRules {
 
     /// Whether a letter that was written under other settings still has all that the topology needs.
     pub fn dead_letter_has_needed_values(&self, redacted_paths: &str) -> bool {
-        let Some(then) = HiddenPaths::parse(redacted_paths) else { return false };
-        let now = self.hidden_paths();
-        let was_kept = |path: &[String]| then.read.iter().any(|kept| is_within(path, kept));
-        let has_value = |path: &Vec<String>| was_kept(path) || !then.overlaps(path);
-        then.hidden().all(|path| was_kept(path) || now.covers(path))
-            && now.read.iter().all(has_value)
-            && now.tested.iter().all(|path| has_value(path) || then.tested.contains(path))
+        let Some(stored) = HiddenPaths::parse(redacted_paths) else { return false };
+        let current = self.hidden_paths();
+        let was_kept = |path: &[String]| stored.read.iter().any(|kept| is_within(path, kept));
+        let has_value = |path: &Vec<String>| was_kept(path) || !stored.overlaps(path);
+        stored.hidden().all(|path| was_kept(path) || current.covers(path))
+            && current.read.iter().all(has_value)
+            && current.tested.iter().all(|path| has_value(path) || stored.tested.contains(path))
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct FieldRules {
     pub keeps_originals: bool,
     /// Set by the first bolt that reads Avro.
     decoder: OnceLock<Arc<dyn Decoder>>,
-    hidden: RwLock<hidden_paths::Hidden>,
+    hidden: RwLock<hidden_paths::HiddenFields>,
     paths: Mutex<Vec<FieldPath>>,
 }
 

@@ -22,12 +22,12 @@ pub(crate) struct DeadLetterContent {
 }
 
 /// A message's value as a record.
-pub(super) struct Parsed {
+pub(super) struct ParsedValue {
     pub json: String,
-    encoding: Encoding,
+    encoding: ValueFormat,
 }
 
-enum Encoding {
+enum ValueFormat {
     Json,
     Text,
     Avro(Avro),
@@ -49,16 +49,22 @@ pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
 }
 
 impl FieldRules {
-    pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<Parsed> {
+    pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<ParsedValue> {
         if self.values_are_text {
             let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
-            return Some(Parsed { json, encoding: Encoding::Text });
+            return Some(ParsedValue { json, encoding: ValueFormat::Text });
         }
         if let Ok(json) = Json::parse(value) {
-            return Some(Parsed { json: json.view().text.to_owned(), encoding: Encoding::Json });
+            return Some(ParsedValue {
+                json: json.view().text.to_owned(),
+                encoding: ValueFormat::Json,
+            });
         }
         let avro = self.decoder.get()?.value(topic, Bytes::copy_from_slice(value)).ok()?;
-        Some(Parsed { json: serde_json::to_string(&avro).ok()?, encoding: Encoding::Avro(avro) })
+        Some(ParsedValue {
+            json: serde_json::to_string(&avro).ok()?,
+            encoding: ValueFormat::Avro(avro),
+        })
     }
 
     /// A key as text, or in its JSON form if it is Avro.
@@ -87,9 +93,9 @@ impl FieldRules {
         let redacted = Redacted::new(JsonField(&parsed.json), paths)?;
         let replacement = match &parsed.encoding {
             _ if redacted.removed.is_empty() => None,
-            Encoding::Json => Some(redacted.json.clone()),
-            Encoding::Text => Some(MASK.into()),
-            Encoding::Avro(avro) => {
+            ValueFormat::Json => Some(redacted.json.clone()),
+            ValueFormat::Text => Some(MASK.into()),
+            ValueFormat::Avro(avro) => {
                 let mut bytes = value.strip_suffix(&avro.bytes[..])?.to_vec();
                 avro.redact(paths, &mut bytes).ok()?;
                 // Without a registry, other bytes may be readable both with and without a frame.

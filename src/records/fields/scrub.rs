@@ -3,13 +3,13 @@
 use crate::records::json::MASK;
 
 /// Shorter values tell nothing about a person, and would match all over.
-const SHORTEST: usize = 3;
+const MIN_BYTES: usize = 3;
 /// Errors quote only the start of a long value, so this many bytes are enough to know one by.
 const PREFIX_BYTES: usize = 16;
 
 /// `text` with `***` in place of each of `values` that stands there as a word, or whose start is quoted.
 pub(super) fn scrub(text: &str, values: &[String]) -> String {
-    let mut values = Vec::from_iter(values.iter().filter(|value| value.len() >= SHORTEST));
+    let mut values = Vec::from_iter(values.iter().filter(|value| value.len() >= MIN_BYTES));
     values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     values.into_iter().fold(text.to_owned(), |text, value| scrub_one(&text, value))
 }

@@ -1,4 +1,3 @@
-use base64::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -109,79 +108,19 @@ fn has_escape(text: &str) -> bool {
     text.bytes().fold(false, |has, byte| has | (byte == b'\\'))
 }
 
-/// What a [`FieldPath`](super::FieldPath) finds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum JsonValue<'a> {
-    Json(JsonField<'a>),
-    /// A key, a header or a whole message; also a topic's name.
-    Bytes(&'a [u8]),
-    /// Bytes of a message that are known not to be text, even if they are valid UTF-8.
-    Binary(&'a [u8]),
-    Integer(i64),
-}
-
-impl<'a> JsonValue<'a> {
-    pub fn is_null(&self) -> bool {
-        matches!(self, Self::Json(field) if field.is_null())
-    }
-
-    /// `None` if it is binary, or not valid Unicode.
-    pub fn text(&self) -> Option<Cow<'a, str>> {
-        match *self {
-            Self::Json(field) => field.text(),
-            Self::Bytes(bytes) => std::str::from_utf8(bytes).ok().map(Cow::Borrowed),
-            Self::Binary(_) => None,
-            Self::Integer(number) => Some(Cow::Owned(number.to_string())),
-        }
-    }
-
-    /// As binary: text is hexadecimal after `0x` and otherwise Base64, and an array has the numbers of the bytes.
-    pub fn bytes(&self) -> Option<Vec<u8>> {
-        match self {
-            Self::Bytes(bytes) | Self::Binary(bytes) => Some(bytes.to_vec()),
-            Self::Json(field) if field.is_string() => blob_from_text(&field.text()?),
-            Self::Json(field) => serde_json::from_str(field.0).ok(),
-            Self::Integer(_) => None,
-        }
-    }
-}
-
-pub(crate) fn blob_from_text(text: &str) -> Option<Vec<u8>> {
-    let Some(digits) = text.strip_prefix("0x") else { return BASE64_STANDARD.decode(text).ok() };
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8);
-    digits.as_bytes().chunks(2).map(byte).collect()
-}
-
-/// The start of it, for an error message.
-impl fmt::Display for JsonValue<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 60;
-        let text = match self {
-            Self::Json(field) => Cow::Borrowed(field.0),
-            Self::Bytes(bytes) | Self::Binary(bytes) => {
-                format!("\"{}\"", bytes[..bytes.len().min(SHOWN)].escape_ascii()).into()
-            }
-            Self::Integer(number) => number.to_string().into(),
-        };
-        let dots = if text.chars().nth(SHOWN).is_some() { "..." } else { "" };
-        write!(f, "{text:.SHOWN$}{dots}")
-    }
-}
-
 /// Checks that `text` is one JSON object, and gives its members. It is for what [`skim`] does not take.
 pub(super) fn scan<'a>(
     text: &'a str,
     found: impl FnMut(Cow<'a, str>, JsonField<'a>),
 ) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(Members(found))?;
+    parser.deserialize_map(MemberVisitor(found))?;
     parser.end()
 }
 
-struct Members<F>(F);
+struct MemberVisitor<F>(F);
 
-impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for Members<F> {
+impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for MemberVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -189,7 +128,7 @@ impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for Members<F> {
     }
 
     fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some(Name(name)) = map.next_key()? {
+        while let Some(MemberName(name)) = map.next_key()? {
             (self.0)(name, JsonField(map.next_value::<&RawValue>()?.get()));
         }
         Ok(())
@@ -198,4 +137,4 @@ impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for Members<F> {
 
 /// Borrows from the text unless the name has escapes.
 #[derive(serde::Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -55,7 +55,7 @@ macro_rules! forward {
     )*};
 }
 
-type Name = &'static str;
+type StaticStr = &'static str;
 
 impl<S: Serializer> Serializer for Lossless<S> {
     type Ok = S::Ok;
@@ -82,23 +82,23 @@ impl<S: Serializer> Serializer for Lossless<S> {
         serialize_i8(v: i8), serialize_i16(v: i16), serialize_i32(v: i32), serialize_i64(v: i64),
         serialize_u8(v: u8), serialize_u16(v: u16), serialize_u32(v: u32), serialize_u64(v: u64),
         serialize_i128(v: i128), serialize_u128(v: u128), serialize_bytes(v: &[u8]),
-        serialize_none(), serialize_unit(), serialize_unit_struct(name: Name),
-        serialize_unit_variant(name: Name, index: u32, variant: Name)
+        serialize_none(), serialize_unit(), serialize_unit_struct(name: StaticStr),
+        serialize_unit_variant(name: StaticStr, index: u32, variant: StaticStr)
     );
 
     forward!(wrapping
-        serialize_some(), serialize_newtype_struct(name: Name),
-        serialize_newtype_variant(name: Name, index: u32, variant: Name)
+        serialize_some(), serialize_newtype_struct(name: StaticStr),
+        serialize_newtype_variant(name: StaticStr, index: u32, variant: StaticStr)
     );
 
     forward!(compound
         SerializeSeq serialize_seq(len: Option<usize>),
         SerializeMap serialize_map(len: Option<usize>),
         SerializeTuple serialize_tuple(len: usize),
-        SerializeStruct serialize_struct(name: Name, len: usize),
-        SerializeTupleStruct serialize_tuple_struct(name: Name, len: usize),
-        SerializeTupleVariant serialize_tuple_variant(name: Name, index: u32, variant: Name, len: usize),
-        SerializeStructVariant serialize_struct_variant(name: Name, index: u32, variant: Name, len: usize)
+        SerializeStruct serialize_struct(name: StaticStr, len: usize),
+        SerializeTupleStruct serialize_tuple_struct(name: StaticStr, len: usize),
+        SerializeTupleVariant serialize_tuple_variant(name: StaticStr, index: u32, variant: StaticStr, len: usize),
+        SerializeStructVariant serialize_struct_variant(name: StaticStr, index: u32, variant: StaticStr, len: usize)
     );
 }
 
@@ -106,8 +106,8 @@ forward!(parts
     SerializeSeq: serialize_element(),
     SerializeMap: serialize_key() serialize_value(),
     SerializeTuple: serialize_element(),
-    SerializeStruct: serialize_field(key: Name),
+    SerializeStruct: serialize_field(key: StaticStr),
     SerializeTupleStruct: serialize_field(),
     SerializeTupleVariant: serialize_field(),
-    SerializeStructVariant: serialize_field(key: Name)
+    SerializeStructVariant: serialize_field(key: StaticStr)
 );

@@ -12,11 +12,10 @@ mod redact;
 mod skim;
 pub(crate) mod time;
 mod usage;
+mod value;
 
 pub(crate) use change::{Effect, FieldChange, MASK, write_name};
-#[cfg(feature = "cassandra")]
-pub(crate) use field::blob_from_text;
-pub(crate) use field::{JsonField, JsonMember, JsonValue};
+pub(crate) use field::{JsonField, JsonMember};
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub(crate) use path::{PathTarget, find_member};
@@ -25,5 +24,8 @@ pub(crate) use record::check_text;
 pub(super) use record::{Hint, is_same};
 pub(crate) use redact::{Redacted, RedactionPaths, Treatment};
 #[cfg(test)]
-pub(crate) use skim::tests::agrees as skim_agrees;
+pub(crate) use skim::tests::matches_serde_json as skim_agrees;
 pub(crate) use usage::PathReport;
+pub(crate) use value::JsonValue;
+#[cfg(feature = "cassandra")]
+pub(crate) use value::blob_from_text;

@@ -102,7 +102,7 @@ pub(crate) fn search<'n, Member, Found>(
 }
 
 /// How alike two names or dotted paths are, from 0 to 1.
-fn likeness(one: &str, other: &str) -> f64 {
+fn similarity(one: &str, other: &str) -> f64 {
     let last_name = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
     let whole = strsim::normalized_damerau_levenshtein(&one.to_lowercase(), &other.to_lowercase());
     // The right name at the wrong depth is a likely slip too.
@@ -112,12 +112,13 @@ fn likeness(one: &str, other: &str) -> f64 {
 /// Whether two names differ by at most one letter, besides their case and their underscores.
 pub(crate) fn is_likely_typo(one: &str, other: &str) -> bool {
     let letters = |name: &str| name.to_lowercase().replace('_', "");
-    likeness(one, other) >= 0.75 && strsim::damerau_levenshtein(&letters(one), &letters(other)) <= 1
+    similarity(one, other) >= 0.75
+        && strsim::damerau_levenshtein(&letters(one), &letters(other)) <= 1
 }
 
 /// The one of `known` that `path` may be a slip for.
 pub(crate) fn nearest(path: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
-    let scored = known.into_iter().map(|name| (likeness(path, &name), name));
+    let scored = known.into_iter().map(|name| (similarity(path, &name), name));
     let best = scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
     best.map(|(_, name)| name)
 }

@@ -7,12 +7,12 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 
 /// The most digits in a number, so that a huge exponent cannot exhaust memory or time.
-pub(crate) const MOST_DIGITS: u32 = 4096;
+pub(crate) const MAX_DIGITS: u32 = 4096;
 
 pub(crate) fn decimal(text: &str) -> Option<BigDecimal> {
-    let is_short = text.len() <= MOST_DIGITS as usize && !text.contains('_');
+    let is_short = text.len() <= MAX_DIGITS as usize && !text.contains('_');
     let number = is_short.then(|| text.parse::<BigDecimal>().ok())??;
-    (number.fractional_digit_count().unsigned_abs() <= MOST_DIGITS.into()).then_some(number)
+    (number.fractional_digit_count().unsigned_abs() <= MAX_DIGITS.into()).then_some(number)
 }
 
 pub(crate) fn big_integer(text: &str) -> Option<BigInt> {

@@ -2,9 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::field::{JsonField, JsonMember, JsonValue};
+use super::field::{JsonField, JsonMember};
 use super::names::{self, Case};
-use super::usage::Usage;
+use super::usage::PathUsage;
+use super::value::JsonValue;
 use crate::records::View;
 use crate::tuple::Tuple;
 
@@ -19,7 +20,7 @@ pub struct FieldPath {
     text: String,
     target: PathTarget,
     /// Set for a path from the settings. Its clones share it.
-    usage: Option<Arc<Usage>>,
+    usage: Option<Arc<PathUsage>>,
 }
 
 impl PartialEq for FieldPath {
@@ -107,10 +108,10 @@ impl FieldPath {
 
     /// Makes the path and its clones record whether they match a record.
     pub(crate) fn with_usage(self, setting: &str) -> Self {
-        Self { usage: Some(Arc::new(Usage::new(setting))), ..self }
+        Self { usage: Some(Arc::new(PathUsage::new(setting))), ..self }
     }
 
-    pub(crate) fn usage(&self) -> Option<&Usage> {
+    pub(crate) fn usage(&self) -> Option<&PathUsage> {
         self.usage.as_deref()
     }
 
@@ -135,12 +136,12 @@ impl FieldPath {
 
     /// Whether the path has not matched yet, and still looks for the nearest name.
     pub(crate) fn wants_names(&self) -> bool {
-        self.usage().is_some_and(Usage::wants_names)
+        self.usage().is_some_and(PathUsage::wants_names)
     }
 
     #[inline]
     pub(crate) fn note_match(&self) {
-        self.usage().into_iter().for_each(Usage::note_match);
+        self.usage().into_iter().for_each(PathUsage::note_match);
     }
 
     pub(crate) fn note_miss(&self, record: &[JsonMember<'_>]) {

@@ -13,7 +13,7 @@ use crate::records::View;
 const HINTS: usize = 3;
 
 /// Jackson's limit, so Hive, Spark and Trino can read all that lands.
-const DEEPEST: usize = 1000;
+const MAX_DEPTH: usize = 1000;
 
 /// A JSON object, kept as the text that it came as. Sinks write that text, so no digit is lost.
 #[derive(Clone, Debug)]
@@ -95,7 +95,9 @@ fn check_slowly(text: &str) -> Result<()> {
 }
 
 fn check_depth(text: &[u8]) -> Result<()> {
-    if text.len() <= 2 * DEEPEST || memchr::memchr2_iter(b'[', b'{', text).nth(DEEPEST).is_none() {
+    if text.len() <= 2 * MAX_DEPTH
+        || memchr::memchr2_iter(b'[', b'{', text).nth(MAX_DEPTH).is_none()
+    {
         return Ok(());
     }
     let mut depth = 0usize;
@@ -106,8 +108,8 @@ fn check_depth(text: &[u8]) -> Result<()> {
             b'"' => is_quoted = !is_quoted,
             b'\\' => drop(bytes.next()),
             _ if is_quoted => {}
-            b'[' | b'{' if depth == DEEPEST => {
-                return Err(Error::reject(format!("the value nests more than {DEEPEST} deep")));
+            b'[' | b'{' if depth == MAX_DEPTH => {
+                return Err(Error::reject(format!("the value nests more than {MAX_DEPTH} deep")));
             }
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),

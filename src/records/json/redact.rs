@@ -5,7 +5,7 @@ use super::field::JsonField;
 use super::names::{self, Case};
 
 /// Deeper values count as unreadable, since the functions here recurse.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 
 /// The paths that decide what is redacted, relative to one value in a record. An empty path means that value itself.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub(crate) enum Treatment {
     Descend,
 }
 
-fn is_here(paths: &[&[String]]) -> bool {
+fn has_empty_path(paths: &[&[String]]) -> bool {
     paths.iter().any(|path| path.is_empty())
 }
 
@@ -48,7 +48,7 @@ impl<'p> RedactionPaths<'p> {
     }
 
     pub fn is_hidden(&self) -> bool {
-        is_here(&self.masked) || is_here(&self.dropped)
+        has_empty_path(&self.masked) || has_empty_path(&self.dropped)
     }
 
     /// The paths within a member. The members of a hidden object are dropped, since names can be data too.
@@ -68,11 +68,11 @@ impl<'p> RedactionPaths<'p> {
     pub fn treatment(&self) -> Treatment {
         match self.is_hidden() {
             false if self.masked.is_empty() && self.dropped.is_empty() => Treatment::Show,
-            true if is_here(&self.kept) => Treatment::Keep,
+            true if has_empty_path(&self.kept) => Treatment::Keep,
             true if !self.kept.is_empty() || self.tested.iter().any(|path| !path.is_empty()) => {
                 Treatment::Descend
             }
-            true if is_here(&self.dropped) && self.tested.is_empty() => Treatment::Drop,
+            true if has_empty_path(&self.dropped) && self.tested.is_empty() => Treatment::Drop,
             true => Treatment::Mask,
             false => Treatment::Descend,
         }
@@ -93,7 +93,7 @@ impl<'a> Redacted<'a> {
     /// `None` if a hidden value may lie in a part that cannot be read.
     pub fn new(record: JsonField<'a>, paths: &RedactionPaths<'_>) -> Option<Self> {
         let mut redacted = Self::default();
-        redacted.write(record, paths, DEEPEST).map(|()| redacted)
+        redacted.write(record, paths, MAX_DEPTH).map(|()| redacted)
     }
 
     fn write(
@@ -141,12 +141,12 @@ impl<'a> Redacted<'a> {
     /// The text of each hidden string and number.
     pub fn hidden_texts(&self) -> Vec<String> {
         let mut texts = Vec::new();
-        let mut ahead = [&self.removed[..], &self.kept].concat();
-        while let Some(value) = ahead.pop() {
+        let mut pending = [&self.removed[..], &self.kept].concat();
+        while let Some(value) = pending.pop() {
             match value.0.as_bytes().first() {
-                Some(b'[') => ahead.extend(value.elements().unwrap_or_default()),
+                Some(b'[') => pending.extend(value.elements().unwrap_or_default()),
                 Some(b'{') => {
-                    ahead.extend(value.members().into_iter().flatten().map(|(_, member)| member))
+                    pending.extend(value.members().into_iter().flatten().map(|(_, member)| member))
                 }
                 Some(b'n' | b't' | b'f') => {}
                 _ => texts.extend(value.text().map(String::from)),

@@ -13,12 +13,12 @@ use super::names;
 /// How many records are searched for the nearest name.
 const SEARCHED_RECORDS: u32 = 100;
 /// Limits on the search of one record.
-const MOST_NAMES: usize = 1000;
-const DEEPEST: usize = 8;
-const LONGEST_NAME: usize = 200;
+const MAX_NAMES: usize = 1000;
+const MAX_DEPTH: usize = 8;
+const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct PathUsage {
     /// The setting that has the path, such as `shape.mask`.
     pub setting: String,
     has_matched: AtomicBool,
@@ -43,7 +43,7 @@ impl std::fmt::Display for PathReport {
     }
 }
 
-impl Usage {
+impl PathUsage {
     pub fn new(setting: &str) -> Self {
         Self { setting: setting.to_owned(), ..Self::default() }
     }
@@ -81,7 +81,7 @@ impl Usage {
             self.misses.fetch_add(1, Relaxed);
             let mut nearest = self.nearest.lock();
             let mut known = Vec::from_iter(nearest.take());
-            list_paths(record, "", DEEPEST, &mut known);
+            list_paths(record, "", MAX_DEPTH, &mut known);
             *nearest = names::nearest(path, known);
         }
     }
@@ -89,8 +89,8 @@ impl Usage {
 
 /// Adds the dotted path of each field. The first item of an array stands for all.
 fn list_paths(members: &[JsonMember<'_>], prefix: &str, depth: usize, paths: &mut Vec<String>) {
-    for (name, value) in members.iter().filter(|(name, _)| name.len() <= LONGEST_NAME) {
-        if depth == 0 || paths.len() >= MOST_NAMES {
+    for (name, value) in members.iter().filter(|(name, _)| name.len() <= MAX_NAME_BYTES) {
+        if depth == 0 || paths.len() >= MAX_NAMES {
             return;
         }
         paths.push(format!("{prefix}{name}"));

@@ -11,7 +11,7 @@ use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 /// How many bytes are searched at once.
 const WINDOW: usize = 64;
 /// The open brackets are the bits of one word.
-const DEEPEST: u32 = u64::BITS - 1;
+const MAX_DEPTH: u32 = u64::BITS - 1;
 
 /// What else was seen of a text that is one object.
 pub(super) struct Skimmed {
@@ -30,11 +30,11 @@ fn skim_with(
     text: &str,
     found: impl FnMut(Range<usize>, Range<usize>),
 ) -> Option<Skimmed> {
-    dispatch!(level, simd => Cursor::new(simd, text.as_bytes()).object(found))
+    dispatch!(level, simd => Skimmer::new(simd, text.as_bytes()).object(found))
 }
 
 /// Its methods must be inlined, to be compiled for the instructions of `S`.
-struct Cursor<'a, S> {
+struct Skimmer<'a, S> {
     simd: S,
     text: &'a [u8],
     at: usize,
@@ -45,7 +45,7 @@ struct Cursor<'a, S> {
     has_line_break: bool,
 }
 
-impl<'a, S: Simd> Cursor<'a, S> {
+impl<'a, S: Simd> Skimmer<'a, S> {
     #[inline(always)]
     fn new(simd: S, text: &'a [u8]) -> Self {
         Self { simd, text, at: 0, searched: 0, stops: 0, has_line_break: false }
@@ -54,8 +54,8 @@ impl<'a, S: Simd> Cursor<'a, S> {
     #[inline(always)]
     fn object(mut self, mut found: impl FnMut(Range<usize>, Range<usize>)) -> Option<Skimmed> {
         self.expect(b'{')?;
-        let mut goes_on = !self.takes(b'}');
-        while goes_on {
+        let mut has_more = !self.consume(b'}');
+        while has_more {
             self.expect(b'"')?;
             let name = self.at..self.next_stop()?;
             (self.text[name.end] == b'"').then_some(())?;
@@ -64,8 +64,8 @@ impl<'a, S: Simd> Cursor<'a, S> {
             let start = self.at;
             self.value()?;
             found(name, start..self.at);
-            goes_on = self.takes(b',');
-            if !goes_on {
+            has_more = self.consume(b',');
+            if !has_more {
                 self.expect(b'}')?;
             }
         }
@@ -79,9 +79,9 @@ impl<'a, S: Simd> Cursor<'a, S> {
         loop {
             match self.next()? {
                 b'"' => self.string()?,
-                b'{' if self.takes(b'}') => {}
-                b'[' if self.takes(b']') => {}
-                b'{' | b'[' if open >> DEEPEST != 0 => return None,
+                b'{' if self.consume(b'}') => {}
+                b'[' if self.consume(b']') => {}
+                b'{' | b'[' if open >> MAX_DEPTH != 0 => return None,
                 b'{' => {
                     open = open << 1 | 1;
                     self.name()?;
@@ -175,11 +175,11 @@ impl<'a, S: Simd> Cursor<'a, S> {
             b'1'..=b'9' => drop(self.digits()),
             _ => return None,
         }
-        if self.takes_one_of(b".") {
+        if self.consume_one_of(b".") {
             self.digits()?;
         }
-        if self.takes_one_of(b"eE") {
-            self.takes_one_of(b"+-");
+        if self.consume_one_of(b"eE") {
+            self.consume_one_of(b"+-");
             self.digits()?;
         }
         Some(())
@@ -203,7 +203,7 @@ impl<'a, S: Simd> Cursor<'a, S> {
     }
 
     #[inline(always)]
-    fn takes_one_of<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+    fn consume_one_of<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
         let is_there = self.text.get(self.at).is_some_and(|next| bytes.iter().any(|b| b == next));
         if is_there {
             self.at += 1;
@@ -235,7 +235,7 @@ impl<'a, S: Simd> Cursor<'a, S> {
     }
 
     #[inline(always)]
-    fn takes(&mut self, byte: u8) -> bool {
+    fn consume(&mut self, byte: u8) -> bool {
         let is_there = self.text.get(self.at) == Some(&byte) || self.peek() == Some(byte);
         if is_there {
             self.at += 1;
@@ -245,7 +245,7 @@ impl<'a, S: Simd> Cursor<'a, S> {
 
     #[inline(always)]
     fn expect(&mut self, byte: u8) -> Option<()> {
-        self.takes(byte).then_some(())
+        self.consume(byte).then_some(())
     }
 }
 

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use fearless_simd::Level;
 
-use super::{DEEPEST, WINDOW, skim_with};
+use super::{MAX_DEPTH, WINDOW, skim_with};
 use crate::base::scheduler::seeded::seeds;
 use crate::records::json::field::scan;
 
@@ -17,19 +17,19 @@ fn levels() -> Vec<Level> {
 }
 
 /// Panics unless it finds what serde_json finds, or leaves the text to that. Says which it does.
-pub(crate) fn agrees(text: &str) -> bool {
-    let mut right = Vec::new();
-    let is_object = scan(text, |name, value| right.push((name.into_owned(), value.0))).is_ok();
-    let takes = |level| {
+pub(crate) fn matches_serde_json(text: &str) -> bool {
+    let mut expected = Vec::new();
+    let is_object = scan(text, |name, value| expected.push((name.into_owned(), value.0))).is_ok();
+    let accepts = |level| {
         let mut found = Vec::new();
         let note = |name, value| found.push((String::from(&text[name]), &text[value]));
         let is_one_line = skim_with(level, text, note).map(|skimmed| skimmed.is_one_line);
         assert_ne!(is_one_line, Some(text.contains(['\n', '\r'])), "{text:?}");
         let is_taken = is_one_line.is_some();
-        assert!(!is_taken || (is_object && found == right), "{level:?} errs on {text:?}");
+        assert!(!is_taken || (is_object && found == expected), "{level:?} errs on {text:?}");
         is_taken
     };
-    let taken = Vec::from_iter(levels().into_iter().map(takes));
+    let taken = Vec::from_iter(levels().into_iter().map(accepts));
     assert!(taken.iter().all(|&is_taken| is_taken == taken[0]), "{taken:?} for {text:?}");
     taken[0]
 }
@@ -102,9 +102,9 @@ fn it_takes_generated_objects_and_agrees_with_serde_json_on_damaged_ones() {
     for seed in seeds(1000) {
         let rng = &mut Rng::with_seed(seed);
         let text = object(rng, &PLAIN, 3);
-        assert!(agrees(&padded(rng, &text)), "{text:?}");
+        assert!(matches_serde_json(&padded(rng, &text)), "{text:?}");
         for _ in 0..40 {
-            agrees(&damage(rng, &text));
+            matches_serde_json(&damage(rng, &text));
         }
     }
 }
@@ -112,16 +112,17 @@ fn it_takes_generated_objects_and_agrees_with_serde_json_on_damaged_ones() {
 #[test]
 fn what_lies_across_the_edge_of_a_window_is_read_as_anywhere_else() {
     for length in 0..3 * WINDOW {
-        let takes = |end: &str| agrees(&format!("{{\"a\":\"{}{end}\"}}", "x".repeat(length)));
-        assert!(ESCAPES.into_iter().chain(["", "\\\\\\\"", "\\ud800"]).all(takes));
-        assert!(!["\\", "\"", "\n", "\x1f", "\\x", "\\u123", "\\u123g"].into_iter().any(takes));
+        let accepts =
+            |end: &str| matches_serde_json(&format!("{{\"a\":\"{}{end}\"}}", "x".repeat(length)));
+        assert!(ESCAPES.into_iter().chain(["", "\\\\\\\"", "\\ud800"]).all(accepts));
+        assert!(!["\\", "\"", "\n", "\x1f", "\\x", "\\u123", "\\u123g"].into_iter().any(accepts));
     }
 }
 
 #[test]
 fn deep_nesting_and_escapes_in_names_are_left_to_serde_json() {
     let nested = |depth| format!("{{\"a\":{}0{}}}", "[".repeat(depth), "]".repeat(depth));
-    assert!(agrees(&nested(DEEPEST as usize)));
-    assert!(!agrees(&nested(DEEPEST as usize + 1)));
-    assert!(!agrees(r#"{"\u0069d":1}"#));
+    assert!(matches_serde_json(&nested(MAX_DEPTH as usize)));
+    assert!(!matches_serde_json(&nested(MAX_DEPTH as usize + 1)));
+    assert!(!matches_serde_json(r#"{"\u0069d":1}"#));
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 
 use super::format::{DOTNET_1970, TICK, WINDOWS_1970, read_pattern};
-use super::{DAY, Reading, SECOND, TimeFormat, civil};
+use super::{DAY, ParsedTime, SECOND, TimeFormat, civil};
 use crate::records::json::number;
 
 const UNITS: [i128; 4] = [SECOND, 1_000_000, 1_000, 1];
@@ -19,21 +19,24 @@ const USUAL_TIMES: Range<i128> = 1_000_000_000 * SECOND..(1 << 31) * SECOND;
 /// A count that gives a time so close to the message's own timestamp is no date without its dashes.
 const CLOSE: i128 = 31 * DAY;
 
-pub(super) enum Count {
+pub(super) enum TimeNumber {
     Whole(i128),
     Fraction(BigDecimal),
 }
 
 /// `None` unless `text` is a number.
-pub(super) fn parse(text: &str) -> Option<Count> {
+pub(super) fn parse(text: &str) -> Option<TimeNumber> {
     // The dash after its year tells most dates from numbers at once.
     if text.as_bytes().get(4) == Some(&b'-') && text.as_bytes()[3].is_ascii_digit() {
         return None;
     }
-    text.parse().ok().map(Count::Whole).or_else(|| number::decimal(text).map(Count::Fraction))
+    text.parse()
+        .ok()
+        .map(TimeNumber::Whole)
+        .or_else(|| number::decimal(text).map(TimeNumber::Fraction))
 }
 
-impl Count {
+impl TimeNumber {
     /// The nanoseconds of so many units, if they are within what any sink can hold.
     pub fn to_nanos(&self, unit: i128) -> Option<i128> {
         let nanos = match self {
@@ -49,16 +52,16 @@ impl Count {
 /// `column_unit` counts unless the size of the number speaks for another one.
 pub(super) fn read(
     text: &str,
-    count: &Count,
+    count: &TimeNumber,
     column_unit: Option<&TimeFormat>,
     sent_ms: Option<i64>,
-) -> Option<Reading> {
+) -> Option<ParsedTime> {
     let whole = count.to_nanos(1)?;
     // `$timestamp` is in milliseconds, whatever its size.
     if sent_ms.is_some_and(|sent| i128::from(sent) == whole)
         && column_unit != Some(&TimeFormat::DAYS)
     {
-        return count.to_nanos(1_000_000).map(Reading::Instant);
+        return count.to_nanos(1_000_000).map(ParsedTime::Instant);
     }
     let unit = unit_by_size(whole);
     let as_date = as_date(text);
@@ -76,12 +79,13 @@ pub(super) fn read(
         }
     }
     let Some(unit) = unit else {
-        return as_date.or(count.to_nanos(DAY).filter(|&nanos| nanos == 0).map(Reading::Instant));
+        return as_date
+            .or(count.to_nanos(DAY).filter(|&nanos| nanos == 0).map(ParsedTime::Instant));
     };
     let instant = count.to_nanos(unit)?;
     let is_close =
         sent_ms.is_some_and(|sent| (instant - i128::from(sent) * 1_000_000).abs() < CLOSE);
-    let has_rival = || {
+    let is_ambiguous = || {
         // Only numbers that begin with 25 can be in 9999, and few do.
         let may_be_never = text.starts_with("25");
         as_date.is_some()
@@ -90,7 +94,7 @@ pub(super) fn read(
             || is_date_in_finer_unit(instant, unit)
             || (may_be_never && UNITS.into_iter().any(is_never_in))
     };
-    (is_close || !has_rival()).then_some(Reading::Instant(instant))
+    (is_close || !is_ambiguous()).then_some(ParsedTime::Instant(instant))
 }
 
 /// As nanoseconds, the ticks of .NET would be around 1990, and those of Windows around 1974.
@@ -126,7 +130,7 @@ fn unit_by_size(whole: i128) -> Option<i128> {
 }
 
 /// The reading as a date and time without separators, such as `2024050613`.
-fn as_date(text: &str) -> Option<Reading> {
+fn as_date(text: &str) -> Option<ParsedTime> {
     let year: u32 = text.get(..4)?.parse().ok()?;
     // Ten digits that begin with 1900 to 1969 are the seconds of 2030 to 2032.
     let first_year = if text.len() == 10 { 1970 } else { 1900 };
@@ -145,6 +149,6 @@ fn as_date(text: &str) -> Option<Reading> {
 }
 
 /// Nanoseconds since midnight, if the number is too large for a day in any other unit.
-pub(super) fn time_of_day(count: &Count) -> Option<i128> {
+pub(super) fn time_of_day(count: &TimeNumber) -> Option<i128> {
     count.to_nanos(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
 }

@@ -6,7 +6,7 @@ use jiff::civil::Time;
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::TimeZone;
 
-use super::{DAY, Reading, SECOND, digits, nanos_since_epoch};
+use super::{DAY, ParsedTime, SECOND, digits, nanos_since_epoch};
 
 /// .NET counts ticks of 100 ns from the year 1, and the file times of Windows from 1601.
 pub(super) const TICK: i128 = 100;
@@ -41,7 +41,7 @@ impl FromStr for TimeFormat {
             "days" => Ok(Self::DAYS),
             "ticks" => Ok(Self::Ticks { at_1970: DOTNET_1970 }),
 "filetime" => Ok(Self::Ticks { at_1970: WINDOWS_1970 }),
-            _ if reads_what_it_writes(text.trim()) => Ok(Self::Pattern(text.trim().to_owned())),
+            _ if is_usable_pattern(text.trim()) => Ok(Self::Pattern(text.trim().to_owned())),
             _ => Err("write seconds, millis, micros, nanos, days, ticks or filetime, or a pattern with a whole date or a \
                       time of day, such as \"%d/%m/%Y %H:%M\""
                 .to_owned()),
@@ -50,7 +50,7 @@ impl FromStr for TimeFormat {
 }
 
 /// Whether a pattern is valid, and has either a whole date or no part of one.
-fn reads_what_it_writes(pattern: &str) -> bool {
+fn is_usable_pattern(pattern: &str) -> bool {
     let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
     let Ok(text) = strtime::format(pattern, &sample) else { return false };
     let Ok(parts) = BrokenDownTime::parse(pattern, &text) else { return false };
@@ -61,12 +61,12 @@ fn reads_what_it_writes(pattern: &str) -> bool {
 impl TimeFormat {
     pub const DAYS: Self = Self::Count { nanos: DAY, is_local: true };
 
-    pub(super) fn read(&self, text: &str) -> Option<Reading> {
+    pub(super) fn read(&self, text: &str) -> Option<ParsedTime> {
         let count = |unit| digits::parse(text)?.to_nanos(unit);
         match *self {
-            Self::Count { nanos, is_local: true } => count(nanos).map(Reading::Local),
-            Self::Count { nanos, is_local: false } => count(nanos).map(Reading::Instant),
-            Self::Ticks { at_1970 } => Some(Reading::Instant(count(TICK)? - at_1970 * TICK)),
+            Self::Count { nanos, is_local: true } => count(nanos).map(ParsedTime::Local),
+            Self::Count { nanos, is_local: false } => count(nanos).map(ParsedTime::Instant),
+            Self::Ticks { at_1970 } => Some(ParsedTime::Instant(count(TICK)? - at_1970 * TICK)),
             Self::Pattern(ref pattern) => read_pattern(pattern, text),
         }
     }
@@ -83,25 +83,25 @@ impl TimeFormat {
     }
 }
 
-pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<Reading> {
+pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<ParsedTime> {
     let parts = BrokenDownTime::parse(pattern, text).ok()?;
     // `%Y` also takes the 24 of `06/05/24`, which would be stored as the year 24.
     if parts.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
         return None;
     }
     if let Some(timestamp) = parts.timestamp() {
-        return Some(Reading::Instant(timestamp.as_nanosecond()));
+        return Some(ParsedTime::Instant(timestamp.as_nanosecond()));
     }
     let local = nanos_since_epoch(parts.to_datetime().ok()?);
     Some(match parts.offset() {
-        Some(offset) => Reading::Instant(local - i128::from(offset.seconds()) * SECOND),
+        Some(offset) => ParsedTime::Instant(local - i128::from(offset.seconds()) * SECOND),
         // jiff parses no names of zones, so a pattern spells these out.
         None if ["Z", "UTC", "GMT"].iter().any(|name| pattern.contains(name)) => {
-            Reading::Instant(local)
+            ParsedTime::Instant(local)
         }
         None if parts.iana_time_zone().is_some() => {
-            Reading::Instant(parts.to_zoned_datetime().ok()?.timestamp().as_nanosecond())
+            ParsedTime::Instant(parts.to_zoned_datetime().ok()?.timestamp().as_nanosecond())
         }
-        None => Reading::Local(local),
+        None => ParsedTime::Local(local),
     })
 }

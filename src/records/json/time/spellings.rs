@@ -5,7 +5,7 @@ use jiff::fmt::strtime::BrokenDownTime;
 use jiff::fmt::{rfc2822, temporal::Pieces};
 
 use super::format::read_pattern;
-use super::{Reading, SECOND, nanos_since_epoch};
+use super::{ParsedTime, SECOND, nanos_since_epoch};
 
 /// What is left of each spelling once its zone is taken out.
 const PATTERNS: [&str; 19] = [
@@ -36,25 +36,25 @@ const PATTERNS: [&str; 19] = [
 /// The names of zones that RFC 2822 defines, besides UTC's. jiff takes any other name there for UTC.
 const RFC_2822_ZONES: [&str; 8] = ["EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
-pub(super) fn read(text: &str) -> Option<Reading> {
+pub(super) fn read(text: &str) -> Option<ParsedTime> {
     iso_8601(text).or_else(|| with_words(text)).or_else(|| rfc_2822_with_zone_name(text))
 }
 
-fn iso_8601(text: &str) -> Option<Reading> {
+fn iso_8601(text: &str) -> Option<ParsedTime> {
     let pieces = Pieces::parse(text).ok()?;
     let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
     let local = nanos_since_epoch(civil);
     Some(match pieces.to_numeric_offset() {
-        Some(offset) => Reading::Instant(local - i128::from(offset.seconds()) * SECOND),
+        Some(offset) => ParsedTime::Instant(local - i128::from(offset.seconds()) * SECOND),
         None => match pieces.to_time_zone().ok()? {
-            Some(zone) => Reading::Instant(zone.to_timestamp(civil).ok()?.as_nanosecond()),
-            None => Reading::Local(local),
+            Some(zone) => ParsedTime::Instant(zone.to_timestamp(civil).ok()?.as_nanosecond()),
+            None => ParsedTime::Local(local),
         },
     })
 }
 
 /// Takes the zone out from among the words, and reads the rest.
-fn with_words(text: &str) -> Option<Reading> {
+fn with_words(text: &str) -> Option<ParsedTime> {
     let text = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
     // Go adds a monotonic clock.
     let text = text.split(" m=").next()?;
@@ -82,14 +82,14 @@ fn with_words(text: &str) -> Option<Reading> {
         }
     }
     let rest = words.join(" ");
-    let reading = iso_8601(&rest)
+    let parsed = iso_8601(&rest)
         .or_else(|| PATTERNS.iter().find_map(|pattern| read_pattern(pattern, &rest)))?;
-    match (reading, zone) {
-        (Reading::Local(local), Some((_, seconds))) => {
-            Some(Reading::Instant(local - i128::from(seconds) * SECOND))
+    match (parsed, zone) {
+        (ParsedTime::Local(local), Some((_, seconds))) => {
+            Some(ParsedTime::Instant(local - i128::from(seconds) * SECOND))
         }
-        (_, None) => Some(reading),
-        (Reading::Instant(_), Some(_)) => None,
+        (_, None) => Some(parsed),
+        (ParsedTime::Instant(_), Some(_)) => None,
     }
 }
 
@@ -104,9 +104,9 @@ fn offset_seconds(word: &str) -> Option<i32> {
     }
 }
 
-fn rfc_2822_with_zone_name(text: &str) -> Option<Reading> {
+fn rfc_2822_with_zone_name(text: &str) -> Option<ParsedTime> {
     text.rsplit(' ').next().filter(|zone| RFC_2822_ZONES.contains(zone))?;
-    Some(Reading::Instant(rfc2822::parse(text).ok()?.timestamp().as_nanosecond()))
+    Some(ParsedTime::Instant(rfc2822::parse(text).ok()?.timestamp().as_nanosecond()))
 }
 
 /// Nanoseconds since midnight. jiff would pass over an offset or a date, so those are refused.

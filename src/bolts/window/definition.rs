@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 /// A record is in no more windows than this.
-const MOST_OVERLAP: i64 = 10_000;
-const LONGEST: i64 = 1 << 50;
+const MAX_OVERLAP: i64 = 10_000;
+const MAX_MILLIS: i64 = 1 << 50;
 
 /// How records are grouped into windows: by record time, by the clock, or by count.
 ///
@@ -40,7 +40,7 @@ pub(super) enum Measure {
 }
 
 pub(super) fn millis(time: Duration) -> i64 {
-    time.as_millis().min(LONGEST as u128) as i64
+    time.as_millis().min(MAX_MILLIS as u128) as i64
 }
 
 impl Window {
@@ -110,8 +110,8 @@ impl Window {
         if !(1..=self.size).contains(&self.step) {
             return Err("needs a step from 1 ms or 1 record up to its size".to_owned());
         }
-        if self.size / self.step > MOST_OVERLAP {
-            return Err(format!("is over {MOST_OVERLAP} steps long; give it a longer step"));
+        if self.size / self.step > MAX_OVERLAP {
+            return Err(format!("is over {MAX_OVERLAP} steps long; give it a longer step"));
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Window {
         self.end_before(time).max(self.end_before(time + self.size) - self.size)
     }
 
-    pub(super) fn tick(&self) -> Option<Duration> {
+    pub(super) fn tick_interval(&self) -> Option<Duration> {
         let most = match self.measure {
             Measure::RecordTime => self.idle? / 2,
             Measure::Clock => Duration::from_millis(self.step as u64 / 4),

@@ -4,86 +4,42 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::shape::{Measure, millis};
+use super::definition::{Measure, millis};
+use super::state::{WindowKey, WindowState, WindowValue, newest_pane, panes, stored_number};
 use super::watermark::Watermark;
-use super::{Aggregate, Rule};
+use super::{Aggregate, WindowSpec};
 use crate::api::{Context, Emitter};
 use crate::base::{Error, Result};
-use crate::state::{State, StatefulBolt, Storable};
+use crate::state::{StatefulBolt, Storable};
 use crate::tuple::write_clock::CLOCK_SKEW_MS;
 use crate::tuple::{Record, Tuple};
 
-/// The names of these variants are stored.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Slot<K> {
-    /// All windows that end by then are closed.
-    Closed,
-    Counted,
-    /// Behind a repartition, how far one of its input partitions has come.
-    Origin(u64),
-    /// Its start, its key, and which part of that key's aggregate. No stored one lacks the key.
-    /// The tuple keeps a key that is stored as null, such as `()`, apart from none.
-    Pane(i64, Option<(K,)>, u32),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Content<V> {
-    Mark(i64),
-    Part(V),
-}
-
-pub(super) type Kept<K, V> = State<Slot<K>, Content<V>>;
-
-pub(super) fn mark<K: Storable + Ord, V: Storable>(
-    state: &Kept<K, V>,
-    slot: &Slot<K>,
-) -> Option<i64> {
-    if let Content::Mark(mark) = state.get(slot)? { Some(*mark) } else { None }
-}
-
-fn panes<K: Storable + Ord, V: Storable>(
-    state: &Kept<K, V>,
-) -> impl Iterator<Item = (&Slot<K>, i64, &K, &V)> {
-    state.range(Slot::Pane(i64::MIN, None, 0)..).filter_map(|(slot, content)| {
-        match (slot, content) {
-            (Slot::Pane(start, Some((key,)), _), Content::Part(value)) => {
-                Some((slot, *start, key, value))
-            }
-            _ => None,
-        }
-    })
-}
-
-fn newest_pane<K: Storable + Ord, V: Storable>(state: &Kept<K, V>) -> Option<i64> {
-    match state.range(..Slot::Pane(i64::MAX, None, 0)).next_back()? {
-        (Slot::Pane(start, ..), _) => Some(*start),
-        _ => None,
-    }
-}
-
-pub(super) struct Panes<T, K, V, Out> {
-    rule: Arc<Rule<T, K>>,
+pub(super) struct WindowBolt<T, K, V, Out> {
+    spec: Arc<WindowSpec<T, K>>,
     aggregate: Arc<Aggregate<T, K, V, Out>>,
     watermark: Watermark,
     context: Option<Context>,
 }
 
-impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, K, V, Out> {
-    pub fn new(rule: Arc<Rule<T, K>>, aggregate: Arc<Aggregate<T, K, V, Out>>) -> Self {
-        Self { watermark: Watermark::new(rule.window), rule, aggregate, context: None }
+impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBolt<T, K, V, Out> {
+    pub fn new(spec: Arc<WindowSpec<T, K>>, aggregate: Arc<Aggregate<T, K, V, Out>>) -> Self {
+        Self { watermark: Watermark::new(spec.window), spec, aggregate, context: None }
     }
 
     fn now(&self) -> i64 {
         self.context.as_ref().map_or(0, |context| context.clock().now_ms())
     }
 
-    fn time_of(&self, input: Tuple<'_, T>, closed: i64, state: &mut Kept<K, V>) -> Result<i64> {
-        match (self.rule.window.measure, &self.rule.time) {
+    fn time_of(
+        &self,
+        input: Tuple<'_, T>,
+        closed: i64,
+        state: &mut WindowState<K, V>,
+    ) -> Result<i64> {
+        match (self.spec.window.measure, &self.spec.time) {
             (Measure::Count, _) => {
-                let before = mark(state, &Slot::Counted).unwrap_or(0);
-                state.put(Slot::Counted, Content::Mark(before + 1)).map(|()| before)
+                let before = stored_number(state, &WindowKey::Counted).unwrap_or(0);
+                state.put(WindowKey::Counted, WindowValue::Mark(before + 1)).map(|()| before)
             }
             (Measure::Clock, _) => Ok(self.now().max(closed)),
             (Measure::RecordTime, None) => Ok(input.message().record_time()),
@@ -101,12 +57,12 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
         }
     }
 
-    fn add(&self, record: &T, time: i64, state: &mut Kept<K, V>) -> Result<()> {
-        let pane = self.rule.window.pane_of(time);
-        let key = Some(((self.rule.key)(record),));
+    fn add(&self, record: &T, time: i64, state: &mut WindowState<K, V>) -> Result<()> {
+        let pane = self.spec.window.pane_of(time);
+        let key = Some(((self.spec.key)(record),));
         let (part, mut value) =
-            match state.range(..Slot::Pane(pane, key.clone(), u32::MAX)).next_back() {
-                Some((Slot::Pane(start, own, part), Content::Part(value)))
+            match state.range(..WindowKey::Pane(pane, key.clone(), u32::MAX)).next_back() {
+                Some((WindowKey::Pane(start, own, part), WindowValue::Part(value)))
                     if (*start, own) == (pane, &key) =>
                 {
                     if self.aggregate.grows {
@@ -118,49 +74,55 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
                 _ => (0, V::default()),
             };
         (self.aggregate.add)(&mut value, record);
-        state.put(Slot::Pane(pane, key, part), Content::Part(value))
+        state.put(WindowKey::Pane(pane, key, part), WindowValue::Part(value))
     }
 
     /// Closes the windows that have records, and end by `time`.
-    fn close_up_to(&self, time: i64, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {
-        let window = &self.rule.window;
+    fn close_up_to(
+        &self,
+        time: i64,
+        state: &mut WindowState<K, V>,
+        out: &mut Emitter<Out>,
+    ) -> Result<()> {
+        let window = &self.spec.window;
         loop {
             let Some((_, first, ..)) = panes(state).next() else { return Ok(()) };
-            let end = window.end_after(first.max(mark(state, &Slot::Closed).unwrap_or(i64::MIN)));
+            let end = window
+                .end_after(first.max(stored_number(state, &WindowKey::Closed).unwrap_or(i64::MIN)));
             if end > time {
                 return Ok(());
             }
-            let (mut values, mut spent) = (BTreeMap::<K, V>::new(), Vec::new());
+            let (mut values, mut expired) = (BTreeMap::<K, V>::new(), Vec::new());
             for (slot, start, key, value) in panes(state).take_while(|&(_, start, ..)| start < end)
             {
                 match values.get_mut(key) {
                     Some(earlier) => (self.aggregate.merge)(earlier, value),
                     None => drop(values.insert(key.clone(), value.clone())),
                 }
-                spent.extend((start < end + window.step - window.size).then(|| slot.clone()));
+                expired.extend((start < end + window.step - window.size).then(|| slot.clone()));
             }
             (self.aggregate.finish)((end - window.size).max(0), end, values, out);
-            spent.iter().try_for_each(|slot| state.remove(slot))?;
-            state.put(Slot::Closed, Content::Mark(end))?;
+            expired.iter().try_for_each(|slot| state.remove(slot))?;
+            state.put(WindowKey::Closed, WindowValue::Mark(end))?;
         }
     }
 
-    fn pass_time(
+    fn advance_time(
         &mut self,
         is_idle: bool,
-        state: &mut Kept<K, V>,
+        state: &mut WindowState<K, V>,
         out: &mut Emitter<Out>,
     ) -> Result<()> {
-        let window = self.rule.window;
+        let window = self.spec.window;
         if window.measure == Measure::Clock {
             return self.close_up_to(self.now(), state, out);
         }
-        let by_records = self.watermark.tick(is_idle, state)?;
+        let by_records = self.watermark.on_tick(is_idle, state)?;
         let by_clock = self.watermark.silence().map(|(idle, silence)| {
             // Behind a repartition, a partition is also silent while its inputs catch up on old records.
             let newest = self.watermark.newest().max(newest_pane(state));
             let since = newest
-                .filter(|_| self.rule.is_behind_repartition)
+                .filter(|_| self.spec.is_behind_repartition)
                 .map(|time| time + millis(silence));
             since.unwrap_or(i64::MAX).min(self.now()) - millis(idle) - window.lateness
         });
@@ -169,20 +131,20 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> Panes<T, 
 }
 
 impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulBolt<T>
-    for Panes<T, K, V, Out>
+    for WindowBolt<T, K, V, Out>
 {
-    type Key = Slot<K>;
-    type Value = Content<V>;
+    type Key = WindowKey<K>;
+    type Value = WindowValue<V>;
     type Out = Out;
 
     fn process(
         &mut self,
         input: Tuple<'_, T>,
-        state: &mut Kept<K, V>,
+        state: &mut WindowState<K, V>,
         out: &mut Emitter<Out>,
     ) -> Result<()> {
-        let window = self.rule.window;
-        let closed = mark(state, &Slot::Closed).unwrap_or(i64::MIN);
+        let window = self.spec.window;
+        let closed = stored_number(state, &WindowKey::Closed).unwrap_or(i64::MIN);
         let time = self.time_of(input, closed, state)?;
         let reached = match window.measure {
             Measure::Count => Some(time + 1),
@@ -190,10 +152,10 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
             Measure::RecordTime => {
                 let origin = (input.topic(), input.partition());
                 let is_own = self.context.as_ref().and_then(Context::partition) == Some(origin);
-                self.watermark.hear((!is_own).then_some(origin), time, state)?
+                self.watermark.on_record((!is_own).then_some(origin), time, state)?
             }
         };
-        match self.rule.late {
+        match self.spec.late {
             _ if window.end_after(time) > closed => self.add(&input, time, state)?,
             Some((output, copy)) => out.emit_to(output, copy(&input)),
             None => {
@@ -204,38 +166,38 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
         }
         if let Some(end) = reached.map(|time| window.end_before(time)).filter(|&end| end > closed) {
             self.close_up_to(end, state, out)?;
-            state.put(Slot::Closed, Content::Mark(end))?;
+            state.put(WindowKey::Closed, WindowValue::Mark(end))?;
         }
         Ok(())
     }
 
     fn max_keys(&self) -> usize {
-        self.rule.window.max_keys
+        self.spec.window.max_keys
     }
 
     fn tick_every(&self) -> Option<std::time::Duration> {
-        let window = &self.rule.window;
+        let window = &self.spec.window;
         window
-            .tick()
+            .tick_interval()
             .or((window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX))
     }
 
-    fn tick(&mut self, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {
-        self.pass_time(false, state, out)
+    fn tick(&mut self, state: &mut WindowState<K, V>, out: &mut Emitter<Out>) -> Result<()> {
+        self.advance_time(false, state, out)
     }
 
-    fn idle(&mut self, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {
-        self.pass_time(true, state, out)
+    fn idle(&mut self, state: &mut WindowState<K, V>, out: &mut Emitter<Out>) -> Result<()> {
+        self.advance_time(true, state, out)
     }
 
     /// After `--until-end` there is a next run, which goes on with the windows that are open.
-    fn end(&mut self, state: &mut Kept<K, V>, out: &mut Emitter<Out>) -> Result<()> {
-        let time = match self.rule.window.measure {
+    fn end(&mut self, state: &mut WindowState<K, V>, out: &mut Emitter<Out>) -> Result<()> {
+        let time = match self.spec.window.measure {
             _ if self.context.as_ref().is_some_and(|context| context.local_dir().is_some()) => {
-                newest_pane(state).map(|pane| self.rule.window.end_after(pane))
+                newest_pane(state).map(|pane| self.spec.window.end_after(pane))
             }
             Measure::Clock => Some(self.now()),
-            _ => Watermark::slowest_heard(state),
+            _ => Watermark::slowest_seen_input(state),
         };
         time.map_or(Ok(()), |time| self.close_up_to(time, state, out))
     }

@@ -1,0 +1,127 @@
+use std::fmt::Display;
+
+use jiff::Timestamp;
+
+use super::{DAY, ParsedTime, TimeFormat, Times, civil, digits, spellings};
+use crate::records::json::names::is_index;
+
+/// A schema, which may say in which unit a field counts time.
+pub(crate) trait DeclaredUnits {
+    fn unit_of(&self, path: &[String]) -> Option<TimeFormat>;
+}
+
+/// Reads the times of one field of one record. An error is a phrase to put after the value: "is no time".
+#[derive(Clone, Copy)]
+pub(crate) struct TimeReader<'a> {
+    pub times: &'a Times,
+    /// The schema that the record came with.
+    pub schema: Option<&'a dyn DeclaredUnits>,
+    /// The timestamp of the record's message, in milliseconds since the epoch.
+    pub sent_ms: Option<i64>,
+    /// The field's dotted path. It is empty for a value that an expression has computed.
+    pub field: &'a dyn Display,
+    /// The unit that the sink's own schema gives the field.
+    pub column_unit: Option<&'a TimeFormat>,
+}
+
+impl<'a> TimeReader<'a> {
+    pub fn at(self, field: &'a dyn Display) -> Self {
+        Self { field, ..self }
+    }
+
+    /// Nanoseconds since 1970 in UTC. A time without an offset is in the topology's zone.
+    pub fn instant(&self, text: &str) -> Result<i128, String> {
+        Ok(match self.read(text)? {
+            ParsedTime::Instant(instant) => instant,
+            ParsedTime::Local(local) => civil(local)
+                .and_then(|civil| self.times.zone.to_timestamp(civil).ok())
+                .map_or(local, Timestamp::as_nanosecond),
+        })
+    }
+
+    /// Nanoseconds since 1970 by the calendar and the clock of the topology's zone.
+    pub fn local(&self, text: &str) -> Result<i128, String> {
+        Ok(match self.read(text)? {
+            ParsedTime::Instant(instant) => instant + self.times.offset_at(instant),
+            ParsedTime::Local(local) => local,
+        })
+    }
+
+    /// Days since 1970, in the topology's zone.
+    pub fn date(&self, text: &str) -> Result<i128, String> {
+        Ok(self.local(text)?.div_euclid(DAY))
+    }
+
+    /// Nanoseconds since midnight.
+    pub fn time_of_day(&self, text: &str) -> Result<i128, String> {
+        let text = text.trim();
+        let count = digits::parse(text);
+        let format = self.format(count.is_some());
+        let nanos = match (format.as_ref().or(self.column_unit), &count) {
+            (Some(format), _) if let Some(nanos) = format.read_time_of_day(text) => Some(nanos),
+            (None, Some(count)) => {
+                Some(digits::time_of_day(count).ok_or_else(|| self.ambiguous_error())?)
+            }
+            (_, None) => spellings::time_of_day(text),
+            (Some(_), Some(_)) => None,
+        };
+        let mismatch = || "is no time of day, such as 23:59:59 with no offset".to_owned();
+        nanos.filter(|nanos| (0..DAY).contains(nanos)).ok_or_else(mismatch)
+    }
+
+    fn read(&self, text: &str) -> Result<ParsedTime, String> {
+        let text = text.trim();
+        let count = digits::parse(text);
+        match (self.format(count.is_some()), count) {
+            (Some(format), _) if let Some(parsed) = format.read(text) => Ok(parsed),
+            (Some(_), Some(_)) => Err("does not fit its declared format".to_owned()),
+            (None, Some(count)) => {
+                let unit = self
+                    .column_unit
+                    .cloned()
+                    .or_else(|| self.times.column_unit_of(|| self.path().join(".")));
+                digits::read(text, &count, unit.as_ref(), self.sent_ms)
+                    .ok_or_else(|| self.ambiguous_error())
+            }
+            (_, None) => spellings::read(text).ok_or_else(|| {
+                format!(
+                    "is no time that is read without a pattern; {}",
+                    self.advice("\"%d/%m/%Y %H:%M\"")
+                )
+            }),
+        }
+    }
+
+    /// The format from the settings, or for a number, else the unit in the record's schema.
+    fn format(&self, is_number: bool) -> Option<TimeFormat> {
+        let schema = self.schema.filter(|_| is_number);
+        if !self.times.has_formats() && schema.is_none() {
+            return None;
+        }
+        let path = self.path();
+        self.times.use_format(&path.join(".")).or_else(|| schema?.unit_of(&path))
+    }
+
+    /// The field's names without the indexes of arrays, since all items have one format.
+    fn path(&self) -> Vec<String> {
+        let field = self.field.to_string().replace("\\.", ".");
+        field.split('.').filter(|name| !is_index(name)).map(str::to_owned).collect()
+    }
+
+    fn ambiguous_error(&self) -> String {
+        let example = "\"millis\"`, another unit, or a pattern such as `\"%Y%m%d%H\"";
+        format!("can be read as several times; {}", self.advice(example))
+    }
+
+    fn advice(&self, example: &str) -> String {
+        let field = self.path().join(".");
+        let is_bare = field.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        match field.is_empty() {
+            true => {
+                "write it as ISO 8601, or give its field a format in `times.formats`".to_owned()
+            }
+            false if is_bare => format!("set `times.formats.{field} = {example}`"),
+            false => format!("set `times.formats.{field:?} = {example}`"),
+        }
+    }
+}
