@@ -1,4 +1,5 @@
-//! [`Dedup`]: the settings that users give, and the hashing of their keys. [`crate::dedup`] decides.
+//! The public [`Dedup`] builder, and the hashing of its keys. This module adds the dedup node to a
+//! topology. [`crate::dedup`] stores the hashes and decides which records are duplicates.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,10 +20,12 @@ use crate::tuple::batch::{Batch, Item};
 
 const KEY: KeyOf = KeyOf("dedup");
 
-/// Drops a record if a kept record has its key, and their timestamps are less than a window apart.
+/// Drops duplicate records. A record is a duplicate if a kept record has the same key, and their
+/// timestamps are less than a window apart.
 ///
-/// A repeat renews nothing. A record that became a dead letter, and that no sink took, does not keep
-/// its key. Keys that outgrow `worker.state_memory` go to the local disk.
+/// - A duplicate does not extend the window.
+/// - A record that became a dead letter, and that no sink wrote, does not reserve its key.
+/// - Keys that outgrow `worker.state_memory` are moved to the local disk.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,7 +39,7 @@ const KEY: KeyOf = KeyOf("dedup");
 #[must_use]
 pub struct Dedup<T> {
     write_key: WriteKey<T>,
-    /// The paths of the key's fields. A closure has none.
+    /// The paths of the key's fields. Empty if the key comes from a closure.
     fields: Vec<String>,
     version: u32,
     window: Duration,
@@ -56,47 +59,54 @@ impl<T: Record> Dedup<T> {
         }
     }
 
-    /// By a part of the record.
+    /// Uses a part of the record as the key.
     pub fn by<K: Serialize + ?Sized>(key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
         Self::new(KEY.part(key))
     }
 
-    /// By a computed key, such as a tuple of several fields.
+    /// Uses a computed value as the key, such as a tuple of several fields.
     pub fn by_value<K: Serialize>(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         Self::new(KEY.value(key))
     }
 
-    /// Records with one key are copies if their timestamps are less than this apart. The default is an hour.
+    /// Sets the window. Records with the same key are duplicates if their timestamps are less than
+    /// this apart. The default is an hour.
     pub fn window(self, window: Duration) -> Self {
         Self { window, ..self }
     }
 
-    /// Where to look for copies. The default is [`DedupScope::Auto`].
+    /// Sets where to look for duplicates. The default is [`DedupScope::Auto`].
     pub fn scope(self, scope: DedupScope) -> Self {
         Self { scope, ..self }
     }
 
-    /// Raise it when the key's closure comes to mean something else. No key that was stored under
-    /// another version matches. The default is 0. Field paths need none, since they are stored.
+    /// Sets the version of the key. Raise it when you change what the key's closure returns: keys
+    /// that were stored under another version never match. The default is 0.
+    ///
+    /// A key of field paths needs no version, since a change of the paths is detected.
     pub fn version(self, version: u32) -> Self {
         Self { version, ..self }
     }
 
-    /// Keeps only about this many of the newest keys for each partition. By default there is no limit.
-    /// A key that goes before its window is over lets its copies through, and is counted as evicted.
+    /// Keeps only about this many of the newest keys for each partition. By default there is no
+    /// limit.
+    ///
+    /// A key that is removed before its window ends is counted as evicted, and its duplicates are
+    /// no longer dropped.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys: Some(max_keys.max(1)), ..self }
     }
 }
 
 impl<T: Serialize + Record> Dedup<T> {
-    /// By one or more fields. A record in which one is absent or null is rejected.
+    /// Uses one or more fields as the key. A record is rejected if any of them is absent or null.
     pub fn by_fields(fields: Vec<FieldPath>) -> Self {
         let paths = fields.iter().map(FieldPath::to_string).collect();
         Self { fields: paths, ..Self::new(KEY.fields(fields)) }
     }
 }
 
+/// Hashes the keys of records of the type `T`, for the engine, which does not know that type.
 struct TypedKeyHasher<T> {
     write_key: RestartableBolt<WriteKey<T>>,
     definition: KeyDefinition,
@@ -143,7 +153,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
         self.dedup_with(name, Dedup::by(key).window(window))
     }
 
-    /// The same, with all of [`Dedup`]'s choices.
+    /// Like [`dedup`](Self::dedup), with all the options of [`Dedup`].
     pub fn dedup_with(self, name: &str, dedup: Dedup<T>) -> Stream<'a, T>
     where
         G: KeepsPartitions,

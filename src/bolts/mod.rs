@@ -1,4 +1,11 @@
-//! The stock bolts.
+//! The stock bolts that a topology can use. The parsers are in `formats`, and the sinks in `lake`
+//! and `connectors`.
+//!
+//! - `shaping`: [`Condition`] filters records and [`Shape`] changes their fields, both from
+//!   settings.
+//! - `dedup`: [`Dedup`] drops records that repeat a key.
+//! - `window`: [`Window`] aggregates records by time or count, and [`Join`] joins two streams.
+//! - `totals`: [`Totals`] keeps exact counts and sums by key.
 
 mod dedup;
 pub(crate) mod keys;

@@ -1,3 +1,6 @@
+//! [`Totals`]: exact counts and sums by key. It is built from three nodes: a map that extracts each
+//! record's key and amount, a repartition by that key, and a stateful bolt that adds.
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -10,11 +13,12 @@ use crate::state::{State, StatefulBolt, Storable};
 use crate::topology::{KeepsPartitions, Stream};
 use crate::tuple::{Record, Tuple};
 
-/// Keyed totals over all partitions and workers, which are exact after any crash.
+/// Counts or sums by key, over all partitions and workers. The totals are exact after any crash.
 ///
-/// Records cross a [`Repartition`], and each then emits its key's new [`Total`]. That has the same
-/// value and write timestamp each time that it is emitted, and a later one has a later timestamp. So
-/// an ordinary Cassandra column ends with the right total, where a counter would count replays.
+/// Records pass through a [`Repartition`], and each then emits its key's new [`Total`]. A total
+/// that is emitted again after a crash has the same value and write timestamp, and a later total
+/// has a later timestamp. So an ordinary Cassandra column ends up with the right total, whereas a
+/// counter column would count replayed records twice.
 ///
 /// ```
 /// use rainband::{Stream, Total, Totals};
@@ -30,23 +34,24 @@ pub struct Totals<T, K> {
     max_keys: usize,
 }
 
-/// What [`Stream::totals`] emits.
+/// The running total of one key, which [`Stream::totals`] emits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Total<K> {
-    /// Whose it is.
+    /// The key that the total belongs to.
     pub key: K,
-    /// Of all records so far.
+    /// The count or sum of all records with this key so far.
     pub total: i64,
 }
 
 impl<T: Record, K: Storable + Ord> Totals<T, K> {
-    /// How many records have each key.
+    /// Counts the records of each key.
     pub fn count(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         Self::sum(key, |_| 1)
     }
 
-    /// The sum of their amounts. A record that would overflow it is rejected.
+    /// Sums the `amount` of the records of each key. A record that would overflow the sum is
+    /// rejected.
     pub fn sum(
         key: impl Fn(&T) -> K + Send + Sync + 'static,
         amount: impl Fn(&T) -> i64 + Send + Sync + 'static,
@@ -58,18 +63,23 @@ impl<T: Record, K: Storable + Ord> Totals<T, K> {
         }
     }
 
-    /// As [`Repartition::partitions`].
+    /// Sets the number of partitions that the keys are spread over. See
+    /// [`Repartition::partitions`].
     pub fn partitions(self, partitions: u32) -> Self {
         Self { partitions, ..self }
     }
 
-    /// As [`StatefulBolt::max_keys`], for each of those partitions.
+    /// Limits the number of keys in each of those partitions. See [`StatefulBolt::max_keys`].
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
     }
 }
 
-struct TotalsBolt<K>(usize, PhantomData<K>);
+/// Adds each amount to its key's total, and emits the new total.
+struct TotalsBolt<K> {
+    max_keys: usize,
+    key_type: PhantomData<K>,
+}
 
 impl<K: Storable + Ord> StatefulBolt<(K, i64)> for TotalsBolt<K> {
     type Key = K;
@@ -90,7 +100,7 @@ impl<K: Storable + Ord> StatefulBolt<(K, i64)> for TotalsBolt<K> {
     }
 
     fn max_keys(&self) -> usize {
-        self.0
+        self.max_keys
     }
 }
 
@@ -106,9 +116,9 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
                 &format!("{name}-by-key"),
                 Repartition::by(|(key, _): &(K, i64)| key).partitions(partitions),
             )
-            .stateful_bolt(name, move || TotalsBolt(max_keys, PhantomData))
+            .stateful_bolt(name, move || TotalsBolt { max_keys, key_type: PhantomData })
     }
 }
 
-/// Gives a record's key, and what it adds.
+/// Returns a record's key, and the amount that the record adds to the total.
 type KeyAndAmountFn<T, K> = Arc<dyn Fn(&T) -> (K, i64) + Send + Sync>;

@@ -1,4 +1,6 @@
-//! The key of a dedup or a repartition, as the compact JSON that is hashed. Several fields are an array.
+//! Writes the key of a record for a dedup or a repartition, as the compact JSON that is then
+//! hashed. A key of several fields is a JSON array. The hashes are stored and choose partitions, so
+//! these bytes must never change.
 
 use std::sync::Arc;
 
@@ -13,13 +15,15 @@ use crate::tuple::{Record, Tuple};
 /// How deeply a key may nest.
 const DEPTH: usize = 32;
 
+/// Appends the JSON of a tuple's key to a buffer, or rejects the record.
 pub(crate) type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
 
-/// What errors call the key.
+/// Builds a [`WriteKey`]. The field is what errors call the key, such as "dedup".
 #[derive(Clone, Copy)]
 pub(crate) struct KeyOf(pub &'static str);
 
 impl KeyOf {
+    /// Uses a part of the record as the key.
     pub fn part<T: Record, K: Serialize + ?Sized>(
         self,
         key: impl Fn(&T) -> &K + Send + Sync + 'static,
@@ -27,6 +31,7 @@ impl KeyOf {
         Arc::new(move |tuple, out| self.write_json(key(&tuple), out))
     }
 
+    /// Uses a computed value as the key.
     pub fn value<T: Record, K: Serialize>(
         self,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
@@ -34,6 +39,8 @@ impl KeyOf {
         Arc::new(move |tuple, out| self.write_json(&key(&tuple), out))
     }
 
+    /// Uses one or more field paths as the key. A record is rejected if any of them is absent or
+    /// null.
     pub fn fields<T: Serialize + Record>(self, fields: Vec<FieldPath>) -> WriteKey<T> {
         Arc::new(move |tuple, out| {
             let is_wanted = |name: &str| fields.iter().any(|path| path.needs_member(name));
@@ -67,9 +74,9 @@ impl KeyOf {
         match path.find(tuple, record) {
             None => Err(reject("is missing")),
             Some(value) if value.is_null() => Err(reject("is null")),
-            Some(JsonValue::Json(field)) => field.write_canonical(out, DEPTH).ok_or_else(|| {
-                reject("nests too deeply, or has an escape that is half a character")
-            }),
+            Some(JsonValue::Json(field)) => field
+                .write_canonical(out, DEPTH)
+                .ok_or_else(|| reject("nests too deeply, or has an unpaired surrogate escape")),
             Some(JsonValue::Integer(number)) => self.write_json(&number, out),
             Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {
                 match std::str::from_utf8(bytes) {

@@ -1,4 +1,28 @@
-//! The two in-memory forms of a record, JSON and Avro, and how their fields are read.
+//! Records in memory, and the one way in which the rest of the crate reads their fields.
+//!
+//! A record is the Rust value that a tuple carries: a [`Json`](json::Json), an
+//! [`Avro`](avro::Avro), or any type of the user's that implements `Serialize`. Filters, keys,
+//! folders and columns do not depend on which of these they get. Each reads a record in two steps:
+//!
+//! - [`View::of`] presents the record as the text of a JSON object. A `Json` is borrowed as it is,
+//!   an `Avro` is written as JSON (only the wanted fields, with [`View::of_part`]), and any other
+//!   type goes through serde.
+//! - [`FieldPath::find`](json::FieldPath::find) looks up a path such as `user.id` in that view.
+//!
+//! This is why a new input format touches no sink. Its parser, in `formats`, only has to emit a
+//! `Json`, an `Avro` or another serializable type, and every sink and bolt can read that through
+//! the view. Code that looks at the concrete type does so only to use the schema of an `Avro`: for
+//! the columns of Parquet and Avro files, and for the units of times. The one exception is the
+//! `Shape` bolt, which changes records and is implemented for `Json` and `Avro` only.
+//!
+//! The parts:
+//!
+//! - `view`: the view of any record.
+//! - [`json`]: JSON records, field paths, and the parsing of numbers and times.
+//! - [`avro`]: Avro records, schemas and conversions.
+//! - [`key`]: the key of a record, for a dedup or a repartition.
+//! - [`fields`]: the rules about fields that all components of a topology share, such as time
+//!   formats and masks.
 
 pub(crate) mod avro;
 pub(crate) mod fields;

@@ -1,4 +1,5 @@
-//! The JSON form of any record, which sinks and keys look into.
+//! Presents a record of any type as JSON text, so that sinks, keys and expressions need only one
+//! way to read fields. A [`FieldPath`](super::json::FieldPath) then finds a field in the view.
 
 use std::any::Any;
 
@@ -8,26 +9,30 @@ use super::avro::{Avro, BytesAs, SchemaMismatch};
 use super::json::{Hint, Json, JsonField, Lossless, check_text, is_same};
 use crate::base::{Error, Result};
 
-/// Any record, as JSON.
+/// A record of any type, as borrowed JSON text.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     pub text: &'a str,
+    /// The locations of the members that the parser has already found. Empty unless the record is a
+    /// [`Json`].
     pub(super) hints: &'a [Option<Hint>],
     /// Whether the text is known to have no line break.
     pub is_one_line: bool,
 }
 
 impl<'a> View<'a> {
-    /// Stands for a record that nobody looks into.
+    /// An empty record, for a caller that needs a view but will read no field of it.
     pub const NOTHING: Self = Self { text: "{}", hints: &[], is_one_line: true };
 
-    /// A [`Json`] is used as it is. Any other record is serialized into `scratch`.
+    /// Returns the view of a record. A [`Json`] is borrowed as it is. Any other record is
+    /// serialized into `scratch`.
     #[inline]
     pub fn of<T: Serialize + Any>(record: &'a T, scratch: &'a mut Vec<u8>) -> Result<Self> {
         Self::of_part(record, &|_| true, BytesAs::Base64, scratch)
     }
 
-    /// The same, but it may lack the top-level members that are not wanted.
+    /// Like [`of`](Self::of), but may omit the top-level members for which `is_wanted` is false,
+    /// which saves converting them. `bytes_as` chooses how Avro's binary values are written.
     #[inline]
     pub fn of_part<T: Serialize + Any>(
         record: &'a T,
@@ -49,15 +54,18 @@ impl<'a> View<'a> {
         Self::of_text(scratch)
     }
 
+    /// Returns the view of text that the caller knows to be valid JSON. Only its UTF-8 is checked.
     #[inline]
     pub fn of_text(json: &'a [u8]) -> Result<Self> {
         Ok(Self { text: check_text(json)?, hints: &[], is_one_line: false })
     }
 
+    /// Returns the whole record as one value.
     pub fn whole(self) -> JsonField<'a> {
         JsonField(self.text)
     }
 
+    /// Returns the top-level member that has exactly this name.
     pub fn member(self, name: &str) -> Option<JsonField<'a>> {
         let part = |(start, end): (u32, u32)| &self.text[start as usize..end as usize];
         match self

@@ -61,7 +61,7 @@ fn records_are_filtered_shaped_and_routed() {
         [
             "`filter.keep` fails: there is no field `kind`; ask with has() if it may be absent",
             "the field `user` cannot be renamed, since there is already a `who`",
-            "the field `cards.number` lies in a value that nests too deeply, or has half a character in a name",
+            "the field `cards.number` lies in a value that nests too deeply, or has an unpaired surrogate escape in a name",
         ]
     );
 }

@@ -1,4 +1,5 @@
-//! One entry of `shape.add`: a top-level field, and the expression that gives its value.
+//! Computes the value of a field that `shape.add` adds, as JSON or as Avro. For Avro it also
+//! chooses the field's type. `Shape` appends the result to the record.
 
 use cel::Value;
 
@@ -11,23 +12,26 @@ use crate::records::json::names::{is_same_name, rest_covered};
 use crate::records::json::{FieldChange, FieldPath, Json, JsonField};
 use crate::tuple::Tuple;
 
+/// One entry of `shape.add`: the name of a top-level field, and the expression for its value.
 #[derive(Clone)]
 pub(super) struct Addition {
     pub name: String,
     pub expression: Expression,
-    /// The masks and drops that may lead below `name`. In Avro a map is added as JSON text, which no later step can enter.
+    /// The masks and drops that may reach inside the added value. They are applied here for Avro,
+    /// where a map is added as a string of JSON that no later step can edit.
     pub inner_changes: Vec<(FieldPath, FieldChange)>,
 }
 
 impl Addition {
-    /// `None` if it adds nothing.
+    /// Returns the JSON of the field, or `None` if no field is to be added.
     pub fn json_value(&self, input: Tuple<'_, Json>) -> Result<Option<Vec<u8>>> {
         let has_own_name = |record: JsonField<'_>| {
             record.members().is_some_and(|members| {
                 members.iter().any(|(name, _)| is_same_name(name, &self.name))
             })
         };
-        // A null that is copied arrives as one, so that it clears a column. It replaces no field.
+        // A null result normally adds nothing. A null that is copied from a field is added, so that
+        // it clears a column in a database, unless it would replace an existing field.
         let copies_null = || self.expression.is_field() && !has_own_name(input.view().whole());
         self.expression.evaluate(input, |value| match value {
             Value::Null if !copies_null() => Ok(None),
@@ -35,7 +39,8 @@ impl Addition {
         })
     }
 
-    /// The value with its type. `None` for null, which has no type to give a column.
+    /// Returns the type and the encoded value of the field. Returns `None` for null, from which no
+    /// column type can be derived.
     pub fn avro_value(&self, input: Tuple<'_, Avro>) -> Result<Option<(Type, Vec<u8>)>> {
         self.expression.evaluate(input, |value| {
             let mut bytes = Vec::new();
@@ -45,7 +50,8 @@ impl Addition {
         })
     }
 
-    /// A list or a map becomes its JSON.
+    /// Appends `value` as Avro, and returns its type. A list or a map becomes a string of JSON.
+    /// `source` is the schema of the incoming record.
     fn write_avro(
         &self,
         value: &Value,
@@ -64,34 +70,52 @@ impl Addition {
                 );
             }
         }
-        let (kind, ()) = match value {
-            Value::Bool(value) => (Type::Boolean, out.push((*value).into())),
-            Value::Int(number) => (Type::Long, write_long(*number, out)),
-            Value::UInt(number) => (
-                Type::Long,
-                write_long(
-                    (*number).try_into().map_err(|_| "it gives more than a long holds")?,
-                    out,
-                ),
-            ),
-            Value::Float(number) => (Type::Double, out.extend(number.to_le_bytes())),
+        match value {
+            Value::Bool(value) => {
+                out.push((*value).into());
+                Ok(Type::Boolean)
+            }
+            Value::Int(number) => {
+                write_long(*number, out);
+                Ok(Type::Long)
+            }
+            Value::UInt(number) => {
+                let number = (*number).try_into().map_err(|_| "it gives more than a long holds")?;
+                write_long(number, out);
+                Ok(Type::Long)
+            }
+            Value::Float(number) => {
+                out.extend(number.to_le_bytes());
+                Ok(Type::Double)
+            }
             _ if let Some(decimal) = Decimal::of(value) => {
-                (Type::Double, out.extend(decimal.to_double().ok_or(TOO_PRECISE)?.to_le_bytes()))
+                out.extend(decimal.to_double().ok_or(TOO_PRECISE)?.to_le_bytes());
+                Ok(Type::Double)
             }
-            Value::Bytes(bytes) => (Type::Bytes, write_bytes(bytes, out)),
-            Value::String(text) => (Type::String, write_bytes(text.as_bytes(), out)),
-            Value::Timestamp(time) => (
-                Type::Timestamp { unit: Unit::Micros, is_local: false },
-                write_long(time.timestamp_micros(), out),
-            ),
+            Value::Bytes(bytes) => {
+                write_bytes(bytes, out);
+                Ok(Type::Bytes)
+            }
+            Value::String(text) => {
+                write_bytes(text.as_bytes(), out);
+                Ok(Type::String)
+            }
+            Value::Timestamp(time) => {
+                write_long(time.timestamp_micros(), out);
+                Ok(Type::Timestamp { unit: Unit::Micros, is_local: false })
+            }
             Value::Duration(duration) => {
-                (Type::String, write_bytes(duration.to_string().as_bytes(), out))
+                write_bytes(duration.to_string().as_bytes(), out);
+                Ok(Type::String)
             }
-            nested => (Type::String, write_bytes(&self.changed_json(nested)?, out)),
-        };
-        Ok(kind)
+            nested => {
+                write_bytes(&self.changed_json(nested)?, out);
+                Ok(Type::String)
+            }
+        }
     }
 
+    /// Returns the JSON of a list or a map, with `inner_changes` applied.
     fn changed_json(&self, value: &Value) -> Result<Vec<u8>, String> {
         let mut json = to_json(value)?;
         for (path, change) in &self.inner_changes {
@@ -105,7 +129,8 @@ impl Addition {
         Ok(json)
     }
 
-    /// A type that holds each field that the expression may copy, if the value alone does not tell it.
+    /// Returns a type that holds every field that the expression may copy, such as a date or a
+    /// decimal. Returns `None` if the type should be derived from the value.
     fn copied_type(&self, source: &Schema) -> Option<Type> {
         let fields = self.expression.copied().iter().filter_map(|path| source.find(path));
         let kinds =
@@ -124,6 +149,8 @@ impl Addition {
     }
 }
 
+/// Returns a decimal type that holds all the decimal types among `kinds`, or `None` if there is
+/// none.
 fn widest_decimal(kinds: &[Type]) -> Option<Type> {
     let mut widest: Option<(u32, u32)> = None;
     for kind in kinds {

@@ -1,3 +1,6 @@
+//! The public [`Condition`] bolt, which filters records by an expression. It implements `[filter]`,
+//! a sink's `when`, and the filter of a tap.
+
 use std::sync::Arc;
 
 use cel::Value;
@@ -12,19 +15,22 @@ use crate::config::{Section, units};
 use crate::records::fields::{FieldRead, FieldRules};
 use crate::tuple::{Record, Tuple};
 
-/// Passes the records for which an expression in [CEL](https://cel.dev) is true, and drops the
-/// others. One on which it fails is rejected.
+/// A bolt that passes the records for which an expression in [CEL](https://cel.dev) is true, and
+/// drops the others. A record on which the expression fails is rejected.
 #[derive(Clone)]
 #[must_use]
 pub struct Condition {
     pub(super) expression: Expression,
+    /// The result for which a record passes.
     passes_if: bool,
-    /// The `topics` of the sink behind it. Other records go on unevaluated, and the sink drops them.
+    /// The `topics` setting of the sink that this condition guards. Records of other topics pass
+    /// unevaluated, and the sink drops them.
     topics: Option<Regex>,
 }
 
 impl Condition {
-    /// From a setting such as `keep = "record.country == 'DE'"`, if it is there.
+    /// Reads a condition from the setting `key`, such as `keep = "record.country == 'DE'"`. Returns
+    /// `None` if the setting is absent.
     pub fn read(settings: &Section, key: &str) -> Result<Option<Self>> {
         let compile = |text| Expression::compile(settings.setting_name(key), text, &settings.rules);
         let expression =
@@ -32,7 +38,8 @@ impl Condition {
         Ok(expression.map(|expression| Self::of(expression.watched())))
     }
 
-    /// One that is no part of the settings, such as the filter of a tap.
+    /// Compiles a condition that is not in the settings, such as the filter of a tap. Errors refer
+    /// to it by `name`.
     pub(crate) fn compile(name: &str, text: &str, rules: &Arc<FieldRules>) -> Result<Self, String> {
         Expression::compile(name.to_owned(), text, rules).map(Self::of)
     }
@@ -41,12 +48,13 @@ impl Condition {
         Self { expression, passes_if: true, topics: None }
     }
 
+    /// Returns the fields that the expression uses.
     pub(crate) fn reads(&self) -> impl Iterator<Item = FieldRead> {
         self.expression.reads()
     }
 
-    /// A sink's `when`. The records of topics that the sink does not take may lack its fields, and
-    /// must not become dead letters for that.
+    /// Reads a sink's `when`. It is evaluated only for the sink's own topics, since the records of
+    /// other topics may lack its fields and must not become dead letters for that.
     pub(crate) fn of_sink(settings: &Section) -> Result<Option<Self>> {
         let Some(when) = Self::read(settings, "when")? else { return Ok(None) };
         Ok(Some(Self { topics: settings.parse("topics", units::pattern)?, ..when }))
@@ -59,7 +67,7 @@ impl Condition {
         })
     }
 
-    /// Passes those for which it is false instead.
+    /// Returns the opposite condition, which passes the records for which the expression is false.
     pub fn negated(self) -> Self {
         Self { passes_if: !self.passes_if, ..self }
     }

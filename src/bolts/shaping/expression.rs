@@ -1,4 +1,6 @@
-//! An expression in CEL, over `record` and `message`.
+//! Compiles and evaluates an expression in CEL over the variables `record` and `message`.
+//! `Condition` and the additions of `Shape` each hold an [`Expression`]. It reads the record
+//! through a [`View`], so it works on records of any type.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -20,20 +22,22 @@ use crate::tuple::{Record, Tuple};
 
 const MAX_TEXT_BYTES: usize = 10_000;
 
+/// A compiled expression.
 #[derive(Clone)]
 pub(super) struct Expression {
-    /// The setting that it is, since its text may hold a secret.
+    /// The name of the expression's setting. Errors quote this name, since the expression's text
+    /// may hold a secret.
     pub name: String,
     tree: Arc<IdedExpr>,
     inputs: ExpressionInputs,
-    /// The masks and drops that apply to the objects that it copies.
+    /// The masks, and below the drops, that apply within the objects that the expression copies.
     masked: Origins,
     dropped: Origins,
     rules: Arc<FieldRules>,
 }
 
 impl Expression {
-    /// The error says what to write.
+    /// Parses, checks and rewrites `text`. The error is a phrase to put after the setting's name.
     pub fn compile(name: String, text: &str, rules: &Arc<FieldRules>) -> Result<Self, String> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(format!("is over {MAX_TEXT_BYTES} bytes"));
@@ -70,19 +74,21 @@ impl Expression {
         self
     }
 
-    /// From now on, its copy of `user` lacks what a mask or a drop of `user.card` hides.
+    /// Applies masks and drops to the objects that the expression copies. For example, with a mask
+    /// on `user.card`, a copy of `record.user` has its `card` masked.
     pub fn hide_in_copies(&mut self, masked: Origins, dropped: Origins) {
         self.masked = masked;
         self.dropped = dropped;
     }
 
+    /// Returns the fields that the expression uses.
     pub fn reads(&self) -> impl Iterator<Item = FieldRead> {
         self.fields()
             .iter()
             .map(|field| FieldRead { path: field.names().to_vec(), is_test: field.is_test })
     }
 
-    /// The fields whose value may be its result as it is.
+    /// Returns the fields whose value may become the result unchanged.
     pub fn copied(&self) -> &Origins {
         &self.inputs.copied
     }
@@ -91,14 +97,15 @@ impl Expression {
         &self.inputs.fields
     }
 
-    /// Whether it is nothing but a field, such as `record.a.b`.
+    /// Whether the expression is only a field, such as `record.a.b`.
     pub fn is_field(&self) -> bool {
         matches!(&self.tree.expr, cel::common::ast::Expr::Select(select) if !select.test)
             && self.fields().len() == 1
             && self.copied().len() == 1
     }
 
-    /// Hands its value to `take`, whose error says why it cannot use that.
+    /// Evaluates the expression for a tuple, and passes the result to `take`. If either fails, the
+    /// error rejects the record and quotes the fields that were read.
     pub fn evaluate<T: Serialize + Record, R>(
         &self,
         tuple: Tuple<'_, T>,
@@ -107,16 +114,15 @@ impl Expression {
         let mut scratch = Vec::new();
         let found = self.find_fields(tuple, &mut scratch)?;
         let present = found.iter().enumerate().filter_map(|(index, json)| Some((index, (*json)?)));
-        let fields = present
-            .map(|(index, json)| {
-                Some((
-                    field_key(index),
-                    values::from_json(json, &self.hidden_within(&self.fields()[index]))?,
-                ))
-            })
-            .collect::<Option<Vec<_>>>();
-        let fields = fields
-            .ok_or_else(|| self.reject("a value nests too deeply, or has half a character"))?;
+        let to_entry = |(index, json)| {
+            let key = field_key(index);
+            let hidden = self.hidden_within(&self.fields()[index]);
+            Some((key, values::from_json(json, &hidden)?))
+        };
+        let fields = present.map(to_entry).collect::<Option<Vec<_>>>();
+        let fields = fields.ok_or_else(|| {
+            self.reject("a value nests too deeply, or has an unpaired surrogate escape")
+        })?;
 
         let mut scope = FUNCTIONS.new_inner_scope();
         scope.add_variable_from_value(FIELDS, values::map(fields));
@@ -148,13 +154,14 @@ impl Expression {
         })
     }
 
+    /// Returns the masks and drops that lie within a field.
     fn hidden_within(&self, field: &FieldUse) -> RedactionPaths<'_> {
         let masked = self.masked.iter().map(Vec::as_slice).collect();
         let all = RedactionPaths::new(masked, self.dropped.iter().map(Vec::as_slice).collect());
         if field.path.is_none() { all } else { all.below(&field.names().join(".")) }
     }
 
-    /// The value of each of its [`fields`](Self::fields).
+    /// Returns the record's value for each of the expression's [`fields`](Self::fields).
     fn find_fields<'a, T: Serialize + Record>(
         &self,
         tuple: Tuple<'a, T>,

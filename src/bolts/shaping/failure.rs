@@ -1,5 +1,7 @@
-//! What an expression's error says. CEL's own errors quote operands, which may be secrets from the settings
-//! or stem from masked fields. So this tells what has failed, and quotes only the record's visible fields.
+//! Words the error of an expression that has failed on a record. CEL's own errors quote their
+//! operands, which may be secrets from the settings or derive from masked fields. So this module
+//! describes what failed in its own words, and quotes only fields that are neither masked nor
+//! dropped.
 
 use cel::ExecutionError;
 
@@ -10,7 +12,8 @@ use crate::records::json::{JsonField, JsonValue};
 
 const MAX_QUOTED_FIELDS: usize = 4;
 
-/// `found` has the value of each of the fields that the expression uses.
+/// Returns the message for an evaluation error. `found` has the record's value for each of
+/// `inputs.fields`.
 pub(super) fn explain(
     error: &ExecutionError,
     inputs: &ExpressionInputs,
@@ -27,7 +30,7 @@ pub(super) fn explain(
     with_fields(what_failed(error), inputs, found, rules)
 }
 
-/// `why`, and then the values that the expression has read.
+/// Returns `why`, followed by the values of the first few fields that the expression has read.
 pub(super) fn with_fields(
     why: String,
     inputs: &ExpressionInputs,
@@ -35,9 +38,9 @@ pub(super) fn with_fields(
     rules: &FieldRules,
 ) -> String {
     let mut quoted: Vec<String> = Vec::new();
-    for (path, value) in
-        inputs.fields.iter().zip(found).filter_map(|(field, value)| field.path.as_ref().zip(*value))
-    {
+    for (field, value) in inputs.fields.iter().zip(found) {
+        let Some(path) = &field.path else { continue };
+        let Some(value) = *value else { continue };
         let quote = match rules.is_hidden(path.names()) {
             true => format!("`record.{path}` is masked or dropped"),
             false => format!("`record.{path}` is {}", JsonValue::Json(value)),
@@ -49,18 +52,20 @@ pub(super) fn with_fields(
     if quoted.is_empty() { why } else { format!("{why}, where {}", quoted.join(" and ")) }
 }
 
+/// Describes an error without quoting any value.
 fn what_failed(error: &ExecutionError) -> String {
     use ExecutionError as E;
     match error {
         E::FunctionError { function, message } if function == "@" => message.clone(),
         E::FunctionError { function, .. } if function == "matches" => {
-            "matches() has no valid regular expression".to_owned()
+            "the argument of matches() is not a valid regular expression".to_owned()
         }
         E::FunctionError { function, .. } if function == "duration" => {
             "duration() takes a text such as '1h30m'".to_owned()
         }
         E::FunctionError { function, message } => {
-            // A quote or a number in the message would be one of its arguments.
+            // The message is cut at its first quotation mark, parenthesis or digit, since an
+            // argument may follow.
             let cause = message
                 .split(|c: char| c.is_ascii_digit() || "'\"`(".contains(c))
                 .next()
@@ -69,7 +74,7 @@ fn what_failed(error: &ExecutionError) -> String {
         }
         E::NoSuchKey(_) => "a map lacks the key that is asked for".to_owned(),
         E::NoSuchOverload(_) | E::InvalidArgumentCount { .. } => error.to_string(),
-        E::UnexpectedType { .. } => "a function has got a value of the wrong type".to_owned(),
+        E::UnexpectedType { .. } => "a function was given a value of the wrong type".to_owned(),
         E::UnsupportedBinaryOperator(operator, left, right) => {
             format!("`{}` does not work on {} and {}", symbol(operator), kind(left), kind(right))
         }
@@ -80,11 +85,11 @@ fn what_failed(error: &ExecutionError) -> String {
         E::Overflow(operator, ..) => {
             format!("the result of `{}` is out of range", symbol(operator))
         }
-        E::IndexOutOfBounds(_) => "an index is beyond its list".to_owned(),
+        E::IndexOutOfBounds(_) => "a list index is out of range".to_owned(),
         E::DuplicateKey(_) => "a map has a key twice".to_owned(),
         E::UnsupportedKeyType(key) => format!("{} cannot be the key of a map", kind(key)),
         E::UnsupportedIndex(index, value) => {
-            format!("{} is no index of {}", kind(index), kind(value))
+            format!("{} cannot be an index of {}", kind(index), kind(value))
         }
         E::NotSupportedAsMethod { method, target } => format!("{} has no {method}()", kind(target)),
         E::UnsupportedTargetType { target } => format!("a function does not take {}", kind(target)),
@@ -92,6 +97,7 @@ fn what_failed(error: &ExecutionError) -> String {
     }
 }
 
+/// Returns the symbol for CEL's name of an operator.
 fn symbol(operator: &str) -> &str {
     match operator {
         "add" => "+",

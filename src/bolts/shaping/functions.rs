@@ -1,5 +1,6 @@
-//! What expressions can call, and the functions that [`rewrite`](super::rewrite) puts in their place.
-//! No expression can spell a name that begins with `@`.
+//! The functions that expressions can call: CEL's own, `sha256`, and the internal functions that
+//! [`rewrite`](super::rewrite) inserts. Internal names begin with `@`, which a user's expression
+//! cannot spell. Each constant below names the Rust function of the same name.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -28,16 +29,19 @@ pub(super) const DOUBLE: &str = "@double";
 pub(super) const FOR_STRING: &str = "@for_string";
 pub(super) const TIMESTAMP: &str = "@timestamp";
 
+/// The result of a function in an expression.
 pub(super) type CelResult = Result<Value, ExecutionError>;
 
+/// CEL's standard library with its extensions for strings, lists and math.
 pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     let all: [fn(&mut Env) -> _; 3] = [extensions::strings, extensions::lists, extensions::math];
-    // Only a name that is declared twice fails, which a test would show.
+    // Adding fails only for a name that is declared twice, which the tests would catch.
     all.into_iter().for_each(|extension| drop(env.add_extension(extension)));
     Arc::new(env)
 });
 
+/// The root scope of every evaluation, which has all functions.
 pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     let mut context = Context::with_env(ENV.clone());
     drop([
@@ -60,11 +64,13 @@ pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new
     context
 });
 
-/// An error whose text quotes no value, and so can be shown as it is.
+/// Creates an error that is shown as it is. `why` must not quote any value, which could be masked
+/// or secret.
 pub(super) fn failure(why: impl ToString) -> ExecutionError {
     ExecutionError::function_error("@", why)
 }
 
+/// Returns the SHA-256 hash of a string or bytes, in hexadecimal.
 fn sha256(value: Value) -> CelResult {
     let bytes = match &value {
         Value::String(text) => text.as_bytes(),
@@ -76,11 +82,13 @@ fn sha256(value: Value) -> CelResult {
             )));
         }
     };
-    Ok(String::from_iter(openssl::sha::sha256(bytes).iter().map(|byte| format!("{byte:02x}")))
-        .into())
+    let hash = openssl::sha::sha256(bytes);
+    let digits = String::from_iter(hash.iter().map(|byte| format!("{byte:02x}")));
+    Ok(digits.into())
 }
 
-/// A map's keys sorted, so that a macro gives the same on a replay. Any other value stays as it is.
+/// Replaces a map with its sorted keys, so that a macro such as `map` has the same result on a
+/// replay. Any other value is returned unchanged.
 fn in_order(range: Value) -> CelResult {
     let Value::Map(map) = range else { return Ok(range) };
     let mut keys = Vec::from_iter(map.map.keys().filter(|&key| *key != VISIBLE_FORM));
@@ -88,7 +96,8 @@ fn in_order(range: Value) -> CelResult {
     Ok(Value::List(Vec::from_iter(keys.into_iter().map(Value::from)).into()))
 }
 
-/// If a map has `name` only in another letter case, a map that has it as it is spelt.
+/// Makes the lookup of `name` ignore letter case. If a map has `name` only in another case, returns
+/// a map with that entry under `name`. Any other value is returned unchanged.
 fn with_name(value: Value, name: Arc<String>) -> CelResult {
     let wanted = Key::String(name.clone());
     let Value::Map(Map { map }) = &value else { return Ok(value) };
@@ -102,7 +111,7 @@ fn with_name(value: Value, name: Arc<String>) -> CelResult {
     })
 }
 
-/// What becomes of the [`VISIBLE_FORM`] of a map.
+/// What [`replace_within`] does with the [`VISIBLE_FORM`] entry of a map.
 #[derive(Clone, Copy, PartialEq)]
 enum VisibleForm {
     Keep,
@@ -111,7 +120,8 @@ enum VisibleForm {
     Use,
 }
 
-/// Replaces each value in lists and maps for which `replace` gives another.
+/// Applies `replace` to each scalar in `value`, through lists and maps. A scalar for which it
+/// returns `None` is kept.
 fn replace_within(
     value: &Value,
     form: VisibleForm,
@@ -145,26 +155,29 @@ fn decimal_to_double(value: &Value) -> Result<Option<Value>, String> {
         .transpose()
 }
 
-/// A value in CEL's own types, for CEL's own functions.
+/// Converts a value to CEL's own types, so that CEL's own functions accept it.
 fn plain(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Keep, decimal_to_double)
 }
 
-/// Converts a value as [`plain`] does, and hides the masked members of its maps. It is for `format`, which prints them.
+/// Like [`plain`], and also hides the masked members of maps. The arguments of `format` go through
+/// it, since `format` prints them.
 fn visible(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Use, decimal_to_double)
 }
 
-/// A value for `==`, `in` and `size`.
+/// Converts a value so that equal numbers have the same form, for `==`, `in` and `size`.
 fn canonical(value: Value) -> CelResult {
     replace_within(&value, VisibleForm::Remove, numbers::canonical)
 }
 
+/// Converts any number to a double, for the functions that take only doubles.
 fn as_double(value: Value) -> CelResult {
     plain(if matches!(value, Value::Int(_) | Value::UInt(_)) { double(value)? } else { value })
 }
 
-/// CEL sorts only items of one type, so whole numbers among fractions become doubles.
+/// Converts the integers in a list to doubles if the list has any double, since CEL sorts only
+/// items of one type.
 fn sortable(list: Value) -> CelResult {
     match plain(list)? {
         Value::List(items) if items.iter().any(|item| matches!(item, Value::Float(_))) => {
@@ -184,7 +197,8 @@ fn negated(value: Value) -> CelResult {
     }
 }
 
-/// Below, at or above 0, as `left` is to `right`.
+/// Returns -1, 0 or 1 if `left` is less than, equal to or greater than `right`. Numbers are
+/// compared exactly.
 fn compare(left: Value, right: Value) -> Result<i64, ExecutionError> {
     let order: Option<Ordering> = match numbers::compare(&left, &right).map_err(failure)? {
         None => match (plain(left.clone())?, plain(right.clone())?) {
@@ -199,6 +213,7 @@ fn compare(left: Value, right: Value) -> Result<i64, ExecutionError> {
         .ok_or_else(|| failure(format!("it cannot compare {} with {}", kind(&left), kind(&right))))
 }
 
+/// Applies one of `+ - * / %`: exactly for numbers, and by CEL's rules for other values.
 fn compute(operator: Arc<String>, left: Value, right: Value) -> CelResult {
     if let Some(result) = numbers::compute(&operator, &left, &right).map_err(failure)? {
         return Ok(result);
@@ -218,11 +233,13 @@ fn compute(operator: Arc<String>, left: Value, right: Value) -> CelResult {
     }
 }
 
-/// A number in an expression's own text that has more digits than a double.
+/// Returns the exact value of a number in the expression's text that has more digits than a double
+/// holds.
 fn literal(text: Arc<String>) -> CelResult {
     Ok(numbers::decimal(text.as_str(), true))
 }
 
+/// Replaces CEL's `double()`, and keeps all digits.
 fn double(value: Value) -> CelResult {
     match (numbers::as_fraction(&value).map_err(failure)?, &value) {
         (Some(fraction), _) => Ok(fraction),
@@ -241,7 +258,7 @@ fn double(value: Value) -> CelResult {
     }
 }
 
-/// The argument of `string`. A number from a record gives its own digits.
+/// Prepares the argument of `string()`, so that a number from a record keeps its original digits.
 fn for_string(value: Value) -> CelResult {
     match (Decimal::of(&value), NotText::of(&value)) {
         (Some(decimal), _) => Ok(decimal.text.as_str().into()),
@@ -250,7 +267,7 @@ fn for_string(value: Value) -> CelResult {
     }
 }
 
-/// A value's type with its article, for an error.
+/// Returns the name of a value's type with its article, such as "an int", for an error message.
 pub(super) fn kind(value: &Value) -> String {
     match value {
         Value::Null => "null".to_owned(),

@@ -1,13 +1,18 @@
+//! What an expression needs from a record and its message. `rewrite` lists these inputs once, and
+//! `expression` converts only them for each record, and binds them to the variables named here.
+
 use super::origins::Origins;
 use crate::records::json::FieldPath;
 
-/// The variable that has the value of each [`FieldUse`] that a record has, under [`field_key`].
+/// The variable that maps the [`field_key`] of each [`FieldUse`] to its value. A field that the
+/// record lacks has no entry.
 pub(super) const FIELDS: &str = "@fields";
-/// The variable that has a [`TimeContext`](super::timestamp::TimeContext).
+/// The variable that holds a [`TimeContext`](super::timestamp::TimeContext).
 pub(super) const TIMES: &str = "@times";
-/// The variable that has the bytes of the message's key as they came.
+/// The variable that holds the raw bytes of the message's key.
 pub(super) const KEY_BYTES: &str = "@key_bytes";
 
+/// Returns the key in [`FIELDS`] for the [`FieldUse`] at this index.
 pub(super) fn field_key(index: usize) -> String {
     format!("@{index}")
 }
@@ -17,9 +22,10 @@ pub(super) fn field_key(index: usize) -> String {
 pub(super) struct FieldUse {
     /// `None` for the whole record.
     pub path: Option<FieldPath>,
-    /// Whether it is only asked about, as in `has(record.a)`.
+    /// Whether the expression only tests for the field, as in `has(record.a)`.
     pub is_test: bool,
-    /// The keys of the maps that the expression builds around it: `["a"]` for `{'a': record.x}`.
+    /// The keys of the maps that the expression builds around the field: `["a"]` for `{'a':
+    /// record.x}`.
     pub keys: Vec<String>,
 }
 
@@ -29,16 +35,21 @@ impl FieldUse {
     }
 }
 
-/// Only what an expression names is converted for it.
+/// Everything that one expression uses.
 #[derive(Clone, Default)]
 pub(super) struct ExpressionInputs {
     pub fields: Vec<FieldUse>,
-    /// The fields whose value may be the result as it is.
+    /// The fields whose value may become the result unchanged.
     pub copied: Origins,
-    /// Every name that follows a dot. Unlike a quoted one, it holds no secret from the settings.
+    /// Every name that follows a dot. Errors may quote these names, whereas a string literal could
+    /// be a secret from the settings.
     pub selected: Vec<String>,
+    /// Whether the expression uses `message`.
     pub message: bool,
+    /// Whether the expression may use the decoded `message.key`.
     pub key: bool,
+    /// Whether the expression uses `bytes(message.key)`.
     pub key_bytes: bool,
+    /// Whether the expression calls `timestamp()`.
     pub times: bool,
 }

@@ -1,4 +1,13 @@
-//! Filtering, routing and changing records by settings alone.
+//! The bolts that filter and change records from settings alone: [`Condition`] for `[filter]` and a
+//! sink's `when`, and [`Shape`] for `[shape]`. Both evaluate expressions in CEL, the Common
+//! Expression Language.
+//!
+//! - The bolts: `condition` and `shape`. `settings` reads a shape's steps, `addition` computes an
+//!   added field, and `schema_cache` remembers the Avro schemas that the steps produce.
+//! - Compiling: `expression` is the entry point. `rewrite` checks and rewrites the syntax tree,
+//!   with `origins`, and lists its `inputs`.
+//! - Evaluating: `values` converts to and from CEL's values. `functions`, `numbers` and `timestamp`
+//!   are what expressions call, and `failure` words their errors.
 
 mod addition;
 mod condition;

@@ -1,5 +1,6 @@
-//! Exact numbers in expressions. CEL has only 64-bit integers and doubles, so a record's other numbers
-//! travel as [`Decimal`]s, and the operators are replaced by functions that work on decimal digits.
+//! Exact arithmetic in expressions. CEL has only 64-bit integers and doubles, which would round
+//! amounts and long ids. So a record's other numbers are passed as [`Decimal`]s, and `rewrite`
+//! replaces the operators with functions that call this module.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -15,11 +16,12 @@ pub(super) const TOO_PRECISE: &str =
     "a number has more digits than a double holds, and is not rounded";
 const TOO_LONG: &str = "a number has over 4096 digits";
 
-/// A number with the digits that it came with.
+/// A number that keeps its original digits.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Decimal {
     pub text: String,
-    /// Whether it was computed only from numbers that a double holds, so that the nearest double may stand for it.
+    /// Whether the number was computed only from numbers that a double holds, so that rounding it
+    /// to a double is acceptable.
     may_round: bool,
 }
 
@@ -34,14 +36,15 @@ impl Decimal {
         downcast(value)
     }
 
-    /// `None` if that would lose a digit that came with the record.
+    /// Returns the number as a double, or `None` if that would lose a digit of the record.
     pub fn to_double(&self) -> Option<f64> {
         let double: f64 = self.text.parse().ok().filter(|double: &f64| double.is_finite())?;
         (self.may_round || double_holds(double, &self.text)).then_some(double)
     }
 }
 
-/// Whether `double` prints as `text` does, given as many digits. So `0.10000000000000001` counts as held.
+/// Whether `double`, printed with as many digits as `text` has, equals `text`. So
+/// `0.10000000000000001` counts as held.
 pub(super) fn double_holds(double: f64, text: &str) -> bool {
     let Some(exact) = number::decimal(text).map(|exact| exact.normalized()) else { return false };
     let digits = exact.digits() as usize;
@@ -52,6 +55,7 @@ pub(super) fn decimal(text: impl Into<String>, may_round: bool) -> Value {
     Value::Opaque(Arc::new(Decimal { text: text.into(), may_round }))
 }
 
+/// Converts a JSON number to a CEL integer if it fits, or else to a [`Decimal`].
 pub(super) fn from_json(text: &str) -> Value {
     let whole = text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt));
     whole.unwrap_or_else(|_| decimal(text, false))
@@ -60,11 +64,11 @@ pub(super) fn from_json(text: &str) -> Value {
 /// An operand of arithmetic or of a comparison.
 struct ExactNumber {
     value: BigDecimal,
-    /// Whether it is written without a point, as an `int` is.
+    /// Whether the number is written without a point or an exponent, as an `int` is.
     is_whole: bool,
 }
 
-/// `None` for what is no finite number.
+/// Returns the exact value of a number, or `None` if `value` is not a finite number.
 fn exact(value: &Value) -> Result<Option<ExactNumber>, String> {
     let parsed = |text: &str| number::decimal(text).ok_or(TOO_LONG);
     Ok(Some(match value {
@@ -80,6 +84,7 @@ fn exact(value: &Value) -> Result<Option<ExactNumber>, String> {
     }))
 }
 
+/// Whether a double holds the value, so that a result computed from it may be rounded.
 fn may_round(value: &Value) -> bool {
     match value {
         Value::Int(whole) => whole.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS,
@@ -92,7 +97,7 @@ fn whole(value: &BigDecimal) -> Value {
     from_json(&value.with_scale(0).to_plain_string())
 }
 
-/// A double if one prints as exactly this value.
+/// Returns a double if one prints as exactly `value`, or else a [`Decimal`].
 fn fraction(value: &BigDecimal, may_round: bool) -> Value {
     let value = value.normalized();
     let text = value.with_scale(value.fractional_digit_count().max(1)).to_plain_string();
@@ -102,19 +107,17 @@ fn fraction(value: &BigDecimal, may_round: bool) -> Value {
     text.parse().ok().filter(prints_the_same).map_or_else(|| decimal(text, may_round), Value::Float)
 }
 
-/// One form for all numbers of one value, so that CEL's own `==` is exact. `None` for what is no finite number.
+/// Converts equal numbers to the same form, so that CEL's own `==` is exact. Returns `None` if
+/// `value` needs no conversion: it is an `int`, or not a finite number.
 pub(super) fn canonical(value: &Value) -> Result<Option<Value>, String> {
     if matches!(value, Value::Int(_)) {
         return Ok(None);
     }
-    Ok(exact(value)?.map(
-        |ExactNumber { value, .. }| {
-            if value.is_integer() { whole(&value) } else { fraction(&value, false) }
-        },
-    ))
+    let Some(ExactNumber { value, .. }) = exact(value)? else { return Ok(None) };
+    Ok(Some(if value.is_integer() { whole(&value) } else { fraction(&value, false) }))
 }
 
-/// `None` unless both are finite numbers.
+/// Compares two numbers exactly. Returns `None` unless both are finite numbers.
 pub(super) fn compare(left: &Value, right: &Value) -> Result<Option<Ordering>, String> {
     if let (Value::Int(left), Value::Int(right)) = (left, right) {
         return Ok(Some(left.cmp(right)));
@@ -122,7 +125,8 @@ pub(super) fn compare(left: &Value, right: &Value) -> Result<Option<Ordering>, S
     Ok(exact(left)?.zip(exact(right)?).map(|(left, right)| left.value.cmp(&right.value)))
 }
 
-/// `double(value)` of a number or its text, which keeps all digits. `None` for anything else.
+/// Computes `double(value)` for a number or its text, and keeps all digits. Returns `None` for any
+/// other value.
 pub(super) fn as_fraction(value: &Value) -> Result<Option<Value>, String> {
     Ok(match value {
         Value::String(text) => number::decimal(text).map(|parsed| fraction(&parsed, false)),
@@ -131,7 +135,8 @@ pub(super) fn as_fraction(value: &Value) -> Result<Option<Value>, String> {
     })
 }
 
-/// One of `+ - * / %`. `None` where CEL's own operator is exact, or does not work on numbers.
+/// Applies one of `+ - * / %` exactly. Returns `None` if CEL's own operator should be used: for two
+/// integers of one type, or for operands that are not numbers.
 pub(super) fn compute(
     operator: &str,
     left: &Value,
@@ -150,7 +155,8 @@ pub(super) fn compute(
         _ if other.value.is_zero() => return Err("it divides by zero".to_owned()),
         "%" => one.value % other.value,
         _ if is_whole => (&one.value - &one.value % &other.value) / &other.value,
-        // The same expression would drop the remainder for a record whose number happens to be whole.
+        // This is refused because the same expression would drop the remainder for a record whose
+        // number happens to be whole.
         _ if other.is_whole => {
             return Err(
                 "it divides a fraction by an int; write `2.0` for `2`, or double(...)".to_owned()
@@ -161,7 +167,8 @@ pub(super) fn compute(
     Ok(Some(if is_whole { whole(&result) } else { fraction(&result, may_round) }))
 }
 
-/// A quotient without end, such as a third, is the nearest double.
+/// Divides exactly if possible. A quotient that does not terminate, such as a third, becomes the
+/// nearest double if `may_round` allows it.
 fn divide(dividend: &BigDecimal, divisor: &BigDecimal, may_round: bool) -> Result<Value, String> {
     let quotient = dividend / divisor;
     if &quotient * divisor == *dividend {

@@ -1,15 +1,17 @@
-//! Finds the fields from which a part of an expression may take its value unchanged. Such a value keeps the
-//! field's time format and its Avro type.
+//! Finds the origins of a subexpression: the fields whose value it may return unchanged. The
+//! origins of `has(record.a) ? record.a : record.b` are `a` and `b`. A copied value keeps its
+//! field's time format and Avro type. `rewrite` calls this module while an expression is compiled.
 
 use cel::common::ast::operators::{ADD, CONDITIONAL, INDEX, OPT_INDEX, OPT_SELECT};
 use cel::common::ast::{CallExpr, Expr};
 
 use super::rewrite::text_of;
 
-/// Paths of fields. An array stands for its items, and an empty path for the whole record.
+/// Paths of fields. The items of an array have the array's path, and an empty path means the whole
+/// record.
 pub(super) type Origins = Vec<Vec<String>>;
 
-/// Functions that give one of their operands, or items of it.
+/// The functions that return one of their operands, or items of an operand.
 pub(super) const PASSING: [&str; 11] = [
     "orValue",
     "or",
@@ -23,7 +25,7 @@ pub(super) const PASSING: [&str; 11] = [
     "first",
     "last",
 ];
-/// Functions that change a value's type, but not the time that it stands for.
+/// The functions that change a value's type, but not the time that it means.
 const CONVERTING: [&str; 5] = ["int", "uint", "double", "string", "trim"];
 
 /// A variable of a macro, such as the `item` in `record.items.map(item, ...)`.
@@ -33,10 +35,12 @@ pub(super) struct Variable {
     pub origins: Origins,
 }
 
+/// Traces a subexpression back to its origins.
 #[derive(Clone, Copy)]
 pub(super) struct Tracer<'a> {
     /// The variables of the macros that enclose the traced expression, innermost last.
     pub variables: &'a [Variable],
+    /// Whether the [`CONVERTING`] functions count as returning their operand.
     pub follows_conversions: bool,
 }
 
@@ -66,6 +70,7 @@ impl Tracer<'_> {
         }
     }
 
+    /// Returns the origins of `operand.name`.
     fn members(self, operand: &Expr, name: &str) -> Origins {
         let mut origins = self.origins(operand);
         origins.iter_mut().for_each(|path| path.push(name.to_owned()));
@@ -74,6 +79,8 @@ impl Tracer<'_> {
 
     fn of_call(self, call: &CallExpr) -> Origins {
         let name = &*call.func_name;
+        // The number of leading operands that cannot become the result, such as the condition of
+        // `?:`.
         let skipped = match (name, &call.args[..]) {
             (INDEX | OPT_INDEX | OPT_SELECT, [operand, key]) => {
                 return match text_of(&key.expr) {
@@ -82,7 +89,7 @@ impl Tracer<'_> {
                 };
             }
             (CONDITIONAL, _) => 1,
-            // This is how `map` and `filter` collect their items.
+            // The macros `map` and `filter` collect their items by adding lists.
             (ADD, [_, items]) if matches!(items.expr, Expr::List(_)) => 0,
             _ if PASSING.contains(&name)
                 || (self.follows_conversions && CONVERTING.contains(&name)) =>

@@ -1,6 +1,9 @@
-//! Goes through an expression once, before any record does. It finds mistakes, lists the fields that are
-//! read, and puts [our own functions](super::functions) where CEL's would round a number, miss a field in
-//! another letter case, or read a time in another way than the sinks do.
+//! Checks and rewrites the syntax tree of an expression, once, when it is compiled.
+//!
+//! The pass reports unknown names and functions, and lists the expression's
+//! [inputs](super::inputs). It also inserts [internal functions](super::functions) wherever CEL's
+//! own would round a number, miss a field in another letter case, or parse a time differently from
+//! the sinks. For example, `record.a + 1` becomes `@compute("+", @fields.@0, 1)`.
 
 use std::sync::LazyLock;
 
@@ -23,9 +26,10 @@ use super::timestamp::FIELD_SEPARATOR;
 use super::values::MESSAGE;
 use crate::records::json::FieldPath;
 
-/// CEL recurses, with large frames.
+/// The deepest nesting of an expression. CEL recurses, with large stack frames.
 pub(super) const MAX_DEPTH: u16 = 32;
-/// Names that CEL itself gives a meaning to.
+/// The names of CEL's types, and `google` for those of Protobuf. They are valid identifiers in an
+/// expression.
 const TYPES: [&str; 11] = [
     "bool",
     "bytes",
@@ -39,19 +43,22 @@ const TYPES: [&str; 11] = [
     "type",
     "google",
 ];
+/// The prefixes of functions such as `math.round`.
 const NAMESPACES: [&str; 4] = ["math", "lists", "strings", "optional"];
 
-/// Functions of CEL's that take only doubles, though `3` and `3.5` may be in one field.
+/// CEL's functions that take only doubles. Their arguments are converted, since one field may hold
+/// both `3` and `3.5`.
 const ON_DOUBLES: [&str; 8] =
     ["round", "ceil", "floor", "trunc", "sqrt", "isNaN", "isInf", "isFinite"];
 
-/// Where a part stands in its expression.
+/// The surroundings of the subexpression that is being visited.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
-    /// The variables of the macros around it.
+    /// The variables of the enclosing macros.
     variables: &'a [Variable],
+    /// How many more levels may be nested.
     depth: u16,
-
+    /// The keys of the enclosing map literals.
     keys: &'a [String],
 }
 
@@ -60,22 +67,25 @@ impl Scope<'_> {
         self.variables.iter().any(|variable| variable.name == name)
     }
 
+    /// Whether `expr` is the identifier `wanted`, and no macro's variable shadows it.
     fn is_global(self, expr: &Expr, wanted: &str) -> bool {
         matches!(expr, Expr::Ident(name) if name == wanted && !self.has_variable(name))
     }
 
-    /// The fields whose time format a value has.
+    /// Returns the fields whose time format applies to the value of `expr`.
     fn time_origins(self, expr: &Expr) -> Origins {
         Tracer { variables: self.variables, follows_conversions: true }.origins(expr)
     }
 
-    /// The names in `record.a.b`, `record.?a.b` or `record['a'].b`, and whether any step is optional.
+    /// If `expr` is a field such as `record.a.b`, `record.?a.b` or `record['a'].b`, returns its
+    /// names and whether any step is optional.
     fn field_path(self, expr: &Expr) -> Option<(Vec<String>, bool)> {
         let (operand, name, is_optional) = match expr {
             _ if self.is_global(expr, "record") => return Some((Vec::new(), false)),
             Expr::Select(select) if !select.test => (&select.operand.expr, &*select.field, false),
             Expr::Call(CallExpr { func_name, args, .. }) if let [operand, name] = &args[..] => {
-                // A text in brackets further in may be a secret from the settings, which no report may show.
+                // Only a string in brackets directly after `record` counts as a name. A deeper
+                // string may be a secret from the settings, which reports of paths must not show.
                 let is_top_index = [INDEX, OPT_INDEX].contains(&&**func_name)
                     && self.is_global(&operand.expr, "record");
                 let name =
@@ -90,7 +100,8 @@ impl Scope<'_> {
     }
 }
 
-/// Rewrites the `tree` that was parsed from `text`. The error says what to write.
+/// Rewrites the `tree` that was parsed from `text`, and returns its inputs. The error is a phrase
+/// to put after the setting's name.
 pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<ExpressionInputs, String> {
     let mut rewriter =
         Rewriter { inputs: ExpressionInputs::default(), long_literals: long_literals(text)? };
@@ -101,7 +112,8 @@ pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<ExpressionInput
     Ok(rewriter.inputs)
 }
 
-/// The numbers in `text` that the parser has rounded, each with the double that it has made.
+/// Returns the numbers in `text` that CEL's parser has rounded, each as the rounded double and its
+/// original digits.
 fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d*\.\d+(?:[eE][+-]?\d+)?"#)
@@ -112,10 +124,13 @@ fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
         .filter_map(|token| Some((token.as_str().parse::<f64>().ok()?, token.as_str())));
     let numbers = Vec::from_iter(numbers);
     let long = Vec::from_iter(numbers.iter().filter(|(double, text)| !double_holds(*double, text)));
-    if long
-        .iter()
-        .any(|(double, text)| numbers.iter().any(|other| other.0 == *double && other.1 != *text))
-    {
+    // The tree has only the double, so two numbers that round to the same double cannot be told apart.
+    let is_ambiguous = |(double, text): &&(f64, &str)| {
+        numbers
+            .iter()
+            .any(|(other_double, other_text)| other_double == double && other_text != text)
+    };
+    if long.iter().any(is_ambiguous) {
         return Err(
             "has two numbers that differ only in their last digits; write them as double('...')"
                 .to_owned(),
@@ -124,12 +139,14 @@ fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
     Ok(long.into_iter().map(|&(double, text)| (double, text.to_owned())).collect())
 }
 
+/// The state of rewriting one expression.
 struct Rewriter {
     inputs: ExpressionInputs,
     long_literals: Vec<(f64, String)>,
 }
 
 impl Rewriter {
+    /// Rewrites `expr` and everything within it.
     fn visit(&mut self, expr: &mut Expr, scope: Scope<'_>) -> Result<(), String> {
         let too_deep =
             || format!("nests more than {MAX_DEPTH} deep; use a list and `in`, or parentheses");
@@ -143,6 +160,7 @@ impl Rewriter {
             return Ok(());
         }
         match expr {
+            // A test such as `has(record.a)`. Other selections of fields were handled above.
             Expr::Select(select)
                 if let Some((mut names, _)) = scope.field_path(&select.operand.expr) =>
             {
@@ -182,10 +200,8 @@ impl Rewriter {
                 if let Some((_, digits)) =
                     self.long_literals.iter().find(|(rounded, _)| *rounded == double.abs())
                 {
-                    *expr = call(
-                        LITERAL,
-                        [text(&format!("{}{digits}", if double < 0.0 { "-" } else { "" }))],
-                    );
+                    let sign = if double < 0.0 { "-" } else { "" };
+                    *expr = call(LITERAL, [text(&format!("{sign}{digits}"))]);
                 }
             }
             Expr::Struct(_) => {
@@ -196,13 +212,14 @@ impl Rewriter {
         Ok(())
     }
 
-    /// Gives the field's key in [`FIELDS`].
+    /// Registers the use of a field, and returns its key in [`FIELDS`].
     fn use_field(&mut self, names: Vec<String>, scope: Scope<'_>, is_test: bool) -> String {
         let path = (!names.is_empty()).then(|| FieldPath::of_names(names));
         self.inputs.fields.push(FieldUse { path, is_test, keys: scope.keys.to_vec() });
         field_key(self.inputs.fields.len() - 1)
     }
 
+    /// Visits `operand.name`, where the operand is not a field of the record.
     fn visit_select(&mut self, select: &mut SelectExpr, scope: Scope<'_>) -> Result<(), String> {
         let field = &select.field;
         self.inputs.selected.push(field.clone());
@@ -223,6 +240,8 @@ impl Rewriter {
         Ok(())
     }
 
+    /// Checks an identifier that stands alone. A bare `message` may be used in any way, so it needs
+    /// its key too.
     fn visit_name(&mut self, name: &String, scope: Scope<'_>) -> Result<(), String> {
         if name.starts_with('@')
             || scope.has_variable(name)
@@ -249,6 +268,7 @@ impl Rewriter {
         Ok(())
     }
 
+    /// Visits a call or an operator, and returns the expression that replaces it.
     fn visit_call(
         &mut self,
         mut function_call: CallExpr,
@@ -258,7 +278,12 @@ impl Rewriter {
         let is_global = function_call.target.is_none() && function_call.args.len() == 1;
         let only_argument =
             function_call.args.first().map(|first| &first.expr).filter(|_| is_global);
-        let is_key = |expr: &Expr| matches!(expr, Expr::Select(select) if select.field == "key" && scope.is_global(&select.operand.expr, "message"));
+        let is_key = |expr: &Expr| match expr {
+            Expr::Select(select) => {
+                select.field == "key" && scope.is_global(&select.operand.expr, "message")
+            }
+            _ => false,
+        };
         if name == "bytes" && only_argument.is_some_and(is_key) {
             self.inputs.key_bytes = true;
             return Ok(Expr::Ident(KEY_BYTES.to_owned()));
@@ -271,7 +296,7 @@ impl Rewriter {
         let arguments =
             |function_call: CallExpr| function_call.args.into_iter().map(|argument| argument.expr);
         match &*name {
-            // Macros add to their results like this, and CEL has a quick way for it.
+            // Macros append to their results with `+` and a list, and CEL has a fast path for that.
             ADD if function_call.args.iter().any(|part| matches!(part.expr, Expr::List(_))) => {}
             ADD | SUBSTRACT | MULTIPLY | DIVIDE | MODULO => {
                 return Ok(call(
@@ -288,15 +313,17 @@ impl Rewriter {
                     ],
                 ));
             }
-            // No number equals a text, however it is written.
+            // A comparison with a string literal needs no conversion, since no number equals a
+            // string.
             EQUALS | NOT_EQUALS
                 if function_call.args.iter().any(|part| text_of(&part.expr).is_some()) => {}
-            EQUALS | NOT_EQUALS | IN | "size" => function_call
-                .target
-                .as_deref_mut()
-                .into_iter()
-                .chain(&mut function_call.args)
-                .for_each(|part| wrap(CANONICAL, part)),
+            EQUALS | NOT_EQUALS | IN | "size" => {
+                for part in
+                    function_call.target.as_deref_mut().into_iter().chain(&mut function_call.args)
+                {
+                    wrap(CANONICAL, part);
+                }
+            }
             INDEX | OPT_INDEX | OPT_SELECT if let [operand, key] = &mut function_call.args[..] => {
                 match text_of(&key.expr) {
                     Some(key) => {
@@ -330,7 +357,11 @@ impl Rewriter {
                 && name != "hasValue"
                 && !PASSING.contains(&&*name) =>
             {
-                let is_namespace = |part: &IdedExpr| matches!(&part.expr, Expr::Ident(name) if NAMESPACES.contains(&&**name));
+                // Any other function is CEL's own, and needs its arguments in CEL's own types.
+                let is_namespace = |part: &IdedExpr| match &part.expr {
+                    Expr::Ident(name) => NAMESPACES.contains(&&**name),
+                    _ => false,
+                };
                 let parts =
                     function_call.target.as_deref_mut().into_iter().chain(&mut function_call.args);
                 parts
@@ -348,11 +379,13 @@ fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args })
 }
 
+/// Replaces `argument` with a call of `function` on it.
 fn wrap(function: &str, argument: &mut IdedExpr) {
     argument.expr = call(function, [std::mem::take(&mut argument.expr)]);
 }
 
-/// The value of a field, or with `test`, whether the record has it.
+/// Returns an expression for the value of a field, or with `test`, for whether the record has the
+/// field.
 fn select_field(key: String, test: bool) -> Expr {
     let operand = Box::new(IdedExpr { id: 0, expr: Expr::Ident(FIELDS.to_owned()) });
     Expr::Select(SelectExpr { operand, field: key, test })
@@ -362,11 +395,12 @@ fn text(text: &str) -> Expr {
     Expr::Literal(LiteralValue::String(text.to_owned().into()))
 }
 
+/// Returns the content of a string literal.
 pub(super) fn text_of(expr: &Expr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = expr { Some(text.inner()) } else { None }
 }
 
-/// The `a` of `a.b.c`.
+/// Returns the `a` of `a.b.c`.
 fn root_name(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Ident(name) => Some(name),
@@ -375,7 +409,8 @@ fn root_name(expr: &Expr) -> Option<&str> {
     }
 }
 
-/// The crate tells that a function is unknown only when it is called, so it is called with nulls.
+/// Fails if the called function does not exist. The cel crate reports that only on evaluation, so
+/// this makes a trial call with nulls.
 fn check_function(call: &CallExpr) -> Result<(), String> {
     if !call.func_name.starts_with(char::is_alphabetic) {
         return Ok(());

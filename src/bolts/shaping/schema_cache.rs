@@ -1,24 +1,32 @@
+//! Caches the Avro schemas that the steps of a `Shape` produce. Deriving a schema is slow, and a
+//! topic has few schemas, so each is derived once and not for each record.
+
 use std::sync::Arc;
 
 use crate::base::Result;
 use crate::records::avro::{Avro, AvroResult, Edit, Schema, SchemaMismatch, Type};
 use crate::records::json::FieldChange;
 
-/// The schemas that the steps of a shape have given so far. A topic has few, so each step has a short list.
+/// The schemas that each step of a shape has produced so far.
 #[derive(Clone, Default)]
 pub(super) struct SchemaCache {
+    /// A short list for each step, indexed by the step's number.
     steps: Vec<Vec<CachedSchema>>,
 }
 
+/// The output schema of one step for one input schema.
 #[derive(Clone)]
 struct CachedSchema {
-    /// Of the schema before the step.
+    /// The fingerprint of the input schema.
     fingerprint: u64,
+    /// The type of the field that the step adds, if it adds any. The type may differ between
+    /// records.
     added: Option<Type>,
     after: Arc<Schema>,
 }
 
 impl SchemaCache {
+    /// Returns the schema after `step`, and calls `make` if it is not cached yet.
     pub fn get(
         &mut self,
         step: usize,
@@ -43,7 +51,7 @@ impl SchemaCache {
         Ok(after)
     }
 
-    /// Says whether the path has matched.
+    /// Applies a change to a record's bytes and schema. Returns whether the path matched.
     pub fn change(
         &mut self,
         step: usize,

@@ -1,4 +1,5 @@
-//! Reads a `[shape]` section into the steps that [`Shape`](super::Shape) applies.
+//! Reads a `[shape]` section into the steps that [`Shape`](super::Shape) applies. It also works out
+//! how masks, drops and time formats follow the fields that are renamed or copied.
 
 use super::addition::Addition;
 use super::expression::Expression;
@@ -8,11 +9,13 @@ use crate::config::Section;
 use crate::records::json::names::{is_index, is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath};
 
+/// The path of each renamed field, with its new name.
 type Renames = [(FieldPath, String)];
 
+/// The steps of a shape, in the order in which they are applied.
 #[derive(Clone)]
 pub(super) struct Steps {
-    /// Masks, drops and renames.
+    /// The masks, then the drops, then the renames.
     pub changes: Vec<(FieldPath, FieldChange)>,
     pub additions: Vec<Addition>,
     /// The masks and drops that may cover a renamed or an added field, and are therefore applied again at the end.
@@ -20,7 +23,9 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// Also tells the topology's [`FieldRules`](crate::records::fields::FieldRules) what they hide, and where they move times to.
+    /// Reads the steps. Also registers the masked and dropped paths, and the time formats of
+    /// renamed and copied fields, with the topology's
+    /// [`FieldRules`](crate::records::fields::FieldRules).
     pub fn read(settings: &Section) -> Result<Self> {
         settings.allow_declared(keys::SHAPE_SECTION.tables)?;
         let mut changes = Vec::new();
@@ -38,6 +43,7 @@ impl Steps {
         );
         let late_changes =
             Vec::from_iter(changes.iter().filter(|change| is_late(change, &created)).cloned());
+        // The paths in the incoming record whose values end up masked, or dropped.
         let hidden = |wanted: FieldChange, additions: &[Addition]| {
             let own = changes.iter().filter(|(_, change)| *change == wanted);
             let late = late_changes.iter().filter(|(_, change)| *change == wanted);
@@ -59,8 +65,9 @@ impl Steps {
     }
 }
 
-/// Whether a mask or a drop may reach one of the fields that are `created` by a rename or an addition. A drop of
-/// such a field itself does not, since that is how a value is replaced by its hash.
+/// Whether a mask or a drop may reach a field that a rename or an addition has `created`, and so
+/// must be applied again at the end. A drop of the created field itself is not repeated: dropping
+/// `email` and adding `email` is how a value is replaced by its hash.
 fn is_late((path, change): &(FieldPath, FieldChange), created: &[Vec<String>]) -> bool {
     let path = path.names();
     match change {
@@ -78,7 +85,8 @@ fn is_late((path, change): &(FieldPath, FieldChange), created: &[Vec<String>]) -
     }
 }
 
-/// A field that is renamed or copied has one entry in `times.formats`, under either of its paths.
+/// Shares time formats between the old and the new path of each renamed or copied field, so that
+/// one entry in `times.formats`, under either path, serves both.
 fn move_time_formats(settings: &Section, renames: &Renames, additions: &[Addition]) -> Result<()> {
     let times = &settings.rules.times;
     let share = |old: &[String], new: &[String]| {
@@ -100,22 +108,26 @@ fn move_time_formats(settings: &Section, renames: &Renames, additions: &[Additio
     Ok(())
 }
 
+/// Parses the path of a mask, a drop or a rename.
 fn field_path(text: &str) -> Result<FieldPath, String> {
     let path: FieldPath = text.parse()?;
     let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
     // `tags.0` would match nothing, and leave the value as it is.
     match inner.iter().any(|name| is_index(name)) {
-        true => Err("leave out the number, since an array stands for each of its items".to_owned()),
+        true => {
+            Err("leave out the number, since a path through an array applies to each of its items"
+                .to_owned())
+        }
         false => Ok(path),
     }
 }
 
-/// A name that is no path.
+/// Parses a single name. Returns `None` for a path of several names.
 fn single_name(text: &str) -> Option<String> {
     if let [name] = field_path(text).ok()?.names() { Some(name.clone()) } else { None }
 }
 
-/// The path of a field after it is renamed.
+/// Returns the path of a field after it is renamed.
 fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
     let mut names = path.names().to_vec();
     names.pop();
@@ -123,14 +135,15 @@ fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
     names
 }
 
-/// Inner fields come first, while their paths still hold.
+/// Reads `shape.rename`. Deeper fields are sorted first, so that they are renamed before a parent's
+/// rename invalidates their paths.
 fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
     let mut renames = Vec::new();
     for (old, new) in settings.table("rename")? {
         let invalid = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
         let path = field_path(&old).map_err(|why| invalid(&why))?;
-        let new =
-            single_name(&new).ok_or_else(|| invalid("its new name stands alone, with no dot"))?;
+        let new = single_name(&new)
+            .ok_or_else(|| invalid("its new name must be a single name, with no dot"))?;
         renames.push((settings.watch("rename", path), new));
     }
     for (path, new) in &renames {
@@ -147,7 +160,8 @@ fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
 fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
     let addition = |(name, text): (String, String)| {
         let invalid = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
-        let own = single_name(&name).ok_or_else(|| invalid("is no name for a top-level field"))?;
+        let own = single_name(&name)
+            .ok_or_else(|| invalid("is not a valid name for a top-level field"))?;
         let expression =
             Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
         Ok(Addition {
@@ -159,7 +173,8 @@ fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
     settings.table("add")?.into_iter().map(addition).collect()
 }
 
-/// The fields of the incoming record from which a rename or an addition makes the field at `hidden`.
+/// Returns the fields of the incoming record from which a rename or an addition creates the field
+/// at `hidden`.
 fn sources(hidden: &[String], renames: &Renames, additions: &[Addition]) -> Vec<Vec<String>> {
     let mut before = hidden.to_vec();
     for (old, new) in renames.iter().rev() {

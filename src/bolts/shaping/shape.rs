@@ -1,3 +1,6 @@
+//! The public [`Shape`] bolt, which applies the steps of a `[shape]` section to each record. It
+//! edits the text of a [`Json`] record, and both the bytes and the schema of an [`Avro`] record.
+
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -16,11 +19,13 @@ use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath, Json, JsonField, check_text, write_name};
 use crate::tuple::{Record, Tuple};
 
-/// Masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that order. Each of
-/// its paths and expressions speaks of the record as it came, and a mask also covers a field that a
-/// rename or an addition makes.
+/// A bolt that masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that
+/// order.
 ///
-/// What it masks or drops is kept out of the topology's errors and samples too.
+/// All its paths and expressions refer to the record as it arrived. A mask also covers a field that
+/// a rename or an addition creates.
+///
+/// Masked and dropped values are kept out of the topology's errors and samples too.
 #[derive(Clone)]
 pub struct Shape {
     steps: Steps,
@@ -29,7 +34,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// From a `[shape]` section.
+    /// Creates the bolt from a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
         Ok(Self {
             steps: Steps::read(&settings)?,
@@ -38,14 +43,14 @@ impl Shape {
         })
     }
 
-    /// The paths that it drops or renames.
+    /// Returns the paths that the shape drops or renames, and does not add again.
     #[cfg(feature = "cassandra")]
     pub(crate) fn removed_fields(&self) -> Vec<Vec<String>> {
         let removals = self.steps.changes.iter().filter(|(_, change)| *change != FieldChange::Mask);
         removals.map(|(path, _)| path.names().to_vec()).filter(|path| !self.adds(path)).collect()
     }
 
-    /// Whether `path` lies in a field that it adds.
+    /// Whether `path` is a field that the shape adds, or lies within such a field.
     pub(crate) fn adds(&self, path: &[String]) -> bool {
         self.steps
             .additions
@@ -53,12 +58,13 @@ impl Shape {
             .any(|addition| is_within(path, std::slice::from_ref(&addition.name)))
     }
 
-    /// The fields that its expressions read.
+    /// Returns the fields that the shape's expressions use.
     pub(crate) fn reads(&self) -> impl Iterator<Item = FieldRead> {
         self.steps.additions.iter().flat_map(|addition| addition.expression.reads())
     }
 
-    /// The schema of its output without the added fields. `None` if it rejects all records of `schema`.
+    /// Returns the schema of the shape's output, without the added fields. Returns `None` if the
+    /// shape rejects all records of `schema`.
     pub(crate) fn schema_after(&self, schema: &Arc<Schema>) -> Option<Arc<Schema>> {
         let edit = |schema: Arc<Schema>, (path, change): &(FieldPath, FieldChange)| {
             Edit { path: path.names(), change }.schema(&schema).ok()
@@ -66,27 +72,23 @@ impl Shape {
         self.steps.changes.iter().try_fold(schema.clone(), edit)
     }
 
-    /// Fails if a condition that comes after it looks at a field that it masks, and so could never
-    /// see that field's value.
+    /// Checks a `condition` that comes after this shape. Fails if the condition reads a field that
+    /// the shape masks, since it would only ever see the mask.
     pub fn check_before(&self, condition: &Condition) -> Result<()> {
         let is_read =
             |mask: &FieldPath| condition.reads().any(|read| is_within(&read.path, mask.names()));
-        match self
-            .steps
-            .changes
-            .iter()
-            .find(|(path, change)| *change == FieldChange::Mask && is_read(path))
-        {
+        let mut changes = self.steps.changes.iter();
+        match changes.find(|(path, change)| *change == FieldChange::Mask && is_read(path)) {
             None => Ok(()),
             Some((path, _)) => Err(Error::settings(format!(
-                "`{}` sees `{path}` only masked; work out what it needs in `shape.add`, and look at that",
+                "`{}` sees `{path}` only masked; compute the value that it needs in `shape.add`, and test the added field",
                 condition.expression.name,
             ))),
         }
     }
 }
 
-/// Notes whether a path has matched, so that a misspelt one is reported.
+/// Records whether a path matched the record, so that a misspelt path is reported.
 fn record_match<T: Serialize + Record>(
     path: &FieldPath,
     has_matched: bool,
@@ -95,14 +97,14 @@ fn record_match<T: Serialize + Record>(
     if has_matched {
         path.note_match();
     } else if path.wants_names() {
-        path.note_miss(
-            &View::of(input.record(), &mut Vec::new())?.whole().members().unwrap_or_default(),
-        );
+        let mut scratch = Vec::new();
+        let record = View::of(input.record(), &mut scratch)?;
+        path.note_miss(&record.whole().members().unwrap_or_default());
     }
     Ok(())
 }
 
-/// Says whether the path has matched.
+/// Applies a change to the JSON in `text`. Returns whether the path matched.
 fn change_json(text: &mut Vec<u8>, path: &[String], change: &FieldChange) -> Result<bool> {
     let mut changed = Vec::with_capacity(text.len());
     let has_matched = change.apply(JsonField(check_text(text)?), path, &mut changed);
@@ -116,18 +118,21 @@ impl Bolt<Json> for Shape {
     fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
         let mut text = input.as_bytes().to_vec();
         for (path, change) in &self.steps.changes {
-            record_match(path, change_json(&mut text, path.names(), change)?, input)?;
+            let has_matched = change_json(&mut text, path.names(), change)?;
+            record_match(path, has_matched, input)?;
         }
         for addition in &self.steps.additions {
             let Some(value) = addition.json_value(input)? else { continue };
             change_json(&mut text, std::slice::from_ref(&addition.name), &FieldChange::Replace)?;
+            // Remove the closing brace, append the member, and close the object again.
             text.pop();
             write_name(&addition.name, &mut text);
             text.extend(value);
             text.push(b'}');
         }
         for (path, change) in &self.steps.late_changes {
-            record_match(path, change_json(&mut text, path.names(), change)?, input)?;
+            let has_matched = change_json(&mut text, path.names(), change)?;
+            record_match(path, has_matched, input)?;
         }
         out.emit(Json::parse(text)?);
         Ok(())
@@ -144,13 +149,11 @@ impl Bolt<Avro> for Shape {
 
     fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
         let mut record = input.record().clone();
+        // Steps are numbered across all three loops, for the schema cache.
         let mut numbers = 0..;
         for ((path, change), step) in self.steps.changes.iter().zip(&mut numbers) {
-            record_match(
-                path,
-                self.schemas.change(step, &mut record, path.names(), change)?,
-                input,
-            )?;
+            let has_matched = self.schemas.change(step, &mut record, path.names(), change)?;
+            record_match(path, has_matched, input)?;
         }
         for (addition @ Addition { name, .. }, step) in
             self.steps.additions.iter().zip(&mut numbers)
@@ -174,11 +177,8 @@ impl Bolt<Avro> for Shape {
             record = Avro { schema, bytes: [&record.bytes[..], &value].concat().into() };
         }
         for ((path, change), step) in self.steps.late_changes.iter().zip(numbers) {
-            record_match(
-                path,
-                self.schemas.change(step, &mut record, path.names(), change)?,
-                input,
-            )?;
+            let has_matched = self.schemas.change(step, &mut record, path.names(), change)?;
+            record_match(path, has_matched, input)?;
         }
         out.emit(record);
         Ok(())

@@ -1,4 +1,5 @@
-//! `timestamp()` in an expression, which reads a time as the sinks do.
+//! Implements `timestamp()` in expressions. It replaces CEL's own function, so that an expression
+//! parses a time with the same formats and time zone as the sinks.
 
 use std::sync::Arc;
 
@@ -13,12 +14,15 @@ use crate::records::fields::FieldRules;
 use crate::records::json::time;
 use crate::records::json::time::{DeclaredUnits, SECOND, TimeReader};
 
+/// Separates the paths in the `fields` argument of [`timestamp`].
 pub(super) const FIELD_SEPARATOR: &str = "\0";
 
 /// What `timestamp` needs to read the times of one record.
 pub(super) struct TimeContext {
     pub rules: Arc<FieldRules>,
+    /// The record's schema, if it is Avro.
     pub schema: Option<Arc<Schema>>,
+    /// The timestamp of the record's message.
     pub sent_ms: Option<i64>,
 }
 
@@ -42,11 +46,14 @@ impl Opaque for TimeContext {
     }
 }
 
-/// `fields` has the dotted paths that the value may come from, and is empty for a computed one. The result has the
-/// offset of the topology's zone, by which `getHours()` and the like go.
+/// Parses `value` as a time. `fields` has the dotted paths that the value may come from, and is
+/// empty for a computed value. `context` is a [`TimeContext`].
+///
+/// The result has the offset of the topology's zone, so `getHours()` and similar functions return
+/// local time.
 pub(super) fn timestamp(value: Value, fields: Arc<String>, context: Value) -> CelResult {
     let TimeContext { rules, schema, sent_ms } =
-        downcast(&context).ok_or_else(|| failure("it has no record"))?;
+        downcast(&context).ok_or_else(|| failure("timestamp() was called without a record"))?;
     let text = match &value {
         Value::Timestamp(time) => time.to_rfc3339(),
         Value::String(text) => text.to_string(),

@@ -1,4 +1,5 @@
-//! From records and messages to CEL's values, and from those to JSON.
+//! Converts a record's fields and its message to CEL values before an expression is evaluated, and
+//! the result to JSON afterwards.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
@@ -16,20 +17,23 @@ use crate::records::fields::{FieldRules, MessageKey, is_text};
 use crate::records::json::{JsonField, Lossless, Redacted, RedactionPaths, Treatment, write_name};
 use crate::tuple::Tuple;
 
-/// Deeper values are kept from CEL, which recurses.
+/// Deeper values are refused, since CEL recurses.
 const MAX_DEPTH: usize = 64;
+/// The fields of the variable `message`.
 pub(super) const MESSAGE: [&str; 6] =
     ["topic", "partition", "offset", "timestamp", "key", "headers"];
 
-/// In a map that has masked or dropped members, the key of the same map without their values. Functions see the
-/// members, and a result gets that form. JSON has no such key.
+/// The key of an extra entry in a map that has masked or dropped members. The entry holds the same
+/// map without those values. Functions see the real members, but a result that copies the map gets
+/// this entry. No JSON object can have this key.
 pub(super) const VISIBLE_FORM: MapKey = MapKey::Int(i64::MIN);
 
-/// A key or a header that is not text. Were it plain bytes, a field made of it would be a string in
-/// one record and binary in the next.
+/// A key or a header that is not text. It is not plain CEL bytes, because a field that copies it
+/// would then be a string in one record and binary in the next.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct NotText {
     pub bytes: Arc<Vec<u8>>,
+    /// Why the bytes do not count as text.
     why: String,
 }
 
@@ -48,12 +52,14 @@ impl NotText {
         Value::Opaque(Arc::new(Self { bytes: bytes.to_vec().into(), why }))
     }
 
+    /// Returns the error for an expression that uses the value as text.
     pub fn error_message(&self) -> String {
         format!("{}. To store it as binary, write bytes(...) around it", self.why)
     }
 }
 
-/// A value as one of our own types, which CEL passes on without looking into them.
+/// Returns the value as one of this crate's opaque types, which CEL passes on without inspecting
+/// them.
 pub(super) fn downcast<T: Opaque>(value: &Value) -> Option<&T> {
     if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
 }
@@ -63,7 +69,8 @@ pub(super) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
     Value::Map(Map { map: Arc::new(HashMap::from_iter(entries)) })
 }
 
-/// `hidden` are the masks and drops within `json`. `None` if it nests too deeply, or has half a character.
+/// Converts JSON to a CEL value. `hidden` has the masks and drops within `json`. Returns `None` if
+/// the value nests too deeply, or has an unpaired surrogate escape.
 pub(super) fn from_json(json: JsonField<'_>, hidden: &RedactionPaths<'_>) -> Option<Value> {
     from_json_within(json, hidden, MAX_DEPTH)
 }
@@ -78,13 +85,10 @@ fn from_json_within(
         b'n' => Value::Null,
         b't' | b'f' => Value::Bool(json.0 == "true"),
         b'"' => Value::String(json.text()?.into_owned().into()),
-        b'[' => Value::List(
-            json.elements()?
-                .into_iter()
-                .map(|item| inner(item, hidden))
-                .collect::<Option<Vec<_>>>()?
-                .into(),
-        ),
+        b'[' => {
+            let items = json.elements()?.into_iter().map(|item| inner(item, hidden));
+            Value::List(items.collect::<Option<Vec<_>>>()?.into())
+        }
         b'{' => {
             let mut entries = HashMap::new();
             for (name, value) in json.members()? {
@@ -104,7 +108,8 @@ fn from_json_within(
     })
 }
 
-/// The variable `message`. Its key is left null unless it `needs_key`, since decoding may ask a registry.
+/// Builds the variable `message`. Its key is null unless `needs_key` is set, since decoding the key
+/// may need a request to a schema registry.
 pub(super) fn message<T>(
     tuple: Tuple<'_, T>,
     rules: &FieldRules,
@@ -119,12 +124,8 @@ pub(super) fn message<T>(
     let headers = message
         .headers()
         .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), header(value)));
-    let key = match message
-        .key()
-        .filter(|_| needs_key)
-        .map(|key| rules.key(tuple.topic(), key))
-        .transpose()?
-    {
+    let key_bytes = message.key().filter(|_| needs_key);
+    let key = match key_bytes.map(|key| rules.key(tuple.topic(), key)).transpose()? {
         None => Value::Null,
         Some(MessageKey::Text(text)) => text.into(),
         Some(MessageKey::Binary(bytes, why)) => NotText::value(bytes, why),
@@ -144,7 +145,7 @@ pub(super) fn message<T>(
     Ok(map(MESSAGE.map(str::to_owned).into_iter().zip(values)))
 }
 
-/// The JSON of what an expression gives.
+/// Converts the result of an expression to JSON.
 pub(super) fn to_json(value: &Value) -> Result<Vec<u8>, String> {
     let mut json = Vec::new();
     write_json(value, &mut json).map(|()| json)
@@ -178,10 +179,9 @@ fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
         }
         Value::Map(map) => {
             out.push(b'{');
-            // Sorted, so that a replay gives the same bytes.
-            for (name, value) in
-                BTreeMap::from_iter(map.map.iter().map(|(key, value)| (key.to_string(), value)))
-            {
+            // The keys are sorted, so that a replay writes the same bytes.
+            let entries = map.map.iter().map(|(key, value)| (key.to_string(), value));
+            for (name, value) in BTreeMap::from_iter(entries) {
                 write_name(&name, out);
                 write_json(value, out)?;
             }

@@ -1,11 +1,16 @@
-//! The bolt. Time is cut into panes wherever a window starts or ends, so a record changes one
-//! aggregate, however many windows it is in. Those are merged when a window closes.
+//! The stateful bolt behind every window and join.
+//!
+//! Time is divided into panes at each point where a window starts or ends. A record updates only
+//! the aggregate of its pane, however many sliding windows contain it. When the watermark passes a
+//! window's end, the bolt merges that window's panes and emits the result.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::definition::{Measure, millis};
-use super::state::{WindowKey, WindowState, WindowValue, newest_pane, panes, stored_number};
+use super::state::{
+    PanePart, WindowKey, WindowState, WindowValue, newest_pane, panes, stored_number,
+};
 use super::watermark::Watermark;
 use super::{Aggregate, WindowSpec};
 use crate::api::{Context, Emitter};
@@ -14,10 +19,12 @@ use crate::state::{StatefulBolt, Storable};
 use crate::tuple::write_clock::CLOCK_SKEW_MS;
 use crate::tuple::{Record, Tuple};
 
+/// The window bolt of one partition.
 pub(super) struct WindowBolt<T, K, V, Out> {
     spec: Arc<WindowSpec<T, K>>,
     aggregate: Arc<Aggregate<T, K, V, Out>>,
     watermark: Watermark,
+    /// Set when the bolt opens.
     context: Option<Context>,
 }
 
@@ -30,6 +37,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
         self.context.as_ref().map_or(0, |context| context.clock().now_ms())
     }
 
+    /// Returns a record's place in the window's measure: a time in milliseconds, or the record's
+    /// number. `closed` is the time up to which windows are closed.
     fn time_of(
         &self,
         input: Tuple<'_, T>,
@@ -39,45 +48,48 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
         match (self.spec.window.measure, &self.spec.time) {
             (Measure::Count, _) => {
                 let before = stored_number(state, &WindowKey::Counted).unwrap_or(0);
-                state.put(WindowKey::Counted, WindowValue::Mark(before + 1)).map(|()| before)
+                state.put(WindowKey::Counted, WindowValue::Mark(before + 1))?;
+                Ok(before)
             }
             (Measure::Clock, _) => Ok(self.now().max(closed)),
             (Measure::RecordTime, None) => Ok(input.message().record_time()),
-            // A wild one would make all after it late.
-            (Measure::RecordTime, Some(time)) => match time(&input) {
-                time if (0..=self.now().max(input.message().record_time()) + CLOCK_SKEW_MS)
-                    .contains(&time) =>
-                {
-                    Ok(time)
+            // A time far in the future would close all windows, and make every later record late.
+            (Measure::RecordTime, Some(time_of_record)) => {
+                let time = time_of_record(&input);
+                let latest = self.now().max(input.message().record_time()) + CLOCK_SKEW_MS;
+                if !(0..=latest).contains(&time) {
+                    return Err(Error::reject(format!(
+                        "the record's time of {time} ms is before 1970, or over an hour ahead"
+                    )));
                 }
-                time => Err(Error::reject(format!(
-                    "its time of {time} ms is before 1970, or over an hour ahead"
-                ))),
-            },
+                Ok(time)
+            }
         }
     }
 
+    /// Adds a record to the aggregate of its pane and key. An aggregate that grows gets a new part,
+    /// and any other is updated in place.
     fn add(&self, record: &T, time: i64, state: &mut WindowState<K, V>) -> Result<()> {
         let pane = self.spec.window.pane_of(time);
         let key = Some(((self.spec.key)(record),));
-        let (part, mut value) =
-            match state.range(..WindowKey::Pane(pane, key.clone(), u32::MAX)).next_back() {
-                Some((WindowKey::Pane(start, own, part), WindowValue::Part(value)))
-                    if (*start, own) == (pane, &key) =>
-                {
-                    if self.aggregate.grows {
-                        (part + 1, V::default())
-                    } else {
-                        (*part, value.clone())
-                    }
+        let last_part = state.range(..WindowKey::Pane(pane, key.clone(), u32::MAX)).next_back();
+        let (part, mut value) = match last_part {
+            Some((WindowKey::Pane(start, own, part), WindowValue::Part(value)))
+                if (*start, own) == (pane, &key) =>
+            {
+                if self.aggregate.grows {
+                    (part + 1, V::default())
+                } else {
+                    (*part, value.clone())
                 }
-                _ => (0, V::default()),
-            };
+            }
+            _ => (0, V::default()),
+        };
         (self.aggregate.add)(&mut value, record);
         state.put(WindowKey::Pane(pane, key, part), WindowValue::Part(value))
     }
 
-    /// Closes the windows that have records, and end by `time`.
+    /// Closes and emits each window that has records and ends at or before `time`.
     fn close_up_to(
         &self,
         time: i64,
@@ -86,20 +98,26 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
     ) -> Result<()> {
         let window = &self.spec.window;
         loop {
-            let Some((_, first, ..)) = panes(state).next() else { return Ok(()) };
-            let end = window
-                .end_after(first.max(stored_number(state, &WindowKey::Closed).unwrap_or(i64::MIN)));
+            let Some(first) = panes(state).next() else { return Ok(()) };
+            let closed = stored_number(state, &WindowKey::Closed).unwrap_or(i64::MIN);
+            let end = window.end_after(first.start.max(closed));
             if end > time {
                 return Ok(());
             }
-            let (mut values, mut expired) = (BTreeMap::<K, V>::new(), Vec::new());
-            for (slot, start, key, value) in panes(state).take_while(|&(_, start, ..)| start < end)
+            // A pane expires once the next window starts after it.
+            let next_start = end + window.step - window.size;
+            let mut values = BTreeMap::<K, V>::new();
+            let mut expired = Vec::new();
+            for PanePart { slot, start, key, value } in
+                panes(state).take_while(|part| part.start < end)
             {
                 match values.get_mut(key) {
                     Some(earlier) => (self.aggregate.merge)(earlier, value),
                     None => drop(values.insert(key.clone(), value.clone())),
                 }
-                expired.extend((start < end + window.step - window.size).then(|| slot.clone()));
+                if start < next_start {
+                    expired.push(slot.clone());
+                }
             }
             (self.aggregate.finish)((end - window.size).max(0), end, values, out);
             expired.iter().try_for_each(|slot| state.remove(slot))?;
@@ -107,6 +125,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
         }
     }
 
+    /// Handles a tick: closes the windows that the clock, or the silence of the inputs, allows to
+    /// close.
     fn advance_time(
         &mut self,
         is_idle: bool,
@@ -119,7 +139,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
         }
         let by_records = self.watermark.on_tick(is_idle, state)?;
         let by_clock = self.watermark.silence().map(|(idle, silence)| {
-            // Behind a repartition, a partition is also silent while its inputs catch up on old records.
+            // Behind a repartition, a partition is also silent while its inputs catch up on old
+            // records. So time advances from the newest record, and does not jump to the clock.
             let newest = self.watermark.newest().max(newest_pane(state));
             let since = newest
                 .filter(|_| self.spec.is_behind_repartition)
@@ -160,7 +181,7 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
             Some((output, copy)) => out.emit_to(output, copy(&input)),
             None => {
                 return Err(Error::reject(format!(
-                    "it is late: its time is {time} ms, and the windows up to {closed} are closed"
+                    "the record is late: its time is {time} ms, and the windows up to {closed} are closed"
                 )));
             }
         }
@@ -177,9 +198,9 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
 
     fn tick_every(&self) -> Option<std::time::Duration> {
         let window = &self.spec.window;
-        window
-            .tick_interval()
-            .or((window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX))
+        // A window of record time without an `idle` time needs no ticks, and asks for the longest interval.
+        let fallback = (window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX);
+        window.tick_interval().or(fallback)
     }
 
     fn tick(&mut self, state: &mut WindowState<K, V>, out: &mut Emitter<Out>) -> Result<()> {
@@ -190,7 +211,9 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
         self.advance_time(true, state, out)
     }
 
-    /// After `--until-end` there is a next run, which goes on with the windows that are open.
+    /// Closes windows at the end of the input. Local mode also closes the first window of the
+    /// newest record. A run with `--until-end` leaves incomplete windows open, since the next run
+    /// continues them.
     fn end(&mut self, state: &mut WindowState<K, V>, out: &mut Emitter<Out>) -> Result<()> {
         let time = match self.spec.window.measure {
             _ if self.context.as_ref().is_some_and(|context| context.local_dir().is_some()) => {

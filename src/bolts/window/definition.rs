@@ -1,15 +1,21 @@
+//! The public [`Window`], which defines a window's measure, size and step, and the arithmetic by
+//! which the window bolt finds the bounds of windows and panes.
+
 use std::time::Duration;
 
-/// A record is in no more windows than this.
+/// The most windows that one record may be in.
 const MAX_OVERLAP: i64 = 10_000;
+/// Durations are capped at this, so that adding them to times cannot overflow.
 const MAX_MILLIS: i64 = 1 << 50;
 
 /// How records are grouped into windows: by record time, by the clock, or by count.
 ///
-/// Windows end on multiples of their step, and are per partition. They are state, so each record counts
-/// once through crashes, and none is kept pending. A window by record time closes when the newest
-/// record is [`lateness`](Self::lateness) past its end. A record that belongs in a closed window is
-/// late, and goes into none.
+/// - Each partition has its own windows, which end on multiples of the step.
+/// - Open windows are stored as state. So each record counts once even after a crash, and no record
+///   stays pending until its window closes.
+/// - A window by record time closes when the newest record is [`lateness`](Self::lateness) past its
+///   end.
+/// - A record that belongs in a closed window is late, and goes into no window.
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,7 +30,7 @@ const MAX_MILLIS: i64 = 1 << 50;
 #[must_use]
 pub struct Window {
     pub(super) measure: Measure,
-    /// In milliseconds or in records.
+    /// The length of a window, in milliseconds or in records. `step` has the same unit.
     pub(super) size: i64,
     pub(super) step: i64,
     pub(super) lateness: i64,
@@ -32,6 +38,7 @@ pub struct Window {
     pub(super) max_keys: usize,
 }
 
+/// What a window's size is measured in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Measure {
     RecordTime,
@@ -55,53 +62,61 @@ impl Window {
         }
     }
 
-    /// Windows of record time, one after the other.
+    /// Creates windows of record time that follow one another without overlap.
     pub fn tumbling(size: Duration) -> Self {
         Self::sliding(size, size)
     }
 
-    /// Windows of record time, of which one ends at each `step`.
+    /// Creates windows of record time that are `size` long. A window ends at every `step`.
     pub fn sliding(size: Duration, step: Duration) -> Self {
         Self::new(Measure::RecordTime, millis(size), millis(step))
     }
 
-    /// Windows of so many records, one after the other.
+    /// Creates windows of `size` records that follow one another without overlap.
     pub fn tumbling_count(size: u32) -> Self {
         Self::sliding_count(size, size)
     }
 
-    /// After every `step` records, a window of the last `size`, or of all while there are fewer.
+    /// Creates a window of the last `size` records after every `step` records. The first windows
+    /// may have fewer.
     pub fn sliding_count(size: u32, step: u32) -> Self {
         Self::new(Measure::Count, size.into(), step.into())
     }
 
-    /// Goes by the clock, and not by record time. No record is late. After a crash, one may fall into a
-    /// later window.
+    /// Uses the worker's clock (processing time) instead of record time. No record is then late,
+    /// but after a crash a record may fall into a later window. This has no effect on a window by
+    /// count.
     pub fn by_clock(self) -> Self {
         if self.measure == Measure::Count { self } else { Self { measure: Measure::Clock, ..self } }
     }
 
-    /// How long a window of record time waits for records that are out of order. The default is not at all.
+    /// Sets how long a window of record time waits for records that are out of order. The default
+    /// is zero.
     pub fn lateness(self, lateness: Duration) -> Self {
         Self { lateness: millis(lateness), ..self }
     }
 
-    /// Once a partition is read to its end and has had no record for so long, its record time follows
-    /// the clock at that distance. Behind a repartition, it is also how long a window waits for
-    /// an input partition that has fallen silent. The default is a minute, which outlasts a failover.
+    /// Sets how long a partition may be silent before its windows close without new records. The
+    /// default is a minute, which outlasts a failover.
     ///
-    /// With `None` only records close windows, so that every run gives the same results. Behind a
-    /// repartition, that is refused.
+    /// Once a partition is read to its end and has had no record for this long, its record time
+    /// follows the clock, lagging by this duration. Behind a repartition, this is also how long a
+    /// window waits for a silent input partition.
+    ///
+    /// With `None`, only records close windows, so every run has the same results. `None` is
+    /// refused behind a repartition.
     pub fn idle(self, idle: impl Into<Option<Duration>>) -> Self {
         Self { idle: idle.into(), ..self }
     }
 
-    /// The most aggregates in one partition: one for each key and step of the open windows. One more
-    /// stops the worker. By default there is no limit.
+    /// Limits the number of aggregates in one partition. There is an aggregate for each key and
+    /// step of the open windows. Exceeding the limit stops the worker. By default there is no
+    /// limit.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
     }
 
+    /// Checks the window's settings. The error is a phrase to put after the window's name.
     pub(super) fn check(&self, is_behind_repartition: bool) -> Result<(), String> {
         if is_behind_repartition && self.measure == Measure::RecordTime && self.idle.is_none() {
             return Err("is behind a repartition, and needs an `idle` time to wait for its inputs"
@@ -116,21 +131,23 @@ impl Window {
         Ok(())
     }
 
-    /// The last end of a window that is not after `time`.
+    /// Returns the latest window end that is at or before `time`.
     pub(super) fn end_before(&self, time: i64) -> i64 {
         time.saturating_sub(time.rem_euclid(self.step))
     }
 
-    /// The end of the first window that has `time`.
+    /// Returns the end of the first window that contains `time`.
     pub(super) fn end_after(&self, time: i64) -> i64 {
         self.end_before(time) + self.step
     }
 
-    /// The last start or end of a window that is not after `time`.
+    /// Returns the start of the pane that contains `time`: the latest window start or end that is
+    /// at or before it.
     pub(super) fn pane_of(&self, time: i64) -> i64 {
         self.end_before(time).max(self.end_before(time + self.size) - self.size)
     }
 
+    /// Returns how often the bolt must check the clock, or `None` if only records close windows.
     pub(super) fn tick_interval(&self) -> Option<Duration> {
         let most = match self.measure {
             Measure::RecordTime => self.idle? / 2,

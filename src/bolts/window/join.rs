@@ -1,3 +1,6 @@
+//! The public [`Join`] of two streams. Each side tags its records with their key and time. The two
+//! are then merged and repartitioned by key, and a window collects the records of both sides.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, ExtractFn, Window, Windowed, emit_each};
@@ -7,11 +10,11 @@ use crate::state::Storable;
 use crate::topology::Stream;
 use crate::tuple::Tuple;
 
-/// Joins two streams on a key, within windows. Both cross a [`Repartition`], so they may come from
-/// any topics and partitions. Late records are dead letters.
+/// Joins two streams on a key, within windows. Both streams pass through a [`Repartition`], so they
+/// may come from any topics and partitions. Late records become dead letters.
 ///
-/// For each key of a window, it emits the records of both sides. One side may have none, so it serves
-/// as an outer join too. [`Windowed::pairs`] gives the inner one.
+/// For each key in a window, the join emits the records of both sides. Either side may be empty, so
+/// this is a full outer join. [`Windowed::pairs`] returns the inner join.
 ///
 /// ```
 /// use std::time::Duration;
@@ -34,11 +37,14 @@ pub struct Join<L, R, K> {
     partitions: u32,
 }
 
+/// How the key and the time of one side's records are found.
 struct JoinSide<T, K> {
     key: ExtractFn<T, K>,
     time: Option<ExtractFn<T, i64>>,
 }
 
+/// A record of either side. It is stored in the repartition topic, so the serde names must not
+/// change.
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Either")]
 enum JoinInput<L, R> {
@@ -50,7 +56,7 @@ enum JoinInput<L, R> {
 type Both<L, R> = (Vec<L>, Vec<R>);
 
 impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
-    /// With the key of each side.
+    /// Creates a join from a key function for each side, and a window.
     pub fn on(
         left: impl Fn(&L) -> K + Send + Sync + 'static,
         right: impl Fn(&R) -> K + Send + Sync + 'static,
@@ -64,7 +70,8 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
         }
     }
 
-    /// As [`Windowing::time`](crate::Windowing::time), for each side.
+    /// Takes the time of each side's records from the records. See
+    /// [`Windowing::time`](crate::Windowing::time).
     pub fn times(
         mut self,
         left: impl Fn(&L) -> i64 + Send + Sync + 'static,
@@ -75,13 +82,15 @@ impl<L: Storable, R: Storable, K: Storable + Ord> Join<L, R, K> {
         self
     }
 
-    /// As [`Repartition::partitions`].
+    /// Sets the number of partitions that the keys are spread over. See
+    /// [`Repartition::partitions`].
     pub fn partitions(self, partitions: u32) -> Self {
         Self { partitions, ..self }
     }
 }
 
 impl<T: Storable, K: Storable> JoinSide<T, K> {
+    /// Adds a bolt that turns each record into its key, its time, and the record wrapped by `wrap`.
     fn tag_records<'a, E: crate::tuple::Record>(
         self,
         name: &str,
@@ -98,7 +107,7 @@ impl<T: Storable, K: Storable> JoinSide<T, K> {
 }
 
 impl<'a, L: Storable> Stream<'a, L> {
-    /// Joins it with another stream. See [`Join`].
+    /// Joins this stream with `other`. See [`Join`].
     pub fn join<R: Storable, K: Storable + Ord>(
         self,
         name: &str,
@@ -132,7 +141,8 @@ impl<'a, L: Storable> Stream<'a, L> {
 }
 
 impl<K, L, R> Windowed<K, Both<L, R>> {
-    /// Each record of the left side with each of the right.
+    /// Returns every pair of a left and a right record, which is the inner join for this key and
+    /// window.
     pub fn pairs(&self) -> impl Iterator<Item = (&L, &R)> {
         self.value.0.iter().flat_map(|left| self.value.1.iter().map(move |right| (left, right)))
     }

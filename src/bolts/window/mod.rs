@@ -1,4 +1,11 @@
-//! Windows, as a stateful bolt.
+//! Windows and windowed joins, built as a stateful bolt. This file has the builder, [`Windowing`],
+//! which chooses the key and the aggregate.
+//!
+//! - `definition`: the public [`Window`], and the arithmetic of window bounds.
+//! - `bolt`: the bolt that aggregates records and closes windows.
+//! - `state`: what the bolt stores.
+//! - `watermark`: how far record time has advanced.
+//! - `join`: the public [`Join`], which is a window over two streams.
 
 mod bolt;
 mod definition;
@@ -19,28 +26,32 @@ use crate::state::Storable;
 use crate::topology::{KeepsPartitions, Stream};
 use crate::tuple::Record;
 
+/// Extracts a key or a time from a record.
 type ExtractFn<T, U> = Box<dyn Fn(&T) -> U + Send + Sync>;
+/// Updates an aggregate with a record, or with another aggregate.
 type UpdateFn<V, T> = Box<dyn Fn(&mut V, &T) + Send + Sync>;
-/// Takes a window's start and end, and the value of each key in it.
+/// Emits the result of a closed window, given its start, its end and the aggregate of each key.
 type FinishFn<K, V, Out> = Box<dyn Fn(i64, i64, BTreeMap<K, V>, &mut Emitter<Out>) + Send + Sync>;
-/// Where a late record goes, and how it is copied.
+/// The output for late records, and the function that clones a record for it.
 type LateOutput<T> = (Output<T>, fn(&T) -> T);
 
-/// What one window holds of one key. An empty window gives none.
+/// The result of one window for one key. A window without records has no result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Windowed<K, V> {
-    /// In milliseconds since the epoch, or for a window by count, how many records came before it.
+    /// The start of the window, in milliseconds since the epoch. For a window by count, the number
+    /// of records before it.
     pub start: i64,
-    /// The first time or number that is not in it.
+    /// The end of the window, in the same unit. The end is exclusive.
     pub end: i64,
-    /// `()` if the window has no [`key`](Windowing::key).
+    /// The key, which is `()` unless [`Windowing::key`] was called.
     pub key: K,
     /// The aggregate.
     pub value: V,
 }
 
-/// A [`Window`] over a stream, which still needs its aggregate.
+/// A [`Window`] over a stream. Choose an aggregate, such as [`count`](Self::count) or
+/// [`fold`](Self::fold), to get the stream of results.
 #[must_use]
 pub struct Windowing<'a, T, K = ()> {
     stream: Stream<'a, T>,
@@ -48,19 +59,24 @@ pub struct Windowing<'a, T, K = ()> {
     spec: WindowSpec<T, K>,
 }
 
+/// How records are assigned to windows and keys.
 struct WindowSpec<T, K> {
     window: Window,
     is_behind_repartition: bool,
     key: ExtractFn<T, K>,
+    /// `None` uses the record time of the message.
     time: Option<ExtractFn<T, i64>>,
+    /// `None` rejects late records.
     late: Option<LateOutput<T>>,
 }
 
+/// How the records of a window are combined and emitted.
 struct Aggregate<T, K, V, Out> {
     add: UpdateFn<V, T>,
     merge: UpdateFn<V, V>,
     finish: FinishFn<K, V, Out>,
-    /// Whether values grow with each record, and so are stored in a part for each.
+    /// Whether the aggregate grows with each record, as a list does. Each record is then stored as
+    /// a part of its own, so that the whole aggregate is not rewritten each time.
     grows: bool,
 }
 
@@ -88,11 +104,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     /// Keeps an aggregate for each key. If a key can be in several partitions, repartition by it first.
     pub fn key<L>(self, key: impl Fn(&T) -> L + Send + Sync + 'static) -> Windowing<'a, T, L> {
-        let Self {
-            stream,
-            name,
-            spec: WindowSpec { window, is_behind_repartition, time, late, .. },
-        } = self;
+        let Self { stream, name, spec } = self;
+        let WindowSpec { window, is_behind_repartition, time, late, .. } = spec;
         Windowing {
             stream,
             name,
@@ -100,14 +113,15 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         }
     }
 
-    /// Takes each record's time from the record, in milliseconds since the epoch, and not from its
-    /// [message](crate::Message::record_time). A time before 1970 or over an hour ahead is rejected.
+    /// Takes each record's time from the record, in milliseconds since the epoch, instead of from
+    /// its [message](crate::Message::record_time). A record whose time is before 1970 or over an
+    /// hour ahead is rejected.
     pub fn time(mut self, time: impl Fn(&T) -> i64 + Send + Sync + 'static) -> Self {
         self.spec.time = Some(Box::new(time));
         self
     }
 
-    /// Sends late records to an extra output, and not to the dead letters.
+    /// Sends late records to an extra output. By default they become dead letters.
     pub fn late_to(mut self, output: Output<T>) -> Self
     where
         T: Clone,
@@ -116,13 +130,15 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         self
     }
 
-    /// How many records there are.
+    /// Counts the records of each window.
     pub fn count(self) -> Stream<'a, Windowed<K, u64>> {
         self.fold(|count, _| *count += 1, |count, later| *count += later)
     }
 
-    /// Any aggregate. It begins as its default, `add` takes a record into it, and `merge` the
-    /// aggregate of later records. Only aggregates are stored.
+    /// Computes an aggregate of your own, which starts as `V::default()`.
+    ///
+    /// `add` updates the aggregate with a record. `merge` updates it with the aggregate of later
+    /// records. Only aggregates are stored, not records.
     pub fn fold<V: Storable + Default>(
         self,
         add: impl Fn(&mut V, &T) + Send + Sync + 'static,
@@ -136,7 +152,7 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         })
     }
 
-    /// The records themselves. Each counts towards [`Window::max_keys`].
+    /// Collects the records of each window. Each record counts towards [`Window::max_keys`].
     pub fn list(self) -> Stream<'a, Windowed<K, Vec<T>>>
     where
         T: Storable,
@@ -149,7 +165,8 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         })
     }
 
-    /// The `n` keys with the most records, and their counts. Of equal ones, the lower key is first.
+    /// Finds the `n` keys with the most records in each window, and their counts. Among equal
+    /// counts, the lower key comes first.
     pub fn top(self, n: usize) -> Stream<'a, Windowed<(), Vec<(K, u64)>>> {
         let finish = move |start, end, counts: BTreeMap<K, u64>, out: &mut Emitter<_>| {
             let mut value = Vec::from_iter(counts);
@@ -177,6 +194,7 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
     }
 }
 
+/// Emits one [`Windowed`] for each key of a closed window.
 fn emit_each<K: Record, V: Record>(
     start: i64,
     end: i64,

@@ -1,5 +1,9 @@
-//! How far record time has come. Behind a repartition, that is as far as in the slowest of its input
-//! partitions. Silences are not stored: after a crash they are timed anew.
+//! Tracks how far record time has advanced, which tells the window bolt when to close windows.
+//!
+//! Behind a repartition, records come from several input partitions, called origins, and the
+//! watermark is that of the slowest. An origin that has been silent for the window's `idle` time is
+//! no longer waited for. The progress of each origin is stored in the bolt's state. Silences are
+//! not stored, so after a crash they are timed from zero.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,19 +15,27 @@ use super::state::{WindowKey, WindowState, WindowValue, stored_number};
 use crate::base::Result;
 use crate::state::Storable;
 
-/// Stands for the input partitions that have not been heard of yet, until it counts as silent.
+/// A placeholder origin for the input partitions that have sent no record yet. It holds the
+/// watermark back until it has been silent for the `idle` time.
 const UNSEEN_INPUTS: u64 = 0;
-/// Windows wait for those partitions with at most this many aggregates, since all then close at once.
+/// Windows stop waiting for unseen input partitions at this many aggregates, since all waiting
+/// windows then close at once.
 const MAX_WAITING_AGGREGATES: usize = 500_000;
 
+/// The part of the watermark that is kept only in memory.
 pub(super) struct Watermark {
     window: Window,
+    /// Whether a record has arrived since the last tick.
     has_new_records: bool,
+    /// The latest time of any record since the bolt opened.
     newest: Option<i64>,
+    /// How long the partition has been idle with no record.
     silence: Duration,
+    /// How long each origin has been silent.
     silences: BTreeMap<u64, Duration>,
 }
 
+/// Returns each origin, with the time that it has reached.
 fn origins<K: Storable + Ord, V: Storable>(
     state: &WindowState<K, V>,
 ) -> impl Iterator<Item = (u64, i64)> {
@@ -44,7 +56,11 @@ impl Watermark {
         }
     }
 
-    /// Takes a record's time, and gives the time up to which windows may close, if that may have moved.
+    /// Advances the watermark for a record's `time`. Returns the time up to which windows may
+    /// close, or `None` if that cannot have changed.
+    ///
+    /// `origin` is the record's topic and partition, or `None` if the record comes from the bolt's
+    /// own partition.
     pub fn on_record<K: Storable + Ord, V: Storable>(
         &mut self,
         origin: Option<(&str, i32)>,
@@ -58,7 +74,7 @@ impl Watermark {
         let Some((topic, partition)) = origin else { return Ok(Some(reached)) };
         let origin = xxh3_64_with_seed(topic.as_bytes(), partition as u64);
         self.silences.remove(&origin);
-        // Old records come faster than the wait ends, and must not fill the state meanwhile.
+        // A backlog of old records could fill the state before the wait for unseen partitions ends.
         let max_waiting = MAX_WAITING_AGGREGATES.min(self.window.max_keys / 2);
         if state.len() > max_waiting
             && stored_number(state, &WindowKey::Origin(UNSEEN_INPUTS)).is_some()
@@ -75,7 +91,11 @@ impl Watermark {
         Ok(origins(state).map(|(_, time)| time).min())
     }
 
-    /// The same for a tick. Time in which the partition was held up is no silence.
+    /// Counts one tick interval of silence, and forgets the origins that have been silent too long.
+    /// Returns the time up to which windows may close.
+    ///
+    /// A tick at which the partition is neither idle nor receiving records does not count, since
+    /// the partition was blocked.
     pub fn on_tick<K: Storable + Ord, V: Storable>(
         &mut self,
         is_idle: bool,
@@ -97,16 +117,19 @@ impl Watermark {
         Ok(origins(state).map(|(_, time)| time).min().or(furthest))
     }
 
-    /// The window's `idle` and the silence, once that is as long.
+    /// Returns the window's `idle` time and the length of the partition's silence, once the silence
+    /// has lasted that long.
     pub fn silence(&self) -> Option<(Duration, Duration)> {
         Some((self.window.idle.filter(|&idle| self.silence >= idle)?, self.silence))
     }
 
-    /// The latest time of a record since the last start.
+    /// Returns the latest time of any record since the bolt opened.
     pub fn newest(&self) -> Option<i64> {
         self.newest
     }
 
+    /// Returns the time that the slowest origin has reached, without waiting for unseen input
+    /// partitions.
     pub fn slowest_seen_input<K: Storable + Ord, V: Storable>(
         state: &WindowState<K, V>,
     ) -> Option<i64> {

@@ -1,8 +1,11 @@
-//! Avro's binary encoding.
+//! The primitives of Avro's binary encoding: variable-length numbers, lengths, and the blocks of
+//! arrays and maps. Everything that reads or writes Avro bytes is built on them, including the file
+//! encoders.
 
 use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 
+/// Appends an `int` or a `long`, as a zigzag variable-length number.
 pub(crate) fn write_long(number: i64, out: &mut Vec<u8>) {
     let mut rest = ((number << 1) ^ (number >> 63)) as u64;
     while rest >= 0x80 {
@@ -12,12 +15,13 @@ pub(crate) fn write_long(number: i64, out: &mut Vec<u8>) {
     out.push(rest as u8);
 }
 
+/// Appends `bytes` or a `string`: the length, then the content.
 pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     write_long(bytes.len() as i64, out);
     out.extend_from_slice(bytes);
 }
 
-/// What is left of some bytes.
+/// Reads Avro from a slice. The field is the bytes that are still unread.
 #[derive(Clone, Copy)]
 pub(crate) struct AvroReader<'a>(pub &'a [u8]);
 
@@ -29,7 +33,7 @@ fn truncated_error() -> SchemaMismatch {
 impl<'a> AvroReader<'a> {
     #[inline]
     pub fn long(&mut self) -> AvroResult<i64> {
-        // Most are lengths and indexes, of one byte.
+        // Most numbers are lengths and indexes that fit one byte.
         match self.0 {
             [byte @ ..0x80, rest @ ..] => {
                 self.0 = rest;
@@ -68,11 +72,13 @@ impl<'a> AvroReader<'a> {
         }
     }
 
+    /// Reads the next `length` bytes.
     #[inline]
     pub fn take(&mut self, length: usize) -> AvroResult<&'a [u8]> {
         self.0.split_off(..length).ok_or_else(truncated_error)
     }
 
+    /// Reads the next `LENGTH` bytes as a Rust array.
     #[inline]
     pub fn array<const LENGTH: usize>(&mut self) -> AvroResult<[u8; LENGTH]> {
         self.take(LENGTH)?.try_into().map_err(|_| truncated_error())
@@ -90,19 +96,26 @@ impl<'a> AvroReader<'a> {
         simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| SchemaMismatch::new("is not UTF-8"))
     }
 
-    /// The index of a union's branch or an enum's symbol, and that one.
+    /// Reads the index of a union's branch or an enum's symbol. Returns the index and that element
+    /// of `choices`.
     #[inline]
     pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> AvroResult<(usize, &'c T)> {
         let index = self.long()?;
         let chosen = usize::try_from(index).ok().and_then(|at| Some((at, choices.get(at)?)));
-        chosen
-            .ok_or_else(|| SchemaMismatch::new(format!("has choice {index}, of {}", choices.len())))
+        chosen.ok_or_else(|| {
+            SchemaMismatch::new(format!(
+                "has the index {index}, but its union or enum has only {} choices",
+                choices.len()
+            ))
+        })
     }
 
-    /// How many items of an array or a map come next. After the last, 0.
+    /// Reads the start of a block of an array or a map, and returns its number of items. 0 marks
+    /// the end.
     #[inline]
     pub fn block(&mut self) -> AvroResult<u64> {
         let count = self.long()?;
+        // A negative count is followed by the block's size in bytes.
         if count < 0 {
             self.long()?;
         }
@@ -125,7 +138,7 @@ impl<'a> AvroReader<'a> {
         Ok(())
     }
 
-    /// Passes over one value that has been checked, and gives its bytes.
+    /// Skips one value, and returns its bytes. The value must have passed [`Schema::check`].
     pub fn skip(&mut self, schema: &Schema, id: Id) -> AvroResult<&'a [u8]> {
         let before = self.0;
         match &schema[id] {

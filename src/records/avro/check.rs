@@ -1,4 +1,5 @@
-//! The one check of bytes from outside. What passes it can be read and written to any file.
+//! Validates Avro bytes from outside, once, when a record is created. The other modules and the
+//! file encoders rely on it: bytes that pass can be decoded, and written to any file.
 
 use bigdecimal::num_bigint::BigInt;
 
@@ -8,8 +9,10 @@ use super::schema::{Id, Schema, Type};
 use super::value::AvroValue;
 use crate::records::json::number::MAX_DIGITS;
 
+/// The deepest nesting that is accepted, since the readers recurse.
 pub(super) const MAX_DEPTH: usize = 200;
-/// Items such as null take no bytes, so that a short value could claim any number of them.
+/// How many more array items than bytes a record may have. Items such as null take no bytes, so
+/// without a limit a short record could claim billions.
 const MAX_EMPTY_ITEMS: usize = 1024;
 
 pub(super) fn too_deep() -> SchemaMismatch {
@@ -17,18 +20,16 @@ pub(super) fn too_deep() -> SchemaMismatch {
 }
 
 impl Schema {
-    /// That `bytes` are exactly one record.
+    /// Checks that `bytes` are exactly one valid record.
     pub fn check(&self, bytes: &[u8]) -> AvroResult<()> {
         self.check_as(self.root, bytes)
     }
 
+    /// Checks that `bytes` are exactly one valid value of the type `id`.
     pub(super) fn check_as(&self, id: Id, bytes: &[u8]) -> AvroResult<()> {
         let mut reader = AvroReader(bytes);
-        Checker { schema: self, items_left: bytes.len() + MAX_EMPTY_ITEMS }.any(
-            id,
-            &mut reader,
-            0,
-        )?;
+        let mut checker = Checker { schema: self, items_left: bytes.len() + MAX_EMPTY_ITEMS };
+        checker.any(id, &mut reader, 0)?;
         match reader.0.len() {
             0 => Ok(()),
             extra => Err(SchemaMismatch::new(format!("is followed by {extra} more bytes"))),
@@ -36,12 +37,16 @@ impl Schema {
     }
 }
 
+/// The state of validating one record.
 struct Checker<'a> {
     schema: &'a Schema,
+    /// How many more array items the record may have.
     items_left: usize,
 }
 
 impl<'a> Checker<'a> {
+    /// Checks one value of any type. Scalars are handled here, so that they are inlined into the
+    /// caller's loop.
     #[inline(always)]
     fn any(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
@@ -52,7 +57,8 @@ impl<'a> Checker<'a> {
             kind @ Type::BigDecimal => check_digits(reader.value(kind)?, MAX_DIGITS),
             Type::String => {
                 let mut again = *reader;
-                // Most strings are short, and for those this is much cheaper than the full check.
+                // Most strings are short and ASCII, and this test is much cheaper than validating
+                // UTF-8.
                 if reader.bytes()?.is_ascii() { Ok(()) } else { again.text().map(drop) }
             }
             Type::Long | Type::Timestamp { .. } => reader.long().map(drop),
@@ -64,6 +70,7 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// Checks a union, record, array or map.
     fn nested(&mut self, id: Id, reader: &mut AvroReader<'a>, depth: usize) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Union(branches) => self.any(*reader.choice(branches)?.1, reader, depth),
@@ -86,6 +93,7 @@ impl<'a> Checker<'a> {
     }
 }
 
+/// Checks that a decimal has at most `precision` digits.
 fn check_digits(value: AvroValue<'_>, precision: u32) -> AvroResult<()> {
     let AvroValue::Decimal { digits, scale } = value else { return Ok(()) };
     let fits = match value.count() {

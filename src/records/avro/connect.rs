@@ -1,7 +1,10 @@
-//! The dates and times that Kafka Connect and Debezium declare by `connect.name`, with no logical type.
+//! The dates and times that Kafka Connect and Debezium declare with the property `connect.name` and
+//! no logical type. The schema parser turns them into [`Type::Connect`], so that sinks can store
+//! them as times.
 
 use super::schema::{Schema, Type, Unit};
 
+/// A `connect.name` that declares a date or a time.
 #[derive(Debug, PartialEq)]
 pub(crate) struct ConnectTime {
     pub name: &'static str,
@@ -13,7 +16,8 @@ const fn declared(name: &'static str, logical: Type) -> ConnectTime {
     ConnectTime { name, logical }
 }
 
-/// Debezium's timestamps come from columns without a time zone.
+/// Returns a timestamp type without a time zone, since Debezium's timestamps come from such
+/// columns.
 const fn local(unit: Unit) -> Type {
     Type::Timestamp { unit, is_local: true }
 }
@@ -35,25 +39,25 @@ static ALL: [ConnectTime; 10] = [
 ];
 
 impl ConnectTime {
-    /// `None` unless `name` is a time that is stored as `base`.
+    /// Returns the time called `name`, if it is known and is stored as `base`.
     pub(super) fn find(name: &str, base: &Type) -> Option<&'static Self> {
         ALL.iter().find(|time| time.name == name && time.logical.base() == base.base())
     }
 
-    /// The type that it is stored as.
+    /// Returns the primitive type that the time is stored as.
     pub fn base(&self) -> Type {
         if self.logical.base() == "int" { Type::Int } else { Type::Long }
     }
 }
 
 impl Schema {
-    /// A copy of the schema in which each Connect time is a plain `int` or `long`. The copy keeps the schema's
-    /// JSON text. `None` if the schema has no Connect time.
+    /// Returns a copy of the schema in which each Connect time is a plain `int` or `long`, or
+    /// `None` if there is no Connect time. The copy keeps the schema's JSON text.
     pub fn without_connect_times(&self) -> Option<Self> {
-        let plain =
-            self.with_types(
-                |kind| if let Type::Connect(time) = kind { Some(time.base()) } else { None },
-            )?;
+        let plain = self.with_types(|kind| match kind {
+            Type::Connect(time) => Some(time.base()),
+            _ => None,
+        })?;
         Some(Self { text: self.text.clone(), ..plain })
     }
 }

@@ -1,25 +1,29 @@
-//! The defaults of fields, which a schema writes in a JSON of its own.
+//! Encodes the default values of fields, for records that lack a field. A schema writes a default
+//! in JSON by Avro's own rules, which differ from those of `from_json`: for example, bytes are a
+//! string with one character for each byte.
 
 use serde_json::Value;
 
 use super::binary::{write_bytes, write_long};
 use super::schema::{Field, Id, Schema, Type};
 
-/// A recursive record may have itself as its default.
+/// Limits the recursion, since a recursive record may have itself as its default.
 const MAX_DEPTH: usize = 16;
 
 impl Schema {
-    /// `None` if it does not fit.
+    /// Encodes `json` as a value of the type `id`. Returns `None` if it does not fit.
     pub(super) fn encode_default(&self, id: Id, json: &Value) -> Option<Vec<u8>> {
         let mut out = Vec::new();
         self.write_default(id, json, &mut out, MAX_DEPTH)?;
         self.check_as(id, &out).ok().map(|()| out)
     }
 
+    /// Returns the encoded default of a field, if it has a valid default.
     pub(super) fn default_of(&self, field: &Field) -> Option<Vec<u8>> {
         self.encode_default(field.kind, field.default.as_ref()?)
     }
 
+    /// Returns the encoding of null for a field, if it is nullable.
     pub(super) fn null_of(&self, field: &Field) -> Option<Vec<u8>> {
         self.encode_default(field.kind, &Value::Null)
     }
@@ -71,7 +75,8 @@ impl Schema {
                 "string" => write_bytes(json.as_str()?.as_bytes(), out),
                 "bytes" => write_bytes(&bytes()?, out),
                 "fixed" => {
-                    out.extend(bytes().filter(|b| kind.fixed().is_some_and(|f| f.size == b.len()))?)
+                    let size = kind.fixed()?.size;
+                    out.extend(bytes().filter(|bytes| bytes.len() == size)?)
                 }
                 _ => write_long(json.as_i64()?, out),
             },

@@ -1,4 +1,6 @@
-//! Avro into users' own types.
+//! A serde deserializer over Avro bytes, behind [`Avro::read`](super::Avro::read). The Rust type
+//! decides how a scalar is presented: a timestamp is text for a `String` or a time type, and its
+//! count for an `i64`.
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -9,6 +11,7 @@ use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
 use super::value::AvroValue;
 
+/// Deserializes the next value in `reader`, which has the type `id`.
 pub(super) struct Deserializer<'r, 'a> {
     pub schema: &'a Schema,
     pub id: Id,
@@ -16,7 +19,8 @@ pub(super) struct Deserializer<'r, 'a> {
 }
 
 impl<'a> Deserializer<'_, 'a> {
-    /// Goes into a union's branch.
+    /// Returns the type of the value. For a union, reads the index and returns the type of that
+    /// branch.
     fn resolve(&mut self) -> AvroResult<&'a Type> {
         if let Type::Union(branches) = &self.schema[self.id] {
             self.id = *self.reader.choice(branches)?.1;
@@ -24,7 +28,8 @@ impl<'a> Deserializer<'_, 'a> {
         Ok(&self.schema[self.id])
     }
 
-    /// `scalar` is for a value that holds no others.
+    /// Passes the value to `visitor`. A scalar goes through the function `scalar`, which chooses
+    /// how to present it.
     fn visit<V: Visitor<'a>>(
         mut self,
         visitor: V,
@@ -52,6 +57,7 @@ impl<'a> Deserializer<'_, 'a> {
     }
 }
 
+/// Presents a scalar as the closest serde type, and a logical type as its text.
 fn as_natural_type<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match value {
         AvroValue::Null => visitor.visit_unit(),
@@ -65,6 +71,8 @@ fn as_natural_type<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> Avro
     }
 }
 
+/// Presents a scalar to an integer type. Dates, times and decimals with a scale of 0 become their
+/// stored number.
 fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match (value, value.count()) {
         (AvroValue::Decimal { scale, .. }, _) if scale != 0 => as_natural_type(value, visitor),
@@ -75,6 +83,7 @@ fn as_whole<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<
     }
 }
 
+/// Presents a scalar to a float type. A decimal is rounded.
 fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     match value {
         AvroValue::Decimal { .. } => {
@@ -84,7 +93,7 @@ fn as_float<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<
     }
 }
 
-/// A `Vec<u8>` or an array asks for a sequence.
+/// Presents bytes as a sequence, which is what a `Vec<u8>` or an array asks for.
 fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     let AvroValue::Bytes(bytes) = value else { return as_natural_type(value, visitor) };
     de::Deserializer::deserialize_any(
@@ -93,11 +102,13 @@ fn as_sequence<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResu
     )
 }
 
+/// Presents text as the name of a unit variant.
 fn as_variant<'a, V: Visitor<'a>>(value: AvroValue<'a>, visitor: V) -> AvroResult<V::Value> {
     let AvroValue::Text(symbol) = value else { return as_natural_type(value, visitor) };
     visitor.visit_enum(StrDeserializer::new(symbol))
 }
 
+/// Defines `deserialize_*` methods, each with the function that presents its scalars.
 macro_rules! methods {
     ($($scalar:ident: $($method:ident($($type:ty),*))+;)*) => {$($(
         fn $method<V: Visitor<'a>>(self, $(_: $type,)* visitor: V) -> AvroResult<V::Value> {
@@ -142,9 +153,11 @@ impl<'a> de::Deserializer<'a> for Deserializer<'_, 'a> {
     }
 }
 
+/// Presents the fields of a record as a map.
 struct FieldAccess<'r, 'a> {
     schema: &'a Schema,
     reader: &'r mut AvroReader<'a>,
+    /// The fields that are still unread.
     rest: &'a [Field],
 }
 
@@ -166,18 +179,22 @@ impl<'a> MapAccess<'a> for FieldAccess<'_, 'a> {
     }
 }
 
+/// Presents the items of an array, or the entries of a map.
 struct ItemAccess<'r, 'a> {
     schema: &'a Schema,
     reader: &'r mut AvroReader<'a>,
+    /// The type of the items.
     of: Id,
-    /// In the present block. `None` after the last.
+    /// How many items remain in the current block. `None` after the last block.
     left: Option<u64>,
+    /// How many items have been started, for the path in an error.
     index: usize,
+    /// The key of the current entry, for the path in an error.
     key: &'a str,
 }
 
 impl<'a> ItemAccess<'_, 'a> {
-    /// Says whether there is another.
+    /// Moves to the next item, and returns whether there is any.
     fn advance(&mut self) -> AvroResult<bool> {
         if self.left == Some(0) {
             self.left = Some(self.reader.block()?);

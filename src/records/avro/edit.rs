@@ -1,4 +1,6 @@
-//! Drops, renames and masks fields, in a record's bytes and in its schema alike.
+//! Drops, renames and masks the fields of Avro records, for the `Shape` bolt. A change has two
+//! halves that must agree: [`Edit::schema`] derives the new schema, once for each input schema, and
+//! [`Edit::apply`] rewrites the bytes of each record.
 
 use std::sync::Arc;
 
@@ -8,21 +10,21 @@ use super::record::Avro;
 use super::schema::{Field, Id, Schema, Type, add, add_nullable};
 use crate::records::json::{Effect, FieldChange, MASK};
 
-/// One change to the field at a path. An array on the way stands for each of its items.
+/// One change to the field at a path. In an array on the path, each item is changed.
 pub(crate) struct Edit<'a> {
     pub path: &'a [String],
     pub change: &'a FieldChange,
 }
 
 impl Edit<'_> {
-    /// The schema of what [`apply`](Self::apply) gives.
+    /// Returns the schema of the bytes that [`apply`](Self::apply) writes.
     pub fn schema(&self, schema: &Schema) -> AvroResult<Arc<Schema>> {
         let mut types = schema.types.clone();
         let root = self.retype(schema, schema.root, self.path, &mut types)?;
         Ok(Schema::new(types, root).into())
     }
 
-    /// Says whether the path has matched.
+    /// Appends the changed record to `out`. Returns whether the path matched.
     pub fn apply(&self, record: &Avro, out: &mut Vec<u8>) -> AvroResult<bool> {
         self.rewrite(
             &record.schema,
@@ -43,7 +45,8 @@ impl Edit<'_> {
             .map_err(|why| SchemaMismatch::new(why).within(path.join(".")))
     }
 
-    /// Types are copied along the path, since others may share them.
+    /// Returns the type that `id` becomes. Changed types are added to `types` as copies, since
+    /// other fields may share the originals.
     fn retype(
         &self,
         schema: &Schema,
@@ -81,7 +84,7 @@ impl Edit<'_> {
         Ok(add(types, kind))
     }
 
-    /// `None` for a field that is dropped.
+    /// Returns the field as it is after `effect`, or `None` if it is dropped.
     fn retype_field(
         &self,
         schema: &Schema,
@@ -111,6 +114,8 @@ impl Edit<'_> {
         Ok(Some(field))
     }
 
+    /// Copies one value from `reader` to `out` with the change made. Returns whether the path
+    /// matched.
     fn rewrite(
         &self,
         schema: &Schema,
@@ -128,6 +133,7 @@ impl Edit<'_> {
             }
             Type::Array(of) => {
                 reader.items(|reader, _| {
+                    // Each item is written as a block of its own, so the count need not be known.
                     write_long(1, out);
                     has_matched |= self.rewrite(schema, *of, path, reader, out)?;
                     Ok(())
@@ -157,6 +163,8 @@ impl Edit<'_> {
         Ok(has_matched)
     }
 
+    /// Like [`rewrite`](Self::rewrite), for a map whose values have the type `of`. Its keys count
+    /// as field names.
     fn rewrite_map(
         &self,
         schema: &Schema,
@@ -201,7 +209,8 @@ fn has_names(kind: &Type) -> bool {
     matches!(kind, Type::Record { .. } | Type::Map(_))
 }
 
-/// A masked field that may be null has null as its first branch, and the string as its second.
+/// Appends the mask in place of `value`, unless that is null. A nullable field's new type has null
+/// as its first branch and the string as its second.
 fn write_masked(schema: &Schema, id: Id, value: &[u8], out: &mut Vec<u8>) -> AvroResult<()> {
     let is_null = is_null(schema, id, value)?;
     if schema.is_nullable(id) {
@@ -215,7 +224,10 @@ fn write_masked(schema: &Schema, id: Id, value: &[u8], out: &mut Vec<u8>) -> Avr
 
 fn is_null(schema: &Schema, id: Id, value: &[u8]) -> AvroResult<bool> {
     Ok(match &schema[id] {
-        Type::Union(branches) => schema[*AvroReader(value).choice(branches)?.1] == Type::Null,
+        Type::Union(branches) => {
+            let (_, &branch) = AvroReader(value).choice(branches)?;
+            schema[branch] == Type::Null
+        }
         kind => *kind == Type::Null,
     })
 }

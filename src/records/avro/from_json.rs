@@ -1,4 +1,6 @@
-//! From a JSON record to a given schema.
+//! Encodes a JSON record as Avro of a given schema. A file sink with a `schema` setting uses it for
+//! each row of a Parquet or Avro file. This module handles records, arrays, maps and unions, and
+//! `json_scalar` the other types.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
@@ -14,26 +16,30 @@ use crate::records::json::names::{escaped, is_same_name};
 use crate::records::json::time::TimeReader;
 use crate::records::json::{JsonField, JsonMember, write_name};
 
+/// The part of [`JsonToAvroWriter::retry_budget`] that does not depend on the record's size.
 const BASE_RETRY_BUDGET: usize = 1 << 20;
 
-/// What becomes of a field that the schema lacks.
+/// What happens to a field that the schema lacks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum OnUnknown {
+    /// The field is returned as JSON, for the sink to store in an extra column.
     Keep,
     Reject,
     Drop,
 }
 
+/// Encodes JSON records in one schema.
 #[derive(Clone)]
 pub(crate) struct FromJson {
     pub schema: Arc<Schema>,
     on_unknown: OnUnknown,
 
-    /// The members of a JSON object with the last record's unknown fields, by their paths.
+    /// The unknown fields of the last record, as a JSON object whose names are their dotted paths.
     unknown: Vec<u8>,
 }
 
-/// Where a value is.
+/// The path of a value in its record, as a linked list on the stack, so that it needs no
+/// allocation.
 struct ValuePath<'a> {
     outer: Option<&'a ValuePath<'a>>,
     name: &'a dyn Display,
@@ -41,6 +47,7 @@ struct ValuePath<'a> {
 }
 
 impl<'a> ValuePath<'a> {
+    /// Returns the path of a member or an item of this value.
     fn to(&'a self, name: &'a dyn Display) -> Self {
         Self { outer: Some(self), name, depth: self.depth + 1 }
     }
@@ -69,7 +76,8 @@ impl FromJson {
         self.on_unknown == OnUnknown::Keep
     }
 
-    /// Appends the record. Gives the JSON of its unknown fields, if it has any that are kept.
+    /// Appends the record as Avro. Returns the JSON of its unknown fields, if it has any and they
+    /// are kept.
     pub fn encode(
         &mut self,
         record: JsonField<'_>,
@@ -92,13 +100,15 @@ impl FromJson {
     }
 }
 
+/// The state of encoding one record.
 struct JsonToAvroWriter<'a> {
     schema: &'a Schema,
     on_unknown: OnUnknown,
     times: TimeReader<'a>,
     unknown: &'a mut Vec<u8>,
     out: &'a mut Vec<u8>,
-    /// How many bytes may still be read in vain. Unions within unions multiply the tries.
+    /// How many more bytes of JSON may be read for union branches that turn out not to fit. Nested
+    /// unions multiply the attempts, so without a limit one record could take exponential time.
     retry_budget: usize,
 }
 
@@ -120,7 +130,8 @@ impl JsonToAvroWriter<'_> {
                 }
             }
             Type::Map(of) => {
-                // Of a repeated name the last counts, and many readers refuse it in a map.
+                // If a name is repeated, only the last member is written, since many readers refuse
+                // a map with a repeated key.
                 let entries =
                     std::collections::BTreeMap::from_iter(json.members().ok_or_else(mismatch)?);
                 self.begin_items(entries.len());
@@ -138,6 +149,7 @@ impl JsonToAvroWriter<'_> {
             }
             scalar => return write_scalar(scalar, json, self.out).ok_or_else(mismatch),
         }
+        // A count of zero ends the array or the map.
         self.out.push(0);
         Ok(())
     }
@@ -148,7 +160,8 @@ impl JsonToAvroWriter<'_> {
         }
     }
 
-    /// Takes the first branch that fits with no unknown field, or else the first that fits.
+    /// Writes the first branch that fits with no unknown field, or else the first that fits at all.
+    /// If none fits, returns the error from deepest within the value.
     fn write_union(
         &mut self,
         id: Id,
@@ -159,7 +172,8 @@ impl JsonToAvroWriter<'_> {
         let is_object = |id: &&Id| matches!(self.schema[**id], Type::Record { .. } | Type::Map(_));
         let is_ambiguous = json.0.starts_with('{') && branches.iter().filter(is_object).count() > 1;
         let configured = self.on_unknown;
-        let start = (self.out.len(), self.unknown.len());
+        let out_start = self.out.len();
+        let unknown_start = self.unknown.len();
         let strict_pass =
             (is_ambiguous && configured != OnUnknown::Reject).then_some(OnUnknown::Reject);
         let mut deepest: Option<SchemaMismatch> = None;
@@ -167,6 +181,7 @@ impl JsonToAvroWriter<'_> {
             deepest = None;
             for (index, &branch) in (0..).zip(branches) {
                 let has = |kind: Type| branches.iter().any(|&other| self.schema[other] == kind);
+                // A branch is skipped if the union has a better branch for this value.
                 let is_second_best = match self.schema[branch] {
                     Type::Float => has(Type::Double),
                     Type::Bytes | Type::Fixed(_) => json.is_string() && has(Type::String),
@@ -188,22 +203,27 @@ impl JsonToAvroWriter<'_> {
                 let Err(why) = written else { return Ok(()) };
                 self.retry_budget = self.retry_budget.saturating_sub(json.0.len());
                 if self.retry_budget == 0 {
-                    return Err(SchemaMismatch::new("could be of too many branches of its unions"));
+                    return Err(SchemaMismatch::new(
+                        "could match too many branches of its nested unions to try them all",
+                    ));
                 }
-                // Why a time was not read says more than the list of the union's types.
+                // An error about a nested field or a time says more than the list of the union's
+                // types.
                 let is_informative = why.depth() > 0 || self.schema[branch].time_unit().is_some();
                 if is_informative
                     && deepest.as_ref().is_none_or(|known| why.depth() > known.depth())
                 {
                     deepest = Some(why);
                 }
-                self.out.truncate(start.0);
-                self.unknown.truncate(start.1);
+                self.out.truncate(out_start);
+                self.unknown.truncate(unknown_start);
             }
         }
         Err(deepest.unwrap_or_else(|| mismatch(self.schema, id, json)))
     }
 
+    /// Matches the `members` of an object to the `fields` of a record, and writes them in the
+    /// schema's order. An absent field gets its default, or else null.
     fn write_record(
         &mut self,
         fields: &[Field],
@@ -235,11 +255,13 @@ impl JsonToAvroWriter<'_> {
             let written = match value {
                 Some(value) => self.write(field.kind, JsonField(&value), &path.to(&field.name)),
                 None => {
-                    let filler =
-                        self.schema.default_of(field).or_else(|| self.schema.null_of(field));
-                    filler
-                        .map(|bytes| self.out.extend(bytes))
-                        .ok_or_else(|| SchemaMismatch::new("is missing"))
+                    match self.schema.default_of(field).or_else(|| self.schema.null_of(field)) {
+                        Some(bytes) => {
+                            self.out.extend(bytes);
+                            Ok(())
+                        }
+                        None => Err(SchemaMismatch::new("is missing")),
+                    }
                 }
             };
             written.map_err(|why| why.within(&field.name))?;
@@ -247,16 +269,19 @@ impl JsonToAvroWriter<'_> {
         Ok(())
     }
 
-    /// The JSON for a field that no member has the exact name of: a member in another letter case, or for
-    /// a record, an object of the flat dotted members within it.
+    /// Finds the JSON for a field whose exact name no member has, and removes it from `members`.
+    /// That is a member in another letter case. For a record field `a`, it may also be an object
+    /// that is built from flat members such as `a.b` and `a.c`.
     fn take_other_spelling<'j>(
         &self,
         field: &Field,
         members: &mut Vec<JsonMember<'j>>,
     ) -> Option<Cow<'j, str>> {
         if let Some(index) = members.iter().rposition(|(name, _)| is_same_name(name, &field.name)) {
-            return Some(members.remove(index).1.0.into());
+            let (_, value) = members.remove(index);
+            return Some(value.0.into());
         }
+        // Only a record can be built from flat members.
         self.schema
             .branches(&field.kind)
             .iter()
@@ -274,6 +299,7 @@ impl JsonToAvroWriter<'_> {
         String::from_utf8(object).ok().filter(|object| object != "{}").map(Cow::Owned)
     }
 
+    /// Rejects, drops or keeps a field that the schema lacks.
     fn note_unknown(&mut self, path: &ValuePath<'_>, value: JsonField<'_>) -> AvroResult<()> {
         match self.on_unknown {
             OnUnknown::Reject => return Err(SchemaMismatch::new("is not in the schema")),
@@ -290,6 +316,7 @@ impl JsonToAvroWriter<'_> {
     }
 }
 
+/// Returns the error for a value that is not of the type `id`.
 fn mismatch(schema: &Schema, id: Id, json: JsonField<'_>) -> SchemaMismatch {
     let accepted_forms =
         Vec::from_iter(schema.branches(&id).iter().map(|&branch| accepted_forms(&schema[branch])));

@@ -1,4 +1,5 @@
-//! Proposes a schema that fits some JSON. Every field may be null, since a sample proves nothing.
+//! Proposes an Avro schema from a sample of JSON records, for the commands that suggest a schema or
+//! a table. Every field is nullable, since a sample cannot prove that a field is always present.
 
 use std::collections::BTreeSet;
 
@@ -8,27 +9,32 @@ use super::check::MAX_DEPTH;
 use super::schema::{Field, Id, Schema, Type, Unit, add, add_nullable};
 use crate::records::json::{JsonField, number};
 
-/// An object with more names than this is taken for a map.
+/// A nested object with more distinct names than this is treated as a map.
 const MAX_FIELDS: usize = 500;
 
-/// What has been seen in one place.
+/// The kinds of value that have been seen at one place in the records. The root describes whole
+/// records.
 #[derive(Default)]
 pub(crate) struct SchemaInference {
     scalars: BTreeSet<Scalar>,
     has_null: bool,
+    /// What was seen in the items of arrays.
     items: Option<Box<SchemaInference>>,
+    /// What was seen in the members of objects, by name.
     members: Option<Vec<(String, SchemaInference)>>,
-    /// Takes the place of `members` once they are too many.
+    /// What was seen in the values of a map. It replaces `members` once there are too many names.
     values: Option<Box<SchemaInference>>,
 }
 
+/// A kind of JSON scalar. The kinds of string must come last, from `Date` on, since `scalar_kinds`
+/// takes them as a range.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Scalar {
     Boolean,
     Whole,
-    /// A whole number that no double holds.
+    /// A whole number that fits a long, but that a double would round.
     Large,
-    /// One that no long holds.
+    /// A whole number that does not fit a long.
     Huge,
     Fraction,
     Date,
@@ -39,6 +45,7 @@ enum Scalar {
 }
 
 impl SchemaInference {
+    /// Adds a record to the sample.
     pub fn see(&mut self, json: JsonField<'_>) {
         self.see_at(json, 0);
     }
@@ -59,6 +66,8 @@ impl SchemaInference {
         }
     }
 
+    /// Returns the inference for the member `name`, after switching to a map if there are too many
+    /// names.
     fn member(&mut self, name: &str, depth: usize) -> &mut Self {
         let members = self.members.get_or_insert_default();
         if members.len() > MAX_FIELDS && depth > 0 {
@@ -75,6 +84,7 @@ impl SchemaInference {
         &mut members[index].1
     }
 
+    /// Adds everything that `other` has seen.
     fn absorb(&mut self, other: Self, depth: usize) {
         self.scalars.extend(other.scalars);
         self.has_null |= other.has_null;
@@ -89,13 +99,15 @@ impl SchemaInference {
         }
     }
 
-    /// `None` unless all that it has seen are objects, with a field among them.
+    /// Returns the proposed schema, or `None` unless all values were objects and at least one had a
+    /// field.
     pub fn schema(&self, name: &str) -> Option<Schema> {
         let mut types = Vec::new();
         let root = self.kind(name, &mut types);
         matches!(types[root], Type::Record { .. }).then(|| Schema::new(types, root))
     }
 
+    /// Adds the type that fits all values seen here to `types`, and returns its id.
     fn kind(&self, name: &str, types: &mut Vec<Type>) -> Id {
         let mut kinds = self.scalar_kinds();
         kinds.extend(self.items.as_ref().map(|items| Type::Array(items.kind(name, types))));
@@ -122,6 +134,8 @@ impl SchemaInference {
         if self.has_null { add_nullable(types, id) } else { id }
     }
 
+    /// Returns the types for the scalars seen here: at most one each for booleans, strings and
+    /// numbers.
     fn scalar_kinds(&self) -> Vec<Type> {
         let has = |scalar| self.scalars.contains(&scalar);
         let number = match (has(Scalar::Fraction), has(Scalar::Huge), has(Scalar::Large)) {
@@ -132,7 +146,8 @@ impl SchemaInference {
         let strings = || self.scalars.range(Scalar::Date..);
         let text = match (strings().next(), strings().next_back()) {
             (None, _) => None,
-            // A decimal would take strings of digits too, and a timestamp numbers.
+            // Next to a number, strings stay strings. Otherwise a decimal branch would capture
+            // strings of digits, and a timestamp branch would capture numbers.
             _ if number.is_some() => Some(Type::String),
             (_, Some(Scalar::Date)) => Some(Type::Date),
             (Some(first), Some(last @ &Scalar::Timestamp { is_local })) if first == last => {
@@ -140,12 +155,8 @@ impl SchemaInference {
             }
             _ => Some(Type::String),
         };
-        has(Scalar::Boolean)
-            .then_some(Type::Boolean)
-            .into_iter()
-            .chain(text)
-            .chain(number)
-            .collect()
+        let boolean = has(Scalar::Boolean).then_some(Type::Boolean);
+        [boolean, text, number].into_iter().flatten().collect()
     }
 }
 
@@ -160,18 +171,20 @@ fn scalar(json: JsonField<'_>) -> Scalar {
     }
 }
 
+/// Returns the kind of date or timestamp that a string is, if any.
 fn time(text: &str) -> Option<Scalar> {
     // Digits alone are more likely an id.
     let pieces = Pieces::parse(text).ok().filter(|_| text.as_bytes().get(4) == Some(&b'-'))?;
     let Some(time) = pieces.time() else { return (text.len() == 10).then_some(Scalar::Date) };
-    // Spark cannot read nanoseconds, and a string keeps them.
+    // Spark cannot read nanoseconds, so a time that has them stays a string.
     let fits = time.nanosecond() == 0 && pieces.time_zone_annotation().is_none();
     fits.then_some(Scalar::Timestamp { is_local: pieces.offset().is_none() })
 }
 
+/// Turns a name into a valid name for an Avro record.
 fn type_name(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic());
-    // A capital keeps it apart from the names of Avro's own types.
+    // The capital letter keeps the name distinct from Avro's primitive types.
     if is_plain { name[..1].to_ascii_uppercase() + &name[1..] } else { format!("_{name}") }
 }

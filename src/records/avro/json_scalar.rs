@@ -1,5 +1,6 @@
-//! From JSON to one value of a given type. A value that would wrap or lose a digit of a whole number
-//! or a decimal is refused.
+//! Encodes one JSON value as an Avro scalar of a given type, for `from_json` and for the fields
+//! that `[shape]` adds. A value is refused if it would overflow, or if a whole number or a decimal
+//! would lose a digit.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -8,7 +9,7 @@ use super::schema::Type;
 use crate::records::json::time::{TimeReader, Times};
 use crate::records::json::{JsonField, number, time};
 
-/// What a type takes, for an error.
+/// Describes the JSON that a type accepts, for an error message.
 pub(super) fn accepted_forms(kind: &Type) -> String {
     match kind {
         Type::Null => "null".into(),
@@ -37,11 +38,12 @@ pub(super) fn accepted_forms(kind: &Type) -> String {
     }
 }
 
-/// Appends a value of `kind` from the JSON form that such a value has. `None` unless it fits.
+/// Appends a value of `kind`, given the JSON that `to_json` would write for it. Returns `None` if
+/// it does not fit.
 pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Option<()> {
     let json = JsonField(json);
     match kind {
-        // The form has an offset exactly if the type has a zone, so no zone of the topology's is needed.
+        // The text has an offset exactly if the type has a zone, so the topology's zone is not needed.
         Type::Date | Type::Time(_) | Type::Timestamp { .. } if json.is_string() => {
             write_time(kind, &json.text()?, Times::default().reader(), out).ok()
         }
@@ -49,7 +51,8 @@ pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Opt
     }
 }
 
-/// Appends a value that is no date or time. `None` if it does not fit.
+/// Appends a scalar. Returns `None` if it does not fit. Dates and times in text go to
+/// [`write_time`] instead.
 pub(super) fn write_scalar(kind: &Type, json: JsonField<'_>, out: &mut Vec<u8>) -> Option<()> {
     let string = || json.is_string().then(|| json.text())?;
     let real = || match string() {
@@ -89,13 +92,15 @@ pub(super) fn write_scalar(kind: &Type, json: JsonField<'_>, out: &mut Vec<u8>) 
     Some(())
 }
 
+/// Appends an integer, if it fits the `int` or `long` that `kind` is stored as.
 fn write_count(kind: &Type, count: i128, out: &mut Vec<u8>) -> Option<()> {
     let fits = kind.base() == "long" || i32::try_from(count).is_ok();
     write_long(fits.then_some(count)?.try_into().ok()?, out);
     Some(())
 }
 
-/// Appends a date or a time, cut to its unit. The error is a phrase to put after the value.
+/// Appends a date or a time, rounded down to the unit of `kind`. The error is a phrase to put after
+/// the value.
 pub(super) fn write_time(
     kind: &Type,
     text: &str,
@@ -114,6 +119,7 @@ pub(super) fn write_time(
     write_count(kind, count, out).ok_or_else(|| "is beyond the range of its type".to_owned())
 }
 
+/// Returns the content of a `bytes`, a `fixed` or a decimal, without a length in front.
 fn to_bytes(kind: &Type, json: JsonField<'_>) -> Option<Vec<u8>> {
     let decimal = || number::decimal(&json.text()?);
     match kind {

@@ -1,16 +1,19 @@
-//! Finds the types at a field path in a schema, by the rule that finds fields in records.
+//! Finds the type at a field path in a schema, by the same rule that finds a field in a record. It
+//! serves to check the paths in the settings against a schema, and to learn the unit of a time
+//! field.
 
 use super::schema::{Id, Schema, Type};
 use crate::records::json::names;
 use crate::records::json::names::Case;
 use crate::records::json::time::{DeclaredUnits, TimeFormat};
 
-/// How deep the names of a schema are listed, since a record may hold itself.
+/// How deep the paths of a schema are listed. A limit is needed, since a record may contain itself.
 const MAX_DEPTH: usize = 6;
 const MAX_PATHS: usize = 10_000;
 
 impl Schema {
-    /// The type of the field at `path`. An array stands for its items, and a map has every name.
+    /// Returns the type of the field at `path`. The path may leave out an array's index, and any
+    /// name matches in a map.
     pub fn find(&self, path: &[String]) -> Option<Id> {
         Case::ALL.into_iter().find_map(|case| self.find_below(self.root, path, case))
     }
@@ -33,7 +36,7 @@ impl Schema {
         }
     }
 
-    /// The types of the values in a field, through its unions and arrays.
+    /// Returns the types of the values that a field can hold, looking through unions and arrays.
     pub fn value_types(&self, id: Id) -> Vec<&Type> {
         match &self[id] {
             Type::Union(branches) => {
@@ -44,14 +47,14 @@ impl Schema {
         }
     }
 
-    /// The dotted paths of its fields.
+    /// Returns the dotted paths of the schema's fields.
     pub fn paths(&self) -> Vec<String> {
         let mut paths = Vec::new();
         self.list_paths(self.root, "", MAX_DEPTH, &mut paths);
         paths
     }
 
-    /// The dotted path of each date and time, with the unit that it is counted in.
+    /// Returns the dotted path of each date and time, with the unit that it is counted in.
     pub fn time_units(&self) -> Vec<(String, TimeFormat)> {
         let with_unit = |path: String| {
             let unit = self.unit_of(&Vec::from_iter(path.split('.').map(str::to_owned)))?;
@@ -81,7 +84,7 @@ impl DeclaredUnits for Schema {
 }
 
 impl Type {
-    /// How a date or a time of this type is counted.
+    /// Returns the unit of a date, time or timestamp, or `None` for any other type.
     pub fn time_unit(&self) -> Option<TimeFormat> {
         match *self {
             Self::Date => Some(TimeFormat::DAYS),

@@ -1,5 +1,6 @@
-//! One schema for the records of two versions. It is a proposal: a
-//! [`Translation`](super::Translation) has the last word on whether a version fits it.
+//! Merges two versions of a schema into one that can hold the records of both, so that they can
+//! share a file or a table. The result is only a proposal: a [`Translation`](super::Translation)
+//! decides whether a version really fits it.
 
 use std::collections::BTreeMap;
 
@@ -7,29 +8,36 @@ use super::schema::{Field, Id, Schema, Type, add, add_nullable};
 use super::translate::{Absent, counterpart};
 
 impl Schema {
-    /// `None` if a field has changed its type, other than to a wider one.
+    /// Returns the merged schema, or `None` if a field has changed to a type that is not simply
+    /// wider.
     pub fn merge(&self, other: &Self, absent: Absent) -> Option<Self> {
         let mut merger =
             Merger { sides: [self, other], absent, types: Vec::new(), done: BTreeMap::new() };
         let root = merger.merge([(0, self.root), (1, other.root)])?;
         let merged = Self::new(merger.types, root);
-        // A version's own text has its documentation too.
+        // If the result equals either version, keep that version's text, which has its
+        // documentation.
         let same = [self, other].into_iter().find(|side| side.fingerprint == merged.fingerprint);
         Some(Self { text: same.map_or(merged.text, |side| side.text.clone()), ..merged })
     }
 }
 
-/// A side, and one of its types. Merged with itself, it is copied.
+/// A type in one of the two schemas: the index in [`Merger::sides`], and the type's id in that
+/// schema.
 type SideType = (usize, Id);
 
+/// The state of merging two schemas, which are called sides.
 struct Merger<'a> {
     sides: [&'a Schema; 2],
     absent: Absent,
+    /// The types of the merged schema.
     types: Vec<Type>,
+    /// The merged type for each pair that has been visited.
     done: BTreeMap<[SideType; 2], Id>,
 }
 
 impl Merger<'_> {
+    /// Returns the merged type of a pair. Merging a type with itself copies it.
     fn merge(&mut self, pair: [SideType; 2]) -> Option<Id> {
         if let Some(&id) = self.done.get(&pair) {
             return Some(id);
@@ -39,7 +47,7 @@ impl Merger<'_> {
             let branches = self.branches(pair)?;
             return Some(add(&mut self.types, Type::Union(branches)));
         }
-        // A record may hold itself, and is known by its name meanwhile.
+        // The id is reserved before the parts are merged, since a record may contain itself.
         let id = add(&mut self.types, one.clone());
         self.done.insert(pair, id);
         self.types[id] = match (one, other) {
@@ -56,7 +64,8 @@ impl Merger<'_> {
         Some(id)
     }
 
-    /// One side must have a counterpart for each branch of the other, null aside.
+    /// Merges a pair in which at least one type is a union. The side with more branches must have a
+    /// counterpart for each branch of the other side, except null.
     fn branches(&mut self, pair: [SideType; 2]) -> Option<Vec<Id>> {
         let sides = self.sides;
         let count = |&(side, id): &SideType| {
@@ -85,15 +94,14 @@ impl Merger<'_> {
         Some(merged)
     }
 
-    /// In the order of the side that has more.
+    /// Merges the fields of two records, in the order of the record that has more.
     fn fields(&mut self, [(left, a), (right, b)]: [(usize, &[Field]); 2]) -> Option<Vec<Field>> {
         let (first, second) = if b.len() > a.len() { (b, a) } else { (a, b) };
         let others = second.iter().filter(|field| named(first, &field.name).is_none());
-        // To Spark and Hive they would be one column twice.
-        if others
-            .clone()
-            .any(|new| first.iter().any(|old| old.name.eq_ignore_ascii_case(&new.name)))
-        {
+        // Spark and Hive would see two names that differ only in case as a duplicate column.
+        let differs_only_in_case =
+            |new: &Field| first.iter().any(|old| old.name.eq_ignore_ascii_case(&new.name));
+        if others.clone().any(differs_only_in_case) {
             return None;
         }
         let mut merged = Vec::new();
@@ -111,7 +119,8 @@ impl Merger<'_> {
         Some(merged)
     }
 
-    /// The type and the default of a field that only one side has.
+    /// Returns the type and the default for a field that only one side has. The type becomes
+    /// nullable if nothing else can fill the field.
     fn optional(&mut self, side: usize, field: &Field) -> Option<(Id, Option<serde_json::Value>)> {
         let kind = self.merge([(side, field.kind); 2])?;
         Some(match self.absent.filler(self.sides[side], field) {
@@ -125,7 +134,7 @@ fn named<'a>(fields: &'a [Field], name: &str) -> Option<&'a Field> {
     fields.iter().find(|field| field.name == name)
 }
 
-/// The type that holds all values of two that hold no others.
+/// Returns the scalar type that holds all values of both types, if there is any.
 pub(super) fn wider(one: &Type, other: &Type) -> Option<Type> {
     Some(match (one, other) {
         _ if one == other => one.clone(),

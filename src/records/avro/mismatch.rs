@@ -1,38 +1,45 @@
+//! The error for a value that does not fit its schema. It collects the path of the field as it is
+//! passed up, and prints as "the field `user.id` is missing".
+
 use std::fmt::{self, Display};
 
 use crate::base::Error;
 
+/// The result of reading, writing or converting Avro.
 pub(crate) type AvroResult<T> = Result<T, SchemaMismatch>;
 
-/// Why a value does not fit its schema, and where.
+/// Why a value does not fit its schema, and in which field. Boxed, to keep results small.
 #[derive(Debug)]
 pub(crate) struct SchemaMismatch(Box<MismatchDetails>);
 
+/// The contents of a [`SchemaMismatch`].
 #[derive(Debug)]
 struct MismatchDetails {
-    /// The innermost name first.
+    /// The names that lead to the field, innermost first.
     path: Vec<String>,
     why: String,
 }
 
 impl SchemaMismatch {
-    /// `why` goes on from the field's name: "is missing".
+    /// Creates an error from a phrase that follows the field's name, such as "is missing".
     #[cold]
     pub fn new(why: impl Display) -> Self {
         Self(Box::new(MismatchDetails { path: Vec::new(), why: why.to_string() }))
     }
 
+    /// Adds the name of the enclosing field, or an array's index, to the front of the path.
     #[cold]
     pub fn within(mut self, name: impl Display) -> Self {
         self.0.path.push(format!("{name:.60}"));
         self
     }
 
-    /// How far into the value it was found.
+    /// Returns the length of the path.
     pub fn depth(&self) -> usize {
         self.0.path.len()
     }
 
+    /// Converts the mismatch to the error that rejects a record.
     pub fn reject(self) -> Error {
         Error::reject(self)
     }

@@ -1,8 +1,21 @@
-//! Avro that stays bytes: checked once, and looked into only where a field is needed. It is also
-//! the form in which rows wait for Parquet and Avro files, whatever they came as.
+//! Avro records and schemas. A record stays in its binary encoding: it is validated once, and
+//! decoded only where a field is needed. Rows for Parquet and Avro files are buffered in this
+//! encoding too, whatever their input format was.
 //!
-//! The crates for Avro decode whole batches or build a tree for each record. Here one bad record
-//! has to be found and named before its tree seals, at a small part of the cost of writing it.
+//! The existing Avro crates decode whole batches, or build a tree of values for each record.
+//! Neither fits here: each bad record must be found and rejected on its own before its tuple tree
+//! is complete, at a small fraction of the cost of writing it. `comparison_tests` checks this
+//! implementation against the apache-avro crate.
+//!
+//! - Schemas: `schema` has the types, `parse` and `print` their JSON, `default` the defaults of
+//!   fields, `connect` the times of Kafka Connect, and `lookup` finds fields. `infer` proposes a
+//!   schema for JSON.
+//! - Records: `record` has the public [`Avro`], which `writer_schema` creates from a message once
+//!   `check` has validated it. `binary` and `value` decode the bytes, and `mismatch` has the error.
+//! - Conversions: `to_json`, `from_json` with `json_scalar`, and `deserialize` for users' types.
+//! - Schema evolution: `merge` combines versions, and `translate` rewrites records in the combined
+//!   schema.
+//! - Masks, drops and renames: `edit` for `[shape]`, and `redact` for dead letters.
 
 mod binary;
 mod check;

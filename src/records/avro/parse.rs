@@ -1,5 +1,6 @@
-//! From a schema's JSON. It is as lenient as registries are: a default that does not fit counts as
-//! none, and a logical type that is unknown or invalid as its base.
+//! Parses a schema's JSON, from the settings, a registry or a file. The parser is as lenient as
+//! schema registries are: a default that does not fit its type is ignored, and an unknown or
+//! invalid logical type counts as its underlying type.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,22 +12,27 @@ use crate::records::json::number::MAX_DIGITS;
 
 const MAX_FIXED_SIZE: u64 = 1 << 20;
 
+/// A result whose error says what is wrong with the schema.
 type ParseResult<T> = Result<T, String>;
 
+/// Collects the types of a schema, and of the schemas that it refers to.
 #[derive(Default)]
 pub(super) struct SchemaParser {
     pub types: Vec<Type>,
+    /// The named types that are defined so far, by full name.
     named: BTreeMap<String, Id>,
 }
 
 impl Schema {
+    /// Parses a schema that refers to no other schema.
     pub fn parse(text: &str) -> ParseResult<Self> {
         let mut parser = SchemaParser::default();
         let root = parser.parse_text(text)?;
         Ok(Self::as_written(parser.types, root, text))
     }
 
-    /// Keeps the documentation and the properties, if `text` says all.
+    /// Creates a schema that keeps `text`, with its documentation and properties, if that text can
+    /// go into an Avro file as it is.
     pub(super) fn as_written(types: Vec<Type>, root: Id, text: &str) -> Self {
         let names = Vec::from_iter(types.iter().filter_map(Type::name));
         // Java refuses a file that defines a name twice.
@@ -38,7 +44,8 @@ impl Schema {
 }
 
 impl SchemaParser {
-    /// Later texts may name the types of earlier ones.
+    /// Parses one schema, and returns its root. The schema may refer to the types of those parsed
+    /// earlier.
     pub fn parse_text(&mut self, text: &str) -> ParseResult<Id> {
         let json =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
@@ -50,7 +57,7 @@ impl SchemaParser {
             Value::String(name) => self.by_name(name, namespace),
             Value::Array(branches) => self.union(branches, namespace),
             Value::Object(object) => self.object(object, namespace),
-            other => Err(format!("{other} is no type; write a name such as \"string\"")),
+            other => Err(format!("{other} is not a type; write a name such as \"string\"")),
         }
     }
 
@@ -64,7 +71,7 @@ impl SchemaParser {
                 format!("write {{\"type\": \"{name}\", ...}} as an object of its own")
             }
             _ => format!(
-                "the type `{name}` is not defined; the plain ones are null, boolean, int, long, \
+                "the type `{name}` is not defined; the primitive types are null, boolean, int, long, \
                  float, double, bytes and string"
             ),
         })
@@ -113,6 +120,7 @@ impl SchemaParser {
 
     fn record(&mut self, object: &Map<String, Value>, namespace: &str) -> ParseResult<Id> {
         let name = name_of(object, namespace)?;
+        // The record is defined before its fields are parsed, since they may refer to it.
         let id = self.define(Type::Record { name: name.clone(), fields: Vec::new() });
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
         let listed = member(object, "fields")?.as_array().ok_or("`fields` must be a list")?;
@@ -129,7 +137,9 @@ impl SchemaParser {
                 name: own.to_owned(),
                 kind: kind.map_err(|why| format!("in the field `{own}`, {why}"))?,
                 default: field.get("default").cloned().map(|mut default| {
-                    // Any crate in a user's build can make serde_json keep the order, and fingerprints are stored.
+                    // The default is a part of the stored fingerprint, so its keys need a fixed
+                    // order. Any crate in a user's build can switch serde_json to keeping the
+                    // original order.
                     default.sort_all_objects();
                     default
                 }),
@@ -139,7 +149,7 @@ impl SchemaParser {
         Ok(id)
     }
 
-    /// A name that is defined again means the new type from there on.
+    /// Adds a type. If its name is already defined, later references mean the new type.
     fn define(&mut self, kind: Type) -> Id {
         self.named.extend(kind.name().map(|name| (name.to_owned(), self.types.len())));
         add(&mut self.types, kind)
@@ -155,11 +165,13 @@ fn member<'a>(object: &'a Map<String, Value>, key: &str) -> ParseResult<&'a Valu
     object.get(key).ok_or_else(|| format!("`{key}` is missing"))
 }
 
+/// Returns a property that is a whole number, or a string of one.
 fn number(object: &Map<String, Value>, key: &str) -> Option<u64> {
     let value = object.get(key)?;
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
 }
 
+/// Returns the full name of a named type. `enclosing` is the namespace around it.
 fn name_of(object: &Map<String, Value>, enclosing: &str) -> ParseResult<String> {
     let name = member(object, "name")?.as_str().ok_or("`name` must be a string")?;
     Ok(full_name(name, object.get("namespace").and_then(Value::as_str).unwrap_or(enclosing)))
@@ -172,6 +184,7 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
+/// Returns the logical type that `object` declares, if it is known and valid for `base`.
 fn logical(base: &Type, object: &Map<String, Value>) -> Option<Type> {
     let name = object.get("logicalType")?.as_str()?;
     let fixed = base.fixed().cloned();
@@ -193,7 +206,8 @@ fn logical(base: &Type, object: &Map<String, Value>) -> Option<Type> {
         ("time-millis", Type::Int) => Type::Time(Unit::Millis),
         ("time-micros", Type::Long) => Type::Time(Unit::Micros),
         (_, Type::Long) => {
-            let (is_local, rest) = name.strip_prefix("local-").map_or((false, name), |r| (true, r));
+            let is_local = name.starts_with("local-");
+            let rest = name.strip_prefix("local-").unwrap_or(name);
             let is_named = |unit: &Unit| rest.strip_prefix("timestamp-") == Some(unit.name());
             let unit = [Unit::Millis, Unit::Micros, Unit::Nanos].into_iter().find(is_named)?;
             Type::Timestamp { unit, is_local }

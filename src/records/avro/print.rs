@@ -1,4 +1,5 @@
-//! A schema's JSON, in one fixed spelling. Fingerprints are of this text, so it must not change.
+//! Prints a schema as JSON in one fixed spelling, for file headers and fingerprints. A fingerprint
+//! is the hash of this text and is stored, so the output must never change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -13,10 +14,11 @@ pub(super) fn print(schema: &Schema) -> String {
     printer.out
 }
 
+/// The state of printing one schema.
 struct Printer<'a> {
     schema: &'a Schema,
     out: String,
-    /// Of the types that are defined so far.
+    /// The name under which each named type has been defined so far.
     names: BTreeMap<Id, String>,
 }
 
@@ -26,9 +28,11 @@ macro_rules! put {
 }
 
 impl Printer<'_> {
+    /// Prints a type, or only its name if an equal type is already defined. `in_namespace` is
+    /// whether the enclosing record has a namespace.
     fn print(&mut self, id: Id, in_namespace: bool) {
         let kind = &self.schema[id];
-        // Within a namespace, a name that has none cannot be referred to.
+        // From within a namespace, Avro cannot refer to a name that has no namespace.
         let usable = |name: &&String| name.contains('.') || !in_namespace;
         let is_same = |(known, _): &(&Id, _)| self.is_same(**known, id, &mut BTreeSet::new());
         let known = kind.name().and_then(|_| {
@@ -59,6 +63,7 @@ impl Printer<'_> {
         }
     }
 
+    /// Prints the full definition of a named or logical type.
     fn define(&mut self, id: Id, mut in_namespace: bool) {
         let kind = &self.schema[id];
         put!(self, r#"{{"type":"{}""#, kind.base());
@@ -71,8 +76,12 @@ impl Printer<'_> {
             put!(self, r#","name":{}"#, Value::from(&*name));
             self.names.insert(id, name);
         }
-        kind.fixed().inspect(|fixed| put!(self, r#","size":{}"#, fixed.size));
-        kind.logical().inspect(|logical| put!(self, r#","logicalType":"{logical}""#));
+        if let Some(fixed) = kind.fixed() {
+            put!(self, r#","size":{}"#, fixed.size);
+        }
+        if let Some(logical) = kind.logical() {
+            put!(self, r#","logicalType":"{logical}""#);
+        }
         match kind {
             Type::Decimal { precision, scale, .. } => {
                 put!(self, r#","precision":{precision},"scale":{scale}"#)
@@ -102,7 +111,8 @@ impl Printer<'_> {
         self.out.push(']');
     }
 
-    /// `assumed` are the pairs that are being compared already.
+    /// Whether two types have the same structure. `assumed` holds the pairs that are already being
+    /// compared, which ends the recursion for recursive types.
     fn is_same(&self, one: Id, other: Id, assumed: &mut BTreeSet<(Id, Id)>) -> bool {
         if one == other || !assumed.insert((one, other)) {
             return true;
@@ -125,7 +135,8 @@ impl Printer<'_> {
         }
     }
 
-    /// Merging and editing can make two types of one.
+    /// Returns `name`, with a number appended if it is taken. Merging and editing can leave two
+    /// different types with the same name.
     fn free_name(&self, name: &str) -> String {
         let taken = BTreeSet::from_iter(self.names.values());
         let numbered = (2..).map(|number| format!("{name}_{number}"));

@@ -1,3 +1,6 @@
+//! The public [`Avro`] record: validated bytes and their schema. A
+//! [`WriterSchema`](super::WriterSchema) creates it from a message.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,20 +17,24 @@ use super::schema::Schema;
 use super::to_json::{BytesAs, ToJson};
 use crate::base::Result;
 
-/// An Avro record with its schema, kept as the bytes that it came as. Parquet and Avro files take
-/// their columns from that schema. Other sinks get its JSON form, in which no digit is lost.
+/// An Avro record with its schema, kept in its original binary encoding.
+///
+/// Parquet and Avro files take their columns from the schema. Other sinks get the record as JSON,
+/// in which numbers lose no digits.
 #[derive(Clone)]
 pub struct Avro {
     pub(crate) schema: Arc<Schema>,
-    /// They fit the schema.
+    /// The encoded record, which is valid for `schema`.
     pub(crate) bytes: Bytes,
 }
 
 impl Avro {
-    /// Reads it as a type of your own. A record that is not one is a `reject` error.
+    /// Deserializes the record as a type of your own.
     ///
-    /// A logical type gives its text, as the crates for times, decimals and UUIDs expect, or its
-    /// number to a field that is one.
+    /// A logical type is read as text, which the crates for times, decimals and UUIDs expect. If
+    /// your field is a number, it gets the number instead.
+    ///
+    /// Fails with a [`reject`](crate::Error::reject) error if the record does not fit `T`.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         let schema = &*self.schema;
         let reader = &mut AvroReader(&self.bytes);
@@ -35,7 +42,8 @@ impl Avro {
             .map_err(SchemaMismatch::reject)
     }
 
-    /// Appends the JSON of some of its fields.
+    /// Appends the record as a JSON object, with only the top-level fields for which `is_wanted` is
+    /// true.
     pub(crate) fn write_json(
         &self,
         is_wanted: &dyn Fn(&str) -> bool,

@@ -1,4 +1,6 @@
-//! Takes hidden values out of a record and keeps its schema, so that its message can be read again.
+//! Removes masked or dropped values from an Avro record, for dead letters and `$value`. Unlike
+//! `edit`, it keeps the schema, so that the message can still be decoded with its schema id and
+//! replayed.
 
 use super::binary::{AvroReader, write_bytes, write_long};
 use super::mismatch::AvroResult;
@@ -7,16 +9,15 @@ use super::schema::{Id, Schema, Type};
 use crate::records::json::{MASK, RedactionPaths, Treatment};
 
 impl Avro {
-    /// Appends the record with a blank in place of each hidden value: `***`, zero, or nothing.
+    /// Appends the record with a blank in place of each masked or dropped value: `***`, zero, or an
+    /// empty value.
     pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
-        Redactor { schema: &self.schema, out }.write(
-            self.schema.root,
-            paths,
-            &mut AvroReader(&self.bytes),
-        )
+        let mut redactor = Redactor { schema: &self.schema, out };
+        redactor.write(self.schema.root, paths, &mut AvroReader(&self.bytes))
     }
 }
 
+/// Copies values to `out`, and blanks those that are masked or dropped.
 struct Redactor<'a> {
     schema: &'a Schema,
     out: &'a mut Vec<u8>,
@@ -62,6 +63,7 @@ impl Redactor<'_> {
         Ok(())
     }
 
+    /// Copies one entry of a map as a block of its own, unless the entry is dropped.
     fn write_entry(
         &mut self,
         of: Id,
@@ -79,6 +81,7 @@ impl Redactor<'_> {
     }
 }
 
+/// Appends a valid value of `kind` that carries no information.
 fn write_blank(kind: &Type, out: &mut Vec<u8>) {
     match kind {
         _ if let Some(fixed) = kind.fixed() => out.resize(out.len() + fixed.size, 0),

@@ -1,4 +1,6 @@
-//! A schema as a list of types that name one another by their place, so that it may be recursive.
+//! An Avro schema in memory. Its types are in one list and refer to one another by index, which
+//! allows recursive schemas. `parse` builds it, and the other modules here walk it together with a
+//! record's bytes.
 
 use std::collections::BTreeSet;
 use std::ops::Index;
@@ -9,22 +11,25 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::connect::ConnectTime;
 use super::print::print;
 
-/// A place among the types of one schema.
+/// The index of a type in its [`Schema`]. Write `schema[id]` to get the type.
 pub(crate) type Id = usize;
 
-/// Its root is always a record.
-// Threads count its `Arc` up and down for each record. On the same cache line, reading it would wait.
+/// An Avro schema. Its root is always a record.
+// Threads change the reference count of its `Arc` for each record. The alignment keeps the fields off
+// that cache line, so that reading them does not stall.
 #[repr(align(128))]
 #[derive(Debug)]
 pub(crate) struct Schema {
     pub(super) types: Vec<Type>,
     pub root: Id,
-    /// Its JSON, which needs no other schema.
+    /// The schema's JSON, which refers to no other schema.
     pub text: String,
-    /// Of all that bears on values. It is a part of the ledger's checksums of rows.
+    /// A hash of everything that affects values, and so not of documentation. The ledger's
+    /// checksums of rows include it.
     pub fingerprint: u64,
 }
 
+/// An Avro type. Each logical type is a variant of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Type {
     Null,
@@ -40,12 +45,14 @@ pub(crate) enum Type {
         name: String,
         symbols: Vec<String>,
     },
+    /// A decimal, stored as `bytes` unless it has a `fixed`.
     Decimal {
         precision: u32,
         scale: u32,
         fixed: Option<Fixed>,
     },
     BigDecimal,
+    /// A UUID, stored as a `string` unless it has a `fixed`.
     Uuid(Option<Fixed>),
     Date,
     Time(Unit),
@@ -65,20 +72,23 @@ pub(crate) enum Type {
     },
 }
 
+/// The name and the size in bytes of a `fixed` type.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Fixed {
     pub name: String,
     pub size: usize,
 }
 
+/// A field of a record.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Field {
     pub name: String,
     pub kind: Id,
-    /// As a schema writes it.
+    /// The default value, in the JSON that the schema has for it.
     pub default: Option<serde_json::Value>,
 }
 
+/// The unit of a time or a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Unit {
     Millis,
@@ -105,6 +115,7 @@ impl Unit {
 }
 
 impl Type {
+    /// Returns the `fixed` that this type is stored as, if any.
     pub fn fixed(&self) -> Option<&Fixed> {
         match self {
             Self::Fixed(fixed) | Self::Duration(fixed) => Some(fixed),
@@ -113,7 +124,7 @@ impl Type {
         }
     }
 
-    /// The full name of a record, an enum or a fixed.
+    /// Returns the full name of a record, an enum or a fixed.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Enum { name, .. } | Self::Record { name, .. } => Some(name),
@@ -121,7 +132,7 @@ impl Type {
         }
     }
 
-    /// The type that it is stored as.
+    /// Returns the name of the underlying Avro type, such as "int" for a date.
     pub fn base(&self) -> &'static str {
         match self {
             Self::Fixed(_) | Self::Duration(_) => "fixed",
@@ -143,11 +154,13 @@ impl Type {
         }
     }
 
-    /// What tells the branches of a union apart.
+    /// Returns what must be unique among the branches of a union: the type's name, or else its
+    /// underlying type.
     pub fn key(&self) -> &str {
         self.name().unwrap_or(self.base())
     }
 
+    /// Returns the type's `logicalType`, if it has any.
     pub fn logical(&self) -> Option<String> {
         Some(match self {
             Self::Decimal { .. } => "decimal".to_owned(),
@@ -173,7 +186,8 @@ impl Index<Id> for Schema {
 }
 
 impl Schema {
-    /// Any other root becomes the field `value` of a record, whose bytes are the same.
+    /// Creates a schema. A root that is not a record is wrapped in a record with the one field
+    /// `value`, which has the same binary encoding.
     pub(super) fn new(mut types: Vec<Type>, mut root: Id) -> Self {
         if !matches!(types[root], Type::Record { .. }) {
             let fields = vec![Field { name: "value".to_owned(), kind: root, default: None }];
@@ -185,11 +199,12 @@ impl Schema {
         schema
     }
 
+    /// Returns the top-level fields.
     pub fn fields(&self) -> &[Field] {
         if let Type::Record { fields, .. } = &self[self.root] { fields } else { &[] }
     }
 
-    /// The branches of a union, or else the type alone.
+    /// Returns the branches of a union, or else the type alone.
     pub fn branches<'a>(&'a self, id: &'a Id) -> &'a [Id] {
         if let Type::Union(branches) = &self[*id] { branches } else { std::slice::from_ref(id) }
     }
@@ -198,7 +213,8 @@ impl Schema {
         self.branches(&id).iter().any(|&branch| self[branch] == Type::Null)
     }
 
-    /// A copy of the schema whose top-level record has another name, so that it can be merged with schemas of that name.
+    /// Returns a copy whose top-level record is called `name`, so that it can be merged with
+    /// schemas of that name.
     pub fn named(&self, name: &str) -> Self {
         let mut types = self.types.clone();
         let root =
@@ -206,14 +222,16 @@ impl Schema {
         Self::new(types, root)
     }
 
-    /// A copy of the schema in which `replace` has changed some types. `None` if it has changed none.
+    /// Returns a copy in which each type is replaced by what `replace` returns for it, or `None` if
+    /// nothing is replaced.
     pub fn with_types(&self, replace: impl Fn(&Type) -> Option<Type>) -> Option<Self> {
         self.types.iter().find_map(&replace)?;
         let types = self.types.iter().map(|kind| replace(kind).unwrap_or_else(|| kind.clone()));
         Some(Self::new(types.collect(), self.root))
     }
 
-    /// With more fields at its end. The error is the name of one that it has already.
+    /// Returns a copy with `more` top-level fields at the end. The error is the name of a field
+    /// that already exists.
     pub fn with_fields<'a>(&self, more: &[(&'a str, Type)]) -> Result<Arc<Self>, &'a str> {
         let mut types = self.types.clone();
         let mut fields = self.fields().to_vec();
@@ -230,7 +248,8 @@ impl Schema {
         Ok(Self { text: self.documented(&wider.text).unwrap_or(wider.text), ..wider }.into())
     }
 
-    /// Its own text, which may have documentation and properties, with the last fields of another.
+    /// Returns this schema's text with the extra fields of the text `wider` appended, which
+    /// preserves documentation and properties.
     fn documented(&self, wider: &str) -> Option<String> {
         let parse = |text| serde_json::from_str::<serde_json::Value>(text).ok();
         let mut own = parse(&self.text)?;
@@ -240,7 +259,7 @@ impl Schema {
         Some(own.to_string())
     }
 
-    /// Each type that a record of it can hold.
+    /// Returns each type that is reachable from the root.
     pub fn used_types(&self) -> Vec<&Type> {
         let mut is_seen = vec![false; self.types.len()];
         let mut pending = vec![self.root];
@@ -260,7 +279,7 @@ impl Schema {
         used
     }
 
-    /// The fields of each record in it.
+    /// Returns the fields of each record type that is reachable from the root.
     fn field_lists(&self) -> impl Iterator<Item = &[Field]> {
         self.used_types().into_iter().filter_map(|kind| match kind {
             Type::Record { fields, .. } => Some(&fields[..]),
@@ -268,7 +287,7 @@ impl Schema {
         })
     }
 
-    /// The name of a field that other programs would refuse in an Avro file.
+    /// Returns the name of a field that other programs would refuse in an Avro file.
     pub fn improper_name(&self) -> Option<&str> {
         self.field_lists()
             .flatten()
@@ -276,7 +295,8 @@ impl Schema {
             .find(|name| !is_valid_avro_name(name))
     }
 
-    /// The name of a field that differs from an earlier one of its record only in letter case.
+    /// Returns the name of a field that differs only in letter case from an earlier field of its
+    /// record.
     pub fn name_in_two_cases(&self) -> Option<&str> {
         self.field_lists().find_map(|fields| {
             let mut names = BTreeSet::new();
@@ -285,18 +305,20 @@ impl Schema {
     }
 }
 
-/// As Java's Avro has it, which takes more letters than the specification.
+/// Whether Java's Avro accepts the name. Unlike the specification, Java allows letters beyond
+/// ASCII.
 fn is_valid_avro_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
+/// Adds a type to the list, and returns its index.
 pub(super) fn add(types: &mut Vec<Type>, kind: Type) -> Id {
     types.push(kind);
     types.len() - 1
 }
 
-/// A union that has null as its first branch, and then the others of `id`.
+/// Adds a union that has null as its first branch, followed by the other branches of `id`.
 pub(super) fn add_nullable(types: &mut Vec<Type>, id: Id) -> Id {
     let others = if let Type::Union(branches) = &types[id] { branches.clone() } else { vec![id] };
     let mut branches = vec![add(types, Type::Null)];

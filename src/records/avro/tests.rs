@@ -1,4 +1,5 @@
-//! Random schemas, their versions, and records of them.
+//! Generators of random schemas, their versions and their records, and the tests of merging,
+//! translation and JSON conversion that use them. Other modules' tests use the generators too.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use crate::base::scheduler::seeded::seeds;
 use crate::records::json::JsonField;
 use crate::records::json::time::Times;
 
+/// Returns the JSON of a random type that nests at most `depth` deep.
 fn random_type(rng: &mut Rng, depth: u32, in_union: bool) -> Value {
     let name = format!(
         "{}T{}",
@@ -45,7 +47,7 @@ fn random_record(rng: &mut Rng, depth: u32, name: &str) -> Value {
     json!({ "type": "record", "name": name, "fields": Vec::from_iter(fields) })
 }
 
-/// Makes changes that a registry would let pass.
+/// Makes random changes that a schema registry would accept as compatible.
 fn evolve(kind: &mut Value, rng: &mut Rng, in_union: bool) {
     match kind {
         Value::Array(branches) => branches.iter_mut().for_each(|branch| evolve(branch, rng, true)),
@@ -73,6 +75,7 @@ fn evolve(kind: &mut Value, rng: &mut Rng, in_union: bool) {
     }
 }
 
+/// Returns up to three successive versions of a random record schema.
 pub(crate) fn random_versions(rng: &mut Rng) -> Vec<Arc<Schema>> {
     let mut root = random_record(rng, 3, "x.Root");
     root["fields"].as_array_mut().unwrap().push(json!({ "name": "id", "type": "long" }));
@@ -86,6 +89,8 @@ pub(crate) fn random_versions(rng: &mut Rng) -> Vec<Arc<Schema>> {
     versions
 }
 
+/// Appends a random value of the type `id`. Beyond a `depth` of 4, unions take null, so that a
+/// recursive record ends.
 pub(crate) fn random_value(schema: &Schema, id: Id, rng: &mut Rng, depth: u32, out: &mut Vec<u8>) {
     let number = rng.i64(..) >> rng.u32(..64);
     match &schema[id] {
@@ -123,7 +128,8 @@ pub(crate) fn random_value(schema: &Schema, id: Id, rng: &mut Rng, depth: u32, o
             }
             out.push(0);
         }
-        // Beyond the calendar, a date or a timestamp is a number in JSON, and a large one would pass for another unit.
+        // Beyond the calendar's range, a date or a timestamp is a number in JSON, and a large
+        // number would be read in another unit.
         Type::Date => write_long(number % 10_000_000, out),
         Type::Time(_) => write_long(number.rem_euclid(86_400_000), out),
         Type::Timestamp { unit: Unit::Millis, .. } => write_long(number % (1 << 47), out),
@@ -133,6 +139,7 @@ pub(crate) fn random_value(schema: &Schema, id: Id, rng: &mut Rng, depth: u32, o
     }
 }
 
+/// Returns the JSON of a record.
 pub(crate) fn text_of(schema: &Schema, bytes: &[u8]) -> String {
     let mut out = Vec::new();
     ToJson { schema, bytes_as: BytesAs::Base64, out: &mut out }
@@ -141,7 +148,8 @@ pub(crate) fn text_of(schema: &Schema, bytes: &[u8]) -> String {
     String::from_utf8(out).unwrap()
 }
 
-/// Whether `wide` has all of `narrow`, and besides only what stands for an absent field.
+/// Whether `wide` has all the values of `narrow`, and otherwise only null or 7, the default of the
+/// fields that `evolve` adds.
 fn contains_all(wide: &Value, narrow: &Value) -> bool {
     match (wide, narrow) {
         (Value::Object(wide), Value::Object(narrow)) => {
@@ -166,7 +174,7 @@ fn versions_merge_and_no_value_changes_in_the_merged_schema_or_through_json() {
         let absent = [Absent::Null, Absent::Default][seed as usize % 2];
         let versions = random_versions(rng);
         let merge = |wide: Arc<Schema>, version: &Arc<Schema>| {
-            Arc::new(wide.merge(version, absent).expect("they go together"))
+            Arc::new(wide.merge(version, absent).expect("the versions are compatible"))
         };
         let merged = versions.iter().fold(versions[0].clone(), merge);
         let reread = Schema::parse(&merged.text).unwrap();
@@ -243,7 +251,8 @@ fn a_short_value_cannot_claim_endless_items_or_depth() {
     );
 }
 
-/// The ledger's sums of rows rest on it, so that files of a released version can be rebuilt.
+/// The ledger's checksums of rows include the fingerprint. Files that a released version wrote can
+/// be rebuilt only while it stays the same.
 #[test]
 fn a_fingerprint_never_changes() {
     let schema = Schema::parse(include_str!("../../../tests/fixtures/schema-1.avsc")).unwrap();

@@ -1,4 +1,6 @@
-//! The JSON form of a value. A union is its branch alone, and a logical type is its text.
+//! Writes Avro as plain JSON, for the view through which sinks and keys read a record. This differs
+//! from Avro's own JSON encoding: a union is written as its value alone, and a logical type as
+//! text, such as `"2031-03-09"` for a date.
 
 use std::io::Write;
 
@@ -7,13 +9,16 @@ use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Field, Id, Schema, Type};
 use super::value::AvroValue;
 
+/// How binary values are written in JSON.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum BytesAs {
     Base64,
-    /// After `0x`. Cassandra's sink takes both, and some Base64 begins that way.
+    /// Hexadecimal digits after `0x`. The database sinks need this: they accept both forms, and
+    /// would misread Base64 that happens to begin with `0x`.
     Hexadecimal,
 }
 
+/// Appends the JSON of Avro values to `out`.
 pub(crate) struct ToJson<'a> {
     pub schema: &'a Schema,
     pub bytes_as: BytesAs,
@@ -21,6 +26,7 @@ pub(crate) struct ToJson<'a> {
 }
 
 impl ToJson<'_> {
+    /// Reads one value of the type `id`, and appends its JSON.
     pub fn write(&mut self, id: Id, reader: &mut AvroReader<'_>) -> AvroResult<()> {
         match &self.schema[id] {
             Type::Union(branches) => self.write(*reader.choice(branches)?.1, reader),
@@ -47,6 +53,7 @@ impl ToJson<'_> {
         }
     }
 
+    /// Reads a record, and appends an object with the fields for which `is_wanted` is true.
     pub(super) fn write_fields(
         &mut self,
         fields: &[Field],

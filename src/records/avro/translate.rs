@@ -1,4 +1,6 @@
-//! Writes the records of one schema in a wider one. No field and no value is lost.
+//! Rewrites the records of one schema in a wider schema, usually the result of `merge`, without
+//! losing a field or a value. The file encoders use it to put several versions in one file. The
+//! steps are planned once for a pair of schemas, and then run for each record.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,47 +10,58 @@ use super::merge::wider;
 use super::mismatch::AvroResult;
 use super::schema::{Field, Id, Schema, Type};
 
-/// What a record gets in a field that its own version lacks.
+/// What a record gets in a field that its own version of the schema lacks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Absent {
-    /// As a reader of Parquet gives for a column that a file lacks.
+    /// Null, as a Parquet reader returns for a column that a file lacks.
     Null,
-    /// As a reader of Avro gives. Without a default, null.
+    /// The field's default, as an Avro reader returns. Null if there is no default.
     Default,
 }
 
 impl Absent {
+    /// Returns the encoded value for an absent field, or `None` if the field allows none.
     pub(super) fn filler(self, schema: &Schema, field: &Field) -> Option<Vec<u8>> {
         let default = if self == Self::Default { schema.default_of(field) } else { None };
         default.or_else(|| schema.null_of(field))
     }
 }
 
+/// The plan for rewriting the records of `from` in another schema.
 pub(crate) struct Translation {
     pub from: Arc<Schema>,
-    /// The first is for the root. There is none if the schemas are the same.
+    /// The first step is for the root. Empty if the schemas are the same.
     steps: Vec<TranslationStep>,
 }
 
-/// Steps name others by their index.
+/// How one value is rewritten. A `usize` is the index of another step.
 enum TranslationStep {
+    /// Copies the bytes of a value of this type.
     Copy(Id),
     FloatToDouble,
+    /// Renumbers an enum. The list has the new index of each old symbol.
     Symbols(Vec<i64>),
     Array(usize),
     Map(usize),
+    /// Reads a union's index, and runs the step for that branch.
     FromUnion(Vec<usize>),
+    /// Writes this index of a union's branch, and runs the step for the value.
     IntoUnion(i64, usize),
-    /// With the types of the fields that are read, if they come in another order.
+    /// Writes each field of the new record. The second part is the types of the old fields, and is
+    /// present only if their order changes, so that they must be split up first.
     Record(Vec<FieldSource>, Option<Vec<Id>>),
 }
 
+/// Where a field of the new record comes from.
 enum FieldSource {
+    /// The old record's field at `index`, rewritten by `step`.
     Field { index: usize, step: usize },
+    /// These bytes, since the old record lacks the field.
     Filler(Vec<u8>),
 }
 
-/// The index of the branch in `other` that stands for `branch` of `own`.
+/// Returns the index of the branch in `other` that corresponds to `branch` of `own`. If both have
+/// only one branch besides null, those correspond. Otherwise branches correspond by [`Type::key`].
 pub(super) fn counterpart(own: (&Schema, Id), branch: Id, other: (&Schema, Id)) -> Option<usize> {
     let values = |(schema, id): (&Schema, Id)| {
         let branches = schema.branches(&id).iter().enumerate();
@@ -64,7 +77,7 @@ pub(super) fn counterpart(own: (&Schema, Id), branch: Id, other: (&Schema, Id)) 
 }
 
 impl Translation {
-    /// `None` if some record of `from` would not fit.
+    /// Plans a translation. Returns `None` if some record of `from` would not fit `to`.
     pub fn new(from: &Arc<Schema>, to: &Schema, absent: Absent) -> Option<Self> {
         let mut planner = Planner { from, to, absent, steps: Vec::new(), done: BTreeMap::new() };
         if from.fingerprint != to.fingerprint {
@@ -73,6 +86,8 @@ impl Translation {
         Some(Self { from: from.clone(), steps: planner.steps })
     }
 
+    /// Returns a record's bytes in the new schema. The result borrows from `scratch` unless the
+    /// schemas are the same.
     #[inline]
     pub fn apply<'a>(&self, record: &'a [u8], scratch: &'a mut Vec<u8>) -> AvroResult<&'a [u8]> {
         if self.steps.is_empty() {
@@ -126,15 +141,19 @@ impl Translation {
     }
 }
 
+/// The state of planning a [`Translation`].
 struct Planner<'a> {
     from: &'a Schema,
     to: &'a Schema,
     absent: Absent,
     steps: Vec<TranslationStep>,
+    /// The step for each pair of types that has been visited, which ends the recursion for
+    /// recursive types.
     done: BTreeMap<(Id, Id), usize>,
 }
 
 impl Planner<'_> {
+    /// Plans the step from one type to another, and returns its index.
     fn plan(&mut self, from: Id, to: Id) -> Option<usize> {
         if let Some(&index) = self.done.get(&(from, to)) {
             return Some(index);
@@ -190,6 +209,7 @@ impl Planner<'_> {
             });
         }
         let shuffled = (!order.is_sorted()).then(|| from.iter().map(|field| field.kind).collect());
+        // Every old field must have a place in the new record.
         (order.len() == from.len()).then_some(TranslationStep::Record(parts, shuffled))
     }
 }

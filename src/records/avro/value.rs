@@ -1,4 +1,6 @@
-//! Values that hold no others, and their text.
+//! Decodes scalar Avro values, which are all but records, arrays, maps and unions, and prints them
+//! as text. The conversions to JSON, to users' types and to Parquet columns all read scalars
+//! through it.
 
 use std::fmt::{self, Display};
 
@@ -14,6 +16,7 @@ use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Type, Unit};
 use crate::records::json::time;
 
+/// A decoded scalar. An `int` is a `Long`, a `fixed` is `Bytes`, and an enum's symbol is `Text`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum AvroValue<'a> {
     Null,
@@ -23,13 +26,15 @@ pub(crate) enum AvroValue<'a> {
     Double(f64),
     Bytes(&'a [u8]),
     Text(&'a str),
-    /// Its digits as a number in two's complement, the highest byte first.
+    /// A decimal. `digits` is its unscaled value, in big-endian two's complement.
     Decimal {
         digits: &'a [u8],
         scale: i32,
     },
     Uuid([u8; 16]),
+    /// Days since 1970.
     Date(i32),
+    /// Units since midnight.
     Time(i64, Unit),
     Timestamp {
         count: i64,
@@ -41,6 +46,7 @@ pub(crate) enum AvroValue<'a> {
 }
 
 impl<'a> AvroReader<'a> {
+    /// Reads one value of the scalar type `kind`.
     #[inline]
     pub fn value<'v>(&mut self, kind: &'v Type) -> AvroResult<AvroValue<'v>>
     where
@@ -79,14 +85,15 @@ impl<'a> AvroReader<'a> {
                 [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes),
             ),
             Type::Array(_) | Type::Map(_) | Type::Union(_) | Type::Record { .. } => {
-                return Err(SchemaMismatch::new("is no single value"));
+                return Err(SchemaMismatch::new("is not a scalar value"));
             }
         })
     }
 }
 
 impl AvroValue<'_> {
-    /// The number that it is stored as, or a decimal's digits if they fit.
+    /// Returns the integer that the value is stored as. For a decimal that is the unscaled value,
+    /// if it fits.
     #[inline]
     pub fn count(self) -> Option<i128> {
         match self {
@@ -103,7 +110,8 @@ impl AvroValue<'_> {
         }
     }
 
-    /// That of a date or a time, unless the calendar or the day ends before it.
+    /// Returns a date, time or timestamp as a calendar value. Returns `None` if it is beyond the
+    /// calendar's range, or if a time is outside the day.
     fn civil(self) -> Option<DateTime> {
         let nanos = match self {
             Self::Date(days) => i128::from(days) * time::DAY,
@@ -116,7 +124,7 @@ impl AvroValue<'_> {
         time::civil(nanos).filter(|_| !is_outside_day)
     }
 
-    /// Whether its text is a string in JSON.
+    /// Whether the value's text needs quotes in JSON.
     pub fn is_quoted(self) -> bool {
         match self {
             Self::Null | Self::Boolean(_) | Self::Long(_) | Self::Decimal { .. } => false,
@@ -128,6 +136,8 @@ impl AvroValue<'_> {
     }
 }
 
+/// Prints the value's JSON form without quotes. A date or a time that is out of range prints as its
+/// number.
 impl Display for AvroValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (*self, self.civil()) {

@@ -1,3 +1,7 @@
+//! Turns the bytes of a message into an [`Avro`] record, given the schema that they were written
+//! with. The Avro input format gets that schema from the settings or a registry. Since a record's
+//! root must be a record type, other top-level types are wrapped, and a top-level union is split.
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,16 +14,18 @@ use super::schema::{Schema, Type};
 
 /// The schema that messages were written with.
 pub(crate) struct WriterSchema {
-    /// One, or for a union at the top, as in a topic with several kinds of event, one for each branch.
+    /// The schemas that records get. There is one, or one for each branch of a top-level union, as
+    /// in a topic with several kinds of event.
     pub schemas: Vec<Arc<Schema>>,
-    /// The type at the top, before any but a record is wrapped in one.
+    /// The top-level type as it was written, before any wrapping.
     top: Type,
-    /// By schema, whether it is such a wrapper.
+    /// For each of `schemas`, whether it wraps a type that is not a record.
     is_wrapper: Vec<bool>,
 }
 
 impl WriterSchema {
-    /// `references` are the schemas whose types it names, each after those that it names itself.
+    /// Parses a schema. `references` are the schemas whose types it uses, each listed after those
+    /// that it uses itself.
     pub fn parse(text: &str, references: &[String]) -> Result<Self, String> {
         let mut parser = SchemaParser::default();
         references.iter().try_for_each(|reference| parser.parse_text(reference).map(drop))?;
@@ -36,7 +42,7 @@ impl WriterSchema {
         Ok(Self { schemas: branches.iter().map(schema).collect(), top, is_wrapper })
     }
 
-    /// Checks that `bytes` are one record.
+    /// Validates `bytes` as exactly one value, and returns it as a record.
     #[inline]
     pub fn read(&self, mut bytes: Bytes) -> AvroResult<Avro> {
         let mut schema = &self.schemas[0];
@@ -61,7 +67,8 @@ impl WriterSchema {
         self.read(with_length.into())
     }
 
-    /// Whether a record that it has read is `{"value": ...}` only because its own type is no record.
+    /// Whether a record that was read with this schema is a `{"value": ...}` wrapper around another
+    /// type.
     pub fn has_wrapped(&self, record: &Avro) -> bool {
         let mut schemas = self.schemas.iter().zip(&self.is_wrapper);
         schemas.any(|(schema, &is_wrapper)| is_wrapper && Arc::ptr_eq(schema, &record.schema))

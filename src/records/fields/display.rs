@@ -1,4 +1,6 @@
-//! Records, messages and errors as they may be shown, without their [hidden values](super::hidden_paths).
+//! Prepares records, messages and errors for display, by removing their [masked or dropped
+//! values](super::hidden_paths). Samples in the UI, listings of dead letters and logged errors use
+//! it.
 
 use bytes::Bytes;
 
@@ -9,10 +11,10 @@ use super::scrub::scrub;
 use crate::records::json::{Json, JsonField, MASK, Redacted};
 use crate::tuple::message::OwnedMessage;
 
-/// What is shown of a value in which hidden fields cannot be found.
+/// The text that is shown in place of a value that cannot be parsed, and so cannot be redacted.
 const UNPARSED: &str = "(not shown, since it cannot be parsed and may have masked values)";
 
-/// A key and a value, as they may be shown.
+/// A message's key and value, as text that is safe to show.
 pub(crate) struct ShownPayload {
     pub key: Option<String>,
     /// `None` for a tombstone.
@@ -20,7 +22,7 @@ pub(crate) struct ShownPayload {
 }
 
 impl ShownPayload {
-    /// With nothing hidden.
+    /// Returns the key and the value with nothing removed.
     pub fn whole(message: &OwnedMessage) -> Self {
         let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { key: message.key.as_ref().map(text), value: message.value.as_ref().map(text) }
@@ -28,20 +30,22 @@ impl ShownPayload {
 }
 
 impl FieldRules {
-    /// A record that may not have passed `[shape]`.
+    /// Returns a record's JSON without its hidden values. The record need not have passed `[shape]`
+    /// yet.
     pub fn shown_record(&self, json: &str) -> String {
         if !self.hides_anything() {
             return json.to_owned();
         }
         let paths = self.hidden_paths();
-        let redacted = json
-            .starts_with('{')
-            .then(|| Redacted::new(JsonField(json), &paths.for_display()))
-            .flatten();
+        let redacted = match json.starts_with('{') {
+            true => Redacted::new(JsonField(json), &paths.for_display()),
+            false => None,
+        };
         let shown = redacted.and_then(|redacted| String::from_utf8(redacted.json).ok());
         shown.unwrap_or_else(|| serde_json::Value::from(UNPARSED).to_string())
     }
 
+    /// Returns a message's key and value without their hidden values.
     pub fn shown_payload(&self, topic: &str, message: &OwnedMessage) -> ShownPayload {
         if !self.hides_anything() {
             return ShownPayload::whole(message);
@@ -49,6 +53,8 @@ impl FieldRules {
         let parsed = message.value.as_ref().map(|value| self.parse(topic, value));
         let key = match (&message.key, &parsed) {
             (None, _) => None,
+            // The key may repeat a hidden value, and a value that cannot be parsed does not say
+            // which.
             (Some(_), Some(None)) => Some(MASK.to_owned()),
             (Some(key), _) => {
                 let text = self.key_text(topic, key);
@@ -63,11 +69,12 @@ impl FieldRules {
         ShownPayload { key, value }
     }
 
-    /// An error about a message, without that message's hidden values.
+    /// Returns the text of an error about a message, without that message's hidden values.
     pub fn scrub_error(&self, error: &str, topic: &str, message: &OwnedMessage) -> String {
         let mut texts = self.hidden_in_message(topic, message, &self.hidden_paths());
-        // Built-in steps quote no hidden field, but may quote the key or a header. Other texts stay, since a
-        // dropped envelope may hold the names of fields and types, which an error must still tell.
+        // Built-in steps quote no hidden field, but may quote the key or a header. So only the
+        // hidden values that occur in those are removed. Removing all would garble errors, since a
+        // dropped envelope may hold the names of fields and types.
         if self.has_only_builtin_steps() {
             let quotable = self.key_and_header_texts(topic, message);
             texts.retain(|text| quotable.iter().any(|part| part.contains(text)));
@@ -75,8 +82,9 @@ impl FieldRules {
         scrub(error, &texts)
     }
 
-    /// The error of a dead letter, without the values that have been hidden since it was written.
-    /// `redacted_paths` are those that were hidden then.
+    /// Returns the error of a dead letter, without the values that have become hidden since the
+    /// dead letter was written. `redacted_paths` is the stored JSON of the paths that were hidden
+    /// at that time.
     pub fn scrub_stored_error(
         &self,
         error: &str,
@@ -89,6 +97,7 @@ impl FieldRules {
         scrub(error, &self.hidden_in_message(topic, message, &paths))
     }
 
+    /// Returns the text of each value at the hidden `paths` in a message's key, headers and value.
     fn hidden_in_message(
         &self,
         topic: &str,

@@ -1,5 +1,8 @@
-//! Which fields `[shape]` masks or drops, and which of them a step reads first. A value that is masked or
-//! dropped is called hidden.
+//! Tracks which fields `[shape]` masks or drops, and which of them a step reads before that. In
+//! this module and its users, a masked or dropped value is called hidden.
+//!
+//! `Shape` and the setup of a TOML topology register the paths. `display` and `redaction` use them
+//! to keep hidden values out of errors, samples and dead letters.
 
 use std::collections::BTreeSet;
 
@@ -9,16 +12,19 @@ use super::FieldRules;
 use crate::records::json::RedactionPaths;
 use crate::records::json::names::{is_index, is_within};
 
+/// A set of field paths, each as its list of names. An empty path means the whole record.
 type Paths = BTreeSet<Vec<String>>;
 
-/// Paths in a record as it comes to `[shape]`. A dead letter stores them as JSON.
+/// The hidden paths, and the paths that steps use. All refer to a record as it is before `[shape]`.
+/// A dead letter stores this struct as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct HiddenPaths {
     masked: Paths,
     dropped: Paths,
-    /// What steps read before the fields are hidden, and a replay therefore needs.
+    /// The fields that steps read before they are hidden. A replay needs their values.
     read: Paths,
-    /// What steps only ask `has()` of. A replay needs these fields, but not their values.
+    /// The fields that steps only test with `has()`. A replay needs these fields, but not their
+    /// values.
     #[serde(default, skip_serializing_if = "Paths::is_empty")]
     tested: Paths,
 }
@@ -26,16 +32,17 @@ pub(super) struct HiddenPaths {
 /// A field that a step uses. An empty path is the whole record.
 pub(crate) struct FieldRead {
     pub path: Vec<String>,
-    /// Whether the step only asks if the field is there.
+    /// Whether the step only tests that the field is present.
     pub is_test: bool,
 }
 
+/// What [`FieldRules`] knows about the hidden fields of a topology.
 #[derive(Default)]
 pub(super) struct HiddenFields {
     paths: HiddenPaths,
-    /// True for a TOML topology. Bolts of the user's own may read and quote any field.
+    /// True for a TOML topology. A user's own bolts may read and quote any field.
     has_only_builtin_steps: bool,
-    /// The node of the last `Shape` that has opened.
+    /// The node of the `Shape` bolt that opened last.
     shape_node: Option<usize>,
 }
 
@@ -44,7 +51,7 @@ fn slices(paths: &Paths) -> Vec<&[String]> {
 }
 
 impl HiddenPaths {
-    /// The paths that a letter has stored.
+    /// Parses the paths that a dead letter has stored.
     pub fn parse(json: &str) -> Option<Self> {
         serde_json::from_str(json).ok()
     }
@@ -53,12 +60,12 @@ impl HiddenPaths {
         self.masked.iter().chain(&self.dropped)
     }
 
-    /// Takes out all hidden values.
+    /// Returns the paths for a redaction that removes all hidden values.
     pub fn for_display(&self) -> RedactionPaths<'_> {
         RedactionPaths::new(slices(&self.masked), slices(&self.dropped))
     }
 
-    /// Leaves what a replay needs.
+    /// Returns the paths for a redaction that leaves the hidden values which a replay needs.
     pub fn for_dead_letter(&self) -> RedactionPaths<'_> {
         RedactionPaths {
             kept: slices(&self.read),
@@ -67,7 +74,7 @@ impl HiddenPaths {
         }
     }
 
-    /// Only those that were not hidden `earlier`.
+    /// Keeps only the masks and drops that `earlier` did not cover.
     pub fn added_since(mut self, earlier: &Self) -> Self {
         let is_new = |path: &Vec<String>| !earlier.covers(path);
         self.masked.retain(is_new);
@@ -75,16 +82,19 @@ impl HiddenPaths {
         self
     }
 
+    /// Whether `path` is a hidden field or lies within a hidden field.
     fn covers(&self, path: &[String]) -> bool {
         self.hidden().any(|hidden| is_within(path, hidden))
     }
 
+    /// Whether `path` is covered, or has a hidden field within it.
     fn overlaps(&self, path: &[String]) -> bool {
         self.covers(path) || self.hidden().any(|hidden| is_within(hidden, path))
     }
 }
 
 impl FieldRules {
+    /// Adds the paths that a `Shape` masks and drops.
     pub fn register_hidden_paths(
         &self,
         masked: impl IntoIterator<Item = Vec<String>>,
@@ -94,17 +104,19 @@ impl FieldRules {
         hidden.paths.masked.extend(masked);
         hidden.paths.dropped.extend(dropped);
         if !hidden.has_only_builtin_steps {
+            // A user's own bolt may read any field, so the whole record counts as read.
             hidden.paths.read.insert(Vec::new());
         }
     }
 
-    /// Says that the topology has only built-in steps, and that they use no other fields before those are hidden.
+    /// Declares that the topology has only built-in steps, and that `reads` are all the fields
+    /// which they use before `[shape]`.
     pub fn set_builtin_reads(&self, reads: impl IntoIterator<Item = FieldRead>) {
         let hidden = &mut *self.hidden.write();
         hidden.has_only_builtin_steps = true;
         hidden.paths.read.clear();
         for FieldRead { path, is_test } in reads {
-            // An array is kept whole, since its items are not told apart.
+            // The path stops at an array, since redaction treats all items of an array alike.
             let to_array = path.into_iter().take_while(|name| !is_index(name));
             let paths = if is_test { &mut hidden.paths.tested } else { &mut hidden.paths.read };
             paths.insert(to_array.collect());
@@ -115,12 +127,14 @@ impl FieldRules {
         self.hidden.read().has_only_builtin_steps
     }
 
+    /// Records that `node` is a `Shape` bolt.
     pub fn note_shape(&self, node: usize) {
         self.hidden.write().shape_node = Some(node);
     }
 
-    /// Whether all records that have come through `upstream` are masked. A Rust topology may have several
-    /// shapes, or ways around one, so this is known only of a TOML topology.
+    /// Whether the `Shape` is among the `upstream` nodes, so that all records from them are already
+    /// masked. Always false for a Rust topology, which may have several shapes or routes around a
+    /// shape.
     pub fn is_downstream_of_shape(&self, upstream: &BTreeSet<usize>) -> bool {
         let hidden = self.hidden.read();
         hidden.has_only_builtin_steps
@@ -136,19 +150,21 @@ impl FieldRules {
         self.hidden.read().paths.overlaps(path)
     }
 
-    /// Whether a dotted path goes on below a hidden field. Such a name may be data, as the key of a map is.
+    /// Whether the parent of a dotted path is hidden. The path's last name may then be data, as the
+    /// key of a map is.
     pub(super) fn is_below_hidden(&self, path: &str) -> bool {
         let is_covered =
             |(parent, _): (&str, _)| self.hidden.read().paths.covers(&[parent.to_owned()]);
         path.rsplit_once('.').is_some_and(is_covered)
     }
 
-    /// A copy, so that no lock is held while a registry is asked.
+    /// Returns a copy of the paths, so that no lock is held during a request to a schema registry.
     pub(super) fn hidden_paths(&self) -> HiddenPaths {
         self.hidden.read().paths.clone()
     }
 
-    /// Whether a letter that was written under other settings still has all that the topology needs.
+    /// Whether a dead letter that was redacted under earlier settings can be replayed under the
+    /// current settings. Each value that was removed must still be hidden, and no step may need it.
     pub fn dead_letter_has_needed_values(&self, redacted_paths: &str) -> bool {
         let Some(stored) = HiddenPaths::parse(redacted_paths) else { return false };
         let current = self.hidden_paths();

@@ -1,4 +1,6 @@
-//! The key, the headers and the whole value of a message, as a sink or an expression gets them.
+//! Reads the parts of a message that are not fields of its record: the key, the headers and the
+//! whole value. Sinks use it for paths such as `$key`, and expressions for `message.key`. The main
+//! job is to decide whether such bytes are text, Avro or other binary data.
 
 use bytes::Bytes;
 
@@ -8,74 +10,83 @@ use crate::records::avro::{Avro, BytesAs};
 use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget};
 use crate::tuple::Tuple;
 
-/// Reads Avro as the topology's parser does.
+/// Decodes Avro keys and values in the same way as the topology's parser. The Avro input format
+/// implements it.
 pub(crate) trait Decoder: Send + Sync {
+    /// Decodes a message's value.
     fn value(&self, topic: &str, value: Bytes) -> Result<Avro>;
 
-    /// Whether a key may be Avro with neither a frame nor a schema to tell it by.
+    /// Whether a key may be Avro without being recognized, because it has neither a schema id in
+    /// front nor a configured schema.
     fn may_miss_avro_keys(&self) -> bool;
 
-    /// `None` for a key that does not look like Avro.
+    /// Decodes a message's key. Returns `None` for a key that does not look like Avro.
     fn key(&self, topic: &str, key: &[u8]) -> Result<Option<DecodedKey>>;
 }
 
+/// A message's key that was decoded as Avro.
 pub(crate) struct DecodedKey {
     pub record: Avro,
-    /// Whether the key's own type is no record, so that `record` is `{"value": ...}`.
+    /// Whether the key's type is not a record, so that `record` wraps it as `{"value": ...}`.
     pub is_wrapped: bool,
 }
 
 impl DecodedKey {
-    /// The JSON form of the key itself.
+    /// Returns the JSON of the key, without any wrapper.
     pub fn json(&self, bytes_as: BytesAs) -> Result<String> {
         let mut json = Vec::new();
         self.record.write_json(&|_| true, bytes_as, &mut json).map_err(Error::reject)?;
         let json = String::from_utf8(json).map_err(Error::reject)?;
-        let inner = JsonField(&json)
-            .get("value")
-            .filter(|_| self.is_wrapped)
-            .map(|inner| inner.0.to_owned());
-        Ok(inner.unwrap_or(json))
+        match JsonField(&json).get("value") {
+            Some(inner) if self.is_wrapped => Ok(inner.0.to_owned()),
+            _ => Ok(json),
+        }
     }
 }
 
+/// A message's key, by what its bytes turned out to be.
 pub(crate) enum MessageKey<'a> {
     Text(&'a str),
     Avro(DecodedKey),
-    /// With the reason why it is neither of those.
+    /// The bytes, and the reason why they count as neither text nor Avro.
     Binary(&'a [u8], String),
 }
 
-/// What a part of a message is stored as.
+/// How a sink stores a part of a message.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum StoredAs {
-    /// Its bytes, as in a binary column.
+    /// As raw bytes, such as in a binary column.
     Bytes,
-    /// Its text, or for an Avro key its JSON form.
+    /// As text. An Avro key is stored as its JSON.
     Value(BytesAs),
 }
 
-/// Numbers, Avro and Protobuf are often valid UTF-8, but then have control characters.
+/// Whether bytes are UTF-8 without control characters. Binary numbers, Avro and Protobuf are often
+/// valid UTF-8, but then have control characters.
 pub(crate) fn is_text(bytes: &[u8]) -> bool {
     let is_control = |byte: &u8| byte.is_ascii_control() && !matches!(byte, b'\t' | b'\n' | b'\r');
     str::from_utf8(bytes).is_ok() && !bytes.iter().any(is_control)
 }
 
+/// The error for a key that is valid both as text and as an Avro string.
 pub(crate) const TEXT_OR_AVRO: &str = "the key can be read as text and as Avro; set `parse.key_schema`, or `parse.key_format = \"text\"`";
 
-/// Whether the first byte is the length of the rest, as Avro writes it. For 16 to 63 bytes that is a letter or a digit.
+/// Whether the first byte is the length of the rest, as Avro writes it. For a length of 16 to 63
+/// bytes that byte is printable, so the key looks like text too.
 fn is_avro_string(key: &[u8]) -> bool {
     key.split_first().is_some_and(|(&first, rest)| usize::from(first) == 2 * rest.len())
 }
 
 impl FieldRules {
-    /// Whether a key that looks like text may be Avro. The `long` 25, for one, is the byte of the digit `2`.
+    /// Whether a key that looks like text may be Avro. For example, Avro writes the `long` 25 as
+    /// the byte of the digit `2`.
     pub fn keys_may_be_avro(&self) -> bool {
         !self.keys_are_text
             && self.decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
     }
 
-    /// An error means that the registry cannot be asked.
+    /// Classifies a key, and decodes it if it is Avro. Fails only if the schema registry is
+    /// unavailable.
     pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<MessageKey<'a>> {
         let decoder = self.decoder.get().filter(|_| !self.keys_are_text);
         Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
@@ -99,8 +110,9 @@ impl FieldRules {
         })
     }
 
-    /// Turns what a path has `found` into what may be stored. An Avro key is decoded, binary data is
-    /// marked as such, and `$value` loses its hidden values. `scratch` holds what is made.
+    /// Converts the value that `path` has `found` to what a sink may store. An Avro key is decoded,
+    /// binary data is marked as binary, and `$value` loses its hidden values. A field of the record
+    /// is returned unchanged. The result may borrow from `scratch`.
     #[inline]
     pub fn storable<'a, T>(
         &self,

@@ -1,8 +1,15 @@
 //! What all components of a topology share about the fields of its records: how times and keys are
-//! read, which values are hidden, and which field paths its settings name.
+//! read, which values are masked or dropped, and which field paths the settings name.
 //!
-//! Each section of the settings carries the one [`FieldRules`] of its file, so that components which
-//! are made from sections agree without being wired to one another.
+//! Each section of the settings carries the single [`FieldRules`] of its file, so components that
+//! are built from sections agree without being wired to one another. The submodules add its
+//! methods:
+//!
+//! - `message`: reads a message's key, headers and whole value.
+//! - `hidden_paths`: tracks the hidden fields, which are those that `[shape]` masks or drops.
+//! - `redaction`: removes hidden values from messages that are stored.
+//! - `display`: removes hidden values from samples and errors that are shown.
+//! - `scrub`: replaces given values within free text.
 
 mod display;
 mod hidden_paths;
@@ -25,37 +32,44 @@ use crate::records::json::time::{DeclaredUnits, TimeReader, Times};
 use crate::records::json::{FieldPath, PathReport};
 use crate::tuple::Tuple;
 
+/// The rules about fields for one topology. Its components share them through an `Arc`.
 #[derive(Default)]
 pub(crate) struct FieldRules {
+    /// The `[times]` section.
     pub times: Times,
-    /// `times.zone`. A zone that only one file sink has set does not rename the folders of another.
+    /// The setting `times.zone`, if given. It is separate from `times`, so that a zone which only
+    /// one file sink has set does not rename the folders of another.
     pub folder_zone: Option<TimeZone>,
-    /// `parse.key_format = "text"`.
+    /// Whether `parse.key_format` is `"text"`.
     pub keys_are_text: bool,
-    /// `parse.format = "text"`.
+    /// Whether `parse.format` is `"text"`.
     pub values_are_text: bool,
-    /// `dead_letters.originals`.
+    /// The setting `dead_letters.originals`.
     pub keeps_originals: bool,
     /// Set by the first bolt that reads Avro.
     decoder: OnceLock<Arc<dyn Decoder>>,
     hidden: RwLock<hidden_paths::HiddenFields>,
+    /// The field paths that [`watch`](Self::watch) has registered.
     paths: Mutex<Vec<FieldPath>>,
 }
 
 impl FieldRules {
+    /// Sets the decoder for Avro keys and values. Only the first call has an effect.
     pub fn set_decoder(&self, decoder: Arc<dyn Decoder>) {
         self.decoder.get_or_init(|| decoder);
     }
 
-    /// The reader of a record's times.
+    /// Returns a reader for the times in a tuple's record. It knows the record's Avro schema, if
+    /// there is one, and the message's timestamp.
     pub fn time_reader<'a, T: Any>(&'a self, tuple: Tuple<'a, T>) -> TimeReader<'a> {
         let avro = (tuple.record() as &dyn Any).downcast_ref::<Avro>();
         let schema = avro.map(|avro| &*avro.schema as &dyn DeclaredUnits);
         TimeReader { schema, sent_ms: tuple.message().timestamp(), ..self.times.reader() }
     }
 
-    /// Gives a path of a setting that notes whether it matches. A topology may be built several
-    /// times from one file, and its copies then share the notes.
+    /// Registers a field path from `setting`, and returns a copy that records whether it ever
+    /// matches. A topology may be built several times from one file, and all builds then share that
+    /// record.
     pub fn watch(&self, setting: &str, path: FieldPath) -> FieldPath {
         if path.names().is_empty() {
             return path;
@@ -64,20 +78,20 @@ impl FieldRules {
         let is_same = |known: &&FieldPath| {
             **known == path && known.usage().is_some_and(|usage| usage.setting == setting)
         };
-        paths
-            .iter()
-            .find(is_same)
-            .cloned()
-            .unwrap_or_else(|| paths.push_mut(path.with_usage(setting)).clone())
+        if let Some(known) = paths.iter().find(is_same) {
+            return known.clone();
+        }
+        paths.push_mut(path.with_usage(setting)).clone()
     }
 
-    /// All field paths of the settings, each with the name of its setting.
+    /// Returns all registered field paths, each with the name of its setting.
     pub fn paths(&self) -> Vec<(String, FieldPath)> {
         let named = |path: &FieldPath| Some((path.usage()?.setting.clone(), path.clone()));
         self.paths.lock().iter().filter_map(named).collect()
     }
 
-    /// The paths that records have come to, and that none of them had.
+    /// Returns the paths that were looked up in some records and found in none. Such a path is
+    /// probably misspelt.
     pub fn unmatched_paths(&self) -> Vec<PathReport> {
         let report = |(setting, path): (String, FieldPath)| {
             let usage = path.usage().filter(|usage| usage.is_unmatched())?;
@@ -87,6 +101,7 @@ impl FieldRules {
         self.paths().into_iter().filter_map(report).collect()
     }
 
+    /// Returns the paths that were found in at least one record.
     pub fn matched_paths(&self) -> Vec<PathReport> {
         let report = |(setting, path): (String, FieldPath)| {
             path.usage()?.has_matched().then(|| PathReport {

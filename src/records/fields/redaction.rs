@@ -1,4 +1,6 @@
-//! Takes [hidden values](super::hidden_paths) out of a message that is to be stored: as a dead letter, or as `$value`.
+//! Removes [masked or dropped values](super::hidden_paths) from a message that is about to be
+//! stored, either as a dead letter or through the path `$value`. The value keeps its format (JSON,
+//! text or Avro), so that a replay can parse it again.
 
 use bytes::Bytes;
 
@@ -10,38 +12,43 @@ use crate::records::avro::{Avro, BytesAs};
 use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
 use crate::tuple::message::OwnedMessage;
 
-/// How a letter differs from its message, in a topology that masks or drops fields.
+/// How a dead letter differs from its message, in a topology that masks or drops fields.
 #[derive(Default)]
 pub(crate) struct DeadLetterContent {
-    /// The value without the hidden values that no step reads, if it had any.
+    /// The message's value without the hidden values that no step reads. `None` if nothing was
+    /// removed.
     pub value: Option<Bytes>,
     /// The paths that were hidden and those that were read, as JSON. Not set for a value that cannot be parsed.
     pub redacted_paths: Option<String>,
-    /// Whether the letter may still have a masked or dropped value.
+    /// Whether the dead letter may still contain a masked or dropped value.
     pub has_hidden_values: bool,
 }
 
-/// A message's value as a record.
+/// A message's value, parsed as a record.
 pub(super) struct ParsedValue {
     pub json: String,
     encoding: ValueFormat,
 }
 
+/// The format that a message's value came in.
 enum ValueFormat {
     Json,
     Text,
     Avro(Avro),
 }
 
+/// The result of redacting a message's value.
 #[derive(Default)]
 struct RedactedValue {
-    /// `None` if nothing was taken out.
+    /// The new bytes of the value. `None` if nothing was removed.
     replacement: Option<Vec<u8>>,
+    /// Whether a hidden value was left in because a replay needs it.
     has_kept: bool,
+    /// The text of each hidden string and number, whether removed or kept.
     hidden_texts: Vec<String>,
 }
 
-/// The strings and numbers at the hidden `paths` of a record.
+/// Returns the strings and numbers at the hidden `paths` of a record.
 pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
     let redacted = JsonField::parse(json.as_bytes())
         .and_then(|json| Redacted::new(json, &paths.for_display()));
@@ -49,6 +56,7 @@ pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
 }
 
 impl FieldRules {
+    /// Parses a message's value as text, JSON or Avro. Returns `None` if it is malformed.
     pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<ParsedValue> {
         if self.values_are_text {
             let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
@@ -67,7 +75,7 @@ impl FieldRules {
         })
     }
 
-    /// A key as text, or in its JSON form if it is Avro.
+    /// Returns a key as text, or as JSON if it is Avro.
     pub(super) fn key_text(&self, topic: &str, key: &[u8]) -> String {
         match self.key(topic, key) {
             Ok(MessageKey::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
@@ -75,14 +83,15 @@ impl FieldRules {
         }
     }
 
-    /// The key and the values of the headers, any of which may repeat a hidden value.
+    /// Returns the key and the values of the headers, any of which may repeat a hidden value.
     pub(super) fn key_and_header_texts(&self, topic: &str, message: &OwnedMessage) -> Vec<String> {
         let headers = message.headers.iter().filter_map(|(_, value)| value.as_deref());
         let key = message.key.iter().map(|key| self.key_text(topic, key));
         key.chain(headers.map(|header| String::from_utf8_lossy(header).into_owned())).collect()
     }
 
-    /// A value in its own format, without the hidden values that `paths` does not keep.
+    /// Removes the hidden values that `paths` does not keep. Returns `None` if the value cannot be
+    /// parsed or redacted.
     fn redact_value(
         &self,
         topic: &str,
@@ -96,9 +105,11 @@ impl FieldRules {
             ValueFormat::Json => Some(redacted.json.clone()),
             ValueFormat::Text => Some(MASK.into()),
             ValueFormat::Avro(avro) => {
+                // Keep what precedes the record, such as the magic byte and the schema id.
                 let mut bytes = value.strip_suffix(&avro.bytes[..])?.to_vec();
                 avro.redact(paths, &mut bytes).ok()?;
-                // Without a registry, other bytes may be readable both with and without a frame.
+                // Without a registry, the new bytes may be readable both with and without a schema
+                // id in front, and the parser refuses such a value.
                 self.parse(topic, &bytes)?;
                 Some(bytes)
             }
@@ -110,7 +121,8 @@ impl FieldRules {
         })
     }
 
-    /// What `$value` stores in place of a value that has hidden fields.
+    /// Returns the bytes that `$value` stores in place of `value`, or `None` if `value` has no
+    /// hidden field.
     pub(super) fn without_hidden(&self, topic: &str, value: &[u8]) -> Result<Option<Vec<u8>>> {
         if !self.hides_anything() {
             return Ok(None);
@@ -121,8 +133,8 @@ impl FieldRules {
         Ok(redacted.ok_or_else(unparsed)?.replacement)
     }
 
-    /// What the dead letter of a message has. It keeps the hidden values that a step reads, and a value
-    /// that cannot be parsed, since a replay needs those.
+    /// Returns what a dead letter stores for a message. Hidden values are removed, except those
+    /// that a step reads. A value that cannot be parsed is kept whole. A replay needs both.
     pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> DeadLetterContent {
         let paths = self.hidden_paths();
         let redact = |value| self.redact_value(topic, value, &paths.for_dead_letter());
@@ -136,7 +148,8 @@ impl FieldRules {
         DeadLetterContent {
             has_hidden_values: value.has_kept
                 || self.key_and_header_texts(topic, message).iter().any(has_hidden),
-            // Also where nothing was taken out: the message may come from an earlier letter that lacked those values.
+            // The paths are stored even if nothing was removed, since the message may be the replay
+            // of a dead letter that already lacked those values.
             redacted_paths: message.value.as_ref().and_then(|_| serde_json::to_string(&paths).ok()),
             value: value.replacement.map(Bytes::from),
         }

@@ -1,15 +1,18 @@
-//! Replaces given values within free text, such as an error or a key.
+//! Replaces given values within free text, such as an error or a key. `display` and `redaction` use
+//! it where a masked or dropped value may be repeated outside its field.
 
 use crate::records::json::MASK;
 
-/// Shorter values tell nothing about a person, and would match all over.
+/// Shorter values are left alone. They identify nobody, and would match in too many places.
 const MIN_BYTES: usize = 3;
-/// Errors quote only the start of a long value, so this many bytes are enough to know one by.
+/// Errors quote only the start of a long value, so a match of this many bytes counts as the value.
 const PREFIX_BYTES: usize = 16;
 
-/// `text` with `***` in place of each of `values` that stands there as a word, or whose start is quoted.
+/// Returns `text` with `***` in place of each of `values`. A short value must occur as a whole
+/// word, and a long value is recognized by its start.
 pub(super) fn scrub(text: &str, values: &[String]) -> String {
     let mut values = Vec::from_iter(values.iter().filter(|value| value.len() >= MIN_BYTES));
+    // Longest first, since a short value may be a part of a long value.
     values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     values.into_iter().fold(text.to_owned(), |text, value| scrub_one(&text, value))
 }

@@ -1,21 +1,26 @@
-//! Drops, renames and masks members. All other text stays as it is.
+//! Drops, renames and masks the members of JSON objects, for the `Shape` bolt. Values that no
+//! change reaches are copied as they are. The editing of Avro records uses [`FieldChange::effects`]
+//! too, so both formats follow the same rules.
 
 use super::field::{JsonField, JsonMember};
 use super::names::{self, Case};
 
-/// What a masked value becomes.
+/// The text that replaces a masked value.
 pub(crate) const MASK: &str = "***";
 
-/// Why a mask cannot be applied. Such a value must not pass unmasked.
-const UNREADABLE: &str = "lies in a value that nests too deeply, or has half a character in a name";
+/// The error for a value that cannot be searched for the field. Its record is rejected, so that the
+/// field cannot pass unmasked.
+const UNREADABLE: &str =
+    "lies in a value that nests too deeply, or has an unpaired surrogate escape in a name";
 
+/// A change to the field at some path.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum FieldChange {
     Drop,
-    /// Drops the top-level field of this name in any letter case, since one is about to be added.
+    /// Drops the top-level field of this name in any letter case, to make room for an added field.
     Replace,
     Rename(String),
-    /// Null stays null.
+    /// Replaces the value with [`MASK`]. Null stays null.
     Mask,
 }
 
@@ -30,8 +35,9 @@ pub(crate) enum Effect<'p> {
 }
 
 impl FieldChange {
-    /// The effect on each of an object's members, by their `names`. A mask or a drop takes every
-    /// spelling of `path`, and a rename only the best one. The error is a phrase to put after the field's name.
+    /// Returns the effect on each member of an object, given the members' `names`. A mask or a drop
+    /// applies to every spelling of `path`, and a rename only to the best match. The error is a
+    /// phrase to put after the field's name.
     pub fn effects<'n, 'p>(
         &self,
         names: impl Iterator<Item = &'n str> + Clone,
@@ -56,7 +62,9 @@ impl FieldChange {
                     // A flat dotted name keeps its prefix, as a nested field keeps its parent.
                     let prefix = name.rsplit_once('.').filter(|_| path.len() > 1);
                     let new = prefix.map_or(new.clone(), |(prefix, _)| format!("{prefix}.{new}"));
-                    let has_twin = renamed.replace(name).is_some_and(|earlier| earlier != name);
+                    // Two spellings of the old name would both get the new name.
+                    let earlier = renamed.replace(name);
+                    let has_twin = earlier.is_some_and(|earlier| earlier != name);
                     if has_twin || (new != name && names.clone().any(|other| other == new)) {
                         return Err(format!("cannot be renamed, since there is already a `{new}`"));
                     }
@@ -67,8 +75,9 @@ impl FieldChange {
         names.clone().map(effect).collect()
     }
 
-    /// Appends `value` with the change made at `path`, where an array stands for each of its items.
-    /// Says whether the path has matched. The error is a phrase to put after the field's name.
+    /// Appends `value` to `out` with the change made at `path`. In an array on the path, each item
+    /// is changed. Returns whether the path matched. The error is a phrase to put after the field's
+    /// name.
     pub fn apply(
         &self,
         value: JsonField<'_>,
@@ -121,7 +130,8 @@ impl FieldChange {
     }
 }
 
-/// Begins the next member of the object that is open at the end of `out`.
+/// Appends `"name":`, after a comma if one is needed, to the object that is open at the end of
+/// `out`.
 pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
     out.extend((out.last() != Some(&b'{')).then_some(b','));
     // Writing a string to a `Vec` cannot fail.
@@ -129,6 +139,7 @@ pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
     out.push(b':');
 }
 
+/// Appends [`MASK`] as a JSON string, or null if `value` is null.
 pub(super) fn write_masked(value: JsonField<'_>, out: &mut Vec<u8>) {
     match value.is_null() {
         true => out.extend(b"null"),

@@ -1,3 +1,7 @@
+//! A JSON value as borrowed text, which is split into members or elements only on demand. Field
+//! paths, sinks and conversions walk through records with it. Objects are split by [`skim`], or by
+//! serde_json where `skim` declines.
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +19,7 @@ pub(crate) struct JsonField<'a>(pub &'a str);
 pub(crate) type JsonMember<'a> = (Cow<'a, str>, JsonField<'a>);
 
 impl<'a> JsonField<'a> {
-    /// `None` unless `bytes` are one JSON value.
+    /// Returns `None` unless `bytes` are one JSON value.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         serde_json::from_slice::<&RawValue>(bytes).ok().map(|json| Self(json.get()))
     }
@@ -28,7 +32,8 @@ impl<'a> JsonField<'a> {
         self.0.starts_with('"')
     }
 
-    /// A string's content, or any other value's JSON. `None` if an escape is half a character.
+    /// Returns a string's content, or the JSON of any other value. Returns `None` if the string has
+    /// an unpaired surrogate escape, such as `\ud800`.
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             None => Some(Cow::Borrowed(self.0)),
@@ -37,13 +42,13 @@ impl<'a> JsonField<'a> {
         }
     }
 
-    /// `None` if it is not an array.
+    /// Returns the elements of an array, or `None` for any other value.
     pub fn elements(self) -> Option<Vec<Self>> {
         let elements: Vec<&RawValue> = serde_json::from_str(self.0).ok()?;
         Some(elements.into_iter().map(|element| JsonField(element.get())).collect())
     }
 
-    /// `None` if it is not an object.
+    /// Returns the members of an object in their order, or `None` for any other value.
     pub fn members(self) -> Option<Vec<JsonMember<'a>>> {
         const USUAL: usize = 16;
         let mut members = Vec::with_capacity(USUAL);
@@ -56,7 +61,8 @@ impl<'a> JsonField<'a> {
         Some(members)
     }
 
-    /// A member of an object, or an element of an array. Of a repeated name, the last counts.
+    /// Returns the member of an object with exactly this name, or the element of an array at this
+    /// index. If a name is repeated, the last member counts.
     pub fn get(self, name: &str) -> Option<Self> {
         if self.0.starts_with('[') {
             return self.elements()?.get(name.parse::<usize>().ok()?).copied();
@@ -71,8 +77,9 @@ impl<'a> JsonField<'a> {
         found
     }
 
-    /// Writes it with no white space, sorted names and only the escapes that JSON needs, so that
-    /// equal values give equal bytes. Numbers stay as they are written.
+    /// Appends the value with no white space, sorted names and only the escapes that JSON needs, so
+    /// that equal values have equal bytes. Numbers stay as they are written. Returns `None` if the
+    /// value nests more than `depth` deep, or has an unpaired surrogate escape.
     pub fn write_canonical(self, out: &mut Vec<u8>, depth: usize) -> Option<()> {
         let depth = depth.checked_sub(1)?;
         match self.0.as_bytes().first()? {
@@ -87,9 +94,8 @@ impl<'a> JsonField<'a> {
             }
             b'{' => {
                 out.push(b'{');
-                for (index, (name, value)) in
-                    BTreeMap::from_iter(self.members()?).iter().enumerate()
-                {
+                let sorted = BTreeMap::from_iter(self.members()?);
+                for (index, (name, value)) in sorted.iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
                     serde_json::to_writer(&mut *out, name).ok()?;
                     out.push(b':');
@@ -103,12 +109,14 @@ impl<'a> JsonField<'a> {
     }
 }
 
-/// Unlike `contains`, it needs no call, and has no branch for each byte.
+/// Whether `text` has a backslash. Unlike `contains`, this compiles to a loop with no call and no
+/// branch for each byte.
 fn has_escape(text: &str) -> bool {
     text.bytes().fold(false, |has, byte| has | (byte == b'\\'))
 }
 
-/// Checks that `text` is one JSON object, and gives its members. It is for what [`skim`] does not take.
+/// Checks that `text` is one JSON object, and calls `found` for each member. This is the slow path,
+/// through serde_json, for text that [`skim`] declines.
 pub(super) fn scan<'a>(
     text: &'a str,
     found: impl FnMut(Cow<'a, str>, JsonField<'a>),
@@ -118,6 +126,7 @@ pub(super) fn scan<'a>(
     parser.end()
 }
 
+/// Passes each member of an object to a closure.
 struct MemberVisitor<F>(F);
 
 impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for MemberVisitor<F> {
@@ -135,6 +144,6 @@ impl<'a, F: FnMut(Cow<'a, str>, JsonField<'a>)> Visitor<'a> for MemberVisitor<F>
     }
 }
 
-/// Borrows from the text unless the name has escapes.
+/// A member's name, which borrows from the text unless it has escapes.
 #[derive(serde::Deserialize)]
 struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -1,9 +1,10 @@
-//! JSON has no NaN or infinity, and `serde_json` writes them as null. This writes them as the
-//! strings that Cassandra and Spark read as those numbers.
+//! Serializes users' types to JSON without losing NaN and infinity. JSON has neither, and
+//! `serde_json` writes them as null. [`Lossless`] writes the strings `"NaN"`, `"Infinity"` and
+//! `"-Infinity"`, which Cassandra and Spark read as those numbers. Views and keys use it.
 
 use serde::ser::{self, Serialize, Serializer};
 
-/// Wraps a value, or the serializer that it is written to.
+/// Wraps a value that is to be serialized. It also wraps the serializer, to reach nested values.
 pub(crate) struct Lossless<T>(pub T);
 
 impl<T: Serialize + ?Sized> Serialize for Lossless<&T> {
@@ -20,7 +21,8 @@ fn name_of(number: f64) -> &'static str {
     }
 }
 
-/// Methods that hand their arguments on, and a last `value` wrapped.
+/// Defines methods that delegate to the inner serializer. A nested `value` is wrapped in
+/// [`Lossless`] first.
 macro_rules! forward {
     (plain $($method:ident($($name:ident: $type:ty),*)),*) => {$(
         fn $method(self $(, $name: $type)*) -> Result<S::Ok, S::Error> {
@@ -55,6 +57,7 @@ macro_rules! forward {
     )*};
 }
 
+/// The name of a type, a variant or a field, as serde passes it.
 type StaticStr = &'static str;
 
 impl<S: Serializer> Serializer for Lossless<S> {

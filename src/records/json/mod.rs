@@ -1,5 +1,15 @@
-//! JSON that stays text: checked once, and looked into only where a field is needed. Numbers keep
-//! every digit.
+//! JSON records, and the reading of fields. A record stays text: it is validated once, and parsed
+//! further only where a field is needed, so numbers keep every digit. Records of other types are
+//! read through this module too, since a [`View`](super::View) presents them as JSON.
+//!
+//! - `record`: the public [`Json`] record. `skim` is its fast validator.
+//! - `field`: a JSON value as borrowed text.
+//! - `path`: the public [`FieldPath`]. `names` has its rule for matching names, `value` what it
+//!   finds, and `usage` reports paths that never match.
+//! - `number` and `time`: parse the text of a field as a number or a time.
+//! - `change`: drops, renames and masks fields for `[shape]`.
+//! - `redact`: removes masked or dropped values from what is shown or stored elsewhere.
+//! - `lossless`: serializes users' types without losing NaN and infinity.
 
 mod change;
 mod field;

@@ -1,6 +1,11 @@
-//! The one rule by which a field path finds a field: the exact name first, then a flat dotted name,
-//! then another letter case. So `user.id` finds `{"user":{"id":1}}`, `{"user.id":1}` and `{"User":{"ID":1}}`.
+//! The rule by which a field path matches the names in a record: the exact nested names first, then
+//! a flat dotted name, then another letter case. So `user.id` finds `{"user":{"id":1}}`,
+//! `{"user.id":1}` and `{"User":{"ID":1}}`.
+//!
+//! JSON records, Avro schemas, masks and time formats all use this rule. The module also finds
+//! similar names, for "did you mean" hints.
 
+/// Whether a comparison of names requires the same letter case.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Case {
     Same,
@@ -8,7 +13,7 @@ pub(crate) enum Case {
 }
 
 impl Case {
-    /// The order in which the rule tries them.
+    /// Both modes, in the order in which a lookup tries them.
     pub const ALL: [Self; 2] = [Self::Same, Self::Any];
 
     fn strip_prefix<'a>(self, name: &'a str, prefix: &str) -> Option<&'a str> {
@@ -31,7 +36,7 @@ pub(crate) fn is_index(name: &str) -> bool {
     name.parse::<usize>().is_ok()
 }
 
-/// A name as a field path spells it, with a backslash before each dot and backslash.
+/// Returns a name as a field path spells it, with a backslash before each dot and backslash.
 pub(crate) fn escaped(name: &str) -> String {
     name.replace('\\', "\\\\").replace('.', "\\.")
 }
@@ -46,8 +51,9 @@ pub(crate) fn is_within(path: &[String], outer: &[String]) -> bool {
     outer.is_empty() || rest_covered(&path.join("."), outer).is_some_and(<[String]>::is_empty)
 }
 
+/// How a member's name, which may have dots, matches a path.
 enum Overlap<'p> {
-    /// The member's name spells the start of the path, and this is left.
+    /// The name matches the start of the path. The variant holds the rest of the path.
     Start(&'p [String]),
     /// The name is longer than the path, as `user.id` is for the path `user`.
     Below,
@@ -64,7 +70,8 @@ fn overlap<'p>(mut name: &str, path: &'p [String], case: Case) -> Option<Overlap
     Some(Overlap::Below)
 }
 
-/// What is left of `path` within a member called `name`. `None` if the path does not lead there.
+/// Returns the rest of `path` within a member called `name`, or `None` if the path does not lead
+/// through that member. For the path `a.b.c`, the name `a.b` leaves `c`.
 pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Option<&'p [String]> {
     match overlap(name, path, case)? {
         Overlap::Start(rest) => Some(rest),
@@ -72,8 +79,8 @@ pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Opti
     }
 }
 
-/// As [`rest_after`], for a mask or a drop, which takes every spelling. The path `user` also covers
-/// the flat member `user.id`, and `items.pin` covers `items.0.pin`.
+/// Like [`rest_after`], for a mask or a drop, which must cover every spelling. The path `user` also
+/// covers the flat member `user.id`, and `items.pin` covers `items.0.pin`.
 pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [String]> {
     let without_indexes = || {
         let parts = name.contains('.').then(|| name.split('.').filter(|part| !is_index(part)))?;
@@ -85,8 +92,9 @@ pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [St
     }
 }
 
-/// The first result of `descend`, which gets a member and the rest of the path. Nested names are
-/// tried before flat dotted ones, and of a repeated name the last.
+/// Calls `descend` with each member that matches the start of `path`, and the rest of the path.
+/// Returns the first result. Nested names are tried before flat dotted names, and the last of a
+/// repeated name first.
 pub(crate) fn search<'n, Member, Found>(
     members: impl DoubleEndedIterator<Item = (&'n str, Member)> + Clone,
     path: &[String],
@@ -101,22 +109,22 @@ pub(crate) fn search<'n, Member, Found>(
     })
 }
 
-/// How alike two names or dotted paths are, from 0 to 1.
+/// Returns how similar two names or dotted paths are, from 0 to 1.
 fn similarity(one: &str, other: &str) -> f64 {
     let last_name = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
     let whole = strsim::normalized_damerau_levenshtein(&one.to_lowercase(), &other.to_lowercase());
-    // The right name at the wrong depth is a likely slip too.
+    // The right name at the wrong depth is a likely mistake too.
     whole.max(if last_name(one) == last_name(other) { 0.7 } else { 0.0 })
 }
 
-/// Whether two names differ by at most one letter, besides their case and their underscores.
+/// Whether two names are similar and differ by at most one edit, ignoring case and underscores.
 pub(crate) fn is_likely_typo(one: &str, other: &str) -> bool {
     let letters = |name: &str| name.to_lowercase().replace('_', "");
     similarity(one, other) >= 0.75
         && strsim::damerau_levenshtein(&letters(one), &letters(other)) <= 1
 }
 
-/// The one of `known` that `path` may be a slip for.
+/// Returns the name in `known` that is most similar to `path`, if any is similar enough to suggest.
 pub(crate) fn nearest(path: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
     let scored = known.into_iter().map(|name| (similarity(path, &name), name));
     let best = scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));

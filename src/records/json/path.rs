@@ -1,3 +1,7 @@
+//! Field paths, by which settings name a field of a record or a part of its message. Keys, folders,
+//! columns and expressions all find their values with a [`FieldPath`]. `names` has the rule by
+//! which a path matches a name.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -9,17 +13,22 @@ use super::value::JsonValue;
 use crate::records::View;
 use crate::tuple::Tuple;
 
-/// Names a part of a record or of its message.
+/// Names a field of a record, or a part of its message. Parse it from a string.
 ///
-/// `user.id` and `tags.0` are fields, and `\.` is a dot within a name. `$key`, `$value`, `$topic`,
-/// `$partition`, `$offset`, `$timestamp` and `$header.NAME` are parts of the message.
+/// - `user.id` is a nested field, and `tags.0` is the first item of an array. Write `\.` for a dot
+///   within a name.
+/// - `$key`, `$value`, `$topic`, `$partition`, `$offset`, `$timestamp` and `$header.NAME` are parts
+///   of the message.
 ///
-/// A path finds the exact name first, then a flat dotted name, then another letter case.
+/// A path looks for the exact nested names first, then for a flat dotted name, then for another
+/// letter case. So `user.id` finds the 1 in `{"user":{"id":1}}`, `{"user.id":1}` and
+/// `{"User":{"ID":1}}`.
 #[derive(Clone, Debug)]
 pub struct FieldPath {
     text: String,
     target: PathTarget,
-    /// Set for a path from the settings. Its clones share it.
+    /// Records whether the path has ever matched. Only a path from the settings has it, and clones
+    /// share it.
     usage: Option<Arc<PathUsage>>,
 }
 
@@ -31,8 +40,10 @@ impl PartialEq for FieldPath {
 
 impl Eq for FieldPath {}
 
+/// What a [`FieldPath`] names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PathTarget {
+    /// A field of the record, by the names that lead to it.
     Field(Vec<String>),
     Key,
     Value,
@@ -74,6 +85,7 @@ impl FromStr for FieldPath {
     }
 }
 
+/// Splits a path at each dot that has no backslash before it.
 fn split(text: &str) -> Vec<String> {
     let mut names = Vec::new();
     let mut name = String::new();
@@ -96,7 +108,7 @@ impl fmt::Display for FieldPath {
 }
 
 impl FieldPath {
-    /// The path of a field. There must be at least one name.
+    /// Returns the path of a field. `names` must not be empty.
     pub(crate) fn of_names(names: Vec<String>) -> Self {
         let escaped = names.iter().map(|name| names::escaped(name));
         Self {
@@ -119,41 +131,47 @@ impl FieldPath {
         &self.target
     }
 
-    /// The names on the way to the field. A part of the message has none.
+    /// Returns the names that lead to the field. Empty for a part of the message.
     pub(crate) fn names(&self) -> &[String] {
         if let PathTarget::Field(names) = &self.target { names } else { &[] }
     }
 
-    /// The top-level name that it starts with, if it names a field.
+    /// Returns the path's top-level name, or `None` for a part of the message.
     pub(crate) fn member(&self) -> Option<&str> {
         self.names().first().map(String::as_str)
     }
 
-    /// Whether a view of a record must have this top-level member for the path.
+    /// Whether a view of a record must include the top-level member `name` for this path to be
+    /// looked up.
     pub(crate) fn needs_member(&self, name: &str) -> bool {
         names::rest_after(name, self.names(), Case::Any).is_some() || self.wants_names()
     }
 
-    /// Whether the path has not matched yet, and still looks for the nearest name.
+    /// Whether the path has not matched yet, and still needs all names of a record to suggest a
+    /// similar name.
     pub(crate) fn wants_names(&self) -> bool {
         self.usage().is_some_and(PathUsage::wants_names)
     }
 
+    /// Records that a record had this path.
     #[inline]
     pub(crate) fn note_match(&self) {
         self.usage().into_iter().for_each(PathUsage::note_match);
     }
 
+    /// Records that `record` lacked this path.
     pub(crate) fn note_miss(&self, record: &[JsonMember<'_>]) {
         self.usage().into_iter().for_each(|usage| usage.note_miss(&self.text, record));
     }
 
-    /// Notes that a field of another dotted path was looked up where this one might have been.
+    /// Records a miss for a key of `times.formats`: a time was read from the field at the dotted
+    /// path `name`, and no key named that field.
     pub(crate) fn note_other_name(&self, name: &str) {
         self.note_miss(&[(name.into(), JsonField("null"))]);
     }
 
-    /// `None` if it is absent.
+    /// Returns the value at this path, or `None` if it is absent. `record` is the view of the
+    /// tuple's record.
     #[inline]
     pub(crate) fn find<'a, T>(
         &self,
@@ -166,10 +184,11 @@ impl FieldPath {
         }
     }
 
-    /// As [`find`](Self::find), for a path that names a field.
+    /// Like [`find`](Self::find), for a path that names a field.
     #[inline]
     pub(crate) fn find_field<'a>(&self, record: View<'a>) -> Option<JsonField<'a>> {
-        // The exact names are the usual case, and a record may remember where the first one is.
+        // Try the exact names first. That is the usual case, and the view may already know where
+        // the top-level member is.
         let (first, rest) = self.names().split_first()?;
         let exact = record
             .member(first)
@@ -180,7 +199,7 @@ impl FieldPath {
         }
     }
 
-    /// As [`find`](Self::find), in a record that is split into its members already.
+    /// Like [`find`](Self::find), for a record that is already split into its members.
     pub(crate) fn find_in<'a, T>(
         &self,
         tuple: Tuple<'a, T>,
@@ -202,6 +221,7 @@ impl FieldPath {
         }
     }
 
+    /// Looks for the field under every spelling, and records whether it was found.
     fn search<'a>(&self, record: &[JsonMember<'a>]) -> Option<JsonField<'a>> {
         let found =
             Case::ALL.into_iter().find_map(|case| search_members(record, self.names(), case));
@@ -213,7 +233,8 @@ impl FieldPath {
     }
 }
 
-/// The member that fills a column of this name. Databases make lower case of names that are not quoted.
+/// Returns the member that fills the column `name`. Another letter case matches too, since
+/// databases convert unquoted names to lower case.
 pub(crate) fn find_member<'a>(record: &[JsonMember<'a>], name: &str) -> Option<JsonField<'a>> {
     let exact = record.iter().rfind(|(own, _)| own == name);
     let found = exact.or_else(|| record.iter().rfind(|(own, _)| names::is_same_name(own, name)));

@@ -1,3 +1,6 @@
+//! The public [`Json`] record: text that has been validated as one JSON object. The JSON input
+//! format creates it, and sinks and bolts read it through a [`View`].
+
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -9,21 +12,24 @@ use super::skim::skim;
 use crate::base::{Error, Result};
 use crate::records::View;
 
-/// How many members' places a record remembers. Others take another pass to find.
+/// How many members' locations a record remembers. Finding any other member takes another pass over
+/// the text.
 const HINTS: usize = 3;
 
-/// Jackson's limit, so Hive, Spark and Trino can read all that lands.
+/// The deepest nesting that is accepted. This is Jackson's limit, so Hive, Spark and Trino can read
+/// every record that is written.
 const MAX_DEPTH: usize = 1000;
 
-/// A JSON object, kept as the text that it came as. Sinks write that text, so no digit is lost.
+/// A JSON object, kept as its original text. Sinks write that text, so numbers lose no digits.
 #[derive(Clone, Debug)]
 pub struct Json {
     text: Bytes,
     hints: [Option<Hint>; HINTS],
+    /// Whether the text is known to have no line break.
     is_one_line: bool,
 }
 
-/// Where a member's name and its value start and end in the text.
+/// The start and end of a member's name and of its value, as byte offsets in the text.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::records) struct Hint {
     pub name: (u32, u32),
@@ -31,12 +37,15 @@ pub(in crate::records) struct Hint {
 }
 
 impl Json {
-    /// Checks that `text` is one JSON object in UTF-8. Anything else is a `reject` error.
+    /// Creates a record from `text`, which must be one JSON object in UTF-8.
+    ///
+    /// Fails with a [`reject`](Error::reject) error for anything else.
     pub fn parse(text: impl Into<Vec<u8>>) -> Result<Self> {
         Self::parse_finding(text.into().into(), &[])
     }
 
-    /// The same, and remembers where the first few of `names` are.
+    /// Like [`parse`](Self::parse), and remembers where the first [`HINTS`] of the top-level
+    /// `names` are, so that reading them takes no second pass.
     #[inline]
     pub(crate) fn parse_finding(bytes: Bytes, names: &[String]) -> Result<Self> {
         let text = check_text(&bytes)?;
@@ -58,14 +67,14 @@ impl Json {
         Ok(Self { text, hints, is_one_line: skimmed.is_some_and(|skimmed| skimmed.is_one_line) })
     }
 
-    /// The text, which is UTF-8.
+    /// Returns the record's text, which is UTF-8.
     pub fn as_bytes(&self) -> &[u8] {
         &self.text
     }
 
     pub(crate) fn view(&self) -> View<'_> {
-        // SAFETY: only `parse_finding` makes a `Json`, of text that it has checked. A second check
-        // of only the dedup key would take 1% of the benchmark's time.
+        // SAFETY: only `parse_finding` creates a `Json`, from text that it has checked to be UTF-8.
+        // Checking even the dedup key again would take 1% of the benchmark's time.
         let text = unsafe { str::from_utf8_unchecked(&self.text) };
         View { text, hints: &self.hints, is_one_line: self.is_one_line }
     }
@@ -79,11 +88,13 @@ impl Serialize for Json {
     }
 }
 
-/// Names are short, and most differ at once, so a call of `memcmp` would cost more than this.
+/// Compares two names. Names are short and most differ at once, so this loop is cheaper than a call
+/// of `memcmp`.
 pub(in crate::records) fn is_same(one: &[u8], other: &[u8]) -> bool {
     one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a == b)
 }
 
+/// Validates text that `skim` has declined, and explains what is wrong with it.
 #[cold]
 fn check_slowly(text: &str) -> Result<()> {
     check_depth(text.as_bytes())?;
@@ -94,7 +105,9 @@ fn check_slowly(text: &str) -> Result<()> {
     })
 }
 
+/// Fails if the text nests more than [`MAX_DEPTH`] deep.
 fn check_depth(text: &[u8]) -> Result<()> {
+    // Text with few brackets cannot nest too deeply.
     if text.len() <= 2 * MAX_DEPTH
         || memchr::memchr2_iter(b'[', b'{', text).nth(MAX_DEPTH).is_none()
     {
@@ -119,7 +132,8 @@ fn check_depth(text: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A message's value as text, without a byte order mark or white space around it.
+/// Returns a message's value as text, without a byte order mark or surrounding white space. Fails
+/// if the value is empty or not UTF-8.
 pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
     let Ok(text) = simdutf8::basic::from_utf8(value) else {
         let at = std::str::from_utf8(value).err().map_or(0, |error| error.valid_up_to());

@@ -1,4 +1,6 @@
-//! Takes the values that `[shape]` masks or drops out of a record that has not passed it yet.
+//! Removes the values that `[shape]` masks or drops (the hidden values) from a record that has not
+//! passed `[shape]` yet. Errors, samples and dead letters need this, since they hold the original
+//! record. The redaction of Avro uses [`RedactionPaths`] too.
 
 use super::change::{write_masked, write_name};
 use super::field::JsonField;
@@ -18,17 +20,19 @@ pub(crate) struct RedactionPaths<'p> {
     pub tested: Vec<&'p [String]>,
 }
 
+/// What a redaction does with one value.
 pub(crate) enum Treatment {
     /// Nothing in the value is hidden.
     Show,
-    /// The value is hidden, and stays all the same.
+    /// The value is hidden, but stays because a replay needs it.
     Keep,
     Mask,
     Drop,
-    /// The value's parts are treated one by one.
+    /// Each member or item of the value gets a treatment of its own.
     Descend,
 }
 
+/// Whether any of the relative `paths` names the current value itself.
 fn has_empty_path(paths: &[&[String]]) -> bool {
     paths.iter().any(|path| path.is_empty())
 }
@@ -38,7 +42,8 @@ impl<'p> RedactionPaths<'p> {
         Self { masked, dropped, ..Self::default() }
     }
 
-    /// The hidden paths that lead further into a member, whether or not the member itself is hidden.
+    /// Returns the masks and drops that lead further into the member `name`, whether or not the
+    /// member itself is hidden.
     pub fn below(&self, name: &str) -> Self {
         let below = |paths: &[&'p [String]]| {
             let rests = paths.iter().filter_map(|path| names::rest_covered(name, path));
@@ -47,11 +52,13 @@ impl<'p> RedactionPaths<'p> {
         Self::new(below(&self.masked), below(&self.dropped))
     }
 
+    /// Whether the current value itself is masked or dropped.
     pub fn is_hidden(&self) -> bool {
         has_empty_path(&self.masked) || has_empty_path(&self.dropped)
     }
 
-    /// The paths within a member. The members of a hidden object are dropped, since names can be data too.
+    /// Returns the paths relative to the member `name`. The members of a hidden object count as
+    /// dropped, since their names can be data too.
     pub fn enter(&self, name: &str) -> Self {
         let enter = |paths: &[&'p [String]]| {
             let rest = |path: &&'p [String]| {
@@ -65,6 +72,7 @@ impl<'p> RedactionPaths<'p> {
         Self { masked: enter(&self.masked), dropped, kept: enter(&self.kept), tested }
     }
 
+    /// Returns what to do with the current value.
     pub fn treatment(&self) -> Treatment {
         match self.is_hidden() {
             false if self.masked.is_empty() && self.dropped.is_empty() => Treatment::Show,
@@ -85,12 +93,12 @@ pub(crate) struct Redacted<'a> {
     pub json: Vec<u8>,
     /// The hidden values that are not in `json`.
     pub removed: Vec<JsonField<'a>>,
-    /// The hidden values that are.
+    /// The hidden values that are still in `json`.
     pub kept: Vec<JsonField<'a>>,
 }
 
 impl<'a> Redacted<'a> {
-    /// `None` if a hidden value may lie in a part that cannot be read.
+    /// Redacts `record`. Returns `None` if a hidden value may lie in a part that cannot be read.
     pub fn new(record: JsonField<'a>, paths: &RedactionPaths<'_>) -> Option<Self> {
         let mut redacted = Self::default();
         redacted.write(record, paths, MAX_DEPTH).map(|()| redacted)
@@ -138,7 +146,7 @@ impl<'a> Redacted<'a> {
         Some(())
     }
 
-    /// The text of each hidden string and number.
+    /// Returns the text of each hidden string and number.
     pub fn hidden_texts(&self) -> Vec<String> {
         let mut texts = Vec::new();
         let mut pending = [&self.removed[..], &self.kept].concat();

@@ -1,5 +1,6 @@
-//! Whether a field path from the settings has ever matched a record. A misspelt mask, folder field or
-//! column fails no record, so this is how the user learns of it.
+//! Records whether a field path from the settings has ever matched a record. A misspelt mask,
+//! folder field or column fails no record, so the worker reports such paths and suggests a similar
+//! name. `FieldRules` collects the reports.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -10,29 +11,32 @@ use serde::{Deserialize, Serialize};
 use super::field::{JsonField, JsonMember};
 use super::names;
 
-/// How many records are searched for the nearest name.
+/// How many records are searched for a similar name.
 const SEARCHED_RECORDS: u32 = 100;
 /// Limits on the search of one record.
 const MAX_NAMES: usize = 1000;
 const MAX_DEPTH: usize = 8;
 const MAX_NAME_BYTES: usize = 200;
 
+/// Whether one path has matched. All clones of the path share it, across threads.
 #[derive(Debug, Default)]
 pub(crate) struct PathUsage {
     /// The setting that has the path, such as `shape.mask`.
     pub setting: String,
     has_matched: AtomicBool,
+    /// How many records lacked the path. Counting stops at about [`SEARCHED_RECORDS`].
     misses: AtomicU32,
+    /// The most similar path that any of those records had.
     nearest: Mutex<Option<String>>,
 }
 
-/// What a worker reports of a path.
+/// What a worker reports about a field path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PathReport {
     pub setting: String,
     pub path: String,
-    /// For a path that has matched nothing, the most similar one that a record has had.
+    /// For a path that has matched nothing, the most similar path that a record has had.
     pub nearest: Option<String>,
 }
 
@@ -53,7 +57,7 @@ impl PathUsage {
         self.has_matched.load(Relaxed)
     }
 
-    /// False until a record has come.
+    /// Whether the path was looked up in some records and found in none.
     pub fn is_unmatched(&self) -> bool {
         !self.has_matched() && self.misses.load(Relaxed) > 0
     }
@@ -76,6 +80,7 @@ impl PathUsage {
         !self.has_matched() && self.misses.load(Relaxed) < SEARCHED_RECORDS
     }
 
+    /// Counts a record that lacks `path`, and searches it for a similar path.
     pub(super) fn note_miss(&self, path: &str, record: &[JsonMember<'_>]) {
         if self.wants_names() {
             self.misses.fetch_add(1, Relaxed);
@@ -87,7 +92,7 @@ impl PathUsage {
     }
 }
 
-/// Adds the dotted path of each field. The first item of an array stands for all.
+/// Adds the dotted path of each field to `paths`. Only the first item of an array is searched.
 fn list_paths(members: &[JsonMember<'_>], prefix: &str, depth: usize, paths: &mut Vec<String>) {
     for (name, value) in members.iter().filter(|(name, _)| name.len() <= MAX_NAME_BYTES) {
         if depth == 0 || paths.len() >= MAX_NAMES {

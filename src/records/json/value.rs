@@ -1,3 +1,6 @@
+//! The value that a field path finds: a field of the record, or a part of its message. Sinks and
+//! keys convert it to text or bytes, and errors quote it.
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -5,14 +8,16 @@ use base64::prelude::*;
 
 use super::field::JsonField;
 
-/// What a [`FieldPath`](super::FieldPath) finds.
+/// The value that a [`FieldPath`](super::FieldPath) finds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum JsonValue<'a> {
+    /// A field of the record.
     Json(JsonField<'a>),
-    /// A key, a header or a whole message; also a topic's name.
+    /// A message's key, header or whole value, or a topic's name. The bytes may or may not be text.
     Bytes(&'a [u8]),
     /// Bytes of a message that are known not to be text, even if they are valid UTF-8.
     Binary(&'a [u8]),
+    /// A message's partition, offset or timestamp.
     Integer(i64),
 }
 
@@ -21,7 +26,7 @@ impl<'a> JsonValue<'a> {
         matches!(self, Self::Json(field) if field.is_null())
     }
 
-    /// `None` if it is binary, or not valid Unicode.
+    /// Returns the value as text, or `None` if it is binary or not valid Unicode.
     pub fn text(&self) -> Option<Cow<'a, str>> {
         match *self {
             Self::Json(field) => field.text(),
@@ -31,7 +36,8 @@ impl<'a> JsonValue<'a> {
         }
     }
 
-    /// As binary: text is hexadecimal after `0x` and otherwise Base64, and an array has the numbers of the bytes.
+    /// Returns the value as binary data. A JSON string is decoded by [`blob_from_text`], and a JSON
+    /// array must hold the numbers of the bytes.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         match self {
             Self::Bytes(bytes) | Self::Binary(bytes) => Some(bytes.to_vec()),
@@ -42,6 +48,7 @@ impl<'a> JsonValue<'a> {
     }
 }
 
+/// Decodes hexadecimal digits after `0x`, or else Base64.
 pub(crate) fn blob_from_text(text: &str) -> Option<Vec<u8>> {
     let Some(digits) = text.strip_prefix("0x") else { return BASE64_STANDARD.decode(text).ok() };
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
@@ -49,7 +56,7 @@ pub(crate) fn blob_from_text(text: &str) -> Option<Vec<u8>> {
     digits.as_bytes().chunks(2).map(byte).collect()
 }
 
-/// The start of it, for an error message.
+/// Prints the start of the value, for an error message.
 impl fmt::Display for JsonValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 60;

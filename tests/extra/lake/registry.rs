@@ -159,7 +159,7 @@ fn a_schema_file_reads_messages_with_and_without_a_frame() {
     );
     assert_eq!(
         job.local_lines("dead-letters.jsonl")[0]["error"],
-        "the value is not Avro of `parse.schema`: the record has choice 2, of 2"
+        "the value is not Avro of `parse.schema`: the record has the index 2, but its union or enum has only 2 choices"
     );
 
     job.write(

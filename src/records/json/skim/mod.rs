@@ -1,5 +1,7 @@
-//! Checks an ordinary JSON object and finds its members, with the widest vector instructions that
-//! the processor has. It never says why a text is wrong: what it does not accept goes to serde_json.
+//! The fast path for JSON: validates an ordinary object and locates its top-level members, with the
+//! widest vector instructions that the processor has. `Json::parse` and `JsonField` call it first.
+//! It reports no errors: text that it declines goes to serde_json, which accepts it or says what is
+//! wrong.
 
 #[cfg(test)]
 pub(crate) mod tests;
@@ -10,17 +12,19 @@ use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 
 /// How many bytes are searched at once.
 const WINDOW: usize = 64;
-/// The open brackets are the bits of one word.
+/// The deepest nesting that is accepted, since the stack of open brackets is the bits of one `u64`.
 const MAX_DEPTH: u32 = u64::BITS - 1;
 
-/// What else was seen of a text that is one object.
+/// What [`skim`] has learned about an object, besides its members.
 pub(super) struct Skimmed {
-    /// Whether it has no line break, so that a file sink need not search it for any.
+    /// Whether the text has no line break, so that a file sink need not search for any.
     pub is_one_line: bool,
 }
 
-/// Gives the places of each member's name and value. `None` if `text` is not one object, nests
-/// deeply, or has an escape in one of those names. Some members may have been given by then.
+/// Calls `found` with the byte ranges of each member's name and value.
+///
+/// Returns `None` if `text` is not one object, nests deeply, or has an escape in a top-level name.
+/// `found` may already have been called for some members.
 pub(super) fn skim(text: &str, found: impl FnMut(Range<usize>, Range<usize>)) -> Option<Skimmed> {
     skim_with(Level::new(), text, found)
 }
@@ -33,12 +37,15 @@ fn skim_with(
     dispatch!(level, simd => Skimmer::new(simd, text.as_bytes()).object(found))
 }
 
-/// Its methods must be inlined, to be compiled for the instructions of `S`.
+/// A position in the text. Its methods return `None` to decline the text. They must be inlined, so
+/// that they are compiled for the instruction set `S`.
 struct Skimmer<'a, S> {
     simd: S,
     text: &'a [u8],
+    /// The offset of the next byte to read.
     at: usize,
-    /// Where the window ends.
+    /// The offset at which the window ends. The window is the [`WINDOW`] bytes that were searched
+    /// last.
     searched: usize,
     /// A bit for each quote, backslash and control character in the window.
     stops: u64,
@@ -51,6 +58,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         Self { simd, text, at: 0, searched: 0, stops: 0, has_line_break: false }
     }
 
+    /// Reads the whole text as one object.
     #[inline(always)]
     fn object(mut self, mut found: impl FnMut(Range<usize>, Range<usize>)) -> Option<Skimmed> {
         self.expect(b'{')?;
@@ -72,9 +80,10 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         self.peek().is_none().then_some(Skimmed { is_one_line: !self.has_line_break })
     }
 
+    /// Skips one value, with everything that is nested in it.
     #[inline(always)]
     fn value(&mut self) -> Option<()> {
-        // Below a leading 1, a 1 for each open object and a 0 for each open array.
+        // A stack of bits below a leading 1: a 1 for each open object, and a 0 for each open array.
         let mut open = 1u64;
         loop {
             match self.next()? {
@@ -110,6 +119,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         }
     }
 
+    /// Skips the name of a nested member, and its colon.
     #[inline(always)]
     fn name(&mut self) -> Option<()> {
         self.expect(b'"')?;
@@ -117,7 +127,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         self.expect(b':')
     }
 
-    /// The rest of a string.
+    /// Skips the rest of a string, after its opening quote.
     #[inline(always)]
     fn string(&mut self) -> Option<()> {
         loop {
@@ -130,7 +140,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         }
     }
 
-    /// Passes the next byte that has a meaning in a string, and gives its place.
+    /// Moves past the next quote, backslash or control character, and returns its offset.
     #[inline(always)]
     fn next_stop(&mut self) -> Option<usize> {
         loop {
@@ -146,7 +156,8 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         }
     }
 
-    /// Moves the window to begin here, or at the least to end with the text.
+    /// Searches the next window, which begins at the current offset. Near the end of the text it
+    /// begins earlier, so that it ends with the text.
     #[inline(always)]
     fn search(&mut self) -> Option<()> {
         (self.at < self.text.len()).then_some(())?;
@@ -164,6 +175,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         Some(())
     }
 
+    /// Skips the rest of a number that begins with the byte `first`.
     #[inline(always)]
     fn number(&mut self, mut first: u8) -> Option<()> {
         if first == b'-' {
@@ -185,7 +197,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         Some(())
     }
 
-    /// `None` if there is none.
+    /// Skips a run of digits. Returns `None` if there is no digit.
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
         let start = self.at;
@@ -202,6 +214,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         (self.at > start).then_some(())
     }
 
+    /// Moves past the very next byte if it is among `bytes`, and returns whether it was.
     #[inline(always)]
     fn consume_one_of<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
         let is_there = self.text.get(self.at).is_some_and(|next| bytes.iter().any(|b| b == next));
@@ -211,12 +224,13 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         is_there
     }
 
+    /// Skips the `rest` of `true`, `false` or `null`.
     #[inline(always)]
     fn word<const N: usize>(&mut self, rest: &[u8; N]) -> Option<()> {
         (self.text[self.at..].first_chunk()? == rest).then(|| self.at += N)
     }
 
-    /// The next byte after white space.
+    /// Skips white space, and returns the next byte without moving past it.
     #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
@@ -234,6 +248,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         self.peek().inspect(|_| self.at += 1)
     }
 
+    /// Moves past `byte` if it is next after any white space, and returns whether it was.
     #[inline(always)]
     fn consume(&mut self, byte: u8) -> bool {
         let is_there = self.text.get(self.at) == Some(&byte) || self.peek() == Some(byte);
@@ -249,7 +264,7 @@ impl<'a, S: Simd> Skimmer<'a, S> {
     }
 }
 
-/// Of what follows a backslash.
+/// Returns the length of the escape at the start of `rest`, which is the text after a backslash.
 fn escape_length(rest: &[u8]) -> Option<usize> {
     match rest.first()? {
         b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(1),

@@ -1,3 +1,5 @@
+//! Compares `skim` with serde_json, on generated and damaged objects and for each instruction set.
+
 use fastrand::Rng;
 use fearless_simd::Level;
 
@@ -5,7 +7,7 @@ use super::{MAX_DEPTH, WINDOW, skim_with};
 use crate::base::scheduler::seeded::seeds;
 use crate::records::json::field::scan;
 
-/// Each set of instructions that this processor has.
+/// Returns each instruction set that this processor has.
 fn levels() -> Vec<Level> {
     let mut levels = vec![Level::new(), Level::baseline()];
     #[cfg(target_arch = "x86_64")]
@@ -16,7 +18,8 @@ fn levels() -> Vec<Level> {
     levels
 }
 
-/// Panics unless it finds what serde_json finds, or leaves the text to that. Says which it does.
+/// Returns whether `skim` accepts the text. Panics if it accepts the text and finds other members
+/// than serde_json does, or if the instruction sets disagree.
 pub(crate) fn matches_serde_json(text: &str) -> bool {
     let mut expected = Vec::new();
     let is_object = scan(text, |name, value| expected.push((name.into_owned(), value.0))).is_ok();
@@ -88,6 +91,7 @@ fn value(rng: &mut Rng, depth: u32) -> String {
     padded(rng, &text)
 }
 
+/// Replaces a random part of `text` with at most one character that has a meaning in JSON.
 fn damage(rng: &mut Rng, text: &str) -> String {
     const MARKS: &[u8] = b"\"\\{}[],: \t\n\0\x1f\x0c-+.019eEutfngx";
     let start = text.floor_char_boundary(rng.usize(..=text.len()));
@@ -98,7 +102,7 @@ fn damage(rng: &mut Rng, text: &str) -> String {
 }
 
 #[test]
-fn it_takes_generated_objects_and_agrees_with_serde_json_on_damaged_ones() {
+fn skim_accepts_generated_objects_and_agrees_with_serde_json_on_damaged_ones() {
     for seed in seeds(1000) {
         let rng = &mut Rng::with_seed(seed);
         let text = object(rng, &PLAIN, 3);
@@ -110,7 +114,7 @@ fn it_takes_generated_objects_and_agrees_with_serde_json_on_damaged_ones() {
 }
 
 #[test]
-fn what_lies_across_the_edge_of_a_window_is_read_as_anywhere_else() {
+fn escapes_are_read_correctly_across_the_edge_of_a_window() {
     for length in 0..3 * WINDOW {
         let accepts =
             |end: &str| matches_serde_json(&format!("{{\"a\":\"{}{end}\"}}", "x".repeat(length)));

@@ -1,4 +1,5 @@
-//! A topology's time zone, and the formats and units that its settings give to fields.
+//! A topology's time zone, and the formats and units that its settings declare for fields.
+//! `FieldRules` holds the one [`Times`] of a topology, and each [`TimeReader`] borrows it.
 
 use jiff::tz::TimeZone;
 use parking_lot::RwLock;
@@ -7,15 +8,17 @@ use super::{SECOND, TimeFormat, TimeReader, timestamp};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{Case, is_same_name, rest_after};
 
-/// A topology's `[times]`.
+/// The `[times]` section, with the formats and units that `[shape]` and the file sinks add to it.
 #[derive(Debug)]
 pub(crate) struct Times {
     pub zone: TimeZone,
     formats: RwLock<Vec<DeclaredFormat>>,
-    /// By dotted path, the units in the `schema` of the file sinks. All sinks go by them, so that they agree.
+    /// The units in the file sinks' `schema` settings, by dotted path. All sinks use them, so that
+    /// all read a number as the same time.
     column_units: RwLock<Vec<(String, TimeFormat)>>,
 }
 
+/// The format of one field.
 #[derive(Clone, Debug)]
 struct DeclaredFormat {
     /// The key in `times.formats`.
@@ -48,17 +51,20 @@ impl Times {
         Self { zone, formats, column_units: RwLock::default() }
     }
 
+    /// Returns a reader that knows nothing about the record or the field yet.
     pub fn reader(&self) -> TimeReader<'_> {
         TimeReader { times: self, schema: None, sent_ms: None, field: &"", column_unit: None }
     }
 
-    /// The zone's offset from UTC at an instant. The last days of 9999 have none, so that "never" stays in that year.
+    /// Returns the zone's offset from UTC at an instant, in nanoseconds. The offset is 0 in the
+    /// last days of 9999, so that a time which means "never" stays in that year.
     pub fn offset_at(&self, instant: i128) -> i128 {
         let offset = timestamp(instant).map(|instant| self.zone.to_offset(instant).seconds());
         i128::from(offset.unwrap_or(0)) * SECOND
     }
 
-    /// Gives the formats at and below `from` to the same places at `to`, unless those have their own.
+    /// Copies the formats at and below the path `from` to the path `to`. Fields that already have a
+    /// format keep it.
     pub fn copy_formats(&self, from: &[String], to: &[String]) {
         let mut formats = self.formats.write();
         for known in formats.clone() {
@@ -73,6 +79,7 @@ impl Times {
         }
     }
 
+    /// Adds the time units from a file sink's schema, by dotted path.
     pub fn add_column_units(&self, units: Vec<(String, TimeFormat)>) {
         let mut known = self.column_units.write();
         for unit in units {
@@ -82,13 +89,14 @@ impl Times {
         }
     }
 
-    /// The format of the field at a dotted path.
+    /// Returns the format of the field at a dotted path.
     pub fn format_of(&self, field: &str) -> Option<TimeFormat> {
         let formats = self.formats.read();
         formats.iter().find(|known| known.is_for(field)).map(|known| known.format.clone())
     }
 
-    /// As [`format_of`](Self::format_of), for a time that is being read. So an entry that no time uses is reported.
+    /// Like [`format_of`](Self::format_of), and records the lookup, so that an entry of
+    /// `times.formats` which no time uses is reported.
     pub(super) fn use_format(&self, field: &str) -> Option<TimeFormat> {
         let formats = self.formats.read();
         let Some(known) = formats.iter().find(|known| known.is_for(field)) else {
@@ -103,7 +111,8 @@ impl Times {
         !self.formats.read().is_empty()
     }
 
-    /// `field` gives the dotted path, which most topologies need not work out.
+    /// Returns the unit that a file sink's schema declares for a field. `field` builds the dotted
+    /// path, and is a closure because most topologies have no such units.
     pub(super) fn column_unit_of(&self, field: impl FnOnce() -> String) -> Option<TimeFormat> {
         let units = self.column_units.read();
         let field = (!units.is_empty()).then(field)?;

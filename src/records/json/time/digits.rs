@@ -1,5 +1,6 @@
-//! Numbers that stand for times, in fields without a declared format. A number is read only if one
-//! reading is likely.
+//! Interprets a number as a time, in a field without a declared format. The number's size gives its
+//! unit: 1715012889 is seconds, and 1715012889000 is milliseconds. A number with several likely
+//! meanings, such as 2024050613, is refused, and the user is asked to declare the format.
 
 use std::ops::Range;
 
@@ -9,24 +10,27 @@ use super::format::{DOTNET_1970, TICK, WINDOWS_1970, read_pattern};
 use super::{DAY, ParsedTime, SECOND, TimeFormat, civil};
 use crate::records::json::number;
 
+/// Seconds, milliseconds, microseconds and nanoseconds, each in nanoseconds.
 const UNITS: [i128; 4] = [SECOND, 1_000_000, 1_000, 1];
 const HOUR: i128 = 3600 * SECOND;
 const YEAR: i128 = 365 * DAY;
-/// From 1900 to 2100, since 1970.
+/// The years from about 1900 to 2100, in nanoseconds since 1970.
 const LIKELY_TIMES: Range<i128> = -70 * YEAR..130 * YEAR;
-/// From 2001 to 2038, which is where nearly all counts of seconds lie.
+/// The years from 2001 to 2038, in which nearly all real counts of seconds lie.
 const USUAL_TIMES: Range<i128> = 1_000_000_000 * SECOND..(1 << 31) * SECOND;
-/// A count that gives a time so close to the message's own timestamp is no date without its dashes.
+/// A number whose time is this close to the message's timestamp is accepted even if it has another
+/// meaning, such as a date without dashes.
 const CLOSE: i128 = 31 * DAY;
 
+/// A number in a time field, whose unit is not known yet.
 pub(super) enum TimeNumber {
     Whole(i128),
     Fraction(BigDecimal),
 }
 
-/// `None` unless `text` is a number.
+/// Returns `None` unless `text` is a number.
 pub(super) fn parse(text: &str) -> Option<TimeNumber> {
-    // The dash after its year tells most dates from numbers at once.
+    // A shortcut: most dates have a dash after the year.
     if text.as_bytes().get(4) == Some(&b'-') && text.as_bytes()[3].is_ascii_digit() {
         return None;
     }
@@ -37,7 +41,8 @@ pub(super) fn parse(text: &str) -> Option<TimeNumber> {
 }
 
 impl TimeNumber {
-    /// The nanoseconds of so many units, if they are within what any sink can hold.
+    /// Multiplies the number by `unit`, which is in nanoseconds. Returns `None` if the result is
+    /// beyond what any sink can hold.
     pub fn to_nanos(&self, unit: i128) -> Option<i128> {
         let nanos = match self {
             Self::Whole(count) => count.checked_mul(unit)?,
@@ -49,7 +54,10 @@ impl TimeNumber {
     }
 }
 
-/// `column_unit` counts unless the size of the number speaks for another one.
+/// Returns the time that a number means, or `None` if it has no likely meaning or several.
+///
+/// `count` is the parsed `text`. `column_unit` applies unless the number's size suggests another
+/// unit. `sent_ms` is the message's timestamp.
 pub(super) fn read(
     text: &str,
     count: &TimeNumber,
@@ -97,15 +105,17 @@ pub(super) fn read(
     (is_close || !is_ambiguous()).then_some(ParsedTime::Instant(instant))
 }
 
-/// As nanoseconds, the ticks of .NET would be around 1990, and those of Windows around 1974.
+/// Whether the number is a likely time in the ticks of .NET or Windows. Read as nanoseconds, those
+/// would be around 1990 and 1974.
 fn may_be_ticks(whole: i128) -> bool {
     [DOTNET_1970, WINDOWS_1970]
         .iter()
         .any(|at_1970| LIKELY_TIMES.contains(&((whole - at_1970) * TICK)))
 }
 
-/// Whether the count is a midnight near 1970 in the next finer unit, as the milliseconds of a birthday
-/// are. Where its own reading is unusual, any full hour counts, for the midnights of other zones.
+/// Whether the number is a midnight near 1970 in the next finer unit, as a birthday in milliseconds
+/// is. If `instant` is outside [`USUAL_TIMES`], any full hour counts, to cover midnight in other
+/// zones.
 fn is_date_in_finer_unit(instant: i128, unit: i128) -> bool {
     let step = if USUAL_TIMES.contains(&instant) { DAY } else { HOUR };
     unit > 1 && instant % (1000 * step) == 0
@@ -117,19 +127,19 @@ fn has_short_year(text: &str) -> bool {
     may_be && as_date(&format!("20{text}")).is_some()
 }
 
-/// The unit in which a number is 3 to 316 years from 1970.
+/// Returns the unit in which a number is 3 to 316 years from 1970.
 fn unit_by_size(whole: i128) -> Option<i128> {
     match whole.unsigned_abs().checked_ilog10()? {
         8..=9 => Some(SECOND),
         11..=12 => Some(1_000_000),
         14..=15 => Some(1_000),
-        // The largest long stands for "never", not for the year 2262.
+        // `i64::MAX` means "never", not the year 2262.
         17..=18 if whole.abs() < i64::MAX.into() => Some(1),
         _ => None,
     }
 }
 
-/// The reading as a date and time without separators, such as `2024050613`.
+/// Parses digits as a date and time without separators, such as `2024050613`.
 fn as_date(text: &str) -> Option<ParsedTime> {
     let year: u32 = text.get(..4)?.parse().ok()?;
     // Ten digits that begin with 1900 to 1969 are the seconds of 2030 to 2032.
@@ -148,7 +158,8 @@ fn as_date(text: &str) -> Option<ParsedTime> {
     read_pattern(pattern, text)
 }
 
-/// Nanoseconds since midnight, if the number is too large for a day in any other unit.
+/// Returns the number as nanoseconds since midnight, if it is zero or too large for a day in any
+/// other unit.
 pub(super) fn time_of_day(count: &TimeNumber) -> Option<i128> {
     count.to_nanos(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
 }

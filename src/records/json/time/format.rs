@@ -1,4 +1,5 @@
-//! The unit or the pattern that a field's times are declared to have.
+//! The unit or pattern that is declared for a field's times, in `times.formats` or by an Avro
+//! schema, and the parsing of times in that format.
 
 use std::str::FromStr;
 
@@ -8,23 +9,21 @@ use jiff::tz::TimeZone;
 
 use super::{DAY, ParsedTime, SECOND, digits, nanos_since_epoch};
 
-/// .NET counts ticks of 100 ns from the year 1, and the file times of Windows from 1601.
+/// The nanoseconds in a tick. .NET counts ticks from the year 1, and Windows file times from 1601.
+/// The next two constants are their counts at the start of 1970.
 pub(super) const TICK: i128 = 100;
 pub(super) const DOTNET_1970: i128 = 621_355_968_000_000_000;
 pub(super) const WINDOWS_1970: i128 = 116_444_736_000_000_000;
 
+/// How a field writes its times.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum TimeFormat {
-    /// A number of units of `nanos` since 1970, or for a time of day since midnight. A local count
-    /// goes by the clock of the topology's zone, and any other by UTC.
-    Count {
-        nanos: i128,
-        is_local: bool,
-    },
-    Ticks {
-        at_1970: i128,
-    },
-    /// As for `strptime`.
+    /// A number of units since 1970, or since midnight for a time of day. The unit is `nanos`
+    /// nanoseconds long. A local count is in the topology's zone, and any other in UTC.
+    Count { nanos: i128, is_local: bool },
+    /// A number of ticks, which was `at_1970` at the start of 1970.
+    Ticks { at_1970: i128 },
+    /// A pattern as for `strptime`.
     Pattern(String),
 }
 
@@ -49,7 +48,7 @@ impl FromStr for TimeFormat {
     }
 }
 
-/// Whether a pattern is valid, and has either a whole date or no part of one.
+/// Whether a pattern is valid, and has either a whole date or only a time of day.
 fn is_usable_pattern(pattern: &str) -> bool {
     let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
     let Ok(text) = strtime::format(pattern, &sample) else { return false };
@@ -71,7 +70,7 @@ impl TimeFormat {
         }
     }
 
-    /// Nanoseconds since midnight.
+    /// Returns nanoseconds since midnight.
     pub(super) fn read_time_of_day(&self, text: &str) -> Option<i128> {
         match self {
             Self::Count { nanos, .. } => digits::parse(text)?.to_nanos(*nanos),
@@ -83,6 +82,7 @@ impl TimeFormat {
     }
 }
 
+/// Parses `text` with a `strptime` pattern.
 pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<ParsedTime> {
     let parts = BrokenDownTime::parse(pattern, text).ok()?;
     // `%Y` also takes the 24 of `06/05/24`, which would be stored as the year 24.
@@ -95,7 +95,7 @@ pub(super) fn read_pattern(pattern: &str, text: &str) -> Option<ParsedTime> {
     let local = nanos_since_epoch(parts.to_datetime().ok()?);
     Some(match parts.offset() {
         Some(offset) => ParsedTime::Instant(local - i128::from(offset.seconds()) * SECOND),
-        // jiff parses no names of zones, so a pattern spells these out.
+        // jiff does not parse zone names, so a pattern has these as literal text.
         None if ["Z", "UTC", "GMT"].iter().any(|name| pattern.contains(name)) => {
             ParsedTime::Instant(local)
         }

@@ -1,7 +1,13 @@
-//! The one reading of times, for folders, files, tables and expressions.
+//! Parses times in fields, in the same way for folders, files, tables and expressions.
 //!
-//! Times are counted in nanoseconds in an `i128`. Unlike a [`Timestamp`], that reaches the end of 9999,
-//! which often stands for "never".
+//! Times are counted in nanoseconds in an `i128`. Unlike a [`Timestamp`], that reaches the end of
+//! the year 9999, which many programs use to mean "never".
+//!
+//! - `reader`: [`TimeReader`], the entry point, which chooses among the next three.
+//! - `format`: times in a declared unit or pattern.
+//! - `digits`: numbers without a declared format.
+//! - `spellings`: text without a declared format.
+//! - `declared`: the topology's time zone and declared formats.
 
 mod declared;
 mod digits;
@@ -19,27 +25,31 @@ pub(crate) use self::format::TimeFormat;
 pub(crate) use self::reader::{DeclaredUnits, TimeReader};
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+/// A second, in nanoseconds.
 pub(crate) const SECOND: i128 = 1_000_000_000;
+/// A day, in nanoseconds.
 pub(crate) const DAY: i128 = 86_400 * SECOND;
 
-/// What to tell a user whose time in a setting or an argument could not be read.
+/// Describes the accepted forms, for the error about a time in a setting or an argument.
 pub(crate) const FORMS: &str = "a time such as 2031-03-09T23:59:59Z, or the seconds, milliseconds, \
     microseconds or nanoseconds since 1970";
 
+/// A parsed time, before the topology's time zone is applied.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ParsedTime {
-    /// Since 1970 in UTC.
+    /// Nanoseconds since 1970 in UTC.
     Instant(i128),
-    /// Since 1970 by a calendar and a clock whose zone is not given.
+    /// Nanoseconds since 1970 in local time. The text named no zone.
     Local(i128),
 }
 
-/// The date and time that so many nanoseconds after 1970 are, if the calendar reaches that far.
+/// Converts nanoseconds since 1970 to a date and time. Returns `None` beyond the calendar's range.
 pub(crate) fn civil(nanos: i128) -> Option<DateTime> {
     let seconds = nanos.div_euclid(SECOND).try_into().ok()?;
     EPOCH.checked_add(SignedDuration::new(seconds, nanos.rem_euclid(SECOND) as i32)).ok()
 }
 
+/// Converts nanoseconds since 1970 to a [`Timestamp`]. Returns `None` beyond its range.
 pub(crate) fn timestamp(instant: i128) -> Option<Timestamp> {
     let range = Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond();
     range.contains(&instant).then(|| Timestamp::from_nanosecond(instant).ok())?
@@ -49,12 +59,12 @@ fn nanos_since_epoch(civil: DateTime) -> i128 {
     civil.duration_since(EPOCH).as_nanos()
 }
 
-/// A time in a setting or an argument. Without an offset it is in UTC.
+/// Parses a time in a setting or an argument. A time without an offset is in UTC.
 pub(crate) fn from_text(text: &str) -> Option<Timestamp> {
     timestamp(Times::default().reader().instant(text).ok()?)
 }
 
-/// The months, days and nanoseconds of a duration such as `1h30m`, or in ISO 8601.
+/// Parses a duration such as `1h30m` or `P1M2DT3S`, and returns its months, days and nanoseconds.
 pub(crate) fn duration(text: &str) -> Option<(i32, i32, i64)> {
     let span: jiff::Span = text.parse().ok()?;
     let clock = SignedDuration::try_from(span.years(0).months(0).weeks(0).days(0)).ok()?;

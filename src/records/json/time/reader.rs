@@ -1,3 +1,9 @@
+//! Parses the text of one field as an instant, a local time, a date or a time of day. Sinks and
+//! expressions get a [`TimeReader`] from the topology's `FieldRules`.
+//!
+//! A format in `times.formats` is tried first, then the unit in the record's own schema. Without
+//! either, a number goes to `digits` and other text to `spellings`.
+
 use std::fmt::Display;
 
 use jiff::Timestamp;
@@ -5,12 +11,13 @@ use jiff::Timestamp;
 use super::{DAY, ParsedTime, TimeFormat, Times, civil, digits, spellings};
 use crate::records::json::names::is_index;
 
-/// A schema, which may say in which unit a field counts time.
+/// A schema that may declare the unit in which a field counts time.
 pub(crate) trait DeclaredUnits {
     fn unit_of(&self, path: &[String]) -> Option<TimeFormat>;
 }
 
-/// Reads the times of one field of one record. An error is a phrase to put after the value: "is no time".
+/// Parses the times of one field of one record. Each error is a phrase to put after the value, such
+/// as "does not fit its declared format".
 #[derive(Clone, Copy)]
 pub(crate) struct TimeReader<'a> {
     pub times: &'a Times,
@@ -25,11 +32,12 @@ pub(crate) struct TimeReader<'a> {
 }
 
 impl<'a> TimeReader<'a> {
+    /// Returns a reader for the field at this dotted path.
     pub fn at(self, field: &'a dyn Display) -> Self {
         Self { field, ..self }
     }
 
-    /// Nanoseconds since 1970 in UTC. A time without an offset is in the topology's zone.
+    /// Returns nanoseconds since 1970 in UTC. A time without an offset is in the topology's zone.
     pub fn instant(&self, text: &str) -> Result<i128, String> {
         Ok(match self.read(text)? {
             ParsedTime::Instant(instant) => instant,
@@ -39,7 +47,7 @@ impl<'a> TimeReader<'a> {
         })
     }
 
-    /// Nanoseconds since 1970 by the calendar and the clock of the topology's zone.
+    /// Returns nanoseconds since 1970 in the local time of the topology's zone.
     pub fn local(&self, text: &str) -> Result<i128, String> {
         Ok(match self.read(text)? {
             ParsedTime::Instant(instant) => instant + self.times.offset_at(instant),
@@ -47,12 +55,12 @@ impl<'a> TimeReader<'a> {
         })
     }
 
-    /// Days since 1970, in the topology's zone.
+    /// Returns days since 1970, in the topology's zone.
     pub fn date(&self, text: &str) -> Result<i128, String> {
         Ok(self.local(text)?.div_euclid(DAY))
     }
 
-    /// Nanoseconds since midnight.
+    /// Returns nanoseconds since midnight.
     pub fn time_of_day(&self, text: &str) -> Result<i128, String> {
         let text = text.trim();
         let count = digits::parse(text);
@@ -65,7 +73,7 @@ impl<'a> TimeReader<'a> {
             (_, None) => spellings::time_of_day(text),
             (Some(_), Some(_)) => None,
         };
-        let mismatch = || "is no time of day, such as 23:59:59 with no offset".to_owned();
+        let mismatch = || "is not a time of day, such as 23:59:59 with no offset".to_owned();
         nanos.filter(|nanos| (0..DAY).contains(nanos)).ok_or_else(mismatch)
     }
 
@@ -85,14 +93,15 @@ impl<'a> TimeReader<'a> {
             }
             (_, None) => spellings::read(text).ok_or_else(|| {
                 format!(
-                    "is no time that is read without a pattern; {}",
+                    "is not a time in a recognized format; {}",
                     self.advice("\"%d/%m/%Y %H:%M\"")
                 )
             }),
         }
     }
 
-    /// The format from the settings, or for a number, else the unit in the record's schema.
+    /// Returns the field's format from the settings. For a number, falls back on the unit in the
+    /// record's schema.
     fn format(&self, is_number: bool) -> Option<TimeFormat> {
         let schema = self.schema.filter(|_| is_number);
         if !self.times.has_formats() && schema.is_none() {
@@ -102,7 +111,8 @@ impl<'a> TimeReader<'a> {
         self.times.use_format(&path.join(".")).or_else(|| schema?.unit_of(&path))
     }
 
-    /// The field's names without the indexes of arrays, since all items have one format.
+    /// Returns the field's names without the indexes of arrays, since all items have the same
+    /// format.
     fn path(&self) -> Vec<String> {
         let field = self.field.to_string().replace("\\.", ".");
         field.split('.').filter(|name| !is_index(name)).map(str::to_owned).collect()
@@ -113,6 +123,7 @@ impl<'a> TimeReader<'a> {
         format!("can be read as several times; {}", self.advice(example))
     }
 
+    /// Returns the part of an error that says how to declare the field's format.
     fn advice(&self, example: &str) -> String {
         let field = self.path().join(".");
         let is_bare = field.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));

@@ -1,4 +1,6 @@
-//! The usual spellings of a time that can mean only one thing.
+//! Parses the common spellings of a time that are unambiguous, such as ISO 8601, RFC 2822 and those
+//! of access logs. [`TimeReader`](super::TimeReader) uses it for text that fits no declared format.
+//! `06/05/2024` is refused, since its day and month could be either way round.
 
 use jiff::civil::Time;
 use jiff::fmt::strtime::BrokenDownTime;
@@ -7,7 +9,7 @@ use jiff::fmt::{rfc2822, temporal::Pieces};
 use super::format::read_pattern;
 use super::{ParsedTime, SECOND, nanos_since_epoch};
 
-/// What is left of each spelling once its zone is taken out.
+/// The accepted spellings other than ISO 8601, each without its zone.
 const PATTERNS: [&str; 19] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%Y/%m/%d %H:%M",
@@ -33,7 +35,8 @@ const PATTERNS: [&str; 19] = [
     "%b %d, %Y",
     "%B %d, %Y",
 ];
-/// The names of zones that RFC 2822 defines, besides UTC's. jiff takes any other name there for UTC.
+/// The zone names that RFC 2822 defines, besides those of UTC. jiff would read any other name as
+/// UTC.
 const RFC_2822_ZONES: [&str; 8] = ["EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
 pub(super) fn read(text: &str) -> Option<ParsedTime> {
@@ -53,10 +56,10 @@ fn iso_8601(text: &str) -> Option<ParsedTime> {
     })
 }
 
-/// Takes the zone out from among the words, and reads the rest.
+/// Removes the zone from among the words of `text`, and parses the rest.
 fn with_words(text: &str) -> Option<ParsedTime> {
     let text = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
-    // Go adds a monotonic clock.
+    // Go appends the reading of a monotonic clock.
     let text = text.split(" m=").next()?;
     let (text, zone_name) = match text.strip_suffix(')').and_then(|text| text.split_once(" (")) {
         Some((text, name)) => (text, Some(name)),
@@ -66,14 +69,15 @@ fn with_words(text: &str) -> Option<ParsedTime> {
     let find_zone = |words: &[&str]| {
         words.iter().enumerate().find_map(|(index, word)| Some((index, offset_seconds(word)?)))
     };
-    // JavaScript and mail add the zone's name in parentheses. It counts where there is no offset.
+    // JavaScript and mail add the zone's name in parentheses. The name is used only if there is no
+    // offset.
     if find_zone(&words).is_none() {
         words.extend(zone_name);
     }
     let zone = find_zone(&words);
     if let Some((index, _)) = zone {
         let offset = words.remove(index);
-        // Go gives the zone's name after its offset.
+        // Go writes the zone's name after its offset.
         let is_name = |word: &&str| {
             word.bytes().all(|byte| byte.is_ascii_uppercase()) || offset.starts_with(word)
         };
@@ -93,7 +97,7 @@ fn with_words(text: &str) -> Option<ParsedTime> {
     }
 }
 
-/// The offset that a word such as `+0200`, `-05:00`, `UTC` or `GMT+0200` stands for.
+/// Returns the offset from UTC that a word such as `+0200`, `-05:00`, `UTC` or `GMT+0200` means.
 fn offset_seconds(word: &str) -> Option<i32> {
     let utc = ["UTC", "GMT", "UT", "Z"].into_iter().find_map(|name| word.strip_prefix(name));
     match utc.unwrap_or(word) {
@@ -109,8 +113,12 @@ fn rfc_2822_with_zone_name(text: &str) -> Option<ParsedTime> {
     Some(ParsedTime::Instant(rfc2822::parse(text).ok()?.timestamp().as_nanosecond()))
 }
 
-/// Nanoseconds since midnight. jiff would pass over an offset or a date, so those are refused.
+/// Returns nanoseconds since midnight. Text with an offset or a date is refused, since jiff would
+/// ignore those.
 pub(super) fn time_of_day(text: &str) -> Option<i128> {
-    let time: Time = (!text.contains(['+', '-'])).then(|| text.parse().ok())??;
+    if text.contains(['+', '-']) {
+        return None;
+    }
+    let time: Time = text.parse().ok()?;
     Some(time.duration_since(Time::midnight()).as_nanos())
 }

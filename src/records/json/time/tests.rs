@@ -1,16 +1,20 @@
+//! Tests of the spellings, numbers and declared formats that are read as times.
+
 use super::*;
 
+/// Returns the settings for Berlin's zone, with an optional format for the field `user.at`.
 fn berlin(format: Option<&str>) -> Times {
     let formats = format.map(|format| ("user.at".parse().unwrap(), format.parse().unwrap()));
     Times::new(jiff::tz::TimeZone::get("Europe/Berlin").unwrap(), Vec::from_iter(formats))
 }
 
+/// Parses `text` as the field `User.0.at`, which must match `user.at`, and prints the time in UTC.
 fn utc(reader: TimeReader<'_>, text: &str) -> Result<String, String> {
     Ok(civil(reader.at(&"User.0.at").instant(text)?).unwrap().to_string())
 }
 
 #[test]
-fn spellings_that_mean_one_thing_need_no_setting() {
+fn unambiguous_spellings_need_no_setting() {
     let times = berlin(None);
     for text in [
         "2024-05-06T16:28:09Z",
@@ -52,7 +56,7 @@ fn spellings_that_mean_one_thing_need_no_setting() {
 }
 
 #[test]
-fn what_has_several_likely_readings_names_the_setting() {
+fn the_error_for_an_ambiguous_time_names_the_setting() {
     let times = berlin(None);
     for text in [
         "2024050613",
