@@ -9,11 +9,14 @@
 //!   type goes through serde.
 //! - [`FieldPath::find`](json::FieldPath::find) looks up a path such as `user.id` in that view.
 //!
-//! This is why a new input format touches no sink. Its parser, in `formats`, only has to emit a
-//! `Json`, an `Avro` or another serializable type, and every sink and bolt can read that through
-//! the view. Code that looks at the concrete type does so only to use the schema of an `Avro`: for
-//! the columns of Parquet and Avro files, and for the units of times. The one exception is the
-//! `Shape` bolt, which changes records and is implemented for `Json` and `Avro` only.
+//! This is why a new input format touches no sink. Its parser, in `formats`, only has to emit a `Json`
+//! or an `Avro`, and every sink and bolt can read that through the view.
+//!
+//! Three things go beyond the view:
+//!
+//! - Parquet and Avro files take their columns, and times their units, from the schema of an `Avro`.
+//! - The `Shape` bolt changes records, and so is implemented for `Json` and for `Avro`.
+//! - [`fields`] removes masked values from an original message only if it is JSON, text or Avro.
 //!
 //! The parts:
 //!

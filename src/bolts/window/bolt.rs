@@ -198,7 +198,7 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
 
     fn tick_every(&self) -> Option<std::time::Duration> {
         let window = &self.spec.window;
-        // A window of record time without an `idle` time needs no ticks, and asks for the longest interval.
+        // Without an `idle` time no tick is needed, but `Duration::MAX` makes the engine call `end`.
         let fallback = (window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX);
         window.tick_interval().or(fallback)
     }

@@ -19,6 +19,8 @@
 
 mod binary;
 mod check;
+#[cfg(test)]
+pub(crate) mod comparison_tests;
 mod connect;
 mod default;
 mod deserialize;

@@ -1,4 +1,4 @@
-//! A seeded test of the Parquet and Avro encoders, with random schemas and damaged rows.
+//! Seeded tests of the Parquet and Avro encoders, with random schemas and rows.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use super::{Codec, RowFiles, RowFormat};
 use crate::base::scheduler::seeded::seeds;
 use crate::lake::encoders::avro::{AvroFileFormat, BlockCounter};
 use crate::lake::encoders::parquet::ParquetFormat;
+use crate::records::avro::comparison_tests::{decode, random_record};
 use crate::records::avro::tests::{random_value, random_versions};
 
 /// A row that passed the check and then failed to encode would stop its topic for good.
@@ -66,5 +67,39 @@ fn every_row_that_passes_the_check_is_encoded_even_if_it_is_damaged() {
             counter.finish().unwrap()
         };
         assert_eq!(found, count);
+    }
+}
+
+#[test]
+fn apache_avro_reads_the_same_values_from_our_files_with_each_codec() {
+    for seed in seeds(100) {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let codec = [Codec::None, Codec::Snappy, Codec::Gzip, Codec::Zstd][seed as usize % 4];
+        let schema = random_versions(rng).remove(0);
+        let registry = ColumnRegistry::new("", "", None);
+        let files = Arc::new(RowFiles::new(&AvroFileFormat, Some(codec), registry));
+        let mut encoder = files.new_encoder("topic");
+        assert!(encoder.admit(&(schema.clone() as _)));
+
+        let mut expected = Vec::new();
+        let mut rows = Vec::new();
+        let mut file = Vec::new();
+        for _ in 0..20 {
+            let record = random_record(&schema, rng);
+            expected.push(decode(&schema, &record));
+
+            let start = begin_row(&mut rows);
+            rows.extend(record);
+            end_row(&mut rows[start..], schema.fingerprint).unwrap();
+            // End a block at random, so that the file has several.
+            if rng.u8(..5) == 0 {
+                file.extend(encoder.encode(std::mem::take(&mut rows)).unwrap());
+            }
+        }
+        file.extend(encoder.finish(rows).unwrap());
+
+        let reader = apache_avro::Reader::new(&file[..]).unwrap();
+        let found = Vec::from_iter(reader.map(Result::unwrap));
+        assert_eq!(found, expected, "seed {seed}");
     }
 }
