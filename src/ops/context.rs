@@ -141,12 +141,13 @@ impl AdminContext {
 
     /// Fails if the topic is a queue, whose messages have no stable offsets.
     pub(super) fn require_offsets(&self, topic: &str) -> Result<()> {
-        match self.topology.spouts[self.spout(topic)?].1.has_positions {
-            true => Ok(()),
-            false => Err(Error::settings(format!(
+        let (_, spout) = &self.topology.spouts[self.spout(topic)?];
+        if !spout.has_positions {
+            return Err(Error::settings(format!(
                 "`{topic}` is a queue, so it has no offsets to seek to or replay"
-            ))),
+            )));
         }
+        Ok(())
     }
 
     /// Fails if the topic's spout cannot read committed messages again.

@@ -75,6 +75,9 @@ impl Inventory {
             let FileRecord { name, size, crc32, .. } = file;
             let files =
                 self.files.entry(file.url.as_deref().unwrap_or(home).to_owned()).or_default();
+
+            // Only a repair may list a file again. The rebuilt file then takes the lost file's
+            // place.
             let is_in_period = match (&page.entry, files.get(name)) {
                 (LedgerEntry::Repair(_), Some(lost)) => lost.is_in_period,
                 (_, None) => {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::read::READ_AHEAD;
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Result, versioned};
+#[cfg(test)]
 use crate::connectors::envelope;
 use crate::ops::AdminContext;
 use crate::ops::scan::PartitionScan;

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::lost_file::{LostFile, REPAIR_JOB};
 use super::{MissingFile, Reopen, ReplayReport};
 use crate::base::{Error, Result};
-use crate::lake::ledger::{History, LedgerEntry};
+use crate::lake::ledger::{History, Ledger, LedgerEntry};
 use crate::ops::audit::AuditReport;
 use crate::ops::audit::files::{FileLocation, Inventory, folder_of};
 use crate::ops::dead_letters::DeadLetterRound;
@@ -42,16 +42,9 @@ pub(crate) async fn rebuild_missing(
             || Error::settings("the topology has no file sink, so no file can be missing");
         let mut ledger = admin.ledger(&topic).await?.ok_or_else(no_file_sink)?;
         if request.executes {
-            // An interrupted repair may have committed a file that is still in the scratch folder.
-            // Clean-up publishes it before the folder is deleted.
-            ledger.clean_up().await?;
-            ledger.clean_up_elsewhere().await?;
-            for url in admin.topology.file_urls() {
-                (admin.open)(&url)?
-                    .delete(&admin.layout(&topic).replay(REPAIR_JOB).staging())
-                    .await?;
-            }
+            clear_scratch(&admin, &topic, &mut ledger).await?;
         }
+
         let history = || admin.history(&topic)?.ok_or_else(no_file_sink);
         let inventory = take_inventory(&admin, &topic, history()?, request.period).await?;
         let mut missing = inventory.missing(&admin).await?;
@@ -59,6 +52,9 @@ pub(crate) async fn rebuild_missing(
         all_missing.extend(missing.keys().cloned());
         refuse_beside_foreign_files(&admin, &inventory, &request.files, &mut missing, &mut report)
             .await?;
+
+        // The inventory does not keep each file's offsets, so a second pass finds the commits of
+        // the missing files.
         let mut history = history()?;
         while !missing.is_empty()
             && let Some(page) = history.next().await?
@@ -90,9 +86,10 @@ pub(crate) async fn rebuild_missing(
                     url,
                     staged,
                 };
-                let outcome = match request.executes {
-                    true => lost.repair(&as_written, &mut ledger).await?,
-                    false => lost.check(&as_written()?, &lost.plan()).await?.map(drop),
+                let outcome = if request.executes {
+                    lost.repair(&as_written, &mut ledger).await?
+                } else {
+                    lost.check(&as_written()?, &lost.plan()).await?.map(drop)
                 };
                 let file_url = format!("{url}/{}", file.name);
                 match outcome {
@@ -111,6 +108,18 @@ pub(crate) async fn rebuild_missing(
         report.refuse(name.to_owned(), "no such file is missing, unless it was marked as removed");
     }
     Ok(report)
+}
+
+/// Deletes what an interrupted repair has left in the scratch folders. That may include a committed
+/// file, which the ledger's clean-up publishes first.
+async fn clear_scratch(admin: &AdminContext, topic: &str, ledger: &mut Ledger) -> Result<()> {
+    ledger.clean_up().await?;
+    ledger.clean_up_elsewhere().await?;
+    let scratch = admin.layout(topic).replay(REPAIR_JOB).staging();
+    for url in admin.topology.file_urls() {
+        (admin.open)(&url)?.delete(&scratch).await?;
+    }
+    Ok(())
 }
 
 /// Refuses the selected missing files that replays of dead letters wrote, and returns them. `live`

@@ -72,6 +72,9 @@ impl ReplayRun {
             Arc::new(Storage::new(store.clone(), format!("{}/progress", layout.ledger())));
         let mut supply = Some(self.supply);
         let read_ahead = MemoryBudget::new(options.memory_quarter() / 4);
+
+        // Dead letters go into the live sinks, so their dedup uses the live key logs. A range has
+        // key logs of its own.
         let keys = match &supply {
             _ if self.bypasses_dedup => ReplayKeys::Unused,
             Some(RecordSupply::DeadLetters(_)) => {

@@ -40,6 +40,8 @@ pub(super) async fn plan(
     {
         return Err(ledger_is_behind(&topic, lost, admin.home()));
     }
+
+    // The current offsets are the ledger's, except where the stored offsets are ahead of it.
     let unadopted =
         ledger_state.map(|ledger_state| stored.ahead_of(ledger_state)).unwrap_or_default();
     let (known, mut before) = match ledger_state {
@@ -58,6 +60,7 @@ pub(super) async fn plan(
         check_no_worker_runs(admin, &topic, request, report).await?;
     }
 
+    // The topic is new to this job if it was recreated, or if its ledger has never seen it.
     let is_new = known_id.as_ref().map_or(ledger.is_some(), |known| *known != bounds.id);
     if is_new {
         before.clear();
