@@ -1,12 +1,21 @@
-//! A worker: one process that runs the whole topology over its share of the partitions.
+//! The engine: a worker, which runs the whole topology over its share of the partitions.
 //!
-//! Sources feed blocks to [`lane`]s, one for each partition, which live on [`executor`]s and run
-//! the bolts. A bolt behind a grouping runs as [`task`]s instead, and a manual bolt sits at a
-//! [`desk`]. Sinks and async bolts get tuples through [`delivery`]. What a lane has settled goes
-//! to its [`topic`], which writes the files and commits.
+//! A source reads blocks of messages into one partition task for each partition. That task runs the
+//! bolts and tracks the tuple trees. What it has settled goes to its topic's coordinator, which
+//! commits it. The engine reaches servers only through the traits in [`spi`](crate::spi).
+//!
+//! - [`worker`]: starts and stops all tasks, and follows the consumer group's assignments.
+//! - [`coordinator`]: one task for each topic, which claims partitions and commits them.
+//! - [`partition`]: one task for each partition, which takes its records through the topology.
+//! - [`runners`]: the threads and tasks on which partition tasks, grouped bolts and sinks run.
+//! - [`anchor_link`]: ties together the trees of a tuple that has several anchors.
+//! - [`key_logs`]: the logs of keys that dedup shares between partitions.
+//! - [`resume`]: what is stored with the consumer group, and whether it is safe to resume from.
+//! - [`poison`]: finds the records that hang a bolt or end the process.
+//! - [`rate_limit`], [`observe`] and [`options`]: throttling, metrics and the worker's settings.
 
 mod anchor_link;
-pub(crate) mod coordinator;
+mod coordinator;
 mod key_logs;
 pub(crate) mod observe;
 mod options;
@@ -34,9 +43,9 @@ pub(crate) use worker::Worker;
 use crate::api::Context;
 use crate::base::scheduler::{Scheduler, Sender};
 use crate::base::{Error, Result, call_tracker};
-use crate::lake::ledger::LedgerLayout;
 use crate::spi::AnySink;
 use crate::spi::source::Connection;
+use crate::spi::two_phase::TwoPhaseSink;
 use crate::state::local::LocalState;
 use crate::topology::restartable_bolt::Lifecycle;
 use crate::topology::{NodeKind, SpoutId, Topology};
@@ -48,11 +57,14 @@ pub(crate) struct Engine {
     pub options: WorkerOptions,
     pub context: Context,
     pub scheduler: Scheduler,
-    /// By spout.
+    /// The clients of each spout, indexed by [`SpoutId`].
     pub connections: Vec<Connection>,
+    /// `None` if all topics commit to the consumer group alone.
+    pub two_phase_sink: Option<Arc<dyn TwoPhaseSink>>,
     pub local_state: Arc<LocalState>,
     pub progress: Arc<WorkerProgress>,
     pub live: Arc<observe::live::LiveStatus>,
+    /// Set by the test driver, to watch the worker and inject failures.
     pub probe: Option<Arc<dyn Probe>>,
     pub worker: Sender<worker::WorkerEvent>,
     /// For each partition task, where to report a record that ends the process, and its partition.
@@ -61,7 +73,8 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Dead letters are an ordinary branch, to sinks that are numbered after all nodes.
+    /// The node id of a spout's sink of dead letters. Dead letters are an ordinary branch of a tuple
+    /// tree, to sinks that are numbered after all nodes of the topology.
     pub fn dead_letter_node(&self, spout: SpoutId) -> NodeId {
         self.topology.nodes.len() + spout
     }
@@ -74,7 +87,7 @@ impl Engine {
         0..self.dead_letter_node(self.connections.len())
     }
 
-    /// An async bolt counts as one.
+    /// The sink at a node, if it is one that acks each tuple. An async bolt counts as such a sink.
     pub fn sink(&self, node: NodeId) -> Option<&dyn AnySink> {
         let nodes = &self.topology.nodes;
         match nodes.get(node).map(|node| &node.kind) {
@@ -84,35 +97,43 @@ impl Engine {
         }
     }
 
+    /// The two-phase sink whose commit log has the offsets of a spout's topics. A transient spout has
+    /// no offsets worth keeping, and so no commit log.
+    pub fn two_phase_sink_of(&self, spout: SpoutId) -> Option<&Arc<dyn TwoPhaseSink>> {
+        self.two_phase_sink.as_ref().filter(|_| !self.topology.is_transient(spout))
+    }
+
+    /// The name of a node, for messages and commit logs.
     pub fn name(&self, node: NodeId) -> &str {
         self.topology.nodes.get(node).map_or("dead letters", |node| &node.name)
     }
 
-    pub fn layout(&self, topic: &str) -> LedgerLayout {
-        let live = LedgerLayout::new(&self.topology.name, topic);
-        self.options.replay.as_ref().map_or(live.clone(), |job| live.replay(&job.name))
+    pub fn is_replay(&self) -> bool {
+        self.options.replay.is_some()
     }
 
-    /// Stops the worker.
+    /// Stops the worker with this error.
     pub fn fail(&self, error: Error) {
         self.worker.send(worker::WorkerEvent::Failed(error));
     }
 
+    /// Stops the worker if `result` is an error, and names the node in the message.
     pub fn fail_at(&self, node: NodeId, result: Result<()>) {
         if let Err(error) = result {
             self.fail(error.context(format!("`{}`", self.name(node))));
         }
     }
 
-    /// A bolt that meets an outage is opened again for its first tuple.
+    /// Opens a bolt, and stops the worker if that fails. A bolt that meets an outage is instead opened
+    /// again for its first tuple.
     pub fn open(&self, node: NodeId, bolt: &mut dyn Lifecycle) {
-        self.fail_at(
-            node,
-            call_tracker::in_component(node, None, || bolt.open())
-                .or_else(|e| if e.is_unavailable() { Ok(()) } else { Err(e) }),
-        );
+        let opened = call_tracker::in_component(node, None, || bolt.open());
+        if !opened.as_ref().is_err_and(Error::is_unavailable) {
+            self.fail_at(node, opened);
+        }
     }
 
+    /// The error for a tuple that a node has kept past the message timeout.
     pub fn overdue(&self, node: NodeId) -> Error {
         let name = self.name(node);
         let timeout = self.options.message_timeout;

@@ -1,12 +1,17 @@
+//! The settings of a worker: the `[worker]` section, and how the worker was started.
+//!
+//! `setup` fills them from the settings file, and commands such as `replay` change some of them.
+//! All tasks read them through the [`Engine`](super::Engine).
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Regex;
 
-use crate::lake::ledger::WriterInfo;
 use crate::spi::changelog::Changelog;
 use crate::spi::source::{Source, SourceRequirements};
+use crate::spi::two_phase::WriterInfo;
 use crate::state::local::LocalState;
 use crate::topology::{DedupScope, NodeRole, SpoutId, Topology};
 use crate::tracking::RejectLimit;
@@ -14,45 +19,52 @@ use crate::tracking::RejectLimit;
 /// How a worker runs.
 #[derive(Clone)]
 pub(crate) struct WorkerOptions {
+    /// The bytes for records in flight. See [`memory_quarter`](Self::memory_quarter).
     pub memory: usize,
+    /// The bytes that state and dedup keys may take before they go to disk.
     pub state_memory: usize,
-    /// `None` stands for a temporary folder.
+    /// Where state goes on disk. `None` means a temporary folder.
     pub state_dir: Option<PathBuf>,
     pub message_timeout: Duration,
+    /// How often a failed record is replayed before it is rejected.
     pub max_retries: u32,
     pub max_message_size: usize,
-    /// Messages a second, from all spouts together.
+    /// The most messages per second, from all spouts together.
     pub max_rate: Option<u64>,
     /// Patterns of topics, the most urgent first.
     pub priority: Vec<Regex>,
+    /// `None` means `NAME.dead-letters`.
     pub dead_letter_topic: Option<String>,
     pub reject_limit: Option<RejectLimit>,
-    /// Stop at the offsets that are newest at the start.
+    /// Whether to stop at the end offsets that the partitions have when the worker starts.
     pub until_end: bool,
-    /// Whether someone may ask for its status, so that rates and lags must be kept fresh.
+    /// Whether someone may ask for the status, so that rates and lags must be kept fresh.
     pub is_watched: bool,
-    /// Whether something would start it again as soon as it ends.
+    /// Whether a supervisor would start the worker again as soon as it ends.
     pub is_supervised: bool,
-    /// Whether it was submitted with `--allow-orphans`, and so may change all its destinations.
+    /// Whether the job was submitted with `--allow-orphans`, and so may change all its destinations.
     pub allows_orphans: bool,
-    /// Whether the process is this worker's, so that it may look out for hangs and crashes.
+    /// Whether the worker owns its process, and so may run a watchdog for hangs and crashes.
     pub is_guarded: bool,
     pub writer_info: WriterInfo,
+    /// Set if the worker runs a replay instead of the live topology.
     pub replay: Option<ReplayJob>,
     pub tuning: Tuning,
 }
 
-/// A replay has a ledger of its own, even without a file sink.
+/// The replay that a worker runs. A replay has a commit log of its own, even without a two-phase sink.
 #[derive(Clone)]
 pub(crate) struct ReplayJob {
+    /// The name that the replay's commit log is stored under.
     pub name: String,
+    /// The id of the replay's plan.
     pub id: String,
-    /// The URL under which that lives.
+    /// The URL under which the replay's commit log lives.
     pub home: String,
     pub keys: ReplayKeys,
 }
 
-/// Which keys the records of a replay meet in a dedup.
+/// The keys that a dedup compares the records of a replay with.
 #[derive(Clone)]
 pub(crate) enum ReplayKeys {
     /// The live topology's keys, to which the replay adds its own. Holds that topology's source and
@@ -60,19 +72,20 @@ pub(crate) enum ReplayKeys {
     Live(Vec<(Arc<dyn Source>, Arc<dyn Changelog>)>),
     /// Only the keys of the replay itself.
     Private,
-    /// None, since each record is known to have passed.
+    /// No keys, since each record is known to have passed the dedup before.
     Unused,
 }
 
 /// Sizes that users need not know, and that simulations shrink to reach rare paths often.
 #[derive(Clone, Debug)]
 pub(crate) struct Tuning {
+    /// How many threads run partition tasks.
     pub executors: usize,
-    /// How many ledger entries are archived at a time.
+    /// How many entries of a commit log are compacted at a time.
     pub ledger_segment: u64,
     /// The most content in one changelog message, well below Kafka's default limit.
     pub changelog_part: usize,
-    /// A chain shorter than this is never replaced by a snapshot.
+    /// A changelog chain of fewer bytes than this is never replaced by a snapshot.
     pub shortest_chain: usize,
     /// For dedup, a partition's time is the median of this many records' timestamps.
     pub time_sample: usize,
@@ -116,12 +129,14 @@ impl Default for WorkerOptions {
 }
 
 impl WorkerOptions {
-    /// Memory is split four ways: prefetch, tuples, files' buffers, and uploads.
+    /// `memory` is split into four equal parts: the sources' prefetch, tuples in flight, pending
+    /// commits, and the two-phase sink's writes in flight.
     pub fn memory_quarter(&self) -> usize {
         self.memory / 4
     }
 
-    /// Dedups and stateful bolts get half of `state_memory` each, if the topology has both.
+    /// Creates the worker's local store of state. Dedups and stateful bolts get half of
+    /// `state_memory` each, if the topology has both.
     pub fn local_state(&self, topology: &Topology) -> Arc<LocalState> {
         let has_bolts = topology.stateful().any(|(_, node)| node.role == NodeRole::Keyed);
         let kinds = if has_bolts && topology.dedups().next().is_some() { 2 } else { 1 };
@@ -134,15 +149,18 @@ impl WorkerOptions {
         LocalState::new(directory, self.state_memory / kinds)
     }
 
+    /// What a spout's servers have to provide for this topology.
     pub fn needs(&self, topology: &Topology, spout: SpoutId) -> SourceRequirements {
         let default = || format!("{}.dead-letters", topology.name);
+        let dedups = topology.dedups_of(spout).map(|(node, spec)| {
+            let is_global = spec.scope == DedupScope::Global;
+            (topology.nodes[node].name.clone(), is_global)
+        });
         SourceRequirements {
             topology: topology.name.clone(),
             dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_else(default),
             has_changelog: topology.has_changelog(spout),
-            dedups: Vec::from_iter(topology.dedups_of(spout).map(|(id, spec)| {
-                (topology.nodes[id].name.clone(), spec.scope == DedupScope::Global)
-            })),
+            dedups: dedups.collect(),
             is_transient: topology.is_transient(spout),
             has_repartitions: !topology.repartitions.is_empty(),
             prefetch: self.memory_quarter() / topology.spouts.len(),

@@ -1,7 +1,21 @@
-//! The file sink.
+//! The file sink: it writes records exactly once into files on a disk, HDFS or an object store.
+//!
+//! The engine knows this layer only through the traits in [`spi::two_phase`](crate::spi::two_phase).
+//! Files are staged under hidden names, committed by one entry in the ledger, and then published.
+//!
+//! - [`sink`]: the public `FileBolt`, which reads the settings and encodes each record.
+//! - [`spec`] and [`node`]: a sink's settings, and the sink as a node of a topology.
+//! - [`catalog`]: the file sinks of one topology, and the topics that each takes.
+//! - [`writer`]: stages files and commits them. Start here to follow a record.
+//! - [`encoders`]: the file formats.
+//! - [`ledger`]: the commit log, which is kept beside the files.
+//! - [`followers`]: work that follows from the ledger, such as writing `_SUCCESS`.
+//! - [`recovery`]: the check that no other topology has written a topic to the same folders.
+//! - [`table`]: the schema and the SQL that the `schema` command proposes.
 
+pub(crate) mod catalog;
 pub(crate) mod encoders;
-pub(crate) mod followers;
+mod followers;
 pub(crate) mod ledger;
 pub(crate) mod node;
 pub(crate) mod recovery;
@@ -9,3 +23,5 @@ pub(crate) mod sink;
 pub(crate) mod spec;
 pub(crate) mod table;
 pub(crate) mod writer;
+
+pub(crate) use writer::LakeConnector;

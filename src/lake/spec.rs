@@ -1,4 +1,7 @@
-//! How the engine sees a file sink: something that turns tuples into lines for folders.
+//! The settings of one file sink that apply to whole files and folders.
+//!
+//! `FileBolt` reads them from a `[files]` section. The writer, the checks of a topology's wiring and
+//! the operator commands use them. How a single record is encoded is in [`sink`](super::sink).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,21 +11,37 @@ use regex::Regex;
 use super::encoders::format::FileFormat;
 use crate::stores::StoreAccess;
 
+/// Where a file sink writes, in which format, and when it rolls.
 #[derive(Clone)]
 pub(crate) struct FileSpec {
     pub url: String,
     pub access: StoreAccess,
     /// Whether the settings put the ledger under this URL.
     pub holds_ledger: bool,
+    /// The topics that the sink takes. `None` means all.
     pub topics: Option<Regex>,
-    /// The template of its folders.
+    /// The template of the sink's folders, such as `{topic}/dt={time:%Y-%m-%d}`.
     pub path: String,
-    /// How its top-level folders begin, if their names vary with the record.
+    /// How the names of the top-level folders begin, if they vary with the record.
     pub top_prefix: Option<String>,
     pub format: FileFormat,
+    /// Set if the sink marks its time folders with `_SUCCESS`.
     pub completeness: Option<Completeness>,
     pub roll_size: u64,
     pub roll_age: Duration,
+}
+
+/// When a time folder gets its `_SUCCESS`.
+#[derive(Clone)]
+pub(crate) struct Completeness {
+    /// How far all partitions must have passed the end of the folder's period.
+    pub grace_ms: i64,
+    /// How many segments of a file's folder make up its time folder.
+    pub depth: usize,
+    /// Whether several topics may write into one time folder.
+    pub is_shared: bool,
+    /// Maps a time to the end of its time folder's period, both in milliseconds since the epoch.
+    pub end_of: Arc<dyn Fn(i64) -> i64 + Send + Sync>,
 }
 
 impl FileSpec {
@@ -30,12 +49,13 @@ impl FileSpec {
         self.topics.as_ref().is_none_or(|pattern| pattern.is_match(topic))
     }
 
-    /// Whether its files of a topic may lie in this folder, or below or above it.
+    /// Whether the sink's files of `topic` may lie in `folder`, or below or above it.
     pub fn may_share_folder(&self, topic: &str, folder: &str) -> bool {
         let path = self.path.replace("{topic}", topic);
         // A time's format may have slashes, so only the text before the first placeholder is sure.
         let Some((fixed, _)) = path.split_once('{') else {
-            let [own, other] = [&*path, folder].map(|path| format!("{path}/"));
+            let own = format!("{path}/");
+            let other = format!("{folder}/");
             return own.starts_with(&other) || other.starts_with(&own);
         };
         match fixed.rsplit_once('/') {
@@ -45,32 +65,25 @@ impl FileSpec {
         }
     }
 
-    /// Whether its files may lie below the first `depth` names of another's path.
+    /// Whether the sink's files may lie below the first `depth` segments of another sink's path.
     pub fn may_write_into(&self, other: &Self, depth: usize, share_a_topic: bool) -> bool {
-        let names = |spec: &Self| {
-            Vec::from_iter(format!("{}/{}", spec.url, spec.path).split('/').map(str::to_owned))
-        };
-        let own = names(self);
-        let others = names(other);
-        let differ = |(a, b): (&String, &String)| match (a.split_once('{'), b.split_once('{')) {
-            (None, None) => a != b,
-            (Some((_, "topic}")), Some((_, "topic}"))) if a == b => !share_a_topic,
-            // Nobody names a folder of their own like a topic or a date.
-            (None, Some(_)) | (Some(_), None) => true,
-            (Some((a, _)), Some((b, _))) => !a.starts_with(b) && !b.starts_with(a),
-        };
-        !own.iter().zip(&others).take(other.url.split('/').count() + depth).any(differ)
+        let own_path = format!("{}/{}", self.url, self.path);
+        let other_path = format!("{}/{}", other.url, other.path);
+        let compared = other.url.split('/').count() + depth;
+        let mut segments = own_path.split('/').zip(other_path.split('/')).take(compared);
+        !segments.any(|(own, other)| always_differ(own, other, share_a_topic))
     }
 }
 
-/// When a time folder gets its `_SUCCESS`.
-#[derive(Clone)]
-pub(crate) struct Completeness {
-    pub grace_ms: i64,
-    /// How many names of a folder's path make up its time folder.
-    pub depth: usize,
-    /// Whether several topics may write into one.
-    pub is_shared: bool,
-    /// Where the time folder of a time ends, both in milliseconds since the epoch.
-    pub end_of: Arc<dyn Fn(i64) -> i64 + Send + Sync>,
+/// Whether two segments of path templates never yield the same folder name.
+fn always_differ(one: &str, other: &str, share_a_topic: bool) -> bool {
+    match (one.split_once('{'), other.split_once('{')) {
+        (None, None) => one != other,
+        (Some((_, "topic}")), Some((_, "topic}"))) if one == other => !share_a_topic,
+        // A fixed name is assumed not to look like a topic or a date.
+        (None, Some(_)) | (Some(_), None) => true,
+        (Some((one_prefix, _)), Some((other_prefix, _))) => {
+            !one_prefix.starts_with(other_prefix) && !other_prefix.starts_with(one_prefix)
+        }
+    }
 }

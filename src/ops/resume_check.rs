@@ -6,8 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::AdminContext;
 use crate::base::Result;
 use crate::engine::resume::{JobLog, recreated};
+use crate::lake::catalog::SinkCatalog;
 use crate::lake::ledger::Ledger;
-use crate::lake::recovery::ledger_check::LedgerCheck;
+use crate::lake::recovery::check_not_written_by_another;
 
 /// How many topics are checked concurrently.
 const TOPICS_AT_ONCE: usize = 16;
@@ -32,11 +33,10 @@ async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
     let ledger_state = ledger.as_ref().map(Ledger::standing);
     let identity = stored.identify(ledger_state, &bounds.id).ok_or_else(|| recreated(topic))?;
     let Some(ledger_state) = ledger_state else { return Ok(()) };
-    let check = LedgerCheck {
-        topology: &admin.topology,
-        open: &admin.open,
-        ledger_url: admin.home(),
-        allows_new_url: admin.options.allows_orphans,
-    };
-    check.run(topic, &identity, &stored, ledger_state).await
+    stored.check_known_to(ledger_state, topic, admin.home(), admin.options.allows_orphans)?;
+    if stored.is_first_read(ledger_state) {
+        let catalog = SinkCatalog::of(&admin.topology);
+        check_not_written_by_another(&catalog, &admin.open, topic, &identity).await?;
+    }
+    Ok(())
 }

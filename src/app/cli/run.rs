@@ -23,6 +23,7 @@ use crate::app::ui::InProcessWorker;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Summary, Worker, WorkerOptions, WorkerProgress};
+use crate::lake::LakeConnector;
 use crate::local::Spool;
 use crate::local::input::InputFiles;
 use crate::setup::Setup;
@@ -191,13 +192,14 @@ fn new_worker(
     progress: Arc<WorkerProgress>,
 ) -> Worker {
     let Setup { topology, options, .. } = setup;
+    let two_phase = LakeConnector::new(&topology, open_store);
     Worker {
         topology,
         options: WorkerOptions { is_guarded: true, ..options },
         context,
         scheduler,
         connections,
-        open_store,
+        two_phase,
         progress,
         probe: None,
     }

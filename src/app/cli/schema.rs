@@ -15,6 +15,7 @@ use crate::api::RunMode;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::engine::{Worker, WorkerProgress};
+use crate::lake::LakeConnector;
 use crate::lake::node::FileSinkNode;
 use crate::lake::table::SinkTable;
 use crate::lake::table::ddl::DdlDialect;
@@ -151,13 +152,14 @@ async fn run_sample(mut setup: Setup, messages: Spool) -> Result<u64> {
     let connections = crate::local::in_memory(&mut setup, &context, &scheduler, messages)?;
     let Setup { topology, options, .. } = setup;
     let open_store = Arc::new(|_: &str| Err(Error::fatal("a sample is written nowhere")));
+    let two_phase = LakeConnector::new(&topology, open_store);
     let worker = Worker {
         topology,
         options,
         context,
         scheduler,
         connections,
-        open_store,
+        two_phase,
         progress: progress.clone(),
         probe: None,
     };

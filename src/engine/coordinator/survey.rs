@@ -1,83 +1,90 @@
-//! Where each partition is to be read from, by what the source, the group and the ledger say.
+//! Decides which offset each partition is read from.
+//!
+//! A claim begins with a survey of the topic: its range of offsets, and what is stored for it. The
+//! offset in the sink's commit log counts first, then the consumer group's, then the `start` setting.
+//! The chosen offset is then checked against what the topic still holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::TopicCoordinator;
-use super::commit::Committer;
+use super::committer::Committer;
 use crate::base::{Error, Result};
 use crate::engine::poison::Suspects;
-use crate::engine::resume::{JobLog, OffsetMetadata, StoredOffsets};
+use crate::engine::resume::{JobLog, StoredOffsets};
 use crate::spi::source::{LogPoint, OnGap, Start, TopicInfo};
 use crate::tracking::Position;
 
-/// What the source says about a topic.
-pub(super) struct Survey {
+/// What the source says about a topic just before a claim.
+pub(super) struct TopicSurvey {
     pub info: TopicInfo,
-    /// By partition.
+    /// The earliest offset of each partition.
     pub earliest: Vec<i64>,
+    /// The end offset of each partition.
     pub latest: Vec<i64>,
     pub stored: StoredOffsets,
-    /// The number of the latest replay or seek that has written rows again.
+    /// The number of the latest replay or seek that has written rows again. It is added to every
+    /// write timestamp.
     pub last_rewrite: i64,
 }
 
-impl Survey {
-    /// The first offset that no earlier holder of a partition can have given to a sink.
+impl TopicSurvey {
+    /// The first offset that no earlier reader of a partition can have given to a sink.
     pub fn first_unread(&self, partition: i32, position: Position) -> i64 {
-        match self.stored.own.get(&partition) {
-            Some((own, mark)) if !mark.is_released || own.offset < position.offset => {
-                self.latest[partition as usize]
-            }
-            _ => position.offset,
+        let Some(last) = self.stored.own.get(&partition) else { return position.offset };
+        let ended_cleanly = last.metadata.is_released && last.position.offset >= position.offset;
+        if ended_cleanly { position.offset } else { self.latest[partition as usize] }
+    }
+
+    /// How many partitions the `start` setting applies to. Partitions that were added after the topic
+    /// was first read begin at their earliest offset. `known` are the partitions in the commit log.
+    pub fn first_partitions(&self, known: &BTreeSet<i32>) -> i32 {
+        if let Some(last) = known.last() {
+            return last + 1;
         }
+        let stored = self.stored.metadata().map(|metadata| metadata.first_partitions).max();
+        stored.unwrap_or(self.info.partitions)
     }
 }
 
 impl TopicCoordinator {
-    pub(super) async fn survey(&self) -> Result<Survey> {
+    pub(super) async fn survey(&self) -> Result<TopicSurvey> {
         let engine = self.engine();
-        let name = &*self.name;
-        let info = self.connection().source.describe(name).await?;
-        let info = info.ok_or_else(|| Error::unavailable("the topic does not exist"))?;
+        let topic = &*self.topic;
         let source = &*self.connection().source;
+        let info = source.describe(topic).await?;
+        let info = info.ok_or_else(|| Error::unavailable("the topic does not exist"))?;
+
         let stored =
-            StoredOffsets::read(source, &engine.topology.name, name, info.partitions).await?;
-        let earliest =
-            self.connection().source.offsets(name, info.partitions, LogPoint::Earliest).await?;
-        let latest =
-            self.connection().source.offsets(name, info.partitions, LogPoint::Latest).await?;
-        let last_rewrite = match engine.topology.timestamped_sinks().next() {
-            Some(_) if !self.is_repartition() && engine.options.replay.is_none() => {
-                JobLog::read(source).await?.last_rewrite()
-            }
-            _ => 0,
+            StoredOffsets::read(source, &engine.topology.name, topic, info.partitions).await?;
+        let earliest = source.offsets(topic, info.partitions, LogPoint::Earliest).await?;
+        let latest = source.offsets(topic, info.partitions, LogPoint::Latest).await?;
+
+        let uses_timestamps = engine.topology.timestamped_sinks().next().is_some();
+        let last_rewrite = if uses_timestamps && !self.is_repartition() && !engine.is_replay() {
+            JobLog::read(source).await?.last_rewrite()
+        } else {
+            0
         };
-        Ok(Survey { info, earliest, latest, stored, last_rewrite })
+        Ok(TopicSurvey { info, earliest, latest, stored, last_rewrite })
     }
 
-    /// How many partitions `start` applies to. Those added later are read from their beginning.
-    pub(super) fn first_partitions(survey: &Survey, known: &BTreeSet<i32>) -> i32 {
-        let marked = || survey.stored.marks().map(|mark| mark.first_partitions).max();
-        known.last().map(|last| last + 1).or_else(marked).unwrap_or(survey.info.partitions)
-    }
-
-    /// Positions for the partitions that the ledger does not know.
-    pub(super) async fn starts(
+    /// Returns a position for each partition of the topic that is not `known` to the commit log.
+    pub(super) async fn start_positions(
         &self,
-        survey: &Survey,
+        survey: &TopicSurvey,
         known: &BTreeSet<i32>,
         first_partitions: i32,
     ) -> Result<BTreeMap<i32, Position>> {
-        let engine = self.engine();
+        let (_, spout) = &self.engine().topology.spouts[self.spout];
+        let count = survey.info.partitions;
         let mut starts = BTreeMap::new();
-        let mut chosen = None;
-        for partition in (0..survey.info.partitions).filter(|p| !known.contains(p)) {
+        // The offsets that `start` points to. They are looked up once, and only if needed.
+        let mut start_offsets = Vec::new();
+
+        for partition in (0..count).filter(|partition| !known.contains(partition)) {
             let index = partition as usize;
-            let position = match (
-                survey.stored.position(partition),
-                engine.topology.spouts[self.spout].1.start,
-            ) {
-                (Some(position), _) => position,
+            let position = match (survey.stored.position(partition), spout.start) {
+                (Some(stored), _) => stored,
                 _ if partition >= first_partitions => Position::at(survey.earliest[index]),
                 (None, Start::Require) if survey.latest[index] == 0 => Position::at(0),
                 (None, Start::Require) => {
@@ -88,16 +95,11 @@ impl TopicCoordinator {
                     )));
                 }
                 (None, Start::At(point)) => {
-                    let offsets: &Vec<i64> = match &mut chosen {
-                        Some(offsets) => offsets,
-                        None => {
-                            let count = survey.info.partitions;
-                            chosen.insert(
-                                self.connection().source.offsets(&self.name, count, point).await?,
-                            )
-                        }
-                    };
-                    Position::at(offsets[index])
+                    if start_offsets.is_empty() {
+                        let source = &self.connection().source;
+                        start_offsets = source.offsets(&self.topic, count, point).await?;
+                    }
+                    Position::at(start_offsets[index])
                 }
             };
             starts.insert(partition, position);
@@ -105,73 +107,115 @@ impl TopicCoordinator {
         Ok(starts)
     }
 
-    /// Checks a position against the log, and gives the one to read from.
-    pub(super) async fn admit(
+    /// Checks a committed position against what the partition holds. Returns the position to read
+    /// from, and queues that for the consumer group.
+    pub(super) async fn resume_position(
         &mut self,
         committer: &mut Committer,
-        survey: &Survey,
+        survey: &TopicSurvey,
         partition: i32,
         mut position: Position,
     ) -> Result<Position> {
         let was_refused = self.out_of_range.remove(&partition) == Some(position.offset);
-        let engine = self.engine();
-        let name = &self.name;
-        let offset = position.offset;
-        let group = survey.stored.in_group.get(&partition).copied();
-        let is_new = offset == survey.earliest[partition as usize] && group.is_none();
-        if committer.has_ledger() && group != Some(offset) && !is_new {
-            let group = group.map_or("no offset".to_owned(), |group| format!("offset {group}"));
+        self.log_origin_of_offset(committer, survey, partition, position.offset);
+        self.check_not_truncated(survey, partition, position.offset, was_refused).await?;
+
+        // Without a commit log, a late commit can take the consumer group back below what was trimmed
+        // from a repartition's topic. That is no gap, and the changelog knows where to go on.
+        let may_be_trimmed = self.is_repartition() && !committer.has_commit_log();
+        let earliest = survey.earliest[partition as usize];
+        if position.offset < earliest && !may_be_trimmed {
+            self.skip_gap(committer, partition, position.offset, earliest).await?;
+            position.offset = earliest;
+        }
+
+        // Suspects from before a seek, or from an earlier topic of this name, do not count.
+        let metadata = survey.stored.own.get(&partition).map(|stored| &stored.metadata);
+        let metadata = metadata.filter(|metadata| {
+            metadata.topic_id == survey.info.id
+                && metadata.checkpoint.seeks == position.checkpoint.seeks
+        });
+        let stored_suspects = metadata.map(|metadata| &metadata.suspects);
+        let writer_info = &self.engine().options.writer_info;
+        let suspects = Suspects::carry_over(stored_suspects, position.offset, writer_info)?;
+
+        committer.queue_for_group(partition, position);
+        committer.group_offsets().edit_suspects(partition, |own| *own = suspects);
+        Ok(position)
+    }
+
+    /// Logs where `offset` comes from, if the consumer group does not have it.
+    fn log_origin_of_offset(
+        &self,
+        committer: &Committer,
+        survey: &TopicSurvey,
+        partition: i32,
+        offset: i64,
+    ) {
+        let topic = &self.topic;
+        let in_group = survey.stored.in_group.get(&partition).copied();
+        let is_new = offset == survey.earliest[partition as usize] && in_group.is_none();
+        if committer.has_commit_log() && in_group != Some(offset) && !is_new {
+            let in_group = in_group.map_or("no offset".to_owned(), |it| format!("offset {it}"));
             tracing::info!(
-                "{name}:{partition}: the group has {group}; the ledger wins, at {offset}"
+                "{topic}:{partition}: the group has {in_group}; the ledger wins, at {offset}"
             );
-        } else if group.is_none() && survey.stored.own.contains_key(&partition) {
+        } else if in_group.is_none() && survey.stored.own.contains_key(&partition) {
             tracing::info!(
-                "{name}:{partition}: the group has no offset; resuming from its copy, at {offset}"
+                "{topic}:{partition}: the group has no offset; resuming from its copy, at {offset}"
             );
         }
-        if offset > survey.latest[partition as usize] {
-            // The survey is older than the claim, and the last holder may have gone on since.
-            let latest = self
-                .connection()
-                .source
-                .offsets(name, survey.info.partitions, LogPoint::Latest)
-                .await?;
-            let end = latest[partition as usize];
+    }
+
+    /// Fails if the partition was truncated below the committed `offset`. `was_refused` is set if the
+    /// source has reported that offset as out of range.
+    async fn check_not_truncated(
+        &self,
+        survey: &TopicSurvey,
+        partition: i32,
+        offset: i64,
+        was_refused: bool,
+    ) -> Result<()> {
+        let topic = &self.topic;
+        let index = partition as usize;
+        if offset > survey.latest[index] {
+            // The survey is older than the claim, and the last reader may have gone on since.
+            let source = &self.connection().source;
+            let end = source.offsets(topic, survey.info.partitions, LogPoint::Latest).await?[index];
             if offset > end {
                 return Err(Error::fatal(format!(
                     "the position {offset} is past the end of the log, {end}, so the log was cut \
-                     back. To go on from its end, run `seek --topic {name} --partition {partition} --to latest`"
+                     back. To go on from its end, run `seek --topic {topic} --partition {partition} --to latest`"
                 )));
             }
         }
-        let earliest = survey.earliest[partition as usize];
-        if was_refused && offset >= earliest {
+        if was_refused && offset >= survey.earliest[index] {
             return Err(Error::fatal(format!(
                 "the log was cut back below the position {offset} and has grown again, so some \
                  offsets now hold other records. To go on without those, start the worker again"
             )));
         }
-        // A late commit can take the group back behind what was trimmed. The changelog knows where to go on.
-        let was_trimmed = self.is_repartition() && !committer.has_ledger();
-        if offset < earliest && !was_trimmed {
-            let loss = format!("retention removed offsets {offset} to {} unread", earliest - 1);
-            if engine.topology.spouts[self.spout].1.on_gap == OnGap::Stop {
-                return Err(Error::fatal(format!(
-                    "{loss}. To go on without them, run with `--set kafka.on_gap=record`"
-                )));
-            }
-            committer.record_gap(partition, offset, earliest).await?;
-            tracing::warn!("{name}:{partition}: {loss}; going on from {earliest}");
-            position.offset = earliest;
+        Ok(())
+    }
+
+    /// Records that retention has removed the offsets from `from` up to `earliest`, or fails if the
+    /// settings do not allow going on without them.
+    async fn skip_gap(
+        &self,
+        committer: &mut Committer,
+        partition: i32,
+        from: i64,
+        earliest: i64,
+    ) -> Result<()> {
+        let loss = format!("retention removed offsets {from} to {} unread", earliest - 1);
+        let (_, spout) = &self.engine().topology.spouts[self.spout];
+        if spout.on_gap == OnGap::Stop {
+            return Err(Error::fatal(format!(
+                "{loss}. To go on without them, run with `--set kafka.on_gap=record`"
+            )));
         }
-        let stored = survey.stored.own.get(&partition).map(|(_, mark)| mark);
-        let is_current = |mark: &&OffsetMetadata| {
-            mark.topic_id == survey.info.id && mark.checkpoint.seeks == position.checkpoint.seeks
-        };
-        let stored = stored.filter(is_current).map(|mark| &mark.suspects);
-        let suspects = Suspects::carry_over(stored, position.offset, &engine.options.writer_info)?;
-        committer.owe_group(partition, position);
-        committer.group.edit_suspects(partition, |own| *own = suspects);
-        Ok(position)
+        committer.record_gap(partition, from..earliest).await?;
+        tracing::warn!("{}:{partition}: {loss}; going on from {earliest}", self.topic);
+        Ok(())
     }
 }

@@ -15,7 +15,6 @@ use crate::dedup::entry::{Source, Writer};
 use crate::dedup::log::Import;
 use crate::engine::Engine;
 use crate::engine::partition::PartitionStart;
-use crate::lake::ledger::{LedgerLayout, LedgerStores};
 use crate::state::changelog::PartitionLog;
 use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, SpoutId};
@@ -23,7 +22,6 @@ use crate::tracking::{NodeId, Position};
 
 pub(super) struct Imports {
     engine: Arc<Engine>,
-    stores: Option<LedgerStores>,
     /// By topic, its partitions that had no key mark when this worker first looked.
     found: futures::lock::Mutex<BTreeMap<String, Vec<UnmarkedPartition>>>,
 }
@@ -37,8 +35,8 @@ struct UnmarkedPartition {
 }
 
 impl Imports {
-    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
-        Self { engine, stores, found: Default::default() }
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, found: Default::default() }
     }
 
     /// What has to be in a dedup's first key log before this lane's claims are.
@@ -135,13 +133,11 @@ impl Imports {
     /// A topic's positions in the ledger or, where that has none, in the group.
     async fn live_positions(&self, spout: SpoutId, topic: &str) -> Result<TopicPositions> {
         let engine = &*self.engine;
-        let topology = &engine.topology;
-        if let Some(stores) = self.stores.clone().filter(|_| topology.ledger_url().is_some()) {
-            let layout = LedgerLayout::new(&topology.name, topic);
-            let positions = TopicPositions::in_ledger(engine, stores, layout).await?;
-            if positions.topic_id.is_some() {
-                return Ok(positions);
-            }
+        if let Some(sink) = &engine.two_phase_sink
+            && let Some(log) = sink.read_live_log(topic).await?
+            && log.topic().is_some()
+        {
+            return Ok(TopicPositions::in_commit_log(&*log));
         }
         TopicPositions::in_group(engine, &**engine.key_servers(spout).0, topic).await
     }

@@ -23,7 +23,6 @@ use crate::base::Result;
 use crate::base::scheduler::Task;
 use crate::dedup::entry::{self, Session, Writer};
 use crate::dedup::log::{KeyLog, LogSpec, Opening};
-use crate::lake::ledger::LedgerStores;
 use crate::spi::changelog::Changelog;
 use crate::spi::source::Source;
 use crate::topology::dedup::{DedupSpec, KeyLogId};
@@ -79,12 +78,12 @@ impl Engine {
 }
 
 impl KeyLogs {
-    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
+    pub fn new(engine: Arc<Engine>) -> Self {
         Self {
             logs: Mutex::default(),
             progress: Arc::new(ProgressWatch::new(engine.clone())),
-            staleness: StalenessCheck::new(engine.clone(), stores.clone()),
-            imports: Imports::new(engine.clone(), stores),
+            staleness: StalenessCheck::new(engine.clone()),
+            imports: Imports::new(engine.clone()),
             engine,
         }
     }

@@ -16,20 +16,16 @@ use super::positions::TopicPositions;
 use crate::base::{Error, Result};
 use crate::engine::Engine;
 use crate::engine::partition::PartitionStart;
-use crate::lake::ledger::LedgerStores;
 use crate::topology::SpoutId;
 
 pub(super) struct StalenessCheck {
     engine: Arc<Engine>,
-    stores: Option<LedgerStores>,
     topics: Mutex<BTreeMap<Arc<str>, Arc<CommittedOffsets>>>,
 }
 
 /// The committed offsets of one topic. The partitions that open together share one look-up.
 struct CommittedOffsets {
     engine: Arc<Engine>,
-    /// `None` where the group has the only positions.
-    stores: Option<LedgerStores>,
     spout: SpoutId,
     topic: Arc<str>,
     lookups_begun: AtomicU64,
@@ -38,15 +34,14 @@ struct CommittedOffsets {
 }
 
 impl StalenessCheck {
-    pub fn new(engine: Arc<Engine>, stores: Option<LedgerStores>) -> Self {
-        Self { engine, stores, topics: Mutex::default() }
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, topics: Mutex::default() }
     }
 
     /// The future fails with an `unavailable` error if the partition has been committed further.
     pub fn for_partition(&self, start: &PartitionStart) -> BoxFuture<'static, Result<()>> {
         let new = || CommittedOffsets {
             engine: self.engine.clone(),
-            stores: self.stores.clone().filter(|_| !self.engine.topology.is_transient(start.spout)),
             spout: start.spout,
             topic: start.log.topic.clone(),
             lookups_begun: AtomicU64::new(0),
@@ -81,8 +76,8 @@ impl CommittedOffsets {
     async fn look_up(&self) -> Result<BTreeMap<i32, i64>> {
         let Self { engine, topic, .. } = self;
         let source = &*engine.connections[self.spout].source;
-        let positions = match self.stores.clone() {
-            Some(stores) => TopicPositions::in_ledger(engine, stores, engine.layout(topic)).await?,
+        let positions = match engine.two_phase_sink_of(self.spout) {
+            Some(sink) => TopicPositions::in_commit_log(&*sink.read_log(topic).await?),
             None => TopicPositions::in_group(engine, source, topic).await?,
         };
         Ok(positions.by_partition.iter().map(|(&partition, at)| (partition, at.offset)).collect())

@@ -1,5 +1,4 @@
 use crate::base::Error;
-use crate::lake::ledger::FileRecord;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::emitted::Port;
@@ -14,7 +13,4 @@ pub(crate) trait Probe: Send + Sync {
 
     /// Whether a sink or an async bolt is to act as if its server were down.
     fn is_down(&self, node: NodeId) -> bool;
-
-    /// Sees files before their commit, which may fail.
-    fn see_files(&self, topic: &str, files: &[FileRecord]);
 }

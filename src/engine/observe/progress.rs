@@ -11,9 +11,9 @@ use super::live::LiveStatus;
 use super::recent::Recent;
 use super::tap::Taps;
 use crate::engine::Status;
-use crate::lake::ledger::FileRecord;
 use crate::records::json::PathReport;
 use crate::spi::source::PlanStatus;
+use crate::spi::two_phase::PublishedOutput;
 use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
 use crate::tracking::OffsetAccount;
 
@@ -125,7 +125,7 @@ impl WorkerProgress {
         self.summary.lock().late_records += records;
     }
 
-    pub(crate) fn publish(&self, now_ms: i64, topic: &str, files: &[FileRecord]) {
+    pub(crate) fn publish(&self, now_ms: i64, topic: &str, files: &[PublishedOutput]) {
         self.summary.lock().files += files.len() as u64;
         files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::lake::ledger::FileRecord;
+use crate::spi::two_phase::PublishedOutput;
 
 const FILES: usize = 100;
 /// An hour of them.
@@ -45,14 +45,14 @@ fn keep<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
 }
 
 impl Recent {
-    pub(crate) fn note_file(&self, time_ms: i64, topic: &str, file: &FileRecord) {
+    pub(crate) fn note_file(&self, time_ms: i64, topic: &str, file: &PublishedOutput) {
         let file = PublishedFile {
             at: time_text(time_ms),
             sink: file.sink.clone(),
             topic: topic.to_owned(),
             file: file.name.clone(),
-            bytes: file.size,
-            records: file.lines(),
+            bytes: file.bytes,
+            records: file.records,
         };
         keep(&self.files, FILES, file);
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::watchdog::Watchdog;
 use crate::base::{Error, Result};
-use crate::lake::ledger::WriterInfo;
+use crate::spi::two_phase::WriterInfo;
 
 /// After so many times, a record is rejected unseen.
 const STRIKES: u32 = 3;

@@ -1,14 +1,15 @@
-//! The job log tells which job has a topology's name, by where that job writes. Two jobs of one name
-//! would share a consumer group, and each would get only a part of the records.
+//! The job log records which job owns a topology's name, and identifies a job by where it writes.
+//! Two jobs of one name would share a consumer group, and each would get only a part of the records.
 //!
-//! Workers append without a lock. Every reader then passes over the entries that the job before
-//! them objects to, so of two jobs that start at once, the first in the log has the name.
+//! Workers append to the log when they start, without a lock. Every reader skips the entries that
+//! conflict with the job before them, so of two jobs that start at once, the first in the log owns the
+//! name. The log also numbers the replays and seeks that write rows again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::WAYS_ON;
+use super::ADOPT_ADVICE;
 use super::stored_offsets::{StoredOffsets, copy_into_stale_group};
 use crate::base::{Error, Result, versioned};
 use crate::engine::WorkerOptions;
@@ -17,35 +18,40 @@ use crate::topology::{NodeKind, NodeRole, Topology};
 
 const VERSION: u32 = 1;
 
+/// An entry as it is stored.
 #[derive(Serialize, Deserialize)]
-struct StoredEntry {
+struct VersionedJobEntry {
     version: u32,
     #[serde(flatten)]
     entry: JobEntry,
 }
 
+/// One entry of the job log.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum JobEntry {
-    /// Counts only if the job before it has no objection.
-    Update(Job),
-    /// Counts in any case, since a person has asked for it.
-    Adopt(Job),
+    /// A new version of the job. It counts only if it does not conflict with the job before it.
+    Update(JobSignature),
+    /// A job that takes over the name. It always counts, since an operator has asked for it.
+    Adopt(JobSignature),
     /// A replay or a seek that writes rows again, by its id.
     Rewrite(String),
 }
 
+/// What identifies a job, and what it must keep from one version to the next.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Job {
+struct JobSignature {
+    /// The URLs, tables and topics that the job's sinks write to.
     destinations: BTreeSet<String>,
+    /// The names of the bolts that have state in a changelog.
     stateful_bolts: BTreeSet<String>,
-    /// By the URL of its file sinks, their `path`s.
+    /// For each URL of the job's two-phase sinks, the paths that they write to below it.
     paths: BTreeMap<String, BTreeSet<String>>,
-    /// The consumer groups that its settings name.
+    /// The consumer groups that the job's settings name.
     groups: BTreeSet<String>,
 }
 
-impl Job {
+impl JobSignature {
     fn of(topology: &Topology) -> Self {
         let destinations = topology.nodes.iter().flat_map(|node| match &node.kind {
             NodeKind::TwoPhaseSink(sink) => vec![sink.spec.url().to_owned()],
@@ -69,23 +75,22 @@ impl Job {
         }
     }
 
+    /// Whether `new` keeps none of this job's destinations.
     fn is_other_than(&self, new: &Self) -> bool {
         !self.destinations.is_empty() && self.destinations.is_disjoint(&new.destinations)
     }
 
-    /// Whether all that `new` has kept are URLs of file sinks, under which it has other paths.
+    /// Whether the only destinations that `new` keeps are URLs under which it writes to other paths.
     fn has_only_other_paths(&self, new: &Self) -> bool {
         let mut kept = self.destinations.intersection(&new.destinations).peekable();
         kept.peek().is_some()
-            && kept.all(|url| {
-                self.paths
-                    .get(url)
-                    .zip(new.paths.get(url))
-                    .is_some_and(|(own, new)| own.is_disjoint(new))
+            && kept.all(|url| match (self.paths.get(url), new.paths.get(url)) {
+                (Some(own), Some(new)) => own.is_disjoint(new),
+                _ => false,
             })
     }
 
-    /// The URL of a file sink that `new` has given up for another.
+    /// The URL of a two-phase sink that `new` has replaced with another URL.
     fn moved_url(&self, new: &Self) -> Option<&str> {
         let has_new_url = new.paths.keys().any(|url| !self.paths.contains_key(url));
         self.paths
@@ -101,7 +106,7 @@ impl Job {
             return Some(format!(
                 "the name `{name}` belongs to a job that writes to {}, and this one writes to {}. \
                  Two jobs of one name would each get a part of the records, so give a new job another \
-                 `name`. If it is the same job, stop its old workers, or submit it with --allow-orphans. {WAYS_ON}",
+                 `name`. If it is the same job, stop its old workers, or submit it with --allow-orphans. {ADOPT_ADVICE}",
                 listed(self),
                 listed(new)
             ));
@@ -109,7 +114,7 @@ impl Job {
         if let Some(url) = self.moved_url(new) {
             return Some(format!(
                 "`{name}` has its files so far under {url}, and that `url` has changed. Correct it, or \
-                 submit this with --allow-orphans. {WAYS_ON}"
+                 submit this with --allow-orphans. {ADOPT_ADVICE}"
             ));
         }
         let bolt = self.stateful_bolts.difference(&new.stateful_bolts).next()?;
@@ -120,9 +125,12 @@ impl Job {
     }
 }
 
+/// The state after all entries of the job log.
 #[derive(Default)]
 pub(crate) struct JobLog {
-    job: Option<Job>,
+    /// The job that owns the name.
+    job: Option<JobSignature>,
+    /// The ids of the replays and seeks that have written rows again, oldest first.
     rewrites: Vec<String>,
 }
 
@@ -131,9 +139,13 @@ impl JobLog {
         let mut log = Self::default();
         for entry in source.job_log().await? {
             match decode(&entry)?.entry {
-                JobEntry::Update(new)
-                    if log.job.as_ref().is_some_and(|job| job.objection(&new, "").is_some()) => {}
-                JobEntry::Update(new) | JobEntry::Adopt(new) => log.job = Some(new),
+                JobEntry::Update(new) => {
+                    let objection = log.job.as_ref().and_then(|job| job.objection(&new, ""));
+                    if objection.is_none() {
+                        log.job = Some(new);
+                    }
+                }
+                JobEntry::Adopt(new) => log.job = Some(new),
                 JobEntry::Rewrite(id) => log.rewrites.push(id),
             }
         }
@@ -142,12 +154,12 @@ impl JobLog {
 
     /// Whether the name belongs to a job that writes to none of this topology's destinations.
     pub fn has_other_job(&self, topology: &Topology) -> bool {
-        self.job.as_ref().is_some_and(|job| job.is_other_than(&Job::of(topology)))
+        self.job.as_ref().is_some_and(|job| job.is_other_than(&JobSignature::of(topology)))
     }
 
-    /// Why the topology may not use its name unasked.
+    /// Why the topology may not use its name without an operator's consent.
     pub fn objection(&self, topology: &Topology) -> Option<String> {
-        let why = self.job.as_ref()?.objection(&Job::of(topology), &topology.name)?;
+        let why = self.job.as_ref()?.objection(&JobSignature::of(topology), &topology.name)?;
         Some(match topology.is_renamed() {
             true => format!(
                 "{why}. This topology has that name through `renamed_from`, which a new job must not have"
@@ -156,25 +168,27 @@ impl JobLog {
         })
     }
 
-    /// Fails unless the topology may use its name. `submit` has judged the state of a supervised one.
+    /// Fails unless the topology may use its name. A supervised worker may drop a stateful bolt,
+    /// since `submit` has already checked that.
     pub fn check(&self, topology: &Topology, options: &WorkerOptions) -> Result<()> {
-        let has_moved = |job: &Job| job.moved_url(&Job::of(topology)).is_some();
+        let has_moved = |job: &JobSignature| job.moved_url(&JobSignature::of(topology)).is_some();
         let writes_elsewhere =
             self.has_other_job(topology) || self.job.as_ref().is_some_and(has_moved);
         let is_excused = options.allows_orphans || (options.is_supervised && !writes_elsewhere);
-        self.objection(topology)
-            .filter(|_| !is_excused)
-            .map_or(Ok(()), |why| Err(Error::fatal(why)))
+        match self.objection(topology) {
+            Some(why) if !is_excused => Err(Error::fatal(why)),
+            _ => Ok(()),
+        }
     }
 
-    /// Makes the topology the job of its name, or fails as [`check`](Self::check) does.
+    /// Records the topology as the owner of its name, or fails as [`check`](Self::check) does.
     pub async fn register(
         source: &dyn Source,
         topology: &Topology,
         options: &WorkerOptions,
     ) -> Result<()> {
         let log = Self::read(source).await?;
-        let job = Job::of(topology);
+        let job = JobSignature::of(topology);
         if log.job.as_ref() == Some(&job) {
             return Ok(());
         }
@@ -191,6 +205,7 @@ impl JobLog {
                 topology.name
             )));
         }
+        // An objection that has passed the check is excused, and only an adoption overrides it.
         if log.objection(topology).is_some() {
             return Self::adopt(source, topology).await;
         }
@@ -202,19 +217,21 @@ impl JobLog {
             _ => {}
         }
         append(source, JobEntry::Update(job)).await?;
+        // Another job may have appended its entry first.
         Self::read(source).await?.check(topology, options)
     }
 
+    /// Makes the topology the owner of its name, whatever job had it.
     pub async fn adopt(source: &dyn Source, topology: &Topology) -> Result<()> {
-        let job = Job::of(topology);
+        let job = JobSignature::of(topology);
         if Self::read(source).await?.job.is_some_and(|before| before.groups != job.groups) {
             copy_into_stale_group(source, &topology.name).await?;
         }
         append(source, JobEntry::Adopt(job)).await
     }
 
-    /// Gives a replay or a seek a number from 1 that is above that of every earlier one. Its rows are
-    /// written so many microseconds later, and so replace those that their records wrote before.
+    /// Returns a number for a replay or a seek, from 1 and above that of every earlier one. Its rows get
+    /// write timestamps that many microseconds later, and so replace the rows that were written before.
     pub async fn number_rewrite(source: &dyn Source, id: &str) -> Result<i64> {
         append(source, JobEntry::Rewrite(id.to_owned())).await?;
         let rewrites = Self::read(source).await?.rewrites;
@@ -227,19 +244,16 @@ impl JobLog {
     }
 }
 
-/// Fails if no offsets are stored under `renamed_from`. With a file sink,
-/// `check_not_written_by_another` finds that mistake instead.
+/// Fails if no offsets are stored under `renamed_from`. A two-phase sink finds that mistake
+/// itself, before a topic is first read.
 async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Result<()> {
     if topology.has_two_phase_sink() {
         return Ok(());
     }
     for topic in source.topics().await? {
         let partitions = source.describe(&topic).await?.map_or(0, |info| info.partitions);
-        if !StoredOffsets::read(source, &topology.name, &topic, partitions)
-            .await?
-            .positions()
-            .is_empty()
-        {
+        let stored = StoredOffsets::read(source, &topology.name, &topic, partitions).await?;
+        if !stored.positions().is_empty() {
             return Ok(());
         }
     }
@@ -251,17 +265,17 @@ async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Re
 }
 
 async fn append(source: &dyn Source, entry: JobEntry) -> Result<()> {
-    let stored = serde_json::to_vec(&StoredEntry { version: VERSION, entry })?;
+    let stored = serde_json::to_vec(&VersionedJobEntry { version: VERSION, entry })?;
     source.append_to_job_log(stored.into()).await
 }
 
-fn decode(entry: &[u8]) -> Result<StoredEntry> {
+fn decode(entry: &[u8]) -> Result<VersionedJobEntry> {
     versioned::decode(entry, "version", VERSION)
         .map_err(|why| why.explain("an entry of the job log", "Restore it, or delete it"))
 }
 
 #[test]
-fn entries_of_format_1_open_whole() {
+fn entries_of_format_1_round_trip() {
     versioned::check_fixture("job-log-1.jsonl", "version", |line| {
         Ok(serde_json::to_vec(&decode(line)?)?)
     });

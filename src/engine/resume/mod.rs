@@ -1,5 +1,10 @@
-//! What a topology has stored about itself, and whether it is safe to resume from that. Workers ask
-//! before they read, and `validate`, `audit`, `seek` and `adopt` ask the same.
+//! What a topology has stored about itself in its source, and whether it is safe to resume from that.
+//!
+//! Workers ask before they read, and `validate`, `audit`, `seek` and `adopt` ask the same questions.
+//!
+//! - [`offset_metadata`]: the format of the metadata that is committed with each offset.
+//! - [`stored_offsets`]: the committed offsets of a topic, and how they compare with a commit log.
+//! - [`job_log`]: which job owns the topology's name.
 
 mod job_log;
 mod offset_metadata;
@@ -9,6 +14,6 @@ pub(crate) use job_log::JobLog;
 pub(crate) use offset_metadata::{OffsetMetadata, committed_position};
 pub(crate) use stored_offsets::{StoredOffsets, ledger_is_behind, recreated};
 
-/// The end of each error that `adopt` resolves.
-const WAYS_ON: &str = "To go on from the stored positions, run `adopt --execute`. To read everything \
-                       again from the start, run `adopt --start-again --execute`";
+/// The end of each error message that the `adopt` command resolves.
+const ADOPT_ADVICE: &str = "To go on from the stored positions, run `adopt --execute`. To read \
+                            everything again from the start, run `adopt --start-again --execute`";

@@ -1,4 +1,7 @@
-//! What a worker stores in the metadata of a committed offset.
+//! The JSON that a worker stores in the metadata of each offset that it commits to the consumer group.
+//!
+//! It has the partition's checkpoint, and says which topology, topic and commit log the offset belongs
+//! to. The group committer writes it, and [`StoredOffsets`](super::StoredOffsets) reads it.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,27 +11,32 @@ use crate::engine::poison::Suspects;
 use crate::spi::source::{GroupOffset, TopicIdentity};
 use crate::tracking::{Checkpoint, Position};
 
+/// The newest format that this program can read.
 const VERSION: u32 = 2;
 
+/// The metadata of one partition's committed offset. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct OffsetMetadata {
-    /// The version of this format.
-    rainband: u32,
+    /// The version of the format. Its key tells this metadata from that of other programs.
+    #[serde(rename = "rainband")]
+    version: u32,
     pub topology: String,
     pub topic_id: String,
-    /// How many partitions the topic had when it was first read. `start` is for those only.
+    /// How many partitions the topic had when it was first read. The `start` setting applies to
+    /// those only.
     pub first_partitions: i32,
     pub checkpoint: Checkpoint,
+    /// The records at or after the offset that have hung or ended a worker.
     #[serde(default, skip_serializing_if = "Suspects::is_empty")]
     pub(crate) suspects: Suspects,
     /// The topic's real id, where `topic_id` is all zeros.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
-    /// Which ledger had the position before the group did: see [`ledger_tag`]. The first release
-    /// did not say.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<String>,
-    /// Set by a worker that has let go of the partition with no record after the position in any sink.
+    /// The [`commit_log_tag`] of the commit log that had the offset before the consumer group did.
+    /// Metadata that the first release wrote has none.
+    #[serde(default, rename = "ledger", skip_serializing_if = "Option::is_none")]
+    pub commit_log: Option<String>,
+    /// Set by a worker that has given up the partition with no record after the offset in any sink.
     #[serde(default, rename = "released", skip_serializing_if = "std::ops::Not::not")]
     pub is_released: bool,
 }
@@ -38,17 +46,17 @@ impl OffsetMetadata {
         topology: &str,
         topic: &TopicIdentity,
         first_partitions: i32,
-        ledger_url: Option<&str>,
+        commit_log_url: Option<&str>,
     ) -> Self {
         Self {
-            rainband: VERSION,
+            version: VERSION,
             topology: topology.to_owned(),
             topic_id: topic.id.clone(),
             first_partitions,
             checkpoint: Checkpoint::default(),
             suspects: Suspects::default(),
             adopted_id: topic.adopted_id.clone(),
-            ledger: Some(ledger_tag(ledger_url)),
+            commit_log: Some(commit_log_tag(commit_log_url)),
             is_released: false,
         }
     }
@@ -57,16 +65,17 @@ impl OffsetMetadata {
         TopicIdentity { id: self.topic_id.clone(), adopted_id: self.adopted_id.clone() }
     }
 
+    /// Returns what to commit for a position, in the oldest format that can hold its checkpoint.
     pub fn at(&self, Position { offset, checkpoint }: Position) -> Result<GroupOffset> {
-        let rainband = checkpoint.format_version();
-        let metadata = serde_json::to_string(&Self { rainband, checkpoint, ..self.clone() });
+        let version = checkpoint.format_version();
+        let metadata = serde_json::to_string(&Self { version, checkpoint, ..self.clone() });
         Ok(GroupOffset { offset, metadata: metadata.map_err(Error::fatal)? })
     }
 
-    /// Gives `None` for what another program or another topology wrote.
+    /// Returns `None` for what another program or another topology wrote.
     pub fn decode(metadata: &str, topology: &str) -> Result<Option<Self>> {
         match versioned::decode::<Self>(metadata.as_bytes(), "rainband", VERSION) {
-            Ok(mark) => Ok((mark.topology == topology).then_some(mark)),
+            Ok(decoded) => Ok((decoded.topology == topology).then_some(decoded)),
             Err(Unreadable::Unversioned(_)) => Ok(None),
             Err(why) => Err(why.explain(
                 "the metadata of the group's offset",
@@ -76,30 +85,30 @@ impl OffsetMetadata {
     }
 }
 
-/// A short name for the ledger under a URL, or for having none.
-pub(super) fn ledger_tag(url: Option<&str>) -> String {
+/// A short name for the commit log under a URL, or for having none. The hash is stored, so it must
+/// not change.
+pub(super) fn commit_log_tag(url: Option<&str>) -> String {
     let hash = |url: &str| format!("{:08x}", xxhash_rust::xxh3::xxh3_64(url.as_bytes()) as u32);
     url.map_or("none".to_owned(), hash)
 }
 
-/// The position that a worker of `topology` stored with the group.
+/// The position that a committed offset stands for. If `topology` did not commit the offset, the
+/// checkpoint is empty.
 pub(crate) fn committed_position(stored: &GroupOffset, topology: &str) -> Result<Position> {
-    let mark = OffsetMetadata::decode(&stored.metadata, topology)?;
-    Ok(Position {
-        offset: stored.offset,
-        checkpoint: mark.map(|m| m.checkpoint).unwrap_or_default(),
-    })
+    let metadata = OffsetMetadata::decode(&stored.metadata, topology)?;
+    let checkpoint = metadata.map(|metadata| metadata.checkpoint).unwrap_or_default();
+    Ok(Position { offset: stored.offset, checkpoint })
 }
 
 #[test]
-fn metadata_of_each_format_opens_whole_and_that_of_others_is_left_alone() {
+fn metadata_of_each_format_round_trips_and_foreign_metadata_is_ignored() {
     for fixture in ["offset-metadata-1.json", "offset-metadata-2.json"] {
         versioned::check_fixture(fixture, "rainband", |line| {
-            let mark = OffsetMetadata::decode(str::from_utf8(line)?, "t")?.unwrap();
-            Ok(mark.at(Position { offset: 0, checkpoint: mark.checkpoint })?.metadata.into())
+            let decoded = OffsetMetadata::decode(str::from_utf8(line)?, "t")?.unwrap();
+            Ok(decoded.at(Position { offset: 0, checkpoint: decoded.checkpoint })?.metadata.into())
         });
     }
-    assert_eq!(ledger_tag(Some("file:///data")), "4a9c5080");
+    assert_eq!(commit_log_tag(Some("file:///data")), "4a9c5080");
     for foreign in ["", "AgAAAA==", r#"{"version":2}"#] {
         assert_eq!(OffsetMetadata::decode(foreign, "t").unwrap(), None);
     }

@@ -1,6 +1,16 @@
-//! Starts a worker's tasks, and shuts them down.
+//! The life of a worker: it opens the components, starts its tasks, joins the consumer groups, and
+//! runs until it is stopped.
+//!
+//! The `run` command, replays, local mode and the simulation each assemble a [`Worker`] and run it.
+//! This file has the checks and the opening that come before any task starts.
+//!
+//! - [`running`]: starts the tasks, and shuts them down.
+//! - [`event_loop`]: passes assignments on to the topic coordinators, and decides when to stop.
+//! - [`until_end`]: tracks how far all workers have come, for `--until-end`.
 
-mod follow;
+mod event_loop;
+mod running;
+mod until_end;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
@@ -9,85 +19,70 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::channel::oneshot;
-use futures::future::{Either, join_all, select};
-use tokio::sync::Semaphore;
+use futures::future::{Either, select};
 
-use super::coordinator::{TopicAssignment, WorkerResources};
-use super::key_logs::KeyLogs;
-use super::observe::live;
+use self::running::RunningWorker;
 use super::observe::live::{LiveStatus, WorkerPhase};
-use super::poison::Watchdog;
 use super::resume::JobLog;
-use super::runners::executor::{ExecutorCommand, ExecutorContext, RunnerSenders};
-use super::runners::grouped::Work;
-use super::runners::{executor, grouped, sink};
-use super::{Engine, Probe, WorkerOptions, WorkerProgress, coordinator, rate_limit};
+use super::{Engine, Probe, ReplayJob, WorkerOptions, WorkerProgress};
 use crate::api::Context;
-use crate::base::scheduler::{Mailbox, Scheduler, Sender, Task, mailbox};
+use crate::base::scheduler::{Scheduler, mailbox};
 use crate::base::{Error, Result, panic_error};
-use crate::lake::ledger::LedgerStores;
 use crate::spi::AnySink;
-use crate::spi::source::{Assignment, Connection, GroupEvent, LogPoint, OPEN_END, RevokeGuard};
-use crate::stores::OpenStore;
+use crate::spi::source::{Connection, GroupEvent, LogPoint, OPEN_END};
+use crate::spi::two_phase::{ActiveTopics, ReplayLog, SinkContext, TwoPhaseConnector};
 use crate::topology::{NodeKind, SpoutId, Topology};
-use crate::tuple::memory::MemoryBudget;
 
-/// A revoke has 10 s. Records in flight get this much of it, and the roll the rest.
+/// A revoke has 10 s. Records in flight get this much of it, and the commit gets the rest.
 pub(super) const REVOKE_DRAIN: Duration = Duration::from_secs(5);
+/// How long records in flight may take to finish when the worker is asked to stop.
 const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);
-const SHUTDOWN: Duration = Duration::from_secs(20);
-/// The time to leave the group, for the bolts to close, and for each sink to.
-const FAREWELL: Duration = Duration::from_secs(4);
-/// The time for dedup to withdraw its open claims, and to forget what has expired.
-const LAST_EXPIRY: Duration = Duration::from_secs(2);
-/// How many small files are written at once. HDFS takes half a second to close one.
-const SMALL_UPLOADS: usize = 64;
 
+/// The end offset of each partition, by topic.
+type EndOffsets = BTreeMap<String, Vec<i64>>;
+
+/// What the sources and the worker's tasks report to its event loop.
 pub(crate) enum WorkerEvent {
+    /// From the consumer group of a spout.
     Group(SpoutId, GroupEvent),
-    /// A partition has a new lane.
-    Opened {
-        topic: String,
-        partition: i32,
-    },
+    /// A partition has a new task.
+    Opened { topic: String, partition: i32 },
     /// A partition has nothing left in flight, not even its last ticks.
-    Drained {
-        topic: String,
-        partition: i32,
-    },
-    /// A partition with an open end has reached it.
-    Ended {
-        topic: String,
-        partition: i32,
-        offset: i64,
-    },
-    Committed {
-        topic: String,
-        offsets: BTreeMap<i32, i64>,
-    },
-    Stopped {
-        topic: String,
-        partitions: BTreeSet<i32>,
-        error: Error,
-    },
+    Drained { topic: String, partition: i32 },
+    /// A partition whose end was not known in advance has reached it.
+    Ended { topic: String, partition: i32, offset: i64 },
+    /// The consumer group has taken these offsets.
+    Committed { topic: String, offsets: BTreeMap<i32, i64> },
+    /// These partitions cannot go on without an operator.
+    Stopped { topic: String, partitions: BTreeSet<i32>, error: Error },
+    /// The whole worker cannot go on.
     Failed(Error),
 }
 
+/// All that a worker needs in order to run.
 pub(crate) struct Worker {
     pub topology: Topology,
     pub options: WorkerOptions,
     pub context: Context,
     pub scheduler: Scheduler,
-    /// By spout.
+    /// The clients of each spout, indexed by [`SpoutId`].
     pub connections: Vec<Connection>,
-    pub open_store: OpenStore,
+    /// Connects to the topology's two-phase sinks.
+    pub two_phase: Box<dyn TwoPhaseConnector>,
     pub progress: Arc<WorkerProgress>,
     pub probe: Option<Arc<dyn Probe>>,
 }
 
+/// What the spouts read, as found when the worker starts.
+struct WorkerInputs {
+    /// The topics of each spout, indexed by [`SpoutId`].
+    topics: Vec<Vec<String>>,
+    /// Set with `--until-end`.
+    ends: Option<EndOffsets>,
+}
+
 impl Worker {
-    /// Runs until `stop` ends, the end is reached, or nothing can go on. Dropping this future
+    /// Runs until `stop` completes, the end is reached, or nothing can go on. Dropping this future
     /// abandons everything, as a crash does.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let mut stop = pin!(stop);
@@ -95,7 +90,7 @@ impl Worker {
             Either::Left((running, _)) => running?,
             Either::Right(_) => return Ok(()),
         };
-        let result = match select(pin!(running.follow()), stop).await {
+        let result = match select(pin!(running.event_loop()), stop).await {
             Either::Left((result, _)) => result,
             Either::Right(_) => Ok(()),
         };
@@ -104,55 +99,19 @@ impl Worker {
         result.and(closed)
     }
 
+    /// Each step waits out the outages of its servers. The consumer groups are joined last, so a
+    /// worker that cannot start takes no partition from another.
     async fn start(self) -> Result<RunningWorker> {
         let Self { mut topology, options, context, scheduler, mut connections, .. } = self;
         let live = LiveStatus::new(&topology, options.tuning.executors, scheduler.clock());
         self.progress.begin(&topology, &live);
         context.log_warnings();
-        let mut topics = Vec::new();
-        let mut ends = options.until_end.then(BTreeMap::new);
-        for (Connection { source, repartition, .. }, (node, _)) in
-            connections.iter().zip(&topology.spouts)
-        {
-            let name = format!("the spout `{}`", topology.nodes[*node].name);
-            if let Some(repartition) = repartition {
-                scheduler.retry_while_unavailable(&name, || repartition.prepare()).await?;
-            }
-            let own = scheduler.retry_while_unavailable(&name, || source.topics()).await?;
-            for topic in &own {
-                let latest = || async {
-                    let partitions = source.describe(topic).await?.map_or(0, |t| t.partitions);
-                    source.offsets(topic, partitions, LogPoint::Latest).await
-                };
-                if let Some(ends) = &mut ends {
-                    ends.insert(
-                        topic.clone(),
-                        scheduler.retry_while_unavailable(&name, latest).await?,
-                    );
-                }
-            }
-            topics.push(own);
-        }
-        // These end where they are once all before them is finished.
-        for repartition in topology.repartitions.iter().filter(|_| options.replay.is_none()) {
-            ends.iter_mut()
-                .filter_map(|ends| ends.get_mut(topology.topic_of(repartition)))
-                .for_each(|ends| ends.fill(OPEN_END));
-        }
-        for id in 0..topology.nodes.len() {
-            let context = context.for_task(topology.task_identity(id));
-            let node = &mut topology.nodes[id];
-            if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
-                open(&scheduler, &format!("`{}`", node.name), &mut **sink, &context).await?;
-            }
-        }
-        for Connection { dead_letters, .. } in &mut connections {
-            open(&scheduler, "the sink of dead letters", &mut **dead_letters, &context).await?;
-        }
-        for url in topology.file_urls() {
-            let store = (self.open_store)(&url)?;
-            scheduler.retry_while_unavailable(&url, || store.check()).await?;
-        }
+
+        let inputs = find_inputs(&topology, &options, &connections, &scheduler).await?;
+        open_sinks(&mut topology, &mut connections, &context, &scheduler).await?;
+        let active_topics = Arc::new(ActiveTopics::default());
+        let sink_context = sink_context(&options, &scheduler, &active_topics);
+        let two_phase_sink = self.two_phase.connect(sink_context).await?;
         if options.replay.is_none() {
             register(&topology, &options, &connections, &scheduler).await?;
         }
@@ -160,25 +119,25 @@ impl Worker {
         *live.phase.lock() = WorkerPhase::Joining;
 
         let (worker, events) = mailbox();
-        let progress = self.progress;
-        let probe = self.probe;
         let local_state = options.local_state(&topology);
         local_state.directory.delete_abandoned();
         let engine = Arc::new(Engine {
-            local_state,
             topology,
             options,
             context,
             scheduler,
             connections,
-            progress,
+            two_phase_sink,
+            local_state,
+            progress: self.progress,
             live,
-            probe,
+            probe: self.probe,
             worker,
             partition_tasks: Default::default(),
         });
-        let running = RunningWorker::start(engine.clone(), events, self.open_store, ends)?;
-        for (spout, topics) in topics.into_iter().enumerate() {
+        let running = RunningWorker::start(engine.clone(), events, active_topics, inputs.ends)?;
+
+        for (spout, topics) in inputs.topics.into_iter().enumerate() {
             let worker = engine.worker.clone();
             let listener = Arc::new(move |event| worker.send(WorkerEvent::Group(spout, event)));
             engine.connections[spout].source.join(topics, listener)?;
@@ -187,8 +146,98 @@ impl Worker {
     }
 }
 
-/// Takes the topology's name for this job. A topology that must see all partitions then waits until
-/// no other worker has any.
+/// Creates the topics of repartitions, and lists the topics of each spout.
+async fn find_inputs(
+    topology: &Topology,
+    options: &WorkerOptions,
+    connections: &[Connection],
+    scheduler: &Scheduler,
+) -> Result<WorkerInputs> {
+    let mut topics = Vec::new();
+    let mut ends = EndOffsets::new();
+    for (connection, (node, _)) in connections.iter().zip(&topology.spouts) {
+        let name = format!("the spout `{}`", topology.nodes[*node].name);
+        let source = &connection.source;
+        if let Some(repartition) = &connection.repartition {
+            scheduler.retry_while_unavailable(&name, || repartition.prepare()).await?;
+        }
+        let own_topics = scheduler.retry_while_unavailable(&name, || source.topics()).await?;
+        if options.until_end {
+            for topic in &own_topics {
+                let read_ends = || async {
+                    let partitions = source.describe(topic).await?.map_or(0, |it| it.partitions);
+                    source.offsets(topic, partitions, LogPoint::Latest).await
+                };
+                let latest = scheduler.retry_while_unavailable(&name, read_ends).await?;
+                ends.insert(topic.clone(), latest);
+            }
+        }
+        topics.push(own_topics);
+    }
+
+    // The end of a repartition's topic is fixed later, once all its inputs are finished.
+    if options.replay.is_none() {
+        for repartition in &topology.repartitions {
+            if let Some(ends) = ends.get_mut(topology.topic_of(repartition)) {
+                ends.fill(OPEN_END);
+            }
+        }
+    }
+    Ok(WorkerInputs { topics, ends: options.until_end.then_some(ends) })
+}
+
+/// Opens the sinks that ack each tuple, the async bolts, and the sinks of dead letters.
+async fn open_sinks(
+    topology: &mut Topology,
+    connections: &mut [Connection],
+    context: &Context,
+    scheduler: &Scheduler,
+) -> Result<()> {
+    for id in 0..topology.nodes.len() {
+        let context = context.for_task(topology.task_identity(id));
+        let node = &mut topology.nodes[id];
+        if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
+            open_sink(scheduler, &format!("`{}`", node.name), &mut **sink, &context).await?;
+        }
+    }
+    for connection in connections {
+        let sink = &mut *connection.dead_letters;
+        open_sink(scheduler, "the sink of dead letters", sink, context).await?;
+    }
+    Ok(())
+}
+
+async fn open_sink(
+    scheduler: &Scheduler,
+    name: &str,
+    sink: &mut dyn AnySink,
+    context: &Context,
+) -> Result<()> {
+    // The lock lets each attempt borrow the sink mutably.
+    let sink = futures::lock::Mutex::new(sink);
+    let open = || async { sink.lock().await.open(context).await };
+    let opened = scheduler.retry_while_unavailable(name, open).await;
+    opened.map_err(|error| if error.is_in_settings() { error } else { error.context(name) })
+}
+
+fn sink_context(
+    options: &WorkerOptions,
+    scheduler: &Scheduler,
+    active_topics: &Arc<ActiveTopics>,
+) -> SinkContext {
+    let replay_log = |job: &ReplayJob| ReplayLog { name: job.name.clone(), url: job.home.clone() };
+    SinkContext {
+        scheduler: scheduler.clone(),
+        writer_info: options.writer_info.clone(),
+        replay: options.replay.as_ref().map(replay_log),
+        write_memory: options.memory_quarter(),
+        active_topics: active_topics.clone(),
+        log_segment: options.tuning.ledger_segment,
+    }
+}
+
+/// Takes the topology's name for this job in the job log. A topology that must see all partitions
+/// then waits until no other worker is in the consumer group.
 async fn register(
     topology: &Topology,
     options: &WorkerOptions,
@@ -197,206 +246,26 @@ async fn register(
 ) -> Result<()> {
     for spout in topology.resuming_spouts() {
         let source = &*connections[spout].source;
-        scheduler
-            .retry_while_unavailable("the job log", || JobLog::register(source, topology, options))
-            .await?;
+        let register = || JobLog::register(source, topology, options);
+        scheduler.retry_while_unavailable("the job log", register).await?;
+
         let Some(why) = topology.needs_one_worker() else { continue };
-        let is_alone = || async {
-            match source.has_other_worker().await? {
-                true => {
-                    Err(Error::unavailable(format!("another worker is in the group, and {why}")))
-                }
-                false => Ok(()),
+        let check_is_alone = || async {
+            if source.has_other_worker().await? {
+                return Err(Error::unavailable(format!(
+                    "another worker is in the group, and {why}"
+                )));
             }
+            Ok(())
         };
-        scheduler.retry_while_unavailable("this worker", is_alone).await?;
+        scheduler.retry_while_unavailable("this worker", check_is_alone).await?;
     }
     Ok(())
 }
 
-async fn open(
-    scheduler: &Scheduler,
-    name: &str,
-    sink: &mut dyn AnySink,
-    context: &Context,
-) -> Result<()> {
-    let sink = futures::lock::Mutex::new(sink);
-    let opened = scheduler
-        .retry_while_unavailable(name, || async { sink.lock().await.open(context).await })
-        .await;
-    opened.map_err(|error| if error.is_in_settings() { error } else { error.context(name) })
-}
-
-/// A task that panics would leave the others waiting for ever, so it stops the worker.
+/// Runs a task, and stops the worker if it panics. The other tasks would wait for it for ever.
 pub(super) async fn supervised(engine: Arc<Engine>, task: impl Future<Output = ()>) {
     if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
         engine.fail(Error::fatal(format!("a task of the worker {}", panic_error(panic))));
-    }
-}
-
-struct RunningWorker {
-    commons: Arc<WorkerResources>,
-    events: Mailbox<WorkerEvent>,
-    tasks: Vec<Task<()>>,
-    runners: RunnerSenders,
-    topics: BTreeMap<(SpoutId, String), Sender<coordinator::CoordinatorEvent>>,
-    /// By spout. `None` until its group has answered.
-    assignments: Vec<Option<Assignment>>,
-    committed: BTreeMap<(String, i32), i64>,
-    drained: BTreeSet<(String, i32)>,
-    stopped: BTreeMap<(String, i32), Error>,
-    has_read: bool,
-    /// With `--until-end`, the ends that no commit has reached.
-    unfinished: Option<BTreeMap<(String, i32), i64>>,
-    _watchdog: Option<Watchdog>,
-}
-
-impl RunningWorker {
-    fn start(
-        engine: Arc<Engine>,
-        events: Mailbox<WorkerEvent>,
-        open: OpenStore,
-        ends: Option<BTreeMap<String, Vec<i64>>>,
-    ) -> Result<Self> {
-        let scheduler = &engine.scheduler;
-        let topology = &engine.topology;
-        let mut tasks = Vec::new();
-        let mut runners = RunnerSenders::default();
-        let mut executors = Vec::new();
-        for node in engine.nodes_and_dead_letters().filter(|&node| engine.sink(node).is_some()) {
-            let (sender, deliveries) = mailbox();
-            let serve = sink::serve(engine.clone(), node, deliveries);
-            tasks.push(scheduler.spawn(supervised(engine.clone(), serve)));
-            runners.sinks.insert(node, sender);
-        }
-        for (id, node) in topology.nodes.iter().enumerate() {
-            for index in 0..node.grouping.as_ref().map_or(0, |grouping| grouping.tasks) {
-                let (sender, work) = mailbox();
-                let serve = grouped::serve(engine.clone(), (id, index), (sender.clone(), work));
-                let serve = supervised(engine.clone(), serve);
-                tasks.push(scheduler.spawn_executor(format!("{}-{index}", node.name), serve)?);
-                runners.tasks.entry(id).or_default().push(sender);
-            }
-        }
-        for index in 0..engine.options.tuning.executors {
-            let (sender, jobs) = mailbox();
-            let serve =
-                executor::serve(ExecutorContext::new(engine.clone(), runners.clone()), jobs);
-            let serve = supervised(engine.clone(), serve);
-            tasks.push(scheduler.spawn_executor(format!("executor-{index}"), serve)?);
-            executors.push(sender);
-        }
-        let valve = engine.options.valve();
-        tasks.extend(valve.clone().map(|valve| {
-            scheduler.spawn(supervised(engine.clone(), rate_limit::keep(engine.clone(), valve)))
-        }));
-        let may_idle = topology.stateful().any(|(node, _)| topology.nodes[node].ticks());
-        if engine.options.is_watched || may_idle || !engine.options.priority.is_empty() {
-            tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
-        }
-        let urls = topology.file_urls();
-        let home = engine.options.replay.as_ref().map(|job| &*job.home).or(topology.ledger_url());
-        let parts = urls.iter().filter_map(|url| Some(open(url).ok()?.part_size()));
-        // With less, no file could be uploaded before it rolls.
-        let one_upload = (4 << 20) + parts.max().unwrap_or(0);
-        let stores = home.map(|home| LedgerStores { home: home.to_owned(), urls, open });
-        let watchdog =
-            engine.options.is_guarded.then(|| Watchdog::start(engine.clone())).transpose()?;
-        let unfinished = ends.as_ref().map(|ends| {
-            let each = ends.iter().flat_map(|(topic, ends)| {
-                (0..).zip(ends).map(|(partition, &end)| ((topic.clone(), partition), end))
-            });
-            each.collect()
-        });
-        let assignments = vec![None; topology.spouts.len()];
-        let quarter = engine.options.memory_quarter();
-        let commons = Arc::new(WorkerResources {
-            executors,
-            key_logs: KeyLogs::new(engine.clone(), stores.clone()),
-            stores,
-            ends: ends.map(Into::into),
-            tuple_memory: MemoryBudget::new(quarter),
-            upload_memory: Semaphore::new(quarter.clamp(one_upload, 128 << 20) >> 10).into(),
-            small_uploads: Semaphore::new(SMALL_UPLOADS),
-            file_memory: Arc::default(),
-            rota: Arc::default(),
-            valve,
-            next_task_id: 0.into(),
-            engine,
-        });
-        let topics = BTreeMap::new();
-        let committed = BTreeMap::new();
-        let stopped = BTreeMap::new();
-        Ok(Self {
-            commons,
-            events,
-            tasks,
-            runners,
-            topics,
-            assignments,
-            committed,
-            drained: BTreeSet::new(),
-            has_read: false,
-            stopped,
-            unfinished,
-            _watchdog: watchdog,
-        })
-    }
-
-    async fn close_bolts(&self) {
-        let (release, released) = oneshot::channel::<()>();
-        let release: RevokeGuard = Arc::new(release);
-        self.commons.executors.iter().for_each(|e| e.send(ExecutorCommand::Stop(release.clone())));
-        self.runners.tasks.values().flatten().for_each(|t| t.send(Work::Stop(release.clone())));
-        drop(release);
-        if self.commons.engine.scheduler.within(FAREWELL, released).await.is_none() {
-            tracing::warn!("a bolt did not close in {FAREWELL:?}");
-        }
-    }
-
-    /// Commits what can be settled in time, leaves the group and closes the components.
-    async fn shut_down(mut self, drain: Duration) -> Result<()> {
-        let engine = self.commons.engine.clone();
-        *engine.live.phase.lock() = WorkerPhase::Draining;
-        let (release, released) = oneshot::channel::<()>();
-        let release: RevokeGuard = Arc::new(release);
-        // All topics hear it, since one may still be busy with a revoke.
-        for topic in self.topics.values() {
-            let drain_until = engine.scheduler.now() + drain;
-            let release = release.clone();
-            let order = TopicAssignment { partitions: BTreeSet::new(), drain_until, release };
-            topic.send(coordinator::CoordinatorEvent::Assigned(order));
-        }
-        drop(release);
-        if engine.scheduler.within(SHUTDOWN, released).await.is_none() {
-            tracing::warn!(
-                "no commit within {SHUTDOWN:?}; the next worker will read the rest again"
-            );
-        }
-        self.close_bolts().await;
-        // Short runs with `--until-end` would otherwise never find their partitions idle.
-        engine.scheduler.within(LAST_EXPIRY, self.commons.key_logs.expire()).await;
-        self.tasks.clear();
-        let mut result = Ok(());
-        while let Some(event) = self.events.next().now_or_never() {
-            if let WorkerEvent::Failed(error) | WorkerEvent::Stopped { error, .. } = event {
-                result = result.and(Err(error));
-            }
-        }
-        // A revoke that waits in the mailbox would hold up leaving.
-        drop(self.events);
-        let leaving = engine.connections.iter().map(|connection| connection.source.leave());
-        let left = engine.scheduler.within(FAREWELL, join_all(leaving)).await;
-        result = left.into_iter().flatten().fold(result, Result::and);
-        for node in engine.nodes_and_dead_letters() {
-            if let Some(sink) = engine.sink(node) {
-                let late = || Err(Error::fatal(format!("it did not close in {FAREWELL:?}")));
-                let closed =
-                    engine.scheduler.within(FAREWELL, sink.close()).await.unwrap_or_else(late);
-                result =
-                    result.and(closed.map_err(|e| e.context(format!("`{}`", engine.name(node)))));
-            }
-        }
-        result
     }
 }

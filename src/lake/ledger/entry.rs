@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spi::two_phase::WriterInfo;
 use crate::stores::Multipart;
 use crate::tracking::{Arrivals, Checkpoint, Offsets, Position, Retimed};
 
@@ -96,18 +97,6 @@ impl TimeFolder {
     pub fn place(&self) -> String {
         format!("{}/{}", self.url.as_deref().unwrap_or_default(), self.path)
     }
-}
-
-/// What wrote some files.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct WriterInfo {
-    /// The version of rainband.
-    pub program: String,
-    /// The topology's version in `history`, if it was submitted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<u64>,
-    /// A fingerprint of the settings that shape the output.
-    pub settings: String,
 }
 
 /// The offsets from `from` up to but without `to`, and what became of them.

@@ -15,7 +15,7 @@ mod trim;
 
 pub(crate) use entry::{
     AdoptEntry, ClaimEntry, CommitEntry, FileName, FileRecord, GapEntry, LedgerEntry, OffsetRun,
-    PartitionSpan, RemovalEntry, RemovalKind, RepairEntry, SeekEntry, TimeFolder, WriterInfo,
+    PartitionSpan, RemovalEntry, RemovalKind, RepairEntry, SeekEntry, TimeFolder,
 };
 pub(crate) use envelope::Envelope;
 pub(crate) use folders::FolderState;

@@ -6,6 +6,7 @@ use super::*;
 use crate::base::Result;
 use crate::base::scheduler::{Scheduler, seeded};
 use crate::local::{memory_store::MemoryStore, network::Network};
+use crate::spi::two_phase::WriterInfo;
 use crate::stores::Store;
 use crate::tracking::{Chain, Checkpoint, Position};
 
@@ -77,7 +78,7 @@ async fn write(dice: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Re
         let AppendOutcome::At(number) = ledger.append(&entry).await? else { return Ok(()) };
         receipts.lock().push((number, entry.clone()));
         ledger.publish(entry.files()).await?;
-        ledger.trim().await?;
+        ledger.trim(u64::MAX).await?;
         from = to;
         dice.sleep(Duration::from_millis(dice.below(600))).await;
     }

@@ -6,9 +6,12 @@ use crate::base::{Error, Result};
 
 impl Ledger {
     /// Trims whole segments, so that workers that do it at once write the same files. Half a
-    /// segment always stays, which keeps trimming clear of appends in progress.
-    pub async fn trim(&mut self) -> Result<()> {
-        while self.head > self.snapshot + self.segment + self.segment / 2 {
+    /// segment always stays, which keeps trimming clear of appends in progress. No entry with a
+    /// number above `limit` is trimmed.
+    pub async fn trim(&mut self, limit: u64) -> Result<()> {
+        while self.head > self.snapshot + self.segment + self.segment / 2
+            && self.snapshot + self.segment <= limit
+        {
             let base = self.snapshot;
             let last = self.snapshot + self.segment;
             self.clean_up().await?;

@@ -1,66 +1,64 @@
-//! Has the Parquet and Avro sinks of a topic load and save the columns of their tables.
+//! Loads and saves the columns of the tables that a topic's Parquet and Avro sinks write.
+//!
+//! The lake's committer loads them when it opens the topic, and saves new ones before each commit,
+//! so that no committed file has a column that its table does not know.
 
 use async_trait::async_trait;
 
+use super::LakeTopic;
 use crate::base::Result;
 use crate::lake::encoders::format::{FileFormat, PastFiles};
 use crate::lake::encoders::rows::RowFiles;
-use crate::lake::ledger::{History, LedgerLayout};
-use crate::stores::OpenStore;
-use crate::topology::{SpoutId, Topology};
+use crate::lake::ledger::{FileRecord, History};
 
-pub(crate) struct TopicTables<'a> {
-    pub topology: &'a Topology,
-    pub open: &'a OpenStore,
-    pub spout: SpoutId,
-    pub topic: &'a str,
-}
+/// The tables that one topic is written to.
+pub(super) struct TopicTables<'a>(pub &'a LakeTopic);
 
 impl TopicTables<'_> {
-    fn formats(&self) -> Vec<&RowFiles> {
-        let topology = self.topology;
-        let is_repartition = topology.repartition_into(self.spout).is_some();
-        let takes_topic = |node| {
-            topology.is_downstream(node, topology.spouts[self.spout].0)
-                && (is_repartition || topology.nodes[node].takes_topic(self.topic))
-        };
-        let sinks = topology.file_sinks().filter(|&(node, _)| takes_topic(node));
-        sinks
-            .filter_map(|(_, spec)| {
-                if let FileFormat::Rows(format) = &spec.format { Some(&**format) } else { None }
-            })
-            .collect()
-    }
-
     pub async fn load(&self) -> Result<()> {
-        for format in self.formats() {
-            format.load_columns(self.topic, self.open, self).await?;
+        let LakeTopic { lake, name, .. } = self.0;
+        for format in self.row_formats() {
+            format.load_columns(name, &lake.stores.open, self).await?;
         }
         Ok(())
     }
 
     pub async fn save(&self) -> Result<()> {
-        for format in self.formats() {
-            format.save_columns(self.topic, self.open).await?;
+        let LakeTopic { lake, name, .. } = self.0;
+        for format in self.row_formats() {
+            format.save_columns(name, &lake.stores.open).await?;
         }
         Ok(())
+    }
+
+    fn row_formats(&self) -> Vec<&RowFiles> {
+        let LakeTopic { lake, name, spout, .. } = self.0;
+        let mut formats = Vec::new();
+        for sink in lake.catalog.sinks_of(*spout, name) {
+            if let FileFormat::Rows(format) = &sink.spec.format {
+                formats.push(&**format);
+            }
+        }
+        formats
     }
 }
 
 #[async_trait]
 impl PastFiles for TopicTables<'_> {
+    /// Searches the whole history of the topic's live ledger.
     async fn has(
         &self,
         url: &str,
         is_wanted: &(dyn for<'n> Fn(&'n str) -> bool + Sync),
     ) -> Result<bool> {
-        let Some(home) = self.topology.ledger_url() else { return Ok(false) };
-        let mut history =
-            History::new((self.open)(home)?, LedgerLayout::new(&self.topology.name, self.topic));
+        let LakeTopic { lake, name, .. } = self.0;
+        let Some(home) = lake.catalog.ledger_url.as_deref() else { return Ok(false) };
+        let is_match =
+            |file: &FileRecord| file.url.as_deref().unwrap_or(home) == url && is_wanted(&file.name);
+
+        let mut history = History::new((lake.stores.open)(home)?, lake.live_layout(name));
         while let Some(page) = history.next().await? {
-            let mut files = page.entry.files().iter();
-            if files.any(|file| file.url.as_deref().unwrap_or(home) == url && is_wanted(&file.name))
-            {
+            if page.entry.files().iter().any(is_match) {
                 return Ok(true);
             }
         }

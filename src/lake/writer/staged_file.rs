@@ -1,146 +1,133 @@
-//! One staged file. It grows in memory, and takes a connection or a descriptor only once it is
-//! large or is closed, so thousands can be open at once.
+//! One file that is being written under its hidden, staged name.
+//!
+//! A transaction appends lines to it. The file buffers them, has its format's encoder compress them,
+//! and keeps the record of its offsets and checksums for the ledger. It takes a connection or a
+//! descriptor only once it is large or is closed, so thousands of files can be open at once.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::base::scheduler::{Sender, Task, mailbox};
+use super::Lake;
+use super::ledger_writer::WriterIdentity;
+use super::upload::{CHUNK_SIZE, FileUpload, UploadPool};
 use crate::base::{Error, Result};
-use crate::engine::coordinator::WorkerResources;
-use crate::engine::coordinator::commit::WriterIdentity;
+use crate::lake::catalog::CatalogSink;
 use crate::lake::encoders::format::{BufferedSize, FileEncoder, RowSchema};
 use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::{FileRecord, OffsetRun, TimeFolder};
-use crate::lake::spec::{Completeness, FileSpec};
-use crate::stores::{Multipart, STAGED, Store};
-use crate::tracking::NodeId;
+use crate::lake::spec::Completeness;
+use crate::stores::{STAGED, Store};
 
-/// Lines are uploaded in pieces of this size.
-pub(crate) const CHUNK: usize = 256 << 10;
-/// The most bytes of one file that are on their way to the store.
-const IN_FLIGHT: usize = 4 * CHUNK;
-/// The least, where many topics share the memory. A quarter of it fills a packet of HDFS.
-const NARROW: usize = CHUNK;
-/// The same while uploads have `PLENTY` of memory left. Threads then wake one another less often.
-const WIDE: usize = 4 * IN_FLIGHT;
-const PLENTY: usize = 56 << 20;
-/// A client that queues its writes tells of a dead server only by keeping them.
-const STALL: Duration = Duration::from_secs(30);
-/// Folders further ahead stem from wrong times. Each would stay in every snapshot of the ledger.
-const FORESEEN_MS: i64 = 7 * 86_400_000;
+/// A time folder further in the future than this comes from a wrong time, and is not tracked for
+/// `_SUCCESS`. It would stay in every snapshot of the ledger.
+const MAX_FUTURE_MS: i64 = 7 * 86_400_000;
 
-pub(crate) struct StagedFile {
+/// An open file.
+pub(super) struct StagedFile {
     store: Arc<dyn Store>,
+    /// What the commit will say about the file. Its `size` counts the bytes uploaded so far.
     record: FileRecord,
-    packer: Box<dyn FileEncoder>,
-    /// Whether it holds its lines as they are.
+    encoder: Box<dyn FileEncoder>,
+    /// Whether the file holds its lines as they are, as uncompressed JSON lines do.
     is_plain: bool,
-    /// What the packer takes of the uploads' memory.
-    packer_memory: usize,
-    held: BufferedSize,
-    /// Lines that are not uploaded yet.
+    /// What the encoder takes of the uploads' memory.
+    encoder_memory: usize,
+    /// What the encoder had taken in but not put out at the last upload.
+    in_encoder: BufferedSize,
+    /// Lines that the encoder has not got yet.
     buffer: Vec<u8>,
+    /// The length at which `buffer` is flushed.
     flush_at: usize,
-    /// The bytes of the lines that are, before compression.
-    flushed: u64,
+    /// The bytes of all flushed lines, before compression.
+    flushed_bytes: u64,
+    /// The checksum of the uploaded bytes.
     checksum: crc32fast::Hasher,
-    /// Of the lines, if they are compressed.
+    /// The checksum of the lines before compression, for compressed JSON lines.
     plain_checksum: Option<crc32fast::Hasher>,
-
-    upload: Option<Upload>,
-}
-
-struct Upload {
-    /// `None` ends the file.
-    chunks: Sender<Option<Bytes>>,
-    window: Arc<Semaphore>,
-    piece: usize,
-    task: Task<Result<Option<Multipart>>>,
-    _memory: Option<OwnedSemaphorePermit>,
-}
-
-/// A piece of a file, which takes room in the window for as long as the store's client keeps it.
-struct Chunk(Bytes, #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
-
-impl AsRef<[u8]> for Chunk {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+    upload: Option<FileUpload>,
 }
 
 impl StagedFile {
+    /// Begins the writer's file with this `number`, to be published in `folder`.
     pub fn new(
-        commons: &WorkerResources,
+        lake: &Lake,
         topic: &str,
         writer: &WriterIdentity,
         number: u64,
-        sink: NodeId,
-        spec: &FileSpec,
+        sink: &CatalogSink,
         folder: &str,
     ) -> Result<Self> {
-        let stores = commons.stores.as_ref().ok_or_else(|| Error::fatal("files need a store"))?;
+        let spec = &sink.spec;
         let extension = spec.format.extension();
-        let packer = spec.format.new_encoder(topic);
+        let encoder = spec.format.new_encoder(topic);
+        // Set for JSON lines. Parquet and Avro compress within their own format.
         let compression = spec.format.line_compression();
         let is_plain = compression == Some(Compression::None);
+
         // For any one partition, names sort in the order of offsets.
         let name = format!("part-{:08}-{number:08}-{}.{extension}", writer.claim, writer.id);
-        let staging = commons.engine.layout(topic).writer(&writer.id);
+        let staging = lake.layout(topic).writer(&writer.id);
         let record = FileRecord {
-            sink: commons.engine.name(sink).to_owned(),
-            url: (spec.url != stores.home).then(|| spec.url.clone()),
+            sink: sink.name.to_string(),
+            url: (spec.url != lake.stores.home).then(|| spec.url.clone()),
             staged: format!("{staging}/{number:08}{STAGED}"),
             name: if folder.is_empty() { name } else { format!("{folder}/{name}") },
             rows_sum: compression.is_none().then_some(0),
             ..FileRecord::default()
         };
         Ok(Self {
-            store: (stores.open)(&spec.url)?,
+            store: (lake.stores.open)(&spec.url)?,
             record,
-            packer,
+            encoder,
             is_plain,
-            packer_memory: compression.map_or(0, Compression::memory),
-            held: BufferedSize::default(),
+            encoder_memory: compression.map_or(0, Compression::memory),
+            in_encoder: BufferedSize::default(),
             buffer: Vec::new(),
-            flush_at: CHUNK.min(spec.roll_size as usize),
-            flushed: 0,
+            flush_at: CHUNK_SIZE.min(spec.roll_size as usize),
+            flushed_bytes: 0,
             checksum: crc32fast::Hasher::new(),
             plain_checksum: (compression.is_some() && !is_plain).then(crc32fast::Hasher::new),
             upload: None,
         })
     }
 
-    /// Finds its time folder from the time of a line.
-    pub fn note_time(&mut self, rule: &Completeness, time_ms: i64, now_ms: i64) {
+    /// Records which time folder the file is in, from the time of one of its lines.
+    pub fn set_time_folder(&mut self, rule: &Completeness, time_ms: i64, now_ms: i64) {
         let end_ms = (rule.end_of)(time_ms);
-        if time_ms <= now_ms || end_ms <= (rule.end_of)(now_ms + FORESEEN_MS) {
+        if time_ms <= now_ms || end_ms <= (rule.end_of)(now_ms + MAX_FUTURE_MS) {
+            let segments: Vec<_> = self.record.folder().split('/').take(rule.depth).collect();
             self.record.time_folder = Some(TimeFolder {
                 due_ms: end_ms.saturating_add(rule.grace_ms),
                 url: self.record.url.clone(),
-                path: Vec::from_iter(self.record.folder().split('/').take(rule.depth)).join("/"),
+                path: segments.join("/"),
                 is_shared: rule.is_shared,
             });
         }
     }
 
-    /// Widens the span of its records' times.
+    /// Widens the range of the file's record times.
     pub fn note_times(&mut self, (low, high): (i64, i64)) {
         let (own_low, own_high) = self.record.times.unwrap_or((low, high));
         self.record.times = Some((own_low.min(low), own_high.max(high)));
     }
 
-    /// Says whether rows of this schema may be appended from now on.
-    pub fn admit(&mut self, schema: Option<&RowSchema>) -> bool {
-        schema.is_none_or(|schema| self.packer.admit(schema))
+    /// Prepares the file for rows of this schema. Returns `false` if it cannot hold them.
+    pub fn accept_schema(&mut self, schema: Option<&RowSchema>) -> bool {
+        schema.is_none_or(|schema| self.encoder.admit(schema))
     }
 
-    /// Says whether it is time to [`flush`](Self::flush).
+    /// Whether the file should take more lines. A roll can only come after the `announced` bytes.
+    /// Until then a full file may run over by half, which is better than a tiny file beside it.
+    #[inline]
+    pub fn has_room(&self, roll_size: u64, announced: u64) -> bool {
+        self.size() < roll_size || self.estimate_encoded(announced) <= roll_size / 2
+    }
+
+    /// Buffers a line. Returns whether it is time to [`flush`](Self::flush).
     pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
-        self.note(partition, offset);
+        self.note_offset(partition, offset);
         if let Some(sum) = &mut self.record.rows_sum {
             *sum = sum.wrapping_add(hash_row(line, partition, offset));
         }
@@ -148,59 +135,60 @@ impl StagedFile {
         self.buffer.len() >= self.flush_at
     }
 
-    /// Whether lines of this size are better uploaded as they lie than copied into the buffer.
+    /// Whether so many bytes of lines are better uploaded directly than copied into the buffer.
     pub fn takes_whole(&self, bytes: usize) -> bool {
         self.is_uploading() && self.is_plain && bytes >= self.flush_at / 4
     }
 
-    /// For lines that it [`takes_whole`](Self::takes_whole).
+    /// Uploads the buffer and then `lines`. Only for lines that [`takes_whole`](Self::takes_whole)
+    /// allows.
     pub async fn append_whole(
         &mut self,
-        commons: &WorkerResources,
+        uploads: &UploadPool,
         lines: Bytes,
         partition: i32,
         offsets: impl Iterator<Item = i64>,
     ) -> Result<()> {
-        offsets.for_each(|offset| self.note(partition, offset));
+        offsets.for_each(|offset| self.note_offset(partition, offset));
         let earlier = Bytes::copy_from_slice(&self.buffer);
         self.buffer.clear();
-        self.send(commons, earlier).await?;
-        self.send(commons, lines).await
+        self.send(uploads, earlier).await?;
+        self.send(uploads, lines).await
     }
 
     #[inline]
-    fn note(&mut self, partition: i32, offset: i64) {
+    fn note_offset(&mut self, partition: i32, offset: i64) {
         match self.record.runs.last_mut() {
             Some(run) if run.goes_on_with(partition, offset) => run.2 += 1,
             _ => self.record.runs.push(OffsetRun(partition, offset, 1)),
         }
     }
 
-    /// About what it would measure if it were closed now.
+    /// Estimates the size that the file would have if it were closed now.
     pub fn size(&self) -> u64 {
-        self.record.size + self.held.size + self.expected(self.buffer.len() as u64)
+        self.record.size + self.in_encoder.size + self.estimate_encoded(self.buffer.len() as u64)
     }
 
-    /// About what so many bytes of lines add to it.
-    pub fn expected(&self, bytes: u64) -> u64 {
+    /// Estimates what so many bytes of lines add to the file, by its compression ratio so far.
+    fn estimate_encoded(&self, bytes: u64) -> u64 {
         if self.is_plain {
             bytes
         } else {
-            bytes * (self.record.size + self.held.size) / self.flushed.max(1)
+            bytes * (self.record.size + self.in_encoder.size) / self.flushed_bytes.max(1)
         }
     }
 
     pub fn memory(&self) -> usize {
-        self.buffer.capacity() + size_of_val(&self.record.runs[..]) + self.held.memory
+        self.buffer.capacity() + size_of_val(&self.record.runs[..]) + self.in_encoder.memory
     }
 
-    /// Uploads all that it can, and gives back the memory.
-    pub async fn relieve(&mut self, commons: &WorkerResources) -> Result<()> {
-        self.flush(commons).await?;
+    /// Uploads all that can be uploaded, and frees the buffers.
+    pub async fn spill(&mut self, uploads: &UploadPool) -> Result<()> {
+        self.flush(uploads).await?;
         self.buffer.shrink_to_fit();
         if self.is_uploading() {
-            let rest = self.packer.spill()?;
-            self.send(commons, rest).await?;
+            let rest = self.encoder.spill()?;
+            self.send(uploads, rest).await?;
         }
         Ok(())
     }
@@ -209,90 +197,55 @@ impl StagedFile {
         self.upload.is_some()
     }
 
-    /// Uploads the buffer, unless too many other files are being uploaded.
-    pub async fn flush(&mut self, commons: &WorkerResources) -> Result<()> {
+    /// Encodes and uploads the buffer. Does nothing if other uploads have taken all the memory.
+    pub async fn flush(&mut self, uploads: &UploadPool) -> Result<()> {
         if self.upload.is_none() {
-            let left = commons.upload_memory.available_permits() << 10;
-            let fair = commons.engine.options.memory_quarter() / 2 / commons.rota.topics();
-            let window =
-                if left >= PLENTY && fair >= WIDE { WIDE } else { fair.clamp(NARROW, IN_FLIGHT) };
-            let kib = (window + self.packer_memory + self.store.part_size()) >> 10;
-            match commons.upload_memory.clone().try_acquire_many_owned(kib as u32) {
-                Ok(memory) => self.begin_upload(commons, window, Some(memory)),
-                Err(_) => return Ok(()),
-            }
+            let started = uploads.try_start(&self.store, &self.record, self.encoder_memory);
+            let Some(upload) = started else { return Ok(()) };
+            self.flush_at = self.flush_at.min(upload.chunk_size);
+            self.upload = Some(upload);
         }
+
         // The slack is for the line that crosses the limit.
-        let next = Vec::with_capacity(self.flush_at + self.flush_at / 16);
-        let lines = std::mem::replace(&mut self.buffer, next);
-        self.flushed += lines.len() as u64;
-        self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&lines));
-        let packed = self.packer.encode(lines)?;
-        self.send(commons, packed).await
+        let next_buffer = Vec::with_capacity(self.flush_at + self.flush_at / 16);
+        let lines = std::mem::replace(&mut self.buffer, next_buffer);
+        self.flushed_bytes += lines.len() as u64;
+        if let Some(checksum) = &mut self.plain_checksum {
+            checksum.update(&lines);
+        }
+        let encoded = self.encoder.encode(lines)?;
+        self.send(uploads, encoded).await
     }
 
-    fn begin_upload(
-        &mut self,
-        commons: &WorkerResources,
-        window: usize,
-        memory: Option<OwnedSemaphorePermit>,
-    ) {
-        let store = self.store.clone();
-        let path = self.record.staged.clone();
-        let name = self.record.name.clone();
-        let (chunks, mut queue) = mailbox();
-        let task = commons.engine.scheduler.spawn(async move {
-            let mut file = store.stage(&path, &name).await?;
-            while let Some(chunk) = queue.next().await {
-                file.write(chunk).await?;
-            }
-            file.finish().await
-        });
-        let piece = CHUNK.min(window / 4);
-        self.flush_at = self.flush_at.min(piece);
-        let window = Semaphore::new(window).into();
-        self.upload = Some(Upload { chunks, window, piece, task, _memory: memory });
-    }
-
-    async fn send(&mut self, commons: &WorkerResources, mut bytes: Bytes) -> Result<()> {
+    /// Counts encoded bytes as a part of the file, and passes them to its upload.
+    async fn send(&mut self, uploads: &UploadPool, bytes: Bytes) -> Result<()> {
         let Some(upload) = &mut self.upload else { return Ok(()) };
-        self.held = self.packer.buffered();
+        self.in_encoder = self.encoder.buffered();
         self.checksum.update(&bytes);
         self.record.size += bytes.len() as u64;
-        while !bytes.is_empty() {
-            // A client may keep the last two pieces until it gets more, so a third has to fit.
-            let piece = bytes.split_to(bytes.len().min(upload.piece));
-            let room = upload.window.clone().acquire_many_owned(piece.len() as u32);
-            let stalled =
-                || Error::unavailable(format!("{} took no data for {STALL:?}", self.record.staged));
-            let room = tokio::select! {
-                biased;
-                ended = &mut upload.task => return ended.and(Err(Error::fatal("the upload ended"))),
-                room = commons.engine.scheduler.within(STALL, room) => room.ok_or_else(stalled)??,
-            };
-            upload.chunks.send(Some(Bytes::from_owner(Chunk(piece, room))));
-        }
-        Ok(())
+        upload.send(uploads, &self.record.staged, bytes).await
     }
 
-    /// Makes the file durable under its staged name.
-    pub async fn close(mut self, commons: &WorkerResources) -> Result<FileRecord> {
-        let _turn = match self.upload {
-            Some(_) => None,
-            None => {
-                let turn = commons.small_uploads.acquire().await?;
-                self.begin_upload(commons, IN_FLIGHT, None);
-                Some(turn)
-            }
-        };
-        self.plain_checksum.iter_mut().for_each(|checksum| checksum.update(&self.buffer));
-        let rest = self.packer.finish(std::mem::take(&mut self.buffer))?;
-        self.send(commons, rest).await?;
-        if let Some(upload) = self.upload.take() {
-            upload.chunks.send(None);
-            self.record.upload = upload.task.await?;
+    /// Makes the file durable under its staged name, and returns its record for the commit.
+    pub async fn close(mut self, uploads: &UploadPool) -> Result<FileRecord> {
+        let mut _small_upload_permit = None;
+        if self.upload.is_none() {
+            let (upload, permit) = uploads.start_small(&self.store, &self.record).await?;
+            self.upload = Some(upload);
+            _small_upload_permit = Some(permit);
         }
-        // A client may close a file that it has lost a part of. An upload lists its parts.
+
+        if let Some(checksum) = &mut self.plain_checksum {
+            checksum.update(&self.buffer);
+        }
+        let rest = self.encoder.finish(std::mem::take(&mut self.buffer))?;
+        self.send(uploads, rest).await?;
+        if let Some(upload) = self.upload.take() {
+            self.record.upload = upload.finish().await?;
+        }
+
+        // A client may close a file of which it has lost a part. A multipart upload needs no such
+        // check, since it lists its parts.
         let staged = &self.record.staged;
         let size = self.record.size;
         if self.record.upload.is_none() && self.store.size(staged).await? != Some(size) {
@@ -303,6 +256,7 @@ impl StagedFile {
     }
 }
 
+/// The ledger stores the sum of these hashes for each Parquet or Avro file, so they must not change.
 fn hash_row(row: &[u8], partition: i32, offset: i64) -> u32 {
     xxh3_64_with_seed(row, offset as u64 ^ (partition as u64) << 48) as u32
 }

@@ -55,6 +55,11 @@ impl DriverProbe {
             ticks: Mutex::default(),
         }
     }
+
+    /// Remembers files before their commit, which may fail.
+    pub fn see_files(&self, topic: &str, files: &[FileRecord]) {
+        self.files.lock().extend(files.iter().map(|file| (topic.to_owned(), file.clone())));
+    }
 }
 
 impl Probe for DriverProbe {
@@ -96,9 +101,5 @@ impl Probe for DriverProbe {
 
     fn is_down(&self, node: NodeId) -> bool {
         self.down.lock().contains(&node)
-    }
-
-    fn see_files(&self, topic: &str, files: &[FileRecord]) {
-        self.files.lock().extend(files.iter().map(|file| (topic.to_owned(), file.clone())));
     }
 }

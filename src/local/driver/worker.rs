@@ -15,9 +15,11 @@ use crate::base::scheduler::Task;
 use crate::base::{Error, Result};
 use crate::engine;
 use crate::engine::WorkerProgress;
+use crate::lake::LakeConnector;
 use crate::local::controlled_source::ControlledSource;
 use crate::local::network::Network;
 use crate::spi::source::{Assignment, GroupEvent};
+use crate::stores::OpenStore;
 
 /// A wait that has not ended after this long on the test's clock is taken to be endless.
 const WAIT_LIMIT: Duration = Duration::from_secs(3600);
@@ -69,18 +71,22 @@ impl Driver {
             self.worker.sources.push(AssignedSource { controlled, assigned: None });
         }
         let stores = self.stores.clone();
+        let open_store: OpenStore = Arc::new(move |url| match stores.get(url) {
+            Some(store) => Ok(Arc::new(store.clone())),
+            None => Err(Error::fatal(format!(
+                "the topology had no file sink at {url} when the test began"
+            ))),
+        });
+        let mut two_phase = LakeConnector::new(&setup.topology, open_store);
+        let probe = self.probe.clone();
+        two_phase.file_observer = Some(Box::new(move |topic, files| probe.see_files(topic, files)));
         let worker = engine::Worker {
             topology: setup.topology,
             options: setup.options,
             context,
             scheduler: scheduler.clone(),
             connections,
-            open_store: Arc::new(move |url| match stores.get(url) {
-                Some(store) => Ok(Arc::new(store.clone())),
-                None => Err(Error::fatal(format!(
-                    "the topology had no file sink at {url} when the test began"
-                ))),
-            }),
+            two_phase,
             progress: self.worker.progress.clone(),
             probe: Some(self.probe.clone()),
         };

@@ -13,6 +13,7 @@ use crate::api::replay_hooks::Rewrite;
 use crate::base::{Error, Result};
 use crate::connectors::custom_spout::Storage;
 use crate::engine::{ReplayJob, ReplayKeys, Worker, WorkerOptions};
+use crate::lake::LakeConnector;
 use crate::lake::ledger::History;
 use crate::ops::audit::{AuditReport, TopicTally};
 use crate::ops::{AdminContext, TimeRange};
@@ -126,13 +127,14 @@ impl ReplayRun {
             replay,
             ..options
         };
+        let two_phase = LakeConnector::new(&topology, open);
         let worker = Worker {
             topology,
             options,
             context,
             scheduler,
             connections,
-            open_store: open,
+            two_phase,
             progress,
             probe: None,
         };

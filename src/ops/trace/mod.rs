@@ -68,7 +68,7 @@ pub(crate) async fn trace(
         };
         let stored = admin.stored_offsets(topic, partitions).await?;
         trace.position = stored.position(partition).map(|position| position.offset);
-        topic_id = topic_id.map(|id| stored.identify(None, &id).map_or(id, |known| known.id));
+        topic_id = topic_id.map(|id| stored.identify_without_log(&id).map_or(id, |known| known.id));
     }
     if topic_id.is_none() && !admin.is_custom_spout(topic) {
         return Err(Error::fatal(format!("the topic `{topic}` does not exist")));

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::lake::ledger::{RemovalKind, WriterInfo};
+use crate::lake::ledger::RemovalKind;
+use crate::spi::two_phase::WriterInfo;
 
 /// What happened to one record.
 #[derive(Debug, Default, Serialize)]

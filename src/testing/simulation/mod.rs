@@ -43,6 +43,7 @@ use crate::config::Config;
 use crate::connectors::kafka::KafkaSpout;
 use crate::engine;
 use crate::engine::{Tuning, WorkerOptions, WorkerProgress};
+use crate::lake::LakeConnector;
 use crate::lake::sink::FileBolt;
 use crate::local::broker::{Broker, BrokerSource};
 use crate::local::controlled_source::ControlledSource;
@@ -300,12 +301,11 @@ impl SimWorld {
         let worker = engine::Worker {
             context: topology.context(RunMode::Offline, self.scheduler.clock()),
             connections: self.connections(&topology, &sources),
+            two_phase: LakeConnector::new(&topology, self.opener(&self.network)),
             topology,
             options: self.options.clone(),
             scheduler: process.scheduler(),
             probe: None,
-
-            open_store: self.opener(&self.network),
             progress: progress.clone(),
         };
         let (stop, stopped) = oneshot::channel();

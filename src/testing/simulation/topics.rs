@@ -106,7 +106,7 @@ async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f
             starts,
         };
         first.append(&LedgerEntry::Claim(claim)).await.unwrap();
-        first.trim().await.unwrap();
+        first.trim(u64::MAX).await.unwrap();
     }
     let ledgers = futures::future::try_join_all((0..workers).map(|_| open())).await.unwrap();
     let before = network.calls();
@@ -131,7 +131,7 @@ async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f
                 });
                 assert!(matches!(ledger.append(&commit).await, Ok(AppendOutcome::At(_))));
                 times.push((random.now() - began).as_secs_f64());
-                ledger.trim().await.unwrap();
+                ledger.trim(u64::MAX).await.unwrap();
             }
             times
         })

@@ -1,30 +1,35 @@
-//! Finds a topology of another name that has filed a topic in the same folders. That is what a job
-//! meets after it was renamed, and it would write every record there again.
+//! Refuses to start a topic from nothing if another topology has written it to the same folders.
+//!
+//! A job that was renamed finds its own earlier ledger this way, and would otherwise write every
+//! record again. Workers run the check before their first claim, and `validate` runs it too.
+//! Recovering the files of a crashed writer is the ledger's clean-up, in `ledger/publish.rs`.
 
+use super::catalog::SinkCatalog;
+use super::ledger::{FileRecord, History, LedgerLayout, unless_fatal};
 use crate::base::{Error, Result};
-use crate::lake::ledger::{FileRecord, History, LedgerLayout, unless_fatal};
 use crate::spi::source::TopicIdentity;
 use crate::stores::OpenStore;
-use crate::topology::Topology;
 
-/// For a topic that the topology has never read.
+/// Fails if the ledger of another topology lists files of `topic` in folders that this topology
+/// would write it to. Meant for a topic that this topology has never read.
 pub(crate) async fn check_not_written_by_another(
-    topology: &Topology,
+    catalog: &SinkCatalog,
     open: &OpenStore,
     topic: &str,
     identity: &TopicIdentity,
 ) -> Result<()> {
-    for url in topology.file_urls() {
-        let store = open(&url)?;
+    for url in &catalog.urls {
+        let store = open(url)?;
         let shares_folder = |file: &&FileRecord| {
-            topology.file_sinks().any(|(id, spec)| {
-                spec.url == *file.url.as_ref().unwrap_or(&url)
-                    && topology.nodes[id].takes_topic(topic)
-                    && spec.may_share_folder(topic, file.folder())
+            catalog.sinks.values().any(|sink| {
+                sink.spec.url == *file.url.as_ref().unwrap_or(url)
+                    && sink.spec.takes_topic(topic)
+                    && sink.spec.may_share_folder(topic, file.folder())
             })
         };
-        let names = unless_fatal(store.list(LedgerLayout::LEDGERS).await)?;
-        for other in names.iter().filter(|name| **name != topology.name) {
+
+        let topologies = unless_fatal(store.list(LedgerLayout::LEDGERS).await)?;
+        for other in topologies.iter().filter(|name| **name != catalog.topology) {
             let mut history = History::new(store.clone(), LedgerLayout::new(other, topic));
             while let Some(page) = unless_fatal(history.next().await)? {
                 let Some(file) = page.entry.files().iter().find(shares_folder) else { continue };
@@ -35,7 +40,7 @@ pub(crate) async fn check_not_written_by_another(
                          add `renamed_from = \"{other}\"` beside `name`, which takes over its ledger, \
                          positions and state. Otherwise change `url` or `path`, or if both are meant to \
                          write there, run `seek --to earliest --execute`",
-                        file.url.as_ref().unwrap_or(&url),
+                        file.url.as_ref().unwrap_or(url),
                         file.folder(),
                     )));
                 }

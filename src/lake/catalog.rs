@@ -1,0 +1,85 @@
+//! The file sinks of one topology, and which spouts feed each of them.
+//!
+//! The engine owns the topology while a worker runs, so the writer and the followers work from this
+//! copy of what they need to know about it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::spec::{Completeness, FileSpec};
+use crate::topology::{SpoutId, Topology};
+use crate::tracking::NodeId;
+
+/// A topology, as far as it concerns the lake.
+#[derive(Default)]
+pub(crate) struct SinkCatalog {
+    /// The topology's name, which its ledgers are stored under.
+    pub topology: String,
+    pub sinks: BTreeMap<NodeId, CatalogSink>,
+    /// Indexed by [`SpoutId`].
+    pub spouts: Vec<CatalogSpout>,
+    /// The URLs of all file sinks, sorted and without repeats.
+    pub urls: Vec<String>,
+    /// The URL of the live ledger. `None` if there is no file sink.
+    pub ledger_url: Option<String>,
+}
+
+/// One file sink.
+pub(crate) struct CatalogSink {
+    pub node: NodeId,
+    pub name: Arc<str>,
+    pub spec: FileSpec,
+    /// The spouts that feed the sink with no repartition in between.
+    pub spouts: BTreeSet<SpoutId>,
+}
+
+/// One spout.
+pub(crate) struct CatalogSpout {
+    /// The topics that the settings list. Empty for a pattern.
+    pub topics: Vec<String>,
+    /// Whether the spout reads the topic of a repartition.
+    pub is_repartition: bool,
+}
+
+impl SinkCatalog {
+    pub fn of(topology: &Topology) -> Self {
+        let mut sinks = BTreeMap::new();
+        for (node, spec) in topology.file_sinks() {
+            let feeds = |&spout: &SpoutId| topology.is_downstream(node, topology.spouts[spout].0);
+            let spouts = (0..topology.spouts.len()).filter(feeds).collect();
+            let name = topology.nodes[node].name.clone();
+            sinks.insert(node, CatalogSink { node, name, spec: spec.clone(), spouts });
+        }
+
+        let spouts = topology.spouts.iter().enumerate().map(|(id, (_, spout))| CatalogSpout {
+            topics: spout.connector.topics().to_vec(),
+            is_repartition: topology.repartition_into(id).is_some(),
+        });
+        Self {
+            topology: topology.name.clone(),
+            sinks,
+            spouts: spouts.collect(),
+            urls: topology.file_urls(),
+            ledger_url: topology.ledger_url().map(str::to_owned),
+        }
+    }
+
+    /// The sinks that get records of `topic`, which `spout` reads. A sink's `topics` pattern is about
+    /// the topics that records first came from, so it does not apply to the topic of a repartition.
+    pub fn sinks_of(&self, spout: SpoutId, topic: &str) -> impl Iterator<Item = &CatalogSink> {
+        let is_repartition = self.spouts[spout].is_repartition;
+        self.sinks.values().filter(move |sink| {
+            sink.spouts.contains(&spout) && (is_repartition || sink.spec.takes_topic(topic))
+        })
+    }
+
+    /// The sinks that get records of `topic` and write `_SUCCESS`, each with its rule for that.
+    pub fn marking_sinks_of(
+        &self,
+        spout: SpoutId,
+        topic: &str,
+    ) -> impl Iterator<Item = (&CatalogSink, &Completeness)> {
+        self.sinks_of(spout, topic)
+            .filter_map(|sink| Some((sink, sink.spec.completeness.as_ref()?)))
+    }
+}
