@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use super::stamp::{HEADER, NO_SEQUENCE, OutboundTuple, ProducerId, RepartitionStamp};
 use crate::base::Result;
-use crate::base::scheduler::Scheduler;
 use crate::base::scheduler::rule::SafetyRule;
+use crate::base::scheduler::{OutageSubject, Scheduler};
 use crate::spi::source::Connection;
 use crate::topology::{RepartitionSpec, Topology};
 use crate::tracking::{NodeId, SentOffsets, TupleTracker};
@@ -142,7 +142,7 @@ pub(crate) async fn send_all<Guard>(
     for RepartitionWrite { repartition, messages } in writes {
         let Some(log) = &connections[repartition.spout].repartition else { continue };
         let node = repartition.sender;
-        let name = format!("`{}`", topology.nodes[node].name);
+        let name = OutageSubject::component(&topology.nodes[node].name);
         let _working = track_work(node);
 
         let send = || async {

@@ -10,7 +10,7 @@ use crate::api::RunMode;
 use crate::app::deploy::host::{Host, SupervisorLink};
 use crate::app::deploy::{Footprint, Version};
 use crate::base::Result;
-use crate::base::scheduler::Scheduler;
+use crate::base::scheduler::{OutageSubject, Scheduler};
 use crate::config::{Config, StoredSettings};
 use crate::net::client_runtime::await_client_threads;
 use crate::setup::toml_topology::retired;
@@ -191,7 +191,9 @@ async fn has_retired_repartition<L: SettingsPath>(
     )?;
     let exists = || retired::exists(&setup.topology, &*kafka.source);
     match command {
-        Run { .. } => scheduler.retry_while_unavailable("the spout `kafka`", exists).await,
+        Run { .. } => {
+            scheduler.retry_while_unavailable(OutageSubject::spout("kafka"), exists).await
+        }
         _ => exists().await,
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Outage, Scheduler};
+use super::{Outage, OutageSubject, Scheduler};
 use crate::base::Result;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -18,10 +18,10 @@ pub(crate) fn backoff(failures: u32) -> Duration {
 
 impl Scheduler {
     /// Repeats `call` with back-off for as long as it fails as `unavailable`, and reports the
-    /// outage under the name `what`.
+    /// outage with `what` as its subject.
     pub async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(
         &self,
-        what: &str,
+        what: impl Into<OutageSubject>,
         mut call: impl FnMut() -> F,
     ) -> Result<T> {
         let outage = Outage::new(what);

@@ -32,7 +32,7 @@ use crate::base::clock::TimeSource;
 
 pub(crate) use backoff::backoff;
 pub(crate) use mailbox::{Mailbox, Sender, mailbox};
-pub(crate) use outage::{Outage, outages};
+pub(crate) use outage::{Outage, OutageSubject, outages};
 
 /// A running task. Awaiting the handle returns the task's result, and dropping it cancels the task.
 pub(crate) type Task<T> = RemoteHandle<T>;

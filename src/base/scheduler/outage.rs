@@ -4,15 +4,55 @@
 //! when the first task meets it, and once more when the last task recovers.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use crate::base::Error;
 
-/// The ongoing outages, by the name of what is waiting. The map is global to the process, like the
+/// The ongoing outages, by what is waiting. The map is global to the process, like the
 /// log. It is only reported, and the engine decides nothing by it.
-static ONGOING: Mutex<BTreeMap<String, OngoingOutage>> = Mutex::new(BTreeMap::new());
+static ONGOING: Mutex<BTreeMap<OutageSubject, OngoingOutage>> = Mutex::new(BTreeMap::new());
+
+/// What is waiting during an outage. A plain string converts to a subject that is not a component.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct OutageSubject {
+    /// How the log and the status name the subject, such as "the ledger".
+    text: String,
+    /// The name of the topology's component that is waiting, which the status shows as a bottleneck.
+    pub component: Option<String>,
+}
+
+impl OutageSubject {
+    /// Returns the subject for the component called `name`.
+    pub fn component(name: &str) -> Self {
+        Self { text: format!("`{name}`"), component: Some(name.to_owned()) }
+    }
+
+    /// Returns the subject for the spout called `name`.
+    pub fn spout(name: &str) -> Self {
+        Self { text: format!("the spout `{name}`"), component: Some(name.to_owned()) }
+    }
+}
+
+impl<T: AsRef<str>> From<T> for OutageSubject {
+    fn from(text: T) -> Self {
+        Self { text: text.as_ref().to_owned(), component: None }
+    }
+}
+
+impl From<&OutageSubject> for OutageSubject {
+    fn from(subject: &OutageSubject) -> Self {
+        subject.clone()
+    }
+}
+
+impl Display for OutageSubject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
 
 /// An outage that at least one task is waiting on.
 struct OngoingOutage {
@@ -21,8 +61,8 @@ struct OngoingOutage {
     cause: Option<Error>,
 }
 
-/// Returns the name of everything that is waiting at present, with the cause.
-pub(crate) fn outages() -> Vec<(String, Error)> {
+/// Returns everything that is waiting at present, with the cause.
+pub(crate) fn outages() -> Vec<(OutageSubject, Error)> {
     let ongoing = ONGOING.lock();
     ongoing
         .iter()
@@ -32,20 +72,21 @@ pub(crate) fn outages() -> Vec<(String, Error)> {
 
 /// One task's handle for reporting an outage. Dropping the handle withdraws the report.
 pub(crate) struct Outage {
-    /// The name of what is waiting. Handles with the same name report one outage.
-    what: String,
+    /// Handles with the same subject report one outage.
+    what: OutageSubject,
     /// Whether this handle is counted in [`OngoingOutage::waiting_tasks`].
     is_waiting: AtomicBool,
 }
 
 impl Outage {
-    pub fn new(what: impl Into<String>) -> Self {
+    pub fn new(what: impl Into<OutageSubject>) -> Self {
         Self { what: what.into(), is_waiting: AtomicBool::new(false) }
     }
 
     /// Reports a call that has had no answer yet. The outage is listed until the handle is dropped,
     /// and is not logged.
     pub fn for_pending_call(what: String, cause: Error) -> Self {
+        let what = OutageSubject::from(what);
         let mut ongoing = ONGOING.lock();
         let outage =
             ongoing.entry(what.clone()).or_insert(OngoingOutage { waiting_tasks: 0, cause: None });

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::Storage;
-use crate::base::scheduler::Outage;
+use crate::base::scheduler::{Outage, OutageSubject};
 use crate::base::{Clock, Error, Result};
 
 const RENEW: Duration = Duration::from_secs(3);
@@ -15,12 +15,12 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// Tells whether this worker holds the lease, at first and at each change. It ends only with a failure.
 pub(super) async fn compete(
     storage: &Storage,
-    name: String,
+    subject: OutageSubject,
     clock: Clock,
     tell: impl Fn(bool),
 ) -> Error {
     let own = storage.candidate.get().cloned();
-    let outage = Outage::new(name);
+    let outage = Outage::new(subject);
     let mut told = None;
     let mut seen = (-1, Duration::ZERO);
     let mut renewed = Duration::ZERO;

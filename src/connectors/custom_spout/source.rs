@@ -16,7 +16,7 @@ use super::lease;
 use super::reader::Reader;
 use super::storage::Storage;
 use crate::api::{Context, Sink};
-use crate::base::scheduler::{Outage, backoff, yield_now};
+use crate::base::scheduler::{Outage, OutageSubject, backoff, yield_now};
 use crate::base::{Error, ErrorKind, Result};
 use crate::spi::Rejection;
 use crate::spi::feed::{Feed, FeedEvent};
@@ -130,7 +130,7 @@ impl Running {
 
     async fn pump(&self, feed: &mut Feed) -> Result<()> {
         let clock = self.context.clock();
-        let outage = Outage::new(self.name());
+        let outage = Outage::new(OutageSubject::component(self.context.component()));
         let mut failures = 0u32;
         if self.ending == Ending::AtOnce {
             feed.end();
@@ -289,7 +289,7 @@ impl Source for OwnSource {
             };
             spout.stop_worker(Err(lease::compete(
                 &storage,
-                format!("the spout {}", spout.name()),
+                OutageSubject::spout(spout.context.component()),
                 spout.context.clock(),
                 tell,
             )

@@ -9,7 +9,7 @@ use super::status::{
     BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError, PartitionStatus, Status, time_text,
 };
 use crate::api::metrics::Metrics;
-use crate::base::scheduler::outages;
+use crate::base::scheduler::{OutageSubject, outages};
 use crate::base::{Clock, Error, Result};
 use crate::engine::Engine;
 use crate::records::fields::FieldRules;
@@ -201,10 +201,11 @@ impl LiveStatus {
         Some(status.holdups.first().map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)))
     }
 
-    fn blame(&self, what: &str, cause: &Error) -> Bottleneck {
+    /// Finds the component that an outage holds up: the outage's own subject, or else the component
+    /// whose server the cause mentions. An [`Error`] has only text, and no field for its server.
+    fn blame(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
         let cause = cause.to_string();
-        let subject = what.trim_start_matches("the spout ");
-        let named = self.labels.iter().find(|label| subject == format!("`{}`", label.name));
+        let named = self.labels.iter().find(|label| what.component.as_ref() == Some(&label.name));
         let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
         let label = named.or_else(|| self.labels.iter().rev().find(serves));
         let reason = format!("{what} is waiting: {cause}");

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use super::delay_queue::DelayQueue;
 use super::grouped::Work;
 use super::sink::Delivery;
-use crate::base::scheduler::{Mailbox, Outage, Sender, yield_now};
+use crate::base::scheduler::{Mailbox, Outage, OutageSubject, Sender, yield_now};
 use crate::engine::Engine;
 use crate::engine::partition::{PartitionEvent, PartitionTask, PartitionTaskId};
 use crate::spi::source::RevokeGuard;
@@ -50,7 +50,8 @@ pub(crate) struct ExecutorServices {
 impl ExecutorServices {
     /// `names` are those of all nodes, followed by those of the sinks of dead letters.
     pub fn new<'a>(runners: RunnerSenders, names: impl IntoIterator<Item = &'a str>) -> Self {
-        let outages = names.into_iter().map(|name| Outage::new(format!("`{name}`"))).collect();
+        let outages =
+            names.into_iter().map(|name| Outage::new(OutageSubject::component(name))).collect();
         Self { runners, outages, delayed: DelayQueue::default() }
     }
 }

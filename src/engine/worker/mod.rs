@@ -26,7 +26,7 @@ use super::observe::live::{LiveStatus, WorkerPhase};
 use super::resume::JobLog;
 use super::{Engine, Probe, ReplayJob, WorkerOptions, WorkerProgress};
 use crate::api::Context;
-use crate::base::scheduler::{Scheduler, mailbox};
+use crate::base::scheduler::{OutageSubject, Scheduler, mailbox};
 use crate::base::{Error, Result, panic_error};
 use crate::spi::AnySink;
 use crate::spi::source::{Connection, GroupEvent, LogPoint, OPEN_END};
@@ -156,7 +156,7 @@ async fn find_inputs(
     let mut topics = Vec::new();
     let mut ends = EndOffsets::new();
     for (connection, (node, _)) in connections.iter().zip(&topology.spouts) {
-        let name = format!("the spout `{}`", topology.nodes[*node].name);
+        let name = OutageSubject::spout(&topology.nodes[*node].name);
         let source = &connection.source;
         if let Some(repartition) = &connection.repartition {
             scheduler.retry_while_unavailable(&name, || repartition.prepare()).await?;
@@ -197,19 +197,20 @@ async fn open_sinks(
         let context = context.for_task(topology.task_identity(id));
         let node = &mut topology.nodes[id];
         if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
-            open_sink(scheduler, &format!("`{}`", node.name), &mut **sink, &context).await?;
+            open_sink(scheduler, &OutageSubject::component(&node.name), &mut **sink, &context)
+                .await?;
         }
     }
     for connection in connections {
         let sink = &mut *connection.dead_letters;
-        open_sink(scheduler, "the sink of dead letters", sink, context).await?;
+        open_sink(scheduler, &"the sink of dead letters".into(), sink, context).await?;
     }
     Ok(())
 }
 
 async fn open_sink(
     scheduler: &Scheduler,
-    name: &str,
+    name: &OutageSubject,
     sink: &mut dyn AnySink,
     context: &Context,
 ) -> Result<()> {

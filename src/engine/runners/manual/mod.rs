@@ -17,7 +17,7 @@ use std::time::Duration;
 use self::anchoring::OutputRouter;
 use self::unacked::UnackedTuples;
 use crate::api::{Context, Flush};
-use crate::base::scheduler::{Outage, backoff};
+use crate::base::scheduler::{Outage, OutageSubject, backoff};
 use crate::base::{Error, ErrorKind, call_tracker};
 use crate::engine::Engine;
 use crate::engine::partition::{NextTick, PartitionEvent, PartitionHandle, PartitionTaskId};
@@ -70,7 +70,7 @@ impl ManualBoltRunner {
         Self {
             engine: engine.clone(),
             node: step.node,
-            outage: Outage::new(format!("`{}`", context.component())),
+            outage: Outage::new(OutageSubject::component(context.component())),
             bolt: (node.operator)(context),
             notifier: AckNotifier::new(wake),
             unacked: UnackedTuples::new(engine.options.message_timeout),

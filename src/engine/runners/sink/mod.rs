@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::api::{DeliveryOrder, SinkOptions};
-use crate::base::scheduler::{Mailbox, Outage};
+use crate::base::scheduler::{Mailbox, Outage, OutageSubject};
 use crate::base::{Error, Result, call_tracker, panic_error};
 use crate::engine::Engine;
 use crate::engine::observe::meters::{Queued, Working};
@@ -56,7 +56,7 @@ pub(crate) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         sink,
         call_size,
         permits: Semaphore::new(options.concurrency as usize),
-        outage: Outage::new(format!("`{}`", engine.name(node))),
+        outage: Outage::new(OutageSubject::component(engine.name(node))),
         options,
         unsent: Mutex::default(),
     };
