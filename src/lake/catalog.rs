@@ -11,7 +11,6 @@ use crate::topology::{SpoutId, Topology};
 use crate::tracking::NodeId;
 
 /// A topology, as far as it concerns the lake.
-#[derive(Default)]
 pub(crate) struct SinkCatalog {
     /// The topology's name, which its ledgers are stored under.
     pub topology: String,

@@ -39,7 +39,7 @@ pub(crate) trait TwoPhaseConnector: Send {
     /// commit log, and so commits to the consumer group alone.
     async fn connect(
         self: Box<Self>,
-        context: SinkContext,
+        context: TwoPhaseContext,
     ) -> Result<Option<Arc<dyn TwoPhaseSink>>>;
 }
 
@@ -177,7 +177,7 @@ pub(crate) type SelectPositions<'a> =
     dyn Fn(&dyn CommitLogState) -> BTreeMap<i32, Position> + Sync + 'a;
 
 /// What a worker lends to its two-phase sink.
-pub(crate) struct SinkContext {
+pub(crate) struct TwoPhaseContext {
     pub scheduler: Scheduler,
     pub writer_info: WriterInfo,
     /// Set if the worker runs a replay.
@@ -246,7 +246,6 @@ pub(crate) struct PartitionAdvance {
 }
 
 /// What a successful commit reports, for the worker's metrics.
-#[derive(Default)]
 pub(crate) struct CommitReceipt {
     /// Records that went into a period which their topic had already passed.
     pub late_records: u64,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::committer::{ClaimedTopic, Committer};
 use super::session::{PartitionReader, WriterSession};
 use super::survey::TopicSurvey;
-use super::{TopicCoordinator, moved_on};
+use super::{TopicCoordinator, offset_was_moved};
 use crate::base::scheduler::rule::SafetyRule;
 use crate::base::{Error, Result};
 use crate::engine::OffsetMetadata;
@@ -113,7 +113,7 @@ impl TopicCoordinator {
                 let has_moved = reader.settled.offset != committed.offset
                     || reader.settled.checkpoint.seeks != committed.checkpoint.seeks;
                 if committer.has_commit_log() && has_moved && SafetyRule::From.holds() {
-                    return Err(moved_on(partition));
+                    return Err(offset_was_moved(partition));
                 }
                 continue;
             }

@@ -241,6 +241,8 @@ impl TopicCoordinator {
 
 /// The error that makes a topic claim again, because another worker has committed one of its
 /// partitions further, or a seek has moved it.
-pub(super) fn moved_on(partition: i32) -> Error {
-    Error::unavailable(format!("partition {partition} was moved on"))
+fn offset_was_moved(partition: i32) -> Error {
+    Error::unavailable(format!(
+        "another worker or a seek has moved the offset of partition {partition}"
+    ))
 }

@@ -136,7 +136,7 @@ impl PendingCommit {
 
     /// Whether the commit has to roll before it takes more records.
     pub fn is_full(&self) -> bool {
-        self.is_out_of_memory || self.transaction.as_ref().is_some_and(|it| it.is_full())
+        self.is_out_of_memory || self.transaction.as_ref().is_some_and(|open| open.is_full())
     }
 
     /// Makes the commit due at once, unless it is empty or `only` belongs to another commit.
@@ -199,7 +199,7 @@ impl PendingCommit {
     }
 
     fn memory(&self) -> usize {
-        self.account_bytes + self.transaction.as_ref().map_or(0, |it| it.memory())
+        self.account_bytes + self.transaction.as_ref().map_or(0, |open| open.memory())
     }
 
     /// Returns the handle by which another topic waits for this commit. `coordinator` is this topic's.
@@ -229,8 +229,11 @@ impl PendingCommit {
     pub async fn await_dependencies(&mut self) -> Result<()> {
         for other in std::mem::take(&mut self.dependencies) {
             other.coordinator.send(CoordinatorEvent::Roll(Some(other.clone())));
-            let lost = |_| Error::unavailable("lines that it shares with another topic were lost");
-            other.published.clone().await.map_err(lost)?;
+            if other.published.clone().await.is_err() {
+                return Err(Error::unavailable(
+                    "another topic has failed to commit output that also derives from this topic",
+                ));
+            }
         }
         Ok(())
     }

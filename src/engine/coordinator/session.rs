@@ -167,7 +167,9 @@ impl TopicCoordinator {
             CoordinatorEvent::Assigned(assignment) => self.assign(assignment),
             CoordinatorEvent::Lost => {
                 self.assigned.clear();
-                return Err(Error::unavailable("the group has taken its partitions away"));
+                return Err(Error::unavailable(
+                    "the consumer group has taken the partitions from this worker",
+                ));
             }
             CoordinatorEvent::Settled(settled) => self.add_settled(session, *settled).await?,
             CoordinatorEvent::Drained(task_id) => {
@@ -214,7 +216,8 @@ impl TopicCoordinator {
         let from = reader.settled.offset;
         let to = settled.position.offset;
         reader.settled = settled.position;
-        let passes_suspect = reader.group.edit_suspects(partition, |it| it.any_before(to));
+        let passes_suspect =
+            reader.group.edit_suspects(partition, |suspects| suspects.any_before(to));
 
         let waiting_trees = std::mem::take(&mut settled.followers);
         session.pending.add(from, settled).await?;

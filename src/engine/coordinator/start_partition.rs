@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::committer::Committer;
 use super::session::{PartitionReader, WriterSession};
 use super::survey::TopicSurvey;
-use super::{CoordinatorEvent, GroupOffsets, TopicCoordinator, moved_on};
+use super::{CoordinatorEvent, GroupOffsets, TopicCoordinator, offset_was_moved};
 use crate::base::{Error, Result};
 use crate::engine::key_logs::PartitionSessions;
 use crate::engine::partition::{
@@ -88,7 +88,9 @@ impl TopicCoordinator {
         if !engine.topology.has_state(self.spout) {
             position.checkpoint.changelog = None;
         } else if position.checkpoint.changelog.is_none() && position.checkpoint.keys.is_none() {
-            tracing::info!("{topic}:{partition}: no checkpoint, so its state starts empty");
+            tracing::info!(
+                "{topic}:{partition}: there is no checkpoint, so the state starts empty"
+            );
         }
         if position.offset >= earliest
             && let Some(chain) = log.find(position).await?
@@ -98,7 +100,9 @@ impl TopicCoordinator {
 
         // Another worker may have committed and trimmed since the checkpoint was read.
         let check_is_latest = |latest: Option<Position>| match latest {
-            Some(latest) if latest.checkpoint != position.checkpoint => Err(moved_on(partition)),
+            Some(latest) if latest.checkpoint != position.checkpoint => {
+                Err(offset_was_moved(partition))
+            }
             _ => Ok(()),
         };
         if let Some(sink) = engine.two_phase_sink_of(self.spout) {
@@ -113,7 +117,7 @@ impl TopicCoordinator {
                 fallback.checkpoint.seeks = position.checkpoint.seeks;
                 let offset = fallback.offset;
                 tracing::warn!(
-                    "{topic}:{partition}: its checkpoint is broken; resuming from {offset}"
+                    "{topic}:{partition}: the changelog lacks the state of the checkpoint; resuming from {offset}"
                 );
                 return Ok((fallback, chain));
             }
@@ -173,9 +177,13 @@ impl TopicCoordinator {
 
     /// Has the task reject the records that have ended the process too often, without running them.
     fn quarantine_suspects(&self, task: &mut PartitionTask, group: &GroupOffsets, partition: i32) {
-        let suspects = group.edit_suspects(partition, |it| it.clone()).unwrap_or_default();
+        let suspects =
+            group.edit_suspects(partition, |suspects| suspects.clone()).unwrap_or_default();
         for (offset, component, why) in suspects.condemned() {
-            tracing::warn!("{}:{partition}:{offset} is kept from `{component}`: {why}", self.topic);
+            tracing::warn!(
+                "{}:{partition}:{offset} will be rejected without a call to `{component}`: {why}",
+                self.topic
+            );
             if let Some(node) = self.engine().topology.find(component) {
                 task.quarantine(node, offset, Error::reject(why));
             }

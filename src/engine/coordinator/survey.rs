@@ -156,13 +156,14 @@ impl TopicCoordinator {
         let in_group = survey.stored.in_group.get(&partition).copied();
         let is_new = offset == survey.earliest[partition as usize] && in_group.is_none();
         if committer.has_commit_log() && in_group != Some(offset) && !is_new {
-            let in_group = in_group.map_or("no offset".to_owned(), |it| format!("offset {it}"));
+            let in_group =
+                in_group.map_or("no offset".to_owned(), |stored| format!("offset {stored}"));
             tracing::info!(
                 "{topic}:{partition}: the group has {in_group}; the ledger wins, at {offset}"
             );
         } else if in_group.is_none() && survey.stored.own.contains_key(&partition) {
             tracing::info!(
-                "{topic}:{partition}: the group has no offset; resuming from its copy, at {offset}"
+                "{topic}:{partition}: the group has no offset; resuming from the backup copy, at {offset}"
             );
         }
     }
@@ -184,15 +185,17 @@ impl TopicCoordinator {
             let end = source.offsets(topic, survey.info.partitions, LogPoint::Latest).await?[index];
             if offset > end {
                 return Err(Error::fatal(format!(
-                    "the position {offset} is past the end of the log, {end}, so the log was cut \
-                     back. To go on from its end, run `seek --topic {topic} --partition {partition} --to latest`"
+                    "the committed offset {offset} is past the end of the log, {end}, so the log \
+                     was cut back. To go on from its end, \
+                     run `seek --topic {topic} --partition {partition} --to latest`"
                 )));
             }
         }
         if was_refused && offset >= survey.earliest[index] {
             return Err(Error::fatal(format!(
-                "the log was cut back below the position {offset} and has grown again, so some \
-                 offsets now hold other records. To go on without those, start the worker again"
+                "the log was cut back below the committed offset {offset} and has grown again, so \
+                 some offsets hold other records. To go on without those records, \
+                 start the worker again"
             )));
         }
         Ok(())

@@ -53,7 +53,9 @@ impl StalenessCheck {
         let loaded = start.committed_offset;
         async move {
             match offsets.of(partition).await? > Some(loaded) {
-                true => Err(Error::unavailable(format!("partition {partition} was moved on"))),
+                true => Err(Error::unavailable(format!(
+                    "another worker or a seek has moved the offset of partition {partition}"
+                ))),
                 false => Ok(()),
             }
         }

@@ -15,5 +15,5 @@ pub(crate) use offset_metadata::{OffsetMetadata, committed_position};
 pub(crate) use stored_offsets::{StoredOffsets, ledger_is_behind, recreated};
 
 /// The end of each error message that the `adopt` command resolves.
-const ADOPT_ADVICE: &str = "To go on from the stored positions, run `adopt --execute`. To read \
+const ADOPT_ADVICE: &str = "To go on from the stored offsets, run `adopt --execute`. To read \
                             everything again from the start, run `adopt --start-again --execute`";

@@ -142,7 +142,8 @@ impl StoredOffsets {
         let topic = log.topic();
         let mut ahead = BTreeMap::new();
         for (&partition, own) in &self.own {
-            let is_same_topic = topic.as_ref().is_none_or(|it| it.id == own.metadata.topic_id);
+            let is_same_topic =
+                topic.as_ref().is_none_or(|topic| topic.id == own.metadata.topic_id);
             let in_log = log.positions().get(&partition).map(progress);
             if is_same_topic && in_log < Some(progress(&own.position)) {
                 ahead.insert(partition, own.position);

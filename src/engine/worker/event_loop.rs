@@ -52,7 +52,9 @@ impl RunningWorker {
     /// The worker's partitions, of all spouts.
     pub(super) fn assigned(&self) -> impl Iterator<Item = TopicPartition> {
         let topics = self.assignments.iter().flatten().flatten();
-        topics.flat_map(|(topic, partitions)| partitions.iter().map(|&it| (topic.clone(), it)))
+        topics.flat_map(|(topic, partitions)| {
+            partitions.iter().map(|&number| (topic.clone(), number))
+        })
     }
 
     /// Whether the consumer group of every spout has answered.

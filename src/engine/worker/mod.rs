@@ -30,7 +30,7 @@ use crate::base::scheduler::{OutageSubject, Scheduler, mailbox};
 use crate::base::{Error, Result, panic_error};
 use crate::spi::AnySink;
 use crate::spi::source::{Connection, GroupEvent, LogPoint, OPEN_END};
-use crate::spi::two_phase::{ActiveTopics, ReplayLog, SinkContext, TwoPhaseConnector};
+use crate::spi::two_phase::{ActiveTopics, ReplayLog, TwoPhaseConnector, TwoPhaseContext};
 use crate::topology::{NodeKind, SpoutId, Topology};
 
 /// A revoke has 10 s. Records in flight get this much of it, and the commit gets the rest.
@@ -165,7 +165,8 @@ async fn find_inputs(
         if options.until_end {
             for topic in &own_topics {
                 let read_ends = || async {
-                    let partitions = source.describe(topic).await?.map_or(0, |it| it.partitions);
+                    let partitions =
+                        source.describe(topic).await?.map_or(0, |topic| topic.partitions);
                     source.offsets(topic, partitions, LogPoint::Latest).await
                 };
                 let latest = scheduler.retry_while_unavailable(&name, read_ends).await?;
@@ -225,9 +226,9 @@ fn sink_context(
     options: &WorkerOptions,
     scheduler: &Scheduler,
     active_topics: &Arc<ActiveTopics>,
-) -> SinkContext {
+) -> TwoPhaseContext {
     let replay_log = |job: &ReplayJob| ReplayLog { name: job.name.clone(), url: job.home.clone() };
-    SinkContext {
+    TwoPhaseContext {
         scheduler: scheduler.clone(),
         writer_info: options.writer_info.clone(),
         replay: options.replay.as_ref().map(replay_log),

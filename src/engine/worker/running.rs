@@ -232,7 +232,7 @@ async fn close_sinks(engine: &Engine) -> Result<()> {
         let Some(sink) = engine.sink(node) else { continue };
         let closed = match engine.scheduler.within(CLOSE_TIMEOUT, sink.close()).await {
             Some(closed) => closed,
-            None => Err(Error::fatal(format!("it did not close in {CLOSE_TIMEOUT:?}"))),
+            None => Err(Error::fatal(format!("the sink did not close in {CLOSE_TIMEOUT:?}"))),
         };
         let closed = closed.map_err(|error| error.context(format!("`{}`", engine.name(node))));
         result = result.and(closed);

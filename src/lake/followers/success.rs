@@ -103,7 +103,8 @@ impl SuccessMarker {
         let mut done = Vec::new();
         let mut due_by_url: BTreeMap<String, Vec<TimeFolder>> = BTreeMap::new();
         for folder in unmarked {
-            let is_postponed = self.damaged.get(&folder).is_some_and(|it| it.next_check > now);
+            let is_postponed =
+                self.damaged.get(&folder).is_some_and(|damaged| damaged.next_check > now);
             if Some(folder.due_ms) > watermark_ms || is_postponed {
                 continue;
             }

@@ -168,7 +168,7 @@ impl LedgerWriter {
         if self.scheduler.retry_while_unavailable("the ledger", check).await? {
             Ok(())
         } else {
-            Err(Error::unavailable("its ledger was deleted"))
+            Err(Error::unavailable("the ledger of the topic was deleted"))
         }
     }
 
@@ -180,7 +180,7 @@ impl LedgerWriter {
                 Err(Error::fatal("another run of this replay has taken over"))
             }
             AppendOutcome::Refused(why) => {
-                Err(Error::unavailable(format!("the ledger refused: {why}")))
+                Err(Error::unavailable(format!("the ledger has refused an entry: {why}")))
             }
         }
     }

@@ -37,7 +37,7 @@ use crate::base::Result;
 use crate::base::scheduler::{Outage, Scheduler};
 use crate::spi::source::Source;
 use crate::spi::two_phase::{
-    CommitLogState, SinkCommitter, SinkContext, SinkTopic, TwoPhaseConnector, TwoPhaseSink,
+    CommitLogState, SinkCommitter, SinkTopic, TwoPhaseConnector, TwoPhaseContext, TwoPhaseSink,
     WriterInfo,
 };
 use crate::stores::OpenStore;
@@ -64,7 +64,7 @@ impl LakeConnector {
 impl TwoPhaseConnector for LakeConnector {
     async fn connect(
         self: Box<Self>,
-        context: SinkContext,
+        context: TwoPhaseContext,
     ) -> Result<Option<Arc<dyn TwoPhaseSink>>> {
         let Self { catalog, open_store, file_observer } = *self;
         let mut largest_part = 0;

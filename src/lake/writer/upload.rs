@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use crate::base::scheduler::{Scheduler, Sender, Task, mailbox};
 use crate::base::{Error, Result};
 use crate::lake::ledger::FileRecord;
-use crate::spi::two_phase::{ActiveTopics, SinkContext};
+use crate::spi::two_phase::{ActiveTopics, TwoPhaseContext};
 use crate::stores::{Multipart, Store};
 
 /// The largest piece in which a file is uploaded.
@@ -72,7 +72,7 @@ impl AsRef<[u8]> for ChunkInFlight {
 
 impl UploadPool {
     /// `largest_part` is the most bytes that one of the stores gathers before it sends them.
-    pub fn new(context: &SinkContext, largest_part: usize) -> Self {
+    pub fn new(context: &TwoPhaseContext, largest_part: usize) -> Self {
         let memory = context.write_memory.clamp(MIN_MEMORY + largest_part, MAX_MEMORY);
         Self {
             scheduler: context.scheduler.clone(),
@@ -151,7 +151,7 @@ impl FileUpload {
                 || Error::unavailable(format!("{staged} took no data for {STALL_TIMEOUT:?}"));
             let room = tokio::select! {
                 biased;
-                ended = &mut self.task => return ended.and(Err(Error::fatal("the upload ended"))),
+                ended = &mut self.task => return ended.and(Err(Error::fatal("the upload ended before its file did"))),
                 room = pool.scheduler.within(STALL_TIMEOUT, room) => room.ok_or_else(stalled)??,
             };
             let chunk = ChunkInFlight { bytes: chunk, _room: room };

@@ -4,8 +4,8 @@
 //! follower marks the folders that all of them have passed. A commit's watermark for a partition is:
 //!
 //! - the present, if the commit reaches the end of the partition;
-//! - otherwise the later of the time when the partition last ended at or below the commit's offset,
-//!   and the earliest time among the commit's lines.
+//! - otherwise the later of two times: when the partition was seen to end at an offset that this
+//!   commit reaches, and the earliest time among the commit's lines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,9 +21,13 @@ const UNKNOWN_END: i64 = i64::MAX;
 /// The watermarks of one topic.
 pub(super) struct Watermarks {
     topic: LakeTopic,
-    /// For each partition, an end that was seen earlier, and is kept until a commit reaches it.
-    seen_ends: BTreeMap<i32, SeenEnd>,
+    seen_ends: SeenEnds,
 }
+
+/// For each partition, an end that was seen earlier, and is kept until a commit reaches it. This lets
+/// the watermark of a busy partition advance, although no commit ever reaches its current end.
+#[derive(Default)]
+struct SeenEnds(BTreeMap<i32, SeenEnd>);
 
 /// All that a partition held at `time_ms` lies below `offset`.
 #[derive(Clone, Copy)]
@@ -39,9 +43,24 @@ struct TopicEnds {
     offsets: Vec<i64>,
 }
 
+impl SeenEnds {
+    /// Returns the time of the partition's remembered end, if a commit up to `offset` reaches that
+    /// end. Remembers `current` instead, unless the older end is still ahead.
+    fn pass(&mut self, partition: i32, offset: i64, current: SeenEnd) -> Option<i64> {
+        if self.0.get(&partition).is_some_and(|seen| offset < seen.offset) {
+            return None;
+        }
+        let passed = self.0.remove(&partition);
+        if current.offset != UNKNOWN_END {
+            self.0.insert(partition, current);
+        }
+        passed.map(|seen| seen.time_ms)
+    }
+}
+
 impl Watermarks {
     pub fn new(topic: LakeTopic) -> Self {
-        Self { topic, seen_ends: BTreeMap::new() }
+        Self { topic, seen_ends: SeenEnds::default() }
     }
 
     /// Returns the watermark that each partition has once this commit is published.
@@ -55,7 +74,7 @@ impl Watermarks {
         for (&partition, advance) in partitions {
             let offset = ends.offsets.get(partition as usize).copied().unwrap_or(UNKNOWN_END);
             let end = SeenEnd { time_ms: ends.time_ms, offset };
-            let by_earlier_end = self.pass_seen_end(partition, advance.to.offset, end);
+            let by_earlier_end = self.seen_ends.pass(partition, advance.to.offset, end);
 
             let watermark = if advance.to.offset >= end.offset {
                 Some(end.time_ms)
@@ -69,19 +88,6 @@ impl Watermarks {
             }
         }
         watermarks
-    }
-
-    /// Returns the time of the partition's remembered end, if a commit up to `offset` reaches that
-    /// end. Remembers `current` instead, unless the older end is still ahead.
-    fn pass_seen_end(&mut self, partition: i32, offset: i64, current: SeenEnd) -> Option<i64> {
-        if self.seen_ends.get(&partition).is_some_and(|seen| offset < seen.offset) {
-            return None;
-        }
-        let passed = self.seen_ends.remove(&partition);
-        if current.offset != UNKNOWN_END {
-            self.seen_ends.insert(partition, current);
-        }
-        passed.map(|seen| seen.time_ms)
     }
 
     /// Returns the earliest time among a partition's lines, if each marking sink has got a line.
@@ -159,4 +165,15 @@ impl Watermarks {
         };
         TopicEnds { time_ms, offsets: self.topic.or_try_later(offsets) }
     }
+}
+
+#[test]
+fn an_end_is_remembered_until_a_commit_reaches_it() {
+    let mut seen = SeenEnds::default();
+    let end = |time_ms, offset| SeenEnd { time_ms, offset };
+    assert_eq!(seen.pass(0, 10, end(1000, 50)), None);
+    assert_eq!(seen.pass(0, 40, end(2000, 90)), None);
+    assert_eq!(seen.pass(0, 60, end(3000, 130)), Some(1000));
+    assert_eq!(seen.pass(0, 130, end(4000, UNKNOWN_END)), Some(3000));
+    assert_eq!(seen.pass(0, 200, end(5000, 250)), None);
 }
