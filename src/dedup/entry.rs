@@ -1,7 +1,8 @@
-//! The messages of a key log: a version byte, and then a [`LogMessage`] as postcard.
+//! The stored format of a key log. Each message is a version byte, followed by a [`LogMessage`]
+//! encoded with postcard. The key log's task writes messages, and each replica applies them.
 //!
-//! An append that gets no answer is sent again, so any message may be in the log twice. Applying it
-//! a second time changes nothing.
+//! An append that gets no answer is retried, so any message may be in the log twice. Applying a
+//! message a second time changes nothing.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -11,33 +12,37 @@ use crate::base::{Error, Result, versioned};
 
 const VERSION: u8 = 1;
 
+/// One message of a key log.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LogMessage {
-    /// The clock of the log's server, as the writer knows it.
+    /// The time on the log server's clock, as estimated by the writer.
     pub clock_ms: i64,
-    /// A message without entries only serves to find the end of the log.
+    /// May be empty. An empty message is appended only to find the end of the log.
     pub entries: Vec<Entry>,
 }
 
+/// One event in a key log. A `token` identifies a [`Session`].
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Entry {
-    /// Begins a session, or tells those who wait for its claims that it is still running.
+    /// Begins a session. Also serves as a heartbeat for the workers that wait for its claims.
     Alive(Session),
+    /// Claims the keys of some records.
     Claims {
-        /// Each entry names its whole session, since the log's start is trimmed.
+        /// The whole session is repeated in each entry, because the start of the log gets trimmed.
         session: Session,
-        /// A session numbers its claims from 0. This is the number of the first.
+        /// The number of the entry's first claim. A session numbers its claims from 0.
         first: u64,
-        /// The time of their partition.
+        /// The time of the source partition when the claims were made.
         arrival_ms: i64,
-        #[serde(serialize_with = "pack", deserialize_with = "unpack")]
+#[serde(serialize_with = "serialize_claims", deserialize_with = "deserialize_claims")]
         claims: Vec<Claim>,
     },
+    /// Records which of a session's claims have kept their keys.
     Resolved {
         token: u64,
         resolution: Resolution,
     },
-    /// Ends a session that has unresolved claims, and withdraws those.
+    /// Ends a session that has unresolved claims, and withdraws those claims.
     Evicted {
         token: u64,
     },
@@ -45,28 +50,31 @@ pub(crate) enum Entry {
     Imported {
         token: u64,
     },
-    /// The messages below this offset have expired. It is written before they are deleted, which
-    /// tells that deletion from a loss.
+    /// The messages below this offset have expired. The entry is written before they are deleted,
+    /// so that readers can distinguish the deletion from a loss.
     Trimmed {
         before: i64,
     },
-    /// The uncommitted keys of the writer's sessions before this one count no more. This session has
-    /// read their records again, or may treat them differently.
+    /// The uncommitted keys of this writer's earlier sessions stop counting, because this session
+    /// has read their records again or may treat them differently.
     Superseded {
         token: u64,
     },
 }
 
-/// One stretch in which a writer reads a partition: from loading its checkpoint until it lets go.
+/// One period in which a writer reads a partition, from loading its checkpoint until it releases
+/// the partition.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Session {
-    /// Chosen at random. A checkpoint names the session by it.
+    /// A random id. Checkpoints refer to the session by this token.
     pub token: u64,
-    /// The end of the log when the session began. A higher one ends the writer's earlier sessions.
+    /// The end offset of the log when the session began. A session with a higher number ends the
+    /// same writer's earlier sessions of the partition.
     pub number: i64,
     pub source: Source,
     pub writer: Writer,
-    /// The checkpoint that it has loaded: a session's token, and how many of its roots were committed.
+    /// The checkpoint that the session loaded: an earlier session's token, and how many of that
+    /// session's roots were committed.
     pub resumes: Option<(u64, u64)>,
     /// The count of seeks, if a seek has just emptied the partition's state.
     pub emptied_by_seek: Option<u32>,
@@ -80,7 +88,8 @@ pub(crate) struct Session {
 pub(crate) struct Source {
     /// A hash of the topic's name, and the partition's number.
     pub partition: (u64, i32),
-    /// A hash of the topic's id, which tells it from an earlier topic of that name.
+    /// A hash of the topic's id, which distinguishes the topic from a deleted topic of the same
+    /// name.
     pub topic_id: u64,
 }
 
@@ -90,41 +99,49 @@ impl Source {
         Self { partition: (xxh3_64(topic.as_bytes()), partition), topic_id }
     }
 
-    /// Whether one of the two is of a topic that was deleted, and the other of its successor.
+    /// Whether the two topics have the same name but different ids, because the topic was deleted
+    /// and created again.
     pub(super) fn is_recreated(self, other: Self) -> bool {
         self.partition.0 == other.partition.0 && self.topic_id != other.topic_id
     }
 }
 
+/// Who reads the partition in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Writer {
-    /// The worker that holds the partition.
+    /// The worker that is assigned the partition.
     Live,
-    /// A replay of dead letters, by a hash of its id.
+    /// A replay of dead letters, identified by a hash of its id.
     Replay(u64),
-    /// Copies the keys from one checkpoint of a changelog of format 1, by a hash of that.
+    /// An import of the keys from a changelog of format 1, identified by a hash of the checkpoint
+    /// that it copies.
     Import(u64),
 }
 
+/// A record's request to be the one copy of its key that is kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Claim {
     pub key: Key,
     /// The number of the record's message among those that the session has read.
     pub root: u64,
-    /// Whether the record belongs in the partition's other log. It is claimed here too because the
-    /// partition has messages with and without Kafka keys, and it meets only that partition's claims.
+    /// Whether the record belongs in the partition's other key log. A partition that has messages
+    /// both with and without Kafka keys claims each record in both logs. A secondary claim is
+    /// compared only with the claims of its own partition.
     pub is_secondary: bool,
 }
 
-/// What became of a session's oldest unresolved claims.
+/// The outcome of a session's oldest unresolved claims.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Resolution {
-    /// The number after that of the last claim.
+    /// The claims numbered below this are resolved.
     pub end: u64,
-    /// The numbers of duplicates, and of dead letters that nothing took, in order. The rest is kept.
+    /// The numbers of the claims that do not keep their keys, in ascending order: duplicates, and
+    /// dead letters that no sink stored. All other claims keep their keys.
     pub not_kept: Vec<u64>,
-    /// The [markers](Key::of_letter) of dead letters that keep their keys, with their roots.
-    pub letters: Vec<(Key, u64)>,
+    /// The [markers](Key::dead_letter_marker) of dead letters that keep their keys, each with its
+    /// root.
+    #[serde(rename = "letters")]
+    pub markers: Vec<(Key, u64)>,
 }
 
 impl LogMessage {
@@ -152,16 +169,16 @@ impl LogMessage {
 
 /// Claims as they are stored, in about 14 bytes each.
 #[derive(Serialize, Deserialize)]
-struct PackedClaims {
-    /// The hashes end to end. postcard copies a byte string at once, but an array byte by byte.
+struct StoredClaims {
+    /// The concatenated hashes. postcard copies a byte string at once, but an array byte by byte.
     #[serde(with = "serde_bytes")]
     hashes: Vec<u8>,
-    /// For each claim, the step from the time before it, and twice the step from the root before it,
-    /// plus 1 for a secondary claim.
+    /// Two deltas for each claim, relative to the previous claim: of the timestamp, and of the
+    /// root. The root's delta is shifted left by one bit, and the low bit marks a secondary claim.
     steps: Vec<(i64, u64)>,
 }
 
-fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_claims<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Error> {
     let mut time_ms = 0i64;
     let mut root = 0u64;
     let steps = claims.iter().map(|claim| {
@@ -172,11 +189,11 @@ fn pack<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S::Ok, S::Erro
         (time_step, root_step << 1 | u64::from(claim.is_secondary))
     });
     let hashes = Vec::from_iter(claims.iter().map(|claim| claim.key.hash.0)).into_flattened();
-    PackedClaims { hashes, steps: steps.collect() }.serialize(serializer)
+StoredClaims { hashes, steps: steps.collect() }.serialize(serializer)
 }
 
-fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::Error> {
-    let PackedClaims { hashes, steps } = PackedClaims::deserialize(deserializer)?;
+fn deserialize_claims<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::Error> {
+let StoredClaims { hashes, steps } = StoredClaims::deserialize(deserializer)?;
     if hashes.len() != steps.len() * size_of::<KeyHash>() {
         return Err(serde::de::Error::custom("the claims and their hashes differ in number"));
     }

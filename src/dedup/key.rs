@@ -1,12 +1,15 @@
-//! A record's key as dedup stores it.
+//! A record's key as dedup stores it: a 96-bit hash and the record's timestamp.
+//!
+//! The dedup bolt hashes each record's key with a [`KeyDefinition`]. The hashes are stored in key
+//! logs, so they must never change.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::base::{Error, Result};
 
-/// 96 bits of the XXH3 of a key's JSON. Among a billion keys, a new one matches by chance once in
-/// 10^20 times.
+/// 96 bits of the XXH3 hash of a key's JSON. Among a billion stored keys, a new key collides about
+/// once in 10^20 times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct KeyHash(pub(super) [u8; 12]);
 
@@ -18,13 +21,14 @@ impl KeyHash {
         Self(bytes)
     }
 
-    /// The first 64 bits, by which keys are sorted on disk.
+    /// Returns the first 64 bits, by which keys are sorted on disk.
     #[inline]
     pub(super) fn prefix(self) -> u64 {
         let [a, b, c, d, e, f, g, h, ..] = self.0;
         u64::from_le_bytes([a, b, c, d, e, f, g, h])
     }
 
+    /// Returns the last 32 bits.
     #[inline]
     pub(super) fn suffix(self) -> u32 {
         let [.., a, b, c, d] = self.0;
@@ -32,8 +36,8 @@ impl KeyHash {
     }
 }
 
-/// A digest of what a dedup takes as the key: its field paths, or the version of its closure. It is
-/// mixed into each hash, so no key that was stored under another definition matches.
+/// A digest of how a dedup derives its keys: the field paths, or the version of the closure. The
+/// digest is mixed into each hash, so keys stored under another definition never match.
 #[derive(Clone, Copy)]
 pub(crate) struct KeyDefinition(u128);
 
@@ -42,13 +46,14 @@ impl KeyDefinition {
         Self(xxh3_128(serde_json::json!([fields, version]).to_string().as_bytes()))
     }
 
+    /// Hashes the JSON of one record's key.
     #[inline]
     pub fn hash(self, json: &[u8]) -> KeyHash {
         KeyHash::truncating(xxh3_128(json) ^ self.0)
     }
 
-    /// Reads the keys that format 1 of the changelog holds, and gives them this definition. Each is
-    /// the whole XXH3 and a time in microseconds, both little-endian.
+    /// Decodes the keys in a changelog of format 1, and mixes this definition into them. Each
+    /// stored key is a 128-bit XXH3 hash and a time in microseconds, both little-endian.
     pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = Key>> {
         let (stored, []) = changes.as_chunks::<24>() else {
             return Err(Error::fatal("its stored state is not that of a dedup"));
@@ -61,6 +66,7 @@ impl KeyDefinition {
     }
 }
 
+/// A key's hash, with the timestamp that decides which copies are within its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub hash: KeyHash,
@@ -69,14 +75,18 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    /// Is stored for a dead letter that has kept its key, because another sink took the record. A
-    /// replay of the letter finds it, and so knows that the stored key is the letter's own.
+    /// Returns the marker of the dead letter at `place`, which is a partition and an offset.
+    ///
+    /// A marker is stored for a dead letter that keeps its key because another sink stored the
+    /// record. A replay of the dead letter finds the marker, and so knows that the stored key is
+    /// the record's own and does not make it a duplicate.
     pub fn of_letter(topic: &str, topic_id: &str, place: (i32, i64), time_ms: i64) -> Self {
         let (partition, offset) = place;
         let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}");
         Self { hash: KeyHash::truncating(xxh3_128(name.as_bytes())), time_ms }
     }
 
+    /// Whether both keys have the same hash, and timestamps less than a window apart.
     #[inline]
     pub(super) fn is_repeat_of(self, other: Self, window_ms: i64) -> bool {
         self.hash == other.hash && self.time_ms.abs_diff(other.time_ms) < window_ms as u64

@@ -1,17 +1,35 @@
-//! How dedup decides. `docs/architecture.md` has the protocol, and why it cannot deadlock.
+//! Drops duplicate records, within a partition or across partitions and workers.
 //!
-//! A partition appends a *claim* for each record's key to a *key log*. Every worker that uses a log
-//! keeps a [`replica`] of it, and judges its own claims against those before them. Once a record has
-//! been through its sinks, the partition *resolves* the claim as kept or not kept. Only kept keys
-//! enter the [`index`].
+//! Records never leave their partition. Only hashes of their keys are appended to a **key log**,
+//! which is one partition of a Kafka topic. Each source partition has its own key log, and
+//! partitions that are compared with each other share another. The order of the log decides which
+//! copy is first.
 //!
-//! - [`entry`]: what a key log holds.
-//! - [`sessions`]: who has written to it, and whose keys count.
-//! - [`log`]: the task that appends to one log, reads it, and tells partitions their verdicts.
-//! - [`verdicts`]: a partition's side, from its claims to the tuples that go on.
-//! - [`time`]: how far partitions have come, and so which keys may be forgotten.
+//! 1. **Claim.** The partition task appends a claim for each record's key.
+//! 2. **Verdict.** Each worker applies the whole log to its **replica**, and judges its own claims.
+//!    A record is dropped if the same key is kept with a timestamp less than a window away. If an
+//!    earlier claim of the key is still unresolved, the record waits.
+//! 3. **Resolution.** Once the record has been through its sinks, the partition task appends
+//!    whether the key is **kept**. A duplicate keeps no key, and nor does a dead letter that no
+//!    sink stored.
+//!
+//! A **session** is one period in which a writer reads a partition. After a crash, the next session
+//! reads the uncommitted records again, so their keys do not count against it. A session that
+//! others wait for and that stays silent is **evicted**, which withdraws its unresolved claims.
+//! `docs/architecture.md` explains why waiting cannot deadlock.
+//!
+//! - [`key`]: the hash of a record's key.
+//! - [`entry`]: the stored format of a key log.
+//! - [`verdicts`]: the partition task's side, which holds tuples until their verdicts arrive.
+//! - [`log`]: the task that appends to one key log, reads it, and sends verdicts to partitions.
+//! - [`replica`]: the result of applying a key log, against which claims are judged.
+//! - [`sessions`]: the replica's sessions, and whose keys count against whom.
+//! - [`index`]: the replica's keys, in memory and on disk.
+//! - [`time`]: a partition's event time.
+//! - [`expiry`]: when a key may be forgotten.
 
 pub(crate) mod entry;
+pub(crate) mod expiry;
 mod index;
 pub(crate) mod key;
 pub(crate) mod log;
@@ -23,5 +41,6 @@ pub(crate) mod verdicts;
 #[cfg(test)]
 pub(crate) use replica::fuzz;
 
-/// The most that a key takes on the local disk, with its share of the filter and the index.
+/// The maximum space that a key takes on the local disk, including its part of the filter and the
+/// page index.
 pub(crate) const DISK_BYTES_PER_KEY: u64 = 30;

@@ -1,4 +1,7 @@
-//! The sessions that have written to a key log, and whose kept keys count against whom.
+//! The sessions that have written to a key log, as a replica knows them.
+//!
+//! Each stored key records the session that claimed it. When a claim is judged,
+//! [`Sessions::is_visible`] decides whether a stored key counts against that claim.
 
 use std::collections::BTreeMap;
 
@@ -11,30 +14,34 @@ use crate::base::scheduler::rule::SafetyRule;
 /// See [`Source::partition`](super::entry::Source::partition).
 type PartitionId = (u64, i32);
 
+/// All sessions whose messages are still in the log. This table is stored on disk with the runs.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sessions {
     by_id: BTreeMap<SessionId, SessionState>,
     ids_by_token: BTreeMap<u64, SessionId>,
-    /// By partition and writer, the number and the token of the newest session.
+    /// For each partition and writer, the number and the token of the newest session.
     newest: BTreeMap<(PartitionId, Writer), (i64, u64)>,
-    /// By partition and writer, the number and the ancestors of the last session that has superseded
-    /// those before it.
+    /// For each partition and writer, the number and the ancestors of the last session that
+    /// superseded its predecessors.
     superseding: BTreeMap<(PartitionId, Writer), (i64, Ancestors)>,
     partitions: BTreeMap<PartitionId, PartitionState>,
+    /// The number of sessions introduced, from which the next [`SessionId`] is derived.
     sessions_so_far: u32,
 }
 
+/// What the log has recorded about one session.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SessionState {
     pub id: SessionId,
     pub session: Session,
-    /// The number of its next claim.
+    /// The number of the session's next claim.
     pub claimed: u64,
-    /// The number of its first unresolved claim.
+    /// The number of the session's first unresolved claim.
     pub resolved: u64,
-    /// Set once it is evicted or replaced. Its later entries are ignored.
+    /// Whether the session was evicted or replaced, or is a finished import. Later entries of the
+    /// session are ignored.
     pub is_over: bool,
-    /// The offset and the clock of its latest message.
+    /// The offset and the server time of the session's latest message.
     pub last_offset: i64,
     pub last_clock_ms: i64,
 }
@@ -45,18 +52,21 @@ impl SessionState {
     }
 }
 
+/// What the log has recorded about one source partition, across its sessions.
 #[derive(Default, Serialize, Deserialize)]
 struct PartitionState {
-    /// The count of seeks when its state was last emptied, and the number of the session that followed.
+    /// The count of seeks when the partition's state was last emptied, and the number of the
+    /// session that followed that seek.
     emptied: (u32, i64),
-    /// When the latest of its claims arrived that was not secondary.
+    /// The arrival time of the partition's latest claim that was not secondary.
     arrival_ms: Option<i64>,
 }
 
-/// By token, how many roots of each of a writer's earlier sessions lie below its checkpoint.
+/// The earlier sessions that led to a session's checkpoint. Maps the token of each to the number of
+/// its roots that are committed.
 pub(super) type Ancestors = BTreeMap<u64, u64>;
 
-/// A claim's view of the stored keys.
+/// The facts about a claim that decide which stored keys count against it.
 #[derive(Clone, Copy)]
 pub(super) struct Claimant<'a> {
     pub session: &'a Session,
@@ -67,17 +77,24 @@ pub(super) struct Claimant<'a> {
 }
 
 impl Sessions {
-    /// Notes a session that an entry names. If it is new and ends another, gives that one's id.
+    /// Registers a session that an entry names. If the session is new and replaces an older
+    /// session, returns the id of the older session.
     pub fn introduce(&mut self, session: Session) -> Option<SessionId> {
         if self.ids_by_token.contains_key(&session.token) {
             return None;
         }
+
         let id = SessionId::nth(self.sessions_so_far);
         self.sessions_so_far = self.sessions_so_far.wrapping_add(1);
         let rank = (session.number, session.token);
         let newest = self.newest.entry((session.source.partition, session.writer)).or_insert(rank);
         let is_over = *newest > rank;
-        let replaced = (*newest < rank).then(|| std::mem::replace(newest, rank).1);
+        let mut replaced_token = None;
+        if *newest < rank {
+            replaced_token = Some(newest.1);
+            *newest = rank;
+        }
+
         let state = SessionState {
             id,
             session,
@@ -89,11 +106,13 @@ impl Sessions {
         };
         self.by_id.insert(id, state);
         self.ids_by_token.insert(session.token, id);
+
         let partition = self.partitions.entry(session.source.partition).or_default();
         if let Some(seeks) = session.emptied_by_seek.filter(|&seeks| seeks > partition.emptied.0) {
             partition.emptied = (seeks, session.number);
         }
-        let replaced = self.get_mut(replaced?)?;
+
+let replaced = self.get_mut(replaced_token?)?;
         replaced.is_over = true;
         Some(replaced.id)
     }
@@ -114,7 +133,7 @@ impl Sessions {
         self.by_id.values()
     }
 
-    /// The earlier sessions of the same writer and partition.
+    /// Returns the earlier sessions of the same writer and partition.
     pub fn before(&self, session: &Session) -> impl Iterator<Item = &Session> {
         self.all().map(|state| &state.session).filter(move |other| {
             (other.source.partition, other.writer) == (session.source.partition, session.writer)
@@ -122,11 +141,13 @@ impl Sessions {
         })
     }
 
+    /// Records that the uncommitted keys of the sessions before `session` stop counting.
     pub fn supersede_before(&mut self, session: &Session) {
         let superseding = (session.number, self.ancestors(session));
         self.superseding.insert((session.source.partition, session.writer), superseding);
     }
 
+    /// Whether a key is uncommitted, and a later session has superseded its session `owner`.
     fn is_superseded(&self, owner: &Session, origin: Origin) -> bool {
         self.superseding.get(&(owner.source.partition, owner.writer)).is_some_and(
             |(number, ancestors)| owner.number < *number && !is_committed(owner, origin, ancestors),
@@ -146,6 +167,7 @@ impl Sessions {
         self.partitions.get(&partition)?.arrival_ms
     }
 
+    /// Follows the checkpoints back from `session`, and returns each session that they name.
     pub fn ancestors(&self, session: &Session) -> Ancestors {
         let mut ancestors = Ancestors::new();
         let mut next = session.resumes;
@@ -156,11 +178,11 @@ impl Sessions {
         ancestors
     }
 
-    /// Whether a stored key can make a claim a duplicate.
+    /// Whether the stored key with this origin can make the claimant's record a duplicate.
     ///
-    /// A writer reads again whatever it had not committed, so the keys of those records must not
-    /// count against itself. Until they are superseded they do count against other writers, which
-    /// keeps the verdicts the same.
+    /// A writer reads its uncommitted records again after a restart, so their keys must not count
+    /// against that writer. They do count against other writers until they are superseded, which
+    /// keeps the verdicts the same as before the restart.
     pub fn is_visible(&self, origin: Origin, claimant: Claimant<'_>) -> bool {
         let Some(SessionState { session: owner, .. }) = self.by_id.get(&origin.session()) else {
             return false;
@@ -172,12 +194,14 @@ impl Sessions {
                 || is_committed(owner, origin, claimant.ancestors)
                 || !SafetyRule::Uncommitted.holds();
         }
+
         let emptied_at = self.partitions.get(&owner.source.partition).map_or(0, |p| p.emptied.1);
         let is_void = owner.number < emptied_at
             || self.is_superseded(owner, origin)
             || own.writer == Writer::Live && own.source.is_recreated(owner.source);
-        // Two records must see each other or neither: if only one did, a record that was kept could be
-        // dropped when it is read again, after its own copies have been dropped and committed.
+        // Visibility must be symmetric: two records see each other, or neither sees the other.
+        // Otherwise a kept record could be dropped when it is read again, after its copies had been
+        // dropped and committed.
         let is_out_of_scope =
             (claimant.is_secondary || origin.is_secondary()) && !is_same_partition;
         let is_own_letter =
@@ -185,13 +209,14 @@ impl Sessions {
         !is_void && !is_out_of_scope && !is_own_letter
     }
 
-    /// Whether a key may have come with a dead letter's own record, though the letter has no marker.
+    /// Whether a stored key may belong to the record of a replayed dead letter, although no marker
+    /// says so.
     fn may_be_letters_own(&self, owner: &Session, origin: Origin, replay: &Session) -> bool {
         if owner.source.partition != replay.source.partition {
             return false;
         }
         match owner.writer {
-            // In format 1, every record that passed has kept its key.
+            // In format 1, every record that passed the dedup kept its key.
             Writer::Import(_) => true,
             // The record may have been kept before a crash, and rejected when it was read again.
             Writer::Live => {
@@ -205,7 +230,8 @@ impl Sessions {
         }
     }
 
-    /// Forgets the sessions whose messages are all trimmed, but for those that `is_open` names.
+    /// Forgets the sessions whose messages are all below `offset`, except those whose token
+    /// `is_open` accepts.
     pub fn forget_before(&mut self, offset: i64, is_open: impl Fn(u64) -> bool) {
         self.by_id.retain(|_, state| state.last_offset >= offset || is_open(state.session.token));
         self.ids_by_token.retain(|_, id| self.by_id.contains_key(id));
@@ -214,6 +240,8 @@ impl Sessions {
     }
 }
 
+/// Whether a key of the session `owner` came from a root that is committed, according to
+/// `ancestors`.
 fn is_committed(owner: &Session, origin: Origin, ancestors: &Ancestors) -> bool {
     ancestors.get(&owner.token).is_some_and(|&roots| origin.is_before(roots))
 }

@@ -1,14 +1,17 @@
-//! How far in time a partition has come, and when a key may be forgotten.
+//! A partition's event time, which is derived from its records' timestamps.
+//!
+//! The partition task feeds each timestamp to [`PartitionTime`], and stores the time in its
+//! checkpoint. [`expiry`](super::expiry) compares the committed times with the arrival of keys.
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
-use crate::base::scheduler::rule::SafetyRule;
 use crate::tuple::Message;
 
-/// The time by which a record is compared with its copies: its own timestamp, however wrong that is.
-/// Without one it is that of the records before it, and if none of them had one, the clock's.
+/// Returns the time by which a record is compared with its copies. The first that exists is used:
+///
+/// 1. The record's own timestamp, however wrong it is.
+/// 2. The time of the records before it.
+/// 3. The clock.
 #[inline]
 pub(crate) fn record_time_ms(message: &Message, now_ms: i64) -> i64 {
     match message.timestamp() {
@@ -19,32 +22,37 @@ pub(crate) fn record_time_ms(message: &Message, now_ms: i64) -> i64 {
     }
 }
 
-/// A slow partition's sample ends after this long, if it has [`SMALLEST_SAMPLE`] records by then.
+/// A slow partition's sample ends after this long, provided that it has [`SMALLEST_SAMPLE`]
+/// records.
 const LONGEST_SAMPLE_MS: i64 = 60_000;
 const SMALLEST_SAMPLE: usize = 16;
-/// A partition that has had no new message for this long has been idle.
+/// A partition that has had no new message for this long counts as idle.
 const IDLE_MS: i64 = 1000;
 
-/// Follows the bulk of a partition's recent timestamps, back as well as forth. It never passes the clock.
+/// A partition's event time: the median timestamp of its last sample of records, capped at the
+/// clock.
+///
+/// The median ignores outliers. The time moves backwards as well as forwards.
 pub(crate) struct PartitionTime {
     /// The median of the last full sample.
     time_ms: i64,
     /// The highest that `time_ms` has been, or the clock when the partition was last idle.
     furthest_ms: i64,
-    /// The clock when the last block of messages came.
+    /// The clock when the last block of messages arrived.
     last_block_ms: i64,
-    /// A sample has this many consecutive records.
+    /// The number of consecutive records in a full sample.
     sample_size: usize,
     sample: Vec<i64>,
     /// The clock when the sample got its first record.
     sample_began_ms: i64,
-    /// The highest timestamp of the last full sample, and of the one that is filling.
+    /// The highest timestamp of the last full sample, and of the current sample.
     highest_ms: [i64; 2],
-    /// The roots that ended a sample and are not settled, each with the time that it brought.
+    /// Each unsettled root that completed a sample, with the partition's time after that sample.
     steps: VecDeque<(u64, i64)>,
 }
 
 impl PartitionTime {
+    /// Starts from the time in a checkpoint.
     pub fn resuming_at(time_ms: i64, sample_size: usize) -> Self {
         Self {
             time_ms,
@@ -58,8 +66,11 @@ impl PartitionTime {
         }
     }
 
-    /// `is_new` says whether the block was produced after reading began. An idle partition has
-    /// followed the clock, so keys that come after a pause arrive now, however old their records are.
+    /// Records the arrival of a block of messages. `is_new` is whether the block was produced after
+    /// reading began.
+    ///
+    /// An idle partition follows the clock. So keys that come after a pause arrive at the current
+    /// time, however old their records are.
     pub fn note_block(&mut self, is_new: bool, now_ms: i64) {
         if is_new && now_ms - self.last_block_ms >= IDLE_MS {
             self.furthest_ms = self.furthest_ms.max(now_ms);
@@ -67,6 +78,7 @@ impl PartitionTime {
         self.last_block_ms = now_ms;
     }
 
+    /// Adds a record's timestamp to the sample, and updates the time if the sample is complete.
     #[inline]
     pub fn observe(&mut self, root: u64, timestamp_ms: i64, now_ms: i64) {
         if self.sample.is_empty() {
@@ -87,12 +99,14 @@ impl PartitionTime {
         }
     }
 
-    /// The time for a checkpoint after the roots below `end`, if they have moved it.
+    /// Returns the time for a checkpoint that covers the roots below `end`, or `None` if no
+    /// unsettled root below `end` completed a sample.
     pub fn before(&self, end: u64) -> Option<i64> {
         let count = self.steps.partition_point(|&(root, _)| root < end);
         Some(self.steps[count.checked_sub(1)?].1)
     }
 
+    /// Forgets the times of the roots below `end`, which are settled.
     pub fn note_settled(&mut self, end: u64) {
         while self.steps.pop_front_if(|(root, _)| *root < end).is_some() {}
     }
@@ -101,60 +115,14 @@ impl PartitionTime {
         self.time_ms
     }
 
-    /// The time to count a new key's window from. It is at least the highest recent timestamp, since
-    /// the median lags behind. It does not follow a backfill back, whose keys would then expire with
-    /// the next live records. If it is too high, keys only stay longer.
+    /// Returns the time from which a new key's window is counted. A value that is too high only
+    /// keeps keys longer.
+    ///
+    /// The time is at least the highest recent timestamp, because the median lags. It does not move
+    /// back for a backfill, because the backfill's keys would then expire with the next live
+    /// records.
     pub fn arrival_ms(&self) -> i64 {
         self.furthest_ms.max(self.highest_ms[0]).max(self.highest_ms[1])
-    }
-}
-
-/// When keys came into a key log.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Arrival {
-    /// By the time of their partition. It is not after `clock_ms`.
-    pub partition_ms: i64,
-    /// By the clock of the log's server.
-    pub clock_ms: i64,
-}
-
-impl Arrival {
-    pub fn latest(self, other: Self) -> Self {
-        Self {
-            partition_ms: self.partition_ms.max(other.partition_ms),
-            clock_ms: self.clock_ms.max(other.clock_ms),
-        }
-    }
-}
-
-/// How far one source partition is committed. What is only read does not count: after a crash it
-/// is read again, and needs the keys that came before it.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct PartitionProgress {
-    /// The partition's time in its checkpoint.
-    pub time_ms: i64,
-    /// When it was last found committed up to its end, by the clock of the log's server.
-    pub idle_ms: i64,
-}
-
-/// The progress of every partition that could bring a copy of a key.
-pub(crate) struct Horizon {
-    pub partitions: Vec<PartitionProgress>,
-    pub now_ms: i64,
-    pub window_ms: i64,
-}
-
-impl Horizon {
-    /// An idle partition is compared with the key's arrival by the clock. Otherwise a short pause
-    /// in a backfill would make all of its keys expire at once.
-    pub fn has_passed(&self, arrival: Arrival) -> bool {
-        let is_past = |time: i64, arrived: i64| time.saturating_sub(arrived) >= self.window_ms;
-        let has_passed = |partition: &PartitionProgress| {
-            is_past(partition.time_ms.min(self.now_ms), arrival.partition_ms)
-                || is_past(partition.idle_ms, arrival.clock_ms)
-        };
-        self.partitions.iter().any(has_passed)
-            && (self.partitions.iter().all(has_passed) || !SafetyRule::SlowestPartition.holds())
     }
 }
 
@@ -165,7 +133,7 @@ mod tests {
     const SAMPLE: usize = 1024;
 
     #[test]
-    fn strays_do_not_move_the_time_and_the_bulk_does_not_pass_the_clock() {
+fn outliers_do_not_move_the_time_and_the_median_does_not_pass_the_clock() {
         let mut time = PartitionTime::resuming_at(0, SAMPLE);
         for index in 0..SAMPLE as i64 {
             time.observe(index as u64, [1000, 1000, 1, i64::MAX][index as usize % 4], 9000);
@@ -185,17 +153,4 @@ mod tests {
         assert_eq!(time.time_ms(), 80_000);
     }
 
-    #[test]
-    fn a_key_expires_only_when_every_partition_is_a_window_past_it() {
-        let has_passed = |partitions: &[(i64, i64)]| {
-            let progress = |&(time_ms, idle_ms)| PartitionProgress { time_ms, idle_ms };
-            let partitions = partitions.iter().map(progress).collect();
-            Horizon { partitions, now_ms: 9000, window_ms: 100 }
-                .has_passed(Arrival { partition_ms: 1000, clock_ms: 5000 })
-        };
-        assert!(has_passed(&[(1100, 0), (0, 5100)]));
-        assert!(!has_passed(&[(8000, 0), (1099, 0)]));
-        assert!(!has_passed(&[(1100, 0), (0, 5099)]));
-        assert!(!has_passed(&[]));
-    }
 }

@@ -1,7 +1,9 @@
-//! One dedup's tuples in one partition, from their claims until those are resolved.
+//! The partition task's side of dedup: holds one dedup node's tuples until their verdicts arrive,
+//! and builds the resolutions of their claims. `engine::partition::claims` drives it.
 //!
-//! Tuples are numbered in the order of their roots. A tuple has a claim in one log or, in a partition
-//! that mixes messages with and without Kafka keys, in two. It goes on only if all of them agree.
+//! Tuples are numbered in the order of their roots. A tuple has a claim in one key log, or in two
+//! if its partition mixes messages with and without Kafka keys. The tuple passes only if every log
+//! says to keep it. A `log` argument is an index into the partition's key logs.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -14,21 +16,23 @@ use crate::tuple::batch::{Batch, Item};
 /// A resolution covers at most this many claims, so that it fits in a message.
 const MOST_RESOLVED: u64 = 8192;
 
-/// Consecutive tuples that have not gone on yet.
+/// Consecutive tuples that are held until they have their verdicts.
 struct Held {
     inputs: Vec<Batch>,
+    /// The numbers of the tuples in `inputs`.
     tuples: Range<u64>,
 }
 
-/// The claims in one log whose resolutions are not durable.
+/// The claims in one key log whose resolutions are not durable yet.
 #[derive(Default)]
 struct LogClaims {
-    /// The tuple of each.
+    /// The tuple number of each claim, in claim order.
     tuples: VecDeque<u64>,
-    /// The number of the first.
+    /// The claim number of `tuples[0]`.
     first: u64,
-    /// The numbers below which claims are judged, and have been given a resolution.
+    /// The claims numbered below this are judged.
     judged: u64,
+    /// The claims numbered below this have had their resolutions sent to the log.
     reported: u64,
 }
 
@@ -37,7 +41,7 @@ impl LogClaims {
         self.tuples.get(claim.checked_sub(self.first)? as usize).copied()
     }
 
-    /// The number of the first claim of this tuple or a later one.
+    /// Returns the number of the first claim that belongs to `tuple` or a later tuple.
     fn claim_from(&self, tuple: u64) -> u64 {
         self.first + self.tuples.partition_point(|&earlier| earlier < tuple) as u64
     }
@@ -50,26 +54,30 @@ pub(crate) struct Decided {
     pub dropped: Vec<Item>,
 }
 
+/// The verdicts of one dedup node in one partition.
 pub(crate) struct Verdicts {
     logs: Vec<LogClaims>,
     /// The root of each tuple from `first_tuple` on.
     roots: VecDeque<u64>,
     first_tuple: u64,
-    /// In order, the tuples whose claims are not all judged.
+    /// The tuples whose claims are not all judged, in order.
     unjudged: VecDeque<Held>,
-    /// By root, the tuples of a message one of whose claims waits. They keep their order that way.
+    /// The tuples of each root that has a waiting claim. All tuples of the root are held together,
+    /// so that they keep their order.
     deferred: BTreeMap<u64, Held>,
     /// Deferred roots that may have their verdicts now.
     to_check: Vec<u64>,
-    /// By tuple and log. With the earlier tuple of this partition that it waits for, if it is one.
+    /// The waiting claims, keyed by tuple and log. The value is the earlier tuple that the claim
+    /// waits for, if that tuple is of this session.
     waiting: BTreeMap<(u64, usize), Option<u64>>,
-    /// Duplicates, and tuples that became dead letters and were taken by nothing.
+    /// The tuples that keep no key: duplicates, and dead letters that no sink stored.
     not_kept: BTreeSet<u64>,
-    /// Tuples of a replay that go on whatever their verdict, since they did the first time.
+    /// The tuples of a replay that pass whatever their verdict is, because they passed the first
+    /// time.
     forced: BTreeSet<u64>,
-    /// By root, the markers of dead letters that keep their keys.
+    /// The marker of each root that became a dead letter and keeps its keys.
     letters: BTreeMap<u64, Key>,
-    /// The roots below this one have been through all that lies behind the dedup.
+    /// The roots below this number have been through every node downstream of the dedup.
     finished: u64,
 }
 
@@ -90,7 +98,7 @@ impl Verdicts {
         }
     }
 
-    /// The number of the next tuple.
+    /// Returns the number that the next added tuple will get.
     pub fn next_tuple(&self) -> u64 {
         self.first_tuple + self.roots.len() as u64
     }
@@ -99,12 +107,12 @@ impl Verdicts {
         self.roots[(tuple - self.first_tuple) as usize]
     }
 
-    /// The number of the first tuple of this root or a later one.
+    /// Returns the number of the first tuple that belongs to `root` or a later root.
     fn tuple_from(&self, root: u64) -> u64 {
         self.first_tuple + self.roots.partition_point(|&earlier| earlier < root) as u64
     }
 
-    /// Adds the tuples of whole roots. Each then has the number that [`next_tuple`](Self::next_tuple) promised.
+    /// Holds the tuples of whole roots, and numbers them from [`next_tuple`](Self::next_tuple).
     pub fn add(&mut self, inputs: Vec<Batch>) {
         let start = self.next_tuple();
         for input in &inputs {
@@ -115,22 +123,29 @@ impl Verdicts {
         }
     }
 
+    /// Records that the next claim in `log` belongs to `tuple`.
     #[inline]
     pub fn note_claim(&mut self, log: usize, tuple: u64) {
         self.logs[log].tuples.push_back(tuple);
     }
 
-    /// Gives a tuple of a replay the verdict that it had the first time.
+    /// Forces a tuple of a replay to have the verdict that it had the first time.
     pub fn force(&mut self, tuple: u64, passes: bool) {
-        if passes { &mut self.forced } else { &mut self.not_kept }.insert(tuple);
+        if passes {
+            self.forced.insert(tuple);
+        } else {
+            self.not_kept.insert(tuple);
+        }
     }
 
+    /// Applies the verdicts and the durable resolutions that a key log has reported.
     pub fn update(&mut self, log: usize, Update { judged, verdicts, resolved }: Update) {
         for (claim, verdict) in verdicts {
             let claims = &self.logs[log];
             let Some(tuple) = claims.tuple_of(claim) else { continue };
             let was_waiting = self.waiting.remove(&(tuple, log)).is_some();
-            // A claim that was judged and does not wait has been decided here already.
+            // A claim that was judged earlier and is not waiting has already been decided by
+            // `finish`.
             if claim < claims.judged && !was_waiting || self.forced.contains(&tuple) {
                 continue;
             }
@@ -138,13 +153,15 @@ impl Verdicts {
                 Verdict::Keep => {}
                 Verdict::Drop => drop(self.not_kept.insert(tuple)),
                 Verdict::Wait(earlier) => {
-                    self.waiting.insert((tuple, log), earlier.and_then(|c| claims.tuple_of(c)));
+                    let earlier_tuple = earlier.and_then(|claim| claims.tuple_of(claim));
+                    self.waiting.insert((tuple, log), earlier_tuple);
                 }
             }
             if was_waiting {
                 self.to_check.push(self.root_of(tuple));
             }
         }
+
         let claims = &mut self.logs[log];
         claims.judged = judged;
         claims.tuples.drain(..(resolved - claims.first) as usize);
@@ -182,6 +199,7 @@ impl Verdicts {
         decided
     }
 
+    /// Returns the entries of `waiting` for a range of tuples.
     fn waiting_in(
         &self,
         tuples: &Range<u64>,
@@ -189,7 +207,7 @@ impl Verdicts {
         self.waiting.range((tuples.start, 0)..(tuples.end, 0))
     }
 
-    /// Defers the roots that wait, and decides the rest.
+    /// Defers the roots that have a waiting claim, and adds the other tuples to `decided`.
     fn sort_out(&mut self, Held { inputs, tuples }: Held, decided: &mut Vec<Decided>) {
         let waiting = self.waiting_in(&tuples).map(|(&(tuple, _), _)| self.root_of(tuple));
         let mut waiting_roots = Vec::from_iter(waiting).into_iter().peekable();
@@ -218,7 +236,7 @@ impl Verdicts {
         }
     }
 
-    /// The first root that has tuples which have not been decided.
+    /// Returns the first root that has undecided tuples.
     pub fn first_undecided_root(&self) -> Option<u64> {
         let unjudged = self.unjudged.front().map(|held| self.root_of(held.tuples.start));
         self.deferred.keys().next().copied().into_iter().chain(unjudged).min()
@@ -228,7 +246,8 @@ impl Verdicts {
         self.finished
     }
 
-    /// Notes a root that became a dead letter behind the dedup. With a marker it keeps its keys.
+    /// Records that a root became a dead letter downstream of the dedup. The root keeps its keys
+    /// only if it has a marker.
     pub fn note_rejected(&mut self, root: u64, marker: Option<Key>) {
         match marker {
             Some(marker) => drop(self.letters.insert(root, marker)),
@@ -236,10 +255,11 @@ impl Verdicts {
         }
     }
 
-    /// Notes that the roots below `end` have been through all that lies behind the dedup.
+    /// Records that the roots below `end` have been through every node downstream of the dedup.
     ///
-    /// The next root may wait for one of them. If that one is kept, the root is a duplicate, and the
-    /// log need not be asked: a round trip for each duplicate would set the partition's pace.
+    /// The root `end` may be waiting for one of those roots. If the earlier tuple kept its key, the
+    /// waiting tuple is a duplicate, and is decided here without asking the log. Otherwise the
+    /// partition would wait for one round trip for each duplicate.
     pub fn finish(&mut self, end: u64) {
         self.finished = end;
         let Some(held) = self.deferred.get(&end) else { return };
@@ -254,13 +274,15 @@ impl Verdicts {
         }
     }
 
-    /// The next resolution for a log, if finished roots have claims there that have none yet.
+    /// Returns the next resolution to append to `log`, if finished roots have claims there that no
+    /// resolution covers yet.
     pub fn take_resolution(&mut self, log: usize) -> Option<Resolution> {
         let claims = &self.logs[log];
         let first = claims.tuple_of(claims.reported)?;
         let end = claims.claim_from(self.tuple_from(self.finished));
         let end = end.min(claims.reported + MOST_RESOLVED);
         let last = claims.tuple_of(end.checked_sub(1)?).filter(|_| end > claims.reported)?;
+
         let claim_of = |&tuple: &u64| {
             Some(claims.claim_from(tuple)).filter(|&claim| claims.tuple_of(claim) == Some(tuple))
         };
@@ -271,7 +293,7 @@ impl Verdicts {
         Some(Resolution { end, not_kept, letters })
     }
 
-    /// The roots below this one are finished, and the resolutions of their claims are durable.
+    /// Returns the root below which all roots are finished and have durable resolutions.
     pub fn durable_root(&self) -> u64 {
         let unresolved = self.logs.iter().filter_map(|log| log.tuples.front());
         unresolved.map(|&tuple| self.root_of(tuple)).fold(self.finished, u64::min)

@@ -59,7 +59,7 @@ impl StatefulOperator for DuplicateFilter {
                 let (is_new, change) = sequences.admit(&stamp, context.seeks());
                 // Write the entry even if it is unchanged. The topic is trimmed to the committed
                 // offset, so the changelog must have a write for each such offset.
-                unwritten.note(input.block.root(item.root), &change);
+                unwritten.push(input.block.root(item.root), &change);
                 if is_new || is_replay {
                     passed.push(item);
                 } else {

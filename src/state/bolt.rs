@@ -1,4 +1,7 @@
-//! The trait that users implement for a bolt with keyed state.
+//! [`StatefulBolt`], the trait that users implement for a bolt with keyed state.
+//!
+//! `topology::stateful` wraps each implementation, and calls it with the [`State`] of one
+//! partition.
 
 use std::time::Duration;
 
@@ -12,9 +15,10 @@ use crate::tuple::{Record, Tuple};
 
 /// A bolt with keyed state, which sees each record once and in offset order.
 ///
-/// State belongs to a partition. It survives crashes and moves with the partition, as it was at
-/// the committed position. If a call fails, all that the same message did to the state is undone.
-/// Keep nothing that matters in the bolt itself: only its [`State`] is stored.
+/// State belongs to a partition. After a crash, or when the partition moves to another worker, the
+/// state is restored as it was at the committed offset. If a call fails, every change that the same
+/// message made to the state is undone. Only the [`State`] is stored, so keep nothing that matters
+/// in the bolt's own fields.
 ///
 /// ```
 /// use rainband::{Emitter, Result, State, StatefulBolt, Tuple};
@@ -44,11 +48,11 @@ use crate::tuple::{Record, Tuple};
     note = "other kinds of bolt are added with `.bolt`, `.async_bolt` and `.manual`"
 )]
 pub trait StatefulBolt<In>: Send + 'static {
-    /// What the state is looked up by.
+    /// The type of the state's keys.
     type Key: Ord + Clone + Serialize + DeserializeOwned + Send + 'static;
-    /// What is kept for each key.
+    /// The type of the state's values.
     type Value: Serialize + DeserializeOwned + Send + 'static;
-    /// What it emits.
+    /// The type of the records that the bolt emits.
     type Out: Record;
 
     /// Handles one tuple, with the state of its partition.
@@ -59,20 +63,21 @@ pub trait StatefulBolt<In>: Send + 'static {
         out: &mut Emitter<Self::Out>,
     ) -> Result<()>;
 
-    /// The most keys that one partition may have. One more stops the worker. By default there is
-    /// no limit, since state that outgrows `worker.state_memory` goes to the local disk.
+    /// The maximum number of keys in one partition. Exceeding it stops the worker. By default there
+    /// is no limit, because state that outgrows `worker.state_memory` is moved to the local disk.
     fn max_keys(&self) -> usize {
         usize::MAX
     }
 
-    /// How often [`tick`](Self::tick) is called in each partition. By default it never is. With
-    /// `Duration::MAX`, only [`end`](Self::end) is.
+    /// The interval between calls of [`tick`](Self::tick) in each partition. By default there are
+    /// no ticks. With `Duration::MAX`, only [`end`](Self::end) is called.
     fn tick_every(&self) -> Option<Duration> {
         None
     }
 
-    /// Is called by the clock between two records, and once more where the input ends. What it
-    /// changes and emits counts once. After a crash, ticks fall between other records.
+    /// Called on a timer between two records, and once more at the end of the input. A tick's
+    /// changes and emitted records take effect once. After a crash, ticks may fall between
+    /// different records than before.
     fn tick(
         &mut self,
         _state: &mut State<Self::Key, Self::Value>,
@@ -81,8 +86,8 @@ pub trait StatefulBolt<In>: Send + 'static {
         Ok(())
     }
 
-    /// Takes the place of a tick while the partition is read to its end. One that is paused, or
-    /// whose source is down, is not idle.
+    /// Called instead of [`tick`](Self::tick) while the partition has been read to its end. A
+    /// partition that is paused, or whose source is down, is not idle.
     fn idle(
         &mut self,
         state: &mut State<Self::Key, Self::Value>,
@@ -91,7 +96,8 @@ pub trait StatefulBolt<In>: Send + 'static {
         self.tick(state, out)
     }
 
-    /// Takes the place of the last tick, where the input of local mode or of `--until-end` ends.
+    /// Called instead of the last [`tick`](Self::tick), when the input ends in local mode or with
+    /// `--until-end`.
     fn end(
         &mut self,
         state: &mut State<Self::Key, Self::Value>,
@@ -100,18 +106,19 @@ pub trait StatefulBolt<In>: Send + 'static {
         self.tick(state, out)
     }
 
-    /// As [`Bolt::open`](crate::Bolt::open).
+    /// Prepares the bolt, like [`Bolt::open`](crate::Bolt::open).
     fn open(&mut self, _context: &Context) -> Result<()> {
         Ok(())
     }
 
-    /// As [`Bolt::close`](crate::Bolt::close).
+    /// Releases the bolt's resources, like [`Bolt::close`](crate::Bolt::close).
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// What the stock bolts can keep in their state: any record that has `Clone` and serde's traits.
+/// A record that the stock bolts can keep in their state. Every record that implements `Clone`,
+/// `Serialize` and `Deserialize` is `Storable`.
 pub trait Storable: Record + Clone + Serialize + DeserializeOwned {}
 
 impl<T: Record + Clone + Serialize + DeserializeOwned> Storable for T {}

@@ -1,24 +1,27 @@
+//! Buffers a bolt's encoded state changes until the partition task writes them to the changelog.
+//! Changes are grouped by root, because a write must contain only whole roots.
+
 use std::collections::VecDeque;
 
-/// One bolt's changes to one partition's state that are not in the changelog yet, by root.
+/// One bolt's changes to one partition's state that are not in the changelog yet.
 #[derive(Default)]
 pub(crate) struct Changes {
     changes: Vec<u8>,
-    /// Each root that changed something, and the length of its changes.
+    /// The number of each root that changed the state, with the length of its changes in bytes.
     roots: VecDeque<(u64, usize)>,
 }
 
 impl Changes {
-    /// Roots come in order.
+    /// Adds the changes of `root`. Roots must be added in ascending order.
     #[inline]
-    pub fn note(&mut self, root: u64, changes: &[u8]) {
+pub fn push(&mut self, root: u64, changes: &[u8]) {
         if !changes.is_empty() {
             self.changes.extend_from_slice(changes);
             self.roots.push_back((root, changes.len()));
         }
     }
 
-    /// Removes and gives the changes of the roots below `end`.
+    /// Removes and returns the changes of the roots below `end`.
     pub fn take_before(&mut self, end: u64) -> Vec<u8> {
         let count = self.roots.partition_point(|&(root, _)| root < end);
         let length: usize = self.roots.drain(..count).map(|(_, length)| length).sum();

@@ -1,7 +1,7 @@
-//! `worker.state_dir`: the folder in which a worker caches state that outgrows its memory.
+//! Manages `worker.state_dir`, where stateful bolts and dedup cache what outgrows their memory.
 //!
-//! Each cache has a folder `NAME/SLOT` there. Workers on one host share the directory, so a worker
-//! takes the first slot whose lock is free.
+//! Each cache has a folder `NAME/SLOT` in the directory. Workers on one host share the directory,
+//! so a worker takes the first slot whose lock file is free.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -16,17 +16,18 @@ use tempfile::TempDir;
 use crate::base::Error;
 
 const LOCK: &str = "rainband.lock";
-/// A cache that no worker holds or has changed for this long is deleted.
+/// A cache is deleted if no worker holds it and it has not changed for this long.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
-/// Nothing is created before the first cache needs it.
+/// A worker's state directory. Nothing is created on disk until the first cache needs a folder.
 pub(crate) enum StateDir {
+    /// The configured path.
     At(PathBuf),
-    /// For local mode and tests, which leave nothing behind.
+    /// A temporary directory, for local mode and tests, which must leave nothing behind.
     Temporary(Mutex<Option<Arc<TempDir>>>),
 }
 
-/// A folder that no other worker uses until this is dropped.
+/// A cache's folder. No other worker uses the folder until this value is dropped.
 pub(crate) struct Folder {
     pub path: PathBuf,
     _lock: File,
@@ -38,20 +39,26 @@ impl StateDir {
         path.map_or_else(|| Self::Temporary(Mutex::default()), Self::At)
     }
 
-    /// The first free slot of a cache, with whatever an earlier worker left in it.
+    /// Locks the first free slot of the cache `name`. The folder keeps whatever an earlier worker
+    /// left in it.
     pub fn take(&self, name: &str) -> io::Result<Folder> {
         let (root, temporary_root) = match self {
             Self::At(path) => (path.clone(), None),
-            Self::Temporary(made) => {
-                let mut made = made.lock();
-                let root = made.take().map_or_else(|| TempDir::new().map(Arc::new), Ok)?;
-                (root.path().to_owned(), Some(made.insert(root).clone()))
+            Self::Temporary(existing) => {
+                let mut existing = existing.lock();
+                let root = match &*existing {
+                    Some(root) => root.clone(),
+                    None => Arc::new(TempDir::new()?),
+                };
+                *existing = Some(root.clone());
+                (root.path().to_owned(), Some(root))
             }
         };
+
         let mut slot = 0;
         loop {
             let path = root.join(name).join(slot.to_string());
-            // State holds users' data.
+            // The folder is private, because state holds users' data.
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             if let Some(lock) = try_lock(&path)? {
                 return Ok(Folder { path, _lock: lock, _temporary_root: temporary_root });
@@ -65,7 +72,8 @@ impl StateDir {
         matches!(self, Self::At(root) if root.join(name).exists())
     }
 
-    /// Deletes the caches of partitions that have gone to other hosts. A failure only leaves them.
+    /// Deletes abandoned caches, such as those of partitions that have moved to other hosts. Errors
+    /// are ignored, because they only leave a cache in place.
     pub fn delete_abandoned(&self) {
         let Self::At(root) = self else { return };
         let folders_in = |path: &Path| {
@@ -83,7 +91,8 @@ impl StateDir {
         }
     }
 
-    /// What a partition waits with while it cannot write here.
+    /// Converts a failed write into an `unavailable` error, so that the partition waits and
+    /// retries.
     pub fn write_error(&self, error: &io::Error) -> Error {
         let place = match self {
             Self::At(path) => path.clone(),
@@ -99,7 +108,7 @@ impl StateDir {
 }
 
 impl Folder {
-    /// Deletes the files and folders in it, but for those that `is_needed` accepts by name.
+    /// Deletes the folder's contents, except the lock file and the names that `is_needed` accepts.
     pub fn clear(&self, is_needed: impl Fn(&str) -> bool) -> io::Result<()> {
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
@@ -115,10 +124,12 @@ impl Folder {
     }
 }
 
+/// Whether the error means that the disk or a quota is full.
 pub(crate) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
+/// Locks a folder. Returns `None` if the lock is already held.
 fn try_lock(folder: &Path) -> io::Result<Option<File>> {
     let file = File::options().create(true).append(true).open(folder.join(LOCK))?;
     match file.try_lock() {

@@ -1,4 +1,6 @@
-//! The memory and the disk that a worker has for state, and how they are divided.
+//! Divides `worker.state_memory` and the state directory among their users.
+//!
+//! A worker has one [`LocalState`], which all of its stateful bolts and dedup replicas share.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -10,26 +12,28 @@ use super::directory::StateDir;
 use super::keyed::Database;
 use super::memory::MemoryPool;
 
+/// The memory and the disk that a worker has for state.
 pub(crate) struct LocalState {
     pub directory: StateDir,
-    /// For dedup's newest keys.
+    /// The memory for dedup's newest keys.
     pub memtables: Arc<MemoryPool>,
-    /// For the Bloom filters over dedup's keys on disk.
+    /// The memory for the Bloom filters of dedup's keys on disk.
     pub filters: Arc<MemoryPool>,
-    /// For the entries of stateful bolts that have changed since they were last written to disk.
+    /// The memory for the entries of stateful bolts that have changed since they were last spilled.
     pub entries: Arc<MemoryPool>,
-    /// Is held during a merge of dedup's runs, since each needs memory for a new filter.
+    /// Lets only one merge of dedup's runs proceed at a time, because each merge needs memory for a
+    /// new filter.
     pub merges: futures::lock::Mutex<()>,
-    /// The bytes for blocks that stateful bolts have read from disk.
+    /// The size in bytes of the cache of blocks that stateful bolts have read from disk.
     pub(super) block_cache: usize,
     /// Stateful bolts share one database, which is deleted with the last state that uses it.
     pub(super) database: Mutex<Weak<Database>>,
-    /// The bolts whose keys have turned out not to be fit for the disk.
+    /// The names of the bolts whose keys cannot be stored on disk correctly.
     pub(super) memory_only: Mutex<BTreeSet<Arc<str>>>,
 }
 
 impl LocalState {
-    /// Dedup may use `memory` bytes, and so may stateful bolts.
+    /// Creates the pools. Dedup may use `memory` bytes, and stateful bolts may use as much again.
     pub fn new(directory: Option<PathBuf>, memory: usize) -> Arc<Self> {
         Arc::new(Self {
             directory: StateDir::new(directory),
@@ -43,7 +47,7 @@ impl LocalState {
         })
     }
 
-    /// For a reader that wants all of a state in memory.
+    /// Creates pools without a limit, for a reader that wants a whole state in memory.
     pub fn unbounded() -> Arc<Self> {
         Self::new(None, usize::MAX)
     }

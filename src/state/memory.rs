@@ -1,11 +1,14 @@
-//! A limit on memory that the partitions of a worker share.
+//! A memory limit that the partitions of a worker share. Each user reports its size through a
+//! [`Share`], and frees memory itself when [`must_shrink`](Share::must_shrink) says so.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Any share may grow while the pool has room. Once the pool is full, those above an equal share
-/// have to shrink. An idle share shrinks only when it is next used, so all together can reach twice
-/// the limit.
+/// A number of bytes that is divided among shares.
+///
+/// Any share may grow while the pool has room. Once the pool is full, the shares that are larger
+/// than an equal part must shrink. An idle share shrinks only when it is next used, so the total
+/// can reach twice the limit.
 pub(crate) struct MemoryPool {
     limit: usize,
     used: AtomicUsize,
@@ -17,12 +20,14 @@ impl MemoryPool {
         Arc::new(Self { limit, used: 0.into(), shares: 0.into() })
     }
 
+    /// Adds a user of the pool.
     pub fn share(self: &Arc<Self>) -> Share {
         self.shares.fetch_add(1, Relaxed);
         Share { pool: self.clone(), bytes: 0 }
     }
 }
 
+/// One user's part of a [`MemoryPool`]. Dropping the share returns its bytes to the pool.
 pub(crate) struct Share {
     pool: Arc<MemoryPool>,
     bytes: usize,
@@ -35,11 +40,12 @@ impl Share {
         self.bytes = bytes;
     }
 
-    /// The bytes that the owner may use even when the pool is full.
+    /// Returns the bytes that the owner may use even when the pool is full.
     pub fn guaranteed(&self) -> usize {
         self.pool.limit / self.pool.shares.load(Relaxed)
     }
 
+    /// Whether the pool is full, and the owner uses more than its guaranteed part.
     pub fn must_shrink(&self) -> bool {
         self.pool.used.load(Relaxed) > self.pool.limit && self.bytes > self.guaranteed()
     }

@@ -1,5 +1,16 @@
-//! The state of stateful bolts: it belongs to a partition, survives and moves through a changelog,
-//! and is cached in the worker's memory and on its disk.
+//! The state of stateful bolts.
+//!
+//! State belongs to a source partition. Its durable copy is a **changelog**, from which a worker
+//! loads the state when it is assigned the partition. The copies in the worker's memory and on its
+//! local disk are only caches. The partition task in `engine` drives all of this through
+//! [`PartitionState`].
+//!
+//! - [`bolt`]: the trait that users implement.
+//! - [`keyed`]: [`State`], the map that such a bolt reads and changes.
+//! - [`changes`]: the changes that wait to be written to the changelog.
+//! - [`changelog`]: writes the changelog, and loads state from it.
+//! - [`local`], [`memory`] and [`directory`]: the worker's memory and disk for state, which dedup
+//!   uses too.
 
 mod bolt;
 pub(crate) mod changelog;
@@ -19,31 +30,35 @@ pub use keyed::State;
 
 use crate::base::{Error, Result};
 
-/// Encoded changes in pieces, so that a snapshot need not fit in memory. No change spans two pieces.
+/// Encoded changes, split into chunks so that a snapshot need not fit in memory. No change spans
+/// two chunks.
 pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
+/// Wraps encoded changes as a single chunk.
 pub(crate) fn one_chunk(changes: impl Into<Bytes>) -> Chunks {
     Box::new(std::iter::once(Ok(changes.into())))
 }
 
-/// One stateful bolt's state in one partition.
+/// One stateful node's state in one partition, as the engine sees it: without key and value types.
 pub(crate) trait PartitionState: Any + Send {
-    /// The changes that lead from empty state to the present one. Later changes do not show in them.
+    /// Returns the changes that rebuild the current state from empty. Later changes to the state do
+    /// not affect the result.
     fn snapshot(&self) -> Result<Chunks>;
 
-    /// About how many bytes a snapshot would have.
+    /// Estimates the size of a snapshot, in bytes.
     fn snapshot_size(&self) -> usize;
 
     /// Applies changes from the changelog.
     fn restore(&mut self, changes: &[u8]) -> Result<()>;
 
-    /// Moves entries to the disk if the state has more than its share of memory. The error is
-    /// `unavailable`, as for a full disk, and leaves the state as it was.
+    /// Spills entries to disk if the state exceeds its share of memory. An error, such as a full
+    /// disk, is `unavailable` and leaves the state unchanged.
     fn make_room(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Why the state can no longer be trusted, and has to be loaded from the changelog again.
+    /// Returns the reason why the state can no longer be trusted and must be loaded from the
+    /// changelog again, if there is one.
     fn damage(&self) -> Option<Error> {
         None
     }
@@ -66,7 +81,7 @@ impl PartitionState for NoState {
     }
 }
 
-/// A whole snapshot in memory.
+/// Returns a whole snapshot as one buffer.
 pub(crate) fn snapshot_bytes(state: &dyn PartitionState) -> Result<Vec<u8>> {
     Ok(state.snapshot()?.collect::<Result<Vec<_>>>()?.concat())
 }

@@ -1,12 +1,15 @@
-//! A vector that grows by chunks of one size.
+//! A vector that grows in fixed-size chunks. The memtable keeps its slots in one.
 //!
-//! Memtables grow and are emptied all the time. A `Vec` would copy itself into fresh memory at each
-//! doubling, and pay a page fault for every 4 KiB. The allocator reuses a chunk that another has freed.
+//! Memtables constantly grow and are emptied. A `Vec` would copy itself into fresh memory at each
+//! doubling, and pay a page fault for every 4 KiB. With equal chunks, the allocator can reuse a
+//! chunk that another memtable has freed.
 
 use std::ops::{Index, IndexMut, Range};
 
+/// The number of values in a chunk.
 const CHUNK: usize = 2048;
 
+/// An append-only vector, made of full chunks and a last chunk that is being filled.
 pub(super) struct ChunkedVec<T> {
     full: Vec<Vec<T>>,
     last: Vec<T>,
@@ -24,7 +27,8 @@ impl<T: Copy> ChunkedVec<T> {
         self.full.len() * CHUNK + self.last.len()
     }
 
-    /// The first chunk grows as a `Vec` does, since most of a worker's memtables may be tiny.
+    /// Appends values. The first chunk grows like a `Vec`, because most of a worker's memtables may
+    /// be tiny.
     pub fn extend(&mut self, mut values: impl Iterator<Item = T>) {
         loop {
             let room = CHUNK - self.last.len();

@@ -1,4 +1,7 @@
-//! A Bloom filter that needs one cache line for a look-up, and can be halved when memory is short.
+//! A blocked Bloom filter. Each run has one, so that most look-ups need not read the run's file.
+//!
+//! All bits of a key are in one block, so a look-up touches one cache line. The filter can be
+//! halved when memory is short.
 
 use super::prefetch::{DISTANCE, prefetch};
 use crate::dedup::key::KeyHash;
@@ -6,11 +9,13 @@ use crate::dedup::key::KeyHash;
 /// The number of blocks is a multiple of this, so that a filter can be halved six times.
 const BLOCK_MULTIPLE: usize = 64;
 
+/// 256 bits of the filter, aligned so that they lie in one cache line.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct Block([u64; 4]);
 
-/// The eight bits that stand for a key, two in each word of a block. They are the same in all filters.
+/// The eight bits that represent a key, two in each word of a block. The bits are the same in every
+/// filter, so one probe serves all runs.
 #[derive(Clone, Copy)]
 pub(super) struct Probe {
     prefix: u64,
@@ -20,27 +25,29 @@ pub(super) struct Probe {
 impl Probe {
     #[inline]
     pub fn of(hash: KeyHash) -> Self {
-        // The top of the prefix chooses the block, so only its low bits are of use here.
+        // The top of the prefix chooses the block, so only the prefix's low bits are used here.
         let spare = hash.prefix() << 32 | u64::from(hash.suffix());
         let bit = |nth: usize| 1 << ((spare >> (6 * nth)) % 64);
         Self { prefix: hash.prefix(), bits: [0, 2, 4, 6].map(|nth| bit(nth) | bit(nth + 1)) }
     }
 }
 
+/// A Bloom filter over the hashes of one run.
 pub(super) struct Filter(Vec<Block>);
 
 impl Filter {
-    /// An empty filter. Its size is one that [`bytes_for`](Self::bytes_for) gave.
+    /// Creates an empty filter. `bytes` must come from [`bytes_for`](Self::bytes_for).
     pub fn new(bytes: usize) -> Self {
         Self(vec![Block::default(); bytes / size_of::<Block>()])
     }
 
-    /// The size of a filter with at least this many bits, before any halving.
+    /// Returns the size in bytes of a filter with at least `bits` bits, before any halving.
     pub fn bytes_for(bits: usize) -> usize {
         bits.div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE) * size_of::<Block>()
     }
 
-    /// The index rises with the prefix, so sorted keys fill the filter from front to back.
+    /// Returns the index of a key's block. The index rises with the prefix, so sorted keys fill the
+    /// filter from front to back.
     #[inline]
     fn block_of(&self, probe: &Probe) -> usize {
         ((u128::from(probe.prefix) * self.0.len() as u128) >> 64) as usize
@@ -52,7 +59,7 @@ impl Filter {
         self.0[index].0.iter_mut().zip(probe.bits).for_each(|(word, bits)| *word |= bits);
     }
 
-    /// The indexes of the probes whose keys may be in the filter.
+    /// Returns the indexes of the probes whose keys may be in the filter.
     pub fn candidates(&self, probes: &[Probe]) -> Vec<usize> {
         let mut candidates = Vec::new();
         for (index, probe) in probes.iter().enumerate() {
@@ -80,7 +87,8 @@ impl Filter {
         self.0.len().is_multiple_of(2)
     }
 
-    /// Halves the filter's memory. It then still finds every key, with more false positives.
+    /// Halves the filter's memory by merging neighbouring blocks. The filter still finds every key,
+    /// but has more false positives.
     pub fn halve(&mut self) {
         let join = |[a, b]: &[Block; 2]| Block(std::array::from_fn(|word| a.0[word] | b.0[word]));
         self.0 = self.0.as_chunks().0.iter().map(join).collect();

@@ -1,4 +1,8 @@
-//! The newest claims of a key log, resolved or not, in the order of the log.
+//! The in-memory part of a replica's index: the newest claims, resolved or not, in log order.
+//!
+//! Each claim takes a **slot**, and the slots of one log entry form a **batch**. The replica adds,
+//! resolves and looks up claims here. When memory is short, it flushes the kept keys to a run, and
+//! only the unresolved claims stay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,17 +17,19 @@ use super::{Extent, Origin, SessionId, StoredKey};
 use crate::dedup::entry::Claim;
 use crate::dedup::key::{Key, KeyHash};
 
-/// About what a member of `repeats` costs, with its share of the B-tree.
+/// The approximate size in bytes of a member of `repeats`, including its part of the B-tree.
 const REPEAT_BYTES: usize = 48;
 
+/// What has become of a claim.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Status {
     Unresolved,
     Kept,
+    /// The claim keeps no key, was withdrawn, or had its key evicted.
     Discarded,
 }
 
-/// One claim. The fields of its key are spelled out, so that it takes 32 bytes.
+/// One claim. The key's fields are inlined, so that a slot takes only 32 bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Slot {
     hash: KeyHash,
@@ -60,48 +66,55 @@ impl Slot {
 #[derive(Clone, Serialize, Deserialize)]
 struct Batch {
     session: SessionId,
-    /// The number that the session gave to the first of them.
+    /// The session's number for the batch's first claim.
     first_claim: u64,
     slots: Range<usize>,
-    /// The first of its slots that is not resolved.
+    /// The index of the batch's first unresolved slot.
     unresolved_from: usize,
+    /// The number of the batch's slots that hold a kept key.
     kept: usize,
     extent: Extent,
 }
 
 impl Batch {
+    /// Whether the batch has a kept key or an unresolved claim.
     fn is_live(&self) -> bool {
         self.kept > 0 || self.unresolved_from < self.slots.end
     }
 }
 
-/// The claims that outlast a flush, and that a restart from the disk begins with.
+/// The claims that stay in memory after a flush. They are stored with the runs, so that a restart
+/// from disk begins with them.
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::dedup) struct UnresolvedClaims(Vec<(Batch, Vec<Slot>)>);
 
 /// An earlier claim that a claim repeats.
 pub(in crate::dedup) enum Conflict {
     Kept,
-    /// With its session and its number there.
+    /// The earlier claim's origin, and its number within its session.
     Unresolved(Origin, u64),
 }
 
+/// The newest claims of one key log, indexed by hash.
 #[derive(Default)]
 pub(in crate::dedup) struct Memtable {
     slots: ChunkedVec<Slot>,
     batches: Vec<Batch>,
     /// For each hash, the index of its first slot.
     firsts: SlotTable,
-    /// The other slots, by hash and time, so that a key which recurs often is still found quickly.
+    /// The slots that are not the first of their hash, as hash, time and slot index. The order
+    /// makes it fast to find a key that recurs often.
     repeats: BTreeSet<(KeyHash, i64, usize)>,
-    /// By session and first claim, the index of each batch that is not wholly resolved.
+    /// The index of each batch that has unresolved claims, keyed by its session and first claim.
     unresolved: BTreeMap<(SessionId, u64), usize>,
+    /// The number of kept keys in all batches.
     kept: usize,
-    /// No batch before this one has a kept key that could be evicted.
+    /// No batch before this index has a kept key that could be evicted.
     oldest_batch: usize,
 }
 
 impl Memtable {
+    /// Estimates the memory in use.
     pub fn bytes(&self) -> usize {
         self.slots.len() * size_of::<Slot>()
             + self.firsts.bytes()
@@ -113,18 +126,21 @@ impl Memtable {
         self.kept
     }
 
-    /// Whether [`retain`](Self::retain) would free over half of it, if it kept `kept` keys.
+    /// Whether [`retain`](Self::retain) would free over half of the slots, if it retained `kept`
+    /// keys.
     pub fn is_mostly_garbage(&self, kept: usize) -> bool {
         let batches = self.unresolved.values().map(|&index| &self.batches[index]);
         let unresolved: usize = batches.map(|batch| batch.slots.end - batch.unresolved_from).sum();
         2 * (kept + unresolved) < self.slots.len()
     }
 
-    /// The extent and the number of kept keys of each batch that is still needed, oldest first.
+    /// Returns the extent and the number of kept keys of each batch that is still needed, oldest
+    /// first.
     pub fn extents(&self) -> impl Iterator<Item = (Extent, usize)> {
         self.batches.iter().filter(|batch| batch.is_live()).map(|batch| (batch.extent, batch.kept))
     }
 
+    /// Adds the claims of one log entry, unresolved.
     pub fn add_claims(
         &mut self,
         session: SessionId,
@@ -144,7 +160,7 @@ impl Memtable {
         self.add_batch(batch, claims.iter().map(slot), false);
     }
 
-    /// Adds keys that need no verdict, with their roots.
+    /// Adds keys that are kept without a verdict, each with its root.
     pub fn add_kept(
         &mut self,
         session: SessionId,
@@ -157,6 +173,8 @@ impl Memtable {
         self.add_batch(batch, keys.map(slot), true);
     }
 
+    /// Appends and indexes the slots of a batch. Overwrites the batch's `slots`, `unresolved_from`
+    /// and `kept`.
     fn add_batch(&mut self, mut batch: Batch, new: impl Iterator<Item = Slot>, are_kept: bool) {
         let start = self.slots.len();
         self.slots.extend(new);
@@ -183,6 +201,7 @@ impl Memtable {
         self.batches.push(batch);
     }
 
+    /// Enters a slot in `firsts`, or in `repeats` if its hash is already known.
     #[inline(always)]
     fn index(&mut self, index: usize) {
         let Slot { hash, time_ms, status, .. } = self.slots[index];
@@ -193,8 +212,8 @@ impl Memtable {
         }
     }
 
-    /// The slot of a claim that is not resolved. Those of one entry are consecutive. It holds until
-    /// the next flush or [`retain`](Self::retain).
+    /// Returns the slot of an unresolved claim. The claims of one entry have consecutive slots. A
+    /// slot's index is valid until the next flush or [`retain`](Self::retain).
     pub fn slot_of(&self, session: SessionId, claim: u64) -> Option<usize> {
         let (_, &index) = self.unresolved.range((session, 0)..=(session, claim)).next_back()?;
         let batch = &self.batches[index];
@@ -202,7 +221,8 @@ impl Memtable {
         (batch.unresolved_from..batch.slots.end).contains(&slot).then_some(slot)
     }
 
-    /// The first claim before this slot that it repeats, and whose origin `accepts` agrees to.
+    /// Finds an earlier claim that the claim in `slot` repeats. Only claims whose origin passes
+    /// `accepts` count.
     #[inline]
     pub fn conflict_of(
         &self,
@@ -214,10 +234,12 @@ impl Memtable {
         own.is_repeat.then(|| self.find_before(slot, own.key(), window_ms, accepts))?
     }
 
+    /// Whether `key` repeats any claim whose origin passes `accepts`.
     pub fn has(&self, key: Key, window_ms: i64, accepts: impl Fn(Origin) -> bool) -> bool {
         self.find_before(usize::MAX, key, window_ms, accepts).is_some()
     }
 
+    /// Finds a claim that `key` repeats, among the slots below `end`.
     fn find_before(
         &self,
         end: usize,
@@ -233,11 +255,13 @@ impl Memtable {
                 && key.is_repeat_of(other.key(), window_ms)
                 && accepts(other.origin)
         };
+
         let index = Some(first).filter(conflicts).or_else(|| {
             let earliest = (key.hash, key.time_ms.saturating_sub(window_ms), 0);
             let latest = (key.hash, key.time_ms.saturating_add(window_ms), usize::MAX);
             self.repeats.range(earliest..=latest).map(|&(.., index)| index).find(conflicts)
         })?;
+
         if self.slots[index].is_kept() {
             return Some(Conflict::Kept);
         }
@@ -246,7 +270,7 @@ impl Memtable {
         Some(Conflict::Unresolved(self.slots[index].origin, claim))
     }
 
-    /// Takes out a claim that is known to be a duplicate, so that no later one waits for it.
+    /// Discards a claim, so that no later claim conflicts with it or waits for it.
     pub fn discard(&mut self, slot: usize) {
         let Slot { hash, time_ms, is_repeat, .. } = self.slots[slot];
         self.slots[slot].status = Status::Discarded;
@@ -255,7 +279,8 @@ impl Memtable {
         }
     }
 
-    /// Resolves a session's claims below `end`. They are kept, but for those that `is_kept` refuses.
+    /// Resolves a session's claims numbered below `end`. `is_kept` is called with each claim's
+    /// number, in ascending order.
     pub fn resolve(&mut self, session: SessionId, end: u64, mut is_kept: impl FnMut(u64) -> bool) {
         let batches = self.unresolved.range((session, 0)..(session, end));
         for index in Vec::from_iter(batches.map(|(_, &index)| index)) {
@@ -281,11 +306,13 @@ impl Memtable {
         }
     }
 
+    /// Discards all unresolved claims of a session.
     pub fn withdraw(&mut self, session: SessionId) {
         self.resolve(session, u64::MAX, |_| false);
     }
 
-    /// Forgets the oldest kept keys until `most` are left. Tells `evicted` the extent and count of each batch's.
+    /// Forgets the oldest kept keys until `most` are left. Calls `evicted` for each batch, with its
+    /// extent and the number of keys that it lost.
     pub fn evict_beyond(&mut self, most: usize, mut evicted: impl FnMut(Extent, usize)) {
         while self.kept > most {
             let Batch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
@@ -299,12 +326,13 @@ impl Memtable {
         }
     }
 
-    /// `None` if it has no kept keys.
+    /// Returns the kept keys in the order of a run, or `None` if there are none.
     pub fn sorted(&self) -> Option<SortedKeys<'_>> {
         let extents = self.batches.iter().filter(|batch| batch.kept > 0).map(|batch| batch.extent);
         Some(SortedKeys::of(&self.slots, self.kept, extents.reduce(Extent::join)?))
     }
 
+    /// Copies the unresolved claims, in log order.
     pub fn unresolved_claims(&self) -> UnresolvedClaims {
         let mut indexes = Vec::from_iter(self.unresolved.values().copied());
         indexes.sort_unstable();
@@ -318,7 +346,7 @@ impl Memtable {
         (Batch { first_claim, ..batch.clone() }, slots)
     }
 
-    /// Empties it but for these claims, and gives back the memory beyond about `bytes`.
+    /// Empties the memtable except for `claims`, and frees the memory beyond about `bytes`.
     pub fn reset(&mut self, UnresolvedClaims(claims): UnresolvedClaims, bytes: usize) {
         self.slots = ChunkedVec::default();
         self.firsts.clear(bytes / size_of::<Slot>());
@@ -332,7 +360,8 @@ impl Memtable {
         }
     }
 
-    /// Frees all that is discarded, and the kept keys of the batches that `keeps` refuses.
+    /// Rebuilds the memtable without its discarded claims, and without the kept keys of the batches
+    /// whose extent fails `keeps`.
     pub fn retain(&mut self, keeps: impl Fn(Extent) -> bool) {
         let old = std::mem::take(self);
         for batch in &old.batches {

@@ -1,12 +1,21 @@
-//! The keys of one key log, for look-ups: the newest in a memtable, and the rest on the local disk,
-//! in sorted runs with a Bloom filter each.
+//! The index in which a replica looks up keys. It is a small log-structured merge tree: the newest
+//! keys are in a **memtable**, and the others are on the local disk in sorted files called
+//! **runs**.
 //!
-//! A kept key never changes, and keys expire in the order of arrival. So nothing is ever updated
-//! or deleted within a run, and a run is deleted whole.
+//! A kept key never changes, and keys expire in the order of their arrival. So nothing within a run
+//! is ever updated or deleted, and a run expires as a whole.
+//!
+//! - [`memtable`]: the claims in memory. It is built on [`chunked`] and [`table`].
+//! - [`sorted`]: sorts a memtable's keys for a flush.
+//! - [`run`]: the file format of one run, with its Bloom [`filter`].
+//! - [`runs`]: all runs of a key log, and their manifest.
+//! - [`merge`]: merges several runs into one.
+//! - [`prefetch`]: hides the latency of memory.
 
 mod chunked;
 mod filter;
 mod memtable;
+mod merge;
 mod prefetch;
 mod run;
 mod runs;
@@ -18,15 +27,17 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::memtable::{Conflict, Memtable, UnresolvedClaims};
-pub(super) use self::runs::{Merged, Runs};
+pub(super) use self::merge::Merged;
+pub(super) use self::runs::Runs;
 use super::key::Key;
-use super::time::Arrival;
+use super::expiry::Arrival;
 
+// The bits of an origin, from the top: the secondary flag, the session id and the root.
 const ROOT_BITS: u32 = 40;
 const SESSION_BITS: u32 = 23;
 const SECONDARY: u64 = 1 << (ROOT_BITS + SESSION_BITS);
 
-/// A replica's own short name for a session. It is used again after 8 million sessions.
+/// A short id that a replica assigns to a session. Ids are reused after 8 million sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct SessionId(u32);
 
@@ -36,7 +47,7 @@ impl SessionId {
     }
 }
 
-/// The session and the root that a key came with, and whether its claim was secondary.
+/// The session and the root that claimed a key, and whether the claim was secondary, in 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Origin(u64);
 
@@ -62,22 +73,25 @@ impl Origin {
     }
 }
 
+/// A kept key, as a run stores it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct StoredKey {
     pub key: Key,
     pub origin: Origin,
 }
 
-/// Where in the log some keys lie, and when they came.
+/// Where a group of keys begins in the log, and when the group arrived. The extent decides when the
+/// keys expire, and how far the log can be trimmed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Extent {
-    /// The offset of the first message that has one of them.
+    /// The offset of the first message that holds one of the keys.
     pub first_offset: i64,
-    /// The arrival of the last of them.
+    /// The arrival of the latest key.
     pub arrival: Arrival,
 }
 
 impl Extent {
+    /// Returns the extent that covers both groups.
     fn join(self, other: Self) -> Self {
         Self {
             first_offset: self.first_offset.min(other.first_offset),

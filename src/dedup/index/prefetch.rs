@@ -1,7 +1,7 @@
 //! Asks the processor to load memory into its cache before it is read.
 //!
-//! Look-ups by hash are at random places, so each would wait for memory in turn. With this, a
-//! look-up in a Bloom filter takes under half of the time.
+//! Look-ups by hash touch random addresses, so each would wait for memory in turn. With
+//! prefetching, a look-up in a Bloom filter takes less than half the time.
 
 /// How many look-ups ahead a loop prefetches.
 pub(super) const DISTANCE: usize = 24;
@@ -15,6 +15,6 @@ pub(super) fn prefetch<T>(value: &T) {
     unsafe { _mm_prefetch(std::ptr::from_ref(value).cast(), _MM_HINT_T0) }
 }
 
-/// Rust has no stable intrinsic for other processors.
+/// Does nothing, because Rust has no stable prefetch intrinsic for other processors.
 #[cfg(not(target_arch = "x86_64"))]
 pub(super) fn prefetch<T>(_value: &T) {}

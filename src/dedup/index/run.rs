@@ -1,7 +1,9 @@
-//! One file of sorted keys, which never changes.
+//! The file format of a run: an immutable file of sorted keys. `Runs` writes and searches these
+//! files.
 //!
-//! It has pages of keys, and then its Bloom filter and the first key of each page. Each page, and
-//! that last part, ends in its CRC-32. Nothing is synced: what a power cut has spoilt fails its check.
+//! A file has pages of keys, and then a footer with the Bloom filter and the first key of each
+//! page. Each page, and the footer, ends in a CRC-32. Files are not synced, because data that a
+//! power cut has damaged fails its checksum, and is then read from the key log again.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -49,7 +51,7 @@ impl StoredKey {
     }
 }
 
-/// What the manifest says of a run.
+/// The manifest's description of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct RunInfo {
     pub file_name: String,
@@ -57,7 +59,7 @@ pub(super) struct RunInfo {
     pub extent: Extent,
     /// The lowest and the highest timestamp.
     pub times_ms: (i64, i64),
-    /// How many merges its keys have been through.
+    /// How many merges the run's keys have been through.
     pub level: u32,
 }
 
@@ -66,14 +68,17 @@ impl RunInfo {
         self.keys.div_ceil(KEYS_PER_PAGE)
     }
 
-    /// The size of its filter before any halving. A false positive costs one read in a run of any
-    /// size, and the many runs that were never merged have few of the keys. So those get 18 bits a
-    /// key, for under 0.1% of false positives, and the others 11, for under 1%.
+    /// Returns the size of the run's filter before any halving.
+    ///
+    /// A false positive costs one read, whatever the run's size. Unmerged runs are numerous but
+    /// hold few of the keys, so they get 18 bits per key (under 0.1% false positives). Merged runs
+    /// get 11 bits (under 1%).
     fn filter_bytes(&self) -> usize {
         Filter::bytes_for(self.keys * if self.level == 0 { 18 } else { 11 })
     }
 
-    /// Where a page begins, or for any page past the last, where the filter does.
+    /// Returns the file offset of a page. For any page past the last, returns the offset of the
+    /// footer.
     fn start_of(&self, page: usize) -> usize {
         (page * PAGE_BYTES).min(self.keys * KEY_BYTES + self.pages() * CRC_BYTES)
     }
@@ -85,6 +90,7 @@ impl RunInfo {
     }
 }
 
+/// The part of a run that is kept in memory.
 pub(super) struct Run {
     pub info: RunInfo,
     pub filter: Filter,
@@ -93,6 +99,7 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// Reads the footer of a run's file.
     pub fn load(folder: &Path, info: RunInfo) -> io::Result<Self> {
         let filter_bytes = info.filter_bytes();
         let mut bytes = vec![0; filter_bytes + info.pages() * size_of::<SortKey>() + CRC_BYTES];
@@ -103,11 +110,12 @@ impl Run {
         Ok(Self { filter: Filter::decode(filter), page_starts: page_starts.collect(), info })
     }
 
+    /// Returns the bytes of memory that the run uses.
     pub fn memory(&self) -> usize {
         self.filter.bytes() + self.page_starts.len() * size_of::<SortKey>()
     }
 
-    /// Whether `accepts` agrees to the origin of any key that `key` repeats.
+    /// Whether `key` repeats a key of this run whose origin passes `accepts`.
     pub fn has(
         &self,
         file: &File,
@@ -136,7 +144,7 @@ impl Run {
     }
 }
 
-/// The content before the CRC-32 at the end, if that is right.
+/// Verifies the CRC-32 at the end of `bytes`, and returns the content before it.
 pub(super) fn checked(bytes: &[u8]) -> io::Result<&[u8]> {
     match bytes.split_last_chunk() {
         Some((content, crc)) if crc32fast::hash(content).to_le_bytes() == *crc => Ok(content),
@@ -144,7 +152,7 @@ pub(super) fn checked(bytes: &[u8]) -> io::Result<&[u8]> {
     }
 }
 
-/// Adds the CRC-32 of all from `start` on.
+/// Appends the CRC-32 of `bytes[start..]`.
 pub(super) fn add_checksum(bytes: &mut Vec<u8>, start: usize) {
     let crc = crc32fast::hash(&bytes[start..]);
     bytes.extend(crc.to_le_bytes());
@@ -179,16 +187,17 @@ impl RunReader {
     }
 }
 
+/// Writes a run's file, and builds its filter and page index.
 pub(super) struct RunWriter {
     run: Run,
     file: File,
     unfinished: Unfinished,
     buffer: Vec<u8>,
-    /// Where the page that is filling begins in the buffer.
+    /// Where the current page begins in `buffer`.
     page_start: usize,
 }
 
-/// Deletes a file that was not written to its end, which may be what has filled the disk.
+/// Deletes a partly written file when dropped, because that file may be what filled the disk.
 struct Unfinished(Option<PathBuf>);
 
 impl Drop for Unfinished {
@@ -229,6 +238,7 @@ impl RunWriter {
         Ok(())
     }
 
+    /// Writes the last page and the footer.
     pub fn finish(mut self) -> io::Result<Run> {
         if self.buffer.len() > self.page_start {
             add_checksum(&mut self.buffer, self.page_start);

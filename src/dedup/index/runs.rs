@@ -1,8 +1,9 @@
-//! The runs of one key log in their folder: look-ups, merges, and the manifest that lists them.
+//! All runs of one key log, in a folder of the state directory.
+//!
+//! The replica adds a run at each flush, searches the runs when it judges claims, and removes runs
+//! that have expired. A **manifest** file lists the runs, so that a restarted worker can reuse them
+//! and read only the rest of the log.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::fs::{self, File};
 use std::io;
 use std::sync::Arc;
@@ -10,46 +11,50 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Probe;
-use super::run::{Run, RunInfo, RunReader, RunWriter, add_checksum, checked};
+use super::merge::{Merged, merge};
+use super::run::{Run, RunInfo, RunWriter, add_checksum, checked};
 use super::sorted::SortedKeys;
 use super::{Extent, Origin};
-use crate::base::scheduler::{Scheduler, yield_now};
+use crate::base::scheduler::Scheduler;
 use crate::dedup::key::Key;
 use crate::state::directory::Folder;
 use crate::state::local::LocalState;
 use crate::state::memory::Share;
 
-/// The folder is only a cache, so a manifest of any other version is discarded with its runs.
+/// The manifest's file name, which includes its version. The folder is only a cache, so a manifest
+/// of another version is deleted with its runs.
 const MANIFEST: &str = "manifest-1";
-/// So many runs of one level are merged into one.
+/// The number of runs of one level that are merged into one run.
 const FAN_IN: usize = 8;
-/// A merge needs as much disk and filter again as its runs have, so it stops at this many keys.
+/// The maximum number of keys in a merge. A merge temporarily doubles the disk space and the filter
+/// memory of its runs.
 const LARGEST_MERGE: usize = 32 << 20;
-/// Beyond this many runs, the cost of look-ups counts for more than prompt expiry.
+/// With more runs than this, fast look-ups matter more than prompt expiry, so runs are merged
+/// however far apart they arrived.
 const MANY_RUNS: usize = 32;
-const KEYS_BETWEEN_YIELDS: usize = 16 << 10;
 
+/// The content of the manifest file.
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
     runs: Vec<RunInfo>,
     checkpoint: Vec<u8>,
 }
 
+/// The runs of one key log.
 pub(in crate::dedup) struct Runs {
     local: Arc<LocalState>,
     scheduler: Scheduler,
+    /// The name of the cache in the state directory.
     name: String,
     /// `None` until there is something to write.
     folder: Option<Arc<Folder>>,
     /// Oldest first.
     runs: Vec<Run>,
-    /// The replica's own account of how far the runs cover the log.
+    /// The replica's encoded state at the last flush, which says how much of the log the runs
+    /// cover.
     checkpoint: Vec<u8>,
     memory: Share,
 }
-
-/// A new run, and the names of those that it replaces.
-pub(in crate::dedup) struct Merged(Run, Vec<String>);
 
 impl Runs {
     pub fn empty(local: &Arc<LocalState>, scheduler: &Scheduler, name: &str) -> Self {
@@ -64,7 +69,8 @@ impl Runs {
         }
     }
 
-    /// Takes up what an earlier worker has left, and gives the checkpoint that goes with it.
+    /// Loads the runs that an earlier worker left on disk, and returns the checkpoint that was
+    /// stored with them.
     pub fn load(&mut self) -> io::Result<Option<&[u8]>> {
         if !self.local.directory.has(&self.name) {
             return Ok(None);
@@ -85,19 +91,24 @@ impl Runs {
         Ok(Some(&self.checkpoint[..]).filter(|checkpoint| !checkpoint.is_empty()))
     }
 
-    /// Forgets all runs, and deletes what it can of them.
+    /// Forgets all runs, and deletes their files if possible.
     pub fn discard(&mut self) {
         self.runs.clear();
         self.checkpoint.clear();
         self.memory.set(0);
-        self.folder.take().iter().for_each(|folder| drop(folder.clear(|_| false)));
+        if let Some(folder) = self.folder.take() {
+            drop(folder.clear(|_| false));
+        }
     }
 
+    /// Returns the folder, and locks one on the first call.
     fn folder(&mut self) -> io::Result<Arc<Folder>> {
         if let Some(folder) = &self.folder {
             return Ok(folder.clone());
         }
-        Ok(self.folder.insert(Arc::new(self.local.directory.take(&self.name)?)).clone())
+        let folder = Arc::new(self.local.directory.take(&self.name)?);
+        self.folder = Some(folder.clone());
+        Ok(folder)
     }
 
     /// Whether someone has deleted the folder while it was in use.
@@ -113,13 +124,16 @@ impl Runs {
         self.runs.iter().map(|run| run.info.keys).sum()
     }
 
-    /// The extent and the number of keys of each run, oldest first.
+    /// Returns the extent and the number of keys of each run, oldest first.
     pub fn extents(&self) -> impl Iterator<Item = (Extent, usize)> {
         self.runs.iter().map(|run| (run.info.extent, run.info.keys))
     }
 
-    /// Calls `found` with the index of each key that repeats a stored one whose origin `accepts`
-    /// agrees to. One pass over each filter lets the processor overlap the cache misses.
+    /// Calls `found` with the index of each of `keys` that repeats a stored key. Only stored keys
+    /// whose origin passes `accepts` count.
+    ///
+    /// All keys are checked against one filter before the next, which lets the processor overlap
+    /// the cache misses.
     pub fn find(
         &self,
         keys: impl Iterator<Item = Key>,
@@ -143,7 +157,8 @@ impl Runs {
             if candidates.is_empty() {
                 continue;
             }
-            // Thousands of partitions could not each keep their files open.
+            // The file is opened for each search, because thousands of partitions could not all
+            // keep their files open.
             let file = File::open(folder.path.join(&run.info.file_name))?;
             for index in candidates {
                 if run.has(&file, keys[index], window_ms, |origin| accepts(index, origin))? {
@@ -154,7 +169,8 @@ impl Runs {
         Ok(())
     }
 
-    /// Adds a run of sorted keys. After an error nothing has changed.
+    /// Writes `sorted` as a new run, and stores `checkpoint` with it. After an error, nothing has
+    /// changed.
     pub fn add(&mut self, sorted: &SortedKeys<'_>, checkpoint: Vec<u8>) -> io::Result<()> {
         let SortedKeys { extent, times_ms, .. } = *sorted;
         let file_name = self.new_file_name();
@@ -170,7 +186,8 @@ impl Runs {
         Ok(())
     }
 
-    /// Deletes the runs that `is_gone` picks by their extent and number of keys, oldest first.
+    /// Deletes the runs that `is_gone` selects. `is_gone` is called with each run's extent and
+    /// number of keys, oldest first.
     pub fn remove(&mut self, mut is_gone: impl FnMut(Extent, usize) -> bool) {
         let gone = self.runs.extract_if(.., |run| is_gone(run.info.extent, run.info.keys));
         let gone = Vec::from_iter(gone.map(|run| run.info.file_name));
@@ -179,8 +196,11 @@ impl Runs {
         }
     }
 
-    /// Deleting comes first, since it makes room on a full disk. If the manifest cannot be written,
-    /// the old one still describes an earlier state, or names a missing run and so is discarded.
+    /// Deletes the files named in `gone`, and rewrites the manifest.
+    ///
+    /// Deleting comes first, because it makes room on a full disk. A failure to write the manifest
+    /// is harmless: the old manifest either describes a valid earlier state, or names a missing run
+    /// and is discarded when it is loaded.
     fn finish_change(&mut self, gone: &[String]) {
         self.fit_filters();
         let Some(folder) = &self.folder else { return };
@@ -190,16 +210,17 @@ impl Runs {
             let manifest = Manifest { runs, checkpoint: self.checkpoint.clone() };
             let mut bytes = postcard::to_stdvec(&manifest).map_err(io::Error::other)?;
             add_checksum(&mut bytes, 0);
-            let aside = folder.path.join("manifest.new");
-            fs::write(&aside, bytes)?;
-            fs::rename(aside, folder.path.join(MANIFEST))
+            let temporary = folder.path.join("manifest.new");
+            fs::write(&temporary, bytes)?;
+            fs::rename(temporary, folder.path.join(MANIFEST))
         };
         if let Err(error) = write() {
             tracing::debug!("the manifest in {} was not written: {error}", folder.path.display());
         }
     }
 
-    /// Halves the filters with the most bits for each key, until all fit in their share of memory.
+    /// Halves the filters with the most bits per key, until all filters fit in their share of
+    /// memory.
     fn fit_filters(&mut self) {
         loop {
             self.memory.set(self.runs.iter().map(Run::memory).sum());
@@ -211,9 +232,10 @@ impl Runs {
         }
     }
 
-    /// A merge that is due, to run as a task of its own. Look-ups go on meanwhile.
+    /// Returns a merge for the caller to spawn, if one is due. Look-ups continue while it runs.
     ///
-    /// A run expires with its last key, so runs that arrived over half a window apart stay apart.
+    /// A run expires with its latest key, so runs that arrived more than half a window apart are
+    /// normally not merged.
     pub fn plan_merge(
         &self,
         window_ms: i64,
@@ -236,52 +258,17 @@ impl Runs {
         ))
     }
 
-    pub fn finish_merge(&mut self, Merged(run, inputs): Merged) {
+    /// Replaces the inputs of a finished merge with its new run.
+    pub fn finish_merge(&mut self, Merged { run, inputs }: Merged) {
         let is_input = |run: &Run| inputs.contains(&run.info.file_name);
         match self.runs.windows(inputs.len()).position(|runs| runs.iter().all(is_input)) {
             Some(first) => {
                 self.runs.splice(first..first + inputs.len(), [run]);
                 self.finish_change(&inputs);
             }
-            // An input has expired meanwhile.
+            // An input expired during the merge, so the new run is deleted.
             None => self.finish_change(&[run.info.file_name]),
         }
     }
 }
 
-async fn merge(
-    local: Arc<LocalState>,
-    folder: Arc<Folder>,
-    inputs: Vec<RunInfo>,
-    file_name: String,
-) -> io::Result<Merged> {
-    let _turn = local.merges.lock().await;
-    let mut info = RunInfo { file_name, keys: 0, level: inputs[0].level + 1, ..inputs[0].clone() };
-    let mut readers = Vec::new();
-    let mut heads = BinaryHeap::new();
-    for input in &inputs {
-        info.keys += input.keys;
-        info.extent = info.extent.join(input.extent);
-        info.times_ms.0 = info.times_ms.0.min(input.times_ms.0);
-        info.times_ms.1 = info.times_ms.1.max(input.times_ms.1);
-        let mut reader = RunReader::open(&folder.path, input.clone())?;
-        if let Some(first) = reader.next()? {
-            heads.push(Reverse((first.sort_key(), readers.len())));
-            readers.push((first, reader));
-        }
-    }
-    let mut writer = RunWriter::create(&folder.path, info)?;
-    while !heads.is_empty() {
-        for _ in 0..KEYS_BETWEEN_YIELDS {
-            let Some(mut lowest) = heads.peek_mut() else { break };
-            let (key, reader) = &mut readers[lowest.0.1];
-            writer.push(key)?;
-            match reader.next()? {
-                Some(next) => (*key, lowest.0.0) = (next, next.sort_key()),
-                None => drop(PeekMut::pop(lowest)),
-            }
-        }
-        yield_now().await;
-    }
-    Ok(Merged(writer.finish()?, inputs.into_iter().map(|input| input.file_name).collect()))
-}

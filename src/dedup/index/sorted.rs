@@ -1,10 +1,12 @@
-//! Puts the kept keys of a memtable into the order of a run.
+//! Sorts the kept keys of a memtable into the order of a run. The replica does this at each flush,
+//! and passes the result to `Runs::add`.
 
 use super::chunked::ChunkedVec;
 use super::memtable::Slot;
 use super::prefetch::{DISTANCE, prefetch};
 use super::{Extent, StoredKey};
 
+/// A sorted view of a memtable's kept keys.
 pub(in crate::dedup) struct SortedKeys<'a> {
     slots: &'a ChunkedVec<Slot>,
     /// One entry for each key: the high 32 bits are those of its hash's prefix, and the low 32 bits
@@ -16,15 +18,15 @@ pub(in crate::dedup) struct SortedKeys<'a> {
 }
 
 impl<'a> SortedKeys<'a> {
-    /// Sorts the `count` kept keys of `slots`. Hashes are uniformly distributed, so a bucket sort by
-    /// their top bits, with about two keys a bucket, is quicker than one comparison sort of all.
+    /// Sorts the `count` kept keys of `slots`. Hashes are uniformly distributed, so a bucket sort
+    /// by their top bits, with about two keys per bucket, is faster than a single comparison sort.
     pub(super) fn of(slots: &'a ChunkedVec<Slot>, count: usize, extent: Extent) -> Self {
         let kept = || slots.iter().enumerate().filter(|(_, slot)| slot.is_kept());
         let top_of = |slot: &Slot| slot.stored().key.hash.prefix() >> 32;
         let buckets = count / 2 + 1;
         let bucket_of = |slot: &Slot| ((top_of(slot) * buckets as u64) >> 32) as usize;
 
-        // First each bucket's size, then its start, and once it is filled, its end.
+        // `bounds` first holds each bucket's size, then its start, and finally its end.
         let mut bounds = vec![0u32; buckets];
         let mut times_ms = (i64::MAX, i64::MIN);
         kept().for_each(|(_, slot)| {
@@ -32,6 +34,8 @@ impl<'a> SortedKeys<'a> {
             let time_ms = slot.stored().key.time_ms;
             times_ms = (times_ms.0.min(time_ms), times_ms.1.max(time_ms));
         });
+
+        // Turn the sizes into starts, and put each key into its bucket.
         bounds.iter_mut().fold(0, |start, bound| start + std::mem::replace(bound, start));
         let mut order = vec![0; count];
         kept().for_each(|(index, slot)| {
@@ -40,6 +44,7 @@ impl<'a> SortedKeys<'a> {
             *next += 1;
         });
 
+        // Sort each bucket. A slot is read only if the top bits of two hashes are equal.
         let sort_key = |entry: u64| slots[entry as u32 as usize].stored().sort_key();
         let mut start = 0;
         for end in bounds {

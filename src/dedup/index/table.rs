@@ -6,14 +6,15 @@
 use super::prefetch::prefetch;
 use crate::dedup::key::KeyHash;
 
-/// Open addressing with linear probing. A cell holds a tag above a slot's index, or 0 if it is free.
+/// A hash table with open addressing and linear probing. A cell holds a tag in its high half and a
+/// slot's index in its low half, or 0 if it is free.
 #[derive(Default)]
 pub(super) struct SlotTable {
     cells: Vec<u64>,
     len: usize,
 }
 
-/// 32 bits of a hash, in the top half of a word. It is never 0.
+/// Returns 32 bits of a hash, in the high half of a word. A tag is never 0.
 #[inline]
 fn tag_of(hash: KeyHash) -> u64 {
     u64::from(hash.suffix() | 1) << 32
@@ -25,7 +26,7 @@ impl SlotTable {
         self.len * 2 * size_of::<u64>()
     }
 
-    /// Makes room for this many more hashes.
+    /// Makes room for `count` more hashes.
     pub fn reserve(&mut self, count: usize) {
         let needed = self.len + count;
         if 3 * needed >= 2 * self.cells.len() {
@@ -43,8 +44,9 @@ impl SlotTable {
         prefetch(&self.cells[self.home(tag_of(hash))]);
     }
 
-    /// Adds a slot for which room was [reserved](Self::reserve), unless one that `is_same` is there.
-    /// Says whether it was added.
+    /// Adds a slot, unless the table has a slot with the same hash, and returns whether it was
+    /// added. Room must have been [reserved](Self::reserve). Different hashes can share a tag, so
+    /// `is_same` confirms that a slot has this hash.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, slot: usize, is_same: impl Fn(usize) -> bool) -> bool {
         let index = self.search(tag_of(hash), is_same);
@@ -56,12 +58,13 @@ impl SlotTable {
         is_free
     }
 
+    /// Returns the slot with this hash. `is_same` is used as in [`insert`](Self::insert).
     pub fn find(&self, hash: KeyHash, is_same: impl Fn(usize) -> bool) -> Option<usize> {
         let cell = (self.len > 0).then(|| self.cells[self.search(tag_of(hash), is_same)])?;
         (cell != 0).then_some(cell as u32 as usize)
     }
 
-    /// Empties it, and gives back the memory beyond what `keys` need.
+    /// Empties the table, and frees the memory beyond what `keys` hashes need.
     pub fn clear(&mut self, keys: usize) {
         self.cells.truncate(2 * keys);
         self.cells.shrink_to_fit();
@@ -69,7 +72,8 @@ impl SlotTable {
         self.len = 0;
     }
 
-    /// The index of the cell with this tag whose slot `is_same`, or else of a free one.
+    /// Returns the index of the cell that has this tag and whose slot passes `is_same`, or else of
+    /// a free cell.
     #[inline]
     fn search(&self, tag: u64, is_same: impl Fn(usize) -> bool) -> usize {
         let is_other = |cell: u64| cell >> 32 != tag >> 32 || !is_same(cell as u32 as usize);
@@ -80,8 +84,8 @@ impl SlotTable {
         index
     }
 
-    /// The cell where the search for a tag begins. Its index rises with the tag, so a growing table
-    /// is read and written sequentially.
+    /// Returns the cell where the search for a tag begins. The index rises with the tag, so a
+    /// growing table is read and written sequentially.
     #[inline]
     fn home(&self, tag: u64) -> usize {
         (((tag >> 32) * self.cells.len() as u64) >> 32) as usize

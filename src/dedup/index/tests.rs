@@ -1,4 +1,4 @@
-//! The runs against a plain list of keys, through merges, small filters, restarts and damage.
+//! Compares the runs with a plain list of keys, across merges, halved filters, restarts and damage.
 
 use futures::FutureExt;
 

@@ -1,17 +1,21 @@
-//! The clock of a key log's server, which is the same for all workers, however wrong theirs are.
+//! Estimates the clock of a key log's server from the timestamps of appends. The key log's task
+//! uses this clock because it is the same for all workers, however wrong their own clocks are.
 
 use std::time::Duration;
 
 use crate::base::scheduler::Scheduler;
 
-/// The server stamps an append at some moment between the request and the answer, so its clock is
-/// known only within two bounds. Keys arrive by the later bound, and expire by the earlier one.
+/// The server's clock, as a lower and an upper bound.
+///
+/// The server stamps an append at some moment between the request and the response. Keys arrive by
+/// the upper bound and expire by the lower bound, so they never expire early.
 pub(super) struct ServerClock {
     scheduler: Scheduler,
-    /// `None` for a server that tells no time, such as a folder. The worker's clock stands in for it.
+    /// `None` if the server reports no time, as with a folder. The worker's clock is then used.
     reading: Option<Reading>,
 }
 
+/// The server's timestamp of one append, with the local times of the request and the response.
 struct Reading {
     server_ms: i64,
     sent: Duration,
@@ -23,7 +27,7 @@ impl ServerClock {
         Self { scheduler, reading: None }
     }
 
-    /// Takes the stamp of an append that has just been answered.
+    /// Records the timestamp of an append that has just been answered.
     pub fn set(&mut self, server_ms: i64, sent: Duration) {
         self.reading = Some(Reading { server_ms, sent, answered: self.scheduler.now() });
     }

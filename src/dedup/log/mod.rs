@@ -1,9 +1,17 @@
-//! A partition's way to a key log. Each log that a worker uses has one [`task`], which all of the
-//! worker's partitions share.
+//! The interface between partitions and a key log.
+//!
+//! A worker runs one task for each key log that it uses, and all of its partitions share that task.
+//! A partition opens a session through [`KeyLog`], sends claims and resolutions through
+//! [`OpenSession`], and receives each [`Notice`] through a callback.
+//!
+//! - [`task`]: the task, which appends to the log, reads it and maintains the replica.
+//! - [`local_sessions`]: the open sessions, and their verdicts.
+//! - [`entry_queue`]: the entries that wait to be appended.
+//! - [`clock`]: the clock of the log's server.
 
-mod clients;
 mod clock;
-mod outbox;
+mod entry_queue;
+mod local_sessions;
 mod task;
 
 use std::sync::Arc;
@@ -14,84 +22,93 @@ use futures::future::BoxFuture;
 
 use super::entry::{Claim, Resolution, Session, Source};
 use super::key::Key;
-use super::time::PartitionProgress;
+use super::expiry::PartitionProgress;
 use crate::base::scheduler::{Scheduler, Sender, mailbox};
 use crate::base::{Error, Result};
 use crate::spi::changelog::{Changelog, ChangelogId};
 use crate::state::local::LocalState;
 
-/// Looks up how far the partitions have come that could bring a copy of one of the log's keys.
-/// The argument is the time now, by the clock of the log's server.
+/// Looks up the committed progress of every partition that could bring a copy of one of the log's
+/// keys. The argument is the current time on the log server's clock.
 pub(crate) type FindProgress =
     Box<dyn Fn(i64) -> BoxFuture<'static, Result<Vec<PartitionProgress>>> + Send + Sync>;
 
+/// The settings and resources of one key log's task.
 pub(crate) struct LogSpec {
     pub changelog: Arc<dyn Changelog>,
     pub id: ChangelogId,
     pub partition: i32,
-    /// Whether several source partitions use it.
+    /// Whether several source partitions use the log.
     pub is_shared: bool,
-    /// The name of its Kafka topic, which also names its folder on the local disk.
+    /// The name of the log's Kafka topic, which also names its folder on the local disk.
     pub topic_name: String,
     pub window_ms: i64,
     pub max_keys: Option<usize>,
-    /// The most claims in one message.
+    /// The maximum number of claims in one message.
     pub claims_per_message: usize,
-    /// `None` where no key may expire, as in a replay.
+    /// `None` if no key may expire, as in a replay.
     pub find_progress: Option<FindProgress>,
-    /// Is told how many keys `max_keys` has evicted before their window was over.
+    /// Called with the number of keys that `max_keys` evicted before their window was over.
     pub count_evictions: Box<dyn Fn(u64) + Send + Sync>,
     pub local: Arc<LocalState>,
     pub scheduler: Scheduler,
 }
 
-/// What it takes to begin a session.
+/// A partition's request to begin a session.
 pub(crate) struct Opening {
-    /// The task fills in its number.
+    /// The new session. The task fills in its `number`.
     pub session: Session,
-    /// Whether the session that it resumes has written to this log. If the log does not know that
-    /// one, it has lost messages.
+    /// Whether the resumed session wrote to this log. If so, a log that does not know that session
+    /// has lost messages.
     pub expects_history: bool,
-    /// Set where claims could wait for one another in a circle, through a join or a second log.
-    /// The session then evicts another that it has waited for this long, even one that is running.
+    /// Set if claims could wait for each other in a cycle, through a join or a second log. This
+    /// session then evicts a session that resolves nothing for this long while it is waited for,
+    /// even if that session is running.
     pub resolution_timeout: Option<Duration>,
     pub imports: Vec<Import>,
     /// Runs once the session is in the log, and fails if its checkpoint is no longer the latest.
     pub check_checkpoint: BoxFuture<'static, Result<()>>,
-    /// What it fails with if the log has lost messages.
+    /// The error that ends the session if the log has lost messages.
     pub error_if_lost: Error,
 }
 
-/// Keys in a changelog of format 1, which go into the log before the session's first claim.
+/// Keys from a changelog of format 1, which are copied into the log before the session's first
+/// claim.
 pub(crate) struct Import {
-    /// Names the import's session. Every worker derives the same token, so an import is done once.
+    /// The token of the import's own session. Every worker derives the same token, so the import
+    /// happens once.
     pub token: u64,
     pub source: Source,
     pub keys: BoxFuture<'static, Result<Vec<Key>>>,
 }
 
+/// What a partition must do with a claim's record.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
     Keep,
     Drop,
-    /// Another verdict follows. If the claim waits for one of its own session, this has its number.
+    /// Hold the record until another verdict follows. If the earlier claim is of the same session,
+    /// the value is its number.
     Wait(Option<u64>),
 }
 
-/// What a session has come to know from the log.
+/// The new verdicts and durable resolutions of a session.
 #[derive(Default)]
 pub(crate) struct Update {
-    /// The claims below this number are judged. Those that `verdicts` does not name are to be kept.
+    /// The claims numbered below this are judged. A claim that is not in `verdicts` is to be kept.
     pub judged: u64,
-    /// By number, the verdicts other than a plain `Keep`, and the later ones for claims that waited.
+    /// Claim numbers with their verdicts. A first verdict of `Keep` is omitted, but a `Keep` after
+    /// a `Wait` is listed.
     pub verdicts: Vec<(u64, Verdict)>,
     /// The resolutions of the claims below this number are durable.
     pub resolved: u64,
 }
 
+/// An event that a key log's task sends to a session's partition.
 pub(crate) enum Notice {
-    /// The replica is loaded. With the time at which the partition last brought keys of its own here.
+    /// The session has begun, and the replica is loaded.
     Opened {
+        /// The arrival time of the partition's latest claim in this log that was not secondary.
         latest_arrival_ms: Option<i64>,
     },
     Update(Update),
@@ -99,37 +116,43 @@ pub(crate) enum Notice {
     Failed(Error),
 }
 
+/// The callback that delivers events to a session's partition.
 type Listener = Box<dyn Fn(Notice) + Send + Sync>;
 
-/// Claims in the order of their roots.
+/// Claims that a partition wants to append, in the order of their roots.
 #[derive(Default)]
 pub(crate) struct Claims {
     pub claims: Vec<Claim>,
+    /// The partition's time, from which the window of these keys is counted.
     pub arrival_ms: i64,
-    /// By index, the [markers](Key::of_letter) of replayed letters that have passed the dedup before.
+    /// The [markers](Key::dead_letter_marker) of replayed dead letters that have passed the dedup
+    /// before, each with its index in `claims`.
     pub letters: Vec<(usize, Key)>,
 }
 
+/// A request to a key log's task. Each `u64` is a session's token.
 enum Request {
     Open(Box<Opening>, Listener),
     Claim(u64, Claims),
     Resolve(u64, Resolution),
     CaughtUp(u64),
     Close(u64),
-    /// Forget what has expired now, and drop the sender when that is done.
+    /// Runs an expiry pass at once. The task drops the sender when the pass is done.
     Expire(oneshot::Sender<()>),
 }
 
+/// A handle to the task of one key log.
 #[derive(Clone)]
 pub(crate) struct KeyLog(Sender<Request>);
 
 impl KeyLog {
-    /// Gives the way to a log, and its task, which never ends.
+    /// Returns a handle and its task. The caller must spawn the task, which never ends.
     pub fn new(spec: LogSpec) -> (Self, impl Future<Output = ()> + Send) {
         let (sender, requests) = mailbox();
         (Self(sender), task::serve(spec, requests))
     }
 
+    /// Begins a session. `listener` receives the session's events.
     pub fn open(
         &self,
         opening: Opening,
@@ -140,6 +163,7 @@ impl KeyLog {
         OpenSession { log: self.0.clone(), token }
     }
 
+    /// Requests an expiry pass, and returns a future that completes when the pass is done.
     pub fn expire(&self) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();
         self.0.send(Request::Expire(done));
@@ -147,7 +171,8 @@ impl KeyLog {
     }
 }
 
-/// Dropping it withdraws its unresolved claims.
+/// A partition's handle to its session. Dropping the handle withdraws the session's unresolved
+/// claims.
 pub(crate) struct OpenSession {
     log: Sender<Request>,
     token: u64,
@@ -158,7 +183,7 @@ impl OpenSession {
         self.log.send(Request::Claim(self.token, claims));
     }
 
-    /// Says that the partition has settled all that its earlier sessions can have read.
+    /// Reports that the partition has settled every record that its earlier sessions can have read.
     pub fn note_caught_up(&self) {
         self.log.send(Request::CaughtUp(self.token));
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::base::Result;
 use crate::dedup::log::FindProgress;
-use crate::dedup::time::PartitionProgress;
+use crate::dedup::expiry::PartitionProgress;
 use crate::engine::{Engine, committed_position};
 use crate::spi::changelog::ChangelogId;
 use crate::topology::SpoutId;

@@ -461,7 +461,7 @@ mod tests {
     fn only_the_changes_of_sealed_roots_are_taken() {
         let worker = FakeWorker::new(spout_only());
         let mut stateful = two_stages();
-        stateful.stages[0].unwritten.note(3, b"change");
+        stateful.stages[0].unwritten.push(3, b"change");
 
         assert!(stateful.take_changes(3, &worker.topology).sections.is_empty());
         assert_eq!(stateful.take_changes(4, &worker.topology).sections.len(), 1);

@@ -1,7 +1,9 @@
-//! The entries of one state that are on the local disk, in a keyspace of a fjall database.
+//! Stores the entries that a state has spilled to the local disk, in a keyspace of a fjall
+//! database.
 //!
-//! The database is never opened again: after a restart, state comes from the changelog. An entry's
-//! value is the CBOR of its key and value, as in the changelog. Its key is a [`DiskKey`].
+//! The database is only a cache, and is never reopened: after a restart, state is loaded from the
+//! changelog. An entry is stored under its [`DiskKey`], as the CBOR of its key and value. The
+//! changelog uses the same encoding, so a snapshot copies entries without decoding them.
 
 use std::io;
 use std::ops::Bound;
@@ -20,13 +22,15 @@ use crate::state::local::LocalState;
 /// fjall takes keys of up to 65,535 bytes, and the hash needs 16 of them.
 const LONGEST_PREFIX: usize = 65_000;
 
-/// A key as bytes that sort as its derived `Ord` does. They end in a hash of its CBOR, since the
-/// sortable form has no field names, and so could be the same for keys that skip different fields.
+/// A key, encoded as bytes that sort in the order of the key's derived `Ord`.
+///
+/// The bytes end in a hash of the key's CBOR. The sortable form has no field names, so without the
+/// hash, two keys that skip different fields could be encoded alike.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DiskKey(Vec<u8>);
 
 impl DiskKey {
-    /// `None` for a key with no sortable form, such as a map.
+    /// Returns `None` for a key that has no sortable form, such as a map.
     pub fn of(key: &(impl Serialize + ?Sized)) -> Option<Self> {
         // memcomparable panics on an enum with over 256 variants.
         let mut bytes = catch_panic(|| memcomparable::to_vec(&key)).ok()?.ok()?;
@@ -46,8 +50,10 @@ impl AsRef<[u8]> for DiskKey {
     }
 }
 
+/// The fjall database that all stateful bolts of a worker share. Each state has its own keyspace.
 pub(in crate::state) struct Database {
     fjall: fjall::Database,
+    /// The number of keyspaces created, which names the next keyspace.
     keyspaces_so_far: AtomicU64,
     /// Set after a failure that may concern every keyspace. New states then get a new database.
     is_retired: AtomicBool,
@@ -55,9 +61,10 @@ pub(in crate::state) struct Database {
 }
 
 impl Database {
+    /// Returns the worker's database. Creates an empty one if there is none, or if it has failed.
     fn shared(local: &LocalState) -> io::Result<Arc<Self>> {
-        let mut known = local.database.lock();
-        if let Some(database) = known.upgrade().filter(|database| database.is_usable()) {
+        let mut current = local.database.lock();
+        if let Some(database) = current.upgrade().filter(|database| database.is_usable()) {
             return Ok(database);
         }
         let folder = local.directory.take("bolts")?;
@@ -74,16 +81,18 @@ impl Database {
             is_retired: false.into(),
             _folder: folder,
         });
-        *known = Arc::downgrade(&database);
+*current = Arc::downgrade(&database);
         Ok(database)
     }
 
-    /// fjall stops compacting for good when a compaction fails, and says so only to a write.
+    /// Whether the database can still be written. After a failed compaction fjall never compacts
+    /// again, and reports the failure only to a write, so this attempts one.
     fn is_usable(&self) -> bool {
         !self.is_retired.load(Relaxed) && self.fjall.persist(PersistMode::Buffer).is_ok()
     }
 }
 
+/// One state's keyspace, which is deleted when this value is dropped.
 pub(super) struct DiskEntries {
     keyspace: Keyspace,
     database: Arc<Database>,
@@ -93,7 +102,8 @@ impl DiskEntries {
     pub fn create(local: &LocalState) -> io::Result<Self> {
         let database = Database::shared(local)?;
         let name = database.keyspaces_so_far.fetch_add(1, Relaxed).to_string();
-        // A whole table's filter or index may be larger than the cache, and be read for each key.
+        // Filters and indexes are partitioned. A whole table's filter or index could be larger than
+        // the cache, and would then be read again for each key.
         let options = || {
             let below_first_level = || PartitioningPolicy::new([false, true]);
             KeyspaceCreateOptions::default()
@@ -111,7 +121,7 @@ impl DiskEntries {
         self.keyspace.get(key).map_err(io_error)
     }
 
-    /// The entries as they are now, whatever is written later.
+    /// Iterates over the entries as they are at this call. Later writes are not visible.
     pub fn range(
         &self,
         keys: (Bound<DiskKey>, Bound<DiskKey>),
@@ -119,7 +129,7 @@ impl DiskEntries {
         self.keyspace.range(keys).map(|entry| entry.value().map_err(io_error))
     }
 
-    /// Writes all of these entries and removals, or none. Their keys must ascend.
+    /// Writes entries atomically. A value of `None` removes its key. The keys must be ascending.
     pub fn write(
         &self,
         entries: impl Iterator<Item = io::Result<(DiskKey, Option<Vec<u8>>)>>,
@@ -139,6 +149,7 @@ impl DiskEntries {
         self.database.is_usable()
     }
 
+    /// Stops all further writes to this database. New states will get a new database.
     pub fn retire_database(&self) {
         self.database.is_retired.store(true, Relaxed);
     }
@@ -150,7 +161,8 @@ impl Drop for DiskEntries {
     }
 }
 
-/// Keeps the kind of an I/O error, which tells a full disk from a damaged one.
+/// Converts a fjall error. Keeps the kind of an underlying I/O error, which distinguishes a full
+/// disk from a damaged one.
 fn io_error(error: fjall::Error) -> io::Error {
     let first: &dyn std::error::Error = &error;
     let mut causes = std::iter::successors(Some(first), |cause| cause.source());

@@ -1,7 +1,9 @@
-//! A sorted map that keeps its recent changes in memory, and moves them to disk when it has to.
+//! The sorted map behind a `State`. Recent changes are kept in memory, and are spilled to disk when
+//! they outgrow their share of memory.
 //!
-//! Reads cannot return errors. One that fails finds nothing and records the [damage](Entries::damage),
-//! which the engine checks after each call of the bolt, before anything of that call counts.
+//! The public read methods cannot return errors. A failed read finds nothing and records the
+//! [damage](Entries::damage). The engine checks for damage after each call of the bolt, before any
+//! result of that call takes effect.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -23,34 +25,44 @@ use crate::state::directory::is_full;
 use crate::state::local::LocalState;
 use crate::state::memory::Share;
 
-/// About how many bytes a chunk of a snapshot has.
+/// The approximate size of a snapshot's chunks, in bytes.
 const CHUNK: usize = 256 << 10;
 
+/// The entries of one bolt in one partition.
 pub(super) struct Entries<K, V> {
     bolt: Arc<str>,
+    /// The entries changed since the last spill. They override the entries on disk.
     recent: BTreeMap<K, Recent<V>>,
     recent_bytes: usize,
     /// `None` until the entries first outgrow their memory.
     disk: Option<OnDisk<K>>,
-    /// Entries that were read from disk. Callers hold references to them.
+    /// Entries that were read from disk. They are kept here so that `get` and `range` can return
+    /// references.
     reads: boxcar::Vec<(K, V)>,
+    /// The number of keys, in memory and on disk together.
     len: usize,
+    /// The first failure that made the entries unreliable.
     damage: OnceLock<Error>,
+    /// Decodes an entry from disk. A function pointer spares the other methods a `Deserialize`
+    /// bound.
     decode: fn(&[u8]) -> io::Result<(K, V)>,
     memory: Share,
     local: Arc<LocalState>,
 }
 
+/// A change that is held in memory.
 struct Recent<V> {
-    /// `None` hides an entry on disk.
+    /// `None` is a tombstone, which hides an entry on disk.
     value: Option<V>,
-    /// The memory that the entry is taken to use.
+    /// The estimated memory use of the entry.
     bytes: u32,
 }
 
+/// The entries that have been spilled to disk.
 struct OnDisk<K> {
     entries: DiskEntries,
-    /// Any one key, to check that a borrowed form of the keys is encoded as they are.
+    /// An arbitrary key with its encoding. `get` uses it to check that a borrowed form of the key
+    /// type is encoded like the key type itself.
     sample: (K, DiskKey),
 }
 
@@ -84,6 +96,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         self.len
     }
 
+    /// Returns the reason why the entries must be loaded from the changelog again, if there is one.
     pub fn damage(&self) -> Option<Error> {
         self.damage.get().cloned()
     }
@@ -105,7 +118,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         Some(self.lend(self.read(entry)?))
     }
 
-    /// The range must not run backwards.
+    /// Iterates over the entries in a range of keys. The range must not run backwards.
     pub fn range<R: RangeBounds<K>>(
         &self,
         keys: R,
@@ -143,22 +156,26 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         recent.for_each(|(key, recent)| recent.value.iter().for_each(|value| visit(key, value)));
     }
 
+    /// Decodes an entry that was read from disk. Records a failure as damage, and returns `None`.
     fn read(&self, entry: io::Result<fjall::Slice>) -> Option<(K, V)> {
         entry.and_then(|entry| (self.decode)(&entry)).map_err(|error| self.note_damage(error)).ok()
     }
 
+    /// Stores an entry that was read from disk, and returns references to it.
     fn lend(&self, entry: (K, V)) -> (&K, &V) {
         let (key, value) = &self.reads[self.reads.push(entry)];
         (key, value)
     }
 
+    /// Frees the entries that were read from disk.
     pub fn forget_reads(&mut self) {
         if self.disk.is_some() && !self.reads.is_empty() {
             self.reads.clear();
         }
     }
 
-    /// `encoded` is the size of the change in the changelog.
+    /// Sets the value of a key. `encoded` is the size of the change in the changelog, and `exists`
+    /// is whether the key already has a value.
     pub fn insert(&mut self, key: K, value: V, encoded: usize, exists: bool) -> Former<V> {
         let recent = self.replace(key, Some(Self::recent(Some(value), encoded)));
         let former = Former { recent, len: self.len };
@@ -166,7 +183,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         former
     }
 
-    /// The key must exist.
+    /// Removes a key, which must exist.
     pub fn remove(&mut self, key: K, encoded: usize) -> Former<V> {
         let removal = self.disk.is_some().then(|| Self::recent(None, encoded));
         let former = Former { recent: self.replace(key, removal), len: self.len };
@@ -174,18 +191,21 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         former
     }
 
+    /// Undoes an `insert` or a `remove`. Changes must be undone newest first.
     pub fn put_back(&mut self, key: K, former: Former<V>) {
         self.replace(key, former.recent);
         self.len = former.len;
     }
 
-    /// The heap memory of users' types is not known. Twice their CBOR stands for it, and the nodes
-    /// of a B-tree are half empty at worst.
+    /// Creates an in-memory entry with an estimate of its size. The heap memory of a user's type is
+    /// unknown, so twice its CBOR size is assumed. The inline size is doubled too, because the
+    /// nodes of a B-tree may be half empty.
     fn recent(value: Option<V>, encoded: usize) -> Recent<V> {
         let bytes = 2 * (size_of::<(K, Recent<V>)>() + encoded);
         Recent { value, bytes: u32::try_from(bytes).unwrap_or(u32::MAX) }
     }
 
+    /// Sets or deletes an in-memory entry, and returns the previous entry.
     fn replace(&mut self, key: K, new: Option<Recent<V>>) -> Option<Recent<V>> {
         self.forget_reads();
         let bytes = |recent: &Option<Recent<V>>| recent.as_ref().map_or(0, |r| r.bytes as usize);
@@ -198,7 +218,8 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         old
     }
 
-    /// No change may be waiting to be undone.
+    /// Spills the recent changes to disk if they exceed their share of memory. Must not be called
+    /// while a change could still be undone.
     pub fn make_room(&mut self) -> Result<()> {
         self.memory.set(self.recent_bytes);
         if !self.memory.must_shrink() || self.local.memory_only.lock().contains(&self.bolt) {
@@ -208,6 +229,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
             self.keep_in_memory("has keys whose `Ord` is not the order of their serialized fields");
             return Ok(());
         };
+
         let write_error = |error| self.local.directory.write_error(&error);
         if self.disk.is_none() {
             let entries = DiskEntries::create(&self.local).map_err(write_error)?;
@@ -225,7 +247,8 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         Ok(())
     }
 
-    /// Gives the last recent key, if all of them have disk keys that sort as they do.
+    /// Checks that the disk keys of the recent entries sort in the same order as their keys.
+    /// Returns the last key as a sample, or `None` if the check fails.
     fn check_order(&self) -> Option<(K, DiskKey)> {
         let mut last = None;
         for key in self.recent.keys() {
@@ -252,12 +275,14 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         }))
     }
 
+    /// Records a disk failure, after which neither these entries nor the database are trusted.
     fn note_damage(&self, error: io::Error) {
         self.disk.iter().for_each(|disk| disk.entries.retire_database());
         self.damage.get_or_init(|| damaged(&self.bolt, &error));
     }
 
-    /// The disk could give wrong answers for such keys. What is there already has to be loaded again.
+    /// Stops this bolt from spilling, because the disk could return wrong answers for its keys. If
+    /// some entries are on disk already, the state has to be loaded again.
     fn keep_in_memory(&self, why: &str) {
         let message = format!("the state of `{}` {why}, so all of it is kept in memory", self.bolt);
         if self.local.memory_only.lock().insert(self.bolt.clone()) {
@@ -268,7 +293,8 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         }
     }
 
-    /// The entries on disk come first, so that the recent changes overrule them when all is restored.
+    /// Encodes all entries. The entries on disk come first, so that the recent changes override
+    /// them when the snapshot is restored.
     pub fn snapshot(&self) -> Result<Chunks> {
         let mut recent = Vec::new();
         let mut chunk = Vec::new();
@@ -282,6 +308,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
             }
         }
         recent.push(Ok(chunk.into()));
+
         let on_disk = self.disk.as_ref().map(|disk| disk.entries.range((Unbounded, Unbounded)));
         let mut on_disk = on_disk.into_iter().flatten().fuse();
         let bolt = self.bolt.clone();
@@ -300,11 +327,13 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         Ok(Box::new(std::iter::from_fn(next_chunk).chain(recent)))
     }
 
+    /// Returns the entries in memory. Entries on disk are not included.
     pub fn into_map(self) -> BTreeMap<K, V> {
         self.recent.into_iter().filter_map(|(key, recent)| Some((key, recent.value?))).collect()
     }
 }
 
+/// Converts a bound of a range. Returns `None` if its key has no sortable form.
 fn disk_bound<K: Serialize>(bound: Bound<&K>) -> Option<Bound<DiskKey>> {
     Some(match bound {
         Bound::Included(key) => Bound::Included(DiskKey::of(key)?),

@@ -1,8 +1,10 @@
-//! Reads a state's entries in memory and those on disk as one sorted sequence, from either end.
+//! Merges two sorted iterators into one that can be read from either end. `Entries::range` uses it
+//! to combine the entries in memory with the entries on disk.
 
 use std::cmp::Ordering;
 
-/// `newer` and `older` are sorted by `compare`. Where both have a key, `older`'s item is left out.
+/// Merges `newer` and `older`, which are both sorted by `compare`. If both have the same key, only
+/// the item from `newer` is returned.
 pub(super) fn merge<T>(
     newer: impl DoubleEndedIterator<Item = T>,
     older: impl DoubleEndedIterator<Item = T>,
@@ -11,13 +13,14 @@ pub(super) fn merge<T>(
     Merge { newer: Ends::of(newer), older: Ends::of(older), compare }
 }
 
+/// The iterator that [`merge`] returns.
 struct Merge<A: Iterator, B: Iterator, F> {
     newer: Ends<A>,
     older: Ends<B>,
     compare: F,
 }
 
-/// An iterator with room to look at the next item at each end.
+/// An iterator whose next item can be inspected at either end.
 struct Ends<I: Iterator> {
     middle: std::iter::Fuse<I>,
     front: Option<I::Item>,
@@ -29,12 +32,15 @@ impl<I: DoubleEndedIterator> Ends<I> {
         Self { middle: items.fuse(), front: None, back: None }
     }
 
+    /// Returns the slot that holds the next item at one end. The caller consumes the item by taking
+    /// it.
     fn peek(&mut self, from_back: bool) -> &mut Option<I::Item> {
         let Self { middle, front, back } = self;
         let (near, far) = if from_back { (back, front) } else { (front, back) };
         if near.is_none() {
-            *near =
-                if from_back { middle.next_back() } else { middle.next() }.or_else(|| far.take());
+            let next = if from_back { middle.next_back() } else { middle.next() };
+            // The last remaining item may already have been peeked from the other end.
+            *near = next.or_else(|| far.take());
         }
         near
     }

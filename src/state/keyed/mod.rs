@@ -1,4 +1,12 @@
-//! [`State`]: what a stateful bolt reads and changes, and how a failed call is undone.
+//! [`State`], the sorted map that a stateful bolt reads and changes.
+//!
+//! Each change is applied at once, encoded for the changelog, and recorded in an undo log. When the
+//! bolt has handled a root, `topology::stateful` calls `commit` to keep the changes or `roll_back`
+//! to undo them. In this module, "commit" means only that, and not an offset commit.
+//!
+//! - [`entries`]: the map itself, in memory and on disk.
+//! - [`disk`]: the fjall database that holds spilled entries.
+//! - [`merge`]: reads memory and disk as one sorted sequence.
 
 mod disk;
 mod entries;
@@ -21,24 +29,27 @@ use super::local::LocalState;
 use super::{Changes, Chunks, PartitionState};
 use crate::base::{Error, Result, cbor};
 
-/// In bytes, as it is stored.
+/// The maximum size of an encoded key, in bytes.
 const LONGEST_KEY: usize = 64 << 10;
-/// How CBOR begins an array of one.
+/// The first byte of a CBOR array with one element, which is how a removal is encoded.
 const REMOVAL: u8 = 0x81;
 
 /// The state of one [`StatefulBolt`](crate::StatefulBolt) in one partition.
 ///
-/// What outgrows `worker.state_memory` is kept on the local disk. Entries that a call reads from
-/// there stay in memory until the call changes the state or returns.
+/// State that outgrows `worker.state_memory` is kept on the local disk. Entries that a call reads
+/// from disk stay in memory until the call changes the state or returns.
 pub struct State<K, V> {
     entries: Entries<K, V>,
     max_keys: usize,
-    /// What each change since the last commit has replaced, oldest first.
+    /// The undo log: what each change since the last commit replaced, oldest first.
     undo: Vec<(K, Former<V>)>,
-    /// Since the last commit: CBOR arrays of a key and a value, or of a removed key alone.
+    /// The encoded changes since the last commit. Each is a CBOR array: `[key, value]` sets a key,
+    /// and `[key]` removes it.
     changes: Vec<u8>,
-    /// The bytes and the number of all changes, for their average.
-    encoded: (usize, usize),
+    /// The total size and the number of all changes so far. Their average estimates the size of an
+    /// entry in a snapshot.
+    encoded_bytes: usize,
+    encoded_count: usize,
 }
 
 impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
@@ -52,11 +63,11 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
             max_keys,
             undo: Vec::new(),
             changes: Vec::new(),
-            encoded: (0, 0),
+encoded_bytes: 0, encoded_count: 0,
         }
     }
 
-    /// The value of a key.
+    /// Returns the value of a key.
     pub fn get<Q: Ord + Serialize + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
@@ -81,26 +92,27 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
             }
             self.check_length(&key)?;
         }
-        let size = self.note(&(&key, &value))?;
+let size = self.record_change(&(&key, &value))?;
         let former = self.entries.insert(key.clone(), value, size, exists);
         self.undo.push((key, former));
         Ok(())
     }
 
-    /// Removes a key, if it is there.
+    /// Removes a key, if it exists.
     pub fn remove<Q: Ord + Serialize + ?Sized>(&mut self, key: &Q) -> Result<()>
     where
         K: Borrow<Q>,
     {
         if let Some(stored) = self.entries.get(key).map(|(key, _)| key.clone()) {
-            let size = self.note(&(&stored,))?;
+let size = self.record_change(&(&stored,))?;
             let former = self.entries.remove(stored.clone(), size);
             self.undo.push((stored, former));
         }
         Ok(())
     }
 
-    /// Changes the value of a key, which starts from its default, and gives the new value.
+    /// Applies `change` to the value of a key, and returns the new value. A missing key starts from
+    /// the default value.
     pub fn update(&mut self, key: K, change: impl FnOnce(&mut V)) -> Result<&V>
     where
         V: Clone + Default,
@@ -113,28 +125,34 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         Ok(self.get(&key).expect("it has just been set"))
     }
 
-    /// Removes the keys for which `keep` is false. Only those are held in memory meanwhile.
+    /// Removes the keys for which `keep` returns false. Only the keys to remove are held in memory
+    /// during the call.
     pub fn retain(&mut self, mut keep: impl FnMut(&K, &V) -> bool) -> Result<()> {
-        let mut gone = Vec::new();
-        self.entries.for_each(|key, value| gone.extend((!keep(key, value)).then(|| key.clone())));
-        gone.iter().try_for_each(|key| self.remove(key))
+        let mut removed = Vec::new();
+        self.entries.for_each(|key, value| {
+            if !keep(key, value) {
+                removed.push(key.clone());
+            }
+        });
+        removed.iter().try_for_each(|key| self.remove(key))
     }
 
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
 
-    /// For a state with [unbounded](LocalState::unbounded) memory.
+    /// Returns all entries. The state must have [unbounded](LocalState::unbounded) memory, because
+    /// entries on disk are not included.
     pub(crate) fn into_entries(self) -> BTreeMap<K, V> {
         self.entries.into_map()
     }
 
-    /// All keys and values, in the order of the keys.
+    /// Iterates over all keys and values, in key order.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.range(..)
     }
 
-    /// The keys that lie in a range, in order, with their values.
+    /// Iterates over the keys in a range and their values, in key order.
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
         let is_empty = match (keys.start_bound(), keys.end_bound()) {
             (Included(first), Included(last)) => first > last,
@@ -145,6 +163,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         (!is_empty).then(|| self.entries.range(keys)).into_iter().flatten()
     }
 
+    /// Rejects a key that is too long. Uses the end of `changes` as scratch space.
     fn check_length(&mut self, key: &K) -> Result<()> {
         let before = self.changes.len();
         let length = encode(key, &mut self.changes).map(|()| self.changes.len() - before);
@@ -157,18 +176,19 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         }
     }
 
-    /// Adds a change to those for the changelog, and gives its size there.
-    fn note(&mut self, change: &impl Serialize) -> Result<usize> {
+    /// Encodes a change for the changelog, and returns its size in bytes.
+fn record_change(&mut self, change: &impl Serialize) -> Result<usize> {
         let before = self.changes.len();
         encode(change, &mut self.changes).inspect_err(|_| self.changes.truncate(before))?;
         let size = self.changes.len() - before;
-        self.encoded = (self.encoded.0 + size, self.encoded.1 + 1);
+self.encoded_bytes += size; self.encoded_count += 1;
         Ok(size)
     }
 
-    /// Keeps the changes since the last commit, and notes them as those of `root`.
+    /// Keeps the changes since the last commit, and adds them to `unwritten` as the changes of
+    /// `root`.
     pub(crate) fn commit(&mut self, root: u64, unwritten: &mut Changes) {
-        unwritten.note(root, &self.changes);
+unwritten.push(root, &self.changes);
         self.changes.clear();
         self.undo.clear();
         self.entries.forget_reads();
@@ -198,7 +218,7 @@ where
     }
 
     fn snapshot_size(&self) -> usize {
-        self.entries.len() * (self.encoded.0 / self.encoded.1.max(1))
+self.entries.len() * (self.encoded_bytes / self.encoded_count.max(1))
     }
 
     fn restore(&mut self, changes: &[u8]) -> Result<()> {
@@ -208,10 +228,10 @@ where
                  types back, or rename the bolt to start from empty state"
             ))
         };
-        self.encoded.0 += changes.len();
+self.encoded_bytes += changes.len();
         let mut changes = cbor::CborReader::new(changes);
         while let Some(&first) = changes.rest.first() {
-            self.encoded.1 += 1;
+self.encoded_count += 1;
             let before = changes.rest.len();
             if first == REMOVAL {
                 let (key,): (K,) = changes.read().map_err(mismatch)?;

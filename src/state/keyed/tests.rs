@@ -1,3 +1,5 @@
+//! Tests of `State`, mostly with so little memory that its entries are spilled to disk.
+
 use std::cmp::Reverse;
 use std::fs;
 
@@ -13,6 +15,7 @@ where
     State::new(&"count".into(), usize::MAX, local)
 }
 
+/// Does what the engine does after a successful call of a bolt.
 fn end_call<K, V>(state: &mut State<K, V>)
 where
     K: Ord + Clone + Serialize + DeserializeOwned + Send + 'static,

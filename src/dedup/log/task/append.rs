@@ -1,4 +1,5 @@
-//! Appends to a key log, reads what others have appended, and applies both to the replica in order.
+//! Appends to a key log, reads what other workers have appended, and applies both to the replica in
+//! offset order. The task's main loop calls these methods.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -13,10 +14,12 @@ use crate::dedup::entry::{Entry, LogMessage};
 use crate::dedup::log::LogSpec;
 use crate::spi::changelog::ChangelogPage;
 
-/// The resolution timeout of a session that has had to split the claims of one root over several messages.
+/// The resolution timeout of a session that had to split one root's claims over several messages.
+/// Such claims could wait for another session's claims in a cycle.
 const TIMEOUT_AFTER_SPLIT: Duration = Duration::from_secs(60);
 
 impl LogTask<'_> {
+    /// Appends one message of queued entries.
     pub(super) async fn append_from_outbox(&mut self) -> Result<()> {
         let packed = self.outbox.take_message(self.spec.claims_per_message);
         if let Some(client) = packed.has_split_root.and_then(|token| self.clients.get_mut(token)) {
@@ -27,6 +30,7 @@ impl LogTask<'_> {
         Ok(())
     }
 
+    /// Appends a message, and brings the replica up to and including that message.
     pub(super) async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         let message = LogMessage { clock_ms: self.clock.latest_ms(), entries };
@@ -36,9 +40,11 @@ impl LogTask<'_> {
             Ok((changelog.append(id, *partition, &bytes).await?, sent))
         };
         let (appended, sent) = scheduler.retry_while_unavailable(&self.name, append).await?;
-        appended.server_ms.inspect(|&server_ms| self.clock.set(server_ms, sent));
+        if let Some(server_ms) = appended.server_ms {
+            self.clock.set(server_ms, sent);
+        }
         if appended.offset < self.replica.position.next_offset {
-            return Err(self.start_over("it has been deleted and made again"));
+return Err(self.start_over("the log has been deleted and created again"));
         }
         self.read_up_to(appended.offset - 1).await?;
         self.apply(appended.offset, &bytes, &message).await
@@ -51,8 +57,8 @@ impl LogTask<'_> {
             .await
     }
 
-    /// Reads up to the log's present end offset. A read until nothing is left might never finish,
-    /// since other workers keep appending.
+    /// Reads up to the log's current end offset. Reading until nothing is left might never finish,
+    /// because other workers keep appending.
     pub(super) async fn read_to_end(&mut self) -> Result<()> {
         let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         let end =
@@ -75,18 +81,20 @@ impl LogTask<'_> {
         Ok(())
     }
 
+    /// Applies one message to the replica, and updates the local sessions.
     async fn apply(&mut self, offset: i64, bytes: &[u8], message: &LogMessage) -> Result<()> {
         if offset > self.replica.position.next_offset {
             self.offset_after_gap = offset;
             for token in self.replica.skip_trimmed_messages() {
-                let error =
-                    Error::unavailable(format!("{} was trimmed under its claims", self.name));
-                self.clients
-                    .remove(token)
-                    .into_iter()
-                    .for_each(|client| client.fail(error.clone()));
+                if let Some(client) = self.clients.remove(token) {
+                    client.fail(Error::unavailable(format!(
+                        "{} was trimmed past a partition's unresolved claims",
+                        self.name
+                    )));
+                }
             }
         }
+
         for entry in &message.entries {
             if self.replica.apply(offset, message.clock_ms, entry) {
                 self.after_entry(entry).map_err(|error| self.start_over(error))?;
@@ -100,6 +108,7 @@ impl LogTask<'_> {
         self.make_room().await
     }
 
+    /// Reacts to an entry that has taken effect in the replica.
     fn after_entry(&mut self, entry: &Entry) -> io::Result<()> {
         match entry {
             Entry::Claims { session, first, claims, .. } => {
@@ -112,7 +121,7 @@ impl LogTask<'_> {
                     client.note_resolved(resolution.end);
                     (self.spec.count_evictions)(self.replica.evict(client.arrival_ms));
                 }
-                // Another worker has counted these.
+                // The worker that owns the session counts these evicted keys.
                 None => drop(self.replica.evict(0)),
             },
             Entry::Trimmed { before } => {
@@ -126,17 +135,22 @@ impl LogTask<'_> {
         Ok(())
     }
 
-    /// Is called when the replica is at the end of the log. The time of an outage does not count as
-    /// waiting, since the other worker could not write then either.
+    /// Evicts the sessions that have been waited for too long. The replica must be at the end of
+    /// the log.
+    ///
+    /// The time between two calls is capped, so that an outage does not count as waiting. The other
+    /// worker could not write during the outage either.
     pub(super) fn evict_overdue_sessions(&mut self) {
         let now = self.spec.scheduler.now();
-        let elapsed = (now - std::mem::replace(&mut self.caught_up, now)).min(2 * *POLL.end());
+        let elapsed = (now - self.caught_up).min(2 * *POLL.end());
+        self.caught_up = now;
         for token in self.clients.overdue_sessions(elapsed, &self.replica) {
             self.send(Entry::Evicted { token });
         }
     }
 
-    /// Discards the replica, and gives the error with which its sessions begin again.
+    /// Discards the replica. Returns the `unavailable` error that makes its partitions begin new
+    /// sessions.
     pub(super) fn start_over(&mut self, why: impl std::fmt::Display) -> Error {
         self.merge = None;
         self.replica.discard();

@@ -1,5 +1,13 @@
-//! The task of one key log. It has one append in flight, and applies what others have appended
-//! before it applies its own message. A worker that is the log's only writer never has to read it.
+//! The task that serves one key log for all of a worker's partitions.
+//!
+//! The task has one append in flight. Before it applies its own message to the replica, it reads
+//! and applies whatever other workers appended in between. So a worker that is the log's only
+//! writer never has to read the log.
+//!
+//! - This file: the main loop, and the handling of requests.
+//! - [`open`]: loads the replica, and begins sessions.
+//! - [`append`]: appends, reads and applies messages.
+//! - [`upkeep`]: flushes, merges, expires and trims.
 
 mod append;
 mod open;
@@ -14,22 +22,25 @@ use futures::channel::oneshot;
 use futures::future::poll_fn;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::clients::LocalSessions;
+use super::local_sessions::LocalSessions;
 use super::clock::ServerClock;
-use super::outbox::Outbox;
+use super::entry_queue::Outbox;
 use super::{Listener, LogSpec, Notice, Opening, Request};
 use crate::base::Result;
 use crate::base::scheduler::{Mailbox, Outage, Task};
 use crate::dedup::entry::Entry;
 use crate::dedup::index::{Merged, Runs};
 use crate::dedup::replica::{Limits, Replica};
-use crate::dedup::time::PartitionProgress;
+use crate::dedup::expiry::PartitionProgress;
 
-/// A replica that no partition uses is kept this long, since a partition often comes straight back.
+/// How long an unused replica is kept. After a rebalance, a partition often comes straight back.
 const LINGER: Duration = Duration::from_secs(60);
-/// The interval between reads while a claim waits for another worker. It doubles after each read, up to the higher bound.
+/// The interval between reads while a claim waits for another worker. The interval doubles after
+/// each read, up to the upper bound.
 const POLL: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(250);
 
+/// Serves a key log for ever. A replica is created at the first request for a session, and is
+/// dropped after an error or when it has been unused for [`LINGER`].
 pub(super) async fn serve(spec: LogSpec, mut requests: Mailbox<Request>) {
     loop {
         let Request::Open(opening, listener) = requests.next().await else { continue };
@@ -42,21 +53,26 @@ pub(super) async fn serve(spec: LogSpec, mut requests: Mailbox<Request>) {
     }
 }
 
+/// The state of a key log's task while it has a replica.
 struct LogTask<'a> {
     spec: &'a LogSpec,
-    /// What logs and `status` call it.
+    /// The log's name in log lines and in `status`.
     name: String,
     replica: Replica,
+    /// The sessions that were requested and have not begun yet.
     openings: Vec<(Opening, Listener)>,
     clients: LocalSessions,
     outbox: Outbox,
     clock: ServerClock,
-    /// The offset at which reading last went on after messages that were gone.
+    /// The offset of the first message after the latest range of missing offsets.
     offset_after_gap: i64,
+    /// The merge of runs that is in progress.
     merge: Option<Task<io::Result<Merged>>>,
     /// Set after a merge has failed, until the next upkeep.
     has_merge_failed: bool,
+    /// The look-up of the partitions' progress that is in progress, for expiry.
     progress: Option<Task<Result<Vec<PartitionProgress>>>>,
+    /// The callers that wait for an expiry pass.
     expiry_requests: Vec<oneshot::Sender<()>>,
     next_upkeep: Duration,
     /// When the replica was last at the end of the log.
@@ -65,6 +81,7 @@ struct LogTask<'a> {
     upkeep_outage: Outage,
 }
 
+/// What the main loop can be woken by.
 enum Wakeup {
     Request(Request),
     Merged(io::Result<Merged>),
@@ -94,12 +111,12 @@ impl<'a> LogTask<'a> {
             next_upkeep: Duration::ZERO,
             caught_up: spec.scheduler.now(),
             poll_interval: *POLL.start(),
-            upkeep_outage: Outage::new(format!("tidying up {name}")),
+upkeep_outage: Outage::new(format!("trimming {name}")),
             name,
         }
     }
 
-    /// Ends when no partition has used the log for a while.
+    /// The main loop. Returns when no partition has used the log for [`LINGER`].
     async fn run(&mut self, requests: &mut Mailbox<Request>) -> Result<()> {
         self.load_from_disk().await?;
         let scheduler = &self.spec.scheduler;
@@ -111,13 +128,17 @@ impl<'a> LogTask<'a> {
             if !self.openings.is_empty() {
                 self.open_sessions().await?;
             }
+
             let now = scheduler.now();
             let must_watch = self.outbox.is_empty() && self.clients.must_watch_the_log();
             if !self.clients.is_empty() {
                 last_used = now;
             }
             let heartbeats = self.clients.take_heartbeats(now, &self.replica);
-            heartbeats.into_iter().for_each(|entry| self.send(entry));
+            for heartbeat in heartbeats {
+                self.send(heartbeat);
+            }
+
             if !self.outbox.is_empty() {
                 self.poll_interval = *POLL.start();
                 self.append_from_outbox().await?;
@@ -139,6 +160,7 @@ impl<'a> LogTask<'a> {
                     self.handle(wakeup).await?;
                 }
             }
+
             if !self.expiry_requests.is_empty() || scheduler.now() >= self.next_upkeep {
                 self.upkeep().await?;
             }
@@ -172,8 +194,10 @@ impl<'a> LogTask<'a> {
         match request {
             Request::Open(opening, listener) => self.openings.push((*opening, listener)),
             Request::Claim(token, claims) => {
-                let entry = self.clients.get_mut(token).map(|client| client.entry_for(claims));
-                entry.into_iter().for_each(|entry| self.send(entry));
+                if let Some(client) = self.clients.get_mut(token) {
+                    let entry = client.entry_for(claims);
+                    self.send(entry);
+                }
             }
             Request::Resolve(token, resolution) => self.send(Entry::Resolved { token, resolution }),
             Request::CaughtUp(token) => {
@@ -195,12 +219,13 @@ impl<'a> LogTask<'a> {
         }
     }
 
+    /// Queues an entry for the next append.
     fn send(&mut self, entry: Entry) {
         self.outbox.push(entry, self.spec.claims_per_message);
     }
 }
 
-/// Takes the result of a task that has ended.
+/// Polls a spawned task. If it has ended, clears `task` and returns the result.
 fn poll_task<T: 'static>(
     task: &mut Option<Task<T>>,
     context: &mut std::task::Context<'_>,

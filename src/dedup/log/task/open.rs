@@ -1,4 +1,5 @@
-//! How a key log's task begins: it loads the replica, checks that the log is whole, and opens sessions.
+//! Loads a key log's replica, checks that the log has lost no messages, and begins the sessions
+//! that partitions have requested. The task's main loop calls these methods.
 
 use futures::future::join_all;
 use xxhash_rust::xxh3::xxh3_64;
@@ -8,11 +9,12 @@ use crate::base::Result;
 use crate::dedup::entry::{Claim, Entry, Resolution, Session, Writer};
 use crate::dedup::log::{Import, Notice, Opening};
 
-/// A session takes under 100 bytes.
+/// The maximum number of sessions that one message begins. A session takes under 100 bytes.
 const SESSIONS_PER_MESSAGE: usize = 1000;
 
 impl LogTask<'_> {
-    /// Takes up the copy on the local disk, unless it is damaged or is not of this log.
+    /// Loads the replica from the local disk. Discards that copy if it is damaged, or if its last
+    /// message is not in this log.
     pub(super) async fn load_from_disk(&mut self) -> Result<()> {
         if let Err(error) = self.replica.load() {
             tracing::warn!(
@@ -21,7 +23,7 @@ impl LogTask<'_> {
             );
             self.replica.discard();
         }
-        if let Some(last) = Some(self.replica.position.next_offset - 1).filter(|&last| last >= 0) {
+let last = self.replica.position.next_offset - 1; if last >= 0 {
             let page = self.read(last..=last).await?;
             let hash = page.first().map(|(_, message)| xxh3_64(message));
             if hash != Some(self.replica.position.last_message) {
@@ -31,24 +33,31 @@ impl LogTask<'_> {
         Ok(())
     }
 
+    /// Begins or fails every requested session.
     pub(super) async fn open_sessions(&mut self) -> Result<()> {
         // An empty message finds the end of the log and the server's clock.
         self.append(Vec::new()).await?;
         if self.has_lost_messages() {
-            // The entry that accounts for a trim may lie just beyond that message.
+            // The `Trimmed` entry that explains the missing offsets may come just after the empty
+            // message.
             self.read_to_end().await?;
         }
         let has_lost_messages = self.has_lost_messages();
         let accepts_loss = self.accepts_loss();
+
         let mut index = 0;
         while let Some((opening, _)) = self.openings.get_mut(index) {
             let imports = std::mem::take(&mut opening.imports);
             let imported = self.import(imports).await?;
             match imported.and_then(|()| self.check_history(index, has_lost_messages)) {
                 Ok(()) => index += 1,
-                Err(error) => (self.openings.remove(index).1)(Notice::Failed(error)),
+                Err(error) => {
+                    let (_, listener) = self.openings.remove(index);
+                    listener(Notice::Failed(error));
+                }
             }
         }
+
         self.begin_sessions().await?;
         if has_lost_messages && accepts_loss {
             self.send(Entry::Trimmed { before: self.offset_after_gap });
@@ -56,7 +65,7 @@ impl LogTask<'_> {
         Ok(())
     }
 
-    /// Fails if the opening at this index needs keys that the log has lost.
+    /// Fails if the requested session at `index` needs keys that the log has lost.
     fn check_history(&self, index: usize, has_lost_messages: bool) -> Result<()> {
         let (opening, _) = &self.openings[index];
         let is_unknown = |(token, _)| self.replica.sessions.get(token).is_none();
@@ -68,6 +77,8 @@ impl LogTask<'_> {
         }
     }
 
+    /// Appends the requested sessions to the log, and opens those whose checkpoints are still the
+    /// latest.
     async fn begin_sessions(&mut self) -> Result<()> {
         let number = self.replica.position.next_offset;
         self.openings.iter_mut().for_each(|(opening, _)| opening.session.number = number);
@@ -75,6 +86,7 @@ impl LogTask<'_> {
         for sessions in sessions.chunks(SESSIONS_PER_MESSAGE) {
             self.append(sessions.iter().copied().map(Entry::Alive).collect()).await?;
         }
+
         let checks = self.openings.iter_mut().map(|(opening, _)| &mut opening.check_checkpoint);
         let checks = join_all(checks).await;
         for ((opening, listener), check) in
@@ -94,8 +106,9 @@ impl LogTask<'_> {
         Ok(())
     }
 
-    /// Whether a person has accepted a loss with `seek --empty-state`, or the log's only partition starts
-    /// afresh. A new partition cannot accept a loss for the others that share a log.
+    /// Whether a loss of messages is accepted: an operator has run `seek --empty-state`, or the
+    /// log's only partition starts without history. A new partition cannot accept a loss on behalf
+    /// of the other partitions that share a log.
     fn accepts_loss(&self) -> bool {
         let starts_afresh =
             |opening: &Opening| opening.session.writer == Writer::Live && !opening.expects_history;
@@ -105,11 +118,14 @@ impl LogTask<'_> {
         })
     }
 
+    /// Whether offsets are missing from the log that no `Trimmed` entry accounts for.
     pub(super) fn has_lost_messages(&self) -> bool {
         self.offset_after_gap > self.replica.position.trimmed_to
     }
 
-    /// The inner error is of the old changelog, and concerns only the session that asked.
+    /// Copies keys from changelogs of format 1 into the log, unless that is already done. The inner
+    /// error is a failure to read such a changelog, and fails only the session that asked. The
+    /// outer error fails the whole task.
     async fn import(&mut self, imports: Vec<Import>) -> Result<Result<()>> {
         for Import { token, source, keys } in imports {
             if self.replica.sessions.get(token).is_some_and(|state| state.is_over) {

@@ -1,4 +1,5 @@
-//! Keeps a key log within bounds: moves keys to the disk, merges runs, lets keys expire, and trims.
+//! Keeps a key log and its replica within their limits: flushes keys to disk, merges runs, expires
+//! keys, and trims the log. The task calls `make_room` after each message, and `upkeep` on a timer.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -12,18 +13,20 @@ use crate::base::scheduler::rule::SafetyRule;
 use crate::base::scheduler::{Outage, backoff};
 use crate::dedup::entry::Entry;
 use crate::dedup::index::Merged;
-use crate::dedup::time::{Horizon, PartitionProgress};
+use crate::dedup::expiry::{Horizon, PartitionProgress};
 
-/// Expiry runs eight times in a window, within these bounds.
+/// The bounds of the interval between upkeeps, which is an eighth of the window.
 const UPKEEP: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
 /// A session with unresolved claims that has been silent this long is evicted even if nobody waits
-/// for it, since its claims keep the log from being trimmed.
+/// for it, because its claims keep the log from being trimmed.
 const ABANDONED_MS: i64 = 60_000;
-/// The log is trimmed when keys have expired, or when this many messages before the first key are of no use.
+/// The log is trimmed when keys have expired, or when more than this many messages precede the
+/// first message that is needed.
 const USELESS_MESSAGES: i64 = 1000;
 
 impl LogTask<'_> {
-    /// Waits for as long as the disk is full. The log's partitions then get no verdicts, and so pause.
+    /// Flushes the memtable if necessary, and starts a merge if one is due. Waits for as long as
+    /// the disk is full. The log's partitions then get no verdicts, and so pause.
     pub(super) async fn make_room(&mut self) -> Result<()> {
         let mut outage = None;
         let mut failures = 0u32;
@@ -55,7 +58,8 @@ impl LogTask<'_> {
         }
     }
 
-    /// A merge that fails only leaves more runs. If one of them is damaged, a look-up will find that.
+    /// Installs the result of a merge. A failed merge only leaves more runs. If one of its inputs
+    /// is damaged, a look-up will detect that.
     pub(super) fn finish_merge(&mut self, merged: io::Result<Merged>) {
         match merged {
             Ok(merged) => self.replica.finish_merge(merged),
@@ -67,22 +71,26 @@ impl LogTask<'_> {
         self.begin_merge();
     }
 
+    /// Evicts abandoned sessions, and runs or starts an expiry pass.
     pub(super) async fn upkeep(&mut self) -> Result<()> {
         let interval = Duration::from_millis(self.spec.window_ms as u64 / 8);
         self.next_upkeep =
             self.spec.scheduler.now() + interval.clamp(*UPKEEP.start(), *UPKEEP.end());
         self.has_merge_failed = false;
+        // The requesters are woken when this function returns and drops their senders.
         let requests = std::mem::take(&mut self.expiry_requests);
         let Some(find_progress) = &self.spec.find_progress else { return Ok(()) };
         if !self.abandoned_sessions().is_empty() && SafetyRule::Eviction.holds() {
             self.read_to_end().await?;
-            self.abandoned_sessions()
-                .into_iter()
-                .for_each(|token| self.send(Entry::Evicted { token }));
+            for token in self.abandoned_sessions() {
+                self.send(Entry::Evicted { token });
+            }
         }
         self.make_room().await?;
+
         let now_ms = self.clock.earliest_ms();
         if !self.replica.may_expire(now_ms) {
+            self.log_expiry_pass();
             self.trim().await?;
         } else if !requests.is_empty() {
             self.expire(find_progress(now_ms).await).await?;
@@ -92,6 +100,8 @@ impl LogTask<'_> {
         Ok(())
     }
 
+    /// Returns the tokens of other workers' sessions that have unresolved claims and have been
+    /// silent for [`ABANDONED_MS`].
     fn abandoned_sessions(&self) -> Vec<u64> {
         let silent_since = self.clock.earliest_ms() - ABANDONED_MS;
         let abandoned = self.replica.sessions.all().filter(|state| {
@@ -110,19 +120,31 @@ impl LogTask<'_> {
         Horizon { partitions, now_ms: self.clock.earliest_ms(), window_ms: self.spec.window_ms }
     }
 
+    /// Forgets the keys that all partitions have passed, and trims the log.
     pub(super) async fn expire(&mut self, progress: Result<Vec<PartitionProgress>>) -> Result<()> {
         match progress {
-            Ok(partitions) => self.replica.expire(&self.horizon(partitions)),
-            // The spout reports its outage, and keys only stay longer.
+            Ok(partitions) => {
+                self.replica.expire(&self.horizon(partitions));
+                self.log_expiry_pass();
+            }
+            // The spout reports the outage itself. The only effect here is that keys stay longer.
             Err(error) => tracing::debug!("{}: no key expires for now: {error}", self.name),
         }
         self.trim().await
     }
 
+    /// Logs the end of an expiry pass, even if nothing expired. End-to-end tests wait for this
+    /// line.
+    fn log_expiry_pass(&self) {
+        tracing::debug!("finished an expiry pass of {}", self.name);
+    }
+
+    /// Deletes the messages that the replica does not need, if that is worthwhile.
     async fn trim(&mut self) -> Result<()> {
         let before = self.replica.first_needed_offset();
         let useless = before - self.replica.position.trimmed_to;
-        // A trim would also cover up a loss, which is right only once later keys have expired.
+        // A trim would also conceal a loss of messages, which is acceptable only once later keys
+        // have expired.
         let is_cluttered = useless > USELESS_MESSAGES && !self.has_lost_messages();
         if useless > 0 && self.replica.has_forgotten || is_cluttered {
             self.replica.has_forgotten = false;

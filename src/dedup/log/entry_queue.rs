@@ -1,4 +1,7 @@
-//! The entries that wait to be appended to a key log, and how they are packed into messages.
+//! Queues the entries that wait to be appended to a key log, and groups them into messages.
+//!
+//! The key log's task has one append in flight, and entries collect here in the meantime. Sizes are
+//! measured as **weight**, where one claim weighs 1.
 
 use std::collections::VecDeque;
 
@@ -7,9 +10,11 @@ use crate::dedup::entry::{Entry, Resolution};
 /// An entry's own fields take about as much room as this many claims.
 const ENTRY_WEIGHT: usize = 3;
 
+/// The entries that wait to be appended.
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// All entries but claims. They go first, since others may be waiting for them.
+    /// All entries except claims. They are appended first, because other sessions may be waiting
+    /// for them.
     urgent: VecDeque<Entry>,
     claims: VecDeque<Entry>,
 }
@@ -27,7 +32,8 @@ impl Outbox {
         self.urgent.is_empty() && self.claims.is_empty()
     }
 
-    /// Joins the entry to the one before it where it can. None grows beyond `limit` by that.
+    /// Queues an entry. Merges it into the previous entry if both have the same kind and session,
+    /// and their combined weight is within `limit`.
     pub fn push(&mut self, mut entry: Entry, limit: usize) {
         let queue = match entry {
             Entry::Claims { .. } => &mut self.claims,
@@ -59,7 +65,7 @@ impl Outbox {
         self.claims.retain(|entry| !is_own(entry));
     }
 
-    /// Takes entries that weigh about `limit` together.
+    /// Takes the entries for one message, with a total weight of about `limit` at most.
     pub fn take_message(&mut self, limit: usize) -> Packed {
         let mut packed = Packed::default();
         let mut total = 0;
@@ -78,8 +84,9 @@ impl Outbox {
         packed
     }
 
-    /// Takes the front of an entry that is too large. A root waits for all of its verdicts, so it
-    /// stays whole if it can: another session's claims must not come between its own.
+    /// Takes the first claims of an entry that is too large for one message. The split falls
+    /// between roots if possible: a root waits for all of its verdicts, so another session's claims
+    /// must not come between the root's claims.
     fn split_claims(&mut self, limit: usize, packed: &mut Packed) {
         let Some(Entry::Claims { session, first, arrival_ms, claims }) = self.claims.front_mut()
         else {

@@ -1,4 +1,8 @@
-//! The sessions that this worker has open in one key log: their verdicts, and what they wait for.
+//! The sessions that this worker has open in one key log.
+//!
+//! The key log's task calls [`LocalSessions`] as it applies each message. The sessions judge their
+//! claims against the replica, send the verdicts to their partitions, and track how long they have
+//! waited for other sessions.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,47 +18,57 @@ use crate::dedup::sessions::{Ancestors, Claimant};
 
 /// A session with unresolved claims writes to the log at least this often.
 const HEARTBEAT: Duration = Duration::from_secs(3);
-/// A session that is waited for, and writes nothing for this long, is taken to be dead.
+/// A session that others wait for is presumed dead if it writes nothing for this long.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// One open session of a partition on this worker.
 pub(super) struct LocalSession {
     session: Session,
     ancestors: Ancestors,
     listener: Listener,
+    /// See [`Opening::resolution_timeout`](super::Opening::resolution_timeout).
     pub resolution_timeout: Option<Duration>,
-    /// The number of its next claim.
+    /// The number of the session's next claim.
     next_claim: u64,
-    /// The time of its latest claims, by its partition.
+    /// The partition's time at the session's latest claims.
     pub arrival_ms: i64,
-    /// By the number of their claims, the markers of replayed letters that are not resolved.
+    /// The markers of the replayed dead letters that are unresolved, keyed by claim number.
     letters: BTreeMap<u64, Key>,
-    /// By number.
+    /// The claims that wait for an earlier claim, keyed by claim number.
     waiting: BTreeMap<u64, WaitingClaim>,
-    /// What the listener has not been told yet.
+    /// The update that has not been sent to the listener yet.
     update: Option<Update>,
+    /// The claims numbered below this are judged.
     judged: u64,
+    /// When the session last wrote to the log.
     last_written: Duration,
 }
 
+/// A claim whose verdict depends on an earlier, unresolved claim.
 struct WaitingClaim {
     claim: Claim,
-    /// The token of the session that has the earlier claim, and that claim's number.
-    behind: (u64, u64),
+    /// The token of the session that made the earlier claim.
+    earlier_session: u64,
+    /// The number of the earlier claim.
+    earlier_claim: u64,
 }
 
 /// How long this worker has been waiting for another session.
 #[derive(Default)]
 struct Wait {
+    /// The offset of the other session's latest message, when it was last checked.
     last_offset: i64,
     since_last_message: Duration,
+    /// The other session's first unresolved claim, when it was last checked.
     resolved: u64,
     since_last_resolution: Duration,
 }
 
+/// All sessions that this worker has open in one key log.
 #[derive(Default)]
 pub(super) struct LocalSessions {
     by_token: BTreeMap<u64, LocalSession>,
-    /// By the token of the session that is waited for.
+    /// The timer of each session that is waited for, keyed by its token.
     waits: BTreeMap<u64, Wait>,
 }
 
@@ -68,7 +82,7 @@ impl LocalSession {
         }
     }
 
-    /// Numbers the claims, and gives their entry.
+    /// Numbers the claims, and returns the log entry that holds them.
     pub fn entry_for(&mut self, Claims { claims, arrival_ms, letters }: Claims) -> Entry {
         let first = self.next_claim;
         self.next_claim += claims.len() as u64;
@@ -83,6 +97,7 @@ impl LocalSession {
         for (index, finding) in replica.judge(self.session.token, first, claims, claimant)? {
             let number = first + index as u64;
             let claim = claims[index];
+            // A replayed dead letter with a stored marker is not a duplicate of its own key.
             let is_own_key = match self.letters.get(&number) {
                 Some(&marker) => replica.has_marker(marker, self.claimant(number, &claim))?,
                 None => false,
@@ -96,6 +111,7 @@ impl LocalSession {
         Ok(())
     }
 
+    /// Turns a finding into a verdict, and adds the verdict to the next update.
     fn conclude(&mut self, number: u64, claim: Claim, finding: Finding, replica: &mut Replica) {
         let verdict = match finding {
             Finding::First => Verdict::Keep,
@@ -104,39 +120,41 @@ impl LocalSession {
                 Verdict::Drop
             }
             Finding::Behind { token, claim: earlier } => {
-                self.waiting.insert(number, WaitingClaim { claim, behind: (token, earlier) });
+let waiting = WaitingClaim { claim, earlier_session: token, earlier_claim: earlier }; self.waiting.insert(number, waiting);
                 Verdict::Wait((token == self.session.token).then_some(earlier))
             }
         };
         self.update.get_or_insert_default().verdicts.push((number, verdict));
     }
 
-    /// Notes that the resolutions of its claims below `end` are in the log.
+    /// Records that the resolutions of the claims below `end` are in the log.
     pub fn note_resolved(&mut self, end: u64) {
         self.waiting = self.waiting.split_off(&end);
         self.letters = self.letters.split_off(&end);
         self.update.get_or_insert_default();
     }
 
+    /// Judges each waiting claim again if its earlier claim has been resolved or withdrawn.
     fn judge_waiting_claims(&mut self, replica: &mut Replica) -> io::Result<()> {
         let is_due = |_: &u64, waiting: &mut WaitingClaim| {
-            !replica.is_unresolved(waiting.behind.0, waiting.behind.1)
+!replica.is_unresolved(waiting.earlier_session, waiting.earlier_claim)
         };
-        for (number, WaitingClaim { claim, .. }) in
-            Vec::from_iter(self.waiting.extract_if(.., is_due))
-        {
+        let due = Vec::from_iter(self.waiting.extract_if(.., is_due));
+        for (number, WaitingClaim { claim, .. }) in due {
             let finding = replica.judge_again(number, &claim, self.claimant(number, &claim))?;
             self.conclude(number, claim, finding, replica);
         }
         Ok(())
     }
 
+    /// Ends the session, and sends the error to its partition.
     pub fn fail(self, error: Error) {
         (self.listener)(Notice::Failed(error));
     }
 }
 
 impl LocalSessions {
+    /// Adds a session that has begun in the log, and notifies its partition.
     pub fn add(
         &mut self,
         session: Session,
@@ -179,10 +197,13 @@ impl LocalSessions {
     }
 
     pub fn fail_all(&mut self, error: &Error) {
-        std::mem::take(&mut self.by_token).into_values().for_each(|c| c.fail(error.clone()));
+        for client in std::mem::take(&mut self.by_token).into_values() {
+            client.fail(error.clone());
+        }
     }
 
-    /// Tells each session what a message of the log has changed for it.
+    /// Updates the sessions after the message at `offset` has been applied. Fails the sessions that
+    /// are over, and sends the others their new verdicts and resolutions.
     pub fn after_message(
         &mut self,
         offset: i64,
@@ -194,10 +215,11 @@ impl LocalSessions {
         };
         for (_, client) in self.by_token.extract_if(.., is_over) {
             client.fail(Error::unavailable(
-                "dedup has given a partition's claims to another worker, which waited too long \
-                 for them or has taken the partition over",
+                "dedup has withdrawn a partition's claims, because another worker waited too long \
+                 for them or has taken over the partition",
             ));
         }
+
         for (&token, client) in &mut self.by_token {
             let Some(state) = replica.sessions.get(token) else { continue };
             let resolved = state.resolved;
@@ -225,11 +247,12 @@ impl LocalSessions {
         })
     }
 
+    /// Returns when the next heartbeat is due.
     pub fn next_heartbeat(&self, replica: &Replica) -> Option<Duration> {
         self.with_unresolved_claims(replica).map(|client| client.last_written + HEARTBEAT).min()
     }
 
-    /// The heartbeats that are due. They then count as written.
+    /// Returns the heartbeats that are due, and counts them as written.
     pub fn take_heartbeats(&mut self, now: Duration, replica: &Replica) -> Vec<Entry> {
         let due =
             self.with_unresolved_claims(replica).filter(|c| c.last_written + HEARTBEAT <= now);
@@ -240,36 +263,41 @@ impl LocalSessions {
         sessions.into_iter().map(Entry::Alive).collect()
     }
 
-    /// Whether the log has to be polled: a claim waits for another worker's session, or with a timeout.
+    /// Whether the log must be polled. That is the case if a claim waits for another worker's
+    /// session, or waits for another local session with a resolution timeout.
     pub fn must_watch_the_log(&self) -> bool {
         self.by_token.iter().any(|(token, client)| {
-            client.waiting.values().any(|WaitingClaim { behind: (other, _), .. }| {
+            client.waiting.values().any(|WaitingClaim { earlier_session: other, .. }| {
                 other != token && (client.resolution_timeout.is_some() || !self.contains(*other))
             })
         })
     }
 
-    /// Counts `elapsed` as time in which the log was read to its end. Gives the sessions to evict.
+    /// Adds `elapsed` to the time spent waiting for other sessions, and returns the tokens of the
+    /// sessions to evict. `elapsed` must be time in which the log was read to its end.
     pub fn overdue_sessions(&mut self, elapsed: Duration, replica: &Replica) -> Vec<u64> {
-        // By the session that is waited for, the shortest timeout of those that wait.
+        // For each session that is waited for, the shortest timeout among its waiters.
         let mut resolution_timeout = BTreeMap::new();
         for (&token, client) in &self.by_token {
-            let others = client.waiting.values().map(|waiting| waiting.behind.0);
+let others = client.waiting.values().map(|waiting| waiting.earlier_session);
             for other in others.filter(|&other| other != token) {
                 let least = resolution_timeout.entry(other).or_insert(Duration::MAX);
                 *least = client.resolution_timeout.unwrap_or(Duration::MAX).min(*least);
             }
         }
         self.waits.retain(|token, _| resolution_timeout.contains_key(token));
+
         let is_overdue = |&(token, resolution_timeout): &(u64, Duration)| {
             let Some(state) = replica.sessions.get(token) else { return false };
             let wait = self.waits.entry(token).or_default();
             wait.since_last_message += elapsed;
             wait.since_last_resolution += elapsed;
-            if std::mem::replace(&mut wait.last_offset, state.last_offset) != state.last_offset {
+            if wait.last_offset != state.last_offset {
+                wait.last_offset = state.last_offset;
                 wait.since_last_message = Duration::ZERO;
             }
-            if std::mem::replace(&mut wait.resolved, state.resolved) != state.resolved {
+            if wait.resolved != state.resolved {
+                wait.resolved = state.resolved;
                 wait.since_last_resolution = Duration::ZERO;
             }
             let is_silent =

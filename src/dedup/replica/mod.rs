@@ -1,0 +1,199 @@
+//! One worker's copy of a key log: the result of applying the log's messages in order.
+//!
+//! The key log's task applies each entry here, and then asks for verdicts on its own claims.
+//! Replicas need not agree on which keys have expired, because a claim is judged only by the worker
+//! that made it, and the other workers accept that worker's resolution.
+//!
+//! - This file: loads the replica, and applies entries.
+//! - [`judge`]: compares claims with earlier claims and kept keys.
+//! - [`retention`]: flushes keys to disk, merges runs, and forgets keys.
+
+mod judge;
+mod retention;
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::judge::Finding;
+use super::entry::{Entry, Resolution, Session};
+use super::expiry::Arrival;
+use super::index::{Extent, Memtable, Runs, UnresolvedClaims};
+use super::sessions::Sessions;
+use crate::state::memory::Share;
+
+/// How far a replica has read its log. The position is stored on disk with the runs.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct LogPosition {
+    pub next_offset: i64,
+    /// A hash of the message before `next_offset`. It distinguishes this log from a deleted log of
+    /// the same name.
+    pub last_message: u64,
+    /// All messages below this offset have expired.
+    pub trimmed_to: i64,
+}
+
+/// The settings that decide how long a replica keeps keys.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub window_ms: i64,
+    /// The maximum number of keys for each partition that uses the log.
+    pub max_keys: Option<usize>,
+}
+
+/// The sessions and keys of one key log, as far as this worker has read it.
+pub(super) struct Replica {
+    pub position: LogPosition,
+    pub sessions: Sessions,
+    /// Whether keys have expired or been evicted since the log was last trimmed.
+    pub has_forgotten: bool,
+    limits: Limits,
+    memtable: Memtable,
+    memory: Share,
+    runs: Runs,
+}
+
+impl Replica {
+    pub fn new(limits: Limits, runs: Runs, memory: Share) -> Self {
+        Self {
+            position: LogPosition::default(),
+            sessions: Sessions::default(),
+            has_forgotten: false,
+            limits,
+            memtable: Memtable::default(),
+            memory,
+            runs,
+        }
+    }
+
+    /// Resumes from the copy that an earlier worker left on disk, if there is one.
+    pub fn load(&mut self) -> io::Result<()> {
+        if let Some(checkpoint) = self.runs.load()? {
+            let (position, sessions, unresolved): (LogPosition, Sessions, UnresolvedClaims) =
+                postcard::from_bytes(checkpoint).map_err(io::Error::other)?;
+            self.position = position;
+            self.sessions = sessions;
+            self.memtable.reset(unresolved, 0);
+        }
+        Ok(())
+    }
+
+    /// Empties the replica, and deletes its copy on disk.
+    pub fn discard(&mut self) {
+        self.runs.discard();
+        self.position = LogPosition::default();
+        self.sessions = Sessions::default();
+        self.memtable = Memtable::default();
+    }
+
+    /// Applies one entry of the message at `offset`, and returns whether the entry took effect. An
+    /// entry has no effect if it is a repeat, or if its session is over.
+    pub fn apply(&mut self, offset: i64, clock_ms: i64, entry: &Entry) -> bool {
+        let extent = |partition_ms: i64| {
+            let arrival = Arrival { partition_ms: partition_ms.min(clock_ms), clock_ms };
+            Extent { first_offset: offset, arrival }
+        };
+        let token = match entry {
+            Entry::Alive(session) | Entry::Claims { session, .. } => self.introduce(*session),
+            Entry::Resolved { token, .. }
+            | Entry::Evicted { token }
+            | Entry::Superseded { token }
+            | Entry::Imported { token } => *token,
+            Entry::Trimmed { before } => {
+                self.position.trimmed_to = self.position.trimmed_to.max(*before);
+                return true;
+            }
+        };
+
+        let Some(state) = self.sessions.get_mut(token) else { return false };
+        state.last_offset = offset;
+        state.last_clock_ms = clock_ms;
+
+        match entry {
+            _ if state.is_over => return false,
+            Entry::Claims { session, first, arrival_ms, claims } if *first >= state.claimed => {
+                if state.resolved == state.claimed {
+                    state.resolved = *first;
+                }
+                state.claimed = first.saturating_add(claims.len() as u64);
+                let extent = extent(*arrival_ms);
+                self.memtable.add_claims(state.id, *first, extent, claims);
+                if claims.iter().any(|claim| !claim.is_secondary) {
+                    self.sessions
+                        .note_arrival(session.source.partition, extent.arrival.partition_ms);
+                }
+            }
+            Entry::Resolved { resolution, .. } if resolution.end > state.resolved => {
+                let Resolution { end, not_kept, letters } = resolution;
+                state.resolved = *end;
+                state.claimed = state.claimed.max(*end);
+                let mut not_kept = not_kept.iter().peekable();
+                self.memtable.resolve(state.id, *end, |claim| {
+                    while not_kept.next_if(|&&other| other < claim).is_some() {}
+                    not_kept.peek() != Some(&&claim)
+                });
+                // A marker's arrival is the current time, so that it never expires before the dead
+                // letter's key.
+                self.memtable.add_kept(state.id, extent(clock_ms), letters.iter().copied());
+            }
+            Entry::Evicted { .. } if state.has_unresolved_claims() => {
+                state.is_over = true;
+                self.memtable.withdraw(state.id);
+            }
+            Entry::Imported { .. } => state.is_over = true,
+            Entry::Superseded { .. } => {
+                let session = state.session;
+                self.sessions.supersede_before(&session);
+            }
+            Entry::Alive(_) => {}
+            _ => return false,
+        }
+        true
+    }
+
+    /// Registers a session, and withdraws the claims of the session that it replaces. Returns the
+    /// session's token.
+    fn introduce(&mut self, session: Session) -> u64 {
+        if let Some(replaced) = self.sessions.introduce(session) {
+            self.memtable.withdraw(replaced);
+        }
+        session.token
+    }
+
+    /// Withdraws all unresolved claims, after the log was trimmed past this replica's position.
+    /// Those claims were resolved in the trimmed messages, and have since expired. Returns the
+    /// tokens of their sessions.
+    pub fn skip_trimmed_messages(&mut self) -> Vec<u64> {
+        let behind = self.sessions.all().filter(|state| state.has_unresolved_claims());
+        let tokens = Vec::from_iter(behind.map(|state| state.session.token));
+        for &token in &tokens {
+            if let Some(state) = self.sessions.get_mut(token) {
+                state.resolved = state.claimed;
+                self.memtable.withdraw(state.id);
+            }
+        }
+        tokens
+    }
+
+
+}
+
+/// The fuzz target. Checks that a message that decodes survives a round trip, and can be applied
+/// twice.
+#[cfg(test)]
+pub(crate) fn fuzz(bytes: &[u8]) -> bool {
+    use super::entry::LogMessage;
+
+    let Ok(message) = LogMessage::decode(bytes) else { return false };
+    assert_eq!(LogMessage::decode(&message.encode().unwrap()).unwrap(), message);
+    let local = crate::state::local::LocalState::unbounded();
+    let scheduler = crate::base::scheduler::seeded::SeededRunner::new(0, 0).scheduler();
+    let limits = Limits { window_ms: 1000, max_keys: Some(1) };
+    let runs = Runs::empty(&local, &scheduler, "log");
+    let mut replica = Replica::new(limits, runs, local.memtables.share());
+    for (offset, entry) in (0..).zip(message.entries.iter().chain(&message.entries)) {
+        replica.apply(offset, message.clock_ms, entry);
+        replica.evict(message.clock_ms);
+    }
+    true
+}
