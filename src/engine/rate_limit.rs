@@ -1,4 +1,7 @@
-//! Sets a worker's [`RateLimiter`] by `max_rate` and `priority`.
+//! Enforces `worker.max_rate` and `worker.priority`.
+//!
+//! The feeds of all partitions share one [`RateLimiter`]. The worker spawns [`refill`], which adds
+//! to the limiter's allowance, and holds back topics while a topic of higher priority lags.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,16 +10,19 @@ use super::observe::live::WorkerPhase;
 use super::{Engine, WorkerOptions};
 use crate::tuple::rate_limiter::RateLimiter;
 
+/// The interval between refills.
 const STEP: Duration = Duration::from_millis(50);
-/// What a worker has not used of its rate is kept for so long.
+/// Unused allowance accumulates for at most this long.
 const BURST_SECONDS: f64 = 0.2;
 
 impl WorkerOptions {
-    pub(super) fn valve(&self) -> Option<Arc<RateLimiter>> {
-        (self.max_rate.is_some() || !self.priority.is_empty())
-            .then(|| Arc::new(RateLimiter::new(self.max_rate.is_some())))
+    /// Creates the worker's rate limiter, if a rate or priorities are set.
+    pub(super) fn rate_limiter(&self) -> Option<Arc<RateLimiter>> {
+        let is_needed = self.max_rate.is_some() || !self.priority.is_empty();
+        is_needed.then(|| Arc::new(RateLimiter::new(self.max_rate.is_some())))
     }
 
+    /// Returns a topic's priority, where 0 is the highest. Topics that match no pattern come last.
     pub(super) fn rank(&self, topic: &str) -> usize {
         self.priority
             .iter()
@@ -25,23 +31,25 @@ impl WorkerOptions {
     }
 }
 
-/// It never ends.
-pub(super) async fn keep(engine: Arc<Engine>, valve: Arc<RateLimiter>) {
+/// Updates the limiter at each step. Never returns.
+pub(super) async fn refill(engine: Arc<Engine>, limiter: Arc<RateLimiter>) {
     let Engine { options, scheduler, live, .. } = &*engine;
     let mut before = scheduler.now();
     let mut earned = 0.0;
     loop {
         scheduler.sleep(STEP).await;
-        let seconds =
-            (scheduler.now() - std::mem::replace(&mut before, scheduler.now())).as_secs_f64();
+        let now = scheduler.now();
+        let seconds = (now - before).as_secs_f64();
+        before = now;
+
         if let Some(rate) = options.max_rate.map(|rate| rate as f64) {
             earned += rate * seconds;
-            valve.allow(earned as i64, (rate * BURST_SECONDS).ceil() as i64);
+limiter.allow(earned as i64, (rate * BURST_SECONDS).ceil() as i64);
             earned = earned.fract();
         }
         if !options.priority.is_empty() && *live.phase.lock() != WorkerPhase::Joining {
             let ranks = live.topics_behind().into_iter().map(|topic| options.rank(&topic));
-            valve.admit_up_to(ranks.min().unwrap_or(usize::MAX));
+limiter.admit_up_to(ranks.min().unwrap_or(usize::MAX));
         }
     }
 }

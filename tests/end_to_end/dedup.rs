@@ -2,6 +2,7 @@
 //! keys expire, and how scopes and replays behave. The simulation covers the races between workers.
 
 use std::ops::Range;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -58,14 +59,13 @@ fn ids_at(time: i64, ids: Range<i64>) -> impl Iterator<Item = (i64, Value)> {
     ids.map(move |id| (time, json!({ "id": id })))
 }
 
-/// Starts a worker, gives it time to expire keys, calls `send`, and returns the worker's report
-/// once it has no lag.
-fn run_after_expiry(job: &Job, topic: &Topic, send: impl FnOnce()) -> Value {
-    let mut worker = job.start("run --json --set files.roll_age=1s");
+/// Starts a worker, waits for an expiry pass of the key log `NAME.key_log`, calls `send`, and returns
+/// the worker's report once it has no lag.
+fn run_after_expiry(job: &Job, topic: &Topic, key_log: &str, send: impl FnOnce()) -> Value {
+    let log_filter = ("RAINBAND_LOG", Path::new("rainband=info,rainband::dedup=debug"));
+    let mut worker = job.start_with("run --json --set files.roll_age=1s", &[log_filter]);
     worker.await_log("reading");
-    // A worker expires keys as soon as it has opened a key log. A pass that expires nothing leaves
-    // no trace to wait for.
-    std::thread::sleep(Duration::from_secs(3));
+    worker.await_log(&format!("finished an expiry pass of the key log {}.{key_log}", job.name));
     send();
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     worker.terminate()
@@ -142,7 +142,8 @@ fn a_record_from_the_future_makes_no_key_expire() {
         send(&topic, 0, KafkaKey::Id, records);
         job.run_to_end();
         let copies = || send(&topic, 0, KafkaKey::Id, ids_at(start + SECOND, 0..100));
-        assert_eq!(run_after_expiry(&job, &topic, copies)["duplicates"], 100);
+        let key_log = format!("{}.dedup-keys.changelog:1", job.name);
+        assert_eq!(run_after_expiry(&job, &topic, &key_log, copies)["duplicates"], 100);
         assert_eq!(written_files(&job).ids(), Vec::from_iter(0..2048));
     }
 }
@@ -159,10 +160,9 @@ fn a_days_backlog_has_its_copies_dropped_whichever_partition_is_read_first() {
     send_ids(1, 0..30_000);
     assert_eq!(job.run_to_end()["duplicates"], 30_000);
     // The first partition is committed 17 hours further than the second.
-    assert_eq!(
-        run_after_expiry(&job, &topic, || send_ids(1, 30_000..100_000))["duplicates"],
-        70_000
-    );
+    let copies = || send_ids(1, 30_000..100_000);
+    let report = run_after_expiry(&job, &topic, "dedup-global-keys.changelog:0", copies);
+    assert_eq!(report["duplicates"], 70_000);
     assert!(written_files(&job).ids() == Vec::from_iter(0..100_000));
 }
 

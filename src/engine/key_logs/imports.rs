@@ -1,7 +1,8 @@
-//! The migration of dedup's keys from format 1, where they were in each partition's changelog.
+//! Migrates dedup's keys from format 1, which stored them in each partition's changelog.
 //!
-//! A checkpoint that has a chain and no key mark is of that format. Its keys are copied into the key
-//! log before the first claim, and the next commit has a mark.
+//! A checkpoint is of that format if it has a changelog chain but no key mark (the field that names
+//! its dedup session). `KeyLogs::sessions` asks here for the keys to import. They are copied into
+//! the key log before the first claim, and the partition's next commit has a mark.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,9 +21,10 @@ use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, SpoutId};
 use crate::tracking::{NodeId, Position};
 
+/// Finds the changelogs whose keys must be imported.
 pub(super) struct Imports {
     engine: Arc<Engine>,
-    /// By topic, its partitions that had no key mark when this worker first looked.
+    /// For each topic, the partitions that had no key mark when this worker first looked.
     found: futures::lock::Mutex<BTreeMap<String, Vec<UnmarkedPartition>>>,
 }
 
@@ -39,7 +41,10 @@ impl Imports {
         Self { engine, found: Default::default() }
     }
 
-    /// What has to be in a dedup's first key log before this lane's claims are.
+    /// Returns the imports that must be in a dedup's first key log before this partition's claims.
+    ///
+    /// They cover the partition's own changelog. A global dedup also needs the keys of all other
+    /// partitions, and a replay of dead letters needs the keys of the live partition.
     pub async fn for_partition(
         &self,
         start: &PartitionStart,
@@ -55,6 +60,7 @@ impl Imports {
             position: start.position,
         };
         let mut imports = Vec::from_iter(self.import(own, writer, dedup));
+
         let is_live_or_joins =
             self.engine.options.replay.is_none() || self.engine.joins_live_keys();
         let mut others = Vec::new();
@@ -68,11 +74,14 @@ impl Imports {
             others = self.live_partitions(start.spout, start.log.topic.to_string()).await?;
             others.retain(|live| live.log.partition == start.log.partition);
         }
+
         imports
             .extend(others.into_iter().filter_map(|live| self.import(live, Writer::Live, dedup)));
         Ok(imports)
     }
 
+    /// Prepares the import of one partition's keys. Returns `None` if the partition has no
+    /// changelog.
     fn import(
         &self,
         UnmarkedPartition { topic_id, log, position }: UnmarkedPartition,
@@ -86,7 +95,8 @@ impl Imports {
         let definition = spec.definition;
         let keys = async move {
             let mut keys = Vec::new();
-            // A broken chain stops its own partition, and no other.
+            // A broken chain imports nothing here. It stops its own partition, and must not stop
+            // others.
             let chain = log.find(position).await?.unwrap_or_default();
             log.load(chain, |bolt, changes| {
                 if bolt == &*name {
@@ -102,7 +112,7 @@ impl Imports {
         Some(Import { token, source, keys: keys.boxed() })
     }
 
-    /// The unmarked partitions of a topic, as the live workers have committed them.
+    /// Returns the partitions of a topic whose live checkpoints have no key mark.
     async fn live_partitions(
         &self,
         spout: SpoutId,
@@ -130,7 +140,8 @@ impl Imports {
         Ok(partitions)
     }
 
-    /// A topic's positions in the ledger or, where that has none, in the group.
+    /// Returns a topic's positions from the ledger, or from the consumer group if there is no
+    /// ledger.
     async fn live_positions(&self, spout: SpoutId, topic: &str) -> Result<TopicPositions> {
         let engine = &*self.engine;
         if let Some(sink) = &engine.two_phase_sink

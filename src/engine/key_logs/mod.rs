@@ -1,4 +1,14 @@
-//! The key logs that a worker's partitions use. Each log has one task, however many of them share it.
+//! Connects a worker's partitions to dedup's key logs.
+//!
+//! [`crate::dedup`] has the protocol, and knows nothing of topologies or consumer groups. This
+//! module supplies what it needs from them. When the coordinator starts a partition, [`KeyLogs`]
+//! chooses the partition's key logs, starts one shared task for each log, and prepares the
+//! sessions.
+//!
+//! - [`progress`]: how far partitions are committed, which decides when keys expire.
+//! - [`staleness`]: checks that a session began from the latest checkpoint.
+//! - [`imports`]: migrates keys from changelogs of format 1.
+//! - [`positions`]: reads the committed positions of a whole topic.
 
 mod imports;
 mod positions;
@@ -29,11 +39,12 @@ use crate::topology::dedup::{DedupSpec, KeyLogId};
 use crate::topology::{NodeKind, SpoutId};
 use crate::tracking::{KeyMark, NodeId};
 
-/// How long a session waits for another that is running, where the two may be waiting for each other.
+/// How long a session waits for a running session, if the two could be waiting for each other.
 const RESOLUTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most bytes that one claim takes in a message.
 const CLAIM_BYTES: usize = 32;
 
+/// The key logs that this worker has used, each with its task.
 pub(crate) struct KeyLogs {
     engine: Arc<Engine>,
     logs: Mutex<BTreeMap<KeyLogId, (KeyLog, Task<()>)>>,
@@ -42,11 +53,12 @@ pub(crate) struct KeyLogs {
     staleness: StalenessCheck,
 }
 
-/// The sessions that one lane is to open. They all have one token.
+/// The dedup sessions that one partition task must open. All of them have the same token.
 #[derive(Default)]
 pub(crate) struct PartitionSessions {
-    /// What the lane's checkpoints name them by. `None` if there are no sessions.
+    /// Identifies the sessions in the partition's checkpoints. `None` if there are no sessions.
     pub mark: Option<KeyMark>,
+    /// For each dedup node, its key logs with the request to send to each.
     pub by_dedup: BTreeMap<NodeId, Vec<(KeyLog, Opening)>>,
 }
 
@@ -60,7 +72,8 @@ impl Engine {
         matches!(self.replay_keys(), Some(ReplayKeys::Live(_)))
     }
 
-    /// The source whose records a spout's key logs have the keys of, and the server of those logs.
+    /// Returns the source whose records a spout's key logs cover, and the changelog that stores
+    /// those logs. For a replay of dead letters, both are the live topology's.
     fn key_servers(&self, spout: SpoutId) -> (&Arc<dyn Source>, &Arc<dyn Changelog>) {
         match self.replay_keys() {
             Some(ReplayKeys::Live(live)) => (&live[spout].0, &live[spout].1),
@@ -68,7 +81,8 @@ impl Engine {
         }
     }
 
-    /// The topics that a spout reads, without opening one of the user's own.
+    /// Returns the topics that a spout reads. Uses the topics that the connector lists, if any, so
+    /// that a user's spout need not be opened.
     async fn topics_of(&self, spout: SpoutId) -> Result<Vec<String>> {
         match self.topology.spouts[spout].1.connector.topics() {
             [] => self.key_servers(spout).0.topics().await,
@@ -93,7 +107,7 @@ impl KeyLogs {
         self.engine.topology.dedups_of(spout).filter(move |_| needs_keys)
     }
 
-    /// Creates the key logs of a source topic, or lets them grow with it.
+    /// Creates the key logs of a source topic, or adds partitions to them if the topic has grown.
     pub async fn prepare(&self, spout: SpoutId, topic: &Arc<str>, partitions: i32) -> Result<()> {
         let topology = &self.engine.topology;
         for dedup in Vec::from_iter(self.dedups_of(spout)) {
@@ -105,6 +119,7 @@ impl KeyLogs {
         Ok(())
     }
 
+    /// Prepares a partition's sessions, and starts the tasks of their key logs.
     pub async fn sessions(&self, start: &PartitionStart) -> Result<PartitionSessions> {
         let topology = &self.engine.topology;
         let PartitionStart { spout, log, position, .. } = start;
@@ -113,6 +128,7 @@ impl KeyLogs {
         if dedups.is_empty() {
             return Ok(PartitionSessions::default());
         }
+
         let name = |id: &KeyLogId| {
             format!("{}:{};", id.changelog.topic_name(&topology.name), id.partition)
         };
@@ -120,7 +136,8 @@ impl KeyLogs {
         let session = self.new_session(start);
         let mark =
             KeyMark { session: session.token, roots: 0, logs: xxh3_64(names.as_bytes()) as u32 };
-        // A replay may wait for a live partition that is stuck, and has a person waiting for it.
+        // A replay may wait for a live partition that is stuck, and an operator is waiting for the
+        // replay, so it needs a timeout too.
         let needs_timeout = topology.claims_may_deadlock() || self.engine.joins_live_keys();
 
         let mut by_dedup = BTreeMap::<NodeId, Vec<_>>::new();
@@ -141,6 +158,7 @@ impl KeyLogs {
         Ok(PartitionSessions { mark: Some(mark), by_dedup })
     }
 
+    /// Creates a session with a new token, which resumes from the partition's checkpoint.
     fn new_session(
         &self,
         PartitionStart { topic_id, log, position, .. }: &PartitionStart,
@@ -163,7 +181,7 @@ impl KeyLogs {
         }
     }
 
-    /// Starts the log's task, unless it runs.
+    /// Returns a handle to a key log, and starts the log's task if it is not running.
     fn log(&self, dedup: (NodeId, &DedupSpec), spout: SpoutId, id: KeyLogId) -> KeyLog {
         let mut logs = self.logs.lock();
         let (log, _) = logs.entry(id).or_insert_with_key(|id| {
@@ -196,7 +214,7 @@ impl KeyLogs {
                 if keys > 0 && engine.progress.note_evictions(keys) {
                     tracing::warn!(
                         "`{}` has evicted keys within their window, so their copies will pass. \
-                         Raise `max_keys`, or take it out",
+                         Raise or remove `max_keys`",
                         engine.name(dedup)
                     );
                 }
@@ -204,7 +222,7 @@ impl KeyLogs {
         }
     }
 
-    /// Has all logs forget what has expired by the latest commits.
+    /// Runs an expiry pass in every key log, using the latest commits, and waits for all passes.
     pub async fn expire(&self) {
         self.progress.refresh();
         let done = Vec::from_iter(self.logs.lock().values().map(|(log, _)| log.expire()));

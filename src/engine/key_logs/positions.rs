@@ -1,4 +1,5 @@
-//! Reads the committed positions of a whole topic, also of partitions that other workers hold.
+//! Reads the committed positions of a whole topic, including the partitions of other workers. The
+//! staleness check and the import of old keys use them.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use crate::spi::source::Source;
 use crate::spi::two_phase::CommitLogState;
 use crate::tracking::Position;
 
+/// The committed offset and the checkpoint of each partition of a topic.
 #[derive(Default)]
 pub(super) struct TopicPositions {
     /// `None` for a ledger that has no entry yet, and for a topic that does not exist.
@@ -21,6 +23,7 @@ impl TopicPositions {
         Self { topic_id: log.topic().map(|topic| topic.id), by_partition: log.positions().clone() }
     }
 
+    /// Reads the positions from the consumer group.
     pub async fn in_group(engine: &Engine, source: &dyn Source, topic: &str) -> Result<Self> {
         let Some(info) = source.describe(topic).await? else { return Ok(Self::default()) };
         let stored =

@@ -1,7 +1,8 @@
-//! Finds how far the partitions of a topic are committed, whichever workers read them. Dedup's keys
-//! expire by that.
+//! Finds how far the partitions of a topic are committed, whichever workers read them. Each key
+//! log's task calls this to decide which keys have expired.
 //!
-//! The group's offsets tell it. They may lag behind the ledger, which only makes keys stay longer.
+//! The progress comes from the consumer group's offsets. They may lag behind the ledger, which only
+//! makes keys stay longer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,32 +21,37 @@ use crate::topology::SpoutId;
 use crate::topology::dedup::KeyLogId;
 use crate::tracking::NodeId;
 
-/// A topic's servers are asked at most this often, however many key logs it has.
+/// A topic's brokers are queried at most this often, however many key logs the topic has.
 const FRESH: Duration = Duration::from_secs(1);
 
+/// Looks up and caches the progress of every topic that feeds a dedup.
 pub(super) struct ProgressWatch {
     engine: Arc<Engine>,
     topics: Mutex<BTreeMap<String, Arc<futures::lock::Mutex<TopicWatch>>>>,
 }
 
+/// The cached progress of one topic.
 #[derive(Default)]
 struct TopicWatch {
     asked_at: Option<Duration>,
     partitions: Vec<PartitionWatch>,
 }
 
+/// The progress of one partition.
 #[derive(Default)]
 struct PartitionWatch {
-    /// The end of the partition when it was last asked for.
+    /// The partition's end offset at the last query.
     end: Option<i64>,
-    /// An end, and the progress that will hold once the partition is committed up to there.
+    /// An end offset, and the progress that will apply once the partition is committed up to it.
     pending: Option<(i64, Vec<PartitionProgress>)>,
-    /// For a repartition's topic, that of each partition that feeds it. Otherwise, its own.
+    /// The progress that applies. For a repartition's topic, this has the progress of each source
+    /// partition that feeds it. Otherwise it has only the partition's own progress.
     reached: Vec<PartitionProgress>,
 }
 
 impl PartitionWatch {
-    /// `at_end` is the progress that holds for a reader at `end`, if there is any to tell.
+    /// Records the result of a query. `at_end` is the progress that will apply once the partition
+    /// is committed up to `end`, if that is known.
     fn update(&mut self, committed: i64, end: i64, at_end: Option<Vec<PartitionProgress>>) {
         let is_replaceable = |&(earlier, _): &(i64, _)| earlier == end || committed >= end;
         if at_end.is_some() && self.pending.as_ref().is_none_or(is_replaceable) {
@@ -57,7 +63,7 @@ impl PartitionWatch {
         self.end = Some(end);
     }
 
-    /// Where nothing is known, no key may expire.
+    /// Returns the progress. If none is known, returns a progress of zero, so that no key expires.
     fn progress(&self) -> Vec<PartitionProgress> {
         if self.reached.is_empty() { vec![Default::default()] } else { self.reached.clone() }
     }
@@ -68,13 +74,16 @@ impl ProgressWatch {
         Self { engine, topics: Mutex::default() }
     }
 
-    /// Makes the next look-up of progress ask the servers, however fresh the last answer is.
+    /// Makes the next look-up query the brokers, however fresh the cached progress is.
     pub fn refresh(&self) {
         let topics = self.topics.lock();
-        topics.values().filter_map(|topic| topic.try_lock()).for_each(|mut t| t.asked_at = None);
+        for mut topic in topics.values().filter_map(|topic| topic.try_lock()) {
+            topic.asked_at = None;
+        }
     }
 
-    /// For all partitions that could bring a copy of a key in this log, which `spout` uses.
+    /// Returns a function that looks up the progress of every partition that could bring a copy of
+    /// a key in `log`, which `spout` uses.
     pub fn finder(self: &Arc<Self>, dedup: NodeId, spout: SpoutId, log: &KeyLogId) -> FindProgress {
         let watch = self.clone();
         let log = log.clone();
@@ -95,6 +104,7 @@ impl ProgressWatch {
         })
     }
 
+    /// Returns the progress of every partition whose records can reach `node`.
     fn of_all_feeding(
         &self,
         node: NodeId,
@@ -105,7 +115,8 @@ impl ProgressWatch {
             for spout in Vec::from_iter(self.engine.topology.spouts_of(node)) {
                 for topic in self.engine.topics_of(spout).await? {
                     let partitions = self.of_topic(spout, &topic, now_ms).await?;
-                    // A topic that shows no partitions may still have some, as a spout in another worker does.
+                    // A topic that reports no partitions may still have some, such as a spout that
+                    // runs in another worker. Its progress counts as zero.
                     all.extend(partitions.is_empty().then(PartitionProgress::default));
                     all.extend(partitions.concat());
                 }
@@ -115,7 +126,7 @@ impl ProgressWatch {
         .boxed()
     }
 
-    /// The progress of each partition, indexed by its number.
+    /// Returns the progress of each partition of a topic, indexed by partition number.
     async fn of_topic(
         &self,
         spout: SpoutId,
@@ -132,6 +143,7 @@ impl ProgressWatch {
         Ok(watch.partitions.iter().map(PartitionWatch::progress).collect())
     }
 
+    /// Queries a topic's end offsets and committed offsets, and updates `partitions`.
     async fn ask(
         &self,
         spout: SpoutId,
@@ -140,17 +152,20 @@ impl ProgressWatch {
         partitions: &mut Vec<PartitionWatch>,
     ) -> Result<()> {
         let topology = &self.engine.topology;
-        // The timestamps in a repartition's topic say nothing of a source partition that lags. So
-        // the sources' progress counts, once all that they had sent by then is committed there.
+        // The timestamps in a repartition's topic do not reveal a source partition that lags. So
+        // the sources' progress is used instead, once everything that they had sent by then is
+        // committed in the repartition's topic.
         let senders = match topology.repartition_into(spout) {
             Some(repartition) => Some(self.of_all_feeding(repartition.sender, now_ms).await?),
             None => None,
         };
+
         let source = &self.engine.connections[spout].source;
         let count = source.describe(topic).await?.map_or(0, |info| info.partitions);
         let ends = source.written_ends(topic, count).await?;
         let offsets = source.committed(topic, count).await?;
         partitions.resize_with(count as usize, PartitionWatch::default);
+
         for (number, ((watch, end), stored)) in
             (0..).zip(partitions.iter_mut().zip(ends).zip(offsets))
         {
@@ -161,6 +176,7 @@ impl ProgressWatch {
                 watch.update(committed, end, senders.clone());
                 continue;
             }
+
             let is_idle = committed >= end || watch.end == Some(end);
             let idle = PartitionProgress { time_ms: 0, idle_ms: now_ms };
             watch.update(committed, end, is_idle.then(|| vec![idle]));

@@ -1,8 +1,8 @@
 //! Checks that a partition's checkpoint is still the latest once its dedup session has begun.
 //!
-//! A worker may be frozen between reading a checkpoint and beginning the session. Meanwhile another
-//! can commit further, so that keys expire which the first would need. The ledger would refuse its
-//! files, but its other sinks would get the copies.
+//! A worker may be paused between reading a checkpoint and beginning the session. Meanwhile another
+//! worker can commit further, so that keys expire which the paused worker would need. The ledger
+//! would refuse that worker's files, but its other sinks would receive duplicates.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use crate::engine::Engine;
 use crate::engine::partition::PartitionStart;
 use crate::topology::SpoutId;
 
+/// Creates the check that each dedup session runs when it opens.
 pub(super) struct StalenessCheck {
     engine: Arc<Engine>,
     topics: Mutex<BTreeMap<Arc<str>, Arc<CommittedOffsets>>>,
@@ -38,7 +39,8 @@ impl StalenessCheck {
         Self { engine, topics: Mutex::default() }
     }
 
-    /// The future fails with an `unavailable` error if the partition has been committed further.
+    /// Returns a future that fails with an `unavailable` error if the partition has been committed
+    /// beyond the offset that `start` loaded.
     pub fn for_partition(&self, start: &PartitionStart) -> BoxFuture<'static, Result<()>> {
         let new = || CommittedOffsets {
             engine: self.engine.clone(),
@@ -64,15 +66,17 @@ impl StalenessCheck {
 }
 
 impl CommittedOffsets {
-    /// From a look-up that begins after this call.
+    /// Returns a partition's committed offset, from a look-up that began after this call.
     async fn of(&self, partition: i32) -> Result<Option<i64>> {
         let too_early = self.lookups_begun.load(Relaxed);
         let mut latest = self.latest.lock().await;
-        if latest.0 <= too_early {
+        let (latest_number, offsets) = &mut *latest;
+        if *latest_number <= too_early {
             let number = self.lookups_begun.fetch_add(1, Relaxed) + 1;
-            *latest = (number, self.look_up().await?);
+            *offsets = self.look_up().await?;
+            *latest_number = number;
         }
-        Ok(latest.1.get(&partition).copied())
+        Ok(offsets.get(&partition).copied())
     }
 
     async fn look_up(&self) -> Result<BTreeMap<i32, i64>> {

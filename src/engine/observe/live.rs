@@ -1,41 +1,44 @@
-//! A worker's meters, and the [`Status`] that is read from them.
+//! [`LiveStatus`] holds all meters of a running worker, and builds a [`Status`] from them on
+//! request.
+//!
+//! Partition tasks and runners update the meters. `sampler` adds the periodic samples from which
+//! rates and lags are computed.
 
-use super::meters::{
-    ComponentMeter, PartitionMeter, PartitionMeters, Queued, SharedMeter, Working,
-};
-use super::rates::{Counts, Label, Period};
-use super::recent;
-use super::status::{
-    BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError, PartitionStatus, Status, time_text,
-};
-use crate::api::metrics::Metrics;
-use crate::base::scheduler::{OutageSubject, outages};
-use crate::base::{Clock, Error, Result};
-use crate::engine::Engine;
-use crate::records::fields::FieldRules;
-use crate::spi::source::{LogPoint, OPEN_END};
-use crate::topology::Topology;
-use crate::tracking::NodeId;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// Rates are over this many samples, a second apart.
-const SAMPLES: usize = 10;
-const HISTORY_STEP: Duration = Duration::from_secs(2);
-/// How often the ends of the partitions are looked up.
-const END_WATCH: Duration = Duration::from_secs(2);
+use super::meters::{ComponentMeter, Queued, Working};
+use super::partition_meter::{PartitionMeter, PartitionMeters, SharedMeter};
+use super::rates::{Counts, Label, Period};
+use super::status::{
+    BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError, PartitionStatus, Status, time_text,
+};
+use crate::api::metrics::Metrics;
+use crate::base::scheduler::{OutageSubject, outages};
+use crate::base::{Clock, Error};
+use crate::records::fields::FieldRules;
+use crate::topology::Topology;
+use crate::tracking::NodeId;
 
+/// Rates are computed over this many samples, which are taken a second apart.
+const SAMPLES: usize = 10;
+
+/// The stage of a worker's life.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WorkerPhase {
+    /// Connecting to its servers.
     Opening,
+    /// Waiting for its consumer group.
     Joining,
     Running,
+    /// Committing what is settled before it stops.
     Draining,
 }
 
+/// The meters of a running worker.
 pub(crate) struct LiveStatus {
     topology: String,
     clock: Clock,
@@ -43,22 +46,23 @@ pub(crate) struct LiveStatus {
     executors: usize,
     pub metrics: Arc<Metrics>,
     pub rules: Arc<FieldRules>,
-    /// By node.
+    /// The meter of each component, indexed by `NodeId`.
     pub components: Vec<ComponentMeter>,
     labels: Vec<Label>,
     pub phase: Mutex<WorkerPhase>,
-    /// Components whose call does not return, each with what to tell.
+    /// The name of each component whose call hangs, with a message that describes the hang.
     pub hangs: Mutex<Vec<(String, String)>>,
-    partitions: Mutex<PartitionMeters>,
-    /// With its time in milliseconds since the epoch.
+pub(super) partitions: Mutex<PartitionMeters>,
+    /// The time of the last error in milliseconds since the epoch, and its message.
     last_error: Mutex<Option<(i64, String)>>,
     samples: Mutex<VecDeque<Sample>>,
 }
 
+/// The counters of all components at one moment.
 #[derive(Clone)]
 struct Sample {
     time: Duration,
-    /// By node.
+    /// Indexed by `NodeId`.
     counts: Vec<Counts>,
 }
 
@@ -80,7 +84,6 @@ impl LiveStatus {
             phase: Mutex::new(WorkerPhase::Opening),
             hangs: Mutex::default(),
             partitions: Mutex::default(),
-
             last_error: Mutex::default(),
             samples: Mutex::default(),
         };
@@ -88,11 +91,13 @@ impl LiveStatus {
         Arc::new(live)
     }
 
-    /// Counts the time until the result is dropped. Dead letters have no meter.
+    /// Counts `node` as busy until the guard is dropped. Returns `None` for the dead-letter sink,
+    /// which has no meter.
     pub fn work(&self, node: NodeId) -> Option<Working<'_>> {
         self.components.get(node).map(|meter| meter.work(&self.clock))
     }
 
+    /// Counts tuples as queued for `node` until the guard is dropped.
     pub fn queue(&self, node: NodeId, tuples: usize) -> Queued {
         self.components.get(node).map(|meter| meter.queue(&self.clock, tuples)).unwrap_or_default()
     }
@@ -101,7 +106,8 @@ impl LiveStatus {
         *self.last_error.lock() = Some((self.clock.now_ms(), message));
     }
 
-    /// Sets the partitions that the worker holds of a topic. Any that was stopped is tried again.
+    /// Sets the partitions of a topic that are assigned to the worker. A stopped partition gets a
+    /// new meter, because it is tried again.
     pub fn hold(&self, topic: &str, partitions: &BTreeSet<i32>) {
         let mut all = self.partitions.lock();
         let meters = all.entry(topic.to_owned()).or_default();
@@ -110,19 +116,22 @@ impl LiveStatus {
             let now_ms = self.clock.now_ms();
             let new = PartitionMeter {
                 reached: now_ms,
-                moved: (None, now_ms),
+last_moved_ms: now_ms,
                 ..PartitionMeter::default()
             };
             meters.entry(partition).or_insert_with(|| Arc::new(Mutex::new(new)));
         }
     }
 
-    /// One that is no longer held gets a meter that nobody reads.
+    /// Returns a partition's meter. A partition that is not assigned gets a meter that nobody
+    /// reads.
     pub fn partition(&self, topic: &str, partition: i32) -> SharedMeter {
         let all = self.partitions.lock();
         all.get(topic).and_then(|meters| meters.get(&partition)).cloned().unwrap_or_default()
     }
 
+    /// Returns the topics that have a lagging partition which could use more of the worker's
+    /// capacity.
     pub fn topics_behind(&self) -> Vec<String> {
         let now_ms = self.clock.now_ms();
         let all = self.partitions.lock();
@@ -132,7 +141,7 @@ impl LiveStatus {
         behind.map(|(topic, _)| topic.clone()).collect()
     }
 
-    /// Whether a partition that it holds has yet to get its state.
+    /// Whether an assigned partition has yet to load its state.
     pub fn is_loading(&self) -> bool {
         let is_loading =
             |meter: &PartitionMeter| meter.position.is_none() && meter.stopped.is_none();
@@ -143,6 +152,16 @@ impl LiveStatus {
             .any(|meter| is_loading(&meter.lock()))
     }
 
+    /// Takes a sample for the rates, and drops the oldest sample if there are too many.
+    pub(super) fn add_sample(&self) {
+        let sample = self.sample();
+        let mut samples = self.samples.lock();
+        samples.push_back(sample);
+        if samples.len() > SAMPLES {
+            samples.pop_front();
+        }
+    }
+
     fn sample(&self) -> Sample {
         Sample {
             time: self.clock.0.now(),
@@ -150,6 +169,7 @@ impl LiveStatus {
         }
     }
 
+    /// Builds the parts of the status that come from the meters.
     pub fn status(&self) -> Status {
         let partitions = self.partition_statuses();
         let last_error = self.last_error.lock().clone();
@@ -167,6 +187,7 @@ impl LiveStatus {
         };
         let inputs = status.components.iter().zip(&self.labels).filter(|(_, label)| label.is_input);
         status.records_per_second = inputs.map(|(spout, _)| spout.received_per_second).sum();
+
         let stops: BTreeSet<_> =
             status.partitions.iter().filter_map(|p| p.stopped.clone()).collect();
         let stop = |reason| Bottleneck { component: None, reason, broken: true };
@@ -174,12 +195,15 @@ impl LiveStatus {
         status.unhealthy = hangs.first().map(|(_, reason)| reason.clone());
         let hang = |(name, reason)| Bottleneck { component: Some(name), reason, broken: true };
         status.holdups = hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
-        for holdup in outages().iter().map(|(what, cause)| self.blame(what, cause)) {
-            let blamed =
-                status.components.iter_mut().find(|c| Some(&c.name) == holdup.component.as_ref());
-            blamed.into_iter().for_each(|component| component.waiting = true);
-            status.holdups.push(holdup);
+        for (subject, cause) in outages().iter() {
+            let bottleneck = self.outage_bottleneck(subject, cause);
+            let is_affected = |c: &&mut ComponentStatus| Some(&c.name) == bottleneck.component.as_ref();
+            if let Some(component) = status.components.iter_mut().find(is_affected) {
+                component.waiting = true;
+            }
+            status.holdups.push(bottleneck);
         }
+
         status.unready = self.unready(&status);
         if status.holdups.is_empty() && status.lag_seconds > BEHIND_SECONDS {
             status.holdups.push(status.bottleneck());
@@ -187,7 +211,8 @@ impl LiveStatus {
         status
     }
 
-    /// An outage after the start does not count: another worker would do no better.
+    /// Returns why the worker is not ready, if it is not. An outage after the start does not make
+    /// it unready, because another worker would do no better.
     fn unready(&self, status: &Status) -> Option<String> {
         let is_closed = |p: &&PartitionStatus| p.settled.is_none() || p.stopped.is_some();
         let doing = match (*self.phase.lock(), status.partitions.iter().find(is_closed)) {
@@ -201,9 +226,10 @@ impl LiveStatus {
         Some(status.holdups.first().map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)))
     }
 
-    /// Finds the component that an outage holds up: the outage's own subject, or else the component
-    /// whose server the cause mentions. An [`Error`] has only text, and no field for its server.
-    fn blame(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
+    /// Describes an outage, and finds the component that it delays: the outage's own subject, or
+    /// else the component whose server the cause mentions. An [`Error`] has only text, and no field
+    /// for its server.
+fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
         let cause = cause.to_string();
         let named = self.labels.iter().find(|label| what.component.as_ref() == Some(&label.name));
         let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
@@ -249,6 +275,8 @@ impl LiveStatus {
             |(node, (label, meter)): (_, (&Label, _))| label.status(node, meter, &period);
         let mut all =
             Vec::from_iter(self.labels.iter().zip(&self.components).enumerate().map(describe));
+
+        // A spout's queue is the records of its partitions that are read but not settled.
         for (topic, meters) in self.partitions.lock().iter() {
             let Some(spout) =
                 self.labels.iter().position(|label| label.reads(topic)).map(|node| &mut all[node])
@@ -256,10 +284,9 @@ impl LiveStatus {
                 continue;
             };
             for meter in meters.values().map(|meter| meter.lock()) {
-                spout.queued += meter
-                    .admitted
-                    .zip(meter.position)
-                    .map_or(0, |(read, settled)| (read - settled).max(0) as u64);
+                if let (Some(read), Some(settled)) = (meter.admitted, meter.position) {
+                    spout.queued += (read - settled).max(0) as u64;
+                }
                 spout.queue_ratio = Some(spout.queue_ratio.unwrap_or(0.0).max(meter.fill()));
             }
         }
@@ -267,68 +294,3 @@ impl LiveStatus {
     }
 }
 
-/// Keeps rates and lags fresh, for a worker that someone may ask. It never ends.
-pub(crate) async fn watch(engine: Arc<Engine>) {
-    let live = &engine.live;
-    let scheduler = &engine.scheduler;
-    let rates = async {
-        loop {
-            scheduler.sleep(Duration::from_secs(1)).await;
-            let sample = live.sample();
-            let mut samples = live.samples.lock();
-            samples.push_back(sample);
-            if samples.len() > SAMPLES {
-                samples.pop_front();
-            }
-        }
-    };
-    let ends = async {
-        loop {
-            let held = live.partitions.lock().clone();
-            for (topic, meters) in held {
-                // An outage is reported by the spout, and the last ends stand.
-                drop(look_up_ends(&engine, &topic, meters.into_iter().collect()).await);
-            }
-            scheduler
-                .sleep(if engine.options.priority.is_empty() { END_WATCH } else { END_WATCH / 4 })
-                .await;
-        }
-    };
-    let history = async {
-        // Windows and priorities need the ends too, but only a page reads this.
-        if !engine.options.is_watched {
-            return;
-        }
-        loop {
-            scheduler.sleep(HISTORY_STEP).await;
-            let Status { records_per_second, lag_seconds, .. } = live.status();
-            engine.progress.recent.note_point(recent::Point {
-                time_ms: scheduler.wall_ms(),
-                records_per_second,
-                lag_seconds,
-            });
-        }
-    };
-    futures::future::join3(rates, ends, history).await;
-}
-
-async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMeter)>) -> Result<()> {
-    let (Some(spout), Some((last, _))) = (engine.topology.reader_of(topic), meters.last()) else {
-        return Ok(());
-    };
-    let asked_ms = engine.scheduler.wall_ms();
-    let source = &engine.connections[spout].source;
-    let ends = source.offsets(topic, last + 1, LogPoint::Latest).await?;
-    for (partition, meter) in meters {
-        let end = ends[partition as usize];
-        let mut meter = meter.lock();
-        match meter.position {
-            _ if end != OPEN_END => meter.note_end(end, asked_ms),
-            Some(position) if source.has_nothing_new(partition) => {
-                meter.note_end(position, asked_ms)
-            }
-            _ => meter.note_progress(false, asked_ms),
-        }
-    }
-    Ok(())
-}

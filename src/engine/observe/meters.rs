@@ -1,39 +1,43 @@
-//! What a worker notes as it runs, for [`Status`](crate::engine::Status). Each note is for a whole batch.
+//! The counters and timers of one component, from which its [`Status`](crate::engine::Status) is
+//! built. Partition tasks and runners update them once for each batch, never for each record.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::base::{Clock, Error};
-use crate::tuple::memory::FeedControl;
+use crate::base::Clock;
 
+/// What one component has done, across all partitions of the worker.
 #[derive(Default)]
 pub(crate) struct ComponentMeter {
     pub received: AtomicU64,
-    /// By outlet.
+    /// The tuples emitted on each of the component's outputs.
     pub emitted: Vec<AtomicU64>,
     pub failures: AtomicU64,
-    /// These three count at commits.
+    /// `written`, `dropped` and `dead_letters` count committed records only.
     pub written: AtomicU64,
     pub dropped: AtomicU64,
     pub dead_letters: AtomicU64,
+    /// The calls that are in progress.
     work: Mutex<Level>,
-    /// Tuples that have been handed to it, and that it has not finished.
+    /// The tuples that the component has been given and has not finished.
     queue: Arc<Mutex<Level>>,
 }
 
-/// A number of things that are under way, and the time that all of them have taken.
+/// A number of things in progress, and the total time that all such things have taken. Two calls
+/// that each run for one second add two seconds.
 #[derive(Default)]
 struct Level {
     under_way: u32,
     total: Duration,
+    /// The time up to which `total` is counted.
     counted_to: Duration,
 }
 
 impl Level {
+    /// Brings the total up to date, adds `change` to the number in progress, and returns the total.
     fn change(&mut self, clock: &Clock, change: i32) -> Duration {
         let now = clock.0.now();
         self.total += now.saturating_sub(self.counted_to) * self.under_way;
@@ -52,130 +56,58 @@ impl ComponentMeter {
         Self { emitted: (0..outputs).map(|_| AtomicU64::new(0)).collect(), ..Self::default() }
     }
 
-    /// Counts the time until the result is dropped.
+    /// Counts the component as busy until the guard is dropped.
     pub fn work<'a>(&'a self, clock: &'a Clock) -> Working<'a> {
         self.work.lock().change(clock, 1);
-        Working(self, clock)
+Working { meter: self, clock }
     }
 
-    /// All that its copies have spent, with the calls that are under way: one may hang.
+    /// Returns the total time of all calls of the component. Calls in progress are included,
+    /// because a call may hang.
     pub fn busy(&self, clock: &Clock) -> Duration {
         self.work.lock().change(clock, 0)
     }
 
-    /// Counts the tuples until the result is dropped.
+    /// Counts tuples as queued until the guard is dropped.
     pub fn queue(&self, clock: &Clock, tuples: usize) -> Queued {
         self.queue.lock().change(clock, tuples as i32);
-        Queued(Some((self.queue.clone(), clock.clone(), tuples as i32)))
+Queued(Some(QueuedTuples { queue: self.queue.clone(), clock: clock.clone(), tuples: tuples as i32 }))
     }
 
-    /// The tuples in its queue, and the time that all have spent there.
+    /// Returns the number of queued tuples, and the total time that tuples have spent in the queue.
     pub fn queued(&self, clock: &Clock) -> (u32, Duration) {
         let mut queue = self.queue.lock();
         (queue.under_way, queue.change(clock, 0))
     }
 }
 
-pub(crate) struct Working<'a>(&'a ComponentMeter, &'a Clock);
+/// A guard that counts a component as busy.
+pub(crate) struct Working<'a> {
+    meter: &'a ComponentMeter,
+    clock: &'a Clock,
+}
 
 impl Drop for Working<'_> {
     fn drop(&mut self) {
-        self.0.work.lock().change(self.1, -1);
+self.meter.work.lock().change(self.clock, -1);
     }
 }
 
+/// A guard that counts tuples as queued. The default guard counts nothing.
 #[derive(Default)]
-pub(crate) struct Queued(Option<(Arc<Mutex<Level>>, Clock, i32)>);
+pub(crate) struct Queued(Option<QueuedTuples>);
+
+struct QueuedTuples {
+    queue: Arc<Mutex<Level>>,
+    clock: Clock,
+    tuples: i32,
+}
 
 impl Drop for Queued {
     fn drop(&mut self) {
-        if let Some((queue, clock, tuples)) = &self.0 {
+if let Some(QueuedTuples { queue, clock, tuples }) = &self.0 {
             queue.lock().change(clock, -tuples);
         }
     }
 }
 
-/// For so long, what was last seen of a partition is taken to hold.
-const FRESH_MS: i64 = 10_000;
-
-/// Times are milliseconds since the epoch.
-#[derive(Clone, Default)]
-pub(crate) struct PartitionMeter {
-    /// All before it is settled. `None` until its state is loaded.
-    pub position: Option<i64>,
-    pub committed: Option<i64>,
-    /// All before it has been read.
-    pub admitted: Option<i64>,
-    /// As far as the worker knows.
-    pub end: Option<i64>,
-    /// The time of the first record in flight.
-    pub oldest: Option<i64>,
-    /// No record that is still to be read is known to be older.
-    pub reached: i64,
-    /// When it was last found to be read to its end.
-    pub caught_up: i64,
-    /// Whether it has reached the end that it had at the look before the last.
-    pub keeps_up: bool,
-    /// Its position at the last look, and since when it has had that.
-    pub moved: (Option<i64>, i64),
-    /// The end at the last look.
-    pub goal: Option<i64>,
-    pub gate: Weak<FeedControl>,
-    pub stopped: Option<Error>,
-}
-
-impl PartitionMeter {
-    pub fn lag(&self) -> Option<u64> {
-        Some((self.end? - self.position?).max(0) as u64)
-    }
-
-    /// How long the first record that is not settled has waited.
-    pub fn lag_ms(&self, now_ms: i64) -> i64 {
-        let unread = (self.lag() != Some(0)).then_some(self.reached);
-        self.oldest.or(unread).map_or(0, |time| (now_ms - time).max(0))
-    }
-
-    pub fn note_end(&mut self, end: i64, now_ms: i64) {
-        self.end = self.end.max(Some(end));
-        if self.lag() == Some(0) {
-            self.reached = now_ms;
-            self.caught_up = now_ms;
-        }
-        let goal = self.goal.replace(end).unwrap_or(end);
-        self.note_progress(self.admitted >= Some(goal), now_ms);
-    }
-
-    pub fn note_progress(&mut self, keeps_up: bool, now_ms: i64) {
-        self.keeps_up = keeps_up;
-        if self.moved.0 != self.position || self.keeps_up {
-            self.moved = (self.position, now_ms);
-        }
-    }
-
-    pub fn why_paused(&self) -> Option<&'static str> {
-        let gate = self.gate.upgrade().filter(|_| self.stopped.is_none())?;
-        let is_outranked = gate.waits_for_priority() && self.lag() != Some(0);
-        let outranked = is_outranked.then_some("a topic before it in `worker.priority` is behind");
-        gate.is_full()
-            .then_some("its share of `worker.memory` is full of records that are not done")
-            .or(outranked)
-    }
-
-    pub fn fill(&self) -> f64 {
-        self.gate.upgrade().map_or(0.0, |gate| gate.fill())
-    }
-
-    pub fn is_idle(&self, now_ms: i64) -> bool {
-        self.lag() == Some(0) && now_ms - self.caught_up < FRESH_MS
-    }
-
-    /// Whether it could use more of the worker. One that stands still cannot.
-    pub fn is_behind(&self, now_ms: i64) -> bool {
-        !self.keeps_up && self.stopped.is_none() && now_ms - self.moved.1 < FRESH_MS
-    }
-}
-
-pub(crate) type SharedMeter = Arc<Mutex<PartitionMeter>>;
-
-/// By topic and partition, those that the worker holds.
-pub(crate) type PartitionMeters = BTreeMap<String, BTreeMap<i32, SharedMeter>>;

@@ -1,16 +1,19 @@
+//! The hook through which the test driver observes a worker and injects failures. The partition
+//! task and the runners call the probe if the worker has one. Production workers have none.
+
 use crate::base::Error;
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::emitted::Port;
 
-/// Watches a worker, and makes trouble for it.
+/// Observes the tuples of a worker, and injects failures.
 pub(crate) trait Probe: Send + Sync {
-    /// Sees what a component emits, and what a sink acks.
+    /// Called with each batch that a component emits or a sink acks.
     fn see(&self, node: NodeId, port: Port, batch: &Batch);
 
-    /// Gives the tuples that are to fail on their way into a component.
+    /// Returns the tuples of `batch` that must fail before they reach `node`, each with its error.
     fn sabotage(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)>;
 
-    /// Whether a sink or an async bolt is to act as if its server were down.
+    /// Whether a sink or an async bolt must behave as if its server were down.
     fn is_down(&self, node: NodeId) -> bool;
 }

@@ -1,4 +1,7 @@
-//! What a worker has done, for the terminal and the closing summary.
+//! [`WorkerProgress`], the handle through which the caller of a worker watches it.
+//!
+//! The coordinator adds each commit to the totals here. The terminal's progress line, the closing
+//! summary and the UI read them.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,44 +20,48 @@ use crate::spi::two_phase::PublishedOutput;
 use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
 use crate::tracking::OffsetAccount;
 
-/// Counts of what is committed, so a replay adds nothing twice.
+/// The totals of a worker's run. Only committed records count, so a record that is retried counts
+/// once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Summary {
     pub read: u64,
-    /// By sink.
+    /// The number of records that each sink has written.
     pub written: BTreeMap<String, u64>,
     pub duplicates: u64,
-    /// Dropped on purpose by other bolts than dedup.
+    /// Records that bolts other than dedup dropped on purpose.
     pub dropped: u64,
     pub tombstones: u64,
     pub dead_letters: u64,
     pub files: u64,
     /// Offsets that retention removed before they were read.
     pub gap_offsets: u64,
-    /// Records that were filed after their topic had passed their time folder.
+    /// Records that were written to a file after their topic had passed the file's time folder.
     pub late_records: u64,
     /// Keys that a dedup's `max_keys` has evicted before their window was over.
     pub evicted_keys: u64,
     /// The field paths of the settings that have matched no record.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unmatched_paths: Vec<PathReport>,
-    /// The topology's own metrics, which count replays too.
+    /// The topology's own counters. Unlike the totals above, they count retried records again.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub gauges: BTreeMap<String, f64>,
 }
 
+/// What a worker has done so far, shared between the worker and its observers.
 #[derive(Default)]
 pub(crate) struct WorkerProgress {
     pub taps: Arc<Taps>,
     pub recent: Recent,
     admitted: AtomicU64,
-    /// With `--until-end`, the offsets that each topic had left when it was first claimed.
+    /// With `--until-end`, the number of offsets that each topic had left when it was first
+    /// claimed.
     backlog: Mutex<BTreeMap<String, u64>>,
     summary: Mutex<Summary>,
+    /// The plan of partitions, if workers balance by load.
     pub(crate) plan: Mutex<Option<PlanStatus>>,
-    /// Set once the worker has begun.
+    /// Set once the worker has started.
     pub(crate) live: OnceLock<Arc<LiveStatus>>,
 }
 
@@ -87,7 +94,7 @@ impl WorkerProgress {
         }
     }
 
-    /// Records read so far, committed or not.
+    /// Returns the number of records read so far, whether or not they are committed.
     pub fn admitted(&self) -> u64 {
         self.admitted.load(Relaxed)
     }
@@ -96,12 +103,14 @@ impl WorkerProgress {
         self.backlog.lock().values().sum()
     }
 
+    /// Attaches the meters of the worker that is starting.
     pub(crate) fn begin(&self, topology: &Topology, live: &Arc<LiveStatus>) {
         self.live.get_or_init(|| live.clone());
         let sinks = topology.nodes.iter().filter(|node| node.is_sink());
         self.summary.lock().written = sinks.map(|node| (node.name.to_string(), 0)).collect();
     }
 
+    /// Counts records that have been read.
     pub(crate) fn admit(&self, records: usize) {
         self.admitted.fetch_add(records as u64, Relaxed);
     }
@@ -110,11 +119,12 @@ impl WorkerProgress {
         self.backlog.lock().entry(topic.to_owned()).or_insert(offsets);
     }
 
-    pub(crate) fn miss(&self, offsets: u64) {
-        self.summary.lock().gap_offsets += offsets;
+    /// Counts offsets that retention removed before they were read.
+pub(crate) fn note_gap(&self, offsets: u64) {
+self.summary.lock().gap_offsets += offsets;
     }
 
-    /// Says whether these are the worker's first.
+    /// Counts keys that dedup evicted early. Returns whether they are the worker's first.
     pub(crate) fn note_evictions(&self, keys: u64) -> bool {
         let mut summary = self.summary.lock();
         summary.evicted_keys += keys;
@@ -125,22 +135,27 @@ impl WorkerProgress {
         self.summary.lock().late_records += records;
     }
 
+    /// Counts published files, and remembers them for the UI.
     pub(crate) fn publish(&self, now_ms: i64, topic: &str, files: &[PublishedOutput]) {
         self.summary.lock().files += files.len() as u64;
         files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
     }
 
+    /// Adds what one commit covers of a partition to the totals and to the components' meters.
     pub(crate) fn commit(&self, topology: &Topology, spout: SpoutId, account: &OffsetAccount) {
         let Some(meters) = self.live.get().map(|live| &live.components) else { return };
         let count = |counter: &AtomicU64, records: u64| {
             counter.fetch_add(records, Relaxed);
             records
         };
+
         let mut summary = self.summary.lock();
         summary.dead_letters += account.rejected_ticks;
         let read = count(&meters[topology.spouts[spout].0].written, account.read);
+        // The records in a repartition's topic were already counted when their sources were read.
         summary.read += if topology.repartition_into(spout).is_some() { 0 } else { read };
         summary.tombstones += account.tombstones;
+
         for (&node, &records) in &account.written {
             count(&meters[node].written, records);
             summary
@@ -157,14 +172,15 @@ impl WorkerProgress {
                 NodeKind::Stateful(bolt) if bolt.role == NodeRole::Dedup => {
                     summary.duplicates += records
                 }
-                // Most of these went on as a part of an earlier record's output.
+                // Most of these records were emitted as a part of an earlier record's output.
                 NodeKind::Manual(bolt) if bolt.joins => {}
                 NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {}
                 NodeKind::Stateful(_)
                 | NodeKind::Bolt(_)
                 | NodeKind::Async(_)
                 | NodeKind::Manual(_) => summary.dropped += records,
-                // Tombstones, and topics that are meant for other sinks.
+                // These nodes drop only tombstones, and the records of topics that are meant for
+                // other sinks.
                 NodeKind::Spout
                 | NodeKind::Sink(_)
                 | NodeKind::TwoPhaseSink(_)

@@ -1,4 +1,5 @@
-//! A component's figures, from its meter now and some seconds ago.
+//! Computes a component's status from two samples of its meter, taken some seconds apart.
+//! `LiveStatus` keeps the samples, and one [`Label`] for each component.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,35 +12,41 @@ use crate::spi::source::Connector;
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::NodeId;
 
-/// What does not change about a component.
+/// The fixed facts about a component that its status needs.
 pub(crate) struct Label {
     pub name: String,
     kind: &'static str,
-    /// How many copies can work at once. `None` for one in each partition.
+    /// How many instances can work at once. `None` if each partition has its own instance.
     copies: Option<usize>,
     /// How many tuples a sink takes at once.
     concurrency: Option<u32>,
-    /// What the errors of its server mention.
+    /// Text by which an error of the component's server can be recognised.
     pub server: Option<String>,
-    /// Whether its records come from outside the topology.
+    /// Whether the component's records come from outside the topology.
     pub is_input: bool,
     connector: Option<Arc<dyn Connector>>,
-    /// Each with its node and outlet. A repartition has none, since it may come from any worker.
+    /// Each input, with the node and the output index that it comes from. A repartition has no such
+    /// origin, because its tuples may come from any worker.
     inputs: Vec<(InputStatus, Option<(NodeId, usize)>)>,
 }
 
+/// One sample of a component's meter.
 #[derive(Clone)]
 pub(crate) struct Counts {
     received: u64,
     failures: u64,
     emitted: Vec<u64>,
     busy: Duration,
-    queued: (u32, Duration),
+    queued_tuples: u32,
+    /// The total time that tuples have spent in the queue.
+    queued_time: Duration,
 }
 
+/// The period over which rates are computed.
 pub(crate) struct Period<'a> {
-    /// By node.
+    /// The samples at the start of the period, indexed by `NodeId`.
     pub then: &'a [Counts],
+    /// The samples at the end of the period, indexed by `NodeId`.
     pub now: &'a [Counts],
     pub seconds: f64,
     /// How many partitions can be worked on at once.
@@ -48,12 +55,15 @@ pub(crate) struct Period<'a> {
 
 impl Counts {
     pub fn of(meter: &ComponentMeter, clock: &Clock) -> Self {
+        let busy = meter.busy(clock);
+        let (queued_tuples, queued_time) = meter.queued(clock);
         Self {
             received: meter.received.load(Relaxed),
             failures: meter.failures.load(Relaxed),
             emitted: meter.emitted.iter().map(|count| count.load(Relaxed)).collect(),
-            busy: meter.busy(clock),
-            queued: meter.queued(clock),
+            busy,
+            queued_tuples,
+            queued_time,
         }
     }
 }
@@ -104,6 +114,7 @@ impl Label {
         }
     }
 
+    /// Whether the component is the spout that reads `topic`.
     pub fn reads(&self, topic: &str) -> bool {
         self.connector.as_ref().is_some_and(|connector| connector.reads(topic))
     }
@@ -114,8 +125,10 @@ impl Label {
         let seconds = period.seconds;
         let received = now.received - then.received;
         let busy = now.busy - then.busy;
-        let queued = now.queued.1 - then.queued.1;
-        // A sink may take only some topics of a stream.
+let queued = now.queued_time - then.queued_time;
+
+        // A sink may take only some topics of a stream, so an input's count is capped at what the
+        // component received.
         let input = |(input, from): &(InputStatus, Option<(NodeId, usize)>)| {
             let (all, lately) = from.map_or((u64::MAX, u64::MAX), |(from, outlet)| {
                 let all = period.now[from].emitted[outlet];
@@ -127,9 +140,11 @@ impl Label {
                 ..input.clone()
             }
         };
+
         let time = Some(busy.max(queued).as_secs_f64()).filter(|&time| time > 0.0 && received > 0);
         let committed = meter.written.load(Relaxed);
         let is_spout = self.kind == "spout";
+        let copies = self.copies.unwrap_or(period.copies);
         ComponentStatus {
             name: self.name.clone(),
             kind: self.kind.to_owned(),
@@ -143,12 +158,9 @@ impl Label {
             busy_seconds: now.busy.as_secs_f64(),
             received_per_second: received as f64 / seconds,
             failures_per_second: (now.failures - then.failures) as f64 / seconds,
-            busy_ratio: (busy.as_secs_f64()
-                / seconds
-                / self.copies.unwrap_or(period.copies) as f64)
-                .min(1.0),
+busy_ratio: (busy.as_secs_f64() / seconds / copies as f64).min(1.0),
             waiting: false,
-            queued: now.queued.0.into(),
+queued: now.queued_tuples.into(),
             queue_ratio: self
                 .concurrency
                 .map(|most| (queued.as_secs_f64() / seconds / f64::from(most.max(1))).min(1.0)),

@@ -1,34 +1,39 @@
-//! What a worker remembers for someone who looks only once there is trouble.
+//! A worker's recently published files, and the history of its rate and lag. The worker keeps them
+//! all the time, so that the UI can show what happened before it was opened.
 
-use super::status::time_text;
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::status::time_text;
 use crate::spi::two_phase::PublishedOutput;
 
+/// The number of files that are remembered.
 const FILES: usize = 100;
-/// An hour of them.
+/// The number of points that are remembered, which covers an hour.
 const POINTS: usize = 1800;
 
+/// The latest files and points, oldest first.
 #[derive(Default)]
 pub(crate) struct Recent {
     files: Mutex<VecDeque<PublishedFile>>,
     points: Mutex<VecDeque<Point>>,
 }
 
+/// A published file, as the UI lists it.
 #[derive(Clone, Serialize)]
 pub(crate) struct PublishedFile {
     at: String,
     sink: String,
     topic: String,
-    /// Below its sink's URL.
+    /// The file's path, relative to its sink's URL.
     file: String,
     bytes: u64,
     records: u64,
 }
 
+/// The worker's rate and lag at one moment.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Point {
     pub(crate) time_ms: i64,
@@ -36,6 +41,7 @@ pub(crate) struct Point {
     pub(crate) lag_seconds: f64,
 }
 
+/// Appends to a list, and drops its oldest item if it has `most` items already.
 fn keep<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
     let mut list = list.lock();
     if list.len() == most {

@@ -1,5 +1,7 @@
-//! Samples of running streams. A lane only leaves a reference to a batch here, and never waits. Whoever
-//! has opened the tap looks into the records, on a thread of their own.
+//! Captures samples of the tuples in a running stream, for the UI.
+//!
+//! A partition task only leaves a reference to a batch in each open tap, and never waits for a
+//! lock. Whoever opened the tap inspects the records on another thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,25 +13,29 @@ use crate::tuple::Message;
 use crate::tuple::batch::Batch;
 use crate::tuple::emitted::Port;
 
-/// A tap with so many bytes of messages or batches takes no more. Their memory is outside `worker.memory`.
+/// A tap accepts no more batches once it holds this many bytes of messages, or [`MOST_BATCHES`]
+/// batches. Its memory is not counted in `worker.memory`.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_BATCHES: usize = 16;
 
 /// A component, and one of its outputs.
 pub(crate) type StreamId = (NodeId, Port);
 
+/// All open taps of a worker.
 #[derive(Default)]
 pub(crate) struct Taps {
+    /// Whether any tap is open. Checking this flag is the only cost while none is.
     is_used: AtomicBool,
     open: Mutex<Vec<Arc<Bucket>>>,
 }
 
+/// The batches that one tap has captured.
 struct Bucket {
     stream: StreamId,
     batches: Mutex<Vec<Batch>>,
 }
 
-/// It is closed when it is dropped.
+/// An open tap on one stream. Dropping it closes the tap.
 pub(crate) struct Tap {
     taps: Arc<Taps>,
     bucket: Arc<Bucket>,
@@ -44,6 +50,7 @@ impl Taps {
         Tap { taps: self.clone(), bucket }
     }
 
+    /// Offers a batch to the taps of its stream.
     #[inline]
     pub(crate) fn offer(&self, stream: StreamId, batch: &Batch) {
         if self.is_used.load(Relaxed) {
@@ -51,18 +58,16 @@ impl Taps {
         }
     }
 
+    /// Adds the batch to each tap of the stream that has room and is not locked.
     #[cold]
     fn share(&self, stream: StreamId, batch: &Batch) {
         let Some(open) = self.open.try_lock().filter(|_| !batch.items.is_empty()) else { return };
         let buckets = open.iter().filter(|bucket| bucket.stream == stream);
         for mut batches in buckets.filter_map(|bucket| bucket.batches.try_lock()) {
-            let bytes = || {
-                batches
-                    .iter()
-                    .map(|batch| batch.block.messages.first().map_or(0, Message::block_size))
-                    .sum::<usize>()
-            };
-            if batches.len() < MOST_BATCHES && bytes() < MOST_BYTES {
+            let block_size = |batch: &Batch| batch.block.messages.first().map_or(0, Message::block_size);
+            let has_room = batches.len() < MOST_BATCHES
+                && batches.iter().map(block_size).sum::<usize>() < MOST_BYTES;
+            if has_room {
                 batches.push(batch.detached());
             }
         }
@@ -70,12 +75,12 @@ impl Taps {
 }
 
 impl Tap {
-    /// What has come since the last call.
+    /// Removes and returns the captured batches.
     pub fn take(&self) -> Vec<Batch> {
         std::mem::take(&mut self.bucket.batches.lock())
     }
 
-    /// The same, but it stays there.
+    /// Returns the captured batches, and leaves them in the tap.
     pub fn peek(&self) -> Vec<Batch> {
         self.bucket.batches.lock().clone()
     }

@@ -1,4 +1,8 @@
-//! Holds a thread that crashes or exits within users' code until the watchdog has noted it.
+//! Delays the end of the process when a thread crashes or calls `exit` inside a user's code.
+//!
+//! The signal and exit handlers here set a flag in the thread's `CallTracker`, and sleep. The
+//! watchdog sees the flag, stores the record as a suspect, and clears the flag. The process then
+//! ends as it would have without the handlers.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -10,17 +14,21 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, c_int, c_void, sig
 
 use crate::base::call_tracker::CallTracker;
 
+/// The value of `fatal_signal` that represents a call of `exit`.
 pub(super) const EXIT: i32 = -1;
 const FATAL: [c_int; 6] = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP];
-const NAP: Duration = Duration::from_millis(10);
-/// The process may be damaged, so it does not go on for long.
-const NAPS: u32 = 500;
+/// The interval at which a dying thread checks whether the watchdog has finished.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// The process may be damaged, so it waits for only this many intervals.
+const MAX_POLLS: u32 = 500;
 
+/// The signal actions that were installed before ours, in the order of [`FATAL`].
 static FORMER: OnceLock<[libc::sigaction; FATAL.len()]> = OnceLock::new();
 
+/// Installs the handlers, once for the whole process.
 pub(super) fn install() {
-    // SAFETY: a zeroed `sigaction` is valid, and both handlers make only calls that are allowed
-    // in a signal handler. The other stack lets it run after an overflow.
+    // SAFETY: a zeroed `sigaction` is valid, and both handlers make only calls that are allowed in
+    // a signal handler. `SA_ONSTACK` lets the handler run after a stack overflow.
     FORMER.get_or_init(|| unsafe {
         let mut ours: libc::sigaction = MaybeUninit::zeroed().assume_init();
         let blank = ours;
@@ -41,12 +49,14 @@ extern "C" fn on_exit() {
 
 extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, whose sender is set unless it is a fault.
-    let (is_fault, is_own) = unsafe { ((*info).si_code > 0, (*info).si_pid() == libc::getpid()) };
+    let is_fault = unsafe { (*info).si_code > 0 };
+    // SAFETY: as above. The sender is ignored for a fault.
+    let is_own = unsafe { (*info).si_pid() == libc::getpid() };
     if is_fault || is_own {
         wait_to_be_noted(signal);
     }
-    // SAFETY: these are the actions that were there before. A fault happens again on return and
-    // meets them, so Rust still reports an overflow. Other signals are sent again.
+    // SAFETY: this restores the previous actions. A fault happens again on return and reaches them,
+    // so Rust still reports a stack overflow. Other signals are raised again.
     unsafe {
         for (&signal, former) in FATAL.iter().zip(FORMER.get().into_iter().flatten()) {
             libc::sigaction(signal, former, ptr::null_mut());
@@ -57,10 +67,11 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     }
 }
 
-fn wait_to_be_noted(death: i32) {
+/// If this thread is in a tracked call, reports `signal` to the watchdog and waits for it.
+fn wait_to_be_noted(signal: i32) {
     let Some(own) = CallTracker::current().filter(|own| own.call().is_some()) else { return };
-    own.fatal_signal.store(death, SeqCst);
-    for _ in (0..NAPS).take_while(|_| own.fatal_signal.load(SeqCst) != 0) {
-        std::thread::sleep(NAP);
+    own.fatal_signal.store(signal, SeqCst);
+    for _ in (0..MAX_POLLS).take_while(|_| own.fatal_signal.load(SeqCst) != 0) {
+        std::thread::sleep(POLL_INTERVAL);
     }
 }

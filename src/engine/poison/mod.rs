@@ -1,6 +1,13 @@
-//! Records that hang a bolt or end the process. The [`watchdog`] sees it happen, and has it noted
-//! with the partition's offset before the process is gone. So only what a call did counts against
-//! a record, and a kill from outside never does.
+//! Detects poison records: records that hang a bolt, exhaust the memory, or end the process.
+//!
+//! When a call does such harm, its record becomes a **suspect** and gets a **strike**. The suspects
+//! are stored in the metadata of the partition's committed offset before the process ends. After
+//! three strikes, the next worker rejects the record without calling the component. Only what a
+//! call itself did counts against a record, so a kill from outside never does.
+//!
+//! - This file: [`Suspects`], the stored list.
+//! - [`watchdog`]: the thread that watches calls, and records strikes.
+//! - [`crash_handler`]: keeps a crashing process alive until the strike is stored.
 
 mod crash_handler;
 mod watchdog;
@@ -11,11 +18,13 @@ pub(crate) use self::watchdog::Watchdog;
 use crate::base::{Error, Result};
 use crate::spi::two_phase::WriterInfo;
 
-/// After so many times, a record is rejected unseen.
+/// After this many strikes, a record is rejected without being processed.
 const STRIKES: u32 = 3;
-/// Kafka keeps 4 KiB of metadata with an offset, and a component's name may have 100 bytes.
+/// The maximum number of suspects in a partition. Kafka keeps 4 KiB of metadata with an offset, and
+/// a component's name may have 100 bytes.
 const MOST_SUSPECTS: usize = 20;
 
+/// What a call did to the worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Harm {
@@ -26,7 +35,8 @@ pub(crate) enum Harm {
 }
 
 impl Harm {
-    fn deed(self) -> &'static str {
+    /// Returns the harm as a verb phrase, for messages.
+    fn description(self) -> &'static str {
         match self {
             Self::Crash => "crashed the process",
             Self::Exit => "made the process exit",
@@ -36,27 +46,63 @@ impl Harm {
     }
 }
 
-/// An offset, the component that it was in, what it last did there, and how often.
+/// A record whose call has harmed a worker.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Suspect(i64, String, Harm, u32);
+#[serde(from = "StoredSuspect", into = "StoredSuspect")]
+struct Suspect {
+    offset: i64,
+    component: String,
+    /// The harm of the latest strike.
+    harm: Harm,
+    strikes: u32,
+}
 
-/// Those of one partition, at or after its position.
+/// A [`Suspect`] is stored as a JSON array, to save space in the offset's metadata.
+type StoredSuspect = (i64, String, Harm, u32);
+
+impl From<StoredSuspect> for Suspect {
+    fn from((offset, component, harm, strikes): StoredSuspect) -> Self {
+        Self { offset, component, harm, strikes }
+    }
+}
+
+impl From<Suspect> for StoredSuspect {
+    fn from(Suspect { offset, component, harm, strikes }: Suspect) -> Self {
+        (offset, component, harm, strikes)
+    }
+}
+
+impl Suspect {
+    fn is(&self, offset: i64, component: &str) -> bool {
+        self.offset == offset && self.component == component
+    }
+}
+
+/// The suspects of one partition, at or after its committed offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Suspects {
-    /// What they did their harm in. Another version gives them another chance.
-    of: WriterInfo,
+    /// The version of the program and the settings that the records harmed. Any other version
+    /// starts without suspects.
+    #[serde(rename = "of")]
+    writer_info: WriterInfo,
+    /// Sorted by offset.
     records: Vec<Suspect>,
 }
 
 impl Suspects {
-    /// Those that a worker begins with. If no more can be noted, it would die for ever.
-    pub fn carry_over(stored: Option<&Self>, position: i64, maker: &WriterInfo) -> Result<Self> {
-        let blank = Self { of: maker.clone(), records: Vec::new() };
-        let mut suspects = stored.filter(|stored| stored.of == *maker).cloned().unwrap_or(blank);
+    /// Returns the stored suspects that still apply to a worker that resumes from `position`.
+    ///
+    /// Fails if the list is full. No further suspect could be stored, so the worker could crash on
+    /// the same record for ever.
+    pub fn carry_over(stored: Option<&Self>, position: i64, writer_info: &WriterInfo) -> Result<Self> {
+        let mut suspects = match stored {
+            Some(stored) if stored.writer_info == *writer_info => stored.clone(),
+            _ => Self { writer_info: writer_info.clone(), records: Vec::new() },
+        };
         suspects.forget_before(position);
         match suspects.records.get(MOST_SUSPECTS - 1) {
             None => Ok(suspects),
-            Some(Suspect(offset, component, ..)) => Err(Error::fatal(format!(
+Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
                 "{MOST_SUSPECTS} records since the last commit have ended the process, the last at offset {offset} in `{component}`. \
                  Fix that component, and submit it or run `seek --partition N --to {position}`"
             ))),
@@ -68,40 +114,45 @@ impl Suspects {
     }
 
     pub fn any_before(&self, position: i64) -> bool {
-        self.records.first().is_some_and(|first| first.0 < position)
+self.records.first().is_some_and(|first| first.offset < position)
     }
 
     pub fn forget_before(&mut self, position: i64) {
-        self.records.retain(|suspect| suspect.0 >= position);
+self.records.retain(|suspect| suspect.offset >= position);
     }
 
+    /// Adds a strike against the record at `offset` in `component`.
     pub fn strike(&mut self, offset: i64, component: &str, harm: Harm) {
-        match self.records.iter_mut().find(|known| known.0 == offset && known.1 == component) {
-            Some(known) => (known.2, known.3) = (harm, known.3.saturating_add(1)),
-            None => self.records.push(Suspect(offset, component.to_owned(), harm, 1)),
+        match self.records.iter_mut().find(|suspect| suspect.is(offset, component)) {
+            Some(suspect) => {
+                suspect.harm = harm;
+                suspect.strikes = suspect.strikes.saturating_add(1);
+            }
+            None => {
+                let component = component.to_owned();
+                self.records.push(Suspect { offset, component, harm, strikes: 1 });
+            }
         }
-        self.records.sort_by_key(|suspect| suspect.0);
+        self.records.sort_by_key(|suspect| suspect.offset);
         self.records.truncate(MOST_SUSPECTS);
     }
 
-    /// Takes back one strike, whose call has returned after all.
+    /// Removes one strike, because the call has returned after all.
     pub fn acquit(&mut self, offset: i64, component: &str) {
-        let own = self.records.iter_mut().filter(|known| known.0 == offset && known.1 == component);
-        own.for_each(|known| known.3 = known.3.saturating_sub(1));
-        self.records.retain(|known| known.3 > 0);
+        for suspect in self.records.iter_mut().filter(|suspect| suspect.is(offset, component)) {
+            suspect.strikes = suspect.strikes.saturating_sub(1);
+        }
+        self.records.retain(|suspect| suspect.strikes > 0);
     }
 
-    /// Each with its component, and the error for its dead letter.
+    /// Returns the records that have enough strikes to be rejected: each offset, with its component
+    /// and the error message for its dead letter.
     pub fn condemned(&self) -> impl Iterator<Item = (i64, &str, String)> {
-        self.records.iter().filter(|suspect| suspect.3 >= STRIKES).map(
-            |Suspect(offset, component, harm, times)| {
-                (
-                    *offset,
-                    &**component,
-                    format!("the call for this record {} {times} times", harm.deed()),
-                )
-            },
-        )
+        let poison = self.records.iter().filter(|suspect| suspect.strikes >= STRIKES);
+        poison.map(|Suspect { offset, component, harm, strikes }| {
+            let error = format!("the call for this record {} {strikes} times", harm.description());
+            (*offset, component.as_str(), error)
+        })
     }
 }
 

@@ -1,4 +1,8 @@
-//! A thread that looks at what the others are in, and that users' code cannot hold up.
+//! A thread that checks which call each other thread is in, ten times a second.
+//!
+//! If a call hangs, takes too much memory or crashes, the watchdog adds a strike to the call's
+//! record, and commits the partition's suspects to the consumer group. It has its own thread, so
+//! that users' code cannot block it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,12 +15,14 @@ use crate::base::call_tracker::{CallTracker, TrackedCall};
 use crate::base::{Error, Result};
 use crate::engine::Engine;
 
-/// Time is counted in looks, so a process that was frozen has no hang when it wakes.
+/// The interval between checks. Time is counted in checks, so a process that was paused does not
+/// report a hang when it resumes.
 const LOOK: Duration = Duration::from_millis(100);
-/// On a busy machine, a thread may wait for a core for longer than a short message timeout.
+/// No shorter call counts as a hang. On a busy machine, a thread may wait for a core for longer
+/// than a short message timeout.
 const SHORTEST_HANG: Duration = Duration::from_secs(3);
 
-/// Dropping it ends the thread.
+/// A handle to the watchdog's thread. Dropping the handle ends the thread.
 pub(crate) struct Watchdog(#[expect(dead_code, reason = "held for its drop")] Sender<()>);
 
 impl Watchdog {
@@ -28,13 +34,13 @@ impl Watchdog {
             while dropped.recv_timeout(LOOK) == Err(RecvTimeoutError::Timeout) {
                 let threads = CallTracker::all();
                 watches.resize_with(threads.len(), Watch::default);
-                // Memory is the whole process's, so it tells only against a call that has no rival.
-                let rivals = watches.iter().filter(|watch| !watch.lasted.is_zero()).count();
-                let is_alone = rivals == 1 && !engine.live.is_loading();
-                watches
-                    .iter_mut()
-                    .zip(threads)
-                    .for_each(|(watch, thread)| watch.look(thread, &engine, is_alone));
+                // Memory is measured for the whole process, so growth counts against a call only if
+                // no other call is running long and no state is loading.
+                let long_calls = watches.iter().filter(|watch| !watch.lasted.is_zero()).count();
+                let is_alone = long_calls == 1 && !engine.live.is_loading();
+                for (watch, thread) in watches.iter_mut().zip(threads) {
+                    watch.check(thread, &engine, is_alone);
+                }
                 *engine.live.hangs.lock() =
                     watches.iter().filter_map(|watch| watch.hang.clone()).collect();
             }
@@ -47,19 +53,22 @@ impl Watchdog {
     }
 }
 
-/// One thread's present call.
+/// What the watchdog knows about one thread's current call.
 #[derive(Default)]
 struct Watch {
     call: Option<TrackedCall>,
     lasted: Duration,
+    /// The process's memory when the call became the only long call.
     memory_before: Option<usize>,
+    /// Whether the call has been given a strike.
     is_accused: bool,
-    /// Its component, and what to tell.
+    /// If the call hangs, its component's name and a message that describes the hang.
     hang: Option<(String, String)>,
 }
 
 impl Watch {
-    fn look(&mut self, thread: &'static CallTracker, engine: &Engine, is_alone: bool) {
+    /// Checks one thread. `is_alone` is whether growth of the memory can be attributed to its call.
+    fn check(&mut self, thread: &'static CallTracker, engine: &Engine, is_alone: bool) {
         let death = thread.fatal_signal.load(SeqCst);
         if thread.call() != self.call {
             let ended = std::mem::replace(self, Self { call: thread.call(), ..Self::default() });
@@ -71,18 +80,22 @@ impl Watch {
                 return;
             }
         }
+
         let Some(call) = self.call else { return };
         self.lasted += LOOK;
         if death != 0 {
             let harm = if death == crash_handler::EXIT { Harm::Exit } else { Harm::Crash };
             return self.accuse(call, harm, engine, move || thread.fatal_signal.store(0, SeqCst));
         }
-        // The kernel ends a process that is out of memory with no warning, so this is noted early.
+
+        // The kernel kills a process that is out of memory without warning, so the strike is stored
+        // before that happens.
         let memory = resident_memory();
         self.memory_before = self.memory_before.filter(|_| is_alone).or(memory);
         if memory > self.memory_before.map(|before| before.saturating_add(engine.options.memory)) {
             self.accuse(call, Harm::Memory, engine, || {});
         }
+
         let limit = engine.options.message_timeout.max(SHORTEST_HANG);
         if self.lasted >= limit && self.hang.is_none() {
             let what =
@@ -90,18 +103,21 @@ impl Watch {
             self.hang = Some((engine.name(call.node).to_owned(), what));
             self.accuse(call, Harm::Hang, engine, || {});
         }
-        // No thread can be ended from outside, so only a new process gets its partitions going.
-        if (limit.saturating_mul(2)..limit.saturating_mul(2).saturating_add(LOOK))
-            .contains(&self.lasted)
+
+        // A thread cannot be stopped from outside, so only a new process can resume its partitions.
+        // The worker is failed once, at twice the limit.
+        let fatal_after = limit.saturating_mul(2);
+        if (fatal_after..fatal_after.saturating_add(LOOK)).contains(&self.lasted) {
         {
             engine.fail(Error::fatal(format!(
-                "{} has hung for {:?}. Start the worker again. If such calls are in order, raise `worker.message_timeout`",
+"{} has hung for {:?}. Start the worker again. If such long calls are expected, raise `worker.message_timeout`",
                 describe(call, engine), self.lasted
             )));
         }
     }
 
-    /// A call counts once, whatever else it does.
+    /// Reports the harm and stores a strike, and then calls `then`. A call gets only one strike,
+    /// whatever else it does later, and `then` is called only with that strike.
     fn accuse(
         &mut self,
         call: TrackedCall,
@@ -111,7 +127,7 @@ impl Watch {
     ) {
         let is_again = std::mem::replace(&mut self.is_accused, true);
         if !is_again || harm == Harm::Hang {
-            let what = format!("{} {}", describe(call, engine), harm.deed());
+let what = format!("{} {}", describe(call, engine), harm.description());
             tracing::error!("{what}");
             engine.live.note_error(what);
         }
@@ -121,6 +137,7 @@ impl Watch {
     }
 }
 
+/// Describes a call for messages, as in "`parse` on orders:3:1200".
 fn describe(call: TrackedCall, engine: &Engine) -> String {
     let record = call.record.and_then(|(task_id, offset)| {
         let (group, partition) = engine.partition_tasks.lock().get(&task_id)?.clone();
@@ -129,31 +146,38 @@ fn describe(call: TrackedCall, engine: &Engine) -> String {
     format!("`{}`{}", engine.name(call.node), record.unwrap_or_default())
 }
 
-/// Changes the suspects of the call's partition, and tries once to store them.
+/// Applies `change` to the suspects of the call's partition, tries once to store them, and then
+/// calls `then`.
 fn note(
     call: TrackedCall,
     engine: &Engine,
     change: impl FnOnce(&mut Suspects, i64, &str),
     then: impl FnOnce() + Send + 'static,
 ) {
-    let record = call.record.filter(|_| !engine.is_dead_letters(call.node));
-    let found = record.and_then(|(task_id, offset)| {
-        Some((engine.partition_tasks.lock().get(&task_id)?.clone(), offset))
-    });
-    // A queue's offsets stand for other messages after a crash.
-    let found = found.filter(|((group, _), _)| engine.topology.spouts[group.spout].1.has_positions);
-    let Some(((group, partition), offset)) = found else { return then() };
+    let Some((task_id, offset)) = call.record.filter(|_| !engine.is_dead_letters(call.node)) else {
+        return then();
+    };
+    let task = engine.partition_tasks.lock().get(&task_id).cloned();
+    let Some((group, partition)) = task else { return then() };
+    // After a crash, a queue's offsets refer to different messages.
+    let (_, spout) = &engine.topology.spouts[group.spout];
+    if !spout.has_positions {
+        return then();
+    }
+
     group.edit_suspects(partition, |suspects| change(suspects, offset, engine.name(call.node)));
     let store = async move {
         if let Err(error) = group.commit(&[partition].into()).await {
-            tracing::warn!("that could not be noted with the offset: {error}");
+tracing::warn!("the suspect record could not be stored with the committed offset: {error}");
         }
         then();
     };
     engine.scheduler.spawn(store).forget();
 }
 
+/// Returns the resident memory of the process, in bytes.
 fn resident_memory() -> Option<usize> {
     let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-    Some(sizes.split(' ').nth(1)?.parse::<usize>().ok()? * rustix::param::page_size())
+    let pages: usize = sizes.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size())
 }

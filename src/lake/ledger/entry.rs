@@ -1,4 +1,8 @@
-//! The stored form of the ledger.
+//! The entries of the ledger, as they are stored in JSON. Field and variant names are part of the
+//! stored format.
+//!
+//! The lake's writer appends claims, commits and gaps. The operator commands append the other
+//! kinds. [`LedgerState`](super::LedgerState) defines when each is allowed, and what it changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -9,6 +13,7 @@ use crate::spi::two_phase::WriterInfo;
 use crate::stores::Multipart;
 use crate::tracking::{Arrivals, Checkpoint, Offsets, Position, Retimed};
 
+/// One event in the history of a topic's files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum LedgerEntry {
@@ -22,7 +27,7 @@ pub(crate) enum LedgerEntry {
 }
 
 impl LedgerEntry {
-    /// The files that this entry publishes.
+    /// Returns the files that this entry publishes.
     pub fn files(&self) -> &[FileRecord] {
         match self {
             Self::Commit(commit) => &commit.files,
@@ -33,7 +38,8 @@ impl LedgerEntry {
         }
     }
 
-    /// The oldest format that can hold it, so that older programs read as much as they can.
+    /// Returns the oldest format version that can hold this entry, so that older programs can read
+    /// as much of the ledger as possible.
     pub fn format_version(&self) -> u32 {
         let checkpoints = match self {
             Self::Adopt(_)
@@ -51,30 +57,35 @@ impl LedgerEntry {
     }
 }
 
-/// Takes partitions, and fences whoever held them before.
+/// Assigns partitions to a new writer, and fences their previous writers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClaimEntry {
+    /// The id of the new writer, which also names its staging folder.
     pub writer: String,
     pub topic_id: String,
-    /// The topic's real id, where `topic_id` is all zeros.
+    /// The topic's real id, if `topic_id` is all zeros because the first broker reported no id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
     pub partitions: BTreeSet<i32>,
-    /// These count only where the ledger has no position. They cover the whole topic, so that
-    /// `start` is settled once for all workers.
+    /// The starting positions, which apply only to partitions that have no position in the ledger.
+    /// They cover the whole topic, so that the `start` setting is resolved once for all workers.
     pub starts: BTreeMap<i32, Position>,
 }
 
+/// Advances committed offsets, and lists the files that hold the records. The files may be
+/// published once this entry is in the ledger.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CommitEntry {
     pub writer: String,
+    /// The versions of the program and the settings that wrote the files.
     pub by: WriterInfo,
     pub partitions: BTreeMap<i32, PartitionSpan>,
     pub files: Vec<FileRecord>,
-    /// Time folders that have got their `_SUCCESS`.
+    /// The time folders whose `_SUCCESS` has been written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marked: Vec<TimeFolder>,
-    /// By repartition and partition of its topic, an offset below which all its tuples lie.
+    /// For each repartition and each partition of its topic, an offset below which lie all tuples
+    /// that this commit's records sent there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sent: BTreeMap<String, BTreeMap<i32, i64>>,
 }
@@ -82,84 +93,96 @@ pub(crate) struct CommitEntry {
 /// A folder that gets a `_SUCCESS` once all partitions have reached `due_ms`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TimeFolder {
-    /// Its end, plus the grace period.
+    /// The end of the folder's period, plus the grace period.
     pub due_ms: i64,
-    /// As that of a file.
+    /// The URL that `path` is relative to, if that is not the ledger's own URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     pub path: String,
-    /// Whether other topics may write into it.
+    /// Whether other topics may write into the folder.
     pub is_shared: bool,
 }
 
 impl TimeFolder {
-    /// Names the folder, whatever its grace period.
+    /// Returns a key that identifies the folder, whatever its grace period.
     pub fn place(&self) -> String {
         format!("{}/{}", self.url.as_deref().unwrap_or_default(), self.path)
     }
 }
 
-/// The offsets from `from` up to but without `to`, and what became of them.
+/// The offsets of one partition that a commit covers, and what became of the records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PartitionSpan {
+    /// The first offset, which must be the partition's committed offset.
     pub from: i64,
+    /// The offset after the last, which becomes the committed offset.
     pub to: i64,
+    /// What must be restored to resume from `to`.
     pub checkpoint: Checkpoint,
     /// The lowest and the highest record time, in milliseconds since the epoch.
     pub times: Option<(i64, i64)>,
-    /// Where folders are marked, the time up to which the partition counts as complete.
+    /// The partition's watermark: the time up to which its records count as complete. Set only if
+    /// folders get a `_SUCCESS`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached_ms: Option<i64>,
-    /// Records whose timestamp counted as their predecessor's.
+    /// The records whose timestamp was missing or far ahead, and so counted as their predecessor's.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub untimed: Offsets,
-    /// Records that were ahead of their partition, with the write timestamps that they got.
+    /// The records whose timestamp was far ahead of their partition, with the write timestamps that
+    /// they got instead.
     #[serde(default, skip_serializing_if = "Retimed::is_empty")]
     pub retimed: Retimed,
     /// Offsets that held no message.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub absent: Offsets,
-    /// By sink, what others than file sinks have stored.
+    /// The records that each sink other than a file sink has stored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stored: BTreeMap<String, Offsets>,
+    /// The records that each component dropped on purpose.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dropped: BTreeMap<String, Offsets>,
+    /// The records that each component rejected.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rejected: BTreeMap<String, Offsets>,
-    /// In the topic of a repartition, where the records came from, by course.
+    /// For a repartition's topic, the source offsets of the records, keyed by producer id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub arrivals: BTreeMap<String, Arrivals>,
 }
 
+/// A committed file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileRecord {
     pub sink: String,
     /// What `staged` and `name` are relative to, if not the ledger's own URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// The path at which the file was written, out of readers' sight.
     pub staged: String,
+    /// The path at which the file is published.
     pub name: String,
     pub size: u64,
     pub crc32: u32,
-    /// That of its lines, if they are compressed.
+    /// The CRC-32 of the uncompressed lines, if the file is compressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plain_crc32: Option<u32>,
-    /// For Parquet and Avro, the sum of a hash of each row and its place.
+    /// For Parquet and Avro, the sum of a hash of each row with its partition and offset. A repair
+    /// must reproduce the sum.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows_sum: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_folder: Option<TimeFolder>,
-    /// The lowest and the highest time of its records, in milliseconds since the epoch. Where
-    /// folders go by time, it is the time that chose the folder, and otherwise the Kafka timestamp.
+    /// The lowest and the highest time of the file's records, in milliseconds since the epoch. If
+    /// folders are chosen by time, this is the time that chose the folder. Otherwise it is the
+    /// Kafka timestamp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub times: Option<(i64, i64)>,
-    /// Whether its topic had passed that folder already.
+    /// Whether the topic's watermark had already passed the file's time folder.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_late: bool,
-    /// On a store that cannot rename, what publishing completes.
+    /// On a store that cannot rename, the multipart upload that publishing completes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upload: Option<Multipart>,
-    /// Where its lines came from, in line order.
+    /// The offsets of the file's lines, in line order.
     pub runs: Vec<OffsetRun>,
 }
 
@@ -172,10 +195,12 @@ impl FileRecord {
         self.runs.iter().fold(0, |lines, run| lines.saturating_add(run.lines()))
     }
 
-    /// By partition, the offsets that have lines in it.
+    /// Returns the offsets that have lines in the file, for each partition.
     pub fn offsets(&self) -> BTreeMap<i32, Offsets> {
         let mut ranges: BTreeMap<i32, Vec<_>> = BTreeMap::new();
-        self.runs.iter().for_each(|run| ranges.entry(run.0).or_default().push(run.offsets()));
+        for run @ &OffsetRun(partition, ..) in &self.runs {
+            ranges.entry(partition).or_default().push(run.offsets());
+        }
         ranges
             .into_iter()
             .map(|(partition, ranges)| (partition, ranges.into_iter().collect()))
@@ -183,30 +208,32 @@ impl FileRecord {
     }
 }
 
-/// A partition, a first offset, and a count of lines with consecutive offsets.
+/// Consecutive lines of a file with consecutive offsets: the partition, the first offset, and the
+/// number of lines. For example, `[3, 100, 2]` is offsets 100 and 101 of partition 3.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OffsetRun(pub i32, pub i64, pub i64);
 
 impl OffsetRun {
-    /// Stands in place of the offset for lines that ticks emitted.
+    /// The first offset of a run whose lines were emitted by ticks, which have no offset.
     pub const TICKS: i64 = -1;
 
     pub fn lines(self) -> u64 {
-        self.2.max(0) as u64
+let Self(_, _, count) = self; count.max(0) as u64
     }
 
-    /// Ticks have none.
+    /// Returns the run's offsets. The range is empty for ticks.
     pub fn offsets(self) -> Range<i64> {
-        if self.1 == Self::TICKS { 0..0 } else { self.1..self.1.saturating_add(self.2) }
+let Self(_, first, count) = self; if first == Self::TICKS { 0..0 } else { first..first.saturating_add(count) }
     }
 
+    /// Whether a line with this partition and offset extends the run.
     pub fn goes_on_with(&self, partition: i32, offset: i64) -> bool {
         let Self(own, first, count) = *self;
         own == partition && offset == if first == Self::TICKS { first } else { first + count }
     }
 }
 
-/// Offsets that were passed over.
+/// Skips the offsets `from..to`, which retention removed before they were read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GapEntry {
     pub writer: String,
@@ -216,15 +243,16 @@ pub(crate) struct GapEntry {
     pub reason: String,
 }
 
-/// Moves positions, and voids the claims on them.
+/// Moves committed offsets at an operator's request, and voids the claims on those partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SeekEntry {
     pub topic_id: String,
     pub offsets: BTreeMap<i32, i64>,
-    /// Whether even a seek forward does.
+    /// Whether the partitions' state is emptied even by a seek forward. A seek back always empties
+    /// it.
     pub empties_state: bool,
     pub reason: String,
-    /// For partitions that go back, the write timestamp to go on from.
+    /// The write timestamp to continue from, for each partition that moves back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub write_timestamps: BTreeMap<i32, i64>,
 }
@@ -232,13 +260,14 @@ pub(crate) struct SeekEntry {
 /// Replaces a published file that went missing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RepairEntry {
-    /// Its staged name, which unlike the final one is never used twice.
+    /// The staged name of the missing file. Unlike a final name, a staged name is never used twice.
     pub missing: String,
     pub by: WriterInfo,
     pub replacement: FileRecord,
 }
 
-/// Goes on from positions that were committed without this ledger, and voids the claims on them.
+/// Continues from positions that were committed without this ledger, and voids the claims on those
+/// partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AdoptEntry {
     pub topic_id: String,
@@ -246,17 +275,19 @@ pub(crate) struct AdoptEntry {
     pub reason: String,
 }
 
-/// Says that published files were taken away on purpose.
+/// Records that published files were removed on purpose.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RemovalEntry {
     pub kind: RemovalKind,
     pub files: Vec<FileName>,
-    /// Files of other programs that stand in their place.
+    /// The files that another program wrote to replace `files`.
     pub replacements: Vec<FileName>,
+    /// Who recorded the removal.
     pub user: String,
     pub reason: String,
 }
 
+/// Why files were removed: their records were deleted, or were rewritten into other files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RemovalKind {
@@ -270,6 +301,7 @@ impl std::fmt::Display for RemovalKind {
     }
 }
 
+/// The location of a published file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct FileName {
     /// What `name` is relative to, if not the ledger's own URL.
@@ -279,7 +311,7 @@ pub(crate) struct FileName {
 }
 
 impl FileName {
-    /// The URL and the name, where `home` is the URL of the ledger.
+    /// Returns the file's base URL and its name. `home` is the URL of the ledger.
     pub fn under(&self, home: &str) -> (String, String) {
         (self.url.as_deref().unwrap_or(home).to_owned(), self.name.clone())
     }

@@ -1,3 +1,6 @@
+//! The JSON wrapper around every ledger entry, snapshot and replay plan. The wrapper holds the
+//! format version and the item's number, which are both checked when the item is read.
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -5,16 +8,17 @@ use serde::{Deserialize, Serialize};
 use crate::base::versioned::Unreadable;
 use crate::base::{Error, Result, versioned};
 
+/// The newest format version that this program reads.
 const VERSION: u32 = 3;
 
-/// What is stored around an entry, a snapshot or a replay's plan.
+/// A stored item of type `T`, with its version and number.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Envelope<T> {
     version: u32,
     pub number: u64,
-    /// Lets a writer that got no reply know its own entry.
+    /// A unique id, by which a writer that got no reply recognises its own entry.
     token: String,
-    /// For people only: no rule depends on a clock.
+    /// The writer's clock. This is only for display: no rule depends on a clock.
     pub written_ms: i64,
     pub body: T,
 }
@@ -28,7 +32,7 @@ impl<T> Envelope<T> {
         Self { version, ..self }
     }
 
-    /// One line of JSON.
+    /// Encodes the envelope as one line of JSON.
     pub fn encode(&self) -> Result<Bytes>
     where
         T: Serialize,
@@ -38,13 +42,14 @@ impl<T> Envelope<T> {
         Ok(line.into())
     }
 
+    /// Decodes an envelope, and checks that it has the expected `number`.
     pub fn decode(number: u64, bytes: &[u8]) -> Result<Self, Unreadable>
     where
         T: DeserializeOwned,
     {
         let envelope: Self = versioned::decode(bytes, "version", VERSION)?;
         if envelope.number != number {
-            return Err(Unreadable::Damaged(format!("it calls itself number {}", envelope.number)));
+return Err(Unreadable::Damaged(format!("its content has the number {}", envelope.number)));
         }
         Ok(envelope)
     }

@@ -1,31 +1,33 @@
-//! Whether a time folder still has every file that was committed to it.
+//! Checks whether a time folder still has every file that was committed to it. The `_SUCCESS`
+//! follower asks this before it marks a folder as complete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{FileName, FileRecord, Ledger, LedgerEntry, Presence, RemovalKind, TimeFolder, locate};
 use crate::base::{Error, Result};
 
-/// A later variant outweighs an earlier one.
+/// The result of checking a folder. The variants are ordered from best to worst, so `max` combines
+/// the results of several ledgers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum FolderState {
-    /// Each file is there, or was replaced on purpose.
+    /// Each file exists, or was replaced on purpose.
     Whole,
-    /// Files of it were expired on purpose, so it will never be complete.
+    /// Some files were expired on purpose, so the folder will never be complete.
     Expired,
-    /// The file of this name is missing, and nobody has said why.
+    /// The file of this name is missing, and no removal explains it.
     Lost(String),
 }
 
-/// What the ledger says of the files of some folders.
+/// What the ledger has recorded about the files of some folders.
 #[derive(Default)]
 struct FolderFiles {
-    /// By the place of a folder, the staged and the final name of each file.
+    /// The staged and the final name of each file, keyed by [`TimeFolder::place`].
     names: BTreeMap<String, Vec<(String, String)>>,
     removals: BTreeMap<FileName, RemovalKind>,
 }
 
 impl Ledger {
-    /// One for each of `folders`, as far as this ledger's files go.
+    /// Returns the state of each of `folders`, considering only this ledger's files.
     pub async fn folder_states(&self, folders: &[TimeFolder]) -> Result<Vec<FolderState>> {
         let files = self.files_of(folders).await?;
         let mut states = Vec::new();
@@ -52,7 +54,7 @@ impl Ledger {
         Ok(state)
     }
 
-    /// Reads the ledger backwards, until it has met as many files as the folders have.
+    /// Reads the ledger backwards, until it has found every file that was committed to `folders`.
     async fn files_of(&self, folders: &[TimeFolder]) -> Result<FolderFiles> {
         let mut unseen = self.standing().unmarked_files.clone();
         let places = BTreeSet::from_iter(folders.iter().map(TimeFolder::place));
@@ -86,14 +88,15 @@ impl Ledger {
         Ok(found)
     }
 
-    /// The one entry of this number, or if that is trimmed, all of the archive that it ends.
+    /// Returns the entry numbered `last`. If that entry is trimmed, returns all entries of the
+    /// archive that ends with it.
     async fn entries_ending_at(&self, last: u64) -> Result<Vec<LedgerEntry>> {
         let is_archived = last <= self.snapshot;
         let first = if is_archived { (last + 1).saturating_sub(self.segment) } else { last };
         let path =
             if is_archived { self.layout.archive(first, last) } else { self.layout.entry(last) };
-        let gone = || Error::unavailable(format!("{path} is not there"));
-        let stored = self.store.read(&path).await?.ok_or_else(gone)?;
+        let missing = || Error::unavailable(format!("the ledger file {path} is missing"));
+        let stored = self.store.read(&path).await?.ok_or_else(missing)?;
         let lines = match is_archived {
             true => zstd::decode_all(&stored[..])
                 .map_err(|why| self.damaged(&path, &why.to_string()))?,

@@ -1,5 +1,5 @@
-//! Reading a ledger from its first entry, through the archive. It only reads, and workers may
-//! append and trim meanwhile.
+//! Reads a ledger from its first entry, including the archived entries. `audit`, `trace` and
+//! `replay` use this. It never writes, and workers may append and trim while it reads.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Cursor};
@@ -14,55 +14,67 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::stores::Store;
 use crate::tracking::Position;
 
-/// An entry, and how things stood when it came.
+/// An entry, with what is needed of the ledger's state before it.
 pub(crate) struct HistoryPage {
     pub number: u64,
     pub written_ms: i64,
     pub entry: LedgerEntry,
-    /// That of the topic which its offsets are in.
+    /// The id of the topic that the entry's offsets belong to.
     pub topic_id: String,
-    /// The positions that it moves. A seek to a recreated topic has none.
+    /// The previous positions of the partitions that the entry moves. Empty for a seek to a
+    /// recreated topic.
     pub before: BTreeMap<i32, Position>,
-    /// Why the rules should have refused it.
+    /// Why the rules should have refused the entry, if they should have.
     pub breach: Option<String>,
 }
 
+/// The fix that error messages suggest for a damaged file.
 const REPAIR: &str = "Restore it";
 
-type Lines = BufReader<zstd::Decoder<'static, Cursor<Bytes>>>;
+type ArchiveLines = BufReader<zstd::Decoder<'static, Cursor<Bytes>>>;
 
+/// An archive that is being read.
+struct OpenArchive {
+    path: String,
+    /// The number of the archive's last entry.
+    last: u64,
+    /// The entries that have not been read yet.
+    lines: ArchiveLines,
+}
+
+/// A reader of all entries of one ledger, oldest first.
 pub(crate) struct History {
     store: Arc<dyn Store>,
     layout: LedgerLayout,
-    /// The number of the last entry that was given.
+    /// The number of the last entry that was returned.
     head: u64,
     standing: LedgerState,
-    /// The highest number that had been written at the start.
-    known: Option<u64>,
-    /// By its first number, the last of each archive.
+    /// The highest entry number that existed when reading began.
+highest_at_start: Option<u64>,
+    /// Maps the first entry number of each archive to its last.
     archives: BTreeMap<u64, u64>,
-    /// The archive that is being read: its path, its last number, and the rest of it.
-    open: Option<(String, u64, Lines)>,
+archive: Option<OpenArchive>,
 }
 
 impl History {
     pub fn new(store: Arc<dyn Store>, layout: LedgerLayout) -> Self {
-        let (standing, archives) = Default::default();
-        Self { store, layout, head: 0, standing, known: None, archives, open: None }
+Self { store, layout, head: 0, standing: LedgerState::default(), highest_at_start: None, archives: BTreeMap::new(), archive: None }
     }
 
-    /// After the entries so far.
+    /// Returns the ledger's state after the entries read so far.
     pub fn standing(&self) -> &LedgerState {
         &self.standing
     }
 
-    /// A fatal error means that the ledger is damaged, or cannot be read by this user.
+    /// Returns the next entry, or `None` at the end of the ledger. A fatal error means that the
+    /// ledger is damaged, or that this user may not read it.
     pub async fn next(&mut self) -> Result<Option<HistoryPage>> {
         let number = self.head + 1;
         let Some((path, bytes)) = self.read(number).await? else { return Ok(None) };
         let Envelope { written_ms, body: entry, .. } =
             Envelope::<LedgerEntry>::decode(number, &bytes)
                 .map_err(|why| why.explain(&path, REPAIR))?;
+
         let moved: Vec<i32> = match &entry {
             LedgerEntry::Commit(commit) => commit.partitions.keys().copied().collect(),
             LedgerEntry::Gap(gap) => vec![gap.partition],
@@ -77,26 +89,29 @@ impl History {
         };
         let position = |partition| Some((partition, *self.standing.positions.get(&partition)?));
         let before = moved.into_iter().filter_map(position).collect();
+
         let breach = self.standing.allows(&entry).err();
         self.standing.apply(&entry);
         self.head = number;
-        if self.open.take_if(|(_, last, _)| *last == number).is_some() {
+if self.archive.take_if(|archive| archive.last == number).is_some() {
             self.check_snapshot().await?;
         }
         let topic_id = self.standing.topic_id.clone().unwrap_or_default();
         Ok(Some(HistoryPage { number, written_ms, entry, topic_id, before, breach }))
     }
 
+    /// Returns the path and the content of an entry, from its own file or from an archive.
     async fn read(&mut self, number: u64) -> Result<Option<(String, Bytes)>> {
-        if self.known.is_none() {
-            self.known = Some(highest_number(&*self.store, &self.layout.ledger()).await?);
+        if self.highest_at_start.is_none() {
+            self.highest_at_start = Some(highest_number(&*self.store, &self.layout.ledger()).await?);
         }
-        if self.open.is_none() && !self.archives.contains_key(&number) {
+if self.archive.is_none() && !self.archives.contains_key(&number) {
             let path = self.layout.entry(number);
             let found = self.store.read(&path).await?;
-            // A trimmed number looks free, or holds what a sleeper wrote there since.
+            // The file counts only if no snapshot covers its number. A trimmed number looks free,
+            // or holds an entry that a paused worker wrote after the trim.
             if highest_number(&*self.store, &self.layout.snapshots()).await? < number {
-                if found.is_none() && self.known >= Some(number) {
+if found.is_none() && self.highest_at_start >= Some(number) {
                     return Err(damaged(&path, "it is missing, though later entries exist"));
                 }
                 return Ok(found.map(|bytes| (path, bytes)));
@@ -104,18 +119,21 @@ impl History {
             let names = self.store.list(&self.layout.archives()).await?;
             self.archives = names.iter().filter_map(|name| LedgerLayout::archived(name)).collect();
         }
-        let (path, _, lines) = match &mut self.open {
-            Some(open) => open,
-            None => self
-                .open
-                .insert(open_archive(&*self.store, &self.layout, &self.archives, number).await?),
+
+        let OpenArchive { path, lines, .. } = match &mut self.archive {
+            Some(archive) => archive,
+            None => {
+                let archive = open_archive(&*self.store, &self.layout, &self.archives, number).await?;
+                self.archive.insert(archive)
+            }
         };
         let mut line = Vec::new();
         lines.read_until(b'\n', &mut line).map_err(|error| damaged(path, error))?;
         Ok(Some((path.clone(), line.into())))
     }
 
-    /// Workers start from a snapshot, so it has to say what the entries say.
+    /// Checks that the snapshot at the current entry agrees with the entries, because workers start
+    /// from a snapshot. File counts are not compared, since older snapshots lack them.
     async fn check_snapshot(&self) -> Result<()> {
         let path = self.layout.snapshot(self.head);
         let Some(bytes) = self.store.read(&path).await? else { return Ok(()) };
@@ -127,19 +145,19 @@ impl History {
             Ok(snapshot) if without_counts(&snapshot.body) == without_counts(&self.standing) => {
                 Ok(())
             }
-            Ok(_) => Err(damaged(&path, "it differs from the entries that it stands for")),
+Ok(_) => Err(damaged(&path, "it differs from the entries that it summarises")),
             Err(why) => Err(why.explain(&path, REPAIR)),
         }
     }
 }
 
-/// Opens the archive that has `number`, at that entry.
+/// Opens the archive that holds the entry `number`, and skips to that entry.
 async fn open_archive(
     store: &dyn Store,
     layout: &LedgerLayout,
     archives: &BTreeMap<u64, u64>,
     number: u64,
-) -> Result<(String, u64, Lines)> {
+) -> Result<OpenArchive> {
     let missing =
         || damaged(&layout.archives(), format!("the archive with entry {number} is missing"));
     let found = archives.range(..=number).next_back().filter(|&(_, &last)| last >= number);
@@ -151,16 +169,18 @@ async fn open_archive(
         (first..number).try_for_each(|_| lines.skip_until(b'\n').map(drop)).map(|()| lines)
     };
     let lines = skip().map_err(|error| damaged(&path, error))?;
-    Ok((path, last, lines))
+Ok(OpenArchive { path, last, lines })
 }
 
 fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
     Unreadable::Damaged(why.to_string()).explain(path, REPAIR)
 }
 
-/// For reading another topology's ledger, which counts as empty where it is damaged or denied.
+/// Replaces a fatal error with the default value. Another topology's ledger counts as empty if it
+/// is damaged or access to it is denied.
 pub(crate) fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
-    result.or_else(
-        |error| if error.kind() == ErrorKind::Fatal { Ok(T::default()) } else { Err(error) },
-    )
+    match result {
+        Err(error) if error.kind() == ErrorKind::Fatal => Ok(T::default()),
+        result => result,
+    }
 }

@@ -1,4 +1,14 @@
-/// Where one topology keeps its own files for one topic, relative to a sink's URL.
+//! The paths of a ledger's files and of staged files, relative to a file sink's URL.
+//!
+//! ```text
+//! _ledger/TOPOLOGY/TOPIC/NUMBER.json                   an entry
+//! _ledger/TOPOLOGY/TOPIC/snapshots/NUMBER.json         the state after that entry
+//! _ledger/TOPOLOGY/TOPIC/archive/FIRST-LAST.jsonl.zst  trimmed entries
+//! _ledger/TOPOLOGY/TOPIC/replays/JOB/                  the ledger of a replay
+//! _staging/TOPOLOGY/TOPIC/WRITER/                      files that are not published yet
+//! ```
+
+/// The paths of one topology's ledger and staged files for one topic.
 #[derive(Clone, Debug)]
 pub(crate) struct LedgerLayout {
     ledger: String,
@@ -13,8 +23,10 @@ impl LedgerLayout {
         Self { ledger: format!("{}/{scope}", Self::LEDGERS), staging: format!("_staging/{scope}") }
     }
 
-    /// That of a replay of this topic. No topic has `@` in its name, and a worker's clean-up
-    /// would delete a folder within its own.
+    /// Returns the layout of a replay of this topic.
+    ///
+    /// A replay stages its files in `TOPIC@JOB`, beside the topic's staging folder, because a
+    /// worker's clean-up would delete a folder inside it. No topic has `@` in its name.
     pub fn replay(&self, job: &str) -> Self {
         let staging = format!("{}@{job}", self.staging);
         Self { ledger: format!("{}/{job}", self.replays()), staging }
@@ -48,7 +60,7 @@ impl LedgerLayout {
         format!("{}/{first:020}-{last:020}.jsonl.zst", self.archives())
     }
 
-    /// The first and the last number in an archive, from its name.
+    /// Parses the first and the last entry number from an archive's file name.
     pub fn archived(name: &str) -> Option<(u64, u64)> {
         let (first, last) = name.strip_suffix(".jsonl.zst")?.split_once('-')?;
         Some((first.parse().ok()?, last.parse().ok()?))
@@ -58,16 +70,18 @@ impl LedgerLayout {
         self.staging.clone()
     }
 
+    /// Returns the staging folder of one writer.
     pub fn writer(&self, writer: &str) -> String {
         format!("{}/{writer}", self.staging())
     }
 
-    /// The number of an entry or a snapshot, from its name.
+    /// Parses the number from the file name of an entry or a snapshot.
     pub fn number(name: &str) -> Option<u64> {
         name.strip_suffix(".json")?.parse().ok()
     }
 
-    /// The same, and also for what an interrupted `create` left behind.
+    /// Like [`number`](Self::number), but also accepts the temporary file that an interrupted
+    /// `create` left behind.
     pub fn number_of_any(name: &str) -> Option<u64> {
         name.strip_prefix('.').unwrap_or(name).split_once(".json")?.0.parse().ok()
     }

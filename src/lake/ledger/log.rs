@@ -1,4 +1,8 @@
-//! Reading the ledger to its end, and appending to it.
+//! [`Ledger`]: reads a ledger to its end, and appends to it.
+//!
+//! An append creates the file with the next number, which succeeds only if that number is free. The
+//! loser of a race reads the winner's entry, checks the rules again, and tries the next number.
+//! `publish`, `trim` and `folders` add more methods to [`Ledger`].
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -14,7 +18,7 @@ use crate::base::versioned::Unreadable;
 use crate::base::{Error, Result};
 use crate::stores::{OpenStore, Store};
 
-/// The places where a topology's files go.
+/// The stores that a topology's files are written to.
 #[derive(Clone)]
 pub(crate) struct LedgerStores {
     /// The URL under which the ledger lives.
@@ -24,10 +28,12 @@ pub(crate) struct LedgerStores {
     pub open: OpenStore,
 }
 
+/// The result of an append.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum AppendOutcome {
+    /// The entry is in the ledger, with this number.
     At(u64),
-    /// The rules forbid it, for this reason.
+    /// The rules forbid the entry, for this reason.
     Refused(String),
 }
 
@@ -37,14 +43,14 @@ pub(crate) struct Ledger {
     pub(super) stores: LedgerStores,
     pub(super) store: Arc<dyn Store>,
     pub(super) layout: LedgerLayout,
-    /// Entries are archived this many at a time.
+    /// The number of entries in one archive.
     pub(super) segment: u64,
-    /// The newest snapshot that this view knows, or 0.
+    /// The number of the newest snapshot that this view knows, or 0.
     pub(super) snapshot: u64,
     /// The number of the last entry.
     pub(super) head: u64,
     standing: LedgerState,
-    /// The files of the entries after the snapshot, without their runs.
+    /// The files of each entry after the snapshot, with only the fields that publishing needs.
     pub(super) files: BTreeMap<u64, Vec<FileRecord>>,
 }
 
@@ -70,7 +76,7 @@ impl Ledger {
             files: BTreeMap::new(),
         };
         ledger.catch_up().await?;
-        // Writing into a hole would fork the history.
+        // Appending at a missing number would fork the history.
         if last > ledger.head {
             let path = ledger.layout.entry(ledger.head + 1);
             return Err(ledger.damaged(&path, "it is missing, though later entries exist"));
@@ -78,22 +84,26 @@ impl Ledger {
         Ok(ledger)
     }
 
+    /// Returns the state after the last entry that this view has read.
     pub fn standing(&self) -> &LedgerState {
         &self.standing
     }
 
-    /// Whether the last entry is still there. Appending does not notice a folder that was emptied.
+    /// Whether the last entry still exists, or is covered by a snapshot. An append alone would not
+    /// notice that someone has emptied the ledger's folder.
     pub async fn is_in_place(&self) -> Result<bool> {
         Ok(self.head == 0
             || self.store.size(&self.layout.entry(self.head)).await?.is_some()
             || self.newest_snapshot().await? >= self.head)
     }
 
+    /// Reads and applies the entries that were appended since the last call.
     pub async fn catch_up(&mut self) -> Result<()> {
         loop {
             let number = self.head + 1;
             let found = self.store.read(&self.layout.entry(number)).await?;
-            // A trimmed number looks free, or holds what a sleeper wrote there since.
+            // The file counts only if no snapshot covers its number. A trimmed number looks free,
+            // or holds an entry that a paused worker wrote after the trim.
             let snapshot = self.newest_snapshot().await?;
             if snapshot >= number && (SafetyRule::Snapshot.holds() || self.head == 0) {
                 self.load_snapshot(snapshot).await?;
@@ -108,14 +118,16 @@ impl Ledger {
         }
     }
 
-    /// Appends an entry if the rules allow it, waiting out races and outages.
+    /// Appends an entry if the rules allow it. Retries after lost races and during outages.
     ///
-    /// After an error it is unknown whether the entry counts, and the caller must claim again.
+    /// After an error it is unknown whether the entry is in the ledger, and the caller must claim
+    /// again.
     pub async fn append(&mut self, entry: &LedgerEntry) -> Result<AppendOutcome> {
         self.append_with(|_| Ok(entry)).await
     }
 
-    /// The same for an entry that depends on all before it.
+    /// Like [`append`](Self::append), for an entry that depends on the ledger's state. `make` is
+    /// called again before each attempt.
     pub async fn append_with<E: Borrow<LedgerEntry>>(
         &mut self,
         make: impl Fn(&LedgerState) -> Result<E>,
@@ -123,23 +135,27 @@ impl Ledger {
         let scheduler = self.scheduler.clone();
         let what = format!("the ledger {}", self.layout.ledger());
         loop {
-            self.catch_up_patiently(&what).await?;
+self.catch_up_with_retries(&what).await?;
             let entry = make(&self.standing)?;
             let entry = entry.borrow();
             if let Err(why) = self.standing.allows(entry) {
                 return Ok(AppendOutcome::Refused(why));
             }
+
             let number = self.head + 1;
             let path = self.layout.entry(number);
             let bytes = Envelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
                 .with_version(entry.format_version())
                 .encode()?;
-            // With no reply, send it again. If the number is then taken, it may be by ourselves.
+            // A request that gets no reply is sent again. If the number is then taken, the entry
+            // there may be our own from the first request.
             let send = || async {
                 Ok(self.store.create(&path, bytes.clone()).await?
                     || self.store.read(&path).await?.is_some_and(|found| found == bytes))
             };
             let won = scheduler.retry_while_unavailable(&what, send).await?;
+
+            // A number that a snapshot covers only looked free, and no reader would see the entry.
             let snapshot =
                 scheduler.retry_while_unavailable(&what, || self.newest_snapshot()).await?;
             if snapshot >= number && SafetyRule::Snapshot.holds() {
@@ -152,8 +168,9 @@ impl Ledger {
         }
     }
 
-    async fn catch_up_patiently(&mut self, what: &str) -> Result<()> {
+async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
         let scheduler = self.scheduler.clone();
+        // The mutex lets the retried closure borrow `self` mutably.
         let ledger = futures::lock::Mutex::new(self);
         scheduler
             .retry_while_unavailable(what, || async { ledger.lock().await.catch_up().await })
@@ -174,12 +191,13 @@ impl Ledger {
         self.files.insert(self.head, entry.files().iter().map(brief).collect());
     }
 
+    /// Returns the number of the newest snapshot in the store, or 0.
     pub(super) async fn newest_snapshot(&self) -> Result<u64> {
         highest_number(&*self.store, &self.layout.snapshots()).await
     }
 
     async fn load_snapshot(&mut self, number: u64) -> Result<()> {
-        // If it is gone, a newer one has replaced it.
+        // A snapshot that is gone has been replaced by a newer one, which the caller finds next.
         if let Some(standing) = self.read_snapshot(number).await? {
             self.standing = standing;
             self.head = number;
@@ -194,7 +212,8 @@ impl Ledger {
         bytes.map(|bytes| self.decode(&path, number, &bytes)).transpose()
     }
 
-    /// A snapshot covers only entries whose files are published.
+    /// Records a snapshot, and forgets the files of the entries that it covers. Those files are all
+    /// published.
     pub(super) fn forget_through(&mut self, snapshot: u64) {
         if snapshot > self.snapshot {
             self.snapshot = snapshot;
@@ -220,24 +239,20 @@ impl Ledger {
     fn unreadable(&self, path: &str, why: Unreadable) -> Error {
         why.explain(
             format!("the ledger file {}/{path}", self.stores.home),
-            "Going on could lose or repeat records, so restore that file, then start the worker again",
+"Continuing could lose or repeat records, so restore that file, then start the worker again",
         )
     }
 }
 
-/// Of the entries or the snapshots in a folder, or 0.
+/// Returns the highest number of the entries or snapshots in a folder, or 0 if there are none.
 pub(super) async fn highest_number(store: &dyn Store, folder: &str) -> Result<u64> {
-    Ok(store
-        .list(folder)
-        .await?
-        .iter()
-        .filter_map(|name| LedgerLayout::number(name))
-        .max()
-        .unwrap_or(0))
+    let names = store.list(folder).await?;
+    let numbers = names.iter().filter_map(|name| LedgerLayout::number(name));
+    Ok(numbers.max().unwrap_or(0))
 }
 
 impl LedgerLayout {
-    /// Whether a worker has kept this ledger in a store, or staged files there.
+    /// Whether `store` has entries of this ledger, or a staging folder for it.
     pub async fn is_in_use(&self, store: &dyn Store) -> Result<bool> {
         let staging = self.staging();
         let (folder, own) = staging.rsplit_once('/').unwrap_or_default();

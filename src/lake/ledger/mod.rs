@@ -1,5 +1,28 @@
-//! The ledger: the truth about which offsets are in which files, kept beside those files.
-//! `docs/architecture.md` states the protocol.
+//! The ledger: a log of numbered JSON files, stored beside the data, that records which offsets are
+//! in which files. It is what makes the file sink exactly-once. Each topic of a topology has its
+//! own ledger, which `lake::writer` appends to and the operator commands read.
+//!
+//! An entry is appended by creating the file with the next number, which only one writer can do.
+//! There are no locks, leases or clocks. A worker follows these steps:
+//!
+//! 1. **Claim.** On an assignment, it appends a claim with a new writer id. The claim fences the
+//!    partitions' previous writers, whose commits are refused from then on.
+//! 2. **Stage.** It writes files into its own staging folder, where readers do not look.
+//! 3. **Commit.** It appends a commit with the files and the offsets that they cover. The commit is
+//!    allowed only if the writer has the newest claim on each partition, and the offsets begin at
+//!    the ledger's **position**, which is the partition's committed offset.
+//! 4. **Publish.** It renames the files to their final names. After a crash, the next worker's
+//!    **clean-up** publishes what was committed, and deletes the other files of fenced writers.
+//! 5. **Trim.** It moves old entries into an **archive**, and writes a **snapshot** of the state
+//!    after them, from which workers start reading.
+//!
+//! - [`entry`], [`envelope`] and [`layout`]: the stored format, and the paths.
+//! - [`rules`]: which entries are allowed, and the state that follows from them.
+//! - [`log`]: reads to the end, and appends.
+//! - [`publish`]: publishes files, and cleans up.
+//! - [`trim`]: writes archives and snapshots.
+//! - [`history`]: reads all entries from the first, for the operator commands.
+//! - [`folders`]: checks that a time folder has all its committed files.
 
 mod entry;
 pub(crate) mod envelope;

@@ -1,4 +1,8 @@
-//! Moving committed files into view, and deleting staged ones that never will be.
+//! Publishes committed files under their final names, and deletes staged files that can never be
+//! committed.
+//!
+//! The lake's writer publishes after each commit. It cleans up after each claim, which finishes the
+//! work of any writer that crashed between its commit and its renames.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +15,7 @@ use crate::stores::{PublishOutcome, Store};
 const RENAMES_AT_ONCE: usize = 16;
 
 impl Ledger {
-    /// Publishes the files of a commit that was appended, waiting out an outage.
+    /// Publishes the files of a commit that is in the ledger. Retries during an outage.
     pub async fn publish(&self, files: &[FileRecord]) -> Result<()> {
         let renames = files.iter().map(|file| async move {
             let store = (self.stores.open)(file.url.as_ref().unwrap_or(&self.stores.home))?;
@@ -22,8 +26,8 @@ impl Ledger {
         stream::iter(renames).buffer_unordered(RENAMES_AT_ONCE).try_collect().await
     }
 
-    /// Publishes what earlier commits left staged under the sinks' URLs, and deletes the folders
-    /// of writers that hold no partition.
+    /// Publishes the files that earlier commits left staged under the sinks' URLs, and deletes the
+    /// staging folders of writers that own no partition.
     pub async fn clean_up(&mut self) -> Result<()> {
         for url in self.stores.urls.clone() {
             self.clean_up_at(&url).await?;
@@ -31,7 +35,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// The same under URLs that the ledger names but the settings no longer do.
+    /// Like [`clean_up`](Self::clean_up), for the URLs that the ledger's files have but the
+    /// settings do not.
     pub async fn clean_up_elsewhere(&mut self) -> Result<()> {
         let named = self.files.values().flatten().filter_map(|file| file.url.clone());
         let others: BTreeSet<String> =
@@ -44,12 +49,14 @@ impl Ledger {
 
     async fn clean_up_at(&mut self, url: &str) -> Result<()> {
         let store = (self.stores.open)(url)?;
-        // A folder appears only after its claim. So with the listing first, a listed writer
-        // that holds nothing is fenced for good, and all its commits are known.
+        // The folders must be listed before the ledger is read. A folder appears only after its
+        // writer's claim, so a listed writer that owns no partition is fenced for good, and all of
+        // its commits have been read.
         let writers = store.list(&self.layout.staging()).await?;
         self.catch_up().await?;
         let committed: BTreeMap<&str, &FileRecord> =
             self.files.values().flatten().map(|file| (file.staged.as_str(), file)).collect();
+
         for writer in writers {
             let folder = self.layout.writer(&writer);
             let mut renames = Vec::new();
@@ -62,6 +69,7 @@ impl Ledger {
                 store.delete(&folder).await?;
             }
         }
+
         // Repairs are staged outside this ledger's folders.
         let staging = self.layout.staging() + "/";
         for file in committed.values().filter(|file| !file.staged.starts_with(&staging)) {
@@ -73,7 +81,7 @@ impl Ledger {
     }
 }
 
-/// Anyone may do this, any number of times.
+/// Publishes one committed file. Any worker may do this, any number of times.
 async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
     let published = store.publish(&file.staged, &file.name, file.upload.as_ref()).await?;
     if published == PublishOutcome::Done {
@@ -87,21 +95,22 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
                 file.staged, file.name
             )));
         }
-        // The answer to its completion was lost. With its marker, the file would pass as staged.
+        // The upload was completed, but the reply was lost. Its marker is deleted, because the file
+        // would otherwise still look staged.
         (PublishOutcome::TargetExists, Some(_)) if file.upload.is_some() => {
             store.delete(&file.staged).await?
         }
         (PublishOutcome::TargetExists, None) => {
             return Err(Error::unavailable(format!("{} is being moved", file.name)));
         }
-        // Users move and delete finished files, so this is no reason to stop.
+        // Users move and delete published files, so a missing file is no reason to stop.
         (_, None) => tracing::warn!(
             "the committed file {} is neither there nor at {}",
             file.name,
             file.staged
         ),
         (_, Some(size)) if size != file.size => tracing::warn!(
-            "the committed file {} of {} bytes is gone, and one of {size} has its name",
+"the committed file {} of {} bytes is gone, and another file of {size} bytes has its name",
             file.name,
             file.size
         ),
@@ -113,12 +122,14 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
 /// Where a committed file is.
 #[derive(PartialEq)]
 pub(crate) enum Presence {
+    /// The file has its final name, and this size in bytes.
     Published(u64),
     Staged,
     Missing,
 }
 
-/// A file only ever moves from its staged name to its final one, so they are tried in that order.
+/// Finds a committed file. A file only ever moves from its staged name to its final name, so
+/// checking in that order cannot miss a file that is being published.
 pub(crate) async fn locate(store: &dyn Store, staged: &str, name: &str) -> Result<Presence> {
     let is_staged = store.size(staged).await?.is_some();
     Ok(match store.size(name).await? {

@@ -1,4 +1,7 @@
-//! Which entries are allowed, and what they change.
+//! The rules of the ledger: which entry may come next, and how each entry changes the state.
+//!
+//! The rules are pure functions. `Ledger` checks them before each append, and both `Ledger` and
+//! `History` check them again as they read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,35 +12,36 @@ use crate::base::scheduler::rule::SafetyRule;
 use crate::spi::source::TopicIdentity;
 use crate::tracking::Position;
 
-/// All that follows from the entries so far. A snapshot stores it.
+/// The result of applying all entries so far. A snapshot stores this state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LedgerState {
     pub topic_id: Option<String>,
-    /// The topic's real id, where `topic_id` is all zeros.
+    /// The topic's real id, if `topic_id` is all zeros because the first broker reported no id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
+    /// The committed offset and the checkpoint of each partition.
     pub positions: BTreeMap<i32, Position>,
     /// The writer with the newest claim on each partition.
-    pub holders: BTreeMap<i32, String>,
+#[serde(rename = "holders")] pub owners: BTreeMap<i32, String>,
     /// The staged names of the missing files that have a replacement.
     pub replaced: BTreeSet<String>,
-    /// By partition, the time up to which it is complete.
+    /// The watermark of each partition: the time up to which its records are complete.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reached_ms: BTreeMap<i32, i64>,
     /// The latest time that all partitions have ever reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_ms: Option<i64>,
-    /// Time folders that have files, and may lack their `_SUCCESS`.
+    /// The time folders that have files, and may still lack their `_SUCCESS`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unmarked: BTreeSet<TimeFolder>,
-    /// By the place of each of those folders, how many files were committed to it. A snapshot of an
-    /// older program lacks the counts.
+    /// The number of files committed to each unmarked folder, keyed by [`TimeFolder::place`].
+    /// Snapshots that older programs wrote lack these counts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked_files: BTreeMap<String, u64>,
 }
 
 impl LedgerState {
-    /// Says why `entry` may not come next.
+    /// Checks that `entry` may come next. The error is the reason why it may not.
     pub fn allows(&self, entry: &LedgerEntry) -> Result<(), String> {
         match entry {
             LedgerEntry::Claim(_)
@@ -57,6 +61,8 @@ impl LedgerState {
         }
     }
 
+    /// Checks that `writer` owns the partition, and that `from` is the partition's committed
+    /// offset.
     fn allows_move(&self, writer: &str, partition: i32, from: i64, to: i64) -> Result<(), String> {
         if SafetyRule::Fencing.holds()
             && self.holders.get(&partition).is_none_or(|holder| holder != writer)
@@ -87,11 +93,14 @@ impl LedgerState {
                 for (&partition, span) in &commit.partitions {
                     let position = Position { offset: span.to, checkpoint: span.checkpoint };
                     self.positions.insert(partition, position);
-                    let reached = span.reached_ms.max(self.reached_ms.get(&partition).copied());
-                    self.reached_ms.extend(reached.map(|time| (partition, time)));
+                    if let Some(reached_ms) = span.reached_ms {
+                        let watermark = self.reached_ms.entry(partition).or_insert(reached_ms);
+                        *watermark = reached_ms.max(*watermark);
+                    }
                 }
                 self.passed_ms =
                     self.passed_ms.max(self.reached_by(self.positions.keys().copied()));
+
                 for folder in &commit.marked {
                     self.unmarked.remove(folder);
                     self.unmarked_files.remove(&folder.place());
@@ -140,22 +149,23 @@ impl LedgerState {
         }
     }
 
-    /// `None` until the first claim or seek.
+    /// Returns the identity of the topic, or `None` before the first claim, seek or adopt.
     pub fn identity(&self) -> Option<TopicIdentity> {
         Some(TopicIdentity { id: self.topic_id.clone()?, adopted_id: self.adopted_id.clone() })
     }
 
-    /// The oldest format of a snapshot that can hold it.
+    /// Returns the oldest format version of a snapshot that can hold this state.
     pub fn format_version(&self) -> u32 {
         let least = if self.adopted_id.is_some() { 3 } else { 1 };
         self.positions.values().map(|at| at.checkpoint.format_version()).fold(least, u32::max)
     }
 
-    /// The time that each of these partitions has reached.
+    /// Returns the lowest watermark of these partitions, or `None` if any of them has no watermark.
     pub fn reached_by(&self, partitions: impl Iterator<Item = i32>) -> Option<i64> {
         partitions.map(|partition| self.reached_ms.get(&partition).copied()).min().flatten()
     }
 
+    /// Whether `writer` has the newest claim on any partition.
     pub fn holds_any(&self, writer: &str) -> bool {
         self.holders.values().any(|holder| holder == writer)
     }

@@ -1,3 +1,5 @@
+//! Tests of the ledger's rules, and of its protocol under races, crashes and lost replies.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use crate::spi::two_phase::WriterInfo;
 use crate::stores::Store;
 use crate::tracking::{Chain, Checkpoint, Position};
 
-/// Every entry, from the archive and then from the entries that it does not cover.
+/// Returns every entry of the ledger in `folder`: first the archived entries, then the others.
 pub(crate) fn history(files: &BTreeMap<String, Vec<u8>>, folder: &str) -> Vec<LedgerEntry> {
     let archives = files.iter().filter(|(path, _)| path.starts_with(&format!("{folder}/archive/")));
     let text: Vec<u8> = archives.flat_map(|(_, zst)| zstd::decode_all(&zst[..]).unwrap()).collect();
@@ -54,6 +56,7 @@ fn commit(writer: &str, partition: i32, from: i64, to: i64, files: Vec<FileRecor
     })
 }
 
+/// The commits that were confirmed to their writers, with their entry numbers.
 type Receipts = Arc<parking_lot::Mutex<Vec<(u64, LedgerEntry)>>>;
 
 /// Claims a partition and commits files of its next offsets, until something goes wrong.
@@ -110,7 +113,7 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
             for _ in 0..15 {
                 dice.sleep(Duration::from_millis(dice.below(6000))).await;
                 let crashed = std::mem::replace(&mut writers[dice.below(4) as usize], writer());
-                // This passes on a panic.
+                // Polling the task propagates its panic, if it had one.
                 futures::FutureExt::now_or_never(crashed);
             }
             drop(writers);

@@ -1,24 +1,31 @@
-//! Trimming: old entries go into an archive, and a snapshot stands in for them.
+//! Trims the ledger, so that a worker need not read every entry when it starts.
+//!
+//! Old entries are moved into an archive, one **segment** of consecutive entries at a time, and a
+//! snapshot records the state after them. The lake's writer trims after its commits.
 
 use super::rules::LedgerState;
 use super::{Envelope, Ledger, LedgerEntry, LedgerLayout};
 use crate::base::{Error, Result};
 
 impl Ledger {
-    /// Trims whole segments, so that workers that do it at once write the same files. Half a
-    /// segment always stays, which keeps trimming clear of appends in progress. No entry with a
-    /// number above `limit` is trimmed.
+    /// Trims every segment that is old enough. No entry numbered above `limit` is trimmed.
+    ///
+    /// Only whole segments are trimmed, so that workers that trim at the same time write the same
+    /// files. At least half a segment always stays, which keeps trimming away from appends in
+    /// progress.
     pub async fn trim(&mut self, limit: u64) -> Result<()> {
         while self.head > self.snapshot + self.segment + self.segment / 2
             && self.snapshot + self.segment <= limit
         {
             let base = self.snapshot;
             let last = self.snapshot + self.segment;
+            // A snapshot may cover only entries whose files are published.
             self.clean_up().await?;
             self.clean_up_elsewhere().await?;
             let Some((standing, lines)) = self.read_segment(base, last).await? else {
                 return self.catch_up().await;
             };
+
             let archive = zstd::encode_all(&lines[..], 0).map_err(Error::fatal)?;
             self.store.create(&self.layout.archive(base + 1, last), archive.into()).await?;
             let token = self.scheduler.unique_id();
@@ -28,6 +35,7 @@ impl Ledger {
                 Envelope::new(last, token, now, standing).with_version(version).encode()?;
             self.store.create(&self.layout.snapshot(last), snapshot).await?;
             self.forget_through(last);
+
             self.delete_through(&self.layout.ledger(), last).await?;
             // One older snapshot stays, so that a listing made meanwhile is not empty.
             self.delete_through(&self.layout.snapshots(), base.saturating_sub(1)).await?;
@@ -35,8 +43,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// The standing after entry `last`, and the entries after `base`, one on each line.
-    /// Gives `None` if another worker has trimmed them.
+    /// Returns the state after entry `last`, and the entries from `base + 1` to `last`, one per
+    /// line. Returns `None` if another worker has trimmed them.
     async fn read_segment(&self, base: u64, last: u64) -> Result<Option<(LedgerState, Vec<u8>)>> {
         let standing =
             if base == 0 { Some(LedgerState::default()) } else { self.read_snapshot(base).await? };
@@ -59,6 +67,7 @@ impl Ledger {
         Ok(Some((standing, lines)))
     }
 
+    /// Deletes the entries or snapshots in `folder` that are numbered up to `last`.
     async fn delete_through(&self, folder: &str, last: u64) -> Result<()> {
         for name in self.store.list(folder).await? {
             if LedgerLayout::number_of_any(&name).is_some_and(|number| number <= last) {

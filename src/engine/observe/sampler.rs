@@ -1,0 +1,80 @@
+//! The background task that keeps a worker's status fresh. It samples the components' counters for
+//! the rates, looks up the partitions' end offsets for the lag, and records the history that the UI
+//! charts. The worker spawns it if anything will read those figures.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::partition_meter::SharedMeter;
+use super::recent::Point;
+use super::status::Status;
+use crate::base::Result;
+use crate::engine::Engine;
+use crate::spi::source::{LogPoint, OPEN_END};
+
+/// The interval between the points of the history.
+const HISTORY_STEP: Duration = Duration::from_secs(2);
+/// The interval between look-ups of end offsets. With `worker.priority`, it is a quarter of this.
+const END_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Runs the three sampling loops. Never returns.
+pub(crate) async fn run(engine: Arc<Engine>) {
+    let live = &engine.live;
+    let scheduler = &engine.scheduler;
+    let rates = async {
+        loop {
+            scheduler.sleep(Duration::from_secs(1)).await;
+live.add_sample();
+        }
+    };
+    let ends = async {
+        loop {
+            let held = live.partitions.lock().clone();
+            for (topic, meters) in held {
+                // The spout reports an outage itself, and the last known end offsets remain valid.
+                drop(look_up_ends(&engine, &topic, meters.into_iter().collect()).await);
+            }
+            let has_priorities = !engine.options.priority.is_empty();
+            scheduler.sleep(if has_priorities { END_INTERVAL / 4 } else { END_INTERVAL }).await;
+        }
+    };
+    let history = async {
+        // Windows and priorities need the end offsets too, but only the UI reads the history.
+        if !engine.options.is_watched {
+            return;
+        }
+        loop {
+            scheduler.sleep(HISTORY_STEP).await;
+            let Status { records_per_second, lag_seconds, .. } = live.status();
+engine.progress.recent.note_point(Point {
+                time_ms: scheduler.wall_ms(),
+                records_per_second,
+                lag_seconds,
+            });
+        }
+    };
+    futures::future::join3(rates, ends, history).await;
+}
+
+/// Looks up the end offsets of a topic, and records them in the meters of its partitions.
+async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMeter)>) -> Result<()> {
+    let (Some(spout), Some((last, _))) = (engine.topology.reader_of(topic), meters.last()) else {
+        return Ok(());
+    };
+    let asked_ms = engine.scheduler.wall_ms();
+    let source = &engine.connections[spout].source;
+    let ends = source.offsets(topic, last + 1, LogPoint::Latest).await?;
+    for (partition, meter) in meters {
+        let end = ends[partition as usize];
+        let mut meter = meter.lock();
+        match meter.position {
+            // A source without end offsets can only say whether it has anything new.
+            _ if end != OPEN_END => meter.note_end(end, asked_ms),
+            Some(position) if source.has_nothing_new(partition) => {
+                meter.note_end(position, asked_ms)
+            }
+            _ => meter.note_progress(false, asked_ms),
+        }
+    }
+    Ok(())
+}
