@@ -7,7 +7,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::key::{Key, KeyHash};
+use super::key::{DedupKey, KeyHash};
 use crate::base::{Error, Result, versioned};
 
 const VERSION: u8 = 1;
@@ -18,12 +18,12 @@ pub(crate) struct LogMessage {
     /// The time on the log server's clock, as estimated by the writer.
     pub clock_ms: i64,
     /// May be empty. An empty message is appended only to find the end of the log.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KeyLogEntry>,
 }
 
 /// One event in a key log. A `token` identifies a [`Session`].
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Entry {
+pub(crate) enum KeyLogEntry {
     /// Begins a session. Also serves as a heartbeat for the workers that wait for its claims.
     Alive(Session),
     /// Claims the keys of some records.
@@ -34,32 +34,21 @@ pub(crate) enum Entry {
         first: u64,
         /// The time of the source partition when the claims were made.
         arrival_ms: i64,
-#[serde(serialize_with = "serialize_claims", deserialize_with = "deserialize_claims")]
+        #[serde(serialize_with = "serialize_claims", deserialize_with = "deserialize_claims")]
         claims: Vec<Claim>,
     },
     /// Records which of a session's claims have kept their keys.
-    Resolved {
-        token: u64,
-        resolution: Resolution,
-    },
+    Resolved { token: u64, resolution: Resolution },
     /// Ends a session that has unresolved claims, and withdraws those claims.
-    Evicted {
-        token: u64,
-    },
+    Evicted { token: u64 },
     /// All keys of an import are in the log.
-    Imported {
-        token: u64,
-    },
+    Imported { token: u64 },
     /// The messages below this offset have expired. The entry is written before they are deleted,
     /// so that readers can distinguish the deletion from a loss.
-    Trimmed {
-        before: i64,
-    },
+    Trimmed { before: i64 },
     /// The uncommitted keys of this writer's earlier sessions stop counting, because this session
     /// has read their records again or may treat them differently.
-    Superseded {
-        token: u64,
-    },
+    Superseded { token: u64 },
 }
 
 /// One period in which a writer reads a partition, from loading its checkpoint until it releases
@@ -71,21 +60,21 @@ pub(crate) struct Session {
     /// The end offset of the log when the session began. A session with a higher number ends the
     /// same writer's earlier sessions of the partition.
     pub number: i64,
-    pub source: Source,
-    pub writer: Writer,
+    pub source: SourcePartition,
+    pub writer: SessionWriter,
     /// The checkpoint that the session loaded: an earlier session's token, and how many of that
     /// session's roots were committed.
     pub resumes: Option<(u64, u64)>,
     /// The count of seeks, if a seek has just emptied the partition's state.
     pub emptied_by_seek: Option<u32>,
-    /// A hash of the settings and the count of seeks. After a change, a record that was kept but not
-    /// committed may be skipped, filtered out or rejected.
+    /// A hash of the settings and the count of seeks. After a change, a record that was kept but
+    /// not committed may be skipped, filtered out or rejected.
     pub epoch: u32,
 }
 
 /// The partition that a session reads.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Source {
+pub(crate) struct SourcePartition {
     /// A hash of the topic's name, and the partition's number.
     pub partition: (u64, i32),
     /// A hash of the topic's id, which distinguishes the topic from a deleted topic of the same
@@ -93,7 +82,7 @@ pub(crate) struct Source {
     pub topic_id: u64,
 }
 
-impl Source {
+impl SourcePartition {
     pub fn new(topic: &str, topic_id: &str, partition: i32) -> Self {
         let topic_id = xxh3_64(topic_id.as_bytes());
         Self { partition: (xxh3_64(topic.as_bytes()), partition), topic_id }
@@ -108,7 +97,7 @@ impl Source {
 
 /// Who reads the partition in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Writer {
+pub(crate) enum SessionWriter {
     /// The worker that is assigned the partition.
     Live,
     /// A replay of dead letters, identified by a hash of its id.
@@ -121,7 +110,7 @@ pub(crate) enum Writer {
 /// A record's request to be the one copy of its key that is kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Claim {
-    pub key: Key,
+    pub key: DedupKey,
     /// The number of the record's message among those that the session has read.
     pub root: u64,
     /// Whether the record belongs in the partition's other key log. A partition that has messages
@@ -138,16 +127,16 @@ pub(crate) struct Resolution {
     /// The numbers of the claims that do not keep their keys, in ascending order: duplicates, and
     /// dead letters that no sink stored. All other claims keep their keys.
     pub not_kept: Vec<u64>,
-    /// The [markers](Key::dead_letter_marker) of dead letters that keep their keys, each with its
-    /// root.
+    /// The [markers](DedupKey::dead_letter_marker) of dead letters that keep their keys, each with
+    /// its root.
     #[serde(rename = "letters")]
-    pub markers: Vec<(Key, u64)>,
+    pub markers: Vec<(DedupKey, u64)>,
 }
 
 impl LogMessage {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let claims = self.entries.iter().map(|entry| match entry {
-            Entry::Claims { claims, .. } => claims.len(),
+            KeyLogEntry::Claims { claims, .. } => claims.len(),
             _ => 0,
         });
         let mut bytes = Vec::with_capacity(256 + 16 * claims.sum::<usize>());
@@ -189,11 +178,11 @@ fn serialize_claims<S: Serializer>(claims: &[Claim], serializer: S) -> Result<S:
         (time_step, root_step << 1 | u64::from(claim.is_secondary))
     });
     let hashes = Vec::from_iter(claims.iter().map(|claim| claim.key.hash.0)).into_flattened();
-StoredClaims { hashes, steps: steps.collect() }.serialize(serializer)
+    StoredClaims { hashes, steps: steps.collect() }.serialize(serializer)
 }
 
 fn deserialize_claims<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Claim>, D::Error> {
-let StoredClaims { hashes, steps } = StoredClaims::deserialize(deserializer)?;
+    let StoredClaims { hashes, steps } = StoredClaims::deserialize(deserializer)?;
     if hashes.len() != steps.len() * size_of::<KeyHash>() {
         return Err(serde::de::Error::custom("the claims and their hashes differ in number"));
     }
@@ -202,7 +191,7 @@ let StoredClaims { hashes, steps } = StoredClaims::deserialize(deserializer)?;
     let claim = |(&hash, (time_step, root_step)): (&[u8; 12], (i64, u64))| {
         time_ms = time_ms.wrapping_add(time_step);
         root = root.wrapping_add(root_step >> 1);
-        let key = Key { hash: KeyHash(hash), time_ms };
+        let key = DedupKey { hash: KeyHash(hash), time_ms };
         Claim { key, root, is_secondary: root_step & 1 == 1 }
     };
     Ok(hashes.as_chunks().0.iter().zip(steps).map(claim).collect())
@@ -213,11 +202,11 @@ pub(crate) const SAMPLE: &[u8] = include_bytes!("../../tests/fixtures/key-log-1.
 
 #[test]
 fn a_message_of_format_1_opens_whole_and_a_newer_one_is_refused() {
-    let key = |byte, time_ms| Key { hash: KeyHash([byte; 12]), time_ms };
+    let key = |byte, time_ms| DedupKey { hash: KeyHash([byte; 12]), time_ms };
     let session = |writer| Session {
         token: 7,
         number: 40,
-        source: Source::new("in", "a1", 3),
+        source: SourcePartition::new("in", "a1", 3),
         writer,
         resumes: Some((6, 1000)),
         emptied_by_seek: Some(2),
@@ -227,16 +216,21 @@ fn a_message_of_format_1_opens_whole_and_a_newer_one_is_refused() {
         Claim { key: key(1, 1_900_000_000_000), root: 5, is_secondary: false },
         Claim { key: key(2, 17), root: 9, is_secondary: true },
     ];
-    let resolution = Resolution { end: 5, not_kept: vec![4], letters: vec![(key(3, 17), 5)] };
+    let resolution = Resolution { end: 5, not_kept: vec![4], markers: vec![(key(3, 17), 5)] };
     let entries = vec![
-        Entry::Alive(session(Writer::Replay(3))),
-        Entry::Alive(session(Writer::Import(4))),
-        Entry::Claims { session: session(Writer::Live), first: 3, arrival_ms: 18, claims },
-        Entry::Resolved { token: 7, resolution },
-        Entry::Evicted { token: 7 },
-        Entry::Imported { token: 8 },
-        Entry::Trimmed { before: 30 },
-        Entry::Superseded { token: 7 },
+        KeyLogEntry::Alive(session(SessionWriter::Replay(3))),
+        KeyLogEntry::Alive(session(SessionWriter::Import(4))),
+        KeyLogEntry::Claims {
+            session: session(SessionWriter::Live),
+            first: 3,
+            arrival_ms: 18,
+            claims,
+        },
+        KeyLogEntry::Resolved { token: 7, resolution },
+        KeyLogEntry::Evicted { token: 7 },
+        KeyLogEntry::Imported { token: 8 },
+        KeyLogEntry::Trimmed { before: 30 },
+        KeyLogEntry::Superseded { token: 7 },
     ];
     let message = LogMessage { clock_ms: 1_900_000_000_001, entries };
     assert_eq!(message.encode().unwrap(), SAMPLE);

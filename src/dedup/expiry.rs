@@ -2,7 +2,7 @@
 //! whole window past the key's arrival.
 //!
 //! `engine::key_logs` looks up each partition's progress. The key log's task combines that progress
-//! into a [`Horizon`], and passes it to the replica.
+//! into a [`ExpiryHorizon`], and passes it to the replica.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,13 +38,13 @@ pub(crate) struct PartitionProgress {
 }
 
 /// The progress of every partition that could bring a copy of a key.
-pub(crate) struct Horizon {
+pub(crate) struct ExpiryHorizon {
     pub partitions: Vec<PartitionProgress>,
     pub now_ms: i64,
     pub window_ms: i64,
 }
 
-impl Horizon {
+impl ExpiryHorizon {
     /// Whether keys with this arrival have expired. Without any partitions, nothing expires.
     ///
     /// An idle partition is compared with the arrival by the server's clock, not by event time.
@@ -60,16 +60,16 @@ impl Horizon {
     }
 }
 
-    #[test]
-    fn a_key_expires_only_when_every_partition_is_a_window_past_it() {
-        let has_passed = |partitions: &[(i64, i64)]| {
-            let progress = |&(time_ms, idle_ms)| PartitionProgress { time_ms, idle_ms };
-            let partitions = partitions.iter().map(progress).collect();
-            Horizon { partitions, now_ms: 9000, window_ms: 100 }
-                .has_passed(Arrival { partition_ms: 1000, clock_ms: 5000 })
-        };
-        assert!(has_passed(&[(1100, 0), (0, 5100)]));
-        assert!(!has_passed(&[(8000, 0), (1099, 0)]));
-        assert!(!has_passed(&[(1100, 0), (0, 5099)]));
-        assert!(!has_passed(&[]));
-    }
+#[test]
+fn a_key_expires_only_when_every_partition_is_a_window_past_it() {
+    let has_passed = |partitions: &[(i64, i64)]| {
+        let progress = |&(time_ms, idle_ms)| PartitionProgress { time_ms, idle_ms };
+        let partitions = partitions.iter().map(progress).collect();
+        ExpiryHorizon { partitions, now_ms: 9000, window_ms: 100 }
+            .has_passed(Arrival { partition_ms: 1000, clock_ms: 5000 })
+    };
+    assert!(has_passed(&[(1100, 0), (0, 5100)]));
+    assert!(!has_passed(&[(8000, 0), (1099, 0)]));
+    assert!(!has_passed(&[(1100, 0), (0, 5099)]));
+    assert!(!has_passed(&[]));
+}

@@ -54,33 +54,38 @@ impl KeyDefinition {
 
     /// Decodes the keys in a changelog of format 1, and mixes this definition into them. Each
     /// stored key is a 128-bit XXH3 hash and a time in microseconds, both little-endian.
-    pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = Key>> {
+    pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = DedupKey>> {
         let (stored, []) = changes.as_chunks::<24>() else {
             return Err(Error::fatal("its stored state is not that of a dedup"));
         };
         Ok(stored.iter().map(move |stored| {
             let (mut hash, mut time) = stored.split_at(16);
             let hash = KeyHash::truncating(bytes::Buf::get_u128_le(&mut hash) ^ self.0);
-            Key { hash, time_ms: bytes::Buf::get_i64_le(&mut time) / 1000 }
+            DedupKey { hash, time_ms: bytes::Buf::get_i64_le(&mut time) / 1000 }
         }))
     }
 }
 
 /// A key's hash, with the timestamp that decides which copies are within its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Key {
+pub(crate) struct DedupKey {
     pub hash: KeyHash,
     /// The record's own timestamp.
     pub time_ms: i64,
 }
 
-impl Key {
+impl DedupKey {
     /// Returns the marker of the dead letter at `place`, which is a partition and an offset.
     ///
     /// A marker is stored for a dead letter that keeps its key because another sink stored the
     /// record. A replay of the dead letter finds the marker, and so knows that the stored key is
     /// the record's own and does not make it a duplicate.
-    pub fn of_letter(topic: &str, topic_id: &str, place: (i32, i64), time_ms: i64) -> Self {
+    pub fn dead_letter_marker(
+        topic: &str,
+        topic_id: &str,
+        place: (i32, i64),
+        time_ms: i64,
+    ) -> Self {
         let (partition, offset) = place;
         let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}");
         Self { hash: KeyHash::truncating(xxh3_128(name.as_bytes())), time_ms }
@@ -98,8 +103,11 @@ fn stored_hashes_stay_the_same_and_keys_of_format_1_take_the_definition() {
     let by_id = KeyDefinition::new(&["id".to_owned()], 0);
     let hash = by_id.hash(b"17");
     assert_eq!((hash.prefix(), hash.suffix()), (9_011_569_364_448_299_371, 1_031_340_754));
-    assert_eq!(Key::of_letter("in", "a1", (2, 3), 0).hash.prefix(), 779_901_228_811_695_793);
+    assert_eq!(
+        DedupKey::dead_letter_marker("in", "a1", (2, 3), 0).hash.prefix(),
+        779_901_228_811_695_793
+    );
     let stored = [&xxh3_128(b"17").to_le_bytes()[..], &5_000_001i64.to_le_bytes()].concat();
-    assert!(by_id.adopt(&stored).unwrap().eq([Key { hash, time_ms: 5000 }]));
+    assert!(by_id.adopt(&stored).unwrap().eq([DedupKey { hash, time_ms: 5000 }]));
     assert!(by_id.adopt(&stored[1..]).is_err());
 }

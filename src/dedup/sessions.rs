@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Session, Writer};
-use super::index::{Origin, SessionId};
+use super::entry::{Session, SessionWriter};
+use super::index::{KeyOrigin, SessionId};
 use crate::base::scheduler::rule::SafetyRule;
 
-/// See [`Source::partition`](super::entry::Source::partition).
+/// See [`SourcePartition::partition`](super::entry::SourcePartition::partition).
 type PartitionId = (u64, i32);
 
 /// All sessions whose messages are still in the log. This table is stored on disk with the runs.
@@ -20,11 +20,11 @@ pub(super) struct Sessions {
     by_id: BTreeMap<SessionId, SessionState>,
     ids_by_token: BTreeMap<u64, SessionId>,
     /// For each partition and writer, the number and the token of the newest session.
-    newest: BTreeMap<(PartitionId, Writer), (i64, u64)>,
+    newest: BTreeMap<(PartitionId, SessionWriter), (i64, u64)>,
     /// For each partition and writer, the number and the ancestors of the last session that
     /// superseded its predecessors.
-    superseding: BTreeMap<(PartitionId, Writer), (i64, Ancestors)>,
-    partitions: BTreeMap<PartitionId, PartitionState>,
+    superseding: BTreeMap<(PartitionId, SessionWriter), (i64, Ancestors)>,
+    partitions: BTreeMap<PartitionId, PartitionHistory>,
     /// The number of sessions introduced, from which the next [`SessionId`] is derived.
     sessions_so_far: u32,
 }
@@ -54,7 +54,7 @@ impl SessionState {
 
 /// What the log has recorded about one source partition, across its sessions.
 #[derive(Default, Serialize, Deserialize)]
-struct PartitionState {
+struct PartitionHistory {
     /// The count of seeks when the partition's state was last emptied, and the number of the
     /// session that followed that seek.
     emptied: (u32, i64),
@@ -79,7 +79,7 @@ pub(super) struct Claimant<'a> {
 impl Sessions {
     /// Registers a session that an entry names. If the session is new and replaces an older
     /// session, returns the id of the older session.
-    pub fn introduce(&mut self, session: Session) -> Option<SessionId> {
+    pub fn register(&mut self, session: Session) -> Option<SessionId> {
         if self.ids_by_token.contains_key(&session.token) {
             return None;
         }
@@ -112,7 +112,7 @@ impl Sessions {
             partition.emptied = (seeks, session.number);
         }
 
-let replaced = self.get_mut(replaced_token?)?;
+        let replaced = self.get_mut(replaced_token?)?;
         replaced.is_over = true;
         Some(replaced.id)
     }
@@ -148,7 +148,7 @@ let replaced = self.get_mut(replaced_token?)?;
     }
 
     /// Whether a key is uncommitted, and a later session has superseded its session `owner`.
-    fn is_superseded(&self, owner: &Session, origin: Origin) -> bool {
+    fn is_superseded(&self, owner: &Session, origin: KeyOrigin) -> bool {
         self.superseding.get(&(owner.source.partition, owner.writer)).is_some_and(
             |(number, ancestors)| owner.number < *number && !is_committed(owner, origin, ancestors),
         )
@@ -183,7 +183,7 @@ let replaced = self.get_mut(replaced_token?)?;
     /// A writer reads its uncommitted records again after a restart, so their keys must not count
     /// against that writer. They do count against other writers until they are superseded, which
     /// keeps the verdicts the same as before the restart.
-    pub fn is_visible(&self, origin: Origin, claimant: Claimant<'_>) -> bool {
+    pub fn is_visible(&self, origin: KeyOrigin, claimant: Claimant<'_>) -> bool {
         let Some(SessionState { session: owner, .. }) = self.by_id.get(&origin.session()) else {
             return false;
         };
@@ -198,35 +198,40 @@ let replaced = self.get_mut(replaced_token?)?;
         let emptied_at = self.partitions.get(&owner.source.partition).map_or(0, |p| p.emptied.1);
         let is_void = owner.number < emptied_at
             || self.is_superseded(owner, origin)
-            || own.writer == Writer::Live && own.source.is_recreated(owner.source);
+            || own.writer == SessionWriter::Live && own.source.is_recreated(owner.source);
         // Visibility must be symmetric: two records see each other, or neither sees the other.
         // Otherwise a kept record could be dropped when it is read again, after its copies had been
         // dropped and committed.
         let is_out_of_scope =
             (claimant.is_secondary || origin.is_secondary()) && !is_same_partition;
-        let is_own_letter =
-            claimant.has_passed_before && self.may_be_letters_own(owner, origin, own);
-        !is_void && !is_out_of_scope && !is_own_letter
+        let is_own_dead_letter =
+            claimant.has_passed_before && self.may_belong_to_dead_letter(owner, origin, own);
+        !is_void && !is_out_of_scope && !is_own_dead_letter
     }
 
     /// Whether a stored key may belong to the record of a replayed dead letter, although no marker
     /// says so.
-    fn may_be_letters_own(&self, owner: &Session, origin: Origin, replay: &Session) -> bool {
+    fn may_belong_to_dead_letter(
+        &self,
+        owner: &Session,
+        origin: KeyOrigin,
+        replay: &Session,
+    ) -> bool {
         if owner.source.partition != replay.source.partition {
             return false;
         }
         match owner.writer {
             // In format 1, every record that passed the dedup kept its key.
-            Writer::Import(_) => true,
+            SessionWriter::Import(_) => true,
             // The record may have been kept before a crash, and rejected when it was read again.
-            Writer::Live => {
-                let newest = self.newest.get(&(owner.source.partition, Writer::Live));
+            SessionWriter::Live => {
+                let newest = self.newest.get(&(owner.source.partition, SessionWriter::Live));
                 newest.and_then(|&(_, token)| self.get(token)).is_some_and(|newest| {
                     newest.session.token != owner.token
                         && !is_committed(owner, origin, &self.ancestors(&newest.session))
                 })
             }
-            Writer::Replay(_) => false,
+            SessionWriter::Replay(_) => false,
         }
     }
 
@@ -242,6 +247,6 @@ let replaced = self.get_mut(replaced_token?)?;
 
 /// Whether a key of the session `owner` came from a root that is committed, according to
 /// `ancestors`.
-fn is_committed(owner: &Session, origin: Origin, ancestors: &Ancestors) -> bool {
+fn is_committed(owner: &Session, origin: KeyOrigin, ancestors: &Ancestors) -> bool {
     ancestors.get(&owner.token).is_some_and(|&roots| origin.is_before(roots))
 }

@@ -133,7 +133,7 @@ mod tests {
     const SAMPLE: usize = 1024;
 
     #[test]
-fn outliers_do_not_move_the_time_and_the_median_does_not_pass_the_clock() {
+    fn outliers_do_not_move_the_time_and_the_median_does_not_pass_the_clock() {
         let mut time = PartitionTime::resuming_at(0, SAMPLE);
         for index in 0..SAMPLE as i64 {
             time.observe(index as u64, [1000, 1000, 1, i64::MAX][index as usize % 4], 9000);
@@ -152,5 +152,4 @@ fn outliers_do_not_move_the_time_and_the_median_does_not_pass_the_clock() {
         (1..=16).for_each(|index| time.observe(index as u64, index * 10_000, index * 10_000));
         assert_eq!(time.time_ms(), 80_000);
     }
-
 }

@@ -9,15 +9,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use super::entry::Resolution;
-use super::key::Key;
-use super::log::{Update, Verdict};
+use super::key::DedupKey;
+use super::log::{SessionUpdate, Verdict};
 use crate::tuple::batch::{Batch, Item};
 
 /// A resolution covers at most this many claims, so that it fits in a message.
-const MOST_RESOLVED: u64 = 8192;
+const MAX_RESOLVED: u64 = 8192;
 
 /// Consecutive tuples that are held until they have their verdicts.
-struct Held {
+struct HeldTuples {
     inputs: Vec<Batch>,
     /// The numbers of the tuples in `inputs`.
     tuples: Range<u64>,
@@ -48,7 +48,7 @@ impl LogClaims {
 }
 
 /// The tuples of one batch whose verdicts are final.
-pub(crate) struct Decided {
+pub(crate) struct DecidedBatch {
     pub input: Batch,
     pub passed: Vec<Item>,
     pub dropped: Vec<Item>,
@@ -61,10 +61,10 @@ pub(crate) struct Verdicts {
     roots: VecDeque<u64>,
     first_tuple: u64,
     /// The tuples whose claims are not all judged, in order.
-    unjudged: VecDeque<Held>,
+    unjudged: VecDeque<HeldTuples>,
     /// The tuples of each root that has a waiting claim. All tuples of the root are held together,
     /// so that they keep their order.
-    deferred: BTreeMap<u64, Held>,
+    deferred: BTreeMap<u64, HeldTuples>,
     /// Deferred roots that may have their verdicts now.
     to_check: Vec<u64>,
     /// The waiting claims, keyed by tuple and log. The value is the earlier tuple that the claim
@@ -76,7 +76,7 @@ pub(crate) struct Verdicts {
     /// time.
     forced: BTreeSet<u64>,
     /// The marker of each root that became a dead letter and keeps its keys.
-    letters: BTreeMap<u64, Key>,
+    markers: BTreeMap<u64, DedupKey>,
     /// The roots below this number have been through every node downstream of the dedup.
     finished: u64,
 }
@@ -93,7 +93,7 @@ impl Verdicts {
             waiting: BTreeMap::new(),
             not_kept: BTreeSet::new(),
             forced: BTreeSet::new(),
-            letters: BTreeMap::new(),
+            markers: BTreeMap::new(),
             finished: 0,
         }
     }
@@ -119,7 +119,7 @@ impl Verdicts {
             self.roots.extend(input.items.iter().map(|item| input.block.root(item.root)));
         }
         if self.next_tuple() > start {
-            self.unjudged.push_back(Held { inputs, tuples: start..self.next_tuple() });
+            self.unjudged.push_back(HeldTuples { inputs, tuples: start..self.next_tuple() });
         }
     }
 
@@ -139,7 +139,11 @@ impl Verdicts {
     }
 
     /// Applies the verdicts and the durable resolutions that a key log has reported.
-    pub fn update(&mut self, log: usize, Update { judged, verdicts, resolved }: Update) {
+    pub fn update(
+        &mut self,
+        log: usize,
+        SessionUpdate { judged, verdicts, resolved }: SessionUpdate,
+    ) {
         for (claim, verdict) in verdicts {
             let claims = &self.logs[log];
             let Some(tuple) = claims.tuple_of(claim) else { continue };
@@ -176,24 +180,24 @@ impl Verdicts {
             self.first_tuple = end;
             self.not_kept = self.not_kept.split_off(&end);
             self.forced = self.forced.split_off(&end);
-            self.letters = self.letters.split_off(&self.durable_root());
+            self.markers = self.markers.split_off(&self.durable_root());
         }
     }
 
     /// Takes the tuples whose verdicts have become final.
-    pub fn take_decided(&mut self) -> Vec<Decided> {
+    pub fn take_decided(&mut self) -> Vec<DecidedBatch> {
         let mut decided = Vec::new();
         let unjudged = self.logs.iter().filter_map(|log| log.tuple_of(log.judged));
         let judged_end = unjudged.min().unwrap_or(u64::MAX);
         while let Some(held) = self.unjudged.pop_front_if(|held| held.tuples.end <= judged_end) {
-            self.sort_out(held, &mut decided);
+            self.decide_or_defer(held, &mut decided);
         }
         while let Some(root) = self.to_check.pop() {
-            let is_ready = |held: &Held| self.waiting_in(&held.tuples).next().is_none();
+            let is_ready = |held: &HeldTuples| self.waiting_in(&held.tuples).next().is_none();
             if self.deferred.get(&root).is_some_and(is_ready)
                 && let Some(held) = self.deferred.remove(&root)
             {
-                self.sort_out(held, &mut decided);
+                self.decide_or_defer(held, &mut decided);
             }
         }
         decided
@@ -208,7 +212,11 @@ impl Verdicts {
     }
 
     /// Defers the roots that have a waiting claim, and adds the other tuples to `decided`.
-    fn sort_out(&mut self, Held { inputs, tuples }: Held, decided: &mut Vec<Decided>) {
+    fn decide_or_defer(
+        &mut self,
+        HeldTuples { inputs, tuples }: HeldTuples,
+        decided: &mut Vec<DecidedBatch>,
+    ) {
         let waiting = self.waiting_in(&tuples).map(|(&(tuple, _), _)| self.root_of(tuple));
         let mut waiting_roots = Vec::from_iter(waiting).into_iter().peekable();
         let mut not_kept = self.not_kept.range(tuples.clone()).peekable();
@@ -221,7 +229,7 @@ impl Verdicts {
                 let is_dropped = not_kept.next_if_eq(&&tuple).is_some();
                 while waiting_roots.next_if(|&waiting| waiting < root).is_some() {}
                 if waiting_roots.peek() == Some(&root) {
-                    let new = || Held { inputs: Vec::new(), tuples: tuple..tuple };
+                    let new = || HeldTuples { inputs: Vec::new(), tuples: tuple..tuple };
                     let held = self.deferred.entry(root).or_insert_with(new);
                     held.inputs.push(input.select(vec![item]));
                     held.tuples.end = tuple + 1;
@@ -232,7 +240,7 @@ impl Verdicts {
                 }
             }
             next_tuple += input.items.len() as u64;
-            decided.push(Decided { input, passed, dropped });
+            decided.push(DecidedBatch { input, passed, dropped });
         }
     }
 
@@ -248,9 +256,9 @@ impl Verdicts {
 
     /// Records that a root became a dead letter downstream of the dedup. The root keeps its keys
     /// only if it has a marker.
-    pub fn note_rejected(&mut self, root: u64, marker: Option<Key>) {
+    pub fn note_rejected(&mut self, root: u64, marker: Option<DedupKey>) {
         match marker {
-            Some(marker) => drop(self.letters.insert(root, marker)),
+            Some(marker) => drop(self.markers.insert(root, marker)),
             None => self.not_kept.extend(self.tuple_from(root)..self.tuple_from(root + 1)),
         }
     }
@@ -280,17 +288,17 @@ impl Verdicts {
         let claims = &self.logs[log];
         let first = claims.tuple_of(claims.reported)?;
         let end = claims.claim_from(self.tuple_from(self.finished));
-        let end = end.min(claims.reported + MOST_RESOLVED);
+        let end = end.min(claims.reported + MAX_RESOLVED);
         let last = claims.tuple_of(end.checked_sub(1)?).filter(|_| end > claims.reported)?;
 
         let claim_of = |&tuple: &u64| {
             Some(claims.claim_from(tuple)).filter(|&claim| claims.tuple_of(claim) == Some(tuple))
         };
         let not_kept = self.not_kept.range(first..=last).filter_map(claim_of).collect();
-        let letters = self.letters.range(self.root_of(first)..=self.root_of(last));
-        let letters = letters.map(|(&root, &marker)| (marker, root)).collect();
+        let markers = self.markers.range(self.root_of(first)..=self.root_of(last));
+        let markers = markers.map(|(&root, &marker)| (marker, root)).collect();
         self.logs[log].reported = end;
-        Some(Resolution { end, not_kept, letters })
+        Some(Resolution { end, not_kept, markers })
     }
 
     /// Returns the root below which all roots are finished and have durable resolutions.

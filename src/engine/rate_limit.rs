@@ -44,12 +44,12 @@ pub(super) async fn refill(engine: Arc<Engine>, limiter: Arc<RateLimiter>) {
 
         if let Some(rate) = options.max_rate.map(|rate| rate as f64) {
             earned += rate * seconds;
-limiter.allow(earned as i64, (rate * BURST_SECONDS).ceil() as i64);
+            limiter.allow(earned as i64, (rate * BURST_SECONDS).ceil() as i64);
             earned = earned.fract();
         }
         if !options.priority.is_empty() && *live.phase.lock() != WorkerPhase::Joining {
             let ranks = live.topics_behind().into_iter().map(|topic| options.rank(&topic));
-limiter.admit_up_to(ranks.min().unwrap_or(usize::MAX));
+            limiter.admit_up_to(ranks.min().unwrap_or(usize::MAX));
         }
     }
 }

@@ -115,11 +115,11 @@ async fn refuse_duplicate_files(
         return Ok(());
     };
     let mut has_files = false;
-    while let Some(page) = history.next().await? {
-        has_files |= page.topic_id == bounds.id && !page.entry.files().is_empty();
+    while let Some(history_entry) = history.next().await? {
+        has_files |= history_entry.topic_id == bounds.id && !history_entry.entry.files().is_empty();
     }
     let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
-    let is_behind = stored.first_missing_from(history.standing(), admin.home(), false).is_some();
+    let is_behind = stored.first_missing_from(history.state(), admin.home(), false).is_some();
     if has_files && (is_job_refused || is_behind) {
         return Err(Error::fatal(format!(
             "{} has files of `{topic}`, which would then be there twice. Empty that folder first, or go \
@@ -146,7 +146,7 @@ async fn adopt_topic(
     let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
     let mut ledger = admin.ledger(topic).await?;
     // The stored offsets of a recreated topic are meaningless, so only a seek can help.
-    let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &bounds.id) else {
+    let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::state), &bounds.id) else {
         return Ok(starts_again);
     };
     let empties_state = starts_again && admin.topology.has_state(admin.spout(topic)?);
@@ -161,7 +161,7 @@ async fn adopt_topic(
         });
     }
     let is_behind = |ledger: &&mut Ledger| {
-        stored.first_missing_from(ledger.standing(), admin.home(), false).is_some()
+        stored.first_missing_from(ledger.state(), admin.home(), false).is_some()
     };
     let Some(ledger) = ledger.as_mut().filter(is_behind) else { return Ok(false) };
     let entry = |ledger_state: &LedgerState| {

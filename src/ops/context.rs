@@ -114,7 +114,7 @@ impl AdminContext {
         let mut bounds = self.open_bounds(topic).await?;
         let stored = self.stored_offsets(topic, bounds.partitions()).await?;
         let ledger = self.ledger(topic).await?;
-        if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::standing), &bounds.id) {
+        if let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::state), &bounds.id) {
             bounds.id = identity.id;
         }
         Ok(bounds)

@@ -30,7 +30,7 @@ async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
     let Some(bounds) = admin.peek_bounds(topic).await? else { return Ok(()) };
     let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
     let ledger = admin.ledger(topic).await?;
-    let ledger_state = ledger.as_ref().map(Ledger::standing);
+    let ledger_state = ledger.as_ref().map(Ledger::state);
     let identity = stored.identify(ledger_state, &bounds.id).ok_or_else(|| recreated(topic))?;
     let Some(ledger_state) = ledger_state else { return Ok(()) };
     stored.check_known_to(ledger_state, topic, admin.home(), admin.options.allows_orphans)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::sequences::LastSequences;
 use super::stamp::RepartitionStamp;
-use crate::state::{Changes, PartitionState};
+use crate::state::{PartitionState, UnwrittenChanges};
 use crate::topology::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use crate::topology::stateful::{StatefulOperator, StatefulOutcome, downcast_state};
 use crate::topology::{NodeKind, NodeRole, StatefulNode};
@@ -38,7 +38,7 @@ impl StatefulOperator for DuplicateFilter {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        unwritten: &mut Changes,
+        unwritten: &mut UnwrittenChanges,
     ) -> StatefulOutcome {
         let sequences: &mut LastSequences = downcast_state(state);
         let context = &self.bolt.context;

@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 
 /// One bolt's changes to one partition's state that are not in the changelog yet.
 #[derive(Default)]
-pub(crate) struct Changes {
+pub(crate) struct UnwrittenChanges {
     changes: Vec<u8>,
     /// The number of each root that changed the state, with the length of its changes in bytes.
     roots: VecDeque<(u64, usize)>,
 }
 
-impl Changes {
+impl UnwrittenChanges {
     /// Adds the changes of `root`. Roots must be added in ascending order.
     #[inline]
-pub fn push(&mut self, root: u64, changes: &[u8]) {
+    pub fn push(&mut self, root: u64, changes: &[u8]) {
         if !changes.is_empty() {
             self.changes.extend_from_slice(changes);
             self.roots.push_back((root, changes.len()));

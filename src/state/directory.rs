@@ -17,7 +17,7 @@ use crate::base::Error;
 
 const LOCK: &str = "rainband.lock";
 /// A cache is deleted if no worker holds it and it has not changed for this long.
-const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// A worker's state directory. Nothing is created on disk until the first cache needs a folder.
 pub(crate) enum StateDir {
@@ -28,7 +28,7 @@ pub(crate) enum StateDir {
 }
 
 /// A cache's folder. No other worker uses the folder until this value is dropped.
-pub(crate) struct Folder {
+pub(crate) struct CacheFolder {
     pub path: PathBuf,
     _lock: File,
     _temporary_root: Option<Arc<TempDir>>,
@@ -41,7 +41,7 @@ impl StateDir {
 
     /// Locks the first free slot of the cache `name`. The folder keeps whatever an earlier worker
     /// left in it.
-    pub fn take(&self, name: &str) -> io::Result<Folder> {
+    pub fn take(&self, name: &str) -> io::Result<CacheFolder> {
         let (root, temporary_root) = match self {
             Self::At(path) => (path.clone(), None),
             Self::Temporary(existing) => {
@@ -61,7 +61,7 @@ impl StateDir {
             // The folder is private, because state holds users' data.
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             if let Some(lock) = try_lock(&path)? {
-                return Ok(Folder { path, _lock: lock, _temporary_root: temporary_root });
+                return Ok(CacheFolder { path, _lock: lock, _temporary_root: temporary_root });
             }
             slot += 1;
         }
@@ -82,7 +82,7 @@ impl StateDir {
         for cache in folders_in(root) {
             for slot in folders_in(&cache).filter(|slot| slot.join(LOCK).exists()) {
                 let changed = fs::metadata(&slot).and_then(|metadata| metadata.modified());
-                if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED))
+                if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
                     && let Ok(Some(_lock)) = try_lock(&slot)
                 {
                     drop(fs::remove_dir_all(&slot).and_then(|()| fs::remove_dir(&cache)));
@@ -107,7 +107,7 @@ impl StateDir {
     }
 }
 
-impl Folder {
+impl CacheFolder {
     /// Deletes the folder's contents, except the lock file and the names that `is_needed` accepts.
     pub fn clear(&self, is_needed: impl Fn(&str) -> bool) -> io::Result<()> {
         for entry in fs::read_dir(&self.path)? {

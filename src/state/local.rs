@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::directory::StateDir;
-use super::keyed::Database;
+use super::keyed::StateDatabase;
 use super::memory::MemoryPool;
 
 /// The memory and the disk that a worker has for state.
@@ -27,7 +27,7 @@ pub(crate) struct LocalState {
     /// The size in bytes of the cache of blocks that stateful bolts have read from disk.
     pub(super) block_cache: usize,
     /// Stateful bolts share one database, which is deleted with the last state that uses it.
-    pub(super) database: Mutex<Weak<Database>>,
+    pub(super) database: Mutex<Weak<StateDatabase>>,
     /// The names of the bolts whose keys cannot be stored on disk correctly.
     pub(super) memory_only: Mutex<BTreeSet<Arc<str>>>,
 }

@@ -1,5 +1,5 @@
 //! A memory limit that the partitions of a worker share. Each user reports its size through a
-//! [`Share`], and frees memory itself when [`must_shrink`](Share::must_shrink) says so.
+//! [`PoolShare`], and frees memory itself when [`must_shrink`](PoolShare::must_shrink) says so.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,19 +21,19 @@ impl MemoryPool {
     }
 
     /// Adds a user of the pool.
-    pub fn share(self: &Arc<Self>) -> Share {
+    pub fn share(self: &Arc<Self>) -> PoolShare {
         self.shares.fetch_add(1, Relaxed);
-        Share { pool: self.clone(), bytes: 0 }
+        PoolShare { pool: self.clone(), bytes: 0 }
     }
 }
 
 /// One user's part of a [`MemoryPool`]. Dropping the share returns its bytes to the pool.
-pub(crate) struct Share {
+pub(crate) struct PoolShare {
     pool: Arc<MemoryPool>,
     bytes: usize,
 }
 
-impl Share {
+impl PoolShare {
     /// Records how many bytes the owner uses now.
     pub fn set(&mut self, bytes: usize) {
         self.pool.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
@@ -51,7 +51,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for PoolShare {
     fn drop(&mut self) {
         self.set(0);
         self.pool.shares.fetch_sub(1, Relaxed);

@@ -25,7 +25,7 @@ use std::any::Any;
 use bytes::Bytes;
 
 pub use bolt::{StatefulBolt, Storable};
-pub(crate) use changes::Changes;
+pub(crate) use changes::UnwrittenChanges;
 pub use keyed::State;
 
 use crate::base::{Error, Result};

@@ -13,7 +13,7 @@ use super::stateful::{StatefulOperator, StatefulOutcome};
 use super::{KeepsPartitions, Stream};
 use crate::api::Emitter;
 use crate::base::{Result, call_tracker};
-use crate::state::{Changes, NoState, PartitionState};
+use crate::state::{NoState, PartitionState, UnwrittenChanges};
 use crate::tuple::batch::Batch;
 use crate::tuple::{Message, Record, Tuple};
 
@@ -31,7 +31,7 @@ where
         inputs: &[Batch],
         stage: usize,
         _: &mut dyn PartitionState,
-        _: &mut Changes,
+        _: &mut UnwrittenChanges,
     ) -> StatefulOutcome {
         let mut outcome = StatefulOutcome::default();
         let [messages, inputs @ ..] = inputs else { return outcome };

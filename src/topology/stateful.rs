@@ -13,7 +13,7 @@ use super::node::{NodeKind, NodeRole, StatefulNode};
 use super::restartable_bolt::{BoltFactory, Lifecycle, RestartableBolt};
 use crate::api::Emitter;
 use crate::base::{Error, Result, call_tracker};
-use crate::state::{Changes, PartitionState, State, StatefulBolt};
+use crate::state::{PartitionState, State, StatefulBolt, UnwrittenChanges};
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item, Tick};
 use crate::tuple::emitted::Emitted;
@@ -29,7 +29,7 @@ pub(crate) trait StatefulOperator: Send {
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        unwritten: &mut Changes,
+        unwritten: &mut UnwrittenChanges,
     ) -> StatefulOutcome;
 
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
@@ -79,7 +79,7 @@ impl<In: Record, B: StatefulBolt<In>> StatefulOperator for KeyedOperator<B, In> 
         inputs: &[Batch],
         stage: usize,
         state: &mut dyn PartitionState,
-        unwritten: &mut Changes,
+        unwritten: &mut UnwrittenChanges,
     ) -> StatefulOutcome {
         let state: &mut State<B::Key, B::Value> = downcast_state(state);
         let mut outcome = StatefulOutcome::default();

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{AutoscaleReport, Deployment, WorkerState, in_parallel};
 use crate::base::{Error, Result};
 use crate::engine::Status;
-use crate::engine::observe::status::{BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError};
+use crate::engine::observe::status::{Bottleneck, ComponentStatus, LAGGING_SECONDS, LastError};
 use crate::records::json::PathReport;
 use crate::spi::source::PlanStatus;
 
@@ -110,7 +110,7 @@ impl Overview {
                 bottlenecks.push(Bottleneck { component: None, reason, broken: !is_changing });
             }
         }
-        for bottleneck in statuses().flat_map(|status| &status.holdups) {
+        for bottleneck in statuses().flat_map(|status| &status.bottlenecks) {
             if !bottlenecks.contains(bottleneck) {
                 bottlenecks.push(bottleneck.clone());
             }
@@ -140,7 +140,7 @@ impl Overview {
             autoscale: goal.and_then(|goal| goal.autoscale).map(AutoscaleReport::from),
             ready_workers: ready,
             keeping_up: if is_healthy {
-                lag_seconds.map(|lag| lag <= BEHIND_SECONDS)
+                lag_seconds.map(|lag| lag <= LAGGING_SECONDS)
             } else {
                 Some(false)
             },

@@ -60,7 +60,7 @@ const WORKER: MetricGroup<Status> = MetricGroup::new(
             "broken_holdups",
             "The current number of server outages, hung components and stopped partitions",
             |status| {
-                Some(status.holdups.iter().filter(|bottleneck| bottleneck.broken).count() as f64)
+                Some(status.bottlenecks.iter().filter(|bottleneck| bottleneck.broken).count() as f64)
             },
         ),
         ("files_total", "Files published", |status| Some(status.files as f64)),

@@ -22,7 +22,7 @@ pub(super) fn hide_in_overview(overview: &mut Overview) {
 
 pub(super) fn hide_in_status(status: &mut Status) {
     status.last_error.iter_mut().for_each(|error| hide(&mut error.message));
-    status.holdups.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
+    status.bottlenecks.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
     let stops = status.partitions.iter_mut().flat_map(|partition| &mut partition.stopped);
     stops.chain(&mut status.unready).for_each(hide);
 }

@@ -3,7 +3,7 @@
 //! All bits of a key are in one block, so a look-up touches one cache line. The filter can be
 //! halved when memory is short.
 
-use super::prefetch::{DISTANCE, prefetch};
+use super::prefetch::{PREFETCH_DISTANCE, prefetch};
 use crate::dedup::key::KeyHash;
 
 /// The number of blocks is a multiple of this, so that a filter can be halved six times.
@@ -12,17 +12,17 @@ const BLOCK_MULTIPLE: usize = 64;
 /// 256 bits of the filter, aligned so that they lie in one cache line.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-struct Block([u64; 4]);
+struct FilterBlock([u64; 4]);
 
 /// The eight bits that represent a key, two in each word of a block. The bits are the same in every
 /// filter, so one probe serves all runs.
 #[derive(Clone, Copy)]
-pub(super) struct Probe {
+pub(super) struct FilterProbe {
     prefix: u64,
     bits: [u64; 4],
 }
 
-impl Probe {
+impl FilterProbe {
     #[inline]
     pub fn of(hash: KeyHash) -> Self {
         // The top of the prefix chooses the block, so only the prefix's low bits are used here.
@@ -33,37 +33,37 @@ impl Probe {
 }
 
 /// A Bloom filter over the hashes of one run.
-pub(super) struct Filter(Vec<Block>);
+pub(super) struct BloomFilter(Vec<FilterBlock>);
 
-impl Filter {
+impl BloomFilter {
     /// Creates an empty filter. `bytes` must come from [`bytes_for`](Self::bytes_for).
     pub fn new(bytes: usize) -> Self {
-        Self(vec![Block::default(); bytes / size_of::<Block>()])
+        Self(vec![FilterBlock::default(); bytes / size_of::<FilterBlock>()])
     }
 
     /// Returns the size in bytes of a filter with at least `bits` bits, before any halving.
     pub fn bytes_for(bits: usize) -> usize {
-        bits.div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE) * size_of::<Block>()
+        bits.div_ceil(256).max(1).next_multiple_of(BLOCK_MULTIPLE) * size_of::<FilterBlock>()
     }
 
     /// Returns the index of a key's block. The index rises with the prefix, so sorted keys fill the
     /// filter from front to back.
     #[inline]
-    fn block_of(&self, probe: &Probe) -> usize {
+    fn block_of(&self, probe: &FilterProbe) -> usize {
         ((u128::from(probe.prefix) * self.0.len() as u128) >> 64) as usize
     }
 
     #[inline]
-    pub fn insert(&mut self, probe: &Probe) {
+    pub fn insert(&mut self, probe: &FilterProbe) {
         let index = self.block_of(probe);
         self.0[index].0.iter_mut().zip(probe.bits).for_each(|(word, bits)| *word |= bits);
     }
 
     /// Returns the indexes of the probes whose keys may be in the filter.
-    pub fn candidates(&self, probes: &[Probe]) -> Vec<usize> {
+    pub fn candidates(&self, probes: &[FilterProbe]) -> Vec<usize> {
         let mut candidates = Vec::new();
         for (index, probe) in probes.iter().enumerate() {
-            if let Some(later) = probes.get(index + DISTANCE) {
+            if let Some(later) = probes.get(index + PREFETCH_DISTANCE) {
                 prefetch(&self.0[self.block_of(later)]);
             }
             if self.may_contain(probe) {
@@ -74,13 +74,13 @@ impl Filter {
     }
 
     #[inline]
-    fn may_contain(&self, probe: &Probe) -> bool {
+    fn may_contain(&self, probe: &FilterProbe) -> bool {
         let words = self.0[self.block_of(probe)].0.iter().zip(probe.bits);
         words.fold(0, |missing, (word, bits)| missing | (bits & !word)) == 0
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len() * size_of::<Block>()
+        self.0.len() * size_of::<FilterBlock>()
     }
 
     pub fn can_be_halved(&self) -> bool {
@@ -90,7 +90,9 @@ impl Filter {
     /// Halves the filter's memory by merging neighbouring blocks. The filter still finds every key,
     /// but has more false positives.
     pub fn halve(&mut self) {
-        let join = |[a, b]: &[Block; 2]| Block(std::array::from_fn(|word| a.0[word] | b.0[word]));
+        let join = |[a, b]: &[FilterBlock; 2]| {
+            FilterBlock(std::array::from_fn(|word| a.0[word] | b.0[word]))
+        };
         self.0 = self.0.as_chunks().0.iter().map(join).collect();
     }
 
@@ -100,6 +102,6 @@ impl Filter {
 
     pub fn decode(bytes: &[u8]) -> Self {
         let blocks = bytes.as_chunks::<8>().0.as_chunks::<4>().0;
-        Self(blocks.iter().map(|words| Block(words.map(u64::from_le_bytes))).collect())
+        Self(blocks.iter().map(|words| FilterBlock(words.map(u64::from_le_bytes))).collect())
     }
 }

@@ -10,19 +10,19 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::chunked::ChunkedVec;
-use super::prefetch::DISTANCE;
+use super::prefetch::PREFETCH_DISTANCE;
 use super::sorted::SortedKeys;
 use super::table::SlotTable;
-use super::{Extent, Origin, SessionId, StoredKey};
+use super::{KeyOrigin, LogExtent, SessionId, StoredKey};
 use crate::dedup::entry::Claim;
-use crate::dedup::key::{Key, KeyHash};
+use crate::dedup::key::{DedupKey, KeyHash};
 
 /// The approximate size in bytes of a member of `repeats`, including its part of the B-tree.
 const REPEAT_BYTES: usize = 48;
 
 /// What has become of a claim.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Status {
+enum ClaimStatus {
     Unresolved,
     Kept,
     /// The claim keeps no key, was withdrawn, or had its key evicted.
@@ -31,24 +31,24 @@ enum Status {
 
 /// One claim. The key's fields are inlined, so that a slot takes only 32 bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Slot {
+pub(super) struct ClaimSlot {
     hash: KeyHash,
     time_ms: i64,
-    origin: Origin,
-    status: Status,
+    origin: KeyOrigin,
+    status: ClaimStatus,
     /// Whether an earlier slot has the same hash.
     is_repeat: bool,
 }
 
-impl Slot {
+impl ClaimSlot {
     #[inline]
-    fn new(Key { hash, time_ms }: Key, origin: Origin, status: Status) -> Self {
+    fn new(DedupKey { hash, time_ms }: DedupKey, origin: KeyOrigin, status: ClaimStatus) -> Self {
         Self { hash, time_ms, origin, status, is_repeat: false }
     }
 
     #[inline]
-    fn key(&self) -> Key {
-        Key { hash: self.hash, time_ms: self.time_ms }
+    fn key(&self) -> DedupKey {
+        DedupKey { hash: self.hash, time_ms: self.time_ms }
     }
 
     #[inline]
@@ -58,13 +58,13 @@ impl Slot {
 
     #[inline]
     pub fn is_kept(&self) -> bool {
-        self.status == Status::Kept
+        self.status == ClaimStatus::Kept
     }
 }
 
 /// The claims of one entry of the log.
 #[derive(Clone, Serialize, Deserialize)]
-struct Batch {
+struct ClaimBatch {
     session: SessionId,
     /// The session's number for the batch's first claim.
     first_claim: u64,
@@ -73,10 +73,10 @@ struct Batch {
     unresolved_from: usize,
     /// The number of the batch's slots that hold a kept key.
     kept: usize,
-    extent: Extent,
+    extent: LogExtent,
 }
 
-impl Batch {
+impl ClaimBatch {
     /// Whether the batch has a kept key or an unresolved claim.
     fn is_live(&self) -> bool {
         self.kept > 0 || self.unresolved_from < self.slots.end
@@ -86,20 +86,20 @@ impl Batch {
 /// The claims that stay in memory after a flush. They are stored with the runs, so that a restart
 /// from disk begins with them.
 #[derive(Default, Serialize, Deserialize)]
-pub(in crate::dedup) struct UnresolvedClaims(Vec<(Batch, Vec<Slot>)>);
+pub(in crate::dedup) struct UnresolvedClaims(Vec<(ClaimBatch, Vec<ClaimSlot>)>);
 
 /// An earlier claim that a claim repeats.
 pub(in crate::dedup) enum Conflict {
     Kept,
     /// The earlier claim's origin, and its number within its session.
-    Unresolved(Origin, u64),
+    Unresolved(KeyOrigin, u64),
 }
 
 /// The newest claims of one key log, indexed by hash.
 #[derive(Default)]
 pub(in crate::dedup) struct Memtable {
-    slots: ChunkedVec<Slot>,
-    batches: Vec<Batch>,
+    slots: ChunkedVec<ClaimSlot>,
+    batches: Vec<ClaimBatch>,
     /// For each hash, the index of its first slot.
     firsts: SlotTable,
     /// The slots that are not the first of their hash, as hash, time and slot index. The order
@@ -116,9 +116,9 @@ pub(in crate::dedup) struct Memtable {
 impl Memtable {
     /// Estimates the memory in use.
     pub fn bytes(&self) -> usize {
-        self.slots.len() * size_of::<Slot>()
+        self.slots.len() * size_of::<ClaimSlot>()
             + self.firsts.bytes()
-            + self.batches.len() * size_of::<Batch>()
+            + self.batches.len() * size_of::<ClaimBatch>()
             + self.repeats.len() * REPEAT_BYTES
     }
 
@@ -136,7 +136,7 @@ impl Memtable {
 
     /// Returns the extent and the number of kept keys of each batch that is still needed, oldest
     /// first.
-    pub fn extents(&self) -> impl Iterator<Item = (Extent, usize)> {
+    pub fn extents(&self) -> impl Iterator<Item = (LogExtent, usize)> {
         self.batches.iter().filter(|batch| batch.is_live()).map(|batch| (batch.extent, batch.kept))
     }
 
@@ -145,18 +145,18 @@ impl Memtable {
         &mut self,
         session: SessionId,
         first_claim: u64,
-        extent: Extent,
+        extent: LogExtent,
         claims: &[Claim],
     ) {
         let slot = |claim: &Claim| {
-            Slot::new(
+            ClaimSlot::new(
                 claim.key,
-                Origin::new(session, claim.root, claim.is_secondary),
-                Status::Unresolved,
+                KeyOrigin::new(session, claim.root, claim.is_secondary),
+                ClaimStatus::Unresolved,
             )
         };
         let batch =
-            Batch { session, first_claim, slots: 0..0, unresolved_from: 0, kept: 0, extent };
+            ClaimBatch { session, first_claim, slots: 0..0, unresolved_from: 0, kept: 0, extent };
         self.add_batch(batch, claims.iter().map(slot), false);
     }
 
@@ -164,18 +164,31 @@ impl Memtable {
     pub fn add_kept(
         &mut self,
         session: SessionId,
-        extent: Extent,
-        keys: impl Iterator<Item = (Key, u64)>,
+        extent: LogExtent,
+        keys: impl Iterator<Item = (DedupKey, u64)>,
     ) {
-        let batch =
-            Batch { session, first_claim: 0, slots: 0..0, unresolved_from: 0, kept: 0, extent };
-        let slot = |(key, root)| Slot::new(key, Origin::new(session, root, false), Status::Kept);
+        let batch = ClaimBatch {
+            session,
+            first_claim: 0,
+            slots: 0..0,
+            unresolved_from: 0,
+            kept: 0,
+            extent,
+        };
+        let slot = |(key, root)| {
+            ClaimSlot::new(key, KeyOrigin::new(session, root, false), ClaimStatus::Kept)
+        };
         self.add_batch(batch, keys.map(slot), true);
     }
 
     /// Appends and indexes the slots of a batch. Overwrites the batch's `slots`, `unresolved_from`
     /// and `kept`.
-    fn add_batch(&mut self, mut batch: Batch, new: impl Iterator<Item = Slot>, are_kept: bool) {
+    fn add_batch(
+        &mut self,
+        mut batch: ClaimBatch,
+        new: impl Iterator<Item = ClaimSlot>,
+        are_kept: bool,
+    ) {
         let start = self.slots.len();
         self.slots.extend(new);
         batch.slots = start..self.slots.len();
@@ -184,8 +197,8 @@ impl Memtable {
         }
         self.firsts.reserve(batch.slots.len());
         for index in batch.slots.clone() {
-            if index + DISTANCE < batch.slots.end {
-                self.firsts.prefetch(self.slots[index + DISTANCE].hash);
+            if index + PREFETCH_DISTANCE < batch.slots.end {
+                self.firsts.prefetch(self.slots[index + PREFETCH_DISTANCE].hash);
             }
             self.index(index);
         }
@@ -204,10 +217,10 @@ impl Memtable {
     /// Enters a slot in `firsts`, or in `repeats` if its hash is already known.
     #[inline(always)]
     fn index(&mut self, index: usize) {
-        let Slot { hash, time_ms, status, .. } = self.slots[index];
+        let ClaimSlot { hash, time_ms, status, .. } = self.slots[index];
         let is_first = self.firsts.insert(hash, index, |first| self.slots[first].hash == hash);
         self.slots[index].is_repeat = !is_first;
-        if !is_first && status != Status::Discarded {
+        if !is_first && status != ClaimStatus::Discarded {
             self.repeats.insert((hash, time_ms, index));
         }
     }
@@ -228,14 +241,14 @@ impl Memtable {
         &self,
         slot: usize,
         window_ms: i64,
-        accepts: impl Fn(Origin) -> bool,
+        accepts: impl Fn(KeyOrigin) -> bool,
     ) -> Option<Conflict> {
         let own = &self.slots[slot];
         own.is_repeat.then(|| self.find_before(slot, own.key(), window_ms, accepts))?
     }
 
     /// Whether `key` repeats any claim whose origin passes `accepts`.
-    pub fn has(&self, key: Key, window_ms: i64, accepts: impl Fn(Origin) -> bool) -> bool {
+    pub fn has(&self, key: DedupKey, window_ms: i64, accepts: impl Fn(KeyOrigin) -> bool) -> bool {
         self.find_before(usize::MAX, key, window_ms, accepts).is_some()
     }
 
@@ -243,15 +256,15 @@ impl Memtable {
     fn find_before(
         &self,
         end: usize,
-        key: Key,
+        key: DedupKey,
         window_ms: i64,
-        accepts: impl Fn(Origin) -> bool,
+        accepts: impl Fn(KeyOrigin) -> bool,
     ) -> Option<Conflict> {
         let first = self.firsts.find(key.hash, |first| self.slots[first].hash == key.hash)?;
         let conflicts = |&index: &usize| {
             let other = &self.slots[index];
             index < end
-                && other.status != Status::Discarded
+                && other.status != ClaimStatus::Discarded
                 && key.is_repeat_of(other.key(), window_ms)
                 && accepts(other.origin)
         };
@@ -272,8 +285,8 @@ impl Memtable {
 
     /// Discards a claim, so that no later claim conflicts with it or waits for it.
     pub fn discard(&mut self, slot: usize) {
-        let Slot { hash, time_ms, is_repeat, .. } = self.slots[slot];
-        self.slots[slot].status = Status::Discarded;
+        let ClaimSlot { hash, time_ms, is_repeat, .. } = self.slots[slot];
+        self.slots[slot].status = ClaimStatus::Discarded;
         if is_repeat {
             self.repeats.remove(&(hash, time_ms, slot));
         }
@@ -284,15 +297,16 @@ impl Memtable {
     pub fn resolve(&mut self, session: SessionId, end: u64, mut is_kept: impl FnMut(u64) -> bool) {
         let batches = self.unresolved.range((session, 0)..(session, end));
         for index in Vec::from_iter(batches.map(|(_, &index)| index)) {
-            let Batch { first_claim, slots, unresolved_from, .. } = self.batches[index].clone();
+            let ClaimBatch { first_claim, slots, unresolved_from, .. } =
+                self.batches[index].clone();
             let count = (end - first_claim).min(slots.len() as u64) as usize;
             let resolved = unresolved_from..unresolved_from.max(slots.start + count);
             let mut kept = 0;
             for slot in resolved.clone() {
                 if !is_kept(first_claim + (slot - slots.start) as u64) {
                     self.discard(slot);
-                } else if self.slots[slot].status == Status::Unresolved {
-                    self.slots[slot].status = Status::Kept;
+                } else if self.slots[slot].status == ClaimStatus::Unresolved {
+                    self.slots[slot].status = ClaimStatus::Kept;
                     kept += 1;
                 }
             }
@@ -313,9 +327,9 @@ impl Memtable {
 
     /// Forgets the oldest kept keys until `most` are left. Calls `evicted` for each batch, with its
     /// extent and the number of keys that it lost.
-    pub fn evict_beyond(&mut self, most: usize, mut evicted: impl FnMut(Extent, usize)) {
+    pub fn evict_beyond(&mut self, most: usize, mut evicted: impl FnMut(LogExtent, usize)) {
         while self.kept > most {
-            let Batch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
+            let ClaimBatch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
             let count = kept.min(self.kept - most);
             let oldest = slots.filter(|&slot| self.slots[slot].is_kept()).take(count);
             Vec::from_iter(oldest).into_iter().for_each(|slot| self.discard(slot));
@@ -329,7 +343,7 @@ impl Memtable {
     /// Returns the kept keys in the order of a run, or `None` if there are none.
     pub fn sorted(&self) -> Option<SortedKeys<'_>> {
         let extents = self.batches.iter().filter(|batch| batch.kept > 0).map(|batch| batch.extent);
-        Some(SortedKeys::of(&self.slots, self.kept, extents.reduce(Extent::join)?))
+        Some(SortedKeys::of(&self.slots, self.kept, extents.reduce(LogExtent::join)?))
     }
 
     /// Copies the unresolved claims, in log order.
@@ -340,16 +354,16 @@ impl Memtable {
         UnresolvedClaims(rest.collect())
     }
 
-    fn unresolved_part(&self, batch: &Batch) -> (Batch, Vec<Slot>) {
+    fn unresolved_part(&self, batch: &ClaimBatch) -> (ClaimBatch, Vec<ClaimSlot>) {
         let first_claim = batch.first_claim + (batch.unresolved_from - batch.slots.start) as u64;
         let slots = self.slots.range(batch.unresolved_from..batch.slots.end).collect();
-        (Batch { first_claim, ..batch.clone() }, slots)
+        (ClaimBatch { first_claim, ..batch.clone() }, slots)
     }
 
     /// Empties the memtable except for `claims`, and frees the memory beyond about `bytes`.
     pub fn reset(&mut self, UnresolvedClaims(claims): UnresolvedClaims, bytes: usize) {
         self.slots = ChunkedVec::default();
-        self.firsts.clear(bytes / size_of::<Slot>());
+        self.firsts.clear(bytes / size_of::<ClaimSlot>());
         self.batches = Vec::new();
         self.repeats.clear();
         self.unresolved.clear();
@@ -362,12 +376,12 @@ impl Memtable {
 
     /// Rebuilds the memtable without its discarded claims, and without the kept keys of the batches
     /// whose extent fails `keeps`.
-    pub fn retain(&mut self, keeps: impl Fn(Extent) -> bool) {
+    pub fn retain(&mut self, keeps: impl Fn(LogExtent) -> bool) {
         let old = std::mem::take(self);
         for batch in &old.batches {
             if batch.kept > 0 && keeps(batch.extent) {
                 let slots = old.slots.range(batch.slots.clone());
-                self.add_batch(batch.clone(), slots.filter(Slot::is_kept), true);
+                self.add_batch(batch.clone(), slots.filter(ClaimSlot::is_kept), true);
             }
             let (rest, slots) = old.unresolved_part(batch);
             self.add_batch(rest, slots.into_iter(), false);

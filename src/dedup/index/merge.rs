@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use super::run::{Run, RunInfo, RunReader, RunWriter};
 use crate::base::scheduler::yield_now;
-use crate::state::directory::Folder;
+use crate::state::directory::CacheFolder;
 use crate::state::local::LocalState;
 
 const KEYS_BETWEEN_YIELDS: usize = 16 << 10;
 
 /// The result of a merge.
-pub(in crate::dedup) struct Merged {
+pub(in crate::dedup) struct MergedRun {
     pub(super) run: Run,
     /// The file names of the runs that `run` replaces.
     pub(super) inputs: Vec<String>,
@@ -26,11 +26,11 @@ pub(in crate::dedup) struct Merged {
 /// Writes the keys of all `inputs` to a new run called `file_name`.
 pub(super) async fn merge(
     local: Arc<LocalState>,
-    folder: Arc<Folder>,
+    folder: Arc<CacheFolder>,
     inputs: Vec<RunInfo>,
     file_name: String,
-) -> io::Result<Merged> {
-let _only_merge = local.merges.lock().await;
+) -> io::Result<MergedRun> {
+    let _only_merge = local.merges.lock().await;
 
     let mut info = RunInfo { file_name, keys: 0, level: inputs[0].level + 1, ..inputs[0].clone() };
     let mut readers = Vec::new();
@@ -66,5 +66,5 @@ let _only_merge = local.merges.lock().await;
         yield_now().await;
     }
     let run = writer.finish()?;
-    Ok(Merged { run, inputs: inputs.into_iter().map(|input| input.file_name).collect() })
+    Ok(MergedRun { run, inputs: inputs.into_iter().map(|input| input.file_name).collect() })
 }

@@ -27,10 +27,10 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::memtable::{Conflict, Memtable, UnresolvedClaims};
-pub(super) use self::merge::Merged;
+pub(super) use self::merge::MergedRun;
 pub(super) use self::runs::Runs;
-use super::key::Key;
 use super::expiry::Arrival;
+use super::key::DedupKey;
 
 // The bits of an origin, from the top: the secondary flag, the session id and the root.
 const ROOT_BITS: u32 = 40;
@@ -49,9 +49,9 @@ impl SessionId {
 
 /// The session and the root that claimed a key, and whether the claim was secondary, in 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Origin(u64);
+pub(super) struct KeyOrigin(u64);
 
-impl Origin {
+impl KeyOrigin {
     #[inline]
     pub fn new(session: SessionId, root: u64, is_secondary: bool) -> Self {
         let flag = if is_secondary { SECONDARY } else { 0 };
@@ -76,21 +76,21 @@ impl Origin {
 /// A kept key, as a run stores it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct StoredKey {
-    pub key: Key,
-    pub origin: Origin,
+    pub key: DedupKey,
+    pub origin: KeyOrigin,
 }
 
 /// Where a group of keys begins in the log, and when the group arrived. The extent decides when the
 /// keys expire, and how far the log can be trimmed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Extent {
+pub(super) struct LogExtent {
     /// The offset of the first message that holds one of the keys.
     pub first_offset: i64,
     /// The arrival of the latest key.
     pub arrival: Arrival,
 }
 
-impl Extent {
+impl LogExtent {
     /// Returns the extent that covers both groups.
     fn join(self, other: Self) -> Self {
         Self {

@@ -4,7 +4,7 @@
 //! prefetching, a look-up in a Bloom filter takes less than half the time.
 
 /// How many look-ups ahead a loop prefetches.
-pub(super) const DISTANCE: usize = 24;
+pub(super) const PREFETCH_DISTANCE: usize = 24;
 
 /// Loads the cache line where `value` begins.
 #[cfg(target_arch = "x86_64")]

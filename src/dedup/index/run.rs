@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
-use super::filter::{Filter, Probe};
-use super::{Extent, Origin, StoredKey};
-use crate::dedup::key::{Key, KeyHash};
+use super::filter::{BloomFilter, FilterProbe};
+use super::{KeyOrigin, LogExtent, StoredKey};
+use crate::dedup::key::{DedupKey, KeyHash};
 
 const KEY_BYTES: usize = 28;
 const KEYS_PER_PAGE: usize = 128;
@@ -47,7 +47,10 @@ impl StoredKey {
         let mut hash = KeyHash([0; 12]);
         hash.0.copy_from_slice(&bytes[..12]);
         let mut rest = &bytes[12..];
-        Self { key: Key { hash, time_ms: rest.get_i64_le() }, origin: Origin(rest.get_u64_le()) }
+        Self {
+            key: DedupKey { hash, time_ms: rest.get_i64_le() },
+            origin: KeyOrigin(rest.get_u64_le()),
+        }
     }
 }
 
@@ -56,7 +59,7 @@ impl StoredKey {
 pub(super) struct RunInfo {
     pub file_name: String,
     pub keys: usize,
-    pub extent: Extent,
+    pub extent: LogExtent,
     /// The lowest and the highest timestamp.
     pub times_ms: (i64, i64),
     /// How many merges the run's keys have been through.
@@ -74,7 +77,7 @@ impl RunInfo {
     /// hold few of the keys, so they get 18 bits per key (under 0.1% false positives). Merged runs
     /// get 11 bits (under 1%).
     fn filter_bytes(&self) -> usize {
-        Filter::bytes_for(self.keys * if self.level == 0 { 18 } else { 11 })
+        BloomFilter::bytes_for(self.keys * if self.level == 0 { 18 } else { 11 })
     }
 
     /// Returns the file offset of a page. For any page past the last, returns the offset of the
@@ -93,7 +96,7 @@ impl RunInfo {
 /// The part of a run that is kept in memory.
 pub(super) struct Run {
     pub info: RunInfo,
-    pub filter: Filter,
+    pub filter: BloomFilter,
     /// The first key of each page.
     page_starts: Vec<SortKey>,
 }
@@ -105,9 +108,9 @@ impl Run {
         let mut bytes = vec![0; filter_bytes + info.pages() * size_of::<SortKey>() + CRC_BYTES];
         let file = File::open(folder.join(&info.file_name))?;
         file.read_exact_at(&mut bytes, info.start_of(info.pages()) as u64)?;
-        let (filter, mut starts) = checked(&bytes)?.split_at(filter_bytes);
+        let (filter, mut starts) = verify_checksum(&bytes)?.split_at(filter_bytes);
         let page_starts = (0..info.pages()).map(|_| (starts.get_u64_le(), starts.get_i64_le()));
-        Ok(Self { filter: Filter::decode(filter), page_starts: page_starts.collect(), info })
+        Ok(Self { filter: BloomFilter::decode(filter), page_starts: page_starts.collect(), info })
     }
 
     /// Returns the bytes of memory that the run uses.
@@ -119,9 +122,9 @@ impl Run {
     pub fn has(
         &self,
         file: &File,
-        key: Key,
+        key: DedupKey,
         window_ms: i64,
-        accepts: impl Fn(Origin) -> bool,
+        accepts: impl Fn(KeyOrigin) -> bool,
     ) -> io::Result<bool> {
         let lowest = (key.hash.prefix(), key.time_ms.saturating_sub(window_ms));
         let highest = (key.hash.prefix(), key.time_ms.saturating_add(window_ms));
@@ -130,7 +133,7 @@ impl Run {
             (first..self.info.pages()).take_while(|&page| self.page_starts[page] <= highest);
         for page in pages {
             let bytes = self.info.read_pages(file, page, 1)?;
-            let keys = checked(&bytes)?.as_chunks().0;
+            let keys = verify_checksum(&bytes)?.as_chunks().0;
             let start =
                 keys.partition_point(|stored| StoredKey::decode(stored).sort_key() < lowest);
             let near = keys[start..].iter().map(StoredKey::decode);
@@ -145,7 +148,7 @@ impl Run {
 }
 
 /// Verifies the CRC-32 at the end of `bytes`, and returns the content before it.
-pub(super) fn checked(bytes: &[u8]) -> io::Result<&[u8]> {
+pub(super) fn verify_checksum(bytes: &[u8]) -> io::Result<&[u8]> {
     match bytes.split_last_chunk() {
         Some((content, crc)) if crc32fast::hash(content).to_le_bytes() == *crc => Ok(content),
         _ => Err(io::Error::new(io::ErrorKind::InvalidData, "a checksum is wrong")),
@@ -178,7 +181,7 @@ impl RunReader {
             let mut keys = Vec::with_capacity(PAGES_AT_ONCE * KEYS_PER_PAGE);
             let pages = self.info.read_pages(&self.file, self.next_page, PAGES_AT_ONCE)?;
             for page in pages.chunks(PAGE_BYTES) {
-                keys.extend(checked(page)?.as_chunks().0.iter().map(StoredKey::decode));
+                keys.extend(verify_checksum(page)?.as_chunks().0.iter().map(StoredKey::decode));
             }
             self.next_page += PAGES_AT_ONCE;
             self.keys = keys.into_iter();
@@ -191,16 +194,16 @@ impl RunReader {
 pub(super) struct RunWriter {
     run: Run,
     file: File,
-    unfinished: Unfinished,
+    unfinished: UnfinishedFile,
     buffer: Vec<u8>,
     /// Where the current page begins in `buffer`.
     page_start: usize,
 }
 
 /// Deletes a partly written file when dropped, because that file may be what filled the disk.
-struct Unfinished(Option<PathBuf>);
+struct UnfinishedFile(Option<PathBuf>);
 
-impl Drop for Unfinished {
+impl Drop for UnfinishedFile {
     fn drop(&mut self) {
         self.0.iter().for_each(|path| drop(fs::remove_file(path)));
     }
@@ -213,8 +216,8 @@ impl RunWriter {
         let page_starts = Vec::with_capacity(info.pages());
         Ok(Self {
             file: File::create(&path)?,
-            unfinished: Unfinished(Some(path)),
-            run: Run { filter: Filter::new(info.filter_bytes()), page_starts, info },
+            unfinished: UnfinishedFile(Some(path)),
+            run: Run { filter: BloomFilter::new(info.filter_bytes()), page_starts, info },
             buffer: Vec::with_capacity(PAGES_AT_ONCE * PAGE_BYTES),
             page_start: 0,
         })
@@ -225,7 +228,7 @@ impl RunWriter {
         if self.buffer.len() == self.page_start {
             self.run.page_starts.push(stored.sort_key());
         }
-        self.run.filter.insert(&Probe::of(stored.key.hash));
+        self.run.filter.insert(&FilterProbe::of(stored.key.hash));
         self.buffer.extend_from_slice(&stored.encode());
         if self.buffer.len() - self.page_start == PAGE_BYTES - CRC_BYTES {
             add_checksum(&mut self.buffer, self.page_start);

@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::filter::Probe;
-use super::merge::{Merged, merge};
-use super::run::{Run, RunInfo, RunWriter, add_checksum, checked};
+use super::filter::FilterProbe;
+use super::merge::{MergedRun, merge};
+use super::run::{Run, RunInfo, RunWriter, add_checksum, verify_checksum};
 use super::sorted::SortedKeys;
-use super::{Extent, Origin};
+use super::{KeyOrigin, LogExtent};
 use crate::base::scheduler::Scheduler;
-use crate::dedup::key::Key;
-use crate::state::directory::Folder;
+use crate::dedup::key::DedupKey;
+use crate::state::directory::CacheFolder;
 use crate::state::local::LocalState;
-use crate::state::memory::Share;
+use crate::state::memory::PoolShare;
 
 /// The manifest's file name, which includes its version. The folder is only a cache, so a manifest
 /// of another version is deleted with its runs.
@@ -47,13 +47,13 @@ pub(in crate::dedup) struct Runs {
     /// The name of the cache in the state directory.
     name: String,
     /// `None` until there is something to write.
-    folder: Option<Arc<Folder>>,
+    folder: Option<Arc<CacheFolder>>,
     /// Oldest first.
     runs: Vec<Run>,
     /// The replica's encoded state at the last flush, which says how much of the log the runs
     /// cover.
     checkpoint: Vec<u8>,
-    memory: Share,
+    memory: PoolShare,
 }
 
 impl Runs {
@@ -77,7 +77,9 @@ impl Runs {
         }
         let folder = self.folder()?;
         let manifest = match fs::read(folder.path.join(MANIFEST)) {
-            Ok(bytes) => postcard::from_bytes(checked(&bytes)?).map_err(io::Error::other)?,
+            Ok(bytes) => {
+                postcard::from_bytes(verify_checksum(&bytes)?).map_err(io::Error::other)?
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Manifest::default(),
             Err(error) => return Err(error),
         };
@@ -102,7 +104,7 @@ impl Runs {
     }
 
     /// Returns the folder, and locks one on the first call.
-    fn folder(&mut self) -> io::Result<Arc<Folder>> {
+    fn folder(&mut self) -> io::Result<Arc<CacheFolder>> {
         if let Some(folder) = &self.folder {
             return Ok(folder.clone());
         }
@@ -125,7 +127,7 @@ impl Runs {
     }
 
     /// Returns the extent and the number of keys of each run, oldest first.
-    pub fn extents(&self) -> impl Iterator<Item = (Extent, usize)> {
+    pub fn extents(&self) -> impl Iterator<Item = (LogExtent, usize)> {
         self.runs.iter().map(|run| (run.info.extent, run.info.keys))
     }
 
@@ -136,16 +138,16 @@ impl Runs {
     /// the cache misses.
     pub fn find(
         &self,
-        keys: impl Iterator<Item = Key>,
+        keys: impl Iterator<Item = DedupKey>,
         window_ms: i64,
-        accepts: impl Fn(usize, Origin) -> bool,
+        accepts: impl Fn(usize, KeyOrigin) -> bool,
         mut found: impl FnMut(usize),
     ) -> io::Result<()> {
         let Some(folder) = self.folder.as_ref().filter(|_| !self.runs.is_empty()) else {
             return Ok(());
         };
         let keys = Vec::from_iter(keys);
-        let probes = Vec::from_iter(keys.iter().map(|key| Probe::of(key.hash)));
+        let probes = Vec::from_iter(keys.iter().map(|key| FilterProbe::of(key.hash)));
         for run in &self.runs {
             let (lowest, highest) = run.info.times_ms;
             let times = lowest.saturating_sub(window_ms)..=highest.saturating_add(window_ms);
@@ -188,7 +190,7 @@ impl Runs {
 
     /// Deletes the runs that `is_gone` selects. `is_gone` is called with each run's extent and
     /// number of keys, oldest first.
-    pub fn remove(&mut self, mut is_gone: impl FnMut(Extent, usize) -> bool) {
+    pub fn remove(&mut self, mut is_gone: impl FnMut(LogExtent, usize) -> bool) {
         let gone = self.runs.extract_if(.., |run| is_gone(run.info.extent, run.info.keys));
         let gone = Vec::from_iter(gone.map(|run| run.info.file_name));
         if !gone.is_empty() {
@@ -240,7 +242,7 @@ impl Runs {
         &self,
         window_ms: i64,
         most_keys: usize,
-    ) -> Option<impl Future<Output = io::Result<Merged>> + Send + use<>> {
+    ) -> Option<impl Future<Output = io::Result<MergedRun>> + Send + use<>> {
         let is_due = |runs: &&[Run]| {
             let arrival = |index: usize| runs[index].info.extent.arrival.partition_ms;
             let is_short = arrival(FAN_IN - 1).saturating_sub(arrival(0)) <= window_ms / 2;
@@ -259,7 +261,7 @@ impl Runs {
     }
 
     /// Replaces the inputs of a finished merge with its new run.
-    pub fn finish_merge(&mut self, Merged { run, inputs }: Merged) {
+    pub fn finish_merge(&mut self, MergedRun { run, inputs }: MergedRun) {
         let is_input = |run: &Run| inputs.contains(&run.info.file_name);
         match self.runs.windows(inputs.len()).position(|runs| runs.iter().all(is_input)) {
             Some(first) => {
@@ -271,4 +273,3 @@ impl Runs {
         }
     }
 }
-

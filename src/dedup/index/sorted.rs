@@ -2,17 +2,17 @@
 //! and passes the result to `Runs::add`.
 
 use super::chunked::ChunkedVec;
-use super::memtable::Slot;
-use super::prefetch::{DISTANCE, prefetch};
-use super::{Extent, StoredKey};
+use super::memtable::ClaimSlot;
+use super::prefetch::{PREFETCH_DISTANCE, prefetch};
+use super::{LogExtent, StoredKey};
 
 /// A sorted view of a memtable's kept keys.
 pub(in crate::dedup) struct SortedKeys<'a> {
-    slots: &'a ChunkedVec<Slot>,
+    slots: &'a ChunkedVec<ClaimSlot>,
     /// One entry for each key: the high 32 bits are those of its hash's prefix, and the low 32 bits
     /// are the index of its slot. The keys themselves would take four times the memory.
     order: Vec<u64>,
-    pub(super) extent: Extent,
+    pub(super) extent: LogExtent,
     /// The lowest and the highest timestamp.
     pub(super) times_ms: (i64, i64),
 }
@@ -20,11 +20,11 @@ pub(in crate::dedup) struct SortedKeys<'a> {
 impl<'a> SortedKeys<'a> {
     /// Sorts the `count` kept keys of `slots`. Hashes are uniformly distributed, so a bucket sort
     /// by their top bits, with about two keys per bucket, is faster than a single comparison sort.
-    pub(super) fn of(slots: &'a ChunkedVec<Slot>, count: usize, extent: Extent) -> Self {
+    pub(super) fn of(slots: &'a ChunkedVec<ClaimSlot>, count: usize, extent: LogExtent) -> Self {
         let kept = || slots.iter().enumerate().filter(|(_, slot)| slot.is_kept());
-        let top_of = |slot: &Slot| slot.stored().key.hash.prefix() >> 32;
+        let top_of = |slot: &ClaimSlot| slot.stored().key.hash.prefix() >> 32;
         let buckets = count / 2 + 1;
-        let bucket_of = |slot: &Slot| ((top_of(slot) * buckets as u64) >> 32) as usize;
+        let bucket_of = |slot: &ClaimSlot| ((top_of(slot) * buckets as u64) >> 32) as usize;
 
         // `bounds` first holds each bucket's size, then its start, and finally its end.
         let mut bounds = vec![0u32; buckets];
@@ -59,7 +59,7 @@ impl<'a> SortedKeys<'a> {
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = StoredKey> {
         let slot = |entry: u64| &self.slots[entry as u32 as usize];
         self.order.iter().enumerate().map(move |(position, &entry)| {
-            if let Some(&later) = self.order.get(position + DISTANCE) {
+            if let Some(&later) = self.order.get(position + PREFETCH_DISTANCE) {
                 prefetch(slot(later));
             }
             slot(entry).stored()

@@ -9,18 +9,18 @@ use crate::state::local::LocalState;
 
 const WINDOW_MS: i64 = 10;
 
-fn key(number: u64, time_ms: i64) -> Key {
-    Key { hash: KeyDefinition::new(&[], 0).hash(&number.to_le_bytes()), time_ms }
+fn key(number: u64, time_ms: i64) -> DedupKey {
+    DedupKey { hash: KeyDefinition::new(&[], 0).hash(&number.to_le_bytes()), time_ms }
 }
 
-fn add(runs: &mut Runs, keys: &[Key]) {
-    let extent = Extent { first_offset: 0, arrival: Arrival { partition_ms: 0, clock_ms: 0 } };
+fn add(runs: &mut Runs, keys: &[DedupKey]) {
+    let extent = LogExtent { first_offset: 0, arrival: Arrival { partition_ms: 0, clock_ms: 0 } };
     let mut memtable = Memtable::default();
     memtable.add_kept(SessionId::nth(0), extent, keys.iter().map(|&key| (key, 0)));
     runs.add(&memtable.sorted().unwrap(), vec![1]).unwrap();
 }
 
-fn find(runs: &Runs, keys: &[Key]) -> std::io::Result<Vec<bool>> {
+fn find(runs: &Runs, keys: &[DedupKey]) -> std::io::Result<Vec<bool>> {
     let mut found = vec![false; keys.len()];
     runs.find(keys.iter().copied(), WINDOW_MS, |_, _| true, |index| found[index] = true)?;
     Ok(found)
@@ -41,7 +41,7 @@ fn runs_find_exactly_the_keys_that_a_plain_list_does() {
             let mut random = || key(rng.u64(..300).saturating_sub(100), rng.i64(0..20_000));
             let keys = Vec::from_iter(std::iter::repeat_with(&mut random).take(300));
             let is_listed =
-                |&key: &Key| list.iter().any(|&other| key.is_repeat_of(other, WINDOW_MS));
+                |&key: &DedupKey| list.iter().any(|&other| key.is_repeat_of(other, WINDOW_MS));
             assert_eq!(find(&runs, &keys).unwrap(), Vec::from_iter(keys.iter().map(is_listed)));
             add(&mut runs, &keys);
             list.extend(keys);
@@ -63,7 +63,7 @@ fn an_origin_keeps_its_parts_apart_also_when_its_root_has_wrapped() {
     let session = SessionId::nth(u32::MAX);
     for root in [0, (1 << ROOT_BITS) - 1, (1 << ROOT_BITS) + 5] {
         for is_secondary in [false, true] {
-            let origin = Origin::new(session, root, is_secondary);
+            let origin = KeyOrigin::new(session, root, is_secondary);
             assert_eq!((origin.session(), origin.is_secondary()), (session, is_secondary));
             assert!(origin.is_before(root + 1) && !origin.is_before(root));
             assert!(!origin.is_before(root.saturating_sub(3)));

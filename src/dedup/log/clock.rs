@@ -12,11 +12,11 @@ use crate::base::scheduler::Scheduler;
 pub(super) struct ServerClock {
     scheduler: Scheduler,
     /// `None` if the server reports no time, as with a folder. The worker's clock is then used.
-    reading: Option<Reading>,
+    reading: Option<ClockReading>,
 }
 
 /// The server's timestamp of one append, with the local times of the request and the response.
-struct Reading {
+struct ClockReading {
     server_ms: i64,
     sent: Duration,
     answered: Duration,
@@ -29,7 +29,7 @@ impl ServerClock {
 
     /// Records the timestamp of an append that has just been answered.
     pub fn set(&mut self, server_ms: i64, sent: Duration) {
-        self.reading = Some(Reading { server_ms, sent, answered: self.scheduler.now() });
+        self.reading = Some(ClockReading { server_ms, sent, answered: self.scheduler.now() });
     }
 
     pub fn earliest_ms(&self) -> i64 {
@@ -40,7 +40,7 @@ impl ServerClock {
         self.now_ms(|reading| reading.sent)
     }
 
-    fn now_ms(&self, stamped_at: impl Fn(&Reading) -> Duration) -> i64 {
+    fn now_ms(&self, stamped_at: impl Fn(&ClockReading) -> Duration) -> i64 {
         let Some(reading) = &self.reading else { return self.scheduler.wall_ms() };
         reading.server_ms + (self.scheduler.now() - stamped_at(reading)).as_millis() as i64
     }

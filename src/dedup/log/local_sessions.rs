@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use super::{Claims, Listener, Notice, Update, Verdict};
+use super::{NewClaims, SessionEvent, SessionListener, SessionUpdate, Verdict};
 use crate::base::Error;
 use crate::base::scheduler::rule::SafetyRule;
-use crate::dedup::entry::{Claim, Entry, Session};
-use crate::dedup::key::Key;
+use crate::dedup::entry::{Claim, KeyLogEntry, Session};
+use crate::dedup::key::DedupKey;
 use crate::dedup::replica::{Finding, Replica};
 use crate::dedup::sessions::{Ancestors, Claimant};
 
@@ -25,19 +25,19 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct LocalSession {
     session: Session,
     ancestors: Ancestors,
-    listener: Listener,
-    /// See [`Opening::resolution_timeout`](super::Opening::resolution_timeout).
+    listener: SessionListener,
+    /// See [`SessionRequest::resolution_timeout`](super::SessionRequest::resolution_timeout).
     pub resolution_timeout: Option<Duration>,
     /// The number of the session's next claim.
     next_claim: u64,
     /// The partition's time at the session's latest claims.
     pub arrival_ms: i64,
     /// The markers of the replayed dead letters that are unresolved, keyed by claim number.
-    letters: BTreeMap<u64, Key>,
+    markers: BTreeMap<u64, DedupKey>,
     /// The claims that wait for an earlier claim, keyed by claim number.
     waiting: BTreeMap<u64, WaitingClaim>,
     /// The update that has not been sent to the listener yet.
-    update: Option<Update>,
+    update: Option<SessionUpdate>,
     /// The claims numbered below this are judged.
     judged: u64,
     /// When the session last wrote to the log.
@@ -55,7 +55,7 @@ struct WaitingClaim {
 
 /// How long this worker has been waiting for another session.
 #[derive(Default)]
-struct Wait {
+struct WaitTimer {
     /// The offset of the other session's latest message, when it was last checked.
     last_offset: i64,
     since_last_message: Duration,
@@ -69,7 +69,7 @@ struct Wait {
 pub(super) struct LocalSessions {
     by_token: BTreeMap<u64, LocalSession>,
     /// The timer of each session that is waited for, keyed by its token.
-    waits: BTreeMap<u64, Wait>,
+    waits: BTreeMap<u64, WaitTimer>,
 }
 
 impl LocalSession {
@@ -78,17 +78,20 @@ impl LocalSession {
             session: &self.session,
             ancestors: &self.ancestors,
             is_secondary: claim.is_secondary,
-            has_passed_before: self.letters.contains_key(&number),
+            has_passed_before: self.markers.contains_key(&number),
         }
     }
 
     /// Numbers the claims, and returns the log entry that holds them.
-    pub fn entry_for(&mut self, Claims { claims, arrival_ms, letters }: Claims) -> Entry {
+    pub fn entry_for(
+        &mut self,
+        NewClaims { claims, arrival_ms, markers }: NewClaims,
+    ) -> KeyLogEntry {
         let first = self.next_claim;
         self.next_claim += claims.len() as u64;
         self.arrival_ms = arrival_ms;
-        self.letters.extend(letters.into_iter().map(|(index, key)| (first + index as u64, key)));
-        Entry::Claims { session: self.session, first, arrival_ms, claims }
+        self.markers.extend(markers.into_iter().map(|(index, key)| (first + index as u64, key)));
+        KeyLogEntry::Claims { session: self.session, first, arrival_ms, claims }
     }
 
     /// Judges claims that have just been applied.
@@ -98,12 +101,12 @@ impl LocalSession {
             let number = first + index as u64;
             let claim = claims[index];
             // A replayed dead letter with a stored marker is not a duplicate of its own key.
-            let is_own_key = match self.letters.get(&number) {
+            let is_own_key = match self.markers.get(&number) {
                 Some(&marker) => replica.has_marker(marker, self.claimant(number, &claim))?,
                 None => false,
             };
             if !is_own_key {
-                self.conclude(number, claim, finding, replica);
+                self.record_verdict(number, claim, finding, replica);
             }
         }
         self.judged = first + claims.len() as u64;
@@ -112,7 +115,13 @@ impl LocalSession {
     }
 
     /// Turns a finding into a verdict, and adds the verdict to the next update.
-    fn conclude(&mut self, number: u64, claim: Claim, finding: Finding, replica: &mut Replica) {
+    fn record_verdict(
+        &mut self,
+        number: u64,
+        claim: Claim,
+        finding: Finding,
+        replica: &mut Replica,
+    ) {
         let verdict = match finding {
             Finding::First => Verdict::Keep,
             Finding::Duplicate => {
@@ -120,7 +129,9 @@ impl LocalSession {
                 Verdict::Drop
             }
             Finding::Behind { token, claim: earlier } => {
-let waiting = WaitingClaim { claim, earlier_session: token, earlier_claim: earlier }; self.waiting.insert(number, waiting);
+                let waiting =
+                    WaitingClaim { claim, earlier_session: token, earlier_claim: earlier };
+                self.waiting.insert(number, waiting);
                 Verdict::Wait((token == self.session.token).then_some(earlier))
             }
         };
@@ -130,26 +141,26 @@ let waiting = WaitingClaim { claim, earlier_session: token, earlier_claim: earli
     /// Records that the resolutions of the claims below `end` are in the log.
     pub fn note_resolved(&mut self, end: u64) {
         self.waiting = self.waiting.split_off(&end);
-        self.letters = self.letters.split_off(&end);
+        self.markers = self.markers.split_off(&end);
         self.update.get_or_insert_default();
     }
 
     /// Judges each waiting claim again if its earlier claim has been resolved or withdrawn.
     fn judge_waiting_claims(&mut self, replica: &mut Replica) -> io::Result<()> {
         let is_due = |_: &u64, waiting: &mut WaitingClaim| {
-!replica.is_unresolved(waiting.earlier_session, waiting.earlier_claim)
+            !replica.is_unresolved(waiting.earlier_session, waiting.earlier_claim)
         };
         let due = Vec::from_iter(self.waiting.extract_if(.., is_due));
         for (number, WaitingClaim { claim, .. }) in due {
             let finding = replica.judge_again(number, &claim, self.claimant(number, &claim))?;
-            self.conclude(number, claim, finding, replica);
+            self.record_verdict(number, claim, finding, replica);
         }
         Ok(())
     }
 
     /// Ends the session, and sends the error to its partition.
     pub fn fail(self, error: Error) {
-        (self.listener)(Notice::Failed(error));
+        (self.listener)(SessionEvent::Failed(error));
     }
 }
 
@@ -159,25 +170,25 @@ impl LocalSessions {
         &mut self,
         session: Session,
         resolution_timeout: Option<Duration>,
-        listener: Listener,
+        listener: SessionListener,
         replica: &Replica,
     ) {
         let latest_arrival_ms = replica.sessions.latest_arrival_ms(session.source.partition);
-        listener(Notice::Opened { latest_arrival_ms });
-        let client = LocalSession {
+        listener(SessionEvent::Opened { latest_arrival_ms });
+        let local = LocalSession {
             session,
             ancestors: replica.sessions.ancestors(&session),
             listener,
             resolution_timeout,
             next_claim: 0,
             arrival_ms: 0,
-            letters: BTreeMap::new(),
+            markers: BTreeMap::new(),
             waiting: BTreeMap::new(),
             update: None,
             judged: 0,
             last_written: Duration::ZERO,
         };
-        self.by_token.insert(session.token, client);
+        self.by_token.insert(session.token, local);
     }
 
     pub fn get_mut(&mut self, token: u64) -> Option<&mut LocalSession> {
@@ -197,8 +208,8 @@ impl LocalSessions {
     }
 
     pub fn fail_all(&mut self, error: &Error) {
-        for client in std::mem::take(&mut self.by_token).into_values() {
-            client.fail(error.clone());
+        for local in std::mem::take(&mut self.by_token).into_values() {
+            local.fail(error.clone());
         }
     }
 
@@ -213,23 +224,23 @@ impl LocalSessions {
         let is_over = |&token: &u64, _: &mut LocalSession| {
             replica.sessions.get(token).is_some_and(|state| state.is_over)
         };
-        for (_, client) in self.by_token.extract_if(.., is_over) {
-            client.fail(Error::unavailable(
+        for (_, local) in self.by_token.extract_if(.., is_over) {
+            local.fail(Error::unavailable(
                 "dedup has withdrawn a partition's claims, because another worker waited too long \
                  for them or has taken over the partition",
             ));
         }
 
-        for (&token, client) in &mut self.by_token {
+        for (&token, local) in &mut self.by_token {
             let Some(state) = replica.sessions.get(token) else { continue };
             let resolved = state.resolved;
             if state.last_offset == offset {
-                client.last_written = now;
+                local.last_written = now;
             }
-            client.judge_waiting_claims(replica)?;
-            if let Some(update) = client.update.take() {
-                (client.listener)(Notice::Update(Update {
-                    judged: client.judged,
+            local.judge_waiting_claims(replica)?;
+            if let Some(update) = local.update.take() {
+                (local.listener)(SessionEvent::Update(SessionUpdate {
+                    judged: local.judged,
                     resolved,
                     ..update
                 }));
@@ -242,33 +253,33 @@ impl LocalSessions {
         &'a self,
         replica: &'a Replica,
     ) -> impl Iterator<Item = &'a LocalSession> {
-        self.by_token.values().filter(|client| {
-            replica.sessions.get(client.session.token).is_some_and(|s| s.has_unresolved_claims())
+        self.by_token.values().filter(|local| {
+            replica.sessions.get(local.session.token).is_some_and(|s| s.has_unresolved_claims())
         })
     }
 
     /// Returns when the next heartbeat is due.
     pub fn next_heartbeat(&self, replica: &Replica) -> Option<Duration> {
-        self.with_unresolved_claims(replica).map(|client| client.last_written + HEARTBEAT).min()
+        self.with_unresolved_claims(replica).map(|local| local.last_written + HEARTBEAT).min()
     }
 
     /// Returns the heartbeats that are due, and counts them as written.
-    pub fn take_heartbeats(&mut self, now: Duration, replica: &Replica) -> Vec<Entry> {
+    pub fn take_heartbeats(&mut self, now: Duration, replica: &Replica) -> Vec<KeyLogEntry> {
         let due =
             self.with_unresolved_claims(replica).filter(|c| c.last_written + HEARTBEAT <= now);
-        let sessions = Vec::from_iter(due.map(|client| client.session));
+        let sessions = Vec::from_iter(due.map(|local| local.session));
         for session in &sessions {
-            self.by_token.entry(session.token).and_modify(|client| client.last_written = now);
+            self.by_token.entry(session.token).and_modify(|local| local.last_written = now);
         }
-        sessions.into_iter().map(Entry::Alive).collect()
+        sessions.into_iter().map(KeyLogEntry::Alive).collect()
     }
 
     /// Whether the log must be polled. That is the case if a claim waits for another worker's
     /// session, or waits for another local session with a resolution timeout.
     pub fn must_watch_the_log(&self) -> bool {
-        self.by_token.iter().any(|(token, client)| {
-            client.waiting.values().any(|WaitingClaim { earlier_session: other, .. }| {
-                other != token && (client.resolution_timeout.is_some() || !self.contains(*other))
+        self.by_token.iter().any(|(token, local)| {
+            local.waiting.values().any(|WaitingClaim { earlier_session: other, .. }| {
+                other != token && (local.resolution_timeout.is_some() || !self.contains(*other))
             })
         })
     }
@@ -278,11 +289,11 @@ impl LocalSessions {
     pub fn overdue_sessions(&mut self, elapsed: Duration, replica: &Replica) -> Vec<u64> {
         // For each session that is waited for, the shortest timeout among its waiters.
         let mut resolution_timeout = BTreeMap::new();
-        for (&token, client) in &self.by_token {
-let others = client.waiting.values().map(|waiting| waiting.earlier_session);
+        for (&token, local) in &self.by_token {
+            let others = local.waiting.values().map(|waiting| waiting.earlier_session);
             for other in others.filter(|&other| other != token) {
                 let least = resolution_timeout.entry(other).or_insert(Duration::MAX);
-                *least = client.resolution_timeout.unwrap_or(Duration::MAX).min(*least);
+                *least = local.resolution_timeout.unwrap_or(Duration::MAX).min(*least);
             }
         }
         self.waits.retain(|token, _| resolution_timeout.contains_key(token));

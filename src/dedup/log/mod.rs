@@ -2,7 +2,7 @@
 //!
 //! A worker runs one task for each key log that it uses, and all of its partitions share that task.
 //! A partition opens a session through [`KeyLog`], sends claims and resolutions through
-//! [`OpenSession`], and receives each [`Notice`] through a callback.
+//! [`OpenSession`], and receives each [`SessionEvent`] through a callback.
 //!
 //! - [`task`]: the task, which appends to the log, reads it and maintains the replica.
 //! - [`local_sessions`]: the open sessions, and their verdicts.
@@ -20,9 +20,9 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 
-use super::entry::{Claim, Resolution, Session, Source};
-use super::key::Key;
+use super::entry::{Claim, Resolution, Session, SourcePartition};
 use super::expiry::PartitionProgress;
+use super::key::DedupKey;
 use crate::base::scheduler::{Scheduler, Sender, mailbox};
 use crate::base::{Error, Result};
 use crate::spi::changelog::{Changelog, ChangelogId};
@@ -34,7 +34,7 @@ pub(crate) type FindProgress =
     Box<dyn Fn(i64) -> BoxFuture<'static, Result<Vec<PartitionProgress>>> + Send + Sync>;
 
 /// The settings and resources of one key log's task.
-pub(crate) struct LogSpec {
+pub(crate) struct KeyLogSpec {
     pub changelog: Arc<dyn Changelog>,
     pub id: ChangelogId,
     pub partition: i32,
@@ -55,7 +55,7 @@ pub(crate) struct LogSpec {
 }
 
 /// A partition's request to begin a session.
-pub(crate) struct Opening {
+pub(crate) struct SessionRequest {
     /// The new session. The task fills in its `number`.
     pub session: Session,
     /// Whether the resumed session wrote to this log. If so, a log that does not know that session
@@ -78,8 +78,8 @@ pub(crate) struct Import {
     /// The token of the import's own session. Every worker derives the same token, so the import
     /// happens once.
     pub token: u64,
-    pub source: Source,
-    pub keys: BoxFuture<'static, Result<Vec<Key>>>,
+    pub source: SourcePartition,
+    pub keys: BoxFuture<'static, Result<Vec<DedupKey>>>,
 }
 
 /// What a partition must do with a claim's record.
@@ -94,7 +94,7 @@ pub(crate) enum Verdict {
 
 /// The new verdicts and durable resolutions of a session.
 #[derive(Default)]
-pub(crate) struct Update {
+pub(crate) struct SessionUpdate {
     /// The claims numbered below this are judged. A claim that is not in `verdicts` is to be kept.
     pub judged: u64,
     /// Claim numbers with their verdicts. A first verdict of `Keep` is omitted, but a `Keep` after
@@ -105,35 +105,36 @@ pub(crate) struct Update {
 }
 
 /// An event that a key log's task sends to a session's partition.
-pub(crate) enum Notice {
+pub(crate) enum SessionEvent {
     /// The session has begun, and the replica is loaded.
     Opened {
         /// The arrival time of the partition's latest claim in this log that was not secondary.
         latest_arrival_ms: Option<i64>,
     },
-    Update(Update),
-    /// The session is over. After an `unavailable` error, the partition resumes from its checkpoint.
+    Update(SessionUpdate),
+    /// The session is over. After an `unavailable` error, the partition resumes from its
+    /// checkpoint.
     Failed(Error),
 }
 
 /// The callback that delivers events to a session's partition.
-type Listener = Box<dyn Fn(Notice) + Send + Sync>;
+type SessionListener = Box<dyn Fn(SessionEvent) + Send + Sync>;
 
 /// Claims that a partition wants to append, in the order of their roots.
 #[derive(Default)]
-pub(crate) struct Claims {
+pub(crate) struct NewClaims {
     pub claims: Vec<Claim>,
     /// The partition's time, from which the window of these keys is counted.
     pub arrival_ms: i64,
-    /// The [markers](Key::dead_letter_marker) of replayed dead letters that have passed the dedup
-    /// before, each with its index in `claims`.
-    pub letters: Vec<(usize, Key)>,
+    /// The [markers](DedupKey::dead_letter_marker) of replayed dead letters that have passed the
+    /// dedup before, each with its index in `claims`.
+    pub markers: Vec<(usize, DedupKey)>,
 }
 
 /// A request to a key log's task. Each `u64` is a session's token.
-enum Request {
-    Open(Box<Opening>, Listener),
-    Claim(u64, Claims),
+enum KeyLogRequest {
+    Open(Box<SessionRequest>, SessionListener),
+    Claim(u64, NewClaims),
     Resolve(u64, Resolution),
     CaughtUp(u64),
     Close(u64),
@@ -143,11 +144,11 @@ enum Request {
 
 /// A handle to the task of one key log.
 #[derive(Clone)]
-pub(crate) struct KeyLog(Sender<Request>);
+pub(crate) struct KeyLog(Sender<KeyLogRequest>);
 
 impl KeyLog {
     /// Returns a handle and its task. The caller must spawn the task, which never ends.
-    pub fn new(spec: LogSpec) -> (Self, impl Future<Output = ()> + Send) {
+    pub fn new(spec: KeyLogSpec) -> (Self, impl Future<Output = ()> + Send) {
         let (sender, requests) = mailbox();
         (Self(sender), task::serve(spec, requests))
     }
@@ -155,18 +156,18 @@ impl KeyLog {
     /// Begins a session. `listener` receives the session's events.
     pub fn open(
         &self,
-        opening: Opening,
-        listener: impl Fn(Notice) + Send + Sync + 'static,
+        request: SessionRequest,
+        listener: impl Fn(SessionEvent) + Send + Sync + 'static,
     ) -> OpenSession {
-        let token = opening.session.token;
-        self.0.send(Request::Open(Box::new(opening), Box::new(listener)));
+        let token = request.session.token;
+        self.0.send(KeyLogRequest::Open(Box::new(request), Box::new(listener)));
         OpenSession { log: self.0.clone(), token }
     }
 
     /// Requests an expiry pass, and returns a future that completes when the pass is done.
     pub fn expire(&self) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();
-        self.0.send(Request::Expire(done));
+        self.0.send(KeyLogRequest::Expire(done));
         async { _ = is_done.await }
     }
 }
@@ -174,27 +175,27 @@ impl KeyLog {
 /// A partition's handle to its session. Dropping the handle withdraws the session's unresolved
 /// claims.
 pub(crate) struct OpenSession {
-    log: Sender<Request>,
+    log: Sender<KeyLogRequest>,
     token: u64,
 }
 
 impl OpenSession {
-    pub fn claim(&self, claims: Claims) {
-        self.log.send(Request::Claim(self.token, claims));
+    pub fn claim(&self, claims: NewClaims) {
+        self.log.send(KeyLogRequest::Claim(self.token, claims));
     }
 
     /// Reports that the partition has settled every record that its earlier sessions can have read.
     pub fn note_caught_up(&self) {
-        self.log.send(Request::CaughtUp(self.token));
+        self.log.send(KeyLogRequest::CaughtUp(self.token));
     }
 
     pub fn resolve(&self, resolution: Resolution) {
-        self.log.send(Request::Resolve(self.token, resolution));
+        self.log.send(KeyLogRequest::Resolve(self.token, resolution));
     }
 }
 
 impl Drop for OpenSession {
     fn drop(&mut self) {
-        self.log.send(Request::Close(self.token));
+        self.log.send(KeyLogRequest::Close(self.token));
     }
 }

@@ -7,8 +7,8 @@ use std::io;
 use super::Replica;
 use crate::base::scheduler::rule::SafetyRule;
 use crate::dedup::entry::Claim;
-use crate::dedup::index::{Conflict, Origin};
-use crate::dedup::key::Key;
+use crate::dedup::index::{Conflict, KeyOrigin};
+use crate::dedup::key::DedupKey;
 use crate::dedup::sessions::{Claimant, SessionState};
 
 /// The result of comparing a claim with the earlier claims of the same key.
@@ -19,10 +19,7 @@ pub(in crate::dedup) enum Finding {
     /// The key is already kept, or another tuple of the same message has claimed it.
     Duplicate,
     /// The verdict depends on an unresolved claim: number `claim` of the session `token`.
-    Behind {
-        token: u64,
-        claim: u64,
-    },
+    Behind { token: u64, claim: u64 },
 }
 
 impl Replica {
@@ -95,7 +92,7 @@ impl Replica {
                 // The tuples of one message succeed or fail together, so there is nothing to wait
                 // for.
                 let is_sibling = token == claimant().session.token
-                    && origin == Origin::new(origin.session(), root, origin.is_secondary());
+                    && origin == KeyOrigin::new(origin.session(), root, origin.is_secondary());
                 if is_sibling { Finding::Duplicate } else { Finding::Behind { token, claim } }
             }
             Some(_) => Finding::Duplicate,
@@ -109,8 +106,8 @@ impl Replica {
         }
     }
 
-    /// Whether a dead letter's [marker](Key::dead_letter_marker) is stored.
-    pub fn has_marker(&self, marker: Key, claimant: Claimant<'_>) -> io::Result<bool> {
+    /// Whether a dead letter's [marker](DedupKey::dead_letter_marker) is stored.
+    pub fn has_marker(&self, marker: DedupKey, claimant: Claimant<'_>) -> io::Result<bool> {
         let counts = |origin| self.sessions.is_visible(origin, claimant);
         let mut is_found = self.memtable.has(marker, i64::MAX, counts);
         let accepts = |_, origin| counts(origin);

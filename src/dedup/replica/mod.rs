@@ -16,11 +16,11 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::judge::Finding;
-use super::entry::{Entry, Resolution, Session};
+use super::entry::{KeyLogEntry, Resolution, Session};
 use super::expiry::Arrival;
-use super::index::{Extent, Memtable, Runs, UnresolvedClaims};
+use super::index::{LogExtent, Memtable, Runs, UnresolvedClaims};
 use super::sessions::Sessions;
-use crate::state::memory::Share;
+use crate::state::memory::PoolShare;
 
 /// How far a replica has read its log. The position is stored on disk with the runs.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub(super) struct LogPosition {
 
 /// The settings that decide how long a replica keeps keys.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct ReplicaLimits {
     pub window_ms: i64,
     /// The maximum number of keys for each partition that uses the log.
     pub max_keys: Option<usize>,
@@ -47,14 +47,14 @@ pub(super) struct Replica {
     pub sessions: Sessions,
     /// Whether keys have expired or been evicted since the log was last trimmed.
     pub has_forgotten: bool,
-    limits: Limits,
+    limits: ReplicaLimits,
     memtable: Memtable,
-    memory: Share,
+    memory: PoolShare,
     runs: Runs,
 }
 
 impl Replica {
-    pub fn new(limits: Limits, runs: Runs, memory: Share) -> Self {
+    pub fn new(limits: ReplicaLimits, runs: Runs, memory: PoolShare) -> Self {
         Self {
             position: LogPosition::default(),
             sessions: Sessions::default(),
@@ -88,18 +88,20 @@ impl Replica {
 
     /// Applies one entry of the message at `offset`, and returns whether the entry took effect. An
     /// entry has no effect if it is a repeat, or if its session is over.
-    pub fn apply(&mut self, offset: i64, clock_ms: i64, entry: &Entry) -> bool {
+    pub fn apply(&mut self, offset: i64, clock_ms: i64, entry: &KeyLogEntry) -> bool {
         let extent = |partition_ms: i64| {
             let arrival = Arrival { partition_ms: partition_ms.min(clock_ms), clock_ms };
-            Extent { first_offset: offset, arrival }
+            LogExtent { first_offset: offset, arrival }
         };
         let token = match entry {
-            Entry::Alive(session) | Entry::Claims { session, .. } => self.introduce(*session),
-            Entry::Resolved { token, .. }
-            | Entry::Evicted { token }
-            | Entry::Superseded { token }
-            | Entry::Imported { token } => *token,
-            Entry::Trimmed { before } => {
+            KeyLogEntry::Alive(session) | KeyLogEntry::Claims { session, .. } => {
+                self.register(*session)
+            }
+            KeyLogEntry::Resolved { token, .. }
+            | KeyLogEntry::Evicted { token }
+            | KeyLogEntry::Superseded { token }
+            | KeyLogEntry::Imported { token } => *token,
+            KeyLogEntry::Trimmed { before } => {
                 self.position.trimmed_to = self.position.trimmed_to.max(*before);
                 return true;
             }
@@ -111,7 +113,9 @@ impl Replica {
 
         match entry {
             _ if state.is_over => return false,
-            Entry::Claims { session, first, arrival_ms, claims } if *first >= state.claimed => {
+            KeyLogEntry::Claims { session, first, arrival_ms, claims }
+                if *first >= state.claimed =>
+            {
                 if state.resolved == state.claimed {
                     state.resolved = *first;
                 }
@@ -123,8 +127,8 @@ impl Replica {
                         .note_arrival(session.source.partition, extent.arrival.partition_ms);
                 }
             }
-            Entry::Resolved { resolution, .. } if resolution.end > state.resolved => {
-                let Resolution { end, not_kept, letters } = resolution;
+            KeyLogEntry::Resolved { resolution, .. } if resolution.end > state.resolved => {
+                let Resolution { end, not_kept, markers } = resolution;
                 state.resolved = *end;
                 state.claimed = state.claimed.max(*end);
                 let mut not_kept = not_kept.iter().peekable();
@@ -134,18 +138,18 @@ impl Replica {
                 });
                 // A marker's arrival is the current time, so that it never expires before the dead
                 // letter's key.
-                self.memtable.add_kept(state.id, extent(clock_ms), letters.iter().copied());
+                self.memtable.add_kept(state.id, extent(clock_ms), markers.iter().copied());
             }
-            Entry::Evicted { .. } if state.has_unresolved_claims() => {
+            KeyLogEntry::Evicted { .. } if state.has_unresolved_claims() => {
                 state.is_over = true;
                 self.memtable.withdraw(state.id);
             }
-            Entry::Imported { .. } => state.is_over = true,
-            Entry::Superseded { .. } => {
+            KeyLogEntry::Imported { .. } => state.is_over = true,
+            KeyLogEntry::Superseded { .. } => {
                 let session = state.session;
                 self.sessions.supersede_before(&session);
             }
-            Entry::Alive(_) => {}
+            KeyLogEntry::Alive(_) => {}
             _ => return false,
         }
         true
@@ -153,8 +157,8 @@ impl Replica {
 
     /// Registers a session, and withdraws the claims of the session that it replaces. Returns the
     /// session's token.
-    fn introduce(&mut self, session: Session) -> u64 {
-        if let Some(replaced) = self.sessions.introduce(session) {
+    fn register(&mut self, session: Session) -> u64 {
+        if let Some(replaced) = self.sessions.register(session) {
             self.memtable.withdraw(replaced);
         }
         session.token
@@ -174,8 +178,6 @@ impl Replica {
         }
         tokens
     }
-
-
 }
 
 /// The fuzz target. Checks that a message that decodes survives a round trip, and can be applied
@@ -188,7 +190,7 @@ pub(crate) fn fuzz(bytes: &[u8]) -> bool {
     assert_eq!(LogMessage::decode(&message.encode().unwrap()).unwrap(), message);
     let local = crate::state::local::LocalState::unbounded();
     let scheduler = crate::base::scheduler::seeded::SeededRunner::new(0, 0).scheduler();
-    let limits = Limits { window_ms: 1000, max_keys: Some(1) };
+    let limits = ReplicaLimits { window_ms: 1000, max_keys: Some(1) };
     let runs = Runs::empty(&local, &scheduler, "log");
     let mut replica = Replica::new(limits, runs, local.memtables.share());
     for (offset, entry) in (0..).zip(message.entries.iter().chain(&message.entries)) {

@@ -4,8 +4,8 @@
 use std::io;
 
 use super::Replica;
-use crate::dedup::expiry::Horizon;
-use crate::dedup::index::{Extent, Merged};
+use crate::dedup::expiry::ExpiryHorizon;
+use crate::dedup::index::{LogExtent, MergedRun};
 
 /// A memtable below this size in bytes is not rebuilt to free its discarded claims, unless memory
 /// is short.
@@ -21,7 +21,7 @@ impl Replica {
         let window_ms = self.limits.window_ms;
 
         let mut early = 0;
-let mut count_evicted = |extent: Extent, keys: usize| {
+        let mut count_evicted = |extent: LogExtent, keys: usize| {
             let is_early = arrival_ms.saturating_sub(extent.arrival.partition_ms) < window_ms;
             early += if is_early { keys as u64 } else { 0 };
             self.has_forgotten = true;
@@ -33,12 +33,12 @@ let mut count_evicted = |extent: Extent, keys: usize| {
             is_oldest &= total - keys >= most;
             if is_oldest {
                 total -= keys;
-count_evicted(extent, keys);
+                count_evicted(extent, keys);
             }
             is_oldest
         });
         if self.runs.keys() == 0 {
-self.memtable.evict_beyond(most, count_evicted);
+            self.memtable.evict_beyond(most, count_evicted);
         }
         early
     }
@@ -69,38 +69,38 @@ self.memtable.evict_beyond(most, count_evicted);
     }
 
     /// Whether the replica's folder was deleted while in use.
-    pub fn has_lost_its_folder(&self) -> bool {
+    pub fn is_folder_lost(&self) -> bool {
         self.runs.is_lost()
     }
 
     /// Returns a merge of runs for the caller to spawn, if one is due.
-    pub fn plan_merge(&self) -> Option<impl Future<Output = io::Result<Merged>> + Send + use<>> {
+    pub fn plan_merge(&self) -> Option<impl Future<Output = io::Result<MergedRun>> + Send + use<>> {
         // Keys are evicted by whole runs, so a run must stay small compared with `max_keys`.
         let most_keys = self.limits.max_keys.map_or(usize::MAX, |max_keys| max_keys / 4);
         self.runs.plan_merge(self.limits.window_ms, most_keys)
     }
 
-    pub fn finish_merge(&mut self, merged: Merged) {
+    pub fn finish_merge(&mut self, merged: MergedRun) {
         self.runs.finish_merge(merged);
     }
 
-    fn extents(&self) -> impl Iterator<Item = Extent> {
+    fn extents(&self) -> impl Iterator<Item = LogExtent> {
         self.runs.extents().chain(self.memtable.extents()).map(|(extent, _)| extent)
     }
 
     /// Whether any key would expire if all partitions had caught up with the clock. If not, the
     /// caller need not look up their progress.
     pub fn may_expire(&self, now_ms: i64) -> bool {
-        let age = |extent: Extent| now_ms.saturating_sub(extent.arrival.partition_ms);
+        let age = |extent: LogExtent| now_ms.saturating_sub(extent.arrival.partition_ms);
         self.extents().any(|extent| age(extent) >= self.limits.window_ms)
     }
 
     /// Forgets the keys that `horizon` has passed. The memtable is rebuilt only if that frees most
     /// of it, so some keys may outlive their window.
-    pub fn expire(&mut self, horizon: &Horizon) {
+    pub fn expire(&mut self, horizon: &ExpiryHorizon) {
         let before = self.runs.keys() + self.memtable.kept();
         self.runs.remove(|extent, _| horizon.has_passed(extent.arrival));
-        let is_live = |extent: Extent| !horizon.has_passed(extent.arrival);
+        let is_live = |extent: LogExtent| !horizon.has_passed(extent.arrival);
         let live = self.memtable.extents().filter(|&(extent, _)| is_live(extent));
         if self.memtable.is_mostly_garbage(live.map(|(_, kept)| kept).sum()) {
             self.memtable.retain(is_live);

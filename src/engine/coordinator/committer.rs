@@ -156,7 +156,7 @@ impl Committer {
     fn record_progress(&mut self, commit: &ClosedCommit) {
         let engine = &self.resources.engine;
         for (&partition, advance) in &commit.partitions {
-            engine.progress.commit(&engine.topology, self.spout, &advance.account);
+            engine.progress.note_commit(&engine.topology, self.spout, &advance.account);
             self.group.queue(partition, advance.to);
         }
     }
@@ -165,7 +165,7 @@ impl Committer {
         if let (Some(sink), Some(output)) = (&self.sink, &commit.output) {
             let published = sink.publish(output).await?;
             let engine = &self.resources.engine;
-            engine.progress.publish(engine.scheduler.wall_ms(), &self.topic, &published);
+            engine.progress.note_published(engine.scheduler.wall_ms(), &self.topic, &published);
         }
         Ok(())
     }
@@ -279,7 +279,7 @@ impl Committer {
         if let Some(sink) = &mut self.sink {
             sink.record_gap(partition, offsets).await?;
         }
-        self.resources.engine.progress.miss(count);
+        self.resources.engine.progress.note_gap(count);
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use crate::engine::worker::WorkerEvent;
 use crate::spi::changelog::ChangelogId;
 use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::OPEN_END;
-use crate::state::changelog::{PartitionLog, WholeChain};
+use crate::state::changelog::{PartitionChangelog, WholeChain};
 use crate::tracking::Position;
 use crate::tuple::memory::FeedControl;
 use crate::tuple::write_clock::WriteClock;
@@ -34,7 +34,7 @@ impl TopicCoordinator {
         committed: Position,
     ) -> Result<PartitionTask> {
         let engine = self.engine();
-        let log = PartitionLog {
+        let log = PartitionChangelog {
             scheduler: engine.scheduler.clone(),
             changelog: self.connection().changelog.clone(),
             topic: self.topic.clone(),
@@ -78,7 +78,7 @@ impl TopicCoordinator {
     /// commit log, returns another position to resume from, whose chain is whole.
     async fn find_state(
         &self,
-        log: &PartitionLog,
+        log: &PartitionChangelog,
         mut position: Position,
         earliest: i64,
     ) -> Result<(Position, WholeChain)> {
@@ -123,7 +123,7 @@ impl TopicCoordinator {
             }
         }
         let changelog = ChangelogId::State { topic: topic.clone() };
-        Err(log.lost_messages(&changelog.topic_name(&engine.topology.name)))
+        Err(log.lost_messages_error(&changelog.topic_name(&engine.topology.name)))
     }
 
     /// Runs a loaded task on its executor, and returns the feed for the source to read into.
@@ -179,7 +179,7 @@ impl TopicCoordinator {
     fn quarantine_suspects(&self, task: &mut PartitionTask, group: &GroupOffsets, partition: i32) {
         let suspects =
             group.edit_suspects(partition, |suspects| suspects.clone()).unwrap_or_default();
-        for (offset, component, why) in suspects.condemned() {
+        for (offset, component, why) in suspects.poison_records() {
             tracing::warn!(
                 "{}:{partition}:{offset} will be rejected without a call to `{component}`: {why}",
                 self.topic

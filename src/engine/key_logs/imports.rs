@@ -12,11 +12,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::positions::TopicPositions;
 use crate::base::Result;
-use crate::dedup::entry::{Source, Writer};
+use crate::dedup::entry::{SessionWriter, SourcePartition};
 use crate::dedup::log::Import;
 use crate::engine::Engine;
 use crate::engine::partition::PartitionStart;
-use crate::state::changelog::PartitionLog;
+use crate::state::changelog::PartitionChangelog;
 use crate::topology::dedup::DedupSpec;
 use crate::topology::{DedupScope, SpoutId};
 use crate::tracking::{NodeId, Position};
@@ -32,7 +32,7 @@ pub(super) struct Imports {
 #[derive(Clone)]
 struct UnmarkedPartition {
     topic_id: Arc<str>,
-    log: PartitionLog,
+    log: PartitionChangelog,
     position: Position,
 }
 
@@ -48,7 +48,7 @@ impl Imports {
     pub async fn for_partition(
         &self,
         start: &PartitionStart,
-        writer: Writer,
+        writer: SessionWriter,
         dedup: (NodeId, &DedupSpec),
     ) -> Result<Vec<Import>> {
         if start.position.checkpoint.keys.is_some() {
@@ -75,8 +75,9 @@ impl Imports {
             others.retain(|live| live.log.partition == start.log.partition);
         }
 
-        imports
-            .extend(others.into_iter().filter_map(|live| self.import(live, Writer::Live, dedup)));
+        imports.extend(
+            others.into_iter().filter_map(|live| self.import(live, SessionWriter::Live, dedup)),
+        );
         Ok(imports)
     }
 
@@ -85,11 +86,11 @@ impl Imports {
     fn import(
         &self,
         UnmarkedPartition { topic_id, log, position }: UnmarkedPartition,
-        writer: Writer,
+        writer: SessionWriter,
         (dedup, spec): (NodeId, &DedupSpec),
     ) -> Option<Import> {
         let chain = position.checkpoint.changelog?;
-        let source = Source::new(&log.topic, &topic_id, log.partition);
+        let source = SourcePartition::new(&log.topic, &topic_id, log.partition);
         let token = xxh3_64(serde_json::json!([source, writer, chain]).to_string().as_bytes());
         let name = self.engine.topology.nodes[dedup].name.clone();
         let definition = spec.definition;
@@ -127,7 +128,7 @@ impl Imports {
         let unmarked = by_partition.into_iter().filter(|(_, at)| at.checkpoint.keys.is_none());
         let partitions = Vec::from_iter(unmarked.map(|(partition, position)| UnmarkedPartition {
             topic_id: topic_id.clone(),
-            log: PartitionLog {
+            log: PartitionChangelog {
                 scheduler: self.engine.scheduler.clone(),
                 changelog: self.engine.key_servers(spout).1.clone(),
                 topic: topic.as_str().into(),

@@ -31,8 +31,8 @@ use super::worker::supervised;
 use super::{Engine, ReplayKeys};
 use crate::base::Result;
 use crate::base::scheduler::Task;
-use crate::dedup::entry::{self, Session, Writer};
-use crate::dedup::log::{KeyLog, LogSpec, Opening};
+use crate::dedup::entry::{self, Session, SessionWriter};
+use crate::dedup::log::{KeyLog, KeyLogSpec, SessionRequest};
 use crate::spi::changelog::Changelog;
 use crate::spi::source::Source;
 use crate::topology::dedup::{DedupSpec, KeyLogId};
@@ -59,7 +59,7 @@ pub(crate) struct PartitionSessions {
     /// Identifies the sessions in the partition's checkpoints. `None` if there are no sessions.
     pub mark: Option<KeyMark>,
     /// For each dedup node, its key logs with the request to send to each.
-    pub by_dedup: BTreeMap<NodeId, Vec<(KeyLog, Opening)>>,
+    pub by_dedup: BTreeMap<NodeId, Vec<(KeyLog, SessionRequest)>>,
 }
 
 impl Engine {
@@ -144,15 +144,16 @@ impl KeyLogs {
         for (dedup, ids) in dedups {
             let mut imports = self.imports.for_partition(start, session.writer, dedup).await?;
             for id in ids {
-                let opening = Opening {
+                let request = SessionRequest {
                     session,
                     expects_history: position.checkpoint.keys.is_some_and(|k| k.logs == mark.logs),
                     resolution_timeout: needs_timeout.then_some(RESOLUTION_TIMEOUT),
                     imports: std::mem::take(&mut imports),
                     check_checkpoint: self.staleness.for_partition(start),
-                    error_if_lost: log.lost_messages(&id.changelog.topic_name(&topology.name)),
+                    error_if_lost: log
+                        .lost_messages_error(&id.changelog.topic_name(&topology.name)),
                 };
-                by_dedup.entry(dedup.0).or_default().push((self.log(dedup, *spout, id), opening));
+                by_dedup.entry(dedup.0).or_default().push((self.log(dedup, *spout, id), request));
             }
         }
         Ok(PartitionSessions { mark: Some(mark), by_dedup })
@@ -171,9 +172,9 @@ impl KeyLogs {
         Session {
             token: xxh3_64(self.engine.scheduler.unique_id().as_bytes()),
             number: 0,
-            source: entry::Source::new(&log.topic, topic_id, log.partition),
-            writer: replay.map_or(Writer::Live, |job| {
-                Writer::Replay(xxh3_64(format!("{}/{}", job.name, job.id).as_bytes()))
+            source: entry::SourcePartition::new(&log.topic, topic_id, log.partition),
+            writer: replay.map_or(SessionWriter::Live, |job| {
+                SessionWriter::Replay(xxh3_64(format!("{}/{}", job.name, job.id).as_bytes()))
             }),
             resumes: checkpoint.keys.map(|mark| (mark.session, mark.roots)),
             emptied_by_seek: Some(checkpoint.seeks).filter(|&seeks| seeks > 0 && is_empty),
@@ -191,11 +192,16 @@ impl KeyLogs {
         log.clone()
     }
 
-    fn spec(&self, (dedup, spec): (NodeId, &DedupSpec), spout: SpoutId, id: &KeyLogId) -> LogSpec {
+    fn spec(
+        &self,
+        (dedup, spec): (NodeId, &DedupSpec),
+        spout: SpoutId,
+        id: &KeyLogId,
+    ) -> KeyLogSpec {
         let engine = self.engine.clone();
         let (_, changelog) = engine.key_servers(engine.topology.key_log_host(dedup, id, spout));
         let may_expire = engine.options.replay.is_none() && engine.options.tuning.keys_expire;
-        LogSpec {
+        KeyLogSpec {
             changelog: changelog.clone(),
             id: id.changelog.clone(),
             partition: id.partition,

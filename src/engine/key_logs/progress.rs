@@ -13,8 +13,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::base::Result;
-use crate::dedup::log::FindProgress;
 use crate::dedup::expiry::PartitionProgress;
+use crate::dedup::log::FindProgress;
 use crate::engine::{Engine, committed_position};
 use crate::spi::changelog::ChangelogId;
 use crate::topology::SpoutId;
@@ -22,7 +22,7 @@ use crate::topology::dedup::KeyLogId;
 use crate::tracking::NodeId;
 
 /// A topic's brokers are queried at most this often, however many key logs the topic has.
-const FRESH: Duration = Duration::from_secs(1);
+const CACHE_TIME: Duration = Duration::from_secs(1);
 
 /// Looks up and caches the progress of every topic that feeds a dedup.
 pub(super) struct ProgressWatch {
@@ -33,7 +33,7 @@ pub(super) struct ProgressWatch {
 /// The cached progress of one topic.
 #[derive(Default)]
 struct TopicWatch {
-    asked_at: Option<Duration>,
+    queried_at: Option<Duration>,
     partitions: Vec<PartitionWatch>,
 }
 
@@ -78,7 +78,7 @@ impl ProgressWatch {
     pub fn refresh(&self) {
         let topics = self.topics.lock();
         for mut topic in topics.values().filter_map(|topic| topic.try_lock()) {
-            topic.asked_at = None;
+            topic.queried_at = None;
         }
     }
 
@@ -136,15 +136,15 @@ impl ProgressWatch {
         let watch = self.topics.lock().entry(topic.to_owned()).or_default().clone();
         let mut watch = watch.lock().await;
         let now = self.engine.scheduler.now();
-        if watch.asked_at.is_none_or(|asked_at| now >= asked_at + FRESH) {
-            self.ask(spout, topic, now_ms, &mut watch.partitions).await?;
-            watch.asked_at = Some(now);
+        if watch.queried_at.is_none_or(|queried_at| now >= queried_at + CACHE_TIME) {
+            self.query(spout, topic, now_ms, &mut watch.partitions).await?;
+            watch.queried_at = Some(now);
         }
         Ok(watch.partitions.iter().map(PartitionWatch::progress).collect())
     }
 
     /// Queries a topic's end offsets and committed offsets, and updates `partitions`.
-    async fn ask(
+    async fn query(
         &self,
         spout: SpoutId,
         topic: &str,

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::meters::{ComponentMeter, Queued, Working};
 use super::partition_meter::{PartitionMeter, PartitionMeters, SharedMeter};
-use super::rates::{Counts, Label, Period};
+use super::rates::{ComponentInfo, MeterSample, Period};
 use super::status::{
-    BEHIND_SECONDS, Bottleneck, ComponentStatus, LastError, PartitionStatus, Status, time_text,
+    Bottleneck, ComponentStatus, LAGGING_SECONDS, LastError, PartitionStatus, Status, time_text,
 };
 use crate::api::metrics::Metrics;
 use crate::base::scheduler::{OutageSubject, outages};
@@ -48,11 +48,11 @@ pub(crate) struct LiveStatus {
     pub rules: Arc<FieldRules>,
     /// The meter of each component, indexed by `NodeId`.
     pub components: Vec<ComponentMeter>,
-    labels: Vec<Label>,
+    infos: Vec<ComponentInfo>,
     pub phase: Mutex<WorkerPhase>,
     /// The name of each component whose call hangs, with a message that describes the hang.
     pub hangs: Mutex<Vec<(String, String)>>,
-pub(super) partitions: Mutex<PartitionMeters>,
+    pub(super) partitions: Mutex<PartitionMeters>,
     /// The time of the last error in milliseconds since the epoch, and its message.
     last_error: Mutex<Option<(i64, String)>>,
     samples: Mutex<VecDeque<Sample>>,
@@ -63,7 +63,7 @@ pub(super) partitions: Mutex<PartitionMeters>,
 struct Sample {
     time: Duration,
     /// Indexed by `NodeId`.
-    counts: Vec<Counts>,
+    counts: Vec<MeterSample>,
 }
 
 impl LiveStatus {
@@ -80,7 +80,9 @@ impl LiveStatus {
                 .iter()
                 .map(|node| ComponentMeter::new(node.outputs.len()))
                 .collect(),
-            labels: (0..topology.nodes.len()).map(|node| Label::of(topology, node)).collect(),
+            infos: (0..topology.nodes.len())
+                .map(|node| ComponentInfo::of(topology, node))
+                .collect(),
             phase: Mutex::new(WorkerPhase::Opening),
             hangs: Mutex::default(),
             partitions: Mutex::default(),
@@ -108,15 +110,15 @@ impl LiveStatus {
 
     /// Sets the partitions of a topic that are assigned to the worker. A stopped partition gets a
     /// new meter, because it is tried again.
-    pub fn hold(&self, topic: &str, partitions: &BTreeSet<i32>) {
+    pub fn set_assignment(&self, topic: &str, partitions: &BTreeSet<i32>) {
         let mut all = self.partitions.lock();
         let meters = all.entry(topic.to_owned()).or_default();
         meters.retain(|p, meter| partitions.contains(p) && meter.lock().stopped.is_none());
         for &partition in partitions {
             let now_ms = self.clock.now_ms();
             let new = PartitionMeter {
-                reached: now_ms,
-last_moved_ms: now_ms,
+                reached_ms: now_ms,
+                last_moved_ms: now_ms,
                 ..PartitionMeter::default()
             };
             meters.entry(partition).or_insert_with(|| Arc::new(Mutex::new(new)));
@@ -144,7 +146,7 @@ last_moved_ms: now_ms,
     /// Whether an assigned partition has yet to load its state.
     pub fn is_loading(&self) -> bool {
         let is_loading =
-            |meter: &PartitionMeter| meter.position.is_none() && meter.stopped.is_none();
+            |meter: &PartitionMeter| meter.settled.is_none() && meter.stopped.is_none();
         self.partitions
             .lock()
             .values()
@@ -165,7 +167,11 @@ last_moved_ms: now_ms,
     fn sample(&self) -> Sample {
         Sample {
             time: self.clock.0.now(),
-            counts: self.components.iter().map(|meter| Counts::of(meter, &self.clock)).collect(),
+            counts: self
+                .components
+                .iter()
+                .map(|meter| MeterSample::of(meter, &self.clock))
+                .collect(),
         }
     }
 
@@ -185,7 +191,7 @@ last_moved_ms: now_ms,
             matched_paths: self.rules.matched_paths(),
             ..Status::default()
         };
-        let inputs = status.components.iter().zip(&self.labels).filter(|(_, label)| label.is_input);
+        let inputs = status.components.iter().zip(&self.infos).filter(|(_, info)| info.is_input);
         status.records_per_second = inputs.map(|(spout, _)| spout.received_per_second).sum();
 
         let stops: BTreeSet<_> =
@@ -194,19 +200,21 @@ last_moved_ms: now_ms,
         let hangs = self.hangs.lock().clone();
         status.unhealthy = hangs.first().map(|(_, reason)| reason.clone());
         let hang = |(name, reason)| Bottleneck { component: Some(name), reason, broken: true };
-        status.holdups = hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
+        status.bottlenecks =
+            hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
         for (subject, cause) in outages().iter() {
             let bottleneck = self.outage_bottleneck(subject, cause);
-            let is_affected = |c: &&mut ComponentStatus| Some(&c.name) == bottleneck.component.as_ref();
+            let is_affected =
+                |c: &&mut ComponentStatus| Some(&c.name) == bottleneck.component.as_ref();
             if let Some(component) = status.components.iter_mut().find(is_affected) {
                 component.waiting = true;
             }
-            status.holdups.push(bottleneck);
+            status.bottlenecks.push(bottleneck);
         }
 
         status.unready = self.unready(&status);
-        if status.holdups.is_empty() && status.lag_seconds > BEHIND_SECONDS {
-            status.holdups.push(status.bottleneck());
+        if status.bottlenecks.is_empty() && status.lag_seconds > LAGGING_SECONDS {
+            status.bottlenecks.push(status.bottleneck());
         }
         status
     }
@@ -223,19 +231,25 @@ last_moved_ms: now_ms,
                 format!("it is not reading {}:{}", closed?.topic, closed?.partition)
             }
         };
-        Some(status.holdups.first().map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)))
+        Some(
+            status
+                .bottlenecks
+                .first()
+                .map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)),
+        )
     }
 
     /// Describes an outage, and finds the component that it delays: the outage's own subject, or
     /// else the component whose server the cause mentions. An [`Error`] has only text, and no field
     /// for its server.
-fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
+    fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
         let cause = cause.to_string();
-        let named = self.labels.iter().find(|label| what.component.as_ref() == Some(&label.name));
-        let serves = |label: &&Label| label.server.as_ref().is_some_and(|s| cause.contains(s));
-        let label = named.or_else(|| self.labels.iter().rev().find(serves));
+        let named = self.infos.iter().find(|info| what.component.as_ref() == Some(&info.name));
+        let serves =
+            |info: &&ComponentInfo| info.server.as_ref().is_some_and(|s| cause.contains(s));
+        let info = named.or_else(|| self.infos.iter().rev().find(serves));
         let reason = format!("{what} is waiting: {cause}");
-        Bottleneck { component: label.map(|label| label.name.clone()), reason, broken: true }
+        Bottleneck { component: info.map(|info| info.name.clone()), reason, broken: true }
     }
 
     fn partition_statuses(&self) -> Vec<PartitionStatus> {
@@ -247,12 +261,12 @@ fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
                 PartitionStatus {
                     topic: topic.clone(),
                     partition,
-                    settled: meter.position,
+                    settled: meter.settled,
                     committed: meter.committed,
                     end: meter.end,
                     lag_records: meter.lag(),
                     lag_seconds: meter.lag_ms(now_ms) as f64 / 1000.0,
-                    is_memory_full: meter.gate.upgrade().is_some_and(|gate| gate.is_full()),
+                    is_memory_full: meter.feed.upgrade().is_some_and(|feed| feed.is_full()),
                     paused: meter.why_paused().map(str::to_owned),
                     stopped: meter.stopped.as_ref().map(Error::to_string),
                 }
@@ -272,19 +286,19 @@ fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
             copies: partitions.clamp(1, self.executors),
         };
         let describe =
-            |(node, (label, meter)): (_, (&Label, _))| label.status(node, meter, &period);
+            |(node, (info, meter)): (_, (&ComponentInfo, _))| info.status(node, meter, &period);
         let mut all =
-            Vec::from_iter(self.labels.iter().zip(&self.components).enumerate().map(describe));
+            Vec::from_iter(self.infos.iter().zip(&self.components).enumerate().map(describe));
 
         // A spout's queue is the records of its partitions that are read but not settled.
         for (topic, meters) in self.partitions.lock().iter() {
             let Some(spout) =
-                self.labels.iter().position(|label| label.reads(topic)).map(|node| &mut all[node])
+                self.infos.iter().position(|info| info.reads(topic)).map(|node| &mut all[node])
             else {
                 continue;
             };
             for meter in meters.values().map(|meter| meter.lock()) {
-                if let (Some(read), Some(settled)) = (meter.admitted, meter.position) {
+                if let (Some(read), Some(settled)) = (meter.admitted, meter.settled) {
                     spout.queued += (read - settled).max(0) as u64;
                 }
                 spout.queue_ratio = Some(spout.queue_ratio.unwrap_or(0.0).max(meter.fill()));
@@ -293,4 +307,3 @@ fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
         all
     }
 }
-

@@ -1,8 +1,8 @@
 //! The counters and timers of one component, from which its [`Status`](crate::engine::Status) is
 //! built. Partition tasks and runners update them once for each batch, never for each record.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,22 +21,22 @@ pub(crate) struct ComponentMeter {
     pub dropped: AtomicU64,
     pub dead_letters: AtomicU64,
     /// The calls that are in progress.
-    work: Mutex<Level>,
+    work: Mutex<InProgress>,
     /// The tuples that the component has been given and has not finished.
-    queue: Arc<Mutex<Level>>,
+    queue: Arc<Mutex<InProgress>>,
 }
 
 /// A number of things in progress, and the total time that all such things have taken. Two calls
 /// that each run for one second add two seconds.
 #[derive(Default)]
-struct Level {
+struct InProgress {
     under_way: u32,
     total: Duration,
     /// The time up to which `total` is counted.
     counted_to: Duration,
 }
 
-impl Level {
+impl InProgress {
     /// Brings the total up to date, adds `change` to the number in progress, and returns the total.
     fn change(&mut self, clock: &Clock, change: i32) -> Duration {
         let now = clock.0.now();
@@ -59,7 +59,7 @@ impl ComponentMeter {
     /// Counts the component as busy until the guard is dropped.
     pub fn work<'a>(&'a self, clock: &'a Clock) -> Working<'a> {
         self.work.lock().change(clock, 1);
-Working { meter: self, clock }
+        Working { meter: self, clock }
     }
 
     /// Returns the total time of all calls of the component. Calls in progress are included,
@@ -71,7 +71,11 @@ Working { meter: self, clock }
     /// Counts tuples as queued until the guard is dropped.
     pub fn queue(&self, clock: &Clock, tuples: usize) -> Queued {
         self.queue.lock().change(clock, tuples as i32);
-Queued(Some(QueuedTuples { queue: self.queue.clone(), clock: clock.clone(), tuples: tuples as i32 }))
+        Queued(Some(QueuedTuples {
+            queue: self.queue.clone(),
+            clock: clock.clone(),
+            tuples: tuples as i32,
+        }))
     }
 
     /// Returns the number of queued tuples, and the total time that tuples have spent in the queue.
@@ -89,7 +93,7 @@ pub(crate) struct Working<'a> {
 
 impl Drop for Working<'_> {
     fn drop(&mut self) {
-self.meter.work.lock().change(self.clock, -1);
+        self.meter.work.lock().change(self.clock, -1);
     }
 }
 
@@ -98,16 +102,15 @@ self.meter.work.lock().change(self.clock, -1);
 pub(crate) struct Queued(Option<QueuedTuples>);
 
 struct QueuedTuples {
-    queue: Arc<Mutex<Level>>,
+    queue: Arc<Mutex<InProgress>>,
     clock: Clock,
     tuples: i32,
 }
 
 impl Drop for Queued {
     fn drop(&mut self) {
-if let Some(QueuedTuples { queue, clock, tuples }) = &self.0 {
+        if let Some(QueuedTuples { queue, clock, tuples }) = &self.0 {
             queue.lock().change(clock, -tuples);
         }
     }
 }
-

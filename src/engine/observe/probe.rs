@@ -9,10 +9,10 @@ use crate::tuple::emitted::Port;
 /// Observes the tuples of a worker, and injects failures.
 pub(crate) trait Probe: Send + Sync {
     /// Called with each batch that a component emits or a sink acks.
-    fn see(&self, node: NodeId, port: Port, batch: &Batch);
+    fn observe(&self, node: NodeId, port: Port, batch: &Batch);
 
     /// Returns the tuples of `batch` that must fail before they reach `node`, each with its error.
-    fn sabotage(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)>;
+    fn inject_failures(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)>;
 
     /// Whether a sink or an async bolt must behave as if its server were down.
     fn is_down(&self, node: NodeId) -> bool;

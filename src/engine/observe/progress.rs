@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::live::LiveStatus;
-use super::recent::Recent;
+use super::recent::RecentActivity;
 use super::tap::Taps;
 use crate::engine::Status;
 use crate::records::json::PathReport;
@@ -53,7 +53,7 @@ pub(crate) struct Summary {
 #[derive(Default)]
 pub(crate) struct WorkerProgress {
     pub taps: Arc<Taps>,
-    pub recent: Recent,
+    pub recent: RecentActivity,
     admitted: AtomicU64,
     /// With `--until-end`, the number of offsets that each topic had left when it was first
     /// claimed.
@@ -111,7 +111,7 @@ impl WorkerProgress {
     }
 
     /// Counts records that have been read.
-    pub(crate) fn admit(&self, records: usize) {
+    pub(crate) fn note_admitted(&self, records: usize) {
         self.admitted.fetch_add(records as u64, Relaxed);
     }
 
@@ -120,8 +120,8 @@ impl WorkerProgress {
     }
 
     /// Counts offsets that retention removed before they were read.
-pub(crate) fn note_gap(&self, offsets: u64) {
-self.summary.lock().gap_offsets += offsets;
+    pub(crate) fn note_gap(&self, offsets: u64) {
+        self.summary.lock().gap_offsets += offsets;
     }
 
     /// Counts keys that dedup evicted early. Returns whether they are the worker's first.
@@ -136,13 +136,13 @@ self.summary.lock().gap_offsets += offsets;
     }
 
     /// Counts published files, and remembers them for the UI.
-    pub(crate) fn publish(&self, now_ms: i64, topic: &str, files: &[PublishedOutput]) {
+    pub(crate) fn note_published(&self, now_ms: i64, topic: &str, files: &[PublishedOutput]) {
         self.summary.lock().files += files.len() as u64;
         files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
     }
 
     /// Adds what one commit covers of a partition to the totals and to the components' meters.
-    pub(crate) fn commit(&self, topology: &Topology, spout: SpoutId, account: &OffsetAccount) {
+    pub(crate) fn note_commit(&self, topology: &Topology, spout: SpoutId, account: &OffsetAccount) {
         let Some(meters) = self.live.get().map(|live| &live.components) else { return };
         let count = |counter: &AtomicU64, records: u64| {
             counter.fetch_add(records, Relaxed);

@@ -1,5 +1,5 @@
 //! Computes a component's status from two samples of its meter, taken some seconds apart.
-//! `LiveStatus` keeps the samples, and one [`Label`] for each component.
+//! `LiveStatus` keeps the samples, and one [`ComponentInfo`] for each component.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use crate::topology::{NodeKind, Topology};
 use crate::tracking::NodeId;
 
 /// The fixed facts about a component that its status needs.
-pub(crate) struct Label {
+pub(crate) struct ComponentInfo {
     pub name: String,
     kind: &'static str,
     /// How many instances can work at once. `None` if each partition has its own instance.
@@ -32,7 +32,7 @@ pub(crate) struct Label {
 
 /// One sample of a component's meter.
 #[derive(Clone)]
-pub(crate) struct Counts {
+pub(crate) struct MeterSample {
     received: u64,
     failures: u64,
     emitted: Vec<u64>,
@@ -45,15 +45,15 @@ pub(crate) struct Counts {
 /// The period over which rates are computed.
 pub(crate) struct Period<'a> {
     /// The samples at the start of the period, indexed by `NodeId`.
-    pub then: &'a [Counts],
+    pub then: &'a [MeterSample],
     /// The samples at the end of the period, indexed by `NodeId`.
-    pub now: &'a [Counts],
+    pub now: &'a [MeterSample],
     pub seconds: f64,
     /// How many partitions can be worked on at once.
     pub copies: usize,
 }
 
-impl Counts {
+impl MeterSample {
     pub fn of(meter: &ComponentMeter, clock: &Clock) -> Self {
         let busy = meter.busy(clock);
         let (queued_tuples, queued_time) = meter.queued(clock);
@@ -68,7 +68,7 @@ impl Counts {
     }
 }
 
-impl Label {
+impl ComponentInfo {
     pub fn of(topology: &Topology, id: NodeId) -> Self {
         let node = &topology.nodes[id];
         let sender = topology.sender_to(id);
@@ -125,7 +125,7 @@ impl Label {
         let seconds = period.seconds;
         let received = now.received - then.received;
         let busy = now.busy - then.busy;
-let queued = now.queued_time - then.queued_time;
+        let queued = now.queued_time - then.queued_time;
 
         // A sink may take only some topics of a stream, so an input's count is capped at what the
         // component received.
@@ -158,9 +158,9 @@ let queued = now.queued_time - then.queued_time;
             busy_seconds: now.busy.as_secs_f64(),
             received_per_second: received as f64 / seconds,
             failures_per_second: (now.failures - then.failures) as f64 / seconds,
-busy_ratio: (busy.as_secs_f64() / seconds / copies as f64).min(1.0),
+            busy_ratio: (busy.as_secs_f64() / seconds / copies as f64).min(1.0),
             waiting: false,
-queued: now.queued_tuples.into(),
+            queued: now.queued_tuples.into(),
             queue_ratio: self
                 .concurrency
                 .map(|most| (queued.as_secs_f64() / seconds / f64::from(most.max(1))).min(1.0)),

@@ -10,15 +10,15 @@ use super::status::time_text;
 use crate::spi::two_phase::PublishedOutput;
 
 /// The number of files that are remembered.
-const FILES: usize = 100;
+const MAX_FILES: usize = 100;
 /// The number of points that are remembered, which covers an hour.
-const POINTS: usize = 1800;
+const MAX_POINTS: usize = 1800;
 
 /// The latest files and points, oldest first.
 #[derive(Default)]
-pub(crate) struct Recent {
+pub(crate) struct RecentActivity {
     files: Mutex<VecDeque<PublishedFile>>,
-    points: Mutex<VecDeque<Point>>,
+    points: Mutex<VecDeque<HistoryPoint>>,
 }
 
 /// A published file, as the UI lists it.
@@ -35,14 +35,14 @@ pub(crate) struct PublishedFile {
 
 /// The worker's rate and lag at one moment.
 #[derive(Clone, Copy, Serialize)]
-pub(crate) struct Point {
+pub(crate) struct HistoryPoint {
     pub(crate) time_ms: i64,
     pub(crate) records_per_second: f64,
     pub(crate) lag_seconds: f64,
 }
 
 /// Appends to a list, and drops its oldest item if it has `most` items already.
-fn keep<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
+fn push_bounded<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
     let mut list = list.lock();
     if list.len() == most {
         list.pop_front();
@@ -50,7 +50,7 @@ fn keep<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
     list.push_back(new);
 }
 
-impl Recent {
+impl RecentActivity {
     pub(crate) fn note_file(&self, time_ms: i64, topic: &str, file: &PublishedOutput) {
         let file = PublishedFile {
             at: time_text(time_ms),
@@ -60,18 +60,18 @@ impl Recent {
             bytes: file.bytes,
             records: file.records,
         };
-        keep(&self.files, FILES, file);
+        push_bounded(&self.files, MAX_FILES, file);
     }
 
-    pub(crate) fn note_point(&self, point: Point) {
-        keep(&self.points, POINTS, point);
+    pub(crate) fn note_point(&self, point: HistoryPoint) {
+        push_bounded(&self.points, MAX_POINTS, point);
     }
 
     pub fn files(&self) -> Vec<PublishedFile> {
         self.files.lock().iter().cloned().collect()
     }
 
-    pub fn points_after(&self, time_ms: i64) -> Vec<Point> {
+    pub fn points_after(&self, time_ms: i64) -> Vec<HistoryPoint> {
         self.points.lock().iter().filter(|point| point.time_ms > time_ms).copied().collect()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::partition_meter::SharedMeter;
-use super::recent::Point;
+use super::recent::HistoryPoint;
 use super::status::Status;
 use crate::base::Result;
 use crate::engine::Engine;
@@ -24,7 +24,7 @@ pub(crate) async fn run(engine: Arc<Engine>) {
     let rates = async {
         loop {
             scheduler.sleep(Duration::from_secs(1)).await;
-live.add_sample();
+            live.add_sample();
         }
     };
     let ends = async {
@@ -46,7 +46,7 @@ live.add_sample();
         loop {
             scheduler.sleep(HISTORY_STEP).await;
             let Status { records_per_second, lag_seconds, .. } = live.status();
-engine.progress.recent.note_point(Point {
+            engine.progress.recent.note_point(HistoryPoint {
                 time_ms: scheduler.wall_ms(),
                 records_per_second,
                 lag_seconds,
@@ -67,12 +67,10 @@ async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMete
     for (partition, meter) in meters {
         let end = ends[partition as usize];
         let mut meter = meter.lock();
-        match meter.position {
+        match meter.settled {
             // A source without end offsets can only say whether it has anything new.
             _ if end != OPEN_END => meter.note_end(end, asked_ms),
-            Some(position) if source.has_nothing_new(partition) => {
-                meter.note_end(position, asked_ms)
-            }
+            Some(settled) if source.has_nothing_new(partition) => meter.note_end(settled, asked_ms),
             _ => meter.note_progress(false, asked_ms),
         }
     }

@@ -11,7 +11,7 @@ use crate::records::json::PathReport;
 use crate::spi::source::PlanStatus;
 
 /// A worker whose lag exceeds this many seconds is not keeping up.
-pub(crate) const BEHIND_SECONDS: f64 = 10.0;
+pub(crate) const LAGGING_SECONDS: f64 = 10.0;
 
 /// Formats a time for reports: RFC 3339 in UTC, so that it sorts as text.
 pub(crate) fn time_text(millis: i64) -> String {
@@ -34,7 +34,8 @@ pub(crate) struct Status {
     pub lag_seconds: f64,
     /// Hanging calls, stopped partitions and outages. If there are none and the worker lags, the
     /// likeliest cause of the lag.
-#[serde(rename = "holdups")] pub bottlenecks: Vec<Bottleneck>,
+    #[serde(rename = "holdups")]
+    pub bottlenecks: Vec<Bottleneck>,
     pub last_error: Option<LastError>,
     pub components: Vec<ComponentStatus>,
     pub partitions: Vec<PartitionStatus>,
@@ -182,20 +183,20 @@ impl Status {
         };
         let busiest = most(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5);
         let failing = most(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
-let manual_bolt = self.components.iter().find(|c| c.kind == "manual");
+        let manual_bolt = self.components.iter().find(|c| c.kind == "manual");
         let is_paused = self.partitions.iter().any(|partition| partition.is_memory_full);
-let bolts_busy_ratio: f64 =
+        let bolts_busy_ratio: f64 =
             self.components.iter().filter(|c| c.kind != "sink").map(|c| c.busy_ratio).sum();
 
-let (component, reason) = match (busiest, failing, manual_bolt.filter(|_| is_paused)) {
+        let (component, reason) = match (busiest, failing, manual_bolt.filter(|_| is_paused)) {
             (Some(busiest), ..) => {
                 (Some(busiest), format!("is busy {:.0}% of the time", busiest.busy_ratio * 100.0))
             }
             (_, Some(failing), _) => {
                 (Some(failing), "fails records, and later ones wait for their replays".into())
             }
-(.., Some(bolt)) => (Some(bolt), "keeps tuples until the memory is full".into()),
-_ if bolts_busy_ratio >= 0.7 => (
+            (.., Some(bolt)) => (Some(bolt), "keeps tuples until the memory is full".into()),
+            _ if bolts_busy_ratio >= 0.7 => (
                 most(|c| c.busy_ratio),
                 "is the busiest of the bolts, which use up the cores".into(),
             ),

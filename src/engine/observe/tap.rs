@@ -26,11 +26,11 @@ pub(crate) type StreamId = (NodeId, Port);
 pub(crate) struct Taps {
     /// Whether any tap is open. Checking this flag is the only cost while none is.
     is_used: AtomicBool,
-    open: Mutex<Vec<Arc<Bucket>>>,
+    open: Mutex<Vec<Arc<TapBuffer>>>,
 }
 
 /// The batches that one tap has captured.
-struct Bucket {
+struct TapBuffer {
     stream: StreamId,
     batches: Mutex<Vec<Batch>>,
 }
@@ -38,16 +38,16 @@ struct Bucket {
 /// An open tap on one stream. Dropping it closes the tap.
 pub(crate) struct Tap {
     taps: Arc<Taps>,
-    bucket: Arc<Bucket>,
+    buffer: Arc<TapBuffer>,
 }
 
 impl Taps {
     pub fn open(self: &Arc<Self>, stream: StreamId) -> Tap {
-        let bucket = Arc::new(Bucket { stream, batches: Mutex::default() });
+        let buffer = Arc::new(TapBuffer { stream, batches: Mutex::default() });
         let mut open = self.open.lock();
-        open.push(bucket.clone());
+        open.push(buffer.clone());
         self.is_used.store(true, Relaxed);
-        Tap { taps: self.clone(), bucket }
+        Tap { taps: self.clone(), buffer }
     }
 
     /// Offers a batch to the taps of its stream.
@@ -62,9 +62,10 @@ impl Taps {
     #[cold]
     fn share(&self, stream: StreamId, batch: &Batch) {
         let Some(open) = self.open.try_lock().filter(|_| !batch.items.is_empty()) else { return };
-        let buckets = open.iter().filter(|bucket| bucket.stream == stream);
-        for mut batches in buckets.filter_map(|bucket| bucket.batches.try_lock()) {
-            let block_size = |batch: &Batch| batch.block.messages.first().map_or(0, Message::block_size);
+        let buffers = open.iter().filter(|buffer| buffer.stream == stream);
+        for mut batches in buffers.filter_map(|buffer| buffer.batches.try_lock()) {
+            let block_size =
+                |batch: &Batch| batch.block.messages.first().map_or(0, Message::block_size);
             let has_room = batches.len() < MOST_BATCHES
                 && batches.iter().map(block_size).sum::<usize>() < MOST_BYTES;
             if has_room {
@@ -77,19 +78,19 @@ impl Taps {
 impl Tap {
     /// Removes and returns the captured batches.
     pub fn take(&self) -> Vec<Batch> {
-        std::mem::take(&mut self.bucket.batches.lock())
+        std::mem::take(&mut self.buffer.batches.lock())
     }
 
     /// Returns the captured batches, and leaves them in the tap.
     pub fn peek(&self) -> Vec<Batch> {
-        self.bucket.batches.lock().clone()
+        self.buffer.batches.lock().clone()
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
         let mut open = self.taps.open.lock();
-        open.retain(|bucket| !Arc::ptr_eq(bucket, &self.bucket));
+        open.retain(|buffer| !Arc::ptr_eq(buffer, &self.buffer));
         self.taps.is_used.store(!open.is_empty(), Relaxed);
     }
 }

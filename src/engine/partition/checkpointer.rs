@@ -20,7 +20,7 @@ use crate::engine::Engine;
 use crate::engine::anchor_link::AnchorLink;
 use crate::repartition::receipts::account_arrivals;
 use crate::repartition::sender::{RepartitionSender, RepartitionWrite, send_all};
-use crate::state::changelog::{PartitionLog, Sections};
+use crate::state::changelog::{PartitionChangelog, Sections};
 use crate::state::one_chunk;
 use crate::topology::{NodeKind, SpoutId, Topology};
 use crate::tracking::{
@@ -78,7 +78,7 @@ pub(crate) struct DurableWrite {
 impl CheckpointWrite {
     /// Sends the repartitioned tuples, and then appends to the changelog. The order matters: a
     /// partition may resume from any write in its changelog, and would not send those tuples again.
-    pub async fn run(self, log: &PartitionLog, engine: &Engine) -> Result<DurableWrite> {
+    pub async fn run(self, log: &PartitionChangelog, engine: &Engine) -> Result<DurableWrite> {
         let Engine { topology, connections, scheduler, live, .. } = engine;
         let track_work = |node| live.work(node);
         let sent =

@@ -9,8 +9,8 @@ use super::{PartitionEvent, PartitionHandle};
 use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::dedup::entry::Claim;
-use crate::dedup::key::{Key, KeyHash};
-use crate::dedup::log::{Claims, KeyLog, Notice, OpenSession, Opening};
+use crate::dedup::key::{DedupKey, KeyHash};
+use crate::dedup::log::{KeyLog, NewClaims, OpenSession, SessionEvent, SessionRequest};
 use crate::dedup::time::{PartitionTime, record_time_ms};
 use crate::dedup::verdicts::Verdicts;
 use crate::topology::dedup::{DedupSpec, KeyHasher};
@@ -24,7 +24,7 @@ pub(super) struct KeyClaimer {
     hasher: Box<dyn KeyHasher>,
     window_ms: i64,
     /// The sessions that [`open`](Self::open) has yet to begin.
-    openings: Vec<(KeyLog, Opening)>,
+    requests: Vec<(KeyLog, SessionRequest)>,
     /// The open sessions, in the order of `Topology::key_logs`. Where there are two, the first log
     /// takes messages with a Kafka key, and the second takes messages without.
     logs: Vec<LogSession>,
@@ -67,15 +67,15 @@ impl KeyClaimer {
         node: NodeId,
         spec: &DedupSpec,
         context: Context,
-        openings: Vec<(KeyLog, Opening)>,
+        requests: Vec<(KeyLog, SessionRequest)>,
     ) -> Self {
         Self {
             node,
             hasher: (spec.hasher)(context.clone()),
             context,
             window_ms: spec.window_ms,
-            verdicts: Verdicts::new(openings.len()),
-            openings,
+            verdicts: Verdicts::new(requests.len()),
+            requests,
             logs: Vec::new(),
         }
     }
@@ -83,11 +83,11 @@ impl KeyClaimer {
     /// Begins a session in each key log. The logs send their notices to the task behind `handle`.
     pub fn open(&mut self, handle: &PartitionHandle) {
         let node = self.node;
-        for (log, (key_log, opening)) in self.openings.drain(..).enumerate() {
+        for (log, (key_log, request)) in self.requests.drain(..).enumerate() {
             let handle = handle.clone();
-            let notify = move |notice| handle.send(PartitionEvent::KeyLog { node, log, notice });
+            let notify = move |event| handle.send(PartitionEvent::KeyLog { node, log, event });
             self.logs.push(LogSession {
-                session: key_log.open(opening, notify),
+                session: key_log.open(request, notify),
                 is_open: false,
                 has_caught_up: false,
                 latest_arrival_ms: None,
@@ -108,15 +108,15 @@ impl KeyClaimer {
         }
     }
 
-    /// Applies a notice from the key log at index `log`. An error means that the session is over.
-    pub fn handle_notice(&mut self, log: usize, notice: Notice) -> Result<()> {
-        match notice {
-            Notice::Opened { latest_arrival_ms } => {
+    /// Applies an event from the key log at index `log`. An error means that the session is over.
+    pub fn handle_session_event(&mut self, log: usize, event: SessionEvent) -> Result<()> {
+        match event {
+            SessionEvent::Opened { latest_arrival_ms } => {
                 self.logs[log].is_open = true;
                 self.logs[log].latest_arrival_ms = latest_arrival_ms;
             }
-            Notice::Update(update) => self.verdicts.update(log, update),
-            Notice::Failed(error) => return Err(error),
+            SessionEvent::Update(update) => self.verdicts.update(log, update),
+            SessionEvent::Failed(error) => return Err(error),
         }
         Ok(())
     }
@@ -152,8 +152,11 @@ impl KeyClaimer {
             true => i64::MAX,
             false => partition.time.arrival_ms(),
         };
-        let no_claims =
-            || Claims { arrival_ms, claims: Vec::with_capacity(hashes.len()), letters: Vec::new() };
+        let no_claims = || NewClaims {
+            arrival_ms,
+            claims: Vec::with_capacity(hashes.len()),
+            markers: Vec::new(),
+        };
         let mut claims_by_log = Vec::from_iter(self.logs.iter().map(|_| no_claims()));
 
         let mut numbered_hashes = (self.verdicts.next_tuple()..).zip(hashes);
@@ -195,11 +198,11 @@ impl KeyClaimer {
         tuple: KeyedTuple<'_>,
         partition: &ClaimContext<'_>,
         now_ms: i64,
-        claims_by_log: &mut [Claims],
+        claims_by_log: &mut [NewClaims],
     ) {
         let KeyedTuple { block, root, number, hash, may_own_key } = tuple;
         let message = &block.visible_messages()[root as usize];
-        let key = Key { hash, time_ms: record_time_ms(message, now_ms) };
+        let key = DedupKey { hash, time_ms: record_time_ms(message, now_ms) };
         let primary_log =
             usize::from(self.logs.len() > 1 && !message.has_key() && block.tick.is_none());
         // The partition's time has been moved by all that is read, which may be far past this record.
@@ -215,7 +218,7 @@ impl KeyClaimer {
             }
             if may_own_key {
                 let marker = dead_letter_marker(block, root, partition.topic_id);
-                claims.letters.push((claims.claims.len(), marker));
+                claims.markers.push((claims.claims.len(), marker));
             }
             claims.claims.push(Claim { key, root: block.root(root), is_secondary });
             self.verdicts.note_claim(index, number);
@@ -233,7 +236,7 @@ impl KeyClaimer {
 }
 
 /// Returns the marker that a key log keeps for a rejected root that has kept its key.
-pub(super) fn dead_letter_marker(block: &Block, root: u32, topic_id: &str) -> Key {
+pub(super) fn dead_letter_marker(block: &Block, root: u32, topic_id: &str) -> DedupKey {
     let time_ms = block.visible_messages()[root as usize].write_timestamp() / 1000;
-    Key::of_letter(&block.topic, topic_id, block.partition_offset(root), time_ms)
+    DedupKey::dead_letter_marker(&block.topic, topic_id, block.partition_offset(root), time_ms)
 }

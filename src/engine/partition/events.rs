@@ -12,7 +12,7 @@ use super::PartitionTask;
 use super::checkpointer::DurableWrite;
 use crate::base::Error;
 use crate::base::scheduler::Sender;
-use crate::dedup::log::Notice;
+use crate::dedup::log::SessionEvent;
 use crate::engine::anchor_link::{AnchorOutcome, MultiAnchoredTuple};
 use crate::engine::coordinator::CoordinatorEvent;
 use crate::engine::runners::executor::ExecutorCommand;
@@ -101,8 +101,8 @@ pub(crate) enum PartitionEvent {
     RetryStage { stage: usize },
     /// The checkpointer's write is durable.
     Durable(DurableWrite),
-    /// A key log of the dedup `node` has sent a notice. `log` is its index among that dedup's logs.
-    KeyLog { node: NodeId, log: usize, notice: Notice },
+    /// A key log of the dedup `node` has sent an event. `log` is its index among that dedup's logs.
+    KeyLog { node: NodeId, log: usize, event: SessionEvent },
     /// An anchor link has been created, and keeps the tree of this one tuple open.
     LinkCreated(Batch),
     /// A root of this task is the earliest anchor of these tuples, so they travel in its tree.

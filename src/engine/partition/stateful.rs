@@ -18,10 +18,10 @@ use super::failures::FailureAction;
 use super::worker_view::WorkerView;
 use crate::base::{Error, Result, call_tracker};
 use crate::dedup::time::PartitionTime;
-use crate::dedup::verdicts::Decided;
+use crate::dedup::verdicts::DecidedBatch;
 use crate::engine::Engine;
-use crate::state::changelog::{PartitionLog, Sections, WholeChain};
-use crate::state::{Changes, Chunks, PartitionState, one_chunk};
+use crate::state::changelog::{PartitionChangelog, Sections, WholeChain};
+use crate::state::{Chunks, PartitionState, UnwrittenChanges, one_chunk};
 use crate::topology::stateful::StatefulOutcome;
 use crate::topology::{NodeRole, SpoutId, Topology};
 use crate::tracking::{InFlightBlock, KeyMark, NodeId, RejectedRoot, RootAtNode, TupleTracker};
@@ -48,7 +48,7 @@ impl LoadedState {
     pub async fn load(
         engine: &Engine,
         spout: SpoutId,
-        log: &PartitionLog,
+        log: &PartitionChangelog,
         chain: WholeChain,
     ) -> Result<Self> {
         let topology = &engine.topology;
@@ -203,7 +203,7 @@ pub(super) struct StatefulStage {
     input_stages: BTreeSet<usize>,
     state: Box<dyn PartitionState>,
     /// The changes to `state` that no write to the changelog has taken yet.
-    unwritten: Changes,
+    unwritten: UnwrittenChanges,
     /// The bolt's part of the planned snapshot, once the bolt has reached the snapshot's root.
     snapshot_part: Option<Chunks>,
     /// Whether the bolt waits after a failure. Later roots wait with the failed root.
@@ -224,7 +224,7 @@ impl StatefulStage {
             stage,
             input_stages,
             state,
-            unwritten: Changes::default(),
+            unwritten: UnwrittenChanges::default(),
             snapshot_part: None,
             is_waiting: false,
             outages: 0,
@@ -430,7 +430,7 @@ impl StatefulStage {
         }
         let step = claimer.context.step(self.stage);
         let first_withheld = claimer.verdicts.first_undecided_root();
-        for Decided { input, passed, dropped } in decided {
+        for DecidedBatch { input, passed, dropped } in decided {
             let Some(first) = input.items.first() else { continue };
             let outcome = StatefulOutcome {
                 emitted: vec![(Port::MAIN, input.pass_through(step, passed))],

@@ -23,12 +23,12 @@ use crate::base::Error;
 use crate::engine::Engine;
 use crate::engine::coordinator::CoordinatorEvent;
 use crate::engine::key_logs::PartitionSessions;
-use crate::engine::observe::meters::SharedMeter;
+use crate::engine::observe::partition_meter::SharedMeter;
 use crate::engine::runners::executor::ExecutorContext;
 use crate::engine::runners::manual::ManualBoltRunner;
 use crate::repartition::sender::RepartitionSender;
 use crate::repartition::stamp::ProducerId;
-use crate::state::changelog::PartitionLog;
+use crate::state::changelog::PartitionChangelog;
 use crate::topology::SpoutId;
 use crate::tracking::{NodeId, Position, TupleTracker};
 use crate::tuple::Message;
@@ -45,7 +45,7 @@ pub(crate) struct PartitionStart {
     pub spout: SpoutId,
     pub topic_id: Arc<str>,
     /// The partition's changelog, which also names the topic and the partition.
-    pub log: PartitionLog,
+    pub log: PartitionChangelog,
     /// The next offset to read, with its checkpoint.
     pub position: Position,
     /// The offset that was found committed. `position` differs if the state there was broken.
@@ -66,7 +66,7 @@ pub(crate) struct PartitionTask {
     failures: FailurePolicy,
     timers: Timers,
     intake: Intake,
-    log: PartitionLog,
+    log: PartitionChangelog,
     checkpointer: Checkpointer,
     /// Where the task publishes its progress for the worker's status.
     meter: SharedMeter,
@@ -167,7 +167,7 @@ impl PartitionTask {
         self.bolts.open(&executor.engine, &self.handle);
         let written_ms = self.position().checkpoint.write_timestamp / 1000;
         if written_ms > 0 {
-            self.meter.lock().reached = written_ms;
+            self.meter.lock().reached_ms = written_ms;
         }
         self.run_timers(executor);
         self.update_meter();
@@ -217,9 +217,9 @@ impl PartitionTask {
                     self.settle(point, &executor.engine);
                 }
             }
-            PartitionEvent::KeyLog { node, log, notice } => {
+            PartitionEvent::KeyLog { node, log, event } => {
                 if let Some(claimer) = self.bolts.claimer(node)
-                    && let Err(error) = claimer.handle_notice(log, notice)
+                    && let Err(error) = claimer.handle_session_event(log, event)
                 {
                     self.failures.halt(error);
                 }
@@ -264,7 +264,11 @@ impl PartitionTask {
         if block.tick.is_none() {
             let engine = &executor.engine;
             // A message in a repartition's topic was counted when its first spout read it.
-            engine.progress.admit(if block.origins.is_some() { 0 } else { block.messages.len() });
+            engine.progress.note_admitted(if block.origins.is_some() {
+                0
+            } else {
+                block.messages.len()
+            });
             self.intake.note_admitted(&block);
             self.checkpointer.dedup.observe(&block, &engine.scheduler);
         }
@@ -433,11 +437,11 @@ impl PartitionTask {
         let oldest = self.tracker.blocks.first_message_from(self.tracker.settled());
         let admitted = Some(self.intake.next_offset());
         let mut meter = self.meter.lock();
-        meter.position = Some(position.offset);
+        meter.settled = Some(position.offset);
         meter.admitted = admitted;
-        meter.oldest = oldest.map(|message| message.write_timestamp() / 1000);
-        meter.reached = meter.reached.max(position.checkpoint.write_timestamp / 1000);
+        meter.oldest_ms = oldest.map(|message| message.write_timestamp() / 1000);
+        meter.reached_ms = meter.reached_ms.max(position.checkpoint.write_timestamp / 1000);
         meter.end = meter.end.max(admitted);
-        meter.gate = self.intake.feed();
+        meter.feed = self.intake.feed();
     }
 }

@@ -94,7 +94,11 @@ impl Suspects {
     ///
     /// Fails if the list is full. No further suspect could be stored, so the worker could crash on
     /// the same record for ever.
-    pub fn carry_over(stored: Option<&Self>, position: i64, writer_info: &WriterInfo) -> Result<Self> {
+    pub fn carry_over(
+        stored: Option<&Self>,
+        position: i64,
+        writer_info: &WriterInfo,
+    ) -> Result<Self> {
         let mut suspects = match stored {
             Some(stored) if stored.writer_info == *writer_info => stored.clone(),
             _ => Self { writer_info: writer_info.clone(), records: Vec::new() },
@@ -102,8 +106,9 @@ impl Suspects {
         suspects.forget_before(position);
         match suspects.records.get(MOST_SUSPECTS - 1) {
             None => Ok(suspects),
-Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
-                "{MOST_SUSPECTS} records since the last commit have ended the process, the last at offset {offset} in `{component}`. \
+            Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
+                "{MOST_SUSPECTS} records since the last commit have ended the process, the last \
+                 at offset {offset} in `{component}`. \
                  Fix that component, and submit it or run `seek --partition N --to {position}`"
             ))),
         }
@@ -114,15 +119,15 @@ Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
     }
 
     pub fn any_before(&self, position: i64) -> bool {
-self.records.first().is_some_and(|first| first.offset < position)
+        self.records.first().is_some_and(|first| first.offset < position)
     }
 
     pub fn forget_before(&mut self, position: i64) {
-self.records.retain(|suspect| suspect.offset >= position);
+        self.records.retain(|suspect| suspect.offset >= position);
     }
 
     /// Adds a strike against the record at `offset` in `component`.
-    pub fn strike(&mut self, offset: i64, component: &str, harm: Harm) {
+    pub fn add_strike(&mut self, offset: i64, component: &str, harm: Harm) {
         match self.records.iter_mut().find(|suspect| suspect.is(offset, component)) {
             Some(suspect) => {
                 suspect.harm = harm;
@@ -138,7 +143,7 @@ self.records.retain(|suspect| suspect.offset >= position);
     }
 
     /// Removes one strike, because the call has returned after all.
-    pub fn acquit(&mut self, offset: i64, component: &str) {
+    pub fn remove_strike(&mut self, offset: i64, component: &str) {
         for suspect in self.records.iter_mut().filter(|suspect| suspect.is(offset, component)) {
             suspect.strikes = suspect.strikes.saturating_sub(1);
         }
@@ -147,7 +152,7 @@ self.records.retain(|suspect| suspect.offset >= position);
 
     /// Returns the records that have enough strikes to be rejected: each offset, with its component
     /// and the error message for its dead letter.
-    pub fn condemned(&self) -> impl Iterator<Item = (i64, &str, String)> {
+    pub fn poison_records(&self) -> impl Iterator<Item = (i64, &str, String)> {
         let poison = self.records.iter().filter(|suspect| suspect.strikes >= STRIKES);
         poison.map(|Suspect { offset, component, harm, strikes }| {
             let error = format!("the call for this record {} {strikes} times", harm.description());
@@ -162,26 +167,29 @@ mod tests {
 
     #[test]
     fn suspects_fit_the_metadata_and_hold_for_one_version_until_they_are_too_many() {
-        let maker = WriterInfo::default();
+        let writer_info = WriterInfo::default();
         let name = "n".repeat(100);
-        let mut suspects = Suspects::carry_over(None, 0, &maker).unwrap();
+        let mut suspects = Suspects::carry_over(None, 0, &writer_info).unwrap();
         [7, 7, 7, 8, 8, 8]
             .into_iter()
-            .for_each(|offset| suspects.strike(offset, &name, Harm::Hang));
-        suspects.acquit(8, &name);
-        let condemned = |position, maker: &WriterInfo| {
-            Suspects::carry_over(Some(&suspects), position, maker).unwrap().condemned().count()
+            .for_each(|offset| suspects.add_strike(offset, &name, Harm::Hang));
+        suspects.remove_strike(8, &name);
+        let poison_records = |position, writer_info: &WriterInfo| {
+            Suspects::carry_over(Some(&suspects), position, writer_info)
+                .unwrap()
+                .poison_records()
+                .count()
         };
         assert_eq!(
             [
-                condemned(7, &maker),
-                condemned(8, &maker),
-                condemned(7, &WriterInfo { version: Some(2), ..maker.clone() })
+                poison_records(7, &writer_info),
+                poison_records(8, &writer_info),
+                poison_records(7, &WriterInfo { version: Some(2), ..writer_info.clone() })
             ],
             [1, 0, 0]
         );
-        (0..50).for_each(|back| suspects.strike(i64::MAX - back, &name, Harm::Memory));
+        (0..50).for_each(|back| suspects.add_strike(i64::MAX - back, &name, Harm::Memory));
         assert!(serde_json::to_string(&suspects).unwrap().len() < 3200);
-        assert!(Suspects::carry_over(Some(&suspects), 0, &maker).is_err());
+        assert!(Suspects::carry_over(Some(&suspects), 0, &writer_info).is_err());
     }
 }

@@ -17,7 +17,7 @@ use crate::engine::Engine;
 
 /// The interval between checks. Time is counted in checks, so a process that was paused does not
 /// report a hang when it resumes.
-const LOOK: Duration = Duration::from_millis(100);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// No shorter call counts as a hang. On a busy machine, a thread may wait for a core for longer
 /// than a short message timeout.
 const SHORTEST_HANG: Duration = Duration::from_secs(3);
@@ -30,13 +30,13 @@ impl Watchdog {
         crash_handler::install();
         let (alive, dropped) = crossbeam_channel::bounded(0);
         let serve = move || {
-            let mut watches: Vec<Watch> = Vec::new();
-            while dropped.recv_timeout(LOOK) == Err(RecvTimeoutError::Timeout) {
+            let mut watches: Vec<WatchedCall> = Vec::new();
+            while dropped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let threads = CallTracker::all();
-                watches.resize_with(threads.len(), Watch::default);
+                watches.resize_with(threads.len(), WatchedCall::default);
                 // Memory is measured for the whole process, so growth counts against a call only if
                 // no other call is running long and no state is loading.
-                let long_calls = watches.iter().filter(|watch| !watch.lasted.is_zero()).count();
+                let long_calls = watches.iter().filter(|watch| !watch.elapsed.is_zero()).count();
                 let is_alone = long_calls == 1 && !engine.live.is_loading();
                 for (watch, thread) in watches.iter_mut().zip(threads) {
                     watch.check(thread, &engine, is_alone);
@@ -55,37 +55,43 @@ impl Watchdog {
 
 /// What the watchdog knows about one thread's current call.
 #[derive(Default)]
-struct Watch {
+struct WatchedCall {
     call: Option<TrackedCall>,
-    lasted: Duration,
+    elapsed: Duration,
     /// The process's memory when the call became the only long call.
     memory_before: Option<usize>,
     /// Whether the call has been given a strike.
-    is_accused: bool,
+    has_strike: bool,
     /// If the call hangs, its component's name and a message that describes the hang.
     hang: Option<(String, String)>,
 }
 
-impl Watch {
+impl WatchedCall {
     /// Checks one thread. `is_alone` is whether growth of the memory can be attributed to its call.
     fn check(&mut self, thread: &'static CallTracker, engine: &Engine, is_alone: bool) {
-        let death = thread.fatal_signal.load(SeqCst);
+        let fatal_signal = thread.fatal_signal.load(SeqCst);
         if thread.call() != self.call {
             let ended = std::mem::replace(self, Self { call: thread.call(), ..Self::default() });
-            if let Some(call) = ended.call.filter(|_| ended.is_accused) {
+            if let Some(call) = ended.call.filter(|_| ended.has_strike) {
                 tracing::info!("the call of {} has returned", describe(call, engine));
-                note(call, engine, |suspects, offset, name| suspects.acquit(offset, name), || {});
+                update_suspects(
+                    call,
+                    engine,
+                    |suspects, offset, name| suspects.remove_strike(offset, name),
+                    || {},
+                );
             }
-            if death == 0 {
+            if fatal_signal == 0 {
                 return;
             }
         }
 
         let Some(call) = self.call else { return };
-        self.lasted += LOOK;
-        if death != 0 {
-            let harm = if death == crash_handler::EXIT { Harm::Exit } else { Harm::Crash };
-            return self.accuse(call, harm, engine, move || thread.fatal_signal.store(0, SeqCst));
+        self.elapsed += CHECK_INTERVAL;
+        if fatal_signal != 0 {
+            let harm = if fatal_signal == crash_handler::EXIT { Harm::Exit } else { Harm::Crash };
+            return self
+                .report_harm(call, harm, engine, move || thread.fatal_signal.store(0, SeqCst));
         }
 
         // The kernel kills a process that is out of memory without warning, so the strike is stored
@@ -93,46 +99,52 @@ impl Watch {
         let memory = resident_memory();
         self.memory_before = self.memory_before.filter(|_| is_alone).or(memory);
         if memory > self.memory_before.map(|before| before.saturating_add(engine.options.memory)) {
-            self.accuse(call, Harm::Memory, engine, || {});
+            self.report_harm(call, Harm::Memory, engine, || {});
         }
 
         let limit = engine.options.message_timeout.max(SHORTEST_HANG);
-        if self.lasted >= limit && self.hang.is_none() {
+        if self.elapsed >= limit && self.hang.is_none() {
             let what =
                 format!("{} hangs: its call has not returned in {limit:?}", describe(call, engine));
             self.hang = Some((engine.name(call.node).to_owned(), what));
-            self.accuse(call, Harm::Hang, engine, || {});
+            self.report_harm(call, Harm::Hang, engine, || {});
         }
 
         // A thread cannot be stopped from outside, so only a new process can resume its partitions.
         // The worker is failed once, at twice the limit.
         let fatal_after = limit.saturating_mul(2);
-        if (fatal_after..fatal_after.saturating_add(LOOK)).contains(&self.lasted) {
-        {
+        if (fatal_after..fatal_after.saturating_add(CHECK_INTERVAL)).contains(&self.elapsed) {
             engine.fail(Error::fatal(format!(
-"{} has hung for {:?}. Start the worker again. If such long calls are expected, raise `worker.message_timeout`",
-                describe(call, engine), self.lasted
+                "{} has hung for {:?}. Start the worker again. If such long calls are expected, \
+                 raise `worker.message_timeout`",
+                describe(call, engine),
+                self.elapsed
             )));
         }
     }
 
     /// Reports the harm and stores a strike, and then calls `then`. A call gets only one strike,
     /// whatever else it does later, and `then` is called only with that strike.
-    fn accuse(
+    fn report_harm(
         &mut self,
         call: TrackedCall,
         harm: Harm,
         engine: &Engine,
         then: impl FnOnce() + Send + 'static,
     ) {
-        let is_again = std::mem::replace(&mut self.is_accused, true);
-        if !is_again || harm == Harm::Hang {
-let what = format!("{} {}", describe(call, engine), harm.description());
+        let had_strike = std::mem::replace(&mut self.has_strike, true);
+        if !had_strike || harm == Harm::Hang {
+            let what = format!("{} {}", describe(call, engine), harm.description());
             tracing::error!("{what}");
             engine.live.note_error(what);
         }
-        if !is_again {
-            note(call, engine, |suspects, offset, name| suspects.strike(offset, name, harm), then);
+        if !had_strike {
+            update_suspects(
+                call,
+                engine,
+                |suspects, offset, name| suspects.add_strike(offset, name, harm),
+                then,
+            );
         }
     }
 }
@@ -148,7 +160,7 @@ fn describe(call: TrackedCall, engine: &Engine) -> String {
 
 /// Applies `change` to the suspects of the call's partition, tries once to store them, and then
 /// calls `then`.
-fn note(
+fn update_suspects(
     call: TrackedCall,
     engine: &Engine,
     change: impl FnOnce(&mut Suspects, i64, &str),
@@ -168,7 +180,9 @@ fn note(
     group.edit_suspects(partition, |suspects| change(suspects, offset, engine.name(call.node)));
     let store = async move {
         if let Err(error) = group.commit(&[partition].into()).await {
-tracing::warn!("the suspect record could not be stored with the committed offset: {error}");
+            tracing::warn!(
+                "the suspect record could not be stored with the committed offset: {error}"
+            );
         }
         then();
     };

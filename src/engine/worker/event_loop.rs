@@ -142,7 +142,7 @@ impl RunningWorker {
         }
         let lost = self.assignments[spout].take().unwrap_or_default();
         for topic in lost.keys() {
-            self.resources.engine.live.hold(topic, &BTreeSet::new());
+            self.resources.engine.live.set_assignment(topic, &BTreeSet::new());
         }
         self.stopped.retain(|(topic, _), _| !lost.contains_key(topic));
     }
@@ -189,7 +189,7 @@ impl RunningWorker {
             }
             self.stopped.retain(|(stopped_topic, _), _| stopped_topic != topic);
             let partitions = assignment.get(topic).cloned().unwrap_or_default();
-            engine.live.hold(topic, &partitions);
+            engine.live.set_assignment(topic, &partitions);
 
             let drain_until = engine.scheduler.now() + drain;
             let assignment = TopicAssignment { partitions, drain_until, guard: guard.clone() };

@@ -19,7 +19,8 @@ use crate::engine::coordinator::{
     CoordinatorEvent, RollScheduler, TopicAssignment, WorkerResources,
 };
 use crate::engine::key_logs::KeyLogs;
-use crate::engine::observe::live::{self, WorkerPhase};
+use crate::engine::observe::live::WorkerPhase;
+use crate::engine::observe::sampler;
 use crate::engine::poison::Watchdog;
 use crate::engine::runners::executor::{self, ExecutorCommand, ExecutorContext, RunnerSenders};
 use crate::engine::runners::grouped::{self, Work};
@@ -75,15 +76,15 @@ impl RunningWorker {
         let runners = start_runners(&engine, &mut tasks)?;
         let executors = start_executors(&engine, &runners, &mut tasks)?;
 
-        let rate_limiter = options.valve();
+        let rate_limiter = options.rate_limiter();
         if let Some(rate_limiter) = &rate_limiter {
-            let refill = rate_limit::keep(engine.clone(), rate_limiter.clone());
+            let refill = rate_limit::refill(engine.clone(), rate_limiter.clone());
             tasks.push(scheduler.spawn(supervised(engine.clone(), refill)));
         }
         // The status, priorities, and the ticks of stateful bolts all need each partition's lag.
         let has_stateful_ticks = topology.stateful().any(|(node, _)| topology.nodes[node].ticks());
         if options.is_watched || has_stateful_ticks || !options.priority.is_empty() {
-            tasks.push(scheduler.spawn(supervised(engine.clone(), live::watch(engine.clone()))));
+            tasks.push(scheduler.spawn(supervised(engine.clone(), sampler::run(engine.clone()))));
         }
         let watchdog =
             if options.is_guarded { Some(Watchdog::start(engine.clone())?) } else { None };

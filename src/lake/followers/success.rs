@@ -94,7 +94,7 @@ impl SuccessMarker {
         let lake = self.topic.lake.clone();
         let stores = &lake.stores;
         // Copied before the ledger is read further, so that it is of the same entry as the watermark.
-        let unmarked = ledger.standing().unmarked.clone();
+        let unmarked = ledger.state().unmarked.clone();
         let watermark_ms =
             self.published_watermark(self.topic.spout, &self.topic.name, ledger).await?;
         let now = lake.scheduler.now();
@@ -182,7 +182,7 @@ impl SuccessMarker {
     ) -> Result<Option<i64>> {
         // The ledger learns of a new partition only from the next claim, so ask the source.
         let Some(info) = self.topic.sources[spout].describe(topic).await? else { return Ok(None) };
-        let state = ledger.standing();
+        let state = ledger.state();
         if !state.identity().is_some_and(|known| known.matches(&info.id)) {
             return Ok(None);
         }

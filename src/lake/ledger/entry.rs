@@ -218,16 +218,18 @@ impl OffsetRun {
     pub const TICKS: i64 = -1;
 
     pub fn lines(self) -> u64 {
-let Self(_, _, count) = self; count.max(0) as u64
+        let Self(_, _, count) = self;
+        count.max(0) as u64
     }
 
     /// Returns the run's offsets. The range is empty for ticks.
     pub fn offsets(self) -> Range<i64> {
-let Self(_, first, count) = self; if first == Self::TICKS { 0..0 } else { first..first.saturating_add(count) }
+        let Self(_, first, count) = self;
+        if first == Self::TICKS { 0..0 } else { first..first.saturating_add(count) }
     }
 
     /// Whether a line with this partition and offset extends the run.
-    pub fn goes_on_with(&self, partition: i32, offset: i64) -> bool {
+    pub fn is_continued_by(&self, partition: i32, offset: i64) -> bool {
         let Self(own, first, count) = *self;
         own == partition && offset == if first == Self::TICKS { first } else { first + count }
     }

@@ -13,7 +13,7 @@ const VERSION: u32 = 3;
 
 /// A stored item of type `T`, with its version and number.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Envelope<T> {
+pub(crate) struct LedgerEnvelope<T> {
     version: u32,
     pub number: u64,
     /// A unique id, by which a writer that got no reply recognises its own entry.
@@ -23,7 +23,7 @@ pub(crate) struct Envelope<T> {
     pub body: T,
 }
 
-impl<T> Envelope<T> {
+impl<T> LedgerEnvelope<T> {
     pub fn new(number: u64, token: String, written_ms: i64, body: T) -> Self {
         Self { version: 1, number, token, written_ms, body }
     }
@@ -49,7 +49,10 @@ impl<T> Envelope<T> {
     {
         let envelope: Self = versioned::decode(bytes, "version", VERSION)?;
         if envelope.number != number {
-return Err(Unreadable::Damaged(format!("its content has the number {}", envelope.number)));
+            return Err(Unreadable::Damaged(format!(
+                "its content has the number {}",
+                envelope.number
+            )));
         }
         Ok(envelope)
     }
@@ -60,7 +63,7 @@ return Err(Unreadable::Damaged(format!("its content has the number {}", envelope
 pub(crate) fn check_fixture<T: Serialize + DeserializeOwned>(name: &str) {
     versioned::check_fixture(name, "version", |line| {
         let number = serde_json::from_slice::<serde_json::Value>(line)?["number"].as_u64();
-        let envelope = Envelope::<T>::decode(number.unwrap_or(0), line);
+        let envelope = LedgerEnvelope::<T>::decode(number.unwrap_or(0), line);
         Ok(envelope.map_err(|why| why.explain(name, "Restore it"))?.encode()?.into())
     });
 }

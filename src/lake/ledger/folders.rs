@@ -56,7 +56,7 @@ impl Ledger {
 
     /// Reads the ledger backwards, until it has found every file that was committed to `folders`.
     async fn files_of(&self, folders: &[TimeFolder]) -> Result<FolderFiles> {
-        let mut unseen = self.standing().unmarked_files.clone();
+        let mut unseen = self.state().unmarked_files.clone();
         let places = BTreeSet::from_iter(folders.iter().map(TimeFolder::place));
         unseen.retain(|place, _| places.contains(place));
         let mut found = FolderFiles::default();

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::log::highest_number;
-use super::{Envelope, LedgerEntry, LedgerLayout, LedgerState};
+use super::{LedgerEntry, LedgerEnvelope, LedgerLayout, LedgerState};
 use crate::base::versioned::Unreadable;
 use crate::base::{Error, ErrorKind, Result};
 use crate::stores::Store;
 use crate::tracking::Position;
 
 /// An entry, with what is needed of the ledger's state before it.
-pub(crate) struct HistoryPage {
+pub(crate) struct HistoryEntry {
     pub number: u64,
     pub written_ms: i64,
     pub entry: LedgerEntry,
@@ -25,11 +25,11 @@ pub(crate) struct HistoryPage {
     /// recreated topic.
     pub before: BTreeMap<i32, Position>,
     /// Why the rules should have refused the entry, if they should have.
-    pub breach: Option<String>,
+    pub violation: Option<String>,
 }
 
 /// The fix that error messages suggest for a damaged file.
-const REPAIR: &str = "Restore it";
+const FIX: &str = "Restore it";
 
 type ArchiveLines = BufReader<zstd::Decoder<'static, Cursor<Bytes>>>;
 
@@ -48,37 +48,45 @@ pub(crate) struct History {
     layout: LedgerLayout,
     /// The number of the last entry that was returned.
     head: u64,
-    standing: LedgerState,
+    state: LedgerState,
     /// The highest entry number that existed when reading began.
-highest_at_start: Option<u64>,
+    highest_at_start: Option<u64>,
     /// Maps the first entry number of each archive to its last.
     archives: BTreeMap<u64, u64>,
-archive: Option<OpenArchive>,
+    archive: Option<OpenArchive>,
 }
 
 impl History {
     pub fn new(store: Arc<dyn Store>, layout: LedgerLayout) -> Self {
-Self { store, layout, head: 0, standing: LedgerState::default(), highest_at_start: None, archives: BTreeMap::new(), archive: None }
+        Self {
+            store,
+            layout,
+            head: 0,
+            state: LedgerState::default(),
+            highest_at_start: None,
+            archives: BTreeMap::new(),
+            archive: None,
+        }
     }
 
     /// Returns the ledger's state after the entries read so far.
-    pub fn standing(&self) -> &LedgerState {
-        &self.standing
+    pub fn state(&self) -> &LedgerState {
+        &self.state
     }
 
     /// Returns the next entry, or `None` at the end of the ledger. A fatal error means that the
     /// ledger is damaged, or that this user may not read it.
-    pub async fn next(&mut self) -> Result<Option<HistoryPage>> {
+    pub async fn next(&mut self) -> Result<Option<HistoryEntry>> {
         let number = self.head + 1;
         let Some((path, bytes)) = self.read(number).await? else { return Ok(None) };
-        let Envelope { written_ms, body: entry, .. } =
-            Envelope::<LedgerEntry>::decode(number, &bytes)
-                .map_err(|why| why.explain(&path, REPAIR))?;
+        let LedgerEnvelope { written_ms, body: entry, .. } =
+            LedgerEnvelope::<LedgerEntry>::decode(number, &bytes)
+                .map_err(|why| why.explain(&path, FIX))?;
 
         let moved: Vec<i32> = match &entry {
             LedgerEntry::Commit(commit) => commit.partitions.keys().copied().collect(),
             LedgerEntry::Gap(gap) => vec![gap.partition],
-            LedgerEntry::Seek(seek) if self.standing.topic_id.as_ref() == Some(&seek.topic_id) => {
+            LedgerEntry::Seek(seek) if self.state.topic_id.as_ref() == Some(&seek.topic_id) => {
                 seek.offsets.keys().copied().collect()
             }
             LedgerEntry::Adopt(adopt) => adopt.positions.keys().copied().collect(),
@@ -87,31 +95,32 @@ Self { store, layout, head: 0, standing: LedgerState::default(), highest_at_star
             | LedgerEntry::Repair(_)
             | LedgerEntry::Removal(_) => Vec::new(),
         };
-        let position = |partition| Some((partition, *self.standing.positions.get(&partition)?));
+        let position = |partition| Some((partition, *self.state.positions.get(&partition)?));
         let before = moved.into_iter().filter_map(position).collect();
 
-        let breach = self.standing.allows(&entry).err();
-        self.standing.apply(&entry);
+        let violation = self.state.allows(&entry).err();
+        self.state.apply(&entry);
         self.head = number;
-if self.archive.take_if(|archive| archive.last == number).is_some() {
+        if self.archive.take_if(|archive| archive.last == number).is_some() {
             self.check_snapshot().await?;
         }
-        let topic_id = self.standing.topic_id.clone().unwrap_or_default();
-        Ok(Some(HistoryPage { number, written_ms, entry, topic_id, before, breach }))
+        let topic_id = self.state.topic_id.clone().unwrap_or_default();
+        Ok(Some(HistoryEntry { number, written_ms, entry, topic_id, before, violation }))
     }
 
     /// Returns the path and the content of an entry, from its own file or from an archive.
     async fn read(&mut self, number: u64) -> Result<Option<(String, Bytes)>> {
         if self.highest_at_start.is_none() {
-            self.highest_at_start = Some(highest_number(&*self.store, &self.layout.ledger()).await?);
+            self.highest_at_start =
+                Some(highest_number(&*self.store, &self.layout.ledger()).await?);
         }
-if self.archive.is_none() && !self.archives.contains_key(&number) {
+        if self.archive.is_none() && !self.archives.contains_key(&number) {
             let path = self.layout.entry(number);
             let found = self.store.read(&path).await?;
             // The file counts only if no snapshot covers its number. A trimmed number looks free,
             // or holds an entry that a paused worker wrote after the trim.
             if highest_number(&*self.store, &self.layout.snapshots()).await? < number {
-if found.is_none() && self.highest_at_start >= Some(number) {
+                if found.is_none() && self.highest_at_start >= Some(number) {
                     return Err(damaged(&path, "it is missing, though later entries exist"));
                 }
                 return Ok(found.map(|bytes| (path, bytes)));
@@ -123,7 +132,8 @@ if found.is_none() && self.highest_at_start >= Some(number) {
         let OpenArchive { path, lines, .. } = match &mut self.archive {
             Some(archive) => archive,
             None => {
-                let archive = open_archive(&*self.store, &self.layout, &self.archives, number).await?;
+                let archive =
+                    open_archive(&*self.store, &self.layout, &self.archives, number).await?;
                 self.archive.insert(archive)
             }
         };
@@ -137,16 +147,12 @@ if found.is_none() && self.highest_at_start >= Some(number) {
     async fn check_snapshot(&self) -> Result<()> {
         let path = self.layout.snapshot(self.head);
         let Some(bytes) = self.store.read(&path).await? else { return Ok(()) };
-        let without_counts = |standing: &LedgerState| LedgerState {
-            unmarked_files: BTreeMap::new(),
-            ..standing.clone()
-        };
-        match Envelope::<LedgerState>::decode(self.head, &bytes) {
-            Ok(snapshot) if without_counts(&snapshot.body) == without_counts(&self.standing) => {
-                Ok(())
-            }
-Ok(_) => Err(damaged(&path, "it differs from the entries that it summarises")),
-            Err(why) => Err(why.explain(&path, REPAIR)),
+        let without_counts =
+            |state: &LedgerState| LedgerState { unmarked_files: BTreeMap::new(), ..state.clone() };
+        match LedgerEnvelope::<LedgerState>::decode(self.head, &bytes) {
+            Ok(snapshot) if without_counts(&snapshot.body) == without_counts(&self.state) => Ok(()),
+            Ok(_) => Err(damaged(&path, "it differs from the entries that it summarises")),
+            Err(why) => Err(why.explain(&path, FIX)),
         }
     }
 }
@@ -169,11 +175,11 @@ async fn open_archive(
         (first..number).try_for_each(|_| lines.skip_until(b'\n').map(drop)).map(|()| lines)
     };
     let lines = skip().map_err(|error| damaged(&path, error))?;
-Ok(OpenArchive { path, last, lines })
+    Ok(OpenArchive { path, last, lines })
 }
 
 fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
-    Unreadable::Damaged(why.to_string()).explain(path, REPAIR)
+    Unreadable::Damaged(why.to_string()).explain(path, FIX)
 }
 
 /// Replaces a fatal error with the default value. Another topology's ledger counts as empty if it

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::rules::LedgerState;
-use super::{Envelope, FileRecord, LedgerEntry, LedgerLayout};
+use super::{FileRecord, LedgerEntry, LedgerEnvelope, LedgerLayout};
 use crate::base::scheduler::Scheduler;
 use crate::base::scheduler::rule::SafetyRule;
 use crate::base::versioned::Unreadable;
@@ -49,7 +49,7 @@ pub(crate) struct Ledger {
     pub(super) snapshot: u64,
     /// The number of the last entry.
     pub(super) head: u64,
-    standing: LedgerState,
+    state: LedgerState,
     /// The files of each entry after the snapshot, with only the fields that publishing needs.
     pub(super) files: BTreeMap<u64, Vec<FileRecord>>,
 }
@@ -72,7 +72,7 @@ impl Ledger {
             segment,
             snapshot: 0,
             head: 0,
-            standing: LedgerState::default(),
+            state: LedgerState::default(),
             files: BTreeMap::new(),
         };
         ledger.catch_up().await?;
@@ -85,8 +85,8 @@ impl Ledger {
     }
 
     /// Returns the state after the last entry that this view has read.
-    pub fn standing(&self) -> &LedgerState {
-        &self.standing
+    pub fn state(&self) -> &LedgerState {
+        &self.state
     }
 
     /// Whether the last entry still exists, or is covered by a snapshot. An append alone would not
@@ -113,7 +113,7 @@ impl Ledger {
             let Some(bytes) = found else { return Ok(()) };
             let path = self.layout.entry(number);
             let entry = self.decode(&path, number, &bytes)?;
-            self.standing.allows(&entry).map_err(|why| self.damaged(&path, &why))?;
+            self.state.allows(&entry).map_err(|why| self.damaged(&path, &why))?;
             self.apply(&entry);
         }
     }
@@ -135,18 +135,19 @@ impl Ledger {
         let scheduler = self.scheduler.clone();
         let what = format!("the ledger {}", self.layout.ledger());
         loop {
-self.catch_up_with_retries(&what).await?;
-            let entry = make(&self.standing)?;
+            self.catch_up_with_retries(&what).await?;
+            let entry = make(&self.state)?;
             let entry = entry.borrow();
-            if let Err(why) = self.standing.allows(entry) {
+            if let Err(why) = self.state.allows(entry) {
                 return Ok(AppendOutcome::Refused(why));
             }
 
             let number = self.head + 1;
             let path = self.layout.entry(number);
-            let bytes = Envelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
-                .with_version(entry.format_version())
-                .encode()?;
+            let bytes =
+                LedgerEnvelope::new(number, scheduler.unique_id(), scheduler.wall_ms(), entry)
+                    .with_version(entry.format_version())
+                    .encode()?;
             // A request that gets no reply is sent again. If the number is then taken, the entry
             // there may be our own from the first request.
             let send = || async {
@@ -168,7 +169,7 @@ self.catch_up_with_retries(&what).await?;
         }
     }
 
-async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
+    async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
         let scheduler = self.scheduler.clone();
         // The mutex lets the retried closure borrow `self` mutably.
         let ledger = futures::lock::Mutex::new(self);
@@ -179,7 +180,7 @@ async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
 
     fn apply(&mut self, entry: &LedgerEntry) {
         self.head += 1;
-        self.standing.apply(entry);
+        self.state.apply(entry);
         let brief = |file: &FileRecord| FileRecord {
             url: file.url.clone(),
             staged: file.staged.clone(),
@@ -198,8 +199,8 @@ async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
 
     async fn load_snapshot(&mut self, number: u64) -> Result<()> {
         // A snapshot that is gone has been replaced by a newer one, which the caller finds next.
-        if let Some(standing) = self.read_snapshot(number).await? {
-            self.standing = standing;
+        if let Some(state) = self.read_snapshot(number).await? {
+            self.state = state;
             self.head = number;
             self.forget_through(number);
         }
@@ -227,7 +228,7 @@ async fn catch_up_with_retries(&mut self, what: &str) -> Result<()> {
         number: u64,
         bytes: &[u8],
     ) -> Result<T> {
-        Envelope::decode(number, bytes)
+        LedgerEnvelope::decode(number, bytes)
             .map(|envelope| envelope.body)
             .map_err(|why| self.unreadable(path, why))
     }

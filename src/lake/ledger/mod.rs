@@ -40,9 +40,9 @@ pub(crate) use entry::{
     AdoptEntry, ClaimEntry, CommitEntry, FileName, FileRecord, GapEntry, LedgerEntry, OffsetRun,
     PartitionSpan, RemovalEntry, RemovalKind, RepairEntry, SeekEntry, TimeFolder,
 };
-pub(crate) use envelope::Envelope;
+pub(crate) use envelope::LedgerEnvelope;
 pub(crate) use folders::FolderState;
-pub(crate) use history::{History, HistoryPage, unless_fatal};
+pub(crate) use history::{History, HistoryEntry, unless_fatal};
 pub(crate) use layout::LedgerLayout;
 pub(crate) use log::{AppendOutcome, Ledger, LedgerStores};
 pub(crate) use publish::{Presence, locate};

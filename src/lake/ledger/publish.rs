@@ -65,7 +65,7 @@ impl Ledger {
                 renames.extend(file.map(|file| publish(&*store, file)));
             }
             stream::iter(renames).buffer_unordered(RENAMES_AT_ONCE).try_collect::<()>().await?;
-            if !self.standing().holds_any(&writer) {
+            if !self.state().owns_any(&writer) {
                 store.delete(&folder).await?;
             }
         }
@@ -110,7 +110,8 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
             file.staged
         ),
         (_, Some(size)) if size != file.size => tracing::warn!(
-"the committed file {} of {} bytes is gone, and another file of {size} bytes has its name",
+            "the committed file {} of {} bytes is gone, and another file of {size} bytes has its \
+             name",
             file.name,
             file.size
         ),

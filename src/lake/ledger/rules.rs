@@ -22,7 +22,8 @@ pub(crate) struct LedgerState {
     /// The committed offset and the checkpoint of each partition.
     pub positions: BTreeMap<i32, Position>,
     /// The writer with the newest claim on each partition.
-#[serde(rename = "holders")] pub owners: BTreeMap<i32, String>,
+    #[serde(rename = "holders")]
+    pub owners: BTreeMap<i32, String>,
     /// The staged names of the missing files that have a replacement.
     pub replaced: BTreeSet<String>,
     /// The watermark of each partition: the time up to which its records are complete.
@@ -65,7 +66,7 @@ impl LedgerState {
     /// offset.
     fn allows_move(&self, writer: &str, partition: i32, from: i64, to: i64) -> Result<(), String> {
         if SafetyRule::Fencing.holds()
-            && self.holders.get(&partition).is_none_or(|holder| holder != writer)
+            && self.owners.get(&partition).is_none_or(|owner| owner != writer)
         {
             return Err(format!("partition {partition} was claimed by another writer, or moved"));
         }
@@ -87,7 +88,7 @@ impl LedgerState {
                         self.positions.entry(partition).or_insert(start);
                     }
                 }
-                self.holders.extend(claim.partitions.iter().map(|&p| (p, claim.writer.clone())));
+                self.owners.extend(claim.partitions.iter().map(|&p| (p, claim.writer.clone())));
             }
             LedgerEntry::Commit(commit) => {
                 for (&partition, span) in &commit.partitions {
@@ -120,7 +121,7 @@ impl LedgerState {
                     self.topic_id = Some(seek.topic_id.clone());
                     self.adopted_id = None;
                     self.positions.clear();
-                    self.holders.clear();
+                    self.owners.clear();
                     self.reached_ms.clear();
                 }
                 for (&partition, &offset) in &seek.offsets {
@@ -130,7 +131,7 @@ impl LedgerState {
                         position.checkpoint.write_timestamp = write_timestamp;
                     }
                     self.positions.insert(partition, position);
-                    self.holders.remove(&partition);
+                    self.owners.remove(&partition);
                     self.reached_ms.remove(&partition);
                 }
             }
@@ -141,7 +142,7 @@ impl LedgerState {
                 self.topic_id.get_or_insert_with(|| adopt.topic_id.clone());
                 for (&partition, &position) in &adopt.positions {
                     self.positions.insert(partition, position);
-                    self.holders.remove(&partition);
+                    self.owners.remove(&partition);
                     self.reached_ms.remove(&partition);
                 }
             }
@@ -166,7 +167,7 @@ impl LedgerState {
     }
 
     /// Whether `writer` has the newest claim on any partition.
-    pub fn holds_any(&self, writer: &str) -> bool {
-        self.holders.values().any(|holder| holder == writer)
+    pub fn owns_any(&self, writer: &str) -> bool {
+        self.owners.values().any(|owner| owner == writer)
     }
 }

@@ -20,7 +20,10 @@ pub(crate) fn history(files: &BTreeMap<String, Vec<u8>>, folder: &str) -> Vec<Le
     while let Some(line) = files.get(&format!("{folder}/{:020}.json", lines.len() + 1)) {
         lines.push(line);
     }
-    (1..).zip(lines).map(|(number, line)| Envelope::decode(number, line).unwrap().body).collect()
+    (1..)
+        .zip(lines)
+        .map(|(number, line)| LedgerEnvelope::decode(number, line).unwrap().body)
+        .collect()
 }
 
 async fn open(scheduler: &Scheduler, store: &MemoryStore) -> Result<Ledger> {
@@ -60,15 +63,15 @@ fn commit(writer: &str, partition: i32, from: i64, to: i64, files: Vec<FileRecor
 type Receipts = Arc<parking_lot::Mutex<Vec<(u64, LedgerEntry)>>>;
 
 /// Claims a partition and commits files of its next offsets, until something goes wrong.
-async fn write(dice: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Result<()> {
-    let mut ledger = open(dice, store).await?;
-    let writer = dice.unique_id();
-    let partition = dice.below(2) as i32;
+async fn write(scheduler: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Result<()> {
+    let mut ledger = open(scheduler, store).await?;
+    let writer = scheduler.unique_id();
+    let partition = scheduler.below(2) as i32;
     ledger.append(&claim(&writer, [partition])).await?;
-    let mut from = ledger.standing().positions[&partition].offset;
+    let mut from = ledger.state().positions[&partition].offset;
     ledger.clean_up().await?;
     loop {
-        let to = from + 1 + dice.below(3) as i64;
+        let to = from + 1 + scheduler.below(3) as i64;
         let content: String = (from..to).map(|offset| format!("{partition}:{offset}\n")).collect();
         let file = FileRecord {
             staged: format!("{}/{from}", ledger.layout.writer(&writer)),
@@ -83,7 +86,7 @@ async fn write(dice: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Re
         ledger.publish(entry.files()).await?;
         ledger.trim(u64::MAX).await?;
         from = to;
-        dice.sleep(Duration::from_millis(dice.below(600))).await;
+        scheduler.sleep(Duration::from_millis(scheduler.below(600))).await;
     }
 }
 
@@ -91,41 +94,42 @@ async fn write(dice: &Scheduler, store: &MemoryStore, receipts: &Receipts) -> Re
 fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
     let mut commits = 0;
     for seed in seeded::seeds(300) {
-        let scenario = async |dice: Scheduler| {
-            let network = Network::new(dice.clone());
+        let scenario = async |scheduler: Scheduler| {
+            let network = Network::new(scheduler.clone());
             let store = MemoryStore::new(network.clone());
             let receipts = Receipts::default();
             network.set_faulty(true);
             let writer = || {
-                let dice = dice.clone();
+                let scheduler = scheduler.clone();
                 let store = store.clone();
                 let receipts = receipts.clone();
-                dice.clone().spawn(async move {
+                scheduler.clone().spawn(async move {
                     loop {
-                        if let Err(error) = write(&dice, &store, &receipts).await {
+                        if let Err(error) = write(&scheduler, &store, &receipts).await {
                             assert!(error.is_unavailable(), "{error}");
                         }
-                        dice.sleep(Duration::from_millis(dice.below(2000))).await;
+                        scheduler.sleep(Duration::from_millis(scheduler.below(2000))).await;
                     }
                 })
             };
             let mut writers: Vec<_> = (0..4).map(|_| writer()).collect();
             for _ in 0..15 {
-                dice.sleep(Duration::from_millis(dice.below(6000))).await;
-                let crashed = std::mem::replace(&mut writers[dice.below(4) as usize], writer());
+                scheduler.sleep(Duration::from_millis(scheduler.below(6000))).await;
+                let crashed =
+                    std::mem::replace(&mut writers[scheduler.below(4) as usize], writer());
                 // Polling the task propagates its panic, if it had one.
                 futures::FutureExt::now_or_never(crashed);
             }
             drop(writers);
             network.set_faulty(false);
-            dice.sleep(2 * Network::LONGEST_DELAY).await;
-            let mut ledger = open(&dice, &store).await.unwrap();
+            scheduler.sleep(2 * Network::LONGEST_DELAY).await;
+            let mut ledger = open(&scheduler, &store).await.unwrap();
             ledger.append(&claim("last", [0, 1])).await.unwrap();
             ledger.clean_up().await.unwrap();
             let receipts = receipts.lock().clone();
-            (store.files(), ledger.standing().clone(), receipts)
+            (store.files(), ledger.state().clone(), receipts)
         };
-        let ((files, standing, receipts), _) = seeded::run(seed, scenario);
+        let ((files, state, receipts), _) = seeded::run(seed, scenario);
 
         let data = files.iter().filter(|(path, _)| path.starts_with("data/"));
         let mut found: Vec<_> =
@@ -133,7 +137,7 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
         let offsets = |(partition, end): (&i32, &Position)| {
             (0..end.offset).map(|offset| format!("{partition}:{offset}")).collect::<Vec<_>>()
         };
-        let mut wanted: Vec<_> = standing.positions.iter().flat_map(offsets).collect();
+        let mut wanted: Vec<_> = state.positions.iter().flat_map(offsets).collect();
         found.sort();
         wanted.sort();
         assert_eq!(found, wanted);
@@ -141,20 +145,20 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
 
         let history = history(&files, "_ledger/t/in");
         let mut replayed = LedgerState::default();
-        let mut holders = BTreeMap::new();
+        let mut owners = BTreeMap::new();
         for entry in &history {
             match entry {
                 LedgerEntry::Claim(claim) => {
-                    holders.extend(claim.partitions.iter().map(|p| (p, &claim.writer)))
+                    owners.extend(claim.partitions.iter().map(|p| (p, &claim.writer)))
                 }
                 LedgerEntry::Commit(commit) => {
-                    assert!(commit.partitions.keys().all(|p| *holders[p] == commit.writer))
+                    assert!(commit.partitions.keys().all(|p| *owners[p] == commit.writer))
                 }
                 _ => {}
             }
             replayed.apply(entry);
         }
-        assert_eq!(replayed, standing);
+        assert_eq!(replayed, state);
         commits += receipts.len();
         for (number, entry) in receipts {
             assert_eq!(history[number as usize - 1], entry, "a commit that was confirmed is gone");
@@ -165,11 +169,11 @@ fn each_offset_is_published_once_under_races_crashes_and_lost_replies() {
 
 #[test]
 fn a_commit_needs_the_newest_claim_and_the_next_offset() {
-    let mut standing = LedgerState::default();
-    standing.apply(&claim("a", [0, 1]));
-    standing.apply(&commit("a", 0, 0, 5, vec![]));
-    standing.apply(&claim("b", [1]));
-    let allows = |entry| standing.allows(&entry).is_ok();
+    let mut state = LedgerState::default();
+    state.apply(&claim("a", [0, 1]));
+    state.apply(&commit("a", 0, 0, 5, vec![]));
+    state.apply(&claim("b", [1]));
+    let allows = |entry| state.allows(&entry).is_ok();
     assert!(allows(commit("a", 0, 5, 9, vec![])) && allows(commit("a", 0, 5, 5, vec![])));
     assert!(allows(commit("b", 1, 0, 1, vec![])) && !allows(commit("a", 1, 0, 1, vec![])));
     assert!([(4, 9), (6, 9), (5, 4)].iter().all(|&(from, to)| !allows(commit(
@@ -194,30 +198,30 @@ fn a_commit_needs_the_newest_claim_and_the_next_offset() {
 #[test]
 fn a_seek_voids_claims_and_keeps_state_only_when_it_goes_forward() {
     for (topic_id, offset, keeps_state) in [("id", 9, true), ("id", 2, false), ("new", 9, false)] {
-        let mut standing = LedgerState::default();
-        standing.apply(&claim("a", [0]));
-        standing.apply(&commit("a", 0, 0, 5, vec![]));
+        let mut state = LedgerState::default();
+        state.apply(&claim("a", [0]));
+        state.apply(&commit("a", 0, 0, 5, vec![]));
         let offsets = [(0, offset)].into();
-        standing.apply(&LedgerEntry::Seek(SeekEntry {
+        state.apply(&LedgerEntry::Seek(SeekEntry {
             write_timestamps: BTreeMap::new(),
             topic_id: topic_id.into(),
             offsets,
             empties_state: false,
             reason: String::new(),
         }));
-        let Position { offset: now, checkpoint } = standing.positions[&0];
+        let Position { offset: now, checkpoint } = state.positions[&0];
         assert_eq!(
             (now, checkpoint.seeks, checkpoint.changelog.is_some()),
             (offset, 1, keeps_state)
         );
-        assert!(standing.allows(&commit("a", 0, offset, 20, vec![])).is_err());
+        assert!(state.allows(&commit("a", 0, offset, 20, vec![])).is_err());
     }
 }
 
 #[test]
 fn a_repair_is_published_by_clean_up_and_allowed_once() {
-    seeded::run(0, async |dice| {
-        let store = MemoryStore::new(Network::new(dice.clone()));
+    seeded::run(0, async |scheduler| {
+        let store = MemoryStore::new(Network::new(scheduler.clone()));
         store.create("_staging/replay/1", "x\n".into()).await.unwrap();
         let staged = "_staging/replay/1".into();
         let name = "data/new".into();
@@ -227,10 +231,10 @@ fn a_repair_is_published_by_clean_up_and_allowed_once() {
             by: WriterInfo::default(),
             replacement,
         });
-        let mut ledger = open(&dice, &store).await.unwrap();
+        let mut ledger = open(&scheduler, &store).await.unwrap();
         assert_eq!(ledger.append(&repair).await.unwrap(), AppendOutcome::At(1));
         assert!(matches!(ledger.append(&repair).await.unwrap(), AppendOutcome::Refused(_)));
-        open(&dice, &store).await.unwrap().clean_up().await.unwrap();
+        open(&scheduler, &store).await.unwrap().clean_up().await.unwrap();
         let names: BTreeSet<_> =
             store.files().into_keys().filter(|p| !p.starts_with("_ledger")).collect();
         assert_eq!(names, ["data/new".to_owned()].into());

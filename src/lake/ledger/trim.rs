@@ -4,7 +4,7 @@
 //! snapshot records the state after them. The lake's writer trims after its commits.
 
 use super::rules::LedgerState;
-use super::{Envelope, Ledger, LedgerEntry, LedgerLayout};
+use super::{Ledger, LedgerEntry, LedgerEnvelope, LedgerLayout};
 use crate::base::{Error, Result};
 
 impl Ledger {
@@ -22,7 +22,7 @@ impl Ledger {
             // A snapshot may cover only entries whose files are published.
             self.clean_up().await?;
             self.clean_up_elsewhere().await?;
-            let Some((standing, lines)) = self.read_segment(base, last).await? else {
+            let Some((state, lines)) = self.read_segment(base, last).await? else {
                 return self.catch_up().await;
             };
 
@@ -30,9 +30,9 @@ impl Ledger {
             self.store.create(&self.layout.archive(base + 1, last), archive.into()).await?;
             let token = self.scheduler.unique_id();
             let now = self.scheduler.wall_ms();
-            let version = standing.format_version();
+            let version = state.format_version();
             let snapshot =
-                Envelope::new(last, token, now, standing).with_version(version).encode()?;
+                LedgerEnvelope::new(last, token, now, state).with_version(version).encode()?;
             self.store.create(&self.layout.snapshot(last), snapshot).await?;
             self.forget_through(last);
 
@@ -46,7 +46,7 @@ impl Ledger {
     /// Returns the state after entry `last`, and the entries from `base + 1` to `last`, one per
     /// line. Returns `None` if another worker has trimmed them.
     async fn read_segment(&self, base: u64, last: u64) -> Result<Option<(LedgerState, Vec<u8>)>> {
-        let standing =
+        let state =
             if base == 0 { Some(LedgerState::default()) } else { self.read_snapshot(base).await? };
         let mut entries = Vec::new();
         for number in base + 1..=last {
@@ -56,15 +56,15 @@ impl Ledger {
             return Ok(None);
         }
         let missing = |path: &str| self.damaged(path, "it is missing");
-        let mut standing = standing.ok_or_else(|| missing(&self.layout.snapshot(base)))?;
+        let mut state = state.ok_or_else(|| missing(&self.layout.snapshot(base)))?;
         let mut lines = Vec::new();
         for (number, bytes) in entries {
             let path = self.layout.entry(number);
             let bytes = bytes.ok_or_else(|| missing(&path))?;
-            standing.apply(&self.decode::<LedgerEntry>(&path, number, &bytes)?);
+            state.apply(&self.decode::<LedgerEntry>(&path, number, &bytes)?);
             lines.extend_from_slice(&bytes);
         }
-        Ok(Some((standing, lines)))
+        Ok(Some((state, lines)))
     }
 
     /// Deletes the entries or snapshots in `folder` that are numbered up to `last`.

@@ -58,7 +58,7 @@ impl LedgerWriter {
     }
 
     pub fn state(&self) -> &LedgerState {
-        self.ledger.standing()
+        self.ledger.state()
     }
 
     /// Takes over the offsets that `select` picks, after an update has added or moved the file sink.

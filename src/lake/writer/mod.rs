@@ -141,7 +141,7 @@ impl TwoPhaseSink for Lake {
 
     async fn read_log(&self, topic: &str) -> Result<Box<dyn CommitLogState>> {
         let ledger = self.open_ledger(self.layout(topic)).await?;
-        Ok(Box::new(ledger.standing().clone()))
+        Ok(Box::new(ledger.state().clone()))
     }
 
     async fn read_live_log(&self, topic: &str) -> Result<Option<Box<dyn CommitLogState>>> {
@@ -149,7 +149,7 @@ impl TwoPhaseSink for Lake {
             return Ok(None);
         }
         let ledger = self.open_ledger(self.live_layout(topic)).await?;
-        Ok(Some(Box::new(ledger.standing().clone())))
+        Ok(Some(Box::new(ledger.state().clone())))
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Driver, Test};
 use crate::base::versioned::fixture;
 use crate::engine::OffsetMetadata;
 use crate::spi::source::TopicIdentity;
-use crate::state::changelog::PartitionLog;
+use crate::state::changelog::PartitionChangelog;
 use crate::state::local::LocalState;
 use crate::state::{one_chunk, snapshot_bytes};
 use crate::topology::NodeRole;
@@ -116,7 +116,7 @@ fn the_keys_of_dedup_in_format_1_still_drop_their_repeats() {
         let state = state.trim_start_matches(" in:0 [").trim_end_matches(']');
         (name.into(), one_chunk(BASE64_STANDARD.decode(state).unwrap()))
     });
-    let log = PartitionLog {
+    let log = PartitionChangelog {
         scheduler: run.runner.scheduler(),
         changelog: run.servers.broker.clone(),
         topic: "in".into(),

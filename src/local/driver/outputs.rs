@@ -18,7 +18,7 @@ use crate::engine::committed_position;
 use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::FileRecord;
 use crate::local::DeadLetter;
-use crate::state::changelog::PartitionLog;
+use crate::state::changelog::PartitionChangelog;
 use crate::state::local::LocalState;
 use crate::state::{PartitionState, State};
 use crate::topology::NodeKind;
@@ -195,7 +195,7 @@ impl Driver {
         let NodeKind::Stateful(node) = &self.topology.nodes[bolt].kind else {
             return Err(Error::fatal(format!("`{name}` is not a stateful bolt")));
         };
-        let log = PartitionLog {
+        let log = PartitionChangelog {
             scheduler: self.runner.scheduler(),
             changelog: self.worker.sources[spout].controlled.changelog.clone(),
             topic: topic.into(),

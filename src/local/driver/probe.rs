@@ -63,12 +63,12 @@ impl DriverProbe {
 }
 
 impl Probe for DriverProbe {
-    fn see(&self, node: NodeId, port: Port, batch: &Batch) {
+    fn observe(&self, node: NodeId, port: Port, batch: &Batch) {
         let seen = (batch.records.clone(), batch.items.iter().map(|item| item.record).collect());
         self.streams.lock().entry((node, port)).or_default().push(seen);
     }
 
-    fn sabotage(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)> {
+    fn inject_failures(&self, node: NodeId, batch: &Batch) -> Vec<(Item, Error)> {
         if batch.block.tick.is_some() {
             let mut ticks = self.ticks.lock();
             ticks.retain(|tick| tick.strong_count() > 0);

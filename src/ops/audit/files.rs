@@ -11,7 +11,7 @@ use super::foreign_files::remove_known_files;
 use super::{AuditFault, AuditReport, AuditRequest, FaultKind};
 use crate::base::Result;
 use crate::lake::encoders::format_of_file;
-use crate::lake::ledger::{FileRecord, HistoryPage, LedgerEntry, Presence, RemovalKind, locate};
+use crate::lake::ledger::{FileRecord, HistoryEntry, LedgerEntry, Presence, RemovalKind, locate};
 use crate::ops::{AdminContext, TimeRange};
 use crate::stores::Store;
 
@@ -63,31 +63,31 @@ impl Inventory {
         &mut self,
         home: &str,
         topic: &str,
-        page: &HistoryPage,
+        history_entry: &HistoryEntry,
         period: TimeRange,
         audit: &mut AuditReport,
     ) {
-        if let LedgerEntry::Removal(removal) = &page.entry {
+        if let LedgerEntry::Removal(removal) = &history_entry.entry {
             self.removed.extend(removal.files.iter().map(|file| (file.under(home), removal.kind)));
             self.replacements.extend(removal.replacements.iter().map(|file| file.under(home)));
         }
-        for file in page.entry.files() {
+        for file in history_entry.entry.files() {
             let FileRecord { name, size, crc32, .. } = file;
             let files =
                 self.files.entry(file.url.as_deref().unwrap_or(home).to_owned()).or_default();
 
             // Only a repair may list a file again. The rebuilt file then takes the lost file's
             // place.
-            let is_in_period = match (&page.entry, files.get(name)) {
+            let is_in_period = match (&history_entry.entry, files.get(name)) {
                 (LedgerEntry::Repair(_), Some(lost)) => lost.is_in_period,
-                (_, None) => {
-                    file.times.map_or_else(|| page.is_in(period), |times| period.overlaps(times))
-                }
+                (_, None) => file
+                    .times
+                    .map_or_else(|| history_entry.is_in(period), |times| period.overlaps(times)),
                 (_, Some(_)) => {
                     audit.add_fault(
                         FaultKind::Overlap,
                         topic,
-                        format!("{name} is committed again by entry {}", page.number),
+                        format!("{name} is committed again by entry {}", history_entry.number),
                     );
                     continue;
                 }

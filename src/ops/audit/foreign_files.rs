@@ -24,14 +24,14 @@ pub(super) async fn remove_known_files<T>(
         for layout in find_ledgers(&*store, &admin.topology.name).await? {
             let mut history = History::new(store.clone(), layout);
             while !unexpected.is_empty()
-                && let Some(page) = unless_fatal(history.next().await)?
+                && let Some(history_entry) = unless_fatal(history.next().await)?
             {
-                if let LedgerEntry::Removal(removal) = &page.entry {
+                if let LedgerEntry::Removal(removal) = &history_entry.entry {
                     for file in &removal.replacements {
                         unexpected.remove(&file.under(&url));
                     }
                 }
-                for file in page.entry.files() {
+                for file in history_entry.entry.files() {
                     let file_url = file.url.clone().unwrap_or(url.clone());
                     unexpected.remove(&(file_url, file.name.clone()));
                 }

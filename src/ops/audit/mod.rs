@@ -220,17 +220,17 @@ async fn read_ledgers(
     audit: &mut AuditReport,
 ) -> Result<LedgerState> {
     let topic = tally.topic.clone();
-    while let Some(page) = history.next().await? {
-        tally.add(&page, audit);
-        inventory.add(admin.home(), &topic, &page, tally.period, audit);
+    while let Some(history_entry) = history.next().await? {
+        tally.add(&history_entry, audit);
+        inventory.add(admin.home(), &topic, &history_entry, tally.period, audit);
     }
-    tally.set_positions(history.standing().positions.iter().map(|(&p, at)| (p, at.offset)));
+    tally.set_positions(history.state().positions.iter().map(|(&p, at)| (p, at.offset)));
     for round in DeadLetterRound::all(admin, &topic).await? {
         let mut history = round.history(admin)?;
         let mut round_tally = TopicTally::new(&topic, tally.period);
-        while let Some(page) = history.next().await? {
-            round_tally.add(&page, audit);
-            inventory.add(admin.home(), &topic, &page, tally.period, audit);
+        while let Some(history_entry) = history.next().await? {
+            round_tally.add(&history_entry, audit);
+            inventory.add(admin.home(), &topic, &history_entry, tally.period, audit);
         }
         tally.replayed +=
             round_tally.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
@@ -238,7 +238,7 @@ async fn read_ledgers(
         tally.records += round_tally.records;
         tally.bytes += round_tally.bytes;
     }
-    Ok(history.standing().clone())
+    Ok(history.state().clone())
 }
 
 /// Reports a fault if the stored offsets prove that the ledger has lost entries.

@@ -106,8 +106,8 @@ async fn read_sent(
     let topics = audit.topics.iter().map(|tally| &*tally.topic);
     for topic in topics.filter(|topic| admin.topology.sends_to(topic, repartition)) {
         let Some(mut history) = admin.history(topic)? else { continue };
-        while let Some(page) = history.next().await? {
-            let LedgerEntry::Commit(commit) = &page.entry else { continue };
+        while let Some(history_entry) = history.next().await? {
+            let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
             let Some(ends) = commit.sent.get(name) else { continue };
             let has_arrived =
                 ends.iter().all(|(partition, &end)| committed(partition) >= Some(end));
@@ -115,7 +115,7 @@ async fn read_sent(
                 let Some(sent) = span.stored.get(name) else { continue };
                 let producer = ProducerId {
                     topic,
-                    topic_id: &page.topic_id,
+                    topic_id: &history_entry.topic_id,
                     partition,
                     seeks: span.checkpoint.seeks,
                     replay: None,
@@ -141,8 +141,8 @@ async fn read_sent(
 /// has a gap, a seek or an adopt entry, any of which makes the comparison meaningless.
 async fn read_arrivals(mut history: History, comparisons: &mut Comparisons) -> Result<bool> {
     let mut has_jumps = false;
-    while let Some(page) = history.next().await? {
-        let commit = match &page.entry {
+    while let Some(history_entry) = history.next().await? {
+        let commit = match &history_entry.entry {
             LedgerEntry::Commit(commit) => commit,
             LedgerEntry::Gap(_) | LedgerEntry::Seek(_) | LedgerEntry::Adopt(_) => {
                 has_jumps = true;

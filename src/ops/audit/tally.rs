@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use super::{AuditReport, FaultKind};
-use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, OffsetRun, PartitionSpan};
+use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, OffsetRun, PartitionSpan};
 use crate::ops::TimeRange;
 use crate::tracking::Offsets;
 
@@ -89,7 +89,7 @@ impl PartitionTally {
     }
 }
 
-impl HistoryPage {
+impl HistoryEntry {
     /// Whether the entry has records in `period`. An entry without record timestamps is judged by
     /// the time at which it was written.
     pub(in crate::ops) fn is_in(&self, period: TimeRange) -> bool {
@@ -120,12 +120,12 @@ impl TopicTally {
     }
 
     /// Counts the next entry of the ledger, and adds its faults and notes to `audit`.
-    pub(in crate::ops) fn add(&mut self, page: &HistoryPage, audit: &mut AuditReport) {
+    pub(in crate::ops) fn add(&mut self, history_entry: &HistoryEntry, audit: &mut AuditReport) {
         let topic = self.topic.clone();
-        let number = page.number;
-        let is_counted = page.is_in(self.period);
+        let number = history_entry.number;
+        let is_counted = history_entry.is_in(self.period);
         let faults_before = audit.faults.len();
-        match &page.entry {
+        match &history_entry.entry {
             LedgerEntry::Claim(claim) => {
                 for (&partition, start) in &claim.starts {
                     self.partitions.entry(partition).or_default().start.get_or_insert(start.offset);
@@ -133,7 +133,7 @@ impl TopicTally {
             }
             LedgerEntry::Commit(commit) => {
                 for (&partition, span) in &commit.partitions {
-                    self.check_from(page, partition, span.from, audit);
+                    self.check_from(history_entry, partition, span.from, audit);
                 }
                 if is_counted {
                     self.add_commit(number, commit, audit);
@@ -142,7 +142,7 @@ impl TopicTally {
                 }
             }
             LedgerEntry::Gap(gap) => {
-                self.check_from(page, gap.partition, gap.from, audit);
+                self.check_from(history_entry, gap.partition, gap.from, audit);
                 if is_counted {
                     let lost = Offsets::from(gap.from..gap.to);
                     self.partitions.entry(gap.partition).or_default().gap += lost.count();
@@ -154,7 +154,7 @@ impl TopicTally {
             }
             LedgerEntry::Seek(seek) => {
                 for (&partition, &to) in &seek.offsets {
-                    if let Some(effect) = self.add_move(page, partition, to) {
+                    if let Some(effect) = self.add_move(history_entry, partition, to) {
                         audit.notes.push(format!(
                             "{topic}:{partition}: a seek {effect} ({})",
                             seek.reason
@@ -164,7 +164,7 @@ impl TopicTally {
             }
             LedgerEntry::Adopt(adopt) => {
                 for (&partition, to) in adopt.positions.iter().filter(|(_, to)| to.offset > 0) {
-                    if let Some(effect) = self.add_move(page, partition, to.offset) {
+                    if let Some(effect) = self.add_move(history_entry, partition, to.offset) {
                         audit.notes.push(format!(
                             "{topic}:{partition}: this ledger {effect}, and cannot account for earlier records ({})",
                             adopt.reason
@@ -177,7 +177,7 @@ impl TopicTally {
 
         // A hole or an overlap already explains why the entry breaks the ledger's rules.
         let is_reported = audit.faults.len() > faults_before;
-        if !is_reported && let Some(why) = &page.breach {
+        if !is_reported && let Some(why) = &history_entry.violation {
             audit.add_fault(
                 FaultKind::Ledger,
                 &topic,
@@ -188,11 +188,16 @@ impl TopicTally {
 
     /// Counts a seek or an adopt entry that moved a partition to offset `to`. Returns a description
     /// of the move, unless it changed nothing or is outside the time range.
-    fn add_move(&mut self, page: &HistoryPage, partition: i32, to: i64) -> Option<String> {
+    fn add_move(
+        &mut self,
+        history_entry: &HistoryEntry,
+        partition: i32,
+        to: i64,
+    ) -> Option<String> {
         let counts = self.partitions.entry(partition).or_default();
         counts.start.get_or_insert(to);
-        Some(match page.before.get(&partition).map(|before| before.offset) {
-            from if !page.is_in(self.period) || from == Some(to) => return None,
+        Some(match history_entry.before.get(&partition).map(|before| before.offset) {
+            from if !history_entry.is_in(self.period) || from == Some(to) => return None,
             Some(from) if from < to => {
                 counts.skipped += to.abs_diff(from);
                 format!("skipped offsets {}", Offsets::from(from..to))
@@ -208,12 +213,13 @@ impl TopicTally {
     /// Reports a hole or an overlap unless an entry begins at the partition's committed offset.
     fn check_from(
         &mut self,
-        page: &HistoryPage,
+        history_entry: &HistoryEntry,
         partition: i32,
         from: i64,
         audit: &mut AuditReport,
     ) {
-        let Some(position) = page.before.get(&partition).map(|before| before.offset) else {
+        let Some(position) = history_entry.before.get(&partition).map(|before| before.offset)
+        else {
             return;
         };
         let (kind, offsets, what) = match from.cmp(&position) {
@@ -227,7 +233,10 @@ impl TopicTally {
         audit.add_fault(
             kind,
             &self.topic,
-            format!("{}:{partition}: entry {} {what} offsets {offsets}", self.topic, page.number),
+            format!(
+                "{}:{partition}: entry {} {what} offsets {offsets}",
+                self.topic, history_entry.number
+            ),
         );
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::{DeadLetterRound, ParsedDeadLetter, RejectSet};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
-use crate::lake::ledger::{HistoryPage, LedgerEntry, PartitionSpan};
+use crate::lake::ledger::{HistoryEntry, LedgerEntry, PartitionSpan};
 use crate::ops::AdminContext;
 use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
@@ -68,15 +68,15 @@ impl RejectHistory {
     }
 
     /// Applies an entry of the live ledger.
-    fn apply_live_entry(&mut self, page: &HistoryPage) {
-        if let LedgerEntry::Adopt(adopt) = &page.entry {
+    fn apply_live_entry(&mut self, history_entry: &HistoryEntry) {
+        if let LedgerEntry::Adopt(adopt) = &history_entry.entry {
             for (&partition, position) in &adopt.positions {
-                let from = page.before.get(&partition).map_or(0, |before| before.offset);
+                let from = history_entry.before.get(&partition).map_or(0, |before| before.offset);
                 let skipped = Offsets::from(from..position.offset.max(from));
                 self.adopted.entry(partition).or_default().add(&skipped);
             }
         }
-        let LedgerEntry::Commit(commit) = &page.entry else { return };
+        let LedgerEntry::Commit(commit) = &history_entry.entry else { return };
         for (&partition, span) in &commit.partitions {
             // After a seek back, an offset is committed twice, and the later commit counts.
             let committed = Offsets::from(span.from..span.to);
@@ -110,11 +110,12 @@ impl TopicRejects {
         let mut rejects = Self::default();
         if let Some(mut history) = admin.history(topic)? {
             rejects.has_ledger = true;
-            while let Some(page) = history.next().await? {
-                let reject_history = rejects.histories.entry(page.topic_id.clone()).or_default();
-                reject_history.apply_live_entry(&page);
+            while let Some(history_entry) = history.next().await? {
+                let reject_history =
+                    rejects.histories.entry(history_entry.topic_id.clone()).or_default();
+                reject_history.apply_live_entry(&history_entry);
             }
-            let ledger_state = history.standing();
+            let ledger_state = history.state();
             let reject_history = rejects
                 .histories
                 .entry(ledger_state.topic_id.clone().unwrap_or_default())
@@ -134,13 +135,13 @@ impl TopicRejects {
                 continue;
             }
             let mut history = round.history(admin)?;
-            while let Some(page) = history.next().await? {
-                let LedgerEntry::Commit(commit) = &page.entry else { continue };
+            while let Some(history_entry) = history.next().await? {
+                let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
                 for (&partition, span) in &commit.partitions {
                     reject_history.apply_replay_commit(&round.plan, partition, span);
                 }
             }
-            let is_done = round.plan.is_done(history.standing());
+            let is_done = round.plan.is_done(history.state());
             rejects.last = Some((round, is_done));
         }
         Ok(rejects)

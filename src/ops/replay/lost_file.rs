@@ -14,7 +14,7 @@ use crate::base::Result;
 use crate::lake::encoders::format::FileFormat;
 use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::{
-    AppendOutcome, CommitEntry, FileRecord, History, HistoryPage, Ledger, LedgerEntry, OffsetRun,
+    AppendOutcome, CommitEntry, FileRecord, History, HistoryEntry, Ledger, LedgerEntry, OffsetRun,
     RepairEntry,
 };
 use crate::ops::AdminContext;
@@ -36,8 +36,8 @@ pub(super) struct LostFile<'a> {
     pub admin: &'a AdminContext,
     pub topic: &'a str,
     /// The ledger entry that first committed the file.
-    pub page: &'a HistoryPage,
-    /// The commit in `page`.
+    pub history_entry: &'a HistoryEntry,
+    /// The commit in `history_entry`.
     pub commit: &'a CommitEntry,
     pub file: &'a FileRecord,
     /// The URL of the file's sink.
@@ -72,7 +72,7 @@ impl LostFile<'_> {
     /// Returns a plan that runs the file's records into the file's sink only.
     pub fn plan(&self) -> ReplayPlan {
         ReplayPlan {
-            topic_id: self.page.topic_id.clone(),
+            topic_id: self.history_entry.topic_id.clone(),
             offsets: self.file.offsets(),
             sinks: vec![self.file.sink.clone()],
             ..ReplayPlan::default()
@@ -109,7 +109,7 @@ impl LostFile<'_> {
             }
         }
         let mut original = OriginalRun::default();
-        original.learn(&admin.topology, &plan, self.page, |_| false);
+        original.learn(&admin.topology, &plan, self.history_entry, |_| false);
         let topic = self.topic.to_owned();
         let name = REPAIR_JOB.to_owned();
         let supply = RecordSupply::Log(earliest);
@@ -129,9 +129,14 @@ impl LostFile<'_> {
         let layout = self.admin.layout(self.topic).replay(REPAIR_JOB);
         let mut history = History::new((self.admin.open)(&home)?, layout);
         let mut new_files = Vec::new();
-        while let Some(page) = history.next().await? {
+        while let Some(history_entry) = history.next().await? {
             new_files.extend(
-                page.entry.files().iter().filter(|new| new.folder() == file.folder()).cloned(),
+                history_entry
+                    .entry
+                    .files()
+                    .iter()
+                    .filter(|new| new.folder() == file.folder())
+                    .cloned(),
             );
         }
         Ok(Ok(new_files))

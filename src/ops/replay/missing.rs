@@ -57,9 +57,9 @@ pub(crate) async fn rebuild_missing(
         // the missing files.
         let mut history = history()?;
         while !missing.is_empty()
-            && let Some(page) = history.next().await?
+            && let Some(history_entry) = history.next().await?
         {
-            let LedgerEntry::Commit(commit) = &page.entry else { continue };
+            let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
             for file in &commit.files {
                 let url = file.url.as_deref().unwrap_or(admin.home());
                 let Some(staged) = missing.remove(&(url.to_owned(), file.name.clone())) else {
@@ -80,7 +80,7 @@ pub(crate) async fn rebuild_missing(
                 let lost = LostFile {
                     admin: &admin,
                     topic: &topic,
-                    page: &page,
+                    history_entry: &history_entry,
                     commit,
                     file,
                     url,
@@ -185,8 +185,8 @@ async fn take_inventory(
     period: TimeRange,
 ) -> Result<Inventory> {
     let mut inventory = Inventory::default();
-    while let Some(page) = history.next().await? {
-        inventory.add(admin.home(), topic, &page, period, &mut AuditReport::default());
+    while let Some(history_entry) = history.next().await? {
+        inventory.add(admin.home(), topic, &history_entry, period, &mut AuditReport::default());
     }
     Ok(inventory)
 }

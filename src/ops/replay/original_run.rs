@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::ReplayPlan;
 use crate::api::replay_hooks::PartitionOffset;
-use crate::lake::ledger::{CommitEntry, HistoryPage, LedgerEntry, OffsetRun, PartitionSpan};
+use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, OffsetRun, PartitionSpan};
 use crate::topology::Topology;
 use crate::tracking::{NodeId, Offsets, Retimed};
 use crate::tuple::Message;
@@ -68,11 +68,11 @@ impl OriginalRun {
         &mut self,
         topology: &Topology,
         plan: &ReplayPlan,
-        page: &HistoryPage,
+        history_entry: &HistoryEntry,
         trusts: impl Fn(&CommitEntry) -> bool,
     ) {
-        let LedgerEntry::Commit(commit) = &page.entry else { return };
-        if page.topic_id != plan.topic_id {
+        let LedgerEntry::Commit(commit) = &history_entry.entry else { return };
+        if history_entry.topic_id != plan.topic_id {
             return;
         }
         for (&partition, span) in &commit.partitions {
@@ -80,7 +80,7 @@ impl OriginalRun {
             if span.from.max(wanted.start) >= span.to.min(wanted.end) {
                 continue;
             }
-            let before = page.before.get(&partition);
+            let before = history_entry.before.get(&partition);
             let previous_timestamp = before.map_or(0, |before| before.checkpoint.write_timestamp);
             self.timestamps.entry(partition).or_default().add(span, previous_timestamp);
 

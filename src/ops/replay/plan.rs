@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
-use crate::lake::ledger::{Envelope, LedgerLayout, LedgerState};
+use crate::lake::ledger::{LedgerEnvelope, LedgerLayout, LedgerState};
 use crate::ops::TimeRange;
 use crate::ops::dead_letters::{Dismissal, RejectSet};
 use crate::stores::Store;
@@ -59,7 +59,8 @@ impl ReplayPlan {
     /// Reads the plan of the replay at `layout`, if there is one.
     pub async fn read(store: &dyn Store, layout: &LedgerLayout) -> Result<Option<Self>> {
         let path = Self::path(layout);
-        let plan = store.read(&path).await?.map(|bytes| Envelope::decode(0, &bytes)).transpose();
+        let plan =
+            store.read(&path).await?.map(|bytes| LedgerEnvelope::decode(0, &bytes)).transpose();
         let plan = plan.map_err(|why| why.explain(&path, "Restore it"))?;
         Ok(plan.map(|envelope| envelope.body))
     }
@@ -75,7 +76,7 @@ impl ReplayPlan {
         // A program that knows only version 1 would replay such a round from its dead letters, so
         // it must refuse the plan.
         let version = if self.dismissal.is_some() || self.is_corrected { 2 } else { 1 };
-        let bytes = Envelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self)
+        let bytes = LedgerEnvelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self)
             .with_version(version)
             .encode()?;
         match store.create(&Self::path(layout), bytes).await? {

@@ -137,9 +137,9 @@ pub(super) async fn read_original_run(
             && (writes_rows || commit.by.settings == admin.options.writer_info.settings)
     };
     while let Some(history) = &mut history
-        && let Some(page) = history.next().await?
+        && let Some(history_entry) = history.next().await?
     {
-        original.learn(&admin.topology, plan, &page, trusts);
+        original.learn(&admin.topology, plan, &history_entry, trusts);
     }
     for &partition in plan.offsets.keys().filter(|_| !admin.is_custom_spout(topic)) {
         let first = plan.bounds(partition).start;

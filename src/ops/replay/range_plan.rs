@@ -121,7 +121,7 @@ async fn unfinished_run(
         let Some(plan) = ReplayPlan::read(&**store, &layout).await? else { return Ok(name) };
         let mut history = History::new(store.clone(), layout);
         while history.next().await?.is_some() {}
-        if !plan.is_done(history.standing()) {
+        if !plan.is_done(history.state()) {
             return Ok(name);
         }
     }
@@ -153,11 +153,12 @@ async fn offsets_in(
     let mut history = admin.history(topic)?;
     let mut has_lost_records = false;
     while let Some(history) = &mut history
-        && let Some(page) = history.next().await?
+        && let Some(history_entry) = history.next().await?
     {
-        let LedgerEntry::Commit(commit) = &page.entry else { continue };
+        let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
         let spans = commit.partitions.iter().filter(|(_, span)| {
-            page.topic_id == bounds.id && span.times.is_some_and(|times| period.overlaps(times))
+            history_entry.topic_id == bounds.id
+                && span.times.is_some_and(|times| period.overlaps(times))
         });
         for (&partition, span) in spans {
             let (earliest, latest) = bounds.of_partition(topic, partition)?;
@@ -173,7 +174,7 @@ async fn offsets_in(
 
     let ledger_state = history
         .as_ref()
-        .map(History::standing)
+        .map(History::state)
         .filter(|state| state.topic_id.as_ref() == Some(&bounds.id));
     let wanted = (0..).zip(starts.into_iter().zip(ends)).map(|(partition, (start, end))| {
         let uncommitted_from = ledger_state

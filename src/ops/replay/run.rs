@@ -147,10 +147,10 @@ impl ReplayRun {
 /// Sums up a replay's ledger. Fails if the ledger has not reached the end of the plan.
 async fn read_outcome(mut history: History, topic: &str, plan: &ReplayPlan) -> Result<TopicTally> {
     let mut tally = TopicTally::new(topic, TimeRange::default());
-    while let Some(page) = history.next().await? {
-        tally.add(&page, &mut AuditReport::default());
+    while let Some(history_entry) = history.next().await? {
+        tally.add(&history_entry, &mut AuditReport::default());
     }
-    if !plan.is_done(history.standing()) {
+    if !plan.is_done(history.state()) {
         return Err(Error::fatal("the replay has not finished; run it again"));
     }
     tally.partitions.retain(|partition, _| plan.offsets.contains_key(partition));

@@ -27,7 +27,7 @@ pub(super) async fn plan(
     if job_log.has_other_job(&admin.topology) {
         job_log.check(&admin.topology, &admin.options)?;
     }
-    let ledger_state = ledger.as_ref().map(Ledger::standing);
+    let ledger_state = ledger.as_ref().map(Ledger::state);
     // The stored offsets of a deleted topic are meaningless, even if its ledger has lost entries.
     let stored = match stored.identity() {
         Some(known) if ledger_state.is_some() && !known.matches(&bounds.id) => {

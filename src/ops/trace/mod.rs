@@ -15,7 +15,7 @@ use self::report::{FileLines, FilePaths, OnwardTuple};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::engine::observe::status::time_text;
-use crate::lake::ledger::{HistoryPage, LedgerEntry, Presence, RemovalEntry, locate};
+use crate::lake::ledger::{HistoryEntry, LedgerEntry, Presence, RemovalEntry, locate};
 use crate::ops::AdminContext;
 use crate::repartition::stamp::ProducerId;
 use crate::topology::RepartitionSpec;
@@ -42,14 +42,14 @@ pub(crate) async fn trace(
     let history = admin.history(topic)?;
     let has_ledger = history.is_some();
     if let Some(mut history) = history {
-        while let Some(page) = history.next().await? {
-            apply_entry(admin, &page, place, &mut trace.passes);
-            trace.sent_by = find_sender(&page, place).or(trace.sent_by);
-            if let LedgerEntry::Removal(removal) = page.entry {
-                removals.push((removal, page.written_ms));
+        while let Some(history_entry) = history.next().await? {
+            apply_entry(admin, &history_entry, place, &mut trace.passes);
+            trace.sent_by = find_sender(&history_entry, place).or(trace.sent_by);
+            if let LedgerEntry::Removal(removal) = history_entry.entry {
+                removals.push((removal, history_entry.written_ms));
             }
         }
-        let state = history.standing();
+        let state = history.state();
         if let Some(known) = state.identity()
             && topic_id.as_ref().is_none_or(|id| known.matches(id))
         {
@@ -134,8 +134,11 @@ async fn check_presence(
 
 /// If this entry commits the message in a repartition topic, returns the source record that sent
 /// it.
-fn find_sender(page: &HistoryPage, (partition, offset): PartitionOffset) -> Option<String> {
-    let LedgerEntry::Commit(commit) = &page.entry else { return None };
+fn find_sender(
+    history_entry: &HistoryEntry,
+    (partition, offset): PartitionOffset,
+) -> Option<String> {
+    let LedgerEntry::Commit(commit) = &history_entry.entry else { return None };
     let span =
         commit.partitions.get(&partition).filter(|span| (span.from..span.to).contains(&offset))?;
     span.arrivals.iter().find_map(|(producer, arrivals)| {
@@ -162,8 +165,8 @@ async fn add_onward_tuples(
             == (topic, topic_id, partition)
     };
     let mut places = Vec::new();
-    while let Some(page) = history.next().await? {
-        let LedgerEntry::Commit(commit) = &page.entry else { continue };
+    while let Some(history_entry) = history.next().await? {
+        let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
         for (&receiving_partition, span) in &commit.partitions {
             let of_producer = span
                 .arrivals

@@ -8,7 +8,7 @@ use super::report::{Fate, FileLines, FilePaths, Pass, TracedReject, WrittenBy};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::engine::observe::status::time_text;
-use crate::lake::ledger::{CommitEntry, FileRecord, HistoryPage, LedgerEntry, OffsetRun};
+use crate::lake::ledger::{CommitEntry, FileRecord, HistoryEntry, LedgerEntry, OffsetRun};
 use crate::ops::AdminContext;
 use crate::ops::dead_letters::{DeadLetterReader, DeadLetterRound, Dismissal};
 use crate::tracking::Offsets;
@@ -17,18 +17,18 @@ use crate::tracking::Offsets;
 /// it replaces in an earlier pass.
 pub(super) fn apply_entry(
     admin: &AdminContext,
-    page: &HistoryPage,
+    history_entry: &HistoryEntry,
     place @ (partition, offset): PartitionOffset,
     passes: &mut Vec<Pass>,
 ) {
     let mut pass = Pass {
-        entry: Some(page.number),
-        at: Some(time_text(page.written_ms)),
-        topic_id: page.topic_id.clone(),
+        entry: Some(history_entry.number),
+        at: Some(time_text(history_entry.written_ms)),
+        topic_id: history_entry.topic_id.clone(),
         ..Pass::default()
     };
-    let from = page.before.get(&partition).map_or(i64::MAX, |before| before.offset);
-    match &page.entry {
+    let from = history_entry.before.get(&partition).map_or(i64::MAX, |before| before.offset);
+    match &history_entry.entry {
         LedgerEntry::Commit(commit)
             if commit
                 .partitions
@@ -162,8 +162,8 @@ pub(super) async fn add_replays(
         }
         let mut history = round.history(admin)?;
         let known = passes.len();
-        while let Some(page) = history.next().await? {
-            apply_entry(admin, &page, place, passes);
+        while let Some(history_entry) = history.next().await? {
+            apply_entry(admin, &history_entry, place, passes);
         }
         passes[known..].iter_mut().for_each(|pass| pass.replay = Some(round.name.clone()));
     }

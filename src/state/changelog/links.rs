@@ -1,5 +1,5 @@
 //! Records which changelog message follows which, so that a chain can be followed backwards without
-//! keeping its messages in memory. `PartitionLog` builds the links as it scans.
+//! keeping its messages in memory. `PartitionChangelog` builds the links as it scans.
 
 use std::ops::RangeInclusive;
 
@@ -10,12 +10,12 @@ use crate::spi::changelog::ChangelogPage;
 
 /// The predecessors of the messages in a range of the changelog.
 #[derive(Default)]
-pub(super) struct Links {
+pub(super) struct MessageLinks {
     runs: Vec<LinkedRun>,
     /// The highest format version of any message seen.
     pub newest_version: u8,
     /// The page that was read last. A short chain fits in this page, and need not be read again.
-pub last_page: ChangelogPage,
+    pub last_page: ChangelogPage,
 }
 
 /// Consecutive messages, each of which names the one before it.
@@ -25,7 +25,7 @@ struct LinkedRun {
     predecessor: Option<i64>,
 }
 
-impl Links {
+impl MessageLinks {
     /// Records a message's predecessor. Messages must be added in offset order.
     pub fn add(&mut self, offset: i64, predecessor: Option<i64>) {
         let predecessor = match SafetyRule::Chain.holds() {
@@ -42,7 +42,7 @@ impl Links {
 
     /// Returns the offsets of the chain that ends at `last`, oldest first, or `None` if one of its
     /// messages is missing.
-pub fn follow(&self, mut last: i64) -> Option<Vec<RangeInclusive<i64>>> {
+    pub fn follow(&self, mut last: i64) -> Option<Vec<RangeInclusive<i64>>> {
         let mut chain = Vec::new();
         loop {
             let index = self.runs.partition_point(|run| *run.offsets.end() < last);
@@ -66,4 +66,3 @@ pub fn follow(&self, mut last: i64) -> Option<Vec<RangeInclusive<i64>>> {
         }
     }
 }
-

@@ -12,7 +12,7 @@ const ENDS_WRITE: u8 = 1;
 const HEADER_BYTES: usize = 26;
 
 /// One decoded message of a changelog.
-pub(super) struct Part {
+pub(super) struct ChangelogMessage {
     /// The offset of the previous message in the chain. `None` for the first message of a snapshot.
     pub predecessor: Option<i64>,
     pub ends_write: bool,
@@ -24,27 +24,28 @@ pub(super) struct Part {
     pub content: Bytes,
 }
 
-impl Part {
-pub fn encode(&self) -> Vec<u8> {
-let mut out = Vec::with_capacity(HEADER_BYTES + self.content.len());
+impl ChangelogMessage {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(HEADER_BYTES + self.content.len());
         out.put_u8(VERSION);
         out.put_u8(if self.ends_write { ENDS_WRITE } else { 0 });
         out.put_i64_le(self.predecessor.unwrap_or(-1));
-out.put_i64_le(self.source_offset);
-out.put_i64_le(self.write_timestamp);
+        out.put_i64_le(self.source_offset);
+        out.put_i64_le(self.write_timestamp);
         out.put_slice(&self.content);
         out
     }
 
     /// Returns `None` for a message that is not of this format.
-pub fn decode(mut message: Bytes) -> Option<Self> {
-if message.len() < HEADER_BYTES || message.get_u8() != VERSION {
+    pub fn decode(mut message: Bytes) -> Option<Self> {
+        if message.len() < HEADER_BYTES || message.get_u8() != VERSION {
             return None;
         }
         Some(Self {
             ends_write: message.get_u8() & ENDS_WRITE != 0,
             predecessor: Some(message.get_i64_le()).filter(|&offset| offset >= 0),
-source_offset: message.get_i64_le(), write_timestamp: message.get_i64_le(),
+            source_offset: message.get_i64_le(),
+            write_timestamp: message.get_i64_le(),
             content: message,
         })
     }
@@ -78,10 +79,12 @@ pub(crate) const SAMPLE: &[u8] = b"\x01\x01\xff\xff\xff\xff\xff\xff\xff\xff01234
 /// The fuzz target. Checks that the sections and the remainder add up to the whole message.
 #[cfg(test)]
 pub(crate) fn fuzz(message: &[u8]) -> bool {
-    let Some(part) = Part::decode(Bytes::copy_from_slice(message)) else { return false };
+    let Some(part) = ChangelogMessage::decode(Bytes::copy_from_slice(message)) else {
+        return false;
+    };
     let mut rest = &part.content[..];
     let sections = std::iter::from_fn(|| take_section(&mut rest));
     let size: usize = sections.map(|(bolt, changes)| 16 + bolt.len() + changes.len()).sum();
-assert_eq!(HEADER_BYTES + size + rest.len(), message.len());
+    assert_eq!(HEADER_BYTES + size + rest.len(), message.len());
     rest.is_empty()
 }

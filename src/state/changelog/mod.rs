@@ -1,5 +1,5 @@
 //! Writes a partition's state to its changelog, and loads it again. The partition task calls
-//! [`PartitionLog`], which stores messages through the connector's [`Changelog`].
+//! [`PartitionChangelog`], which stores messages through the connector's [`Changelog`].
 //!
 //! - A **write** holds the changes of many roots. It is a list of **sections**, each with a bolt's
 //!   name and that bolt's changes. A large write is split over several messages.
@@ -8,8 +8,8 @@
 //!   paused workers appended.
 //! - A **snapshot** is a write of the whole state. It has no predecessor, and starts a new chain.
 //!
-//! A chain may be larger than memory, so it is read twice: [`find`](PartitionLog::find) locates its
-//! messages, and [`load`](PartitionLog::load) applies them.
+//! A chain may be larger than memory, so it is read twice: [`find`](PartitionChangelog::find)
+//! locates its messages, and [`load`](PartitionChangelog::load) applies them.
 //!
 //! - [`message`]: the stored format.
 //! - [`links`]: which message follows which.
@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use self::links::Links;
-use self::message::{Part, put_section, take_section};
+use self::links::MessageLinks;
+use self::message::{ChangelogMessage, put_section, take_section};
 #[cfg(test)]
 pub(crate) use self::message::{SAMPLE, fuzz};
 use super::Chunks;
@@ -38,7 +38,7 @@ const WRITE_OVERHEAD: usize = 128;
 /// The content of a write: each bolt's name with its changes, in the order in which they apply.
 pub(crate) type Sections = Vec<(Arc<str>, Chunks)>;
 
-/// A chain with no missing message, which can be [loaded](PartitionLog::load).
+/// A chain with no missing message, which can be [loaded](PartitionChangelog::load).
 #[derive(Default)]
 pub(crate) struct WholeChain {
     offsets: Vec<RangeInclusive<i64>>,
@@ -47,7 +47,7 @@ pub(crate) struct WholeChain {
 
 /// The changelog of one source partition.
 #[derive(Clone)]
-pub(crate) struct PartitionLog {
+pub(crate) struct PartitionChangelog {
     pub scheduler: Scheduler,
     pub changelog: Arc<dyn Changelog>,
     pub topic: Arc<str>,
@@ -56,14 +56,14 @@ pub(crate) struct PartitionLog {
     pub part_size: usize,
 }
 
-impl PartitionLog {
+impl PartitionChangelog {
     fn id(&self) -> ChangelogId {
         ChangelogId::State { topic: self.topic.clone() }
     }
 
     /// Returns the error that stops this partition when `changelog_topic`, which holds some of its
     /// state, has lost messages.
-    pub fn lost_messages(&self, changelog_topic: &str) -> Error {
+    pub fn lost_messages_error(&self, changelog_topic: &str) -> Error {
         let Self { topic, partition, .. } = self;
         Error::fatal(format!(
             "its state cannot be loaded, because messages are missing from the changelog topic \
@@ -84,7 +84,7 @@ impl PartitionLog {
             for changes in chunks {
                 let changes = changes?;
                 cost += changes.len();
-put_section(&mut content, &bolt, &changes);
+                put_section(&mut content, &bolt, &changes);
                 while content.len() > self.part_size {
                     let part = content.split_to(self.part_size).freeze();
                     chain = Some(self.append(position, chain, part, false).await?);
@@ -104,7 +104,7 @@ put_section(&mut content, &bolt, &changes);
         content: Bytes,
         ends_write: bool,
     ) -> Result<Chain> {
-        let message = Part {
+        let message = ChangelogMessage {
             predecessor: chain.map(|chain| chain.last),
             ends_write,
             source_offset: position.offset,
@@ -125,8 +125,8 @@ put_section(&mut content, &bolt, &changes);
         let Some(chain) = position.checkpoint.changelog else {
             return Ok(Some(Default::default()));
         };
-        let is_end = |_: &Links, offset, part: &Part| {
-offset == chain.last && part.ends_write && part.source_offset <= position.offset
+        let is_end = |_: &MessageLinks, offset, part: &ChangelogMessage| {
+            offset == chain.last && part.ends_write && part.source_offset <= position.offset
         };
         let (links, end) = self.scan(chain.first..=chain.last, is_end).await?;
         match end.and_then(|_| links.follow(chain.last)) {
@@ -145,8 +145,8 @@ offset == chain.last && part.ends_write && part.source_offset <= position.offset
     /// The state is the first snapshot, unless the source has been trimmed past that snapshot's
     /// offset.
     pub async fn find_first(&self, earliest: i64) -> Result<Option<(Position, WholeChain)>> {
-        let is_end = |links: &Links, offset, part: &Part| {
-part.ends_write && part.source_offset >= earliest && links.follow(offset).is_some()
+        let is_end = |links: &MessageLinks, offset, part: &ChangelogMessage| {
+            part.ends_write && part.source_offset >= earliest && links.follow(offset).is_some()
         };
         let (links, end) = self.scan(0..=i64::MAX, is_end).await?;
         links.refuse_newer()?;
@@ -167,10 +167,10 @@ part.ends_write && part.source_offset >= earliest && links.follow(offset).is_som
     async fn scan(
         &self,
         offsets: RangeInclusive<i64>,
-        is_end: impl Fn(&Links, i64, &Part) -> bool,
-    ) -> Result<(Links, Option<(i64, Part)>)> {
+        is_end: impl Fn(&MessageLinks, i64, &ChangelogMessage) -> bool,
+    ) -> Result<(MessageLinks, Option<(i64, ChangelogMessage)>)> {
         let (mut next, last) = offsets.into_inner();
-        let mut links = Links::default();
+        let mut links = MessageLinks::default();
         let mut end = None;
         while end.is_none() && next <= last {
             let page = self.changelog.read(&self.id(), self.partition, next..=last).await?;
@@ -178,7 +178,7 @@ part.ends_write && part.source_offset >= earliest && links.follow(offset).is_som
             next = newest + 1;
             for (offset, message) in &page {
                 links.newest_version = links.newest_version.max(*message.first().unwrap_or(&0));
-                if let Some(part) = Part::decode(message.clone()) {
+                if let Some(part) = ChangelogMessage::decode(message.clone()) {
                     links.add(*offset, part.predecessor);
                     if end.is_none() && is_end(&links, *offset, &part) {
                         end = Some((*offset, part));
@@ -207,8 +207,11 @@ part.ends_write && part.source_offset >= earliest && links.follow(offset).is_som
             if index_in(&page, offset).is_none() {
                 page = self.changelog.read(&self.id(), self.partition, offset..=last).await?;
             }
-            let part = index_in(&page, offset).and_then(|at| Part::decode(page[at].1.clone()));
-let part = part.ok_or_else(|| Error::unavailable("the changelog was trimmed while it was being loaded"))?;
+            let part =
+                index_in(&page, offset).and_then(|at| ChangelogMessage::decode(page[at].1.clone()));
+            let part = part.ok_or_else(|| {
+                Error::unavailable("the changelog was trimmed while it was being loaded")
+            })?;
             cost += part.content.len() + if part.ends_write { WRITE_OVERHEAD } else { 0 };
             content.put_slice(&part.content);
 
@@ -226,4 +229,3 @@ let part = part.ok_or_else(|| Error::unavailable("the changelog was trimmed whil
         Ok(cost)
     }
 }
-

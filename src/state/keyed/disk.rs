@@ -16,7 +16,7 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::base::catch_panic;
-use crate::state::directory::Folder;
+use crate::state::directory::CacheFolder;
 use crate::state::local::LocalState;
 
 /// fjall takes keys of up to 65,535 bytes, and the hash needs 16 of them.
@@ -51,16 +51,16 @@ impl AsRef<[u8]> for DiskKey {
 }
 
 /// The fjall database that all stateful bolts of a worker share. Each state has its own keyspace.
-pub(in crate::state) struct Database {
+pub(in crate::state) struct StateDatabase {
     fjall: fjall::Database,
     /// The number of keyspaces created, which names the next keyspace.
-    keyspaces_so_far: AtomicU64,
+    keyspace_count: AtomicU64,
     /// Set after a failure that may concern every keyspace. New states then get a new database.
     is_retired: AtomicBool,
-    _folder: Folder,
+    _folder: CacheFolder,
 }
 
-impl Database {
+impl StateDatabase {
     /// Returns the worker's database. Creates an empty one if there is none, or if it has failed.
     fn shared(local: &LocalState) -> io::Result<Arc<Self>> {
         let mut current = local.database.lock();
@@ -77,11 +77,11 @@ impl Database {
             .map_err(io_error)?;
         let database = Arc::new(Self {
             fjall,
-            keyspaces_so_far: 0.into(),
+            keyspace_count: 0.into(),
             is_retired: false.into(),
             _folder: folder,
         });
-*current = Arc::downgrade(&database);
+        *current = Arc::downgrade(&database);
         Ok(database)
     }
 
@@ -95,13 +95,13 @@ impl Database {
 /// One state's keyspace, which is deleted when this value is dropped.
 pub(super) struct DiskEntries {
     keyspace: Keyspace,
-    database: Arc<Database>,
+    database: Arc<StateDatabase>,
 }
 
 impl DiskEntries {
     pub fn create(local: &LocalState) -> io::Result<Self> {
-        let database = Database::shared(local)?;
-        let name = database.keyspaces_so_far.fetch_add(1, Relaxed).to_string();
+        let database = StateDatabase::shared(local)?;
+        let name = database.keyspace_count.fetch_add(1, Relaxed).to_string();
         // Filters and indexes are partitioned. A whole table's filter or index could be larger than
         // the cache, and would then be read again for each key.
         let options = || {

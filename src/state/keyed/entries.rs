@@ -23,19 +23,19 @@ use crate::base::{Error, Result, cbor};
 use crate::state::Chunks;
 use crate::state::directory::is_full;
 use crate::state::local::LocalState;
-use crate::state::memory::Share;
+use crate::state::memory::PoolShare;
 
 /// The approximate size of a snapshot's chunks, in bytes.
-const CHUNK: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// The entries of one bolt in one partition.
 pub(super) struct Entries<K, V> {
     bolt: Arc<str>,
     /// The entries changed since the last spill. They override the entries on disk.
-    recent: BTreeMap<K, Recent<V>>,
+    recent: BTreeMap<K, RecentEntry<V>>,
     recent_bytes: usize,
     /// `None` until the entries first outgrow their memory.
-    disk: Option<OnDisk<K>>,
+    disk: Option<SpilledEntries<K>>,
     /// Entries that were read from disk. They are kept here so that `get` and `range` can return
     /// references.
     reads: boxcar::Vec<(K, V)>,
@@ -46,12 +46,12 @@ pub(super) struct Entries<K, V> {
     /// Decodes an entry from disk. A function pointer spares the other methods a `Deserialize`
     /// bound.
     decode: fn(&[u8]) -> io::Result<(K, V)>,
-    memory: Share,
+    memory: PoolShare,
     local: Arc<LocalState>,
 }
 
 /// A change that is held in memory.
-struct Recent<V> {
+struct RecentEntry<V> {
     /// `None` is a tombstone, which hides an entry on disk.
     value: Option<V>,
     /// The estimated memory use of the entry.
@@ -59,16 +59,16 @@ struct Recent<V> {
 }
 
 /// The entries that have been spilled to disk.
-struct OnDisk<K> {
+struct SpilledEntries<K> {
     entries: DiskEntries,
     /// An arbitrary key with its encoding. `get` uses it to check that a borrowed form of the key
     /// type is encoded like the key type itself.
     sample: (K, DiskKey),
 }
 
-/// What [`Entries::put_back`] needs to undo a change.
-pub(super) struct Former<V> {
-    recent: Option<Recent<V>>,
+/// What [`Entries::undo`] needs to undo a change.
+pub(super) struct ReplacedEntry<V> {
+    recent: Option<RecentEntry<V>>,
     len: usize,
 }
 
@@ -108,14 +108,14 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         if let Some((key, recent)) = self.recent.get_key_value(key) {
             return Some((key, recent.value.as_ref()?));
         }
-        let OnDisk { entries, sample } = self.disk.as_ref()?;
+        let SpilledEntries { entries, sample } = self.disk.as_ref()?;
         // `[u8; 4]` can be borrowed as `[u8]`, for example, but serde sees a tuple and a sequence.
         if DiskKey::of(Borrow::<Q>::borrow(&sample.0)).as_ref() != Some(&sample.1) {
             self.keep_in_memory("is looked up by a type that serializes in another way");
             return None;
         }
         let entry = entries.get(&DiskKey::of(key)?).transpose()?;
-        Some(self.lend(self.read(entry)?))
+        Some(self.cache_read(self.read(entry)?))
     }
 
     /// Iterates over the entries in a range of keys. The range must not run backwards.
@@ -133,7 +133,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
             Some(disk.entries.range(range?))
         });
         let on_disk = on_disk.into_iter().flatten().filter_map(|entry| {
-            let (key, value) = self.lend(self.read(entry)?);
+            let (key, value) = self.cache_read(self.read(entry)?);
             Some((key, Some(value)))
         });
         merge(recent, on_disk, |a, b| a.0.cmp(b.0)).filter_map(|(key, value)| Some((key, value?)))
@@ -162,7 +162,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
     }
 
     /// Stores an entry that was read from disk, and returns references to it.
-    fn lend(&self, entry: (K, V)) -> (&K, &V) {
+    fn cache_read(&self, entry: (K, V)) -> (&K, &V) {
         let (key, value) = &self.reads[self.reads.push(entry)];
         (key, value)
     }
@@ -176,39 +176,40 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
 
     /// Sets the value of a key. `encoded` is the size of the change in the changelog, and `exists`
     /// is whether the key already has a value.
-    pub fn insert(&mut self, key: K, value: V, encoded: usize, exists: bool) -> Former<V> {
+    pub fn insert(&mut self, key: K, value: V, encoded: usize, exists: bool) -> ReplacedEntry<V> {
         let recent = self.replace(key, Some(Self::recent(Some(value), encoded)));
-        let former = Former { recent, len: self.len };
+        let replaced = ReplacedEntry { recent, len: self.len };
         self.len += usize::from(!exists);
-        former
+        replaced
     }
 
     /// Removes a key, which must exist.
-    pub fn remove(&mut self, key: K, encoded: usize) -> Former<V> {
+    pub fn remove(&mut self, key: K, encoded: usize) -> ReplacedEntry<V> {
         let removal = self.disk.is_some().then(|| Self::recent(None, encoded));
-        let former = Former { recent: self.replace(key, removal), len: self.len };
+        let replaced = ReplacedEntry { recent: self.replace(key, removal), len: self.len };
         self.len = self.len.saturating_sub(1);
-        former
+        replaced
     }
 
     /// Undoes an `insert` or a `remove`. Changes must be undone newest first.
-    pub fn put_back(&mut self, key: K, former: Former<V>) {
-        self.replace(key, former.recent);
-        self.len = former.len;
+    pub fn undo(&mut self, key: K, replaced: ReplacedEntry<V>) {
+        self.replace(key, replaced.recent);
+        self.len = replaced.len;
     }
 
     /// Creates an in-memory entry with an estimate of its size. The heap memory of a user's type is
     /// unknown, so twice its CBOR size is assumed. The inline size is doubled too, because the
     /// nodes of a B-tree may be half empty.
-    fn recent(value: Option<V>, encoded: usize) -> Recent<V> {
-        let bytes = 2 * (size_of::<(K, Recent<V>)>() + encoded);
-        Recent { value, bytes: u32::try_from(bytes).unwrap_or(u32::MAX) }
+    fn recent(value: Option<V>, encoded: usize) -> RecentEntry<V> {
+        let bytes = 2 * (size_of::<(K, RecentEntry<V>)>() + encoded);
+        RecentEntry { value, bytes: u32::try_from(bytes).unwrap_or(u32::MAX) }
     }
 
     /// Sets or deletes an in-memory entry, and returns the previous entry.
-    fn replace(&mut self, key: K, new: Option<Recent<V>>) -> Option<Recent<V>> {
+    fn replace(&mut self, key: K, new: Option<RecentEntry<V>>) -> Option<RecentEntry<V>> {
         self.forget_reads();
-        let bytes = |recent: &Option<Recent<V>>| recent.as_ref().map_or(0, |r| r.bytes as usize);
+        let bytes =
+            |recent: &Option<RecentEntry<V>>| recent.as_ref().map_or(0, |r| r.bytes as usize);
         self.recent_bytes += bytes(&new);
         let old = match new {
             Some(new) => self.recent.insert(key, new),
@@ -233,7 +234,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         let write_error = |error| self.local.directory.write_error(&error);
         if self.disk.is_none() {
             let entries = DiskEntries::create(&self.local).map_err(write_error)?;
-            self.disk = Some(OnDisk { entries, sample });
+            self.disk = Some(SpilledEntries { entries, sample });
         }
         match self.write_recent() {
             Ok(()) => {
@@ -298,12 +299,12 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
     pub fn snapshot(&self) -> Result<Chunks> {
         let mut recent = Vec::new();
         let mut chunk = Vec::new();
-        for (key, Recent { value, .. }) in &self.recent {
+        for (key, RecentEntry { value, .. }) in &self.recent {
             match value {
                 Some(value) => encode(&(key, value), &mut chunk)?,
                 None => encode(&(key,), &mut chunk)?,
             }
-            if chunk.len() >= CHUNK {
+            if chunk.len() >= CHUNK_BYTES {
                 recent.push(Ok(Bytes::from(std::mem::take(&mut chunk))));
             }
         }
@@ -314,7 +315,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         let bolt = self.bolt.clone();
         let next_chunk = move || {
             let mut chunk = Vec::new();
-            while chunk.len() < CHUNK
+            while chunk.len() < CHUNK_BYTES
                 && let Some(entry) = on_disk.next()
             {
                 match entry {

@@ -10,24 +10,24 @@ pub(super) fn merge<T>(
     older: impl DoubleEndedIterator<Item = T>,
     compare: impl Fn(&T, &T) -> Ordering,
 ) -> impl DoubleEndedIterator<Item = T> {
-    Merge { newer: Ends::of(newer), older: Ends::of(older), compare }
+    Merge { newer: PeekableAtBothEnds::of(newer), older: PeekableAtBothEnds::of(older), compare }
 }
 
 /// The iterator that [`merge`] returns.
 struct Merge<A: Iterator, B: Iterator, F> {
-    newer: Ends<A>,
-    older: Ends<B>,
+    newer: PeekableAtBothEnds<A>,
+    older: PeekableAtBothEnds<B>,
     compare: F,
 }
 
 /// An iterator whose next item can be inspected at either end.
-struct Ends<I: Iterator> {
+struct PeekableAtBothEnds<I: Iterator> {
     middle: std::iter::Fuse<I>,
     front: Option<I::Item>,
     back: Option<I::Item>,
 }
 
-impl<I: DoubleEndedIterator> Ends<I> {
+impl<I: DoubleEndedIterator> PeekableAtBothEnds<I> {
     fn of(items: I) -> Self {
         Self { middle: items.fuse(), front: None, back: None }
     }

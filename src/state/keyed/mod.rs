@@ -23,10 +23,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(super) use self::disk::Database;
-use self::entries::{Entries, Former};
+pub(super) use self::disk::StateDatabase;
+use self::entries::{Entries, ReplacedEntry};
 use super::local::LocalState;
-use super::{Changes, Chunks, PartitionState};
+use super::{Chunks, PartitionState, UnwrittenChanges};
 use crate::base::{Error, Result, cbor};
 
 /// The maximum size of an encoded key, in bytes.
@@ -42,7 +42,7 @@ pub struct State<K, V> {
     entries: Entries<K, V>,
     max_keys: usize,
     /// The undo log: what each change since the last commit replaced, oldest first.
-    undo: Vec<(K, Former<V>)>,
+    undo: Vec<(K, ReplacedEntry<V>)>,
     /// The encoded changes since the last commit. Each is a CBOR array: `[key, value]` sets a key,
     /// and `[key]` removes it.
     changes: Vec<u8>,
@@ -63,7 +63,8 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
             max_keys,
             undo: Vec::new(),
             changes: Vec::new(),
-encoded_bytes: 0, encoded_count: 0,
+            encoded_bytes: 0,
+            encoded_count: 0,
         }
     }
 
@@ -92,9 +93,9 @@ encoded_bytes: 0, encoded_count: 0,
             }
             self.check_length(&key)?;
         }
-let size = self.record_change(&(&key, &value))?;
-        let former = self.entries.insert(key.clone(), value, size, exists);
-        self.undo.push((key, former));
+        let size = self.record_change(&(&key, &value))?;
+        let replaced = self.entries.insert(key.clone(), value, size, exists);
+        self.undo.push((key, replaced));
         Ok(())
     }
 
@@ -104,9 +105,9 @@ let size = self.record_change(&(&key, &value))?;
         K: Borrow<Q>,
     {
         if let Some(stored) = self.entries.get(key).map(|(key, _)| key.clone()) {
-let size = self.record_change(&(&stored,))?;
-            let former = self.entries.remove(stored.clone(), size);
-            self.undo.push((stored, former));
+            let size = self.record_change(&(&stored,))?;
+            let replaced = self.entries.remove(stored.clone(), size);
+            self.undo.push((stored, replaced));
         }
         Ok(())
     }
@@ -177,18 +178,19 @@ let size = self.record_change(&(&stored,))?;
     }
 
     /// Encodes a change for the changelog, and returns its size in bytes.
-fn record_change(&mut self, change: &impl Serialize) -> Result<usize> {
+    fn record_change(&mut self, change: &impl Serialize) -> Result<usize> {
         let before = self.changes.len();
         encode(change, &mut self.changes).inspect_err(|_| self.changes.truncate(before))?;
         let size = self.changes.len() - before;
-self.encoded_bytes += size; self.encoded_count += 1;
+        self.encoded_bytes += size;
+        self.encoded_count += 1;
         Ok(size)
     }
 
     /// Keeps the changes since the last commit, and adds them to `unwritten` as the changes of
     /// `root`.
-    pub(crate) fn commit(&mut self, root: u64, unwritten: &mut Changes) {
-unwritten.push(root, &self.changes);
+    pub(crate) fn commit(&mut self, root: u64, unwritten: &mut UnwrittenChanges) {
+        unwritten.push(root, &self.changes);
         self.changes.clear();
         self.undo.clear();
         self.entries.forget_reads();
@@ -197,8 +199,8 @@ unwritten.push(root, &self.changes);
     /// Undoes the changes since the last commit.
     pub(crate) fn roll_back(&mut self) {
         self.changes.clear();
-        while let Some((key, former)) = self.undo.pop() {
-            self.entries.put_back(key, former);
+        while let Some((key, replaced)) = self.undo.pop() {
+            self.entries.undo(key, replaced);
         }
     }
 }
@@ -218,7 +220,7 @@ where
     }
 
     fn snapshot_size(&self) -> usize {
-self.entries.len() * (self.encoded_bytes / self.encoded_count.max(1))
+        self.entries.len() * (self.encoded_bytes / self.encoded_count.max(1))
     }
 
     fn restore(&mut self, changes: &[u8]) -> Result<()> {
@@ -228,10 +230,10 @@ self.entries.len() * (self.encoded_bytes / self.encoded_count.max(1))
                  types back, or rename the bolt to start from empty state"
             ))
         };
-self.encoded_bytes += changes.len();
+        self.encoded_bytes += changes.len();
         let mut changes = cbor::CborReader::new(changes);
         while let Some(&first) = changes.rest.first() {
-self.encoded_count += 1;
+            self.encoded_count += 1;
             let before = changes.rest.len();
             if first == REMOVAL {
                 let (key,): (K,) = changes.read().map_err(mismatch)?;

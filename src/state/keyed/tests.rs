@@ -21,7 +21,7 @@ where
     K: Ord + Clone + Serialize + DeserializeOwned + Send + 'static,
     V: Serialize + DeserializeOwned + Send + 'static,
 {
-    state.commit(0, &mut Changes::default());
+    state.commit(0, &mut UnwrittenChanges::default());
     state.make_room().unwrap();
 }
 

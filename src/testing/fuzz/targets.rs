@@ -9,7 +9,7 @@ use super::{FuzzTarget, block_of, two_texts};
 use crate::app::cli::ops::arguments;
 use crate::base::Error;
 use crate::config::{Config, units};
-use crate::lake::ledger::{Envelope, LedgerEntry, LedgerState};
+use crate::lake::ledger::{LedgerEntry, LedgerEnvelope, LedgerState};
 use crate::ops::dead_letters::ParsedDeadLetter;
 use crate::records::avro::{Schema, WriterSchema};
 use crate::records::json::{FieldPath, Json, JsonField, time};
@@ -220,9 +220,13 @@ fn letter(input: &[u8]) -> bool {
 fn ledger(input: &[u8]) -> bool {
     let mut state = LedgerState::default();
     (1..).zip(input.split_inclusive(|&byte| byte == b'\n')).all(|(number, line)| {
-        let Ok(envelope) = Envelope::<LedgerEntry>::decode(number, line) else { return false };
+        let Ok(envelope) = LedgerEnvelope::<LedgerEntry>::decode(number, line) else {
+            return false;
+        };
         assert_eq!(
-            Envelope::<LedgerEntry>::decode(number, &envelope.encode().unwrap()).unwrap().body,
+            LedgerEnvelope::<LedgerEntry>::decode(number, &envelope.encode().unwrap())
+                .unwrap()
+                .body,
             envelope.body
         );
         envelope.body.files().iter().for_each(|file| drop((file.lines(), file.offsets())));

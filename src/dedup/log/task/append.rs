@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{LogTask, POLL};
+use super::{LogTask, POLL_INTERVAL};
 use crate::base::scheduler::yield_now;
 use crate::base::{Error, Result};
-use crate::dedup::entry::{Entry, LogMessage};
-use crate::dedup::log::LogSpec;
+use crate::dedup::entry::{KeyLogEntry, LogMessage};
+use crate::dedup::log::KeyLogSpec;
 use crate::spi::changelog::ChangelogPage;
 
 /// The resolution timeout of a session that had to split one root's claims over several messages.
@@ -20,19 +20,21 @@ const TIMEOUT_AFTER_SPLIT: Duration = Duration::from_secs(60);
 
 impl LogTask<'_> {
     /// Appends one message of queued entries.
-    pub(super) async fn append_from_outbox(&mut self) -> Result<()> {
-        let packed = self.outbox.take_message(self.spec.claims_per_message);
-        if let Some(client) = packed.has_split_root.and_then(|token| self.clients.get_mut(token)) {
-            client.resolution_timeout.get_or_insert(TIMEOUT_AFTER_SPLIT);
+    pub(super) async fn append_queued(&mut self) -> Result<()> {
+        let message = self.queue.take_message(self.spec.claims_per_message);
+        if let Some(local) =
+            message.has_split_root.and_then(|token| self.local_sessions.get_mut(token))
+        {
+            local.resolution_timeout.get_or_insert(TIMEOUT_AFTER_SPLIT);
         }
-        self.append(packed.entries).await?;
+        self.append(message.entries).await?;
         self.evict_overdue_sessions();
         Ok(())
     }
 
     /// Appends a message, and brings the replica up to and including that message.
-    pub(super) async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+    pub(super) async fn append(&mut self, entries: Vec<KeyLogEntry>) -> Result<()> {
+        let KeyLogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         let message = LogMessage { clock_ms: self.clock.latest_ms(), entries };
         let bytes = message.encode()?;
         let append = || async {
@@ -44,14 +46,14 @@ impl LogTask<'_> {
             self.clock.set(server_ms, sent);
         }
         if appended.offset < self.replica.position.next_offset {
-return Err(self.start_over("the log has been deleted and created again"));
+            return Err(self.discard_replica("the log has been deleted and created again"));
         }
         self.read_up_to(appended.offset - 1).await?;
         self.apply(appended.offset, &bytes, &message).await
     }
 
     pub(super) async fn read(&mut self, offsets: RangeInclusive<i64>) -> Result<ChangelogPage> {
-        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+        let KeyLogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         scheduler
             .retry_while_unavailable(&self.name, || changelog.read(id, *partition, offsets.clone()))
             .await
@@ -60,7 +62,7 @@ return Err(self.start_over("the log has been deleted and created again"));
     /// Reads up to the log's current end offset. Reading until nothing is left might never finish,
     /// because other workers keep appending.
     pub(super) async fn read_to_end(&mut self) -> Result<()> {
-        let LogSpec { changelog, id, partition, scheduler, .. } = self.spec;
+        let KeyLogSpec { changelog, id, partition, scheduler, .. } = self.spec;
         let end =
             scheduler.retry_while_unavailable(&self.name, || changelog.end(id, *partition)).await?;
         self.read_up_to(end - 1).await
@@ -86,8 +88,8 @@ return Err(self.start_over("the log has been deleted and created again"));
         if offset > self.replica.position.next_offset {
             self.offset_after_gap = offset;
             for token in self.replica.skip_trimmed_messages() {
-                if let Some(client) = self.clients.remove(token) {
-                    client.fail(Error::unavailable(format!(
+                if let Some(local) = self.local_sessions.remove(token) {
+                    local.fail(Error::unavailable(format!(
                         "{} was trimmed past a partition's unresolved claims",
                         self.name
                     )));
@@ -97,40 +99,44 @@ return Err(self.start_over("the log has been deleted and created again"));
 
         for entry in &message.entries {
             if self.replica.apply(offset, message.clock_ms, entry) {
-                self.after_entry(entry).map_err(|error| self.start_over(error))?;
+                self.after_entry(entry).map_err(|error| self.discard_replica(error))?;
             }
         }
         self.replica.position.next_offset = offset + 1;
         self.replica.position.last_message = xxh3_64(bytes);
-        self.clients
+        self.local_sessions
             .after_message(offset, self.spec.scheduler.now(), &mut self.replica)
-            .map_err(|error| self.start_over(error))?;
+            .map_err(|error| self.discard_replica(error))?;
         self.make_room().await
     }
 
     /// Reacts to an entry that has taken effect in the replica.
-    fn after_entry(&mut self, entry: &Entry) -> io::Result<()> {
+    fn after_entry(&mut self, entry: &KeyLogEntry) -> io::Result<()> {
         match entry {
-            Entry::Claims { session, first, claims, .. } => {
-                if let Some(client) = self.clients.get_mut(session.token) {
-                    client.judge(*first, claims, &mut self.replica)?;
+            KeyLogEntry::Claims { session, first, claims, .. } => {
+                if let Some(local) = self.local_sessions.get_mut(session.token) {
+                    local.judge(*first, claims, &mut self.replica)?;
                 }
             }
-            Entry::Resolved { token, resolution } => match self.clients.get_mut(*token) {
-                Some(client) => {
-                    client.note_resolved(resolution.end);
-                    (self.spec.count_evictions)(self.replica.evict(client.arrival_ms));
+            KeyLogEntry::Resolved { token, resolution } => {
+                match self.local_sessions.get_mut(*token) {
+                    Some(local) => {
+                        local.note_resolved(resolution.end);
+                        (self.spec.count_evictions)(self.replica.evict(local.arrival_ms));
+                    }
+                    // The worker that owns the session counts these evicted keys.
+                    None => drop(self.replica.evict(0)),
                 }
-                // The worker that owns the session counts these evicted keys.
-                None => drop(self.replica.evict(0)),
-            },
-            Entry::Trimmed { before } => {
-                self.replica.sessions.forget_before(*before, |token| self.clients.contains(token));
             }
-            Entry::Alive(_)
-            | Entry::Evicted { .. }
-            | Entry::Imported { .. }
-            | Entry::Superseded { .. } => {}
+            KeyLogEntry::Trimmed { before } => {
+                self.replica
+                    .sessions
+                    .forget_before(*before, |token| self.local_sessions.contains(token));
+            }
+            KeyLogEntry::Alive(_)
+            | KeyLogEntry::Evicted { .. }
+            | KeyLogEntry::Imported { .. }
+            | KeyLogEntry::Superseded { .. } => {}
         }
         Ok(())
     }
@@ -142,16 +148,16 @@ return Err(self.start_over("the log has been deleted and created again"));
     /// worker could not write during the outage either.
     pub(super) fn evict_overdue_sessions(&mut self) {
         let now = self.spec.scheduler.now();
-        let elapsed = (now - self.caught_up).min(2 * *POLL.end());
+        let elapsed = (now - self.caught_up).min(2 * *POLL_INTERVAL.end());
         self.caught_up = now;
-        for token in self.clients.overdue_sessions(elapsed, &self.replica) {
-            self.send(Entry::Evicted { token });
+        for token in self.local_sessions.overdue_sessions(elapsed, &self.replica) {
+            self.send(KeyLogEntry::Evicted { token });
         }
     }
 
     /// Discards the replica. Returns the `unavailable` error that makes its partitions begin new
     /// sessions.
-    pub(super) fn start_over(&mut self, why: impl std::fmt::Display) -> Error {
+    pub(super) fn discard_replica(&mut self, why: impl std::fmt::Display) -> Error {
         self.merge = None;
         self.replica.discard();
         Error::unavailable(format!(

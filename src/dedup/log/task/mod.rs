@@ -22,52 +22,55 @@ use futures::channel::oneshot;
 use futures::future::poll_fn;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::local_sessions::LocalSessions;
 use super::clock::ServerClock;
-use super::entry_queue::Outbox;
-use super::{Listener, LogSpec, Notice, Opening, Request};
+use super::entry_queue::EntryQueue;
+use super::local_sessions::LocalSessions;
+use super::{KeyLogRequest, KeyLogSpec, SessionEvent, SessionListener, SessionRequest};
 use crate::base::Result;
 use crate::base::scheduler::{Mailbox, Outage, Task};
-use crate::dedup::entry::Entry;
-use crate::dedup::index::{Merged, Runs};
-use crate::dedup::replica::{Limits, Replica};
+use crate::dedup::entry::KeyLogEntry;
 use crate::dedup::expiry::PartitionProgress;
+use crate::dedup::index::{MergedRun, Runs};
+use crate::dedup::replica::{Replica, ReplicaLimits};
 
 /// How long an unused replica is kept. After a rebalance, a partition often comes straight back.
 const LINGER: Duration = Duration::from_secs(60);
 /// The interval between reads while a claim waits for another worker. The interval doubles after
 /// each read, up to the upper bound.
-const POLL: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(250);
+const POLL_INTERVAL: RangeInclusive<Duration> =
+    Duration::from_millis(2)..=Duration::from_millis(250);
 
 /// Serves a key log for ever. A replica is created at the first request for a session, and is
 /// dropped after an error or when it has been unused for [`LINGER`].
-pub(super) async fn serve(spec: LogSpec, mut requests: Mailbox<Request>) {
+pub(super) async fn serve(spec: KeyLogSpec, mut requests: Mailbox<KeyLogRequest>) {
     loop {
-        let Request::Open(opening, listener) = requests.next().await else { continue };
+        let KeyLogRequest::Open(request, listener) = requests.next().await else { continue };
         let mut task = LogTask::new(&spec);
-        task.openings.push((*opening, listener));
+        task.requested.push((*request, listener));
         if let Err(error) = task.run(&mut requests).await {
-            task.clients.fail_all(&error);
-            task.openings.iter().for_each(|(_, listener)| listener(Notice::Failed(error.clone())));
+            task.local_sessions.fail_all(&error);
+            task.requested
+                .iter()
+                .for_each(|(_, listener)| listener(SessionEvent::Failed(error.clone())));
         }
     }
 }
 
 /// The state of a key log's task while it has a replica.
 struct LogTask<'a> {
-    spec: &'a LogSpec,
+    spec: &'a KeyLogSpec,
     /// The log's name in log lines and in `status`.
     name: String,
     replica: Replica,
     /// The sessions that were requested and have not begun yet.
-    openings: Vec<(Opening, Listener)>,
-    clients: LocalSessions,
-    outbox: Outbox,
+    requested: Vec<(SessionRequest, SessionListener)>,
+    local_sessions: LocalSessions,
+    queue: EntryQueue,
     clock: ServerClock,
     /// The offset of the first message after the latest range of missing offsets.
     offset_after_gap: i64,
     /// The merge of runs that is in progress.
-    merge: Option<Task<io::Result<Merged>>>,
+    merge: Option<Task<io::Result<MergedRun>>>,
     /// Set after a merge has failed, until the next upkeep.
     has_merge_failed: bool,
     /// The look-up of the partitions' progress that is in progress, for expiry.
@@ -83,25 +86,25 @@ struct LogTask<'a> {
 
 /// What the main loop can be woken by.
 enum Wakeup {
-    Request(Request),
-    Merged(io::Result<Merged>),
+    Request(KeyLogRequest),
+    Merged(io::Result<MergedRun>),
     Progress(Result<Vec<PartitionProgress>>),
 }
 
 impl<'a> LogTask<'a> {
-    fn new(spec: &'a LogSpec) -> Self {
+    fn new(spec: &'a KeyLogSpec) -> Self {
         let name = format!("the key log {}:{}", spec.topic_name, spec.partition);
         let folder = format!("{}-{}", spec.topic_name, spec.partition);
         // A topic's name may have 249 characters, and a folder's 255.
         let folder = format!("{:.200}-{:08x}", folder, xxh3_64(folder.as_bytes()) as u32);
-        let limits = Limits { window_ms: spec.window_ms, max_keys: spec.max_keys };
+        let limits = ReplicaLimits { window_ms: spec.window_ms, max_keys: spec.max_keys };
         let runs = Runs::empty(&spec.local, &spec.scheduler, &folder);
         Self {
             spec,
             replica: Replica::new(limits, runs, spec.local.memtables.share()),
-            openings: Vec::new(),
-            clients: LocalSessions::default(),
-            outbox: Outbox::default(),
+            requested: Vec::new(),
+            local_sessions: LocalSessions::default(),
+            queue: EntryQueue::default(),
             clock: ServerClock::new(spec.scheduler.clone()),
             offset_after_gap: 0,
             merge: None,
@@ -110,14 +113,14 @@ impl<'a> LogTask<'a> {
             expiry_requests: Vec::new(),
             next_upkeep: Duration::ZERO,
             caught_up: spec.scheduler.now(),
-            poll_interval: *POLL.start(),
-upkeep_outage: Outage::new(format!("trimming {name}")),
+            poll_interval: *POLL_INTERVAL.start(),
+            upkeep_outage: Outage::new(format!("trimming {name}")),
             name,
         }
     }
 
     /// The main loop. Returns when no partition has used the log for [`LINGER`].
-    async fn run(&mut self, requests: &mut Mailbox<Request>) -> Result<()> {
+    async fn run(&mut self, requests: &mut Mailbox<KeyLogRequest>) -> Result<()> {
         self.load_from_disk().await?;
         let scheduler = &self.spec.scheduler;
         let mut last_used = scheduler.now();
@@ -125,32 +128,32 @@ upkeep_outage: Outage::new(format!("trimming {name}")),
             while let Some(wakeup) = self.next_wakeup(requests).now_or_never() {
                 self.handle(wakeup).await?;
             }
-            if !self.openings.is_empty() {
+            if !self.requested.is_empty() {
                 self.open_sessions().await?;
             }
 
             let now = scheduler.now();
-            let must_watch = self.outbox.is_empty() && self.clients.must_watch_the_log();
-            if !self.clients.is_empty() {
+            let must_watch = self.queue.is_empty() && self.local_sessions.must_watch_the_log();
+            if !self.local_sessions.is_empty() {
                 last_used = now;
             }
-            let heartbeats = self.clients.take_heartbeats(now, &self.replica);
+            let heartbeats = self.local_sessions.take_heartbeats(now, &self.replica);
             for heartbeat in heartbeats {
                 self.send(heartbeat);
             }
 
-            if !self.outbox.is_empty() {
-                self.poll_interval = *POLL.start();
-                self.append_from_outbox().await?;
+            if !self.queue.is_empty() {
+                self.poll_interval = *POLL_INTERVAL.start();
+                self.append_queued().await?;
             } else if must_watch && now >= self.caught_up + self.poll_interval {
-                self.poll_interval = (2 * self.poll_interval).min(*POLL.end());
+                self.poll_interval = (2 * self.poll_interval).min(*POLL_INTERVAL.end());
                 self.read_to_end().await?;
                 self.evict_overdue_sessions();
             } else if now >= last_used + LINGER {
                 return Ok(());
             } else {
                 let poll = must_watch.then(|| self.caught_up + self.poll_interval);
-                let times = [poll, self.clients.next_heartbeat(&self.replica)];
+                let times = [poll, self.local_sessions.next_heartbeat(&self.replica)];
                 let until = times.into_iter().flatten().fold(self.next_upkeep, Duration::min);
                 let is_due = !self.expiry_requests.is_empty();
                 let until = if is_due { now } else { until };
@@ -167,7 +170,7 @@ upkeep_outage: Outage::new(format!("trimming {name}")),
         }
     }
 
-    async fn next_wakeup(&mut self, requests: &mut Mailbox<Request>) -> Wakeup {
+    async fn next_wakeup(&mut self, requests: &mut Mailbox<KeyLogRequest>) -> Wakeup {
         let mut request = std::pin::pin!(requests.next());
         poll_fn(|context| {
             if let Some(merged) = poll_task(&mut self.merge, context) {
@@ -190,38 +193,40 @@ upkeep_outage: Outage::new(format!("trimming {name}")),
         Ok(())
     }
 
-    fn take_request(&mut self, request: Request) {
+    fn take_request(&mut self, request: KeyLogRequest) {
         match request {
-            Request::Open(opening, listener) => self.openings.push((*opening, listener)),
-            Request::Claim(token, claims) => {
-                if let Some(client) = self.clients.get_mut(token) {
-                    let entry = client.entry_for(claims);
+            KeyLogRequest::Open(request, listener) => self.requested.push((*request, listener)),
+            KeyLogRequest::Claim(token, claims) => {
+                if let Some(local) = self.local_sessions.get_mut(token) {
+                    let entry = local.entry_for(claims);
                     self.send(entry);
                 }
             }
-            Request::Resolve(token, resolution) => self.send(Entry::Resolved { token, resolution }),
-            Request::CaughtUp(token) => {
+            KeyLogRequest::Resolve(token, resolution) => {
+                self.send(KeyLogEntry::Resolved { token, resolution })
+            }
+            KeyLogRequest::CaughtUp(token) => {
                 let sessions = &self.replica.sessions;
                 if sessions.get(token).is_some_and(|own| sessions.before(&own.session).count() > 0)
                 {
-                    self.send(Entry::Superseded { token });
+                    self.send(KeyLogEntry::Superseded { token });
                 }
             }
-            Request::Close(token) => {
-                self.openings.retain(|(opening, _)| opening.session.token != token);
-                self.outbox.drop_claims_of(token);
-                self.clients.remove(token);
+            KeyLogRequest::Close(token) => {
+                self.requested.retain(|(request, _)| request.session.token != token);
+                self.queue.drop_claims_of(token);
+                self.local_sessions.remove(token);
                 if self.replica.sessions.get(token).is_some_and(|s| s.has_unresolved_claims()) {
-                    self.send(Entry::Evicted { token });
+                    self.send(KeyLogEntry::Evicted { token });
                 }
             }
-            Request::Expire(done) => self.expiry_requests.push(done),
+            KeyLogRequest::Expire(done) => self.expiry_requests.push(done),
         }
     }
 
     /// Queues an entry for the next append.
-    fn send(&mut self, entry: Entry) {
-        self.outbox.push(entry, self.spec.claims_per_message);
+    fn send(&mut self, entry: KeyLogEntry) {
+        self.queue.push(entry, self.spec.claims_per_message);
     }
 }
 

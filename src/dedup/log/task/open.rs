@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::LogTask;
 use crate::base::Result;
-use crate::dedup::entry::{Claim, Entry, Resolution, Session, Writer};
-use crate::dedup::log::{Import, Notice, Opening};
+use crate::dedup::entry::{Claim, KeyLogEntry, Resolution, Session, SessionWriter};
+use crate::dedup::log::{Import, SessionEvent, SessionRequest};
 
 /// The maximum number of sessions that one message begins. A session takes under 100 bytes.
 const SESSIONS_PER_MESSAGE: usize = 1000;
@@ -23,7 +23,8 @@ impl LogTask<'_> {
             );
             self.replica.discard();
         }
-let last = self.replica.position.next_offset - 1; if last >= 0 {
+        let last = self.replica.position.next_offset - 1;
+        if last >= 0 {
             let page = self.read(last..=last).await?;
             let hash = page.first().map(|(_, message)| xxh3_64(message));
             if hash != Some(self.replica.position.last_message) {
@@ -46,33 +47,33 @@ let last = self.replica.position.next_offset - 1; if last >= 0 {
         let accepts_loss = self.accepts_loss();
 
         let mut index = 0;
-        while let Some((opening, _)) = self.openings.get_mut(index) {
-            let imports = std::mem::take(&mut opening.imports);
+        while let Some((request, _)) = self.requested.get_mut(index) {
+            let imports = std::mem::take(&mut request.imports);
             let imported = self.import(imports).await?;
             match imported.and_then(|()| self.check_history(index, has_lost_messages)) {
                 Ok(()) => index += 1,
                 Err(error) => {
-                    let (_, listener) = self.openings.remove(index);
-                    listener(Notice::Failed(error));
+                    let (_, listener) = self.requested.remove(index);
+                    listener(SessionEvent::Failed(error));
                 }
             }
         }
 
         self.begin_sessions().await?;
         if has_lost_messages && accepts_loss {
-            self.send(Entry::Trimmed { before: self.offset_after_gap });
+            self.send(KeyLogEntry::Trimmed { before: self.offset_after_gap });
         }
         Ok(())
     }
 
     /// Fails if the requested session at `index` needs keys that the log has lost.
     fn check_history(&self, index: usize, has_lost_messages: bool) -> Result<()> {
-        let (opening, _) = &self.openings[index];
+        let (request, _) = &self.requested[index];
         let is_unknown = |(token, _)| self.replica.sessions.get(token).is_none();
         let was_replaced = self.replica.position.trimmed_to == 0
-            && opening.session.resumes.is_some_and(is_unknown);
-        match opening.expects_history && (has_lost_messages || was_replaced) {
-            true => Err(opening.error_if_lost.clone()),
+            && request.session.resumes.is_some_and(is_unknown);
+        match request.expects_history && (has_lost_messages || was_replaced) {
+            true => Err(request.error_if_lost.clone()),
             false => Ok(()),
         }
     }
@@ -81,27 +82,27 @@ let last = self.replica.position.next_offset - 1; if last >= 0 {
     /// latest.
     async fn begin_sessions(&mut self) -> Result<()> {
         let number = self.replica.position.next_offset;
-        self.openings.iter_mut().for_each(|(opening, _)| opening.session.number = number);
-        let sessions = Vec::from_iter(self.openings.iter().map(|(opening, _)| opening.session));
+        self.requested.iter_mut().for_each(|(request, _)| request.session.number = number);
+        let sessions = Vec::from_iter(self.requested.iter().map(|(request, _)| request.session));
         for sessions in sessions.chunks(SESSIONS_PER_MESSAGE) {
-            self.append(sessions.iter().copied().map(Entry::Alive).collect()).await?;
+            self.append(sessions.iter().copied().map(KeyLogEntry::Alive).collect()).await?;
         }
 
-        let checks = self.openings.iter_mut().map(|(opening, _)| &mut opening.check_checkpoint);
+        let checks = self.requested.iter_mut().map(|(request, _)| &mut request.check_checkpoint);
         let checks = join_all(checks).await;
-        for ((opening, listener), check) in
-            std::mem::take(&mut self.openings).into_iter().zip(checks)
+        for ((request, listener), check) in
+            std::mem::take(&mut self.requested).into_iter().zip(checks)
         {
             if let Err(error) = check {
-                listener(Notice::Failed(error));
+                listener(SessionEvent::Failed(error));
                 continue;
             }
-            let Opening { session, resolution_timeout, .. } = opening;
+            let SessionRequest { session, resolution_timeout, .. } = request;
             let last = self.replica.sessions.before(&session).max_by_key(|earlier| earlier.number);
             if last.is_some_and(|last| last.epoch != session.epoch) {
-                self.send(Entry::Superseded { token: session.token });
+                self.send(KeyLogEntry::Superseded { token: session.token });
             }
-            self.clients.add(session, resolution_timeout, listener, &self.replica);
+            self.local_sessions.add(session, resolution_timeout, listener, &self.replica);
         }
         Ok(())
     }
@@ -110,11 +111,12 @@ let last = self.replica.position.next_offset - 1; if last >= 0 {
     /// log's only partition starts without history. A new partition cannot accept a loss on behalf
     /// of the other partitions that share a log.
     fn accepts_loss(&self) -> bool {
-        let starts_afresh =
-            |opening: &Opening| opening.session.writer == Writer::Live && !opening.expects_history;
-        self.openings.iter().any(|(opening, _)| {
-            opening.session.emptied_by_seek.is_some()
-                || !self.spec.is_shared && starts_afresh(opening)
+        let starts_afresh = |request: &SessionRequest| {
+            request.session.writer == SessionWriter::Live && !request.expects_history
+        };
+        self.requested.iter().any(|(request, _)| {
+            request.session.emptied_by_seek.is_some()
+                || !self.spec.is_shared && starts_afresh(request)
         })
     }
 
@@ -135,7 +137,7 @@ let last = self.replica.position.next_offset - 1; if last >= 0 {
                 Ok(keys) => keys,
                 Err(error) => return Ok(Err(error)),
             };
-            let writer = Writer::Import(token);
+            let writer = SessionWriter::Import(token);
             let session = Session {
                 token,
                 number: 0,
@@ -151,13 +153,16 @@ let last = self.replica.position.next_offset - 1; if last >= 0 {
                 let arrival_ms = keys.iter().map(|key| key.time_ms).max().unwrap_or(0);
                 let end = first + keys.len() as u64;
                 self.append(vec![
-                    Entry::Claims { session, first, arrival_ms, claims: claims.collect() },
-                    Entry::Resolved { token, resolution: Resolution { end, ..Default::default() } },
+                    KeyLogEntry::Claims { session, first, arrival_ms, claims: claims.collect() },
+                    KeyLogEntry::Resolved {
+                        token,
+                        resolution: Resolution { end, ..Default::default() },
+                    },
                 ])
                 .await?;
                 first = end;
             }
-            self.append(vec![Entry::Alive(session), Entry::Imported { token }]).await?;
+            self.append(vec![KeyLogEntry::Alive(session), KeyLogEntry::Imported { token }]).await?;
         }
         Ok(Ok(()))
     }

@@ -11,18 +11,18 @@ use super::LogTask;
 use crate::base::Result;
 use crate::base::scheduler::rule::SafetyRule;
 use crate::base::scheduler::{Outage, backoff};
-use crate::dedup::entry::Entry;
-use crate::dedup::index::Merged;
-use crate::dedup::expiry::{Horizon, PartitionProgress};
+use crate::dedup::entry::KeyLogEntry;
+use crate::dedup::expiry::{ExpiryHorizon, PartitionProgress};
+use crate::dedup::index::MergedRun;
 
 /// The bounds of the interval between upkeeps, which is an eighth of the window.
-const UPKEEP: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
+const UPKEEP_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
 /// A session with unresolved claims that has been silent this long is evicted even if nobody waits
 /// for it, because its claims keep the log from being trimmed.
 const ABANDONED_MS: i64 = 60_000;
 /// The log is trimmed when keys have expired, or when more than this many messages precede the
 /// first message that is needed.
-const USELESS_MESSAGES: i64 = 1000;
+const MAX_UNNEEDED_MESSAGES: i64 = 1000;
 
 impl LogTask<'_> {
     /// Flushes the memtable if necessary, and starts a merge if one is due. Waits for as long as
@@ -31,8 +31,8 @@ impl LogTask<'_> {
         let mut outage = None;
         let mut failures = 0u32;
         while let Err(error) = self.replica.make_room() {
-            if self.replica.has_lost_its_folder() {
-                return Err(self.start_over(error));
+            if self.replica.is_folder_lost() {
+                return Err(self.discard_replica(error));
             }
             let cause = self.spec.local.directory.write_error(&error);
             outage.get_or_insert_with(|| Outage::new(&*self.name)).note(&cause);
@@ -60,7 +60,7 @@ impl LogTask<'_> {
 
     /// Installs the result of a merge. A failed merge only leaves more runs. If one of its inputs
     /// is damaged, a look-up will detect that.
-    pub(super) fn finish_merge(&mut self, merged: io::Result<Merged>) {
+    pub(super) fn finish_merge(&mut self, merged: io::Result<MergedRun>) {
         match merged {
             Ok(merged) => self.replica.finish_merge(merged),
             Err(error) => {
@@ -74,8 +74,8 @@ impl LogTask<'_> {
     /// Evicts abandoned sessions, and runs or starts an expiry pass.
     pub(super) async fn upkeep(&mut self) -> Result<()> {
         let interval = Duration::from_millis(self.spec.window_ms as u64 / 8);
-        self.next_upkeep =
-            self.spec.scheduler.now() + interval.clamp(*UPKEEP.start(), *UPKEEP.end());
+        self.next_upkeep = self.spec.scheduler.now()
+            + interval.clamp(*UPKEEP_INTERVAL.start(), *UPKEEP_INTERVAL.end());
         self.has_merge_failed = false;
         // The requesters are woken when this function returns and drops their senders.
         let requests = std::mem::take(&mut self.expiry_requests);
@@ -83,7 +83,7 @@ impl LogTask<'_> {
         if !self.abandoned_sessions().is_empty() && SafetyRule::Eviction.holds() {
             self.read_to_end().await?;
             for token in self.abandoned_sessions() {
-                self.send(Entry::Evicted { token });
+                self.send(KeyLogEntry::Evicted { token });
             }
         }
         self.make_room().await?;
@@ -107,7 +107,7 @@ impl LogTask<'_> {
         let abandoned = self.replica.sessions.all().filter(|state| {
             state.has_unresolved_claims()
                 && state.last_clock_ms < silent_since
-                && !self.clients.contains(state.session.token)
+                && !self.local_sessions.contains(state.session.token)
         });
         abandoned.map(|state| state.session.token).collect()
     }
@@ -116,8 +116,12 @@ impl LogTask<'_> {
         Some(self.spec.find_progress.as_ref()?(self.clock.earliest_ms()).await)
     }
 
-    fn horizon(&self, partitions: Vec<PartitionProgress>) -> Horizon {
-        Horizon { partitions, now_ms: self.clock.earliest_ms(), window_ms: self.spec.window_ms }
+    fn horizon(&self, partitions: Vec<PartitionProgress>) -> ExpiryHorizon {
+        ExpiryHorizon {
+            partitions,
+            now_ms: self.clock.earliest_ms(),
+            window_ms: self.spec.window_ms,
+        }
     }
 
     /// Forgets the keys that all partitions have passed, and trims the log.
@@ -142,13 +146,13 @@ impl LogTask<'_> {
     /// Deletes the messages that the replica does not need, if that is worthwhile.
     async fn trim(&mut self) -> Result<()> {
         let before = self.replica.first_needed_offset();
-        let useless = before - self.replica.position.trimmed_to;
+        let unneeded = before - self.replica.position.trimmed_to;
         // A trim would also conceal a loss of messages, which is acceptable only once later keys
         // have expired.
-        let is_cluttered = useless > USELESS_MESSAGES && !self.has_lost_messages();
-        if useless > 0 && self.replica.has_forgotten || is_cluttered {
+        let has_many_unneeded = unneeded > MAX_UNNEEDED_MESSAGES && !self.has_lost_messages();
+        if unneeded > 0 && self.replica.has_forgotten || has_many_unneeded {
             self.replica.has_forgotten = false;
-            self.append(vec![Entry::Trimmed { before }]).await?;
+            self.append(vec![KeyLogEntry::Trimmed { before }]).await?;
             match self.spec.changelog.trim(&self.spec.id, self.spec.partition, before).await {
                 Ok(()) => self.upkeep_outage.end(),
                 Err(error) => self.upkeep_outage.note(&error),

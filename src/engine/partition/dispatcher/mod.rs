@@ -213,7 +213,7 @@ impl Dispatcher {
             }
             worker.taps.offer((from, port), &batch);
             if let Some(probe) = worker.probe {
-                probe.see(from, port, &batch);
+                probe.observe(from, port, &batch);
             }
 
             let Some(index) = index else {
@@ -257,7 +257,7 @@ impl Dispatcher {
 
         let mut failed = cx.failures.quarantined_tuples(id, &batch);
         if let Some(probe) = worker.probe {
-            failed.extend(probe.sabotage(id, &batch));
+            failed.extend(probe.inject_failures(id, &batch));
         }
         for (item, error) in failed {
             self.fail(id, &batch, item, error, cx);
@@ -438,7 +438,7 @@ impl Dispatcher {
             note_durable_dead_letters(&done, cx.tracker);
         } else if cx.worker.topology.nodes[node].is_sink() && !tombstones {
             if let Some(probe) = cx.worker.probe {
-                probe.see(node, Port::MAIN, &done);
+                probe.observe(node, Port::MAIN, &done);
             }
             cx.tracker.buffer(node, done);
         }

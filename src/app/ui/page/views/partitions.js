@@ -5,7 +5,7 @@ import { PAGE_SIZE, badge, card, empty, h, pager, prose, table } from "../dom.js
 import { counted, duration, whole } from "../format.js";
 
 /** A partition with more lag than this is shown as lagging. */
-const BEHIND_SECONDS = 10;
+const LAGGING_SECONDS = 10;
 
 /**
  * Returns the mood and the label of a partition's badge.
@@ -19,13 +19,13 @@ const stateOf = partition =>
       ? ["slow", "paused"]
       : partition.settled == null
         ? ["plain", "loading"]
-        : partition.lag_seconds > BEHIND_SECONDS
+        : partition.lag_seconds > LAGGING_SECONDS
           ? ["slow", "lagging"]
           : ["good", "reading"];
 
 const byName = (a, b) => a.topic.localeCompare(b.topic) || a.partition - b.partition;
 /** Small lags count as equal, so that rows stay in place. */
-const lagOf = partition => (partition.lag_seconds > BEHIND_SECONDS ? partition.lag_seconds : 0);
+const lagOf = partition => (partition.lag_seconds > LAGGING_SECONDS ? partition.lag_seconds : 0);
 const ORDERS = {
   "Worst first": (a, b) =>
     Boolean(b.stopped) - Boolean(a.stopped) ||
