@@ -64,8 +64,10 @@ impl EntryQueue {
     }
 
     pub fn drop_claims_of(&mut self, token: u64) {
-        let is_own = |entry: &KeyLogEntry| matches!(entry, KeyLogEntry::Claims { session, .. } if session.token == token);
-        self.claims.retain(|entry| !is_own(entry));
+        self.claims.retain(|entry| match entry {
+            KeyLogEntry::Claims { session, .. } => session.token != token,
+            _ => true,
+        });
     }
 
     /// Takes the entries for one message, with a total weight of about `limit` at most.

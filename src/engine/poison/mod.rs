@@ -108,8 +108,8 @@ impl Suspects {
             None => Ok(suspects),
             Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
                 "{MOST_SUSPECTS} records since the last commit have ended the process, the last \
-                 at offset {offset} in `{component}`. \
-                 Fix that component, and submit it or run `seek --partition N --to {position}`"
+                 at offset {offset} in `{component}`. Fix that component, and submit it or run \
+                 `seek --partition N --to {position}`"
             ))),
         }
     }

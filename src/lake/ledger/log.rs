@@ -240,7 +240,8 @@ impl Ledger {
     fn unreadable(&self, path: &str, why: Unreadable) -> Error {
         why.explain(
             format!("the ledger file {}/{path}", self.stores.home),
-"Continuing could lose or repeat records, so restore that file, then start the worker again",
+            "Continuing could lose or repeat records, so restore that file, then start the \
+             worker again",
         )
     }
 }
